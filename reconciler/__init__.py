@@ -1,0 +1,1 @@
+"""A Kubernetes scheduler for batch work. The modules are private."""

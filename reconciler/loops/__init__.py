@@ -1,0 +1,1 @@
+"""Control loops. Each decides from the cache and writes to the API server."""

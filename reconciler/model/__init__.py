@@ -1,0 +1,1 @@
+"""Small typed values parsed from API JSON and from queues.yaml."""

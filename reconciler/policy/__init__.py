@@ -1,0 +1,1 @@
+"""Decisions, as functions of the cache and the time."""

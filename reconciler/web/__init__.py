@@ -1,0 +1,1 @@
+"""HTTP: probes, metrics and webhooks. Reads the cache and never changes it."""
