@@ -1,0 +1,1 @@
+"""YuniKorn's queues.yaml and ConfigMaps: reading, validation and placement."""

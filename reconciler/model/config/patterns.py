@@ -1,0 +1,47 @@
+"""Regular expressions in Go's syntax. RE2 matches in linear time, so none can stall a loop."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import re2  # type: ignore[import-untyped]
+
+MAX_PATTERN_LENGTH = 4096
+MAX_PATTERNS = 1000
+
+_OPTIONS = re2.Options()
+_OPTIONS.log_errors = False
+_OPTIONS.never_capture = True
+_OPTIONS.max_mem = 256 * 1024
+
+
+class PatternError(ValueError):
+    """The text is not a regular expression that we can use."""
+
+
+@dataclass(frozen=True, slots=True)
+class Patterns:
+    """Unanchored expressions, of which one must match. With none, nothing matches."""
+
+    texts: tuple[str, ...] = ()
+    _compiled: tuple[Any, ...] = field(default=(), compare=False, repr=False)
+
+    @classmethod
+    def compile(cls, *texts: str) -> Self:
+        if len(texts) > MAX_PATTERNS:
+            raise PatternError(f"there are {len(texts)} expressions; the most is {MAX_PATTERNS}")
+        return cls(texts, tuple(_compile(text) for text in texts))
+
+    def __bool__(self) -> bool:
+        return bool(self.texts)
+
+    def matches(self, text: str) -> bool:
+        return any(pattern.search(text) for pattern in self._compiled)
+
+
+def _compile(text: str) -> Any:
+    if len(text) > MAX_PATTERN_LENGTH:
+        raise PatternError(f"it has {len(text)} characters; the most is {MAX_PATTERN_LENGTH}")
+    try:
+        return re2.compile(text, _OPTIONS)
+    except re2.error as error:
+        raise PatternError(error.args[0].decode(errors="replace")[:100]) from error

@@ -1,0 +1,278 @@
+"""Which queue an application goes to, and what a dynamic queue looks like.
+
+Everything here is a function of the config, never of the dynamic queues that exist now: that is
+what makes a reload equal to a cold start.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from reconciler.model.config.findings import clip, quote
+from reconciler.model.config.tree import (
+    MAX_QUEUE_DEPTH,
+    QUEUE_NAME,
+    QUEUE_NAME_RULE,
+    ROOT,
+    WILDCARD,
+    Partition,
+    QueueSpec,
+    Rule,
+    Template,
+    is_absolute,
+    lineage,
+)
+from reconciler.model.config.values import integer, quota_amount, resource_name
+from reconciler.model.quantity import INT64_MAX
+from reconciler.model.resources import Resources
+
+DEFAULT_QUEUE = "root.default"
+RECOVERY_QUEUE = "root.@recovery@"
+_PREFIX = "yunikorn.apache.org/"
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    user: str
+    groups: tuple[str, ...]
+    queue: str | None
+    namespace: str
+    parent_queue: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unplaced:
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Miss:
+    """Why one rule gave no queue. After a final miss, no other rule is tried."""
+
+    reason: str
+    final: bool = False
+
+
+def place(partition: Partition, submission: Submission) -> Placed | Unplaced:
+    story = []
+    for number, rule in enumerate(partition.rules, 1):
+        outcome = _follow(partition, rule, submission)
+        if isinstance(outcome, str):
+            outcome = _enter(partition, outcome, submission)
+        if isinstance(outcome, str):
+            return Placed(outcome)
+        story.append(f"rule {number} ({_label(rule)}): {outcome.reason}")
+        if outcome.final:
+            return Unplaced(f"placement was refused: {'; '.join(story)}")
+    if DEFAULT_QUEUE in partition.queues:
+        outcome = _enter(partition, DEFAULT_QUEUE, submission)
+        if isinstance(outcome, str):
+            return Placed(outcome)
+        story.append(f"fallback: {outcome.reason}")
+    else:
+        story.append(f"there is no {DEFAULT_QUEUE} to fall back on")
+    return Unplaced(f"no placement rule matched: {'; '.join(story)}")
+
+
+def _label(rule: Rule) -> str:
+    return f"{rule.name} {clip(rule.value)}" if rule.name in ("tag", "fixed") else rule.name
+
+
+def _groups(submission: Submission) -> tuple[str, ...]:
+    return submission.groups or (submission.user,)
+
+
+def _name(rule: Rule, submission: Submission) -> str | _Miss:
+    match rule.name, rule.value:
+        case "provided", _:
+            return submission.queue or _Miss("the pod names no queue")
+        case "user", _:
+            return submission.user
+        case "fixed", _:
+            return rule.value
+        case "tag", "namespace":
+            return submission.namespace
+        case "tag", "namespace.parentqueue":
+            return submission.parent_queue or _Miss(
+                f"namespace {submission.namespace} has no {_PREFIX}parentqueue annotation"
+            )
+    return _Miss("it yields no name")
+
+
+def _follow(
+    partition: Partition, rule: Rule, submission: Submission, *, as_parent: bool = False
+) -> str | _Miss:
+    """The path that a rule and its parents spell."""
+    name = _name(rule, submission)
+    if isinstance(name, _Miss):
+        return name
+    if not rule.filter.admits(submission.user, _groups(submission)):
+        return _Miss(f"its filter leaves out user {quote(submission.user)}")
+    name = name.lower()
+    if rule.name != "user" and is_absolute(name) and (as_parent or name != ROOT):
+        path = name
+    else:
+        parent = _parent(partition, rule.parent, submission)
+        if isinstance(parent, _Miss):
+            return parent
+        path = f"{parent}.{name if rule.name == 'fixed' else name.replace('.', '_dot_')}"
+    if path.count(".") >= MAX_QUEUE_DEPTH:
+        return _Miss(f"{quote(path)} is over {MAX_QUEUE_DEPTH} levels deep", final=True)
+    for part in path.split("."):
+        if not QUEUE_NAME.fullmatch(part):
+            return _Miss(f"{quote(part)} is not a queue name ({QUEUE_NAME_RULE})", final=True)
+    if path not in partition.queues and not rule.create:
+        return _Miss(f"queue {path} is not configured and the rule does not create queues")
+    return path
+
+
+def _parent(partition: Partition, rule: Rule | None, submission: Submission) -> str | _Miss:
+    if rule is None:
+        return ROOT
+    path = _follow(partition, rule, submission, as_parent=True)
+    if isinstance(path, _Miss):
+        return _Miss(f"parent rule ({_label(rule)}): {path.reason}", path.final)
+    if path in partition.queues and partition.queues[path].leaf:
+        return _Miss(f"parent rule ({_label(rule)}) gives {path}, which is a leaf", final=True)
+    return path
+
+
+def _enter(partition: Partition, path: str, submission: Submission) -> str | _Miss:
+    """The path, if this submission may run there."""
+    if RECOVERY_QUEUE in lineage(path):
+        return _Miss(f"queue {RECOVERY_QUEUE} is reserved")
+    configured = [partition.queues[each] for each in lineage(path) if each in partition.queues]
+    nearest = configured[0]
+    if nearest.path == path and not nearest.leaf:
+        return _Miss(f"queue {path} is a parent, and only leaves take applications")
+    user, groups = submission.user, _groups(submission)
+    if not any(
+        queue.submit_acl.allows(user, groups) or queue.admin_acl.allows(user, groups)
+        for queue in configured
+    ):
+        return _Miss(f"user {quote(user)} (groups {clip(', '.join(groups))}) may not use {path}")
+    if nearest.path != path and nearest.leaf:
+        return _Miss(f"queue {path} cannot be created under the leaf {nearest.path}", final=True)
+    return path
+
+
+@dataclass(frozen=True, slots=True)
+class NamespaceQuota:
+    """What a namespace's annotations ask for. None means that they do not say."""
+
+    max: Resources | None = None
+    guaranteed: Resources | None = None
+    max_applications: int | None = None
+    parent_queue: str | None = None
+    problems: tuple[str, ...] = ()
+
+
+def parse_namespace_quota(annotations: Mapping[str, str] | None) -> NamespaceQuota:
+    """A bad value is left out and reported. The good ones beside it still apply."""
+    ours = {
+        key.removeprefix(_PREFIX): text.strip()
+        for key, text in (annotations or {}).items()
+        if key.startswith(_PREFIX) and text.strip()
+    }
+    problems: list[str] = []
+
+    def amounts(key: str, quantities: Mapping[str, Any]) -> dict[str, int]:
+        result = {}
+        for name, quantity in quantities.items():
+            try:
+                if isinstance(quantity, list | dict):
+                    raise ValueError('it must be a quantity such as "8"')
+                result[resource_name(name)] = quota_amount(name, str(quantity))
+            except ValueError as error:
+                problems.append(f"{_PREFIX}{key}: {clip(name)} is ignored: {error}")
+        return result
+
+    def json_amounts(key: str) -> dict[str, int]:
+        try:
+            decoded = orjson.loads(ours.get(key, "{}"))
+        except orjson.JSONDecodeError:
+            decoded = None
+        if isinstance(decoded, dict):
+            return amounts(key, decoded)
+        problems.append(
+            f"{_PREFIX}{key} is ignored: {quote(ours[key])} is not a JSON object such as "
+            '{"cpu": "8", "memory": "32Gi"}'
+        )
+        return {}
+
+    maximum = json_amounts("namespace.quota")
+    if "namespace.quota" not in ours:
+        for name in ("cpu", "memory"):
+            if (key := f"namespace.max.{name}") in ours:
+                maximum |= amounts(key, {name: ours[key]})
+    guaranteed = {name: n for name, n in json_amounts("namespace.guaranteed").items() if n}
+    max_applications = 0
+    try:
+        max_applications = integer(0, INT64_MAX)(ours.get("namespace.maxApps", "0"))
+    except ValueError as error:
+        problems.append(f"{_PREFIX}namespace.maxApps is ignored: {error}")
+    return NamespaceQuota(
+        max=maximum or None,
+        guaranteed=guaranteed or None,
+        max_applications=max_applications or None,
+        parent_queue=ours.get("parentqueue"),
+        problems=tuple(problems),
+    )
+
+
+def queue_spec(
+    partition: Partition, path: str, namespace_quota: NamespaceQuota | None = None
+) -> QueueSpec:
+    """The configured queue at this path, or else the dynamic leaf that would be made there."""
+    if path in partition.queues:
+        return partition.queues[path]
+    if path == RECOVERY_QUEUE:
+        return QueueSpec(path, ROOT, leaf=True, dynamic=True)
+    template = _template_above(partition, path) or Template()
+    quota = namespace_quota or NamespaceQuota()
+    amounts = quota if quota.max or quota.guaranteed else template
+    return QueueSpec(
+        path,
+        path.rpartition(".")[0],
+        leaf=True,
+        dynamic=True,
+        max=amounts.max or {},
+        guaranteed=amounts.guaranteed or {},
+        max_applications=quota.max_applications or template.max_applications,
+        properties=template.properties,
+        raw_properties=template.raw_properties,
+    )
+
+
+def dynamic_parent(partition: Partition, path: str) -> QueueSpec:
+    """The configured queue at this path, or else a parent that only hands the template down."""
+    return partition.queues.get(path) or QueueSpec(
+        path,
+        path.rpartition(".")[0],
+        leaf=False,
+        dynamic=True,
+        template=_template_above(partition, path),
+    )
+
+
+def _template_above(partition: Partition, path: str) -> Template | None:
+    nearest = next((each for each in lineage(path) if each in partition.queues), ROOT)
+    return partition.queues[nearest].template
+
+
+def charged_group(leaf_to_root: Iterable[QueueSpec], groups: Collection[str]) -> str | None:
+    """The one group, or "*", whose limits an application counts against."""
+    for queue in leaf_to_root:
+        for group in queue.group_limits:
+            if group in groups:
+                return group
+        if WILDCARD in queue.group_limits:
+            return WILDCARD
+    return None
