@@ -1,0 +1,64 @@
+"""The way in: find a cluster, then open clients for it."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+
+from reconciler.kube.api import TIMEOUT_SECONDS, Api
+from reconciler.kube.credentials import Credentials, NoCredentials, find_credentials
+from reconciler.kube.transport import open_session, proxy_from_environment
+
+__all__ = ["Connection", "NoCredentials", "connect"]
+
+
+class Connection:
+    """One API server and the credentials for it. `source` says where those came from."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self.server = credentials.server
+        self.source = credentials.source
+        self._credentials = credentials
+        self._proxy = credentials.proxy_url or proxy_from_environment(self.server)
+        if not self.server.startswith(("https://", "http://")):
+            raise NoCredentials(
+                f"The server in {self.source} is {self.server!r}. Begin it with https://."
+            )
+        if self._proxy and not self._proxy.startswith(("https://", "http://")):
+            raise NoCredentials(
+                f"The proxy for {self.server} is not an http:// or https:// one. "
+                "Change proxy-url or HTTPS_PROXY, or list the server in NO_PROXY."
+            )
+
+    @asynccontextmanager
+    async def client(
+        self,
+        *,
+        connections: int = 16,
+        may_write: Callable[[], bool] | None = None,
+        observe: Callable[[str, str], None] | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+    ) -> AsyncIterator[Api]:
+        """A client with a pool of its own, so that one kind of work never queues behind another.
+
+        `connections` limits the calls in flight; watches come on top. `may_write` is asked once
+        a write has its connection, just before it is sent. `observe` is told the verb and the
+        outcome of each call: ok, refused, unreachable, unknown or fenced.
+        """
+        session = open_session(self._proxy, may_write)
+        try:
+            yield Api(session, self._credentials, connections, timeout, observe)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await session.close()
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None = None) -> AsyncIterator[Connection]:
+    """Use the given file; else the pod's service account, else KUBECONFIG or ~/.kube/config."""
+    credentials = await find_credentials(kubeconfig)
+    try:
+        yield Connection(credentials)
+    finally:
+        credentials.close()

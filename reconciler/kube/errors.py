@@ -1,0 +1,36 @@
+"""How a request can fail, told apart by what the failure says about a write."""
+
+
+class ApiError(Exception):
+    """A request did not succeed. `retry_after` is the pause that the server asked for."""
+
+    retry_after: float | None = None
+
+
+class Refused(ApiError):
+    """The server said no: the write did not land."""
+
+    def __init__(
+        self, code: int, reason: str, message: str, retry_after: float | None = None
+    ) -> None:
+        super().__init__(f"{code} {reason}: {message}")
+        self.code = code
+        self.reason = reason
+        self.message = message
+        self.retry_after = retry_after
+
+
+class Unreachable(ApiError):
+    """No connection was made, so nothing landed."""
+
+
+class Unknown(ApiError):
+    """A timeout, a cut connection or a 5xx: the write may have landed, or may yet."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Fenced(ApiError):
+    """`may_write` said no: the write was never sent."""
