@@ -1,0 +1,34 @@
+"""`reconciler validate`: check a queue config without a cluster."""
+
+from typing import Annotated
+
+import typer
+
+from reconciler.model.config.document import MAX_BYTES
+from reconciler.model.config.files import read_file
+
+
+def validate(
+    file: Annotated[
+        typer.FileBinaryRead,
+        typer.Argument(
+            metavar="FILE",
+            help="A queues.yaml, a ConfigMap manifest or just its data; - for standard input.",
+        ),
+    ],
+) -> None:
+    """Check a queue config as the scheduler would. Exits with 1 if it is invalid."""
+    report = read_file(file.read(MAX_BYTES + 1))
+    for error in report.errors:
+        typer.echo(f"error: {error}")
+    for warning in report.warnings:
+        typer.echo(f"warning: {warning}")
+    if report.partition is None:
+        typer.echo("invalid")
+        raise typer.Exit(1)
+    queues, rules = len(report.partition.queues), len(report.partition.rules)
+    typer.echo(f"valid: {_count(queues, 'queue')}, {_count(rules, 'placement rule')}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,0 +1,132 @@
+"""A file as an operator has it: a queues.yaml, ConfigMap manifests, or just their data."""
+
+from dataclasses import replace
+
+import yaml
+
+from reconciler.model.config.configmaps import DEFAULTS_NAME, OVERRIDES_NAME, read_config
+from reconciler.model.config.document import MAX_BYTES, TOO_LARGE, Node, read_documents
+from reconciler.model.config.findings import Finding, Findings, clip, quote
+from reconciler.model.config.validate import DEFAULT_PARTITION, Report, report_on
+from reconciler.model.json import Json
+
+_BODY = ("data", "binaryData")
+_MANIFEST_KEYS = ("apiVersion", "kind", "metadata", "immutable", *_BODY)
+_RESOLVER = yaml.resolver.Resolver()
+
+
+def read_file(content: bytes) -> Report:
+    """Validate whichever of the forms this is. Lines in the report are lines of this file."""
+    if len(content) > MAX_BYTES:
+        return Report(None, (Finding(None, "", TOO_LARGE),))
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        return Report(None, (Finding(line, "", "the file is not UTF-8; save it as UTF-8"),))
+    if not text:
+        warning = Finding(None, "", "the file is empty, which means the default queues")
+        return Report(DEFAULT_PARTITION, (), (warning,))
+
+    findings = Findings()
+    documents = read_documents(text, findings)
+    keys = _entries(documents[0]) if documents else {}
+    if not documents or "partitions" in keys:
+        return report_on(documents, text, findings)
+    if "kind" in keys or "apiVersion" in keys:
+        return _read_configmaps(_find_configmaps(documents, findings), findings)
+    if any(key in keys for key in _BODY):
+        return _read_configmaps(documents[:1], findings)
+    if any("." in key for key in keys):
+        return _read_configmaps([Node({"data": documents[0]}, 1)], findings)
+    return report_on(documents, text, findings)
+
+
+def _entries(node: Node | None) -> dict[str, Node]:
+    return node.value if node and isinstance(node.value, dict) else {}
+
+
+def _text(node: Node | None) -> str:
+    return node.value if node and isinstance(node.value, str) else ""
+
+
+def _find_configmaps(documents: list[Node], findings: Findings) -> list[Node]:
+    """Our ConfigMaps among the manifests, the defaults first."""
+    objects = []
+    for document in documents:
+        items = _entries(document).get("items")
+        objects += items.value if items and isinstance(items.value, list) else [document]
+    configmaps = [each for each in objects if _text(_entries(each).get("kind")) == "ConfigMap"]
+    ours: dict[str, Node] = {}
+    for configmap in configmaps:
+        name = _text(_entries(_entries(configmap).get("metadata")).get("name"))
+        if name in ours:
+            findings.error(configmap.line, "", f"there are two ConfigMaps named {name}")
+        elif name in (DEFAULTS_NAME, OVERRIDES_NAME):
+            ours[name] = configmap
+        elif len(configmaps) == 1:
+            message = f"the scheduler reads {OVERRIDES_NAME} and {DEFAULTS_NAME}, not {quote(name)}"
+            findings.warn(configmap.line, "", message)
+            return configmaps
+    if not ours:
+        findings.error(documents[0].line, "", f"there is no ConfigMap named {OVERRIDES_NAME}")
+    return [ours[name] for name in (DEFAULTS_NAME, OVERRIDES_NAME) if name in ours]
+
+
+def _read_configmaps(manifests: list[Node], findings: Findings) -> Report:
+    places: dict[str, Node] = {}
+    defaults, overrides, *_ = (*(_as_json(each, places, findings) for each in manifests), {}, {})
+    report = read_config(defaults, overrides)
+    errors = (*findings.errors, *(_relocate(each, places) for each in report.errors))
+    warnings = (*findings.warnings, *(_relocate(each, places) for each in report.warnings))
+    return Report(
+        report.config.partition if report.config and not errors else None, errors, warnings
+    )
+
+
+def _as_json(manifest: Node, places: dict[str, Node], findings: Findings) -> Json:
+    """The ConfigMap as the API server would hold it. Notes in `places` where each key is."""
+    entries = _entries(manifest)
+    for key, node in entries.items():
+        if key not in _MANIFEST_KEYS:
+            hint = findings.suggest(key, _MANIFEST_KEYS) or "; does it belong under data?"
+            findings.error(node.line, "", f"a ConfigMap has no key {quote(key)}{hint}")
+    configmap: Json = {part: {} for part in _BODY}
+    for part in _BODY:
+        body = entries.get(part)
+        if body and not isinstance(body.value, dict | None):
+            findings.error(body.line, "", f"{part} must be a mapping, not {body.describe()}")
+        for key, node in _entries(body).items():
+            if isinstance(node.value, list | dict):
+                message = f"the value must be text, not {node.describe()}; put | after the colon"
+                findings.error(node.line, clip(key), message)
+                continue
+            if "kind" in entries and not _is_string(node):
+                message = f"put {node.describe()} in quotes: a ConfigMap holds only strings"
+                findings.error(node.line, clip(key), message)
+            configmap[part][key] = _text(node)
+            places[key] = node
+            if part == "binaryData" and key.lower().endswith(".gz"):
+                places[key[: -len(".gz")]] = Node(None, node.line)
+    return configmap
+
+
+def _is_string(node: Node) -> bool:
+    """Whether kubectl would send this scalar as a string."""
+    if node.style or node.value is None:
+        return True
+    tag = _RESOLVER.resolve(yaml.ScalarNode, node.value, (True, False))  # type: ignore[no-untyped-call]
+    return not tag.endswith((":bool", ":int", ":float"))
+
+
+def _relocate(finding: Finding, places: dict[str, Node]) -> Finding:
+    node = places.get(finding.source or finding.path)
+    if node is None:
+        return finding
+    if finding.line is None:
+        return replace(finding, line=node.line, source="")
+    if node.style == "|":
+        return replace(finding, line=node.start + finding.line, source="")
+    # Quoted or packed, the text's lines are not lines of the file.
+    message = f"{finding.message} (line {finding.line} of {finding.source})"
+    return Finding(node.line, finding.path, message)

@@ -1,0 +1,61 @@
+"""Queue properties. YuniKorn accepts any key and value, so a fault here is only a warning."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from reconciler.model.config.findings import Findings, quote
+from reconciler.model.config.schema import Section
+from reconciler.model.config.tree import Properties
+from reconciler.model.config.values import duration, integer, one_of, positive_duration
+
+_DEFAULTS = Properties()
+_SWITCH = one_of({"enabled": True, "disabled": False})
+_PROPERTIES: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "application.sort.policy": ("fair", one_of({"fifo": False, "fair": True, "stateaware": False})),
+    "application.sort.priority": ("sort_by_priority", _SWITCH),
+    "priority.policy": ("priority_fence", one_of({"default": False, "fence": True})),
+    "priority.offset": ("priority_offset", integer(-(2**31), 2**31 - 1)),
+    "preemption.policy": (
+        "preemption_policy",
+        one_of({policy: policy for policy in ("default", "fence", "disabled")}),
+    ),
+    "preemption.delay": ("preemption_delay", positive_duration),
+    "quota.preemption.delay": ("quota_preemption_delay", duration),
+    "preemption.within-queue": ("preempt_within", _SWITCH),
+    "preemption.min-runtime": ("min_runtime", duration),
+    "preemption.gang-style": ("gang_style", one_of({"elastic": "elastic", "rigid": "rigid"})),
+}
+_UNUSED = ("application.unschedasks.backoff", "application.unschedasks.backoff.delay")
+
+
+def inherited(parent: Properties) -> Properties:
+    """What a configured child starts from. Fences and offsets belong to one queue."""
+    return replace(
+        parent,
+        priority_fence=False,
+        priority_offset=0,
+        preemption_policy="disabled" if parent.preemption_policy == "disabled" else "default",
+    )
+
+
+def read_properties(
+    written: Section, base: Properties, path: str, findings: Findings
+) -> Properties:
+    changes = {}
+    for key, text in written.items():
+        line = written.at(key)
+        if key in _PROPERTIES:
+            attribute, parse = _PROPERTIES[key]
+            try:
+                changes[attribute] = parse(text)
+            except ValueError as error:
+                changes[attribute] = getattr(_DEFAULTS, attribute)
+                findings.warn(line, path, f"property {key}: {error}, so its default applies")
+        elif key in _UNUSED:
+            reason = "a pod that fits nowhere is tried again when something changes"
+            findings.warn(line, path, f"property {key} has no effect: {reason}")
+        else:
+            hint = findings.suggest(key, _PROPERTIES)
+            findings.warn(line, path, f"unknown property {quote(key)} has no effect{hint}")
+    return replace(base, **changes) if changes else base

@@ -1,0 +1,137 @@
+"""Read a queues.yaml. Whatever is returned as a partition can be applied as it is."""
+
+import hashlib
+import re
+from dataclasses import dataclass, replace
+
+from reconciler.model.config.amounts import warn_if_unknown
+from reconciler.model.config.document import Node, read_documents
+from reconciler.model.config.findings import Finding, Findings, clip, quote
+from reconciler.model.config.queues import QueueTree
+from reconciler.model.config.rules import MAX_RULES, count_rules, read_rules
+from reconciler.model.config.schema import Section, decode
+from reconciler.model.config.tree import Partition
+from reconciler.model.config.values import resource_name
+
+MAX_QUEUES = 20_000
+MAX_PARTITIONS = 100
+DEFAULT_TEXT = """\
+partitions:
+  - name: default
+    placementrules:
+      - name: tag
+        value: namespace
+        create: true
+    queues:
+      - name: root
+        submitacl: "*"
+"""
+_CHECKSUM = re.compile(r"checksum: \S*")
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    partition: Partition | None  # None exactly when there are errors
+    errors: tuple[Finding, ...] = ()
+    warnings: tuple[Finding, ...] = ()
+
+
+def read_queues(text: str) -> Report:
+    """An empty text means the default config."""
+    text, findings = text or DEFAULT_TEXT, Findings()
+    return report_on(read_documents(text, findings), text, findings)
+
+
+def report_on(documents: list[Node] | None, text: str, findings: Findings) -> Report:
+    """The rest of `read_queues`, for a caller that has read the YAML already."""
+    partition = None if documents is None else _read_file(documents, findings)
+    if partition is None or findings.errors:
+        return Report(None, findings.errors, findings.warnings)
+    checksum = hashlib.sha256(_CHECKSUM.sub("", text, count=1).encode()).hexdigest().upper()
+    return Report(replace(partition, checksum=checksum, text=text), (), findings.warnings)
+
+
+def _read_file(documents: list[Node], findings: Findings) -> Partition | None:
+    if len(documents) > 1:
+        findings.warn(documents[1].line, "", "only the first YAML document is read")
+    document = decode(documents[0], findings) if documents else Section(1)
+    if document is None or document.rejected:
+        return None
+    if excess := _past_a_bound(document.sections("partitions")):
+        findings.error(document.at("partitions"), "", excess)
+        return None
+    partitions: dict[str, Partition] = {}
+    for section in document.sections("partitions"):
+        name, line = section.get("name", "").lower() or "default", section.at("name")
+        if name in partitions:
+            findings.error(line, "", f"there are two partitions named {quote(name)}, in any case")
+        elif name != "default":
+            findings.warn(line, "", f"partition {quote(name)} has no effect; only default is used")
+        partitions[name] = _read_partition(section, findings)
+    if "default" not in partitions:
+        message = "there is no partition named default under `partitions`, so nothing could run"
+        findings.error(document.at("partitions"), "", message)
+        return None
+    return replace(partitions["default"], document=document)
+
+
+def _past_a_bound(partitions: list[Section]) -> str | None:
+    counts = (
+        ("partitions", len(partitions), MAX_PARTITIONS),
+        ("queues", sum(map(_count_queues, partitions)), MAX_QUEUES),
+        ("placement rules", sum(map(count_rules, partitions)), MAX_RULES),
+    )
+    for what, count, most in counts:
+        if count > most:
+            return f"there are {count:,} {what}; the most is {most:,}"
+    return None
+
+
+def _count_queues(owner: Section) -> int:
+    return sum(1 + _count_queues(queue) for queue in owner.sections("queues"))
+
+
+def _read_partition(section: Section, findings: Findings) -> Partition:
+    tree = QueueTree(section, findings)
+    resolver = section.section("usergroupresolver")
+    if kind := resolver.get("type"):
+        message = f"type {quote(kind)} has no effect: groups come from the pod's user.info"
+        findings.warn(resolver.at("type"), "usergroupresolver", message)
+    preemption, sorting = section.section("preemption"), section.section("nodesortpolicy")
+    return Partition(
+        queues=tree.specs,
+        rules=read_rules(section, tree, findings),
+        binpacking=_read_binpacking(sorting, findings),
+        weights=_read_weights(sorting.section("resourceweights"), findings),
+        preemption_enabled=preemption.get("enabled", True),
+        quota_preemption_enabled=preemption.get("quotapreemptionenabled", False),
+    )
+
+
+def _read_binpacking(sorting: Section, findings: Findings) -> bool | None:
+    kind, kinds = sorting.get("type", ""), ("fair", "binpacking")
+    if kind and kind not in kinds:
+        message = (
+            f"type {quote(kind)} is not one of fair, binpacking{findings.suggest(kind, kinds)}"
+        )
+        findings.error(sorting.at("type"), "nodesortpolicy", message)
+    return kind == "binpacking" if kind else None
+
+
+def _read_weights(written: Section, findings: Findings) -> dict[str, float]:
+    for name, weight in written.items():
+        warn_if_unknown(name, written.at(name), "nodesortpolicy", "resourceweights", findings)
+        if weight < 0:
+            message = f"resourceweights.{clip(name)}: {weight:g} is negative; the least is 0"
+            findings.error(written.at(name), "nodesortpolicy", message)
+    weights = {resource_name(name): weight for name, weight in written.items()}
+    return weights | ({"cpu": written["vcore"]} if "vcore" in written else {})
+
+
+def _default_partition() -> Partition:
+    partition = read_queues(DEFAULT_TEXT).partition
+    assert partition is not None
+    return partition
+
+
+DEFAULT_PARTITION = _default_partition()
