@@ -32,7 +32,7 @@ class Credentials:
 
     def __init__(self, source: str, configuration: Configuration, reload: Reload) -> None:
         self.source = source
-        self.server: str = configuration.host
+        self.server = str(configuration.host)
         self.server_name: str | None = configuration.tls_server_name
         self.proxy_url: str | None = configuration.proxy
         self._reload = reload

@@ -74,13 +74,14 @@ class Mirror:
         """API errors are logged and retried for ever. An error of the sink propagates."""
         pause = FIRST_PAUSE_SECONDS
         while True:
-            began, retry_after = anyio.current_time(), 0.0
+            began, version, retry_after = anyio.current_time(), self.version, 0.0
             try:
                 await self._follow()
             except ApiError as error:
                 self._note_failure(error)
                 retry_after = error.retry_after or 0.0
-            if anyio.current_time() - began > LONGEST_PAUSE_SECONDS:
+            advanced = self.version != version and self._list_held >= self._list_wanted
+            if advanced or anyio.current_time() - began > LONGEST_PAUSE_SECONDS:
                 pause = FIRST_PAUSE_SECONDS
             await anyio.sleep(max(retry_after, pause * random.uniform(0.5, 1)))
             pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
