@@ -44,3 +44,23 @@ def excess(wanted: Resources, available: Resources) -> dict[str, int]:
         for name, amount in wanted.items()
         if amount > available.get(name, 0)
     }
+
+
+def largest(parts: Iterable[Resources]) -> dict[str, int]:
+    """The greatest amount of each resource."""
+    result: dict[str, int] = {}
+    for part in parts:
+        for name, amount in part.items():
+            result[name] = max(result.get(name, 0), amount)
+    return result
+
+
+def scaled(resources: Resources, times: int) -> dict[str, int]:
+    return {name: amount * times for name, amount in resources.items()} if times else {}
+
+
+def is_accelerator(resource: str) -> bool:
+    """Device plugins also advertise network and virtual devices, which are not scarce."""
+    vendor, _, device = resource.lower().rpartition("/")
+    kinds = ("gpu", "mig-", "tpu", "npu", "neuron", "gaudi")
+    return bool(vendor) and any(kind in device for kind in kinds)

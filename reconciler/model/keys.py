@@ -1,0 +1,29 @@
+"""Names of the labels and annotations that we read and write."""
+
+YUNIKORN_PREFIX = "yunikorn.apache.org/"
+APP_ID = YUNIKORN_PREFIX + "app-id"
+QUEUE = YUNIKORN_PREFIX + "queue"
+USER_INFO = YUNIKORN_PREFIX + "user.info"
+TASK_GROUPS = YUNIKORN_PREFIX + "task-groups"
+TASK_GROUP_NAME = YUNIKORN_PREFIX + "task-group-name"
+POLICY_PARAMETERS = YUNIKORN_PREFIX + "schedulingPolicyParameters"
+ALLOW_PREEMPTION = YUNIKORN_PREFIX + "allow-preemption"
+YUNIKORN_PLACEHOLDER = "internal.yunikorn.apache.org/placeholder"
+
+PREFIX = "gang-reconciler/"
+
+# Labels of a placeholder.
+PLACEHOLDER = PREFIX + "placeholder"
+INSTANCE = PREFIX + "instance"
+GANG = PREFIX + "gang"
+ATTEMPT_NUMBER = PREFIX + "attempt"
+GROUP = PREFIX + "group"
+
+# Annotations that only the scheduler writes. docs/architecture.md gives their formats.
+STANDS_FOR = PREFIX + "stands-for"
+RECORDED_FOR = PREFIX + "recorded-for"
+RECORDED_QUEUE = PREFIX + "queue"
+RECORDED_USER = PREFIX + "user"
+ATTEMPT = PREFIX + "attempt"
+RESERVATION = PREFIX + "reservation"
+FENCE = PREFIX + "fence"

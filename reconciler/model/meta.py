@@ -1,0 +1,33 @@
+"""The parts of object metadata that every kind shares."""
+
+import hashlib
+import re
+from datetime import UTC, datetime
+from functools import lru_cache
+
+_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_LABEL_VALUE = re.compile(f"(?:{_NAME})?")
+_QUALIFIED_NAME = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
+
+
+@lru_cache(maxsize=4096)
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def is_label_value(text: str) -> bool:
+    return _LABEL_VALUE.fullmatch(text) is not None
+
+
+def is_qualified_name(text: str) -> bool:
+    """Whether the text can be a label key, an annotation key or a resource name."""
+    return _QUALIFIED_NAME.fullmatch(text) is not None
+
+
+def digest(*parts: str) -> str:
+    """A short name for the parts that is safe in labels and object names."""
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:12]

@@ -1,0 +1,69 @@
+"""A pod's effective requests and limits, as Kubernetes computes them."""
+
+from collections.abc import Callable
+
+from reconciler.model.json import Json
+from reconciler.model.node import MAX_AMOUNT
+from reconciler.model.quantity import amount_from_millis, parse_millis
+from reconciler.model.resources import Resources, accumulate, largest, total
+
+
+def effective_requests(spec: Json, status: Json) -> Resources:
+    """Includes the one `pods` that each pod takes. Zero amounts are left out."""
+    reported = {
+        each["name"]: each
+        for each in (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
+    }
+    infeasible = any(
+        each["type"] == "PodResizePending" and each.get("reason") == "Infeasible"
+        for each in status.get("conditions", ())
+    )
+
+    def requests_of(container: Json) -> Resources:
+        asked = _millis(container, "requests")
+        actual = reported.get(container["name"], {})
+        if "resources" not in actual:
+            return asked
+        # During a resize the kubelet may hold either size.
+        allocated = _parse(actual.get("allocatedResources"))
+        return largest([{} if infeasible else asked, _millis(actual, "requests"), allocated])
+
+    return {**_combine(spec, "requests", requests_of), "pods": 1}
+
+
+def effective_limits(spec: Json) -> Resources:
+    return _combine(spec, "limits", lambda container: _millis(container, "limits"))
+
+
+def is_sidecar(init_container: Json) -> bool:
+    return init_container.get("restartPolicy") == "Always"
+
+
+def _combine(spec: Json, side: str, amounts_of: Callable[[Json], Resources]) -> Resources:
+    sidecars: dict[str, int] = {}
+    phases = []
+    for container in spec.get("initContainers", ()):
+        if is_sidecar(container):
+            accumulate(sidecars, amounts_of(container))
+        else:
+            phases.append(total([sidecars, amounts_of(container)]))
+    phases.append(total([sidecars, *map(amounts_of, spec.get("containers", ()))]))
+    millis = largest(phases)
+    for name, amount in _millis(spec, side).items():
+        if name in ("cpu", "memory") or name.startswith("hugepages-"):
+            millis[name] = amount
+    overhead = _parse(spec.get("overhead"))
+    accumulate(millis, {n: a for n, a in overhead.items() if side == "requests" or n in millis})
+    return {
+        name: min(amount_from_millis(name, amount), MAX_AMOUNT)
+        for name, amount in millis.items()
+        if amount > 0
+    }
+
+
+def _millis(holder: Json, side: str) -> Resources:
+    return _parse((holder.get("resources") or {}).get(side))
+
+
+def _parse(quantities: Json | None) -> Resources:
+    return {name: parse_millis(text) for name, text in (quantities or {}).items()}

@@ -1,0 +1,70 @@
+"""Label selectors and node selector terms, as hashable values."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from reconciler.model.json import Json
+
+NODE_NAME_FIELD = "\0metadata.name"  # no label has this key, so a field can sit among labels
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Requirement(NamedTuple):
+    key: str
+    operator: str
+    values: frozenset[str]
+
+    def accepts(self, value: str | None) -> bool:
+        """Whether a label with this value, or a missing one, meets the requirement."""
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value is not None and len(self.values) == 1:
+                (bound,) = self.values
+                if _INTEGER.fullmatch(value) and _INTEGER.fullmatch(bound):
+                    difference = int(value) - int(bound)
+                    return difference > 0 if self.operator == "Gt" else difference < 0
+        return False
+
+
+Selector = tuple[Requirement, ...]
+"""All must hold. The empty selector matches everything."""
+
+NOTHING: Selector = (Requirement("", "In", frozenset()),)
+
+
+def matches(selector: Selector, labels: Mapping[str, str]) -> bool:
+    return all(each.accepts(labels.get(each.key)) for each in selector)
+
+
+def equalities(labels: Mapping[str, str] | None) -> Selector:
+    pairs = sorted((labels or {}).items())
+    return tuple(Requirement(key, "In", frozenset((value,))) for key, value in pairs)
+
+
+def requirements(expressions: Iterable[Json] | None) -> Selector:
+    return tuple(
+        Requirement(each["key"], each["operator"], frozenset(each.get("values") or ()))
+        for each in expressions or ()
+    )
+
+
+def parse_label_selector(selector: Json | None) -> Selector:
+    """A null selector matches nothing and an empty one everything."""
+    if selector is None:
+        return NOTHING
+    return equalities(selector.get("matchLabels")) + requirements(selector.get("matchExpressions"))
+
+
+def parse_node_term(term: Json) -> Selector:
+    """An empty node selector term matches nothing."""
+    fields = requirements(term.get("matchFields"))
+    by_name = tuple(each._replace(key=NODE_NAME_FIELD) for each in fields)
+    return requirements(term.get("matchExpressions")) + by_name or NOTHING

@@ -1,0 +1,107 @@
+"""Shapes: pods with equal requests and constraints share one, and all that is cached for it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+import orjson
+
+from reconciler.model.json import Json
+from reconciler.model.node import NodeRules, parse_node_rules
+from reconciler.model.pod_rules import HostPort, PodRules, parse_pod_rules, resolve_label_keys
+from reconciler.model.requests import effective_limits, effective_requests, is_sidecar
+from reconciler.model.resources import Resources, is_accelerator
+
+PLACEMENT_FIELDS = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
+
+
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
+class Shape:
+    """Interned, so shapes are equal only if they are the same object."""
+
+    requests: Resources
+    limits: Resources
+    accelerated: bool
+    node_rules: NodeRules
+    pod_rules: PodRules | None
+    host_ports: tuple[HostPort, ...]
+    placement: Json  # the PLACEMENT_FIELDS as written, for a placeholder to copy
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Template:
+    """A gang member that does not exist yet, as far as placement cares."""
+
+    namespace: str
+    labels: Mapping[str, str]
+    shape: Shape
+
+
+_by_value: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+_by_spec: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+
+
+def make_shape(
+    requests: Resources, limits: Resources, placement: Json, host_ports: tuple[HostPort, ...] = ()
+) -> Shape:
+    key = orjson.dumps(
+        (requests, limits, placement, [tuple(port) for port in host_ports]),
+        option=orjson.OPT_SORT_KEYS,
+    )
+    shape = _by_value.get(key)
+    if shape is None:
+        shape = _by_value[key] = Shape(
+            requests=requests,
+            limits=limits,
+            accelerated=any(map(is_accelerator, requests)),
+            node_rules=parse_node_rules(placement),
+            pod_rules=parse_pod_rules(placement, host_ports),
+            host_ports=host_ports,
+            placement=placement,
+        )
+    return shape
+
+
+def placement_of(spec: Json, labels: Mapping[str, str]) -> Json:
+    placement = {name: spec[name] for name in PLACEMENT_FIELDS if spec.get(name)}
+    if "affinity" in placement or "topologySpreadConstraints" in placement:
+        return resolve_label_keys(placement, labels)
+    return placement
+
+
+def shape_of(spec: Json, status: Json, labels: Mapping[str, str]) -> Shape:
+    """Runs for every pod event, so a spec seen before costs one dump and one look-up."""
+    placement = placement_of(spec, labels)
+    containers = (*spec.get("initContainers", ()), *spec["containers"])
+    statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    key = orjson.dumps(
+        (
+            placement,
+            len(spec["containers"]),
+            [(c["name"], c.get("resources"), c.get("ports"), is_sidecar(c)) for c in containers],
+            [(s["name"], s.get("resources"), s.get("allocatedResources")) for s in statuses],
+            [
+                c.get("reason")
+                for c in status.get("conditions", ())
+                if c["type"] == "PodResizePending"
+            ],
+            spec.get("resources"),
+            spec.get("overhead"),
+        )
+    )
+    shape = _by_spec.get(key)
+    if shape is None:
+        shape = _by_spec[key] = make_shape(
+            effective_requests(spec, status), effective_limits(spec), placement, _host_ports(spec)
+        )
+    return shape
+
+
+def _host_ports(spec: Json) -> tuple[HostPort, ...]:
+    running = (*filter(is_sidecar, spec.get("initContainers", ())), *spec["containers"])
+    return tuple(
+        HostPort(port.get("hostIP") or "0.0.0.0", port.get("protocol") or "TCP", port["hostPort"])
+        for container in running
+        for port in container.get("ports", ())
+        if port.get("hostPort")
+    )

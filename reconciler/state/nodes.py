@@ -1,0 +1,245 @@
+"""Nodes as columns of arrays.
+
+A name keeps its column while the node exists or anything is charged to it, because a pod can
+be seen before its node and can outlive it. Columns without a node are false in `present`.
+All arrays have `width` columns, and are replaced when it grows: do not keep one across events.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reconciler.model.node import Node, Taint
+from reconciler.model.resources import Resources, is_accelerator
+from reconciler.model.selectors import NODE_NAME_FIELD, Requirement, Selector
+
+Mask = NDArray[np.bool_]
+Amounts = NDArray[np.int64]
+Scores = NDArray[np.float64]
+T = TypeVar("T")
+
+_MAX_LABEL_KEYS = 256
+_MAX_MEMOS = 2048
+
+
+@dataclass(slots=True)
+class Coded:
+    """One value for each node, as small integers. Code 0 means that the node has none."""
+
+    codes: NDArray[np.intp]
+    values: dict[Any, int]
+
+    def set(self, column: int, value: Hashable) -> None:
+        self.codes[column] = self.values.setdefault(value, len(self.values))
+
+
+class NodeTable:
+    def __init__(self) -> None:
+        self.columns: dict[str, int] = {}
+        self.names: list[str] = []
+        self.nodes: list[Node | None] = []
+        self.count = 0
+        self.rows: dict[str, int] = {}
+        self.allocatable: Amounts = np.zeros((0, 0), np.int64)
+        self.free: Amounts = np.zeros((0, 0), np.int64)
+        self.permanent: Amounts = np.zeros((0, 0), np.int64)  # used by pods that never end
+        self.present: Mask = np.zeros(0, np.bool_)
+        self.epoch = 0  # moves when a node itself changes, not when its usage does
+        self.weights: Mapping[str, float] = {}
+        self._load: Scores = np.zeros(0)
+        self._stale_load: set[int] = set()
+        self._charges: list[int] = []
+        self._spare: list[int] = []
+        self._labels: dict[str, Coded] = {}
+        self._memos: dict[Hashable, Any] = {}
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    def get(self, name: str) -> Node | None:
+        column = self.columns.get(name)
+        return None if column is None else self.nodes[column]
+
+    def __iter__(self) -> Iterator[Node]:
+        return (node for node in self.nodes if node is not None)
+
+    def put(self, node: Node) -> None:
+        self._set(self.column(node.name), node)
+
+    def drop(self, name: str) -> None:
+        column = self.columns[name]
+        self._set(column, None)
+        self._recycle(column)
+
+    def column(self, name: str) -> int:
+        column = self.columns.get(name)
+        if column is None:
+            if not self._spare:
+                self._widen()
+            column = self.columns[name] = self._spare.pop()
+            self.names[column] = name
+        return column
+
+    def charge(self, column: int, requests: Resources, sign: int, permanent: bool = False) -> None:
+        for name, amount in requests.items():
+            row = self._row(name)
+            self.free[row, column] -= sign * amount
+            if permanent:
+                self.permanent[row, column] += sign * amount
+        self._stale_load.add(column)
+        self._charges[column] += sign
+        if sign < 0:
+            self._recycle(column)
+
+    def amounts(self, matrix: Amounts, column: int) -> dict[str, int]:
+        values = matrix[:, column].tolist()
+        return {name: values[row] for name, row in self.rows.items() if values[row]}
+
+    def totals(self, matrix: Amounts) -> dict[str, int]:
+        sums = np.maximum(matrix[:, self.present], 0).sum(axis=1, dtype=np.float64)
+        return {name: int(sums[row]) for name, row in self.rows.items() if sums[row]}
+
+    def weight(self, resource: str) -> float:
+        if self.weights:
+            return self.weights.get(resource, 0.0)
+        return 1.0 if resource in ("cpu", "memory") or is_accelerator(resource) else 0.0
+
+    def set_weights(self, weights: Mapping[str, float]) -> None:
+        self.weights = weights
+        self._stale_load.update(range(self.width))
+        self._memos.clear()
+
+    @property
+    def load(self) -> Scores:
+        """Each node's weighted mean share in use, from 0 to 1."""
+        if self._stale_load:
+            weighted = self.memo("weighted rows", self._weighted_rows)
+            for column in self._stale_load:
+                used = weights = 0.0
+                for row, weight in weighted:
+                    if capacity := self.allocatable.item(row, column):
+                        used += weight * (1 - self.free.item(row, column) / capacity)
+                        weights += weight
+                self._load[column] = min(used / weights, 1.0) if weights else 0.0
+            self._stale_load.clear()
+        return self._load
+
+    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A value that depends only on the nodes themselves, kept until one changes."""
+        try:
+            value: T = self._memos[key]
+        except KeyError:
+            if len(self._memos) >= _MAX_MEMOS:
+                self._memos.clear()
+            value = self._memos[key] = compute()
+        return value
+
+    def label(self, key: str) -> Coded:
+        coded = self._labels.get(key)
+        if coded is None:
+            if len(self._labels) >= _MAX_LABEL_KEYS:
+                self._labels.clear()
+            coded = self._labels[key] = self._code(lambda node: _label_of(node, key))
+        return coded
+
+    def taints(self) -> tuple[NDArray[np.intp], list[frozenset[Taint]]]:
+        """A code for each node, and the set of taints that each code stands for."""
+        coded = self.label(_TAINTS)
+        return coded.codes, [taints or frozenset() for taints in coded.values]
+
+    def matching(self, selector: Selector) -> Mask:
+        """The nodes that exist and match. The result is shared: do not change it."""
+
+        def compute() -> Mask:
+            mask = self.present.copy()
+            for requirement in selector:
+                mask &= self._meeting(requirement)
+            return mask
+
+        return self.memo(("matching", selector), compute)
+
+    def _meeting(self, requirement: Requirement) -> Mask:
+        coded = self.label(requirement.key)
+        if requirement.operator in ("Gt", "Lt"):
+            verdicts = np.array([requirement.accepts(value) for value in coded.values])
+        else:
+            # Host names have a value for each node, so only the listed values are visited.
+            verdicts = np.full(len(coded.values), requirement.operator in ("NotIn", "Exists"))
+            for value in (None, *requirement.values):
+                if value in coded.values:
+                    verdicts[coded.values[value]] = requirement.accepts(value)
+        return verdicts[coded.codes]
+
+    def _code(self, value_of: Callable[[Node | None], Hashable]) -> Coded:
+        values: dict[Any, int] = {None: 0}
+        codes = [values.setdefault(value_of(node), len(values)) for node in self.nodes]
+        return Coded(np.array(codes, np.intp), values)
+
+    def _weighted_rows(self) -> list[tuple[int, float]]:
+        return [(row, weight) for name, row in self.rows.items() if (weight := self.weight(name))]
+
+    def _set(self, column: int, node: Node | None) -> None:
+        self.count += (node is not None) - (self.nodes[column] is not None)
+        self.nodes[column] = node
+        self.present[column] = node is not None
+        self.free[:, column] -= self.allocatable[:, column]
+        self.allocatable[:, column] = 0
+        for name, amount in node.allocatable.items() if node else ():
+            row = self._row(name)
+            self.allocatable[row, column] = amount
+            self.free[row, column] += amount
+        for key, coded in list(self._labels.items()):
+            coded.set(column, _label_of(node, key))
+            if len(coded.values) > 2 * self.width:  # mostly values of nodes that are gone
+                del self._labels[key]
+        self._stale_load.add(column)
+        self._changed()
+
+    def _changed(self) -> None:
+        self.epoch += 1
+        self._memos.clear()
+
+    def _recycle(self, column: int) -> None:
+        if self.nodes[column] is None and not self._charges[column]:
+            del self.columns[self.names[column]]
+            self._spare.append(column)
+
+    def _row(self, resource: str) -> int:
+        row = self.rows.get(resource)
+        if row is None:
+            row = self.rows[resource] = len(self.rows)
+            self._pad(rows=1, columns=0)
+        return row
+
+    def _widen(self) -> None:
+        added = 16 + self.width // 8
+        self._spare.extend(reversed(range(self.width, self.width + added)))
+        self.names += [""] * added
+        self.nodes += [None] * added
+        self._charges += [0] * added
+        self.present = np.pad(self.present, (0, added))
+        self._load = np.pad(self._load, (0, added))
+        self._labels.clear()
+        self._pad(rows=0, columns=added)
+
+    def _pad(self, rows: int, columns: int) -> None:
+        padding = ((0, rows), (0, columns))
+        self.allocatable = np.pad(self.allocatable, padding)
+        self.free = np.pad(self.free, padding)
+        self.permanent = np.pad(self.permanent, padding)
+        self._changed()
+
+
+_TAINTS = "\0taints"
+
+
+def _label_of(node: Node | None, key: str) -> Hashable:
+    if node is None:
+        return None
+    if key == _TAINTS:
+        return node.taints or None
+    return node.name if key == NODE_NAME_FIELD else node.labels.get(key)
