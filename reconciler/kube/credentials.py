@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import re
 import ssl
 import time
 from collections.abc import Awaitable, Callable
@@ -156,4 +157,6 @@ def _tls_context(configuration: Configuration) -> ssl.SSLContext:
 
 
 def _describe(error: Exception) -> str:
-    return " ".join(str(error).split()) or type(error).__name__
+    # The library quotes the whole kubeconfig entry that is at fault, with its secrets.
+    text = re.sub(r"\{'.*\}", "{...}", " ".join(str(error).split()))
+    return text or type(error).__name__

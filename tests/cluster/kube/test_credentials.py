@@ -203,3 +203,11 @@ async def test_a_kubeconfig_saved_on_windows_works(kubeconfig):
     path = kubeconfig()
     path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert await user_of(path) == "admin"
+
+
+async def test_a_message_never_quotes_a_secret(kubeconfig):
+    env = [{"name": "KEY", "value": "hunter2"}, {"name": "NO_VALUE"}]
+    plugin = {"exec": {"apiVersion": EXEC_API, "command": "true", "env": env}}
+    with pytest.raises(NoCredentials, match="Expected key value") as failure:
+        await user_of(kubeconfig(user=plugin))
+    assert "hunter2" not in str(failure.value)

@@ -8,6 +8,7 @@ from reconciler.kube import lease as lease_module
 from reconciler.kube.clock import elapsed, micro_time
 from reconciler.kube.kinds import LEASES
 from reconciler.kube.lease import Elector
+from reconciler.sandbox.process import Process
 from tests.cluster.kube.helpers import running, until
 
 
@@ -180,3 +181,35 @@ async def test_a_leader_that_fails_releases_the_lease(admin, namespace):
     with pytest.RaisesGroup(RuntimeError, flatten_subgroups=True):
         await Elector(admin, namespace, "leader", "a", 3600).run(lead)
     assert (await record(admin, namespace))["holderIdentity"] == ""
+
+
+async def test_the_lease_passes_to_client_go_and_back(plane, admin, proxy, namespace, tmp_path):
+    command = [
+        plane.binaries / "kube-controller-manager",
+        f"--kubeconfig={plane.write_kubeconfig(tmp_path / 'go', port=proxy.port)}",
+        "--secure-port=0",
+        "--controllers=ttl-after-finished-controller",
+        f"--leader-elect-resource-namespace={namespace}",
+        "--leader-elect-resource-name=leader",
+        "--leader-elect-lease-duration=2s",
+        "--leader-elect-renew-deadline=1900ms",
+        "--leader-elect-retry-period=100ms",
+    ]
+    async with leading(admin, namespace, "a") as a:
+        polls = proxy.on("GET", "/leases/leader$", times=3)
+        client_go = Process("client-go", command, tmp_path / "client-go.log")
+        try:
+            await polls.reached(3)
+            assert proxy.seen("PUT") == []
+            takeover = proxy.on("PUT", "/leases/leader$")
+            a.stop()
+            assert (await takeover.reached()).status == 200
+            holder = (await record(admin, namespace))["holderIdentity"]
+            async with campaigning(admin, namespace, "b") as b:
+                await until(lambda: b.elector.holder == holder)
+                assert b.terms == 0
+                client_go.kill()
+                await until(lambda: b.leading)
+                assert (await record(admin, namespace))["leaseTransitions"] == 2
+        finally:
+            client_go.kill()
