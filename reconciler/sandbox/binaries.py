@@ -21,7 +21,7 @@ PACKAGES = (
     "kubernetes-helm==3.19.0",
     "kubernetes-server==1.34.3",
 )
-REQUIRED = ("etcd", "kube-apiserver", "kube-controller-manager")
+REQUIRED = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
 
 
 async def find_binaries() -> Path:

@@ -10,12 +10,13 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import aiohttp
+import anyio
 import trustme
 import yaml
 
 from reconciler.sandbox.binaries import find_binaries
 from reconciler.sandbox.errors import SandboxError
-from reconciler.sandbox.process import LOOPBACK, Process, free_port
+from reconciler.sandbox.process import LOOPBACK, Process, free_port, isolated_environment
 
 START_SECONDS = 120
 _TMPFS = Path("/dev/shm")
@@ -72,6 +73,23 @@ class ControlPlane:
         self._start_etcd()
         await self._until_served("etcd", "/api/v1/namespaces/default")
         await self._until_served("etcd", "/readyz")
+
+    async def kubectl(self, *arguments: str | Path, stdin: str | None = None) -> str:
+        """Run kubectl as the administrator, and return what it prints."""
+        result = await anyio.run_process(
+            [self.binaries / "kubectl", *arguments],
+            input=stdin.encode() if stdin else None,
+            env=isolated_environment()
+            | {
+                "KUBECONFIG": str(self.kubeconfig),
+                "KUBECACHEDIR": str(self.directory / "kubectl-cache"),
+                "KUBERC": "off",
+            },
+            check=False,
+        )
+        if result.returncode:
+            raise SandboxError(f"kubectl failed: {result.stderr.decode().strip()}")
+        return result.stdout.decode()
 
     @asynccontextmanager
     async def kube_scheduler(self, *, qps: int = 50) -> AsyncIterator[Process]:

@@ -61,6 +61,7 @@ class Process:
     ) -> None:
         self.name = name
         self.log_file = log_file
+        self.paused = False
         with log_file.open("ab") as log:
             self._child = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _DIE_WITH_PARENT, str(os.getpid()), *command],
@@ -99,9 +100,11 @@ class Process:
 
     def pause(self) -> None:
         self._child.send_signal(signal.SIGSTOP)
+        self.paused = True
 
     def resume(self) -> None:
         self._child.send_signal(signal.SIGCONT)
+        self.paused = False
 
     async def wait(self, timeout: float = 30) -> int:
         with anyio.move_on_after(timeout):

@@ -1,6 +1,7 @@
 import pytest
 
 from reconciler.sandbox.control_plane import control_plane
+from tests.support.cluster import empty_cluster
 
 
 @pytest.fixture(scope="session")
@@ -8,3 +9,12 @@ async def plane(tmp_path_factory):
     """A real control plane, one for each pytest-xdist worker."""
     async with control_plane(tmp_path_factory.mktemp("plane")) as running:
         yield running
+
+
+@pytest.fixture
+async def cluster(plane, tmp_path):
+    """An empty cluster with a kubelet and a provisioner. See tests/support/cluster.py."""
+    async with empty_cluster(plane, tmp_path) as cluster:
+        yield cluster
+    if faults := cluster.faults():
+        pytest.fail("\n".join([*faults, cluster.describe()]), pytrace=False)

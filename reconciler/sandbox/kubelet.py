@@ -1,0 +1,173 @@
+"""One simulated kubelet for all nodes: it admits, starts, finishes and terminates bound pods.
+
+Pods are admitted strictly in the order of the watch, so an over-commit is caught however briefly
+it lasts. A pod keeps its room until it has ended or is gone.
+"""
+
+import math
+from collections import Counter, defaultdict
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+import anyio
+from anyio.abc import TaskStatus
+from pydantic import ValidationError
+
+from reconciler.kube.api import Api
+from reconciler.kube.kinds import NODES, PODS
+from reconciler.kube.watch import Mirror
+from reconciler.model.json import Json
+from reconciler.sandbox.actors import Actors, persist
+from reconciler.sandbox.admission import Rejection, admit, effective_request
+from reconciler.sandbox.objects import Change, Objects, annotations_of, name_of, uid_of
+from reconciler.sandbox.script import Script
+
+ENDED = ("Succeeded", "Failed")
+
+
+class Kubelet:
+    def __init__(self, api: Api, *, executors_may_start: anyio.Event | None = None) -> None:
+        self.rejections: dict[str, Rejection] = {}
+        """Each pod that did not belong on its node, by namespace/name."""
+        self._api = api
+        self._executors_may_start = executors_may_start
+        self._pods = Objects(self._note_pod)
+        self._nodes = Objects(self._note_node)
+        self._used: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._admitted: dict[str, Counter[str]] = {}
+        self._rejected: set[str] = set()
+        self._awaiting_node: defaultdict[str, dict[str, Json]] = defaultdict(dict)
+
+    async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        self._changes, changes = anyio.create_memory_object_stream[tuple[Change, Json]](math.inf)
+        with self._changes, changes:
+            async with anyio.create_task_group() as tasks:
+                self._actors = Actors(tasks)
+                for mirror in (
+                    Mirror(self._api, NODES, self._nodes),
+                    Mirror(self._api, PODS, self._pods, field_selector="spec.nodeName!="),
+                ):
+                    tasks.start_soon(mirror.run)
+                    await mirror.synced.wait()
+                task_status.started()
+                async for change, pod in changes:
+                    await self._follow(change, pod)
+
+    def _note_pod(self, change: Change, pod: Json) -> None:
+        self._changes.send_nowait((change, pod))
+
+    def _note_node(self, change: Change, node: Json) -> None:
+        for pod in self._awaiting_node.pop(name_of(node), {}).values():
+            if latest := self._pods.get(name_of(pod), pod["metadata"]["namespace"]):
+                self._note_pod("put", latest)
+
+    async def _follow(self, change: Change, pod: Json) -> None:
+        uid, node_name = uid_of(pod), pod["spec"]["nodeName"]
+        held = self._admitted.pop(uid, None)
+        self._used[node_name].subtract(held)
+        if change == "drop":
+            self._rejected.discard(uid)
+            self._actors.dismiss(uid)
+            return
+        ended = pod["status"]["phase"] in ENDED
+        if not ended and held is None and not await self._admits(pod):
+            return
+        if not ended:
+            self._admitted[uid] = effective_request(pod)
+            self._used[node_name].update(self._admitted[uid])
+        if "deletionTimestamp" in pod["metadata"]:
+            goal = ("stop", ended, pod["metadata"].get("deletionGracePeriodSeconds"))
+            self._actors.pursue(uid, goal, partial(self._stop, pod))
+        elif ended:
+            self._actors.dismiss(uid)
+        else:
+            self._actors.pursue(uid, "run", partial(self._live, pod))
+
+    async def _admits(self, pod: Json) -> bool:
+        uid, node_name = uid_of(pod), pod["spec"]["nodeName"]
+        if uid in self._rejected:
+            return False
+        node = self._nodes.get(node_name)
+        used = self._used[node_name]
+        if node and (pod["status"]["phase"] == "Running" or not admit(pod, node, used)):
+            return True
+        # Our copy of the node may be older than the one that the scheduler saw.
+        self._awaiting_node[node_name][uid] = pod
+        node = await persist(partial(self._api.get, NODES.path(name=node_name)))
+        if node is None:
+            return False
+        self._awaiting_node[node_name].pop(uid, None)
+        if rejection := admit(pod, node, used):
+            self._rejected.add(uid)
+            self.rejections[f"{pod['metadata']['namespace']}/{name_of(pod)}"] = rejection
+            self._actors.pursue(uid, "reject", partial(self._reject, pod, rejection))
+        return rejection is None
+
+    async def _live(self, pod: Json) -> None:
+        try:
+            script = Script.model_validate(annotations_of(pod))
+        except ValidationError as error:
+            faults = (f"{' '.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            await self._reject(pod, Rejection("InvalidSandboxAnnotation", "; ".join(faults)))
+            return
+        if pod["status"]["phase"] == "Pending":
+            await self._report(pod, status_in_phase(pod, "Running"))
+        if script.executors:
+            await anyio.sleep(script.executors.after_seconds)
+            if self._executors_may_start:
+                await self._executors_may_start.wait()
+            for executor in script.executors.pods(pod):
+                path = PODS.path(pod["metadata"]["namespace"])
+                await persist(partial(self._api.create, path, executor))
+        if script.run_seconds is not None:
+            await anyio.sleep(script.run_seconds)
+            await self._report(pod, status_in_phase(pod, "Succeeded"))
+
+    async def _stop(self, pod: Json) -> None:
+        """End the pod. Once that shows in the watch, this runs again and removes it."""
+        if pod["status"]["phase"] in ENDED:
+            await persist(partial(self._api.delete, _path(pod), uid=uid_of(pod), grace_seconds=0))
+            return
+        script = Script()
+        with suppress(ValidationError):
+            script = Script.model_validate(annotations_of(pod))
+        grace_seconds = pod["metadata"].get("deletionGracePeriodSeconds", 0)
+        await anyio.sleep(min(script.stop_seconds, grace_seconds))
+        await self._report(pod, status_in_phase(pod, "Failed"))
+
+    async def _reject(self, pod: Json, rejection: Rejection) -> None:
+        await self._report(
+            pod, {"phase": "Failed", "reason": rejection.reason, "message": rejection.message}
+        )
+
+    async def _report(self, pod: Json, status: Json) -> None:
+        patch = {"metadata": {"uid": uid_of(pod)}, "status": status}
+        await persist(partial(self._api.patch, _path(pod, "status"), patch))
+
+
+def status_in_phase(pod: Json, phase: str) -> Json:
+    """The status patch that a kubelet sends for a pod that is Running, Succeeded or Failed."""
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    running = phase == "Running"
+    state = {
+        "Running": {"running": {"startedAt": now}},
+        "Succeeded": {"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now}},
+        "Failed": {"terminated": {"exitCode": 143, "reason": "Error", "finishedAt": now}},
+    }[phase]
+    return {
+        "phase": phase,
+        **({"startTime": now} if running else {}),
+        "conditions": [
+            {"type": kind, "status": str(running), "lastTransitionTime": now}
+            for kind in ("ContainersReady", "Ready")
+        ],
+        "containerStatuses": [
+            {"name": each["name"], "image": each["image"], "ready": running, "state": state}
+            for each in pod["spec"]["containers"]
+        ],
+    }
+
+
+def _path(pod: Json, subresource: str | None = None) -> str:
+    return PODS.path(pod["metadata"]["namespace"], name_of(pod), subresource)

@@ -1,0 +1,96 @@
+"""Live copies of the cluster's objects, and every change that they went through."""
+
+from functools import partial
+
+import anyio
+
+from reconciler.kube import kinds
+from reconciler.kube.watch import Mirror
+from reconciler.sandbox.objects import Objects, version_of
+from tests.support import manifests
+
+RECORDED = (
+    kinds.PODS,
+    kinds.NODES,
+    kinds.NAMESPACES,
+    kinds.CLAIMS,
+    kinds.VOLUMES,
+    kinds.CONFIG_MAPS,
+    kinds.LEASES,
+)
+
+
+class Recorder:
+    def __init__(self, api):
+        self._api = api
+        self._changes = []
+        self._changed = anyio.Event()
+        self._last_version = None
+        self.objects = {kind: Objects(partial(self._note, kind)) for kind in RECORDED}
+        self.objects[kinds.EVENTS] = Objects(lambda _change, _event: self._changed.set())
+        self._mirrors = {kind: Mirror(api, kind, sink) for kind, sink in self.objects.items()}
+
+    async def start(self, tasks):
+        for mirror in self._mirrors.values():
+            tasks.start_soon(mirror.run)
+        for mirror in self._mirrors.values():
+            await mirror.synced.wait()
+
+    @property
+    def history(self):
+        changes = sorted(self._changes, key=lambda change: version_of(change[2]))
+        if self._last_version is None:
+            return changes
+        return [change for change in changes if version_of(change[2]) <= self._last_version]
+
+    async def next_change(self):
+        if self._changed.is_set():
+            self._changed = anyio.Event()
+        await self._changed.wait()
+
+    async def catch_up(self, kind, obj):
+        """Wait until our copy has the write that returned this object."""
+        if kind in self._mirrors and "resourceVersion" in obj["metadata"]:
+            with anyio.fail_after(30):
+                await self._mirrors[kind].reached(version_of(obj))
+
+    async def finish(self):
+        """End the history now, with nothing missing.
+
+        A watch says nothing when it is up to date, so each kind is sent a marker to wait for. The
+        markers come after the end, and are left out.
+        """
+        name = "end-of-history"
+        first = await self._api.create(
+            kinds.NAMESPACES.path(), manifests.manifest("v1", "Namespace", name)
+        )
+        self._last_version = version_of(first) - 1
+        await self._api.create(
+            f"/api/v1/namespaces/{name}/serviceaccounts",
+            manifests.manifest("v1", "ServiceAccount", name),
+        )
+        markers = {
+            kinds.PODS: manifests.pod(name, namespace=name, serviceAccountName=name),
+            kinds.NODES: manifests.node(name),
+            kinds.CLAIMS: manifests.claim(name, "", namespace=name),
+            kinds.VOLUMES: manifests.volume(name, name),
+            kinds.CONFIG_MAPS: manifests.config_map(name, {}, namespace=name),
+            kinds.LEASES: manifests.manifest(
+                kinds.LEASES.api_version, "Lease", name, namespace=name
+            ),
+        }
+
+        async def mark(kind, marker):
+            path = kind.path(marker["metadata"].get("namespace"))
+            await self.catch_up(kind, await self._api.create(path, marker))
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self.catch_up, kinds.NAMESPACES, first)
+            for kind, marker in markers.items():
+                tasks.start_soon(mark, kind, marker)
+
+    def _note(self, kind, change, obj):
+        # The items of a list do not say what they are.
+        obj.update(apiVersion=kind.api_version, kind=kind.name)
+        self._changes.append((kind.name, change, obj))
+        self._changed.set()
