@@ -1,0 +1,203 @@
+"""The rules by which a pod chooses among nodes according to the other pods on them."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from reconciler.model.json import Json
+from reconciler.model.selectors import NOTHING, Selector, matches, parse_label_selector
+
+if TYPE_CHECKING:
+    from reconciler.model.shape import Shape
+
+ALL_ADDRESSES = "0.0.0.0"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_SPREAD = "topologySpreadConstraints"
+
+
+class Neighbour(Hashable, Protocol):
+    """A pod, or one that is planned, as the rules of other pods see it."""
+
+    @property
+    def namespace(self) -> str: ...
+
+    @property
+    def labels(self) -> Mapping[str, str]: ...
+
+    @property
+    def shape(self) -> "Shape": ...
+
+
+class HostPort(NamedTuple):
+    ip: str
+    protocol: str
+    port: int
+
+
+class Scope(NamedTuple):
+    """The namespaces that are named, and those that the selector matches."""
+
+    names: frozenset[str]
+    selector: Selector | None = None
+
+    def covers(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        return namespace in self.names or (
+            self.selector is not None and matches(self.selector, labels)
+        )
+
+
+class PodQuery(NamedTuple):
+    """The pods that are in every one of the scopes and match the selector."""
+
+    scopes: tuple[Scope, ...]
+    selector: Selector
+    counts_terminating: bool = True
+
+    @property
+    def namespaces(self) -> frozenset[str] | None:
+        """Names that include every namespace covered, or None if only labels can tell."""
+        return next((scope.names for scope in self.scopes if scope.selector is None), None)
+
+
+class Term(NamedTuple):
+    topology_key: str
+    selector: Selector
+    scope: Scope | None  # None is the namespace of the pod that has the term
+
+    def query(self, namespace: str) -> PodQuery:
+        return PodQuery((self.scope or Scope(frozenset((namespace,))),), self.selector)
+
+
+class Spread(NamedTuple):
+    topology_key: str
+    selector: Selector
+    max_skew: int
+    min_domains: int
+    honours_node_affinity: bool
+    honours_taints: bool
+
+    def query(self, namespace: str) -> PodQuery:
+        return PodQuery((Scope(frozenset((namespace,))),), self.selector, counts_terminating=False)
+
+
+@dataclass(frozen=True, slots=True)
+class PodRules:
+    host_ports: tuple[HostPort, ...]
+    affinity: tuple[Term, ...]
+    anti_affinity: tuple[Term, ...]
+    spread: tuple[Spread, ...]
+    preferred: tuple[tuple[int, Term], ...]  # anti-affinity has a negative weight
+    preferred_spread: tuple[Spread, ...]
+
+    @property
+    def binding(self) -> bool:
+        """Whether any rule can forbid a node."""
+        return bool(self.host_ports or self.affinity or self.anti_affinity or self.spread)
+
+    @property
+    def selectors(self) -> list[Selector]:
+        terms = (*self.affinity, *self.anti_affinity, *(term for _, term in self.preferred))
+        spreads = self.spread + self.preferred_spread
+        return [term.selector for term in terms] + [spread.selector for spread in spreads]
+
+    def affinity_query(self, namespace: str) -> PodQuery:
+        """A pod satisfies required affinity only if it matches all the terms at once."""
+        queries = [term.query(namespace) for term in self.affinity]
+        return PodQuery(
+            tuple(scope for query in queries for scope in query.scopes),
+            tuple(requirement for query in queries for requirement in query.selector),
+        )
+
+
+def parse_pod_rules(placement: Json, host_ports: Iterable[HostPort]) -> PodRules | None:
+    """None if the pod has no such rule. Expects what `resolve_label_keys` returns."""
+    affinity = placement.get("affinity") or {}
+    near, apart = affinity.get("podAffinity") or {}, affinity.get("podAntiAffinity") or {}
+    constraints = placement.get(_SPREAD) or ()
+    rules = PodRules(
+        host_ports=tuple(host_ports),
+        affinity=tuple(map(_parse_term, near.get(_REQUIRED) or ())),
+        anti_affinity=tuple(map(_parse_term, apart.get(_REQUIRED) or ())),
+        spread=tuple(_parse_spread(each) for each in constraints if not _is_soft(each)),
+        preferred=tuple(
+            (sign * each["weight"], _parse_term(each["podAffinityTerm"]))
+            for sign, kind in ((1, near), (-1, apart))
+            for each in kind.get(_PREFERRED) or ()
+        ),
+        preferred_spread=tuple(_parse_spread(each) for each in constraints if _is_soft(each)),
+    )
+    return rules if rules.binding or rules.preferred or rules.preferred_spread else None
+
+
+def _parse_term(term: Json) -> Term:
+    names, by_label = frozenset(term.get("namespaces") or ()), term.get("namespaceSelector")
+    scope = Scope(names, None if by_label is None else parse_label_selector(by_label))
+    return Term(
+        topology_key=term["topologyKey"],
+        selector=parse_label_selector(term.get("labelSelector")),
+        scope=scope if names or by_label is not None else None,
+    )
+
+
+def _is_soft(constraint: Json) -> bool:
+    return constraint.get("whenUnsatisfiable") == "ScheduleAnyway"
+
+
+def _parse_spread(constraint: Json) -> Spread:
+    return Spread(
+        topology_key=constraint["topologyKey"],
+        # Unlike in affinity, an empty selector counts no pod here.
+        selector=parse_label_selector(constraint.get("labelSelector")) or NOTHING,
+        max_skew=constraint["maxSkew"],
+        min_domains=constraint.get("minDomains") or 1,
+        honours_node_affinity=constraint.get("nodeAffinityPolicy") != "Ignore",
+        honours_taints=constraint.get("nodeTaintsPolicy") == "Honor",
+    )
+
+
+def resolve_label_keys(placement: Json, labels: Mapping[str, str]) -> Json:
+    """A copy whose selectors say what matchLabelKeys and mismatchLabelKeys said.
+
+    The result is the same whether or not the API server has already added them to the selectors.
+    """
+    resolved = dict(placement)
+    for kind in ("podAffinity", "podAntiAffinity"):
+        if terms := (placement.get("affinity") or {}).get(kind):
+            resolved["affinity"] = resolved["affinity"] | {kind: _resolve_terms(terms, labels)}
+    if constraints := placement.get(_SPREAD):
+        resolved[_SPREAD] = [_fold(each, labels) for each in constraints]
+    return resolved
+
+
+def _resolve_terms(terms: Json, labels: Mapping[str, str]) -> Json:
+    resolved = dict(terms)
+    if required := terms.get(_REQUIRED):
+        resolved[_REQUIRED] = [_fold(term, labels) for term in required]
+    if preferred := terms.get(_PREFERRED):
+        resolved[_PREFERRED] = [
+            each | {"podAffinityTerm": _fold(each["podAffinityTerm"], labels)} for each in preferred
+        ]
+    return resolved
+
+
+def _fold(rule: Json, labels: Mapping[str, str]) -> Json:
+    if "matchLabelKeys" not in rule and "mismatchLabelKeys" not in rule:
+        return rule
+    folded = dict(rule)
+    same, other = folded.pop("matchLabelKeys", None), folded.pop("mismatchLabelKeys", None)
+    selector = rule.get("labelSelector")
+    if selector is None:
+        return folded
+    expressions = list(selector.get("matchExpressions") or ())
+    # The server folds once, at creation, and that value stands if the pod is relabelled.
+    settled = {each["key"] for each in expressions if each["operator"] == "In"}
+    for operator, keys in (("In", same), ("NotIn", other)):
+        for key in keys or ():
+            if key in labels and not (operator == "In" and key in settled):
+                expression = {"key": key, "operator": operator, "values": [labels[key]]}
+                if expression not in expressions:
+                    expressions.append(expression)
+    if expressions:
+        folded["labelSelector"] = selector | {"matchExpressions": expressions}
+    return folded
