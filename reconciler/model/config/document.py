@@ -29,7 +29,9 @@ class Node:
     def describe(self) -> str:
         if isinstance(self.value, str):
             return quote(self.value)
-        return {list: "a list", dict: "a mapping"}.get(type(self.value), "nothing")
+        if self.value is None:
+            return "nothing"
+        return "a list" if isinstance(self.value, list) else "a mapping"
 
 
 class _Refusal(Exception):
@@ -87,7 +89,7 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
         return f"{message}; this line has a tab, and YAML is indented with spaces"
     if "\N{NO-BREAK SPACE}" in text:
         return f"{message}; the text has no-break spaces, which YAML does not take for spaces"
-    return message
+    return f"{message}; the line is {quote(written.strip())}" if written.strip() else message
 
 
 class _Builder:

@@ -1,7 +1,9 @@
 """A file as an operator has it: a queues.yaml, ConfigMap manifests, or just their data."""
 
+import re
 from dataclasses import replace
 
+import orjson
 import yaml
 
 from reconciler.model.config.configmaps import DEFAULTS_NAME, OVERRIDES_NAME, read_config
@@ -13,6 +15,7 @@ from reconciler.model.json import Json
 _BODY = ("data", "binaryData")
 _MANIFEST_KEYS = ("apiVersion", "kind", "metadata", "immutable", *_BODY)
 _RESOLVER = yaml.resolver.Resolver()
+_JSON_ESCAPE = re.compile(r"\\\\|(\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2}))")
 
 
 def read_file(content: bytes) -> Report:
@@ -28,6 +31,9 @@ def read_file(content: bytes) -> Report:
         warning = Finding(None, "", "the file is empty, which means the default queues")
         return Report(DEFAULT_PARTITION, (), (warning,))
 
+    if text.lstrip().startswith("{"):
+        text = _JSON_ESCAPE.sub(_join_surrogates, text)
+
     findings = Findings()
     documents = read_documents(text, findings)
     keys = _entries(documents[0]) if documents else {}
@@ -40,6 +46,11 @@ def read_file(content: bytes) -> Report:
     if any("." in key for key in keys):
         return _read_configmaps([Node({"data": documents[0]}, 1)], findings)
     return report_on(documents, text, findings)
+
+
+def _join_surrogates(escape: re.Match[str]) -> str:
+    """JSON is read as YAML for its line numbers, and YAML lacks this one escape."""
+    return str(orjson.loads(f'"{escape[1]}"')) if escape[1] else escape[0]
 
 
 def _entries(node: Node | None) -> dict[str, Node]:
@@ -69,14 +80,16 @@ def _find_configmaps(documents: list[Node], findings: Findings) -> list[Node]:
             findings.warn(configmap.line, "", message)
             return configmaps
     if not ours:
-        findings.error(documents[0].line, "", f"there is no ConfigMap named {OVERRIDES_NAME}")
+        kinds = ", ".join(dict.fromkeys(_text(_entries(each).get("kind")) for each in objects))
+        message = f"there is no ConfigMap named {OVERRIDES_NAME}; the kinds here are {quote(kinds)}"
+        findings.error(documents[0].line, "", message)
     return [ours[name] for name in (DEFAULTS_NAME, OVERRIDES_NAME) if name in ours]
 
 
 def _read_configmaps(manifests: list[Node], findings: Findings) -> Report:
     places: dict[str, Node] = {}
-    defaults, overrides, *_ = (*(_as_json(each, places, findings) for each in manifests), {}, {})
-    report = read_config(defaults, overrides)
+    configmaps = (_as_json(each, places, findings) for each in manifests)
+    report = read_config(next(configmaps, None), next(configmaps, None))
     errors = (*findings.errors, *(_relocate(each, places) for each in report.errors))
     warnings = (*findings.warnings, *(_relocate(each, places) for each in report.warnings))
     return Report(

@@ -16,7 +16,7 @@ class Finding:
     source: str = ""  # the ConfigMap key whose text the line counts in
 
     def __str__(self) -> str:
-        place = " ".join(filter(None, (self.source, self.line and f"line {self.line}")))
+        place = " ".join(filter(None, (self.source, f"line {self.line}" if self.line else "")))
         text = ": ".join(filter(None, (place, self.path, self.message)))
         # Names come from the file, and must not break the line or drive a terminal.
         return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

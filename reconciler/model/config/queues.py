@@ -1,4 +1,4 @@
-"""The queue tree of one partition: each queue's own keys, and its fit with those above and below."""
+"""The queue tree of one partition: each queue's keys, and its fit with those above and below."""
 
 from dataclasses import dataclass
 

@@ -84,7 +84,7 @@ def _read_filter(section: Section, path: str, findings: Findings) -> Filter:
     kind, line = section.get("type", ""), section.at("type")
     if kind.lower() not in ("", "allow", "deny"):
         findings.error(line, path, f"filter.type {quote(kind)} is not one of allow, deny")
-    elif kind.lower() == "deny" != kind:
+    elif kind.lower() == "deny" and kind != "deny":
         findings.warn(line, path, f"filter.type {quote(kind)} denies; YuniKorn read it as allow")
     users, user_pattern = _read_names(section, "user", path, findings)
     groups, group_pattern = _read_names(section, "group", path, findings)

@@ -225,8 +225,8 @@ class _Decoder:
     def _unknown(self, line: int, key: str, kind: str, path: str, field: str) -> None:
         homes = [home for home, keys in _SECTIONS.items() if key in keys and home != "file"]
         hint = self._findings.suggest(key, _SECTIONS[kind])
-        if homes and not hint:
-            hint = f"; it is a key of {homes[0]}, so check the indentation"
+        if homes:
+            hint = f"; it is a key of {' or '.join(homes)}, so check the indentation{hint}"
         place = f" in {field}" if field else ""
         allowed = ", ".join(_SECTIONS[kind])
         self._findings.error(

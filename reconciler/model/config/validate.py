@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from reconciler.model.config.amounts import warn_if_unknown
 from reconciler.model.config.document import Node, read_documents
@@ -36,6 +37,9 @@ class Report:
     warnings: tuple[Finding, ...] = ()
 
 
+# The webhook has usually just read the text that a reload reads, and a change to another key of
+# the ConfigMap should not pay for the tree again.
+@lru_cache(maxsize=2)
 def read_queues(text: str) -> Report:
     """An empty text means the default config."""
     text, findings = text or DEFAULT_TEXT, Findings()
