@@ -10,18 +10,17 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
-import aiohttp
 import anyio
 import orjson
-from yarl import URL
+from aiohttp.http import RawResponseMessage
 
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, Refused, Unknown
+from reconciler.kube.transport import Transport
 
 Json = dict[str, Any]
 Params = Mapping[str, str | int]
 
-TIMEOUT_SECONDS = 30.0
 ATTEMPTS = 4
 LONGEST_RETRY_AFTER_SECONDS = 10.0  # a longer wait is the caller's to decide on
 
@@ -33,17 +32,17 @@ class Api:
 
     def __init__(
         self,
-        session: aiohttp.ClientSession,
+        transport: Transport,
         credentials: Credentials,
         connections: int,
         timeout: float,
         observe: Callable[[str, str], None] | None,
     ) -> None:
-        self._session = session
+        self._transport = transport
         self._credentials = credentials
         # Calls queue here and not in aiohttp's pool, where the wait would use up their timeout.
         self._turns = asyncio.Semaphore(connections)
-        self._timeout = _time_limit(timeout)
+        self._timeout = timeout
         self._observe = observe or (lambda verb, outcome: None)
 
     async def get(self, path: str, params: Params | None = None) -> Json:
@@ -80,23 +79,20 @@ class Api:
         self, path: str, params: Params, *, timeout: float
     ) -> AsyncGenerator[list[bytes], None]:
         """Yield the lines of a watch in batches, as they arrive, until the server ends it."""
-        url = self._url(path, {**params, "watch": "true"})
+        target = _target(path, {**params, "watch": "true"})
         try:
-            try:
-                async with await self._send("GET", url, None, _time_limit(timeout)) as response:
-                    if response.status != 200:
-                        raise await _failure(response)
-                    self._observe("watch", "ok")
-                    # aiohttp's readline has a length limit, and costs a call for each line.
-                    unfinished: list[bytes] = []
-                    async for chunk in response.content.iter_any():
-                        unfinished.append(chunk)
-                        if b"\n" in chunk:
-                            *lines, rest = b"".join(unfinished).split(b"\n")
-                            unfinished = [rest]
-                            yield lines
-            except (aiohttp.ClientError, OSError) as error:
-                raise _no_reply("GET", url, error) from error
+            async with self._transport.exchange("GET", target, b"", timeout) as (head, content):
+                if head.code != 200:
+                    raise _failure(head, await content.read())
+                self._observe("watch", "ok")
+                # aiohttp's readline has a length limit, and costs a call for each line.
+                unfinished: list[bytes] = []
+                async for chunk in content.iter_any():
+                    unfinished.append(chunk)
+                    if b"\n" in chunk:
+                        *lines, rest = b"".join(unfinished).split(b"\n")
+                        unfinished = [rest]
+                        yield lines
         except ApiError as error:
             self._observe("watch", type(error).__name__.lower())
             if isinstance(error, Refused) and error.code == 401:
@@ -104,21 +100,21 @@ class Api:
             raise
 
     async def _call(self, verb: str, path: str, params: Params | None, body: Json | None) -> Json:
-        data = None if body is None else orjson.dumps(body)
+        data = b"" if body is None else orjson.dumps(body)
         try:
-            reply = await self._persist(_METHODS[verb], self._url(path, params), data)
+            reply = await self._persist(_METHODS[verb], _target(path, params), data)
         except ApiError as error:
             self._observe(verb, type(error).__name__.lower())
             raise
         self._observe(verb, "ok")
         return reply
 
-    async def _persist(self, method: str, url: URL, data: bytes | None) -> Json:
+    async def _persist(self, method: str, target: str, data: bytes) -> Json:
         credentials = self._credentials
         for _ in range(ATTEMPTS - 1):
             used = credentials.authorization, credentials.tls
             try:
-                return await self._attempt(method, url, data)
+                return await self._attempt(method, target, data)
             except Refused as refusal:
                 pause = refusal.retry_after
                 if refusal.code == 401:
@@ -131,73 +127,44 @@ class Api:
                     await anyio.sleep(pause)
                 else:
                     raise
-        return await self._attempt(method, url, data)
+        return await self._attempt(method, target, data)
 
-    async def _attempt(self, method: str, url: URL, data: bytes | None) -> Json:
+    async def _attempt(self, method: str, target: str, data: bytes) -> Json:
+        async with (
+            self._turns,
+            self._transport.exchange(method, target, data, self._timeout) as (head, content),
+        ):
+            body = await content.read()
+        if not 200 <= head.code < 300:
+            raise _failure(head, body)
         try:
-            async with self._turns, await self._send(method, url, data, self._timeout) as response:
-                if response.status >= 300:
-                    raise await _failure(response)
-                reply: Json = orjson.loads(await response.read())
-                return reply
-        except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
-            raise _no_reply(method, url, error) from error
-
-    async def _send(
-        self, method: str, url: URL, data: bytes | None, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
-        credentials = self._credentials
-        credentials.refresh_if_due()
-        headers = {"Authorization": credentials.authorization} if credentials.authorization else {}
-        if data is not None:
-            headers["Content-Type"] = (
-                "application/strategic-merge-patch+json"
-                if method == "PATCH"
-                else "application/json"
-            )
-        return await self._session.request(
-            method,
-            url,
-            data=data,
-            headers=headers,
-            timeout=timeout,
-            allow_redirects=False,
-            ssl=credentials.tls,
-            server_hostname=credentials.server_name,
-        )
-
-    def _url(self, path: str, params: Params | None) -> URL:
-        query = f"?{urlencode(params)}" if params else ""
-        return URL(f"{self._credentials.server}{path}{query}", encoded=True)
+            reply: Json = orjson.loads(body)
+        except orjson.JSONDecodeError as error:
+            raise Unknown(f"{method} {target}: the reply is not JSON: {error}") from error
+        return reply
 
 
 def status_error(status: Json) -> ApiError:
     """The error that a Kubernetes Status object stands for."""
     code, reason, message = status["code"], status.get("reason", ""), status.get("message", "")
     retry_after = (status.get("details") or {}).get("retryAfterSeconds")
-    if code >= 500:
+    if not 300 <= code < 500:
         return Unknown(f"{code} {reason}: {message}", retry_after)
     return Refused(code, reason, message, retry_after)
 
 
-async def _failure(response: aiohttp.ClientResponse) -> ApiError:
+def _failure(head: RawResponseMessage, body: bytes) -> ApiError:
     # Flow control and load balancers answer in plain text or HTML, not with a Status.
-    text = await response.text("utf-8", errors="replace")
-    status = {"reason": response.reason or "", "message": text[:500].strip()}
+    status = {"reason": head.reason, "message": body[:500].decode(errors="replace").strip()}
     with suppress(orjson.JSONDecodeError):
-        body = orjson.loads(text)
-        if isinstance(body, dict) and body.get("kind") == "Status":
-            status |= body
-    error = status_error({**status, "code": response.status})
-    if (retry_after := response.headers.get("Retry-After", "")).isdecimal():
+        parsed = orjson.loads(body)
+        if isinstance(parsed, dict) and parsed.get("kind") == "Status":
+            status |= parsed
+    error = status_error({**status, "code": head.code})
+    if (retry_after := head.headers.get("Retry-After", "")).isdecimal():
         error.retry_after = float(retry_after)
     return error
 
 
-def _no_reply(method: str, url: URL, error: Exception) -> Unknown:
-    return Unknown(f"{method} {url.path}: {str(error) or 'no reply in time'}")
-
-
-def _time_limit(seconds: float) -> aiohttp.ClientTimeout:
-    # Connecting gives up first, so that it is reported as Unreachable and not as Unknown.
-    return aiohttp.ClientTimeout(total=seconds, connect=min(seconds / 3, 10))
+def _target(path: str, params: Params | None) -> str:
+    return f"{path}?{urlencode(params)}" if params else path

@@ -6,11 +6,14 @@ from pathlib import Path
 
 import anyio
 
-from reconciler.kube.api import TIMEOUT_SECONDS, Api
+from reconciler.kube.api import Api
 from reconciler.kube.credentials import Credentials, NoCredentials, find_credentials
-from reconciler.kube.transport import open_session, proxy_from_environment
+from reconciler.kube.transport import Transport, proxy_from_environment
 
 __all__ = ["Connection", "NoCredentials", "connect"]
+
+CONNECT_SECONDS = 10.0
+TIMEOUT_SECONDS = 30.0
 
 
 class Connection:
@@ -46,12 +49,14 @@ class Connection:
         a write has its connection, just before it is sent. `observe` is told the verb and the
         outcome of each call: ok, refused, unreachable, unknown or fenced.
         """
-        session = open_session(self._proxy, may_write)
+        transport = Transport(
+            self._credentials, self._proxy, may_write, min(timeout, CONNECT_SECONDS)
+        )
         try:
-            yield Api(session, self._credentials, connections, timeout, observe)
+            yield Api(transport, self._credentials, connections, timeout, observe)
         finally:
             with anyio.CancelScope(shield=True):
-                await session.close()
+                await transport.close()
 
 
 @asynccontextmanager

@@ -73,13 +73,16 @@ class Credentials:
     def _adopt(self, configuration: Configuration) -> None:
         if configuration.host != self.server:
             raise ConfigException(f"they are now for another server, {configuration.host}")
+        authorization: str = configuration.api_key.get("BearerToken", "").strip()
+        if not authorization.isprintable():
+            raise ConfigException("the token has a line break or a control character in it")
         files = (configuration.ssl_ca_cert, configuration.cert_file, configuration.key_file)
         certificates = [Path(file).read_bytes() for file in files if file]
         if certificates != self._certificates:
             # aiohttp pools by context, so a new one retires the old certificate's connections.
             self.tls = _tls_context(configuration)
             self._certificates = certificates
-        self.authorization: str = configuration.api_key.get("BearerToken", "").strip()
+        self.authorization = authorization
 
 
 async def find_credentials(kubeconfig: Path | None) -> Credentials:
@@ -157,6 +160,8 @@ def _tls_context(configuration: Configuration) -> ssl.SSLContext:
 
 
 def _describe(error: Exception) -> str:
+    if isinstance(error, FileNotFoundError) and error.filename is None:  # uvloop names no file
+        return "its user's exec command is not installed, or not on PATH"
     # The library quotes the whole kubeconfig entry that is at fault, with its secrets.
     text = re.sub(r"\{'.*\}", "{...}", " ".join(str(error).split()))
     return text or type(error).__name__

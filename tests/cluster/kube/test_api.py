@@ -172,3 +172,21 @@ async def test_a_client_can_be_stopped_on_either_side_of_its_nth_write(
         assert (await second.reached()).json["metadata"]["name"] == "b"
     second.discard()
     assert await map_names(admin, namespace) == landed
+
+
+async def test_a_cancelled_call_leaves_no_reply_for_the_next(connection, admin, proxy, namespace):
+    await add_map(admin, namespace, "a")
+    await add_map(admin, namespace, "b")
+    held = proxy.on("GET").hold_reply()
+    async with connection.client(connections=1) as api:
+        async with running(api.get, CONFIG_MAPS.path(namespace, "a")):
+            await held.reached()
+        held.lift()
+        assert (await api.get(CONFIG_MAPS.path(namespace, "b")))["metadata"]["name"] == "b"
+
+
+@pytest.mark.parametrize("path", ["/api HTTP/1.0", "/api\r\nAccept:text/plain"])
+async def test_an_unquoted_path_is_never_sent(api, proxy, path):
+    with pytest.raises(ValueError, match="not a quoted path"):
+        await api.get(path)
+    assert proxy.requests == []

@@ -193,7 +193,7 @@ async def test_a_broken_kubeconfig_is_explained(tmp_path, content, cause):
 
 async def test_a_missing_plugin_or_unsupported_proxy_is_explained(kubeconfig, tmp_path):
     plugin = {"exec": {"apiVersion": EXEC_API, "command": str(tmp_path / "absent-plugin")}}
-    with pytest.raises(NoCredentials, match="absent-plugin"):
+    with pytest.raises(NoCredentials, match=r"absent-plugin|exec command is not installed"):
         await user_of(kubeconfig(user=plugin))
     with pytest.raises(NoCredentials, match="proxy-url"):
         await user_of(kubeconfig(proxy_url="socks5://proxy.test"))
@@ -211,3 +211,8 @@ async def test_a_message_never_quotes_a_secret(kubeconfig):
     with pytest.raises(NoCredentials, match="Expected key value") as failure:
         await user_of(kubeconfig(user=plugin))
     assert "hunter2" not in str(failure.value)
+
+
+async def test_a_token_that_was_wrapped_when_pasted_is_explained(kubeconfig):
+    with pytest.raises(NoCredentials, match="line break"):
+        await user_of(kubeconfig(user={"token": "first\nsecond"}))
