@@ -7,6 +7,9 @@ import re2  # type: ignore[import-untyped]
 
 MAX_PATTERN_LENGTH = 4096
 MAX_PATTERNS = 1000
+# Compiling is what costs time: these bound it for one list.
+MAX_UNICODE_CLASSES = 10
+MAX_INSTRUCTIONS = 50_000
 
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
@@ -29,7 +32,15 @@ class Patterns:
     def compile(cls, *texts: str) -> Self:
         if len(texts) > MAX_PATTERNS:
             raise PatternError(f"there are {len(texts)} expressions; the most is {MAX_PATTERNS}")
-        return cls(texts, tuple(_compile(text) for text in texts))
+        if sum(text.lower().count(r"\p") for text in texts) > MAX_UNICODE_CLASSES:
+            raise PatternError(rf"there are over {MAX_UNICODE_CLASSES} classes such as \pL")
+        compiled, instructions = [], 0
+        for text in texts:
+            compiled.append(pattern := _compile(text))
+            instructions += pattern.programsize
+            if instructions > MAX_INSTRUCTIONS:
+                raise PatternError(f"they compile to over {MAX_INSTRUCTIONS:,} instructions")
+        return cls(texts, tuple(compiled))
 
     def __bool__(self) -> bool:
         return bool(self.texts)

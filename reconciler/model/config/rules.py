@@ -1,6 +1,7 @@
 """Placement rules as a file writes them, checked against the queue tree."""
 
 import re
+from collections.abc import Iterator
 
 from reconciler.model.config.access import NAME_RULES, NAMES
 from reconciler.model.config.findings import Findings, quote
@@ -18,18 +19,24 @@ from reconciler.model.config.tree import (
     lineage,
 )
 
-MAX_RULES = 1000  # in a file, parent rules included
 _KINDS = ("provided", "user", "tag", "fixed")
 _TAGS = ("namespace", "namespace.parentqueue")
 _PATTERN_MARK = re.compile(r"[\^$*+?()\[{}|]")
 
 
-def count_rules(partition: Section) -> int:
-    count = 0
+def all_rules(partition: Section) -> Iterator[Section]:
     for rule in partition.sections("placementrules"):
         while rule:
-            count, rule = count + 1, rule.section("parent")
-    return count
+            yield rule
+            rule = rule.section("parent")
+
+
+def count_patterns(rule: Section) -> int:
+    return sum(_is_pattern(rule.section("filter").get(key, [])) for key in ("users", "groups"))
+
+
+def _is_pattern(names: list[str]) -> bool:
+    return len(names) == 1 and _PATTERN_MARK.search(names[0]) is not None
 
 
 def read_rules(partition: Section, tree: QueueTree, findings: Findings) -> tuple[Rule, ...]:
@@ -95,7 +102,7 @@ def _read_names(
     section: Section, kind: str, path: str, findings: Findings
 ) -> tuple[frozenset[str], Patterns]:
     names, line = section.get(f"{kind}s", []), section.at(f"{kind}s")
-    if len(names) == 1 and _PATTERN_MARK.search(names[0]):
+    if _is_pattern(names):
         try:
             return frozenset(), Patterns.compile(names[0])
         except PatternError as error:

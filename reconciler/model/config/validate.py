@@ -9,13 +9,15 @@ from reconciler.model.config.amounts import warn_if_unknown
 from reconciler.model.config.document import Node, read_documents
 from reconciler.model.config.findings import Finding, Findings, clip, quote
 from reconciler.model.config.queues import QueueTree
-from reconciler.model.config.rules import MAX_RULES, count_rules, read_rules
+from reconciler.model.config.rules import all_rules, count_patterns, read_rules
 from reconciler.model.config.schema import Section, decode
 from reconciler.model.config.tree import Partition
 from reconciler.model.config.values import resource_name
 
 MAX_QUEUES = 20_000
 MAX_PARTITIONS = 100
+MAX_RULES = 1000  # parent rules included
+MAX_FILTER_PATTERNS = 200
 DEFAULT_TEXT = """\
 partitions:
   - name: default
@@ -80,10 +82,12 @@ def _read_file(documents: list[Node], findings: Findings) -> Partition | None:
 
 
 def _past_a_bound(partitions: list[Section]) -> str | None:
+    rules = [rule for partition in partitions for rule in all_rules(partition)]
     counts = (
         ("partitions", len(partitions), MAX_PARTITIONS),
         ("queues", sum(map(_count_queues, partitions)), MAX_QUEUES),
-        ("placement rules", sum(map(count_rules, partitions)), MAX_RULES),
+        ("placement rules", len(rules), MAX_RULES),
+        ("regular expressions", sum(map(count_patterns, rules)), MAX_FILTER_PATTERNS),
     )
     for what, count, most in counts:
         if count > most:

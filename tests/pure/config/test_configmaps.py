@@ -107,6 +107,14 @@ def test_namespace_filters_tell_unset_from_empty():
     assert list(filter(service.label_namespaces.matches, names)) == ["spark-a", "kuberay"]
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("a," * 1001, "the most is 1000"), ("a{999}," * 99, "50,000 instructions")],
+)
+def test_a_list_of_expressions_is_bounded_as_a_whole(text, message):
+    assert message in str(read_data({f"{FILTERING}.bypassNamespaces": text}).errors[0])
+
+
 def test_faults_in_keys_and_queues_come_together():
     report = read_data(
         {

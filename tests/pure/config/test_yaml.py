@@ -91,6 +91,11 @@ PAST_A_BOUND = {
         "129 resource types",
     ),
     "pattern length": (lambda: one_filter("a|" * 3000), "the most is 4096"),
+    "unicode classes": (lambda: one_filter(r"\pL*" * 11), "over 10 classes"),
+    "patterns": (
+        lambda: tree(rules="{name: user, filter: {users: [a+]}}," * 201),
+        "201 regular expressions",
+    ),
     "pattern size": (lambda: one_filter(r"\pL{1000}"), "too large"),
 }
 
