@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from reconciler.model.json import Json
@@ -60,13 +61,18 @@ class PodQuery(NamedTuple):
         return next((scope.names for scope in self.scopes if scope.selector is None), None)
 
 
+@lru_cache(maxsize=1024)
+def _only(namespace: str) -> tuple[Scope, ...]:
+    return (Scope(frozenset((namespace,))),)
+
+
 class Term(NamedTuple):
     topology_key: str
     selector: Selector
     scope: Scope | None  # None is the namespace of the pod that has the term
 
     def query(self, namespace: str) -> PodQuery:
-        return PodQuery((self.scope or Scope(frozenset((namespace,))),), self.selector)
+        return PodQuery((self.scope,) if self.scope else _only(namespace), self.selector)
 
 
 class Spread(NamedTuple):
@@ -78,7 +84,7 @@ class Spread(NamedTuple):
     honours_taints: bool
 
     def query(self, namespace: str) -> PodQuery:
-        return PodQuery((Scope(frozenset((namespace,))),), self.selector, counts_terminating=False)
+        return PodQuery(_only(namespace), self.selector, counts_terminating=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,7 +56,7 @@ def _clear_of(topology: Topology, tallies: Iterable[tuple[str, Tally]]) -> Mask:
     for key, tally in tallies:
         if tally.columns:
             domains = _domains(topology.nodes, key)
-            mask &= (topology.sums(tally, domains) == 0).take(domains.codes)
+            mask &= ~domains.members(topology.sums(tally, domains).astype(np.bool_))
     return mask
 
 
@@ -67,7 +67,7 @@ def _near(topology: Topology, pod: Neighbour, rules: PodRules) -> Mask:
     for term in rules.affinity:
         domains = _domains(nodes, term.topology_key)
         occupied = topology.sums(tally, domains) > 0
-        mask &= occupied.take(domains.codes)
+        mask &= domains.members(occupied)
         found = found or bool(occupied.any())
     if not found and topology.selects(query, pod):
         # Pods that seek each other could never start unless the first may go anywhere.
@@ -80,11 +80,10 @@ def _within_skew(topology: Topology, pod: Neighbour, spreads: tuple[Spread, ...]
     for spread in spreads:
         domains = _spread_domains(topology.nodes, pod, spread, spreads)
         sums = topology.sums(topology.matching(spread.query(pod.namespace)), domains)
-        enough = len(domains.eligible) >= spread.min_domains
-        least = int(sums.take(domains.eligible).min()) if enough else 0
-        passes = sums <= least + spread.max_skew - matches(spread.selector, pod.labels)
-        passes[0] = False
-        mask &= passes.take(domains.codes)
+        counts = sums[domains.eligible]
+        least = counts.item(counts.argmin()) if len(counts) >= spread.min_domains else 0
+        most = least + spread.max_skew - matches(spread.selector, pod.labels)
+        mask &= domains.members(sums <= most)
     return mask
 
 

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from reconciler.model.pod_rules import ALL_ADDRESSES, HostPort, Neighbour, PodQuery, PodRules
+from reconciler.model.pod_rules import ALL_ADDRESSES, HostPort, Neighbour, PodQuery, PodRules, Term
 from reconciler.model.selectors import matches
 from reconciler.model.shape import Shape
 from reconciler.state.nodes import Mask, NodeTable
@@ -27,6 +27,7 @@ K = TypeVar("K", bound=Hashable)
 
 _MAX_QUERIES = 1024
 _MAX_SUMS = 512
+_MAX_MASKS = 16
 _SPARE_KEYS = 64
 _SOME_ADDRESS = ""  # stands for a port's users on whichever address
 
@@ -41,8 +42,26 @@ class Domains:
         label = nodes.label(key)
         self.size = len(label.values)
         self.codes = label.codes  # each node's domain; 0 if it lacks the label
-        self.counted = label.codes if among is None else label.codes * among
+        self._labelled = label.codes > 0
+        self._solitary = bool(np.bincount(label.codes)[1:].max(initial=0) <= 1)
+        if self._solitary:  # as with host names: in column order, domains need no look-up
+            self.size = nodes.width + 1
+            self.codes = np.arange(1, self.size) * self._labelled
+        self.counted = self.codes if among is None else self.codes * among
         self.eligible = np.flatnonzero(np.bincount(self.counted)[1:]) + 1
+        self._masks: dict[bytes, Mask] = {}
+
+    def members(self, chosen: Mask) -> Mask:
+        """The nodes of the domains chosen by code. It may be shared: do not change it."""
+        if self._solitary:
+            return chosen[1:] & self._labelled
+        key = chosen.tobytes()
+        mask = self._masks.get(key)
+        if mask is None:
+            if len(self._masks) >= _MAX_MASKS:
+                self._masks.clear()
+            mask = self._masks[key] = chosen.take(self.codes) & self._labelled
+        return mask
 
 
 @dataclass(slots=True, eq=False)
@@ -108,9 +127,11 @@ class Topology:
         return None
 
     def selects(self, query: PodQuery, neighbour: Neighbour) -> bool:
-        return matches(query.selector, neighbour.labels) and self._covers(
-            query, neighbour.namespace
-        )
+        labels = neighbour.labels
+        for requirement in query.selector:  # `matches`, without its generator: this is hot
+            if not requirement.accepts(labels.get(requirement.key)):
+                return False
+        return self._covers(query, neighbour.namespace)
 
     def matching(self, query: PodQuery) -> Tally:
         """Where the pods are that the query selects. Ask again after any change."""
@@ -162,8 +183,10 @@ class Topology:
         self._epoch = self.nodes.epoch
 
     def _covers(self, query: PodQuery, namespace: str) -> bool:
-        labels = self._namespaces.get(namespace, {})
-        return all(scope.covers(namespace, labels) for scope in query.scopes)
+        for scope in query.scopes:
+            if not scope.covers(namespace, self._namespaces.get(namespace, {})):
+                return False
+        return True
 
     def _stances(self, held: "_Tallies[Stance]", pod: Neighbour) -> list[tuple[Stance, Tally]]:
         return [each for each in held.near(pod) if self.selects(each[0].query, pod)]
@@ -184,17 +207,12 @@ class Topology:
                 _bump(tally, column, sign)
                 if not tally.columns:
                     del self._ports[key]
-        for held, terms in (
-            (self._bans, [(0, term) for term in rules.anti_affinity]),
-            # Required affinity does not bind a newcomer, but draws it with the least weight.
-            (self._leanings, [*rules.preferred, *((1, term) for term in rules.affinity)]),
-        ):
-            for weight, term in terms:
-                stance = Stance(term.query(pod.namespace), term.topology_key, weight)
-                tally = held.tallies.get(stance) or held.open(stance, stance.query)
-                _bump(tally, column, sign)
-                if not tally.columns:
-                    held.drop(stance)
+        for term in rules.anti_affinity:
+            _hold(self._bans, _stance(term, pod, 0), column, sign)
+        for term in rules.affinity:  # does not bind a newcomer, but draws it with the least weight
+            _hold(self._leanings, _stance(term, pod, 1), column, sign)
+        for weight, term in rules.preferred:
+            _hold(self._leanings, _stance(term, pod, weight), column, sign)
 
     def _learn(self, shape: Shape, rules: PodRules) -> None:
         if shape in self._shapes:
@@ -212,6 +230,17 @@ class Topology:
             if len(self._keys) > self._key_limit:
                 self._keys = set().union(*self._shapes.values())
                 self._key_limit = 2 * len(self._keys) + _SPARE_KEYS
+
+
+def _stance(term: Term, owner: Neighbour, weight: int) -> Stance:
+    return Stance(term.query(owner.namespace), term.topology_key, weight)
+
+
+def _hold(held: "_Tallies[Stance]", stance: Stance, column: int, sign: int) -> None:
+    tally = held.tallies.get(stance) or held.open(stance, stance.query)
+    _bump(tally, column, sign)
+    if not tally.columns:
+        held.drop(stance)
 
 
 def _bump(tally: Tally, column: int, sign: int) -> None:
