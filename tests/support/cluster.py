@@ -206,7 +206,7 @@ class Cluster(View):
 @asynccontextmanager
 async def empty_cluster(plane, directory):
     """On exit the schedulers are dead, `history` is complete, and the cluster is empty again."""
-    async with connect(plane.kubeconfig) as connection, connection.client(connections=64) as api:
+    async with connect(plane.kubeconfig) as connection, connection.client(connections=6) as api:
         if await _has_leftovers(api):
             await sweep(api)
         recorder, kubelet = Recorder(api), Kubelet(api)
