@@ -74,14 +74,21 @@ async def run_demo(keep: bool) -> int:
             failures += _leaves(group)
 
     if failures:
-        reasons = "\n".join(map(str, failures))
-        Console(stderr=True, markup=False, highlight=False, soft_wrap=True).print(
-            f"The demo failed: {reasons}\nIts logs are in {directory}", style="red"
-        )
+        _report_failure(failures, directory)
         return 1
     shutil.rmtree(directory)
     console.print("\nThe sandbox is stopped and removed.", style="dim")
     return 0 if shown else 128 + stopped_by
+
+
+def _report_failure(failures: list[Exception], directory: Path) -> None:
+    errors = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    for failure in failures:
+        errors.print(f"The demo failed: {failure}", style="red")
+    if any(directory.iterdir()):
+        errors.print(f"Its logs are in {directory}")
+    else:
+        directory.rmdir()
 
 
 def _leaves(error: Exception) -> list[Exception]:
