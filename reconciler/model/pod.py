@@ -1,0 +1,234 @@
+"""A pod, reduced to what scheduling reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from sys import intern
+from typing import NamedTuple
+
+from reconciler.model import keys
+from reconciler.model.declaration import Declaration, read_declaration
+from reconciler.model.json import Json
+from reconciler.model.meta import parse_time
+from reconciler.model.pod_rules import HostPort
+from reconciler.model.records import Attempt, Reserved, StandsFor, read_record
+from reconciler.model.shape import Shape, Template, make_shape, shape_of
+
+_TRUE = frozenset(("true", "True", "TRUE", "t", "T", "1"))
+
+
+class Owner(NamedTuple):
+    kind: str
+    name: str
+    uid: str
+
+
+class ClaimRef(NamedTuple):
+    name: str
+    ephemeral: bool  # made from the pod's own template, so the pod must own it
+
+
+class Condition(NamedTuple):
+    """A false PodScheduled condition."""
+
+    reason: str
+    message: str
+
+
+@dataclass(slots=True, eq=False)
+class Work:
+    """What only the pods that name this scheduler have."""
+
+    app_id: str | None
+    queue: str | None
+    user_info: str
+    conflict: str | None  # ids or queues that disagree
+    group: str | None
+    declaration: Declaration | None
+    stands_for: StandsFor | None  # set on every placeholder, YuniKorn's too
+    gates: tuple[str, ...]
+    unsupported: str | None
+    restarts_always: bool
+    pull_secrets: tuple[str, ...]
+    nominated: str | None
+    condition: Condition | None
+    recorded_queue: str | None
+    attempt: Attempt | None
+    reserved: Reserved | None
+
+
+@dataclass(slots=True, eq=False)
+class Pod:
+    """One version of a pod. It is replaced, never changed."""
+
+    uid: str
+    namespace: str
+    name: str
+    version: int
+    created: float
+    seen: float  # when this process first saw the pod
+    sequence: int  # its resourceVersion then, which orders pods made in the same second
+    labels: Mapping[str, str]
+    owner: Owner | None
+    shape: Shape
+    claims: tuple[ClaimRef, ...]
+    priority: int
+    priority_class: str
+    has_deadline: bool
+    node: str | None
+    phase: str
+    terminal: bool
+    deleting: bool
+    work: Work | None
+
+    @property
+    def live(self) -> bool:
+        return not (self.terminal or self.deleting)
+
+    @property
+    def pending(self) -> bool:
+        return self.node is None and not (self.terminal or self.deleting)
+
+    @property
+    def age_order(self) -> tuple[float, int]:
+        return self.created, self.sequence
+
+    @property
+    def ours(self) -> Work:
+        assert self.work is not None, "the pod belongs to another scheduler"
+        return self.work
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self.work is not None and self.work.stands_for is not None
+
+    @property
+    def permanent(self) -> bool:
+        """A DaemonSet pod or a static pod, which ends only with its node."""
+        return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")
+
+    @property
+    def daemon_node(self) -> str | None:
+        is_daemon = self.owner is not None and self.owner.kind == "DaemonSet"
+        return self.shape.node_rules.only_node if is_daemon else None
+
+
+Occupant = Pod | Template
+
+
+def with_claims(occupant: Occupant) -> Pod | None:
+    return occupant if isinstance(occupant, Pod) and occupant.claims else None
+
+
+def parse_pod(obj: Json, scheduler_name: str, now: float, earlier: Pod | None = None) -> Pod:
+    meta, spec, status = obj["metadata"], obj["spec"], obj.get("status", {})
+    labels: Mapping[str, str] = _shared_labels(tuple(meta.get("labels", {}).items()))
+    shape = shape_of(spec, status, labels)
+    work = _work(meta, spec, status) if spec.get("schedulerName") == scheduler_name else None
+    if work and work.stands_for and work.stands_for.size:
+        labels = work.stands_for.labels
+        ports = tuple(HostPort(*port) for port in work.stands_for.host_ports)
+        shape = make_shape(shape.requests, shape.limits, shape.placement, ports)
+    version = int(meta["resourceVersion"])
+    phase = intern(status.get("phase", "Pending"))
+    node = spec.get("nodeName")
+    return Pod(
+        uid=earlier.uid if earlier else meta["uid"],
+        namespace=intern(meta["namespace"]),
+        name=meta["name"],
+        version=version,
+        created=parse_time(meta["creationTimestamp"]),
+        seen=earlier.seen if earlier else now,
+        sequence=earlier.sequence if earlier else version,
+        labels=labels,
+        owner=_controller(meta),
+        shape=shape,
+        claims=_claims(meta["name"], spec),
+        priority=spec.get("priority", 0),
+        priority_class=intern(spec.get("priorityClassName", "")),
+        has_deadline="activeDeadlineSeconds" in spec,
+        node=intern(node) if node else None,
+        phase=phase,
+        terminal=phase in ("Succeeded", "Failed"),
+        deleting="deletionTimestamp" in meta,
+        work=work,
+    )
+
+
+@lru_cache(maxsize=4096)
+def _shared_labels(pairs: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    return {intern(key): intern(value) for key, value in pairs}
+
+
+_shared_owner = lru_cache(maxsize=4096)(Owner)
+
+
+def _controller(meta: Json) -> Owner | None:
+    for reference in meta.get("ownerReferences", ()):
+        if reference.get("controller"):
+            return _shared_owner(reference["kind"], reference["name"], reference["uid"])
+    return None
+
+
+def _claims(pod_name: str, spec: Json) -> tuple[ClaimRef, ...]:
+    claims = []
+    for volume in spec.get("volumes", ()):
+        if "persistentVolumeClaim" in volume:
+            claims.append(ClaimRef(volume["persistentVolumeClaim"]["claimName"], False))
+        elif "ephemeral" in volume:
+            claims.append(ClaimRef(f"{pod_name}-{volume['name']}", True))
+    return tuple(dict.fromkeys(claims)) if claims else ()
+
+
+def _work(meta: Json, spec: Json, status: Json) -> Work:
+    labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
+    ids = (labels.get(keys.APP_ID), annotations.get(keys.APP_ID), labels.get("applicationId"))
+    queues = (labels.get(keys.QUEUE), annotations.get(keys.QUEUE), labels.get("queue"))
+    stands_for = None
+    if annotations.get(keys.YUNIKORN_PLACEHOLDER) in _TRUE:
+        stands_for = read_record(StandsFor, annotations.get(keys.STANDS_FOR)) or StandsFor()
+    # A manifest copied from an earlier pod brings that pod's records along.
+    genuine = stands_for is not None or annotations.get(keys.RECORDED_FOR) == meta["uid"]
+    records = annotations if genuine else {}
+    bound = bool(spec.get("nodeName"))
+    user_info = (bound and records.get(keys.RECORDED_USER)) or annotations.get(keys.USER_INFO, "")
+    return Work(
+        app_id=next(filter(None, ids), None) or labels.get("spark-app-selector") or None,
+        queue=next(filter(None, queues), None),
+        user_info=intern(user_info),
+        conflict=_conflict("application ids", ids) or _conflict("queues", queues),
+        group=annotations.get(keys.TASK_GROUP_NAME, "").strip() or None,
+        declaration=read_declaration(annotations),
+        stands_for=stands_for,
+        gates=tuple(gate["name"] for gate in spec.get("schedulingGates", ())),
+        unsupported=None if bound else _unsupported(spec),
+        restarts_always=spec.get("restartPolicy", "Always") == "Always",
+        pull_secrets=tuple(s["name"] for s in spec.get("imagePullSecrets", ()) if s.get("name")),
+        nominated=status.get("nominatedNodeName"),
+        condition=None if bound else _condition(status),
+        recorded_queue=records.get(keys.RECORDED_QUEUE) if bound else None,
+        attempt=read_record(Attempt, records.get(keys.ATTEMPT)),
+        reserved=read_record(Reserved, records.get(keys.RESERVATION)),
+    )
+
+
+def _conflict(what: str, values: tuple[str | None, ...]) -> str | None:
+    distinct = list(dict.fromkeys(filter(None, values)))
+    if len(distinct) < 2:
+        return None
+    return f"The pod names several {what} ({', '.join(distinct)}); {distinct[0]} is used"
+
+
+def _unsupported(spec: Json) -> str | None:
+    if spec.get("resourceClaims"):
+        return "spec.resourceClaims (dynamic resource allocation)"
+    if spec.get("workloadRef") or spec.get("schedulingGroup"):
+        return "a Workload or PodGroup reference (declare the gang in task-group annotations)"
+    return None
+
+
+def _condition(status: Json) -> Condition | None:
+    for each in status.get("conditions", ()):
+        if each["type"] == "PodScheduled" and each["status"] == "False":
+            return Condition(intern(each.get("reason", "")), intern(each.get("message", "")))
+    return None

@@ -1,0 +1,70 @@
+"""What we store in annotations, so that the cluster alone tells a successor where things stand.
+
+Later releases must read these whole: add fields with defaults, and never change one's meaning.
+Times are Unix seconds.
+"""
+
+from functools import lru_cache
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+Count = Annotated[int, Field(ge=0, le=2**31)]
+Time = Annotated[float, Field(ge=0, le=2**36)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @property
+    def text(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+
+class Attempt(Record):
+    """One try at starting a gang. Of several copies, the highest (number, revision) holds."""
+
+    number: Count = 1
+    revision: Count = 0
+    clock: Time | None = None  # when the timeout began to run
+    outcome: Literal["failed", "released"] | None = None  # set when the timeout has ended it
+    ended: Time | None = None
+    failures: Count = 0  # Hard timeouts in a row, this attempt's included
+    not_before: Time = 0  # the back-off after the previous attempt
+    used: dict[str, Count] = {}  # by group: slots in which a member has been bound
+    promised: dict[str, Count] = {}  # those, and the slots whose members are about to be
+    through: Time = 0  # the newest creationTimestamp among the pods that the attempt covers
+    holds: dict[str, dict[str, Count]] | None = None  # group, node, slots held without placeholders
+    idle: Time | None = None  # since when the gang has had no live pod
+
+
+class Reserved(Record):
+    """When a reservation expires unless it makes progress. Its nodes are chosen afresh."""
+
+    deadline: Time
+    expiries: Count = 0
+
+
+class StandsFor(Record):
+    """What our own placement rules see of a placeholder, but other controllers must not."""
+
+    size: str = ""  # a digest of the size that was asked for, before admission added to it
+    labels: dict[str, str] = {}
+    host_ports: list[tuple[str, str, Count]] = []
+
+
+R = TypeVar("R", bound=Record)
+
+
+def read_record(kind: type[R], text: str | None) -> R | None:
+    """None for a text that we cannot have written, so that one bad pod stops nothing."""
+    record = _read(kind, text) if text else None
+    return record if isinstance(record, kind) else None
+
+
+@lru_cache(maxsize=1024)
+def _read(kind: type[Record], text: str) -> Record | None:
+    try:
+        return kind.model_validate_json(text)
+    except ValidationError:
+        return None

@@ -1,0 +1,190 @@
+"""The schema of the task-groups annotation. Field names match in any case, as in YuniKorn."""
+
+from decimal import Decimal
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from reconciler.model.meta import is_label_value, is_qualified_name
+from reconciler.model.quantity import INT64_MAX, amount_from_millis, parse_millis
+
+
+def near_miss(name: str, known: list[str]) -> str | None:
+    """The known name that this one is probably a typo of."""
+    by_lower = {each.lower(): each for each in known}
+    close = get_close_matches(name[:100].lower(), by_lower, n=1, cutoff=0.8)
+    return by_lower[close[0]] if close else None
+
+
+def _label_key(text: str) -> str:
+    if not is_qualified_name(text):
+        raise ValueError(f"{text[:80]!r} is not a valid label key")
+    return text
+
+
+def _label_value(text: str) -> str:
+    if not is_label_value(text):
+        raise ValueError(f"{text[:80]!r} is not a valid label value")
+    return text
+
+
+LabelKey = Annotated[str, AfterValidator(_label_key)]
+Labels = dict[LabelKey, Annotated[str, AfterValidator(_label_value)]]
+Weight = Annotated[int, Field(ge=1, le=100)]
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+
+
+class _Object(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _match_field_names(cls, given: Any, info: ValidationInfo) -> Any:
+        """A typo is a fault. Any other unknown field is noted in the context, and ignored."""
+        if not isinstance(given, dict):
+            raise ValueError("it must be a JSON object")
+        known = {name.lower(): name for name in cls.model_fields}
+        matched = {}
+        for name, value in given.items():
+            if name.lower() in known:
+                if value is not None:
+                    matched[known[name.lower()]] = value
+            elif meant := near_miss(name, list(known.values())):
+                raise ValueError(f"unknown field {name!r}; did you mean {meant!r}?")
+            elif info.context is not None:
+                info.context.append(name)
+        return matched
+
+
+class Expression(_Object):
+    key: LabelKey
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: list[str] = []
+
+    @model_validator(mode="after")
+    def _values_suit_operator(self) -> Self:
+        if bool(self.values) == (self.operator in ("Exists", "DoesNotExist")):
+            raise ValueError(f"{self.operator} {'takes no' if self.values else 'needs'} values")
+        return self
+
+
+class NodeExpression(Expression):
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]  # type: ignore[assignment]
+
+
+class LabelSelector(_Object):
+    matchLabels: Labels = {}
+    matchExpressions: list[Expression] = []
+
+
+class NodeTerm(_Object):
+    matchExpressions: list[NodeExpression] = []
+    matchFields: list[NodeExpression] = []
+
+
+class NodeSelector(_Object):
+    nodeSelectorTerms: list[NodeTerm] = Field(min_length=1)
+
+
+class PreferredNodeTerm(_Object):
+    weight: Weight
+    preference: NodeTerm
+
+
+class NodeAffinity(_Object):
+    requiredDuringSchedulingIgnoredDuringExecution: NodeSelector | None = None
+    preferredDuringSchedulingIgnoredDuringExecution: list[PreferredNodeTerm] = []
+
+
+class PodTerm(_Object):
+    topologyKey: LabelKey
+    labelSelector: LabelSelector | None = None
+    namespaces: list[str] = []
+    namespaceSelector: LabelSelector | None = None
+    matchLabelKeys: list[LabelKey] = []
+    mismatchLabelKeys: list[LabelKey] = []
+
+
+class PreferredPodTerm(_Object):
+    weight: Weight
+    podAffinityTerm: PodTerm
+
+
+class PodAffinity(_Object):
+    requiredDuringSchedulingIgnoredDuringExecution: list[PodTerm] = []
+    preferredDuringSchedulingIgnoredDuringExecution: list[PreferredPodTerm] = []
+
+
+class Affinity(_Object):
+    nodeAffinity: NodeAffinity | None = None
+    podAffinity: PodAffinity | None = None
+    podAntiAffinity: PodAffinity | None = None
+
+
+class Toleration(_Object):
+    key: str = ""
+    operator: Literal["", "Equal", "Exists"] = ""
+    value: str = ""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+    tolerationSeconds: Annotated[int, Field(ge=-INT64_MAX, le=INT64_MAX)] | None = None
+
+
+class Spread(_Object):
+    maxSkew: Count
+    topologyKey: LabelKey
+    whenUnsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
+    labelSelector: LabelSelector | None = None
+    minDomains: Count | None = None
+    nodeAffinityPolicy: Literal["Honor", "Ignore"] | None = None
+    nodeTaintsPolicy: Literal["Honor", "Ignore"] | None = None
+    matchLabelKeys: list[LabelKey] = []
+
+
+def _amount(name: str, quantity: Any) -> int:
+    extended = "/" in name
+    if name == "pods":
+        raise ValueError("pods must not be listed: each member takes one")
+    if not is_qualified_name(name) or not (
+        extended or name in ("cpu", "memory", "ephemeral-storage") or name.startswith("hugepages-")
+    ):
+        raise ValueError(f"{name[:80]!r} is not a resource such as cpu, memory or nvidia.com/gpu")
+    if isinstance(quantity, bool) or not isinstance(quantity, str | int | Decimal):
+        raise ValueError(f'{name} must be a quantity such as "2" or "4Gi"')
+    try:
+        millis = parse_millis(str(quantity)[:200])
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from error
+    if millis < 0:
+        raise ValueError(f"{name} is {quantity}, and must not be negative")
+    if extended and millis % 1000:
+        raise ValueError(f"{name} is {quantity}, and must be a whole number")
+    return amount_from_millis(name, millis)
+
+
+class TaskGroupSpec(_Object):
+    name: str = Field(min_length=1, max_length=253)
+    minMember: int = Field(ge=0, le=2**31 - 1)
+    minResource: dict[str, Any]
+    labels: Labels = {}
+    annotations: dict[str, str] = {}
+    nodeSelector: Labels = {}
+    tolerations: list[Toleration] = []
+    affinity: Affinity | None = None
+    topologySpreadConstraints: list[Spread] = []
+
+    @field_validator("minResource")
+    @classmethod
+    def _to_amounts(cls, quantities: dict[str, Any]) -> dict[str, int]:
+        if "cpu" in quantities and "vcore" in quantities:
+            raise ValueError("cpu and vcore are the same resource: list one")
+        named = {"cpu" if name == "vcore" else name: each for name, each in quantities.items()}
+        return {name: amount for name, each in named.items() if (amount := _amount(name, each))}

@@ -1,0 +1,63 @@
+"""The settings that decisions depend on. docs/settings.md describes each."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from reconciler.model.config.service import Service
+
+Seconds = Annotated[float, Field(ge=0, le=30 * 86400)]
+PositiveSeconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+UnixId = Annotated[int, Field(ge=1, le=2**31 - 1)]
+
+
+class Tuning(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    scheduler_name: str = Field("yunikorn", pattern=r"^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$")
+    node_selector: str = ""
+    node_scoring: Literal["spread", "pack"] = "spread"
+    unique_app_ids: bool = False
+
+    disable_gangs: bool = False
+    invalid_gangs: Literal["reject", "warn"] = "reject"
+    max_gang_members: int = Field(20_000, ge=1)
+    max_unbound_placeholders: int = Field(20_000, ge=0)
+    gang_gather_seconds: Seconds = 0.5
+    gang_job_gather_seconds: Seconds = 10
+    gang_backoff_seconds: Seconds = 2
+    gang_replacement_grace_seconds: Seconds = 30
+
+    placeholder_linger_seconds: Seconds = 15
+    placeholder_stuck_seconds: PositiveSeconds = 5
+    placeholder_image: str = Field("registry.k8s.io/pause:3.10", pattern=r"^\S+$")
+    placeholder_run_as_user: UnixId | None = None
+    placeholder_run_as_group: UnixId | None = None
+    placeholder_fs_group: UnixId | None = None
+
+    reservation_delay_seconds: Seconds = 2
+    reservation_timeout_seconds: PositiveSeconds = 300
+    reservation_max_share: float = Field(0.25, ge=0, le=1)
+    node_warmup_seconds: Seconds = 120
+
+    volume_bind_timeout_seconds: PositiveSeconds = 120
+
+    def with_service(self, service: Service, binpacking: bool | None) -> Self:
+        """Take from the ConfigMap what the environment left unsaid."""
+        from_config = {
+            "node_scoring": None if binpacking is None else "pack" if binpacking else "spread",
+            "unique_app_ids": service.generate_unique_app_id,
+            "disable_gangs": service.disable_gang_scheduling,
+            "placeholder_image": service.placeholder_image,
+            "placeholder_run_as_user": service.placeholder_run_as_user,
+            "placeholder_run_as_group": service.placeholder_run_as_group,
+            "placeholder_fs_group": service.placeholder_fs_group,
+            "volume_bind_timeout_seconds": service.volume_bind_timeout,
+        }
+        return self.model_copy(
+            update={
+                name: value
+                for name, value in from_config.items()
+                if value is not None and name not in self.model_fields_set
+            }
+        )
