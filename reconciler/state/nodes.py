@@ -128,6 +128,19 @@ class NodeTable:
             self._stale_load.clear()
         return self._load
 
+    def load_of(self, requests: Resources) -> Scores:
+        """What a pod of this size adds to each node's load."""
+
+        def compute() -> Scores:
+            added, weights = np.zeros(self.width), np.zeros(self.width)
+            for name, row in self.rows.items():
+                weight = self.weight(name) * (self.allocatable[row] > 0)
+                added += weight * requests.get(name, 0) / np.maximum(self.allocatable[row], 1)
+                weights += weight
+            return added / np.maximum(weights, 1e-9)
+
+        return self.memo(("load of", *requests.items()), compute)
+
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """A value that depends only on the nodes themselves, kept until one changes."""
         try:

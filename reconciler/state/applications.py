@@ -1,0 +1,220 @@
+"""Applications: which pods belong together, and the queue and user that they count against."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from reconciler.model.config.placement import (
+    RECOVERY_QUEUE,
+    NamespaceQuota,
+    Placed,
+    Submission,
+    Unplaced,
+    place,
+)
+from reconciler.model.config.tree import Partition
+from reconciler.model.config.user import NOBODY, User, UserInfoError, parse_user_info
+from reconciler.model.meta import digest
+from reconciler.model.pod import Pod
+from reconciler.model.resources import Resources, accumulate
+from reconciler.state.queues import Account, QueueTree
+
+_UNIQUE_SUFFIX = "-uniqueautogen"
+
+
+class AppKey(NamedTuple):
+    namespace: str
+    id: str
+    variant: str = ""  # tells apart pods that share a generated id and nothing else
+
+
+@dataclass(slots=True, eq=False)
+class Application:
+    key: AppKey
+    implicit: bool  # unrelated pods with no id, which have only their queue and user in common
+    submitted: float
+    account: Account
+    pods: dict[str, Pod] = field(default_factory=dict)  # ended ones too
+    placeholders: dict[str, Pod] = field(default_factory=dict)
+    usage: dict[str, int] = field(default_factory=dict)
+    user_info: str = ""
+    refusal: str | None = None  # why no queue takes it
+    is_gang: bool = False  # some pod has had a gang annotation
+    recorded: dict[str, Pod] = field(default_factory=dict)  # running, with a recorded queue
+    by_age: list[tuple[tuple[float, int], str]] = field(default_factory=list)  # a lazy heap
+
+    @property
+    def name(self) -> str:
+        return f"{self.key.namespace}/{self.key.id}"
+
+    @property
+    def originator(self) -> Pod | None:
+        """The oldest pod that has not ended."""
+        while self.by_age:
+            pod = self.pods.get(self.by_age[0][1])
+            if pod is not None and not pod.terminal:
+                return pod
+            heapq.heappop(self.by_age)
+        return None
+
+    def charge(self, requests: Resources, sign: int) -> None:
+        was_running = bool(self.usage)
+        accumulate(self.usage, requests, sign)
+        self.account.charge(requests, sign, bool(self.usage) - was_running)
+
+
+class Applications:
+    def __init__(self, partition: Partition) -> None:
+        self.tree = QueueTree(partition)
+        self.unique_ids = False
+        self.namespace_quotas: dict[str, NamespaceQuota] = {}
+        self.of_pod: dict[str, Application] = {}
+        self._by_key: dict[AppKey, Application] = {}
+        self._place = lru_cache(maxsize=4096)(self._place_afresh)
+
+    def __iter__(self) -> Iterator[Application]:
+        return iter(self._by_key.values())
+
+    def __len__(self) -> int:
+        return len(self._by_key)
+
+    def get(self, key: AppKey) -> Application | None:
+        return self._by_key.get(key)
+
+    def key_of(self, pod: Pod) -> AppKey:
+        return self._identify(pod)[0]
+
+    def file(self, pod: Pod) -> Application:
+        """Enter a pod, or a new version of it. The caller tidies the application it has left."""
+        key, implicit = self._identify(pod)
+        app = self.of_pod.get(pod.uid)
+        if app is not None and (app.key != key or pod.is_placeholder == (pod.uid in app.pods)):
+            self.unfile(pod.uid)
+        app = self._by_key.get(key)
+        if app is None:
+            account = self._open_account(pod, self._queue_of(pod))
+            app = self._by_key[key] = Application(key, implicit, pod.created, account)
+        self.of_pod[pod.uid] = app
+        app.submitted = min(app.submitted, pod.created)
+        app.is_gang = app.is_gang or _has_gang_marks(pod)
+        if pod.is_placeholder:
+            app.placeholders[pod.uid] = pod
+        else:
+            if pod.uid not in app.pods:
+                if len(app.by_age) > 2 * len(app.pods) + 16:
+                    app.by_age = sorted((each.age_order, uid) for uid, each in app.pods.items())
+                heapq.heappush(app.by_age, (pod.age_order, pod.uid))
+            app.pods[pod.uid] = pod
+        if pod.ours.recorded_queue and not pod.terminal:
+            app.recorded[pod.uid] = pod
+        else:
+            app.recorded.pop(pod.uid, None)
+        return app
+
+    def unfile(self, uid: str) -> None:
+        app = self.of_pod.pop(uid)
+        for pods in (app.pods, app.placeholders, app.recorded):
+            pods.pop(uid, None)
+
+    def tidy(self, app: Application) -> None:
+        """Forget an application that has nothing left."""
+        if not (app.pods or app.placeholders or app.usage) and self._by_key.get(app.key) is app:
+            del self._by_key[app.key]
+            self.tree.close_account(app.account)
+
+    def settle(self, app: Application, *, rebuilding: bool = False) -> bool:
+        """Work out the application's queue and user. Returns whether they changed."""
+        pod = (
+            next(iter(app.recorded.values()), None)
+            or app.originator
+            or next(iter((app.placeholders or app.pods).values()), None)
+        )
+        old, earlier_refusal = app.account, app.refusal
+        if pod is None:
+            if rebuilding:
+                app.account = self.tree.open_account(old.queue.path, old.user, "", None)
+        else:
+            # Pods with no id keep no place in a queue for the unrelated pods that follow them.
+            placed = self._queue_of(pod)
+            asked = self._placement(pod) if app.implicit else placed
+            app.refusal = asked.message if isinstance(asked, Unplaced) else None
+            app.user_info = pod.ours.user_info
+            if rebuilding or (_path(placed), user_of(pod)) != (old.queue.path, old.user):
+                app.account = self._open_account(pod, placed)
+        if app.account is not old:
+            app.account.charge(app.usage, 1, bool(app.usage))
+            if not rebuilding:
+                old.charge(app.usage, -1, -bool(app.usage))
+                self.tree.close_account(old)
+        return app.account is not old or app.refusal != earlier_refusal
+
+    def rebuild(self, partition: Partition) -> None:
+        self.tree = QueueTree(partition)
+        self.forget_placements()
+        for app in self:
+            self.settle(app, rebuilding=True)
+
+    def forget_placements(self) -> None:
+        self._place.cache_clear()
+
+    def _identify(self, pod: Pod) -> tuple[AppKey, bool]:
+        namespace, given = pod.namespace, pod.ours.app_id
+        shared_id = f"yunikorn-{namespace}-autogen"[:63]
+        wants_unique = given.endswith(_UNIQUE_SUFFIX) if given else self.unique_ids
+        if given and given != shared_id and not wants_unique:
+            return AppKey(namespace, given), False
+        if _has_gang_marks(pod) and not pod.is_placeholder:
+            declared = pod.ours.declaration
+            source = (
+                pod.owner.uid if pod.owner else digest(declared.groups_text if declared else "")
+            )
+            return AppKey(namespace, f"{namespace[:26]}-{source}"), False
+        if wants_unique:
+            stem = given.removesuffix(_UNIQUE_SUFFIX) if given else namespace[:26]
+            return AppKey(namespace, f"{stem}-{pod.uid}"), False
+        if pod.is_placeholder:
+            return AppKey(namespace, shared_id), False
+        variant = f"{_path(self._queue_of(pod))} {pod.ours.queue} {pod.ours.user_info}"
+        return AppKey(namespace, shared_id, variant), True
+
+    def _queue_of(self, pod: Pod) -> Placed | Unplaced:
+        recorded = pod.ours.recorded_queue
+        return Placed(recorded) if recorded and not pod.terminal else self._placement(pod)
+
+    def _placement(self, pod: Pod) -> Placed | Unplaced:
+        return self._place(pod.namespace, pod.ours.queue, pod.ours.user_info)
+
+    def _place_afresh(self, namespace: str, queue: str | None, user_info: str) -> Placed | Unplaced:
+        user, quota = _user(user_info), self.namespace_quotas.get(namespace)
+        parent = quota.parent_queue if quota else None
+        return place(
+            self.tree.partition, Submission(user.name, user.groups, queue, namespace, parent)
+        )
+
+    def _open_account(self, pod: Pod, placed: Placed | Unplaced) -> Account:
+        quota = self.namespace_quotas.get(pod.namespace)
+        return self.tree.open_account(_path(placed), user_of(pod), pod.namespace, quota)
+
+
+def user_of(pod: Pod) -> User:
+    return _user(pod.ours.user_info)
+
+
+@lru_cache(maxsize=4096)
+def _user(user_info: str) -> User:
+    try:
+        return parse_user_info(user_info)
+    except UserInfoError:
+        return NOBODY
+
+
+def _path(placed: Placed | Unplaced) -> str:
+    """Running pods that no rule places still have to be counted somewhere."""
+    return placed.path if isinstance(placed, Placed) else RECOVERY_QUEUE
+
+
+def _has_gang_marks(pod: Pod) -> bool:
+    work = pod.ours
+    return bool(work.group or work.declaration or work.stands_for)

@@ -1,0 +1,237 @@
+"""The work that waits for room, kept in the order in which it is to be tried.
+
+An ask is one pod, or all the unseated slots of one gang. Asks that would get the same answer
+share a line, and only a line's head is ever tried. A line that got no for an answer is parked
+until something changes that could help it. The other lines hang in their queues, and each queue
+keeps its lines and children sorted, so a pick walks one path and a grant re-sorts only that path.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import count
+from operator import attrgetter
+from typing import NamedTuple
+
+from sortedcontainers import SortedKeyList
+
+from reconciler.model.pod import Occupant, Pod
+from reconciler.model.records import Reserved
+from reconciler.model.resources import Resources
+from reconciler.model.shape import Shape
+from reconciler.state.applications import Application
+from reconciler.state.queues import Meter, Queue
+from reconciler.state.reports import Wait
+
+SortKey = tuple[float, ...]
+_serials = count()
+
+
+class Tier(IntEnum):
+    """Each tier is served before the next. All but the last bypass the queues' order."""
+
+    DAEMON = 0
+    BEGUN = 1  # a gang that has begun, or a replacement for a lost member
+    RESERVED = 2
+    QUEUED = 3
+
+
+class Need(NamedTuple):
+    occupant: Occupant
+    group: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Ask:
+    owner: str | Application  # a pod's UID, or a gang
+    app: Application
+    lead: Pod  # gives the ask its age, and carries its reservation's record
+    needs: list[Need]
+    requests: Resources
+    priority: int
+    tier: Tier
+    kind: Hashable  # equal for asks that fit the same places
+    order: SortKey
+    line: "Line | None" = None
+    wait: Wait | None = None  # None until it has been tried
+    some_slot_fits: bool = False
+    reserved: Reserved | None = None
+
+    @property
+    def rank(self) -> SortKey:
+        """The one total order of reservations. It is the same on every replica."""
+        if self.tier <= Tier.BEGUN:
+            return self.tier, self.app.submitted, *self.lead.age_order
+        return Tier.RESERVED, -self.priority, *self.lead.age_order
+
+    @property
+    def is_gang(self) -> bool:
+        return self.owner is self.app
+
+
+@dataclass(slots=True, eq=False)
+class Line:
+    key: Hashable
+    tier: Tier
+    queue: Queue
+    asks: SortedKeyList[Ask, SortKey] = field(
+        default_factory=lambda: SortedKeyList(key=attrgetter("order"))
+    )
+    untold: dict[Ask, None] = field(default_factory=dict)  # have not been given `wait`
+    wait: Wait | None = None  # the last refusal, kept while the line is tried again
+    parked: bool = False
+    meters: tuple[Meter, ...] = ()  # what it is parked on; none means nodes
+    shapes: Collection[Shape] = ()  # of the head when it was parked on nodes
+    minds_neighbours: bool = False  # a rule about other pods may be what holds it back
+    filed: SortKey = ()
+
+    @property
+    def head(self) -> Ask:
+        return self.asks[0]
+
+
+@dataclass(slots=True, eq=False)
+class Branch:
+    """The part of a queue that has something to try."""
+
+    queue: Queue
+    entries: SortedKeyList["Line | Branch", SortKey] = field(
+        default_factory=lambda: SortedKeyList(key=attrgetter("filed"))
+    )
+    filed: SortKey = ()
+    priority: int = 0
+    age: SortKey = ()
+
+
+class Backlog:
+    def __init__(
+        self, rank_line: Callable[[Line], SortKey], rank_branch: Callable[[Branch], SortKey]
+    ) -> None:
+        self.asks: dict[str | Application, Ask] = {}
+        self.on_nodes: dict[Line, None] = {}
+        self.on_meter: dict[Meter, dict[Line, None]] = {}
+        self._rank_line = rank_line
+        self._rank_branch = rank_branch
+        self._lines: dict[Hashable, Line] = {}
+        self._ahead: SortedKeyList[Line, SortKey] = SortedKeyList(key=attrgetter("filed"))
+        self._branches: dict[Queue, Branch] = {}
+        self._fair_lines: dict[Application, dict[Line, None]] = {}
+        self._stale_lines: dict[Line, None] = {}
+        self._stale_queues: dict[Queue, None] = {}
+
+    def lines(self) -> Iterator[Line]:
+        return iter(self._lines.values())
+
+    def add(self, ask: Ask) -> Line:
+        self.remove(ask.owner)
+        account = ask.app.account
+        fair = account.queue.spec.properties.fair
+        per_app = fair or any(meter.limit.max_applications for meter in account.meters)
+        alone = ask.tier is not Tier.QUEUED
+        key = ask if alone else (account, ask.priority, ask.kind, ask.app if per_app else None)
+        line = self._lines.get(key)
+        if line is None:
+            line = self._lines[key] = Line(key, ask.tier, account.queue)
+            if fair:
+                self._fair_lines.setdefault(ask.app, {})[line] = None
+        self.asks[ask.owner] = ask
+        ask.line = line
+        line.asks.add(ask)
+        line.untold[ask] = None
+        if line.head is ask:
+            self.wake(line)
+        return line
+
+    def remove(self, owner: str | Application) -> Ask | None:
+        ask = self.asks.pop(owner, None)
+        if ask is None or ask.line is None:
+            return None
+        line, ask.line = ask.line, None
+        was_head = line.head is ask
+        line.asks.remove(ask)
+        line.untold.pop(ask, None)
+        if was_head:
+            self.wake(line)  # the next head may be old enough to reserve, or have a clock to start
+        if not line.asks:
+            del self._lines[line.key]
+            if (lines := self._fair_lines.get(ask.app)) is not None:
+                lines.pop(line, None)
+                if not lines:
+                    del self._fair_lines[ask.app]
+        return ask
+
+    def park(self, line: Line, meters: tuple[Meter, ...]) -> None:
+        line.parked, line.meters = True, meters
+        self._stale_lines[line] = None
+        if not meters:
+            self.on_nodes[line] = None
+        for meter in meters:
+            self.on_meter.setdefault(meter, {})[line] = None
+
+    def wake(self, line: Line) -> None:
+        self._stale_lines[line] = None
+        if not line.parked:
+            return
+        line.parked = False
+        self.on_nodes.pop(line, None)
+        for meter in line.meters:
+            del self.on_meter[meter][line]
+            if not self.on_meter[meter]:
+                del self.on_meter[meter]
+
+    def usage_changed(self, app: Application) -> None:
+        for queue in app.account.queue.lineage():
+            if queue in self._branches:
+                self._stale_queues[queue] = None
+                break
+        if app in self._fair_lines:
+            self._stale_lines.update(self._fair_lines[app])
+
+    def pick(self, root: Queue) -> Line | None:
+        """The line to try next."""
+        self._refile()
+        queued: Line | Branch | None = self._branches.get(root)
+        while isinstance(queued, Branch):
+            queued = queued.entries[0]
+        if not self._ahead:
+            return queued
+        first = self._ahead[0]
+        outranked = (
+            queued and first.tier is Tier.RESERVED and queued.head.priority > first.head.priority
+        )
+        return queued if outranked else first
+
+    def _refile(self) -> None:
+        for line in self._stale_lines:
+            wanted = bool(line.asks) and not line.parked
+            filed = (*self._rank_line(line), next(_serials)) if wanted else ()
+            if line.tier is Tier.QUEUED:
+                self._file(line, filed, line.queue)
+                continue
+            if line.filed:
+                self._ahead.remove(line)
+            line.filed = filed
+            if filed:
+                self._ahead.add(line)
+        self._stale_lines.clear()
+        while self._stale_queues:
+            queue, _ = self._stale_queues.popitem()
+            branch = self._branches.get(queue)
+            if branch is None:
+                continue
+            if not branch.entries:
+                del self._branches[queue]
+            if queue.parent is not None:
+                filed = (*self._rank_branch(branch), next(_serials)) if branch.entries else ()
+                self._file(branch, filed, queue.parent)
+
+    def _file(self, entry: Line | Branch, filed: SortKey, queue: Queue) -> None:
+        if not (filed or entry.filed):
+            return
+        branch = self._branches.get(queue) or self._branches.setdefault(queue, Branch(queue))
+        if entry.filed:
+            branch.entries.remove(entry)
+        entry.filed = filed
+        if filed:
+            branch.entries.add(entry)
+        self._stale_queues[queue] = None

@@ -1,0 +1,240 @@
+"""What every replica knows: a function of the cluster's objects and the config in force.
+
+Start-up, a relist and a watch event all go through the same `put` and `drop` methods. While this
+replica leads, an observer (the board) hears of each change and adds the seats that it grants.
+"""
+
+from collections.abc import Callable, Iterable
+
+from reconciler.model import keys
+from reconciler.model.config.configmaps import Config
+from reconciler.model.config.placement import NamespaceQuota, parse_namespace_quota
+from reconciler.model.config.validate import DEFAULT_PARTITION
+from reconciler.model.job import pods_wanted
+from reconciler.model.json import Json
+from reconciler.model.node import Node, parse_node
+from reconciler.model.pod import Pod, parse_pod
+from reconciler.model.resource_quota import parse_resource_quota
+from reconciler.model.resources import excess
+from reconciler.model.tuning import Tuning
+from reconciler.state.applications import Application, Applications
+from reconciler.state.ledger import Entry, Ledger
+from reconciler.state.namespaces import NamespaceUsage
+from reconciler.state.nodes import NodeTable
+from reconciler.state.storage import Storage
+from reconciler.state.topology import Topology
+
+
+class Observer:
+    """Hears nothing. The board overrides each method."""
+
+    def pod_changing(self, old: Pod | None, new: Pod | None) -> None:
+        """One of our pods is about to be entered in the ledger."""
+
+    def app_changed(self, app: Application, *, moved: bool) -> None:
+        """It gained, lost or changed a pod, or `moved` to another queue or user."""
+
+    def node_changed(self, name: str, *, replaced: bool) -> None:
+        """`replaced` means that the node of this name, if there was one, is gone."""
+
+    def ledger_changed(self, old: Entry | None, new: Entry | None) -> None: ...
+
+    def namespace_changed(self, namespace: str) -> None:
+        """Its ResourceQuotas, their usage or its Jobs changed."""
+
+    def neighbours_changed(self) -> None: ...
+
+    def storage_changed(self, uids: Iterable[str]) -> None:
+        """Something changed that the volumes of these pending pods depend on."""
+
+    def reconfigured(self) -> None: ...
+
+
+class Cache:
+    def __init__(self, tuning: Tuning) -> None:
+        self.tuning = self._from_environment = tuning
+        self.config: Config | None = None  # None until there has been a valid one
+        self.observer = Observer()
+        self.nodes = NodeTable()
+        self.topology = Topology(self.nodes)
+        self.storage = Storage(self.nodes, lambda uids: self.observer.storage_changed(uids))
+        self.ledger = Ledger(self.nodes, self.topology, self.storage)
+        self.ledger.on_change = self._ledger_changed
+        self.pods: dict[str, Pod] = {}
+        self.apps = Applications(DEFAULT_PARTITION)
+        self.apps.unique_ids = tuning.unique_app_ids
+        self.namespaces = NamespaceUsage()
+        self.jobs: dict[str, int] = {}  # by UID: how many pods it wants running
+        self.namespace_meta: dict[str, Json] = {}  # labels and annotations
+        self.preemptible_classes: dict[str, bool] = {}  # PriorityClasses that say
+        # For history and metrics. They run on every replica, after the change is in the cache.
+        self.on_pod: Callable[[Pod | None, Pod | None, Application], None] = lambda *_: None
+        self.on_node: Callable[[Node | None, Node | None], None] = lambda *_: None
+        self.carried: set[str] = set()  # placeholders whose charge a seat carries
+        self._awaited_on: dict[str, set[str]] = {}  # others' unbound DaemonSet pods, by node
+
+    def configure(self, config: Config) -> None:
+        self.config = config
+        self.tuning = self._from_environment.with_service(
+            config.service, config.partition.binpacking
+        )
+        self.nodes.set_weights(config.partition.weights)
+        self._rebuild_queues()
+
+    def put_pod(self, obj: Json, now: float) -> None:
+        old = self.pods.get(obj["metadata"]["uid"])
+        if old is None or old.version != int(obj["metadata"]["resourceVersion"]):
+            self._set_pod(old, parse_pod(obj, self.tuning.scheduler_name, now, old))
+
+    def drop_pod(self, uid: str) -> None:
+        if uid in self.pods:
+            self._set_pod(self.pods[uid], None)
+
+    def put_node(self, obj: Json, now: float) -> None:
+        meta = obj["metadata"]
+        old = self.nodes.get(meta["name"])
+        same_node = old is not None and old.uid == meta["uid"]
+        node = parse_node(obj, old.seen if old and same_node else now)
+        if node != old:
+            self.nodes.put(node)
+            self._recharge(self._awaited_on.get(node.name, ()))
+            self.observer.node_changed(node.name, replaced=not same_node)
+            self.on_node(old, node)
+
+    def drop_node(self, name: str) -> None:
+        if old := self.nodes.get(name):
+            self.nodes.drop(name)
+            self.observer.node_changed(name, replaced=True)
+            self.on_node(old, None)
+
+    def put_namespace(self, obj: Json) -> None:
+        meta = obj["metadata"]
+        self.namespace_meta[meta["name"]] = {
+            part: meta.get(part, {}) for part in ("labels", "annotations")
+        }
+        self.topology.set_namespace(meta["name"], meta.get("labels"))
+        self.observer.neighbours_changed()
+        quota = parse_namespace_quota(meta.get("annotations"))
+        if quota != self.apps.namespace_quotas.get(meta["name"], NamespaceQuota()):
+            self.apps.namespace_quotas[meta["name"]] = quota
+            if self.namespaces.pods(meta["name"]):
+                self._rebuild_queues()
+            else:
+                self.apps.forget_placements()
+
+    def drop_namespace(self, name: str) -> None:
+        self.put_namespace({"metadata": {"name": name}})
+        self.apps.namespace_quotas.pop(name, None)
+        del self.namespace_meta[name]
+
+    def put_priority_class(self, obj: Json) -> None:
+        meta = obj["metadata"]
+        self.drop_priority_class(meta["name"])
+        if (text := meta.get("annotations", {}).get(keys.ALLOW_PREEMPTION)) in ("true", "false"):
+            self.preemptible_classes[meta["name"]] = text == "true"
+
+    def drop_priority_class(self, name: str) -> None:
+        self.preemptible_classes.pop(name, None)
+
+    def put_resource_quota(self, obj: Json) -> None:
+        quota = parse_resource_quota(obj)
+        self.namespaces.put(quota)
+        self.observer.namespace_changed(quota.namespace)
+
+    def drop_resource_quota(self, namespace: str, name: str) -> None:
+        self.namespaces.drop(namespace, name)
+        self.observer.namespace_changed(namespace)
+
+    def put_job(self, obj: Json) -> None:
+        meta, wanted = obj["metadata"], pods_wanted(obj)
+        if self.jobs.get(meta["uid"]) != wanted:
+            self.jobs[meta["uid"]] = wanted
+            self.observer.namespace_changed(meta["namespace"])
+
+    def drop_job(self, uid: str) -> None:
+        self.jobs.pop(uid, None)
+
+    def charge(self, pod: Pod) -> None:
+        """Bring the pod's ledger entry up to date."""
+        self.ledger.enter(pod.uid, self._entry(pod))
+
+    def _entry(self, pod: Pod) -> Entry | None:
+        if pod.terminal or pod.uid in self.carried:
+            return None
+        if pod.node is not None:
+            # A placeholder that is slow to go must not keep its own member out of the queue.
+            exempt = pod.deleting and pod.is_placeholder
+            app = None if exempt else self.apps.of_pod.get(pod.uid)
+            return Entry(pod.node, pod, pod.shape.requests, app, pod.deleting, pod.permanent)
+        # Another scheduler will put this pod on its one node, unless it can never fit there.
+        node = self.nodes.get(_awaited_node(pod) or "")
+        if node and not excess(pod.shape.requests, node.allocatable):
+            return Entry(node.name, pod, pod.shape.requests, permanent=True)
+        return None
+
+    def _recharge(self, uids: Iterable[str]) -> None:
+        for uid in uids:
+            self.charge(self.pods[uid])
+
+    def _set_pod(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        assert pod is not None
+        left = self.apps.of_pod.get(pod.uid)
+        self._index(old, new)
+        joined = None
+        if new is not None and new.work is not None:
+            joined = self.apps.file(new)
+        elif left is not None:
+            self.apps.unfile(pod.uid)
+        apps = [app for app in dict.fromkeys((joined, left)) if app is not None]
+        moved = [self.apps.settle(app) for app in apps]
+        if pod.work is not None:
+            self.observer.pod_changing(old, new)
+        self.ledger.enter(pod.uid, self._entry(new) if new else None)
+        for app, app_moved in zip(apps, moved, strict=True):
+            self.apps.tidy(app)
+            self.observer.app_changed(app, moved=app_moved)
+        if apps:
+            self.on_pod(old, new, apps[0])
+        if pod.namespace in self.namespaces.quotas and not (old and new and new.live):
+            self.observer.namespace_changed(pod.namespace)
+
+    def _index(self, old: Pod | None, new: Pod | None) -> None:
+        if (new and new.claims and new.work) or (old and old.claims and old.work):
+            self.storage.follow_pod(old, new)
+        if new is not None:
+            self.namespaces.count(new, 1)
+        if old is not None:
+            self.namespaces.count(old, -1)
+            if node := _awaited_node(old):
+                self._awaited_on[node].remove(old.uid)
+                if not self._awaited_on[node]:
+                    del self._awaited_on[node]
+            if new is None:
+                del self.pods[old.uid]
+        if new is not None:
+            self.pods[new.uid] = new
+            if node := _awaited_node(new):
+                self._awaited_on.setdefault(node, set()).add(new.uid)
+
+    def _rebuild_queues(self) -> None:
+        apps = self.apps
+        ids_changed = apps.unique_ids != self.tuning.unique_app_ids
+        apps.unique_ids = self.tuning.unique_app_ids
+        apps.rebuild(self.config.partition if self.config else DEFAULT_PARTITION)
+        # Which application a pod with no id belongs to depends on the config.
+        for app in [app for app in apps if app.implicit or ids_changed]:
+            uids = app.pods.keys() if ids_changed else app.pods.keys() - app.recorded.keys()
+            for pod in [app.pods[uid] for uid in uids]:
+                if apps.key_of(pod) != app.key:
+                    self._set_pod(pod, pod)
+        self.observer.reconfigured()
+
+    def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
+        self.observer.ledger_changed(old, new)
+        if old is not None and old.app is not None:
+            self.apps.tidy(old.app)
+
+
+def _awaited_node(pod: Pod) -> str | None:
+    return pod.daemon_node if pod.work is None and pod.pending else None

@@ -1,0 +1,31 @@
+"""What the leader keeps about a gang. Only `attempt` has to outlive it, and that is recorded."""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from reconciler.model.declaration import Declaration
+from reconciler.model.records import Attempt
+from reconciler.model.shape import Template
+from reconciler.state.applications import Application
+from reconciler.state.seats import Seat
+
+
+@dataclass(slots=True, eq=False)
+class Gang:
+    app: Application
+    attempt: Attempt = field(default_factory=Attempt)
+    declaration: Declaration | None = None
+    templates: dict[str, Template] = field(default_factory=dict)  # by group: a slot's real size
+    seats: dict[Seat, None] = field(default_factory=dict)
+    secured: bool = False  # every owed slot is safe, so members may bind
+    arrived: Counter[str] = field(default_factory=Counter)  # bound since `attempt` was updated
+    leaving: dict[str, str] = field(default_factory=dict)  # placeholders to delete, and why
+    terminating: dict[str, float] = field(default_factory=dict)  # placeholders, and since when
+    failed_placeholders: set[str] = field(default_factory=set)
+    placeholder_refusal: str | None = None
+    unseated_placeholders: int = 0  # made only for autoscalers to see
+    lost: int | None = None  # members of a started gang that have no replacement yet
+    quota_kept_until: float = 0
+    said: set[Hashable] = field(default_factory=set)
+    not_before: float = 0  # keeps a huge gang from being looked at after every event

@@ -1,0 +1,114 @@
+"""Who uses what, where. Every bound pod and every granted seat is one entry.
+
+Invariant: node usage, queue usage and the topology counts always equal a recount of the entries.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from reconciler.model.pod import Occupant, with_claims
+from reconciler.model.resources import Resources
+from reconciler.state.applications import Application
+from reconciler.state.nodes import NodeTable
+from reconciler.state.storage import Storage
+from reconciler.state.topology import Topology
+
+
+class Entry(NamedTuple):
+    node: str | None  # None keeps quota but no room
+    occupant: Occupant
+    requests: Resources
+    app: Application | None = None
+    terminating: bool = False
+    permanent: bool = False
+
+    def weighs_as(self, other: "Entry") -> bool:
+        mine, theirs = self.occupant, other.occupant
+        return (
+            self.node == other.node
+            and self[2:] == other[2:]
+            and mine.shape is theirs.shape
+            and mine.labels == theirs.labels
+        )
+
+
+class Ledger:
+    def __init__(self, nodes: NodeTable, topology: Topology, storage: Storage) -> None:
+        self.entries: dict[Hashable, Entry] = {}
+        self.on_node: dict[str, set[Hashable]] = {}
+        self.on_change: Callable[[Entry | None, Entry | None], None] = lambda old, new: None
+        self._nodes = nodes
+        self._topology = topology
+        self._storage = storage
+
+    def enter(self, key: Hashable, entry: Entry | None) -> None:
+        """Set, replace or (with None) remove what a key uses."""
+        old = self.entries.get(key)
+        if old is None and entry is None:
+            return
+        same = old is not None and entry is not None and entry.weighs_as(old)
+        # Added before the old one is taken away, so that a column is never recycled in between.
+        if entry is not None:
+            self._count(entry, 1, amounts=not same)
+        if old is not None:
+            self._count(old, -1, amounts=not same)
+        self._index(key, old, entry)
+        if not same:
+            self.on_change(old, entry)
+
+    def hand_over(self, old_key: Hashable, new_key: Hashable) -> None:
+        """Pass an entry to another key, with no moment at which its room looks free."""
+        self.enter(new_key, None)
+        entry = self.entries[old_key]
+        self._index(old_key, entry, None)
+        self._index(new_key, None, entry)
+
+    @contextmanager
+    def without(self, keys: Iterable[Hashable]) -> Iterator[None]:
+        """See the cluster as if these entries were gone. Nothing may be entered meanwhile."""
+        lifted = [
+            entry
+            for entry in (self.entries.get(key) for key in keys)
+            if entry is not None and (entry.node is None or self._nodes.get(entry.node))
+        ]
+        for entry in lifted:
+            self._count(entry, -1)
+        try:
+            yield
+        finally:
+            for entry in lifted:
+                self._count(entry, 1)
+
+    def note_presence(
+        self, occupant: Occupant, column: int, sign: int, terminating: bool = False
+    ) -> None:
+        """Count what a pod means to other pods on a node, apart from its size."""
+        note = self._topology.add if sign > 0 else self._topology.remove
+        note(occupant, column, terminating)
+        if pod := with_claims(occupant):
+            (self._storage.add if sign > 0 else self._storage.remove)(pod, column)
+
+    def _count(self, entry: Entry, sign: int, amounts: bool = True) -> None:
+        if entry.node is not None:
+            column = self._nodes.column(entry.node)
+            self.note_presence(entry.occupant, column, sign, entry.terminating)
+            if amounts:
+                self._nodes.charge(column, entry.requests, sign, entry.permanent)
+        if amounts and entry.app is not None:
+            entry.app.charge(entry.requests, sign)
+
+    def _index(self, key: Hashable, old: Entry | None, new: Entry | None) -> None:
+        old_node, new_node = old and old.node, new and new.node
+        if new is None:
+            del self.entries[key]
+        else:
+            self.entries[key] = new
+        if old_node == new_node:
+            return
+        if old_node:
+            self.on_node[old_node].remove(key)
+            if not self.on_node[old_node]:
+                del self.on_node[old_node]
+        if new_node:
+            self.on_node.setdefault(new_node, set()).add(key)

@@ -1,0 +1,35 @@
+"""How this process is doing. The loops write it, and the probes, metrics and API read it."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from reconciler.model.config.findings import Finding
+from reconciler.state.board import Board
+from reconciler.state.cache import Cache
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigVerdict:
+    """On the ConfigMaps as they are now, which are not always what is in force."""
+
+    errors: tuple[Finding, ...] = ()
+    warnings: tuple[Finding, ...] = ()
+    vanished: tuple[str, ...] = ()  # ConfigMaps whose last good content stands in for them
+
+    @property
+    def valid(self) -> bool:
+        return not (self.errors or self.vanished)
+
+
+@dataclass(slots=True)
+class Replica:
+    identity: str
+    started: float
+    cache: Cache
+    board: Board | None = None  # while it leads
+    ready: bool = False  # the cache is filled
+    dead_loop: str | None = None
+    config: ConfigVerdict = ConfigVerdict()
+    observe: Callable[[str, float], None] = lambda name, seconds: None  # timings, for metrics
+    tally: Counter[str] = field(default_factory=Counter)  # what it has done, over all its terms
