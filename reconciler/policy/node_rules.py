@@ -3,7 +3,10 @@
 The masks are cached in the node table and shared: do not change them.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+from numpy.typing import NDArray
 
 from reconciler.model.node import CORDON, NodeRules, Taint
 from reconciler.model.resources import is_accelerator
@@ -34,13 +37,13 @@ def tolerated(nodes: NodeTable, rules: NodeRules) -> Mask:
         all(taint.effect == "PreferNoSchedule" or _tolerates(rules, taint) for taint in taints)
         for taints in taint_sets
     )
-    return nodes.memo(("tolerated", passes), lambda: np.array(passes)[codes] & nodes.present)
+    return nodes.memo(("tolerated", passes), lambda: _by_code(nodes, passes, codes))
 
 
 def uncordoned(nodes: NodeTable, rules: NodeRules) -> Mask:
     codes, taint_sets = nodes.taints()
     passes = [CORDON not in taints or _tolerates(rules, CORDON) for taints in taint_sets]
-    return np.array(passes)[codes] & nodes.present
+    return _by_code(nodes, passes, codes)
 
 
 def reluctance(nodes: NodeTable, shape: Shape) -> Scores | None:
@@ -73,6 +76,10 @@ def _reluctance(nodes: NodeTable, shape: Shape) -> Scores | None:
 def _accelerator_cost(nodes: NodeTable) -> Scores | None:
     rows = [row for name, row in nodes.rows.items() if is_accelerator(name)]
     return np.asarray(nodes.allocatable[rows].any(axis=0), np.float64) if rows else None
+
+
+def _by_code(nodes: NodeTable, passes: Sequence[bool], codes: NDArray[np.intp]) -> Mask:
+    return np.array(passes, np.bool_)[codes] & nodes.present
 
 
 def _tolerates(rules: NodeRules, taint: Taint) -> bool:

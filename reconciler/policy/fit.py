@@ -1,0 +1,136 @@
+"""Where one pod fits, where it fits best, and why it fits nowhere.
+
+`room` is a matrix laid out like the node table: its free amounts, less any reservations.
+"""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.model.pod import Occupant, with_claims
+from reconciler.model.quantity import format_amount
+from reconciler.model.resources import Resources
+from reconciler.policy import node_rules, topology, volumes
+from reconciler.state.cache import Cache
+from reconciler.state.nodes import Amounts, Mask, NodeTable, Scores
+
+INSUFFICIENT = "Insufficient "
+
+
+def kind_of(cache: Cache, occupant: Occupant) -> Hashable:
+    """Equal for pods that fit the same nodes, and that weigh the same on those that follow."""
+    pod = with_claims(occupant)
+    return occupant.shape, cache.topology.signature(occupant), pod and pod.uid
+
+
+def changing_rules(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
+    """The rules whose verdict depends on other pods, each with the nodes that pass."""
+    rules = topology.exclusions(cache.topology, occupant)
+    pod = with_claims(occupant)
+    return rules + volumes.exclusions(cache, pod) if pod else rules
+
+
+def permitted(cache: Cache, occupant: Occupant) -> Mask:
+    """The nodes that every rule but size allows. It may be shared: do not change it."""
+    mask = node_rules.allowed(cache.nodes, occupant.shape)
+    for _, passing in changing_rules(cache, occupant):
+        mask = mask & passing
+    return mask
+
+
+def with_room(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) -> Mask:
+    mask = among.copy()
+    for name, amount in requests.items():
+        row = nodes.rows.get(name)
+        if row is None:
+            return np.zeros_like(mask)
+        mask &= room[row] >= amount
+    return mask
+
+
+def has_room(nodes: NodeTable, room: Amounts, requests: Resources, column: int) -> bool:
+    rows = nodes.rows
+    return all(n in rows and room.item(rows[n], column) >= a for n, a in requests.items())
+
+
+def fits_on(cache: Cache, occupant: Occupant, node: str) -> bool:
+    nodes = cache.nodes
+    column = nodes.columns.get(node)
+    return (
+        column is not None
+        and has_room(nodes, nodes.free, occupant.shape.requests, column)
+        and bool(permitted(cache, occupant)[column])
+    )
+
+
+def reluctance(cache: Cache, occupant: Occupant) -> Scores | float:
+    """What the pod's preferences add to each node's cost."""
+    for_node = node_rules.reluctance(cache.nodes, occupant.shape)
+    for_company = topology.reluctance(cache.topology, occupant)
+    if for_node is None or for_company is None:
+        return for_node if for_node is not None else 0.0 if for_company is None else for_company
+    return for_node + for_company
+
+
+def best_node(cache: Cache, room: Amounts, occupant: Occupant) -> int | None:
+    nodes = cache.nodes
+    mask = with_room(nodes, room, occupant.shape.requests, permitted(cache, occupant))
+    if not mask.any():
+        return None
+    dislike = reluctance(cache, occupant)
+    cost = dislike - nodes.load if cache.tuning.node_scoring == "pack" else dislike + nodes.load
+    column = int(cost.argmin())
+    if not mask[column]:
+        cost[~mask] = np.inf
+        column = int(cost.argmin())
+    return column
+
+
+class Exclusions(NamedTuple):
+    """How many nodes each rule turns away. A node counts under the first rule that it fails."""
+
+    total: int
+    by_rule: dict[str, int]
+    hint: str
+
+    @property
+    def decisive(self) -> str:
+        """The rule that turned away the nodes that came closest."""
+        return next(reversed(self.by_rule), "no nodes")
+
+    @property
+    def text(self) -> str:
+        fitting = self.total - sum(self.by_rule.values())
+        counts = ", ".join(f"{count} {rule}" for rule, count in self.by_rule.items())
+        return f"{fitting}/{self.total} nodes fit" + (f" ({counts})" if counts else "") + self.hint
+
+
+def exclusions(cache: Cache, room: Amounts, occupant: Occupant) -> Exclusions:
+    nodes, shape = cache.nodes, occupant.shape
+    left, by_rule, hint = nodes.present, {}, ""
+
+    def apply(rule: str, passing: Mask) -> bool:
+        nonlocal left
+        before, left = left, left & passing
+        if count := int(np.count_nonzero(before) - np.count_nonzero(left)):
+            by_rule[rule] = count
+        return bool(count)
+
+    apply("node selector or affinity", node_rules.selected(nodes, shape.node_rules))
+    apply("cordoned", node_rules.uncordoned(nodes, shape.node_rules))
+    apply("untolerated taint", node_rules.tolerated(nodes, shape.node_rules))
+    for name, amount in sorted(shape.requests.items()):
+        row = nodes.rows.get(name)
+        most = 0 if row is None else int(nodes.free[row][left].max(initial=0))
+        if apply(INSUFFICIENT + name, with_room(nodes, nodes.free, {name: amount}, left)):
+            hint = (
+                f"; it asks for {format_amount(name, amount)} of {name}, and the most free on "
+                f"one node is {format_amount(name, most)}"
+            )
+    if left.any():
+        hint = ""
+    for rule, passing in changing_rules(cache, occupant):
+        apply(rule, passing)
+    apply("reserved for work ahead in line", with_room(nodes, room, shape.requests, left))
+    return Exclusions(nodes.count, by_rule, hint)

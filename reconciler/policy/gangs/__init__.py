@@ -1,0 +1,1 @@
+"""A gang's life. `advance.py` is the outline."""

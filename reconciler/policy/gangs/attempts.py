@@ -1,0 +1,245 @@
+"""An attempt's life, all of it.
+
+    waiting ──room for one slot──▶ clock running ──every slot secured──▶ started
+                                       │                                    │
+                                       └──────────── the timeout ───────────┴──▶ failed (Hard)
+                                                                                 released (Soft,
+                                                                                 or only leftovers)
+
+The record is the same on the pods and in memory; the copy with the highest revision holds.
+When none of an attempt's pods is left, new pods of the application begin the next one.
+"""
+
+from typing import Any
+
+from reconciler.model import keys
+from reconciler.model.pod import Pod
+from reconciler.model.records import Attempt
+from reconciler.policy.binding import backoff
+from reconciler.policy.gangs.notices import announce
+from reconciler.policy.gangs.roster import Roster, Slots, count_by_group
+from reconciler.state.board import Board
+from reconciler.state.gangs import Gang
+from reconciler.state.outbox import PatchPod
+
+CARRIERS = 2  # so that the record outlives any one pod
+_FINISHING_SECONDS = 30.0  # how far past the timeout a secured gang may go on binding
+_LONGEST_BACKOFF_SECONDS = 300.0
+
+
+def resume(board: Board, gang: Gang, roster: Roster, now: float) -> bool:
+    """Bring the attempt up to date with the pods. Returns whether another leader left it."""
+    inherited = _read_records(gang, roster)
+    _count_used(gang, roster, inherited)
+    if roster.pending and not _is_alive(gang, roster):
+        gang.attempt, inherited = _next(board, gang.attempt), False
+        gang.placeholder_refusal, gang.lost = None, None
+        gang.failed_placeholders.clear()
+    holding = gang.attempt.holds or any(pod.live for pod in roster.placeholders)
+    idle = holding and not (roster.pending or roster.running)
+    revise(gang, idle=(gang.attempt.idle or round(now, 3)) if idle else None)
+    return inherited
+
+
+def revise(gang: Gang, **changes: Any) -> None:
+    attempt = gang.attempt
+    if any(getattr(attempt, name) != value for name, value in changes.items()):
+        gang.attempt = attempt.model_copy(update={**changes, "revision": attempt.revision + 1})
+
+
+def has_started(gang: Gang, roster: Roster) -> bool:
+    number = gang.attempt.number
+    return bool(gang.attempt.used) or any(_number(pod) == number for pod in roster.running)
+
+
+def start_clock(gang: Gang, roster: Roster, now: float) -> None:
+    if gang.attempt.clock is None:
+        # Placeholders that another scheduler placed have been on its clock since they were made.
+        placed = [p.created for p in roster.placeholders if p.node and p.ours.attempt is None]
+        revise(gang, clock=round(min([now, *placed]), 3), through=_newest(roster.pending))
+
+
+def deadline(gang: Gang) -> float | None:
+    attempt = gang.attempt
+    if attempt.clock is None or attempt.outcome is not None or gang.declaration is None:
+        return None
+    return attempt.clock + gang.declaration.timeout
+
+
+def promise(gang: Gang, slots: list[Slots]) -> None:
+    """Note the slots whose members are about to be bound. The Bindings carry this."""
+    promised, through = dict(gang.attempt.used), gang.attempt.through
+    for each in slots if gang.secured else ():
+        if each.members:
+            promised[each.group.name] = promised.get(each.group.name, 0) + len(each.members)
+            through = max(through, _newest(each.members))
+    revise(gang, promised=promised, through=through)
+
+
+def check_clock(board: Board, gang: Gang, roster: Roster, slots: list[Slots], now: float) -> bool:
+    """End the attempt if its time is up. Returns whether it did."""
+    due, owed = deadline(gang), sum(each.owed for each in slots)
+    if due is None or not owed or gang.declaration is None:
+        return False
+    members = [pod for each in slots for pod in each.members]
+    if gang.secured and members and not any(pod.uid in board.refusals for pod in members):
+        due += _FINISHING_SECONDS
+    ask = board.backlog.asks.get(gang.app)
+    if now < due or (ask is not None and ask.wait is None):  # one last try, after an outage
+        if now < due:
+            board.to_admit.mark_at(gang.app, due)
+        return False
+    waiting = bool(members) or any(each.blocked for each in slots)
+    stranded = waiting or not (gang.secured or has_started(gang, roster))
+    failed = stranded and gang.declaration.hard and bool(roster.pending)
+    revise(
+        gang,
+        outcome="failed" if failed else "released",
+        ended=round(now, 3),
+        failures=gang.attempt.failures + failed,
+        through=_newest(roster.pending),
+        promised=gang.attempt.used,
+        holds=None,
+    )
+    if stranded:
+        then = "its pods fail (Hard)" if failed else "its pods are now scheduled singly (Soft)"
+        note = f"{timeout_message(gang)}; {then}"
+        announce(board, gang, roster.lead, "GangSchedulingFailed", note, now, warning=True)
+    else:
+        note = f"No member came for {owed} slot(s) in {gang.declaration.timeout} s; they are freed"
+        announce(board, gang, roster.lead, "PlaceholderTimeOut", note, now, warning=True)
+    board.tally["gangs timed out"] += stranded
+    return True
+
+
+def timeout_message(gang: Gang) -> str:
+    message = "Scheduling has timed out due to insufficient resources"
+    if gang.declaration is None:
+        return message
+    declared = gang.declaration
+    return f"{message}: the gang of {declared.size} was not whole after {declared.timeout} s"
+
+
+def doomed(gang: Gang, roster: Roster) -> list[Pod]:
+    """The pods that a Hard timeout fails. Those made after it are not its concern."""
+    attempt = gang.attempt
+    if attempt.outcome != "failed":
+        return []
+    return [pod for pod in roster.pending if pod.created <= attempt.through]
+
+
+def recorded(gang: Gang, roster: Roster) -> Attempt | None:
+    """The latest copy of this attempt that is on a pod."""
+    latest = _latest_record(roster)
+    return latest if latest is not None and latest.number == gang.attempt.number else None
+
+
+def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
+    """Copy the record to enough pods, unless Bindings are about to."""
+    attempt = gang.attempt
+    binding = gang.secured and any(seat.member for seat in gang.seats)
+    if binding or (attempt.clock is None and attempt.idle is None):
+        return []
+    # A pod that has waited since before the start would look like a member that was left
+    # unbound, unless the record says that every promised slot was used.
+    ambiguous = any(pod.created <= attempt.through for pod in roster.pending)
+
+    def essence(record: Attempt) -> tuple[object, ...]:
+        facts = record.number, record.clock, record.outcome, record.holds, record.idle
+        return *facts, record.promised, ambiguous and record.used
+
+    standing = [p for p in roster.placeholders if p.live and p.uid not in gang.leaving]
+    candidates = roster.live or standing
+    on_pods = recorded(gang, roster)
+    if not candidates and (on_pods is None or essence(on_pods) != essence(attempt)):
+        outlasting = (pod for pod in (*roster.ended, *roster.placeholders) if not pod.deleting)
+        candidates = list(outlasting)[:1]
+    wanted, stale, current = essence(attempt), [], 0
+    for pod in candidates:
+        if pod.ours.attempt is not None and essence(pod.ours.attempt) == wanted:
+            current += 1
+            if current == CARRIERS:
+                break
+        else:
+            stale.append(pod)
+    return [PatchPod(pod, {keys.ATTEMPT: attempt.text}) for pod in stale[: CARRIERS - current]]
+
+
+def _read_records(gang: Gang, roster: Roster) -> bool:
+    latest = _latest_record(roster)
+    if latest is not None and _version(latest) > _version(gang.attempt):
+        gang.attempt = latest
+        return True
+    migrated = [pod for pod in roster.running if pod.ours.recorded_queue is None]
+    if latest is None and migrated and gang.declaration and gang.attempt.clock is None:
+        # YuniKorn started this gang, so it owes only the slots that still have placeholders.
+        standing = count_by_group(pod for pod in roster.placeholders if pod.live)
+        groups = gang.declaration.groups.items()
+        used = {name: n for name, group in groups if (n := group.min_members - standing[name]) > 0}
+        revise(gang, used=used)
+    return False
+
+
+def _count_used(gang: Gang, roster: Roster, inherited: bool) -> None:
+    attempt = gang.attempt
+    if gang.declaration is None:
+        return
+    former = (pod for pod in roster.ended if pod.node and _number(pod) == attempt.number)
+    seen = count_by_group((*roster.running, *former))
+    unbound = count_by_group(pod for pod in roster.pending if pod.created <= attempt.through)
+    trust_promises = inherited and bool(seen or attempt.used)
+    used = {}
+    for name, group in gang.declaration.groups.items():
+        count = max(attempt.used.get(name, 0) + gang.arrived[name], seen[name])
+        if trust_promises:
+            # A promised member that is neither bound nor waiting has come and gone.
+            count = max(count, attempt.promised.get(name, 0) - unbound[name])
+        if count := min(count, group.min_members):
+            used[name] = count
+    gang.arrived.clear()
+    revise(gang, used=used)
+
+
+def _is_alive(gang: Gang, roster: Roster) -> bool:
+    attempt = gang.attempt
+    covers_some = any(pod.created <= attempt.through for pod in roster.pending)
+    if roster.running:
+        return True
+    if attempt.outcome is not None:
+        return covers_some
+    if not attempt.used:
+        carried = any(_number(pod) == attempt.number for pod in roster.pending)
+        # Placeholders that came before any pod were waiting for these.
+        return attempt.clock is None or covers_some or carried or not attempt.through
+    if not {seat.member for seat in gang.seats}.isdisjoint(pod.uid for pod in roster.pending):
+        return True
+    # Members that have succeeded are done rather than gone: a Job's next pods take the slots left.
+    succeeded = any(p.phase == "Succeeded" and _number(p) == attempt.number for p in roster.ended)
+    standing = any(p.live and p.uid not in gang.leaving for p in roster.placeholders)
+    unfinished = covers_some and attempt.promised != attempt.used
+    return succeeded and (standing or bool(attempt.holds) or unfinished)
+
+
+def _next(board: Board, last: Attempt) -> Attempt:
+    if last.outcome != "failed" or last.ended is None:
+        return Attempt(number=last.number + 1)
+    first = board.cache.tuning.gang_backoff_seconds
+    pause = backoff(last.failures, first, _LONGEST_BACKOFF_SECONDS)
+    return Attempt(number=last.number + 1, failures=last.failures, not_before=last.ended + pause)
+
+
+def _latest_record(roster: Roster) -> Attempt | None:
+    pods = (*roster.pending, *roster.running, *roster.ended, *roster.placeholders)
+    return max((pod.ours.attempt for pod in pods if pod.ours.attempt), key=_version, default=None)
+
+
+def _version(attempt: Attempt) -> tuple[int, int]:
+    return attempt.number, attempt.revision
+
+
+def _number(pod: Pod) -> int | None:
+    return pod.ours.attempt.number if pod.ours.attempt else None
+
+
+def _newest(pods: list[Pod]) -> float:
+    return max((pod.created for pod in pods), default=0.0)

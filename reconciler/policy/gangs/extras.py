@@ -1,0 +1,48 @@
+"""The pods of a gang's application that take no slot: extra members, strays and replacements."""
+
+from collections import Counter
+
+from reconciler.model.pod import Pod
+from reconciler.model.resources import scaled, total
+from reconciler.policy.admission import line_up
+from reconciler.policy.gangs.roster import Roster, count_by_group
+from reconciler.state.board import Board
+from reconciler.state.gangs import Gang
+from reconciler.state.ledger import Entry
+
+
+def line_up_extras(board: Board, gang: Gang, roster: Roster, pods: list[Pod], now: float) -> None:
+    """Each waits on its own. One that replaces a lost member goes first."""
+    lost = _lost(gang, roster)
+    for pod in sorted(pods, key=lambda pod: pod.uid not in board.seats.of_pod):
+        replaces = lost[pod.ours.group or ""] > 0
+        lost[pod.ours.group or ""] -= replaces
+        line_up(board, pod, gang.app, now, first=replaces)
+    _keep_quota(board, gang, roster, +lost, now)
+
+
+def _lost(gang: Gang, roster: Roster) -> Counter[str]:
+    if not roster.running:
+        return Counter()
+    number = gang.attempt.number
+    succeeded = (
+        pod
+        for pod in roster.ended
+        if pod.phase == "Succeeded" and pod.ours.attempt and pod.ours.attempt.number == number
+    )
+    return Counter(gang.attempt.used) - count_by_group((*roster.running, *succeeded))
+
+
+def _keep_quota(board: Board, gang: Gang, roster: Roster, lost: Counter[str], now: float) -> None:
+    """For a while, so that other work does not take it before a controller has reacted."""
+    lost -= count_by_group(pod for pod in roster.ended if pod.node and not pod.terminal)
+    if gang.lost is not None and lost.total() > gang.lost:
+        gang.quota_kept_until = now + board.cache.tuning.gang_replacement_grace_seconds
+    gang.lost = lost.total()
+    kept = [(gang.templates[name], n) for name, n in lost.items() if name in gang.templates]
+    entry = None
+    if kept and now < gang.quota_kept_until:
+        requests = total(scaled(template.shape.requests, count) for template, count in kept)
+        entry = Entry(None, kept[0][0], requests, gang.app)
+        board.to_admit.mark_at(gang.app, gang.quota_kept_until)
+    board.cache.ledger.enter(gang, entry)

@@ -1,0 +1,31 @@
+"""Events about a gang's progress. Policy runs many times over, and says each thing once."""
+
+from reconciler.model.pod import Pod
+from reconciler.state.board import Board
+from reconciler.state.gangs import Gang
+from reconciler.state.reports import Notice
+
+
+def say(
+    board: Board, gang: Gang, pod: Pod | None, action: str, note: str, now: float, *, warning: bool
+) -> None:
+    """Once for each pod and text."""
+    if pod is not None and (key := (pod.uid, action, note)) not in gang.said:
+        gang.said.add(key)
+        board.reports.notify(Notice(pod, "GangScheduling", action, note, warning), now)
+
+
+def announce(
+    board: Board,
+    gang: Gang,
+    pod: Pod | None,
+    action: str,
+    note: str,
+    now: float,
+    *,
+    warning: bool = False,
+) -> None:
+    """Once for each attempt, whatever the figures in the text."""
+    if pod is not None and (key := (gang.attempt.number, action)) not in gang.said:
+        gang.said.add(key)
+        board.reports.notify(Notice(pod, "GangScheduling", action, note, warning), now)

@@ -1,0 +1,58 @@
+"""What keeps a gang from asking for room at all."""
+
+from collections import Counter
+
+from reconciler.policy import admission
+from reconciler.policy.gangs.roster import Roster, Slots
+from reconciler.state.board import Board
+from reconciler.state.gangs import Gang
+from reconciler.state.reports import Wait
+
+WAITING_FOR_GANG = "WaitingForGang"
+
+
+def blocked_member(slots: list[Slots]) -> Wait | None:
+    blocked = [each for group in slots for each in group.blocked]
+    if not blocked:
+        return None
+    pod, wait = blocked[0]
+    detail = f"{len(blocked)} in all. For pod {pod.name}: {wait.message}"
+    return Wait(WAITING_FOR_GANG, "Another member of the gang is not ready", detail, wait.warning)
+
+
+def backing_off(board: Board, gang: Gang, slots: list[Slots], now: float) -> Wait | None:
+    attempt = gang.attempt
+    if now < attempt.not_before:
+        board.to_admit.mark_at(gang.app, attempt.not_before)
+        detail = (
+            f"{attempt.failures} in a row timed out; attempt {attempt.number} begins in "
+            f"{attempt.not_before - now:.0f} s"
+        )
+        return Wait(WAITING_FOR_GANG, "Backing off after a failed attempt", detail)
+    members = (pod for each in slots for pod in each.members) if board.refusals else ()
+    return next(filter(None, (admission.refused(board, pod, now) for pod in members)), None)
+
+
+def gathering(
+    board: Board, gang: Gang, roster: Roster, slots: list[Slots], now: float
+) -> Wait | None:
+    """Members that are about to be created need no placeholders."""
+    missing = sum(each.vacancies for each in slots)
+    if not missing or gang.seats or roster.placeholders or gang.app in board.backlog.asks:
+        return None
+    if gang.attempt.clock is not None or board.reservations.of(gang.app):
+        return None
+    tuning = board.cache.tuning
+    made = Counter(pod.owner.uid for pod in roster.live if pod.owner and pod.owner.kind == "Job")
+    # A Job that the watch has not shown yet is newer than its pods' gather window.
+    more_to_come = any(board.cache.jobs.get(uid, count + 1) > count for uid, count in made.items())
+    quiet = tuning.gang_gather_seconds
+    if more_to_come:
+        quiet = max(quiet, tuning.gang_job_gather_seconds)
+    due = max((pod.seen for pod in roster.live), default=0.0) + quiet
+    if now >= due:
+        return None
+    board.to_admit.mark_at(gang.app, due)
+    owed = sum(each.owed for each in slots)
+    detail = f"{owed - missing} of {owed} members exist"
+    return Wait(WAITING_FOR_GANG, "Gathering the gang's members", detail, warning=False)

@@ -1,0 +1,215 @@
+"""Keeping one seat for each slot that a gang owes, from the room that it already has.
+
+Nothing here takes room out of turn, except that a seat may grow on its node: a gang that has seats
+is ahead of all waiting work. Slots that are left without one are planned by the scheduler.
+"""
+
+from collections import deque
+from itertools import islice
+
+from reconciler.model.pod import Occupant, Pod
+from reconciler.model.resources import Resources, describe, excess
+from reconciler.model.shape import Template
+from reconciler.policy import fit
+from reconciler.policy.gangs.notices import say
+from reconciler.policy.gangs.roster import Slots
+from reconciler.policy.quota import shortages
+from reconciler.state.backlog import Need
+from reconciler.state.board import Board
+from reconciler.state.gangs import Gang
+from reconciler.state.seats import Seat
+
+_SEATS_TRIED = 32  # for one member, before it is planned afresh
+
+
+def seat_gang(
+    board: Board, gang: Gang, slots: list[Slots], inherited: bool, now: float
+) -> list[Need]:
+    """Returns the slots that have no seat."""
+    by_group: dict[str | None, list[Seat]] = {each.group.name: [] for each in slots}
+    for seat in list(gang.seats):
+        if seat.group in by_group and not _is_stuck(board, gang, seat, now):
+            by_group[seat.group].append(seat)
+        else:
+            board.release(seat)
+    needs = []
+    for each in slots:
+        needs += _Seating(board, gang, each, now).run(by_group[each.group.name], inherited)
+    return needs
+
+
+def _is_stuck(board: Board, gang: Gang, seat: Seat, now: float) -> bool:
+    """Whether a placeholder that has to go first is being kept, as by a finalizer."""
+    for uid in (seat.placeholder, *seat.awaiting):
+        if uid in gang.terminating:
+            since = gang.terminating[uid]
+        elif uid and uid in board.cache.ledger.entries and board.cache.pods[uid].deleting:
+            since = seat.granted
+        else:
+            continue
+        due = since + board.cache.tuning.placeholder_stuck_seconds
+        if now >= due:
+            return True
+        board.to_admit.mark_at(gang.app, due)
+    return False
+
+
+class _Seating:
+    def __init__(self, board: Board, gang: Gang, slots: Slots, now: float) -> None:
+        self.board, self.cache, self.gang, self.slots, self.now = (
+            board,
+            board.cache,
+            gang,
+            slots,
+            now,
+        )
+        self.taken: list[Seat] = []
+        self.vacant: deque[Seat] = deque()
+
+    @property
+    def full(self) -> bool:
+        return len(self.taken) + len(self.vacant) >= self.slots.owed
+
+    def run(self, seats: list[Seat], inherited: bool) -> list[Need]:
+        slots = self.slots
+        self._sort(seats)
+        self._adopt_placeholders()
+        self._reshape()
+        standing = [pod for pod in slots.members if pod.uid not in self.board.seats.of_pod]
+        standing = [pod for pod in standing if not self._return_to_nominated_node(pod)]
+        if inherited:
+            self._restore_holds()
+        standing = [pod for pod in standing if not self._take_vacant_seat(pod)]
+        while len(self.vacant) > slots.vacancies:
+            self.board.release(self.vacant.popleft())
+        self._attach_unbound_placeholders()
+        name, missing = slots.group.name, slots.vacancies - len(self.vacant)
+        return [Need(pod, name) for pod in standing] + [Need(slots.template, name)] * missing
+
+    def _sort(self, seats: list[Seat]) -> None:
+        members = {pod.uid: pod for pod in self.slots.members}
+        for seat in seats:
+            was, member = seat.occupant, members.get(seat.member or "")
+            if member is not None and member.shape is was.shape and member.labels == was.labels:
+                self.taken.append(seat)
+            elif seat.member is None:
+                self.vacant.append(seat)
+            elif seat.sent is not None:
+                self.board.release(seat)
+            else:
+                self.board.seats.occupy(seat, Template(was.namespace, was.labels, was.shape))
+                self.vacant.append(seat)
+
+    def _adopt_placeholders(self) -> None:
+        for pod in self.slots.placeholders:
+            if self.full:
+                return
+            free = pod.uid not in self.board.seats.of_pod and pod.uid not in self.gang.leaving
+            if free and pod.node and self.cache.nodes.get(pod.node):
+                seat = self._grant(pod.node, Template(pod.namespace, pod.labels, pod.shape))
+                self.board.seats.attach(seat, pod)
+                self.vacant.append(seat)
+                self.board.tally["placeholders adopted"] += 1
+
+    def _reshape(self) -> None:
+        slots, template = self.slots, self.slots.template
+        sample, declared = slots.sample, slots.group.shape.requests
+        if sample is not None and slots.owed and sample.shape.requests != declared:
+            note = (
+                f"Group {slots.group.name} declares {_size(slots.group.shape.requests)}, but this "
+                f"member asks for {_size(sample.shape.requests)}; the group's slots take that size"
+            )
+            if (key := (slots.group.name, sample.shape)) not in self.gang.said:
+                self.gang.said.add(key)
+                larger = bool(excess(sample.shape.requests, declared))
+                say(
+                    self.board,
+                    self.gang,
+                    sample,
+                    "TaskGroupResized",
+                    note,
+                    self.now,
+                    warning=larger,
+                )
+        for seat in [seat for seat in self.vacant if seat.occupant is not template]:
+            old, new = seat.occupant.shape, template.shape
+            alike = sample is None or (old.placement, old.host_ports) == (
+                new.placement,
+                new.host_ports,
+            )
+            if alike and not excess(new.requests, old.requests):
+                self.board.seats.occupy(seat, template)
+            elif not self._refit(seat, template):
+                self.board.release(seat)
+        self.vacant = deque(seat for seat in self.vacant if seat in self.gang.seats)
+
+    def _return_to_nominated_node(self, pod: Pod) -> bool:
+        """A swap that was under way goes on where it was."""
+        node, record = pod.ours.nominated, pod.ours.attempt
+        if node is None or record is None or record.number != self.gang.attempt.number:
+            return False
+        for seat in self.board.seats.on_node(node):
+            ours = seat in self.gang.seats and seat.group == self.slots.group.name
+            if self.full and ours and seat.member is None and self._refit(seat, pod):
+                self.vacant.remove(seat)
+                self.taken.append(seat)
+                return True
+        if self.full or not self._has_room(node, pod):
+            return False
+        self.taken.append(self._grant(node, pod))
+        return True
+
+    def _restore_holds(self) -> None:
+        template = self.slots.template
+        for node, count in (self.gang.attempt.holds or {}).get(self.slots.group.name, {}).items():
+            for _ in range(count - sum(s in self.vacant for s in self.board.seats.on_node(node))):
+                if self.full or not self._has_room(node, template):
+                    break
+                self.vacant.append(self._grant(node, template))
+
+    def _take_vacant_seat(self, pod: Pod) -> bool:
+        for index, seat in enumerate(islice(self.vacant, _SEATS_TRIED)):
+            if self._refit(seat, pod):
+                del self.vacant[index]
+                self.taken.append(seat)
+                return True
+        return False
+
+    def _attach_unbound_placeholders(self) -> None:
+        spare = (
+            pod
+            for pod in self.slots.placeholders
+            if pod.node is None
+            and pod.uid not in self.board.seats.of_pod
+            and pod.uid not in self.gang.leaving
+        )
+        bare = [seat for seat in self.vacant if seat.placeholder is None]
+        for seat, pod in zip(bare, spare, strict=False):
+            self.board.seats.attach(seat, pod)
+            self.board.reports.clear(pod.uid)
+            self.board.to_bind.mark(seat)
+
+    def _refit(self, seat: Seat, occupant: Occupant) -> bool:
+        ledger = self.cache.ledger
+        growth = excess(occupant.shape.requests, ledger.entries[seat].requests)
+        if shortages(self.gang.app, growth):
+            return False
+        with ledger.without([seat]):
+            if not fit.fits_on(self.cache, occupant, seat.node):
+                return False
+        self.board.seats.occupy(seat, occupant)
+        self.board.to_bind.mark(seat)
+        return True
+
+    def _has_room(self, node: str, occupant: Occupant) -> bool:
+        over_quota = shortages(self.gang.app, occupant.shape.requests)
+        return not over_quota and fit.fits_on(self.cache, occupant, node)
+
+    def _grant(self, node: str, occupant: Occupant) -> Seat:
+        seat = Seat(self.gang.app, node, occupant, self.now, self.slots.group.name)
+        self.board.grant(seat)
+        return seat
+
+
+def _size(requests: Resources) -> str:
+    return describe({name: amount for name, amount in requests.items() if name != "pods"})

@@ -1,0 +1,294 @@
+"""Nodes for all of a gang's slots at once.
+
+Slots of one kind form a batch. Batches are placed greedily, most constrained first, which is
+exact for a single batch of independent pods. If that fails, two more greedy orders are tried and
+then a backtracking search. The search is exhaustive for up to EXACT_MEMBERS slots, and has a
+small budget beyond that, so one awkward gang cannot stall the scheduler.
+
+Slots with inter-pod rules or volumes are entered in the cache while they are tried, and are all
+taken out again before a plan is returned.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from reconciler.model.pod import Occupant, with_claims
+from reconciler.model.resources import Resources, accumulate
+from reconciler.policy import fit, node_rules
+from reconciler.state.cache import Cache
+from reconciler.state.nodes import Amounts, Mask, NodeTable, Scores
+
+EXACT_MEMBERS = 8
+_EXACT_STEPS = 100_000
+_BOUNDED_STEPS = 400
+_MAX_SEARCHED_MEMBERS = 200
+_MAX_DOMAINS = 32
+
+Ranker = Callable[[Occupant, Amounts], tuple[Scores, Scores | float]]
+"""Given the room left: each node's cost for a first slot, and what each further slot adds."""
+
+
+@dataclass(slots=True)
+class Plan:
+    columns: list[int | None]  # for each slot; None where the best effort found no node
+
+    @property
+    def placed(self) -> int:
+        return len(self.columns) - self.columns.count(None)
+
+    @property
+    def whole(self) -> bool:
+        return None not in self.columns
+
+
+@dataclass(slots=True, eq=False)
+class _Batch:
+    occupant: Occupant
+    slots: list[int] = field(default_factory=list)
+    columns: list[int] = field(default_factory=list)
+
+    @property
+    def requests(self) -> Resources:
+        return self.occupant.shape.requests
+
+    @property
+    def left(self) -> int:
+        return len(self.slots) - len(self.columns)
+
+
+def plan(
+    cache: Cache, room: Amounts, occupants: Sequence[Occupant], ranker: Ranker | None = None
+) -> Plan:
+    if len(occupants) == 1 and ranker is None:
+        return Plan([fit.best_node(cache, room, occupants[0])])
+    planner = _Planner(cache, room, occupants, ranker)
+    try:
+        return planner.solve()
+    finally:
+        planner.undo_all()
+
+
+def capacity(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) -> Amounts:
+    """How many pods of this size each node has room for."""
+    columns = np.flatnonzero(fit.with_room(nodes, room, requests, among))
+    counts = np.zeros(nodes.width, np.int64)
+    if len(columns):
+        each = [room[nodes.rows[name], columns] // amount for name, amount in requests.items()]
+        counts[columns] = np.minimum.reduce(each)
+    return counts
+
+
+class _Planner:
+    def __init__(
+        self, cache: Cache, room: Amounts, occupants: Sequence[Occupant], ranker: Ranker | None
+    ) -> None:
+        self.cache, self.nodes = cache, cache.nodes
+        self.room = room.copy()
+        self.size = len(occupants)
+        self.ranker = ranker or self._by_score
+        self.batches = _batches(cache, occupants)
+        rules = [r for batch in self.batches if (r := batch.occupant.shape.pod_rules)]
+        # One slot's node changes where the next may or would go.
+        self.coupled = bool(rules) or any(with_claims(batch.occupant) for batch in self.batches)
+        self.order_matters = any(each.affinity or each.spread for each in rules)
+        self.affinity_key = next((r.affinity[0].topology_key for r in rules if r.affinity), None)
+        self.added_load = np.zeros(self.nodes.width)
+        self.steps = _EXACT_STEPS if self.size <= EXACT_MEMBERS else _BOUNDED_STEPS
+        self.dead_ends: set[Hashable] = set()
+
+    def solve(self) -> Plan:
+        if len(self.batches) > 1:
+            self.batches.sort(key=self._freedom)
+        best = self._greedy(self.ranker, self.nodes.present)
+        if best.whole or (len(self.batches) == 1 and not self.coupled):
+            return best
+        self.undo_all()
+        if not self._may_fit():
+            return best
+        for among in (self.nodes.present, *self._affinity_domains()):
+            for ranker in (self._tightest, self._emptiest):
+                if (attempt := self._greedy(ranker, among)).whole:
+                    return attempt
+                self.undo_all()
+        if self.size <= _MAX_SEARCHED_MEMBERS and self._search():
+            return self._result()
+        return best
+
+    def undo_all(self) -> None:
+        for batch in self.batches:
+            self._undo(batch, len(batch.columns))
+
+    def _greedy(self, ranker: Ranker, among: Mask) -> Plan:
+        progress = True
+        while progress:  # a slot that must be near another can be placed only after it
+            progress = False
+            for batch in self.batches:
+                while batch.left and (columns := self._cheapest(batch, ranker, among)):
+                    self._take(batch, columns)
+                    progress = self.order_matters
+        return self._result()
+
+    def _cheapest(self, batch: _Batch, ranker: Ranker, among: Mask) -> list[int]:
+        mask = fit.permitted(self.cache, batch.occupant) & among
+        columns = np.flatnonzero(fit.with_room(self.nodes, self.room, batch.requests, mask))
+        if not len(columns):
+            return []
+        first, further = ranker(batch.occupant, self.room)
+        wanted = 1 if batch.occupant.shape.pod_rules else batch.left
+        if wanted == 1:
+            return [int(columns[first[columns].argmin()])]
+        if len(columns) > wanted:
+            columns = np.sort(columns[first[columns].argpartition(wanted)[:wanted]])
+        each = [self.room[self.nodes.rows[n], columns] // a for n, a in batch.requests.items()]
+        counts = np.minimum(np.minimum.reduce(each), wanted)
+        offers = np.repeat(columns, counts)
+        nth = np.arange(len(offers)) - np.repeat(np.cumsum(counts) - counts, counts)
+        costs = first[offers] + nth * (further if isinstance(further, float) else further[offers])
+        chosen: list[int] = offers[costs.argsort(kind="stable")[:wanted]].tolist()
+        return chosen
+
+    def _search(self) -> bool:
+        waiting = [batch for batch in self.batches if batch.left]
+        if not waiting:
+            return True
+        state = tuple(tuple(sorted(batch.columns)) for batch in self.batches)
+        if self.steps <= 0 or state in self.dead_ends:
+            return False
+        self.steps -= 1 + 30 * (self.coupled and self.size <= EXACT_MEMBERS < self.nodes.count)
+        self.dead_ends.add(state)
+        if not self._may_fit():
+            return False
+        options = [(batch, self._candidates(batch)) for batch in waiting]
+        options.sort(key=lambda option: len(option[1]))
+        for batch, columns in options if self.order_matters else options[:1]:
+            for column in self._distinct(columns):
+                self._take(batch, [column])
+                if self._search():
+                    return True
+                self._undo(batch, 1)
+                if self.steps <= 0:
+                    return False
+        return False
+
+    def _candidates(self, batch: _Batch) -> list[int]:
+        mask = fit.permitted(self.cache, batch.occupant)
+        mask = fit.with_room(self.nodes, self.room, batch.requests, mask)
+        columns: list[int] = np.flatnonzero(mask).tolist()
+        return columns
+
+    def _distinct(self, columns: list[int]) -> Iterator[int]:
+        """Of nodes that no slot can tell apart, only one is worth trying."""
+        if self.coupled:
+            yield from columns
+            return
+        masks = [fit.permitted(self.cache, batch.occupant) for batch in self.batches]
+        seen = set()
+        for column in columns:
+            likeness = (self.room[:, column].tobytes(), *(mask[column] for mask in masks))
+            if likeness not in seen:
+                seen.add(likeness)
+                yield column
+
+    def _may_fit(self) -> bool:
+        """Cheap conditions that any solution meets."""
+        waiting = [batch for batch in self.batches if batch.left]
+        usable = np.zeros(self.nodes.width, np.bool_)
+        needed: dict[str, int] = {}
+        for batch in waiting:
+            counts = capacity(self.nodes, self.room, batch.requests, self._ever_allowed(batch))
+            if counts.sum() < batch.left:
+                return False
+            usable |= counts > 0
+            accumulate(needed, batch.requests, batch.left)
+        if any(
+            np.maximum(self.room[self.nodes.rows[name], usable], 0).sum(dtype=np.float64) < amount
+            for name, amount in needed.items()
+        ):
+            return False
+        least = {n: a for n in needed if (a := min(each.requests.get(n, 0) for each in waiting))}
+        slots = sum(batch.left for batch in waiting)
+        return bool(capacity(self.nodes, self.room, least, usable).sum() >= slots)
+
+    def _ever_allowed(self, batch: _Batch) -> Mask:
+        if self.order_matters:
+            return node_rules.allowed(self.nodes, batch.occupant.shape)
+        return fit.permitted(self.cache, batch.occupant)
+
+    def _affinity_domains(self) -> Iterator[Mask]:
+        """The first of a gang that seeks itself decides for all, so the roomiest are each tried."""
+        if self.affinity_key is None:
+            return
+        codes = self.nodes.label(self.affinity_key).codes
+        sizes = [
+            np.bincount(codes, capacity(self.nodes, self.room, b.requests, self._ever_allowed(b)))
+            / b.left
+            for b in self.batches
+        ]
+        roominess = np.minimum.reduce(sizes)
+        for code in np.argsort(-roominess, kind="stable")[:_MAX_DOMAINS]:
+            if code and roominess[code] >= 1:
+                yield codes == code
+
+    def _freedom(self, batch: _Batch) -> tuple[float, float]:
+        counts = capacity(self.nodes, self.room, batch.requests, self._ever_allowed(batch))
+        return int(np.count_nonzero(counts)), int(counts.sum())
+
+    def _by_score(self, occupant: Occupant, _: Amounts) -> tuple[Scores, Scores | float]:
+        load, dislike = self.nodes.load + self.added_load, fit.reluctance(self.cache, occupant)
+        if self.cache.tuning.node_scoring == "pack":
+            return dislike - load, 0.0
+        return dislike + load, self._load_of(occupant)
+
+    def _tightest(self, occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
+        """Nodes that the other batches cannot use, then those that the slot fills best."""
+        others = [b for b in self.batches if b.left and b.occupant is not occupant]
+        wanted = sum(
+            fit.with_room(self.nodes, room, b.requests, self._ever_allowed(b)) * 1.0 for b in others
+        )
+        counts = capacity(self.nodes, room, occupant.shape.requests, self.nodes.present)
+        return wanted + counts / (counts + 1.0), 0.0
+
+    def _emptiest(self, occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
+        counts = capacity(self.nodes, room, occupant.shape.requests, self.nodes.present)
+        return -counts.astype(np.float64), 1.0
+
+    def _load_of(self, occupant: Occupant) -> Scores:
+        return self.nodes.load_of(occupant.shape.requests)
+
+    def _take(self, batch: _Batch, columns: list[int]) -> None:
+        batch.columns += columns
+        self._count(batch, columns, 1)
+
+    def _undo(self, batch: _Batch, count: int) -> None:
+        if count:
+            self._count(batch, batch.columns[-count:], -1)
+            del batch.columns[-count:]
+
+    def _count(self, batch: _Batch, columns: list[int], sign: int) -> None:
+        for name, amount in batch.requests.items():
+            np.subtract.at(self.room[self.nodes.rows[name]], columns, sign * amount)
+        np.add.at(self.added_load, columns, sign * self._load_of(batch.occupant)[columns])
+        if self.coupled:
+            for column in columns:
+                self.cache.ledger.note_presence(batch.occupant, column, sign)
+
+    def _result(self) -> Plan:
+        columns: list[int | None] = [None] * self.size
+        for batch in self.batches:
+            for slot, column in zip(batch.slots, batch.columns, strict=False):
+                columns[slot] = column
+        return Plan(columns)
+
+
+def _batches(cache: Cache, occupants: Sequence[Occupant]) -> list[_Batch]:
+    # A first look teaches the topology every slot's selectors, on which the kinds depend.
+    for occupant in {each.shape: each for each in occupants}.values():
+        fit.kind_of(cache, occupant)
+    batches: dict[Hashable, _Batch] = {}
+    for slot, occupant in enumerate(occupants):
+        kind = fit.kind_of(cache, occupant)
+        batch = batches.get(kind) or batches.setdefault(kind, _Batch(occupant))
+        batch.slots.append(slot)
+    return list(batches.values())

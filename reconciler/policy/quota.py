@@ -1,0 +1,83 @@
+"""Whether work fits the limits of its queue, user and group, and by how much it does not."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from reconciler.model.quantity import format_amount
+from reconciler.model.resources import Resources
+from reconciler.state.applications import Application
+from reconciler.state.queues import Meter
+from reconciler.state.reports import Wait
+
+OVER_QUOTA = "OverQuota"
+APPLICATIONS = ""  # stands in for a resource name when the limit is maxapplications
+
+
+class Shortage(NamedTuple):
+    meter: Meter
+    resource: str
+    asked: int
+    kept: int  # for work ahead in line
+
+    @property
+    def limit(self) -> int:
+        limit = self.meter.limit
+        return limit.resources[self.resource] if self.resource else limit.max_applications
+
+    @property
+    def used(self) -> int:
+        return self.meter.used.get(self.resource, 0) if self.resource else self.meter.applications
+
+    @property
+    def amount(self) -> int:
+        return self.used + self.kept + self.asked - self.limit
+
+    @property
+    def wait(self) -> Wait:
+        if self.resource == APPLICATIONS:
+            detail = f"{self.used} are running, and the limit is {self.limit}"
+            return Wait(OVER_QUOTA, f"Too many applications for {self.meter.name}", detail)
+
+        def show(amount: int) -> str:
+            return format_amount(self.resource, amount)
+
+        kept = f", {show(self.kept)} kept for work ahead in line" if self.kept else ""
+        return Wait(
+            OVER_QUOTA,
+            f"Not enough {self.resource} quota for {self.meter.name}",
+            f"{show(self.amount)} short (asks {show(self.asked)}; "
+            f"{show(self.used)} of {show(self.limit)} in use{kept})",
+        )
+
+
+def shortages(
+    app: Application, requests: Resources, kept: Mapping[Meter, Resources] | None = None
+) -> list[Shortage]:
+    """From the leaf to the root. A resource that a limit does not list is unlimited."""
+    found = []
+    for meter in app.account.meters:
+        limit = meter.limit
+        if (
+            limit.max_applications
+            and not app.usage
+            and meter.applications >= limit.max_applications
+        ):
+            found.append(Shortage(meter, APPLICATIONS, 1, 0))
+        for name, most in limit.resources.items():
+            if asked := requests.get(name):
+                ahead = kept.get(meter, {}).get(name, 0) if kept else 0
+                if meter.used.get(name, 0) + ahead + asked > most:
+                    found.append(Shortage(meter, name, asked, ahead))
+    return found
+
+
+def beyond_queue_max(app: Application, requests: Resources) -> str | None:
+    """Why a gang could not run even in an empty queue."""
+    for queue in app.account.queue.lineage():
+        for name, most in queue.spec.max.items():
+            if requests.get(name, 0) > most:
+                return (
+                    f"the gang needs {format_amount(name, requests[name])} of {name}, and the max "
+                    f"of queue {queue.path} is {format_amount(name, most)}"
+                )
+    return None
