@@ -1,0 +1,55 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+WORKERS ?= 2
+
+.DEFAULT_GOAL := help
+.PHONY: help install demo test test-pure lint format wheel constraints clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^##@/ {print "\n" substr($$0, 5)} /^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+##@ Try it
+
+demo: $(INSTALLED) ## Run gangs on a local control plane and kill the leader (ARGS=--keep stays up)
+	$(BIN)/reconciler demo $(ARGS)
+
+install: $(INSTALLED) ## Install the project and its tools in .venv
+
+##@ Check it
+
+test: $(INSTALLED) ## Run all tests, those on a real API server too
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+test-pure: $(INSTALLED) ## Run the tests that need no cluster
+	$(BIN)/pytest -n $(WORKERS) tests/pure $(ARGS)
+
+lint: $(INSTALLED) ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+##@ Maintain it
+
+format: $(INSTALLED) ## Format the code
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+wheel: $(INSTALLED) ## Build a wheel in dist/
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+
+constraints: ## Pin the newest versions that pyproject.toml allows
+	$(PYTHON) -m venv --clear $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip freeze --exclude-editable > constraints.txt
+
+clean: ## Remove .venv and what the tools have cached
+	rm -rf $(VENV) dist .hypothesis .*_cache
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@

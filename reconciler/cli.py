@@ -1,0 +1,31 @@
+"""The command line."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from reconciler.commands.demo import demo
+from reconciler.commands.run import run
+from reconciler.commands.validate import validate
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(version("gang-reconciler"))
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """A Kubernetes scheduler for batch work: gangs start whole or not at all."""
+
+
+for command in (run, demo, validate):
+    app.command()(command)

@@ -1,0 +1,171 @@
+"""The daemon: start-up checks, the one task group that runs everything, and the way out."""
+
+import gc
+import secrets
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import AsyncExitStack
+
+import anyio
+import structlog
+from aiohttp import web
+
+from reconciler import permissions
+from reconciler.kube.access import missing_permissions
+from reconciler.kube.api import Api
+from reconciler.kube.connection import Connection, NoCredentials, connect
+from reconciler.kube.errors import ApiError, Refused
+from reconciler.kube.kinds import NAMESPACES, PODS
+from reconciler.kube.lease import Elector
+from reconciler.logs import configure_logs
+from reconciler.loops.config import ConfigKeeper
+from reconciler.loops.leading import Leader
+from reconciler.loops.running import LoopDied, named
+from reconciler.loops.watches import cluster_mirrors
+from reconciler.settings import BadSettings, Settings, misspelt_variables, read_settings
+from reconciler.state.cache import Cache
+from reconciler.state.replica import Replica
+from reconciler.web.admission.server import serve_webhooks
+from reconciler.web.metrics import metrics_routes
+from reconciler.web.probes import probe_routes
+from reconciler.web.server import CannotListen, listening
+
+log = structlog.get_logger()
+
+_FIRST_CONTACT_SECONDS = 10.0
+_UNHEALTHY_SECONDS = 60.0  # how long a dead loop shows in the probes before we exit by ourselves
+
+
+class CannotStart(Exception):
+    """Its text says what was tried and what to do."""
+
+
+def main() -> int:
+    """Returns the exit code."""
+    configure_logs("info")
+    code = 1
+    try:
+        settings = read_settings()
+        configure_logs(settings.log_level)
+        for name, meant in misspelt_variables().items():
+            log.warning("unknown environment variable", name=name, did_you_mean=meant)
+        code = anyio.run(_run_until_signalled, settings, backend_options={"use_uvloop": True})
+    except* (BadSettings, CannotStart, CannotListen, NoCredentials) as group:
+        for error in _leaves(group):
+            log.error("cannot start", cause=str(error))
+    return code
+
+
+async def _run_until_signalled(settings: Settings) -> int:
+    identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+    replica = Replica(identity, time.time(), Cache(settings))
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with AsyncExitStack() as stack:
+            connection = await stack.enter_async_context(connect())
+            app = web.Application()
+            app.add_routes([*probe_routes(replica), *metrics_routes(replica)])
+            address = str(settings.bind_address)
+            await stack.enter_async_context(listening(app, address, settings.http_port))
+            tasks = await stack.enter_async_context(anyio.create_task_group())
+            tasks.start_soon(_run_loops_or_fail, replica, settings, connection, tasks.cancel_scope)
+            received = await anext(signals)
+            log.info("stopping", signal=received.name)
+            tasks.cancel_scope.cancel()
+    return 0 if replica.dead_loop is None else 1
+
+
+async def _run_loops_or_fail(
+    replica: Replica, settings: Settings, connection: Connection, daemon: anyio.CancelScope
+) -> None:
+    """When one loop dies all stop, so the Lease passes to a replica that is whole."""
+    try:
+        await _run_loops(replica, settings, connection)
+    except* LoopDied as group:
+        death = next(_leaves(group))
+        replica.dead_loop = _innermost_loop(death)
+        log.critical("loop died", loop=replica.dead_loop, exc_info=death)
+    await anyio.sleep(_UNHEALTHY_SECONDS)
+    daemon.cancel()
+
+
+async def _run_loops(replica: Replica, settings: Settings, connection: Connection) -> None:
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        reads = await enter(connection.client())
+        await _check_access(reads, connection, settings)
+        lease = await enter(connection.client(connections=2))
+        elector = Elector(
+            lease,
+            settings.namespace,
+            settings.scheduler_name,
+            replica.identity,
+            settings.lease_seconds,
+        )
+        busy = 2 * settings.concurrent_writes
+        writes = await enter(connection.client(connections=busy, may_write=elector.may_write))
+        status = await enter(connection.client(may_write=elector.may_write))
+        mirrors, config = cluster_mirrors(replica, reads), ConfigKeeper(replica, settings, reads)
+
+        loops = await enter(anyio.create_task_group())
+        loops.start_soon(named, "configmaps watch", config.mirror.run)
+        loops.start_soon(named, "config", config.reload)
+        for kind, mirror in mirrors.items():
+            if kind is PODS:  # last, so that each pod is placed in its queue only once
+                await config.applied.wait()
+                await mirrors[NAMESPACES].synced.wait()
+            loops.start_soon(named, f"{kind.plural} watch", mirror.run)
+        if settings.webhook_cert_dir is not None:
+            loops.start_soon(
+                named, "webhooks", serve_webhooks, replica, settings, config.config_maps, reads
+            )
+        for mirror in mirrors.values():
+            await mirror.synced.wait()
+        gc.freeze()  # or every full collection would walk the whole cache
+        replica.ready = True
+        log.info("ready", nodes=replica.cache.nodes.count, pods=len(replica.cache.pods))
+        leader = Leader(replica, settings, mirrors, config, writes, status)
+        loops.start_soon(named, "election", elector.run, leader.lead)
+
+
+async def _check_access(api: Api, connection: Connection, settings: Settings) -> None:
+    where = f"the API server at {connection.server} (credentials from {connection.source})"
+    try:
+        with anyio.fail_after(_FIRST_CONTACT_SECONDS):
+            missing = await missing_permissions(api, permissions.needs(settings.namespace))
+            if not missing:
+                by_name = {"fieldSelector": f"metadata.name={settings.namespace}"}
+                found = await api.get(NAMESPACES.path(), by_name)
+    except Refused as error:
+        raise CannotStart(f"Refused by {where}: {error}. Renew the credentials.") from error
+    except (ApiError, TimeoutError) as error:
+        raise CannotStart(
+            f"Cannot reach {where}: {str(error) or 'no answer'}. Check that `kubectl get nodes` "
+            "works with the same KUBECONFIG, or try `reconciler demo`, which needs no cluster."
+        ) from error
+    if missing:
+        raise CannotStart(
+            f"Permissions are missing on {where}: {', '.join(map(str, missing))}. "
+            "Grant them to this account with a ClusterRole and a Role."
+        )
+    if not found["items"]:
+        raise CannotStart(
+            f"Namespace {settings.namespace}, the home of the Lease and the config, does not exist "
+            f"on {where}. Create it, or set RECONCILER_NAMESPACE."
+        )
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            yield from _leaves(each)
+    else:
+        yield error
+
+
+def _innermost_loop(death: BaseException) -> str:
+    """The leader's loops run inside the election's."""
+    causes = _leaves(death.__cause__) if death.__cause__ else ()
+    inner = next((each for each in causes if isinstance(each, LoopDied)), None)
+    return _innermost_loop(inner) if inner else str(death)

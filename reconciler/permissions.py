@@ -1,0 +1,36 @@
+"""What the daemon must be allowed to do, checked once at start-up."""
+
+from reconciler.kube import kinds
+from reconciler.kube.access import Need
+from reconciler.loops.volumes import STORAGE_KINDS, WRITTEN_KINDS
+
+WATCHED = (
+    kinds.PODS,
+    kinds.NODES,
+    kinds.NAMESPACES,
+    kinds.RESOURCE_QUOTAS,
+    kinds.JOBS,
+    kinds.PRIORITY_CLASSES,
+    kinds.DISRUPTION_BUDGETS,
+    *STORAGE_KINDS,
+)
+
+
+def needs(namespace: str) -> list[Need]:
+    return [
+        *(Need(verb, kind) for kind in WATCHED for verb in ("list", "watch")),
+        Need("create", kinds.PODS),
+        Need("delete", kinds.PODS),
+        Need("create", kinds.PODS, "binding"),
+        Need("create", kinds.PODS, "eviction"),
+        Need("patch", kinds.PODS, "status"),
+        *(Need("patch", kind) for kind in WRITTEN_KINDS),
+        Need("create", kinds.EVENTS),
+        Need("patch", kinds.EVENTS),
+        *(
+            Need(verb, kind, namespace=namespace)
+            for kind in (kinds.CONFIG_MAPS, kinds.LEASES)
+            for verb in ("list", "watch", "create", "update")
+        ),
+        Need("get", kinds.LEASES, namespace=namespace),
+    ]

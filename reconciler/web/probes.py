@@ -1,0 +1,19 @@
+"""/healthz and /readyz."""
+
+from aiohttp import web
+
+from reconciler.state.replica import Replica
+
+
+def probe_routes(replica: Replica) -> list[web.RouteDef]:
+    async def healthz(_: web.Request) -> web.Response:
+        if replica.dead_loop is not None:
+            return web.Response(status=500, text=f"the {replica.dead_loop} loop has died\n")
+        return web.Response(text="ok\n")
+
+    async def readyz(request: web.Request) -> web.Response:
+        if not replica.ready:
+            return web.Response(status=503, text="the cache is not filled yet\n")
+        return await healthz(request)
+
+    return [web.get("/healthz", healthz), web.get("/readyz", readyz)]
