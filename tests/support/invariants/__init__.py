@@ -1,0 +1,77 @@
+"""Replays a cluster's history and reports what breaks the scheduler's invariants.
+
+Nothing here imports `reconciler`, so a mistake in its arithmetic cannot hide itself.
+
+    I1  placement.py, topology.py, quota.py    I5  waiting.py
+    I2  securing.py                            I6  placeholders.py
+    I3  finishing.py                           I7  deletions.py
+    I4  placeholders.py, records.py            I8  waiting.py
+
+I9 (one bad object holds up nothing else) is shown by scenario tests: a history does not say what
+would have happened without that object. timeline.py says which races are excused.
+"""
+
+from tests.support.invariants.config import KNOWN_INVALID
+from tests.support.invariants.deletions import Deletions
+from tests.support.invariants.finishing import Finishing
+from tests.support.invariants.placeholders import Placeholders
+from tests.support.invariants.placement import Placement
+from tests.support.invariants.quota import Quota
+from tests.support.invariants.records import Records
+from tests.support.invariants.securing import Securing
+from tests.support.invariants.timeline import Timeline
+from tests.support.invariants.topology import Topology
+from tests.support.invariants.waiting import Waiting
+from tests.support.invariants.world import World
+
+__all__ = ["INVARIANTS", "KNOWN_INVALID", "violations"]
+
+INVARIANTS = frozenset(f"I{number}" for number in range(1, 9))
+
+
+def violations(
+    history,
+    scheduler_names=frozenset({"yunikorn"}),
+    *,
+    namespace=None,
+    excused=(),
+    deleted_by_others=None,
+    times=None,
+    always_running=False,
+    lag=5,
+    patience=10,
+    linger=15,
+):
+    """One line for each violation in a list of (kind, "put" or "drop", object), oldest first.
+
+    namespace          of the scheduler's Lease and ConfigMaps; by default any but Kubernetes' own
+    excused            invariants to leave out, such as {"I2"}
+    deleted_by_others  UIDs of the pods that the test deleted; if None, no deletion is blamed on us
+    times              each event's Unix time; by default it is read from the objects
+    always_running     for a history with no Lease: a scheduler was at work from start to end
+    lag                seconds for which the scheduler may be unaware of a change
+    patience           seconds that a working scheduler may take over something it must do
+    linger             seconds for which placeholders may wait for a gang's next pod
+    """
+    history = list(history)
+    timeline = Timeline(history, namespace, times, always_running, lag, patience)
+    world = World(timeline, scheduler_names, namespace, deleted_by_others)
+    checks = [
+        Placement(world),
+        Topology(world),
+        Quota(world),
+        Securing(world),
+        Finishing(world, history),
+        Placeholders(world, linger),
+        Records(world),
+        Waiting(world),
+        Deletions(world),
+    ]
+    found = []
+    for index, event in enumerate(history):
+        if pod := world.apply(index, *event):
+            for check in checks:
+                found += check.pod_changed(pod)
+    for check in checks:
+        found += check.at_end()
+    return [line for line in dict.fromkeys(found) if line.partition(":")[0] not in excused]

@@ -1,0 +1,193 @@
+"""A pod through its life: what it is now, and the events at which it changed."""
+
+import json
+import re
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+from tests.support.invariants.amounts import amounts, effective_requests
+
+YUNIKORN = "yunikorn.apache.org/"
+OURS = "gang-reconciler/"
+_TRUE = ("true", "True", "TRUE", "t", "T", "1")
+
+
+@lru_cache(maxsize=4096)
+def json_object(text):
+    """Empty for anything else, because tests feed the scheduler garbage."""
+    try:
+        value = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+class Group(NamedTuple):
+    members: int
+    requests: Counter
+    spec: dict
+
+
+@lru_cache(maxsize=1024)
+def task_groups(text):
+    """By name, or None if the text declares no gang."""
+    try:
+        groups = {}
+        for each in json.loads(text):
+            size = +amounts(each.get("minResource")) + Counter(pods=1000)
+            groups[each["name"]] = Group(int(each["minMember"]), size, each)
+    except (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError):
+        return None
+    return groups or None
+
+
+class Pod:
+    def __init__(self, obj, event, scheduler_names):
+        meta = obj["metadata"]
+        self.uid, self.namespace = meta["uid"], meta["namespace"]
+        self.name = f"{self.namespace}/{meta['name']}"
+        self.ours = obj["spec"].get("schedulerName") in scheduler_names
+        self.app = self.node = self.labels = None
+        self.annotations, self.requests = {}, Counter()
+        self.bound_by_us = self.finished = self.gone = False
+
+        self.created = event
+        self.bound = self.left = self.deleted = None  # `left`: it finished or was told to
+        self.ungated = self.relabelled = self.explained = -1
+        self.reason = self.message = None  # of a false PodScheduled condition
+        self.grew, self.smaller = -1, Counter()  # the last growth not of our doing, and from what
+
+    def update(self, obj, event, dropped):
+        meta, status = obj["metadata"], obj.get("status", {})
+        self.meta, self.spec, self.status = meta, obj["spec"], status
+        self.earlier_annotations, self.annotations = self.annotations, meta.get("annotations") or {}
+        self.is_placeholder = self.annotations.get(f"internal.{YUNIKORN}placeholder") in _TRUE or (
+            (meta.get("labels") or {}).get(OURS + "placeholder") == "true"
+        )
+        self.group = self.annotations.get(YUNIKORN + "task-group-name", "").strip() or None
+        self.stands_for = json_object(self.annotations.get(OURS + "stands-for"))
+        labels = meta.get("labels") or {}
+        if self.is_placeholder and self.stands_for:
+            labels = self.stands_for.get("labels", {})
+        if self.labels is not None and labels != self.labels:
+            self.relabelled = event
+        self.labels = labels
+        self._note_node(obj, event)
+        self._note_end(event, dropped)
+        self._note_wait(event)
+
+    @property
+    def live(self):
+        return self.left is None
+
+    @property
+    def pending(self):
+        return self.live and self.node is None
+
+    @property
+    def takes_room(self):
+        return self.node is not None and not (self.finished or self.gone)
+
+    @property
+    def gated(self):
+        return bool(self.spec.get("schedulingGates"))
+
+    @property
+    def nominated(self):
+        return self.status.get("nominatedNodeName") if self.pending else None
+
+    @property
+    def is_recorded(self):
+        """A manifest copied from another pod has that pod's records, which mean nothing."""
+        return self.annotations.get(OURS + "recorded-for") == self.uid
+
+    @property
+    def queue(self):
+        return self.annotations.get(OURS + "queue") if self.is_recorded else None
+
+    @property
+    def record(self):
+        """The attempt that is written on the pod, with its number, or None."""
+        text = self.annotations.get(OURS + "attempt")
+        if text is None or not (self.is_recorded or self.is_placeholder):
+            return None
+        return {"number": 1, "revision": 0} | json_object(text)
+
+    @property
+    def groups(self):
+        return task_groups(self.annotations.get(YUNIKORN + "task-groups", ""))
+
+    @property
+    def timeout(self):
+        policy = self.annotations.get(YUNIKORN + "schedulingPolicyParameters", "")
+        match = re.search(r"placeholderTimeoutInSeconds=\+?(\d{1,18})", policy)
+        return int(match[1]) if match else 900
+
+    @property
+    def user(self):
+        """Name and groups."""
+        recorded = self.annotations.get(OURS + "user") if self.is_recorded else None
+        info = json_object(recorded or self.annotations.get(YUNIKORN + "user.info"))
+        name, groups = info.get("user"), info.get("groups")
+        if not name or not isinstance(name, str):
+            return "nobody", ("nobody",)
+        return name, tuple(map(str, groups)) if groups and isinstance(groups, list) else (name,)
+
+    @property
+    def ports(self):
+        if self.is_placeholder:
+            return [tuple(port) for port in self.stands_for.get("host_ports", ())]
+        sidecars = [c for c in self.spec.get("initContainers", ()) if c.get("restartPolicy")]
+        return [
+            (port.get("hostIP", ""), port.get("protocol", "TCP"), port["hostPort"])
+            for container in (*self.spec["containers"], *sidecars)
+            for port in container.get("ports", ())
+            if port.get("hostPort")
+        ]
+
+    @property
+    def claims(self):
+        """Each as namespace/name."""
+        for volume in self.spec.get("volumes", ()):
+            if "persistentVolumeClaim" in volume:
+                yield f"{self.namespace}/{volume['persistentVolumeClaim']['claimName']}"
+            elif "ephemeral" in volume:
+                yield f"{self.name}-{volume['name']}"
+
+    def asks(self, name, *older_labels):
+        """YuniKorn's label of this name, else its annotation, else one of the older labels."""
+        labels = self.meta.get("labels") or {}
+        given = [labels.get(YUNIKORN + name), self.annotations.get(YUNIKORN + name)]
+        return next(filter(None, (*given, *map(labels.get, older_labels))), None)
+
+    def _note_node(self, obj, event):
+        requests = effective_requests(obj)
+        if self.node is None and self.spec.get("nodeName"):
+            self.node, self.bound = self.spec["nodeName"], event
+            self.bound_by_us = self.ours and event != self.created and bool(self.queue)
+            if not self.bound_by_us:
+                self.grew = event
+        elif self.node and requests != self.requests and requests - self.requests:
+            self.grew, self.smaller = event, self.requests & requests
+        self.requests = requests
+
+    def _note_end(self, event, dropped):
+        self.finished = self.status.get("phase") in ("Succeeded", "Failed")
+        self.gone = dropped
+        if self.deleted is None and (dropped or "deletionTimestamp" in self.meta):
+            self.deleted = event
+        if self.left is None and (self.finished or self.deleted is not None):
+            self.left = event
+
+    def _note_wait(self, event):
+        if self.gated:
+            self.ungated = None
+        elif self.ungated is None or event == self.created:
+            self.ungated = event
+        said = None, None
+        for each in self.status.get("conditions", ()):
+            if each["type"] == "PodScheduled" and each["status"] == "False":
+                said = each.get("reason"), each.get("message", "")
+        if said != (self.reason, self.message):
+            (self.reason, self.message), self.explained = said, event
