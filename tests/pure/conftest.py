@@ -1,0 +1,17 @@
+import pytest
+
+from tests.support.world import World
+
+
+@pytest.fixture
+def world(request):
+    """See tests/support/world.py. Give it settings with `@pytest.mark.tuning(name=value)`."""
+    marker = request.node.get_closest_marker("tuning")
+    world = World(**(marker.kwargs if marker else {}))
+    yield world
+    if violations := world.violations():
+        pytest.fail("\n".join([*violations, world.describe()]), pytrace=False)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "tuning(**settings): settings for the world fixture")
