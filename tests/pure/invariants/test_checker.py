@@ -3,7 +3,9 @@ import cProfile
 import pstats
 from pathlib import Path
 
-from tests.pure.invariants.story import Story, member, promised
+import pytest
+
+from tests.pure.invariants.story import Story, member, placeholder, promised
 from tests.support import invariants
 from tests.support.manifests import HOSTNAME
 
@@ -19,6 +21,17 @@ def test_the_checker_shares_no_code_with_the_scheduler():
     local = {name for name in imported if name.startswith(("reconciler", "tests", "."))}
     assert local
     assert all(name.startswith("tests.support.invariants.") for name in local), local
+
+
+@pytest.mark.parametrize("text", ["{", "[1]", '{"number": "x", "holds": 3}', '[{"name": []}]'])
+def test_garbage_in_annotations_does_not_stop_it(text):
+    story = Story(1)
+    held = placeholder("held", 1)
+    held["metadata"]["annotations"] = dict.fromkeys(held["metadata"]["annotations"], text)
+    story.add(held)
+    story.bind("held")
+    story.run("large", cpu=8)
+    story.shows("cpu to 9 of 8")
 
 
 def busy_cluster(nodes):

@@ -6,6 +6,8 @@ from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
+from pydantic import BaseModel, ValidationError
+
 from tests.support.invariants.amounts import amounts, effective_requests
 
 YUNIKORN = "yunikorn.apache.org/"
@@ -23,10 +25,27 @@ def json_object(text):
     return value if isinstance(value, dict) else {}
 
 
+class _Attempt(BaseModel):
+    number: int = 1
+    revision: int = 0
+    clock: float | None = None
+    outcome: str | None = None
+    ended: float | None = None
+    promised: dict[str, int] = {}
+    holds: dict[str, dict[str, int]] | None = None
+
+
+@lru_cache(maxsize=4096)
+def _attempt(text):
+    try:
+        return _Attempt.model_validate_json(text).model_dump()
+    except ValidationError:
+        return None
+
+
 class Group(NamedTuple):
     members: int
     requests: Counter
-    spec: dict
 
 
 @lru_cache(maxsize=1024)
@@ -36,7 +55,7 @@ def task_groups(text):
         groups = {}
         for each in json.loads(text):
             size = +amounts(each.get("minResource")) + Counter(pods=1000)
-            groups[each["name"]] = Group(int(each["minMember"]), size, each)
+            groups[each["name"]] = Group(int(each["minMember"]), size)
     except (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError):
         return None
     return groups or None
@@ -112,7 +131,7 @@ class Pod:
         text = self.annotations.get(OURS + "attempt")
         if text is None or not (self.is_recorded or self.is_placeholder):
             return None
-        return {"number": 1, "revision": 0} | json_object(text)
+        return _attempt(text)
 
     @property
     def groups(self):
