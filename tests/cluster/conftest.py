@@ -16,5 +16,5 @@ async def cluster(plane, tmp_path):
     """An empty cluster with a kubelet and a provisioner. See tests/support/cluster.py."""
     async with empty_cluster(plane, tmp_path) as cluster:
         yield cluster
-    if faults := cluster.faults():
+    if faults := cluster.faults() + cluster.violations()[:20]:
         pytest.fail("\n".join([*faults, cluster.describe()]), pytrace=False)

@@ -9,14 +9,15 @@
         await cluster.add_nodes(1, gpus=8)
         await cluster.until(lambda: len(cluster.running("training")) == 4)
 
-A write returns once the live copies show it.
+A write returns once the live copies show it. Afterwards the whole history is checked against the
+invariants; a test that breaks one on purpose says so with `cluster.excuse("I2")`.
 """
 
 import inspect
 import itertools
 import re
 import secrets
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 
 import anyio
 import pytest
@@ -26,17 +27,48 @@ from reconciler.kube.connection import connect
 from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import Kind
 from reconciler.sandbox.kubelet import Kubelet, status_in_phase
-from reconciler.sandbox.objects import name_of
+from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.sandbox.provisioner import Provisioner
 from reconciler.sandbox.replica import Replica
 from tests.support import manifests
 from tests.support.history import Recorder
+from tests.support.invariants import INVARIANTS, violations
 from tests.support.sweep import remove_gatekeepers, sweep
 from tests.support.view import Absent, View
 
 # Python's own header, also inside a JSON log line, or structlog's field for a structured one.
 _TRACEBACK = re.compile(r'Traceback \(most recent call last\)|"exception": ?\[')
+_DELETING_COMMANDS = {"delete", "drain", "replace", "--force", "--prune"}
 _discovered = {}
+
+
+class _NotingDeletes:
+    """An API client that notes the pods deleted through it, so that no scheduler is blamed."""
+
+    def __init__(self, api):
+        self._api = api
+        self.deleted = set()
+
+    def __getattr__(self, name):
+        return getattr(self._api, name)
+
+    async def delete(self, path, **options):
+        answer = await self._api.delete(path, **options)
+        if answer["kind"] in ("Pod", "PodList"):
+            self.deleted.update(map(uid_of, answer.get("items", [answer])))
+        return answer
+
+    @asynccontextmanager
+    async def deleting_otherwise(self):
+        before = await self._standing_pods()
+        try:
+            yield
+        finally:
+            self.deleted |= before - await self._standing_pods()
+
+    async def _standing_pods(self):
+        pods = (await self._api.get(kinds.PODS.path()))["items"]
+        return {uid_of(pod) for pod in pods if "deletionTimestamp" not in pod["metadata"]}
 
 
 class Cluster(View):
@@ -44,13 +76,31 @@ class Cluster(View):
         super().__init__(recorder, f"test-{secrets.token_hex(3)}")
         self.scheduler_namespace = f"{self.namespace}-scheduler"
         self.plane = plane
-        self.api = api
+        self.api = _NotingDeletes(api)
         self.kubelet = kubelet
         self.directory = directory
         self.schedulers = []
         self.expects_traceback = False
         self.expects_kubelet_rejection = False
+        self._excused = set()
         self._node_numbers = itertools.count()
+
+    def excuse(self, *invariants):
+        """Name the invariants, such as "I2", that this test breaks on purpose."""
+        assert set(invariants) <= INVARIANTS, f"Choose from {sorted(INVARIANTS)}"
+        self._excused.update(invariants)
+
+    def violations(self):
+        """What the history so far shows against the invariants."""
+        settings = [replica.settings for replica in self.schedulers] or [{}]
+        return violations(
+            self.history,
+            {each.get("scheduler_name", "yunikorn") for each in settings},
+            namespace=settings[0].get("namespace", self.scheduler_namespace),
+            excused=self._excused,
+            deleted_by_others=self.api.deleted,
+            linger=max(float(each.get("placeholder_linger_seconds", 15)) for each in settings),
+        )
 
     async def until(self, condition, *, timeout=30):
         """Wait until the condition, plain or async, is true, and return its value."""
@@ -156,7 +206,10 @@ class Cluster(View):
         return await self.until(find)
 
     async def kubectl(self, *arguments, stdin=None):
-        return await self.plane.kubectl(f"--namespace={self.namespace}", *arguments, stdin=stdin)
+        deletes = not _DELETING_COMMANDS.isdisjoint(arguments)
+        namespace = f"--namespace={self.namespace}"
+        async with self.api.deleting_otherwise() if deletes else nullcontext():
+            return await self.plane.kubectl(namespace, *arguments, stdin=stdin)
 
     def describe(self, limit=60):
         logs = (
