@@ -131,6 +131,19 @@ def test_a_gang_that_lost_a_node_gets_the_next_one(winner, fault):
     story.shows(fault)
 
 
+@pytest.mark.parametrize(("app", "fault"), [("younger", None), ("stranger", "I3")])
+def test_a_member_may_take_its_placeholders_room_though_an_older_gang_is_stuck(app, fault):
+    story = half_bound()
+    story.add(node("node-2", cpu=1), placeholder("held", 1, app="younger"))
+    story.drop("node-1")
+    story.bind("held", "node-2")
+    story.wait(7)
+    story.add(member("late", 1, app=app))
+    story.drop("held", by_test=False)
+    story.bind("late", "node-2", promised(1))
+    story.shows(fault)
+
+
 @pytest.mark.parametrize(("seconds", "fault"), [(3, None), (12, "2 placeholders for the 1 slots")])
 def test_a_duplicate_placeholder_does_not_last(seconds, fault):
     story = waiting_for_a_member()

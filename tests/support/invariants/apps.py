@@ -13,6 +13,7 @@ class Attempt:
     begun: int | None = None  # the event at which it first held room
     started: int | None = None  # and at which a pod other than a placeholder was first bound
     used: Counter = field(default_factory=Counter)  # members bound, by group
+    secured_on: set = field(default_factory=set)  # each (group, node) of a placeholder or hold
 
     def held(self, group):
         return sum((self.record.get("holds") or {}).get(group, {}).values())
@@ -72,8 +73,13 @@ class App:
             if event in (pod.created, pod.left):
                 self.last_came_or_left = event
         attempt, record = self.attempt_of(pod), pod.record
-        if record and record["revision"] >= attempt.record.get("revision", 0):
+        is_news = record and record is not attempt.record
+        if is_news and record["revision"] >= attempt.record.get("revision", 0):
             attempt.record = record
+            for group, nodes in (record["holds"] or {}).items():
+                attempt.secured_on.update((group, node) for node in nodes)
+        if pod.is_placeholder and pod.node:
+            attempt.secured_on.add((pod.group, pod.node))
         if attempt.begun is None and (pod.node or attempt.record.get("holds")):
             attempt.begun = event
         if pod.bound == event and not pod.is_placeholder:

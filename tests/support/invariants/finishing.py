@@ -94,8 +94,12 @@ class Finishing(Check):
             return True  # with all its members gone, the next pods are a new attempt
         if not intruder.app.groups:
             return False
+        its = intruder.app.attempt_of(intruder)
+        takes_slot = its.begun < now and not intruder.is_placeholder
+        if takes_slot and (intruder.group, intruder.node) in its.secured_on:
+            return True  # it only moves into room that its gang already had
         # Gangs that have both begun are planned again oldest first.
-        rival = intruder.app.attempt_of(intruder).begun
+        rival = its.begun
         replanned = max(self.world.upset, self.time.term_start(), attempt.begun)
         return rival < replanned or (rival < now and intruder.app.created < app.created)
 
