@@ -16,6 +16,7 @@ from reconciler.kube.watch import Mirror
 from reconciler.loops.binding import bind
 from reconciler.loops.config import ConfigKeeper
 from reconciler.loops.placeholders import keep_placeholders
+from reconciler.loops.preemption import evict
 from reconciler.loops.reservations import review_reservations
 from reconciler.loops.running import named
 from reconciler.loops.scheduling import schedule
@@ -65,6 +66,7 @@ class Leader:
                 start(named, "placeholders", keep_placeholders, board, self.writes, workers)
                 start(named, "volumes", provision, board, self.writes)
                 start(named, "reservations", review_reservations, board)
+                start(named, "preemption", evict, board, self.writes)
                 start(named, "pod writes", deliver, board, board.pod_writes, self.status, 4)
                 start(named, "status", status.run)
                 start(named, "config events", self.config.publish, self.status, events)

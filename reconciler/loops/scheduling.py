@@ -13,7 +13,7 @@ log = structlog.get_logger()
 
 
 async def schedule(board: Board) -> None:
-    bell = Bell(board.to_admit, board.to_retry, board.to_tell)
+    bell = Bell(board.to_admit, board.to_retry, board.to_reclaim, board.to_tell)
     while True:
         began = time.monotonic()
         more = _work_a_slice(board)

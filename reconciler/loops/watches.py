@@ -73,6 +73,11 @@ def cluster_mirrors(replica: Replica, api: Api) -> dict[Kind, Mirror]:
             lambda namespace, name, uid: cache.drop_resource_quota(namespace, name),
         ),
         kinds.JOBS: Feed(replica, cache.put_job, lambda _, name, uid: cache.drop_job(uid)),
+        kinds.DISRUPTION_BUDGETS: Feed(
+            replica,
+            cache.put_budget,
+            lambda namespace, name, uid: cache.drop_budget(namespace, name),
+        ),
         kinds.PRIORITY_CLASSES: Feed(
             replica, cache.put_priority_class, lambda _, name, uid: cache.drop_priority_class(name)
         ),

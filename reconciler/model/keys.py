@@ -12,6 +12,8 @@ YUNIKORN_PLACEHOLDER = "internal.yunikorn.apache.org/placeholder"
 
 PREFIX = "gang-reconciler/"
 
+GANG_STYLE = PREFIX + "gang-style"  # the one annotation of ours that users write
+
 # Labels of a placeholder.
 PLACEHOLDER = PREFIX + "placeholder"
 INSTANCE = PREFIX + "instance"

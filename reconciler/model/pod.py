@@ -11,10 +11,11 @@ from reconciler.model.declaration import Declaration, read_declaration
 from reconciler.model.json import Json
 from reconciler.model.meta import parse_time
 from reconciler.model.pod_rules import HostPort
-from reconciler.model.records import Attempt, Reserved, StandsFor, read_record
+from reconciler.model.records import Attempt, Preempting, Reserved, StandsFor, read_record
 from reconciler.model.shape import Shape, Template, make_shape, shape_of
 
 _TRUE = frozenset(("true", "True", "TRUE", "t", "T", "1"))
+_BOOLEANS = {"true": True, "false": False}
 
 
 class Owner(NamedTuple):
@@ -55,6 +56,11 @@ class Work:
     recorded_queue: str | None
     attempt: Attempt | None
     reserved: Reserved | None
+    preempting: Preempting | None
+    may_preempt: bool
+    preemptible: bool | None  # None leaves it to the PriorityClass
+    gang_style: str | None
+    bound_at: float | None
 
 
 @dataclass(slots=True, eq=False)
@@ -79,6 +85,7 @@ class Pod:
     phase: str
     terminal: bool
     deleting: bool
+    gone_by: float | None  # when its grace period ends
     work: Work | None
 
     @property
@@ -151,6 +158,7 @@ def parse_pod(obj: Json, scheduler_name: str, now: float, earlier: Pod | None = 
         phase=phase,
         terminal=phase in ("Succeeded", "Failed"),
         deleting="deletionTimestamp" in meta,
+        gone_by=parse_time(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
         work=work,
     )
 
@@ -209,6 +217,11 @@ def _work(meta: Json, spec: Json, status: Json) -> Work:
         recorded_queue=records.get(keys.RECORDED_QUEUE) if bound else None,
         attempt=read_record(Attempt, records.get(keys.ATTEMPT)),
         reserved=read_record(Reserved, records.get(keys.RESERVATION)),
+        preempting=read_record(Preempting, records.get(keys.PREEMPTION)),
+        may_preempt=spec.get("preemptionPolicy") != "Never",
+        preemptible=_BOOLEANS.get(annotations.get(keys.ALLOW_PREEMPTION, "")),
+        gang_style=annotations.get(keys.GANG_STYLE),
+        bound_at=_bound_at(meta, status) if bound else None,
     )
 
 
@@ -225,6 +238,13 @@ def _unsupported(spec: Json) -> str | None:
     if spec.get("workloadRef") or spec.get("schedulingGroup"):
         return "a Workload or PodGroup reference (declare the gang in task-group annotations)"
     return None
+
+
+def _bound_at(meta: Json, status: Json) -> float:
+    for each in status.get("conditions", ()):
+        if each["type"] == "PodScheduled" and each.get("lastTransitionTime"):
+            return parse_time(each["lastTransitionTime"])
+    return parse_time(meta["creationTimestamp"])
 
 
 def _condition(status: Json) -> Condition | None:

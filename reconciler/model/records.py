@@ -45,6 +45,13 @@ class Reserved(Record):
     expiries: Count = 0
 
 
+class Preempting(Record):
+    """The victims chosen for a pod or gang. Each inner list of UIDs goes whole or not at all."""
+
+    victims: list[list[str]] = []
+    until: Time
+
+
 class StandsFor(Record):
     """What our own placement rules see of a placeholder, but other controllers must not."""
 

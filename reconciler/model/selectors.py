@@ -5,9 +5,20 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from reconciler.model.json import Json
+from reconciler.model.meta import is_label_value, is_qualified_name
 
 NODE_NAME_FIELD = "\0metadata.name"  # no label has this key, so a field can sit among labels
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_REQUIREMENT = re.compile(r"(!?)\s*([^\s=!]+)(?:\s*(==|=|!=)\s*(\S*)|\s+(in|notin)\s*\((.*)\))?")
+_OPERATORS = {
+    "=": "In",
+    "==": "In",
+    "in": "In",
+    "!=": "NotIn",
+    "notin": "NotIn",
+    "!": "DoesNotExist",
+    None: "Exists",
+}
 
 
 class Requirement(NamedTuple):
@@ -61,6 +72,22 @@ def parse_label_selector(selector: Json | None) -> Selector:
     if selector is None:
         return NOTHING
     return equalities(selector.get("matchLabels")) + requirements(selector.get("matchExpressions"))
+
+
+def parse_selector_text(text: str) -> Selector:
+    """A selector as kubectl takes it: `pool=gpu,zone in (a,b),!spot`."""
+    parts = re.split(r",(?![^(]*\))", text) if text.strip() else []
+    return tuple(map(_parse_requirement_text, parts))
+
+
+def _parse_requirement_text(text: str) -> Requirement:
+    if match := _REQUIREMENT.fullmatch(text.strip()):
+        absent, key, sign, value, word, listed = match.groups()
+        values = [value] if sign else [each.strip() for each in listed.split(",")] if word else []
+        if is_qualified_name(key) and all(map(is_label_value, values)) and not (absent and values):
+            operator = _OPERATORS[absent or sign or word]
+            return Requirement(key, operator, frozenset(values))
+    raise ValueError(f"{text.strip()!r} is not a rule such as a=b, a!=b, a in (b,c), a or !a")
 
 
 def parse_node_term(term: Json) -> Selector:

@@ -2,20 +2,26 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from reconciler.model.config.service import Service
+from reconciler.model.selectors import parse_selector_text
 
 Seconds = Annotated[float, Field(ge=0, le=30 * 86400)]
 PositiveSeconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 UnixId = Annotated[int, Field(ge=1, le=2**31 - 1)]
 
 
+def _check_selector(text: str) -> str:
+    parse_selector_text(text)
+    return text
+
+
 class Tuning(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     scheduler_name: str = Field("yunikorn", pattern=r"^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$")
-    node_selector: str = ""
+    node_selector: Annotated[str, AfterValidator(_check_selector)] = ""
     node_scoring: Literal["spread", "pack"] = "spread"
     unique_app_ids: bool = False
 
@@ -39,6 +45,8 @@ class Tuning(BaseModel):
     reservation_timeout_seconds: PositiveSeconds = 300
     reservation_max_share: float = Field(0.25, ge=0, le=1)
     node_warmup_seconds: Seconds = 120
+
+    preemption_retry_seconds: PositiveSeconds = 5
 
     volume_bind_timeout_seconds: PositiveSeconds = 120
 

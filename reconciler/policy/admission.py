@@ -39,7 +39,7 @@ def line_up(board: Board, pod: Pod, app: Application, now: float, first: bool = 
     if wait is not None:
         hold_back(board, pod, wait)
         return
-    tier = Tier.DAEMON if pod.daemon_node else Tier.BEGUN if first else Tier.QUEUED
+    tier = Tier.DAEMON if pod.daemon_node else Tier.REPLACEMENT if first else Tier.QUEUED
     kind = kind_of(board.cache, pod)
     needs, requests = [Need(pod)], pod.shape.requests
     enter(
@@ -52,12 +52,16 @@ def enter(board: Board, ask: Ask, now: float) -> Ask:
     old, held = board.backlog.asks.get(ask.owner), board.reservations.of(ask.owner)
     forerunner = old or (held and held.ask)
     ask.reserved = (forerunner and forerunner.reserved) or ask.lead.ours.reserved
-    if old is not None and _asks_the_same(old, ask):
+    if old is not None and _essence(old) == _essence(ask):
         old.needs, old.lead = ask.needs, ask.lead
         return old
     recorded = ask.reserved is not None and now < ask.reserved.deadline
-    if ask.tier is Tier.QUEUED and (held.firm if held else recorded):
-        ask.tier = Tier.RESERVED
+    preempting = ask.lead.ours.preempting
+    inherited = not forerunner and preempting is not None and now < preempting.until
+    if inherited or board.preemptions.of(ask.owner):
+        ask.tier = min(ask.tier, Tier.PREEMPTOR)
+    elif held.firm if held else recorded:
+        ask.tier = min(ask.tier, Tier.RESERVED)
     if held is not None:
         held.ask = ask
     line = board.backlog.add(ask)
@@ -125,11 +129,5 @@ def fail(board: Board, pod: Pod, reason: str, message: str, records: dict[str, s
     return PatchPod(pod, records, status, (notice,))
 
 
-def _asks_the_same(old: Ask, new: Ask) -> bool:
-    tier = Tier.QUEUED if old.tier is Tier.RESERVED else old.tier
-    return old.app is new.app and (tier, old.kind, old.priority, old.order) == (
-        new.tier,
-        new.kind,
-        new.priority,
-        new.order,
-    )
+def _essence(ask: Ask) -> tuple[object, ...]:
+    return ask.app, ask.own_tier, ask.kind, ask.priority, ask.order

@@ -3,7 +3,7 @@
 from functools import partial
 
 from reconciler.model.resources import Resources
-from reconciler.state.backlog import Backlog, Branch, Line, SortKey, Tier
+from reconciler.state.backlog import Ask, Backlog, Branch, Line, SortKey, Tier
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import NodeTable
 from reconciler.state.queues import Queue
@@ -16,11 +16,16 @@ def new_backlog(cache: Cache) -> Backlog:
 
 
 def rank_line(line: Line) -> SortKey:
-    ask = line.head
-    if line.tier is not Tier.QUEUED:
+    return rank_ask(line.head)
+
+
+def rank_ask(ask: Ask) -> SortKey:
+    """Among the asks of its leaf or, if it is ahead of the queues, among those that are."""
+    if ask.tier is not Tier.QUEUED:
         return ask.rank
-    properties = line.queue.spec.properties
-    claim = _application_share(ask.app.usage, line.queue) if properties.fair else ask.order[0]
+    leaf = ask.app.account.queue
+    properties = leaf.spec.properties
+    claim = _application_share(ask.app.usage, leaf) if properties.fair else ask.order[0]
     if properties.sort_by_priority:
         return -ask.priority, claim, *ask.order
     return claim, -ask.priority, *ask.order

@@ -40,21 +40,24 @@ def binding(board: Board, ask: Ask) -> list[Reservation]:
         return []
     # Work with no firm reservation of its own comes after all others of its priority.
     rank = (Tier.RESERVED, -ask.priority, np.inf) if ask.tier is Tier.QUEUED else ask.rank
-    owed = _is_owed(ask)
-    return [
-        each
-        for each in board.reservations
-        if each.ask.rank < rank
-        and each.ask.owner != ask.owner
-        and (each.firm or (each.ask.line is not None and each.ask.line.parked))
-        and not (owed and each.ask.tier > Tier.BEGUN and not _is_owed(each.ask))
-    ]
+    owed, own = _is_owed(ask), board.reservations.of(ask.owner)
+
+    def binds(other: Reservation) -> bool:
+        if other.ask.rank > rank:
+            # A preemptor keeps off the nodes that a later one is clearing for itself.
+            rivals = ask.tier is other.ask.tier is Tier.PREEMPTOR
+            return rivals and own is not None and own.rooms.keys().isdisjoint(other.rooms)
+        if not (other.firm or (other.ask.line is not None and other.ask.line.parked)):
+            return False
+        return not owed or other.ask.tier < Tier.RESERVED or _is_owed(other.ask)
+
+    return [each for each in board.reservations if each is not own and binds(each)]
 
 
 def room_left(board: Board, reservations: Sequence[Reservation]) -> Amounts:
     free = board.cache.nodes.free
-    on_nodes = [each for each in reservations if each.rooms]
-    return free - board.reservations.amounts(on_nodes) if on_nodes else free
+    with_rooms = [each for each in reservations if each.rooms]
+    return free - board.reservations.amounts(with_rooms) if with_rooms else free
 
 
 def quota_kept(reservations: Iterable[Reservation]) -> dict[Meter, dict[str, int]]:
@@ -71,9 +74,7 @@ def make_firm(board: Board, reservation: Reservation, now: float) -> None:
         return
     reservation.firm = True
     ask = reservation.ask
-    if ask.tier is Tier.QUEUED:
-        ask.tier = Tier.RESERVED
-        board.backlog.add(ask)
+    board.backlog.move(ask, min(ask.tier, Tier.RESERVED))
     _keep_time(board, reservation, now)
 
 
@@ -88,7 +89,7 @@ def reserve(board: Board, line: Line, short: Sequence[Shortage], now: float) -> 
         if short:
             wanted = _in_quota(board, ask, short, ahead, held)
         else:
-            wanted = _on_nodes(board, line, ahead, now)
+            wanted = _choose_nodes(board, line, ahead, now)
     if wanted is None:
         _end(board, ask)
         return
@@ -135,23 +136,26 @@ def review(board: Board, owner: str | Application, now: float) -> None:
         board.to_review.mark_at(owner, min(now + 0.5, record.deadline))
 
 
+def on_nodes(ask: Ask, rooms: Rooms) -> Reservation:
+    """Room is no use without quota, so that is kept too."""
+    meters = tuple(meter for meter in ask.app.account.meters if meter.limit.resources)
+    return Reservation(ask, rooms=rooms, meters=meters)
+
+
 def _is_owed(ask: Ask) -> bool:
     return any(map(is_under_guarantee, ask.app.account.queue.lineage()))
 
 
 def _expires(reservation: Reservation) -> bool:
-    """A gang that has begun keeps its holds until its own clock ends."""
-    ask = reservation.ask
-    return bool(reservation.rooms or reservation.meters) and not (
-        ask.is_gang and ask.tier is Tier.BEGUN
-    )
+    """A gang that has begun has its own clock, and a preemptor waits for its victims."""
+    holds = bool(reservation.rooms or reservation.meters)
+    return holds and reservation.ask.tier > Tier.PREEMPTOR
 
 
 def _end(board: Board, ask: Ask) -> None:
     board.end_reservation(ask.owner)
-    if ask.tier is Tier.RESERVED:
-        ask.tier = Tier.QUEUED
-        board.backlog.add(ask)
+    if ask.line is not None:
+        board.backlog.move(ask, ask.own_tier)
 
 
 def _may_begin(board: Board, line: Line, now: float) -> bool:
@@ -216,16 +220,18 @@ def _in_quota(
         return None
     if any(not meters.isdisjoint(each.meters) for each in ahead):
         return None
-    if not plan(board.cache, _potential(board, ask), _occupants(ask)).whole:
+    if not plan(board.cache, _potential(board, ask), ask.occupants).whole:
         return None
     meters.update(held.meters if held else ())
     return Reservation(ask, meters=tuple(m for m in ask.app.account.meters if m in meters))
 
 
-def _on_nodes(board: Board, line: Line, ahead: list[Reservation], now: float) -> Reservation | None:
+def _choose_nodes(
+    board: Board, line: Line, ahead: list[Reservation], now: float
+) -> Reservation | None:
     ask, cache = line.head, board.cache
     before = [each for each in ahead if each.rooms]
-    potential, occupants = _potential(board, ask), _occupants(ask)
+    potential, occupants = _potential(board, ask), ask.occupants
     left = potential - board.reservations.amounts(before)
     busy = potential - cache.nodes.free
 
@@ -237,8 +243,7 @@ def _on_nodes(board: Board, line: Line, ahead: list[Reservation], now: float) ->
     if _within_share(board, ask, before):
         best = plan(cache, left, occupants, by_shortfall)
         if best.whole:
-            meters = tuple(meter for meter in ask.app.account.meters if meter.limit.resources)
-            return Reservation(ask, rooms=_rooms(board, occupants, best), meters=meters)
+            return on_nodes(ask, rooms_of(board, occupants, best))
         if not (before and plan(cache, potential, occupants).whole):
             awaiting = sum(not each.rooms and not each.meters for each in ahead)
             if not ask.is_gang:
@@ -251,7 +256,7 @@ def _on_nodes(board: Board, line: Line, ahead: list[Reservation], now: float) ->
 
 def _within_share(board: Board, ask: Ask, before: list[Reservation]) -> bool:
     """Whoever is first in line for a resource may reserve any amount of it."""
-    if ask.tier <= Tier.BEGUN or not before:
+    if ask.tier < Tier.RESERVED or not before:
         return True
     reserved = total(each.ask.requests for each in before)
     size, share = cluster_size(board.cache.nodes), board.cache.tuning.reservation_max_share
@@ -263,7 +268,7 @@ def _within_share(board: Board, ask: Ask, before: list[Reservation]) -> bool:
 
 def _on_new_nodes(board: Board, line: Line, left: Amounts, now: float) -> Rooms:
     """For a gang too big for the cluster: what it can use of the nodes that joined as it waited."""
-    cache, lead, occupants = board.cache, line.head.lead, _occupants(line.head)
+    cache, lead, occupants = board.cache, line.head.lead, line.head.occupants
     nodes = cache.nodes
     new = [node for node in nodes if (node.created, node.seen) > (lead.created, lead.seen)]
     if not new:
@@ -276,7 +281,7 @@ def _on_new_nodes(board: Board, line: Line, left: Amounts, now: float) -> Rooms:
         return room
 
     first = plan(cache, only(node.name for node in new), occupants)
-    rooms = _rooms(board, occupants, first)
+    rooms = rooms_of(board, occupants, first)
     # A node registers its GPUs some time after it joins. Until then the rest of it is kept.
     rest = [each for each, column in zip(occupants, first.columns, strict=True) if column is None]
     devices = {name for each in rest for name in each.shape.requests if "/" in name}
@@ -292,7 +297,7 @@ def _on_new_nodes(board: Board, line: Line, left: Amounts, now: float) -> Rooms:
         rest = [each for each in rest if not devices.isdisjoint(each.shape.requests)]
         plain = {each: _without(each, devices) for each in set(rest)}
         second = plan(cache, only(node.name for node in warming), [plain[each] for each in rest])
-        rooms |= _rooms(board, rest, second)
+        rooms |= rooms_of(board, rest, second)
         board.to_retry.mark_at(line, min(node.created for node in warming) + warmup)
     return rooms
 
@@ -317,11 +322,7 @@ def _potential(board: Board, ask: Ask) -> Amounts:
     return potential
 
 
-def _occupants(ask: Ask) -> list[Occupant]:
-    return [need.occupant for need in ask.needs]
-
-
-def _rooms(board: Board, occupants: Sequence[Occupant], chosen: Plan) -> Rooms:
+def rooms_of(board: Board, occupants: Sequence[Occupant], chosen: Plan) -> Rooms:
     rooms: dict[str, dict[str, int]] = {}
     for occupant, column in zip(occupants, chosen.columns, strict=True):
         if column is not None:

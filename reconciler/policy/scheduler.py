@@ -10,11 +10,14 @@ from reconciler.policy.gangs.advance import advance
 from reconciler.policy.gangs.rescue import rescue
 from reconciler.policy.order import new_backlog
 from reconciler.policy.plan import Plan, plan
+from reconciler.policy.preemption.over_max import enforce_max
+from reconciler.policy.preemption.reclaim import reclaim
 from reconciler.policy.quota import Shortage, shortages
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Line, Tier
 from reconciler.state.board import Board
 from reconciler.state.cache import Cache
+from reconciler.state.nodes import Amounts
 from reconciler.state.reservations import Reservation
 from reconciler.state.seats import Seat
 
@@ -44,6 +47,11 @@ def step(board: Board, now: float) -> bool:
         _try(board, line, now)
     elif board.changes.neighbours:
         waking.wake_for_neighbours(board)
+    elif (due := board.to_reclaim.pop(now)) is not None:
+        if isinstance(due, str):
+            enforce_max(board, due, now)
+        elif due.parked and due.asks:
+            reclaim(board, due, now)
     elif (line := board.to_tell.pop(now)) is not None:
         waits.tell_line(board, line)
     elif board.demand_changed and now >= board.demand_due:
@@ -56,7 +64,8 @@ def step(board: Board, now: float) -> bool:
 
 def next_deadline(board: Board) -> float | None:
     demand = board.demand_due if board.demand_changed else None
-    deadlines = (board.to_admit.next_deadline, board.to_retry.next_deadline, demand)
+    agendas = (board.to_admit, board.to_retry, board.to_reclaim)
+    deadlines = (*(agenda.next_deadline for agenda in agendas), demand)
     return min((each for each in deadlines if each is not None), default=None)
 
 
@@ -74,52 +83,57 @@ def _admit(board: Board, key: str | Application, now: float) -> None:
 
 def _try(board: Board, line: Line, now: float) -> None:
     """Grant the line's head its room, or park the line with the reason."""
-    ask, cache = line.head, board.cache
+    ask = line.head
     board.tally["tries"] += 1
     ahead = reservations.binding(board, ask)
-    if short := shortages(ask.app, ask.requests, reservations.quota_kept(ahead)):
-        _park_on_quota(board, line, short, ahead, now)
-        return
-    room = reservations.room_left(board, ahead)
-    occupants = [need.occupant for need in ask.needs]
-    best = plan(cache, room, occupants)
-    if best.whole:
-        _grant(board, ask, best, now)
-        return
-    if ask.is_gang and ask.tier is Tier.BEGUN and rescue(board, ask, ahead, now):
-        return
-    if ask.is_gang and best.placed and not ask.some_slot_fits:
-        ask.some_slot_fits = True
-        board.to_admit.mark(ask.app)
-    line.shapes = {each.shape for each in occupants}
-    line.minds_neighbours = any(
-        fit.changing_rules(cache, each)
-        for each in {fit.kind_of(cache, each): each for each in occupants}.values()
-    )
-    board.backlog.park(line, ())
-    waits.refuse(board, line, waits.lacking_nodes(board, ask, room, best))
-    tentative = [each for each in ahead if each.rooms and not each.firm]
-    if tentative and (unhindered := plan(cache, cache.nodes.free, occupants)).whole:
-        wanted = {cache.nodes.names[column] for column in unhindered.columns if column is not None}
-        tentative = [each for each in tentative if not wanted.isdisjoint(each.rooms)]
+    before = (each for each in ahead if each.ask.rank < ask.rank or ask.tier is Tier.QUEUED)
+    if short := shortages(ask.app, ask.requests, reservations.quota_kept(before)):
+        blamed = _park_on_quota(board, line, short, ahead)
     else:
-        tentative = []
-    reservations.reserve(board, line, (), now)
-    for each in tentative:
+        room = reservations.room_left(board, ahead)
+        best = plan(board.cache, room, ask.occupants)
+        if best.whole:
+            _grant(board, ask, best, now)
+            return
+        if ask.tier is Tier.BEGUN and rescue(board, ask, ahead, now):
+            return
+        blamed = _park_on_nodes(board, line, room, best, ahead)
+    if not reclaim(board, line, now) and ask.line is line:
+        reservations.reserve(board, line, short, now)
+    for each in blamed:
         reservations.make_firm(board, each, now)
 
 
 def _park_on_quota(
-    board: Board, line: Line, short: list[Shortage], ahead: list[Reservation], now: float
-) -> None:
+    board: Board, line: Line, short: list[Shortage], ahead: list[Reservation]
+) -> list[Reservation]:
+    """Returns the reservations without which the quota would have been enough."""
     meters = tuple(dict.fromkeys(each.meter for each in short))
     board.backlog.park(line, meters)
     waits.refuse(board, line, short[0].wait)
-    reservations.reserve(board, line, short, now)
-    if all(each.amount <= each.kept for each in short):
-        for each in ahead:
-            if any(meter in meters for meter in each.meters):
-                reservations.make_firm(board, each, now)
+    if any(each.amount > each.kept for each in short):
+        return []
+    return [each for each in ahead if any(meter in meters for meter in each.meters)]
+
+
+def _park_on_nodes(
+    board: Board, line: Line, room: Amounts, best: Plan, ahead: list[Reservation]
+) -> list[Reservation]:
+    """Returns the tentative reservations without which the ask would have fitted."""
+    ask, cache = line.head, board.cache
+    if ask.is_gang and best.placed and not ask.some_slot_fits:
+        ask.some_slot_fits = True
+        board.to_admit.mark(ask.app)
+    kinds = {fit.kind_of(cache, each): each for each in ask.occupants}.values()
+    line.shapes = {each.shape for each in kinds}
+    line.minds_neighbours = any(fit.changing_rules(cache, each) for each in kinds)
+    board.backlog.park(line, ())
+    waits.refuse(board, line, waits.lacking_nodes(board, ask, room, best))
+    tentative = [each for each in ahead if each.rooms and not each.firm]
+    if not tentative or not (unhindered := plan(cache, cache.nodes.free, ask.occupants)).whole:
+        return []
+    wanted = {cache.nodes.names[column] for column in unhindered.columns if column is not None}
+    return [each for each in tentative if not wanted.isdisjoint(each.rooms)]
 
 
 def _grant(board: Board, ask: Ask, chosen: Plan, now: float) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from reconciler.model.shape import Shape
 from reconciler.policy import fit, node_rules
-from reconciler.state.backlog import Line
+from reconciler.state.backlog import Line, Tier
 from reconciler.state.board import Board, Changes
 
 _REPICK_SECONDS = 1.0
@@ -22,9 +22,10 @@ def wake_for_room(board: Board, now: float) -> None:
     elif changes.freed_nodes and backlog.on_nodes:
         woken += _helped_by(board, changes.freed_nodes)
         for reservation in board.reservations:
-            if reservation.firm and reservation.rooms and reservation.ask.line is not None:
+            line = reservation.ask.line
+            if reservation.firm and reservation.rooms and line and line.tier is not Tier.PREEMPTOR:
                 # It may have made progress, or be closer to fitting somewhere else.
-                board.to_retry.mark_at(reservation.ask.line, now + _REPICK_SECONDS)
+                board.to_retry.mark_at(line, now + _REPICK_SECONDS)
     for line in woken:
         backlog.wake(line)
 

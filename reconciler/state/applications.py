@@ -30,7 +30,7 @@ class AppKey(NamedTuple):
     variant: str = ""  # tells apart pods that share a generated id and nothing else
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Application:
     key: AppKey
     implicit: bool  # unrelated pods with no id, which have only their queue and user in common

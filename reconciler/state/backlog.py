@@ -31,9 +31,11 @@ class Tier(IntEnum):
     """Each tier is served before the next. All but the last bypass the queues' order."""
 
     DAEMON = 0
-    BEGUN = 1  # a gang that has begun, or a replacement for a lost member
-    RESERVED = 2
-    QUEUED = 3
+    BEGUN = 1  # a gang that has begun
+    PREEMPTOR = 2
+    REPLACEMENT = 3  # for a lost member; after preemptors, or a victim would take its room back
+    RESERVED = 4
+    QUEUED = 5
 
 
 class Need(NamedTuple):
@@ -56,13 +58,21 @@ class Ask:
     wait: Wait | None = None  # None until it has been tried
     some_slot_fits: bool = False
     reserved: Reserved | None = None
+    own_tier: Tier = field(init=False)  # without what a reservation or a preemption adds
+
+    def __post_init__(self) -> None:
+        self.own_tier = self.tier
 
     @property
     def rank(self) -> SortKey:
         """The one total order of reservations. It is the same on every replica."""
-        if self.tier <= Tier.BEGUN:
+        if self.tier < Tier.RESERVED:
             return self.tier, self.app.submitted, *self.lead.age_order
         return Tier.RESERVED, -self.priority, *self.lead.age_order
+
+    @property
+    def occupants(self) -> list[Occupant]:
+        return [need.occupant for need in self.needs]
 
     @property
     def is_gang(self) -> bool:
@@ -83,6 +93,8 @@ class Line:
     meters: tuple[Meter, ...] = ()  # what it is parked on; none means nodes
     shapes: Collection[Shape] = ()  # of the head when it was parked on nodes
     minds_neighbours: bool = False  # a rule about other pods may be what holds it back
+    preempt_after: float = 0
+    cannot_preempt: str | None = None  # what the last search for victims found
     filed: SortKey = ()
 
     @property
@@ -159,6 +171,12 @@ class Backlog:
                 if not lines:
                     del self._fair_lines[ask.app]
         return ask
+
+    def move(self, ask: Ask, tier: Tier) -> None:
+        if ask.tier is not tier:
+            self.remove(ask.owner)
+            ask.tier = tier
+            self.add(ask)
 
     def park(self, line: Line, meters: tuple[Meter, ...]) -> None:
         line.parked, line.meters = True, meters

@@ -19,8 +19,9 @@ from reconciler.state.cache import Cache, Observer
 from reconciler.state.gangs import Gang
 from reconciler.state.ledger import Entry
 from reconciler.state.outbox import Outbox
+from reconciler.state.preemptions import Preemptions
 from reconciler.state.queues import Meter
-from reconciler.state.reports import Reports, Wait
+from reconciler.state.reports import Notice, Reports, Wait
 from reconciler.state.reservations import Reservation, Reservations
 from reconciler.state.seats import Seat, Seats
 
@@ -58,6 +59,7 @@ class Board(Observer):
         self.gangs: dict[Application, Gang] = {}
         self._failed_attempts: OrderedDict[AppKey, Attempt] = OrderedDict()
         self.refusals: dict[str, Refusal] = {}
+        self.preemptions = Preemptions()
         self.reports = Reports()
         self.changes = Changes()
         self.denied: dict[Line, None] = {}  # would reserve, if less were reserved already
@@ -72,6 +74,7 @@ class Board(Observer):
 
         self.to_admit: Agenda[str | Application] = Agenda()  # the scheduling loop's
         self.to_retry: Agenda[Line] = Agenda()  # the scheduling loop's
+        self.to_reclaim: Agenda[Line | str] = Agenda()  # the scheduling loop's; a str is a queue
         self.to_tell: Agenda[Line] = Agenda()  # the scheduling loop's
         self.to_bind: Agenda[Seat] = Agenda()
         self.to_provision: Agenda[Seat] = Agenda()  # the volume loop's
@@ -156,6 +159,7 @@ class Board(Observer):
         if (ask := self.backlog.remove(owner)) is not None:
             self.demand_changed = self.demand_changed or ask.wait is not None
         self.end_reservation(owner)
+        self.preemptions.end(owner)
 
     def end_reservation(self, owner: str | Application) -> None:
         if (reservation := self.reservations.pop(owner)) is not None:
@@ -172,6 +176,8 @@ class Board(Observer):
         assert pod is not None
         if (seat := self.seats.of_pod.get(pod.uid)) is not None:
             self._follow(seat, pod.uid, new)
+        if old and new and old.node is None and new.node and not new.ours.recorded_queue:
+            self._note_foreign_bind(new)
         if new is not None and new.pending:
             if pod.uid in self.reports.waits:
                 self.reports.conditions.mark_at(pod.uid, new.seen + 1)
@@ -244,6 +250,9 @@ class Board(Observer):
         self.vocabulary = self.cache.topology.vocabulary
         for app in self.cache.apps:
             self._readmit(app)
+        for path, spec in self.cache.apps.tree.partition.queues.items():
+            if spec.max and spec.properties.quota_preemption_delay:
+                self.to_reclaim.mark(path)
 
     def _readmit(self, app: Application) -> None:
         """Have the application's waiting work filed again. Reservations are kept meanwhile."""
@@ -256,6 +265,18 @@ class Board(Observer):
         else:
             for uid in pending:
                 self.to_admit.mark(uid)
+
+    def _note_foreign_bind(self, pod: Pod) -> None:
+        """Every Binding of ours records a queue, and this one did not."""
+        if not pod.terminal:
+            self.tally["foreign binds"] += 1
+            note = (
+                f"Something else bound this pod to {pod.node}. Is a second scheduler running "
+                f"under the name {self.cache.tuning.scheduler_name}?"
+            )
+            self.reports.notify(
+                Notice(pod, "ForeignBind", "Binding", note, True), pod.ours.bound_at or 0
+            )
 
     def _follow(self, seat: Seat, uid: str, pod: Pod | None) -> None:
         """A seat's member or placeholder has changed."""

@@ -7,6 +7,7 @@ replica leads, an observer (the board) hears of each change and adds the seats t
 from collections.abc import Callable, Iterable
 
 from reconciler.model import keys
+from reconciler.model.budget import Budget, parse_budget
 from reconciler.model.config.configmaps import Config
 from reconciler.model.config.placement import NamespaceQuota, parse_namespace_quota
 from reconciler.model.config.validate import DEFAULT_PARTITION
@@ -16,6 +17,7 @@ from reconciler.model.node import Node, parse_node
 from reconciler.model.pod import Pod, parse_pod
 from reconciler.model.resource_quota import parse_resource_quota
 from reconciler.model.resources import excess
+from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.tuning import Tuning
 from reconciler.state.applications import Application, Applications
 from reconciler.state.ledger import Entry, Ledger
@@ -56,6 +58,7 @@ class Cache:
         self.config: Config | None = None  # None until there has been a valid one
         self.observer = Observer()
         self.nodes = NodeTable()
+        self._pool = parse_selector_text(tuning.node_selector)
         self.topology = Topology(self.nodes)
         self.storage = Storage(self.nodes, lambda uids: self.observer.storage_changed(uids))
         self.ledger = Ledger(self.nodes, self.topology, self.storage)
@@ -65,6 +68,7 @@ class Cache:
         self.apps.unique_ids = tuning.unique_app_ids
         self.namespaces = NamespaceUsage()
         self.jobs: dict[str, int] = {}  # by UID: how many pods it wants running
+        self.budgets: dict[str, dict[str, Budget]] = {}  # by namespace and name
         self.namespace_meta: dict[str, Json] = {}  # labels and annotations
         self.preemptible_classes: dict[str, bool] = {}  # PriorityClasses that say
         # For history and metrics. They run on every replica, after the change is in the cache.
@@ -92,6 +96,9 @@ class Cache:
 
     def put_node(self, obj: Json, now: float) -> None:
         meta = obj["metadata"]
+        if not matches(self._pool, meta.get("labels", {})):
+            self.drop_node(meta["name"])
+            return
         old = self.nodes.get(meta["name"])
         same_node = old is not None and old.uid == meta["uid"]
         node = parse_node(obj, old.seen if old and same_node else now)
@@ -144,6 +151,16 @@ class Cache:
     def drop_resource_quota(self, namespace: str, name: str) -> None:
         self.namespaces.drop(namespace, name)
         self.observer.namespace_changed(namespace)
+
+    def put_budget(self, obj: Json) -> None:
+        meta = obj["metadata"]
+        self.budgets.setdefault(meta["namespace"], {})[meta["name"]] = parse_budget(obj)
+
+    def drop_budget(self, namespace: str, name: str) -> None:
+        budgets = self.budgets.get(namespace, {})
+        budgets.pop(name, None)
+        if not budgets:
+            self.budgets.pop(namespace, None)
 
     def put_job(self, obj: Json) -> None:
         meta, wanted = obj["metadata"], pods_wanted(obj)

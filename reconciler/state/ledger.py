@@ -37,6 +37,7 @@ class Ledger:
     def __init__(self, nodes: NodeTable, topology: Topology, storage: Storage) -> None:
         self.entries: dict[Hashable, Entry] = {}
         self.on_node: dict[str, set[Hashable]] = {}
+        self.terminating: set[Hashable] = set()
         self.on_change: Callable[[Entry | None, Entry | None], None] = lambda old, new: None
         self._nodes = nodes
         self._topology = topology
@@ -67,18 +68,24 @@ class Ledger:
     @contextmanager
     def without(self, keys: Iterable[Hashable]) -> Iterator[None]:
         """See the cluster as if these entries were gone. Nothing may be entered meanwhile."""
-        lifted = [
-            entry
-            for entry in (self.entries.get(key) for key in keys)
-            if entry is not None and (entry.node is None or self._nodes.get(entry.node))
-        ]
-        for entry in lifted:
-            self._count(entry, -1)
+        lifted = [key for key in keys if self.lift(key)]
         try:
             yield
         finally:
-            for entry in lifted:
-                self._count(entry, 1)
+            for key in lifted:
+                self.put_back(key)
+
+    def lift(self, key: Hashable) -> bool:
+        """Take an entry out of the counts for a moment. Returns whether it must be put back."""
+        entry = self.entries.get(key)
+        # Room on a node that is gone helps nobody, and its column must not be recycled.
+        if entry is None or (entry.node is not None and not self._nodes.get(entry.node)):
+            return False
+        self._count(entry, -1)
+        return True
+
+    def put_back(self, key: Hashable) -> None:
+        self._count(self.entries[key], 1)
 
     def note_presence(
         self, occupant: Occupant, column: int, sign: int, terminating: bool = False
@@ -104,6 +111,10 @@ class Ledger:
             del self.entries[key]
         else:
             self.entries[key] = new
+        if new is not None and new.terminating:
+            self.terminating.add(key)
+        elif old is not None and old.terminating:
+            self.terminating.remove(key)
         if old_node == new_node:
             return
         if old_node:

@@ -29,9 +29,11 @@ class PatchPod:
         meta: Json = {"uid": self.pod.uid, "resourceVersion": str(self.pod.version)}
         if self.annotations:
             # Records that came with a copied manifest must not become this pod's own.
+            work = self.pod.ours
             records = {
-                keys.ATTEMPT: self.pod.ours.attempt,
-                keys.RESERVATION: self.pod.ours.reserved,
+                keys.ATTEMPT: work.attempt,
+                keys.RESERVATION: work.reserved,
+                keys.PREEMPTION: work.preempting,
             }
             copied = {key: None for key, record in records.items() if record is None}
             meta["annotations"] = {**copied, **self.annotations, keys.RECORDED_FOR: self.pod.uid}

@@ -25,7 +25,6 @@ class Reservation:
     rooms: dict[str, Resources] = field(default_factory=dict)  # by node
     meters: tuple[Meter, ...] = ()  # each keeps all that the ask requests
     least_shortfall: float | None = None
-    stale: bool = False  # room has been freed since the nodes were chosen
 
 
 class Reservations:

@@ -19,12 +19,13 @@ import math
 from functools import partial
 from typing import NamedTuple
 
-from reconciler.kube.errors import ApiError, Unknown
+from reconciler.kube.errors import ApiError, Refused, Unknown
 from reconciler.loops.placeholders import note_answer
 from reconciler.loops.writes import is_final
 from reconciler.model.config.configmaps import read_data
 from reconciler.model.tuning import Tuning
 from reconciler.policy import binding, reservations, scheduler, status
+from reconciler.policy.preemption import evictions
 from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.state.cache import Cache
 from reconciler.state.outbox import CreatePlaceholder, DeletePlaceholder, PatchPod
@@ -57,6 +58,7 @@ class World(View):
         self.fate = lambda write: Fate()
         self.watch_lag = 0.0
         self.writes = []  # all that the scheduler has sent
+        self.spoilt_writes = 0
         self.excused = set()  # invariants that `violations` leaves out
         self.board = None
         self._events, self._deleted, self._node_numbers = [], set(), itertools.count()
@@ -105,12 +107,9 @@ class World(View):
         else:
             self.add(config_map)
 
-    def crash(self):
-        """The leader dies. Writes that are on their way may still land."""
-        self.board = None
-
-    def restart(self):
-        """A new process lists everything, and leads."""
+    def restart(self, *, after=0):
+        """The leader dies. `after` so many seconds a new process lists everything, and leads."""
+        self._go_without_leader(after)
         self.cache = Cache(self.tuning)
         self.cache.configure(read_data({}).config)
         for kind in sorted(self.store.objects, key=lambda kind: kind == "Pod"):
@@ -119,13 +118,18 @@ class World(View):
         self._fed = len(self.history)
         self._lead()
 
-    def fail_over(self):
-        """A standby that has watched all along catches up, and leads."""
-        assert self.board is not None, "after a crash there is only restart()"
+    def fail_over(self, *, after=0):
+        """As `restart`, but the next leader has watched all along, and only catches up."""
         self.board.close()
+        self._go_without_leader(after)
         while self._watch(lag=0):
             pass
         self._lead()
+
+    def _go_without_leader(self, seconds):
+        self.board = None
+        if seconds:
+            self.advance(seconds)
 
     # Time
 
@@ -137,14 +141,24 @@ class World(View):
                 return
         raise AssertionError(f"Policy never comes to rest.\n{self.writes[-3:]}\n{self.describe()}")
 
-    def advance(self, seconds):
-        self._run(seconds, lambda: False)
+    def advance(self, seconds, *, unless=lambda: False):
+        """Returns whether `unless` came true, at rest, and cut the time short."""
+        __tracebackhide__ = True
+        end = self.now + seconds
+        for _ in range(_RESTLESS):
+            self.settle()
+            if unless():
+                return True
+            if not self.tick(end):
+                return False
+        raise AssertionError(f"Policy keeps waking up.\n{self.writes[-3:]}\n{self.describe()}")
 
     def until(self, condition, *, within=3600):
         """Advance until the condition is true at rest. Returns the seconds that it took."""
         __tracebackhide__ = True
         began = self.now
-        assert self._run(within, condition), f"Still false after {within} s.\n{self.describe()}"
+        came_true = self.advance(within, unless=condition)
+        assert came_true, f"Still false after {within} s.\n{self.describe()}"
         return self.now - began
 
     def step(self):
@@ -169,18 +183,11 @@ class World(View):
                 deadlines.append(self.store.times[self._fed] + self.watch_lag)
         return min((each for each in deadlines if each is not None), default=math.inf)
 
-    def _run(self, seconds, condition):
-        __tracebackhide__ = True
-        end = self.now + seconds
-        for _ in range(_RESTLESS + int(seconds)):
-            self.settle()
-            if condition():
-                return True
-            if self.next_deadline > end:
-                self.clock.now = max(self.now, end)
-                return False
-            self.clock.now = max(self.now, self.next_deadline) + _LATE
-        raise AssertionError(f"Policy keeps waking up.\n{self.writes[-3:]}\n{self.describe()}")
+    def tick(self, end):
+        """Move the clock to the next deadline. If that is past `end`, stop there with False."""
+        deadline = self.next_deadline
+        self.clock.now = max(self.now, end) if deadline > end else max(self.now, deadline) + _LATE
+        return deadline <= end
 
     # What a test can see, beside what View has
 
@@ -231,6 +238,7 @@ class World(View):
             (board.gang_writes.due, partial(self._deliver, board.gang_writes)),
             (board.pod_writes.due, partial(self._deliver, board.pod_writes)),
             (board.to_review, lambda owner: reservations.review(board, owner, self.now)),
+            (board.preemptions.due, self._evict),
             (board.reports.conditions, self._write_condition),
         ]
 
@@ -253,6 +261,7 @@ class World(View):
             "Node": (lambda node: cache.put_node(node, self.now), partial(cache.drop_node, name)),
             "Namespace": (cache.put_namespace, partial(cache.drop_namespace, name)),
             "Job": (cache.put_job, partial(cache.drop_job, uid)),
+            "PodDisruptionBudget": (cache.put_budget, partial(cache.drop_budget, namespace, name)),
             "PriorityClass": (cache.put_priority_class, partial(cache.drop_priority_class, name)),
             "ResourceQuota": (
                 cache.put_resource_quota,
@@ -269,6 +278,7 @@ class World(View):
         """`on_answer` gets the error or None, unless the term has ended by then."""
         board, fate = self.board, self.fate(write)
         self.writes.append(write)
+        self.spoilt_writes += fate != Fate()
 
         def land():
             error = None
@@ -298,6 +308,11 @@ class World(View):
                 self.store.create(merged(write.body, pod))
             case DeletePlaceholder():
                 self.store.delete(pod, uid=target.uid)
+            case evictions.Eviction(dry_run=dry_run):
+                if not dry_run:
+                    marked = {"type": "DisruptionTarget", "status": "True"}
+                    self.store.patch(pod, {"status": {"conditions": [marked]}})
+                    self.store.delete(pod, uid=target.uid, stop_seconds=None)
             case _:
                 raise NotImplementedError(write)
 
@@ -335,6 +350,22 @@ class World(View):
                 outbox.due.mark_at(order, self.now + pause)
 
         if order.wanted:
+            self._send(write, answered)
+
+    def _evict(self, preemption):
+        board = self.board
+
+        def answered(error):
+            if error is None:
+                evictions.note_done(board, preemption, write, self.now)
+            elif isinstance(error, Refused) and error.code == 404:
+                evictions.note_gone(preemption, write)
+            else:
+                final = isinstance(error, Refused)
+                evictions.note_failed(board, preemption, write, str(error), self.now, final=final)
+            board.preemptions.due.mark(preemption)
+
+        if write := evictions.next_eviction(board, preemption, self.now):
             self._send(write, answered)
 
     def _write_condition(self, uid):

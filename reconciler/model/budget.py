@@ -1,0 +1,22 @@
+"""A PodDisruptionBudget."""
+
+from typing import NamedTuple
+
+from reconciler.model.json import Json
+from reconciler.model.selectors import Selector, parse_label_selector
+
+
+class Budget(NamedTuple):
+    uid: str
+    selector: Selector
+    allowed: int  # how many evictions the API server would let through now
+
+
+def parse_budget(obj: Json) -> Budget:
+    meta, status = obj["metadata"], obj.get("status", {})
+    current = status.get("observedGeneration", 0) >= meta.get("generation", 0)
+    return Budget(
+        meta["uid"],
+        parse_label_selector(obj.get("spec", {}).get("selector")),
+        status.get("disruptionsAllowed", 0) if current else 0,
+    )

@@ -1,0 +1,147 @@
+"""YuniKorn's laws of preemption: who may ask, and from which queues."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from reconciler.model.quantity import format_amount
+from reconciler.model.resources import Resources, total
+from reconciler.policy.admission import halt
+from reconciler.policy.quota import APPLICATIONS, shortages
+from reconciler.state.backlog import Ask, Tier
+from reconciler.state.board import Board
+from reconciler.state.queues import Queue
+
+_DAEMON_DELAY_SECONDS = 1.0
+ANY_PRIORITY = 2**63
+
+
+class Reach(NamedTuple):
+    """What may be taken from one queue."""
+
+    up_to_priority: int
+    floors: tuple[Queue, ...]  # each must keep its guarantee
+
+
+ReachOf = Callable[[Queue], Reach | None]
+
+
+def switched_off(board: Board) -> str | None:
+    config = board.cache.config
+    if config is None or halt(board.cache):
+        return "scheduling is halted"
+    if config.service.pause_preemption:
+        return "an operator has paused preemption (reconciler.pausePreemption)"
+    return None if config.partition.preemption_enabled else "preemption is off in the queue config"
+
+
+def never(board: Board, ask: Ask) -> str | None:
+    """Why the ask cannot preempt under this config, however long it waits."""
+    if off := switched_off(board):
+        return off
+    if not ask.lead.ours.may_preempt:
+        return "its preemptionPolicy is Never"
+    leaf = ask.app.account.queue
+    if ask.own_tier is Tier.DAEMON or leaf.spec.properties.preempt_within:
+        return None
+    if not any(ask.requests.keys() & queue.spec.guaranteed.keys() for queue in leaf.lineage()):
+        return f"queue {leaf.path} is guaranteed none of the resources that it asks for"
+    return None
+
+
+def earliest(ask: Ask) -> float:
+    delay = ask.app.account.queue.spec.properties.preemption_delay
+    waiting_since = min(ask.lead.seen, ask.lead.created + 1)
+    return waiting_since + (_DAEMON_DELAY_SECONDS if ask.own_tier is Tier.DAEMON else delay)
+
+
+def not_now(board: Board, ask: Ask) -> str | None:
+    """Why the ask cannot preempt, given what is in use."""
+    leaf = ask.app.account.queue
+    queue_meters = {queue.meter for queue in leaf.lineage()}
+    for each in shortages(ask.app, ask.requests):
+        own_limit = each.meter not in queue_meters or each.resource == APPLICATIONS
+        if own_limit or each.asked > each.limit or ask.own_tier is Tier.DAEMON:
+            return f"evicting others would not get it past the limit of {each.meter.name}"
+    if ask.own_tier is Tier.DAEMON or leaf.spec.properties.preempt_within:
+        return None
+    nearest = next(q for q in leaf.lineage() if ask.requests.keys() & q.spec.guaranteed.keys())
+    return _past_guarantee(board, ask, nearest)
+
+
+def reach_of(board: Board, ask: Ask) -> ReachOf:
+    if ask.own_tier is Tier.DAEMON:
+        return lambda queue: Reach(ask.priority, ())
+    leaf = ask.app.account.queue
+    # For each ancestor below which victims may be sought: the ask's priority as seen from there.
+    priorities: dict[Queue, int] = {}
+    full = {each.meter for each in shortages(ask.app, ask.requests)}
+    priority, guaranteed = ask.priority, False
+    for queue in leaf.lineage():
+        if guaranteed:
+            priorities[queue] = priority
+        properties = queue.spec.properties
+        fenced = properties.preemption_policy == "fence" or queue.meter in full
+        if fenced or _past_guarantee(board, ask, queue):
+            break
+        guaranteed = guaranteed or bool(ask.requests.keys() & queue.spec.guaranteed.keys())
+        priority = properties.priority_offset + (0 if properties.priority_fence else priority)
+    ancestors = set(leaf.lineage())
+
+    def reach(victim: Queue) -> Reach | None:
+        if victim.spec.properties.preemption_policy == "disabled":
+            return None
+        if victim is leaf:
+            return Reach(ask.priority - 1, ()) if leaf.spec.properties.preempt_within else None
+        below = [queue for queue in victim.lineage() if queue not in ancestors]
+        common = below[-1].parent if below else victim
+        if common is None or common not in priorities:
+            return None
+        limit = priorities[common]
+        for queue in reversed(below):
+            properties = queue.spec.properties
+            if properties.priority_fence and properties.priority_offset > limit:
+                return None
+            limit = (
+                ANY_PRIORITY if properties.priority_fence else limit - properties.priority_offset
+            )
+        return Reach(limit, tuple(queue for queue in below if queue.spec.guaranteed))
+
+    return reach
+
+
+def keeps_floor(queue: Queue, before: Resources, taken: Resources, wanted: Resources) -> bool:
+    """Whether a queue that used `before` when planning began can now give up `taken`."""
+    guaranteed, used = queue.spec.guaranteed, queue.meter.used
+    concerned = guaranteed.keys() & taken.keys()
+    if not concerned:
+        return True
+    borrowing = any(used.get(name, 0) > guaranteed[name] for name in concerned & wanted.keys())
+    return borrowing and all(
+        used.get(name, 0) - taken[name] >= guaranteed[name]
+        for name in concerned
+        if before.get(name, 0) >= guaranteed[name]
+    )
+
+
+def _past_guarantee(board: Board, ask: Ask, queue: Queue) -> str | None:
+    """What other preemptors in the queue are about to use counts as used."""
+    guaranteed = queue.spec.guaranteed
+    if not guaranteed:
+        return None
+    coming = (
+        each.ask.requests
+        for each in board.reservations
+        if each.ask.owner != ask.owner
+        and board.preemptions.of(each.ask.owner)
+        and queue.meter in each.ask.app.account.meters
+    )
+    used = total([queue.meter.used, *coming])
+    for name in sorted(guaranteed.keys() & ask.requests.keys()):
+        amounts = (used.get(name, 0), ask.requests[name], guaranteed[name])
+        if amounts[0] + amounts[1] > amounts[2]:
+            has, asks, most = (format_amount(name, amount) for amount in amounts)
+            return (
+                f"queue {queue.path} would pass its guarantee of {most} {name} "
+                f"({has} in use or being reclaimed, and it asks for {asks})"
+            )
+    return None

@@ -1,0 +1,106 @@
+"""The cluster as it would be without some victims, within every floor and disruption budget."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+
+from reconciler.model.budget import Budget
+from reconciler.model.pod import Pod
+from reconciler.model.resources import Resources, total
+from reconciler.model.selectors import matches
+from reconciler.policy.preemption.laws import keeps_floor
+from reconciler.policy.preemption.victims import Unit
+from reconciler.state.board import Board
+from reconciler.state.queues import Queue
+
+OVERDUE_SECONDS = 30.0  # past its grace period, a terminating pod is no longer counted on
+
+
+def is_leaving(pod: Pod, now: float) -> bool:
+    return pod.gone_by is not None and now < pod.gone_by + OVERDUE_SECONDS
+
+
+def leaving_pods(board: Board, now: float) -> set[Hashable]:
+    """Those that are terminating, and those about to be."""
+    pods = board.cache.pods
+    terminating = (pods[uid] for uid in board.cache.ledger.terminating if isinstance(uid, str))
+    return {pod.uid for pod in terminating if is_leaving(pod, now)} | {
+        pod.uid for pod in _condemned(board)
+    }
+
+
+def _condemned(board: Board) -> Iterator[Pod]:
+    for preemption in board.preemptions.unfinished:
+        for unit in preemption.record.victims if preemption.wanted else ():
+            yield from (pod for uid in unit if (pod := board.cache.pods.get(uid)) and pod.live)
+
+
+@contextmanager
+def trial_for(board: Board, wanted: Resources, now: float) -> Iterator["Trial"]:
+    leaving = leaving_pods(board, now)
+    with board.cache.ledger.without(leaving):
+        trial = Trial(board, wanted, leaving)
+        try:
+            yield trial
+        finally:
+            for unit in list(trial.taken):
+                trial.give_back(unit)
+
+
+class Trial:
+    def __init__(self, board: Board, wanted: Resources, leaving: set[Hashable]) -> None:
+        self.leaving = leaving
+        self.taken: dict[Unit, list[Hashable]] = {}  # each with the keys that it lifted
+        self.refusals: Counter[str] = Counter()
+        self._cache, self._wanted = board.cache, wanted
+        self._lifted: set[Hashable] = set()
+        self._before: dict[Queue, Resources] = {}
+        self._spent: Counter[Hashable] = Counter()  # of budgets, and of groups' spare members
+        for pod in _condemned(board):
+            self._spent.update(self._budgets(pod))
+
+    def is_lifted(self, key: Hashable) -> bool:
+        return key in self._lifted
+
+    def take(self, unit: Unit, *, whatever_the_floor: bool = False) -> bool:
+        ledger = self._cache.ledger
+        keys = [key for key in unit.keys if key not in self._lifted and key in ledger.entries]
+        if not keys or (unit.spare_of and self._spent[unit.spare_of[0]] >= unit.spare_of[1]):
+            return False
+        amounts = total(ledger.entries[key].requests for key in keys)
+        for queue in () if whatever_the_floor else unit.reach.floors:
+            before = self._before.setdefault(queue, dict(queue.meter.used))
+            if not keeps_floor(queue, before, amounts, self._wanted):
+                self.refusals["their queue's guarantee"] += 1
+                return False
+        budgets = [self._budgets(pod) for pod in unit.pods if pod.uid not in self._lifted]
+        costs = Counter(budget for each in budgets for budget in each)
+        # The Eviction API refuses outright a pod that two budgets select.
+        if any(len(each) > 1 for each in budgets) or any(
+            self._spent[budget] + cost > budget.allowed for budget, cost in costs.items()
+        ):
+            self.refusals["a disruption budget"] += 1
+            return False
+        self.taken[unit] = [key for key in keys if ledger.lift(key)]
+        self._count(unit, 1)
+        return True
+
+    def give_back(self, unit: Unit) -> None:
+        self._count(unit, -1)
+        for key in self.taken.pop(unit):
+            self._cache.ledger.put_back(key)
+
+    def _count(self, unit: Unit, sign: int) -> None:
+        keys = set(self.taken[unit])
+        (self._lifted.update if sign > 0 else self._lifted.difference_update)(keys)
+        for pod in unit.pods:
+            for budget in self._budgets(pod) if pod.uid in keys else ():
+                self._spent[budget] += sign
+        if unit.spare_of:
+            self._spent[unit.spare_of[0]] += sign
+
+    def _budgets(self, pod: Pod) -> list[Budget]:
+        budgets = self._cache.budgets.get(pod.namespace)
+        if not budgets or pod.phase == "Pending":  # budgets do not cover a pod that never ran
+            return []
+        return [budget for budget in budgets.values() if matches(budget.selector, pod.labels)]
