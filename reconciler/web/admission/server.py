@@ -1,12 +1,154 @@
-from collections.abc import Mapping
+"""The HTTPS server of the admission webhooks. Every replica runs one."""
+
+import base64
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+
+import anyio
+import anyio.to_thread
+import orjson
+import structlog
+from aiohttp import web
+from pydantic import ValidationError
 
 from reconciler.kube.api import Api
+from reconciler.kube.errors import ApiError
+from reconciler.kube.kinds import NAMESPACES, Kind
+from reconciler.model.config.service import Service
 from reconciler.model.json import Json
+from reconciler.policy.webhooks.config import validate_config
+from reconciler.policy.webhooks.review import Admitted, Denied, Request
+from reconciler.policy.webhooks.routing import Routing
+from reconciler.policy.webhooks.workloads import Rules, mutate, verify
 from reconciler.settings import Settings
 from reconciler.state.replica import Replica
+from reconciler.web.admission.certificates import Certificate
+from reconciler.web.server import listening
+
+log = structlog.get_logger()
+
+MAX_REVIEW_BYTES = 8 * 2**20  # a review holds two objects of up to 3 MiB
+_SELF_REVIEWS = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
+_RETRY_SECONDS = 1.0
+
+Judge = Callable[[Request], Awaitable[Admitted]]
 
 
 async def serve_webhooks(
     replica: Replica, settings: Settings, config_maps: Mapping[str, Json], api: Api
 ) -> None:
-    raise NotImplementedError
+    assert settings.webhook_cert_dir is not None
+    tls = Certificate(settings.webhook_cert_dir).context
+    judges = Judges(replica, settings, config_maps, api)
+    app = web.Application(client_max_size=MAX_REVIEW_BYTES)
+    app.add_routes(
+        [
+            _door("/mutate", partial(judges.workload, mutate)),
+            _door("/validate", partial(judges.workload, verify)),
+            _door("/validate-conf", judges.config),
+            web.get("/health", _health),
+        ]
+    )
+    async with listening(app, str(settings.bind_address), settings.webhook_port, tls):
+        await judges.learn_own_user()
+        await anyio.sleep_forever()
+
+
+class Judges:
+    """Gathers what the policy needs to know."""
+
+    def __init__(
+        self, replica: Replica, settings: Settings, config_maps: Mapping[str, Json], api: Api
+    ) -> None:
+        self._cache, self._settings = replica.cache, settings
+        self._config_maps, self._api = config_maps, api
+        self._own_user = ""
+        self._knows_own_user = anyio.Event()
+        self._config_readers = anyio.CapacityLimiter(1)  # more would starve the loops of the GIL
+
+    async def learn_own_user(self) -> None:
+        while not self._knows_own_user.is_set():
+            try:
+                review = await self._api.create(_SELF_REVIEWS.path(), {})
+            except ApiError as error:
+                log.warning("the webhooks wait to learn our own user name", error=str(error))
+                await anyio.sleep(_RETRY_SECONDS)
+            else:
+                self._own_user = review["status"]["userInfo"]["username"]
+                self._knows_own_user.set()
+
+    async def workload(
+        self, decide: Callable[[Request, Rules], Admitted], request: Request
+    ) -> Admitted:
+        await self._knows_own_user.wait()
+        annotations, cache = await self._annotations_of(request.namespace), self._cache
+        service = cache.config.service if cache.config else Service()
+        routing = Routing(
+            request.namespace, annotations, service, self._settings.route_all_namespaces
+        )
+        rules = Rules(cache.tuning, routing, self._own_user, cache.preemptible_classes)
+        return decide(request, rules)
+
+    async def config(self, request: Request) -> Admitted:
+        return await anyio.to_thread.run_sync(
+            validate_config,
+            request,
+            self._settings.namespace,
+            self._settings.config_prefix,
+            dict(self._config_maps),
+            limiter=self._config_readers,
+        )
+
+    async def _annotations_of(self, namespace: str) -> Mapping[str, str]:
+        meta = self._cache.namespace_meta.get(namespace)
+        if meta is None:  # made a moment ago, perhaps by the same `kubectl apply`
+            by_name = {"fieldSelector": f"metadata.name={namespace}"}
+            found = (await self._api.get(NAMESPACES.path(), by_name))["items"]
+            meta = found[0]["metadata"] if found else {}
+        annotations: Mapping[str, str] = meta.get("annotations", {})
+        return annotations
+
+
+def _door(path: str, judge: Judge) -> web.RouteDef:
+    async def handle(http: web.Request) -> web.Response:
+        try:
+            request = Request.model_validate(orjson.loads(await http.read())["request"])
+        except (orjson.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
+            raise web.HTTPBadRequest(text=f"This is not an AdmissionReview: {error}\n") from error
+        try:
+            response = _allowing(await judge(request))
+        except Denied as denial:
+            log.info(
+                "admission denied",
+                kind=request.kind.kind,
+                namespace=request.namespace,
+                user=request.caller.username,
+                cause=str(denial)[:500],
+            )
+            response = {"allowed": False, "status": {"code": 400, "message": str(denial)}}
+        except ApiError as error:  # the webhook's failure policy decides
+            raise web.HTTPServiceUnavailable(text=f"{error}\n") from error
+        review = {
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": {"uid": request.uid, **response},
+        }
+        return web.Response(body=orjson.dumps(review), content_type="application/json")
+
+    return web.post(path, handle)
+
+
+def _allowing(admitted: Admitted) -> Json:
+    response: Json = {"allowed": True, "warnings": admitted.warnings}
+    if admitted.edits:
+        patch = [
+            {"op": "add", "path": "/" + "/".join(edit.path), "value": edit.value}
+            for edit in admitted.edits
+        ]
+        encoded = base64.b64encode(orjson.dumps(patch)).decode()
+        response |= {"patchType": "JSONPatch", "patch": encoded}
+    return response
+
+
+async def _health(_: web.Request) -> web.Response:
+    return web.Response(text="ok\n")

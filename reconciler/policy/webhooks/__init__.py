@@ -1,0 +1,1 @@
+"""What the admission webhooks decide. docs/admission.md gives the rules."""

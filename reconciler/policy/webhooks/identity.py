@@ -1,0 +1,48 @@
+"""Whose pod it is: the caller's, unless the caller is trusted to name someone else."""
+
+import orjson
+
+from reconciler.model import keys
+from reconciler.model.config.findings import quote
+from reconciler.model.config.service import Service
+from reconciler.model.config.user import UserInfoError, parse_user_info
+from reconciler.policy.webhooks.review import Caller, Denied
+from reconciler.policy.webhooks.templates import Template
+
+# What controllers call themselves when they have no service accounts of their own.
+CONTROLLER_MANAGER = "system:kube-controller-manager"
+
+
+def stamp(template: Template, caller: Caller, service: Service, *, copied: bool) -> list[str]:
+    """Have the template name a user that the caller may speak for. Returns warnings."""
+    if service.bypass_auth:
+        return []
+    warnings = []
+    if text := template.annotations.get(keys.USER_INFO):
+        try:
+            claimed = parse_user_info(text)
+        except UserInfoError as error:
+            raise Denied(str(error)) from error
+        if _is_trusted(caller, service):
+            return []
+        if claimed.name != caller.username and not copied:
+            raise Denied(
+                f"{keys.USER_INFO} names {quote(claimed.name)}, and you are "
+                f"{quote(caller.username)}. Remove the annotation, or ask to be listed in "
+                "admissionController.accessControl.externalUsers or externalGroups"
+            )
+        if claimed.name != caller.username or set(claimed.groups) - {*caller.groups, claimed.name}:
+            warnings.append(f"{keys.USER_INFO} is replaced by your own name and groups")
+    own = {"user": caller.username, "groups": caller.groups}
+    template.annotations[keys.USER_INFO] = orjson.dumps(own).decode()
+    return warnings
+
+
+def _is_trusted(caller: Caller, service: Service) -> bool:
+    name = caller.username
+    is_controller = name == CONTROLLER_MANAGER or service.system_users.matches(name)
+    return (
+        (is_controller and service.trust_controllers)
+        or service.external_users.matches(name)
+        or any(map(service.external_groups.matches, caller.groups))
+    )

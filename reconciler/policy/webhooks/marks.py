@@ -1,0 +1,59 @@
+"""The labels and annotations that only the scheduler writes: records and placeholder marks."""
+
+from collections.abc import Mapping
+
+from reconciler.model import keys
+from reconciler.model.config.findings import clip
+from reconciler.policy.webhooks.review import Denied
+from reconciler.policy.webhooks.templates import Template
+
+_PLACEHOLDER_MARKS = (keys.PLACEHOLDER, keys.YUNIKORN_PLACEHOLDER)
+
+
+def is_placeholder(template: Template) -> bool:
+    return any(map(_placeholder_marks, (template.labels, template.annotations)))
+
+
+def refuse_new_placeholder(template: Template, before: Template | None) -> None:
+    if is_placeholder(template) and not (before and is_placeholder(before)):
+        marks = _placeholder_marks(template.labels) + _placeholder_marks(template.annotations)
+        raise Denied(f"only the scheduler makes placeholders. Remove {' and '.join(marks)}")
+
+
+def drop_records(pod: Template) -> list[str]:
+    """A manifest copied from another pod brings that pod's records. Returns warnings."""
+    dropped = []
+    for part in (pod.labels, pod.annotations):
+        for key in [*filter(_is_reserved, part)]:
+            del part[key]
+            dropped.append(clip(key))
+    return [f"dropped what only the scheduler writes: {', '.join(dropped[:10])}"] if dropped else []
+
+
+def changed_marks(pod: Template, before: Template) -> list[str]:
+    """The keys, the user among them, that differ and must not."""
+    return sorted(
+        key
+        for new, old in ((pod.labels, before.labels), (pod.annotations, before.annotations))
+        for key in new.keys() | old.keys()
+        if _is_fixed(key) and new.get(key) != old.get(key)
+    )
+
+
+def restore_marks(pod: Template, before: Template) -> None:
+    for new, old in ((pod.labels, before.labels), (pod.annotations, before.annotations)):
+        for key in [*filter(_is_fixed, new)]:
+            del new[key]
+        new.update({key: value for key, value in old.items() if _is_fixed(key)})
+
+
+def _placeholder_marks(part: Mapping[str, str]) -> list[str]:
+    return [key for key in _PLACEHOLDER_MARKS if part.get(key, "").lower() in ("true", "t", "1")]
+
+
+def _is_reserved(key: str) -> bool:
+    return key.startswith(keys.PREFIX) or key == keys.YUNIKORN_PLACEHOLDER
+
+
+def _is_fixed(key: str) -> bool:
+    return _is_reserved(key) or key == keys.USER_INFO

@@ -1,0 +1,71 @@
+"""Which pods are sent to this scheduler without naming it, and the labels that they get."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from reconciler.model import keys
+from reconciler.model.config.patterns import Patterns
+from reconciler.model.config.service import Service
+from reconciler.model.meta import is_label_value
+from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, Template
+
+ENABLE = keys.YUNIKORN_PREFIX + "namespace.enableYuniKorn"
+GENERATE_APP_ID = keys.YUNIKORN_PREFIX + "namespace.generateAppId"
+
+# A scheduler's own pods must not wait for it.
+_SCHEDULER_LABELS = {("app", "yunikorn"), ("app.kubernetes.io/name", "gang-reconciler")}
+_OLD_SPELLINGS = {keys.APP_ID: "applicationId", keys.QUEUE: "queue"}
+
+
+@dataclass(frozen=True, slots=True)
+class Routing:
+    """The rules for one namespace."""
+
+    namespace: str
+    annotations: Mapping[str, str]
+    service: Service
+    route_all: bool
+
+    @property
+    def opted_in(self) -> bool:
+        listed = self.service.process_namespaces
+        if listed is None and self.route_all:
+            listed = Patterns()
+        return self._chosen(ENABLE, listed, self.service.bypass_namespaces)
+
+    @property
+    def labelled(self) -> bool:
+        service = self.service
+        return self.opted_in and self._chosen(
+            GENERATE_APP_ID, service.label_namespaces, service.no_label_namespaces
+        )
+
+    def could_take(self, template: Template) -> bool:
+        """Whether such a pod would be routed, were its namespace to opt in."""
+        return self.route_all or template.scheduler == DEFAULT_SCHEDULER
+
+    def takes(self, template: Template) -> bool:
+        is_a_scheduler = not _SCHEDULER_LABELS.isdisjoint(template.labels.items())
+        return self.could_take(template) and not is_a_scheduler and self.opted_in
+
+    def _chosen(self, annotation: str, listed: Patterns | None, excluded: Patterns) -> bool:
+        if annotation in self.annotations:
+            return self.annotations[annotation].strip().lower() == "true"
+        if listed is None or excluded.matches(self.namespace):
+            return False
+        return not listed or listed.matches(self.namespace)
+
+
+def label(pod: Template, namespace: str, *, unique_id: bool, preemptible: bool) -> None:
+    labels, annotations = pod.labels, pod.annotations
+    ids = (labels.get(key) for key in (keys.APP_ID, "applicationId", "spark-app-selector"))
+    if not (any(ids) or annotations.get(keys.APP_ID)):
+        shared = f"yunikorn-{namespace}-autogen"[:63]
+        generated = f"{namespace[:26]}-uniqueautogen" if unique_id else shared
+        if is_label_value(generated):  # the cut can leave a dash at its end
+            labels[keys.APP_ID] = generated
+    for key, old_key in _OLD_SPELLINGS.items():
+        if labels.get(key):
+            labels.setdefault(old_key, labels[key])  # a selector may depend on what is there
+    if annotations.get(keys.ALLOW_PREEMPTION) not in ("true", "false"):
+        annotations[keys.ALLOW_PREEMPTION] = "true" if preemptible else "false"

@@ -1,0 +1,57 @@
+"""A pod, or the pod template of a workload, as admission reads and edits it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from reconciler.model.json import Json
+from reconciler.policy.webhooks.review import Edit
+
+DEFAULT_SCHEDULER = "default-scheduler"
+
+_TEMPLATE = ("spec", "template")
+TEMPLATE_PATHS: dict[tuple[str, str], tuple[str, ...]] = {
+    ("", "Pod"): (),
+    ("", "ReplicationController"): _TEMPLATE,
+    ("apps", "DaemonSet"): _TEMPLATE,
+    ("apps", "Deployment"): _TEMPLATE,
+    ("apps", "ReplicaSet"): _TEMPLATE,
+    ("apps", "StatefulSet"): _TEMPLATE,
+    ("batch", "Job"): _TEMPLATE,
+    ("batch", "CronJob"): ("spec", "jobTemplate", *_TEMPLATE),
+}
+"""By API group and kind. The controllers of these kinds are trusted to say whose pods they make."""
+
+
+@dataclass(slots=True)
+class Template:
+    path: tuple[str, ...]
+    stored: Json
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    scheduler: str
+
+    @classmethod
+    def within(cls, obj: Json, path: tuple[str, ...]) -> Self:
+        for step in path:
+            obj = obj.get(step) or {}
+        meta = obj.get("metadata") or {}
+        labels, annotations = dict(meta.get("labels") or {}), dict(meta.get("annotations") or {})
+        return cls(path, obj, labels, annotations, _scheduler(obj))
+
+    @property
+    def priority_class(self) -> str:
+        return str(self.stored["spec"].get("priorityClassName", ""))
+
+    def edits(self) -> list[Edit]:
+        """What turns the stored object into this one."""
+        meta = self.stored.get("metadata") or {}
+        parts = {"labels": self.labels, "annotations": self.annotations}
+        changed = {name: part for name, part in parts.items() if part != (meta.get(name) or {})}
+        edits = [Edit((*self.path, "metadata"), meta | changed)] if changed else []
+        if self.scheduler != _scheduler(self.stored):
+            edits.append(Edit((*self.path, "spec", "schedulerName"), self.scheduler))
+        return edits
+
+
+def _scheduler(template: Json) -> str:
+    return (template.get("spec") or {}).get("schedulerName") or DEFAULT_SCHEDULER

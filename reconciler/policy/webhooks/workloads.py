@@ -1,0 +1,191 @@
+"""Admitting pods and the workloads that make them.
+
+`mutate` is repeatable: given its own result, it changes nothing. So `verify`, which sees the object
+after every other webhook, only has to ask whether `mutate` would still change a user or a record.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from reconciler.model import keys
+from reconciler.model.config.findings import clip
+from reconciler.model.declaration import Declaration, read_declaration
+from reconciler.model.json import Json
+from reconciler.model.tuning import Tuning
+from reconciler.policy.webhooks import marks
+from reconciler.policy.webhooks.identity import CONTROLLER_MANAGER, stamp
+from reconciler.policy.webhooks.review import Admitted, Denied, Request
+from reconciler.policy.webhooks.routing import Routing, label
+from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, TEMPLATE_PATHS, Template
+
+MAX_ANNOTATION_CHARACTERS = 256 * 1024  # the API server's limit, which it applies after us
+
+# These copy a template that we have seen. One whose copy we changed would make another, and so on.
+_COPIERS = {
+    "ReplicaSet": (CONTROLLER_MANAGER, "system:serviceaccount:kube-system:deployment-controller"),
+    "Job": (CONTROLLER_MANAGER, "system:serviceaccount:kube-system:cronjob-controller"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    tuning: Tuning
+    routing: Routing
+    own_user: str  # the scheduler's name at the API server
+    preemptible_classes: Mapping[str, bool]
+
+    def schedules(self, template: Template) -> bool:
+        return template.scheduler == self.tuning.scheduler_name or self.routing.takes(template)
+
+
+def mutate(request: Request, rules: Rules) -> Admitted:
+    path = _template_path(request)
+    if path is None or request.object is None:
+        return Admitted()
+    template = Template.within(request.object, path)
+    warnings = _admit(request, template, rules)
+    return Admitted(template.edits(), warnings)
+
+
+def verify(request: Request, rules: Rules) -> Admitted:
+    path = _template_path(request)
+    if path is None or request.object is None:
+        return Admitted()
+    given, wanted = (Template.within(request.object, path) for _ in range(2))
+    if not path and given.scheduler != rules.tuning.scheduler_name:
+        return Admitted()  # it missed its routing, and is another scheduler's for good
+    warnings = _admit(request, wanted, rules)
+    if changed := marks.changed_marks(wanted, given):
+        raise Denied(
+            f"the scheduler's mutating webhook did not get to set {_listed(changed)}. Try again; "
+            "if this persists, another webhook undoes its work or it is not registered"
+        )
+    return Admitted([], warnings)
+
+
+def _template_path(request: Request) -> tuple[str, ...] | None:
+    """None for a request that is no concern of ours."""
+    if request.caller.username in _COPIERS.get(request.kind.kind, ()):
+        return None
+    return TEMPLATE_PATHS.get((request.kind.group, request.kind.kind))
+
+
+def _admit(request: Request, template: Template, rules: Rules) -> list[str]:
+    """Edits the template, and returns warnings."""
+    before = Template.within(request.old_object, template.path) if request.old_object else None
+    if template.path:
+        return _admit_workload(request, template, before, rules)
+    if before is None:
+        return _admit_new_pod(request, template, rules)
+    return _admit_pod_update(request, template, before, rules)
+
+
+def _admit_new_pod(request: Request, pod: Template, rules: Rules) -> list[str]:
+    if not rules.schedules(pod):
+        return _unheeded_gang(pod, rules)
+    if request.caller.username == rules.own_user and marks.is_placeholder(pod):
+        return []
+    marks.refuse_new_placeholder(pod, None)
+    routing = rules.routing
+    warnings = _check_gang(pod, None, rules.tuning)
+    warnings += stamp(pod, request.caller, routing.service, copied=_is_copy(pod.stored))
+    warnings += marks.drop_records(pod)
+    pod.scheduler = rules.tuning.scheduler_name
+    if routing.labelled:
+        preemptible = rules.preemptible_classes.get(pod.priority_class, True)
+        label(
+            pod, routing.namespace, unique_id=rules.tuning.unique_app_ids, preemptible=preemptible
+        )
+    return warnings
+
+
+def _admit_pod_update(request: Request, pod: Template, before: Template, rules: Rules) -> list[str]:
+    if pod.scheduler != rules.tuning.scheduler_name:
+        return []
+    if request.caller.username == rules.own_user and request.sub_resource == "status":
+        return []
+    if changed := marks.changed_marks(pod, before):
+        recorded_for = pod.annotations.get(keys.RECORDED_FOR)
+        is_reapplied_copy = recorded_for not in (None, before.stored["metadata"].get("uid"))
+        if not is_reapplied_copy:
+            raise Denied(f"{_listed(changed)} cannot be added, changed or removed on a pod")
+        marks.restore_marks(pod, before)
+        return [f"left as they were: {_listed(changed)}", *_check_gang(pod, before, rules.tuning)]
+    return _check_gang(pod, before, rules.tuning)
+
+
+def _admit_workload(
+    request: Request, template: Template, before: Template | None, rules: Rules
+) -> list[str]:
+    """A template's records need no check: they are dropped from each of its pods."""
+    ours = rules.schedules(template)
+    if not (ours or rules.routing.could_take(template)):
+        return []
+    if ours:
+        marks.refuse_new_placeholder(template, before)
+        warnings = _check_gang(template, before, rules.tuning)
+    else:
+        warnings = _unheeded_gang(template, rules)
+
+    # A claim is checked even if the pods go elsewhere today, since the namespace may opt in.
+    claim = template.annotations.get(keys.USER_INFO)
+    if before is not None and before.scheduler == template.scheduler:
+        # The workload stays its creator's. A new stamp would restart its pods, or be refused.
+        earlier = before.annotations.get(keys.USER_INFO)
+        if ours and earlier and not claim and not rules.routing.service.bypass_auth:
+            template.annotations[keys.USER_INFO] = earlier
+        if not claim or claim == earlier:
+            return warnings
+    if ours or claim:
+        assert request.object is not None
+        # Under another scheduler, nobody has checked the claim that the template kept.
+        kept = before is not None and claim == before.annotations.get(keys.USER_INFO)
+        copied = kept or _is_copy(request.object)
+        warnings += stamp(template, request.caller, rules.routing.service, copied=copied)
+    return warnings
+
+
+def _is_copy(obj: Json) -> bool:
+    """Whether the user in it is plainly left over from the object that it was made from."""
+    annotations = obj.get("metadata", {}).get("annotations") or {}
+    return (
+        keys.RECORDED_FOR in annotations
+        or "cronjob.kubernetes.io/instantiate" in annotations  # kubectl create job --from
+        or obj.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    )
+
+
+def _check_gang(template: Template, before: Template | None, tuning: Tuning) -> list[str]:
+    if tuning.disable_gangs or (before and before.annotations == template.annotations):
+        return []
+    size = sum(len(key) + len(value) for key, value in template.annotations.items())
+    if size > MAX_ANNOTATION_CHARACTERS:
+        raise Denied(
+            f"the annotations have {size} characters; the most is {MAX_ANNOTATION_CHARACTERS}"
+        )
+    declared = read_declaration(template.annotations)
+    if declared is None:
+        return []
+    if before and _gist(declared) == _gist(read_declaration(before.annotations)):
+        return []
+    fault = declared.fault(tuning.max_gang_members)
+    if fault and tuning.invalid_gangs == "reject":
+        raise Denied(fault)
+    return [*filter(None, [fault]), *declared.warnings]
+
+
+def _gist(declared: Declaration | None) -> object:
+    return declared and (declared.groups_text, declared.parameters_text, declared.faults)
+
+
+def _unheeded_gang(template: Template, rules: Rules) -> list[str]:
+    if template.scheduler != DEFAULT_SCHEDULER or keys.TASK_GROUPS not in template.annotations:
+        return []
+    return [
+        f"{keys.TASK_GROUPS} means nothing to {DEFAULT_SCHEDULER}; "
+        f"set schedulerName: {rules.tuning.scheduler_name}"
+    ]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(clip, names[:10]))
