@@ -12,6 +12,7 @@ spec:
     metadata:
       labels:
         yunikorn.apache.org/app-id: training
+        yunikorn.apache.org/queue: root.research
       annotations:
         yunikorn.apache.org/task-group-name: workers
         yunikorn.apache.org/task-groups: |

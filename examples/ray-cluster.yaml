@@ -18,6 +18,7 @@ metadata:
     app: ray
     ray.io/group: headgroup
     yunikorn.apache.org/app-id: ray
+    yunikorn.apache.org/queue: root.platform
   annotations:
     yunikorn.apache.org/task-group-name: headgroup
     yunikorn.apache.org/task-groups: |
@@ -47,6 +48,7 @@ spec:
         app: ray
         ray.io/group: gpu-workers
         yunikorn.apache.org/app-id: ray
+        yunikorn.apache.org/queue: root.platform
       annotations:
         yunikorn.apache.org/task-group-name: gpu-workers
         yunikorn.apache.org/task-groups: |

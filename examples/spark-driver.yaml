@@ -28,6 +28,7 @@ metadata:
   name: spark-pi
   labels:
     yunikorn.apache.org/app-id: spark-pi
+    yunikorn.apache.org/queue: root.analytics
   annotations:
     yunikorn.apache.org/task-group-name: spark-driver
     # Spark adds 384Mi of overhead to each executor's 1g.

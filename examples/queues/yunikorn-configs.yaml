@@ -1,4 +1,4 @@
-# Three teams on about 8 nodes, each with 32 CPU, 256Gi and 4 GPUs: 256 CPU, 2Ti and 32 GPUs in all.
+# Three teams on 4 nodes, each with 64 CPU, 512Gi and 8 GPUs: 256 CPU, 2Ti and 32 GPUs in all.
 # Apply it in the scheduler's namespace. docs/queues.md explains every key.
 apiVersion: v1
 kind: ConfigMap

@@ -23,18 +23,19 @@ from reconciler.kube.errors import ApiError
 from reconciler.kube.kinds import LEASES, NODES, PODS
 from reconciler.kube.watch import Mirror
 from reconciler.model.json import Json
+from reconciler.model.keys import RECORDED_QUEUE
 from reconciler.sandbox.control_plane import ControlPlane, control_plane
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.evidence import Evidence, group_of, node_of
 from reconciler.sandbox.kubelet import Kubelet
 from reconciler.sandbox.nodes import GPU, ready_node
-from reconciler.sandbox.objects import uid_of
+from reconciler.sandbox.objects import annotations_of, uid_of
 from reconciler.sandbox.process import POLL_SECONDS
 from reconciler.sandbox.provisioner import Provisioner
 from reconciler.sandbox.replica import Replica
 
 NODE_COUNT = 4
-NODE_SIZE = {"cpu": 32, "memory": "256Gi", GPU: 8}
+NODE_SIZE = {"cpu": 64, "memory": "512Gi", GPU: 8}
 SETTINGS = {"namespace": "default", "scheduler_name": "yunikorn", "lease_seconds": 3}
 STEP_SECONDS = 60
 
@@ -78,6 +79,12 @@ async def run_demo(keep: bool) -> int:
         return 1
     shutil.rmtree(directory)
     console.print("\nThe sandbox is stopped and removed.", style="dim")
+    if shown and not keep:
+        console.print(
+            "To look around in the dashboard, keep it up: make demo ARGS=--keep, "
+            "or reconciler demo --keep",
+            soft_wrap=True,
+        )
     return 0 if shown else 128 + stopped_by
 
 
@@ -126,14 +133,18 @@ class Demo:
 
     async def show(self) -> None:
         await self._add_nodes()
+        await self._add_queues()
         leader, standby = await self._start_replicas()
         await self._submit_examples()
         await self._fail_over(leader, standby)
         await self._start_executors()
 
     async def stay(self) -> None:
+        survivor = self._replicas[-1]
         await self._start_replica().until_ready()
-        _heading("The sandbox stays up, with two replicas. In another terminal:")
+        _heading("The sandbox stays up, with two replicas")
+        _show_dashboard(survivor)
+        _say("In another terminal:")
         for line in (
             f"export KUBECONFIG={shlex.quote(str(self._plane.kubeconfig))}",
             f'export PATH={shlex.quote(str(self._plane.binaries))}:"$PATH"',
@@ -153,6 +164,11 @@ class Demo:
         version = (await self._api.get("/version"))["gitVersion"]
         _say(f"Kubernetes {version}, with {NODE_COUNT} simulated nodes of {NODE_SIZE[GPU]} GPUs.")
 
+    async def _add_queues(self) -> None:
+        config = examples_folder() / "queues" / "yunikorn-configs.yaml"
+        await self._plane.kubectl("apply", f"--namespace={SETTINGS['namespace']}", "-f", config)
+        _say(f"The teams' queues come from {config.relative_to(examples_folder().parent)}.")
+
     async def _start_replicas(self) -> tuple[Replica, Replica]:
         _heading("Starting two scheduler replicas")
         leader = self._start_replica()
@@ -160,6 +176,7 @@ class Demo:
         standby = self._start_replica()
         await standby.until_ready()
         _say(f"{leader.name} leads, as {await self._lease_holder()}. {standby.name} stands by.")
+        _show_dashboard(standby)
         return leader, standby
 
     async def _submit_examples(self) -> None:
@@ -231,16 +248,26 @@ class Demo:
 
     def _show_gangs(self) -> None:
         _show_table(
-            ("Gang", "Started", "Nodes"),
+            ("Gang", "Queue", "Started", "Nodes"),
             (
                 (
                     gang,
+                    _queues_of(self.evidence.members(gang)),
                     f"{self.evidence.started(gang)} of {size}",
                     " ".join(node_of(pod) or "-" for pod in self.evidence.members(gang)),
                 )
                 for gang, size in self.evidence.gang_sizes.items()
             ),
         )
+
+
+def _queues_of(pods: list[Json]) -> str:
+    recorded = {annotations_of(pod).get(RECORDED_QUEUE, "") for pod in pods}
+    return " ".join(sorted(filter(None, recorded))) or "-"
+
+
+def _show_dashboard(replica: Replica) -> None:
+    _say(f"The dashboard is at {replica.url}/", style="cyan")
 
 
 def _show_placeholders(pods: list[Json]) -> None:

@@ -1,0 +1,103 @@
+import os
+import re
+import select
+import signal
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import aiohttp
+import pytest
+
+from reconciler.sandbox.demo import examples_folder
+from reconciler.sandbox.process import Process
+
+PATIENCE = 200
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    (tmp_path / "scratch").mkdir()
+    return tmp_path / "scratch"
+
+
+@pytest.fixture
+def start_demo(plane, scratch, tmp_path):
+    started = []
+
+    def start(*options):
+        command = [sys.executable, "-m", "reconciler", "demo", *options]
+        environment = {
+            "TMPDIR": str(scratch),
+            "RECONCILER_SANDBOX_BINARIES": str(plane.binaries),
+            "COLUMNS": "120",
+        }
+        started.append(Process("demo", command, tmp_path / "demo.log", environment))
+        return started[-1]
+
+    yield start
+    for demo in started:
+        demo.kill()
+
+
+async def until_it_says(demo, text):
+    async def said():
+        return text in demo.log()
+
+    await demo.until(said, f"as far as {text!r}", PATIENCE)
+
+
+@contextmanager
+def all_children_end(demo, *, at_least):
+    threads = Path(f"/proc/{demo.pid}/task").glob("*/children")
+    children = [os.pidfd_open(int(pid)) for each in threads for pid in each.read_text().split()]
+    try:
+        assert len(children) >= at_least
+        yield
+        ended, _, _ = select.select(children, [], [], 0)
+        assert ended == children
+    finally:
+        for child in children:
+            os.close(child)
+
+
+async def test_the_demo_runs_each_gang_in_its_teams_queue_and_leaves_nothing(start_demo, scratch):
+    demo = start_demo()
+    await until_it_says(demo, "placeholders hold their room")
+    # etcd, the API server, the controller manager and a replica or two.
+    with all_children_end(demo, at_least=4):
+        assert await demo.wait(PATIENCE) == 0, demo.log()
+
+    assert "All 3 gangs ran" in demo.log()
+    assert set(re.findall(r"(\S+) +\W (root\.\w+) +\W (\d) of \3", demo.log())) == {
+        ("training", "root.research", "2"),
+        ("ray", "root.platform", "4"),
+        ("spark-pi", "root.analytics", "5"),
+    }
+    assert list(scratch.iterdir()) == []
+
+
+async def test_a_kept_demo_serves_the_address_it_first_printed_until_ctrl_c(start_demo, scratch):
+    demo = start_demo("--keep")
+    await until_it_says(demo, "Press Ctrl-C")
+
+    before_the_kill, after_it = re.findall(r"The dashboard is at (\S+)", demo.log())
+    assert before_the_kill == after_it
+    async with aiohttp.request("GET", before_the_kill) as response:
+        assert "<title>gang-reconciler</title>" in await response.text()
+
+    with all_children_end(demo, at_least=5):
+        os.kill(demo.pid, signal.SIGINT)
+        assert await demo.wait() == 0, demo.log()
+    assert list(scratch.iterdir()) == []
+
+
+async def test_the_examples_also_run_with_the_default_config(cluster):
+    await cluster.add_nodes(4, cpu=64, memory="512Gi", gpus=8)
+    await cluster.start_scheduler()
+    await cluster.kubectl("apply", "-f", examples_folder())
+
+    sizes = {"training": 2, "ray": 4, "spark-pi": 5}
+    await cluster.until(
+        lambda: {app: len(cluster.bound(app)) for app in sizes} == sizes, timeout=60
+    )
