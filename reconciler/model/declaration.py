@@ -52,6 +52,10 @@ class Declaration:
     def size(self) -> int:
         return sum(group.min_members for group in self.groups.values())
 
+    def asks_the_same_as(self, other: "Declaration") -> bool:
+        """Whether the groups are equal, however they are spelt."""
+        return self is other or _slots(self) == _slots(other)
+
     def fault(self, max_members: int) -> str | None:
         if self.size > max_members:
             return (
@@ -61,12 +65,17 @@ class Declaration:
         return "; ".join(self.faults) or None
 
 
+def _slots(declaration: Declaration) -> dict[str, tuple[int, Shape]]:
+    return {name: (each.min_members, each.shape) for name, each in declaration.groups.items()}
+
+
 def read_declaration(annotations: Mapping[str, str]) -> Declaration | None:
     """None if the annotations say nothing about task groups or policy."""
-    groups = annotations.get(keys.TASK_GROUPS, "").strip()
-    parameters = annotations.get(keys.POLICY_PARAMETERS, "").strip()
+    groups = annotations.get(keys.TASK_GROUPS, "")
+    parameters = annotations.get(keys.POLICY_PARAMETERS, "")
     typos = tuple(filter(None, map(_misspelt_key, annotations)))
-    return _read(groups, parameters, typos) if groups or parameters or typos else None
+    said = groups.strip() or parameters.strip() or typos
+    return _read(groups, parameters, typos) if said else None
 
 
 @lru_cache(maxsize=4096)
@@ -82,32 +91,37 @@ def _misspelt_key(key: str) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _read(groups_text: str, parameters_text: str, typos: tuple[str, ...]) -> Declaration:
+    groups_text, parameters_text = map(_with_plain_spaces, (groups_text, parameters_text))
     faults, warnings = list(typos), list[str]()
     groups: dict[str, TaskGroup] = {}
     try:
-        groups = _read_groups(groups_text or "[]", warnings)
+        groups = _read_groups(groups_text, warnings)
     except ValueError as error:
         faults.append(f"{keys.TASK_GROUPS}: {error}")
     hard, timeout = _read_parameters(parameters_text, faults, warnings)
-    return Declaration(
-        groups, hard, timeout, groups_text, parameters_text, tuple(faults), tuple(warnings)
-    )
+    texts = groups_text.strip(), parameters_text.strip()
+    return Declaration(groups, hard, timeout, *texts, tuple(faults), tuple(warnings))
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Without the byte order mark of a saved file, or the no-break spaces of a web page."""
+    return text.removeprefix("\ufeff").replace("\u00a0", " ")
 
 
 def _read_groups(text: str, warnings: list[str]) -> dict[str, TaskGroup]:
-    decoded = _decode(text)
+    decoded = _decode(text) if text.strip() else None
     if decoded is None:
         return {}
     if not isinstance(decoded, list):
         raise ValueError('it must be a JSON array of groups, such as [{"name": ...}]')
     if len(decoded) > MAX_GROUPS:
         raise ValueError(f"it lists {len(decoded)} groups, and the limit is {MAX_GROUPS}")
-    unknown: list[str] = []
+    oddities: list[str] = []
     try:
-        specs = _GROUPS.validate_python(decoded, context=unknown)
+        specs = _GROUPS.validate_python(decoded, context=oddities)
     except ValidationError as error:
         raise ValueError("; ".join(map(_explain, error.errors()[:5]))) from error
-    warnings += [f"{keys.TASK_GROUPS}: unknown field {n[:80]!r} is ignored" for n in unknown[:5]]
+    warnings += [f"{keys.TASK_GROUPS}: {oddity}" for oddity in oddities[:5]]
     for name, count in Counter(spec.name for spec in specs).items():
         if count > 1:
             raise ValueError(f"the name {name!r} is used by {count} groups")
@@ -125,16 +139,25 @@ def _decode(text: str) -> Any:
         return dict(pairs)
 
     try:
-        return json.loads(text, parse_float=Decimal, object_pairs_hook=without_repeats)
+        decoded = json.loads(
+            text,
+            parse_float=Decimal,
+            parse_int=lambda digits: int(digits) if len(digits) < 40 else Decimal(digits),
+            object_pairs_hook=without_repeats,
+        )
+        json.dumps(decoded, ensure_ascii=False, default=str).encode()  # as a placeholder must be
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 15, 0) : error.pos + 15]
-        raise ValueError(
-            f"invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}, near {near!r}"
-        ) from error
+        hint = "; replace the curly quotes with straight ones" if set(near) & set("“”") else ""
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ValueError(f"invalid JSON at {place}: {error.msg}, near {near!r}{hint}") from error
+    except UnicodeEncodeError as error:
+        raise ValueError("a \\u escape is half of a surrogate pair") from error
     except RecursionError as error:
         raise ValueError("the JSON is nested too deeply") from error
     except ArithmeticError as error:
         raise ValueError("a number's exponent is too large") from error
+    return decoded
 
 
 def _explain(error: ErrorDetails) -> str:

@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    StringConstraints,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -49,20 +50,21 @@ class _Object(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _match_field_names(cls, given: Any, info: ValidationInfo) -> Any:
-        """A typo is a fault. Any other unknown field is noted in the context, and ignored."""
+        """A typo is a fault. Any other unknown field gets a warning, kept in the context."""
         if not isinstance(given, dict):
             raise ValueError("it must be a JSON object")
         known = {name.lower(): name for name in cls.model_fields}
         matched = {}
         for name, value in given.items():
-            if name.lower() in known:
-                if value is not None:
-                    matched[known[name.lower()]] = value
+            if field := known.get(name.lower()):
+                if field in matched:
+                    raise ValueError(f"{field} is given twice")
+                matched[field] = value
             elif meant := near_miss(name, list(known.values())):
                 raise ValueError(f"unknown field {name!r}; did you mean {meant!r}?")
             elif info.context is not None:
-                info.context.append(name)
-        return matched
+                info.context.append(f"unknown field {name[:80]!r} is ignored")
+        return {field: value for field, value in matched.items() if value is not None}
 
 
 class Expression(_Object):
@@ -171,7 +173,7 @@ def _amount(name: str, quantity: Any) -> int:
 
 
 class TaskGroupSpec(_Object):
-    name: str = Field(min_length=1, max_length=253)
+    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=253)]
     minMember: int = Field(ge=0, le=2**31 - 1)
     minResource: dict[str, Any]
     labels: Labels = {}
@@ -183,7 +185,14 @@ class TaskGroupSpec(_Object):
 
     @field_validator("minResource")
     @classmethod
-    def _to_amounts(cls, quantities: dict[str, Any]) -> dict[str, int]:
+    def _to_amounts(cls, quantities: dict[str, Any], info: ValidationInfo) -> dict[str, int]:
+        memory = quantities.get("memory")
+        if isinstance(memory, str) and memory.endswith("m") and info.context is not None:
+            # Spark's 512m is 512Mi.
+            info.context.append(
+                f"memory {memory[:80]} counts thousandths of a byte; "
+                f"did you mean {memory[:-1][:80]}Mi?"
+            )
         if "cpu" in quantities and "vcore" in quantities:
             raise ValueError("cpu and vcore are the same resource: list one")
         named = {"cpu" if name == "vcore" else name: each for name, each in quantities.items()}

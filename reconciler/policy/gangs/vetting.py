@@ -70,7 +70,7 @@ def warn_of_oddities(board: Board, gang: Gang, roster: Roster, now: float) -> No
             notes.append(work.conflict)
         if own and pod is roster.pending[0]:
             notes += own.warnings
-        if declared and own and own.groups and own.groups_text != declared.groups_text:
+        if declared and own and own.groups and not own.asks_the_same_as(declared):
             notes.append(f"Its {keys.TASK_GROUPS} differs from the first pod's, which is used")
         if declared and work.group is None and own and own.groups:
             notes.append(f"It has no {keys.TASK_GROUP_NAME}, so it takes none of the gang's slots")
