@@ -1,0 +1,89 @@
+// What surrounds a page, or stands in for it: navigation, freshness, warnings and the token form.
+
+import { token } from "./lib/api.js";
+import { h } from "./lib/dom.js";
+import { link } from "./lib/links.js";
+import { badge, empty, notice } from "./lib/parts.js";
+import { href } from "./lib/route.js";
+
+const SECTIONS = { queues: "Queues", applications: "Applications", nodes: "Nodes", config: "Config" };
+
+const sentence = (error) => `${error.message.replace(/\.$/, "")}.`;
+
+export function sections(current) {
+  return Object.entries(SECTIONS).map(([name, text]) =>
+    h("a", { href: href([name]), "aria-current": name === current && "page" }, text),
+  );
+}
+
+export function freshness({ data, error, loaded, overview, paused }, actions) {
+  const title = overview && `Version ${overview.version}, answered by ${overview.replica}`;
+  const time = loaded?.toLocaleTimeString();
+  const [text, tone] = error ? ["Stale", "bad"] : paused ? ["Paused", "warn"] : ["Live", "good"];
+  return [
+    data && h("span", { title }, badge(text, tone), " ", h("time", time)),
+    overview && h("button", { onclick: actions.togglePause }, paused ? "Resume" : "Pause"),
+    token.get() && h("button", { onclick: actions.forgetToken }, "Forget token"),
+  ];
+}
+
+export function banners({ data, error, loaded, overview, paused }, section) {
+  const stale = data && error;
+  return [
+    stale &&
+      notice(
+        "bad",
+        h("strong", sentence(error)),
+        ` This is how things stood at ${loaded.toLocaleTimeString()}.`,
+        !paused && " The page keeps trying.",
+      ),
+    !stale &&
+      overview?.leading === false &&
+      notice(
+        "warn",
+        h("strong", "No leader answered."),
+        " This is a standby's view, without reservations or reasons for waiting.",
+      ),
+    overview?.configValid === false &&
+      section !== "config" &&
+      notice(
+        "warn",
+        h("strong", "The latest config was refused. "),
+        link(href(["config"]), "See its errors"),
+      ),
+  ];
+}
+
+export function failure(error) {
+  const content =
+    error.status === 404
+      ? empty("Not found", sentence(error), " ", link(href(["queues"]), "Go to the queues"))
+      : empty("This page could not be loaded", sentence(error));
+  return h("section.card", { role: "alert" }, content);
+}
+
+export function tokenForm(error, actions) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    actions.useToken(event.target.elements.token.value.trim().split(/\s+/).at(-1));
+  };
+  return h(
+    "form.card.token",
+    { onsubmit },
+    h("h1", "Enter a Kubernetes token"),
+    h("p", "This scheduler shows its data to those who may ", h("code", "get /ws/v1"), ". To make a token:"),
+    h("pre", "kubectl create token SERVICE_ACCOUNT"),
+    (token.get() || error.status === 403) && h("div.notice.bad", { role: "alert" }, sentence(error)),
+    h("label", { for: "token" }, "Token"),
+    h("input", {
+      id: "token",
+      type: "password",
+      autocomplete: "off",
+      required: true,
+      pattern: String.raw`\s*([Bb]earer\s+)?[!-~]+\s*`,
+      title: "A token is one word of ASCII characters.",
+    }),
+    h("button.primary", "Continue"),
+    h("p.muted", "The token is kept for this tab only, and sent only to the scheduler."),
+  );
+}

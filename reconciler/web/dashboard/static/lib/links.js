@@ -1,0 +1,22 @@
+import { h } from "./dom.js";
+import { href } from "./route.js";
+
+export const applicationsHref = (filters) => href(["applications"], filters);
+export const nodeHref = (name) => href(["nodes", name]);
+
+export function applicationHref({ namespace, id, variant }) {
+  return href(["applications", namespace, id], { variant });
+}
+
+export const podHref = (namespace, name) => href(["pods", namespace, name]);
+
+export const link = (target, ...content) => h("a", { href: target }, content);
+export const nodeLink = (name) => name && link(nodeHref(name), name);
+export const queueLink = (path, text = path) => path && link(href(["queues", path]), text);
+
+/** A reservation's owner, or an entry of a line: a whole gang, or one pod. */
+export function workLink({ namespace, application, variant, pod, gang }) {
+  return gang || !pod
+    ? link(applicationHref({ namespace, id: application, variant }), `${namespace}/${application}`)
+    : link(podHref(namespace, pod), `${namespace}/${pod}`);
+}

@@ -1,0 +1,110 @@
+// Follows the hash, loads the page's data again and again, and draws what it has.
+
+import { banners, failure, freshness, sections, tokenForm } from "./frame.js";
+import { client, token } from "./lib/api.js";
+import { h, render } from "./lib/dom.js";
+import { currentRoute } from "./lib/route.js";
+import { pageAt } from "./pages/index.js";
+
+const REFRESH_MS = 3000;
+const TYPING_MS = 150;
+
+const main = document.getElementById("page");
+const scrollByVisit = new Map();
+const state = { route: null, data: null, overview: null, loaded: null, error: null, paused: false };
+let shown, visit, timer, loading;
+
+const actions = {
+  togglePause() {
+    state.paused = !state.paused;
+    if (!state.paused) load();
+    draw();
+  },
+  useToken(value) {
+    token.set(value);
+    load();
+  },
+  forgetToken() {
+    token.forget();
+    location.reload();
+  },
+};
+
+function follow() {
+  const route = currentRoute();
+  // Each history entry gets a mark, which a change of filters keeps.
+  if (!history.state) history.replaceState(Math.random(), "");
+  const moved = history.state !== visit || route.path !== state.route.path;
+  if (moved && state.route) main.focus({ preventScroll: true });
+  visit = history.state;
+  state.route = route;
+  if (moved) {
+    shown = pageAt(route.path);
+    Object.assign(state, { data: null, error: null });
+    document.title = `${shown.page.title(...shown.names)} · gang-reconciler`;
+    render(main);
+  }
+  draw();
+  loading?.abort();
+  clearTimeout(timer);
+  timer = setTimeout(load, moved ? 0 : TYPING_MS);
+}
+
+async function load() {
+  clearTimeout(timer);
+  loading?.abort();
+  const { signal } = (loading = new AbortController());
+  const api = client(signal);
+  const [overview, data] = await Promise.allSettled([
+    api.own(["overview"]),
+    shown.page.load(api, state.route.query, ...shown.names),
+  ]);
+  if (signal.aborted) return;
+
+  const first = !state.data;
+  state.error = overview.reason ?? data.reason ?? null;
+  state.overview = overview.value ?? state.overview;
+  if (!state.error) Object.assign(state, { data: data.value, loaded: new Date() });
+  if (needsToken()) state.data = state.overview = null;
+  else timer = setTimeout(refresh, REFRESH_MS);
+  draw();
+  if (first && state.data) scrollTo(0, scrollByVisit.get(visit) ?? 0);
+  if (needsToken()) main.querySelector("input").select();
+}
+
+function refresh() {
+  if (!state.paused && !document.hidden && !needsToken()) load();
+}
+
+function needsToken() {
+  return [401, 403].includes(state.error?.status);
+}
+
+function draw() {
+  render(document.getElementById("sections"), sections(shown.section));
+  render(document.getElementById("freshness"), freshness(state, actions));
+  render(document.getElementById("banners"), banners(state, shown.section));
+  main.classList.toggle("stale", Boolean(state.data && state.error));
+  render(main, content());
+}
+
+function content() {
+  const { data, error, overview, route } = state;
+  if (needsToken()) return tokenForm(error, actions);
+  if (data) return shown.page.view(data, { query: route.query, overview, redraw: draw });
+  return error ? failure(error) : h("p.loading", "Loading…");
+}
+
+history.scrollRestoration = "manual";
+addEventListener("scroll", () => state.data && scrollByVisit.set(visit, scrollY));
+addEventListener("hashchange", follow);
+document.addEventListener("visibilitychange", refresh);
+document.getElementById("skip").addEventListener("click", () => main.focus());
+addEventListener("keydown", (event) => {
+  const search = main.querySelector("input[type=search]");
+  if (event.key === "/" && search && !event.target.matches("input")) {
+    event.preventDefault();
+    search.select();
+  }
+});
+follow();

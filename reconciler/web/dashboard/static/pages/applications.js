@@ -1,0 +1,84 @@
+import { h } from "../lib/dom.js";
+import { amounts, count, number, words } from "../lib/format.js";
+import { applicationHref, link, queueLink } from "../lib/links.js";
+import {
+  badge, choice, empty, heading, moment, muted, nothing, offsetOf, pager, searchBox, subline, table,
+} from "../lib/parts.js";
+import { flatten } from "./queue-tree.js";
+
+const PAGE_SIZE = 50;
+const FILTERS = ["search", "state", "queue", "namespace", "gang"];
+const STATES = [
+  ["", "Any state"],
+  ["active", "Not ended"],
+  ["waiting", "With waiting pods"],
+  ...["Accepted", "Running", "Completing", "Completed", "Failed", "Rejected"].map((each) => [each, each]),
+];
+const KINDS = [["", "Gangs and others"], ["true", "Gangs only"], ["false", "No gangs"]];
+
+export const title = () => "Applications";
+
+export async function load(api, query) {
+  const filters = Object.fromEntries(FILTERS.map((name) => [name, query[name]?.trim()]));
+  const [found, root] = await Promise.all([
+    api.own(["applications"], { ...filters, offset: offsetOf(query), limit: PAGE_SIZE }),
+    api.partition(["queues"]),
+  ]);
+  const filtered = Object.values(filters).some(Boolean);
+  return { ...found, filtered, queues: flatten(root).map((queue) => queue.path) };
+}
+
+export function view({ items, total, namespaces, queues, filtered }, { query, overview }) {
+  const anyOr = (any, names) => [["", any], ...names.map((name) => [name, name])];
+  const none = filtered
+    ? empty("No application matches", link("#/applications", "Clear the filters"))
+    : empty("No applications yet", "A pod appears here once its schedulerName names this scheduler.");
+  return [
+    heading("Applications"),
+    h(
+      "section.card",
+      h(
+        "div.toolbar",
+        searchBox("Search name, queue or user", query),
+        choice("State", "state", query, STATES),
+        choice("Queue", "queue", query, anyOr("Any queue", queues)),
+        choice("Namespace", "namespace", query, anyOr("Any namespace", namespaces)),
+        choice("Kind", "gang", query, KINDS),
+        h("span.muted.end", count(total, "application")),
+      ),
+      total ? applicationTable(items, overview.now) : none,
+      pager(query, PAGE_SIZE, total),
+    ),
+  ];
+}
+
+export function applicationTable(applications, now) {
+  const columns = [
+    ["Application", name],
+    ["State", (app) => badge(app.state)],
+    ["Queue", (app) => [app.state === "Rejected" ? nothing() : queueLink(app.queue), subline(app.user)]],
+    ["Pods", pods, "unbroken"],
+    ["In use", (app) => amounts(app.used) || nothing()],
+    ["Submitted", (app) => moment(app.submitted, now), "unbroken"],
+    ["Why it waits or ended", reason, "reason"],
+  ];
+  return table(columns, applications, applicationHref);
+}
+
+function name(app) {
+  return [h("a.name", { href: applicationHref(app) }, app.id), subline(app.namespace, app.gang && " · gang")];
+}
+
+function pods({ pods: { bound, pending, placeholders } }) {
+  if (!bound && !pending && !placeholders) return nothing();
+  return [
+    bound > 0 && h("div", `${number(bound)} bound`),
+    placeholders > 0 && h("div", muted(count(placeholders, "placeholder"))),
+    pending > 0 && h("div.warn.toned", `${number(pending)} waiting`),
+  ];
+}
+
+function reason(app) {
+  if (!app.reason) return nothing();
+  return [link(applicationHref(app), words(app.reason)), h("div.subline.clamped", { title: app.message }, app.message)];
+}

@@ -1,0 +1,68 @@
+// Why a pod waits: the cause first, then the numbers behind it.
+
+import { h } from "../lib/dom.js";
+import { amounts, count, number, quantity, resourceName, words } from "../lib/format.js";
+import { queueLink, workLink } from "../lib/links.js";
+import { bar, facts, muted, table } from "../lib/parts.js";
+import { reservationTable } from "./reservations.js";
+
+export function explanation(why, now, title) {
+  const { limits, nodes, slots, line, keptForOthers } = why;
+  const part = (name, ...content) => h("div.part", h("h3", name), content);
+  return h(
+    "section.card.why.warn",
+    { "aria-label": title },
+    h("h2", title, why.reason && [": ", h("span.toned", words(why.reason).toLowerCase())]),
+    h("p.cause", why.message),
+    facts([
+      ["Asks for", amounts(why.asks)],
+      ["Slots that would fit now", slots && `${number(slots.placed + slots.fitting)} of ${number(slots.owed)}`],
+      ["Place in line", line && number(line.position)],
+      ["Preemption", why.preemption],
+    ]),
+    limits.length > 0 && part("Limits in the way", limitTable(limits)),
+    h(
+      "div.columns",
+      nodes?.total > 0 && part(`What the ${count(nodes.total, "node")} can do`, verdicts(nodes)),
+      line?.ahead.length > 0 && part("Ahead in line", ahead(line)),
+    ),
+    keptForOthers.length > 0 && part("Reserved for others", reservationTable(keptForOthers, now)),
+  );
+}
+
+function limitTable(limits) {
+  const amount = (title, field, style = "") => [title, (row) => quantity(row.resource, row[field]), `numeric ${style}`];
+  const columns = [
+    ["Limit", (row) => row.name],
+    ["Resource", (row) => resourceName(row.resource)],
+    amount("Max", "max"),
+    amount("In use", "used"),
+    amount("Kept for others", "kept"),
+    amount("Asked", "asked"),
+    amount("Short", "short", "shortfall"),
+  ];
+  return table(columns, limits, (row) => `${row.name} ${row.resource}`);
+}
+
+function verdicts({ total, fitting, excluded }) {
+  const rows = [...excluded.map((row) => ({ ...row, tone: "warn" })), { rule: "has room", nodes: fitting, tone: "good" }];
+  const columns = [
+    ["Verdict", (row) => row.rule],
+    ["Nodes", (row) => number(row.nodes), "numeric"],
+    ["Share", (row) => bar({ used: row.nodes, limit: total, tone: row.tone }), "share"],
+  ];
+  return table(columns, rows, (row) => row.rule);
+}
+
+function ahead({ ahead, position }) {
+  const columns = [
+    ["Gang or pod", workLink],
+    ["Queue", (work) => queueLink(work.queue)],
+    ["Priority", (work) => number(work.priority), "numeric"],
+  ];
+  const unlisted = position - 1 - ahead.length;
+  return [
+    table(columns, ahead, (work) => `${work.namespace}/${work.application}/${work.pod}`),
+    unlisted > 0 && muted(`and ${number(unlisted)} more`),
+  ];
+}

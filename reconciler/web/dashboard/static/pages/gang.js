@@ -1,0 +1,55 @@
+// A gang's slots, group by group, and its clock.
+
+import { h } from "../lib/dom.js";
+import { amounts, count, duration, number } from "../lib/format.js";
+import { nodeHref, podHref } from "../lib/links.js";
+import { card, legend, moment, muted, toneOf } from "../lib/parts.js";
+import { cellGrid } from "./cell-grid.js";
+
+const MOST_SLOTS = 2000;
+const SLOT_STATES = {
+  bound: "bound",
+  done: "done",
+  placeholder: "kept by a placeholder",
+  held: "held",
+  waiting: "waiting",
+  released: "released",
+};
+
+const lookOf = (state) => `slot ${state} ${toneOf(state)}`;
+
+export function gangCard(app, now) {
+  return card(
+    "Gang",
+    app.timeout && h("p.muted", timeoutText(app.timeout, now)),
+    app.groups.map((group) => groupRow(group, app.namespace)),
+  );
+}
+
+export function timeoutText({ style, seconds, attempt, ends, outcome }, now) {
+  const terms = `${style} timeout of ${duration(seconds)}${attempt > 1 ? `, attempt ${attempt}` : ""}`;
+  if (outcome === "failed") return `${terms}. It ran out, and the gang failed.`;
+  if (outcome === "released") return `${terms}. It ran out, so the pods are scheduled one by one.`;
+  return ends ? [`${terms}. It ends `, moment(ends, now), "."] : `${terms}. Its clock is not running.`;
+}
+
+function groupRow(group, namespace) {
+  const present = Object.keys(SLOT_STATES).filter((state) => group.counts[state]);
+  const cells = group.slots.slice(0, MOST_SLOTS).map(({ state, pod, node }, index) => ({
+    key: index,
+    look: lookOf(state),
+    label: `${pod ?? "No pod"}: ${SLOT_STATES[state]}${node ? ` on ${node}` : ""}`,
+    href: pod && state !== "placeholder" ? podHref(namespace, pod) : node && nodeHref(node),
+  }));
+  return h(
+    "div.group",
+    { key: group.name },
+    h("div", h("h3", group.name), muted(count(group.minMember, "slot"), ` of ${amounts(group.resources) || "no size"}`)),
+    h(
+      "div",
+      cellGrid(`Slots of ${group.name}`, cells),
+      cells.length < group.minMember && h("p.muted", `The first ${number(cells.length)} slots are drawn.`),
+      legend(...present.map((state) => [`key ${lookOf(state)}`, `${number(group.counts[state])} ${SLOT_STATES[state]}`])),
+    ),
+  );
+}

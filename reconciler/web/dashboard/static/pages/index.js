@@ -1,0 +1,41 @@
+// A page has `title(...names)`, `load(api, query, ...names)` and `view(data, context)`, where the
+// names are the parts of its path after the first.
+
+import { ApiError } from "../lib/api.js";
+import * as application from "./application.js";
+import * as applications from "./applications.js";
+import * as config from "./config.js";
+import * as node from "./node.js";
+import * as nodes from "./nodes.js";
+import * as pod from "./pod.js";
+import * as queue from "./queue.js";
+import * as queues from "./queues.js";
+
+const PAGES = [
+  [/^(?:queues\/?)?$/, "queues", queues],
+  [/^queues\/([^/]+)$/, "queues", queue],
+  [/^applications\/?$/, "applications", applications],
+  [/^applications\/([^/]+)\/([^/]+)$/, "applications", application],
+  [/^pods\/([^/]+)\/([^/]+)$/, "applications", pod],
+  [/^nodes\/?$/, "nodes", nodes],
+  [/^nodes\/([^/]+)$/, "nodes", node],
+  [/^config\/?$/, "config", config],
+];
+
+const unknown = {
+  title: () => "Not found",
+  load: () => Promise.reject(new ApiError(404, "The dashboard has no such page")),
+};
+
+export function pageAt(path) {
+  for (const [pattern, section, page] of PAGES) {
+    const match = pattern.exec(path);
+    if (match) return { page, section, names: match.slice(1).map(decode) };
+  }
+  return { page: unknown, section: null, names: [] };
+}
+
+/** Unlike decodeURIComponent, this takes a stray % as it stands. */
+function decode(text) {
+  return new URLSearchParams(`_=${text.replace(/[+&]/g, encodeURIComponent)}`).get("_");
+}

@@ -1,0 +1,41 @@
+import { h } from "../lib/dom.js";
+import { amounts, byName, number } from "../lib/format.js";
+import { nodeLink, workLink } from "../lib/links.js";
+import { card, moment, muted, nothing, subline, table } from "../lib/parts.js";
+
+const MOST_NODES = 8;
+const MOST_ROWS = 100;
+
+export const reservationCard = (reservation, now) => card("Reserved for it", reservationTable([reservation], now));
+
+/** Given a node, the amounts are those on that node. */
+export function reservationTable(reservations, now, node) {
+  const columns = [
+    ["For", workLink],
+    ["Amount", (each) => amounts(node ? each.nodes[node] : each.resources)],
+    ["Where", places],
+    ["Expires", (each) => expiry(each, now), "unbroken"],
+  ];
+  const keyOf = (each) => `${each.namespace}/${each.application}/${each.pod}`;
+  return [
+    table(columns, reservations.slice(0, MOST_ROWS), keyOf),
+    reservations.length > MOST_ROWS && muted(`and ${number(reservations.length - MOST_ROWS)} more`),
+  ];
+}
+
+function places({ nodes, limits }) {
+  const names = Object.keys(nodes).sort(byName);
+  return [
+    h(
+      "div.inline",
+      names.slice(0, MOST_NODES).map(nodeLink),
+      names.length > MOST_NODES && muted(`and ${number(names.length - MOST_NODES)} more`),
+    ),
+    limits.length > 0 && subline(`in the quota of ${limits.join(", ")}`),
+  ];
+}
+
+function expiry({ firm, expires }, now) {
+  if (!firm) return h("span.muted", { title: "It has turned no other work away yet." }, "tentative");
+  return expires ? moment(expires, now) : nothing();
+}
