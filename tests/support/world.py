@@ -23,8 +23,9 @@ from reconciler.kube.errors import ApiError, Refused, Unknown
 from reconciler.loops.placeholders import note_answer
 from reconciler.loops.writes import is_final
 from reconciler.model.config.configmaps import read_data
+from reconciler.model.storage import Volume
 from reconciler.model.tuning import Tuning
-from reconciler.policy import binding, reservations, scheduler, status
+from reconciler.policy import binding, provisioning, reservations, scheduler, status
 from reconciler.policy.preemption import evictions
 from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.state.cache import Cache
@@ -235,6 +236,7 @@ class World(View):
         board.reports.on_notice = self._write_event
         self._loops = [
             (board.to_bind, self._serve_seat),
+            (board.to_provision, self._provision),
             (board.gang_writes.due, partial(self._deliver, board.gang_writes)),
             (board.pod_writes.due, partial(self._deliver, board.pod_writes)),
             (board.to_review, lambda owner: reservations.review(board, owner, self.now)),
@@ -297,6 +299,9 @@ class World(View):
             on_answer(fate.error)
 
     def _apply(self, write):
+        if isinstance(write, provisioning.Mark):
+            self.store.patch(_marked_object(write), write.body)
+            return
         target = write if isinstance(write, CreatePlaceholder) else write.pod
         pod = manifests.manifest("v1", "Pod", target.name, namespace=target.namespace)
         match write:
@@ -333,6 +338,19 @@ class World(View):
             self._send(write, lambda _: board.to_bind.mark_at(seat, self.now + 1))
         elif write is not None:
             self._send(write, answered)
+
+    def _provision(self, seat):
+        board = self.board
+
+        def answered(mark, error):
+            if error is None:
+                provisioning.note_landed(board, mark)
+            else:
+                final = is_final(error)
+                provisioning.note_failed(board, seat, mark, str(error), self.now, final=final)
+
+        for mark in provisioning.next_marks(board, seat, self.now):
+            self._send(mark, partial(answered, mark))
 
     def _deliver(self, outbox, order):
         write = order.write
@@ -395,6 +413,13 @@ class World(View):
                 "at": self.now,
             }
         )
+
+
+def _marked_object(mark):
+    if isinstance(mark.target, Volume):
+        return manifests.manifest("v1", "PersistentVolume", mark.target.name)
+    namespace, name = mark.target.key
+    return manifests.manifest("v1", "PersistentVolumeClaim", name, namespace=namespace)
 
 
 def _pods_of(job):

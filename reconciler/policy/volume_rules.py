@@ -1,0 +1,187 @@
+"""Which nodes a pod's claims leave open to it.
+
+A node that `exclusions` passes must pass `still_suits` once the pod is seated there, or the seat
+would be granted and given up without end.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from reconciler.model.pod import Pod
+from reconciler.model.selectors import Requirement, equalities
+from reconciler.model.storage import EVERYWHERE, ZONE_LABELS, Claim, Disk, Volume
+from reconciler.state.attachments import UNLISTED
+from reconciler.state.cache import Cache
+from reconciler.state.nodes import Amounts, Mask, NodeTable
+from reconciler.state.storage import Storage, ToProvision, claim_keys
+from reconciler.state.supply import NONE, Rows, reached
+
+Rules = list[tuple[str, Mask]]
+
+
+def exclusions(cache: Cache, pod: Pod) -> Rules:
+    """Each volume rule that concerns the pod, and the nodes that pass it."""
+    storage, nodes = cache.storage, cache.nodes
+    demand = _Demand(cache)
+    for key in storage.smallest_first(pod):
+        claim = storage.claims.get(key)
+        if claim is None or not _can_be_judged(storage, claim):
+            return [(f"claim {key.name} is not ready", np.zeros(nodes.width, np.bool_))]
+        if _is_used_by_another(storage, claim, pod):
+            rule = f"ReadWriteOncePod claim {key.name} is in use"
+            return [(rule, np.zeros(nodes.width, np.bool_))]
+        demand.add(claim)
+    return demand.rules + demand.slot_rules()
+
+
+def still_suits(cache: Cache, pod: Pod, node: str) -> bool:
+    """Whether the claims of a pod that has no obstacle can be used where it is seated."""
+    storage, column = cache.storage, cache.nodes.columns[node]
+    for key in claim_keys(pod):
+        storage.settle(key)  # nodes may have changed
+        claim, use = storage.claims[key], storage.uses[key]
+        rules = _where_decided(storage, claim)
+        if rules is None or not all(passing[column] for _, passing in rules):
+            return False
+        if _is_used_by_another(storage, claim, pod):
+            return False
+        if use.disk and len(use.pods[node]) == 1 and _lacks_slot(cache, use.disk, node):
+            return False
+    return True
+
+
+class _Demand:
+    """The claims of one pod, which compete with each other for volumes and attach slots."""
+
+    def __init__(self, cache: Cache) -> None:
+        self.rules: Rules = []
+        self._cache, self._storage = cache, cache.storage
+        self._taken: defaultdict[str, list[Rows]] = defaultdict(list)  # by class
+        self._slots: dict[str, Amounts] = {}  # by driver: how many more it needs on each node
+
+    def add(self, claim: Claim) -> None:
+        storage = self._storage
+        disk = storage.disk_for(claim)
+        if (decided := _where_decided(storage, claim)) is not None:
+            self.rules += decided
+            needs_disk = self._cache.nodes.present
+        else:
+            needs_disk = ~self._choose_source(claim)
+        if disk is not None and _is_counted(self._cache, disk.driver):
+            self._need(disk.driver, needs_disk & storage.attachments.lacking(disk))
+
+    def slot_rules(self) -> Rules:
+        rules = []
+        for driver, wanted in self._slots.items():
+            limits, used = self._storage.attachments.slots[driver].limits_and_use()
+            unlisted, indifferent = limits == UNLISTED, wanted == 0
+            if self._cache.tuning.require_csi_node:
+                rules.append((f"CSI driver {driver} is not registered", indifferent | ~unlisted))
+            within = indifferent | unlisted | (used + wanted <= limits)
+            rules.append((f"volume limit of {driver}", within))
+        return rules
+
+    def _choose_source(self, claim: Claim) -> Mask:
+        """Returns the nodes on which the claim would take a volume from the shelf."""
+        storage, nodes, name = self._storage, self._cache.nodes, claim.key.name
+        storage_class, shelf = storage.classes[claim.class_name], storage.shelves[claim.class_name]
+        shelved = np.zeros(nodes.width, np.bool_)
+        if (selected := storage.selected_node(claim)) is not None:
+            self.rules.append((_elsewhere(claim, selected), _only(nodes, {selected})))
+        elif shelf.volumes:
+            rows = shelf.smallest(claim, self._taken[claim.class_name])
+            self._taken[claim.class_name].append(rows)
+            shelved = rows != NONE
+            for driver, where in shelf.by_driver(rows):
+                if _is_counted(self._cache, driver):
+                    self._need(driver, where)
+        if storage_class.driver is None:
+            self.rules.append((f"no free volume for claim {name}", shelved))
+            return shelved
+        allowed = reached(nodes, storage_class.reach)
+        self.rules.append((f"outside the allowedTopologies of claim {name}", shelved | allowed))
+        if (pools := storage.pools_for(claim)) is not None:
+            roomy = pools.with_room(claim.size) != NONE
+            self.rules.append((f"too little storage capacity for claim {name}", shelved | roomy))
+        if selected is None and (avoided := storage.avoided(claim)):
+            rule = f"refused by the provisioner of claim {name}"
+            self.rules.append((rule, shelved | ~_only(nodes, avoided)))
+        return shelved
+
+    def _need(self, driver: str, where: Mask) -> None:
+        self._slots[driver] = where.astype(np.int64) + self._slots.get(driver, 0)
+
+
+def _can_be_judged(storage: Storage, claim: Claim) -> bool:
+    if claim.volume is not None:
+        return claim.volume in storage.volumes
+    return claim.class_name in storage.classes
+
+
+def _where_decided(storage: Storage, claim: Claim) -> Rules | None:
+    """The rules for a claim that has a volume or a source. None if it has neither."""
+    nodes, name = storage.nodes, claim.key.name
+    if (volume := storage.volume_for(claim)) is not None:
+        rules = []
+        if volume.reach != EVERYWHERE:
+            rules.append((f"out of reach of claim {name}", reached(nodes, volume.reach)))
+        if volume.zones and claim.bound:
+            rules.append((f"outside the zone of claim {name}", _in_zone(nodes, volume)))
+        return rules
+    use = storage.uses.get(claim.key)
+    if use is None or not isinstance(use.source, ToProvision):
+        return None
+    return [(_elsewhere(claim, use.source.node), _sharing_topology(storage, use.source))]
+
+
+def _elsewhere(claim: Claim, node: str) -> str:
+    return f"claim {claim.key.name} is being provisioned for node {node}"
+
+
+def _sharing_topology(storage: Storage, source: ToProvision) -> Mask:
+    """The nodes that are expected to reach a volume made for another."""
+    nodes, storage_class = storage.nodes, storage.classes[source.class_name]
+    node = nodes.get(source.node)
+    entry = storage.attachments.registered.get(source.node, {}).get(storage_class.driver or "")
+    labels = node.labels if node else {}
+    keys = entry.topology_keys if entry else ()
+    alike = nodes.matching(equalities({key: labels[key] for key in keys if key in labels}))
+    return alike & reached(nodes, storage_class.reach)
+
+
+def _in_zone(nodes: NodeTable, volume: Volume) -> Mask:
+    def absent(key: str) -> Requirement:
+        return Requirement(key, "DoesNotExist", frozenset())
+
+    mask = nodes.present
+    for zone in volume.zones:
+        passing = nodes.matching((zone,))
+        if stand_in := ZONE_LABELS[zone.key]:
+            passing = passing | nodes.matching((absent(zone.key), zone._replace(key=stand_in)))
+        mask = mask & passing
+    return mask | nodes.matching(tuple(map(absent, ZONE_LABELS)))
+
+
+def _only(nodes: NodeTable, names: set[str]) -> Mask:
+    mask = np.zeros(nodes.width, np.bool_)
+    mask[[nodes.columns[name] for name in names if name in nodes.columns]] = True
+    return mask
+
+
+def _is_used_by_another(storage: Storage, claim: Claim, pod: Pod) -> bool:
+    use = storage.uses.get(claim.key) if claim.exclusive else None
+    return use is not None and any(uid != pod.uid for uids in use.pods.values() for uid in uids)
+
+
+def _is_counted(cache: Cache, driver: str) -> bool:
+    """A provisioner that is no CSI driver has no attach slots."""
+    return driver in cache.storage.drivers or cache.storage.attachments.slots[driver].ever_listed
+
+
+def _lacks_slot(cache: Cache, disk: Disk, node: str) -> bool:
+    attachments = cache.storage.attachments
+    if not _is_counted(cache, disk.driver) or attachments.holders(disk, node) > 1:
+        return False
+    limit, used = attachments.slots[disk.driver].limits_and_use()[:, cache.nodes.columns[node]]
+    return cache.tuning.require_csi_node if limit == UNLISTED else bool(used > limit)
