@@ -1,16 +1,14 @@
 """The daemon: start-up checks, the one task group that runs everything, and the way out."""
 
 import gc
-import secrets
 import signal
-import socket
 import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
+from functools import partial
 
 import anyio
 import structlog
-from aiohttp import web
 
 from reconciler import permissions
 from reconciler.kube.access import missing_permissions
@@ -26,11 +24,15 @@ from reconciler.loops.running import LoopDied, named
 from reconciler.loops.watches import cluster_mirrors
 from reconciler.settings import BadSettings, Settings, misspelt_variables, read_settings
 from reconciler.state.cache import Cache
+from reconciler.state.journal import Journal
 from reconciler.state.replica import Replica
+from reconciler.web.access import REVIEW_NEEDS
+from reconciler.web.address import new_identity
 from reconciler.web.admission.server import serve_webhooks
-from reconciler.web.metrics import metrics_routes
-from reconciler.web.probes import probe_routes
+from reconciler.web.app import web_app
+from reconciler.web.metrics import Metrics
 from reconciler.web.server import CannotListen, listening
+from reconciler.web.site import Site
 
 log = structlog.get_logger()
 
@@ -59,17 +61,21 @@ def main() -> int:
 
 
 async def _run_until_signalled(settings: Settings) -> int:
-    identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+    identity = new_identity(settings.bind_address, settings.http_port)
     replica = Replica(identity, time.time(), Cache(settings))
+    site = Site(replica, Journal(replica, time.time), settings)
+    metrics = Metrics(site)
+    replica.observe = metrics.observe
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with AsyncExitStack() as stack:
             connection = await stack.enter_async_context(connect())
-            app = web.Application()
-            app.add_routes([*probe_routes(replica), *metrics_routes(replica)])
-            address = str(settings.bind_address)
+            reviews = await stack.enter_async_context(
+                connection.client(connections=4, observe=metrics.count_request, timeout=5)
+            )
+            app, address = web_app(site, metrics, reviews), str(settings.bind_address)
             await stack.enter_async_context(listening(app, address, settings.http_port))
             tasks = await stack.enter_async_context(anyio.create_task_group())
-            tasks.start_soon(_run_loops_or_fail, replica, settings, connection, tasks.cancel_scope)
+            tasks.start_soon(_run_loops_or_fail, site, metrics, connection, tasks.cancel_scope)
             received = await anext(signals)
             log.info("stopping", signal=received.name)
             tasks.cancel_scope.cancel()
@@ -77,25 +83,27 @@ async def _run_until_signalled(settings: Settings) -> int:
 
 
 async def _run_loops_or_fail(
-    replica: Replica, settings: Settings, connection: Connection, daemon: anyio.CancelScope
+    site: Site, metrics: Metrics, connection: Connection, daemon: anyio.CancelScope
 ) -> None:
     """When one loop dies all stop, so the Lease passes to a replica that is whole."""
     try:
-        await _run_loops(replica, settings, connection)
+        await _run_loops(site, metrics, connection)
     except* LoopDied as group:
         death = next(_leaves(group))
-        replica.dead_loop = _innermost_loop(death)
-        log.critical("loop died", loop=replica.dead_loop, exc_info=death)
+        site.replica.dead_loop = _innermost_loop(death)
+        log.critical("loop died", loop=site.replica.dead_loop, exc_info=death)
     await anyio.sleep(_UNHEALTHY_SECONDS)
     daemon.cancel()
 
 
-async def _run_loops(replica: Replica, settings: Settings, connection: Connection) -> None:
+async def _run_loops(site: Site, metrics: Metrics, connection: Connection) -> None:
+    replica, settings = site.replica, site.settings
+    client = partial(connection.client, observe=metrics.count_request)
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        reads = await enter(connection.client())
+        reads = await enter(client())
         await _check_access(reads, connection, settings)
-        lease = await enter(connection.client(connections=2))
+        lease = await enter(client(connections=2))
         elector = Elector(
             lease,
             settings.namespace,
@@ -103,10 +111,12 @@ async def _run_loops(replica: Replica, settings: Settings, connection: Connectio
             replica.identity,
             settings.lease_seconds,
         )
+        replica.lease_holder = lambda: elector.holder
         busy = 2 * settings.concurrent_writes
-        writes = await enter(connection.client(connections=busy, may_write=elector.may_write))
-        status = await enter(connection.client(may_write=elector.may_write))
+        writes = await enter(client(connections=busy, may_write=elector.may_write))
+        status = await enter(client(may_write=elector.may_write))
         mirrors, config = cluster_mirrors(replica, reads), ConfigKeeper(replica, settings, reads)
+        site.config_maps = config.config_maps
 
         loops = await enter(anyio.create_task_group())
         loops.start_soon(named, "configmaps watch", config.mirror.run)
@@ -126,14 +136,16 @@ async def _run_loops(replica: Replica, settings: Settings, connection: Connectio
         replica.ready = True
         log.info("ready", nodes=replica.cache.nodes.count, pods=len(replica.cache.pods))
         leader = Leader(replica, settings, mirrors, config, writes, status)
+        loops.start_soon(named, "timekeeping", metrics.keep_time)
         loops.start_soon(named, "election", elector.run, leader.lead)
 
 
 async def _check_access(api: Api, connection: Connection, settings: Settings) -> None:
     where = f"the API server at {connection.server} (credentials from {connection.source})"
+    needs = permissions.needs(settings.namespace) + (REVIEW_NEEDS if settings.require_token else [])
     try:
         with anyio.fail_after(_FIRST_CONTACT_SECONDS):
-            missing = await missing_permissions(api, permissions.needs(settings.namespace))
+            missing = await missing_permissions(api, needs)
             if not missing:
                 by_name = {"fieldSelector": f"metadata.name={settings.namespace}"}
                 found = await api.get(NAMESPACES.path(), by_name)

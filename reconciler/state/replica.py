@@ -32,4 +32,5 @@ class Replica:
     dead_loop: str | None = None
     config: ConfigVerdict = ConfigVerdict()
     observe: Callable[[str, float], None] = lambda name, seconds: None  # timings, for metrics
+    lease_holder: Callable[[], str | None] = lambda: None  # an identity, as last seen
     tally: Counter[str] = field(default_factory=Counter)  # what it has done, over all its terms

@@ -1,1 +1,1 @@
-"""HTTP: probes, metrics and webhooks. Reads the cache and never changes it."""
+"""HTTP: probes, metrics, the API and webhooks. Reads the cache and never changes it."""

@@ -1,59 +1,62 @@
-"""/metrics. Figures are read from the cache when they are scraped."""
+"""/metrics. Figures are read from the cache when they are scraped.
 
+Only the leader reports on the cluster, so a sum over replicas has each figure once.
+"""
+
+import time
 from collections import Counter
 from collections.abc import Iterator
+from typing import NoReturn
 
+import anyio
+import anyio.to_thread
 from aiohttp import web
-from prometheus_client import (
-    CONTENT_TYPE_LATEST,
-    CollectorRegistry,
-    ProcessCollector,
-    generate_latest,
-)
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from reconciler.state.replica import Replica
+from reconciler.model.resources import total
+from reconciler.policy.order import cluster_size
+from reconciler.state.board import Board
+from reconciler.web.families import Timings, counter, gauge
+from reconciler.web.replies import compress_if_accepted
+from reconciler.web.site import VERSION, Site
+from reconciler.web.yunikorn import metrics as yunikorn
 
-
-class ReplicaCollector(Collector):
-    def __init__(self, replica: Replica) -> None:
-        self._replica = replica
-
-    def collect(self) -> Iterator[Metric]:
-        replica = self._replica
-        board, config, tally = replica.board, replica.cache.config, replica.tally
-        yield GaugeMetricFamily(
-            "reconciler_leader", "1 on the replica that schedules.", bool(board)
-        )
-        yield GaugeMetricFamily(
-            "reconciler_config_valid",
-            "0 if the ConfigMaps are refused or gone.",
-            replica.config.valid,
-        )
-        in_force = GaugeMetricFamily(
-            "reconciler_config_info", "The config in force.", labels=["checksum"]
-        )
-        if config is not None:
-            in_force.add_metric([config.checksum], 1)
-        yield in_force
-
-        pending = GaugeMetricFamily("reconciler_pending_pods", "Waiting pods.", labels=["reason"])
-        waits = board.reports.waits.values() if board else ()
-        for reason, count in Counter(wait.reason for wait in waits).items():
-            pending.add_metric([reason], count)
-        yield pending
-
-        placeholders = CounterMetricFamily(
-            "reconciler_placeholders", "What became of placeholders.", labels=["event"]
-        )
-        for event in _PLACEHOLDER_EVENTS:
-            placeholders.add_metric([event], tally[f"placeholders {event}"])
-        yield placeholders
-        for name, text in _COUNTERS.items():
-            yield CounterMetricFamily(f"reconciler_{name.replace(' ', '_')}", text, tally[name])
-
-
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_TICK_SECONDS = 1.0
+_TICKS_PER_SAMPLE = 60
+_WORK = [10.0**power for power in range(-4, 4)]  # YuniKorn's buckets
+_LAGS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10]
+_WAITS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600, 4 * 3600, 86400]
+_HISTOGRAMS = {  # by the name that loops give to `observe`
+    "pod wait": (_WAITS, {"reconciler_pod_wait_seconds": "From a pod's creation to its bind."}),
+    "gang wait": (
+        _WAITS,
+        {"reconciler_gang_wait_seconds": "From a gang's first pod to its first member's bind."},
+    ),
+    "volume wait": (
+        _WAITS,
+        {"reconciler_volume_wait_seconds": "How long room was held while volumes were bound."},
+    ),
+    "lag": (_LAGS, {"reconciler_event_loop_lag_seconds": "How late a timer fires."}),
+    "scheduling": (
+        _WORK,
+        {
+            "reconciler_loop_duration_seconds": "One turn of the scheduling loop.",
+            "yunikorn_scheduler_scheduling_cycle_milliseconds": "The same, also in seconds.",
+            "yunikorn_scheduler_scheduling_latency_milliseconds": "The same, also in seconds.",
+        },
+    ),
+    "try": (
+        _WORK,
+        {"yunikorn_scheduler_trynode_latency_milliseconds": "One try for nodes, in seconds."},
+    ),
+    "preemption": (
+        _WORK,
+        {"yunikorn_scheduler_trypreemption_latency_milliseconds": "One search, in seconds."},
+    ),
+}
 _PLACEHOLDER_EVENTS = (
     "created",
     "adopted",
@@ -64,25 +67,123 @@ _PLACEHOLDER_EVENTS = (
     "moved",
     "failed",
     "unneeded",
+    "preempted",
 )
 _COUNTERS = {
     "pods bound": "Pods bound, placeholders aside.",
     "tries": "Times that a pod or gang was tried against the nodes.",
     "gangs timed out": "Gangs that were not whole when their timeout ended.",
     "reservations expired": "Reservations given up for lack of progress.",
+    "foreign binds": "Pods of ours that something else has bound.",
+    "volumes requested": "Claims for which binding or provisioning was begun.",
+    "volume timeouts": "Times that room was given up because a volume was late.",
+    "volume refusals": "Times that a volume was refused on the chosen node.",
     "events dropped": "Events that could not be written.",
     "faults": "Objects or work set aside because of a bug. The log has the traceback.",
 }
+_COMMON_REASONS = ("Unschedulable", "OverQuota", "WaitingForGang")
 
 
-def metrics_routes(replica: Replica) -> list[web.RouteDef]:
-    registry = CollectorRegistry()
-    registry.register(ReplicaCollector(replica))
-    ProcessCollector(registry=registry)
+class _Scraped(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
 
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+class Metrics:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._timings = {name: Timings(bounds) for name, (bounds, _) in _HISTOGRAMS.items()}
+        self._requests = Counter({("get", "unknown"): 0, ("get", "unreachable"): 0})
+        self._process = ProcessCollector(registry=None)
+
+    def observe(self, name: str, seconds: float) -> None:
+        self._timings[name].observe(seconds)
+
+    def count_request(self, verb: str, outcome: str) -> None:
+        self._requests[verb, outcome] += 1
+
+    async def keep_time(self) -> NoReturn:
+        """Measure the event loop's lag, and sample the history."""
+        while True:
+            self._site.journal.take_sample()
+            for _ in range(_TICKS_PER_SAMPLE):
+                due = time.monotonic() + _TICK_SECONDS
+                await anyio.sleep(_TICK_SECONDS)
+                self.observe("lag", max(time.monotonic() - due, 0))
+
+    async def serve(self, request: web.Request) -> web.Response:
+        body = await anyio.to_thread.run_sync(generate_latest, _Scraped(list(self._collect())))
+        response = web.Response(body=body, headers={"Content-Type": _CONTENT_TYPE})
+        compress_if_accepted(request, response)
+        return response
+
+    def _collect(self) -> Iterator[Metric]:
+        site = self._site
+        yield from self._process.collect()
+        yield from self._of_this_replica()
+        yield from _tallies(site.replica.tally)
+        yield from yunikorn.counters(site)
+        if (board := site.replica.board) is not None:
+            yield from _of_the_board(board)
+            yield from yunikorn.gauges(site)
+
+    def _of_this_replica(self) -> Iterator[Metric]:
+        replica, config = self._site.replica, self._site.cache.config
+        yield gauge("reconciler_build_info", "The release.", ["version"], {VERSION: 1})
+        yield gauge(
+            "reconciler_leader", "1 on the replica that schedules.", [], {(): bool(replica.board)}
         )
+        yield gauge(
+            "reconciler_config_valid",
+            "0 if the ConfigMaps are refused or gone.",
+            [],
+            {(): replica.config.valid},
+        )
+        in_force = {config.checksum: 1} if config else {}
+        yield gauge("reconciler_config_info", "The config in force.", ["checksum"], in_force)
+        yield counter(
+            "reconciler_api_requests",
+            "Calls to the API server.",
+            ["verb", "outcome"],
+            self._requests,
+        )
+        for key, (_, names) in _HISTOGRAMS.items():
+            for name, text in names.items():
+                yield self._timings[key].family(name, text)
 
-    return [web.get("/metrics", metrics)]
+
+def _tallies(tally: Counter[str]) -> Iterator[Metric]:
+    def by_suffix(prefix: str) -> dict[str, int]:
+        return {key.removeprefix(prefix): n for key, n in tally.items() if key.startswith(prefix)}
+
+    placeholders = dict.fromkeys(_PLACEHOLDER_EVENTS, 0) | by_suffix("placeholders ")
+    yield counter(
+        "reconciler_placeholders", "What became of placeholders.", ["event"], placeholders
+    )
+    yield counter(
+        "reconciler_preemption_victims", "Pods evicted, by queue.", ["queue"], by_suffix("victims ")
+    )
+    for name, text in _COUNTERS.items():
+        yield counter(f"reconciler_{name.replace(' ', '_')}", text, [], {(): tally[name]})
+
+
+def _of_the_board(board: Board) -> Iterator[Metric]:
+    pending = Counter(dict.fromkeys(_COMMON_REASONS, 0))
+    pending.update(wait.reason for wait in board.reports.waits.values())
+    yield gauge("reconciler_pending_pods", "Waiting pods.", ["reason"], pending)
+    yield gauge(
+        "reconciler_reservations",
+        "Pods and gangs that have a reservation.",
+        [],
+        {(): len(board.reservations)},
+    )
+    reserved = total(room for each in board.reservations for room in each.rooms.values())
+    yield gauge(
+        "reconciler_reserved_resource",
+        "What is reserved on nodes. cpu is in millicores.",
+        ["resource"],
+        dict.fromkeys(cluster_size(board.cache.nodes), 0) | reserved,
+    )

@@ -1,0 +1,233 @@
+"""Why a pod waits, worked out afresh by the functions that decide it. Nothing is changed.
+
+The result is the JSON that docs/api.md describes.
+"""
+
+import heapq
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import islice
+
+from reconciler.model.json import Json
+from reconciler.model.meta import digest
+from reconciler.model.pod import Pod
+from reconciler.policy import admission, fit, reservations, waits
+from reconciler.policy.gangs import attempts
+from reconciler.policy.order import rank_ask
+from reconciler.policy.plan import plan
+from reconciler.policy.preemption.explain import why_not
+from reconciler.policy.quota import OVER_QUOTA, Shortage, shortages
+from reconciler.state.applications import Application
+from reconciler.state.backlog import Ask, SortKey, Tier
+from reconciler.state.board import Board
+from reconciler.state.gangs import Gang
+from reconciler.state.reports import UNSCHEDULABLE, Wait
+from reconciler.state.reservations import Reservation
+
+SHOWN_AHEAD = 10
+_IN_LINE = Wait("InLine", "Nothing stops it", "it is about to be tried", warning=False)
+
+
+def explain(board: Board, pod: Pod, now: float) -> Json:
+    answer: Json = {
+        "namespace": pod.namespace,
+        "pod": pod.name,
+        "state": "waiting",
+        "node": pod.node,
+        "application": None,
+        "reason": None,
+        "message": None,
+        "asks": pod.shape.requests,
+        "limits": [],
+        "nodes": None,
+        "slots": None,
+        "line": None,
+        "reservation": None,
+        "keptForOthers": [],
+        "preemption": None,
+        "timeout": None,
+    }
+    if pod.work is None:
+        ours = board.cache.tuning.scheduler_name
+        return answer | {"state": "foreign", "message": f"Its schedulerName is not {ours}"}
+    app = board.cache.apps.of_pod[pod.uid]
+    answer["application"] = {
+        "id": app.key.id,
+        "variant": variant_of(app),
+        "queue": app.account.queue.path,
+        "user": app.account.user.name,
+    }
+    if (gang := board.gangs.get(app)) is not None:
+        answer |= {"slots": _slots(gang), "timeout": timeout_of(gang)}
+    return answer | (_waiting(board, pod, app, now) if pod.pending else _settled(pod))
+
+
+def variant_of(app: Application) -> str:
+    return app.key.variant and digest(app.key.variant)
+
+
+def owed_by_group(gang: Gang) -> dict[str, int]:
+    """The slots in which no member has been bound, unless the timeout has ended the attempt."""
+    if gang.declaration is None or gang.attempt.outcome is not None:
+        return {}
+    return {
+        name: max(group.min_members - gang.attempt.used.get(name, 0) - gang.arrived[name], 0)
+        for name, group in gang.declaration.groups.items()
+    }
+
+
+def timeout_of(gang: Gang) -> Json | None:
+    if gang.declaration is None:
+        return None
+    return {
+        "style": "Hard" if gang.declaration.hard else "Soft",
+        "seconds": gang.declaration.timeout,
+        "attempt": gang.attempt.number,
+        "ends": attempts.deadline(gang) if any(owed_by_group(gang).values()) else None,
+        "outcome": gang.attempt.outcome,
+    }
+
+
+def describe_reservation(reservation: Reservation) -> Json:
+    ask = reservation.ask
+    return {
+        **_name(ask),
+        "firm": reservation.firm,
+        "expires": ask.reserved.deadline if ask.reserved and reservation.firm else None,
+        "resources": ask.requests,
+        "nodes": reservation.rooms,
+        "limits": [meter.name for meter in reservation.meters],
+    }
+
+
+def _settled(pod: Pod) -> Json:
+    if pod.live:
+        return {"state": "bound", "message": f"It is bound to node {pod.node}"}
+    if pod.terminal and (condition := pod.ours.condition) is not None:
+        return {"state": "ended", "reason": condition.reason, "message": condition.message}
+    message = f"Its phase is {pod.phase}" if pod.terminal else "It is being deleted"
+    return {"state": "ended", "message": message}
+
+
+def _waiting(board: Board, pod: Pod, app: Application, now: float) -> Json:
+    seat, told = board.seats.of_pod.get(pod.uid), board.reports.waits.get(pod.uid)
+    if seat is not None and told is None:
+        message = f"It has room on node {seat.node}, and is about to be bound"
+        return {"state": "binding", "node": seat.node, "message": message}
+    wait = admission.halt(board.cache)
+    ask = board.backlog.asks.get(pod.uid) or board.backlog.asks.get(app)
+    facts: Json = {"node": seat and seat.node}
+    if wait is None and ask is not None:
+        found, facts_of_ask = _try(board, ask, now)
+        facts |= facts_of_ask
+        wait = _freshest(told, found)
+    wait = wait or told or _IN_LINE
+    return facts | {"reason": wait.reason, "message": wait.message}
+
+
+def _try(board: Board, ask: Ask, now: float) -> tuple[Wait | None, Json]:
+    """The scheduler's own steps. Unlike it, this goes on to the nodes when a quota says no."""
+    ahead = reservations.binding(board, ask)
+    short = shortages(ask.app, ask.requests, reservations.quota_kept(ahead))
+    room = reservations.room_left(board, ahead)
+    best = plan(board.cache, room, ask.occupants)
+    hardest = ask.needs[0 if best.whole else best.columns.index(None)]
+    excluded = fit.exclusions(board.cache, room, hardest.occupant)
+    wait = None
+    if short:
+        wait = short[0].wait
+    elif not best.whole:
+        wait = waits.lacking_nodes(board, ask, room, best)
+    gang = board.gangs.get(ask.app)
+    own, meters = board.reservations.of(ask.owner), set(ask.app.account.meters)
+    return wait, {
+        "asks": ask.requests,
+        "limits": list(map(_limit, short)),
+        "nodes": {
+            "total": excluded.total,
+            "fitting": excluded.total - sum(excluded.by_rule.values()),
+            "excluded": [{"rule": rule, "nodes": n} for rule, n in excluded.by_rule.items()],
+        },
+        "slots": gang and _slots(gang, best.placed if ask.is_gang else 0),
+        "line": _place_in_line(board, ask),
+        "reservation": own and describe_reservation(own),
+        "keptForOthers": [
+            describe_reservation(each)
+            for each in ahead
+            if each.rooms or not meters.isdisjoint(each.meters)
+        ],
+        "preemption": _preemption(board, ask, now),
+    }
+
+
+def _preemption(board: Board, ask: Ask, now: float) -> str | None:
+    if (preemption := board.preemptions.of(ask.owner)) is not None:
+        return f"{len(preemption.record.victims)} pod(s) are being evicted for it"
+    cause = why_not(board, ask, now)
+    return cause and f"Nothing is evicted for it: {cause}"
+
+
+def _freshest(told: Wait | None, found: Wait | None) -> Wait | None:
+    """The pod's condition is not rewritten when only its figures change."""
+    if told is None or found is None:
+        return found
+    # Pods ahead of it, which wait for nodes too, would use up its quota.
+    if (told.reason, found.reason) == (OVER_QUOTA, UNSCHEDULABLE):
+        return told
+    if told.reason in (OVER_QUOTA, UNSCHEDULABLE):
+        return found
+    return found._replace(reason=told.reason) if found.headline == told.headline else told
+
+
+def _limit(shortage: Shortage) -> Json:
+    return {
+        "name": shortage.meter.name,
+        "resource": shortage.resource or "applications",
+        "max": shortage.limit,
+        "used": shortage.used,
+        "kept": shortage.kept,
+        "asked": shortage.asked,
+        "short": shortage.amount,
+    }
+
+
+def _slots(gang: Gang, fitting: int = 0) -> Json | None:
+    if gang.declaration is None:
+        return None
+    total, owed = gang.declaration.size, sum(owed_by_group(gang).values())
+    return {"total": total, "owed": owed, "placed": len(gang.seats), "fitting": fitting}
+
+
+def _place_in_line(board: Board, ask: Ask) -> Json:
+    """Other queues are left out: their turn depends on shares that each grant changes."""
+    count, runs = 0, list[Iterator[Ask]]()
+    for line in board.backlog.lines():
+        if line.tier is Tier.QUEUED and line.queue is not ask.app.account.queue:
+            continue
+        if line.tier is Tier.RESERVED and line.head.priority < ask.priority:
+            continue
+        if before := bisect_left(line.asks, _turn(ask), key=_turn):
+            count += before
+            runs.append(islice(line.asks, before))
+    first = islice(heapq.merge(*runs, key=_turn), SHOWN_AHEAD)
+    return {
+        "position": count + 1,
+        "ahead": [
+            {**_name(each), "queue": each.app.account.queue.path, "priority": each.priority}
+            for each in first
+        ],
+    }
+
+
+def _turn(ask: Ask) -> tuple[Tier, SortKey]:
+    return ask.tier, rank_ask(ask)
+
+
+def _name(ask: Ask) -> Json:
+    return {
+        "namespace": ask.app.key.namespace,
+        "application": ask.app.key.id,
+        "variant": variant_of(ask.app),
+        "pod": ask.lead.name,
+        "gang": ask.is_gang,
+    }

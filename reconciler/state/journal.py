@@ -1,0 +1,372 @@
+"""What has happened, as far as this process has seen: application states, events and history.
+
+It is kept only in memory, is bounded, and nothing is decided from it. Every replica keeps one, but
+only the leader counts and times, so that a sum over replicas has each thing once.
+"""
+
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, StrEnum, auto
+from itertools import chain, islice
+from typing import NamedTuple
+
+from reconciler.model.config.configmaps import Config
+from reconciler.model.config.tree import lineage
+from reconciler.model.node import CORDON, Node
+from reconciler.model.pod import Pod
+from reconciler.model.resources import Resources, accumulate
+from reconciler.state.applications import AppKey, Application
+from reconciler.state.replica import Replica
+
+MAX_ENDED = 1000
+MAX_SAMPLES = 1440
+MAX_STATES = 16
+MAX_COUNTED_QUEUES = 10_000
+DEFAULT_EVENTS = 100_000
+MAX_EVENTS = 1_000_000
+
+
+class State(StrEnum):
+    NEW = "New"
+    ACCEPTED = "Accepted"
+    RUNNING = "Running"
+    COMPLETING = "Completing"
+    COMPLETED = "Completed"
+    FAILED = "Failed"
+    REJECTED = "Rejected"
+
+
+class Subject(IntEnum):
+    """This and the next two have YuniKorn's numbers."""
+
+    APP = 2
+    NODE = 3
+
+
+class Change(IntEnum):
+    SET = 1
+    ADD = 2
+    REMOVE = 3
+
+
+class Detail(IntEnum):
+    NONE = 0
+    REQUEST_CANCEL = 100
+    APP_ALLOC = 200
+    APP_REQUEST = 201
+    APP_REJECT = 202
+    APP_NEW = 203
+    APP_ACCEPTED = 204
+    APP_RUNNING = 206
+    APP_COMPLETING = 207
+    APP_COMPLETED = 208
+    APP_FAILED = 210
+    NODE_DECOMMISSION = 300
+    NODE_SCHEDULABLE = 302
+    NODE_ALLOC = 303
+    NODE_CAPACITY = 304
+    ALLOC_CANCEL = 500
+
+
+_ENTERING = {
+    State.NEW: Detail.APP_NEW,
+    State.ACCEPTED: Detail.APP_ACCEPTED,
+    State.RUNNING: Detail.APP_RUNNING,
+    State.COMPLETING: Detail.APP_COMPLETING,
+    State.COMPLETED: Detail.APP_COMPLETED,
+    State.FAILED: Detail.APP_FAILED,
+    State.REJECTED: Detail.APP_REJECT,
+}
+_FAILURES = {"ApplicationRejected": State.REJECTED, "ResourceReservationTimeout": State.FAILED}
+
+Event = tuple[float, tuple[Subject, Change, Detail], str, str, Resources | None]
+"""When, what, the application's id or node's name, a pod's UID, and an amount."""
+
+_ASKED = Subject.APP, Change.ADD, Detail.APP_REQUEST
+_WITHDRAWN = Subject.APP, Change.REMOVE, Detail.REQUEST_CANCEL
+_BOUND = Subject.APP, Change.ADD, Detail.APP_ALLOC
+_RELEASED = Subject.APP, Change.REMOVE, Detail.ALLOC_CANCEL
+_ARRIVED = Subject.NODE, Change.ADD, Detail.NODE_ALLOC
+_LEFT = Subject.NODE, Change.REMOVE, Detail.NODE_ALLOC
+
+
+class _Role(Enum):
+    ASKING = auto()
+    HOLDING = auto()
+
+
+_ASKING, _HOLDING = _Role
+
+
+class Sample(NamedTuple):
+    time: float
+    applications: int
+    containers: int
+
+
+class Demand(NamedTuple):
+    resources: dict[str, int]
+    priority: int
+
+
+@dataclass(slots=True, eq=False)
+class Story:
+    """One application, from its first pod until none is left that waits or runs."""
+
+    app: Application
+    began: float
+    log: list[tuple[float, State]] = field(default_factory=list)
+    live: int = 0  # all pods that wait or hold room
+    pending: int = 0  # these two leave placeholders out
+    bound: int = 0
+    placeholders: int = 0  # bound ones
+    asked: dict[str, int] = field(default_factory=dict)
+    priority: int = 0  # the highest since nothing was asked
+    peak: dict[str, int] = field(default_factory=dict)
+    started: float | None = None
+    finished: float | None = None
+    failure: tuple[State, str] | None = None
+
+    @property
+    def state(self) -> State:
+        # A new config can change the refusal while no pod changes.
+        refused = self.pending and not self.bound and self.app.refusal is not None
+        return State.REJECTED if refused else self.log[-1][1]
+
+    @property
+    def complaint(self) -> str | None:
+        """Why it was rejected or has failed."""
+        if self.state not in (State.REJECTED, State.FAILED):
+            return None
+        return self.failure[1] if self.failure else self.app.refusal
+
+
+class Journal:
+    def __init__(self, replica: Replica, clock: Callable[[], float]) -> None:
+        self.live: dict[AppKey, Story] = {}
+        self.ended: OrderedDict[AppKey, Story] = OrderedDict()
+        self.history: deque[Sample] = deque(maxlen=MAX_SAMPLES)
+        self.events: deque[Event] = deque(maxlen=DEFAULT_EVENTS)
+        self.next_event = 0  # the id that the next one gets
+        self.totals: Counter[str] = Counter()
+        self.by_queue: dict[str, Counter[str]] = {}
+        self._of_pod: dict[str, Story] = {}
+        self._config: Config | None = None
+        self._replica, self._clock = replica, clock
+        replica.cache.on_pod, replica.cache.on_node = self._pod_changed, self._node_changed
+
+    def __iter__(self) -> Iterator[Story]:
+        return chain(self.ended.values(), self.live.values())
+
+    @property
+    def first_event(self) -> int:
+        return self.next_event - len(self.events)
+
+    def events_from(self, start: int, count: int) -> list[Event]:
+        skipped, left = start - self.first_event, self.next_event - start
+        if left <= count:  # a stream reads at the end, which a deque reaches fast only backwards
+            return list(islice(reversed(self.events), left))[::-1]
+        return list(islice(self.events, skipped, skipped + count))
+
+    def demand(self) -> dict[str, Demand]:
+        """What waits in each queue, those below it included."""
+        by_leaf: dict[str, Demand] = {}
+        for story in self.live.values():
+            if story.asked:
+                _add_demand(by_leaf, story.app.account.queue.path, story.asked, story.priority)
+        by_queue: dict[str, Demand] = {}
+        for leaf, demand in by_leaf.items():
+            for path in lineage(leaf):
+                _add_demand(by_queue, path, *demand)
+        return by_queue
+
+    def take_sample(self) -> None:
+        stories = self.live.values()
+        running = sum(story.state is State.RUNNING for story in stories)
+        containers = sum(story.bound + story.placeholders for story in stories)
+        self.history.append(Sample(self._clock(), running, containers))
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None, app: Application) -> None:
+        before, after = _role(old), _role(new)
+        pod = new or old
+        assert pod is not None
+        left = self._of_pod.get(pod.uid)
+        if left is None and after is None and old is not None:
+            return  # it had ended already
+        if old and left and left.app is app and before is after and old.shape is pod.shape:
+            return
+        now = self._clock()
+        self._follow_config()
+        story = self.live.get(app.key) or self._open(app, pod, now)
+        if left is not None:
+            assert old is not None
+            _count(left, old, before, -1)
+        if after is None:
+            self._of_pod.pop(pod.uid, None)
+            self._note_end(story, pod)
+        else:
+            self._of_pod[pod.uid] = story
+            _count(story, pod, after, 1)
+        if before is not after:
+            self._note_move(story, pod, before, after, now)
+        self._settle(story, now)
+        if left is not None and left is not story:
+            self._settle(left, now)
+
+    def _open(self, app: Application, pod: Pod, now: float) -> Story:
+        story = self.ended.pop(app.key, None)
+        if story is None or story.app is not app:
+            story = Story(app, _birth(pod))
+            self._emit(now, (Subject.APP, Change.ADD, Detail.NONE), app.key.id)
+            self._enter(story, State.NEW, now)
+        elif story.failure is not None and not pod.terminal:
+            story.began, story.failure = _birth(pod), None
+        story.finished = None
+        self.live[app.key] = story
+        return story
+
+    def _note_end(self, story: Story, pod: Pod) -> None:
+        condition = pod.ours.condition
+        if pod.node is not None and not pod.is_placeholder:
+            story.started = story.started or pod.created
+        elif pod.terminal and condition is not None and condition.reason in _FAILURES:
+            story.failure = _FAILURES[condition.reason], condition.message
+            self._tally(story, "refused")
+
+    def _note_move(
+        self, story: Story, pod: Pod, before: _Role | None, after: _Role | None, now: float
+    ) -> None:
+        name, requests = story.app.key.id, pod.shape.requests
+        if after is _ASKING:
+            self._emit(now, _ASKED, name, pod.uid, requests)
+        elif pod.node is None:
+            self._emit(now, _WITHDRAWN, name, pod.uid, requests)
+        elif after is None:
+            self._emit(now, _RELEASED, name, pod.uid, requests)
+            self._emit(now, _LEFT, pod.node, pod.uid, requests)
+            self._tally(story, "released")
+        else:
+            self._emit(now, _BOUND, name, pod.uid, requests)
+            self._emit(now, _ARRIVED, pod.node, pod.uid, requests)
+            self._tally(story, "allocated")
+            self._note_bound(story, pod, now if before else None)
+
+    def _note_bound(self, story: Story, pod: Pod, seen_at: float | None) -> None:
+        peak = story.peak
+        for name, amount in story.app.usage.items():
+            if amount > peak.get(name, 0):
+                peak[name] = amount
+        if pod.is_placeholder:
+            return
+        if seen_at is not None and self._replica.board is not None:
+            self._replica.observe("pod wait", seen_at - _birth(pod))
+            if story.started is None and story.app.is_gang:
+                self._replica.observe("gang wait", seen_at - story.began)
+        story.started = story.started or seen_at or pod.created
+
+    def _settle(self, story: Story, now: float) -> None:
+        if story.bound or story.pending:
+            state = State.RUNNING if story.started else State.ACCEPTED
+        elif story.failure and (story.failure[0] is State.FAILED or not story.started):
+            state = story.failure[0]
+        elif story.live:
+            state = State.COMPLETING if story.started else State.ACCEPTED
+        else:
+            state = State.COMPLETED
+        if state is not story.log[-1][1]:
+            self._enter(story, state, now)
+        if not story.live:
+            story.finished = now
+            self.ended[story.app.key] = self.live.pop(story.app.key)
+            if len(self.ended) > MAX_ENDED:
+                self.ended.popitem(last=False)
+
+    def _enter(self, story: Story, state: State, now: float) -> None:
+        story.log.append((now, state))
+        del story.log[:-MAX_STATES]
+        self._emit(now, (Subject.APP, Change.SET, _ENTERING[state]), story.app.key.id)
+        self._tally(story, state.lower())
+
+    def _tally(self, story: Story, what: str) -> None:
+        if self._replica.board is None:
+            return
+        self.totals[what] += 1
+        path = story.app.account.queue.path
+        counts = self.by_queue.get(path)
+        if counts is None:
+            if len(self.by_queue) >= MAX_COUNTED_QUEUES:
+                del self.by_queue[next(iter(self.by_queue))]
+            counts = self.by_queue[path] = Counter()
+        counts[what] += 1
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        node = new or old
+        assert node is not None
+        self._follow_config()
+        changes = []
+        if old is None:
+            changes.append((Change.ADD, Detail.NONE))
+        elif new is None:
+            changes.append((Change.REMOVE, Detail.NODE_DECOMMISSION))
+            self.totals["nodes removed"] += self._replica.board is not None
+        else:
+            if old.allocatable != new.allocatable:
+                changes.append((Change.SET, Detail.NODE_CAPACITY))
+            if (CORDON in old.taints) != (CORDON in new.taints):
+                changes.append((Change.SET, Detail.NODE_SCHEDULABLE))
+        for change in changes:
+            self._emit(self._clock(), (Subject.NODE, *change), node.name, "", node.allocatable)
+
+    def _emit(
+        self,
+        now: float,
+        what: tuple[Subject, Change, Detail],
+        subject: str,
+        uid: str = "",
+        amount: Resources | None = None,
+    ) -> None:
+        self.events.append((now, what, subject, uid, amount))
+        self.next_event += 1
+
+    def _follow_config(self) -> None:
+        config = self._replica.cache.config
+        if config is not None and config is not self._config:
+            self._config, service = config, config.service
+            capacity = min(service.event_ring_buffer_capacity or DEFAULT_EVENTS, MAX_EVENTS)
+            self.events = deque(
+                self.events, 0 if service.event_tracking_enabled is False else capacity
+            )
+
+
+def _role(pod: Pod | None) -> _Role | None:
+    if pod is None or pod.terminal:
+        return None
+    if pod.node is not None:
+        return _HOLDING
+    return None if pod.deleting else _ASKING
+
+
+def _birth(pod: Pod) -> float:
+    """creationTimestamp has whole seconds, so the moment at which we saw the pod may be nearer."""
+    return min(pod.seen, pod.created + 1)
+
+
+def _count(story: Story, pod: Pod, role: _Role | None, sign: int) -> None:
+    story.live += sign
+    if role is _ASKING:
+        if sign > 0 and (not story.asked or pod.priority > story.priority):
+            story.priority = pod.priority
+        accumulate(story.asked, pod.shape.requests, sign)
+        story.pending += 0 if pod.is_placeholder else sign
+    elif pod.is_placeholder:
+        story.placeholders += sign
+    else:
+        story.bound += sign
+
+
+def _add_demand(into: dict[str, Demand], path: str, resources: Resources, priority: int) -> None:
+    demand = into.get(path)
+    if demand is None or priority > demand.priority:
+        demand = into[path] = Demand(demand.resources if demand else {}, priority)
+    accumulate(demand.resources, resources)

@@ -1,0 +1,56 @@
+"""Everything that is served on the HTTP port."""
+
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from reconciler.kube.api import Api
+from reconciler.web import insight
+from reconciler.web.access import require_token
+from reconciler.web.dashboard.routes import dashboard_routes
+from reconciler.web.forwarding import REPLICA_HEADER, SESSION, new_session
+from reconciler.web.metrics import Metrics
+from reconciler.web.probes import probe_routes
+from reconciler.web.replies import errors_as_json
+from reconciler.web.site import SITE, Site
+from reconciler.web.yunikorn import config
+from reconciler.web.yunikorn.routes import yunikorn_routes
+
+
+def web_app(site: Site, metrics: Metrics, reviews: Api) -> web.Application:
+    app = web.Application(middlewares=[errors_as_json])
+    app[SITE] = site
+    app.cleanup_ctx.append(_session)
+    app.on_response_prepare.append(_sign)
+
+    app.add_routes([*probe_routes(site.replica), *dashboard_routes()])
+    open_to_all = set(app.router.routes())
+    if site.settings.require_token:
+        app.middlewares.append(require_token(reviews, open_to_all))
+
+    app.router.add_get("/metrics", metrics.serve)
+    app.router.add_get("/ws/v1/metrics", metrics.serve)
+    app.router.add_post("/ws/v1/validate-conf", config.validator())
+    for path, handler in (yunikorn_routes() | insight.insight_routes()).items():
+        app.router.add_get(path, _once_ready(handler), allow_head=False)
+    return app
+
+
+def _once_ready(handler: Handler) -> Handler:
+    async def handle(request: web.Request) -> web.StreamResponse:
+        if not request.app[SITE].replica.ready:
+            raise web.HTTPServiceUnavailable(text="The cache is not filled yet")
+        return await handler(request)
+
+    return handle
+
+
+async def _session(app: web.Application) -> AsyncIterator[None]:
+    async with new_session() as app[SESSION]:
+        yield
+
+
+async def _sign(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.setdefault(REPLICA_HEADER, request.app[SITE].replica.identity)
+    response.headers["X-Content-Type-Options"] = "nosniff"

@@ -1,0 +1,240 @@
+"""The routes that YuniKorn lacks, which the dashboard and `reconciler explain` use."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import asdict
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from reconciler.model.config.findings import Finding
+from reconciler.model.json import Json
+from reconciler.model.node import CORDON
+from reconciler.model.pod import Pod
+from reconciler.model.resources import total
+from reconciler.policy.explain import describe_reservation, explain, timeout_of, variant_of
+from reconciler.state.journal import State, Story
+from reconciler.state.reports import Wait
+from reconciler.web.forwarding import from_the_leader
+from reconciler.web.replies import page, send, whole_number
+from reconciler.web.site import SITE, VERSION, Site
+from reconciler.web.slots import groups_of
+from reconciler.web.yunikorn.pods import tags
+
+_PREFIX = "/ws/v1/reconciler"
+_APPLICATIONS_PER_PAGE = 100
+_MEMBERS_PER_PAGE = 1000
+_STATES: dict[str, Callable[[Story], bool]] = {
+    "active": lambda story: story.finished is None,
+    "waiting": lambda story: story.pending > 0,
+}
+
+
+def insight_routes() -> dict[str, Handler]:
+    return {
+        _PREFIX + "/overview": from_the_leader(_overview),
+        _PREFIX + "/applications": from_the_leader(_applications),
+        _PREFIX + "/applications/{namespace}/{id:[^/]+}": from_the_leader(_application),
+        _PREFIX + "/nodes": from_the_leader(_nodes),
+        _PREFIX + "/config": _config,
+        _PREFIX + "/explain/{namespace}/{pod}": from_the_leader(_explain, only=True),
+    }
+
+
+async def _overview(request: web.Request) -> web.StreamResponse:
+    site = request.app[SITE]
+    replica, nodes, live = site.replica, site.cache.nodes, site.journal.live.values()
+    waits = replica.board.reports.waits.values() if replica.board else ()
+    overview = {
+        "version": VERSION,
+        "replica": replica.identity,
+        "leading": replica.board is not None,
+        "leader": replica.lease_holder(),
+        "now": time.time(),
+        "configValid": replica.config.valid,
+        "nodes": nodes.count,
+        "capacity": nodes.totals(nodes.allocatable),
+        "used": nodes.totals(nodes.allocatable - nodes.free),
+        "reserved": total(room for each in site.reservations for room in each.rooms.values()),
+        "applications": Counter(story.state.value for story in site.journal),
+        "pods": {
+            "bound": sum(story.bound for story in live),
+            "pending": sum(story.pending for story in live),
+            "placeholders": sum(story.placeholders for story in live),
+        },
+        "pendingByReason": Counter(wait.reason for wait in waits),
+    }
+    return await send(request, overview)
+
+
+async def _applications(request: web.Request) -> web.StreamResponse:
+    site = request.app[SITE]
+    stories = list(site.journal)
+    namespaces = sorted({story.app.key.namespace for story in stories})
+    for keep in _filters(request):
+        stories = list(filter(keep, stories))
+    stories.sort(key=lambda story: (story.app.submitted, story.began), reverse=True)
+    shown = page(request, stories, _APPLICATIONS_PER_PAGE)
+    reply = {
+        "total": len(stories),
+        "offset": whole_number(request, "offset", 0),
+        "namespaces": namespaces,
+        "items": (_summary(site, story) for story in shown),
+    }
+    return await send(request, reply)
+
+
+def _filters(request: web.Request) -> list[Callable[[Story], bool]]:
+    def given(name: str) -> str:
+        return request.query.get(name, "").strip().lower()
+
+    def mentions(story: Story) -> bool:
+        account = story.app.account
+        return search in f"{story.app.name}\n{account.queue.path}\n{account.user.name}".lower()
+
+    filters: list[Callable[[Story], bool]] = []
+    if namespace := given("namespace"):
+        filters.append(lambda story: story.app.key.namespace == namespace)
+    if queue := given("queue"):
+        filters.append(lambda story: f"{story.app.account.queue.path}.".startswith(f"{queue}."))
+    if state := given("state"):
+        if state not in _STATES and state.title() not in list(State):
+            choices = ", ".join([*_STATES, *State])
+            raise web.HTTPBadRequest(text=f"state must be one of {choices}")
+        filters.append(_STATES.get(state, lambda story: story.state.lower() == state))
+    if gang := given("gang"):
+        if gang not in ("true", "false"):
+            raise web.HTTPBadRequest(text="gang must be true or false")
+        filters.append(lambda story: story.app.is_gang == (gang == "true"))
+    if search := given("search"):
+        filters.append(mentions)
+    return filters
+
+
+def _summary(site: Site, story: Story) -> Json:
+    app, wait = story.app, None
+    if story.pending:
+        wait = next(filter(None, (_wait_of(site, pod) for pod in app.pods.values())), None)
+    reason, message = (wait.reason, wait.message) if wait else (None, story.complaint)
+    return {
+        "namespace": app.key.namespace,
+        "id": app.key.id,
+        "variant": variant_of(app),
+        "queue": app.account.queue.path,
+        "user": app.account.user.name,
+        "state": story.state,
+        "gang": app.is_gang,
+        "submitted": app.submitted,
+        "finished": story.finished,
+        "pods": {
+            "bound": story.bound,
+            "pending": story.pending,
+            "placeholders": story.placeholders,
+        },
+        "used": app.usage,
+        "pending": story.asked,
+        "reason": reason or (story.state if message else None),
+        "message": message,
+    }
+
+
+def _wait_of(site: Site, pod: Pod) -> Wait | None:
+    board = site.replica.board
+    return board.reports.waits.get(pod.uid) if board else None
+
+
+async def _application(request: web.Request) -> web.StreamResponse:
+    site = request.app[SITE]
+    key = request.match_info["namespace"], request.match_info["id"]
+    variant = request.query.get("variant")
+    namesakes = (story for story in site.journal if story.app.key[:2] == key)
+    story = next((s for s in namesakes if not variant or variant == variant_of(s.app)), None)
+    if story is None:
+        raise web.HTTPNotFound(text="Application not found")
+    app, board = story.app, site.replica.board
+    gang = board.gangs.get(app) if board else None
+    reservation = next((each for each in site.reservations if each.ask.app is app), None)
+    members = [*app.pods.values(), *app.placeholders.values()]
+    members.sort(key=lambda pod: (not pod.live, pod.age_order))
+    shown = page(request, members, _MEMBERS_PER_PAGE)
+    detail = {
+        "groups": (group for group in groups_of(app, gang)),
+        "timeout": gang and timeout_of(gang),
+        "reservation": reservation and describe_reservation(reservation),
+        "stateLog": [{"time": at, "state": state} for at, state in story.log],
+        "memberCount": len(members),
+        "members": (_member(site, pod) for pod in shown),
+    }
+    return await send(request, _summary(site, story) | detail)
+
+
+def _member(site: Site, pod: Pod) -> Json:
+    cause = _wait_of(site, pod) or pod.ours.condition
+    return {
+        "name": pod.name,
+        "uid": pod.uid,
+        "state": "waiting" if pod.pending else "bound" if pod.live else "ended",
+        "placeholder": pod.is_placeholder,
+        "group": pod.ours.group,
+        "node": pod.node,
+        "created": pod.created,
+        "priority": pod.priority,
+        "resources": pod.shape.requests,
+        "reason": cause.reason if cause else None,
+        "message": cause.message if cause else None,
+        "tags": tags(pod),
+    }
+
+
+async def _nodes(request: web.Request) -> web.StreamResponse:
+    site = request.app[SITE]
+    nodes, names = site.cache.nodes, site.node_names()
+    offered, wanted = sorted(nodes.totals(nodes.allocatable)), request.query.getall("resource", [])
+    resources = [name for name in offered if name in wanted] if wanted else offered
+    rows, columns = [nodes.rows[name] for name in resources], [nodes.columns[n] for n in names]
+    capacity = nodes.allocatable[rows][:, columns]
+    in_order = (nodes.nodes[column] for column in columns)
+    reply = {
+        "names": names,
+        "allResources": offered,
+        "resources": resources,
+        "capacity": capacity.tolist(),
+        "used": (capacity - nodes.free[rows][:, columns]).tolist(),
+        "cordoned": [n for n, node in enumerate(in_order) if node and CORDON in node.taints],
+        "reservations": list(map(describe_reservation, site.reservations)),
+    }
+    return await send(request, reply)
+
+
+async def _config(request: web.Request) -> web.StreamResponse:
+    site = request.app[SITE]
+    config, verdict = site.cache.config, site.replica.config
+    names = (f"{site.settings.config_prefix}-{suffix}" for suffix in ("defaults", "configs"))
+    refused = {
+        "data": {n: site.config_maps[n].get("data", {}) for n in names if n in site.config_maps},
+        "errors": list(map(_finding, verdict.errors)),
+    }
+    reply = {
+        "inForce": config
+        and {"checksum": config.checksum, "data": config.data, "queues": config.partition.text},
+        "refused": refused if verdict.errors else None,
+        "warnings": list(map(_finding, verdict.warnings)),
+        "vanished": verdict.vanished,
+    }
+    return await send(request, reply)
+
+
+def _finding(finding: Finding) -> Json:
+    return asdict(finding) | {"text": str(finding)}
+
+
+async def _explain(request: web.Request) -> web.StreamResponse:
+    site = request.app[SITE]
+    namespace, name = request.match_info["namespace"], request.match_info["pod"]
+    named = (pod for pod in site.cache.pods.values() if pod.name == name)
+    pod = next((pod for pod in named if pod.namespace == namespace), None)
+    if pod is None:
+        raise web.HTTPNotFound(text=f"There is no pod {name} in namespace {namespace}")
+    assert site.replica.board is not None
+    return await send(request, explain(site.replica.board, pod, time.time()))

@@ -1,0 +1,66 @@
+"""A gang's slots, one by one: what is in each, or what it waits for."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import repeat
+from operator import attrgetter
+
+from reconciler.model.declaration import TaskGroup
+from reconciler.model.json import Json
+from reconciler.model.pod import Pod
+from reconciler.state.applications import Application
+from reconciler.state.gangs import Gang
+from reconciler.state.seats import Seat
+
+_STATES = ("bound", "done", "placeholder", "held", "waiting", "released")
+
+
+def groups_of(app: Application, gang: Gang | None) -> list[Json]:
+    """Without the leader's `gang`, they are told from the pods alone."""
+    pods = sorted((*app.pods.values(), *app.placeholders.values()), key=attrgetter("age_order"))
+    if gang is None or gang.declaration is None:
+        declared = (pod.ours.declaration for pod in pods)
+        recorded = (pod.ours.attempt for pod in pods if pod.ours.attempt)
+        gang = Gang(app, declaration=next((d for d in declared if d and d.groups), None))
+        gang.attempt = max(recorded, key=attrgetter("number", "revision"), default=gang.attempt)
+    pods_in: dict[str | None, list[Pod]] = defaultdict(list)
+    seats_in: dict[str | None, list[Seat]] = defaultdict(list)
+    for pod in pods:
+        pods_in[pod.ours.group].append(pod)
+    for seat in gang.seats:
+        seats_in[seat.group].append(seat)
+    groups = gang.declaration.groups.values() if gang.declaration else ()
+    return [_group(gang, each, pods_in[each.name], seats_in[each.name]) for each in groups]
+
+
+def _group(gang: Gang, group: TaskGroup, pods: list[Pod], seats: list[Seat]) -> Json:
+    slots: list[tuple[str, str | None, str | None]] = []
+
+    def fill(state: str, places: Iterable[tuple[str | None, str | None]]) -> None:
+        room = range(group.min_members - len(slots))
+        slots.extend((state, *place) for _, place in zip(room, places, strict=False))
+
+    members = {pod.uid: pod for pod in pods if not pod.is_placeholder}
+    standing = {pod.uid: pod for pod in pods if pod.is_placeholder and pod.node and pod.live}
+    held = [seat for seat in seats if seat.placeholder not in standing]
+    seated = {seat.member for seat in seats}
+    ran = [pod for pod in members.values() if pod.node and not pod.live]
+    ran = [p for p in ran if p.ours.attempt and p.ours.attempt.number == gang.attempt.number]
+
+    fill("bound", ((pod.name, pod.node) for pod in members.values() if pod.node and pod.live))
+    fill("done", ((pod.name, pod.node) for pod in ran))
+    fill("done", repeat((None, None), gang.attempt.used.get(group.name, 0) - len(slots)))
+    fill("placeholder", ((pod.name, pod.node) for pod in standing.values()))
+    fill("held", ((members[s.member].name if s.member in members else None, s.node) for s in held))
+    waiting = (pod for uid, pod in members.items() if pod.pending and uid not in seated)
+    fill("waiting", ((pod.name, None) for pod in waiting))
+    fill("waiting" if gang.attempt.outcome is None else "released", repeat((None, None)))
+
+    counts = Counter(state for state, _, _ in slots)
+    return {
+        "name": group.name,
+        "minMember": group.min_members,
+        "resources": (gang.templates.get(group.name) or group).shape.requests,
+        "counts": {state: counts[state] for state in _STATES},
+        "slots": ({"state": state, "pod": pod, "node": node} for state, pod, node in slots),
+    }

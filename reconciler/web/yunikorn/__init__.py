@@ -1,0 +1,1 @@
+"""YuniKorn's REST API, with its routes, field names and units."""

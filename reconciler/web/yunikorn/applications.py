@@ -1,0 +1,117 @@
+"""Applications, and what each user and group has running."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from reconciler.model.config.tree import ROOT, Limit, QueueSpec
+from reconciler.model.json import Json
+from reconciler.model.pod import Pod
+from reconciler.model.resources import total
+from reconciler.state.applications import Application
+from reconciler.state.journal import Story
+from reconciler.state.queues import Account
+from reconciler.web.replies import lazily
+from reconciler.web.site import Site
+from reconciler.web.yunikorn import pods
+from reconciler.web.yunikorn.units import PARTITION, amounts, filled, nanoseconds
+
+_NOT_STARTED = -62135596800000  # Go's zero time, in milliseconds
+
+
+def in_order(stories: Iterable[Story]) -> list[Story]:
+    return sorted(stories, key=lambda story: (story.app.submitted, story.app.key))
+
+
+def application(site: Site, story: Story) -> Json:
+    app, board = story.app, site.replica.board
+    everything = sorted((*app.pods.values(), *app.placeholders.values()), key=pods.stable_order)
+    pending = [pod for pod in everything if pod.pending]
+    bound = (pod for pod in everything if pod.node and not pod.terminal)
+    originator = app.originator
+    reserved = [each.ask.lead.uid for each in site.reservations if each.ask.app is app]
+
+    def request(pod: Pod) -> Json:
+        return pods.request(pod, app.key.id, board, originator=pod is originator)
+
+    return {
+        "applicationID": app.key.id,
+        "namespace": app.key.namespace,
+        "partition": PARTITION,
+        "queueName": app.account.queue.path,
+        "resourceHistory": {},
+    } | filled(
+        usedResource=amounts(app.usage),
+        maxUsedResource=amounts(story.peak),
+        pendingResource=amounts(story.asked),
+        submissionTime=nanoseconds(app.submitted),
+        startTime=_NOT_STARTED if story.started is None else int(story.started * 1000),
+        finishedTime=story.finished and nanoseconds(story.finished),
+        requests=lazily(request, pending),
+        allocations=lazily(lambda pod: pods.allocation(pod, app.key.id), bound),
+        applicationState=story.state,
+        user=app.account.user.name,
+        groups=app.account.user.groups,
+        rejectedMessage=story.complaint,
+        stateLog=[{"time": nanoseconds(at), "applicationState": state} for at, state in story.log],
+        placeholderData=_placeholder_data(everything) if app.is_gang else None,
+        hasReserved=bool(reserved),
+        reservations=reserved,
+        maxRequestPriority=max((pod.priority for pod in pending), default=0),
+    )
+
+
+def _placeholder_data(members: list[Pod]) -> list[Json]:
+    declarations = (pod.ours.declaration for pod in members)
+    groups = next((each.groups for each in declarations if each and each.groups), {})
+    return [
+        filled(
+            taskGroupName=name, count=group.min_members, minResource=amounts(group.shape.requests)
+        )
+        for name, group in groups.items()
+    ]
+
+
+def running_by(
+    site: Site, name_of: Callable[[Account], str | None]
+) -> dict[str, list[Application]]:
+    """The applications that use anything, by user or by group."""
+    found = defaultdict(list)
+    for story in site.journal.live.values():
+        if story.app.usage and (name := name_of(story.app.account)):
+            found[name].append(story.app)
+    return found
+
+
+def user_usage(name: str, apps: list[Application]) -> Json:
+    return {"userName": name} | filled(
+        groups={app.key.id: app.account.group for app in apps if app.account.group},
+        queues=_usage(apps, lambda spec: spec.user_limit(name)),
+    )
+
+
+def group_usage(name: str, apps: list[Application]) -> Json:
+    return {"groupName": name} | filled(
+        applications=sorted(app.key.id for app in apps),
+        queues=_usage(apps, lambda spec: spec.group_limits.get(name)),
+    )
+
+
+def _usage(apps: list[Application], limit_in: Callable[[QueueSpec], Limit | None]) -> Json:
+    within: dict[str, list[Application]] = defaultdict(list)
+    specs: dict[str, QueueSpec] = {}
+    for app in apps:
+        for queue in app.account.queue.lineage():
+            within[queue.path].append(app)
+            specs[queue.path] = queue.spec
+    branches: dict[str, Json] = {}
+    for path, spec in sorted(specs.items()):  # a parent sorts before its children
+        limit = limit_in(spec) or Limit()
+        branches[path] = {"queuePath": path} | filled(
+            resourceUsage=amounts(total(app.usage for app in within[path])),
+            runningApplications=sorted(app.key.id for app in within[path]),
+            maxResources=amounts(limit.resources),
+            maxApplications=limit.max_applications,
+        )
+        if spec.parent is not None:
+            branches[spec.parent].setdefault("children", []).append(branches[path])
+    return branches[ROOT]

@@ -1,0 +1,125 @@
+"""YuniKorn's scheduler and queue series, under its names, so that its dashboards keep working."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client.core import Metric
+
+from reconciler.model.node import CORDON
+from reconciler.state.journal import State
+from reconciler.web.families import counter, gauge
+from reconciler.web.site import Site
+from reconciler.web.yunikorn.nodes import tenths_in_use
+from reconciler.web.yunikorn.queues import own_max
+from reconciler.web.yunikorn.units import amounts
+
+_RANGES = ["[0,10%]", *(f"({low}%,{low + 10}%]" for low in range(10, 100, 10))]
+_STATES = ("running", "resuming", "failing", "completing", "completed", "failed")
+_ENDINGS = ("completed", "failed", "rejected")
+
+
+def counters(site: Site) -> Iterator[Metric]:
+    totals, by_queue = site.journal.totals, site.journal.by_queue
+    yield counter(
+        "yunikorn_scheduler_container_allocation_attempt",
+        "Pods bound, released and failed before binding, and faults.",
+        ["state"],
+        {
+            "allocated": totals["allocated"],
+            "released": totals["released"],
+            "rejected": totals["refused"],
+            "error": site.replica.tally["faults"],
+        },
+    )
+    yield counter(
+        "yunikorn_scheduler_application_submission",
+        "Applications seen, accepted and rejected.",
+        ["result"],
+        {result: totals[result] for result in ("new", "accepted", "rejected")},
+    )
+    yield counter(
+        "yunikorn_queue_app",
+        "Applications that have ended.",
+        ["queue", "state"],
+        {(path, state): counts[state] for path, counts in by_queue.items() for state in _ENDINGS},
+    )
+    by_name: dict[str, Counter[str]] = {}
+    for path, counts in by_queue.items():
+        by_name.setdefault(_in_a_name(path), Counter()).update(counts)
+    for name, counts in by_name.items():
+        # Untyped, because the library would add _total to a counter's name.
+        family = Metric(f"yunikorn_{name}_queue_container", "Pods bound and released.", "unknown")
+        for state in ("allocated", "released"):
+            family.add_sample(family.name, {"state": state}, counts[state])
+        yield family
+
+
+def gauges(site: Site) -> Iterator[Metric]:
+    nodes = site.cache.nodes
+    in_queue = Counter((each.app.account.queue.path, each.state) for each in site.journal)
+    by_state: Counter[str] = Counter()
+    for (_, state), count in in_queue.items():
+        by_state[state.lower()] += count
+    yield gauge(
+        "yunikorn_scheduler_application_total",
+        "Applications by state.",
+        ["state"],
+        {state: by_state[state] for state in _STATES},
+    )
+    yield gauge(
+        "yunikorn_queue_app",
+        "Applications by queue and state.",
+        ["queue", "state"],
+        {
+            (path, state.lower()): in_queue[path, state]
+            for path in sorted({path for path, _ in in_queue})
+            for state in State
+        },
+    )
+    cordoned = sum(CORDON in node.taints for node in nodes)
+    yield gauge(
+        "yunikorn_scheduler_node",
+        "Nodes by state.",
+        ["state"],
+        {
+            "active": nodes.count - cordoned,
+            "draining": cordoned,
+            "decommissioned": site.journal.totals["nodes removed"],
+            "failed": 0,
+        },
+    )
+    for name, tenths in {_in_a_name(n): t for n, t in tenths_in_use(nodes).items()}.items():
+        yield gauge(
+            f"yunikorn_scheduler_{name}_node_usage_total",
+            "Nodes by the share of this resource that is in use.",
+            ["range"],
+            dict(zip(_RANGES, map(len, tenths), strict=True)),
+        )
+    yield gauge(
+        "yunikorn_queue_resource",
+        "A queue's limits, usage and demand.",
+        ["queue", "resource", "state"],
+        dict(_queue_resources(site)),
+    )
+
+
+def _queue_resources(site: Site) -> Iterator[tuple[tuple[str, ...], int]]:
+    demand = site.journal.demand()
+    for path, queue in site.cache.apps.tree.queues.items():
+        spec, most = queue.spec, own_max(site, queue)
+        # Zeros, so that a series does not vanish when its queue falls idle.
+        zeros = dict.fromkeys(("cpu", "memory", *most, *spec.guaranteed), 0)
+        for state, resources in (
+            ("guaranteed", spec.guaranteed),
+            ("max", most),
+            ("allocated", zeros | queue.meter.used),
+            ("pending", zeros | (demand[path].resources if path in demand else {})),
+            ("maxRunningApps", {"apps": spec.max_applications} if spec.max_applications else {}),
+        ):
+            for name, amount in amounts(resources).items():
+                yield (path, name, state), amount
+
+
+def _in_a_name(text: str) -> str:
+    return re.sub(r"[^a-zA-Z0-9_:]", "_", text)

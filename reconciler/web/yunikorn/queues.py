@@ -1,0 +1,151 @@
+"""The partition, its queues and its placement rules."""
+
+from collections import Counter
+
+from reconciler.model.config.placement import RECOVERY_QUEUE
+from reconciler.model.config.tree import Filter, Rule, Template
+from reconciler.model.json import Json
+from reconciler.model.resources import Resources
+from reconciler.policy.order import cluster_size
+from reconciler.state.journal import Demand
+from reconciler.state.queues import Queue
+from reconciler.web.replies import lazily
+from reconciler.web.site import Site
+from reconciler.web.yunikorn.units import (
+    PARTITION,
+    amounts,
+    duration,
+    filled,
+    nanoseconds,
+    percent,
+    resource_name,
+)
+
+_IDLE = Demand({}, -(2**31))
+
+
+def cluster_id(site: Site) -> str:
+    return site.service.cluster_id or "mycluster"
+
+
+def partition(site: Site) -> Json:
+    cache, tree = site.cache, site.cache.apps.tree
+    capacity, used = cluster_size(cache.nodes), tree.root.meter.used
+    states = Counter(story.state.value for story in site.journal)
+    weights = tree.partition.weights or {name: cache.nodes.weight(name) for name in capacity}
+    return {
+        "clusterId": cluster_id(site),
+        "name": PARTITION,
+        "capacity": filled(
+            capacity=amounts(capacity),
+            usedCapacity=amounts(used),
+            utilization=percent(used, capacity),
+        ),
+        "nodeSortingPolicy": filled(
+            type="binpacking" if cache.tuning.node_scoring == "pack" else "fair",
+            resourceWeights={resource_name(name): w for name, w in weights.items() if w},
+        ),
+        "preemptionEnabled": tree.partition.preemption_enabled,
+        "quotaPreemptionEnabled": tree.partition.quota_preemption_enabled,
+        "applications": {**states, "total": states.total()},
+    } | filled(
+        totalNodes=cache.nodes.count,
+        totalContainers=sum(each.bound + each.placeholders for each in site.journal.live.values()),
+        state="Active",
+        lastStateTransitionTime=nanoseconds(site.replica.started),
+    )
+
+
+def own_max(site: Site, queue: Queue) -> Resources:
+    return queue.spec.max if queue.parent else cluster_size(site.cache.nodes)
+
+
+def queue_tree(site: Site, top: Queue, *, nested: bool) -> Json:
+    demand = site.journal.demand()
+
+    def render(queue: Queue) -> Json:
+        described = _queue(site, queue, demand.get(queue.path, _IDLE))
+        children = (child for _, child in sorted(queue.children.items()))
+        return described | filled(children=nested and lazily(render, children))
+
+    return render(top)
+
+
+def whole_tree(site: Site) -> Json:
+    return queue_tree(site, site.cache.apps.tree.root, nested=True) | {"partition": PARTITION}
+
+
+def _queue(site: Site, queue: Queue, demand: Demand) -> Json:
+    spec, properties, used = queue.spec, queue.spec.properties, queue.meter.used
+    headroom: dict[str, int] = {}
+    for each in queue.lineage():
+        for name, most in own_max(site, each).items():
+            left = most - each.meter.used.get(name, 0)
+            headroom[name] = min(left, headroom.get(name, left))
+    return {
+        "queuename": spec.path,
+        "partition": "",
+        "isLeaf": spec.leaf,
+        "isManaged": not spec.dynamic,
+        "prioritySorting": properties.sort_by_priority,
+        "preemptionEnabled": properties.preemption_policy != "disabled",
+        "isPreemptionFence": properties.preemption_policy == "fence",
+        "isPriorityFence": properties.priority_fence,
+        "currentPriority": demand.priority,
+    } | filled(
+        status="Active",
+        parent=spec.parent,
+        pendingResource=amounts(demand.resources),
+        maxResource=amounts(own_max(site, queue)),
+        guaranteedResource=amounts(spec.guaranteed),
+        allocatedResource=amounts(used),
+        headroom=amounts(headroom),
+        absUsedCapacity=percent(used, own_max(site, queue)),
+        properties=spec.raw_properties,
+        template=spec.template and _template(spec.template),
+        childNames=sorted(queue.children),
+        maxRunningApps=spec.max_applications,
+        runningApps=queue.meter.applications,
+        priorityOffset=properties.priority_offset,
+        sortingPolicy="fair" if properties.fair or not spec.leaf else "fifo",
+        preemptionDelay=duration(properties.preemption_delay),
+        quotaPreemptionDelay=duration(properties.quota_preemption_delay),
+    )
+
+
+def _template(template: Template) -> Json:
+    return filled(
+        maxApplications=template.max_applications,
+        maxResource=amounts(template.max),
+        guaranteedResource=amounts(template.guaranteed),
+        properties=template.raw_properties,
+    )
+
+
+def placement_rules(site: Site) -> list[Json]:
+    recovery = {"name": "recovery", "parameters": {"queue": RECOVERY_QUEUE}}
+    return [*map(_rule, site.cache.apps.tree.partition.rules), recovery]
+
+
+def _rule(rule: Rule) -> Json:
+    parameters = {"create": str(rule.create).lower()}
+    if rule.name == "tag":
+        parameters["tagName"] = rule.value
+    elif rule.name == "fixed":
+        qualified = rule.value.partition(".")[0] == "root"
+        parameters |= {"queue": rule.value, "qualified": str(qualified).lower()}
+    return {"name": rule.name} | filled(
+        parameters=parameters,
+        filter=_filter(rule.filter),
+        parentRule=rule.parent and _rule(rule.parent),
+    )
+
+
+def _filter(of: Filter) -> Json | None:
+    names = filled(
+        userList=sorted(of.users),
+        groupList=sorted(of.groups),
+        userExp="".join(of.user_pattern.texts),
+        groupExp="".join(of.group_pattern.texts),
+    )
+    return {"type": "deny" if of.deny else "allow", **names} if names or of.deny else None

@@ -1,0 +1,205 @@
+"""From each path to the objects that it returns."""
+
+import platform
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from operator import attrgetter
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from reconciler.model.config.tree import QUEUE_NAME, WILDCARD
+from reconciler.model.json import Json
+from reconciler.state.applications import Application
+from reconciler.state.journal import State, Story
+from reconciler.state.queues import Queue
+from reconciler.web.forwarding import from_the_leader
+from reconciler.web.replies import send, send_page
+from reconciler.web.site import SITE, VERSION, Site
+from reconciler.web.yunikorn import applications, config, nodes, queues
+from reconciler.web.yunikorn.events import Events
+from reconciler.web.yunikorn.health import health
+from reconciler.web.yunikorn.units import PARTITION, nanoseconds
+
+_V1 = "/ws/v1"
+_P = _V1 + "/partition/{partition}"
+_Q = _P + "/queue/{queue}"
+_STATUSES = ("new", "accepted", "running", "completing", "failing", "resuming")
+_LISTS = {
+    "active": (State.ACCEPTED, State.RUNNING, State.COMPLETING),
+    "completed": (State.COMPLETED, State.FAILED),
+    "rejected": (State.REJECTED,),
+}
+_USAGE: dict[str, tuple[str, Callable[[str, list[Application]], Json]]] = {
+    "user": ("user.name", applications.user_usage),
+    "group": ("group", applications.group_usage),
+}
+
+
+def yunikorn_routes() -> dict[str, Handler]:
+    events = Events()
+    local: dict[str, Handler] = {
+        _V1 + "/clusters": _showing(_clusters),
+        _V1 + "/config": config.serve_config,
+        _V1 + "/scheduler/healthcheck": _showing(health),
+        _V1 + "/events/stream": events.stream,
+    }
+    shared: dict[str, Handler] = {
+        _V1 + "/partitions": _showing(lambda site: [queues.partition(site)]),
+        _P + "/placementrules": _showing(queues.placement_rules),
+        _P + "/queues": _showing(queues.whole_tree),
+        _Q: _queue,
+        _Q + "/applications": _applications,
+        _Q + "/applications/{state}": _applications,
+        _P + "/applications/{state}": _applications,
+        _Q + "/application/{id:[^/]+}": _application,
+        _P + "/application/{id:[^/]+}": _application,
+        _P + "/nodes": _nodes,
+        _P + "/node/{name}": _node,
+        _P + "/usage/{kind:user|group}s": _usages,
+        _P + "/usage/{kind:user|group}/{name:[^/]+}": _usage,
+        _V1 + "/history/apps": _showing(_app_history),
+        _V1 + "/history/containers": _showing(_container_history),
+        _V1 + "/scheduler/node-utilizations": _showing(lambda site: [nodes.utilizations(site)]),
+        _V1 + "/events/batch": events.batch,
+        _V1 + "/fullstatedump": _dump,
+        "/debug/fullstatedump": _dump,
+    }
+    return local | {path: from_the_leader(handler) for path, handler in shared.items()}
+
+
+def _showing(render: Callable[[Site], object]) -> Handler:
+    async def show(request: web.Request) -> web.StreamResponse:
+        return await send(request, render(_site(request)))
+
+    return show
+
+
+def _site(request: web.Request) -> Site:
+    if request.match_info.get("partition", PARTITION) != PARTITION:
+        raise web.HTTPNotFound(text="Partition not found")
+    return request.app[SITE]
+
+
+def _named_queue(request: web.Request) -> Queue:
+    site, path = _site(request), request.match_info["queue"].lower()
+    if not all(map(QUEUE_NAME.fullmatch, path.split("."))):
+        raise web.HTTPBadRequest(text=f"Invalid queue name {path[:200]!r}")
+    if (queue := site.cache.apps.tree.queues.get(path)) is None:
+        raise web.HTTPNotFound(text="Queue not found")
+    return queue
+
+
+def _clusters(site: Site) -> list[Json]:
+    build = {"buildVersion": VERSION, "arch": platform.machine(), "rmId": queues.cluster_id(site)}
+    cluster = {
+        "startTime": nanoseconds(site.replica.started),
+        "rmBuildInformation": [build],
+        "partition": PARTITION,
+        "clusterName": "kubernetes",
+    }
+    return [cluster]
+
+
+async def _queue(request: web.Request) -> web.StreamResponse:
+    nested = "subtree" in request.query
+    tree = queues.queue_tree(_site(request), _named_queue(request), nested=nested)
+    return await send(request, tree)
+
+
+def _in_scope(request: web.Request, stories: Iterable[Story]) -> Iterable[Story]:
+    if "queue" not in request.match_info:
+        return stories
+    queue = _named_queue(request)
+    return (story for story in stories if story.app.account.queue is queue)
+
+
+async def _applications(request: web.Request) -> web.StreamResponse:
+    site = _site(request)
+    stories = _in_scope(request, site.journal)
+    state = request.match_info.get("state", "active").lower()
+    allowed = ["active"] if "queue" in request.match_info else list(_LISTS)
+    if state not in allowed:
+        raise web.HTTPBadRequest(text=f"The state must be one of {', '.join(allowed)}")
+    states = _LISTS[state]
+    if state == "active" and (status := request.query.get("status", "").lower()):
+        if status not in _STATUSES:
+            raise web.HTTPBadRequest(text=f"The status must be one of {', '.join(_STATUSES)}")
+        states = tuple(each for each in states if each.lower() == status)
+    chosen = applications.in_order(story for story in stories if story.state in states)
+    return await send_page(request, chosen, partial(applications.application, site))
+
+
+async def _application(request: web.Request) -> web.StreamResponse:
+    site, name, namespace = _site(request), request.match_info["id"], request.query.get("namespace")
+    namesakes = applications.in_order(
+        story
+        for story in _in_scope(request, site.journal.live.values())
+        if story.app.key.id == name and namespace in (None, story.app.key.namespace)
+    )
+    if not namesakes:
+        raise web.HTTPNotFound(text="Application not found")
+    return await send(request, applications.application(site, namesakes[0]))
+
+
+async def _nodes(request: web.Request) -> web.StreamResponse:
+    site = _site(request)
+    return await send_page(request, site.node_names(), partial(nodes.node, site))
+
+
+async def _node(request: web.Request) -> web.StreamResponse:
+    if (node := nodes.node(_site(request), request.match_info["name"])) is None:
+        raise web.HTTPNotFound(text="Node not found")
+    return await send(request, node)
+
+
+async def _usages(request: web.Request) -> web.StreamResponse:
+    field, render = _USAGE[request.match_info["kind"]]
+    running = applications.running_by(request.app[SITE], attrgetter(field))
+    return await send_page(request, sorted(running), lambda name: render(name, running[name]))
+
+
+async def _usage(request: web.Request) -> web.StreamResponse:
+    kind, name = request.match_info["kind"], request.match_info["name"]
+    if name == WILDCARD:
+        raise web.HTTPBadRequest(text=f"Invalid {kind} name")
+    field, render = _USAGE[kind]
+    if not (apps := applications.running_by(request.app[SITE], attrgetter(field)).get(name)):
+        raise web.HTTPNotFound(text=f"{kind.title()} not found")
+    return await send(request, render(name, apps))
+
+
+def _app_history(site: Site) -> list[Json]:
+    return [
+        {"timestamp": nanoseconds(each.time), "totalApplications": str(each.applications)}
+        for each in site.journal.history
+    ]
+
+
+def _container_history(site: Site) -> list[Json]:
+    return [
+        {"timestamp": nanoseconds(each.time), "totalContainers": str(each.containers)}
+        for each in site.journal.history
+    ]
+
+
+async def _dump(request: web.Request) -> web.StreamResponse:
+    site = request.app[SITE]
+    stories = applications.in_order(site.journal)
+    every_node = (node for name in site.node_names() if (node := nodes.node(site, name)))
+    dump = {
+        "timestamp": nanoseconds(time.time()),
+        "partitions": [queues.partition(site)],
+        "applications": (applications.application(site, story) for story in stories),
+        "appHistory": _app_history(site),
+        "containerHistory": _container_history(site),
+        "nodes": (each for each in [{"partitionName": PARTITION, "nodesInfo": every_node}]),
+        "clusterInfo": _clusters(site),
+        "queues": (each for each in [queues.whole_tree(site)]),
+        "config": await config.as_json(site),
+        "placementRules": [{"partition": PARTITION, "rules": queues.placement_rules(site)}],
+        "rmDiagnostics": {"replica": site.replica.identity, "tally": site.replica.tally},
+        "logLevel": site.service.log_level or site.settings.log_level,
+    }
+    return await send(request, dump)
