@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
+from reconciler.commands.cleanup import cleanup
 from reconciler.commands.demo import demo
+from reconciler.commands.preflight import preflight
 from reconciler.commands.run import run
 from reconciler.commands.validate import validate
 
@@ -27,5 +29,5 @@ def main(
     """A Kubernetes scheduler for batch work: gangs start whole or not at all."""
 
 
-for command in (run, demo, validate):
+for command in (run, demo, validate, preflight, cleanup):
     app.command()(command)

@@ -52,7 +52,8 @@ def _placeholder_marks(part: Mapping[str, str]) -> list[str]:
 
 
 def _is_reserved(key: str) -> bool:
-    return key.startswith(keys.PREFIX) or key == keys.YUNIKORN_PLACEHOLDER
+    is_ours = key.startswith(keys.PREFIX) and key != keys.GANG_STYLE
+    return is_ours or key == keys.YUNIKORN_PLACEHOLDER
 
 
 def _is_fixed(key: str) -> bool:

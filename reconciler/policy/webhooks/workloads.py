@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from reconciler.model import keys
-from reconciler.model.config.findings import clip
+from reconciler.model.config.findings import clip, quote
 from reconciler.model.declaration import Declaration, read_declaration
 from reconciler.model.json import Json
 from reconciler.model.tuning import Tuning
@@ -156,22 +156,25 @@ def _is_copy(obj: Json) -> bool:
 
 
 def _check_gang(template: Template, before: Template | None, tuning: Tuning) -> list[str]:
-    if tuning.disable_gangs or (before and before.annotations == template.annotations):
+    """Only what the request adds or changes. Returns warnings."""
+    new, old = template.annotations, before.annotations if before else {}
+    if tuning.disable_gangs or new == old:
         return []
-    size = sum(len(key) + len(value) for key, value in template.annotations.items())
-    if size > MAX_ANNOTATION_CHARACTERS:
+    if (size := sum(map(len, (*new, *new.values())))) > MAX_ANNOTATION_CHARACTERS:
         raise Denied(
             f"the annotations have {size} characters; the most is {MAX_ANNOTATION_CHARACTERS}"
         )
-    declared = read_declaration(template.annotations)
-    if declared is None:
-        return []
-    if before and _gist(declared) == _gist(read_declaration(before.annotations)):
-        return []
-    fault = declared.fault(tuning.max_gang_members)
-    if fault and tuning.invalid_gangs == "reject":
-        raise Denied(fault)
-    return [*filter(None, [fault]), *declared.warnings]
+    faults, warnings = list[str](), list[str]()
+    declared = read_declaration(new)
+    if declared and _gist(declared) != _gist(read_declaration(old)):
+        faults += filter(None, [declared.fault(tuning.max_gang_members)])
+        warnings += declared.warnings
+    style = new.get(keys.GANG_STYLE)
+    if style and style not in ("elastic", "rigid", old.get(keys.GANG_STYLE)):
+        faults.append(f"{keys.GANG_STYLE} is {quote(style)}, and must be elastic or rigid")
+    if faults and tuning.invalid_gangs == "reject":
+        raise Denied("; ".join(faults))
+    return [*faults, *warnings]
 
 
 def _gist(declared: Declaration | None) -> object:

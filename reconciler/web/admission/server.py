@@ -9,6 +9,7 @@ import anyio.to_thread
 import orjson
 import structlog
 from aiohttp import web
+from anyio.abc import TaskStatus
 from pydantic import ValidationError
 
 from reconciler.kube.api import Api
@@ -35,11 +36,17 @@ Judge = Callable[[Request], Awaitable[Admitted]]
 
 
 async def serve_webhooks(
-    replica: Replica, settings: Settings, config_maps: Mapping[str, Json], api: Api
+    replica: Replica,
+    settings: Settings,
+    config_maps: Mapping[str, Json],
+    api: Api,
+    *,
+    task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED,
 ) -> None:
+    """Counts as started once it listens."""
     assert settings.webhook_cert_dir is not None
     tls = Certificate(settings.webhook_cert_dir).context
-    judges = Judges(replica, settings, config_maps, api)
+    judges = Judges(replica, settings, config_maps, api, await _own_user(api))
     app = web.Application(client_max_size=MAX_REVIEW_BYTES)
     app.add_routes(
         [
@@ -50,37 +57,38 @@ async def serve_webhooks(
         ]
     )
     async with listening(app, str(settings.bind_address), settings.webhook_port, tls):
-        await judges.learn_own_user()
+        task_status.started()
         await anyio.sleep_forever()
+
+
+async def _own_user(api: Api) -> str:
+    while True:
+        try:
+            review = await api.create(_SELF_REVIEWS.path(), {})
+            return str(review["status"]["userInfo"]["username"])
+        except ApiError as error:
+            log.warning("the webhooks wait to learn our own user name", error=str(error))
+            await anyio.sleep(_RETRY_SECONDS)
 
 
 class Judges:
     """Gathers what the policy needs to know."""
 
     def __init__(
-        self, replica: Replica, settings: Settings, config_maps: Mapping[str, Json], api: Api
+        self,
+        replica: Replica,
+        settings: Settings,
+        config_maps: Mapping[str, Json],
+        api: Api,
+        own_user: str,
     ) -> None:
         self._cache, self._settings = replica.cache, settings
-        self._config_maps, self._api = config_maps, api
-        self._own_user = ""
-        self._knows_own_user = anyio.Event()
+        self._config_maps, self._api, self._own_user = config_maps, api, own_user
         self._config_readers = anyio.CapacityLimiter(1)  # more would starve the loops of the GIL
-
-    async def learn_own_user(self) -> None:
-        while not self._knows_own_user.is_set():
-            try:
-                review = await self._api.create(_SELF_REVIEWS.path(), {})
-            except ApiError as error:
-                log.warning("the webhooks wait to learn our own user name", error=str(error))
-                await anyio.sleep(_RETRY_SECONDS)
-            else:
-                self._own_user = review["status"]["userInfo"]["username"]
-                self._knows_own_user.set()
 
     async def workload(
         self, decide: Callable[[Request, Rules], Admitted], request: Request
     ) -> Admitted:
-        await self._knows_own_user.wait()
         annotations, cache = await self._annotations_of(request.namespace), self._cache
         service = cache.config.service if cache.config else Service()
         routing = Routing(

@@ -1,0 +1,64 @@
+{{- /* It runs when the rest is gone, so it brings its own account. */}}
+{{- if not .Values.uninstall.keepPlaceholders }}
+{{- $scheduler := .Values.settings.schedulerName }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "reconciler.metadata" (list . "-cleanup") | nindent 2 }}
+  {{- include "reconciler.afterUninstall" -1 | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "reconciler.clusterMetadata" (list . "-cleanup") | nindent 2 }}
+  {{- include "reconciler.afterUninstall" -1 | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "reconciler.metadata" (list . "-cleanup") | nindent 2 }}
+  {{- include "reconciler.afterUninstall" -1 | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ quote $scheduler }}]
+    verbs: [get, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $scheduler }}-last-good-config]
+    verbs: [get, delete]
+{{- include "reconciler.bindings" (list . "-cleanup") }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "reconciler.metadata" (list . "-cleanup") | nindent 2 }}
+  {{- include "reconciler.afterUninstall" 1 | nindent 2 }}
+spec:
+  backoffLimit: 2
+  template:
+    metadata:
+      labels:
+        {{- $labels := set (include "reconciler.labels" . | fromYaml) "app.kubernetes.io/component" "cleanup" }}
+        {{- merge $labels .Values.podLabels | toYaml | nindent 8 }}
+    spec:
+      restartPolicy: Never
+      serviceAccountName: {{ include "reconciler.name" . }}-cleanup
+      {{- include "reconciler.podSpec" . | nindent 6 }}
+      containers:
+        - name: cleanup
+          {{- include "reconciler.container" . | nindent 10 }}
+          args:
+            - cleanup
+            - --namespace={{ .Release.Namespace }}
+            - --scheduler-name={{ $scheduler }}
+            - --wait=120
+            - --purge
+          resources:
+            requests: {cpu: 100m, memory: 128Mi}
+            limits: {memory: 512Mi}
+{{- end }}

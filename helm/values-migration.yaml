@@ -1,0 +1,9 @@
+# Behave as YuniKorn does, for a cluster that is moving from it. See docs/migration.md.
+settings:
+  # Route the pods of every namespace that bypassNamespaces does not exclude.
+  routeAllNamespaces: true
+  # Run a job with faulty gang annotations, and warn.
+  invalidGangs: warn
+uninstall:
+  # YuniKorn needs them if you move back.
+  keepPlaceholders: true

@@ -1,0 +1,112 @@
+# docs/install.md explains these values, and docs/settings.md those under `settings`.
+
+image:
+  # No image is published. Build the Dockerfile and push it to your own registry.
+  repository: gang-reconciler
+  tag: ""  # the chart's appVersion
+  digest: ""  # wins over the tag
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # names of Secrets
+
+fullnameOverride: ""
+
+# One leads. The others keep a warm cache, and all serve the webhooks and the API.
+replicas: 2
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+  limits: {memory: 2Gi}
+# Where the replicas run. The nodes that they schedule on are settings.nodeSelector.
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+extraEnv: []
+# Set it to null where the platform picks the user, as OpenShift does.
+runAsUser: 65532
+
+priorityClass:
+  create: true
+  name: ""  # the release's own; with create: false, one that exists, or none
+
+# The ConfigMap <configPrefix>-defaults. Your <configPrefix>-configs wins over it, key by key.
+config:
+  create: true
+  queues: ""  # the text of a queues.yaml: --set-file config.queues=queues.yaml
+  data: {}  # other keys, such as admissionController.filtering.processNamespaces
+
+webhooks:
+  # Without them, anyone who can create a pod can claim to be any user.
+  enabled: true
+  # While no replica answers, Fail refuses new pods and workloads that name this scheduler.
+  # Ignore admits them unchecked, forged users too. Unrelated pods are admitted either way.
+  failurePolicy: Fail
+  timeoutSeconds: 5
+  # With false, the webhooks see only what names this scheduler, and no namespace can opt in.
+  routing: true
+  neverRoute: [kube-system]
+  # Where the API server reaches the webhook port, if not through the Service: https://host:port
+  url: ""
+  annotations: {}  # on the webhook configurations, for a CA injector of your own
+  certificate:
+    source: chart  # or certManager, or secret
+    issuerRef: {}  # certManager: your issuer, in place of a self-signed one
+    secretName: ""  # secret: one with tls.crt and tls.key
+    caBundle: ""  # secret: the PEM of its authority
+
+uninstall:
+  # Leave the placeholders for YuniKorn, or for a later install, to adopt.
+  keepPlaceholders: false
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+  authorization: {}  # the token to send, with settings.requireToken
+prometheusRule:
+  enabled: false
+  labels: {}
+grafanaDashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+networkPolicy:
+  enabled: false
+  httpFrom: []  # peers that may reach the HTTP port, beside the replicas
+  webhookFrom: []  # the API server's addresses; empty means any
+
+# Each becomes a RECONCILER_ variable. One that is null is left to the ConfigMap or its default.
+settings:
+  schedulerName: yunikorn
+  nodeSelector: ''
+  nodeScoring: null
+  uniqueAppIds: null
+  disableGangs: null
+  invalidGangs: reject
+  maxGangMembers: 20000
+  maxUnboundPlaceholders: 20000
+  gangGatherSeconds: 0.5
+  gangJobGatherSeconds: 10
+  gangBackoffSeconds: 2
+  gangReplacementGraceSeconds: 30
+  placeholderLingerSeconds: 15
+  placeholderStuckSeconds: 5
+  placeholderImage: null
+  placeholderRunAsUser: null
+  placeholderRunAsGroup: null
+  placeholderFsGroup: null
+  reservationDelaySeconds: 2
+  reservationTimeoutSeconds: 300
+  reservationMaxShare: 0.25
+  nodeWarmupSeconds: 120
+  preemptionRetrySeconds: 5
+  volumeBindTimeoutSeconds: null
+  configPrefix: yunikorn
+  bindAddress: 0.0.0.0
+  httpPort: 9080
+  webhookPort: 9089
+  routeAllNamespaces: false
+  requireToken: false
+  leaseSeconds: 15
+  logLevel: null
+  concurrentWrites: 32
+  statusWritesPerSecond: 500

@@ -1,0 +1,31 @@
+"""`reconciler cleanup`."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from reconciler.commands.options import Namespace, SchedulerName
+
+
+def cleanup(
+    namespace: Namespace = None,
+    scheduler_name: SchedulerName = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
+    purge: Annotated[
+        bool, typer.Option("--purge", help="Also delete its Lease and its last good config.")
+    ] = False,
+    wait: Annotated[
+        float, typer.Option(min=0, help="Seconds to wait for the scheduler to stop.")
+    ] = 0,
+) -> None:
+    """Delete the placeholders of a scheduler that has stopped."""
+    from reconciler.lifecycle.access import Failed, against_cluster
+    from reconciler.lifecycle.cleanup import clean_up
+
+    work = partial(clean_up, dry_run=dry_run, purge=purge, wait=wait, say=typer.echo)
+    try:
+        against_cluster(work, namespace=namespace, scheduler_name=scheduler_name)
+    except Failed as failure:
+        typer.echo(failure, err=True)
+        raise typer.Exit(1) from None

@@ -1,0 +1,25 @@
+"""`reconciler preflight`."""
+
+import typer
+
+from reconciler.commands.options import Namespace, SchedulerName
+
+
+def preflight(namespace: Namespace = None, scheduler_name: SchedulerName = None) -> None:
+    """List what would change if this scheduler took over from YuniKorn. Writes nothing.
+
+    Exits with 1 if something blocks the move, and with 2 if the cluster cannot be read.
+    """
+    from reconciler.lifecycle.access import Failed, against_cluster
+    from reconciler.lifecycle.preflight import survey
+
+    try:
+        found = against_cluster(survey, namespace=namespace, scheduler_name=scheduler_name)
+    except Failed as failure:
+        typer.echo(failure, err=True)
+        raise typer.Exit(2) from None
+    for difference in sorted(found, key=lambda each: not each.blocks):
+        typer.echo(str(difference))
+    blockers = sum(each.blocks for each in found)
+    typer.echo(f"{blockers} blocker(s), {len(found) - blockers} change(s)")
+    raise typer.Exit(1 if blockers else 0)

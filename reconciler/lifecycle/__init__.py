@@ -1,0 +1,1 @@
+"""Moving in and moving out: the work of `reconciler preflight` and `reconciler cleanup`."""

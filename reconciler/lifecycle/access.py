@@ -1,0 +1,56 @@
+"""A one-off command's way to the cluster."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+
+import anyio
+from pydantic import ValidationError
+
+from reconciler.kube.api import Api
+from reconciler.kube.connection import NoCredentials, connect
+from reconciler.kube.errors import ApiError
+from reconciler.logs import configure_logs
+from reconciler.model.json import Json
+from reconciler.settings import Settings
+
+T = TypeVar("T")
+_PAGE_SIZE = 500
+
+
+class Failed(Exception):
+    """Its text is for the operator."""
+
+
+def against_cluster(work: Callable[[Api, Settings], Awaitable[T]], **options: Any) -> T:
+    """Options that are given win over the RECONCILER_* variables."""
+
+    async def run(settings: Settings) -> T:
+        async with connect() as connection, connection.client() as api:
+            try:
+                return await work(api, settings)
+            except ApiError as error:
+                raise Failed(f"{connection.server}: {error}") from error
+
+    configure_logs("warning")
+    try:
+        settings = Settings(**{name: each for name, each in options.items() if each is not None})
+    except ValidationError as error:
+        faults = (
+            f"{each['loc'][0]} is {each['input']!r}: {each['msg']}" for each in error.errors()
+        )
+        raise Failed("; ".join(faults)) from error
+    try:
+        return anyio.run(run, settings)
+    except NoCredentials as error:
+        raise Failed(str(error)) from error
+
+
+async def each_listed(api: Api, path: str, **selectors: str) -> AsyncIterator[Json]:
+    params: dict[str, str | int] = {**selectors, "limit": _PAGE_SIZE}
+    while True:
+        page = await api.get(path, params)
+        for obj in page["items"] or ():
+            yield obj
+        if not page["metadata"].get("continue"):
+            return
+        params["continue"] = page["metadata"]["continue"]

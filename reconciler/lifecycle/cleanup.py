@@ -1,0 +1,129 @@
+"""Removing what a scheduler that has stopped for good leaves behind."""
+
+import asyncio
+from collections.abc import Callable
+from itertools import islice
+from typing import NamedTuple
+
+import anyio
+
+from reconciler.kube.api import Api
+from reconciler.kube.errors import Refused
+from reconciler.kube.kinds import CONFIG_MAPS, LEASES, PODS, Kind
+from reconciler.lifecycle.access import Failed, each_listed
+from reconciler.model import keys
+from reconciler.model.json import Json
+from reconciler.settings import Settings
+
+_POLL_SECONDS = 0.25
+_HANDOVER_SECONDS = 2.0  # a standby takes a Lease that was given up well within this
+_DELETES_AT_ONCE = 16
+
+
+class Leftover(NamedTuple):
+    kind: Kind
+    namespace: str
+    name: str
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.kind.name} {self.namespace}/{self.name}"
+
+
+async def clean_up(
+    api: Api,
+    settings: Settings,
+    *,
+    dry_run: bool,
+    purge: bool,
+    wait: float,
+    say: Callable[[str], None],
+) -> None:
+    if not dry_run:
+        await _until_stopped(api, settings, wait)
+    leftovers = await _placeholders(api, settings.scheduler_name)
+    count = len(leftovers)
+    if purge:
+        leftovers += await _own_state(api, settings)
+    verb, refusals = "would delete" if dry_run else "deleted", 0
+
+    async def remove(leftover: Leftover) -> None:
+        nonlocal refusals
+        try:
+            if not dry_run:
+                path = leftover.kind.path(leftover.namespace, leftover.name)
+                await api.delete(path, uid=leftover.uid, grace_seconds=0)
+        except Refused as refusal:
+            if refusal.code not in (404, 409):  # else it is gone already
+                refusals += 1
+                return say(f"cannot delete {leftover}: {refusal}")
+        return say(f"{verb} {leftover}")
+
+    left = iter(leftovers)
+    while batch := list(islice(left, _DELETES_AT_ONCE)):
+        await asyncio.gather(*map(remove, batch))
+    if refusals:
+        raise Failed(f"{refusals} of {len(leftovers)} deletions were refused.")
+    say(f"{verb} {count} placeholder(s) of scheduler {settings.scheduler_name}")
+
+
+async def _until_stopped(api: Api, settings: Settings, wait: float) -> None:
+    """Until the Lease has stood still for as long as it holds, by our own clock."""
+    path = LEASES.path(settings.namespace, settings.scheduler_name)
+    give_up = anyio.current_time() + wait
+    lease, since = await _find(api, path), anyio.current_time()
+    while lease is not None and anyio.current_time() < since + _seconds_held(lease):
+        await anyio.sleep(_POLL_SECONDS)
+        earlier, lease = lease, await _find(api, path)
+        if lease is not None and lease != earlier:
+            since, holder = anyio.current_time(), lease["spec"].get("holderIdentity")
+            if holder and since > give_up:
+                raise Failed(
+                    f"Scheduler {settings.scheduler_name} is still running, as {holder}, and "
+                    "would make its placeholders again. Stop it first."
+                )
+
+
+def _seconds_held(lease: Json) -> float:
+    spec = lease["spec"]
+    held = spec.get("leaseDurationSeconds", 0) if spec.get("holderIdentity") else 0
+    return max(float(held), _HANDOVER_SECONDS)
+
+
+async def _placeholders(api: Api, scheduler_name: str) -> list[Leftover]:
+    """Not YuniKorn's, which have no label of ours, nor a pod that merely has the labels."""
+    pods = each_listed(
+        api,
+        PODS.path(),
+        labelSelector=f"{keys.PLACEHOLDER}=true,{keys.INSTANCE}={scheduler_name}",
+        fieldSelector=f"spec.schedulerName={scheduler_name}",
+    )
+    return [
+        _leftover(PODS, pod)
+        async for pod in pods
+        if keys.YUNIKORN_PLACEHOLDER in pod["metadata"].get("annotations", {})
+    ]
+
+
+async def _own_state(api: Api, settings: Settings) -> list[Leftover]:
+    scheduler = settings.scheduler_name
+    names = {CONFIG_MAPS: f"{scheduler}-last-good-config", LEASES: scheduler}
+    return [
+        _leftover(kind, obj)
+        for kind, name in names.items()
+        if (obj := await _find(api, kind.path(settings.namespace, name)))
+    ]
+
+
+async def _find(api: Api, path: str) -> Json | None:
+    try:
+        return await api.get(path)
+    except Refused as refusal:
+        if refusal.code != 404:
+            raise
+        return None
+
+
+def _leftover(kind: Kind, obj: Json) -> Leftover:
+    meta = obj["metadata"]
+    return Leftover(kind, meta["namespace"], meta["name"], meta["uid"])

@@ -1,0 +1,44 @@
+import ssl
+
+import aiohttp
+import pytest
+import trustme
+
+from reconciler.sandbox.process import LOOPBACK
+
+
+def issue(folder):
+    """Put a certificate from a new authority in the folder. Returns a context that trusts it."""
+    authority, trusting = trustme.CA(), ssl.create_default_context()
+    issued = authority.issue_cert(LOOPBACK)
+    issued.cert_chain_pems[0].write_to_path(folder / "tls.crt")
+    issued.private_key_pem.write_to_path(folder / "tls.key")
+    authority.configure_trust(trusting)
+    return trusting
+
+
+async def test_it_follows_its_certificate_and_refuses_what_is_no_review(cluster, tmp_path):
+    async def post(trusting, body=b"{}"):
+        url = f"https://{LOOPBACK}:{replica.settings['webhook_port']}/mutate"
+        async with aiohttp.ClientSession() as http, http.post(url, data=body, ssl=trusting) as got:
+            return got.status
+
+    first = issue(tmp_path)
+    replica = await cluster.start_scheduler(webhook_cert_dir=tmp_path)
+    for body in (b"", b"[]", b'{"request": null}', b'{"request": {"uid": "1"}}', b"\xff"):
+        assert await post(first, body) == 400
+
+    second = issue(tmp_path)
+    assert await post(second) == 400
+    with pytest.raises(aiohttp.ClientConnectorCertificateError):
+        await post(first)
+
+    (tmp_path / "tls.key").write_text("half written")
+    assert await post(second) == 400
+    assert "earlier webhook certificate stays in use" in replica.log()
+
+
+async def test_a_folder_without_a_certificate_stops_the_start_with_the_cause(cluster, tmp_path):
+    replica = await cluster.start_scheduler(webhook_cert_dir=tmp_path, wait=False)
+    assert await replica.wait() == 1
+    assert "needs a certificate in tls.crt" in replica.log()

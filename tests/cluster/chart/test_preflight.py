@@ -1,0 +1,79 @@
+from reconciler.sandbox.process import LOOPBACK, free_port
+from tests.support.chart import command, workload
+from tests.support.manifests import config_map, gang, manifest, pod, task_group
+
+UNNAMED = {"schedulerName": "default-scheduler"}
+
+
+def yunikorn(namespace):
+    """What an installation of it looks like. Its webhook has no rules, so nothing calls it."""
+    scheduler = workload("Deployment", "yunikorn-scheduler", **UNNAMED)
+    scheduler["metadata"] |= {"namespace": namespace, "labels": {"app": "yunikorn"}}
+    hook = {
+        "name": "admission-webhook.yunikorn.mutate-pods",
+        "clientConfig": {"url": f"https://{LOOPBACK}:{free_port()}/mutate"},
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+    name, kind = "yunikorn-admission-controller-mutations", "MutatingWebhookConfiguration"
+    return scheduler, manifest("admissionregistration.k8s.io/v1", kind, name, webhooks=[hook])
+
+
+async def test_it_lists_what_would_change_with_an_account_that_can_only_read(cluster):
+    home, team = cluster.scheduler_namespace, cluster.namespace
+    await cluster.kubectl("create", "clusterrole", "reader", "--verb=list", "--resource=*.*")
+    account = f"--serviceaccount={team}:default"
+    await cluster.kubectl("create", "clusterrolebinding", "reader", "--clusterrole=reader", account)
+    token = (await cluster.kubectl("create", "token", "default")).strip()
+
+    await cluster.create(workload("Job", "fine", annotations=gang(task_group("all", 2))))
+    assert await command(cluster, "preflight", "-n", home, token=token) == (
+        0,
+        "0 blocker(s), 0 change(s)\n",
+    )
+
+    other = await cluster.add_namespace(
+        f"{team}-2", annotations={"yunikorn.apache.org/namespace.quota": "8 cores"}
+    )
+    mark = {"internal.yunikorn.apache.org/placeholder": "true"}
+    await cluster.create(
+        *yunikorn(home),
+        config_map("yunikorn-configs", {"kubernetes.qps": "1000"}, namespace=home),
+        workload("Job", "bad", annotations=gang(task_group("all", -2))),
+        workload("CronJob", "lower", annotations=gang(task_group("all", 2), style="hard")),
+        workload("CronJob", "large", cpu=2, annotations=gang(task_group("all", 2))),
+        workload("StatefulSet", "routed", **UNNAMED),
+        pod("anonymous", annotations=gang(task_group("all", 2))),
+        pod("namesake", app="fine", namespace=other),
+        pod("tg-fine", app="fine", annotations=mark),
+    )
+    await cluster.until(lambda: len(cluster.pods("bad")) == 2)
+    code, said = await command(cluster, "preflight", "-n", home, token=token)
+    lines = said.splitlines()
+    expected = [
+        f"blocker: Deployment {home}/yunikorn-scheduler: YuniKorn's scheduler is active",
+        "blocker: MutatingWebhookConfiguration yunikorn-admission-controller-mutations: ",
+        f"blocker: Job {team}/bad: its new pods are rejected: ",
+        "change: config: these YuniKorn keys have no effect here: kubernetes.qps",
+        f"change: Namespace {other}: yunikorn.apache.org/namespace.quota is ignored",
+        f"change: CronJob {team}/lower: its gangSchedulingStyle is read as Hard",
+        f"change: CronJob {team}/large: it asks for more cpu than task group 'all'",
+        f"change: StatefulSet {team}/routed: YuniKorn's webhook takes its pods",
+        f"change: Pod {team}/anonymous: it has no application id",
+        "change: application 'fine': it becomes one application in each",
+        f"change: Namespace {team}: 1 placeholder(s) of YuniKorn",
+    ]
+    assert code == 1
+    assert [each for each in expected if sum(x.startswith(each) for x in lines) != 1] == [], said
+
+    migrating = {"RECONCILER_ROUTE_ALL_NAMESPACES": "true", "RECONCILER_INVALID_GANGS": "warn"}
+    _, said = await command(cluster, "preflight", token=token, **migrating)
+    assert f"change: Job {team}/bad: its pods get a warning" in said
+    assert f"blocker: ConfigMap {home}/yunikorn-configs: a scheduler in namespace" in said
+    assert "/routed" not in said
+
+
+async def test_a_cluster_that_it_may_not_read_is_not_reported_as_clean(cluster):
+    token = (await cluster.kubectl("create", "token", "default")).strip()
+    code, said = await command(cluster, "preflight", token=token)
+    assert (code, "403 Forbidden" in said, "Traceback" in said) == (2, True, False), said

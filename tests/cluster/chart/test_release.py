@@ -1,0 +1,132 @@
+from reconciler.kube import kinds
+from reconciler.kube.errors import ApiError
+from reconciler.sandbox.objects import labels_of, name_of
+from tests.support.chart import NAME, USER_INFO, command, objects_in, user_of, workload
+from tests.support.manifests import (
+    PLACEHOLDER,
+    claim,
+    config_map,
+    gang,
+    gang_job,
+    manifest,
+    pod,
+    storage_class,
+    task_group,
+)
+
+RESTRICTED = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+QUEUES = """\
+partitions:
+  - name: default
+    queues:
+      - name: root
+        submitacl: "*"
+        queues: [{name: default}, {name: small, resources: {max: {vcore: %d}}}]
+"""
+
+
+def driver(name):
+    return pod(name, app=name, annotations=gang(task_group("all", 3)))
+
+
+async def test_the_daemon_works_under_the_charts_account_through_an_upgrade(cluster, release):
+    await cluster.add_nodes(2)
+    await release.deploy(config={"queues": QUEUES % 1})
+    replica = await release.start_replica()
+
+    await cluster.create(storage_class("fast"), claim("data", "fast"))
+    await cluster.create(gang_job("training", members=2), driver("spark"))
+    await cluster.create(pod("stateful", claims=["data"]), pod("big", cpu=2, queue="root.small"))
+    await cluster.until_running("spark", "stateful")
+    await cluster.create(pod("executor", app="spark", annotations=gang(member_of="all")))
+    await cluster.until_running("executor")
+    await cluster.until(lambda: len(cluster.running("training")) == 2)
+    await cluster.until(lambda: "root.small" in cluster.why_pending("big"))
+
+    certificate = release.objects["Secret", f"{NAME}-tls"]["data"]
+    await release.deploy("upgrade", config={"queues": QUEUES % 2})
+    assert release.objects["Secret", f"{NAME}-tls"]["data"] == certificate
+    await cluster.until_running("big")
+    assert user_of(await cluster.create(pod("after-the-upgrade"))) == "admin"
+
+    await cluster.until(lambda: cluster.events("big", reason="Scheduled"))
+    assert await replica.terminate() == 0
+    assert "Forbidden" not in replica.log()
+
+
+async def test_uninstalling_removes_its_own_placeholders_and_nothing_else(cluster, release):
+    def schedulers_own(kind):
+        inside = [each for each in cluster.all(kind) if "yunikorn" in name_of(each)]
+        return [each for each in inside if each["metadata"]["namespace"] == release.namespace]
+
+    await cluster.patch(manifest("v1", "Namespace", release.namespace), RESTRICTED)
+    marks = {PLACEHOLDER: "true", "gang-reconciler/instance": "yunikorn"}
+    await cluster.create(pod("lookalike", labels=marks, schedulerName="other"))
+    await cluster.add_nodes(1)
+    await release.deploy(config={"queues": QUEUES % 1}, networkPolicy={"enabled": True})
+    replica = await release.start_replica()
+    await cluster.create(driver("spark"))
+    await cluster.until_running("spark")
+    await cluster.until(lambda: len(schedulers_own(kinds.CONFIG_MAPS)) == 2)
+    replicas = [each for each in cluster.pods() if NAME in labels_of(each).values()]
+    assert [each["spec"]["schedulerName"] for each in replicas] == ["default-scheduler"] * 2
+
+    hooks = objects_in(await release.helm("get", "hooks", NAME))
+    template = hooks.pop(("Job", f"{NAME}-cleanup"))["spec"]["template"]
+    [*arguments, wait, purge] = template["spec"]["containers"][0]["args"]
+    await cluster.create(*hooks.values())
+    as_pod = manifest("v1", "Pod", "cleanup", spec=template["spec"])
+    await cluster.api.create(kinds.PODS.path(release.namespace), as_pod, dry_run=True)
+    token = await release.token(template["spec"]["serviceAccountName"])
+
+    code, said = await command(cluster, *arguments, "--dry-run", token=token)
+    assert (code, said.count("would delete Pod")) == (0, 2), said
+    code, said = await command(cluster, *arguments, token=token)
+    assert (code, "is still running" in said) == (1, True), said
+    assert len(cluster.placeholders(bound=True)) == 2
+
+    assert await replica.terminate() == 0
+    await release.helm("uninstall", NAME, "--no-hooks")
+    code, said = await command(cluster, *arguments, wait, purge, token=token)
+    assert (code, said.count("deleted Pod")) == (0, 2), said
+    await cluster.until(lambda: list(map(name_of, cluster.placeholders())) == ["lookalike"])
+    await cluster.until(
+        lambda: not schedulers_own(kinds.LEASES) + schedulers_own(kinds.CONFIG_MAPS)
+    )
+    assert cluster.phase_of("spark") == "Running"
+    await cluster.create(pod("no-webhook-is-left"))
+
+
+async def test_an_outage_blocks_nothing_unrelated_and_lets_no_identity_in(cluster, release):
+    async def is_refused(write):
+        try:
+            await write
+        except ApiError as error:
+            return "failed calling webhook" in str(error)
+        return False
+
+    as_bob, unnamed = {USER_INFO: '{"user": "bob"}'}, {"schedulerName": "default-scheduler"}
+    earlier, web = await cluster.create(pod("earlier"), workload("Deployment", "earlier"))
+    await release.deploy()
+    path = kinds.PODS.path(cluster.namespace)
+    await cluster.until(lambda: is_refused(cluster.api.create(path, pod("probe"), dry_run=True)))
+
+    assert await is_refused(cluster.create(pod("forged", annotations=as_bob)))
+    assert await is_refused(cluster.patch(earlier, {"metadata": {"annotations": as_bob}}))
+    for kind in ("Job", "CronJob", "Deployment"):
+        assert await is_refused(cluster.create(workload(kind, "a", annotations=as_bob, **unnamed)))
+        await cluster.create(workload(kind, "unrelated", **unnamed))
+    await cluster.create(pod("unrelated", **unnamed), pod("other", schedulerName="other"))
+    await cluster.patch(earlier, {"metadata": {"labels": {"note": "fine"}}})
+    await cluster.patch(earlier, {"status": {"phase": "Failed"}}, subresource="status")
+    await cluster.patch(web, {"spec": {"replicas": 0}})
+    await cluster.delete(earlier)
+
+    def own_pods():
+        return [each for each in cluster.pods() if NAME in labels_of(each).values()]
+
+    await cluster.until(lambda: len(own_pods()) == 2)
+    broken = {"queues.yaml": "partitions: 7"}
+    await cluster.create(config_map("yunikorn-configs", broken, namespace=release.namespace))
+    replica = await cluster.start_scheduler()
+    assert await replica.metric("reconciler_config_valid") == 0
