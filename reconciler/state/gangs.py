@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from reconciler.model.declaration import Declaration
 from reconciler.model.records import Attempt
+from reconciler.model.resource_quota import QuotaClass
 from reconciler.model.shape import Template
 from reconciler.state.applications import Application
 from reconciler.state.seats import Seat
@@ -25,7 +26,10 @@ class Gang:
     failed_placeholders: set[str] = field(default_factory=set)
     placeholder_refusal: str | None = None
     unseated_placeholders: int = 0  # made only for autoscalers to see
+    # Members that have a seat and no pod: no ResourceQuota counts them yet.
+    uncounted: Counter[QuotaClass] = field(default_factory=Counter)
     lost: int | None = None  # members of a started gang that have no replacement yet
     quota_kept_until: float = 0
-    said: set[Hashable] = field(default_factory=set)
+    said: set[Hashable] = field(default_factory=set)  # events, once for each attempt
+    told: dict[str, set[Hashable]] = field(default_factory=dict)  # and once for each pod
     not_before: float = 0  # keeps a huge gang from being looked at after every event

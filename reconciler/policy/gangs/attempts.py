@@ -31,12 +31,13 @@ def resume(board: Board, gang: Gang, roster: Roster, now: float) -> bool:
     """Bring the attempt up to date with the pods. Returns whether another leader left it."""
     inherited = _read_records(gang, roster)
     _count_used(gang, roster, inherited)
-    if roster.pending and not _is_alive(gang, roster):
+    if roster.joining and not _is_alive(gang, roster):
         gang.attempt, inherited = _next(board, gang.attempt), False
         gang.placeholder_refusal, gang.lost = None, None
         gang.failed_placeholders.clear()
+        gang.said.clear()
     holding = gang.attempt.holds or any(pod.live for pod in roster.placeholders)
-    idle = holding and not (roster.pending or roster.running)
+    idle = holding and roster.lead is None
     revise(gang, idle=(gang.attempt.idle or round(now, 3)) if idle else None)
     return inherited
 
@@ -50,6 +51,19 @@ def revise(gang: Gang, **changes: Any) -> None:
 def has_started(gang: Gang, roster: Roster) -> bool:
     number = gang.attempt.number
     return bool(gang.attempt.used) or any(_number(pod) == number for pod in roster.running)
+
+
+def owes_nothing(board: Board, gang: Gang, roster: Roster, now: float) -> bool:
+    attempt = gang.attempt
+    if attempt.outcome is not None or (roster.lead is None and attempt.idle is None):
+        return True
+    if attempt.idle is None:
+        return False
+    # A controller may be about to send the next pods.
+    due = attempt.idle + board.cache.tuning.placeholder_linger_seconds
+    if now < due:
+        board.to_admit.mark_at(gang.app, due)
+    return now >= due
 
 
 def start_clock(gang: Gang, roster: Roster, now: float) -> None:
@@ -201,10 +215,10 @@ def _count_used(gang: Gang, roster: Roster, inherited: bool) -> None:
 
 
 def _is_alive(gang: Gang, roster: Roster) -> bool:
-    attempt = gang.attempt
-    covers_some = any(pod.created <= attempt.through for pod in roster.pending)
     if roster.running:
         return True
+    attempt = gang.attempt
+    covers_some = any(pod.created <= attempt.through for pod in roster.joining)
     if attempt.outcome is not None:
         return covers_some
     if not attempt.used:
@@ -229,7 +243,7 @@ def _next(board: Board, last: Attempt) -> Attempt:
 
 
 def _latest_record(roster: Roster) -> Attempt | None:
-    pods = (*roster.pending, *roster.running, *roster.ended, *roster.placeholders)
+    pods = roster.pending + roster.running + roster.bystanders + roster.ended + roster.placeholders
     return max((pod.ours.attempt for pod in pods if pod.ours.attempt), key=_version, default=None)
 
 

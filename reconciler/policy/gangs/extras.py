@@ -10,6 +10,8 @@ from reconciler.state.board import Board
 from reconciler.state.gangs import Gang
 from reconciler.state.ledger import Entry
 
+_PREEMPTED_SECONDS = 3600  # a victim can take this long to end
+
 
 def line_up_extras(board: Board, gang: Gang, roster: Roster, pods: list[Pod], now: float) -> None:
     """Each waits on its own. One that replaces a lost member goes first."""
@@ -36,7 +38,9 @@ def _lost(gang: Gang, roster: Roster) -> Counter[str]:
 def _keep_quota(board: Board, gang: Gang, roster: Roster, lost: Counter[str], now: float) -> None:
     """For a while, so that other work does not take it before a controller has reacted."""
     lost -= count_by_group(pod for pod in roster.ended if pod.node and not pod.terminal)
-    if gang.lost is not None and lost.total() > gang.lost:
+    # Quota that a preemptor has made us give up is the preemptor's.
+    preempted = board.preemptions.victim_apps.get(gang.app, 0) > now - _PREEMPTED_SECONDS
+    if gang.lost is not None and lost.total() > gang.lost and not preempted:
         gang.quota_kept_until = now + board.cache.tuning.gang_replacement_grace_seconds
     gang.lost = lost.total()
     kept = [(gang.templates[name], n) for name, n in lost.items() if name in gang.templates]

@@ -7,8 +7,8 @@ from reconciler.model.pod import Pod
 from reconciler.model.quantity import format_amount
 from reconciler.model.resource_quota import QuotaClass, ResourceQuota, resource_of
 from reconciler.model.shape import make_shape
-from reconciler.policy.gangs.roster import Roster, Slots
-from reconciler.state.cache import Cache
+from reconciler.policy.gangs.look import Look
+from reconciler.policy.gangs.roster import Slots
 from reconciler.state.namespaces import quota_class
 from reconciler.state.reports import Wait
 
@@ -18,16 +18,19 @@ class NamespaceRoom(NamedTuple):
     no_placeholders: str | None = None  # they could, but not while placeholders are counted too
 
 
-def namespace_room(cache: Cache, roster: Roster, slots: list[Slots], lead: Pod) -> NamespaceRoom:
-    quotas = cache.namespaces.quotas.get(lead.namespace)
-    if not quotas or not any(each.vacancies for each in slots):
+def namespace_room(look: Look) -> NamespaceRoom:
+    cache, roster, slots, lead = look.board.cache, look.roster, look.slots, look.roster.lead
+    quotas = cache.namespaces.quotas.get(lead.namespace) if lead else None
+    if lead is None or not quotas or not any(each.vacancies for each in slots):
         return NamespaceRoom()
     others = cache.namespaces.pods(lead.namespace) - Counter(map(quota_class, roster.placeholders))
+    for gang in look.board.gangs.values():
+        if gang.uncounted and gang is not look.gang and gang.app.key.namespace == lead.namespace:
+            others += gang.uncounted
     members, placeholders = Counter[QuotaClass](), Counter[QuotaClass]()
     for each in slots:
         like, shape = each.sample or lead, each.template.shape
-        missing = each.vacancies - len(each.blocked)
-        members[QuotaClass(shape, like.priority_class, like.has_deadline)] += missing
+        members[_member_class(each, lead)] += each.vacancies - len(each.blocked)
         stand_in = make_shape(shape.requests, shape.requests, {})
         placeholders[QuotaClass(stand_in, like.priority_class, False)] += each.vacancies
     for quota in quotas.values():
@@ -39,6 +42,25 @@ def namespace_room(cache: Cache, roster: Roster, slots: list[Slots], lead: Pod) 
             cause = f"ResourceQuota {quota.name} cannot take them beside the members ({over})"
             return NamespaceRoom(no_placeholders=cause)
     return NamespaceRoom()
+
+
+def claim_namespace_room(look: Look) -> None:
+    """Keep two gangs from both starting on quota that has room for the members of only one."""
+    board, gang, lead = look.board, look.gang, look.roster.lead
+    namespace, claimed = gang.app.key.namespace, Counter[QuotaClass]()
+    if lead is not None and namespace in board.cache.namespaces.quotas:
+        bare = Counter(s.group for s in gang.seats if s.member is None and s.placeholder is None)
+        for each in look.slots:
+            claimed[_member_class(each, lead)] += bare[each.group.name]
+    if gang.uncounted - claimed:
+        board.namespace_changed(namespace)
+    gang.uncounted = +claimed
+    board.watch_namespace(gang.app, any(each.vacancies for each in look.slots))
+
+
+def _member_class(slots: Slots, lead: Pod) -> QuotaClass:
+    like = slots.sample or lead
+    return QuotaClass(slots.template.shape, like.priority_class, like.has_deadline)
 
 
 def _over(quota: ResourceQuota, present: Counter[QuotaClass], added: Counter[QuotaClass]) -> str:

@@ -10,8 +10,10 @@ def say(
     board: Board, gang: Gang, pod: Pod | None, action: str, note: str, now: float, *, warning: bool
 ) -> None:
     """Once for each pod and text."""
-    if pod is not None and (key := (pod.uid, action, note)) not in gang.said:
-        gang.said.add(key)
+    if pod is not None and (key := (action, note)) not in gang.told.get(pod.uid, ()):
+        if len(gang.told) > 2 * len(gang.app.pods):
+            gang.told = {uid: said for uid, said in gang.told.items() if uid in gang.app.pods}
+        gang.told.setdefault(pod.uid, set()).add(key)
         board.reports.notify(Notice(pod, "GangScheduling", action, note, warning), now)
 
 
@@ -26,6 +28,6 @@ def announce(
     warning: bool = False,
 ) -> None:
     """Once for each attempt, whatever the figures in the text."""
-    if pod is not None and (key := (gang.attempt.number, action)) not in gang.said:
-        gang.said.add(key)
+    if pod is not None and action not in gang.said:
+        gang.said.add(action)
         board.reports.notify(Notice(pod, "GangScheduling", action, note, warning), now)

@@ -9,6 +9,7 @@ from reconciler.state.gangs import Gang
 from reconciler.state.reports import Wait
 
 WAITING_FOR_GANG = "WaitingForGang"
+GATHERING = "Gathering the gang's members"
 
 
 def blocked_member(slots: list[Slots]) -> Wait | None:
@@ -55,4 +56,12 @@ def gathering(
     board.to_admit.mark_at(gang.app, due)
     owed = sum(each.owed for each in slots)
     detail = f"{owed - missing} of {owed} members exist"
-    return Wait(WAITING_FOR_GANG, "Gathering the gang's members", detail, warning=False)
+    return Wait(WAITING_FOR_GANG, GATHERING, detail, warning=False)
+
+
+def settling(board: Board, slots: list[Slots]) -> Wait | None:
+    """A member whose seat was given up can have no other while its Binding may still land."""
+    seats = (board.seats.of_pod.get(pod.uid) for each in slots for pod in each.members)
+    if count := sum(seat is not None and seat.recalled for seat in seats):
+        return Wait(WAITING_FOR_GANG, "Settling a binding", f"{count} in doubt", warning=False)
+    return None

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from operator import attrgetter
 
 from reconciler.model.declaration import TaskGroup
@@ -19,21 +20,31 @@ from reconciler.state.reports import Wait
 
 @dataclass(slots=True)
 class Roster:
-    """Each list is in order of age."""
+    """Each list is in order of age.
+
+    A pod with the gang's id but no gang annotation waits for the gang's start and shares its
+    failure, but neither begins an attempt nor keeps one alive.
+    """
 
     pending: list[Pod] = field(default_factory=list)
-    running: list[Pod] = field(default_factory=list)  # bound, and not ending
+    running: list[Pod] = field(default_factory=list)  # bound, not ending, and taking part
+    bystanders: list[Pod] = field(default_factory=list)  # the same, but with no gang annotation
     ended: list[Pod] = field(default_factory=list)  # finished, or being deleted
     placeholders: list[Pod] = field(default_factory=list)
 
     @property
     def live(self) -> list[Pod]:
-        return self.running + self.pending
+        return self.running + self.joining
+
+    @property
+    def joining(self) -> list[Pod]:
+        return list(filter(takes_part, self.pending))
 
     @property
     def lead(self) -> Pod | None:
         """The pod that hears of the gang's progress."""
-        return min(self.running[:1] + self.pending[:1], key=attrgetter("age_order"), default=None)
+        first = (*self.running[:1], *islice(filter(takes_part, self.pending), 1))
+        return min(first, key=attrgetter("age_order"), default=None)
 
 
 @dataclass(slots=True)
@@ -65,9 +76,15 @@ def take_roster(app: Application) -> Roster:
             roster.ended.append(pod)
         elif pod.node is None:
             roster.pending.append(pod)
-        else:
+        elif takes_part(pod):
             roster.running.append(pod)
+        else:
+            roster.bystanders.append(pod)
     return roster
+
+
+def takes_part(pod: Pod) -> bool:
+    return bool(pod.ours.group or pod.ours.declaration)
 
 
 def count_by_group(pods: Iterable[Pod]) -> Counter[str]:

@@ -4,7 +4,7 @@ Nothing here takes room out of turn, except that a seat may grow on its node: a 
 is ahead of all waiting work. Slots that are left without one are planned by the scheduler.
 """
 
-from collections import deque
+from collections import OrderedDict
 from itertools import islice
 
 from reconciler.model.pod import Occupant, Pod
@@ -34,6 +34,7 @@ def seat_gang(
             board.release(seat)
     needs = []
     for each in slots:
+        _mention_size(board, gang, each, now)
         needs += _Seating(board, gang, each, now).run(by_group[each.group.name], inherited)
     return needs
 
@@ -56,15 +57,10 @@ def _is_stuck(board: Board, gang: Gang, seat: Seat, now: float) -> bool:
 
 class _Seating:
     def __init__(self, board: Board, gang: Gang, slots: Slots, now: float) -> None:
-        self.board, self.cache, self.gang, self.slots, self.now = (
-            board,
-            board.cache,
-            gang,
-            slots,
-            now,
-        )
+        self.board, self.cache = board, board.cache
+        self.gang, self.slots, self.now = gang, slots, now
         self.taken: list[Seat] = []
-        self.vacant: deque[Seat] = deque()
+        self.vacant: OrderedDict[Seat, None] = OrderedDict()
 
     @property
     def full(self) -> bool:
@@ -81,7 +77,7 @@ class _Seating:
             self._restore_holds()
         standing = [pod for pod in standing if not self._take_vacant_seat(pod)]
         while len(self.vacant) > slots.vacancies:
-            self.board.release(self.vacant.popleft())
+            self.board.release(self.vacant.popitem(last=False)[0])
         self._attach_unbound_placeholders()
         name, missing = slots.group.name, slots.vacancies - len(self.vacant)
         return [Need(pod, name) for pod in standing] + [Need(slots.template, name)] * missing
@@ -93,12 +89,12 @@ class _Seating:
             if member is not None and member.shape is was.shape and member.labels == was.labels:
                 self.taken.append(seat)
             elif seat.member is None:
-                self.vacant.append(seat)
+                self.vacant[seat] = None
             elif seat.sent is not None:
                 self.board.release(seat)
             else:
                 self.board.seats.occupy(seat, Template(was.namespace, was.labels, was.shape))
-                self.vacant.append(seat)
+                self.vacant[seat] = None
 
     def _adopt_placeholders(self) -> None:
         for pod in self.slots.placeholders:
@@ -108,40 +104,20 @@ class _Seating:
             if free and pod.node and self.cache.nodes.get(pod.node):
                 seat = self._grant(pod.node, Template(pod.namespace, pod.labels, pod.shape))
                 self.board.seats.attach(seat, pod)
-                self.vacant.append(seat)
+                self.vacant[seat] = None
                 self.board.tally["placeholders adopted"] += 1
 
     def _reshape(self) -> None:
-        slots, template = self.slots, self.slots.template
-        sample, declared = slots.sample, slots.group.shape.requests
-        if sample is not None and slots.owed and sample.shape.requests != declared:
-            note = (
-                f"Group {slots.group.name} declares {_size(slots.group.shape.requests)}, but this "
-                f"member asks for {_size(sample.shape.requests)}; the group's slots take that size"
-            )
-            if (key := (slots.group.name, sample.shape)) not in self.gang.said:
-                self.gang.said.add(key)
-                larger = bool(excess(sample.shape.requests, declared))
-                say(
-                    self.board,
-                    self.gang,
-                    sample,
-                    "TaskGroupResized",
-                    note,
-                    self.now,
-                    warning=larger,
-                )
+        template = self.slots.template
         for seat in [seat for seat in self.vacant if seat.occupant is not template]:
             old, new = seat.occupant.shape, template.shape
-            alike = sample is None or (old.placement, old.host_ports) == (
-                new.placement,
-                new.host_ports,
-            )
+            same_rules = old.placement == new.placement and old.host_ports == new.host_ports
+            alike = self.slots.sample is None or same_rules
             if alike and not excess(new.requests, old.requests):
                 self.board.seats.occupy(seat, template)
             elif not self._refit(seat, template):
                 self.board.release(seat)
-        self.vacant = deque(seat for seat in self.vacant if seat in self.gang.seats)
+                del self.vacant[seat]
 
     def _return_to_nominated_node(self, pod: Pod) -> bool:
         """A swap that was under way goes on where it was."""
@@ -149,9 +125,8 @@ class _Seating:
         if node is None or record is None or record.number != self.gang.attempt.number:
             return False
         for seat in self.board.seats.on_node(node):
-            ours = seat in self.gang.seats and seat.group == self.slots.group.name
-            if self.full and ours and seat.member is None and self._refit(seat, pod):
-                self.vacant.remove(seat)
+            if self.full and seat in self.vacant and self._refit(seat, pod):
+                del self.vacant[seat]
                 self.taken.append(seat)
                 return True
         if self.full or not self._has_room(node, pod):
@@ -165,12 +140,12 @@ class _Seating:
             for _ in range(count - sum(s in self.vacant for s in self.board.seats.on_node(node))):
                 if self.full or not self._has_room(node, template):
                     break
-                self.vacant.append(self._grant(node, template))
+                self.vacant[self._grant(node, template)] = None
 
     def _take_vacant_seat(self, pod: Pod) -> bool:
-        for index, seat in enumerate(islice(self.vacant, _SEATS_TRIED)):
+        for seat in islice(self.vacant, _SEATS_TRIED):
             if self._refit(seat, pod):
-                del self.vacant[index]
+                del self.vacant[seat]
                 self.taken.append(seat)
                 return True
         return False
@@ -209,6 +184,20 @@ class _Seating:
         seat = Seat(self.gang.app, node, occupant, self.now, self.slots.group.name)
         self.board.grant(seat)
         return seat
+
+
+def _mention_size(board: Board, gang: Gang, slots: Slots, now: float) -> None:
+    sample, name, declared = slots.sample, slots.group.name, slots.group.shape.requests
+    if sample is None or not slots.owed or sample.shape.requests == declared:
+        return
+    if (key := (name, slots.size)) not in gang.said:
+        gang.said.add(key)
+        note = (
+            f"Group {name} declares {_size(declared)}, but this member asks for "
+            f"{_size(sample.shape.requests)}; the group's slots take that size"
+        )
+        larger = bool(excess(sample.shape.requests, declared))
+        say(board, gang, sample, "TaskGroupResized", note, now, warning=larger)
 
 
 def _size(requests: Resources) -> str:

@@ -4,7 +4,7 @@ from reconciler.model import keys
 from reconciler.model.declaration import Declaration
 from reconciler.model.pod import Pod
 from reconciler.policy.gangs.notices import say
-from reconciler.policy.gangs.roster import Roster
+from reconciler.policy.gangs.roster import Roster, takes_part
 from reconciler.state.board import Board
 from reconciler.state.gangs import Gang
 
@@ -37,38 +37,52 @@ def rejections(board: Board, gang: Gang, roster: Roster, now: float) -> dict[Pod
         return dict.fromkeys(roster.pending, gang.app.refusal)
     if tuning.invalid_gangs == "warn":
         return {}
-    if roster.running:
+    if roster.running or not roster.joining:
         return faults
-    culprit = roster.pending[0] if roster.pending and roster.pending[0] in faults else None
+    culprit = roster.lead if roster.lead in faults else None
     if not any(pod.ours.declaration and pod not in faults for pod in roster.pending):
         # These pods rely on another's declaration, which may already have been rejected.
         failed = (pod for pod in roster.ended if pod.node is None and _fault(board, pod))
         relied_on = next(iter(faults), None)
-        if relied_on is None and roster.pending and not declaration_is_awaited(roster, now):
+        if relied_on is None and not _is_early(roster, now):
             relied_on = next(failed, None)
         culprit = culprit or relied_on
     if culprit is None or any(pod.node for pod in roster.placeholders if pod.live):
         return faults
     cause = f"pod {culprit.name} of the same application is invalid: {_fault(board, culprit)}"
-    return {pod: faults.get(pod, cause) for pod in roster.pending}
+    # A corrected Deployment makes new pods while the rejected ones are still pending.
+    return {
+        pod: faults.get(pod, cause)
+        for pod in roster.pending
+        if pod in faults or pod.owner == culprit.owner or not pod.ours.declaration
+    }
 
 
-def declaration_is_awaited(roster: Roster, now: float) -> bool:
-    return bool(roster.pending) and now < declaration_deadline(roster)
+def awaits_declaration(board: Board, gang: Gang, roster: Roster, now: float) -> bool:
+    relying = any(pod.ours.group and not pod.ours.declaration for pod in roster.pending)
+    if not relying or roster.running or board.cache.tuning.disable_gangs:
+        return False
+    if awaited := _is_early(roster, now):
+        board.to_admit.mark_at(gang.app, _declaration_deadline(roster))
+    return awaited
 
 
-def declaration_deadline(roster: Roster) -> float:
-    return roster.pending[0].seen + DECLARATION_WAIT_SECONDS
+def _is_early(roster: Roster, now: float) -> bool:
+    return now < _declaration_deadline(roster)
+
+
+def _declaration_deadline(roster: Roster) -> float:
+    return roster.joining[0].seen + DECLARATION_WAIT_SECONDS
 
 
 def warn_of_oddities(board: Board, gang: Gang, roster: Roster, now: float) -> None:
-    declared = gang.declaration
+    declared, first = gang.declaration, next(filter(takes_part, roster.pending), None)
     for pod in roster.pending:
         work, notes = pod.ours, []
         own = work.declaration
         if work.conflict:
             notes.append(work.conflict)
-        if own and pod is roster.pending[0]:
+        if own and pod is first:
             notes += own.warnings
         if declared and own and own.groups and not own.asks_the_same_as(declared):
             notes.append(f"Its {keys.TASK_GROUPS} differs from the first pod's, which is used")
