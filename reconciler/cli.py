@@ -7,6 +7,7 @@ import typer
 
 from reconciler.commands.cleanup import cleanup
 from reconciler.commands.demo import demo
+from reconciler.commands.explain import explain
 from reconciler.commands.preflight import preflight
 from reconciler.commands.run import run
 from reconciler.commands.validate import validate
@@ -29,5 +30,5 @@ def main(
     """A Kubernetes scheduler for batch work: gangs start whole or not at all."""
 
 
-for command in (run, demo, validate, preflight, cleanup):
+for command in (run, demo, validate, explain, preflight, cleanup):
     app.command()(command)

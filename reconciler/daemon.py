@@ -127,9 +127,7 @@ async def _run_loops(site: Site, metrics: Metrics, connection: Connection) -> No
                 await mirrors[NAMESPACES].synced.wait()
             loops.start_soon(named, f"{kind.plural} watch", mirror.run)
         if settings.webhook_cert_dir is not None:
-            loops.start_soon(
-                named, "webhooks", serve_webhooks, replica, settings, config.config_maps, reads
-            )
+            await loops.start(serve_webhooks, replica, settings, config.config_maps, reads)
         for mirror in mirrors.values():
             await mirror.synced.wait()
         gc.freeze()  # or every full collection would walk the whole cache

@@ -156,7 +156,7 @@ async def _application(request: web.Request) -> web.StreamResponse:
     gang = board.gangs.get(app) if board else None
     reservation = next((each for each in site.reservations if each.ask.app is app), None)
     members = [*app.pods.values(), *app.placeholders.values()]
-    members.sort(key=lambda pod: (not pod.live, pod.age_order))
+    members.sort(key=lambda pod: (not pod.live, pod.is_placeholder, not pod.pending, pod.age_order))
     shown = page(request, members, _MEMBERS_PER_PAGE)
     detail = {
         "groups": (group for group in groups_of(app, gang)),

@@ -22,6 +22,7 @@ from reconciler.web.families import Timings, counter, gauge
 from reconciler.web.replies import compress_if_accepted
 from reconciler.web.site import VERSION, Site
 from reconciler.web.yunikorn import metrics as yunikorn
+from reconciler.web.yunikorn.units import amounts
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _TICK_SECONDS = 1.0
@@ -183,7 +184,7 @@ def _of_the_board(board: Board) -> Iterator[Metric]:
     reserved = total(room for each in board.reservations for room in each.rooms.values())
     yield gauge(
         "reconciler_reserved_resource",
-        "What is reserved on nodes. cpu is in millicores.",
+        "What is reserved on nodes, named as in yunikorn_queue_resource.",
         ["resource"],
-        dict.fromkeys(cluster_size(board.cache.nodes), 0) | reserved,
+        amounts(dict.fromkeys(cluster_size(board.cache.nodes), 0) | reserved),
     )
