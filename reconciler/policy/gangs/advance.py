@@ -53,6 +53,7 @@ def _look_at(board: Board, gang: Gang, now: float) -> Look:
     look.reject(vetting.rejections(board, gang, roster, now))
     placeholders.note_departures(board, gang, roster, now)
     inherited = attempts.resume(board, gang, roster, now)
+    placeholders.drop_outdated(board, gang, roster)
     doomed = _fail_timed_out_pods(look)
 
     ended = attempts.owes_nothing(board, gang, roster, now)

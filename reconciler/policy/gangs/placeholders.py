@@ -32,6 +32,18 @@ def note_departures(board: Board, gang: Gang, roster: Roster, now: float) -> Non
         gang.placeholder_refusal = f"{len(gang.failed_placeholders)} of them failed on their nodes"
 
 
+def drop_outdated(board: Board, gang: Gang, roster: Roster) -> None:
+    """A job that is sent again with other groups cannot use what was held for the old ones."""
+    if gang.declaration is None or attempts.has_started(gang, roster):
+        return
+    for pod in roster.placeholders:
+        made_for = pod.ours.declaration
+        if made_for and made_for.groups and not made_for.asks_the_same_as(gang.declaration):
+            gang.leaving.setdefault(pod.uid, "unneeded")
+            if (seat := board.seats.of_pod.get(pod.uid)) is not None:
+                board.release(seat)
+
+
 def record_holds(board: Board, gang: Gang, roster: Roster, no_room: str | None, now: float) -> None:
     """Once placeholders have proved impossible, the attempt does without them to its end."""
     cause = gang.placeholder_refusal or no_room

@@ -146,7 +146,8 @@ def _take_slots(
 def _template(gang: Gang, group: TaskGroup, sample: Pod | None, standing: list[Pod]) -> Template:
     shape = (sample or group).shape
     if sample is None:
-        requests = standing[0].shape.requests if standing else shape.requests
+        staying = (pod.shape for pod in standing if pod.uid not in gang.leaving)
+        requests = next(staying, shape).requests
     else:
         # Admission can make a placeholder bigger than we asked, as a LimitRange's defaults do.
         size = size_digest(shape.requests)

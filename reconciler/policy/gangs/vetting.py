@@ -17,6 +17,8 @@ def declaration_of(board: Board, gang: Gang, roster: Roster) -> Declaration | No
     tuning = board.cache.tuning
     if tuning.disable_gangs:
         return None
+    if gang.declaration and gang.attempt.used and roster.running:
+        return gang.declaration  # a rolling update must not add slots whose time is long over
     live = sorted(roster.live, key=lambda pod: pod.age_order)
     for pod in (*live, *roster.placeholders, *reversed(roster.ended)):
         declared = pod.ours.declaration
