@@ -1,4 +1,4 @@
-ARG BASE=python:3.12-slim
+ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
 WORKDIR /source

@@ -100,6 +100,7 @@ settings:
   nodeWarmupSeconds: 120
   preemptionRetrySeconds: 5
   volumeBindTimeoutSeconds: null
+  requireCsiNode: true
   configPrefix: yunikorn
   bindAddress: 0.0.0.0
   httpPort: 9080

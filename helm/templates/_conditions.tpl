@@ -8,6 +8,10 @@ Each part takes a dict: `root`, and `at`, the path from the object to its pod te
 {{/* The request is a create, or changes the scheduler's name or a label or annotation that we read. */}}
 {{- define "reconciler.cel.isNews" -}}
 {{- $watched := "k.matches('^(gang-reconciler|(internal[.])?yunikorn[.]apache[.]org)/')" -}}
+{{- if .at -}}
+{{- /* A template that loses a scheduler's label starts to be routed. */ -}}
+{{- $watched = printf "(%s || k in ['app', 'app.kubernetes.io/name'])" $watched -}}
+{{- end -}}
 (oldObject == null || object{{ .at }}.spec.schedulerName != oldObject{{ .at }}.spec.schedulerName
 {{- range $part := list "labels" "annotations" }}
 {{- $new := printf "object%s.?metadata.?%s.orValue({})" $.at $part }}

@@ -129,7 +129,7 @@ def _admit_workload(
 
     # A claim is checked even if the pods go elsewhere today, since the namespace may opt in.
     claim = template.annotations.get(keys.USER_INFO)
-    if before is not None and before.scheduler == template.scheduler:
+    if before and (before.scheduler, rules.schedules(before)) == (template.scheduler, ours):
         # The workload stays its creator's. A new stamp would restart its pods, or be refused.
         earlier = before.annotations.get(keys.USER_INFO)
         if ours and earlier and not claim and not rules.routing.service.bypass_auth:

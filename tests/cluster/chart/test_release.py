@@ -1,7 +1,9 @@
+import anyio
+
 from reconciler.kube import kinds
 from reconciler.kube.errors import ApiError
 from reconciler.sandbox.objects import labels_of, name_of
-from tests.support.chart import NAME, USER_INFO, command, objects_in, user_of, workload
+from tests.support.chart import NAME, USER_INFO, command, user_of, workload
 from tests.support.manifests import (
     PLACEHOLDER,
     claim,
@@ -23,6 +25,12 @@ partitions:
         submitacl: "*"
         queues: [{name: default}, {name: small, resources: {max: {vcore: %d}}}]
 """
+
+
+def own_pods(cluster, component):
+    return [
+        p for p in cluster.pods() if labels_of(p).get("app.kubernetes.io/component") == component
+    ]
 
 
 def driver(name):
@@ -63,32 +71,30 @@ async def test_uninstalling_removes_its_own_placeholders_and_nothing_else(cluste
     marks = {PLACEHOLDER: "true", "gang-reconciler/instance": "yunikorn"}
     await cluster.create(pod("lookalike", labels=marks, schedulerName="other"))
     await cluster.add_nodes(1)
-    await release.deploy(config={"queues": QUEUES % 1}, networkPolicy={"enabled": True})
+    await release.deploy(
+        config={"queues": QUEUES % 1}, networkPolicy={"enabled": True}, settings={"leaseSeconds": 4}
+    )
     replica = await release.start_replica()
     await cluster.create(driver("spark"))
     await cluster.until_running("spark")
     await cluster.until(lambda: len(schedulers_own(kinds.CONFIG_MAPS)) == 2)
-    replicas = [each for each in cluster.pods() if NAME in labels_of(each).values()]
-    assert [each["spec"]["schedulerName"] for each in replicas] == ["default-scheduler"] * 2
+    await cluster.until(lambda: len(own_pods(cluster, "scheduler")) == 2)
 
-    hooks = objects_in(await release.helm("get", "hooks", NAME))
-    template = hooks.pop(("Job", f"{NAME}-cleanup"))["spec"]["template"]
-    [*arguments, wait, purge] = template["spec"]["containers"][0]["args"]
-    await cluster.create(*hooks.values())
-    as_pod = manifest("v1", "Pod", "cleanup", spec=template["spec"])
-    await cluster.api.create(kinds.PODS.path(release.namespace), as_pod, dry_run=True)
-    token = await release.token(template["spec"]["serviceAccountName"])
-
-    code, said = await command(cluster, *arguments, "--dry-run", token=token)
+    code, said = await command(cluster, "cleanup", "-n", release.namespace, "--dry-run")
     assert (code, said.count("would delete Pod")) == (0, 2), said
-    code, said = await command(cluster, *arguments, token=token)
+    code, said = await command(cluster, "cleanup", "-n", release.namespace)
     assert (code, "is still running" in said) == (1, True), said
     assert len(cluster.placeholders(bound=True)) == 2
 
-    assert await replica.terminate() == 0
-    await release.helm("uninstall", NAME, "--no-hooks")
-    code, said = await command(cluster, *arguments, wait, purge, token=token)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(release.helm, "uninstall", NAME)
+        [hook] = await cluster.until(lambda: own_pods(cluster, "cleanup"))
+        replica.kill()  # its account is gone, so it could not give its Lease up anyway
+        token = await release.token(hook["spec"]["serviceAccountName"])
+        code, said = await command(cluster, *hook["spec"]["containers"][0]["args"], token=token)
+        await cluster.patch(hook, {"status": {"phase": "Succeeded"}}, subresource="status")
     assert (code, said.count("deleted Pod")) == (0, 2), said
+    assert NAME not in await cluster.kubectl("get", "clusterroles,clusterrolebindings", "-oname")
     await cluster.until(lambda: list(map(name_of, cluster.placeholders())) == ["lookalike"])
     await cluster.until(
         lambda: not schedulers_own(kinds.LEASES) + schedulers_own(kinds.CONFIG_MAPS)
@@ -122,10 +128,7 @@ async def test_an_outage_blocks_nothing_unrelated_and_lets_no_identity_in(cluste
     await cluster.patch(web, {"spec": {"replicas": 0}})
     await cluster.delete(earlier)
 
-    def own_pods():
-        return [each for each in cluster.pods() if NAME in labels_of(each).values()]
-
-    await cluster.until(lambda: len(own_pods()) == 2)
+    await cluster.until(lambda: len(own_pods(cluster, "scheduler")) == 2)
     broken = {"queues.yaml": "partitions: 7"}
     await cluster.create(config_map("yunikorn-configs", broken, namespace=release.namespace))
     replica = await cluster.start_scheduler()

@@ -1,9 +1,11 @@
+import base64
 import json
 import os
 
 import pytest
 import trustme
 import yaml
+from cryptography import x509
 
 from reconciler import permissions
 from reconciler.model.config.configmaps import read_data
@@ -109,6 +111,23 @@ async def test_two_renders_are_the_same_when_the_certificate_is_not_the_charts(p
         assert issued["dnsNames"] == [f"{NAME}-webhook.scheduling.svc"]
         injected = {"cert-manager.io/inject-ca-from": f"scheduling/{NAME}"}
         assert all(rendered[kind, NAME]["metadata"]["annotations"] == injected for kind in WEBHOOKS)
+
+
+async def test_the_charts_own_certificate_is_for_the_service_that_the_webhooks_name(plane):
+    rendered = await render(plane, namespace="default")
+    secret = rendered["Secret", f"{NAME}-tls"]["data"]
+    issued, authority = (
+        x509.load_pem_x509_certificate(base64.b64decode(secret[key]))
+        for key in ("tls.crt", "ca.crt")
+    )
+    issued.verify_directly_issued_by(authority)
+    [name] = issued.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    for client in (h["clientConfig"] for k in WEBHOOKS for h in rendered[k, NAME]["webhooks"]):
+        assert client["caBundle"] == secret["ca.crt"]
+        assert name.value == "{name}.{namespace}.svc".format(**client["service"])
+        assert ("Service", client["service"]["name"]) in rendered
+    manifests = yaml.safe_dump_all(rendered.values())
+    await plane.kubectl("create", "--dry-run=server", "--filename=-", stdin=manifests)
 
 
 async def test_monitoring_is_optional_and_carries_the_shipped_files(plane):

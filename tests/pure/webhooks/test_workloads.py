@@ -203,6 +203,14 @@ def test_a_template_that_moves_here_is_the_movers_whatever_it_claimed_elsewhere(
     assert user_of(template(moved)) == "ana"
 
 
+def test_a_template_is_stamped_when_it_drops_the_label_that_kept_it_from_being_routed():
+    under, labelled = rules(annotations=OPTED_IN), workload("Deployment", "web", **UNNAMED)
+    plain = copy.deepcopy(labelled)
+    template(labelled)["metadata"]["labels"] = {"workload": "web", "app": "yunikorn"}
+    assert admit(labelled, under=under) == labelled
+    assert user_of(template(admit(plain, labelled, under=under))) == "ana"
+
+
 def test_a_pod_that_missed_the_mutation_is_refused_only_if_it_names_us():
     with pytest.raises(Denied, match="did not get to set"):
         verify(request(pod("p")), rules())
