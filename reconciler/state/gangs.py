@@ -33,3 +33,4 @@ class Gang:
     said: set[Hashable] = field(default_factory=set)  # events, once for each attempt
     told: dict[str, set[Hashable]] = field(default_factory=dict)  # and once for each pod
     not_before: float = 0  # keeps a huge gang from being looked at after every event
+    seats_counted: int = 0  # at the last look

@@ -28,7 +28,7 @@ def advance(board: Board, app: Application, now: float) -> None:
         board.close_gang(app)
         return
     gang = board.open_gang(app)
-    if now < gang.not_before:
+    if now < gang.not_before and not _has_lost_room(board, gang):
         board.to_admit.mark_at(app, gang.not_before)
         return
     if (halted := admission.halt(board.cache)) is not None:
@@ -44,6 +44,13 @@ def advance(board: Board, app: Application, now: float) -> None:
     board.to_admit.unmark(app)  # what the look itself changed, it has seen
     size = len(app.pods) + len(app.placeholders) + len(gang.seats)
     gang.not_before = now + size * _PAUSE_PER_POD if size > _SMALL_GANG else 0
+    gang.seats_counted = len(gang.seats)
+
+
+def _has_lost_room(board: Board, gang: Gang) -> bool:
+    """Then it has to ask at once, or other work would be given the room that it needs."""
+    lost = len(gang.seats) + gang.arrived.total() < gang.seats_counted
+    return lost and gang.app not in board.backlog.asks
 
 
 def _look_at(board: Board, gang: Gang, now: float) -> Look:
@@ -84,16 +91,18 @@ def _fail_timed_out_pods(look: Look) -> set[Pod]:
 
 def _secure(look: Look, whole: bool) -> None:
     board, gang, roster = look.board, look.gang, look.roster
+    started = attempts.has_started(gang, roster)
     # Each seat is asked, because asking is what sets its volumes going.
-    ready = [volumes.are_ready(board, seat) for seat in gang.seats] if whole else [False]
-    gang.secured = all(ready) and placeholders.vacancies_are_secured(board, gang, roster)
+    unready = [seat for seat in gang.seats if whole and not volumes.are_ready(board, seat)]
+    ready = whole and (started or not unready)
+    gang.secured = ready and placeholders.vacancies_are_secured(board, gang, roster)
     attempts.promise(gang, look.slots)
     if not (gang.secured and gang.seats):
         return
     for seat in gang.seats:
         if seat.member and not (seat.placeholder or seat.sent):
             board.to_bind.mark(seat)
-    if not attempts.has_started(gang, roster):
+    if not started:
         held = sum(seat.member is None for seat in gang.seats)
         if held and gang.attempt.holds is None:
             note = f"{held} placeholder(s) are bound"

@@ -21,9 +21,10 @@ def ask_for_room(look: Look, needs: list[Need], no_members: Wait | None) -> Wait
     """
     board, gang, roster, now = look.board, look.gang, look.roster, look.now
     begun = _has_begun(look)
-    wait = readiness.blocked_member(look.slots)
-    if no_members and not attempts.has_started(gang, roster):
-        wait, begun = no_members, False
+    wait = None
+    if not attempts.has_started(gang, roster):  # after that, a member that is not ready waits alone
+        wait = no_members or readiness.blocked_member(look.slots)
+        begun = begun and not no_members
     if not begun and (needs or gang.seats):
         wait = wait or readiness.backing_off(board, gang, look.slots, now)
         if needs or wait:

@@ -8,10 +8,12 @@ from reconciler.policy.gangs.extras import line_up_extras
 from reconciler.policy.gangs.look import Look
 from reconciler.policy.gangs.readiness import GATHERING, WAITING_FOR_GANG
 from reconciler.state.reports import UNSCHEDULABLE, Wait
+from reconciler.state.seats import Seat
 
 # A wait that is normally over within this time is not written before.
 _BRIEF_SECONDS = 1.0
-_GATHERING_SECONDS = 6.0  # a busy Job controller leaves gaps of 4.5 s
+_SECONDS_PER_SEAT = 0.005  # more, for a gang that takes longer to bind
+_LONGEST_SECONDS = 6.0  # also for gathering: a busy Job controller leaves gaps of 4.5 s
 
 
 def tell_pods(look: Look, wait: Wait | None, doomed: set[Pod]) -> None:
@@ -50,7 +52,7 @@ def _tell_members(look: Look, wait: Wait | None) -> Wait:
             if (seat is not None and seat.retries) or pod.uid in board.refusals:
                 board.withdraw(pod.uid)  # it has been told what is wrong with its Binding
             elif seat is not None:
-                _hold(look, pod, volumes.progress(board, seat) or shared)
+                _hold(look, pod, volumes.progress(board, seat) or _swapping(look, seat) or shared)
             elif own is not securing:
                 _hold(look, pod, own)
             else:
@@ -58,10 +60,18 @@ def _tell_members(look: Look, wait: Wait | None) -> Wait:
     return shared
 
 
+def _swapping(look: Look, seat: Seat) -> Wait | None:
+    if not (look.gang.secured and seat.placeholder):
+        return None
+    detail = f"pod {look.board.cache.pods[seat.placeholder].name} is still on node {seat.node}"
+    return Wait(WAITING_FOR_GANG, "Waiting for its placeholder to go", detail, warning=False)
+
+
 def _hold(look: Look, pod: Pod, wait: Wait) -> None:
     not_before = 0.0
     if wait.headline == GATHERING:
-        not_before = look.now + _GATHERING_SECONDS
+        not_before = look.now + _LONGEST_SECONDS
     elif wait.reason == WAITING_FOR_GANG and not wait.warning:
-        not_before = look.now + _BRIEF_SECONDS
+        usual = _BRIEF_SECONDS + len(look.gang.seats) * _SECONDS_PER_SEAT
+        not_before = look.now + min(usual, _LONGEST_SECONDS)
     admission.hold_back(look.board, pod, wait, not_before)

@@ -14,6 +14,7 @@ from tests.cluster.gangs.helpers import (
     placeholders_ever,
     run,
     uids,
+    until_event,
     until_failed,
     until_held,
     until_told,
@@ -189,3 +190,18 @@ async def test_a_gang_that_yunikorn_started_owes_only_the_slots_that_it_still_ho
     assert nodes_of(cluster, arriving) == nodes[2:]
     assert not any(map(cluster.exists, theirs))
     assert not placeholders_ever(cluster)
+
+
+async def test_of_two_gangs_that_yunikorn_left_deadlocked_the_younger_gives_way(cluster):
+    nodes = await cluster.add_nodes(4, cpu=1)
+    gangs = {}
+    for app, half in (("older", nodes[:2]), ("younger", nodes[2:])):
+        gangs[app] = await cluster.create(*workers(app, 3, style="Hard"))
+        await cluster.create(*left_by_yunikorn(gangs[app][0], "workers", [*half, None]))
+
+    await cluster.start_scheduler()
+
+    await cluster.until_running(*gangs["older"])
+    assert "older" in (await until_event(cluster, "GangYielded", "younger-0"))["note"]
+    await cluster.finish(*gangs["older"])
+    await cluster.until_running(*gangs["younger"])

@@ -129,6 +129,18 @@ async def test_a_gated_member_keeps_its_gang_from_holding_anything(cluster):
     assert not placeholders_ever(cluster)
 
 
+async def test_after_the_start_a_member_that_is_not_ready_waits_alone_and_keeps_its_slot(cluster):
+    await cluster.add_nodes(1, cpu=3)
+    await cluster.start_scheduler()
+    await run(cluster, driver("spark", 2))
+    await cluster.create(*executors("spark", 1, prefix="slow", claims=["not-yet-made"]))
+
+    await run(cluster, *executors("spark", 1))
+
+    await until_held(cluster, 1)
+    assert len(placeholders_ever(cluster)) == 2
+
+
 async def test_the_same_id_in_another_namespace_is_another_gang(cluster):
     elsewhere = await cluster.add_namespace(f"{cluster.namespace}-b")
     await cluster.add_nodes(1, cpu=4)

@@ -89,18 +89,15 @@ async def test_leftover_placeholders_end_at_the_timeout_and_the_gang_carries_on(
 async def test_waiting_in_line_does_not_use_the_clock_up(cluster, behind):
     await limit_queues(cluster, batch=2 if behind == "quota" else 8)
     await cluster.add_nodes(1, cpu=2 if behind == "nodes" else 8)
+    await cluster.add_nodes(1, cpu="500m", labels={"size": "small"})
+    on_small_node = {"cpu": "300m", "nodeSelector": {"size": "small"}, "queue": "root.other"}
     await cluster.start_scheduler(gang_gather_seconds=60)
     await run(cluster, pod("ahead", cpu=2, queue="root.batch"))
     members = workers("patient", 2, style="Hard", timeout=1, queue="root.batch")
     await cluster.create(*members)
 
-    # A later gang with a longer timeout shows that the time has passed.
-    await cluster.add_nodes(1, cpu="500m")
-    await cluster.create(
-        *workers("witness", 2, cpu="300m", style="Hard", timeout=2, queue="root.other")
-        if behind == "nodes"
-        else workers("witness", 2, cpu=5, style="Hard", timeout=2, queue="root.other")
-    )
+    # The timeout of a later gang, of which one member fits, shows that the time has passed.
+    await cluster.create(*workers("witness", 2, style="Hard", timeout=2, **on_small_node))
     await until_failed(cluster, TIMED_OUT, "witness-0")
     await cluster.finish("ahead")
 
