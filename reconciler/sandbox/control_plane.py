@@ -92,7 +92,7 @@ class ControlPlane:
         return result.stdout.decode()
 
     @asynccontextmanager
-    async def kube_scheduler(self, *, qps: int = 50) -> AsyncIterator[Process]:
+    async def kube_scheduler(self, *, qps: int = 50, **settings: object) -> AsyncIterator[Process]:
         """Run the real kube-scheduler, which serves pods that name `default-scheduler`."""
         config_file = self.directory / "kube-scheduler.yaml"
         config = {
@@ -100,6 +100,7 @@ class ControlPlane:
             "kind": "KubeSchedulerConfiguration",
             "leaderElection": {"leaderElect": False},
             "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": qps, "burst": 2 * qps},
+            **settings,
         }
         config_file.write_text(yaml.safe_dump(config))
         port = free_port()

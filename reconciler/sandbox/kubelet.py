@@ -30,6 +30,8 @@ class Kubelet:
     def __init__(self, api: Api, *, executors_may_start: anyio.Event | None = None) -> None:
         self.rejections: dict[str, Rejection] = {}
         """Each pod that did not belong on its node, by namespace/name."""
+        self.unresponsive: set[str] = set()
+        """Nodes whose pods are never stopped."""
         self._api = api
         self._executors_may_start = executors_may_start
         self._pods = Objects(self._note_pod)
@@ -126,6 +128,8 @@ class Kubelet:
 
     async def _stop(self, pod: Json) -> None:
         """End the pod. Once that shows in the watch, this runs again and removes it."""
+        if pod["spec"]["nodeName"] in self.unresponsive:
+            return
         if pod["status"]["phase"] in ENDED:
             await persist(partial(self._api.delete, _path(pod), uid=uid_of(pod), grace_seconds=0))
             return

@@ -103,7 +103,7 @@ class View:
             ],
             "Pods": [self._describe_pod(pod) for pod in self.all(kinds.PODS)],
             "Claims": [
-                f"{name_of(claim)}  {claim['status']['phase']}  {annotations_of(claim)}"
+                f"{name_of(claim)}  {claim.get('status', {}).get('phase')}  {annotations_of(claim)}"
                 for claim in self.all(kinds.CLAIMS)
             ],
             "Events": [
