@@ -6,7 +6,12 @@ import { link } from "./lib/links.js";
 import { badge, empty, notice } from "./lib/parts.js";
 import { href } from "./lib/route.js";
 
-const SECTIONS = { queues: "Queues", applications: "Applications", nodes: "Nodes", config: "Config" };
+const SECTIONS = {
+  queues: "Queues",
+  applications: "Applications",
+  nodes: "Nodes",
+  config: "Config",
+};
 
 const sentence = (error) => `${error.message.replace(/\.$/, "")}.`;
 
@@ -71,9 +76,15 @@ export function tokenForm(error, actions) {
     "form.card.token",
     { onsubmit },
     h("h1", "Enter a Kubernetes token"),
-    h("p", "This scheduler shows its data to those who may ", h("code", "get /ws/v1"), ". To make a token:"),
+    h(
+      "p",
+      "This scheduler shows its data to those who may ",
+      h("code", "get /ws/v1"),
+      ". To make a token:",
+    ),
     h("pre", "kubectl create token SERVICE_ACCOUNT"),
-    (token.get() || error.status === 403) && h("div.notice.bad", { role: "alert" }, sentence(error)),
+    (token.get() || error.status === 403) &&
+      h("div.notice.bad", { role: "alert" }, sentence(error)),
     h("label", { for: "token" }, "Token"),
     h("input", {
       id: "token",

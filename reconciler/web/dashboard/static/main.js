@@ -43,11 +43,17 @@ function follow() {
     Object.assign(state, { data: null, error: null });
     document.title = `${shown.page.title(...shown.names)} · gang-reconciler`;
     render(main);
+    show();
+  } else {
+    loading.abort();
+    clearTimeout(timer);
+    timer = setTimeout(show, TYPING_MS);
   }
+}
+
+function show() {
   draw();
-  loading?.abort();
-  clearTimeout(timer);
-  timer = setTimeout(load, moved ? 0 : TYPING_MS);
+  load();
 }
 
 async function load() {

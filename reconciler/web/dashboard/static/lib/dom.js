@@ -65,7 +65,9 @@ function update(node, id, child) {
     if (node.data !== child) node.data = child;
     return;
   }
-  updateChildren(node, child.children);
+  if (node.firstChild || child.children.some((each) => each || each === 0)) {
+    updateChildren(node, child.children);
+  }
   for (const name in { ...before, ...child.props }) {
     if (child.props[name] !== before[name]) setProp(node, name, child.props[name]);
   }

@@ -3,7 +3,12 @@
 const NAMES = { cpu: "CPU", memory: "Memory", pods: "Pods", "nvidia.com/gpu": "GPU" };
 const FIRST = ["cpu", "memory"];
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-const TIME_UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+const TIME_UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+  ["s", 1],
+];
 
 const exact = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 const rounded = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });

@@ -51,21 +51,32 @@ export function facts(pairs) {
 /** Labels, tags or settings. */
 export function keyValues(map) {
   const keys = Object.keys(map).sort();
-  return h("dl.pairs", keys.map((key) => h("div", { key }, h("dt", key), h("dd", map[key]))));
+  return h(
+    "dl.pairs",
+    keys.map((key) => h("div", { key }, h("dt", key), h("dd", map[key]))),
+  );
 }
 
 /** A column is `[title, cell(row), className]`. */
 export function table(columns, rows, keyOf) {
   const head = columns.map(([title, , style]) => h("th", { scope: "col", class: style }, title));
   const body = rows.map((row) =>
-    h("tr", { key: keyOf(row) }, columns.map(([, cell, style]) => h("td", { class: style }, cell(row)))),
+    h(
+      "tr",
+      { key: keyOf(row) },
+      columns.map(([, cell, style]) => h("td", { class: style }, cell(row))),
+    ),
   );
   return h("div.scroller", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
 
 export function moment(time, now) {
   const date = new Date(time * 1000);
-  return h("time", { datetime: date.toISOString(), title: date.toLocaleString() }, relative(time, now));
+  return h(
+    "time",
+    { datetime: date.toISOString(), title: date.toLocaleString() },
+    relative(time, now),
+  );
 }
 
 /** A bar that ends at `limit`, with a tick at `guaranteed`. The text beside it gives the numbers. */
@@ -90,13 +101,16 @@ export function gauge(resource, { used = 0, reserved = 0, limit = 0 }) {
     bar({ used, reserved, limit }),
     subline(
       `${show(used)} of ${show(limit)}`,
-      reserved > 0 && h("span.held.toned", ` · ${show(reserved)} reserved`),
+      reserved > 0 && h("div.held.toned", `${show(reserved)} reserved`),
     ),
   );
 }
 
 export function legend(...entries) {
-  return h("ul.legend", entries.map(([look, text]) => h("li", h("span", { class: look }), text)));
+  return h(
+    "ul.legend",
+    entries.map(([look, text]) => h("li", h("span", { class: look }), text)),
+  );
 }
 
 export function searchBox(label, query) {

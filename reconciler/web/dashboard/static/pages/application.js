@@ -2,7 +2,18 @@ import { h } from "../lib/dom.js";
 import { amounts, number, words } from "../lib/format.js";
 import { applicationsHref, link, nodeLink, podHref, queueLink } from "../lib/links.js";
 import {
-  badge, card, empty, facts, heading, keyValues, moment, nothing, notice, offsetOf, pager, table,
+  badge,
+  card,
+  empty,
+  facts,
+  heading,
+  keyValues,
+  moment,
+  nothing,
+  notice,
+  offsetOf,
+  pager,
+  table,
 } from "../lib/parts.js";
 import { explanation } from "./explanation.js";
 import { gangCard } from "./gang.js";
@@ -25,7 +36,10 @@ export function view({ app, why }, { query, overview: { now } }) {
   const ended = ["Failed", "Rejected"].includes(app.state);
   return [
     heading(app.id, {
-      above: [link("#/applications", "Applications"), link(applicationsHref({ namespace: app.namespace }), app.namespace)],
+      above: [
+        link("#/applications", "Applications"),
+        link(applicationsHref({ namespace: app.namespace }), app.namespace),
+      ],
       beside: badge(app.state),
     }),
     h(
@@ -41,7 +55,8 @@ export function view({ app, why }, { query, overview: { now } }) {
     ),
     why && !ended
       ? explanation(why, now, app.gang ? "Why it waits" : `Why ${why.pod} waits`)
-      : app.reason && notice(ended ? "bad" : "warn", h("strong", `${words(app.reason)}. `), app.message),
+      : app.reason &&
+        notice(ended ? "bad" : "warn", h("strong", `${words(app.reason)}. `), app.message),
     app.groups.length > 0 && gangCard(app, now),
     app.reservation && reservationCard(app.reservation, now),
     card(
@@ -56,10 +71,17 @@ export function view({ app, why }, { query, overview: { now } }) {
 function members({ members, namespace, gang }, now) {
   const where = (pod) =>
     pod.state === "waiting" && !pod.placeholder
-      ? link(podHref(namespace, pod.name), pod.reason ? `Why: ${words(pod.reason).toLowerCase()}` : "Why?")
+      ? link(
+          podHref(namespace, pod.name),
+          pod.reason ? `Why: ${words(pod.reason).toLowerCase()}` : "Why?",
+        )
       : nodeLink(pod.node) || nothing();
   const columns = [
-    ["Pod and its tags", (pod) => h("details", h("summary", pod.name), keyValues(pod.tags)), "wide"],
+    [
+      "Pod and its tags",
+      (pod) => h("details", h("summary", pod.name), keyValues(pod.tags)),
+      "wide",
+    ],
     ["State", (pod) => badge(pod.placeholder && pod.state === "bound" ? "placeholder" : pod.state)],
     gang && ["Group", (pod) => pod.group || nothing(), "unbroken"],
     ["Node", where, "unbroken"],
@@ -70,5 +92,8 @@ function members({ members, namespace, gang }, now) {
 }
 
 function history(log, now) {
-  return h("ol.history", log.map(({ state, time }) => h("li", badge(state), " ", moment(time, now))));
+  return h(
+    "ol.history",
+    log.map(({ state, time }) => h("li", badge(state), " ", moment(time, now))),
+  );
 }

@@ -2,7 +2,18 @@ import { h } from "../lib/dom.js";
 import { amounts, count, number, words } from "../lib/format.js";
 import { applicationHref, link, queueLink } from "../lib/links.js";
 import {
-  badge, choice, empty, heading, moment, muted, nothing, offsetOf, pager, searchBox, subline, table,
+  badge,
+  choice,
+  empty,
+  heading,
+  moment,
+  muted,
+  nothing,
+  offsetOf,
+  pager,
+  searchBox,
+  subline,
+  table,
 } from "../lib/parts.js";
 import { flatten } from "./queue-tree.js";
 
@@ -12,9 +23,16 @@ const STATES = [
   ["", "Any state"],
   ["active", "Not ended"],
   ["waiting", "With waiting pods"],
-  ...["Accepted", "Running", "Completing", "Completed", "Failed", "Rejected"].map((each) => [each, each]),
+  ...["Accepted", "Running", "Completing", "Completed", "Failed", "Rejected"].map((each) => [
+    each,
+    each,
+  ]),
 ];
-const KINDS = [["", "Gangs and others"], ["true", "Gangs only"], ["false", "No gangs"]];
+const KINDS = [
+  ["", "Gangs and others"],
+  ["true", "Gangs only"],
+  ["false", "No gangs"],
+];
 
 export const title = () => "Applications";
 
@@ -32,7 +50,10 @@ export function view({ items, total, namespaces, queues, filtered }, { query, ov
   const anyOr = (any, names) => [["", any], ...names.map((name) => [name, name])];
   const none = filtered
     ? empty("No application matches", link("#/applications", "Clear the filters"))
-    : empty("No applications yet", "A pod appears here once its schedulerName names this scheduler.");
+    : empty(
+        "No applications yet",
+        "A pod appears here once its schedulerName names this scheduler.",
+      );
   return [
     heading("Applications"),
     h(
@@ -56,7 +77,10 @@ export function applicationTable(applications, now) {
   const columns = [
     ["Application", name],
     ["State", (app) => badge(app.state)],
-    ["Queue", (app) => [app.state === "Rejected" ? nothing() : queueLink(app.queue), subline(app.user)]],
+    [
+      "Queue and user",
+      (app) => [app.state === "Rejected" ? nothing() : queueLink(app.queue), subline(app.user)],
+    ],
     ["Pods", pods, "unbroken"],
     ["In use", (app) => amounts(app.used) || nothing()],
     ["Submitted", (app) => moment(app.submitted, now), "unbroken"],
@@ -66,7 +90,10 @@ export function applicationTable(applications, now) {
 }
 
 function name(app) {
-  return [h("a.name", { href: applicationHref(app) }, app.id), subline(app.namespace, app.gang && " · gang")];
+  return [
+    h("a.name", { href: applicationHref(app) }, app.id),
+    subline(app.namespace, app.gang && " · gang"),
+  ];
 }
 
 function pods({ pods: { bound, pending, placeholders } }) {
@@ -80,5 +107,8 @@ function pods({ pods: { bound, pending, placeholders } }) {
 
 function reason(app) {
   if (!app.reason) return nothing();
-  return [link(applicationHref(app), words(app.reason)), h("div.subline.clamped", { title: app.message }, app.message)];
+  return [
+    link(applicationHref(app), words(app.reason)),
+    h("div.subline.clamped", { title: app.message }, app.message),
+  ];
 }

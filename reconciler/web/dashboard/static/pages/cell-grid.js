@@ -6,14 +6,7 @@ const lastFocused = new Map();
 
 /** A cell has a `key`, a `look` (its classes), a `label`, and may have an `href` and `content`. */
 export function cellGrid(label, cells, size) {
-  const remembered = cells.find((cell) => cell.key === lastFocused.get(label));
-  const stop = remembered ?? cells[0];
-  const onfocus = ({ target }) => {
-    lastFocused.set(label, cells[[...target.parentNode.children].indexOf(target)].key);
-    for (const other of target.parentNode.querySelectorAll("[tabindex='0']")) other.tabIndex = -1;
-    target.tabIndex = 0;
-    showLabel({ target });
-  };
+  const stop = cells[lastFocused.get(label)] ?? cells[0];
   const describe = (cell) =>
     h(
       "a.cell",
@@ -24,18 +17,33 @@ export function cellGrid(label, cells, size) {
         role: !cell.href && "img",
         "aria-label": cell.label,
         tabindex: cell === stop ? 0 : -1,
-        onfocus,
+        onfocus: becomeStop,
       },
       cell.content,
     );
-  const props = { class: size, role: "group", "aria-label": label, onkeydown: move, onmouseover: showLabel };
+  const props = {
+    class: size,
+    role: "group",
+    "aria-label": label,
+    onkeydown: move,
+    onmouseover: showLabel,
+  };
   return h("div.cells", props, cells.map(describe));
+}
+
+function becomeStop({ target }) {
+  const grid = target.parentNode;
+  lastFocused.set(grid.ariaLabel, [...grid.children].indexOf(target));
+  for (const other of grid.querySelectorAll("[tabindex='0']")) other.tabIndex = -1;
+  target.tabIndex = 0;
+  showLabel({ target });
 }
 
 /** The style sheet shows the label on the side of the cell that has room for it. */
 function showLabel({ target }) {
   const cell = target.closest(".cell");
-  if (cell) cell.dataset.side = cell.getBoundingClientRect().left > innerWidth / 2 ? "left" : "right";
+  if (cell)
+    cell.dataset.side = cell.getBoundingClientRect().left > innerWidth / 2 ? "left" : "right";
 }
 
 function move(event) {

@@ -16,14 +16,17 @@ export function explanation(why, now, title) {
     h("p.cause", why.message),
     facts([
       ["Asks for", amounts(why.asks)],
-      ["Slots that would fit now", slots && `${number(slots.placed + slots.fitting)} of ${number(slots.owed)}`],
+      [
+        "Slots that would fit now",
+        slots && `${number(slots.placed + slots.fitting)} of ${number(slots.owed)}`,
+      ],
       ["Place in line", line && number(line.position)],
       ["Preemption", why.preemption],
     ]),
     limits.length > 0 && part("Limits in the way", limitTable(limits)),
     h(
       "div.columns",
-      nodes?.total > 0 && part(`What the ${count(nodes.total, "node")} can do`, verdicts(nodes)),
+      nodes?.total > 0 && part(`Fit on ${count(nodes.total, "node")}`, verdicts(nodes)),
       line?.ahead.length > 0 && part("Ahead in line", ahead(line)),
     ),
     keptForOthers.length > 0 && part("Reserved for others", reservationTable(keptForOthers, now)),
@@ -31,7 +34,11 @@ export function explanation(why, now, title) {
 }
 
 function limitTable(limits) {
-  const amount = (title, field, style = "") => [title, (row) => quantity(row.resource, row[field]), `numeric ${style}`];
+  const amount = (title, field, style = "") => [
+    title,
+    (row) => quantity(row.resource, row[field]),
+    `numeric ${style}`,
+  ];
   const columns = [
     ["Limit", (row) => row.name],
     ["Resource", (row) => resourceName(row.resource)],
@@ -45,9 +52,12 @@ function limitTable(limits) {
 }
 
 function verdicts({ total, fitting, excluded }) {
-  const rows = [...excluded.map((row) => ({ ...row, tone: "warn" })), { rule: "has room", nodes: fitting, tone: "good" }];
+  const rows = [
+    ...excluded.map((row) => ({ ...row, tone: "warn" })),
+    { rule: "fits", nodes: fitting, tone: "good" },
+  ];
   const columns = [
-    ["Verdict", (row) => row.rule],
+    ["Verdict", (row) => row.rule, "verdict"],
     ["Nodes", (row) => number(row.nodes), "numeric"],
     ["Share", (row) => bar({ used: row.nodes, limit: total, tone: row.tone }), "share"],
   ];

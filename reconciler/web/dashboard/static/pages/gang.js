@@ -30,7 +30,9 @@ export function timeoutText({ style, seconds, attempt, ends, outcome }, now) {
   const terms = `${style} timeout of ${duration(seconds)}${attempt > 1 ? `, attempt ${attempt}` : ""}`;
   if (outcome === "failed") return `${terms}. It ran out, and the gang failed.`;
   if (outcome === "released") return `${terms}. It ran out, so the pods are scheduled one by one.`;
-  return ends ? [`${terms}. It ends `, moment(ends, now), "."] : `${terms}. Its clock is not running.`;
+  return ends
+    ? [`${terms}. It ends `, moment(ends, now), "."]
+    : `${terms}. Its clock is not running.`;
 }
 
 function groupRow(group, namespace) {
@@ -44,12 +46,22 @@ function groupRow(group, namespace) {
   return h(
     "div.group",
     { key: group.name },
-    h("div", h("h3", group.name), muted(count(group.minMember, "slot"), ` of ${amounts(group.resources) || "no size"}`)),
+    h(
+      "div",
+      h("h3", group.name),
+      muted(count(group.minMember, "slot"), ` of ${amounts(group.resources) || "no size"}`),
+    ),
     h(
       "div",
       cellGrid(`Slots of ${group.name}`, cells),
-      cells.length < group.minMember && h("p.muted", `The first ${number(cells.length)} slots are drawn.`),
-      legend(...present.map((state) => [`key ${lookOf(state)}`, `${number(group.counts[state])} ${SLOT_STATES[state]}`])),
+      cells.length < group.minMember &&
+        h("p.muted", `The first ${number(cells.length)} slots are drawn.`),
+      legend(
+        ...present.map((state) => [
+          `key ${lookOf(state)}`,
+          `${number(group.counts[state])} ${SLOT_STATES[state]}`,
+        ]),
+      ),
     ),
   );
 }

@@ -1,7 +1,18 @@
 import { h } from "../lib/dom.js";
 import { amounts, byName, number, resourcesIn } from "../lib/format.js";
 import { applicationHref, link, podHref } from "../lib/links.js";
-import { badge, card, empty, gauge, heading, keyValues, moment, muted, nothing, table } from "../lib/parts.js";
+import {
+  badge,
+  card,
+  empty,
+  gauge,
+  heading,
+  keyValues,
+  moment,
+  muted,
+  nothing,
+  table,
+} from "../lib/parts.js";
 import { reservationTable } from "./reservations.js";
 
 export const title = (name) => name;
@@ -15,7 +26,9 @@ export async function load(api, _query, name) {
 export function view({ node, reservations }, { overview: { now } }) {
   const { nodeID: name, capacity = {}, allocated = {}, occupied = {} } = node;
   const pods = [
-    ...(node.allocations ?? []).map((each) => podOf(each, each.placeholder ? "placeholder" : "bound")),
+    ...(node.allocations ?? []).map((each) =>
+      podOf(each, each.placeholder ? "placeholder" : "bound"),
+    ),
     ...(node.foreignAllocations ?? []).map((each) => podOf(each, "foreign")),
   ].sort((a, b) => byName(a.fullName, b.fullName));
   const gauges = resourcesIn(capacity)
@@ -28,10 +41,16 @@ export function view({ node, reservations }, { overview: { now } }) {
       }),
     );
   return [
-    heading(name, { above: link("#/nodes", "Nodes"), beside: !node.schedulable && badge("cordoned", "warn") }),
+    heading(name, {
+      above: link("#/nodes", "Nodes"),
+      beside: !node.schedulable && badge("cordoned", "warn"),
+    }),
     h("section.tiles", { "aria-label": "Resources" }, gauges),
     reservations.length > 0 && card("Reserved here", reservationTable(reservations, now, name)),
-    card(`Pods (${number(pods.length)})`, pods.length ? podTable(pods, now) : empty("No pods", "Nothing is bound to this node.")),
+    card(
+      `Pods (${number(pods.length)})`,
+      pods.length ? podTable(pods, now) : empty("No pods", "Nothing is bound to this node."),
+    ),
     node.attributes && card("Attributes", keyValues(node.attributes)),
   ];
 }
@@ -40,12 +59,23 @@ function podOf(allocation, state) {
   const tags = allocation.allocationTags ?? {};
   const namespace = tags["kubernetes.io/meta/namespace"];
   const name = tags["kubernetes.io/meta/podName"];
-  return { ...allocation, state, tags, namespace, name, fullName: name ? `${namespace}/${name}` : allocation.allocationKey };
+  return {
+    ...allocation,
+    state,
+    tags,
+    namespace,
+    name,
+    fullName: name ? `${namespace}/${name}` : allocation.allocationKey,
+  };
 }
 
 function podTable(pods, now) {
   const columns = [
-    ["Pod and its tags", (pod) => h("details", h("summary", pod.fullName), keyValues(pod.tags)), "wide"],
+    [
+      "Pod and its tags",
+      (pod) => h("details", h("summary", pod.fullName), keyValues(pod.tags)),
+      "wide",
+    ],
     ["State", (pod) => badge(pod.state)],
     ["Application", application],
     ["Requests", (pod) => amounts(pod.resource) || nothing(), "unbroken"],
@@ -57,5 +87,8 @@ function podTable(pods, now) {
 function application({ state, namespace, name, applicationId: id }) {
   if (state === "foreign") return muted("another scheduler's");
   // Pods with no id share a generated one, and only the pod's page knows which of them is its own.
-  return link(id.endsWith("-autogen") ? podHref(namespace, name) : applicationHref({ namespace, id }), id);
+  return link(
+    id.endsWith("-autogen") ? podHref(namespace, name) : applicationHref({ namespace, id }),
+    id,
+  );
 }

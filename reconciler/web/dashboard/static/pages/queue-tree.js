@@ -33,7 +33,9 @@ export function usage(queue, resource, capacity) {
     h(
       "div",
       h("strong", show(used)),
-      muted(max === undefined ? unlimited : ` of ${show(max)} ${inherited ? "parent's max" : "max"}`),
+      muted(
+        max === undefined ? unlimited : ` of ${show(max)} ${inherited ? "parent's max" : "max"}`,
+      ),
     ),
     bar({ used, guaranteed, limit, tone: max !== undefined && used >= max ? "warn" : "info" }),
     subline(note, guaranteed > 0 && used > guaranteed && ` · ${show(used - guaranteed)} borrowed`),

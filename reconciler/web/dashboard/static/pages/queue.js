@@ -22,25 +22,46 @@ export async function load(api, _query, path) {
 
 export function view({ queue, applications }, { overview }) {
   const { allocatedResource, pendingResource: pending = {}, guaranteedResource, max } = queue;
-  const resources = resourcesIn({ cpu: 0, memory: 0 }, allocatedResource, pending, guaranteedResource, max);
+  const resources = resourcesIn(
+    { cpu: 0, memory: 0 },
+    allocatedResource,
+    pending,
+    guaranteedResource,
+    max,
+  );
   const columns = [
     ["Resource", resourceName],
     ["In use", (each) => usage(queue, each, overview.capacity), "wide"],
-    ["Waiting for", (each) => (pending[each] ? quantity(each, pending[each]) : nothing()), "numeric"],
+    [
+      "Waiting for",
+      (each) => (pending[each] ? quantity(each, pending[each]) : nothing()),
+      "numeric",
+    ],
   ];
   const all = applicationsHref({ queue: queue.path, state: "active" });
   return [
     heading(queue.path, {
-      above: [link("#/queues", "Queues"), queue.ancestors.map((path) => queueLink(path, path.split(".").at(-1)))],
-      beside: [!queue.isManaged && badge("dynamic"), queue.status === "Draining" && badge("draining", "warn")],
+      above: [
+        link("#/queues", "Queues"),
+        queue.ancestors.map((path) => queueLink(path, path.split(".").at(-1))),
+      ],
+      beside: [
+        !queue.isManaged && badge("dynamic"),
+        queue.status === "Draining" && badge("draining", "warn"),
+      ],
     }),
-    h("div.columns", card("Resources", table(columns, resources, String)), card("Policy", policy(queue))),
+    h(
+      "div.columns",
+      card("Resources", table(columns, resources, String)),
+      card("Policy", policy(queue)),
+    ),
     card(
       "Active applications",
       applications.total
         ? applicationTable(applications.items, overview.now)
         : empty("No active application", "Nothing runs or waits in this queue or below it."),
-      applications.total > MOST_APPLICATIONS && h("p", link(all, `See all ${count(applications.total, "application")}`)),
+      applications.total > MOST_APPLICATIONS &&
+        h("p", link(all, `See all ${count(applications.total, "application")}`)),
     ),
   ];
 }
@@ -54,7 +75,12 @@ function policy(queue) {
       ["Running applications", `${number(queue.runningApps ?? 0)}${most}`],
       ["Priority offset", queue.priorityOffset ?? 0],
       ["Can be preempted", queue.preemptionEnabled ? "Yes" : "No"],
-      ["Fence for", [queue.isPriorityFence && "priority", queue.isPreemptionFence && "preemption"].filter(Boolean).join(", ")],
+      [
+        "Fence for",
+        [queue.isPriorityFence && "priority", queue.isPreemptionFence && "preemption"]
+          .filter(Boolean)
+          .join(", "),
+      ],
     ]),
     queue.properties && keyValues(queue.properties),
   ];

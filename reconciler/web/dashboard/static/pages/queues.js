@@ -2,7 +2,19 @@ import { h } from "../lib/dom.js";
 import { amounts, count, number, resourceName, resourcesIn, words } from "../lib/format.js";
 import { applicationsHref, link, queueLink } from "../lib/links.js";
 import {
-  badge, empty, gauge, heading, legend, muted, nothing, notice, offsetOf, pager, searchBox, subline, table,
+  badge,
+  empty,
+  gauge,
+  heading,
+  legend,
+  muted,
+  nothing,
+  notice,
+  offsetOf,
+  pager,
+  searchBox,
+  subline,
+  table,
 } from "../lib/parts.js";
 import { href } from "../lib/route.js";
 import { flatten, usage } from "./queue-tree.js";
@@ -20,13 +32,17 @@ export function view(queues, { query, overview, redraw }) {
   const offset = offsetOf(query);
   const columns = [
     ["Queue", (queue) => branch(queue, redraw)],
-    ...resources.map((each) => [resourceName(each), (queue) => usage(queue, each, overview.capacity)]),
+    ...resources.map((each) => [
+      resourceName(each),
+      (queue) => usage(queue, each, overview.capacity),
+    ]),
     ["Running", running, "numeric"],
     ["Waiting for", waiting],
   ];
   return [
     heading("Queues"),
-    overview.nodes === 0 && notice("warn", "The cluster has no nodes, so nothing can be scheduled."),
+    overview.nodes === 0 &&
+      notice("warn", "The cluster has no nodes, so nothing can be scheduled."),
     h("section.tiles", { "aria-label": "Cluster" }, summary(overview, resources)),
     h(
       "section.card.tree",
@@ -48,8 +64,16 @@ export function view(queues, { query, overview, redraw }) {
 function chiefResources(queues, capacity) {
   const [root] = queues;
   const limited = queues.flatMap((queue) => [queue.max, queue.guaranteedResource]);
-  const gpus = Object.fromEntries(Object.entries(capacity).filter(([name]) => name.endsWith("/gpu")));
-  return resourcesIn({ cpu: 0, memory: 0 }, gpus, root.allocatedResource, root.pendingResource, ...limited)
+  const gpus = Object.fromEntries(
+    Object.entries(capacity).filter(([name]) => name.endsWith("/gpu")),
+  );
+  return resourcesIn(
+    { cpu: 0, memory: 0 },
+    gpus,
+    root.allocatedResource,
+    root.pendingResource,
+    ...limited,
+  )
     .filter((resource) => resource !== "pods")
     .slice(0, MOST_COLUMNS);
 }
@@ -61,30 +85,44 @@ function visible(queues, search) {
   return queues.filter((queue) => paths.has(queue.path));
 }
 
-function summary({ nodes, capacity, used, reserved, applications, pods, pendingByReason }, resources) {
+function summary(
+  { nodes, capacity, used, reserved, applications, pods, pendingByReason },
+  resources,
+) {
   const reasons = Object.entries(pendingByReason)
     .sort(([, a], [, b]) => b - a)
-    .map(([reason, pods]) => `${number(pods)} ${words(reason).toLowerCase()}`);
+    .map(([reason, pods]) => h("div", `${number(pods)} ${words(reason).toLowerCase()}`));
   const tile = (target, label, figure, detail, tone) =>
-    h("a.tile", { href: target, class: tone }, h("div.label", label), h("div.figure", number(figure)), subline(detail));
+    h(
+      "a.tile",
+      { href: target, class: tone },
+      h("div.label", label),
+      h("div.figure", number(figure)),
+      subline(detail),
+    );
   return [
     tile(
       applicationsHref({ state: "Running" }),
       "Applications running",
       applications.Running ?? 0,
-      `${count(pods.bound, "pod")} and ${count(pods.placeholders, "placeholder")}`,
+      [
+        h("div", count(pods.bound, "pod")),
+        pods.placeholders > 0 && count(pods.placeholders, "placeholder"),
+      ],
     ),
     tile(
       applicationsHref({ state: "waiting" }),
       "Pods waiting",
       pods.pending,
-      reasons.join(", "),
+      reasons,
       pods.pending > 0 && "warn",
     ),
     tile(href(["nodes"]), "Nodes", nodes),
     resources
       .filter((each) => capacity[each])
-      .map((each) => gauge(each, { used: used[each], reserved: reserved[each], limit: capacity[each] })),
+      .map((each) =>
+        gauge(each, { used: used[each], reserved: reserved[each], limit: capacity[each] }),
+      ),
   ];
 }
 
@@ -98,7 +136,11 @@ function branch(queue, redraw) {
     "div.branch",
     { style: `--depth: ${queue.ancestors.length}` },
     queue.children?.length > 0 &&
-      h("button.fold", { onclick, "aria-expanded": String(open), "aria-label": `Queues under ${queue.path}` }),
+      h("button.fold", {
+        onclick,
+        "aria-expanded": String(open),
+        "aria-label": `Queues under ${queue.path}`,
+      }),
     queueLink(queue.path, queue.path.split(".").at(-1)),
     !queue.isManaged && badge("dynamic"),
     queue.status === "Draining" && badge("draining", "warn"),

@@ -6,7 +6,8 @@ import { card, moment, muted, nothing, subline, table } from "../lib/parts.js";
 const MOST_NODES = 8;
 const MOST_ROWS = 100;
 
-export const reservationCard = (reservation, now) => card("Reserved for it", reservationTable([reservation], now));
+export const reservationCard = (reservation, now) =>
+  card("Reserved for it", reservationTable([reservation], now));
 
 /** Given a node, the amounts are those on that node. */
 export function reservationTable(reservations, now, node) {
@@ -36,6 +37,7 @@ function places({ nodes, limits }) {
 }
 
 function expiry({ firm, expires }, now) {
-  if (!firm) return h("span.muted", { title: "It has turned no other work away yet." }, "tentative");
+  if (!firm)
+    return h("span.muted", { title: "It has turned no other work away yet." }, "tentative");
   return expires ? moment(expires, now) : nothing();
 }
