@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from reconciler.model import keys
 from reconciler.model.json import Json
-from reconciler.model.pod import Pod, with_claims
+from reconciler.model.pod import with_claims
 from reconciler.model.storage import BOUND_BY_CONTROLLER, SELECTED_NODE, Claim, Hold, Volume
 from reconciler.policy import admission, volumes
 from reconciler.policy.binding import backoff
@@ -48,6 +48,8 @@ class Mark:
 def next_marks(board: Board, seat: Seat, now: float) -> list[Mark]:
     """What to send for the seat now. A mark that is returned counts as sent."""
     cache, storage = board.cache, board.cache.storage
+    while storage.ended_waits:
+        board.observe("volume wait", now - storage.ended_waits.pop())
     pod = with_claims(seat.occupant)
     if pod is None or seat not in board.seats or seat.recalled or not storage.is_pending(pod):
         return []
@@ -61,10 +63,7 @@ def next_marks(board: Board, seat: Seat, now: float) -> list[Mark]:
         storage.awaited_since.pop(pod.uid, None)
         board.release(seat)
         return []
-    if not (claims := volumes.unbound(storage, pod)):
-        _note_ready(board, seat, pod, now)
-        return []
-    if admission.halt(cache):
+    if not (claims := volumes.unbound(storage, pod)) or admission.halt(cache):
         return []
     storage.awaited_since.setdefault(pod.uid, now)
     if seat.group is None and (wait := volumes.progress(board, seat)):
@@ -95,13 +94,6 @@ def note_failed(
         effort.rest_until = now + backoff(effort.failures, first=1, longest=60)
         effort.failing_since = None
         storage.wake(mark.claim.key)
-
-
-def _note_ready(board: Board, seat: Seat, pod: Pod, now: float) -> None:
-    if (since := board.cache.storage.awaited_since.pop(pod.uid, None)) is not None:
-        board.observe("volume wait", now - since)
-        if seat.group is None:
-            board.reports.clear(pod.uid)
 
 
 def _mark_for(board: Board, seat: Seat, claim: Claim, now: float) -> Mark | None:

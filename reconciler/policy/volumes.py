@@ -22,7 +22,8 @@ _LONGEST_AVOIDANCE_SECONDS = 60.0
 def obstacle(board: Board, pod: Pod, now: float) -> Wait | None:
     """Why the pod's claims would stop it on any node. It is admitted again when that may change."""
     storage, causes = board.cache.storage, []
-    storage.listen(pod)
+    if pod.uid not in board.seats.of_pod:  # a seat is checked again before its Binding
+        storage.listen(pod)
     for reference in pod.claims:
         if (cause := _fault(storage, pod, reference)) is None:
             claim = storage.claims[ClaimKey(pod.namespace, reference.name)]
@@ -46,13 +47,15 @@ def are_ready(board: Board, seat: Seat) -> bool:
     storage = board.cache.storage
     if not storage.is_pending(pod):
         return False
-    storage.listen(pod)
     ready = (
         not any(_fault(storage, pod, reference) for reference in pod.claims)
         and not unbound(storage, pod)
         and still_suits(board.cache, pod, seat.node)
     )
-    if not ready or pod.uid in storage.awaited_since:
+    if ready and (since := storage.awaited_since.pop(pod.uid, None)) is not None:
+        board.reports.clear(pod.uid)
+        storage.ended_waits.append(since)
+    if not ready or storage.ended_waits:
         board.to_provision.mark(seat)
     return ready
 

@@ -78,6 +78,7 @@ class Storage(Catalog):
         self.uses: dict[ClaimKey, Use] = {}
         self.efforts: dict[ClaimKey, Effort] = {}
         self.awaited_since: dict[str, float] = {}  # seated pods whose claims are being bound
+        self.ended_waits: list[float] = []  # when each began, until it has been measured
         self._on_change = on_change
         self._pending: Index[ClaimKey, str] = Index()
         self._listening: set[str] = set()
@@ -284,6 +285,7 @@ class Storage(Catalog):
             if key in self.claims and self.claims[key].class_name == name:
                 self._supply(key, use, None)
                 self.settle(key)
+                self.wake(key)
         self._supply_changed()
 
     def _supply_changed(self) -> None:

@@ -145,7 +145,8 @@ class Catalog(ABC):
         for each in list(self._attachments_of.get(name, ())):
             self._set_attachment(each, self._attached[each][0])
         self._volume_changed(name, concerned)
-        if (old and old.available) or (new and new.available):
+        emptied = old and old.available and not self.shelves[old.class_name].volumes
+        if emptied or (new and new.available):
             self._supply_changed()
 
     def _set_capacity(self, uid: str, new: Capacity | None) -> None:

@@ -1,15 +1,7 @@
 """A gang binds only when all its members' volumes are ready."""
 
-from tests.support.csi import csi_node, selected_node
-from tests.support.manifests import ZONE, claim, gang, pod, storage_class, task_group, volume
-
-
-def members(*claims, cpu=8):
-    annotations = gang(task_group("workers", len(claims), cpu=cpu))
-    return [
-        pod(f"member-{index}", cpu=cpu, app="job", annotations=annotations, claims=[name])
-        for index, name in enumerate(claims)
-    ]
+from tests.support.csi import csi_node, members, selected_node
+from tests.support.manifests import ZONE, claim, pod, storage_class, volume
 
 
 async def test_no_member_binds_until_every_volume_is_ready(cluster):
