@@ -1,6 +1,7 @@
 """`reconciler explain`: ask the scheduler why a pod waits."""
 
 import json
+import logging
 import time
 from collections.abc import Iterator
 from enum import StrEnum
@@ -47,6 +48,7 @@ def explain(
 
     from reconciler.web import client
 
+    logging.getLogger().setLevel(logging.ERROR)  # the library warns of a missing kubeconfig
     prefix, _, name = pod.strip().rpartition("/")
     if not name:
         raise typer.BadParameter("it has no name", param_hint="POD")

@@ -162,7 +162,7 @@ def _try(board: Board, ask: Ask, now: float) -> tuple[Wait | None, Json]:
 
 def _preemption(board: Board, ask: Ask, now: float) -> str | None:
     if (preemption := board.preemptions.of(ask.owner)) is not None:
-        return f"{len(preemption.record.victims)} pod(s) are being evicted for it"
+        return f"{sum(map(len, preemption.record.victims))} pod(s) are being evicted for it"
     cause = why_not(board, ask, now)
     return cause and f"Nothing is evicted for it: {cause}"
 

@@ -96,7 +96,8 @@ class _Role(Enum):
     HOLDING = auto()
 
 
-_ASKING, _HOLDING = _Role
+_ASKING, _HOLDING = _Role  # a global is quicker to read than an enum's member
+_RUNNING = State.RUNNING
 
 
 class Sample(NamedTuple):
@@ -131,8 +132,9 @@ class Story:
     @property
     def state(self) -> State:
         # A new config can change the refusal while no pod changes.
-        refused = self.pending and not self.bound and self.app.refusal is not None
-        return State.REJECTED if refused else self.log[-1][1]
+        if self.app.refusal is not None and self.pending and not self.bound:
+            return State.REJECTED
+        return self.log[-1][1]
 
     @property
     def complaint(self) -> str | None:
@@ -188,16 +190,19 @@ class Journal:
         self.history.append(Sample(self._clock(), running, containers))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None, app: Application) -> None:
+        if old is not None and new is not None and _same_for_us(old, new):
+            known = self._of_pod.get(new.uid)
+            if known is None or known.app is app:
+                return
         before, after = _role(old), _role(new)
         pod = new or old
         assert pod is not None
         left = self._of_pod.get(pod.uid)
         if left is None and after is None and old is not None:
             return  # it had ended already
-        if old and left and left.app is app and before is after and old.shape is pod.shape:
-            return
         now = self._clock()
-        self._follow_config()
+        if self._replica.cache.config is not self._config:
+            self._follow_config()
         story = self.live.get(app.key) or self._open(app, pod, now)
         if left is not None:
             assert old is not None
@@ -210,7 +215,8 @@ class Journal:
             _count(story, pod, after, 1)
         if before is not after:
             self._note_move(story, pod, before, after, now)
-        self._settle(story, now)
+        if not (story.bound and story.log[-1][1] is _RUNNING):
+            self._settle(story, now)
         if left is not None and left is not story:
             self._settle(left, now)
 
@@ -292,7 +298,7 @@ class Journal:
         if self._replica.board is None:
             return
         self.totals[what] += 1
-        path = story.app.account.queue.path
+        path = story.app.account.queue.spec.path
         counts = self.by_queue.get(path)
         if counts is None:
             if len(self.by_queue) >= MAX_COUNTED_QUEUES:
@@ -345,6 +351,17 @@ def _role(pod: Pod | None) -> _Role | None:
     if pod.node is not None:
         return _HOLDING
     return None if pod.deleting else _ASKING
+
+
+def _same_for_us(old: Pod, new: Pod) -> bool:
+    """As most changes to a pod's status leave it."""
+    return (
+        old.node == new.node
+        and old.terminal == new.terminal
+        and old.deleting == new.deleting
+        and old.shape is new.shape
+        and old.is_placeholder == new.is_placeholder
+    )
 
 
 def _birth(pod: Pod) -> float:

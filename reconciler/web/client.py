@@ -7,7 +7,7 @@ from typing import Any
 
 import aiohttp
 import orjson
-from kubernetes_asyncio.config import ConfigException, list_kube_config_contexts
+from kubernetes_asyncio.config import list_kube_config_contexts
 from yarl import URL
 
 from reconciler.kube.connection import Connection
@@ -26,9 +26,11 @@ class NoAnswer(Exception):
 
 
 def current_namespace(kubeconfig: Path | None) -> str:
-    with suppress(ConfigException):  # a URL works without a kubeconfig
-        _, current = list_kube_config_contexts(kubeconfig and str(kubeconfig))
-        return str(current["context"].get("namespace") or "default")
+    # A URL needs no kubeconfig, and `ask_the_leader` says what is wrong with one.
+    with suppress(Exception):
+        _, current = list_kube_config_contexts(str(kubeconfig) if kubeconfig else None)
+        if current and (namespace := current["context"].get("namespace")):
+            return str(namespace)
     return "default"
 
 

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
+from operator import attrgetter
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -17,7 +18,7 @@ from reconciler.policy.explain import describe_reservation, explain, timeout_of,
 from reconciler.state.journal import State, Story
 from reconciler.state.reports import Wait
 from reconciler.web.forwarding import from_the_leader
-from reconciler.web.replies import page, send, whole_number
+from reconciler.web.replies import page, send, sift, whole_number
 from reconciler.web.site import SITE, VERSION, Site
 from reconciler.web.slots import groups_of
 from reconciler.web.yunikorn.pods import tags
@@ -73,8 +74,8 @@ async def _applications(request: web.Request) -> web.StreamResponse:
     stories = list(site.journal)
     namespaces = sorted({story.app.key.namespace for story in stories})
     for keep in _filters(request):
-        stories = list(filter(keep, stories))
-    stories.sort(key=lambda story: (story.app.submitted, story.began), reverse=True)
+        stories = await sift(stories, keep)
+    stories.sort(key=attrgetter("app.submitted", "began"), reverse=True)
     shown = page(request, stories, _APPLICATIONS_PER_PAGE)
     reply = {
         "total": len(stories),

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 JSON_TYPE = "application/json; charset=UTF-8"
 _SLICE_SECONDS = 0.002
+_ITEMS_PER_TURN = 2000
 _COMPRESSED_FROM_BYTES = 1400
 
 
@@ -36,6 +37,15 @@ def whole_number(request: web.Request, name: str, default: int) -> int:
     if not (text.isascii() and text.isdecimal() and len(text) <= 20):
         raise web.HTTPBadRequest(text=f"{name} must be a whole number, not {text[:40]!r}")
     return int(text)
+
+
+async def sift(items: Iterable[T], keep: Callable[[T], bool]) -> list[T]:
+    """`filter`, with turns for the other loops."""
+    copy, kept = list(items), list[T]()
+    for start in range(0, len(copy), _ITEMS_PER_TURN):
+        kept += filter(keep, copy[start : start + _ITEMS_PER_TURN])
+        await asyncio.sleep(0)
+    return kept
 
 
 def page(request: web.Request, items: Sequence[T], default_limit: int | None = None) -> Sequence[T]:

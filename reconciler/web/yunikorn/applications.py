@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 from reconciler.model.config.tree import ROOT, Limit, QueueSpec
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
-from reconciler.model.resources import total
+from reconciler.model.resources import accumulate, total
 from reconciler.state.applications import Application
 from reconciler.state.journal import Story
-from reconciler.state.queues import Account
+from reconciler.state.queues import Account, Queue
 from reconciler.web.replies import lazily
 from reconciler.web.site import Site
 from reconciler.web.yunikorn import pods
@@ -19,7 +20,7 @@ _NOT_STARTED = -62135596800000  # Go's zero time, in milliseconds
 
 
 def in_order(stories: Iterable[Story]) -> list[Story]:
-    return sorted(stories, key=lambda story: (story.app.submitted, story.app.key))
+    return sorted(stories, key=attrgetter("app.submitted", "app.key"))
 
 
 def application(site: Site, story: Story) -> Json:
@@ -97,18 +98,24 @@ def group_usage(name: str, apps: list[Application]) -> Json:
 
 
 def _usage(apps: list[Application], limit_in: Callable[[QueueSpec], Limit | None]) -> Json:
-    within: dict[str, list[Application]] = defaultdict(list)
-    specs: dict[str, QueueSpec] = {}
+    by_leaf: dict[Queue, list[Application]] = defaultdict(list)
     for app in apps:
-        for queue in app.account.queue.lineage():
-            within[queue.path].append(app)
+        by_leaf[app.account.queue].append(app)
+    used: dict[str, dict[str, int]] = defaultdict(dict)
+    running: dict[str, list[str]] = defaultdict(list)
+    specs: dict[str, QueueSpec] = {}
+    for leaf, its_apps in by_leaf.items():
+        usage, ids = total(app.usage for app in its_apps), [app.key.id for app in its_apps]
+        for queue in leaf.lineage():
+            accumulate(used[queue.path], usage)
+            running[queue.path] += ids
             specs[queue.path] = queue.spec
     branches: dict[str, Json] = {}
     for path, spec in sorted(specs.items()):  # a parent sorts before its children
         limit = limit_in(spec) or Limit()
         branches[path] = {"queuePath": path} | filled(
-            resourceUsage=amounts(total(app.usage for app in within[path])),
-            runningApplications=sorted(app.key.id for app in within[path]),
+            resourceUsage=amounts(used[path]),
+            runningApplications=sorted(running[path]),
             maxResources=amounts(limit.resources),
             maxApplications=limit.max_applications,
         )

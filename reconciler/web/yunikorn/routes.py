@@ -15,7 +15,7 @@ from reconciler.state.applications import Application
 from reconciler.state.journal import State, Story
 from reconciler.state.queues import Queue
 from reconciler.web.forwarding import from_the_leader
-from reconciler.web.replies import send, send_page
+from reconciler.web.replies import send, send_page, sift
 from reconciler.web.site import SITE, VERSION, Site
 from reconciler.web.yunikorn import applications, config, nodes, queues
 from reconciler.web.yunikorn.events import Events
@@ -127,7 +127,7 @@ async def _applications(request: web.Request) -> web.StreamResponse:
         if status not in _STATUSES:
             raise web.HTTPBadRequest(text=f"The status must be one of {', '.join(_STATUSES)}")
         states = tuple(each for each in states if each.lower() == status)
-    chosen = applications.in_order(story for story in stories if story.state in states)
+    chosen = applications.in_order(await sift(stories, lambda story: story.state in states))
     return await send_page(request, chosen, partial(applications.application, site))
 
 

@@ -1,7 +1,9 @@
 import copy
 
 import pytest
+from typer.testing import CliRunner
 
+from reconciler.cli import app as cli
 from reconciler.commands.explain import as_text
 from reconciler.kube.errors import Refused
 from reconciler.policy import binding
@@ -229,16 +231,24 @@ def test_causes_that_no_room_would_cure(world, why):
     assert why("dra")["reason"] == "NoValidConfig"
 
 
-def test_preemption_says_why_not_yet_and_then_how_many_go(world, why):
+@pytest.mark.parametrize(
+    ("victims", "evicted"),
+    [
+        (pods("greedy", 4, cpu=2, queue="root.greedy", stop_seconds=100), 2),
+        ([gang_job("greedy", 4, cpu=2, queue="root.greedy", stop_seconds=100)], 4),
+    ],
+    ids=["single pods", "a gang"],
+)
+def test_preemption_says_why_not_yet_and_then_how_many_go(world, why, victims, evicted):
     world.configure(queues("name: owed, resources: {guaranteed: {vcore: 4}}", "name: greedy"))
     world.add_nodes(1)
-    world.add(*pods("greedy", 4, cpu=2, queue="root.greedy", stop_seconds=100))
+    world.add(*victims)
     world.settle()
     world.add(pod("owed", cpu=4, queue="root.owed"))
     assert "preemption.delay has 30 s left" in why("owed")["preemption"]
 
     world.advance(35)
-    assert why("owed")["preemption"] == "2 pod(s) are being evicted for it"
+    assert why("owed")["preemption"] == f"{evicted} pod(s) are being evicted for it"
 
 
 def test_pods_that_do_not_wait_for_us(world, why):
@@ -272,3 +282,15 @@ def test_text_from_a_pod_cannot_drive_the_terminal(world, why):
     world.add(pod("odd", annotations={"yunikorn.apache.org/app-id": "a\x1b[2Jb\nc"}))
 
     assert r"a\x1b[2Jb\nc" in why("odd")["text"]
+
+
+@pytest.mark.parametrize("content", ["", "a: ["])
+def test_the_command_names_a_broken_kubeconfig(tmp_path, content):
+    kubeconfig = tmp_path / "config"
+    kubeconfig.write_text(content)
+
+    result = CliRunner().invoke(cli, ["explain", "any", "--kubeconfig", str(kubeconfig)])
+
+    assert result.exit_code == 1
+    assert f"kubeconfig {kubeconfig}: " in result.output
+    assert "--url" in result.output
