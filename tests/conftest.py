@@ -7,3 +7,9 @@ pytest.register_assert_rewrite("tests.support")
 def anyio_backend():
     """Session-wide, so that one event loop serves the control plane and every test."""
     return "asyncio"
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("faults")
+    group.addoption("--fault-seed", type=int, default=0, help="chooses the faults that are tried")
+    group.addoption("--every-crash-point", action="store_true", help="instead of a sample")

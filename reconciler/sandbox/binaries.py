@@ -4,7 +4,6 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 import anyio
@@ -31,21 +30,12 @@ async def find_binaries() -> Path:
         raise SandboxError("The sandbox runs on Linux only, as the Kubernetes servers do.")
     if named := os.environ.get(FOLDER_VARIABLE):
         return _checked(Path(named))
-    try:
-        return await fetch_once(PACKAGES)
-    except SandboxError as error:
-        advice = f"Try again, or set {FOLDER_VARIABLE} to a folder with {', '.join(REQUIRED)}."
-        raise SandboxError(f"{error}\n{advice}") from error
-
-
-async def fetch_once(packages: Sequence[str]) -> Path:
-    """The folder in the user's cache that holds these packages' programs."""
-    pins = hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
+    pins = hashlib.sha256(" ".join(PACKAGES).encode()).hexdigest()[:12]
     prefix = user_cache_path("gang-reconciler", ensure_exists=True) / f"sandbox-{pins}"
     complete = anyio.Path(prefix / ".complete")
     async with AsyncFileLock(prefix.with_suffix(".lock")):
         if not await complete.exists():
-            await _fetch(packages, prefix)
+            await _fetch(prefix)
             await complete.touch()
     return prefix / "bin"
 
@@ -59,20 +49,21 @@ def _checked(folder: Path) -> Path:
     return folder
 
 
-async def _fetch(packages: Sequence[str], prefix: Path) -> None:
-    print(f"Fetching {', '.join(packages)} from {CHANNEL} into {prefix}", file=sys.stderr)
+async def _fetch(prefix: Path) -> None:
+    print(f"Fetching {', '.join(PACKAGES)} from {CHANNEL} into {prefix}", file=sys.stderr)
     shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted fetch left
     downloads = prefix.with_suffix(".downloads")
     try:
         records = await rattler.solve(
             [CHANNEL],
-            packages,
+            PACKAGES,
             gateway=rattler.Gateway(cache_dir=downloads / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=True)
     except Exception as error:  # rattler's errors share no base class
         raise SandboxError(
-            f"Could not fetch {', '.join(packages)} from {CHANNEL}: {error}"
+            f"Could not fetch the Kubernetes programs from {CHANNEL}: {error}\n"
+            f"Try again, or set {FOLDER_VARIABLE} to a folder with {', '.join(REQUIRED)}."
         ) from error
     shutil.rmtree(downloads)

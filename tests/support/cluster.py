@@ -80,6 +80,7 @@ class Cluster(View):
         self.kubelet = kubelet
         self.directory = directory
         self.schedulers = []
+        self.replica_class = Replica
         self.expects_traceback = False
         self.expects_kubelet_rejection = False
         self._excused = set()
@@ -186,7 +187,7 @@ class Cluster(View):
         )
         alone = not self._live_schedulers()
         settings = {"namespace": self.scheduler_namespace, **settings}
-        replica = Replica(name, kubeconfig, self.directory, **settings)
+        replica = self.replica_class(name, kubeconfig, self.directory, **settings)
         self.schedulers.append(replica)
         if wait:
             await replica.until_ready()

@@ -34,6 +34,14 @@ from yarl import URL
 
 WRITES = "POST|PUT|PATCH|DELETE"
 WAIT_SECONDS = 60
+SPOILERS = {
+    "reply lost": lambda rule: rule.drop_reply(),
+    "request lost": lambda rule: rule.drop_request(),
+    "409": lambda rule: rule.answer(409),
+    "429": lambda rule: rule.answer(429, retry_after=1),
+    "500": lambda rule: rule.answer(500),
+    "slow": lambda rule: rule.delay(0.7),
+}
 
 _REQUEST_HEADERS = ("Authorization", "Accept", "Content-Type", "User-Agent")
 _REPLY_HEADERS = ("Content-Type", "Retry-After")

@@ -2,8 +2,14 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tests.support.invariants.pods import YUNIKORN
+
+
+class Declaration(NamedTuple):
+    groups: dict
+    timeout: int
 
 
 @dataclass
@@ -30,8 +36,10 @@ class App:
         self.running = {}
         self.pending = defaultdict(dict)  # by group
         self.placeholders = defaultdict(dict)  # live ones, by group
-        self.declarations = {}  # a pod for each text; they may disagree
+        self.declarations = {}  # one for each text; they may disagree
         self.attempts = {}
+        self._declaring = set()  # UIDs of the pods that are present, and came with one
+        self._witnesses = {}  # pods that are present, and are bound or carry a record
         self.last_came_or_left = event  # of pods other than placeholders
 
     @property
@@ -57,13 +65,16 @@ class App:
         clock = attempt.record.get("clock")
         if clock is None or not self.declarations:
             return None
-        return clock + choose(pod.timeout for pod in self.declarations.values())
+        return clock + choose(each.timeout for each in self.declarations.values())
 
     def note(self, pod, event):
         self.pods[pod.uid] = pod
         self.present += (pod.created == event) - pod.gone
         if pod.created == event and pod.groups:
-            self.declarations.setdefault((repr(pod.groups), pod.timeout), pod)
+            declared = Declaration(pod.groups, pod.timeout)
+            self.declarations.setdefault((repr(pod.groups), pod.timeout), declared)
+            self._declaring.add(pod.uid)
+        self._forget_what_no_pod_says(pod)
         if pod.is_placeholder:
             _keep(self.placeholders[pod.group], pod, pod.live)
         else:
@@ -86,6 +97,18 @@ class App:
             attempt.used[pod.group] += 1
             if attempt.started is None:
                 attempt.started = event
+
+    def _forget_what_no_pod_says(self, pod):
+        """The cluster is the only memory that a scheduler is sure to have."""
+        if pod.gone:
+            self._declaring.discard(pod.uid)
+        if not self._declaring:
+            self.declarations.clear()
+        if pod.record and not self._witnesses and pod.record["number"] in self.attempts:
+            known = self.attempts[pod.record["number"]]
+            if sum(pod.record["used"].values()) < known.used.total() or known is not self.attempt:
+                self.attempts.clear()
+        _keep(self._witnesses, pod, (pod.record or pod.node) and not pod.gone)
 
 
 def _keep(pods, pod, belongs):

@@ -14,6 +14,7 @@ class Placeholders(Check):
 
     def pod_changed(self, pod):
         if pod.app is None or pod.group not in pod.app.groups:
+            self._surplus = {slot: each for slot, each in self._surplus.items() if slot[0].groups}
             return
         yield from self._count(pod.app, pod.group)
         if not pod.is_placeholder:

@@ -31,6 +31,7 @@ class _Attempt(BaseModel):
     clock: float | None = None
     outcome: str | None = None
     ended: float | None = None
+    used: dict[str, int] = {}
     promised: dict[str, int] = {}
     holds: dict[str, dict[str, int]] | None = None
 

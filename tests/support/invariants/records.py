@@ -51,7 +51,13 @@ class Records(Check):
 
         was = json_object(pod.earlier_annotations.get(OURS + "attempt"))
         genuine = pod.earlier_annotations.get(OURS + "recorded-for") == pod.uid
-        if genuine and was.get("clock") is not None and was.get("number", 1) < number:
+        # A placeholder passes to the next attempt when all the members have gone.
+        if (
+            genuine
+            and not pod.is_placeholder
+            and was.get("clock") is not None
+            and was.get("number", 1) < number
+        ):
             last = app.attempt_number(was.get("number", 1))
             in_time = (app.deadline(last, min) or 0) > self.time.latest[self.time.now]
             if in_time and last.started is None and not last.record.get("outcome"):

@@ -1,0 +1,81 @@
+"""`kill -9` of the leader at one write of a gang's life, with a rival waiting for the room."""
+
+import itertools
+
+import anyio
+import pytest
+
+from tests.support import lives
+from tests.support.leases import free_lease
+from tests.support.lives import Life
+
+# Every run of a story has at least so many writes.
+FEWEST_WRITES = {"swap": 10, "holds": 4, "volumes": 6, "timeout": 5, "clean_up": 7}
+NOT_THE_GANGS = "leases|events|selfsubjectaccessreviews|configmaps"
+
+
+class Crashes:
+    """A crash before a write is followed by a cold start, and one after it by a warm standby."""
+
+    def __init__(self, cluster, proxy, story):
+        self.cluster, self.proxy, self.story = cluster, proxy, story
+        self.leader = None
+
+    async def start_replica(self):
+        return await self.cluster.start_scheduler(port=self.proxy.port, **lives.SETTINGS)
+
+    async def live_through(self, when, nth):
+        """Returns the write that the leader died at, or None if the life has fewer."""
+        life = Life(self.cluster, f"{when}-{nth}")
+        standby = await self.start_replica() if when == "after" else None
+        # No later write may slip past the one at which the leader dies.
+        point = self.proxy.on_write(nth, ignoring=NOT_THE_GANGS)
+        point.hold() if when == "before" else point.hold_reply()
+        rest = self.proxy.on_write(nth, times=None, ignoring=NOT_THE_GANGS).hold()
+        waiting = anyio.CancelScope()
+
+        async def crash():
+            with waiting:
+                await point.reached(timeout=lives.PATIENCE)
+            if point.hits:
+                self.leader.kill()
+            point.discard()
+            rest.discard()
+            if point.hits:
+                await self.hand_over(life, standby)
+            elif standby:
+                standby.kill()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(crash)
+            await getattr(life, self.story)()
+            waiting.cancel()
+        await life.check()
+        assert not self.cluster.violations()
+        return point.hits[0] if point.hits else None
+
+    async def hand_over(self, life, standby):
+        await life.add_rival()
+        await free_lease(self.cluster)
+        self.leader = standby or await self.start_replica()
+        await self.leader.until_leader()
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("story", lives.STORIES)
+async def test_a_gang_comes_to_the_same_end_wherever_the_leader_dies(
+    cluster, proxy, story, chance, request
+):
+    await lives.prepare(cluster)
+    crashes = Crashes(cluster, proxy, story)
+    crashes.leader = await crashes.start_replica()
+    every = request.config.getoption("every_crash_point")
+
+    for when in ("before", "after"):
+        for nth in itertools.count(1) if every else [chance.randint(1, FEWEST_WRITES[story])]:
+            print(f"{story}: {when} write {nth}", end=" ")
+            write = await crashes.live_through(when, nth)
+            print(f"{write.method} {write.path}" if write else "is past the end")
+            if write is None:
+                assert nth > FEWEST_WRITES[story]
+                break

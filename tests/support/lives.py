@@ -1,0 +1,165 @@
+"""Gangs' lives on a real cluster, which between them have every kind of write that a gang needs.
+
+Each is told in a namespace of its own, on the nodes of `prepare`. It ends with those nodes empty,
+and fails if the gang does not come to the end that it would have without any fault.
+"""
+
+from reconciler.kube import kinds
+from reconciler.sandbox.objects import annotations_of, name_of, uid_of
+from tests.support import manifests
+from tests.support.manifests import PLACEHOLDER, executors, gang, task_group
+
+SETTINGS = {"placeholder_linger_seconds": 1, "gang_gather_seconds": 0.2}
+PATIENCE = 90
+_NODES = 3  # each has room for one pod
+
+
+async def prepare(cluster):
+    await cluster.add_nodes(_NODES, cpu=1)
+    await cluster.create(
+        manifests.storage_class("on-demand"),
+        manifests.priority_class("urgent", 1000, preemptionPolicy="Never"),
+    )
+
+
+class Life:
+    def __init__(self, cluster, name):
+        self.cluster, self.name = cluster, name
+        self.namespace = f"{cluster.namespace}-{name}"
+        self.rival = None
+        self._had_begun = False
+
+    async def swap(self):
+        """Placeholders are created and bound, and executors take their places."""
+        await self._create(self._driver(executors_after=1))
+        await self._until_whole()
+
+    async def holds(self):
+        """A ResourceQuota has no room for placeholders, so the room is held on record."""
+        await self.forbid_placeholders()
+        await self._create(self._driver(executors_after=1))
+        await self._until_whole()
+        assert not self.placeholders_ever_bound()
+
+    async def volumes(self):
+        """All members exist, and each needs a volume made on its node."""
+        for index in range(_NODES):
+            await self._create(manifests.claim(f"data-{index}", "on-demand"))
+        marks = gang(task_group("workers", _NODES))
+        members = [
+            self._pod(f"worker-{index}", annotations=marks, claims=[f"data-{index}"])
+            for index in range(_NODES)
+        ]
+        await self._create(*members)
+        await self._until_whole()
+
+    async def timeout(self):
+        """A Hard gang is too big: it asks autoscalers for nodes, and then fails."""
+        groups = task_group("driver", 1), task_group("executors", 1, cpu=2)
+        driver = self._pod("driver", annotations=gang(*groups, style="Hard", timeout=2))
+        await self._create(driver)
+        await self._until(lambda: self._members(phase="Failed") and not self.placeholders())
+        assert self._members()[0]["status"]["reason"] == "ResourceReservationTimeout"
+        await self._leave()
+
+    async def clean_up(self):
+        """The driver ends before it has made an executor."""
+        await self._create(self._driver(run_seconds=1))
+        await self._until(lambda: self._members(phase="Succeeded") and not self.placeholders())
+        await self._leave()
+
+    async def wait_for_executors(self):
+        """Only the beginning: the driver runs, and the room for its executors is secured."""
+        await self._create(self._driver())
+        await self._until(lambda: self._members(phase="Running"))
+
+    async def forbid_placeholders(self):
+        quota = await self._create(manifests.resource_quota("pods", {"pods": _NODES}))
+
+        async def counted():
+            return (await self.cluster.get(quota))["status"].get("used")
+
+        await self._until(counted)
+
+    async def add_rival(self):
+        """A more urgent pod, which any one of the gang's nodes would do for."""
+        self._had_begun = any(
+            pod["spec"].get("nodeName")
+            or "holds" in annotations_of(pod).get("gang-reconciler/attempt", "")
+            for pod in (*self._members(), *self.placeholders())
+        )
+        rival = manifests.pod(f"rival-{self.name}", priorityClassName="urgent", run_seconds=0)
+        self.rival = await self.cluster.create(rival)
+
+    async def check(self):
+        """What the invariant checker would let pass as a possible race, but here cannot be one."""
+        assert len(self.placeholders_ever_bound()) <= _NODES - 1, "a placeholder was made twice"
+        if self.rival is None:
+            return
+        await self._until(lambda: self.cluster.phase_of(self.rival) == "Succeeded")
+        for kind, change, pod in self.cluster.history if self._had_begun else ():
+            if kind == "Pod" and uid_of(pod) == uid_of(self.rival):
+                assert "nodeName" not in pod["spec"], "the rival took the room of a begun gang"
+            is_member = kind == "Pod" and self._is_own(pod) and not _is_placeholder(pod)
+            if is_member and (change == "drop" or pod["status"]["phase"] == "Succeeded"):
+                break
+        await self.cluster.delete(self.rival)
+
+    def placeholders(self):
+        return list(filter(self._is_own, self.cluster.placeholders()))
+
+    def _driver(self, executors_after=None, **fields):
+        marks = gang(task_group("driver", 1), task_group("executors", _NODES - 1))
+        if executors_after is not None:
+            marks |= executors(
+                _NODES - 1,
+                after_seconds=executors_after,
+                app=self.name,
+                annotations=gang(member_of="executors"),
+            )
+        return self._pod("driver", annotations=marks, **fields)
+
+    def _pod(self, name, **fields):
+        return manifests.pod(name, app=self.name, **fields)
+
+    async def _create(self, *objects):
+        if self.namespace not in map(name_of, self.cluster.all(kinds.NAMESPACES)):
+            await self.cluster.add_namespace(self.namespace)
+        for each in objects:
+            each["metadata"]["namespace"] = self.namespace
+        return await self.cluster.create(*objects)
+
+    async def _until(self, condition):
+        await self.cluster.until(condition, timeout=PATIENCE)
+
+    async def _until_whole(self):
+        await self._until(
+            lambda: len(self._members(phase="Running")) == _NODES and not self.placeholders()
+        )
+        await self._leave()
+
+    async def _leave(self):
+        # Executors first, or the garbage collector would race us for them.
+        await self.cluster.delete(*reversed(self._members()), grace_seconds=0)
+        await self._until(lambda: not self._members() and not self.placeholders())
+
+    def _members(self, **which):
+        return list(filter(self._is_own, self.cluster.pods(**which)))
+
+    def _is_own(self, pod):
+        return pod["metadata"]["namespace"] == self.namespace
+
+    def placeholders_ever_bound(self):
+        return {
+            uid_of(pod)
+            for kind, _, pod in self.cluster.history
+            if kind == "Pod" and self._is_own(pod) and _is_placeholder(pod)
+            if "nodeName" in pod["spec"]
+        }
+
+
+STORIES = ("swap", "holds", "volumes", "timeout", "clean_up")
+
+
+def _is_placeholder(pod):
+    return PLACEHOLDER in pod["metadata"].get("labels", {})

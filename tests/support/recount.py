@@ -1,0 +1,31 @@
+"""The cache's running sums, counted again from nothing."""
+
+from collections import Counter, defaultdict
+
+
+def assert_ledger_adds_up(cache):
+    on_node, by_app = defaultdict(Counter), defaultdict(Counter)
+    for entry in cache.ledger.entries.values():
+        on_node[entry.node].update(entry.requests)
+        by_app[entry.app].update(entry.requests)
+
+    nodes = cache.nodes
+    assert on_node.keys() - {None} <= nodes.columns.keys()
+    for name, column in nodes.columns.items():
+        assert nodes.amounts(nodes.allocatable - nodes.free, column) == on_node[name], name
+
+    used, running = defaultdict(Counter), Counter()
+    assert by_app.keys() - {None} <= set(cache.apps)
+    for app in cache.apps:
+        assert app.usage == by_app[app], app.name
+        assert cache.apps.tree.queues[app.account.queue.path] is app.account.queue
+        for meter in app.account.meters:
+            used[meter].update(by_app[app])
+            running[meter] += bool(by_app[app])
+    for queue in cache.apps.tree.queues.values():
+        for meter in (queue.meter, *queue.limit_meters.values()):
+            assert (meter.used, meter.applications) == (used[meter], running[meter]), meter.name
+
+    for pod in cache.pods.values():
+        if pod.node and not pod.terminal:
+            assert (pod.uid in cache.ledger.entries) != (pod.uid in cache.carried), pod.name
