@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 WORKERS ?= 2
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-pure lint format wheel constraints clean
+.PHONY: help install demo test test-pure test-faults soak bench lint format wheel constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^##@/ {print "\n" substr($$0, 5)} /^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -24,6 +24,15 @@ test: $(INSTALLED) ## Run all tests, those on a real API server too
 
 test-pure: $(INSTALLED) ## Run the tests that need no cluster
 	$(BIN)/pytest -n $(WORKERS) tests/pure $(ARGS)
+
+test-faults: $(INSTALLED) ## Crash the leader at every write, not at a sample
+	$(BIN)/pytest tests/cluster/faults --every-crash-point -rP $(ARGS)
+
+soak: $(INSTALLED) ## Run random workloads and faults on a real API server (ARGS="--minutes 60")
+	$(BIN)/python -m tests.soak $(ARGS)
+
+bench: $(INSTALLED) ## Compare with kube-scheduler and the API server's limit (ARGS=--help)
+	$(BIN)/python -m bench throughput $(ARGS)
 
 lint: $(INSTALLED) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -26,12 +26,21 @@ async def schedule(board: Board) -> None:
 
 def _work_a_slice(board: Board) -> bool:
     """Returns whether there is more to do."""
-    yield_at = time.monotonic() + SLICE_SECONDS
-    while time.monotonic() < yield_at:
+    tally = board.tally
+    began = time.monotonic()
+    yield_at = began + SLICE_SECONDS
+    while began < yield_at:
+        tries, searches = tally["tries"], tally["victim searches"]
         try:
             if not step(board, time.time()):
                 return False
         except WorkFault as fault:
-            board.tally["faults"] += 1
+            tally["faults"] += 1
             log.exception("cannot schedule this work; trying it again later", work=str(fault))
+        ended = time.monotonic()
+        if tally["victim searches"] != searches:
+            board.observe("preemption", ended - began)
+        elif tally["tries"] != tries:
+            board.observe("try", ended - began)
+        began = ended
     return True

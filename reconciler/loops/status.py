@@ -35,6 +35,7 @@ class StatusWriter:
             async with anyio.create_task_group() as tasks:
                 for _ in range(_WORKERS):
                     tasks.start_soon(self._write_events)
+                tasks.start_soon(serve, self._board.faulty_namespaces, self._warn_namespace, 1)
                 await serve(self._board.reports.conditions, self._write_condition, _WORKERS)
         finally:
             self._board.reports.on_notice = lambda notice, displaced: None
@@ -63,6 +64,27 @@ class StatusWriter:
         else:
             for notice in write.notices:
                 board.reports.notify(notice, time.time())
+
+    async def _warn_namespace(self, name: str) -> None:
+        cache = self._board.cache
+        quota = cache.apps.namespace_quotas.get(name)
+        if quota is None or not quota.problems:
+            return
+        note = "; ".join(quota.problems)
+        log.warning("invalid namespace quota", namespace=name, note=note)
+        # Filed in the namespace itself, where its users can see it.
+        subject = Subject("v1", "Namespace", name, name, cache.namespace_meta[name]["uid"])
+        try:
+            await self._events.write(
+                subject,
+                warning=True,
+                reason="InvalidQuota",
+                action="Reload",
+                note=note,
+                at=time.time(),
+            )
+        except ApiError as error:
+            log.warning("event not written", namespace=name, error=str(error))
 
     async def _write_events(self) -> None:
         reports = self._board.reports

@@ -49,6 +49,7 @@ class Tuning(BaseModel):
     preemption_retry_seconds: PositiveSeconds = 5
 
     volume_bind_timeout_seconds: PositiveSeconds = 120
+    require_csi_node: bool = True
 
     def with_service(self, service: Service, binpacking: bool | None) -> Self:
         """Take from the ConfigMap what the environment left unsaid."""

@@ -77,12 +77,10 @@ def age(app: Application, pod: Pod) -> SortKey:
 def halt(cache: Cache) -> Wait | None:
     """Why nothing at all is being scheduled."""
     if cache.config is None:
-        detail = (
-            "ConfigMap yunikorn-configs is invalid (see its events), and 0 good ones are stored"
-        )
+        detail = "its ConfigMap is invalid (see its events), and 0 good ones are stored"
         return Wait("NoValidConfig", "The scheduler has no valid queue config", detail)
     if cache.config.service.pause_binding:
-        detail = "reconciler.pauseBinding is true in ConfigMap yunikorn-configs"
+        detail = "0 pods are bound while reconciler.pauseBinding is true in its ConfigMap"
         return Wait("BindingPaused", "An operator has paused scheduling", detail)
     return None
 
@@ -94,7 +92,7 @@ def obstacle(board: Board, pod: Pod, now: float) -> Wait | None:
         detail = f"{len(work.gates)} left ({', '.join(work.gates)})"
         return Wait("SchedulingGated", "Held by scheduling gates", detail, False, exact=True)
     if work.unsupported:
-        detail = f"it has {work.unsupported}, which this scheduler cannot honour"
+        detail = f"0 nodes were tried, as this scheduler cannot honour {work.unsupported}"
         return Wait("Unsupported", "The pod will not be scheduled", detail)
     return volumes.obstacle(board, pod, now) if pod.claims else None
 

@@ -106,8 +106,12 @@ class Exclusions(NamedTuple):
         return f"{fitting}/{self.total} nodes fit" + (f" ({counts})" if counts else "") + self.hint
 
 
-def exclusions(cache: Cache, room: Amounts, occupant: Occupant) -> Exclusions:
+def exclusions(
+    cache: Cache, room: Amounts, occupant: Occupant, free: Amounts | None = None
+) -> Exclusions:
+    """`free` is the room with no reservation taken off, if that is not the node table's."""
     nodes, shape = cache.nodes, occupant.shape
+    free = nodes.free if free is None else free
     left, by_rule, hint = nodes.present, {}, ""
 
     def apply(rule: str, passing: Mask) -> bool:
@@ -122,11 +126,12 @@ def exclusions(cache: Cache, room: Amounts, occupant: Occupant) -> Exclusions:
     apply("untolerated taint", node_rules.tolerated(nodes, shape.node_rules))
     for name, amount in sorted(shape.requests.items()):
         row = nodes.rows.get(name)
-        most = 0 if row is None else int(nodes.free[row][left].max(initial=0))
-        if apply(INSUFFICIENT + name, with_room(nodes, nodes.free, {name: amount}, left)):
+        most = 0 if row is None else int(free[row][left].max(initial=0))
+        which = "one of the other nodes" if hint else "one node"
+        if apply(INSUFFICIENT + name, with_room(nodes, free, {name: amount}, left)):
             hint = (
                 f"; it asks for {format_amount(name, amount)} of {name}, and the most free on "
-                f"one node is {format_amount(name, most)}"
+                f"{which} is {format_amount(name, most)}"
             )
     if left.any():
         hint = ""

@@ -17,7 +17,7 @@ from reconciler.model.resources import Resources, accumulate, describe, total
 from reconciler.model.shape import Template, make_shape
 from reconciler.policy.order import cluster_size, is_under_guarantee
 from reconciler.policy.plan import Plan, plan
-from reconciler.policy.quota import APPLICATIONS, Shortage
+from reconciler.policy.quota import APPLICATIONS, Shortage, shortages
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Line, Tier
 from reconciler.state.board import Board
@@ -68,6 +68,11 @@ def quota_kept(reservations: Iterable[Reservation]) -> dict[Meter, dict[str, int
     return kept
 
 
+def quota_kept_from(ask: Ask, ahead: Iterable[Reservation]) -> dict[Meter, dict[str, int]]:
+    """Of the reservations that bind it, later preemptors keep only their nodes from an ask."""
+    return quota_kept(r for r in ahead if ask.tier is Tier.QUEUED or r.ask.rank < ask.rank)
+
+
 def make_firm(board: Board, reservation: Reservation, now: float) -> None:
     """It has turned work away: from now on its owner goes first, and it must make progress."""
     if reservation.firm:
@@ -78,7 +83,7 @@ def make_firm(board: Board, reservation: Reservation, now: float) -> None:
     _keep_time(board, reservation, now)
 
 
-def reserve(board: Board, line: Line, short: Sequence[Shortage], now: float) -> None:
+def reserve(board: Board, line: Line, now: float) -> None:
     """Keep quota or room for the head of a line that has just been refused, if it may have any."""
     ask = line.head
     held = board.reservations.of(ask.owner)
@@ -86,7 +91,8 @@ def reserve(board: Board, line: Line, short: Sequence[Shortage], now: float) -> 
     wanted = None
     if held is not None or _may_begin(board, line, now):
         ahead = [each for each in board.reservations if each.ask.rank < ask.rank]
-        if short:
+        # Judged by rank alone. If its own tier counted, what it reserves could flip without end.
+        if short := shortages(ask.app, ask.requests, quota_kept(ahead)):
             wanted = _in_quota(board, ask, short, ahead, held)
         else:
             wanted = _choose_nodes(board, line, ahead, now)

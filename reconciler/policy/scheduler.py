@@ -86,8 +86,7 @@ def _try(board: Board, line: Line, now: float) -> None:
     ask = line.head
     board.tally["tries"] += 1
     ahead = reservations.binding(board, ask)
-    before = (each for each in ahead if each.ask.rank < ask.rank or ask.tier is Tier.QUEUED)
-    if short := shortages(ask.app, ask.requests, reservations.quota_kept(before)):
+    if short := shortages(ask.app, ask.requests, reservations.quota_kept_from(ask, ahead)):
         blamed = _park_on_quota(board, line, short, ahead)
     else:
         room = reservations.room_left(board, ahead)
@@ -99,7 +98,7 @@ def _try(board: Board, line: Line, now: float) -> None:
             return
         blamed = _park_on_nodes(board, line, room, best, ahead)
     if not reclaim(board, line, now) and ask.line is line:
-        reservations.reserve(board, line, short, now)
+        reservations.reserve(board, line, now)
     for each in blamed:
         reservations.make_firm(board, each, now)
 

@@ -1,11 +1,15 @@
 """Telling the asks of a parked line why they wait, and which of them may ask for a node."""
 
+import numpy as np
+
+from reconciler.model.pod import Occupant
 from reconciler.model.resources import accumulate, describe, excess
 from reconciler.policy import fit
 from reconciler.policy.plan import Plan
 from reconciler.policy.quota import shortages
 from reconciler.state.backlog import Ask, Line
 from reconciler.state.board import Board
+from reconciler.state.cache import Cache
 from reconciler.state.nodes import Amounts
 from reconciler.state.queues import Meter
 from reconciler.state.reports import UNSCHEDULABLE, Wait
@@ -13,7 +17,7 @@ from reconciler.state.reports import UNSCHEDULABLE, Wait
 
 def lacking_nodes(board: Board, ask: Ask, room: Amounts, best: Plan) -> Wait:
     need = ask.needs[best.columns.index(None)]
-    excluded = fit.exclusions(board.cache, room, need.occupant)
+    excluded = _exclusions_beside(board.cache, room, ask, best, need.occupant)
     if not ask.is_gang:
         return Wait(UNSCHEDULABLE, f"No node fits ({excluded.decisive})", excluded.text)
     nodes = board.cache.nodes
@@ -23,8 +27,26 @@ def lacking_nodes(board: Board, ask: Ask, room: Amounts, best: Plan) -> Wait:
         "The gang does not fit",
         f"{best.placed} of {len(ask.needs)} slots have room"
         + (f", and the cluster is short of {describe(short)}" if short else "")
-        + f". For one member of group {need.group}, {excluded.text}",
+        + f". For one more member of group {need.group}, {excluded.text}",
     )
+
+
+def _exclusions_beside(
+    cache: Cache, room: Amounts, ask: Ask, best: Plan, unplaced: Occupant
+) -> fit.Exclusions:
+    """Judges a slot as the planner did: with the slots that did find a node in place."""
+    pairs = zip(ask.occupants, best.columns, strict=True)
+    placed = [(occupant, column) for occupant, column in pairs if column is not None]
+    own = np.zeros_like(room)
+    for occupant, column in placed:
+        cache.ledger.note_presence(occupant, column, 1)
+        for name, amount in occupant.shape.requests.items():
+            own[cache.nodes.rows[name], column] += amount
+    try:
+        return fit.exclusions(cache, room - own, unplaced, cache.nodes.free - own)
+    finally:
+        for occupant, column in placed:
+            cache.ledger.note_presence(occupant, column, -1)
 
 
 def refuse(board: Board, line: Line, wait: Wait) -> None:

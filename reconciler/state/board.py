@@ -79,11 +79,15 @@ class Board(Observer):
         self.to_bind: Agenda[Seat] = Agenda()
         self.to_provision: Agenda[Seat] = Agenda()  # the volume loop's
         self.to_review: Agenda[str | Application] = Agenda()  # the reservation loop's
+        self.faulty_namespaces: Agenda[str] = Agenda()  # the status loop's
         self.gang_writes = Outbox()
         self.pod_writes = Outbox()
 
         cache.observer = self
         self.readmit_all()
+        for namespace, quota in cache.apps.namespace_quotas.items():
+            if quota.problems:
+                self.namespace_is_faulty(namespace)
 
     def close(self) -> None:
         self.cache.observer = Observer()
@@ -179,8 +183,7 @@ class Board(Observer):
         if old and new and old.node is None and new.node and not new.ours.recorded_queue:
             self._note_foreign_bind(new)
         if new is not None and new.pending:
-            if pod.uid in self.reports.waits:
-                self.reports.conditions.mark_at(pod.uid, new.seen + 1)
+            self.reports.recheck(pod.uid)
             if not self.cache.apps.of_pod[pod.uid].is_gang:
                 self.to_admit.mark(pod.uid)
         elif old is not None and old.pending:
@@ -223,6 +226,9 @@ class Board(Observer):
     def namespace_changed(self, namespace: str) -> None:
         for app in self._watching.get(namespace, ()):
             self.to_admit.mark(app)
+
+    def namespace_is_faulty(self, namespace: str) -> None:
+        self.faulty_namespaces.mark(namespace)
 
     def neighbours_changed(self) -> None:
         self.changes.neighbours = True

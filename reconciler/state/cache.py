@@ -44,6 +44,9 @@ class Observer:
     def namespace_changed(self, namespace: str) -> None:
         """Its ResourceQuotas, their usage or its Jobs changed."""
 
+    def namespace_is_faulty(self, namespace: str) -> None:
+        """Some of its quota annotations cannot be read."""
+
     def neighbours_changed(self) -> None: ...
 
     def storage_changed(self, uids: Iterable[str]) -> None:
@@ -69,7 +72,7 @@ class Cache:
         self.namespaces = NamespaceUsage()
         self.jobs: dict[str, int] = {}  # by UID: how many pods it wants running
         self.budgets: dict[str, dict[str, Budget]] = {}  # by namespace and name
-        self.namespace_meta: dict[str, Json] = {}  # labels and annotations
+        self.namespace_meta: dict[str, Json] = {}  # labels, annotations and uid
         self.preemptible_classes: dict[str, bool] = {}  # PriorityClasses that say
         # For history and metrics. They run on every replica, after the change is in the cache.
         self.on_pod: Callable[[Pod | None, Pod | None, Application], None] = lambda *_: None
@@ -111,19 +114,22 @@ class Cache:
     def drop_node(self, name: str) -> None:
         if old := self.nodes.get(name):
             self.nodes.drop(name)
+            self.storage.node_gone()
             self.observer.node_changed(name, replaced=True)
             self.on_node(old, None)
 
     def put_namespace(self, obj: Json) -> None:
         meta = obj["metadata"]
         self.namespace_meta[meta["name"]] = {
-            part: meta.get(part, {}) for part in ("labels", "annotations")
+            part: meta.get(part, {}) for part in ("labels", "annotations", "uid")
         }
         self.topology.set_namespace(meta["name"], meta.get("labels"))
         self.observer.neighbours_changed()
         quota = parse_namespace_quota(meta.get("annotations"))
         if quota != self.apps.namespace_quotas.get(meta["name"], NamespaceQuota()):
             self.apps.namespace_quotas[meta["name"]] = quota
+            if quota.problems:
+                self.observer.namespace_is_faulty(meta["name"])
             if self.namespaces.pods(meta["name"]):
                 self._rebuild_queues()
             else:

@@ -48,6 +48,7 @@ class Notice(NamedTuple):
 class Reports:
     def __init__(self) -> None:
         self.waits: dict[str, Wait] = {}
+        self._not_before: dict[str, float] = {}
         self.conditions: Agenda[str] = Agenda()  # pods whose condition may be out of date
         self.warnings: deque[tuple[Notice, float]] = deque(maxlen=MAX_QUEUED_EVENTS)
         self.notices: deque[tuple[Notice, float]] = deque(maxlen=MAX_QUEUED_EVENTS)
@@ -57,13 +58,18 @@ class Reports:
         earlier = self.waits.get(uid)
         self.waits[uid] = wait
         if not wait.repeats(earlier):
-            if not_before:
-                self.conditions.mark_at(uid, not_before)
-            else:
-                self.conditions.mark(uid)
+            self._not_before[uid] = not_before
+            self.recheck(uid)
+
+    def recheck(self, uid: str) -> None:
+        if not_before := self._not_before.get(uid):
+            self.conditions.mark_at(uid, not_before)
+        elif uid in self.waits:
+            self.conditions.mark(uid)
 
     def clear(self, uid: str) -> None:
         if self.waits.pop(uid, None):
+            del self._not_before[uid]
             self.conditions.forget(uid)
 
     def notify(self, notice: Notice, now: float) -> None:

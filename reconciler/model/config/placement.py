@@ -263,8 +263,9 @@ def dynamic_parent(partition: Partition, path: str) -> QueueSpec:
 
 
 def _template_above(partition: Partition, path: str) -> Template | None:
-    nearest = next((each for each in lineage(path) if each in partition.queues), ROOT)
-    return partition.queues[nearest].template
+    # A running application can keep a queue whose parent has since become a leaf.
+    above = (partition.queues.get(each) for each in lineage(path))
+    return next((queue.template for queue in above if queue and not queue.leaf), None)
 
 
 def charged_group(leaf_to_root: Iterable[QueueSpec], groups: Collection[str]) -> str | None:

@@ -5,14 +5,14 @@ the victims on record, which whoever can edit a pod could forge. It plans again 
 laws, with those victims first, and finishes any gang among them that is half evicted.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 from reconciler.model.records import Preempting
 from reconciler.model.resources import accumulate, describe, excess
 from reconciler.policy import reservations
 from reconciler.policy.preemption import laws
 from reconciler.policy.preemption.search import Search
-from reconciler.policy.preemption.trial import Trial, is_leaving, trial_for
+from reconciler.policy.preemption.trial import Trial, leaving_pods, trial_for
 from reconciler.policy.preemption.victims import Harm, Unit, candidates
 from reconciler.state.backlog import Ask, Line, Tier
 from reconciler.state.board import Board
@@ -23,6 +23,7 @@ from reconciler.state.reservations import Reservation
 MAX_PREEMPTORS = 128
 MAX_VICTIMS = 5000  # their UIDs must fit in an annotation
 RECORD_SECONDS = 3600.0
+_FRESH_SECONDS = 0.2  # a plan is not questioned before its evictions have had a chance
 
 
 def reclaim(board: Board, line: Line, now: float) -> bool:
@@ -78,6 +79,7 @@ def _preempt(board: Board, ask: Ask, now: float) -> str | None:
     if len(board.preemptions) >= MAX_PREEMPTORS:
         return f"{MAX_PREEMPTORS} other preemptions are under way"
     held = [] if ask.own_tier is Tier.DAEMON else _holders(board, ask)
+    board.tally["victim searches"] += 1
     reach_of = laws.reach_of(board, ask)
     with trial_for(board, ask.requests, now) as trial:
         units = candidates(board, reach_of, ask.app, trial.leaving, now)
@@ -148,19 +150,17 @@ def _still_holds(board: Board, ask: Ask, preemption: Preemption, now: float) -> 
     cache, hold = board.cache, board.reservations.of(ask.owner)
     if hold is None or not preemption.wanted or laws.switched_off(board):
         return False
-    listed: set[Hashable] = {uid for unit in preemption.record.victims for uid in unit}
-
-    def will_go(key: Hashable) -> bool:
-        pod = cache.pods.get(key) if isinstance(key, str) else None
-        return pod is not None and (is_leaving(pod, now) if pod.deleting else key in listed)
-
-    awaited = any(will_go(uid) and uid in cache.ledger.entries for uid in listed)
+    if now < preemption.planned + _FRESH_SECONDS:
+        return True
+    leaving = leaving_pods(board, now)
+    victims = (uid for unit in preemption.record.victims for uid in unit)
+    awaited = any(uid in leaving and uid in cache.ledger.entries for uid in victims)
     ahead = [each for each in _holders(board, ask) if each.ask.rank < ask.rank]
     for node, room in hold.rooms.items():
         if cache.nodes.get(node) is None:
             return False
         coming = cache.nodes.amounts(cache.nodes.free, cache.nodes.columns[node])
-        for key in filter(will_go, cache.ledger.on_node.get(node, ())):
+        for key in leaving.intersection(cache.ledger.on_node.get(node, ())):
             accumulate(coming, cache.ledger.entries[key].requests)
             awaited = True
         for other in ahead:

@@ -16,7 +16,7 @@ from reconciler.state.queues import Queue
 OVERDUE_SECONDS = 30.0  # past its grace period, a terminating pod is no longer counted on
 
 
-def is_leaving(pod: Pod, now: float) -> bool:
+def _is_leaving(pod: Pod, now: float) -> bool:
     return pod.gone_by is not None and now < pod.gone_by + OVERDUE_SECONDS
 
 
@@ -24,7 +24,7 @@ def leaving_pods(board: Board, now: float) -> set[Hashable]:
     """Those that are terminating, and those about to be."""
     pods = board.cache.pods
     terminating = (pods[uid] for uid in board.cache.ledger.terminating if isinstance(uid, str))
-    return {pod.uid for pod in terminating if is_leaving(pod, now)} | {
+    return {pod.uid for pod in terminating if _is_leaving(pod, now)} | {
         pod.uid for pod in _condemned(board)
     }
 
