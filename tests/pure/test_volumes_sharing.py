@@ -49,8 +49,9 @@ def test_pods_seated_together_take_the_smallest_volumes_and_never_the_same(world
 
 @pytest.mark.parametrize("order", list(itertools.permutations(["any", "fussy", "large"])))
 def test_a_gang_keeps_the_volumes_of_its_plan_whatever_the_order_of_its_members(world, order):
-    world.add_nodes(3, cpu=8, zone="a")
+    world.add_nodes(2, cpu=8, zone="a")
     world.add(
+        pod("busy", cpu=6, node="node-1"),  # so that all prefer the node with the fast volume
         storage_class("local", provisioner=BY_HAND),
         available("fast", size="1Gi", node="node-0", labels={"speed": "fast"}),
         available("slow", size="2Gi", zone="a"),
