@@ -20,6 +20,7 @@ class Gang:
     templates: dict[str, Template] = field(default_factory=dict)  # by group: a slot's real size
     seats: dict[Seat, None] = field(default_factory=dict)
     secured: bool = False  # every owed slot is safe, so members may bind
+    secured_since: float | None = None  # when this leader first saw that, with members to bind
     arrived: Counter[str] = field(default_factory=Counter)  # bound since `attempt` was updated
     leaving: dict[str, str] = field(default_factory=dict)  # placeholders to delete, and why
     terminating: dict[str, float] = field(default_factory=dict)  # placeholders, and since when

@@ -33,7 +33,7 @@ def resume(board: Board, gang: Gang, roster: Roster, now: float) -> bool:
     _count_used(gang, roster, inherited)
     if roster.joining and not _is_alive(gang, roster):
         gang.attempt, inherited = _next(board, gang.attempt), False
-        gang.placeholder_refusal, gang.lost = None, None
+        gang.placeholder_refusal = gang.lost = gang.secured_since = None
         gang.failed_placeholders.clear()
         gang.said.clear()
     holding = gang.attempt.holds or any(pod.live for pod in roster.placeholders)
@@ -97,7 +97,8 @@ def check_clock(board: Board, gang: Gang, roster: Roster, slots: list[Slots], no
         return False
     members = [pod for each in slots for pod in each.members]
     if gang.secured and members and not any(pod.uid in board.refusals for pod in members):
-        due += _FINISHING_SECONDS
+        gang.secured_since = gang.secured_since or now  # past the timeout, after an outage
+        due = max(due, gang.secured_since) + _FINISHING_SECONDS
     ask = board.backlog.asks.get(gang.app)
     if now < due or (ask is not None and ask.wait is None):  # one last try, after an outage
         if now < due:
