@@ -22,6 +22,7 @@ MOVES = {}
 PICK = range(8)
 QUEUE = ("root.a", "root.b")
 RUN_SECONDS = (None, 5, 60)
+PRIORITY = (0, 100)
 STYLE = ("Soft", "Hard")
 TIMEOUT = (30, None)
 LAG_SECONDS = 0.3  # the longest that a watch lags, or a write takes to land
@@ -42,8 +43,9 @@ partitions:
     submitacl: "*"
     queues:
     - name: a
-      resources: {{max: {{vcore: {a}}}}}
+      resources: {{max: {{vcore: {a}}}, guaranteed: {{vcore: {guaranteed}}}}}
     - name: b
+      resources: {{guaranteed: {{vcore: 2}}}}
       properties: {{application.sort.policy: {order}}}
 """
 
@@ -63,6 +65,7 @@ class Mayhem:
         self._gangs = {}  # by name: what its slots ask for, all together
         self.world.add_nodes(2, cpu=4, zone="east")
         self.reconfigure(limit=100, order="fifo")
+        self.wait(1)  # the checker excuses much that follows close on a change
 
     # The cluster
 
@@ -86,10 +89,10 @@ class Mayhem:
                 node, {"spec": {"unschedulable": not node["spec"].get("unschedulable")}}
             )
 
-    @move(limit=(100, 4, 8), order=("fifo", "fair"))
-    def reconfigure(self, limit, order):
+    @move(limit=(100, 4, 8), order=("fifo", "fair"), guaranteed=(0, 4))
+    def reconfigure(self, limit, order, guaranteed=0):
         self._limit = limit
-        self.world.configure(_QUEUES.format(a=limit, order=order))
+        self.world.configure(_QUEUES.format(a=limit, order=order, guaranteed=guaranteed))
 
     @move(most=(None, 8, 12))
     def limit_pod_count(self, most):
@@ -102,11 +105,23 @@ class Mayhem:
 
     # Work
 
-    @move(cpu=(1, 2, 4), queue=QUEUE, run_seconds=RUN_SECONDS, zone=(None, "east", "west"))
-    def add_pod(self, cpu, queue, run_seconds, zone):
-        name, selector = self._name("pod"), zone and {ZONE: zone}
-        fields = {"cpu": cpu, "queue": queue, "run_seconds": run_seconds}
-        self.world.add(pod(name, app=name, nodeSelector=selector, **fields))
+    @move(
+        cpu=(1, 2, 4),
+        queue=QUEUE,
+        run_seconds=RUN_SECONDS,
+        zone=(None, "east", "west"),
+        priority=PRIORITY,
+    )
+    def add_pod(self, zone, **fields):
+        name = self._name("pod")
+        self.world.add(pod(name, app=name, nodeSelector=zone and {ZONE: zone}, **fields))
+
+    @move(pick=PICK, cpu=(1, 3))
+    def add_foreign_pod(self, pick, cpu):
+        """Another scheduler's, which takes no notice of ours."""
+        for node in _picked(self.world.all(kinds.NODES), pick):
+            name = self._name("foreign")
+            self.world.add(pod(name, cpu=cpu, node=name_of(node), schedulerName="other"))
 
     @move(
         members=(2, 3, 5),
@@ -116,6 +131,7 @@ class Mayhem:
         style=STYLE,
         timeout=TIMEOUT,
         run_seconds=RUN_SECONDS,
+        priority=PRIORITY,
     )
     def add_job(self, members, spare, cpu, **fields):
         name = self._name("job")
@@ -157,7 +173,7 @@ class Mayhem:
     @move(pick=PICK)
     def recreate_pod(self, pick):
         """From a copy of its manifest, so with all that was recorded on it."""
-        for old in _picked(self.world.pods(), pick):
+        for old in _picked(list(filter(labels_of, self.world.pods())), pick):
             self.world.delete(old)
             fresh = {"metadata": {"deletionTimestamp": None}, "spec": {"nodeName": None}}
             self.world.add(merged(old, fresh | {"status": None}))

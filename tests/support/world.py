@@ -232,7 +232,7 @@ class World(View):
     # The loops of reconciler/loops/, without their waiting
 
     def _lead(self):
-        board = self.board = scheduler.open_board(self.cache)
+        board = self.board = scheduler.open_board(self.cache, self.now)
         board.reports.on_notice = self._write_event
         self._loops = [
             (board.to_bind, self._serve_seat),

@@ -46,5 +46,6 @@ async def test_a_dropped_hold_is_caught(cluster, life, replace_leader):
 
     with pytest.raises(AssertionError, match="the rival took the room"):
         await life.check()
-    assert any(line.startswith("I3:") for line in cluster.violations())
+    # The checker can date the bind only once a later write has a time on it.
+    await cluster.until(lambda: any(line.startswith("I3:") for line in cluster.violations()))
     cluster.excuse("I3")

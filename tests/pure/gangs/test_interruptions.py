@@ -140,3 +140,17 @@ def test_of_two_stuck_gangs_the_younger_gives_up_its_placeholders(world):
 
     assert world.events("younger", action="GangYielded")
     assert len(world.running("younger")) == 1
+
+
+def test_an_extra_pod_that_is_being_bound_stays_in_its_attempt(world):
+    world.add_nodes(2, cpu=1)
+    world.add(gang_job("gang", members=2, parallelism=3))
+    world.settle()
+    world.fate = lambda write: LOST
+    for member in world.running("gang"):
+        world.finish(member)
+        world.settle()
+    world.fate = lambda write: Fate()
+
+    assert not world.advance(60, unless=world.placeholders)
+    assert len(world.running("gang")) == 1

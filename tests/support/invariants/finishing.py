@@ -100,6 +100,8 @@ class Finishing(Check):
             return True  # it only moves into room that its gang already had
         # Gangs that have both begun are planned again oldest first.
         rival = its.begun
+        if any(not self.time.known(pod.created, rival) for pod in _oversized(app)):
+            return True  # the rival's room was secured when the declared sizes still fitted
         replanned = max(self.world.upset, self.time.term_start(), attempt.begun)
         return rival < replanned or (rival < now and intruder.app.created < app.created)
 
@@ -147,3 +149,8 @@ class Finishing(Check):
             if pod is not without and not yields:
                 free.subtract(pod.requests)
         return max(min(free[each] // amount for each, amount in need.requests.items()), 0)
+
+
+def _oversized(app):
+    for name, group in app.groups.items():
+        yield from (pod for pod in app.pending[name].values() if pod.requests - group.requests)

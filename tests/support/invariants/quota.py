@@ -57,7 +57,8 @@ class Quota(Check):
     def _granted(self, pod):
         """A gang's slots are granted when it begins, and keep their quota if a limit is lowered."""
         attempt, group = pod.app.attempt_of(pod), pod.app.groups.get(pod.group)
-        takes_slot = group and attempt.used[pod.group] <= group.members
+        slots = group.members if group else attempt.record.get("promised", {}).get(pod.group, 0)
+        takes_slot = attempt.used[pod.group] <= slots
         return attempt.begun if takes_slot and not attempt.record.get("outcome") else self.time.now
 
     def _charge(self, pod):
