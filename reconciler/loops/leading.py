@@ -52,7 +52,7 @@ class Leader:
             for kind in WRITTEN_KINDS:  # a quiet kind sends nothing that could prove it current
                 barrier.start_soon(self.mirrors[kind].relist)
         replica, workers = self.replica, self.settings.concurrent_writes
-        board = replica.board = open_board(replica.cache)
+        board = replica.board = open_board(replica.cache, time.time())
         board.tally, board.observe = replica.tally, replica.observe
         board.on_bound = _announcer(board)
         events = EventWriter(self.status, self.settings.scheduler_name, replica.identity)

@@ -49,6 +49,8 @@ def line_up(board: Board, pod: Pod, app: Application, now: float, first: bool = 
 
 def enter(board: Board, ask: Ask, now: float) -> Ask:
     """File an ask, which inherits its forerunner's reservation. Returns the one that stands."""
+    if any(volumes.is_under_way(board, need.occupant, now) for need in ask.needs):
+        ask.tier = ask.own_tier = min(ask.tier, Tier.REPLACEMENT)
     old, held = board.backlog.asks.get(ask.owner), board.reservations.of(ask.owner)
     forerunner = old or (held and held.ask)
     ask.reserved = (forerunner and forerunner.reserved) or ask.lead.ours.reserved

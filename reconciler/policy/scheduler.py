@@ -10,6 +10,7 @@ from reconciler.policy.gangs.advance import advance
 from reconciler.policy.gangs.rescue import rescue
 from reconciler.policy.order import new_backlog
 from reconciler.policy.plan import Plan, plan
+from reconciler.policy.preemption.evictions import resume_half_evicted_gangs
 from reconciler.policy.preemption.over_max import enforce_max
 from reconciler.policy.preemption.reclaim import reclaim
 from reconciler.policy.quota import Shortage, shortages
@@ -29,8 +30,10 @@ class WorkFault(Exception):
     """One pod or gang has met a bug of ours. It is tried again later, and other work can go on."""
 
 
-def open_board(cache: Cache) -> Board:
-    return Board(cache, new_backlog(cache))
+def open_board(cache: Cache, now: float) -> Board:
+    board = Board(cache, new_backlog(cache))
+    resume_half_evicted_gangs(board, now)
+    return board
 
 
 def step(board: Board, now: float) -> bool:

@@ -4,7 +4,7 @@ docs/volumes.md describes the outcome for operators.
 """
 
 from reconciler.model.meta import format_time
-from reconciler.model.pod import ClaimRef, Pod, with_claims
+from reconciler.model.pod import ClaimRef, Occupant, Pod, with_claims
 from reconciler.model.storage import Claim, ClaimKey, Hold, Volume
 from reconciler.policy.volume_rules import exclusions, still_suits
 from reconciler.state.board import Board
@@ -12,7 +12,16 @@ from reconciler.state.reports import Wait
 from reconciler.state.seats import Seat
 from reconciler.state.storage import Storage, claim_keys
 
-__all__ = ["are_ready", "exclusions", "hold_on", "marked", "obstacle", "progress", "unbound"]
+__all__ = [
+    "are_ready",
+    "exclusions",
+    "hold_on",
+    "is_under_way",
+    "marked",
+    "obstacle",
+    "progress",
+    "unbound",
+]
 
 NOT_READY = "VolumeNotReady"
 PROVISIONING = "WaitingForVolume"
@@ -58,6 +67,15 @@ def are_ready(board: Board, seat: Seat) -> bool:
     if not ready or storage.ended_waits:
         board.to_provision.mark(seat)
     return ready
+
+
+def is_under_way(board: Board, occupant: Occupant, now: float) -> bool:
+    """Whether a volume is being made for the pod, so that it is owed the room it was granted."""
+    if (pod := with_claims(occupant)) is None:
+        return False
+    storage = board.cache.storage
+    holds = (hold_on(storage, claim) for claim in unbound(storage, pod))
+    return any(hold is not None and now < hold.deadline for hold in holds)
 
 
 def progress(board: Board, seat: Seat) -> Wait | None:

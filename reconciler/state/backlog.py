@@ -33,7 +33,7 @@ class Tier(IntEnum):
     DAEMON = 0
     BEGUN = 1  # a gang that has begun
     PREEMPTOR = 2
-    REPLACEMENT = 3  # for a lost member; after preemptors, or a victim would take its room back
+    REPLACEMENT = 3  # or a pod whose volume is being made; a victim must not undo its preemptor
     RESERVED = 4
     QUEUED = 5
 

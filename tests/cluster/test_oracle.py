@@ -137,7 +137,7 @@ def _our_verdicts(stored):
     for kind in STORAGE_KINDS:
         for obj in stored[kind]:
             cache.storage.put(kind.name, obj)
-    board = open_board(cache)
+    board = open_board(cache, now=0)
     return {
         pod.name: set()
         if admission.obstacle(board, pod, 0)

@@ -64,6 +64,13 @@ def test_a_pod_is_told_of_its_hold_and_the_wait_is_measured(world, slow):
     assert waits == [("volume wait", 90)]
 
 
+def test_a_new_leader_gives_the_held_room_to_nobody_else(world, slow):
+    world.settle()
+    world.add(pod("urgent", cpu=7, priority=100))
+    world.restart()
+    assert world.until(lambda: world.node_of("urgent")) == pytest.approx(120, abs=0.1)
+
+
 @pytest.mark.parametrize("takeover", ["restart", "fail_over"])
 def test_a_new_leader_neither_extends_a_hold_nor_renews_one_that_ended(world, slow, takeover):
     world.advance(100)

@@ -1,10 +1,15 @@
-"""Carrying a preemption out: the record first, then dry runs for whole gangs, then evictions."""
+"""Carrying a preemption out: the record first, then dry runs for whole gangs, then evictions.
+
+A gang that is to go whole is marked on the member that goes last. Whoever leads next finishes it
+from that mark, whatever has become of the preemptor. Only the gang's own users could forge one.
+"""
 
 from dataclasses import dataclass
 
 from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
+from reconciler.model.records import Preempting
 from reconciler.policy.binding import backoff
 from reconciler.policy.preemption import laws
 from reconciler.state.board import Board
@@ -15,6 +20,7 @@ from reconciler.state.reports import Notice
 SPARED_SECONDS = 60.0
 _RECHECK_SECONDS = 0.05
 _DOUBTFUL_TRIES = 3
+_MARK_SECONDS = 600.0  # short, so that a plan that was dropped does not haunt the gang
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +63,31 @@ def next_eviction(board: Board, preemption: Preemption, now: float) -> Eviction 
     if unproven := next((pod for pod in together if pod.uid not in preemption.rehearsed), None):
         return Eviction(unproven, dry_run=True)
     if untouched:
-        return Eviction(untouched[0][0], dry_run=False)
+        marked = _is_marked(board, preemption, untouched[0], now)
+        return Eviction(untouched[0][0], dry_run=False) if marked else None
     victims = (board.cache.pods.get(uid) for unit in preemption.record.victims for uid in unit)
     if preemption.wanted and any(pod and pod.live for pod in victims):
         board.preemptions.due.mark_at(preemption, now + 1)  # until the watch shows them going
     else:
         board.preemptions.unfinished.pop(preemption, None)
+        if preemption.wanted:
+            board.pod_writes.post(preemption, ())
     return None
+
+
+def resume_half_evicted_gangs(board: Board, now: float) -> None:
+    for app in board.cache.apps:
+        for pod in app.pods.values() if app.is_gang else ():
+            mark = pod.ours.preempting
+            if mark is None or now >= mark.until or not (pod.node and pod.live and mark.victims):
+                continue
+            unit = mark.victims[0]
+            left = [uid for uid in unit if uid in app.pods and app.pods[uid].live]
+            gone = {uid for uid in unit if uid not in left}
+            if pod.uid in left and gone:
+                cause = "as part of a gang that an earlier leader had begun to evict"
+                record = Preempting(victims=[unit], until=mark.until)
+                board.preemptions.begin(Preemption(record, cause, now, wanted=False, evicted=gone))
 
 
 def note_done(board: Board, preemption: Preemption, eviction: Eviction, now: float) -> None:
@@ -114,10 +138,22 @@ def _is_on_record(board: Board, preemption: Preemption, now: float) -> bool:
             writes = [PatchPod(lead, {keys.PREEMPTION: preemption.record.text})]
         elif recorded and not (preemption.wanted or seated or _is_superseded(board, preemption)):
             writes = [PatchPod(lead, {keys.PREEMPTION: ""})]
-    board.pod_writes.post(preemption, writes)
+    if writes or not preemption.wanted:
+        board.pod_writes.post(preemption, writes)
     if writes:
         board.preemptions.due.mark_at(preemption, now + _RECHECK_SECONDS)
     return not (writes and preemption.wanted)
+
+
+def _is_marked(board: Board, preemption: Preemption, unit: list[Pod], now: float) -> bool:
+    mark = Preempting(
+        victims=[[pod.uid for pod in unit]], until=round(preemption.planned + _MARK_SECONDS)
+    )
+    marked = len(unit) == 1 or unit[-1].ours.preempting == mark
+    if not marked:
+        board.pod_writes.post(preemption, [PatchPod(unit[-1], {keys.PREEMPTION: mark.text})])
+        board.preemptions.due.mark_at(preemption, now + _RECHECK_SECONDS)
+    return marked
 
 
 def _is_superseded(board: Board, preemption: Preemption) -> bool:

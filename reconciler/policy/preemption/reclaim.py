@@ -2,7 +2,7 @@
 
 The room is held by a reservation that ranks above ordinary ones. A successor does not simply trust
 the victims on record, which whoever can edit a pod could forge. It plans again under the same
-laws, with those victims first, and finishes any gang among them that is half evicted.
+laws, with those victims first.
 """
 
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from reconciler.model.resources import accumulate, describe, excess
 from reconciler.policy import reservations
 from reconciler.policy.preemption import laws
 from reconciler.policy.preemption.search import Search
-from reconciler.policy.preemption.trial import Trial, leaving_pods, trial_for
+from reconciler.policy.preemption.trial import leaving_pods, trial_for
 from reconciler.policy.preemption.victims import Harm, Unit, candidates
 from reconciler.state.backlog import Ask, Line, Tier
 from reconciler.state.board import Board
@@ -83,7 +83,7 @@ def _preempt(board: Board, ask: Ask, now: float) -> str | None:
     reach_of = laws.reach_of(board, ask)
     with trial_for(board, ask.requests, now) as trial:
         units = candidates(board, reach_of, ask.app, trial.leaving, now)
-        _honour_record(board, ask, trial, units)
+        _prefer_recorded(ask, units)
         chosen = Search(board, ask, trial, units, held).run()
         taken = list(trial.taken)
     if chosen is None:
@@ -134,15 +134,11 @@ def _holders(board: Board, ask: Ask) -> list[Reservation]:
     ]
 
 
-def _honour_record(board: Board, ask: Ask, trial: Trial, units: list[Unit]) -> None:
+def _prefer_recorded(ask: Ask, units: list[Unit]) -> None:
     record = ask.lead.ours.preempting
-    listed = {uid: each for each in record.victims for uid in each} if record else {}
+    listed = {uid for unit in record.victims for uid in unit} if record else set()
     for unit in units if listed else ():
         unit.recorded = bool(unit.pods) and all(pod.uid in listed for pod in unit.pods)
-        if unit.recorded and unit.harm is Harm.GANG:
-            fellows = (board.cache.pods.get(uid) for uid in listed[unit.pods[0].uid])
-            if any(pod is None or not (pod.live or pod.is_placeholder) for pod in fellows):
-                trial.take(unit)
 
 
 def _still_holds(board: Board, ask: Ask, preemption: Preemption, now: float) -> bool:

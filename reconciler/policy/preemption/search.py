@@ -48,14 +48,13 @@ class Search:
 
     def run(self) -> Plan | None:
         """The plan that the victims left in the trial make possible."""
-        forced = set(self.trial.taken)
         if not self._plan().whole and not self._clear_nodes():
             return None
         if not self._free_quota() or not (chosen := self._plan()).whole:
             return None
         self._merge_members_into_their_gangs()
-        optional = (unit for unit in self.trial.taken if unit not in forced)
-        for unit in heapq.nlargest(_MAX_RECONSIDERED, optional, key=lambda unit: unit.preference):
+        taken = list(self.trial.taken)
+        for unit in heapq.nlargest(_MAX_RECONSIDERED, taken, key=lambda unit: unit.preference):
             self.trial.give_back(unit)
             if not self._shortages() and (without := self._plan()).whole:
                 chosen = without

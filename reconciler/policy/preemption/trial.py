@@ -31,8 +31,9 @@ def leaving_pods(board: Board, now: float) -> set[Hashable]:
 
 def _condemned(board: Board) -> Iterator[Pod]:
     for preemption in board.preemptions.unfinished:
-        for unit in preemption.record.victims if preemption.wanted else ():
-            yield from (pod for uid in unit if (pod := board.cache.pods.get(uid)) and pod.live)
+        for unit in preemption.record.victims:
+            if preemption.wanted or not preemption.evicted.isdisjoint(unit):
+                yield from (pod for uid in unit if (pod := board.cache.pods.get(uid)) and pod.live)
 
 
 @contextmanager

@@ -3,6 +3,8 @@
 from tests.support.manifests import container, gang_job, manifest, node, pod, pods
 from tests.support.queues import configs, daemon_set, queue, queues_yaml
 
+RUNNING = {"name": "main", "image": "pause", "imageID": "", "ready": True, "state": {"running": {}}}
+
 
 async def test_sidecars_init_containers_and_overhead_add_up_as_in_kubernetes(cluster):
     name = f"{cluster.namespace}-sandboxed"
@@ -29,6 +31,10 @@ async def test_pod_level_requests_and_resizes_reach_the_node_and_the_queue(clust
     await cluster.create(shared, pod("grows", cpu=1, queue="a"))
     await cluster.until_running("shared", "grows")
 
+    # The API server allows a resize only where the kubelet reports a container's resources.
+    (status,) = cluster.pod("grows")["status"].get("containerStatuses") or [RUNNING]
+    reported = {"containerStatuses": [status | {"resources": {"requests": {"cpu": "1"}}}]}
+    await cluster.patch("grows", {"status": reported}, subresource="status")
     bigger = {"spec": {"containers": [{"name": "main", "resources": whole_pod}]}}
     await cluster.patch("grows", bigger, subresource="resize")
     await cluster.create(pod("in-a", cpu=2, queue="a"), pod("in-b", cpu=3, queue="b"))
@@ -38,7 +44,7 @@ async def test_pod_level_requests_and_resizes_reach_the_node_and_the_queue(clust
 
 async def test_another_schedulers_pod_counts_once_for_cpu_and_for_pod_slots(cluster):
     await cluster.add_nodes(1, cpu=8, resources={"pods": 3})
-    first = await cluster.start_scheduler()
+    first = await cluster.start_scheduler(reservation_delay_seconds=600)
     await cluster.create(pod("foreign", cpu=6, schedulerName="other"))
     binding = {"metadata": {"name": "foreign"}, "target": {"name": "node-0"}}
     await cluster.api.create(
@@ -57,7 +63,7 @@ async def test_another_schedulers_pod_counts_once_for_cpu_and_for_pod_slots(clus
 
     await nothing_fits("")
     await first.terminate()
-    await cluster.start_scheduler()
+    await cluster.start_scheduler(reservation_delay_seconds=600)
     await nothing_fits("-again")
     assert len(cluster.bound()) == 1
 

@@ -164,7 +164,8 @@ def test_slowly_freed_room_goes_to_the_preemptor_with_no_second_round(world, cha
     assert len(evicted(world)) == 3
 
 
-def test_a_successor_finishes_a_gang_that_is_half_evicted(world):
+@pytest.mark.parametrize("outage", [0, 15], ids=["preemptor waits", "preemptor fits at once"])
+def test_a_successor_finishes_a_gang_that_is_half_evicted(world, outage):
     world.add_nodes(1, cpu=4)
     world.add(gang_job("mpi", members=4, queue="a", stop_seconds=5))
     world.settle()
@@ -172,7 +173,7 @@ def test_a_successor_finishes_a_gang_that_is_half_evicted(world):
     world.advance(29)
     while not evicted(world):
         assert world.step() or world.tick(world.now + 5)
-    world.restart()
+    world.restart(after=outage)
     world.advance(10)
     assert len(evicted(world)) == 4
     assert world.node_of("b")
