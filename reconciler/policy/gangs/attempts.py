@@ -31,7 +31,7 @@ def resume(board: Board, gang: Gang, roster: Roster, now: float) -> bool:
     """Bring the attempt up to date with the pods. Returns whether another leader left it."""
     inherited = _read_records(gang, roster)
     _count_used(gang, roster, inherited)
-    if roster.joining and not _is_alive(gang, roster):
+    if roster.joining and not _is_alive(board, gang, roster):
         gang.attempt, inherited = _next(board, gang.attempt), False
         gang.placeholder_refusal = gang.lost = gang.secured_since = None
         gang.failed_placeholders.clear()
@@ -215,8 +215,10 @@ def _count_used(gang: Gang, roster: Roster, inherited: bool) -> None:
     revise(gang, used=used)
 
 
-def _is_alive(gang: Gang, roster: Roster) -> bool:
-    if roster.running:
+def _is_alive(board: Board, gang: Gang, roster: Roster) -> bool:
+    seats = (board.seats.of_pod.get(pod.uid) for pod in roster.joining)
+    # An extra member that has been given room is as good as running.
+    if roster.running or any(seat is not None and seat.group is None for seat in seats):
         return True
     attempt = gang.attempt
     covers_some = any(pod.created <= attempt.through for pod in roster.joining)
