@@ -1,0 +1,119 @@
+"""The command line. A broken invariant fails the command; a missed target does not."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+import typer
+from typer import Option
+
+from bench import failover, offline, throughput
+from bench.race import Contender, Run
+from bench.report import progress
+from bench.workloads import GANG_MEMBERS, TRACE_NODES, TRACE_PODS, Name, Sizes
+from reconciler.logs import configure_logs
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+_RESULTS = Path("build/bench")
+_UVLOOP = {"use_uvloop": True}
+
+Count = Annotated[int, Option(min=1)]
+Pods = Annotated[int, Option(min=GANG_MEMBERS)]
+Out = Annotated[
+    Path, Option(dir_okay=False, help="The JSON file. The tables go beside it, in .md.")
+]
+
+
+@app.callback()
+def main() -> None:
+    """Benchmarks. Run them on a machine that is doing nothing else."""
+    configure_logs("warning")
+
+
+@app.command("throughput")
+def run_throughput(
+    workload: Annotated[list[Name] | None, Option("--workload", "-w", help="Default: all.")] = None,
+    contender: Annotated[
+        list[Contender] | None, Option("--contender", "-c", help="Default: all.")
+    ] = None,
+    nodes: Count = Sizes.nodes,
+    pods: Pods = Sizes.pods,
+    arrivals: Annotated[int, Option(min=1, help="Pods that come at 50 a second.")] = Sizes.arrivals,
+    blockers: Annotated[int, Option(min=1, help="Pods that fit nowhere.")] = Sizes.blockers,
+    trace: Annotated[
+        Path | None, Option(help="The folder of Alibaba's cluster-trace-gpu-v2023.")
+    ] = None,
+    repeats: Count = 3,
+    cap: Annotated[
+        float, Option(min=1, help="Seconds after which a run is rated on what it has done.")
+    ] = 60,
+    check: Annotated[bool, Option(help="Check the invariants on our runs.")] = True,
+    out: Out = _RESULTS / "throughput.json",
+) -> None:
+    """Race the API server's limit, kube-scheduler and our scheduler."""
+    names = workload or [name for name in Name if trace or name is not Name.TRACE]
+    if Name.TRACE in names and not (
+        trace and all((trace / each).is_file() for each in (TRACE_NODES, TRACE_PODS))
+    ):
+        problem = f"name a folder that has {TRACE_NODES} and {TRACE_PODS}"
+        raise typer.BadParameter(problem, param_hint="--trace")
+    sizes, contenders = Sizes(nodes, pods, arrivals, blockers, trace), contender or list(Contender)
+    runs: list[Run] = []
+
+    async def run_all() -> None:
+        async for run in throughput.measure(names, contenders, sizes, repeats, cap, check):
+            runs.append(run)
+            throughput.report(runs, out)  # so that an interruption loses only one run
+
+    anyio.run(run_all, backend_options=_UVLOOP)
+    _finish(throughput.report(runs, out), out, [v for run in runs for v in run.violations or ()])
+
+
+@app.command("failover")
+def run_failover(
+    nodes: Count = 5000,
+    pods: Pods = 20_000,
+    repeats: Annotated[int, Option(min=1, help="Of each signal.")] = 3,
+    lease_seconds: Annotated[int, Option(min=2, max=120)] = 15,
+    out: Out = _RESULTS / "failover.json",
+) -> None:
+    """Time a standby's first bind after SIGTERM and after SIGKILL of the leader."""
+    result = anyio.run(
+        failover.measure, nodes, pods, repeats, lease_seconds, backend_options=_UVLOOP
+    )
+    _finish(failover.report(result, out), out, result.violations)
+
+
+@app.command("offline")
+def run_offline(
+    part: Annotated[list[offline.Part] | None, Option("--part", "-p", help="Default: all.")] = None,
+    nodes: Count = Sizes.nodes,
+    pods: Pods = Sizes.pods,
+    members: Annotated[int, Option(min=1, help="Of the large gang.")] = 1000,
+    ceiling_pods: Count = 150_000,
+    idle_seconds: Annotated[float, Option(min=0.1)] = 20,
+    repeats: Count = 3,
+    limit_rate: Annotated[
+        float | None, Option(min=1, help="The limit's pods/s here, for the targets that need it.")
+    ] = None,
+    profile: Annotated[bool, Option(help="Also print a profile of the decisions.")] = False,
+    out: Out = _RESULTS / "offline.json",
+) -> None:
+    """Measure decisions, memory and stalls with no API server, and a real replica at rest."""
+    scope = offline.Scope(nodes, pods, members, ceiling_pods, idle_seconds, repeats)
+    result = offline.measure(part or list(offline.Part), scope, profile=profile)
+    _finish(offline.report(result, limit_rate, out), out, [])
+
+
+def _finish(markdown: str, out: Path, violations: Sequence[str]) -> None:
+    print(markdown)
+    progress(f"saved {out.with_suffix('.json')} and {out.with_suffix('.md')}")
+    if violations:
+        print("\nInvariants broken:", *violations[:20], sep="\n")
+        raise typer.Exit(1)
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,147 @@
+"""The cache and the policy with no API server: the cost of a decision, and of a full cache."""
+
+import gc
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from cProfile import Profile
+from dataclasses import dataclass
+
+import anyio
+import orjson
+
+from bench import workloads
+from bench.report import progress
+from bench.stage import NAMESPACE, BenchError
+from bench.stored import PodServer, stored, stored_pod
+from bench.usage import peak_mib
+from bench.workloads import Workload
+from reconciler.kube.api import Json
+from reconciler.kube.kinds import PODS
+from reconciler.loops.scheduling import schedule
+from reconciler.loops.watches import cluster_mirrors
+from reconciler.model.config.configmaps import read_data
+from reconciler.model.tuning import Tuning
+from reconciler.policy.scheduler import next_deadline, open_board, step
+from reconciler.state.cache import Cache
+from reconciler.state.journal import Journal
+from reconciler.state.replica import Replica
+from tests.support.manifests import manifest
+
+_TICK_SECONDS = 0.001
+_WATCH_BATCH = 50
+_GATHER_SECONDS = 60  # of virtual time
+
+
+@dataclass
+class Decisions:
+    pods: int
+    pod_bytes: float
+    tries: int
+    reading_seconds: float  # from JSON into the cache
+    deciding_seconds: float  # from there until each pod has a seat: admission, order and placement
+
+
+@dataclass
+class Ceiling:
+    pods: int
+    peak_mib: float
+    stalls_ms: dict[str, float]  # the longest in each phase
+
+
+def decide(workload: Workload, profile: Profile | None = None) -> Decisions:
+    lines = [stored_pod(pod) for pod in workload.backlog]
+    replica = _replica(workload.nodes, workload.config[0]["data"] if workload.config else {})
+    now = time.time()
+    board = open_board(replica.cache, now)
+    gc.collect()
+    gc.freeze()  # as the daemon does once it is ready
+    try:
+        began = time.perf_counter()
+        for line in lines:
+            replica.cache.put_pod(orjson.loads(line), now)
+        read, give_up = time.perf_counter(), now + _GATHER_SECONDS
+        with profile or nullcontext():
+            while True:
+                while step(board, now):
+                    pass
+                seats, deadline = sum(1 for _ in board.seats), next_deadline(board)
+                if seats == len(lines):
+                    break
+                if deadline is None or deadline > give_up:
+                    raise BenchError(f"Only {seats} of {len(lines)} pods fit. Use more nodes.")
+                now = deadline
+        decided = time.perf_counter()
+    finally:
+        gc.unfreeze()
+    size = sum(map(len, lines)) / len(lines)
+    return Decisions(len(lines), size, board.tally["tries"], read - began, decided - read)
+
+
+def fill(nodes: int, pods: int) -> Ceiling:
+    """Call it in a new process, whose peak memory is then the cache's."""
+    import reconciler.daemon  # noqa: F401  # so that its libraries are counted
+
+    return anyio.run(_fill, nodes, pods, backend_options={"use_uvloop": True})
+
+
+async def _fill(nodes: int, pods: int) -> Ceiling:
+    replica, server = _replica(workloads.nodes(nodes), {}), PodServer(nodes, pods)
+    mirror = cluster_mirrors(replica, server)[PODS]
+    stalls: dict[str, float] = {}
+    async with anyio.create_task_group() as loops:
+        async with _watching_stalls(stalls, "the first list"):
+            loops.start_soon(mirror.run)
+            await mirror.synced.wait()
+        gc.freeze()
+        async with _watching_stalls(stalls, "taking the lead"):
+            board = replica.board = open_board(replica.cache, time.time())
+            loops.start_soon(schedule, board)
+            while board.to_admit:  # noqa: ASYNC110
+                await anyio.sleep(_TICK_SECONDS)
+        async with _watching_stalls(stalls, "a relist"):
+            await mirror.relist()
+        async with _watching_stalls(stalls, "replacing every pod"):
+            for first in range(0, pods, _WATCH_BATCH):
+                await server.replace(range(first, min(first + _WATCH_BATCH, pods)))
+            await mirror.reached(server.version)
+        async with _watching_stalls(stalls, "a full garbage collection after that"):
+            gc.collect()
+        loops.cancel_scope.cancel()
+    if faults := replica.tally["faults"]:
+        raise BenchError(f"The scheduler met {faults} faults.")
+    return Ceiling(len(replica.cache.pods), peak_mib(os.getpid()), stalls)
+
+
+@asynccontextmanager
+async def _watching_stalls(stalls: dict[str, float], phase: str) -> AsyncIterator[None]:
+    longest, last = 0.0, time.perf_counter()
+
+    def tick() -> None:
+        nonlocal longest, last
+        now = time.perf_counter()
+        longest, last = max(longest, now - last), now
+
+    async def keep_ticking() -> None:
+        while True:
+            await anyio.sleep(_TICK_SECONDS)
+            tick()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(keep_ticking)
+        yield
+        tick()
+        tasks.cancel_scope.cancel()
+    stalls[phase] = 1000 * longest
+    progress(f"{phase}: stalled {stalls[phase]:.0f} ms, peak {peak_mib(os.getpid()):.0f} MiB")
+
+
+def _replica(nodes: list[Json], config: dict[str, str]) -> Replica:
+    replica = Replica("bench", time.time(), Cache(Tuning()))
+    Journal(replica, time.time)  # it hears of every change, as in the daemon
+    replica.cache.configure(read_data(config).config)
+    replica.cache.put_namespace(stored(manifest("v1", "Namespace", NAMESPACE)))
+    for node in nodes:
+        replica.cache.put_node(stored(node), time.time())
+    return replica

@@ -1,0 +1,106 @@
+"""Every workload for every contender, in alternation, and the ratios between them."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
+from statistics import median
+
+from bench.race import Contender, Run, race
+from bench.report import Target, figure, progress, save, spread, table
+from bench.workloads import Name, Sizes
+
+LIMIT, KUBE, OURS = Contender
+
+_COLUMNS = {
+    "pods_per_s": "Pods/s",
+    "median_ms": "Median wait, ms",
+    "p99_ms": "p99 wait, ms",
+    "cpu_ms": "CPU per pod, ms",
+    "whole_cpu_ms": "The same with start-up",
+    "peak_mib": "Peak MiB",
+    "first_bind_s": "Launch to first bind, s",
+    "pod_writes": "Pod writes per pod",
+    "event_writes": "Event writes per pod",
+    "last_event_s": "Last bind to last event, s",
+    "gpus": "GPUs allocated",
+}
+_RATES = {
+    Name.PLAIN: {LIMIT: 0.8, KUBE: 3},
+    Name.SPREAD: {LIMIT: 0.7, KUBE: 10},
+    Name.TOLERATIONS: {LIMIT: 0.7, KUBE: 8},
+    Name.GANGS: {LIMIT: 0.7},
+    Name.TRACE: {LIMIT: 0.7},
+}
+
+
+async def measure(
+    names: Sequence[Name],
+    contenders: Sequence[Contender],
+    sizes: Sizes,
+    repeats: int,
+    cap: float,
+    check: bool,
+) -> AsyncIterator[Run]:
+    for repeat in range(repeats):
+        first = repeat % len(contenders)
+        for name in names:
+            for contender in (*contenders[first:], *contenders[:first]):
+                if (name, contender) == (Name.BLOCKED, LIMIT):
+                    continue  # it would bind the blockers
+                progress(f"{name}, {contender}, round {repeat + 1} of {repeats}")
+                run = await race(name, contender, sizes, cap, check)
+                figures = (f"{key} {figure(value)}" for key, value in run.figures.items())
+                progress(f"bound {run.bound}{' (capped)' * run.capped}, {', '.join(figures)}")
+                yield run
+
+
+def report(runs: Sequence[Run], path: Path) -> str:
+    groups: dict[tuple[Name, Contender], list[Run]] = {}
+    for run in runs:
+        groups.setdefault((run.workload, run.contender), []).append(run)
+    columns = [key for key in _COLUMNS if _has(runs, key)]
+    rows = [
+        (
+            *names,
+            str(len(group)),
+            spread([run.bound for run in group]) + " (capped)" * any(run.capped for run in group),
+            *(spread(_has(group, key)) for key in columns),
+            spread([len(run.violations) for run in group if run.violations is not None]),
+        )
+        for names, group in groups.items()
+    ]
+    head = ("Workload", "Contender", "Runs", "Bound", *map(_COLUMNS.get, columns), "Violations")
+    return save(path, [table(head, rows)], list(_targets(groups)), runs=runs)
+
+
+def _has(runs: Sequence[Run], key: str) -> list[float]:
+    return [run.figures[key] for run in runs if key in run.figures]
+
+
+def _targets(groups: dict[tuple[Name, Contender], list[Run]]) -> Iterator[Target]:
+    def ratio(
+        name: Name,
+        key: str,
+        rival: Contender,
+        bound: float,
+        *,
+        at_least: bool = False,
+        on: Name | None = None,
+    ) -> Iterator[Target]:
+        ours = _has(groups.get((name, OURS), []), key)
+        theirs = _has(groups.get((on or name, rival), []), key)
+        if ours and theirs and median(theirs):
+            label = f"{name}: {key}, ours / {on or rival}"
+            yield Target(label, median(ours) / median(theirs), bound, at_least)
+
+    for name, rivals in _RATES.items():
+        for rival, bound in rivals.items():
+            yield from ratio(name, "pods_per_s", rival, bound, at_least=True)
+    for key in ("cpu_ms", "whole_cpu_ms"):
+        yield from ratio(Name.PLAIN, key, KUBE, 0.2)
+    if writes := _has(groups.get((Name.GANGS, OURS), []), "pod_writes"):
+        # Rounded, because a new leader makes one write to prove that its cache is current.
+        yield Target("gangs: pod_writes", round(median(writes), 2), 1)
+    yield from ratio(Name.TRACE, "gpus", KUBE, 1, at_least=True)
+    for key in ("median_ms", "p99_ms"):
+        yield from ratio(Name.ARRIVALS, key, KUBE, 1)
+        yield from ratio(Name.BLOCKED, key, OURS, 1.5, on=Name.ARRIVALS)
