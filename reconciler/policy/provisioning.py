@@ -104,7 +104,7 @@ def _mark_for(board: Board, seat: Seat, claim: Claim, now: float) -> Mark | None
         if isinstance(source, ToProvision):
             return Mark(claim, claim, fresh, source.node)
         volume = storage.volume_for(claim)
-        return volume and Mark(claim, volume, fresh)
+        return Mark(claim, volume, fresh) if volume else None
     hold = carrier.hold
     if hold is None or not now < hold.deadline <= fresh.deadline + _CLOCK_SKEW_SECONDS:
         # Another scheduler left the mark, or the claim has been changed since it timed out.
