@@ -68,6 +68,7 @@ class Placeholders(Check):
         return (
             (old.requests, old.stands_for) == (new.requests, new.stands_for)
             and app.attempt_of(old) is app.attempt_of(new)
+            and app.attempt_of(old).record.get("holds") is None  # a create may land after those
             and app.last_came_or_left < old.created
             and app.attempt_of(old).used[old.group] < app.groups[old.group].members
             and self.world.undisturbed_since(old.bound)
