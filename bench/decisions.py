@@ -19,6 +19,7 @@ from bench.usage import peak_mib
 from bench.workloads import Workload
 from reconciler.kube.api import Json
 from reconciler.kube.kinds import PODS
+from reconciler.logs import configure_logs
 from reconciler.loops.scheduling import schedule
 from reconciler.loops.watches import cluster_mirrors
 from reconciler.model.config.configmaps import read_data
@@ -83,6 +84,7 @@ def fill(nodes: int, pods: int) -> Ceiling:
     """Call it in a new process, whose peak memory is then the cache's."""
     import reconciler.daemon  # noqa: F401  # so that its libraries are counted
 
+    configure_logs("warning")
     return anyio.run(_fill, nodes, pods, backend_options={"use_uvloop": True})
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from bench import workloads
 from bench.report import progress
-from bench.stage import BenchError, Bind, Stage, fresh_stage
+from bench.stage import BenchError, Stage, fresh_stage
 from bench.usage import cpu_seconds, peak_mib
 from bench.workloads import Name, Sizes, Workload
 from reconciler.kube.api import Json
@@ -62,19 +62,24 @@ async def _measure(stage: Stage, workload: Workload, run: Run, cap: float) -> No
         if workload.arrivals:
             await _warm_up(stage, scheduler, workload, run, cap)
             writes_before, cpu_before = await stage.writes(), cpu_seconds(scheduler.pid)
-            binds = await _take_arrivals(stage, scheduler, workload, run, cap)
+            await _take_arrivals(stage, scheduler, workload, run, cap)
             writes_before["pods"] += len(workload.arrivals)
         else:
             await stage.require(lambda: stage.binds, scheduler, "first bind")
             cpu_before = cpu_seconds(scheduler.pid)
-            binds = await _take_backlog(stage, scheduler, workload, run, cap)
-            figures["first_bind_s"] = binds[0].seen - launched
+            await _take_backlog(stage, scheduler, workload, run, cap)
+        last_event = None
         # One that was cut short is still binding, so its events would not end.
         if run.contender is not Contender.LIMIT and not run.capped:
-            if (last_event := await stage.last_event(cap)) is None:
-                run.capped = True
-            else:
-                figures["last_event_s"] = last_event - binds[-1].seen
+            last_event = await stage.last_event(cap)
+            run.capped = last_event is None
+        rated = stage.submitted or stage.binds
+        binds = [bind for name, bind in stage.binds.items() if name in rated]
+        if last_event is not None:
+            figures["last_event_s"] = last_event - binds[-1].seen
+        if not workload.arrivals:
+            figures["first_bind_s"] = binds[0].seen - launched
+            figures["pods_per_s"] = (len(binds) - 1) / (binds[-1].seen - binds[0].seen)
         cpu, figures["peak_mib"] = cpu_seconds(scheduler.pid), peak_mib(scheduler.pid)
         run.bound = len(binds)
         if isinstance(scheduler, Replica):
@@ -94,20 +99,14 @@ async def _measure(stage: Stage, workload: Workload, run: Run, cap: float) -> No
 
 async def _take_backlog(
     stage: Stage, scheduler: Process, workload: Workload, run: Run, cap: float
-) -> list[Bind]:
+) -> None:
     def done() -> bool:
-        unbound = len(workload.backlog) - len(stage.binds)
-        if not unbound or workload.all_fit:
-            return not unbound
-        quiet = time.monotonic() - next(reversed(stage.binds.values())).seen
-        return unbound == len(stage.refused) and quiet > _QUIET_SECONDS
+        refused = 0 if workload.all_fit else len(stage.refused)
+        return len(stage.binds) + refused == len(workload.backlog)
 
     run.capped = not await stage.until(done, scheduler, cap)
-    binds = list(stage.binds.values())
-    if len(binds) < 2:
+    if len(stage.binds) < 2:
         raise BenchError(f"One bind gives no rate. {scheduler.name} said:\n{scheduler.log_tail()}")
-    run.figures["pods_per_s"] = (len(binds) - 1) / (binds[-1].seen - binds[0].seen)
-    return binds
 
 
 async def _warm_up(
@@ -124,7 +123,7 @@ async def _warm_up(
 
 async def _take_arrivals(
     stage: Stage, scheduler: Process, workload: Workload, run: Run, cap: float
-) -> list[Bind]:
+) -> None:
     await stage.trickle(_addressed(workload.arrivals, run.contender), ARRIVALS_PER_SECOND)
     submitted, binds = stage.submitted, stage.binds
     # One that has not got through the blockers has had its time.
@@ -137,7 +136,6 @@ async def _take_arrivals(
     run.figures["median_ms"], run.figures["p99_ms"] = (
         1000 * np.percentile(waits, [50, 99])
     ).tolist()
-    return [bind for name, bind in binds.items() if name in submitted]
 
 
 @asynccontextmanager

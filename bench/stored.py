@@ -13,7 +13,7 @@ from reconciler.kube.api import Json, Params
 from reconciler.sandbox.kubelet import status_in_phase
 
 _TIME = "2025-01-01T00:00:00Z"
-_ENVIRONMENT = [{"name": f"TRAINER_OPTION_{n}", "value": f"/srv/data/part-{n}"} for n in range(20)]
+_ENVIRONMENT = [{"name": f"TRAINER_OPTION_{n}", "value": f"/srv/data/part-{n}"} for n in range(31)]
 _DEFAULT_TOLERATIONS = [
     {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
     for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
