@@ -17,6 +17,7 @@ from bench.stage import NAMESPACE, BenchError
 from bench.stored import PodServer, stored, stored_pod
 from bench.usage import peak_mib
 from bench.workloads import Workload
+from reconciler import garbage
 from reconciler.kube.api import Json
 from reconciler.kube.kinds import PODS
 from reconciler.logs import configure_logs
@@ -57,7 +58,8 @@ def decide(workload: Workload, profile: Profile | None = None) -> Decisions:
     now = time.time()
     board = open_board(replica.cache, now)
     gc.collect()
-    gc.freeze()  # as the daemon does once it is ready
+    garbage.collect_less_often()
+    garbage.exempt_what_exists()
     try:
         began = time.perf_counter()
         for line in lines:
@@ -96,7 +98,7 @@ async def _fill(nodes: int, pods: int) -> Ceiling:
         async with _watching_stalls(stalls, "the first list"):
             loops.start_soon(mirror.run)
             await mirror.synced.wait()
-        gc.freeze()
+        garbage.exempt_what_exists()
         async with _watching_stalls(stalls, "taking the lead"):
             board = replica.board = open_board(replica.cache, time.time())
             loops.start_soon(schedule, board)

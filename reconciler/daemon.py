@@ -1,6 +1,5 @@
 """The daemon: start-up checks, the one task group that runs everything, and the way out."""
 
-import gc
 import signal
 import time
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from functools import partial
 import anyio
 import structlog
 
-from reconciler import permissions
+from reconciler import garbage, permissions
 from reconciler.kube.access import missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.connection import Connection, NoCredentials, connect
@@ -47,6 +46,7 @@ class CannotStart(Exception):
 def main() -> int:
     """Returns the exit code."""
     configure_logs("info")
+    garbage.collect_less_often()
     code = 1
     try:
         settings = read_settings()
@@ -130,7 +130,7 @@ async def _run_loops(site: Site, metrics: Metrics, connection: Connection) -> No
             await loops.start(serve_webhooks, replica, settings, config.config_maps, reads)
         for mirror in mirrors.values():
             await mirror.synced.wait()
-        gc.freeze()  # or every full collection would walk the whole cache
+        garbage.exempt_what_exists()
         replica.ready = True
         log.info("ready", nodes=replica.cache.nodes.count, pods=len(replica.cache.pods))
         leader = Leader(replica, settings, mirrors, config, writes, status)

@@ -21,7 +21,7 @@ from reconciler.kube.kinds import Kind
 
 log = structlog.get_logger()
 
-PAGE_SIZE = 500
+PAGE_SIZE = 250  # a page is decoded in one piece
 WATCH_SECONDS = 60
 SLICE_SECONDS = 0.005  # the longest run of sink calls before other tasks get a turn
 FIRST_PAUSE_SECONDS = 0.05
