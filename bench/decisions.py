@@ -87,6 +87,7 @@ def fill(nodes: int, pods: int) -> Ceiling:
     import reconciler.daemon  # noqa: F401  # so that its libraries are counted
 
     configure_logs("warning")
+    garbage.collect_less_often()
     return anyio.run(_fill, nodes, pods, backend_options={"use_uvloop": True})
 
 
