@@ -18,6 +18,7 @@ import itertools
 import re
 import secrets
 from contextlib import asynccontextmanager, nullcontext, suppress
+from functools import partial
 
 import anyio
 import pytest
@@ -135,7 +136,17 @@ class Cluster(View):
             kind, namespace = await self._resolve(obj)
             stored.append(await self.api.create(kind.path(namespace), obj))
             await self._recorder.catch_up(kind, stored[-1])
+            if kind.name == "PriorityClass":
+                await self.until(partial(self._admission_knows, obj))
         return stored[0] if len(stored) == 1 else stored
+
+    async def _admission_knows(self, priority_class):
+        """The API server looks classes up in a cache of its own, which lags."""
+        probe = manifests.pod("probe", priorityClassName=name_of(priority_class))
+        with suppress(Refused):
+            pod = await self.api.create(kinds.PODS.path(self.namespace), probe, dry_run=True)
+            return pod["spec"]["priority"] == priority_class["value"]
+        return False
 
     async def get(self, obj):
         """Read an object of any kind from the API server."""
