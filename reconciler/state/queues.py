@@ -64,6 +64,14 @@ class Account:
     def limited(self) -> bool:
         return any(meter.limited for meter in self.meters)
 
+    @property
+    def is_over_a_limit(self) -> bool:
+        return any(
+            0 < meter.limit.max_applications < meter.applications
+            or any(meter.used.get(name, 0) > most for name, most in meter.limit.resources.items())
+            for meter in self.meters
+        )
+
     def charge(self, requests: Resources, sign: int, applications: int) -> None:
         for meter in self.meters:
             accumulate(meter.used, requests, sign)

@@ -4,8 +4,10 @@ import random
 
 import pytest
 
-from tests.support.manifests import pod, pods
+from reconciler.kube.errors import Unreachable
+from tests.support.manifests import gang_job, job, pod, pods
 from tests.support.queues import queue, queues_yaml, recorded_queue, submitted_by
+from tests.support.world import Fate
 
 
 @pytest.mark.parametrize(
@@ -30,6 +32,22 @@ def test_waiting_work_is_placed_again_by_the_new_rules(world):
     world.configure(queues_yaml(queue("default")))
     world.settle()
     assert [recorded_queue(each) for each in world.bound()] == ["root.default"] * 2
+
+
+@pytest.mark.parametrize("work", [gang_job("g", 3, queue="a"), job("j", 3, queue="a")])
+def test_a_lowered_max_applies_to_room_that_was_granted_but_not_yet_bound(world, work):
+    world.configure(queues_yaml(queue("a", max=4)))
+    world.add_nodes(1)
+    world.add(pod("running", cpu=1, queue="a"))
+    world.settle()
+    world.fate = lambda write: Fate(None, Unreachable("no connection"))
+    world.add(work)
+    world.advance(2)
+    world.configure(queues_yaml(queue("a", max=3)))
+    world.advance(2)
+    world.fate = lambda write: Fate()
+    world.advance(30)
+    assert len(world.bound()) == (1 if work["metadata"]["name"] == "g" else 3)
 
 
 def random_tree(rng):
