@@ -248,19 +248,11 @@ class Board(Observer):
         seats = list(self.seats)
         over = {app for app in {seat.app for seat in seats} if app.account.is_over_a_limit}
         for seat in seats:
-            if (seat.group is None or seat.app in over) and not self._is_taken(seat):
+            if (seat.group is None or seat.app in over) and not self.seats.is_taken(seat):
                 self.release(seat)
             else:
                 self.to_bind.mark(seat)
         self.readmit_all()
-
-    def _is_taken(self, seat: Seat) -> bool:
-        """By a Binding on its way, a bound placeholder, or a member that is replacing one."""
-        placeholder = self.cache.pods.get(seat.placeholder or "")
-        member = self.cache.pods.get(seat.member or "")
-        return bool(
-            seat.sent or (placeholder and placeholder.node) or (member and member.ours.nominated)
-        )
 
     def readmit_all(self) -> None:
         self.vocabulary = self.cache.topology.vocabulary

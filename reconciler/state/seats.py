@@ -57,6 +57,14 @@ class Seats:
     def on_node(self, node: str) -> list[Seat]:
         return list(self._on_node.get(node, ()))
 
+    def is_taken(self, seat: Seat) -> bool:
+        """By a Binding on its way, a bound placeholder, or a member that is replacing one."""
+        placeholder = self._cache.pods.get(seat.placeholder or "")
+        member = self._cache.pods.get(seat.member or "")
+        return bool(
+            seat.sent or (placeholder and placeholder.node) or (member and member.ours.nominated)
+        )
+
     def grant(self, seat: Seat) -> None:
         self._on_node.setdefault(seat.node, {})[seat] = None
         self.occupy(seat, seat.occupant)

@@ -50,18 +50,12 @@ def ask_for_room(look: Look, needs: list[Need], no_members: Wait | None) -> Wait
 
 
 def _has_begun(look: Look) -> bool:
-    gang, pods = look.gang, look.board.cache.pods
+    gang = look.gang
     record = attempts.recorded(gang, look.roster)
     return (
         attempts.has_started(gang, look.roster)
         or bool(gang.seats and record and record.holds)
-        or any(
-            seat.sent
-            or seat.awaiting
-            or (seat.placeholder and pods[seat.placeholder].node)
-            or (seat.member and pods[seat.member].ours.nominated)
-            for seat in gang.seats
-        )
+        or any(seat.awaiting or look.board.seats.is_taken(seat) for seat in gang.seats)
     )
 
 

@@ -1,10 +1,12 @@
 import ssl
 
 import aiohttp
+import anyio
 import pytest
 import trustme
 
 from reconciler.sandbox.process import LOOPBACK
+from tests.support.manifests import pod
 
 
 def issue(folder):
@@ -42,3 +44,31 @@ async def test_a_folder_without_a_certificate_stops_the_start_with_the_cause(clu
     replica = await cluster.start_scheduler(webhook_cert_dir=tmp_path, wait=False)
     assert await replica.wait() == 1
     assert "needs a certificate in tls.crt" in replica.log()
+
+
+async def test_a_standbys_webhook_answers_throughout_a_handover(cluster, tmp_path):
+    trusting = issue(tmp_path)
+    leader = await cluster.start_scheduler(webhook_cert_dir=tmp_path)
+    standby = await cluster.start_scheduler(webhook_cert_dir=tmp_path)
+    url = f"https://{LOOPBACK}:{standby.settings['webhook_port']}/mutate"
+    request = {
+        "uid": "1",
+        "operation": "CREATE",
+        "kind": {"group": "", "version": "v1", "kind": "Pod"},
+        "resource": {"group": "", "version": "v1", "resource": "pods"},
+        "namespace": cluster.namespace,
+        "userInfo": {"username": "ana", "groups": ["ml"]},
+        "object": pod("p"),
+    }
+    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
+
+    async def answers_and_leads():
+        leads = await standby.is_leader()
+        async with http.post(url, json=review, ssl=trusting) as reply:
+            assert (await reply.json())["response"]["patchType"] == "JSONPatch"
+        return leads
+
+    async with aiohttp.ClientSession() as http, anyio.create_task_group() as tasks:
+        assert not await answers_and_leads()
+        tasks.start_soon(leader.terminate)
+        await cluster.until(answers_and_leads)
