@@ -144,6 +144,7 @@ class Board(Observer):
         if gang is not None and seat in gang.seats:
             del gang.seats[seat]
             gang.secured = False
+            self.to_admit.mark(seat.app)
         if seat not in self.seats:
             return
         if seat.sent is not None:

@@ -13,6 +13,7 @@ def why(world, name):
 
 
 def test_a_pod_that_has_not_been_tried_yet_is_in_line(world):
+    world.add_nodes(1)
     world.add(pod("p"))
     while not world.board.backlog.asks:
         world.step()
