@@ -49,7 +49,7 @@ def _tell_members(look: Look, wait: Wait | None) -> Wait:
             _hold(look, pod, its_wait)
         for pod in each.members:
             seat = board.seats.of_pod.get(pod.uid)
-            if (seat is not None and seat.retries) or pod.uid in board.refusals:
+            if (seat and seat.retries and not seat.recalled) or pod.uid in board.refusals:
                 board.withdraw(pod.uid)  # it has been told what is wrong with its Binding
             elif seat is not None:
                 _hold(look, pod, volumes.progress(board, seat) or _swapping(look, seat) or shared)
