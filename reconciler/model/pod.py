@@ -97,6 +97,11 @@ class Pod:
         return self.node is None and not (self.terminal or self.deleting)
 
     @property
+    def waiting_since(self) -> float:
+        """creationTimestamp is cut to whole seconds, so when we first saw the pod can be closer."""
+        return min(self.seen, self.created + 1)
+
+    @property
     def age_order(self) -> tuple[float, int]:
         return self.created, self.sequence
 

@@ -168,7 +168,7 @@ def _may_begin(board: Board, line: Line, now: float) -> bool:
     ask, tuning = line.head, board.cache.tuning
     due = 0.0
     if ask.tier is Tier.QUEUED:
-        due = min(ask.lead.seen, ask.lead.created + 1) + tuning.reservation_delay_seconds
+        due = ask.lead.waiting_since + tuning.reservation_delay_seconds
     if ask.reserved is not None and ask.reserved.deadline <= now:
         due = max(due, ask.reserved.deadline + _REST * tuning.reservation_timeout_seconds)
     if now < due:

@@ -223,11 +223,11 @@ class Journal:
     def _open(self, app: Application, pod: Pod, now: float) -> Story:
         story = self.ended.pop(app.key, None)
         if story is None or story.app is not app:
-            story = Story(app, _birth(pod))
+            story = Story(app, pod.waiting_since)
             self._emit(now, (Subject.APP, Change.ADD, Detail.NONE), app.key.id)
             self._enter(story, State.NEW, now)
         elif story.failure is not None and not pod.terminal:
-            story.began, story.failure = _birth(pod), None
+            story.began, story.failure = pod.waiting_since, None
         story.finished = None
         self.live[app.key] = story
         return story
@@ -266,7 +266,7 @@ class Journal:
         if pod.is_placeholder:
             return
         if seen_at is not None and self._replica.board is not None:
-            self._replica.observe("pod wait", seen_at - _birth(pod))
+            self._replica.observe("pod wait", seen_at - pod.waiting_since)
             if story.started is None and story.app.is_gang:
                 self._replica.observe("gang wait", seen_at - story.began)
         story.started = story.started or seen_at or pod.created
@@ -362,11 +362,6 @@ def _same_for_us(old: Pod, new: Pod) -> bool:
         and old.shape is new.shape
         and old.is_placeholder == new.is_placeholder
     )
-
-
-def _birth(pod: Pod) -> float:
-    """creationTimestamp has whole seconds, so the moment at which we saw the pod may be nearer."""
-    return min(pod.seen, pod.created + 1)
 
 
 def _count(story: Story, pod: Pod, role: _Role | None, sign: int) -> None:

@@ -50,8 +50,9 @@ def never(board: Board, ask: Ask) -> str | None:
 
 def earliest(ask: Ask) -> float:
     delay = ask.app.account.queue.spec.properties.preemption_delay
-    waiting_since = min(ask.lead.seen, ask.lead.created + 1)
-    return waiting_since + (_DAEMON_DELAY_SECONDS if ask.own_tier is Tier.DAEMON else delay)
+    return ask.lead.waiting_since + (
+        _DAEMON_DELAY_SECONDS if ask.own_tier is Tier.DAEMON else delay
+    )
 
 
 def not_now(board: Board, ask: Ask) -> str | None:
