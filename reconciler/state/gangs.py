@@ -22,6 +22,8 @@ class Gang:
     secured: bool = False  # every owed slot is safe, so members may bind
     secured_since: float | None = None  # when this leader first saw that, with members to bind
     arrived: Counter[str] = field(default_factory=Counter)  # bound since `attempt` was updated
+    # Names of placeholders that were ordered and have not been seen, by attempt number and group.
+    ordered: dict[tuple[int, str], list[str]] = field(default_factory=dict)
     leaving: dict[str, str] = field(default_factory=dict)  # placeholders to delete, and why
     terminating: dict[str, float] = field(default_factory=dict)  # placeholders, and since when
     failed_placeholders: set[str] = field(default_factory=set)

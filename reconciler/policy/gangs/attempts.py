@@ -35,6 +35,7 @@ def resume(board: Board, gang: Gang, roster: Roster, now: float) -> bool:
         gang.attempt, inherited = _next(board, gang.attempt), False
         gang.placeholder_refusal = gang.lost = gang.secured_since = None
         gang.failed_placeholders.clear()
+        gang.ordered.clear()
         gang.said.clear()
     holding = gang.attempt.holds or any(pod.live for pod in roster.placeholders)
     idle = holding and roster.lead is None

@@ -180,15 +180,31 @@ def _keep_or_create(
                 if ask is not None and ask.wait is not None:
                     board.reports.wait(pod.uid, ask.wait)
     wanted = signals + sum(seat.member is None and seat.placeholder is None for seat in seats)
+    names = _names_to_create(board, gang, roster, slots, wanted)
     lead, tuning = roster.lead, board.cache.tuning
     if not wanted or lead is None:
         return []
     note = f"Creating placeholders for missing members, first {wanted} in group {slots.group.name}"
     announce(board, gang, lead, "CreatingPlaceholders", note, now)
     manifest = placeholder_manifest(tuning, gang, slots, lead)
+    return [CreatePlaceholder(lead.namespace, name, manifest) for name in names]
+
+
+def _names_to_create(
+    board: Board, gang: Gang, roster: Roster, slots: Slots, wanted: int
+) -> list[str]:
+    """Those that were ordered before come first: they may exist, though the watch has not said."""
+    key = gang.attempt.number, slots.group.name
+    if not (wanted or key in gang.ordered):
+        return []
     present = {pod.name for pod in roster.placeholders}
-    names = (name for name in placeholder_names(tuning, gang, slots) if name not in present)
-    return [CreatePlaceholder(lead.namespace, name, manifest) for name in islice(names, wanted)]
+    names = [name for name in gang.ordered.pop(key, ()) if name not in present]
+    taken = present.union(names)
+    fresh = (n for n in placeholder_names(board.cache.tuning, gang, slots) if n not in taken)
+    names += islice(fresh, max(wanted - len(names), 0))
+    if names:
+        gang.ordered[key] = names
+    return names[:wanted]
 
 
 def _is_misshapen(pod: Pod, slots: Slots, size: str, swapping: bool) -> bool:

@@ -4,10 +4,11 @@ import itertools
 
 import pytest
 
+from reconciler.model.meta import format_time
 from reconciler.policy.binding import Binding
-from reconciler.sandbox.objects import uid_of
+from reconciler.sandbox.objects import labels_of, uid_of
 from tests.support import manifests
-from tests.support.manifests import executors, gang, gang_job, pod, task_group
+from tests.support.manifests import PLACEHOLDER, executors, gang, gang_job, pod, task_group
 from tests.support.world import LOST, REPLY_LOST, Fate, World
 
 
@@ -154,3 +155,20 @@ def test_an_extra_pod_that_is_being_bound_stays_in_its_attempt(world):
 
     assert not world.advance(60, unless=world.placeholders)
     assert len(world.running("gang")) == 1
+
+
+@pytest.mark.parametrize("nodes", [1, 3], ids=["unbound", "bound"])
+def test_a_placeholder_that_goes_in_two_steps_is_replaced_once(world, nodes):
+    world.add_nodes(nodes, cpu=1)
+    world.add(driver("gang", after_seconds=60))
+    world.until(lambda: len(world.placeholders()) == 2)
+    world.watch_lag = 1
+    lost = world.placeholders()[0]
+
+    world.patch(lost, {"metadata": {"deletionTimestamp": format_time(world.now)}})
+    world.advance(0.5)
+    world.delete(lost)
+    world.advance(10)
+
+    made = {uid_of(obj) for _, _, obj in world.history if PLACEHOLDER in labels_of(obj)}
+    assert (len(made), len(world.placeholders())) == (3, 2)
