@@ -28,6 +28,7 @@ def is_qualified_name(text: str) -> bool:
     return _QUALIFIED_NAME.fullmatch(text) is not None
 
 
+@lru_cache(maxsize=4096)
 def digest(*parts: str) -> str:
     """A short name for the parts that is safe in labels and object names."""
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:12]

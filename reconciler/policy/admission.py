@@ -4,10 +4,11 @@ from reconciler.model.pod import Pod
 from reconciler.policy import volumes
 from reconciler.policy.fit import kind_of
 from reconciler.state.applications import Application
-from reconciler.state.backlog import Ask, Need, SortKey, Tier
+from reconciler.state.backlog import Ask, Need, Tier
 from reconciler.state.board import Board
 from reconciler.state.cache import Cache
 from reconciler.state.outbox import PatchPod
+from reconciler.state.ranking import SortKey
 from reconciler.state.reports import Notice, Wait
 
 REJECTED = "ApplicationRejected"

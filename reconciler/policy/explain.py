@@ -18,9 +18,10 @@ from reconciler.policy.plan import plan
 from reconciler.policy.preemption.explain import why_not
 from reconciler.policy.quota import OVER_QUOTA, Shortage, shortages
 from reconciler.state.applications import Application
-from reconciler.state.backlog import Ask, SortKey, Tier
+from reconciler.state.backlog import Ask, Tier
 from reconciler.state.board import Board
 from reconciler.state.gangs import Gang
+from reconciler.state.ranking import SortKey
 from reconciler.state.reports import UNSCHEDULABLE, Wait
 from reconciler.state.reservations import Reservation
 

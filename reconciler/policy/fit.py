@@ -51,7 +51,10 @@ def with_room(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask)
 
 def has_room(nodes: NodeTable, room: Amounts, requests: Resources, column: int) -> bool:
     rows = nodes.rows
-    return all(n in rows and room.item(rows[n], column) >= a for n, a in requests.items())
+    for name, amount in requests.items():
+        if name not in rows or room.item(rows[name], column) < amount:
+            return False
+    return True
 
 
 def fits_on(cache: Cache, occupant: Occupant, node: str) -> bool:
@@ -66,7 +69,7 @@ def fits_on(cache: Cache, occupant: Occupant, node: str) -> bool:
 
 def reluctance(cache: Cache, occupant: Occupant) -> Scores | float:
     """What the pod's preferences add to each node's cost."""
-    for_node = node_rules.reluctance(cache.nodes, occupant.shape)
+    for_node = node_rules.verdict(cache.nodes, occupant.shape).reluctance
     for_company = topology.reluctance(cache.topology, occupant)
     if for_node is None or for_company is None:
         return for_node if for_node is not None else 0.0 if for_company is None else for_company
@@ -74,17 +77,23 @@ def reluctance(cache: Cache, occupant: Occupant) -> Scores | float:
 
 
 def best_node(cache: Cache, room: Amounts, occupant: Occupant) -> int | None:
-    nodes = cache.nodes
-    mask = with_room(nodes, room, occupant.shape.requests, permitted(cache, occupant))
-    if not mask.any():
+    nodes, requests = cache.nodes, occupant.shape.requests
+    if not nodes.count:
         return None
-    dislike = reluctance(cache, occupant)
-    cost = dislike - nodes.load if cache.tuning.node_scoring == "pack" else dislike + nodes.load
+    verdict = node_rules.verdict(nodes, occupant.shape)
+    packing = cache.tuning.node_scoring == "pack"
+    cost = verdict.cost - nodes.load if packing else verdict.cost + nodes.load
+    if (for_company := topology.reluctance(cache.topology, occupant)) is not None:
+        cost += for_company
+    mask = verdict.allowed
+    for _, passing in changing_rules(cache, occupant):
+        mask = mask & passing
+    # The cheapest node of all will usually do, and then no other needs to be measured.
     column = int(cost.argmin())
-    if not mask[column]:
-        cost[~mask] = np.inf
-        column = int(cost.argmin())
-    return column
+    if mask.item(column) and has_room(nodes, room, requests, column):
+        return column
+    (columns,) = with_room(nodes, room, requests, mask).nonzero()
+    return int(columns[cost[columns].argmin()]) if len(columns) else None
 
 
 class Exclusions(NamedTuple):

@@ -3,10 +3,10 @@
 The masks are cached in the node table and shared: do not change them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from reconciler.model.node import CORDON, NodeRules, Taint
 from reconciler.model.resources import is_accelerator
@@ -14,9 +14,37 @@ from reconciler.model.shape import Shape
 from reconciler.state.nodes import Mask, NodeTable, Scores
 
 
+class Verdict:
+    """What the nodes themselves mean to a shape, whatever runs on them."""
+
+    def __init__(self, nodes: NodeTable, shape: Shape) -> None:
+        self._nodes, self._shape = nodes, shape
+        self.allowed = selected(nodes, shape.node_rules) & tolerated(nodes, shape.node_rules)
+
+    @cached_property
+    def reluctance(self) -> Scores | None:
+        """A cost for each node, on the scale where a full node costs 1 more than an empty one."""
+        return _reluctance(self._nodes, self._shape)
+
+    @cached_property
+    def cost(self) -> Scores:
+        """The reluctance, and infinity where the shape is not allowed."""
+        return np.where(self.allowed, 0.0 if self.reluctance is None else self.reluctance, np.inf)
+
+
+def verdict(nodes: NodeTable, shape: Shape) -> Verdict:
+    """Shapes share one if they differ only in size, or in tolerations that match no taint."""
+
+    def shared() -> Verdict:
+        rules = shape.node_rules
+        asks = rules.selector, rules.required, rules.preferred, shape.accelerated
+        return nodes.memo(("verdict", asks, _borne(nodes, rules)), lambda: Verdict(nodes, shape))
+
+    return nodes.memo(shape, shared)
+
+
 def allowed(nodes: NodeTable, shape: Shape) -> Mask:
-    rules = shape.node_rules
-    return nodes.memo(shape, lambda: selected(nodes, rules) & tolerated(nodes, rules))
+    return verdict(nodes, shape).allowed
 
 
 def selected(nodes: NodeTable, rules: NodeRules) -> Mask:
@@ -32,23 +60,22 @@ def selected(nodes: NodeTable, rules: NodeRules) -> Mask:
 
 def tolerated(nodes: NodeTable, rules: NodeRules) -> Mask:
     """The nodes with no taint that blocks the pod. A cordon counts as a taint."""
-    codes, taint_sets = nodes.taints()
-    passes = tuple(
-        all(taint.effect == "PreferNoSchedule" or _tolerates(rules, taint) for taint in taints)
-        for taints in taint_sets
-    )
-    return nodes.memo(("tolerated", passes), lambda: _by_code(nodes, passes, codes))
+    borne = _borne(nodes, rules)
+
+    def passes(taints: frozenset[Taint]) -> bool:
+        return all(taint.effect == "PreferNoSchedule" for taint in taints - borne)
+
+    return nodes.memo(("tolerated", borne), lambda: _by_taints(nodes, passes))
 
 
 def uncordoned(nodes: NodeTable, rules: NodeRules) -> Mask:
-    codes, taint_sets = nodes.taints()
-    passes = [CORDON not in taints or _tolerates(rules, CORDON) for taints in taint_sets]
-    return _by_code(nodes, passes, codes)
+    return _by_taints(nodes, lambda taints: CORDON not in taints or _tolerates(rules, CORDON))
 
 
-def reluctance(nodes: NodeTable, shape: Shape) -> Scores | None:
-    """A cost for each node, on the scale where a full node costs 1 more than an empty one."""
-    return nodes.memo((shape, "reluctance"), lambda: _reluctance(nodes, shape))
+def _borne(nodes: NodeTable, rules: NodeRules) -> frozenset[Taint]:
+    """The taints in the cluster that the rules tolerate."""
+    taints = nodes.memo("taints", lambda: frozenset[Taint]().union(*nodes.taints()[1]))
+    return frozenset([taint for taint in taints if _tolerates(rules, taint)])
 
 
 def _reluctance(nodes: NodeTable, shape: Shape) -> Scores | None:
@@ -78,8 +105,9 @@ def _accelerator_cost(nodes: NodeTable) -> Scores | None:
     return np.asarray(nodes.allocatable[rows].any(axis=0), np.float64) if rows else None
 
 
-def _by_code(nodes: NodeTable, passes: Sequence[bool], codes: NDArray[np.intp]) -> Mask:
-    return np.array(passes, np.bool_)[codes] & nodes.present
+def _by_taints(nodes: NodeTable, passes: Callable[[frozenset[Taint]], bool]) -> Mask:
+    codes, taint_sets = nodes.taints()
+    return np.array([passes(taints) for taints in taint_sets], np.bool_)[codes] & nodes.present
 
 
 def _tolerates(rules: NodeRules, taint: Taint) -> bool:

@@ -3,10 +3,11 @@
 from functools import partial
 
 from reconciler.model.resources import Resources
-from reconciler.state.backlog import Ask, Backlog, Branch, Line, SortKey, Tier
+from reconciler.state.backlog import Ask, Backlog, Branch, Line, Tier
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import NodeTable
 from reconciler.state.queues import Queue
+from reconciler.state.ranking import SortKey
 
 _INT32 = 2**31
 
@@ -33,18 +34,21 @@ def rank_ask(ask: Ask) -> SortKey:
 
 def rank_branch(nodes: NodeTable, branch: Branch) -> SortKey:
     """Also notes on the branch the priority and age of what it would offer next."""
-    queue, first = branch.queue, branch.entries[0]
+    queue, first = branch.queue, branch.entries.first
+    assert first is not None
     if isinstance(first, Line):
-        priority, branch.age = first.head.priority, first.head.order
+        priority, age = first.head.priority, first.head.order
     else:
-        priority, branch.age = first.priority, first.age
+        priority, age = first.priority, first.age
     properties = queue.spec.properties
     priority = properties.priority_offset + (0 if properties.priority_fence else priority)
-    branch.priority = max(-_INT32, min(priority, _INT32 - 1))
-    claim = (not is_under_guarantee(queue), share(nodes, queue))
+    if not -_INT32 <= priority < _INT32:
+        priority = -_INT32 if priority < 0 else _INT32 - 1
+    branch.priority, branch.age = priority, age
+    served, used = not is_under_guarantee(queue), share(nodes, queue)
     if queue.parent is None or queue.parent.spec.properties.sort_by_priority:
-        return -branch.priority, *claim, *branch.age
-    return *claim, -branch.priority, *branch.age
+        return -priority, served, used, *age
+    return served, used, -priority, *age
 
 
 def is_under_guarantee(queue: Queue) -> bool:
@@ -54,12 +58,12 @@ def is_under_guarantee(queue: Queue) -> bool:
 
 def share(nodes: NodeTable, queue: Queue) -> float:
     """The largest part that the queue uses of a guarantee or, lacking one, of what it may use."""
-    cluster = cluster_size(nodes)
+    cluster, guaranteed = cluster_size(nodes), queue.spec.guaranteed
     most = 0.0
     for name, used in queue.meter.used.items():
-        whole = queue.spec.guaranteed.get(name) or _nearest_max(queue, name) or cluster.get(name)
-        if whole:
-            most = max(most, used / whole)
+        whole = guaranteed.get(name) or _nearest_max(queue, name) or cluster.get(name)
+        if whole and used / whole > most:
+            most = used / whole
     return most
 
 

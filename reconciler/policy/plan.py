@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reconciler.model.pod import Occupant, with_claims
 from reconciler.model.resources import Resources, accumulate
@@ -67,7 +68,8 @@ def plan(
     try:
         return planner.solve()
     finally:
-        planner.undo_all()
+        if planner.coupled:  # other slots are counted only in the planner's own copy of the room
+            planner.undo_all()
 
 
 def capacity(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) -> Amounts:
@@ -140,7 +142,7 @@ class _Planner:
         if wanted == 1:
             return [int(columns[first[columns].argmin()])]
         if len(columns) > wanted:
-            columns = np.sort(columns[first[columns].argpartition(wanted)[:wanted]])
+            columns = columns[_least(first[columns], wanted)]
         each = [self.room[self.nodes.rows[n], columns] // a for n, a in batch.requests.items()]
         counts = np.minimum(np.minimum.reduce(each), wanted)
         offers = np.repeat(columns, counts)
@@ -267,9 +269,10 @@ class _Planner:
             del batch.columns[-count:]
 
     def _count(self, batch: _Batch, columns: list[int], sign: int) -> None:
+        at = np.array(columns)
         for name, amount in batch.requests.items():
-            np.subtract.at(self.room[self.nodes.rows[name]], columns, sign * amount)
-        np.add.at(self.added_load, columns, sign * self._load_of(batch.occupant)[columns])
+            np.subtract.at(self.room[self.nodes.rows[name]], at, sign * amount)
+        np.add.at(self.added_load, at, sign * self._load_of(batch.occupant)[at])
         if self.coupled:
             for column in columns:
                 self.cache.ledger.note_presence(batch.occupant, column, sign)
@@ -280,6 +283,13 @@ class _Planner:
             for slot, column in zip(batch.slots, batch.columns, strict=False):
                 columns[slot] = column
         return Plan(columns)
+
+
+def _least(costs: Scores, count: int) -> NDArray[np.intp]:
+    """Where the lowest costs are, in order. `argpartition` is slow when most of them are equal."""
+    bar = np.partition(costs, count - 1)[count - 1]
+    (below,), (level,) = (costs < bar).nonzero(), (costs == bar).nonzero()
+    return np.sort(np.concatenate((below, level[: count - len(below)])))
 
 
 def _batches(cache: Cache, occupants: Sequence[Occupant]) -> list[_Batch]:

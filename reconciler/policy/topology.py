@@ -1,6 +1,6 @@
 """Which nodes the pods already placed leave open to a pod, and which they make better.
 
-Masks and costs mean nothing for columns without a node.
+Masks and costs mean nothing for columns without a node. Masks may be shared: do not change them.
 """
 
 import math
@@ -52,11 +52,11 @@ def reluctance(topology: Topology, neighbour: Neighbour) -> Scores | None:
 
 
 def _clear_of(topology: Topology, tallies: Iterable[tuple[str, Tally]]) -> Mask:
-    mask = topology.nodes.present.copy()
+    mask = topology.nodes.present
     for key, tally in tallies:
         if tally.columns:
             domains = _domains(topology.nodes, key)
-            mask &= ~domains.members(topology.sums(tally, domains).astype(np.bool_))
+            mask = mask & domains.clear_of(topology.sums(tally, domains))
     return mask
 
 
@@ -76,14 +76,14 @@ def _near(topology: Topology, pod: Neighbour, rules: PodRules) -> Mask:
 
 
 def _within_skew(topology: Topology, pod: Neighbour, spreads: tuple[Spread, ...]) -> Mask:
-    mask = topology.nodes.present.copy()
+    mask = topology.nodes.present
     for spread in spreads:
         domains = _spread_domains(topology.nodes, pod, spread, spreads)
         sums = topology.sums(topology.matching(spread.query(pod.namespace)), domains)
         counts = sums[domains.eligible]
         least = counts.item(counts.argmin()) if len(counts) >= spread.min_domains else 0
         most = least + spread.max_skew - matches(spread.selector, pod.labels)
-        mask &= domains.members(sums <= most)
+        mask = mask & domains.members(sums <= most)
     return mask
 
 

@@ -6,14 +6,12 @@ until something changes that could help it. The other lines hang in their queues
 keeps its lines and children sorted, so a pick walks one path and a grant re-sorts only that path.
 """
 
+from bisect import bisect_left, insort
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from itertools import count
 from operator import attrgetter
 from typing import NamedTuple
-
-from sortedcontainers import SortedKeyList
 
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.records import Reserved
@@ -21,10 +19,10 @@ from reconciler.model.resources import Resources
 from reconciler.model.shape import Shape
 from reconciler.state.applications import Application
 from reconciler.state.queues import Meter, Queue
+from reconciler.state.ranking import Ranking, SortKey
 from reconciler.state.reports import Wait
 
-SortKey = tuple[float, ...]
-_serials = count()
+_by_order = attrgetter("order")
 
 
 class Tier(IntEnum):
@@ -84,9 +82,8 @@ class Line:
     key: Hashable
     tier: Tier
     queue: Queue
-    asks: SortedKeyList[Ask, SortKey] = field(
-        default_factory=lambda: SortedKeyList(key=attrgetter("order"))
-    )
+    head: Ask  # the first of `asks`, and the last to have been that once there are none
+    asks: list[Ask] = field(default_factory=list)  # by `order`
     untold: dict[Ask, None] = field(default_factory=dict)  # have not been given `wait`
     wait: Wait | None = None  # the last refusal, kept while the line is tried again
     parked: bool = False
@@ -95,11 +92,6 @@ class Line:
     minds_neighbours: bool = False  # a rule about other pods may be what holds it back
     preempt_after: float = 0
     cannot_preempt: str | None = None  # what the last search for victims found
-    filed: SortKey = ()
-
-    @property
-    def head(self) -> Ask:
-        return self.asks[0]
 
 
 @dataclass(slots=True, eq=False)
@@ -107,10 +99,7 @@ class Branch:
     """The part of a queue that has something to try."""
 
     queue: Queue
-    entries: SortedKeyList["Line | Branch", SortKey] = field(
-        default_factory=lambda: SortedKeyList(key=attrgetter("filed"))
-    )
-    filed: SortKey = ()
+    entries: Ranking["Line | Branch"] = field(default_factory=Ranking)
     priority: int = 0
     age: SortKey = ()
 
@@ -125,7 +114,7 @@ class Backlog:
         self._rank_line = rank_line
         self._rank_branch = rank_branch
         self._lines: dict[Hashable, Line] = {}
-        self._ahead: SortedKeyList[Line, SortKey] = SortedKeyList(key=attrgetter("filed"))
+        self._ahead: Ranking[Line] = Ranking()
         self._branches: dict[Queue, Branch] = {}
         self._fair_lines: dict[Application, dict[Line, None]] = {}
         self._stale_lines: dict[Line, None] = {}
@@ -135,7 +124,8 @@ class Backlog:
         return iter(self._lines.values())
 
     def add(self, ask: Ask) -> Line:
-        self.remove(ask.owner)
+        if ask.owner in self.asks:
+            self.remove(ask.owner)
         account = ask.app.account
         fair = account.queue.spec.properties.fair
         per_app = fair or any(meter.limit.max_applications for meter in account.meters)
@@ -143,14 +133,15 @@ class Backlog:
         key = ask if alone else (account, ask.priority, ask.kind, ask.app if per_app else None)
         line = self._lines.get(key)
         if line is None:
-            line = self._lines[key] = Line(key, ask.tier, account.queue)
+            line = self._lines[key] = Line(key, ask.tier, account.queue, ask)
             if fair:
                 self._fair_lines.setdefault(ask.app, {})[line] = None
         self.asks[ask.owner] = ask
         ask.line = line
-        line.asks.add(ask)
+        insort(line.asks, ask, key=_by_order)
         line.untold[ask] = None
-        if line.head is ask:
+        if line.asks[0] is ask:
+            line.head = ask
             self.wake(line)
         return line
 
@@ -159,10 +150,12 @@ class Backlog:
         if ask is None or ask.line is None:
             return None
         line, ask.line = ask.line, None
-        was_head = line.head is ask
-        line.asks.remove(ask)
+        asks = line.asks
+        place = 0 if ask is line.head else bisect_left(asks, ask.order, key=_by_order)
+        del asks[asks.index(ask, place)]
         line.untold.pop(ask, None)
-        if was_head:
+        if ask is line.head:
+            line.head = asks[0] if asks else ask
             self.wake(line)  # the next head may be old enough to reserve, or have a clock to start
         if not line.asks:
             del self._lines[line.key]
@@ -198,10 +191,11 @@ class Backlog:
                 del self.on_meter[meter]
 
     def usage_changed(self, app: Application) -> None:
-        for queue in app.account.queue.lineage():
-            if queue in self._branches:
-                self._stale_queues[queue] = None
-                break
+        queue: Queue | None = app.account.queue
+        while queue is not None and queue not in self._branches:
+            queue = queue.parent
+        if queue is not None:
+            self._stale_queues[queue] = None
         if app in self._fair_lines:
             self._stale_lines.update(self._fair_lines[app])
 
@@ -210,10 +204,9 @@ class Backlog:
         self._refile()
         queued: Line | Branch | None = self._branches.get(root)
         while isinstance(queued, Branch):
-            queued = queued.entries[0]
-        if not self._ahead:
+            queued = queued.entries.first
+        if (first := self._ahead.first) is None:
             return queued
-        first = self._ahead[0]
         outranked = (
             queued and first.tier is Tier.RESERVED and queued.head.priority > first.head.priority
         )
@@ -221,35 +214,31 @@ class Backlog:
 
     def _refile(self) -> None:
         for line in self._stale_lines:
-            wanted = bool(line.asks) and not line.parked
-            filed = (*self._rank_line(line), next(_serials)) if wanted else ()
+            rank = self._rank_line(line) if line.asks and not line.parked else None
             if line.tier is Tier.QUEUED:
-                self._file(line, filed, line.queue)
-                continue
-            if line.filed:
-                self._ahead.remove(line)
-            line.filed = filed
-            if filed:
-                self._ahead.add(line)
+                self._file(line, rank, line.queue)
+            elif rank is None:
+                self._ahead.discard(line)
+            else:
+                self._ahead.put(line, rank)
         self._stale_lines.clear()
         while self._stale_queues:
             queue, _ = self._stale_queues.popitem()
             branch = self._branches.get(queue)
             if branch is None:
                 continue
-            if not branch.entries:
+            empty = branch.entries.first is None
+            if empty:
                 del self._branches[queue]
             if queue.parent is not None:
-                filed = (*self._rank_branch(branch), next(_serials)) if branch.entries else ()
-                self._file(branch, filed, queue.parent)
+                self._file(branch, None if empty else self._rank_branch(branch), queue.parent)
 
-    def _file(self, entry: Line | Branch, filed: SortKey, queue: Queue) -> None:
-        if not (filed or entry.filed):
+    def _file(self, entry: Line | Branch, rank: SortKey | None, queue: Queue) -> None:
+        """With no rank, the entry has nothing to try."""
+        branch = self._branches.get(queue)
+        if rank is not None:
+            branch = branch or self._branches.setdefault(queue, Branch(queue))
+            branch.entries.put(entry, rank)
+        elif branch is None or not branch.entries.discard(entry):
             return
-        branch = self._branches.get(queue) or self._branches.setdefault(queue, Branch(queue))
-        if entry.filed:
-            branch.entries.remove(entry)
-        entry.filed = filed
-        if filed:
-            branch.entries.add(entry)
         self._stale_queues[queue] = None

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
 from operator import attrgetter
 
 from reconciler.model.declaration import TaskGroup
@@ -43,8 +42,11 @@ class Roster:
     @property
     def lead(self) -> Pod | None:
         """The pod that hears of the gang's progress."""
-        first = (*self.running[:1], *islice(filter(takes_part, self.pending), 1))
-        return min(first, key=attrgetter("age_order"), default=None)
+        first = self.running[0] if self.running else None
+        for pod in self.pending:
+            if takes_part(pod):
+                return first if first and first.age_order <= pod.age_order else pod
+        return first
 
 
 @dataclass(slots=True)
@@ -84,7 +86,8 @@ def take_roster(app: Application) -> Roster:
 
 
 def takes_part(pod: Pod) -> bool:
-    return bool(pod.ours.group or pod.ours.declaration)
+    work = pod.ours
+    return bool(work.group or work.declaration)
 
 
 def count_by_group(pods: Iterable[Pod]) -> Counter[str]:
