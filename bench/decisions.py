@@ -58,8 +58,7 @@ def decide(workload: Workload, profile: Profile | None = None) -> Decisions:
     now = time.time()
     board = open_board(replica.cache, now)
     gc.collect()
-    garbage.collect_less_often()
-    garbage.exempt_what_exists()
+    garbage.tune_collector()
     try:
         began = time.perf_counter()
         for line in lines:
@@ -87,7 +86,7 @@ def fill(nodes: int, pods: int) -> Ceiling:
     import reconciler.daemon  # noqa: F401  # so that its libraries are counted
 
     configure_logs("warning")
-    garbage.collect_less_often()
+    garbage.tune_collector()
     return anyio.run(_fill, nodes, pods, backend_options={"use_uvloop": True})
 
 
@@ -99,7 +98,6 @@ async def _fill(nodes: int, pods: int) -> Ceiling:
         async with _watching_stalls(stalls, "the first list"):
             loops.start_soon(mirror.run)
             await mirror.synced.wait()
-        garbage.exempt_what_exists()
         async with _watching_stalls(stalls, "taking the lead"):
             board = replica.board = open_board(replica.cache, time.time())
             loops.start_soon(schedule, board)

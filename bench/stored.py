@@ -9,7 +9,7 @@ import anyio.lowlevel
 import orjson
 
 from bench import workloads
-from reconciler.kube.api import Json, Params
+from reconciler.kube.api import Json, Page, Params, read_page
 from reconciler.sandbox.kubelet import status_in_phase
 
 _TIME = "2025-01-01T00:00:00Z"
@@ -87,13 +87,13 @@ class PodServer:
                 f"@{mark}".encode(), f"%({mark}){form}".encode()
             )
 
-    async def get(self, path: str, params: Params) -> Json:
+    async def page(self, path: str, params: Params) -> Page:
         await anyio.lowlevel.checkpoint()
         first = int(params.get("continue", 0))
         end = min(first + int(params["limit"]), self._pods)
         items = b",".join(self._pod(index, index + 1) for index in range(first, end))
         meta = {"resourceVersion": str(self.version), "continue": end if end < self._pods else ""}
-        return {"metadata": meta, "items": orjson.loads(b"[%b]" % items)}
+        return read_page(b'{"metadata":%b,"items":[%b]}' % (orjson.dumps(meta), items))
 
     async def watch(self, path: str, params: Params, timeout: float) -> AsyncIterator[list[bytes]]:
         while True:

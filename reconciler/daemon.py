@@ -46,7 +46,7 @@ class CannotStart(Exception):
 def main() -> int:
     """Returns the exit code."""
     configure_logs("info")
-    garbage.collect_less_often()
+    garbage.tune_collector()
     code = 1
     try:
         settings = read_settings()
@@ -130,7 +130,6 @@ async def _run_loops(site: Site, metrics: Metrics, connection: Connection) -> No
             await loops.start(serve_webhooks, replica, settings, config.config_maps, reads)
         for mirror in mirrors.values():
             await mirror.synced.wait()
-        garbage.exempt_what_exists()
         replica.ready = True
         log.info("ready", nodes=replica.cache.nodes.count, pods=len(replica.cache.pods))
         leader = Leader(replica, settings, mirrors, config, writes, status)

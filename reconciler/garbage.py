@@ -1,13 +1,14 @@
-"""Keeping Python's cycle collector from stalling the event loop."""
+"""Keeping Python's cycle collector from stalling the event loop.
+
+A full collection walks every object that the collector tracks. What there is one of for each bound
+pod is therefore a string or a msgspec Struct with `gc=False`, and never a tuple or a dataclass.
+"""
 
 import gc
 
 
-def collect_less_often() -> None:
-    """Decoded JSON is freed by reference counts, so walking it at every 700th object is waste."""
-    gc.set_threshold(50_000, 5, 20)
-
-
-def exempt_what_exists() -> None:
-    """Call it once the cache is filled, or every full collection would walk all of it."""
+def tune_collector() -> None:
+    """Call it once the imports are done. What they have made lives for ever, and is left out."""
     gc.freeze()
+    # Decoded JSON is freed by reference counts, so walking it at every 700th object is waste.
+    gc.set_threshold(20_000, 5, 20)

@@ -7,10 +7,11 @@ Retry-After, and after a 401 if there are newer credentials. A cancelled write m
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import anyio
+import msgspec
 import orjson
 from aiohttp.http import RawResponseMessage
 
@@ -20,11 +21,24 @@ from reconciler.kube.transport import Transport
 
 Json = dict[str, Any]
 Params = Mapping[str, str | int]
+T = TypeVar("T")
 
 ATTEMPTS = 4
 LONGEST_RETRY_AFTER_SECONDS = 10.0  # a longer wait is the caller's to decide on
 
 _METHODS = {"get": "GET", "create": "POST", "replace": "PUT", "patch": "PATCH", "delete": "DELETE"}
+
+
+class Page(msgspec.Struct):
+    """Part of a list. Its items are left as text: decoded all at once, they would live long
+    enough to set off the cycle collector."""
+
+    metadata: Json
+    items: list[msgspec.Raw] | None
+
+
+_read_json: Callable[[bytes], Json] = orjson.loads
+read_page = msgspec.json.Decoder(Page).decode
 
 
 class Api:
@@ -46,17 +60,21 @@ class Api:
         self._observe = observe or (lambda verb, outcome: None)
 
     async def get(self, path: str, params: Params | None = None) -> Json:
-        return await self._call("get", path, params, None)
+        return await self._call("get", path, params, None, _read_json)
+
+    async def page(self, path: str, params: Params) -> Page:
+        return await self._call("get", path, params, None, read_page)
 
     async def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
-        return await self._call("create", path, {"dryRun": "All"} if dry_run else None, body)
+        params = {"dryRun": "All"} if dry_run else None
+        return await self._call("create", path, params, body, _read_json)
 
     async def replace(self, path: str, body: Json) -> Json:
-        return await self._call("replace", path, None, body)
+        return await self._call("replace", path, None, body, _read_json)
 
     async def patch(self, path: str, body: Json) -> Json:
         """Apply a strategic merge patch."""
-        return await self._call("patch", path, None, body)
+        return await self._call("patch", path, None, body, _read_json)
 
     async def delete(
         self,
@@ -73,7 +91,7 @@ class Api:
             "gracePeriodSeconds": grace_seconds,
             "propagationPolicy": "Background",  # a Job's default is to orphan its pods
         }
-        return await self._call("delete", path, None, options)
+        return await self._call("delete", path, None, options, _read_json)
 
     async def watch(
         self, path: str, params: Params, *, timeout: float
@@ -99,17 +117,28 @@ class Api:
                 await self._credentials.replace_rejected()
             raise
 
-    async def _call(self, verb: str, path: str, params: Params | None, body: Json | None) -> Json:
-        data = b"" if body is None else orjson.dumps(body)
+    async def _call(
+        self,
+        verb: str,
+        path: str,
+        params: Params | None,
+        body: Json | None,
+        read: Callable[[bytes], T],
+    ) -> T:
+        method, data = _METHODS[verb], b"" if body is None else orjson.dumps(body)
         try:
-            reply = await self._persist(_METHODS[verb], _target(path, params), data)
+            text = await self._persist(method, _target(path, params), data)
+            try:
+                reply = read(text)
+            except (orjson.JSONDecodeError, msgspec.DecodeError) as error:
+                raise Unknown(f"{method} {path}: the reply is not JSON: {error}") from error
         except ApiError as error:
             self._observe(verb, type(error).__name__.lower())
             raise
         self._observe(verb, "ok")
         return reply
 
-    async def _persist(self, method: str, target: str, data: bytes) -> Json:
+    async def _persist(self, method: str, target: str, data: bytes) -> bytes:
         credentials = self._credentials
         for _ in range(ATTEMPTS - 1):
             used = credentials.authorization, credentials.tls
@@ -129,7 +158,7 @@ class Api:
                     raise
         return await self._attempt(method, target, data)
 
-    async def _attempt(self, method: str, target: str, data: bytes) -> Json:
+    async def _attempt(self, method: str, target: str, data: bytes) -> bytes:
         async with (
             self._turns,
             self._transport.exchange(method, target, data, self._timeout) as (head, content),
@@ -137,11 +166,7 @@ class Api:
             body = await content.read()
         if not 200 <= head.code < 300:
             raise _failure(head, body)
-        try:
-            reply: Json = orjson.loads(body)
-        except orjson.JSONDecodeError as error:
-            raise Unknown(f"{method} {target}: the reply is not JSON: {error}") from error
-        return reply
+        return body
 
 
 def status_error(status: Json) -> ApiError:

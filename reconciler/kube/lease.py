@@ -216,7 +216,7 @@ class _Changes:
     def drop(self, obj: Json) -> None:
         self._changed.set()
 
-    def keep_only(self, uids: set[str], version: int) -> None:
+    async def keep_only(self, uids: set[str]) -> None:
         """A deletion that only a list shows is found by the next read."""
 
     async def wait(self, timeout: float) -> None:

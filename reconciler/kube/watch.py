@@ -12,6 +12,7 @@ from typing import NoReturn, Protocol, TypeVar
 
 import anyio
 import anyio.lowlevel
+import msgspec
 import orjson
 import structlog
 
@@ -21,7 +22,7 @@ from reconciler.kube.kinds import Kind
 
 log = structlog.get_logger()
 
-PAGE_SIZE = 250  # a page is decoded in one piece
+PAGE_SIZE = 500
 WATCH_SECONDS = 60
 SLICE_SECONDS = 0.005  # the longest run of sink calls before other tasks get a turn
 FIRST_PAUSE_SECONDS = 0.05
@@ -37,8 +38,8 @@ class Sink(Protocol):
     def drop(self, obj: Json) -> None:
         """An object was deleted, or no longer matches the selectors."""
 
-    def keep_only(self, uids: set[str], version: int) -> None:
-        """A list, at this resourceVersion, is complete: every other object is gone."""
+    async def keep_only(self, uids: set[str]) -> None:
+        """A list is complete: every other object is gone."""
 
 
 class Mirror:
@@ -112,19 +113,20 @@ class Mirror:
         self._lists_begun += 1
         uids: set[str] = set()
 
-        def put(obj: Json) -> None:
+        def put(item: msgspec.Raw) -> None:
+            obj = _decode(memoryview(item))
             uids.add(obj["metadata"]["uid"])
             self._sink.put(obj)
 
         params: dict[str, str | int] = {**self._selectors, "limit": self._page_size}
         while True:
-            page = await self._api.get(self._path, params)
-            await _in_slices(put, page["items"] or ())
-            if not page["metadata"].get("continue"):
+            page = await self._api.page(self._path, params)
+            await in_slices(put, page.items or ())
+            if not page.metadata.get("continue"):
                 break
-            params["continue"] = page["metadata"]["continue"]
-        version = int(page["metadata"]["resourceVersion"])
-        self._sink.keep_only(uids, version)
+            params["continue"] = page.metadata["continue"]
+        version = int(page.metadata["resourceVersion"])
+        await self._sink.keep_only(uids)
         self.version, self._list_held = version, self._lists_begun
         self.synced.set()
         self._announce()
@@ -142,13 +144,10 @@ class Mirror:
         watch = self._api.watch(self._path, params, timeout=seconds * 1.1 + 1)
         async with aclosing(watch) as batches:
             async for lines in batches:
-                await _in_slices(self._apply, lines)
+                await in_slices(self._apply, lines)
 
     def _apply(self, line: bytes) -> None:
-        try:
-            event = orjson.loads(line)
-        except orjson.JSONDecodeError as error:
-            raise Unknown(f"a watch event is not JSON: {error}") from error
+        event = _decode(line)
         change, obj = event["type"], event["object"]
         if change == "ERROR":
             raise status_error(obj)
@@ -184,7 +183,15 @@ def _cannot_resume(error: ApiError) -> bool:
     return "Too large resource version" in str(error)
 
 
-async def _in_slices(handle: Callable[[T], None], items: Iterable[T]) -> None:
+def _decode(text: bytes | memoryview) -> Json:
+    try:
+        value: Json = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise Unknown(f"the server sent what is not JSON: {error}") from error
+    return value
+
+
+async def in_slices(handle: Callable[[T], None], items: Iterable[T]) -> None:
     yield_at = time.monotonic() + SLICE_SECONDS
     for item in items:
         handle(item)

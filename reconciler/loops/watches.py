@@ -10,14 +10,12 @@ import structlog
 from reconciler.kube import kinds
 from reconciler.kube.api import Api
 from reconciler.kube.kinds import Kind
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Mirror, in_slices
 from reconciler.loops.volumes import STORAGE_KINDS
 from reconciler.model.json import Json
 from reconciler.state.replica import Replica
 
 log = structlog.get_logger()
-
-Identity = tuple[str | None, str]  # namespace and name
 
 
 class Feed:
@@ -27,11 +25,11 @@ class Feed:
         self, replica: Replica, put: Callable[[Json], None], drop: Callable[[Any, str, str], None]
     ) -> None:
         self._replica, self._put, self._drop = replica, put, drop
-        self._uids: dict[Identity, str] = {}
+        self._uids: dict[str, str] = {}  # by identity
 
     def put(self, obj: Json) -> None:
         meta = obj["metadata"]
-        identity = (meta.get("namespace"), meta["name"])
+        identity = _identity(meta)
         if (uid := self._uids.get(identity)) != meta["uid"]:
             if uid is not None:
                 self._forget(identity)
@@ -40,25 +38,38 @@ class Feed:
             self._put(obj)
         except (ValueError, KeyError, TypeError):
             self._replica.tally["faults"] += 1
-            log.exception("cannot read an object", namespace=identity[0], name=identity[1])
+            log.exception(
+                "cannot read an object", namespace=meta.get("namespace"), name=meta["name"]
+            )
 
     def drop(self, obj: Json) -> None:
         meta = obj["metadata"]
-        identity = (meta.get("namespace"), meta["name"])
-        if self._uids.get(identity) == meta["uid"]:
+        if self._uids.get(identity := _identity(meta)) == meta["uid"]:
             self._forget(identity)
 
-    def keep_only(self, uids: set[str], version: int) -> None:
-        for identity in [each for each, uid in self._uids.items() if uid not in uids]:
-            self._forget(identity)
+    async def keep_only(self, uids: set[str]) -> None:
+        def check(identity: str) -> None:
+            if self._uids[identity] not in uids:
+                self._forget(identity)
 
-    def _forget(self, identity: Identity) -> None:
-        self._drop(*identity, self._uids.pop(identity))
+        await in_slices(check, list(self._uids))
+
+    def _forget(self, identity: str) -> None:
+        namespace, _, name = identity.partition("/")
+        self._drop(namespace or None, name, self._uids.pop(identity))
+
+
+def _identity(meta: Json) -> str:
+    return f"{meta.get('namespace', '')}/{meta['name']}"
 
 
 def cluster_mirrors(replica: Replica, api: Api) -> dict[Kind, Mirror]:
+    return {kind: Mirror(api, kind, feed) for kind, feed in cluster_feeds(replica).items()}
+
+
+def cluster_feeds(replica: Replica) -> dict[Kind, Feed]:
     cache = replica.cache
-    feeds = {
+    return {
         kinds.NAMESPACES: Feed(
             replica, cache.put_namespace, lambda _, name, uid: cache.drop_namespace(name)
         ),
@@ -95,4 +106,3 @@ def cluster_mirrors(replica: Replica, api: Api) -> dict[Kind, Mirror]:
             lambda _, name, uid: cache.drop_pod(uid),
         ),
     }
-    return {kind: Mirror(api, kind, feed) for kind, feed in feeds.items()}

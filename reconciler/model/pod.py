@@ -1,10 +1,11 @@
 """A pod, reduced to what scheduling reads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from sys import intern
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from reconciler.model import keys
 from reconciler.model.declaration import Declaration, read_declaration
@@ -36,8 +37,7 @@ class Condition(NamedTuple):
     message: str
 
 
-@dataclass(slots=True, eq=False)
-class Work:
+class Work(Struct, eq=False, gc=False):
     """What only the pods that name this scheduler have."""
 
     app_id: str | None
@@ -63,9 +63,11 @@ class Work:
     bound_at: float | None
 
 
-@dataclass(slots=True, eq=False)
-class Pod:
-    """One version of a pod. It is replaced, never changed."""
+class Pod(Struct, eq=False, gc=False):
+    """One version of a pod. It is replaced, never changed.
+
+    The cycle collector skips it (see garbage.py), so nothing that it holds may lead back to it.
+    """
 
     uid: str
     namespace: str

@@ -54,7 +54,7 @@ class Objects:
         self._by_name.pop(_key(obj), None)
         self._listener("drop", obj)
 
-    def keep_only(self, uids: set[str], version: int) -> None:
+    async def keep_only(self, uids: set[str]) -> None:
         for obj in [obj for obj in self if uid_of(obj) not in uids]:
             self.drop(obj)
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from reconciler.model.config.placement import (
     RECOVERY_QUEUE,
     NamespaceQuota,
@@ -30,6 +32,12 @@ class AppKey(NamedTuple):
     variant: str = ""  # tells apart pods that share a generated id and nothing else
 
 
+class _Arrival(Struct, order=True, gc=False):
+    created: float
+    sequence: int
+    uid: str
+
+
 @dataclass(slots=True, eq=False, weakref_slot=True)
 class Application:
     key: AppKey
@@ -43,7 +51,7 @@ class Application:
     refusal: str | None = None  # why no queue takes it
     is_gang: bool = False  # some pod has had a gang annotation
     recorded: dict[str, Pod] = field(default_factory=dict)  # running, with a recorded queue
-    by_age: list[tuple[tuple[float, int], str]] = field(default_factory=list)  # a lazy heap
+    by_age: list[_Arrival] = field(default_factory=list)  # a lazy heap
 
     @property
     def name(self) -> str:
@@ -53,7 +61,7 @@ class Application:
     def originator(self) -> Pod | None:
         """The oldest pod that has not ended."""
         while self.by_age:
-            pod = self.pods.get(self.by_age[0][1])
+            pod = self.pods.get(self.by_age[0].uid)
             if pod is not None and not pod.terminal:
                 return pod
             heapq.heappop(self.by_age)
@@ -104,8 +112,8 @@ class Applications:
         else:
             if pod.uid not in app.pods:
                 if len(app.by_age) > 2 * len(app.pods) + 16:
-                    app.by_age = sorted((each.age_order, uid) for uid, each in app.pods.items())
-                heapq.heappush(app.by_age, (pod.age_order, pod.uid))
+                    app.by_age = sorted(map(_arrival, app.pods.values()))
+                heapq.heappush(app.by_age, _arrival(pod))
             app.pods[pod.uid] = pod
         if pod.ours.recorded_queue and not pod.terminal:
             app.recorded[pod.uid] = pod
@@ -196,6 +204,10 @@ class Applications:
     def _open_account(self, pod: Pod, placed: Placed | Unplaced) -> Account:
         quota = self.namespace_quotas.get(pod.namespace)
         return self.tree.open_account(_path(placed), user_of(pod), pod.namespace, quota)
+
+
+def _arrival(pod: Pod) -> _Arrival:
+    return _Arrival(pod.created, pod.sequence, pod.uid)
 
 
 def user_of(pod: Pod) -> User:

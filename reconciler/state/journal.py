@@ -11,6 +11,8 @@ from enum import Enum, IntEnum, StrEnum, auto
 from itertools import chain, islice
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from reconciler.model.config.configmaps import Config
 from reconciler.model.config.tree import lineage
 from reconciler.model.node import CORDON, Node
@@ -80,8 +82,14 @@ _ENTERING = {
 }
 _FAILURES = {"ApplicationRejected": State.REJECTED, "ResourceReservationTimeout": State.FAILED}
 
-Event = tuple[float, tuple[Subject, Change, Detail], str, str, Resources | None]
-"""When, what, the application's id or node's name, a pod's UID, and an amount."""
+
+class Event(Struct, gc=False):
+    time: float
+    what: tuple[Subject, Change, Detail]
+    name: str  # an application's id, or a node's name
+    uid: str  # a pod's
+    amount: Resources | None
+
 
 _ASKED = Subject.APP, Change.ADD, Detail.APP_REQUEST
 _WITHDRAWN = Subject.APP, Change.REMOVE, Detail.REQUEST_CANCEL
@@ -332,7 +340,7 @@ class Journal:
         uid: str = "",
         amount: Resources | None = None,
     ) -> None:
-        self.events.append((now, what, subject, uid, amount))
+        self.events.append(Event(now, what, subject, uid, amount))
         self.next_event += 1
 
     def _follow_config(self) -> None:

@@ -5,7 +5,8 @@ Invariant: node usage, queue usage and the topology counts always equal a recoun
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from reconciler.model.pod import Occupant, with_claims
 from reconciler.model.resources import Resources
@@ -15,7 +16,7 @@ from reconciler.state.storage import Storage
 from reconciler.state.topology import Topology
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, gc=False):
     node: str | None  # None keeps quota but no room
     occupant: Occupant
     requests: Resources
@@ -27,7 +28,10 @@ class Entry(NamedTuple):
         mine, theirs = self.occupant, other.occupant
         return (
             self.node == other.node
-            and self[2:] == other[2:]
+            and self.requests == other.requests
+            and self.app is other.app
+            and self.terminating == other.terminating
+            and self.permanent == other.permanent
             and mine.shape is theirs.shape
             and mine.labels == theirs.labels
         )

@@ -15,6 +15,7 @@ from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from reconciler.model.pod_rules import ALL_ADDRESSES, HostPort, Neighbour, PodQuery, PodRules, Term
@@ -31,8 +32,13 @@ _MAX_MASKS = 16
 _SPARE_KEYS = 64
 _SOME_ADDRESS = ""  # stands for a port's users on whichever address
 
-_Entry = tuple[Neighbour, int, bool]  # with its column, and whether it is terminating
 _Anchor = tuple[str | None, str | None, str | None]  # namespace, label key, value; None is any
+
+
+class _Entry(Struct, frozen=True, gc=False):
+    pod: Neighbour
+    column: int
+    terminating: bool
 
 
 class Domains:
@@ -62,6 +68,10 @@ class Domains:
                 self._masks.clear()
             mask = self._masks[key] = chosen.take(self.codes) & self._labelled
         return mask
+
+    def clear_of(self, sums: Counts) -> Mask:
+        """The nodes whose domain has a sum of zero, and those that are in none."""
+        return np.equal(sums[1:], 0) if self._solitary else ~self.members(sums > 0)
 
 
 @dataclass(slots=True, eq=False)
@@ -96,12 +106,12 @@ class Topology:
         self._unlabelled_match = False  # a selector has been seen that needs no label
 
     def add(self, neighbour: Neighbour, column: int, terminating: bool = False) -> None:
-        self._pods.add((neighbour, column, terminating))
+        self._pods.add(_Entry(neighbour, column, terminating))
         if self._queries.tallies or neighbour.shape.pod_rules:
             self._count(neighbour, column, terminating, 1)
 
     def remove(self, neighbour: Neighbour, column: int, terminating: bool = False) -> None:
-        self._pods.remove((neighbour, column, terminating))
+        self._pods.remove(_Entry(neighbour, column, terminating))
         if self._queries.tallies or neighbour.shape.pod_rules:
             self._count(neighbour, column, terminating, -1)
 
@@ -325,7 +335,7 @@ class _Namespace:
                 self.by_label.clear()
             by_value = self.by_label[key] = {}
             for entry in self.copies:
-                if (value := entry[0].labels.get(key)) is not None:
+                if (value := entry.pod.labels.get(key)) is not None:
                     by_value.setdefault(value, set()).add(entry)
         return by_value
 
@@ -335,7 +345,7 @@ class _PodIndex:
         self.namespaces: dict[str, _Namespace] = {}
 
     def add(self, entry: _Entry) -> None:
-        pod = entry[0]
+        pod = entry.pod
         space = self.namespaces.get(pod.namespace)
         if space is None:
             space = self.namespaces[pod.namespace] = _Namespace()
@@ -345,7 +355,7 @@ class _PodIndex:
                 by_value.setdefault(value, set()).add(entry)
 
     def remove(self, entry: _Entry) -> None:
-        pod = entry[0]
+        pod = entry.pod
         space = self.namespaces[pod.namespace]
         if left := space.copies.pop(entry) - 1:
             space.copies[entry] = left
@@ -371,8 +381,6 @@ class _PodIndex:
                 choices.append([by_value.get(value, ()) for value in values])
         for entries in min(choices, key=lambda groups: sum(map(len, groups))):
             for entry in entries:
-                pod, column, terminating = entry
-                if (query.counts_terminating or not terminating) and matches(
-                    query.selector, pod.labels
-                ):
-                    yield column, space.copies[entry]
+                counts = query.counts_terminating or not entry.terminating
+                if counts and matches(query.selector, entry.pod.labels):
+                    yield entry.column, space.copies[entry]

@@ -91,14 +91,14 @@ def _line(value: Json) -> bytes:
 
 
 def _record(event: Event) -> Json:
-    at, (subject, change, detail), name, uid, amount = event
-    values = {each: {"value": value} for each, value in amounts(amount or {}).items()}
+    subject, change, detail = event.what
+    values = {each: {"value": value} for each, value in amounts(event.amount or {}).items()}
     return filled(
         type=subject,
         eventChangeType=change,
         eventChangeDetail=detail,
-        objectID=name,
-        referenceID=uid,
-        timestampNano=nanoseconds(at),
+        objectID=event.name,
+        referenceID=event.uid,
+        timestampNano=nanoseconds(event.time),
         resource=filled(resources=values),
     )

@@ -26,7 +26,7 @@ class Copy:
     def drop(self, obj):
         del self.objects[obj["metadata"]["uid"]]
 
-    def keep_only(self, uids, version):
+    async def keep_only(self, uids):
         self.objects = {uid: self.objects[uid] for uid in uids}
         self.lists += 1
 
