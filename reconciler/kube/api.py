@@ -13,11 +13,11 @@ from urllib.parse import urlencode
 import anyio
 import msgspec
 import orjson
-from aiohttp.http import RawResponseMessage
 
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, Refused, Unknown
 from reconciler.kube.transport import Transport
+from reconciler.kube.wire import Broken, Wire
 
 Json = dict[str, Any]
 Params = Mapping[str, str | int]
@@ -54,7 +54,6 @@ class Api:
     ) -> None:
         self._transport = transport
         self._credentials = credentials
-        # Calls queue here and not in aiohttp's pool, where the wait would use up their timeout.
         self._turns = asyncio.Semaphore(connections)
         self._timeout = timeout
         self._observe = observe or (lambda verb, outcome: None)
@@ -99,18 +98,24 @@ class Api:
         """Yield the lines of a watch in batches, as they arrive, until the server ends it."""
         target = _target(path, {**params, "watch": "true"})
         try:
-            async with self._transport.exchange("GET", target, b"", timeout) as (head, content):
-                if head.code != 200:
-                    raise _failure(head, await content.read())
+            wire = await self._transport.send("GET", target, b"", timeout, streaming=True)
+            try:
+                chunk = await wire.read()
+                if wire.code != 200:
+                    raise _failure(wire, chunk)
                 self._observe("watch", "ok")
-                # aiohttp's readline has a length limit, and costs a call for each line.
                 unfinished: list[bytes] = []
-                async for chunk in content.iter_any():
+                while chunk or not wire.complete:
                     unfinished.append(chunk)
                     if b"\n" in chunk:
                         *lines, rest = b"".join(unfinished).split(b"\n")
                         unfinished = [rest]
                         yield lines
+                    chunk = await wire.read()
+            except Broken as error:
+                raise Unknown(f"GET {path}: {error}") from error
+            finally:
+                self._transport.release(wire)
         except ApiError as error:
             self._observe("watch", type(error).__name__.lower())
             if isinstance(error, Refused) and error.code == 401:
@@ -159,13 +164,16 @@ class Api:
         return await self._attempt(method, target, data)
 
     async def _attempt(self, method: str, target: str, data: bytes) -> bytes:
-        async with (
-            self._turns,
-            self._transport.exchange(method, target, data, self._timeout) as (head, content),
-        ):
-            body = await content.read()
-        if not 200 <= head.code < 300:
-            raise _failure(head, body)
+        async with self._turns:
+            wire = await self._transport.send(method, target, data, self._timeout)
+            try:
+                body = await wire.read()
+                if not 200 <= wire.code < 300:
+                    raise _failure(wire, body)
+            except Broken as error:
+                raise Unknown(f"{method} {target.partition('?')[0]}: {error}") from error
+            finally:
+                self._transport.release(wire)
         return body
 
 
@@ -178,16 +186,17 @@ def status_error(status: Json) -> ApiError:
     return Refused(code, reason, message, retry_after)
 
 
-def _failure(head: RawResponseMessage, body: bytes) -> ApiError:
+def _failure(head: Wire, body: bytes) -> ApiError:
     # Flow control and load balancers answer in plain text or HTML, not with a Status.
-    status = {"reason": head.reason, "message": body[:500].decode(errors="replace").strip()}
+    reason, message = (each.decode(errors="replace").strip() for each in (head.reason, body[:500]))
+    status = {"reason": reason, "message": message}
     with suppress(orjson.JSONDecodeError):
         parsed = orjson.loads(body)
         if isinstance(parsed, dict) and parsed.get("kind") == "Status":
             status |= parsed
     error = status_error({**status, "code": head.code})
-    if (retry_after := head.headers.get("Retry-After", "")).isdecimal():
-        error.retry_after = float(retry_after)
+    if head.retry_after.isdigit():
+        error.retry_after = float(head.retry_after)
     return error
 
 

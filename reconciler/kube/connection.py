@@ -4,11 +4,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import anyio
-
 from reconciler.kube.api import Api
 from reconciler.kube.credentials import Credentials, NoCredentials, find_credentials
-from reconciler.kube.transport import Transport, proxy_from_environment
+from reconciler.kube.proxies import proxy_from_environment
+from reconciler.kube.transport import Transport
 
 __all__ = ["Connection", "NoCredentials", "connect"]
 
@@ -55,8 +54,7 @@ class Connection:
         try:
             yield Api(transport, self._credentials, connections, timeout, observe)
         finally:
-            with anyio.CancelScope(shield=True):
-                await transport.close()
+            transport.close()
 
 
 @asynccontextmanager

@@ -79,7 +79,7 @@ class Credentials:
         files = (configuration.ssl_ca_cert, configuration.cert_file, configuration.key_file)
         certificates = [Path(file).read_bytes() for file in files if file]
         if certificates != self._certificates:
-            # aiohttp pools by context, so a new one retires the old certificate's connections.
+            # A new context retires the old certificate's connections.
             self.tls = _tls_context(configuration)
             self._certificates = certificates
         self.authorization = authorization

@@ -3,6 +3,7 @@
 import random
 from collections import OrderedDict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from reconciler.kube.api import Api
 from reconciler.kube.clock import micro_time
@@ -15,8 +16,7 @@ SERIES_IDLE_SECONDS = 6 * 60  # as in client-go
 SERIES_REMEMBERED = 4096
 
 
-@dataclass(frozen=True, slots=True)
-class Subject:
+class Subject(NamedTuple):
     """The object that an event is about."""
 
     api_version: str

@@ -1,29 +1,24 @@
-"""One HTTP exchange with the API server, on aiohttp's connection pool and response parser.
+"""A pool of connections to the API server, on which each request is sent at most once.
 
-ClientSession is left out. Its general machinery (cookies, redirects, URL and header objects) is
-over a third of a request's CPU cost, and it resends a PUT or DELETE whose reply was lost.
+General HTTP clients resend a PUT or DELETE whose reply was lost, and leave no moment between
+taking a connection and writing in which to check the Lease. Their cost is also most of a bind's.
 """
 
 import asyncio
-import ipaddress
 import socket
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from urllib.request import (  # type: ignore[attr-defined]
-    getproxies_environment,
-    proxy_bypass_environment,
-)
+import time
+from collections.abc import Callable
 
-import aiohttp
-from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError, RawResponseMessage
 from yarl import URL
 
 from reconciler.kube.credentials import Credentials
-from reconciler.kube.errors import Fenced, Unknown, Unreachable
+from reconciler.kube.errors import Fenced, Unreachable
+from reconciler.kube.proxies import proxy_headers, tunnel
+from reconciler.kube.wire import Broken, Wire
 
 # A peer that has vanished is noticed in about 20 seconds. Not every platform has every option.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
+_IDLE_SECONDS = 15.0  # after longer, a load balancer may be about to close the connection
 
 
 class Transport:
@@ -37,62 +32,45 @@ class Transport:
         self._credentials = credentials
         self._proxy = URL(proxy) if proxy else None
         self._may_write = may_write
-        self._connect_timeout = aiohttp.ClientTimeout(connect=connect_seconds)
-        self._loop = asyncio.get_running_loop()
-        self._pool = aiohttp.TCPConnector(limit=0, socket_factory=_keepalive_socket)
+        self._connect_seconds = connect_seconds
         self._server = URL(credentials.server)
-        self._route = self._new_route()
-        # Without TLS there is no tunnel, so a proxy needs the whole URL in the request line.
-        untunnelled = proxy and self._server.scheme == "http"
-        self._prefix = (str(self._server) if untunnelled else self._server.raw_path).rstrip("/")
+        self._tls = credentials.tls
+        self._current: set[Wire] = set()  # opened with that certificate
+        self._idle: list[tuple[float, Wire]] = []  # the last one used is last
+        self._prefix = self._server.raw_path.rstrip("/")
         self._fixed_headers = (
             f"Host: {self._server.host_port_subcomponent}\r\n"
             "User-Agent: gang-reconciler\r\n"
             "Accept: application/json\r\n"
         )
+        if self._proxy and self._server.scheme == "http":  # no tunnel: the proxy reads requests
+            self._prefix = str(self._server).rstrip("/")
+            self._fixed_headers += proxy_headers(self._proxy)
 
-    @asynccontextmanager
-    async def exchange(
-        self, method: str, target: str, body: bytes, timeout: float
-    ) -> AsyncIterator[tuple[RawResponseMessage, aiohttp.StreamReader]]:
-        """Send a request once, and yield its reply's head and body. `timeout` covers both."""
+    async def send(
+        self, method: str, target: str, body: bytes, timeout: float, *, streaming: bool = False
+    ) -> Wire:
+        """Returns the connection to read the reply from. It must be given back with `release`."""
         request = self._head(method, target, len(body)) + body
-        connection = await self._connect()
-        protocol, wire = connection.protocol, connection.transport
-        if protocol is None or wire is None:
-            connection.close()
-            raise Unreachable(f"{self._server} closed the connection at once")
+        wire = self._take_idle() or await self._connect()
         # No await comes between this check and the write.
         if method != "GET" and self._may_write is not None and not self._may_write():
-            connection.release()
+            self.release(wire)
             raise Fenced(f"{method} {target} was not sent: this replica does not lead")
+        wire.send(request, timeout, streaming=streaming)
+        return wire
 
-        timed_out = False
-
-        def give_up() -> None:
-            nonlocal timed_out
-            timed_out = True
-            wire.abort()
-
-        timer = self._loop.call_later(timeout, give_up)
-        try:
-            protocol.set_response_params(read_until_eof=True)
-            wire.write(request)
-            yield await protocol.read()
-        except BaseException as error:
-            wire.abort()
-            connection.close()
-            if isinstance(error, aiohttp.ClientError | HttpProcessingError | OSError):
-                cause = "no reply in time" if timed_out else f"connection lost ({error})"
-                raise Unknown(f"{method} {target.partition('?')[0]}: {cause}") from error
-            raise
+    def release(self, wire: Wire) -> None:
+        if wire.reusable and wire in self._current:
+            self._idle.append((time.monotonic(), wire))
         else:
-            connection.release()
-        finally:
-            timer.cancel()
+            self._discard(wire)
 
-    async def close(self) -> None:
-        await self._pool.close()
+    def close(self) -> None:
+        """Connections that are in use are closed when they are given back."""
+        self._current.clear()
+        while self._idle:
+            self._idle.pop()[1].close()
 
     def _head(self, method: str, target: str, length: int) -> bytes:
         if not target.isprintable() or " " in target:
@@ -106,57 +84,60 @@ class Transport:
             head += f"Content-Type: application/{subtype}\r\nContent-Length: {length}\r\n"
         return f"{head}\r\n".encode()
 
-    async def _connect(self) -> Connection:
-        if self._route.ssl is not self._credentials.tls:
-            self._route = self._new_route()
+    def _take_idle(self) -> Wire | None:
+        if self._tls is not self._credentials.tls:
+            self._tls = self._credentials.tls
+            self.close()
+        while self._idle:
+            since, wire = self._idle.pop()
+            if wire.reusable and time.monotonic() < since + _IDLE_SECONDS:
+                return wire
+            self._discard(wire)
+        return None
+
+    def _discard(self, wire: Wire) -> None:
+        self._current.discard(wire)
+        wire.close()
+
+    async def _connect(self) -> Wire:
+        tls = self._tls
         try:
-            return await self._pool.connect(self._route, [], self._connect_timeout)
-        except aiohttp.ClientHttpProxyError as error:  # its text has the proxy's password
-            raise Unreachable(f"the proxy to {self._server} answered {error.status}") from None
-        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
+            async with asyncio.timeout(self._connect_seconds):
+                wire = await self._dial()
+        except (OSError, Broken) as error:
             cause = str(error) or "timed out"
             raise Unreachable(f"no connection to {self._server}: {cause}") from error
+        if wire.fault is not None:
+            raise Unreachable(f"{self._server} closed the connection at once")
+        if tls is self._tls:
+            self._current.add(wire)
+        return wire
 
-    def _new_route(self) -> aiohttp.ClientRequest:
-        """A request that is never sent. It tells the pool where to connect, and how."""
-        return aiohttp.ClientRequest(
-            "GET",
-            self._server,
-            loop=self._loop,
-            proxy=self._proxy,
-            ssl=self._credentials.tls,
-            server_hostname=self._credentials.server_name,
+    async def _dial(self) -> Wire:
+        server, proxy, tls = self._server, self._proxy, self._tls
+        name = self._credentials.server_name or server.raw_host or ""
+        peer = proxy or server
+        secure = peer.scheme == "https"
+        transport, wire = await asyncio.get_running_loop().create_connection(
+            Wire,
+            peer.raw_host or "",
+            peer.port or 0,
+            ssl=tls if secure else None,
+            server_hostname=(peer.raw_host if proxy else name) if secure else None,
         )
+        try:
+            if wire.fault is None:
+                _keep_alive(transport.get_extra_info("socket"))
+                if proxy and server.scheme == "https":
+                    return await tunnel(wire, proxy, server, tls, name, self._connect_seconds)
+        except BaseException:
+            transport.abort()
+            raise
+        return wire
 
 
-def proxy_from_environment(server: str) -> str | None:
-    """The proxy for this server. aiohttp's `trust_env` would look it up on every request."""
-    url = URL(server)
-    host = url.host or ""
-    proxies = getproxies_environment()
-    direct = ["127.0.0.0/8", "::1", *proxies.get("no", "").split(",")]
-    if (
-        host == "localhost"
-        or proxy_bypass_environment(f"{host}:{url.port}", proxies)
-        or any(_in_network(host, network.strip()) for network in direct)
-    ):
-        return None
-    proxy = proxies.get(url.scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-
-def _in_network(host: str, network: str) -> bool:
-    """Clusters list their Service range in NO_PROXY, and urllib does not read ranges."""
-    with suppress(ValueError):
-        return ipaddress.ip_address(host) in ipaddress.ip_network(network, strict=False)
-    return False
-
-
-def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    family, kind, protocol, _, _ = address
-    sock = socket.socket(family, kind, protocol)
+def _keep_alive(sock: socket.socket) -> None:
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in _KEEPALIVE.items():
         if hasattr(socket, option):
             sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
-    return sock

@@ -18,6 +18,7 @@ log = structlog.get_logger()
 
 _WORKERS = 4  # for conditions, and as many for events
 _YIELDS, _YIELD_SECONDS = 5, 0.05  # one write waits this long for binds, and no longer
+_LEAST_PAUSE_SECONDS = 0.05  # writes in runs cost less CPU than as many evenly spaced
 _RETRY_SECONDS = 2.0
 _EVENT_LIFE_SECONDS = 300.0  # an event that could not be written for this long is dropped
 
@@ -44,7 +45,8 @@ class StatusWriter:
         self._board.tally["events dropped"] += displaced
         if notice.reason not in ("FailedScheduling", "Scheduling"):
             pod = f"{notice.pod.namespace}/{notice.pod.name}"
-            report = log.warning if notice.warning else log.info
+            routine = log.debug if notice.reason == "Scheduled" else log.info
+            report = log.warning if notice.warning else routine
             report(notice.action, pod=pod, note=notice.note)
         self._bell.ring()
 
@@ -126,4 +128,4 @@ class StatusWriter:
         now = anyio.current_time()
         turn = self._next_turn = max(self._next_turn + self._interval, now - 0.1)
         if turn > now:
-            await anyio.sleep(turn - now)
+            await anyio.sleep(max(turn - now, _LEAST_PAUSE_SECONDS))

@@ -14,7 +14,7 @@ from reconciler.kube.connection import Connection
 from reconciler.kube.credentials import NoCredentials, find_credentials
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import LEASES, PODS
-from reconciler.kube.transport import proxy_from_environment
+from reconciler.kube.proxies import proxy_from_environment
 from reconciler.model.json import Json
 from reconciler.web.address import TOKEN_HEADER, Address, address_in
 

@@ -1,18 +1,20 @@
 import asyncio
+import base64
 import json
 import os
 import ssl
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 import pytest
+import trustme
 import yaml
 from kubernetes_asyncio.config import incluster_config
 
 from reconciler.kube import credentials
 from reconciler.kube.connection import NoCredentials, connect
 from reconciler.kube.errors import ApiError, Refused, Unreachable
-from reconciler.kube.transport import proxy_from_environment
+from reconciler.kube.proxies import proxy_from_environment
 from tests.cluster.kube.helpers import account_token
 
 EXEC_API = "client.authentication.k8s.io/v1"
@@ -129,8 +131,10 @@ async def test_a_client_certificate_is_presented(plane, kubeconfig):
     assert ("DNS", "localhost") in seen.result()
 
 
-async def test_requests_go_through_the_proxy_url(plane, kubeconfig):
-    asked = []
+@asynccontextmanager
+async def tunnelling_proxy(plane, reply, tls=None):
+    """Yields its port, and the heads of the requests that it gets."""
+    heads = []
 
     async def copy(reader, writer):
         with suppress(ConnectionError):
@@ -139,15 +143,37 @@ async def test_requests_go_through_the_proxy_url(plane, kubeconfig):
         writer.close()
 
     async def tunnel(reader, writer):
-        asked.append((await reader.readuntil(b"\r\n\r\n")).decode().split()[:2])
+        heads.append((await reader.readuntil(b"\r\n\r\n")).decode())
         from_server, to_server = await asyncio.open_connection("127.0.0.1", plane.port)
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        writer.write(reply + b"\r\n\r\n")
         await asyncio.gather(copy(reader, to_server), copy(from_server, writer))
 
-    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as server:
-        proxy_url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        assert await user_of(kubeconfig(proxy_url=proxy_url)) == "admin"
-    assert asked == [["CONNECT", f"127.0.0.1:{plane.port}"]]
+    async with await asyncio.start_server(tunnel, "127.0.0.1", 0, ssl=tls) as server:
+        yield server.sockets[0].getsockname()[1], heads
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.parametrize("reply", [b"HTTP/1.1 200 OK", b"HTTP/1.0 200 OK\r\nContent-Length: 0"])
+async def test_requests_go_through_the_proxy_url(plane, kubeconfig, scheme, reply):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    trusted = base64.b64encode(plane.ca_file.read_bytes() + authority.cert_pem.bytes()).decode()
+
+    async with tunnelling_proxy(plane, reply, tls if scheme == "https" else None) as (port, heads):
+        proxy_url = f"{scheme}://ana:p%40ss@127.0.0.1:{port}"
+        config = kubeconfig(proxy_url=proxy_url, certificate_authority_data=trusted)
+        assert await user_of(config) == "admin"
+
+    (head,) = heads
+    assert head.startswith(f"CONNECT 127.0.0.1:{plane.port} ")
+    assert f"Proxy-Authorization: Basic {base64.b64encode(b'ana:p@ss').decode()}" in head
+
+
+async def test_a_proxys_refusal_is_told_without_its_password(plane, kubeconfig):
+    async with tunnelling_proxy(plane, b"HTTP/1.1 407 No\r\nContent-Length: 0") as (port, _):
+        with pytest.raises(Unreachable, match="answered 407") as raised:
+            await user_of(kubeconfig(proxy_url=f"http://ana:secret@127.0.0.1:{port}"))
+    assert "secret" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
