@@ -109,5 +109,5 @@ settings:
   requireToken: false
   leaseSeconds: 15
   logLevel: null
-  concurrentWrites: 32
+  concurrentWrites: 64
   statusWritesPerSecond: 500

@@ -114,7 +114,7 @@ async def _run_loops(site: Site, metrics: Metrics, connection: Connection) -> No
         replica.lease_holder = lambda: elector.holder
         busy = 2 * settings.concurrent_writes
         writes = await enter(client(connections=busy, may_write=elector.may_write))
-        status = await enter(client(may_write=elector.may_write))
+        status = await enter(client(connections=24, may_write=elector.may_write))
         mirrors, config = cluster_mirrors(replica, reads), ConfigKeeper(replica, settings, reads)
         site.config_maps = config.config_maps
 

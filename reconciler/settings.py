@@ -40,7 +40,7 @@ class Settings(BaseSettings, Tuning):
     require_token: bool = False
     lease_seconds: int = Field(15, ge=2, le=3600)
     log_level: LogLevel = "info"
-    concurrent_writes: int = Field(32, ge=1, le=1024)
+    concurrent_writes: int = Field(64, ge=1, le=1024)
     status_writes_per_second: float = Field(500, gt=0)
 
 

@@ -25,6 +25,7 @@ log = structlog.get_logger()
 PAGE_SIZE = 500
 WATCH_SECONDS = 60
 SLICE_SECONDS = 0.005  # the longest run of sink calls before other tasks get a turn
+BUSY_EVENTS, BUSY_SECONDS = 8, 0.04  # once so many come within that time, the rest wait for its end
 FIRST_PAUSE_SECONDS = 0.05
 LONGEST_PAUSE_SECONDS = 3.0
 
@@ -143,8 +144,15 @@ class Mirror:
         }
         watch = self._api.watch(self._path, params, timeout=seconds * 1.1 + 1)
         async with aclosing(watch) as batches:
+            began, count = time.monotonic(), 0
             async for lines in batches:
                 await in_slices(self._apply, lines)
+                count += len(lines)
+                if count >= BUSY_EVENTS:
+                    # Events taken in runs cost less CPU than as many taken one by one.
+                    if (early := began + BUSY_SECONDS - time.monotonic()) > 0:
+                        await anyio.sleep(early)
+                    began, count = time.monotonic(), 0
 
     def _apply(self, line: bytes) -> None:
         event = _decode(line)

@@ -5,8 +5,6 @@ from typing import cast
 
 import httptools
 
-_MAX_UNREAD_BYTES = 1 << 20  # of a stream, before the server has to wait
-
 
 class Broken(Exception):
     """The reply did not come whole. The text says why."""
@@ -22,8 +20,7 @@ class Wire(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         self._chunks: list[bytes] = []
-        self._unread = 0
-        self._streaming = self._framed = self._news = self._last = False
+        self._streaming = self._framed = self._news = self._paused = self._last = False
         self._reader: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -47,11 +44,11 @@ class Wire(asyncio.Protocol):
                 raise Broken(self.fault)
             self._reader = self._loop.create_future()
             await self._reader
-        if self._unread > _MAX_UNREAD_BYTES and self.fault is None:
+        if self._paused and self.fault is None:
             self.transport.resume_reading()
         body = b"".join(self._chunks)
         self._chunks.clear()
-        self._unread, self._news = 0, False
+        self._news = self._paused = False
         return body
 
     def close(self, cause: str = "closed") -> None:
@@ -83,6 +80,9 @@ class Wire(asyncio.Protocol):
         if self.complete:
             self.close("the server spoke out of turn")
         elif (parser := self._parser) is not None:
+            if self._news:  # the stream's reader is behind, so what follows can wait
+                self._paused = True
+                self.transport.pause_reading()
             try:
                 parser.feed_data(data)
             except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
@@ -120,9 +120,6 @@ class Wire(asyncio.Protocol):
     def on_body(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
         if self._streaming:
-            before, self._unread = self._unread, self._unread + len(chunk)
-            if before <= _MAX_UNREAD_BYTES < self._unread:
-                self.transport.pause_reading()
             self._news = True
             self._wake()
 

@@ -1,5 +1,6 @@
 """The status loop: conditions and events, at a capped rate and behind binds."""
 
+import asyncio
 import time
 
 import anyio
@@ -16,9 +17,10 @@ from reconciler.state.reports import Notice
 
 log = structlog.get_logger()
 
-_WORKERS = 4  # for conditions, and as many for events
-_YIELDS, _YIELD_SECONDS = 5, 0.05  # one write waits this long for binds, and no longer
-_LEAST_PAUSE_SECONDS = 0.05  # writes in runs cost less CPU than as many evenly spaced
+_WORKERS = 8  # for conditions, and as many for events
+# How long a write waits for binds. Also the least that it waits for its turn, because writes in
+# runs cost less CPU than as many evenly spaced.
+_PAUSE_SECONDS = 0.05
 _RETRY_SECONDS = 2.0
 _EVENT_LIFE_SECONDS = 300.0  # an event that could not be written for this long is dropped
 
@@ -28,6 +30,7 @@ class StatusWriter:
         self._board, self._api, self._events = board, api, events
         self._interval = 1 / per_second
         self._next_turn = 0.0
+        self._turnstile = asyncio.Lock()
         self._bell = Bell()
         board.reports.on_notice = self._note
 
@@ -121,11 +124,8 @@ class StatusWriter:
         return True
 
     async def _take_turn(self) -> None:
-        for _ in range(_YIELDS):
-            if not (self._board.to_bind or self._board.gang_writes.due):
-                break
-            await anyio.sleep(_YIELD_SECONDS)
-        now = anyio.current_time()
-        turn = self._next_turn = max(self._next_turn + self._interval, now - 0.1)
-        if turn > now:
-            await anyio.sleep(max(turn - now, _LEAST_PAUSE_SECONDS))
+        async with self._turnstile:
+            now = time.monotonic()
+            turn = self._next_turn = max(self._next_turn + self._interval, now - 2 * _PAUSE_SECONDS)
+            if turn > now or self._board.to_bind or self._board.gang_writes.due:
+                await anyio.sleep(max(turn - now, _PAUSE_SECONDS))

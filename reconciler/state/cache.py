@@ -225,10 +225,8 @@ class Cache:
     def _index(self, old: Pod | None, new: Pod | None) -> None:
         if (new and new.claims and new.work) or (old and old.claims and old.work):
             self.storage.follow_pod(old, new)
-        if new is not None:
-            self.namespaces.count(new, 1)
+        self.namespaces.follow_pod(old, new)
         if old is not None:
-            self.namespaces.count(old, -1)
             if node := _awaited_node(old):
                 self._awaited_on[node].remove(old.uid)
                 if not self._awaited_on[node]:

@@ -20,16 +20,24 @@ class NamespaceUsage:
         self._pods: dict[str, Counter[QuotaClass]] = {}
 
     def pods(self, namespace: str) -> Counter[QuotaClass]:
-        return self._pods.get(namespace, Counter())
+        return self._pods.get(namespace) or Counter()
 
-    def count(self, pod: Pod, sign: int) -> None:
-        classes = self._pods.get(pod.namespace) or self._pods.setdefault(pod.namespace, Counter())
-        key = quota_class(pod)
+    def follow_pod(self, old: Pod | None, new: Pod | None) -> None:
+        before, after = old and quota_class(old), new and quota_class(new)
+        if before == after:
+            return
+        if new and after:
+            self._count(new.namespace, after, 1)
+        if old and before:
+            self._count(old.namespace, before, -1)
+
+    def _count(self, namespace: str, key: QuotaClass, sign: int) -> None:
+        classes = self._pods.get(namespace) or self._pods.setdefault(namespace, Counter())
         classes[key] += sign
         if not classes[key]:
             del classes[key]
             if not classes:
-                del self._pods[pod.namespace]
+                del self._pods[namespace]
 
     def put(self, quota: ResourceQuota) -> None:
         self.quotas.setdefault(quota.namespace, {})[quota.name] = quota
