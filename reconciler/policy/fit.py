@@ -11,7 +11,7 @@ import numpy as np
 from reconciler.model.pod import Occupant, with_claims
 from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources
-from reconciler.policy import node_rules, topology, volumes
+from reconciler.policy import accelerators, node_rules, topology, volumes
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Amounts, Mask, NodeTable, Scores
 
@@ -67,27 +67,22 @@ def fits_on(cache: Cache, occupant: Occupant, node: str) -> bool:
     )
 
 
-def reluctance(cache: Cache, occupant: Occupant) -> Scores | float:
-    """What the pod's preferences add to each node's cost."""
-    for_node = node_rules.verdict(cache.nodes, occupant.shape).reluctance
-    for_company = topology.reluctance(cache.topology, occupant)
-    if for_node is None or for_company is None:
-        return for_node if for_node is not None else 0.0 if for_company is None else for_company
-    return for_node + for_company
+def costs(cache: Cache, room: Amounts, occupant: Occupant, load: Scores) -> Scores:
+    """The lowest is best. It is infinite where the pod's own node rules forbid it."""
+    own = node_rules.verdict(cache.nodes, occupant.shape).cost
+    cost = own - load if cache.tuning.node_scoring == "pack" else own + load
+    if (for_company := topology.reluctance(cache.topology, occupant)) is not None:
+        cost += for_company
+    if (wasted := accelerators.waste(cache, room, occupant.shape.requests)) is not None:
+        cost += wasted
+    return cost
 
 
 def best_node(cache: Cache, room: Amounts, occupant: Occupant) -> int | None:
     nodes, requests = cache.nodes, occupant.shape.requests
     if not nodes.count:
         return None
-    verdict = node_rules.verdict(nodes, occupant.shape)
-    packing = cache.tuning.node_scoring == "pack"
-    cost = verdict.cost - nodes.load if packing else verdict.cost + nodes.load
-    if (for_company := topology.reluctance(cache.topology, occupant)) is not None:
-        cost += for_company
-    mask = verdict.allowed
-    for _, passing in changing_rules(cache, occupant):
-        mask = mask & passing
+    cost, mask = costs(cache, room, occupant, nodes.load), permitted(cache, occupant)
     # The cheapest node of all will usually do, and then no other needs to be measured.
     column = int(cost.argmin())
     if mask.item(column) and has_room(nodes, room, requests, column):

@@ -22,14 +22,10 @@ class Verdict:
         self.allowed = selected(nodes, shape.node_rules) & tolerated(nodes, shape.node_rules)
 
     @cached_property
-    def reluctance(self) -> Scores | None:
-        """A cost for each node, on the scale where a full node costs 1 more than an empty one."""
-        return _reluctance(self._nodes, self._shape)
-
-    @cached_property
     def cost(self) -> Scores:
-        """The reluctance, and infinity where the shape is not allowed."""
-        return np.where(self.allowed, 0.0 if self.reluctance is None else self.reluctance, np.inf)
+        """On the scale where a full node costs 1 more than an empty one. Infinite if forbidden."""
+        reluctance = _reluctance(self._nodes, self._shape)
+        return np.where(self.allowed, 0.0 if reluctance is None else reluctance, np.inf)
 
 
 def verdict(nodes: NodeTable, shape: Shape) -> Verdict:

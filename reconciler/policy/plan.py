@@ -237,11 +237,9 @@ class _Planner:
         counts = capacity(self.nodes, self.room, batch.requests, self._ever_allowed(batch))
         return int(np.count_nonzero(counts)), int(counts.sum())
 
-    def _by_score(self, occupant: Occupant, _: Amounts) -> tuple[Scores, Scores | float]:
-        load, dislike = self.nodes.load + self.added_load, fit.reluctance(self.cache, occupant)
-        if self.cache.tuning.node_scoring == "pack":
-            return dislike - load, 0.0
-        return dislike + load, self._load_of(occupant)
+    def _by_score(self, occupant: Occupant, room: Amounts) -> tuple[Scores, Scores | float]:
+        first = fit.costs(self.cache, room, occupant, self.nodes.load + self.added_load)
+        return first, 0.0 if self.cache.tuning.node_scoring == "pack" else self._load_of(occupant)
 
     def _tightest(self, occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
         """Nodes that the other batches cannot use, then those that the slot fills best."""

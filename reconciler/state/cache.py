@@ -4,6 +4,7 @@ Start-up, a relist and a watch event all go through the same `put` and `drop` me
 replica leads, an observer (the board) hears of each change and adds the seats that it grants.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 from reconciler.model import keys
@@ -16,7 +17,7 @@ from reconciler.model.json import Json
 from reconciler.model.node import Node, parse_node
 from reconciler.model.pod import Pod, parse_pod
 from reconciler.model.resource_quota import parse_resource_quota
-from reconciler.model.resources import excess
+from reconciler.model.resources import excess, is_accelerator
 from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.tuning import Tuning
 from reconciler.state.applications import Application, Applications
@@ -77,6 +78,7 @@ class Cache:
         # For history and metrics. They run on every replica, after the change is in the cache.
         self.on_pod: Callable[[Pod | None, Pod | None, Application], None] = lambda *_: None
         self.on_node: Callable[[Node | None, Node | None], None] = lambda *_: None
+        self.accelerators_wanted: dict[str, Counter[int]] = {}  # our pending pods, by how many
         self.carried: set[str] = set()  # placeholders whose charge a seat carries
         self._awaited_on: dict[str, set[str]] = {}  # others' unbound DaemonSet pods, by node
 
@@ -226,6 +228,8 @@ class Cache:
         if (new and new.claims and new.work) or (old and old.claims and old.work):
             self.storage.follow_pod(old, new)
         self.namespaces.follow_pod(old, new)
+        self._count_wanted(new, 1)
+        self._count_wanted(old, -1)
         if old is not None:
             if node := _awaited_node(old):
                 self._awaited_on[node].remove(old.uid)
@@ -237,6 +241,20 @@ class Cache:
             self.pods[new.uid] = new
             if node := _awaited_node(new):
                 self._awaited_on.setdefault(node, set()).add(new.uid)
+
+    def _count_wanted(self, pod: Pod | None, sign: int) -> None:
+        if pod is None or not (pod.shape.accelerated and pod.work and pod.pending):
+            return
+        for name in filter(is_accelerator, pod.shape.requests):
+            sizes, size = (
+                self.accelerators_wanted.setdefault(name, Counter()),
+                pod.shape.requests[name],
+            )
+            sizes[size] += sign
+            if not sizes[size]:
+                del sizes[size]
+                if not sizes:
+                    del self.accelerators_wanted[name]
 
     def _rebuild_queues(self) -> None:
         apps = self.apps

@@ -59,6 +59,23 @@ def test_a_pod_without_gpus_keeps_off_gpu_nodes_while_it_can(world):
     assert nodes_used(world) == {"plain": 2, "gpu": 1}
 
 
+def test_a_pod_goes_where_it_leaves_no_gpu_without_cpu(world):
+    world.add(node("lean", cpu=16, gpus=2), node("rich", cpu=96, gpus=2))
+    world.add(pod("old", cpu=1, gpus=1, node="rich"), pod("hungry", cpu=16, gpus=1))
+    world.settle()
+    assert world.node_of("hungry") == "rich"
+
+
+@pytest.mark.parametrize(("large", "used"), [(0, [2, 2]), (1, [4])])
+def test_small_pods_leave_a_node_whole_only_while_a_large_one_waits(world, large, used):
+    world.add_nodes(2, cpu=16, gpus=8)
+    world.add(*pods("small", 4, gpus=1, app="small"), *pods("large", large, gpus=8))
+    world.settle()
+    assert list(Counter(map(world.node_of, world.pods("small"))).values()) == used
+    assert len(world.bound()) == 4 + large
+    assert world.cache.accelerators_wanted == {}
+
+
 def test_a_waiting_pod_is_told_how_many_nodes_each_rule_excludes(world):
     disk = {"disk": "ssd"}
     world.add(
@@ -121,14 +138,14 @@ def test_pods_that_fit_nowhere_cost_nothing_while_others_come_and_go(world):
 
 def test_conditions_are_not_rewritten_when_only_the_node_count_changes(world):
     world.add_nodes(2)
-    world.add(*pods("huge", 200, cpu=100))
+    world.add(*pods("huge", 8000, cpu=100))
     world.advance(10)
     for _ in range(5):
         world.add_nodes(1, taints=[taint("other-team")])
         world.advance(10)
     world.restart()
     world.advance(10)
-    assert sum(isinstance(write, PatchPod) for write in world.writes) == 200
+    assert sum(isinstance(write, PatchPod) for write in world.writes) == 8000
 
 
 def test_an_idle_scheduler_has_no_deadline(world):

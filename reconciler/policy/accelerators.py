@@ -1,0 +1,50 @@
+"""Keeping accelerators usable. Load alone would leave some beside no free CPU, and would take one
+from every node while pods wait that need all of a node's."""
+
+import numpy as np
+
+from reconciler.model.resources import Resources, is_accelerator
+from reconciler.state.cache import Cache
+from reconciler.state.nodes import Amounts, NodeTable, Scores
+
+_STRANDING = 2.0  # more than spoiling a node for a larger pod, which leaves it of use to small ones
+
+
+def waste(cache: Cache, room: Amounts, requests: Resources) -> Scores | None:
+    """A cost for each node, on the scale where a full node costs 1 more than an empty one."""
+    nodes = cache.nodes
+    shares = nodes.memo("accelerator shares", lambda: _Shares(nodes))
+    if nodes.weights or not shares.accelerators:
+        return None
+    cost = _STRANDING * (shares.stranded(room, requests) - shares.stranded(room, {}))
+    for name, row in shares.accelerators.items():
+        if asked := requests.get(name):
+            larger = [size for size in cache.accelerators_wanted.get(name, ()) if size > asked]
+            for size in larger:
+                spoilt = (size <= room[row]) & (room[row] < size + asked)
+                cost += spoilt * (size / max(larger))
+    return cost
+
+
+class _Shares:
+    """What part of each node one unit of a resource is."""
+
+    def __init__(self, nodes: NodeTable) -> None:
+        rows, size = nodes.rows, nodes.allocatable
+        self.accelerators = {n: r for n, r in rows.items() if is_accelerator(n) and size[r].any()}
+        count = size[list(self.accelerators.values())].sum(axis=0)
+        self._of_accelerator = (count > 0) / np.maximum(count, 1)
+        self._of_host = [
+            (name, rows[name], 1 / np.maximum(size[rows[name]], 1))
+            for name in ("cpu", "memory")
+            if name in rows
+        ]
+
+    def stranded(self, room: Amounts, taken: Resources) -> Scores:
+        """By how much the free share of accelerators passes that of CPU or of memory."""
+        spare = sum(room[row] - taken.get(name, 0) for name, row in self.accelerators.items())
+        spare_share = spare * self._of_accelerator
+        excess = np.zeros(len(spare_share))
+        for name, row, unit in self._of_host:
+            np.maximum(excess, spare_share - (room[row] - taken.get(name, 0)) * unit, out=excess)
+        return excess
