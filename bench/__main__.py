@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from bench import failover, offline, throughput
+from bench.plot import plot_rates
 from bench.race import Contender, Run
 from bench.report import progress
 from bench.workloads import GANG_MEMBERS, TRACE_NODES, TRACE_PODS, Name, Sizes
@@ -22,7 +23,7 @@ _UVLOOP = {"use_uvloop": True}
 Count = Annotated[int, Option(min=1)]
 Pods = Annotated[int, Option(min=GANG_MEMBERS)]
 Out = Annotated[
-    Path, Option(dir_okay=False, help="The JSON file. The tables go beside it, in .md.")
+    Path, Option(dir_okay=False, help="The JSON file. Tables and any plot go beside it.")
 ]
 
 
@@ -48,7 +49,7 @@ def run_throughput(
     repeats: Count = 3,
     cap: Annotated[
         float, Option(min=1, help="Seconds after which a run is rated on what it has done.")
-    ] = 60,
+    ] = 300,
     check: Annotated[bool, Option(help="Check the invariants on our runs.")] = True,
     out: Out = _RESULTS / "throughput.json",
 ) -> None:
@@ -68,6 +69,7 @@ def run_throughput(
             throughput.report(runs, out)  # so that an interruption loses only one run
 
     anyio.run(run_all, backend_options=_UVLOOP)
+    plot_rates(runs, out.with_suffix(".svg"))
     _finish(throughput.report(runs, out), out, [v for run in runs for v in run.violations or ()])
 
 

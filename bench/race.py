@@ -24,6 +24,7 @@ ARRIVALS_PER_SECOND = 50
 KUBE_SCHEDULER_QPS = 5000
 
 _QUIET_SECONDS = 2.0
+_BLOCKERS_SECONDS = 90.0  # to refuse them all, after which pods arrive regardless
 
 
 class Contender(StrEnum):
@@ -60,7 +61,7 @@ async def _measure(stage: Stage, workload: Workload, run: Run, cap: float) -> No
     figures, writes_before, launched = run.figures, await stage.writes(), time.monotonic()
     async with _started(stage, run.contender, follow=bool(workload.arrivals)) as scheduler:
         if workload.arrivals:
-            await _warm_up(stage, scheduler, workload, run, cap)
+            await _warm_up(stage, scheduler, workload, run, min(cap, _BLOCKERS_SECONDS))
             writes_before, cpu_before = await stage.writes(), cpu_seconds(scheduler.pid)
             await _take_arrivals(stage, scheduler, workload, run, cap)
             writes_before["pods"] += len(workload.arrivals)

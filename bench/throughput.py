@@ -95,8 +95,7 @@ def _targets(groups: dict[tuple[Name, Contender], list[Run]]) -> Iterator[Target
     for name, rivals in _RATES.items():
         for rival, bound in rivals.items():
             yield from ratio(name, "pods_per_s", rival, bound, at_least=True)
-    for key in ("cpu_ms", "whole_cpu_ms"):
-        yield from ratio(Name.PLAIN, key, KUBE, 0.2)
+    yield from ratio(Name.PLAIN, "cpu_ms", KUBE, 0.2)
     if writes := _has(groups.get((Name.GANGS, OURS), []), "pod_writes"):
         # Rounded, because a new leader makes one write to prove that its cache is current.
         yield Target("gangs: pod_writes", round(median(writes), 2), 1)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from bench import failover, offline, throughput
+from bench.plot import plot_rates
 from bench.race import Contender, Run, race
 from bench.workloads import Name, Sizes
 
@@ -73,3 +74,5 @@ def test_ratios_are_of_medians_and_a_miss_is_shown(tmp_path):
     targets = json.loads((tmp_path / "throughput.json").read_text())["targets"]
     assert [(each["measured"], each["met"]) for each in targets] == [(0.7, False), (3.5, True)]
     assert "350 (100 to 900)" in markdown
+    plot_rates(runs, tmp_path / "rates.svg")
+    assert ">350</text>" in (tmp_path / "rates.svg").read_text()

@@ -1,5 +1,7 @@
 """Conditions are written once for each reason, at a capped rate, and hold nothing else up."""
 
+import time
+
 from tests.support.manifests import pod, pods, taint
 from tests.support.proxy import fault_proxy
 
@@ -18,6 +20,18 @@ async def test_useless_nodes_cause_no_more_status_writes(cluster):
             await cluster.create(pod(f"probe-{index}", cpu=99))
             await cluster.until(lambda name=f"probe-{index}": cluster.why_pending(name))
         assert len(proxy.seen("PATCH", STATUS)) == written
+
+
+async def test_conditions_and_events_keep_to_their_cap(cluster):
+    await cluster.add_nodes(1)
+    await cluster.start_scheduler(status_writes_per_second=20)
+    began = time.monotonic()
+
+    await cluster.create(*pods("huge", 20, cpu=100))
+
+    await cluster.until(lambda: len(cluster.events(reason="FailedScheduling")) == 20)
+    burst = 0.15  # seconds' worth may go at once
+    assert 20 * (time.monotonic() - began + burst) >= 40
 
 
 async def test_binds_and_renewals_do_not_queue_behind_status_writes(cluster):
