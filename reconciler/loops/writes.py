@@ -9,7 +9,7 @@ from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import PODS
 from reconciler.loops.running import serve
-from reconciler.policy.binding import backoff
+from reconciler.policy.backoff import backoff
 from reconciler.state.board import Board
 from reconciler.state.outbox import CreatePlaceholder, Order, Outbox, PatchPod, Write
 

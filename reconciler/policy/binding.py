@@ -11,6 +11,7 @@ from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import excess
 from reconciler.policy import admission, node_rules, volumes
+from reconciler.policy.backoff import backoff
 from reconciler.state.board import Board, Refusal
 from reconciler.state.outbox import PatchPod
 from reconciler.state.reports import Notice, Wait
@@ -112,10 +113,6 @@ def note_refused(board: Board, seat: Seat, binding: Binding, error: str, now: fl
     else:
         board.to_admit.mark(seat.app)
         board.to_bind.mark_at(seat, seat.retry_at)
-
-
-def backoff(failures: int, first: float, longest: float) -> float:
-    return float(min(first * 2 ** min(failures - 1, 30), longest))
 
 
 def _ready_pod(board: Board, seat: Seat, now: float) -> Pod | None:

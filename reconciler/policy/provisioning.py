@@ -12,7 +12,7 @@ from reconciler.model.json import Json
 from reconciler.model.pod import with_claims
 from reconciler.model.storage import BOUND_BY_CONTROLLER, SELECTED_NODE, Claim, Hold, Volume
 from reconciler.policy import admission, volumes
-from reconciler.policy.binding import backoff
+from reconciler.policy.backoff import backoff
 from reconciler.policy.volume_rules import still_suits
 from reconciler.state.board import Board
 from reconciler.state.seats import Seat

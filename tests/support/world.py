@@ -26,6 +26,7 @@ from reconciler.model.config.configmaps import read_data
 from reconciler.model.storage import Volume
 from reconciler.model.tuning import Tuning
 from reconciler.policy import binding, provisioning, reservations, scheduler, status
+from reconciler.policy.backoff import backoff
 from reconciler.policy.preemption import evictions
 from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.state.cache import Cache
@@ -361,7 +362,7 @@ class World(View):
                 self._notify(write)
             else:
                 order.failures += 1
-                pause = binding.backoff(order.failures, first=0.1, longest=30)
+                pause = backoff(order.failures, first=0.1, longest=30)
             if outbox is self.board.gang_writes:
                 note_answer(self.board, order, error)
             if order.wanted:

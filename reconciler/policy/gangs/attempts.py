@@ -15,7 +15,7 @@ from typing import Any
 from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt
-from reconciler.policy.binding import backoff
+from reconciler.policy.backoff import backoff
 from reconciler.policy.gangs.notices import announce
 from reconciler.policy.gangs.roster import Roster, Slots, count_by_group
 from reconciler.state.board import Board

@@ -10,7 +10,7 @@ from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
-from reconciler.policy.binding import backoff
+from reconciler.policy.backoff import backoff
 from reconciler.policy.preemption import laws
 from reconciler.state.board import Board
 from reconciler.state.outbox import PatchPod
