@@ -64,9 +64,9 @@ def plan(
 ) -> Plan:
     if len(occupants) == 1 and ranker is None:
         return Plan([fit.best_node(cache, room, occupants[0])])
-    planner = _Planner(cache, room, occupants, ranker)
+    planner = _Planner(cache, room, occupants)
     try:
-        return planner.solve()
+        return planner.solve(ranker)
     finally:
         if planner.coupled:  # other slots are counted only in the planner's own copy of the room
             planner.undo_all()
@@ -83,13 +83,10 @@ def capacity(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) 
 
 
 class _Planner:
-    def __init__(
-        self, cache: Cache, room: Amounts, occupants: Sequence[Occupant], ranker: Ranker | None
-    ) -> None:
+    def __init__(self, cache: Cache, room: Amounts, occupants: Sequence[Occupant]) -> None:
         self.cache, self.nodes = cache, cache.nodes
         self.room = room.copy()
         self.size = len(occupants)
-        self.ranker = ranker or self._by_score
         self.batches = _batches(cache, occupants)
         rules = [r for batch in self.batches if (r := batch.occupant.shape.pod_rules)]
         # One slot's node changes where the next may or would go.
@@ -100,10 +97,10 @@ class _Planner:
         self.steps = _EXACT_STEPS if self.size <= EXACT_MEMBERS else _BOUNDED_STEPS
         self.dead_ends: set[Hashable] = set()
 
-    def solve(self) -> Plan:
+    def solve(self, ranker: Ranker | None) -> Plan:
         if len(self.batches) > 1:
             self.batches.sort(key=self._freedom)
-        best = self._greedy(self.ranker, self.nodes.present)
+        best = self._greedy(ranker or self._by_score, self.nodes.present)
         if best.whole or (len(self.batches) == 1 and not self.coupled):
             return best
         self.undo_all()

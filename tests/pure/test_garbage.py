@@ -1,4 +1,4 @@
-"""The cycle collector's pause grows with the objects that it tracks."""
+"""The cycle collector runs seldom, and its pause grows with the objects that it tracks."""
 
 import gc
 
@@ -8,10 +8,11 @@ from bench.stored import stored, stored_pod
 from reconciler.kube.kinds import PODS
 from reconciler.loops.watches import cluster_feeds
 from reconciler.model.tuning import Tuning
+from reconciler.policy import scheduler
 from reconciler.state.cache import Cache
 from reconciler.state.journal import Journal
 from reconciler.state.replica import Replica
-from tests.support.manifests import node, pod
+from tests.support.manifests import gang_job, node, pod
 
 
 def test_a_bound_pod_gives_the_collector_nothing_to_track():
@@ -32,3 +33,22 @@ def test_a_bound_pod_gives_the_collector_nothing_to_track():
 
     assert len(replica.cache.pods) == 1000
     assert added < 200
+
+
+def test_deciding_leaves_nothing_for_the_collector(world, monkeypatch):
+    """A plan holds arrays as wide as the cluster, which must not wait for a collection."""
+    step, left = scheduler.step, []
+
+    def counted_step(board, now):
+        gc.collect(0)
+        more = step(board, now)
+        left.append(gc.collect(0))
+        return more
+
+    monkeypatch.setattr(scheduler, "step", counted_step)
+    world.add_nodes(2, gpus=8)
+    world.add(gang_job("fits", members=3, gpus=2), gang_job("waits", members=3, gpus=8), pod("one"))
+    world.advance(60)
+
+    assert len(world.bound()) == 4
+    assert sum(left) == 0
