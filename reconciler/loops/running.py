@@ -60,6 +60,9 @@ async def serve(agenda: Agenda[K], handle: Callable[[K], Awaitable[None]], worke
     bell, turn, stopping = Bell(agenda), asyncio.Lock(), False
 
     async def next_key() -> K | None:
+        # The lock passes to one waiter in each turn of the event loop, so it is only for the idle.
+        if not stopping and (key := agenda.pop(time.time())) is not None:
+            return key
         async with turn:
             while not stopping:
                 if (key := agenda.pop(time.time())) is not None:
