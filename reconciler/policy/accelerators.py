@@ -19,7 +19,8 @@ def waste(cache: Cache, room: Amounts, requests: Resources) -> Scores | None:
     cost = _STRANDING * (shares.stranded(room, requests) - shares.stranded(room, {}))
     for name, row in shares.accelerators.items():
         if asked := requests.get(name):
-            larger = [size for size in cache.accelerators_wanted.get(name, ()) if size > asked]
+            wanted = cache.accelerators_wanted.items()
+            larger = [size for size, names in wanted if size > asked and name in names]
             for size in larger:
                 spoilt = (size <= room[row]) & (room[row] < size + asked)
                 cost += spoilt * (size / max(larger))

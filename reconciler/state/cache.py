@@ -4,7 +4,6 @@ Start-up, a relist and a watch event all go through the same `put` and `drop` me
 replica leads, an observer (the board) hears of each change and adds the seats that it grants.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 
 from reconciler.model import keys
@@ -17,7 +16,7 @@ from reconciler.model.json import Json
 from reconciler.model.node import Node, parse_node
 from reconciler.model.pod import Pod, parse_pod
 from reconciler.model.resource_quota import parse_resource_quota
-from reconciler.model.resources import excess, is_accelerator
+from reconciler.model.resources import accumulate, excess, is_accelerator
 from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.tuning import Tuning
 from reconciler.state.applications import Application, Applications
@@ -78,7 +77,8 @@ class Cache:
         # For history and metrics. They run on every replica, after the change is in the cache.
         self.on_pod: Callable[[Pod | None, Pod | None, Application], None] = lambda *_: None
         self.on_node: Callable[[Node | None, Node | None], None] = lambda *_: None
-        self.accelerators_wanted: dict[str, Counter[int]] = {}  # our pending pods, by how many
+        # Our pending pods, by how many of an accelerator they ask for and by its name.
+        self.accelerators_wanted: dict[int, dict[str, int]] = {}
         self.carried: set[str] = set()  # placeholders whose charge a seat carries
         self._awaited_on: dict[str, set[str]] = {}  # others' unbound DaemonSet pods, by node
 
@@ -246,15 +246,11 @@ class Cache:
         if pod is None or not (pod.shape.accelerated and pod.work and pod.pending):
             return
         for name in filter(is_accelerator, pod.shape.requests):
-            sizes, size = (
-                self.accelerators_wanted.setdefault(name, Counter()),
-                pod.shape.requests[name],
-            )
-            sizes[size] += sign
-            if not sizes[size]:
-                del sizes[size]
-                if not sizes:
-                    del self.accelerators_wanted[name]
+            size = pod.shape.requests[name]
+            wanted = self.accelerators_wanted.setdefault(size, {})
+            accumulate(wanted, {name: sign})
+            if not wanted:
+                del self.accelerators_wanted[size]
 
     def _rebuild_queues(self) -> None:
         apps = self.apps
