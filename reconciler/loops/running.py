@@ -29,7 +29,7 @@ async def named(name: str, loop: Callable[..., Awaitable[object]], *arguments: o
     raise LoopDied(name)
 
 
-class Bell:
+class Wakeup:
     """Wakes one sleeper when any of its agendas is marked."""
 
     def __init__(self, *agendas: Agenda[Any]) -> None:
@@ -57,7 +57,7 @@ async def serve(agenda: Agenda[K], handle: Callable[[K], Awaitable[None]], worke
 
     When cancelled it takes no more keys, and gives those in hand a moment to finish.
     """
-    bell, turn, stopping = Bell(agenda), asyncio.Lock(), False
+    wakeup, turn, stopping = Wakeup(agenda), asyncio.Lock(), False
 
     async def next_key() -> K | None:
         # The lock passes to one waiter in each turn of the event loop, so it is only for the idle.
@@ -67,7 +67,7 @@ async def serve(agenda: Agenda[K], handle: Callable[[K], Awaitable[None]], worke
             while not stopping:
                 if (key := agenda.pop(time.time())) is not None:
                     return key
-                await bell.wait(agenda.next_deadline)
+                await wakeup.wait(agenda.next_deadline)
         return None
 
     async def work() -> None:
@@ -92,4 +92,4 @@ async def serve(agenda: Agenda[K], handle: Callable[[K], Awaitable[None]], worke
         finally:
             stopping = True
             settling.deadline = anyio.current_time() + SETTLE_SECONDS
-            bell.ring()
+            wakeup.ring()

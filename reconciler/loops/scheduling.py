@@ -5,7 +5,7 @@ import time
 import anyio.lowlevel
 import structlog
 
-from reconciler.loops.running import SLICE_SECONDS, Bell
+from reconciler.loops.running import SLICE_SECONDS, Wakeup
 from reconciler.policy.scheduler import WorkFault, next_deadline, step
 from reconciler.state.board import Board
 
@@ -13,7 +13,7 @@ log = structlog.get_logger()
 
 
 async def schedule(board: Board) -> None:
-    bell = Bell(board.to_admit, board.to_retry, board.to_reclaim, board.to_tell)
+    wakeup = Wakeup(board.to_admit, board.to_retry, board.to_reclaim, board.to_tell)
     while True:
         began = time.monotonic()
         more = _work_a_slice(board)
@@ -21,7 +21,7 @@ async def schedule(board: Board) -> None:
         if more:
             await anyio.lowlevel.checkpoint()
         else:
-            await bell.wait(next_deadline(board))
+            await wakeup.wait(next_deadline(board))
 
 
 def _work_a_slice(board: Board) -> bool:

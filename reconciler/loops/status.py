@@ -9,7 +9,7 @@ import structlog
 from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.events import EventWriter, Subject
-from reconciler.loops.running import Bell, serve
+from reconciler.loops.running import Wakeup, serve
 from reconciler.loops.writes import patch_pod
 from reconciler.policy.status import condition_write
 from reconciler.state.board import Board
@@ -31,7 +31,7 @@ class StatusWriter:
         self._interval = 1 / per_second
         self._next_turn = 0.0
         self._turnstile = asyncio.Lock()
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         board.reports.on_notice = self._note
 
     async def run(self) -> None:
@@ -51,7 +51,7 @@ class StatusWriter:
             routine = log.debug if notice.reason == "Scheduled" else log.info
             report = log.warning if notice.warning else routine
             report(notice.action, pod=pod, note=notice.note)
-        self._bell.ring()
+        self._wakeup.ring()
 
     async def _write_condition(self, uid: str) -> None:
         board = self._board
@@ -95,7 +95,7 @@ class StatusWriter:
         reports = self._board.reports
         while True:
             while not (reports.warnings or reports.notices):
-                await self._bell.wait()
+                await self._wakeup.wait()
             await self._take_turn()
             if queue := reports.warnings or reports.notices:
                 notice, at = queue.popleft()

@@ -1,33 +1,17 @@
 """The rules by which a pod chooses among nodes according to the other pods on them."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple
 
 from reconciler.model.json import Json
 from reconciler.model.selectors import NOTHING, Selector, matches, parse_label_selector
-
-if TYPE_CHECKING:
-    from reconciler.model.shape import Shape
 
 ALL_ADDRESSES = "0.0.0.0"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _SPREAD = "topologySpreadConstraints"
-
-
-class Neighbour(Hashable, Protocol):
-    """A pod, or one that is planned, as the rules of other pods see it."""
-
-    @property
-    def namespace(self) -> str: ...
-
-    @property
-    def labels(self) -> Mapping[str, str]: ...
-
-    @property
-    def shape(self) -> "Shape": ...
 
 
 class HostPort(NamedTuple):

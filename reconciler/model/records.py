@@ -18,7 +18,7 @@ class Record(BaseModel):
 
     @property
     def text(self) -> str:
-        return self.model_dump_json(exclude_defaults=True)
+        return self.model_dump_json(exclude_defaults=True, by_alias=True)
 
 
 class Attempt(Record):
@@ -33,7 +33,7 @@ class Attempt(Record):
     not_before: Time = 0  # the back-off after the previous attempt
     used: dict[str, Count] = {}  # by group: slots in which a member has been bound
     promised: dict[str, Count] = {}  # those, and the slots whose members are about to be
-    through: Time = 0  # the newest creationTimestamp among the pods that the attempt covers
+    newest_pod: Time = Field(0, alias="through")  # the creationTimestamp of the last that it covers
     holds: dict[str, dict[str, Count]] | None = None  # group, node, slots held without placeholders
     idle: Time | None = None  # since when the gang has had no live pod
 

@@ -1,7 +1,8 @@
 """Shapes: pods with equal requests and constraints share one, and all that is cached for it."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 import orjson
@@ -35,6 +36,19 @@ class Template:
     namespace: str
     labels: Mapping[str, str]
     shape: Shape
+
+
+class Neighbour(Hashable, Protocol):
+    """A pod, or one that is planned, as the rules of other pods see it."""
+
+    @property
+    def namespace(self) -> str: ...
+
+    @property
+    def labels(self) -> Mapping[str, str]: ...
+
+    @property
+    def shape(self) -> Shape: ...
 
 
 _by_value: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()

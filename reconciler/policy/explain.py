@@ -128,7 +128,7 @@ def _waiting(board: Board, pod: Pod, app: Application, now: float) -> Json:
 
 def _try(board: Board, ask: Ask, now: float) -> tuple[Wait | None, Json]:
     """The scheduler's own steps. Unlike it, this goes on to the nodes when a quota says no."""
-    ahead = reservations.binding(board, ask)
+    ahead = reservations.blocking(board, ask)
     short = shortages(ask.app, ask.requests, reservations.quota_kept_from(ask, ahead))
     room = reservations.room_left(board, ahead)
     best = plan(board.cache, room, ask.occupants)

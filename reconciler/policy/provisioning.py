@@ -16,7 +16,7 @@ from reconciler.policy.backoff import backoff
 from reconciler.policy.volume_rules import still_suits
 from reconciler.state.board import Board
 from reconciler.state.seats import Seat
-from reconciler.state.storage import Effort, ToProvision
+from reconciler.state.storage import BindProgress, ToProvision
 
 _UNSEEN_SECONDS = 5.0  # a mark that the watch has not shown by then is sent again
 _BRIEF_WAIT_SECONDS = 1.0  # a wait that is often over by then is not written before
@@ -74,8 +74,8 @@ def next_marks(board: Board, seat: Seat, now: float) -> list[Mark]:
 
 def note_landed(board: Board, mark: Mark) -> None:
     board.tally["volumes requested"] += _begins_binding(mark)
-    if (effort := board.cache.storage.efforts.get(mark.claim.key)) is not None:
-        effort.failures, effort.failing_since = 0, None
+    if (progress := board.cache.storage.progress.get(mark.claim.key)) is not None:
+        progress.failures, progress.failing_since = 0, None
 
 
 def note_failed(
@@ -83,16 +83,16 @@ def note_failed(
 ) -> None:
     """The seat is kept for another try, unless the server objects or has failed for too long."""
     storage = board.cache.storage
-    if (effort := storage.efforts.get(mark.claim.key)) is None:
+    if (progress := storage.progress.get(mark.claim.key)) is None:
         return
-    effort.failures += 1
-    effort.error = error
-    effort.failing_since = effort.failing_since or now
-    effort.retry_at = now + backoff(effort.failures, first=0.05, longest=5)
-    board.to_provision.mark_at(seat, effort.retry_at)
-    if final or now >= effort.failing_since + board.cache.tuning.volume_bind_timeout_seconds:
-        effort.rest_until = now + backoff(effort.failures, first=1, longest=60)
-        effort.failing_since = None
+    progress.failures += 1
+    progress.error = error
+    progress.failing_since = progress.failing_since or now
+    progress.retry_at = now + backoff(progress.failures, first=0.05, longest=5)
+    board.to_provision.mark_at(seat, progress.retry_at)
+    if final or now >= progress.failing_since + board.cache.tuning.volume_bind_timeout_seconds:
+        progress.rest_until = now + backoff(progress.failures, first=1, longest=60)
+        progress.failing_since = None
         storage.wake(mark.claim.key)
 
 
@@ -117,13 +117,13 @@ def _mark_for(board: Board, seat: Seat, claim: Claim, now: float) -> Mark | None
 
 
 def _is_due(board: Board, seat: Seat, mark: Mark, now: float) -> bool:
-    effort = board.cache.storage.efforts.setdefault(mark.claim.key, Effort())
+    progress = board.cache.storage.progress.setdefault(mark.claim.key, BindProgress())
     version = mark.target.uid, mark.target.version
-    due = effort.sent != version or now >= effort.retry_at
+    due = progress.sent != version or now >= progress.retry_at
     if due:
-        effort.sent, effort.retry_at = version, now + _UNSEEN_SECONDS
-        effort.volume = mark.target.name if isinstance(mark.target, Volume) else None
-    board.to_provision.mark_at(seat, effort.retry_at)
+        progress.sent, progress.retry_at = version, now + _UNSEEN_SECONDS
+        progress.volume = mark.target.name if isinstance(mark.target, Volume) else None
+    board.to_provision.mark_at(seat, progress.retry_at)
     return due
 
 

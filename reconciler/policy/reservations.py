@@ -34,7 +34,7 @@ _REST = 0.2  # of the timeout: how long an expired reservation stays away
 Rooms = dict[str, Resources]
 
 
-def binding(board: Board, ask: Ask) -> list[Reservation]:
+def blocking(board: Board, ask: Ask) -> list[Reservation]:
     """The reservations that this ask must leave alone."""
     if not board.reservations or ask.tier is Tier.DAEMON:
         return []

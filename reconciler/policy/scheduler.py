@@ -38,7 +38,7 @@ def open_board(cache: Cache, now: float) -> Board:
 
 def step(board: Board, now: float) -> bool:
     """Returns False when there is nothing to do before `next_deadline`."""
-    if board.vocabulary != board.cache.topology.vocabulary:
+    if board.selector_epoch != board.cache.topology.selector_epoch:
         board.readmit_all()
     elif (key := board.to_admit.pop(now)) is not None:
         _admit(board, key, now)
@@ -88,7 +88,7 @@ def _try(board: Board, line: Line, now: float) -> None:
     """Grant the line's head its room, or park the line with the reason."""
     ask = line.head
     board.tally["tries"] += 1
-    ahead = reservations.binding(board, ask)
+    ahead = reservations.blocking(board, ask)
     if short := shortages(ask.app, ask.requests, reservations.quota_kept_from(ask, ahead)):
         blamed = _park_on_quota(board, line, short, ahead)
     else:

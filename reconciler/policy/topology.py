@@ -8,8 +8,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from reconciler.model.pod_rules import Neighbour, PodRules, Spread
+from reconciler.model.pod_rules import PodRules, Spread
 from reconciler.model.selectors import NODE_NAME_FIELD, Requirement, matches
+from reconciler.model.shape import Neighbour
 from reconciler.policy.node_rules import allowed, selected, tolerated
 from reconciler.state.nodes import Mask, NodeTable, Scores
 from reconciler.state.topology import Domains, Tally, Topology
@@ -88,7 +89,7 @@ def _within_skew(topology: Topology, pod: Neighbour, spreads: tuple[Spread, ...]
 
 
 def _affinity_cost(topology: Topology, pod: Neighbour) -> Scores | None:
-    pulls = [(each.weight, each.topology_key, tally) for each, tally in topology.leanings(pod)]
+    pulls = [(each.weight, each.topology_key, tally) for each, tally in topology.preferences(pod)]
     if rules := pod.shape.pod_rules:
         for weight, term in rules.preferred:
             tally = topology.matching(term.query(pod.namespace))

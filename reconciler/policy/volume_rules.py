@@ -83,31 +83,34 @@ class _Demand:
         return rules
 
     def _choose_source(self, claim: Claim) -> Mask:
-        """Returns the nodes on which the claim would take a volume from the shelf."""
+        """Returns the nodes on which the claim would take an existing volume."""
         storage, nodes, name = self._storage, self._cache.nodes, claim.key.name
-        storage_class, shelf = storage.classes[claim.class_name], storage.shelves[claim.class_name]
-        shelved = np.zeros(nodes.width, np.bool_)
+        storage_class, available = (
+            storage.classes[claim.class_name],
+            storage.available[claim.class_name],
+        )
+        existing = np.zeros(nodes.width, np.bool_)
         if (selected := storage.selected_node(claim)) is not None:
             self.rules.append((_elsewhere(claim, selected), _only(nodes, {selected})))
-        elif shelf.volumes:
-            rows = shelf.smallest(claim, self._taken[claim.class_name])
+        elif available.volumes:
+            rows = available.smallest(claim, self._taken[claim.class_name])
             self._taken[claim.class_name].append(rows)
-            shelved = rows != NONE
-            for driver, where in shelf.by_driver(rows):
+            existing = rows != NONE
+            for driver, where in available.by_driver(rows):
                 if _is_counted(self._cache, driver):
                     self._need(driver, where)
         if storage_class.driver is None:
-            self.rules.append((f"no free volume for claim {name}", shelved))
-            return shelved
+            self.rules.append((f"no free volume for claim {name}", existing))
+            return existing
         allowed = reached(nodes, storage_class.reach)
-        self.rules.append((f"outside the allowedTopologies of claim {name}", shelved | allowed))
+        self.rules.append((f"outside the allowedTopologies of claim {name}", existing | allowed))
         if (pools := storage.pools_for(claim)) is not None:
             roomy = pools.with_room(claim.size) != NONE
-            self.rules.append((f"too little storage capacity for claim {name}", shelved | roomy))
+            self.rules.append((f"too little storage capacity for claim {name}", existing | roomy))
         if selected is None and (avoided := storage.avoided(claim)):
             rule = f"refused by the provisioner of claim {name}"
-            self.rules.append((rule, shelved | ~_only(nodes, avoided)))
-        return shelved
+            self.rules.append((rule, existing | ~_only(nodes, avoided)))
+        return existing
 
     def _need(self, driver: str, where: Mask) -> None:
         self._slots[driver] = where.astype(np.int64) + self._slots.get(driver, 0)

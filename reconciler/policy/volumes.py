@@ -144,13 +144,13 @@ def _binding_fault(board: Board, pod: Pod, claim: Claim, now: float) -> str | No
     """Why it is no use holding room for a claim that waits for its first consumer."""
     storage = board.cache.storage
     _time_avoidance(board, pod, claim, now)
-    if (effort := storage.efforts.get(claim.key)) is not None and now < effort.rest_until:
-        board.to_admit.mark_at(pod.uid, effort.rest_until)
-        return f"the write that would bind it fails with {effort.error}"
+    if (progress := storage.progress.get(claim.key)) is not None and now < progress.rest_until:
+        board.to_admit.mark_at(pod.uid, progress.rest_until)
+        return f"the write that would bind it fails with {progress.error}"
     carrier = marked(storage, claim)
     if carrier is None:
         by_hand = storage.classes[claim.class_name].driver is None
-        if by_hand and not storage.shelves[claim.class_name].has_any_for(claim):
+        if by_hand and not storage.available[claim.class_name].has_any_for(claim):
             return f"no available volume of class {claim.class_name} suits it, and none is made"
     elif (hold := carrier.hold) is not None and hold.claim == claim.fingerprint:
         if now >= hold.deadline:
@@ -174,14 +174,14 @@ def _overdue(claim: Claim, carrier: Claim | Volume, hold: Hold) -> str:
 def _time_avoidance(board: Board, pod: Pod, claim: Claim, now: float) -> None:
     """Nodes that the provisioner has refused are passed over, for longer after each refusal."""
     storage = board.cache.storage
-    if (effort := storage.efforts.get(claim.key)) is None or not effort.avoiding:
+    if (progress := storage.progress.get(claim.key)) is None or not progress.avoiding:
         return
-    if effort.avoid_until is None:
-        pause = min(2.0 ** min(effort.refusals - 1, 30), _LONGEST_AVOIDANCE_SECONDS)
-        effort.avoid_until = now + pause
+    if progress.avoid_until is None:
+        pause = min(2.0 ** min(progress.refusals - 1, 30), _LONGEST_AVOIDANCE_SECONDS)
+        progress.avoid_until = now + pause
         board.tally["volume refusals"] += 1
-    if now < effort.avoid_until:
-        board.to_admit.mark_at(pod.uid, effort.avoid_until)
+    if now < progress.avoid_until:
+        board.to_admit.mark_at(pod.uid, progress.avoid_until)
     else:
-        effort.avoiding = False
+        progress.avoiding = False
         storage.wake(claim.key)

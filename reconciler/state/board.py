@@ -65,7 +65,7 @@ class Board(Observer):
         self.denied: dict[Line, None] = {}  # would reserve, if less were reserved already
         self._watching: dict[str, dict[Application, None]] = {}
         self.unseated_placeholders = 0
-        self.vocabulary = cache.topology.vocabulary
+        self.selector_epoch = cache.topology.selector_epoch
         self.demand_changed = False
         self.demand_due = 0.0  # when it may next be worked out which pods ask for nodes
         self.tally: Counter[str] = Counter()  # counts of what was done, for metrics
@@ -256,7 +256,7 @@ class Board(Observer):
         self.readmit_all()
 
     def readmit_all(self) -> None:
-        self.vocabulary = self.cache.topology.vocabulary
+        self.selector_epoch = self.cache.topology.selector_epoch
         for app in self.cache.apps:
             self._readmit(app)
         for path, spec in self.cache.apps.tree.partition.queues.items():

@@ -120,7 +120,7 @@ class Demand(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Story:
+class AppRecord:
     """One application, from its first pod until none is left that waits or runs."""
 
     app: Application
@@ -154,19 +154,19 @@ class Story:
 
 class Journal:
     def __init__(self, replica: Replica, clock: Callable[[], float]) -> None:
-        self.live: dict[AppKey, Story] = {}
-        self.ended: OrderedDict[AppKey, Story] = OrderedDict()
+        self.live: dict[AppKey, AppRecord] = {}
+        self.ended: OrderedDict[AppKey, AppRecord] = OrderedDict()
         self.history: deque[Sample] = deque(maxlen=MAX_SAMPLES)
         self.events: deque[Event] = deque(maxlen=DEFAULT_EVENTS)
         self.next_event = 0  # the id that the next one gets
         self.totals: Counter[str] = Counter()
         self.by_queue: dict[str, Counter[str]] = {}
-        self._of_pod: dict[str, Story] = {}
+        self._of_pod: dict[str, AppRecord] = {}
         self._config: Config | None = None
         self._replica, self._clock = replica, clock
         replica.cache.on_pod, replica.cache.on_node = self._pod_changed, self._node_changed
 
-    def __iter__(self) -> Iterator[Story]:
+    def __iter__(self) -> Iterator[AppRecord]:
         return chain(self.ended.values(), self.live.values())
 
     @property
@@ -182,9 +182,9 @@ class Journal:
     def demand(self) -> dict[str, Demand]:
         """What waits in each queue, those below it included."""
         by_leaf: dict[str, Demand] = {}
-        for story in self.live.values():
-            if story.asked:
-                _add_demand(by_leaf, story.app.account.queue.path, story.asked, story.priority)
+        for record in self.live.values():
+            if record.asked:
+                _add_demand(by_leaf, record.app.account.queue.path, record.asked, record.priority)
         by_queue: dict[str, Demand] = {}
         for leaf, demand in by_leaf.items():
             for path in lineage(leaf):
@@ -192,9 +192,9 @@ class Journal:
         return by_queue
 
     def take_sample(self) -> None:
-        stories = self.live.values()
-        running = sum(story.state is State.RUNNING for story in stories)
-        containers = sum(story.bound + story.placeholders for story in stories)
+        records = self.live.values()
+        running = sum(record.state is State.RUNNING for record in records)
+        containers = sum(record.bound + record.placeholders for record in records)
         self.history.append(Sample(self._clock(), running, containers))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None, app: Application) -> None:
@@ -211,47 +211,47 @@ class Journal:
         now = self._clock()
         if self._replica.cache.config is not self._config:
             self._follow_config()
-        story = self.live.get(app.key) or self._open(app, pod, now)
+        record = self.live.get(app.key) or self._open(app, pod, now)
         if left is not None:
             assert old is not None
             _count(left, old, before, -1)
         if after is None:
             self._of_pod.pop(pod.uid, None)
-            self._note_end(story, pod)
+            self._note_end(record, pod)
         else:
-            self._of_pod[pod.uid] = story
-            _count(story, pod, after, 1)
+            self._of_pod[pod.uid] = record
+            _count(record, pod, after, 1)
         if before is not after:
-            self._note_move(story, pod, before, after, now)
-        if not (story.bound and story.log[-1][1] is _RUNNING):
-            self._settle(story, now)
-        if left is not None and left is not story:
+            self._note_move(record, pod, before, after, now)
+        if not (record.bound and record.log[-1][1] is _RUNNING):
+            self._settle(record, now)
+        if left is not None and left is not record:
             self._settle(left, now)
 
-    def _open(self, app: Application, pod: Pod, now: float) -> Story:
-        story = self.ended.pop(app.key, None)
-        if story is None or story.app is not app:
-            story = Story(app, pod.waiting_since)
+    def _open(self, app: Application, pod: Pod, now: float) -> AppRecord:
+        record = self.ended.pop(app.key, None)
+        if record is None or record.app is not app:
+            record = AppRecord(app, pod.waiting_since)
             self._emit(now, (Subject.APP, Change.ADD, Detail.NONE), app.key.id)
-            self._enter(story, State.NEW, now)
-        elif story.failure is not None and not pod.terminal:
-            story.began, story.failure = pod.waiting_since, None
-        story.finished = None
-        self.live[app.key] = story
-        return story
+            self._enter(record, State.NEW, now)
+        elif record.failure is not None and not pod.terminal:
+            record.began, record.failure = pod.waiting_since, None
+        record.finished = None
+        self.live[app.key] = record
+        return record
 
-    def _note_end(self, story: Story, pod: Pod) -> None:
+    def _note_end(self, record: AppRecord, pod: Pod) -> None:
         condition = pod.ours.condition
         if pod.node is not None and not pod.is_placeholder:
-            story.started = story.started or pod.created
+            record.started = record.started or pod.created
         elif pod.terminal and condition is not None and condition.reason in _FAILURES:
-            story.failure = _FAILURES[condition.reason], condition.message
-            self._tally(story, "refused")
+            record.failure = _FAILURES[condition.reason], condition.message
+            self._tally(record, "refused")
 
     def _note_move(
-        self, story: Story, pod: Pod, before: _Role | None, after: _Role | None, now: float
+        self, record: AppRecord, pod: Pod, before: _Role | None, after: _Role | None, now: float
     ) -> None:
-        name, requests = story.app.key.id, pod.shape.requests
+        name, requests = record.app.key.id, pod.shape.requests
         if after is _ASKING:
             self._emit(now, _ASKED, name, pod.uid, requests)
         elif pod.node is None:
@@ -259,54 +259,54 @@ class Journal:
         elif after is None:
             self._emit(now, _RELEASED, name, pod.uid, requests)
             self._emit(now, _LEFT, pod.node, pod.uid, requests)
-            self._tally(story, "released")
+            self._tally(record, "released")
         else:
             self._emit(now, _BOUND, name, pod.uid, requests)
             self._emit(now, _ARRIVED, pod.node, pod.uid, requests)
-            self._tally(story, "allocated")
-            self._note_bound(story, pod, now if before else None)
+            self._tally(record, "allocated")
+            self._note_bound(record, pod, now if before else None)
 
-    def _note_bound(self, story: Story, pod: Pod, seen_at: float | None) -> None:
-        peak = story.peak
-        for name, amount in story.app.usage.items():
+    def _note_bound(self, record: AppRecord, pod: Pod, seen_at: float | None) -> None:
+        peak = record.peak
+        for name, amount in record.app.usage.items():
             if amount > peak.get(name, 0):
                 peak[name] = amount
         if pod.is_placeholder:
             return
         if seen_at is not None and self._replica.board is not None:
             self._replica.observe("pod wait", seen_at - pod.waiting_since)
-            if story.started is None and story.app.is_gang:
-                self._replica.observe("gang wait", seen_at - story.began)
-        story.started = story.started or seen_at or pod.created
+            if record.started is None and record.app.is_gang:
+                self._replica.observe("gang wait", seen_at - record.began)
+        record.started = record.started or seen_at or pod.created
 
-    def _settle(self, story: Story, now: float) -> None:
-        if story.bound or story.pending:
-            state = State.RUNNING if story.started else State.ACCEPTED
-        elif story.failure and (story.failure[0] is State.FAILED or not story.started):
-            state = story.failure[0]
-        elif story.live:
-            state = State.COMPLETING if story.started else State.ACCEPTED
+    def _settle(self, record: AppRecord, now: float) -> None:
+        if record.bound or record.pending:
+            state = State.RUNNING if record.started else State.ACCEPTED
+        elif record.failure and (record.failure[0] is State.FAILED or not record.started):
+            state = record.failure[0]
+        elif record.live:
+            state = State.COMPLETING if record.started else State.ACCEPTED
         else:
             state = State.COMPLETED
-        if state is not story.log[-1][1]:
-            self._enter(story, state, now)
-        if not story.live:
-            story.finished = now
-            self.ended[story.app.key] = self.live.pop(story.app.key)
+        if state is not record.log[-1][1]:
+            self._enter(record, state, now)
+        if not record.live:
+            record.finished = now
+            self.ended[record.app.key] = self.live.pop(record.app.key)
             if len(self.ended) > MAX_ENDED:
                 self.ended.popitem(last=False)
 
-    def _enter(self, story: Story, state: State, now: float) -> None:
-        story.log.append((now, state))
-        del story.log[:-MAX_STATES]
-        self._emit(now, (Subject.APP, Change.SET, _ENTERING[state]), story.app.key.id)
-        self._tally(story, state.lower())
+    def _enter(self, record: AppRecord, state: State, now: float) -> None:
+        record.log.append((now, state))
+        del record.log[:-MAX_STATES]
+        self._emit(now, (Subject.APP, Change.SET, _ENTERING[state]), record.app.key.id)
+        self._tally(record, state.lower())
 
-    def _tally(self, story: Story, what: str) -> None:
+    def _tally(self, record: AppRecord, what: str) -> None:
         if self._replica.board is None:
             return
         self.totals[what] += 1
-        path = story.app.account.queue.spec.path
+        path = record.app.account.queue.spec.path
         counts = self.by_queue.get(path)
         if counts is None:
             if len(self.by_queue) >= MAX_COUNTED_QUEUES:
@@ -372,17 +372,17 @@ def _same_for_us(old: Pod, new: Pod) -> bool:
     )
 
 
-def _count(story: Story, pod: Pod, role: _Role | None, sign: int) -> None:
-    story.live += sign
+def _count(record: AppRecord, pod: Pod, role: _Role | None, sign: int) -> None:
+    record.live += sign
     if role is _ASKING:
-        if sign > 0 and (not story.asked or pod.priority > story.priority):
-            story.priority = pod.priority
-        accumulate(story.asked, pod.shape.requests, sign)
-        story.pending += 0 if pod.is_placeholder else sign
+        if sign > 0 and (not record.asked or pod.priority > record.priority):
+            record.priority = pod.priority
+        accumulate(record.asked, pod.shape.requests, sign)
+        record.pending += 0 if pod.is_placeholder else sign
     elif pod.is_placeholder:
-        story.placeholders += sign
+        record.placeholders += sign
     else:
-        story.bound += sign
+        record.bound += sign
 
 
 def _add_demand(into: dict[str, Demand], path: str, resources: Resources, priority: int) -> None:

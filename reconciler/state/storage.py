@@ -3,7 +3,7 @@
 Invariants:
 - An unbound claim has a source only while a seated or tried pod of ours uses it. All such pods
   share that source, and no two claims have the same volume.
-- The shelves' holds, the pools' promises and the attach slots equal a recount of the uses.
+- The holds on volumes, the pools' promises and the attach slots equal a recount of the uses.
 - A pod that is taken off a node and put back gets the same sources, if they are still free. So
   the seats of a plan have what the plan gave them, in whatever order they are granted.
 """
@@ -20,7 +20,7 @@ from reconciler.state.storage_catalog import Catalog, Index
 from reconciler.state.supply import NONE, reached
 
 
-class FromShelf(NamedTuple):
+class ExistingVolume(NamedTuple):
     class_name: str
     volume: str
 
@@ -32,7 +32,7 @@ class ToProvision(NamedTuple):
     size: int
 
 
-Source = FromShelf | ToProvision
+Source = ExistingVolume | ToProvision
 
 
 @dataclass(slots=True)
@@ -46,7 +46,7 @@ class Use:
 
 
 @dataclass(slots=True)
-class Effort:
+class BindProgress:
     """What this process remembers of its tries to get one claim bound."""
 
     sent: tuple[str, int] | None = None  # the UID and version of the object last written to
@@ -76,7 +76,7 @@ class Storage(Catalog):
         """`on_change` takes the UIDs of pending pods of ours that a change may concern."""
         super().__init__(nodes)
         self.uses: dict[ClaimKey, Use] = {}
-        self.efforts: dict[ClaimKey, Effort] = {}
+        self.progress: dict[ClaimKey, BindProgress] = {}
         self.awaited_since: dict[str, float] = {}  # seated pods whose claims are being bound
         self.ended_waits: list[float] = []  # when each began, until it has been measured
         self._on_change = on_change
@@ -163,7 +163,7 @@ class Storage(Catalog):
         if claim.volume is not None:
             return self.volumes.get(claim.volume)
         use = self.uses.get(claim.key)
-        if use is not None and isinstance(use.source, FromShelf):
+        if use is not None and isinstance(use.source, ExistingVolume):
             return self.volumes.get(use.source.volume)
         return self.kept_volume(claim)
 
@@ -175,8 +175,8 @@ class Storage(Catalog):
         return Disk(driver, claim.uid) if driver else None
 
     def avoided(self, claim: Claim) -> set[str]:
-        effort = self.efforts.get(claim.key)
-        return effort.refused_nodes if effort and effort.avoiding else set()
+        progress = self.progress.get(claim.key)
+        return progress.refused_nodes if progress and progress.avoiding else set()
 
     def _place(self, node: str) -> tuple[str, int, int]:
         return node, self.nodes.epoch, self.epoch
@@ -188,7 +188,7 @@ class Storage(Catalog):
         free = all(
             self._holder_of.get(source.volume, key) == key
             for key, source in departure.sources.items()
-            if isinstance(source, FromShelf)
+            if isinstance(source, ExistingVolume)
         )
         return departure.sources if free else {}
 
@@ -200,8 +200,8 @@ class Storage(Catalog):
         source, selected = use.source, self.selected_node(claim)
         if source is None or source.class_name != claim.class_name:
             return False
-        if isinstance(source, FromShelf):
-            return selected is None and source.volume in self.shelves[source.class_name].volumes
+        if isinstance(source, ExistingVolume):
+            return selected is None and source.volume in self.available[source.class_name].volumes
         if selected is None and source.node in self.avoided(claim):
             return False
         return source.node in use.seats and selected in (None, source.node)
@@ -215,8 +215,8 @@ class Storage(Catalog):
         if storage_class is None or node not in use.seats:
             return None
         column = self.nodes.columns[node]
-        if selected is None and (volume := self._from_shelf(claim, column)) is not None:
-            return FromShelf(claim.class_name, volume)
+        if selected is None and (volume := self._existing_volume(claim, column)) is not None:
+            return ExistingVolume(claim.class_name, volume)
         if storage_class.driver is None or not reached(self.nodes, storage_class.reach)[column]:
             return None
         if selected is None and node in self.avoided(claim):
@@ -227,15 +227,15 @@ class Storage(Catalog):
         pool = None if pools is None or row == NONE else pools.uid(row)
         return ToProvision(claim.class_name, node, pool, claim.size)
 
-    def _from_shelf(self, claim: Claim, column: int) -> str | None:
-        shelf, effort = self.shelves[claim.class_name], self.efforts.get(claim.key)
-        if not shelf.volumes:
+    def _existing_volume(self, claim: Claim, column: int) -> str | None:
+        available, progress = self.available[claim.class_name], self.progress.get(claim.key)
+        if not available.volumes:
             return None
-        asked = effort.volume if effort and shelf.is_free(effort.volume or "") else None
+        asked = progress.volume if progress and available.is_free(progress.volume or "") else None
         if asked and reached(self.nodes, self.volumes[asked].reach)[column]:
             return asked
-        row = shelf.smallest(claim).item(column)
-        return None if row == NONE else shelf.name(row)
+        row = available.smallest(claim).item(column)
+        return None if row == NONE else available.name(row)
 
     def _supply(self, key: ClaimKey, use: Use, source: Source | None) -> None:
         if source != use.source:
@@ -251,24 +251,24 @@ class Storage(Catalog):
 
     def _count_source(self, key: ClaimKey, source: Source | None, sign: int) -> None:
         match source:
-            case FromShelf(class_name, volume) if sign > 0:
-                self.shelves[class_name].hold(volume)
+            case ExistingVolume(class_name, volume) if sign > 0:
+                self.available[class_name].hold(volume)
                 self._holder_of[volume] = key
-            case FromShelf(class_name, volume):
-                self.shelves[class_name].let_go(volume)
+            case ExistingVolume(class_name, volume):
+                self.available[class_name].let_go(volume)
                 del self._holder_of[volume]
             case ToProvision(class_name, _, str(pool), size):
                 self._pools[class_name].promise(pool, sign * size)
 
     def _claim_changed(self, key: ClaimKey, old: Claim | None, new: Claim | None) -> None:
         if new is None or new.bound:
-            self.efforts.pop(key, None)
+            self.progress.pop(key, None)
         elif old and old.selected_node and not new.selected_node:
             # This is how a provisioner asks for another node.
-            effort = self.efforts.setdefault(key, Effort())
-            effort.refused_nodes.add(old.selected_node)
-            effort.refusals += 1
-            effort.avoiding, effort.avoid_until = True, None
+            progress = self.progress.setdefault(key, BindProgress())
+            progress.refused_nodes.add(old.selected_node)
+            progress.refusals += 1
+            progress.avoiding, progress.avoid_until = True, None
         self.settle(key)
         self.wake(key)
 

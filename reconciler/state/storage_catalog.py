@@ -22,7 +22,7 @@ from reconciler.model.storage import (
 )
 from reconciler.state.attachments import Attachments
 from reconciler.state.nodes import NodeTable
-from reconciler.state.supply import Pools, Shelf
+from reconciler.state.supply import AvailableVolumes, Pools
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -48,7 +48,9 @@ class Catalog(ABC):
         self.volumes: dict[str, Volume] = {}
         self.classes: dict[str, StorageClass] = {}
         self.drivers: dict[str, bool] = {}  # CSIDrivers, and whether each publishes capacity
-        self.shelves: defaultdict[str, Shelf] = defaultdict(lambda: Shelf(nodes))  # by class
+        self.available: defaultdict[str, AvailableVolumes] = defaultdict(
+            lambda: AvailableVolumes(nodes)
+        )  # by class
         self.attachments = Attachments(nodes)
         self.epoch = 0  # moves with every change
         self._pools: defaultdict[str, Pools] = defaultdict(lambda: Pools(nodes))  # by class
@@ -139,13 +141,13 @@ class Catalog(ABC):
             self._volumes_naming.link(new.claim, name)
             concerned.add(new.claim)
         if old and old.available:
-            self.shelves[old.class_name].drop(name)
+            self.available[old.class_name].drop(name)
         if new and new.available:
-            self.shelves[new.class_name].put(new)
+            self.available[new.class_name].put(new)
         for each in list(self._attachments_of.get(name, ())):
             self._set_attachment(each, self._attached[each][0])
         self._volume_changed(name, concerned)
-        emptied = old and old.available and not self.shelves[old.class_name].volumes
+        emptied = old and old.available and not self.available[old.class_name].volumes
         if emptied or (new and new.available):
             self._supply_changed()
 

@@ -1,4 +1,4 @@
-"""Where an unbound claim's volume can come from: volumes on the shelf, and capacity to make one.
+"""Where an unbound claim's volume can come from: those that exist, and capacity to make one.
 
 A cluster with local disks has one or more of these for each node, so both are held as arrays.
 """
@@ -76,7 +76,7 @@ class Coverage:
         return matching
 
 
-class Shelf:
+class AvailableVolumes:
     """The volumes of one class that no claim has. Rows are in order of size."""
 
     def __init__(self, nodes: NodeTable) -> None:

@@ -18,9 +18,9 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from reconciler.model.pod_rules import ALL_ADDRESSES, HostPort, Neighbour, PodQuery, PodRules, Term
+from reconciler.model.pod_rules import ALL_ADDRESSES, HostPort, PodQuery, PodRules, Term
 from reconciler.model.selectors import matches
-from reconciler.model.shape import Shape
+from reconciler.model.shape import Neighbour, Shape
 from reconciler.state.nodes import Mask, NodeTable
 
 Counts = NDArray[np.int32]
@@ -80,7 +80,7 @@ class Tally:
     sums: dict[Domains, Counts] = field(default_factory=dict)
 
 
-class Stance(NamedTuple):
+class ExistingTerm(NamedTuple):
     """What a running pod's term says about newcomers to its domain."""
 
     query: PodQuery
@@ -91,12 +91,12 @@ class Stance(NamedTuple):
 class Topology:
     def __init__(self, nodes: NodeTable) -> None:
         self.nodes = nodes
-        self.vocabulary = 0  # moves when earlier signatures may have become too coarse
+        self.selector_epoch = 0  # moves when earlier signatures may have become too coarse
         self._namespaces: dict[str, Mapping[str, str]] = {}
         self._pods = _PodIndex()
         self._queries: _Tallies[PodQuery] = _Tallies()
-        self._bans: _Tallies[Stance] = _Tallies()
-        self._leanings: _Tallies[Stance] = _Tallies()
+        self._bans: _Tallies[ExistingTerm] = _Tallies()
+        self._preferences: _Tallies[ExistingTerm] = _Tallies()
         self._ports: dict[HostPort, Tally] = {}
         self._summed: list[Tally] = []
         self._epoch = nodes.epoch
@@ -159,13 +159,13 @@ class Topology:
                     tally.columns[column] = tally.columns.get(column, 0) + copies
         return tally
 
-    def bans(self, neighbour: Neighbour) -> list[tuple[Stance, Tally]]:
+    def bans(self, neighbour: Neighbour) -> list[tuple[ExistingTerm, Tally]]:
         """The required anti-affinity terms of running pods that select this one."""
-        return self._stances(self._bans, neighbour) if self._bans.tallies else []
+        return self._terms(self._bans, neighbour) if self._bans.tallies else []
 
-    def leanings(self, neighbour: Neighbour) -> list[tuple[Stance, Tally]]:
+    def preferences(self, neighbour: Neighbour) -> list[tuple[ExistingTerm, Tally]]:
         """The other terms of running pods that select this one."""
-        return self._stances(self._leanings, neighbour) if self._leanings.tallies else []
+        return self._terms(self._preferences, neighbour) if self._preferences.tallies else []
 
     def clashes(self, port: HostPort) -> list[Tally]:
         addresses = (_SOME_ADDRESS,) if port.ip == ALL_ADDRESSES else (port.ip, ALL_ADDRESSES)
@@ -198,7 +198,9 @@ class Topology:
                 return False
         return True
 
-    def _stances(self, held: "_Tallies[Stance]", pod: Neighbour) -> list[tuple[Stance, Tally]]:
+    def _terms(
+        self, held: "_Tallies[ExistingTerm]", pod: Neighbour
+    ) -> list[tuple[ExistingTerm, Tally]]:
         return [each for each in held.near(pod) if self.selects(each[0].query, pod)]
 
     def _count(self, pod: Neighbour, column: int, terminating: bool, sign: int) -> None:
@@ -218,11 +220,11 @@ class Topology:
                 if not tally.columns:
                     del self._ports[key]
         for term in rules.anti_affinity:
-            _hold(self._bans, _stance(term, pod, 0), column, sign)
+            _hold(self._bans, _existing_term(term, pod, 0), column, sign)
         for term in rules.affinity:  # does not bind a newcomer, but draws it with the least weight
-            _hold(self._leanings, _stance(term, pod, 1), column, sign)
+            _hold(self._preferences, _existing_term(term, pod, 1), column, sign)
         for weight, term in rules.preferred:
-            _hold(self._leanings, _stance(term, pod, weight), column, sign)
+            _hold(self._preferences, _existing_term(term, pod, weight), column, sign)
 
     def _learn(self, shape: Shape, rules: PodRules) -> None:
         if shape in self._shapes:
@@ -232,25 +234,25 @@ class Topology:
         self._shapes[shape] = keys
         if not self._unlabelled_match and any(matches(selector, {}) for selector in selectors):
             self._unlabelled_match = True
-            self.vocabulary += 1
+            self.selector_epoch += 1
         if not keys <= self._keys:
             self._keys |= keys
-            self.vocabulary += 1
-            # Keys outlive their shapes for a while, or every new job would move the vocabulary.
+            self.selector_epoch += 1
+            # Keys outlive their shapes for a while, or every new job would move the epoch.
             if len(self._keys) > self._key_limit:
                 self._keys = set().union(*self._shapes.values())
                 self._key_limit = 2 * len(self._keys) + _SPARE_KEYS
 
 
-def _stance(term: Term, owner: Neighbour, weight: int) -> Stance:
-    return Stance(term.query(owner.namespace), term.topology_key, weight)
+def _existing_term(term: Term, owner: Neighbour, weight: int) -> ExistingTerm:
+    return ExistingTerm(term.query(owner.namespace), term.topology_key, weight)
 
 
-def _hold(held: "_Tallies[Stance]", stance: Stance, column: int, sign: int) -> None:
-    tally = held.tallies.get(stance) or held.open(stance, stance.query)
+def _hold(held: "_Tallies[ExistingTerm]", term: ExistingTerm, column: int, sign: int) -> None:
+    tally = held.tallies.get(term) or held.open(term, term.query)
     _bump(tally, column, sign)
     if not tally.columns:
-        held.drop(stance)
+        held.drop(term)
 
 
 def _bump(tally: Tally, column: int, sign: int) -> None:

@@ -15,7 +15,7 @@ from reconciler.model.node import CORDON
 from reconciler.model.pod import Pod
 from reconciler.model.resources import total
 from reconciler.policy.explain import describe_reservation, explain, timeout_of, variant_of
-from reconciler.state.journal import State, Story
+from reconciler.state.journal import AppRecord, State
 from reconciler.state.reports import Wait
 from reconciler.web.forwarding import from_the_leader
 from reconciler.web.replies import page, send, sift, whole_number
@@ -26,9 +26,9 @@ from reconciler.web.yunikorn.pods import tags
 _PREFIX = "/ws/v1/reconciler"
 _APPLICATIONS_PER_PAGE = 100
 _MEMBERS_PER_PAGE = 1000
-_STATES: dict[str, Callable[[Story], bool]] = {
-    "active": lambda story: story.finished is None,
-    "waiting": lambda story: story.pending > 0,
+_STATES: dict[str, Callable[[AppRecord], bool]] = {
+    "active": lambda record: record.finished is None,
+    "waiting": lambda record: record.pending > 0,
 }
 
 
@@ -58,11 +58,11 @@ async def _overview(request: web.Request) -> web.StreamResponse:
         "capacity": nodes.totals(nodes.allocatable),
         "used": nodes.totals(nodes.allocatable - nodes.free),
         "reserved": total(room for each in site.reservations for room in each.rooms.values()),
-        "applications": Counter(story.state.value for story in site.journal),
+        "applications": Counter(record.state.value for record in site.journal),
         "pods": {
-            "bound": sum(story.bound for story in live),
-            "pending": sum(story.pending for story in live),
-            "placeholders": sum(story.placeholders for story in live),
+            "bound": sum(record.bound for record in live),
+            "pending": sum(record.pending for record in live),
+            "placeholders": sum(record.placeholders for record in live),
         },
         "pendingByReason": Counter(wait.reason for wait in waits),
     }
@@ -71,71 +71,71 @@ async def _overview(request: web.Request) -> web.StreamResponse:
 
 async def _applications(request: web.Request) -> web.StreamResponse:
     site = request.app[SITE]
-    stories = list(site.journal)
-    namespaces = sorted({story.app.key.namespace for story in stories})
+    records = list(site.journal)
+    namespaces = sorted({record.app.key.namespace for record in records})
     for keep in _filters(request):
-        stories = await sift(stories, keep)
-    stories.sort(key=attrgetter("app.submitted", "began"), reverse=True)
-    shown = page(request, stories, _APPLICATIONS_PER_PAGE)
+        records = await sift(records, keep)
+    records.sort(key=attrgetter("app.submitted", "began"), reverse=True)
+    shown = page(request, records, _APPLICATIONS_PER_PAGE)
     reply = {
-        "total": len(stories),
+        "total": len(records),
         "offset": whole_number(request, "offset", 0),
         "namespaces": namespaces,
-        "items": (_summary(site, story) for story in shown),
+        "items": (_summary(site, record) for record in shown),
     }
     return await send(request, reply)
 
 
-def _filters(request: web.Request) -> list[Callable[[Story], bool]]:
+def _filters(request: web.Request) -> list[Callable[[AppRecord], bool]]:
     def given(name: str) -> str:
         return request.query.get(name, "").strip().lower()
 
-    def mentions(story: Story) -> bool:
-        account = story.app.account
-        return search in f"{story.app.name}\n{account.queue.path}\n{account.user.name}".lower()
+    def mentions(record: AppRecord) -> bool:
+        account = record.app.account
+        return search in f"{record.app.name}\n{account.queue.path}\n{account.user.name}".lower()
 
-    filters: list[Callable[[Story], bool]] = []
+    filters: list[Callable[[AppRecord], bool]] = []
     if namespace := given("namespace"):
-        filters.append(lambda story: story.app.key.namespace == namespace)
+        filters.append(lambda record: record.app.key.namespace == namespace)
     if queue := given("queue"):
-        filters.append(lambda story: f"{story.app.account.queue.path}.".startswith(f"{queue}."))
+        filters.append(lambda record: f"{record.app.account.queue.path}.".startswith(f"{queue}."))
     if state := given("state"):
         if state not in _STATES and state.title() not in list(State):
             choices = ", ".join([*_STATES, *State])
             raise web.HTTPBadRequest(text=f"state must be one of {choices}")
-        filters.append(_STATES.get(state, lambda story: story.state.lower() == state))
+        filters.append(_STATES.get(state, lambda record: record.state.lower() == state))
     if gang := given("gang"):
         if gang not in ("true", "false"):
             raise web.HTTPBadRequest(text="gang must be true or false")
-        filters.append(lambda story: story.app.is_gang == (gang == "true"))
+        filters.append(lambda record: record.app.is_gang == (gang == "true"))
     if search := given("search"):
         filters.append(mentions)
     return filters
 
 
-def _summary(site: Site, story: Story) -> Json:
-    app, wait = story.app, None
-    if story.pending:
+def _summary(site: Site, record: AppRecord) -> Json:
+    app, wait = record.app, None
+    if record.pending:
         wait = next(filter(None, (_wait_of(site, pod) for pod in app.pods.values())), None)
-    reason, message = (wait.reason, wait.message) if wait else (None, story.complaint)
+    reason, message = (wait.reason, wait.message) if wait else (None, record.complaint)
     return {
         "namespace": app.key.namespace,
         "id": app.key.id,
         "variant": variant_of(app),
         "queue": app.account.queue.path,
         "user": app.account.user.name,
-        "state": story.state,
+        "state": record.state,
         "gang": app.is_gang,
         "submitted": app.submitted,
-        "finished": story.finished,
+        "finished": record.finished,
         "pods": {
-            "bound": story.bound,
-            "pending": story.pending,
-            "placeholders": story.placeholders,
+            "bound": record.bound,
+            "pending": record.pending,
+            "placeholders": record.placeholders,
         },
         "used": app.usage,
-        "pending": story.asked,
-        "reason": reason or (story.state if message else None),
+        "pending": record.asked,
+        "reason": reason or (record.state if message else None),
         "message": message,
     }
 
@@ -149,11 +149,11 @@ async def _application(request: web.Request) -> web.StreamResponse:
     site = request.app[SITE]
     key = request.match_info["namespace"], request.match_info["id"]
     variant = request.query.get("variant")
-    namesakes = (story for story in site.journal if story.app.key[:2] == key)
-    story = next((s for s in namesakes if not variant or variant == variant_of(s.app)), None)
-    if story is None:
+    namesakes = (record for record in site.journal if record.app.key[:2] == key)
+    record = next((s for s in namesakes if not variant or variant == variant_of(s.app)), None)
+    if record is None:
         raise web.HTTPNotFound(text="Application not found")
-    app, board = story.app, site.replica.board
+    app, board = record.app, site.replica.board
     gang = board.gangs.get(app) if board else None
     reservation = next((each for each in site.reservations if each.ask.app is app), None)
     members = [*app.pods.values(), *app.placeholders.values()]
@@ -163,11 +163,11 @@ async def _application(request: web.Request) -> web.StreamResponse:
         "groups": (group for group in groups_of(app, gang)),
         "timeout": gang and timeout_of(gang),
         "reservation": reservation and describe_reservation(reservation),
-        "stateLog": [{"time": at, "state": state} for at, state in story.log],
+        "stateLog": [{"time": at, "state": state} for at, state in record.log],
         "memberCount": len(members),
         "members": (_member(site, pod) for pod in shown),
     }
-    return await send(request, _summary(site, story) | detail)
+    return await send(request, _summary(site, record) | detail)
 
 
 def _member(site: Site, pod: Pod) -> Json:

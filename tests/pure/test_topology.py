@@ -226,11 +226,11 @@ def test_signatures_ignore_labels_until_a_selector_mentions_them(site):
     topology = site.topology
     first, second = (pod(WEB | {"index": index}, apart(term(WEB))) for index in "01")
     assert topology.signature(first) == topology.signature(second)
-    vocabulary = topology.vocabulary
+    epoch = topology.selector_epoch
     site.run(pod(DB, apart(term(DB))), "a1")
-    assert topology.vocabulary == vocabulary
+    assert topology.selector_epoch == epoch
     site.run(pod(DB, apart(term({"index": "0"}))), "a1")
-    assert topology.vocabulary != vocabulary
+    assert topology.selector_epoch != epoch
     assert topology.signature(first) != topology.signature(second)
 
 

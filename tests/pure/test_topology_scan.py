@@ -255,7 +255,7 @@ def test_verdicts_and_costs_equal_a_scan_while_the_cluster_changes(monkeypatch, 
     assert min(seen.values()) > 200
 
 
-def test_equal_signatures_get_equal_verdicts_until_the_vocabulary_moves():
+def test_equal_signatures_get_equal_verdicts_until_the_selector_epoch_moves():
     compared = 0
     for seed in range(20):
         world = World(random.Random(seed))
@@ -264,11 +264,11 @@ def test_equal_signatures_get_equal_verdicts_until_the_vocabulary_moves():
         pods = [
             Template(rng.choice(NAMESPACES), some_labels(rng, POD_KEYS), shape) for _ in range(20)
         ]
-        vocabulary = None
+        epoch = None
         for _ in range(40):
             world.change(names=5)
-            if vocabulary != topology.vocabulary:
-                vocabulary, signatures = topology.vocabulary, list(map(topology.signature, pods))
+            if epoch != topology.selector_epoch:
+                epoch, signatures = topology.selector_epoch, list(map(topology.signature, pods))
             verdicts = {None: []}
             for pod, signature in zip(pods, signatures, strict=True):
                 verdict = [mask.tolist() for _, mask in exclusions(topology, pod)]

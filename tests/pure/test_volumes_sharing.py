@@ -213,7 +213,7 @@ def test_after_any_sequence_of_changes_policy_rests_and_nothing_stays_taken(seed
     storage = world.cache.storage
     assert (storage.uses, storage.awaited_since) == ({}, {})
     assert not storage.attachments.slots[PROVISIONER].limits_and_use()[1].any()
-    assert all(map(storage.shelves["local"].is_free, storage.shelves["local"].volumes))
+    assert all(map(storage.available["local"].is_free, storage.available["local"].volumes))
 
 
 def _change_something(world, rng, name, nodes, claims):

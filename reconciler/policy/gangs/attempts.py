@@ -71,7 +71,7 @@ def start_clock(gang: Gang, roster: Roster, now: float) -> None:
     if gang.attempt.clock is None:
         # Placeholders that another scheduler placed have been on its clock since they were made.
         placed = [p.created for p in roster.placeholders if p.node and p.ours.attempt is None]
-        revise(gang, clock=round(min([now, *placed]), 3), through=_newest(roster.pending))
+        revise(gang, clock=round(min([now, *placed]), 3), newest_pod=_newest(roster.pending))
 
 
 def deadline(gang: Gang) -> float | None:
@@ -83,12 +83,12 @@ def deadline(gang: Gang) -> float | None:
 
 def promise(gang: Gang, slots: list[Slots]) -> None:
     """Note the slots whose members are about to be bound. The Bindings carry this."""
-    promised, through = dict(gang.attempt.used), gang.attempt.through
+    promised, newest_pod = dict(gang.attempt.used), gang.attempt.newest_pod
     for each in slots if gang.secured else ():
         if each.members:
             promised[each.group.name] = promised.get(each.group.name, 0) + len(each.members)
-            through = max(through, _newest(each.members))
-    revise(gang, promised=promised, through=through)
+            newest_pod = max(newest_pod, _newest(each.members))
+    revise(gang, promised=promised, newest_pod=newest_pod)
 
 
 def check_clock(board: Board, gang: Gang, roster: Roster, slots: list[Slots], now: float) -> bool:
@@ -113,7 +113,7 @@ def check_clock(board: Board, gang: Gang, roster: Roster, slots: list[Slots], no
         outcome="failed" if failed else "released",
         ended=round(now, 3),
         failures=gang.attempt.failures + failed,
-        through=_newest(roster.pending),
+        newest_pod=_newest(roster.pending),
         promised=gang.attempt.used,
         holds=None,
     )
@@ -141,7 +141,7 @@ def doomed(gang: Gang, roster: Roster) -> list[Pod]:
     attempt = gang.attempt
     if attempt.outcome != "failed":
         return []
-    return [pod for pod in roster.pending if pod.created <= attempt.through]
+    return [pod for pod in roster.pending if pod.created <= attempt.newest_pod]
 
 
 def recorded(gang: Gang, roster: Roster) -> Attempt | None:
@@ -158,7 +158,7 @@ def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
         return []
     # A pod that has waited since before the start would look like a member that was left
     # unbound, unless the record says that every promised slot was used.
-    ambiguous = any(pod.created <= attempt.through for pod in roster.pending)
+    ambiguous = any(pod.created <= attempt.newest_pod for pod in roster.pending)
 
     def essence(record: Attempt) -> tuple[object, ...]:
         facts = record.number, record.clock, record.outcome, record.holds, record.idle
@@ -202,7 +202,7 @@ def _count_used(gang: Gang, roster: Roster, inherited: bool) -> None:
         return
     former = (pod for pod in roster.ended if pod.node and _number(pod) == attempt.number)
     seen = count_by_group((*roster.running, *former))
-    unbound = count_by_group(pod for pod in roster.pending if pod.created <= attempt.through)
+    unbound = count_by_group(pod for pod in roster.pending if pod.created <= attempt.newest_pod)
     trust_promises = inherited and bool(seen or attempt.used)
     used = {}
     for name, group in gang.declaration.groups.items():
@@ -222,13 +222,13 @@ def _is_alive(board: Board, gang: Gang, roster: Roster) -> bool:
     if roster.running or any(seat is not None and seat.group is None for seat in seats):
         return True
     attempt = gang.attempt
-    covers_some = any(pod.created <= attempt.through for pod in roster.joining)
+    covers_some = any(pod.created <= attempt.newest_pod for pod in roster.joining)
     if attempt.outcome is not None:
         return covers_some
     if not attempt.used:
         carried = any(_number(pod) == attempt.number for pod in roster.pending)
         # Placeholders that came before any pod were waiting for these.
-        return attempt.clock is None or covers_some or carried or not attempt.through
+        return attempt.clock is None or covers_some or carried or not attempt.newest_pod
     if not {seat.member for seat in gang.seats}.isdisjoint(pod.uid for pod in roster.pending):
         return True
     # Members that have succeeded are done rather than gone: a Job's next pods take the slots left.

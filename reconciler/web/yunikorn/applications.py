@@ -9,7 +9,7 @@ from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate, total
 from reconciler.state.applications import Application
-from reconciler.state.journal import Story
+from reconciler.state.journal import AppRecord
 from reconciler.state.queues import Account, Queue
 from reconciler.web.replies import lazily
 from reconciler.web.site import Site
@@ -19,12 +19,12 @@ from reconciler.web.yunikorn.units import PARTITION, amounts, filled, nanosecond
 _NOT_STARTED = -62135596800000  # Go's zero time, in milliseconds
 
 
-def in_order(stories: Iterable[Story]) -> list[Story]:
-    return sorted(stories, key=attrgetter("app.submitted", "app.key"))
+def in_order(records: Iterable[AppRecord]) -> list[AppRecord]:
+    return sorted(records, key=attrgetter("app.submitted", "app.key"))
 
 
-def application(site: Site, story: Story) -> Json:
-    app, board = story.app, site.replica.board
+def application(site: Site, record: AppRecord) -> Json:
+    app, board = record.app, site.replica.board
     everything = sorted((*app.pods.values(), *app.placeholders.values()), key=pods.stable_order)
     pending = [pod for pod in everything if pod.pending]
     bound = (pod for pod in everything if pod.node and not pod.terminal)
@@ -42,18 +42,18 @@ def application(site: Site, story: Story) -> Json:
         "resourceHistory": {},
     } | filled(
         usedResource=amounts(app.usage),
-        maxUsedResource=amounts(story.peak),
-        pendingResource=amounts(story.asked),
+        maxUsedResource=amounts(record.peak),
+        pendingResource=amounts(record.asked),
         submissionTime=nanoseconds(app.submitted),
-        startTime=_NOT_STARTED if story.started is None else int(story.started * 1000),
-        finishedTime=story.finished and nanoseconds(story.finished),
+        startTime=_NOT_STARTED if record.started is None else int(record.started * 1000),
+        finishedTime=record.finished and nanoseconds(record.finished),
         requests=lazily(request, pending),
         allocations=lazily(lambda pod: pods.allocation(pod, app.key.id), bound),
-        applicationState=story.state,
+        applicationState=record.state,
         user=app.account.user.name,
         groups=app.account.user.groups,
-        rejectedMessage=story.complaint,
-        stateLog=[{"time": nanoseconds(at), "applicationState": state} for at, state in story.log],
+        rejectedMessage=record.complaint,
+        stateLog=[{"time": nanoseconds(at), "applicationState": state} for at, state in record.log],
         placeholderData=_placeholder_data(everything) if app.is_gang else None,
         hasReserved=bool(reserved),
         reservations=reserved,
@@ -77,9 +77,9 @@ def running_by(
 ) -> dict[str, list[Application]]:
     """The applications that use anything, by user or by group."""
     found = defaultdict(list)
-    for story in site.journal.live.values():
-        if story.app.usage and (name := name_of(story.app.account)):
-            found[name].append(story.app)
+    for record in site.journal.live.values():
+        if record.app.usage and (name := name_of(record.app.account)):
+            found[name].append(record.app)
     return found
 
 

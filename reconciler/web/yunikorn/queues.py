@@ -31,7 +31,7 @@ def cluster_id(site: Site) -> str:
 def partition(site: Site) -> Json:
     cache, tree = site.cache, site.cache.apps.tree
     capacity, used = cluster_size(cache.nodes), tree.root.meter.used
-    states = Counter(story.state.value for story in site.journal)
+    states = Counter(record.state.value for record in site.journal)
     weights = tree.partition.weights or {name: cache.nodes.weight(name) for name in capacity}
     return {
         "clusterId": cluster_id(site),

@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 from reconciler.model.config.tree import QUEUE_NAME, WILDCARD
 from reconciler.model.json import Json
 from reconciler.state.applications import Application
-from reconciler.state.journal import State, Story
+from reconciler.state.journal import AppRecord, State
 from reconciler.state.queues import Queue
 from reconciler.web.forwarding import from_the_leader
 from reconciler.web.replies import send, send_page, sift
@@ -108,16 +108,16 @@ async def _queue(request: web.Request) -> web.StreamResponse:
     return await send(request, tree)
 
 
-def _in_scope(request: web.Request, stories: Iterable[Story]) -> Iterable[Story]:
+def _in_scope(request: web.Request, records: Iterable[AppRecord]) -> Iterable[AppRecord]:
     if "queue" not in request.match_info:
-        return stories
+        return records
     queue = _named_queue(request)
-    return (story for story in stories if story.app.account.queue is queue)
+    return (record for record in records if record.app.account.queue is queue)
 
 
 async def _applications(request: web.Request) -> web.StreamResponse:
     site = _site(request)
-    stories = _in_scope(request, site.journal)
+    records = _in_scope(request, site.journal)
     state = request.match_info.get("state", "active").lower()
     allowed = ["active"] if "queue" in request.match_info else list(_LISTS)
     if state not in allowed:
@@ -127,16 +127,16 @@ async def _applications(request: web.Request) -> web.StreamResponse:
         if status not in _STATUSES:
             raise web.HTTPBadRequest(text=f"The status must be one of {', '.join(_STATUSES)}")
         states = tuple(each for each in states if each.lower() == status)
-    chosen = applications.in_order(await sift(stories, lambda story: story.state in states))
+    chosen = applications.in_order(await sift(records, lambda record: record.state in states))
     return await send_page(request, chosen, partial(applications.application, site))
 
 
 async def _application(request: web.Request) -> web.StreamResponse:
     site, name, namespace = _site(request), request.match_info["id"], request.query.get("namespace")
     namesakes = applications.in_order(
-        story
-        for story in _in_scope(request, site.journal.live.values())
-        if story.app.key.id == name and namespace in (None, story.app.key.namespace)
+        record
+        for record in _in_scope(request, site.journal.live.values())
+        if record.app.key.id == name and namespace in (None, record.app.key.namespace)
     )
     if not namesakes:
         raise web.HTTPNotFound(text="Application not found")
@@ -186,12 +186,12 @@ def _container_history(site: Site) -> list[Json]:
 
 async def _dump(request: web.Request) -> web.StreamResponse:
     site = request.app[SITE]
-    stories = applications.in_order(site.journal)
+    records = applications.in_order(site.journal)
     every_node = (node for name in site.node_names() if (node := nodes.node(site, name)))
     dump = {
         "timestamp": nanoseconds(time.time()),
         "partitions": [queues.partition(site)],
-        "applications": (applications.application(site, story) for story in stories),
+        "applications": (applications.application(site, record) for record in records),
         "appHistory": _app_history(site),
         "containerHistory": _container_history(site),
         "nodes": (each for each in [{"partitionName": PARTITION, "nodesInfo": every_node}]),
