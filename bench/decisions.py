@@ -18,19 +18,21 @@ from bench.stored import PodServer, stored, stored_pod
 from bench.usage import peak_mib
 from bench.workloads import Workload
 from reconciler import garbage
+from reconciler.controllers.base import Controller
+from reconciler.engine.engine import Engine
 from reconciler.kube.api import Json
 from reconciler.kube.kinds import PODS
 from reconciler.logs import configure_logs
-from reconciler.loops.scheduling import schedule
-from reconciler.loops.watches import cluster_mirrors
+from reconciler.loops.sending import Loop
+from reconciler.loops.watches import mirrors_of
 from reconciler.model.config.configmaps import read_data
 from reconciler.model.tuning import Tuning
-from reconciler.policy.scheduler import next_deadline, open_board, step
 from reconciler.state.cache import Cache
 from reconciler.state.journal import Journal
 from reconciler.state.replica import Replica
 from tests.support.manifests import manifest
 
+_DECIDERS = ("intake", "placeholders", "preemption", "reservations", "scheduling")
 _TICK_SECONDS = 0.001
 _WATCH_BATCH = 50
 _GATHER_SECONDS = 60  # of virtual time
@@ -56,7 +58,8 @@ def decide(workload: Workload, profile: Profile | None = None) -> Decisions:
     lines = [stored_pod(pod) for pod in workload.backlog]
     replica = _replica(workload.nodes, workload.config[0]["data"] if workload.config else {})
     now = time.time()
-    board = open_board(replica.cache, now)
+    engine = Engine(replica, NAMESPACE)
+    deciders = [each for each in engine.lead(now) if each.name in _DECIDERS]
     gc.collect()
     garbage.tune_collector()
     try:
@@ -66,9 +69,11 @@ def decide(workload: Workload, profile: Profile | None = None) -> Decisions:
         read, give_up = time.perf_counter(), now + _GATHER_SECONDS
         with profile or nullcontext():
             while True:
-                while step(board, now):
-                    pass
-                seats, deadline = sum(1 for _ in board.seats), next_deadline(board)
+                _run_until_idle(engine, deciders, now)
+                seats = sum(1 for _ in replica.leading.seats)
+                deadline = min(
+                    filter(None, (each.next_deadline for each in deciders)), default=None
+                )
                 if seats == len(lines):
                     break
                 if deadline is None or deadline > give_up:
@@ -78,7 +83,17 @@ def decide(workload: Workload, profile: Profile | None = None) -> Decisions:
     finally:
         gc.unfreeze()
     size = sum(map(len, lines)) / len(lines)
-    return Decisions(len(lines), size, board.tally["tries"], read - began, decided - read)
+    return Decisions(len(lines), size, replica.tally["tries"], read - began, decided - read)
+
+
+def _run_until_idle(engine: Engine, controllers: list[Controller], now: float) -> None:
+    busy = True
+    while busy:
+        busy = False
+        for each in controllers:
+            while (key := each.next_key(now)) is not None:
+                engine.reconcile(each, key, now)
+                busy = True
 
 
 def fill(nodes: int, pods: int) -> Ceiling:
@@ -92,16 +107,18 @@ def fill(nodes: int, pods: int) -> Ceiling:
 
 async def _fill(nodes: int, pods: int) -> Ceiling:
     replica, server = _replica(workloads.nodes(nodes), {}), PodServer(nodes, pods)
-    mirror = cluster_mirrors(replica, server)[PODS]
+    engine = Engine(replica, NAMESPACE)
+    mirror = mirrors_of(engine, server)[PODS]
     stalls: dict[str, float] = {}
     async with anyio.create_task_group() as loops:
         async with _watching_stalls(stalls, "the first list"):
             loops.start_soon(mirror.run)
             await mirror.synced.wait()
         async with _watching_stalls(stalls, "taking the lead"):
-            board = replica.board = open_board(replica.cache, time.time())
-            loops.start_soon(schedule, board)
-            while board.to_admit:  # noqa: ASYNC110
+            deciders = [each for each in engine.lead(time.time()) if each.name in _DECIDERS]
+            for each in deciders:
+                loops.start_soon(Loop(engine, each, server).run)
+            while any(each.due for each in deciders):  # noqa: ASYNC110
                 await anyio.sleep(_TICK_SECONDS)
         async with _watching_stalls(stalls, "a relist"):
             await mirror.relist()

@@ -10,17 +10,18 @@ import anyio
 import structlog
 
 from reconciler import garbage, permissions
+from reconciler.engine.engine import Engine
 from reconciler.kube.access import missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.connection import Connection, NoCredentials, connect
 from reconciler.kube.errors import ApiError, Refused
-from reconciler.kube.kinds import NAMESPACES, PODS
+from reconciler.kube.kinds import CONFIG_MAPS, NAMESPACES, PODS
 from reconciler.kube.lease import Elector
 from reconciler.logs import configure_logs
-from reconciler.loops.config import ConfigKeeper
 from reconciler.loops.leading import Leader
 from reconciler.loops.running import LoopDied, named
-from reconciler.loops.watches import cluster_mirrors
+from reconciler.loops.sending import Loop
+from reconciler.loops.watches import mirrors_of
 from reconciler.settings import BadSettings, Settings, misspelt_variables, read_settings
 from reconciler.state.cache import Cache
 from reconciler.state.journal import Journal
@@ -115,15 +116,18 @@ async def _run_loops(site: Site, metrics: Metrics, connection: Connection) -> No
         busy = 2 * settings.concurrent_writes
         writes = await enter(client(connections=busy, may_write=elector.may_write))
         status = await enter(client(connections=24, may_write=elector.may_write))
-        mirrors, config = cluster_mirrors(replica, reads), ConfigKeeper(replica, settings, reads)
+        engine = Engine(replica, settings.namespace, settings.config_prefix)
+        mirrors, config, configured = mirrors_of(engine, reads), engine.config, anyio.Event()
         site.config_maps = config.config_maps
+        config.applied.subscribe(configured.set)
+        config.applied.subscribe(partial(_follow_log_level, site))
 
         loops = await enter(anyio.create_task_group())
-        loops.start_soon(named, "configmaps watch", config.mirror.run)
-        loops.start_soon(named, "config", config.reload)
         for kind, mirror in mirrors.items():
             if kind is PODS:  # last, so that each pod is placed in its queue only once
-                await config.applied.wait()
+                await mirrors[CONFIG_MAPS].synced.wait()
+                loops.start_soon(named, config.name, Loop(engine, config, reads).run)
+                await configured.wait()
                 await mirrors[NAMESPACES].synced.wait()
             loops.start_soon(named, f"{kind.plural} watch", mirror.run)
         if settings.webhook_cert_dir is not None:
@@ -132,9 +136,14 @@ async def _run_loops(site: Site, metrics: Metrics, connection: Connection) -> No
             await mirror.synced.wait()
         replica.ready = True
         log.info("ready", nodes=replica.cache.nodes.count, pods=len(replica.cache.pods))
-        leader = Leader(replica, settings, mirrors, config, writes, status)
+        leader = Leader(engine, settings, mirrors, writes, status)
         loops.start_soon(named, "timekeeping", metrics.keep_time)
         loops.start_soon(named, "election", elector.run, leader.lead)
+
+
+def _follow_log_level(site: Site) -> None:
+    if "log_level" not in site.settings.model_fields_set:
+        configure_logs(site.service.log_level or site.settings.log_level)
 
 
 async def _check_access(api: Api, connection: Connection, settings: Settings) -> None:

@@ -2,7 +2,7 @@
 
 from reconciler.kube import kinds
 from reconciler.kube.access import Need
-from reconciler.loops.volumes import STORAGE_KINDS, WRITTEN_KINDS
+from reconciler.kube.kinds import STORAGE_KINDS
 
 WATCHED = (
     kinds.PODS,
@@ -24,7 +24,7 @@ def needs(namespace: str) -> list[Need]:
         Need("create", kinds.PODS, "binding"),
         Need("create", kinds.PODS, "eviction"),
         Need("patch", kinds.PODS, "status"),
-        *(Need("patch", kind) for kind in WRITTEN_KINDS),
+        *(Need("patch", kind) for kind in (kinds.CLAIMS, kinds.VOLUMES)),
         Need("create", kinds.EVENTS),
         Need("patch", kinds.EVENTS),
         *(

@@ -75,6 +75,10 @@ class Api:
         """Apply a strategic merge patch."""
         return await self._call("patch", path, None, body, _read_json)
 
+    async def send(self, verb: str, path: str, body: Json) -> Json:
+        """A create, replace, patch or delete."""
+        return await self._call(verb, path, None, body, _read_json)
+
     async def delete(
         self,
         path: str,

@@ -34,3 +34,13 @@ class Unknown(ApiError):
 
 class Fenced(ApiError):
     """`may_write` said no: the write was never sent."""
+
+
+def is_final(error: ApiError) -> bool:
+    """Whether the server objects to the write itself, rather than to its moment."""
+    return isinstance(error, Refused) and error.code in (400, 403, 413, 422)
+
+
+def is_outdated(error: ApiError) -> bool:
+    """Whether the object has changed or gone, which a watch is about to show."""
+    return isinstance(error, Refused) and error.code in (404, 409)

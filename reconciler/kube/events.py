@@ -3,27 +3,16 @@
 import random
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from reconciler.kube.api import Api
 from reconciler.kube.clock import micro_time
 from reconciler.kube.errors import Refused
-from reconciler.kube.kinds import EVENTS
+from reconciler.kube.kinds import EVENTS, Subject
 
 NOTE_BYTES = 1024
 FIELD_BYTES = 128
 SERIES_IDLE_SECONDS = 6 * 60  # as in client-go
 SERIES_REMEMBERED = 4096
-
-
-class Subject(NamedTuple):
-    """The object that an event is about."""
-
-    api_version: str
-    kind: str
-    namespace: str | None
-    name: str
-    uid: str
 
 
 @dataclass(slots=True)

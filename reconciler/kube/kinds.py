@@ -1,6 +1,7 @@
 """The kinds of object that we read or write, and their URL paths."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import quote
 
 
@@ -31,6 +32,16 @@ class Kind:
         return f"{path}/{subresource}" if subresource else path
 
 
+class Subject(NamedTuple):
+    """The object that an event is about."""
+
+    api_version: str
+    kind: str
+    namespace: str | None
+    name: str
+    uid: str
+
+
 PODS = Kind("v1", "Pod", "pods")
 NODES = Kind("v1", "Node", "nodes")
 NAMESPACES = Kind("v1", "Namespace", "namespaces")
@@ -49,3 +60,13 @@ PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasse
 DISRUPTION_BUDGETS = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 EVENTS = Kind("events.k8s.io/v1", "Event", "events")
+
+STORAGE_KINDS = (
+    CLAIMS,
+    VOLUMES,
+    STORAGE_CLASSES,
+    CSI_NODES,
+    CSI_DRIVERS,
+    CSI_CAPACITIES,
+    VOLUME_ATTACHMENTS,
+)

@@ -1,1 +1,1 @@
-"""Control loops. Each decides from the cache and writes to the API server."""
+"""The daemon's driver: runs the engine's controllers on asyncio, against the API server."""

@@ -1,14 +1,14 @@
-"""What every loop has in common: waiting on an agenda, and being loud when it dies."""
+"""Running a controller as a loop: waiting for its keys, sending its writes, and dying loudly."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import anyio
 import anyio.lowlevel
 
-from reconciler.state.agenda import Agenda
+from reconciler.controllers.base import Controller
 
 K = TypeVar("K", bound=Hashable)
 
@@ -29,54 +29,53 @@ async def named(name: str, loop: Callable[..., Awaitable[object]], *arguments: o
     raise LoopDied(name)
 
 
-class Wakeup:
-    """Wakes one sleeper when any of its agendas is marked."""
-
-    def __init__(self, *agendas: Agenda[Any]) -> None:
-        self._rung = asyncio.Event()
-        self.ring = self._rung.set
-        for agenda in agendas:
-            agenda.wake = self.ring
-
-    async def wait(self, deadline: float | None = None) -> None:
-        """Call it right after finding nothing to do, with no await in between."""
-        self._rung.clear()
-        if deadline is None:
-            await self._rung.wait()
-            return
-        # uvloop's timers can fire a millisecond early.
-        timer = asyncio.get_running_loop().call_later(deadline - time.time() + 0.002, self.ring)
-        try:
-            await self._rung.wait()
-        finally:
-            timer.cancel()
-
-
-async def serve(agenda: Agenda[K], handle: Callable[[K], Awaitable[None]], workers: int) -> None:
+async def serve(
+    controller: Controller[K],
+    handle: Callable[[K], Awaitable[object]],
+    workers: int,
+    on_slice: Callable[[float], None] = lambda seconds: None,
+) -> None:
     """Hand each key that is due to one of the workers, for ever.
 
     When cancelled it takes no more keys, and gives those in hand a moment to finish.
     """
-    wakeup, turn, stopping = Wakeup(agenda), asyncio.Lock(), False
+    marked, turn, stopping = asyncio.Event(), asyncio.Lock(), False
+    controller.due.wake = marked.set
 
-    async def next_key() -> K | None:
+    async def sleep() -> None:
+        """Call it right after finding nothing to do, with no await in between."""
+        marked.clear()
+        timer = None
+        if (deadline := controller.next_deadline) is not None:
+            delay = deadline - time.time() + 0.002  # uvloop's timers can fire a millisecond early
+            timer = asyncio.get_running_loop().call_later(delay, marked.set)
+        try:
+            await marked.wait()
+        finally:
+            if timer is not None:
+                timer.cancel()
+
+    async def wait_for_key() -> K | None:
         # The lock passes to one waiter in each turn of the event loop, so it is only for the idle.
-        if not stopping and (key := agenda.pop(time.time())) is not None:
-            return key
         async with turn:
             while not stopping:
-                if (key := agenda.pop(time.time())) is not None:
+                if (key := controller.next_key(time.time())) is not None:
                     return key
-                await wakeup.wait(agenda.next_deadline)
+                await sleep()
         return None
 
     async def work() -> None:
-        handled = 0
-        while (key := await next_key()) is not None:
-            await handle(key)
-            handled += 1
-            if handled % 64 == 0:  # a key that needs no write never waits
-                await anyio.lowlevel.checkpoint()
+        while (key := await wait_for_key()) is not None:
+            began = time.monotonic()
+            while key is not None:
+                if await handle(key):  # it has waited for a write
+                    began = time.monotonic()
+                elif (spent := time.monotonic() - began) > SLICE_SECONDS:
+                    on_slice(spent)
+                    await anyio.lowlevel.checkpoint()
+                    began = time.monotonic()
+                key = None if stopping else controller.next_key(time.time())
+            on_slice(time.monotonic() - began)
 
     async def run_workers(scope: anyio.CancelScope) -> None:
         with scope:
@@ -92,4 +91,4 @@ async def serve(agenda: Agenda[K], handle: Callable[[K], Awaitable[None]], worke
         finally:
             stopping = True
             settling.deadline = anyio.current_time() + SETTLE_SECONDS
-            wakeup.ring()
+            marked.set()

@@ -4,6 +4,7 @@ Later releases must read these whole: add fields with defaults, and never change
 Times are Unix seconds.
 """
 
+from enum import StrEnum
 from functools import lru_cache
 from typing import Annotated, Literal, TypeVar
 
@@ -21,6 +22,18 @@ class Record(BaseModel):
         return self.model_dump_json(exclude_defaults=True, by_alias=True)
 
 
+class Phase(StrEnum):
+    WAITING = "Waiting"
+    SECURING = "Securing"  # its clock runs
+    STARTED = "Started"
+    RELEASED = "Released"  # by a Soft timeout, or by one that only freed slots which were left over
+    FAILED = "Failed"  # by a Hard timeout
+
+    @property
+    def has_ended(self) -> bool:
+        return self in (Phase.RELEASED, Phase.FAILED)
+
+
 class Attempt(Record):
     """One try at starting a gang. Of several copies, the highest (number, revision) holds."""
 
@@ -36,6 +49,17 @@ class Attempt(Record):
     newest_pod: Time = Field(0, alias="through")  # the creationTimestamp of the last that it covers
     holds: dict[str, dict[str, Count]] | None = None  # group, node, slots held without placeholders
     idle: Time | None = None  # since when the gang has had no live pod
+
+    @property
+    def phase(self) -> Phase:
+        if self.outcome is not None:
+            return Phase.FAILED if self.outcome == "failed" else Phase.RELEASED
+        if self.used:
+            return Phase.STARTED
+        return Phase.WAITING if self.clock is None else Phase.SECURING
+
+    def deadline(self, timeout: float) -> float | None:
+        return None if self.clock is None or self.phase.has_ended else self.clock + timeout
 
 
 class Reserved(Record):

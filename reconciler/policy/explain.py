@@ -11,16 +11,15 @@ from itertools import islice
 from reconciler.model.json import Json
 from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
-from reconciler.policy import admission, fit, reservations, waits
-from reconciler.policy.gangs import attempts
+from reconciler.policy import fit, obstacles, reservations, waits
 from reconciler.policy.order import rank_ask
-from reconciler.policy.plan import plan
 from reconciler.policy.preemption.explain import why_not
-from reconciler.policy.quota import OVER_QUOTA, Shortage, shortages
+from reconciler.policy.quota import OVER_QUOTA, Shortage
+from reconciler.policy.verdict import Fits, NoRoom, OverQuota, does_it_fit
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Tier
-from reconciler.state.board import Board
-from reconciler.state.gangs import Gang
+from reconciler.state.gangs import GangStatus
+from reconciler.state.leader import LeaderState
 from reconciler.state.ranking import SortKey
 from reconciler.state.reports import UNSCHEDULABLE, Wait
 from reconciler.state.reservations import Reservation
@@ -29,7 +28,7 @@ SHOWN_AHEAD = 10
 _IN_LINE = Wait("InLine", "Nothing stops it", "it is about to be tried", warning=False)
 
 
-def explain(board: Board, pod: Pod, now: float) -> Json:
+def explain(state: LeaderState, pod: Pod, now: float) -> Json:
     answer: Json = {
         "namespace": pod.namespace,
         "pod": pod.name,
@@ -49,27 +48,27 @@ def explain(board: Board, pod: Pod, now: float) -> Json:
         "timeout": None,
     }
     if pod.work is None:
-        ours = board.cache.tuning.scheduler_name
+        ours = state.cache.tuning.scheduler_name
         return answer | {"state": "foreign", "message": f"Its schedulerName is not {ours}"}
-    app = board.cache.apps.of_pod[pod.uid]
+    app = state.cache.apps.of_pod[pod.uid]
     answer["application"] = {
         "id": app.key.id,
         "variant": variant_of(app),
         "queue": app.account.queue.path,
         "user": app.account.user.name,
     }
-    if (gang := board.gangs.get(app)) is not None:
+    if (gang := state.gangs.get(app)) is not None:
         answer |= {"slots": _slots(gang), "timeout": timeout_of(gang)}
-    return answer | (_waiting(board, pod, app, now) if pod.pending else _settled(pod))
+    return answer | (_waiting(state, pod, app, now) if pod.pending else _settled(pod))
 
 
 def variant_of(app: Application) -> str:
     return app.key.variant and digest(app.key.variant)
 
 
-def owed_by_group(gang: Gang) -> dict[str, int]:
+def owed_by_group(gang: GangStatus) -> dict[str, int]:
     """The slots in which no member has been bound, unless the timeout has ended the attempt."""
-    if gang.declaration is None or gang.attempt.outcome is not None:
+    if gang.declaration is None or gang.attempt.phase.has_ended:
         return {}
     return {
         name: max(group.min_members - gang.attempt.used.get(name, 0) - gang.arrived[name], 0)
@@ -77,14 +76,15 @@ def owed_by_group(gang: Gang) -> dict[str, int]:
     }
 
 
-def timeout_of(gang: Gang) -> Json | None:
+def timeout_of(gang: GangStatus) -> Json | None:
     if gang.declaration is None:
         return None
+    owes = any(owed_by_group(gang).values())
     return {
         "style": "Hard" if gang.declaration.hard else "Soft",
         "seconds": gang.declaration.timeout,
         "attempt": gang.attempt.number,
-        "ends": attempts.deadline(gang) if any(owed_by_group(gang).values()) else None,
+        "ends": gang.attempt.deadline(gang.declaration.timeout) if owes else None,
         "outcome": gang.attempt.outcome,
     }
 
@@ -94,7 +94,7 @@ def describe_reservation(reservation: Reservation) -> Json:
     return {
         **_name(ask),
         "firm": reservation.firm,
-        "expires": ask.reserved.deadline if ask.reserved and reservation.firm else None,
+        "expires": reservation.expires,
         "resources": ask.requests,
         "nodes": reservation.rooms,
         "limits": [meter.name for meter in reservation.meters],
@@ -110,37 +110,40 @@ def _settled(pod: Pod) -> Json:
     return {"state": "ended", "message": message}
 
 
-def _waiting(board: Board, pod: Pod, app: Application, now: float) -> Json:
-    seat, told = board.seats.of_pod.get(pod.uid), board.reports.waits.get(pod.uid)
+def _waiting(state: LeaderState, pod: Pod, app: Application, now: float) -> Json:
+    seat, told = state.seats.of_pod.get(pod.uid), state.reports.waits.get(pod.uid)
     if seat is not None and told is None:
         message = f"It has room on node {seat.node}, and is about to be bound"
         return {"state": "binding", "node": seat.node, "message": message}
-    wait = admission.halt(board.cache)
-    ask = board.backlog.asks.get(pod.uid) or board.backlog.asks.get(app)
+    wait = obstacles.halt(state.cache)
+    ask = state.backlog.asks.get(pod.uid) or state.backlog.asks.get(app)
     facts: Json = {"node": seat and seat.node}
     if wait is None and ask is not None:
-        found, facts_of_ask = _try(board, ask, now)
+        found, facts_of_ask = _try(state, ask, now)
         facts |= facts_of_ask
         wait = _freshest(told, found)
     wait = wait or told or _IN_LINE
     return facts | {"reason": wait.reason, "message": wait.message}
 
 
-def _try(board: Board, ask: Ask, now: float) -> tuple[Wait | None, Json]:
+def _try(state: LeaderState, ask: Ask, now: float) -> tuple[Wait | None, Json]:
     """The scheduler's own steps. Unlike it, this goes on to the nodes when a quota says no."""
-    ahead = reservations.blocking(board, ask)
-    short = shortages(ask.app, ask.requests, reservations.quota_kept_from(ask, ahead))
-    room = reservations.room_left(board, ahead)
-    best = plan(board.cache, room, ask.occupants)
-    hardest = ask.needs[0 if best.whole else best.columns.index(None)]
-    excluded = fit.exclusions(board.cache, room, hardest.occupant)
-    wait = None
-    if short:
-        wait = short[0].wait
-    elif not best.whole:
-        wait = waits.lacking_nodes(board, ask, room, best)
-    gang = board.gangs.get(ask.app)
-    own, meters = board.reservations.of(ask.owner), set(ask.app.account.meters)
+    ahead = reservations.blocking(state, ask)
+    available = reservations.available(state.cache, ask, ahead)
+    verdict = does_it_fit(state.cache, ask.app, ask.occupants, ask.requests, available)
+    short = verdict.shortages if isinstance(verdict, OverQuota) else []
+    if isinstance(verdict, OverQuota):
+        verdict = does_it_fit(state.cache, ask.app, ask.occupants, {}, available)
+    wait = short[0].wait if short else None
+    placed, hardest = 0, ask.needs[0]
+    if isinstance(verdict, NoRoom):
+        placed, hardest = verdict.plan.placed, ask.needs[verdict.plan.columns.index(None)]
+        wait = wait or waits.lacking_nodes(state.cache, ask, verdict)
+    elif isinstance(verdict, Fits):
+        placed = verdict.plan.placed
+    excluded = fit.exclusions(state.cache, available.room, hardest.occupant)
+    gang = state.gangs.get(ask.app)
+    own, meters = state.reservations.get(ask.owner), set(ask.app.account.meters)
     return wait, {
         "asks": ask.requests,
         "limits": list(map(_limit, short)),
@@ -149,22 +152,22 @@ def _try(board: Board, ask: Ask, now: float) -> tuple[Wait | None, Json]:
             "fitting": excluded.total - sum(excluded.by_rule.values()),
             "excluded": [{"rule": rule, "nodes": n} for rule, n in excluded.by_rule.items()],
         },
-        "slots": gang and _slots(gang, best.placed if ask.is_gang else 0),
-        "line": _place_in_line(board, ask),
+        "slots": gang and _slots(gang, placed if ask.is_gang else 0),
+        "line": _place_in_line(state, ask),
         "reservation": own and describe_reservation(own),
         "keptForOthers": [
             describe_reservation(each)
             for each in ahead
             if each.rooms or not meters.isdisjoint(each.meters)
         ],
-        "preemption": _preemption(board, ask, now),
+        "preemption": _preemption(state, ask, now),
     }
 
 
-def _preemption(board: Board, ask: Ask, now: float) -> str | None:
-    if (preemption := board.preemptions.of(ask.owner)) is not None:
+def _preemption(state: LeaderState, ask: Ask, now: float) -> str | None:
+    if (preemption := state.preemptions.get(ask.owner)) is not None:
         return f"{sum(map(len, preemption.record.victims))} pod(s) are being evicted for it"
-    cause = why_not(board, ask, now)
+    cause = why_not(state, ask, now)
     return cause and f"Nothing is evicted for it: {cause}"
 
 
@@ -192,17 +195,17 @@ def _limit(shortage: Shortage) -> Json:
     }
 
 
-def _slots(gang: Gang, fitting: int = 0) -> Json | None:
+def _slots(gang: GangStatus, fitting: int = 0) -> Json | None:
     if gang.declaration is None:
         return None
     total, owed = gang.declaration.size, sum(owed_by_group(gang).values())
     return {"total": total, "owed": owed, "placed": len(gang.seats), "fitting": fitting}
 
 
-def _place_in_line(board: Board, ask: Ask) -> Json:
+def _place_in_line(state: LeaderState, ask: Ask) -> Json:
     """Other queues are left out: their turn depends on shares that each grant changes."""
     count, runs = 0, list[Iterator[Ask]]()
-    for line in board.backlog.lines():
+    for line in state.backlog.lines():
         if line.tier is Tier.QUEUED and line.queue is not ask.app.account.queue:
             continue
         if line.tier is Tier.RESERVED and line.head.priority < ask.priority:

@@ -11,7 +11,7 @@ import numpy as np
 from reconciler.model.pod import Occupant, with_claims
 from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources
-from reconciler.policy import accelerators, node_rules, topology, volumes
+from reconciler.policy import accelerators, claims, node_rules, topology
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Amounts, Mask, NodeTable, Scores
 
@@ -28,7 +28,7 @@ def changing_rules(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
     """The rules whose verdict depends on other pods, each with the nodes that pass."""
     rules = topology.exclusions(cache.topology, occupant)
     pod = with_claims(occupant)
-    return rules + volumes.exclusions(cache, pod) if pod else rules
+    return rules + claims.exclusions(cache, pod) if pod else rules
 
 
 def permitted(cache: Cache, occupant: Occupant) -> Mask:

@@ -5,8 +5,7 @@ exact for a single batch of independent pods. If that fails, two more greedy ord
 then a backtracking search. The search is exhaustive for up to EXACT_MEMBERS slots, and has a
 small budget beyond that, so one awkward gang cannot stall the scheduler.
 
-Slots with inter-pod rules or volumes are entered in the cache while they are tried, and are all
-taken out again before a plan is returned.
+Slots with inter-pod rules or claims are assumed in a trial, so that the next slot sees them.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -20,9 +19,11 @@ from reconciler.model.resources import Resources, accumulate
 from reconciler.policy import fit, node_rules
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Amounts, Mask, NodeTable, Scores
+from reconciler.state.trial import Trial
 
 EXACT_MEMBERS = 8
 _EXACT_STEPS = 100_000
+_COUPLED_STEPS = 3200  # on many nodes, where a step with inter-pod rules costs 30 times as much
 _BOUNDED_STEPS = 400
 _MAX_SEARCHED_MEMBERS = 200
 _MAX_DOMAINS = 32
@@ -64,12 +65,8 @@ def plan(
 ) -> Plan:
     if len(occupants) == 1 and ranker is None:
         return Plan([fit.best_node(cache, room, occupants[0])])
-    planner = _Planner(cache, room, occupants)
-    try:
-        return planner.solve(ranker)
-    finally:
-        if planner.coupled:  # other slots are counted only in the planner's own copy of the room
-            planner.undo_all()
+    with Trial(cache.ledger) as trial:
+        return _Planner(cache, trial, room, occupants).solve(ranker)
 
 
 def capacity(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) -> Amounts:
@@ -83,8 +80,10 @@ def capacity(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) 
 
 
 class _Planner:
-    def __init__(self, cache: Cache, room: Amounts, occupants: Sequence[Occupant]) -> None:
-        self.cache, self.nodes = cache, cache.nodes
+    def __init__(
+        self, cache: Cache, trial: Trial, room: Amounts, occupants: Sequence[Occupant]
+    ) -> None:
+        self.cache, self.nodes, self.trial = cache, cache.nodes, trial
         self.room = room.copy()
         self.size = len(occupants)
         self.batches = _batches(cache, occupants)
@@ -94,7 +93,7 @@ class _Planner:
         self.order_matters = any(each.affinity or each.spread for each in rules)
         self.affinity_key = next((r.affinity[0].topology_key for r in rules if r.affinity), None)
         self.added_load = np.zeros(self.nodes.width)
-        self.steps = _EXACT_STEPS if self.size <= EXACT_MEMBERS else _BOUNDED_STEPS
+        self.steps = self._budget()
         self.dead_ends: set[Hashable] = set()
 
     def solve(self, ranker: Ranker | None) -> Plan:
@@ -103,19 +102,25 @@ class _Planner:
         best = self._greedy(ranker or self._by_score, self.nodes.present)
         if best.whole or (len(self.batches) == 1 and not self.coupled):
             return best
-        self.undo_all()
+        self._undo_all()
         if not self._may_fit():
             return best
         for among in (self.nodes.present, *self._affinity_domains()):
             for ranker in (self._tightest, self._emptiest):
                 if (attempt := self._greedy(ranker, among)).whole:
                     return attempt
-                self.undo_all()
+                self._undo_all()
         if self.size <= _MAX_SEARCHED_MEMBERS and self._search():
             return self._result()
         return best
 
-    def undo_all(self) -> None:
+    def _budget(self) -> int:
+        if self.size > EXACT_MEMBERS:
+            return _BOUNDED_STEPS
+        costly = self.coupled and self.nodes.count > EXACT_MEMBERS
+        return _COUPLED_STEPS if costly else _EXACT_STEPS
+
+    def _undo_all(self) -> None:
         for batch in self.batches:
             self._undo(batch, len(batch.columns))
 
@@ -155,13 +160,15 @@ class _Planner:
         state = tuple(tuple(sorted(batch.columns)) for batch in self.batches)
         if self.steps <= 0 or state in self.dead_ends:
             return False
-        self.steps -= 1 + 30 * (self.coupled and self.size <= EXACT_MEMBERS < self.nodes.count)
+        self.steps -= 1
         self.dead_ends.add(state)
         if not self._may_fit():
             return False
         options = [(batch, self._candidates(batch)) for batch in waiting]
         options.sort(key=lambda option: len(option[1]))
-        for batch, columns in options if self.order_matters else options[:1]:
+        if not self.order_matters:
+            del options[1:]  # any order finds a plan that exists, so only one is tried
+        for batch, columns in options:
             for column in self._distinct(columns):
                 self._take(batch, [column])
                 if self._search():
@@ -257,9 +264,13 @@ class _Planner:
     def _take(self, batch: _Batch, columns: list[int]) -> None:
         batch.columns += columns
         self._count(batch, columns, 1)
+        for column in columns if self.coupled else ():
+            self.trial.assume(batch.occupant, column)
 
     def _undo(self, batch: _Batch, count: int) -> None:
+        """Either the slots that were taken last, or in turn those of every batch."""
         if count:
+            self.trial.forget(count if self.coupled else 0)
             self._count(batch, batch.columns[-count:], -1)
             del batch.columns[-count:]
 
@@ -268,9 +279,6 @@ class _Planner:
         for name, amount in batch.requests.items():
             np.subtract.at(self.room[self.nodes.rows[name]], at, sign * amount)
         np.add.at(self.added_load, at, sign * self._load_of(batch.occupant)[at])
-        if self.coupled:
-            for column in columns:
-                self.cache.ledger.note_presence(batch.occupant, column, sign)
 
     def _result(self) -> Plan:
         columns: list[int | None] = [None] * self.size
@@ -288,7 +296,7 @@ def _least(costs: Scores, count: int) -> NDArray[np.intp]:
 
 
 def _batches(cache: Cache, occupants: Sequence[Occupant]) -> list[_Batch]:
-    # A first look teaches the topology every slot's selectors, on which the kinds depend.
+    # A first pass teaches the topology every slot's selectors, on which the kinds depend.
     for occupant in {each.shape: each for each in occupants}.values():
         fit.kind_of(cache, occupant)
     batches: dict[Hashable, _Batch] = {}

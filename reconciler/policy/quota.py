@@ -59,6 +59,7 @@ def shortages(
         limit = meter.limit
         if (
             limit.max_applications
+            and requests
             and not app.usage
             and meter.applications >= limit.max_applications
         ):

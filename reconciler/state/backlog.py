@@ -14,14 +14,15 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from reconciler.model.pod import Occupant, Pod
-from reconciler.model.records import Reserved
 from reconciler.model.resources import Resources
 from reconciler.model.shape import Shape
 from reconciler.state.applications import Application
 from reconciler.state.queues import Meter, Queue
 from reconciler.state.ranking import Ranking, SortKey
 from reconciler.state.reports import Wait
+from reconciler.state.signals import Signal
 
+Owner = str | Application  # a pod's UID, or a gang
 _by_order = attrgetter("order")
 
 
@@ -43,7 +44,7 @@ class Need(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Ask:
-    owner: str | Application  # a pod's UID, or a gang
+    owner: Owner
     app: Application
     lead: Pod  # gives the ask its age, and carries its reservation's record
     needs: list[Need]
@@ -55,7 +56,6 @@ class Ask:
     line: "Line | None" = None
     wait: Wait | None = None  # None until it has been tried
     some_slot_fits: bool = False
-    reserved: Reserved | None = None
     own_tier: Tier = field(init=False)  # without what a reservation or a preemption adds
 
     def __post_init__(self) -> None:
@@ -77,7 +77,7 @@ class Ask:
         return self.owner is self.app
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Line:
     key: Hashable
     tier: Tier
@@ -90,8 +90,6 @@ class Line:
     meters: tuple[Meter, ...] = ()  # what it is parked on; none means nodes
     shapes: Collection[Shape] = ()  # of the head when it was parked on nodes
     minds_neighbours: bool = False  # a rule about other pods may be what holds it back
-    preempt_after: float = 0
-    cannot_preempt: str | None = None  # what the last search for victims found
 
 
 @dataclass(slots=True, eq=False)
@@ -108,9 +106,15 @@ class Backlog:
     def __init__(
         self, rank_line: Callable[[Line], SortKey], rank_branch: Callable[[Branch], SortKey]
     ) -> None:
-        self.asks: dict[str | Application, Ask] = {}
+        self.asks: dict[Owner, Ask] = {}
         self.on_nodes: dict[Line, None] = {}
         self.on_meter: dict[Meter, dict[Line, None]] = {}
+        self.filed: Signal[[Ask]] = Signal()
+        self.withdrawn: Signal[[Owner]] = Signal()  # it waits for room no more
+        self.outdated: Signal[[Owner]] = Signal()  # it is to be filed again
+        self.parked: Signal[[Line]] = Signal()
+        self.told: Signal[[Ask]] = Signal()  # its `wait` or `some_slot_fits` changed
+        self._outdated: set[Owner] = set()
         self._rank_line = rank_line
         self._rank_branch = rank_branch
         self._lines: dict[Hashable, Line] = {}
@@ -123,9 +127,24 @@ class Backlog:
     def lines(self) -> Iterator[Line]:
         return iter(self._lines.values())
 
-    def add(self, ask: Ask) -> Line:
-        if ask.owner in self.asks:
-            self.remove(ask.owner)
+    def file(self, ask: Ask) -> None:
+        self._outdated.discard(ask.owner)
+        self._add(ask)
+        self.filed.emit(ask)
+
+    def withdraw(self, owner: Owner) -> None:
+        if self._remove(owner) or owner in self._outdated:
+            self._outdated.discard(owner)
+            self.withdrawn.emit(owner)
+
+    def outdate(self, owner: Owner) -> None:
+        """Its ask no longer holds. What is reserved for it is kept until it is filed again."""
+        if self._remove(owner):
+            self._outdated.add(owner)
+            self.outdated.emit(owner)
+
+    def _add(self, ask: Ask) -> None:
+        self._remove(ask.owner)
         account = ask.app.account
         fair = account.queue.spec.properties.fair
         per_app = fair or any(meter.limit.max_applications for meter in account.meters)
@@ -143,9 +162,8 @@ class Backlog:
         if line.asks[0] is ask:
             line.head = ask
             self.wake(line)
-        return line
 
-    def remove(self, owner: str | Application) -> Ask | None:
+    def _remove(self, owner: Owner) -> Ask | None:
         ask = self.asks.pop(owner, None)
         if ask is None or ask.line is None:
             return None
@@ -167,9 +185,8 @@ class Backlog:
 
     def move(self, ask: Ask, tier: Tier) -> None:
         if ask.tier is not tier:
-            self.remove(ask.owner)
             ask.tier = tier
-            self.add(ask)
+            self._add(ask)
 
     def park(self, line: Line, meters: tuple[Meter, ...]) -> None:
         line.parked, line.meters = True, meters
@@ -178,6 +195,7 @@ class Backlog:
             self.on_nodes[line] = None
         for meter in meters:
             self.on_meter.setdefault(meter, {})[line] = None
+        self.parked.emit(line)
 
     def wake(self, line: Line) -> None:
         self._stale_lines[line] = None

@@ -1,7 +1,7 @@
 """What every replica knows: a function of the cluster's objects and the config in force.
 
 Start-up, a relist and a watch event all go through the same `put` and `drop` methods. While this
-replica leads, an observer (the board) hears of each change and adds the seats that it grants.
+replica leads, controllers subscribe to its changes, and the seats that they grant count in it.
 """
 
 from collections.abc import Callable, Iterable
@@ -23,48 +23,40 @@ from reconciler.state.applications import Application, Applications
 from reconciler.state.ledger import Entry, Ledger
 from reconciler.state.namespaces import NamespaceUsage
 from reconciler.state.nodes import NodeTable
+from reconciler.state.signals import Signal
 from reconciler.state.storage import Storage
 from reconciler.state.topology import Topology
 
 
-class Observer:
-    """Hears nothing. The board overrides each method."""
+class Changes:
+    """What can be subscribed to. It is replaced when a term as leader ends."""
 
-    def pod_changing(self, old: Pod | None, new: Pod | None) -> None:
-        """One of our pods is about to be entered in the ledger."""
-
-    def app_changed(self, app: Application, *, moved: bool) -> None:
-        """It gained, lost or changed a pod, or `moved` to another queue or user."""
-
-    def node_changed(self, name: str, *, replaced: bool) -> None:
-        """`replaced` means that the node of this name, if there was one, is gone."""
-
-    def ledger_changed(self, old: Entry | None, new: Entry | None) -> None: ...
-
-    def namespace_changed(self, namespace: str) -> None:
-        """Its ResourceQuotas, their usage or its Jobs changed."""
-
-    def namespace_is_faulty(self, namespace: str) -> None:
-        """Some of its quota annotations cannot be read."""
-
-    def neighbours_changed(self) -> None: ...
-
-    def storage_changed(self, uids: Iterable[str]) -> None:
-        """Something changed that the volumes of these pending pods depend on."""
-
-    def reconfigured(self) -> None: ...
+    def __init__(self) -> None:
+        # One of our pods, before and after, just before it is entered in the ledger.
+        self.pod: Signal[[Pod | None, Pod | None]] = Signal()
+        # It gained, lost or changed a pod; and whether it moved to another queue or user.
+        self.app: Signal[[Application, bool]] = Signal()
+        # Its name; and whether the node of this name, if there was one, is gone.
+        self.node: Signal[[str, bool]] = Signal()
+        self.ledger: Signal[[Entry | None, Entry | None]] = Signal()
+        self.namespace: Signal[[str]] = Signal()  # its ResourceQuotas, their usage or its Jobs
+        self.namespace_quota: Signal[[str]] = Signal()  # its annotations
+        self.namespace_labels: Signal[[]] = Signal()
+        self.claims: Signal[[str]] = Signal()  # what this pending pod's claims depend on
+        self.config: Signal[[]] = Signal()
 
 
 class Cache:
     def __init__(self, tuning: Tuning) -> None:
         self.tuning = self._from_environment = tuning
         self.config: Config | None = None  # None until there has been a valid one
-        self.observer = Observer()
+        self.changes = Changes()
+        self.now = 0.0  # for subscribers, which are not handed the time
         self.nodes = NodeTable()
         self._pool = parse_selector_text(tuning.node_selector)
         self.topology = Topology(self.nodes)
-        self.storage = Storage(self.nodes, lambda uids: self.observer.storage_changed(uids))
-        self.ledger = Ledger(self.nodes, self.topology, self.storage)
+        self.storage = Storage(self.nodes, lambda uid: self.changes.claims.emit(uid))
+        self.ledger = Ledger(self.nodes, self.topology, [self.storage])
         self.ledger.on_change = self._ledger_changed
         self.pods: dict[str, Pod] = {}
         self.apps = Applications(DEFAULT_PARTITION)
@@ -110,14 +102,14 @@ class Cache:
         if node != old:
             self.nodes.put(node)
             self._recharge(self._awaited_on.get(node.name, ()))
-            self.observer.node_changed(node.name, replaced=not same_node)
+            self.changes.node.emit(node.name, not same_node)
             self.on_node(old, node)
 
     def drop_node(self, name: str) -> None:
         if old := self.nodes.get(name):
             self.nodes.drop(name)
             self.storage.node_gone()
-            self.observer.node_changed(name, replaced=True)
+            self.changes.node.emit(name, True)
             self.on_node(old, None)
 
     def put_namespace(self, obj: Json) -> None:
@@ -126,12 +118,11 @@ class Cache:
             part: meta.get(part, {}) for part in ("labels", "annotations", "uid")
         }
         self.topology.set_namespace(meta["name"], meta.get("labels"))
-        self.observer.neighbours_changed()
+        self.changes.namespace_labels.emit()
         quota = parse_namespace_quota(meta.get("annotations"))
         if quota != self.apps.namespace_quotas.get(meta["name"], NamespaceQuota()):
             self.apps.namespace_quotas[meta["name"]] = quota
-            if quota.problems:
-                self.observer.namespace_is_faulty(meta["name"])
+            self.changes.namespace_quota.emit(meta["name"])
             if self.namespaces.pods(meta["name"]):
                 self._rebuild_queues()
             else:
@@ -154,11 +145,11 @@ class Cache:
     def put_resource_quota(self, obj: Json) -> None:
         quota = parse_resource_quota(obj)
         self.namespaces.put(quota)
-        self.observer.namespace_changed(quota.namespace)
+        self.changes.namespace.emit(quota.namespace)
 
     def drop_resource_quota(self, namespace: str, name: str) -> None:
         self.namespaces.drop(namespace, name)
-        self.observer.namespace_changed(namespace)
+        self.changes.namespace.emit(namespace)
 
     def put_budget(self, obj: Json) -> None:
         meta = obj["metadata"]
@@ -174,7 +165,7 @@ class Cache:
         meta, wanted = obj["metadata"], pods_wanted(obj)
         if self.jobs.get(meta["uid"]) != wanted:
             self.jobs[meta["uid"]] = wanted
-            self.observer.namespace_changed(meta["namespace"])
+            self.changes.namespace.emit(meta["namespace"])
 
     def drop_job(self, uid: str) -> None:
         self.jobs.pop(uid, None)
@@ -214,15 +205,15 @@ class Cache:
         apps = [app for app in dict.fromkeys((joined, left)) if app is not None]
         moved = [self.apps.settle(app) for app in apps]
         if pod.work is not None:
-            self.observer.pod_changing(old, new)
+            self.changes.pod.emit(old, new)
         self.ledger.enter(pod.uid, self._entry(new) if new else None)
         for app, app_moved in zip(apps, moved, strict=True):
             self.apps.tidy(app)
-            self.observer.app_changed(app, moved=app_moved)
+            self.changes.app.emit(app, app_moved)
         if apps:
             self.on_pod(old, new, apps[0])
         if pod.namespace in self.namespaces.quotas and not (old and new and new.live):
-            self.observer.namespace_changed(pod.namespace)
+            self.changes.namespace.emit(pod.namespace)
 
     def _index(self, old: Pod | None, new: Pod | None) -> None:
         if (new and new.claims and new.work) or (old and old.claims and old.work):
@@ -263,10 +254,10 @@ class Cache:
             for pod in [app.pods[uid] for uid in uids]:
                 if apps.key_of(pod) != app.key:
                     self._set_pod(pod, pod)
-        self.observer.reconfigured()
+        self.changes.config.emit()
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
-        self.observer.ledger_changed(old, new)
+        self.changes.ledger.emit(old, new)
         if old is not None and old.app is not None:
             self.apps.tidy(old.app)
 

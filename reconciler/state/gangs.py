@@ -1,39 +1,23 @@
-"""What the leader keeps about a gang. Only `attempt` has to outlive it, and that is recorded."""
+"""What the placeholder controller publishes about a gang."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from reconciler.model.declaration import Declaration
 from reconciler.model.records import Attempt
-from reconciler.model.resource_quota import QuotaClass
 from reconciler.model.shape import Template
-from reconciler.state.applications import Application
 from reconciler.state.seats import Seat
 
 
-@dataclass(slots=True, eq=False)
-class Gang:
-    app: Application
-    attempt: Attempt = field(default_factory=Attempt)
-    declaration: Declaration | None = None
-    templates: dict[str, Template] = field(default_factory=dict)  # by group: a slot's real size
-    seats: dict[Seat, None] = field(default_factory=dict)
-    secured: bool = False  # every owed slot is safe, so members may bind
-    secured_since: float | None = None  # when this leader first saw that, with members to bind
-    arrived: Counter[str] = field(default_factory=Counter)  # bound since `attempt` was updated
-    # Names of placeholders that were ordered and have not been seen, by attempt number and group.
-    ordered: dict[tuple[int, str], list[str]] = field(default_factory=dict)
-    leaving: dict[str, str] = field(default_factory=dict)  # placeholders to delete, and why
-    terminating: dict[str, float] = field(default_factory=dict)  # placeholders, and since when
-    failed_placeholders: set[str] = field(default_factory=set)
-    placeholder_refusal: str | None = None
-    unseated_placeholders: int = 0  # made only for autoscalers to see
-    # Members that have a seat and no pod: no ResourceQuota counts them yet.
-    uncounted: Counter[QuotaClass] = field(default_factory=Counter)
-    lost: int | None = None  # members of a started gang that have no replacement yet
-    quota_kept_until: float = 0
-    said: set[Hashable] = field(default_factory=set)  # events, once for each attempt
-    told: dict[str, set[Hashable]] = field(default_factory=dict)  # and once for each pod
-    not_before: float = 0  # keeps a huge gang from being looked at after every event
-    seats_counted: int = 0  # at the last look
+@dataclass(frozen=True, slots=True, eq=False)
+class GangStatus:
+    attempt: Attempt
+    declaration: Declaration | None
+    whole: bool = False  # every owed slot has a seat, so claims may be bound
+    secured: bool = False  # and is safe, so members may bind
+    placeholders_refused: bool = False
+    templates: Mapping[str, Template] = field(default_factory=dict)  # by group: a slot's real size
+    seats: Collection[Seat] = ()
+    arrived: Mapping[str, int] = field(default_factory=Counter)  # bound since `attempt`
+    leaving: Collection[str] = ()  # placeholders that are to be deleted

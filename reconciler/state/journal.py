@@ -273,7 +273,7 @@ class Journal:
                 peak[name] = amount
         if pod.is_placeholder:
             return
-        if seen_at is not None and self._replica.board is not None:
+        if seen_at is not None and self._replica.leading is not None:
             self._replica.observe("pod wait", seen_at - pod.waiting_since)
             if record.started is None and record.app.is_gang:
                 self._replica.observe("gang wait", seen_at - record.began)
@@ -303,7 +303,7 @@ class Journal:
         self._tally(record, state.lower())
 
     def _tally(self, record: AppRecord, what: str) -> None:
-        if self._replica.board is None:
+        if self._replica.leading is None:
             return
         self.totals[what] += 1
         path = record.app.account.queue.spec.path
@@ -323,7 +323,7 @@ class Journal:
             changes.append((Change.ADD, Detail.NONE))
         elif new is None:
             changes.append((Change.REMOVE, Detail.NODE_DECOMMISSION))
-            self.totals["nodes removed"] += self._replica.board is not None
+            self.totals["nodes removed"] += self._replica.leading is not None
         else:
             if old.allocatable != new.allocatable:
                 changes.append((Change.SET, Detail.NODE_CAPACITY))

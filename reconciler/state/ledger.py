@@ -3,16 +3,15 @@
 Invariant: node usage, queue usage and the topology counts always equal a recount of the entries.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
+from typing import Protocol
 
 from msgspec import Struct
 
-from reconciler.model.pod import Occupant, with_claims
+from reconciler.model.pod import Occupant, Pod, with_claims
 from reconciler.model.resources import Resources
 from reconciler.state.applications import Application
 from reconciler.state.nodes import NodeTable
-from reconciler.state.storage import Storage
 from reconciler.state.topology import Topology
 
 
@@ -37,15 +36,23 @@ class Entry(Struct, frozen=True, gc=False):
         )
 
 
+class ClaimUsers(Protocol):
+    """For one kind of claim: sets aside what a pod's claims would take on a node, and frees it."""
+
+    def add(self, pod: Pod, column: int) -> None: ...
+
+    def remove(self, pod: Pod, column: int) -> None: ...
+
+
 class Ledger:
-    def __init__(self, nodes: NodeTable, topology: Topology, storage: Storage) -> None:
+    def __init__(self, nodes: NodeTable, topology: Topology, claims: Sequence[ClaimUsers]) -> None:
         self.entries: dict[Hashable, Entry] = {}
         self.on_node: dict[str, set[Hashable]] = {}
         self.terminating: set[Hashable] = set()
         self.on_change: Callable[[Entry | None, Entry | None], None] = lambda old, new: None
         self._nodes = nodes
         self._topology = topology
-        self._storage = storage
+        self._claims = claims
 
     def enter(self, key: Hashable, entry: Entry | None) -> None:
         """Set, replace or (with None) remove what a key uses."""
@@ -55,9 +62,9 @@ class Ledger:
         same = old is not None and entry is not None and entry.weighs_as(old)
         # Added before the old one is taken away, so that a column is never recycled in between.
         if entry is not None:
-            self._count(entry, 1, amounts=not same)
+            self.count(entry, 1, amounts=not same)
         if old is not None:
-            self._count(old, -1, amounts=not same)
+            self.count(old, -1, amounts=not same)
         self._index(key, old, entry)
         if not same:
             self.on_change(old, entry)
@@ -69,41 +76,25 @@ class Ledger:
         self._index(old_key, entry, None)
         self._index(new_key, None, entry)
 
-    @contextmanager
-    def without(self, keys: Iterable[Hashable]) -> Iterator[None]:
-        """See the cluster as if these entries were gone. Nothing may be entered meanwhile."""
-        lifted = [key for key in keys if self.lift(key)]
-        try:
-            yield
-        finally:
-            for key in lifted:
-                self.put_back(key)
+    def is_orphaned(self, entry: Entry) -> bool:
+        """Its node is gone, so its room helps nobody, and its column lasts only as it does."""
+        return entry.node is not None and not self._nodes.get(entry.node)
 
-    def lift(self, key: Hashable) -> bool:
-        """Take an entry out of the counts for a moment. Returns whether it must be put back."""
-        entry = self.entries.get(key)
-        # Room on a node that is gone helps nobody, and its column must not be recycled.
-        if entry is None or (entry.node is not None and not self._nodes.get(entry.node)):
-            return False
-        self._count(entry, -1)
-        return True
-
-    def put_back(self, key: Hashable) -> None:
-        self._count(self.entries[key], 1)
-
-    def note_presence(
+    def count_presence(
         self, occupant: Occupant, column: int, sign: int, terminating: bool = False
     ) -> None:
         """Count what a pod means to other pods on a node, apart from its size."""
         note = self._topology.add if sign > 0 else self._topology.remove
         note(occupant, column, terminating)
         if pod := with_claims(occupant):
-            (self._storage.add if sign > 0 else self._storage.remove)(pod, column)
+            for users in self._claims:
+                (users.add if sign > 0 else users.remove)(pod, column)
 
-    def _count(self, entry: Entry, sign: int, amounts: bool = True) -> None:
+    def count(self, entry: Entry, sign: int, amounts: bool = True) -> None:
+        """Apart from `enter`, only for a Trial."""
         if entry.node is not None:
             column = self._nodes.column(entry.node)
-            self.note_presence(entry.occupant, column, sign, entry.terminating)
+            self.count_presence(entry.occupant, column, sign, entry.terminating)
             if amounts:
                 self._nodes.charge(column, entry.requests, sign, entry.permanent)
         if amounts and entry.app is not None:

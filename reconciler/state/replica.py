@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from reconciler.model.config.findings import Finding
-from reconciler.state.board import Board
 from reconciler.state.cache import Cache
+from reconciler.state.leader import LeaderState
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Replica:
     identity: str
     started: float
     cache: Cache
-    board: Board | None = None  # while it leads
+    leading: LeaderState | None = None
     ready: bool = False  # the cache is filled
     dead_loop: str | None = None
     config: ConfigVerdict = ConfigVerdict()

@@ -1,14 +1,11 @@
 """What we have to tell users: why each pod waits, and events."""
 
-from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 from reconciler.model.pod import Condition, Pod
-from reconciler.state.agenda import Agenda
+from reconciler.state.signals import Signal
 
 UNSCHEDULABLE = "Unschedulable"  # the one reason for which autoscalers buy nodes
-MAX_QUEUED_EVENTS = 100_000
 
 
 class Wait(NamedTuple):
@@ -48,32 +45,19 @@ class Notice(NamedTuple):
 class Reports:
     def __init__(self) -> None:
         self.waits: dict[str, Wait] = {}
-        self._not_before: dict[str, float] = {}
-        self.conditions: Agenda[str] = Agenda()  # pods whose condition may be out of date
-        self.warnings: deque[tuple[Notice, float]] = deque(maxlen=MAX_QUEUED_EVENTS)
-        self.notices: deque[tuple[Notice, float]] = deque(maxlen=MAX_QUEUED_EVENTS)
-        self.on_notice: Callable[[Notice, bool], None] = lambda notice, displaced: None
+        self.changed: Signal[[str, float]] = Signal()  # a pod's wait, and when it is worth a write
+        self.cleared: Signal[[str]] = Signal()
+        self.noticed: Signal[[Notice, float]] = Signal()
 
     def wait(self, uid: str, wait: Wait, not_before: float = 0) -> None:
         earlier = self.waits.get(uid)
         self.waits[uid] = wait
         if not wait.repeats(earlier):
-            self._not_before[uid] = not_before
-            self.recheck(uid)
-
-    def recheck(self, uid: str) -> None:
-        if not_before := self._not_before.get(uid):
-            self.conditions.mark_at(uid, not_before)
-        elif uid in self.waits:
-            self.conditions.mark(uid)
+            self.changed.emit(uid, not_before)
 
     def clear(self, uid: str) -> None:
         if self.waits.pop(uid, None):
-            del self._not_before[uid]
-            self.conditions.forget(uid)
+            self.cleared.emit(uid)
 
     def notify(self, notice: Notice, now: float) -> None:
-        queue = self.warnings if notice.warning else self.notices
-        displaced = len(queue) == MAX_QUEUED_EVENTS
-        queue.append((notice, now))
-        self.on_notice(notice, displaced)
+        self.noticed.emit(notice, now)

@@ -13,6 +13,7 @@ from reconciler.model.resources import largest
 from reconciler.state.applications import Application
 from reconciler.state.cache import Cache
 from reconciler.state.ledger import Entry
+from reconciler.state.signals import Signal
 
 
 class Sent(NamedTuple):
@@ -47,6 +48,16 @@ class Seats:
         self.of_pod: dict[str, Seat] = {}  # by member and by placeholder
         self._on_node: dict[str, dict[Seat, None]] = {}
         self._cache = cache
+        self.granted: Signal[[Seat]] = Signal()
+        self.changed: Signal[[Seat]] = Signal()  # or its pod did
+        self.deserted: Signal[[Seat]] = Signal()  # a gang's member left it, or no longer suits it
+        self.released: Signal[[Seat, str | None]] = Signal()  # and why its placeholder has to go
+        self.freed: Signal[[Seat]] = Signal()  # some time after that
+        self.filled: Signal[[Seat, Pod]] = Signal()  # its member is bound
+        self.refused: Signal[[Seat, str]] = Signal()  # its placeholder may not be bound, and why
+        cache.changes.pod.subscribe(self._follow_pod)
+        cache.changes.node.subscribe(self._follow_node)
+        cache.changes.config.subscribe(self._follow_config)
 
     def __iter__(self) -> Iterator[Seat]:
         return (seat for seats in self._on_node.values() for seat in seats)
@@ -67,9 +78,26 @@ class Seats:
 
     def grant(self, seat: Seat) -> None:
         self._on_node.setdefault(seat.node, {})[seat] = None
-        self.occupy(seat, seat.occupant)
+        self._occupy(seat, seat.occupant)
+        self.granted.emit(seat)
+
+    def release(self, seat: Seat, cause: str | None = None) -> None:
+        """Give a seat up. Its room stays held while a Binding into it could still land."""
+        self.released.emit(seat, cause)
+        if seat not in self:
+            return
+        if seat.sent is not None:
+            seat.recalled = True
+            self.changed.emit(seat)
+        else:
+            self.remove(seat)
+            self.freed.emit(seat)
 
     def occupy(self, seat: Seat, occupant: Occupant) -> None:
+        self._occupy(seat, occupant)
+        self.changed.emit(seat)
+
+    def _occupy(self, seat: Seat, occupant: Occupant) -> None:
         self.of_pod.pop(seat.member or "", None)
         seat.occupant = occupant
         if seat.member:
@@ -82,6 +110,7 @@ class Seats:
         self._cache.carried.add(placeholder.uid)
         self.recharge(seat)
         self._cache.charge(placeholder)
+        self.changed.emit(seat)
 
     def detach(self, seat: Seat) -> None:
         if (uid := seat.placeholder) is None:
@@ -111,3 +140,53 @@ class Seats:
             self._cache.ledger.enter(seat, None)
         else:
             self._cache.ledger.hand_over(seat, heir)
+
+    def _follow_pod(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        if pod is None or (seat := self.of_pod.get(pod.uid)) is None:
+            return
+        if (
+            seat.sent
+            and seat.sent.uid == pod.uid
+            and not (new and new.version == seat.sent.version)
+        ):
+            seat.sent, seat.in_doubt = None, False
+        if pod.uid == seat.placeholder:
+            if new is None or new.terminal or new.node not in (None, seat.node):
+                self.detach(seat)
+            else:
+                self.recharge(seat)
+        elif new is not None and new.node is not None:
+            self.remove(seat, heir=new.uid)
+            self.filled.emit(seat, new)
+            return
+        elif new is None or not new.pending or not self._still_suits(seat, new):
+            if seat.group is None:
+                seat.recalled = True
+            else:
+                self.deserted.emit(seat)
+        if seat.recalled:
+            self.release(seat)
+        else:
+            self.changed.emit(seat)
+
+    def _still_suits(self, seat: Seat, pod: Pod) -> bool:
+        return (
+            pod.shape is seat.occupant.shape
+            and pod.labels == seat.occupant.labels
+            and self._cache.apps.of_pod[pod.uid] is seat.app
+        )
+
+    def _follow_node(self, name: str, replaced: bool) -> None:
+        for seat in self.on_node(name) if replaced else ():
+            self.release(seat)
+
+    def _follow_config(self) -> None:
+        """Room that was only granted, and not yet taken, has to fit the new limits."""
+        seats = list(self)
+        over = {app for app in {seat.app for seat in seats} if app.account.is_over_a_limit}
+        for seat in seats:
+            if (seat.group is None or seat.app in over) and not self.is_taken(seat):
+                self.release(seat)
+            else:
+                self.changed.emit(seat)

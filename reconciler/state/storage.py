@@ -9,7 +9,7 @@ Invariants:
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ class BindProgress:
     refused_nodes: set[str] = field(default_factory=set)
     refusals: int = 0
     avoiding: bool = False  # the refused nodes are passed over
-    avoid_until: float | None = None  # None until policy has seen the latest refusal
+    avoid_until: float | None = None  # None until the volume controller has seen the latest refusal
 
 
 class _Departure(NamedTuple):
@@ -72,13 +72,11 @@ def claim_keys(pod: Pod) -> list[ClaimKey]:
 
 
 class Storage(Catalog):
-    def __init__(self, nodes: NodeTable, on_change: Callable[[Iterable[str]], None]) -> None:
-        """`on_change` takes the UIDs of pending pods of ours that a change may concern."""
+    def __init__(self, nodes: NodeTable, on_change: Callable[[str], None]) -> None:
+        """`on_change` takes the UID of each pending pod of ours that a change may concern."""
         super().__init__(nodes)
         self.uses: dict[ClaimKey, Use] = {}
         self.progress: dict[ClaimKey, BindProgress] = {}
-        self.awaited_since: dict[str, float] = {}  # seated pods whose claims are being bound
-        self.ended_waits: list[float] = []  # when each began, until it has been measured
         self._on_change = on_change
         self._pending: Index[ClaimKey, str] = Index()
         self._listening: set[str] = set()
@@ -94,7 +92,6 @@ class Storage(Catalog):
             for key in claim_keys(old):
                 self._pending.unlink(key, old.uid)
             self._listening.discard(old.uid)
-            self.awaited_since.pop(old.uid, None)
             self._departures.pop(old.uid, None)
 
     def listen(self, pod: Pod) -> None:
@@ -107,7 +104,8 @@ class Storage(Catalog):
         return pod.uid in self._pending.get(ClaimKey(pod.namespace, pod.claims[0].name), ())
 
     def wake(self, key: ClaimKey) -> None:
-        self._on_change(list(self._pending.get(key, ())))
+        for uid in sorted(self._pending.get(key, ())):
+            self._on_change(uid)
 
     def node_gone(self) -> None:
         """A claim that had selected it is free to go elsewhere."""
@@ -290,7 +288,8 @@ class Storage(Catalog):
 
     def _supply_changed(self) -> None:
         listening, self._listening = self._listening, set()
-        self._on_change(listening)
+        for uid in sorted(listening):
+            self._on_change(uid)
 
 
 def _decrement(counter: Counter[str], key: str) -> None:

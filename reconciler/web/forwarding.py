@@ -1,4 +1,4 @@
-"""A standby passes requests on to the leader, which alone has the board."""
+"""A standby passes requests on to the leader, which alone knows what waits."""
 
 from contextlib import suppress
 
@@ -40,11 +40,11 @@ def from_the_leader(handler: Handler, *, only: bool = False) -> Handler:
     """Unless it is for the leader `only`, the handler runs here when no leader answers."""
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        if request.app[SITE].replica.board is None:
+        if request.app[SITE].replica.leading is None:
             try:
                 return await _forward(request)
             except _NoLeader as cause:
-                if only and request.app[SITE].replica.board is None:
+                if only and request.app[SITE].replica.leading is None:
                     text = f"Only the leader knows this, and {cause}"
                     raise web.HTTPServiceUnavailable(
                         text=text, headers={"Retry-After": "2"}

@@ -46,11 +46,11 @@ def insight_routes() -> dict[str, Handler]:
 async def _overview(request: web.Request) -> web.StreamResponse:
     site = request.app[SITE]
     replica, nodes, live = site.replica, site.cache.nodes, site.journal.live.values()
-    waits = replica.board.reports.waits.values() if replica.board else ()
+    waits = replica.leading.reports.waits.values() if replica.leading else ()
     overview = {
         "version": VERSION,
         "replica": replica.identity,
-        "leading": replica.board is not None,
+        "leading": replica.leading is not None,
         "leader": replica.lease_holder(),
         "now": time.time(),
         "configValid": replica.config.valid,
@@ -141,8 +141,8 @@ def _summary(site: Site, record: AppRecord) -> Json:
 
 
 def _wait_of(site: Site, pod: Pod) -> Wait | None:
-    board = site.replica.board
-    return board.reports.waits.get(pod.uid) if board else None
+    leading = site.replica.leading
+    return leading.reports.waits.get(pod.uid) if leading else None
 
 
 async def _application(request: web.Request) -> web.StreamResponse:
@@ -153,8 +153,8 @@ async def _application(request: web.Request) -> web.StreamResponse:
     record = next((s for s in namesakes if not variant or variant == variant_of(s.app)), None)
     if record is None:
         raise web.HTTPNotFound(text="Application not found")
-    app, board = record.app, site.replica.board
-    gang = board.gangs.get(app) if board else None
+    app, leading = record.app, site.replica.leading
+    gang = leading.gangs.get(app) if leading else None
     reservation = next((each for each in site.reservations if each.ask.app is app), None)
     members = [*app.pods.values(), *app.placeholders.values()]
     members.sort(key=lambda pod: (not pod.live, pod.is_placeholder, not pod.pending, pod.age_order))
@@ -237,5 +237,5 @@ async def _explain(request: web.Request) -> web.StreamResponse:
     pod = next((pod for pod in named if pod.namespace == namespace), None)
     if pod is None:
         raise web.HTTPNotFound(text=f"There is no pod {name} in namespace {namespace}")
-    assert site.replica.board is not None
-    return await send(request, explain(site.replica.board, pod, time.time()))
+    assert site.replica.leading is not None
+    return await send(request, explain(site.replica.leading, pod, time.time()))

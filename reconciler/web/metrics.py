@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 
 from reconciler.model.resources import total
 from reconciler.policy.order import cluster_size
-from reconciler.state.board import Board
+from reconciler.state.leader import LeaderState
 from reconciler.web.families import Timings, counter, gauge
 from reconciler.web.replies import compress_if_accepted
 from reconciler.web.site import VERSION, Site
@@ -127,15 +127,15 @@ class Metrics:
         yield from self._of_this_replica()
         yield from _tallies(site.replica.tally)
         yield from yunikorn.counters(site)
-        if (board := site.replica.board) is not None:
-            yield from _of_the_board(board)
+        if (leading := site.replica.leading) is not None:
+            yield from _of_the_leader(leading)
             yield from yunikorn.gauges(site)
 
     def _of_this_replica(self) -> Iterator[Metric]:
         replica, config = self._site.replica, self._site.cache.config
         yield gauge("reconciler_build_info", "The release.", ["version"], {VERSION: 1})
         yield gauge(
-            "reconciler_leader", "1 on the replica that schedules.", [], {(): bool(replica.board)}
+            "reconciler_leader", "1 on the replica that schedules.", [], {(): bool(replica.leading)}
         )
         yield gauge(
             "reconciler_config_valid",
@@ -171,20 +171,20 @@ def _tallies(tally: Counter[str]) -> Iterator[Metric]:
         yield counter(f"reconciler_{name.replace(' ', '_')}", text, [], {(): tally[name]})
 
 
-def _of_the_board(board: Board) -> Iterator[Metric]:
+def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
     pending = Counter(dict.fromkeys(_COMMON_REASONS, 0))
-    pending.update(wait.reason for wait in board.reports.waits.values())
+    pending.update(wait.reason for wait in leading.reports.waits.values())
     yield gauge("reconciler_pending_pods", "Waiting pods.", ["reason"], pending)
     yield gauge(
         "reconciler_reservations",
         "Pods and gangs that have a reservation.",
         [],
-        {(): len(board.reservations)},
+        {(): len(leading.reservations)},
     )
-    reserved = total(room for each in board.reservations for room in each.rooms.values())
+    reserved = total(room for each in leading.reservations for room in each.rooms.values())
     yield gauge(
         "reconciler_reserved_resource",
         "What is reserved on nodes, named as in yunikorn_queue_resource.",
         ["resource"],
-        amounts(dict.fromkeys(cluster_size(board.cache.nodes), 0) | reserved),
+        amounts(dict.fromkeys(cluster_size(leading.cache.nodes), 0) | reserved),
     )

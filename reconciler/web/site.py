@@ -34,7 +34,7 @@ class Site:
 
     @property
     def reservations(self) -> list[Reservation]:
-        return list(self.replica.board.reservations) if self.replica.board else []
+        return list(self.replica.leading.reservations) if self.replica.leading else []
 
     def node_names(self) -> list[str]:
         """In order. The list is shared: do not change it."""

@@ -8,21 +8,22 @@ from operator import attrgetter
 from reconciler.model.declaration import TaskGroup
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
+from reconciler.model.records import Attempt
 from reconciler.state.applications import Application
-from reconciler.state.gangs import Gang
+from reconciler.state.gangs import GangStatus
 from reconciler.state.seats import Seat
 
 _STATES = ("bound", "done", "placeholder", "held", "waiting", "released")
 
 
-def groups_of(app: Application, gang: Gang | None) -> list[Json]:
+def groups_of(app: Application, gang: GangStatus | None) -> list[Json]:
     """Without the leader's `gang`, they are told from the pods alone."""
     pods = sorted((*app.pods.values(), *app.placeholders.values()), key=attrgetter("age_order"))
     if gang is None or gang.declaration is None:
         declared = (pod.ours.declaration for pod in pods)
         recorded = (pod.ours.attempt for pod in pods if pod.ours.attempt)
-        gang = Gang(app, declaration=next((d for d in declared if d and d.groups), None))
-        gang.attempt = max(recorded, key=attrgetter("number", "revision"), default=gang.attempt)
+        attempt = max(recorded, key=attrgetter("number", "revision"), default=Attempt())
+        gang = GangStatus(attempt, next((d for d in declared if d and d.groups), None))
     pods_in: dict[str | None, list[Pod]] = defaultdict(list)
     seats_in: dict[str | None, list[Seat]] = defaultdict(list)
     for pod in pods:
@@ -33,7 +34,7 @@ def groups_of(app: Application, gang: Gang | None) -> list[Json]:
     return [_group(gang, each, pods_in[each.name], seats_in[each.name]) for each in groups]
 
 
-def _group(gang: Gang, group: TaskGroup, pods: list[Pod], seats: list[Seat]) -> Json:
+def _group(gang: GangStatus, group: TaskGroup, pods: list[Pod], seats: list[Seat]) -> Json:
     slots: list[tuple[str, str | None, str | None]] = []
 
     def fill(state: str, places: Iterable[tuple[str | None, str | None]]) -> None:

@@ -16,11 +16,9 @@ from aiohttp.test_utils import TestServer as Server
 
 from reconciler.kube import kinds
 from reconciler.kube.connection import connect
-from reconciler.kube.kinds import Kind
-from reconciler.loops.volumes import STORAGE_KINDS
+from reconciler.kube.kinds import STORAGE_KINDS, Kind
 from reconciler.model.tuning import Tuning
-from reconciler.policy import admission, fit
-from reconciler.policy.scheduler import open_board
+from reconciler.policy import fit, obstacles
 from reconciler.sandbox.control_plane import control_plane
 from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.state.cache import Cache
@@ -137,10 +135,9 @@ def _our_verdicts(stored):
     for kind in STORAGE_KINDS:
         for obj in stored[kind]:
             cache.storage.put(kind.name, obj)
-    board = open_board(cache, now=0)
     return {
         pod.name: set()
-        if admission.obstacle(board, pod, 0)
+        if obstacles.obstacle(cache, pod, 0)
         else {node.name for node in cache.nodes if fit.fits_on(cache, pod, node.name)}
         for pod in cache.pods.values()
         if pod.pending

@@ -5,10 +5,9 @@ import gc
 import orjson
 
 from bench.stored import stored, stored_pod
+from reconciler.engine.engine import Engine
 from reconciler.kube.kinds import PODS
-from reconciler.loops.watches import cluster_feeds
 from reconciler.model.tuning import Tuning
-from reconciler.policy import scheduler
 from reconciler.state.cache import Cache
 from reconciler.state.journal import Journal
 from reconciler.state.replica import Replica
@@ -19,7 +18,7 @@ def test_a_bound_pod_gives_the_collector_nothing_to_track():
     replica = Replica("test", 0, Cache(Tuning()))
     Journal(replica, lambda: 0)
     replica.cache.put_node(stored(node("node")), 0)
-    feed = cluster_feeds(replica)[PODS]
+    feed = Engine(replica, "default").feeds[PODS]
     texts = [stored_pod(pod(f"pod-{index}", app="one", node="node")) for index in range(1000)]
 
     gc.disable()  # a collection would hide tuples, which it stops tracking
@@ -37,15 +36,15 @@ def test_a_bound_pod_gives_the_collector_nothing_to_track():
 
 def test_deciding_leaves_nothing_for_the_collector(world, monkeypatch):
     """A plan holds arrays as wide as the cluster, which must not wait for a collection."""
-    step, left = scheduler.step, []
+    reconcile, left = Engine.reconcile, []
 
-    def counted_step(board, now):
+    def counted(*arguments):
         gc.collect(0)
-        more = step(board, now)
+        writes = reconcile(*arguments)
         left.append(gc.collect(0))
-        return more
+        return writes
 
-    monkeypatch.setattr(scheduler, "step", counted_step)
+    monkeypatch.setattr(Engine, "reconcile", counted)
     world.add_nodes(2, gpus=8)
     world.add(gang_job("fits", members=3, gpus=2), gang_job("waits", members=3, gpus=8), pod("one"))
     world.advance(60)

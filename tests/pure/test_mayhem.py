@@ -1,7 +1,7 @@
 """The cache and policy under any order of work, faults and changes of leader."""
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
@@ -38,6 +38,7 @@ TestAnyOrderOfEvents.settings = settings(
     max_examples=100,
     stateful_step_count=40,
     derandomize=True,
+    phases=[Phase.generate],  # shrinking a failure takes minutes
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )

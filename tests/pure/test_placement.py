@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
+from reconciler.controllers.writes import PatchPod
 from reconciler.model.selectors import matches, parse_selector_text
-from reconciler.state.outbox import PatchPod
 from tests.support.manifests import node, pod, pods, taint
 from tests.support.queues import as_daemon
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from reconciler.policy.provisioning import Mark
+from reconciler.controllers.volumes import Mark
 from reconciler.sandbox.provisioner import SELECTED_NODE
+from reconciler.simulation.store import refusal
 from tests.support.csi import BY_HAND, bind, deadline, members, selected_node
 from tests.support.manifests import claim, pod, storage_class, volume
-from tests.support.store import refusal
 from tests.support.world import LOST, REPLY_LOST, Fate
 
 QUEUES = """

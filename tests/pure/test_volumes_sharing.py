@@ -8,8 +8,8 @@ import random
 
 import pytest
 
+from reconciler.controllers.volumes import Mark
 from reconciler.kube import kinds
-from reconciler.policy.provisioning import Mark
 from reconciler.sandbox.nodes import HOSTNAME
 from reconciler.sandbox.objects import name_of
 from reconciler.sandbox.provisioner import PROVISIONER, SELECTED_NODE
@@ -211,7 +211,7 @@ def test_after_any_sequence_of_changes_policy_rests_and_nothing_stays_taken(seed
     world.delete(*world.all(kinds.PODS))
     world.advance(60)
     storage = world.cache.storage
-    assert (storage.uses, storage.awaited_since) == ({}, {})
+    assert (storage.uses, world.controller("volumes").awaited_since) == ({}, {})
     assert not storage.attachments.slots[PROVISIONER].limits_and_use()[1].any()
     assert all(map(storage.available["local"].is_free, storage.available["local"].volumes))
 

@@ -8,14 +8,14 @@ import itertools
 import math
 import random
 
+from reconciler.controllers.binding import Binding
 from reconciler.kube import kinds
 from reconciler.kube.errors import Unknown, Unreachable
-from reconciler.policy.binding import Binding
 from reconciler.sandbox.objects import labels_of, name_of
+from reconciler.simulation.store import merged, refusal
 from tests.support import manifests
 from tests.support.manifests import APP_ID, ZONE, executors, gang, gang_job, pod, task_group
 from tests.support.recount import assert_ledger_adds_up
-from tests.support.store import merged, refusal
 from tests.support.world import LOST, REPLY_LOST, Fate, World
 
 MOVES = {}
@@ -193,6 +193,10 @@ class Mayhem:
     def lag_watches(self, seconds):
         self.world.watch_lag = seconds
 
+    @move(keys=(1, 3, 1000))
+    def interleave_loops(self, keys):
+        self.world.keys_per_turn = keys
+
     @move(after_writes=range(8), warm=(False, True))
     def change_leader(self, after_writes, warm):
         world = self.world
@@ -238,7 +242,7 @@ class Mayhem:
     def _check_nothing_was_slept_through(self):
         world, sent = self.world, len(self.world.writes)
         if not world.board.reservations:
-            world.board.readmit_all()
+            world.cache.changes.config.emit()
             world.settle()
             late = [write.pod.name for write in world.writes[sent:] if isinstance(write, Binding)]
             assert not late, f"{late} fitted, but nothing woke them.\n{world.describe()}"
@@ -274,11 +278,11 @@ class Mayhem:
             "ledger": cache.ledger.entries,
             "applications": list(cache.apps),
             "seats": [*board.seats, *board.seats.of_pod, *cache.carried],
-            "gangs": board.gangs,
+            "gangs": list(board.gangs),
             "asks": board.backlog.asks,
             "reservations": list(board.reservations),
             "waits": board.reports.waits,
-            "unseated placeholders": board.unseated_placeholders,
+            "unseated placeholders": world.controller("placeholders").peers.unseated_placeholders,
         }
         assert not (left := {name: each for name, each in kept.items() if each}), left
         world.advance(10**6)

@@ -3,7 +3,7 @@
 Each takes a function like `setattr`, such as `monkeypatch.setattr`.
 """
 
-from reconciler.policy.gangs.seating import _Seating
+from reconciler.controllers.placeholders.seating import _Seating
 from reconciler.state.ledger import Entry
 from reconciler.state.seats import Seats
 

@@ -1,1 +1,1 @@
-"""Who may evict whom, and the fewest victims that make room. `reclaim.py` is the outline."""
+"""Who may evict whom, and the fewest victims that make room."""

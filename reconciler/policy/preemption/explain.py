@@ -2,18 +2,19 @@
 
 from reconciler.policy.preemption import laws
 from reconciler.state.backlog import Ask
-from reconciler.state.board import Board
+from reconciler.state.leader import LeaderState
 
 
-def why_not(board: Board, ask: Ask, now: float) -> str | None:
+def why_not(state: LeaderState, ask: Ask, now: float) -> str | None:
     """None if it is preempting, or is about to look for victims."""
-    if board.preemptions.of(ask.owner) is not None:
+    if state.preemptions.get(ask.owner) is not None:
         return None
-    if cause := laws.never(board, ask) or laws.not_now(board, ask):
+    if cause := laws.never(state, ask) or laws.not_now(state, ask):
         return cause
     if now < (due := laws.earliest(ask)):
         return f"its queue's preemption.delay has {due - now:.0f} s left"
-    if ask.line is not None and ask.line.head is not ask:
-        lead = ask.line.head.lead
-        return ask.line.cannot_preempt or f"{lead.namespace}/{lead.name} is ahead of it"
-    return ask.line.cannot_preempt if ask.line else None
+    if ask.line is not None and (failed := state.failed_searches.get(ask.line)):
+        return failed.cause
+    if ask.line is not None and (lead := ask.line.head.lead) is not ask.lead:
+        return f"{lead.namespace}/{lead.name} is ahead of it"
+    return None

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources, total
-from reconciler.policy.admission import halt
+from reconciler.policy.obstacles import halt
 from reconciler.policy.quota import APPLICATIONS, shortages
 from reconciler.state.backlog import Ask, Tier
-from reconciler.state.board import Board
+from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Queue
 
 _DAEMON_DELAY_SECONDS = 1.0
@@ -25,18 +25,18 @@ class Reach(NamedTuple):
 ReachOf = Callable[[Queue], Reach | None]
 
 
-def switched_off(board: Board) -> str | None:
-    config = board.cache.config
-    if config is None or halt(board.cache):
+def switched_off(state: LeaderState) -> str | None:
+    config = state.cache.config
+    if config is None or halt(state.cache):
         return "scheduling is halted"
     if config.service.pause_preemption:
         return "an operator has paused preemption (reconciler.pausePreemption)"
     return None if config.partition.preemption_enabled else "preemption is off in the queue config"
 
 
-def never(board: Board, ask: Ask) -> str | None:
+def never(state: LeaderState, ask: Ask) -> str | None:
     """Why the ask cannot preempt under this config, however long it waits."""
-    if off := switched_off(board):
+    if off := switched_off(state):
         return off
     if not ask.lead.ours.may_preempt:
         return "its preemptionPolicy is Never"
@@ -55,7 +55,7 @@ def earliest(ask: Ask) -> float:
     )
 
 
-def not_now(board: Board, ask: Ask) -> str | None:
+def not_now(state: LeaderState, ask: Ask) -> str | None:
     """Why the ask cannot preempt, given what is in use."""
     leaf = ask.app.account.queue
     queue_meters = {queue.meter for queue in leaf.lineage()}
@@ -66,10 +66,10 @@ def not_now(board: Board, ask: Ask) -> str | None:
     if ask.own_tier is Tier.DAEMON or leaf.spec.properties.preempt_within:
         return None
     nearest = next(q for q in leaf.lineage() if ask.requests.keys() & q.spec.guaranteed.keys())
-    return _past_guarantee(board, ask, nearest)
+    return _past_guarantee(state, ask, nearest)
 
 
-def reach_of(board: Board, ask: Ask) -> ReachOf:
+def reach_of(state: LeaderState, ask: Ask) -> ReachOf:
     if ask.own_tier is Tier.DAEMON:
         return lambda queue: Reach(ask.priority, ())
     leaf = ask.app.account.queue
@@ -82,7 +82,7 @@ def reach_of(board: Board, ask: Ask) -> ReachOf:
             priorities[queue] = priority
         properties = queue.spec.properties
         fenced = properties.preemption_policy == "fence" or queue.meter in full
-        if fenced or _past_guarantee(board, ask, queue):
+        if fenced or _past_guarantee(state, ask, queue):
             break
         guaranteed = guaranteed or bool(ask.requests.keys() & queue.spec.guaranteed.keys())
         priority = properties.priority_offset + (0 if properties.priority_fence else priority)
@@ -124,16 +124,16 @@ def keeps_floor(queue: Queue, before: Resources, taken: Resources, wanted: Resou
     )
 
 
-def _past_guarantee(board: Board, ask: Ask, queue: Queue) -> str | None:
+def _past_guarantee(state: LeaderState, ask: Ask, queue: Queue) -> str | None:
     """What other preemptors in the queue are about to use counts as used."""
     guaranteed = queue.spec.guaranteed
     if not guaranteed:
         return None
     coming = (
         each.ask.requests
-        for each in board.reservations
+        for each in state.reservations
         if each.ask.owner != ask.owner
-        and board.preemptions.of(each.ask.owner)
+        and state.preemptions.get(each.ask.owner)
         and queue.meter in each.ask.app.account.meters
     )
     used = total([queue.meter.used, *coming])

@@ -10,29 +10,36 @@ from collections.abc import Hashable, Iterator, Sequence
 import numpy as np
 
 from reconciler.model.pod import Occupant
-from reconciler.model.resources import accumulate, excess
+from reconciler.model.resources import Resources, accumulate, excess
 from reconciler.policy import fit, node_rules
-from reconciler.policy.plan import Plan, plan
-from reconciler.policy.preemption.trial import Trial
-from reconciler.policy.preemption.victims import Harm, Unit
+from reconciler.policy.plan import Plan
+from reconciler.policy.preemption.victim_set import VictimSet
+from reconciler.policy.preemption.victims import Cost, Harm, Unit
 from reconciler.policy.quota import Shortage, shortages
-from reconciler.policy.reservations import quota_kept
+from reconciler.policy.reservations import quota_kept, room_kept
+from reconciler.policy.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask
-from reconciler.state.board import Board
+from reconciler.state.leader import LeaderState
 from reconciler.state.reservations import Reservation
+from reconciler.state.trial import Trial
 
 _MAX_DEAD_ENDS = 128  # nodes that looked clearable and were not, in one search
 _MAX_RECONSIDERED = 256
-_Option = tuple[tuple[float, ...], int]  # what clearing a node costs, and its column
+_Option = tuple[Cost, int]  # what clearing a node costs, and its column
 
 
 class Search:
     def __init__(
-        self, board: Board, ask: Ask, trial: Trial, units: list[Unit], held: Sequence[Reservation]
+        self,
+        state: LeaderState,
+        ask: Ask,
+        trial: VictimSet,
+        units: list[Unit],
+        held: Sequence[Reservation],
     ) -> None:
-        self.cache, self.nodes, self.ask, self.trial = board.cache, board.cache.nodes, ask, trial
+        self.cache, self.nodes, self.ask, self.trial = state.cache, state.cache.nodes, ask, trial
         self.units = sorted(units, key=lambda unit: unit.preference)
-        self.reserved = board.reservations.amounts([each for each in held if each.rooms])
+        self.reserved = room_kept(self.nodes, held)
         self.kept = quota_kept(held)
         self.spoken_for = self.reserved.copy()
         self.dead_ends = 0
@@ -48,41 +55,38 @@ class Search:
 
     def run(self) -> Plan | None:
         """The plan that the victims left in the trial make possible."""
-        if not self._plan().whole and not self._clear_nodes():
+        if not (self._plan(charge={}) or self._clear_nodes()):
             return None
-        if not self._free_quota() or not (chosen := self._plan()).whole:
+        if not self._free_quota() or (chosen := self._plan(self.ask.requests)) is None:
             return None
         self._merge_members_into_their_gangs()
         taken = list(self.trial.taken)
         for unit in heapq.nlargest(_MAX_RECONSIDERED, taken, key=lambda unit: unit.preference):
             self.trial.give_back(unit)
-            if not self._shortages() and (without := self._plan()).whole:
+            if without := self._plan(self.ask.requests):
                 chosen = without
             elif not self.trial.take(unit, whatever_the_floor=True):
                 return None
         return chosen
 
-    def _plan(self) -> Plan:
-        return plan(self.cache, self.nodes.free - self.reserved, self.ask.occupants)
+    def _plan(self, charge: Resources) -> Plan | None:
+        available = Available(self.nodes.free - self.reserved, self.kept)
+        verdict = does_it_fit(self.cache, self.ask.app, self.ask.occupants, charge, available)
+        return verdict.plan if isinstance(verdict, Fits) else None
 
     def _shortages(self) -> list[Shortage]:
         return shortages(self.ask.app, self.ask.requests, self.kept)
 
     def _clear_nodes(self) -> bool:
-        placed: list[tuple[Occupant, int]] = []
-        try:
+        with Trial(self.cache.ledger) as placed:
             for occupant in sorted(self.ask.occupants, key=self._freedom):
                 column = fit.best_node(self.cache, self.nodes.free - self.spoken_for, occupant)
                 if column is None and (column := self._clear_a_node(occupant)) is None:
                     return False
-                placed.append((occupant, column))
-                self.cache.ledger.note_presence(occupant, column, 1)
+                placed.assume(occupant, column)
                 for name, amount in occupant.shape.requests.items():
                     self.spoken_for[self.nodes.rows[name], column] += amount
             return True
-        finally:
-            for occupant, column in placed:
-                self.cache.ledger.note_presence(occupant, column, -1)
 
     def _freedom(self, occupant: Occupant) -> tuple[int, float]:
         allowed = node_rules.allowed(self.nodes, occupant.shape)
@@ -116,7 +120,7 @@ class Search:
         for unit, keys in self.on_node[column]:
             if not short:
                 break
-            fresh = [key for key in keys if key not in counted and not self.trial.is_lifted(key)]
+            fresh = [key for key in keys if key not in counted and key not in self.trial.removed]
             if self._helps(fresh, short):
                 chosen.append(unit)
                 counted.update(fresh)
@@ -127,10 +131,8 @@ class Search:
             return None
         if not chosen:  # it is a rule about other pods that is in the way
             return self.on_node[column][0][0].preference, column
-        worst = chosen[-1]
         victims = sum(len(unit.pods) for unit in chosen)
-        severity = len(worst.severity) + 1  # and the priority
-        return (*worst.preference[:severity], victims, *worst.preference[severity + 1 :]), column
+        return chosen[-1].preference._replace(victims=victims), column  # the last is the dearest
 
     def _clear(self, occupant: Occupant, column: int) -> bool:
         taken = []

@@ -1,14 +1,15 @@
 """What could be evicted, in units that go whole, and in the order in which we prefer them."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from reconciler.model.pod import Pod
 from reconciler.policy.preemption.laws import Reach, ReachOf
 from reconciler.state.applications import Application
-from reconciler.state.board import Board
+from reconciler.state.leader import LeaderState
 from reconciler.state.seats import Seat
 
 _ELASTIC_LABELS = ("spark-role", "spark-app-selector", "ray.io/node-type")
@@ -22,6 +23,17 @@ class Harm(IntEnum):
     WORKER = 2  # of an elastic gang, which goes on without it
     HEAD = 3  # the driver of an application that is no gang
     GANG = 4
+
+
+class Cost(NamedTuple):
+    """Lowest first: the least harm, then the lowest priority, then the least work lost."""
+
+    unrecorded: bool
+    opted_out: bool
+    harm: Harm
+    priority: int
+    victims: int
+    seniority: tuple[float, int]
 
 
 @dataclass(slots=True, eq=False)
@@ -41,31 +53,33 @@ class Unit:
         return *(pod.uid for pod in self.pods), *self.seats
 
     @property
-    def severity(self) -> tuple[bool, bool, int]:
-        return not self.recorded, self.opted_out, self.harm
-
-    @property
-    def preference(self) -> tuple[float, ...]:
-        """Lowest first: the least harm, then the lowest priority, then the least work lost."""
+    def preference(self) -> Cost:
         priority = max((pod.priority for pod in self.pods), default=0)
         created, sequence = min((pod.age_order for pod in self.pods), default=(0, 0))
-        return *self.severity, priority, len(self.pods), -created, -sequence
+        harm = not self.recorded, self.opted_out, self.harm
+        return Cost(*harm, priority, len(self.pods), (-created, -sequence))
 
 
 def candidates(
-    board: Board, reach_of: ReachOf, asker: Application | None, leaving: set[Hashable], now: float
+    state: LeaderState,
+    reach_of: ReachOf,
+    asker: Application | None,
+    leaving: set[Hashable],
+    spared: Container[str],
+    now: float,
 ) -> list[Unit]:
+    """The eviction of the `spared` pods has been refused lately."""
     reaches = {}
     units: list[Unit] = []
-    for app in board.cache.apps:
+    for app in state.cache.apps:
         if not app.usage or (app is asker and not app.implicit):
             continue
         queue = app.account.queue
         if queue not in reaches:
             reaches[queue] = reach_of(queue)
         if (reach := reaches[queue]) is not None:
-            units += _units(board, app, reach, leaving, now)
-    classes = board.cache.preemptible_classes
+            units += _units(state, app, reach, leaving, spared, now)
+    classes = state.cache.preemptible_classes
     for unit in units:
         unit.opted_out = any(
             classes.get(pod.priority_class) is False
@@ -77,7 +91,12 @@ def candidates(
 
 
 def _units(
-    board: Board, app: Application, reach: Reach, leaving: set[Hashable], now: float
+    state: LeaderState,
+    app: Application,
+    reach: Reach,
+    leaving: set[Hashable],
+    spared: Container[str],
+    now: float,
 ) -> Iterator[Unit]:
     min_runtime = app.account.queue.spec.properties.min_runtime
 
@@ -86,11 +105,11 @@ def _units(
             pod.priority <= reach.up_to_priority
             and not pod.permanent
             and not (min_runtime and now < (pod.ours.bound_at or 0) + min_runtime)
-            and now >= board.preemptions.spared.get(pod.uid, 0)
+            and pod.uid not in spared
         )
 
     running = [p for p in app.pods.values() if p.node and p.live and p.uid not in leaving]
-    gang = board.gangs.get(app)
+    gang = state.gangs.get(app)
     if gang is None or gang.declaration is None:
         for pod in filter(may_go, running):
             heads = len(running) > 1 and not app.implicit and _is_head(app, pod)

@@ -24,7 +24,7 @@ def in_order(records: Iterable[AppRecord]) -> list[AppRecord]:
 
 
 def application(site: Site, record: AppRecord) -> Json:
-    app, board = record.app, site.replica.board
+    app, leading = record.app, site.replica.leading
     everything = sorted((*app.pods.values(), *app.placeholders.values()), key=pods.stable_order)
     pending = [pod for pod in everything if pod.pending]
     bound = (pod for pod in everything if pod.node and not pod.terminal)
@@ -32,7 +32,7 @@ def application(site: Site, record: AppRecord) -> Json:
     reserved = [each.ask.lead.uid for each in site.reservations if each.ask.app is app]
 
     def request(pod: Pod) -> Json:
-        return pods.request(pod, app.key.id, board, originator=pod is originator)
+        return pods.request(pod, app.key.id, leading, originator=pod is originator)
 
     return {
         "applicationID": app.key.id,

@@ -2,7 +2,7 @@
 
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
-from reconciler.state.board import Board
+from reconciler.state.leader import LeaderState
 from reconciler.state.reports import UNSCHEDULABLE
 from reconciler.web.yunikorn.units import amounts, filled, nanoseconds
 
@@ -40,8 +40,8 @@ def foreign_allocation(pod: Pod) -> Json:
     )
 
 
-def request(pod: Pod, app_id: str, board: Board | None, *, originator: bool) -> Json:
-    cause = (board and board.reports.waits.get(pod.uid)) or pod.ours.condition
+def request(pod: Pod, app_id: str, leading: LeaderState | None, *, originator: bool) -> Json:
+    cause = (leading and leading.reports.waits.get(pod.uid)) or pod.ours.condition
     return _common(pod) | filled(
         applicationId=app_id,
         requestTime=nanoseconds(pod.created),

@@ -5,12 +5,13 @@ import aiohttp
 from tests.support.manifests import pod
 
 BREAK_THE_BINDER = """
-import reconciler.policy.binding
+from reconciler.controllers.binding import BindingController
 
-def broken(*arguments):
-    raise RuntimeError("a bug")
+def broken(self, now):
+    if self.due:
+        raise RuntimeError("a bug")
 
-reconciler.policy.binding.next_write = broken
+BindingController.next_key = broken  # a fault in `reconcile` would stay with its key
 """
 
 

@@ -5,8 +5,8 @@ from typer.testing import CliRunner
 
 from reconciler.cli import app as cli
 from reconciler.commands.explain import as_text
+from reconciler.controllers import binding
 from reconciler.kube.errors import Refused
-from reconciler.policy import binding
 from reconciler.policy.explain import explain
 from tests.support.manifests import (
     claim,

@@ -1,8 +1,8 @@
 """Waits that are normally over in a moment have an explanation too."""
 
-from reconciler.policy.binding import Binding
+from reconciler.controllers.binding import Binding
+from reconciler.controllers.writes import CreatePlaceholder
 from reconciler.policy.explain import explain
-from reconciler.state.outbox import CreatePlaceholder
 from tests.support.manifests import gang, gang_job, pod, task_group
 from tests.support.world import LOST, Fate
 

@@ -58,7 +58,7 @@ def test_only_the_leader_counts_and_times(world, site):
     world.settle()
     assert sorted(observed) == [("gang wait", 30), ("pod wait", 30), ("pod wait", 30)]
 
-    site.replica.board = None
+    site.replica.leading = None
     world.add(pod("unseen"))
     world.settle()
 

@@ -55,7 +55,7 @@ async def test_a_replica_with_no_board_tells_slots_from_the_pods(world, site, ge
     world.advance(15)
     on_leader = await get("/reconciler/applications/default/job")
 
-    site.replica.board = None
+    site.replica.leading = None
 
     assert (await get("/reconciler/applications/default/job"))["groups"] == on_leader["groups"]
     assert on_leader["groups"][0]["counts"]["placeholder"] == 2

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
+from reconciler.controllers.binding import Binding
 from reconciler.model.meta import format_time
-from reconciler.policy.binding import Binding
 from reconciler.sandbox.objects import labels_of, uid_of
 from tests.support import manifests
 from tests.support.manifests import PLACEHOLDER, executors, gang, gang_job, pod, task_group

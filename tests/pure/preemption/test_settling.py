@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from reconciler.policy.preemption.evictions import Eviction
+from reconciler.controllers.preemption.evictions import Eviction
 from tests.support.manifests import APP_ID, QUEUE, gang, pod, task_group
 from tests.support.queues import queue, queues_yaml
 from tests.support.victims import evicted
@@ -66,7 +66,7 @@ def test_preemption_settles_above_the_floors_and_evicts_nobody_in_vain(world, se
             victim = world.pod(write.pod.name)
             lead = next(
                 each.lead
-                for each in reversed(world.board.preemptions.unfinished)
+                for each in reversed(world.controller("evictions").unfinished)
                 if any(write.pod.uid in unit for unit in each.record.victims)
             )
             preemptors.add(lead.name)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from reconciler.policy.preemption.evictions import Eviction
+from reconciler.controllers.preemption.evictions import Eviction
+from reconciler.simulation.store import refusal
 from tests.support.manifests import HOSTNAME, gang, gang_job, pod, pods, task_group
 from tests.support.queues import budget, queue, queues_yaml
-from tests.support.store import refusal
 from tests.support.victims import evicted
 from tests.support.world import Fate
 

@@ -1,0 +1,66 @@
+"""What a loop has to look at: keys that are dirty now, and keys that will be at a deadline."""
+
+import heapq
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from itertools import count
+from typing import Generic, TypeVar
+
+from reconciler.state.signals import Signal
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Agenda(Generic[K]):
+    """A key marked many times is handed out once. Of its deadlines only the earliest is kept,
+    so whoever handles a key marks it again if it still has one."""
+
+    def __init__(self) -> None:
+        self.wake: Callable[[], None] = lambda: None
+        self.taken = 0  # keys handed out so far
+        self.drained: Signal[[]] = Signal()
+        self._dirty: OrderedDict[K, None] = OrderedDict()
+        self._deadlines: dict[K, float] = {}
+        self._heap: list[tuple[float, int, K]] = []
+        self._ties = count()
+
+    def __len__(self) -> int:
+        return len(self._dirty)
+
+    def mark(self, key: K) -> None:
+        self._dirty[key] = None
+        self.wake()
+
+    def mark_at(self, key: K, when: float) -> None:
+        if when < self._deadlines.get(key, float("inf")):
+            self._deadlines[key] = when
+            heapq.heappush(self._heap, (when, next(self._ties), key))
+            if len(self._heap) > 2 * len(self._deadlines) + 64:
+                self._heap = [e for e in self._heap if self._deadlines.get(e[2]) == e[0]]
+                heapq.heapify(self._heap)
+            self.wake()
+
+    def unmark(self, key: K) -> None:
+        self._dirty.pop(key, None)
+
+    def forget(self, key: K) -> None:
+        self._dirty.pop(key, None)
+        self._deadlines.pop(key, None)
+
+    def pop(self, now: float) -> K | None:
+        while self._heap and self._heap[0][0] <= now:
+            when, _, key = heapq.heappop(self._heap)
+            if self._deadlines.get(key) == when:
+                del self._deadlines[key]
+                self._dirty[key] = None
+        if not self._dirty:
+            self.drained.emit()
+            return None
+        self.taken += 1
+        return self._dirty.popitem(last=False)[0]
+
+    @property
+    def next_deadline(self) -> float | None:
+        while self._heap and self._deadlines.get(self._heap[0][2]) != self._heap[0][0]:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else None

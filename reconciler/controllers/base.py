@@ -1,0 +1,65 @@
+"""What every controller is to its driver."""
+
+from collections.abc import Hashable, Sequence
+from enum import Enum, auto
+from typing import Any, Generic, TypeVar
+
+from reconciler.controllers.agenda import Agenda
+from reconciler.controllers.writes import Write
+from reconciler.kube.errors import ApiError
+from reconciler.state.signals import Table
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+
+class Lane(Enum):
+    """How a controller's writes are sent, so that none waits behind a lesser one."""
+
+    SERIAL = auto()  # one key at a time
+    BULK = auto()  # as many at once as the settings allow
+    FEW = auto()  # on the same connections
+    RECORDS = auto()  # on connections of their own
+    PACED = auto()  # on those, at a capped rate and behind BULK
+
+
+class Controller(Generic[K]):
+    """It marks only its own keys: when it subscribes to a change, or sets itself a deadline."""
+
+    name: str
+    lane = Lane.SERIAL
+    senders: Sequence["Controller[Any]"] = ()  # send what it has decided, so it never waits
+
+    def __init__(self) -> None:
+        self.due: Agenda[K] = Agenda()
+
+    def next_key(self, now: float) -> K | None:
+        return self.due.pop(now)
+
+    @property
+    def next_deadline(self) -> float | None:
+        """When to look again if `next_key` has found nothing, and nothing is marked meanwhile."""
+        return self.due.next_deadline
+
+    def reconcile(self, key: K, now: float) -> Sequence[Write]:
+        """Decide from the present state alone. Running twice does no harm."""
+        raise NotImplementedError
+
+    def answered(self, key: K, write: Any, error: ApiError | None, now: float) -> None:
+        """Called once for each write that `reconcile` has returned."""
+
+    def set_aside(self, key: K, until: float) -> None:
+        """The key has met a bug of ours."""
+        self.due.unmark(key)
+        self.due.mark_at(key, until)
+
+
+class OwnedTable(Table[K, V]):
+    def set(self, key: K, value: V | None) -> None:
+        """None removes the row. Subscribers hear of the decision even if it changes nothing."""
+        old = self._rows.get(key)
+        if value is None:
+            self._rows.pop(key, None)
+        else:
+            self._rows[key] = value
+        self.changed.emit(key, old, value)

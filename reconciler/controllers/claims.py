@@ -1,0 +1,103 @@
+"""What the controller of any kind of claim does: write, wait, and give up."""
+
+import math
+from collections.abc import Sequence
+
+from reconciler.controllers.base import Controller, Lane
+from reconciler.controllers.writes import Write
+from reconciler.model.pod import Pod, with_claims
+from reconciler.policy.claims import ClaimRules
+from reconciler.policy.obstacles import halt
+from reconciler.state.applications import Application
+from reconciler.state.gangs import GangStatus
+from reconciler.state.leader import LeaderState
+from reconciler.state.seats import Seat
+
+_BRIEF_WAIT_SECONDS = 1.0  # a wait that is often over by then is not written before
+
+
+class ClaimController(Controller[str]):
+    """A key is the UID of a pod that has claims."""
+
+    lane = Lane.FEW
+    rules: ClaimRules
+    noun: str  # for metrics
+
+    def __init__(self, state: LeaderState) -> None:
+        super().__init__()
+        self._state, self._cache = state, state.cache
+        self._deadlines: dict[str, float] = {}
+        self.awaited_since: dict[str, float] = {}  # seated pods whose claims are being bound
+        state.cache.changes.claims.subscribe(self.due.mark)
+        state.cache.changes.pod.subscribe(lambda old, new: self._mark(new or old))
+        state.seats.granted.subscribe(self._mark_seat)
+        state.seats.changed.subscribe(self._mark_seat)
+        state.gangs.changed.subscribe(self._gang_changed)
+        for pod in state.cache.pods.values():
+            self._mark(pod if pod.work and pod.pending else None)
+
+    def deadlines(self, pod: Pod, now: float) -> list[float]:
+        """When the rules' answers for the pod change with nothing but the time."""
+        raise NotImplementedError
+
+    def has_timed_out(self, pod: Pod, now: float) -> bool:
+        raise NotImplementedError
+
+    def writes_for(self, pod: Pod, now: float) -> Sequence[Write]:
+        """Those that get the claims of a seated pod bound. They count as sent."""
+        raise NotImplementedError
+
+    def reconcile(self, key: str, now: float) -> Sequence[Write]:
+        state, cache, pod = self._state, self._cache, self._cache.pods.get(key)
+        if pod and key in self.awaited_since and self.rules.are_bound(cache, pod):
+            state.observe(f"{self.noun} wait", now - self.awaited_since.pop(key))
+            if key in state.seats.of_pod:
+                state.reports.clear(key)
+        if pod is None or not pod.pending:
+            self._deadlines.pop(key, None)
+            self.awaited_since.pop(key, None)
+            return ()
+        self._keep_time(pod, now)
+        stopped, seat = self.rules.obstacle(cache, pod, now), state.seats.of_pod.get(key)
+        if stopped and self.awaited_since.pop(key, None) is not None:
+            state.tally[f"{self.noun} timeouts"] += self.has_timed_out(pod, now)
+        if seat is None or seat.recalled or not self._is_placed(seat):
+            return ()
+        if stopped:
+            if seat.group is None:  # whether a slot keeps its room is the gang's affair
+                state.seats.release(seat)
+        elif not self.rules.still_suits(cache, pod, seat.node):
+            self.awaited_since.pop(key, None)
+            state.seats.release(seat)
+        elif not (self.rules.are_bound(cache, pod) or halt(cache)):
+            self.awaited_since.setdefault(key, now)
+            if seat.group is None and (wait := self.rules.progress(cache, pod, seat.node)):
+                state.reports.wait(key, wait, now + _BRIEF_WAIT_SECONDS)
+            return self.writes_for(pod, now)
+        return ()
+
+    def _keep_time(self, pod: Pod, now: float) -> None:
+        passed = now >= self._deadlines.pop(pod.uid, math.inf)
+        if coming := [each for each in self.deadlines(pod, now) if each > now]:
+            self._deadlines[pod.uid] = min(coming)
+            self.due.mark_at(pod.uid, min(coming))
+        if passed:
+            self._cache.changes.claims.emit(pod.uid)
+
+    def _is_placed(self, seat: Seat) -> bool:
+        """Nothing is bound for a gang until all of it has room."""
+        gang = self._state.gangs.get(seat.app) if seat.group else None
+        return gang is None or gang.whole
+
+    def _mark(self, pod: Pod | None) -> None:
+        if pod is not None and pod.claims:
+            self.due.mark(pod.uid)
+
+    def _mark_seat(self, seat: Seat) -> None:
+        self._mark(with_claims(seat.occupant))
+
+    def _gang_changed(
+        self, app: Application, old: GangStatus | None, new: GangStatus | None
+    ) -> None:
+        for seat in new.seats if new and new.whole else ():
+            self._mark_seat(seat)

@@ -1,0 +1,204 @@
+"""The config controllers: every replica applies the ConfigMaps, and the leader says how that went.
+
+The leader also keeps the last good pair in a ConfigMap of its own. Its binaryData key
+`sources.json.gz` is a JSON object from each ConfigMap's name to that ConfigMap, cut down to its
+data and resourceVersion.
+"""
+
+import base64
+import gzip
+import zlib
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import orjson
+import structlog
+
+from reconciler.controllers.base import Controller, Lane
+from reconciler.controllers.writes import Computation, Event, Request
+from reconciler.kube.errors import ApiError, Refused
+from reconciler.kube.kinds import CONFIG_MAPS, Subject
+from reconciler.model import keys
+from reconciler.model.config.configmaps import Config, read_config
+from reconciler.model.json import Json
+from reconciler.state.replica import ConfigVerdict, Replica
+from reconciler.state.signals import Signal
+
+log = structlog.get_logger()
+
+Sources = dict[str, Json]
+_STORED_KEY = "sources.json.gz"
+_RETRY_SECONDS = 2.0
+_CHANGED = "changed"
+
+
+class _Reading(NamedTuple):
+    present: Sources
+    good: Sources | None
+    config: Config | None
+    verdict: ConfigVerdict
+
+
+class ConfigController(Controller[str]):
+    name = "config"
+
+    def __init__(self, replica: Replica, namespace: str, prefix: str) -> None:
+        super().__init__()
+        self.namespace, self.names = namespace, (f"{prefix}-defaults", f"{prefix}-configs")
+        self.store_name = f"{replica.cache.tuning.scheduler_name}-last-good-config"
+        self.config_maps: Sources = {}
+        self.good: Sources | None = None
+        self.judged: Sources = {}
+        self.applied: Signal[[]] = Signal()
+        self._replica = replica
+        self.due.mark(_CHANGED)
+
+    def put(self, obj: Json) -> None:
+        name = obj["metadata"]["name"]
+        if name in (*self.names, self.store_name):
+            self.config_maps[name] = obj
+            self.due.mark(_CHANGED)
+
+    def drop(self, name: str) -> None:
+        if self.config_maps.pop(name, None):
+            self.due.mark(_CHANGED)
+
+    def reconcile(self, key: str, now: float) -> Sequence[Computation[_Reading]]:
+        """A file of thousands of queues takes a second, which probes and renewals cannot spare."""
+        present = {name: self.config_maps[name] for name in self.names if name in self.config_maps}
+        known = [each for each in (self.good, self.stored()) if each is not None]
+        good = max(known, key=_newest_version, default=None)
+        return [Computation(partial(_read, self.names, present, good))]
+
+    def answered(
+        self, key: str, write: Computation[_Reading], error: ApiError | None, now: float
+    ) -> None:
+        assert write.result is not None
+        self.judged, self.good, config, verdict = write.result
+        replica, in_force = self._replica, self._replica.cache.config
+        if config is not None and (in_force is None or in_force.checksum != config.checksum):
+            replica.cache.configure(config)
+            queues = len(config.partition.queues)
+            log.info("config applied", checksum=config.checksum, queues=queues)
+        if verdict != replica.config:
+            replica.config = verdict
+            for finding in verdict.warnings:
+                log.warning("config warning", finding=str(finding))
+            if not verdict.valid:
+                log.error("config not applied", cause=_complaint(replica))
+        self.applied.emit()
+
+    def stored(self) -> Sources | None:
+        store = self.config_maps.get(self.store_name)
+        if store is None:
+            return None
+        try:
+            packed = base64.b64decode(store["binaryData"][_STORED_KEY])
+            sources: Sources = orjson.loads(gzip.decompress(packed))
+            _newest_version(sources)
+        except (KeyError, ValueError, TypeError, AttributeError, OSError, EOFError, zlib.error):
+            log.error("the stored last good config is unreadable", config_map=self.store_name)
+            return None
+        return sources
+
+
+class ConfigPublisher(Controller[str]):
+    """The leader's. It outlives a term, so that the next repeats no event."""
+
+    name, lane = "config events", Lane.SERIAL
+
+    def __init__(self, replica: Replica, config: ConfigController) -> None:
+        super().__init__()
+        self._replica, self._config = replica, config
+        self._told: Hashable = None
+        config.applied.subscribe(self.mark)
+
+    def mark(self) -> None:
+        self.due.mark(_CHANGED)
+
+    def reconcile(self, key: str, now: float) -> Sequence[Request | Event]:
+        return [*self._store(), *self._tell(now)]
+
+    def answered(
+        self, key: str, write: Request | Event, error: ApiError | None, now: float
+    ) -> None:
+        # After a conflict the watch is about to show a newer one.
+        if error is not None and not (isinstance(error, Refused) and error.code == 409):
+            self._told = None if isinstance(write, Event) else self._told
+            self.due.mark_at(key, now + _RETRY_SECONDS)
+
+    def _store(self) -> list[Request]:
+        config = self._config
+        if config.good is None or config.good == config.stored():
+            return []
+        packed = gzip.compress(orjson.dumps(config.good), mtime=0)
+        labels = {keys.INSTANCE: self._replica.cache.tuning.scheduler_name}
+        meta: Json = {"name": config.store_name, "labels": labels}
+        body = {"metadata": meta, "binaryData": {_STORED_KEY: base64.b64encode(packed).decode()}}
+        if (store := config.config_maps.get(config.store_name)) is None:
+            return [Request("create", CONFIG_MAPS, config.namespace, None, body)]
+        meta["resourceVersion"] = store["metadata"]["resourceVersion"]
+        return [Request("replace", CONFIG_MAPS, config.namespace, config.store_name, body)]
+
+    def _tell(self, now: float) -> list[Event]:
+        config, judged = self._config, self._config.judged
+        verdict, in_force = self._replica.config, self._replica.cache.config
+        about = max(
+            judged.values(), key=_version, default=config.config_maps.get(config.store_name)
+        )
+        news = (verdict, in_force and in_force.checksum, _newest_version(judged))
+        if about is None or news == self._told or (verdict.valid and not judged):
+            return []
+        notes = [("ConfigWarning", str(each), True) for each in verdict.warnings[:10]]
+        if verdict.valid and in_force:
+            queues = len(in_force.partition.queues)
+            note = f"In force, with {queues} queue(s) (checksum {in_force.checksum[:12]})"
+            notes.append(("ConfigApplied", note, False))
+        else:
+            notes.append(
+                (
+                    "ConfigRefused" if verdict.errors else "ConfigGone",
+                    _complaint(self._replica),
+                    True,
+                )
+            )
+        meta = about["metadata"]
+        subject = Subject("v1", "ConfigMap", meta["namespace"], meta["name"], meta["uid"])
+        self._told = news
+        return [Event(subject, reason, "Reload", note, bad, now) for reason, note, bad in notes]
+
+
+def _read(names: tuple[str, str], present: Sources, good: Sources | None) -> _Reading:
+    vanished = tuple(name for name in good or () if name not in present)
+    sources = {**(good or {}), **{name: _content(each) for name, each in present.items()}}
+    report = read_config(*map(sources.get, names))
+    verdict = ConfigVerdict(report.errors, report.warnings, vanished)
+    if report.config is not None or good is None:
+        return _Reading(present, sources if report.config else None, report.config, verdict)
+    return _Reading(present, good, read_config(*map(good.get, names)).config, verdict)
+
+
+def _complaint(replica: Replica) -> str:
+    verdict, in_force = replica.config, replica.cache.config
+    causes = [f"ConfigMap {name} is gone" for name in verdict.vanished]
+    consequence = (
+        f"The last good config ({in_force.checksum[:12]}) stays in force"
+        if in_force
+        else "There is no earlier good config, so nothing is scheduled"
+    )
+    return f"{consequence}: {'; '.join([*causes, *map(str, verdict.errors)])}"
+
+
+def _content(config_map: Json) -> Json:
+    data: Json = {key: config_map[key] for key in ("data", "binaryData") if key in config_map}
+    meta = {key: config_map["metadata"][key] for key in ("name", "resourceVersion")}
+    return {"metadata": meta, **data}
+
+
+def _version(config_map: Json) -> int:
+    return int(config_map["metadata"]["resourceVersion"])
+
+
+def _newest_version(sources: Sources) -> int:
+    return max(map(_version, sources.values()), default=0)

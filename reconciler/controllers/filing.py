@@ -1,0 +1,98 @@
+"""Entering pods in the backlog, or saying what keeps them out of it."""
+
+from reconciler.controllers.writes import PatchPod
+from reconciler.model.pod import Pod
+from reconciler.policy import claims, obstacles
+from reconciler.policy.fit import kind_of
+from reconciler.state.applications import Application
+from reconciler.state.backlog import Ask, Need, Tier
+from reconciler.state.leader import LeaderState
+from reconciler.state.ranking import SortKey
+from reconciler.state.reports import Notice, Wait
+
+REJECTED = "ApplicationRejected"
+
+
+def line_up(
+    state: LeaderState, pod: Pod, app: Application, now: float, first: bool = False
+) -> None:
+    """Have a pod wait for room on its own, unless something else stops it."""
+    if pod.uid in state.seats.of_pod:
+        return
+    wait = (
+        obstacles.halt(state.cache) or check(state, pod, now) or obstacles.refused(state, pod, now)
+    )
+    if wait is not None:
+        hold_back(state, pod, wait)
+        return
+    tier = Tier.DAEMON if pod.daemon_node else Tier.REPLACEMENT if first else Tier.QUEUED
+    kind = kind_of(state.cache, pod)
+    needs, requests = [Need(pod)], pod.shape.requests
+    enter(
+        state, Ask(pod.uid, app, pod, needs, requests, pod.priority, tier, kind, age(app, pod)), now
+    )
+
+
+def enter(state: LeaderState, ask: Ask, now: float) -> Ask:
+    """File an ask, which inherits its forerunner's reservation. Returns the one that stands."""
+    if any(claims.are_under_way(state.cache, need.occupant, now) for need in ask.needs):
+        ask.tier = ask.own_tier = min(ask.tier, Tier.REPLACEMENT)
+    old, held = state.backlog.asks.get(ask.owner), state.reservations.get(ask.owner)
+    if old is not None and _essence(old) == _essence(ask):
+        old.needs, old.lead = ask.needs, ask.lead
+        return old
+    ask.tier = precedence(state, ask)
+    # What an earlier leader recorded holds until its controller has judged the ask afresh.
+    reserved, preempting = ask.lead.ours.reserved, ask.lead.ours.preempting
+    if preempting and now < preempting.until and not (old or held):
+        ask.tier = min(ask.tier, Tier.PREEMPTOR)
+    elif reserved and now < reserved.deadline and not held:
+        ask.tier = min(ask.tier, Tier.RESERVED)
+    state.backlog.file(ask)
+    return ask
+
+
+def precedence(state: LeaderState, ask: Ask) -> Tier:
+    if state.preemptions.get(ask.owner):
+        return min(ask.own_tier, Tier.PREEMPTOR)
+    held = state.reservations.get(ask.owner)
+    return min(ask.own_tier, Tier.RESERVED) if held and held.firm else ask.own_tier
+
+
+def age(app: Application, pod: Pod) -> SortKey:
+    return pod.created if app.implicit else app.submitted, *pod.age_order
+
+
+def check(state: LeaderState, pod: Pod, now: float) -> Wait | None:
+    """The pod's obstacle. If it has claims, the cache signals when that may have changed."""
+    if pod.claims and pod.uid not in state.seats.of_pod:  # a seat is checked before its Binding
+        state.cache.storage.listen(pod)
+    return obstacles.obstacle(state.cache, pod, now)
+
+
+def hold_back(state: LeaderState, pod: Pod, wait: Wait, not_before: float = 0) -> None:
+    state.backlog.withdraw(pod.uid)
+    state.reports.wait(pod.uid, wait, not_before)
+
+
+def reject(state: LeaderState, pod: Pod, cause: str) -> list[PatchPod]:
+    if pod.ours.restarts_always:
+        # Its controller would answer a failure with another pod like it, without end.
+        hold_back(state, pod, Wait(REJECTED, "The application is rejected", cause, exact=True))
+        return []
+    return [fail(state, pod, REJECTED, cause, {})]
+
+
+def fail(
+    state: LeaderState, pod: Pod, reason: str, message: str, records: dict[str, str]
+) -> PatchPod:
+    state.backlog.withdraw(pod.uid)
+    state.reports.clear(pod.uid)
+    notice = Notice(pod, "ApplicationFailed", "ApplicationFailed", f"{reason}: {message}", True)
+    condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
+    status = {"phase": "Failed", "reason": reason, "message": message, "conditions": [condition]}
+    return PatchPod(pod, records, status, (notice,))
+
+
+def _essence(ask: Ask) -> tuple[object, ...]:
+    return ask.app, ask.own_tier, ask.kind, ask.priority, ask.order

@@ -1,0 +1,74 @@
+"""The intake controller: has each pod that is in no gang wait for room, or says why it cannot."""
+
+from collections.abc import Sequence
+
+from reconciler.controllers import filing
+from reconciler.controllers.base import Controller
+from reconciler.controllers.outbox import Outbox
+from reconciler.controllers.writes import Write
+from reconciler.model.pod import Pod
+from reconciler.policy.obstacles import halt
+from reconciler.state.applications import Application
+from reconciler.state.backlog import Owner
+from reconciler.state.leader import LeaderState
+from reconciler.state.reports import Notice
+
+
+class IntakeController(Controller[str]):
+    name = "intake"
+
+    def __init__(self, state: LeaderState) -> None:
+        super().__init__()
+        self._state, self._apps = state, state.cache.apps
+        self._outbox = Outbox("rejections", state.reports)
+        self.senders = [self._outbox]
+        changes = state.cache.changes
+        changes.pod.subscribe(self._pod_changed)
+        changes.app.subscribe(lambda app, moved: self._refile(app) if moved else None)
+        changes.claims.subscribe(self._mark)
+        changes.config.subscribe(self._refile_all)
+        state.backlog.outdated.subscribe(self._mark)
+        state.seats.freed.subscribe(lambda seat: self._mark(seat.member))
+        self._refile_all()
+
+    def reconcile(self, key: str, now: float) -> Sequence[Write]:
+        state = self._state
+        pod = state.cache.pods.get(key)
+        if pod is None or not pod.pending or (app := self._apps.of_pod[key]).is_gang:
+            return ()
+        if app.refusal is not None and not halt(state.cache):
+            self._outbox.post(key, filing.reject(state, pod, app.refusal))
+            return ()
+        self._outbox.post(key, ())
+        if pod.ours.conflict and key not in state.backlog.asks and pod.ours.condition is None:
+            notice = Notice(pod, "Scheduling", "Scheduling", pod.ours.conflict, warning=True)
+            state.reports.notify(notice, now)
+        filing.line_up(state, pod, app, now)
+        if (refusal := state.refusals.get(key)) is not None and now < refusal.until:
+            self.due.mark_at(key, refusal.until)
+        return ()
+
+    def _mark(self, owner: Owner | None) -> None:
+        if isinstance(owner, str) and (app := self._apps.of_pod.get(owner)) and not app.is_gang:
+            self.due.mark(owner)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new is not None and new.pending:
+            self._mark(new.uid)
+        elif old is not None and old.pending:
+            self._state.backlog.withdraw(old.uid)
+            self._state.reports.clear(old.uid)
+            self.due.forget(old.uid)
+            self._outbox.post(old.uid, ())
+
+    def _refile_all(self) -> None:
+        for app in self._apps:
+            self._refile(app)
+
+    def _refile(self, app: Application) -> None:
+        """Its queue, its user or their limits are other than they were."""
+        self._state.backlog.outdate(app)
+        for uid, pod in app.pods.items():
+            if pod.pending:
+                self._state.backlog.outdate(uid)
+                self._mark(uid)

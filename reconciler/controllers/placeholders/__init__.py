@@ -1,0 +1,1 @@
+"""A gang's life: its slots, placeholders and clock. `advance.py` is the outline."""

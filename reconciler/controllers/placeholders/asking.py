@@ -1,0 +1,85 @@
+"""Asking the scheduler for the slots that have no seat."""
+
+from collections import Counter
+
+from reconciler.controllers import filing
+from reconciler.controllers.placeholders import attempts, readiness
+from reconciler.controllers.placeholders.notices import announce
+from reconciler.controllers.placeholders.sync import GangSync
+from reconciler.model.pod import Pod
+from reconciler.model.resources import Resources, scaled, total
+from reconciler.policy.fit import kind_of
+from reconciler.policy.quota import beyond_queue_max
+from reconciler.state.backlog import Ask, Need, Tier
+from reconciler.state.reports import Wait
+
+
+def ask_for_room(sync: GangSync, needs: list[Need], no_members: Wait | None) -> Wait | None:
+    """Returns why the gang is not whole, if that is not simply that it waits for room.
+
+    A gang that has not begun holds room for all its slots or for none, so `needs` may grow.
+    """
+    state, gang, roster, now = sync.state, sync.gang, sync.roster, sync.now
+    begun = _has_begun(sync)
+    wait = None
+    if not attempts.has_started(gang, roster):  # after that, a member that is not ready waits alone
+        wait = no_members or readiness.blocked_member(sync.slots)
+        begun = begun and not no_members
+    if not begun and (needs or gang.seats):
+        wait = wait or readiness.backing_off(state, gang, sync.slots, now)
+        if needs or wait:
+            needs[:] = _give_up_seats(sync)
+        if cause := beyond_queue_max(gang.app, _requests(needs)):
+            sync.reject(dict.fromkeys(roster.pending, cause))
+            sync.slots = []
+        wait = wait or readiness.gathering(state, gang, roster, sync.slots, now)
+    wait = wait or readiness.settling(state, sync.slots)
+    lead = roster.lead
+    if needs and sync.slots and lead and wait is None:
+        ask = filing.enter(state, _ask(sync, needs, lead, begun), now)
+        if ask.some_slot_fits or begun:
+            attempts.start_clock(gang, roster, now)
+        if begun and ask.wait is not None:
+            note = f"{len(needs)} slot(s) lost their room, and go first. {ask.wait.message}"
+            announce(state, gang, lead, "GangIncomplete", note, now, warning=True)
+    else:
+        state.backlog.withdraw(gang.app)
+    if gang.seats:
+        attempts.start_clock(gang, roster, now)
+    return wait
+
+
+def _has_begun(sync: GangSync) -> bool:
+    gang = sync.gang
+    record = attempts.recorded(gang, sync.roster)
+    return (
+        attempts.has_started(gang, sync.roster)
+        or bool(gang.seats and record and record.holds)
+        or any(seat.awaiting or sync.state.seats.is_taken(seat) for seat in gang.seats)
+    )
+
+
+def _give_up_seats(sync: GangSync) -> list[Need]:
+    for seat in list(sync.gang.seats):
+        sync.state.seats.release(seat)
+    needs = []
+    for each in sync.slots:
+        needs += [Need(pod, each.group.name) for pod in each.members]
+        needs += [Need(each.template, each.group.name)] * each.vacancies
+    return needs
+
+
+def _requests(needs: list[Need]) -> Resources:
+    shapes = Counter(need.occupant.shape for need in needs)
+    return total(scaled(shape.requests, count) for shape, count in shapes.items())
+
+
+def _ask(sync: GangSync, needs: list[Need], lead: Pod, begun: bool) -> Ask:
+    cache, app = sync.state.cache, sync.gang.app
+    kinds = Counter[object]()
+    for need, count in Counter(needs).items():
+        kinds[need.group, kind_of(cache, need.occupant)] += count
+    priority = max((pod.priority for pod in sync.roster.joining), default=lead.priority)
+    tier = Tier.BEGUN if begun else Tier.QUEUED
+    kind, order = frozenset(kinds.items()), filing.age(app, lead)
+    return Ask(app, app, lead, needs, _requests(needs), priority, tier, kind, order)

@@ -1,0 +1,269 @@
+"""An attempt's life, all of it.
+
+    Waiting ──room for one slot──▶ Securing ──a member is bound──▶ Started
+                                      │                               │
+                                      └───────── the timeout ─────────┴──▶ Failed (Hard)
+                                                                           Released (Soft, or
+                                                                           only leftovers)
+
+The record is the same on the pods and in memory; the copy with the highest revision holds.
+When none of an attempt's pods is left, new pods of the application begin the next one.
+"""
+
+from typing import Any
+
+from reconciler.controllers.placeholders.gang import Gang
+from reconciler.controllers.placeholders.notices import announce
+from reconciler.controllers.placeholders.roster import Roster, Slots, count_by_group
+from reconciler.controllers.writes import PatchPod
+from reconciler.model import keys
+from reconciler.model.pod import Pod
+from reconciler.model.records import Attempt, Phase
+from reconciler.policy.backoff import backoff
+from reconciler.state.leader import LeaderState
+
+_TRANSITIONS = {
+    Phase.WAITING: {Phase.SECURING, Phase.STARTED},  # or another scheduler has started it
+    Phase.SECURING: {Phase.STARTED, Phase.RELEASED, Phase.FAILED},
+    Phase.STARTED: {Phase.RELEASED, Phase.FAILED, Phase.SECURING, Phase.WAITING},  # redeclared
+    Phase.RELEASED: set[Phase](),
+    Phase.FAILED: set[Phase](),
+}
+CARRIERS = 2  # so that the record outlives any one pod
+_FINISHING_SECONDS = 30.0  # how far past the timeout a secured gang may go on binding
+_LONGEST_BACKOFF_SECONDS = 300.0
+
+
+def resume(state: LeaderState, gang: Gang, roster: Roster, now: float) -> bool:
+    """Bring the attempt up to date with the pods. Returns whether another leader left it."""
+    inherited = _read_records(gang, roster)
+    _count_used(gang, roster, inherited)
+    if roster.joining and not _is_alive(state, gang, roster):
+        gang.attempt, inherited = _next(state, gang.attempt), False
+        gang.placeholder_refusal = gang.lost = gang.secured_since = None
+        gang.failed_placeholders.clear()
+        gang.ordered.clear()
+        gang.said.clear()
+    holding = gang.attempt.holds or any(pod.live for pod in roster.placeholders)
+    idle = holding and roster.lead is None
+    revise(gang, idle=(gang.attempt.idle or round(now, 3)) if idle else None)
+    return inherited
+
+
+def revise(gang: Gang, **changes: Any) -> None:
+    """The only way in which an attempt changes."""
+    old = gang.attempt
+    if any(getattr(old, name) != value for name, value in changes.items()):
+        new = old.model_copy(update={**changes, "revision": old.revision + 1})
+        assert new.phase in (old.phase, *_TRANSITIONS[old.phase]), (old.phase, new.phase)
+        gang.attempt = new
+
+
+def has_started(gang: Gang, roster: Roster) -> bool:
+    number = gang.attempt.number
+    return bool(gang.attempt.used) or any(_number(pod) == number for pod in roster.running)
+
+
+def owes_nothing(state: LeaderState, gang: Gang, roster: Roster, now: float) -> bool:
+    attempt = gang.attempt
+    if attempt.phase.has_ended or (roster.lead is None and attempt.idle is None):
+        return True
+    if attempt.idle is None:
+        return False
+    # A controller may be about to send the next pods.
+    due = attempt.idle + state.cache.tuning.placeholder_linger_seconds
+    if now < due:
+        gang.recheck_at(due)
+    return now >= due
+
+
+def start_clock(gang: Gang, roster: Roster, now: float) -> None:
+    if gang.attempt.clock is None:
+        # Placeholders that another scheduler placed have been on its clock since they were made.
+        placed = [p.created for p in roster.placeholders if p.node and p.ours.attempt is None]
+        revise(gang, clock=round(min([now, *placed]), 3), newest_pod=_newest(roster.pending))
+
+
+def promise(gang: Gang, slots: list[Slots]) -> None:
+    """Note the slots whose members are about to be bound. The Bindings carry this."""
+    promised, newest_pod = dict(gang.attempt.used), gang.attempt.newest_pod
+    for each in slots if gang.secured else ():
+        if each.members:
+            promised[each.group.name] = promised.get(each.group.name, 0) + len(each.members)
+            newest_pod = max(newest_pod, _newest(each.members))
+    revise(gang, promised=promised, newest_pod=newest_pod)
+
+
+def check_clock(
+    state: LeaderState, gang: Gang, roster: Roster, slots: list[Slots], now: float
+) -> bool:
+    """End the attempt if its time is up. Returns whether it did."""
+    due = gang.attempt.deadline(gang.declaration.timeout) if gang.declaration else None
+    owed = sum(each.owed for each in slots)
+    if due is None or not owed or gang.declaration is None:
+        return False
+    members = [pod for each in slots for pod in each.members]
+    if gang.secured and members and not any(state.refusals.get(pod.uid) for pod in members):
+        gang.secured_since = gang.secured_since or now  # past the timeout, after an outage
+        due = max(due, gang.secured_since) + _FINISHING_SECONDS
+    ask = state.backlog.asks.get(gang.app)
+    if now < due or (ask is not None and ask.wait is None):  # one last try, after an outage
+        if now < due:
+            gang.recheck_at(due)
+        return False
+    waiting = bool(members) or any(each.blocked for each in slots)
+    stranded = waiting or not (gang.secured or has_started(gang, roster))
+    failed = stranded and gang.declaration.hard and bool(roster.pending)
+    revise(
+        gang,
+        outcome="failed" if failed else "released",
+        ended=round(now, 3),
+        failures=gang.attempt.failures + failed,
+        newest_pod=_newest(roster.pending),
+        promised=gang.attempt.used,
+        holds=None,
+    )
+    if stranded:
+        then = "its pods fail (Hard)" if failed else "its pods are now scheduled singly (Soft)"
+        note = f"{timeout_message(gang)}; {then}"
+        announce(state, gang, roster.lead, "GangSchedulingFailed", note, now, warning=True)
+    else:
+        note = f"No member came for {owed} slot(s) in {gang.declaration.timeout} s; they are freed"
+        announce(state, gang, roster.lead, "PlaceholderTimeOut", note, now, warning=True)
+    state.tally["gangs timed out"] += stranded
+    return True
+
+
+def timeout_message(gang: Gang) -> str:
+    message = "Scheduling has timed out due to insufficient resources"
+    if gang.declaration is None:
+        return message
+    declared = gang.declaration
+    return f"{message}: the gang of {declared.size} was not whole after {declared.timeout} s"
+
+
+def doomed(gang: Gang, roster: Roster) -> list[Pod]:
+    """The pods that a Hard timeout fails. Those made after it are not its concern."""
+    attempt = gang.attempt
+    if attempt.phase is not Phase.FAILED:
+        return []
+    return [pod for pod in roster.pending if pod.created <= attempt.newest_pod]
+
+
+def recorded(gang: Gang, roster: Roster) -> Attempt | None:
+    """The latest copy of this attempt that is on a pod."""
+    latest = _latest_record(roster)
+    return latest if latest is not None and latest.number == gang.attempt.number else None
+
+
+def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
+    """Copy the record to enough pods, unless Bindings are about to."""
+    attempt = gang.attempt
+    binding = gang.secured and any(seat.member for seat in gang.seats)
+    if binding or (attempt.clock is None and attempt.idle is None):
+        return []
+    # A pod that has waited since before the start would look like a member that was left
+    # unbound, unless the record says that every promised slot was used.
+    ambiguous = any(pod.created <= attempt.newest_pod for pod in roster.pending)
+
+    def essence(record: Attempt) -> tuple[object, ...]:
+        facts = record.number, record.clock, record.outcome, record.holds, record.idle
+        return *facts, record.promised, ambiguous and record.used
+
+    standing = [p for p in roster.placeholders if p.live and p.uid not in gang.leaving]
+    candidates = roster.live or standing
+    on_pods = recorded(gang, roster)
+    if not candidates and (on_pods is None or essence(on_pods) != essence(attempt)):
+        outlasting = (pod for pod in (*roster.ended, *roster.placeholders) if not pod.deleting)
+        candidates = list(outlasting)[:1]
+    wanted, stale, current = essence(attempt), [], 0
+    for pod in candidates:
+        if pod.ours.attempt is not None and essence(pod.ours.attempt) == wanted:
+            current += 1
+            if current == CARRIERS:
+                break
+        else:
+            stale.append(pod)
+    return [PatchPod(pod, {keys.ATTEMPT: attempt.text}) for pod in stale[: CARRIERS - current]]
+
+
+def _read_records(gang: Gang, roster: Roster) -> bool:
+    latest = _latest_record(roster)
+    if latest is not None and _version(latest) > _version(gang.attempt):
+        gang.attempt = latest
+        return True
+    migrated = [pod for pod in roster.running if pod.ours.recorded_queue is None]
+    if latest is None and migrated and gang.declaration and gang.attempt.clock is None:
+        # YuniKorn started this gang, so it owes only the slots that still have placeholders.
+        standing = count_by_group(pod for pod in roster.placeholders if pod.live)
+        groups = gang.declaration.groups.items()
+        used = {name: n for name, group in groups if (n := group.min_members - standing[name]) > 0}
+        revise(gang, used=used)
+    return False
+
+
+def _count_used(gang: Gang, roster: Roster, inherited: bool) -> None:
+    attempt = gang.attempt
+    if gang.declaration is None:
+        return
+    former = (pod for pod in roster.ended if pod.node and _number(pod) == attempt.number)
+    seen = count_by_group((*roster.running, *former))
+    unbound = count_by_group(pod for pod in roster.pending if pod.created <= attempt.newest_pod)
+    trust_promises = inherited and bool(seen or attempt.used)
+    used = {}
+    for name, group in gang.declaration.groups.items():
+        count = max(attempt.used.get(name, 0) + gang.arrived[name], seen[name])
+        if trust_promises:
+            # A promised member that is neither bound nor waiting has come and gone.
+            count = max(count, attempt.promised.get(name, 0) - unbound[name])
+        if count := min(count, group.min_members):
+            used[name] = count
+    gang.arrived.clear()
+    revise(gang, used=used)
+
+
+def _is_alive(state: LeaderState, gang: Gang, roster: Roster) -> bool:
+    seats = (state.seats.of_pod.get(pod.uid) for pod in roster.joining)
+    # An extra member that has been given room is as good as running.
+    if roster.running or any(seat is not None and seat.group is None for seat in seats):
+        return True
+    attempt = gang.attempt
+    covers_some = any(pod.created <= attempt.newest_pod for pod in roster.joining)
+    if attempt.phase.has_ended:
+        return covers_some
+    if not attempt.used:
+        carried = any(_number(pod) == attempt.number for pod in roster.pending)
+        # Placeholders that came before any pod were waiting for these.
+        return attempt.clock is None or covers_some or carried or not attempt.newest_pod
+    if not {seat.member for seat in gang.seats}.isdisjoint(pod.uid for pod in roster.pending):
+        return True
+    # Members that have succeeded are done rather than gone: a Job's next pods take the slots left.
+    succeeded = any(p.phase == "Succeeded" and _number(p) == attempt.number for p in roster.ended)
+    standing = any(p.live and p.uid not in gang.leaving for p in roster.placeholders)
+    unfinished = covers_some and attempt.promised != attempt.used
+    return succeeded and (standing or bool(attempt.holds) or unfinished)
+
+
+def _next(state: LeaderState, last: Attempt) -> Attempt:
+    if last.phase is not Phase.FAILED or last.ended is None:
+        return Attempt(number=last.number + 1)
+    first = state.cache.tuning.gang_backoff_seconds
+    pause = backoff(last.failures, first, _LONGEST_BACKOFF_SECONDS)
+    return Attempt(number=last.number + 1, failures=last.failures, not_before=last.ended + pause)
+
+
+def _latest_record(roster: Roster) -> Attempt | None:
+    pods = roster.pending + roster.running + roster.bystanders + roster.ended + roster.placeholders
+    return max((pod.ours.attempt for pod in pods if pod.ours.attempt), key=_version, default=None)
+
+
+def _version(attempt: Attempt) -> tuple[int, int]:
+    return attempt.number, attempt.revision
+
+
+def _number(pod: Pod) -> int | None:
+    return pod.ours.attempt.number if pod.ours.attempt else None
+
+
+def _newest(pods: list[Pod]) -> float:
+    return max((pod.created for pod in pods), default=0.0)

@@ -1,0 +1,164 @@
+"""The placeholder controller: which gangs are synced, and when."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from reconciler.controllers.base import Controller, Lane, OwnedTable
+from reconciler.controllers.outbox import Order, Outbox
+from reconciler.controllers.placeholders.advance import advance
+from reconciler.controllers.placeholders.gang import Gang
+from reconciler.controllers.placeholders.sync import Peers
+from reconciler.controllers.writes import CreatePlaceholder, DeletePlaceholder, Write
+from reconciler.kube.errors import ApiError, is_final
+from reconciler.model.pod import Pod
+from reconciler.model.records import Attempt, Phase
+from reconciler.state.applications import AppKey, Application
+from reconciler.state.backlog import Owner
+from reconciler.state.gangs import GangStatus
+from reconciler.state.leader import LeaderState
+from reconciler.state.seats import Seat
+
+_PAUSE_PER_POD = 50e-6  # between syncs of a gang of more than _SMALL_GANG pods
+_SMALL_GANG = 200
+_REMEMBERED_FAILURES = 10_000
+
+
+class PlaceholderController(Controller[Application]):
+    name = "placeholders"
+
+    def __init__(self, state: LeaderState, table: OwnedTable[Application, GangStatus]) -> None:
+        super().__init__()
+        self._state, self._table = state, table
+        self._gangs: dict[Application, Gang] = {}
+        self.peers = Peers()
+        self._failed_attempts: OrderedDict[AppKey, Attempt] = OrderedDict()
+        self._outbox = Outbox("placeholder writes", state.reports, Lane.BULK)
+        self._outbox.on_answer, self.senders = self._note_answer, [self._outbox]
+        changes, seats = state.cache.changes, state.seats
+        changes.app.subscribe(lambda app, moved: self._mark(app))
+        changes.claims.subscribe(self._mark)
+        changes.node.subscribe(self._node_changed)
+        changes.namespace.subscribe(self._namespace_changed)
+        changes.config.subscribe(self._mark_all)
+        seats.granted.subscribe(self._granted)
+        seats.deserted.subscribe(self._unsecure)
+        seats.released.subscribe(self._released)
+        seats.freed.subscribe(lambda seat: self._mark(seat.app))
+        seats.filled.subscribe(self._filled)
+        seats.refused.subscribe(lambda seat, error: self._placeholders_refused(seat.app, error))
+        state.backlog.outdated.subscribe(self._mark)
+        state.backlog.told.subscribe(lambda ask: self._mark(ask.app))
+        state.refusals.changed.subscribe(lambda uid, old, new: self._mark(uid))
+        state.victim_chosen.subscribe(self._victim_chosen)
+        self._mark_all()
+
+    def reconcile(self, key: Application, now: float) -> Sequence[Write]:
+        state, app = self._state, key
+        if not (app.pods or app.placeholders):
+            self._close(app)
+            return ()
+        if (gang := self._gangs.get(app)) is None:
+            gang = self._gangs[app] = Gang(app, self._failed_attempts.pop(app.key, Attempt()))
+        if now < gang.not_before and not self._has_lost_room(gang):
+            self.due.mark_at(app, gang.not_before)
+            return ()
+        gang.recheck, uncounted = math.inf, gang.uncounted
+        self._outbox.post(app, advance(state, gang, self.peers, now))
+        self._table.set(app, gang.status)
+        if uncounted - gang.uncounted:
+            self._namespace_changed(app.key.namespace)
+        self.due.unmark(app)  # what the sync itself changed, it has seen
+        for refusal in filter(None, map(state.refusals.get, app.pods)) if state.refusals else ():
+            gang.recheck_at(refusal.until if now < refusal.until else math.inf)
+        self.due.mark_at(app, gang.recheck)
+        size = len(app.pods) + len(app.placeholders) + len(gang.seats)
+        gang.not_before = now + size * _PAUSE_PER_POD if size > _SMALL_GANG else 0
+        gang.seats_counted = len(gang.seats)
+        return ()
+
+    def _has_lost_room(self, gang: Gang) -> bool:
+        """Then it has to ask at once, or other work would be given the room that it needs."""
+        lost = len(gang.seats) + gang.arrived.total() < gang.seats_counted
+        return lost and gang.app not in self._state.backlog.asks
+
+    def _close(self, app: Application) -> None:
+        """All its pods are gone. A failed attempt is remembered, so that the next backs off."""
+        if (gang := self._gangs.get(app)) is None:
+            return
+        for seat in list(gang.seats):
+            self._state.seats.release(seat)
+        self._state.backlog.withdraw(app)
+        self._state.cache.ledger.enter(gang, None)
+        self._outbox.post(app, ())
+        self.peers.watch(gang, False)
+        self.peers.unseated_placeholders -= gang.unseated_placeholders
+        self.due.forget(app)
+        del self._gangs[app]
+        self._table.set(app, None)
+        if gang.attempt.phase is Phase.FAILED:
+            self._failed_attempts[app.key] = gang.attempt
+            if len(self._failed_attempts) > _REMEMBERED_FAILURES:
+                self._failed_attempts.popitem(last=False)
+
+    def _note_answer(self, order: Order, error: ApiError | None) -> None:
+        app, write, tally = order.owner, order.write, self._state.tally
+        assert isinstance(app, Application)
+        if isinstance(write, DeletePlaceholder):
+            tally[f"placeholders {write.cause}"] += error is None
+        elif isinstance(write, CreatePlaceholder):
+            tally["placeholders created"] += error is None
+            if error is not None and is_final(error) and order.wanted:
+                self._placeholders_refused(app, str(error))
+
+    def _mark(self, owner: Owner) -> None:
+        app = self._state.cache.apps.of_pod.get(owner) if isinstance(owner, str) else owner
+        if app is not None and app.is_gang:
+            self.due.mark(app)
+
+    def _mark_all(self) -> None:
+        for app in self._state.cache.apps:
+            self._mark(app)
+
+    def _node_changed(self, name: str, replaced: bool) -> None:
+        ledger = self._state.cache.ledger
+        for key in ledger.on_node.get(name, ()):
+            if (app := ledger.entries[key].app) is not None and app.placeholders:
+                self.due.mark(app)
+
+    def _namespace_changed(self, namespace: str) -> None:
+        for gang in self.peers.with_vacancies.get(namespace, ()):
+            self.due.mark(gang.app)
+
+    def _granted(self, seat: Seat) -> None:
+        if seat.group is not None:
+            self._gangs[seat.app].seats[seat] = None
+            self.due.mark(seat.app)
+
+    def _unsecure(self, seat: Seat) -> None:
+        if (gang := self._gangs.get(seat.app)) is not None and gang.whole:
+            gang.whole = gang.secured = False
+            self._table.set(seat.app, gang.status)
+
+    def _released(self, seat: Seat, cause: str | None) -> None:
+        if (gang := self._gangs.get(seat.app)) is not None and seat in gang.seats:
+            if cause and seat.placeholder:
+                gang.leaving[seat.placeholder] = cause
+            del gang.seats[seat]
+            self._unsecure(seat)
+            self.due.mark(seat.app)
+
+    def _filled(self, seat: Seat, pod: Pod) -> None:
+        if seat.group is not None and (gang := self._gangs.get(seat.app)) is not None:
+            gang.seats.pop(seat, None)
+            gang.arrived[seat.group] += 1
+
+    def _placeholders_refused(self, app: Application, error: str) -> None:
+        if (gang := self._gangs.get(app)) is not None:
+            gang.placeholder_refusal = error
+            self._table.set(app, gang.status)
+            self.due.mark(app)
+
+    def _victim_chosen(self, app: Application) -> None:
+        if (gang := self._gangs.get(app)) is not None:
+            gang.preempted_at = self._state.cache.now

@@ -1,0 +1,56 @@
+"""The pods of a gang's application that take no slot: extra members, strays and replacements."""
+
+from collections import Counter
+
+from reconciler.controllers.filing import line_up
+from reconciler.controllers.placeholders.gang import Gang
+from reconciler.controllers.placeholders.roster import Roster, count_by_group
+from reconciler.model.pod import Pod
+from reconciler.model.resources import scaled, total
+from reconciler.state.leader import LeaderState
+from reconciler.state.ledger import Entry
+
+_PREEMPTED_SECONDS = 3600  # a victim can take this long to end
+
+
+def line_up_extras(
+    state: LeaderState, gang: Gang, roster: Roster, pods: list[Pod], now: float
+) -> None:
+    """Each waits on its own. One that replaces a lost member goes first."""
+    lost = _lost(gang, roster)
+    for pod in sorted(pods, key=lambda pod: pod.uid not in state.seats.of_pod):
+        replaces = lost[pod.ours.group or ""] > 0
+        lost[pod.ours.group or ""] -= replaces
+        line_up(state, pod, gang.app, now, first=replaces)
+    _keep_quota(state, gang, roster, +lost, now)
+
+
+def _lost(gang: Gang, roster: Roster) -> Counter[str]:
+    if not roster.running:
+        return Counter()
+    number = gang.attempt.number
+    succeeded = (
+        pod
+        for pod in roster.ended
+        if pod.phase == "Succeeded" and pod.ours.attempt and pod.ours.attempt.number == number
+    )
+    return Counter(gang.attempt.used) - count_by_group((*roster.running, *succeeded))
+
+
+def _keep_quota(
+    state: LeaderState, gang: Gang, roster: Roster, lost: Counter[str], now: float
+) -> None:
+    """For a while, so that other work does not take it before a controller has reacted."""
+    lost -= count_by_group(pod for pod in roster.ended if pod.node and not pod.terminal)
+    # Quota that a preemptor has made us give up is the preemptor's.
+    preempted = gang.preempted_at > now - _PREEMPTED_SECONDS
+    if gang.lost is not None and lost.total() > gang.lost and not preempted:
+        gang.quota_kept_until = now + state.cache.tuning.gang_replacement_grace_seconds
+    gang.lost = lost.total()
+    kept = [(gang.templates[name], n) for name, n in lost.items() if name in gang.templates]
+    entry = None
+    if kept and now < gang.quota_kept_until:
+        requests = total(scaled(template.shape.requests, count) for template, count in kept)
+        entry = Entry(None, kept[0][0], requests, gang.app)
+        gang.recheck_at(gang.quota_kept_until)
+    state.cache.ledger.enter(gang, entry)

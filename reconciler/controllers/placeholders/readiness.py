@@ -1,0 +1,67 @@
+"""What keeps a gang from asking for room at all."""
+
+from collections import Counter
+
+from reconciler.controllers.placeholders.gang import Gang
+from reconciler.controllers.placeholders.roster import Roster, Slots
+from reconciler.policy import obstacles
+from reconciler.state.leader import LeaderState
+from reconciler.state.reports import Wait
+
+WAITING_FOR_GANG = "WaitingForGang"
+GATHERING = "Gathering the gang's members"
+
+
+def blocked_member(slots: list[Slots]) -> Wait | None:
+    blocked = [each for group in slots for each in group.blocked]
+    if not blocked:
+        return None
+    pod, wait = blocked[0]
+    detail = f"{len(blocked)} in all. For pod {pod.name}: {wait.message}"
+    return Wait(WAITING_FOR_GANG, "Another member of the gang is not ready", detail, wait.warning)
+
+
+def backing_off(state: LeaderState, gang: Gang, slots: list[Slots], now: float) -> Wait | None:
+    attempt = gang.attempt
+    if now < attempt.not_before:
+        gang.recheck_at(attempt.not_before)
+        detail = (
+            f"{attempt.failures} in a row timed out; attempt {attempt.number} begins in "
+            f"{attempt.not_before - now:.0f} s"
+        )
+        return Wait(WAITING_FOR_GANG, "Backing off after a failed attempt", detail)
+    members = (pod for each in slots for pod in each.members) if state.refusals else ()
+    return next(filter(None, (obstacles.refused(state, pod, now) for pod in members)), None)
+
+
+def gathering(
+    state: LeaderState, gang: Gang, roster: Roster, slots: list[Slots], now: float
+) -> Wait | None:
+    """Members that are about to be created need no placeholders."""
+    missing = sum(each.vacancies for each in slots)
+    if not missing or gang.seats or roster.placeholders or gang.app in state.backlog.asks:
+        return None
+    if gang.attempt.clock is not None or state.reservations.get(gang.app):
+        return None
+    tuning = state.cache.tuning
+    made = Counter(pod.owner.uid for pod in roster.live if pod.owner and pod.owner.kind == "Job")
+    # A Job that the watch has not shown yet is newer than its pods' gather window.
+    more_to_come = any(state.cache.jobs.get(uid, count + 1) > count for uid, count in made.items())
+    quiet = tuning.gang_gather_seconds
+    if more_to_come:
+        quiet = max(quiet, tuning.gang_job_gather_seconds)
+    due = max((pod.seen for pod in roster.live), default=0.0) + quiet
+    if now >= due:
+        return None
+    gang.recheck_at(due)
+    owed = sum(each.owed for each in slots)
+    detail = f"{owed - missing} of {owed} members exist"
+    return Wait(WAITING_FOR_GANG, GATHERING, detail, warning=False)
+
+
+def settling(state: LeaderState, slots: list[Slots]) -> Wait | None:
+    """A member whose seat was given up can have no other while its Binding may still land."""
+    seats = (state.seats.of_pod.get(pod.uid) for each in slots for pod in each.members)
+    if count := sum(seat is not None and seat.recalled for seat in seats):
+        return Wait(WAITING_FOR_GANG, "Settling a binding", f"{count} in doubt", warning=False)
+    return None

@@ -1,0 +1,167 @@
+"""A gang's pods sorted by what they are doing, and the slots that each group still owes."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from reconciler.controllers.filing import check
+from reconciler.controllers.placeholders.gang import Gang
+from reconciler.model.declaration import TaskGroup
+from reconciler.model.meta import digest
+from reconciler.model.pod import Pod
+from reconciler.model.resources import Resources, describe, largest
+from reconciler.model.shape import Template, make_shape
+from reconciler.state.applications import Application
+from reconciler.state.leader import LeaderState
+from reconciler.state.reports import Wait
+
+
+@dataclass(slots=True)
+class Roster:
+    """Each list is in order of age.
+
+    A pod with the gang's id but no gang annotation waits for the gang's start and shares its
+    failure, but neither begins an attempt nor keeps one alive.
+    """
+
+    pending: list[Pod] = field(default_factory=list)
+    running: list[Pod] = field(default_factory=list)  # bound, not ending, and taking part
+    bystanders: list[Pod] = field(default_factory=list)  # the same, but with no gang annotation
+    ended: list[Pod] = field(default_factory=list)  # finished, or being deleted
+    placeholders: list[Pod] = field(default_factory=list)
+
+    @property
+    def live(self) -> list[Pod]:
+        return self.running + self.joining
+
+    @property
+    def joining(self) -> list[Pod]:
+        return list(filter(takes_part, self.pending))
+
+    @property
+    def lead(self) -> Pod | None:
+        """The pod that hears of the gang's progress."""
+        first = self.running[0] if self.running else None
+        for pod in self.pending:
+            if takes_part(pod):
+                return first if first and first.age_order <= pod.age_order else pod
+        return first
+
+
+@dataclass(slots=True)
+class Slots:
+    """One group's slots in which no member has been bound yet."""
+
+    group: TaskGroup
+    owed: int
+    template: Template
+    sample: Pod | None  # the member from which the template's size is taken
+    members: list[Pod]  # those that take the slots
+    blocked: list[tuple[Pod, Wait]]  # those that would, if a gate or a volume let them
+    placeholders: list[Pod]
+
+    @property
+    def vacancies(self) -> int:
+        return self.owed - len(self.members)
+
+    @property
+    def size(self) -> str:
+        return size_digest((self.sample or self.group).shape.requests)
+
+
+def take_roster(app: Application) -> Roster:
+    by_age = attrgetter("age_order")
+    roster = Roster(placeholders=sorted(app.placeholders.values(), key=by_age))
+    for pod in sorted(app.pods.values(), key=by_age):
+        if not pod.live:
+            roster.ended.append(pod)
+        elif pod.node is None:
+            roster.pending.append(pod)
+        elif takes_part(pod):
+            roster.running.append(pod)
+        else:
+            roster.bystanders.append(pod)
+    return roster
+
+
+def takes_part(pod: Pod) -> bool:
+    work = pod.ours
+    return bool(work.group or work.declaration)
+
+
+def count_by_group(pods: Iterable[Pod]) -> Counter[str]:
+    return Counter(pod.ours.group or "" for pod in pods)
+
+
+def size_digest(requests: Resources) -> str:
+    return digest(describe(requests))
+
+
+def owed_slots(
+    state: LeaderState, gang: Gang, roster: Roster, ended: bool, now: float
+) -> list[Slots]:
+    """One entry for each declared group. An attempt that has `ended` owes nothing."""
+    live = _by_group(sorted(roster.live, key=attrgetter("age_order")))
+    placeholders = _by_group(pod for pod in roster.placeholders if pod.live)
+    result = []
+    for name, group in gang.declaration.groups.items() if gang.declaration else ():
+        owed = 0 if ended else max(group.min_members - gang.attempt.used.get(name, 0), 0)
+        pods, standing = live.get(name, []), placeholders.get(name, [])
+        sample = _sample(group, pods)
+        members, blocked = _take_slots(state, pods, owed, now)
+        template = _template(gang, group, sample, standing)
+        result.append(Slots(group, owed, template, sample, members, blocked, standing))
+    return result
+
+
+def _by_group(pods: Iterable[Pod]) -> dict[str | None, list[Pod]]:
+    groups: dict[str | None, list[Pod]] = {}
+    for pod in pods:
+        groups.setdefault(pod.ours.group, []).append(pod)
+    return groups
+
+
+def _sample(group: TaskGroup, members: list[Pod]) -> Pod | None:
+    """Declared sizes are often wrong, so the first member that differs speaks for the rest."""
+    differing = (pod for pod in members if pod.shape.requests != group.shape.requests)
+    return next(differing, members[0] if members else None)
+
+
+def _take_slots(
+    state: LeaderState, pods: list[Pod], owed: int, now: float
+) -> tuple[list[Pod], list[tuple[Pod, Wait]]]:
+    seated, nominated, others, blocked = [], [], [], []
+    for pod in pods if owed else ():
+        seat = state.seats.of_pod.get(pod.uid)
+        if pod.node is not None or (seat is not None and seat.group is None):
+            continue
+        if (wait := check(state, pod, now)) is not None:
+            blocked.append((pod, wait))
+        elif seat is not None:
+            seated.append(pod)
+        elif pod.ours.nominated:
+            nominated.append(pod)
+        else:
+            others.append(pod)
+    members = (seated + nominated + others)[:owed]
+    return members, blocked[: owed - len(members)]
+
+
+def _template(gang: Gang, group: TaskGroup, sample: Pod | None, standing: list[Pod]) -> Template:
+    shape = (sample or group).shape
+    if sample is None:
+        staying = (pod.shape for pod in standing if pod.uid not in gang.leaving)
+        requests = next(staying, shape).requests
+    else:
+        # Admission can make a placeholder bigger than we asked, as a LimitRange's defaults do.
+        size = size_digest(shape.requests)
+        like = {p.shape for p in standing if p.ours.stands_for and p.ours.stands_for.size == size}
+        requests = largest(each.requests for each in (shape, *like))
+    if requests != shape.requests:
+        shape = make_shape(requests, shape.limits, shape.placement, shape.host_ports)
+    template = gang.templates.get(group.name)
+    if template is None or template.shape is not shape:
+        labels = {**group.labels, **sample.labels} if sample else group.labels
+        template = gang.templates[group.name] = Template(gang.app.key.namespace, labels, shape)
+    return template

@@ -1,0 +1,80 @@
+"""Telling each pending pod of a gang why it waits, or letting it wait for room on its own."""
+
+from reconciler.controllers import filing
+from reconciler.controllers.placeholders import attempts, vetting
+from reconciler.controllers.placeholders.extras import line_up_extras
+from reconciler.controllers.placeholders.readiness import GATHERING, WAITING_FOR_GANG
+from reconciler.controllers.placeholders.sync import GangSync
+from reconciler.model import keys
+from reconciler.model.pod import Pod
+from reconciler.policy import claims
+from reconciler.state.reports import UNSCHEDULABLE, Wait
+from reconciler.state.seats import Seat
+
+# A wait that is normally over within this time is not written before.
+_BRIEF_SECONDS = 1.0
+_SECONDS_PER_SEAT = 0.005  # more, for a gang that takes longer to bind
+_LONGEST_SECONDS = 6.0  # also for gathering: a busy Job controller leaves gaps of 4.5 s
+
+
+def tell_pods(sync: GangSync, wait: Wait | None, doomed: set[Pod]) -> None:
+    state, gang, roster, now = sync.state, sync.gang, sync.roster, sync.now
+    shared = _tell_members(sync, wait)
+    in_slots = {pod for each in sync.slots for pod in (*each.members, *dict(each.blocked))}
+    extras = [pod for pod in roster.pending if pod not in in_slots and pod not in doomed]
+    free_to_go = False
+    if gang.declaration is None and vetting.awaits_declaration(state, gang, roster, now):
+        detail = f"0 pods of application {gang.app.name} have {keys.TASK_GROUPS}"
+        shared = Wait(WAITING_FOR_GANG, "Waiting for a declaration", detail, warning=False)
+    else:
+        if not state.cache.tuning.disable_gangs:
+            vetting.warn_of_oddities(state, gang, roster, now)
+        unattended = gang.secured and not any(seat.member for seat in gang.seats)
+        free_to_go = attempts.has_started(gang, roster) or (unattended and not doomed)
+    line_up_extras(state, gang, roster, extras if free_to_go else [], now)
+    for pod in () if free_to_go else extras:
+        _hold(sync, pod, shared)
+
+
+def _tell_members(sync: GangSync, wait: Wait | None) -> Wait:
+    """Returns what to tell the pods that only wait for the others."""
+    state, gang = sync.state, sync.gang
+    ask = state.backlog.asks.get(gang.app)
+    detail = f"{len(gang.seats)} of {sum(each.owed for each in sync.slots)} slots have a node"
+    securing = Wait(WAITING_FOR_GANG, "Securing the gang's room", detail, warning=False)
+    own = wait or (ask and ask.wait) or securing
+    # Only the members that lack a seat may ask autoscalers for a node.
+    shared = own._replace(reason=WAITING_FOR_GANG) if own.reason == UNSCHEDULABLE else own
+    for each in sync.slots:
+        for pod, its_wait in each.blocked:
+            _hold(sync, pod, its_wait)
+        for pod in each.members:
+            seat = state.seats.of_pod.get(pod.uid)
+            if (seat and seat.retries and not seat.recalled) or state.refusals.get(pod.uid):
+                state.backlog.withdraw(pod.uid)  # it has been told what is wrong with its Binding
+            elif seat is not None:
+                _hold(
+                    sync, pod, claims.progress(state.cache, seat) or _swapping(sync, seat) or shared
+                )
+            elif own is not securing:
+                _hold(sync, pod, own)
+            else:
+                state.backlog.withdraw(pod.uid)
+    return shared
+
+
+def _swapping(sync: GangSync, seat: Seat) -> Wait | None:
+    if not (sync.gang.secured and seat.placeholder):
+        return None
+    detail = f"pod {sync.state.cache.pods[seat.placeholder].name} is still on node {seat.node}"
+    return Wait(WAITING_FOR_GANG, "Waiting for its placeholder to go", detail, warning=False)
+
+
+def _hold(sync: GangSync, pod: Pod, wait: Wait) -> None:
+    not_before = 0.0
+    if wait.headline == GATHERING:
+        not_before = sync.now + _LONGEST_SECONDS
+    elif wait.reason == WAITING_FOR_GANG and not wait.warning:
+        usual = _BRIEF_SECONDS + len(sync.gang.seats) * _SECONDS_PER_SEAT
+        not_before = sync.now + min(usual, _LONGEST_SECONDS)
+    filing.hold_back(sync.state, pod, wait, not_before)

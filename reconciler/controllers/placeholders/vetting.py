@@ -1,0 +1,109 @@
+"""Which declaration a gang goes by, and which of its pods are rejected for a faulty one."""
+
+from reconciler.controllers.placeholders.gang import Gang
+from reconciler.controllers.placeholders.notices import say
+from reconciler.controllers.placeholders.roster import Roster, takes_part
+from reconciler.model import keys
+from reconciler.model.declaration import Declaration
+from reconciler.model.pod import Pod
+from reconciler.state.leader import LeaderState
+
+DECLARATION_WAIT_SECONDS = 3.0
+"""How long a pod that names a task group waits for another pod to declare it."""
+
+
+def declaration_of(state: LeaderState, gang: Gang, roster: Roster) -> Declaration | None:
+    """The first pod's. A pod that has ended speaks only when no other does."""
+    tuning = state.cache.tuning
+    if tuning.disable_gangs:
+        return None
+    if gang.declaration and gang.attempt.used and roster.running:
+        return gang.declaration  # a rolling update must not add slots whose time is long over
+    live = sorted(roster.live, key=lambda pod: pod.age_order)
+    for pod in (*live, *roster.placeholders, *reversed(roster.ended)):
+        declared = pod.ours.declaration
+        if declared is None or (declared.faults and tuning.invalid_gangs == "reject"):
+            continue
+        if declared.groups and declared.size <= tuning.max_gang_members:
+            return declared
+    return gang.declaration if roster.running else None
+
+
+def rejections(state: LeaderState, gang: Gang, roster: Roster, now: float) -> dict[Pod, str]:
+    """The pending pods to reject, each with the cause. What is running is never rejected."""
+    tuning = state.cache.tuning
+    faults = {pod: fault for pod in roster.pending if (fault := _fault(state, pod))}
+    for pod, fault in faults.items():
+        say(state, gang, pod, "TaskGroupsError", fault, now, warning=True)
+    if gang.app.refusal is not None:
+        return dict.fromkeys(roster.pending, gang.app.refusal)
+    if tuning.invalid_gangs == "warn":
+        return {}
+    if roster.running or not roster.joining:
+        return faults
+    culprit = roster.lead if roster.lead in faults else None
+    if not any(pod.ours.declaration and pod not in faults for pod in roster.pending):
+        # These pods rely on another's declaration, which may already have been rejected.
+        failed = (pod for pod in roster.ended if pod.node is None and _fault(state, pod))
+        relied_on = next(iter(faults), None)
+        if relied_on is None and not _is_early(roster, now):
+            relied_on = next(failed, None)
+        culprit = culprit or relied_on
+    if culprit is None or any(pod.node for pod in roster.placeholders if pod.live):
+        return faults
+    cause = f"pod {culprit.name} of the same application is invalid: {_fault(state, culprit)}"
+    # A corrected Deployment makes new pods while the rejected ones are still pending.
+    return {
+        pod: faults.get(pod, cause)
+        for pod in roster.pending
+        if pod in faults or pod.owner == culprit.owner or not pod.ours.declaration
+    }
+
+
+def awaits_declaration(state: LeaderState, gang: Gang, roster: Roster, now: float) -> bool:
+    relying = any(pod.ours.group and not pod.ours.declaration for pod in roster.pending)
+    if not relying or roster.running or state.cache.tuning.disable_gangs:
+        return False
+    if awaited := _is_early(roster, now):
+        gang.recheck_at(_declaration_deadline(roster))
+    return awaited
+
+
+def _is_early(roster: Roster, now: float) -> bool:
+    return now < _declaration_deadline(roster)
+
+
+def _declaration_deadline(roster: Roster) -> float:
+    return roster.joining[0].seen + DECLARATION_WAIT_SECONDS
+
+
+def warn_of_oddities(state: LeaderState, gang: Gang, roster: Roster, now: float) -> None:
+    declared, first = gang.declaration, next(filter(takes_part, roster.pending), None)
+    for pod in roster.pending:
+        work, notes = pod.ours, []
+        own = work.declaration
+        if work.conflict:
+            notes.append(work.conflict)
+        if own and pod is first:
+            notes += own.warnings
+        if declared and own and own.groups and not own.asks_the_same_as(declared):
+            notes.append(f"Its {keys.TASK_GROUPS} differs from the first pod's, which is used")
+        if declared and work.group is None and own and own.groups:
+            notes.append(f"It has no {keys.TASK_GROUP_NAME}, so it takes none of the gang's slots")
+        elif work.group and not (declared and work.group in declared.groups):
+            known = ", ".join(declared.groups) if declared else "none"
+            notes.append(
+                f"Task group {work.group!r} is not declared (the groups are: {known}), so the pod "
+                "is scheduled as an ordinary one"
+            )
+        for note in notes:
+            say(state, gang, pod, "TaskGroupsWarning", note, now, warning=True)
+
+
+def _fault(state: LeaderState, pod: Pod) -> str | None:
+    tuning, declared = state.cache.tuning, pod.ours.declaration
+    return (
+        None
+        if declared is None or tuning.disable_gangs
+        else declared.fault(tuning.max_gang_members)
+    )

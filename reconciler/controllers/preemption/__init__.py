@@ -1,0 +1,1 @@
+"""Choosing victims and evicting them."""

@@ -1,0 +1,237 @@
+"""The preemption controller: checks the laws, plans, and has the victims evicted.
+
+The room is held by a reservation that ranks above ordinary ones. A successor does not simply trust
+the victims on record, which whoever can edit a pod could forge. It plans again under the same
+laws, with those victims first.
+"""
+
+from collections.abc import Iterable, Sequence
+from weakref import WeakKeyDictionary
+
+from reconciler.controllers.base import Controller, OwnedTable
+from reconciler.controllers.preemption.evictions import Evictor
+from reconciler.controllers.writes import Write
+from reconciler.model.pod import Pod
+from reconciler.model.records import Preempting
+from reconciler.model.resources import accumulate, describe, excess
+from reconciler.policy.preemption import laws
+from reconciler.policy.preemption.over_max import excess_of, victims_over_max
+from reconciler.policy.preemption.search import Search
+from reconciler.policy.preemption.victim_set import MAX_VICTIMS, VictimSet, leaving_pods
+from reconciler.policy.preemption.victims import Harm, Unit, candidates
+from reconciler.policy.reservations import rooms_of
+from reconciler.state.backlog import Ask, Line, Owner, Tier
+from reconciler.state.leader import FailedSearch, LeaderState
+from reconciler.state.preemptions import Preemption
+from reconciler.state.reports import Notice
+from reconciler.state.reservations import Reservation, Rooms
+
+MAX_PREEMPTORS = 128
+RECORD_SECONDS = 3600.0
+_FRESH_SECONDS = 0.2  # a plan is not questioned before its evictions have had a chance
+
+
+class PreemptionController(Controller[Line | str]):
+    """A key is a parked line, or the path of a queue whose max is enforced."""
+
+    name = "preemption"
+
+    def __init__(
+        self,
+        state: LeaderState,
+        table: OwnedTable[Owner, Preemption],
+        failed: WeakKeyDictionary[Line, FailedSearch],
+    ) -> None:
+        super().__init__()
+        self._state, self._table, self._failed = state, table, failed
+        self._over_max_since: dict[str, float] = {}
+        self._evictor = Evictor(state, on_refusal=self._plan_again)
+        self.senders = [self._evictor]
+        state.backlog.parked.subscribe(self._parked)
+        state.backlog.withdrawn.subscribe(
+            lambda owner: self._end(owner) if table.get(owner) else None
+        )
+        state.cache.changes.config.subscribe(self._mark_queues)
+        self._mark_queues()
+
+    def reconcile(self, key: Line | str, now: float) -> Sequence[Write]:
+        if isinstance(key, str):
+            self._enforce_max(key, now)
+        elif key.parked and key.asks:
+            self._reclaim(key, now)
+        return ()
+
+    def _reclaim(self, line: Line, now: float) -> None:
+        state, ask = self._state, line.head
+        current, retry = self._table.get(ask.owner), state.cache.tuning.preemption_retry_seconds
+        if current is not None and self._still_holds(ask, current, now):
+            self.due.mark_at(line, now + retry)
+            return
+        resuming = current is not None or ask.tier is Tier.PREEMPTOR
+        if current is not None:
+            self._evictor.call_off(current)
+        if laws.never(state, ask) is None:
+            failed = self._failed.get(line)
+            due = now if resuming else max(laws.earliest(ask), failed.retry_at if failed else 0)
+            if now >= due:
+                if (cause := laws.not_now(state, ask) or self._preempt(ask, now)) is None:
+                    self._failed.pop(line, None)
+                    self.due.mark_at(ask.line or line, now + retry)
+                    return
+                due = now + retry
+                self._failed[line] = FailedSearch(cause, due)
+            self.due.mark_at(line, due)
+        if resuming:
+            self._end(ask.owner)
+
+    def _preempt(self, ask: Ask, now: float) -> str | None:
+        """Returns why not, if there is no plan."""
+        state = self._state
+        if len(self._table) >= MAX_PREEMPTORS and not self._table.get(ask.owner):
+            return f"{MAX_PREEMPTORS} other preemptions are under way"
+        held = [] if ask.own_tier is Tier.DAEMON else _holders(state, ask)
+        state.tally["victim searches"] += 1
+        reach_of, spared = laws.reach_of(state, ask), self._evictor.spared(now)
+        with VictimSet(state.cache, ask.requests, self._evictor.condemned(), now) as trial:
+            units = candidates(state, reach_of, ask.app, trial.leaving, spared, now)
+            _prefer_recorded(ask, units)
+            chosen = Search(state, ask, trial, units, held).run()
+            taken = list(trial.taken)
+        if chosen is None:
+            protected = "".join(
+                f"; some are protected by {what}" for what in sorted(trial.refusals)
+            )
+            count = len({pod for unit in units for pod in unit.pods})
+            return (
+                f"evicting any of the {count} pods that it may preempt would not make room"
+                + protected
+            )
+        pods = [pod for unit in taken for pod in unit.pods]
+        if len(pods) > MAX_VICTIMS:
+            return f"it would need {len(pods)} victims, and the limit is {MAX_VICTIMS}"
+        lead, queue = ask.lead, ask.app.account.queue
+        who = f"gang {ask.app.name}" if ask.is_gang else f"pod {lead.namespace}/{lead.name}"
+        cause = f"for {who} in queue {queue.path}, {_ground(ask, taken)}"
+        rooms = rooms_of(state.cache.nodes, ask.occupants, chosen)
+        self._table.set(ask.owner, self._begin(taken, cause, now, lead, rooms))
+        if taken:
+            queues = ", ".join(sorted({unit.app.account.queue.path for unit in taken}))
+            names = (
+                ", ".join(f"{pod.namespace}/{pod.name}" for pod in pods[:10]) or "only placeholders"
+            )
+            note = (
+                f"Preempting {len(pods)} pod(s) of {queues} to get {describe(ask.requests)} "
+                f"{cause}: {names}"
+            )
+            state.reports.notify(Notice(lead, "Preempting", "Preempting", note), now)
+        return None
+
+    def _enforce_max(self, path: str, now: float) -> None:
+        state, since, evictor = self._state, self._over_max_since, self._evictor
+        tree = state.cache.apps.tree
+        queue = tree.queues.get(path)
+        delay = queue.spec.properties.quota_preemption_delay if queue else 0
+        if queue is None or not (delay and tree.partition.quota_preemption_enabled):
+            since.pop(path, None)
+            return
+        # A resize can pass the max too, with no change of config.
+        self.due.mark_at(path, now + state.cache.tuning.preemption_retry_seconds)
+        if not excess_of(queue):
+            since.pop(path, None)
+        elif now < (due := since.setdefault(path, now) + delay):
+            self.due.mark_at(path, due)
+        elif not laws.switched_off(state) and (
+            units := victims_over_max(state, queue, evictor.condemned(), evictor.spared(now), now)
+        ):
+            cause = f"because queue {path} is over its max by {describe(excess_of(queue))}"
+            self._begin(units, cause, now, None, {})
+
+    def _begin(
+        self, units: list[Unit], cause: str, now: float, lead: Pod | None, rooms: Rooms
+    ) -> Preemption:
+        state, preemption = self._state, Preemption(_record_of(units, now), cause, now, lead, rooms)
+        for unit in units:
+            state.victim_chosen.emit(unit.app)
+            for seat in unit.seats:  # placeholders are ours to delete: their gang waits again
+                state.seats.release(seat, "preempted")
+            if unit.harm is Harm.PLACEHOLDERS and (pod := unit.app.originator) is not None:
+                note = f"The gang's {len(unit.seats)} held slots were preempted {cause}"
+                state.reports.notify(Notice(pod, "Preempted", "Preempting", note, True), now)
+        self._evictor.begin(preemption)
+        return preemption
+
+    def _end(self, owner: Owner) -> None:
+        if (preemption := self._table.get(owner)) is not None:
+            self._evictor.call_off(preemption)
+        self._table.set(owner, None)
+
+    def _still_holds(self, ask: Ask, preemption: Preemption, now: float) -> bool:
+        """Whether waiting is all that the plan still needs."""
+        state, cache = self._state, self._state.cache
+        if not self._evictor.is_wanted(preemption) or laws.switched_off(state):
+            return False
+        if now < preemption.planned + _FRESH_SECONDS:
+            return True
+        leaving = leaving_pods(cache, self._evictor.condemned(), now)
+        victims = (uid for unit in preemption.record.victims for uid in unit)
+        awaited = any(uid in leaving and uid in cache.ledger.entries for uid in victims)
+        ahead = [each for each in _holders(state, ask) if each.ask.rank < ask.rank]
+        for node, room in preemption.rooms.items():
+            if cache.nodes.get(node) is None:
+                return False
+            coming = cache.nodes.amounts(cache.nodes.free, cache.nodes.columns[node])
+            for key in leaving.intersection(cache.ledger.on_node.get(node, ())):
+                accumulate(coming, cache.ledger.entries[key].requests)
+                awaited = True
+            for other in ahead:
+                accumulate(coming, other.rooms.get(node, {}), -1)
+            if excess(room, coming):
+                return False
+        # With nobody left to wait for, it is looked at afresh, but not at every turn.
+        return awaited or now < preemption.planned + cache.tuning.preemption_retry_seconds
+
+    def _parked(self, line: Line) -> None:
+        if line.tier is not Tier.QUEUED or laws.never(self._state, line.head) is None:
+            self.due.mark(line)
+
+    def _plan_again(self, lead: Pod) -> None:
+        for owner in (lead.uid, self._state.cache.apps.of_pod.get(lead.uid, "")):
+            if (ask := self._state.backlog.asks.get(owner)) is not None and ask.line is not None:
+                self.due.mark(ask.line)
+
+    def _mark_queues(self) -> None:
+        for path, spec in self._state.cache.apps.tree.partition.queues.items():
+            if spec.max and spec.properties.quota_preemption_delay:
+                self.due.mark(path)
+
+
+def _record_of(units: Iterable[Unit], now: float) -> Preempting:
+    victims = [
+        [pod.uid for pod in unit.pods] + [s.placeholder for s in unit.seats if s.placeholder]
+        for unit in units
+    ]
+    return Preempting(victims=victims, until=round(now + RECORD_SECONDS))
+
+
+def _ground(ask: Ask, taken: list[Unit]) -> str:
+    if ask.own_tier is Tier.DAEMON:
+        return "which must run on this node"
+    if all(unit.app.account.queue is ask.app.account.queue for unit in taken):
+        return f"which has a higher priority ({ask.priority})"
+    return "which is under its guarantee"
+
+
+def _holders(state: LeaderState, ask: Ask) -> list[Reservation]:
+    """The reservations that a preemptor does not override."""
+    return [
+        each
+        for each in state.reservations
+        if each.ask.owner != ask.owner and each.ask.tier <= Tier.PREEMPTOR
+    ]
+
+
+def _prefer_recorded(ask: Ask, units: list[Unit]) -> None:
+    record = ask.lead.ours.preempting
+    listed = {uid for unit in record.victims for uid in unit} if record else set()
+    for unit in units if listed else ():
+        unit.recorded = bool(unit.pods) and all(pod.uid in listed for pod in unit.pods)

@@ -1,0 +1,129 @@
+"""The volume controller: the writes that get a seated pod's claims bound, and their deadlines.
+
+A mark is `selected-node` on a claim, or `claimRef` on a volume. It goes out with its deadline, and
+names the version that it changes. So repeating one whose outcome is unknown does no harm, and of
+two that race for a volume only one lands. A pod is bound only once its claims are seen to be.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reconciler.controllers.claims import ClaimController
+from reconciler.controllers.writes import Request
+from reconciler.kube.errors import ApiError, is_final
+from reconciler.kube.kinds import CLAIMS, VOLUMES
+from reconciler.model import keys
+from reconciler.model.json import Json
+from reconciler.model.pod import Pod
+from reconciler.model.storage import BOUND_BY_CONTROLLER, SELECTED_NODE, Claim, Hold, Volume
+from reconciler.policy import volumes
+from reconciler.policy.backoff import backoff
+from reconciler.state.storage import BindProgress, ToProvision
+
+_UNSEEN_SECONDS = 5.0  # a mark that the watch has not shown by then is sent again
+_LONGEST_AVOIDANCE_SECONDS = 60.0
+_CLOCK_SKEW_SECONDS = 30.0  # between replicas
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    claim: Claim
+    target: Claim | Volume
+    hold: Hold
+    node: str | None = None  # to select
+
+    @property
+    def request(self) -> Request:
+        target, claim = self.target, self.claim
+        annotations = {keys.VOLUME_DEADLINE: self.hold.text}
+        meta = {"uid": target.uid, "resourceVersion": str(target.version)}
+        patch: Json = {"metadata": meta | {"annotations": annotations}}
+        if self.node is not None:
+            annotations[SELECTED_NODE] = self.node
+        if isinstance(target, Volume) and target.claim is None:
+            annotations[BOUND_BY_CONTROLLER] = "yes"
+            reference = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "uid": claim.uid}
+            patch["spec"] = {"claimRef": reference | claim.key._asdict()}
+        if isinstance(target, Volume):
+            return Request("patch", VOLUMES, None, target.name, patch)
+        return Request("patch", CLAIMS, *target.key, patch)
+
+
+class VolumeController(ClaimController):
+    name, noun, rules = "volumes", "volume", volumes
+
+    def deadlines(self, pod: Pod, now: float) -> list[float]:
+        storage, found = self._cache.storage, []
+        for claim in volumes.unbound(storage, pod):
+            if hold := volumes.hold_on(storage, claim):
+                found.append(hold.deadline)
+            if progress := storage.progress.get(claim.key):
+                self._time_avoidance(claim, progress, now)
+                found += [progress.rest_until, progress.avoid_until or 0]
+        return found
+
+    def has_timed_out(self, pod: Pod, now: float) -> bool:
+        storage = self._cache.storage
+        holds = (volumes.hold_on(storage, claim) for claim in volumes.unbound(storage, pod))
+        return any(hold and hold.deadline <= now for hold in holds)
+
+    def writes_for(self, pod: Pod, now: float) -> Sequence[Mark]:
+        wanted = (self._mark_for(claim, now) for claim in volumes.unbound(self._cache.storage, pod))
+        return [mark for mark in wanted if mark and self._is_due(pod, mark, now)]
+
+    def answered(self, key: str, write: Mark, error: ApiError | None, now: float) -> None:
+        """The seat is kept for another try, unless the server objects or fails for too long."""
+        begins = write.node or (isinstance(write.target, Volume) and write.target.available)
+        self._state.tally["volumes requested"] += bool(begins and error is None)
+        if (progress := self._cache.storage.progress.get(write.claim.key)) is None:
+            return
+        if error is None:
+            progress.failures, progress.failing_since = 0, None
+            return
+        progress.failures += 1
+        progress.error = str(error)
+        progress.failing_since = progress.failing_since or now
+        progress.retry_at = now + backoff(progress.failures, first=0.05, longest=5)
+        self.due.mark_at(key, progress.retry_at)
+        timeout = self._cache.tuning.volume_bind_timeout_seconds
+        if is_final(error) or now >= progress.failing_since + timeout:
+            progress.rest_until = now + backoff(progress.failures, first=1, longest=60)
+            progress.failing_since = None
+            self._cache.storage.wake(write.claim.key)
+
+    def _mark_for(self, claim: Claim, now: float) -> Mark | None:
+        storage, timeout = self._cache.storage, self._cache.tuning.volume_bind_timeout_seconds
+        fresh = Hold(deadline=round(now + timeout, 3), claim=claim.fingerprint)
+        if (carrier := volumes.marked(storage, claim)) is None:
+            source = storage.uses[claim.key].source
+            if isinstance(source, ToProvision):
+                return Mark(claim, claim, fresh, source.node)
+            volume = storage.volume_for(claim)
+            return Mark(claim, volume, fresh) if volume else None
+        hold = carrier.hold
+        if hold is None or not now < hold.deadline <= fresh.deadline + _CLOCK_SKEW_SECONDS:
+            # Another scheduler left the mark, or the claim has been changed since it timed out.
+            return Mark(claim, carrier, fresh)
+        if hold.claim == claim.fingerprint:
+            return None
+        # A change before the deadline buys no time, neither now nor once it has passed.
+        return Mark(claim, carrier, Hold(deadline=hold.deadline, claim=claim.fingerprint))
+
+    def _is_due(self, pod: Pod, mark: Mark, now: float) -> bool:
+        progress = self._cache.storage.progress.setdefault(mark.claim.key, BindProgress())
+        version = mark.target.uid, mark.target.version
+        due = progress.sent != version or now >= progress.retry_at
+        if due:
+            progress.sent, progress.retry_at = version, now + _UNSEEN_SECONDS
+            progress.volume = mark.target.name if isinstance(mark.target, Volume) else None
+        self.due.mark_at(pod.uid, progress.retry_at)
+        return due
+
+    def _time_avoidance(self, claim: Claim, progress: BindProgress, now: float) -> None:
+        """Nodes that the provisioner has refused are passed over, for longer after each refusal."""
+        if progress.avoiding and progress.avoid_until is None:
+            progress.avoid_until = now + backoff(progress.refusals, 1, _LONGEST_AVOIDANCE_SECONDS)
+            self._state.tally["volume refusals"] += 1
+        elif progress.avoiding and now >= (progress.avoid_until or 0):
+            progress.avoiding = False
+            self._cache.storage.wake(claim.key)

@@ -1,0 +1,161 @@
+"""The engine is told of objects and of the answers to its writes, and is handed the time.
+
+A driver runs each controller as a loop: it sleeps until `due.wake` is called or `next_deadline`
+comes, takes keys from `next_key`, has the engine `reconcile` them, and sends the writes.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import structlog
+
+from reconciler.controllers.base import Controller, OwnedTable
+from reconciler.controllers.binding import BindingController
+from reconciler.controllers.config import ConfigController, ConfigPublisher
+from reconciler.controllers.intake import IntakeController
+from reconciler.controllers.placeholders.controller import PlaceholderController
+from reconciler.controllers.preemption.controller import PreemptionController
+from reconciler.controllers.reservations import ReservationController
+from reconciler.controllers.scheduling.controller import SchedulingController
+from reconciler.controllers.scheduling.deference import Deference
+from reconciler.controllers.status import ConditionController, EventController
+from reconciler.controllers.volumes import VolumeController
+from reconciler.controllers.writes import Write
+from reconciler.engine.feeds import feeds_of
+from reconciler.kube.errors import ApiError, is_outdated
+from reconciler.kube.kinds import Kind
+from reconciler.model.json import Json
+from reconciler.policy.order import new_backlog
+from reconciler.state.cache import Changes
+from reconciler.state.leader import LeaderState
+from reconciler.state.replica import Replica
+from reconciler.state.reports import Reports
+from reconciler.state.seats import Seats
+from reconciler.state.signals import Signal
+
+log = structlog.get_logger()
+
+FAULT_RETRY_SECONDS = 30.0
+
+
+class Engine:
+    def __init__(self, replica: Replica, namespace: str, config_prefix: str = "yunikorn") -> None:
+        self.replica, self.cache = replica, replica.cache
+        self.config = ConfigController(replica, namespace, config_prefix)  # every replica runs it
+        self.feeds = feeds_of(replica.cache, self.config)
+        self.faulted: Signal[[Exception]] = Signal()
+        self._publisher = ConfigPublisher(replica, self.config)
+
+    def put(self, kind: Kind, obj: Json, now: float) -> None:
+        self.cache.now = now
+        try:
+            self.feeds[kind].put(obj)
+        except (ValueError, KeyError, TypeError) as error:
+            self._note_fault("cannot read an object", error, object=obj["metadata"]["name"])
+
+    def drop(self, kind: Kind, identity: str, uid: str, now: float) -> None:
+        self.cache.now = now
+        self.feeds[kind].drop(identity, uid)
+
+    def lead(self, now: float, *, reporting: bool = True) -> list[Controller[Any]]:
+        """Begin a term. Each controller starts with all its keys due, as after any change.
+
+        They come in the order in which one thread does best to run them.
+        """
+        cache, replica = self.cache, self.replica
+        cache.now = now
+        gangs, reservations, preemptions, refusals = (OwnedTable[Any, Any]() for _ in range(4))
+        failed_searches = WeakKeyDictionary[Any, Any]()
+        state = replica.leading = LeaderState(
+            cache=cache,
+            seats=Seats(cache),
+            backlog=new_backlog(cache),
+            reports=Reports(),
+            gangs=gangs,
+            reservations=reservations,
+            preemptions=preemptions,
+            failed_searches=failed_searches,
+            victim_chosen=Signal(),
+            refusals=refusals,
+            tally=replica.tally,
+            observe=replica.observe,
+        )
+        before_grants: list[Controller[Any]] = [
+            IntakeController(state),
+            PlaceholderController(state, gangs),
+            PreemptionController(state, preemptions, failed_searches),
+            ReservationController(state, reservations),
+        ]
+        deciders: list[Controller[Any]] = [
+            *before_grants,
+            SchedulingController(state, Deference([each.due for each in before_grants])),
+            VolumeController(state),
+            BindingController(state, refusals),
+        ]
+        controllers = [*deciders, *_senders_of(deciders)]
+        if reporting:
+            self._publisher.mark()
+            events = (EventController(state, warnings=each) for each in (True, False))
+            controllers += [ConditionController(state), *events, self._publisher]
+        return controllers
+
+    def resign(self) -> None:
+        state, self.replica.leading = self.replica.leading, None
+        self.cache.changes = Changes()
+        if state is not None:
+            for seat in list(state.seats):
+                state.seats.remove(seat)
+        for key in [key for key, entry in self.cache.ledger.entries.items() if entry.node is None]:
+            self.cache.ledger.enter(key, None)
+
+    def reconcile(self, controller: Controller[Any], key: Hashable, now: float) -> Sequence[Write]:
+        self.cache.now = now
+        try:
+            return controller.reconcile(key, now)
+        except Exception as error:
+            self.set_aside(controller, key, error, now)
+            return ()
+
+    def answered(
+        self,
+        controller: Controller[Any],
+        key: Hashable,
+        write: Write,
+        error: ApiError | None,
+        now: float,
+    ) -> None:
+        self.cache.now = now
+        if error is not None:
+            report = log.debug if is_outdated(error) else log.warning
+            report("write failed", loop=controller.name, key=_describe(key), error=str(error))
+        try:
+            controller.answered(key, write, error, now)
+        except Exception as fault:
+            self.set_aside(controller, key, fault, now)
+
+    def set_aside(
+        self, controller: Controller[Any], key: Hashable, fault: Exception, now: float
+    ) -> None:
+        """A bug of ours stays with the key that has met it, and all other work goes on."""
+        controller.set_aside(key, now + FAULT_RETRY_SECONDS)
+        text = "cannot reconcile a key; trying it again later"
+        self._note_fault(text, fault, loop=controller.name, key=_describe(key))
+
+    def _note_fault(self, text: str, fault: Exception, **fields: str) -> None:
+        self.replica.tally["faults"] += 1
+        log.error(text, exc_info=fault, **fields)
+        self.faulted.emit(fault)
+
+
+def _senders_of(controllers: Iterable[Controller[Any]]) -> Iterator[Controller[Any]]:
+    for each in controllers:
+        yield from each.senders
+        yield from _senders_of(each.senders)
+
+
+def _describe(key: object) -> str:
+    """A key is a UID, or leads to something that has a name."""
+    for field in ("head", "owner", "occupant", "lead", "subject"):
+        key = getattr(key, field, None) or key
+    return str(getattr(key, "name", key))[:200]

@@ -1,0 +1,68 @@
+"""How each kind of object gets into the cache."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from reconciler.controllers.config import ConfigController
+from reconciler.kube import kinds
+from reconciler.kube.kinds import Kind
+from reconciler.model.json import Json
+from reconciler.state.cache import Cache
+
+
+class Feed:
+    """Passes one kind's objects on. A namesake with a new UID is a deletion and an addition."""
+
+    def __init__(self, put: Callable[[Json], None], drop: Callable[[Any, str, str], None]) -> None:
+        self.uids: dict[str, str] = {}  # by namespace/name
+        self._put, self._drop = put, drop
+
+    def put(self, obj: Json) -> None:
+        meta = obj["metadata"]
+        identity = identity_of(obj)
+        if (uid := self.uids.get(identity)) != meta["uid"]:
+            if uid is not None:
+                self.drop(identity, uid)
+            self.uids[identity] = meta["uid"]
+        self._put(obj)
+
+    def drop(self, identity: str, uid: str) -> None:
+        if self.uids.get(identity) == uid:
+            namespace, _, name = identity.partition("/")
+            self._drop(namespace or None, name, self.uids.pop(identity))
+
+
+def identity_of(obj: Json) -> str:
+    return f"{obj['metadata'].get('namespace', '')}/{obj['metadata']['name']}"
+
+
+def feeds_of(cache: Cache, config: ConfigController) -> dict[Kind, Feed]:
+    """In the order of a first listing. Pods are last, so that each is placed in its queue once."""
+
+    def by_name(drop: Callable[[str], None]) -> Callable[[Any, str, str], None]:
+        return lambda namespace, name, uid: drop(name)
+
+    def by_uid(drop: Callable[[str], None]) -> Callable[[Any, str, str], None]:
+        return lambda namespace, name, uid: drop(uid)
+
+    def namespaced(drop: Callable[[str, str], None]) -> Callable[[Any, str, str], None]:
+        return lambda namespace, name, uid: drop(namespace, name)
+
+    storage = cache.storage
+    return {
+        kinds.CONFIG_MAPS: Feed(config.put, by_name(config.drop)),
+        kinds.NAMESPACES: Feed(cache.put_namespace, by_name(cache.drop_namespace)),
+        kinds.NODES: Feed(lambda obj: cache.put_node(obj, cache.now), by_name(cache.drop_node)),
+        kinds.RESOURCE_QUOTAS: Feed(
+            cache.put_resource_quota, namespaced(cache.drop_resource_quota)
+        ),
+        kinds.JOBS: Feed(cache.put_job, by_uid(cache.drop_job)),
+        kinds.DISRUPTION_BUDGETS: Feed(cache.put_budget, namespaced(cache.drop_budget)),
+        kinds.PRIORITY_CLASSES: Feed(cache.put_priority_class, by_name(cache.drop_priority_class)),
+        **{
+            kind: Feed(partial(storage.put, kind.name), partial(storage.drop, kind.name))
+            for kind in kinds.STORAGE_KINDS
+        },
+        kinds.PODS: Feed(lambda obj: cache.put_pod(obj, cache.now), by_uid(cache.drop_pod)),
+    }

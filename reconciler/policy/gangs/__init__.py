@@ -1,1 +1,0 @@
-"""A gang's life. `advance.py` is the outline."""

@@ -1,0 +1,1 @@
+"""The engine on virtual time, with an API store in memory in place of a cluster."""

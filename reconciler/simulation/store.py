@@ -1,0 +1,196 @@
+"""An API server's objects, with their versions and preconditions, and a kubelet for the pods.
+
+It knows only what the engine leans on. Whether Kubernetes agrees is settled on a real API server.
+Objects are replaced, never changed, so whoever watches can keep them.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+
+from reconciler.controllers.writes import Request
+from reconciler.kube.errors import Refused
+from reconciler.model.json import Json
+from reconciler.model.meta import format_time
+from reconciler.sandbox.objects import Change, annotations_of, name_of, uid_of
+from reconciler.sandbox.script import Script
+from reconciler.simulation.clock import Clock
+from reconciler.state.signals import Signal
+
+Key = tuple[str | None, str]
+
+_CLUSTER_WIDE = {"Node", "Namespace", "PriorityClass", "PersistentVolume", "StorageClass"}
+_ENDED = ("Succeeded", "Failed")
+_DEFAULT_GRACE_SECONDS = 30
+
+
+class Store:
+    def __init__(self, clock: Clock, namespace: str) -> None:
+        self.clock, self.namespace = clock, namespace
+        self.objects: defaultdict[str, dict[Key, Json]] = defaultdict(dict)  # by kind
+        self.changed: Signal[[str, Change, Json]] = Signal()
+        self._serials, self._versions = count(1), count(1)
+
+    def key(self, obj: Json) -> Key:
+        namespace = obj["metadata"].get("namespace", self.namespace)
+        return None if obj["kind"] in _CLUSTER_WIDE else namespace, name_of(obj)
+
+    def current(self, obj: Json) -> Json | None:
+        return self.objects[obj["kind"]].get(self.key(obj))
+
+    def serve(self, request: Request) -> None:
+        """Carry out a write of the engine's, or raise what the API server would answer."""
+        body, name = request.body, request.name or name_of(request.body)
+        where = {"name": name, "namespace": request.namespace}
+        target = {
+            "apiVersion": request.kind.api_version,
+            "kind": request.kind.name,
+            "metadata": where,
+        }
+        match request.verb, request.subresource:
+            case "create", "binding":
+                self._bind(target, body)
+            case "create", "eviction":
+                self._evict(target, body["deleteOptions"])
+            case "create", _:
+                self.create(merged(merged({}, body), target))  # a null field is an absent one
+            case "delete", _:
+                self.delete(target, uid=body["preconditions"]["uid"])
+            case _:
+                self.patch(target, body)
+
+    def create(self, obj: Json) -> Json:
+        if self.current(obj):
+            raise refusal(409, "AlreadyExists")
+        stamp = {
+            "namespace": self.key(obj)[0],
+            "uid": f"uid-{next(self._serials)}",
+            "creationTimestamp": format_time(self.clock.now),
+        }
+        changes: Json = {"metadata": stamp}
+        if obj["kind"] == "Pod":
+            named = self.objects["PriorityClass"].get((None, obj["spec"].get("priorityClassName")))
+            changes["spec"] = {"priority": named["value"]} if named else {}
+            changes["status"] = {"phase": "Pending"}
+        obj = self._record("put", merged(obj, changes))
+        if obj["kind"] == "Pod" and obj["spec"].get("nodeName"):
+            self._later(0, obj, self._start)
+        return obj
+
+    def patch(self, obj: Json, changes: Json) -> Json:
+        old = self._checked(obj, changes.get("metadata", {}))
+        new = merged(old, changes)
+        return old if new == old else self._record("put", new)
+
+    def delete(self, obj: Json, *, uid: str | None = None, stop_seconds: float | None = 0) -> None:
+        """A pod on a node stays, terminating, for `stop_seconds`; None takes them from the pod."""
+        old = self._checked(obj, {"uid": uid})
+        on_node = old["kind"] == "Pod" and old["spec"].get("nodeName") and not has_ended(old)
+        if on_node and stop_seconds is None:
+            stop_seconds = _script(old).stop_seconds
+        if not (on_node and stop_seconds):
+            self._record("drop", old)
+        elif "deletionTimestamp" not in old["metadata"]:
+            grace = old["spec"].get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS)
+            self.patch(
+                old, {"metadata": {"deletionTimestamp": format_time(self.clock.now + grace)}}
+            )
+            self._later(stop_seconds, old, partial(self._record, "drop"))
+
+    def end(self, pod: Json, phase: str = "Succeeded") -> None:
+        if not has_ended(self._checked(pod, {})):
+            self.patch(pod, {"status": {"phase": phase}})
+
+    def _bind(self, pod: Json, binding: Json) -> None:
+        old = self._checked(pod, binding["metadata"])
+        if old["spec"].get("nodeName") or "deletionTimestamp" in old["metadata"]:
+            raise refusal(409, "Conflict")
+        scheduled = {"type": "PodScheduled", "status": "True", "reason": None, "message": None}
+        scheduled["lastTransitionTime"] = format_time(self.clock.now)
+        changes = {
+            "metadata": {"annotations": binding["metadata"]["annotations"]},
+            "spec": {"nodeName": binding["target"]["name"]},
+            "status": {"conditions": [scheduled], "nominatedNodeName": None},
+        }
+        self._later(0, self._record("put", merged(old, changes)), self._start)
+
+    def _evict(self, pod: Json, options: Json) -> None:
+        self._checked(pod, options["preconditions"])
+        if not options["dryRun"]:
+            marked = {"type": "DisruptionTarget", "status": "True"}
+            self.delete(self.patch(pod, {"status": {"conditions": [marked]}}), stop_seconds=None)
+
+    def _start(self, pod: Json) -> None:
+        if has_ended(pod) or "deletionTimestamp" in pod["metadata"]:
+            return
+        self.patch(pod, {"status": {"phase": "Running"}})
+        script = _script(pod)
+        wait = script.executors.after_seconds if script.executors else 0
+        if script.executors:
+            self._later(wait, pod, self._create_executors)
+        if script.run_seconds is not None:
+            self._later(wait + script.run_seconds, pod, self.end)
+
+    def _create_executors(self, driver: Json) -> None:
+        home, executors = {"namespace": driver["metadata"]["namespace"]}, _script(driver).executors
+        for executor in executors.pods(driver) if executors and not has_ended(driver) else ():
+            if not self.current(executor := merged(executor, {"metadata": home})):
+                self.create(executor)
+
+    def _later(self, seconds: float, pod: Json, action: Callable[[Json], object]) -> None:
+        key, uid = self.key(pod), uid_of(pod)
+
+        def act() -> None:
+            if (current := self.objects["Pod"].get(key)) and uid_of(current) == uid:
+                action(current)
+
+        self.clock.after(seconds, act)
+
+    def _checked(self, obj: Json, preconditions: Json) -> Json:
+        if (current := self.current(obj)) is None:
+            raise refusal(404, "NotFound")
+        for field in ("uid", "resourceVersion"):
+            if preconditions.get(field) not in (None, current["metadata"][field]):
+                raise refusal(409, "Conflict")
+        return current
+
+    def _record(self, change: Change, obj: Json) -> Json:
+        meta = obj["metadata"] | {"resourceVersion": str(next(self._versions))}
+        obj = obj | {"metadata": meta}
+        if change == "put":
+            self.objects[obj["kind"]][self.key(obj)] = obj
+        else:
+            del self.objects[obj["kind"]][self.key(obj)]
+        self.changed.emit(obj["kind"], change, obj)
+        return obj
+
+
+def refusal(code: int, reason: str = "Refused") -> Refused:
+    return Refused(code, reason, f"{reason} ({code})")
+
+
+def merged(old: Json, changes: Json) -> Json:
+    """A strategic merge patch: None removes a key, and conditions merge by type."""
+    new = dict(old)
+    for key, value in changes.items():
+        if value is None:
+            new.pop(key, None)
+        elif isinstance(value, dict):
+            new[key] = merged(old.get(key) or {}, value)
+        elif key == "conditions":
+            by_type = {each["type"]: each for each in old.get(key, ())}
+            for each in value:
+                by_type[each["type"]] = merged(by_type.get(each["type"], {}), each)
+            new[key] = list(by_type.values())
+        else:
+            new[key] = value
+    return new
+
+
+def has_ended(pod: Json) -> bool:
+    return pod["status"]["phase"] in _ENDED
+
+
+def _script(pod: Json) -> Script:
+    return Script.model_validate(annotations_of(pod))

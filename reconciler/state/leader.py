@@ -1,0 +1,51 @@
+"""What only the leader knows, beside the cache. It is dropped, with every hold, with the Lease.
+
+Seats, the backlog and reports are part of the cache: any controller may change them, and each
+change is signalled. A table has one controller that writes it, through a class that only it gets.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from reconciler.state.applications import Application
+from reconciler.state.backlog import Backlog, Line, Owner
+from reconciler.state.cache import Cache
+from reconciler.state.gangs import GangStatus
+from reconciler.state.preemptions import Preemption
+from reconciler.state.reports import Reports, Wait
+from reconciler.state.reservations import Reservation
+from reconciler.state.seats import Seats
+from reconciler.state.signals import Signal, Table
+
+
+class Refusal(NamedTuple):
+    """The API server would not bind a pod."""
+
+    wait: Wait
+    times: int
+    until: float
+
+
+class FailedSearch(NamedTuple):
+    """Why no victims could be found for a line."""
+
+    cause: str
+    retry_at: float
+
+
+@dataclass(slots=True)
+class LeaderState:
+    cache: Cache
+    seats: Seats
+    backlog: Backlog
+    reports: Reports
+    gangs: Table[Application, GangStatus]
+    reservations: Table[Owner, Reservation]
+    preemptions: Table[Owner, Preemption]  # until their owners are placed
+    failed_searches: Mapping[Line, FailedSearch]
+    victim_chosen: Signal[[Application]]
+    refusals: Table[str, Refusal]  # by the pod's UID
+    tally: Counter[str]  # counts of what was done, for metrics
+    observe: Callable[[str, float], None]  # and timings

@@ -1,0 +1,39 @@
+"""How a change is made known to whoever cares, without the changer knowing who that is."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Generic, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+
+class Signal(Generic[P]):
+    """Handlers run at once. They keep their own books and mark their own keys, and no more."""
+
+    __slots__ = ("_handlers",)
+
+    def __init__(self) -> None:
+        self._handlers: list[Callable[P, object]] = []
+
+    def subscribe(self, handler: Callable[P, object]) -> None:
+        self._handlers.append(handler)
+
+    def emit(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        for handler in self._handlers:
+            handler(*args, **kwargs)
+
+
+class Table(Generic[K, V]):
+    """What one controller has decided, as the others may read it. It iterates over its values."""
+
+    def __init__(self) -> None:
+        self.changed: Signal[[K, V | None, V | None]] = Signal()  # the key, before and after
+        self._rows: dict[K, V] = {}
+        self.get: Callable[[K], V | None] = self._rows.get
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[V]:
+        return iter(self._rows.values())

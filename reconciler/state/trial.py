@@ -1,0 +1,49 @@
+"""The one way to try a change to the cluster and undo it. Nobody is told of either."""
+
+from collections.abc import Hashable, Iterable
+from typing import Self
+
+from reconciler.model.pod import Occupant
+from reconciler.state.ledger import Ledger
+
+
+class Trial:
+    """Leaving its `with` block undoes everything. The ledger must not be entered meanwhile."""
+
+    def __init__(self, ledger: Ledger, without: Iterable[Hashable] = ()) -> None:
+        self.removed: dict[Hashable, None] = {}
+        self._ledger = ledger
+        self._assumed: list[tuple[Occupant, int]] = []
+        for key in without:
+            self.remove(key)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.forget(len(self._assumed))
+        for key in list(self.removed):
+            self.restore(key)
+
+    def remove(self, key: Hashable) -> bool:
+        """See the cluster without a pod or seat. Returns whether that makes a difference."""
+        entry = self._ledger.entries.get(key)
+        if entry is None or key in self.removed or self._ledger.is_orphaned(entry):
+            return False
+        self._ledger.count(entry, -1)
+        self.removed[key] = None
+        return True
+
+    def restore(self, key: Hashable) -> None:
+        del self.removed[key]
+        self._ledger.count(self._ledger.entries[key], 1)
+
+    def assume(self, occupant: Occupant, column: int) -> None:
+        """Have other pods' rules and claims see a pod on a node. Its size is not counted."""
+        self._ledger.count_presence(occupant, column, 1)
+        self._assumed.append((occupant, column))
+
+    def forget(self, count: int) -> None:
+        """Take back the pods that were assumed last."""
+        for _ in range(count):
+            self._ledger.count_presence(*self._assumed.pop(), -1)
