@@ -1,9 +1,12 @@
+import re
+
 import anyio
 
 from reconciler.kube import kinds
 from reconciler.kube.errors import ApiError
 from reconciler.sandbox.objects import labels_of, name_of
-from tests.support.chart import NAME, USER_INFO, command, user_of, workload
+from tests.support.chart import NAME, USER_INFO, command, helm, render, user_of, workload
+from tests.support.chart_values import CHART
 from tests.support.manifests import (
     PLACEHOLDER,
     claim,
@@ -60,6 +63,24 @@ async def test_the_daemon_works_under_the_charts_account_through_an_upgrade(clus
     await cluster.until(lambda: cluster.events("big", reason="Scheduled"))
     assert await replica.terminate() == 0
     assert "Forbidden" not in replica.log()
+
+
+async def test_the_port_that_the_notes_advise_for_private_gke_is_where_the_webhooks_are_sent(plane):
+    async def notes(*options):
+        printed = await helm(plane, "install", NAME, CHART, "--dry-run", *options)
+        return printed.partition("NOTES:")[2]
+
+    [advice] = re.findall(r"GKE.*--set (\S+\d)", await notes(), re.DOTALL)
+    assert f"--set {advice}" in (CHART.parent / "docs/install.md").read_text()
+    assert "GKE" not in await notes("--set", advice)
+
+    rendered = await render(plane, "--set", advice, networkPolicy={"enabled": True})
+    [container] = rendered["Deployment", NAME]["spec"]["template"]["spec"]["containers"]
+    ports = {each["name"]: each["containerPort"] for each in container["ports"]}
+    [served] = rendered["Service", f"{NAME}-webhook"]["spec"]["ports"]
+    _, admitted = rendered["NetworkPolicy", NAME]["spec"]["ingress"]
+    assert ports[served["targetPort"]] == ports[admitted["ports"][0]["port"]] == 10250
+    assert {"name": "RECONCILER_WEBHOOK_PORT", "value": "10250"} in container["env"]
 
 
 async def test_uninstalling_removes_its_own_placeholders_and_nothing_else(cluster, release):
