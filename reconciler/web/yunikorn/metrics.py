@@ -1,8 +1,9 @@
 """YuniKorn's scheduler and queue series, under its names, so that its dashboards keep working."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 
 from prometheus_client.core import Metric
 
@@ -67,10 +68,10 @@ def gauges(site: Site) -> Iterator[Metric]:
         ["state"],
         {state: by_state[state] for state in _STATES},
     )
-    yield gauge(
-        "yunikorn_queue_app",
+    yield from _by_queue(
+        "queue_app",
         "Applications by queue and state.",
-        ["queue", "state"],
+        ["state"],
         {
             (path, state.lower()): in_queue[path, state]
             for path in sorted({path for path, _ in in_queue})
@@ -96,12 +97,25 @@ def gauges(site: Site) -> Iterator[Metric]:
             ["range"],
             dict(zip(_RANGES, map(len, tenths), strict=True)),
         )
-    yield gauge(
-        "yunikorn_queue_resource",
+    yield from _by_queue(
+        "queue_resource",
         "A queue's limits, usage and demand.",
-        ["queue", "resource", "state"],
+        ["resource", "state"],
         dict(_queue_resources(site)),
     )
+
+
+def _by_queue(
+    name: str, text: str, labels: list[str], values: dict[tuple[str, ...], int]
+) -> Iterator[Metric]:
+    """With the queue as the first label, and again with it in the name, as up to YuniKorn 1.7."""
+    yield gauge(f"yunikorn_{name}", text, ["queue", *labels], values)
+    by_name: dict[str, dict[tuple[str, ...], int]] = defaultdict(dict)
+    for key, value in values.items():
+        series = by_name[_in_a_name(key[0])]
+        series[key[1:]] = series.get(key[1:], 0) + value
+    for queue, series in by_name.items():
+        yield gauge(f"yunikorn_{queue}_{name}", text, labels, series)
 
 
 def _queue_resources(site: Site) -> Iterator[tuple[tuple[str, ...], int]]:
@@ -121,5 +135,6 @@ def _queue_resources(site: Site) -> Iterator[tuple[tuple[str, ...], int]]:
                 yield (path, name, state), amount
 
 
+@lru_cache(maxsize=256)
 def _in_a_name(text: str) -> str:
     return re.sub(r"[^a-zA-Z0-9_:]", "_", text)
