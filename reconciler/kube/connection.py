@@ -16,11 +16,15 @@ TIMEOUT_SECONDS = 30.0
 
 
 class Connection:
-    """One API server and the credentials for it. `source` says where those came from."""
+    """One API server and the credentials for it.
+
+    `source` says where those came from, and `namespace` is the one that kubectl would use.
+    """
 
     def __init__(self, credentials: Credentials) -> None:
         self.server = credentials.server
         self.source = credentials.source
+        self.namespace = credentials.namespace
         self._credentials = credentials
         self._proxy = credentials.proxy_url or proxy_from_environment(self.server)
         if not self.server.startswith(("https://", "http://")):
@@ -58,9 +62,11 @@ class Connection:
 
 
 @asynccontextmanager
-async def connect(kubeconfig: Path | None = None) -> AsyncIterator[Connection]:
-    """Use the given file; else the pod's service account, else KUBECONFIG or ~/.kube/config."""
-    credentials = await find_credentials(kubeconfig)
+async def connect(
+    kubeconfig: Path | None = None, context: str | None = None
+) -> AsyncIterator[Connection]:
+    """Connect where kubectl would, given these as --kubeconfig and --context."""
+    credentials = await find_credentials(kubeconfig, context)
     try:
         yield Connection(credentials)
     finally:

@@ -1,18 +1,24 @@
-"""Finding credentials through kubernetes-asyncio, and keeping them fresh."""
+"""Finding credentials where kubectl would, and keeping them fresh."""
 
 import asyncio
 import math
 import os
 import re
 import ssl
+import tempfile
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 import structlog
 from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import ConfigException, load_incluster_config, load_kube_config
+from kubernetes_asyncio.config import ConfigException, incluster_config
+
+from reconciler.kube.kubeconfig import Cluster, Kubeconfig, KubeconfigError, source_of
+from reconciler.kube.login import Login, Proof, impersonation_headers
 
 log = structlog.get_logger()
 
@@ -20,8 +26,15 @@ REFRESH_SECONDS = 60.0
 LOAD_TIMEOUT_SECONDS = 60.0  # an exec plugin may wait for someone to log in
 RELOAD_GAP_SECONDS = 1.0  # so that a storm of 401s does not become one of plugin runs
 
+
+class _Loaded(NamedTuple):
+    cluster: Cluster
+    proof: Proof
+    impersonation: list[tuple[str, str]]
+
+
 # Loads the credentials again. The flag says that the server rejected the last ones.
-Reload = Callable[[bool], Awaitable[Configuration]]
+Reload = Callable[[bool], Awaitable[_Loaded]]
 
 
 class NoCredentials(Exception):
@@ -29,19 +42,23 @@ class NoCredentials(Exception):
 
 
 class Credentials:
-    """The token and TLS context for one server. Read them anew for each request."""
+    """The headers and TLS context for one server. Read them anew for each request.
 
-    def __init__(self, source: str, configuration: Configuration, reload: Reload) -> None:
+    `headers` has the authorization and any impersonation, and a name can repeat in it.
+    """
+
+    def __init__(self, source: str, namespace: str, loaded: _Loaded, reload: Reload) -> None:
         self.source = source
-        self.server = str(configuration.host)
-        self.server_name: str | None = configuration.tls_server_name
-        self.proxy_url: str | None = configuration.proxy
+        self.namespace = namespace
+        self.server = loaded.cluster.server
+        self.server_name = loaded.cluster.tls_server_name
+        self.proxy_url = loaded.cluster.proxy_url
         self._reload = reload
-        self._certificates: list[bytes] | None = None
+        self._certificates: tuple[bytes, ...] | None = None
         self._refreshing: asyncio.Task[None] | None = None
         self._refresh_at = time.monotonic() + REFRESH_SECONDS
         self._rejected_at = -math.inf
-        self._adopt(configuration)
+        self._adopt(loaded)
 
     def refresh_if_due(self) -> None:
         """Refresh in the background, so that no request waits for a slow plugin."""
@@ -70,36 +87,42 @@ class Credentials:
             self._refresh_at = time.monotonic() + REFRESH_SECONDS
             self._refreshing = None
 
-    def _adopt(self, configuration: Configuration) -> None:
-        if configuration.host != self.server:
-            raise ConfigException(f"they are now for another server, {configuration.host}")
-        authorization: str = configuration.api_key.get("BearerToken", "").strip()
-        if not authorization.isprintable():
-            raise ConfigException("the token has a line break or a control character in it")
-        files = (configuration.ssl_ca_cert, configuration.cert_file, configuration.key_file)
-        certificates = [Path(file).read_bytes() for file in files if file]
+    def _adopt(self, loaded: _Loaded) -> None:
+        cluster, proof, headers = loaded
+        if cluster.server != self.server:
+            raise KubeconfigError(f"they are now for another server, {cluster.server}")
+        if proof.authorization:
+            headers = [("Authorization", proof.authorization), *headers]
+        for name, value in headers:
+            if not value.isprintable():
+                what = "the token" if name == "Authorization" else name
+                raise KubeconfigError(f"{what} has a line break or a control character in it")
+        authority = cluster.authority()
+        certificates = (authority, proof.certificate, proof.key)
         if certificates != self._certificates:
             # A new context retires the old certificate's connections.
-            self.tls = _tls_context(configuration)
+            self.tls = _tls_context(authority, proof, insecure=cluster.insecure_skip_tls_verify)
             self._certificates = certificates
-        self.authorization = authorization
+        self.authorization = proof.authorization
+        self.headers = headers
 
 
-async def find_credentials(kubeconfig: Path | None) -> Credentials:
-    """Those of the given file; else the pod's own, else those of KUBECONFIG or ~/.kube/config."""
+async def find_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
+    """Those of the given file; else of KUBECONFIG or ~/.kube/config, else the pod's own."""
     tried = []
-    if kubeconfig is None:
-        try:
-            return await _from_service_account()
-        except (ConfigException, OSError) as error:
-            in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
-            tried.append(f"in-cluster service account: {error if in_pod else 'not in a pod'}")
-    paths = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
     try:
+        files = Kubeconfig(kubeconfig)
+        if files.is_empty and not (kubeconfig or context):
+            try:
+                return await _from_service_account()
+            except (ConfigException, KubeconfigError, OSError) as error:
+                tried.append(
+                    f"in-cluster service account: {error if _in_pod() else 'not in a pod'}"
+                )
         with anyio.fail_after(LOAD_TIMEOUT_SECONDS):
-            return await _from_kubeconfig(paths)
-    except Exception as error:  # the library lets any error of a file or plugin through
-        tried.append(f"kubeconfig {paths}: {_describe(error)}")
+            return await _from_kubeconfig(files, kubeconfig, context)
+    except Exception as error:  # the library lets any error of an auth-provider through
+        tried.insert(0, f"kubeconfig {source_of(kubeconfig)}: {_describe(error)}")
         raise NoCredentials(
             "Found no usable Kubernetes credentials. Tried:\n"
             + "".join(f"  - {attempt}\n" for attempt in tried)
@@ -109,59 +132,66 @@ async def find_credentials(kubeconfig: Path | None) -> Credentials:
 
 
 async def _from_service_account() -> Credentials:
-    async def load(rejected: bool) -> Configuration:
-        configuration = Configuration()
-        load_incluster_config(configuration, try_refresh_token=False)
-        return configuration
+    async def load(rejected: bool) -> _Loaded:
+        found = Configuration()
+        incluster_config.load_incluster_config(found, try_refresh_token=False)
+        cluster = Cluster.model_construct(
+            server=str(found.host), certificate_authority=found.ssl_ca_cert
+        )
+        return _Loaded(cluster, Proof(found.api_key["BearerToken"].strip()), [])
 
-    return Credentials("in-cluster service account", await load(False), load)
-
-
-async def _from_kubeconfig(paths: str) -> Credentials:
-    _require_content(paths)
-    first = Configuration()
-    loader = await load_kube_config(paths, client_configuration=first)
-    # Pinned, so that `kubectl config use-context` does not change who we are.
-    context = (loader.current_context or {})["name"]
-
-    async def reload(rejected: bool) -> Configuration:
-        nonlocal loader
-        configuration = Configuration()
-        if rejected:  # the old loader would offer its plugin's token until that expires
-            loader = await load_kube_config(paths, context, configuration)
-        else:
-            await loader.load_and_set(configuration)
-        return configuration
-
-    return Credentials(f"kubeconfig {paths} (context {context})", first, reload)
+    return Credentials("in-cluster service account", _default_namespace(), await load(False), load)
 
 
-def _require_content(paths: str) -> None:
-    """Name the two commonest faults, which the library reports obscurely."""
-    files = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]
-    found = [file for file in files if file.exists()]
-    if not found:
-        raise ConfigException("no such file")
-    for file in found:
-        if not file.read_bytes().strip():
-            raise ConfigException(f"{file} is empty")
+async def _from_kubeconfig(
+    files: Kubeconfig, path: Path | None, context: str | None
+) -> Credentials:
+    first = files.choose(context)
+    login = Login(first)
+
+    async def load(rejected: bool) -> _Loaded:
+        nonlocal login
+        if rejected:
+            # By name, so that `kubectl config use-context` does not change who we are.
+            login = Login(Kubeconfig(path).choose(first.name))
+        impersonation = impersonation_headers(login.choice.user)
+        return _Loaded(login.choice.cluster, await login.prove(), impersonation)
+
+    source = f"kubeconfig {source_of(path)} (context {first.name})"
+    namespace = first.context.namespace or _default_namespace()
+    return Credentials(source, namespace, await load(False), load)
 
 
-def _tls_context(configuration: Configuration) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-    # Python 3.13's strict mode rejects cluster CAs that kubectl accepts.
+def _in_pod() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ
+
+
+def _default_namespace() -> str:
+    if _in_pod():
+        file = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
+        with suppress(OSError):
+            return os.environ.get("POD_NAMESPACE") or file.read_text().strip()
+    return "default"
+
+
+def _tls_context(authority: bytes, proof: Proof, *, insecure: bool) -> ssl.SSLContext:
+    if insecure and authority:
+        raise KubeconfigError("it has both a certificate authority and insecure-skip-tls-verify")
+    context = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") or None)
+    # As in kubectl, an authority may be an intermediate one, and need not pass strict mode.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if configuration.cert_file:
-        context.load_cert_chain(configuration.cert_file, configuration.key_file)
-    if not configuration.verify_ssl:
+    if proof.certificate:
+        with tempfile.NamedTemporaryFile(buffering=0) as pair:  # ssl reads keys only from files
+            pair.write(proof.certificate + b"\n" + proof.key)
+            context.load_cert_chain(pair.name)
+    if insecure:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
     return context
 
 
 def _describe(error: Exception) -> str:
-    if isinstance(error, FileNotFoundError) and error.filename is None:  # uvloop names no file
-        return "its user's exec command is not installed, or not on PATH"
     # The library quotes the whole kubeconfig entry that is at fault, with its secrets.
     text = re.sub(r"\{'.*\}", "{...}", " ".join(str(error).split()))
     return text or type(error).__name__

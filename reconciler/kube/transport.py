@@ -77,8 +77,8 @@ class Transport:
             raise ValueError(f"{target!r} is not a quoted path")
         self._credentials.refresh_if_due()
         head = f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._fixed_headers}"
-        if authorization := self._credentials.authorization:
-            head += f"Authorization: {authorization}\r\n"
+        for name, value in self._credentials.headers:
+            head += f"{name}: {value}\r\n"
         if length:
             subtype = "strategic-merge-patch+json" if method == "PATCH" else "json"
             head += f"Content-Type: application/{subtype}\r\nContent-Length: {length}\r\n"

@@ -209,7 +209,7 @@ async def test_with_no_credentials_the_message_says_what_was_tried():
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("\n", "is empty"), ("a: [", "line 1"), ("kind: Config", "current-context")],
+    [("\n", "is empty"), ("a: [", "line 2"), ("kind: Config", "current-context")],
 )
 async def test_a_broken_kubeconfig_is_explained(tmp_path, content, cause):
     (tmp_path / "broken").write_text(content)
@@ -232,9 +232,9 @@ async def test_a_kubeconfig_saved_on_windows_works(kubeconfig):
 
 
 async def test_a_message_never_quotes_a_secret(kubeconfig):
-    env = [{"name": "KEY", "value": "hunter2"}, {"name": "NO_VALUE"}]
+    env = [{"name": "KEY", "value": "hunter2"}, {"value": "hunter2"}]
     plugin = {"exec": {"apiVersion": EXEC_API, "command": "true", "env": env}}
-    with pytest.raises(NoCredentials, match="Expected key value") as failure:
+    with pytest.raises(NoCredentials, match=r"env\.1\.name") as failure:
         await user_of(kubeconfig(user=plugin))
     assert "hunter2" not in str(failure.value)
 
