@@ -10,6 +10,7 @@ from reconciler.commands.demo import demo
 from reconciler.commands.explain import explain
 from reconciler.commands.preflight import preflight
 from reconciler.commands.run import run
+from reconciler.commands.simulate import simulate
 from reconciler.commands.validate import validate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -30,5 +31,5 @@ def main(
     """A Kubernetes scheduler for batch work: gangs start whole or not at all."""
 
 
-for command in (run, demo, validate, explain, preflight, cleanup):
+for command in (run, demo, validate, explain, simulate, preflight, cleanup):
     app.command()(command)

@@ -1,0 +1,163 @@
+"""`reconciler simulate`: replay a trace through the scheduler, on virtual time."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reconciler.commands.output import as_data, fail, table, warn
+from reconciler.model.json import Json
+from reconciler.model.resources import describe, parse_resources
+
+if TYPE_CHECKING:
+    from reconciler.simulation.traces import Trace
+
+_DEFAULT_SERVERS = 4
+_NAMED_JOBS = 20
+
+
+class Output(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+
+
+def simulate(
+    trace: Annotated[
+        Path, typer.Argument(metavar="TRACE", help="A .swf or .csv file, gzipped or not.")
+    ],
+    nodes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE|COUNT",
+            help="What `kubectl get nodes -o yaml` prints. Or a number of nodes: of one CPU for "
+            "SWF, and of 64 CPU, 512Gi and 8 GPUs for CSV.",
+            show_default=f"MaxProcs for SWF, {_DEFAULT_SERVERS} for CSV",
+        ),
+    ] = None,
+    queues: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A queues.yaml, or its ConfigMap.")
+    ] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N.")] = None,
+    no_limits: Annotated[
+        bool, typer.Option("--no-limits", help="Hide the time limits from the scheduler.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write a row for each job.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page of charts.")
+    ] = None,
+    output: Annotated[Output, typer.Option("--output", "-o")] = Output.TABLE,
+) -> None:
+    """Replay a trace of jobs through the scheduler, with no cluster, and say how they fared."""
+    # Imported here, so that the other commands start without NumPy.
+    from reconciler.garbage import tune_collector
+    from reconciler.simulation.jobs import BadInput
+    from reconciler.simulation.manifests import read_queues
+    from reconciler.simulation.replay import replay
+    from reconciler.simulation.report import render
+    from reconciler.simulation.summary import summarise, write_rows
+    from reconciler.simulation.traces import read_trace
+
+    _check_outputs([out, report], [trace, queues, Path(nodes) if nodes else None])
+    try:
+        config, warnings = read_queues(queues) if queues else (None, [])
+        workload = read_trace(trace, jobs)
+        cluster = _nodes(nodes, trace, workload)
+        for each in warnings:
+            warn(each)
+        tune_collector()
+        with _progress_bar() as progress:
+            replayed = replay(
+                workload.jobs, cluster, config, limits=not no_limits, progress=progress
+            )
+    except BadInput as error:
+        fail(error)
+    replayed.skipped = sorted(workload.skipped + replayed.skipped, key=lambda row: row.line or 0)
+    summary = summarise(replayed)
+    if closed := len(cluster) - replayed.nodes:
+        warn(f"{closed} of {len(cluster)} nodes are cordoned or tainted, and take no job")
+    _name_jobs(trace, summary["skipped"], "is skipped")
+    _name_jobs(trace, summary["neverStarted"], "never started")
+    if not replayed.results:
+        fail(f"{trace}: it has no job that can run")
+    typer.echo(_as_table(summary) if output is Output.TABLE else as_data(summary, output))
+    try:
+        if out:
+            with out.open("w", encoding="utf-8", newline="") as file:
+                write_rows(replayed.results, file)
+        if report:
+            report.write_text(render(trace.name, replayed, summary), encoding="utf-8")
+    except OSError as error:
+        fail(error)
+    if replayed.faults:
+        fail(
+            f"the scheduler met {replayed.faults.total()} fault(s) of its own, so these figures "
+            f"may be wrong. Please report the first:\n{next(iter(replayed.faults))}"
+        )
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    """Before the replay, which can take minutes."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            fail(f"{path} is given twice, and would be overwritten; choose another name")
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            fail(f"cannot write {path}; name a file in a folder that exists and is writable")
+        taken.add(path.resolve())
+
+
+def _nodes(given: str | None, path: Path, trace: "Trace") -> list[Json]:
+    from reconciler.simulation.nodes import GPU_SERVER, PROCESSOR, equal_nodes, read_nodes
+
+    if given and not (given.isdecimal() and len(given) < 20):
+        return read_nodes(Path(given))
+    if given:
+        return equal_nodes(int(given), PROCESSOR if trace.format == "swf" else GPU_SERVER)
+    if trace.format == "csv":
+        size = describe(parse_resources(GPU_SERVER))
+        warn(f"with no --nodes, the cluster is {_DEFAULT_SERVERS} nodes of {size}")
+        return equal_nodes(_DEFAULT_SERVERS, GPU_SERVER)
+    if not trace.processors:
+        fail(f"{path}: its header has no `; MaxProcs: N`; give the cluster's size with --nodes")
+    return equal_nodes(trace.processors, PROCESSOR)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    with Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True, quiet=not sys.stderr.isatty()),
+        transient=True,
+        refresh_per_second=4,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        task = bar.add_task("Jobs", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _name_jobs(trace: Path, jobs: list[Json], fate: str) -> None:
+    for job in jobs[:_NAMED_JOBS]:
+        warn(f"{trace}: line {job['line']}: job {job['id']} {fate}: {job['reason']}")
+    if len(jobs) > _NAMED_JOBS:
+        warn(f"and {len(jobs) - _NAMED_JOBS:,} more; `-o json` names them all")
+
+
+def _as_table(summary: Json) -> str:
+    from reconciler.simulation.summary import FIGURES, headline, show
+
+    groups = [("all", summary), *summary["queues"].items()]
+    rows = [[queue, *(show(name, each[name]) for name in FIGURES)] for queue, each in groups]
+    header = ["QUEUE", *(figure.column for figure in FIGURES.values())]
+    return f"{headline(summary)}\n\n{table([header, *rows])}"

@@ -1,0 +1,86 @@
+"""The nodes of a simulated cluster, and how much they can hold."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from reconciler.model.json import Json
+from reconciler.model.node import Node, Toleration, parse_node
+from reconciler.model.resources import Resources, describe, scaled, total
+from reconciler.sandbox.nodes import GPU, ready_node
+from reconciler.simulation.jobs import GPU_TOLERATION, BadInput, Job
+from reconciler.simulation.manifests import read_objects
+
+MAX_NODES = 200_000
+PROCESSOR = {"cpu": "1"}
+GPU_SERVER = {"cpu": "64", "memory": "512Gi", GPU: "8"}
+_TOLERATED = Toleration(value="", **GPU_TOLERATION)
+_STAMP = {"uid": "", "creationTimestamp": "2000-01-01T00:00:00Z"}
+
+
+def equal_nodes(count: int, allocatable: Mapping[str, str]) -> list[Json]:
+    if not 1 <= count <= MAX_NODES:
+        raise BadInput(f"a cluster has from 1 to {MAX_NODES:,} nodes, not {count:,}")
+    digits = len(str(count - 1))
+    return [ready_node(f"node-{number:0{digits}}", allocatable) for number in range(count)]
+
+
+def read_nodes(path: Path) -> list[Json]:
+    """From what `kubectl get nodes -o yaml` or `-o json` prints."""
+    nodes: dict[str, Json] = {}
+    for obj in read_objects(path):
+        name = obj["metadata"]["name"]
+        if obj["kind"] != "Node":
+            raise BadInput(f"{path}: {name} is a {obj['kind']}, not a Node")
+        if name in nodes:
+            raise BadInput(f"{path}: there are two nodes named {name}")
+        try:
+            nodes[name] = _essentials(obj)
+            _parse(nodes[name])
+        except KeyError as error:
+            raise BadInput(f"{path}: node {name} lacks {error}") from error
+        except (ValueError, TypeError, AttributeError) as error:
+            raise BadInput(f"{path}: node {name}: {error}") from error
+    if len(nodes) > MAX_NODES:
+        raise BadInput(f"{path}: it has {len(nodes):,} nodes, and the most is {MAX_NODES:,}")
+    return list(nodes.values())
+
+
+def _essentials(obj: Json) -> Json:
+    labels = {key: str(value) for key, value in (obj["metadata"].get("labels") or {}).items()}
+    node = ready_node(obj["metadata"]["name"], obj["status"]["allocatable"], labels)
+    return node | {"spec": obj.get("spec") or {}}
+
+
+def _parse(obj: Json) -> Node:
+    return parse_node(obj | {"metadata": obj["metadata"] | _STAMP}, 0)
+
+
+class Capacity:
+    """Of the nodes whose taints let a trace's jobs in."""
+
+    def __init__(self, nodes: Iterable[Json]) -> None:
+        self._sizes = Counter[tuple[tuple[tuple[str, int], ...], bool]]()
+        for node in map(_parse, nodes):
+            barriers = [taint for taint in node.taints if taint.effect != "PreferNoSchedule"]
+            if all(map(_TOLERATED.tolerates, barriers)):
+                self._sizes[tuple(sorted(node.allocatable.items())), bool(barriers)] += 1
+        self.nodes = self._sizes.total()
+        self.total = total(scaled(dict(size), n) for (size, _), n in self._sizes.items())
+
+    def too_small_for(self, job: Job) -> str | None:
+        room = sum(
+            count * _times(dict(size), job.requests)
+            for (size, only_for_gpus), count in self._sizes.items()
+            if GPU in job.requests or not only_for_gpus
+        )
+        if room >= job.members:
+            return None
+        return (
+            f"it is larger than the cluster, which has room for {room} of its "
+            f"{job.members} member(s) of {describe(job.requests)}"
+        )
+
+
+def _times(allocatable: Resources, requests: Resources) -> int:
+    return min(allocatable.get(name, 0) // n for name, n in {**requests, "pods": 1}.items())

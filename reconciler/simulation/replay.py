@@ -1,0 +1,247 @@
+"""Replaying jobs through the engine. This plays the users, and the controllers of their jobs.
+
+replayed = replay(read_trace(path).jobs, equal_nodes(100, PROCESSOR))
+summarise(replayed)["meanBoundedSlowdown"]
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter
+
+from reconciler.model import keys
+from reconciler.model.config.configmaps import OVERRIDES_NAME, read_data
+from reconciler.model.json import Json
+from reconciler.model.resources import Resources
+from reconciler.model.tuning import Tuning
+from reconciler.sandbox.objects import Change, uid_of
+from reconciler.simulation.driver import EPOCH
+from reconciler.simulation.jobs import BadInput, Job, Skipped, pods_of
+from reconciler.simulation.nodes import MAX_NODES, Capacity
+from reconciler.simulation.running import Simulator, without_logs
+from reconciler.simulation.store import has_ended
+
+PATIENCE_SECONDS = 86_400
+"""How long jobs may wait on an idle cluster, after the last has come, before the replay ends."""
+
+ANY_QUEUE = """\
+partitions:
+  - name: default
+    placementrules:
+      - {name: provided, create: true}
+      - {name: tag, value: namespace, create: true}
+    queues:
+      - {name: root, submitacl: "*"}
+"""
+
+
+@dataclass(slots=True)
+class Result:
+    """What became of a job. Times are on the trace's clock."""
+
+    job: Job
+    queue: str
+    start: float | None = None  # of the run that was not preempted
+    end: float | None = None
+    nodes: tuple[str, ...] = ()  # in rank order
+    estimate: float | None = None  # the start that was expected at submission
+    preempted: tuple[tuple[float, float], ...] = ()  # when each lost run began and ended
+    started_in_part: bool = False
+    why_not: str | None = None  # why it never started
+
+    @property
+    def wait(self) -> float:
+        assert self.start is not None
+        return self.start - self.job.submit
+
+    @property
+    def runs(self) -> tuple[tuple[float, float], ...]:
+        if self.start is None or self.end is None:
+            return self.preempted
+        return *self.preempted, (self.start, self.end)
+
+
+@dataclass(slots=True)
+class Replayed:
+    results: list[Result]  # in the order of submission
+    skipped: list[Skipped]
+    nodes: int
+    capacity: Resources
+    faults: Counter[str]  # bugs that the engine met and contained, by traceback
+
+
+def replay(
+    jobs: Iterable[Job],
+    nodes: Sequence[Json],
+    queues: str | None = None,
+    *,
+    limits: bool = True,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Replayed:
+    """`queues` is a queues.yaml. With none, each queue that a job names exists, with no limit."""
+    config = {"queues.yaml": queues or ANY_QUEUE}
+    if errors := read_data(config).errors:
+        raise BadInput("\n".join(map(str, errors)))
+    capacity, results, skipped = Capacity(nodes), [], []
+    for job in sorted(jobs, key=attrgetter("submit")):
+        if reason := capacity.too_small_for(job):
+            skipped.append(Skipped(job.id, job.line, reason))
+        else:
+            results.append(Result(job, job.queue or "root.default"))
+    simulator = Simulator(Tuning(max_gang_members=MAX_NODES))
+    namespace = {"kind": "Namespace", "metadata": {"name": simulator.store.namespace}}
+    config_map = {"kind": "ConfigMap", "metadata": {"name": OVERRIDES_NAME}, "data": config}
+    for obj in (namespace, config_map, *nodes):
+        simulator.store.create(obj)
+    if results:
+        with without_logs():
+            _Replay(simulator, results, limits, progress).run()
+    return Replayed(results, skipped, capacity.nodes, capacity.total, simulator.faults)
+
+
+@dataclass(slots=True, eq=False)
+class _Attempt:
+    """One set of a job's pods."""
+
+    result: Result
+    application: str
+    pods: list[Json]
+    bound: dict[str, str] = field(default_factory=dict)  # nodes, by UID
+    start: float | None = None
+
+
+class _Replay:
+    def __init__(
+        self,
+        simulator: Simulator,
+        results: list[Result],
+        limits: bool,
+        progress: Callable[[int, int], None],
+    ) -> None:
+        self._simulator, self._store, self._clock = simulator, simulator.store, simulator.clock
+        self._results, self._limits, self._progress = results, limits, progress
+        self._submitted = self._done = self._running = 0
+        self._attempts: dict[str, _Attempt] = {}  # by application
+        self._partly_bound: set[_Attempt] = set()
+        self._last_change = self._clock.now
+        # The nodes were there long before, so that none counts as just bought for a gang.
+        self._offset = EPOCH + PATIENCE_SECONDS - math.floor(results[0].job.submit)
+        self._store.changed.subscribe(self._follow)
+
+    def run(self) -> None:
+        simulator = self._simulator
+        simulator.start()
+        simulator.lead()
+        self._submit_due()
+        while True:
+            simulator.settle()
+            while self._partly_bound:
+                self._partly_bound.pop().result.started_in_part = True
+            if self._is_over():
+                break
+            simulator.move_on()
+        for attempt in self._attempts.values():
+            self._note_queue(attempt)
+            attempt.result.why_not = self._why_waiting(attempt)
+
+    def _is_over(self) -> bool:
+        if self._running or self._submitted < len(self._results):
+            return False
+        given_up_at = self._last_change + PATIENCE_SECONDS
+        return not self._attempts or self._simulator.next_deadline > given_up_at
+
+    @property
+    def _now(self) -> float:
+        return round(self._clock.now - self._offset, 3)
+
+    def _submit_due(self) -> None:
+        while self._submitted < len(self._results):
+            result = self._results[self._submitted]
+            if (due := result.job.submit + self._offset) > self._clock.now:
+                self._clock.at(due, self._submit_due)
+                return
+            self._submitted += 1
+            self._submit(result, f"job-{self._submitted}")
+
+    def _submit(self, result: Result, application: str) -> None:
+        pods = pods_of(result.job, application, limits=self._limits)
+        attempt = _Attempt(result, application, list(map(self._store.create, pods)))
+        self._attempts[application], self._last_change = attempt, self._clock.now
+
+    def _follow(self, kind: str, change: Change, pod: Json) -> None:
+        meta = pod["metadata"]
+        labels = meta.get("labels", {})
+        attempt = self._attempts.get(labels.get(keys.APP_ID))
+        if attempt is None or keys.PLACEHOLDER in labels:
+            return
+        if change == "drop" or "deletionTimestamp" in meta:
+            self._clock.after(0, partial(self._resubmit, attempt))
+        elif has_ended(pod):
+            self._ended_early(attempt, pod)
+        elif meta["uid"] not in attempt.bound and (node := pod["spec"].get("nodeName")):
+            attempt.bound[meta["uid"]] = node
+            self._partly_bound.add(attempt)
+            if len(attempt.bound) == len(attempt.pods):
+                self._start(attempt)
+
+    def _start(self, attempt: _Attempt) -> None:
+        job = attempt.result.job
+        self._partly_bound.discard(attempt)
+        self._note_queue(attempt)
+        attempt.start = self._now
+        self._running += 1
+        phase = "Succeeded" if job.limit is None or job.run <= job.limit else "Failed"
+        end = partial(self._end, attempt, phase)
+        self._clock.after(min(job.run, job.limit or math.inf), end)
+
+    def _end(self, attempt: _Attempt, phase: str) -> None:
+        if self._attempts.get(attempt.application) is not attempt:
+            return
+        result = attempt.result
+        if attempt.start is not None:
+            result.start, result.end = attempt.start, self._now
+            result.nodes = tuple(attempt.bound[uid_of(pod)] for pod in attempt.pods)
+        self._close(attempt)
+        for pod in filter(self._store.current, attempt.pods):
+            self._store.end(pod, phase)
+        self._delete(attempt)
+        self._done += 1
+        self._progress(self._done, len(self._results))
+
+    def _ended_early(self, attempt: _Attempt, pod: Json) -> None:
+        """It was rejected or timed out, or it met a time limit that the trace does not give."""
+        if attempt.start is None and attempt.result.why_not is None:
+            cause = pod["status"].get("message") or "a member ended before the last was bound"
+            attempt.result.why_not = cause
+        self._clock.after(0, partial(self._end, attempt, pod["status"]["phase"]))
+
+    def _resubmit(self, attempt: _Attempt) -> None:
+        """A rigid job cannot go on without a member, so it loses its run and comes again whole."""
+        if self._attempts.get(attempt.application) is attempt:
+            start = self._now if attempt.start is None else attempt.start
+            attempt.result.preempted += ((start, self._now),)
+            self._close(attempt)
+            self._delete(attempt)
+            self._submit(attempt.result, attempt.application)
+
+    def _close(self, attempt: _Attempt) -> None:
+        del self._attempts[attempt.application]
+        self._running -= attempt.start is not None
+        self._last_change = self._clock.now
+
+    def _delete(self, attempt: _Attempt) -> None:
+        for pod in filter(self._store.current, attempt.pods):
+            self._store.delete(pod)
+
+    def _note_queue(self, attempt: _Attempt) -> None:
+        app = self._simulator.engine.cache.apps.of_pod.get(uid_of(attempt.pods[0]))
+        if app is not None:
+            attempt.result.queue = app.account.queue.path
+
+    def _why_waiting(self, attempt: _Attempt) -> str:
+        state = self._simulator.engine.replica.leading
+        assert state is not None
+        waits = (state.reports.waits.get(uid_of(pod)) for pod in attempt.pods)
+        return next((wait.message for wait in waits if wait), "the scheduler gave no reason")

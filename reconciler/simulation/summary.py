@@ -1,0 +1,140 @@
+"""The figures of a replay, and its rows. docs/simulation.md defines each."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import NamedTuple, TextIO
+
+from reconciler.model.json import Json
+from reconciler.sandbox.nodes import GPU
+from reconciler.simulation.jobs import Job
+from reconciler.simulation.replay import Replayed, Result
+
+SLOWDOWN_BOUND_SECONDS = 10
+LARGE_SHARE = 0.25
+
+
+class Figure(NamedTuple):
+    column: str
+    title: str
+    format: str = "{:,}"
+
+
+FIGURES = {
+    "jobs": Figure("JOBS", "Jobs"),
+    "utilisation": Figure("UTILISATION", "Utilisation", "{:.1%}"),
+    "meanBoundedSlowdown": Figure("SLOWDOWN", "Mean bounded slowdown", "{:,.1f}"),
+    "meanWait": Figure("MEAN WAIT", "Mean wait", "{:,.0f}s"),
+    "longestWait": Figure("LONGEST WAIT", "Longest wait", "{:,.0f}s"),
+    "largeJobsMeanWait": Figure("LARGE JOBS' WAIT", "Large jobs' mean wait", "{:,.0f}s"),
+    "gangsStartedInPart": Figure("IN PART", "Gangs started in part"),
+    "preemptions": Figure("PREEMPTIONS", "Preemptions"),
+}
+
+
+def summarise(replayed: Replayed) -> Json:
+    results, (first, last) = replayed.results, span_of(replayed)
+    resource = main_resource(replayed)
+    offered = replayed.capacity.get(resource, 0) * (last - first)
+
+    def is_large(job: Job) -> bool:
+        return any(
+            job.members * amount >= LARGE_SHARE * replayed.capacity[name]
+            for name, amount in job.requests.items()
+        )
+
+    def figures(group: Sequence[Result]) -> Json:
+        ran = [each for each in group if each.start is not None]
+        used = sum(
+            size_of(each.job, resource) * (end - start)
+            for each in group
+            for start, end in each.runs
+        )
+        return {
+            "jobs": len(group),
+            "utilisation": round(used / offered, 4) if offered else None,
+            "meanBoundedSlowdown": _mean(map(_bounded_slowdown, ran)),
+            "meanWait": _mean(each.wait for each in ran),
+            "longestWait": max((round(each.wait, 3) for each in ran), default=None),
+            "largeJobsMeanWait": _mean(each.wait for each in ran if is_large(each.job)),
+            "gangsStartedInPart": sum(each.started_in_part for each in group),
+            "preemptions": sum(len(each.preempted) for each in group),
+        }
+
+    return {
+        "nodes": replayed.nodes,
+        "resource": resource,
+        "seconds": round(last - first, 3),
+        **figures(results),
+        "queues": {queue: figures(group) for queue, group in by_queue(results).items()},
+        "skipped": [each._asdict() for each in replayed.skipped],
+        "neverStarted": [
+            {"id": each.job.id, "line": each.job.line, "reason": each.why_not}
+            for each in results
+            if each.start is None
+        ],
+        "engineFaults": replayed.faults.total(),
+    }
+
+
+def show(name: str, figure: float | None) -> str:
+    """One of `FIGURES`, for people."""
+    return "-" if figure is None else FIGURES[name].format.format(figure)
+
+
+def headline(summary: Json) -> str:
+    skipped, never = len(summary["skipped"]), len(summary["neverStarted"])
+    return (
+        f"{summary['jobs'] - never:,} job(s) ran on {summary['nodes']:,} node(s) in "
+        f"{summary['seconds'] / 86_400:,.1f} days; {skipped:,} skipped, {never:,} never started. "
+        f"Utilisation is of {summary['resource']}."
+    )
+
+
+def span_of(replayed: Replayed) -> tuple[float, float]:
+    """From the first submission to the last end."""
+    first = replayed.results[0].job.submit if replayed.results else 0
+    return first, max((end for each in replayed.results for _, end in each.runs), default=first)
+
+
+def main_resource(replayed: Replayed) -> str:
+    return GPU if any(GPU in each.job.requests for each in replayed.results) else "cpu"
+
+
+def size_of(job: Job, resource: str) -> int:
+    return job.members * job.requests.get(resource, 0)
+
+
+def by_queue(results: Iterable[Result]) -> dict[str, list[Result]]:
+    groups = defaultdict(list)
+    for each in results:
+        groups[each.queue].append(each)
+    return dict(sorted(groups.items()))
+
+
+def write_rows(results: Iterable[Result], file: TextIO) -> None:
+    rows = csv.writer(file, lineterminator="\n")
+    rows.writerow(["id", "submit", "start", "end", "estimate", "nodes"])
+    for each in results:
+        times = map(_plain, (each.job.submit, each.start, each.end, each.estimate))
+        rows.writerow([_as_text(each.job.id), *times, _as_text(" ".join(each.nodes))])
+
+
+def _bounded_slowdown(result: Result) -> float:
+    start, end = result.runs[-1]
+    return max(1, (end - result.job.submit) / max(end - start, SLOWDOWN_BOUND_SECONDS))
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    listed = list(values)
+    return round(fmean(listed), 3) if listed else None
+
+
+def _plain(seconds: float | None) -> str:
+    return "" if seconds is None else f"{seconds:.3f}".rstrip("0").removesuffix(".")
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run it as a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
