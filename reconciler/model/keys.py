@@ -12,7 +12,11 @@ YUNIKORN_PLACEHOLDER = "internal.yunikorn.apache.org/placeholder"
 
 PREFIX = "gang-reconciler/"
 
-GANG_STYLE = PREFIX + "gang-style"  # the one annotation of ours that users write
+# Annotations that users write.
+GANG_STYLE = PREFIX + "gang-style"
+TIME_LIMIT = PREFIX + "time-limit"
+OPPORTUNISTIC = PREFIX + "opportunistic"
+WRITTEN_BY_USERS = (GANG_STYLE, TIME_LIMIT, OPPORTUNISTIC)
 
 # Labels of a placeholder.
 PLACEHOLDER = PREFIX + "placeholder"
@@ -27,6 +31,7 @@ RECORDED_FOR = PREFIX + "recorded-for"
 RECORDED_QUEUE = PREFIX + "queue"
 RECORDED_USER = PREFIX + "user"
 ATTEMPT = PREFIX + "attempt"
+RUN_TIME = PREFIX + "run-time"
 RESERVATION = PREFIX + "reservation"
 PREEMPTION = PREFIX + "preemption"
 VOLUME_DEADLINE = PREFIX + "volume-deadline"

@@ -8,11 +8,15 @@ from reconciler.model.config.findings import Findings, quote
 from reconciler.model.config.schema import Section
 from reconciler.model.config.tree import Properties
 from reconciler.model.config.values import duration, integer, one_of, positive_duration
+from reconciler.model.time_limit import parse_time_limit
 
 _DEFAULTS = Properties()
 _SWITCH = one_of({"enabled": True, "disabled": False})
 _PROPERTIES: dict[str, tuple[str, Callable[[str], Any]]] = {
-    "application.sort.policy": ("fair", one_of({"fifo": False, "fair": True, "stateaware": False})),
+    "application.sort.policy": (
+        "order",
+        one_of({"fifo": "fifo", "fair": "fair", "responsive": "responsive", "stateaware": "fifo"}),
+    ),
     "application.sort.priority": ("sort_by_priority", _SWITCH),
     "priority.policy": ("priority_fence", one_of({"default": False, "fence": True})),
     "priority.offset": ("priority_offset", integer(-(2**31), 2**31 - 1)),
@@ -25,6 +29,9 @@ _PROPERTIES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "preemption.within-queue": ("preempt_within", _SWITCH),
     "preemption.min-runtime": ("min_runtime", duration),
     "preemption.gang-style": ("gang_style", one_of({"elastic": "elastic", "rigid": "rigid"})),
+    "gang.style": ("timeout_style", one_of({"soft": "Soft", "hard": "Hard", "wait": "Wait"})),
+    "time-limit.default": ("default_time_limit", parse_time_limit),
+    "time-limit.max": ("max_time_limit", parse_time_limit),
 }
 _UNUSED = ("application.unschedasks.backoff", "application.unschedasks.backoff.delay")
 

@@ -20,13 +20,14 @@ QUEUE_NAME_RULE = "1 to 64 letters, digits or _ : # / @ -"
 
 PreemptionPolicy = Literal["default", "fence", "disabled"]
 GangStyle = Literal["elastic", "rigid"]
+TimeoutStyle = Literal["Soft", "Hard", "Wait"]
 
 
 @dataclass(frozen=True, slots=True)
 class Properties:
     """A queue's properties, with inheritance applied. Durations are in seconds."""
 
-    fair: bool = False
+    order: Literal["fifo", "fair", "responsive"] = "fifo"
     sort_by_priority: bool = True
     priority_fence: bool = False
     priority_offset: int = 0
@@ -36,6 +37,13 @@ class Properties:
     preempt_within: bool = False
     min_runtime: float = 0.0
     gang_style: GangStyle | None = None
+    timeout_style: TimeoutStyle | None = None  # of gangs that do not say
+    default_time_limit: int | None = None
+    max_time_limit: int | None = None  # a pod that asks for more waits
+
+    @property
+    def fair(self) -> bool:
+        return self.order == "fair"
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,9 +63,9 @@ def test_children_inherit_properties_but_not_fences_or_offsets():
         "gang_style": "rigid",
     }
     assert queues["root.a"].properties == Properties(
-        fair=True, priority_fence=True, priority_offset=-5, preemption_policy="fence", **shared
+        order="fair", priority_fence=True, priority_offset=-5, preemption_policy="fence", **shared
     )
-    assert queues["root.a.b"].properties == Properties(fair=True, **shared)
+    assert queues["root.a.b"].properties == Properties(order="fair", **shared)
     assert queues["root.a.c"].properties == Properties(**shared)
 
 
