@@ -1,10 +1,22 @@
 """Listening on a port."""
 
+import logging
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+_LONGEST_HEADER = 2**16  # an OIDC token lists its user's groups, and can pass the usual 8 KiB
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A malformed request gets a 400 that names the cause. Its traceback could quote a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
 
 
 class CannotListen(Exception):
@@ -15,7 +27,7 @@ class CannotListen(Exception):
 async def listening(
     app: web.Application, address: str, port: int, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_field_size=_LONGEST_HEADER)
     await runner.setup()
     try:
         try:

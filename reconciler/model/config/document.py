@@ -60,10 +60,11 @@ class _Anchor:
 
 def read_documents(text: str, findings: Findings) -> list[Node] | None:
     """The documents that are not empty, or None if the text cannot be read at all."""
+    builder = _Builder(findings)
     try:
         if len(text) > MAX_BYTES:
             raise _Refusal(None, TOO_LARGE)
-        documents = _Builder(findings).build(yaml.CBaseLoader(text))
+        documents = builder.build(yaml.CBaseLoader(text))
         return [document for document in documents if document.value is not None]
     except _Refusal as refusal:
         findings.error(refusal.line, "", refusal.message)
@@ -72,8 +73,38 @@ def read_documents(text: str, findings: Findings) -> list[Node] | None:
         findings.error(line, "", f"not valid YAML: {error.reason} (U+{error.character:04X})")
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        findings.error(line, "", _syntax_message(error, text, line))
+        if unclosed := _unclosed(error, text, line, builder.long_quote):
+            findings.error(unclosed[0], "", f"not valid YAML: {unclosed[1]}")
+        else:
+            findings.error(line, "", _syntax_message(error, text, line))
     return None
+
+
+def _unclosed(
+    error: yaml.MarkedYAMLError, text: str, line: int, long_quote: Any
+) -> tuple[int, str] | None:
+    """The parser notices what was left open only on a later line. This is where it began."""
+    if long_quote is not None and long_quote.end_mark.line + 1 == line:
+        cause = f"the quote that opens here is not closed until line {line}; is one missing?"
+        return long_quote.start_mark.line + 1, cause
+    if error.context_mark is None or (start := error.context_mark.line + 1) == line:
+        return None
+    context, lines = error.context or "", text.split("\n")
+    if "quoted scalar" in context and "escape" not in (error.problem or ""):
+        return start, "the quote that opens here is never closed"
+    if "simple key" in context:
+        return (
+            start,
+            f"a key needs a colon and a space; the line is {quote(lines[start - 1].strip())}",
+        )
+    opened, reached = lines[start - 1], "".join(lines[line - 1 : line])
+    if context.endswith(("flow mapping", "flow sequence")) and _indent(reached) <= _indent(opened):
+        return start, f"the {'{' if 'mapping' in context else '['} that opens here is never closed"
+    return None
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip()) if line.strip() else 0
 
 
 def _syntax_message(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
@@ -99,6 +130,7 @@ class _Builder:
         # Both count an alias as a copy of what it names, since readers of the tree walk it so.
         self._values = 0
         self._characters = 0
+        self.long_quote: Any = None  # the latest quoted scalar that spans lines
 
     def build(self, parser: Any) -> list[Node]:
         top = _Open([], None, 0, 0)
@@ -133,6 +165,8 @@ class _Builder:
         node = Node(None if not style and text in _NULLS else text, line, style, line)
         self._values += 1
         self._characters += len(text)
+        if event.style in ("'", '"') and event.end_mark.line >= line:
+            self.long_quote = event
         if event.anchor:
             self._anchors[event.anchor] = _Anchor(node, 1, len(text), 0)
         return node
