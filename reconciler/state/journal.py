@@ -6,8 +6,7 @@ only the leader counts and times, so that a sum over replicas has each thing onc
 
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from enum import Enum, IntEnum, StrEnum, auto
+from enum import Enum, IntEnum, auto
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from reconciler.model.config.tree import lineage
 from reconciler.model.node import CORDON, Node
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, accumulate
+from reconciler.state.app_records import REJECTED, TIMED_OUT, AppRecord, State, is_refused
 from reconciler.state.applications import AppKey, Application
 from reconciler.state.replica import Replica
 
@@ -27,16 +27,6 @@ MAX_STATES = 16
 MAX_COUNTED_QUEUES = 10_000
 DEFAULT_EVENTS = 100_000
 MAX_EVENTS = 1_000_000
-
-
-class State(StrEnum):
-    NEW = "New"
-    ACCEPTED = "Accepted"
-    RUNNING = "Running"
-    COMPLETING = "Completing"
-    COMPLETED = "Completed"
-    FAILED = "Failed"
-    REJECTED = "Rejected"
 
 
 class Subject(IntEnum):
@@ -71,7 +61,7 @@ class Detail(IntEnum):
     ALLOC_CANCEL = 500
 
 
-_ENTERING = {
+_DETAILS = {
     State.NEW: Detail.APP_NEW,
     State.ACCEPTED: Detail.APP_ACCEPTED,
     State.RUNNING: Detail.APP_RUNNING,
@@ -80,7 +70,7 @@ _ENTERING = {
     State.FAILED: Detail.APP_FAILED,
     State.REJECTED: Detail.APP_REJECT,
 }
-_FAILURES = {"ApplicationRejected": State.REJECTED, "ResourceReservationTimeout": State.FAILED}
+_ENTERING = {state: (Subject.APP, Change.SET, detail) for state, detail in _DETAILS.items()}
 
 
 class Event(Struct, gc=False):
@@ -91,6 +81,7 @@ class Event(Struct, gc=False):
     amount: Resources | None
 
 
+_SUBMITTED = Subject.APP, Change.ADD, Detail.NONE
 _ASKED = Subject.APP, Change.ADD, Detail.APP_REQUEST
 _WITHDRAWN = Subject.APP, Change.REMOVE, Detail.REQUEST_CANCEL
 _BOUND = Subject.APP, Change.ADD, Detail.APP_ALLOC
@@ -117,39 +108,6 @@ class Sample(NamedTuple):
 class Demand(NamedTuple):
     resources: dict[str, int]
     priority: int
-
-
-@dataclass(slots=True, eq=False)
-class AppRecord:
-    """One application, from its first pod until none is left that waits or runs."""
-
-    app: Application
-    began: float
-    log: list[tuple[float, State]] = field(default_factory=list)
-    live: int = 0  # all pods that wait or hold room
-    pending: int = 0  # these two leave placeholders out
-    bound: int = 0
-    placeholders: int = 0  # bound ones
-    asked: dict[str, int] = field(default_factory=dict)
-    priority: int = 0  # the highest since nothing was asked
-    peak: dict[str, int] = field(default_factory=dict)
-    started: float | None = None
-    finished: float | None = None
-    failure: tuple[State, str] | None = None
-
-    @property
-    def state(self) -> State:
-        # A new config can change the refusal while no pod changes.
-        if self.app.refusal is not None and self.pending and not self.bound:
-            return State.REJECTED
-        return self.log[-1][1]
-
-    @property
-    def complaint(self) -> str | None:
-        """Why it was rejected or has failed."""
-        if self.state not in (State.REJECTED, State.FAILED):
-            return None
-        return self.failure[1] if self.failure else self.app.refusal
 
 
 class Journal:
@@ -193,7 +151,7 @@ class Journal:
 
     def take_sample(self) -> None:
         records = self.live.values()
-        running = sum(record.state is State.RUNNING for record in records)
+        running = sum(record.yunikorn_state is _RUNNING for record in records)
         containers = sum(record.bound + record.placeholders for record in records)
         self.history.append(Sample(self._clock(), running, containers))
 
@@ -211,41 +169,44 @@ class Journal:
         now = self._clock()
         if self._replica.cache.config is not self._config:
             self._follow_config()
-        record = self.live.get(app.key) or self._open(app, pod, now)
+        record = self.live.get(app.key) or self._open(app, pod)
         if left is not None:
             assert old is not None
-            _count(left, old, before, -1)
+            left.count(old, -1)
+        if left is not record and (record.admit(pod) or not record.log):
+            record.log.clear()
+            self._emit(now, _SUBMITTED, app.key.id)
+            self._enter(record, State.NEW, now, record.began)
         if after is None:
             self._of_pod.pop(pod.uid, None)
-            self._note_end(record, pod)
         else:
             self._of_pod[pod.uid] = record
-            _count(record, pod, after, 1)
+            record.count(pod, 1)
+        if (after is None or pod.deleting) and not (old and old.deleting):
+            self._note_end(record, pod, witnessed=old is not None)
         if before is not after:
             self._note_move(record, pod, before, after, now)
         if not (record.bound and record.log[-1][1] is _RUNNING):
-            self._settle(record, now)
+            self._settle(record, now, now if old is not None else _last_change(pod))
         if left is not None and left is not record:
-            self._settle(left, now)
+            self._settle(left, now, now)
 
-    def _open(self, app: Application, pod: Pod, now: float) -> AppRecord:
+    def _open(self, app: Application, pod: Pod) -> AppRecord:
         record = self.ended.pop(app.key, None)
         if record is None or record.app is not app:
-            record = AppRecord(app, pod.waiting_since)
-            self._emit(now, (Subject.APP, Change.ADD, Detail.NONE), app.key.id)
-            self._enter(record, State.NEW, now)
-        elif record.failure is not None and not pod.terminal:
-            record.began, record.failure = pod.waiting_since, None
+            record = AppRecord(app, self._replica.cache.jobs, pod, pod.waiting_since)
+        elif record.log[-1][0] is None:
+            record.log.pop()  # it had not ended: the rest of its pods were still to be listed
+        elif record.setback is not None and pod.live:
+            record.began = pod.waiting_since
         record.finished = None
         self.live[app.key] = record
         return record
 
-    def _note_end(self, record: AppRecord, pod: Pod) -> None:
-        condition = pod.ours.condition
-        if pod.node is not None and not pod.is_placeholder:
-            record.started = record.started or pod.created
-        elif pod.terminal and condition is not None and condition.reason in _FAILURES:
-            record.failure = _FAILURES[condition.reason], condition.message
+    def _note_end(self, record: AppRecord, pod: Pod, *, witnessed: bool) -> None:
+        record.note_end(pod, witnessed=witnessed)
+        condition = pod.ours.condition if pod.node is None and pod.terminal else None
+        if condition is not None and condition.reason in (REJECTED, TIMED_OUT):
             self._tally(record, "refused")
 
     def _note_move(
@@ -277,29 +238,22 @@ class Journal:
             self._replica.observe("pod wait", seen_at - pod.waiting_since)
             if record.started is None and record.app.is_gang:
                 self._replica.observe("gang wait", seen_at - record.began)
-        record.started = record.started or seen_at or pod.created
+        record.started = record.started or seen_at
 
-    def _settle(self, record: AppRecord, now: float) -> None:
-        if record.bound or record.pending:
-            state = State.RUNNING if record.started else State.ACCEPTED
-        elif record.failure and (record.failure[0] is State.FAILED or not record.started):
-            state = record.failure[0]
-        elif record.live:
-            state = State.COMPLETING if record.started else State.ACCEPTED
-        else:
-            state = State.COMPLETED
+    def _settle(self, record: AppRecord, now: float, since: float | None) -> None:
+        state = record.yunikorn_state
         if state is not record.log[-1][1]:
-            self._enter(record, state, now)
+            self._enter(record, state, now, since)
         if not record.live:
-            record.finished = now
+            record.finished = since
             self.ended[record.app.key] = self.live.pop(record.app.key)
             if len(self.ended) > MAX_ENDED:
                 self.ended.popitem(last=False)
 
-    def _enter(self, record: AppRecord, state: State, now: float) -> None:
-        record.log.append((now, state))
+    def _enter(self, record: AppRecord, state: State, now: float, since: float | None) -> None:
+        record.log.append((since, state))
         del record.log[:-MAX_STATES]
-        self._emit(now, (Subject.APP, Change.SET, _ENTERING[state]), record.app.key.id)
+        self._emit(now, _ENTERING[state], record.app.key.id)
         self._tally(record, state.lower())
 
     def _tally(self, record: AppRecord, what: str) -> None:
@@ -369,20 +323,15 @@ def _same_for_us(old: Pod, new: Pod) -> bool:
         and old.deleting == new.deleting
         and old.shape is new.shape
         and old.is_placeholder == new.is_placeholder
+        and (new.node is not None or is_refused(old) == is_refused(new))
     )
 
 
-def _count(record: AppRecord, pod: Pod, role: _Role | None, sign: int) -> None:
-    record.live += sign
-    if role is _ASKING:
-        if sign > 0 and (not record.asked or pod.priority > record.priority):
-            record.priority = pod.priority
-        accumulate(record.asked, pod.shape.requests, sign)
-        record.pending += 0 if pod.is_placeholder else sign
-    elif pod.is_placeholder:
-        record.placeholders += sign
-    else:
-        record.bound += sign
+def _last_change(pod: Pod) -> float | None:
+    """Of a pod that is seen for the first time. When it ended is not known."""
+    if pod.terminal or pod.deleting:
+        return None
+    return pod.waiting_since if pod.node is None else pod.ours.bound_at
 
 
 def _add_demand(into: dict[str, Demand], path: str, resources: Resources, priority: int) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import GeneratorType
 from typing import TypeVar
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 JSON_TYPE = "application/json; charset=UTF-8"
 _SLICE_SECONDS = 0.002
-_ITEMS_PER_TURN = 2000
+_ITEMS_PER_LOOK = 50  # at the clock
 _COMPRESSED_FROM_BYTES = 1400
 
 
@@ -41,11 +41,17 @@ def whole_number(request: web.Request, name: str, default: int) -> int:
 
 async def sift(items: Iterable[T], keep: Callable[[T], bool]) -> list[T]:
     """`filter`, with turns for the other loops."""
-    copy, kept = list(items), list[T]()
-    for start in range(0, len(copy), _ITEMS_PER_TURN):
-        kept += filter(keep, copy[start : start + _ITEMS_PER_TURN])
-        await asyncio.sleep(0)
-    return kept
+    return [item async for batch in in_turns(items) for item in batch if keep(item)]
+
+
+async def in_turns(items: Iterable[T]) -> AsyncIterator[list[T]]:
+    """A copy of the items in batches, between which the other loops get their turns."""
+    copy, stop_at = list(items), time.monotonic() + _SLICE_SECONDS
+    for start in range(0, len(copy), _ITEMS_PER_LOOK):
+        yield copy[start : start + _ITEMS_PER_LOOK]
+        if time.monotonic() > stop_at:
+            await asyncio.sleep(0)
+            stop_at = time.monotonic() + _SLICE_SECONDS
 
 
 def page(request: web.Request, items: Sequence[T], default_limit: int | None = None) -> Sequence[T]:

@@ -1,6 +1,7 @@
 """What the routes read."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
@@ -23,6 +24,7 @@ class Site:
     journal: Journal
     settings: Settings
     config_maps: Mapping[str, Json] = field(default_factory=dict)
+    clock: Callable[[], float] = time.time
 
     @property
     def cache(self) -> Cache:

@@ -8,8 +8,8 @@ from reconciler.model.config.tree import ROOT, Limit, QueueSpec
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate, total
+from reconciler.state.app_records import AppRecord, State
 from reconciler.state.applications import Application
-from reconciler.state.journal import AppRecord
 from reconciler.state.queues import Account, Queue
 from reconciler.web.replies import lazily
 from reconciler.web.site import Site
@@ -20,7 +20,7 @@ _NOT_STARTED = -62135596800000  # Go's zero time, in milliseconds
 
 
 def in_order(records: Iterable[AppRecord]) -> list[AppRecord]:
-    return sorted(records, key=attrgetter("app.submitted", "app.key"))
+    return sorted(records, key=attrgetter("submitted", "app.key"))
 
 
 def application(site: Site, record: AppRecord) -> Json:
@@ -28,7 +28,7 @@ def application(site: Site, record: AppRecord) -> Json:
     everything = sorted((*app.pods.values(), *app.placeholders.values()), key=pods.stable_order)
     pending = [pod for pod in everything if pod.pending]
     bound = (pod for pod in everything if pod.node and not pod.terminal)
-    originator = app.originator
+    originator, state = app.originator, record.yunikorn_state
     reserved = [each.ask.lead.uid for each in site.reservations if each.ask.app is app]
 
     def request(pod: Pod) -> Json:
@@ -44,16 +44,18 @@ def application(site: Site, record: AppRecord) -> Json:
         usedResource=amounts(app.usage),
         maxUsedResource=amounts(record.peak),
         pendingResource=amounts(record.asked),
-        submissionTime=nanoseconds(app.submitted),
+        submissionTime=nanoseconds(record.submitted),
         startTime=_NOT_STARTED if record.started is None else int(record.started * 1000),
         finishedTime=record.finished and nanoseconds(record.finished),
         requests=lazily(request, pending),
         allocations=lazily(lambda pod: pods.allocation(pod, app.key.id), bound),
-        applicationState=record.state,
+        applicationState=state,
         user=app.account.user.name,
         groups=app.account.user.groups,
-        rejectedMessage=record.complaint,
-        stateLog=[{"time": nanoseconds(at), "applicationState": state} for at, state in record.log],
+        rejectedMessage=state in (State.REJECTED, State.FAILED) and record.complaint,
+        stateLog=[
+            filled(time=at and nanoseconds(at), applicationState=each) for at, each in record.log
+        ],
         placeholderData=_placeholder_data(everything) if app.is_gang else None,
         hasReserved=bool(reserved),
         reservations=reserved,

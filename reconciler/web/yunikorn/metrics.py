@@ -8,7 +8,7 @@ from functools import lru_cache
 from prometheus_client.core import Metric
 
 from reconciler.model.node import CORDON
-from reconciler.state.journal import State
+from reconciler.state.app_records import State
 from reconciler.web.families import counter, gauge
 from reconciler.web.site import Site
 from reconciler.web.yunikorn.nodes import tenths_in_use
@@ -58,7 +58,7 @@ def counters(site: Site) -> Iterator[Metric]:
 
 def gauges(site: Site) -> Iterator[Metric]:
     nodes = site.cache.nodes
-    in_queue = Counter((each.app.account.queue.path, each.state) for each in site.journal)
+    in_queue = Counter((each.app.account.queue.path, each.yunikorn_state) for each in site.journal)
     by_state: Counter[str] = Counter()
     for (_, state), count in in_queue.items():
         by_state[state.lower()] += count
@@ -76,6 +76,7 @@ def gauges(site: Site) -> Iterator[Metric]:
             (path, state.lower()): in_queue[path, state]
             for path in sorted({path for path, _ in in_queue})
             for state in State
+            if state not in (State.CANCELLED, State.SUSPENDED)
         },
     )
     cordoned = sum(CORDON in node.taints for node in nodes)

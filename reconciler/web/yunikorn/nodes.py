@@ -20,7 +20,7 @@ def node(site: Site, name: str) -> Json | None:
     cache = site.cache
     if (found := cache.nodes.get(name)) is None:
         return None
-    present = sorted(_pods_on(cache, name), key=pods.stable_order)
+    present = sorted(pods_on(cache, name), key=pods.stable_order)
     ours = [pod for pod in present if pod.work]
     foreign = [pod for pod in present if not pod.work]
     allocated, occupied = (total(pod.shape.requests for pod in each) for each in (ours, foreign))
@@ -47,7 +47,7 @@ def node(site: Site, name: str) -> Json | None:
     )
 
 
-def _pods_on(cache: Cache, name: str) -> list[Pod]:
+def pods_on(cache: Cache, name: str) -> list[Pod]:
     """On the leader a placeholder is in the ledger under its seat."""
     keys = cache.ledger.on_node.get(name, ())
     uids = (key.placeholder if isinstance(key, Seat) else key for key in keys)

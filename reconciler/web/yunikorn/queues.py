@@ -9,6 +9,7 @@ from reconciler.model.resources import Resources
 from reconciler.policy.order import cluster_size
 from reconciler.state.journal import Demand
 from reconciler.state.queues import Queue
+from reconciler.web.draining import draining_queues
 from reconciler.web.replies import lazily
 from reconciler.web.site import Site
 from reconciler.web.yunikorn.units import (
@@ -22,6 +23,8 @@ from reconciler.web.yunikorn.units import (
 )
 
 _IDLE = Demand({}, -(2**31))
+# What a removed queue gets like any dynamic one, though nobody meant it to.
+_FROM_A_TEMPLATE = ("maxResource", "guaranteedResource", "absUsedCapacity", "maxRunningApps")
 
 
 def cluster_id(site: Site) -> str:
@@ -31,7 +34,7 @@ def cluster_id(site: Site) -> str:
 def partition(site: Site) -> Json:
     cache, tree = site.cache, site.cache.apps.tree
     capacity, used = cluster_size(cache.nodes), tree.root.meter.used
-    states = Counter(record.state.value for record in site.journal)
+    states = Counter(record.yunikorn_state.value for record in site.journal)
     weights = tree.partition.weights or {name: cache.nodes.weight(name) for name in capacity}
     return {
         "clusterId": cluster_id(site),
@@ -61,10 +64,13 @@ def own_max(site: Site, queue: Queue) -> Resources:
 
 
 def queue_tree(site: Site, top: Queue, *, nested: bool) -> Json:
-    demand = site.journal.demand()
+    demand, draining = site.journal.demand(), draining_queues(site.cache)
 
     def render(queue: Queue) -> Json:
         described = _queue(site, queue, demand.get(queue.path, _IDLE))
+        if queue.path in draining:
+            described = {k: v for k, v in described.items() if k not in _FROM_A_TEMPLATE}
+            described["status"] = "Draining"
         children = (child for _, child in sorted(queue.children.items()))
         return described | filled(children=nested and lazily(render, children))
 

@@ -11,8 +11,8 @@ from aiohttp.typedefs import Handler
 
 from reconciler.model.config.tree import QUEUE_NAME, WILDCARD
 from reconciler.model.json import Json
+from reconciler.state.app_records import AppRecord, State
 from reconciler.state.applications import Application
-from reconciler.state.journal import AppRecord, State
 from reconciler.state.queues import Queue
 from reconciler.web.forwarding import from_the_leader
 from reconciler.web.replies import send, send_page, sift
@@ -127,7 +127,9 @@ async def _applications(request: web.Request) -> web.StreamResponse:
         if status not in _STATUSES:
             raise web.HTTPBadRequest(text=f"The status must be one of {', '.join(_STATUSES)}")
         states = tuple(each for each in states if each.lower() == status)
-    chosen = applications.in_order(await sift(records, lambda record: record.state in states))
+    chosen = applications.in_order(
+        await sift(records, lambda record: record.yunikorn_state in states)
+    )
     return await send_page(request, chosen, partial(applications.application, site))
 
 

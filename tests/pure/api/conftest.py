@@ -13,7 +13,7 @@ from reconciler.web.site import Site
 def site(world):
     replica = Replica("leader", world.now, world.cache, world.board, ready=True)
     replica.lease_holder = lambda: replica.identity
-    return Site(replica, Journal(replica, lambda: world.now), Settings())
+    return Site(replica, Journal(replica, lambda: world.now), Settings(), clock=lambda: world.now)
 
 
 @pytest.fixture

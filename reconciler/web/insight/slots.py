@@ -9,16 +9,20 @@ from reconciler.model.declaration import TaskGroup
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt
-from reconciler.state.applications import Application
+from reconciler.state.app_records import AppRecord, State
 from reconciler.state.gangs import GangStatus
 from reconciler.state.seats import Seat
 
 _STATES = ("bound", "done", "placeholder", "held", "waiting", "released")
 
 
-def groups_of(app: Application, gang: GangStatus | None) -> list[Json]:
+def groups_of(record: AppRecord, gang: GangStatus | None) -> list[Json]:
     """Without the leader's `gang`, they are told from the pods alone."""
-    pods = sorted((*app.pods.values(), *app.placeholders.values()), key=attrgetter("age_order"))
+    app = record.app
+    if record.state is State.REJECTED or not app.is_gang:
+        return []
+    present = (pod for pod in app.pods.values() if not record.is_from_earlier(pod))
+    pods = sorted((*present, *app.placeholders.values()), key=attrgetter("age_order"))
     if gang is None or gang.declaration is None:
         declared = (pod.ours.declaration for pod in pods)
         recorded = (pod.ours.attempt for pod in pods if pod.ours.attempt)
@@ -31,10 +35,13 @@ def groups_of(app: Application, gang: GangStatus | None) -> list[Json]:
     for seat in gang.seats:
         seats_in[seat.group].append(seat)
     groups = gang.declaration.groups.values() if gang.declaration else ()
-    return [_group(gang, each, pods_in[each.name], seats_in[each.name]) for each in groups]
+    vacant = "waiting" if record.has_members and gang.attempt.outcome is None else "released"
+    return [_group(gang, each, pods_in[each.name], seats_in[each.name], vacant) for each in groups]
 
 
-def _group(gang: GangStatus, group: TaskGroup, pods: list[Pod], seats: list[Seat]) -> Json:
+def _group(
+    gang: GangStatus, group: TaskGroup, pods: list[Pod], seats: list[Seat], vacant: str
+) -> Json:
     slots: list[tuple[str, str | None, str | None]] = []
 
     def fill(state: str, places: Iterable[tuple[str | None, str | None]]) -> None:
@@ -55,7 +62,7 @@ def _group(gang: GangStatus, group: TaskGroup, pods: list[Pod], seats: list[Seat
     fill("held", ((members[s.member].name if s.member in members else None, s.node) for s in held))
     waiting = (pod for uid, pod in members.items() if pod.pending and uid not in seated)
     fill("waiting", ((pod.name, None) for pod in waiting))
-    fill("waiting" if gang.attempt.outcome is None else "released", repeat((None, None)))
+    fill(vacant, repeat((None, None)))
 
     counts = Counter(state for state, _, _ in slots)
     return {

@@ -1,0 +1,237 @@
+"""An application's state, which follows from the pods of its present attempt.
+
+An attempt is over when none of its pods waits or runs. A pod of the same controller, such as a
+Job's retry, takes it up again; any other begins the next. The result hardly depends on the order
+in which pods are seen, because a replica that starts lists them by name.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from reconciler.model.pod import Pod
+from reconciler.model.resources import accumulate
+from reconciler.state.applications import Application
+from reconciler.state.names import Workload, workload_of
+
+REJECTED = "ApplicationRejected"
+TIMED_OUT = "ResourceReservationTimeout"
+
+
+class State(StrEnum):
+    NEW = "New"
+    ACCEPTED = "Accepted"
+    RUNNING = "Running"
+    COMPLETING = "Completing"
+    COMPLETED = "Completed"
+    FAILED = "Failed"
+    REJECTED = "Rejected"
+    CANCELLED = "Cancelled"  # YuniKorn has neither this nor the next
+    SUSPENDED = "Suspended"
+
+
+class Setback(NamedTuple):
+    """A pod that did not succeed, and that no later pod has made up for."""
+
+    pod: Pod
+    reason: str
+
+    @property
+    def gravity(self) -> int:
+        return _GRAVITY.index(self.reason)
+
+
+_RUNNING, _ACCEPTED = State.RUNNING, State.ACCEPTED  # a global is quicker to read than a member
+_DELETED, _FAILED = "Deleted", "Failed"
+_GRAVITY = (_DELETED, _FAILED, REJECTED, TIMED_OUT)
+
+
+@dataclass(slots=True, eq=False)
+class AppRecord:
+    app: Application
+    jobs: Mapping[str, int]  # the cache's: how many pods each Job wants
+    founder: Pod  # the attempt's first pod
+    began: float
+    newest: float = 0  # when its latest pod was created
+    started: float | None = None
+    finished: float | None = None  # also None if this process did not see it end
+    setback: Setback | None = None
+    succeeded: bool = False
+    log: list[tuple[float | None, State]] = field(default_factory=list)  # of YuniKorn's states
+    peak: dict[str, int] = field(default_factory=dict)
+    # The rest counts the pods that are there now, of whichever attempt.
+    live: int = 0  # all that wait or hold room
+    placeholders: int = 0  # bound ones; the next four leave placeholders out
+    pending: int = 0
+    refused: int = 0  # of the pending
+    bound: int = 0
+    leaving: int = 0  # of the bound
+    asked: dict[str, int] = field(default_factory=dict)
+    priority: int = 0  # the highest since nothing was asked
+
+    @property
+    def submitted(self) -> float:
+        return self.founder.created
+
+    @property
+    def workload(self) -> Workload:
+        """Pods that nothing else names go by the id that they were given."""
+        founder, id_ = self.founder, self.app.key.id
+        workload = workload_of(founder)
+        by_id = founder.ours.app_id == id_ and "spark-app-selector" not in founder.labels
+        if founder.is_placeholder or (workload.kind == "Pod" and by_id and not self.app.implicit):
+            return Workload("Application", id_)
+        return workload
+
+    @property
+    def has_members(self) -> bool:
+        return self.pending > 0 or self.bound > self.leaving
+
+    @property
+    def state(self) -> State:
+        if self.bound > self.leaving:
+            return State.RUNNING
+        if self.pending:
+            return State.REJECTED if self._is_refused else State.ACCEPTED
+        setback = self.setback
+        if setback is None:
+            return self.yunikorn_state
+        if setback.reason != _DELETED:
+            rejected = setback.reason == REJECTED and not self.started
+            return State.REJECTED if rejected else State.FAILED
+        owner = setback.pod.owner
+        if owner is not None and owner.kind == "Job":
+            return State.SUSPENDED if self.jobs.get(owner.uid) == 0 else State.CANCELLED
+        # Operators delete the workers of a job that has succeeded.
+        return self.yunikorn_state if self.succeeded else State.CANCELLED
+
+    @property
+    def yunikorn_state(self) -> State:
+        """It stays Running between pods, and is Completed however they ended."""
+        if self.pending and not self.bound and self._is_refused:
+            return State.REJECTED
+        if self.pending or self.bound:
+            return _RUNNING if self.started else _ACCEPTED
+        reason = self.setback and self.setback.reason
+        if reason == TIMED_OUT:
+            return State.FAILED
+        if reason == REJECTED and not self.started:
+            return State.REJECTED
+        if self.live:
+            return State.COMPLETING if self.started else State.ACCEPTED
+        return State.COMPLETED
+
+    @property
+    def complaint(self) -> str | None:
+        """Why it does not run, if that is neither a wait nor a success."""
+        state, setback = self.state, self.setback
+        if state is State.REJECTED and self.pending:
+            said = (pod.ours.condition for pod in self.app.pods.values() if is_refused(pod))
+            return self.app.refusal or next((each.message for each in said if each), None)
+        if state is State.SUSPENDED:
+            return "Its Job has deleted its pods, and wants none now"
+        if state is State.CANCELLED:
+            return "Its pods were deleted or evicted before they had finished"
+        if setback is None or state not in (State.REJECTED, State.FAILED):
+            return None
+        pod = setback.pod
+        if setback.reason == _FAILED or pod.ours.condition is None:
+            return f"Pod {pod.name} failed" + (f" on node {pod.node}" if pod.node else "")
+        latecomer = state is State.FAILED and setback.reason == REJECTED
+        return f"Pod {pod.name} was rejected: " * latecomer + pod.ours.condition.message
+
+    @property
+    def _is_refused(self) -> bool:
+        # A new config can change the application's refusal while no pod changes.
+        return self.app.refusal is not None or self.refused == self.pending
+
+    def is_from_earlier(self, pod: Pod) -> bool:
+        return not pod.live and pod.created < self.submitted and not _related(pod, self.founder)
+
+    def admit(self, pod: Pod) -> bool:
+        """A pod that is new to the record, before it is counted. Does it begin another attempt?"""
+        if pod.is_placeholder:
+            return False
+        founder, anew = self.founder, False
+        if pod.created > self.newest:
+            self.newest, self.setback = pod.created, None
+        elif self.setback is not None and pod.live:
+            self.setback = None
+        if founder.is_placeholder or (pod.created < founder.created and _related(pod, founder)):
+            self.founder = pod
+        elif pod is not founder and not self.has_members and _supersedes(pod, founder):
+            self.founder, self.began, anew = pod, pod.waiting_since, True
+            self.started, self.succeeded, self.peak = None, False, {}
+        if pod.node is not None and not self.is_from_earlier(pod):
+            self.started = min(filter(None, (self.started, pod.ours.bound_at)), default=None)
+        return anew
+
+    def count(self, pod: Pod, sign: int) -> None:
+        """Add or take off a pod that waits or holds room."""
+        self.live += sign
+        work = pod.work
+        assert work is not None
+        if pod.node is None:
+            if sign > 0 and (not self.asked or pod.priority > self.priority):
+                self.priority = pod.priority
+            accumulate(self.asked, pod.shape.requests, sign)
+            if work.stands_for is None:
+                self.pending += sign
+                if work.condition is not None and work.condition.reason == REJECTED:
+                    self.refused += sign
+        elif work.stands_for is not None:
+            self.placeholders += sign
+        else:
+            self.bound += sign
+            self.leaving += sign * pod.deleting
+
+    def note_end(self, pod: Pod, *, witnessed: bool) -> None:
+        """The pod has just ended, or begun to be deleted, or was like that when first seen."""
+        if pod.is_placeholder or (not witnessed and self.is_from_earlier(pod)):
+            return
+        if pod.phase == "Succeeded":
+            self.succeeded = True
+            return
+        condition = pod.ours.condition
+        if pod.terminal and condition is not None and condition.reason in (REJECTED, TIMED_OUT):
+            setback = Setback(pod, condition.reason)
+        elif _is_made_by_a_pod(pod):
+            return  # its driver judges whether that matters
+        else:
+            setback = Setback(pod, _FAILED if pod.terminal and not pod.deleting else _DELETED)
+        made_up_for = not witnessed and pod.created < self.newest
+        if not made_up_for and (self.setback is None or setback.gravity > self.setback.gravity):
+            self.setback = setback
+
+
+def replay(whole: AppRecord, pods: list[Pod]) -> AppRecord:
+    """The record that some of an application's pods would have on their own."""
+    record = AppRecord(whole.app, whole.jobs, pods[0], pods[0].waiting_since)
+    for pod in pods:
+        record.admit(pod)
+        if pod.pending or (pod.node and not pod.terminal):
+            record.count(pod, 1)
+        if not pod.live:
+            record.note_end(pod, witnessed=False)
+    return record
+
+
+def is_refused(pod: Pod) -> bool:
+    """A rejected pod that would be replaced without end is not failed, but left pending."""
+    condition = pod.ours.condition
+    return condition is not None and condition.reason == REJECTED
+
+
+def _is_made_by_a_pod(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind == "Pod"
+
+
+def _related(one: Pod, other: Pod) -> bool:
+    return one.owner == other.owner or _is_made_by_a_pod(one) or _is_made_by_a_pod(other)
+
+
+def _supersedes(pod: Pod, founder: Pod) -> bool:
+    if pod.live:
+        return pod.created >= founder.created and (pod.owner is None or not _related(pod, founder))
+    return pod.created > founder.created and not _related(pod, founder)

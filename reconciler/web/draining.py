@@ -1,0 +1,18 @@
+"""Queues that are there only for the pods that already run in them."""
+
+from reconciler.model.config.placement import Placed
+from reconciler.model.config.tree import lineage
+from reconciler.state.cache import Cache
+
+
+def draining_queues(cache: Cache) -> set[str]:
+    """Those that are not configured, and in which the rules would put none of their work now."""
+    apps = cache.apps
+    draining = {path for path, queue in apps.tree.queues.items() if queue.spec.dynamic}
+    for app in apps if draining else ():
+        if (path := app.account.queue.path) in draining:
+            pod = next(iter(app.recorded.values()), None)
+            placed = pod and apps._placement(pod)
+            if pod is None or (isinstance(placed, Placed) and placed.path == path):
+                draining.difference_update(lineage(path))
+    return draining

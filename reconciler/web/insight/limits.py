@@ -1,0 +1,58 @@
+"""The limits that stop each queue: its own, those above it, and those of its users and groups."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from aiohttp import web
+
+from reconciler.model.json import Json
+from reconciler.policy.quota import APPLICATIONS, shortages
+from reconciler.state.queues import Meter, Queue
+from reconciler.web.draining import draining_queues
+from reconciler.web.replies import in_turns, send
+from reconciler.web.site import SITE
+
+_MOST_PER_QUEUE = 10
+
+Reached = dict[tuple[Meter, str], bool]  # by meter and resource: whether work waits for it
+
+
+async def limits(request: web.Request) -> web.StreamResponse:
+    site = request.app[SITE]
+    leading, draining = site.replica.leading, draining_queues(site.cache)
+    blocking: dict[Queue, Reached] = defaultdict(dict)
+    asks = [line.head for line in leading.backlog.lines()] if leading else []
+    async for batch in in_turns(asks):
+        for ask in batch:
+            for short in shortages(ask.app, ask.requests):
+                blocking[ask.app.account.queue][short.meter, short.resource] = True
+
+    def describe(queue: Queue) -> Json:
+        reached = dict.fromkeys(_exhausted(queue), False) | blocking.get(queue, {})
+        if queue.path in draining:
+            reached = {key: waits for key, waits in reached.items() if key[0] is not queue.meter}
+        first = sorted(reached, key=reached.__getitem__, reverse=True)[:_MOST_PER_QUEUE]
+        return {"queue": queue.path, "reached": [_limit(*key, reached[key]) for key in first]}
+
+    queues = list(site.cache.apps.tree.queues.values())
+    return await send(request, (each for each in map(describe, queues) if each["reached"]))
+
+
+def _exhausted(queue: Queue) -> Iterator[tuple[Meter, str]]:
+    """A max of zero forbids a resource, which is no news until something asks for it."""
+    for meter in (*(each.meter for each in queue.lineage()), *queue.limit_meters.values()):
+        if 0 < meter.limit.max_applications <= meter.applications:
+            yield meter, APPLICATIONS
+        for resource, most in meter.limit.resources.items():
+            if meter.used.get(resource, 0) >= max(most, 1):
+                yield meter, resource
+
+
+def _limit(meter: Meter, resource: str, blocking: bool) -> Json:
+    return {
+        "name": meter.name,
+        "resource": resource or "applications",
+        "max": meter.limit.resources[resource] if resource else meter.limit.max_applications,
+        "used": meter.used.get(resource, 0) if resource else meter.applications,
+        "blocking": blocking,
+    }

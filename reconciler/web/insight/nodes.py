@@ -1,0 +1,107 @@
+"""All nodes as columns, for the heat map, and one node in full."""
+
+from collections import defaultdict
+
+from aiohttp import web
+
+from reconciler.model.json import Json
+from reconciler.model.node import CORDON, Node, Taint
+from reconciler.policy.explain import describe_reservation
+from reconciler.web.insight.members import application_of, member
+from reconciler.web.replies import send
+from reconciler.web.site import SITE, Site
+from reconciler.web.yunikorn.nodes import pods_on
+
+# Widest first, and then the kinds of machine.
+_GROUPINGS = {
+    "topology.kubernetes.io/zone": "zone",
+    "cloud.google.com/gce-topology-block": "block",
+    "oci.oraclecloud.com/rdma.network_block_id": "block",
+    "topology.k8s.aws/network-node-layer-2": "block",
+    "network.topology.nvidia.com/spine": "block",
+    "fabric.topograph.run/tier-1": "block",
+    "topology.kubernetes.io/rack": "rack",
+    "cloud.google.com/gce-topology-subblock": "rack",
+    "oci.oraclecloud.com/host.rack_id": "rack",
+    "topology.k8s.aws/network-node-layer-3": "leaf switch",
+    "oci.oraclecloud.com/rdma.local_block_id": "leaf switch",
+    "network.topology.nvidia.com/leaf": "leaf switch",
+    "fabric.topograph.run/tier-0": "leaf switch",
+    "nvidia.com/gpu.clique": "NVLink domain",
+    "topology.k8s.aws/ultraserver-id": "NVLink domain",
+    "network.topology.nvidia.com/accelerator": "NVLink domain",
+    "accelerator.topograph.run/domain": "NVLink domain",
+    "nvidia.com/gpu.product": "model",
+    "cloud.google.com/gke-accelerator": "model",
+    "node.kubernetes.io/instance-type": "instance type",
+}
+_CONDITIONS = {  # the taints by which Kubernetes tells schedulers of a node's conditions
+    "node.kubernetes.io/not-ready": "not ready",
+    "node.kubernetes.io/unreachable": "unreachable",
+    "node.kubernetes.io/memory-pressure": "memory pressure",
+    "node.kubernetes.io/disk-pressure": "disk pressure",
+    "node.kubernetes.io/pid-pressure": "PID pressure",
+    "node.kubernetes.io/network-unavailable": "no network",
+    CORDON.key: "cordoned",
+}
+
+
+async def nodes(request: web.Request) -> web.StreamResponse:
+    site = request.app[SITE]
+    table, names = site.cache.nodes, site.node_names()
+    offered, wanted = sorted(table.totals(table.allocatable)), request.query.getall("resource", [])
+    resources = [name for name in offered if name in wanted] if wanted else offered
+    rows, columns = [table.rows[name] for name in resources], [table.columns[n] for n in names]
+    capacity = table.allocatable[rows][:, columns]
+    in_order = [node for column in columns if (node := table.nodes[column])]
+    tainted: dict[Taint, list[int]] = defaultdict(list)
+    for index, node in enumerate(in_order):
+        for taint in node.taints:
+            tainted[taint].append(index)
+    label = request.query.get("label")
+    reply = {
+        "names": names,
+        "allResources": offered,
+        "resources": resources,
+        "capacity": capacity.tolist(),
+        "used": (capacity - table.free[rows][:, columns]).tolist(),
+        "cordoned": tainted.get(CORDON, []),
+        "taints": [_taint(taint) | {"nodes": tainted[taint]} for taint in sorted(tainted)],
+        "groupings": table.memo("groupings", lambda: _groupings(in_order)),
+        "labelValues": [node.labels.get(label) for node in in_order] if label else None,
+        "reservations": (describe_reservation(each) for each in site.reservations),
+    }
+    return await send(request, reply)
+
+
+def _groupings(nodes: list[Node]) -> list[Json]:
+    present = set[str]().union(*(node.labels for node in nodes))
+    own = {key: "rack" for key in sorted(present) if key.rpartition("/")[2] == "rack"}
+    known = _GROUPINGS | own
+    return [{"label": key, "meaning": meaning} for key, meaning in known.items() if key in present]
+
+
+def _taint(taint: Taint) -> Json:
+    return taint._asdict() | {"condition": _CONDITIONS.get(taint.key)}
+
+
+async def node(request: web.Request) -> web.StreamResponse:
+    site, name = request.app[SITE], request.match_info["name"]
+    table = site.cache.nodes
+    if (found := table.get(name)) is None:
+        raise web.HTTPNotFound(text="Node not found")
+    reply = {
+        "name": name,
+        "labels": found.labels,
+        "taints": list(map(_taint, sorted(found.taints))),
+        "capacity": found.allocatable,
+        "used": table.amounts(table.allocatable - table.free, table.columns[name]),
+        "reservations": [describe_reservation(r) for r in site.reservations if name in r.rooms],
+        "pods": _pods(site, name),
+    }
+    return await send(request, reply)
+
+
+def _pods(site: Site, name: str) -> list[Json]:
+    pods = sorted(pods_on(site.cache, name), key=lambda pod: (pod.namespace, pod.name))
+    return [member(site, pod) | {"application": application_of(site, pod)} for pod in pods]

@@ -1,0 +1,112 @@
+"""From each path to its handler, and the handlers that are too small for a file of their own."""
+
+from collections import Counter
+from dataclasses import asdict
+
+import anyio.to_thread
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from reconciler.model.config.configmaps import _keys
+from reconciler.model.config.findings import Finding, Findings
+from reconciler.model.json import Json
+from reconciler.model.pod import Pod
+from reconciler.model.resources import total
+from reconciler.policy.explain import explain
+from reconciler.web.forwarding import from_the_leader
+from reconciler.web.insight import applications, limits, nodes
+from reconciler.web.insight.members import application_of, member
+from reconciler.web.replies import send
+from reconciler.web.site import SITE, VERSION
+
+_PREFIX = "/ws/v1/reconciler"
+
+
+def insight_routes() -> dict[str, Handler]:
+    shared: dict[str, Handler] = {
+        "/overview": _overview,
+        "/applications": applications.applications,
+        "/applications/{namespace}/{id:[^/]+}": applications.application,
+        "/pods/{namespace}/{pod}": _pod,
+        "/limits": limits.limits,
+        "/nodes": nodes.nodes,
+        "/nodes/{name}": nodes.node,
+    }
+    return {_PREFIX + path: from_the_leader(handler) for path, handler in shared.items()} | {
+        _PREFIX + "/config": _config,
+        _PREFIX + "/explain/{namespace}/{pod}": from_the_leader(_explain, only=True),
+    }
+
+
+async def _overview(request: web.Request) -> web.StreamResponse:
+    site = request.app[SITE]
+    replica, table, live = site.replica, site.cache.nodes, site.journal.live.values()
+    waits = replica.leading.reports.waits.values() if replica.leading else ()
+    overview = {
+        "version": VERSION,
+        "replica": replica.identity,
+        "leading": replica.leading is not None,
+        "leader": replica.lease_holder(),
+        "now": site.clock(),
+        "configValid": replica.config.valid,
+        "bindingPaused": bool(site.service.pause_binding),
+        "nodes": table.count,
+        "capacity": table.totals(table.allocatable),
+        "used": table.totals(table.allocatable - table.free),
+        "reserved": total(room for each in site.reservations for room in each.rooms.values()),
+        "applications": Counter(record.state.value for record in site.journal),
+        "pods": {
+            "bound": sum(record.bound for record in live),
+            "pending": sum(record.pending for record in live),
+            "placeholders": sum(record.placeholders for record in live),
+        },
+        "pendingByReason": Counter(wait.reason for wait in waits),
+    }
+    return await send(request, overview)
+
+
+async def _config(request: web.Request) -> web.StreamResponse:
+    site = request.app[SITE]
+    config, verdict = site.cache.config, site.replica.config
+    names = (f"{site.settings.config_prefix}-{suffix}" for suffix in ("defaults", "configs"))
+    present = {name: site.config_maps[name] for name in names if name in site.config_maps}
+    refused = None
+    if verdict.errors:
+        texts = await anyio.to_thread.run_sync(_unpacked, present)
+        refused = {"data": texts, "errors": list(map(_finding, verdict.errors))}
+    reply = {
+        "inForce": config
+        and {"checksum": config.checksum, "data": config.data, "queues": config.partition.text},
+        "refused": refused,
+        "warnings": list(map(_finding, verdict.warnings)),
+        "vanished": verdict.vanished,
+    }
+    return await send(request, reply)
+
+
+def _unpacked(config_maps: dict[str, Json]) -> Json:
+    return {name: _keys(each, Findings()) for name, each in config_maps.items()}
+
+
+def _finding(finding: Finding) -> Json:
+    return asdict(finding) | {"text": str(finding)}
+
+
+async def _pod(request: web.Request) -> web.StreamResponse:
+    site, pod = request.app[SITE], _named_pod(request)
+    return await send(request, member(site, pod) | {"application": application_of(site, pod)})
+
+
+async def _explain(request: web.Request) -> web.StreamResponse:
+    site = request.app[SITE]
+    assert site.replica.leading is not None
+    return await send(request, explain(site.replica.leading, _named_pod(request), site.clock()))
+
+
+def _named_pod(request: web.Request) -> Pod:
+    namespace, name = request.match_info["namespace"], request.match_info["pod"]
+    named = (pod for pod in request.app[SITE].cache.pods.values() if pod.name == name)
+    pod = next((pod for pod in named if pod.namespace == namespace), None)
+    if pod is None:
+        raise web.HTTPNotFound(text=f"There is no pod {name} in namespace {namespace}")
+    return pod
