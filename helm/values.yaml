@@ -79,6 +79,7 @@ settings:
   schedulerName: yunikorn
   nodeSelector: ''
   nodeScoring: null
+  accelerators: ''
   uniqueAppIds: null
   disableGangs: null
   invalidGangs: reject

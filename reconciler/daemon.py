@@ -10,7 +10,7 @@ import anyio
 import structlog
 
 from reconciler import garbage, permissions
-from reconciler.engine.engine import Engine
+from reconciler.engine.engine import CacheFault, Engine
 from reconciler.kube.access import missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.connection import Connection, NoCredentials, connect
@@ -87,17 +87,30 @@ async def _run_loops_or_fail(
     site: Site, metrics: Metrics, connection: Connection, daemon: anyio.CancelScope
 ) -> None:
     """When one loop dies all stop, so the Lease passes to a replica that is whole."""
-    try:
-        await _run_loops(site, metrics, connection)
-    except* LoopDied as group:
-        death = next(_leaves(group))
-        site.replica.dead_loop = _innermost_loop(death)
-        log.critical("loop died", loop=site.replica.dead_loop, exc_info=death)
+    replica, ignored = site.replica, set[str]()
+    while replica.dead_loop is None:
+        try:
+            await _run_loops(site, metrics, connection, ignored)
+        except* LoopDied as group:
+            death = next(_leaves(group))
+            if isinstance(fault := death.__cause__, CacheFault) and fault.uid not in ignored:
+                log.critical(
+                    "listing again, without this object", object=str(fault), exc_info=fault
+                )
+                ignored.add(fault.uid)
+                replica.tally["faults"] += 1
+                replica.ready, replica.cache = False, Cache(site.settings)
+                site.journal = Journal(replica, time.time)
+            else:
+                replica.dead_loop = _innermost_loop(death)
+                log.critical("loop died", loop=replica.dead_loop, exc_info=death)
     await anyio.sleep(_UNHEALTHY_SECONDS)
     daemon.cancel()
 
 
-async def _run_loops(site: Site, metrics: Metrics, connection: Connection) -> None:
+async def _run_loops(
+    site: Site, metrics: Metrics, connection: Connection, ignored: set[str]
+) -> None:
     replica, settings = site.replica, site.settings
     client = partial(connection.client, observe=metrics.count_request)
     async with AsyncExitStack() as stack:
@@ -116,7 +129,7 @@ async def _run_loops(site: Site, metrics: Metrics, connection: Connection) -> No
         busy = 2 * settings.concurrent_writes
         writes = await enter(client(connections=busy, may_write=elector.may_write))
         status = await enter(client(connections=24, may_write=elector.may_write))
-        engine = Engine(replica, settings.namespace, settings.config_prefix)
+        engine = Engine(replica, settings.namespace, settings.config_prefix, ignored)
         mirrors, config, configured = mirrors_of(engine, reads), engine.config, anyio.Event()
         site.config_maps = config.config_maps
         config.applied.subscribe(configured.set)

@@ -23,10 +23,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
-  # Create and delete are for placeholders.
+  # Create and delete are for placeholders, and patch sets activeDeadlineSeconds for a time limit.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, create, delete]
+    verbs: [list, watch, create, delete, patch]
   - apiGroups: [""]
     resources: [pods/binding, pods/eviction]
     verbs: [create]

@@ -82,11 +82,15 @@ class BindingController(Controller[Seat]):
         overfull = _is_overfull(state, seat)
         if overfull and any(_awaits(state, each) for each in state.seats.on_node(seat.node)):
             return self._later(seat, now + _RECHECK_SECONDS)
-        allowed = node_rules.allowed(cache.nodes, seat.occupant.shape)[
-            cache.nodes.columns[seat.node]
-        ]
+        column = cache.nodes.columns[seat.node]
+        allowed = node_rules.allowed(cache.nodes, seat.occupant.shape)[column]
         if overfull or not allowed or not (seat.sent or claims.still_suit(cache, seat)):
             state.seats.release(seat)
+            return ()
+        if pod.is_placeholder and not node_rules.allowed(cache.nodes, pod.shape)[column]:
+            state.seats.refused.emit(
+                seat, f"admission gives them rules that node {seat.node} fails"
+            )
             return ()
         binding = Binding(pod, seat.node, _records(state, seat, pod))
         seat.sent = binding.sent
@@ -119,7 +123,7 @@ class BindingController(Controller[Seat]):
     def _note_failure(self, seat: Seat, pod: Pod, error: ApiError, now: float) -> None:
         """It may pass, so the seat keeps its room."""
         seat.retries += 1
-        seat.retry_at = now + backoff(seat.retries, first=0.05, longest=10)
+        seat.retry_at = now + (error.retry_after or backoff(seat.retries, first=0.05, longest=10))
         if seat.retries > 2:
             detail = f"{seat.retries} tries for node {seat.node}; the last said {error}"
             self._state.reports.wait(pod.uid, Wait("SchedulerError", "Binding fails", detail))

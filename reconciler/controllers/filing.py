@@ -76,7 +76,7 @@ def hold_back(state: LeaderState, pod: Pod, wait: Wait, not_before: float = 0) -
 
 
 def reject(state: LeaderState, pod: Pod, cause: str) -> list[PatchPod]:
-    if pod.ours.restarts_always:
+    if pod.restarts_always:
         # Its controller would answer a failure with another pod like it, without end.
         hold_back(state, pod, Wait(REJECTED, "The application is rejected", cause, exact=True))
         return []

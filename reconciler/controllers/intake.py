@@ -40,9 +40,9 @@ class IntakeController(Controller[str]):
             self._outbox.post(key, filing.reject(state, pod, app.refusal))
             return ()
         self._outbox.post(key, ())
-        if pod.ours.conflict and key not in state.backlog.asks and pod.ours.condition is None:
-            notice = Notice(pod, "Scheduling", "Scheduling", pod.ours.conflict, warning=True)
-            state.reports.notify(notice, now)
+        if key not in state.backlog.asks and pod.ours.condition is None:
+            for note in self._apps.warnings_for(pod):
+                state.reports.notify(Notice(pod, "Scheduling", "Scheduling", note, True), now)
         filing.line_up(state, pod, app, now)
         if (refusal := state.refusals.get(key)) is not None and now < refusal.until:
             self.due.mark_at(key, refusal.until)

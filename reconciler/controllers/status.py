@@ -119,7 +119,7 @@ def _condition_write(state: LeaderState, uid: str, now: float) -> PatchPod | Non
     if seat is not None and seat.sent is not None:
         return None  # a write would void the Binding that is on its way
     # Autoscalers ignore a pod that names a node.
-    stale_node = pod.ours.nominated is not None and seat is None
+    stale_node = pod.nominated is not None and seat is None
     if wait.shown_by(pod.ours.condition) and not stale_node:
         return None
     condition = {

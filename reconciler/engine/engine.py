@@ -4,7 +4,7 @@ A driver runs each controller as a loop: it sleeps until `due.wake` is called or
 comes, takes keys from `next_key`, has the engine `reconcile` them, and sends the writes.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +13,7 @@ import structlog
 from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.binding import BindingController
 from reconciler.controllers.config import ConfigController, ConfigPublisher
+from reconciler.controllers.deadlines import DeadlineController
 from reconciler.controllers.intake import IntakeController
 from reconciler.controllers.placeholders.controller import PlaceholderController
 from reconciler.controllers.preemption.controller import PreemptionController
@@ -22,10 +23,10 @@ from reconciler.controllers.scheduling.deference import Deference
 from reconciler.controllers.status import ConditionController, EventController
 from reconciler.controllers.volumes import VolumeController
 from reconciler.controllers.writes import Write
-from reconciler.engine.feeds import feeds_of
+from reconciler.engine.feeds import feeds_of, identity_of
 from reconciler.kube.errors import ApiError, is_outdated
 from reconciler.kube.kinds import Kind
-from reconciler.model.json import Json
+from reconciler.model.json import Json, Unreadable
 from reconciler.policy.order import new_backlog
 from reconciler.state.cache import Changes
 from reconciler.state.leader import LeaderState
@@ -39,24 +40,45 @@ log = structlog.get_logger()
 FAULT_RETRY_SECONDS = 30.0
 
 
+class CacheFault(Exception):
+    """A bug of ours has cut a change short. A new engine has to list all but this object."""
+
+    def __init__(self, name: str, uid: str) -> None:
+        super().__init__(name)
+        self.uid = uid
+
+
 class Engine:
-    def __init__(self, replica: Replica, namespace: str, config_prefix: str = "yunikorn") -> None:
+    def __init__(
+        self,
+        replica: Replica,
+        namespace: str,
+        config_prefix: str = "yunikorn",
+        ignored: Container[str] = (),
+    ) -> None:
         self.replica, self.cache = replica, replica.cache
         self.config = ConfigController(replica, namespace, config_prefix)  # every replica runs it
         self.feeds = feeds_of(replica.cache, self.config)
         self.faulted: Signal[[Exception]] = Signal()
+        self._ignored = ignored
         self._publisher = ConfigPublisher(replica, self.config)
 
     def put(self, kind: Kind, obj: Json, now: float) -> None:
-        self.cache.now = now
+        self.cache.now, meta = now, obj["metadata"]
         try:
-            self.feeds[kind].put(obj)
-        except (ValueError, KeyError, TypeError) as error:
-            self._note_fault("cannot read an object", error, object=obj["metadata"]["name"])
+            if meta["uid"] not in self._ignored:
+                self.feeds[kind].put(obj)
+        except Unreadable as error:
+            self._note_fault("cannot read an object", error, object=identity_of(obj))
+        except Exception as error:
+            raise CacheFault(f"{kind.name} {identity_of(obj)}", meta["uid"]) from error
 
     def drop(self, kind: Kind, identity: str, uid: str, now: float) -> None:
         self.cache.now = now
-        self.feeds[kind].drop(identity, uid)
+        try:
+            self.feeds[kind].drop(identity, uid)
+        except Exception as error:
+            raise CacheFault(f"{kind.name} {identity}", uid) from error
 
     def lead(self, now: float, *, reporting: bool = True) -> list[Controller[Any]]:
         """Begin a term. Each controller starts with all its keys due, as after any change.
@@ -92,6 +114,7 @@ class Engine:
             SchedulingController(state, Deference([each.due for each in before_grants])),
             VolumeController(state),
             BindingController(state, refusals),
+            DeadlineController(state),
         ]
         controllers = [*deciders, *_senders_of(deciders)]
         if reporting:

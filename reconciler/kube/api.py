@@ -76,8 +76,8 @@ class Api:
         return await self._call("patch", path, None, body, _read_json)
 
     async def send(self, verb: str, path: str, body: Json) -> Json:
-        """A create, replace, patch or delete."""
-        return await self._call(verb, path, None, body, _read_json)
+        """A write that is not sent again after a 429, since it may no longer be wanted then."""
+        return await self._call(verb, path, None, body, _read_json, patient=False)
 
     async def delete(
         self,
@@ -133,10 +133,11 @@ class Api:
         params: Params | None,
         body: Json | None,
         read: Callable[[bytes], T],
+        patient: bool = True,
     ) -> T:
         method, data = _METHODS[verb], b"" if body is None else orjson.dumps(body)
         try:
-            text = await self._persist(method, _target(path, params), data)
+            text = await self._persist(method, _target(path, params), data, patient)
             try:
                 reply = read(text)
             except (orjson.JSONDecodeError, msgspec.DecodeError) as error:
@@ -147,7 +148,7 @@ class Api:
         self._observe(verb, "ok")
         return reply
 
-    async def _persist(self, method: str, target: str, data: bytes) -> bytes:
+    async def _persist(self, method: str, target: str, data: bytes, patient: bool) -> bytes:
         credentials = self._credentials
         for _ in range(ATTEMPTS - 1):
             used = credentials.authorization, credentials.tls
@@ -159,7 +160,7 @@ class Api:
                     await credentials.replace_rejected()
                     if (credentials.authorization, credentials.tls) == used:
                         raise
-                elif refusal.code == 429 and pause is not None:
+                elif refusal.code == 429 and pause is not None and patient:
                     if pause > LONGEST_RETRY_AFTER_SECONDS:
                         raise
                     await anyio.sleep(pause)

@@ -1,18 +1,37 @@
-"""A Job, for how many pods it can still be expected to make."""
+"""A Job, for how many pods it can still be expected to make, and for how long they may run."""
+
+from typing import NamedTuple
 
 from reconciler.model.json import Json
+from reconciler.model.meta import parse_time
 
 
-def pods_wanted(job: Json) -> int:
-    """How many pods the Job controller is trying to keep running."""
+class Job(NamedTuple):
+    wanted: int  # how many pods its controller is trying to keep running
+    completions: int | None
+    succeeded: int
+    deadline: int | None  # activeDeadlineSeconds
+    started: float | None
+
+    def seconds_left(self, now: float) -> int | None:
+        if self.deadline is None:
+            return None
+        return max(round((self.started or now) + self.deadline - now), 1)
+
+
+def parse_job(job: Json) -> Job:
     spec, status = job["spec"], job.get("status", {})
+    completions, succeeded = spec.get("completions"), status.get("succeeded", 0)
+    succeeded += len(status.get("uncountedTerminatedPods", {}).get("succeeded", ()))
     ending = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
+    wanted = spec.get("parallelism", 1)
     if spec.get("suspend") or any(
         each["type"] in ending and each["status"] == "True" for each in status.get("conditions", ())
     ):
-        return 0
-    parallelism: int = spec.get("parallelism", 1)
-    succeeded: int = status.get("succeeded", 0)
-    if spec.get("completions") is None:
-        return 0 if succeeded else parallelism
-    return min(parallelism, int(spec["completions"]) - succeeded)
+        wanted = 0
+    elif completions is not None:
+        wanted = min(wanted, completions - succeeded)
+    elif succeeded:
+        wanted = 0
+    started = parse_time(status["startTime"]) if status.get("startTime") else None
+    return Job(wanted, completions, succeeded, spec.get("activeDeadlineSeconds"), started)

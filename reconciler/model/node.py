@@ -1,16 +1,25 @@
 """A node, and the rules by which a pod chooses among nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reconciler.model.json import Json
 from reconciler.model.meta import parse_time
 from reconciler.model.resources import Resources, parse_resources
-from reconciler.model.selectors import NODE_NAME_FIELD, Selector, equalities, parse_node_term
+from reconciler.model.selectors import (
+    NODE_NAME_FIELD,
+    Requirement,
+    Selector,
+    equalities,
+    parse_node_term,
+)
 
 MAX_AMOUNT = 2**52
 """Requests are cut to this, and nodes to just below it, so that int64 sums cannot overflow."""
+
+
+FEATURES = "declaredFeatures"  # stands among a pod's placement fields for those that it needs
 
 
 class Taint(NamedTuple):
@@ -31,6 +40,8 @@ class Toleration(NamedTuple):
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
+        if self.operator in ("Gt", "Lt"):
+            return Requirement("", self.operator, frozenset([self.value])).accepts(taint.value)
         return self.operator == "Exists" or (self.operator == "Equal" and self.value == taint.value)
 
 
@@ -45,6 +56,7 @@ class Node:
     taints: frozenset[Taint]
     allocatable: Resources
     seen: float = field(compare=False)
+    features: tuple[str, ...] = ()  # that its kubelet declares
 
 
 def parse_node(obj: Json, seen: float) -> Node:
@@ -60,6 +72,7 @@ def parse_node(obj: Json, seen: float) -> Node:
         labels=meta.get("labels", {}),
         taints=frozenset(taints),
         allocatable={name: min(amount, MAX_AMOUNT - 1) for name, amount in allocatable.items()},
+        features=tuple(obj.get("status", {}).get("declaredFeatures") or ()),
         seen=seen,
     )
 
@@ -71,6 +84,12 @@ class NodeRules(NamedTuple):
     required: tuple[Selector, ...] | None  # any one term is enough
     preferred: tuple[tuple[int, Selector], ...]
     tolerations: tuple[Toleration, ...]
+    features: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> int:
+        terms = (self.selector, *(self.required or ()), *(term for _, term in self.preferred))
+        return sum(map(len, terms)) + len(self.tolerations)
 
     @property
     def only_node(self) -> str | None:
@@ -83,6 +102,18 @@ class NodeRules(NamedTuple):
             for name in each.values
         }
         return names.pop() if len(names) == 1 else None
+
+
+def features_needed(spec: Json, containers: Iterable[Json]) -> list[str]:
+    """Those that a kubelet has to declare, from Kubernetes 1.35 on, to be given the pod."""
+    needed = []
+    for container in containers:
+        for rule in container.get("restartPolicyRules", ()):
+            if rule.get("action") == "RestartAllContainers":
+                needed = ["RestartAllContainersOnContainerExits"]
+    if spec.get("hostNetwork") and spec.get("hostUsers") is False:
+        needed.append("UserNamespacesHostNetworkSupport")
+    return needed
 
 
 def parse_node_rules(spec: Json) -> NodeRules:
@@ -106,4 +137,5 @@ def parse_node_rules(spec: Json) -> NodeRules:
             )
             for each in spec.get("tolerations") or ()
         ),
+        features=tuple(spec.get(FEATURES, ())),
     )

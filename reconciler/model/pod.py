@@ -12,9 +12,13 @@ from reconciler.model.declaration import Declaration, read_declaration
 from reconciler.model.json import Json
 from reconciler.model.meta import parse_time
 from reconciler.model.pod_rules import HostPort
-from reconciler.model.records import Attempt, Preempting, Reserved, StandsFor, read_record
-from reconciler.model.shape import Shape, Template, make_shape, shape_of
+from reconciler.model.records import Attempt, Preempting, Reserved, RunTime, StandsFor, read_record
+from reconciler.model.shape import Shape, Template, make_shape, shape_of, with_pod_rules
+from reconciler.model.time_limit import read_time_limit
 
+MAX_RULES = 1000  # each costs a pass over the nodes
+_MAX_ANNOTATION_BYTES = 256 * 1024
+_RECORD_BYTES = 1024
 _TRUE = frozenset(("true", "True", "TRUE", "t", "T", "1"))
 _BOOLEANS = {"true": True, "false": False}
 
@@ -49,9 +53,7 @@ class Work(Struct, eq=False, gc=False):
     stands_for: StandsFor | None  # set on every placeholder, YuniKorn's too
     gates: tuple[str, ...]
     unsupported: str | None
-    restarts_always: bool
     pull_secrets: tuple[str, ...]
-    nominated: str | None
     condition: Condition | None
     recorded_queue: str | None
     attempt: Attempt | None
@@ -61,6 +63,10 @@ class Work(Struct, eq=False, gc=False):
     preemptible: bool | None  # None leaves it to the PriorityClass
     gang_style: str | None
     bound_at: float | None
+    time_limit: int | None  # its annotation's or, once it is bound, a tighter one on record
+    bad_time_limit: str | None
+    expected_seconds: int | None  # on record since it was bound
+    opportunistic: bool
 
 
 class Pod(Struct, eq=False, gc=False):
@@ -82,8 +88,13 @@ class Pod(Struct, eq=False, gc=False):
     claims: tuple[ClaimRef, ...]
     priority: int
     priority_class: str
-    has_deadline: bool
+    deadline: int | None  # activeDeadlineSeconds
+    grace: int
+    restarts_always: bool
     node: str | None
+    nominated: str | None
+    started: float | None
+    ready: bool
     phase: str
     terminal: bool
     deleting: bool
@@ -93,6 +104,10 @@ class Pod(Struct, eq=False, gc=False):
     @property
     def live(self) -> bool:
         return not (self.terminal or self.deleting)
+
+    @property
+    def has_deadline(self) -> bool:
+        return self.deadline is not None
 
     @property
     def pending(self) -> bool:
@@ -138,11 +153,16 @@ def parse_pod(obj: Json, scheduler_name: str, now: float, earlier: Pod | None = 
     meta, spec, status = obj["metadata"], obj["spec"], obj.get("status", {})
     labels: Mapping[str, str] = _shared_labels(tuple(meta.get("labels", {}).items()))
     shape = shape_of(spec, status, labels)
-    work = _work(meta, spec, status) if spec.get("schedulerName") == scheduler_name else None
+    work = _work(meta, spec, status, shape) if spec.get("schedulerName") == scheduler_name else None
     if work and work.stands_for and work.stands_for.size:
         labels = work.stands_for.labels
         ports = tuple(HostPort(*port) for port in work.stands_for.host_ports)
-        shape = make_shape(shape.requests, shape.limits, shape.placement, ports)
+        shape = make_shape(
+            shape.requests,
+            shape.limits,
+            with_pod_rules(shape.placement, work.stands_for.rules),
+            ports,
+        )
     version = int(meta["resourceVersion"])
     phase = intern(status.get("phase", "Pending"))
     node = spec.get("nodeName")
@@ -160,8 +180,13 @@ def parse_pod(obj: Json, scheduler_name: str, now: float, earlier: Pod | None = 
         claims=_claims(meta["name"], spec),
         priority=spec.get("priority", 0),
         priority_class=intern(spec.get("priorityClassName", "")),
-        has_deadline="activeDeadlineSeconds" in spec,
+        deadline=spec.get("activeDeadlineSeconds"),
+        grace=spec.get("terminationGracePeriodSeconds", 30),
+        restarts_always=spec.get("restartPolicy", "Always") == "Always",
         node=intern(node) if node else None,
+        nominated=status.get("nominatedNodeName"),
+        started=parse_time(status["startTime"]) if status.get("startTime") else None,
+        ready=phase == "Running" and _is_ready(status),
         phase=phase,
         terminal=phase in ("Succeeded", "Failed"),
         deleting="deletionTimestamp" in meta,
@@ -195,7 +220,7 @@ def _claims(pod_name: str, spec: Json) -> tuple[ClaimRef, ...]:
     return tuple(dict.fromkeys(claims)) if claims else ()
 
 
-def _work(meta: Json, spec: Json, status: Json) -> Work:
+def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
     labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
     ids = (labels.get(keys.APP_ID), annotations.get(keys.APP_ID), labels.get("applicationId"))
     queues = (labels.get(keys.QUEUE), annotations.get(keys.QUEUE), labels.get("queue"))
@@ -207,6 +232,10 @@ def _work(meta: Json, spec: Json, status: Json) -> Work:
     records = annotations if genuine else {}
     bound = bool(spec.get("nodeName"))
     user_info = (bound and records.get(keys.RECORDED_USER)) or annotations.get(keys.USER_INFO, "")
+    limit, bad_limit = read_time_limit(annotations.get(keys.TIME_LIMIT))
+    run_time = read_record(RunTime, records.get(keys.RUN_TIME)) if bound else None
+    if run_time is not None and run_time.limit:
+        limit = min(limit or run_time.limit, run_time.limit)
     return Work(
         app_id=next(filter(None, ids), None) or labels.get("spark-app-selector") or None,
         queue=next(filter(None, queues), None),
@@ -216,10 +245,8 @@ def _work(meta: Json, spec: Json, status: Json) -> Work:
         declaration=read_declaration(annotations),
         stands_for=stands_for,
         gates=tuple(gate["name"] for gate in spec.get("schedulingGates", ())),
-        unsupported=None if bound else _unsupported(spec),
-        restarts_always=spec.get("restartPolicy", "Always") == "Always",
+        unsupported=None if bound else _unsupported(spec, annotations, shape),
         pull_secrets=tuple(s["name"] for s in spec.get("imagePullSecrets", ()) if s.get("name")),
-        nominated=status.get("nominatedNodeName"),
         condition=None if bound else _condition(status),
         recorded_queue=records.get(keys.RECORDED_QUEUE) if bound else None,
         attempt=read_record(Attempt, records.get(keys.ATTEMPT)),
@@ -229,7 +256,15 @@ def _work(meta: Json, spec: Json, status: Json) -> Work:
         preemptible=_BOOLEANS.get(annotations.get(keys.ALLOW_PREEMPTION, "")),
         gang_style=annotations.get(keys.GANG_STYLE),
         bound_at=_bound_at(meta, status) if bound else None,
+        time_limit=limit,
+        bad_time_limit=bad_limit,
+        expected_seconds=run_time.expected if run_time else None,
+        opportunistic=annotations.get(keys.OPPORTUNISTIC) in _TRUE,
     )
+
+
+def _is_ready(status: Json) -> bool:
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ()))
 
 
 def _conflict(what: str, values: tuple[str | None, ...]) -> str | None:
@@ -239,7 +274,13 @@ def _conflict(what: str, values: tuple[str | None, ...]) -> str | None:
     return f"The pod names several {what} ({', '.join(distinct)}); {distinct[0]} is used"
 
 
-def _unsupported(spec: Json) -> str | None:
+def _unsupported(spec: Json, annotations: Mapping[str, str], shape: Shape) -> str | None:
+    # A Binding is not checked against that limit, and the kubelet's next update then is.
+    size = len("".join([*annotations, *annotations.values()]).encode())
+    if size + len(annotations.get(keys.USER_INFO, "")) > _MAX_ANNOTATION_BYTES - _RECORD_BYTES:
+        return f"{size} bytes of annotations (it adds its own, and the limit is 256 KiB)"
+    if (rules := shape.rule_count + len(spec.get("volumes", ()))) > MAX_RULES:
+        return f"{rules} placement rules (the limit is {MAX_RULES})"
     if spec.get("resourceClaims"):
         return "spec.resourceClaims (dynamic resource allocation)"
     if spec.get("workloadRef") or spec.get("schedulingGroup"):

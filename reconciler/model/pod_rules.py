@@ -86,6 +86,10 @@ class PodRules:
         return bool(self.host_ports or self.affinity or self.anti_affinity or self.spread)
 
     @property
+    def size(self) -> int:
+        return len(self.host_ports) + sum(len(each) or 1 for each in self.selectors)
+
+    @property
     def selectors(self) -> list[Selector]:
         terms = (*self.affinity, *self.anti_affinity, *(term for _, term in self.preferred))
         spreads = self.spread + self.preferred_spread

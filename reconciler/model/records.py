@@ -6,7 +6,7 @@ Times are Unix seconds.
 
 from enum import StrEnum
 from functools import lru_cache
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -67,6 +67,14 @@ class Reserved(Record):
 
     deadline: Time
     expiries: Count = 0
+    since: Time | None = None  # when it began
+
+
+class RunTime(Record):
+    """How long a pod was allowed, and was expected, to run when it was bound. In seconds."""
+
+    limit: Count | None = None
+    expected: Count | None = None
 
 
 class Preempting(Record):
@@ -82,6 +90,7 @@ class StandsFor(Record):
     size: str = ""  # a digest of the size that was asked for, before admission added to it
     labels: dict[str, str] = {}
     host_ports: list[tuple[str, str, Count]] = []
+    rules: dict[str, Any] = {}  # the member's rules about other pods, where its own differ
 
 
 R = TypeVar("R", bound=Record)

@@ -28,18 +28,26 @@ def effective_requests(spec: Json, status: Json) -> Resources:
         allocated = _parse(actual.get("allocatedResources"))
         return largest([{} if infeasible else asked, _millis(actual, "requests"), allocated])
 
-    return {**_combine(spec, "requests", requests_of), "pods": 1}
+    whole_pod = _millis(spec, "requests")
+    if whole_pod and "resources" in status:
+        held = largest([_millis(status, "requests"), _parse(status.get("allocatedResources"))])
+        whole_pod = {n: max(0 if infeasible else a, held.get(n, a)) for n, a in whole_pod.items()}
+    return {**_combine(spec, "requests", requests_of, whole_pod), "pods": 1}
 
 
 def effective_limits(spec: Json) -> Resources:
-    return _combine(spec, "limits", lambda container: _millis(container, "limits"))
+    return _combine(
+        spec, "limits", lambda container: _millis(container, "limits"), _millis(spec, "limits")
+    )
 
 
 def is_sidecar(init_container: Json) -> bool:
     return init_container.get("restartPolicy") == "Always"
 
 
-def _combine(spec: Json, side: str, amounts_of: Callable[[Json], Resources]) -> Resources:
+def _combine(
+    spec: Json, side: str, amounts_of: Callable[[Json], Resources], whole_pod: Resources
+) -> Resources:
     sidecars: dict[str, int] = {}
     phases = []
     for container in spec.get("initContainers", ()):
@@ -49,7 +57,7 @@ def _combine(spec: Json, side: str, amounts_of: Callable[[Json], Resources]) -> 
             phases.append(total([sidecars, amounts_of(container)]))
     phases.append(total([sidecars, *map(amounts_of, spec.get("containers", ()))]))
     millis = largest(phases)
-    for name, amount in _millis(spec, side).items():
+    for name, amount in whole_pod.items():
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
             millis[name] = amount
     overhead = _parse(spec.get("overhead"))

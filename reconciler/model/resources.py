@@ -1,10 +1,20 @@
 """Amounts of resources by Kubernetes name: cpu in millicores, the others in ones."""
 
-from collections.abc import Iterable, Mapping
+import fnmatch
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 
 from reconciler.model.quantity import format_amount, parse_amount
 
 Resources = Mapping[str, int]
+
+# Device plugins also advertise network and virtual devices, which are not scarce.
+_ACCELERATORS = (
+    *("*/gpu", "*/gpu[-._]*", "*/vgpu", "*/tpu", "*/npu", "nvidia.com/mig-*"),
+    *("gpu.intel.com/i915", "gpu.intel.com/xe", "habana.ai/gaudi", "huawei.com/Ascend*"),
+    *("aws.amazon.com/neuron*", "cloud-tpus.google.com/*", "cambricon.com/mlu*", "hygon.com/dcu"),
+)
 
 
 def parse_resources(quantities: Mapping[str, str] | None) -> dict[str, int]:
@@ -59,8 +69,8 @@ def scaled(resources: Resources, times: int) -> dict[str, int]:
     return {name: amount * times for name, amount in resources.items()} if times else {}
 
 
-def is_accelerator(resource: str) -> bool:
-    """Device plugins also advertise network and virtual devices, which are not scarce."""
-    vendor, _, device = resource.lower().rpartition("/")
-    kinds = ("gpu", "mig-", "tpu", "npu", "neuron", "gaudi")
-    return bool(vendor) and any(kind in device for kind in kinds)
+def accelerator_test(more: str = "") -> Callable[[str], bool]:
+    """Whether a resource is an accelerator. `more` lists further names or patterns, with commas."""
+    patterns = (*_ACCELERATORS, *filter(None, map(str.strip, more.split(","))))
+    known = re.compile("|".join(map(fnmatch.translate, patterns)))
+    return lru_cache(maxsize=1024)(lambda name: known.match(name) is not None)

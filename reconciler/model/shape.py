@@ -8,10 +8,10 @@ from weakref import WeakValueDictionary
 import orjson
 
 from reconciler.model.json import Json
-from reconciler.model.node import NodeRules, parse_node_rules
+from reconciler.model.node import FEATURES, NodeRules, features_needed, parse_node_rules
 from reconciler.model.pod_rules import HostPort, PodRules, parse_pod_rules, resolve_label_keys
 from reconciler.model.requests import effective_limits, effective_requests, is_sidecar
-from reconciler.model.resources import Resources, is_accelerator
+from reconciler.model.resources import Resources
 
 PLACEMENT_FIELDS = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
 
@@ -22,7 +22,7 @@ class Shape:
 
     requests: Resources
     limits: Resources
-    accelerated: bool
+    rule_count: int
     node_rules: NodeRules
     pod_rules: PodRules | None
     host_ports: tuple[HostPort, ...]
@@ -64,12 +64,13 @@ def make_shape(
     )
     shape = _by_value.get(key)
     if shape is None:
+        node_rules, pod_rules = parse_node_rules(placement), parse_pod_rules(placement, host_ports)
         shape = _by_value[key] = Shape(
             requests=requests,
             limits=limits,
-            accelerated=any(map(is_accelerator, requests)),
-            node_rules=parse_node_rules(placement),
-            pod_rules=parse_pod_rules(placement, host_ports),
+            rule_count=node_rules.size + (pod_rules.size if pod_rules else 0),
+            node_rules=node_rules,
+            pod_rules=pod_rules,
             host_ports=host_ports,
             placement=placement,
         )
@@ -83,10 +84,19 @@ def placement_of(spec: Json, labels: Mapping[str, str]) -> Json:
     return placement
 
 
+def with_pod_rules(placement: Json, rules: Json) -> Json:
+    """With the rules about other pods that `rules` has, and its own rules about nodes."""
+    if "affinity" in rules and (own := (placement.get("affinity") or {}).get("nodeAffinity")):
+        rules = rules | {"affinity": rules["affinity"] | {"nodeAffinity": own}}
+    return placement | rules if rules else placement
+
+
 def shape_of(spec: Json, status: Json, labels: Mapping[str, str]) -> Shape:
     """Runs for every pod event, so a spec seen before costs one dump and one look-up."""
     placement = placement_of(spec, labels)
     containers = (*spec.get("initContainers", ()), *spec["containers"])
+    if features := features_needed(spec, containers):
+        placement = placement | {FEATURES: features}
     statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     key = orjson.dumps(
         (
@@ -101,6 +111,7 @@ def shape_of(spec: Json, status: Json, labels: Mapping[str, str]) -> Shape:
             ],
             spec.get("resources"),
             spec.get("overhead"),
+            spec.get("resources") and (status.get("resources"), status.get("allocatedResources")),
         )
     )
     shape = _by_spec.get(key)

@@ -23,6 +23,7 @@ class Tuning(BaseModel):
     scheduler_name: str = Field("yunikorn", pattern=r"^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$")
     node_selector: Annotated[str, AfterValidator(_check_selector)] = ""
     node_scoring: Literal["spread", "pack"] = "spread"
+    accelerators: str = ""
     unique_app_ids: bool = False
 
     disable_gangs: bool = False
@@ -50,6 +51,12 @@ class Tuning(BaseModel):
 
     volume_bind_timeout_seconds: PositiveSeconds = 120
     require_csi_node: bool = True
+
+    def packs(self, *, accelerators: bool) -> bool:
+        """Spread over nodes, small pods would leave no node whole for a large one."""
+        return self.node_scoring == "pack" or (
+            accelerators and "node_scoring" not in self.model_fields_set
+        )
 
     def with_service(self, service: Service, binpacking: bool | None) -> Self:
         """Take from the ConfigMap what the environment left unsaid."""

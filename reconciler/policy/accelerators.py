@@ -3,7 +3,7 @@ from every node while pods wait that need all of a node's."""
 
 import numpy as np
 
-from reconciler.model.resources import Resources, is_accelerator
+from reconciler.model.resources import Resources
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Amounts, NodeTable, Scores
 
@@ -32,7 +32,9 @@ class _Shares:
 
     def __init__(self, nodes: NodeTable) -> None:
         rows, size = nodes.rows, nodes.allocatable
-        self.accelerators = {n: r for n, r in rows.items() if is_accelerator(n) and size[r].any()}
+        self.accelerators = {
+            n: r for n, r in rows.items() if nodes.is_accelerator(n) and size[r].any()
+        }
         count = size[list(self.accelerators.values())].sum(axis=0)
         self._of_accelerator = (count > 0) / np.maximum(count, 1)
         self._of_host = [

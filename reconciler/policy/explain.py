@@ -71,7 +71,13 @@ def owed_by_group(gang: GangStatus) -> dict[str, int]:
     if gang.declaration is None or gang.attempt.phase.has_ended:
         return {}
     return {
-        name: max(group.min_members - gang.attempt.used.get(name, 0) - gang.arrived[name], 0)
+        name: max(
+            group.min_members
+            - gang.attempt.used.get(name, 0)
+            - gang.arrived[name]
+            - gang.surplus.get(name, 0),
+            0,
+        )
         for name, group in gang.declaration.groups.items()
     }
 

@@ -67,10 +67,14 @@ def fits_on(cache: Cache, occupant: Occupant, node: str) -> bool:
     )
 
 
+def is_packed(cache: Cache, occupant: Occupant) -> bool:
+    return cache.tuning.packs(accelerators=cache.nodes.accelerated(occupant.shape.requests))
+
+
 def costs(cache: Cache, room: Amounts, occupant: Occupant, load: Scores) -> Scores:
     """The lowest is best. It is infinite where the pod's own node rules forbid it."""
     own = node_rules.verdict(cache.nodes, occupant.shape).cost
-    cost = own - load if cache.tuning.node_scoring == "pack" else own + load
+    cost = own - load if is_packed(cache, occupant) else own + load
     if (for_company := topology.reluctance(cache.topology, occupant)) is not None:
         cost += for_company
     if (wasted := accelerators.waste(cache, room, occupant.shape.requests)) is not None:
@@ -129,6 +133,8 @@ def exclusions(
     apply("cordoned", node_rules.uncordoned(nodes, shape.node_rules))
     apply("untolerated taint", node_rules.tolerated(nodes, shape.node_rules))
     for name, amount in sorted(shape.requests.items()):
+        if not left.any():
+            break
         row = nodes.rows.get(name)
         most = 0 if row is None else int(free[row][left].max(initial=0))
         which = "one of the other nodes" if hint else "one node"

@@ -4,12 +4,11 @@ The masks are cached in the node table and shared: do not change them.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from reconciler.model.node import CORDON, NodeRules, Taint
-from reconciler.model.resources import is_accelerator
 from reconciler.model.shape import Shape
 from reconciler.state.nodes import Mask, NodeTable, Scores
 
@@ -33,7 +32,13 @@ def verdict(nodes: NodeTable, shape: Shape) -> Verdict:
 
     def shared() -> Verdict:
         rules = shape.node_rules
-        asks = rules.selector, rules.required, rules.preferred, shape.accelerated
+        asks = (
+            rules.selector,
+            rules.required,
+            rules.preferred,
+            rules.features,
+            nodes.accelerated(shape.requests),
+        )
         return nodes.memo(("verdict", asks, _borne(nodes, rules)), lambda: Verdict(nodes, shape))
 
     return nodes.memo(shape, shared)
@@ -46,6 +51,8 @@ def allowed(nodes: NodeTable, shape: Shape) -> Mask:
 def selected(nodes: NodeTable, rules: NodeRules) -> Mask:
     """The nodes that pass the node selector and the required node affinity."""
     mask = nodes.matching(rules.selector)
+    for feature in rules.features:
+        mask = mask & nodes.memo(("declaring", feature), partial(_declaring, nodes, feature))
     if rules.required is None:
         return mask
     any_term = np.zeros(nodes.width, np.bool_)
@@ -68,6 +75,13 @@ def uncordoned(nodes: NodeTable, rules: NodeRules) -> Mask:
     return _by_taints(nodes, lambda taints: CORDON not in taints or _tolerates(rules, CORDON))
 
 
+def _declaring(nodes: NodeTable, feature: str) -> Mask:
+    """Where no node declares any feature, the cluster does not go by them."""
+    if not any(node.features for node in nodes):
+        return nodes.present
+    return np.array([bool(node and feature in node.features) for node in nodes.nodes], np.bool_)
+
+
 def _borne(nodes: NodeTable, rules: NodeRules) -> frozenset[Taint]:
     """The taints in the cluster that the rules tolerate."""
     taints = nodes.memo("taints", lambda: frozenset[Taint]().union(*nodes.taints()[1]))
@@ -88,7 +102,7 @@ def _reluctance(nodes: NodeTable, shape: Shape) -> Scores | None:
         liking = sum(weight * nodes.matching(term) for weight, term in rules.preferred)
         if (most := np.max(liking, initial=0)) > 0:
             costs.append(-4.0 * np.asarray(liking) / most)
-    if not shape.accelerated:
+    if not nodes.accelerated(shape.requests):
         # A pod with no use for a GPU would strand one by taking the CPU and memory beside it.
         has_accelerator = nodes.memo("accelerators", lambda: _accelerator_cost(nodes))
         if has_accelerator is not None:
@@ -97,7 +111,7 @@ def _reluctance(nodes: NodeTable, shape: Shape) -> Scores | None:
 
 
 def _accelerator_cost(nodes: NodeTable) -> Scores | None:
-    rows = [row for name, row in nodes.rows.items() if is_accelerator(name)]
+    rows = [row for name, row in nodes.rows.items() if nodes.is_accelerator(name)]
     return np.asarray(nodes.allocatable[rows].any(axis=0), np.float64) if rows else None
 
 

@@ -1,10 +1,15 @@
 """What keeps a pod from waiting for room at all."""
 
 from reconciler.model.pod import Pod
+from reconciler.model.time_limit import format_duration
 from reconciler.policy import claims
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Wait
+
+
+def own_limit(pod: Pod) -> int | None:
+    return min(filter(None, (pod.deadline, pod.ours.time_limit)), default=None)
 
 
 def halt(cache: Cache) -> Wait | None:
@@ -27,6 +32,16 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
     if work.unsupported:
         detail = f"0 nodes were tried, as this scheduler cannot honour {work.unsupported}"
         return Wait("Unsupported", "The pod will not be scheduled", detail)
+    if work.bad_time_limit:
+        return Wait(
+            "InvalidTimeLimit", "Its time limit cannot be read", work.bad_time_limit, exact=True
+        )
+    queue = cache.apps.of_pod[pod.uid].account.queue
+    most, asked = queue.spec.properties.max_time_limit, own_limit(pod)
+    if most and asked and asked > most:
+        allowed = f"time-limit.max of queue {queue.path} is {format_duration(most)}"
+        detail = f"it asks for {format_duration(asked)}, and {allowed}"
+        return Wait("InvalidTimeLimit", "Its time limit is too long", detail, exact=True)
     return claims.obstacle(cache, pod, now) if pod.claims else None
 
 

@@ -60,10 +60,9 @@ def share(nodes: NodeTable, queue: Queue) -> float:
     """The largest part that the queue uses of a guarantee or, lacking one, of what it may use."""
     cluster, guaranteed = cluster_size(nodes), queue.spec.guaranteed
     most = 0.0
-    for name, used in queue.meter.used.items():
-        whole = guaranteed.get(name) or _nearest_max(queue, name) or cluster.get(name)
-        if whole and used / whole > most:
-            most = used / whole
+    for name, size in cluster.items():
+        if used := queue.meter.used.get(name):
+            most = max(most, used / (guaranteed.get(name) or _nearest_max(queue, name) or size))
     return most
 
 

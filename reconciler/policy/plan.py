@@ -243,7 +243,7 @@ class _Planner:
 
     def _by_score(self, occupant: Occupant, room: Amounts) -> tuple[Scores, Scores | float]:
         first = fit.costs(self.cache, room, occupant, self.nodes.load + self.added_load)
-        return first, 0.0 if self.cache.tuning.node_scoring == "pack" else self._load_of(occupant)
+        return first, 0.0 if fit.is_packed(self.cache, occupant) else self._load_of(occupant)
 
     def _tightest(self, occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
         """Nodes that the other batches cannot use, then those that the slot fills best."""

@@ -43,11 +43,22 @@ def blocking(state: LeaderState, ask: Ask) -> list[Reservation]:
 
 
 def available(cache: Cache, ask: Ask, blocking: Sequence[Reservation]) -> Available:
+    free = cache.nodes.free - nominated_room(cache, ask) if cache.nominated else cache.nodes.free
     if not blocking:
-        return Available(cache.nodes.free)
+        return Available(free)
     # Later preemptors keep only their nodes from an ask.
     ahead = (each for each in blocking if ask.tier is Tier.QUEUED or each.ask.rank < ask.rank)
-    return Available(cache.nodes.free - room_kept(cache.nodes, blocking), quota_kept(ahead))
+    return Available(free - room_kept(cache.nodes, blocking), quota_kept(ahead))
+
+
+def nominated_room(cache: Cache, ask: Ask) -> Amounts:
+    """What other schedulers are clearing for pods that the ask does not outrank."""
+    nodes, kept = cache.nodes, np.zeros_like(cache.nodes.free)
+    for pod in cache.nominated.values():
+        if pod.priority >= ask.priority and pod.nominated and nodes.get(pod.nominated):
+            for name in pod.shape.requests.keys() & nodes.rows.keys():
+                kept[nodes.rows[name], nodes.columns[pod.nominated]] += pod.shape.requests[name]
+    return kept
 
 
 def room_kept(nodes: NodeTable, reservations: Iterable[Reservation]) -> Amounts:

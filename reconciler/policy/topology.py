@@ -55,7 +55,7 @@ def reluctance(topology: Topology, neighbour: Neighbour) -> Scores | None:
 def _clear_of(topology: Topology, tallies: Iterable[tuple[str, Tally]]) -> Mask:
     mask = topology.nodes.present
     for key, tally in tallies:
-        if tally.columns:
+        if tally.columns and topology.nodes.any_has(key):
             domains = _domains(topology.nodes, key)
             mask = mask & domains.clear_of(topology.sums(tally, domains))
     return mask
@@ -99,7 +99,7 @@ def _affinity_cost(topology: Topology, pod: Neighbour) -> Scores | None:
         return None
     nodes = topology.nodes
     dislike = np.zeros(nodes.width)
-    for weight, key, tally in pulls:
+    for weight, key, tally in (each for each in pulls if nodes.any_has(each[1])):
         domains = _domains(nodes, key)
         dislike -= (topology.sums(tally, domains) * float(weight)).take(domains.codes)
     candidates = dislike[allowed(nodes, pod.shape)]

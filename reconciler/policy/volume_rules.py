@@ -135,18 +135,20 @@ def _where_decided(storage: Storage, claim: Claim) -> Rules | None:
     use = storage.uses.get(claim.key)
     if use is None or not isinstance(use.source, ToProvision):
         return None
-    return [(_elsewhere(claim, use.source.node), _sharing_topology(storage, use.source))]
+    return [(_elsewhere(claim, use.source.node), _sharing_topology(storage, claim, use.source))]
 
 
 def _elsewhere(claim: Claim, node: str) -> str:
     return f"claim {claim.key.name} is being provisioned for node {node}"
 
 
-def _sharing_topology(storage: Storage, source: ToProvision) -> Mask:
+def _sharing_topology(storage: Storage, claim: Claim, source: ToProvision) -> Mask:
     """The nodes that are expected to reach a volume made for another."""
     nodes, storage_class = storage.nodes, storage.classes[source.class_name]
     node = nodes.get(source.node)
     entry = storage.attachments.registered.get(source.node, {}).get(storage_class.driver or "")
+    if not (entry and entry.topology_keys) and claim.traits.access_modes <= {"ReadWriteOnce"}:
+        return _only(nodes, {source.node})  # nothing says that it will not be a local disk
     labels = node.labels if node else {}
     keys = entry.topology_keys if entry else ()
     alike = nodes.matching(equalities({key: labels[key] for key in keys if key in labels}))

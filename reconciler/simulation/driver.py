@@ -13,7 +13,7 @@ from typing import Any
 
 from reconciler.controllers.base import Controller
 from reconciler.controllers.writes import Computation, Event, Write, request_of
-from reconciler.engine.engine import Engine
+from reconciler.engine.engine import CacheFault, Engine
 from reconciler.engine.feeds import identity_of
 from reconciler.kube.errors import ApiError
 from reconciler.kube.kinds import PODS
@@ -53,6 +53,7 @@ class Driver:
         self.stalled: set[str] = set()  # loops that get no turn
         self.event_written: Signal[[Event]] = Signal()
         self._reporting = reporting
+        self._ignored: set[str] = set()
         self._loops: list[_Loop] = []
         self._running: _Loop | None = None
         self._keys_left = 0
@@ -65,7 +66,9 @@ class Driver:
 
     def start(self) -> None:
         """A new process lists everything."""
-        self.engine = Engine(Replica("simulation", self.now, Cache(self.tuning)), "default")
+        self.engine = Engine(
+            Replica("simulation", self.now, Cache(self.tuning)), "default", ignored=self._ignored
+        )
         self._kinds = {kind.name: kind for kind in self.engine.feeds}
         self._unseen.clear()
         for kind in self.engine.feeds:
@@ -169,10 +172,12 @@ class Driver:
         if not self._unseen or self._unseen[0][0] + lag > self.now:
             return False
         _, name, change, obj = self._unseen.popleft()
-        if (kind := self._kinds.get(name)) is None:
-            pass  # the engine does not watch it
-        elif change == "put":
-            self.engine.put(kind, obj, self.now)
-        else:
-            self.engine.drop(kind, identity_of(obj), uid_of(obj), self.now)
+        try:
+            if (kind := self._kinds.get(name)) and change == "put":
+                self.engine.put(kind, obj, self.now)
+            elif kind:
+                self.engine.drop(kind, identity_of(obj), uid_of(obj), self.now)
+        except CacheFault as fault:
+            self._ignored.add(fault.uid)  # by the next process that starts
+            raise
         return True

@@ -12,7 +12,7 @@ from itertools import count
 from reconciler.controllers.writes import Request
 from reconciler.kube.errors import Refused
 from reconciler.model.json import Json
-from reconciler.model.meta import format_time
+from reconciler.model.meta import format_time, parse_time
 from reconciler.sandbox.objects import Change, annotations_of, name_of, uid_of
 from reconciler.sandbox.script import Script
 from reconciler.simulation.clock import Clock
@@ -23,6 +23,7 @@ Key = tuple[str | None, str]
 _CLUSTER_WIDE = {"Node", "Namespace", "PriorityClass", "PersistentVolume", "StorageClass"}
 _ENDED = ("Succeeded", "Failed")
 _DEFAULT_GRACE_SECONDS = 30
+_READY = {"type": "Ready", "status": "True"}
 
 
 class Store:
@@ -81,7 +82,12 @@ class Store:
     def patch(self, obj: Json, changes: Json) -> Json:
         old = self._checked(obj, changes.get("metadata", {}))
         new = merged(old, changes)
-        return old if new == old else self._record("put", new)
+        if new == old:
+            return old
+        new = self._record("put", new)
+        if obj["kind"] == "Pod" and "activeDeadlineSeconds" in changes.get("spec", ()):
+            self._enforce_deadline(new)
+        return new
 
     def delete(self, obj: Json, *, uid: str | None = None, stop_seconds: float | None = 0) -> None:
         """A pod on a node stays, terminating, for `stop_seconds`; None takes them from the pod."""
@@ -98,9 +104,9 @@ class Store:
             )
             self._later(stop_seconds, old, partial(self._record, "drop"))
 
-    def end(self, pod: Json, phase: str = "Succeeded") -> None:
+    def end(self, pod: Json, phase: str = "Succeeded", reason: str | None = None) -> None:
         if not has_ended(self._checked(pod, {})):
-            self.patch(pod, {"status": {"phase": phase}})
+            self.patch(pod, {"status": {"phase": phase, "reason": reason}})
 
     def _bind(self, pod: Json, binding: Json) -> None:
         old = self._checked(pod, binding["metadata"])
@@ -124,13 +130,21 @@ class Store:
     def _start(self, pod: Json) -> None:
         if has_ended(pod) or "deletionTimestamp" in pod["metadata"]:
             return
-        self.patch(pod, {"status": {"phase": "Running"}})
+        status = {"phase": "Running", "startTime": format_time(self.clock.now)}
+        self._enforce_deadline(self.patch(pod, {"status": status | {"conditions": [_READY]}}))
         script = _script(pod)
         wait = script.executors.after_seconds if script.executors else 0
         if script.executors:
             self._later(wait, pod, self._create_executors)
         if script.run_seconds is not None:
             self._later(wait + script.run_seconds, pod, self.end)
+
+    def _enforce_deadline(self, pod: Json) -> None:
+        limit, began = pod["spec"].get("activeDeadlineSeconds"), pod["status"].get("startTime")
+        if limit and began:
+            # The kubelet counts from a time that is cut to seconds. This errs by being late.
+            left = parse_time(began) + 1 + limit - self.clock.now
+            self._later(left, pod, partial(self.end, phase="Failed", reason="DeadlineExceeded"))
 
     def _create_executors(self, driver: Json) -> None:
         home, executors = {"namespace": driver["metadata"]["namespace"]}, _script(driver).executors

@@ -94,6 +94,12 @@ class Applications:
     def key_of(self, pod: Pod) -> AppKey:
         return self._identify(pod)[0]
 
+    def warnings_for(self, pod: Pod) -> list[str]:
+        """What a waiting pod says of its application or queue that is not acted on."""
+        placed = self._placement(pod) if pod.ours.queue else None
+        misplaced = placed.warning if isinstance(placed, Placed) else None
+        return [each for each in (pod.ours.conflict, misplaced) if each]
+
     def file(self, pod: Pod) -> Application:
         """Enter a pod, or a new version of it. The caller tidies the application it has left."""
         key, implicit = self._identify(pod)

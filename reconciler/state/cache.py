@@ -11,12 +11,12 @@ from reconciler.model.budget import Budget, parse_budget
 from reconciler.model.config.configmaps import Config
 from reconciler.model.config.placement import NamespaceQuota, parse_namespace_quota
 from reconciler.model.config.validate import DEFAULT_PARTITION
-from reconciler.model.job import pods_wanted
-from reconciler.model.json import Json
+from reconciler.model.job import Job, parse_job
+from reconciler.model.json import Json, read
 from reconciler.model.node import Node, parse_node
 from reconciler.model.pod import Pod, parse_pod
 from reconciler.model.resource_quota import parse_resource_quota
-from reconciler.model.resources import accumulate, excess, is_accelerator
+from reconciler.model.resources import accumulate, excess
 from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.tuning import Tuning
 from reconciler.state.applications import Application, Applications
@@ -52,7 +52,7 @@ class Cache:
         self.config: Config | None = None  # None until there has been a valid one
         self.changes = Changes()
         self.now = 0.0  # for subscribers, which are not handed the time
-        self.nodes = NodeTable()
+        self.nodes = NodeTable(tuning.accelerators)
         self._pool = parse_selector_text(tuning.node_selector)
         self.topology = Topology(self.nodes)
         self.storage = Storage(self.nodes, lambda uid: self.changes.claims.emit(uid))
@@ -62,7 +62,7 @@ class Cache:
         self.apps = Applications(DEFAULT_PARTITION)
         self.apps.unique_ids = tuning.unique_app_ids
         self.namespaces = NamespaceUsage()
-        self.jobs: dict[str, int] = {}  # by UID: how many pods it wants running
+        self.jobs: dict[str, Job] = {}  # by UID
         self.budgets: dict[str, dict[str, Budget]] = {}  # by namespace and name
         self.namespace_meta: dict[str, Json] = {}  # labels, annotations and uid
         self.preemptible_classes: dict[str, bool] = {}  # PriorityClasses that say
@@ -72,6 +72,8 @@ class Cache:
         # Our pending pods, by how many of an accelerator they ask for and by its name.
         self.accelerators_wanted: dict[int, dict[str, int]] = {}
         self.carried: set[str] = set()  # placeholders whose charge a seat carries
+        self.nominated: dict[str, Pod] = {}  # others' pods for which a node is being cleared
+        self._written_off: set[str] = set()
         self._awaited_on: dict[str, set[str]] = {}  # others' unbound DaemonSet pods, by node
 
     def configure(self, config: Config) -> None:
@@ -85,7 +87,7 @@ class Cache:
     def put_pod(self, obj: Json, now: float) -> None:
         old = self.pods.get(obj["metadata"]["uid"])
         if old is None or old.version != int(obj["metadata"]["resourceVersion"]):
-            self._set_pod(old, parse_pod(obj, self.tuning.scheduler_name, now, old))
+            self._set_pod(old, read(parse_pod, obj, self.tuning.scheduler_name, now, old))
 
     def drop_pod(self, uid: str) -> None:
         if uid in self.pods:
@@ -98,7 +100,7 @@ class Cache:
             return
         old = self.nodes.get(meta["name"])
         same_node = old is not None and old.uid == meta["uid"]
-        node = parse_node(obj, old.seen if old and same_node else now)
+        node = read(parse_node, obj, old.seen if old and same_node else now)
         if node != old:
             self.nodes.put(node)
             self._recharge(self._awaited_on.get(node.name, ()))
@@ -143,7 +145,7 @@ class Cache:
         self.preemptible_classes.pop(name, None)
 
     def put_resource_quota(self, obj: Json) -> None:
-        quota = parse_resource_quota(obj)
+        quota = read(parse_resource_quota, obj)
         self.namespaces.put(quota)
         self.changes.namespace.emit(quota.namespace)
 
@@ -152,8 +154,8 @@ class Cache:
         self.changes.namespace.emit(namespace)
 
     def put_budget(self, obj: Json) -> None:
-        meta = obj["metadata"]
-        self.budgets.setdefault(meta["namespace"], {})[meta["name"]] = parse_budget(obj)
+        meta, budget = obj["metadata"], read(parse_budget, obj)
+        self.budgets.setdefault(meta["namespace"], {})[meta["name"]] = budget
 
     def drop_budget(self, namespace: str, name: str) -> None:
         budgets = self.budgets.get(namespace, {})
@@ -162,9 +164,9 @@ class Cache:
             self.budgets.pop(namespace, None)
 
     def put_job(self, obj: Json) -> None:
-        meta, wanted = obj["metadata"], pods_wanted(obj)
-        if self.jobs.get(meta["uid"]) != wanted:
-            self.jobs[meta["uid"]] = wanted
+        meta, job = obj["metadata"], read(parse_job, obj)
+        if self.jobs.get(meta["uid"]) != job:
+            self.jobs[meta["uid"]] = job
             self.changes.namespace.emit(meta["namespace"])
 
     def drop_job(self, uid: str) -> None:
@@ -174,12 +176,17 @@ class Cache:
         """Bring the pod's ledger entry up to date."""
         self.ledger.enter(pod.uid, self._entry(pod))
 
+    def write_off(self, pod: Pod) -> None:
+        """It has outstayed its grace period. It still counts on its node, but against no quota."""
+        self._written_off.add(pod.uid)
+        self.charge(pod)
+
     def _entry(self, pod: Pod) -> Entry | None:
         if pod.terminal or pod.uid in self.carried:
             return None
         if pod.node is not None:
             # A placeholder that is slow to go must not keep its own member out of the queue.
-            exempt = pod.deleting and pod.is_placeholder
+            exempt = pod.deleting and (pod.is_placeholder or pod.uid in self._written_off)
             app = None if exempt else self.apps.of_pod.get(pod.uid)
             return Entry(pod.node, pod, pod.shape.requests, app, pod.deleting, pod.permanent)
         # Another scheduler will put this pod on its one node, unless it can never fit there.
@@ -228,15 +235,20 @@ class Cache:
                     del self._awaited_on[node]
             if new is None:
                 del self.pods[old.uid]
+                self._written_off.discard(old.uid)
+            if self.nominated.pop(old.uid, None):
+                self.changes.ledger.emit(Entry(old.nominated, old, old.shape.requests), None)
         if new is not None:
             self.pods[new.uid] = new
+            if new.nominated and new.work is None and new.pending and not new.daemon_node:
+                self.nominated[new.uid] = new
             if node := _awaited_node(new):
                 self._awaited_on.setdefault(node, set()).add(new.uid)
 
     def _count_wanted(self, pod: Pod | None, sign: int) -> None:
-        if pod is None or not (pod.shape.accelerated and pod.work and pod.pending):
+        if pod is None or not (pod.work and pod.pending):
             return
-        for name in filter(is_accelerator, pod.shape.requests):
+        for name in filter(self.nodes.is_accelerator, pod.shape.requests):
             size = pod.shape.requests[name]
             wanted = self.accelerators_wanted.setdefault(size, {})
             accumulate(wanted, {name: sign})

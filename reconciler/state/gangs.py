@@ -21,3 +21,4 @@ class GangStatus:
     seats: Collection[Seat] = ()
     arrived: Mapping[str, int] = field(default_factory=Counter)  # bound since `attempt`
     leaving: Collection[str] = ()  # placeholders that are to be deleted
+    surplus: Mapping[str, int] = field(default_factory=Counter)  # slots that no member can come for

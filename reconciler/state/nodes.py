@@ -2,6 +2,7 @@
 
 A name keeps its column while the node exists or anything is charged to it, because a pod can
 be seen before its node and can outlive it. Columns without a node are false in `present`.
+An extended resource has a row only once some node has offered it.
 All arrays have `width` columns, and are replaced when it grows: do not keep one across events.
 """
 
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reconciler.model.node import Node, Taint
-from reconciler.model.resources import Resources, is_accelerator
+from reconciler.model.resources import Resources, accelerator_test, accumulate
 from reconciler.model.selectors import NODE_NAME_FIELD, Requirement, Selector
 
 Mask = NDArray[np.bool_]
@@ -37,7 +38,8 @@ class Coded:
 
 
 class NodeTable:
-    def __init__(self) -> None:
+    def __init__(self, accelerators: str = "") -> None:
+        self.is_accelerator = accelerator_test(accelerators)
         self.columns: dict[str, int] = {}
         self.names: list[str] = []
         self.nodes: list[Node | None] = []
@@ -52,9 +54,12 @@ class NodeTable:
         self._load: Scores = np.zeros(0)
         self._stale_load: set[int] = set()
         self._charges: list[int] = []
+        self._unoffered: dict[str, dict[str, int]] = {}  # use of what has no row, by node
+        self._label_keys: dict[str, int] = {}  # how many nodes have each
         self._spare: list[int] = []
         self._labels: dict[str, Coded] = {}
         self._memos: dict[Hashable, Any] = {}
+        self._add_rows(["cpu", "memory", "pods"])
 
     @property
     def width(self) -> int:
@@ -86,7 +91,12 @@ class NodeTable:
 
     def charge(self, column: int, requests: Resources, sign: int, permanent: bool = False) -> None:
         for name, amount in requests.items():
-            row = self._row(name)
+            if (row := self.rows.get(name)) is None:
+                used = self._unoffered.setdefault(name, {})
+                accumulate(used, {self.names[column]: amount}, sign)
+                if not used:
+                    del self._unoffered[name]
+                continue
             self.free[row, column] -= sign * amount
             if permanent:
                 self.permanent[row, column] += sign * amount
@@ -106,7 +116,7 @@ class NodeTable:
     def weight(self, resource: str) -> float:
         if self.weights:
             return self.weights.get(resource, 0.0)
-        return 1.0 if resource in ("cpu", "memory") or is_accelerator(resource) else 0.0
+        return 1.0 if resource in ("cpu", "memory") or self.is_accelerator(resource) else 0.0
 
     def set_weights(self, weights: Mapping[str, float]) -> None:
         self.weights = weights
@@ -151,7 +161,15 @@ class NodeTable:
             value = self._memos[key] = compute()
         return value
 
+    def any_has(self, key: str) -> bool:
+        return key in self._label_keys or key.startswith("\0")
+
+    def accelerated(self, requests: Resources) -> bool:
+        return any(map(self.is_accelerator, requests))
+
     def label(self, key: str) -> Coded:
+        if not self.any_has(key):
+            return self.memo("no label", lambda: Coded(np.zeros(self.width, np.intp), {None: 0}))
         coded = self._labels.get(key)
         if coded is None:
             if len(self._labels) >= _MAX_LABEL_KEYS:
@@ -197,12 +215,15 @@ class NodeTable:
 
     def _set(self, column: int, node: Node | None) -> None:
         self.count += (node is not None) - (self.nodes[column] is not None)
+        for each, sign in ((self.nodes[column], -1), (node, 1)):
+            accumulate(self._label_keys, dict.fromkeys(each.labels if each else (), sign))
         self.nodes[column] = node
+        self._add_rows([name for name in node.allocatable if name not in self.rows] if node else [])
         self.present[column] = node is not None
         self.free[:, column] -= self.allocatable[:, column]
         self.allocatable[:, column] = 0
         for name, amount in node.allocatable.items() if node else ():
-            row = self._row(name)
+            row = self.rows[name]
             self.allocatable[row, column] = amount
             self.free[row, column] += amount
         for key, coded in list(self._labels.items()):
@@ -221,12 +242,13 @@ class NodeTable:
             del self.columns[self.names[column]]
             self._spare.append(column)
 
-    def _row(self, resource: str) -> int:
-        row = self.rows.get(resource)
-        if row is None:
-            row = self.rows[resource] = len(self.rows)
-            self._pad(rows=1, columns=0)
-        return row
+    def _add_rows(self, resources: list[str]) -> None:
+        if resources:
+            self._pad(rows=len(resources), columns=0)
+        for name in resources:
+            row = self.rows[name] = len(self.rows)
+            for node, amount in self._unoffered.pop(name, {}).items():
+                self.free[row, self.columns[node]] -= amount
 
     def _widen(self) -> None:
         added = 16 + self.width // 8

@@ -25,6 +25,7 @@ class Meter:
     limit: Limit
     used: dict[str, int] = field(default_factory=dict)
     applications: int = 0  # those that use anything
+    accounts: int = 0
 
     @property
     def limited(self) -> bool:
@@ -104,6 +105,12 @@ class QueueTree:
             return
         queue = account.queue
         del queue.accounts[account.user]
+        for meter in account.meters:
+            meter.accounts -= 1
+        for each in queue.lineage():
+            for key in (("user", account.user.name), ("group", account.group or "")):
+                if key in each.limit_meters and not each.limit_meters[key].accounts:
+                    del each.limit_meters[key]
         while queue.parent and queue.spec.dynamic and not (queue.accounts or queue.children):
             del self.queues[queue.path], queue.parent.children[queue.path]
             queue = queue.parent
@@ -147,4 +154,6 @@ def _account(leaf: Queue, user: User) -> Account:
             if limit is not None:
                 fresh = Meter(f"{kind} {name} in queue {queue.path}", limit)
                 meters.append(queue.limit_meters.setdefault((kind, name), fresh))
+    for meter in meters:
+        meter.accounts += 1
     return Account(leaf, user, group, tuple(meters))

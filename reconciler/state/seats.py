@@ -73,7 +73,7 @@ class Seats:
         placeholder = self._cache.pods.get(seat.placeholder or "")
         member = self._cache.pods.get(seat.member or "")
         return bool(
-            seat.sent or (placeholder and placeholder.node) or (member and member.ours.nominated)
+            seat.sent or (placeholder and placeholder.node) or (member and member.nominated)
         )
 
     def grant(self, seat: Seat) -> None:

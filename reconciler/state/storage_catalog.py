@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from typing import TypeVar
 
-from reconciler.model.json import Json
+from reconciler.model.json import Json, read
 from reconciler.model.storage import (
     Attachment,
     Capacity,
@@ -100,19 +100,21 @@ class Catalog(ABC):
         self.epoch += 1
         match kind:
             case "PersistentVolumeClaim":
-                self._set_claim(ClaimKey(namespace or "", name), parse_claim(obj) if obj else None)
+                self._set_claim(
+                    ClaimKey(namespace or "", name), read(parse_claim, obj) if obj else None
+                )
             case "PersistentVolume":
-                self._set_volume(name, parse_volume(obj) if obj else None)
+                self._set_volume(name, read(parse_volume, obj) if obj else None)
             case "StorageClass":
-                storage_class = parse_storage_class(obj) if obj else None
+                storage_class = read(parse_storage_class, obj) if obj else None
                 if _assign(self.classes, name, storage_class) != storage_class:
                     self._class_changed(name)
             case "CSIStorageCapacity":
-                self._set_capacity(uid, parse_capacity(obj) if obj else None)
+                self._set_capacity(uid, read(parse_capacity, obj) if obj else None)
             case "VolumeAttachment":
-                self._set_attachment(name, parse_attachment(obj) if obj else None)
+                self._set_attachment(name, read(parse_attachment, obj) if obj else None)
             case "CSINode":
-                self.attachments.register(name, parse_csi_node(obj) if obj else {})
+                self.attachments.register(name, read(parse_csi_node, obj) if obj else {})
                 self._supply_changed()
             case "CSIDriver":
                 publishes = bool(obj["spec"].get("storageCapacity")) if obj else None

@@ -67,6 +67,7 @@ def test_a_pod_goes_where_it_leaves_no_gpu_without_cpu(world):
 
 
 @pytest.mark.parametrize(("large", "used"), [(0, [2, 2]), (1, [4])])
+@pytest.mark.tuning(node_scoring="spread")
 def test_small_pods_leave_a_node_whole_only_while_a_large_one_waits(world, large, used):
     world.add_nodes(2, cpu=16, gpus=8)
     world.add(*pods("small", 4, gpus=1, app="small"), *pods("large", large, gpus=8))

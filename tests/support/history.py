@@ -17,6 +17,7 @@ RECORDED = (
     kinds.VOLUMES,
     kinds.CONFIG_MAPS,
     kinds.LEASES,
+    kinds.JOBS,
 )
 
 
@@ -71,6 +72,7 @@ class Recorder:
         )
         markers = {
             kinds.PODS: manifests.pod(name, namespace=name, serviceAccountName=name),
+            kinds.JOBS: manifests.job(name, 0, completions=1, namespace=name),
             kinds.NODES: manifests.node(name),
             kinds.CLAIMS: manifests.claim(name, "", namespace=name),
             kinds.VOLUMES: manifests.volume(name, name),

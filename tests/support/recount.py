@@ -12,7 +12,8 @@ def assert_ledger_adds_up(cache):
     nodes = cache.nodes
     assert on_node.keys() - {None} <= nodes.columns.keys()
     for name, column in nodes.columns.items():
-        assert nodes.amounts(nodes.allocatable - nodes.free, column) == on_node[name], name
+        offered = {each: amount for each, amount in on_node[name].items() if each in nodes.rows}
+        assert nodes.amounts(nodes.allocatable - nodes.free, column) == offered, name
 
     used, running = defaultdict(Counter), Counter()
     assert by_app.keys() - {None} <= set(cache.apps)

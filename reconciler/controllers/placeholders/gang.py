@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from reconciler.model.declaration import Declaration
 from reconciler.model.records import Attempt
 from reconciler.model.resource_quota import QuotaClass
-from reconciler.model.shape import Template
+from reconciler.model.shape import Shape, Template
 from reconciler.state.applications import Application
 from reconciler.state.gangs import GangStatus
 from reconciler.state.seats import Seat
@@ -20,6 +20,8 @@ class Gang:
     attempt: Attempt = field(default_factory=Attempt)
     declaration: Declaration | None = None
     templates: dict[str, Template] = field(default_factory=dict)  # by group: a slot's real size
+    admitted: dict[str, tuple[Shape, Shape]] = field(default_factory=dict)  # as declared, as stored
+    surplus: dict[str, int] = field(default_factory=dict)  # slots that their Job will never fill
     seats: dict[Seat, None] = field(default_factory=dict)
     whole: bool = False  # every owed slot has a seat
     secured: bool = False  # and is safe, so members may bind
@@ -58,4 +60,5 @@ class Gang:
             self.seats,
             self.arrived,
             self.leaving,
+            self.surplus,
         )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from reconciler.controllers.placeholders.gang import Gang
+from reconciler.controllers.placeholders.peer_rules import among_placeholders, group_label
 from reconciler.controllers.placeholders.roster import Slots
 from reconciler.model import keys
 from reconciler.model.json import Json
@@ -11,6 +12,7 @@ from reconciler.model.meta import digest, is_label_value, is_qualified_name
 from reconciler.model.pod import Pod
 from reconciler.model.records import StandsFor
 from reconciler.model.resources import format_resources
+from reconciler.model.shape import PLACEMENT_FIELDS
 from reconciler.model.tuning import Tuning
 
 _NO_SIDECARS = {"sidecar.istio.io/inject": "false"}
@@ -39,6 +41,9 @@ def placeholder_manifest(tuning: Tuning, gang: Gang, slots: Slots, lead: Pod) ->
     """All but the name. The spec passes Pod Security `restricted`."""
     like, shape = slots.sample or lead, slots.template.shape
     amounts = format_resources({n: a for n, a in shape.requests.items() if n != "pods"})
+    assert gang.declaration is not None
+    placement, label = (slots.sample or slots.group).shape.placement, _gang_label(gang)
+    peer_rules = among_placeholders(placement, gang.declaration, slots.group.name, label)
     container = {
         "name": "pause",
         "image": tuning.placeholder_image,
@@ -51,7 +56,8 @@ def placeholder_manifest(tuning: Tuning, gang: Gang, slots: Slots, lead: Pod) ->
         },
     }
     spec = {
-        **shape.placement,
+        **{name: placement[name] for name in PLACEMENT_FIELDS if name in placement},
+        **peer_rules,
         "schedulerName": tuning.scheduler_name,
         "containers": [container],
         "restartPolicy": "Never",
@@ -70,7 +76,9 @@ def placeholder_manifest(tuning: Tuning, gang: Gang, slots: Slots, lead: Pod) ->
     }
     meta = {
         "labels": _labels(tuning, gang, slots, lead),
-        "annotations": _annotations(gang, slots, lead),
+        "annotations": _annotations(
+            gang, slots, lead, {name: placement[name] for name in peer_rules}
+        ),
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
 
@@ -84,18 +92,19 @@ def _labels(tuning: Tuning, gang: Gang, slots: Slots, lead: Pod) -> dict[str, st
         **{name: value for name, value in marks.items() if value and is_label_value(value)},
         keys.PLACEHOLDER: "true",
         keys.INSTANCE: tuning.scheduler_name,
-        keys.GANG: digest(key.namespace, key.id),
+        keys.GANG: _gang_label(gang),
         keys.ATTEMPT_NUMBER: str(gang.attempt.number),
-        keys.GROUP: group if is_label_value(group) else digest(group),
+        keys.GROUP: group_label(group),
     }
 
 
-def _annotations(gang: Gang, slots: Slots, lead: Pod) -> dict[str, str]:
+def _annotations(gang: Gang, slots: Slots, lead: Pod, rules: Json) -> dict[str, str]:
     assert gang.declaration is not None
     stands_for = StandsFor(
         size=slots.size,
         labels=dict(slots.template.labels),
         host_ports=list(slots.template.shape.host_ports),
+        rules=rules,
     )
     reserved = (keys.PREFIX, keys.YUNIKORN_PREFIX)
     annotations = {
@@ -115,6 +124,10 @@ def _annotations(gang: Gang, slots: Slots, lead: Pod) -> dict[str, str]:
         keys.ATTEMPT: gang.attempt.text,
     }
     return {name: value for name, value in annotations.items() if value}
+
+
+def _gang_label(gang: Gang) -> str:
+    return digest(gang.app.key.namespace, gang.app.key.id)
 
 
 def _slug(text: str, length: int) -> str:

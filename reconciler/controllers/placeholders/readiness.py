@@ -46,7 +46,8 @@ def gathering(
     tuning = state.cache.tuning
     made = Counter(pod.owner.uid for pod in roster.live if pod.owner and pod.owner.kind == "Job")
     # A Job that the watch has not shown yet is newer than its pods' gather window.
-    more_to_come = any(state.cache.jobs.get(uid, count + 1) > count for uid, count in made.items())
+    jobs = state.cache.jobs
+    more_to_come = any(uid not in jobs or jobs[uid].wanted > count for uid, count in made.items())
     quiet = tuning.gang_gather_seconds
     if more_to_come:
         quiet = max(quiet, tuning.gang_job_gather_seconds)

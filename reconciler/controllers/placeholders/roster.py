@@ -1,5 +1,6 @@
 """A gang's pods sorted by what they are doing, and the slots that each group still owes."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -108,11 +109,25 @@ def owed_slots(
     for name, group in gang.declaration.groups.items() if gang.declaration else ():
         owed = 0 if ended else max(group.min_members - gang.attempt.used.get(name, 0), 0)
         pods, standing = live.get(name, []), placeholders.get(name, [])
+        gang.surplus[name] = max(owed - _still_to_run(state, roster, pods), 0) if owed else 0
+        owed -= gang.surplus[name]
         sample = _sample(group, pods)
         members, blocked = _take_slots(state, pods, owed, now)
         template = _template(gang, group, sample, standing)
         result.append(Slots(group, owed, template, sample, members, blocked, standing))
     return result
+
+
+def _still_to_run(state: LeaderState, roster: Roster, live: list[Pod]) -> int:
+    """At most how many of a group's pods wait or can yet come, if its Job is near its end."""
+    owner = live[0].owner if live else None
+    job = state.cache.jobs.get(owner.uid) if owner else None
+    if job is None or job.completions is None or any(pod.owner != owner for pod in live):
+        return sys.maxsize
+    seen = sum(pod.phase == "Succeeded" and pod.owner == owner for pod in roster.ended)
+    if not (succeeded := max(job.succeeded, seen)):
+        return sys.maxsize
+    return max(job.completions - succeeded, len(live)) - sum(pod.node is not None for pod in live)
 
 
 def _by_group(pods: Iterable[Pod]) -> dict[str | None, list[Pod]]:
@@ -140,7 +155,7 @@ def _take_slots(
             blocked.append((pod, wait))
         elif seat is not None:
             seated.append(pod)
-        elif pod.ours.nominated:
+        elif pod.nominated:
             nominated.append(pod)
         else:
             others.append(pod)
@@ -151,8 +166,13 @@ def _take_slots(
 def _template(gang: Gang, group: TaskGroup, sample: Pod | None, standing: list[Pod]) -> Template:
     shape = (sample or group).shape
     if sample is None:
+        # Admission can change a placeholder's size and rules, and will change the member's alike.
+        declared, stored = gang.admitted.get(group.name, (shape, shape))
         staying = (pod.shape for pod in standing if pod.uid not in gang.leaving)
-        requests = next(staying, shape).requests
+        stored = next(staying, stored if declared is shape else shape)
+        gang.admitted[group.name] = shape, stored
+        shape = make_shape(stored.requests, shape.limits, stored.placement, shape.host_ports)
+        requests = shape.requests
     else:
         # Admission can make a placeholder bigger than we asked, as a LimitRange's defaults do.
         size = size_digest(shape.requests)

@@ -113,8 +113,7 @@ class _Seating:
         for seat in [seat for seat in self.vacant if seat.occupant is not template]:
             old, new = seat.occupant.shape, template.shape
             same_rules = old.placement == new.placement and old.host_ports == new.host_ports
-            alike = self.slots.sample is None or same_rules
-            if alike and not excess(new.requests, old.requests):
+            if same_rules and not excess(new.requests, old.requests):
                 self.state.seats.occupy(seat, template)
             elif not self._refit(seat, template):
                 self.state.seats.release(seat)
@@ -122,7 +121,7 @@ class _Seating:
 
     def _return_to_nominated_node(self, pod: Pod) -> bool:
         """A swap that was under way goes on where it was."""
-        node, record = pod.ours.nominated, pod.ours.attempt
+        node, record = pod.nominated, pod.ours.attempt
         if node is None or record is None or record.number != self.gang.attempt.number:
             return False
         for seat in self.state.seats.on_node(node):

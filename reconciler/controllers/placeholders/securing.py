@@ -25,6 +25,8 @@ def note_departures(state: LeaderState, gang: Gang, roster: Roster, now: float) 
         pod.uid: gang.terminating.get(pod.uid, now) for pod in roster.placeholders if pod.deleting
     }
     for pod in roster.placeholders:
+        if pod.ours.gates or pod.ours.unsupported or pod.claims:
+            gang.placeholder_refusal = "admission gives them a scheduling gate or a claim"
         if pod.terminal and not pod.deleting:
             gang.leaving[pod.uid] = "failed"
             if pod.node and state.cache.nodes.get(pod.node):
@@ -125,7 +127,7 @@ def _nominations(state: LeaderState, gang: Gang) -> list[PatchPod]:
     for seat in gang.seats if gang.secured else ():
         if seat.member is not None and seat.placeholder is not None:
             member = state.cache.pods[seat.member]
-            if member.ours.nominated == seat.node and member.ours.attempt is not None:
+            if member.nominated == seat.node and member.ours.attempt is not None:
                 gang.leaving.setdefault(seat.placeholder, "swapped")
             else:
                 record = {keys.ATTEMPT: gang.attempt.text}

@@ -82,8 +82,8 @@ def warn_of_oddities(state: LeaderState, gang: Gang, roster: Roster, now: float)
     for pod in roster.pending:
         work, notes = pod.ours, []
         own = work.declaration
-        if work.conflict:
-            notes.append(work.conflict)
+        if work.conflict or pod is first:
+            notes += state.cache.apps.warnings_for(pod)
         if own and pod is first:
             notes += own.warnings
         if declared and own and own.groups and not own.asks_the_same_as(declared):

@@ -19,7 +19,7 @@ from reconciler.policy.preemption.over_max import excess_of, victims_over_max
 from reconciler.policy.preemption.search import Search
 from reconciler.policy.preemption.victim_set import MAX_VICTIMS, VictimSet, leaving_pods
 from reconciler.policy.preemption.victims import Harm, Unit, candidates
-from reconciler.policy.reservations import rooms_of
+from reconciler.policy.reservations import available, rooms_of
 from reconciler.state.backlog import Ask, Line, Owner, Tier
 from reconciler.state.leader import FailedSearch, LeaderState
 from reconciler.state.preemptions import Preemption
@@ -92,7 +92,8 @@ class PreemptionController(Controller[Line | str]):
         held = [] if ask.own_tier is Tier.DAEMON else _holders(state, ask)
         state.tally["victim searches"] += 1
         reach_of, spared = laws.reach_of(state, ask), self._evictor.spared(now)
-        with VictimSet(state.cache, ask.requests, self._evictor.condemned(), now) as trial:
+        wanted = laws.wanted_by(state.cache, ask, available(state.cache, ask, held))
+        with VictimSet(state.cache, wanted, self._evictor.condemned(), now) as trial:
             units = candidates(state, reach_of, ask.app, trial.leaving, spared, now)
             _prefer_recorded(ask, units)
             chosen = Search(state, ask, trial, units, held).run()

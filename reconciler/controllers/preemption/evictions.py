@@ -163,8 +163,9 @@ class Evictor(Controller[Preemption]):
         """A refusal leads to a new plan without that victim. A gang half gone is retried."""
         progress = self._progress[preemption]
         progress.failures += 1
-        progress.retry_at = now + backoff(progress.failures, first=0.2, longest=30)
-        if progress.wanted and (isinstance(error, Refused) or progress.failures >= _DOUBTFUL_TRIES):
+        progress.retry_at = now + (error.retry_after or backoff(progress.failures, 0.2, longest=30))
+        final = isinstance(error, Refused) and not error.retry_after
+        if progress.wanted and (final or progress.failures >= _DOUBTFUL_TRIES):
             self._spared[pod.uid] = now + SPARED_SECONDS
             progress.wanted = False
             if (lead := preemption.lead) is not None:

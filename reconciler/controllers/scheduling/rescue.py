@@ -19,17 +19,29 @@ from reconciler.state.trial import Trial
 
 def rescue(state: LeaderState, ask: Ask, now: float) -> bool:
     """Returns whether every slot now has a seat."""
-    cache, blocking = state.cache, reservations.blocking(state, ask)
     for yielded, moved in _options(state, ask):
         needs = ask.needs + [Need(seat.occupant, seat.group) for seat in moved]
-        with Trial(cache.ledger, without=yielded + moved):
-            available = reservations.available(cache, ask, blocking)
-            verdict = does_it_fit(cache, ask.app, [need.occupant for need in needs], {}, available)
-        if isinstance(verdict, Fits):
-            nodes = [cache.nodes.names[c] for c in verdict.plan.columns if c is not None]
-            _commit(state, ask, list(zip(needs, nodes, strict=True)), yielded, moved, now)
-            return True
+        if (nodes := _nodes_without(state, ask, needs, yielded + moved)) is None:
+            continue
+        for app in dict.fromkeys(seat.app for seat in yielded):
+            fewer = [seat for seat in yielded if seat.app is not app]
+            if spared := _nodes_without(state, ask, needs, fewer + moved):
+                yielded, nodes = fewer, spared
+        _commit(state, ask, list(zip(needs, nodes, strict=True)), yielded, moved, now)
+        return True
     return False
+
+
+def _nodes_without(
+    state: LeaderState, ask: Ask, needs: list[Need], seats: list[Seat]
+) -> list[str] | None:
+    cache, blocking = state.cache, reservations.blocking(state, ask)
+    with Trial(cache.ledger, without=seats):
+        available = reservations.available(cache, ask, blocking)
+        verdict = does_it_fit(cache, ask.app, [need.occupant for need in needs], {}, available)
+    if not isinstance(verdict, Fits):
+        return None
+    return [cache.nodes.names[column] for column in verdict.plan.columns if column is not None]
 
 
 def _options(state: LeaderState, ask: Ask) -> Iterator[tuple[list[Seat], list[Seat]]]:
@@ -60,26 +72,28 @@ def _commit(
     moved: list[Seat],
     now: float,
 ) -> None:
-    nodes = {node for _, node in placements}
-    losers = {seat.app for seat in yielded if seat.node in nodes}
-    wanted = Counter(placements)
-    departing: dict[str, tuple[str, ...]] = {}
-    for seat in moved + [seat for seat in yielded if seat.app in losers]:
+    wanted, departing = Counter(placements), dict[str, Seat]()  # by placeholder
+    for seat in moved + yielded:
         placement = (Need(seat.occupant, seat.group), seat.node)
-        if wanted.get(placement):
+        if wanted[placement]:
             wanted[placement] -= 1  # it stays as it is
             continue
         if seat.placeholder is not None:
-            departing[seat.node] = (*departing.get(seat.node, ()), seat.placeholder)
+            departing[seat.placeholder] = seat
         state.seats.release(seat, "moved")
-    for app in losers:
+    for app in dict.fromkeys(seat.app for seat in yielded):
         note = f"Gave up its room to the older gang {ask.app.name}, and waits for room again"
         lead = state.backlog.asks[app].lead
         state.reports.notify(Notice(lead, "GangScheduling", "GangYielded", note, True), now)
     state.backlog.withdraw(ask.app)
     for (need, node), count in wanted.items():
+        # A rule about other pods can reach across nodes.
+        awaiting = tuple(
+            uid
+            for uid, seat in departing.items()
+            if seat.node == node or seat.occupant.shape.pod_rules or need.occupant.shape.pod_rules
+        )
         for _ in range(count):
-            awaiting = departing.get(node, ())
             state.seats.grant(
                 Seat(ask.app, node, need.occupant, now, need.group, awaiting=awaiting)
             )

@@ -5,7 +5,8 @@ what makes a reload equal to a cold start.
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
 import orjson
@@ -45,6 +46,7 @@ class Submission:
 @dataclass(frozen=True, slots=True)
 class Placed:
     path: str
+    warning: str | None = field(default=None, compare=False)  # it is not the queue that was named
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,24 +63,42 @@ class _Miss:
 
 
 def place(partition: Partition, submission: Submission) -> Placed | Unplaced:
-    story = []
+    misses, named = [], None
     for number, rule in enumerate(partition.rules, 1):
         outcome = _follow(partition, rule, submission)
         if isinstance(outcome, str):
             outcome = _enter(partition, outcome, submission)
         if isinstance(outcome, str):
-            return Placed(outcome)
-        story.append(f"rule {number} ({_label(rule)}): {outcome.reason}")
+            return _placed(partition, submission, outcome, named)
+        if (
+            rule.name == "provided"
+            and submission.queue
+            and rule.filter.admits(submission.user, _groups(submission))
+        ):
+            named = outcome
+        misses.append(f"rule {number} ({_label(rule)}): {outcome.reason}")
         if outcome.final:
-            return Unplaced(f"placement was refused: {'; '.join(story)}")
+            return Unplaced(f"placement was refused: {'; '.join(misses)}")
     if DEFAULT_QUEUE in partition.queues:
         outcome = _enter(partition, DEFAULT_QUEUE, submission)
         if isinstance(outcome, str):
-            return Placed(outcome)
-        story.append(f"fallback: {outcome.reason}")
+            return _placed(partition, submission, outcome, named)
+        misses.append(f"fallback: {outcome.reason}")
     else:
-        story.append(f"there is no {DEFAULT_QUEUE} to fall back on")
-    return Unplaced(f"no placement rule matched: {'; '.join(story)}")
+        misses.append(f"there is no {DEFAULT_QUEUE} to fall back on")
+    return Unplaced(f"no placement rule matched: {'; '.join(misses)}")
+
+
+def _placed(partition: Partition, submission: Submission, path: str, named: _Miss | None) -> Placed:
+    asked = (submission.queue or "").lower()
+    asked = asked if is_absolute(asked) else f"{ROOT}.{asked}"
+    if named is None or asked == path:
+        return Placed(path)
+    warning = f"The pod names queue {clip(asked)}, and was placed in {path}: {named.reason}"
+    leaves = [each.path for each in partition.queues.values() if each.leaf]
+    if asked not in leaves and (close := get_close_matches(asked[:100], leaves, n=1, cutoff=0.8)):
+        warning += f"; did you mean {close[0]}?"
+    return Placed(path, warning)
 
 
 def _label(rule: Rule) -> str:

@@ -1,13 +1,19 @@
 """YuniKorn's laws of preemption: who may ask, and from which queues."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Set
 from typing import NamedTuple
 
 from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources, total
+from reconciler.policy.fit import with_room
+from reconciler.policy.node_rules import allowed
 from reconciler.policy.obstacles import halt
+from reconciler.policy.plan import capacity
 from reconciler.policy.quota import APPLICATIONS, shortages
+from reconciler.policy.verdict import Available
 from reconciler.state.backlog import Ask, Tier
+from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Queue
 
@@ -20,6 +26,11 @@ class Reach(NamedTuple):
 
     up_to_priority: int
     floors: tuple[Queue, ...]  # each must keep its guarantee
+
+
+class Wanted(NamedTuple):
+    resources: Set[str]
+    owed: bool = False  # the asker lacks only these, and is guaranteed them: no other protects
 
 
 ReachOf = Callable[[Queue], Reach | None]
@@ -110,13 +121,31 @@ def reach_of(state: LeaderState, ask: Ask) -> ReachOf:
     return reach
 
 
-def keeps_floor(queue: Queue, before: Resources, taken: Resources, wanted: Resources) -> bool:
+def wanted_by(cache: Cache, ask: Ask, available: Available) -> Wanted:
+    """If it lacks what it is not guaranteed, its victim could take that straight back."""
+    nodes, lacking = cache.nodes, {each.resource for each in shortages(ask.app, ask.requests)}
+    for shape, count in Counter(each.shape for each in ask.occupants).items():
+        usable = with_room(nodes, nodes.allocatable, shape.requests, allowed(nodes, shape))
+        for name, amount in shape.requests.items():
+            if capacity(nodes, available.room, {name: amount}, usable).sum() < count:
+                lacking.add(name)
+    guaranteed = {
+        name for queue in ask.app.account.queue.lineage() for name in queue.spec.guaranteed
+    }
+    return (
+        Wanted(lacking, True) if lacking and lacking <= guaranteed else Wanted(ask.requests.keys())
+    )
+
+
+def keeps_floor(queue: Queue, before: Resources, taken: Resources, wanted: Wanted) -> bool:
     """Whether a queue that used `before` when planning began can now give up `taken`."""
     guaranteed, used = queue.spec.guaranteed, queue.meter.used
     concerned = guaranteed.keys() & taken.keys()
+    if wanted.owed:
+        concerned &= wanted.resources
     if not concerned:
         return True
-    borrowing = any(used.get(name, 0) > guaranteed[name] for name in concerned & wanted.keys())
+    borrowing = any(used.get(name, 0) > guaranteed[name] for name in concerned & wanted.resources)
     return borrowing and all(
         used.get(name, 0) - taken[name] >= guaranteed[name]
         for name in concerned

@@ -29,7 +29,7 @@ def victims_over_max(
         return laws.Reach(laws.ANY_PRIORITY, tuple(q for q in within if q.spec.guaranteed))
 
     entries = state.cache.ledger.entries
-    with VictimSet(state.cache, excess_of(queue), condemned, now) as trial:
+    with VictimSet(state.cache, laws.Wanted(excess_of(queue).keys()), condemned, now) as trial:
         units = (
             candidates(state, reach_of, None, trial.leaving, spared, now)
             if excess_of(queue)

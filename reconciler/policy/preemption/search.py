@@ -16,7 +16,7 @@ from reconciler.policy.plan import Plan
 from reconciler.policy.preemption.victim_set import VictimSet
 from reconciler.policy.preemption.victims import Cost, Harm, Unit
 from reconciler.policy.quota import Shortage, shortages
-from reconciler.policy.reservations import quota_kept, room_kept
+from reconciler.policy.reservations import available, quota_kept
 from reconciler.policy.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState
@@ -39,7 +39,7 @@ class Search:
     ) -> None:
         self.cache, self.nodes, self.ask, self.trial = state.cache, state.cache.nodes, ask, trial
         self.units = sorted(units, key=lambda unit: unit.preference)
-        self.reserved = room_kept(self.nodes, held)
+        self.reserved = self.nodes.free - available(self.cache, ask, held).room
         self.kept = quota_kept(held)
         self.spoken_for = self.reserved.copy()
         self.dead_ends = 0

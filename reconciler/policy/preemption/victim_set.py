@@ -7,7 +7,7 @@ from reconciler.model.budget import Budget
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, total
 from reconciler.model.selectors import matches
-from reconciler.policy.preemption.laws import keeps_floor
+from reconciler.policy.preemption.laws import Wanted, keeps_floor
 from reconciler.policy.preemption.victims import Unit
 from reconciler.state.cache import Cache
 from reconciler.state.queues import Queue
@@ -30,7 +30,7 @@ def leaving_pods(cache: Cache, condemned: Iterable[Pod], now: float) -> set[Hash
 class VictimSet(Trial):
     """It begins without the pods that are leaving anyway."""
 
-    def __init__(self, cache: Cache, wanted: Resources, condemned: list[Pod], now: float) -> None:
+    def __init__(self, cache: Cache, wanted: Wanted, condemned: list[Pod], now: float) -> None:
         self.leaving = leaving_pods(cache, condemned, now)
         super().__init__(cache.ledger, without=self.leaving)
         self.taken: dict[Unit, list[Hashable]] = {}  # each with the keys that it removed
@@ -52,10 +52,10 @@ class VictimSet(Trial):
             if not keeps_floor(queue, before, amounts, self._wanted):
                 self.refusals["their queue's guarantee"] += 1
                 return False
-        budgets = [self._budgets(pod) for pod in unit.pods if pod.uid not in self.removed]
-        costs = Counter(budget for each in budgets for budget in each)
+        pods = [pod for pod in unit.pods if pod.uid not in self.removed]
+        costs = Counter(budget for pod in pods for budget in self._budgets(pod))
         # The Eviction API refuses outright a pod that two budgets select.
-        if any(len(each) > 1 for each in budgets) or any(
+        if any(len(self._selecting(pod)) > 1 for pod in pods) or any(
             self._spent[budget] + cost > budget.allowed for budget, cost in costs.items()
         ):
             self.refusals["a disruption budget"] += 1
@@ -78,6 +78,10 @@ class VictimSet(Trial):
             self._spent[unit.spare_of[0]] += sign
 
     def _budgets(self, pod: Pod) -> list[Budget]:
+        """Those that the pod's eviction draws on."""
+        return [each for each in self._selecting(pod) if pod.ready or each.guards_unready]
+
+    def _selecting(self, pod: Pod) -> list[Budget]:
         budgets = self._cache.budgets.get(pod.namespace)
         if not budgets or pod.phase == "Pending":  # budgets do not cover a pod that never ran
             return []

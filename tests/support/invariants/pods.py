@@ -1,8 +1,10 @@
 """A pod through its life: what it is now, and the events at which it changed."""
 
 import json
+import math
 import re
 from collections import Counter
+from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -90,6 +92,10 @@ class Pod:
         labels = meta.get("labels") or {}
         if self.is_placeholder and self.stands_for:
             labels = self.stands_for.get("labels", {})
+            rules, own = self.stands_for.get("rules", {}), self.spec.get("affinity") or {}
+            self.spec = self.spec | rules
+            if "affinity" in rules and "nodeAffinity" in own:
+                self.spec["affinity"] = rules["affinity"] | {"nodeAffinity": own["nodeAffinity"]}
         if self.labels is not None and labels != self.labels:
             self.relabelled = event
         self.labels = labels
@@ -108,6 +114,11 @@ class Pod:
     @property
     def takes_room(self):
         return self.node is not None and not (self.finished or self.gone)
+
+    @property
+    def gone_by(self):
+        stamp = self.meta.get("deletionTimestamp")
+        return datetime.fromisoformat(stamp).timestamp() if stamp else math.inf
 
     @property
     def gated(self):

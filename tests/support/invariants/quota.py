@@ -25,13 +25,17 @@ class Quota(Check):
     def __init__(self, world):
         super().__init__(world)
         self._under = defaultdict(dict)  # by queue: the usage of each account in its subtree
-        self._charged = {}
+        self._charged, self._terminating = {}, set()
         self._inherited = Counter()  # another scheduler's bound placeholders, by gang and group
 
     def pod_changed(self, pod):
         if not pod.ours or pod.node is None:
             return ()
         self._charge(pod)
+        for other in [
+            p for p in self._terminating if p.gone_by <= self.time.earliest[self.time.now] + 1
+        ]:
+            self._charge(other)
         slot = pod.app, pod.group
         if pod.bound == self.time.now and pod.is_placeholder and not pod.bound_by_us:
             self._inherited[slot] += 1
@@ -69,8 +73,14 @@ class Quota(Check):
             usage.apps[pod.app] -= 1
             if not usage.apps[pod.app]:
                 del usage.apps[pod.app]
-        if not pod.takes_room or (pod.is_placeholder and not pod.live):
+        self._terminating.discard(pod)
+        overdue = (
+            not pod.live and pod.gone_by <= self.time.earliest[self.time.now] + 1
+        )  # it counts only on its node
+        if not pod.takes_room or overdue or (pod.is_placeholder and not pod.live):
             return
+        if not pod.live:
+            self._terminating.add(pod)
         if not (queue := (pod.queue or pod.asks("queue", "queue") or "").lower()):
             return
         queue = queue if pod.queue or queue.startswith("root.") else f"root.{queue}"

@@ -1,5 +1,6 @@
 """I2: a gang takes room for all its slots or for none."""
 
+import math
 from collections import Counter
 
 from tests.support.invariants.world import Check
@@ -56,14 +57,29 @@ class Securing(Check):
                     n for at, n in on_nodes if self.world.node_may_exist(at)
                 )
                 planned = min(max(promised.get(name, 0), nominated[name]), members[name])
-                if held + planned < group.members:
+                owed = min(group.members, self._completions_left(pod))
+                if held + planned < owed:
                     short.append(f"{held + planned} of {group.members} slots of group {name}")
-                to_follow[name] = group.members - held
+                to_follow[name] = owed - held
             if not short:
                 self._promises.append((pod, to_follow))
                 return
             faults = faults or short
         yield f"I2: {pod.name} of gang {app.name} was bound with {', '.join(faults)} secured"
+
+    def _completions_left(self, pod):
+        """A Job that is near its end makes fewer pods than its gang has slots."""
+        owners = pod.meta.get("ownerReferences") or [{}]
+        done = (
+            sum(
+                other.status.get("phase") == "Succeeded"
+                and other.meta.get("ownerReferences") == owners
+                for other in self.world.pods.values()
+            )
+            if (completions := self.world.completions.get(owners[0].get("uid")))
+            else 0
+        )
+        return completions - done if done else math.inf
 
     def _check_promise(self, pod, promised):
         app, attempt = pod.app, pod.app.attempt_of(pod)

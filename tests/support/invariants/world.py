@@ -33,6 +33,7 @@ class World:
             defaultdict(lambda: Versions(timeline)) for _ in range(4)
         )
         self.config = Versions(timeline)
+        self.completions = {}  # by Job
         self.pods = {}  # all that there have been
         self.on_node = defaultdict(dict)
         self.used = defaultdict(Counter)
@@ -56,6 +57,8 @@ class World:
         name = meta["name"]
         if kind == "Node":
             self._apply_node(name, read_node(obj) if there else None)
+        elif kind == "Job":
+            self.completions[meta["uid"]] = obj["spec"].get("completions")
         elif kind == "Namespace":
             self.namespaces[name].set(meta if there else None)
         elif kind == "PersistentVolumeClaim":
