@@ -1,18 +1,19 @@
 """Kubernetes quantities, read exactly and written as people read them."""
 
 import re
-from fractions import Fraction
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_UP, Context, Decimal
 from functools import lru_cache
 
 INT64_MAX = 2**63 - 1
 
 _BINARY = {unit: 1024**power for power, unit in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"), 1)}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-# The bounds on digits keep a text like 1e999999999 from costing minutes of arithmetic.
 _QUANTITY = re.compile(
-    r"([+-]?(?:\d{1,64}\.?\d{0,64}|\.\d{1,64}))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE]?))",
-    re.ASCII,
+    r"([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:([eE][+-]?\d+)|([KMGTPE]i|[numkMGTPE]?))", re.ASCII
 )
+# With a fixed precision, 1e999999999 costs no more than 1. It is exact well past _MOST_MILLIS.
+_ARITHMETIC = Context(prec=128, rounding=ROUND_UP, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
+_MOST_MILLIS = Decimal(10**40)  # past 64 bits in any unit, so that a caller can tell
 
 
 class QuantityError(ValueError):
@@ -21,18 +22,18 @@ class QuantityError(ValueError):
 
 @lru_cache(maxsize=4096)
 def parse_millis(text: str) -> int:
-    """The quantity in thousandths, rounded away from zero as the API server rounds it."""
+    """The quantity in thousandths, rounded away from zero as the API server rounds it.
+
+    The API server stores quantities of any size, so one that is too large saturates.
+    """
     match = _QUANTITY.fullmatch(text.strip())
     if match is None:
-        raise QuantityError(f"{text!r} is not a quantity such as 2, 0.5, 500m, 4G or 4Gi")
+        raise QuantityError(f"{text[:80]!r} is not a quantity such as 2, 0.5, 500m, 4G or 4Gi")
     number, exponent, suffix = match.groups()
-    if suffix in _BINARY:
-        scale = Fraction(_BINARY[suffix])
-    else:
-        scale = Fraction(10) ** (_DECIMAL[suffix] if exponent is None else int(exponent))
-    millis = Fraction(number) * scale * 1000
-    magnitude = -(-abs(millis.numerator) // millis.denominator)
-    return -magnitude if millis < 0 else magnitude
+    scale = _BINARY.get(suffix) or Decimal(f"1e{_DECIMAL[suffix or '']}")
+    given = _ARITHMETIC.create_decimal(number + (exponent or ""))
+    millis = _ARITHMETIC.multiply(_ARITHMETIC.multiply(given, scale), 1000)
+    return int(max(-_MOST_MILLIS, min(millis, _MOST_MILLIS)).to_integral_value(ROUND_UP))
 
 
 def amount_from_millis(resource: str, millis: int) -> int:
