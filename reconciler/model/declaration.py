@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections import Counter
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
+from itertools import count, islice
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,12 +16,16 @@ from pydantic_core import ErrorDetails
 from reconciler.model import keys
 from reconciler.model.node import MAX_AMOUNT
 from reconciler.model.quantity import INT64_MAX
-from reconciler.model.resources import scaled, total
+from reconciler.model.resources import largest, scaled, total
 from reconciler.model.shape import PLACEMENT_FIELDS, Shape, make_shape, placement_of
-from reconciler.model.task_groups import TaskGroupSpec, near_miss
+from reconciler.model.task_groups import MAX_ODDITIES, TaskGroupSpec, near_miss
 
 DEFAULT_TIMEOUT = 900
 MAX_GROUPS = 256
+MAX_VALUES = 10_000  # in the JSON of the groups
+_MAX_SUSPECT_KEYS = 16
+_SUSPECT_KEY = re.compile(r"yuni|korn|apache\.org")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _TIMEOUT = "placeholderTimeoutInSeconds"
 _STYLE = "gangSchedulingStyle"
 _GANG_KEYS = [keys.TASK_GROUPS, keys.TASK_GROUP_NAME, keys.POLICY_PARAMETERS]
@@ -73,32 +78,45 @@ def read_declaration(annotations: Mapping[str, str]) -> Declaration | None:
     """None if the annotations say nothing about task groups or policy."""
     groups = annotations.get(keys.TASK_GROUPS, "")
     parameters = annotations.get(keys.POLICY_PARAMETERS, "")
-    typos = tuple(filter(None, map(_misspelt_key, annotations)))
-    said = groups.strip() or parameters.strip() or typos
-    return _read(groups, parameters, typos) if said else None
+    suspects = islice(filter(_SUSPECT_KEY.search, annotations), _MAX_SUSPECT_KEYS)
+    typos = [(key, meant) for key in suspects if (meant := _meant_key(key))][:MAX_ODDITIES]
+    if not (groups.strip() or parameters.strip() or typos):
+        return None
+    faults, warnings = list[str](), list[str]()
+    for key, meant in typos:
+        # Ignoring this one would start a gang as if it were none.
+        holds_groups = meant == keys.TASK_GROUPS and "[" in annotations[key]
+        notes = faults if holds_groups and not groups.strip() else warnings
+        notes.append(f"unknown annotation {key[:120]}; did you mean {meant}?")
+    return _read(groups, parameters, tuple(faults), tuple(warnings))
 
 
 @lru_cache(maxsize=4096)
-def _misspelt_key(key: str) -> str | None:
+def _meant_key(key: str) -> str | None:
     prefix, _, name = key.rpartition("/")
     if key in _GANG_KEYS or not near_miss(prefix + "/", [keys.YUNIKORN_PREFIX]):
         return None
     if prefix.startswith("internal."):
         return None
     meant = near_miss(name, [each.removeprefix(keys.YUNIKORN_PREFIX) for each in _GANG_KEYS])
-    return meant and f"unknown annotation {key}; did you mean {keys.YUNIKORN_PREFIX}{meant}?"
+    return meant and keys.YUNIKORN_PREFIX + meant
 
 
 @lru_cache(maxsize=1024)
-def _read(groups_text: str, parameters_text: str, typos: tuple[str, ...]) -> Declaration:
+def _read(
+    groups_text: str,
+    parameters_text: str,
+    key_faults: tuple[str, ...],
+    key_warnings: tuple[str, ...],
+) -> Declaration:
     groups_text, parameters_text = map(_with_plain_spaces, (groups_text, parameters_text))
-    faults, warnings = list(typos), list[str]()
+    faults, warnings = list(key_faults), list(key_warnings)
     groups: dict[str, TaskGroup] = {}
     try:
         groups = _read_groups(groups_text, warnings)
     except ValueError as error:
         faults.append(f"{keys.TASK_GROUPS}: {error}")
-    hard, timeout = _read_parameters(parameters_text, faults, warnings)
+    hard, timeout = _read_parameters(parameters_text, warnings)
     texts = groups_text.strip(), parameters_text.strip()
     return Declaration(groups, hard, timeout, *texts, tuple(faults), tuple(warnings))
 
@@ -109,55 +127,81 @@ def _with_plain_spaces(text: str) -> str:
 
 
 def _read_groups(text: str, warnings: list[str]) -> dict[str, TaskGroup]:
-    decoded = _decode(text) if text.strip() else None
+    oddities: list[str] = []
+    decoded = _decode(text, oddities) if text.strip() else None
     if decoded is None:
         return {}
     if not isinstance(decoded, list):
         raise ValueError('it must be a JSON array of groups, such as [{"name": ...}]')
     if len(decoded) > MAX_GROUPS:
         raise ValueError(f"it lists {len(decoded)} groups, and the limit is {MAX_GROUPS}")
-    oddities: list[str] = []
     try:
         specs = _GROUPS.validate_python(decoded, context=oddities)
     except ValidationError as error:
         raise ValueError("; ".join(map(_explain, error.errors()[:5]))) from error
-    warnings += [f"{keys.TASK_GROUPS}: {oddity}" for oddity in oddities[:5]]
-    for name, count in Counter(spec.name for spec in specs).items():
-        if count > 1:
-            raise ValueError(f"the name {name!r} is used by {count} groups")
+    specs = list(_one_for_each_name(specs, oddities))
+    warnings += [f"{keys.TASK_GROUPS}: {oddity}" for oddity in oddities[:MAX_ODDITIES]]
     for name, amount in total(scaled(s.minResource, s.minMember) for s in specs).items():
         if amount > INT64_MAX:
             raise ValueError(f"minMember times minResource.{name} overflows a 64-bit integer")
     return {spec.name: _task_group(spec) for spec in specs}
 
 
-def _decode(text: str) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        for key, count in Counter(key for key, _ in pairs).items():
-            if count > 1:
-                raise ValueError(f"the key {key[:80]!r} is repeated in one object")
-        return dict(pairs)
+def _one_for_each_name(specs: list[TaskGroupSpec], oddities: list[str]) -> Iterator[TaskGroupSpec]:
+    """YuniKorn holds room for every entry, and gives any of it to a pod of that name."""
+    by_name = defaultdict[str, list[TaskGroupSpec]](list)
+    for spec in specs:
+        by_name[spec.name].append(spec)
+    for name, same in by_name.items():
+        if len(same) > 1:
+            oddities.append(
+                f"the name {name!r} is used by {len(same)} groups, which count as one with all "
+                "their members, the largest of their sizes and the first one's placement"
+            )
+        members = sum(each.minMember for each in same)
+        size = largest(each.minResource for each in same)
+        yield same[0].model_copy(update={"minMember": members, "minResource": size})
+
+
+def _decode(text: str, oddities: list[str]) -> Any:
+    values = count(1)
+
+    def tidy(value: Any) -> Any:
+        """As Go reads it. An object comes as a tuple of pairs."""
+        if next(values) > MAX_VALUES:
+            raise ValueError(f"it has more than {MAX_VALUES} values, which is the limit")
+        if isinstance(value, str):
+            return _SURROGATE.sub("\ufffd", value)
+        if isinstance(value, list):
+            return [tidy(each) for each in value]
+        if not isinstance(value, tuple):
+            return value
+        fields: dict[str, Any] = {}
+        for written, each in value:
+            key, item = _SURROGATE.sub("\ufffd", written), tidy(each)
+            if key in fields:
+                oddities.append(f"the key {key[:80]!r} is repeated, and the last is used")
+            fields[key] = item
+        return fields
 
     try:
-        decoded = json.loads(
-            text,
-            parse_float=Decimal,
-            parse_int=lambda digits: int(digits) if len(digits) < 40 else Decimal(digits),
-            object_pairs_hook=without_repeats,
+        return tidy(
+            json.loads(
+                text,
+                parse_float=Decimal,
+                parse_int=lambda digits: int(digits) if len(digits) < 40 else Decimal(digits),
+                object_pairs_hook=tuple,
+            )
         )
-        json.dumps(decoded, ensure_ascii=False, default=str).encode()  # as a placeholder must be
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 15, 0) : error.pos + 15]
         hint = "; replace the curly quotes with straight ones" if set(near) & set("“”") else ""
         place = f"line {error.lineno}, column {error.colno}"
         raise ValueError(f"invalid JSON at {place}: {error.msg}, near {near!r}{hint}") from error
-    except UnicodeEncodeError as error:
-        raise ValueError("a \\u escape is half of a surrogate pair") from error
     except RecursionError as error:
         raise ValueError("the JSON is nested too deeply") from error
     except ArithmeticError as error:
         raise ValueError("a number's exponent is too large") from error
-    return decoded
 
 
 def _explain(error: ErrorDetails) -> str:
@@ -180,24 +224,32 @@ def _task_group(spec: TaskGroupSpec) -> TaskGroup:
     return TaskGroup(spec.name, spec.minMember, shape, spec.labels, spec.annotations)
 
 
-def _read_parameters(text: str, faults: list[str], warnings: list[str]) -> tuple[bool, int]:
-    hard, timeout = False, DEFAULT_TIMEOUT
-    problems = []
+def _read_parameters(text: str, warnings: list[str]) -> tuple[bool, int]:
+    """Nothing here is a fault: YuniKorn runs the gang with the defaults."""
+    given, problems = dict[str, str](), list[str]()
     for token in text.split():
         key, equals, value = token.partition("=")
-        if not key or not equals or "=" in value:
-            problems.append(f"{token[:80]!r} is not key=value; separate the pairs with spaces")
-        elif key == _STYLE and value.lower() in ("hard", "soft"):
-            hard = value.lower() == "hard"
-        elif key == _STYLE:
-            problems.append(f"{key} is {value[:80]!r}, and must be Hard or Soft")
-        elif key == _TIMEOUT and re.fullmatch(r"\+?[0-9]{1,18}", value) and int(value):
-            timeout = min(int(value), 2**31)
-        elif key == _TIMEOUT:
-            problems.append(f"{key} is {value[:80]!r}, and must be a whole number above 0")
-        elif meant := near_miss(key, [_STYLE, _TIMEOUT]):
-            problems.append(f"unknown key {key!r}; did you mean {meant!r}?")
-        elif len(warnings) < 10:
-            warnings.append(f"{keys.POLICY_PARAMETERS}: unknown key {key[:80]!r} is ignored")
-    faults += [f"{keys.POLICY_PARAMETERS}: {problem}" for problem in problems[:5]]
-    return hard, timeout
+        is_pair = key and equals and "=" not in value
+        if is_pair and key in (_STYLE, _TIMEOUT):
+            given[key] = value
+        elif len(problems) >= MAX_ODDITIES:
+            continue
+        elif is_pair:
+            meant = near_miss(key, [_STYLE, _TIMEOUT])
+            hint = f"; did you mean {meant!r}?" if meant else ""
+            problems.append(f"unknown key {key[:80]!r} is ignored{hint}")
+        else:
+            problems.append(
+                f"{token[:80]!r} is not key=value, and is ignored; separate the pairs with spaces"
+            )
+    style, timeout = given.get(_STYLE, "Soft"), given.get(_TIMEOUT, str(DEFAULT_TIMEOUT))
+    if style.lower() not in ("hard", "soft"):
+        problems.append(f"{_STYLE} is {style[:80]!r}, and must be Hard or Soft; Soft is used")
+    seconds = int(timeout) if re.fullmatch(r"\+?[0-9]{1,19}", timeout) else 0
+    if not seconds:
+        problems.append(
+            f"{_TIMEOUT} is {timeout[:80]!r}, and must be a whole number above 0; "
+            f"{DEFAULT_TIMEOUT} is used"
+        )
+    warnings += [f"{keys.POLICY_PARAMETERS}: {problem}" for problem in problems]
+    return style.lower() == "hard", min(seconds, 2**31) or DEFAULT_TIMEOUT

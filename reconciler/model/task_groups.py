@@ -1,12 +1,16 @@
-"""The schema of the task-groups annotation. Field names match in any case, as in YuniKorn."""
+"""The schema of the task-groups annotation. Field names match in any case, as in YuniKorn.
+
+What YuniKorn makes placeholders for is valid, with a warning if it is odd.
+"""
 
 from decimal import Decimal
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     StringConstraints,
@@ -17,6 +21,8 @@ from pydantic import (
 
 from reconciler.model.meta import is_label_value, is_qualified_name
 from reconciler.model.quantity import INT64_MAX, amount_from_millis, parse_millis
+
+MAX_ODDITIES = 5  # of one sort, in one annotation. The search for a typo is slow.
 
 
 def near_miss(name: str, known: list[str]) -> str | None:
@@ -39,32 +45,43 @@ def _label_value(text: str) -> str:
 
 
 LabelKey = Annotated[str, AfterValidator(_label_key)]
-Labels = dict[LabelKey, Annotated[str, AfterValidator(_label_value)]]
+Text = Annotated[str, BeforeValidator(lambda given: "" if given is None else given)]
+Labels = dict[LabelKey, Annotated[Text, AfterValidator(_label_value)]]
 Weight = Annotated[int, Field(ge=1, le=100)]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 
 
 class _Object(BaseModel):
     model_config = ConfigDict(strict=True)
+    when_absent: ClassVar[dict[str, Any]] = {}
 
     @model_validator(mode="before")
     @classmethod
     def _match_field_names(cls, given: Any, info: ValidationInfo) -> Any:
-        """A typo is a fault. Any other unknown field gets a warning, kept in the context."""
+        """Oddities are kept in the context. A typo is a fault only if its field is needed."""
         if not isinstance(given, dict):
             raise ValueError("it must be a JSON object")
-        known = {name.lower(): name for name in cls.model_fields}
-        matched = {}
+        oddities = [] if info.context is None else info.context
+        fields = cls.model_fields
+        known = {name.lower(): name for name in fields}
+        matched, unknown = dict(cls.when_absent), list[str]()
+        seen = set()
         for name, value in given.items():
-            if field := known.get(name.lower()):
-                if field in matched:
-                    raise ValueError(f"{field} is given twice")
+            if (field := known.get(name.lower())) is None:
+                unknown.append(name[:80])
+                continue
+            if field in seen:
+                oddities.append(f"{field} is given twice, and the last is used")
+            seen.add(field)
+            if value is not None:
                 matched[field] = value
-            elif meant := near_miss(name, list(known.values())):
-                raise ValueError(f"unknown field {name!r}; did you mean {meant!r}?")
-            elif info.context is not None:
-                info.context.append(f"unknown field {name[:80]!r} is ignored")
-        return {field: value for field, value in matched.items() if value is not None}
+        for name in unknown[: max(MAX_ODDITIES - len(oddities), 0)]:
+            meant = near_miss(name, list(fields))
+            hint = f"; did you mean {meant!r}?" if meant else ""
+            oddities.append(f"unknown field {name!r} is ignored{hint}")
+            if meant and meant not in matched and fields[meant].is_required():
+                raise ValueError(f"unknown field {name!r}{hint}")
+        return matched
 
 
 class Expression(_Object):
@@ -100,6 +117,7 @@ class NodeSelector(_Object):
 class PreferredNodeTerm(_Object):
     weight: Weight
     preference: NodeTerm
+    when_absent: ClassVar[dict[str, Any]] = {"preference": {}}
 
 
 class NodeAffinity(_Object):
@@ -142,7 +160,7 @@ class Toleration(_Object):
 
 class Spread(_Object):
     maxSkew: Count
-    topologyKey: LabelKey
+    topologyKey: str = Field(min_length=1)
     whenUnsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
     labelSelector: LabelSelector | None = None
     minDomains: Count | None = None
@@ -159,16 +177,18 @@ def _amount(name: str, quantity: Any) -> int:
         extended or name in ("cpu", "memory", "ephemeral-storage") or name.startswith("hugepages-")
     ):
         raise ValueError(f"{name[:80]!r} is not a resource such as cpu, memory or nvidia.com/gpu")
+    if quantity is None:
+        return 0
     if isinstance(quantity, bool) or not isinstance(quantity, str | int | Decimal):
         raise ValueError(f'{name} must be a quantity such as "2" or "4Gi"')
     try:
-        millis = parse_millis(str(quantity)[:200])
+        millis = parse_millis(str(quantity))
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from error
     if millis < 0:
-        raise ValueError(f"{name} is {quantity}, and must not be negative")
+        raise ValueError(f"{name} is {quantity!s:.80}, and must not be negative")
     if extended and millis % 1000:
-        raise ValueError(f"{name} is {quantity}, and must be a whole number")
+        raise ValueError(f"{name} is {quantity!s:.80}, and must be a whole number")
     return amount_from_millis(name, millis)
 
 
@@ -177,7 +197,7 @@ class TaskGroupSpec(_Object):
     minMember: int = Field(ge=0, le=2**31 - 1)
     minResource: dict[str, Any]
     labels: Labels = {}
-    annotations: dict[str, str] = {}
+    annotations: dict[str, Text] = {}
     nodeSelector: Labels = {}
     tolerations: list[Toleration] = []
     affinity: Affinity | None = None

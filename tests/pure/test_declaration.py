@@ -1,5 +1,6 @@
 """Reading the gang annotations: what they declare, or exactly what is wrong with them."""
 
+import difflib
 import json
 
 import orjson
@@ -79,13 +80,11 @@ def test_a_declaration_means_the_same_however_it_is_typed(typed):
         (json.dumps(CLEAN), "it must be a JSON array of groups"),
         ("[" * 100_000, "nested too deeply"),
         (CLEAN.replace(" 2,", f" {'9' * 5000},"), "[0].minMember is 99999"),
-        (CLEAN.replace("workers", r"\ud800"), "half of a surrogate pair"),
-        (CLEAN.replace('"name"', '"minMember": 3, "name"'), "'minMember' is repeated"),
-        (group(minmember=3), "[0]: minMember is given twice"),
         (["workers"], "[0]: it must be a JSON object"),
         ([{"name": "w", "minResource": {}}], "[0].minMember is required"),
+        ([{"name": "w", "minMembers": 2}], "unknown field 'minMembers'; did you mean 'minMember'?"),
+        (group(tolerations=[{}] * 50_000), "more than 10000 values"),
         (group(minResource=None), "[0].minResource is required"),
-        (group(minMembers=3), "[0]: unknown field 'minMembers'; did you mean 'minMember'?"),
         (group(name=" "), '[0].name is " ", and should have at least 1 character'),
         (group(minMember="2"), '[0].minMember is "2", and should be a valid integer'),
         (group(minMember=2.0), "[0].minMember is 2.0, and should be a valid integer"),
@@ -104,7 +103,6 @@ def test_a_declaration_means_the_same_however_it_is_typed(typed):
         (group(nodeSelector={"gpu": True}), "[0].nodeSelector.gpu is true, and should be a"),
         (group(tolerations=[{"effect": "Never"}]), '[0].tolerations[0].effect is "Never"'),
         (group(topologySpreadConstraints=[SPREAD | {"maxSkew": 0}]), "[0].maxSkew is 0"),
-        (group() * 2, "the name 'workers' is used by 2 groups"),
         ([task_group(f"g{n}", 1) for n in range(257)], "257 groups, and the limit is 256"),
         (group(minMember=20_001), "adds up to 20001, and the limit is 20000"),
     ],
@@ -123,6 +121,11 @@ def test_a_faulty_declaration_names_the_place_and_the_fault(groups, fault):
         (group(comment="ours"), "", "unknown field 'comment' is ignored"),
         (group(minResource={"memory": "512m"}), "", "did you mean 512Mi?"),
         (group(), "retries=3", "unknown key 'retries' is ignored"),
+        (group(minMembers=3), "", "'minMembers' is ignored; did you mean 'minMember'?"),
+        (group(toleration=[]), "", "did you mean 'tolerations'?"),
+        (CLEAN.replace('"name"', '"minMember": 3, "name"'), "", "'minMember' is repeated"),
+        (CLEAN.replace('"name"', '"minmember": 3, "name"'), "", "minMember is given twice"),
+        ([task_group("w", 1)] * 2, "", "the name 'w' is used by 2 groups"),
     ],
 )
 def test_what_is_odd_but_valid_gets_a_warning(groups, policy, warning):
@@ -131,6 +134,51 @@ def test_what_is_odd_but_valid_gets_a_warning(groups, policy, warning):
     assert (declared.faults, declared.size) == ((), 2)
     (given_warning,) = declared.warnings
     assert warning in given_warning
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"annotations": {"note": "\ud800"}},
+        {"labels": {"team": None}, "annotations": {"note": None}, "nodeSelector": {"a": None}},
+        {"minResource": {"cpu": 1, "memory": None}},
+        {"topologySpreadConstraints": [SPREAD | {"topologyKey": "any text"}]},
+        {
+            "affinity": {
+                "nodeAffinity": {REQUIRED.replace("required", "preferred"): [{"weight": 1}]}
+            }
+        },
+    ],
+)
+def test_what_yunikorn_makes_placeholders_for_is_a_gang(fields):
+    assert (read(group(**fields)).faults, read(group(**fields)).size) == ((), 2)
+
+
+def test_groups_of_one_name_add_up_and_take_the_larger_size():
+    declared = read([task_group("w", 1, cpu=2), task_group("w", 2, cpu=1, gpus=1)])
+    assert sizes(declared) == {"w": (3, {"cpu": 2000, "nvidia.com/gpu": 1, "pods": 1})}
+
+
+@pytest.mark.parametrize(
+    "annotations",
+    [
+        {f"{TASK_GROUPS}{n}": "[]" for n in range(8000)},
+        {f"yunikorn{n}.apache.org/task-groups": "" for n in range(8000)},
+        {POLICY: " ".join(f"gangSchedulingStyle{n}=1" for n in range(8000))},
+        {TASK_GROUPS: json.dumps(group(**{f"minMember{n}": 1 for n in range(8000)}))},
+        {TASK_GROUPS: json.dumps(group(**{"minMember" + "s" * 200_000: 1}))},
+    ],
+    ids=["keys", "prefixes", "parameters", "fields", "one long field"],
+)
+def test_the_search_for_typos_and_what_is_said_of_them_are_bounded(annotations, monkeypatch):
+    compared, compare = [], difflib.SequenceMatcher.set_seq2
+    monkeypatch.setattr(
+        difflib.SequenceMatcher, "set_seq2", lambda *both: compared.append(compare(*both))
+    )
+    declared = read_declaration(annotations)
+
+    assert 0 < len(compared) < 200
+    assert 0 < len(str([declared.faults, declared.warnings])) < 4000
 
 
 @pytest.mark.parametrize("groups", ["[]", "null", group(minMember=0)])
@@ -153,10 +201,16 @@ def test_annotations_that_say_nothing_of_gangs_are_no_declaration():
         ("yunikorn.apache.org/scheduling-policy-parameters", POLICY),
     ],
 )
-def test_a_misspelt_annotation_key_is_a_fault(key, meant):
-    assert read_declaration({key: "x"}).faults == (
-        f"unknown annotation {key}; did you mean {meant}?",
-    )
+def test_a_misspelt_annotation_key_is_a_warning(key, meant):
+    declared = read_declaration({key: "x", TASK_GROUPS: CLEAN})
+    assert (declared.faults, declared.size) == ((), 2)
+    assert declared.warnings == (f"unknown annotation {key}; did you mean {meant}?",)
+
+
+def test_groups_under_a_misspelt_key_alone_are_a_fault():
+    key = "yunikorn.apache.org/task-group"
+    assert f"did you mean {TASK_GROUPS}?" in read_declaration({key: CLEAN}).fault(9)
+    assert read_declaration({key: "executors"}).fault(9) is None
 
 
 @pytest.mark.parametrize(
@@ -174,7 +228,7 @@ def test_policy_parameters_as_people_type_them(policy, hard, timeout):
 
 
 @pytest.mark.parametrize(
-    ("policy", "fault"),
+    ("policy", "warning"),
     [
         ("gangSchedulingStyle=Strict", "is 'Strict', and must be Hard or Soft"),
         ("placeholderTimeoutInSeconds=60s", "is '60s', and must be a whole number above 0"),
@@ -182,15 +236,16 @@ def test_policy_parameters_as_people_type_them(policy, hard, timeout):
         ("gangSchedulingStyle=Hard,placeholderTimeoutInSeconds=9", "separate the pairs with"),
         ("gangSchedulingStyle: Hard", "'gangSchedulingStyle:' is not key=value"),
         ("placeholderTimeout=60", "did you mean 'placeholderTimeoutInSeconds'?"),
+        ("placeholderTimeoutSeconds=30", "did you mean 'placeholderTimeoutInSeconds'?"),
         ("gangScheduleStyle=Hard", "did you mean 'gangSchedulingStyle'?"),
     ],
 )
-def test_a_faulty_policy_parameter_is_named_and_leaves_the_groups(policy, fault):
+def test_a_faulty_policy_parameter_is_a_warning_and_leaves_its_default(policy, warning):
     declared = read(policy=policy)
 
-    assert declared.faults[0].startswith(f"{POLICY}: ")
-    assert fault in declared.faults[0]
-    assert declared.size == 2
+    assert declared.warnings[0].startswith(f"{POLICY}: ")
+    assert warning in declared.warnings[0]
+    assert (declared.faults, declared.size, declared.hard, declared.timeout) == ((), 2, False, 900)
 
 
 def test_placement_fields_reach_the_slots_as_written():

@@ -16,7 +16,6 @@ from tests.cluster.gangs.helpers import (
     workers,
 )
 from tests.support.manifests import (
-    POLICY,
     TASK_GROUP_NAME,
     TASK_GROUPS,
     gang,
@@ -40,8 +39,6 @@ async def test_each_faulty_pod_is_told_its_fault_and_a_valid_gang_is_unaffected(
         "[0].minResource: cpu is -1, and must not be negative": gang(task_group("w", 2, cpu=-1)),
         "minResource.memory overflows": gang(task_group("w", 2_000_000_000, memory="8Ei")),
         "adds up to 20001, and the limit is 20000": gang(task_group("w", 20_001)),
-        "the name 'w' is used by 2 groups": gang(task_group("w", 1), task_group("w", 1)),
-        "'Strict', and must be Hard or Soft": valid | {POLICY: "gangSchedulingStyle=Strict"},
         f"did you mean {TASK_GROUPS}?": {TASK_GROUPS.removesuffix("s"): valid[TASK_GROUPS]},
     }
     bad = [pod(f"bad-{n}", app=f"bad-{n}", annotations=a) for n, a in enumerate(faults.values())]

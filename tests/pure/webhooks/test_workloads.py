@@ -222,7 +222,6 @@ def test_a_pod_that_missed_the_mutation_is_refused_only_if_it_names_us():
     [
         (BAD_GANG, {}, "minMember"),
         (gang(task_group("workers", 5)), {"max_gang_members": 4}, "the limit is 4"),
-        (gang(task_group("workers", 5), style="Firm"), {}, "Hard or Soft"),
         ({"yunikorn.apache.org/task-group": "[]"}, {}, "did you mean"),
         ({keys.GANG_STYLE: "loose"}, {}, "elastic or rigid"),
     ],
