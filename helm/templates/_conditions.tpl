@@ -5,7 +5,11 @@ cannot be blocked or slowed by an outage of ours.
 Each part takes a dict: `root`, and `at`, the path from the object to its pod template.
 */}}
 
-{{/* The request is a create, or changes the scheduler's name or a label or annotation that we read. */}}
+{{/*
+The request is a create, or changes the scheduler's name or a label or annotation that we read.
+The API server fails a condition that costs too much, so the keys of a very large map are not gone
+through: any change to it counts.
+*/}}
 {{- define "reconciler.cel.isNews" -}}
 {{- $watched := "k.matches('^(gang-reconciler|(internal[.])?yunikorn[.]apache[.]org)/')" -}}
 {{- if .at -}}
@@ -16,8 +20,9 @@ Each part takes a dict: `root`, and `at`, the path from the object to its pod te
 {{- range $part := list "labels" "annotations" }}
 {{- $new := printf "object%s.?metadata.?%s.orValue({})" $.at $part }}
 {{- $old := printf "oldObject%s.?metadata.?%s.orValue({})" $.at $part }}
+ || {{ $new }} != {{ $old }} && (size({{ $new }}) + size({{ $old }}) > 500
  || {{ $new }}.exists(k, {{ $watched }} && !(k in {{ $old }} && {{ $old }}[k] == {{ $new }}[k]))
- || {{ $old }}.exists(k, {{ $watched }} && !(k in {{ $new }}))
+ || {{ $old }}.exists(k, {{ $watched }} && !(k in {{ $new }})))
 {{- end }})
 {{- end }}
 
@@ -39,6 +44,12 @@ Each part takes a dict: `root`, and `at`, the path from the object to its pod te
  || {{ include "reconciler.cel.couldBeRouted" . }} && !(request.namespace in {{ toJson .root.Values.webhooks.neverRoute }})
  {{- if not .at }} && oldObject == null{{ end }}
 {{- end }})
+{{- end }}
+
+{{/* It names this scheduler, and no user. */}}
+{{- define "reconciler.cel.lacksUser" -}}
+(object{{ .at }}.spec.schedulerName == '{{ .root.Values.settings.schedulerName }}'
+ && !('yunikorn.apache.org/user.info' in object{{ .at }}.?metadata.?annotations.orValue({})))
 {{- end }}
 
 {{/* A part, for whichever kind the request is about. Takes the root and the part's name. */}}

@@ -63,6 +63,21 @@ webhooks:
     timeoutSeconds: {{ $webhooks.timeoutSeconds }}
     {{- include "reconciler.workloadMatch" (list . "mayBecomeOurs") | nindent 4 }}
 ---
+# Webhooks run in the order of these names, and one that was skipped is never called again. This
+# one is for a pod that got our name from a later webhook, such as spark-operator's.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- $metadata := include "reconciler.clusterMetadata" (list . "") | fromYaml }}
+  {{- set $metadata "name" (print "zzz-" $metadata.name) | toYaml | nindent 2 }}
+  annotations: {{ toJson $annotations }}
+webhooks:
+  - {{ include "reconciler.webhook" (dict "root" . "name" "mutate-last" "path" "/mutate" "caBundle" $caBundle) | indent 4 | trim }}
+    failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: {{ $webhooks.timeoutSeconds }}
+    {{- include "reconciler.workloadMatch" (list . "lacksUser") | nindent 4 }}
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:

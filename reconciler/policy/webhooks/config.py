@@ -15,7 +15,7 @@ def validate_config(
     names = (f"{prefix}-defaults", f"{prefix}-configs")
     if new is None or request.kind.kind != "ConfigMap" or request.namespace != namespace:
         return Admitted()
-    name = new["metadata"].get("name")
+    name = (new.get("metadata") or {}).get("name")
     if name not in names or (old is not None and _content(old) == _content(new)):
         return Admitted()
 

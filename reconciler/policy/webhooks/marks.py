@@ -52,7 +52,7 @@ def _placeholder_marks(part: Mapping[str, str]) -> list[str]:
 
 
 def _is_reserved(key: str) -> bool:
-    is_ours = key.startswith(keys.PREFIX) and key != keys.GANG_STYLE
+    is_ours = key.startswith(keys.PREFIX) and key not in keys.WRITTEN_BY_USERS
     return is_ours or key == keys.YUNIKORN_PLACEHOLDER
 
 

@@ -1,9 +1,9 @@
 """An admission request, and our answer to it."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt
 from pydantic.alias_generators import to_camel
 
 from reconciler.model.json import Json
@@ -19,6 +19,41 @@ class KindName(BaseModel):
     kind: str
 
 
+class _Metadata(BaseModel):
+    name: str | None = None
+    uid: str | None = None
+    ownerReferences: list[Json] | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class _Status(BaseModel):
+    phase: str | None = None
+
+
+class _Spec(BaseModel):
+    schedulerName: str | None = None
+    priorityClassName: str | None = None
+    activeDeadlineSeconds: StrictInt | None = None
+    template: "_Object | None" = None
+    jobTemplate: "_Object | None" = None
+
+
+class _Object(BaseModel):
+    """The type of each field that a webhook reads, in any kind. Each may be absent or null."""
+
+    metadata: _Metadata | None = None
+    spec: _Spec | None = None
+    status: _Status | None = None
+    data: dict[str, str | None] | None = None
+    binaryData: dict[str, str | None] | None = None
+
+
+def _well_typed(obj: Json) -> Json:
+    _Object.model_validate(obj)
+    return obj
+
+
 class Request(BaseModel):
     """The `request` of an AdmissionReview."""
 
@@ -27,11 +62,11 @@ class Request(BaseModel):
     uid: str
     kind: KindName
     operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
-    namespace: str = ""
+    namespace: str = Field("", pattern="^[-a-z0-9]{0,63}$")
     sub_resource: str = ""
     caller: Caller = Field(alias="userInfo")
-    object: Json | None = None
-    old_object: Json | None = None
+    object: Annotated[Json, AfterValidator(_well_typed)] | None = None
+    old_object: Annotated[Json, AfterValidator(_well_typed)] | None = None
 
 
 class Denied(Exception):

@@ -58,8 +58,7 @@ class Routing:
 
 def label(pod: Template, namespace: str, *, unique_id: bool, preemptible: bool) -> None:
     labels, annotations = pod.labels, pod.annotations
-    ids = (labels.get(key) for key in (keys.APP_ID, "applicationId", "spark-app-selector"))
-    if not (any(ids) or annotations.get(keys.APP_ID)):
+    if not pod.app_id:
         shared = f"yunikorn-{namespace}-autogen"[:63]
         generated = f"{namespace[:26]}-uniqueautogen" if unique_id else shared
         if is_label_value(generated):  # the cut can leave a dash at its end

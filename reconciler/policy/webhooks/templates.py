@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.policy.webhooks.review import Edit
 
@@ -40,14 +41,36 @@ class Template:
 
     @property
     def priority_class(self) -> str:
-        return str(self.stored["spec"].get("priorityClassName", ""))
+        return (self.stored.get("spec") or {}).get("priorityClassName") or ""
+
+    @property
+    def deadline(self) -> int | None:
+        return (self.stored.get("spec") or {}).get("activeDeadlineSeconds")
+
+    @property
+    def has_controller(self) -> bool:
+        owners = (self.stored.get("metadata") or {}).get("ownerReferences") or ()
+        return any(owner.get("controller") for owner in owners)
+
+    @property
+    def app_id(self) -> str | None:
+        return self._named(keys.APP_ID, "applicationId") or self.labels.get("spark-app-selector")
+
+    @property
+    def queue(self) -> str | None:
+        return self._named(keys.QUEUE, "queue")
+
+    def _named(self, key: str, old_label: str) -> str | None:
+        return self.labels.get(key) or self.annotations.get(key) or self.labels.get(old_label)
 
     def edits(self) -> list[Edit]:
         """What turns the stored object into this one."""
         meta = self.stored.get("metadata") or {}
         parts = {"labels": self.labels, "annotations": self.annotations}
         changed = {name: part for name, part in parts.items() if part != (meta.get(name) or {})}
-        edits = [Edit((*self.path, "metadata"), meta | changed)] if changed else []
+        edits = [Edit((*self.path, "metadata", name), part) for name, part in changed.items()]
+        if edits and not meta:
+            edits = [Edit((*self.path, "metadata"), changed)]
         if self.scheduler != _scheduler(self.stored):
             edits.append(Edit((*self.path, "spec", "schedulerName"), self.scheduler))
         return edits

@@ -14,9 +14,12 @@ from reconciler.model.json import Json
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks import marks
 from reconciler.policy.webhooks.identity import CONTROLLER_MANAGER, stamp
+from reconciler.policy.webhooks.queues import Queues
+from reconciler.policy.webhooks.ray import ray_job_id
 from reconciler.policy.webhooks.review import Admitted, Denied, Request
 from reconciler.policy.webhooks.routing import Routing, label
 from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, TEMPLATE_PATHS, Template
+from reconciler.policy.webhooks.time_limits import check_time_limit, idle_marks
 
 MAX_ANNOTATION_CHARACTERS = 256 * 1024  # the API server's limit, which it applies after us
 
@@ -33,6 +36,7 @@ class Rules:
     routing: Routing
     own_user: str  # the scheduler's name at the API server
     preemptible_classes: Mapping[str, bool]
+    queues: Queues | None = None  # None until there is a valid config
 
     def schedules(self, template: Template) -> bool:
         return template.scheduler == self.tuning.scheduler_name or self.routing.takes(template)
@@ -72,12 +76,25 @@ def _template_path(request: Request) -> tuple[str, ...] | None:
 
 def _admit(request: Request, template: Template, rules: Rules) -> list[str]:
     """Edits the template, and returns warnings."""
+    size = sum(map(len, (*template.annotations, *template.annotations.values())))
+    if size > MAX_ANNOTATION_CHARACTERS and rules.schedules(template):
+        raise Denied(
+            f"the annotations have {size} characters; the most is {MAX_ANNOTATION_CHARACTERS}"
+        )
     before = Template.within(request.old_object, template.path) if request.old_object else None
     if template.path:
-        return _admit_workload(request, template, before, rules)
-    if before is None:
-        return _admit_new_pod(request, template, rules)
-    return _admit_pod_update(request, template, before, rules)
+        warnings = _admit_workload(request, template, before, rules)
+    elif before is None:
+        warnings = _admit_new_pod(request, template, rules)
+    else:
+        warnings = _admit_pod_update(request, template, before, rules)
+    # By now a pod names the scheduler that it will have, and the user that decides its queue.
+    if template.scheduler == rules.tuning.scheduler_name or (
+        template.path and rules.schedules(template)
+    ):
+        check_time_limit(template, before, rules.queues)
+        warnings += idle_marks(template)
+    return warnings
 
 
 def _admit_new_pod(request: Request, pod: Template, rules: Rules) -> list[str]:
@@ -91,6 +108,8 @@ def _admit_new_pod(request: Request, pod: Template, rules: Rules) -> list[str]:
     warnings += stamp(pod, request.caller, routing.service, copied=_is_copy(pod.stored))
     warnings += marks.drop_records(pod)
     pod.scheduler = rules.tuning.scheduler_name
+    if not pod.app_id and (ray_job := ray_job_id(pod.labels, pod.annotations)):
+        pod.labels[keys.APP_ID] = ray_job
     if routing.labelled:
         preemptible = rules.preemptible_classes.get(pod.priority_class, True)
         label(
@@ -106,7 +125,8 @@ def _admit_pod_update(request: Request, pod: Template, before: Template, rules: 
         return []
     if changed := marks.changed_marks(pod, before):
         recorded_for = pod.annotations.get(keys.RECORDED_FOR)
-        is_reapplied_copy = recorded_for not in (None, before.stored["metadata"].get("uid"))
+        uid = (before.stored.get("metadata") or {}).get("uid")
+        is_reapplied_copy = recorded_for not in (None, uid)
         if not is_reapplied_copy:
             raise Denied(f"{_listed(changed)} cannot be added, changed or removed on a pod")
         marks.restore_marks(pod, before)
@@ -147,11 +167,11 @@ def _admit_workload(
 
 def _is_copy(obj: Json) -> bool:
     """Whether the user in it is plainly left over from the object that it was made from."""
-    annotations = obj.get("metadata", {}).get("annotations") or {}
+    annotations = (obj.get("metadata") or {}).get("annotations") or {}
     return (
         keys.RECORDED_FOR in annotations
         or "cronjob.kubernetes.io/instantiate" in annotations  # kubectl create job --from
-        or obj.get("status", {}).get("phase") in ("Succeeded", "Failed")
+        or (obj.get("status") or {}).get("phase") in ("Succeeded", "Failed")
     )
 
 
@@ -160,14 +180,12 @@ def _check_gang(template: Template, before: Template | None, tuning: Tuning) -> 
     new, old = template.annotations, before.annotations if before else {}
     if tuning.disable_gangs or new == old:
         return []
-    if (size := sum(map(len, (*new, *new.values())))) > MAX_ANNOTATION_CHARACTERS:
-        raise Denied(
-            f"the annotations have {size} characters; the most is {MAX_ANNOTATION_CHARACTERS}"
-        )
     faults, warnings = list[str](), list[str]()
     declared = read_declaration(new)
-    if declared and _gist(declared) != _gist(read_declaration(old)):
+    earlier = read_declaration(old)
+    if declared and _gist(declared) != _gist(earlier):
         faults += filter(None, [declared.fault(tuning.max_gang_members)])
+    if declared and not (earlier and earlier.warnings == declared.warnings):
         warnings += declared.warnings
     style = new.get(keys.GANG_STYLE)
     if style and style not in ("elastic", "rigid", old.get(keys.GANG_STYLE)):

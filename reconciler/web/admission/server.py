@@ -15,13 +15,16 @@ from pydantic import ValidationError
 from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError
 from reconciler.kube.kinds import NAMESPACES, Kind
+from reconciler.model import keys
 from reconciler.model.config.service import Service
 from reconciler.model.json import Json
 from reconciler.policy.webhooks.config import validate_config
+from reconciler.policy.webhooks.queues import Queues
 from reconciler.policy.webhooks.review import Admitted, Denied, Request
 from reconciler.policy.webhooks.routing import Routing
 from reconciler.policy.webhooks.workloads import Rules, mutate, verify
 from reconciler.settings import Settings
+from reconciler.state.applications import AppKey
 from reconciler.state.replica import Replica
 from reconciler.web.admission.certificates import Certificate
 from reconciler.web.server import listening
@@ -31,6 +34,7 @@ log = structlog.get_logger()
 MAX_REVIEW_BYTES = 8 * 2**20  # a review holds two objects of up to 3 MiB
 _SELF_REVIEWS = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
 _RETRY_SECONDS = 1.0
+_PARENT_QUEUE = keys.YUNIKORN_PREFIX + "parentqueue"
 
 Judge = Callable[[Request], Awaitable[Admitted]]
 
@@ -94,7 +98,8 @@ class Judges:
         routing = Routing(
             request.namespace, annotations, service, self._settings.route_all_namespaces
         )
-        rules = Rules(cache.tuning, routing, self._own_user, cache.preemptible_classes)
+        queues = self._queues_of(request.namespace, annotations)
+        rules = Rules(cache.tuning, routing, self._own_user, cache.preemptible_classes, queues)
         return decide(request, rules)
 
     async def config(self, request: Request) -> Admitted:
@@ -106,6 +111,14 @@ class Judges:
             dict(self._config_maps),
             limiter=self._config_readers,
         )
+
+    def _queues_of(self, namespace: str, annotations: Mapping[str, str]) -> Queues | None:
+        def of_application(app_id: str) -> str | None:
+            app = self._cache.apps.get(AppKey(namespace, app_id))
+            return app.account.queue.path if app and app.originator else None
+
+        config, parent = self._cache.config, annotations.get(_PARENT_QUEUE, "").strip() or None
+        return Queues(config.partition, namespace, parent, of_application) if config else None
 
     async def _annotations_of(self, namespace: str) -> Mapping[str, str]:
         meta = self._cache.namespace_meta.get(namespace)
@@ -122,7 +135,8 @@ def _door(path: str, judge: Judge) -> web.RouteDef:
         try:
             request = Request.model_validate(orjson.loads(await http.read())["request"])
         except (orjson.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
-            raise web.HTTPBadRequest(text=f"This is not an AdmissionReview: {error}\n") from error
+            text = f"This is not an AdmissionReview: {error!s:.1000}\n"
+            raise web.HTTPBadRequest(text=text) from error
         try:
             response = _allowing(await judge(request))
         except Denied as denial:

@@ -1,3 +1,4 @@
+import json
 import ssl
 
 import aiohttp
@@ -20,8 +21,8 @@ def issue(folder):
 
 
 async def test_it_follows_its_certificate_and_refuses_what_is_no_review(cluster, tmp_path):
-    async def post(trusting, body=b"{}"):
-        url = f"https://{LOOPBACK}:{replica.settings['webhook_port']}/mutate"
+    async def post(trusting, body=b"{}", route="mutate"):
+        url = f"https://{LOOPBACK}:{replica.settings['webhook_port']}/{route}"
         async with aiohttp.ClientSession() as http, http.post(url, data=body, ssl=trusting) as got:
             return got.status
 
@@ -29,6 +30,12 @@ async def test_it_follows_its_certificate_and_refuses_what_is_no_review(cluster,
     replica = await cluster.start_scheduler(webhook_cert_dir=tmp_path)
     for body in (b"", b"[]", b'{"request": null}', b'{"request": {"uid": "1"}}', b"\xff"):
         assert await post(first, body) == 400
+
+    mistyped = pod("p") | {"metadata": {"labels": 7, "annotations": {"a": 1}}}
+    request = {"uid": "1", "operation": "CREATE", "kind": {"kind": "Pod"}, "userInfo": {}}
+    body = json.dumps({"request": request | {"object": mistyped}})
+    for route in ("mutate", "validate", "validate-conf"):
+        assert await post(first, body, route) == 400
 
     second = issue(tmp_path)
     assert await post(second) == 400

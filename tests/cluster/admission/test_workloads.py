@@ -5,7 +5,15 @@ import pytest
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.objects import annotations_of, labels_of
 from tests.support.chart import USER_INFO, start_with_webhooks, user_of, workload
-from tests.support.manifests import APP_ID, PLACEHOLDER, TASK_GROUPS, gang, pod, task_group
+from tests.support.manifests import (
+    APP_ID,
+    PLACEHOLDER,
+    TASK_GROUPS,
+    config_map,
+    gang,
+    pod,
+    task_group,
+)
 
 ENABLE = "yunikorn.apache.org/namespace.enableYuniKorn"
 YUNIKORN_PLACEHOLDER = "internal.yunikorn.apache.org/placeholder"
@@ -118,3 +126,22 @@ async def test_placeholders_pass_with_their_jobs_user_and_leftovers_stay_editabl
     await ana.apply(pod("driver", app="spark", annotations=gang(task_group("all", 3))))
     await cluster.until_running("driver")
     assert [user_of(each) for each in cluster.placeholders(bound=True)] == ["ana", "ana"]
+
+
+async def test_a_time_limit_is_checked_against_the_queue_and_a_deadline_can_be_set(cluster, ana):
+    capped = {"name": "default", "properties": {"time-limit.max": "90m"}}
+    root = {"name": "root", "submitacl": "*", "queues": [capped]}
+    queues = {"queues.yaml": json.dumps({"partitions": [{"name": "default", "queues": [root]}]})}
+    await cluster.create(
+        config_map("yunikorn-configs", queues, namespace=cluster.scheduler_namespace)
+    )
+    await start_with_webhooks(cluster)
+
+    for limit, cause in (("2 days", "such as 4h"), ("4h", "root.default allows at most 1h30m")):
+        marks = {"annotations": {"gang-reconciler/time-limit": limit}}
+        refusal = await ana.refusal(pod("p", **marks), workload("Job", "j", **marks))
+        assert refusal.count(cause) == 2
+
+    marks = {"gang-reconciler/time-limit": "1h", "gang-reconciler/opportunistic": "true"}
+    assert marks.items() <= annotations_of(await ana.apply(pod("p", annotations=marks))).items()
+    await cluster.patch("p", {"spec": {"activeDeadlineSeconds": 3600}})

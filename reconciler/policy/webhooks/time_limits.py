@@ -1,0 +1,41 @@
+"""Admitting the annotations that say how long a pod runs."""
+
+from reconciler.model import keys
+from reconciler.model.config.findings import quote
+from reconciler.model.time_limit import format_duration, read_time_limit
+from reconciler.policy.webhooks.queues import Queues
+from reconciler.policy.webhooks.review import Denied
+from reconciler.policy.webhooks.templates import Template
+
+
+def check_time_limit(template: Template, before: Template | None, queues: Queues | None) -> None:
+    """Only a limit that the request adds or changes."""
+    text = template.annotations.get(keys.TIME_LIMIT)
+    if before and before.annotations.get(keys.TIME_LIMIT) == text:
+        return
+    limit, fault = read_time_limit(text)
+    if fault:
+        raise Denied(fault)
+    # A controller's pod belongs to work that was accepted. It waits, and says why.
+    if limit is None or queues is None or template.has_controller:
+        return
+    queue = queues.of(template)
+    most = queue.properties.max_time_limit if queue else None
+    if queue and most and min(limit, template.deadline or limit) > most:
+        raise Denied(
+            f"{keys.TIME_LIMIT} is {format_duration(limit)}, and queue {queue.path} allows at "
+            f"most {format_duration(most)} (time-limit.max)"
+        )
+
+
+def idle_marks(template: Template) -> list[str]:
+    """Warnings of marks that would do nothing."""
+    warnings = [
+        f"{key} is an annotation, and does nothing as a label"
+        for key in (keys.TIME_LIMIT, keys.OPPORTUNISTIC)
+        if key in template.labels and key not in template.annotations
+    ]
+    value = template.annotations.get(keys.OPPORTUNISTIC, "false")
+    if value not in ("true", "false"):
+        warnings.append(f'{keys.OPPORTUNISTIC} is {quote(value)}, and only "true" turns it on')
+    return warnings
