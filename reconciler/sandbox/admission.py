@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
 
 from reconciler.model.json import Json
@@ -16,6 +17,7 @@ from reconciler.sandbox.objects import labels_of, name_of
 _Exact = dict[str, Fraction]
 
 _QUANTITY = re.compile(r"(.*?)([KMGTPE]i|[numkMGTPE]?)")
+_MOST = Decimal("1e40")  # the API server stores larger numbers than can be printed
 _SUFFIXES = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate([*"num", "", *"kMGTPE"], -3)},
     **{f"{suffix}i": Fraction(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
@@ -84,7 +86,7 @@ def _requests(holder: Json) -> _Exact:
 def _exact(quantities: Mapping[str, str] | None) -> _Exact:
     """Quantities as the API server returns them, which are always well formed."""
     return {
-        resource: Fraction(match[1]) * _SUFFIXES[match[2]]
+        resource: Fraction(min(Decimal(match[1]), _MOST)) * _SUFFIXES[match[2]]
         for resource, text in (quantities or {}).items()
         if (match := _QUANTITY.fullmatch(text))
     }

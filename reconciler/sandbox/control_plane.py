@@ -22,6 +22,14 @@ START_SECONDS = 120
 _TMPFS = Path("/dev/shm")
 _TMPFS_BYTES_NEEDED = 2**30  # a container's default of 64 MiB cannot hold etcd's log
 _ETCD_PREFIX = "gang-reconciler-etcd-"
+# What managed clusters and distributions add to the defaults.
+_ADMISSION_PLUGINS = (
+    "ExtendedResourceToleration",
+    "NodeRestriction",
+    "OwnerReferencesPermissionEnforcement",
+    "PodNodeSelector",
+    "PodTolerationRestriction",
+)
 
 
 class ControlPlane:
@@ -191,7 +199,7 @@ class ControlPlane:
             service_account_key_file=self._signing_key_file,
             service_account_signing_key_file=self._signing_key_file,
             service_cluster_ip_range="10.96.0.0/16",
-            enable_admission_plugins="OwnerReferencesPermissionEnforcement",
+            enable_admission_plugins=",".join(_ADMISSION_PLUGINS),
             # It taints each new node not-ready, and only the node lifecycle controller lifts that.
             disable_admission_plugins="TaintNodesByCondition",
         )

@@ -1,13 +1,15 @@
 """One simulated kubelet for all nodes: it admits, starts, finishes and terminates bound pods.
 
 Pods are admitted strictly in the order of the watch, so an over-commit is caught however briefly
-it lasts. A pod keeps its room until it has ended or is gone.
+it lasts. A pod keeps its room until it has ended or is gone. Nothing is reported from an
+unreachable node until it is back.
 """
 
 import math
+import time
 from collections import Counter, defaultdict
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 
 import anyio
@@ -20,10 +22,15 @@ from reconciler.kube.watch import Mirror
 from reconciler.model.json import Json
 from reconciler.sandbox.actors import Actors, persist
 from reconciler.sandbox.admission import Rejection, admit, effective_request
+from reconciler.sandbox.nodes import is_unreachable, timestamp
 from reconciler.sandbox.objects import Change, Objects, annotations_of, name_of, uid_of
 from reconciler.sandbox.script import Script
 
 ENDED = ("Succeeded", "Failed")
+_PAST_DEADLINE = {
+    "reason": "DeadlineExceeded",
+    "message": "Pod was active on the node longer than the specified deadline",
+}
 
 
 class Kubelet:
@@ -32,6 +39,8 @@ class Kubelet:
         """Each pod that did not belong on its node, by namespace/name."""
         self.unresponsive: set[str] = set()
         """Nodes whose pods are never stopped."""
+        self.unreachable: dict[str, anyio.Event] = {}
+        """Nodes whose Ready condition is Unknown, each with the event of its return."""
         self._api = api
         self._executors_may_start = executors_may_start
         self._pods = Objects(self._note_pod)
@@ -60,14 +69,24 @@ class Kubelet:
         self._changes.send_nowait((change, pod))
 
     def _note_node(self, change: Change, node: Json) -> None:
-        for pod in self._awaiting_node.pop(name_of(node), {}).values():
-            if latest := self._pods.get(name_of(pod), pod["metadata"]["namespace"]):
-                self._note_pod("put", latest)
+        name = name_of(node)
+        if change != "drop" and is_unreachable(node):
+            self.unreachable.setdefault(name, anyio.Event())
+        elif back := self.unreachable.pop(name, None):
+            back.set()
+        for pod in self._awaiting_node.pop(name, {}).values():
+            self._look_again(pod)
+
+    def _look_again(self, pod: Json) -> None:
+        if latest := self._pods.get(name_of(pod), pod["metadata"]["namespace"]):
+            self._note_pod("put", latest)
 
     async def _follow(self, change: Change, pod: Json) -> None:
         uid, node_name = uid_of(pod), pod["spec"]["nodeName"]
         held = self._admitted.pop(uid, None)
         self._used[node_name].subtract(held)
+        alarm = f"{uid}/deadline"
+        self._actors.dismiss(alarm)
         if change == "drop":
             self._rejected.discard(uid)
             self._actors.dismiss(uid)
@@ -83,8 +102,16 @@ class Kubelet:
             self._actors.pursue(uid, goal, partial(self._stop, pod))
         elif ended:
             self._actors.dismiss(uid)
+        elif (seconds := _seconds_to_deadline(pod)) <= 0:
+            self._actors.pursue(uid, "expire", partial(self._expire, pod))
         else:
             self._actors.pursue(uid, "run", partial(self._live, pod))
+            if seconds < math.inf:
+                self._actors.pursue(alarm, "wake", partial(self._look_again_after, seconds, pod))
+
+    async def _look_again_after(self, seconds: float, pod: Json) -> None:
+        await anyio.sleep(seconds)
+        self._look_again(pod)
 
     async def _admits(self, pod: Json) -> bool:
         uid, node_name = uid_of(pod), pod["spec"]["nodeName"]
@@ -130,15 +157,20 @@ class Kubelet:
         """End the pod. Once that shows in the watch, this runs again and removes it."""
         if pod["spec"]["nodeName"] in self.unresponsive:
             return
+        await self._until_reachable(pod)
         if pod["status"]["phase"] in ENDED:
             await persist(partial(self._api.delete, _path(pod), uid=uid_of(pod), grace_seconds=0))
             return
-        script = Script()
-        with suppress(ValidationError):
-            script = Script.model_validate(annotations_of(pod))
-        grace_seconds = pod["metadata"].get("deletionGracePeriodSeconds", 0)
-        await anyio.sleep(min(script.stop_seconds, grace_seconds))
+        await _stop_containers(pod, pod["metadata"].get("deletionGracePeriodSeconds", 0))
         await self._report(pod, status_in_phase(pod, "Failed"))
+
+    async def _expire(self, pod: Json) -> None:
+        await _stop_containers(pod, pod["spec"]["terminationGracePeriodSeconds"])
+        await self._report(pod, status_in_phase(pod, "Failed") | _PAST_DEADLINE)
+
+    async def _until_reachable(self, pod: Json) -> None:
+        while back := self.unreachable.get(pod["spec"]["nodeName"]):
+            await back.wait()
 
     async def _reject(self, pod: Json, rejection: Rejection) -> None:
         await self._report(
@@ -146,13 +178,28 @@ class Kubelet:
         )
 
     async def _report(self, pod: Json, status: Json) -> None:
+        await self._until_reachable(pod)
         patch = {"metadata": {"uid": uid_of(pod)}, "status": status}
         await persist(partial(self._api.patch, _path(pod, "status"), patch))
 
 
+def _seconds_to_deadline(pod: Json) -> float:
+    started, allowed = pod["status"].get("startTime"), pod["spec"].get("activeDeadlineSeconds")
+    if started is None or allowed is None:
+        return math.inf
+    return datetime.fromisoformat(started).timestamp() + int(allowed) - time.time()
+
+
+async def _stop_containers(pod: Json, grace_seconds: float) -> None:
+    script = Script()
+    with suppress(ValidationError):
+        script = Script.model_validate(annotations_of(pod))
+    await anyio.sleep(min(script.stop_seconds, grace_seconds))
+
+
 def status_in_phase(pod: Json, phase: str) -> Json:
     """The status patch that a kubelet sends for a pod that is Running, Succeeded or Failed."""
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = timestamp()
     running = phase == "Running"
     state = {
         "Running": {"running": {"startedAt": now}},

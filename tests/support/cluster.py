@@ -28,6 +28,7 @@ from reconciler.kube.connection import connect
 from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import Kind
 from reconciler.sandbox.kubelet import Kubelet, status_in_phase
+from reconciler.sandbox.nodes import status_in_state, taints_in_state
 from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.sandbox.provisioner import Provisioner
 from reconciler.sandbox.replica import Replica
@@ -178,6 +179,13 @@ class Cluster(View):
         names = [f"node-{next(self._node_numbers)}" for _ in range(count)]
         await self.create(*(manifests.node(name, **fields) for name in names))
         return names
+
+    async def set_node_state(self, name, state):
+        """Make a node "NotReady", "Unreachable" or "Ready", with its condition and its taints."""
+        node = self.node(name)
+        node = await self.patch(node, {"status": status_in_state(state)}, subresource="status")
+        await self.until(lambda: (name in self.kubelet.unreachable) == (state == "Unreachable"))
+        await self.patch(node, {"spec": {"taints": taints_in_state(node, state)}})
 
     async def add_namespace(self, name, **metadata):
         """Add a namespace that takes pods at once."""
