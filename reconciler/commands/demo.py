@@ -1,26 +1,64 @@
-"""`reconciler demo`: gangs and a failover, on a throwaway control plane."""
+"""`reconciler demo`: gangs and a failover, on a throwaway control plane or a cluster of yours."""
 
-from typing import Annotated
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import anyio
 import typer
+
+if TYPE_CHECKING:
+    from reconciler.sandbox.demo import OpenStage
 
 
 def demo(
     keep: Annotated[
         bool, typer.Option("--keep", help="Stay up afterwards, for your own kubectl commands.")
     ] = False,
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            dir_okay=False,
+            help="Use this file's current cluster, such as kind's, and add fake nodes to it.",
+        ),
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="With --kubeconfig, do not ask first.")
+    ] = False,
 ) -> None:
-    """Run the example gangs on a local control plane, and kill the leader halfway."""
+    """Run the example gangs on simulated nodes, and kill the leader halfway."""
+    from reconciler.sandbox.demo import run_demo
+
+    open_stage = _local() if kubeconfig is None else _guest(kubeconfig.absolute(), ask=not yes)
+    raise typer.Exit(anyio.run(run_demo, open_stage, keep))
+
+
+def _local() -> "OpenStage":
     try:
-        from reconciler.sandbox.demo import run_demo
+        from reconciler.sandbox.local_stage import local_stage
     except ModuleNotFoundError as missing:
         typer.echo(
-            f"The demo needs the sandbox extra ({missing}). Install it with:\n"
-            "  pip install 'gang-reconciler[sandbox]'\n"
-            "or, in a checkout:\n"
-            "  pip install '.[sandbox]'",
+            f"The demo needs the sandbox extra ({missing}). In a checkout, install it with:\n"
+            "  pip install '.[sandbox]'\n"
+            "Or use a cluster of your own, such as kind's: reconciler demo --kubeconfig FILE",
             err=True,
         )
         raise typer.Exit(1) from None
-    raise typer.Exit(anyio.run(run_demo, keep))
+    return local_stage
+
+
+def _guest(kubeconfig: Path, *, ask: bool) -> "OpenStage":
+    from reconciler.kube.connection import NoCredentials
+    from reconciler.kube.errors import ApiError
+    from reconciler.sandbox.guest_stage import announcement, guest_stage, new_name
+
+    name = new_name()
+    try:
+        typer.echo(anyio.run(announcement, kubeconfig, name))
+    except (NoCredentials, ApiError) as error:
+        typer.echo(f"The demo cannot use {kubeconfig}: {error}", err=True)
+        raise typer.Exit(1) from None
+    if ask:
+        typer.confirm("Go ahead?", abort=True)
+    return partial(guest_stage, kubeconfig, name)

@@ -1,45 +1,39 @@
 """The demo: the example gangs run, although the leader is killed while it holds placeholders."""
 
-import json
 import logging
 import shlex
 import shutil
 import signal
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
 import anyio
 import structlog
-from rich import box
 from rich.console import Console
-from rich.padding import Padding
-from rich.table import Table
 
-from reconciler.kube.api import Api
-from reconciler.kube.connection import connect
+from reconciler.kube.connection import NoCredentials
 from reconciler.kube.errors import ApiError
-from reconciler.kube.kinds import LEASES, NODES, PODS
+from reconciler.kube.kinds import LEASES, PODS
 from reconciler.kube.watch import Mirror
 from reconciler.model.json import Json
 from reconciler.model.keys import RECORDED_QUEUE
-from reconciler.sandbox.control_plane import ControlPlane, control_plane
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.evidence import Evidence, group_of, node_of
 from reconciler.sandbox.kubelet import Kubelet
-from reconciler.sandbox.nodes import GPU, ready_node
-from reconciler.sandbox.objects import annotations_of, uid_of
+from reconciler.sandbox.narration import console, heading, say, show_table
+from reconciler.sandbox.nodes import GPU
+from reconciler.sandbox.objects import Change, annotations_of, uid_of
 from reconciler.sandbox.process import POLL_SECONDS
-from reconciler.sandbox.provisioner import Provisioner
 from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.stage import NODE_COUNT, NODE_SIZE, Stage, read_manifests
 
-NODE_COUNT = 4
-NODE_SIZE = {"cpu": 64, "memory": "512Gi", GPU: 8}
-SETTINGS = {"namespace": "default", "scheduler_name": "yunikorn", "lease_seconds": 3}
+LEASE_SECONDS = 3
 STEP_SECONDS = 60
 
-console = Console(markup=False, highlight=False)
+OpenStage = Callable[[Path], AbstractAsyncContextManager[Stage]]
+"""Is given a folder for its logs."""
 
 
 def examples_folder() -> Path:
@@ -48,7 +42,7 @@ def examples_folder() -> Path:
     return packaged if packaged.is_dir() else Path(__file__).parents[2] / "examples"
 
 
-async def run_demo(keep: bool) -> int:
+async def run_demo(open_stage: OpenStage, keep: bool) -> int:
     """Run the demo, and return the exit code."""
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     directory = Path(tempfile.mkdtemp(prefix="gang-reconciler-demo-"))
@@ -65,24 +59,23 @@ async def run_demo(keep: bool) -> int:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(stop_on_signal, signals)
-                async with _staged(directory) as demo:
+                async with open_stage(directory) as stage, _playing(stage, directory) as demo:
                     await demo.show()
                     shown = True
                     if keep:
                         await demo.stay()
                 tasks.cancel_scope.cancel()
-        except* (SandboxError, ApiError) as group:
+        except* (SandboxError, ApiError, NoCredentials) as group:
             failures += _leaves(group)
 
     if failures:
         _report_failure(failures, directory)
         return 1
     shutil.rmtree(directory)
-    console.print("\nThe sandbox is stopped and removed.", style="dim")
+    console.print("\nThe demo is stopped and removed.", style="dim")
     if shown and not keep:
         console.print(
-            "To look around in the dashboard, keep it up: make demo ARGS=--keep, "
-            "or reconciler demo --keep",
+            "To look around in the dashboard, keep it up: add --keep, or make demo ARGS=--keep",
             soft_wrap=True,
         )
     return 0 if shown else 128 + stopped_by
@@ -105,30 +98,38 @@ def _leaves(error: Exception) -> list[Exception]:
 
 
 @asynccontextmanager
-async def _staged(directory: Path) -> AsyncIterator["Demo"]:
-    _heading("Starting etcd, kube-apiserver and kube-controller-manager on loopback")
-    async with AsyncExitStack() as stack:
-        plane = await stack.enter_async_context(control_plane(directory))
-        connection = await stack.enter_async_context(connect(plane.kubeconfig))
-        api = await stack.enter_async_context(connection.client())
-        tasks = await stack.enter_async_context(anyio.create_task_group())
-        demo = Demo(plane, api)
-        stack.callback(demo.kill_replicas)
-        await tasks.start(demo.kubelet.run)
-        await tasks.start(Provisioner(api).run)
-        tasks.start_soon(Mirror(api, PODS, demo.evidence.pods).run)
-        yield demo
-        tasks.cancel_scope.cancel()
+async def _playing(stage: Stage, directory: Path) -> AsyncIterator["Demo"]:
+    demo = Demo(stage, directory)
+    try:
+        async with anyio.create_task_group() as tasks:
+            await tasks.start(demo.kubelet.run)
+            pods = Mirror(stage.api, PODS, demo.evidence.pods, namespace=stage.namespace)
+            tasks.start_soon(pods.run)
+            yield demo
+            tasks.cancel_scope.cancel()
+    finally:
+        demo.kill_replicas()
+
+
+class _KubeletOf(Kubelet):
+    """Leaves the pods of real nodes to their own kubelets."""
+
+    def __init__(self, stage: Stage, executors_may_start: anyio.Event) -> None:
+        super().__init__(stage.api, executors_may_start=executors_may_start)
+        self._stage = stage
+
+    def _note_pod(self, change: Change, pod: Json) -> None:
+        if self._stage.simulates(pod):
+            super()._note_pod(change, pod)
 
 
 class Demo:
-    def __init__(self, plane: ControlPlane, api: Api) -> None:
-        self._plane = plane
-        self._api = api
+    def __init__(self, stage: Stage, directory: Path) -> None:
+        self._stage, self._directory = stage, directory
         self._replicas: list[Replica] = []
         # The executors wait for the failover, however slow the machine.
         self._failed_over = anyio.Event()
-        self.kubelet = Kubelet(api, executors_may_start=self._failed_over)
+        self.kubelet = _KubeletOf(stage, self._failed_over)
         self.evidence = Evidence()
 
     async def show(self) -> None:
@@ -142,16 +143,16 @@ class Demo:
     async def stay(self) -> None:
         survivor = self._replicas[-1]
         await self._start_replica().until_ready()
-        _heading("The sandbox stays up, with two replicas")
+        heading("The demo stays up, with two replicas")
         _show_dashboard(survivor)
-        _say("In another terminal:")
+        say("In another terminal:")
         for line in (
-            f"export KUBECONFIG={shlex.quote(str(self._plane.kubeconfig))}",
-            f'export PATH={shlex.quote(str(self._plane.binaries))}:"$PATH"',
-            "kubectl get pods -o wide",
+            f"export KUBECONFIG={shlex.quote(str(self._stage.kubeconfig))}",
+            *self._stage.shell_lines,
+            f"kubectl get pods -o wide --namespace {self._stage.namespace}",
         ):
-            _say(line, style="cyan")
-        _say(f"The logs are in {self._plane.directory}. Press Ctrl-C to stop.")
+            say(line, style="cyan")
+        say(f"The logs are in {self._directory}. Press Ctrl-C to stop.")
         await anyio.sleep_forever()
 
     def kill_replicas(self) -> None:
@@ -159,37 +160,36 @@ class Demo:
             replica.kill()
 
     async def _add_nodes(self) -> None:
-        for number in range(NODE_COUNT):
-            await self._api.create(NODES.path(), ready_node(f"gpu-{number}", NODE_SIZE))
-        version = (await self._api.get("/version"))["gitVersion"]
-        _say(f"Kubernetes {version}, with {NODE_COUNT} simulated nodes of {NODE_SIZE[GPU]} GPUs.")
+        await self._stage.add_nodes()
+        version = (await self._stage.api.get("/version"))["gitVersion"]
+        say(f"Kubernetes {version}, with {NODE_COUNT} simulated nodes of {NODE_SIZE[GPU]} GPUs.")
 
     async def _add_queues(self) -> None:
         config = examples_folder() / "queues" / "yunikorn-configs.yaml"
-        await self._plane.kubectl("apply", f"--namespace={SETTINGS['namespace']}", "-f", config)
-        _say(f"The teams' queues come from {config.relative_to(examples_folder().parent)}.")
+        await self._stage.create(read_manifests(config))
+        say(f"The teams' queues come from {config.relative_to(examples_folder().parent)}.")
 
     async def _start_replicas(self) -> tuple[Replica, Replica]:
-        _heading("Starting two scheduler replicas")
+        heading("Starting two scheduler replicas")
         leader = self._start_replica()
         await leader.until_leader()
         standby = self._start_replica()
         await standby.until_ready()
-        _say(f"{leader.name} leads, as {await self._lease_holder()}. {standby.name} stands by.")
+        say(f"{leader.name} leads, as {await self._lease_holder()}. {standby.name} stands by.")
         _show_dashboard(standby)
         return leader, standby
 
     async def _submit_examples(self) -> None:
-        _heading("Submitting the examples")
-        applied = await self._plane.kubectl("apply", "-f", examples_folder(), "-o", "json")
-        self.evidence.expect(json.loads(applied)["items"])
+        heading("Submitting the examples")
+        examples = read_manifests(*sorted(examples_folder().glob("*.yaml")))
+        self.evidence.expect(await self._stage.create(examples))
         await self._until(self.evidence.only_executors_are_missing, "the gangs to start")
         self._show_gangs()
-        _say("The Spark executors do not exist yet, so placeholders hold their room:")
+        say("The Spark executors do not exist yet, so placeholders hold their room:")
         _show_placeholders(self.evidence.placeholders())
 
     async def _fail_over(self, leader: Replica, standby: Replica) -> None:
-        _heading(f"Killing the leader: kill -9 {leader.pid}")
+        heading(f"Killing the leader: kill -9 {leader.pid}")
         old_holder = await self._lease_holder()
         if not await leader.is_leader():
             raise SandboxError(f"{leader.name} lost the Lease before it was killed.")
@@ -202,16 +202,16 @@ class Demo:
         if holder == old_holder:
             raise SandboxError(f"{standby.name} says it leads, but the Lease is still {holder}'s.")
         self._check()
-        _say(f"After {seconds:.1f} s {standby.name} holds the Lease, as {holder}.")
-        _say("The placeholders are the very same pods:")
+        say(f"After {seconds:.1f} s {standby.name} holds the Lease, as {holder}.")
+        say("The placeholders are the very same pods:")
         _show_placeholders(self.evidence.placeholders())
 
     async def _start_executors(self) -> None:
-        _heading("The Spark driver creates its executors")
+        heading("The Spark driver creates its executors")
         self._failed_over.set()
         await self._until(self.evidence.all_gangs_ran, "the executors to take their places")
         self._show_gangs()
-        _say(
+        say(
             f"All {len(self.evidence.gang_sizes)} gangs ran. The new leader adopted all "
             f"{len(self.evidence.held)} placeholders, added none, and gave their nodes to the "
             "executors.",
@@ -219,14 +219,23 @@ class Demo:
         )
 
     def _start_replica(self) -> Replica:
-        name = f"replica-{len(self._replicas) + 1}"
-        replica = Replica(name, self._plane.kubeconfig, self._plane.directory, **SETTINGS)
+        stage = self._stage
+        replica = Replica(
+            f"replica-{len(self._replicas) + 1}",
+            stage.kubeconfig,
+            self._directory,
+            stage.environment,
+            namespace=stage.namespace,
+            scheduler_name=stage.scheduler_name,
+            node_selector=stage.node_selector,
+            lease_seconds=LEASE_SECONDS,
+        )
         self._replicas.append(replica)
         return replica
 
     async def _lease_holder(self) -> str:
-        path = LEASES.path(str(SETTINGS["namespace"]), str(SETTINGS["scheduler_name"]))
-        return str((await self._api.get(path))["spec"].get("holderIdentity"))
+        path = LEASES.path(self._stage.namespace, self._stage.scheduler_name)
+        return str((await self._stage.api.get(path))["spec"].get("holderIdentity"))
 
     async def _until(self, condition: Callable[[], bool], what: str) -> None:
         with anyio.move_on_after(STEP_SECONDS):
@@ -247,7 +256,7 @@ class Demo:
             raise SandboxError("; ".join(faults) + ".")
 
     def _show_gangs(self) -> None:
-        _show_table(
+        show_table(
             ("Gang", "Queue", "Started", "Nodes"),
             (
                 (
@@ -267,26 +276,11 @@ def _queues_of(pods: list[Json]) -> str:
 
 
 def _show_dashboard(replica: Replica) -> None:
-    _say(f"The dashboard is at {replica.url}/", style="cyan")
+    say(f"The dashboard is at {replica.url}/", style="cyan")
 
 
 def _show_placeholders(pods: list[Json]) -> None:
-    _show_table(
+    show_table(
         ("Placeholder UID", "Task group", "Node"),
         ((uid_of(pod), group_of(pod), node_of(pod)) for pod in pods),
     )
-
-
-def _show_table(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
-    table = Table(*columns, box=box.ROUNDED, border_style="dim")
-    for row in rows:
-        table.add_row(*row)
-    console.print(Padding.indent(table, 2))
-
-
-def _heading(text: str) -> None:
-    console.print(f"\n{text}", style="bold")
-
-
-def _say(text: str, style: str | None = None) -> None:
-    console.print(f"  {text}", style=style, soft_wrap=True)

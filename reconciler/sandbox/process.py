@@ -17,11 +17,12 @@ from reconciler.sandbox.errors import SandboxError
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.05
 
-# Asks the kernel for SIGKILL when the parent dies (PR_SET_PDEATHSIG), then becomes the program.
+# Asks Linux for SIGKILL when the parent dies (PR_SET_PDEATHSIG), then becomes the program.
 # A preexec_fn could do the same, but may deadlock in a parent that has threads.
 _DIE_WITH_PARENT = """
 import ctypes, os, signal, sys
-ctypes.CDLL(None).prctl(1, signal.SIGKILL)
+if sys.platform == "linux":
+    ctypes.CDLL(None).prctl(1, signal.SIGKILL)
 if os.getppid() == int(sys.argv[1]):
     os.execv(sys.argv[2], sys.argv[2:])
 """
@@ -49,6 +50,10 @@ def isolated_environment() -> dict[str, str]:
     }
 
 
+def dying_with_us(command: Sequence[str | Path]) -> list[str | Path]:
+    return [sys.executable, "-I", "-S", "-c", _DIE_WITH_PARENT, str(os.getpid()), *command]
+
+
 class Process:
     """A running program. Start it from a thread that lasts: the kernel ties it to that thread."""
 
@@ -64,7 +69,7 @@ class Process:
         self.paused = False
         with log_file.open("ab") as log:
             self._child = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _DIE_WITH_PARENT, str(os.getpid()), *command],
+                dying_with_us(command),
                 env=isolated_environment() | dict(environment or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -1,6 +1,7 @@
 """A scheduler replica in a process of its own, so that it can really be killed."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import aiohttp
@@ -13,7 +14,15 @@ from reconciler.sandbox.process import LOOPBACK, Process, free_port
 class Replica(Process):
     """Runs `reconciler run`. A setting such as lease_seconds=3 becomes its RECONCILER_ variable."""
 
-    def __init__(self, name: str, kubeconfig: Path, directory: Path, /, **settings: object) -> None:
+    def __init__(
+        self,
+        name: str,
+        kubeconfig: Path,
+        directory: Path,
+        environment: Mapping[str, str] | None = None,
+        /,
+        **settings: object,
+    ) -> None:
         defaults = {"bind_address": LOOPBACK, "http_port": free_port(), "webhook_port": free_port()}
         self.settings = defaults | settings
         self.url = f"http://{LOOPBACK}:{self.settings['http_port']}"
@@ -22,7 +31,7 @@ class Replica(Process):
             [sys.executable, "-m", "reconciler", "run"],
             directory / f"{name}.log",
             {f"RECONCILER_{key.upper()}": str(value) for key, value in self.settings.items()}
-            | {"KUBECONFIG": str(kubeconfig), "PYTHONUNBUFFERED": "1"},
+            | {"KUBECONFIG": str(kubeconfig), "PYTHONUNBUFFERED": "1", **(environment or {})},
         )
 
     async def is_ready(self) -> bool:

@@ -9,8 +9,13 @@ from pathlib import Path
 import aiohttp
 import pytest
 
+from reconciler.kube.connection import connect
+from reconciler.kube.kinds import LEASES, NAMESPACES, NODES, PODS
 from reconciler.sandbox.demo import examples_folder
+from reconciler.sandbox.objects import name_of, version_of
 from reconciler.sandbox.process import Process
+from tests.support.manifests import node, pod
+from tests.support.sweep import sweep
 
 PATIENCE = 200
 
@@ -90,6 +95,49 @@ async def test_a_kept_demo_serves_the_address_it_first_printed_until_ctrl_c(star
         os.kill(demo.pid, signal.SIGINT)
         assert await demo.wait() == 0, demo.log()
     assert list(scratch.iterdir()) == []
+
+
+@pytest.fixture
+async def api(plane):
+    """With no stand-in for a kubelet, which would also run the demo's pods."""
+    async with connect(plane.kubeconfig) as connection, connection.client() as api:
+        await sweep(api)
+        yield api
+        await sweep(api)
+
+
+async def names_in(api):
+    listed = [await api.get(kind.path()) for kind in (NAMESPACES, NODES, PODS, LEASES)]
+    return {name_of(obj) for each in listed for obj in each["items"]}
+
+
+async def test_in_a_users_cluster_the_demo_keeps_to_its_own_and_removes_it(plane, api, start_demo):
+    await api.create(NODES.path(), node("real", cpu=999, memory="9Ti", gpus=99))
+    theirs = [pod("bound", node="real"), pod("waiting")]
+    theirs = [await api.create(PODS.path("default"), each) for each in theirs]
+    before = await names_in(api)
+
+    demo = start_demo("--kubeconfig", plane.kubeconfig, "--yes")
+    await until_it_says(demo, "placeholders hold their room")
+    [name] = re.findall(r"the namespace (\S+),", demo.log())
+    fake = [each for each in (await api.get(NODES.path()))["items"] if name_of(each) != "real"]
+    assert [each["spec"]["taints"][0]["value"] for each in fake] == [name] * 4
+    placed = {each["spec"].get("nodeName") for each in (await api.get(PODS.path(name)))["items"]}
+    assert placed <= set(map(name_of, fake))
+    os.kill(demo.pid, signal.SIGINT)
+    assert await demo.wait(PATIENCE) == 128 + signal.SIGINT, demo.log()
+
+    assert await names_in(api) == before
+    for each in theirs:
+        assert version_of(await api.get(PODS.path("default", name_of(each)))) == version_of(each)
+
+
+async def test_in_a_users_cluster_the_demo_asks_first_and_no_answer_is_no(plane, api, start_demo):
+    before = await names_in(api)
+    demo = start_demo("--kubeconfig", plane.kubeconfig)
+    assert await demo.wait(PATIENCE) == 1
+    assert re.search(rf"127.0.0.1:{plane.port}.*will create.*Go ahead\?", demo.log(), re.DOTALL)
+    assert await names_in(api) == before
 
 
 async def test_the_examples_also_run_with_the_default_config(cluster):
