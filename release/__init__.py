@@ -1,0 +1,1 @@
+"""Builds what a release consists of. docs/releasing.md has the steps."""
