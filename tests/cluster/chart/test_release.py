@@ -1,11 +1,22 @@
+import json
 import re
+import shutil
 
 import anyio
 
 from reconciler.kube import kinds
 from reconciler.kube.errors import ApiError
 from reconciler.sandbox.objects import labels_of, name_of
-from tests.support.chart import NAME, USER_INFO, command, helm, render, user_of, workload
+from tests.support.chart import (
+    NAME,
+    USER_INFO,
+    command,
+    helm,
+    objects_in,
+    render,
+    user_of,
+    workload,
+)
 from tests.support.chart_values import CHART
 from tests.support.manifests import (
     PLACEHOLDER,
@@ -18,6 +29,7 @@ from tests.support.manifests import (
     storage_class,
     task_group,
 )
+from tests.upgrade.released import fixture
 
 RESTRICTED = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
 QUEUES = """\
@@ -81,6 +93,16 @@ async def test_the_port_that_the_notes_advise_for_private_gke_is_where_the_webho
     _, admitted = rendered["NetworkPolicy", NAME]["spec"]["ingress"]
     assert ports[served["targetPort"]] == ports[admitted["ports"][0]["port"]] == 10250
     assert {"name": "RECONCILER_WEBHOOK_PORT", "value": "10250"} in container["env"]
+
+
+async def test_an_upgrade_can_reuse_the_values_of_the_last_release(plane, tmp_path):
+    """With --reuse-values, Helm takes the old chart's defaults in place of the new one's."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    (chart / "values.yaml").write_text(json.dumps(fixture("interface")["chartValues"]))
+    extras = ("serviceMonitor", "prometheusRule", "grafanaDashboard", "networkPolicy")
+    values = {extra: {"enabled": True} for extra in extras}
+    rendered = objects_in(await helm(plane, "template", NAME, chart, values=values))
+    assert ("Deployment", NAME) in rendered
 
 
 async def test_uninstalling_removes_its_own_placeholders_and_nothing_else(cluster, release):
