@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 WORKERS ?= 2
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-pure test-faults soak bench lint format wheel constraints clean
+.PHONY: help install demo test test-pure test-faults test-image soak bench lint format wheel release constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^##@/ {print "\n" substr($$0, 5)} /^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -28,6 +28,10 @@ test-pure: $(INSTALLED) ## Run the tests that need no cluster
 test-faults: $(INSTALLED) ## Crash the leader at every write, not at a sample
 	$(BIN)/pytest tests/cluster/faults --every-crash-point -rP $(ARGS)
 
+test-image: $(INSTALLED) ## Run the image and the chart on a real kubelet (as root; docs/releasing.md)
+	$(BIN)/python -m tests.image.build
+	$(BIN)/python -m tests.image.run $(ARGS)
+
 soak: $(INSTALLED) ## Run random workloads and faults on a real API server (ARGS="--minutes 60")
 	$(BIN)/python -m tests.soak $(ARGS)
 
@@ -49,15 +53,18 @@ format: $(INSTALLED) ## Format the code
 wheel: $(INSTALLED) ## Build a wheel in dist/
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 
+release: $(INSTALLED) ## Build the wheel, the chart and the image of this commit in dist/
+	$(BIN)/python -m release $(ARGS)
+
 constraints: ## Pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 
 clean: ## Remove .venv and what the tools have cached
-	rm -rf $(VENV) dist .hypothesis .*_cache
+	rm -rf $(VENV) build dist .hypothesis .*_cache
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml constraints.txt helm/Chart.yaml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
