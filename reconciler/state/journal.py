@@ -193,6 +193,8 @@ class Journal:
 
     def _open(self, app: Application, pod: Pod) -> AppRecord:
         record = self.ended.pop(app.key, None)
+        if record is not None and pod.is_placeholder:
+            record.app = app  # one that was on its way can outlast all else of its application
         if record is None or record.app is not app:
             record = AppRecord(app, self._replica.cache.jobs, pod, pod.waiting_since)
         elif record.log[-1][0] is None:

@@ -2,7 +2,15 @@ import os
 import shutil
 
 import pytest
+from aiohttp.test_utils import TestServer
 from playwright.async_api import async_playwright, expect
+
+from reconciler.settings import Settings
+from reconciler.state.journal import Journal
+from reconciler.web.app import web_app
+from reconciler.web.metrics import Metrics
+from reconciler.web.site import Site
+from tests.support.world import World
 
 FLAGS = [
     "--disable-gpu",
@@ -43,3 +51,30 @@ async def page(browser):
         context.on("weberror", lambda fault: faults.append(fault.error.stack))
         yield await context.new_page()
     assert faults == []
+
+
+@pytest.fixture
+def world():
+    """For what a page makes of its data, which takes no control plane."""
+    return World()
+
+
+@pytest.fixture
+def site(world):
+    replica = world.engine.replica
+    replica.ready, replica.lease_holder = True, lambda: replica.identity
+    journal, config_maps = Journal(replica, lambda: world.now), world.engine.config.config_maps
+    return Site(replica, journal, Settings(), config_maps, lambda: world.now)
+
+
+@pytest.fixture
+async def visit(site, page):
+    """Open a page of the world's dashboard, with what is true now."""
+    async with TestServer(web_app(site, Metrics(site), reviews=None)) as server:
+
+        async def visit(path):
+            await page.goto("about:blank")
+            await page.goto(f"{server.make_url('/')}#/{path}")
+            await expect(page.locator("main > :not(.loading)").first).to_be_visible()
+
+        yield visit

@@ -36,6 +36,10 @@ def row(scope, text):
     return scope.get_by_role("row").filter(has_text=text)
 
 
+def queue_row(page, name):
+    return page.get_by_role("row").filter(has=link(page, name))
+
+
 async def shows(scope, *texts):
     __tracebackhide__ = True
     for text in texts:
@@ -43,7 +47,7 @@ async def shows(scope, *texts):
 
 
 async def tab_to(page, target):
-    for _ in range(60):
+    for _ in range(100):
         if await target.evaluate("element => element === document.activeElement"):
             return
         await page.keyboard.press("Tab")

@@ -7,8 +7,8 @@ from playwright.async_api import expect
 
 from reconciler.sandbox.process import LOOPBACK, free_port
 from reconciler.web.server import listening
-from tests.cluster.dashboard.helpers import link, row, shows, tab_to
-from tests.support.manifests import pod, pods
+from tests.cluster.dashboard.helpers import link, region, row, shows, tab_to
+from tests.support.manifests import gang_job, pod, pods
 
 PROXY_PATH = "/api/v1/namespaces/batch/services/scheduler:9080/proxy/"
 
@@ -88,11 +88,11 @@ async def test_the_keyboard_does_everything_and_a_refresh_disturbs_nothing(page,
     await tab_to(page, last)
     await keys.press("Enter")
     focused = page.locator("details[open] summary:focus")
-    name, scrolled = await focused.inner_text(), await page.evaluate("scrollY")
+    name, scrolled = await focused.get_attribute("aria-label"), await page.evaluate("scrollY")
     assert scrolled > 0
     await cluster.finish("web-3")
-    await shows(row(page, "web-3"), "ended")
-    await expect(focused).to_have_text(name)
+    await shows(row(page, "web-3"), "succeeded")
+    await expect(focused).to_have_attribute("aria-label", name)
     assert await page.evaluate("scrollY") == scrolled
 
     await page.evaluate("location.hash = '#/config'")
@@ -115,6 +115,8 @@ async def test_behind_a_proxy_a_token_is_asked_for_and_kept_for_the_tab_only(pag
     async with under_a_path(scheduler.url) as url:
         await page.goto(f"{url}#/applications")
         await expect(page.get_by_label("Token")).to_be_focused()
+        await enter("x" * 9000)
+        await shows(page.get_by_role("alert"), "does not accept this token")
         await enter(powerless)
         await shows(page.get_by_role("alert"), f"{cluster.namespace}:default")
         await enter(f" Bearer {cluster.plane.admin_token} ")
@@ -128,3 +130,24 @@ async def test_behind_a_proxy_a_token_is_asked_for_and_kept_for_the_tab_only(pag
 
         await page.get_by_role("button", name="Forget token").click()
         await expect(page.get_by_label("Token")).to_be_visible()
+
+
+async def test_a_pods_page_and_a_jobs_fate_outlast_a_failover(page, cluster):
+    await cluster.add_nodes(1)
+    leader = await cluster.start_scheduler(lease_seconds=3)
+    standby = await cluster.start_scheduler(lease_seconds=3)
+    await cluster.create(pod("big", cpu=64), manifest := gang_job("paused", 2, cpu=64))
+    main = page.locator("main")
+    await page.goto(f"{standby.url}/#/applications/{cluster.namespace}/paused")
+    await shows(main, "2 waiting")
+    await cluster.patch(manifest, {"spec": {"suspend": True}})
+    await cluster.until(lambda: len(cluster.pods()) == 1)
+
+    leader.kill()
+    await page.goto(f"{standby.url}/#/pods/{cluster.namespace}/big")
+    await shows(main, "No node fits", "Tags")
+    await expect(page.get_by_role("alert")).to_have_count(0)
+
+    await shows(region(page, "Why it waits"), "Fit on 1 node")
+    await link(page, "Applications").first.click()
+    await shows(row(page, "paused"), "Suspended")

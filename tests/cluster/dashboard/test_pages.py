@@ -2,7 +2,15 @@ import re
 
 from playwright.async_api import expect
 
-from tests.cluster.dashboard.helpers import QUEUES, link, queue_config, region, row, shows
+from tests.cluster.dashboard.helpers import (
+    QUEUES,
+    link,
+    queue_config,
+    queue_row,
+    region,
+    row,
+    shows,
+)
 from tests.support.manifests import APP_ID, gang, node, pod, task_group
 
 MARKUP = "<img src=x onerror=alert(1)><b>&amp; #1? 100%"
@@ -23,7 +31,7 @@ async def test_an_operator_gets_from_a_full_queue_to_the_reason_in_two_clicks(pa
     await page.goto(scheduler.url)
 
     await shows(
-        row(page, "ml"), "4.5 of 6 max", "2 guaranteed", "2.5 borrowed", "1.5 GiB of 16 GiB"
+        queue_row(page, "ml"), "4.5 of 6 max", "2 guaranteed", "2.5 borrowed", "1.5 GiB of 16 GiB"
     )
     await shows(row(page, "vision"), "4.5 of 6 parent's max")
     await link(row(page, "vision"), "2 CPU").click()
@@ -44,7 +52,7 @@ async def test_an_operator_gets_from_a_full_queue_to_the_reason_in_two_clicks(pa
     await shows(region(page, "Gang"), "1 bound", "2 kept by a placeholder")
     slots = page.get_by_role("group", name="Slots of executors").get_by_role("link")
     await expect(slots).to_have_count(2)
-    await page.locator("summary").get_by_text("driver", exact=True).click()
+    await page.get_by_label("Tags of driver").click()
     await expect(page.locator("details[open]")).to_contain_text("kubernetes.io/label/teamdata")
 
     await page.goto(f"{scheduler.url}/#/applications?offset=2")
@@ -75,7 +83,7 @@ async def test_the_heat_map_shows_use_reservations_and_cordons(page, cluster):
     await shows(row(page, "/theirs"), "another scheduler's", "2 CPU · 3 GPU")
     await link(region(page, "Reserved here"), f"{cluster.namespace}/big").click()
     await shows(region(page, "Gang"), "2 waiting")
-    await row(page, "big-1").get_by_role("link").click()
+    await link(page, "big-1").click()
     await expect(page.get_by_role("heading", level=1)).to_have_text("big-1")
     await shows(region(page, "Why it waits"), "0 of 2", "Fit on 3 nodes")
 

@@ -2,9 +2,11 @@
 
 import pytest
 
+from reconciler.controllers.writes import CreatePlaceholder
 from reconciler.simulation.store import merged
 from reconciler.state.journal import Journal
 from tests.support.manifests import TASK_GROUPS, gang, gang_job, job, pod, task_group
+from tests.support.world import Fate
 
 BROKEN = {TASK_GROUPS: "[{"}
 YUNIKORNS = "/partition/default/applications"
@@ -233,3 +235,14 @@ async def test_an_unbound_placeholder_is_not_a_waiting_pod(world, detail):
     assert statuses == ["waiting", "unbound placeholder"]
     world.stalled.clear()
     world.advance(5)
+
+
+async def test_a_placeholder_that_comes_after_its_gang_has_gone_changes_nothing(world, detail):
+    world.add_nodes(1)
+    world.fate = lambda write: Fate(lands_after=5 if isinstance(write, CreatePlaceholder) else 0)
+    world.add(pod("driver", app="job", annotations=gang(task_group("d", 1), task_group("e", 1))))
+    world.advance(1)
+    world.delete("driver")
+    world.advance(120)
+
+    assert (await detail())["state"] == "Cancelled"

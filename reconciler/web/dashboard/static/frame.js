@@ -2,10 +2,12 @@
 
 import { token } from "./lib/api.js";
 import { h } from "./lib/dom.js";
+import { number } from "./lib/format.js";
 import { link } from "./lib/links.js";
 import { badge, empty, notice } from "./lib/parts.js";
 import { href } from "./lib/route.js";
 
+const LONGEST_TOKEN = 32000;
 const SECTIONS = {
   queues: "Queues",
   applications: "Applications",
@@ -49,6 +51,14 @@ export function banners({ data, error, loaded, overview, paused }, section) {
         h("strong", "No leader answered."),
         " This is a standby's view, without reservations or reasons for waiting.",
       ),
+    overview?.bindingPaused &&
+      notice(
+        "warn",
+        h("strong", "Scheduling is paused."),
+        " No pod is bound while ",
+        h("code", "reconciler.pauseBinding"),
+        " is true in the config.",
+      ),
     overview?.configValid === false &&
       section !== "config" &&
       notice(
@@ -59,10 +69,11 @@ export function banners({ data, error, loaded, overview, paused }, section) {
   ];
 }
 
-export function failure(error) {
+export function failure(error, section) {
+  const back = link(href([section ?? "queues"]), `Go to the ${section ?? "queues"}`);
   const content =
     error.status === 404
-      ? empty("Not found", sentence(error), " ", link(href(["queues"]), "Go to the queues"))
+      ? empty("Not found", sentence(error), " ", back)
       : empty("This page could not be loaded", sentence(error));
   return h("section.card", { role: "alert" }, content);
 }
@@ -91,8 +102,8 @@ export function tokenForm(error, actions) {
       type: "password",
       autocomplete: "off",
       required: true,
-      pattern: String.raw`\s*([Bb]earer\s+)?[!-~]+\s*`,
-      title: "A token is one word of ASCII characters.",
+      pattern: String.raw`\s*([Bb]earer\s+)?[!-~]{1,${LONGEST_TOKEN}}\s*`,
+      title: `A token is one word of at most ${number(LONGEST_TOKEN)} ASCII characters.`,
     }),
     h("button.primary", "Continue"),
     h("p.muted", "The token is kept for this tab only, and sent only to the scheduler."),

@@ -12,7 +12,7 @@ const TYPING_MS = 150;
 const main = document.getElementById("page");
 const scrollByVisit = new Map();
 const state = { route: null, data: null, overview: null, loaded: null, error: null, paused: false };
-let shown, visit, timer, loading;
+let shown, visit, scrollBackTo, timer, loading;
 
 const actions = {
   togglePause() {
@@ -32,16 +32,17 @@ const actions = {
 
 function follow() {
   const route = currentRoute();
-  // Each history entry gets a mark, which a change of filters keeps.
+  // Each history entry gets a mark, under which its scroll position is kept.
   if (!history.state) history.replaceState(Math.random(), "");
-  const moved = history.state !== visit || route.path !== state.route.path;
+  const moved = route.path !== state.route?.path;
   if (moved && state.route) main.focus({ preventScroll: true });
+  if (history.state !== visit)
+    scrollBackTo = scrollByVisit.get(history.state) ?? (moved ? 0 : null);
   visit = history.state;
   state.route = route;
   if (moved) {
     shown = pageAt(route.path);
     Object.assign(state, { data: null, error: null });
-    document.title = `${shown.page.title(...shown.names)} · gang-reconciler`;
     render(main);
     show();
   } else {
@@ -67,14 +68,17 @@ async function load() {
   ]);
   if (signal.aborted) return;
 
-  const first = !state.data;
   state.error = overview.reason ?? data.reason ?? null;
   state.overview = overview.value ?? state.overview;
   if (!state.error) Object.assign(state, { data: data.value, loaded: new Date() });
   if (needsToken()) state.data = state.overview = null;
   else timer = setTimeout(refresh, REFRESH_MS);
   draw();
-  if (first && state.data) scrollTo(0, scrollByVisit.get(visit) ?? 0);
+  if (state.data && scrollBackTo !== null) {
+    scrollTo(0, scrollBackTo);
+    scrollBackTo = null;
+  }
+  if (state.data) scrollByVisit.set(visit, scrollY);
   if (needsToken()) main.querySelector("input").select();
 }
 
@@ -87,6 +91,9 @@ function needsToken() {
 }
 
 function draw() {
+  const title =
+    (state.data && shown.page.titleOf?.(state.data)) ?? shown.page.title(...shown.names);
+  document.title = `${title} · gang-reconciler`;
   render(document.getElementById("sections"), sections(shown.section));
   render(document.getElementById("freshness"), freshness(state, actions));
   render(document.getElementById("banners"), banners(state, shown.section));
@@ -98,7 +105,7 @@ function content() {
   const { data, error, overview, route } = state;
   if (needsToken()) return tokenForm(error, actions);
   if (data) return shown.page.view(data, { query: route.query, overview, redraw: draw });
-  return error ? failure(error) : h("p.loading", "Loading…");
+  return error ? failure(error, shown.section) : h("p.loading", "Loading…");
 }
 
 history.scrollRestoration = "manual";

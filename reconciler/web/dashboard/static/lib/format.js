@@ -1,6 +1,12 @@
 // Quantities arrive with CPU in thousandths and memory in bytes.
 
-const NAMES = { cpu: "CPU", memory: "Memory", pods: "Pods", "nvidia.com/gpu": "GPU" };
+const NAMES = {
+  cpu: "CPU",
+  memory: "Memory",
+  pods: "Pods",
+  applications: "Applications",
+  "nvidia.com/gpu": "GPU",
+};
 const FIRST = ["cpu", "memory"];
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const TIME_UNITS = [
@@ -38,9 +44,10 @@ export function amounts(resources = {}) {
   return parts.join(" · ");
 }
 
-/** The resources that any of the maps names: CPU, memory, the others by name, and pods last. */
+/** The resources that any of the maps names: CPU, memory, devices, the others, and pods last. */
 export function resourcesIn(...maps) {
-  const rank = (name) => (name === "pods" ? 3 : FIRST.includes(name) ? FIRST.indexOf(name) : 2);
+  const rank = (name) =>
+    FIRST.includes(name) ? FIRST.indexOf(name) : name.includes("/") ? 2 : name === "pods" ? 4 : 3;
   const names = new Set(maps.flatMap((map) => Object.keys(map ?? {})));
   return [...names].sort((a, b) => rank(a) - rank(b) || byName(a, b));
 }

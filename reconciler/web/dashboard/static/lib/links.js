@@ -2,10 +2,10 @@ import { h } from "./dom.js";
 import { href } from "./route.js";
 
 export const applicationsHref = (filters) => href(["applications"], filters);
-export const nodeHref = (name) => href(["nodes", name]);
+export const nodeHref = (name, query) => href(["nodes", name], query);
 
-export function applicationHref({ namespace, id, variant }) {
-  return href(["applications", namespace, id], { variant });
+export function applicationHref({ namespace, id, variant, workload }) {
+  return href(["applications", namespace, id], { variant, workload });
 }
 
 export const podHref = (namespace, name) => href(["pods", namespace, name]);

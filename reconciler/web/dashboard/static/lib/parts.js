@@ -7,6 +7,7 @@ import { setQuery } from "./route.js";
 const TONES = {
   Running: "good",
   Accepted: "warn",
+  Suspended: "held",
   Completing: "info",
   Failed: "bad",
   Rejected: "bad",
@@ -15,12 +16,16 @@ const TONES = {
   placeholder: "info",
   held: "held",
   waiting: "warn",
+  rejected: "bad",
+  failed: "bad",
 };
 
 export const toneOf = (state) => TONES[state] ?? "plain";
 export const badge = (text, tone = toneOf(text)) => h("span.badge", { class: tone }, text);
+export const stateName = (state) => (state === "Accepted" ? "Waiting" : state);
+export const stateBadge = (state) => badge(stateName(state), toneOf(state));
 export const muted = (...content) => h("span.muted", content);
-export const nothing = () => muted("–");
+export const nothing = () => h("span.muted.nothing", "–");
 export const subline = (...content) => h("div.subline", content);
 
 export function heading(title, { above, beside, below } = {}) {
@@ -57,17 +62,20 @@ export function keyValues(map) {
   );
 }
 
-/** A column is `[title, cell(row), className]`. */
+/** A column is `[title, cell(row), className]`. On a narrow screen, a long row becomes a block. */
 export function table(columns, rows, keyOf) {
   const head = columns.map(([title, , style]) => h("th", { scope: "col", class: style }, title));
   const body = rows.map((row) =>
     h(
       "tr",
       { key: keyOf(row) },
-      columns.map(([, cell, style]) => h("td", { class: style }, cell(row))),
+      columns.map(([title, cell, style]) =>
+        h("td", { class: style, "data-title": title }, cell(row)),
+      ),
     ),
   );
-  return h("div.scroller", h("table", h("thead", h("tr", head)), h("tbody", body)));
+  const props = { class: columns.length > 3 && "stacking" };
+  return h("div.scroller", h("table", props, h("thead", h("tr", head)), h("tbody", body)));
 }
 
 export function moment(time, now) {
@@ -119,7 +127,7 @@ export function searchBox(label, query) {
     placeholder: label,
     "aria-label": label,
     value: query.search ?? "",
-    oninput: (event) => setQuery({ search: event.target.value, offset: "" }),
+    oninput: (event) => setQuery({ search: event.target.value, offset: "" }, { typing: true }),
   });
 }
 
@@ -144,7 +152,13 @@ export function pager(query, size, total) {
   const last = Math.max(0, Math.ceil(total / size) - 1) * size;
   // A button that is really disabled would drop the keyboard's focus on the last page.
   const step = (text, to, possible) => {
-    const onclick = () => possible && setQuery({ offset: to });
+    const onclick = ({ target }) => {
+      if (!possible) return;
+      setQuery({ offset: to });
+      const list = target.closest(".card");
+      list.querySelector(".scroller")?.scrollTo(0, 0);
+      list.scrollIntoView();
+    };
     return h("button", { "aria-disabled": String(!possible), onclick }, text);
   };
   const range = `${number(offset + 1)}–${number(Math.min(offset + size, total))} of ${number(total)}`;

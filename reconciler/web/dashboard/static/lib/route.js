@@ -18,10 +18,14 @@ export function queryString(query) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
-/** Change filters in place, so that Back leaves the page and does not undo each keystroke. */
-export function setQuery(changes) {
+let typedIn;
+
+/** Each change of filters is a step for Back, but a run of keystrokes is only one. */
+export function setQuery(changes, { typing = false } = {}) {
   const { path, query } = currentRoute();
   const hash = `#/${path}${queryString({ ...query, ...changes })}`;
-  history.replaceState(history.state, "", hash);
+  if (typing && typedIn === history.state) history.replaceState(history.state, "", hash);
+  else history.pushState(Math.random(), "", hash);
+  typedIn = typing ? history.state : undefined;
   dispatchEvent(new HashChangeEvent("hashchange"));
 }

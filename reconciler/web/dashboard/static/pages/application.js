@@ -7,56 +7,74 @@ import {
   empty,
   facts,
   heading,
-  keyValues,
   moment,
+  muted,
   nothing,
   notice,
   offsetOf,
   pager,
+  stateBadge,
+  subline,
   table,
+  toneOf,
 } from "../lib/parts.js";
 import { explanation } from "./explanation.js";
 import { gangCard } from "./gang.js";
+import { podCell } from "./pod.js";
 import { reservationCard } from "./reservations.js";
 
 const PAGE_SIZE = 100;
 
 export const title = (_namespace, id) => id;
+export const titleOf = ({ app }) => app.name;
 
 export async function load(api, query, namespace, id) {
-  const page = { variant: query.variant, offset: offsetOf(query), limit: PAGE_SIZE };
+  const { variant, workload } = query;
+  const page = { variant, workload, offset: offsetOf(query), limit: PAGE_SIZE };
   const app = await api.own(["applications", namespace, id], page);
-  const waiting = app.members.find((pod) => pod.state === "waiting" && !pod.placeholder);
+  const pod = app.state !== "Rejected" && app.waitingPod;
   // The pod may have just gone, or the leader may be away. The application's own reason then shows.
-  const why = waiting && (await api.own(["explain", namespace, waiting.name]).catch(() => null));
+  const why = pod && (await api.own(["explain", namespace, pod]).catch(() => null));
   return { app, why: why?.state === "waiting" ? why : null };
 }
 
 export function view({ app, why }, { query, overview: { now } }) {
-  const ended = ["Failed", "Rejected"].includes(app.state);
+  const ended = !["Accepted", "Running", "Completing", "Rejected"].includes(app.state);
+  const holding = Object.values(app.pods).some(Boolean);
+  const rejected = app.state === "Rejected";
   return [
-    heading(app.id, {
+    heading(app.name, {
       above: [
         link("#/applications", "Applications"),
         link(applicationsHref({ namespace: app.namespace }), app.namespace),
       ],
-      beside: badge(app.state),
+      beside: stateBadge(app.state),
     }),
     h(
       "section.card",
       facts([
-        ["Queue", app.state !== "Rejected" && queueLink(app.queue)],
+        ["Kind", app.kind !== "Application" && app.kind],
+        ["Application id", app.id !== app.name && app.id],
+        ["Queue", !rejected && queueLink(app.queue)],
         ["User", app.user],
         ["Submitted", moment(app.submitted, now)],
-        ["Finished", app.finished && moment(app.finished, now)],
+        ["Started", app.started && moment(app.started, now)],
+        ["Finished", app.finished ? moment(app.finished, now) : ended && !holding && unknown()],
         ["In use", amounts(app.used)],
-        ["Waiting for", amounts(app.pending)],
+        ["Waiting for", !rejected && amounts(app.pending)],
       ]),
     ),
-    why && !ended
+    why
       ? explanation(why, now, app.gang ? "Why it waits" : `Why ${why.pod} waits`)
       : app.reason &&
-        notice(ended ? "bad" : "warn", h("strong", `${words(app.reason)}. `), app.message),
+        notice(
+          app.reason === app.state ? toneOf(app.state) : "warn",
+          h("strong", `${words(app.reason)}. `),
+          app.message,
+        ),
+    app.warnings.map(({ pod, message }) =>
+      notice("warn", link(podHref(app.namespace, pod), pod), `: ${message}`),
+    ),
     app.groups.length > 0 && gangCard(app, now),
     app.reservation && reservationCard(app.reservation, now),
     card(
@@ -68,23 +86,18 @@ export function view({ app, why }, { query, overview: { now } }) {
   ];
 }
 
-function members({ members, namespace, gang }, now) {
+function unknown() {
+  return h("span.muted", { title: "It ended before this replica started." }, "time unknown");
+}
+
+function members({ members, gang }, now) {
   const where = (pod) =>
-    pod.state === "waiting" && !pod.placeholder
-      ? link(
-          podHref(namespace, pod.name),
-          pod.reason ? `Why: ${words(pod.reason).toLowerCase()}` : "Why?",
-        )
-      : nodeLink(pod.node) || nothing();
+    nodeLink(pod.node) || (pod.reason && !pod.placeholder ? muted(words(pod.reason)) : nothing());
   const columns = [
-    [
-      "Pod and its tags",
-      (pod) => h("details", h("summary", pod.name), keyValues(pod.tags)),
-      "wide",
-    ],
-    ["State", (pod) => badge(pod.placeholder && pod.state === "bound" ? "placeholder" : pod.state)],
+    ["Pod", podCell, "wide"],
+    ["State", (pod) => [badge(pod.status), pod.earlier && subline("an earlier run")]],
     gang && ["Group", (pod) => pod.group || nothing(), "unbroken"],
-    ["Node", where, "unbroken"],
+    ["Node or reason", where, "unbroken"],
     ["Requests", (pod) => amounts(pod.resources) || nothing(), "unbroken"],
     ["Created", (pod) => moment(pod.created, now), "unbroken"],
   ];
@@ -94,6 +107,8 @@ function members({ members, namespace, gang }, now) {
 function history(log, now) {
   return h(
     "ol.history",
-    log.map(({ state, time }) => h("li", badge(state), " ", moment(time, now))),
+    log.map(({ state, time }) =>
+      h("li", stateBadge(state), " ", time ? moment(time, now) : unknown()),
+    ),
   );
 }

@@ -2,7 +2,6 @@ import { h } from "../lib/dom.js";
 import { amounts, count, number, words } from "../lib/format.js";
 import { applicationHref, link, queueLink } from "../lib/links.js";
 import {
-  badge,
   choice,
   empty,
   heading,
@@ -12,6 +11,8 @@ import {
   offsetOf,
   pager,
   searchBox,
+  stateBadge,
+  stateName,
   subline,
   table,
 } from "../lib/parts.js";
@@ -23,37 +24,48 @@ const STATES = [
   ["", "Any state"],
   ["active", "Not ended"],
   ["waiting", "With waiting pods"],
-  ...["Accepted", "Running", "Completing", "Completed", "Failed", "Rejected"].map((each) => [
-    each,
-    each,
-  ]),
+  ..."Accepted Running Completing Completed Failed Rejected Cancelled Suspended"
+    .split(" ")
+    .map((each) => [each, stateName(each)]),
 ];
 const KINDS = [
   ["", "Gangs and others"],
   ["true", "Gangs only"],
   ["false", "No gangs"],
 ];
+const SORTS = [
+  ["", "Newest first"],
+  ["use", "Largest first"],
+];
 
 export const title = () => "Applications";
 
 export async function load(api, query) {
   const filters = Object.fromEntries(FILTERS.map((name) => [name, query[name]?.trim()]));
+  const page = { sort: query.sort, offset: offsetOf(query), limit: PAGE_SIZE };
   const [found, root] = await Promise.all([
-    api.own(["applications"], { ...filters, offset: offsetOf(query), limit: PAGE_SIZE }),
+    api.own(["applications"], { ...filters, ...page }).catch(refusedFilter),
     api.partition(["queues"]),
   ]);
   const filtered = Object.values(filters).some(Boolean);
   return { ...found, filtered, queues: flatten(root).map((queue) => queue.path) };
 }
 
-export function view({ items, total, namespaces, queues, filtered }, { query, overview }) {
+/** An address can hold a filter that the controls do not offer. They have to stay, to change it. */
+function refusedFilter(error) {
+  if (error.status !== 400) throw error;
+  return { items: [], total: 0, namespaces: [], refusal: `The filter ${error.message}. ` };
+}
+
+export function view({ items, total, namespaces, queues, filtered, refusal }, { query, overview }) {
   const anyOr = (any, names) => [["", any], ...names.map((name) => [name, name])];
-  const none = filtered
-    ? empty("No application matches", link("#/applications", "Clear the filters"))
-    : empty(
-        "No applications yet",
-        "A pod appears here once its schedulerName names this scheduler.",
-      );
+  const none =
+    filtered || refusal
+      ? empty("No application matches", refusal, link("#/applications", "Clear the filters"))
+      : empty(
+          "No applications yet",
+          "A pod appears here once its schedulerName names this scheduler.",
+        );
   return [
     heading("Applications"),
     h(
@@ -65,6 +77,7 @@ export function view({ items, total, namespaces, queues, filtered }, { query, ov
         choice("Queue", "queue", query, anyOr("Any queue", queues)),
         choice("Namespace", "namespace", query, anyOr("Any namespace", namespaces)),
         choice("Kind", "gang", query, KINDS),
+        choice("Order", "sort", query, SORTS),
         h("span.muted.end", count(total, "application")),
       ),
       total ? applicationTable(items, overview.now) : none,
@@ -76,7 +89,7 @@ export function view({ items, total, namespaces, queues, filtered }, { query, ov
 export function applicationTable(applications, now) {
   const columns = [
     ["Application", name],
-    ["State", (app) => badge(app.state)],
+    ["State", (app) => stateBadge(app.state)],
     [
       "Queue and user",
       (app) => [app.state === "Rejected" ? nothing() : queueLink(app.queue), subline(app.user)],
@@ -91,17 +104,23 @@ export function applicationTable(applications, now) {
 
 function name(app) {
   return [
-    h("a.name", { href: applicationHref(app) }, app.id),
-    subline(app.namespace, app.gang && " · gang"),
+    h("a.name", { href: applicationHref(app) }, app.name),
+    subline(
+      [app.namespace, app.kind !== "Application" && app.kind, app.gang && "gang"]
+        .filter(Boolean)
+        .join(" · "),
+    ),
   ];
 }
 
-function pods({ pods: { bound, pending, placeholders } }) {
+function pods({ pods: { bound, pending, placeholders, rejected, terminating } }) {
   if (!bound && !pending && !placeholders) return nothing();
   return [
-    bound > 0 && h("div", `${number(bound)} bound`),
+    bound > terminating && h("div", `${number(bound - terminating)} bound`),
+    terminating > 0 && h("div", muted(`${number(terminating)} terminating`)),
     placeholders > 0 && h("div", muted(count(placeholders, "placeholder"))),
-    pending > 0 && h("div.warn.toned", `${number(pending)} waiting`),
+    pending > rejected && h("div.warn.toned", `${number(pending - rejected)} waiting`),
+    rejected > 0 && h("div.bad.toned", `${number(rejected)} rejected`),
   ];
 }
 

@@ -3,8 +3,12 @@
 import { h } from "../lib/dom.js";
 import { amounts, count, number, quantity, resourceName, words } from "../lib/format.js";
 import { queueLink, workLink } from "../lib/links.js";
-import { bar, facts, muted, table } from "../lib/parts.js";
+import { bar, facts, muted, subline, table } from "../lib/parts.js";
 import { reservationTable } from "./reservations.js";
+
+const ONE_MEMBER =
+  "This counts nodes for one member on its own. The sentence above counts those that are left " +
+  "once the members that fit have taken their room.";
 
 export function explanation(why, now, title) {
   const { limits, nodes, slots, line, keptForOthers } = why;
@@ -26,7 +30,12 @@ export function explanation(why, now, title) {
     limits.length > 0 && part("Limits in the way", limitTable(limits)),
     h(
       "div.columns",
-      nodes?.total > 0 && part(`Fit on ${count(nodes.total, "node")}`, verdicts(nodes)),
+      nodes?.total > 0 &&
+        part(
+          `Fit on ${count(nodes.total, "node")}`,
+          slots?.fitting > 0 && subline(ONE_MEMBER),
+          verdicts(nodes),
+        ),
       line?.ahead.length > 0 && part("Ahead in line", ahead(line)),
     ),
     keptForOthers.length > 0 && part("Reserved for others", reservationTable(keptForOthers, now)),

@@ -13,7 +13,7 @@ const SLOT_STATES = {
   placeholder: "kept by a placeholder",
   held: "held",
   waiting: "waiting",
-  released: "released",
+  released: "not kept",
 };
 
 const lookOf = (state) => `slot ${state} ${toneOf(state)}`;

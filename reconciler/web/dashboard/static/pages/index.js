@@ -1,5 +1,5 @@
 // A page has `title(...names)`, `load(api, query, ...names)` and `view(data, context)`, where the
-// names are the parts of its path after the first.
+// names are the parts of its path after the first. `titleOf(data)` may give a better title.
 
 import { ApiError } from "../lib/api.js";
 import * as application from "./application.js";

@@ -1,6 +1,6 @@
 import { h } from "../lib/dom.js";
-import { amounts, byName, number, resourcesIn } from "../lib/format.js";
-import { applicationHref, link, podHref } from "../lib/links.js";
+import { amounts, number, resourcesIn } from "../lib/format.js";
+import { applicationHref, link } from "../lib/links.js";
 import {
   badge,
   card,
@@ -11,84 +11,63 @@ import {
   moment,
   muted,
   nothing,
+  notice,
   table,
 } from "../lib/parts.js";
+import { href } from "../lib/route.js";
+import { barriers, taintText } from "./node-room.js";
+import { podCell } from "./pod.js";
 import { reservationTable } from "./reservations.js";
 
 export const title = (name) => name;
+export const load = (api, _query, name) => api.own(["nodes", name]);
 
-export async function load(api, _query, name) {
-  const node = await api.partition(["node", name]);
-  const all = node.isReserved ? (await api.own(["nodes"], { resource: "cpu" })).reservations : [];
-  return { node, reservations: all.filter((each) => Object.hasOwn(each.nodes, name)) };
-}
-
-export function view({ node, reservations }, { overview: { now } }) {
-  const { nodeID: name, capacity = {}, allocated = {}, occupied = {} } = node;
-  const pods = [
-    ...(node.allocations ?? []).map((each) =>
-      podOf(each, each.placeholder ? "placeholder" : "bound"),
-    ),
-    ...(node.foreignAllocations ?? []).map((each) => podOf(each, "foreign")),
-  ].sort((a, b) => byName(a.fullName, b.fullName));
+/** The query is that of the heat map which led here. */
+export function view(node, { query, overview: { now } }) {
+  const { name, capacity, used, reservations, pods, taints } = node;
   const gauges = resourcesIn(capacity)
     .filter((resource) => capacity[resource])
     .map((resource) =>
       gauge(resource, {
-        used: (allocated[resource] ?? 0) + (occupied[resource] ?? 0),
+        used: used[resource],
         reserved: reservations.reduce((sum, each) => sum + (each.nodes[name][resource] ?? 0), 0),
         limit: capacity[resource],
       }),
     );
+  const closed = barriers(taints);
   return [
     heading(name, {
-      above: link("#/nodes", "Nodes"),
-      beside: !node.schedulable && badge("cordoned", "warn"),
+      above: link(href(["nodes"], query), "Nodes"),
+      beside: closed.map((text) => badge(text, "bad")),
     }),
+    taints.length > 0 &&
+      notice(
+        closed.length ? "warn" : "plain",
+        h("strong", closed.length ? "Only pods that tolerate its taints go here" : "Pods avoid it"),
+        h(
+          "ul.findings",
+          taints.map((taint) => h("li", h("code", taintText(taint)))),
+        ),
+      ),
     h("section.tiles", { "aria-label": "Resources" }, gauges),
     reservations.length > 0 && card("Reserved here", reservationTable(reservations, now, name)),
     card(
       `Pods (${number(pods.length)})`,
       pods.length ? podTable(pods, now) : empty("No pods", "Nothing is bound to this node."),
     ),
-    node.attributes && card("Attributes", keyValues(node.attributes)),
+    card("Labels", keyValues(node.labels)),
   ];
-}
-
-function podOf(allocation, state) {
-  const tags = allocation.allocationTags ?? {};
-  const namespace = tags["kubernetes.io/meta/namespace"];
-  const name = tags["kubernetes.io/meta/podName"];
-  return {
-    ...allocation,
-    state,
-    tags,
-    namespace,
-    name,
-    fullName: name ? `${namespace}/${name}` : allocation.allocationKey,
-  };
 }
 
 function podTable(pods, now) {
+  const application = ({ application: app }) =>
+    app ? link(applicationHref(app), app.name) : muted("another scheduler's");
   const columns = [
-    [
-      "Pod and its tags",
-      (pod) => h("details", h("summary", pod.fullName), keyValues(pod.tags)),
-      "wide",
-    ],
-    ["State", (pod) => badge(pod.state)],
+    ["Pod", (pod) => podCell(pod, `${pod.namespace}/${pod.name}`), "wide"],
+    ["State", (pod) => badge(pod.status)],
     ["Application", application],
-    ["Requests", (pod) => amounts(pod.resource) || nothing(), "unbroken"],
-    ["Created", (pod) => moment(pod.allocationTime / 1e9, now), "unbroken"],
+    ["Requests", (pod) => amounts(pod.resources) || nothing(), "unbroken"],
+    ["Created", (pod) => moment(pod.created, now), "unbroken"],
   ];
-  return table(columns, pods, (pod) => pod.allocationKey);
-}
-
-function application({ state, namespace, name, applicationId: id }) {
-  if (state === "foreign") return muted("another scheduler's");
-  // Pods with no id share a generated one, and only the pod's page knows which of them is its own.
-  return link(
-    id.endsWith("-autogen") ? podHref(namespace, name) : applicationHref({ namespace, id }),
-    id,
-  );
+  return table(columns, pods, (pod) => pod.uid);
 }

@@ -9,19 +9,22 @@ import {
   resourcesIn,
 } from "../lib/format.js";
 import { nodeHref } from "../lib/links.js";
-import { card, choice, empty, heading, legend, searchBox } from "../lib/parts.js";
+import { card, choice, empty, heading, legend, searchBox, subline } from "../lib/parts.js";
 import { setQuery } from "../lib/route.js";
 import { cellGrid } from "./cell-grid.js";
+import { barriers, usableRoom } from "./node-room.js";
 import { reservationTable } from "./reservations.js";
 
 const MOST_WITH_NAMES = 60;
 const MOST_OF_MEDIUM_SIZE = 1000;
+const MOST_GROUPS_IN_ONE_COLUMN = 6;
 const HEATS = ["idle", "under 25%", "25–49%", "50–74%", "75–99%", "full"];
 const FILTERS = new Map([
   ["", ["All nodes", () => true]],
-  ["room", ["With room", (node) => node.used < node.capacity && !node.cordoned]],
+  ["room", ["With room", (node) => usableRoom(node) > 0]],
   ["reserved", ["Reserved", (node) => node.reserved !== undefined]],
-  ["cordoned", ["Cordoned", (node) => node.cordoned]],
+  ["closed", ["Not ready, tainted or cordoned", (node) => node.closed.length > 0]],
+  ["cordoned", ["Cordoned", (node) => node.closed.includes("cordoned")]],
 ]);
 const ORDERS = [
   ["", "By name"],
@@ -30,9 +33,10 @@ const ORDERS = [
 
 export const title = () => "Nodes";
 
-export async function load(api, { resource = "cpu" }) {
-  const columns = await api.own(["nodes"], { resource });
-  const cordoned = new Set(columns.cordoned);
+export async function load(api, { resource = "cpu", by }) {
+  const columns = await api.own(["nodes"], { resource, label: by });
+  const taints = columns.names.map(() => []);
+  for (const taint of columns.taints) for (const index of taint.nodes) taints[index].push(taint);
   const reserved = new Map();
   for (const [name, room] of columns.reservations.flatMap((each) => Object.entries(each.nodes))) {
     reserved.set(name, (reserved.get(name) ?? 0) + (room[resource] ?? 0));
@@ -41,19 +45,16 @@ export async function load(api, { resource = "cpu" }) {
     name,
     capacity: columns.capacity[0]?.[index] ?? 0,
     used: columns.used[0]?.[index] ?? 0,
-    cordoned: cordoned.has(index),
+    closed: barriers(taints[index], resource),
+    group: columns.labelValues?.[index] ?? null,
     reserved: reserved.get(name),
   }));
   nodes.sort((a, b) => byName(a.name, b.name));
-  return {
-    resource,
-    nodes,
-    allResources: columns.allResources,
-    reservations: columns.reservations,
-  };
+  return { ...columns, resource, by, nodes };
 }
 
-export function view({ resource, nodes, allResources, reservations }, { query, overview }) {
+export function view(data, { query, overview }) {
+  const { resource, nodes, allResources, groupings, reservations } = data;
   if (!nodes.length) {
     return [
       heading("Nodes"),
@@ -84,9 +85,10 @@ export function view({ resource, nodes, allResources, reservations }, { query, o
           [...FILTERS].map(([value, [text]]) => [value, text]),
         ),
         choice("Order", "order", query, ORDERS),
+        (groupings.length > 0 || query.by) && choice("Group", "by", query, groupOptions(groupings)),
       ),
       shown.length
-        ? heatMap(shown, nodes.length, resource)
+        ? heatMap(shown, data, query)
         : empty("No node matches", "Change the search or the filter."),
     ),
     card(
@@ -100,6 +102,14 @@ export function view({ resource, nodes, allResources, reservations }, { query, o
               : "Only the leader knows them.",
           ),
     ),
+  ];
+}
+
+function groupOptions(groupings) {
+  const isShared = (meaning) => groupings.filter((each) => each.meaning === meaning).length > 1;
+  return [
+    ["", "Not grouped"],
+    ...groupings.map(({ label, meaning }) => [label, `By ${isShared(meaning) ? label : meaning}`]),
   ];
 }
 
@@ -120,10 +130,9 @@ function tab(resource, current) {
   return h("button", props, resourceName(resource));
 }
 
-function heatMap(nodes, total, resource) {
+function heatMap(nodes, { nodes: { length: total }, resource, by }, query) {
   const size =
     nodes.length <= MOST_WITH_NAMES ? "named" : nodes.length <= MOST_OF_MEDIUM_SIZE ? "" : "small";
-  const sum = (field) => nodes.reduce((amount, node) => amount + node[field], 0);
   const tally = (look, text, test) => {
     const matching = nodes.filter(test).length;
     return [`key ${look}`, [text, h("strong", number(matching))]];
@@ -136,25 +145,56 @@ function heatMap(nodes, total, resource) {
     !nodes.every(having) &&
       tally("lacking", `no ${resourceName(resource)}`, (node) => !having(node)),
     tally("heat-0 reserved", "reserved", (node) => node.reserved !== undefined),
-    tally("heat-0 cordoned", "cordoned", (node) => node.cordoned),
+    tally("heat-0 closed", "not ready, tainted or cordoned", (node) => node.closed.length > 0),
   ];
   const which =
     nodes.length === total
       ? count(total, "node")
       : `${number(nodes.length)} of ${count(total, "node")}`;
-  return [
-    h(
-      "p",
-      h("strong", which),
-      ` · ${resourceName(resource)} in use: ${share(resource, sum("used"), sum("capacity"))}`,
-    ),
-    legend(...keys.filter(Boolean)),
+  const grid = (label, some) =>
     cellGrid(
-      "Nodes",
-      nodes.map((node) => cell(node, resource, size === "named")),
+      label,
+      some.map((node) => cell(node, resource, size === "named", query)),
       size,
-    ),
+    );
+  const group = ([value, some]) => {
+    const name = value === null ? "Without the label" : value || "An empty value";
+    return h(
+      "section",
+      { key: JSON.stringify(value), "aria-label": name },
+      h("h3", name),
+      subline(`${count(some.length, "node")} · ${totals(some, resource)}`),
+      grid(`Nodes: ${name}`, some),
+    );
+  };
+  const groups = by && grouped(nodes, query.order);
+  const few = by && (size === "named" || groups.length <= MOST_GROUPS_IN_ONE_COLUMN);
+  return [
+    h("p", h("strong", which), ` · ${totals(nodes, resource)}`),
+    legend(...keys.filter(Boolean)),
+    by ? h("div.domains", { class: !few && "many" }, groups.map(group)) : grid("Nodes", nodes),
   ];
+}
+
+/** Nodes without the label come last. */
+function grouped(nodes, order) {
+  const fullness = (some) =>
+    sum(some, (node) => node.used) / (sum(some, (node) => node.capacity) || 1);
+  return [...Map.groupBy(nodes, (node) => node.group)].sort(
+    ([a, inA], [b, inB]) =>
+      (a === null) - (b === null) ||
+      (order === "use" && fullness(inB) - fullness(inA)) ||
+      byName(a, b),
+  );
+}
+
+const sum = (nodes, amountOf) => nodes.reduce((amount, node) => amount + amountOf(node), 0);
+
+function totals(nodes, resource) {
+  const [used, capacity] = ["used", "capacity"].map((field) => sum(nodes, (node) => node[field]));
+  if (!capacity) return `no ${resourceName(resource)}`;
+  const usable = quantity(resource, sum(nodes, usableRoom));
+  return `${resourceName(resource)} in use: ${share(resource, used, capacity)} · ${usable}\u00a0free to use`;
 }
 
 function heatOf({ used, capacity }) {
@@ -165,23 +205,23 @@ function share(resource, used, capacity) {
   return `${quantity(resource, used)} of ${quantity(resource, capacity)} (${percent(used, capacity)})`;
 }
 
-function cell(node, resource, named) {
+function cell(node, resource, named, query) {
   const isReserved = node.reserved !== undefined;
   const use = node.capacity
     ? share(resource, node.used, node.capacity)
     : `no ${resourceName(resource)}`;
   const notes = [
     isReserved && (node.reserved ? `${quantity(resource, node.reserved)} reserved` : "reserved"),
-    node.cordoned && "cordoned",
+    ...node.closed,
   ].filter(Boolean);
   const looks = [
     node.capacity ? `heat-${heatOf(node)}` : "lacking",
     isReserved && "reserved",
-    node.cordoned && "cordoned",
+    node.closed.length > 0 && "closed",
   ];
   return {
     key: node.name,
-    href: nodeHref(node.name),
+    href: nodeHref(node.name, query),
     look: looks.filter(Boolean).join(" "),
     label: `${node.name}: ${[use, ...notes].join(", ")}`,
     content: named && [h("strong", node.name), h("span", use), h("span", notes.join(", "))],

@@ -1,37 +1,62 @@
 import { h } from "../lib/dom.js";
-import { amounts } from "../lib/format.js";
-import { applicationHref, link, nodeLink, queueLink } from "../lib/links.js";
-import { badge, facts, heading } from "../lib/parts.js";
+import { amounts, words } from "../lib/format.js";
+import { applicationHref, link, nodeLink, podHref, queueLink } from "../lib/links.js";
+import { badge, card, facts, heading, keyValues, moment, notice } from "../lib/parts.js";
 import { explanation } from "./explanation.js";
 import { timeoutText } from "./gang.js";
 import { reservationCard } from "./reservations.js";
 
 export const title = (_namespace, name) => name;
-export const load = (api, _query, namespace, name) => api.own(["explain", namespace, name]);
 
-export function view(pod, { overview: { now } }) {
+export async function load(api, _query, namespace, name) {
+  const pod = await api.own(["pods", namespace, name]);
+  const open = pod.application && ["waiting", "bound"].includes(pod.status);
+  // Only the leader can explain, and there is none during a failover.
+  return { pod, why: open && (await api.own(["explain", namespace, name]).catch(() => null)) };
+}
+
+export function view({ pod, why }, { overview: { now } }) {
   const { application: app, namespace } = pod;
-  const appLink = app && link(applicationHref({ namespace, ...app }), app.id);
-  const waits = pod.state === "waiting";
+  const appLink = app && link(applicationHref(app), app.name);
+  const rejected = pod.status === "rejected";
   return [
-    heading(pod.pod, {
+    heading(pod.name, {
       above: [link("#/applications", "Applications"), appLink],
-      beside: badge(pod.state),
-      below: !waits && pod.message,
+      beside: badge(why?.state === "binding" ? "binding" : pod.status),
+      below: app ? why?.state === "binding" && why.message : "It belongs to another scheduler.",
     }),
     h(
       "section.card",
       facts([
         ["Namespace", namespace],
         ["Application", appLink],
-        ["Queue", queueLink(app?.queue)],
+        ["Queue", !rejected && queueLink(app?.queue)],
         ["User", app?.user],
-        ["Node", nodeLink(pod.node)],
-        ["Requests", !waits && amounts(pod.asks ?? {})],
-        ["Gang", pod.timeout && timeoutText(pod.timeout, now)],
+        ["Node", nodeLink(pod.node ?? why?.node)],
+        ["Requests", amounts(pod.resources)],
+        ["Created", moment(pod.created, now)],
+        ["Gang", why?.timeout && timeoutText(why.timeout, now)],
       ]),
     ),
-    waits && explanation(pod, now, "Why it waits"),
-    pod.reservation && reservationCard(pod.reservation, now),
+    why?.state === "waiting"
+      ? explanation(why, now, "Why it waits")
+      : pod.reason &&
+        notice(
+          pod.status === "waiting" ? "warn" : "bad",
+          h("strong", `${words(pod.reason)}. `),
+          pod.message,
+        ),
+    pod.warnings.map((text) => notice("warn", text)),
+    why?.reservation && reservationCard(why.reservation, now),
+    card("Tags", keyValues(pod.tags)),
   ];
+}
+
+/** A pod in a table: a link to its page, and its tags in place. */
+export function podCell({ namespace, name, tags }, text = name) {
+  return h(
+    "div.pod",
+    link(podHref(namespace, name), text),
+    h("details", h("summary", { "aria-label": `Tags of ${name}` }, "tags"), keyValues(tags)),
+  );
 }

@@ -1,8 +1,14 @@
 // The queue tree as a flat list, with the limits that a queue takes from those above it.
 
 import { h } from "../lib/dom.js";
-import { byName, quantity } from "../lib/format.js";
-import { bar, muted, subline } from "../lib/parts.js";
+import { byName, quantity, resourceName } from "../lib/format.js";
+import { badge, bar, muted, subline } from "../lib/parts.js";
+
+export async function loadQueues(api) {
+  const [root, limits] = await Promise.all([api.partition(["queues"]), api.own(["limits"])]);
+  const reached = new Map(limits.map((each) => [each.queue, each.reached]));
+  return flatten(root).map((queue) => ({ ...queue, reached: reached.get(queue.path) ?? [] }));
+}
 
 /** Parents come before their children. `ceiling` is the lowest max of each resource above a queue. */
 export function flatten(queue, ancestors = [], ceiling = {}) {
@@ -28,6 +34,7 @@ export function usage(queue, resource, capacity) {
   const inherited = max !== undefined && !(resource in queue.max);
   const note = guaranteed ? `${show(guaranteed)} guaranteed` : "";
   const unlimited = queue.ancestors.length ? " · no max" : ` of ${show(limit)}`;
+  const stopped = queue.reached.some((each) => each.resource === resource);
   return h(
     "div.usage",
     h(
@@ -37,7 +44,21 @@ export function usage(queue, resource, capacity) {
         max === undefined ? unlimited : ` of ${show(max)} ${inherited ? "parent's max" : "max"}`,
       ),
     ),
-    bar({ used, guaranteed, limit, tone: max !== undefined && used >= max ? "warn" : "info" }),
+    bar({ used, guaranteed, limit, tone: stopped ? "warn" : "info" }),
     subline(note, guaranteed > 0 && used > guaranteed && ` · ${show(used - guaranteed)} borrowed`),
   );
+}
+
+export function marks(queue) {
+  if (queue.status === "Draining") {
+    const title = "It is gone from the config, and stays only for the pods that run in it.";
+    return h("span.badge.warn", { title }, "draining");
+  }
+  return !queue.isManaged && badge("dynamic");
+}
+
+/** "CPU 4 of 4 for user ana in queue root.ml". A queue's own limit needs no name. */
+export function reachedText({ name, resource, used, max }, queue) {
+  const whose = name === `queue ${queue.path}` ? "" : ` for ${name}`;
+  return `${resourceName(resource)} ${quantity(resource, used)} of ${quantity(resource, max)}${whose}`;
 }

@@ -1,26 +1,44 @@
 import { ApiError } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, number, quantity, resourceName, resourcesIn } from "../lib/format.js";
-import { applicationsHref, link, queueLink } from "../lib/links.js";
-import { badge, card, empty, facts, heading, keyValues, nothing, table } from "../lib/parts.js";
+import { number, quantity, resourceName, resourcesIn } from "../lib/format.js";
+import { link, queueLink } from "../lib/links.js";
+import {
+  card,
+  choice,
+  empty,
+  facts,
+  heading,
+  keyValues,
+  nothing,
+  notice,
+  offsetOf,
+  pager,
+  table,
+} from "../lib/parts.js";
 import { applicationTable } from "./applications.js";
-import { flatten, usage } from "./queue-tree.js";
+import { loadQueues, marks, reachedText, usage } from "./queue-tree.js";
 
-const MOST_APPLICATIONS = 20;
+const PAGE_SIZE = 20;
+const ORDERS = [
+  ["use", "Largest first"],
+  ["newest", "Newest first"],
+];
 
 export const title = (path) => path;
 
-export async function load(api, _query, path) {
-  const [root, applications] = await Promise.all([
-    api.partition(["queues"]),
-    api.own(["applications"], { queue: path, state: "active", limit: MOST_APPLICATIONS }),
+export async function load(api, query, path) {
+  const sort = query.sort === "newest" ? "newest" : "use";
+  const page = { sort, offset: offsetOf(query), limit: PAGE_SIZE };
+  const [queues, applications] = await Promise.all([
+    loadQueues(api),
+    api.own(["applications"], { queue: path, state: "active", ...page }),
   ]);
-  const queue = flatten(root).find((each) => each.path === path.toLowerCase());
+  const queue = queues.find((each) => each.path === path.toLowerCase());
   if (!queue) throw new ApiError(404, `There is no queue ${path}`);
   return { queue, applications };
 }
 
-export function view({ queue, applications }, { overview }) {
+export function view({ queue, applications }, { query, overview }) {
   const { allocatedResource, pendingResource: pending = {}, guaranteedResource, max } = queue;
   const resources = resourcesIn(
     { cpu: 0, memory: 0 },
@@ -28,6 +46,7 @@ export function view({ queue, applications }, { overview }) {
     pending,
     guaranteedResource,
     max,
+    queue.ceiling,
   );
   const columns = [
     ["Resource", resourceName],
@@ -38,18 +57,21 @@ export function view({ queue, applications }, { overview }) {
       "numeric",
     ],
   ];
-  const all = applicationsHref({ queue: queue.path, state: "active" });
   return [
     heading(queue.path, {
       above: [
         link("#/queues", "Queues"),
         queue.ancestors.map((path) => queueLink(path, path.split(".").at(-1))),
       ],
-      beside: [
-        !queue.isManaged && badge("dynamic"),
-        queue.status === "Draining" && badge("draining", "warn"),
-      ],
+      beside: marks(queue),
     }),
+    queue.reached.map((limit) =>
+      notice(
+        "warn",
+        h("strong", limit.blocking ? "Work waits for a limit: " : "A limit is reached: "),
+        reachedText(limit, queue),
+      ),
+    ),
     h(
       "div.columns",
       card("Resources", table(columns, resources, String)),
@@ -57,11 +79,11 @@ export function view({ queue, applications }, { overview }) {
     ),
     card(
       "Active applications",
+      applications.total > 1 && h("div.toolbar", choice("Order", "sort", query, ORDERS)),
       applications.total
         ? applicationTable(applications.items, overview.now)
         : empty("No active application", "Nothing runs or waits in this queue or below it."),
-      applications.total > MOST_APPLICATIONS &&
-        h("p", link(all, `See all ${count(applications.total, "application")}`)),
+      pager(query, PAGE_SIZE, applications.total),
     ),
   ];
 }

@@ -2,7 +2,7 @@ import { h } from "../lib/dom.js";
 import { amounts, count, number, resourceName, resourcesIn, words } from "../lib/format.js";
 import { applicationsHref, link, queueLink } from "../lib/links.js";
 import {
-  badge,
+  choice,
   empty,
   gauge,
   heading,
@@ -17,21 +17,42 @@ import {
   table,
 } from "../lib/parts.js";
 import { href } from "../lib/route.js";
-import { flatten, usage } from "./queue-tree.js";
+import { loadQueues, marks, reachedText, usage } from "./queue-tree.js";
 
 const PAGE_SIZE = 100;
-const MOST_COLUMNS = 4;
-const folded = new Set();
+const USUAL_COLUMNS = 4;
+const MOST_LIMITS = 2;
+const atALimit = (queue) => queue.reached.length > 0;
+const isWaiting = (queue) => Boolean(queue.pendingResource);
+const isBorrowing = ({ guaranteedResource = {}, allocatedResource = {} }) =>
+  Object.entries(guaranteedResource).some(([name, amount]) => allocatedResource[name] > amount);
+const FILTERS = new Map([
+  ["", ["All queues", () => true]],
+  ["limit", ["At a limit", atALimit]],
+  ["borrowing", ["Over guarantee", isBorrowing]],
+  ["waiting", ["With waiting pods", isWaiting]],
+]);
+const ORDERS = [
+  ["", "Troubled first"],
+  ["name", "By name"],
+];
+// Each search has its own folds, so that it starts with every match in sight.
+const foldsBySearch = new Map();
 
 export const title = () => "Queues";
-export const load = async (api) => flatten(await api.partition(["queues"]));
+export const load = loadQueues;
 
 export function view(queues, { query, overview, redraw }) {
-  const resources = chiefResources(queues, overview.capacity);
-  const rows = visible(queues, query.search?.trim().toLowerCase());
-  const offset = offsetOf(query);
+  const resources = chiefResources(queues, overview);
+  const search = `${query.show ?? ""} ${query.search ?? ""}`;
+  const folded = foldsBySearch.get(search) ?? foldsBySearch.set(search, new Set()).get(search);
+  const rows = matching(query.order ? queues : troubledFirst(queues), query).filter(
+    (queue) => !queue.ancestors.some((path) => folded.has(path)),
+  );
+  const page = rows.slice(offsetOf(query), offsetOf(query) + PAGE_SIZE);
+  const parents = rows.filter((queue) => page[0]?.ancestors.includes(queue.path));
   const columns = [
-    ["Queue", (queue) => branch(queue, redraw)],
+    ["Queue", (queue) => branch(queue, folded, redraw)],
     ...resources.map((each) => [
       resourceName(each),
       (queue) => usage(queue, each, overview.capacity),
@@ -50,45 +71,66 @@ export function view(queues, { query, overview, redraw }) {
       h(
         "div.toolbar",
         searchBox("Find a queue", query),
-        legend(["key info", "in use"], ["key warn", "at its max"], ["key tick", "guarantee"]),
+        choice(
+          "Show",
+          "show",
+          query,
+          [...FILTERS].map(([value, [text]]) => [value, text]),
+        ),
+        choice("Order", "order", query, ORDERS),
+        legend(["key info", "in use"], ["key warn", "at a limit"], ["key tick", "guarantee"]),
       ),
       rows.length
-        ? table(columns, rows.slice(offset, offset + PAGE_SIZE), (queue) => queue.path)
-        : empty("No queue matches", `No queue's path contains “${query.search}”.`),
+        ? table(columns, [...parents, ...page], (queue) => queue.path)
+        : empty("No queue matches", "Change the search or the filter."),
       pager(query, PAGE_SIZE, rows.length),
     ),
   ];
 }
 
-/** CPU and memory, then whatever is limited or in demand. A queue's own page has the rest. */
-function chiefResources(queues, capacity) {
+/** All that is limited or used up, with CPU, memory and GPUs. A queue's own page has the rest. */
+function chiefResources(queues, { capacity, used }) {
   const [root] = queues;
-  const limited = queues.flatMap((queue) => [queue.max, queue.guaranteedResource]);
-  const gpus = Object.fromEntries(
-    Object.entries(capacity).filter(([name]) => name.endsWith("/gpu")),
-  );
-  return resourcesIn(
+  const notPods = (resource) => resource !== "pods";
+  const always = resourcesIn(
     { cpu: 0, memory: 0 },
-    gpus,
-    root.allocatedResource,
-    root.pendingResource,
-    ...limited,
-  )
-    .filter((resource) => resource !== "pods")
-    .slice(0, MOST_COLUMNS);
+    ...queues.flatMap((queue) => [queue.max, queue.guaranteedResource]),
+    Object.fromEntries(
+      Object.entries(capacity).filter(([name, all]) => name.endsWith("/gpu") || used[name] >= all),
+    ),
+  ).filter(notPods);
+  const others = resourcesIn(root.allocatedResource, root.pendingResource).filter(
+    (resource) => notPods(resource) && !always.includes(resource),
+  );
+  return [...always, ...others.slice(0, Math.max(0, USUAL_COLUMNS - always.length))];
 }
 
-function visible(queues, search) {
-  if (!search) return queues.filter((queue) => !queue.ancestors.some((path) => folded.has(path)));
-  const found = queues.filter((queue) => queue.path.includes(search));
+/** Still a tree: each queue goes among its siblings by the worst trouble in or below it. */
+function troubledFirst(queues) {
+  const worst = new Map();
+  for (const queue of queues) {
+    const trouble = 4 * isWaiting(queue) + 2 * atALimit(queue) + isBorrowing(queue);
+    for (const path of [queue.path, ...queue.ancestors]) {
+      worst.set(path, Math.max(trouble, worst.get(path) ?? 0));
+    }
+  }
+  const children = Map.groupBy(queues, (queue) => queue.ancestors.at(-1));
+  const below = (path) =>
+    (children.get(path) ?? [])
+      .sort((a, b) => worst.get(b.path) - worst.get(a.path))
+      .flatMap((queue) => [queue, ...below(queue.path)]);
+  return below(undefined);
+}
+
+function matching(queues, { search = "", show }) {
+  const [, wanted] = FILTERS.get(show) ?? FILTERS.get("");
+  const text = search.trim().toLowerCase();
+  const found = queues.filter((queue) => queue.path.includes(text) && wanted(queue));
   const paths = new Set(found.flatMap((queue) => [queue.path, ...queue.ancestors]));
   return queues.filter((queue) => paths.has(queue.path));
 }
 
-function summary(
-  { nodes, capacity, used, reserved, applications, pods, pendingByReason },
-  resources,
-) {
+function summary({ nodes, capacity, used, reserved, pods, pendingByReason }, resources) {
   const reasons = Object.entries(pendingByReason)
     .sort(([, a], [, b]) => b - a)
     .map(([reason, pods]) => h("div", `${number(pods)} ${words(reason).toLowerCase()}`));
@@ -103,12 +145,9 @@ function summary(
   return [
     tile(
       applicationsHref({ state: "Running" }),
-      "Applications running",
-      applications.Running ?? 0,
-      [
-        h("div", count(pods.bound, "pod")),
-        pods.placeholders > 0 && count(pods.placeholders, "placeholder"),
-      ],
+      "Pods bound",
+      pods.bound,
+      pods.placeholders > 0 && `and ${count(pods.placeholders, "placeholder")}`,
     ),
     tile(
       applicationsHref({ state: "waiting" }),
@@ -126,7 +165,7 @@ function summary(
   ];
 }
 
-function branch(queue, redraw) {
+function branch(queue, folded, redraw) {
   const open = !folded.has(queue.path);
   const onclick = () => {
     if (!folded.delete(queue.path)) folded.add(queue.path);
@@ -142,8 +181,10 @@ function branch(queue, redraw) {
         "aria-label": `Queues under ${queue.path}`,
       }),
     queueLink(queue.path, queue.path.split(".").at(-1)),
-    !queue.isManaged && badge("dynamic"),
-    queue.status === "Draining" && badge("draining", "warn"),
+    marks(queue),
+    queue.reached
+      .slice(0, MOST_LIMITS)
+      .map((limit) => h("div.subline.warn.toned", `At a limit: ${reachedText(limit, queue)}`)),
   );
 }
 
