@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from reconciler.model.job import Job
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate
 from reconciler.state.applications import Application
@@ -36,6 +37,7 @@ class Setback(NamedTuple):
 
     pod: Pod
     reason: str
+    at: float | None  # None if this process did not see it
 
     @property
     def gravity(self) -> int:
@@ -50,7 +52,7 @@ _GRAVITY = (_DELETED, _FAILED, REJECTED, TIMED_OUT)
 @dataclass(slots=True, eq=False)
 class AppRecord:
     app: Application
-    jobs: Mapping[str, int]  # the cache's: how many pods each Job wants
+    jobs: Mapping[str, Job]  # the cache's
     founder: Pod  # the attempt's first pod
     began: float
     newest: float = 0  # when its latest pod was created
@@ -102,7 +104,7 @@ class AppRecord:
             return State.REJECTED if rejected else State.FAILED
         owner = setback.pod.owner
         if owner is not None and owner.kind == "Job":
-            return State.SUSPENDED if self.jobs.get(owner.uid) == 0 else State.CANCELLED
+            return _after_deletion(self.jobs.get(owner.uid), setback.at)
         # Operators delete the workers of a job that has succeeded.
         return self.yunikorn_state if self.succeeded else State.CANCELLED
 
@@ -136,6 +138,8 @@ class AppRecord:
         if setback is None or state not in (State.REJECTED, State.FAILED):
             return None
         pod = setback.pod
+        if setback.reason == _DELETED:
+            return "Its Job has passed its deadline"
         if setback.reason == _FAILED or pod.ours.condition is None:
             return f"Pod {pod.name} failed" + (f" on node {pod.node}" if pod.node else "")
         latecomer = state is State.FAILED and setback.reason == REJECTED
@@ -186,21 +190,21 @@ class AppRecord:
             self.bound += sign
             self.leaving += sign * pod.deleting
 
-    def note_end(self, pod: Pod, *, witnessed: bool) -> None:
-        """The pod has just ended, or begun to be deleted, or was like that when first seen."""
-        if pod.is_placeholder or (not witnessed and self.is_from_earlier(pod)):
+    def note_end(self, pod: Pod, at: float | None) -> None:
+        """The pod has just ended, or begun to be deleted, or with no time, was first seen so."""
+        if pod.is_placeholder or (at is None and self.is_from_earlier(pod)):
             return
         if pod.phase == "Succeeded":
             self.succeeded = True
             return
         condition = pod.ours.condition
         if pod.terminal and condition is not None and condition.reason in (REJECTED, TIMED_OUT):
-            setback = Setback(pod, condition.reason)
+            setback = Setback(pod, condition.reason, at)
         elif _is_made_by_a_pod(pod):
             return  # its driver judges whether that matters
         else:
-            setback = Setback(pod, _FAILED if pod.terminal and not pod.deleting else _DELETED)
-        made_up_for = not witnessed and pod.created < self.newest
+            setback = Setback(pod, _FAILED if pod.terminal and not pod.deleting else _DELETED, at)
+        made_up_for = at is None and pod.created < self.newest
         if not made_up_for and (self.setback is None or setback.gravity > self.setback.gravity):
             self.setback = setback
 
@@ -213,7 +217,7 @@ def replay(whole: AppRecord, pods: list[Pod]) -> AppRecord:
         if pod.pending or (pod.node and not pod.terminal):
             record.count(pod, 1)
         if not pod.live:
-            record.note_end(pod, witnessed=False)
+            record.note_end(pod, None)
     return record
 
 
@@ -221,6 +225,16 @@ def is_refused(pod: Pod) -> bool:
     """A rejected pod that would be replaced without end is not failed, but left pending."""
     condition = pod.ours.condition
     return condition is not None and condition.reason == REJECTED
+
+
+def _after_deletion(job: Job | None, at: float | None) -> State:
+    """A Job that is still there, and wants no pods, has deleted them itself."""
+    if job is None or job.wanted:
+        return State.CANCELLED
+    if job.succeeded >= (job.completions or 1):
+        return State.COMPLETED
+    late = at is not None and job.started is not None and job.seconds_left(at) == 1
+    return State.FAILED if late else State.SUSPENDED
 
 
 def _is_made_by_a_pod(pod: Pod) -> bool:

@@ -183,7 +183,7 @@ class Journal:
             self._of_pod[pod.uid] = record
             record.count(pod, 1)
         if (after is None or pod.deleting) and not (old and old.deleting):
-            self._note_end(record, pod, witnessed=old is not None)
+            self._note_end(record, pod, None if old is None else now)
         if before is not after:
             self._note_move(record, pod, before, after, now)
         if not (record.bound and record.log[-1][1] is _RUNNING):
@@ -205,8 +205,8 @@ class Journal:
         self.live[app.key] = record
         return record
 
-    def _note_end(self, record: AppRecord, pod: Pod, *, witnessed: bool) -> None:
-        record.note_end(pod, witnessed=witnessed)
+    def _note_end(self, record: AppRecord, pod: Pod, at: float | None) -> None:
+        record.note_end(pod, at)
         condition = pod.ours.condition if pod.node is None and pod.terminal else None
         if condition is not None and condition.reason in (REJECTED, TIMED_OUT):
             self._tally(record, "refused")

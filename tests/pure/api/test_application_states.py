@@ -3,6 +3,7 @@
 import pytest
 
 from reconciler.controllers.writes import CreatePlaceholder
+from reconciler.model.meta import format_time
 from reconciler.simulation.store import merged
 from reconciler.state.journal import Journal
 from tests.support.manifests import TASK_GROUPS, gang, gang_job, job, pod, task_group
@@ -246,3 +247,16 @@ async def test_a_placeholder_that_comes_after_its_gang_has_gone_changes_nothing(
     world.advance(120)
 
     assert (await detail())["state"] == "Cancelled"
+
+
+async def test_a_job_that_passes_its_deadline_has_failed(world, detail):
+    world.add(manifest := merged(job("job", 1), {"spec": {"activeDeadlineSeconds": 60}}))
+    world.patch(manifest, {"status": {"startTime": format_time(world.now)}})
+    world.advance(60)
+    world.patch(manifest, {"status": {"conditions": [{"type": "Failed", "status": "True"}]}})
+    world.delete("job-0")
+    world.advance(1)
+
+    app = await detail()
+
+    assert (app["state"], app["message"]) == ("Failed", "Its Job has passed its deadline")
