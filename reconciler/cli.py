@@ -8,12 +8,16 @@ import typer
 from reconciler.commands.cleanup import cleanup
 from reconciler.commands.demo import demo
 from reconciler.commands.explain import explain
+from reconciler.commands.jobs import jobs
+from reconciler.commands.nodes import nodes
 from reconciler.commands.preflight import preflight
+from reconciler.commands.queues import queues
 from reconciler.commands.run import run
 from reconciler.commands.simulate import simulate
 from reconciler.commands.validate import validate
+from reconciler.commands.what_if import what_if
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 def _print_version(asked: bool) -> None:
@@ -31,5 +35,17 @@ def main(
     """A Kubernetes scheduler for batch work: gangs start whole or not at all."""
 
 
-for command in (run, demo, validate, explain, simulate, preflight, cleanup):
+for command in (
+    jobs,
+    queues,
+    nodes,
+    explain,
+    what_if,
+    simulate,
+    validate,
+    run,
+    demo,
+    preflight,
+    cleanup,
+):
     app.command()(command)

@@ -1,75 +1,77 @@
-"""`reconciler explain`: ask the scheduler why a pod waits."""
+"""`reconciler explain`: ask the scheduler why a pod or a job waits."""
 
-import json
-import logging
 import time
 from collections.abc import Iterator
 from enum import StrEnum
-from pathlib import Path
-from typing import Annotated
-from urllib.parse import quote
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from reconciler.commands.asking import UsersNamespace, asks_the_scheduler
+from reconciler.commands.output import as_data, printable
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.model.quantity import format_amount
 from reconciler.model.resources import describe
 
+if TYPE_CHECKING:
+    from reconciler.web.client import Scheduler
+
 _NAMED_NODES = 5
+_KINDS = {
+    **dict.fromkeys(("pod", "pods", "po"), "pod"),
+    **dict.fromkeys(("job", "jobs", "job.batch", "jobs.batch"), "job"),
+    **dict.fromkeys(("application", "applications", "app"), "application"),
+    **dict.fromkeys(("deployment", "deployments", "deploy", "deployment.apps"), "deployment"),
+}
 
 
 class Output(StrEnum):
     TEXT = "text"
     JSON = "json"
+    YAML = "yaml"
 
 
-def explain(
-    pod: Annotated[str, typer.Argument(metavar="POD", help="NAME, pod/NAME or NAMESPACE/NAME.")],
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", help="By default, the kubeconfig's.")
-    ] = None,
+@asks_the_scheduler
+async def explain(
+    scheduler: "Scheduler",
+    subject: Annotated[
+        str,
+        typer.Argument(
+            metavar="[KIND/]NAME", help="NAME, pod/NAME, job/NAME, app/ID or NAMESPACE/POD."
+        ),
+    ],
+    name: Annotated[str | None, typer.Argument(hidden=True, metavar="")] = None,
+    namespace: UsersNamespace = None,
     output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
-    url: Annotated[
-        str | None, typer.Option(help="The scheduler's address, instead of a kubeconfig.")
-    ] = None,
-    kubeconfig: Annotated[Path | None, typer.Option(help="By default, KUBECONFIG.")] = None,
-    scheduler_name: Annotated[str, typer.Option(help="The name of its Lease.")] = "yunikorn",
-    scheduler_namespace: Annotated[
-        str | None, typer.Option(help="Where its Lease is. By default, all are searched.")
-    ] = None,
-    token: Annotated[
-        str | None, typer.Option(envvar="RECONCILER_TOKEN", help="If the scheduler requires one.")
-    ] = None,
 ) -> None:
-    """Say why a pod is pending: what blocks it, who is ahead, and when its timeout ends."""
-    # Imported here, so that the other commands start without the Kubernetes client.
-    import anyio
+    """Say why a pod or a job is pending: what blocks it, who is ahead, and when it may start."""
+    from reconciler.web.client import NotFound
 
-    from reconciler.web import client
-
-    logging.getLogger().setLevel(logging.ERROR)  # the library warns of a missing kubeconfig
-    prefix, _, name = pod.strip().rpartition("/")
+    prefix, _, name = (f"{subject}/{name}" if name else subject).strip().rpartition("/")
     if not name:
-        raise typer.BadParameter("it has no name", param_hint="POD")
-    if prefix not in ("", "pod", "pods"):
-        if namespace not in (None, prefix):
-            raise typer.BadParameter(f"{prefix} is not pod or {namespace}", param_hint="POD")
-        namespace = prefix
-    namespace = namespace or client.current_namespace(kubeconfig)
-    path = f"/ws/v1/reconciler/explain/{quote(namespace, safe='')}/{quote(name, safe='')}"
-    try:
-        if url:
-            answer = anyio.run(client.ask_at, url, path, token)
+        raise typer.BadParameter("it has no name", param_hint="NAME")
+    misses = []
+    for route in _readings(prefix, name, namespace, namespace or scheduler.users_namespace()):
+        try:
+            answer = await scheduler.ask("explain", *route)
+        except NotFound as miss:
+            misses.append(miss)
         else:
-            leader = kubeconfig, scheduler_name, scheduler_namespace
-            answer = anyio.run(client.ask_the_leader, *leader, path, token)
-    except client.NoAnswer as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from error
-    typer.echo(
-        json.dumps(answer, indent=2) if output is Output.JSON else as_text(answer, time.time())
-    )
+            as_asked = output is Output.TEXT
+            typer.echo(as_text(answer, time.time()) if as_asked else as_data(answer, output))
+            return
+    raise misses[0]
+
+
+def _readings(prefix: str, name: str, given: str | None, namespace: str) -> list[tuple[str, ...]]:
+    """The routes that PREFIX/NAME can mean, the likeliest first. A namespace may be called app."""
+    if not prefix:
+        return [(namespace, name), (namespace, "job", name)]
+    kind = _KINDS.get(prefix.lower())
+    as_kind = (namespace, name) if kind == "pod" else (namespace, kind or prefix.lower(), name)
+    as_namespace = [(prefix, name), (prefix, "job", name)] if given in (None, prefix) else []
+    return [as_kind, *as_namespace] if kind else [*as_namespace, as_kind]
 
 
 def as_text(answer: Json, now: float) -> str:
@@ -78,12 +80,12 @@ def as_text(answer: Json, now: float) -> str:
     verb = "has" if state == "ended" else "is"
     lines = [f"{answer['namespace']}/{answer['pod']} {verb} {state}{reason}", answer["message"], ""]
     lines += [f"{label:<13}{text}" for label, text in _rows(answer, now)]
-    # Messages quote annotations, which must not drive a terminal.
-    printable = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in each) for each in lines)
-    return "\n".join(printable).rstrip()
+    return "\n".join(map(printable, lines)).rstrip()
 
 
 def _rows(answer: Json, now: float) -> Iterator[tuple[str, str]]:
+    if pods := answer.get("pods"):
+        yield "Pods", "{waiting} waiting, {bound} bound, {ended} ended".format_map(pods)
     if app := answer["application"]:
         yield "Application", f"{app['id']}, of user {app['user']} in queue {app['queue']}"
     if answer["state"] != "waiting":

@@ -16,11 +16,12 @@ from reconciler.model.config.configmaps import OVERRIDES_NAME, read_data
 from reconciler.model.json import Json
 from reconciler.model.resources import Resources
 from reconciler.model.tuning import Tuning
+from reconciler.quiet import without_logs
 from reconciler.sandbox.objects import Change, uid_of
 from reconciler.simulation.driver import EPOCH
 from reconciler.simulation.jobs import BadInput, Job, Skipped, pods_of
 from reconciler.simulation.nodes import MAX_NODES, Capacity
-from reconciler.simulation.running import Simulator, without_logs
+from reconciler.simulation.running import Simulator
 from reconciler.simulation.store import has_ended
 
 PATIENCE_SECONDS = 86_400
@@ -141,7 +142,7 @@ class _Replay:
                 self._partly_bound.pop().result.started_in_part = True
             if self._is_over():
                 break
-            simulator.move_on()
+            simulator.move_to(simulator.next_deadline)
         for attempt in self._attempts.values():
             self._note_queue(attempt)
             attempt.result.why_not = self._why_waiting(attempt)

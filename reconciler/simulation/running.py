@@ -1,11 +1,7 @@
-"""Running the virtual driver for a user: quietly, quickly, and with the engine's faults noted."""
+"""Running the virtual driver for a user: quickly, and with the engine's faults noted."""
 
 import traceback
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import structlog
 
 from reconciler.model.tuning import Tuning
 from reconciler.simulation.driver import EPOCH, LATE, Driver
@@ -27,19 +23,9 @@ class Simulator(Driver):
         while step():
             pass
 
-    def move_on(self) -> None:
-        """To the next deadline. Pods come and go on the dot, or waits would creep along a trace."""
-        self.clock.now = min(self.clock.next_deadline, max(self.now, self.next_deadline) + LATE)
+    def move_to(self, deadline: float) -> None:
+        """Pods come and go on the dot, or waits would creep along a trace."""
+        self.clock.now = min(self.clock.next_deadline, max(self.now, deadline) + LATE)
 
     def _note_fault(self, fault: Exception) -> None:
         self.faults["".join(traceback.format_exception(fault))] += 1
-
-
-@contextmanager
-def without_logs() -> Iterator[None]:
-    before = structlog.get_config()
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("CRITICAL"))
-    try:
-        yield
-    finally:
-        structlog.configure(**before)

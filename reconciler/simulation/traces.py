@@ -3,6 +3,7 @@
 import csv
 import gzip
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -26,6 +27,8 @@ MAX_SECONDS = 10**10  # so Unix time fits, and Unix time in milliseconds does no
 _REQUIRED = ["id", "submit", "run"]
 _COLUMNS = [*_REQUIRED, "members", "cpu", "memory", "gpus", "limit", "user", "queue"]
 _COLUMNS += ["priority", "annotations"]
+_NUMERIC = ("submit", "run", "limit", "members", "cpu", "gpus", "priority")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _CSV_SEPARATOR = re.compile(r"[,;\t|]")
 _SWF_SEPARATOR = re.compile(r"\s*[,;|]\s*|\s+")
 _SWF_SIZE = re.compile(r";\s*Max(Procs|Nodes)\s*:\s*(\d{1,18})\b", re.IGNORECASE)
@@ -124,7 +127,7 @@ def _swf_row(fields: list[str], line: int) -> Job | Skipped:
 def _read_csv(lines: Iterable[str]) -> Trace:
     trace, lines, blank = Trace("csv"), iter(lines), 0
     for header in lines:
-        if _CSV_SEPARATOR.sub("", header).strip('" \r\n'):
+        if _CSV_SEPARATOR.sub("", header).strip('" \r\n') not in ("", "sep="):  # Excel's hint
             break
         blank += 1
     else:
@@ -133,18 +136,27 @@ def _read_csv(lines: Iterable[str]) -> Trace:
     rows = csv.reader(
         chain([header], lines), delimiter=separator[0] if separator else ",", skipinitialspace=True
     )
-    line = blank + 1
+    line, points = blank + 1, dict[bool, str]()
     try:
         columns = _columns(next(rows))
         line = blank + rows.line_num + 1
         for row in rows:
             if cells := dict(_cells(columns, row)):
                 trace.jobs.append(_csv_job(cells, line))
+                for name in (name for name in _NUMERIC if "." in cells.get(name, "")):
+                    place = f"line {line}: {name} is {cells[name]}"
+                    points.setdefault(bool(_MAYBE_THOUSANDS.fullmatch(cells[name])), place)
             line = blank + rows.line_num + 1
     except UnicodeDecodeError:
         raise
     except (ValueError, csv.Error) as error:
         raise BadInput(f"line {line}: {error}") from error
+    # Spreadsheets write semicolons where the comma is the decimal mark.
+    if rows.dialect.delimiter == ";" and points.keys() == {True}:
+        raise BadInput(
+            f"{points[True]}, where the point may mark thousands or decimals; "
+            "remove it, or add a 0 at the end"
+        )
     return trace
 
 
@@ -167,7 +179,7 @@ def _cells(columns: list[str], row: list[str]) -> Iterator[tuple[str, str]]:
         if text and not name:
             raise ValueError(f"{quote(text)} is in no column; quote a value that has a separator")
         if text:
-            yield name, text
+            yield name, unicodedata.normalize("NFC", text)
 
 
 def _csv_job(cells: dict[str, str], line: int) -> Job:

@@ -8,6 +8,7 @@ from aiohttp.typedefs import Handler
 from reconciler.kube.api import Api
 from reconciler.web import insight
 from reconciler.web.access import require_token
+from reconciler.web.command_routes import command_routes
 from reconciler.web.dashboard.routes import dashboard_routes
 from reconciler.web.forwarding import REPLICA_HEADER, SESSION, new_session
 from reconciler.web.metrics import Metrics
@@ -32,7 +33,7 @@ def web_app(site: Site, metrics: Metrics, reviews: Api) -> web.Application:
     app.router.add_get("/metrics", metrics.serve)
     app.router.add_get("/ws/v1/metrics", metrics.serve)
     app.router.add_post("/ws/v1/validate-conf", config.validator())
-    for path, handler in (yunikorn_routes() | insight.insight_routes()).items():
+    for path, handler in (yunikorn_routes() | insight.insight_routes() | command_routes()).items():
         app.router.add_get(path, _once_ready(handler), allow_head=False)
     return app
 

@@ -23,6 +23,11 @@ async def test_explain_finds_the_leader_through_the_kubeconfig(cluster):
     assert code == 0, text
     assert json.loads(text)["slots"] == {"total": 4, "owed": 4, "placed": 0, "fitting": 3}
 
+    for subject in (["job/training", "-n", cluster.namespace], ["app", "training"], ["training"]):
+        code, text = await run_explain(*subject, kubeconfig=kubeconfig)
+        assert (code, "4 waiting, 0 bound, 0 ended" in text) == (0, True), text
+        assert "4 of 4 owed" in text
+
     assert await run_explain("typo", kubeconfig=kubeconfig) == (
         1,
         f"error: There is no pod typo in namespace {cluster.namespace}\n",

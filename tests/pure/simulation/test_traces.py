@@ -81,6 +81,10 @@ def test_jobs_of_the_same_second_go_by_the_numbers_in_their_ids(read):
     assert [job.id for job in read("log.csv", upside_down(CSV), 2).jobs] == ["job-9", "job-10"]
 
 
+def test_a_point_marks_decimals_in_a_file_with_semicolons_if_any_number_shows_so(read):
+    assert read("log.csv", "sep=;\nid;submit;run\nx;0.5;1.800").jobs[0].run == 1.8
+
+
 def test_swf_rows_that_cannot_run_are_named(read):
     trace = read("log.swf", SWF + swf_row(3, 6, -1, 1) + swf_row(4, 7, 10))
 
@@ -107,6 +111,7 @@ def test_swf_rows_that_cannot_run_are_named(read):
         ("a.csv", "id,submit,run,annotations\nx,1,1,[]", "line 2: annotations .* JSON object"),
         ("a.csv", "id,submit,run,memory\nx,1,1,4GB", "line 2: memory: '4GB' is not a quantity"),
         ("a.csv", CSV.encode("utf-16"), "save it as UTF-8"),
+        ("a.csv", "id;submit;run\nx;1;1.800", "line 2: run is 1.800, where the point may mark"),
         ("a.csv", "", "it is empty"),
         ("a.swf", SWF + swf_row(3, 1, -7, 1), r"line 4: field 4 \(run time\) is -7"),
         ("a.swf", SWF + "3 1 2\n", "line 4: a job has 18 fields, not 3"),

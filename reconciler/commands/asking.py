@@ -1,0 +1,67 @@
+"""What the commands that ask a running scheduler share: its options, and their errors."""
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import anyio
+import typer
+
+from reconciler.commands.output import fail
+from reconciler.quiet import without_logs
+
+if TYPE_CHECKING:
+    from reconciler.web.client import Scheduler
+
+UsersNamespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", help="By default, the kubeconfig's.")
+]
+_option = partial(typer.Option, rich_help_panel="Finding the scheduler")
+
+
+def _find(
+    url: Annotated[
+        str | None, _option(envvar="RECONCILER_URL", help="Its address, instead of a kubeconfig.")
+    ] = None,
+    kubeconfig: Annotated[Path | None, _option(help="By default, KUBECONFIG.")] = None,
+    context: Annotated[str | None, _option(help="By default, the current one.")] = None,
+    scheduler_name: Annotated[
+        str, _option(envvar="RECONCILER_SCHEDULER_NAME", help="The name of its Lease.")
+    ] = "yunikorn",
+    scheduler_namespace: Annotated[
+        str | None,
+        _option(envvar="RECONCILER_NAMESPACE", help="Where its Lease is. By default, anywhere."),
+    ] = None,
+    token: Annotated[
+        str | None, _option(envvar="RECONCILER_TOKEN", help="If it requires one.")
+    ] = None,
+) -> "Scheduler":
+    # Imported here, so that the other commands start without the Kubernetes client.
+    from reconciler.web.client import Scheduler
+
+    return Scheduler(url, kubeconfig, context, scheduler_name, scheduler_namespace, token)
+
+
+def asks_the_scheduler(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """To Typer, the command has the options of `_find` in place of its first parameter."""
+    shared = inspect.signature(_find).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        from reconciler.web.client import NoAnswer
+
+        logging.getLogger().setLevel(logging.ERROR)  # the library warns of a missing kubeconfig
+        scheduler = _find(**{name: options.pop(name) for name in shared})
+        try:
+            with without_logs():
+                anyio.run(partial(command, scheduler, **options))
+        except NoAnswer as error:
+            fail(error)
+
+    signature = run.__dict__["__signature__"] = inspect.Signature([*own, *shared.values()])
+    run.__annotations__ = {name: each.annotation for name, each in signature.parameters.items()}
+    return run

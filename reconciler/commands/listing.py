@@ -1,0 +1,105 @@
+"""Listing something that the scheduler knows, once or with --watch."""
+
+from collections.abc import Awaitable, Callable, Container, Hashable, Iterable
+from enum import StrEnum
+from typing import Annotated, NamedTuple
+
+import anyio
+import typer
+
+from reconciler.commands.output import Columns, as_data, warn
+from reconciler.model.json import Json
+from reconciler.model.quantity import format_amount
+from reconciler.model.resources import Resources
+
+WATCH_SECONDS = 2.0
+NONE = "-"
+
+
+class Form(StrEnum):
+    TABLE = "table"
+    WIDE = "wide"
+    JSON = "json"
+    YAML = "yaml"
+
+
+Output = Annotated[Form, typer.Option("--output", "-o")]
+Watch = Annotated[bool, typer.Option("--watch", "-w", help="Go on, and print what changes.")]
+NoHeaders = Annotated[bool, typer.Option("--no-headers", help="Leave out the table's first row.")]
+
+
+class Listing(NamedTuple):
+    fetch: Callable[[], Awaitable[Json]]  # a reply that has `items`
+    key: Callable[[Json], Hashable]
+    row: Callable[[Json, Json], dict[str, str]]  # of a reply's item: its cells, by heading
+    when_empty: str
+    when_gone: Callable[[Json], Json] | None = None  # an item's last word in a watch
+
+
+async def show(listing: Listing, form: Form, *, watch: bool, headers: bool) -> None:
+    reply, columns = await listing.fetch(), Columns()
+
+    def print_items(items: list[Json]) -> None:
+        nonlocal headers
+        if form in (Form.JSON, Form.YAML):
+            for item in items:
+                typer.echo(("---\n" if form is Form.YAML else "") + as_data(item, form))
+        elif rows := [listing.row(reply, item) for item in items]:
+            heading, headers = [list(rows[0])] if headers else [], False
+            typer.echo(columns.format([*heading, *(list(row.values()) for row in rows)]))
+
+    if form in (Form.JSON, Form.YAML) and not watch:
+        typer.echo(as_data(reply, form))
+        return
+    print_items(reply["items"])
+    if not reply["items"]:
+        typer.echo(listing.when_empty, err=True)
+    while watch:
+        before = {listing.key(item): item for item in reply["items"]}
+        reply = await _next_reply(listing)
+        changed = [item for item in reply["items"] if before.pop(listing.key(item), None) != item]
+        print_items([*map(listing.when_gone, before.values())] if listing.when_gone else [])
+        print_items(changed)
+
+
+async def _next_reply(listing: Listing) -> Json:
+    """A watch outlasts a failover."""
+    from reconciler.web.client import NoAnswer
+
+    told = False
+    while True:
+        await anyio.sleep(WATCH_SECONDS)
+        try:
+            return await listing.fetch()
+        except NoAnswer as error:
+            if not told:
+                warn(f"{str(error).rstrip('.')}. Still trying.")
+            told = True
+
+
+def amount(resource: str, value: int) -> str:
+    """Memory is rounded, since a sum of requests is seldom a whole number of any unit."""
+    exact = format_amount(resource, value)
+    if resource == "cpu":
+        return f"{value / 1000:.3f}".rstrip("0").removesuffix(".")
+    if len(exact) > 6 and ("memory" in resource or "storage" in resource):
+        return f"{value / 2**30:.1f}Gi"
+    return exact
+
+
+def amounts(resources: Resources, names: Iterable[str]) -> str:
+    """With no space, so that awk and cut see one field."""
+    shown = (name for name in names if name in resources)
+    return ",".join(f"{short(name)}={amount(name, resources[name])}" for name in shown) or NONE
+
+
+def short(resource: str) -> str:
+    return resource.rpartition("/")[2]
+
+
+def scarcest(resources: Container[str], reply: Json) -> list[str]:
+    return [name for name in reply["accelerators"] if name in resources] or ["cpu"]
+
+
+def some(names: list[str], most: int = 4) -> str:
+    return ",".join(names[:most] + [f"+{len(names) - most}"] * (len(names) > most)) or NONE

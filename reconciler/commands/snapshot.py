@@ -1,0 +1,59 @@
+"""Listing a live cluster with the user's own credentials, for `what-if`."""
+
+import time
+
+from reconciler.commands.output import warn
+from reconciler.kube.api import Api
+from reconciler.kube.connection import NoCredentials
+from reconciler.kube.errors import ApiError, Refused
+from reconciler.kube.kinds import NAMESPACES, NODES, PODS, Kind
+from reconciler.lifecycle.access import each_listed
+from reconciler.model.json import Json
+from reconciler.model.tuning import Tuning
+from reconciler.permissions import WATCHED
+from reconciler.policy.webhooks.review import Caller
+from reconciler.simulation.future import Snapshot
+from reconciler.web.client import NoAnswer, Scheduler
+
+_ESSENTIAL = (PODS, NODES, NAMESPACES)
+_WHO_AM_I = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
+
+
+async def take_snapshot(scheduler: Scheduler, *, as_submitter: bool) -> Snapshot:
+    settings, config = await scheduler.ask("settings"), await scheduler.ask("config")
+    if config["inForce"] is None:
+        raise NoAnswer("The scheduler has no valid config to compare with. Try `validate`.")
+    try:
+        async with (await scheduler.connection()).client() as api:
+            objects = await _list_all(api)
+            caller = await _caller(api) if as_submitter and settings["webhooks"] else None
+    except (NoCredentials, ApiError) as error:
+        raise NoAnswer(f"what-if needs a listing of the cluster: {error}") from error
+    tuning, route_all = Tuning(**settings["tuning"]), settings["routeAllNamespaces"]
+    return Snapshot(time.time(), objects, config["inForce"]["data"], tuning, caller, route_all)
+
+
+async def _list_all(api: Api) -> list[Json]:
+    objects, hidden = [], []
+    for kind in WATCHED:
+        try:
+            async for obj in each_listed(api, kind.path()):
+                obj["metadata"].pop("managedFields", None)
+                objects.append(obj | {"apiVersion": kind.api_version, "kind": kind.name})
+        except Refused as refusal:
+            if refusal.code != 403:
+                raise
+            if kind in _ESSENTIAL:
+                raise NoAnswer(
+                    f"what-if must list the {kind.plural} of the whole cluster: {refusal}. "
+                    "Ask for `list` on pods, nodes and namespaces."
+                ) from refusal
+            hidden.append(kind.plural)
+    if hidden:
+        warn(f"you may not list {', '.join(hidden)}, so this goes as if there were none")
+    return objects
+
+
+async def _caller(api: Api) -> Caller:
+    """As `kubectl auth whoami` asks. Nothing is stored."""
+    return Caller.model_validate((await api.create(_WHO_AM_I.path(), {}))["status"]["userInfo"])

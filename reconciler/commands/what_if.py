@@ -1,0 +1,142 @@
+"""`reconciler what-if`: try a change on a copy of the live cluster."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reconciler.commands.asking import UsersNamespace, asks_the_scheduler
+from reconciler.commands.listing import NONE, Form, Output, some
+from reconciler.commands.output import as_data, duration, fail, table, warn
+from reconciler.model.json import Json
+
+if TYPE_CHECKING:
+    from reconciler.web.client import Scheduler
+
+_MOST_NEW_NODES = 10_000
+_GRAVEST_FIRST = ["rejected", "evicted", "preempted", "fails", "waits", "later", "moved"]
+_GRAVEST_FIRST += ["spared", "earlier", "starts"]
+
+
+@asks_the_scheduler
+async def what_if(
+    scheduler: "Scheduler",
+    queues: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new queues.yaml, or its ConfigMap.")
+    ] = None,
+    filename: Annotated[
+        list[Path] | None,
+        typer.Option("--filename", "-f", metavar="MANIFEST", help="Work to submit."),
+    ] = None,
+    add_nodes: Annotated[
+        list[str] | None, typer.Option(metavar="NODE=COUNT", help="So many more like that node.")
+    ] = None,
+    without_nodes: Annotated[
+        list[str] | None, typer.Option(metavar="SELECTOR", help="Take away nodes, by label.")
+    ] = None,
+    namespace: UsersNamespace = None,
+    output: Output = Form.TABLE,
+) -> None:
+    """Say what a change would do: which pods start, move, are preempted or rejected.
+
+    It runs the scheduler here, on a listing of the cluster, and writes nothing.
+    """
+    # Imported here, so that the other commands start without NumPy.
+    from reconciler.commands.snapshot import take_snapshot
+    from reconciler.garbage import tune_collector
+    from reconciler.simulation import what_if as simulation
+    from reconciler.simulation.jobs import BadInput
+    from reconciler.simulation.manifests import read_queues
+
+    if not (queues or filename or add_nodes or without_nodes):
+        raise typer.BadParameter("name a change: --queues, -f, --add-nodes or --without-nodes")
+    more_nodes, began = _more_nodes(add_nodes or []), time.monotonic()
+    try:
+        config, warnings = read_queues(queues) if queues else (None, [])
+        objects = list(_objects(filename or [], namespace or scheduler.users_namespace()))
+        change = simulation.Change(config, objects, more_nodes, without_nodes or ())
+        tune_collector()
+        snapshot = await take_snapshot(scheduler, as_submitter=bool(objects))
+        budget = simulation.BUDGET_SECONDS - (time.monotonic() - began)
+        result = simulation.what_if(snapshot, change, budget)
+    except BadInput as error:
+        fail(error)
+    result["warnings"][:0] = warnings
+    if output in (Form.JSON, Form.YAML):
+        typer.echo(as_data(result, output))
+    else:
+        typer.echo(_as_text(result, wide=output is Form.WIDE))
+        for each in result["warnings"]:
+            warn(each)
+    if faults := result["engineFaults"]:
+        fail(f"the scheduler met a fault of its own, so this may be wrong:\n{faults[0]}")
+
+
+def _more_nodes(options: list[str]) -> dict[str, int]:
+    counts = defaultdict[str, int](int)
+    for option in options:
+        node, _, count = (part.strip() for part in option.partition("="))
+        if not (count.isdecimal() and len(count) < 10 and 0 < int(count) <= _MOST_NEW_NODES):
+            text = f"{option!r} is not NODE=COUNT, with a count from 1 to {_MOST_NEW_NODES:,}"
+            raise typer.BadParameter(text, param_hint="--add-nodes")
+        counts[node.removeprefix("node/")] += int(count)
+    return counts
+
+
+def _objects(paths: list[Path], namespace: str) -> Iterator[Json]:
+    from reconciler.permissions import WATCHED
+    from reconciler.simulation.jobs import BadInput
+    from reconciler.simulation.manifests import read_objects
+    from reconciler.simulation.workloads import WORKLOADS
+
+    known = {*WORKLOADS, *(kind.name for kind in WATCHED)}
+    for path in paths:
+        objects = read_objects(path)
+        if known.isdisjoint(obj["kind"] for obj in objects):
+            raise BadInput(
+                f"{path}: it has no {', '.join(WORKLOADS)}. what-if cannot tell which pods a "
+                f"{objects[0]['kind']} makes, so give those; queues go in --queues"
+            )
+        for obj in objects:
+            meta = obj["metadata"]
+            if obj["kind"] in known:
+                yield obj | {"metadata": meta | {"namespace": meta.get("namespace") or namespace}}
+            else:
+                warn(f"{path}: {obj['kind']} {meta['name']} is left out")
+
+
+def _as_text(result: Json, *, wide: bool) -> str:
+    span = f"in the next {duration(result['seconds'])}"
+    if not result["pods"]:
+        return f"No pod fares differently {span}."
+    alike = defaultdict[tuple[str, ...], list[str]](list)
+    for pod in sorted(result["pods"], key=lambda pod: _GRAVEST_FIRST.index(pod["change"])):
+        before, after = pod["before"], pod["after"]
+        queues = dict.fromkeys(each["queue"] or NONE for each in (before, after) if each)
+        fates = _fate(before), _fate(after), after["message"] or NONE
+        alike[pod["change"], pod["namespace"], "->".join(queues), *fates].append(pod["name"])
+    rows = [
+        [change, namespace, pods, *rest]
+        for (change, namespace, *rest), names in alike.items()
+        for pods in (names if wide else [some(names)])
+    ]
+    header = ["CHANGE", "NAMESPACE", "PODS", "QUEUE", "WITHOUT IT", "WITH IT", "WHY"]
+    return f"{len(result['pods']):,} pod(s) fare differently {span}.\n\n{table([header, *rows])}"
+
+
+def _fate(fate: Json | None) -> str:
+    if fate is None:
+        return NONE
+    steps = [] if fate["lostIn"] is None else [f"stops {_when(fate['lostIn'])}"]
+    if fate["startsIn"] is not None:
+        steps.append(f"starts {_when(fate['startsIn'])}")
+    elif fate["message"]:
+        steps.append("does not start")
+    return ", ".join(steps) or "runs"
+
+
+def _when(seconds: float) -> str:
+    return f"in {duration(seconds)}" if seconds else "now"

@@ -1,0 +1,236 @@
+"""A copy of a live cluster, which can be changed and run forward."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+
+from reconciler.model import keys
+from reconciler.model.config.configmaps import OVERRIDES_NAME
+from reconciler.model.config.service import POLICY_GROUP
+from reconciler.model.json import Json
+from reconciler.model.meta import parse_time
+from reconciler.model.selectors import matches, parse_selector_text
+from reconciler.model.tuning import Tuning
+from reconciler.policy.webhooks.review import Caller
+from reconciler.policy.webhooks.routing import Routing
+from reconciler.policy.webhooks.workloads import Rules
+from reconciler.sandbox.nodes import HOSTNAME
+from reconciler.sandbox.objects import Change, labels_of, name_of, uid_of, version_of
+from reconciler.simulation import workloads
+from reconciler.simulation.jobs import BadInput
+from reconciler.simulation.running import Simulator
+from reconciler.simulation.store import Key, has_ended, merged
+
+_REJECTED = "ApplicationRejected"
+_QUIET_SECONDS = 1000
+_LATENESS = 0.05
+_CORDON = "node.kubernetes.io/unschedulable"
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """What the API server and the scheduler have said."""
+
+    now: float
+    objects: Sequence[Json]
+    config: dict[str, str]  # the data of the ConfigMaps in force
+    tuning: Tuning = field(default_factory=Tuning)
+    caller: Caller | None = None  # whom the webhook would see, if there is one
+    route_all: bool = False
+
+
+@dataclass(slots=True)
+class Fate:
+    """Of a pod, and of those that take its place. Times are seconds from the snapshot."""
+
+    queue: str | None = None
+    start: float | None = None  # unless it is running already
+    node: str | None = None
+    lost: str | None = None  # `preempted` or `evicted`, with its node
+    lost_at: float | None = None
+    rejected: str | None = None  # why, here and in the next two
+    failed: str | None = None
+    waiting: str | None = None
+
+
+class Future:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self.simulator = snapshot, Simulator(snapshot.tuning, snapshot.now)
+        self._store, self._clock = self.simulator.store, self.simulator.clock
+        self._fates: dict[Key, Fate] = {}
+        self._bound: set[str] = set()  # UIDs of the pods that would be missed
+        self._last_change = snapshot.now
+        self._config = self._store.create(
+            {"kind": "ConfigMap", "metadata": {"name": OVERRIDES_NAME}, "data": snapshot.config}
+        )
+        # The store numbers its own versions from 1, and they must come after these.
+        newest = max(map(version_of, snapshot.objects), default=0)
+        for obj in snapshot.objects:
+            meta = obj["metadata"] | {"resourceVersion": str(version_of(obj) - newest - 1)}
+            self._store.objects[obj["kind"]][self._store.key(obj)] = obj | {"metadata": meta}
+        self.simulator.start()
+        self.cache = self.simulator.engine.cache
+        for pod in self._store.objects["Pod"].values():
+            self._adopt(pod)
+        self._store.changed.subscribe(self._follow)
+        self.simulator.lead()
+
+    def configure(self, queues: str) -> None:
+        key = f"{self._snapshot.config.get(POLICY_GROUP, '').strip() or 'queues'}.yaml"
+        self._store.patch(self._config, {"data": {key: queues}})
+
+    def add_nodes(self, like: str, number: int) -> None:
+        """With the model's CSI drivers, and its DaemonSet and static pods."""
+        if (model := self._store.objects["Node"].get((None, like))) is None:
+            raise BadInput(f"--add-nodes: there is no node {like} to copy")
+        taints = [each for each in model["spec"].get("taints", ()) if each["key"] != _CORDON]
+        drivers = [
+            each for each in self._store.objects["CSINode"].values() if name_of(each) == like
+        ]
+        residents = [pod for pod in self._pods_on({like}) if self.cache.pods[uid_of(pod)].permanent]
+        names = (f"{like}-new-{each}" for each in count(1))
+        for _ in range(number):
+            name = next(each for each in names if (None, each) not in self._store.objects["Node"])
+            meta = {"name": name, "labels": {HOSTNAME: name}}
+            spec = {"unschedulable": None, "taints": taints}
+            self._store.create(merged(model, {"metadata": meta, "spec": spec}))
+            for each in drivers:
+                self._store.create(merged(each, {"metadata": {"name": name}}))
+            for pod in residents:
+                meta = {"name": f"{name_of(pod)}-{name}"}
+                self._store.create(merged(pod, {"metadata": meta, "spec": {"nodeName": name}}))
+
+    def remove_nodes(self, selector: str) -> None:
+        try:
+            rules = parse_selector_text(selector)
+        except ValueError as error:
+            raise BadInput(f"--without-nodes: {error}") from error
+        gone = [n for n in self._store.objects["Node"].values() if matches(rules, labels_of(n))]
+        if not (gone and rules):
+            raise BadInput(f"--without-nodes: no node has the labels {selector!r}")
+        for obj in (*gone, *self._pods_on(set(map(name_of, gone)))):
+            self._store.delete(obj)
+
+    def apply(self, objects: Iterable[Json]) -> None:
+        for obj in objects:
+            workloads.apply(self._store, obj, self._admit)
+
+    @property
+    def next_moment(self) -> float:
+        """The longer no pod has moved, the later retries may be, so that days pass quickly."""
+        now, deadline = self._clock.now, self.simulator.next_deadline
+        if (quiet := now - self._last_change) > _QUIET_SECONDS:
+            deadline = max(deadline, now + quiet * _LATENESS)
+        return min(deadline, self._clock.next_deadline)
+
+    def move_on(self) -> None:
+        self.simulator.move_to(self.next_moment)
+
+    def fates(self) -> dict[Key, Fate]:
+        state = self.simulator.engine.replica.leading
+        assert state is not None
+        for pod in self.cache.pods.values():
+            fate = self._fates.get((pod.namespace, pod.name))
+            if fate is None or not pod.pending:
+                continue
+            wait = state.reports.waits.get(pod.uid)
+            if wait and wait.reason == _REJECTED:
+                fate.rejected = wait.detail
+                continue
+            self._note_queue(fate, pod.uid)
+            why = wait.message if wait else "It is in line"
+            fate.waiting = why if pod.work else "It is another scheduler's"
+        return self._fates
+
+    def _admit(self, pod: Json) -> Json:
+        snapshot, cache, namespace = self._snapshot, self.cache, pod["metadata"]["namespace"]
+        if (home := self._store.objects["Namespace"].get((None, namespace))) is None:
+            raise ValueError(f"there is no namespace {namespace}")
+        if snapshot.caller is None or cache.config is None:
+            return pod
+        annotations = home["metadata"].get("annotations", {})
+        routing = Routing(namespace, annotations, cache.config.service, snapshot.route_all)
+        rules = Rules(cache.tuning, routing, "", cache.preemptible_classes)
+        return workloads.as_the_webhook_would(pod, snapshot.caller, rules)
+
+    def _pods_on(self, nodes: set[str]) -> list[Json]:
+        pods = self._store.objects["Pod"].values()
+        return [
+            pod
+            for pod in pods
+            if pod["spec"].get("nodeName") in nodes and uid_of(pod) in self.cache.pods
+        ]
+
+    def _adopt(self, pod: Json) -> None:
+        meta = pod["metadata"]
+        if "deletionTimestamp" in meta:
+            self._at(parse_time(meta["deletionTimestamp"]), pod, self._store.delete)
+        elif (fate := self._fate_of(pod)) and not has_ended(pod):
+            if pod["spec"].get("nodeName"):
+                self._runs(pod, fate)
+            else:
+                self._note_queue(fate, uid_of(pod))
+
+    def _follow(self, kind: str, change: Change, pod: Json) -> None:
+        if kind != "Pod" or (fate := self._fate_of(pod)) is None:
+            return
+        uid, node, status = uid_of(pod), pod["spec"].get("nodeName"), pod["status"]
+        seconds = self._clock.now - self._snapshot.now
+        if has_ended(pod):
+            self._bound.discard(uid)
+            if not node and status.get("reason") == _REJECTED:
+                fate.rejected = status["message"]
+            elif not node:
+                fate.failed = status.get("message")
+        elif change == "drop" and uid in self._bound:
+            self._bound.remove(uid)
+            has_node = (None, node) in self._store.objects["Node"]
+            if fate.lost is None:
+                fate.lost, fate.lost_at = "preempted" if has_node else "evicted", seconds
+            fate.start = fate.node = None
+            self._clock.after(0, partial(self._replace, pod))
+        elif node and uid not in self._bound and "deletionTimestamp" not in pod["metadata"]:
+            fate.start = seconds
+            self._runs(pod, fate)
+        else:
+            return
+        self._last_change = self._clock.now
+
+    def _fate_of(self, pod: Json) -> Fate | None:
+        """None for placeholders, and for pods that come and go with their node."""
+        owners = (each["kind"] for each in pod["metadata"].get("ownerReferences", ()))
+        annotations = pod["metadata"].get("annotations", {})
+        if keys.YUNIKORN_PLACEHOLDER in annotations or {"DaemonSet", "Node"}.intersection(owners):
+            return None
+        return self._fates.setdefault(self._store.key(pod), Fate())
+
+    def _runs(self, pod: Json, fate: Fate) -> None:
+        self._bound.add(uid_of(pod))
+        fate.node = pod["spec"]["nodeName"]
+        self._note_queue(fate, uid_of(pod))
+        if (end := self._end_of(pod)) < math.inf:
+            self._at(end, pod, self._store.end)
+
+    def _end_of(self, pod: Json) -> float:
+        started = pod["status"].get("startTime")
+        limit: float = pod["spec"].get("activeDeadlineSeconds", math.inf)
+        return (parse_time(started) if started else self._clock.now) + limit
+
+    def _at(self, when: float, pod: Json, action: Callable[[Json], object]) -> None:
+        def act() -> None:
+            if (current := self._store.current(pod)) and uid_of(current) == uid_of(pod):
+                action(current)
+
+        self._clock.at(when, act)
+
+    def _replace(self, pod: Json) -> None:
+        """As its controller would, if it has one."""
+        if pod["metadata"].get("ownerReferences") and not self._store.current(pod):
+            new = {"metadata": {"deletionTimestamp": None}, "spec": {"nodeName": None}}
+            self._store.create(merged(pod, new | {"status": None}))
+
+    def _note_queue(self, fate: Fate, uid: str) -> None:
+        if app := self.cache.apps.of_pod.get(uid):
+            fate.queue = app.account.queue.path

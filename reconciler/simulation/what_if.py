@@ -1,0 +1,131 @@
+"""What a change would do to a live cluster: one copy gets it, another does not, and both run on."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from reconciler.model.config.tree import Partition
+from reconciler.model.json import Json
+from reconciler.model.quantity import format_amount
+from reconciler.model.resources import Resources
+from reconciler.policy.order import cluster_size
+from reconciler.quiet import without_logs
+from reconciler.simulation.future import Fate, Future, Snapshot
+
+HORIZON_SECONDS = 7 * 86_400
+BUDGET_SECONDS = 20.0  # of the user's time
+_SAME_SECONDS = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    queues: str | None = None
+    objects: Sequence[Json] = ()
+    more_nodes: Mapping[str, int] = field(default_factory=dict)  # by the node to copy
+    without_nodes: Sequence[str] = ()  # label selectors
+
+
+def what_if(snapshot: Snapshot, change: Change, budget: float = BUDGET_SECONDS) -> Json:
+    """The result is the JSON that docs/commands.md describes."""
+    stop_at = time.monotonic() + budget
+    with without_logs():
+        futures = unchanged, changed = Future(snapshot), Future(snapshot)
+        for like, number in change.more_nodes.items():
+            changed.add_nodes(like, number)
+        for selector in change.without_nodes:
+            changed.remove_nodes(selector)
+        if change.queues is not None:
+            changed.configure(change.queues)
+        changed.simulator.settle()
+        warnings = [*_dropped_queues(unchanged, changed)]
+        changed.apply(change.objects)
+        for future in futures:
+            future.simulator.settle()
+        seconds = _run_in_step(futures, snapshot.now, stop_at)
+    before, after = unchanged.fates(), changed.fates()
+    size = cluster_size(changed.cache.nodes)
+    return {
+        "seconds": round(seconds),
+        "pods": [
+            {"namespace": key[0], "name": key[1], "change": difference}
+            | {"before": _describe(before.get(key)), "after": _describe(fate)}
+            for key, fate in sorted(after.items())
+            if (difference := _difference(before.get(key), fate))
+        ],
+        "warnings": [*warnings, *_unreachable_limits(changed.cache.apps.tree.partition, size)],
+        "engineFaults": [fault for future in futures for fault in future.simulator.faults],
+    }
+
+
+def _run_in_step(futures: Sequence[Future], began: float, stop_at: float) -> float:
+    """Returns how many seconds are covered. Both stop at one moment, or all later would differ."""
+    reached = began
+    while (moment := min(each.next_moment for each in futures)) <= began + HORIZON_SECONDS:
+        if moment > reached + _SAME_SECONDS and time.monotonic() > stop_at:
+            return moment - began
+        reached = moment
+        future = min(futures, key=lambda each: each.next_moment)
+        future.move_on()
+        future.simulator.settle()
+    return HORIZON_SECONDS
+
+
+def _difference(before: Fate | None, after: Fate) -> str | None:
+    """The gravest way in which the pod's fate differs."""
+    old = before or Fate()
+    if after.rejected and not old.rejected:
+        return "rejected"
+    if after.lost and after.lost != old.lost:
+        return after.lost
+    if after.failed and not old.failed:
+        return "fails"
+    if old.lost and not after.lost:
+        return "spared"
+    if after.waiting and not old.waiting:
+        return "waits"
+    if after.start is not None:
+        if old.start is None:
+            return "starts"
+        if abs(after.start - old.start) > _SAME_SECONDS:
+            return "earlier" if after.start < old.start else "later"
+    return "moved" if after.queue != old.queue and not after.rejected else None
+
+
+def _describe(fate: Fate | None) -> Json | None:
+    if fate is None:
+        return None
+    return {
+        "queue": None if fate.rejected else fate.queue,
+        "node": fate.node,
+        "startsIn": fate.start and round(fate.start),
+        "lostIn": fate.lost_at and round(fate.lost_at),
+        "message": fate.rejected or fate.failed or fate.waiting,
+    }
+
+
+def _dropped_queues(unchanged: Future, changed: Future) -> Iterator[str]:
+    old, new = (each.cache.apps.tree.partition.queues for each in (unchanged, changed))
+    running = Counter[str]()
+    for app in changed.cache.apps:
+        running[app.account.queue.path] += len(app.recorded)
+    for path, pods in sorted(running.items()):
+        if pods and path in old and path not in new:
+            yield f"queue {path} is no longer in the config; its {pods} running pod(s) go on in it"
+
+
+def _unreachable_limits(partition: Partition, cluster: Resources) -> Iterator[str]:
+    for path, spec in partition.queues.items():
+        limits = {"max": spec.max, "guarantee": spec.guaranteed}
+        for kind, by_name in (("user", spec.user_limits), ("group", spec.group_limits)):
+            limits |= {f"limit for {kind} {name}": each.resources for name, each in by_name.items()}
+        parent = partition.queues.get(spec.parent or "")
+        if spec.template and not (parent and parent.template is spec.template):
+            limits["child template's max"] = spec.template.max
+            limits["child template's guarantee"] = spec.template.guaranteed
+        for what, resources in limits.items():
+            for name, amount in resources.items():
+                if amount > cluster.get(name, 0):
+                    has = format_amount(name, cluster[name]) if name in cluster else "none"
+                    asks = f"{name} {format_amount(name, amount)}"
+                    yield f"queue {path}: its {what} is {asks}, and the cluster has {has}"

@@ -1,0 +1,36 @@
+"""The routes that only the command line uses."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from reconciler.model.tuning import Tuning
+from reconciler.web.forwarding import from_the_leader
+from reconciler.web.jobs import explain_job, list_jobs, list_queues
+from reconciler.web.replies import send
+from reconciler.web.room import list_room
+from reconciler.web.site import SITE
+
+
+def command_routes() -> dict[str, Handler]:
+    handlers = {
+        "jobs": list_jobs,
+        "queues": list_queues,
+        "room": list_room,
+        "explain/{namespace}/{kind}/{name:[^/]+}": explain_job,
+        "settings": _settings,
+    }
+    return {
+        f"/ws/v1/reconciler/{path}": from_the_leader(handler, only=True)
+        for path, handler in handlers.items()
+    }
+
+
+async def _settings(request: web.Request) -> web.StreamResponse:
+    """What `what-if` needs in order to decide as this scheduler does."""
+    settings = request.app[SITE].settings
+    reply = {
+        "tuning": settings.model_dump(include=set(Tuning.model_fields), exclude_unset=True),
+        "webhooks": settings.webhook_cert_dir is not None,
+        "routeAllNamespaces": settings.route_all_namespaces,
+    }
+    return await send(request, reply)

@@ -1,0 +1,201 @@
+"""Jobs and queues as the command line lists them. docs/commands.md describes the routes."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from operator import itemgetter
+
+from aiohttp import web
+
+from reconciler.model.config.tree import lineage
+from reconciler.model.json import Json
+from reconciler.model.pod import Pod
+from reconciler.model.resources import accumulate
+from reconciler.policy.explain import explain
+from reconciler.policy.order import cluster_size, rank_ask
+from reconciler.policy.quota import OVER_QUOTA
+from reconciler.state.applications import Application
+from reconciler.state.backlog import Ask, Owner, Tier
+from reconciler.state.leader import LeaderState
+from reconciler.state.names import Workload, workload_of
+from reconciler.state.queues import Queue
+from reconciler.state.ranking import SortKey
+from reconciler.state.reports import UNSCHEDULABLE, Wait
+from reconciler.web.replies import in_turns, send, sift
+from reconciler.web.site import SITE, Site
+
+
+@dataclass(slots=True)
+class _Job:
+    """An application's pods that wait or run. Pods with no id go by their workload."""
+
+    app: Application
+    workload: Workload
+    pending: list[Pod] = field(default_factory=list)
+    bound: list[Pod] = field(default_factory=list)
+    used: dict[str, int] = field(default_factory=dict)
+    asked: dict[str, int] = field(default_factory=dict)
+
+
+async def list_jobs(request: web.Request) -> web.StreamResponse:
+    site, state = _leader(request)
+    jobs = await _gather(site, request.query.get("namespace"))
+    if user := request.query.get("user"):
+        jobs = await sift(jobs, lambda job: job.app.account.user.name == user)
+    if queue := request.query.get("queue", "").lower():
+        paths = {queue, f"root.{queue}"}
+        jobs = await sift(
+            jobs, lambda job: not paths.isdisjoint(lineage(job.app.account.queue.path))
+        )
+    positions = await _positions(state)
+    items = (_describe(state, job, positions) for job in jobs)
+    return await send(request, _legend(site) | {"items": items})
+
+
+async def list_queues(request: web.Request) -> web.StreamResponse:
+    site, state = _leader(request)
+    jobs = defaultdict[str, Counter[str]](Counter)
+    asked = defaultdict[str, dict[str, int]](dict)
+    limits = defaultdict[str, Counter[str]](Counter)
+    async for batch in in_turns(await _gather(site, None)):
+        for job in batch:
+            leaf = job.app.account.queue.path
+            for path in lineage(leaf):
+                jobs[path]["running" if job.bound else "waiting"] += 1
+                accumulate(asked[path], job.asked)
+            if (wait := _wait_of(state, job)) and wait.reason in (OVER_QUOTA, UNSCHEDULABLE):
+                limits[leaf][wait.headline if wait.reason == OVER_QUOTA else "Nodes"] += 1
+
+    def describe(path: str, queue: Queue) -> Json:
+        return {
+            "name": path,
+            "used": queue.meter.used,
+            "guaranteed": queue.spec.guaranteed,
+            "max": queue.spec.max,
+            "pending": asked[path],
+            "jobs": {name: jobs[path][name] for name in ("running", "waiting")},
+            "limitedBy": next((limit for limit, _ in limits[path].most_common(1)), None),
+        }
+
+    queues = sorted(site.cache.apps.tree.queues.items(), key=lambda each: each[0].split("."))
+    return await send(request, _legend(site) | {"items": (describe(*each) for each in queues)})
+
+
+async def explain_job(request: web.Request) -> web.StreamResponse:
+    """By the pod that has waited longest. A gang's member speaks for all of it."""
+    site, state = _leader(request)
+    namespace, kind, name = itemgetter("namespace", "kind", "name")(request.match_info)
+
+    def kinds_of(pod: Pod) -> set[str]:
+        names = [workload_of(pod), *([pod.owner[:2]] if pod.owner else [])]
+        if app := site.cache.apps.of_pod.get(pod.uid):
+            names.append(("Application", app.key.id))
+        return {its_kind.lower() for its_kind, its_name in names if its_name == name}
+
+    def is_named(pod: Pod) -> bool:
+        return pod.namespace == namespace and not pod.is_placeholder and bool(kinds_of(pod))
+
+    namesakes = await sift(site.cache.pods.values(), is_named)
+    pods = await sift(namesakes, lambda pod: kind in kinds_of(pod))
+    pods = pods or (namesakes if kind == "job" else [])
+    pods = [now for pod in pods if (now := site.cache.pods.get(pod.uid))]
+    if not pods:
+        raise web.HTTPNotFound(
+            text=f"There is no pod of {kind} {name} in namespace {namespace}. If it exists, "
+            "`kubectl describe` says why it has made none"
+        )
+    pending, bound = [pod for pod in pods if pod.pending], [p for p in pods if p.node and p.live]
+    pod = _oldest(pending or bound) or max(pods, key=lambda each: each.age_order)
+    counts = {"waiting": len(pending), "bound": len(bound)}
+    counts["ended"] = len(pods) - sum(counts.values())
+    return await send(request, explain(state, pod, site.clock()) | {"pods": counts})
+
+
+def _leader(request: web.Request) -> tuple[Site, LeaderState]:
+    site = request.app[SITE]
+    assert site.replica.leading is not None
+    return site, site.replica.leading
+
+
+def _legend(site: Site) -> Json:
+    cache = site.cache
+    names = set(cluster_size(cache.nodes)).union(*cache.accelerators_wanted.values())
+    return {"now": site.clock(), "accelerators": sorted(filter(cache.nodes.is_accelerator, names))}
+
+
+async def _gather(site: Site, namespace: str | None) -> list[_Job]:
+    jobs: dict[tuple[Application, Workload | None], _Job] = {}
+    async for batch in in_turns(site.cache.pods.values()):
+        for pod in batch:
+            app = site.cache.apps.of_pod.get(pod.uid)
+            if app is None or not pod.live or pod.is_placeholder:
+                continue
+            if namespace and pod.namespace != namespace:
+                continue
+            key = app, workload_of(pod) if app.implicit else None
+            if (job := jobs.get(key)) is None:
+                record = site.journal.live.get(app.key)
+                name = key[1] or (record.workload if record else workload_of(pod))
+                job = jobs[key] = _Job(app, name)
+            (job.bound if pod.node else job.pending).append(pod)
+            accumulate(job.used if pod.node else job.asked, pod.shape.requests)
+    return list(jobs.values())
+
+
+async def _positions(state: LeaderState) -> dict[Ask, int]:
+    """Each ask's place in line, as `explain` counts it for one."""
+    turns = defaultdict[Queue | None, list[tuple[Tier, SortKey, Ask]]](list)
+    async for batch in in_turns(state.backlog.asks.values()):
+        for ask in batch:
+            queue = ask.app.account.queue if ask.tier is Tier.QUEUED else None
+            turns[queue].append((ask.tier, rank_ask(ask), ask))
+    ahead = sorted(turns.pop(None, []), key=itemgetter(0, 1))
+    positions = {ask: place for place, (_, _, ask) in enumerate(ahead, 1)}
+    before: dict[int, int] = {}  # how many of those go before queued work of each priority
+    for waiting in turns.values():
+        await asyncio.sleep(0)
+        waiting.sort(key=itemgetter(1))
+        async for numbered in in_turns(enumerate(waiting, 1)):
+            for place, (_, _, ask) in numbered:
+                if ask.priority not in before:
+                    before[ask.priority] = sum(
+                        tier < Tier.RESERVED or other.priority >= ask.priority
+                        for tier, _, other in ahead
+                    )
+                positions[ask] = before[ask.priority] + place
+    return positions
+
+
+def _describe(state: LeaderState, job: _Job, positions: dict[Ask, int]) -> Json:
+    app, wait = job.app, _wait_of(state, job)
+    owners: list[Owner] = [app, *(pod.uid for pod in job.pending)]
+    asks = (ask for owner in owners if (ask := state.backlog.asks.get(owner)) in positions)
+    first = min(filter(None, asks), key=positions.__getitem__, default=None)
+    return {
+        "namespace": app.key.namespace,
+        "name": job.workload.name,
+        "kind": job.workload.kind,
+        "application": app.key.id,
+        "user": app.account.user.name,
+        "queue": app.account.queue.path,
+        "state": "Running" if job.bound else "Waiting",
+        "pods": {"bound": len(job.bound), "pending": len(job.pending)},
+        "used": job.used,
+        "pending": job.asked,
+        "nodes": sorted({pod.node for pod in job.bound if pod.node}),
+        "submitted": min(pod.created for pod in (*job.bound, *job.pending)),
+        "started": min((pod.ours.bound_at or pod.created for pod in job.bound), default=None),
+        "position": first and positions[first],
+        "reason": wait and wait.reason,
+        "message": wait and wait.message,
+    }
+
+
+def _wait_of(state: LeaderState, job: _Job) -> Wait | None:
+    ask, pod = state.backlog.asks.get(job.app), _oldest(job.pending)
+    return (ask and ask.wait) or (state.reports.waits.get(pod.uid) if pod else None)
+
+
+def _oldest(pods: Iterable[Pod]) -> Pod | None:
+    return min(pods, key=lambda pod: pod.age_order, default=None)

@@ -1,0 +1,85 @@
+from reconciler.policy.explain import explain
+from tests.support.manifests import GPU, gang_job, job, pod, priority_class, taint
+
+RACK = "example.com/rack"
+
+
+async def test_a_jobs_place_in_line_is_the_one_that_explain_gives(world, get):
+    world.add_nodes(2, cpu=4)
+    world.add(priority_class("high", 10), pod("running", cpu=3, activeDeadlineSeconds=500))
+    for each in (
+        gang_job("wide", 2, cpu=4),
+        pod("small", cpu=2),
+        pod("huge", cpu=9),
+        pod("urgent", cpu=10, priorityClassName="high"),
+        job("many", 3, cpu=4),
+    ):
+        world.add(each)
+        world.advance(5)
+
+    jobs = (await get("/reconciler/jobs"))["items"]
+
+    places = {each["name"]: each["position"] for each in jobs if each["state"] == "Waiting"}
+    pods = {each.name.removesuffix("-0"): each for each in world.cache.pods.values()}
+    assert len(places) >= 4
+    assert places == {
+        name: explain(world.board, pods[name], world.now)["line"]["position"] for name in places
+    }
+
+
+async def test_pods_with_no_id_are_listed_by_the_names_that_their_owners_gave(world, get):
+    world.add_nodes(1)
+    world.add(job("etl", 2, app=None), pod("probe"), pod("done"))
+    world.settle()
+    world.finish("done")
+    world.settle()
+
+    jobs = (await get("/reconciler/jobs"))["items"]
+
+    assert [(each["kind"], each["name"], each["pods"]["bound"]) for each in jobs] == [
+        ("Job", "etl", 2),
+        ("Pod", "probe", 1),
+    ]
+    assert (await get("/reconciler/jobs?queue=default&user=nobody"))["items"] == jobs
+    for other in ("queue=root.def", "user=ana", "namespace=ml"):
+        assert (await get(f"/reconciler/jobs?{other}"))["items"] == []
+
+
+async def test_a_job_is_explained_by_its_own_waiting_pod(world, get):
+    world.add_nodes(1, cpu=1)
+    world.add(job("first", 2, app="shared"), job("second", 1, app="shared"))
+    world.settle()
+
+    async def explained(subject):
+        answer = await get(f"/reconciler/explain/default/{subject}")
+        return answer["pod"], answer["pods"]["waiting"], answer["pods"]["bound"]
+
+    assert await explained("job/first") == ("first-1", 1, 1)
+    assert await explained("job/second") == ("second-0", 1, 0)
+    assert await explained("application/shared") == ("first-1", 2, 1)
+    missing = await get("/reconciler/explain/default/deployment/first", 404)
+    assert "There is no pod of deployment first in namespace default" in missing["message"]
+
+
+async def test_room_is_free_reserved_or_unusable_by_rack(world, get):
+    dead = [taint("node.kubernetes.io/unreachable")]
+    world.add_nodes(2, gpus=8, labels={RACK: "a"})
+    world.add_nodes(1, gpus=8, labels={RACK: "b"}, taints=dead)
+    world.add_nodes(1, gpus=8, labels={RACK: "b"})
+    world.add_nodes(1, gpus=4, labels={RACK: "b"}, taints=[taint("team")])
+    world.add(pod("all-the-cpu", cpu=8, node="node-3"))
+    world.add(pod("half", gpus=4, node="node-0", activeDeadlineSeconds=500))
+    world.add(gang_job("wide", 2, gpus=8))
+    world.advance(10)
+
+    room = await get("/reconciler/room")
+
+    parts = "total", "used", "free", "reserved", "unusable"
+    assert (room["resource"], room["by"]) == (GPU, [RACK])
+    assert [[each[part] for part in parts] for each in room["items"]] == [
+        [16, 4, 0, 12, 0],
+        [20, 0, 4, 0, 16],
+    ]
+    assert room["items"][1]["largestGang"] == {"members": 1, "each": 4}
+    assert len((await get(f"/reconciler/room?selector={RACK}=a"))["items"]) == 1
+    assert "They have cpu" in (await get("/reconciler/room?resource=gpus", 400))["message"]

@@ -1,0 +1,74 @@
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from reconciler.cli import app as cli
+from tests.support.commands import reconciler
+from tests.support.manifests import node, pod
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+
+
+@pytest.fixture
+def simulate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("reconciler.garbage.tune_collector", lambda: None)
+    Path("trace.csv").write_text("id,submit,run,gpus\na,0,10,2\nb,1,10,2\nc,2,10,3\n")
+    return lambda *options: CliRunner().invoke(cli, ["simulate", "trace.csv", *options])
+
+
+async def test_the_example_runs_and_gives_the_same_whatever_the_hash_seed(tmp_path):
+    async def run(seed):
+        rows, page = tmp_path / "rows.csv", tmp_path / "page.html"
+        ran = await reconciler(
+            *("simulate", EXAMPLES / "traces/three-teams.csv", "--jobs", 50, "--nodes", 4),
+            *("--queues", EXAMPLES / "queues/yunikorn-configs.yaml"),
+            *("--out", rows, "--report", page),
+            PYTHONHASHSEED=seed,
+        )
+        return ran, rows.read_text(), page.read_text()
+
+    ran, rows, page = await run("1")
+
+    assert (ran.err, ran.rows[0]["JOBS"], len(rows.splitlines())) == ("", "50", 51)
+    assert await run("2") == (ran, rows, page)
+
+
+@pytest.mark.parametrize(("name", "dump"), [("n.yaml", yaml.dump), ("n.json", json.dumps)])
+def test_nodes_come_from_what_kubectl_prints(simulate, name, dump):
+    Path(name).write_text(dump({"kind": "List", "items": [node("gpu-7", gpus=2)]}))
+
+    result = simulate("--nodes", name, "--out", "rows.csv", "-o", "json")
+
+    assert "line 4: job c is skipped: it is larger than the cluster" in result.stderr
+    assert json.loads(result.stdout)["meanWait"] == 4.5
+    assert Path("rows.csv").read_text().splitlines()[2].startswith("b,1,10,20,")
+    assert Path("rows.csv").read_text().endswith(",gpu-7\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", ["--out", "trace.csv"], "would be overwritten"),
+        ("", ["--report", "absent/page.html"], "cannot write absent/page.html"),
+        ("", ["--nodes", "absent"], "absent: No such file"),
+        ("", ["--nodes", "0"], "from 1 to 200,000 nodes"),
+        ("NAME STATUS\nnode-0 Ready", ["--nodes", "file"], "as `-o yaml` prints them"),
+        ("a: [", ["--nodes", "file"], "line 2"),
+        (json.dumps(pod("web")), ["--nodes", "file"], "web is a Pod, not a Node"),
+        (json.dumps(node("n", cpu="many")), ["--nodes", "file"], "node n: 'many' is not"),
+        (json.dumps(node("n")), ["--nodes", "file"], "no job that can run"),
+        ("partitions: [{nmae: default}]", ["--queues", "file"], "file: line 1"),
+    ],
+)
+def test_bad_options_are_refused_and_nothing_is_lost(simulate, content, options, message):
+    Path("file").write_text(content)
+
+    result = simulate(*options)
+
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert message in result.stderr
+    assert Path("trace.csv").read_text().startswith("id,submit,run,gpus")
