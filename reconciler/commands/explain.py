@@ -41,7 +41,7 @@ async def explain(
             metavar="[KIND/]NAME", help="NAME, pod/NAME, job/NAME, app/ID or NAMESPACE/POD."
         ),
     ],
-    name: Annotated[str | None, typer.Argument(hidden=True, metavar="")] = None,
+    name: Annotated[str | None, typer.Argument(hidden=True, metavar="NAME")] = None,
     namespace: UsersNamespace = None,
     output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
 ) -> None:

@@ -16,6 +16,7 @@ from reconciler.simulation.future import Fate, Future, Snapshot
 HORIZON_SECONDS = 7 * 86_400
 BUDGET_SECONDS = 20.0  # of the user's time
 _SAME_SECONDS = 2.0
+_INSTANT_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +63,7 @@ def _run_in_step(futures: Sequence[Future], began: float, stop_at: float) -> flo
     """Returns how many seconds are covered. Both stop at one moment, or all later would differ."""
     reached = began
     while (moment := min(each.next_moment for each in futures)) <= began + HORIZON_SECONDS:
-        if moment > reached + _SAME_SECONDS and time.monotonic() > stop_at:
+        if moment > reached + _INSTANT_SECONDS and time.monotonic() > stop_at:
             return moment - began
         reached = moment
         future = min(futures, key=lambda each: each.next_moment)

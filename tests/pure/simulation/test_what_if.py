@@ -64,11 +64,11 @@ def test_work_behind_a_pod_that_never_ends_waits_and_says_why(world, ask):
 
 def test_out_of_time_it_says_how_far_it_has_looked(world, ask):
     world.add_nodes(1)
-    world.add(pod("limited", cpu=8, activeDeadlineSeconds=600))
+    world.add(*(pod(f"limited-{n}", activeDeadlineSeconds=n) for n in range(1, 9)))
 
-    result = ask(pod("new"), budget=-1)
+    result = ask(pod("new", cpu=8), budget=-1)
 
-    assert (changes(result), result["seconds"] <= 600) == ({"new": "waits"}, True)
+    assert (changes(result), result["seconds"]) == ({"new": "waits"}, 1)
 
 
 def test_a_limit_is_the_request_of_a_manifest_that_gives_no_other(world, ask):
