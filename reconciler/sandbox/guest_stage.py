@@ -93,15 +93,15 @@ class GuestStage(Stage):
             node = await self.api.create(NODES.path(), node)
             owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid_of(node)}
             metadata = {"name": name, "labels": self._labels, "ownerReferences": [owner]}
-            await self.api.create(LEASES.path(_NODE_LEASES), {"metadata": metadata})
+            # The controller sees no renewal of a Lease that it first saw without a time.
+            await self.api.create(LEASES.path(_NODE_LEASES), {"metadata": metadata} | _beat(name))
             self._beating.append(name)
 
     async def send_heartbeats(self) -> None:
         """Without them the node lifecycle controller would mark the nodes unreachable."""
         while True:
             for name in self._beating:
-                beat = {"spec": {"holderIdentity": name, "renewTime": micro_time(time.time())}}
-                await persist(partial(self.api.patch, LEASES.path(_NODE_LEASES, name), beat))
+                await persist(partial(self.api.patch, LEASES.path(_NODE_LEASES, name), _beat(name)))
             await anyio.sleep(_HEARTBEAT_SECONDS)
 
     def adapted(self, manifest: Json) -> Json:
@@ -162,6 +162,10 @@ async def _remove(stage: GuestStage) -> None:
             f"  {_removal(stage.kubeconfig, stage.namespace)}"
         ) from None
     say("Its namespace and its nodes are gone.")
+
+
+def _beat(node: str) -> Json:
+    return {"spec": {"holderIdentity": node, "renewTime": micro_time(time.time())}}
 
 
 def _removal(kubeconfig: Path, name: str) -> str:
