@@ -34,5 +34,5 @@ mount --bind /dev/null /dev/kmsg
 mount --make-rshared /
 
 # Not exec: the first process has to reap the orphans.
-GANG_RECONCILER_IMAGE_TEST=inside "$@" &
+TMPDIR=/run GANG_RECONCILER_IMAGE_TEST=inside "$@" &
 wait $!

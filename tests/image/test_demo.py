@@ -24,6 +24,7 @@ async def test_the_demo_runs_on_fake_nodes_that_stay_ready_and_then_go(cluster, 
     async def stays_up():
         return "Press Ctrl-C" in demo.log()
 
+    cluster.excuse("I7")  # the checker does not know the name of the demo's scheduler
     options = ["--kubeconfig", cluster.plane.kubeconfig, "--yes", "--keep"]
     demo = Process("demo", [sys.executable, "-m", "reconciler", "demo", *options], tmp_path / "log")
     try:
