@@ -13,6 +13,7 @@ from reconciler.kube.errors import ApiError, Unknown, is_final
 from reconciler.kube.kinds import PODS
 from reconciler.model import keys
 from reconciler.model.pod import Pod
+from reconciler.model.records import RunTime
 from reconciler.model.resources import excess
 from reconciler.policy import claims, node_rules
 from reconciler.policy.backoff import backoff
@@ -148,6 +149,7 @@ class BindingController(Controller[Seat]):
     def _filled(self, seat: Seat, pod: Pod) -> None:
         self.due.forget(seat)
         self._state.tally["pods bound"] += 1
+        self._state.tally["pods backfilled"] += seat.backfilled or seat.borrowed
         note = f"Successfully assigned {pod.namespace}/{pod.name} to node {pod.node}"
         notice = Notice(pod, "Scheduled", "Scheduled", note)
         self._state.reports.notify(notice, self._state.cache.now)
@@ -211,6 +213,12 @@ def _records(state: LeaderState, seat: Seat, pod: Pod) -> dict[str, str]:
     records = {keys.RECORDED_FOR: pod.uid, keys.RECORDED_QUEUE: app.account.queue.path}
     if app.user_info or pod.ours.user_info:
         records[keys.RECORDED_USER] = app.user_info or "{}"
+    limit, expected = state.cache.run_time(pod, app)
+    limit = None if limit == pod.deadline else limit
+    if (limit or expected or seat.borrowed) and not pod.is_placeholder:
+        records[keys.RUN_TIME] = RunTime(
+            limit=limit, expected=expected, borrowed=seat.borrowed
+        ).text
     if (gang := state.gangs.get(app)) is not None:
         records[keys.ATTEMPT] = gang.attempt.text
     return records

@@ -55,6 +55,9 @@ class DeadlineController(Controller[str]):
             self._state.reports.notify(Notice(pod, "TimeLimit", "NotEnforced", note, True), now)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (guess := old.ours.expected_seconds) and old.live and not (new and new.live):
+            ran = self._state.cache.now - (old.started or old.ours.bound_at or 0)
+            self._state.observe("guess error", abs(ran - guess))
         if new is not None and new.node and (new.deleting or _lacks_deadline(new)):
             self.due.mark(new.uid)
         elif old is not None and old.deleting:

@@ -1,13 +1,15 @@
 """Entering pods in the backlog, or saying what keeps them out of it."""
 
+from collections.abc import Hashable
+
 from reconciler.controllers.writes import PatchPod
 from reconciler.model.pod import Pod
-from reconciler.policy import claims, obstacles
+from reconciler.model.resources import Resources
+from reconciler.policy import claims, durations, obstacles
 from reconciler.policy.fit import kind_of
 from reconciler.state.applications import Application
-from reconciler.state.backlog import Ask, Need, Tier
+from reconciler.state.backlog import Ask, Duration, Need, Owner, Tier
 from reconciler.state.leader import LeaderState
-from reconciler.state.ranking import SortKey
 from reconciler.state.reports import Notice, Wait
 
 REJECTED = "ApplicationRejected"
@@ -26,11 +28,39 @@ def line_up(
         hold_back(state, pod, wait)
         return
     tier = Tier.DAEMON if pod.daemon_node else Tier.REPLACEMENT if first else Tier.QUEUED
-    kind = kind_of(state.cache, pod)
-    needs, requests = [Need(pod)], pod.shape.requests
-    enter(
-        state, Ask(pod.uid, app, pod, needs, requests, pod.priority, tier, kind, age(app, pod)), now
+    ask = new_ask(
+        state,
+        pod.uid,
+        app,
+        pod,
+        [Need(pod)],
+        pod.shape.requests,
+        pod.priority,
+        tier,
+        kind_of(state.cache, pod),
     )
+    ask.parent = durations.parent_of(state.cache, app, pod)
+    enter(state, ask, now)
+
+
+def new_ask(
+    state: LeaderState,
+    owner: Owner,
+    app: Application,
+    lead: Pod,
+    needs: list[Need],
+    requests: Resources,
+    priority: int,
+    tier: Tier,
+    kind: Hashable,
+) -> Ask:
+    cache, old = state.cache, state.backlog.asks.get(owner)
+    duration = durations.duration_of(cache, app, [need.occupant for need in needs])
+    handicap = durations.handicap_of(cache, app, requests, duration)
+    if old is not None and old.kind == kind and _still_holds(old.duration, duration):
+        duration, handicap = old.duration, old.handicap
+    order = (lead.created if app.implicit else app.submitted) + handicap, *lead.age_order
+    return Ask(owner, app, lead, needs, requests, priority, tier, kind, order, duration, handicap)
 
 
 def enter(state: LeaderState, ask: Ask, now: float) -> Ask:
@@ -38,7 +68,8 @@ def enter(state: LeaderState, ask: Ask, now: float) -> Ask:
     if any(claims.are_under_way(state.cache, need.occupant, now) for need in ask.needs):
         ask.tier = ask.own_tier = min(ask.tier, Tier.REPLACEMENT)
     old, held = state.backlog.asks.get(ask.owner), state.reservations.get(ask.owner)
-    if old is not None and _essence(old) == _essence(ask):
+    newly_minds = ask.minds_one_slot and not (old and old.minds_one_slot)
+    if old is not None and _essence(old) == _essence(ask) and not newly_minds:
         old.needs, old.lead = ask.needs, ask.lead
         return old
     ask.tier = precedence(state, ask)
@@ -57,10 +88,6 @@ def precedence(state: LeaderState, ask: Ask) -> Tier:
         return min(ask.own_tier, Tier.PREEMPTOR)
     held = state.reservations.get(ask.owner)
     return min(ask.own_tier, Tier.RESERVED) if held and held.firm else ask.own_tier
-
-
-def age(app: Application, pod: Pod) -> SortKey:
-    return pod.created if app.implicit else app.submitted, *pod.age_order
 
 
 def check(state: LeaderState, pod: Pod, now: float) -> Wait | None:
@@ -94,5 +121,19 @@ def fail(
     return PatchPod(pod, records, status, (notice,))
 
 
+def _still_holds(old: Duration, new: Duration) -> bool:
+    """A guess keeps its place in line as others' work ends, and a Job's deadline only nears."""
+    bounded = (
+        old.limit is not None
+        and new.limit is not None
+        and 0.9 * old.limit <= new.limit <= old.limit
+    )
+    return (
+        (bounded or old.limit == new.limit)
+        and old.grace == new.grace
+        and bool(old.expected or not new.expected)
+    )
+
+
 def _essence(ask: Ask) -> tuple[object, ...]:
-    return ask.app, ask.own_tier, ask.kind, ask.priority, ask.order
+    return ask.app, ask.own_tier, ask.kind, ask.priority, ask.order, ask.duration, ask.parent

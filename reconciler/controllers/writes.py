@@ -83,6 +83,7 @@ class PatchPod:
                 keys.ATTEMPT: work.attempt,
                 keys.RESERVATION: work.reserved,
                 keys.PREEMPTION: work.preempting,
+                keys.RUN_TIME: self.pod.node,
             }
             copied = {key: None for key, record in records.items() if record is None}
             meta["annotations"] = {**copied, **self.annotations, keys.RECORDED_FOR: self.pod.uid}

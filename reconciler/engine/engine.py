@@ -17,7 +17,8 @@ from reconciler.controllers.deadlines import DeadlineController
 from reconciler.controllers.intake import IntakeController
 from reconciler.controllers.placeholders.controller import PlaceholderController
 from reconciler.controllers.preemption.controller import PreemptionController
-from reconciler.controllers.reservations import ReservationController
+from reconciler.controllers.reservations.controller import ReservationController
+from reconciler.controllers.run_times import RunTimeKeeper
 from reconciler.controllers.scheduling.controller import SchedulingController
 from reconciler.controllers.scheduling.deference import Deference
 from reconciler.controllers.status import ConditionController, EventController
@@ -28,10 +29,12 @@ from reconciler.kube.errors import ApiError, is_outdated
 from reconciler.kube.kinds import Kind
 from reconciler.model.json import Json, Unreadable
 from reconciler.policy.order import new_backlog
+from reconciler.state.backlog import Owner
 from reconciler.state.cache import Changes
 from reconciler.state.leader import LeaderState
 from reconciler.state.replica import Replica
 from reconciler.state.reports import Reports
+from reconciler.state.reservations import Reservation, Reservations
 from reconciler.state.seats import Seats
 from reconciler.state.signals import Signal
 
@@ -48,6 +51,9 @@ class CacheFault(Exception):
         self.uid = uid
 
 
+class _OwnedReservations(Reservations, OwnedTable[Owner, Reservation]): ...
+
+
 class Engine:
     def __init__(
         self,
@@ -58,7 +64,8 @@ class Engine:
     ) -> None:
         self.replica, self.cache = replica, replica.cache
         self.config = ConfigController(replica, namespace, config_prefix)  # every replica runs it
-        self.feeds = feeds_of(replica.cache, self.config)
+        self._run_times = RunTimeKeeper(replica.cache, namespace)
+        self.feeds = feeds_of(replica.cache, self.config, self._run_times)
         self.faulted: Signal[[Exception]] = Signal()
         self._ignored = ignored
         self._publisher = ConfigPublisher(replica, self.config)
@@ -87,7 +94,8 @@ class Engine:
         """
         cache, replica = self.cache, self.replica
         cache.now = now
-        gangs, reservations, preemptions, refusals = (OwnedTable[Any, Any]() for _ in range(4))
+        gangs, preemptions, refusals = (OwnedTable[Any, Any]() for _ in range(3))
+        reservations = _OwnedReservations()
         failed_searches = WeakKeyDictionary[Any, Any]()
         state = replica.leading = LeaderState(
             cache=cache,
@@ -120,7 +128,7 @@ class Engine:
         if reporting:
             self._publisher.mark()
             events = (EventController(state, warnings=each) for each in (True, False))
-            controllers += [ConditionController(state), *events, self._publisher]
+            controllers += [ConditionController(state), *events, self._publisher, self._run_times]
         return controllers
 
     def resign(self) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from reconciler.controllers.config import ConfigController
+from reconciler.controllers.run_times import RunTimeKeeper
 from reconciler.kube import kinds
 from reconciler.kube.kinds import Kind
 from reconciler.model.json import Json
@@ -37,7 +38,7 @@ def identity_of(obj: Json) -> str:
     return f"{obj['metadata'].get('namespace', '')}/{obj['metadata']['name']}"
 
 
-def feeds_of(cache: Cache, config: ConfigController) -> dict[Kind, Feed]:
+def feeds_of(cache: Cache, config: ConfigController, run_times: RunTimeKeeper) -> dict[Kind, Feed]:
     """In the order of a first listing. Pods are last, so that each is placed in its queue once."""
 
     def by_name(drop: Callable[[str], None]) -> Callable[[Any, str, str], None]:
@@ -49,9 +50,13 @@ def feeds_of(cache: Cache, config: ConfigController) -> dict[Kind, Feed]:
     def namespaced(drop: Callable[[str, str], None]) -> Callable[[Any, str, str], None]:
         return lambda namespace, name, uid: drop(namespace, name)
 
+    def put_config_map(obj: Json) -> None:
+        config.put(obj)
+        run_times.put(obj)
+
     storage = cache.storage
     return {
-        kinds.CONFIG_MAPS: Feed(config.put, by_name(config.drop)),
+        kinds.CONFIG_MAPS: Feed(put_config_map, by_name(config.drop)),
         kinds.NAMESPACES: Feed(cache.put_namespace, by_name(cache.drop_namespace)),
         kinds.NODES: Feed(lambda obj: cache.put_node(obj, cache.now), by_name(cache.drop_node)),
         kinds.RESOURCE_QUOTAS: Feed(

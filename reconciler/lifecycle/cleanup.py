@@ -107,10 +107,14 @@ async def _placeholders(api: Api, scheduler_name: str) -> list[Leftover]:
 
 async def _own_state(api: Api, settings: Settings) -> list[Leftover]:
     scheduler = settings.scheduler_name
-    names = {CONFIG_MAPS: f"{scheduler}-last-good-config", LEASES: scheduler}
+    names = [
+        (CONFIG_MAPS, f"{scheduler}-last-good-config"),
+        (CONFIG_MAPS, f"{scheduler}-run-times"),
+        (LEASES, scheduler),
+    ]
     return [
         _leftover(kind, obj)
-        for kind, name in names.items()
+        for kind, name in names
         if (obj := await _find(api, kind.path(settings.namespace, name)))
     ]
 

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from reconciler.model import keys
+from reconciler.model.config.tree import TimeoutStyle
 from reconciler.model.node import MAX_AMOUNT
 from reconciler.model.quantity import INT64_MAX
 from reconciler.model.resources import largest, scaled, total
@@ -21,6 +22,7 @@ from reconciler.model.shape import PLACEMENT_FIELDS, Shape, make_shape, placemen
 from reconciler.model.task_groups import MAX_ODDITIES, TaskGroupSpec, near_miss
 
 DEFAULT_TIMEOUT = 900
+_STYLES: dict[str, TimeoutStyle] = {"hard": "Hard", "soft": "Soft", "wait": "Wait"}
 MAX_GROUPS = 256
 MAX_VALUES = 10_000  # in the JSON of the groups
 _MAX_SUSPECT_KEYS = 16
@@ -46,12 +48,16 @@ class Declaration:
     """A pod's task groups and policy parameters. A faulty part has YuniKorn's default."""
 
     groups: Mapping[str, TaskGroup]
-    hard: bool
+    style: TimeoutStyle | None  # None leaves it to the queue
     timeout: int
     groups_text: str
     parameters_text: str
     faults: tuple[str, ...]
     warnings: tuple[str, ...]
+
+    @property
+    def hard(self) -> bool:
+        return self.style == "Hard"
 
     @property
     def size(self) -> int:
@@ -116,9 +122,9 @@ def _read(
         groups = _read_groups(groups_text, warnings)
     except ValueError as error:
         faults.append(f"{keys.TASK_GROUPS}: {error}")
-    hard, timeout = _read_parameters(parameters_text, warnings)
+    style, timeout = _read_parameters(parameters_text, warnings)
     texts = groups_text.strip(), parameters_text.strip()
-    return Declaration(groups, hard, timeout, *texts, tuple(faults), tuple(warnings))
+    return Declaration(groups, style, timeout, *texts, tuple(faults), tuple(warnings))
 
 
 def _with_plain_spaces(text: str) -> str:
@@ -224,7 +230,7 @@ def _task_group(spec: TaskGroupSpec) -> TaskGroup:
     return TaskGroup(spec.name, spec.minMember, shape, spec.labels, spec.annotations)
 
 
-def _read_parameters(text: str, warnings: list[str]) -> tuple[bool, int]:
+def _read_parameters(text: str, warnings: list[str]) -> tuple[TimeoutStyle | None, int]:
     """Nothing here is a fault: YuniKorn runs the gang with the defaults."""
     given, problems = dict[str, str](), list[str]()
     for token in text.split():
@@ -243,8 +249,10 @@ def _read_parameters(text: str, warnings: list[str]) -> tuple[bool, int]:
                 f"{token[:80]!r} is not key=value, and is ignored; separate the pairs with spaces"
             )
     style, timeout = given.get(_STYLE, "Soft"), given.get(_TIMEOUT, str(DEFAULT_TIMEOUT))
-    if style.lower() not in ("hard", "soft"):
-        problems.append(f"{_STYLE} is {style[:80]!r}, and must be Hard or Soft; Soft is used")
+    if style.lower() not in _STYLES:
+        problems.append(
+            f"{_STYLE} is {style[:80]!r}, and must be Hard, Soft or Wait; it is ignored"
+        )
     seconds = int(timeout) if re.fullmatch(r"\+?[0-9]{1,19}", timeout) else 0
     if not seconds:
         problems.append(
@@ -252,4 +260,6 @@ def _read_parameters(text: str, warnings: list[str]) -> tuple[bool, int]:
             f"{DEFAULT_TIMEOUT} is used"
         )
     warnings += [f"{keys.POLICY_PARAMETERS}: {problem}" for problem in problems]
-    return style.lower() == "hard", min(seconds, 2**31) or DEFAULT_TIMEOUT
+    return _STYLES.get(style.lower()) if _STYLE in given else None, min(
+        seconds, 2**31
+    ) or DEFAULT_TIMEOUT

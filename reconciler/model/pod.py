@@ -12,6 +12,7 @@ from reconciler.model.declaration import Declaration, read_declaration
 from reconciler.model.json import Json
 from reconciler.model.meta import parse_time
 from reconciler.model.pod_rules import HostPort
+from reconciler.model.ray import ray_job_id
 from reconciler.model.records import Attempt, Preempting, Reserved, RunTime, StandsFor, read_record
 from reconciler.model.shape import Shape, Template, make_shape, shape_of, with_pod_rules
 from reconciler.model.time_limit import read_time_limit
@@ -19,6 +20,8 @@ from reconciler.model.time_limit import read_time_limit
 MAX_RULES = 1000  # each costs a pass over the nodes
 _MAX_ANNOTATION_BYTES = 256 * 1024
 _RECORD_BYTES = 1024
+HEAD_GROUPS = ("spark-driver", "headgroup")
+_HEAD_LABELS = {("spark-role", "driver"), ("ray.io/node-type", "head")}
 _TRUE = frozenset(("true", "True", "TRUE", "t", "T", "1"))
 _BOOLEANS = {"true": True, "false": False}
 
@@ -67,6 +70,7 @@ class Work(Struct, eq=False, gc=False):
     bad_time_limit: str | None
     expected_seconds: int | None  # on record since it was bound
     opportunistic: bool
+    borrowed: bool  # as such, it has taken reserved room
 
 
 class Pod(Struct, eq=False, gc=False):
@@ -95,6 +99,7 @@ class Pod(Struct, eq=False, gc=False):
     nominated: str | None
     started: float | None
     ready: bool
+    disrupted: bool  # it is being evicted
     phase: str
     terminal: bool
     deleting: bool
@@ -108,6 +113,22 @@ class Pod(Struct, eq=False, gc=False):
     @property
     def has_deadline(self) -> bool:
         return self.deadline is not None
+
+    @property
+    def own_limit(self) -> int | None:
+        """The seconds for which it has asked to run at most."""
+        asked = self.work.time_limit if self.work else None
+        return min(asked, self.deadline) if asked and self.deadline else asked or self.deadline
+
+    @property
+    def is_head(self) -> bool:
+        """A driver or the like, which ends only when the pods that follow it have run."""
+        group = self.work.group if self.work else None
+        return group in HEAD_GROUPS or not _HEAD_LABELS.isdisjoint(self.labels.items())
+
+    def depends_on(self, parent: "Pod") -> bool:
+        """Whether it is known, and no guess, that the parent waits for this pod."""
+        return parent.is_head or (self.owner is not None and self.owner.uid == parent.uid)
 
     @property
     def pending(self) -> bool:
@@ -186,7 +207,8 @@ def parse_pod(obj: Json, scheduler_name: str, now: float, earlier: Pod | None = 
         node=intern(node) if node else None,
         nominated=status.get("nominatedNodeName"),
         started=parse_time(status["startTime"]) if status.get("startTime") else None,
-        ready=phase == "Running" and _is_ready(status),
+        ready=phase == "Running" and _is_true(status, "Ready"),
+        disrupted="deletionTimestamp" in meta and _is_true(status, "DisruptionTarget"),
         phase=phase,
         terminal=phase in ("Succeeded", "Failed"),
         deleting="deletionTimestamp" in meta,
@@ -237,7 +259,9 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
     if run_time is not None and run_time.limit:
         limit = min(limit or run_time.limit, run_time.limit)
     return Work(
-        app_id=next(filter(None, ids), None) or labels.get("spark-app-selector") or None,
+        app_id=next(filter(None, ids), None)
+        or labels.get("spark-app-selector")
+        or (ray_job_id(labels, annotations) if keys.TASK_GROUPS in annotations else None),
         queue=next(filter(None, queues), None),
         user_info=intern(user_info),
         conflict=_conflict("application ids", ids) or _conflict("queues", queues),
@@ -259,12 +283,13 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
         time_limit=limit,
         bad_time_limit=bad_limit,
         expected_seconds=run_time.expected if run_time else None,
+        borrowed=bool(run_time and run_time.borrowed),
         opportunistic=annotations.get(keys.OPPORTUNISTIC) in _TRUE,
     )
 
 
-def _is_ready(status: Json) -> bool:
-    return any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ()))
+def _is_true(status: Json, kind: str) -> bool:
+    return any(c["type"] == kind and c["status"] == "True" for c in status.get("conditions", ()))
 
 
 def _conflict(what: str, values: tuple[str | None, ...]) -> str | None:

@@ -75,6 +75,13 @@ class RunTime(Record):
 
     limit: Count | None = None
     expected: Count | None = None
+    borrowed: bool = False  # it took reserved room as an opportunistic pod
+
+
+class RunTimeHistory(Record):
+    """The last run times in seconds, by a digest of what kind of work it was. Oldest first."""
+
+    runs: dict[str, list[Count]] = {}
 
 
 class Preempting(Record):

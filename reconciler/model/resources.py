@@ -4,10 +4,12 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
+from typing import TypeVar
 
 from reconciler.model.quantity import format_amount, parse_amount
 
 Resources = Mapping[str, int]
+K = TypeVar("K")
 
 # Device plugins also advertise network and virtual devices, which are not scarce.
 _ACCELERATORS = (
@@ -31,7 +33,7 @@ def describe(resources: Resources) -> str:
     return ", ".join(parts) or "nothing"
 
 
-def accumulate(into: dict[str, int], resources: Resources, times: int = 1) -> None:
+def accumulate(into: dict[K, int], resources: Mapping[K, int], times: int = 1) -> None:
     """Add in place. A sum of zero is dropped, so equal totals compare equal."""
     for name, amount in resources.items():
         if result := into.get(name, 0) + amount * times:

@@ -152,7 +152,7 @@ class Affinity(_Object):
 
 class Toleration(_Object):
     key: str = ""
-    operator: Literal["", "Equal", "Exists"] = ""
+    operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
     value: str = ""
     effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
     tolerationSeconds: Annotated[int, Field(ge=-INT64_MAX, le=INT64_MAX)] | None = None

@@ -4,14 +4,16 @@ The result is the JSON that docs/api.md describes.
 """
 
 import heapq
+import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice
 
 from reconciler.model.json import Json
-from reconciler.model.meta import digest
+from reconciler.model.meta import digest, format_time
 from reconciler.model.pod import Pod
 from reconciler.policy import fit, obstacles, reservations, waits
+from reconciler.policy.estimates import Estimate, estimate
 from reconciler.policy.order import rank_ask
 from reconciler.policy.preemption.explain import why_not
 from reconciler.policy.quota import OVER_QUOTA, Shortage
@@ -46,6 +48,10 @@ def explain(state: LeaderState, pod: Pod, now: float) -> Json:
         "keptForOthers": [],
         "preemption": None,
         "timeout": None,
+        "expectedStart": None,
+        "startsBy": None,
+        "waitsFor": [],
+        "startUnknown": None,
     }
     if pod.work is None:
         ours = state.cache.tuning.scheduler_name
@@ -87,7 +93,7 @@ def timeout_of(gang: GangStatus) -> Json | None:
         return None
     owes = any(owed_by_group(gang).values())
     return {
-        "style": "Hard" if gang.declaration.hard else "Soft",
+        "style": gang.style,
         "seconds": gang.declaration.timeout,
         "attempt": gang.attempt.number,
         "ends": gang.attempt.deadline(gang.declaration.timeout) if owes else None,
@@ -101,10 +107,34 @@ def describe_reservation(reservation: Reservation) -> Json:
         **_name(ask),
         "firm": reservation.firm,
         "expires": reservation.expires,
+        "start": reservation.start,
+        "proven": reservation.proven,
         "resources": ask.requests,
         "nodes": reservation.rooms,
         "limits": [meter.name for meter in reservation.meters],
     }
+
+
+def describe_estimate(found: Estimate) -> Json:
+    return {
+        "expectedStart": _time(found.expected_start),
+        "startsBy": _time(found.starts_by),
+        "waitsFor": [
+            {
+                "namespace": pod.namespace,
+                "pod": pod.name,
+                "node": pod.node,
+                "expectedEnd": _time(expected),
+                "endsBy": _time(by),
+            }
+            for pod, expected, by in found.waits_for
+        ],
+        "startUnknown": found.unknown,
+    }
+
+
+def _time(seconds: float | None) -> str | None:
+    return None if seconds is None else format_time(math.ceil(seconds))
 
 
 def _settled(pod: Pod) -> Json:
@@ -123,7 +153,7 @@ def _waiting(state: LeaderState, pod: Pod, app: Application, now: float) -> Json
         return {"state": "binding", "node": seat.node, "message": message}
     wait = obstacles.halt(state.cache)
     ask = state.backlog.asks.get(pod.uid) or state.backlog.asks.get(app)
-    facts: Json = {"node": seat and seat.node}
+    facts: Json = {"node": seat and seat.node, "startUnknown": "it does not wait for room"}
     if wait is None and ask is not None:
         found, facts_of_ask = _try(state, ask, now)
         facts |= facts_of_ask
@@ -134,7 +164,7 @@ def _waiting(state: LeaderState, pod: Pod, app: Application, now: float) -> Json
 
 def _try(state: LeaderState, ask: Ask, now: float) -> tuple[Wait | None, Json]:
     """The scheduler's own steps. Unlike it, this goes on to the nodes when a quota says no."""
-    ahead = reservations.blocking(state, ask)
+    ahead = reservations.blocking(state, ask, now)
     available = reservations.available(state.cache, ask, ahead)
     verdict = does_it_fit(state.cache, ask.app, ask.occupants, ask.requests, available)
     short = verdict.shortages if isinstance(verdict, OverQuota) else []
@@ -150,6 +180,8 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[Wait | None, Json]:
     excluded = fit.exclusions(state.cache, available.room, hardest.occupant)
     gang = state.gangs.get(ask.app)
     own, meters = state.reservations.get(ask.owner), set(ask.app.account.meters)
+    nodes = state.cache.nodes
+    usable = reservations.usable_nodes(nodes, ask)
     return wait, {
         "asks": ask.requests,
         "limits": list(map(_limit, short)),
@@ -164,9 +196,11 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[Wait | None, Json]:
         "keptForOthers": [
             describe_reservation(each)
             for each in ahead
-            if each.rooms or not meters.isdisjoint(each.meters)
+            if usable[reservations.columns_of(nodes, each)].any()
+            or not meters.isdisjoint(each.meters)
         ],
         "preemption": _preemption(state, ask, now),
+        **describe_estimate(estimate(state, ask, now)),
     }
 
 

@@ -39,6 +39,14 @@ def permitted(cache: Cache, occupant: Occupant) -> Mask:
     return mask
 
 
+def ever_permitted(cache: Cache, occupant: Occupant) -> Mask:
+    """As `permitted`, but for the rules that a gang's other members may yet meet."""
+    rules = occupant.shape.pod_rules
+    if rules and (rules.affinity or rules.spread):
+        return node_rules.allowed(cache.nodes, occupant.shape)
+    return permitted(cache, occupant)
+
+
 def with_room(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) -> Mask:
     mask = among.copy()
     for name, amount in requests.items():

@@ -3,13 +3,13 @@
 The masks are cached in the node table and shared: do not change them.
 """
 
-from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
 
-from reconciler.model.node import CORDON, NodeRules, Taint
+from reconciler.model.node import CORDON, NodeRules
 from reconciler.model.shape import Shape
+from reconciler.policy.taints import taint_index
 from reconciler.state.nodes import Mask, NodeTable, Scores
 
 
@@ -39,7 +39,10 @@ def verdict(nodes: NodeTable, shape: Shape) -> Verdict:
             rules.features,
             nodes.accelerated(shape.requests),
         )
-        return nodes.memo(("verdict", asks, _borne(nodes, rules)), lambda: Verdict(nodes, shape))
+        return nodes.memo(
+            ("verdict", asks, taint_index(nodes).of_use(rules.tolerations)),
+            lambda: Verdict(nodes, shape),
+        )
 
     return nodes.memo(shape, shared)
 
@@ -63,16 +66,21 @@ def selected(nodes: NodeTable, rules: NodeRules) -> Mask:
 
 def tolerated(nodes: NodeTable, rules: NodeRules) -> Mask:
     """The nodes with no taint that blocks the pod. A cordon counts as a taint."""
-    borne = _borne(nodes, rules)
+    index = taint_index(nodes)
+    useful = index.of_use(rules.tolerations)
 
-    def passes(taints: frozenset[Taint]) -> bool:
-        return all(taint.effect == "PreferNoSchedule" for taint in taints - borne)
+    def compute() -> Mask:
+        return nodes.present & np.equal(index.untolerated(useful, soft=False), 0)
 
-    return nodes.memo(("tolerated", borne), lambda: _by_taints(nodes, passes))
+    return nodes.memo(("tolerated", useful), compute)
 
 
 def uncordoned(nodes: NodeTable, rules: NodeRules) -> Mask:
-    return _by_taints(nodes, lambda taints: CORDON not in taints or _tolerates(rules, CORDON))
+    if any(each.tolerates(CORDON) for each in rules.tolerations):
+        return nodes.present
+    return nodes.memo(
+        "uncordoned", lambda: ~taint_index(nodes).count([CORDON], soft=False).astype(bool)
+    )
 
 
 def _declaring(nodes: NodeTable, feature: str) -> Mask:
@@ -82,22 +90,12 @@ def _declaring(nodes: NodeTable, feature: str) -> Mask:
     return np.array([bool(node and feature in node.features) for node in nodes.nodes], np.bool_)
 
 
-def _borne(nodes: NodeTable, rules: NodeRules) -> frozenset[Taint]:
-    """The taints in the cluster that the rules tolerate."""
-    taints = nodes.memo("taints", lambda: frozenset[Taint]().union(*nodes.taints()[1]))
-    return frozenset([taint for taint in taints if _tolerates(rules, taint)])
-
-
 def _reluctance(nodes: NodeTable, shape: Shape) -> Scores | None:
     rules = shape.node_rules
     costs = []
-    codes, taint_sets = nodes.taints()
-    discouraging = [
-        sum(taint.effect == "PreferNoSchedule" and not _tolerates(rules, taint) for taint in taints)
-        for taints in taint_sets
-    ]
-    if any(discouraging):
-        costs.append(6.0 * np.array(discouraging)[codes] / max(discouraging))
+    discouraging = taint_index(nodes).untolerated(rules.tolerations, soft=True)
+    if most := discouraging.max(initial=0):
+        costs.append(6.0 * discouraging / most)
     if rules.preferred:
         liking = sum(weight * nodes.matching(term) for weight, term in rules.preferred)
         if (most := np.max(liking, initial=0)) > 0:
@@ -113,12 +111,3 @@ def _reluctance(nodes: NodeTable, shape: Shape) -> Scores | None:
 def _accelerator_cost(nodes: NodeTable) -> Scores | None:
     rows = [row for name, row in nodes.rows.items() if nodes.is_accelerator(name)]
     return np.asarray(nodes.allocatable[rows].any(axis=0), np.float64) if rows else None
-
-
-def _by_taints(nodes: NodeTable, passes: Callable[[frozenset[Taint]], bool]) -> Mask:
-    codes, taint_sets = nodes.taints()
-    return np.array([passes(taints) for taints in taint_sets], np.bool_)[codes] & nodes.present
-
-
-def _tolerates(rules: NodeRules, taint: Taint) -> bool:
-    return any(toleration.tolerates(taint) for toleration in rules.tolerations)

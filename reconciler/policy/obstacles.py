@@ -8,10 +8,6 @@ from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Wait
 
 
-def own_limit(pod: Pod) -> int | None:
-    return min(filter(None, (pod.deadline, pod.ours.time_limit)), default=None)
-
-
 def halt(cache: Cache) -> Wait | None:
     """Why nothing at all is being scheduled."""
     if cache.config is None:
@@ -37,7 +33,7 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
             "InvalidTimeLimit", "Its time limit cannot be read", work.bad_time_limit, exact=True
         )
     queue = cache.apps.of_pod[pod.uid].account.queue
-    most, asked = queue.spec.properties.max_time_limit, own_limit(pod)
+    most, asked = queue.spec.properties.max_time_limit, pod.own_limit
     if most and asked and asked > most:
         allowed = f"time-limit.max of queue {queue.path} is {format_duration(most)}"
         detail = f"it asks for {format_duration(asked)}, and {allowed}"
@@ -48,3 +44,13 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
 def refused(state: LeaderState, pod: Pod, now: float) -> Wait | None:
     refusal = state.refusals.get(pod.uid)
     return refusal.wait if refusal is not None and now < refusal.until else None
+
+
+def switched_off(cache: Cache) -> str | None:
+    """Why nothing is evicted."""
+    config = cache.config
+    if config is None or halt(cache):
+        return "scheduling is halted"
+    if config.service.pause_preemption:
+        return "an operator has paused preemption (reconciler.pausePreemption)"
+    return None if config.partition.preemption_enabled else "preemption is off in the queue config"

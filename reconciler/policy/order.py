@@ -51,9 +51,13 @@ def rank_branch(nodes: NodeTable, branch: Branch) -> SortKey:
     return served, used, -priority, *age
 
 
-def is_under_guarantee(queue: Queue) -> bool:
+def is_under_guarantee(queue: Queue, asked: Resources | None = None) -> bool:
+    """And would still be within it, given what is `asked`."""
     guaranteed, used = queue.spec.guaranteed, queue.meter.used
-    return bool(guaranteed) and all(used.get(n, 0) < amount for n, amount in guaranteed.items())
+    return bool(guaranteed) and all(
+        used.get(name, 0) + (asked.get(name, 1) if asked else 1) <= amount
+        for name, amount in guaranteed.items()
+    )
 
 
 def share(nodes: NodeTable, queue: Queue) -> float:

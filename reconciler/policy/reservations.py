@@ -1,45 +1,142 @@
-"""What reservations keep from an ask.
+"""What reservations keep from an ask, and who may pass them.
 
 Reservations have one total order, `Ask.rank`. A holder is bound only by those before it, so they
 cannot deadlock. docs/reservations.md describes them for operators.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, auto
 from functools import lru_cache
 
 import numpy as np
 
 from reconciler.model.pod import Occupant
 from reconciler.model.resources import accumulate
+from reconciler.policy.fit import with_room
+from reconciler.policy.node_rules import allowed
+from reconciler.policy.obstacles import switched_off
 from reconciler.policy.order import is_under_guarantee
 from reconciler.policy.plan import Plan
+from reconciler.policy.quota import shortages
 from reconciler.policy.verdict import Available
-from reconciler.state.backlog import Ask, Tier
+from reconciler.state.backlog import Ask, Tier, takes_turns
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
-from reconciler.state.nodes import Amounts, NodeTable
-from reconciler.state.queues import Meter
+from reconciler.state.nodes import Amounts, Mask, NodeTable
+from reconciler.state.queues import Meter, Queue
 from reconciler.state.reservations import Reservation, Rooms
 
 
-def blocking(state: LeaderState, ask: Ask) -> list[Reservation]:
+class Passing(Enum):
+    BACKFILL = auto()  # it will be gone before the holder could start
+    DEPENDENT = auto()  # the holder waits for work that waits for it
+    OPPORTUNISTIC = auto()  # it will be evicted
+
+
+def blocking(state: LeaderState, ask: Ask, now: float) -> list[Reservation]:
     """The reservations that this ask must leave alone."""
+    return [each for each in ahead_of(state, ask) if passing(state, ask, each, now) is None]
+
+
+def ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
     if not state.reservations or ask.tier is Tier.DAEMON:
         return []
-    # Work with no firm reservation of its own comes after all others of its priority.
-    rank = (Tier.RESERVED, -ask.priority, np.inf) if ask.tier is Tier.QUEUED else ask.rank
-    owed, own = _is_owed(ask), state.reservations.get(ask.owner)
+    own, rank, leaf = state.reservations.get(ask.owner), ask.rank, ask.app.account.queue
 
-    def binds(other: Reservation) -> bool:
-        if other.ask.rank > rank:
-            # A preemptor keeps off the nodes that a later one is clearing for itself.
-            rivals = ask.tier is other.ask.tier is Tier.PREEMPTOR
-            return rivals and own is not None and own.rooms.keys().isdisjoint(other.rooms)
-        if not (other.firm or (other.ask.line is not None and other.ask.line.parked)):
+    def is_ahead(other: Reservation) -> bool:
+        holder = other.ask
+        if outranks_by_promise(own, holder):
             return False
-        return not owed or other.ask.tier < Tier.RESERVED or _is_owed(other.ask)
+        if holder.rank > rank and not _holds_against_older(other, ask):
+            # A preemptor keeps off the nodes that a later one is clearing for itself.
+            rivals = ask.tier is holder.tier is Tier.PREEMPTOR
+            return rivals and own is not None and own.rooms.keys().isdisjoint(other.rooms)
+        if not (other.firm or (holder.line is not None and holder.line.is_set_aside)):
+            return False
+        return holder.tier < Tier.RESERVED or not is_owed_before(leaf, holder)
 
-    return [each for each in state.reservations if each is not own and binds(each)]
+    return list(filter(is_ahead, state.reservations.concerning(ask)))
+
+
+def passing(state: LeaderState, ask: Ask, reservation: Reservation, now: float) -> Passing | None:
+    """On what ground the ask may use what is reserved for work ahead of it."""
+    start, duration = reservation.start, ask.duration
+    if start is not None:
+        seconds = duration.limit if reservation.proven else duration.limit or duration.expected
+        if seconds is not None and now + seconds <= start:
+            return Passing.BACKFILL
+    if ask.parent is not None and _is_waited_for(state, ask, reservation):
+        return Passing.DEPENDENT
+    if duration.grace is None or not reservation.awaited or switched_off(state.cache):
+        return None
+    return Passing.OPPORTUNISTIC if start is None or now + duration.grace < start else None
+
+
+def outranks_by_promise(reservation: Reservation | None, ask: Ask) -> bool:
+    """Once a start is promised, not even older work of its priority goes ahead of it."""
+    if reservation is None or not reservation.promised:
+        return False
+    return ask.tier >= Tier.RESERVED and ask.priority <= reservation.ask.priority
+
+
+def grounds_needed(
+    cache: Cache, ask: Ask, chosen: Plan, ahead: Mapping[Reservation, Passing | None]
+) -> set[Passing]:
+    """Those on which a plan does use room or quota that is reserved."""
+    nodes, everything = cache.nodes, available(cache, ask, list(ahead))
+    taken = room_kept(nodes, [Reservation(ask, rooms=rooms_of(nodes, ask.occupants, chosen))])
+    lacking = {
+        nodes.names[c]
+        for c in np.flatnonzero(((taken > 0) & (taken > everything.room)).any(axis=0))
+    }
+    meters = {each.meter for each in shortages(ask.app, ask.requests, everything.kept)}
+    used = (
+        each
+        for each in ahead
+        if not (lacking.isdisjoint(each.rooms) and meters.isdisjoint(each.meters))
+    )
+    return set(filter(None, map(ahead.get, used)))
+
+
+def is_owed_before(leaf: Queue, holder: Ask) -> bool:
+    """Whether, below where their queues part, only the leaf's side has a guarantee to draw on."""
+    if leaf is holder.app.account.queue:
+        return False
+    mine, theirs = set(leaf.lineage()), set(holder.app.account.queue.lineage())
+    if not any(map(is_under_guarantee, mine - theirs)):
+        return False
+    return not any(is_under_guarantee(each, holder.requests) for each in theirs - mine)
+
+
+def _holds_against_older(reservation: Reservation, ask: Ask) -> bool:
+    """Work with no firm reservation of its own comes after all holders of its priority."""
+    holder = reservation.ask
+    queued = ask.tier is Tier.QUEUED and holder.priority >= ask.priority
+    return (queued and not takes_turns(ask, holder)) or outranks_by_promise(reservation, ask)
+
+
+def _is_waited_for(state: LeaderState, ask: Ask, reservation: Reservation) -> bool:
+    """Whether the holder waits for pods that cannot end before this one has run."""
+    parent, entries = state.cache.pods.get(ask.parent or ""), state.cache.ledger.entries
+    if parent is None or not parent.live:
+        return False
+    if reservation.proven and not ask.lead.depends_on(parent):
+        return False  # limits will end them anyway
+    apps = (entries[key].app for key in reservation.awaited if key in entries)
+    return parent.uid in reservation.awaited or (not ask.app.implicit and ask.app in apps)
+
+
+def usable_nodes(nodes: NodeTable, ask: Ask) -> Mask:
+    """Those on which some member could run if they were empty."""
+    masks = [
+        with_room(nodes, nodes.allocatable, each.requests, allowed(nodes, each))
+        for each in ask.shapes
+    ]
+    return masks[0] if len(masks) == 1 else np.logical_or.reduce(masks)
+
+
+def columns_of(nodes: NodeTable, reservation: Reservation) -> np.ndarray:
+    return _as_arrays(nodes, nodes.epoch, reservation)[0]
 
 
 def available(cache: Cache, ask: Ask, blocking: Sequence[Reservation]) -> Available:
@@ -70,11 +167,20 @@ def room_kept(nodes: NodeTable, reservations: Iterable[Reservation]) -> Amounts:
 def _sum(nodes: NodeTable, epoch: int, reservations: tuple[Reservation, ...]) -> Amounts:
     amounts = np.zeros_like(nodes.free)
     for reservation in reservations:
-        for node, room in reservation.rooms.items():
-            if nodes.get(node) is not None:
-                for name in room.keys() & nodes.rows.keys():
-                    amounts[nodes.rows[name], nodes.columns[node]] += room[name]
+        columns, rooms = _as_arrays(nodes, epoch, reservation)
+        amounts[:, columns] += rooms
     return amounts
+
+
+@lru_cache(maxsize=1024)
+def _as_arrays(
+    nodes: NodeTable, epoch: int, reservation: Reservation
+) -> tuple[np.ndarray, Amounts]:
+    rooms = {
+        nodes.columns[node]: room for node, room in reservation.rooms.items() if nodes.get(node)
+    }
+    amounts = [[room.get(name, 0) for room in rooms.values()] for name in nodes.rows]
+    return np.array(list(rooms), np.intp), np.array(amounts, np.int64)
 
 
 def quota_kept(reservations: Iterable[Reservation]) -> dict[Meter, dict[str, int]]:
@@ -83,10 +189,6 @@ def quota_kept(reservations: Iterable[Reservation]) -> dict[Meter, dict[str, int
         for meter in each.meters:
             accumulate(kept.setdefault(meter, {}), each.ask.requests)
     return kept
-
-
-def _is_owed(ask: Ask) -> bool:
-    return any(map(is_under_guarantee, ask.app.account.queue.lineage()))
 
 
 def rooms_of(nodes: NodeTable, occupants: Sequence[Occupant], chosen: Plan) -> Rooms:

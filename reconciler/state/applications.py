@@ -51,6 +51,7 @@ class Application:
     refusal: str | None = None  # why no queue takes it
     is_gang: bool = False  # some pod has had a gang annotation
     recorded: dict[str, Pod] = field(default_factory=dict)  # running, with a recorded queue
+    founder: _Arrival | None = None  # the oldest pod that it has been seen to have
     by_age: list[_Arrival] = field(default_factory=list)  # a lazy heap
 
     @property
@@ -119,7 +120,8 @@ class Applications:
             if pod.uid not in app.pods:
                 if len(app.by_age) > 2 * len(app.pods) + 16:
                     app.by_age = sorted(map(_arrival, app.pods.values()))
-                heapq.heappush(app.by_age, _arrival(pod))
+                heapq.heappush(app.by_age, arrival := _arrival(pod))
+                app.founder = min(app.founder or arrival, arrival)
             app.pods[pod.uid] = pod
         if pod.ours.recorded_queue and not pod.terminal:
             app.recorded[pod.uid] = pod

@@ -14,7 +14,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from reconciler.model.pod import Occupant, Pod
-from reconciler.model.resources import Resources
+from reconciler.model.resources import Resources, accumulate
 from reconciler.model.shape import Shape
 from reconciler.state.applications import Application
 from reconciler.state.queues import Meter, Queue
@@ -42,6 +42,14 @@ class Need(NamedTuple):
     group: str | None = None
 
 
+class Duration(NamedTuple):
+    """In seconds from a grant until the room is free again."""
+
+    limit: float | None = None
+    expected: float | None = None
+    grace: float | None = None  # from an eviction, if it is opportunistic
+
+
 @dataclass(slots=True, eq=False)
 class Ask:
     owner: Owner
@@ -52,21 +60,27 @@ class Ask:
     priority: int
     tier: Tier
     kind: Hashable  # equal for asks that fit the same places
-    order: SortKey
+    order: SortKey  # in its leaf
+    duration: Duration
+    handicap: float = 0  # how much younger it counts for being large, in a responsive queue
+    parent: str | None = None  # the UID of a running pod that may end only after this has run
+    minds_one_slot: bool = False  # its gang's clock starts when one slot would fit
     line: "Line | None" = None
     wait: Wait | None = None  # None until it has been tried
     some_slot_fits: bool = False
     own_tier: Tier = field(init=False)  # without what a reservation or a preemption adds
+    shapes: Collection[Shape] = field(init=False)
 
     def __post_init__(self) -> None:
         self.own_tier = self.tier
+        self.shapes = tuple(dict.fromkeys(need.occupant.shape for need in self.needs))
 
     @property
     def rank(self) -> SortKey:
         """The one total order of reservations. It is the same on every replica."""
         if self.tier < Tier.RESERVED:
             return self.tier, self.app.submitted, *self.lead.age_order
-        return Tier.RESERVED, -self.priority, *self.lead.age_order
+        return Tier.RESERVED, -self.priority, self.lead.created + self.handicap, self.lead.sequence
 
     @property
     def occupants(self) -> list[Occupant]:
@@ -86,10 +100,14 @@ class Line:
     asks: list[Ask] = field(default_factory=list)  # by `order`
     untold: dict[Ask, None] = field(default_factory=dict)  # have not been given `wait`
     wait: Wait | None = None  # the last refusal, kept while the line is tried again
+    over_quota: tuple[SortKey, Wait] | None = None  # what the asks from that order on are told
     parked: bool = False
+    offered: bool = False  # though parked, it is ranked, because it may fit now
     meters: tuple[Meter, ...] = ()  # what it is parked on; none means nodes
-    shapes: Collection[Shape] = ()  # of the head when it was parked on nodes
-    minds_neighbours: bool = False  # a rule about other pods may be what holds it back
+
+    @property
+    def is_set_aside(self) -> bool:
+        return self.parked and not self.offered
 
 
 @dataclass(slots=True, eq=False)
@@ -98,6 +116,7 @@ class Branch:
 
     queue: Queue
     entries: Ranking["Line | Branch"] = field(default_factory=Ranking)
+    shortest: Ranking[Line] = field(default_factory=Ranking)  # its lines that have a duration
     priority: int = 0
     age: SortKey = ()
 
@@ -107,12 +126,14 @@ class Backlog:
         self, rank_line: Callable[[Line], SortKey], rank_branch: Callable[[Branch], SortKey]
     ) -> None:
         self.asks: dict[Owner, Ask] = {}
-        self.on_nodes: dict[Line, None] = {}
-        self.on_meter: dict[Meter, dict[Line, None]] = {}
+        self.incomplete: dict[Ask, None] = {}  # of begun gangs, and replacements
+        self.priorities: dict[int, int] = {}  # how many lines have each
+        self.lines_in: dict[Queue, int] = {}  # by leaf
         self.filed: Signal[[Ask]] = Signal()
         self.withdrawn: Signal[[Owner]] = Signal()  # it waits for room no more
         self.outdated: Signal[[Owner]] = Signal()  # it is to be filed again
         self.parked: Signal[[Line]] = Signal()
+        self.unparked: Signal[[Line]] = Signal()
         self.told: Signal[[Ask]] = Signal()  # its `wait` or `some_slot_fits` changed
         self._outdated: set[Owner] = set()
         self._rank_line = rank_line
@@ -149,14 +170,29 @@ class Backlog:
         fair = account.queue.spec.properties.fair
         per_app = fair or any(meter.limit.max_applications for meter in account.meters)
         alone = ask.tier is not Tier.QUEUED
-        key = ask if alone else (account, ask.priority, ask.kind, ask.app if per_app else None)
+        key = (
+            ask
+            if alone
+            else (
+                account,
+                ask.priority,
+                ask.kind,
+                ask.duration,
+                ask.parent,
+                ask.app if per_app else None,
+            )
+        )
         line = self._lines.get(key)
         if line is None:
             line = self._lines[key] = Line(key, ask.tier, account.queue, ask)
+            accumulate(self.lines_in, {line.queue: 1})
+            accumulate(self.priorities, {ask.priority: 1})
             if fair:
                 self._fair_lines.setdefault(ask.app, {})[line] = None
         self.asks[ask.owner] = ask
         ask.line = line
+        if ask.own_tier in (Tier.BEGUN, Tier.REPLACEMENT):
+            self.incomplete[ask] = None
         insort(line.asks, ask, key=_by_order)
         line.untold[ask] = None
         if line.asks[0] is ask:
@@ -168,6 +204,7 @@ class Backlog:
         if ask is None or ask.line is None:
             return None
         line, ask.line = ask.line, None
+        self.incomplete.pop(ask, None)
         asks = line.asks
         place = 0 if ask is line.head else bisect_left(asks, ask.order, key=_by_order)
         del asks[asks.index(ask, place)]
@@ -177,6 +214,8 @@ class Backlog:
             self.wake(line)  # the next head may be old enough to reserve, or have a clock to start
         if not line.asks:
             del self._lines[line.key]
+            accumulate(self.lines_in, {line.queue: -1})
+            accumulate(self.priorities, {ask.priority: -1})
             if (lines := self._fair_lines.get(ask.app)) is not None:
                 lines.pop(line, None)
                 if not lines:
@@ -189,24 +228,19 @@ class Backlog:
             self._add(ask)
 
     def park(self, line: Line, meters: tuple[Meter, ...]) -> None:
+        self.wake(line)
         line.parked, line.meters = True, meters
-        self._stale_lines[line] = None
-        if not meters:
-            self.on_nodes[line] = None
-        for meter in meters:
-            self.on_meter.setdefault(meter, {})[line] = None
         self.parked.emit(line)
+
+    def offer(self, line: Line, offered: bool = True) -> None:
+        line.offered = offered
+        self._stale_lines[line] = None
 
     def wake(self, line: Line) -> None:
         self._stale_lines[line] = None
-        if not line.parked:
-            return
-        line.parked = False
-        self.on_nodes.pop(line, None)
-        for meter in line.meters:
-            del self.on_meter[meter][line]
-            if not self.on_meter[meter]:
-                del self.on_meter[meter]
+        if line.parked:
+            line.parked = line.offered = False
+            self.unparked.emit(line)
 
     def usage_changed(self, app: Application) -> None:
         queue: Queue | None = app.account.queue
@@ -217,24 +251,27 @@ class Backlog:
         if app in self._fair_lines:
             self._stale_lines.update(self._fair_lines[app])
 
-    def pick(self, root: Queue) -> Line | None:
-        """The line to try next."""
+    def pick(self, root: Queue, is_behind_a_holder: Callable[[Ask], bool]) -> Line | None:
+        """The line to try next. What follows a holder in its leaf is tried shortest first."""
         self._refile()
         queued: Line | Branch | None = self._branches.get(root)
         while isinstance(queued, Branch):
-            queued = queued.entries.first
-        if (first := self._ahead.first) is None:
-            return queued
-        outranked = (
-            queued and first.tier is Tier.RESERVED and queued.head.priority > first.head.priority
-        )
-        return queued if outranked else first
+            leaf, queued = queued, queued.entries.first
+        if (first := self._ahead.first) is not None and not (
+            queued and _overtakes(queued.head, first.head)
+        ):
+            return first
+        short = leaf.shortest.first if queued else None
+        if queued and short and short is not queued and short.head.priority >= queued.head.priority:
+            return short if is_behind_a_holder(queued.head) else queued
+        return queued
 
     def _refile(self) -> None:
         for line in self._stale_lines:
-            rank = self._rank_line(line) if line.asks and not line.parked else None
+            rank = self._rank_line(line) if line.asks and not line.is_set_aside else None
             if line.tier is Tier.QUEUED:
                 self._file(line, rank, line.queue)
+                self._file_by_duration(line, rank)
             elif rank is None:
                 self._ahead.discard(line)
             else:
@@ -251,6 +288,16 @@ class Backlog:
             if queue.parent is not None:
                 self._file(branch, None if empty else self._rank_branch(branch), queue.parent)
 
+    def _file_by_duration(self, line: Line, rank: SortKey | None) -> None:
+        ask = line.head
+        if (seconds := ask.duration.expected or ask.duration.limit) and (
+            branch := self._branches.get(line.queue)
+        ):
+            if rank is None or line.queue.spec.properties.fair:
+                branch.shortest.discard(line)
+            else:
+                branch.shortest.put(line, (-ask.priority, seconds, *ask.order))
+
     def _file(self, entry: Line | Branch, rank: SortKey | None, queue: Queue) -> None:
         """With no rank, the entry has nothing to try."""
         branch = self._branches.get(queue)
@@ -260,3 +307,17 @@ class Backlog:
         elif branch is None or not branch.entries.discard(entry):
             return
         self._stale_queues[queue] = None
+
+
+def takes_turns(one: Ask, other: Ask) -> bool:
+    """In a responsive leaf a holder keeps its place only against work whose turn is later."""
+    leaf = one.app.account.queue
+    return leaf is other.app.account.queue and leaf.spec.properties.order == "responsive"
+
+
+def _overtakes(queued: Ask, ahead: Ask) -> bool:
+    if ahead.tier is not Tier.RESERVED or queued.priority < ahead.priority:
+        return False
+    return queued.priority > ahead.priority or (
+        takes_turns(queued, ahead) and queued.rank < ahead.rank
+    )

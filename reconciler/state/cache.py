@@ -4,6 +4,7 @@ Start-up, a relist and a watch event all go through the same `put` and `drop` me
 replica leads, controllers subscribe to its changes, and the seats that they grant count in it.
 """
 
+import math
 from collections.abc import Callable, Iterable
 
 from reconciler.model import keys
@@ -20,9 +21,11 @@ from reconciler.model.resources import accumulate, excess
 from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.tuning import Tuning
 from reconciler.state.applications import Application, Applications
+from reconciler.state.endings import Ending, Endings
 from reconciler.state.ledger import Entry, Ledger
 from reconciler.state.namespaces import NamespaceUsage
 from reconciler.state.nodes import NodeTable
+from reconciler.state.run_times import RunTimes
 from reconciler.state.signals import Signal
 from reconciler.state.storage import Storage
 from reconciler.state.topology import Topology
@@ -44,6 +47,8 @@ class Changes:
         self.namespace_labels: Signal[[]] = Signal()
         self.claims: Signal[[str]] = Signal()  # what this pending pod's claims depend on
         self.config: Signal[[]] = Signal()
+        self.limit: Signal[[Pod]] = Signal()  # a bound pod has a new activeDeadlineSeconds
+        self.protection: Signal[[]] = Signal()  # a disruption budget changed
 
 
 class Cache:
@@ -58,6 +63,8 @@ class Cache:
         self.storage = Storage(self.nodes, lambda uid: self.changes.claims.emit(uid))
         self.ledger = Ledger(self.nodes, self.topology, [self.storage])
         self.ledger.on_change = self._ledger_changed
+        self.endings = Endings(self.ledger, self.nodes, self._ending)
+        self.run_times = RunTimes()
         self.pods: dict[str, Pod] = {}
         self.apps = Applications(DEFAULT_PARTITION)
         self.apps.unique_ids = tuning.unique_app_ids
@@ -156,12 +163,14 @@ class Cache:
     def put_budget(self, obj: Json) -> None:
         meta, budget = obj["metadata"], read(parse_budget, obj)
         self.budgets.setdefault(meta["namespace"], {})[meta["name"]] = budget
+        self.changes.protection.emit()
 
     def drop_budget(self, namespace: str, name: str) -> None:
         budgets = self.budgets.get(namespace, {})
         budgets.pop(name, None)
         if not budgets:
             self.budgets.pop(namespace, None)
+        self.changes.protection.emit()
 
     def put_job(self, obj: Json) -> None:
         meta, job = obj["metadata"], read(parse_job, obj)
@@ -181,6 +190,43 @@ class Cache:
         self._written_off.add(pod.uid)
         self.charge(pod)
 
+    def run_time(self, pod: Pod, app: Application) -> tuple[int | None, int | None]:
+        """The limit and the guess that a waiting pod of ours would be bound with."""
+        properties, limit = app.account.queue.spec.properties, pod.own_limit
+        job = self.jobs.get(pod.owner.uid) if pod.owner else None
+        if job and (left := job.seconds_left(self.now)):
+            limit = min(limit or left, left)
+        if not (pod.permanent or pod.is_placeholder):
+            limit, most = limit or properties.default_time_limit, properties.max_time_limit
+            limit = min(limit or most, most) if most else limit
+        endless = limit is None and pod.restarts_always
+        expected = None if endless else self.run_times.expected(app, pod)
+        return limit, min(expected, limit) if expected and limit else expected
+
+    def _ending(self, entry: Entry) -> Ending:
+        pod = entry.occupant
+        if not isinstance(pod, Pod):
+            return Ending(self.now)
+        work, started = pod.work, self.now
+        if pod.node is None and entry.app is not None:
+            limit, expected = self.run_time(pod, entry.app)
+        else:
+            # Only what the kubelet enforces proves anything.
+            limit, expected = (
+                pod.deadline,
+                (work.expected_seconds or work.time_limit) if work else None,
+            )
+            started = pod.started or (work and work.bound_at) or self.now
+        by = min(started + limit + pod.grace if limit else math.inf, pod.gone_by or math.inf)
+        if pod.permanent or (pod.restarts_always and by == math.inf):
+            return Ending(started, by, math.inf)
+        return Ending(started, by, expected or math.nan, bool(work and work.borrowed and pod.live))
+
+    def _learn(self, old: Pod, new: Pod | None, app: Application) -> None:
+        began = old.started or old.ours.bound_at
+        if began and not (old.is_placeholder or old.restarts_always or (new and new.disrupted)):
+            self.run_times.note(app, old, max(self.now - began, 0))
+
     def _entry(self, pod: Pod) -> Entry | None:
         if pod.terminal or pod.uid in self.carried:
             return None
@@ -188,11 +234,11 @@ class Cache:
             # A placeholder that is slow to go must not keep its own member out of the queue.
             exempt = pod.deleting and (pod.is_placeholder or pod.uid in self._written_off)
             app = None if exempt else self.apps.of_pod.get(pod.uid)
-            return Entry(pod.node, pod, pod.shape.requests, app, pod.deleting, pod.permanent)
+            return Entry(pod.node, pod, pod.shape.requests, app, pod.deleting)
         # Another scheduler will put this pod on its one node, unless it can never fit there.
         node = self.nodes.get(_awaited_node(pod) or "")
         if node and not excess(pod.shape.requests, node.allocatable):
-            return Entry(node.name, pod, pod.shape.requests, permanent=True)
+            return Entry(node.name, pod, pod.shape.requests)
         return None
 
     def _recharge(self, uids: Iterable[str]) -> None:
@@ -204,6 +250,8 @@ class Cache:
         assert pod is not None
         left = self.apps.of_pod.get(pod.uid)
         self._index(old, new)
+        if left and old and old.node and old.live and not (new and new.live):
+            self._learn(old, new, left)
         joined = None
         if new is not None and new.work is not None:
             joined = self.apps.file(new)
@@ -211,9 +259,13 @@ class Cache:
             self.apps.unfile(pod.uid)
         apps = [app for app in dict.fromkeys((joined, left)) if app is not None]
         moved = [self.apps.settle(app) for app in apps]
+        if any(moved):
+            self.endings.update(key for app in apps for key in app.pods)
         if pod.work is not None:
             self.changes.pod.emit(old, new)
         self.ledger.enter(pod.uid, self._entry(new) if new else None)
+        if old and new and new.node and old.deadline != new.deadline:
+            self.changes.limit.emit(new)
         for app, app_moved in zip(apps, moved, strict=True):
             self.apps.tidy(app)
             self.changes.app.emit(app, app_moved)
@@ -266,6 +318,7 @@ class Cache:
             for pod in [app.pods[uid] for uid in uids]:
                 if apps.key_of(pod) != app.key:
                     self._set_pod(pod, pod)
+        self.endings.reset()
         self.changes.config.emit()
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:

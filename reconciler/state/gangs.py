@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from reconciler.model.config.tree import TimeoutStyle
 from reconciler.model.declaration import Declaration
 from reconciler.model.records import Attempt
 from reconciler.model.shape import Template
@@ -14,6 +15,7 @@ from reconciler.state.seats import Seat
 class GangStatus:
     attempt: Attempt
     declaration: Declaration | None
+    style: TimeoutStyle = "Soft"
     whole: bool = False  # every owed slot has a seat, so claims may be bound
     secured: bool = False  # and is safe, so members may bind
     placeholders_refused: bool = False

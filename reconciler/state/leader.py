@@ -15,7 +15,7 @@ from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
 from reconciler.state.preemptions import Preemption
 from reconciler.state.reports import Reports, Wait
-from reconciler.state.reservations import Reservation
+from reconciler.state.reservations import Reservations
 from reconciler.state.seats import Seats
 from reconciler.state.signals import Signal, Table
 
@@ -28,13 +28,6 @@ class Refusal(NamedTuple):
     until: float
 
 
-class FailedSearch(NamedTuple):
-    """Why no victims could be found for a line."""
-
-    cause: str
-    retry_at: float
-
-
 @dataclass(slots=True)
 class LeaderState:
     cache: Cache
@@ -42,9 +35,9 @@ class LeaderState:
     backlog: Backlog
     reports: Reports
     gangs: Table[Application, GangStatus]
-    reservations: Table[Owner, Reservation]
+    reservations: Reservations
     preemptions: Table[Owner, Preemption]  # until their owners are placed
-    failed_searches: Mapping[Line, FailedSearch]
+    failed_searches: Mapping[Line, str]  # why no victims could be found
     victim_chosen: Signal[[Application]]
     refusals: Table[str, Refusal]  # by the pod's UID
     tally: Counter[str]  # counts of what was done, for metrics

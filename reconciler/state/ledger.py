@@ -21,7 +21,6 @@ class Entry(Struct, frozen=True, gc=False):
     requests: Resources
     app: Application | None = None
     terminating: bool = False
-    permanent: bool = False
 
     def weighs_as(self, other: "Entry") -> bool:
         mine, theirs = self.occupant, other.occupant
@@ -30,7 +29,6 @@ class Entry(Struct, frozen=True, gc=False):
             and self.requests == other.requests
             and self.app is other.app
             and self.terminating == other.terminating
-            and self.permanent == other.permanent
             and mine.shape is theirs.shape
             and mine.labels == theirs.labels
         )
@@ -50,6 +48,7 @@ class Ledger:
         self.on_node: dict[str, set[Hashable]] = {}
         self.terminating: set[Hashable] = set()
         self.on_change: Callable[[Entry | None, Entry | None], None] = lambda old, new: None
+        self.changed_keys: dict[Hashable, None] | None = None  # for Endings, once it is in use
         self._nodes = nodes
         self._topology = topology
         self._claims = claims
@@ -96,11 +95,15 @@ class Ledger:
             column = self._nodes.column(entry.node)
             self.count_presence(entry.occupant, column, sign, entry.terminating)
             if amounts:
-                self._nodes.charge(column, entry.requests, sign, entry.permanent)
+                self._nodes.charge(column, entry.requests, sign)
         if amounts and entry.app is not None:
             entry.app.charge(entry.requests, sign)
 
     def _index(self, key: Hashable, old: Entry | None, new: Entry | None) -> None:
+        if self.changed_keys is not None:
+            self.changed_keys[key] = None
+            if len(self.changed_keys) > 2 * len(self.entries) + 1024:
+                self.changed_keys = None  # it is no longer asked for
         old_node, new_node = old and old.node, new and new.node
         if new is None:
             del self.entries[key]

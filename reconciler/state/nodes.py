@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from reconciler.model.node import Node, Taint
+from reconciler.model.node import Node
 from reconciler.model.resources import Resources, accelerator_test, accumulate
 from reconciler.model.selectors import NODE_NAME_FIELD, Requirement, Selector
 
@@ -47,7 +47,6 @@ class NodeTable:
         self.rows: dict[str, int] = {}
         self.allocatable: Amounts = np.zeros((0, 0), np.int64)
         self.free: Amounts = np.zeros((0, 0), np.int64)
-        self.permanent: Amounts = np.zeros((0, 0), np.int64)  # used by pods that never end
         self.present: Mask = np.zeros(0, np.bool_)
         self.epoch = 0  # moves when a node itself changes, not when its usage does
         self.weights: Mapping[str, float] = {}
@@ -89,7 +88,7 @@ class NodeTable:
             self.names[column] = name
         return column
 
-    def charge(self, column: int, requests: Resources, sign: int, permanent: bool = False) -> None:
+    def charge(self, column: int, requests: Resources, sign: int) -> None:
         for name, amount in requests.items():
             if (row := self.rows.get(name)) is None:
                 used = self._unoffered.setdefault(name, {})
@@ -98,8 +97,6 @@ class NodeTable:
                     del self._unoffered[name]
                 continue
             self.free[row, column] -= sign * amount
-            if permanent:
-                self.permanent[row, column] += sign * amount
         self._stale_load.add(column)
         self._charges[column] += sign
         if sign < 0:
@@ -156,13 +153,13 @@ class NodeTable:
         try:
             value: T = self._memos[key]
         except KeyError:
-            if len(self._memos) >= _MAX_MEMOS:
-                self._memos.clear()
+            if len(self._memos) >= _MAX_MEMOS:  # the few that have a plain name are the dear ones
+                self._memos = {k: v for k, v in self._memos.items() if isinstance(k, str)}
             value = self._memos[key] = compute()
         return value
 
     def any_has(self, key: str) -> bool:
-        return key in self._label_keys or key.startswith("\0")
+        return key in self._label_keys or key == NODE_NAME_FIELD
 
     def accelerated(self, requests: Resources) -> bool:
         return any(map(self.is_accelerator, requests))
@@ -176,11 +173,6 @@ class NodeTable:
                 self._labels.clear()
             coded = self._labels[key] = self._code(lambda node: _label_of(node, key))
         return coded
-
-    def taints(self) -> tuple[NDArray[np.intp], list[frozenset[Taint]]]:
-        """A code for each node, and the set of taints that each code stands for."""
-        coded = self.label(_TAINTS)
-        return coded.codes, [taints or frozenset() for taints in coded.values]
 
     def matching(self, selector: Selector) -> Mask:
         """The nodes that exist and match. The result is shared: do not change it."""
@@ -265,16 +257,10 @@ class NodeTable:
         padding = ((0, rows), (0, columns))
         self.allocatable = np.pad(self.allocatable, padding)
         self.free = np.pad(self.free, padding)
-        self.permanent = np.pad(self.permanent, padding)
         self._changed()
-
-
-_TAINTS = "\0taints"
 
 
 def _label_of(node: Node | None, key: str) -> Hashable:
     if node is None:
         return None
-    if key == _TAINTS:
-        return node.taints or None
     return node.name if key == NODE_NAME_FIELD else node.labels.get(key)

@@ -1,4 +1,4 @@
-"""Amounts kept, on nodes and in quotas, for work that does not fit yet.
+"""Amounts kept, on nodes and in quotas, from some time on, for work that does not fit yet.
 
 A reservation is not in the ledger, because whom it binds depends on who is asking: each ask is
 bound by those that rank before it. It is tentative until it has turned other work away. A
@@ -6,12 +6,13 @@ tentative one has no deadline and gives its owner no precedence, so among pods o
 queues' order stays exact.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from reconciler.model.resources import Resources
-from reconciler.state.backlog import Ask
+from reconciler.state.backlog import Ask, Owner
 from reconciler.state.queues import Meter
+from reconciler.state.signals import Table
 
 Rooms = Mapping[str, Resources]  # by node
 
@@ -23,3 +24,39 @@ class Reservation:
     rooms: Rooms = field(default_factory=dict)
     meters: tuple[Meter, ...] = ()  # each keeps all that the ask requests
     expires: float | None = None
+    first: bool = False  # no reservation ahead of it competes with it
+    start: float | None = None  # work that is gone by then may use it meanwhile
+    proven: bool = False  # by limits. Then only work with a limit may.
+    promised: bool = False  # and nothing of equal priority can overtake it
+    unguessed: bool = True  # nothing is known of the end of some work that it waits for
+    awaited: Sequence[Hashable] = ()  # that work, by its keys in the ledger
+    borrowers: Sequence[Hashable] = ()  # those of them that are evicted when it is ready
+    awaited_since: float = 0  # when the oldest of it started
+
+
+class Reservations(Table[Owner, Reservation]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.on_nodes: dict[Owner, Reservation] = {}  # or waiting for new ones
+        self.by_meter: dict[Meter, dict[Owner, Reservation]] = {}
+        self.changed.subscribe(self._index)
+
+    def concerning(self, ask: Ask) -> list[Reservation]:
+        """Others' reservations on any node, or in a quota of the ask's."""
+        found = dict(self.on_nodes)
+        for meter in ask.app.account.meters if self.by_meter else ():
+            found.update(self.by_meter.get(meter, ()))
+        found.pop(ask.owner, None)
+        return list(found.values())
+
+    def _index(self, owner: Owner, old: Reservation | None, new: Reservation | None) -> None:
+        self.on_nodes.pop(owner, None)
+        for meter in old.meters if old else ():
+            del self.by_meter[meter][owner]
+            if not self.by_meter[meter]:
+                del self.by_meter[meter]
+        if new is not None:
+            if new.rooms or not new.meters:
+                self.on_nodes[owner] = new
+            for meter in new.meters:
+                self.by_meter.setdefault(meter, {})[owner] = new

@@ -32,6 +32,8 @@ class Seat:
     group: str | None = None  # set if the seat is one of a gang's minMember slots
     placeholder: str | None = None  # a UID
     awaiting: tuple[str, ...] = ()  # pods that must leave the node before anything is bound
+    backfilled: bool = False  # on reserved room, which it will have left in time
+    borrowed: bool = False  # on reserved room, from which it will be evicted
     sent: Sent | None = None
     in_doubt: bool = False  # `sent` got no clear answer
     recalled: bool = False  # given up, and kept only until `sent` is settled

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import anyio
 import anyio.to_thread
+import numpy as np
 from aiohttp import web
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import Metric
@@ -17,6 +18,7 @@ from prometheus_client.registry import Collector
 
 from reconciler.model.resources import total
 from reconciler.policy.order import cluster_size
+from reconciler.policy.reservations import room_kept
 from reconciler.state.leader import LeaderState
 from reconciler.web.families import Timings, counter, gauge
 from reconciler.web.replies import compress_if_accepted
@@ -39,6 +41,14 @@ _HISTOGRAMS = {  # by the name that loops give to `observe`
     "volume wait": (
         _WAITS,
         {"reconciler_volume_wait_seconds": "How long room was held while volumes were bound."},
+    ),
+    "estimate error": (
+        _WAITS,
+        {"reconciler_start_estimate_error_seconds": "A start's gap to the first estimate."},
+    ),
+    "guess error": (
+        _WAITS,
+        {"reconciler_run_time_estimate_error_seconds": "A run time's gap to its guess."},
     ),
     "lag": (_LAGS, {"reconciler_event_loop_lag_seconds": "How late a timer fires."}),
     "scheduling": (
@@ -72,6 +82,7 @@ _PLACEHOLDER_EVENTS = (
 )
 _COUNTERS = {
     "pods bound": "Pods bound, placeholders aside.",
+    "pods backfilled": "Pods bound in room that is reserved for work ahead of them.",
     "tries": "Times that a pod or gang was tried against the nodes.",
     "gangs timed out": "Gangs that were not whole when their timeout ended.",
     "reservations expired": "Reservations given up for lack of progress.",
@@ -187,4 +198,12 @@ def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
         "What is reserved on nodes, named as in yunikorn_queue_resource.",
         ["resource"],
         amounts(dict.fromkeys(cluster_size(leading.cache.nodes), 0) | reserved),
+    )
+    nodes = leading.cache.nodes
+    idle = nodes.totals(np.minimum(room_kept(nodes, leading.reservations), nodes.free))
+    yield gauge(
+        "reconciler_reserved_idle_resource",
+        "The part of that which no pod uses.",
+        ["resource"],
+        amounts(dict.fromkeys(cluster_size(nodes), 0) | idle),
     )

@@ -230,7 +230,7 @@ def test_policy_parameters_as_people_type_them(policy, hard, timeout):
 @pytest.mark.parametrize(
     ("policy", "warning"),
     [
-        ("gangSchedulingStyle=Strict", "is 'Strict', and must be Hard or Soft"),
+        ("gangSchedulingStyle=Strict", "is 'Strict', and must be Hard, Soft or Wait"),
         ("placeholderTimeoutInSeconds=60s", "is '60s', and must be a whole number above 0"),
         ("placeholderTimeoutInSeconds=0", "is '0', and must be a whole number above 0"),
         ("gangSchedulingStyle=Hard,placeholderTimeoutInSeconds=9", "separate the pairs with"),

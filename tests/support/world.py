@@ -18,8 +18,9 @@ import itertools
 from functools import partial
 from typing import NamedTuple
 
-from reconciler.controllers.writes import Computation, Event, Request
+from reconciler.controllers.writes import Computation, Event, request_of
 from reconciler.kube.errors import ApiError, Unknown
+from reconciler.kube.kinds import CONFIG_MAPS
 from reconciler.model.config.configmaps import read_data
 from reconciler.model.tuning import Tuning
 from reconciler.sandbox.objects import name_of, uid_of
@@ -192,7 +193,7 @@ class World(Driver, View):
         raise Absent(f"there is no {kind.name} {name}")
 
     def send(self, write, answer):
-        if isinstance(write, Computation | Event | Request):  # the last is the stored config
+        if isinstance(write, Computation | Event) or request_of(write).kind is CONFIG_MAPS:
             super().send(write, answer)
             return
         fate = self.fate(write)

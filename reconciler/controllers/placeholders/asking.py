@@ -9,7 +9,9 @@ from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, scaled, total
 from reconciler.policy.fit import kind_of
+from reconciler.policy.preemption.victims import is_elastic
 from reconciler.policy.quota import beyond_queue_max
+from reconciler.policy.reserving import fits_when_work_ends
 from reconciler.state.backlog import Ask, Need, Tier
 from reconciler.state.reports import Wait
 
@@ -37,16 +39,39 @@ def ask_for_room(sync: GangSync, needs: list[Need], no_members: Wait | None) -> 
     lead = roster.lead
     if needs and sync.slots and lead and wait is None:
         ask = filing.enter(state, _ask(sync, needs, lead, begun), now)
-        if ask.some_slot_fits or begun:
+        if begun or _uses_its_time(sync, ask):
             attempts.start_clock(gang, roster, now)
         if begun and ask.wait is not None:
             note = f"{len(needs)} slot(s) lost their room, and go first. {ask.wait.message}"
             announce(state, gang, lead, "GangIncomplete", note, now, warning=True)
     else:
         state.backlog.withdraw(gang.app)
+        gang.in_line = None
     if gang.seats:
         attempts.start_clock(gang, roster, now)
     return wait
+
+
+def _uses_its_time(sync: GangSync, ask: Ask) -> bool:
+    """Whether the clock of a gang that has not begun is to run."""
+    gang = sync.gang
+    if not _waits_in_line_for_free(sync):
+        return ask.some_slot_fits
+    if gang.style == "Wait" or ask.wait is None:
+        return False
+    if gang.in_line is None:
+        gang.in_line = fits_when_work_ends(sync.state, ask, sync.now)
+    if not (gang.in_line or ask.minds_one_slot) and gang.attempt.clock is None:
+        gang.recheck_at(sync.now)  # to ask again, and be told when one slot would fit
+    sync.peers.in_line[gang] = None
+    return not gang.in_line and ask.some_slot_fits
+
+
+def _waits_in_line_for_free(sync: GangSync) -> bool:
+    """A gang that has asked for no timeout is not split by one while running work holds it up."""
+    gang = sync.gang
+    silent = gang.declaration is not None and not gang.declaration.parameters_text
+    return gang.style == "Wait" or (silent and not is_elastic(gang.app, sync.roster.live))
 
 
 def _has_begun(sync: GangSync) -> bool:
@@ -81,5 +106,8 @@ def _ask(sync: GangSync, needs: list[Need], lead: Pod, begun: bool) -> Ask:
         kinds[need.group, kind_of(cache, need.occupant)] += count
     priority = max((pod.priority for pod in sync.roster.joining), default=lead.priority)
     tier = Tier.BEGUN if begun else Tier.QUEUED
-    kind, order = frozenset(kinds.items()), filing.age(app, lead)
-    return Ask(app, app, lead, needs, _requests(needs), priority, tier, kind, order)
+    kind = frozenset(kinds.items())
+    ask = filing.new_ask(sync.state, app, app, lead, needs, _requests(needs), priority, tier, kind)
+    in_vain = sync.gang.in_line is False or not _waits_in_line_for_free(sync)
+    ask.minds_one_slot = sync.gang.attempt.clock is None and in_vain
+    return ask

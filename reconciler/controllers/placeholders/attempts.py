@@ -107,13 +107,17 @@ def check_clock(
         gang.secured_since = gang.secured_since or now  # past the timeout, after an outage
         due = max(due, gang.secured_since) + _FINISHING_SECONDS
     ask = state.backlog.asks.get(gang.app)
+    if gang.in_line:
+        return False  # it was hopeless when its clock started, and now has only to wait its turn
     if now < due or (ask is not None and ask.wait is None):  # one last try, after an outage
         if now < due:
             gang.recheck_at(due)
         return False
     waiting = bool(members) or any(each.blocked for each in slots)
     stranded = waiting or not (gang.secured or has_started(gang, roster))
-    failed = stranded and gang.declaration.hard and bool(roster.pending)
+    if stranded and gang.style == "Wait":
+        return False
+    failed = stranded and gang.style == "Hard" and bool(roster.pending)
     revise(
         gang,
         outcome="failed" if failed else "released",

@@ -3,6 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import Sequence
+from enum import Enum, auto
 
 from reconciler.controllers.base import Controller, Lane, OwnedTable
 from reconciler.controllers.outbox import Order, Outbox
@@ -17,14 +18,20 @@ from reconciler.state.applications import AppKey, Application
 from reconciler.state.backlog import Owner
 from reconciler.state.gangs import GangStatus
 from reconciler.state.leader import LeaderState
+from reconciler.state.ledger import Entry
 from reconciler.state.seats import Seat
 
 _PAUSE_PER_POD = 50e-6  # between syncs of a gang of more than _SMALL_GANG pods
 _SMALL_GANG = 200
 _REMEMBERED_FAILURES = 10_000
+_RECHECK_SECONDS, _RECHECK_SECONDS_PER_GANG = 30.0, 0.1
 
 
-class PlaceholderController(Controller[Application]):
+class Chore(Enum):
+    RECHECK_CLOCKS = auto()  # what is expected to end, or the nodes, have changed
+
+
+class PlaceholderController(Controller[Application | Chore]):
     name = "placeholders"
 
     def __init__(self, state: LeaderState, table: OwnedTable[Application, GangStatus]) -> None:
@@ -41,6 +48,8 @@ class PlaceholderController(Controller[Application]):
         changes.node.subscribe(self._node_changed)
         changes.namespace.subscribe(self._namespace_changed)
         changes.config.subscribe(self._mark_all)
+        changes.config.subscribe(self._recheck_clocks)
+        changes.ledger.subscribe(self._ledger_changed)
         seats.granted.subscribe(self._granted)
         seats.deserted.subscribe(self._unsecure)
         seats.released.subscribe(self._released)
@@ -53,7 +62,12 @@ class PlaceholderController(Controller[Application]):
         state.victim_chosen.subscribe(self._victim_chosen)
         self._mark_all()
 
-    def reconcile(self, key: Application, now: float) -> Sequence[Write]:
+    def reconcile(self, key: Application | Chore, now: float) -> Sequence[Write]:
+        if key is Chore.RECHECK_CLOCKS:
+            for each in self.peers.in_line:
+                each.in_line = None
+                self.due.mark(each.app)
+            return ()
         state, app = self._state, key
         if not (app.pods or app.placeholders):
             self._close(app)
@@ -63,6 +77,7 @@ class PlaceholderController(Controller[Application]):
         if now < gang.not_before and not self._has_lost_room(gang):
             self.due.mark_at(app, gang.not_before)
             return ()
+        self.peers.in_line.pop(gang, None)
         gang.recheck, uncounted = math.inf, gang.uncounted
         self._outbox.post(app, advance(state, gang, self.peers, now))
         self._table.set(app, gang.status)
@@ -92,6 +107,7 @@ class PlaceholderController(Controller[Application]):
         self._state.cache.ledger.enter(gang, None)
         self._outbox.post(app, ())
         self.peers.watch(gang, False)
+        self.peers.in_line.pop(gang, None)
         self.peers.unseated_placeholders -= gang.unseated_placeholders
         self.due.forget(app)
         del self._gangs[app]
@@ -120,7 +136,18 @@ class PlaceholderController(Controller[Application]):
         for app in self._state.cache.apps:
             self._mark(app)
 
+    def _recheck_clocks(self) -> None:
+        if gangs := len(self.peers.in_line):
+            pause = max(_RECHECK_SECONDS, gangs * _RECHECK_SECONDS_PER_GANG)
+            self.due.mark_at(Chore.RECHECK_CLOCKS, self._state.cache.now + pause)
+
+    def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
+        entry = new or old
+        if entry and isinstance(pod := entry.occupant, Pod) and pod.restarts_always:
+            self._recheck_clocks()
+
     def _node_changed(self, name: str, replaced: bool) -> None:
+        self._recheck_clocks()
         ledger = self._state.cache.ledger
         for key in ledger.on_node.get(name, ()):
             if (app := ledger.entries[key].app) is not None and app.placeholders:

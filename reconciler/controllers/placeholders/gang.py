@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from reconciler.model.config.tree import TimeoutStyle
 from reconciler.model.declaration import Declaration
 from reconciler.model.records import Attempt
 from reconciler.model.resource_quota import QuotaClass
@@ -42,6 +43,7 @@ class Gang:
     told: dict[str, set[Hashable]] = field(default_factory=dict)  # and once for each pod
     not_before: float = 0  # keeps a huge gang from being synced after every event
     seats_counted: int = 0  # at the last sync
+    in_line: bool | None = None  # whether it would fit once running work has ended, if known
     preempted_at: float = -math.inf
     recheck: float = math.inf  # the earliest time that this sync has asked for
 
@@ -49,10 +51,16 @@ class Gang:
         self.recheck = min(self.recheck, when)
 
     @property
+    def style(self) -> TimeoutStyle:
+        declared = self.declaration.style if self.declaration else None
+        return declared or self.app.account.queue.spec.properties.timeout_style or "Soft"
+
+    @property
     def status(self) -> GangStatus:
         return GangStatus(
             self.attempt,
             self.declaration,
+            self.style,
             self.whole,
             self.secured,
             self.placeholder_refusal is not None,

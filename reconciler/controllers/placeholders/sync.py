@@ -15,6 +15,7 @@ class Peers:
     """What gangs have to know of each other."""
 
     unseated_placeholders: int = 0
+    in_line: dict[Gang, None] = field(default_factory=dict)  # whose clocks go by `Gang.in_line`
     with_vacancies: dict[str, dict[Gang, None]] = field(default_factory=dict)  # by namespace
 
     def watch(self, gang: Gang, has_vacancies: bool) -> None:

@@ -5,7 +5,11 @@ the victims on record, which whoever can edit a pod could forge. It plans again 
 laws, with those victims first.
 """
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from reconciler.controllers.base import Controller, OwnedTable
@@ -14,25 +18,39 @@ from reconciler.controllers.writes import Write
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
 from reconciler.model.resources import accumulate, describe, excess
+from reconciler.policy.obstacles import switched_off
 from reconciler.policy.preemption import laws
 from reconciler.policy.preemption.over_max import excess_of, victims_over_max
 from reconciler.policy.preemption.search import Search
 from reconciler.policy.preemption.victim_set import MAX_VICTIMS, VictimSet, leaving_pods
-from reconciler.policy.preemption.victims import Harm, Unit, candidates
-from reconciler.policy.reservations import available, rooms_of
+from reconciler.policy.preemption.victims import Harm, Unit, Victims, borrowers
+from reconciler.policy.reservations import available, blocking, rooms_of
+from reconciler.policy.verdict import Fits, does_it_fit
 from reconciler.state.backlog import Ask, Line, Owner, Tier
-from reconciler.state.leader import FailedSearch, LeaderState
+from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Preemption
 from reconciler.state.reports import Notice
 from reconciler.state.reservations import Reservation, Rooms
+from reconciler.state.trial import Trial
 
 MAX_PREEMPTORS = 128
 RECORD_SECONDS = 3600.0
 _FRESH_SECONDS = 0.2  # a plan is not questioned before its evictions have had a chance
+_RETRY_SECONDS_PER_LINE, _RETRY_SECONDS_PER_POD = 0.02, 0.002  # so that retries cost about 1%
 
 
-class PreemptionController(Controller[Line | str]):
-    """A key is a parked line, or the path of a queue whose max is enforced."""
+class Borrowers(NamedTuple):
+    """The opportunistic pods that a reservation waits for."""
+
+    owner: Owner
+
+
+class Chore(Enum):
+    RETRY = auto()  # the searches that have failed, because something has changed
+
+
+class PreemptionController(Controller[Line | Borrowers | Chore | str]):
+    """A Line is a parked one, and a str the path of a queue whose max is enforced."""
 
     name = "preemption"
 
@@ -40,11 +58,14 @@ class PreemptionController(Controller[Line | str]):
         self,
         state: LeaderState,
         table: OwnedTable[Owner, Preemption],
-        failed: WeakKeyDictionary[Line, FailedSearch],
+        failed: WeakKeyDictionary[Line, str],
     ) -> None:
         super().__init__()
         self._state, self._table, self._failed = state, table, failed
         self._over_max_since: dict[str, float] = {}
+        self._awaiting_change: WeakKeyDictionary[Line, None] = WeakKeyDictionary()
+        self._retry_at = 0.0
+        self._victims: Victims | None = None
         self._evictor = Evictor(state, on_refusal=self._plan_again)
         self.senders = [self._evictor]
         state.backlog.parked.subscribe(self._parked)
@@ -52,10 +73,20 @@ class PreemptionController(Controller[Line | str]):
             lambda owner: self._end(owner) if table.get(owner) else None
         )
         state.cache.changes.config.subscribe(self._mark_queues)
+        state.cache.changes.ledger.subscribe(lambda old, new: self._changed())
+        state.cache.changes.protection.subscribe(self._changed)
+        state.seats.filled.subscribe(lambda seat, pod: self._changed())
+        state.reservations.changed.subscribe(self._reservation_changed)
         self._mark_queues()
 
-    def reconcile(self, key: Line | str, now: float) -> Sequence[Write]:
-        if isinstance(key, str):
+    def reconcile(self, key: Line | Borrowers | Chore | str, now: float) -> Sequence[Write]:
+        if key is Chore.RETRY:
+            for line in list(self._awaiting_change):
+                self.due.mark(line)
+            self._awaiting_change.clear()
+        elif isinstance(key, Borrowers):
+            self._evict_borrowers(key, now)
+        elif isinstance(key, str):
             self._enforce_max(key, now)
         elif key.parked and key.asks:
             self._reclaim(key, now)
@@ -70,39 +101,53 @@ class PreemptionController(Controller[Line | str]):
         resuming = current is not None or ask.tier is Tier.PREEMPTOR
         if current is not None:
             self._evictor.call_off(current)
-        if laws.never(state, ask) is None:
-            failed = self._failed.get(line)
-            due = now if resuming else max(laws.earliest(ask), failed.retry_at if failed else 0)
-            if now >= due:
-                if (cause := laws.not_now(state, ask) or self._preempt(ask, now)) is None:
-                    self._failed.pop(line, None)
-                    self.due.mark_at(ask.line or line, now + retry)
-                    return
-                due = now + retry
-                self._failed[line] = FailedSearch(cause, due)
-            self.due.mark_at(line, due)
+            self._victims = None
+        if laws.never(state, ask) is None and (resuming or line not in self._awaiting_change):
+            if not resuming and now < laws.earliest(ask):
+                self.due.mark_at(line, laws.earliest(ask))
+            elif cause := laws.not_now(state, ask) or self._preempt(ask, now):
+                self._note_failure(line, cause, now)
+            else:
+                self._failed.pop(line, None)
+                self.due.mark_at(ask.line or line, now + retry)
+                return
         if resuming:
             self._end(ask.owner)
+
+    def _note_failure(self, line: Line, cause: str, now: float) -> None:
+        """The search is not repeated until something has changed."""
+        cache, self._failed[line], self._awaiting_change[line] = self._state.cache, cause, None
+        work = len(self._awaiting_change) * _RETRY_SECONDS_PER_LINE
+        work += len(cache.ledger.entries) * _RETRY_SECONDS_PER_POD
+        self._retry_at = now + max(cache.tuning.preemption_retry_seconds, work)
+        if self._victims is not None and self._victims.stand_until < math.inf:
+            self.due.mark_at(Chore.RETRY, max(self._victims.stand_until, self._retry_at))
 
     def _preempt(self, ask: Ask, now: float) -> str | None:
         """Returns why not, if there is no plan."""
         state = self._state
         if len(self._table) >= MAX_PREEMPTORS and not self._table.get(ask.owner):
             return f"{MAX_PREEMPTORS} other preemptions are under way"
-        held = [] if ask.own_tier is Tier.DAEMON else _holders(state, ask)
+        held = [] if ask.own_tier is Tier.DAEMON else _plans(state, ask)
+        ordinary = [each for each in blocking(state, ask, now) if each not in held]
+        if ordinary and _needs_no_victim(
+            state, ask, held, leaving_pods(state.cache, self._evictor.condemned(), now)
+        ):
+            held += ordinary
         state.tally["victim searches"] += 1
-        reach_of, spared = laws.reach_of(state, ask), self._evictor.spared(now)
         wanted = laws.wanted_by(state.cache, ask, available(state.cache, ask, held))
+        if self._victims is None or now >= self._victims.stand_until:
+            self._victims = Victims(state, self._evictor.spared(now), now)
         with VictimSet(state.cache, wanted, self._evictor.condemned(), now) as trial:
-            units = candidates(state, reach_of, ask.app, trial.leaving, spared, now)
-            _prefer_recorded(ask, units)
-            chosen = Search(state, ask, trial, units, held).run()
+            reach_of = laws.reach_of(state, ask)
+            units, count = self._victims.within(reach_of, ask.app, trial.leaving, trial.may_take)
+            recorded = _recorded(ask, units)
+            chosen = Search(state, ask, trial, recorded, held).run()
             taken = list(trial.taken)
         if chosen is None:
             protected = "".join(
-                f"; some are protected by {what}" for what in sorted(trial.refusals)
+                f"; some are protected by {each}" for each in sorted(trial.refusals)
             )
-            count = len({pod for unit in units for pod in unit.pods})
             return (
                 f"evicting any of the {count} pods that it may preempt would not make room"
                 + protected
@@ -111,8 +156,7 @@ class PreemptionController(Controller[Line | str]):
         if len(pods) > MAX_VICTIMS:
             return f"it would need {len(pods)} victims, and the limit is {MAX_VICTIMS}"
         lead, queue = ask.lead, ask.app.account.queue
-        who = f"gang {ask.app.name}" if ask.is_gang else f"pod {lead.namespace}/{lead.name}"
-        cause = f"for {who} in queue {queue.path}, {_ground(ask, taken)}"
+        cause = f"for {_name(ask)} in queue {queue.path}, {_ground(ask, taken)}"
         rooms = rooms_of(state.cache.nodes, ask.occupants, chosen)
         self._table.set(ask.owner, self._begin(taken, cause, now, lead, rooms))
         if taken:
@@ -126,6 +170,30 @@ class PreemptionController(Controller[Line | str]):
             )
             state.reports.notify(Notice(lead, "Preempting", "Preempting", note), now)
         return None
+
+    def _evict_borrowers(self, key: Borrowers, now: float) -> None:
+        state, held = self._state, self._state.reservations.get(key.owner)
+        if held is None or not held.borrowers or switched_off(state.cache):
+            return
+        with VictimSet(state.cache, laws.Wanted(set()), self._evictor.condemned(), now) as trial:
+            units = borrowers(state, held.borrowers, trial.leaving, self._evictor.spared(now), now)
+            ready = now if len(held.borrowers) == len(held.awaited) else math.inf
+            if units and held.proven and held.start is not None:  # they have to be gone by then
+                ready = min(
+                    ready, held.start - max(pod.grace for unit in units for pod in unit.pods)
+                )
+            taken = [unit for unit in units if now >= ready and trial.take(unit)]
+        if taken:
+            self._begin(
+                taken,
+                f"as opportunistic, for {_name(held.ask)}, whose reserved room it used",
+                now,
+                None,
+                {},
+            )
+        self.due.mark_at(
+            key, ready if ready > now else now + state.cache.tuning.preemption_retry_seconds
+        )
 
     def _enforce_max(self, path: str, now: float) -> None:
         state, since, evictor = self._state, self._over_max_since, self._evictor
@@ -141,7 +209,7 @@ class PreemptionController(Controller[Line | str]):
             since.pop(path, None)
         elif now < (due := since.setdefault(path, now) + delay):
             self.due.mark_at(path, due)
-        elif not laws.switched_off(state) and (
+        elif not switched_off(state.cache) and (
             units := victims_over_max(state, queue, evictor.condemned(), evictor.spared(now), now)
         ):
             cause = f"because queue {path} is over its max by {describe(excess_of(queue))}"
@@ -159,6 +227,7 @@ class PreemptionController(Controller[Line | str]):
                 note = f"The gang's {len(unit.seats)} held slots were preempted {cause}"
                 state.reports.notify(Notice(pod, "Preempted", "Preempting", note, True), now)
         self._evictor.begin(preemption)
+        self._victims = None
         return preemption
 
     def _end(self, owner: Owner) -> None:
@@ -169,14 +238,14 @@ class PreemptionController(Controller[Line | str]):
     def _still_holds(self, ask: Ask, preemption: Preemption, now: float) -> bool:
         """Whether waiting is all that the plan still needs."""
         state, cache = self._state, self._state.cache
-        if not self._evictor.is_wanted(preemption) or laws.switched_off(state):
+        if not self._evictor.is_wanted(preemption) or switched_off(state.cache):
             return False
         if now < preemption.planned + _FRESH_SECONDS:
             return True
         leaving = leaving_pods(cache, self._evictor.condemned(), now)
         victims = (uid for unit in preemption.record.victims for uid in unit)
         awaited = any(uid in leaving and uid in cache.ledger.entries for uid in victims)
-        ahead = [each for each in _holders(state, ask) if each.ask.rank < ask.rank]
+        ahead = [each for each in _plans(state, ask) if each.ask.rank < ask.rank]
         for node, room in preemption.rooms.items():
             if cache.nodes.get(node) is None:
                 return False
@@ -191,6 +260,19 @@ class PreemptionController(Controller[Line | str]):
         # With nobody left to wait for, it is looked at afresh, but not at every turn.
         return awaited or now < preemption.planned + cache.tuning.preemption_retry_seconds
 
+    def _changed(self) -> None:
+        self._victims = None
+        if self._awaiting_change:
+            self.due.mark_at(Chore.RETRY, self._retry_at)
+
+    def _reservation_changed(
+        self, owner: Owner, old: Reservation | None, new: Reservation | None
+    ) -> None:
+        if new is not None and new.borrowers:
+            self.due.mark(Borrowers(owner))
+        elif old is not None and new is None:
+            self._changed()
+
     def _parked(self, line: Line) -> None:
         if line.tier is not Tier.QUEUED or laws.never(self._state, line.head) is None:
             self.due.mark(line)
@@ -198,9 +280,11 @@ class PreemptionController(Controller[Line | str]):
     def _plan_again(self, lead: Pod) -> None:
         for owner in (lead.uid, self._state.cache.apps.of_pod.get(lead.uid, "")):
             if (ask := self._state.backlog.asks.get(owner)) is not None and ask.line is not None:
+                self._victims = None
                 self.due.mark(ask.line)
 
     def _mark_queues(self) -> None:
+        self._victims = None
         for path, spec in self._state.cache.apps.tree.partition.queues.items():
             if spec.max and spec.properties.quota_preemption_delay:
                 self.due.mark(path)
@@ -214,6 +298,10 @@ def _record_of(units: Iterable[Unit], now: float) -> Preempting:
     return Preempting(victims=victims, until=round(now + RECORD_SECONDS))
 
 
+def _name(ask: Ask) -> str:
+    return f"gang {ask.app.name}" if ask.is_gang else f"pod {ask.lead.namespace}/{ask.lead.name}"
+
+
 def _ground(ask: Ask, taken: list[Unit]) -> str:
     if ask.own_tier is Tier.DAEMON:
         return "which must run on this node"
@@ -222,17 +310,29 @@ def _ground(ask: Ask, taken: list[Unit]) -> str:
     return "which is under its guarantee"
 
 
-def _holders(state: LeaderState, ask: Ask) -> list[Reservation]:
+def _plans(state: LeaderState, ask: Ask) -> list[Reservation]:
     """The reservations that a preemptor does not override."""
+    return [each for each in state.reservations.concerning(ask) if each.ask.tier <= Tier.PREEMPTOR]
+
+
+def _needs_no_victim(
+    state: LeaderState, ask: Ask, plans: list[Reservation], leaving: set[Hashable]
+) -> bool:
+    """Then only a reservation is in its way, and a guarantee is no way past one."""
+    with Trial(state.cache.ledger, without=leaving):
+        room = available(state.cache, ask, plans)
+        return isinstance(
+            does_it_fit(state.cache, ask.app, ask.occupants, ask.requests, room), Fits
+        )
+
+
+def _recorded(ask: Ask, units: list[Unit]) -> list[Unit]:
+    """With the victims that an earlier leader chose first."""
+    if (record := ask.lead.ours.preempting) is None:
+        return units
+    listed = {uid for unit in record.victims for uid in unit}
+    chosen = (bool(unit.pods) and all(pod.uid in listed for pod in unit.pods) for unit in units)
     return [
-        each
-        for each in state.reservations
-        if each.ask.owner != ask.owner and each.ask.tier <= Tier.PREEMPTOR
+        replace(unit, recorded=True) if each else unit
+        for unit, each in zip(units, chosen, strict=True)
     ]
-
-
-def _prefer_recorded(ask: Ask, units: list[Unit]) -> None:
-    record = ask.lead.ours.preempting
-    listed = {uid for unit in record.victims for uid in unit} if record else set()
-    for unit in units if listed else ():
-        unit.recorded = bool(unit.pods) and all(pod.uid in listed for pod in unit.pods)

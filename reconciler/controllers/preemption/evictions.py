@@ -4,7 +4,7 @@ A gang that is to go whole is marked on the member that goes last. Whoever leads
 from that mark, whatever has become of the preemptor. Only the gang's own users could forge one.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
@@ -17,7 +17,7 @@ from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
 from reconciler.policy.backoff import backoff
-from reconciler.policy.preemption import laws
+from reconciler.policy.obstacles import switched_off
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Preemption
 from reconciler.state.reports import Notice
@@ -82,7 +82,7 @@ class Evictor(Controller[Preemption]):
     def is_wanted(self, preemption: Preemption) -> bool:
         return self._progress[preemption].wanted
 
-    def spared(self, now: float) -> Collection[str]:
+    def spared(self, now: float) -> Mapping[str, float]:
         self._spared = {uid: until for uid, until in self._spared.items() if now < until}
         return self._spared
 
@@ -104,7 +104,7 @@ class Evictor(Controller[Preemption]):
         if now < progress.retry_at:
             self.due.mark_at(key, progress.retry_at)
             return ()
-        if laws.switched_off(self._state):
+        if switched_off(self._state.cache):
             progress.wanted = False
         eviction = self._next(key, progress, now) if self._is_on_record(key, now) else None
         progress.in_flight = eviction is not None

@@ -17,22 +17,27 @@ from reconciler.controllers.scheduling.waking import Waker
 from reconciler.controllers.writes import Write
 from reconciler.policy import fit, reservations, waits
 from reconciler.policy.plan import Plan
+from reconciler.policy.reservations import Passing
 from reconciler.policy.verdict import Fits, NoRoom, OverQuota, does_it_fit
 from reconciler.state.backlog import Ask, Line, Owner, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.queues import Meter
 from reconciler.state.reports import Wait
+from reconciler.state.reservations import Reservation
 from reconciler.state.seats import Seat
 
-_DEMAND_SECONDS = 0.25
+# What visits every parked line is done less often the more there are.
+_DEMAND_SECONDS, _DEMAND_SECONDS_PER_LINE = 0.25, 0.002
+_FEW_LINES, _RETRY_SECONDS_PER_LINE = 64, 0.05
 _FAULT = Wait("SchedulerError", "The scheduler has met a bug", "1 try failed; see its log")
 
 
 class Chore(Enum):
     REFILE = auto()
-    WAKE_FOR_ROOM = auto()
+    OFFER = auto()
     WAKE_FOR_NEIGHBOURS = auto()
+    WAKE_ALL = auto()  # a change of nodes can change reasons, and what is worth reserving
     TELL = auto()
     APPORTION_DEMAND = auto()
     PICK = auto()  # marked to have the backlog looked at
@@ -47,11 +52,15 @@ class SchedulingController(Controller[Line | Chore]):
         self._waker = Waker(state, self._look)
         self._selector_epoch = state.cache.topology.selector_epoch
         self._untold: dict[Line, None] = {}
-        self._demand_due = 0.0  # when it may next be worked out which pods ask for nodes
+        self._sharing_quota: dict[Line, None] = {}  # parked on nodes, under some limit
+        self._demand_due = 0.0
+        self._nodes_changed = False
         deference.ended.subscribe(self._look)
         state.backlog.filed.subscribe(self._filed)
         state.backlog.withdrawn.subscribe(self._withdrawn)
+        state.backlog.unparked.subscribe(lambda line: self._sharing_quota.pop(line, None))
         state.cache.changes.ledger.subscribe(self._ledger_changed)
+        state.cache.changes.node.subscribe(self._node_changed)
         state.reservations.changed.subscribe(lambda owner, old, new: self._rank(owner))
         state.preemptions.changed.subscribe(lambda owner, old, new: self._rank(owner, wake=not new))
 
@@ -60,9 +69,11 @@ class SchedulingController(Controller[Line | Chore]):
             return None
         if self._selector_epoch != self._state.cache.topology.selector_epoch:
             return Chore.REFILE
-        if self._waker.room_changed:
-            return Chore.WAKE_FOR_ROOM
-        if line := self._backlog.pick(self._state.cache.apps.tree.root):
+        if self._nodes_changed:
+            return Chore.WAKE_ALL
+        if self._waker.must_offer:
+            return Chore.OFFER
+        if line := self._backlog.pick(self._state.cache.apps.tree.root, self._is_behind_a_holder):
             return line
         if self._waker.neighbours_changed:
             return Chore.WAKE_FOR_NEIGHBOURS
@@ -74,7 +85,7 @@ class SchedulingController(Controller[Line | Chore]):
 
     def reconcile(self, key: Line | Chore, now: float) -> Sequence[Write]:
         match key:
-            case Line(parked=False) if key.asks:
+            case Line() if key.asks and not key.is_set_aside:
                 self._try(key, now)
             case Line():
                 self._backlog.wake(key)
@@ -82,20 +93,25 @@ class SchedulingController(Controller[Line | Chore]):
                 self._selector_epoch = self._state.cache.topology.selector_epoch
                 for owner in list(self._backlog.asks):
                     self._backlog.outdate(owner)
-            case Chore.WAKE_FOR_ROOM:
-                self._waker.wake_for_room()
+            case Chore.OFFER:
+                self._waker.offer(now)
             case Chore.WAKE_FOR_NEIGHBOURS:
                 self._waker.wake_for_neighbours()
+            case Chore.WAKE_ALL:
+                self._nodes_changed = False
+                for line in self._waker.parked.lines[::-1]:
+                    self._backlog.wake(line)
             case Chore.TELL:
                 self._tell(self._untold.popitem()[0])
             case Chore.APPORTION_DEMAND:
-                self._demand_due = now + _DEMAND_SECONDS
-                telling.apportion_demand(self._state)
+                lines = self._sharing_quota
+                self._demand_due = now + max(_DEMAND_SECONDS, _DEMAND_SECONDS_PER_LINE * len(lines))
+                telling.apportion_demand(lines)
+                self._untold.update((line, None) for line in lines if line.untold)
         return ()
 
     def set_aside(self, key: Line | Chore, until: float) -> None:
         if isinstance(key, Line) and key.asks:
-            key.shapes = ()
             self._park(key, _FAULT)
         super().set_aside(key if isinstance(key, Line) else Chore.REFILE, until)
 
@@ -103,51 +119,93 @@ class SchedulingController(Controller[Line | Chore]):
         """Grant the line's head its room, or park the line with the reason."""
         state, ask = self._state, line.head
         state.tally["tries"] += 1
-        available = reservations.available(state.cache, ask, reservations.blocking(state, ask))
+        self._backlog.wake(line)
+        self._waker.note_try()
+        ahead = {
+            each: reservations.passing(state, ask, each, now)
+            for each in reservations.ahead_of(state, ask)
+        }
+        available = reservations.available(state.cache, ask, [r for r in ahead if not ahead[r]])
         match verdict := does_it_fit(state.cache, ask.app, ask.occupants, ask.requests, available):
             case Fits(plan):
-                self._grant(ask, plan, now)
+                self._grant(ask, plan, ahead, now)
             case OverQuota(short):
                 self._park(line, short[0].wait, *dict.fromkeys(each.meter for each in short))
+                self._waker.note_parked(line, None, minds_neighbours=False)
             case NoRoom():
                 if not (ask.tier is Tier.BEGUN and rescue(state, ask, now)):
                     self._park_on_nodes(line, verdict)
 
-    def _grant(self, ask: Ask, chosen: Plan, now: float) -> None:
+    def _grant(
+        self, ask: Ask, chosen: Plan, ahead: dict[Reservation, Passing | None], now: float
+    ) -> None:
+        state, names = self._state, self._state.cache.nodes.names
+        grounds = (
+            reservations.grounds_needed(state.cache, ask, chosen, ahead)
+            if any(ahead.values())
+            else ()
+        )
         self._backlog.withdraw(ask.owner)
-        names = self._state.cache.nodes.names
         for need, column in zip(ask.needs, chosen.columns, strict=True):
             assert column is not None
-            self._state.seats.grant(Seat(ask.app, names[column], need.occupant, now, need.group))
-        self._state.reports.clear(ask.owner if isinstance(ask.owner, str) else "")
+            seat = Seat(ask.app, names[column], need.occupant, now, need.group)
+            if grounds:
+                seat.backfilled, seat.borrowed = (
+                    Passing.BACKFILL in grounds,
+                    Passing.OPPORTUNISTIC in grounds,
+                )
+            state.seats.grant(seat)
+        if isinstance(ask.owner, str):
+            state.reports.clear(ask.owner)
 
     def _park_on_nodes(self, line: Line, verdict: NoRoom) -> None:
         ask, cache = line.head, self._state.cache
-        if ask.is_gang and verdict.plan.placed and not ask.some_slot_fits:
+        if ask.minds_one_slot and verdict.plan.placed and not ask.some_slot_fits:
             ask.some_slot_fits = True
             self._backlog.told.emit(ask)
         kinds = {fit.kind_of(cache, each): each for each in ask.occupants}.values()
-        line.shapes = {each.shape for each in kinds}
-        line.minds_neighbours = any(fit.changing_rules(cache, each) for each in kinds)
+        minds_neighbours = any(fit.changing_rules(cache, each) for each in kinds)
         self._park(line, waits.lacking_nodes(cache, ask, verdict))
+        hardest = ask.needs[verdict.plan.columns.index(None)].occupant.shape
+        self._waker.note_parked(line, hardest, minds_neighbours)
 
     def _park(self, line: Line, wait: Wait, *meters: Meter) -> None:
         self._backlog.park(line, meters)
-        telling.note_refusal(line, wait)
-        self._tell(line)
+        line.wait, line.untold[line.head] = wait, None
+        if not meters and line.head.app.account.limited:
+            self._sharing_quota[line] = None
+            self._demand_changed()
+        else:
+            telling.divide(line, len(line.asks))
+            self._tell(line)
 
     def _tell(self, line: Line) -> None:
-        if not telling.tell_line(self._state, line):
-            self._demand_changed()
+        if line.parked:
+            telling.tell_some(self._state, line)
+            if line.untold:
+                self._untold[line] = None
+
+    def _is_behind_a_holder(self, ask: Ask) -> bool:
+        holders = (each.ask for each in self._state.reservations.concerning(ask) if each.awaited)
+        return any(
+            each.app.account.queue is ask.app.account.queue
+            and each.line
+            and each.line.is_set_aside
+            and each.rank < ask.rank
+            for each in holders
+        )
 
     def _look(self) -> None:
         self.due.mark(Chore.PICK)
 
     def _demand_changed(self) -> None:
-        self.due.mark_at(Chore.APPORTION_DEMAND, self._demand_due)
+        if self._sharing_quota:
+            self.due.mark_at(Chore.APPORTION_DEMAND, self._demand_due)
 
     def _filed(self, ask: Ask) -> None:
-        if ask.line is not None and ask.line.parked:
+        if ask.line in self._sharing_quota:
+            self._demand_changed()
+        elif ask.line is not None and ask.line.parked and ask.line.untold:
             self._untold[ask.line] = None
         self._look()
 
@@ -160,8 +218,18 @@ class SchedulingController(Controller[Line | Chore]):
             self._backlog.usage_changed(app)
             self._demand_changed()
 
+    def _node_changed(self, name: str, replaced: bool) -> None:
+        if (lines := len(self._waker.parked.lines)) > _FEW_LINES:
+            self.due.mark_at(
+                Chore.WAKE_ALL, self._state.cache.now + lines * _RETRY_SECONDS_PER_LINE
+            )
+        elif lines:
+            self._nodes_changed = True
+            self._look()
+
     def _rank(self, owner: Owner, wake: bool = False) -> None:
-        if (ask := self._backlog.asks.get(owner)) is not None:
+        ask = self._backlog.asks.get(owner)
+        if ask is not None and (wake or ask.tier is not precedence(self._state, ask)):
             self._backlog.move(ask, precedence(self._state, ask))
             if wake and ask.line is not None:
                 self._backlog.wake(ask.line)

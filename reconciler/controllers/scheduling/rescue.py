@@ -35,7 +35,7 @@ def rescue(state: LeaderState, ask: Ask, now: float) -> bool:
 def _nodes_without(
     state: LeaderState, ask: Ask, needs: list[Need], seats: list[Seat]
 ) -> list[str] | None:
-    cache, blocking = state.cache, reservations.blocking(state, ask)
+    cache, blocking = state.cache, reservations.blocking(state, ask, state.cache.now)
     with Trial(cache.ledger, without=seats):
         available = reservations.available(cache, ask, blocking)
         verdict = does_it_fit(cache, ask.app, [need.occupant for need in needs], {}, available)
@@ -47,7 +47,7 @@ def _nodes_without(
 def _options(state: LeaderState, ask: Ask) -> Iterator[tuple[list[Seat], list[Seat]]]:
     """The younger gangs' seats to take and its own to move, with the least upheaval first."""
     own = _movable(state, ask.app)
-    begun = (line.head for line in state.backlog.lines() if line.tier is Tier.BEGUN)
+    begun = (each for each in state.backlog.incomplete if each.tier is Tier.BEGUN)
     theirs = [
         seat for other in begun if other.rank > ask.rank for seat in _movable(state, other.app)
     ]

@@ -1,4 +1,13 @@
-"""Telling the asks of a parked line why they wait, and which of them may ask for a node."""
+"""Telling the asks of a parked line why they wait, and which of them may ask for a node.
+
+Only as many pods ask autoscalers for nodes as their quotas would let run. So a line has a front
+that is told of nodes and a back that is told of quota, and only the asks that change sides, or
+are new, are visited.
+"""
+
+import sys
+from collections.abc import Iterable
+from itertools import islice
 
 from reconciler.model.resources import accumulate
 from reconciler.policy.quota import shortages
@@ -7,44 +16,48 @@ from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Meter
 from reconciler.state.reports import Wait
 
-
-def note_refusal(line: Line, wait: Wait) -> None:
-    if not wait.repeats(line.wait):
-        line.untold = dict.fromkeys(line.asks)
-    line.wait = wait
-    line.untold[line.head] = None
+_ASKS_PER_STEP = 2000
 
 
-def tell_line(state: LeaderState, line: Line) -> bool:
-    """Returns False if it has to be left to `apportion_demand`."""
-    if line.wait is None or not line.parked:
-        return True
-    untold, line.untold = line.untold, {}
-    if _shares_quota(line):
-        return False
-    for ask in untold:
-        _tell(state, ask, line.wait)
-    return True
+def divide(line: Line, front: int, over_quota: Wait | None = None) -> None:
+    """The first so many asks get the line's own wait, and the rest `over_quota`."""
+    asks, front = line.asks, min(front, len(line.asks))
+    line.over_quota = (asks[front].order, over_quota) if over_quota and front < len(asks) else None
+    for side, wait in (
+        (range(front - 1, -1, -1), line.wait),
+        (range(front, len(asks)), over_quota),
+    ):
+        for ask in map(asks.__getitem__, side):
+            if ask not in line.untold and wait and wait.repeats(ask.wait):
+                break
+            line.untold[ask] = None
 
 
-def apportion_demand(state: LeaderState) -> None:
-    """Let only as many pods ask autoscalers for nodes as their quotas would let run."""
+def apportion_demand(lines: Iterable[Line]) -> None:
+    """Among lines that wait for nodes and share some limit."""
     claimed: dict[Meter, dict[str, int]] = {}
-    lines = filter(_shares_quota, state.backlog.on_nodes)
     for line in sorted(lines, key=lambda line: line.head.rank):
-        assert line.wait is not None
-        over: Wait | None = None
-        for ask in line.asks:
-            if over is None and (short := shortages(ask.app, ask.requests, claimed)):
-                over = short[0].wait
-            if over is None:
-                for meter in ask.app.account.meters:
-                    accumulate(claimed.setdefault(meter, {}), ask.requests)
-            _tell(state, ask, over or line.wait)
+        ask, within = line.head, len(line.asks)
+        meters = [meter for meter in ask.app.account.meters if meter.limited]
+        for meter in meters:
+            for name, most in meter.limit.resources.items():
+                left = most - meter.used.get(name, 0) - claimed.get(meter, {}).get(name, 0)
+                if asked := ask.requests.get(name):
+                    within = min(within, max(left // asked, 0))
+        if shortages(ask.app, ask.requests, claimed):
+            within = 0
+        for meter in meters if within else ():
+            accumulate(claimed.setdefault(meter, {}), ask.requests, within)
+        short = shortages(ask.app, ask.requests, claimed) if within < len(line.asks) else []
+        divide(line, within if short else sys.maxsize, short[0].wait if short else None)
 
 
-def _shares_quota(line: Line) -> bool:
-    return not line.meters and line.head.app.account.limited
+def tell_some(state: LeaderState, line: Line) -> None:
+    for ask in list(islice(line.untold, _ASKS_PER_STEP)):
+        del line.untold[ask]
+        over = line.over_quota
+        if wait := over[1] if over and ask.order >= over[0] else line.wait:
+            _tell(state, ask, wait)
 
 
 def _tell(state: LeaderState, ask: Ask, wait: Wait) -> None:

@@ -1,11 +1,15 @@
-"""Which parked lines are worth trying again after a change."""
+"""Which parked lines are worth trying again after a change.
 
-from collections.abc import Callable, Hashable, Iterable
+When room comes free, only the foremost of the lines that may fit are offered to the backlog. They
+are chosen again after as many tries as each leaf has offered, so the order is that of trying all.
+"""
+
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from reconciler.controllers.scheduling.parked import ParkedLines
 from reconciler.model.shape import Shape
-from reconciler.policy import fit, node_rules
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Line, Owner
 from reconciler.state.leader import LeaderState
@@ -15,63 +19,92 @@ from reconciler.state.reservations import Reservation
 
 
 class Waker:
-    """Gathers what has happened since parked lines were last looked at."""
-
     def __init__(self, state: LeaderState, on_change: Callable[[], None]) -> None:
-        self.room_changed = self.neighbours_changed = False
+        self.neighbours_changed = False
+        self.parked = ParkedLines(state)
         self._state, self._backlog, self._on_change = state, state.backlog, on_change
-        self._freed_nodes: set[str] = set()
-        self._freed_meters: dict[Meter, None] = {}
-        self._nodes_changed = False
+        self._mind_neighbours: dict[Line, None] = {}  # a rule about other pods may hold them back
+        self._news_nodes: set[str] = set()  # freed since hopes were last raised
+        self._news_meters: set[Meter] = set()
+        self._freed: set[str] = set()  # since no line was hopeful
+        self._offered: list[Line] = []
+        self._batch = self._tries_left = 0
         changes = state.cache.changes
         changes.ledger.subscribe(self._ledger_changed)
-        changes.node.subscribe(self._node_changed)
+        changes.node.subscribe(lambda name, replaced: self._note_freed([name], ()))
         changes.app.subscribe(self._app_changed)
         changes.claims.subscribe(self._claims_changed)
         changes.namespace_labels.subscribe(self._neighbours_changed)
         state.reservations.changed.subscribe(self._reservation_changed)
+        state.backlog.unparked.subscribe(self._unparked)
 
-    def wake_for_room(self) -> None:
-        backlog, nodes, meters = self._backlog, self._freed_nodes, self._freed_meters
-        everything, self._nodes_changed = self._nodes_changed, False
-        self.room_changed, self._freed_nodes, self._freed_meters = False, set(), {}
-        woken = [line for meter in meters for line in backlog.on_meter.get(meter, ())]
-        if everything:
-            # A new node can also change the reason, or make it worth gathering quota.
-            woken += [line for line in backlog.lines() if line.parked]
-        elif nodes and backlog.on_nodes:
-            woken += _helped_by(self._state, nodes)
-        for line in woken:
-            backlog.wake(line)
+    @property
+    def must_offer(self) -> bool:
+        spent = self._offered and (
+            self._tries_left <= 0 or not any(each.offered for each in self._offered)
+        )
+        return bool(self._news_nodes or self._news_meters or spent)
+
+    def note_parked(self, line: Line, hardest: Shape | None, minds_neighbours: bool) -> None:
+        self.parked.add(line, hardest)
+        if minds_neighbours:
+            self._mind_neighbours[line] = None
+
+    def note_try(self) -> None:
+        self._tries_left -= 1
+
+    def offer(self, now: float) -> None:
+        nodes, meters, self._news_nodes, self._news_meters = (
+            self._news_nodes,
+            self._news_meters,
+            set(),
+            set(),
+        )
+        offered, self._offered = self._offered, []
+        for line in offered:
+            if line.offered:
+                self._backlog.offer(line, False)
+        self._batch = self._tries_left = 1 if nodes or meters else 2 * self._batch
+        self._freed |= nodes
+        self.parked.raise_hopes(nodes=bool(nodes), meters=meters)
+        table = self._state.cache.nodes
+        freed = np.array([table.columns[name] for name in self._freed if table.get(name)], np.intp)
+        self._offered = self.parked.foremost(self.parked.sift(freed, now), self._batch)
+        for line in self._offered:
+            self._backlog.offer(line)
+        if not self._offered:
+            self._freed.clear()
 
     def wake_for_neighbours(self) -> None:
-        """Pods came or went, which matters to lines that a rule about other pods holds back."""
         self.neighbours_changed = False
-        for line in [line for line in self._backlog.on_nodes if line.minds_neighbours]:
+        for line in list(self._mind_neighbours):
             self._backlog.wake(line)
 
-    def _freed(self, nodes: Iterable[str], meters: Iterable[Meter]) -> None:
-        self._freed_nodes.update(nodes)
-        self._freed_meters.update(dict.fromkeys(meters))
-        self.room_changed = True
-        self._on_change()
+    def _unparked(self, line: Line) -> None:
+        self.parked.remove(line)
+        self._mind_neighbours.pop(line, None)
+
+    def _note_freed(self, nodes: Iterable[str], meters: Iterable[Meter]) -> None:
+        if self.parked.lines:
+            self._news_nodes.update(nodes)
+            self._news_meters.update(meters)
+            self._on_change()
 
     def _neighbours_changed(self) -> None:
-        self.neighbours_changed = True
-        self._on_change()
+        if self._mind_neighbours:
+            self.neighbours_changed = True
+            self._on_change()
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
         self._neighbours_changed()
         if old is not None:
-            self._freed([old.node] if old.node else (), old.app.account.meters if old.app else ())
-
-    def _node_changed(self, name: str, replaced: bool) -> None:
-        self._nodes_changed = True
-        self._freed((), ())
+            self._note_freed(
+                [old.node] if old.node else (), old.app.account.meters if old.app else ()
+            )
 
     def _app_changed(self, app: Application, moved: bool) -> None:
-        if moved:
-            self._freed((), self._backlog.on_meter)
+        if moved and app.usage:  # it has left some meters, which are not known here
+            self._note_freed((), {meter for line in self.parked.lines for meter in line.meters})
 
     def _claims_changed(self, uid: str) -> None:
         for owner in (uid, self._state.cache.apps.of_pod[uid]):
@@ -82,21 +115,16 @@ class Waker:
     def _reservation_changed(
         self, owner: Owner, old: Reservation | None, new: Reservation | None
     ) -> None:
-        if old and (new is None or (old.rooms, old.meters) != (new.rooms, new.meters)):
-            self._freed(old.rooms, old.meters)
+        if old is None:
+            return
+        if new is None or _is_easier_to_pass(old, new):
+            self._note_freed(old.rooms, old.meters)
+        elif new.rooms is not old.rooms:
+            given_up = [node for node, room in old.rooms.items() if new.rooms.get(node) != room]
+            self._note_freed(given_up, set(old.meters) - set(new.meters))
 
 
-def _helped_by(state: LeaderState, freed: set[str]) -> list[Line]:
-    nodes = state.cache.nodes
-    columns = np.array([nodes.columns[name] for name in freed if name in nodes.columns], np.intp)
-    free, present = nodes.free[:, columns], nodes.present[columns]
-    by_size: dict[Hashable, np.ndarray] = {}
-
-    def fits_there(shape: Shape) -> bool:
-        size = tuple(shape.requests.items())
-        if size not in by_size:
-            by_size[size] = columns[fit.with_room(nodes, free, shape.requests, present)]
-        roomy = by_size[size]
-        return len(roomy) > 0 and bool(node_rules.allowed(nodes, shape)[roomy].any())
-
-    return [line for line in state.backlog.on_nodes if any(map(fits_there, line.shapes))]
+def _is_easier_to_pass(old: Reservation, new: Reservation) -> bool:
+    later = (new.start or 0) > (old.start or 0)
+    waits_for_others = new.awaited is not old.awaited and not set(new.awaited) <= set(old.awaited)
+    return later or old.proven > new.proven or old.promised > new.promised or waits_for_others

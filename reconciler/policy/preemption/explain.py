@@ -14,7 +14,7 @@ def why_not(state: LeaderState, ask: Ask, now: float) -> str | None:
     if now < (due := laws.earliest(ask)):
         return f"its queue's preemption.delay has {due - now:.0f} s left"
     if ask.line is not None and (failed := state.failed_searches.get(ask.line)):
-        return failed.cause
+        return failed
     if ask.line is not None and (lead := ask.line.head.lead) is not ask.lead:
         return f"{lead.namespace}/{lead.name} is ahead of it"
     return None

@@ -8,7 +8,7 @@ from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources, total
 from reconciler.policy.fit import with_room
 from reconciler.policy.node_rules import allowed
-from reconciler.policy.obstacles import halt
+from reconciler.policy.obstacles import switched_off
 from reconciler.policy.plan import capacity
 from reconciler.policy.quota import APPLICATIONS, shortages
 from reconciler.policy.verdict import Available
@@ -36,18 +36,9 @@ class Wanted(NamedTuple):
 ReachOf = Callable[[Queue], Reach | None]
 
 
-def switched_off(state: LeaderState) -> str | None:
-    config = state.cache.config
-    if config is None or halt(state.cache):
-        return "scheduling is halted"
-    if config.service.pause_preemption:
-        return "an operator has paused preemption (reconciler.pausePreemption)"
-    return None if config.partition.preemption_enabled else "preemption is off in the queue config"
-
-
 def never(state: LeaderState, ask: Ask) -> str | None:
     """Why the ask cannot preempt under this config, however long it waits."""
-    if off := switched_off(state):
+    if off := switched_off(state.cache):
         return off
     if not ask.lead.ours.may_preempt:
         return "its preemptionPolicy is Never"
@@ -160,7 +151,7 @@ def _past_guarantee(state: LeaderState, ask: Ask, queue: Queue) -> str | None:
         return None
     coming = (
         each.ask.requests
-        for each in state.reservations
+        for each in (state.reservations.on_nodes.values() if state.preemptions else ())
         if each.ask.owner != ask.owner
         and state.preemptions.get(each.ask.owner)
         and queue.meter in each.ask.app.account.meters

@@ -1,12 +1,12 @@
 """Quota preemption: bringing a queue back within a max that was lowered."""
 
-from collections.abc import Container
+from collections.abc import Mapping
 
 from reconciler.model.pod import Pod
 from reconciler.model.resources import total
 from reconciler.policy.preemption import laws
 from reconciler.policy.preemption.victim_set import MAX_VICTIMS, VictimSet
-from reconciler.policy.preemption.victims import Unit, candidates
+from reconciler.policy.preemption.victims import Unit, Victims
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Queue
 
@@ -17,7 +17,7 @@ def excess_of(queue: Queue) -> dict[str, int]:
 
 
 def victims_over_max(
-    state: LeaderState, queue: Queue, condemned: list[Pod], spared: Container[str], now: float
+    state: LeaderState, queue: Queue, condemned: list[Pod], spared: Mapping[str, float], now: float
 ) -> list[Unit]:
     """At most the excess is freed, so a pod that is bigger than what is left of it stays."""
 
@@ -30,11 +30,7 @@ def victims_over_max(
 
     entries = state.cache.ledger.entries
     with VictimSet(state.cache, laws.Wanted(excess_of(queue).keys()), condemned, now) as trial:
-        units = (
-            candidates(state, reach_of, None, trial.leaving, spared, now)
-            if excess_of(queue)
-            else []
-        )
+        units, _ = Victims(state, spared, now).within(reach_of, None, trial.leaving, trial.may_take)
         for unit in sorted(units, key=lambda unit: unit.preference):
             over = excess_of(queue)
             if not over or len(trial.taken) >= MAX_VICTIMS:

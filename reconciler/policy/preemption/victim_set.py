@@ -7,14 +7,14 @@ from reconciler.model.budget import Budget
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, total
 from reconciler.model.selectors import matches
-from reconciler.policy.preemption.laws import Wanted, keeps_floor
+from reconciler.policy.forecast import OVERDUE_SECONDS
+from reconciler.policy.preemption.laws import Reach, Wanted, keeps_floor
 from reconciler.policy.preemption.victims import Unit
 from reconciler.state.cache import Cache
 from reconciler.state.queues import Queue
 from reconciler.state.trial import Trial
 
 MAX_VICTIMS = 5000  # their UIDs must fit in an annotation
-OVERDUE_SECONDS = 30.0  # past its grace period, a terminating pod is no longer counted on
 
 
 def _is_leaving(pod: Pod, now: float) -> bool:
@@ -40,6 +40,19 @@ class VictimSet(Trial):
         self._spent: Counter[Hashable] = Counter()  # of budgets, and of groups' spare members
         for pod in condemned:
             self._spent.update(self._budgets(pod))
+
+    def may_take(self, reach: Reach) -> bool:
+        """Whether anything at all might be taken from behind these floors."""
+        for queue in reach.floors:
+            guaranteed, used = queue.spec.guaranteed, queue.meter.used
+            if (
+                self._wanted.owed
+                and guaranteed.keys() >= self._wanted.resources
+                and all(used.get(name, 0) <= guaranteed[name] for name in self._wanted.resources)
+            ):
+                self.refusals["their queue's guarantee"] += 1
+                return False
+        return True
 
     def take(self, unit: Unit, *, whatever_the_floor: bool = False) -> bool:
         ledger = self._cache.ledger

@@ -1,20 +1,21 @@
 """What could be evicted, in units that go whole, and in the order in which we prefer them."""
 
+import math
 from collections import Counter
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Callable, Collection, Container, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
-from reconciler.model.pod import Pod
-from reconciler.policy.preemption.laws import Reach, ReachOf
+from reconciler.model.pod import HEAD_GROUPS, Pod
+from reconciler.policy.preemption.laws import ANY_PRIORITY, Reach, ReachOf
 from reconciler.state.applications import Application
 from reconciler.state.leader import LeaderState
+from reconciler.state.queues import Queue
 from reconciler.state.seats import Seat
 
 _ELASTIC_LABELS = ("spark-role", "spark-app-selector", "ray.io/node-type")
-_HEAD_GROUPS = ("spark-driver", "headgroup")
-_HEAD_LABELS = {("spark-role", "driver"), ("ray.io/node-type", "head")}
 
 
 class Harm(IntEnum):
@@ -36,7 +37,7 @@ class Cost(NamedTuple):
     seniority: tuple[float, int]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Unit:
     app: Application
     reach: Reach
@@ -52,7 +53,7 @@ class Unit:
         """In the ledger."""
         return *(pod.uid for pod in self.pods), *self.seats
 
-    @property
+    @cached_property
     def preference(self) -> Cost:
         priority = max((pod.priority for pod in self.pods), default=0)
         created, sequence = min((pod.age_order for pod in self.pods), default=(0, 0))
@@ -60,34 +61,79 @@ class Unit:
         return Cost(*harm, priority, len(self.pods), (-created, -sequence))
 
 
-def candidates(
+class Victims:
+    """What could be evicted from each queue. It holds until the ledger or the config changes."""
+
+    def __init__(self, state: LeaderState, spared: Mapping[str, float], now: float) -> None:
+        """The eviction of the `spared` pods has been refused, and is not tried until that time."""
+        self.stand_until = min(spared.values(), default=math.inf)
+        self._state, self._spared, self._now = state, spared, now
+        self._apps: dict[Queue, list[Application]] = {}
+        self._found: dict[Hashable, tuple[list[Unit], int]] = {}
+        for app in state.cache.apps:
+            if app.usage:
+                self._apps.setdefault(app.account.queue, []).append(app)
+
+    def within(
+        self,
+        reach_of: ReachOf,
+        asker: Application | None,
+        leaving: set[Hashable],
+        is_open: Callable[[Reach], bool],
+    ) -> tuple[list[Unit], int]:
+        """The units in the queues that are open to the asker, and how many pods are in reach."""
+        units, count = [], 0
+        for queue, apps in self._apps.items():
+            if (reach := reach_of(queue)) is None:
+                continue
+            if not is_open(reach):
+                count += queue.meter.used.get("pods", 0)
+                continue
+            if (queue, reach, len(leaving)) not in self._found:
+                found = [unit for app in apps for unit in self._of(app, reach, leaving)]
+                self._found[queue, reach, len(leaving)] = (
+                    found,
+                    len({p for u in found for p in u.pods}),
+                )
+            found, pods = self._found[queue, reach, len(leaving)]
+            own = asker is not None and not asker.implicit and asker.account.queue is queue
+            units += [unit for unit in found if unit.app is not asker] if own else found
+            count += pods
+        return units, count
+
+    def _of(self, app: Application, reach: Reach, leaving: set[Hashable]) -> list[Unit]:
+        if wait := app.account.queue.spec.properties.min_runtime:
+            ripe = ((pod.ours.bound_at or 0) + wait for pod in app.pods.values())
+            self.stand_until = min([self.stand_until, *(each for each in ripe if each > self._now)])
+        classes = self._state.cache.preemptible_classes
+        units = list(_units(self._state, app, reach, leaving, self._spared, self._now))
+        for unit in units:
+            unit.opted_out = any(
+                classes.get(pod.priority_class) is False
+                if pod.ours.preemptible is None
+                else not pod.ours.preemptible
+                for pod in unit.pods
+            )
+        return units
+
+
+def borrowers(
     state: LeaderState,
-    reach_of: ReachOf,
-    asker: Application | None,
+    keys: Collection[Hashable],
     leaving: set[Hashable],
     spared: Container[str],
     now: float,
 ) -> list[Unit]:
-    """The eviction of the `spared` pods has been refused lately."""
-    reaches = {}
-    units: list[Unit] = []
-    for app in state.cache.apps:
-        if not app.usage or (app is asker and not app.implicit):
-            continue
-        queue = app.account.queue
-        if queue not in reaches:
-            reaches[queue] = reach_of(queue)
-        if (reach := reaches[queue]) is not None:
-            units += _units(state, app, reach, leaving, spared, now)
-    classes = state.cache.preemptible_classes
-    for unit in units:
-        unit.opted_out = any(
-            classes.get(pod.priority_class) is False
-            if pod.ours.preemptible is None
-            else not pod.ours.preemptible
-            for pod in unit.pods
-        )
-    return units
+    """The smallest units that take these opportunistic pods away, and no pod that is not one."""
+    wanted, chosen, of_pod = set(keys) - leaving, [], state.cache.apps.of_pod
+    for app in dict.fromkeys(of_pod[key] for key in keys if isinstance(key, str) and key in of_pod):
+        for unit in _units(state, app, Reach(ANY_PRIORITY, ()), leaving, spared, now):
+            if not wanted.isdisjoint(unit.keys) and all(
+                pod.ours.opportunistic for pod in unit.pods
+            ):
+                wanted.difference_update(unit.keys)
+                chosen.append(unit)
+    return chosen
 
 
 def _units(
@@ -124,7 +170,7 @@ def _units(
             yield Unit(app, reach, Harm.PLACEHOLDERS, (), seats)
         return
     groups, counts = gang.declaration.groups, Counter(pod.ours.group for pod in running)
-    elastic = _is_elastic(app, running)
+    elastic = is_elastic(app, running)
     for pod in filter(may_go, running):
         name = pod.ours.group
         if _is_head(app, pod) and (elastic or name not in groups):
@@ -141,19 +187,19 @@ def _units(
 
 
 def _is_head(app: Application, pod: Pod) -> bool:
-    if pod.ours.group in _HEAD_GROUPS or not _HEAD_LABELS.isdisjoint(pod.labels.items()):
+    if pod.is_head:
         return True
     has_roles = "spark-role" in pod.labels or "ray.io/node-type" in pod.labels
     return not has_roles and pod is app.originator
 
 
-def _is_elastic(app: Application, pods: list[Pod]) -> bool:
+def is_elastic(app: Application, pods: list[Pod]) -> bool:
     asked = {(pod.ours.gang_style or "").lower() for pod in pods} & {"elastic", "rigid"}
     if asked:
         return asked == {"elastic"}
     if style := app.account.queue.spec.properties.gang_style:
         return style == "elastic"
     return any(
-        pod.ours.group in _HEAD_GROUPS or any(label in pod.labels for label in _ELASTIC_LABELS)
+        pod.ours.group in HEAD_GROUPS or any(label in pod.labels for label in _ELASTIC_LABELS)
         for pod in pods
     )

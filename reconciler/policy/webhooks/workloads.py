@@ -11,11 +11,11 @@ from reconciler.model import keys
 from reconciler.model.config.findings import clip, quote
 from reconciler.model.declaration import Declaration, read_declaration
 from reconciler.model.json import Json
+from reconciler.model.ray import ray_job_id
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks import marks
 from reconciler.policy.webhooks.identity import CONTROLLER_MANAGER, stamp
 from reconciler.policy.webhooks.queues import Queues
-from reconciler.policy.webhooks.ray import ray_job_id
 from reconciler.policy.webhooks.review import Admitted, Denied, Request
 from reconciler.policy.webhooks.routing import Routing, label
 from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, TEMPLATE_PATHS, Template

@@ -109,7 +109,6 @@ async def test_a_pod_with_all_the_annotations_that_fit_can_still_be_updated(clus
 
 
 async def test_a_pod_that_asks_for_an_absurd_amount_says_why_it_waits(cluster):
-    cluster.violations = list  # the checker of invariants reads exponents of two digits
     quota = manifest("v1", "ResourceQuota", "q", spec={"hard": {"requests.storage": "1e1002"}})
     await cluster.create(node("vast", cpu="1e1002", memory="1e1002"), quota)
     await cluster.start_scheduler()

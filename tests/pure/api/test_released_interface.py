@@ -10,7 +10,8 @@ from tests.upgrade.scenes import on
 from tests.upgrade.taking_over import starting_up, take_over
 
 RELEASED = fixture("interface")
-DIAGNOSTICS = ".rmDiagnostics.tally."  # its keys are whatever the process has counted so far
+KEPT_FROM = "/ws/v1/reconciler/explain/default/small"
+KEYED_BY_DATA = ".rmDiagnostics.tally.", ".keptForOthers[].nodes."  # by counts, and by nodes
 
 
 @pytest.fixture
@@ -52,8 +53,11 @@ async def test_every_route_still_has_its_fields(leader):
     for route, fields in RELEASED["routes"].items():
         reply = await leader.get(route, headers={"Accept": "application/json"})
         assert reply.status == 200, route
-        promised = {field for field in fields if not field.startswith(DIAGNOSTICS)}
-        if missing := promised - interface.fields(await reply.json()):
+        promised = {field for field in fields if not field.startswith(KEYED_BY_DATA)}
+        given = interface.fields(await reply.json())
+        if "/explain/" in route:  # only for this pod is a node kept that it could use
+            given |= interface.fields(await (await leader.get(KEPT_FROM)).json())
+        if missing := promised - given:
             lost[route] = sorted(missing)
     assert lost == {}
 

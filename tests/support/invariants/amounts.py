@@ -10,7 +10,7 @@ _SUFFIXES = {
     **{suffix: Fraction(1000) ** n for n, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
     **{f"{letter}i": 1024**n for n, letter in enumerate("KMGTPE", 1)},
 }
-_QUANTITY = re.compile(r"\s*([+-]?[\d.]+(?:[eE][+-]?\d{1,2})?)\s*([A-Za-z]*)\s*")
+_QUANTITY = re.compile(r"\s*([+-]?[\d.]+(?:[eE][+-]?\d{1,4})?)\s*([A-Za-z]*)\s*")
 
 
 @cache

@@ -1,0 +1,1 @@
+"""Who holds what, from when on, and until when."""

@@ -1,0 +1,280 @@
+"""Parked lines as columns of arrays, so that a few operations find those that may fit now.
+
+Every test here is one that a line passes if a try would grant it room or change its reason. So
+leaving the others untried changes no decision.
+"""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reconciler.model.resources import Resources
+from reconciler.model.shape import Shape
+from reconciler.policy import node_rules
+from reconciler.policy.reservations import ahead_of, quota_kept, room_kept
+from reconciler.state.backlog import Line, Tier
+from reconciler.state.leader import LeaderState
+from reconciler.state.nodes import Amounts, Mask
+from reconciler.state.queues import Meter, Queue
+from reconciler.state.reservations import Reservation
+
+Index = NDArray[np.intp]
+
+_MOST_CELLS = 500_000  # in one comparison of lines with nodes; past that a coarser test is used
+_PLENTY = 2**62
+
+
+class _Fact(IntEnum):
+    MEMBERS = 0  # of the size that found no node; 0 for a line that is parked on quota
+    SECONDS = 1  # after which it is gone, for backfill
+    RANK = 2  # this and the next four are its place in its leaf
+    TURN = 3
+    CREATED = 4
+    SEQUENCE = 5
+    LENGTH = 6
+
+
+class _Code(IntEnum):
+    CLASS = 0  # equal for lines that the same reservations and limits are ahead of
+    RULES = 1
+    SIZE = 2
+    LEAF = 3
+
+
+class ParkedLines:
+    def __init__(self, state: LeaderState) -> None:
+        self._state, self._nodes = state, state.cache.nodes
+        self._clear()
+
+    def _clear(self) -> None:
+        self.lines: list[Line] = []
+        self._places: dict[Line, int] = {}
+        self._hardest: dict[Line, Shape | None] = {}
+        self._ahead: dict[Line, None] = {}  # of the queues
+        self._values: list[dict[Hashable, int]] = [{} for _ in _Code]
+        self._classes_on: dict[Meter, set[int]] = {}
+        self._hopeful: Mask = np.zeros(16, np.bool_)
+        self._facts, self._codes = np.zeros((len(_Fact), 16)), np.zeros((len(_Code), 16), np.intp)
+        # The least that any member asks for, and what the hardest one does; or else the whole ask.
+        self._least, self._need = np.zeros((2, len(self._nodes.rows), 16), np.int64)
+
+    def add(self, line: Line, hardest: Shape | None) -> None:
+        """`hardest` is the member that found no node, unless the line is parked on quota."""
+        bloated = sum(map(len, self._values)) > 8 * len(self.lines) + 1024
+        if bloated or len(self._need) != len(self._nodes.rows):
+            self._rebuild()
+        ask, rows, place = line.head, self._nodes.rows, len(self.lines)
+        if place == len(self._hopeful):
+            self._hopeful, self._facts, self._codes, self._least, self._need = (
+                np.concatenate((each, each), axis=-1) for each in self._arrays
+            )
+        self.lines.append(line)
+        self._places[line], self._hardest[line] = place, hardest
+        if line.tier is not Tier.QUEUED:
+            self._ahead[line] = None
+        requests = hardest.requests if hardest else ask.requests
+        self._need[:, place] = self._least[:, place] = _vector(requests, rows)
+        if hardest and len(ask.shapes) > 1:
+            self._least[:, place] = np.min([_vector(each.requests, rows) for each in ask.shapes], 0)
+        members: float = sum(need.occupant.shape is hardest for need in ask.needs)
+        if ask.minds_one_slot and not ask.some_slot_fits:
+            members = min(members, 1)
+        elif hardest and not requests.keys() <= rows.keys():
+            members = math.inf
+        limit, expected, grace = ask.duration
+        times = (
+            limit or expected or math.inf,
+            -ask.priority,
+            *ask.order,
+            expected or limit or math.inf,
+        )
+        self._facts[:, place] = members, *times
+        passes = ask.parent is not None or grace is not None
+        standing = line if line.tier is not Tier.QUEUED else (line.queue, ask.priority, passes)
+        values = (
+            (standing, line.meters and ask.app.account, line.meters),
+            tuple(shape.node_rules for shape in ask.shapes),
+            tuple(requests.items()) if members > 1 else None,
+            line.queue,
+        )
+        codes = [
+            known.setdefault(each, len(known))
+            for known, each in zip(self._values, values, strict=True)
+        ]
+        self._codes[:, place], self._hopeful[place] = codes, False
+        for meter in line.meters:
+            self._classes_on.setdefault(meter, set()).add(codes[_Code.CLASS])
+
+    def remove(self, line: Line) -> None:
+        if (place := self._places.pop(line, None)) is None:
+            return
+        del self._hardest[line]
+        self._ahead.pop(line, None)
+        moved = self.lines.pop()
+        if place < (last := len(self.lines)):
+            self.lines[place], self._places[moved] = moved, place
+            for each in self._arrays:
+                each[..., place] = each[..., last]
+
+    def raise_hopes(self, *, nodes: bool, meters: Iterable[Meter]) -> None:
+        """Room has come free on some nodes, or in these meters."""
+        hopeful, used = self._hopeful[: len(self.lines)], slice(len(self.lines))
+        if nodes:
+            hopeful |= self._facts[_Fact.MEMBERS, used] > 0
+        if classes := [code for meter in meters for code in self._classes_on.get(meter, ())]:
+            helped = np.zeros(len(self._values[_Code.CLASS]), np.bool_)
+            helped[classes] = True
+            hopeful |= helped[self._codes[_Code.CLASS, used]]
+
+    def sift(self, freed: Index, now: float) -> Index:
+        """The hopeful lines that may fit now. The others have to wait for more room."""
+        if len(self._need) != len(self._nodes.rows):
+            self._rebuild()
+        places = np.flatnonzero(self._hopeful[: len(self.lines)])
+        self._hopeful[places] = False
+        on_quota = self._facts[_Fact.MEMBERS, places] == 0
+        on_nodes = self._with_room(places[~on_quota], self._nodes.free, freed)
+        places = np.concatenate((places[on_quota], self._allowed_on(on_nodes, freed)))
+        passing = [places[:0]]
+        for among, meters, ahead in self._by_reservations(places, now):
+            if meters:
+                passing.append(self._with_quota(among, meters, ahead))
+            elif ahead:
+                room = self._nodes.free - room_kept(self._nodes, ahead)
+                passing.append(self._with_room(among, room, freed))
+            else:
+                passing.append(among)
+        places = np.concatenate(passing)
+        self._hopeful[places] = True
+        return places
+
+    def foremost(self, places: Index, count: int) -> list[Line]:
+        """At least the first so many of each leaf, in each order that they may be tried in."""
+        chosen: list[int] = []
+        ahead = [line for line in self._ahead if self._hopeful[self._places[line]]]
+        count += len(ahead)  # which may be among the first
+        for among in _split(places, self._codes[_Code.LEAF, places]):
+            leaf: Queue = self.lines[among[0]].queue
+            if len(among) <= 2 * count or leaf.spec.properties.fair:
+                chosen += among.tolist()
+                continue
+            rank, turn, *age, length = self._facts[_Fact.RANK :]
+            first = (rank, turn) if leaf.spec.properties.sort_by_priority else (turn, rank)
+            chosen += _smallest(among, (*first, *age), count)
+            if (timed := among[length[among] < math.inf]).size:
+                chosen += _smallest(timed, (rank, length, turn, *age), count)
+        return ahead + [self.lines[place] for place in chosen]
+
+    def _with_room(self, places: Index, room: Amounts, freed: Index) -> Index:
+        """A member fits on a freed node, and the cluster has slots for all of the hardest size."""
+        if not (places.size and freed.size):
+            return places[:0]
+        there = room[:, freed].clip(0)
+        if places.size * freed.size > _MOST_CELLS:
+            there = there.max(axis=1, keepdims=True)
+        fits = np.ones((places.size, there.shape[1]), np.bool_)
+        for least, free in zip(self._least, there, strict=True):
+            fits &= least[places, None] <= free
+        places = places[fits.any(axis=1)]
+        members = self._facts[_Fact.MEMBERS, places]
+        if not (several := members > 1).any():
+            return places
+        examples, kinds = _examples(places[several], self._codes[_Code.SIZE, places[several]])
+        need, room = self._need[:, examples], room.clip(0)
+        room = room[:, (room >= need.min(axis=1, keepdims=True)).all(axis=0)]
+        if examples.size * room.shape[1] <= _MOST_CELLS:
+            each = room[:, None, :] // np.maximum(need, 1)[:, :, None]
+            slots = (
+                np.where(need[:, :, None] > 0, each, _PLENTY).min(axis=0).sum(axis=1, dtype=float)
+            )
+            several[several] = slots[kinds] < members[several]
+            places = places[~several]
+        return places
+
+    def _allowed_on(self, places: Index, freed: Index) -> Index:
+        examples, kinds = _examples(places, self._codes[_Code.RULES, places])
+        shapes = (self.lines[place].head.shapes for place in examples.tolist())
+        allowed = [
+            any(node_rules.allowed(self._nodes, s)[freed].any() for s in each) for each in shapes
+        ]
+        return places[np.array(allowed, np.bool_)[kinds]]
+
+    def _with_quota(
+        self, places: Index, meters: tuple[Meter, ...], ahead: Sequence[Reservation]
+    ) -> Index:
+        kept, rows = quota_kept(ahead), self._nodes.rows
+        for meter in meters:
+            for name in meter.limit.resources.keys() & rows.keys():
+                taken = meter.used.get(name, 0) + kept.get(meter, {}).get(name, 0)
+                places = places[
+                    self._need[rows[name], places] <= max(meter.limit.resources[name] - taken, 0)
+                ]
+        return places
+
+    def _by_reservations(
+        self, places: Index, now: float
+    ) -> Iterator[tuple[Index, tuple[Meter, ...], Sequence[Reservation]]]:
+        """Groups of lines, with their meters and the firm reservations that they cannot pass."""
+        groups: dict[tuple[tuple[Meter, ...], tuple[Reservation, ...]], list[Index]] = {}
+        for among in _split(places, self._codes[_Code.CLASS, places]):
+            line = self.lines[among[0]]
+            if line.queue.spec.properties.order == "responsive":
+                line = min((self.lines[place] for place in among), key=lambda each: each.head.rank)
+            passes = line.head.parent is not None or line.head.duration.grace is not None
+            firm = (
+                [] if passes else [each for each in ahead_of(self._state, line.head) if each.firm]
+            )
+            firm.sort(key=lambda each: each.start or 0)
+            groups.setdefault((line.meters, tuple(firm)), []).append(among)
+        for (meters, ahead), parts in groups.items():
+            among, starts = np.concatenate(parts), [each.start or 0 for each in ahead]
+            overrun = np.searchsorted(starts, now + self._facts[_Fact.SECONDS, among])
+            for count in np.flatnonzero(np.bincount(overrun)).tolist():
+                yield among[overrun == count], meters, ahead[:count]
+
+    def _rebuild(self) -> None:
+        """A resource has a new row, or most codes are of lines that are gone."""
+        hardest, hopeful = [(line, self._hardest[line]) for line in self.lines], self._hopeful
+        self._clear()
+        for line, shape in hardest:
+            self.add(line, shape)
+        self._hopeful[: len(hardest)] = hopeful[: len(hardest)]
+
+    @property
+    def _arrays(self) -> tuple[NDArray[Any], ...]:
+        return self._hopeful, self._facts, self._codes, self._least, self._need
+
+
+def _vector(requests: Resources, rows: Iterable[str]) -> list[int]:
+    return [min(requests.get(name, 0), _PLENTY) for name in rows]
+
+
+def _examples(places: Index, codes: Index) -> tuple[Index, Index]:
+    """One place for each code, and for each place which of those has its code."""
+    by_code = np.full(codes.max(initial=-1) + 1, -1)
+    by_code[codes] = places
+    return by_code[by_code >= 0], (np.cumsum(by_code >= 0) - 1)[codes]
+
+
+def _split(places: Index, codes: Index) -> list[Index]:
+    if not places.size or codes.min() == codes.max():
+        return [places] if places.size else []
+    order = codes.argsort(kind="stable")
+    return np.split(places[order], np.flatnonzero(np.diff(codes[order])) + 1)
+
+
+def _smallest(places: Index, keys: Iterable[NDArray[np.float64]], count: int) -> list[int]:
+    """By the first key, then by the second, and so on, without sorting."""
+    chosen: list[int] = []
+    for key in keys:
+        if (left := count - len(chosen)) >= places.size:
+            break
+        values = key[places]
+        bar = values.min() if left == 1 else np.partition(values, left - 1)[left - 1]
+        chosen += places[values < bar].tolist()
+        places = places[values == bar]
+    return chosen + list(places[: count - len(chosen)].tolist())

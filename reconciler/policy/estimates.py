@@ -1,0 +1,173 @@
+"""When waiting work is expected to start. It is worked out when asked for, and decides nothing.
+
+The work ahead in line is laid out in order on the sums of room and quota that are expected to be
+free, and the ask takes the first gap that is long enough. Only the ask itself is fitted to nodes.
+"""
+
+import heapq
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.model.pod import Pod
+from reconciler.policy import promises
+from reconciler.policy.forecast import SOMETIME, Basis, Forecast
+from reconciler.policy.quota import APPLICATIONS, shortages
+from reconciler.policy.reservations import room_kept, usable_nodes
+from reconciler.state.backlog import Ask
+from reconciler.state.leader import LeaderState
+from reconciler.state.nodes import Mask
+
+MAX_AHEAD = 500
+SHOWN = 10
+
+
+class Ending(NamedTuple):
+    pod: Pod
+    expected: float | None
+    by: float | None  # its limit and grace period
+
+
+class Estimate(NamedTuple):
+    expected_start: float | None = None
+    starts_by: float | None = None
+    waits_for: Sequence[Ending] = ()  # those that end last
+    unknown: str | None = None  # why the first, or else the second, is None
+
+
+def estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
+    nodes, held = state.cache.nodes, state.reservations.get(ask.owner)
+    forecast, usable = Forecast(state, ask, now, Basis.GUESSES), usable_nodes(nodes, ask)
+    has_room = forecast.has_room(state, ask, room_kept(nodes, ()))
+    short = shortages(ask.app, ask.requests)
+    if any(each.resource == APPLICATIONS for each in short):
+        return Estimate(unknown="it waits for a whole application to end")
+    quota, room = forecast.quota_at(short), forecast.earliest(has_room)
+    if quota == math.inf or (room is None and not has_room(SOMETIME)):
+        return Estimate(unknown="it would not fit even if all work ended that is expected to")
+    ahead = list(islice(_ahead(state, ask, usable), MAX_AHEAD + 1))
+    start, unknown = max(quota, room or SOMETIME), None
+    if start >= SOMETIME:
+        unknown = "it waits for work that has no time limit, and like which none has run"
+    elif len(ahead) > MAX_AHEAD:
+        unknown = f"over {MAX_AHEAD} pods and gangs are ahead of it"
+    elif ahead and (start := _Profile(forecast, ask, usable).start_after(ahead, start)) >= SOMETIME:
+        unknown = "work ahead of it has no time limit, and none like that has run"
+    starts_by = promises.starts_by(held)
+    if held and held.awaited:
+        awaited = np.array(
+            [row for key in held.awaited if (row := state.cache.endings.rows.get(key)) is not None],
+            np.intp,
+        )
+    else:
+        awaited = np.flatnonzero(
+            usable[forecast.columns] & (forecast.ends <= min(start, SOMETIME)) & (start > now)
+        )
+    waits_for = _last_to_end(state, forecast, awaited)
+    if unknown:
+        return Estimate(None, starts_by, waits_for, unknown)
+    if starts_by is None:
+        cause = held and promises.why_not(state, held, now)
+        unknown = cause or (
+            "another queue may go first" if held else "nothing is reserved for it yet"
+        )
+    return Estimate(min(start, starts_by or start), starts_by, waits_for, unknown)
+
+
+def _ahead(state: LeaderState, ask: Ask, usable: Mask) -> Iterator[tuple[Ask, bool]]:
+    """In order, each with whether it can use the same nodes."""
+    nodes, by_rank, rank = state.cache.nodes, attrgetter("rank"), ask.rank
+    limited = {meter for meter in ask.app.account.meters if meter.limited}
+    lines = (line for line in state.backlog.lines() if line.head.rank < rank)
+    runs, rivals = [], {}
+    for line in heapq.nsmallest(4 * MAX_AHEAD, lines, key=attrgetter("head.rank")):
+        if (shapes := line.head.shapes) not in rivals:
+            rivals[shapes] = bool(usable_nodes(nodes, line.head)[usable].any())
+        if rivals[shapes] or not limited.isdisjoint(line.meters):
+            runs.append(takewhile(lambda each: each.rank < rank, line.asks))
+    return ((each, rivals[each.shapes]) for each in heapq.merge(*runs, key=by_rank))
+
+
+def _last_to_end(state: LeaderState, forecast: Forecast, rows: np.ndarray) -> list[Ending]:
+    cache, found = state.cache, []
+    for row in rows[np.argsort(-forecast.ends[rows], kind="stable")][:SHOWN].tolist():
+        pod = cache.ledger.entries[cache.endings.keys[row]].occupant
+        end, by = forecast.ends.item(row), forecast.by.item(row)
+        if isinstance(pod, Pod):
+            found.append(
+                Ending(pod, end if end < SOMETIME else None, by if by < SOMETIME else None)
+            )
+    return found
+
+
+class _Profile:
+    """How much is free over time of each thing that the ask needs, on nodes and in its quotas."""
+
+    def __init__(self, forecast: Forecast, ask: Ask, usable: Mask) -> None:
+        nodes, self._ask = forecast.nodes, ask
+        self._parts = [(None, name) for name in ask.requests] + [
+            (meter, name)
+            for meter in ask.app.account.meters
+            for name in meter.limit.resources
+            if name in ask.requests
+        ]
+        known = np.flatnonzero(forecast.ends < SOMETIME)
+        self._times, steps = np.unique(
+            np.append(forecast.ends[known], forecast.now), return_inverse=True
+        )
+        free = []
+        for meter, name in self._parts:
+            row = nodes.rows[name]
+            counted = forecast.charged_to(meter) if meter else usable[forecast.columns]
+            now = (
+                meter.limit.resources[name] - meter.used.get(name, 0)
+                if meter
+                else nodes.free[row].sum(where=usable, dtype=float)
+            )
+            free.append(
+                np.bincount(
+                    steps, np.append((forecast.amounts[row] * counted)[known], now)
+                ).cumsum()
+            )
+        self._free = np.array(free)
+
+    def start_after(self, ahead: Sequence[tuple[Ask, bool]], earliest: float) -> float:
+        for other, shares_nodes in ahead:
+            need, seconds = (
+                self._need(other, shares_nodes),
+                other.duration.expected or other.duration.limit or SOMETIME,
+            )
+            if (start := self._first_gap(need, seconds, 0)) < SOMETIME:
+                self._take(need, start, start + seconds)
+        limit, expected, _ = self._ask.duration
+        return self._first_gap(self._need(self._ask, True), limit or expected or SOMETIME, earliest)
+
+    def _need(self, ask: Ask, shares_nodes: bool) -> np.ndarray:
+        meters = ask.app.account.meters
+        counts = (meter in meters if meter else shares_nodes for meter, _ in self._parts)
+        amounts = [
+            ask.requests.get(name, 0) * each
+            for (_, name), each in zip(self._parts, counts, strict=True)
+        ]
+        return np.array(amounts, float)[:, None]
+
+    def _first_gap(self, need: np.ndarray, seconds: float, earliest: float) -> float:
+        times = self._times
+        lacking = np.append(times[((self._free < need) & (need > 0)).any(axis=0)], math.inf)
+        starts = np.maximum(
+            times[times.searchsorted(max(earliest, times[0]), "right") - 1 :], earliest
+        )
+        steps = times[len(times) - len(starts) :]
+        gaps = np.flatnonzero(lacking[lacking.searchsorted(steps)] >= starts + seconds)
+        return float(starts[gaps[0]]) if gaps.size else SOMETIME
+
+    def _take(self, need: np.ndarray, start: float, end: float) -> None:
+        last = int(self._times.searchsorted(end))
+        if end < SOMETIME:
+            self._times = np.concatenate((self._times[:last], [end], self._times[last:]))
+            self._free = np.concatenate((self._free[:, :last], self._free[:, last - 1 :]), axis=1)
+        self._free[:, self._times.searchsorted(start) : last] -= need

@@ -1,0 +1,134 @@
+"""The room and quota that will come free, and when, as the pods that run now end."""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from enum import Enum, auto
+
+import numpy as np
+
+from reconciler.policy import fit
+from reconciler.policy.plan import capacity
+from reconciler.policy.quota import Shortage
+from reconciler.state.backlog import Ask, Tier
+from reconciler.state.leader import LeaderState
+from reconciler.state.nodes import Amounts, Mask
+from reconciler.state.queues import Meter
+
+FIRST_GUESS_SECONDS = 600.0  # for work like which none has run. It counts once it is outlived.
+OVERDUE_SECONDS = 30.0  # past its limit or its grace period, a pod is no longer counted on
+SOMETIME = 1e18  # it is expected to end, and nothing says when
+
+
+class Basis(Enum):
+    LIMITS = auto()
+    LIMITS_OR_GUESSES = auto()  # a guess only for what has no limit
+    GUESSES = auto()  # within limits
+
+
+class Forecast:
+    """As one ask can count on it. Its arrays have a column for each of the ledger's endings."""
+
+    def __init__(self, state: LeaderState, ask: Ask, now: float, basis: Basis) -> None:
+        cache = state.cache
+        self.now, self.nodes, self._endings = now, cache.nodes, cache.endings
+        self.columns, self._accounts, self.amounts, times = cache.endings.current()
+        self.started, by, expected, evictable = times
+        self.by, self.limited, self.evictable = by, by < math.inf, evictable > 0
+        self.unguessed = np.isnan(expected) & ~(self.limited | self.evictable)
+        ends = by
+        if basis is Basis.GUESSES or not (basis is Basis.LIMITS or self.limited.all()):
+            guessed = _grown(self.started, expected, now)
+            within = np.minimum(by, guessed)
+            ends = within if basis is Basis.GUESSES else np.where(self.limited, by, guessed)
+        self.ends = np.where(self.evictable, now, np.maximum(ends, now))
+        self.ends[(by < now - OVERDUE_SECONDS) | ~cache.nodes.present[self.columns]] = math.inf
+        rows = cache.endings.rows
+        self.ends[[rows[key] for key in _stuck(state, ask) if key in rows]] = math.inf
+
+    def room_at(self, time: float) -> Amounts:
+        """If nothing more were started."""
+        gone = np.flatnonzero(self.ends <= time)
+        room, columns = self.nodes.free.copy(), self.columns[gone]
+        for row, amounts in enumerate(self.amounts[:, gone]):
+            np.add.at(room[row], columns, amounts)
+        return room
+
+    def earliest(self, holds: Callable[[float], object], since: float = 0) -> float | None:
+        """The first known time from which on something holds."""
+        since = max(since, self.now)
+        times = [
+            since,
+            *np.unique(self.ends[(self.ends > since) & (self.ends < SOMETIME)]).tolist(),
+        ]
+        first = bisect_left(times, True, key=lambda time: bool(holds(time)))
+        return times[first] if first < len(times) else None
+
+    def has_room(self, state: LeaderState, ask: Ask, kept: Amounts) -> Callable[[float], bool]:
+        """A quick test that any plan passes, and that is exact for independent equal members."""
+        nodes, tests = self.nodes, []
+        examples = {each.shape: each for each in ask.occupants}
+        for shape, count in Counter(each.shape for each in ask.occupants).items():
+            tests.append((shape.requests, count, fit.ever_permitted(state.cache, examples[shape])))
+
+        def holds(time: float) -> bool:
+            room = self.room_at(time) - kept
+            return all(capacity(nodes, room, each, among).sum() >= n for each, n, among in tests)
+
+        return holds
+
+    def quota_at(self, short: Sequence[Shortage]) -> float:
+        """When the shortages will be made up. It may be SOMETIME, or infinite."""
+        time = self.now
+        for each in short:
+            if (row := self.nodes.rows.get(each.resource)) is None:
+                return math.inf
+            charged = np.flatnonzero(self.charged_to(each.meter))
+            charged = charged[self.ends[charged].argsort(kind="stable")]
+            last = np.searchsorted(self.amounts[row, charged].cumsum(), each.amount)
+            time = max(time, self.ends[charged[last]] if last < len(charged) else math.inf)
+        return float(time)
+
+    def charged_to(self, meter: Meter) -> Mask:
+        accounts = self._endings.account_codes
+        charged: Mask = np.array([bool(each and meter in each.meters) for each in accounts], bool)
+        return charged.take(self._accounts)
+
+    def awaited(self, time: float, wanted: Amounts | None, short: Sequence[Shortage]) -> Mask:
+        """The endings up to that time that bring something of what is missing."""
+        helps = np.zeros(len(self.ends), np.bool_)
+        if wanted is not None:
+            missing = (wanted > 0) & (wanted > self.nodes.free)
+            helps |= (missing[:, self.columns] & (self.amounts > 0)).any(axis=0)
+        for each in short:
+            helps |= self.charged_to(each.meter) & (
+                self.amounts[self.nodes.rows[each.resource]] > 0
+            )
+        return helps & (self.ends <= time)
+
+    def keys(self, which: Mask) -> list[Hashable]:
+        return [self._endings.keys[row] for row in np.flatnonzero(which).tolist()]
+
+
+def _grown(started: np.ndarray, expected: np.ndarray, now: float) -> np.ndarray:
+    """A guess that is outlived doubles."""
+    age, unguessed = now - started, np.isnan(expected)
+    guess = np.where(unguessed, FIRST_GUESS_SECONDS, expected)
+    doublings = np.floor(np.log2(np.maximum(age / guess, 0.5))) + 1
+    return np.where(unguessed & (age < guess), SOMETIME, started + guess * 2**doublings)
+
+
+def _stuck(state: LeaderState, ask: Ask) -> Iterable[Hashable]:
+    """What can end only when the ask, or other work that lacks room, has run."""
+    apps = {each.app for each in state.backlog.incomplete if each.app.is_gang}
+    if ask.is_gang or (ask.own_tier is Tier.REPLACEMENT and ask.app.is_gang):
+        apps.add(ask.app)
+    for app in apps:
+        gang = state.gangs.get(app)
+        yield from gang.seats if gang else ()
+        for uid, pod in app.pods.items() if app.usage else ():
+            if pod.live and (app is ask.app or not pod.own_limit):
+                yield uid
+    if (parent := state.cache.pods.get(ask.parent or "")) and ask.lead.depends_on(parent):
+        yield parent.uid

@@ -1,0 +1,55 @@
+"""When a start can be promised: limits prove it, and nothing of equal priority can overtake."""
+
+from reconciler.model.pod import with_claims
+from reconciler.policy import fit
+from reconciler.state.leader import LeaderState
+from reconciler.state.reservations import Reservation
+
+MARGIN_SECONDS = 10.0  # for kubelets to report the ends, and for the binds
+
+
+def starts_by(reservation: Reservation | None) -> float | None:
+    promised = reservation is not None and reservation.promised
+    return (
+        reservation.start + MARGIN_SECONDS
+        if reservation and promised and reservation.start
+        else None
+    )
+
+
+def costs_no_one(state: LeaderState, reservation: Reservation) -> bool:
+    """Whether it can be made firm for the sake of a promise, with no queue's turn lost by that."""
+    leaf = reservation.ask.app.account.queue
+    alone = len(state.backlog.lines_in) == 1 and not leaf.spec.properties.fair
+    return alone and why_not(state, reservation, state.cache.now) is None
+
+
+def why_not(state: LeaderState, reservation: Reservation, now: float) -> str | None:
+    ask, cache = reservation.ask, state.cache
+    if not reservation.proven:
+        return "not all of the work that it waits for has a time limit"
+    if not reservation.rooms:
+        return "it waits for quota, and has no nodes reserved"
+    if (
+        not reservation.first
+        or max(state.backlog.priorities, default=0) > ask.priority
+        or any(each is not ask for each in state.backlog.incomplete)
+    ):
+        return "other work goes ahead of it"
+    if ask.lead.created + ask.handicap > now:
+        return "smaller work may still go ahead of it"
+    if any(meter.limit.max_applications for meter in ask.app.account.meters):
+        return "other applications may reach a maxapplications first"
+    examples = {each.shape: each for each in ask.occupants}.values()
+    if any(with_claims(each) or fit.changing_rules(cache, each) for each in examples):
+        return "its volumes, or rules about other pods, may stop it"
+    if any(
+        pod.is_head
+        for key in reservation.awaited
+        if isinstance(key, str) and (pod := cache.pods.get(key))
+    ):
+        return "it waits for a driver, whose executors may go ahead of it"
+    own = set(ask.app.account.queue.lineage())
+    if any(each.spec.guaranteed and each not in own for each in cache.apps.tree.queues.values()):
+        return "a queue with a guarantee may go ahead of it"
+    return None

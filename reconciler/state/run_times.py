@@ -1,0 +1,65 @@
+"""How long recent work has run, from which the next is guessed. A guess ends no pod."""
+
+from collections import OrderedDict
+from functools import lru_cache
+
+from reconciler.model.meta import digest
+from reconciler.model.pod import Pod
+from reconciler.model.records import RunTimeHistory
+from reconciler.model.resources import describe
+from reconciler.model.shape import Shape
+from reconciler.state.applications import Application
+from reconciler.state.signals import Signal
+
+MAX_KINDS = 4096  # of work; the one that has not run for the longest is forgotten
+_KEPT = 2
+
+
+class RunTimes:
+    """Work is similar if its user, namespace, size and limit are. Failing that, the first two."""
+
+    def __init__(self) -> None:
+        self.learned: Signal[[]] = Signal()
+        self._recent: OrderedDict[str, list[int]] = OrderedDict()
+        self._last_job: dict[str, int] = {}
+
+    def expected(self, app: Application, pod: Pod) -> int | None:
+        if not self._recent or (broad := self._recent.get(_user_key(app))) is None:
+            return None
+        runs = self._recent.get(_size_key(_user_key(app), pod.shape, pod.own_limit), broad)
+        return max(sum(runs) // len(runs), 1)
+
+    def note(self, app: Application, pod: Pod, seconds: float) -> None:
+        job = hash((pod.uid if app.implicit else app.key, app.submitted))
+        for key in (_user_key(app), _size_key(_user_key(app), pod.shape, pod.own_limit)):
+            runs = self._recent.pop(key, [])
+            if self._last_job.get(key) == job:  # a job's many pods make one run
+                runs.pop()
+            self._recent[key], self._last_job[key] = [*runs, round(seconds)][-_KEPT:], job
+        self._trim()
+        self.learned.emit()
+
+    @property
+    def history(self) -> RunTimeHistory:
+        return RunTimeHistory(runs=self._recent)
+
+    def restore(self, history: RunTimeHistory) -> None:
+        """What this process has seen itself is newer."""
+        for key, runs in reversed(history.runs.items()):
+            if runs and key not in self._recent:
+                self._recent[key] = runs[-_KEPT:]
+                self._recent.move_to_end(key, last=False)
+        self._trim()
+
+    def _trim(self) -> None:
+        while len(self._recent) > MAX_KINDS:
+            self._last_job.pop(self._recent.popitem(last=False)[0], None)
+
+
+def _user_key(app: Application) -> str:
+    return digest(app.key.namespace, app.account.user.name)
+
+
+@lru_cache(maxsize=1024)
+def _size_key(user_key: str, shape: Shape, limit: int | None) -> str:
+    return digest(user_key, describe(shape.requests), str(limit))
