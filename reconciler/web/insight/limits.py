@@ -52,7 +52,7 @@ def _limit(meter: Meter, resource: str, blocking: bool) -> Json:
     return {
         "name": meter.name,
         "resource": resource or "applications",
-        "max": meter.limit.resources[resource] if resource else meter.limit.max_applications,
+        "max": meter.limit.resources.get(resource) if resource else meter.limit.max_applications,
         "used": meter.used.get(resource, 0) if resource else meter.applications,
         "blocking": blocking,
     }

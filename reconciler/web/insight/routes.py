@@ -14,7 +14,7 @@ from reconciler.model.pod import Pod
 from reconciler.model.resources import total
 from reconciler.policy.explain import explain
 from reconciler.web.forwarding import from_the_leader
-from reconciler.web.insight import applications, limits, nodes
+from reconciler.web.insight import applications, limits, nodes, timeline
 from reconciler.web.insight.members import application_of, member
 from reconciler.web.replies import send
 from reconciler.web.site import SITE, VERSION
@@ -34,6 +34,7 @@ def insight_routes() -> dict[str, Handler]:
     }
     return {_PREFIX + path: from_the_leader(handler) for path, handler in shared.items()} | {
         _PREFIX + "/config": _config,
+        _PREFIX + "/timeline": from_the_leader(timeline.timeline, only=True),
         _PREFIX + "/explain/{namespace}/{pod}": from_the_leader(_explain, only=True),
     }
 

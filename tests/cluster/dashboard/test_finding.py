@@ -130,7 +130,7 @@ async def test_no_page_scrolls_sideways_on_a_phone(world, page, visit):
 
     for path in (
         *("queues", "queues/root.default", "applications", "applications/default/waits"),
-        *("pods/default/waits-0", "nodes", f"nodes/{POOL}0", "config"),
+        *("pods/default/waits-0", "nodes", f"nodes/{POOL}0", "config", "timeline"),
     ):
         await visit(path)
         await expect(page.get_by_role("heading", level=1)).to_be_visible()

@@ -11,6 +11,7 @@ const LONGEST_TOKEN = 32000;
 const SECTIONS = {
   queues: "Queues",
   applications: "Applications",
+  timeline: "Timeline",
   nodes: "Nodes",
   config: "Config",
 };

@@ -2,8 +2,8 @@
 
 import { h } from "../lib/dom.js";
 import { amounts, count, number, quantity, resourceName, words } from "../lib/format.js";
-import { queueLink, workLink } from "../lib/links.js";
-import { bar, facts, muted, subline, table } from "../lib/parts.js";
+import { link, nodeLink, podHref, queueLink, workLink } from "../lib/links.js";
+import { bar, facts, moment, muted, nothing, subline, table } from "../lib/parts.js";
 import { reservationTable } from "./reservations.js";
 
 const ONE_MEMBER =
@@ -27,6 +27,8 @@ export function explanation(why, now, title) {
       ["Place in line", line && number(line.position)],
       ["Preemption", why.preemption],
     ]),
+    start(why, now),
+    why.waitsFor.length > 0 && part("Running work that it waits for", awaited(why.waitsFor, now)),
     limits.length > 0 && part("Limits in the way", limitTable(limits)),
     h(
       "div.columns",
@@ -40,6 +42,29 @@ export function explanation(why, now, title) {
     ),
     keptForOthers.length > 0 && part("Reserved for others", reservationTable(keptForOthers, now)),
   );
+}
+
+const when = (text, now) => text && moment(Date.parse(text) / 1000, now);
+
+/** `startUnknown` is about the first of the two times that is missing. */
+function start({ expectedStart, startsBy, startUnknown }, now) {
+  const missing = (word) => muted(startUnknown ? `${word}: ${startUnknown}` : word);
+  const due = expectedStart && Date.parse(expectedStart) / 1000 < now + 2;
+  return facts([
+    ["Expected start", due ? "now" : (when(expectedStart, now) ?? missing("Unknown"))],
+    ["Starts by", when(startsBy, now) ?? (expectedStart && missing("No promise"))],
+  ]);
+}
+
+function awaited(pods, now) {
+  const name = ({ namespace, pod }) => `${namespace}/${pod}`;
+  const columns = [
+    ["Pod", (each) => link(podHref(each.namespace, each.pod), name(each))],
+    ["Node", (each) => nodeLink(each.node) ?? nothing()],
+    ["Expected to end", (each) => when(each.expectedEnd, now) ?? muted("unknown"), "unbroken"],
+    ["Ends by", (each) => when(each.endsBy, now) ?? muted("no limit"), "unbroken"],
+  ];
+  return table(columns, pods, name);
 }
 
 function limitTable(limits) {

@@ -10,6 +10,7 @@ import * as nodes from "./nodes.js";
 import * as pod from "./pod.js";
 import * as queue from "./queue.js";
 import * as queues from "./queues.js";
+import * as timeline from "./timeline.js";
 
 const PAGES = [
   [/^(?:queues\/?)?$/, "queues", queues],
@@ -17,6 +18,7 @@ const PAGES = [
   [/^applications\/?$/, "applications", applications],
   [/^applications\/([^/]+)\/([^/]+)$/, "applications", application],
   [/^pods\/([^/]+)\/([^/]+)$/, "applications", pod],
+  [/^timeline\/?$/, "timeline", timeline],
   [/^nodes\/?$/, "nodes", nodes],
   [/^nodes\/([^/]+)$/, "nodes", node],
   [/^config\/?$/, "config", config],

@@ -15,6 +15,7 @@ export function reservationTable(reservations, now, node) {
     ["For", workLink],
     ["Amount", (each) => amounts(node ? each.nodes[node] : each.resources)],
     ["Where", places],
+    ["Needed", (each) => needed(each, now), "unbroken"],
     ["Expires", (each) => expiry(each, now), "unbroken"],
   ];
   const keyOf = (each) => `${each.namespace}/${each.application}/${each.pod}`;
@@ -34,6 +35,10 @@ function places({ nodes, limits }) {
     ),
     limits.length > 0 && subline(`in the quota of ${limits.join(", ")}`),
   ];
+}
+
+function needed({ start, proven }, now) {
+  return start ? [moment(start, now), subline(proven ? "by time limits" : "a guess")] : nothing();
 }
 
 function expiry({ firm, expires }, now) {

@@ -1,0 +1,164 @@
+"""Work in time: what runs and until when, what is reserved and from when, and what comes next."""
+
+import asyncio
+import heapq
+import math
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+import numpy as np
+from aiohttp import web
+
+from reconciler.model.json import Json
+from reconciler.model.pod import Pod
+from reconciler.model.resources import accumulate
+from reconciler.policy.estimates import Estimate, estimate
+from reconciler.policy.forecast import SOMETIME, _grown
+from reconciler.policy.reservations import usable_nodes
+from reconciler.state.applications import Application
+from reconciler.state.backlog import Ask
+from reconciler.state.leader import LeaderState
+from reconciler.state.names import workload_of
+from reconciler.state.reservations import Reservation
+from reconciler.web.insight.members import application_of
+from reconciler.web.replies import in_turns, send, sift
+from reconciler.web.site import SITE, Site
+
+MOST_RUNNING = 50
+MOST_WAITING = 30
+_ESTIMATING_SECONDS = 0.3  # of CPU, for one reply
+
+Wanted = Callable[[Application | None], bool]
+
+
+@dataclass(slots=True)
+class _Running:
+    """The bound pods of one piece of work, from the first start to the last end."""
+
+    pod: Pod
+    started: float = math.inf
+    expected_end: float = 0
+    ends_by: float = 0
+    pods: int = 0
+    resources: dict[str, int] = field(default_factory=dict)
+    awaited: bool = False
+    passed: Reservation | None = None
+
+
+async def timeline(request: web.Request) -> web.StreamResponse:
+    site, queue = request.app[SITE], request.query.get("queue", "").strip().lower()
+    state = site.replica.leading
+    assert state is not None
+
+    def wanted(app: Application | None) -> bool:
+        return app is not None and f"{app.account.queue.path}.".startswith(f"{queue or 'root'}.")
+
+    running = await _running(state, wanted, site.clock())
+    asks = await sift(state.backlog.asks.values(), lambda ask: wanted(ask.app))
+    first = heapq.nsmallest(MOST_RUNNING, running, key=_concern)
+    reply = {
+        "now": site.clock(),
+        "runningCount": len(running),
+        "running": [_describe_running(site, each) for each in first],
+        "waitingCount": len(asks),
+        "waiting": await _waiting(site, state, asks),
+    }
+    return await send(request, reply)
+
+
+async def _running(state: LeaderState, wanted: Wanted, now: float) -> list[_Running]:
+    cache, first_on = state.cache, await _first_holders(state)
+    started, by, expected, _ = cache.endings.current()[3]
+    ends = np.minimum(by, _grown(started, expected, now))
+    rows = zip(cache.endings.keys, started.tolist(), ends.tolist(), by.tolist(), strict=True)
+    awaited = {key for each in state.reservations for key in each.awaited}
+    found: dict[Hashable, _Running] = {}
+    async for batch in in_turns(rows):
+        for key, start, end, limit in batch:
+            entry = cache.ledger.entries.get(key)
+            if entry is None or not isinstance(pod := entry.occupant, Pod) or pod.node is None:
+                continue
+            if not (wanted(entry.app) or key in awaited):
+                continue
+            whole = entry.app is not None and not entry.app.implicit
+            name = entry.app if whole else (entry.app, pod.namespace, workload_of(pod))
+            work = found.get(name) or found.setdefault(name, _Running(pod))
+            work.started, work.pods = min(work.started, start), work.pods + 1
+            work.expected_end, work.ends_by = max(work.expected_end, end), max(work.ends_by, limit)
+            accumulate(work.resources, entry.requests)
+            work.awaited = work.awaited or key in awaited
+            if (held := first_on.get(pod.node)) and _is_backfill(pod, entry.app, end, held):
+                work.passed = held
+    return list(found.values())
+
+
+async def _first_holders(state: LeaderState) -> dict[str, Reservation]:
+    """By node, the first that could run there. Its rooms will not do: they move among equals."""
+    nodes, first_on = state.cache.nodes, dict[str, Reservation]()
+    on_nodes = (each for each in state.reservations if each.rooms)
+    for held in heapq.nsmallest(MOST_WAITING, on_nodes, key=attrgetter("ask.rank")):
+        for column in np.flatnonzero(usable_nodes(nodes, held.ask)).tolist():
+            first_on.setdefault(nodes.names[column], held)
+        await asyncio.sleep(0)
+    return first_on
+
+
+def _is_backfill(pod: Pod, app: Application | None, end: float, held: Reservation) -> bool:
+    """It came after the holder, and runs where the holder could, only until that starts."""
+    ask = held.ask
+    if pod.work is None or (ask.is_gang and app is ask.app) or pod.priority > ask.priority:
+        return False
+    in_time = pod.work.borrowed or (held.start is not None and end <= held.start)
+    return in_time and pod.age_order > ask.lead.age_order
+
+
+def _concern(work: _Running) -> tuple[bool, float, float]:
+    return not (work.awaited or work.passed), work.expected_end, work.started
+
+
+def _describe_running(site: Site, work: _Running) -> Json:
+    return _name(site, work.pod) | {
+        "pods": work.pods,
+        "resources": work.resources,
+        "started": work.started,
+        "expectedEnd": work.expected_end if work.expected_end < SOMETIME else None,
+        "endsBy": work.ends_by if work.ends_by < SOMETIME else None,
+        "awaited": work.awaited,
+        "backfilledBefore": work.passed and _name(site, work.passed.ask.lead),
+    }
+
+
+async def _waiting(site: Site, state: LeaderState, asks: list[Ask]) -> list[Json]:
+    ranked = [(state.reservations.get(ask.owner) is None, ask.rank, ask) for ask in asks]
+    rows, seconds_left = list[Json](), _ESTIMATING_SECONDS
+    for *_, ask in heapq.nsmallest(MOST_WAITING, ranked, key=lambda each: each[:2]):
+        await asyncio.sleep(0)
+        if seconds_left <= 0 or site.replica.leading is not state:
+            break
+        if state.backlog.asks.get(ask.owner) is ask:
+            began = time.thread_time()
+            found = estimate(state, ask, site.clock())
+            seconds_left -= time.thread_time() - began
+            rows.append(_describe_waiting(site, ask, state.reservations.get(ask.owner), found))
+    return rows
+
+
+def _describe_waiting(site: Site, ask: Ask, held: Reservation | None, found: Estimate) -> Json:
+    return _name(site, ask.lead) | {
+        "gang": ask.is_gang,
+        "pods": len(ask.needs),
+        "resources": ask.requests,
+        "submitted": ask.lead.created,
+        "reserved": held is not None,
+        "expectedStart": found.expected_start,
+        "startsBy": found.starts_by,
+        "startUnknown": found.unknown,
+        "expectedSeconds": ask.duration.expected,
+        "limitSeconds": ask.duration.limit,
+    }
+
+
+def _name(site: Site, pod: Pod) -> Json:
+    return {"namespace": pod.namespace, "pod": pod.name, "application": application_of(site, pod)}
