@@ -29,7 +29,12 @@ export function gangCard(app, now) {
 export function timeoutText({ style, seconds, attempt, ends, outcome }, now) {
   const terms = `${style} timeout of ${duration(seconds)}${attempt > 1 ? `, attempt ${attempt}` : ""}`;
   if (outcome === "failed") return `${terms}. It ran out, and the gang failed.`;
-  if (outcome === "released") return `${terms}. It ran out, so the pods are scheduled one by one.`;
+  if (outcome === "released") {
+    return style === "Soft"
+      ? `${terms}. It ran out, so the pods are scheduled one by one.`
+      : `${terms}. It ran out, and the slots that no member came for were freed.`;
+  }
+  if (style === "Wait" && !ends) return "It waits whole, for as long as that takes.";
   return ends
     ? [`${terms}. It ends `, moment(ends, now), "."]
     : `${terms}. Its clock is not running.`;
