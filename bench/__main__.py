@@ -8,7 +8,7 @@ import anyio
 import typer
 from typer import Option
 
-from bench import failover, offline, throughput
+from bench import failover, full, offline, throughput
 from bench.plot import plot_rates
 from bench.race import Contender, Run
 from bench.report import progress
@@ -107,6 +107,16 @@ def run_offline(
     scope = offline.Scope(nodes, pods, members, ceiling_pods, idle_seconds, repeats)
     result = offline.measure(part or list(offline.Part), scope, profile=profile)
     _finish(offline.report(result, limit_rate, out), out, [])
+
+
+@app.command("full")
+def run_full(
+    case: Annotated[list[full.Case] | None, Option("--case", help="Default: all.")] = None,
+    scale: Annotated[float, Option(min=0.001, help="Of every size.")] = 1,
+    out: Out = _RESULTS / "full.json",
+) -> None:
+    """Measure the CPU of endings, preemption and reloads on a full cluster, on virtual time."""
+    _finish(full.report(full.measure(case or list(full.Case), scale), out), out, [])
 
 
 def _finish(markdown: str, out: Path, violations: Sequence[str]) -> None:

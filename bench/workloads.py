@@ -1,6 +1,7 @@
 """The clusters and pods that the contenders are given."""
 
 import csv
+import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -8,13 +9,15 @@ from pathlib import Path
 
 from reconciler.kube.api import Json
 from reconciler.sandbox.nodes import HOSTNAME
-from tests.support.manifests import ZONE, config_map, gang, node, pod, task_group
+from tests.support.manifests import GPU, ZONE, config_map, gang, node, pod, taint, task_group
 from tests.support.queues import queue, queues_yaml
 
 TRACE_NODES, TRACE_PODS = "openb_node_list_all_node.csv", "openb_pod_list_default.csv"
 GANG_MEMBERS = 10
 
 _ZONES = 10
+_TEAMS = 20
+_MODEL = "nvidia.com/gpu.product"
 APP_PODS = 50
 _GANGS_PER_QUEUE = 5
 _NODE_CPUS = 64
@@ -26,8 +29,11 @@ class Name(StrEnum):
     TOLERATIONS = "tolerations"
     GANGS = "gangs"
     TRACE = "trace"
+    MODELS = "models"
     ARRIVALS = "arrivals"
     BLOCKED = "blocked"
+    FULL = "full"
+    FULL_TEN_TIMES = "full-x10"
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Sizes:
     arrivals: int = 500
     blockers: int = 10_000
     trace: Path | None = None
+    seed: int = 0  # of the GPU models that pods require
+    full_nodes: int = 100
 
 
 @dataclass(frozen=True)
@@ -46,13 +54,19 @@ class Workload:
     arrivals: list[Json] = field(default_factory=list)
     config: list[Json] = field(default_factory=list)
     all_fit: bool = True
+    running: list[Json] = field(default_factory=list)  # some of these end, one by one
 
 
 def build(name: Name, sizes: Sizes) -> Workload:
-    if name is Name.TRACE:
+    if name in (Name.TRACE, Name.MODELS):
         assert sizes.trace is not None
-        return _trace(sizes.trace)
+        return _trace(sizes.trace, random.Random(sizes.seed) if name is Name.MODELS else None)
+    if name in (Name.FULL, Name.FULL_TEN_TIMES):
+        count = sizes.full_nodes * (1 if name is Name.FULL else 10)
+        return full(count, 5 * count)
     cluster = nodes(sizes.nodes)
+    if name is Name.TOLERATIONS:
+        return _own_taints(cluster, sizes.pods)
     if name is Name.GANGS:
         return gangs(cluster, max(sizes.pods // GANG_MEMBERS, 1), GANG_MEMBERS)
     if name in _BACKLOGS:
@@ -97,6 +111,35 @@ def gangs(cluster: list[Json], count: int, members: int) -> Workload:
     return Workload(cluster, backlog, config=[queues(queue_count)])
 
 
+def full(node_count: int, gang_count: int, *, borrowed: bool = False) -> Workload:
+    """Every GPU is in use by pods of 2: the teams' own, or else a queue's with no guarantee."""
+    chance, cluster = (
+        random.Random(0),
+        [node(f"node-{i}", cpu=64, gpus=8) for i in range(node_count)],
+    )
+    teams = (queue(f"q{i}", guaranteed={GPU: 8 * node_count // _TEAMS}) for i in range(_TEAMS))
+    config = config_map("yunikorn-configs", {"queues.yaml": queues_yaml(*teams, queue("guest"))})
+    busy = [
+        pod(
+            f"on-{i}",
+            app=f"on-{i}",
+            gpus=2,
+            node=f"node-{i // 4}",
+            queue="guest" if borrowed else f"q{i % _TEAMS}",
+        )
+        for i in range(4 * node_count)
+    ]
+    backlog = []
+    for index in range(gang_count):
+        members, gpus, app = chance.randint(2, 16), chance.randint(1, 8), f"gang-{index}"
+        marks, team = gang(task_group("workers", members, gpus=gpus)), f"q{index % _TEAMS}"
+        backlog += [
+            pod(f"{app}-{n}", app=app, gpus=gpus, queue=team, annotations=marks)
+            for n in range(members)
+        ]
+    return Workload(cluster, backlog, config=[config], all_fit=False, running=busy)
+
+
 def _app(index: int) -> str:
     return f"app-{index // APP_PODS}"
 
@@ -111,19 +154,22 @@ def _spread(index: int) -> Json:
     )
 
 
-def _tolerating(index: int) -> Json:
-    return plain(index, tolerations=[{"key": f"own-{index}", "operator": "Exists"}])
+def _own_taints(cluster: list[Json], pods: int) -> Workload:
+    """Each node has a taint of its own, and each pod tolerates one of them."""
+    tainted = [each | {"spec": {"taints": [taint(f"own-{i}")]}} for i, each in enumerate(cluster)]
+    tolerations = ([{"key": f"own-{i % len(cluster)}", "operator": "Exists"}] for i in range(pods))
+    return Workload(tainted, [plain(i, tolerations=each) for i, each in enumerate(tolerations)])
 
 
 _BACKLOGS: dict[Name, Callable[[int], Json]] = {
     Name.PLAIN: plain,
     Name.SPREAD: _spread,
-    Name.TOLERATIONS: _tolerating,
 }
 
 
-def _trace(folder: Path) -> Workload:
-    """Alibaba's cluster-trace-gpu-v2023. A share of a GPU counts as a whole one."""
+def _trace(folder: Path, chance: random.Random | None) -> Workload:
+    """Alibaba's cluster-trace-gpu-v2023. A share of a GPU counts as a whole one. With `chance`, a
+    third of the GPU pods each require one to three models, chosen by how many GPUs those have."""
 
     def rows(name: str) -> csv.DictReader:
         return csv.DictReader((folder / name).read_text(encoding="utf-8-sig").splitlines())
@@ -132,8 +178,31 @@ def _trace(folder: Path) -> Workload:
         cpu, memory = f"{row['cpu_milli']}m", f"{row['memory_mib']}Mi"
         return {"cpu": cpu, "memory": memory, "gpus": int(row[gpus])}
 
+    machines = list(rows(TRACE_NODES))
+
+    def rules(row: dict[str, str]) -> Json:
+        if chance is None or not int(row["num_gpu"]) or chance.random() > 1 / 3:
+            return {}
+        picks = chance.choices(
+            machines, [int(each["gpu"]) for each in machines], k=chance.randint(1, 3)
+        )
+        among = {
+            "key": _MODEL,
+            "operator": "In",
+            "values": sorted({each["model"] for each in picks}),
+        }
+        required = {"nodeSelectorTerms": [{"matchExpressions": [among]}]}
+        return {
+            "affinity": {
+                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}
+            }
+        }
+
     return Workload(
-        [node(row["sn"], **size(row, "gpu")) for row in rows(TRACE_NODES)],
-        [pod(row["name"], **size(row, "num_gpu")) for row in rows(TRACE_PODS)],
+        [
+            node(row["sn"], labels={_MODEL: row["model"] or None}, **size(row, "gpu"))
+            for row in machines
+        ],
+        [pod(row["name"], **size(row, "num_gpu"), **rules(row)) for row in rows(TRACE_PODS)],
         all_fit=False,
     )

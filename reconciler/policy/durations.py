@@ -14,6 +14,8 @@ _STARTING_SECONDS = 2.0  # from a grant until the kubelet's clock runs, and its 
 _GUESSES_PER_DOUBLING = 8  # asks with nearly the same guess share a line
 _LONGEST_HANDICAP_SECONDS = 86_400.0
 _FULL_HANDICAP_SECONDS = 1800.0  # of the whole cluster
+_MOST_RUNS_OF_HANDICAP = 30  # so that where all jobs are short, so are the waits
+_UNKNOWN_SECONDS = 60.0
 _UNKNOWN = Duration()
 
 
@@ -43,8 +45,11 @@ def handicap_of(cache: Cache, app: Application, requests: Resources, duration: D
     share = max(
         (amount / size[name] for name, amount in requests.items() if name in size), default=1
     )
-    seconds = duration.expected or duration.limit or _FULL_HANDICAP_SECONDS
-    return _LONGEST_HANDICAP_SECONDS * math.sqrt(min(share * seconds / _FULL_HANDICAP_SECONDS, 1))
+    seconds = duration.expected or duration.limit or _UNKNOWN_SECONDS
+    by_size = _LONGEST_HANDICAP_SECONDS * math.sqrt(
+        min(share * seconds / _FULL_HANDICAP_SECONDS, 1)
+    )
+    return min(by_size, _MOST_RUNS_OF_HANDICAP * seconds)
 
 
 def parent_of(cache: Cache, app: Application, pod: Pod) -> str | None:

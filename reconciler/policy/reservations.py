@@ -38,6 +38,16 @@ def blocking(state: LeaderState, ask: Ask, now: float) -> list[Reservation]:
     return [each for each in ahead_of(state, ask) if passing(state, ask, each, now) is None]
 
 
+def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
+    """Whether reservations could change the ask's verdict. Not if none of it fits as it is."""
+    if not state.reservations:
+        return False
+    nodes = state.cache.nodes
+    return ask.app.account.limited or any(
+        with_room(nodes, nodes.free, each.requests, nodes.present).any() for each in ask.shapes
+    )
+
+
 def ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
     if not state.reservations or ask.tier is Tier.DAEMON:
         return []

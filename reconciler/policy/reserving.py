@@ -21,6 +21,7 @@ from reconciler.policy.reservations import (
     available,
     blocking,
     columns_of,
+    may_be_in_the_way,
     outranks_by_promise,
     quota_kept,
     room_kept,
@@ -40,9 +41,16 @@ MAX_AWAITING_NODES = 16
 
 class Choice(NamedTuple):
     reservation: Reservation | None = None
-    line: Hashable = None  # where it would reserve, if less were reserved there already
+    capped: bool = False  # it would reserve, if less were reserved already
     in_vain: bool = False  # it would, if some running work were expected to end
     stands_until: float | None = None
+
+
+def line_for(state: LeaderState, ask: Ask) -> Hashable:
+    """Equal for asks that compete for the same limits or, within theirs, for the same nodes."""
+    if short := shortages(ask.app, ask.requests):
+        return frozenset(each.meter for each in short)
+    return frozenset(ask.requests), np.packbits(usable_nodes(state.cache.nodes, ask)).tobytes()
 
 
 def choose(state: LeaderState, ask: Ask, now: float, basis: Basis | None) -> Choice:
@@ -62,9 +70,8 @@ def choose(state: LeaderState, ask: Ask, now: float, basis: Basis | None) -> Cho
     if not (ask.is_gang or usable.any()):
         return Choice()
     rivals = [each for each in ahead if each.rooms and usable[columns_of(nodes, each)].any()]
-    capped = Choice(line=frozenset(each.node_rules for each in ask.shapes))
     if not _within_share(state, ask, rivals, usable):
-        return capped
+        return Choice(capped=True)
     forecast = Forecast(state, ask, now, basis or Basis.LIMITS_OR_GUESSES)
     kept = room_kept(nodes, rivals)
     if found := (basis and _soonest(state, ask, forecast, kept)) or _closest(
@@ -75,11 +82,11 @@ def choose(state: LeaderState, ask: Ask, now: float, basis: Basis | None) -> Cho
         awaited = forecast.awaited(start, room_kept(nodes, [made]) + kept, ())
         return Choice(_timed(made, forecast, start, awaited, first=not rivals))
     if rivals and plan(state.cache, forecast.room_at(SOMETIME), ask.occupants).whole:
-        return capped
+        return Choice(capped=True)
     if not ask.is_gang:
         return Choice(in_vain=True)
     if sum(not each.rooms and not each.meters for each in ahead) >= MAX_AWAITING_NODES:
-        return capped
+        return Choice(capped=True)
     rooms, warm_at = rooms_on_new_nodes(state.cache, ask, forecast.room_at(SOMETIME) - kept, now)
     return Choice(Reservation(ask, firm=True, rooms=rooms), in_vain=True, stands_until=warm_at)
 
@@ -94,7 +101,7 @@ def fits_when_work_ends(state: LeaderState, ask: Ask, now: float) -> bool:
 
 def tentative_blockers(state: LeaderState, ask: Ask, now: float) -> list[Reservation]:
     """The tentative reservations without which a refused ask would have fitted."""
-    cache, ahead = state.cache, blocking(state, ask, now)
+    cache, ahead = state.cache, blocking(state, ask, now) if may_be_in_the_way(state, ask) else []
     if not (tentative := [each for each in ahead if not each.firm]):
         return []
     if short := shortages(ask.app, ask.requests, available(cache, ask, ahead).kept):
@@ -189,7 +196,7 @@ def _in_quota(
     if any(each.resource == APPLICATIONS or each.asked > each.limit for each in short):
         return Choice()
     if any(not meters.isdisjoint(each.meters) for each in ahead):
-        return Choice(line=frozenset(meters))
+        return Choice(capped=True)
     forecast = Forecast(state, ask, now, basis or Basis.LIMITS_OR_GUESSES)
     start = forecast.quota_at(short)
     if start == math.inf or not plan(state.cache, forecast.room_at(SOMETIME), ask.occupants).whole:

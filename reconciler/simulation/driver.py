@@ -45,7 +45,8 @@ class Driver:
     engine: Engine
 
     def __init__(self, tuning: Tuning, *, reporting: bool = True, now: float = EPOCH) -> None:
-        """Without `reporting`, no conditions or events are written."""
+        """Without `reporting` nobody looks on: no conditions or events are written, and the engine
+        is spared the versions of an object that last for no time."""
         self.tuning, self.clock = tuning, Clock(now)
         self.store = Store(self.clock, "default")
         self.watch_lag = 0.0
@@ -171,7 +172,11 @@ class Driver:
     def _watch(self, lag: float) -> bool:
         if not self._unseen or self._unseen[0][0] + lag > self.now:
             return False
+        if not self._reporting:
+            self.clock.fire()
         _, name, change, obj = self._unseen.popleft()
+        if not self._reporting and change == "put" and self.store.current(obj) is not obj:
+            return True
         try:
             if (kind := self._kinds.get(name)) and change == "put":
                 self.engine.put(kind, obj, self.now)

@@ -70,9 +70,16 @@ class Ask:
     some_slot_fits: bool = False
     own_tier: Tier = field(init=False)  # without what a reservation or a preemption adds
     shapes: Collection[Shape] = field(init=False)
+    _turn: SortKey = field(init=False)
 
     def __post_init__(self) -> None:
         self.own_tier = self.tier
+        self._turn = (
+            Tier.RESERVED,
+            -self.priority,
+            self.lead.created + self.handicap,
+            self.lead.sequence,
+        )
         self.shapes = tuple(dict.fromkeys(need.occupant.shape for need in self.needs))
 
     @property
@@ -80,7 +87,7 @@ class Ask:
         """The one total order of reservations. It is the same on every replica."""
         if self.tier < Tier.RESERVED:
             return self.tier, self.app.submitted, *self.lead.age_order
-        return Tier.RESERVED, -self.priority, self.lead.created + self.handicap, self.lead.sequence
+        return self._turn
 
     @property
     def occupants(self) -> list[Occupant]:

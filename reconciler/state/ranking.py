@@ -21,6 +21,11 @@ class Ranking(Generic[T]):
         self._places: dict[T, tuple[SortKey, int, T]] = {}
         self._heap: list[tuple[SortKey, int, T]] = []  # outdated places too, but never on top
 
+    @property
+    def least(self) -> SortKey:
+        """The rank of the first."""
+        return self._heap[0][0]
+
     def put(self, item: T, rank: SortKey) -> None:
         place = self._places[item] = rank, next(_arrivals), item
         if item is self.first:

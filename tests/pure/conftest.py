@@ -1,5 +1,6 @@
 import pytest
 
+from reconciler.quiet import without_logs
 from tests.support.world import World
 
 
@@ -15,3 +16,10 @@ def world(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "tuning(**settings): settings for the world fixture")
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    """Rendering the engine's log would take longer than most tests."""
+    with without_logs():
+        yield

@@ -26,7 +26,7 @@ from reconciler.state.seats import Seat
 
 # A choice looks at all running pods, so on a large cluster it is made less often.
 _SMALL_LEDGER, _PAUSE_PER_ENTRY = 2000, 50e-6
-_REFRESH_SECONDS = 30.0
+_REPICK_SECONDS, _REFRESH_SECONDS = 5.0, 30.0
 
 
 class Review(NamedTuple):
@@ -86,7 +86,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         return ()
 
     def _judge(self, owner: Owner, now: float) -> None:
-        state, line = self._state, self._leave_line(owner)
+        state, left = self._state, self._leave_line(owner)
         self._in_vain.pop(owner, None)
         ask = state.backlog.asks.get(owner)
         if ask and ask.line and ask.line.head is not ask:
@@ -98,17 +98,25 @@ class ReservationController(Controller[Owner | Review | Chore]):
             for each in blamed:
                 if self._table.get(each.ask.owner) is each:
                     self._put(each, now, firm=True)
-        if line in self._lines and self._line_of.get(owner) != line:  # it is the next one's turn
-            self.due.mark(self._lines[line].first or owner)
+        self._pass_turn(left, owner)
+
+    def _pass_turn(self, left: Hashable, owner: Owner) -> None:
+        """If it was first in its line and has left that, it is the next one's turn."""
+        if left in self._lines and self._line_of.get(owner) != left:
+            self.due.mark(self._lines[left].first or owner)
 
     def _reserve(self, ask: Ask, now: float) -> None:
         """Keep quota or room for the head of a parked line, if it may have any."""
         owner, held = ask.owner, self._table.get(ask.owner)
-        choice = self._choose(ask, held, now) if held or self._may_begin(ask, now) else None
+        line = reserving.line_for(self._state, ask) if self._lines and not held else None
+        if line in self._lines and self._lines[line].least < ask.rank and ask.tier is Tier.QUEUED:
+            choice: reserving.Choice | None = reserving.Choice(capped=True)
+        else:
+            choice = self._choose(ask, held, now) if held or self._may_begin(ask, now) else None
         wanted = choice and choice.reservation
-        if choice and choice.line is not None:
-            self._line_of[owner] = choice.line
-            self._lines.setdefault(choice.line, Ranking()).put(owner, ask.rank)
+        if choice and choice.capped:
+            line = self._line_of[owner] = line or reserving.line_for(self._state, ask)
+            self._lines.setdefault(line, Ranking()).put(owner, ask.rank)
         if choice and choice.in_vain:
             self._in_vain[owner] = None
         if choice and choice.stands_until is not None:
@@ -119,19 +127,25 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if held is None or bool(held.rooms) != bool(wanted.rooms):
             self._clock(ask, now).least_shortfall = None
         if wanted.start is not None:  # by then a guess may have been outlived
-            self.due.mark_at(
-                owner, max(wanted.start, now + 1) if wanted.start > now else now + _REFRESH_SECONDS
-            )
+            soon = 1 if wanted.first and wanted.start > now else _REFRESH_SECONDS
+            self.due.mark_at(owner, max(wanted.start, now + soon))
         firm = (
             wanted.firm or ask.tier is not Tier.QUEUED or promises.costs_no_one(self._state, wanted)
         )
         self._put(wanted, now, firm=firm)
         moved = held is None or held.rooms.keys() != wanted.rooms.keys()
         for other in self._state.reservations.concerning(ask) if moved else ():
-            if other.ask.rank > ask.rank and (
-                held is None or not wanted.rooms.keys().isdisjoint(other.rooms)
-            ):
+            if other.ask.rank > ask.rank and held is None:
                 self.due.mark(other.ask.owner)
+            elif other.ask.rank > ask.rank and not wanted.rooms.keys().isdisjoint(other.rooms):
+                self._repick(other, now)
+
+    def _repick(self, reservation: Reservation, now: float) -> None:
+        """Only the first in line is worth a choice at every change."""
+        if reservation.first:
+            self.due.mark(reservation.ask.owner)
+        else:
+            self.due.mark_at(reservation.ask.owner, now + _REPICK_SECONDS)
 
     def _choose(self, ask: Ask, held: Reservation | None, now: float) -> reserving.Choice:
         state, clock = self._state, self._clocks.get(ask.owner)
@@ -231,7 +245,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
             r for m in meters for r in reservations.by_meter.get(m, {}).values() if not r.rooms
         ]
         for each in sorted(affected, key=lambda each: each.ask.rank):
-            self.due.mark(each.ask.owner)
+            self._repick(each, now)
 
     def _pass_on(self) -> None:
         behind = [each.ask for each in self._state.reservations.on_nodes.values() if not each.first]
@@ -241,11 +255,14 @@ class ReservationController(Controller[Owner | Review | Chore]):
             self.due.mark(line.first or "")
 
     def _leave_line(self, owner: Owner) -> Hashable:
-        if (line := self._line_of.pop(owner, None)) is not None:
-            self._lines[line].discard(owner)
-            if self._lines[line].first is None:
-                del self._lines[line]
-        return line
+        """Returns the line, if it was first there."""
+        if (line := self._line_of.pop(owner, None)) is None:
+            return None
+        was_first = self._lines[line].first == owner
+        self._lines[line].discard(owner)
+        if self._lines[line].first is None:
+            del self._lines[line]
+        return line if was_first else None
 
     def _clock(self, ask: Ask, now: float) -> Clock:
         if ask.owner not in self._clocks:
@@ -267,7 +284,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
             self.due.mark(ask.line.asks[1].owner)  # only a head reserves
 
     def _withdrawn(self, owner: Owner) -> None:
-        self._leave_line(owner)
+        self._pass_turn(self._leave_line(owner), owner)
         self._in_vain.pop(owner, None)
         self.due.forget(owner)
         clock = self._clocks.pop(owner, None)

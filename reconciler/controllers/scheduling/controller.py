@@ -121,10 +121,10 @@ class SchedulingController(Controller[Line | Chore]):
         state.tally["tries"] += 1
         self._backlog.wake(line)
         self._waker.note_try()
-        ahead = {
-            each: reservations.passing(state, ask, each, now)
-            for each in reservations.ahead_of(state, ask)
-        }
+        holders = (
+            reservations.ahead_of(state, ask) if reservations.may_be_in_the_way(state, ask) else ()
+        )
+        ahead = {each: reservations.passing(state, ask, each, now) for each in holders}
         available = reservations.available(state.cache, ask, [r for r in ahead if not ahead[r]])
         match verdict := does_it_fit(state.cache, ask.app, ask.occupants, ask.requests, available):
             case Fits(plan):

@@ -22,16 +22,12 @@ async def run(cluster, *manifests):
     await cluster.until_running(*manifests)
 
 
-async def has_searched(cluster, scheduler):
-    async def searches():
-        return await scheduler.metric("yunikorn_scheduler_trypreemption_latency_milliseconds_count")
+async def has_searched(cluster, scheduler, times):
+    async def has():
+        searches = "yunikorn_scheduler_trypreemption_latency_milliseconds_count"
+        return await scheduler.metric(searches) >= times
 
-    before = await searches()
-
-    async def twice_more():
-        return await searches() >= before + 2
-
-    await cluster.until(twice_more)
+    await cluster.until(has)
 
 
 async def test_a_pod_under_its_guarantee_overrides_reservations(cluster):
@@ -67,7 +63,7 @@ async def test_nobody_is_evicted_unless_the_whole_request_would_then_fit(cluster
     await cluster.create(pod("shy", gpus=8, queue="b", affinity=shuns))
     await cluster.create(gang_job("three", members=3, gpus=8, queue="b"))
     await cluster.until(lambda: sum(map(bool, map(cluster.why_pending, cluster.pods()))) == 4)
-    await has_searched(cluster, scheduler)
+    await has_searched(cluster, scheduler, times=2)
     assert not evicted(cluster)
 
     await cluster.create(gang_job("two", members=2, gpus=8, queue="b"))

@@ -1,0 +1,242 @@
+"""A full cluster with a backlog, on the virtual driver: what an ending or a reload costs in CPU.
+
+Pods end twice a second, and all that the engine does meanwhile counts: timers, conditions and
+events too. Each case runs in a process of its own, whose peak memory is then the case's.
+"""
+
+import gc
+import os
+import random
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from enum import StrEnum
+from multiprocessing import get_context
+from pathlib import Path
+
+from bench import workloads
+from bench.report import Target, progress, save
+from bench.stage import BenchError
+from bench.stored import stored
+from bench.usage import peak_mib
+from reconciler import garbage
+from reconciler.kube.api import Json
+from reconciler.kube.kinds import PODS
+from reconciler.model.meta import format_time
+from reconciler.model.tuning import Tuning
+from reconciler.quiet import without_logs
+from reconciler.simulation.driver import Driver
+from tests.support.manifests import GPU, config_map, gang, manifest, node, pod, task_group
+from tests.support.queues import queue, queues_yaml
+
+ENDINGS = 60
+_APART_SECONDS = 0.5
+_SETTLING_SECONDS = 45  # past the delays of reservations and preemption
+
+
+class Case(StrEnum):
+    GANGS = "gangs"
+    TEN_TIMES_THE_GANGS = "gangs-x10"
+    PREEMPTING = "preempting"
+    NO_VICTIMS = "no-victims"
+    SIZES = "sizes"
+    TEN_TIMES_THE_SIZES = "sizes-x10"
+    INTAKE = "intake"
+    AT_MAX = "at-max"
+    RELOAD = "reload"
+    LARGE_GANG = "large-gang"
+
+
+class _Cluster(Driver):
+    def __init__(self, nodes: Sequence[Json], queues: str = "") -> None:
+        super().__init__(Tuning())
+        self.keys_per_turn, self.longest_ms = 64, 0.0
+        self.add(manifest("v1", "Namespace", "default"), *nodes)
+        self.config = self.store.create(config_map("yunikorn-configs", {"queues.yaml": queues}))
+        self.start()
+        self.lead()
+
+    def add(self, *objects: Json) -> list[Json]:
+        return list(map(self.store.create, objects))
+
+    def run(self, seconds: float) -> float:
+        """Returns the CPU that it took, in ms."""
+        end, before, last = self.now + seconds, time.process_time(), time.perf_counter()
+        while self.step() or self.tick(end):
+            now = time.perf_counter()
+            self.longest_ms, last = max(self.longest_ms, 1000 * (now - last)), now
+        if faults := self.engine.replica.tally["faults"]:
+            raise BenchError(f"The scheduler met {faults} faults.")
+        return 1000 * (time.process_time() - before)
+
+    def settle(self) -> None:
+        self.run(_SETTLING_SECONDS)
+        gc.collect()
+        gc.freeze()  # the store's objects are an API server's, and no burden on a real replica
+
+    def per_ending(self, running: list[Json]) -> float:
+        self.settle()
+        spent = 0.0
+        for each in random.Random(0).sample(running, count := min(ENDINGS, len(running))):
+            self.store.end(each)
+            spent += self.run(_APART_SECONDS)
+        return spent / count
+
+    def count(self, prefix: str) -> int:
+        return sum(n for name, n in self.engine.replica.tally.items() if name.startswith(prefix))
+
+
+def _gangs(nodes: int, gangs: int, bound: float) -> tuple[_Cluster, list[Target]]:
+    full = workloads.full(nodes, gangs)
+    cluster = _Cluster(full.nodes, full.config[0]["data"]["queues.yaml"])
+    running = cluster.add(*full.running)
+    cluster.add(*full.backlog)
+    name = f"{nodes:,} nodes, {gangs:,} gangs: ms an ending"
+    return cluster, [Target(name, cluster.per_ending(running), bound)]
+
+
+def _preempting(scale: float) -> tuple[_Cluster, list[Target]]:
+    full = workloads.full(_scaled(100, scale), _scaled(500, scale), borrowed=True)
+    cluster = _Cluster(full.nodes, full.config[0]["data"]["queues.yaml"])
+    cluster.add(*full.running, *full.backlog)
+    cluster.run(20)
+    spent, victims = cluster.run(120), cluster.count("victims")
+    return cluster, [Target(f"Preempting {victims} pods: ms a victim", spent / victims, 20)]
+
+
+def _no_victims(scale: float) -> tuple[_Cluster, list[Target]]:
+    nodes = workloads.nodes(_scaled(1000, scale))
+    cluster = _Cluster(nodes, queues_yaml(queue("owed", guaranteed=10**5), queue("other")))
+    for each in nodes:
+        name = each["metadata"]["name"]
+        cluster.add(
+            *(pod(f"{name}-{i}", cpu=16, node=name, queue="other", priority=1) for i in range(4))
+        )
+    cluster.add(
+        *(pod(f"size-{i}", cpu=f"{1000 + i}m", queue="owed") for i in range(_scaled(600, scale)))
+    )
+    cluster.settle()
+    idle = cluster.run(600) / 600 / 10
+    cluster.add(pod("new", cpu=2, queue="owed"))
+    return cluster, [
+        Target("No victim allowed: % of a core", idle, 1),
+        Target("No victim allowed: ms to a new pod's condition", cluster.run(0), 1000),
+    ]
+
+
+def _filled(queues: str = "") -> tuple[_Cluster, list[Json]]:
+    cluster = _Cluster(
+        [node(f"node-{index}", cpu=16, memory="64Gi") for index in range(100)], queues
+    )
+    pods = (
+        pod(f"on-{index}", cpu=2, memory="4Gi", node=f"node-{index % 100}") for index in range(800)
+    )
+    return cluster, cluster.add(*pods)
+
+
+def _of_its_own_size(index: int) -> Json:
+    return pod(f"size-{index}", cpu=f"{1001 + index % 997}m", memory=f"{1024 + index // 997}Mi")
+
+
+def _sizes(count: int) -> tuple[_Cluster, list[Target]]:
+    cluster, running = _filled()
+    cluster.add(*map(_of_its_own_size, range(count)))
+    return cluster, [Target(f"{count:,} sizes: ms an ending", cluster.per_ending(running), 10)]
+
+
+def _intake(count: int) -> tuple[_Cluster, list[Target]]:
+    """The waiting pods are kept in no store, so that the memory is the engine's."""
+    cluster, _ = _filled()
+    cluster.run(1)
+    cluster.send = lambda write, answer: answer(None)
+    began, created = time.process_time(), {"creationTimestamp": format_time(cluster.now)}
+    for index in range(count):
+        obj = stored(_of_its_own_size(index), index + 10**6)
+        obj["metadata"] |= {"namespace": "default", **created}
+        cluster.engine.put(PODS, obj, cluster.now)
+    cluster.run(_SETTLING_SECONDS)
+    return cluster, [
+        Target(f"Taking in {count:,} sizes: s", time.process_time() - began, 30),
+        Target(f"Taking in {count:,} sizes: MiB", peak_mib(os.getpid()), 400),
+    ]
+
+
+def _at_max(count: int) -> tuple[_Cluster, list[Target]]:
+    """The nodes are full, and the max would let a few more run."""
+    cluster, running = _filled(queues_yaml(queue("default", max=1700)))
+    cluster.add(*(pod(f"same-{index}", cpu=2, memory="4Gi") for index in range(count)))
+    return cluster, [
+        Target(f"{count:,} under a max: ms an ending", cluster.per_ending(running), 10)
+    ]
+
+
+def _reload(count: int) -> tuple[_Cluster, list[Target]]:
+    def limits(most: int) -> str:
+        return queues_yaml(*(queue(f"q{index}", max=most) for index in range(count)))
+
+    cluster = _Cluster(workloads.nodes(100), limits(1))
+    cluster.add(*(pod(f"q{i}-{n}", queue=f"q{i}") for n in range(2) for i in range(count)))
+    cluster.settle()
+    cluster.store.patch(cluster.config, {"data": {"queues.yaml": limits(2)}})
+    seconds = cluster.run(5) / 1000
+    if cluster.count("pods bound") != 2 * count:
+        raise BenchError("The reload has not let every pod run.")
+    return cluster, [Target(f"Raising the max of {count:,} queues: s", seconds, 1)]
+
+
+def _large_gang(members: int) -> tuple[_Cluster, list[Target]]:
+    cluster = _Cluster([node(f"node-{i}", cpu=64, gpus=8) for i in range(members // 8 + 1)])
+    marks = gang(task_group("workers", members, resources={GPU: 1}))
+    cluster.add(
+        *(pod(f"member-{i}", app="large", gpus=1, annotations=marks) for i in range(members))
+    )
+    cluster.run(_SETTLING_SECONDS)
+    if cluster.count("pods bound") != members:
+        raise BenchError("The gang has not started.")
+    return cluster, []
+
+
+def _scaled(count: int, scale: float) -> int:
+    return max(round(count * scale), 20)
+
+
+_CASES: dict[Case, Callable[[float], tuple[_Cluster, list[Target]]]] = {
+    Case.GANGS: lambda scale: _gangs(_scaled(100, scale), _scaled(500, scale), 10),
+    Case.TEN_TIMES_THE_GANGS: lambda scale: _gangs(_scaled(1000, scale), _scaled(5000, scale), 20),
+    Case.PREEMPTING: _preempting,
+    Case.NO_VICTIMS: _no_victims,
+    Case.SIZES: lambda scale: _sizes(_scaled(10_000, scale)),
+    Case.TEN_TIMES_THE_SIZES: lambda scale: _sizes(_scaled(100_000, scale)),
+    Case.INTAKE: lambda scale: _intake(_scaled(100_000, scale)),
+    Case.AT_MAX: lambda scale: _at_max(_scaled(100_000, scale)),
+    Case.RELOAD: lambda scale: _reload(_scaled(2000, scale)),
+    Case.LARGE_GANG: lambda scale: _large_gang(_scaled(10_000, scale)),
+}
+
+
+def run_case(case: Case, scale: float) -> list[Target]:
+    garbage.tune_collector()
+    with without_logs():
+        cluster, targets = _CASES[case](scale)
+    return [*targets, Target(f"{case}: longest step, ms", cluster.longest_ms, 100)]
+
+
+def measure(cases: Sequence[Case], scale: float) -> dict[Case, list[Target]]:
+    results = {}
+    for case in cases:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            results[case] = pool.submit(run_case, case, scale).result()
+        progress("; ".join(f"{each.name} {each.measured:.3g}" for each in results[case]))
+    return results
+
+
+def report(results: dict[Case, list[Target]], path: Path) -> str:
+    targets = [each for of_case in results.values() for each in of_case]
+    for small, large in (
+        (Case.GANGS, Case.TEN_TIMES_THE_GANGS),
+        (Case.SIZES, Case.TEN_TIMES_THE_SIZES),
+    ):
+        if small in results and large in results:
+            ratio = results[large][0].measured / results[small][0].measured
+            targets.append(Target(f"Ten times the {small}: times the cost", ratio, 3))
+    return save(path, [], targets)
