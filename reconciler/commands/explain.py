@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reconciler.commands.asking import UsersNamespace, asks_the_scheduler
-from reconciler.commands.output import as_data, printable
+from reconciler.commands.output import as_data, duration, printable
 from reconciler.model.json import Json
-from reconciler.model.meta import format_time
+from reconciler.model.meta import format_time, parse_time
 from reconciler.model.quantity import format_amount
 from reconciler.model.resources import describe
 
@@ -90,6 +90,7 @@ def _rows(answer: Json, now: float) -> Iterator[tuple[str, str]]:
         yield "Application", f"{app['id']}, of user {app['user']} in queue {app['queue']}"
     if answer["state"] != "waiting":
         return
+    yield from _when(answer, now)
     yield "Asks for", describe(answer["asks"])
     if answer["node"]:
         yield "Node", f"{answer['node']} is held for it"
@@ -113,6 +114,26 @@ def _rows(answer: Json, now: float) -> Iterator[tuple[str, str]]:
         yield "Preemption", answer["preemption"]
     if timeout := answer["timeout"]:
         yield "Timeout", _timeout(timeout, now)
+
+
+def _when(answer: Json, now: float) -> Iterator[tuple[str, str]]:
+    """An older scheduler gives none of these fields."""
+    expected, promised = answer.get("expectedStart"), answer.get("startsBy")
+    unknown = answer.get("startUnknown")
+    if expected or unknown:
+        yield "Expected", _moment(parse_time(expected), now) if expected else f"unknown: {unknown}"
+    if promised:
+        yield "Starts by", _moment(parse_time(promised), now)
+    elif expected and unknown:
+        yield "Starts by", f"no promise: {unknown}"
+    for index, each in enumerate(answer.get("waitsFor", ())):
+        ends = [
+            f"{label} {duration(parse_time(each[key]) - now)}"
+            for key, label in (("expectedEnd", "expected to end in"), ("endsBy", "gone within"))
+            if each[key]
+        ]
+        pod = f"{each['namespace']}/{each['pod']} on {each['node']}"
+        yield "" if index else "Waits for", ", ".join([pod, *(ends or ["with no known end"])])
 
 
 def _limit(limit: Json) -> str:
@@ -153,4 +174,4 @@ def _timeout(timeout: Json, now: float) -> str:
 
 
 def _moment(seconds: float, now: float) -> str:
-    return f"{format_time(seconds)} (in {max(seconds - now, 0):.0f} s)"
+    return f"{format_time(seconds)} (in {duration(seconds - now)})"

@@ -38,7 +38,7 @@ async def jobs(
     watch: Watch = False,
     no_headers: NoHeaders = False,
 ) -> None:
-    """List the jobs that run, and those that wait, with their place in line and why."""
+    """List the jobs that run, and those that wait, with their place, expected start and reason."""
     scope = None if all_namespaces else namespace or scheduler.users_namespace()
 
     async def fetch() -> Json:
@@ -72,7 +72,9 @@ def _row(job: Json, reply: Json, *, wide: bool) -> dict[str, str]:
         "SIZE": amounts(size, sorted(size.keys() - {"pods"}) if wide else scarcest(size, reply)),
         "STATE": job["state"],
         "WAITED": duration((job["started"] or now) - job["submitted"]),
+        "LEFT": duration(job["endsBy"] - now) if job["endsBy"] else NONE,
         "PLACE": str(job["position"] or NONE),
+        "START": f"~{duration(job['expectedStart'] - now)}" if job["expectedStart"] else NONE,
         "REASON": job["reason"] or NONE,
     }
     if wide:
@@ -82,5 +84,5 @@ def _row(job: Json, reply: Json, *, wide: bool) -> dict[str, str]:
 
 
 def _ended(job: Json) -> Json:
-    past = dict.fromkeys(("position", "reason", "message"))
+    past = dict.fromkeys(("endsBy", "position", "expectedStart", "reason", "message"))
     return job | past | {"state": "Ended", "pods": {"bound": 0, "pending": 0}}

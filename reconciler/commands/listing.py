@@ -57,9 +57,16 @@ async def show(listing: Listing, form: Form, *, watch: bool, headers: bool) -> N
     while watch:
         before = {listing.key(item): item for item in reply["items"]}
         reply = await _next_reply(listing)
-        changed = [item for item in reply["items"] if before.pop(listing.key(item), None) != item]
+        changed = [
+            item for item in reply["items"] if _differs(before.pop(listing.key(item), {}), item)
+        ]
         print_items([*map(listing.when_gone, before.values())] if listing.when_gone else [])
         print_items(changed)
+
+
+def _differs(old: Json, new: Json) -> bool:
+    """An estimate can drift with the clock, and is not worth a row."""
+    return any(old.get(name) != value for name, value in new.items() if name != "expectedStart")
 
 
 async def _next_reply(listing: Listing) -> Json:

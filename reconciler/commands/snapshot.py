@@ -9,6 +9,7 @@ from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import NAMESPACES, NODES, PODS, Kind
 from reconciler.lifecycle.access import each_listed
 from reconciler.model.json import Json
+from reconciler.model.records import RunTimeHistory
 from reconciler.model.tuning import Tuning
 from reconciler.permissions import WATCHED
 from reconciler.policy.webhooks.review import Caller
@@ -29,8 +30,15 @@ async def take_snapshot(scheduler: Scheduler, *, as_submitter: bool) -> Snapshot
             caller = await _caller(api) if as_submitter and settings["webhooks"] else None
     except (NoCredentials, ApiError) as error:
         raise NoAnswer(f"what-if needs a listing of the cluster: {error}") from error
-    tuning, route_all = Tuning(**settings["tuning"]), settings["routeAllNamespaces"]
-    return Snapshot(time.time(), objects, config["inForce"]["data"], tuning, caller, route_all)
+    return Snapshot(
+        now=time.time(),
+        objects=objects,
+        config=config["inForce"]["data"],
+        tuning=Tuning(**settings["tuning"]),
+        caller=caller,
+        route_all=settings["routeAllNamespaces"],
+        run_times=RunTimeHistory(runs=settings["runTimes"]),
+    )
 
 
 async def _list_all(api: Api) -> list[Json]:

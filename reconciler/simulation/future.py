@@ -11,6 +11,7 @@ from reconciler.model.config.configmaps import OVERRIDES_NAME
 from reconciler.model.config.service import POLICY_GROUP
 from reconciler.model.json import Json
 from reconciler.model.meta import parse_time
+from reconciler.model.records import RunTimeHistory
 from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks.review import Caller
@@ -22,6 +23,7 @@ from reconciler.simulation import workloads
 from reconciler.simulation.jobs import BadInput
 from reconciler.simulation.running import Simulator
 from reconciler.simulation.store import Key, has_ended, merged
+from reconciler.state.run_times import RunTimes
 
 _REJECTED = "ApplicationRejected"
 _QUIET_SECONDS = 1000
@@ -39,6 +41,7 @@ class Snapshot:
     tuning: Tuning = field(default_factory=Tuning)
     caller: Caller | None = None  # whom the webhook would see, if there is one
     route_all: bool = False
+    run_times: RunTimeHistory = field(default_factory=RunTimeHistory)
 
 
 @dataclass(slots=True)
@@ -72,6 +75,10 @@ class Future:
             self._store.objects[obj["kind"]][self._store.key(obj)] = obj | {"metadata": meta}
         self.simulator.start()
         self.cache = self.simulator.engine.cache
+        # This one learns nothing more, so that a pod runs for as long in each future.
+        self._run_times = RunTimes()
+        for each in (self._run_times, self.cache.run_times):
+            each.restore(snapshot.run_times)
         for pod in self._store.objects["Pod"].values():
             self._adopt(pod)
         self._store.changed.subscribe(self._follow)
@@ -129,13 +136,11 @@ class Future:
         self.simulator.move_to(self.next_moment)
 
     def fates(self) -> dict[Key, Fate]:
-        state = self.simulator.engine.replica.leading
-        assert state is not None
         for pod in self.cache.pods.values():
             fate = self._fates.get((pod.namespace, pod.name))
             if fate is None or not pod.pending:
                 continue
-            wait = state.reports.waits.get(pod.uid)
+            wait = self.simulator.state.reports.waits.get(pod.uid)
             if wait and wait.reason == _REJECTED:
                 fate.rejected = wait.detail
                 continue
@@ -214,9 +219,18 @@ class Future:
             self._at(end, pod, self._store.end)
 
     def _end_of(self, pod: Json) -> float:
-        started = pod["status"].get("startTime")
+        """A guess that has been outlived doubles, as the scheduler's do."""
+        now, uid, status = self._clock.now, uid_of(pod), pod["status"]
+        started = parse_time(status["startTime"]) if "startTime" in status else now
+        known, app = self.cache.pods.get(uid), self.cache.apps.of_pod.get(uid)
+        guess = None
+        if known and app and not known.restarts_always:
+            given = known.ours.expected_seconds if known.node else None
+            guess = given or self._run_times.expected(app, known)
+        while guess and started + guess <= now:
+            guess *= 2
         limit: float = pod["spec"].get("activeDeadlineSeconds", math.inf)
-        return (parse_time(started) if started else self._clock.now) + limit
+        return started + min(limit, guess or math.inf)
 
     def _at(self, when: float, pod: Json, action: Callable[[Json], object]) -> None:
         def act() -> None:

@@ -16,6 +16,8 @@ from reconciler.model.config.configmaps import OVERRIDES_NAME, read_data
 from reconciler.model.json import Json
 from reconciler.model.resources import Resources
 from reconciler.model.tuning import Tuning
+from reconciler.policy import promises
+from reconciler.policy.estimates import estimate
 from reconciler.quiet import without_logs
 from reconciler.sandbox.objects import Change, uid_of
 from reconciler.simulation.driver import EPOCH
@@ -23,6 +25,7 @@ from reconciler.simulation.jobs import BadInput, Job, Skipped, pods_of
 from reconciler.simulation.nodes import MAX_NODES, Capacity
 from reconciler.simulation.running import Simulator
 from reconciler.simulation.store import has_ended
+from reconciler.state.leader import LeaderState
 
 PATIENCE_SECONDS = 86_400
 """How long jobs may wait on an idle cluster, after the last has come, before the replay ends."""
@@ -48,6 +51,7 @@ class Result:
     end: float | None = None
     nodes: tuple[str, ...] = ()  # in rank order
     estimate: float | None = None  # the start that was expected at submission
+    starts_by: float | None = None  # the earliest start that it was ever promised
     preempted: tuple[tuple[float, float], ...] = ()  # when each lost run began and ended
     started_in_part: bool = False
     why_not: str | None = None  # why it never started
@@ -126,6 +130,7 @@ class _Replay:
         self._submitted = self._done = self._running = 0
         self._attempts: dict[str, _Attempt] = {}  # by application
         self._partly_bound: set[_Attempt] = set()
+        self._newcomers: list[_Attempt] = []
         self._last_change = self._clock.now
         # The nodes were there long before, so that none counts as just bought for a gang.
         self._offset = EPOCH + PATIENCE_SECONDS - math.floor(results[0].job.submit)
@@ -138,6 +143,9 @@ class _Replay:
         self._submit_due()
         while True:
             simulator.settle()
+            self._note_promises()
+            while self._newcomers:
+                self._note_estimate(self._newcomers.pop())
             while self._partly_bound:
                 self._partly_bound.pop().result.started_in_part = True
             if self._is_over():
@@ -154,6 +162,10 @@ class _Replay:
         return not self._attempts or self._simulator.next_deadline > given_up_at
 
     @property
+    def _state(self) -> LeaderState:
+        return self._simulator.state
+
+    @property
     def _now(self) -> float:
         return round(self._clock.now - self._offset, 3)
 
@@ -164,12 +176,13 @@ class _Replay:
                 self._clock.at(due, self._submit_due)
                 return
             self._submitted += 1
-            self._submit(result, f"job-{self._submitted}")
+            self._newcomers.append(self._submit(result, f"job-{self._submitted}"))
 
-    def _submit(self, result: Result, application: str) -> None:
+    def _submit(self, result: Result, application: str) -> _Attempt:
         pods = pods_of(result.job, application, limits=self._limits)
         attempt = _Attempt(result, application, list(map(self._store.create, pods)))
         self._attempts[application], self._last_change = attempt, self._clock.now
+        return attempt
 
     def _follow(self, kind: str, change: Change, pod: Json) -> None:
         meta = pod["metadata"]
@@ -241,8 +254,24 @@ class _Replay:
         if app is not None:
             attempt.result.queue = app.account.queue.path
 
+    def _note_estimate(self, attempt: _Attempt) -> None:
+        uid, state = uid_of(attempt.pods[0]), self._state
+        asks, app = state.backlog.asks, state.cache.apps.of_pod.get(uid)
+        if attempt.start is not None:
+            attempt.result.estimate = attempt.start
+        elif app and (ask := asks.get(uid) or asks.get(app)):
+            start = estimate(state, ask, self._clock.now).expected_start
+            attempt.result.estimate = start and round(start - self._offset, 3)
+
+    def _note_promises(self) -> None:
+        """Those that stand at rest, which a user could have seen."""
+        for reservation in self._state.reservations:
+            promised = promises.starts_by(reservation)
+            if promised and (attempt := self._attempts.get(reservation.ask.app.key.id)):
+                result = attempt.result
+                if not result.preempted:
+                    result.starts_by = min(promised - self._offset, result.starts_by or math.inf)
+
     def _why_waiting(self, attempt: _Attempt) -> str:
-        state = self._simulator.engine.replica.leading
-        assert state is not None
-        waits = (state.reports.waits.get(uid_of(pod)) for pod in attempt.pods)
+        waits = (self._state.reports.waits.get(uid_of(pod)) for pod in attempt.pods)
         return next((wait.message for wait in waits if wait), "the scheduler gave no reason")

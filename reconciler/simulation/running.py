@@ -5,6 +5,7 @@ from collections import Counter
 
 from reconciler.model.tuning import Tuning
 from reconciler.simulation.driver import EPOCH, LATE, Driver
+from reconciler.state.leader import LeaderState
 
 
 class Simulator(Driver):
@@ -16,6 +17,11 @@ class Simulator(Driver):
     def start(self) -> None:
         super().start()
         self.engine.faulted.subscribe(self._note_fault)
+
+    @property
+    def state(self) -> LeaderState:
+        assert self.engine.replica.leading is not None
+        return self.engine.replica.leading
 
     def settle(self) -> None:
         """Do all that is due now."""

@@ -1,9 +1,10 @@
 """The figures of a replay, and its rows. docs/simulation.md defines each."""
 
 import csv
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple, TextIO
 
 from reconciler.model.json import Json
@@ -60,6 +61,7 @@ def summarise(replayed: Replayed) -> Json:
             "largeJobsMeanWait": _mean(each.wait for each in ran if is_large(each.job)),
             "gangsStartedInPart": sum(each.started_in_part for each in group),
             "preemptions": sum(len(each.preempted) for each in group),
+            **_foresight(group),
         }
 
     return {
@@ -78,6 +80,22 @@ def summarise(replayed: Replayed) -> Json:
     }
 
 
+def _foresight(results: Sequence[Result]) -> Json:
+    """A job that starts at once has an estimate that cannot be wrong, so it is left out."""
+    starts = [(each, math.inf if not each.runs else each.runs[0][0]) for each in results]
+    kept = [start <= each.starts_by for each, start in starts if each.starts_by is not None]
+    waited = [(each, start) for each, start in starts if each.job.submit + 1 <= start < math.inf]
+    errors = [abs(start - each.estimate) for each, start in waited if each.estimate is not None]
+    return {
+        "promises": len(kept),
+        "brokenPromises": kept.count(False),
+        "jobsThatWaited": len(waited),
+        "estimates": len(errors),
+        "meanEstimateError": _mean(errors),
+        "medianEstimateError": round(median(errors), 3) if errors else None,
+    }
+
+
 def show(name: str, figure: float | None) -> str:
     """One of `FIGURES`, for people."""
     return "-" if figure is None else FIGURES[name].format.format(figure)
@@ -85,10 +103,19 @@ def show(name: str, figure: float | None) -> str:
 
 def headline(summary: Json) -> str:
     skipped, never = len(summary["skipped"]), len(summary["neverStarted"])
+    errors = (
+        f", off by {summary['medianEstimateError']:,.0f}s at the median and "
+        f"{summary['meanEstimateError']:,.0f}s on average"
+        if summary["estimates"]
+        else ""
+    )
     return (
         f"{summary['jobs'] - never:,} job(s) ran on {summary['nodes']:,} node(s) in "
         f"{summary['seconds'] / 86_400:,.1f} days; {skipped:,} skipped, {never:,} never started. "
-        f"Utilisation is of {summary['resource']}."
+        f"Utilisation is of {summary['resource']}.\n"
+        f"{summary['estimates']:,} of the {summary['jobsThatWaited']:,} that waited had an "
+        f"expected start{errors}. "
+        f"{summary['brokenPromises']:,} of {summary['promises']:,} promised start(s) were missed."
     )
 
 

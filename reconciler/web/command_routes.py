@@ -27,10 +27,12 @@ def command_routes() -> dict[str, Handler]:
 
 async def _settings(request: web.Request) -> web.StreamResponse:
     """What `what-if` needs in order to decide as this scheduler does."""
-    settings = request.app[SITE].settings
+    site = request.app[SITE]
+    settings = site.settings
     reply = {
         "tuning": settings.model_dump(include=set(Tuning.model_fields), exclude_unset=True),
         "webhooks": settings.webhook_cert_dir is not None,
         "routeAllNamespaces": settings.route_all_namespaces,
+        "runTimes": site.cache.run_times.history.runs,
     }
     return await send(request, reply)

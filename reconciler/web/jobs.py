@@ -1,10 +1,11 @@
 """Jobs and queues as the command line lists them. docs/commands.md describes the routes."""
 
 import asyncio
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from aiohttp import web
 
@@ -12,6 +13,7 @@ from reconciler.model.config.tree import lineage
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate
+from reconciler.policy.estimates import estimate
 from reconciler.policy.explain import explain
 from reconciler.policy.order import cluster_size, rank_ask
 from reconciler.policy.quota import OVER_QUOTA
@@ -25,6 +27,8 @@ from reconciler.state.reports import UNSCHEDULABLE, Wait
 from reconciler.web.replies import in_turns, send, sift
 from reconciler.web.site import SITE, Site
 
+_ESTIMATING_SECONDS = 0.25  # of each reply
+
 
 @dataclass(slots=True)
 class _Job:
@@ -36,6 +40,9 @@ class _Job:
     bound: list[Pod] = field(default_factory=list)
     used: dict[str, int] = field(default_factory=dict)
     asked: dict[str, int] = field(default_factory=dict)
+    first: Ask | None = None  # in line
+    position: int | None = None
+    expected_start: float | None = None
 
 
 async def list_jobs(request: web.Request) -> web.StreamResponse:
@@ -49,7 +56,11 @@ async def list_jobs(request: web.Request) -> web.StreamResponse:
             jobs, lambda job: not paths.isdisjoint(lineage(job.app.account.queue.path))
         )
     positions = await _positions(state)
-    items = (_describe(state, job, positions) for job in jobs)
+    async for batch in in_turns(jobs):
+        for job in batch:
+            _find_in_line(state, job, positions)
+    await _estimate_the_first(site, state, jobs)
+    items = (_describe(state, job) for job in jobs)
     return await send(request, _legend(site) | {"items": items})
 
 
@@ -167,11 +178,28 @@ async def _positions(state: LeaderState) -> dict[Ask, int]:
     return positions
 
 
-def _describe(state: LeaderState, job: _Job, positions: dict[Ask, int]) -> Json:
-    app, wait = job.app, _wait_of(state, job)
-    owners: list[Owner] = [app, *(pod.uid for pod in job.pending)]
+def _find_in_line(state: LeaderState, job: _Job, positions: dict[Ask, int]) -> None:
+    owners: list[Owner] = [job.app, *(pod.uid for pod in job.pending)]
     asks = (ask for owner in owners if (ask := state.backlog.asks.get(owner)) in positions)
-    first = min(filter(None, asks), key=positions.__getitem__, default=None)
+    job.first = min(filter(None, asks), key=positions.__getitem__, default=None)
+    job.position = positions[job.first] if job.first else None
+
+
+async def _estimate_the_first(site: Site, state: LeaderState, jobs: list[_Job]) -> None:
+    spent = 0.0
+    for job in sorted((job for job in jobs if job.position), key=attrgetter("position")):
+        await asyncio.sleep(0)
+        if spent > _ESTIMATING_SECONDS or site.replica.leading is not state:
+            return
+        if job.first and state.backlog.asks.get(job.first.owner) is job.first:
+            began = time.thread_time()
+            job.expected_start = estimate(state, job.first, site.clock()).expected_start
+            spent += time.thread_time() - began
+
+
+def _describe(state: LeaderState, job: _Job) -> Json:
+    app, wait = job.app, _wait_of(state, job)
+    ends = [_start_of(pod) + pod.deadline for pod in job.bound if pod.deadline]
     return {
         "namespace": app.key.namespace,
         "name": job.workload.name,
@@ -185,8 +213,10 @@ def _describe(state: LeaderState, job: _Job, positions: dict[Ask, int]) -> Json:
         "pending": job.asked,
         "nodes": sorted({pod.node for pod in job.bound if pod.node}),
         "submitted": min(pod.created for pod in (*job.bound, *job.pending)),
-        "started": min((pod.ours.bound_at or pod.created for pod in job.bound), default=None),
-        "position": first and positions[first],
+        "started": min((_start_of(pod) for pod in job.bound), default=None),
+        "endsBy": max(ends) if ends and len(ends) == len(job.bound) else None,
+        "position": job.position,
+        "expectedStart": job.expected_start,
         "reason": wait and wait.reason,
         "message": wait and wait.message,
     }
@@ -195,6 +225,10 @@ def _describe(state: LeaderState, job: _Job, positions: dict[Ask, int]) -> Json:
 def _wait_of(state: LeaderState, job: _Job) -> Wait | None:
     ask, pod = state.backlog.asks.get(job.app), _oldest(job.pending)
     return (ask and ask.wait) or (state.reports.waits.get(pod.uid) if pod else None)
+
+
+def _start_of(pod: Pod) -> float:
+    return pod.started or pod.ours.bound_at or pod.created
 
 
 def _oldest(pods: Iterable[Pod]) -> Pod | None:

@@ -1,3 +1,5 @@
+from reconciler.commands.explain import as_text
+from reconciler.model.meta import format_time
 from reconciler.policy.explain import explain
 from tests.support.manifests import GPU, gang_job, job, pod, priority_class, taint
 
@@ -83,3 +85,19 @@ async def test_room_is_free_reserved_or_unusable_by_rack(world, get):
     assert room["items"][1]["largestGang"] == {"members": 1, "each": 4}
     assert len((await get(f"/reconciler/room?selector={RACK}=a"))["items"]) == 1
     assert "They have cpu" in (await get("/reconciler/room?resource=gpus", 400))["message"]
+
+
+async def test_jobs_and_explain_say_when_work_ends_and_when_the_next_starts(world, get):
+    began = world.now
+    world.add_nodes(1)
+    world.add(pod("running", cpu=8, activeDeadlineSeconds=3600, terminationGracePeriodSeconds=0))
+    world.add(pod("next", cpu=8))
+    world.advance(60)
+
+    running, waiting = (await get("/reconciler/jobs"))["items"]
+    text = as_text(await get("/reconciler/explain/default/job/next"), world.now)
+
+    assert running["endsBy"] == waiting["expectedStart"] == began + 3600
+    assert f"Expected     {format_time(began + 3600)} (in 59m)" in text
+    assert f"Starts by    {format_time(began + 3610)}" in text
+    assert "Waits for    default/running on node-0, expected to end in 59m" in text

@@ -165,3 +165,28 @@ def test_the_report_of_many_jobs_in_many_queues_is_small():
     replayed = Replayed(results, [], 1000, {"cpu": 1_000_000}, Counter())
 
     assert len(render("many", replayed, summarise(replayed))) < 100_000
+
+
+def test_the_estimate_is_the_start_that_was_expected_at_submission():
+    replayed = run([Job("first", 0, 400, 4, limit=1000), Job("next", 10, 50, 4, limit=100)])
+
+    summary = summarise(replayed)
+    assert [(each.estimate, each.start) for each in replayed.results] == [(0, 0), (1000, 400)]
+    assert (summary["estimates"], summary["meanEstimateError"]) == (1, 600)
+    assert (summary["promises"], summary["brokenPromises"]) == (1, 0)
+
+
+def test_with_no_limit_and_no_history_there_is_no_estimate():
+    replayed = run([Job("first", 0, 400, 4, limit=1000), Job("next", 10, 50, 4)], limits=False)
+
+    summary = summarise(replayed)
+    assert replayed.results[1].estimate is None
+    assert (summary["jobsThatWaited"], summary["estimates"], summary["promises"]) == (1, 0, 0)
+
+
+def test_a_promise_that_a_higher_priority_overrides_is_counted():
+    jobs = [Job("first", 0, 1000, 4, limit=1000), Job("next", 10, 50, 4, limit=100)]
+
+    summary = summarise(run([*jobs, Job("urgent", 500, 600, 4, limit=600, priority=9)]))
+
+    assert summary["brokenPromises"] == 1

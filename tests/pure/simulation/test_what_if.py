@@ -30,7 +30,8 @@ def ask(world):
         # Or else these UIDs would be given out again, by the store that what-if makes.
         listed = json.loads(json.dumps(listed).replace('"uid-', '"listed-'))
         untouched = copy.deepcopy(listed)
-        snapshot = Snapshot(world.now, listed, dict(world.cache.config.data), caller=caller)
+        config, history = dict(world.cache.config.data), world.cache.run_times.history
+        snapshot = Snapshot(world.now, listed, config, caller=caller, run_times=history)
         result = what_if(snapshot, Change(objects=list(map(here, objects)), **change), budget)
         assert (result["engineFaults"], listed) == ([], untouched)
         return result | {"pods": {each["name"]: each for each in result["pods"]}}
@@ -50,6 +51,16 @@ def test_a_manifest_starts_when_the_running_work_reaches_its_limit(world, ask):
 
     assert changes(result) == {"new-0": "starts", "new-1": "starts"}
     assert result["pods"]["new-0"]["after"]["startsIn"] == 600
+
+
+def test_a_pod_with_no_limit_ends_when_the_scheduler_expects_it_to(world, ask):
+    world.add_nodes(1)
+    world.add(pod("earlier", cpu=8, run_seconds=300))
+    world.advance(400)
+    world.add(pod("running", cpu=8))
+    world.advance(100)
+
+    assert ask(pod("new", cpu=8))["pods"]["new"]["after"]["startsIn"] == pytest.approx(200, abs=1)
 
 
 def test_work_behind_a_pod_that_never_ends_waits_and_says_why(world, ask):
