@@ -115,9 +115,11 @@ def _as_text(result: Json, *, wide: bool) -> str:
     alike = defaultdict[tuple[str, ...], list[str]](list)
     for pod in sorted(result["pods"], key=lambda pod: _GRAVEST_FIRST.index(pod["change"])):
         before, after = pod["before"], pod["after"]
-        queues = dict.fromkeys(each["queue"] or NONE for each in (before, after) if each)
+        queues = dict.fromkeys(each["queue"] for each in (before, after) if each and each["queue"])
         fates = _fate(before), _fate(after), after["message"] or NONE
-        alike[pod["change"], pod["namespace"], "->".join(queues), *fates].append(pod["name"])
+        alike[pod["change"], pod["namespace"], "->".join(queues) or NONE, *fates].append(
+            pod["name"]
+        )
     rows = [
         [change, namespace, pods, *rest]
         for (change, namespace, *rest), names in alike.items()
