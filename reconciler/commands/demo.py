@@ -27,7 +27,7 @@ def demo(
         bool, typer.Option("--yes", "-y", help="With --kubeconfig, do not ask first.")
     ] = False,
 ) -> None:
-    """Run the example gangs on simulated nodes, and kill the leader halfway."""
+    """Run the example gangs on simulated nodes, kill the leader halfway, and backfill."""
     from reconciler.sandbox.demo import run_demo
 
     open_stage = _local() if kubeconfig is None else _guest(kubeconfig.absolute(), ask=not yes)

@@ -19,6 +19,7 @@ from reconciler.kube.kinds import LEASES, PODS
 from reconciler.kube.watch import Mirror
 from reconciler.model.json import Json
 from reconciler.model.keys import RECORDED_QUEUE
+from reconciler.sandbox.backfill_scene import show_backfill
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.evidence import Evidence, group_of, node_of
 from reconciler.sandbox.kubelet import Kubelet
@@ -139,6 +140,7 @@ class Demo:
         await self._submit_examples()
         await self._fail_over(leader, standby)
         await self._start_executors()
+        await show_backfill(self._stage, self.evidence, standby, self._until)
 
     async def stay(self) -> None:
         survivor = self._replicas[-1]

@@ -66,7 +66,9 @@ def all_children_end(demo, *, at_least):
             os.close(child)
 
 
-async def test_the_demo_runs_each_gang_in_its_teams_queue_and_leaves_nothing(start_demo, scratch):
+async def test_the_demo_runs_each_gang_in_its_queue_backfills_and_leaves_nothing(
+    start_demo, scratch
+):
     demo = start_demo()
     await until_it_says(demo, "placeholders hold their room")
     # etcd, the API server, the controller manager and a replica or two.
@@ -79,6 +81,13 @@ async def test_the_demo_runs_each_gang_in_its_teams_queue_and_leaves_nothing(sta
         ("ray", "root.platform", "4"),
         ("spark-pi", "root.analytics", "5"),
     }
+    assert re.findall(r"(\w+) +\W (\d+[hm]) +\W (\d) of", demo.log()) == [
+        ("earlier", "1h", "1"),
+        ("large", "8h", "0"),
+        ("long", "4h", "0"),
+        ("short", "10m", "1"),
+    ]
+    assert re.search(r"all [23] members of `large` started", demo.log())
     assert list(scratch.iterdir()) == []
 
 

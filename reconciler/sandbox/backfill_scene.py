@@ -1,0 +1,110 @@
+"""The demo's last scene: a short job uses the room that lies reserved for a large gang."""
+
+import json
+from collections.abc import Awaitable, Callable
+
+from reconciler.kube.kinds import PODS
+from reconciler.model import keys
+from reconciler.model.json import Json
+from reconciler.sandbox.errors import SandboxError
+from reconciler.sandbox.evidence import Evidence, node_of
+from reconciler.sandbox.narration import heading, say, show_table
+from reconciler.sandbox.nodes import GPU
+from reconciler.sandbox.objects import name_of
+from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.script import RUN_SECONDS
+from reconciler.sandbox.stage import NODE_SIZE, Stage
+
+Until = Callable[[Callable[[], bool], str], Awaitable[None]]
+
+_LIMITS = {"earlier": "1h", "large": "8h", "long": "4h", "short": "10m"}
+_WHOLE_NODE = {GPU: str(NODE_SIZE[GPU])}
+
+
+async def show_backfill(stage: Stage, evidence: Evidence, leader: Replica, until: Until) -> None:
+    def is_bound(job: str) -> bool:
+        return any(map(node_of, evidence.members(job)))
+
+    async def reserves() -> bool:
+        return bool(await leader.metric("reconciler_reservations"))
+
+    heading("A large gang waits, and a short job uses its idle room")
+    await until(lambda: set(_phases(evidence, "training")) == {"Succeeded"}, "the training to end")
+    taken = {node_of(pod) for pod in evidence.pods if _holds_gpus(pod)}
+    size = len(set(stage.nodes) - taken)
+    [earlier] = await stage.create([_pod("earlier")])
+    await until(lambda: evidence.started("earlier") == 1, "the earlier job to start")
+
+    await stage.create(_gang("large", size))
+    await leader.until(reserves, "reserving room for the large gang", 60)
+    say(
+        f"The gang `large` needs {size} whole nodes. `earlier` has one for up to "
+        f"{_LIMITS['earlier']}, so the rest lie reserved. Two more jobs come:"
+    )
+    await stage.create([_pod("long", run_seconds=10), _pod("short", run_seconds=1)])
+    await until(lambda: evidence.started("short") == 1, "the short job to start")
+    _show_jobs(evidence)
+    if is_bound("long") or is_bound("large"):
+        raise SandboxError("another job than the short one started in the reserved room.")
+
+    await until(lambda: _phases(evidence, "short") == ["Succeeded"], "the short job to end")
+    await stage.api.delete(PODS.path(stage.namespace, name_of(earlier)))
+    await until(lambda: evidence.started("large") == size, "the large gang to start")
+    say(
+        "`short` was sure to end in time, so it ran. `long` was not, so it waited. "
+        f"When `earlier` was deleted, all {size} members of `large` started.",
+        style="bold green",
+    )
+
+
+def _show_jobs(evidence: Evidence) -> None:
+    show_table(
+        ("Job", "Time limit", "Started", "Nodes"),
+        (
+            (
+                job,
+                limit,
+                f"{evidence.started(job)} of {len(evidence.members(job))}",
+                " ".join(node_of(pod) or "-" for pod in evidence.members(job)),
+            )
+            for job, limit in _LIMITS.items()
+        ),
+    )
+
+
+def _phases(evidence: Evidence, job: str) -> list[str]:
+    return [pod["status"]["phase"] for pod in evidence.members(job)]
+
+
+def _holds_gpus(pod: Json) -> bool:
+    limits = (each["resources"].get("limits", ()) for each in pod["spec"]["containers"])
+    return pod["status"]["phase"] == "Running" and any(GPU in each for each in limits)
+
+
+def _gang(job: str, size: int) -> list[Json]:
+    groups = json.dumps([{"name": "workers", "minMember": size, "minResource": _WHOLE_NODE}])
+    members = [_pod(job, run_seconds=10) for _ in range(size)]
+    for rank, member in enumerate(members):
+        member["metadata"]["name"] = f"{job}-{rank}"
+        member["metadata"]["annotations"] |= {
+            keys.TASK_GROUP_NAME: "workers",
+            keys.TASK_GROUPS: groups,
+        }
+    return members
+
+
+def _pod(job: str, *, run_seconds: int | None = None) -> Json:
+    annotations = {keys.TIME_LIMIT: _LIMITS[job]}
+    if run_seconds is not None:
+        annotations[RUN_SECONDS] = str(run_seconds)
+    container = {"name": "main", "image": "busybox:1.37", "resources": {"limits": _WHOLE_NODE}}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": job,
+            "labels": {keys.APP_ID: job, keys.QUEUE: "root.research"},
+            "annotations": annotations,
+        },
+        "spec": {"schedulerName": "yunikorn", "restartPolicy": "Never", "containers": [container]},
+    }
