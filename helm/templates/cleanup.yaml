@@ -29,7 +29,7 @@ rules:
     verbs: [get, delete]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [{{ $scheduler }}-last-good-config]
+    resourceNames: [{{ $scheduler }}-last-good-config, {{ $scheduler }}-run-times]
     verbs: [get, delete]
 {{- include "reconciler.bindings" (list . "-cleanup") }}
 ---
