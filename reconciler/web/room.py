@@ -11,10 +11,10 @@ from reconciler.model.selectors import parse_selector_text
 from reconciler.policy.order import cluster_size
 from reconciler.policy.reservations import room_kept
 from reconciler.state.nodes import NodeTable
+from reconciler.web.groupings import groupings
 from reconciler.web.replies import send
 from reconciler.web.site import SITE
 
-_MODEL = "nvidia.com/gpu.product"
 _NEEDED_BY_ALL = ("cpu", "memory", "pods")
 # Other taints keep a node for some work. These keep all work off it.
 _OUT_OF_SERVICE = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt")
@@ -71,11 +71,6 @@ def _in_service(node: Node | None) -> bool:
 
 
 def _usual_labels(nodes: NodeTable) -> list[str]:
-    """Of the model and the rack, for which every site has a label of its own."""
-
-    def find() -> list[str]:
-        keys = set[str]().union(*(node.labels for node in nodes))
-        racks = sorted(key for key in keys if key.rpartition("/")[2] == "rack")
-        return [*({_MODEL} & keys), *racks[:1]]
-
-    return nodes.memo("usual labels", find)
+    """One for the model and one for the rack, where the nodes have them."""
+    first = {meaning: label for label, meaning in reversed(groupings(nodes).items())}
+    return [first[meaning] for meaning in ("model", "rack") if meaning in first]

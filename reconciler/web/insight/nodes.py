@@ -5,36 +5,14 @@ from collections import defaultdict
 from aiohttp import web
 
 from reconciler.model.json import Json
-from reconciler.model.node import CORDON, Node, Taint
+from reconciler.model.node import CORDON, Taint
 from reconciler.policy.explain import describe_reservation
+from reconciler.web.groupings import groupings
 from reconciler.web.insight.members import application_of, member
 from reconciler.web.replies import send
 from reconciler.web.site import SITE, Site
 from reconciler.web.yunikorn.nodes import pods_on
 
-# Widest first, and then the kinds of machine.
-_GROUPINGS = {
-    "topology.kubernetes.io/zone": "zone",
-    "cloud.google.com/gce-topology-block": "block",
-    "oci.oraclecloud.com/rdma.network_block_id": "block",
-    "topology.k8s.aws/network-node-layer-2": "block",
-    "network.topology.nvidia.com/spine": "block",
-    "fabric.topograph.run/tier-1": "block",
-    "topology.kubernetes.io/rack": "rack",
-    "cloud.google.com/gce-topology-subblock": "rack",
-    "oci.oraclecloud.com/host.rack_id": "rack",
-    "topology.k8s.aws/network-node-layer-3": "leaf switch",
-    "oci.oraclecloud.com/rdma.local_block_id": "leaf switch",
-    "network.topology.nvidia.com/leaf": "leaf switch",
-    "fabric.topograph.run/tier-0": "leaf switch",
-    "nvidia.com/gpu.clique": "NVLink domain",
-    "topology.k8s.aws/ultraserver-id": "NVLink domain",
-    "network.topology.nvidia.com/accelerator": "NVLink domain",
-    "accelerator.topograph.run/domain": "NVLink domain",
-    "nvidia.com/gpu.product": "model",
-    "cloud.google.com/gke-accelerator": "model",
-    "node.kubernetes.io/instance-type": "instance type",
-}
 _CONDITIONS = {  # the taints by which Kubernetes tells schedulers of a node's conditions
     "node.kubernetes.io/not-ready": "not ready",
     "node.kubernetes.io/unreachable": "unreachable",
@@ -67,18 +45,11 @@ async def nodes(request: web.Request) -> web.StreamResponse:
         "used": (capacity - table.free[rows][:, columns]).tolist(),
         "cordoned": tainted.get(CORDON, []),
         "taints": [_taint(taint) | {"nodes": tainted[taint]} for taint in sorted(tainted)],
-        "groupings": table.memo("groupings", lambda: _groupings(in_order)),
+        "groupings": [{"label": key, "meaning": each} for key, each in groupings(table).items()],
         "labelValues": [node.labels.get(label) for node in in_order] if label else None,
         "reservations": (describe_reservation(each) for each in site.reservations),
     }
     return await send(request, reply)
-
-
-def _groupings(nodes: list[Node]) -> list[Json]:
-    present = set[str]().union(*(node.labels for node in nodes))
-    own = {key: "rack" for key in sorted(present) if key.rpartition("/")[2] == "rack"}
-    known = _GROUPINGS | own
-    return [{"label": key, "meaning": meaning} for key, meaning in known.items() if key in present]
 
 
 def _taint(taint: Taint) -> Json:

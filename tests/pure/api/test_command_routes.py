@@ -1,3 +1,5 @@
+import pytest
+
 from reconciler.commands.explain import as_text
 from reconciler.model.meta import format_time
 from reconciler.policy.explain import explain
@@ -85,6 +87,24 @@ async def test_room_is_free_reserved_or_unusable_by_rack(world, get):
     assert room["items"][1]["largestGang"] == {"members": 1, "each": 4}
     assert len((await get(f"/reconciler/room?selector={RACK}=a"))["items"]) == 1
     assert "They have cpu" in (await get("/reconciler/room?resource=gpus", 400))["message"]
+
+
+@pytest.mark.parametrize(
+    ("model", "rack"),
+    [
+        ("cloud.google.com/gke-accelerator", "cloud.google.com/gce-topology-subblock"),
+        ("nvidia.com/gpu.product", "oci.oraclecloud.com/host.rack_id"),
+    ],
+)
+async def test_room_is_grouped_by_a_clouds_labels_for_model_and_rack(world, get, model, rack):
+    for name in "ab":
+        labels = {model: "h100", rack: name, "topology.kubernetes.io/zone": "z"}
+        world.add_nodes(1, gpus=8, labels=labels)
+    world.settle()
+
+    room = await get("/reconciler/room")
+
+    assert [each["labels"] for each in room["items"]] == [{model: "h100", rack: n} for n in "ab"]
 
 
 async def test_jobs_and_explain_say_when_work_ends_and_when_the_next_starts(world, get):

@@ -1,0 +1,38 @@
+"""The node labels by which clouds and operators say where a node is, and of what kind."""
+
+from reconciler.state.nodes import NodeTable
+
+# Widest first, and then the kinds of machine.
+_GROUPINGS = {
+    "topology.kubernetes.io/zone": "zone",
+    "cloud.google.com/gce-topology-block": "block",
+    "oci.oraclecloud.com/rdma.network_block_id": "block",
+    "topology.k8s.aws/network-node-layer-2": "block",
+    "network.topology.nvidia.com/spine": "block",
+    "fabric.topograph.run/tier-1": "block",
+    "topology.kubernetes.io/rack": "rack",
+    "cloud.google.com/gce-topology-subblock": "rack",
+    "oci.oraclecloud.com/host.rack_id": "rack",
+    "topology.k8s.aws/network-node-layer-3": "leaf switch",
+    "oci.oraclecloud.com/rdma.local_block_id": "leaf switch",
+    "network.topology.nvidia.com/leaf": "leaf switch",
+    "fabric.topograph.run/tier-0": "leaf switch",
+    "nvidia.com/gpu.clique": "NVLink domain",
+    "topology.k8s.aws/ultraserver-id": "NVLink domain",
+    "network.topology.nvidia.com/accelerator": "NVLink domain",
+    "accelerator.topograph.run/domain": "NVLink domain",
+    "nvidia.com/gpu.product": "model",
+    "cloud.google.com/gke-accelerator": "model",
+    "node.kubernetes.io/instance-type": "instance type",
+}
+
+
+def groupings(nodes: NodeTable) -> dict[str, str]:
+    """Those that some node has, and what each means. A site's own `rack` is one, too."""
+
+    def find() -> dict[str, str]:
+        present = set[str]().union(*(node.labels for node in nodes))
+        own = {key: "rack" for key in sorted(present) if key.rpartition("/")[2] == "rack"}
+        return {key: meaning for key, meaning in (_GROUPINGS | own).items() if key in present}
+
+    return nodes.memo("groupings", find)
