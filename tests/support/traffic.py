@@ -61,6 +61,7 @@ class Traffic:
             if beat < 8 and self.chance.random() < 0.15:
                 self._disturb()
             world.advance(_BEAT_SECONDS)
+            world.note_promises()
             self._check_idle_room()
             self._clean_up()
             if beat >= 3 and not self.watched:
@@ -99,6 +100,8 @@ class Traffic:
         size = chance.choice((1, 2, min(cpu, most)))
         members, rules = chance.randint(1, most // size), {"nodeSelector": fields["nodeSelector"]}
         kind = chance.choice(("pod", "gang", "gang", "driver", "driver with a gang"))
+        if kind == "driver" and any(each.endswith("-exec-") for each in self.watched.values()):
+            kind = "gang"  # drivers with no gang can fill a cluster, and then nothing can help
         if kind == "pod":
             self.world.add(pod(name, app=name, cpu=min(cpu, most), **fields))
         elif kind == "gang":

@@ -23,6 +23,7 @@ from reconciler.kube.errors import ApiError, Unknown
 from reconciler.kube.kinds import CONFIG_MAPS
 from reconciler.model.config.configmaps import read_data
 from reconciler.model.tuning import Tuning
+from reconciler.policy.promises import starts_by
 from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.simulation.driver import LATE, Driver
 from reconciler.simulation.store import merged
@@ -52,7 +53,7 @@ class World(Driver, View):
         self.spoilt_writes = 0
         self.excused = set()  # invariants that `violations` leaves out
         self.expects_faults = False  # or else a bug that the engine contains fails the test
-        self._history, self._times = [], []
+        self._history, self._times, self._promises = [], [], set()
         self._events, self._deleted, self._node_numbers = [], set(), itertools.count()
         self.store.changed.subscribe(self._note_change)
         self.event_written.subscribe(self._note_event)
@@ -174,6 +175,12 @@ class World(Driver, View):
             and all(value in (None, event[field]) for field, value in wanted.items())
         ]
 
+    def note_promises(self):
+        """Have the checker hold the scheduler to the starts that it promises now."""
+        for each in self.board.reservations:
+            if (time := starts_by(each)) is not None:
+                self._promises.add((each.ask.lead.uid, self.now, time))
+
     def violations(self, **options):
         # The history must reach the present, or what is overdue by now would not be seen.
         end = ("Namespace", "put", manifests.manifest("v1", "Namespace", "end-of-history"))
@@ -183,6 +190,7 @@ class World(Driver, View):
             times=[*self._times, self.now],
             deleted_by_others=self._deleted,
             always_running=True,
+            promises=self._promises,
             linger=self.tuning.placeholder_linger_seconds,
             **options,
         )

@@ -9,6 +9,7 @@ REST = 0.2  # of the timeout: how long an expired reservation stays away
 # Guesses can be wrong without end. So they are trusted only until the holder has waited this many
 # times as long as it did for the work that ran when it reserved.
 _TRUST = 10
+_MOST_OVERTAKEN = 10
 
 
 @dataclass(slots=True)
@@ -17,6 +18,7 @@ class Clock:
     since: float = 0  # when the present reservation began
     earlier_work_until: float = 0
     trusts_guesses: bool = True
+    overtaken: int = 0  # times, while it was tentative
     first_start: float | None = None  # the first time that it was expected at
     least_shortfall: float | None = None
 
@@ -30,6 +32,10 @@ class Clock:
             self.earlier_work_until = now
         elif now - self.since > _TRUST * max(self.earlier_work_until - self.since, 1):
             self.trusts_guesses = False
+
+    def is_starving(self, timeout: float, now: float) -> bool:
+        """A fair order alone would let a stream of work pass the same holder for ever."""
+        return self.overtaken >= _MOST_OVERTAKEN and now >= self.since + timeout
 
     def rests_until(self, timeout: float, now: float) -> float:
         expired = self.record is not None and self.record.deadline <= now

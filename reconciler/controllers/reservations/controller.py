@@ -132,7 +132,8 @@ class ReservationController(Controller[Owner | Review | Chore]):
         firm = (
             wanted.firm or ask.tier is not Tier.QUEUED or promises.costs_no_one(self._state, wanted)
         )
-        self._put(wanted, now, firm=firm)
+        timeout = self._state.cache.tuning.reservation_timeout_seconds
+        self._put(wanted, now, firm=firm or self._clock(ask, now).is_starving(timeout, now))
         moved = held is None or held.rooms.keys() != wanted.rooms.keys()
         for other in self._state.reservations.concerning(ask) if moved else ():
             if other.ask.rank > ask.rank and held is None:
@@ -305,11 +306,17 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if self._last_withdrawn and self._last_withdrawn[0] in (seat.member, seat.app):
             self._state.observe("estimate error", abs(seat.granted - self._last_withdrawn[1]))
             self._last_withdrawn = None
-        reserved = self._state.reservations.on_nodes.values()
-        if reserved and any(
-            seat.node in each.rooms or (each.first and each.start) for each in reserved
-        ):
+        reservations = self._state.reservations
+        if not reservations:
+            return
+        first = next((each for each in reservations.on_nodes.values() if each.first), None)
+        on_node = [each for each in reservations.on_nodes.values() if seat.node in each.rooms]
+        if on_node or (first and first.start):
             self._room_changed(seat.node, ())
+        in_quota = (reservations.by_meter.get(meter, {}) for meter in seat.app.account.meters)
+        for each in (*on_node, *(r for of in in_quota for r in of.values() if not r.rooms)):
+            if not (each.firm or seat.backfilled) and each.ask.owner in self._clocks:
+                self._clocks[each.ask.owner].overtaken += 1
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
         if old is not None or (new is not None and new.app is None):

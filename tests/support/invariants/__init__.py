@@ -6,6 +6,7 @@ Nothing here imports `reconciler`, so a mistake in its arithmetic cannot hide it
     I2  securing.py                            I6  placeholders.py
     I3  finishing.py                           I7  deletions.py
     I4  placeholders.py, records.py            I8  waiting.py
+    I10, I13  ending.py
 
 I9 (one bad object holds up nothing else) is shown by scenario tests: a history does not say what
 would have happened without that object. timeline.py says which races are excused.
@@ -13,6 +14,7 @@ would have happened without that object. timeline.py says which races are excuse
 
 from tests.support.invariants.config import KNOWN_INVALID
 from tests.support.invariants.deletions import Deletions
+from tests.support.invariants.ending import Endings, Promises
 from tests.support.invariants.finishing import Finishing
 from tests.support.invariants.placeholders import Placeholders
 from tests.support.invariants.placement import Placement
@@ -26,7 +28,7 @@ from tests.support.invariants.world import World
 
 __all__ = ["INVARIANTS", "KNOWN_INVALID", "violations"]
 
-INVARIANTS = frozenset(f"I{number}" for number in range(1, 9))
+INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), 10, 13))
 
 
 def violations(
@@ -41,6 +43,7 @@ def violations(
     lag=5,
     patience=10,
     linger=15,
+    promises=(),
 ):
     """One line for each violation in a list of (kind, "put" or "drop", object), oldest first.
 
@@ -52,6 +55,7 @@ def violations(
     lag                seconds for which the scheduler may be unaware of a change
     patience           seconds that a working scheduler may take over something it must do
     linger             seconds for which placeholders may wait for a gang's next pod
+    promises           each as a pod's UID, the time at which it was told, and its `startsBy`
     """
     history = list(history)
     timeline = Timeline(history, namespace, times, always_running, lag, patience)
@@ -66,6 +70,8 @@ def violations(
         Records(world),
         Waiting(world),
         Deletions(world),
+        Endings(world),
+        Promises(world, promises),
     ]
     found = []
     for index, event in enumerate(history):

@@ -122,12 +122,12 @@ class ConfigMaps:
         if any(KNOWN_INVALID in (each["metadata"].get("annotations") or {}) for each in maps):
             return None
         try:
-            return _read({key: text for each in maps for key, text in _entries(each)})
+            return _read({key: text for each in maps for key, text in entries_of(each)})
         except _UNREADABLE + _MISSHAPEN:
             return None
 
 
-def _entries(config_map):
+def entries_of(config_map):
     yield from (config_map.get("data") or {}).items()
     for key, packed in (config_map.get("binaryData") or {}).items():
         if key.lower().endswith(".gz"):

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from tests.support.invariants.apps import Apps
-from tests.support.invariants.config import ConfigMaps
+from tests.support.invariants.config import ConfigMaps, entries_of
 from tests.support.invariants.matching import read_node
 from tests.support.invariants.pods import Pod
 from tests.support.invariants.timeline import Versions, is_home
@@ -41,6 +41,8 @@ class World:
         # The last event that could spoil a plan: a node or the config changed, or a pod took room
         # that we did not give it.
         self.upset = -1
+        self.losses = []  # the events at which a node changed, or limits may have
+        self.time_limits_configured = False
         self._apps, self._config_maps = Apps(), ConfigMaps()
         self._scheduler_names, self._namespace = scheduler_names, namespace
 
@@ -69,6 +71,11 @@ class World:
             config = self._config_maps.apply(obj, there)
             if config is not None and self.config.set(config):
                 self.upset = event
+                text = str(dict(entries_of(obj)))
+                self.time_limits_configured |= "time-limit." in text
+                self.losses += [event] * any(
+                    word in text for word in ("max", "guaranteed", "pause")
+                )
         return None
 
     def undisturbed_since(self, event):
@@ -90,6 +97,7 @@ class World:
         existed = self.nodes[name].current is not None
         if self.nodes[name].set(node) and existed:
             self.upset = self.time.now
+            self.losses.append(self.time.now)
         for label in node.labels.items() if node else ():
             self.with_label[label].add(name)
 

@@ -1,0 +1,191 @@
+"""Reserved room is used meanwhile, and a start time can be told."""
+
+import pytest
+
+from reconciler.model.meta import parse_time
+from reconciler.policy.explain import explain
+from reconciler.sandbox.objects import uid_of
+from tests.support.manifests import gang_job, pod, pods
+from tests.support.queues import queue, queues_yaml, submitted_by
+from tests.support.victims import evicted
+
+LIMIT, OPPORTUNISTIC = "gang-reconciler/time-limit", {"gang-reconciler/opportunistic": "true"}
+
+
+def limited(seconds, **fields):
+    return {"activeDeadlineSeconds": seconds, "terminationGracePeriodSeconds": 0, **fields}
+
+
+def told(world, name):
+    answer = explain(world.board, world.cache.pods[uid_of(world.pod(name))], world.now)
+    times = {
+        key: answer[key] and parse_time(answer[key]) - world.now
+        for key in ("expectedStart", "startsBy")
+    }
+    return answer | times
+
+
+def teach(world, user, seconds, **fields):
+    world.add(pod(f"{user}-earlier", run_seconds=seconds, annotations=submitted_by(user), **fields))
+    world.advance(seconds + 1)
+
+
+def hold_up_a_gang(world, scarce="nodes", **blocker):
+    """One CPU of eight is in use, and the gang needs them all."""
+    world.configure(queues_yaml(queue("default", max=8 if scarce == "quota" else None)))
+    world.add_nodes(2 if scarce == "nodes" else 4, cpu=4)
+    world.add(pod("blocker", **blocker))
+    world.settle()
+    world.add(gang_job("large", members=2, cpu=4, run_seconds=100))
+    world.advance(10)
+
+
+@pytest.mark.parametrize("scarce", ["nodes", "quota"])
+def test_work_that_is_gone_in_time_uses_reserved_room(world, scarce):
+    hold_up_a_gang(world, scarce, **limited(1000))
+    world.add(pod("short", **limited(900)), pod("long", **limited(1000)), pod("unlimited"))
+    world.add(pod("slow-to-stop", activeDeadlineSeconds=900, terminationGracePeriodSeconds=100))
+    world.advance(5)
+
+    assert [each["metadata"]["name"] for each in world.bound()] == ["blocker", "short"]
+    assert world.board.tally["pods backfilled"] == 1
+    assert world.until(lambda: world.bound("large")) == pytest.approx(986, abs=1)
+    assert not world.events(action="ReservationExpired")
+
+
+def test_the_shortest_is_backfilled_first(world):
+    hold_up_a_gang(world, cpu=4, **limited(1000))
+    world.add(*(pod(f"for-{seconds}", cpu=4, **limited(seconds)) for seconds in (300, 100, 200)))
+    world.advance(150)
+    assert [each["metadata"]["name"] for each in world.bound()] == ["blocker", "for-100", "for-200"]
+
+
+def test_a_reservation_lies_on_the_nodes_that_will_do_soonest_and_leaves_the_rest(world):
+    world.add_nodes(4, cpu=4)
+    for index, (cpu, seconds) in enumerate([(1, 5000), (4, 100), (4, 100)]):
+        world.add(pod(f"on-{index}", cpu=cpu, node=f"node-{index}", **limited(seconds)))
+    world.add(gang_job("large", members=2, cpu=4))
+    world.advance(5)
+    world.add(pod("unlimited", cpu=4))
+    world.settle()
+
+    assert world.node_of("unlimited") == "node-3"
+    assert world.until(lambda: world.bound("large")) == pytest.approx(96, abs=1)
+
+
+@pytest.mark.parametrize("change_leader", ["restart", "fail_over"])
+def test_a_promise_is_kept_against_other_queues_and_across_leaders(world, change_leader):
+    hold_up_a_gang(world, **limited(1000))
+    answer = told(world, "large-0")
+    assert (answer["expectedStart"], answer["startsBy"]) == pytest.approx((990, 1000), abs=1)
+    assert [each["pod"] for each in answer["waitsFor"]] == ["blocker"]
+    world.note_promises()
+
+    world.configure(queues_yaml(queue("default"), queue("idle")))
+    getattr(world, change_leader)(after=15)
+    world.add(*pods("rival", 9, queue="idle", **limited(400)))
+    assert world.until(lambda: world.bound("large")) == pytest.approx(976, abs=1)
+    assert [world.phase_of(f"rival-{index}") for index in range(9)] == ["Failed"] * 9
+
+
+@pytest.mark.parametrize(
+    ("blocker", "expected", "cause"),
+    [
+        ({}, None, "like which none has run"),
+        ({"restartPolicy": "Always"}, None, "would not fit even if"),
+        ({"annotations": submitted_by("ana")}, 490, "has a time limit"),
+        (
+            limited(800, annotations=submitted_by("ana"), labels={"spark-role": "driver"}),
+            490,
+            "driver",
+        ),
+    ],
+)
+def test_what_is_not_known_is_null_with_the_reason(world, blocker, expected, cause):
+    (spare,) = world.add_nodes(1)
+    teach(world, "ana", 500)
+    world.delete(world.node(spare))
+    hold_up_a_gang(world, **blocker)
+
+    answer = told(world, "large-0")
+    assert answer["expectedStart"] == (expected and pytest.approx(expected, abs=2))
+    assert answer["startsBy"] is None
+    assert cause in answer["startUnknown"]
+
+
+def test_an_estimate_counts_the_work_ahead_and_rewrites_no_condition(world):
+    world.add_nodes(1, cpu=4)
+    world.add(*(pod(f"job-{index}", cpu=4, **limited(100)) for index in range(4)))
+    world.advance(10)
+    written = world.pod("job-3")["status"]["conditions"]
+
+    starts = [told(world, f"job-{index}")["expectedStart"] for index in (1, 2, 3)]
+    assert starts == pytest.approx([90, 192, 294], abs=2)
+    assert world.until(lambda: world.node_of("job-2")) == pytest.approx(192, abs=2)
+    assert world.pod("job-3")["status"]["conditions"] == written
+
+
+@pytest.mark.parametrize("change_leader", ["restart", "fail_over"])
+def test_guesses_backfill_where_there_are_no_limits_and_outlive_the_leader(world, change_leader):
+    (spare,) = world.add_nodes(1)
+    for user, seconds in (("slow", 1000), ("quick", 50)):
+        teach(world, user, seconds)
+    world.delete(world.node(spare), *world.pods())
+    world.advance(60)
+    getattr(world, change_leader)()
+    hold_up_a_gang(world, annotations=submitted_by("slow"), run_seconds=1000)
+    world.add(
+        *(
+            pod(user, annotations=submitted_by(user), run_seconds=50)
+            for user in ("slow", "quick", "new")
+        )
+    )
+    world.advance(5)
+
+    assert [bool(world.node_of(user)) for user in ("slow", "quick", "new")] == [False, True, False]
+
+
+def test_guesses_that_are_always_wrong_do_not_starve_the_holder(world, monkeypatch):
+    monkeypatch.setattr(world.cache.run_times, "expected", lambda app, pod: 16)
+    hold_up_a_gang(world, run_seconds=100)
+
+    for beat in range(200):
+        world.add(pod(f"liar-{beat}", run_seconds=100))
+        if world.advance(15, unless=lambda: world.bound("large")):
+            break
+    assert world.board.tally["pods backfilled"] > 8
+    assert world.bound("large")
+
+
+@pytest.mark.parametrize("limits", [limited(1000), {}], ids=["by limits", "unknown"])
+def test_an_opportunistic_pod_runs_until_the_holder_is_ready(world, limits):
+    hold_up_a_gang(world, run_seconds=1000, **limits)
+    world.note_promises()
+    world.add(pod("filler", annotations=OPPORTUNISTIC, stop_seconds=30))
+    world.advance(1)
+    world.restart()
+    world.advance(200)
+    assert world.phase_of("filler") == "Running"
+
+    waited = world.until(lambda: world.bound("large"))
+    assert waited == pytest.approx(789 if limits else 819, abs=2)
+    assert evicted(world) == ["filler"]
+
+
+def test_an_opportunistic_pod_on_unreserved_room_is_left_alone(world):
+    hold_up_a_gang(world, annotations=OPPORTUNISTIC)
+    world.advance(600)
+    assert not evicted(world)
+
+
+@pytest.mark.parametrize(("order", "first"), [("fifo", "heavy"), ("responsive", "light")])
+def test_the_responsive_order_puts_small_work_first(world, order, first):
+    world.configure(queues_yaml(queue("default", properties={"application.sort.policy": order})))
+    world.add_nodes(1, cpu=4)
+    world.add(pod("running", cpu=4, **limited(100)))
+    world.advance(1)
+    world.add(pod("heavy", cpu=4, **limited(7200)))
+    world.advance(50)
+    world.add(pod("light", cpu=1, **limited(60)))
+    world.until(lambda: len(world.bound()) == 2)
+    assert world.node_of(first)
