@@ -6,10 +6,10 @@ from typing import Annotated
 
 import anyio
 import typer
-from typer import Option
+from typer import Argument, Option
 
-from bench import failover, full, offline, throughput
-from bench.plot import plot_rates
+from bench import failover, full, offline, replays, throughput
+from bench.plot import plot_rates, plot_waits
 from bench.race import Contender, Run
 from bench.report import progress
 from bench.workloads import GANG_MEMBERS, TRACE_NODES, TRACE_PODS, Name, Sizes
@@ -117,6 +117,29 @@ def run_full(
 ) -> None:
     """Measure the CPU of endings, preemption and reloads on a full cluster, on virtual time."""
     _finish(full.report(full.measure(case or list(full.Case), scale), out), out, [])
+
+
+@app.command("replays")
+def run_replays(
+    logs: Annotated[
+        list[Path],
+        Argument(exists=True, dir_okay=False, help=f"{replays.KTH}, {replays.PHILLY} or both."),
+    ],
+    policy: Annotated[
+        list[replays.Policy] | None, Option("--policy", "-p", help="Default: all.")
+    ] = None,
+    jobs: Annotated[int | None, Option(min=1, help="Only the first so many.")] = None,
+    out: Out = _RESULTS / "replays.json",
+) -> None:
+    """Replay public logs under our policies and under the classic ones."""
+    if others := {path.name for path in logs} - {replays.KTH, replays.PHILLY}:
+        raise typer.BadParameter(f"no cluster is known for {', '.join(sorted(others))}")
+    rows: list[replays.Row] = []
+    for row in replays.measure(logs, policy or list(replays.Policy), jobs):
+        rows.append(row)
+        replays.report(rows, out, whole=not jobs)
+    plot_waits([row for row in rows if row.log == logs[0].name], out.with_suffix(".svg"))
+    _finish(replays.report(rows, out, whole=not jobs), out, replays.violations(rows))
 
 
 def _finish(markdown: str, out: Path, violations: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""The rates of a throughput run as bars: the median, with the least and the greatest."""
+"""The plots of the manual."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +8,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from bench.race import Contender, Run
+from bench.replays import Policy, Row
 
 _LOOKS = {
     Contender.LIMIT: ("The API server's limit", "#bbbbbb"),
@@ -15,6 +16,11 @@ _LOOKS = {
     Contender.KUBE: ("kube-scheduler", "#e69f00"),
 }
 _BAR = 0.27
+_WAITS = {
+    "meanBoundedSlowdown": ("Mean bounded slowdown", 1),
+    "largeJobsMeanWait": ("Large jobs' mean wait, hours", 3600),
+    "longestWait": ("Longest wait, hours", 3600),
+}
 
 
 def plot_rates(runs: Sequence[Run], path: Path) -> None:
@@ -40,5 +46,27 @@ def plot_rates(runs: Sequence[Run], path: Path) -> None:
     axes.margins(x=0.08)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=len(_LOOKS), frameon=False)
+    _save(figure, path)
+
+
+def plot_waits(rows: Sequence[Row], path: Path) -> None:
+    """First-come-first-served is left out, since it would flatten the other bars."""
+    rows = [row for row in rows if row.policy is not Policy.FCFS]
+    colours = ["#e69f00" if row.policy is Policy.EASY else "#0072b2" for row in rows]
+    figure = Figure(figsize=(8, 0.9 + 0.4 * len(rows)), layout="constrained")
+    for axes, (key, (title, unit)) in zip(
+        figure.subplots(1, len(_WAITS), sharey=True), _WAITS.items(), strict=True
+    ):
+        values = [(row.summary[key] or 0) / unit for row in rows]
+        bars = axes.barh([row.policy for row in rows], values, color=colours)
+        axes.bar_label(bars, fmt="%.1f", padding=4, fontsize=9)
+        axes.set_title(title, fontsize=10)
+        axes.yaxis.set_inverted(True)
+        axes.margins(x=0.2)
+        axes.spines[["top", "right"]].set_visible(False)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "rates"}):
         figure.savefig(path, metadata={"Creator": None, "Date": None})

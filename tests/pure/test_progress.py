@@ -42,7 +42,7 @@ def test_a_line_that_is_left_parked_is_noticed(monkeypatch):
 
 
 def binds(seed):
-    traffic = Traffic(seed, reservation_max_share=0)
+    traffic = Traffic(seed)
     traffic.run()
     pods = (obj for kind, _, obj in traffic.world.history if kind == "Pod")
     return {
@@ -50,8 +50,12 @@ def binds(seed):
     }
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(40))
 def test_the_short_cuts_choose_what_trying_every_line_would(monkeypatch, seed):
+    # A tentative reservation holds once its holder is known not to fit, which short cuts know
+    # sooner. And a new leader orders the pods of one second as they are listed.
+    monkeypatch.setattr(reservations, "is_in_force", lambda each: each.firm or each.ask.line.parked)
+    monkeypatch.setattr(Traffic, "_disturb", lambda self: None)
     with_short_cuts = binds(seed)
 
     monkeypatch.setattr(

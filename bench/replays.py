@@ -1,0 +1,126 @@
+"""Public logs replayed by the simulator, beside first-come-first-served and EASY backfilling."""
+
+import csv
+import math
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from bench import baselines
+from bench.report import Target, figure, progress, save, table
+from reconciler.kube.api import Json
+from reconciler.model.resources import parse_resources
+from reconciler.sandbox.nodes import GPU
+from reconciler.simulation.jobs import Job
+from reconciler.simulation.nodes import GPU_SERVER, PROCESSOR, equal_nodes
+from reconciler.simulation.replay import replay
+from reconciler.simulation.summary import summarise
+from reconciler.simulation.traces import read_trace
+from tests.support.queues import queue, queues_yaml
+
+KTH, PHILLY = "KTH-SP2.swf", "philly.csv"
+
+_SERVER_GPUS = 8
+_RESPONSIVE = queues_yaml(queue("default", properties={"application.sort.policy": "responsive"}))
+_COLUMNS = {
+    "meanBoundedSlowdown": "Mean bounded slowdown",
+    "meanWait": "Mean wait, s",
+    "largeJobsMeanWait": "Large jobs' mean wait, s",
+    "longestWait": "Longest wait, s",
+    "gangsStartedInPart": "Gangs started in part",
+    "promises": "Promises",
+    "brokenPromises": "Broken",
+    "medianEstimateError": "Median error of estimates, s",
+    "meanEstimateError": "Mean error, s",
+}
+
+
+class Policy(StrEnum):
+    FCFS = "first-come-first-served"
+    EASY = "EASY"
+    DEFAULT = "default"
+    RESPONSIVE = "responsive"
+    NO_LIMITS = "no-limits"
+
+
+class Row(NamedTuple):
+    log: str
+    policy: Policy
+    summary: Json
+    cpu_seconds: float
+
+
+_TARGETS = {
+    Policy.DEFAULT: {"meanBoundedSlowdown": 72, "largeJobsMeanWait": 31e3, "longestWait": 300e3},
+    Policy.RESPONSIVE: {
+        "meanBoundedSlowdown": 49.8,
+        "largeJobsMeanWait": 36e3,
+        "longestWait": 340e3,
+    },
+    Policy.NO_LIMITS: {"meanBoundedSlowdown": 92.6, "longestWait": 946_685},
+}
+
+
+def measure(logs: Sequence[Path], policies: Sequence[Policy], most: int | None) -> Iterator[Row]:
+    for path in logs:
+        if path.name == PHILLY:
+            jobs, nodes = _philly(path)[:most], equal_nodes(56, GPU_SERVER)
+        else:
+            jobs, nodes = read_trace(path, most).jobs, equal_nodes(100, PROCESSOR)
+        has_limits = any(job.limit for job in jobs)
+        for policy in policies:
+            if policy in (Policy.EASY, Policy.NO_LIMITS) and not has_limits:
+                continue
+            progress(f"{path.name}, {policy}")
+            began = time.process_time()
+            if policy in (Policy.FCFS, Policy.EASY):
+                replayed = baselines.replay(jobs, nodes, backfill=policy is Policy.EASY)
+            else:
+                queues = _RESPONSIVE if policy is Policy.RESPONSIVE else None
+                replayed = replay(jobs, nodes, queues, limits=policy is not Policy.NO_LIMITS)
+            yield Row(path.name, policy, summarise(replayed), time.process_time() - began)
+
+
+def report(rows: Sequence[Row], path: Path, *, whole: bool) -> str:
+    cells = [
+        (
+            row.log,
+            row.policy,
+            *("" if row.summary[key] is None else figure(row.summary[key]) for key in _COLUMNS),
+            figure(row.cpu_seconds),
+        )
+        for row in rows
+    ]
+    targets = [
+        Target(f"{row.policy}: {key}", row.summary[key], bound)
+        for row in rows
+        if whole and row.log == KTH
+        for key, bound in _TARGETS.get(row.policy, {}).items()
+    ]
+    head = ("Log", "Policy", *_COLUMNS.values(), "CPU, s")
+    return save(path, [table(head, cells)], targets, rows=[row._asdict() for row in rows])
+
+
+def violations(rows: Sequence[Row]) -> list[str]:
+    return [
+        f"{row.log}, {row.policy}: {key} is {row.summary[key]}"
+        for row in rows
+        for key in ("gangsStartedInPart", "brokenPromises", "engineFaults", "neverStarted")
+        if row.summary[key]
+    ]
+
+
+def _philly(path: Path) -> list[Job]:
+    """All teams share one queue, as they do under first-come-first-served."""
+    jobs = []
+    for number, row in enumerate(csv.DictReader(path.read_text("utf-8-sig").splitlines())):
+        gpus = int(row["num_gpus"])
+        each = gpus if gpus <= _SERVER_GPUS else math.gcd(gpus, _SERVER_GPUS)
+        submit = datetime.fromisoformat(row["timestamp"] + "Z").timestamp()
+        requests = parse_resources({GPU: str(each)})
+        run, members = float(row["duration"]), gpus // each
+        jobs.append(Job(str(number), submit, run, members, requests, user=row["cluster"]))
+    return sorted(jobs, key=lambda job: job.submit)
