@@ -61,14 +61,14 @@ def ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
             # A preemptor keeps off the nodes that a later one is clearing for itself.
             rivals = ask.tier is holder.tier is Tier.PREEMPTOR
             return rivals and own is not None and own.rooms.keys().isdisjoint(other.rooms)
-        if not is_in_force(other):
+        if not _is_in_force(other):
             return False
         return holder.tier < Tier.RESERVED or not is_owed_before(leaf, holder)
 
     return list(filter(is_ahead, state.reservations.concerning(ask)))
 
 
-def is_in_force(reservation: Reservation) -> bool:
+def _is_in_force(reservation: Reservation) -> bool:
     """A tentative one does not hold while its holder may fit: the queues' order decides then."""
     line = reservation.ask.line
     return reservation.firm or (line is not None and line.is_set_aside)

@@ -64,7 +64,9 @@ def choose(state: LeaderState, ask: Ask, now: float, basis: Basis | None) -> Cho
         or (each.ask.rank < rank and not outranks_by_promise(own, each.ask))
     ]
     # Judged by rank alone. If its own tier counted, what it reserves could flip without end.
-    if short := shortages(ask.app, ask.requests, quota_kept(ahead)):
+    short = shortages(ask.app, ask.requests, quota_kept(ahead))
+    quota_at = _lent_until(state, own, short, now, basis) if short else now
+    if quota_at is None:
         return _in_quota(state, ask, short, ahead, now, basis)
     usable = usable_nodes(nodes, ask)
     if not (ask.is_gang or usable.any()):
@@ -74,12 +76,12 @@ def choose(state: LeaderState, ask: Ask, now: float, basis: Basis | None) -> Cho
         return Choice(capped=True)
     forecast = Forecast(state, ask, now, basis or Basis.LIMITS_OR_GUESSES)
     kept = room_kept(nodes, rivals)
-    if found := (basis and _soonest(state, ask, forecast, kept)) or _closest(
+    if found := (basis and _soonest(state, ask, forecast, kept, quota_at)) or _closest(
         state, ask, forecast, kept
     ):
         start, best = found
         made = on_nodes(ask, rooms_of(nodes, ask.occupants, best))
-        awaited = forecast.awaited(start, room_kept(nodes, [made]) + kept, ())
+        awaited = forecast.awaited(start, room_kept(nodes, [made]) + kept, short)
         return Choice(_timed(made, forecast, start, awaited, first=not rivals))
     if rivals and plan(state.cache, forecast.room_at(SOMETIME), ask.occupants).whole:
         return Choice(capped=True)
@@ -132,8 +134,22 @@ def shortfall(state: LeaderState, reservation: Reservation) -> float:
     return sum(amount / requests[name] for name, amount in missing.items() if name in requests)
 
 
+def _lent_until(
+    state: LeaderState,
+    own: Reservation | None,
+    short: Sequence[Shortage],
+    now: float,
+    basis: Basis | None,
+) -> float | None:
+    """When the quota is back, if that is by a holder's start: it then keeps its nodes too."""
+    if own is None or not own.rooms or own.start is None or basis is None:
+        return None
+    back = Forecast(state, own.ask, now, basis).quota_at(short)
+    return back if back <= max(own.start, now) else None
+
+
 def _soonest(
-    state: LeaderState, ask: Ask, forecast: Forecast, kept: Amounts
+    state: LeaderState, ask: Ask, forecast: Forecast, kept: Amounts, since: float
 ) -> tuple[float, Plan] | None:
     """Of the nodes that will do by then it takes the busiest, so that free room stays of use."""
     rows, free = forecast.nodes.rows, forecast.nodes.free
@@ -145,7 +161,7 @@ def _soonest(
     def plan_at(time: float) -> Plan:
         return plan(state.cache, forecast.room_at(time) - kept, ask.occupants, by_idle_room)
 
-    start = forecast.earliest(forecast.has_room(state, ask, kept))
+    start = forecast.earliest(forecast.has_room(state, ask, kept), since)
     if start is not None and (best := plan_at(start)).whole:
         return start, best
     start = start and forecast.earliest(lambda time: plan_at(time).whole, since=start)

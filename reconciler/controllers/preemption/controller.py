@@ -74,6 +74,7 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         )
         state.cache.changes.config.subscribe(self._mark_queues)
         state.cache.changes.ledger.subscribe(lambda old, new: self._changed())
+        state.cache.changes.node.subscribe(lambda name, replaced: self._changed())
         state.cache.changes.protection.subscribe(self._changed)
         state.seats.filled.subscribe(lambda seat, pod: self._changed())
         state.reservations.changed.subscribe(self._reservation_changed)

@@ -136,6 +136,11 @@ def borrowers(
     return chosen
 
 
+def _is_young(pod: Pod, min_runtime: float, now: float) -> bool:
+    """An opportunistic pod has given up that protection, or it could hold up a promised start."""
+    return not pod.ours.opportunistic and now < (pod.ours.bound_at or 0) + min_runtime
+
+
 def _units(
     state: LeaderState,
     app: Application,
@@ -150,7 +155,7 @@ def _units(
         return (
             pod.priority <= reach.up_to_priority
             and not pod.permanent
-            and not (min_runtime and now < (pod.ours.bound_at or 0) + min_runtime)
+            and not (min_runtime and _is_young(pod, min_runtime, now))
             and pod.uid not in spared
         )
 

@@ -72,3 +72,17 @@ def test_a_throttled_eviction_is_sent_again_only_if_its_plan_stands(world, still
     assert not evicted(world)
     world.advance(1)
     assert evicted(world) == ["a-2"] * still_wanted
+
+
+def test_a_fruitless_search_is_made_again_when_a_node_changes(world):
+    world.configure(queues_yaml(queue("lender"), queue("owed", guaranteed=2)))
+    (name,) = world.add_nodes(1, cpu=2)
+    world.add(*pods("lender", 2, queue="lender"))
+    world.settle()
+    world.patch(world.node(name), {"spec": {"unschedulable": True}})
+    world.add(pod("owed", queue="owed"))
+    world.advance(60)
+    assert not evicted(world)
+
+    world.patch(world.node(name), {"spec": {"unschedulable": False}})
+    assert world.until(lambda: world.node_of("owed")) < 60

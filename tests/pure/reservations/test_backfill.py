@@ -189,3 +189,29 @@ def test_the_responsive_order_puts_small_work_first(world, order, first):
     world.add(pod("light", cpu=1, **limited(60)))
     world.until(lambda: len(world.bound()) == 2)
     assert world.node_of(first)
+
+
+def test_a_holder_keeps_its_nodes_while_its_quota_is_backfilled(world):
+    world.configure(queues_yaml(queue("default", max=8), queue("other")))
+    world.add_nodes(2, cpu=4)
+    world.add(pod("blocker", queue="other", **limited(1000)))
+    world.add(gang_job("large", members=2, cpu=4))
+    world.advance(10)
+    world.add(pod("short", **limited(500)))
+    world.advance(10)
+    world.add(pod("unlimited", queue="other"))
+
+    assert world.until(lambda: world.bound("large")) == pytest.approx(981, abs=1)
+    assert world.node_of("short")
+    assert not world.node_of("unlimited")
+
+
+def test_a_least_run_time_does_not_let_an_opportunistic_pod_break_a_promise(world):
+    world.configure(queues_yaml(queue("default", properties={"preemption.min-runtime": "1h"})))
+    world.add_nodes(1, cpu=4)
+    world.add(pod("blocker", cpu=2, **limited(200)), pod("large", cpu=4))
+    world.advance(5)
+    world.add(pod("filler", annotations=OPPORTUNISTIC))
+
+    assert world.until(lambda: world.node_of("large")) == pytest.approx(196, abs=1)
+    assert evicted(world) == ["filler"]
