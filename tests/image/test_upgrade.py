@@ -27,7 +27,8 @@ def tags(release):
 async def keep_submitting(cluster):
     """Fails if the webhooks refuse a pod for want of a replica."""
     while True:
-        await cluster.api.create(kinds.PODS.path(cluster.namespace), pod("probe"), dry_run=True)
+        with anyio.CancelScope(shield=True):  # a replica logs an error if its caller hangs up
+            await cluster.api.create(kinds.PODS.path(cluster.namespace), pod("probe"), dry_run=True)
         await anyio.sleep(0.2)
 
 
