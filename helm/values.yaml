@@ -77,6 +77,7 @@ networkPolicy:
 # Each becomes a RECONCILER_ variable. One that is null is left to the ConfigMap or its default.
 settings:
   schedulerName: yunikorn
+  otherSchedulerNames: ''
   nodeSelector: ''
   nodeScoring: null
   accelerators: ''

@@ -18,6 +18,7 @@ from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import CONFIG_MAPS, NAMESPACES, PODS
 from reconciler.kube.lease import Elector
 from reconciler.logs import configure_logs
+from reconciler.loops.discovery import Discovery
 from reconciler.loops.leading import Leader
 from reconciler.loops.running import LoopDied, named
 from reconciler.loops.sending import Loop
@@ -136,6 +137,8 @@ async def _run_loops(
         config.applied.subscribe(partial(_follow_log_level, site))
 
         loops = await enter(anyio.create_task_group())
+        discovery = Discovery(engine, reads)
+        loops.start_soon(named, "discovery", discovery.run)
         for kind, mirror in mirrors.items():
             if kind is PODS:  # last, so that each pod is placed in its queue only once
                 await mirrors[CONFIG_MAPS].synced.wait()
@@ -151,6 +154,7 @@ async def _run_loops(
         log.info("ready", nodes=replica.cache.nodes.count, pods=len(replica.cache.pods))
         leader = Leader(engine, settings, mirrors, writes, status)
         loops.start_soon(named, "timekeeping", metrics.keep_time)
+        await discovery.first_lists()
         loops.start_soon(named, "election", elector.run, leader.lead)
 
 

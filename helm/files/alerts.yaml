@@ -72,6 +72,13 @@ groups:
         annotations:
           summary: Gangs are timing out before they get their room.
           description: More than 3 gangs were not whole at their timeout in the last hour.
+      - alert: ReconcilerGangsBelowMinimum
+        expr: sum(reconciler_gangs_below_minimum) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Gangs that have lost members are holding room.
+          description: "{{ $value }} rigid gangs run below their minimum, and probably do no work."
       - alert: ReconcilerEventsDropped
         expr: sum(increase(reconciler_events_dropped_total[15m])) > 0
         labels: {severity: info}

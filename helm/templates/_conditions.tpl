@@ -26,13 +26,19 @@ through: any change to it counts.
 {{- end }})
 {{- end }}
 
+{{/* The names that this scheduler serves. Takes the root. */}}
+{{- define "reconciler.cel.names" -}}
+{{- $others := .Values.settings.otherSchedulerNames | default "" | nospace | splitList "," | compact -}}
+{{- prepend $others .Values.settings.schedulerName | toJson -}}
+{{- end }}
+
 {{- define "reconciler.cel.couldBeRouted" -}}
 {{- if .root.Values.settings.routeAllNamespaces }}true{{ else }}object{{ .at }}.spec.schedulerName == 'default-scheduler'{{ end -}}
 {{- end }}
 
 {{/* It names this scheduler, or is a template that names a user and could be routed here one day. */}}
 {{- define "reconciler.cel.isOurs" -}}
-(object{{ .at }}.spec.schedulerName == '{{ .root.Values.settings.schedulerName }}'
+(object{{ .at }}.spec.schedulerName in {{ include "reconciler.cel.names" .root }}
 {{- if .at }}
  || {{ include "reconciler.cel.couldBeRouted" . }} && 'yunikorn.apache.org/user.info' in object{{ .at }}.?metadata.?annotations.orValue({})
 {{- end }})
@@ -48,7 +54,7 @@ through: any change to it counts.
 
 {{/* It names this scheduler, and no user. */}}
 {{- define "reconciler.cel.lacksUser" -}}
-(object{{ .at }}.spec.schedulerName == '{{ .root.Values.settings.schedulerName }}'
+(object{{ .at }}.spec.schedulerName in {{ include "reconciler.cel.names" .root }}
  && !('yunikorn.apache.org/user.info' in object{{ .at }}.?metadata.?annotations.orValue({})))
 {{- end }}
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Request(NamedTuple):
-    verb: Literal["create", "replace", "patch", "delete"]
+    verb: Literal["create", "replace", "patch", "merge", "delete"]
     kind: Kind
     namespace: str | None
     name: str | None
@@ -122,4 +122,25 @@ class DeletePlaceholder:
         return Request("delete", PODS, self.pod.namespace, self.pod.name, options)
 
 
-PodWrite = PatchPod | CreatePlaceholder | DeletePlaceholder
+@dataclass(frozen=True, slots=True)
+class EvictMember:
+    """Through the Eviction API, so that disruption budgets hold."""
+
+    pod: Pod
+
+    @property
+    def key(self) -> Hashable:
+        return self.pod.uid
+
+    @property
+    def request(self) -> Request:
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": self.pod.name, "namespace": self.pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": self.pod.uid}, "dryRun": []},
+        }
+        return Request("create", PODS, self.pod.namespace, self.pod.name, body, "eviction")
+
+
+PodWrite = PatchPod | CreatePlaceholder | DeletePlaceholder | EvictMember

@@ -14,6 +14,7 @@ from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.binding import BindingController
 from reconciler.controllers.config import ConfigController, ConfigPublisher
 from reconciler.controllers.deadlines import DeadlineController
+from reconciler.controllers.group_status import GroupStatusController
 from reconciler.controllers.intake import IntakeController
 from reconciler.controllers.placeholders.controller import PlaceholderController
 from reconciler.controllers.preemption.controller import PreemptionController
@@ -128,6 +129,7 @@ class Engine:
         if reporting:
             self._publisher.mark()
             events = (EventController(state, warnings=each) for each in (True, False))
+            controllers.append(GroupStatusController(state))
             controllers += [ConditionController(state), *events, self._publisher, self._run_times]
         return controllers
 

@@ -9,7 +9,11 @@ from reconciler.controllers.run_times import RunTimeKeeper
 from reconciler.kube import kinds
 from reconciler.kube.kinds import Kind
 from reconciler.model.json import Json
+from reconciler.model.sources.catalog import APIS
 from reconciler.state.cache import Cache
+
+OPTIONAL_KINDS = tuple(Kind(f"{a.group}/{a.versions[0]}", a.kind, a.plural) for a in APIS.values())
+"""A cluster may lack these, or serve another version. Their names include their API groups."""
 
 
 class Feed:
@@ -68,6 +72,13 @@ def feeds_of(cache: Cache, config: ConfigController, run_times: RunTimeKeeper) -
         **{
             kind: Feed(partial(storage.put, kind.name), partial(storage.drop, kind.name))
             for kind in kinds.STORAGE_KINDS
+        },
+        **{
+            kind: Feed(
+                partial(cache.put_source, kind.name),
+                namespaced(partial(cache.drop_source, kind.name)),
+            )
+            for kind in OPTIONAL_KINDS
         },
         kinds.PODS: Feed(lambda obj: cache.put_pod(obj, cache.now), by_uid(cache.drop_pod)),
     }

@@ -26,7 +26,16 @@ T = TypeVar("T")
 ATTEMPTS = 4
 LONGEST_RETRY_AFTER_SECONDS = 10.0  # a longer wait is the caller's to decide on
 
-_METHODS = {"get": "GET", "create": "POST", "replace": "PUT", "patch": "PATCH", "delete": "DELETE"}
+_METHODS = {
+    "get": "GET",
+    "create": "POST",
+    "replace": "PUT",
+    "patch": "PATCH",
+    "merge": "PATCH",
+    "delete": "DELETE",
+}
+# Custom resources refuse a strategic merge patch.
+_MEDIA = {"patch": "strategic-merge-patch+json", "merge": "merge-patch+json"}
 
 
 class Page(msgspec.Struct):
@@ -137,7 +146,7 @@ class Api:
     ) -> T:
         method, data = _METHODS[verb], b"" if body is None else orjson.dumps(body)
         try:
-            text = await self._persist(method, _target(path, params), data, patient)
+            text = await self._persist(verb, _target(path, params), data, patient)
             try:
                 reply = read(text)
             except (orjson.JSONDecodeError, msgspec.DecodeError) as error:
@@ -148,12 +157,12 @@ class Api:
         self._observe(verb, "ok")
         return reply
 
-    async def _persist(self, method: str, target: str, data: bytes, patient: bool) -> bytes:
+    async def _persist(self, verb: str, target: str, data: bytes, patient: bool) -> bytes:
         credentials = self._credentials
         for _ in range(ATTEMPTS - 1):
             used = credentials.authorization, credentials.tls
             try:
-                return await self._attempt(method, target, data)
+                return await self._attempt(verb, target, data)
             except Refused as refusal:
                 pause = refusal.retry_after
                 if refusal.code == 401:
@@ -166,11 +175,12 @@ class Api:
                     await anyio.sleep(pause)
                 else:
                     raise
-        return await self._attempt(method, target, data)
+        return await self._attempt(verb, target, data)
 
-    async def _attempt(self, method: str, target: str, data: bytes) -> bytes:
+    async def _attempt(self, verb: str, target: str, data: bytes) -> bytes:
+        method, media = _METHODS[verb], _MEDIA.get(verb, "json")
         async with self._turns:
-            wire = await self._transport.send(method, target, data, self._timeout)
+            wire = await self._transport.send(method, target, data, self._timeout, media=media)
             try:
                 body = await wire.read()
                 if not 200 <= wire.code < 300:

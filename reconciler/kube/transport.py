@@ -48,10 +48,17 @@ class Transport:
             self._fixed_headers += proxy_headers(self._proxy)
 
     async def send(
-        self, method: str, target: str, body: bytes, timeout: float, *, streaming: bool = False
+        self,
+        method: str,
+        target: str,
+        body: bytes,
+        timeout: float,
+        *,
+        streaming: bool = False,
+        media: str = "json",
     ) -> Wire:
         """Returns the connection to read the reply from. It must be given back with `release`."""
-        request = self._head(method, target, len(body)) + body
+        request = self._head(method, target, len(body), media) + body
         wire = self._take_idle() or await self._connect()
         # No await comes between this check and the write.
         if method != "GET" and self._may_write is not None and not self._may_write():
@@ -72,7 +79,7 @@ class Transport:
         while self._idle:
             self._idle.pop()[1].close()
 
-    def _head(self, method: str, target: str, length: int) -> bytes:
+    def _head(self, method: str, target: str, length: int, media: str) -> bytes:
         if not target.isprintable() or " " in target:
             raise ValueError(f"{target!r} is not a quoted path")
         self._credentials.refresh_if_due()
@@ -80,8 +87,7 @@ class Transport:
         for name, value in self._credentials.headers:
             head += f"{name}: {value}\r\n"
         if length:
-            subtype = "strategic-merge-patch+json" if method == "PATCH" else "json"
-            head += f"Content-Type: application/{subtype}\r\nContent-Length: {length}\r\n"
+            head += f"Content-Type: application/{media}\r\nContent-Length: {length}\r\n"
         return f"{head}\r\n".encode()
 
     def _take_idle(self) -> Wire | None:

@@ -14,6 +14,8 @@ from reconciler.model.config.service import Service
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod, parse_pod
 from reconciler.model.resources import excess
+from reconciler.model.sources import catalog
+from reconciler.model.sources.base import Marked
 from reconciler.policy.webhooks.routing import ENABLE, Routing
 from reconciler.policy.webhooks.templates import TEMPLATE_PATHS, Template
 from reconciler.settings import Settings
@@ -79,7 +81,7 @@ class Workloads:
         namespace = meta["namespace"]
         subject = f"{kind.name} {namespace}/{meta['name']}"
         template = Template.within(obj, TEMPLATE_PATHS[kind.group, kind.name])
-        if template.scheduler != scheduler:
+        if template.scheduler not in self._settings.scheduler_names:
             annotations = self._namespaces.get(namespace, {})
             ours = Routing(
                 namespace, annotations, self._service, self._settings.route_all_namespaces
@@ -96,7 +98,7 @@ class Workloads:
         self._add(subject, parse_pod(as_pod, scheduler, 0))
 
     def add_pod(self, obj: Json) -> None:
-        pod = parse_pod(obj, self._settings.scheduler_name, 0)
+        pod = parse_pod(obj, obj["spec"]["schedulerName"], 0)
         if not pod.is_placeholder:
             kind, name = (pod.owner.kind, pod.owner.name) if pod.owner else ("Pod", pod.name)
             self._add(f"{kind} {pod.namespace}/{name}", pod)
@@ -127,6 +129,9 @@ class Workloads:
         if work.unsupported:
             message = f"it will not be scheduled, because it has {work.unsupported}"
             self._found.add(Difference(subject, message, blocks=True))
+        if not (work.group or work.declaration):
+            marked = Marked(pod.namespace, pod.labels, work.marks, pod.owner)
+            self._found.update(Difference(subject, note) for note in self._of_marks(marked))
         if work.declaration is None or self._tuning.disable_gangs:
             return
         if fault := work.declaration.fault(self._tuning.max_gang_members):
@@ -134,6 +139,18 @@ class Workloads:
             outcome = "its new pods are rejected" if rejects else "its pods get a warning"
             self._found.add(Difference(subject, f"{outcome}: {fault}", rejects and pending))
         self._found.update(Difference(subject, message) for message in _of_gang(pod))
+
+    def _of_marks(self, pod: Marked) -> Iterator[str]:
+        group = next(catalog.group_marks(pod), None)
+        if group is None:
+            yield from () if pod.says(keys.GANG) else catalog.unheeded(pod)
+        elif self._tuning.disable_gangs:
+            yield "its pod group is ignored, since gangs are disabled"
+        elif group.fault:
+            yield f"its new pods will wait as an invalid gang: {group.fault}"
+        else:
+            yield "its pods start as a gang, where YuniKorn ignored their pod group"
+            yield from group.warnings
 
 
 def _of_gang(pod: Pod) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Reading a cluster that runs YuniKorn, to say what would change under us. It writes nothing."""
 
+import re
 from collections.abc import AsyncIterator
 
 from reconciler.kube.api import Api
@@ -23,6 +24,12 @@ _MUTATIONS, _VALIDATIONS = (
     Kind("admissionregistration.k8s.io/v1", name, f"{name.lower()}s")
     for name in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 )
+_SCHEDULER_IMAGES = {  # and the name that each serves unless told otherwise
+    "/vc-scheduler": "volcano",
+    "/koord-scheduler": "koord-scheduler",
+    "kai-scheduler/scheduler": "kai-scheduler",
+    "scheduler-plugins/kube-scheduler": "scheduler-plugins",
+}
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -54,10 +61,33 @@ async def survey(api: Api, settings: Settings) -> list[Difference]:
     for kind in _WORKLOADS:
         async for workload in each_listed(api, kind.path()):
             workloads.add_workload(kind, workload)
-    ours = f"spec.schedulerName={settings.scheduler_name},{_UNFINISHED}"
-    async for pod in each_listed(api, PODS.path(), fieldSelector=ours):
-        workloads.add_pod(pod)
+            found += rivals(workload, settings) if kind is _DEPLOYMENTS else ()
+    for name in sorted(settings.scheduler_names):
+        ours = f"spec.schedulerName={name},{_UNFINISHED}"
+        async for pod in each_listed(api, PODS.path(), fieldSelector=ours):
+            workloads.add_pod(pod)
     return [*found, *workloads.differences()]
+
+
+def rivals(deployment: Json, settings: Settings) -> list[Difference]:
+    """A scheduler's names are in its own config, so this goes by its image and its flags."""
+    meta, spec, served = deployment["metadata"], deployment["spec"], set[str]()
+    for container in spec["template"]["spec"]["containers"] if spec["replicas"] else ():
+        words = " ".join([*container.get("command", ()), *container.get("args", ())])
+        usual = [name for part, name in _SCHEDULER_IMAGES.items() if part in container["image"]]
+        if usual:
+            served.update(
+                re.findall(r"--scheduler-name[= ]([-.\w]+)", words) or [*usual, meta["name"]]
+            )
+    return [
+        Difference(
+            f"Deployment {meta['namespace']}/{meta['name']}",
+            f"it is a scheduler that serves the name {name}, and both of us would bind the same "
+            "pods. Stop it",
+            blocks=True,
+        )
+        for name in sorted(served & settings.scheduler_names)
+    ]
 
 
 async def _yunikorn_processes(api: Api) -> AsyncIterator[Difference]:

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from reconciler.engine.engine import Engine
-from reconciler.engine.feeds import identity_of
+from reconciler.engine.feeds import OPTIONAL_KINDS, identity_of
 from reconciler.kube.api import Api
 from reconciler.kube.kinds import CONFIG_MAPS, Kind
 from reconciler.kube.watch import Mirror, in_slices
@@ -12,11 +12,14 @@ from reconciler.model.json import Json
 
 
 @dataclass(frozen=True, slots=True)
-class _Sink:
+class EngineSink:
     engine: Engine
     kind: Kind
+    api_version: str | None = None  # for objects that have to say, which listed ones do not
 
     def put(self, obj: Json) -> None:
+        if self.api_version:
+            obj["apiVersion"] = self.api_version
         self.engine.put(self.kind, obj, time.time())
 
     def drop(self, obj: Json) -> None:
@@ -35,6 +38,7 @@ class _Sink:
 def mirrors_of(engine: Engine, api: Api) -> dict[Kind, Mirror]:
     home = {CONFIG_MAPS: engine.config.namespace}
     return {
-        kind: Mirror(api, kind, _Sink(engine, kind), namespace=home.get(kind))
+        kind: Mirror(api, kind, EngineSink(engine, kind), namespace=home.get(kind))
         for kind in engine.feeds
+        if kind not in OPTIONAL_KINDS
     }

@@ -15,9 +15,11 @@ from pydantic_core import ErrorDetails
 
 from reconciler.model import keys
 from reconciler.model.config.tree import TimeoutStyle
+from reconciler.model.json import Json
 from reconciler.model.node import MAX_AMOUNT
 from reconciler.model.quantity import INT64_MAX
-from reconciler.model.resources import largest, scaled, total
+from reconciler.model.requests import effective_requests
+from reconciler.model.resources import format_resources, largest, scaled, total
 from reconciler.model.shape import PLACEMENT_FIELDS, Shape, make_shape, placement_of
 from reconciler.model.task_groups import MAX_ODDITIES, TaskGroupSpec, near_miss
 
@@ -41,6 +43,8 @@ class TaskGroup:
     shape: Shape
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
+    awaited: int = 0  # how many members must exist before any starts; room is held for the others
+    follows_members: bool = False  # its shape is worked out from its members, and not declared
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,6 +58,7 @@ class Declaration:
     parameters_text: str
     faults: tuple[str, ...]
     warnings: tuple[str, ...]
+    default_style: TimeoutStyle = "Soft"  # if the queue does not say either
 
     @property
     def hard(self) -> bool:
@@ -228,6 +233,28 @@ def _task_group(spec: TaskGroupSpec) -> TaskGroup:
     amounts = {name: min(amount, MAX_AMOUNT) for name, amount in spec.minResource.items()}
     shape = make_shape({**amounts, "pods": 1}, amounts, placement_of(fields, spec.labels))
     return TaskGroup(spec.name, spec.minMember, shape, spec.labels, spec.annotations)
+
+
+def task_group_like(spec: Json, labels: Mapping[str, str]) -> TaskGroup:
+    """A group of the pods that a template makes. Raises ValueError if it is faulty."""
+
+    def defaulted(container: Json) -> Json:
+        """As the API server will store it."""
+        given = container.get("resources") or {}
+        requests = {**(given.get("limits") or {}), **(given.get("requests") or {})}
+        return container | {"resources": {"requests": {n: str(a) for n, a in requests.items()}}}
+
+    parts = {
+        part: [*map(defaulted, spec.get(part) or ())] for part in ("containers", "initContainers")
+    }
+    requests = effective_requests(parts, {})
+    size = format_resources({name: amount for name, amount in requests.items() if name != "pods"})
+    fields = {name: spec.get(name) for name in PLACEMENT_FIELDS}
+    group = {"name": "template", "minMember": 0, "minResource": size, "labels": labels, **fields}
+    try:
+        return _task_group(TaskGroupSpec.model_validate(group))
+    except ValidationError as error:
+        raise ValueError(f"a pod template's {_explain(error.errors()[0]).lstrip('.')}") from error
 
 
 def _read_parameters(text: str, warnings: list[str]) -> tuple[TimeoutStyle | None, int]:

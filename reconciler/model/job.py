@@ -30,8 +30,14 @@ def parse_job(job: Json) -> Job:
     ):
         wanted = 0
     elif completions is not None:
-        wanted = min(wanted, completions - succeeded)
+        wanted = min(wanted, completions - succeeded - _count(status.get("failedIndexes") or ""))
     elif succeeded:
         wanted = 0
     started = parse_time(status["startTime"]) if status.get("startTime") else None
     return Job(wanted, completions, succeeded, spec.get("activeDeadlineSeconds"), started)
+
+
+def _count(indexes: str) -> int:
+    """Of a list such as `1,3-5`."""
+    ranges = (part.split("-") for part in indexes.split(",") if part)
+    return sum(int(ends[-1]) - int(ends[0]) + 1 for ends in ranges)

@@ -16,12 +16,13 @@ PREFIX = "gang-reconciler/"
 GANG_STYLE = PREFIX + "gang-style"
 TIME_LIMIT = PREFIX + "time-limit"
 OPPORTUNISTIC = PREFIX + "opportunistic"
-WRITTEN_BY_USERS = (GANG_STYLE, TIME_LIMIT, OPPORTUNISTIC)
+GANG = PREFIX + "gang"  # on a placeholder, a label of this name tells its gang from others
+RECOVERY_TIMEOUT = PREFIX + "recovery-timeout"
+WRITTEN_BY_USERS = (GANG, RECOVERY_TIMEOUT, GANG_STYLE, TIME_LIMIT, OPPORTUNISTIC)
 
 # Labels of a placeholder.
 PLACEHOLDER = PREFIX + "placeholder"
 INSTANCE = PREFIX + "instance"
-GANG = PREFIX + "gang"
 ATTEMPT_NUMBER = PREFIX + "attempt"
 GROUP = PREFIX + "group"
 

@@ -1,6 +1,6 @@
 """A pod, reduced to what scheduling reads."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import lru_cache
 from sys import intern
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from reconciler.model.pod_rules import HostPort
 from reconciler.model.ray import ray_job_id
 from reconciler.model.records import Attempt, Preempting, Reserved, RunTime, StandsFor, read_record
 from reconciler.model.shape import Shape, Template, make_shape, shape_of, with_pod_rules
+from reconciler.model.sources.base import Member, Owner
+from reconciler.model.sources.catalog import marks_of
 from reconciler.model.time_limit import read_time_limit
 
 MAX_RULES = 1000  # each costs a pass over the nodes
@@ -24,12 +26,6 @@ HEAD_GROUPS = ("spark-driver", "headgroup")
 _HEAD_LABELS = {("spark-role", "driver"), ("ray.io/node-type", "head")}
 _TRUE = frozenset(("true", "True", "TRUE", "t", "T", "1"))
 _BOOLEANS = {"true": True, "false": False}
-
-
-class Owner(NamedTuple):
-    kind: str
-    name: str
-    uid: str
 
 
 class ClaimRef(NamedTuple):
@@ -71,6 +67,9 @@ class Work(Struct, eq=False, gc=False):
     expected_seconds: int | None  # on record since it was bound
     opportunistic: bool
     borrowed: bool  # as such, it has taken reserved room
+    marks: Mapping[str, str]  # the annotations that sources of gangs read
+    member: Member | None = None  # if set, `app_id` and `group` follow from it
+    unheeded: tuple[str, ...] = ()  # warnings of marks that make no gang
 
 
 class Pod(Struct, eq=False, gc=False):
@@ -170,11 +169,19 @@ def with_claims(occupant: Occupant) -> Pod | None:
     return occupant if isinstance(occupant, Pod) and occupant.claims else None
 
 
-def parse_pod(obj: Json, scheduler_name: str, now: float, earlier: Pod | None = None) -> Pod:
+def parse_pod(
+    obj: Json,
+    scheduler_name: str,
+    now: float,
+    earlier: Pod | None = None,
+    other_names: Container[str] = (),
+) -> Pod:
     meta, spec, status = obj["metadata"], obj["spec"], obj.get("status", {})
     labels: Mapping[str, str] = _shared_labels(tuple(meta.get("labels", {}).items()))
     shape = shape_of(spec, status, labels)
-    work = _work(meta, spec, status, shape) if spec.get("schedulerName") == scheduler_name else None
+    named = spec.get("schedulerName")
+    is_ours = named == scheduler_name or named in other_names
+    work = _work(meta, spec, status, shape) if is_ours else None
     if work and work.stands_for and work.stands_for.size:
         labels = work.stands_for.labels
         ports = tuple(HostPort(*port) for port in work.stands_for.host_ports)
@@ -284,6 +291,7 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
         bad_time_limit=bad_limit,
         expected_seconds=run_time.expected if run_time else None,
         borrowed=bool(run_time and run_time.borrowed),
+        marks=marks_of(annotations, spec),
         opportunistic=annotations.get(keys.OPPORTUNISTIC) in _TRUE,
     )
 
@@ -308,8 +316,8 @@ def _unsupported(spec: Json, annotations: Mapping[str, str], shape: Shape) -> st
         return f"{rules} placement rules (the limit is {MAX_RULES})"
     if spec.get("resourceClaims"):
         return "spec.resourceClaims (dynamic resource allocation)"
-    if spec.get("workloadRef") or spec.get("schedulingGroup"):
-        return "a Workload or PodGroup reference (declare the gang in task-group annotations)"
+    if spec.get("workloadRef"):
+        return f"spec.workloadRef, a Workload reference (declare the gang with {keys.GANG})"
     return None
 
 

@@ -1,5 +1,6 @@
 """The settings that decisions depend on. docs/settings.md describes each."""
 
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -10,6 +11,12 @@ from reconciler.model.selectors import parse_selector_text
 Seconds = Annotated[float, Field(ge=0, le=30 * 86400)]
 PositiveSeconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 UnixId = Annotated[int, Field(ge=1, le=2**31 - 1)]
+_NAME = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
+
+
+@lru_cache(maxsize=16)
+def _names(own: str, others: str) -> frozenset[str]:
+    return frozenset((own, *others.replace(",", " ").split()))
 
 
 def _check_selector(text: str) -> str:
@@ -21,6 +28,7 @@ class Tuning(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     scheduler_name: str = Field("yunikorn", pattern=r"^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$")
+    other_scheduler_names: str = Field("", pattern=rf"^ *({_NAME} *(, *{_NAME} *)*)?$")
     node_selector: Annotated[str, AfterValidator(_check_selector)] = ""
     node_scoring: Literal["spread", "pack"] = "spread"
     accelerators: str = ""
@@ -51,6 +59,11 @@ class Tuning(BaseModel):
 
     volume_bind_timeout_seconds: PositiveSeconds = 120
     require_csi_node: bool = True
+
+    @property
+    def scheduler_names(self) -> frozenset[str]:
+        """All that it serves."""
+        return _names(self.scheduler_name, self.other_scheduler_names)
 
     def packs(self, *, accelerators: bool) -> bool:
         """Spread over nodes, small pods would leave no node whole for a large one."""

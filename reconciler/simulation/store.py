@@ -13,6 +13,7 @@ from reconciler.controllers.writes import Request
 from reconciler.kube.errors import Refused
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time, parse_time
+from reconciler.model.sources.catalog import APIS
 from reconciler.sandbox.objects import Change, annotations_of, name_of, uid_of
 from reconciler.sandbox.script import Script
 from reconciler.simulation.clock import Clock
@@ -38,7 +39,7 @@ class Store:
         return None if obj["kind"] in _CLUSTER_WIDE else namespace, name_of(obj)
 
     def current(self, obj: Json) -> Json | None:
-        return self.objects[obj["kind"]].get(self.key(obj))
+        return self.objects[kind_of(obj)].get(self.key(obj))
 
     def serve(self, request: Request) -> None:
         """Carry out a write of the engine's, or raise what the API server would answer."""
@@ -58,6 +59,9 @@ class Store:
                 self.create(merged(merged({}, body), target))  # a null field is an absent one
             case "delete", _:
                 self.delete(target, uid=body["preconditions"]["uid"])
+            case "merge", _:
+                old = self._checked(target, body["metadata"])
+                self._record("put", old | {"status": old.get("status", {}) | body["status"]})
             case _:
                 self.patch(target, body)
 
@@ -173,11 +177,20 @@ class Store:
         meta = obj["metadata"] | {"resourceVersion": str(next(self._versions))}
         obj = obj | {"metadata": meta}
         if change == "put":
-            self.objects[obj["kind"]][self.key(obj)] = obj
+            self.objects[kind_of(obj)][self.key(obj)] = obj
         else:
-            del self.objects[obj["kind"]][self.key(obj)]
-        self.changed.emit(obj["kind"], change, obj)
+            del self.objects[kind_of(obj)][self.key(obj)]
+        self.changed.emit(kind_of(obj), change, obj)
         return obj
+
+
+def kind_of(obj: Json) -> str:
+    """Several APIs have a PodGroup, so an optional kind is named with its API group."""
+    kind: str = obj["kind"]
+    if kind == "Pod":
+        return kind
+    qualified = f"{kind}.{obj.get('apiVersion', '').rpartition('/')[0]}"
+    return qualified if qualified in APIS else kind
 
 
 def refusal(code: int, reason: str = "Refused") -> Refused:

@@ -15,6 +15,7 @@ from reconciler.model.config.placement import (
     Submission,
     Unplaced,
     place,
+    queue_spec,
 )
 from reconciler.model.config.tree import Partition
 from reconciler.model.config.user import NOBODY, User, UserInfoError, parse_user_info
@@ -95,11 +96,16 @@ class Applications:
     def key_of(self, pod: Pod) -> AppKey:
         return self._identify(pod)[0]
 
+    def infers_gangs(self, pod: Pod) -> bool:
+        """Whether the pod's queue does. It may be a dynamic one that does not exist yet."""
+        path = _path(self._queue_of(pod))
+        return queue_spec(self.tree.partition, path).properties.infer_gangs
+
     def warnings_for(self, pod: Pod) -> list[str]:
         """What a waiting pod says of its application or queue that is not acted on."""
         placed = self._placement(pod) if pod.ours.queue else None
         misplaced = placed.warning if isinstance(placed, Placed) else None
-        return [each for each in (pod.ours.conflict, misplaced) if each]
+        return [each for each in (pod.ours.conflict, misplaced, *pod.ours.unheeded) if each]
 
     def file(self, pod: Pod) -> Application:
         """Enter a pod, or a new version of it. The caller tidies the application it has left."""

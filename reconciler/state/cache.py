@@ -19,9 +19,13 @@ from reconciler.model.pod import Pod, parse_pod
 from reconciler.model.resource_quota import parse_resource_quota
 from reconciler.model.resources import accumulate, excess
 from reconciler.model.selectors import matches, parse_selector_text
+from reconciler.model.sources import job as job_source
+from reconciler.model.sources.base import Ref
+from reconciler.model.sources.catalog import APIS, read_object
 from reconciler.model.tuning import Tuning
 from reconciler.state.applications import Application, Applications
 from reconciler.state.endings import Ending, Endings
+from reconciler.state.gang_sources import GangSources
 from reconciler.state.ledger import Entry, Ledger
 from reconciler.state.namespaces import NamespaceUsage
 from reconciler.state.nodes import NodeTable
@@ -46,6 +50,7 @@ class Changes:
         self.namespace_quota: Signal[[str]] = Signal()  # its annotations
         self.namespace_labels: Signal[[]] = Signal()
         self.claims: Signal[[str]] = Signal()  # what this pending pod's claims depend on
+        self.source: Signal[[Ref]] = Signal()  # a pod group or workload, or one of its pods
         self.config: Signal[[]] = Signal()
         self.limit: Signal[[Pod]] = Signal()  # a bound pod has a new activeDeadlineSeconds
         self.protection: Signal[[]] = Signal()  # a disruption budget changed
@@ -70,6 +75,8 @@ class Cache:
         self.apps.unique_ids = tuning.unique_app_ids
         self.namespaces = NamespaceUsage()
         self.jobs: dict[str, Job] = {}  # by UID
+        self.sources = GangSources(self.jobs, self.apps.infers_gangs)
+        self._names = tuning.scheduler_names
         self.budgets: dict[str, dict[str, Budget]] = {}  # by namespace and name
         self.namespace_meta: dict[str, Json] = {}  # labels, annotations and uid
         self.preemptible_classes: dict[str, bool] = {}  # PriorityClasses that say
@@ -84,20 +91,25 @@ class Cache:
         self._awaited_on: dict[str, set[str]] = {}  # others' unbound DaemonSet pods, by node
 
     def configure(self, config: Config) -> None:
-        self.config = config
+        self.config, were_off = config, self.tuning.disable_gangs
         self.tuning = self._from_environment.with_service(
             config.service, config.partition.binpacking
         )
         self.nodes.set_weights(config.partition.weights)
-        self._rebuild_queues()
+        self._rebuild_queues(reenrol=were_off != self.tuning.disable_gangs)
 
     def put_pod(self, obj: Json, now: float) -> None:
         old = self.pods.get(obj["metadata"]["uid"])
         if old is None or old.version != int(obj["metadata"]["resourceVersion"]):
-            self._set_pod(old, read(parse_pod, obj, self.tuning.scheduler_name, now, old))
+            pod = read(parse_pod, obj, self.tuning.scheduler_name, now, old, self._names)
+            self._set_pod(old, self._enrolled(pod, old))
+            if self.sources.referrers:
+                self._announce(self.sources.refs_of(pod.uid))
 
     def drop_pod(self, uid: str) -> None:
         if uid in self.pods:
+            self._announce(self.sources.refs_of(uid))
+            self.sources.forget(uid)
             self._set_pod(self.pods[uid], None)
 
     def put_node(self, obj: Json, now: float) -> None:
@@ -145,11 +157,16 @@ class Cache:
     def put_priority_class(self, obj: Json) -> None:
         meta = obj["metadata"]
         self.drop_priority_class(meta["name"])
+        self.sources.priorities[meta["name"]] = obj["value"]
+        for ref, stored in self.sources.objects.items():
+            if stored.demand.priority == meta["name"]:
+                self._reenrol(self.sources.referrers.get(ref, ()))
         if (text := meta.get("annotations", {}).get(keys.ALLOW_PREEMPTION)) in ("true", "false"):
             self.preemptible_classes[meta["name"]] = text == "true"
 
     def drop_priority_class(self, name: str) -> None:
         self.preemptible_classes.pop(name, None)
+        self.sources.priorities.pop(name, None)
 
     def put_resource_quota(self, obj: Json) -> None:
         quota = read(parse_resource_quota, obj)
@@ -176,10 +193,25 @@ class Cache:
         meta, job = obj["metadata"], read(parse_job, obj)
         if self.jobs.get(meta["uid"]) != job:
             self.jobs[meta["uid"]] = job
+            self._resync(Ref(job_source.KIND, meta["namespace"], meta["uid"]))
             self.changes.namespace.emit(meta["namespace"])
 
     def drop_job(self, uid: str) -> None:
         self.jobs.pop(uid, None)
+
+    def put_source(self, kind: str, obj: Json) -> None:
+        meta, stored = obj["metadata"], read(read_object, APIS[kind], obj)
+        ref = Ref(kind, meta["namespace"], meta["name"])
+        old, self.sources.objects[ref] = self.sources.objects.get(ref), stored
+        if old is None or (old.generation, old.demand) != (stored.generation, stored.demand):
+            self._reenrol(self.sources.referrers.get(ref, ()))
+            self._resync(ref)
+        self._announce([ref])
+
+    def drop_source(self, kind: str, namespace: str, name: str) -> None:
+        self.sources.objects.pop(ref := Ref(kind, namespace, name), None)
+        self._resync(ref)
+        self._announce([ref])
 
     def charge(self, pod: Pod) -> None:
         """Bring the pod's ledger entry up to date."""
@@ -240,6 +272,32 @@ class Cache:
         if node and not excess(pod.shape.requests, node.allocatable):
             return Entry(node.name, pod, pod.shape.requests)
         return None
+
+    def _enrolled(self, pod: Pod, earlier: Pod | None) -> Pod:
+        if self.tuning.disable_gangs:
+            self.sources.forget(pod.uid)
+            return pod
+        return self.sources.enrol(pod, earlier)
+
+    def _reenrol(self, uids: Iterable[str]) -> None:
+        """What a pod's gang, queue or priority follows from has changed."""
+
+        def place(pod: Pod) -> object:
+            return pod.priority, pod.ours.app_id, pod.ours.group, pod.ours.queue, pod.ours.member
+
+        for old in [self.pods[uid] for uid in uids]:
+            new = self._enrolled(self.sources.written.get(old.uid, old), old)
+            if place(new) != place(old):
+                self._set_pod(old, new)
+
+    def _resync(self, ref: Ref) -> None:
+        for app in dict.fromkeys(map(self.apps.of_pod.get, self.sources.referrers.get(ref, ()))):
+            if app is not None:
+                self.changes.app.emit(app, False)
+
+    def _announce(self, refs: Iterable[Ref]) -> None:
+        for ref in refs:
+            self.changes.source.emit(ref)
 
     def _recharge(self, uids: Iterable[str]) -> None:
         for uid in uids:
@@ -307,11 +365,18 @@ class Cache:
             if not wanted:
                 del self.accelerators_wanted[size]
 
-    def _rebuild_queues(self) -> None:
+    def _rebuild_queues(self, *, reenrol: bool = False) -> None:
         apps = self.apps
         ids_changed = apps.unique_ids != self.tuning.unique_app_ids
         apps.unique_ids = self.tuning.unique_app_ids
         apps.rebuild(self.config.partition if self.config else DEFAULT_PARTITION)
+        inferred = self.sources.some_queue_infers
+        self.sources.some_queue_infers = any(
+            spec.properties.infer_gangs or (spec.template and spec.template.properties.infer_gangs)
+            for spec in apps.tree.partition.queues.values()
+        )
+        if reenrol or inferred or self.sources.some_queue_infers:
+            self._reenrol(apps.of_pod)
         # Which application a pod with no id belongs to depends on the config.
         for app in [app for app in apps if app.implicit or ids_changed]:
             uids = app.pods.keys() if ids_changed else app.pods.keys() - app.recorded.keys()

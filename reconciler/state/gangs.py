@@ -24,3 +24,4 @@ class GangStatus:
     arrived: Mapping[str, int] = field(default_factory=Counter)  # bound since `attempt`
     leaving: Collection[str] = ()  # placeholders that are to be deleted
     surplus: Mapping[str, int] = field(default_factory=Counter)  # slots that no member can come for
+    below_minimum: bool = False  # it is rigid, and has lost members since it started

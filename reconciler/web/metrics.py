@@ -85,6 +85,7 @@ _COUNTERS = {
     "pods backfilled": "Pods bound in room that is reserved for work ahead of them.",
     "tries": "Times that a pod or gang was tried against the nodes.",
     "gangs timed out": "Gangs that were not whole when their timeout ended.",
+    "gang recovery timeouts": "Gangs that were evicted because they stayed below their minimum.",
     "reservations expired": "Reservations given up for lack of progress.",
     "foreign binds": "Pods of ours that something else has bound.",
     "volumes requested": "Claims for which binding or provisioning was begun.",
@@ -186,6 +187,12 @@ def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
     pending = Counter(dict.fromkeys(_COMMON_REASONS, 0))
     pending.update(wait.reason for wait in leading.reports.waits.values())
     yield gauge("reconciler_pending_pods", "Waiting pods.", ["reason"], pending)
+    yield gauge(
+        "reconciler_gangs_below_minimum",
+        "Rigid gangs that have lost members, while the rest runs.",
+        [],
+        {(): sum(gang.below_minimum for gang in leading.gangs)},
+    )
     yield gauge(
         "reconciler_reservations",
         "Pods and gangs that have a reservation.",

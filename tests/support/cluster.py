@@ -98,7 +98,7 @@ class Cluster(View):
         settings = [replica.settings for replica in self.schedulers] or [{}]
         return violations(
             self.history,
-            {each.get("scheduler_name", "yunikorn") for each in settings},
+            {name for each in settings for name in _names_served(each)},
             namespace=settings[0].get("namespace", self.scheduler_namespace),
             excused=self._excused,
             deleted_by_others=self.api.deleted,
@@ -304,6 +304,11 @@ async def empty_cluster(plane, directory):
         finally:
             with anyio.CancelScope(shield=True):
                 await sweep(api)
+
+
+def _names_served(settings):
+    others = settings.get("other_scheduler_names", "").replace(",", " ").split()
+    return settings.get("scheduler_name", "yunikorn"), *others
 
 
 async def _has_leftovers(api):

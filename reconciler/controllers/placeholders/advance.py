@@ -4,7 +4,7 @@ It may run any number of times with the same result, and a restart is just anoth
 """
 
 from reconciler.controllers import filing
-from reconciler.controllers.placeholders import attempts, securing, vetting
+from reconciler.controllers.placeholders import attempts, recovery, securing, vetting
 from reconciler.controllers.placeholders.asking import ask_for_room
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.namespace_room import claim_namespace_room, namespace_room
@@ -53,6 +53,7 @@ def _sync(state: LeaderState, gang: Gang, peers: Peers, now: float) -> GangSync:
     securing.record_holds(state, gang, roster, room.no_placeholders, now)
     _secure(sync, whole=not needs and wait is None)
 
+    sync.writes += recovery.watch_over(sync)
     tell_pods(sync, wait, doomed)
     sync.writes += securing.placeholder_writes(sync)
     if not doomed:

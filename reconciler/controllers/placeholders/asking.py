@@ -26,6 +26,7 @@ def ask_for_room(sync: GangSync, needs: list[Need], no_members: Wait | None) -> 
     wait = None
     if not attempts.has_started(gang, roster):  # after that, a member that is not ready waits alone
         wait = no_members or readiness.blocked_member(sync.slots)
+        wait = wait or readiness.absent_members(gang, roster, sync.slots, now)
         begun = begun and not no_members
     if not begun and (needs or gang.seats):
         wait = wait or readiness.backing_off(state, gang, sync.slots, now)

@@ -156,7 +156,7 @@ def doomed(gang: Gang, roster: Roster) -> list[Pod]:
 
 def recorded(gang: Gang, roster: Roster) -> Attempt | None:
     """The latest copy of this attempt that is on a pod."""
-    latest = _latest_record(roster)
+    latest = latest_record(roster)
     return latest if latest is not None and latest.number == gang.attempt.number else None
 
 
@@ -192,7 +192,7 @@ def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
 
 
 def _read_records(gang: Gang, roster: Roster) -> bool:
-    latest = _latest_record(roster)
+    latest = latest_record(roster)
     if latest is not None and _version(latest) > _version(gang.attempt):
         gang.attempt = latest
         return True
@@ -256,7 +256,7 @@ def _next(state: LeaderState, last: Attempt) -> Attempt:
     return Attempt(number=last.number + 1, failures=last.failures, not_before=last.ended + pause)
 
 
-def _latest_record(roster: Roster) -> Attempt | None:
+def latest_record(roster: Roster) -> Attempt | None:
     pods = roster.pending + roster.running + roster.bystanders + roster.ended + roster.placeholders
     return max((pod.ours.attempt for pod in pods if pod.ours.attempt), key=_version, default=None)
 

@@ -17,7 +17,7 @@ def line_up_extras(
     state: LeaderState, gang: Gang, roster: Roster, pods: list[Pod], now: float
 ) -> None:
     """Each waits on its own. One that replaces a lost member goes first."""
-    lost = _lost(gang, roster)
+    lost = lost_members(gang, roster)
     for pod in sorted(pods, key=lambda pod: pod.uid not in state.seats.of_pod):
         replaces = lost[pod.ours.group or ""] > 0
         lost[pod.ours.group or ""] -= replaces
@@ -25,7 +25,7 @@ def line_up_extras(
     _keep_quota(state, gang, roster, +lost, now)
 
 
-def _lost(gang: Gang, roster: Roster) -> Counter[str]:
+def lost_members(gang: Gang, roster: Roster) -> Counter[str]:
     if not roster.running:
         return Counter()
     number = gang.attempt.number

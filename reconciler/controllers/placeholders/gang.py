@@ -12,6 +12,7 @@ from reconciler.model.resource_quota import QuotaClass
 from reconciler.model.shape import Shape, Template
 from reconciler.state.applications import Application
 from reconciler.state.gangs import GangStatus
+from reconciler.state.reports import Wait
 from reconciler.state.seats import Seat
 
 
@@ -20,6 +21,7 @@ class Gang:
     app: Application
     attempt: Attempt = field(default_factory=Attempt)
     declaration: Declaration | None = None
+    undeclared: Wait | None = None  # why its source gives no declaration
     templates: dict[str, Template] = field(default_factory=dict)  # by group: a slot's real size
     admitted: dict[str, tuple[Shape, Shape]] = field(default_factory=dict)  # as declared, as stored
     surplus: dict[str, int] = field(default_factory=dict)  # slots that their Job will never fill
@@ -38,6 +40,9 @@ class Gang:
     # Members that have a seat and no pod: no ResourceQuota counts them yet.
     uncounted: Counter[QuotaClass] = field(default_factory=Counter)
     lost: int | None = None  # members of a started gang that have no replacement yet
+    short_since: float | None = None  # when this leader first saw it run below its minimum
+    evicted_whole: frozenset[str] = frozenset()  # its members at the recovery timeout
+    restarting: bool = False  # some of those have gone, and some have not
     quota_kept_until: float = 0
     said: set[Hashable] = field(default_factory=set)  # events, once for each attempt
     told: dict[str, set[Hashable]] = field(default_factory=dict)  # and once for each pod
@@ -53,7 +58,8 @@ class Gang:
     @property
     def style(self) -> TimeoutStyle:
         declared = self.declaration.style if self.declaration else None
-        return declared or self.app.account.queue.spec.properties.timeout_style or "Soft"
+        default = self.declaration.default_style if self.declaration else "Soft"
+        return declared or self.app.account.queue.spec.properties.timeout_style or default
 
     @property
     def status(self) -> GangStatus:
@@ -69,4 +75,5 @@ class Gang:
             self.arrived,
             self.leaving,
             self.surplus,
+            self.short_since is not None,
         )

@@ -10,6 +10,7 @@ from reconciler.state.reports import Wait
 
 WAITING_FOR_GANG = "WaitingForGang"
 GATHERING = "Gathering the gang's members"
+_USUAL_GAP_SECONDS = 6.0  # a busy Job controller leaves gaps of 4.5 s
 
 
 def blocked_member(slots: list[Slots]) -> Wait | None:
@@ -19,6 +20,20 @@ def blocked_member(slots: list[Slots]) -> Wait | None:
     pod, wait = blocked[0]
     detail = f"{len(blocked)} in all. For pod {pod.name}: {wait.message}"
     return Wait(WAITING_FOR_GANG, "Another member of the gang is not ready", detail, wait.warning)
+
+
+def absent_members(gang: Gang, roster: Roster, slots: list[Slots], now: float) -> Wait | None:
+    """Members that do not need the others to run have to exist before any starts."""
+    awaited = [(each, min(each.group.awaited, each.owed)) for each in slots]
+    if not (absent := sum(max(count - len(each.members), 0) for each, count in awaited)):
+        return None
+    total = sum(count for _, count in awaited)
+    detail = f"{total - absent} of {total} members exist"
+    due = max((pod.seen for pod in roster.live), default=0.0) + _USUAL_GAP_SECONDS
+    if now >= due:
+        return Wait(WAITING_FOR_GANG, "Some of the gang's members have not been created", detail)
+    gang.recheck_at(due)
+    return Wait(WAITING_FOR_GANG, GATHERING, detail, warning=False)
 
 
 def backing_off(state: LeaderState, gang: Gang, slots: list[Slots], now: float) -> Wait | None:

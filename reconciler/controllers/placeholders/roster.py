@@ -139,6 +139,8 @@ def _by_group(pods: Iterable[Pod]) -> dict[str | None, list[Pod]]:
 
 def _sample(group: TaskGroup, members: list[Pod]) -> Pod | None:
     """Declared sizes are often wrong, so the first member that differs speaks for the rest."""
+    if group.follows_members:
+        return next((pod for pod in members if pod.shape is group.shape), None)
     differing = (pod for pod in members if pod.shape.requests != group.shape.requests)
     return next(differing, members[0] if members else None)
 

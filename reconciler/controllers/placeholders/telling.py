@@ -23,7 +23,12 @@ def tell_pods(sync: GangSync, wait: Wait | None, doomed: set[Pod]) -> None:
     in_slots = {pod for each in sync.slots for pod in (*each.members, *dict(each.blocked))}
     extras = [pod for pod in roster.pending if pod not in in_slots and pod not in doomed]
     free_to_go = False
-    if gang.declaration is None and vetting.awaits_declaration(state, gang, roster, now):
+    if gang.restarting:
+        detail = f"{len(roster.running)} members are still to be evicted"
+        shared = Wait(WAITING_FOR_GANG, "The gang is starting again", detail, warning=False)
+    elif gang.undeclared and not roster.running:
+        shared = gang.undeclared
+    elif gang.declaration is None and vetting.awaits_declaration(state, gang, roster, now):
         detail = f"0 pods of application {gang.app.name} have {keys.TASK_GROUPS}"
         shared = Wait(WAITING_FOR_GANG, "Waiting for a declaration", detail, warning=False)
     else:

@@ -1,11 +1,13 @@
 """Which declaration a gang goes by, and which of its pods are rejected for a faulty one."""
 
+from reconciler.controllers.placeholders import sourcing
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.notices import say
 from reconciler.controllers.placeholders.roster import Roster, takes_part
 from reconciler.model import keys
 from reconciler.model.declaration import Declaration
 from reconciler.model.pod import Pod
+from reconciler.model.recovery import read_recovery_timeout
 from reconciler.state.leader import LeaderState
 
 DECLARATION_WAIT_SECONDS = 3.0
@@ -14,9 +16,17 @@ DECLARATION_WAIT_SECONDS = 3.0
 
 def declaration_of(state: LeaderState, gang: Gang, roster: Roster) -> Declaration | None:
     """The first pod's. A pod that has ended speaks only when no other does."""
-    tuning = state.cache.tuning
+    tuning, gang.undeclared = state.cache.tuning, None
     if tuning.disable_gangs:
         return None
+    if members := [pod for pod in roster.live if pod.ours.member]:
+        outcome = sourcing.declare(state, gang, roster, members)
+        if isinstance(outcome, Declaration):
+            return outcome
+        gang.undeclared = outcome
+        return gang.declaration if roster.running else None
+    if not roster.live and any(pod.ours.member for pod in roster.ended):
+        return gang.declaration
     if gang.declaration and gang.attempt.used and roster.running:
         return gang.declaration  # a rolling update must not add slots whose time is long over
     live = sorted(roster.live, key=lambda pod: pod.age_order)
@@ -61,7 +71,9 @@ def rejections(state: LeaderState, gang: Gang, roster: Roster, now: float) -> di
 
 
 def awaits_declaration(state: LeaderState, gang: Gang, roster: Roster, now: float) -> bool:
-    relying = any(pod.ours.group and not pod.ours.declaration for pod in roster.pending)
+    relying = any(
+        p.ours.group and not (p.ours.declaration or p.ours.member) for p in roster.pending
+    )
     if not relying or roster.running or state.cache.tuning.disable_gangs:
         return False
     if awaited := _is_early(roster, now):
@@ -86,11 +98,15 @@ def warn_of_oddities(state: LeaderState, gang: Gang, roster: Roster, now: float)
             notes += state.cache.apps.warnings_for(pod)
         if own and pod is first:
             notes += own.warnings
+        if pod is first:
+            notes += declared.warnings if declared and work.member else ()
+            _, fault = read_recovery_timeout(work.marks.get(keys.RECOVERY_TIMEOUT))
+            notes += [f"{fault}; it is ignored"] if fault else []
         if declared and own and own.groups and not own.asks_the_same_as(declared):
             notes.append(f"Its {keys.TASK_GROUPS} differs from the first pod's, which is used")
         if declared and work.group is None and own and own.groups:
             notes.append(f"It has no {keys.TASK_GROUP_NAME}, so it takes none of the gang's slots")
-        elif work.group and not (declared and work.group in declared.groups):
+        elif work.group and not work.member and not (declared and work.group in declared.groups):
             known = ", ".join(declared.groups) if declared else "none"
             notes.append(
                 f"Task group {work.group!r} is not declared (the groups are: {known}), so the pod "

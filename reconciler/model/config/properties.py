@@ -30,6 +30,8 @@ _PROPERTIES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "preemption.min-runtime": ("min_runtime", duration),
     "preemption.gang-style": ("gang_style", one_of({"elastic": "elastic", "rigid": "rigid"})),
     "gang.style": ("timeout_style", one_of({"soft": "Soft", "hard": "Hard", "wait": "Wait"})),
+    "gang.infer": ("infer_gangs", _SWITCH),
+    "gang.recovery-timeout": ("recovery_timeout", parse_time_limit),
     "time-limit.default": ("default_time_limit", parse_time_limit),
     "time-limit.max": ("max_time_limit", parse_time_limit),
 }

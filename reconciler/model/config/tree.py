@@ -38,6 +38,8 @@ class Properties:
     min_runtime: float = 0.0
     gang_style: GangStyle | None = None
     timeout_style: TimeoutStyle | None = None  # of gangs that do not say
+    infer_gangs: bool = False
+    recovery_timeout: int | None = None
     default_time_limit: int | None = None
     max_time_limit: int | None = None  # a pod that asks for more waits
 

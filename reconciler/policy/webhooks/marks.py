@@ -57,4 +57,4 @@ def _is_reserved(key: str) -> bool:
 
 
 def _is_fixed(key: str) -> bool:
-    return _is_reserved(key) or key == keys.USER_INFO
+    return _is_reserved(key) or key in (keys.USER_INFO, keys.GANG)

@@ -14,6 +14,7 @@ from reconciler.model.json import Json
 from reconciler.model.ray import ray_job_id
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks import marks
+from reconciler.policy.webhooks.gang_marks import mark_faults, misplaced_marks
 from reconciler.policy.webhooks.identity import CONTROLLER_MANAGER, stamp
 from reconciler.policy.webhooks.queues import Queues
 from reconciler.policy.webhooks.review import Admitted, Denied, Request
@@ -39,7 +40,7 @@ class Rules:
     queues: Queues | None = None  # None until there is a valid config
 
     def schedules(self, template: Template) -> bool:
-        return template.scheduler == self.tuning.scheduler_name or self.routing.takes(template)
+        return template.scheduler in self.tuning.scheduler_names or self.routing.takes(template)
 
 
 def mutate(request: Request, rules: Rules) -> Admitted:
@@ -56,7 +57,7 @@ def verify(request: Request, rules: Rules) -> Admitted:
     if path is None or request.object is None:
         return Admitted()
     given, wanted = (Template.within(request.object, path) for _ in range(2))
-    if not path and given.scheduler != rules.tuning.scheduler_name:
+    if not path and given.scheduler not in rules.tuning.scheduler_names:
         return Admitted()  # it missed its routing, and is another scheduler's for good
     warnings = _admit(request, wanted, rules)
     if changed := marks.changed_marks(wanted, given):
@@ -89,11 +90,13 @@ def _admit(request: Request, template: Template, rules: Rules) -> list[str]:
     else:
         warnings = _admit_pod_update(request, template, before, rules)
     # By now a pod names the scheduler that it will have, and the user that decides its queue.
-    if template.scheduler == rules.tuning.scheduler_name or (
+    if template.scheduler in rules.tuning.scheduler_names or (
         template.path and rules.schedules(template)
     ):
         check_time_limit(template, before, rules.queues)
         warnings += idle_marks(template)
+        if template.path and request.object is not None:
+            warnings += misplaced_marks(Template.within(request.object, ()), template)
     return warnings
 
 
@@ -107,7 +110,8 @@ def _admit_new_pod(request: Request, pod: Template, rules: Rules) -> list[str]:
     warnings = _check_gang(pod, None, rules.tuning)
     warnings += stamp(pod, request.caller, routing.service, copied=_is_copy(pod.stored))
     warnings += marks.drop_records(pod)
-    pod.scheduler = rules.tuning.scheduler_name
+    if pod.scheduler not in rules.tuning.scheduler_names:
+        pod.scheduler = rules.tuning.scheduler_name
     if not pod.app_id and (ray_job := ray_job_id(pod.labels, pod.annotations)):
         pod.labels[keys.APP_ID] = ray_job
     if routing.labelled:
@@ -119,7 +123,7 @@ def _admit_new_pod(request: Request, pod: Template, rules: Rules) -> list[str]:
 
 
 def _admit_pod_update(request: Request, pod: Template, before: Template, rules: Rules) -> list[str]:
-    if pod.scheduler != rules.tuning.scheduler_name:
+    if pod.scheduler not in rules.tuning.scheduler_names:
         return []
     if request.caller.username == rules.own_user and request.sub_resource == "status":
         return []
@@ -178,9 +182,9 @@ def _is_copy(obj: Json) -> bool:
 def _check_gang(template: Template, before: Template | None, tuning: Tuning) -> list[str]:
     """Only what the request adds or changes. Returns warnings."""
     new, old = template.annotations, before.annotations if before else {}
-    if tuning.disable_gangs or new == old:
+    if tuning.disable_gangs:
         return []
-    faults, warnings = list[str](), list[str]()
+    faults, warnings = mark_faults(template, before), list[str]()
     declared = read_declaration(new)
     earlier = read_declaration(old)
     if declared and _gist(declared) != _gist(earlier):
@@ -200,11 +204,11 @@ def _gist(declared: Declaration | None) -> object:
 
 
 def _unheeded_gang(template: Template, rules: Rules) -> list[str]:
-    if template.scheduler != DEFAULT_SCHEDULER or keys.TASK_GROUPS not in template.annotations:
-        return []
     return [
-        f"{keys.TASK_GROUPS} means nothing to {DEFAULT_SCHEDULER}; "
+        f"{key} means nothing to {DEFAULT_SCHEDULER}; "
         f"set schedulerName: {rules.tuning.scheduler_name}"
+        for key in (keys.TASK_GROUPS, keys.GANG)
+        if template.scheduler == DEFAULT_SCHEDULER and key in template.annotations
     ]
 
 

@@ -140,6 +140,7 @@ SERIES = {
     "ReconcilerFaults": {"reconciler_faults_total": ("3x30", RISING)},
     "ReconcilerForeignBinds": {"reconciler_foreign_binds_total": ("3x30", RISING)},
     "ReconcilerGangsTimingOut": {"reconciler_gangs_timed_out_total": ("0x15 1x15", RISING)},
+    "ReconcilerGangsBelowMinimum": {"reconciler_gangs_below_minimum": ("0x25 1x5", "1x30")},
     "ReconcilerEventsDropped": {"reconciler_events_dropped_total": (STEADY, RISING)},
 }
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tests.support.invariants.marks import marked_gang
 from tests.support.invariants.pods import YUNIKORN
 
 
@@ -136,6 +137,10 @@ class Apps:
         namespace = pod.namespace
         given = pod.asks("app-id", "applicationId", "spark-app-selector") or ""
         declared = pod.annotations.get(YUNIKORN + "task-groups", "").strip()
+        if not (pod.group or declared) and (gang := marked_gang(pod)):
+            return namespace, "(marked)", gang
+        if pod.is_placeholder and not declared and "." in given:
+            return namespace, "(marked)", given.rpartition(".")[0]
         if pod.is_placeholder and (namespace, given) not in self._by_key:
             # Its gang may have no id but the one that the scheduler made up.
             for key in (namespace, "(no id)", given[-36:]), (namespace, "(no id)", declared):

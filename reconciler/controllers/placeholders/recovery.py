@@ -1,0 +1,71 @@
+"""A rigid gang that runs below its minimum: saying so, and evicting the rest if it has asked."""
+
+from reconciler.controllers.placeholders.extras import lost_members
+from reconciler.controllers.placeholders.notices import announce
+from reconciler.controllers.placeholders.sync import GangSync
+from reconciler.controllers.writes import EvictMember
+from reconciler.model import keys
+from reconciler.model.recovery import read_recovery_timeout
+from reconciler.model.time_limit import format_duration
+from reconciler.policy.preemption.victims import is_elastic
+
+_QUIET_SECONDS = (
+    5.0  # a job that is being deleted, or a member that is replaced at once, is no news
+)
+
+
+def watch_over(sync: GangSync) -> list[EvictMember]:
+    state, gang, roster, now = sync.state, sync.gang, sync.roster, sync.now
+    staying = [pod for pod in roster.running if pod.uid in gang.evicted_whole]
+    if 0 < len(staying) < len(gang.evicted_whole):  # once one has gone, the others follow
+        gang.restarting = True
+        return [EvictMember(pod) for pod in staying]
+    gang.evicted_whole, gang.restarting = frozenset(), False
+    if not (missing := _missing(sync)):
+        gang.short_since = None
+        gang.said.discard("GangBelowMinimum")
+        return []
+    since = gang.short_since = gang.short_since or now
+    timeout, lead = _timeout(sync), roster.running[0]
+    if now >= (due := since + min(_QUIET_SECONDS, timeout or _QUIET_SECONDS)):
+        then = (
+            f"Unless they are replaced within {format_duration(timeout)}, the rest is evicted"
+            if timeout
+            else f"The rest keeps its room, as no {keys.RECOVERY_TIMEOUT} is set"
+        )
+        note = f"The gang has lost {missing} member(s), and {len(roster.running)} run. {then}"
+        announce(state, gang, lead, "GangBelowMinimum", note, now, warning=True)
+    else:
+        gang.recheck_at(due)
+    if timeout is None or (state.cache.config and state.cache.config.service.pause_preemption):
+        return []
+    if now < since + timeout:
+        gang.recheck_at(since + timeout)
+        return []
+    state.tally["gang recovery timeouts"] += "GangRecoveryTimeout" not in gang.said
+    note = (
+        f"The gang was below its minimum for {format_duration(timeout)}, so its "
+        f"{len(roster.running)} running member(s) are evicted, to start again whole"
+    )
+    announce(state, gang, lead, "GangRecoveryTimeout", note, now, warning=True)
+    gang.evicted_whole = frozenset(pod.uid for pod in roster.running)
+    return [EvictMember(pod) for pod in roster.running]
+
+
+def _missing(sync: GangSync) -> int:
+    gang, running = sync.gang, sync.roster.running
+    missing = (+lost_members(gang, sync.roster)).total()
+    if not missing or gang.declaration is None or is_elastic(gang.app, running):
+        return 0
+    # Members that have succeeded may have been deleted since. Their Job still knows.
+    owner = running[0].owner
+    job = sync.state.cache.jobs.get(owner.uid) if owner else None
+    if job is not None and job.succeeded and all(pod.owner == owner for pod in running):
+        return max(min(missing, job.wanted - len(running)), 0)
+    return missing
+
+
+def _timeout(sync: GangSync) -> int | None:
+    texts = (pod.ours.marks.get(keys.RECOVERY_TIMEOUT) for pod in sync.roster.running)
+    asked = next(filter(None, (read_recovery_timeout(text)[0] for text in texts)), None)
+    return asked or sync.gang.app.account.queue.spec.properties.recovery_timeout

@@ -1,0 +1,105 @@
+"""The declaration of a gang whose pods do not spell one out, or why there is none yet."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+from reconciler.controllers.placeholders import attempts
+from reconciler.controllers.placeholders.gang import Gang
+from reconciler.controllers.placeholders.readiness import WAITING_FOR_GANG
+from reconciler.controllers.placeholders.roster import Roster, count_by_group
+from reconciler.model.declaration import DEFAULT_TIMEOUT, MAX_GROUPS, Declaration, TaskGroup
+from reconciler.model.pod import Pod
+from reconciler.model.sizing import task_groups
+from reconciler.model.sources import job
+from reconciler.model.sources.base import Member
+from reconciler.state.leader import LeaderState
+from reconciler.state.reports import Wait
+
+
+def declare(state: LeaderState, gang: Gang, roster: Roster, pods: list[Pod]) -> Declaration | Wait:
+    """`pods` are its live members."""
+    pods = sorted(pods, key=lambda pod: (not pod.is_head, pod.node is None, pod.age_order))
+    member = pods[0].ours.member
+    assert member is not None
+    if fault := _fault_of_marks(pods, member):
+        return _invalid(fault)
+    demand = state.cache.sources.demand_of(member)
+    if demand is None:
+        detail = (
+            f"{len(pods)} pod(s) wait for {_subject(member, pods[0])}, which does not exist in "
+            f"namespace {pods[0].namespace}, or which the scheduler may not list"
+        )
+        return Wait(WAITING_FOR_GANG, "The gang's size is not known yet", detail)
+    if demand.fault:
+        return _invalid(f"{_subject(member, pods[0])}: {demand.fault}")
+    if demand.roles and not any(role.count for role in demand.roles.values()):
+        detail = f"{_subject(member, pods[0])} is suspended, has ended or is scaled to 0"
+        return Wait(WAITING_FOR_GANG, "Its workload wants no pods", detail, warning=False)
+    begun_with = _begun_with(gang, roster)
+    succeeded = count_by_group(pod for pod in roster.ended if pod.phase == "Succeeded")
+    groups = task_groups(demand, pods, succeeded, begun_with)
+    if begun_with:
+        settled = gang.declaration is not None and Counter(gang.attempt.used) >= Counter(begun_with)
+        groups = {name: _capped(each, begun_with, settled) for name, each in groups.items()}
+    own = next(filter(None, (pod.ours.declaration for pod in pods)), None)  # parameters alone
+    declared = Declaration(
+        groups=groups,
+        style=own.style if own else None,
+        timeout=own.timeout if own else DEFAULT_TIMEOUT,
+        groups_text="",
+        parameters_text=own.parameters_text if own else "",
+        faults=(),
+        warnings=demand.warnings,
+        default_style="Wait",
+    )
+    if declared.size > (most := state.cache.tuning.max_gang_members):
+        return _invalid(
+            f"it has {declared.size} members, and the limit is {most} (RECONCILER_MAX_GANG_MEMBERS)"
+        )
+    if len(groups) > MAX_GROUPS:
+        return _invalid(f"it has {len(groups)} roles, and the limit is {MAX_GROUPS}")
+    return declared
+
+
+def _fault_of_marks(pods: list[Pod], first: Member) -> str | None:
+    for pod in pods:
+        member = pod.ours.member
+        if member and member.fault:
+            return f"pod {pod.name}: {member.fault}"
+        if member and member.minimum != first.minimum:
+            return (
+                f"its members disagree on the minimum: pod {pods[0].name} says "
+                f"{first.minimum or 'all'}, and pod {pod.name} says {member.minimum or 'all'}"
+            )
+    return None
+
+
+def _invalid(cause: str) -> Wait:
+    return Wait("InvalidGang", "The gang is invalid, so 0 members start", cause, exact=True)
+
+
+def _subject(member: Member, pod: Pod) -> str:
+    mark = member.group or member.workload
+    assert mark is not None
+    assert mark.ref is not None
+    name = pod.owner.name if pod.owner and mark.ref.kind == job.KIND else mark.ref.name
+    return f"{mark.ref.kind} {name[:253]}"
+
+
+def _begun_with(gang: Gang, roster: Roster) -> Mapping[str, int]:
+    """The size of each group of a gang that runs."""
+    if not roster.running:
+        return {}
+    if gang.declaration is not None and attempts.has_started(gang, roster):
+        return {name: group.min_members for name, group in gang.declaration.groups.items()}
+    record = attempts.latest_record(roster)
+    return Counter(record.used) | Counter(record.promised) if record else {}
+
+
+def _capped(group: TaskGroup, begun_with: Mapping[str, int], settled: bool) -> TaskGroup:
+    """A gang that runs may shrink. Were it to grow, its new members would pass all that wait."""
+    most = begun_with.get(group.name, 0)
+    awaited = min(group.awaited, most)
+    count = awaited + group.min_members - group.awaited
+    return replace(group, awaited=awaited, min_members=min(count, most) if settled else count)

@@ -1,0 +1,173 @@
+"""What a source is made of: a reader of pods' marks, and perhaps a reader of an object."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from reconciler.model import keys
+from reconciler.model.config.findings import quote
+from reconciler.model.declaration import TaskGroup, task_group_like
+from reconciler.model.json import Json
+from reconciler.model.resources import Resources, parse_resources
+
+MEMBERS = "members"  # the role of pods that have no other
+_QUOTA_ENTRIES = ("count/", "requests.", "limits.")
+
+
+class Owner(NamedTuple):
+    kind: str
+    name: str
+    uid: str
+
+
+class Marked(NamedTuple):
+    """What sources may read of a pod."""
+
+    namespace: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    owner: Owner | None
+
+    def says(self, key: str) -> str | None:
+        return (self.annotations.get(key) or self.labels.get(key) or "").strip() or None
+
+
+class Ref(NamedTuple):
+    """An object in the pod's own namespace. A kind is named with its API group."""
+
+    kind: str
+    namespace: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    count: int
+    later: bool = False  # its pods may not be made until others run
+    like: TaskGroup | None = field(default=None, compare=False)  # if so, what they will ask for
+    runs: int | None = None  # how many of them succeed in all, if that is more than `count`
+    stage: int = 0  # the stages of a workload run in turn, each as a gang of its own
+    marked: bool = False  # its template asks for a gang
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """What has to start together."""
+
+    roles: Mapping[str, Role] = field(default_factory=dict)  # all the pods of a workload
+    quorum: int | None = None  # None is all of them
+    minimums: Mapping[str, int] = field(default_factory=dict)  # by role, within the quorum
+    resources: Resources = field(default_factory=dict)  # room for these at least, in all
+    is_gang: bool = True
+    queue: str | None = None
+    priority: int | str | None = None  # or the name of a PriorityClass
+    fault: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class Mark(NamedTuple):
+    """What a pod says of its gang."""
+
+    gang: str  # becomes its application's id
+    role: str = MEMBERS
+    ref: Ref | None = None  # the object that says the rest
+    minimum: int | None = None
+    fault: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class Member(NamedTuple):
+    """A pod's place in a gang, with all its marks weighed."""
+
+    group: Mark | None  # of a pod group
+    workload: Mark | None
+    minimum: int | None = None
+    opted_in: bool = False  # by its own mark, so pods of the workload that lack it take no part
+    fault: str | None = None
+
+
+class Tally(NamedTuple):
+    """How a pod group's pods are doing."""
+
+    pending: int
+    bound: int  # and not ended
+    running: int
+    succeeded: int
+    failed: int
+    why: str | None  # they wait, if that is worth a warning
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """The object that a `Ref` leads to."""
+
+    api_version: str
+    uid: str
+    version: str
+    generation: int
+    demand: Demand
+    status: Json  # kept only where we write it
+
+
+@dataclass(frozen=True, slots=True)
+class Api:
+    """A kind of object that a cluster may or may not serve."""
+
+    kind: str  # with its API group
+    plural: str
+    versions: tuple[str, ...]  # that we can read, the best first
+    read: Callable[[Json], Demand]  # of the spec. It raises ValueError with the cause.
+    status: Callable[[Stored, Tally, str], Json] | None = None  # is also given the time
+    status_subresource: str | None = "status"
+    scheduler: str | None = None  # whoever serves this name writes to groups that have no pods
+
+    @property
+    def group(self) -> str:
+        return self.kind.partition(".")[2]
+
+
+def whole_number(value: Any, name: str, default: int = 0) -> int:
+    if value is None:
+        return default
+    if isinstance(value, bool) or not isinstance(value, int) or value < 0:
+        raise ValueError(f"{name} is {value!r:.40}, and must be a whole number of 0 or more")
+    return value
+
+
+def counted(mark: Mark, key: str, text: str | None) -> Mark:
+    """The mark with the count that a label or annotation gives, or else with its fault."""
+    if text and text.isascii() and text.isdigit() and len(text) < 19 and int(text):
+        return mark._replace(minimum=int(text))
+    given = "missing" if text is None else quote(text)
+    return mark._replace(fault=f"{key} is {given}, and must be a whole number above 0")
+
+
+def group_reference(pod: Marked, name: str, kind: str, suffix: str) -> Mark:
+    namespace, _, name = name.rpartition("/")
+    if namespace not in ("", pod.namespace):
+        fault = f"it names a group in namespace {quote(namespace)}; a gang stays within 1 namespace"
+        return Mark(f"{name}.elsewhere", fault=fault)
+    return Mark(f"{name}.{suffix}", ref=Ref(kind, pod.namespace, name))
+
+
+def min_resources(spec: Json) -> Resources:
+    """Without the entries that Volcano adds for the sake of ResourceQuotas."""
+    listed = {
+        name: str(amount)
+        for name, amount in (spec.get("minResources") or {}).items()
+        if name in ("cpu", "memory", "ephemeral-storage")
+        or name.startswith("hugepages-")
+        or ("/" in name and not name.startswith(_QUOTA_ENTRIES))
+    }
+    amounts = parse_resources(listed)
+    if negative := [name for name, amount in amounts.items() if amount < 0]:
+        raise ValueError(f"minResources.{negative[0]} is below 0")
+    return {name: amount for name, amount in amounts.items() if amount}
+
+
+def role_of(template: Json | None, count: int, *, later: bool = False, **fields: Any) -> Role:
+    meta, spec = ((template or {}).get(part) or {} for part in ("metadata", "spec"))
+    labels = meta.get("labels") or {}
+    marked = Marked("", labels, meta.get("annotations") or {}, None).says(keys.GANG)
+    like = task_group_like(spec, labels) if later and spec.get("containers") else None
+    return Role(count, later, like, marked=marked not in (None, "false"), **fields)

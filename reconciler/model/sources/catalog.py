@@ -1,0 +1,130 @@
+"""All the sources, in their order of precedence, and what a pod's marks come to."""
+
+from collections.abc import Iterator, Mapping
+
+from reconciler.model import keys
+from reconciler.model.config.findings import quote
+from reconciler.model.json import Json
+from reconciler.model.sources import (
+    coscheduling,
+    counts,
+    job,
+    jobset,
+    kubeflow,
+    leader_worker_set,
+    native,
+    ray_cluster,
+    volcano,
+)
+from reconciler.model.sources.base import Api, Demand, Mark, Marked, Member, Stored, counted
+
+APIS = {
+    api.kind: api
+    for api in (
+        native.API,
+        volcano.API,
+        coscheduling.API,
+        jobset.API,
+        leader_worker_set.API,
+        *kubeflow.APIS,
+        ray_cluster.API,
+    )
+}
+_GROUPS = (native.mark_of, volcano.mark_of, coscheduling.mark_of, counts.mark_of)
+_WORKLOADS = (
+    jobset.mark_of,
+    leader_worker_set.mark_of,
+    kubeflow.mark_of,
+    ray_cluster.mark_of,
+    job.mark_of,
+)
+# Marks that ask for a gang, but do not say enough or belong to an API that we do not read.
+_UNHEEDED = (
+    "pod-group-name",  # KAI's
+    "pod-group.scheduling.sigs.k8s.io",
+    "scheduling.volcano.sh/group-min-member",
+    "ray.io/gang-scheduling-enabled",
+    leader_worker_set.SIZE,
+)
+KEYS = frozenset(
+    (
+        keys.GANG,
+        keys.RECOVERY_TIMEOUT,
+        jobset.EXCLUSIVE,
+        *volcano.KEYS,
+        *coscheduling.KEYS,
+        *counts.KEYS,
+        *_UNHEEDED,
+    )
+)
+"""The labels and annotations of which a pod needs one to be in a gang that is not inferred."""
+_NO_MARKS: Mapping[str, str] = {}
+
+
+def marks_of(annotations: Mapping[str, str], spec: Json) -> Mapping[str, str]:
+    """What has to be kept of a pod, beside its labels. It runs for every pod event."""
+    if KEYS.isdisjoint(annotations) and "schedulingGroup" not in spec:
+        return _NO_MARKS
+    marks = {key: value for key, value in annotations.items() if key in KEYS}
+    if name := (spec.get("schedulingGroup") or {}).get("podGroupName"):
+        marks[native.FIELD] = name
+    return marks
+
+
+def group_marks(pod: Marked) -> Iterator[Mark]:
+    return filter(None, (read(pod) for read in _GROUPS))
+
+
+def membership(pod: Marked, group: Mark | None, app_id: str | None, infer: bool) -> Member | None:
+    workload = next(filter(None, (read(pod) for read in _WORKLOADS)), None)
+    if group is not None:
+        return Member(group, workload, group.minimum, fault=group.fault)
+    asked = pod.says(keys.GANG)
+    if asked is None or asked.lower() == "false":
+        inferred = workload and infer and asked is None
+        return Member(None, workload, fault=workload.fault) if workload and inferred else None
+    count, fault = read_gang_mark(asked)
+    if workload is not None:
+        return Member(None, workload, count, True, fault or workload.fault)
+    name = app_id or (pod.owner and f"{pod.owner.name}-{pod.owner.uid[-6:]}")
+    if not (fault or (name and count)):
+        fault = (
+            f"{keys.GANG} finds 0 workloads to take a size from. Outside a Job, JobSet, "
+            "LeaderWorkerSet, Kubeflow job or RayCluster, give it the number of members, on pods "
+            "with one owner or application id"
+        )
+    return Member(Mark(f"{name or 'unnamed'}.gang"), None, count, fault=fault)
+
+
+def read_gang_mark(text: str) -> tuple[int | None, str | None]:
+    """The minimum, if it gives one, and its fault."""
+    if text.lower() in ("true", "false"):
+        return None, None
+    if count := counted(Mark(""), keys.GANG, text).minimum:
+        return count, None
+    return None, f'{keys.GANG} is {quote(text)}, and must be "true", "false" or a number above 0'
+
+
+def unheeded(pod: Marked) -> tuple[str, ...]:
+    """Warnings for a pod that is in no gang."""
+    if (pod.says(keys.GANG) or "").lower() == "false":
+        return ()
+    return tuple(
+        f'{key} makes no gang here, so the pod starts on its own. Add {keys.GANG}: "true", or the '
+        "number of members, to the pods' annotations"
+        for key in _UNHEEDED
+        if pod.says(key) not in (None, "1", "false")
+    )
+
+
+def read_object(api: Api, obj: Json) -> Stored:
+    meta = obj["metadata"]
+    try:
+        demand = api.read({**(obj.get("spec") or {}), "annotations": meta.get("annotations") or {}})
+    except ValueError as error:
+        demand = Demand(fault=str(error)[:300])
+    except (KeyError, TypeError, AttributeError) as error:  # a CRD's schema may check nothing
+        demand = Demand(fault=f"a field is missing or of the wrong type ({error!s:.100})")
+    status = (obj.get("status") or {}) if api.status else {}
+    version, generation = meta["resourceVersion"], meta.get("generation", 0)
+    return Stored(obj["apiVersion"], meta["uid"], version, generation, demand, status)

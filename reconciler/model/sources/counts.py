@@ -1,0 +1,29 @@
+"""Pod groups that need no object, since each pod carries the count: Kueue's, Koordinator's, and
+those of coscheduling's older labels."""
+
+from reconciler.model.sources import coscheduling
+from reconciler.model.sources.base import Mark, Marked, counted, group_reference
+
+_KUEUE = "kueue.x-k8s.io/pod-group-"
+_KOORDINATOR = "gang.scheduling.koordinator.sh/"
+_OLDER = "pod-group.scheduling.sigs.k8s.io/"
+_COUNT_KEYS = {
+    _KUEUE + "name": _KUEUE + "total-count",
+    _KOORDINATOR + "name": _KOORDINATOR + "min-available",
+    _OLDER + "name": _OLDER + "min-available",
+}
+KEYS = (*_COUNT_KEYS, *_COUNT_KEYS.values(), _KOORDINATOR + "groups")
+
+
+def mark_of(pod: Marked) -> Mark | None:
+    for name_key, count_key in _COUNT_KEYS.items():
+        if name := pod.says(name_key):
+            count = pod.says(count_key)
+            if count is None and name_key.startswith(_KOORDINATOR):
+                return group_reference(pod, name, coscheduling.API.kind, coscheduling.SUFFIX)
+            mark = counted(Mark(f"{name}.group"), count_key, count)
+            if pod.says(_KOORDINATOR + "groups"):
+                note = f"{_KOORDINATOR}groups is ignored: each gang starts whole, but on its own"
+                return mark._replace(warnings=(note,))
+            return mark
+    return None

@@ -1,0 +1,37 @@
+"""The jobs of Kubeflow's training operator and MPI operator."""
+
+from reconciler.model.json import Json
+from reconciler.model.sources.base import Api, Demand, Mark, Marked, Ref, role_of, whole_number
+
+_PREFIX = "training.kubeflow.org/"
+MPI_LABEL = (_PREFIX + "operator-name", "mpi-operator")
+_KINDS = ("PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob", "MPIJob")
+
+
+def mark_of(pod: Marked) -> Mark | None:
+    name = pod.labels.get(_PREFIX + "job-name")
+    role = pod.labels.get(_PREFIX + "replica-type") or pod.labels.get(_PREFIX + "job-role")
+    if not (name and role):
+        return None
+    # MPI's launcher belongs to a Job.
+    kind = pod.owner.kind if pod.owner and pod.owner.kind in _KINDS else "MPIJob"
+    ref = Ref(f"{kind}.kubeflow.org", pod.namespace, name)
+    return Mark(f"{name}.{kind.lower()}", role.lower(), ref)
+
+
+def _read(spec: Json) -> Demand:
+    replicas: Json = next((v for key, v in spec.items() if key.endswith("ReplicaSpecs")), {})
+    least = (spec.get("elasticPolicy") or {}).get("minReplicas")
+    roles = {}
+    for name, each in replicas.items():
+        role, count = name.lower(), whole_number(each.get("replicas"), "replicas", 1)
+        if role == "worker":
+            count = min(count, whole_number(least, "minReplicas", count))
+        roles[role] = role_of(each.get("template"), count, later=role == "launcher")
+    policy = (spec.get("runPolicy") or {}).get("schedulingPolicy") or {}
+    return Demand(roles, whole_number(policy.get("minAvailable"), "minAvailable") or None)
+
+
+APIS = tuple(
+    Api(f"{kind}.kubeflow.org", f"{kind.lower()}s", ("v2beta1", "v1"), _read) for kind in _KINDS
+)

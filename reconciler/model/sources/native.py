@@ -1,0 +1,65 @@
+"""Kubernetes' own PodGroup, from 1.36 on."""
+
+from reconciler.model.json import Json
+from reconciler.model.sources.base import (
+    Api,
+    Demand,
+    Mark,
+    Marked,
+    Stored,
+    Tally,
+    group_reference,
+    whole_number,
+)
+
+FIELD = "spec.schedulingGroup.podGroupName"  # is kept among the pod's marks under this name
+
+
+def mark_of(pod: Marked) -> Mark | None:
+    name = pod.annotations.get(FIELD)
+    return group_reference(pod, name, API.kind, "podgroup") if name else None
+
+
+def _read(spec: Json) -> Demand:
+    if (spec.get("schedulingConstraints") or {}).get("topology"):
+        raise ValueError("this scheduler cannot honour schedulingConstraints.topology")
+    if spec.get("parentCompositePodGroupName"):
+        raise ValueError("this scheduler cannot honour parentCompositePodGroupName")
+    gang = (spec.get("schedulingPolicy") or {}).get("gang")
+    if gang is None:
+        return Demand(is_gang=False)
+    priority = spec.get("priority")
+    return Demand(
+        quorum=whole_number(gang.get("minCount"), "minCount"),
+        priority=spec.get("priorityClassName") if priority is None else int(priority),
+    )
+
+
+def _status(group: Stored, pods: Tally, now: str) -> Json:
+    older = group.api_version.endswith("/v1alpha2")
+    kind = "PodGroupScheduled" if older else "PodGroupInitiallyScheduled"
+    conditions = {each["type"]: each for each in group.status.get("conditions", ())}
+    old = conditions.get(kind, {})
+    if pods.bound + pods.succeeded >= (group.demand.quorum or 1) or old.get("status") == "True":
+        new = {"status": "True", "reason": "Scheduled", "message": "The gang has started"}
+    elif pods.why:
+        new = {"status": "False", "reason": "Unschedulable", "message": pods.why}
+    else:
+        return {}
+    since = old.get("lastTransitionTime") if old.get("status") == new["status"] else now
+    conditions[kind] = {
+        "type": kind,
+        **new,
+        "lastTransitionTime": since,
+        "observedGeneration": group.generation,
+    }
+    return {"conditions": list(conditions.values())}
+
+
+API = Api(
+    "PodGroup.scheduling.k8s.io",
+    "podgroups",
+    ("v1", "v1beta1", "v1alpha3", "v1alpha2"),
+    _read,
+    _status,
+)

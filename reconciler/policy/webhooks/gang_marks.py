@@ -1,0 +1,29 @@
+"""Admitting our own marks that ask for a gang, and say when to give one up."""
+
+from reconciler.model import keys
+from reconciler.model.recovery import read_recovery_timeout
+from reconciler.model.sources.catalog import read_gang_mark
+from reconciler.policy.webhooks.templates import Template
+
+
+def mark_faults(template: Template, before: Template | None) -> list[str]:
+    """Only of what the request adds or changes."""
+    faults = []
+    for part, key, read in (
+        ("annotations", keys.GANG, read_gang_mark),
+        ("labels", keys.GANG, read_gang_mark),
+        ("annotations", keys.RECOVERY_TIMEOUT, read_recovery_timeout),
+    ):
+        text = getattr(template, part).get(key)
+        if text is not None and not (before and getattr(before, part).get(key) == text):
+            faults.append(read(text.strip())[1])
+    return [fault for fault in faults if fault]
+
+
+def misplaced_marks(workload: Template, template: Template) -> list[str]:
+    return [
+        f"{key} does nothing on the workload itself; put it in its pod template's annotations"
+        for key in (keys.GANG, keys.RECOVERY_TIMEOUT)
+        if key in workload.annotations | workload.labels
+        and key not in template.annotations | template.labels
+    ]
