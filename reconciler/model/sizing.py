@@ -10,7 +10,7 @@ from reconciler.model.node import MAX_AMOUNT
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, excess, total
 from reconciler.model.shape import Shape, make_shape
-from reconciler.model.sources import jobset, kubeflow
+from reconciler.model.sources import job, jobset, kubeflow
 from reconciler.model.sources.base import MEMBERS, Demand, Role
 
 _MAKERS = {("spark-role", "driver"), ("component", "jobmanager")}  # they create the other members
@@ -22,7 +22,14 @@ def task_groups(
     demand: Demand, pods: Sequence[Pod], succeeded: Counter[str], begun_with: Mapping[str, int]
 ) -> dict[str, TaskGroup]:
     """`pods` are the live ones, in the order in which they count towards a quorum."""
-    roles = {name: _still_to_run(role, succeeded[name]) for name, role in demand.roles.items()}
+    roles = {
+        name: replace(role, count=role.count + role.done)
+        if begun_with and not role.later
+        else _still_to_run(role, succeeded[name])
+        for name, role in demand.roles.items()
+    }
+    if not (roles or begun_with) and not any(p.owner and p.owner.kind == job.KIND for p in pods):
+        demand = _rest_of(demand, succeeded)
     by_role: dict[str, list[Pod]] = {}
     for pod in pods:
         by_role.setdefault(_role(pod), []).append(pod)
@@ -58,6 +65,15 @@ def _role(pod: Pod) -> str:
 
 def _still_to_run(role: Role, succeeded: int) -> Role:
     return replace(role, count=max(min(role.count, (role.runs or role.count) - succeeded), 0))
+
+
+def _rest_of(demand: Demand, succeeded: Counter[str]) -> Demand:
+    """Those that succeeded still count for a group that has not run to its end."""
+    if not 0 < succeeded.total() < (demand.quorum or 0):
+        return demand
+    minimums = Counter(demand.minimums) - succeeded
+    quorum = max((demand.quorum or 0) - succeeded.total(), minimums.total())
+    return replace(demand, quorum=quorum, minimums=minimums, resources={})
 
 
 def _share_out(quorum: int, minimums: Mapping[str, int], pods: Sequence[Pod]) -> Counter[str]:

@@ -46,6 +46,7 @@ class Role:
     later: bool = False  # its pods may not be made until others run
     like: TaskGroup | None = field(default=None, compare=False)  # if so, what they will ask for
     runs: int | None = None  # how many of them succeed in all, if that is more than `count`
+    done: int = 0  # those that have succeeded, and that `count` has left out already
     stage: int = 0  # the stages of a workload run in turn, each as a gang of its own
     marked: bool = False  # its template asks for a gang
 

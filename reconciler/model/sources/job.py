@@ -14,4 +14,6 @@ def mark_of(pod: Marked) -> Mark | None:
 
 
 def demand_of(job: Job) -> Demand:
-    return Demand({MEMBERS: Role(max(job.wanted, 0), runs=job.completions or 2**31)})
+    return Demand(
+        {MEMBERS: Role(max(job.wanted, 0), runs=job.completions or 2**31, done=job.succeeded)}
+    )

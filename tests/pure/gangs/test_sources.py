@@ -403,3 +403,88 @@ def test_an_elastic_gang_is_not_evicted_for_a_lost_member(world):
     lose_a_member(world, **marks)
     world.advance(600)
     assert len(world.running()) == 2
+
+
+@pytest.mark.parametrize("objects", GANGS_OF_FOUR.values(), ids=GANGS_OF_FOUR)
+def test_a_new_leader_finishes_a_gang_that_was_half_bound_before_other_work(world, objects):
+    world.add_nodes(4, cpu=1)
+    world.add(*objects)
+    while len(world.bound()) < 2:
+        assert world.step()
+    world.add(priority_class("high", 100), pod("rival", priorityClassName="high"))
+    world.restart()
+    world.advance(5)
+    assert len(world.running()) == 4
+    assert not world.node_of("rival")
+
+
+@pytest.mark.parametrize("source", [each for each in GANGS_OF_FOUR if each != "ray"])  # elastic
+def test_a_new_leader_knows_that_a_gang_has_lost_a_member(world, source):
+    world.add_nodes(4, cpu=1)
+    world.add(*GANGS_OF_FOUR[source])
+    world.advance(5)
+    world.delete(world.running()[-1])
+    world.restart()
+    world.advance(10)
+    assert [gang.below_minimum for gang in world.board.gangs] == [True]
+    assert not world.placeholders()
+
+
+def test_a_member_that_has_succeeded_does_not_hide_one_that_is_lost(world):
+    world.add_nodes(3, cpu=1)
+    world.add(job("g", 3, annotations=GANG))
+    world.advance(1)
+    world.finish("g-0")
+    world.advance(10)
+    assert not world.events(action="GangBelowMinimum")
+    world.delete("g-1")
+    world.advance(10)
+    assert world.events(action="GangBelowMinimum")
+
+
+@pytest.mark.parametrize("mark", ["true", "3"])
+def test_a_jobs_last_wave_is_a_gang_of_what_is_left(world, mark):
+    world.add_nodes(3, cpu=1)
+    world.add(job("g", 3, completions=5, annotations={"gang-reconciler/gang": mark}))
+    world.advance(1)
+    world.finish(*world.running())
+    world.add(pod("other"), pod("another"))
+    world.advance(1)
+    world.add(*made_by(world, "g", "a", "b"))
+    world.advance(10)
+    assert not world.running("g")
+    world.finish("other")
+    world.advance(1)
+    assert len(world.running("g")) == 2
+
+
+def test_a_job_in_a_pod_group_retries_its_last_pod(world):
+    world.add_nodes(2, cpu=1)
+    world.add(op.pod_group(COSCHEDULING, "g", minMember=2), job("g", 2, **op.in_coscheduling("g")))
+    world.advance(1)
+    world.finish("g-0")
+    world.finish("g-1", phase="Failed")
+    world.add(*made_by(world, "g", "again"))
+    world.advance(20)
+    assert world.node_of("again")
+
+
+def test_a_failed_pod_of_a_group_whose_others_have_succeeded_can_be_replaced(world):
+    world.add_nodes(2, cpu=1)
+    world.add(*pods("g", 2, **op.in_kueue("g", 2)))
+    world.advance(1)
+    world.finish("g-0")
+    world.finish("g-1", phase="Failed")
+    world.add(pod("again", **op.in_kueue("g", 2)))
+    world.advance(20)
+    assert world.node_of("again")
+
+
+def test_a_group_that_ran_to_its_end_starts_whole_when_it_is_used_again(world):
+    world.add_nodes(2, cpu=1)
+    world.add(*pods("g", 2, **op.in_kueue("g", 2)))
+    world.advance(1)
+    world.finish("g-0", "g-1")
+    world.add(pod("next", **op.in_kueue("g", 2)))
+    world.advance(20)
+    assert not world.node_of("next")
