@@ -1,8 +1,9 @@
-"""What the daemon must be allowed to do, checked once at start-up."""
+"""What the daemon must be allowed to do, checked at start-up or as an optional kind appears."""
 
 from reconciler.kube import kinds
 from reconciler.kube.access import Need
-from reconciler.kube.kinds import STORAGE_KINDS
+from reconciler.kube.kinds import STORAGE_KINDS, Kind
+from reconciler.model.sources.catalog import APIS
 
 WATCHED = (
     kinds.PODS,
@@ -34,3 +35,10 @@ def needs(namespace: str) -> list[Need]:
         ),
         Need("get", kinds.LEASES, namespace=namespace),
     ]
+
+
+def optional_needs(kind: Kind) -> list[Need]:
+    """For a source of gangs. Without them, only its own gangs are held up."""
+    api = APIS[kind.name]
+    status = [Need("patch", kind, api.status_subresource)] if api.status else []
+    return [Need("list", kind), Need("watch", kind), *status]

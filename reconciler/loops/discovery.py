@@ -9,7 +9,7 @@ from anyio.abc import TaskGroup
 
 from reconciler.engine.engine import Engine
 from reconciler.engine.feeds import OPTIONAL_KINDS
-from reconciler.kube.access import Need, missing_permissions
+from reconciler.kube.access import missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError
 from reconciler.kube.kinds import Kind
@@ -17,6 +17,7 @@ from reconciler.kube.watch import Mirror
 from reconciler.loops.running import named
 from reconciler.loops.watches import EngineSink
 from reconciler.model.sources.catalog import APIS
+from reconciler.permissions import optional_needs
 
 log = structlog.get_logger()
 
@@ -92,11 +93,13 @@ class Discovery:
                 tasks.start_soon(_watch, kind, mirror, scope)
 
     async def _may_watch(self, kind: Kind) -> bool:
-        missing = await missing_permissions(self._api, (Need(v, kind) for v in ("list", "watch")))
+        missing = await missing_permissions(self._api, optional_needs(kind))
         if missing and kind not in self._forbidden:
             self._forbidden.add(kind)
-            log.warning("gangs that need this kind will wait", missing=list(map(str, missing)))
-        return not missing
+            log.warning(
+                "permissions are missing for a source of gangs", missing=list(map(str, missing))
+            )
+        return all(need.verb == "patch" for need in missing)
 
 
 async def _watch(kind: Kind, mirror: Mirror, scope: anyio.CancelScope) -> None:

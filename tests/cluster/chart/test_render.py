@@ -8,6 +8,7 @@ import yaml
 from cryptography import x509
 
 from reconciler import permissions
+from reconciler.engine.feeds import OPTIONAL_KINDS
 from reconciler.model.config.configmaps import read_data
 from reconciler.sandbox.errors import SandboxError
 from reconciler.settings import Settings
@@ -82,7 +83,8 @@ async def test_values_reach_the_daemon_and_leave_the_config_map_its_say(plane, m
 
 
 async def test_the_account_may_do_what_the_daemon_needs_and_no_more(plane):
-    basic = needed(permissions.needs("scheduling"))
+    optional = [need for kind in OPTIONAL_KINDS for need in permissions.optional_needs(kind)]
+    basic = needed([*permissions.needs("scheduling"), *optional])
     assert granted(await render(plane, webhooks={"enabled": False})) == basic
     own_name = ("create", "authentication.k8s.io", "selfsubjectreviews", None)
     everything = await render(plane, settings={"requireToken": True})
