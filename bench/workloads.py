@@ -169,7 +169,7 @@ _BACKLOGS: dict[Name, Callable[[int], Json]] = {
 
 def _trace(folder: Path, chance: random.Random | None) -> Workload:
     """Alibaba's cluster-trace-gpu-v2023. A share of a GPU counts as a whole one. With `chance`, a
-    third of the GPU pods each require one to three models, chosen by how many GPUs those have."""
+    third of the GPU pods each require one or two models, a rare one as often as a common one."""
 
     def rows(name: str) -> csv.DictReader:
         return csv.DictReader((folder / name).read_text(encoding="utf-8-sig").splitlines())
@@ -179,18 +179,13 @@ def _trace(folder: Path, chance: random.Random | None) -> Workload:
         return {"cpu": cpu, "memory": memory, "gpus": int(row[gpus])}
 
     machines = list(rows(TRACE_NODES))
+    models = sorted({row["model"] for row in machines} - {""})
 
     def rules(row: dict[str, str]) -> Json:
         if chance is None or not int(row["num_gpu"]) or chance.random() > 1 / 3:
             return {}
-        picks = chance.choices(
-            machines, [int(each["gpu"]) for each in machines], k=chance.randint(1, 3)
-        )
-        among = {
-            "key": _MODEL,
-            "operator": "In",
-            "values": sorted({each["model"] for each in picks}),
-        }
+        wanted = sorted(chance.sample(models, chance.randint(1, 2)))
+        among = {"key": _MODEL, "operator": "In", "values": wanted}
         required = {"nodeSelectorTerms": [{"matchExpressions": [among]}]}
         return {
             "affinity": {

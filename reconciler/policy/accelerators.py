@@ -1,13 +1,19 @@
 """Keeping accelerators usable. Load alone would leave some beside no free CPU, and would take one
-from every node while pods wait that need all of a node's."""
+from every node while pods wait that need all of a node's, or need that model."""
+
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from reconciler.model.resources import Resources
+from reconciler.model.shape import NodeRules
+from reconciler.policy import node_rules
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Amounts, NodeTable, Scores
 
 _STRANDING = 2.0  # more than spoiling a node for a larger pod, which leaves it of use to small ones
+_MOST_RULES = 64  # the oldest, so that a decision's cost is bounded
 
 
 def waste(cache: Cache, room: Amounts, requests: Resources) -> Scores | None:
@@ -19,11 +25,14 @@ def waste(cache: Cache, room: Amounts, requests: Resources) -> Scores | None:
     cost = _STRANDING * (shares.stranded(room, requests) - shares.stranded(room, {}))
     for name, row in shares.accelerators.items():
         if asked := requests.get(name):
-            wanted = cache.accelerators_wanted.items()
-            larger = [size for size, names in wanted if size > asked and name in names]
+            sizes = cache.accelerators_wanted.items()
+            larger = [size for size, names in sizes if size > asked and name in names]
             for size in larger:
                 spoilt = (size <= room[row]) & (room[row] < size + asked)
                 cost += spoilt * (size / max(larger))
+    if not requests.keys().isdisjoint(shares.accelerators):
+        for rules, wanted in islice(cache.accelerators_selected.items(), _MOST_RULES):
+            cost += wanted * nodes.memo(("part", rules), partial(shares.part, nodes, rules))
     return cost
 
 
@@ -36,12 +45,18 @@ class _Shares:
             n: r for n, r in rows.items() if nodes.is_accelerator(n) and size[r].any()
         }
         count = size[list(self.accelerators.values())].sum(axis=0)
+        self._count = count
         self._of_accelerator = (count > 0) / np.maximum(count, 1)
         self._of_host = [
             (name, rows[name], 1 / np.maximum(size[rows[name]], 1))
             for name in ("cpu", "memory")
             if name in rows
         ]
+
+    def part(self, nodes: NodeTable, rules: NodeRules) -> Scores:
+        """What part one accelerator is of those that the rules select, and 0 elsewhere."""
+        selected = node_rules.selected(nodes, rules)
+        return selected / max(int(self._count.sum(where=selected)), 1)
 
     def stranded(self, room: Amounts, taken: Resources) -> Scores:
         """By how much the free share of accelerators passes that of CPU or of memory."""

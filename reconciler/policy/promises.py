@@ -49,7 +49,9 @@ def why_not(state: LeaderState, reservation: Reservation, now: float) -> str | N
         if isinstance(key, str) and (pod := cache.pods.get(key))
     ):
         return "it waits for a driver, whose executors may go ahead of it"
-    own = set(ask.app.account.queue.lineage())
-    if any(each.spec.guaranteed and each not in own for each in cache.apps.tree.queues.values()):
+    guaranteed = {each for each in cache.apps.tree.queues.values() if each.spec.guaranteed}
+    if not guaranteed.issubset(ask.app.account.queue.lineage()):
         return "a queue with a guarantee may go ahead of it"
+    if guaranteed and reservation.meters:
+        return "work that preempts for its queue's guarantee may take its quota"
     return None

@@ -267,6 +267,9 @@ class Backlog:
         if (first := self._ahead.first) is not None and not (
             queued and _overtakes(queued.head, first.head)
         ):
+            beside = (own := self._branches.get(first.queue)) and own.entries.first
+            if isinstance(beside, Line) and _overtakes(beside.head, first.head):
+                return beside
             return first
         short = leaf.shortest.first if queued else None
         if queued and short and short is not queued and short.head.priority >= queued.head.priority:

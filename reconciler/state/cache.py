@@ -5,6 +5,7 @@ replica leads, controllers subscribe to its changes, and the seats that they gra
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 from reconciler.model import keys
@@ -22,6 +23,7 @@ from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.sources import job as job_source
 from reconciler.model.sources.base import Ref
 from reconciler.model.sources.catalog import APIS, read_object
+from reconciler.model.shape import NodeRules
 from reconciler.model.tuning import Tuning
 from reconciler.state.applications import Application, Applications
 from reconciler.state.endings import Ending, Endings
@@ -85,6 +87,8 @@ class Cache:
         self.on_node: Callable[[Node | None, Node | None], None] = lambda *_: None
         # Our pending pods, by how many of an accelerator they ask for and by its name.
         self.accelerators_wanted: dict[int, dict[str, int]] = {}
+        # How many accelerators those ask for that select nodes, by their rules.
+        self.accelerators_selected: Counter[NodeRules] = Counter()
         self.carried: set[str] = set()  # placeholders whose charge a seat carries
         self.nominated: dict[str, Pod] = {}  # others' pods for which a node is being cleared
         self._written_off: set[str] = set()
@@ -364,6 +368,10 @@ class Cache:
             accumulate(wanted, {name: sign})
             if not wanted:
                 del self.accelerators_wanted[size]
+            if (rules := pod.shape.node_rules).selector or rules.required:
+                self.accelerators_selected[rules] += sign * size
+                if not self.accelerators_selected[rules]:
+                    del self.accelerators_selected[rules]
 
     def _rebuild_queues(self, *, reenrol: bool = False) -> None:
         apps = self.apps

@@ -27,6 +27,13 @@ def test_large_work_starts_under_an_endless_stream_of_small_work(request, batch)
             raise
 
 
+@pytest.mark.parametrize("seed", [103, 259, 742], ids="seed {}".format)
+def test_a_promise_is_kept_where_quota_is_lent_or_a_neighbour_preempts(seed):
+    traffic = Traffic(seed)
+    traffic.run()
+    assert not traffic.world.violations()
+
+
 def test_starvation_is_noticed(monkeypatch):
     monkeypatch.setattr(reservations, "ahead_of", lambda state, ask: [])
     monkeypatch.setattr("reconciler.controllers.scheduling.parked.ahead_of", lambda state, ask: [])
@@ -50,7 +57,7 @@ def binds(seed):
     }
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(10), 19, 26])
 def test_the_short_cuts_choose_what_trying_every_line_would(monkeypatch, seed):
     # When a tentative reservation holds, and turns firm, depends on which lines are tried. And a
     # new leader orders the pods of one second as they are listed.

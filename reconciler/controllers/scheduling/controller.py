@@ -1,4 +1,4 @@
-"""The scheduling controller: the only one that grants room.
+"""The scheduling controller: the only one that grants new room.
 
 Nothing is awaited between a decision and its entry in the ledger. Nothing is granted while a
 controller that it defers to has a key due, so gangs that have begun have asked for their seats, and
