@@ -35,8 +35,12 @@ test-image: $(INSTALLED) ## Run the image and the chart on a real kubelet (as ro
 soak: $(INSTALLED) ## Run random workloads and faults on a real API server (ARGS="--minutes 60")
 	$(BIN)/python -m tests.soak $(ARGS)
 
-bench: $(INSTALLED) ## Compare with kube-scheduler and the API server's limit (ARGS=--help)
-	$(BIN)/python -m bench throughput $(ARGS)
+bench: $(INSTALLED) ## Run the benchmarks; TRACES=FOLDER adds those on public traces (docs/performance.md)
+	$(BIN)/python -m bench throughput $(if $(TRACES),--trace "$(TRACES)") $(ARGS)
+ifndef ARGS
+	$(BIN)/python -m bench full
+	$(if $(TRACES),$(BIN)/python -m bench replays "$(TRACES)/KTH-SP2.swf" "$(TRACES)/philly.csv")
+endif
 
 lint: $(INSTALLED) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -46,6 +46,7 @@ def run_throughput(
     trace: Annotated[
         Path | None, Option(help="The folder of Alibaba's cluster-trace-gpu-v2023.")
     ] = None,
+    seed: Annotated[int, Option(help="Of the GPU models that pods require.")] = Sizes.seed,
     repeats: Count = 3,
     cap: Annotated[
         float, Option(min=1, help="Seconds after which a run is rated on what it has done.")
@@ -54,13 +55,15 @@ def run_throughput(
     out: Out = _RESULTS / "throughput.json",
 ) -> None:
     """Race the API server's limit, kube-scheduler and our scheduler."""
-    names = workload or [name for name in Name if trace or name is not Name.TRACE]
-    if Name.TRACE in names and not (
+    traced = {Name.TRACE, Name.MODELS}
+    names = workload or [name for name in Name if trace or name not in traced]
+    if traced.intersection(names) and not (
         trace and all((trace / each).is_file() for each in (TRACE_NODES, TRACE_PODS))
     ):
         problem = f"name a folder that has {TRACE_NODES} and {TRACE_PODS}"
         raise typer.BadParameter(problem, param_hint="--trace")
-    sizes, contenders = Sizes(nodes, pods, arrivals, blockers, trace), contender or list(Contender)
+    sizes = Sizes(nodes, pods, arrivals, blockers, trace, seed)
+    contenders = contender or list(Contender)
     runs: list[Run] = []
 
     async def run_all() -> None:

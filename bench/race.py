@@ -1,5 +1,6 @@
 """One contender on one workload, on a control plane of its own."""
 
+import random
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
+import anyio
 import numpy as np
 
 from bench import workloads
@@ -23,6 +25,7 @@ from reconciler.sandbox.replica import Replica
 ARRIVALS_PER_SECOND = 50
 KUBE_SCHEDULER_QPS = 5000
 
+_ENDINGS, _ENDINGS_PER_SECOND = 40, 2
 _QUIET_SECONDS = 2.0
 _BLOCKERS_SECONDS = 90.0  # to refuse them all, after which pods arrive regardless
 
@@ -48,10 +51,10 @@ async def race(name: Name, contender: Contender, sizes: Sizes, cap: float, check
     workload, run = workloads.build(name, sizes), Run(name, contender)
     async with fresh_stage() as stage:
         await stage.create(workload.config + workload.nodes)
-        await stage.create(_addressed(workload.backlog, contender))
+        await stage.create(_addressed(workload.running + workload.backlog, contender))
         await stage.record()
         progress(f"created {len(workload.nodes):,} nodes and {len(workload.backlog):,} pods")
-        await _measure(stage, workload, run, cap)
+        await (_end_pods if workload.running else _measure)(stage, workload, run, cap)
     if check and contender is Contender.OURS:
         run.violations = stage.violations()
     return run
@@ -96,6 +99,23 @@ async def _measure(stage: Stage, workload: Workload, run: Run, cap: float) -> No
     # The limit overfills nodes, so what it allocates means nothing.
     if run.contender is not Contender.LIMIT and (gpus := sum(_gpus(each.pod) for each in binds)):
         figures["gpus"] = gpus
+
+
+async def _end_pods(stage: Stage, workload: Workload, run: Run, cap: float) -> None:
+    """Once every waiting pod has its reason, running ones end on a fixed beat."""
+    async with _started(stage, run.contender, follow=False) as scheduler:
+        run.capped = not await stage.until(
+            lambda: len(stage.refused) == len(workload.backlog), scheduler, cap
+        )
+        run.capped |= await stage.last_event(cap) is None
+        ending = random.Random(0).sample(workload.running, min(_ENDINGS, len(workload.running)))
+        cpu_before = cpu_seconds(scheduler.pid)
+        for pod in ending:
+            await stage.finish(pod)
+            await anyio.sleep(1 / _ENDINGS_PER_SECOND)
+        run.figures["ending_ms"] = 1000 * (cpu_seconds(scheduler.pid) - cpu_before) / len(ending)
+        run.figures["peak_mib"] = peak_mib(scheduler.pid)
+        run.bound = len(stage.binds) - len(workload.running)
 
 
 async def _take_backlog(

@@ -88,6 +88,10 @@ class Stage:
                 requests.start_soon(self.api.create, kinds.PODS.path(NAMESPACE), pod)
                 due += 1 / per_second
 
+    async def finish(self, pod: Json) -> None:
+        path = f"{kinds.PODS.path(NAMESPACE)}/{name_of(pod)}/status"
+        await self.api.patch(path, {"status": {"phase": "Succeeded"}})
+
     async def record(self) -> None:
         """Begin to watch. Set-up is quicker if this comes after it."""
         for kind, note in ((kinds.PODS, self._note_pod), (kinds.LEASES, self._note_lease)):

@@ -15,6 +15,7 @@ _COLUMNS = {
     "median_ms": "Median wait, ms",
     "p99_ms": "p99 wait, ms",
     "cpu_ms": "CPU per pod, ms",
+    "ending_ms": "CPU per ending, ms",
     "whole_cpu_ms": "The same with start-up",
     "peak_mib": "Peak MiB",
     "first_bind_s": "Launch to first bind, s",
@@ -24,11 +25,11 @@ _COLUMNS = {
     "gpus": "GPUs allocated",
 }
 _RATES = {
-    Name.PLAIN: {LIMIT: 0.8, KUBE: 3},
-    Name.SPREAD: {LIMIT: 0.7, KUBE: 10},
-    Name.TOLERATIONS: {LIMIT: 0.7, KUBE: 8},
-    Name.GANGS: {LIMIT: 0.7},
-    Name.TRACE: {LIMIT: 0.7},
+    Name.PLAIN: {LIMIT: 0.9, KUBE: 3},
+    Name.SPREAD: {LIMIT: 0.9, KUBE: 10},
+    Name.TOLERATIONS: {LIMIT: 0.9, KUBE: 8},
+    Name.GANGS: {LIMIT: 0.9},
+    Name.TRACE: {LIMIT: 0.9},
 }
 
 
@@ -44,8 +45,8 @@ async def measure(
         first = repeat % len(contenders)
         for name in names:
             for contender in (*contenders[first:], *contenders[:first]):
-                if (name, contender) == (Name.BLOCKED, LIMIT):
-                    continue  # it would bind the blockers
+                if contender is LIMIT and name in (Name.BLOCKED, Name.FULL, Name.FULL_TEN_TIMES):
+                    continue  # it would bind what does not fit
                 progress(f"{name}, {contender}, round {repeat + 1} of {repeats}")
                 run = await race(name, contender, sizes, cap, check)
                 figures = (f"{key} {figure(value)}" for key, value in run.figures.items())
@@ -99,7 +100,11 @@ def _targets(groups: dict[tuple[Name, Contender], list[Run]]) -> Iterator[Target
     if writes := _has(groups.get((Name.GANGS, OURS), []), "pod_writes"):
         # Rounded, because a new leader makes one write to prove that its cache is current.
         yield Target("gangs: pod_writes", round(median(writes), 2), 1)
-    yield from ratio(Name.TRACE, "gpus", KUBE, 1, at_least=True)
+    for name in (Name.TRACE, Name.MODELS):
+        yield from ratio(name, "gpus", KUBE, 1, at_least=True)
+    for name, bound in ((Name.FULL, 10), (Name.FULL_TEN_TIMES, 20)):
+        if costs := _has(groups.get((name, OURS), []), "ending_ms"):
+            yield Target(f"{name}: ending_ms", median(costs), bound)
     for key in ("median_ms", "p99_ms"):
         yield from ratio(Name.ARRIVALS, key, KUBE, 1)
         yield from ratio(Name.BLOCKED, key, OURS, 1.5, on=Name.ARRIVALS)

@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
+from reconciler.model.node import NodeRules
 from reconciler.model.resources import Resources
-from reconciler.model.shape import NodeRules
 from reconciler.policy import node_rules
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Amounts, NodeTable, Scores

@@ -15,7 +15,7 @@ from reconciler.model.config.placement import NamespaceQuota, parse_namespace_qu
 from reconciler.model.config.validate import DEFAULT_PARTITION
 from reconciler.model.job import Job, parse_job
 from reconciler.model.json import Json, read
-from reconciler.model.node import Node, parse_node
+from reconciler.model.node import Node, NodeRules, parse_node
 from reconciler.model.pod import Pod, parse_pod
 from reconciler.model.resource_quota import parse_resource_quota
 from reconciler.model.resources import accumulate, excess
@@ -23,7 +23,6 @@ from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.sources import job as job_source
 from reconciler.model.sources.base import Ref
 from reconciler.model.sources.catalog import APIS, read_object
-from reconciler.model.shape import NodeRules
 from reconciler.model.tuning import Tuning
 from reconciler.state.applications import Application, Applications
 from reconciler.state.endings import Ending, Endings

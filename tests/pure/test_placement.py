@@ -66,6 +66,15 @@ def test_a_pod_goes_where_it_leaves_no_gpu_without_cpu(world):
     assert world.node_of("hungry") == "rich"
 
 
+@pytest.mark.parametrize("wanted", ["a100", "t4"])
+def test_a_gpu_model_is_left_to_the_pods_that_require_it(world, wanted):
+    world.add(*(node(model, gpus=1, labels={"model": model}) for model in ("a100", "t4")))
+    world.add(pod("any", gpus=1), pod("choosy", gpus=1, nodeSelector={"model": wanted}))
+    world.settle()
+    assert world.node_of("choosy") == wanted
+    assert not world.cache.accelerators_selected
+
+
 @pytest.mark.parametrize(("large", "used"), [(0, [2, 2]), (1, [4])])
 @pytest.mark.tuning(node_scoring="spread")
 def test_small_pods_leave_a_node_whole_only_while_a_large_one_waits(world, large, used):

@@ -37,13 +37,18 @@ def placeholder_names(tuning: Tuning, gang: Gang, slots: Slots) -> Iterator[str]
         slot += 1
 
 
-def placeholder_manifest(tuning: Tuning, gang: Gang, slots: Slots, lead: Pod) -> Json:
-    """All but the name. The spec passes Pod Security `restricted`."""
+def placeholder_manifest(
+    tuning: Tuning, gang: Gang, slots: Slots, lead: Pod, *, unseated: bool
+) -> Json:
+    """All but the name. The spec passes Pod Security `restricted`. Only one with no seat is read
+    by an autoscaler, so only that needs its rules about other pods rewritten."""
     like, shape = slots.sample or lead, slots.template.shape
     amounts = format_resources({n: a for n, a in shape.requests.items() if n != "pods"})
     assert gang.declaration is not None
     placement, label = (slots.sample or slots.group).shape.placement, _gang_label(gang)
-    peer_rules = among_placeholders(placement, gang.declaration, slots.group.name, label)
+    peer_rules = (
+        among_placeholders(placement, gang.declaration, slots.group.name, label) if unseated else {}
+    )
     container = {
         "name": "pause",
         "image": tuning.placeholder_image,

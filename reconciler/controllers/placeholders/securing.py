@@ -190,7 +190,7 @@ def _keep_or_create(
         return []
     note = f"Creating placeholders for missing members, first {wanted} in group {slots.group.name}"
     announce(state, gang, lead, "CreatingPlaceholders", note, now)
-    manifest = placeholder_manifest(tuning, gang, slots, lead)
+    manifest = placeholder_manifest(tuning, gang, slots, lead, unseated=signals > 0)
     return [CreatePlaceholder(lead.namespace, name, manifest) for name in names]
 
 

@@ -149,7 +149,7 @@ def test_a_dynamic_leaf_takes_the_nearest_template_and_no_properties_of_its_pare
     spec = queue_spec(load(TEMPLATED), path, None)
     assert (spec.leaf, spec.dynamic, spec.parent) == (True, True, path.rpartition(".")[0])
     assert (spec.max, spec.guaranteed, spec.max_applications) == ({"cpu": 4000}, {"cpu": 1000}, 2)
-    assert spec.properties == Properties(fair=True)
+    assert spec.properties == Properties(order="fair")
 
 
 def test_a_template_replaces_the_one_above_it_whole():
