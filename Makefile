@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 WORKERS ?= 2
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-pure test-faults test-image soak bench lint format wheel release constraints clean
+.PHONY: help install demo test test-pure test-faults test-image soak bench bench-quick lint format wheel release constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^##@/ {print "\n" substr($$0, 5)} /^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -38,9 +38,14 @@ soak: $(INSTALLED) ## Run random workloads and faults on a real API server (ARGS
 bench: $(INSTALLED) ## Run the benchmarks; TRACES=FOLDER adds those on public traces (docs/performance.md)
 	$(BIN)/python -m bench throughput $(if $(TRACES),--trace "$(TRACES)") $(ARGS)
 ifndef ARGS
+	$(BIN)/python -m bench pools
 	$(BIN)/python -m bench full
 	$(if $(TRACES),$(BIN)/python -m bench replays "$(TRACES)/KTH-SP2.swf" "$(TRACES)/philly.csv")
 endif
+
+bench-quick: $(INSTALLED) ## Run a part of the benchmarks that ends in 10 minutes
+	$(BIN)/python -m bench throughput -w plain -w tolerations -w full --repeats 1 --cap 30
+	$(BIN)/python -m bench full --case gangs --case preempting --case sizes --case reload
 
 lint: $(INSTALLED) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ import anyio
 import typer
 from typer import Argument, Option
 
-from bench import failover, full, offline, replays, throughput
+from bench import failover, full, offline, pools, replays, throughput
 from bench.plot import plot_rates, plot_waits
 from bench.race import Contender, Run
 from bench.report import progress
@@ -120,6 +120,13 @@ def run_full(
 ) -> None:
     """Measure the CPU of endings, preemption and reloads on a full cluster, on virtual time."""
     _finish(full.report(full.measure(case or list(full.Case), scale), out), out, [])
+
+
+@app.command("pools")
+def run_pools(pods: Count = 2000, repeats: Count = 4, out: Out = _RESULTS / "pools.json") -> None:
+    """Bind pods through our pool of connections and through aiohttp's."""
+    rounds = anyio.run(pools.measure, pods, repeats, backend_options=_UVLOOP)
+    _finish(pools.report(rounds, out), out, [])
 
 
 @app.command("replays")

@@ -39,7 +39,7 @@ class Forecast:
         self.unguessed = np.isnan(expected) & ~(self.limited | self.evictable)
         ends = by
         if basis is Basis.GUESSES or not (basis is Basis.LIMITS or self.limited.all()):
-            guessed = _grown(self.started, expected, now)
+            guessed = guessed_ends(self.started, expected, now)
             within = np.minimum(by, guessed)
             ends = within if basis is Basis.GUESSES else np.where(self.limited, by, guessed)
         self.ends = np.where(self.evictable, now, np.maximum(ends, now))
@@ -111,7 +111,7 @@ class Forecast:
         return [self._endings.keys[row] for row in np.flatnonzero(which).tolist()]
 
 
-def _grown(started: np.ndarray, expected: np.ndarray, now: float) -> np.ndarray:
+def guessed_ends(started: np.ndarray, expected: np.ndarray, now: float) -> np.ndarray:
     """A guess that is outlived doubles."""
     age, unguessed = now - started, np.isnan(expected)
     guess = np.where(unguessed, FIRST_GUESS_SECONDS, expected)

@@ -103,7 +103,7 @@ class Applications:
 
     def warnings_for(self, pod: Pod) -> list[str]:
         """What a waiting pod says of its application or queue that is not acted on."""
-        placed = self._placement(pod) if pod.ours.queue else None
+        placed = self.placement_of(pod) if pod.ours.queue else None
         misplaced = placed.warning if isinstance(placed, Placed) else None
         return [each for each in (pod.ours.conflict, misplaced, *pod.ours.unheeded) if each]
 
@@ -160,7 +160,7 @@ class Applications:
         else:
             # Pods with no id keep no place in a queue for the unrelated pods that follow them.
             placed = self._queue_of(pod)
-            asked = self._placement(pod) if app.implicit else placed
+            asked = self.placement_of(pod) if app.implicit else placed
             app.refusal = asked.message if isinstance(asked, Unplaced) else None
             app.user_info = pod.ours.user_info
             if rebuilding or (_path(placed), user_of(pod)) != (old.queue.path, old.user):
@@ -203,9 +203,9 @@ class Applications:
 
     def _queue_of(self, pod: Pod) -> Placed | Unplaced:
         recorded = pod.ours.recorded_queue
-        return Placed(recorded) if recorded and not pod.terminal else self._placement(pod)
+        return Placed(recorded) if recorded and not pod.terminal else self.placement_of(pod)
 
-    def _placement(self, pod: Pod) -> Placed | Unplaced:
+    def placement_of(self, pod: Pod) -> Placed | Unplaced:
         return self._place(pod.namespace, pod.ours.queue, pod.ours.user_info)
 
     def _place_afresh(self, namespace: str, queue: str | None, user_info: str) -> Placed | Unplaced:

@@ -12,7 +12,7 @@ def draining_queues(cache: Cache) -> set[str]:
     for app in apps if draining else ():
         if (path := app.account.queue.path) in draining:
             pod = next(iter(app.recorded.values()), None)
-            placed = pod and apps._placement(pod)
+            placed = pod and apps.placement_of(pod)
             if pod is None or (isinstance(placed, Placed) and placed.path == path):
                 draining.difference_update(lineage(path))
     return draining

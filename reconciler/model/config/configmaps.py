@@ -38,7 +38,7 @@ class ConfigReport:
 
 def read_config(defaults: Json | None, overrides: Json | None) -> ConfigReport:
     findings = Findings()
-    return _read(_keys(defaults, findings) | _keys(overrides, findings), findings)
+    return _read(keys_of(defaults, findings) | keys_of(overrides, findings), findings)
 
 
 def read_data(data: Mapping[str, str]) -> ConfigReport:
@@ -59,7 +59,7 @@ def _read(data: dict[str, str], findings: Findings) -> ConfigReport:
     return ConfigReport(Config(report.partition, service, data, checksum), (), warnings)
 
 
-def _keys(configmap: Json | None, findings: Findings) -> dict[str, str]:
+def keys_of(configmap: Json | None, findings: Findings) -> dict[str, str]:
     configmap = configmap or {}
     keys = {key: text or "" for key, text in (configmap.get("data") or {}).items()}
     room = MAX_BYTES

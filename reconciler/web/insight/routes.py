@@ -7,7 +7,7 @@ import anyio.to_thread
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from reconciler.model.config.configmaps import _keys
+from reconciler.model.config.configmaps import keys_of
 from reconciler.model.config.findings import Finding, Findings
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
@@ -86,7 +86,7 @@ async def _config(request: web.Request) -> web.StreamResponse:
 
 
 def _unpacked(config_maps: dict[str, Json]) -> Json:
-    return {name: _keys(each, Findings()) for name, each in config_maps.items()}
+    return {name: keys_of(each, Findings()) for name, each in config_maps.items()}
 
 
 def _finding(finding: Finding) -> Json:

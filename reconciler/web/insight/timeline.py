@@ -15,7 +15,7 @@ from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate
 from reconciler.policy.estimates import Estimate, estimate
-from reconciler.policy.forecast import SOMETIME, _grown
+from reconciler.policy.forecast import SOMETIME, guessed_ends
 from reconciler.policy.reservations import usable_nodes
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
@@ -71,7 +71,7 @@ async def timeline(request: web.Request) -> web.StreamResponse:
 async def _running(state: LeaderState, wanted: Wanted, now: float) -> list[_Running]:
     cache, first_on = state.cache, await _first_holders(state)
     started, by, expected, _ = cache.endings.current()[3]
-    ends = np.minimum(by, _grown(started, expected, now))
+    ends = np.minimum(by, guessed_ends(started, expected, now))
     rows = zip(cache.endings.keys, started.tolist(), ends.tolist(), by.tolist(), strict=True)
     awaited = {key for each in state.reservations for key in each.awaited}
     found: dict[Hashable, _Running] = {}
