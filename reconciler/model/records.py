@@ -49,6 +49,7 @@ class Attempt(Record):
     newest_pod: Time = Field(0, alias="through")  # the creationTimestamp of the last that it covers
     holds: dict[str, dict[str, Count]] | None = None  # group, node, slots held without placeholders
     idle: Time | None = None  # since when the gang has had no live pod
+    short_since: Time | None = None  # when its recovery timeout began to run
 
     @property
     def phase(self) -> Phase:

@@ -164,7 +164,18 @@ def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
     """Copy the record to enough pods, unless Bindings are about to."""
     attempt = gang.attempt
     binding = gang.secured and any(seat.member for seat in gang.seats)
-    if binding or (attempt.clock is None and attempt.idle is None):
+    if binding:
+        return []
+    # Left on any pod, the time of a loss that was made good would cut short the next one's timeout.
+    outdated = [
+        pod
+        for pod in (*roster.live, *roster.ended, *roster.placeholders)
+        if (record := pod.ours.attempt) is not None
+        and record.short_since not in (None, attempt.short_since)
+        and record.number == attempt.number
+        and not pod.deleting
+    ]
+    if not outdated and (attempt.clock, attempt.idle, attempt.short_since) == (None, None, None):
         return []
     # A pod that has waited since before the start would look like a member that was left
     # unbound, unless the record says that every promised slot was used.
@@ -172,7 +183,7 @@ def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
 
     def essence(record: Attempt) -> tuple[object, ...]:
         facts = record.number, record.clock, record.outcome, record.holds, record.idle
-        return *facts, record.promised, ambiguous and record.used
+        return *facts, record.short_since, record.promised, ambiguous and record.used
 
     standing = [p for p in roster.placeholders if p.live and p.uid not in gang.leaving]
     candidates = roster.live or standing
@@ -188,7 +199,8 @@ def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
                 break
         else:
             stale.append(pod)
-    return [PatchPod(pod, {keys.ATTEMPT: attempt.text}) for pod in stale[: CARRIERS - current]]
+    chosen = dict.fromkeys((*stale[: CARRIERS - current], *outdated))
+    return [PatchPod(pod, {keys.ATTEMPT: attempt.text}) for pod in chosen]
 
 
 def _read_records(gang: Gang, roster: Roster) -> bool:

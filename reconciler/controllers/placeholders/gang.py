@@ -40,7 +40,7 @@ class Gang:
     # Members that have a seat and no pod: no ResourceQuota counts them yet.
     uncounted: Counter[QuotaClass] = field(default_factory=Counter)
     lost: int | None = None  # members of a started gang that have no replacement yet
-    short_since: float | None = None  # when this leader first saw it run below its minimum
+    short_since: float | None = None  # since when it has run below its minimum
     evicted_whole: frozenset[str] = frozenset()  # its members at the recovery timeout
     restarting: bool = False  # some of those have gone, and some have not
     quota_kept_until: float = 0

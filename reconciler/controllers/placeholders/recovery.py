@@ -1,5 +1,6 @@
 """A rigid gang that runs below its minimum: saying so, and evicting the rest if it has asked."""
 
+from reconciler.controllers.placeholders.attempts import revise
 from reconciler.controllers.placeholders.extras import lost_members
 from reconciler.controllers.placeholders.notices import announce
 from reconciler.controllers.placeholders.sync import GangSync
@@ -23,10 +24,14 @@ def watch_over(sync: GangSync) -> list[EvictMember]:
     gang.evicted_whole, gang.restarting = frozenset(), False
     if not (missing := _missing(sync)):
         gang.short_since = None
+        # A new leader may see the pods before the object that declares their gang.
+        if gang.declaration is not None or not +lost_members(gang, roster):
+            revise(gang, short_since=None)
         gang.said.discard("GangBelowMinimum")
         return []
-    since = gang.short_since = gang.short_since or now
+    since = gang.short_since = gang.attempt.short_since or gang.short_since or round(now, 3)
     timeout, lead = _timeout(sync), roster.running[0]
+    revise(gang, short_since=since if timeout else None)  # without one, it is not worth a write
     if now >= (due := since + min(_QUIET_SECONDS, timeout or _QUIET_SECONDS)):
         then = (
             f"Unless they are replaced within {format_duration(timeout)}, the rest is evicted"

@@ -398,6 +398,40 @@ def test_at_the_recovery_timeout_the_rest_is_evicted_and_starts_again_whole(worl
     assert len(world.running()) == 3
 
 
+@pytest.mark.parametrize("change", ["restart", "fail_over"])
+def test_the_recovery_timeout_runs_on_under_a_new_leader(world, change):
+    lose_a_member(world, **{"gang-reconciler/recovery-timeout": "2m"})
+    world.advance(60)
+    getattr(world, change)(after=15)
+    assert 44 <= world.until(lambda: not world.running()) < 50
+
+
+def test_the_recovery_timeout_runs_on_while_a_new_leader_cannot_see_the_group(world):
+    marks = op.in_coscheduling("g") | {"annotations": {"gang-reconciler/recovery-timeout": "2m"}}
+    world.add_nodes(3, cpu=1)
+    world.add(group := op.pod_group(COSCHEDULING, "g", minMember=3), *pods("g", 3, **marks))
+    world.advance(1)
+    world.delete("g-2")
+    world.advance(60)
+    world.delete(group)
+    world.restart()
+    world.advance(15)
+    world.add(group)
+    assert 44 <= world.until(lambda: not world.running()) < 50
+
+
+@pytest.mark.parametrize("lost", [["g-0"], ["g-0", "g-1"], ["g-1", "replacement"]])
+def test_a_gang_that_recovered_has_the_whole_timeout_for_its_next_loss(world, lost):
+    lose_a_member(world, **{"gang-reconciler/recovery-timeout": "2m"})
+    world.advance(60)
+    world.add_nodes(1, cpu=1)
+    world.advance(600)
+    assert len(world.running()) == 3
+    world.delete(*lost)
+    world.restart()
+    assert 119 <= world.until(lambda: not world.running()) < 125
+
+
 def test_an_elastic_gang_is_not_evicted_for_a_lost_member(world):
     marks = {"gang-reconciler/recovery-timeout": "1m", "gang-reconciler/gang-style": "elastic"}
     lose_a_member(world, **marks)
