@@ -12,6 +12,7 @@ from reconciler.model.resources import Resources, excess, total
 from reconciler.model.shape import Shape, make_shape
 from reconciler.model.sources import job, jobset, kubeflow
 from reconciler.model.sources.base import MEMBERS, Demand, Role
+from reconciler.model.sources.counts import FAST_ADMISSION
 
 _MAKERS = {("spark-role", "driver"), ("component", "jobmanager")}  # they create the other members
 _MOST_GUESSED_SLOTS = 256
@@ -118,7 +119,12 @@ def _with_later_members(
 
 
 def _is_followed(pod: Pod) -> bool:
-    return jobset.EXCLUSIVE in pod.ours.marks or not _MAKERS.isdisjoint(pod.labels.items())
+    marks = pod.ours.marks
+    return (
+        jobset.holds_back_followers(marks)
+        or marks.get(FAST_ADMISSION) == "true"
+        or not _MAKERS.isdisjoint(pod.labels.items())
+    )
 
 
 def _guess_count(left: Resources, first: Resources) -> int:

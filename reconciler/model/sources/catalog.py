@@ -50,7 +50,7 @@ KEYS = frozenset(
     (
         keys.GANG,
         keys.RECOVERY_TIMEOUT,
-        jobset.EXCLUSIVE,
+        *jobset.KEYS,
         *volcano.KEYS,
         *coscheduling.KEYS,
         *counts.KEYS,

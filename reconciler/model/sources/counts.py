@@ -12,7 +12,9 @@ _COUNT_KEYS = {
     _KOORDINATOR + "name": _KOORDINATOR + "min-available",
     _OLDER + "name": _OLDER + "min-available",
 }
-KEYS = (*_COUNT_KEYS, *_COUNT_KEYS.values(), _KOORDINATOR + "groups")
+# Kueue admits such a group on its first pod. A StatefulSet makes the next only when that is ready.
+FAST_ADMISSION = _KUEUE + "fast-admission"
+KEYS = (*_COUNT_KEYS, *_COUNT_KEYS.values(), _KOORDINATOR + "groups", FAST_ADMISSION)
 
 
 def mark_of(pod: Marked) -> Mark | None:

@@ -1,5 +1,7 @@
 """A JobSet, which is also what Kubeflow Trainer makes. Each restart is a new gang."""
 
+from collections.abc import Mapping
+
 from reconciler.model.json import Json
 from reconciler.model.meta import digest
 from reconciler.model.sources.base import (
@@ -14,7 +16,8 @@ from reconciler.model.sources.base import (
 )
 
 _PREFIX = "jobset.sigs.k8s.io/"
-EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+_EXCLUSIVE, _BY_SELECTOR = f"alpha.{_PREFIX}exclusive-topology", f"alpha.{_PREFIX}node-selector"
+KEYS = (_EXCLUSIVE, _BY_SELECTOR)
 
 
 def mark_of(pod: Marked) -> Mark | None:
@@ -23,6 +26,11 @@ def mark_of(pod: Marked) -> Mark | None:
         return None
     run = digest(*(pod.labels.get(_PREFIX + key, "") for key in ("jobset-uid", "restart-attempt")))
     return Mark(f"{name}.jobset-{run[:6]}", role, Ref(API.kind, pod.namespace, name))
+
+
+def holds_back_followers(annotations: Mapping[str, str]) -> bool:
+    """Whether a Job's other pods are refused until its first is bound."""
+    return _EXCLUSIVE in annotations and _BY_SELECTOR not in annotations
 
 
 def _read(spec: Json) -> Demand:
@@ -38,9 +46,8 @@ def _read(spec: Json) -> Demand:
             for need in each.get("dependsOn") or ()
         ]
         stage = max((after + complete for after, complete in needs), default=0)
-        # Under an exclusive topology, a Job's other pods are refused until its first is bound.
         annotations = (each["template"].get("metadata") or {}).get("annotations") or {}
-        exclusive = EXCLUSIVE in annotations or EXCLUSIVE in spec["annotations"]
+        exclusive = any(map(holds_back_followers, (annotations, spec["annotations"])))
         roles[each["name"]] = role_of(
             job.get("template"),
             replicas * min(at_once, in_all),

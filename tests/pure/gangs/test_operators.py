@@ -1,0 +1,161 @@
+"""Workloads as users write them, with the Jobs and pods that their operators make of them."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from reconciler.sandbox.objects import name_of
+from tests.support import operators as op
+from tests.support.manifests import manifest, pod, pod_template, pods
+from tests.support.operator_pods import made_for
+from tests.support.operators import COSCHEDULING, GANG, VOLCANO
+
+EXAMPLES = sorted((Path(__file__).parents[3] / "examples/operators").iterdir())
+TRAINING_JOBS = {
+    "PyTorchJob": ("pytorchReplicaSpecs", {"Master": 1, "Worker": 3}),
+    "TFJob": ("tfReplicaSpecs", {"Worker": 2, "PS": 2}),
+    "XGBoostJob": ("xgbReplicaSpecs", {"Master": 1, "Worker": 3}),
+    "PaddleJob": ("paddleReplicaSpecs", {"Worker": 4}),
+    "JAXJob": ("jaxReplicaSpecs", {"Worker": 4}),
+}
+
+
+def submit(world, *objects):
+    for each in objects:
+        world.add(each)
+        world.add(*made_for(world.store.current(each)))
+
+
+def training_job(kind, marks=None, **spec):
+    field, counts = TRAINING_JOBS[kind]
+    template = pod_template(**marks or {"annotations": GANG})
+    replicas = {role: {"replicas": count, "template": template} for role, count in counts.items()}
+    return manifest("kubeflow.org/v1", kind, "g", spec={field: replicas, **spec})
+
+
+def assert_starts_only_with_room_for(world, members):
+    world.add_nodes(members - 1, cpu=1)
+    world.advance(60)
+    world.restart()
+    world.advance(60)
+    assert not world.bound()
+    assert all(f"of {members} slots" in world.why_pending(each) for each in world.pods())
+
+    world.add_nodes(1, cpu=1)
+    world.advance(5)
+    assert len(world.running()) == members
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_each_example_is_a_gang_of_four(world, path):
+    submit(world, *yaml.safe_load_all(path.read_text()))
+    assert_starts_only_with_room_for(world, 4)
+
+
+@pytest.mark.parametrize("kind", TRAINING_JOBS)
+def test_a_training_job_starts_whole(world, kind):
+    submit(world, training_job(kind))
+    assert_starts_only_with_room_for(world, 4)
+
+
+@pytest.mark.parametrize(
+    ("spec", "members"),
+    [
+        ({"elasticPolicy": {"minReplicas": 2, "maxReplicas": 3}}, 3),
+        ({"runPolicy": {"schedulingPolicy": {"minAvailable": 2}}}, 2),
+    ],
+)
+def test_a_pytorch_job_starts_at_its_minimum_with_its_master(world, spec, members):
+    submit(world, training_job("PyTorchJob", **spec))
+    assert_starts_only_with_room_for(world, members)
+    assert world.node_of("g-master-0")
+
+
+@pytest.mark.parametrize(
+    ("api", "marks", "spec"),
+    [
+        (VOLCANO, op.in_volcano("g", "worker"), {"queue": "default"}),
+        (COSCHEDULING, op.in_coscheduling("g"), {}),
+    ],
+)
+def test_a_training_job_starts_whole_in_the_group_that_its_operator_makes(world, api, marks, spec):
+    group = op.pod_group(api, "g", minMember=4, minResources={"cpu": "4"}, **spec)
+    submit(world, group, training_job("JAXJob", marks))
+    assert_starts_only_with_room_for(world, 4)
+
+
+def test_an_mpi_launcher_that_belongs_to_a_job_is_in_its_workers_gang(world):
+    template = pod_template(annotations=GANG)
+    replicas = {"Launcher": {"template": template}, "Worker": {"replicas": 3, "template": template}}
+    submit(
+        world, manifest("kubeflow.org/v2beta1", "MPIJob", "g", spec={"mpiReplicaSpecs": replicas})
+    )
+    assert_starts_only_with_room_for(world, 4)
+
+
+def test_a_ray_worker_of_several_hosts_counts_once_for_each(world):
+    cluster = op.ray_cluster("g", 2)
+    cluster["spec"]["workerGroupSpecs"][0]["numOfHosts"] = 2
+    submit(world, cluster)
+    assert_starts_only_with_room_for(world, 5)
+
+
+def test_a_train_jobs_group_counts_its_initializer_which_runs_first_and_alone(world):
+    world.excused = {"I4"}  # the checker takes a JobSet for one gang, with one clock
+    after = [{"name": "fetch", "status": "Complete"}]
+    jobs = op.replicated_job("fetch", 1), op.replicated_job("node", 1, 2, dependsOn=after)
+    for each in jobs:
+        each["template"]["spec"]["template"] = pod_template(**op.in_coscheduling("g"))
+    world.add(op.pod_group(COSCHEDULING, "g", minMember=3, minResources={"cpu": "3"}))
+    world.add(jobset := op.jobset("g", *jobs))
+    fetch, train = made_for(world.store.current(jobset))
+    world.add_nodes(1, cpu=1)
+    world.add(fetch)
+    world.advance(10)
+    assert list(map(name_of, world.running())) == ["g-fetch-0-0"]
+
+    world.finish("g-fetch-0-0")
+    world.add(train)
+    world.advance(10)
+    assert not world.running()
+    world.add_nodes(1, cpu=1)
+    world.advance(10)
+    assert len(world.running()) == 2
+
+
+def test_no_room_is_held_for_followers_that_jobset_does_not_hold_back(world):
+    prefix = "alpha.jobset.sigs.k8s.io/"
+    marks = {prefix + "exclusive-topology": "rack", prefix + "node-selector": "true"}
+    world.add_nodes(2, cpu=1)
+    world.add(op.jobset("g", op.replicated_job("w", 1, 2), annotations=marks))
+    world.add(op.jobset_pod("g", "w", 0))
+    world.advance(60)
+    assert not world.bound()
+    assert not world.placeholders()
+    world.add(op.jobset_pod("g", "w", 1))
+    world.advance(5)
+    assert len(world.running()) == 2
+
+
+def test_a_stateful_set_under_kueue_makes_each_pod_once_the_last_runs(world):
+    marks = op.in_kueue("g", 3)
+    marks["annotations"]["kueue.x-k8s.io/pod-group-fast-admission"] = "true"
+    first, *later = pods("g", 3, **marks)
+    world.add_nodes(2, cpu=1)
+    world.add(first)
+    world.advance(30)
+    assert not world.node_of(first)
+
+    world.add_nodes(1, cpu=1)
+    world.advance(30)
+    assert world.node_of(first)
+    world.add(pod("rival"))
+    world.restart()
+    for each in later:
+        world.advance(5)
+        world.add(each)
+        world.advance(5)
+        assert world.node_of(each)
+    assert not world.node_of("rival")
+    assert not world.placeholders()

@@ -1,0 +1,131 @@
+"""What an operator makes of a stored workload: its Jobs and pods, with their marks and owners."""
+
+from reconciler.sandbox.objects import name_of, uid_of
+from reconciler.simulation.store import merged
+
+_KUBEFLOW = "training.kubeflow.org/"
+
+
+def made_for(workload):
+    return list(_MAKERS.get(workload["kind"], _training_job)(workload))
+
+
+def _marks(prefix, **values):
+    return {prefix + key.replace("_", "-"): str(value) for key, value in values.items()}
+
+
+def _owned_by(owner):
+    reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": True}
+    return [reference | {"name": name_of(owner), "uid": uid_of(owner)}]
+
+
+def _pod(name, template, owner, labels, annotations=None):
+    meta = {"name": name, "labels": labels, "annotations": annotations or {}}
+    meta["ownerReferences"] = _owned_by(owner)
+    return merged(template, {"apiVersion": "v1", "kind": "Pod", "metadata": meta})
+
+
+def _job(name, spec, owner, labels, annotations=None):
+    marked = {"template": {"metadata": {"labels": labels, "annotations": annotations or {}}}}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "ownerReferences": _owned_by(owner)},
+        "spec": merged({"parallelism": 1, **spec}, marked),
+    }
+
+
+def _jobset(jobset):
+    name = name_of(jobset)
+    for each in jobset["spec"]["replicatedJobs"]:
+        replicas = each.get("replicas", 1)
+        for index in range(replicas):
+            marks = _marks(
+                "jobset.sigs.k8s.io/",
+                jobset_name=name,
+                jobset_uid=uid_of(jobset),
+                replicatedjob_name=each["name"],
+                replicatedjob_replicas=replicas,
+                restart_attempt=0,
+                job_index=index,
+            )
+            spec = each["template"]["spec"]
+            yield _job(f"{name}-{each['name']}-{index}", spec, jobset, marks, marks)
+
+
+def _leader_worker_set(lws):
+    """One StatefulSet owns all the leaders, and each leader has one for its workers."""
+    name, templates = name_of(lws), lws["spec"]["leaderWorkerTemplate"]
+    prefix, worker = "leaderworkerset.sigs.k8s.io/", templates["workerTemplate"]
+    for group in range(lws["spec"].get("replicas", 1)):
+        leader = f"{name}-{group}"
+        for index in range(templates["size"]):
+            labels = _marks(
+                prefix,
+                name=name,
+                group_index=group,
+                group_key=f"key-{group}",
+                worker_index=index,
+                template_revision_hash="5c5fcdfb44",
+            )
+            annotations = _marks(prefix, size=templates["size"])
+            owner = leader if index else name
+            meta = {"name": owner, "uid": f"uid-of-{owner}"}
+            yield _pod(
+                f"{leader}-{index}" if index else leader,
+                worker if index else templates.get("leaderTemplate", worker),
+                {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": meta},
+                labels,
+                annotations | (_marks(prefix, leader_name=leader) if index else {}),
+            )
+
+
+def _training_job(job):
+    """The first pod has the role `master`, whichever its type."""
+    name, role = name_of(job), _marks(_KUBEFLOW, job_role="master")
+    [replicas] = (value for key, value in job["spec"].items() if key.endswith("ReplicaSpecs"))
+    for kind, each in replicas.items():
+        for index in range(each.get("replicas", 1)):
+            labels = _marks(
+                _KUBEFLOW,
+                operator_name=f"{job['kind'].lower()}-controller",
+                job_name=name,
+                replica_type=kind.lower(),
+                replica_index=index,
+            )
+            yield _pod(f"{name}-{kind.lower()}-{index}", each["template"], job, labels | role)
+            role = {}
+
+
+def _mpi_job(job):
+    """The workers are the MPIJob's own, and the launcher is a Job's."""
+    name, replicas = name_of(job), job["spec"]["mpiReplicaSpecs"]
+    common = _marks(_KUBEFLOW, operator_name="mpi-operator", job_name=name)
+    for index in range(replicas["Worker"]["replicas"]):
+        labels = common | _marks(_KUBEFLOW, job_role="worker", replica_index=index)
+        yield _pod(f"{name}-worker-{index}", replicas["Worker"]["template"], job, labels)
+    spec = {"template": replicas["Launcher"]["template"]}
+    yield _job(f"{name}-launcher", spec, job, common | _marks(_KUBEFLOW, job_role="launcher"))
+
+
+def _ray_cluster(cluster):
+    def member(suffix, spec, kind, group):
+        name = name_of(cluster)
+        labels = _marks("ray.io/", cluster=name, node_type=kind, group=group, is_ray_node="yes")
+        return _pod(f"{name}-{suffix}", spec["template"], cluster, labels)
+
+    yield member("head", cluster["spec"]["headGroupSpec"], "head", "headgroup")
+    for group in cluster["spec"]["workerGroupSpecs"]:
+        for index in range(group["replicas"] * group.get("numOfHosts", 1)):
+            name = group["groupName"]
+            yield member(f"{name}-worker-{index}", group, "worker", name)
+
+
+_MAKERS = {
+    "JobSet": _jobset,
+    "LeaderWorkerSet": _leader_worker_set,
+    "MPIJob": _mpi_job,
+    "RayCluster": _ray_cluster,
+    "Job": lambda job: (),  # the world makes its pods
+    "PodGroup": lambda group: (),
+}
