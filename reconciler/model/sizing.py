@@ -10,7 +10,7 @@ from reconciler.model.node import MAX_AMOUNT
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, excess, total
 from reconciler.model.shape import Shape, make_shape
-from reconciler.model.sources import job, jobset, kubeflow
+from reconciler.model.sources import job, jobset, kubeflow, leader_worker_set
 from reconciler.model.sources.base import MEMBERS, Demand, Role
 from reconciler.model.sources.counts import FAST_ADMISSION
 
@@ -47,7 +47,7 @@ def task_groups(
     groups = {}
     for name in dict.fromkeys((*counts, *by_role)):
         role, present = roles.get(name, Role(0)), by_role.get(name)
-        like = present[-1] if present else role.like or pods[0]
+        like = present[-1] if present else _expected(role, pods[0])
         awaited = 0 if role.later else counts[name]
         groups[name] = TaskGroup(name, counts[name], like.shape, like.labels, {}, awaited, True)
     if not roles and (unfilled or demand.resources):
@@ -58,6 +58,13 @@ def task_groups(
             base, demand.resources, counted or pods[:1], spare, unfilled
         )
     return groups
+
+
+def _expected(role: Role, first: Pod) -> TaskGroup | Pod:
+    """What the pods of a role that has none yet will be like."""
+    if role.like is None:
+        return first
+    return leader_worker_set.beside_leader(role.like, first.labels, first.shape.placement)
 
 
 def _role(pod: Pod) -> str:

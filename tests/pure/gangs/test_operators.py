@@ -6,8 +6,9 @@ import pytest
 import yaml
 
 from reconciler.sandbox.objects import name_of
+from reconciler.simulation.store import merged
 from tests.support import operators as op
-from tests.support.manifests import manifest, pod, pod_template, pods
+from tests.support.manifests import ZONE, manifest, pod, pod_template, pods
 from tests.support.operator_pods import made_for
 from tests.support.operators import COSCHEDULING, GANG, VOLCANO
 
@@ -158,4 +159,37 @@ def test_a_stateful_set_under_kueue_makes_each_pod_once_the_last_runs(world):
         world.advance(5)
         assert world.node_of(each)
     assert not world.node_of("rival")
+    assert not world.placeholders()
+
+
+def test_room_for_exclusive_workers_is_held_where_their_leader_goes(world):
+    key, prefix = "leaderworkerset.sigs.k8s.io/group-key", "leaderworkerset.sigs.k8s.io/"
+
+    def term(*expressions):
+        selector = {"matchExpressions": [{"key": key, **each} for each in expressions]}
+        required = [{"labelSelector": selector, "topologyKey": ZONE}]
+        return {"requiredDuringSchedulingIgnoredDuringExecution": required}
+
+    affinity = {
+        "podAffinity": term({"operator": "In", "values": ["key-0"]}),
+        "podAntiAffinity": term({"operator": "Exists"}, {"operator": "NotIn", "values": ["key-0"]}),
+    }
+    world.add(lws := op.leader_worker_set("g", 3))
+    leader, *workers = made_for(world.store.current(lws))
+    marks = {"metadata": {"annotations": {prefix + "exclusive-topology": ZONE}}}
+    world.add_nodes(2, cpu=1, zone="a")
+    world.add_nodes(2, cpu=1, zone="b")
+    world.add(merged(leader, marks | {"spec": {"affinity": affinity}}))
+    world.advance(30)
+    assert not world.bound()
+
+    world.add_nodes(1, cpu=1, zone="b")
+    world.advance(30)
+    assert world.node(world.node_of(leader))["metadata"]["labels"][ZONE] == "b"
+    world.add(*pods("rival", 3))
+    world.restart()
+    world.advance(5)
+    world.add(*(merged(each, marks | {"spec": {"nodeSelector": {ZONE: "b"}}}) for each in workers))
+    world.advance(5)
+    assert all(map(world.node_of, workers))
     assert not world.placeholders()
