@@ -112,7 +112,7 @@ async def test_the_migration_setting_only_warns(cluster):
     members = workers("mpi", 2, timeout="10m")
     await cluster.create(*members)
     await until_told(cluster, "Unschedulable", *members)
-    assert "'10m'" in (await until_event(cluster, "TaskGroupsError", members[0]))["note"]
+    assert "'10m'" in (await until_event(cluster, "TaskGroupsWarning", members[0]))["note"]
 
 
 async def test_a_gang_that_asks_for_nothing_runs(cluster):

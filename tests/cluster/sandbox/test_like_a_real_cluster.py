@@ -22,6 +22,7 @@ async def test_a_pod_that_asks_for_a_gpu_is_given_its_toleration(cluster):
 
 
 async def test_a_pod_fails_at_its_deadline_also_if_that_is_added_or_lowered(cluster):
+    cluster.excuse("I13")  # the test sets the deadlines
     (name,) = await cluster.add_nodes(1)
     await cluster.create(
         pod("set", node=name, activeDeadlineSeconds=2),
