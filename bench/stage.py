@@ -188,7 +188,7 @@ class Stage:
 async def fresh_stage() -> AsyncIterator[Stage]:
     with tempfile.TemporaryDirectory(prefix="gang-reconciler-bench-") as directory:
         async with (
-            control_plane(Path(directory), controllers=False) as plane,
+            control_plane(Path(directory), controllers=False, device_gates=False) as plane,
             connect(plane.kubeconfig) as connection,
             connection.client(connections=_CONNECTIONS) as api,
             anyio.create_task_group() as watches,

@@ -1,6 +1,7 @@
 """A real etcd, API server and controller manager on loopback, with no container runtime."""
 
 import os
+import re
 import secrets
 import shutil
 import ssl
@@ -30,6 +31,14 @@ _ADMISSION_PLUGINS = (
     "PodNodeSelector",
     "PodTolerationRestriction",
 )
+# What is on by default from Kubernetes 1.36.
+_DEVICE_GATES = (
+    "DRAConsumableCapacity",
+    "DRADeviceBindingConditions",
+    "DRADeviceTaints",
+    "DRAExtendedResource",
+    "DRAPartitionableDevices",
+)
 
 
 class ControlPlane:
@@ -46,6 +55,9 @@ class ControlPlane:
         self._etcd_data = etcd_data
         self._etcd_url = f"https://{LOOPBACK}:{free_port()}"
         self._etcd_peer_url = f"https://{LOOPBACK}:{free_port()}"
+        self.has_devices = False
+        """Whether it serves `resource.k8s.io/v1`, as Kubernetes does from 1.34."""
+        self._gates: dict[str, object] = {}
         self._processes: dict[str, Process] = {}
         self._write_credentials()
         self.kubeconfig = self.write_kubeconfig(directory / "kubeconfig")
@@ -112,15 +124,22 @@ class ControlPlane:
         }
         config_file.write_text(yaml.safe_dump(config))
         port = free_port()
-        process = self._start("kube-scheduler", config=config_file, **self._serving(port))
+        process = self._start(
+            "kube-scheduler", config=config_file, **self._serving(port), **self._gates
+        )
         try:
             await self._until_served("kube-scheduler", "/readyz", port=port)
             yield process
         finally:
             process.kill()
 
-    async def _run(self, *, controllers: bool) -> None:
+    async def _run(self, *, controllers: bool, device_gates: bool) -> None:
         self._start_etcd()
+        offered = await self._offered_gates()
+        self.has_devices = "DynamicResourceAllocation" not in offered
+        gates = [f"{gate}=true" for gate in _DEVICE_GATES if gate in offered]
+        if device_gates and self.has_devices and gates:
+            self._gates = {"feature_gates": ",".join(gates)}
         await self._until_answered("etcd", f"{self._etcd_url}/health")
         self._start_api_server()
         await self._until_served("kube-apiserver", "/readyz")
@@ -130,6 +149,13 @@ class ControlPlane:
             await self._until_served(
                 "kube-controller-manager", "/api/v1/namespaces/default/serviceaccounts/default"
             )
+
+    async def _offered_gates(self) -> set[str]:
+        """The features of this version that are not stable yet."""
+        usage = await anyio.run_process(
+            [self.binaries / "kube-apiserver", "--help"], env=isolated_environment(), check=False
+        )
+        return set(re.findall(r"(\w+)=true\|false", usage.stdout.decode()))
 
     def _stop(self) -> None:
         for process in reversed(self._processes.values()):
@@ -202,6 +228,9 @@ class ControlPlane:
             enable_admission_plugins=",".join(_ADMISSION_PLUGINS),
             # It taints each new node not-ready, and only the node lifecycle controller lifts that.
             disable_admission_plugins="TaintNodesByCondition",
+            **self._gates,
+            # With device taints on, the other programs wait until they can list DeviceTaintRules.
+            **({"runtime_config": "resource.k8s.io/v1alpha3=true"} if self._gates else {}),
         )
 
     def _start_controller_manager(self) -> None:
@@ -217,6 +246,7 @@ class ControlPlane:
             service_account_private_key_file=self._signing_key_file,
             root_ca_file=self.ca_file,
             flex_volume_plugin_dir=self.directory / "volume-plugins",
+            **self._gates,
         )
 
     async def _until_served(self, program: str, path: str, *, port: int | None = None) -> None:
@@ -243,7 +273,7 @@ class ControlPlane:
 
 @asynccontextmanager
 async def control_plane(
-    directory: Path, *, controllers: bool = True
+    directory: Path, *, controllers: bool = True, device_gates: bool = True
 ) -> AsyncIterator[ControlPlane]:
     """Run a control plane, with its credentials and logs in the directory."""
     binaries = await find_binaries()
@@ -251,7 +281,7 @@ async def control_plane(
     with _etcd_data(directory) as etcd_data:
         plane = ControlPlane(directory, binaries, etcd_data)
         try:
-            await plane._run(controllers=controllers)
+            await plane._run(controllers=controllers, device_gates=device_gates)
             yield plane
         finally:
             plane._stop()

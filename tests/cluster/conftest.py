@@ -12,8 +12,14 @@ async def plane(tmp_path_factory):
 
 
 @pytest.fixture
+def needs_devices(plane):
+    if not plane.has_devices:
+        pytest.skip("this Kubernetes does not serve resource.k8s.io/v1")
+
+
+@pytest.fixture
 async def cluster(plane, tmp_path):
-    """An empty cluster with a kubelet and a provisioner. See tests/support/cluster.py."""
+    """An empty cluster with stand-ins for kubelets and drivers. See tests/support/cluster.py."""
     async with empty_cluster(plane, tmp_path) as cluster:
         yield cluster
     if faults := cluster.faults() + cluster.violations()[:20]:

@@ -27,6 +27,7 @@ from reconciler.kube import kinds
 from reconciler.kube.connection import connect
 from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import Kind
+from reconciler.sandbox.device_driver import DeviceDriver
 from reconciler.sandbox.kubelet import Kubelet, status_in_phase
 from reconciler.sandbox.nodes import status_in_state, taints_in_state
 from reconciler.sandbox.objects import name_of, uid_of
@@ -281,8 +282,8 @@ async def empty_cluster(plane, directory):
     """On exit the schedulers are dead, `history` is complete, and the cluster is empty again."""
     async with connect(plane.kubeconfig) as connection, connection.client(connections=6) as api:
         if await _has_leftovers(api):
-            await sweep(api)
-        recorder, kubelet = Recorder(api), Kubelet(api)
+            await sweep(api, has_devices=plane.has_devices)
+        recorder, kubelet = Recorder(api, has_devices=plane.has_devices), Kubelet(api)
         cluster = Cluster(plane, api, recorder, kubelet, directory)
         try:
             async with anyio.create_task_group() as watches:
@@ -290,6 +291,8 @@ async def empty_cluster(plane, directory):
                 async with anyio.create_task_group() as stand_ins:
                     await stand_ins.start(kubelet.run)
                     await stand_ins.start(Provisioner(api).run)
+                    if plane.has_devices:
+                        await stand_ins.start(DeviceDriver(api).run)
                     await cluster.add_namespace(cluster.namespace)
                     await cluster.add_namespace(cluster.scheduler_namespace)
                     try:
@@ -303,7 +306,7 @@ async def empty_cluster(plane, directory):
                 watches.cancel_scope.cancel()
         finally:
             with anyio.CancelScope(shield=True):
-                await sweep(api)
+                await sweep(api, has_devices=plane.has_devices)
 
 
 def _names_served(settings):

@@ -6,8 +6,9 @@ import anyio
 
 from reconciler.kube import kinds
 from reconciler.kube.watch import Mirror
+from reconciler.sandbox.device_driver import DEVICE_CLASSES, RESOURCE_CLAIMS, RESOURCE_SLICES
 from reconciler.sandbox.objects import Objects, version_of
-from tests.support import manifests
+from tests.support import devices, manifests
 
 RECORDED = (
     kinds.PODS,
@@ -19,17 +20,23 @@ RECORDED = (
     kinds.LEASES,
     kinds.JOBS,
 )
+DEVICE_KINDS = (DEVICE_CLASSES, RESOURCE_SLICES, RESOURCE_CLAIMS)
 
 
 class Recorder:
-    def __init__(self, api):
+    def __init__(self, api, *, has_devices=False):
         self._api = api
         self._changes = []
         self._changed = anyio.Event()
         self._last_version = None
-        self.objects = {kind: Objects(partial(self._note, kind)) for kind in RECORDED}
+        recorded = (*RECORDED, *DEVICE_KINDS)
+        self.objects = {kind: Objects(partial(self._note, kind)) for kind in recorded}
         self.objects[kinds.EVENTS] = Objects(lambda _change, _event: self._changed.set())
-        self._mirrors = {kind: Mirror(api, kind, sink) for kind, sink in self.objects.items()}
+        self._mirrors = {
+            kind: Mirror(api, kind, sink)
+            for kind, sink in self.objects.items()
+            if has_devices or kind not in DEVICE_KINDS
+        }
 
     async def start(self, tasks):
         for mirror in self._mirrors.values():
@@ -80,6 +87,9 @@ class Recorder:
             kinds.LEASES: manifests.manifest(
                 kinds.LEASES.api_version, "Lease", name, namespace=name
             ),
+            DEVICE_CLASSES: devices.device_class(name),
+            RESOURCE_SLICES: devices.resource_slice(name, []),
+            RESOURCE_CLAIMS: devices.resource_claim(name, namespace=name),
         }
 
         async def mark(kind, marker):
@@ -89,7 +99,8 @@ class Recorder:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self.catch_up, kinds.NAMESPACES, first)
             for kind, marker in markers.items():
-                tasks.start_soon(mark, kind, marker)
+                if kind in self._mirrors:
+                    tasks.start_soon(mark, kind, marker)
 
     def _note(self, kind, change, obj):
         # The items of a list do not say what they are.

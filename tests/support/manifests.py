@@ -42,10 +42,22 @@ def amounts(cpu=None, memory=None, gpus=None, resources=None):
     return _strings({"cpu": cpu, "memory": memory, GPU: gpus or None, **(resources or {})})
 
 
-def node(name, *, cpu=8, memory="32Gi", gpus=0, resources=None, zone=None, labels=None, **spec):
+def node(
+    name,
+    *,
+    cpu=8,
+    memory="32Gi",
+    gpus=0,
+    resources=None,
+    zone=None,
+    labels=None,
+    annotations=None,
+    **spec,
+):
     """Further keywords are fields of the spec, such as `taints` or `unschedulable`."""
     labels = _strings({ZONE: zone, **(labels or {})})
-    return ready_node(name, amounts(cpu, memory, gpus, resources), labels) | {"spec": spec}
+    made = ready_node(name, amounts(cpu, memory, gpus, resources), labels)
+    return made | {"metadata": made["metadata"] | _given(annotations=annotations), "spec": spec}
 
 
 def taint(key, value=None, effect="NoSchedule"):

@@ -7,6 +7,8 @@ import anyio
 from reconciler.kube import kinds
 from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import Kind
+from tests.support.devices import CLAIM_TEMPLATES
+from tests.support.history import DEVICE_KINDS
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
 _RBAC = "rbac.authorization.k8s.io/v1"
@@ -61,7 +63,7 @@ async def remove_gatekeepers(api):
     await _empty(api, _GATEKEEPERS)
 
 
-async def sweep(api):
+async def sweep(api, *, has_devices=False):
     await remove_gatekeepers(api)
     listed = (await api.get(kinds.NAMESPACES.path()))["items"]
     names = {namespace["metadata"]["name"] for namespace in listed} - _SYSTEM_NAMESPACES
@@ -69,7 +71,7 @@ async def sweep(api):
     for name in names:
         with suppress(Refused):
             await api.delete(kinds.NAMESPACES.path(name=name))
-    await _empty(api, _CONTENTS)
+    await _empty(api, (*_CONTENTS, *DEVICE_KINDS, CLAIM_TEMPLATES) if has_devices else _CONTENTS)
     for name in names:
         finalized = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
         with suppress(Refused):  # the namespace controller was quicker

@@ -1,7 +1,9 @@
 """What a test can see of its cluster, read from live copies without a request."""
 
 from reconciler.kube import kinds
+from reconciler.sandbox.device_driver import RESOURCE_CLAIMS
 from reconciler.sandbox.objects import annotations_of, labels_of, name_of, version_of
+from tests.support.devices import results_of
 from tests.support.manifests import APP_ID, PLACEHOLDER, TASK_GROUP_NAME
 
 
@@ -36,8 +38,27 @@ class View:
     def volume(self, name):
         return self._find(kinds.VOLUMES, None, name)
 
+    def resource_claim(self, claim):
+        return self._find(RESOURCE_CLAIMS, *self._locate(claim))
+
+    def resource_claims_of(self, pod):
+        """Those that it names, and those that have been made for it so far."""
+        pod = self.pod(pod)
+        entries = (
+            *pod["spec"].get("resourceClaims", ()),
+            *pod["status"].get("resourceClaimStatuses", ()),
+            pod["status"].get("extendedResourceClaimStatus", {}),
+        )
+        names = filter(None, (each.get("resourceClaimName") for each in entries))
+        return [self.resource_claim(f"{pod['metadata']['namespace']}/{name}") for name in names]
+
+    def devices_of(self, pod=None):
+        """What is allocated to the pod's claims, or to all claims, each as POOL/DEVICE."""
+        claims = self.resource_claims_of(pod) if pod else self.all(RESOURCE_CLAIMS)
+        return sorted(name for claim in claims for name in _devices_of(claim))
+
     def all(self, kind):
-        """Every pod, node, namespace, claim, volume, ConfigMap, Lease or event."""
+        """Every event, or every object of a kind that history.py records."""
         return sorted(self._recorder.objects[kind], key=name_of)
 
     def pods(self, app=None, *, group=None, phase=None):
@@ -106,6 +127,11 @@ class View:
                 f"{name_of(claim)}  {claim.get('status', {}).get('phase')}  {annotations_of(claim)}"
                 for claim in self.all(kinds.CLAIMS)
             ],
+            "ResourceClaims": [
+                f"{name_of(claim)}  {_devices_of(claim)}  reserved for "
+                f"{[each['name'] for each in claim.get('status', {}).get('reservedFor', ())]}"
+                for claim in self.all(RESOURCE_CLAIMS)
+            ],
             "Events": [
                 f"{event.get('type')}  {event.get('reason')}  {self._subject_of(event)[1]}: "
                 f"{event.get('note')}"
@@ -154,6 +180,10 @@ class View:
     def _subject_of(self, event):
         regarding = event.get("regarding", {})
         return regarding.get("namespace", self.namespace), regarding.get("name")
+
+
+def _devices_of(claim):
+    return [f"{each['pool']}/{each['device']}" for each in results_of(claim)]
 
 
 def _is_placeholder(pod):
