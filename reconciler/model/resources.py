@@ -71,6 +71,17 @@ def scaled(resources: Resources, times: int) -> dict[str, int]:
     return {name: amount * times for name, amount in resources.items()} if times else {}
 
 
+def of_model(resource: str, model: str) -> str:
+    """`nvidia.com/gpu@H100` is the part of `nvidia.com/gpu` that is on nodes of that model."""
+    return f"{resource}@{model}"
+
+
+def split_model(name: str) -> tuple[str, str]:
+    """The resource, and the model or else nothing."""
+    resource, _, model = name.partition("@")
+    return resource, model
+
+
 def accelerator_test(more: str = "") -> Callable[[str], bool]:
     """Whether a resource is an accelerator. `more` lists further names or patterns, with commas."""
     patterns = (*_ACCELERATORS, *filter(None, map(str.strip, more.split(","))))

@@ -6,11 +6,13 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from reconciler.model.config.service import Service
+from reconciler.model.meta import is_qualified_name
 from reconciler.model.selectors import parse_selector_text
 
 Seconds = Annotated[float, Field(ge=0, le=30 * 86400)]
 PositiveSeconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 UnixId = Annotated[int, Field(ge=1, le=2**31 - 1)]
+MAX_LEVELS = 16
 _NAME = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
 
 
@@ -24,6 +26,19 @@ def _check_selector(text: str) -> str:
     return text
 
 
+def _check_label(text: str) -> str:
+    if not is_qualified_name(text.strip()):
+        raise ValueError(f"{text.strip()!r} is not the key of a label")
+    return text.strip()
+
+
+def _check_levels(text: str) -> str:
+    labels = [_check_label(each) for each in text.replace(",", " ").split()]
+    if len(set(labels)) < len(labels) or len(labels) > MAX_LEVELS:
+        raise ValueError(f"list up to {MAX_LEVELS} labels, each once")
+    return ",".join(labels)
+
+
 class Tuning(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -32,6 +47,8 @@ class Tuning(BaseModel):
     node_selector: Annotated[str, AfterValidator(_check_selector)] = ""
     node_scoring: Literal["spread", "pack"] = "spread"
     accelerators: str = ""
+    model_label: Annotated[str, AfterValidator(_check_label)] = "nvidia.com/gpu.product"
+    topology_levels: Annotated[str, AfterValidator(_check_levels)] = ""
     unique_app_ids: bool = False
 
     disable_gangs: bool = False

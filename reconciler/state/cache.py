@@ -15,6 +15,7 @@ from reconciler.model.config.placement import NamespaceQuota, parse_namespace_qu
 from reconciler.model.config.validate import DEFAULT_PARTITION
 from reconciler.model.job import Job, parse_job
 from reconciler.model.json import Json, read
+from reconciler.model.models import named_by_model
 from reconciler.model.node import Node, NodeRules, parse_node
 from reconciler.model.pod import Pod, parse_pod
 from reconciler.model.resource_quota import parse_resource_quota
@@ -99,6 +100,7 @@ class Cache:
             config.service, config.partition.binpacking
         )
         self.nodes.set_weights(config.partition.weights)
+        self.ledger.name_by_model(named_by_model(config.partition))
         self._rebuild_queues(reenrol=were_off != self.tuning.disable_gangs)
 
     def put_pod(self, obj: Json, now: float) -> None:
@@ -125,6 +127,7 @@ class Cache:
         node = read(parse_node, obj, old.seen if old and same_node else now)
         if node != old:
             self.nodes.put(node)
+            self.ledger.set_model(node.name, node.labels.get(self.tuning.model_label) or None)
             self._recharge(self._awaited_on.get(node.name, ()))
             self.changes.node.emit(node.name, not same_node)
             self.on_node(old, node)
@@ -132,6 +135,8 @@ class Cache:
     def drop_node(self, name: str) -> None:
         if old := self.nodes.get(name):
             self.nodes.drop(name)
+            if name not in self.ledger.on_node:
+                self.ledger.set_model(name, None)
             self.storage.node_gone()
             self.changes.node.emit(name, True)
             self.on_node(old, None)

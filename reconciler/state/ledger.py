@@ -3,13 +3,13 @@
 Invariant: node usage, queue usage and the topology counts always equal a recount of the entries.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from typing import Protocol
 
 from msgspec import Struct
 
 from reconciler.model.pod import Occupant, Pod, with_claims
-from reconciler.model.resources import Resources
+from reconciler.model.resources import Resources, of_model
 from reconciler.state.applications import Application
 from reconciler.state.nodes import NodeTable
 from reconciler.state.topology import Topology
@@ -49,6 +49,8 @@ class Ledger:
         self.terminating: set[Hashable] = set()
         self.on_change: Callable[[Entry | None, Entry | None], None] = lambda old, new: None
         self.changed_keys: dict[Hashable, None] | None = None  # for Endings, once it is in use
+        self.models: dict[str, str] = {}  # by node. One that is gone keeps it while it has pods.
+        self.named_by_model: Set[str] = frozenset()  # the resources that the queue config does
         self._nodes = nodes
         self._topology = topology
         self._claims = claims
@@ -75,6 +77,40 @@ class Ledger:
         self._index(old_key, entry, None)
         self._index(new_key, None, entry)
 
+    def charge_of(self, entry: Entry) -> Resources:
+        """What it counts against quotas."""
+        return self.on_model(entry.requests, self.models.get(entry.node or ""))
+
+    def on_model(self, requests: Resources, model: str | None) -> Resources:
+        """With the parts that count a second time, under the name of a node's model."""
+        if not model:
+            return requests
+        named = self.named_by_model
+        parts = {of_model(n, model): a for n, a in requests.items() if "/" in n or n in named}
+        return {**requests, **parts} if parts else requests
+
+    def set_model(self, node: str, model: str | None) -> None:
+        if self.models.get(node) != model:
+            entries = [self.entries[key] for key in self.on_node.get(node, ())]
+            self._charge(entries, -1)
+            self.models.pop(node, None)
+            if model:
+                self.models[node] = model
+            self._charge(entries, 1)
+            for entry in entries:
+                self.on_change(entry, entry)
+
+    def name_by_model(self, resources: Set[str]) -> None:
+        entries = list(self.entries.values()) if resources != self.named_by_model else []
+        self._charge(entries, -1)
+        self.named_by_model = resources
+        self._charge(entries, 1)
+
+    def _charge(self, entries: Sequence[Entry], sign: int) -> None:
+        for entry in entries:
+            if entry.app is not None:
+                entry.app.charge(self.charge_of(entry), sign)
+
     def is_orphaned(self, entry: Entry) -> bool:
         """Its node is gone, so its room helps nobody, and its column lasts only as it does."""
         return entry.node is not None and not self._nodes.get(entry.node)
@@ -97,7 +133,7 @@ class Ledger:
             if amounts:
                 self._nodes.charge(column, entry.requests, sign)
         if amounts and entry.app is not None:
-            entry.app.charge(entry.requests, sign)
+            entry.app.charge(self.charge_of(entry) if self.models else entry.requests, sign)
 
     def _index(self, key: Hashable, old: Entry | None, new: Entry | None) -> None:
         if self.changed_keys is not None:
@@ -119,5 +155,7 @@ class Ledger:
             self.on_node[old_node].remove(key)
             if not self.on_node[old_node]:
                 del self.on_node[old_node]
+                if not self._nodes.get(old_node):
+                    self.models.pop(old_node, None)
         if new_node:
             self.on_node.setdefault(new_node, set()).add(key)

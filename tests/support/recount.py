@@ -7,7 +7,7 @@ def assert_ledger_adds_up(cache):
     on_node, by_app = defaultdict(Counter), defaultdict(Counter)
     for entry in cache.ledger.entries.values():
         on_node[entry.node].update(entry.requests)
-        by_app[entry.app].update(entry.requests)
+        by_app[entry.app].update(cache.ledger.charge_of(entry))
 
     nodes = cache.nodes
     assert on_node.keys() - {None} <= nodes.columns.keys()

@@ -1,0 +1,56 @@
+"""The levels of the cluster's network, as node labels, and how far some nodes are spread."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from reconciler.state.cache import Cache
+
+# Widest first. A cluster has the labels of one cloud, so the clouds' order is of no account.
+WELL_KNOWN = (
+    "topology.kubernetes.io/zone",
+    *(f"cloud.google.com/gce-topology-{each}" for each in ("block", "subblock", "host")),
+    *(f"topology.k8s.aws/network-node-layer-{each}" for each in range(1, 5)),
+    "topology.k8s.aws/ultraserver-id",
+    "oci.oraclecloud.com/rdma.hpc_island_id",
+    "oci.oraclecloud.com/rdma.network_block_id",
+    "oci.oraclecloud.com/rdma.local_block_id",
+    "oci.oraclecloud.com/host.rack_id",
+    *("ib/pkey", "ib/torset"),
+    *(f"fabric.topograph.run/tier-{each}" for each in reversed(range(4))),
+    *(f"network.topology.nvidia.com/{each}" for each in ("core", "spine", "leaf", "accelerator")),
+    *("accelerator.topograph.run/domain", "accelerator.topograph.run/sub-domain"),
+    "nvidia.com/gpu.clique",
+)
+
+
+def levels(cache: Cache) -> tuple[str, ...]:
+    """Those that some node has, widest first."""
+    nodes, listed = cache.nodes, cache.tuning.topology_levels
+
+    def find() -> tuple[str, ...]:
+        if listed:
+            return tuple(filter(nodes.any_has, listed.split(",")))
+        return tuple(sorted(filter(nodes.any_has, WELL_KNOWN), key=narrowness))
+
+    def narrowness(label: str) -> float:
+        """Two labellers' levels interleave, and the smaller domains are the narrower."""
+        codes = nodes.label(label).codes
+        labelled = codes[codes > 0]
+        outer = WELL_KNOWN[0] == label  # a small zone may hold no part of a large rack
+        return -np.inf if outer else -len(labelled) / len(np.unique(labelled))
+
+    return nodes.memo("levels", find)
+
+
+def spread(cache: Cache, node_names: Iterable[str], more: Iterable[str] = ()) -> dict[str, int]:
+    """How many domains the nodes lie in, at each level and by `more` labels that any of them has.
+
+    A node that lacks a label counts as a domain of its own.
+    """
+    nodes = [node for name in set(node_names) if (node := cache.nodes.get(name))]
+    return {
+        label: len({node.labels.get(label, (node.name,)) for node in nodes})
+        for label in dict.fromkeys((*levels(cache), *more))
+        if any(label in node.labels for node in nodes)
+    }
