@@ -18,7 +18,8 @@ TIME_LIMIT = PREFIX + "time-limit"
 OPPORTUNISTIC = PREFIX + "opportunistic"
 GANG = PREFIX + "gang"  # on a placeholder, a label of this name tells its gang from others
 RECOVERY_TIMEOUT = PREFIX + "recovery-timeout"
-WRITTEN_BY_USERS = (GANG, RECOVERY_TIMEOUT, GANG_STYLE, TIME_LIMIT, OPPORTUNISTIC)
+HOLD = PREFIX + "hold"
+WRITTEN_BY_USERS = (GANG, RECOVERY_TIMEOUT, GANG_STYLE, TIME_LIMIT, OPPORTUNISTIC, HOLD)
 
 # Labels of a placeholder.
 PLACEHOLDER = PREFIX + "placeholder"

@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+MAX_TOP_JOBS, MAX_TOP_PODS = 100, 200  # together they fit in a ConfigMap
+
 Count = Annotated[int, Field(ge=0, le=2**31)]
 Time = Annotated[float, Field(ge=0, le=2**36)]
 
@@ -83,6 +85,14 @@ class RunTimeHistory(Record):
     """The last run times in seconds, by a digest of what kind of work it was. Oldest first."""
 
     runs: dict[str, list[Count]] = {}
+
+
+class Topped(Record):
+    """A job that an operator has moved to the front. No later pod can have one of these UIDs."""
+
+    at: Time
+    job: str = Field("", max_length=512)  # for people who read the ConfigMap
+    pods: list[str] = Field(min_length=1, max_length=MAX_TOP_PODS)
 
 
 class Preempting(Record):

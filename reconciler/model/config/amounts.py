@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from reconciler.model.config.findings import Findings, clip, quote
 from reconciler.model.config.schema import Section
 from reconciler.model.config.values import quota_amount, resource_name
+from reconciler.model.meta import is_label_value
 from reconciler.model.quantity import format_amount
 
 MAX_RESOURCE_TYPES = 128
+_MODEL_RULE = "a model is a label's value, of 1 to 63 letters, digits or - _ . as in NVIDIA-H100"
 _USUAL = ("vcore", "cpu", "memory", "pods", "ephemeral-storage")
 
 
@@ -36,7 +38,16 @@ def read_amounts(written: Section, path: str, field: str, findings: Findings) ->
         except ValueError as error:
             findings.error(line, path, f"{field}.{clip(name)}: {error}")
             continue
-        warn_if_unknown(name, line, path, field, findings)
+        resource, at, model = name.partition("@")
+        warn_if_unknown(resource, line, path, field, findings)
+        if at and not (model and is_label_value(model)):
+            message = (
+                f"{field}.{clip(name)} has no effect: no node can have the model {quote(model)}"
+            )
+            findings.warn(line, path, f"{message}; {_MODEL_RULE}")
+        elif at and "/" not in resource:
+            cause = "only extended resources, such as nvidia.com/gpu, are counted by model"
+            findings.warn(line, path, f"{field}.{clip(name)} has no effect: {cause}")
         if name == "memory" and 0 < amount.value < 2**20:
             message = f"{field}.memory: {quote(text)} is only {amount.value} bytes; is Mi missing?"
             findings.warn(line, path, message)
@@ -92,6 +103,8 @@ def check_within(
         if bound is None and name in ("cpu", "vcore"):
             # YuniKorn accepts this file, and the tighter of the two still holds.
             bound, report = bounds.get("cpu") or bounds.get("vcore"), findings.warn
+        if bound is None and "@" in name:  # a model counts towards its resource too
+            bound, report = bounds.get(name.partition("@")[0]), findings.warn
         if bound is not None and amount.value > bound.value:
             report(
                 amount.line,

@@ -5,7 +5,7 @@ what makes a reload equal to a cold start.
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -19,6 +19,7 @@ from reconciler.model.config.tree import (
     ROOT,
     WILDCARD,
     Partition,
+    Properties,
     QueueSpec,
     Rule,
     Template,
@@ -266,7 +267,7 @@ def queue_spec(
         max=amounts.max or {},
         guaranteed=amounts.guaranteed or {},
         max_applications=quota.max_applications or template.max_applications,
-        properties=template.properties,
+        properties=_in_state_above(partition, path, template.properties),
         raw_properties=template.raw_properties,
     )
 
@@ -279,6 +280,18 @@ def dynamic_parent(partition: Partition, path: str) -> QueueSpec:
         leaf=False,
         dynamic=True,
         template=_template_above(partition, path),
+    )
+
+
+def _in_state_above(partition: Partition, path: str, own: Properties) -> Properties:
+    """A queue's state covers the dynamic queues below it too."""
+    above = next(filter(None, map(partition.queues.get, lineage(path))), None)
+    if above is None or above.properties.state == "open":
+        return own
+    return replace(
+        own,
+        held_by=above.properties.held_by or own.held_by,
+        closed_by=above.properties.closed_by or own.closed_by,
     )
 
 

@@ -7,7 +7,14 @@ from typing import Any
 from reconciler.model.config.findings import Findings, quote
 from reconciler.model.config.schema import Section
 from reconciler.model.config.tree import Properties
-from reconciler.model.config.values import duration, integer, one_of, positive_duration
+from reconciler.model.config.values import (
+    duration,
+    half_life,
+    integer,
+    one_of,
+    positive_duration,
+    weight,
+)
 from reconciler.model.time_limit import parse_time_limit
 
 _DEFAULTS = Properties()
@@ -34,16 +41,21 @@ _PROPERTIES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "gang.recovery-timeout": ("recovery_timeout", parse_time_limit),
     "time-limit.default": ("default_time_limit", parse_time_limit),
     "time-limit.max": ("max_time_limit", parse_time_limit),
+    "fairshare.half-life": ("half_life", half_life),
+    "fairshare.weight": ("weight", weight),
 }
+_STATE = one_of({"open": None, "held": "held_by", "closed": "closed_by"})
 _UNUSED = ("application.unschedasks.backoff", "application.unschedasks.backoff.delay")
 
 
 def inherited(parent: Properties) -> Properties:
-    """What a configured child starts from. Fences and offsets belong to one queue."""
+    """What a configured child starts from. Fences, offsets and fair share belong to one queue."""
     return replace(
         parent,
         priority_fence=False,
         priority_offset=0,
+        half_life=None,
+        weight=1.0,
         preemption_policy="disabled" if parent.preemption_policy == "disabled" else "default",
     )
 
@@ -61,10 +73,20 @@ def read_properties(
             except ValueError as error:
                 changes[attribute] = getattr(_DEFAULTS, attribute)
                 findings.warn(line, path, f"property {key}: {error}, so its default applies")
+        elif key == "state":
+            try:
+                if attribute_of_state := _STATE(text):
+                    changes[attribute_of_state] = path
+                elif above := base.closed_by or base.held_by:
+                    findings.warn(
+                        line, path, f"property state has no effect: {above} is {base.state}"
+                    )
+            except ValueError as error:
+                findings.warn(line, path, f"property state: {error}, so it has no effect")
         elif key in _UNUSED:
             reason = "a pod that fits nowhere is tried again when something changes"
             findings.warn(line, path, f"property {key} has no effect: {reason}")
         else:
-            hint = findings.suggest(key, _PROPERTIES)
+            hint = findings.suggest(key, [*_PROPERTIES, "state"])
             findings.warn(line, path, f"unknown property {quote(key)} has no effect{hint}")
     return replace(base, **changes) if changes else base

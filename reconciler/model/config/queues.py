@@ -100,6 +100,11 @@ class QueueTree:
             template=self._template(queue, path, leaf, above),
             raw_properties=dict(written),
         )
+        if "fairshare.weight" in written and not (above.spec and above.spec.properties.half_life):
+            message = (
+                "property fairshare.weight has no effect: its parent has no fairshare.half-life"
+            )
+            findings.warn(written.at("fairshare.weight"), path, message)
         if leaf:
             return guaranteed
 

@@ -42,6 +42,14 @@ class Properties:
     recovery_timeout: int | None = None
     default_time_limit: int | None = None
     max_time_limit: int | None = None  # a pod that asks for more waits
+    half_life: float | None = None  # of past usage, by which it orders its children or users
+    weight: float = 1.0
+    held_by: str | None = None  # the path of this queue, or of one above it, with that `state`
+    closed_by: str | None = None
+
+    @property
+    def state(self) -> Literal["open", "held", "closed"]:
+        return "closed" if self.closed_by else "held" if self.held_by else "open"
 
     @property
     def fair(self) -> bool:

@@ -129,6 +129,9 @@ def _read_binpacking(sorting: Section, findings: Findings) -> bool | None:
 def _read_weights(written: Section, findings: Findings) -> dict[str, float]:
     for name, weight in written.items():
         warn_if_unknown(name, written.at(name), "nodesortpolicy", "resourceweights", findings)
+        if "@" in name:
+            message = f"resourceweights.{clip(name)} has no effect: a node has only one model"
+            findings.warn(written.at(name), "nodesortpolicy", message)
         if weight < 0:
             message = f"resourceweights.{clip(name)}: {weight:g} is negative; the least is 0"
             findings.error(written.at(name), "nodesortpolicy", message)

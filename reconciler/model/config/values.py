@@ -11,7 +11,9 @@ from reconciler.model.quantity import INT64_MAX, QuantityError, amount_from_mill
 T = TypeVar("T")
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_TERM = re.compile(rf"([0-9]{{1,20}}(?:\.[0-9]{{0,20}})?|\.[0-9]{{1,20}})({'|'.join(_SECONDS)})")
+_NUMBER = r"[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}"
+_TERM = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
+_DAYS = re.compile(rf"({_NUMBER})d(.*)")
 _DURATION = re.compile(rf"\+?(?:0|(?:{_TERM.pattern}){{1,10}})")
 _BLANKS_BEFORE_UNIT = re.compile(r"(?<=[0-9])\s+(?=[a-zA-Z])")
 
@@ -52,6 +54,24 @@ def positive_duration(text: str) -> float:
     if not (seconds := duration(text)):
         raise ValueError(f"{quote(text)} is not a duration above zero, such as 45s")
     return seconds
+
+
+def half_life(text: str) -> float:
+    """Go's syntax has no days, and half-lives are mostly given in them."""
+    days = _DAYS.fullmatch(text.strip())
+    try:
+        seconds = float(days[1]) * 86_400 + duration(days[2] or "0") if days else duration(text)
+    except ValueError:
+        seconds = 0
+    if not 1 <= seconds <= 365 * 86_400:
+        raise ValueError(f"{quote(text)} is not a duration from 1s to 365d, such as 12h or 7d")
+    return seconds
+
+
+def weight(text: str) -> float:
+    if not re.fullmatch(rf"\+?(?:{_NUMBER})", text.strip()) or not 0.001 <= float(text) <= 10**6:
+        raise ValueError(f"{quote(text)} is not a number from 0.001 to 1000000, such as 3 or 0.5")
+    return float(text)
 
 
 def integer(least: int, most: int) -> Callable[[str], int]:
