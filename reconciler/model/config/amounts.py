@@ -45,9 +45,6 @@ def read_amounts(written: Section, path: str, field: str, findings: Findings) ->
                 f"{field}.{clip(name)} has no effect: no node can have the model {quote(model)}"
             )
             findings.warn(line, path, f"{message}; {_MODEL_RULE}")
-        elif at and "/" not in resource:
-            cause = "only extended resources, such as nvidia.com/gpu, are counted by model"
-            findings.warn(line, path, f"{field}.{clip(name)} has no effect: {cause}")
         if name == "memory" and 0 < amount.value < 2**20:
             message = f"{field}.memory: {quote(text)} is only {amount.value} bytes; is Mi missing?"
             findings.warn(line, path, message)
@@ -71,7 +68,7 @@ def as_resources(amounts: Amounts) -> dict[str, int]:
 
 
 def show(name: str, value: int) -> str:
-    return f"{clip(name)} {format_amount(resource_name(name), value)}"
+    return f"{clip(name)} {format_amount(resource_name(name).partition('@')[0], value)}"
 
 
 def tightest(first: Amounts, second: Amounts) -> Amounts:

@@ -19,13 +19,15 @@ _BLANKS_BEFORE_UNIT = re.compile(r"(?<=[0-9])\s+(?=[a-zA-Z])")
 
 
 def resource_name(written: str) -> str:
-    return "cpu" if written == "vcore" else written
+    """It may be followed by `@MODEL`."""
+    resource, at, model = written.partition("@")
+    return f"cpu{at}{model}" if resource == "vcore" else written
 
 
 @lru_cache(maxsize=1024)
 def quota_amount(resource: str, text: str) -> int:
     """A Kubernetes quantity, or YuniKorn's form with blanks before the unit."""
-    resource = resource_name(resource)
+    resource = resource_name(resource).partition("@")[0]
     try:
         millis = parse_millis(_BLANKS_BEFORE_UNIT.sub("", text))
     except QuantityError:

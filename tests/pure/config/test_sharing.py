@@ -10,14 +10,14 @@ REMEMBERS = "properties: {fairshare.half-life: 1h}"
 
 
 def test_a_model_is_taken_wherever_a_resource_is():
-    both = f"{{max: {{{H100}: 24, vcore: 500m}}, guaranteed: {{{H100}: 8}}}}"
+    both = f"{{max: {{{H100}: 24, vcore@NVIDIA-H100: 500m}}, guaranteed: {{{H100}: 8}}}}"
     text = queue(
         f"parent: true, resources: {both}, childtemplate: {{resources: {both}}}, "
         f"limits: [{{users: [ana], groups: [ml], maxresources: {{{H100}: 4}}}}]"
     )
     spec = load(text).queues["root.a"]
     assert warnings(text) == ""
-    assert spec.max == spec.template.max == {H100: 24, "cpu": 500}
+    assert spec.max == spec.template.max == {H100: 24, "cpu@NVIDIA-H100": 500}
     assert spec.guaranteed == spec.template.guaranteed == {H100: 8}
     assert spec.user_limits["ana"].resources == spec.group_limits["ml"].resources == {H100: 4}
     quota = parse_namespace_quota({"yunikorn.apache.org/namespace.quota": f'{{"{H100}": "2"}}'})
@@ -29,10 +29,6 @@ def test_a_model_is_held_against_its_own_bound_and_its_resources():
     assert f"guaranteed {H100} 9 is above the max" in errors(queue(sized(H100, H100)))
     assert f"{H100} 9 is above the max" in warnings(queue(sized(H100, "nvidia.com/gpu")))
     assert warnings(queue(sized("nvidia.com/gpu", H100))) == ""
-
-
-def test_only_extended_resources_have_models():
-    assert "only extended resources" in warnings(queue("resources: {max: {vcore@H100: 1}}"))
 
 
 @pytest.mark.parametrize("model", ["", "NVIDIA H100", "a@b", "-a", "x" * 64])
