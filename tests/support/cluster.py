@@ -104,6 +104,7 @@ class Cluster(View):
             excused=self._excused,
             deleted_by_others=self.api.deleted,
             linger=max(float(each.get("placeholder_linger_seconds", 15)) for each in settings),
+            model_label=settings[0].get("model_label", "nvidia.com/gpu.product"),
         )
 
     async def until(self, condition, *, timeout=30):

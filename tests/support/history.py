@@ -9,6 +9,7 @@ from reconciler.kube.watch import Mirror
 from reconciler.sandbox.device_driver import DEVICE_CLASSES, RESOURCE_CLAIMS, RESOURCE_SLICES
 from reconciler.sandbox.objects import Objects, version_of
 from tests.support import devices, manifests
+from tests.support.invariants.minimums import GANG_APIS
 
 RECORDED = (
     kinds.PODS,
@@ -57,10 +58,17 @@ class Recorder:
         await self._changed.wait()
 
     async def catch_up(self, kind, obj):
-        """Wait until our copy has the write that returned this object."""
-        if kind in self._mirrors and "resourceVersion" in obj["metadata"]:
+        """Wait until our copy has the write that returned this object.
+
+        Operators' kinds come and go, and are not watched: the test's own writes are their history.
+        """
+        if "resourceVersion" not in obj["metadata"]:
+            return
+        if kind in self._mirrors:
             with anyio.fail_after(30):
                 await self._mirrors[kind].reached(version_of(obj))
+        elif kind.group in GANG_APIS and "namespace" in obj["metadata"]:
+            self._note(kind, "put", obj)
 
     async def finish(self):
         """End the history now, with nothing missing.

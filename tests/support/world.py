@@ -191,6 +191,7 @@ class World(Driver, View):
             deleted_by_others=self._deleted,
             always_running=True,
             promises=self._promises,
+            model_label=self.tuning.model_label,
             linger=self.tuning.placeholder_linger_seconds,
             **options,
         )

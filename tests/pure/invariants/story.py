@@ -9,6 +9,7 @@ from tests.support.invariants import violations
 
 START = 1_800_000_000
 OURS = "gang-reconciler/"
+_CLUSTER_WIDE = ("Node", "Namespace", "PersistentVolume", "DeviceClass", "ResourceSlice")
 
 
 class Story:
@@ -24,7 +25,7 @@ class Story:
         for obj in map(deepcopy, objects):
             meta = obj["metadata"]
             meta.update(uid=f"uid-{len(self.history)}", creationTimestamp=self._stamp())
-            if obj["kind"] in ("Pod", "PersistentVolumeClaim", "ConfigMap", "Lease"):
+            if obj["kind"] not in _CLUSTER_WIDE:
                 meta.setdefault("namespace", "team")
             self._put(obj)
 
@@ -51,6 +52,9 @@ class Story:
     def run(self, name, node="node-0", *, queue="root.team", user=None, **pod_fields):
         self.add(manifests.pod(name, **pod_fields))
         self.bind(name, node, queue=queue, user=user)
+
+    def stored(self, name):
+        return self._objects[name]
 
     def explain(self, name, message="1 cpu short", reason="Unschedulable"):
         condition = {"type": "PodScheduled", "status": "False", "reason": reason}

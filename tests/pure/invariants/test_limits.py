@@ -6,9 +6,10 @@ import pytest
 
 from tests.pure.invariants.story import Story, member, placeholder
 from tests.support.invariants import KNOWN_INVALID
-from tests.support.manifests import config_map, manifest, pod
+from tests.support.manifests import GPU, config_map, manifest, node, pod
 
 LEAF = "root.org.ml"
+MODEL = "nvidia.com/gpu.product"
 
 
 def config(**org):
@@ -115,3 +116,34 @@ def test_only_its_member_may_replace_a_placeholder_under_a_lowered_max(newcomer,
     story.terminate("held")
     story.bind(newcomer, queue=LEAF)
     story.shows(fault)
+
+
+def with_models(**org):
+    story = with_config(**org)
+    story.add(*(node(name, gpus=8, labels={MODEL: name.upper()}) for name in ("h100", "a100")))
+    return story
+
+
+@pytest.mark.parametrize(("second", "fault"), [("a100", None), ("h100", f"to 3 {GPU}@H100")])
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"resources": {"max": {f"{GPU}@H100": 2}}},
+        {"limits": [{"users": ["*"], "maxresources": {f"{GPU}@H100": 2}}]},
+    ],
+)
+def test_a_limit_by_model_counts_on_the_nodes_of_that_model(limit, second, fault):
+    story = with_models(**limit)
+    story.run("one", "h100", gpus=2, queue=LEAF)
+    story.run("two", second, gpus=1, queue=LEAF)
+    story.shows(fault)
+
+
+def test_pods_on_a_relabelled_node_no_longer_count_as_the_old_model():
+    story = with_models(resources={"max": {f"{GPU}@H100": 2}})
+    story.run("one", "h100", gpus=2, queue=LEAF)
+    story.change("h100", labels={MODEL: "H200"})
+    story.change("a100", labels={MODEL: "H100"})
+    story.wait(7)
+    story.run("two", "a100", gpus=2, queue=LEAF)
+    story.shows(None)

@@ -3,10 +3,11 @@
 Nothing here imports `reconciler`, so a mistake in its arithmetic cannot hide itself.
 
     I1  placement.py, topology.py, quota.py    I5  waiting.py
-    I2  securing.py                            I6  placeholders.py
+    I2  securing.py, quorum.py                 I6  placeholders.py
     I3  finishing.py                           I7  deletions.py
     I4  placeholders.py, records.py            I8  waiting.py
-    I10, I13  ending.py
+    I10, I13  ending.py                        I11  domains.py
+    I12  devices.py, allocations.py
 
 I9 (one bad object holds up nothing else) is shown by scenario tests: a history does not say what
 would have happened without that object. timeline.py says which races are excused.
@@ -14,10 +15,14 @@ would have happened without that object. timeline.py says which races are excuse
 
 from tests.support.invariants.config import KNOWN_INVALID
 from tests.support.invariants.deletions import Deletions
+from tests.support.invariants.devices import Devices
+from tests.support.invariants.domains import Domains
 from tests.support.invariants.ending import Endings, Promises
 from tests.support.invariants.finishing import Finishing
 from tests.support.invariants.placeholders import Placeholders
 from tests.support.invariants.placement import Placement
+from tests.support.invariants.pods import Pod
+from tests.support.invariants.quorum import Quorum
 from tests.support.invariants.quota import Quota
 from tests.support.invariants.records import Records
 from tests.support.invariants.securing import Securing
@@ -28,7 +33,7 @@ from tests.support.invariants.world import World
 
 __all__ = ["INVARIANTS", "KNOWN_INVALID", "violations"]
 
-INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), 10, 13))
+INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), *range(10, 14)))
 
 
 def violations(
@@ -44,6 +49,7 @@ def violations(
     patience=10,
     linger=15,
     promises=(),
+    model_label="nvidia.com/gpu.product",
 ):
     """One line for each violation in a list of (kind, "put" or "drop", object), oldest first.
 
@@ -56,15 +62,19 @@ def violations(
     patience           seconds that a working scheduler may take over something it must do
     linger             seconds for which placeholders may wait for a gang's next pod
     promises           each as a pod's UID, the time at which it was told, and its `startsBy`
+    model_label        the node label that limits by model go by
     """
     history = list(history)
     timeline = Timeline(history, namespace, times, always_running, lag, patience)
-    world = World(timeline, scheduler_names, namespace, deleted_by_others)
+    world = World(timeline, scheduler_names, namespace, deleted_by_others, model_label)
     checks = [
         Placement(world),
         Topology(world),
         Quota(world),
         Securing(world),
+        Quorum(world),
+        Domains(world),
+        Devices(world),
         Finishing(world, history),
         Placeholders(world, linger),
         Records(world),
@@ -75,9 +85,10 @@ def violations(
     ]
     found = []
     for index, event in enumerate(history):
-        if pod := world.apply(index, *event):
+        if changed := world.apply(index, *event):
+            is_pod = isinstance(changed, Pod)
             for check in checks:
-                found += check.pod_changed(pod)
+                found += check.pod_changed(changed) if is_pod else check.claim_allocated(changed)
     for check in checks:
         found += check.at_end()
     return [line for line in dict.fromkeys(found) if line.partition(":")[0] not in excused]

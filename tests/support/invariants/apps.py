@@ -30,7 +30,8 @@ class App:
     """It lasts while it has a pod. Later pods with its id are another."""
 
     def __init__(self, key, event):
-        self.key, self.name, self.created = key, "/".join(key[:2]), event
+        self.key, self.created = key, event
+        self.name = f"{key[0]}/{key[2] if self.is_marked else key[1]}"
         self.pods = {}  # all that it has had
         self.present = 0
         self.live = {}  # other than placeholders, as are the next two
@@ -51,6 +52,14 @@ class App:
     def groups(self):
         """The declaration, or nothing if it is in dispute."""
         return next(iter(self.declarations.values())).groups if len(self.declarations) == 1 else {}
+
+    @property
+    def is_marked(self):
+        """Whether it is a gang from an operator."""
+        return self.key[1] == "(marked)"
+
+    def has_member(self, pod):
+        return self.is_marked or bool(pod.group)
 
     def attempt_number(self, number):
         if number not in self.attempts:

@@ -6,6 +6,7 @@ unreadable needs the annotation KNOWN_INVALID.
 
 import base64
 import gzip
+import re
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
@@ -37,7 +38,7 @@ class Limit(NamedTuple):
 
 
 def _limit(resources, applications):
-    named = {"cpu" if name == "vcore" else name: n for name, n in (resources or {}).items()}
+    named = {re.sub("^vcore(?=@|$)", "cpu", name): n for name, n in (resources or {}).items()}
     return Limit(amounts(named), int(applications or 0))
 
 

@@ -127,7 +127,8 @@ class Finishing(Check):
 
     def _has_claim_on_room(self, pod, attempt, calm):
         """False if something other than room may be in its way, or it has only just come."""
-        if pod.gated or pod.reason in ("SchedulerError", "OverQuota") or any(pod.claims):
+        has_claims = any(pod.claims) or pod.device_claims
+        if pod.gated or pod.reason in ("SchedulerError", "OverQuota") or has_claims:
             return False
         if calm and (pod.nominated or self._was_planned(pod, attempt)):
             return True

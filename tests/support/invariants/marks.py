@@ -1,4 +1,4 @@
-"""The gang that a pod is in by marks other than YuniKorn's."""
+"""The gang that a pod is in by marks other than YuniKorn's, and its role and rank there."""
 
 _GROUP_NAMES = (
     "scheduling.k8s.io/group-name",
@@ -13,6 +13,19 @@ _WORKLOAD_NAMES = (
     "ray.io/cluster",
 )
 _LWS = "leaderworkerset.sigs.k8s.io/"
+_ROLES = (
+    "jobset.sigs.k8s.io/replicatedjob-name",
+    "training.kubeflow.org/replica-type",
+    "ray.io/group",
+    "volcano.sh/task-spec",
+    "kueue.x-k8s.io/role-hash",
+)
+_INDEXES = (
+    "training.kubeflow.org/replica-index",
+    _LWS + "worker-index",
+    "kueue.x-k8s.io/pod-group-pod-index",
+    "batch.kubernetes.io/job-completion-index",
+)
 
 
 def marked_gang(pod):
@@ -27,3 +40,23 @@ def marked_gang(pod):
         return f"{says[_LWS + 'name']}-{says[_LWS + 'group-index']}"
     owners = (owner["name"] for owner in pod.meta.get("ownerReferences", ()))
     return next(filter(None, (*map(says.get, _WORKLOAD_NAMES), *owners)), None)
+
+
+def role_of(pod):
+    """What the pods of one template share."""
+    labels = pod.meta.get("labels") or {}
+    leads = labels.get(_LWS + "worker-index") == "0"
+    launches = labels.get("training.kubeflow.org/job-role") == "launcher"
+    return pod.group, leads, launches, *map((labels | pod.annotations).get, _ROLES)
+
+
+def rank_of(pod, parallelism):
+    """Its place in its role, or None. `parallelism` is that of each Job, by UID."""
+    says = (pod.meta.get("labels") or {}) | pod.annotations
+    try:
+        rank = int(next(says[key] for key in _INDEXES if key in says))
+        if job_index := int(says.get("jobset.sigs.k8s.io/job-index", 0)):
+            rank += job_index * parallelism[pod.meta["ownerReferences"][0]["uid"]]
+        return rank - int(says.get("kueue.x-k8s.io/pod-index-offset", 0))
+    except (StopIteration, ValueError, KeyError):
+        return None

@@ -59,7 +59,7 @@ def node_objections(spec, node):
     if (selector := required(spec, "nodeAffinity")) and not selects_node(selector, node):
         yield "the node fails its required node affinity"
     for taint in node.taints:
-        if not any(_tolerates(each, taint) for each in spec.get("tolerations") or ()):
+        if not any(tolerates(each, taint) for each in spec.get("tolerations") or ()):
             yield f"it does not tolerate {taint['key']}:{taint['effect']}"
     for rule in (*hard_spreads(spec), *(required(spec, "podAffinity") or ())):
         if rule["topologyKey"] not in node.labels:
@@ -90,7 +90,7 @@ def _holds(rule, labels):
     return difference > 0 if rule["operator"] == "Gt" else difference < 0
 
 
-def _tolerates(toleration, taint):
+def tolerates(toleration, taint):
     if toleration.get("effect") not in (None, "", taint["effect"]):
         return False
     if toleration.get("key") not in (None, "", taint["key"]):

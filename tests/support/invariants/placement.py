@@ -33,7 +33,7 @@ class Placement(Check):
         world = self.world
         for name in pod.requests:
             used, most = world.used[pod.node][name], node.allocatable[name]
-            if used <= most:
+            if used <= most or (not most and name in world.inventory.extended_resources):
                 continue
             unseen = sum(
                 max(other.requests[name] - other.smaller[name], 0)

@@ -186,6 +186,25 @@ class Pod:
             elif "ephemeral" in volume:
                 yield f"{self.name}-{volume['name']}"
 
+    @property
+    def device_claims(self):
+        """By the name of its entry: each ResourceClaim as namespace/name, or None if not made."""
+        entries = (
+            *self.spec.get("resourceClaims", ()),
+            *self.status.get("resourceClaimStatuses", ()),
+        )
+        names = {each["name"]: each.get("resourceClaimName") for each in entries}
+        return {entry: name and f"{self.namespace}/{name}" for entry, name in names.items()}
+
+    @property
+    def extended_claim(self):
+        """The claim that a scheduler made for its extended resources, or None."""
+        name = self.status.get("extendedResourceClaimStatus", {}).get("resourceClaimName")
+        return name and f"{self.namespace}/{name}"
+
+    def needs_no_claim(self, entry):
+        return {"name": entry} in self.status.get("resourceClaimStatuses", ())
+
     def asks(self, name, *older_labels):
         """YuniKorn's label of this name, else its annotation, else one of the older labels."""
         labels = self.meta.get("labels") or {}

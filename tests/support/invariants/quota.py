@@ -1,4 +1,4 @@
-"""I1 for queues, users and groups."""
+"""I1 for queues, users and groups. Devices count too, and all counts again under its model."""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -32,6 +32,10 @@ class Quota(Check):
         if not pod.ours or pod.node is None:
             return ()
         self._charge(pod)
+        while self.world.changed_nodes:
+            for other in self.world.on_node[self.world.changed_nodes.pop()].values():
+                if other.ours:
+                    self._charge(other)
         for other in [
             p for p in self._terminating if p.gone_by <= self.time.earliest[self.time.now] + 1
         ]:
@@ -90,11 +94,14 @@ class Quota(Check):
             for path in lineage(queue):
                 self._under[path][account] = usage
         usage = self._under[queue][account]
-        usage.resources.update(pod.requests)
+        charge = pod.requests + self.world.inventory.charge(pod)
+        if model := self.world.model_of(pod.node):
+            charge.update({f"{name}@{model}": amount for name, amount in charge.items()})
+        usage.resources.update(charge)
         usage.apps[pod.app] += 1
         if pod.grew >= 0:
             usage.uninvited[pod.uid] = pod
-        self._charged[pod.uid] = usage, pod.requests
+        self._charged[pod.uid] = usage, charge
 
     def _faults(self, pod, config, namespace, since):
         for whose, path, limit, counts in self._limits(pod, config, namespace):
@@ -143,10 +150,13 @@ class Quota(Check):
                 if granted_before or self.world.may_have_missed(other.grew, pod):
                     yield other
 
+        def growth(other, name):
+            return max(self._charged[other.uid][1][name] - other.smaller[name.partition("@")[0]], 0)
+
         for name, most in limit.resources.items():
             used = sum(usage.resources[name] for usage in usages)
-            if pod.requests[name] and used > most:
-                excused = sum(max(p.requests[name] - p.smaller[name], 0) for p in unseen())
+            if self._charged[pod.uid][1][name] and used > most:
+                excused = sum(growth(other, name) for other in unseen())
                 if used - excused > most:
                     yield f"{whose} to {show(used)} {name}, past its limit of {show(most)}"
         if limit.applications and sum(usage.apps[pod.app] for usage in usages) == 1:

@@ -4,18 +4,23 @@ from collections import Counter, defaultdict
 
 from tests.support.invariants.apps import Apps
 from tests.support.invariants.config import ConfigMaps, entries_of
+from tests.support.invariants.inventory import DEVICE_KINDS, Inventory
 from tests.support.invariants.matching import read_node
+from tests.support.invariants.minimums import GANG_APIS
 from tests.support.invariants.pods import Pod
 from tests.support.invariants.timeline import Versions, is_home
 
 
 class Check:
-    """Both methods give lines that begin with the invariant's name and a colon."""
+    """Its methods give lines that begin with the invariant's name and a colon."""
 
     def __init__(self, world):
         self.world, self.time = world, world.time
 
     def pod_changed(self, pod):
+        return ()
+
+    def claim_allocated(self, claim):
         return ()
 
     def at_end(self):
@@ -26,15 +31,17 @@ class Check:
 
 
 class World:
-    def __init__(self, timeline, scheduler_names, namespace, deleted_by_others):
+    def __init__(self, timeline, scheduler_names, namespace, deleted_by_others, model_label):
         self.time = timeline
         self.deleted_by_others = deleted_by_others
         self.nodes, self.namespaces, self.claims, self.volumes = (
             defaultdict(lambda: Versions(timeline)) for _ in range(4)
         )
         self.config = Versions(timeline)
-        self.completions = {}  # by Job
+        self.completions, self.parallelism = {}, {}  # by Job
+        self.gang_objects = defaultdict(lambda: Versions(timeline))  # by group, namespace and name
         self.pods = {}  # all that there have been
+        self.inventory = Inventory(timeline, self.pods)
         self.on_node = defaultdict(dict)
         self.used = defaultdict(Counter)
         self.with_label = defaultdict(set)  # names of the nodes that have ever had a (key, value)
@@ -42,7 +49,9 @@ class World:
         # that we did not give it.
         self.upset = -1
         self.losses = []  # the events at which a node changed, or limits may have
-        self.time_limits_configured = False
+        self.time_limits_configured = self.was_paused = False
+        self.changed_nodes = set()  # nodes that have changed, until their pods are charged anew
+        self._model_label, self._classes_and_slices = model_label, set()
         self._apps, self._config_maps = Apps(), ConfigMaps()
         self._scheduler_names, self._namespace = scheduler_names, namespace
 
@@ -51,16 +60,22 @@ class World:
         return bool(self.config.current and self.config.current.paused)
 
     def apply(self, event, kind, change, obj):
-        """Returns the pod, if the event is a pod's."""
+        """Returns the pod if the event is a pod's, or the claim if it is an allocation."""
         self.time.now = event
         if kind == "Pod":
             return self._apply_pod(event, obj, change == "drop")
         meta, there = obj["metadata"], change == "put"
         name = meta["name"]
+        if (group := obj.get("apiVersion", "").rpartition("/")[0]) in GANG_APIS:
+            spec = obj.get("spec") if there else None
+            self.gang_objects[group, meta.get("namespace"), name].set(spec)
+        if kind in DEVICE_KINDS:
+            return self._apply_devices(kind, obj, there)
         if kind == "Node":
             self._apply_node(name, read_node(obj) if there else None)
         elif kind == "Job":
             self.completions[meta["uid"]] = obj["spec"].get("completions")
+            self.parallelism[meta["uid"]] = obj["spec"].get("parallelism", 1)
         elif kind == "Namespace":
             self.namespaces[name].set(meta if there else None)
         elif kind == "PersistentVolumeClaim":
@@ -71,6 +86,7 @@ class World:
             config = self._config_maps.apply(obj, there)
             if config is not None and self.config.set(config):
                 self.upset = event
+                self.was_paused |= config.paused
                 text = str(dict(entries_of(obj)))
                 self.time_limits_configured |= "time-limit." in text
                 self.losses += [event] * any(
@@ -93,8 +109,26 @@ class World:
     def node_may_exist(self, name):
         return any(self.nodes[name].believable())
 
+    def model_of(self, name):
+        """The node's model, unless that is in doubt."""
+        nodes = [*filter(None, self.nodes[name].believable())] if self.nodes[name].current else ()
+        models = {node.labels.get(self._model_label) for node in nodes}
+        return models.pop() if len(models) == 1 else None
+
+    def _apply_devices(self, kind, obj, there):
+        claim, uid = self.inventory.apply(kind, obj, there), obj["metadata"]["uid"]
+        is_lost = kind != "ResourceClaim" and uid in self._classes_and_slices
+        if kind != "ResourceClaim":
+            self._classes_and_slices.add(uid)
+        if is_lost or (claim and not claim.ours):
+            self.upset = self.time.now
+            self.losses.append(self.time.now)
+        return claim
+
     def _apply_node(self, name, node):
         existed = self.nodes[name].current is not None
+        if existed:
+            self.changed_nodes.add(name)
         if self.nodes[name].set(node) and existed:
             self.upset = self.time.now
             self.losses.append(self.time.now)
