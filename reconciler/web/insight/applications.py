@@ -192,7 +192,7 @@ async def application(request: web.Request) -> web.StreamResponse:
     detail = {
         "waitingPod": waiting and waiting.name,
         "warnings": _warnings(site, record, shown),
-        "groups": (group for group in groups_of(record, gang)),
+        "groups": (group for group in groups_of(site.cache, record, gang)),
         "timeout": timeout,
         "reservation": reservation and describe_reservation(reservation),
         "stateLog": _state_log(record),

@@ -1,7 +1,7 @@
 """A gang's slots, one by one: what is in each, or what it waits for."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import repeat
 from operator import attrgetter
 
@@ -9,14 +9,16 @@ from reconciler.model.declaration import TaskGroup
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt
+from reconciler.model.sizing import task_groups
 from reconciler.state.app_records import AppRecord, State
+from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
 from reconciler.state.seats import Seat
 
 _STATES = ("bound", "done", "placeholder", "held", "waiting", "released")
 
 
-def groups_of(record: AppRecord, gang: GangStatus | None) -> list[Json]:
+def groups_of(cache: Cache, record: AppRecord, gang: GangStatus | None) -> list[Json]:
     """Without the leader's `gang`, they are told from the pods alone."""
     app = record.app
     if record.state is State.REJECTED or not app.is_gang:
@@ -24,19 +26,37 @@ def groups_of(record: AppRecord, gang: GangStatus | None) -> list[Json]:
     present = (pod for pod in app.pods.values() if not record.is_from_earlier(pod))
     pods = sorted((*present, *app.placeholders.values()), key=attrgetter("age_order"))
     if gang is None or gang.declaration is None:
-        declared = (pod.ours.declaration for pod in pods)
         recorded = (pod.ours.attempt for pod in pods if pod.ours.attempt)
         attempt = max(recorded, key=attrgetter("number", "revision"), default=Attempt())
-        gang = GangStatus(attempt, next((d for d in declared if d and d.groups), None))
+        gang, groups = GangStatus(attempt, None), _declared(cache, pods, attempt)
+    else:
+        groups = gang.declaration.groups
     pods_in: dict[str | None, list[Pod]] = defaultdict(list)
     seats_in: dict[str | None, list[Seat]] = defaultdict(list)
     for pod in pods:
         pods_in[pod.ours.group].append(pod)
     for seat in gang.seats:
         seats_in[seat.group].append(seat)
-    groups = gang.declaration.groups.values() if gang.declaration else ()
     vacant = "waiting" if record.has_members and gang.attempt.outcome is None else "released"
-    return [_group(gang, each, pods_in[each.name], seats_in[each.name], vacant) for each in groups]
+    return [
+        _group(gang, each, pods_in[each.name], seats_in[each.name], vacant)
+        for each in groups.values()
+    ]
+
+
+def _declared(cache: Cache, pods: list[Pod], attempt: Attempt) -> Mapping[str, TaskGroup]:
+    marked = [pod for pod in pods if pod.ours.member and pod.live]
+    if not (marked and (member := marked[0].ours.member)):
+        declarations = (pod.ours.declaration for pod in pods)
+        return next((each.groups for each in declarations if each and each.groups), {})
+    demand = cache.sources.demand_of(member)
+    if demand is None or demand.fault or member.fault:
+        return {}
+    succeeded = Counter(pod.ours.group or "" for pod in pods if pod.phase == "Succeeded")
+    begun_with = Counter(attempt.used) | Counter(attempt.promised)
+    groups = task_groups(demand, marked, succeeded, begun_with)
+    size = sum(each.min_members for each in groups.values())
+    return groups if size <= cache.tuning.max_gang_members else {}
 
 
 def _group(

@@ -11,3 +11,22 @@ async def test_a_gang_is_explained_with_or_without_its_group(site, world, get, c
     assert "1 of 2 slots" in str(await get("/reconciler/explain/default/g-0"))
     assert "does not exist" in str(await get("/reconciler/explain/default/orphan"))
     assert "reconciler_gangs_below_minimum 0" in await (await client.get("/metrics")).text()
+
+
+async def test_a_replica_with_no_leader_shows_the_same_slots(site, world, get):
+    world.add_nodes(5, cpu=1)
+    world.add(op.mpi_job("mpi", 2), *(op.mpi_pod("mpi", "worker", n) for n in (0, 1)))
+    world.add(job("wide", 6, annotations=op.GANG))
+    world.advance(10)
+
+    async def slots():
+        listed = (await get("/reconciler/applications"))["items"]
+        found = [await get(f"/reconciler/applications/default/{each['id']}") for each in listed]
+        return {each["name"]: each["groups"] for each in found}
+
+    led = await slots()
+    site.replica.leading = None
+
+    assert [each["counts"]["waiting"] for each in led["wide"]] == [6]
+    assert [each["counts"]["placeholder"] for each in led["mpi"]] == [1, 0]
+    assert await slots() == led
