@@ -1,13 +1,22 @@
 """What an operator makes of a stored workload: its Jobs and pods, with their marks and owners."""
 
-from reconciler.sandbox.objects import name_of, uid_of
+from reconciler.sandbox.objects import labels_of, name_of, uid_of
 from reconciler.simulation.store import merged
 
 _KUBEFLOW = "training.kubeflow.org/"
 
 
-def made_for(workload):
+def made_for(workload, beside=()):
+    """A TrainJob's runtime is among the objects `beside` it."""
+    if workload["kind"] == "TrainJob":
+        return [_train_job(workload, beside)]
     return list(_MAKERS.get(workload["kind"], _training_job)(workload))
+
+
+def made_by(world, job_name, *names):
+    """More pods of a Job, since the world makes only its first."""
+    job = world.store.objects["Job"]["default", job_name]
+    return [_pod(name, job["spec"]["template"], job, {}) for name in names]
 
 
 def _marks(prefix, **values):
@@ -26,6 +35,7 @@ def _pod(name, template, owner, labels, annotations=None):
 
 
 def _job(name, spec, owner, labels, annotations=None):
+    spec = merged({"template": {"spec": {"restartPolicy": "OnFailure"}}}, spec)
     marked = {"template": {"metadata": {"labels": labels, "annotations": annotations or {}}}}
     return {
         "apiVersion": "batch/v1",
@@ -49,8 +59,28 @@ def _jobset(jobset):
                 restart_attempt=0,
                 job_index=index,
             )
-            spec = each["template"]["spec"]
+            spec = {"completionMode": "Indexed", **each["template"]["spec"]}
+            spec.setdefault("completions", spec.get("parallelism", 1))
             yield _job(f"{name}-{each['name']}-{index}", spec, jobset, marks, marks)
+
+
+def _train_job(job, others):
+    """The JobSet of its runtime, in which the trainer's Job has a pod for each node."""
+    wanted = job["spec"]["runtimeRef"]
+    [runtime] = (o for o in others if (o["kind"], name_of(o)) == (wanted["kind"], wanted["name"]))
+    nodes, spec = job["spec"]["trainer"]["numNodes"], runtime["spec"]["template"]["spec"]
+    sized = {"template": {"spec": {"parallelism": nodes, "completions": nodes}}}
+    step = "trainer.kubeflow.org/trainjob-ancestor-step"
+    jobs = [
+        merged(each, sized) if labels_of(each["template"]).get(step) == "trainer" else each
+        for each in spec["replicatedJobs"]
+    ]
+    return {
+        "apiVersion": "jobset.x-k8s.io/v1alpha2",
+        "kind": "JobSet",
+        "metadata": {"name": name_of(job), "ownerReferences": _owned_by(job)},
+        "spec": spec | {"replicatedJobs": jobs},
+    }
 
 
 def _leader_worker_set(lws):
@@ -126,6 +156,6 @@ _MAKERS = {
     "LeaderWorkerSet": _leader_worker_set,
     "MPIJob": _mpi_job,
     "RayCluster": _ray_cluster,
-    "Job": lambda job: (),  # the world makes its pods
-    "PodGroup": lambda group: (),
+    # A Job's pods come from the Job controller, or from the world.
+    **dict.fromkeys(("Job", "Pod", "PodGroup", "StatefulSet", "TrainingRuntime"), lambda obj: ()),
 }

@@ -1,34 +1,25 @@
 """What operators create: their objects, and their pods with the marks that they put on them."""
 
+from pathlib import Path
+
+from reconciler.simulation.manifests import read_objects
 from tests.support.manifests import manifest, pod, pod_template
 
 GANG = {"gang-reconciler/gang": "true"}
 VOLCANO, COSCHEDULING = "scheduling.volcano.sh/v1beta1", "scheduling.x-k8s.io/v1alpha1"
 NATIVE = "scheduling.k8s.io/v1beta1"
 JOBSET, LWS = "jobset.x-k8s.io/v1alpha2", "leaderworkerset.x-k8s.io/v1"
-
-
-def crd(api_version, kind, *, status=True):
-    group, _, version = api_version.partition("/")
-    served = {
-        "name": version,
-        "served": True,
-        "storage": True,
-        "schema": {
-            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-        },
-        "subresources": {"status": {}} if status else {},
-    }
-    plural = f"{kind.lower()}s"
-    spec = {
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"kind": kind, "plural": plural},
-        "versions": [served],
-    }
-    return manifest(
-        "apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec
-    )
+EXAMPLES = {
+    path.stem: read_objects(path)
+    for path in sorted((Path(__file__).parents[2] / "examples/operators").iterdir())
+}
+TRAINING_JOBS = {
+    "PyTorchJob": ("pytorchReplicaSpecs", {"Master": 1, "Worker": 3}),
+    "TFJob": ("tfReplicaSpecs", {"Worker": 2, "PS": 2}),
+    "XGBoostJob": ("xgbReplicaSpecs", {"Master": 1, "Worker": 3}),
+    "PaddleJob": ("paddleReplicaSpecs", {"Worker": 4}),
+    "JAXJob": ("jaxReplicaSpecs", {"Worker": 4}),
+}
 
 
 def pod_group(api_version, name, **spec):
@@ -53,6 +44,16 @@ def in_kueue(group, count):
         "labels": {"kueue.x-k8s.io/pod-group-name": group},
         "annotations": {"kueue.x-k8s.io/pod-group-total-count": str(count)},
     }
+
+
+def in_koordinator(group, count):
+    marks = {"name": group, "min_available": count}
+    return {"annotations": _prefixed("gang.scheduling.koordinator.sh/", marks)}
+
+
+def in_older_coscheduling(group, count):
+    marks = {"name": group, "min_available": count}
+    return {"labels": _prefixed("pod-group.scheduling.sigs.k8s.io/", marks)}
 
 
 def _prefixed(prefix, values):
@@ -85,6 +86,14 @@ def lws_pod(name, index, size, *, group=0, annotations=GANG, **fields):
     labels = _prefixed(prefix, {"name": name, "group_index": group, "worker_index": index})
     annotations = {**annotations, prefix + "size": str(size)}
     return pod(f"{name}-{group}-{index}", labels=labels, annotations=annotations, **fields)
+
+
+def training_job(kind, name="g", marks=None, **spec):
+    """Of four pods."""
+    field, counts = TRAINING_JOBS[kind]
+    template = pod_template(**marks or {"annotations": GANG})
+    replicas = {role: {"replicas": count, "template": template} for role, count in counts.items()}
+    return manifest("kubeflow.org/v1", kind, name, spec={field: replicas, **spec})
 
 
 def mpi_job(name, workers, *, worker_cpu=1, launcher_cpu=1):

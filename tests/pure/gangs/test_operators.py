@@ -1,9 +1,6 @@
 """Workloads as users write them, with the Jobs and pods that their operators make of them."""
 
-from pathlib import Path
-
 import pytest
-import yaml
 
 from reconciler.sandbox.objects import name_of
 from reconciler.simulation.store import merged
@@ -12,27 +9,11 @@ from tests.support.manifests import ZONE, manifest, pod, pod_template, pods
 from tests.support.operator_pods import made_for
 from tests.support.operators import COSCHEDULING, GANG, VOLCANO
 
-EXAMPLES = sorted((Path(__file__).parents[3] / "examples/operators").iterdir())
-TRAINING_JOBS = {
-    "PyTorchJob": ("pytorchReplicaSpecs", {"Master": 1, "Worker": 3}),
-    "TFJob": ("tfReplicaSpecs", {"Worker": 2, "PS": 2}),
-    "XGBoostJob": ("xgbReplicaSpecs", {"Master": 1, "Worker": 3}),
-    "PaddleJob": ("paddleReplicaSpecs", {"Worker": 4}),
-    "JAXJob": ("jaxReplicaSpecs", {"Worker": 4}),
-}
-
 
 def submit(world, *objects):
     for each in objects:
         world.add(each)
-        world.add(*made_for(world.store.current(each)))
-
-
-def training_job(kind, marks=None, **spec):
-    field, counts = TRAINING_JOBS[kind]
-    template = pod_template(**marks or {"annotations": GANG})
-    replicas = {role: {"replicas": count, "template": template} for role, count in counts.items()}
-    return manifest("kubeflow.org/v1", kind, "g", spec={field: replicas, **spec})
+        submit(world, *made_for(world.store.current(each), objects))
 
 
 def assert_starts_only_with_room_for(world, members):
@@ -48,15 +29,15 @@ def assert_starts_only_with_room_for(world, members):
     assert len(world.running()) == members
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
-def test_each_example_is_a_gang_of_four(world, path):
-    submit(world, *yaml.safe_load_all(path.read_text()))
+@pytest.mark.parametrize("name", op.EXAMPLES)
+def test_each_example_is_a_gang_of_four(world, name):
+    submit(world, *op.EXAMPLES[name])
     assert_starts_only_with_room_for(world, 4)
 
 
-@pytest.mark.parametrize("kind", TRAINING_JOBS)
+@pytest.mark.parametrize("kind", op.TRAINING_JOBS)
 def test_a_training_job_starts_whole(world, kind):
-    submit(world, training_job(kind))
+    submit(world, op.training_job(kind))
     assert_starts_only_with_room_for(world, 4)
 
 
@@ -68,7 +49,7 @@ def test_a_training_job_starts_whole(world, kind):
     ],
 )
 def test_a_pytorch_job_starts_at_its_minimum_with_its_master(world, spec, members):
-    submit(world, training_job("PyTorchJob", **spec))
+    submit(world, op.training_job("PyTorchJob", **spec))
     assert_starts_only_with_room_for(world, members)
     assert world.node_of("g-master-0")
 
@@ -82,7 +63,7 @@ def test_a_pytorch_job_starts_at_its_minimum_with_its_master(world, spec, member
 )
 def test_a_training_job_starts_whole_in_the_group_that_its_operator_makes(world, api, marks, spec):
     group = op.pod_group(api, "g", minMember=4, minResources={"cpu": "4"}, **spec)
-    submit(world, group, training_job("JAXJob", marks))
+    submit(world, group, op.training_job("JAXJob", marks=marks))
     assert_starts_only_with_room_for(world, 4)
 
 
