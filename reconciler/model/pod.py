@@ -70,6 +70,8 @@ class Work(Struct, eq=False, gc=False):
     marks: Mapping[str, str]  # the annotations that sources of gangs read
     member: Member | None = None  # if set, `app_id` and `group` follow from it
     unheeded: tuple[str, ...] = ()  # warnings of marks that make no gang
+    held: bool = False  # its owner has asked for its job to wait
+    finished: float | None = None  # when its last container ended, once its phase is final
 
 
 class Pod(Struct, eq=False, gc=False):
@@ -293,6 +295,8 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
         borrowed=bool(run_time and run_time.borrowed),
         marks=marks_of(annotations, spec),
         opportunistic=annotations.get(keys.OPPORTUNISTIC) in _TRUE,
+        held=annotations.get(keys.HOLD) in _TRUE,
+        finished=_finished(status) if status.get("phase") in ("Succeeded", "Failed") else None,
     )
 
 
@@ -326,6 +330,12 @@ def _bound_at(meta: Json, status: Json) -> float:
         if each["type"] == "PodScheduled" and each.get("lastTransitionTime"):
             return parse_time(each["lastTransitionTime"])
     return parse_time(meta["creationTimestamp"])
+
+
+def _finished(status: Json) -> float | None:
+    states = (each.get("state", {}) for each in status.get("containerStatuses", ()))
+    times = (each.get("terminated", {}).get("finishedAt") for each in states)
+    return max(map(parse_time, filter(None, times)), default=None)
 
 
 def _condition(status: Json) -> Condition | None:
