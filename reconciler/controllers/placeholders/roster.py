@@ -17,6 +17,8 @@ from reconciler.state.applications import Application
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Wait
 
+_SENIORITY = attrgetter("created", "name")
+
 
 @dataclass(slots=True)
 class Roster:
@@ -42,12 +44,11 @@ class Roster:
 
     @property
     def lead(self) -> Pod | None:
-        """The pod that hears of the gang's progress."""
+        """The pod that hears of the gang's progress, and has its reservation and its victims on
+        record. Names break ties, since a successor sees the pods of one second in another order."""
         first = self.running[0] if self.running else None
-        for pod in self.pending:
-            if takes_part(pod):
-                return first if first and first.age_order <= pod.age_order else pod
-        return first
+        waiting = min(filter(takes_part, self.pending), key=_SENIORITY, default=None)
+        return first if first and not (waiting and waiting.created < first.created) else waiting
 
 
 @dataclass(slots=True)
