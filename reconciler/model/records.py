@@ -52,6 +52,7 @@ class Attempt(Record):
     holds: dict[str, dict[str, Count]] | None = None  # group, node, slots held without placeholders
     idle: Time | None = None  # since when the gang has had no live pod
     short_since: Time | None = None  # when its recovery timeout began to run
+    survivors: Count = 0  # members that run meanwhile. Once it is up, this no longer falls.
 
     @property
     def phase(self) -> Phase:

@@ -183,7 +183,8 @@ def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
 
     def essence(record: Attempt) -> tuple[object, ...]:
         facts = record.number, record.clock, record.outcome, record.holds, record.idle
-        return *facts, record.short_since, record.promised, ambiguous and record.used
+        loss = record.short_since, record.survivors
+        return *facts, *loss, record.promised, ambiguous and record.used
 
     standing = [p for p in roster.placeholders if p.live and p.uid not in gang.leaving]
     candidates = roster.live or standing

@@ -41,8 +41,7 @@ class Gang:
     uncounted: Counter[QuotaClass] = field(default_factory=Counter)
     lost: int | None = None  # members of a started gang that have no replacement yet
     short_since: float | None = None  # since when it has run below its minimum
-    evicted_whole: frozenset[str] = frozenset()  # its members at the recovery timeout
-    restarting: bool = False  # some of those have gone, and some have not
+    restarting: bool = False  # its recovery timeout has evicted some members, and not yet all
     quota_kept_until: float = 0
     said: set[Hashable] = field(default_factory=set)  # events, once for each attempt
     told: dict[str, set[Hashable]] = field(default_factory=dict)  # and once for each pod

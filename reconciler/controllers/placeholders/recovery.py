@@ -6,6 +6,7 @@ from reconciler.controllers.placeholders.notices import announce
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.controllers.writes import EvictMember
 from reconciler.model import keys
+from reconciler.model.pod import Pod
 from reconciler.model.recovery import read_recovery_timeout
 from reconciler.model.time_limit import format_duration
 from reconciler.policy.preemption.victims import is_elastic
@@ -17,21 +18,22 @@ _QUIET_SECONDS = (
 
 def watch_over(sync: GangSync) -> list[EvictMember]:
     state, gang, roster, now = sync.state, sync.gang, sync.roster, sync.now
-    staying = [pod for pod in roster.running if pod.uid in gang.evicted_whole]
-    if 0 < len(staying) < len(gang.evicted_whole):  # once one has gone, the others follow
-        gang.restarting = True
-        return [EvictMember(pod) for pod in staying]
-    gang.evicted_whole, gang.restarting = frozenset(), False
-    if not (missing := _missing(sync)):
+    # Once one has gone, the others follow, and no replacement starts.
+    gang.restarting = 0 < len(roster.running) < gang.attempt.survivors and _is_overdue(sync)
+    if not (missing := _missing(sync)) and not gang.restarting:
         gang.short_since = None
         # A new leader may see the pods before the object that declares their gang.
         if gang.declaration is not None or not +lost_members(gang, roster):
-            revise(gang, short_since=None)
+            revise(gang, short_since=None, survivors=0)
         gang.said.discard("GangBelowMinimum")
         return []
     since = gang.short_since = gang.attempt.short_since or gang.short_since or round(now, 3)
     timeout, lead = _timeout(sync), roster.running[0]
-    revise(gang, short_since=since if timeout else None)  # without one, it is not worth a write
+    survivors = gang.attempt.survivors if gang.restarting else len(roster.running)
+    # Without a timeout, it is not worth a write.
+    revise(gang, short_since=since if timeout else None, survivors=survivors if timeout else 0)
+    if gang.restarting:
+        return _evictions(sync)
     if now >= (due := since + min(_QUIET_SECONDS, timeout or _QUIET_SECONDS)):
         then = (
             f"Unless they are replaced within {format_duration(timeout)}, the rest is evicted"
@@ -42,10 +44,9 @@ def watch_over(sync: GangSync) -> list[EvictMember]:
         announce(state, gang, lead, "GangBelowMinimum", note, now, warning=True)
     else:
         gang.recheck_at(due)
-    if timeout is None or (state.cache.config and state.cache.config.service.pause_preemption):
-        return []
-    if now < since + timeout:
+    if timeout and now < since + timeout:
         gang.recheck_at(since + timeout)
+    if not (timeout and _is_overdue(sync)):
         return []
     state.tally["gang recovery timeouts"] += "GangRecoveryTimeout" not in gang.said
     note = (
@@ -53,8 +54,22 @@ def watch_over(sync: GangSync) -> list[EvictMember]:
         f"{len(roster.running)} running member(s) are evicted, to start again whole"
     )
     announce(state, gang, lead, "GangRecoveryTimeout", note, now, warning=True)
-    gang.evicted_whole = frozenset(pod.uid for pod in roster.running)
-    return [EvictMember(pod) for pod in roster.running]
+    return _evictions(sync)
+
+
+def _is_overdue(sync: GangSync) -> bool:
+    since, timeout, config = sync.gang.attempt.short_since, _timeout(sync), sync.state.cache.config
+    paused = config and config.service.pause_preemption
+    return bool(since and timeout and sync.now >= since + timeout and not paused)
+
+
+def _evictions(sync: GangSync) -> list[EvictMember]:
+    """The pods that carry the record go last, so that a new leader can finish the job."""
+
+    def carries_it(pod: Pod) -> bool:
+        return bool(pod.ours.attempt and pod.ours.attempt.short_since)
+
+    return [EvictMember(pod) for pod in sorted(sync.roster.running, key=carries_it)]
 
 
 def _missing(sync: GangSync) -> int:

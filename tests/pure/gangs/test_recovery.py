@@ -2,11 +2,16 @@
 
 import pytest
 
+from reconciler.controllers.writes import EvictMember
+from reconciler.sandbox.objects import name_of
+from reconciler.simulation.store import refusal
 from tests.support import operators as op
 from tests.support.manifests import job, pods
 from tests.support.operator_pods import made_by
 from tests.support.operators import COSCHEDULING, GANG
 from tests.support.queues import queue, queues_yaml
+from tests.support.victims import evicted
+from tests.support.world import LOST, Fate
 
 
 def lose_a_member(world, **marks):
@@ -95,3 +100,37 @@ def test_a_member_that_has_succeeded_does_not_hide_one_that_is_lost(world):
     world.delete("g-1")
     world.advance(10)
     assert world.events(action="GangBelowMinimum")
+
+
+@pytest.mark.parametrize("change", [None, "restart", "fail_over"])
+def test_no_replacement_starts_until_the_last_of_an_evicted_gang_has_gone(world, change):
+    def refuse_one(write):
+        is_refused = isinstance(write, EvictMember) and write.pod.name == "g-1"
+        return Fate(None, refusal(429)) if is_refused else Fate()
+
+    lose_a_member(world, **{"gang-reconciler/recovery-timeout": "2m"})
+    world.fate = refuse_one
+    world.until(lambda: not world.exists("g-0"))
+    if change:
+        getattr(world, change)(after=15)
+    world.add(*made_by(world, "g", "a"))
+    world.advance(60)
+
+    assert evicted(world) == ["g-0"]
+    assert list(map(name_of, world.bound())) == ["g-1"]
+    world.fate = lambda write: Fate()
+    assert world.until(lambda: not world.bound()) < 60
+
+
+def test_a_leader_that_dies_among_the_evictions_leaves_the_rest_to_the_next(world):
+    world.add_nodes(5, cpu=1)
+    world.add(job("g", 5, annotations=GANG | {"gang-reconciler/recovery-timeout": "2m"}))
+    world.advance(1)
+    world.delete(world.node(world.node_of("g-4")), "g-4")
+    world.fate = lambda write: LOST if len(evicted(world)) == 2 else Fate()
+    world.until(lambda: len(evicted(world)) == 2)
+
+    world.fate = lambda write: Fate()
+    world.restart(after=15)
+
+    assert world.until(lambda: not world.running()) < 1
