@@ -3,17 +3,18 @@
 import time
 
 from reconciler.commands.output import warn
+from reconciler.engine.feeds import OPTIONAL_KINDS
 from reconciler.kube.api import Api
 from reconciler.kube.connection import NoCredentials
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import NAMESPACES, NODES, PODS, Kind
 from reconciler.lifecycle.access import each_listed
+from reconciler.loops.discovery import served_kinds
 from reconciler.model.json import Json
 from reconciler.model.records import RunTimeHistory
 from reconciler.model.tuning import Tuning
-from reconciler.permissions import WATCHED
 from reconciler.policy.webhooks.review import Caller
-from reconciler.simulation.future import Snapshot
+from reconciler.simulation.future import Snapshot, listed_kinds
 from reconciler.web.client import NoAnswer, Scheduler
 
 _ESSENTIAL = (PODS, NODES, NAMESPACES)
@@ -43,12 +44,19 @@ async def take_snapshot(scheduler: Scheduler, *, as_submitter: bool) -> Snapshot
 
 async def _list_all(api: Api) -> list[Json]:
     objects, hidden = [], []
-    for kind in WATCHED:
+    served = await served_kinds(api, OPTIONAL_KINDS)
+    for kind in (
+        *(each for each in listed_kinds() if each not in OPTIONAL_KINDS),
+        *served.values(),
+    ):
+        name = kind.name.partition(".")[0]
         try:
             async for obj in each_listed(api, kind.path()):
                 obj["metadata"].pop("managedFields", None)
-                objects.append(obj | {"apiVersion": kind.api_version, "kind": kind.name})
+                objects.append(obj | {"apiVersion": kind.api_version, "kind": name})
         except Refused as refusal:
+            if refusal.code == 404 and kind not in _ESSENTIAL:
+                continue  # this cluster lacks the kind
             if refusal.code != 403:
                 raise
             if kind in _ESSENTIAL:

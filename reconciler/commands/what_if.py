@@ -87,25 +87,30 @@ def _more_nodes(options: list[str]) -> dict[str, int]:
 
 
 def _objects(paths: list[Path], namespace: str) -> Iterator[Json]:
-    from reconciler.permissions import WATCHED
+    from reconciler.model.sources.catalog import APIS
+    from reconciler.simulation.future import listed_kinds
     from reconciler.simulation.jobs import BadInput
     from reconciler.simulation.manifests import read_objects
+    from reconciler.simulation.store import kind_of
     from reconciler.simulation.workloads import WORKLOADS
 
-    known = {*WORKLOADS, *(kind.name for kind in WATCHED)}
+    known = {*WORKLOADS, *(kind.name for kind in listed_kinds())}
+    need_an_operator = {kind for kind, api in APIS.items() if api.status is None}
     for path in paths:
         objects = read_objects(path)
-        if known.isdisjoint(obj["kind"] for obj in objects):
+        if (known - need_an_operator).isdisjoint(map(kind_of, objects)):
             raise BadInput(
                 f"{path}: it has no {', '.join(WORKLOADS)}. what-if cannot tell which pods a "
-                f"{objects[0]['kind']} makes, so give those; queues go in --queues"
+                f"{objects[-1]['kind']} makes, so give those too; queues go in --queues"
             )
         for obj in objects:
             meta = obj["metadata"]
-            if obj["kind"] in known:
-                yield obj | {"metadata": meta | {"namespace": meta.get("namespace") or namespace}}
-            else:
+            if kind_of(obj) not in known:
                 warn(f"{path}: {obj['kind']} {meta['name']} is left out")
+                continue
+            if kind_of(obj) in need_an_operator:
+                warn(f"{path}: {obj['kind']} {meta['name']} makes no pods here")
+            yield obj | {"metadata": meta | {"namespace": meta.get("namespace") or namespace}}
 
 
 def _as_text(result: Json, *, wide: bool) -> str:

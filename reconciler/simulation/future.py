@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
+from reconciler.kube.kinds import CONFIG_MAPS, Kind
 from reconciler.model import keys
 from reconciler.model.config.configmaps import OVERRIDES_NAME
 from reconciler.model.config.service import POLICY_GROUP
@@ -22,13 +23,20 @@ from reconciler.sandbox.objects import Change, labels_of, name_of, uid_of, versi
 from reconciler.simulation import workloads
 from reconciler.simulation.jobs import BadInput
 from reconciler.simulation.running import Simulator
-from reconciler.simulation.store import Key, has_ended, merged
+from reconciler.simulation.store import Key, has_ended, kind_of, merged
 from reconciler.state.run_times import RunTimes
 
 _REJECTED = "ApplicationRejected"
 _QUIET_SECONDS = 1000
 _LATENESS = 0.05
 _CORDON = "node.kubernetes.io/unschedulable"
+
+
+def listed_kinds() -> list[Kind]:
+    """All that the engine is fed, but for the ConfigMaps, which the scheduler itself gives."""
+    simulator = Simulator(Tuning())
+    simulator.start()
+    return [kind for kind in simulator.engine.feeds if kind is not CONFIG_MAPS]
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +80,7 @@ class Future:
         newest = max(map(version_of, snapshot.objects), default=0)
         for obj in snapshot.objects:
             meta = obj["metadata"] | {"resourceVersion": str(version_of(obj) - newest - 1)}
-            self._store.objects[obj["kind"]][self._store.key(obj)] = obj | {"metadata": meta}
+            self._store.objects[kind_of(obj)][self._store.key(obj)] = obj | {"metadata": meta}
         self.simulator.start()
         self.cache = self.simulator.engine.cache
         # This one learns nothing more, so that a pod runs for as long in each future.

@@ -7,7 +7,8 @@ from reconciler.policy.webhooks.review import Caller
 from reconciler.simulation.future import Snapshot
 from reconciler.simulation.jobs import BadInput
 from reconciler.simulation.what_if import HORIZON_SECONDS, Change, what_if
-from tests.support.manifests import GPU, HOSTNAME, gang_job, job, manifest, pod
+from tests.support import operators as op
+from tests.support.manifests import GPU, HOSTNAME, gang_job, job, manifest, pod, pods
 
 
 def queues(*children):
@@ -51,6 +52,13 @@ def test_a_manifest_starts_when_the_running_work_reaches_its_limit(world, ask):
 
     assert changes(result) == {"new-0": "starts", "new-1": "starts"}
     assert result["pods"]["new-0"]["after"]["startsIn"] == 600
+
+
+def test_a_gang_whose_size_is_in_a_custom_resource_starts_whole(world, ask):
+    world.add_nodes(1, cpu=1)
+    world.add(op.pod_group(op.VOLCANO, "g", minMember=2), *pods("g", 2, **op.in_volcano("g")))
+
+    assert changes(ask(more_nodes={"node-0": 1})) == {"g-0": "starts", "g-1": "starts"}
 
 
 def test_a_pod_with_no_limit_ends_when_the_scheduler_expects_it_to(world, ask):
