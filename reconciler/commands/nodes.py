@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from reconciler.web.client import Scheduler
 
 _AMOUNTS = ("total", "used", "free", "reserved", "unusable")
+_ALL = "(all)"
 
 
 @asks_the_scheduler
@@ -31,7 +32,11 @@ async def nodes(
     scheduler: "Scheduler",
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="LABEL", help="Can be repeated.", show_default="GPU model and rack"),
+        typer.Option(
+            metavar="LABEL",
+            help="A node label, `model` or `rack`. Can be repeated.",
+            show_default="model and rack",
+        ),
     ] = None,
     selector: Annotated[
         str | None, typer.Option("--selector", "-l", help="Only these nodes, as in pool=gpu.")
@@ -43,19 +48,31 @@ async def nodes(
 ) -> None:
     """List free, reserved and unusable room by groups of nodes, and the largest gang that fits."""
 
+    async def fetch() -> Json:
+        reply = await scheduler.ask("room", by=by, selector=selector, resource=resource)
+        if output in (Form.TABLE, Form.WIDE) and len(reply["items"]) > len(reply["acrossRacks"]):
+            reply["items"] += reply["acrossRacks"]
+        return reply
+
     def row(reply: Json, group: Json) -> dict[str, str]:
-        show_amount, gang = partial(amount, reply["resource"]), group["largestGang"]
-        largest = f"{gang['members']}x{show_amount(gang['each'])}" if gang["members"] else NONE
-        labels = {label: value or NONE for label, value in group["labels"].items()}
+        show_amount = partial(amount, reply["resource"])
+
+        def size(gang: Json | None) -> str:
+            return (
+                f"{gang['members']}x{show_amount(gang['each'])}"
+                if gang and gang["members"]
+                else NONE
+            )
+
         return {
-            **labels,
+            **{label: group["labels"].get(label, _ALL) or NONE for label in reply["by"]},
             "NODES": str(len(group["nodes"])),
             "RESOURCE": short(reply["resource"]),
             **{part.upper(): show_amount(group[part]) for part in _AMOUNTS},
-            "LARGEST-GANG": largest,
+            "LARGEST-GANG": size(group["largestGang"]),
+            **({"IN-ONE-RACK": size(group["largestInRack"])} if reply["rack"] else {}),
             **({"NAMES": some(group["nodes"])} if output is Form.WIDE else {}),
         }
 
-    fetch = partial(scheduler.ask, "room", by=by, selector=selector, resource=resource)
     listing = Listing(fetch, lambda group: str(group["labels"]), row, "No nodes found.")
     await show(listing, output, watch=watch, headers=not no_headers)

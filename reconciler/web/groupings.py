@@ -1,5 +1,7 @@
 """The node labels by which clouds and operators say where a node is, and of what kind."""
 
+from reconciler.policy.levels import levels
+from reconciler.state.cache import Cache
 from reconciler.state.nodes import NodeTable
 
 # Widest first, and then the kinds of machine.
@@ -25,6 +27,29 @@ _GROUPINGS = {
     "cloud.google.com/gke-accelerator": "model",
     "node.kubernetes.io/instance-type": "instance type",
 }
+_NO_RACKS = ("zone", "region", "hostname", "gce-topology-host")
+
+
+def model_label(cache: Cache) -> str | None:
+    own = cache.tuning.model_label
+    return own if cache.nodes.any_has(own) else _first(cache.nodes, "model")
+
+
+def rack_label(cache: Cache) -> str | None:
+    """A label that means a rack, or else the narrowest level. Levels that were set go first."""
+    inner = [each for each in levels(cache) if _last_part(each) not in _NO_RACKS]
+    known = _first(cache.nodes, "rack")
+    if known in inner or not (inner and (cache.tuning.topology_levels or known is None)):
+        return known
+    return inner[-1]
+
+
+def _first(nodes: NodeTable, meaning: str) -> str | None:
+    return next((label for label, each in groupings(nodes).items() if each == meaning), None)
+
+
+def _last_part(label: str) -> str:
+    return label.rpartition("/")[2]
 
 
 def groupings(nodes: NodeTable) -> dict[str, str]:
@@ -32,7 +57,7 @@ def groupings(nodes: NodeTable) -> dict[str, str]:
 
     def find() -> dict[str, str]:
         present = set[str]().union(*(node.labels for node in nodes))
-        own = {key: "rack" for key in sorted(present) if key.rpartition("/")[2] == "rack"}
+        own = {key: "rack" for key in sorted(present) if _last_part(key) == "rack"}
         return {key: meaning for key, meaning in (_GROUPINGS | own).items() if key in present}
 
     return nodes.memo("groupings", find)

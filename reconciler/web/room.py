@@ -1,6 +1,8 @@
 """Where one resource is free, by groups of nodes. docs/commands.md describes the route."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from operator import itemgetter
 
 import numpy as np
 from aiohttp import web
@@ -10,8 +12,7 @@ from reconciler.model.node import Node
 from reconciler.model.selectors import parse_selector_text
 from reconciler.policy.order import cluster_size
 from reconciler.policy.reservations import room_kept
-from reconciler.state.nodes import NodeTable
-from reconciler.web.groupings import groupings
+from reconciler.web.groupings import model_label, rack_label
 from reconciler.web.replies import send
 from reconciler.web.site import SITE
 
@@ -32,9 +33,12 @@ async def list_room(request: web.Request) -> web.StreamResponse:
         chosen = nodes.matching(parse_selector_text(request.query.get("selector", "")))
     except ValueError as error:
         raise web.HTTPBadRequest(text=f"The selector is invalid: {error}") from error
-    labels = request.query.getall("by", None) or _usual_labels(nodes)
+    usual = {"model": model_label(site.cache), "rack": (rack := rack_label(site.cache))}
+    named = (usual.get(each, each) for each in request.query.getall("by", list(usual)))
+    labels = list(dict.fromkeys(filter(None, named)))
+    legend: Json = {"resource": resource, "by": labels, "rack": rack}
     if not offered:
-        return await send(request, {"resource": resource, "by": labels, "items": []})
+        return await send(request, legend | {"items": [], "acrossRacks": []})
 
     row = nodes.rows[resource]
     total, idle = nodes.allocatable[row].copy(), np.maximum(nodes.free[row], 0)
@@ -45,22 +49,36 @@ async def list_room(request: web.Request) -> web.StreamResponse:
     free, names = idle * usable - reserved, list(nodes.names)
     amounts = {"total": total, "used": total - idle, "free": free, "reserved": reserved}
     amounts["unusable"] = idle * ~usable
-    groups = defaultdict[tuple[str, ...], list[int]](list)
-    for column in np.flatnonzero(chosen & (total > 0)).tolist():
-        if node := nodes.nodes[column]:
-            groups[tuple(node.labels.get(label, "") for label in labels)].append(column)
+    listed = np.flatnonzero(chosen & (total > 0)).tolist()
+    marks = {column: node.labels for column in listed if (node := nodes.nodes[column])}
 
-    def describe(values: tuple[str, ...], columns: list[int]) -> Json:
-        each = int(free[columns].max())
+    def grouped(columns: Iterable[int], by: list[str]) -> list[tuple[tuple[str, ...], list[int]]]:
+        groups = defaultdict[tuple[str, ...], list[int]](list)
+        for column in columns:
+            groups[tuple(marks[column].get(label, "") for label in by)].append(column)
+        return sorted(groups.items())
+
+    def describe(by: list[str], values: tuple[str, ...], columns: list[int]) -> Json:
+        racks = grouped(columns, [rack]) if rack else []
+        in_racks = (_largest_gang(free[some]) for (name,), some in racks if name)
         return {
-            "labels": dict(zip(labels, values, strict=True)),
+            "labels": dict(zip(by, values, strict=True)),
             "nodes": sorted(names[column] for column in columns),
             **{name: int(amount[columns].sum()) for name, amount in amounts.items()},
-            "largestGang": {"members": each and int((free[columns] == each).sum()), "each": each},
+            "largestGang": _largest_gang(free[columns]),
+            "largestInRack": max(in_racks, key=itemgetter("each", "members"), default=None),
         }
 
-    items = (describe(values, groups[values]) for values in sorted(groups))
-    return await send(request, {"resource": resource, "by": labels, "items": items})
+    # A gang that may span racks is larger than any rack's row shows.
+    wider = [label for label in labels if label != rack]
+    totals = (describe(wider, *each) for each in grouped(marks, wider) if rack in labels)
+    items = (describe(labels, *each) for each in grouped(marks, labels))
+    return await send(request, legend | {"items": items, "acrossRacks": totals})
+
+
+def _largest_gang(free: np.ndarray) -> Json:
+    each = int(free.max())
+    return {"members": each and int((free == each).sum()), "each": each}
 
 
 def _in_service(node: Node | None) -> bool:
@@ -68,9 +86,3 @@ def _in_service(node: Node | None) -> bool:
         taint.key.startswith(_OUT_OF_SERVICE) and taint.effect != "PreferNoSchedule"
         for taint in node.taints
     )
-
-
-def _usual_labels(nodes: NodeTable) -> list[str]:
-    """One for the model and one for the rack, where the nodes have them."""
-    first = {meaning: label for label, meaning in reversed(groupings(nodes).items())}
-    return [first[meaning] for meaning in ("model", "rack") if meaning in first]

@@ -107,6 +107,23 @@ async def test_room_is_grouped_by_a_clouds_labels_for_model_and_rack(world, get,
     assert [each["labels"] for each in room["items"]] == [{model: "h100", rack: n} for n in "ab"]
 
 
+@pytest.mark.tuning(
+    model_label="example.com/card", topology_levels="example.com/hall,example.com/bay"
+)
+async def test_room_is_grouped_by_the_settings_and_a_gang_is_sized_within_a_rack(world, get):
+    for bay, count in {"a": 2, "b": 3, "": 4}.items():
+        place = {"example.com/hall": "east", "example.com/bay": bay} if bay else {}
+        world.add_nodes(count, gpus=8, labels={"example.com/card": "x1", RACK: "other", **place})
+    world.settle()
+
+    room = await get("/reconciler/room")
+
+    assert room["by"] == ["example.com/card", "example.com/bay"]
+    [whole] = room["acrossRacks"]
+    assert [whole[each]["members"] for each in ("largestGang", "largestInRack")] == [9, 3]
+    assert (await get("/reconciler/room?by=model"))["items"] == [whole]
+
+
 async def test_jobs_and_explain_say_when_work_ends_and_when_the_next_starts(world, get):
     began = world.now
     world.add_nodes(1)
