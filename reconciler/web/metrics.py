@@ -38,6 +38,10 @@ _HISTOGRAMS = {  # by the name that loops give to `observe`
         _WAITS,
         {"reconciler_gang_wait_seconds": "From a gang's first pod to its first member's bind."},
     ),
+    "device wait": (
+        _WAITS,
+        {"reconciler_device_wait_seconds": "How long room was held while devices were allocated."},
+    ),
     "volume wait": (
         _WAITS,
         {"reconciler_volume_wait_seconds": "How long room was held while volumes were bound."},
@@ -88,6 +92,10 @@ _COUNTERS = {
     "gang recovery timeouts": "Gangs that were evicted because they stayed below their minimum.",
     "reservations expired": "Reservations given up for lack of progress.",
     "foreign binds": "Pods of ours that something else has bound.",
+    "device claims allocated": "ResourceClaims that were given devices.",
+    "device claims returned": "Times that a claim was taken back from a pod that lost its room.",
+    "device timeouts": "Times that room was given up because a binding condition stayed unmet.",
+    "devices allocated twice": "Bound pods whose device another scheduler then allocated too.",
     "volumes requested": "Claims for which binding or provisioning was begun.",
     "volume timeouts": "Times that room was given up because a volume was late.",
     "volume refusals": "Times that a volume was refused on the chosen node.",
