@@ -8,15 +8,24 @@ from reconciler.kube import kinds
 from reconciler.sandbox.objects import annotations_of, name_of, uid_of
 from tests.support import manifests
 from tests.support.manifests import PLACEHOLDER, executors, gang, task_group
+from tests.support.queues import configs, queue, queues_yaml
 
 SETTINGS = {"placeholder_linger_seconds": 1, "gang_gather_seconds": 0.2}
 PATIENCE = 90
 _NODES = 3  # each has room for one pod
 
 
+def queues(*more):
+    """A pod that names no queue is in its namespace's."""
+    rules = [{"name": "provided"}, {"name": "tag", "value": "namespace", "create": True}]
+    owner = queue("owner", guaranteed=_NODES, properties={"preemption.delay": "100ms"})
+    return queues_yaml(queue("lender"), owner, *more, placementrules=rules)
+
+
 async def prepare(cluster):
     await cluster.add_nodes(_NODES, cpu=1)
     await cluster.create(
+        configs(cluster, queues()),
         manifests.storage_class("on-demand"),
         manifests.priority_class("urgent", 1000, preemptionPolicy="Never"),
     )
@@ -28,6 +37,7 @@ class Life:
         self.namespace = f"{cluster.namespace}-{name}"
         self.rival = None
         self._had_begun = False
+        self._borrowers = []
 
     async def swap(self):
         """Placeholders are created and bound, and executors take their places."""
@@ -68,6 +78,31 @@ class Life:
         await self._create(self._driver(run_seconds=1))
         await self._until(lambda: self._members(phase="Succeeded") and not self.placeholders())
         await self._leave()
+
+    async def preemption(self):
+        """A gang takes its guarantee back: a rigid gang goes whole, and the pod beside it stays."""
+        await self.fill_nodes()
+        *victims, spared = self._borrowers
+        marks = gang(task_group("workers", len(victims)))
+        fields = {"app": self.name, "queue": "root.owner", "annotations": marks}
+        await self._create(*manifests.pods("worker", len(victims), **fields))
+        await self._until(lambda: len(self._members(phase="Running")) == len(victims))
+        assert not any(map(self.cluster.exists, victims))
+        assert "deletionTimestamp" not in self.cluster.pod(spared)["metadata"]
+        await self._leave()
+        await self.cluster.delete(spared, grace_seconds=0)
+
+    async def fill_nodes(self):
+        """What comes before `preemption`."""
+        if not self._borrowers:
+            marks = gang(task_group("workers", _NODES - 1))
+            fields = {"queue": "root.lender", "namespace": self.cluster.namespace}
+            name = f"victim-{self.name}"
+            self._borrowers = await self.cluster.create(
+                *manifests.pods(name, _NODES - 1, app=name, annotations=marks, **fields),
+                manifests.pod(f"spared-{self.name}", app=f"spared-{self.name}", **fields),
+            )
+            await self.cluster.until_running(*self._borrowers, timeout=PATIENCE)
 
     async def wait_for_executors(self):
         """Only the beginning: the driver runs, and the room for its executors is secured."""
@@ -158,7 +193,7 @@ class Life:
         }
 
 
-STORIES = ("swap", "holds", "volumes", "timeout", "clean_up")
+STORIES = ("swap", "holds", "volumes", "timeout", "clean_up", "preemption")
 
 
 def _is_placeholder(pod):

@@ -10,7 +10,7 @@ from tests.support.leases import free_lease
 from tests.support.lives import Life
 
 # Every run of a story has at least so many writes.
-FEWEST_WRITES = {"swap": 10, "holds": 4, "volumes": 6, "timeout": 5, "clean_up": 7}
+FEWEST_WRITES = {"swap": 10, "holds": 4, "volumes": 6, "timeout": 5, "clean_up": 7, "preemption": 8}
 NOT_THE_GANGS = "leases|events|selfsubjectaccessreviews|configmaps"
 
 
@@ -27,6 +27,8 @@ class Crashes:
     async def live_through(self, when, nth):
         """Returns the write that the leader died at, or None if the life has fewer."""
         life = Life(self.cluster, f"{when}-{nth}")
+        if self.story == "preemption":
+            await life.fill_nodes()
         standby = await self.start_replica() if when == "after" else None
         # No later write may slip past the one at which the leader dies.
         point = self.proxy.on_write(nth, ignoring=NOT_THE_GANGS)
