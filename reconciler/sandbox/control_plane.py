@@ -57,7 +57,7 @@ class ControlPlane:
         self._etcd_peer_url = f"https://{LOOPBACK}:{free_port()}"
         self.has_devices = False
         """Whether it serves `resource.k8s.io/v1`, as Kubernetes does from 1.34."""
-        self._gates: dict[str, object] = {}
+        self._gates: list[str] = []
         self._processes: dict[str, Process] = {}
         self._write_credentials()
         self.kubeconfig = self.write_kubeconfig(directory / "kubeconfig")
@@ -112,7 +112,9 @@ class ControlPlane:
         return result.stdout.decode()
 
     @asynccontextmanager
-    async def kube_scheduler(self, *, qps: int = 50, **settings: object) -> AsyncIterator[Process]:
+    async def kube_scheduler(
+        self, *, qps: int = 50, without_gate: str = "", **settings: object
+    ) -> AsyncIterator[Process]:
         """Run the real kube-scheduler, which serves pods that name `default-scheduler`."""
         config_file = self.directory / "kube-scheduler.yaml"
         config = {
@@ -123,9 +125,9 @@ class ControlPlane:
             **settings,
         }
         config_file.write_text(yaml.safe_dump(config))
-        port = free_port()
+        port, gates = free_port(), [gate for gate in self._gates if gate != without_gate]
         process = self._start(
-            "kube-scheduler", config=config_file, **self._serving(port), **self._gates
+            "kube-scheduler", config=config_file, **self._serving(port), **_turning_on(gates)
         )
         try:
             await self._until_served("kube-scheduler", "/readyz", port=port)
@@ -137,9 +139,8 @@ class ControlPlane:
         self._start_etcd()
         offered = await self._offered_gates()
         self.has_devices = "DynamicResourceAllocation" not in offered
-        gates = [f"{gate}=true" for gate in _DEVICE_GATES if gate in offered]
-        if device_gates and self.has_devices and gates:
-            self._gates = {"feature_gates": ",".join(gates)}
+        if device_gates and self.has_devices:
+            self._gates = [gate for gate in _DEVICE_GATES if gate in offered]
         await self._until_answered("etcd", f"{self._etcd_url}/health")
         self._start_api_server()
         await self._until_served("kube-apiserver", "/readyz")
@@ -228,7 +229,7 @@ class ControlPlane:
             enable_admission_plugins=",".join(_ADMISSION_PLUGINS),
             # It taints each new node not-ready, and only the node lifecycle controller lifts that.
             disable_admission_plugins="TaintNodesByCondition",
-            **self._gates,
+            **_turning_on(self._gates),
             # With device taints on, the other programs wait until they can list DeviceTaintRules.
             **({"runtime_config": "resource.k8s.io/v1alpha3=true"} if self._gates else {}),
         )
@@ -246,7 +247,7 @@ class ControlPlane:
             service_account_private_key_file=self._signing_key_file,
             root_ca_file=self.ca_file,
             flex_volume_plugin_dir=self.directory / "volume-plugins",
-            **self._gates,
+            **_turning_on(self._gates),
         )
 
     async def _until_served(self, program: str, path: str, *, port: int | None = None) -> None:
@@ -285,6 +286,10 @@ async def control_plane(
             yield plane
         finally:
             plane._stop()
+
+
+def _turning_on(gates: list[str]) -> dict[str, object]:
+    return {"feature_gates": ",".join(f"{gate}=true" for gate in gates)} if gates else {}
 
 
 def _prepared(directory: Path) -> Path:

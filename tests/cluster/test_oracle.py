@@ -1,18 +1,14 @@
 """The real kube-scheduler and our policy agree, for every pod and node, on whether it may go there.
 
-kube-scheduler hands the nodes that pass all its filters to an extender. Ours notes them and turns
-them all down, so nothing is ever bound and every pod is judged against the same cluster. No
-controller runs, for the same reason. ORACLE_SEEDS="3 4 5" tries other clusters.
+Nothing is ever bound and no controller runs, so every pod is judged against the same cluster.
+ORACLE_SEEDS="3 4 5" tries other clusters.
 """
 
 import os
 from collections import Counter
-from contextlib import asynccontextmanager
 
 import anyio
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestServer as Server
 
 from reconciler.kube import kinds
 from reconciler.kube.connection import connect
@@ -22,6 +18,7 @@ from reconciler.policy import fit, obstacles
 from reconciler.sandbox.control_plane import control_plane
 from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.state.cache import Cache
+from tests.support.oracle.extender import noting_extender
 from tests.support.oracle.scenario import RULES, Scenario
 
 SEEDS = [int(seed) for seed in os.environ.get("ORACLE_SEEDS", "1").split()]
@@ -88,8 +85,11 @@ async def _build(api, scenario):
 
 
 async def _their_verdicts(plane, api, scenario):
-    feasible = {name: set() for name in scenario.probes}  # it is not asked if there is none
-    async with _extender(feasible) as extender, plane.kube_scheduler(qps=500, extenders=[extender]):
+    feasible = {name: set() for name in scenario.probes}
+    async with (
+        noting_extender(feasible) as extender,
+        plane.kube_scheduler(qps=500, extenders=[extender]),
+    ):
         with anyio.fail_after(150):
             while not await _all_are_judged(api):  # noqa: ASYNC110
                 await anyio.sleep(0.5)
@@ -102,25 +102,6 @@ async def _all_are_judged(api):
     errors = [each for each in conditions if each and each[0]["reason"] != "Unschedulable"]
     assert not errors
     return all(conditions)
-
-
-@asynccontextmanager
-async def _extender(feasible):
-    async def note_and_refuse(request):
-        asked = await request.json()
-        feasible[name_of(asked["Pod"])] = set(asked["NodeNames"])
-        refusals = dict.fromkeys(asked["NodeNames"], "noted")
-        return web.json_response({"NodeNames": [], "FailedAndUnresolvableNodes": refusals})
-
-    app = web.Application()
-    app.router.add_post("/filter", note_and_refuse)
-    async with Server(app, host="127.0.0.1") as server:
-        yield {
-            "urlPrefix": f"http://127.0.0.1:{server.port}",
-            "filterVerb": "filter",
-            "nodeCacheCapable": True,
-            "httpTimeout": "60s",
-        }
 
 
 def _our_verdicts(stored):
