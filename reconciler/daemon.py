@@ -152,7 +152,7 @@ async def _run_loops(
             await mirror.synced.wait()
         replica.ready = True
         log.info("ready", nodes=replica.cache.nodes.count, pods=len(replica.cache.pods))
-        leader = Leader(engine, settings, mirrors, writes, status)
+        leader = Leader(engine, settings, mirrors, writes, status, discovery)
         loops.start_soon(named, "timekeeping", metrics.keep_time)
         await discovery.first_lists()
         loops.start_soon(named, "election", elector.run, leader.lead)

@@ -38,7 +38,12 @@ def needs(namespace: str) -> list[Need]:
 
 
 def optional_needs(kind: Kind) -> list[Need]:
-    """For a source of gangs. Without them, only its own gangs are held up."""
+    """For a source of gangs, or for devices. Without them, only those are held up."""
+    if kind.group == kinds.RESOURCE_CLAIMS.group:
+        # From Kubernetes 1.36, `binding` is the permission to change an allocation.
+        writes = [("create", None), ("patch", None), ("patch", "status"), ("patch", "binding")]
+        more = writes if kind == kinds.RESOURCE_CLAIMS else []
+        return [Need("list", kind), Need("watch", kind), *(Need(v, kind, s) for v, s in more)]
     api = APIS[kind.name]
     status = [Need("patch", kind, api.status_subresource)] if api.status else []
     return [Need("list", kind), Need("watch", kind), *status]

@@ -39,6 +39,16 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  # Devices. Create is for extended resources, and binding is checked from Kubernetes 1.36 on.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceclaimtemplates, resourceslices]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [list, watch, create, patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding]
+    verbs: [patch]
   # Sources of gangs, which a cluster need not have. Volcano's status is on the object itself.
   - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]
     resources: [podgroups]

@@ -28,13 +28,17 @@ class ClaimController(Controller[str]):
         self._state, self._cache = state, state.cache
         self._deadlines: dict[str, float] = {}
         self.awaited_since: dict[str, float] = {}  # seated pods whose claims are being bound
-        state.cache.changes.claims.subscribe(self.due.mark)
-        state.cache.changes.pod.subscribe(lambda old, new: self._mark(new or old))
+        state.cache.changes.claims.subscribe(lambda uid: self._mark(self._cache.pods.get(uid)))
+        state.cache.changes.pod.subscribe(self._pod_changed)
         state.seats.granted.subscribe(self._mark_seat)
         state.seats.changed.subscribe(self._mark_seat)
         state.gangs.changed.subscribe(self._gang_changed)
         for pod in state.cache.pods.values():
             self._mark(pod if pod.work and pod.pending else None)
+
+    def concerns(self, pod: Pod) -> bool:
+        """Whether the pod has claims of this kind."""
+        raise NotImplementedError
 
     def deadlines(self, pod: Pod, now: float) -> list[float]:
         """When the rules' answers for the pod change with nothing but the time."""
@@ -49,7 +53,8 @@ class ClaimController(Controller[str]):
 
     def reconcile(self, key: str, now: float) -> Sequence[Write]:
         state, cache, pod = self._state, self._cache, self._cache.pods.get(key)
-        if pod and key in self.awaited_since and self.rules.are_bound(cache, pod):
+        pod = pod if pod and self.concerns(pod) else None
+        if pod and key in self.awaited_since and (pod.node or self.rules.are_bound(cache, pod)):
             state.observe(f"{self.noun} wait", now - self.awaited_since.pop(key))
             if key in state.seats.of_pod:
                 state.reports.clear(key)
@@ -90,8 +95,12 @@ class ClaimController(Controller[str]):
         return gang is None or gang.whole
 
     def _mark(self, pod: Pod | None) -> None:
-        if pod is not None and pod.claims:
+        if pod is not None and self.concerns(pod):
             self.due.mark(pod.uid)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        for pod in (old, new):
+            self._mark(pod if pod and pod.pending else None)
 
     def _mark_seat(self, seat: Seat) -> None:
         self._mark(with_claims(seat.occupant))

@@ -52,6 +52,9 @@ class Mark:
 class VolumeController(ClaimController):
     name, noun, rules = "volumes", "volume", volumes
 
+    def concerns(self, pod: Pod) -> bool:
+        return bool(pod.claims)
+
     def deadlines(self, pod: Pod, now: float) -> list[float]:
         storage, found = self._cache.storage, []
         for claim in volumes.unbound(storage, pod):

@@ -14,6 +14,7 @@ from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.binding import BindingController
 from reconciler.controllers.config import ConfigController, ConfigPublisher
 from reconciler.controllers.deadlines import DeadlineController
+from reconciler.controllers.devices.controller import DeviceController
 from reconciler.controllers.group_status import GroupStatusController
 from reconciler.controllers.intake import IntakeController
 from reconciler.controllers.placeholders.controller import PlaceholderController
@@ -122,6 +123,7 @@ class Engine:
             *before_grants,
             SchedulingController(state, Deference([each.due for each in before_grants])),
             VolumeController(state),
+            DeviceController(state),
             BindingController(state, refusals),
             DeadlineController(state),
         ]

@@ -12,8 +12,9 @@ from reconciler.model.json import Json
 from reconciler.model.sources.catalog import APIS
 from reconciler.state.cache import Cache
 
-OPTIONAL_KINDS = tuple(Kind(f"{a.group}/{a.versions[0]}", a.kind, a.plural) for a in APIS.values())
-"""A cluster may lack these, or serve another version. Their names include their API groups."""
+SOURCE_KINDS = tuple(Kind(f"{a.group}/{a.versions[0]}", a.kind, a.plural) for a in APIS.values())
+OPTIONAL_KINDS = (*SOURCE_KINDS, *kinds.DEVICE_KINDS)
+"""A cluster may lack these, or serve another version. Sources' names include their groups."""
 
 
 class Feed:
@@ -58,6 +59,13 @@ def feeds_of(cache: Cache, config: ConfigController, run_times: RunTimeKeeper) -
         config.put(obj)
         run_times.put(obj)
 
+    def of_devices(kind: str) -> Feed:
+        devices, follow = cache.devices, cache.follow_devices
+        return Feed(
+            lambda obj: follow(devices.put(kind, obj)),
+            lambda namespace, name, uid: follow(devices.drop(kind, namespace, name)),
+        )
+
     storage = cache.storage
     return {
         kinds.CONFIG_MAPS: Feed(put_config_map, by_name(config.drop)),
@@ -78,7 +86,15 @@ def feeds_of(cache: Cache, config: ConfigController, run_times: RunTimeKeeper) -
                 partial(cache.put_source, kind.name),
                 namespaced(partial(cache.drop_source, kind.name)),
             )
-            for kind in OPTIONAL_KINDS
+            for kind in SOURCE_KINDS
         },
+        **{kind: of_devices(kind.name) for kind in kinds.DEVICE_KINDS},
         kinds.PODS: Feed(lambda obj: cache.put_pod(obj, cache.now), by_uid(cache.drop_pod)),
     }
+
+
+def versions_of(kind: Kind) -> tuple[str, ...]:
+    """Those of an optional kind that we can read, the best first."""
+    if kind is kinds.DEVICE_TAINT_RULES:
+        return "v1", "v1beta2", "v1alpha3"
+    return ("v1",) if kind in kinds.DEVICE_KINDS else tuple(APIS[kind.name].versions)

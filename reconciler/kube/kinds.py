@@ -60,7 +60,20 @@ PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasse
 DISRUPTION_BUDGETS = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 EVENTS = Kind("events.k8s.io/v1", "Event", "events")
+DEVICE_CLASSES = Kind("resource.k8s.io/v1", "DeviceClass", "deviceclasses")
+DEVICE_TAINT_RULES = Kind("resource.k8s.io/v1", "DeviceTaintRule", "devicetaintrules")
+RESOURCE_SLICES = Kind("resource.k8s.io/v1", "ResourceSlice", "resourceslices")
+RESOURCE_CLAIMS = Kind("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
+CLAIM_TEMPLATES = Kind("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
 
+# Classes come first, since a change to one has every slice looked at again.
+DEVICE_KINDS = (
+    DEVICE_CLASSES,
+    DEVICE_TAINT_RULES,
+    CLAIM_TEMPLATES,
+    RESOURCE_SLICES,
+    RESOURCE_CLAIMS,
+)
 STORAGE_KINDS = (
     CLAIMS,
     VOLUMES,

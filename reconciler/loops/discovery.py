@@ -5,19 +5,25 @@ from typing import NoReturn
 
 import anyio
 import structlog
-from anyio.abc import TaskGroup
+from anyio.abc import TaskGroup, TaskStatus
 
 from reconciler.engine.engine import Engine
-from reconciler.engine.feeds import OPTIONAL_KINDS
+from reconciler.engine.feeds import OPTIONAL_KINDS, versions_of
 from reconciler.kube.access import missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError
-from reconciler.kube.kinds import Kind
+from reconciler.kube.kinds import (
+    DEVICE_CLASSES,
+    DEVICE_KINDS,
+    RESOURCE_CLAIMS,
+    RESOURCE_SLICES,
+    Kind,
+)
 from reconciler.kube.watch import Mirror
 from reconciler.loops.running import named
 from reconciler.loops.watches import EngineSink
-from reconciler.model.sources.catalog import APIS
 from reconciler.permissions import optional_needs
+from reconciler.state.devices.catalog import NOT_LISTED, NOT_SERVED
 
 log = structlog.get_logger()
 
@@ -33,7 +39,7 @@ async def served_kinds(api: Api, kinds: Iterable[Kind]) -> dict[Kind, Kind]:
     plurals: dict[str, set[str]] = {}
     served = {}
     for kind in kinds:
-        for version in (f"{kind.group}/{each}" for each in APIS[kind.name].versions):
+        for version in (f"{kind.group}/{each}" for each in versions_of(kind)):
             if version in offered and version not in plurals:
                 listed = (await api.get(f"/apis/{version}"))["resources"]
                 plurals[version] = {each["name"] for each in listed}
@@ -49,6 +55,9 @@ class Discovery:
         self._watches: dict[Kind, tuple[Kind, Mirror, anyio.CancelScope]] = {}
         self._forbidden: set[Kind] = set()
         self._looked = anyio.Event()
+        self._served: dict[Kind, Kind] = {}
+        self._discovered = False
+        self._relists = 0  # of claims, under way
 
     async def run(self) -> NoReturn:
         async with anyio.create_task_group() as tasks:
@@ -64,19 +73,38 @@ class Discovery:
                         break
         raise AssertionError("unreachable")
 
+    async def relist_claims(self, *, task_status: TaskStatus[None]) -> None:
+        """For a new leader. It has started once that is done, or is left to do without devices."""
+        watch = self._watches.get(RESOURCE_CLAIMS)
+        self._relists += 1
+        self._note_listed()
+        try:
+            with anyio.move_on_after(_FIRST_LISTS_SECONDS) as patience:
+                await watch[1].relist() if watch else None
+            if watch and patience.cancelled_caught:
+                task_status.started()
+                await watch[1].relist()
+        finally:
+            self._relists -= 1
+            self._note_listed()
+        if not patience.cancelled_caught:
+            task_status.started()
+
     async def first_lists(self) -> None:
         """A leader that knew no groups would give up the room that is held for their members."""
         with anyio.move_on_after(_FIRST_LISTS_SECONDS):
             await self._looked.wait()
             for _, mirror, _ in list(self._watches.values()):
                 await mirror.synced.wait()
+        self._note_listed()
 
     def _is_awaited(self) -> bool:
         unwatched = {kind.name for kind in OPTIONAL_KINDS if kind not in self._watches}
         return any(ref.kind in unwatched for ref in self._engine.cache.sources.referrers)
 
     async def _look(self, tasks: TaskGroup) -> None:
-        served = await served_kinds(self._api, OPTIONAL_KINDS)
+        served = self._served = await served_kinds(self._api, OPTIONAL_KINDS)
+        self._discovered = True
         for kind, (watched, _, scope) in list(self._watches.items()):
             if served.get(kind) != watched:
                 log.info("no longer watching", kind=kind.name, version=watched.api_version)
@@ -90,18 +118,43 @@ class Discovery:
                 sink = EngineSink(self._engine, kind, version.api_version)
                 mirror, scope = Mirror(self._api, version, sink), anyio.CancelScope()
                 self._watches[kind] = version, mirror, scope
-                tasks.start_soon(_watch, kind, mirror, scope)
+                tasks.start_soon(self._watch, kind, mirror, scope)
+                tasks.start_soon(self._note_when_synced, mirror)
+                self._note_listed()
+        self._note_listed()
+
+    async def _watch(self, kind: Kind, mirror: Mirror, scope: anyio.CancelScope) -> None:
+        with scope:
+            if kind is RESOURCE_SLICES and (classes := self._watches.get(DEVICE_CLASSES)):
+                await classes[1].synced.wait()
+            await named(f"{kind.name} watch", mirror.run)
+
+    async def _note_when_synced(self, mirror: Mirror) -> None:
+        await mirror.synced.wait()
+        self._note_listed()
+
+    def _note_listed(self) -> None:
+        """No device is allocated from a view that is not whole."""
+        kinds, why_not = [kind for kind in DEVICE_KINDS if kind in self._served], None
+        unwatched = [kind for kind in kinds if kind not in self._watches]
+        if RESOURCE_CLAIMS not in kinds:
+            why_not = NOT_SERVED if self._discovered else NOT_LISTED
+        elif denied := [kind.plural for kind in unwatched if self._served[kind] in self._forbidden]:
+            why_not = f"the scheduler may not list and watch {', '.join(denied)}"
+        elif (
+            unwatched
+            or self._relists
+            or not all(self._watches[k][1].synced.is_set() for k in kinds)
+        ):
+            why_not = NOT_LISTED
+        cache = self._engine.cache
+        cache.follow_devices(cache.devices.set_listed(why_not))
 
     async def _may_watch(self, kind: Kind) -> bool:
         missing = await missing_permissions(self._api, optional_needs(kind))
         if missing and kind not in self._forbidden:
             self._forbidden.add(kind)
             log.warning(
-                "permissions are missing for a source of gangs", missing=list(map(str, missing))
+                "permissions are missing for an optional kind", missing=list(map(str, missing))
             )
-        return all(need.verb == "patch" for need in missing)
-
-
-async def _watch(kind: Kind, mirror: Mirror, scope: anyio.CancelScope) -> None:
-    with scope:
-        await named(f"{kind.name} watch", mirror.run)
+        return all(need.verb not in ("list", "watch") for need in missing)

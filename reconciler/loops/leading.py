@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import anyio
 import structlog
+from anyio.abc import TaskGroup
 
 from reconciler.controllers.base import Lane
 from reconciler.engine.engine import Engine
@@ -15,6 +16,7 @@ from reconciler.kube.errors import ApiError
 from reconciler.kube.events import EventWriter
 from reconciler.kube.kinds import CLAIMS, PODS, VOLUMES, Kind
 from reconciler.kube.watch import Mirror
+from reconciler.loops.discovery import Discovery
 from reconciler.loops.running import named
 from reconciler.loops.sending import Loop, Pacer
 from reconciler.model import keys
@@ -33,12 +35,21 @@ class Leader:
     mirrors: Mapping[Kind, Mirror]
     writes: Api  # each client has its own connections, so no write waits behind a lesser one
     status: Api
+    discovery: Discovery
 
     async def lead(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            await self._catch_up(tasks)
+            await self._run_controllers()
+
+    async def _catch_up(self, tasks: TaskGroup) -> None:
         async with anyio.create_task_group() as barrier:
+            barrier.start_soon(tasks.start, self.discovery.relist_claims)
             barrier.start_soon(self._catch_up_on_pods)
             for kind in (CLAIMS, VOLUMES):  # a quiet kind sends nothing that could prove it current
                 barrier.start_soon(self.mirrors[kind].relist)
+
+    async def _run_controllers(self) -> None:
         engine, settings, identity = self.engine, self.settings, self.engine.replica.identity
         controllers = engine.lead(time.time())
         bulk = [each.due for each in controllers if each.lane is Lane.BULK]

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from reconciler.model import keys
 from reconciler.model.declaration import Declaration, read_declaration
+from reconciler.model.devices.needs import Asked, parse_asked
 from reconciler.model.json import Json
 from reconciler.model.meta import parse_time
 from reconciler.model.pod_rules import HostPort
@@ -106,6 +107,7 @@ class Pod(Struct, eq=False, gc=False):
     deleting: bool
     gone_by: float | None  # when its grace period ends
     work: Work | None
+    devices: Asked | None = None
 
     @property
     def live(self) -> bool:
@@ -168,6 +170,13 @@ Occupant = Pod | Template
 
 
 def with_claims(occupant: Occupant) -> Pod | None:
+    """Of any kind."""
+    if isinstance(occupant, Pod) and (occupant.claims or occupant.shape.devices):
+        return occupant
+    return None
+
+
+def with_volumes(occupant: Occupant) -> Pod | None:
     return occupant if isinstance(occupant, Pod) and occupant.claims else None
 
 
@@ -223,6 +232,7 @@ def parse_pod(
         deleting="deletionTimestamp" in meta,
         gone_by=parse_time(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
         work=work,
+        devices=parse_asked(spec, status, shape.requests if is_ours and not node else ()),
     )
 
 
@@ -318,8 +328,9 @@ def _unsupported(spec: Json, annotations: Mapping[str, str], shape: Shape) -> st
         return f"{size} bytes of annotations (it adds its own, and the limit is 256 KiB)"
     if (rules := shape.rule_count + len(spec.get("volumes", ()))) > MAX_RULES:
         return f"{rules} placement rules (the limit is {MAX_RULES})"
-    if spec.get("resourceClaims"):
-        return "spec.resourceClaims (dynamic resource allocation)"
+    for entry in spec.get("resourceClaims", ()):
+        if not (entry.get("resourceClaimName") or entry.get("resourceClaimTemplateName")):
+            return f"the resource claim {entry['name']}, which names no claim and no template"
     if spec.get("workloadRef"):
         return f"spec.workloadRef, a Workload reference (declare the gang with {keys.GANG})"
     return None

@@ -1,12 +1,13 @@
 """Shapes: pods with equal requests and constraints share one, and all that is cached for it."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 from weakref import WeakValueDictionary
 
 import orjson
 
+from reconciler.model.devices.needs import Needs
 from reconciler.model.json import Json
 from reconciler.model.node import FEATURES, NodeRules, features_needed, parse_node_rules
 from reconciler.model.pod_rules import HostPort, PodRules, parse_pod_rules, resolve_label_keys
@@ -27,6 +28,14 @@ class Shape:
     pod_rules: PodRules | None
     host_ports: tuple[HostPort, ...]
     placement: Json  # the PLACEMENT_FIELDS as written, for a placeholder to copy
+    devices: Needs | None = None  # if so, `requests` has the fewest devices that it can be given
+    bare: "Shape | None" = None  # without them
+    most: Resources | None = None  # if it can be given more
+
+    @property
+    def charge(self) -> Resources:
+        """What it needs of quotas before it has a node."""
+        return self.most or self.requests
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -53,6 +62,7 @@ class Neighbour(Hashable, Protocol):
 
 _by_value: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
 _by_spec: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+_with_devices: WeakValueDictionary[Hashable, Shape] = WeakValueDictionary()
 
 
 def make_shape(
@@ -73,6 +83,15 @@ def make_shape(
             pod_rules=pod_rules,
             host_ports=host_ports,
             placement=placement,
+        )
+    return shape
+
+
+def with_devices(bare: Shape, needs: Needs, least: Resources, most: Resources) -> Shape:
+    key = bare, needs, frozenset(least.items()), frozenset(most.items())
+    if (shape := _with_devices.get(key)) is None:
+        shape = _with_devices[key] = replace(
+            bare, requests=least, devices=needs, bare=bare, most=None if most == least else most
         )
     return shape
 

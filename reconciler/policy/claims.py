@@ -1,14 +1,14 @@
 """Claims: what a pod needs besides room, and has to be given before it is bound.
 
 Every kind goes through the same steps. Its rules leave some nodes usable; the ledger assumes its
-claims on the node of a seat or a trial (`ClaimUsers`); and its controller (`ClaimController`)
+claims on the node of a seat or a trial; and its controller (`ClaimController`)
 writes that choice down, waits for the claims to be bound, or gives the seat up.
 """
 
 from typing import Protocol
 
 from reconciler.model.pod import Occupant, Pod, with_claims
-from reconciler.policy import volumes
+from reconciler.policy import devices, volumes
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Mask
 from reconciler.state.reports import Wait
@@ -34,33 +34,41 @@ class ClaimRules(Protocol):
         """What to tell a seated pod meanwhile."""
 
 
-KINDS: tuple[ClaimRules, ...] = (volumes,)
+def kinds_of(pod: Pod) -> tuple[ClaimRules, ...]:
+    if pod.shape.devices is None:
+        return (volumes,) if pod.claims else ()
+    return (volumes, devices) if pod.claims else (devices,)
 
 
 def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
-    return next(filter(None, (kind.obstacle(cache, pod, now) for kind in KINDS)), None)
+    return next(filter(None, (kind.obstacle(cache, pod, now) for kind in kinds_of(pod))), None)
 
 
-def exclusions(cache: Cache, pod: Pod) -> list[tuple[str, Mask]]:
-    return [rule for kind in KINDS for rule in kind.exclusions(cache, pod)]
+def exclusions(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
+    """A member that does not exist yet has no volumes, but its devices may be known."""
+    if not isinstance(occupant, Pod):
+        return devices.exclusions(cache, occupant) if occupant.shape.devices else []
+    return [rule for kind in kinds_of(occupant) for rule in kind.exclusions(cache, occupant)]
 
 
 def are_bound(cache: Cache, seat: Seat) -> bool:
     pod = with_claims(seat.occupant)
-    return pod is None or all(kind.are_bound(cache, pod) for kind in KINDS)
+    return pod is None or all(kind.are_bound(cache, pod) for kind in kinds_of(pod))
 
 
 def still_suit(cache: Cache, seat: Seat) -> bool:
-    pod = with_claims(seat.occupant)
-    return pod is None or all(kind.still_suits(cache, pod, seat.node) for kind in KINDS)
+    if not isinstance(pod := seat.occupant, Pod):
+        return pod.shape.devices is None or devices.still_suits(cache, pod, seat.node)
+    return all(kind.still_suits(cache, pod, seat.node) for kind in kinds_of(pod))
 
 
 def are_under_way(cache: Cache, occupant: Occupant, now: float) -> bool:
     pod = with_claims(occupant)
-    return pod is not None and any(kind.is_under_way(cache, pod, now) for kind in KINDS)
+    return pod is not None and any(kind.is_under_way(cache, pod, now) for kind in kinds_of(pod))
 
 
 def progress(cache: Cache, seat: Seat) -> Wait | None:
     if (pod := with_claims(seat.occupant)) is None:
         return None
-    return next(filter(None, (kind.progress(cache, pod, seat.node) for kind in KINDS)), None)
+    waits = (kind.progress(cache, pod, seat.node) for kind in kinds_of(pod))
+    return next(filter(None, waits), None)

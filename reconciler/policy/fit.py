@@ -11,7 +11,7 @@ import numpy as np
 from reconciler.model.pod import Occupant, with_claims
 from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources
-from reconciler.policy import accelerators, claims, node_rules, topology
+from reconciler.policy import accelerators, claims, devices, node_rules, topology
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Amounts, Mask, NodeTable, Scores
 
@@ -21,14 +21,15 @@ INSUFFICIENT = "Insufficient "
 def kind_of(cache: Cache, occupant: Occupant) -> Hashable:
     """Equal for pods that fit the same nodes, and that weigh the same on those that follow."""
     pod = with_claims(occupant)
-    return occupant.shape, cache.topology.signature(occupant), pod and pod.uid
+    own = pod and (pod.uid if pod.claims else devices.kind_of(cache, pod))
+    return occupant.shape, cache.topology.signature(occupant), own
 
 
 def changing_rules(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
     """The rules whose verdict depends on other pods, each with the nodes that pass."""
     rules = topology.exclusions(cache.topology, occupant)
-    pod = with_claims(occupant)
-    return rules + claims.exclusions(cache, pod) if pod else rules
+    has_claims = occupant.shape.devices or with_claims(occupant)
+    return rules + claims.exclusions(cache, occupant) if has_claims else rules
 
 
 def permitted(cache: Cache, occupant: Occupant) -> Mask:
@@ -87,6 +88,8 @@ def costs(cache: Cache, room: Amounts, occupant: Occupant, load: Scores) -> Scor
         cost += for_company
     if (wasted := accelerators.waste(cache, room, occupant.shape.requests)) is not None:
         cost += wasted
+    if occupant.shape.devices and (ranks := devices.reluctance(cache, occupant)) is not None:
+        cost += ranks
     return cost
 
 
@@ -140,6 +143,10 @@ def exclusions(
     apply("node selector or affinity", node_rules.selected(nodes, shape.node_rules))
     apply("cordoned", node_rules.uncordoned(nodes, shape.node_rules))
     apply("untolerated taint", node_rules.tolerated(nodes, shape.node_rules))
+    of_pools = ""
+    for rule, passing in devices.unsound_pools(cache, occupant) if shape.devices else ():
+        of_pools = of_pools or devices.describe_pool(cache, left & ~passing)
+        apply(rule, passing)
     for name, amount in sorted(shape.requests.items()):
         if not left.any():
             break
@@ -156,4 +163,4 @@ def exclusions(
     for rule, passing in changing_rules(cache, occupant):
         apply(rule, passing)
     apply("reserved for work ahead in line", with_room(nodes, room, shape.requests, left))
-    return Exclusions(nodes.count, by_rule, hint)
+    return Exclusions(nodes.count, by_rule, hint + of_pools)

@@ -38,7 +38,7 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
         allowed = f"time-limit.max of queue {queue.path} is {format_duration(most)}"
         detail = f"it asks for {format_duration(asked)}, and {allowed}"
         return Wait("InvalidTimeLimit", "Its time limit is too long", detail, exact=True)
-    return claims.obstacle(cache, pod, now) if pod.claims else None
+    return claims.obstacle(cache, pod, now) if pod.claims or pod.shape.devices else None
 
 
 def refused(state: LeaderState, pod: Pod, now: float) -> Wait | None:

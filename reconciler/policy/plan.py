@@ -47,9 +47,14 @@ class Plan:
 
 @dataclass(slots=True, eq=False)
 class _Batch:
-    occupant: Occupant
+    occupants: list[Occupant] = field(default_factory=list)
     slots: list[int] = field(default_factory=list)
     columns: list[int] = field(default_factory=list)
+
+    @property
+    def occupant(self) -> Occupant:
+        """The next to be placed. They are alike, but each has device claims of its own."""
+        return self.occupants[min(len(self.columns), len(self.occupants) - 1)]
 
     @property
     def requests(self) -> Resources:
@@ -89,7 +94,9 @@ class _Planner:
         self.batches = _batches(cache, occupants)
         rules = [r for batch in self.batches if (r := batch.occupant.shape.pod_rules)]
         # One slot's node changes where the next may or would go.
-        self.coupled = bool(rules) or any(with_claims(batch.occupant) for batch in self.batches)
+        self.coupled = bool(rules) or any(
+            with_claims(batch.occupant) or batch.occupant.shape.devices for batch in self.batches
+        )
         self.order_matters = any(each.affinity or each.spread for each in rules)
         self.affinity_key = next((r.affinity[0].topology_key for r in rules if r.affinity), None)
         self.added_load = np.zeros(self.nodes.width)
@@ -140,7 +147,8 @@ class _Planner:
         if not len(columns):
             return []
         first, further = ranker(batch.occupant, self.room)
-        wanted = 1 if batch.occupant.shape.pod_rules else batch.left
+        shape = batch.occupant.shape
+        wanted = 1 if shape.pod_rules or shape.devices else batch.left
         if wanted == 1:
             return [int(columns[first[columns].argmin()])]
         if len(columns) > wanted:
@@ -262,10 +270,10 @@ class _Planner:
         return self.nodes.load_of(occupant.shape.requests)
 
     def _take(self, batch: _Batch, columns: list[int]) -> None:
+        for index, column in enumerate(columns if self.coupled else (), len(batch.columns)):
+            self.trial.assume(batch.occupants[index], column)
         batch.columns += columns
         self._count(batch, columns, 1)
-        for column in columns if self.coupled else ():
-            self.trial.assume(batch.occupant, column)
 
     def _undo(self, batch: _Batch, count: int) -> None:
         """Either the slots that were taken last, or in turn those of every batch."""
@@ -302,6 +310,7 @@ def _batches(cache: Cache, occupants: Sequence[Occupant]) -> list[_Batch]:
     batches: dict[Hashable, _Batch] = {}
     for slot, occupant in enumerate(occupants):
         kind = fit.kind_of(cache, occupant)
-        batch = batches.get(kind) or batches.setdefault(kind, _Batch(occupant))
+        batch = batches.get(kind) or batches.setdefault(kind, _Batch())
+        batch.occupants.append(occupant)
         batch.slots.append(slot)
     return list(batches.values())

@@ -20,6 +20,7 @@ from reconciler.kube.kinds import PODS
 from reconciler.model.json import Json
 from reconciler.model.tuning import Tuning
 from reconciler.sandbox.objects import Change, uid_of
+from reconciler.simulation.claims import ClaimController
 from reconciler.simulation.clock import Clock
 from reconciler.simulation.store import Store
 from reconciler.state.cache import Cache
@@ -49,6 +50,7 @@ class Driver:
         is spared the versions of an object that last for no time."""
         self.tuning, self.clock = tuning, Clock(now)
         self.store = Store(self.clock, "default")
+        self.claim_controller = ClaimController(self.store)
         self.watch_lag = 0.0
         self.keys_per_turn = 1  # before the watch and the other loops get theirs; more is faster
         self.stalled: set[str] = set()  # loops that get no turn
@@ -77,6 +79,7 @@ class Driver:
                 self._configure()
             for _, obj in sorted(self.store.objects[kind.name].items()):
                 self.engine.put(kind, obj, self.now)
+        self.engine.cache.devices.set_listed(None)
 
     def lead(self) -> None:
         """Catch up, as a new leader does, and run the loops."""

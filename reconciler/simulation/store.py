@@ -11,6 +11,7 @@ from itertools import count
 
 from reconciler.controllers.writes import Request
 from reconciler.kube.errors import Refused
+from reconciler.kube.kinds import RESOURCE_CLAIMS
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time, parse_time
 from reconciler.model.sources.catalog import APIS
@@ -21,7 +22,16 @@ from reconciler.state.signals import Signal
 
 Key = tuple[str | None, str]
 
-_CLUSTER_WIDE = {"Node", "Namespace", "PriorityClass", "PersistentVolume", "StorageClass"}
+_CLUSTER_WIDE = {
+    "Node",
+    "Namespace",
+    "PriorityClass",
+    "PersistentVolume",
+    "StorageClass",
+    "DeviceClass",
+    "DeviceTaintRule",
+    "ResourceSlice",
+}
 _ENDED = ("Succeeded", "Failed")
 _DEFAULT_GRACE_SECONDS = 30
 _READY = {"type": "Ready", "status": "True"}
@@ -59,6 +69,12 @@ class Store:
                 self.create(merged(merged({}, body), target))  # a null field is an absent one
             case "delete", _:
                 self.delete(target, uid=body["preconditions"]["uid"])
+            case "merge", _ if request.kind is RESOURCE_CLAIMS:
+                self.patch(target, body)
+            case "patch", None if request.kind is RESOURCE_CLAIMS:
+                meta = self._checked(target, body["metadata"])["metadata"]
+                both = dict.fromkeys((*meta.get("finalizers", ()), *body["metadata"]["finalizers"]))
+                self.patch(target, {"metadata": {"finalizers": list(both)}})
             case "merge", _:
                 old = self._checked(target, body["metadata"])
                 self._record("put", old | {"status": old.get("status", {}) | body["status"]})

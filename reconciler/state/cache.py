@@ -24,8 +24,10 @@ from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.sources import job as job_source
 from reconciler.model.sources.base import Ref
 from reconciler.model.sources.catalog import APIS, read_object
+from reconciler.model.storage import ClaimKey
 from reconciler.model.tuning import Tuning
 from reconciler.state.applications import Application, Applications
+from reconciler.state.devices.catalog import Concerned, Devices
 from reconciler.state.endings import Ending, Endings
 from reconciler.state.gang_sources import GangSources
 from reconciler.state.ledger import Entry, Ledger
@@ -52,6 +54,9 @@ class Changes:
         self.namespace_quota: Signal[[str]] = Signal()  # its annotations
         self.namespace_labels: Signal[[]] = Signal()
         self.claims: Signal[[str]] = Signal()  # what this pending pod's claims depend on
+        self.devices: Signal[[]] = Signal()  # some were taken or freed, apart from the ledger
+        self.device_claim: Signal[[ClaimKey]] = Signal()
+        self.seated_devices: Signal[[str]] = Signal()  # those of this node's seats were rechosen
         self.source: Signal[[Ref]] = Signal()  # a pod group or workload, or one of its pods
         self.config: Signal[[]] = Signal()
         self.limit: Signal[[Pod]] = Signal()  # a bound pod has a new activeDeadlineSeconds
@@ -68,7 +73,8 @@ class Cache:
         self._pool = parse_selector_text(tuning.node_selector)
         self.topology = Topology(self.nodes)
         self.storage = Storage(self.nodes, lambda uid: self.changes.claims.emit(uid))
-        self.ledger = Ledger(self.nodes, self.topology, [self.storage])
+        self.devices = Devices(self.nodes, lambda: self.now)
+        self.ledger = Ledger(self.nodes, self.topology, [self.storage], self.devices)
         self.ledger.on_change = self._ledger_changed
         self.endings = Endings(self.ledger, self.nodes, self._ending)
         self.run_times = RunTimes()
@@ -127,9 +133,11 @@ class Cache:
         node = read(parse_node, obj, old.seen if old and same_node else now)
         if node != old:
             self.nodes.put(node)
+            restocked = self.devices.follow_node(node.name)
             self.ledger.set_model(node.name, node.labels.get(self.tuning.model_label) or None)
             self._recharge(self._awaited_on.get(node.name, ()))
             self.changes.node.emit(node.name, not same_node)
+            self.follow_devices(restocked)
             self.on_node(old, node)
 
     def drop_node(self, name: str) -> None:
@@ -138,7 +146,9 @@ class Cache:
             if name not in self.ledger.on_node:
                 self.ledger.set_model(name, None)
             self.storage.node_gone()
+            restocked = self.devices.follow_node(name)
             self.changes.node.emit(name, True)
+            self.follow_devices(restocked)
             self.on_node(old, None)
 
     def put_namespace(self, obj: Json) -> None:
@@ -220,6 +230,23 @@ class Cache:
         self.sources.objects.pop(ref := Ref(kind, namespace, name), None)
         self._resync(ref)
         self._announce([ref])
+
+    def follow_devices(self, concerned: Concerned) -> None:
+        """Pass on what a change to `devices` means."""
+        changes = self.changes
+        self._reshape(concerned.reshaped)
+        for name in concerned.restocked:
+            changes.node.emit(name, False)
+        for name in sorted(concerned.replanned):
+            changes.seated_devices.emit(name)
+        if concerned.claim:
+            changes.device_claim.emit(concerned.claim)
+        if concerned.freed:
+            changes.devices.emit()
+        if concerned.namespace:
+            changes.namespace.emit(concerned.namespace)
+        for uid in sorted(concerned.woken):
+            changes.claims.emit(uid)
 
     def charge(self, pod: Pod) -> None:
         """Bring the pod's ledger entry up to date."""
@@ -307,11 +334,25 @@ class Cache:
         for ref in refs:
             self.changes.source.emit(ref)
 
+    def _reshape(self, uids: Iterable[str]) -> None:
+        for uid in uids:
+            pod = self.pods[uid]
+            if self.devices.charging.shape_for(pod) is not pod.shape:
+                self._set_pod(pod, pod)
+
     def _recharge(self, uids: Iterable[str]) -> None:
         for uid in uids:
             self.charge(self.pods[uid])
 
     def _set_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if not ((new and new.devices) or (old and old.devices)):
+            self._enter_pod(old, new)
+            return
+        others = self.devices.follow_pod(old, new)
+        self._enter_pod(old, new and self.devices.charging.equip(new))
+        self._reshape(sorted(others))
+
+    def _enter_pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         assert pod is not None
         left = self.apps.of_pod.get(pod.uid)

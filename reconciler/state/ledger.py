@@ -8,9 +8,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from reconciler.model.pod import Occupant, Pod, with_claims
+from reconciler.model.pod import Occupant, Pod, with_volumes
 from reconciler.model.resources import Resources, of_model
 from reconciler.state.applications import Application
+from reconciler.state.devices.catalog import Devices
 from reconciler.state.nodes import NodeTable
 from reconciler.state.topology import Topology
 
@@ -43,7 +44,9 @@ class ClaimUsers(Protocol):
 
 
 class Ledger:
-    def __init__(self, nodes: NodeTable, topology: Topology, claims: Sequence[ClaimUsers]) -> None:
+    def __init__(
+        self, nodes: NodeTable, topology: Topology, claims: Sequence[ClaimUsers], devices: Devices
+    ) -> None:
         self.entries: dict[Hashable, Entry] = {}
         self.on_node: dict[str, set[Hashable]] = {}
         self.terminating: set[Hashable] = set()
@@ -53,7 +56,7 @@ class Ledger:
         self.named_by_model: Set[str] = frozenset()  # the resources that the queue config does
         self._nodes = nodes
         self._topology = topology
-        self._claims = claims
+        self._claims, self._devices = claims, devices
 
     def enter(self, key: Hashable, entry: Entry | None) -> None:
         """Set, replace or (with None) remove what a key uses."""
@@ -121,9 +124,11 @@ class Ledger:
         """Count what a pod means to other pods on a node, apart from its size."""
         note = self._topology.add if sign > 0 else self._topology.remove
         note(occupant, column, terminating)
-        if pod := with_claims(occupant):
+        if pod := with_volumes(occupant):
             for users in self._claims:
                 (users.add if sign > 0 else users.remove)(pod, column)
+        if occupant.shape.devices:  # which members that do not exist yet can have too
+            (self._devices.add if sign > 0 else self._devices.remove)(occupant, column)
 
     def count(self, entry: Entry, sign: int, amounts: bool = True) -> None:
         """Apart from `enter`, only for a Trial."""

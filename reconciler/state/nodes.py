@@ -54,6 +54,7 @@ class NodeTable:
         self._stale_load: set[int] = set()
         self._charges: list[int] = []
         self._unoffered: dict[str, dict[str, int]] = {}  # use of what has no row, by node
+        self._supplied: dict[str, Resources] = {}  # devices of classes, by node
         self._label_keys: dict[str, int] = {}  # how many nodes have each
         self._spare: list[int] = []
         self._labels: dict[str, Coded] = {}
@@ -78,6 +79,15 @@ class NodeTable:
         column = self.columns[name]
         self._set(column, None)
         self._recycle(column)
+
+    def supply(self, name: str, devices: Resources) -> None:
+        """Count them among what a node offers, but for a resource that it lists itself."""
+        if self._supplied.get(name, {}) != devices:
+            self._supplied.pop(name, None)
+            if devices:
+                self._supplied[name] = devices
+            if (node := self.get(name)) is not None:
+                self._offer(self.columns[name], node)
 
     def column(self, name: str) -> int:
         column = self.columns.get(name)
@@ -210,18 +220,24 @@ class NodeTable:
         for each, sign in ((self.nodes[column], -1), (node, 1)):
             accumulate(self._label_keys, dict.fromkeys(each.labels if each else (), sign))
         self.nodes[column] = node
-        self._add_rows([name for name in node.allocatable if name not in self.rows] if node else [])
         self.present[column] = node is not None
-        self.free[:, column] -= self.allocatable[:, column]
-        self.allocatable[:, column] = 0
-        for name, amount in node.allocatable.items() if node else ():
-            row = self.rows[name]
-            self.allocatable[row, column] = amount
-            self.free[row, column] += amount
         for key, coded in list(self._labels.items()):
             coded.set(column, _label_of(node, key))
             if len(coded.values) > 2 * self.width:  # mostly values of nodes that are gone
                 del self._labels[key]
+        self._offer(column, node)
+
+    def _offer(self, column: int, node: Node | None) -> None:
+        offered = node.allocatable if node else {}
+        if node and (devices := self._supplied.get(node.name)):
+            offered = {**offered, **{n: offered.get(n) or a for n, a in devices.items()}}
+        self._add_rows([name for name in offered if name not in self.rows])
+        self.free[:, column] -= self.allocatable[:, column]
+        self.allocatable[:, column] = 0
+        for name, amount in offered.items():
+            row = self.rows[name]
+            self.allocatable[row, column] = amount
+            self.free[row, column] += amount
         self._stale_load.add(column)
         self._changed()
 

@@ -101,6 +101,9 @@ class Seats:
 
     def _occupy(self, seat: Seat, occupant: Occupant) -> None:
         self.of_pod.pop(seat.member or "", None)
+        real = self._cache.devices.real
+        if seat in self._cache.ledger.entries and (hold := real.hold_of(seat.occupant, seat.node)):
+            real.unplan(hold)  # its devices pass to the next occupant
         seat.occupant = occupant
         if seat.member:
             self.of_pod[seat.member] = seat
@@ -130,6 +133,10 @@ class Seats:
         if placeholder is not None and placeholder.node is not None:
             requests = largest([requests, placeholder.shape.requests])
         self._cache.ledger.enter(seat, Entry(seat.node, seat.occupant, requests, seat.app))
+        devices = self._cache.devices
+        if seat.occupant.shape.most and (hold := devices.real.hold_of(seat.occupant, seat.node)):
+            requests = largest([requests, devices.charging.held(hold)])
+            self._cache.ledger.enter(seat, Entry(seat.node, seat.occupant, requests, seat.app))
 
     def remove(self, seat: Seat, heir: str | None = None) -> None:
         """End a seat. Its room passes to `heir`, the pod now bound in it, or else is freed."""

@@ -50,7 +50,9 @@ def _sync(state: LeaderState, gang: Gang, peers: Peers, now: float) -> GangSync:
     needs = seat_gang(state, gang, sync.slots, inherited, now)
     room = namespace_room(sync)
     wait = ask_for_room(sync, needs, room.no_members)
-    securing.record_holds(state, gang, roster, room.no_placeholders, now)
+    securing.record_holds(
+        state, gang, roster, room.no_placeholders or securing.why_no_placeholders(sync), now
+    )
     _secure(sync, whole=not needs and wait is None)
 
     sync.writes += recovery.watch_over(sync)

@@ -61,7 +61,8 @@ def _uses_its_time(sync: GangSync, ask: Ask) -> bool:
     if gang.style == "Wait" or ask.wait is None:
         return False
     if gang.in_line is None:
-        gang.in_line = fits_when_work_ends(sync.state, ask, sync.now)
+        with sync.state.cache.devices.foreseen():
+            gang.in_line = fits_when_work_ends(sync.state, ask, sync.now)
     if not (gang.in_line or ask.minds_one_slot) and gang.attempt.clock is None:
         gang.recheck_at(sync.now)  # to ask again, and be told when one slot would fit
     sync.peers.in_line[gang] = None
@@ -97,7 +98,7 @@ def _give_up_seats(sync: GangSync) -> list[Need]:
 
 def _requests(needs: list[Need]) -> Resources:
     shapes = Counter(need.occupant.shape for need in needs)
-    return total(scaled(shape.requests, count) for shape, count in shapes.items())
+    return total(scaled(shape.charge, count) for shape, count in shapes.items())
 
 
 def _ask(sync: GangSync, needs: list[Need], lead: Pod, begun: bool) -> Ask:

@@ -114,7 +114,7 @@ def owed_slots(
         owed -= gang.surplus[name]
         sample = _sample(group, pods)
         members, blocked = _take_slots(state, pods, owed, now)
-        template = _template(gang, group, sample, standing)
+        template = _template(state, gang, group, sample, standing)
         result.append(Slots(group, owed, template, sample, members, blocked, standing))
     return result
 
@@ -166,8 +166,11 @@ def _take_slots(
     return members, blocked[: owed - len(members)]
 
 
-def _template(gang: Gang, group: TaskGroup, sample: Pod | None, standing: list[Pod]) -> Template:
-    shape = (sample or group).shape
+def _template(
+    state: LeaderState, gang: Gang, group: TaskGroup, sample: Pod | None, standing: list[Pod]
+) -> Template:
+    model = (sample or group).shape
+    shape = model.bare or model
     if sample is None:
         # Admission can change a placeholder's size and rules, and will change the member's alike.
         declared, stored = gang.admitted.get(group.name, (shape, shape))
@@ -183,6 +186,7 @@ def _template(gang: Gang, group: TaskGroup, sample: Pod | None, standing: list[P
         requests = largest(each.requests for each in (shape, *like))
     if requests != shape.requests:
         shape = make_shape(requests, shape.limits, shape.placement, shape.host_ports)
+    shape = state.cache.devices.charging.for_members(gang.app.key.namespace, shape, model)
     template = gang.templates.get(group.name)
     if template is None or template.shape is not shape:
         labels = {**group.labels, **sample.labels} if sample else group.labels

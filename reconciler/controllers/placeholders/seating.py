@@ -113,7 +113,7 @@ class _Seating:
         for seat in [seat for seat in self.vacant if seat.occupant is not template]:
             old, new = seat.occupant.shape, template.shape
             same_rules = old.placement == new.placement and old.host_ports == new.host_ports
-            if same_rules and not excess(new.requests, old.requests):
+            if same_rules and old.devices == new.devices and not excess(new.requests, old.requests):
                 self.state.seats.occupy(seat, template)
             elif not self._refit(seat, template):
                 self.state.seats.release(seat)
@@ -189,7 +189,12 @@ class _Seating:
 
 def _mention_size(state: LeaderState, gang: Gang, slots: Slots, now: float) -> None:
     sample, name, declared = slots.sample, slots.group.name, slots.group.shape.requests
-    if sample is None or not slots.owed or sample.shape.requests == declared:
+    if (
+        sample is None
+        or not slots.owed
+        or sample.shape.devices
+        or sample.shape.requests == declared
+    ):
         return
     if (key := (name, slots.size)) not in gang.said:
         gang.said.add(key)

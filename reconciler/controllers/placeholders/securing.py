@@ -25,7 +25,12 @@ def note_departures(state: LeaderState, gang: Gang, roster: Roster, now: float) 
         pod.uid: gang.terminating.get(pod.uid, now) for pod in roster.placeholders if pod.deleting
     }
     for pod in roster.placeholders:
-        if pod.ours.gates or pod.ours.unsupported or pod.claims:
+        if (
+            pod.ours.gates
+            or pod.ours.unsupported
+            or pod.claims
+            or (pod.devices and pod.devices.claims)
+        ):
             gang.placeholder_refusal = "admission gives them a scheduling gate or a claim"
         if pod.terminal and not pod.deleting:
             gang.leaving[pod.uid] = "failed"
@@ -63,6 +68,14 @@ def record_holds(
     for (group, node), count in _vacant_seats(gang).items():
         holds.setdefault(group, {})[node] = count
     attempts.revise(gang, holds=holds)
+
+
+def why_no_placeholders(sync: GangSync) -> str | None:
+    """A placeholder with devices would have them prepared, and could not pass them on."""
+    is_asking = sync.gang.seats or sync.gang.app in sync.state.backlog.asks
+    if is_asking and any(each.vacancies and each.template.shape.devices for each in sync.slots):
+        return "its missing members need devices"
+    return None
 
 
 def vacancies_are_secured(state: LeaderState, gang: Gang, roster: Roster) -> bool:

@@ -112,7 +112,8 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if line in self._lines and self._lines[line].least < ask.rank and ask.tier is Tier.QUEUED:
             choice: reserving.Choice | None = reserving.Choice(capped=True)
         else:
-            choice = self._choose(ask, held, now) if held or self._may_begin(ask, now) else None
+            with self._state.cache.devices.foreseen():
+                choice = self._choose(ask, held, now) if held or self._may_begin(ask, now) else None
         wanted = choice and choice.reservation
         if choice and choice.capped:
             line = self._line_of[owner] = line or reserving.line_for(self._state, ask)

@@ -34,6 +34,7 @@ class Waker:
         changes.node.subscribe(lambda name, replaced: self._note_freed([name], ()))
         changes.app.subscribe(self._app_changed)
         changes.claims.subscribe(self._claims_changed)
+        changes.devices.subscribe(self._neighbours_changed)
         changes.namespace_labels.subscribe(self._neighbours_changed)
         state.reservations.changed.subscribe(self._reservation_changed)
         state.backlog.unparked.subscribe(self._unparked)

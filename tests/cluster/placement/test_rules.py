@@ -47,14 +47,6 @@ async def test_a_gated_pod_waits_until_its_gate_is_lifted(cluster):
     await cluster.until_running("p")
 
 
-async def test_a_pod_with_a_resource_claim_stays_pending_and_says_why(cluster):
-    await cluster.add_nodes(1)
-    await cluster.start_scheduler()
-    await cluster.create(pod("p", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]))
-    assert "dynamic resource allocation" in await cluster.until(lambda: cluster.why_pending("p"))
-    assert cluster.condition("p")["reason"] == "Unsupported"
-
-
 async def test_priority_comes_before_age(cluster):
     await cluster.add_nodes(1, cpu=2)
     await cluster.create(priority_class("urgent", 100), pod("old"), pod("young"))

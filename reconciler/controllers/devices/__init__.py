@@ -1,0 +1,1 @@
+"""The loops that write allocations of devices, and that take them back."""

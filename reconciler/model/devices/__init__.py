@@ -1,0 +1,1 @@
+"""Dynamic resource allocation: its objects, its selectors, and the search for devices."""

@@ -1,0 +1,105 @@
+"""The devices that a pod asks for: as its spec names them, and once that has been looked up."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from reconciler.model.devices.claims import Demand, parse_demand
+from reconciler.model.json import Json
+from reconciler.model.quantity import parse_amount
+from reconciler.model.requests import is_sidecar
+from reconciler.model.storage import ClaimKey
+
+CLAIM_TEMPLATES = "resourceClaimTemplates"  # stands among the placement fields of a pod template
+
+
+class ClaimRef(NamedTuple):
+    entry: str  # in spec.resourceClaims
+    claim: str | None  # None until it has been made from the template
+    template: str | None
+
+
+class Extended(NamedTuple):
+    """A container's request for an extended resource, which a class may stand behind."""
+
+    container: str
+    resource: str
+    amount: int
+    request: str  # in the claim that is made for it
+
+
+class Asked(NamedTuple):
+    claims: tuple[ClaimRef, ...]
+    extended: tuple[Extended, ...]
+    extended_status: Json | None
+
+
+class Needs(NamedTuple):
+    """The part of a shape that is about devices."""
+
+    own: tuple[Demand, ...] = ()  # of the claims that each pod gets from a template
+    named: tuple[ClaimKey, ...] = ()  # claims that other pods may name too
+    borne: tuple[ClaimKey, ...] = ()  # those of them for which this pod is charged
+    extended: tuple[tuple[str, str, str, int], ...] = ()  # resource, request, class and count
+
+
+def parse_asked(spec: Json, status: Json, resources: Iterable[str]) -> Asked | None:
+    """Of extended resources, it notes those that containers ask for if `resources` has any."""
+    entries, given = spec.get("resourceClaims"), status.get("extendedResourceClaimStatus")
+    extended = _extended(spec) if "/" in "".join(resources) else ()
+    if not (entries or given):
+        return _only_extended(extended) if extended else None
+    made = {e["name"]: e.get("resourceClaimName") for e in status.get("resourceClaimStatuses", ())}
+    claims = tuple(
+        ClaimRef(
+            each["name"],
+            each.get("resourceClaimName") or made.get(each["name"]),
+            each.get("resourceClaimTemplateName"),
+        )
+        for each in entries or ()
+        if made.get(each["name"], True)  # a status with no name says that no claim is needed
+    )
+    return Asked(claims, extended, given)
+
+
+def templates_of(spec: Json) -> list[str]:
+    names = (each.get("resourceClaimTemplateName") for each in spec.get("resourceClaims") or ())
+    return [name for name in names if isinstance(name, str)]
+
+
+def extended_requests(extended: tuple[tuple[str, str, str, int], ...]) -> list[Json]:
+    """Those of the claim that stands for some extended resources."""
+    return [
+        {
+            "name": request,
+            "exactly": {"deviceClassName": name, "allocationMode": "ExactCount", "count": count},
+        }
+        for _, request, name, count in extended
+    ]
+
+
+@lru_cache(maxsize=1024)
+def extended_demand(extended: tuple[tuple[str, str, str, int], ...]) -> Demand:
+    return parse_demand({"requests": extended_requests(extended)})
+
+
+@lru_cache(maxsize=1024)
+def _only_extended(extended: tuple[Extended, ...]) -> Asked:
+    return Asked((), extended, None)
+
+
+def _extended(spec: Json) -> tuple[Extended, ...]:
+    """An init container that has ended by then borrows a later container's request of its size."""
+    early = spec.get("initContainers", ())
+    found: list[Extended] = []
+    lent: dict[tuple[str, int], str] = {}
+    for index, container in reversed(list(enumerate((*early, *spec["containers"])))):
+        asked = (container.get("resources") or {}).get("requests") or {}
+        for number, resource in enumerate(sorted(name for name in asked if "/" in name)):
+            if count := parse_amount(resource, asked[resource]):
+                request = f"container-{index}-request-{number}"
+                if index < len(early) and not is_sidecar(container):
+                    request = lent.get((resource, count), request)
+                lent[resource, count] = request
+                found.append(Extended(container["name"], resource, count, request))
+    return tuple(sorted(found))

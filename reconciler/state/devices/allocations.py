@@ -1,0 +1,352 @@
+"""Who has which devices: claims that are allocated, and the plans of seats and trials.
+
+Invariants:
+- `usage` counts each claim's allocation, else its plan. `recorded` counts only what the API server
+  has or may yet get, and a plan is written only when that has room for it.
+- A claim whose pods have all ended no longer counts in `usage`, so its devices come free with the
+  rest of their room. The same lets a trial take a running pod's devices away.
+- Within one instant, what is taken off a node and put back gets the same devices, if they are still
+  free. So the seats of a plan have what the plan gave them, in whatever order they are granted.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec import structs
+
+from reconciler.model.devices.claims import Allocation, Claim, Demand
+from reconciler.model.devices.inventory import Device
+from reconciler.model.devices.needs import extended_demand
+from reconciler.model.devices.search import allocation_of
+from reconciler.model.devices.selectors import Effort
+from reconciler.model.meta import digest
+from reconciler.model.pod import Occupant, Pod
+from reconciler.model.resources import accumulate
+from reconciler.model.storage import ClaimKey
+from reconciler.state.devices.inventory import Inventory, is_at
+from reconciler.state.devices.survey import Extended, Miss, Surveys, Wanted, unserved
+from reconciler.state.devices.usage import Usage, pool_of
+from reconciler.state.storage_catalog import Index
+
+
+class Sent(NamedTuple):
+    """A write to a claim's status that has landed or still may, until it has another version."""
+
+    version: int
+    allocation: Allocation | None
+
+
+@dataclass(slots=True, eq=False)
+class Use:
+    """One claim: in the cluster, still to be made, or of a gang member that does not exist."""
+
+    key: ClaimKey | None
+    demand: Demand | None = None
+    claim: Claim | None = None
+    plan: Allocation | None = None
+    sent: Sent | None = None
+    holders: int = 0  # seats and trials
+    ended: frozenset[str] = frozenset()  # those of its consumers that have left their nodes
+    counted: Allocation | None = None
+    recorded: Allocation | None = None
+
+    @property
+    def allocation(self) -> Allocation | None:
+        return (self.claim and self.claim.allocation) or self.plan
+
+    @property
+    def is_spent(self) -> bool:
+        """Kubernetes is about to take its devices back."""
+        claim = self.claim
+        if self.holders or not (self.ended and claim and claim.protected and claim.consumers):
+            return False
+        return all(each[0] in self.ended for each in claim.consumers)
+
+    @property
+    def is_open(self) -> bool:
+        """Its devices can still be chosen."""
+        return self.sent is None and not (self.claim and self.claim.allocation)
+
+
+@dataclass(slots=True, eq=False)
+class Hold:
+    """The claims of one seat, or of one pod in a trial."""
+
+    occupant: Occupant
+    node: str
+    uses: list[Use]
+    extended: Extended  # for which the last of `uses` stands
+
+
+def claim_keys(pod: Pod) -> list[ClaimKey]:
+    refs = pod.devices.claims if pod.devices else ()
+    return list(dict.fromkeys(ClaimKey(pod.namespace, each.claim) for each in refs if each.claim))
+
+
+def extended_key(pod: Pod, extended: Extended) -> ClaimKey:
+    """The name follows from the content, so a create that is repeated is a conflict."""
+    stem = pod.name[:200].rstrip("-.")
+    return ClaimKey(pod.namespace, f"{stem}-extended-resources-{digest(pod.uid, repr(extended))}")
+
+
+class Allocations:
+    def __init__(
+        self, inventory: Inventory, clock: Callable[[], float], real: "Allocations | None" = None
+    ) -> None:
+        """With `real`, it has that one's claims, and none of them has devices."""
+        self.inventory, self._real = inventory, real
+        self.usage, self.recorded = Usage(inventory), Usage(inventory)
+        self.surveys = Surveys(inventory, self.usage)
+        self.uses: dict[ClaimKey, Use] = {}
+        self.reserved_for: Index[str, ClaimKey] = Index()  # by the consumer's UID
+        self.made_for: Index[str, ClaimKey] = Index()  # for extended resources, by the pod's UID
+        self.holds: dict[str, dict[Hashable, list[Hold]]] = {}  # by node, and UID or template
+        self.node_of: dict[str, str] = {}  # of each pod that has a hold
+        self._spent: dict[Use, None] = {}
+        self._running: dict[str, int] = {}  # bound pods in the ledger
+        self._clock, self._instant = clock, (0.0, 0)
+        self._former: dict[Hashable, list[list[Allocation]]] = {}
+
+    def claim(self, key: ClaimKey) -> Claim | None:
+        use = self.uses.get(key)
+        return use.claim if use else None
+
+    def hold_of(self, occupant: Occupant, node: str) -> Hold | None:
+        """For a template, one that lacks devices if any does."""
+        holds = self.holds.get(node, {}).get(_holder(occupant), ())
+        lacking = (each for each in holds if not all(use.allocation for use in each.uses))
+        return next(lacking, holds[-1] if holds else None)
+
+    def holds_on(self, node: str) -> list[Hold]:
+        return [hold for holds in self.holds.get(node, {}).values() for hold in holds]
+
+    def wanted(self, occupant: Occupant) -> tuple[Wanted, list[Use]]:
+        """What is still to be found for it, and its claims that have devices already."""
+        needs = occupant.shape.devices
+        assert needs is not None
+        if not isinstance(occupant, Pod):
+            return Wanted(needs.own, needs.extended), []
+        demands, given = [], []
+        for key in claim_keys(occupant):
+            use = self.uses.get(key) or self._new_use(key)
+            if use.allocation:
+                given.append(use)
+            elif use.demand:
+                demands.append(use.demand)
+        made = self._made_for(occupant, needs.extended)
+        return Wanted(tuple(demands), () if made else needs.extended), given + made
+
+    def is_contested(self, use: Use) -> bool:
+        """Whether its devices have been given to another claim as well."""
+        if use.counted is None:
+            return use.allocation is not None and self.usage.would_overbook(use.allocation)
+        usage = self.recorded if use.recorded else self.usage
+        return usage.overbooked(use.counted) is not None
+
+    def is_sound(self, hold: Hold) -> bool:
+        nodes = self.inventory.nodes
+        return all(
+            use.allocation
+            and is_at(nodes, use.allocation.place, hold.node)
+            and not self.is_contested(use)
+            for use in hold.uses
+        )
+
+    def add(self, occupant: Occupant, column: int) -> None:
+        """It is bound, seated or tried. May precede the `remove` of its earlier version or seat."""
+        if isinstance(occupant, Pod) and occupant.node is not None:
+            self._count_running(occupant.uid, 1)
+            return
+        node = self.inventory.nodes.names[column]
+        hold = self._new_hold(occupant, node)
+        self.holds.setdefault(node, {}).setdefault(_holder(occupant), []).append(hold)
+        if isinstance(occupant, Pod):
+            self.node_of[occupant.uid] = node
+        for use in hold.uses:
+            use.holders += 1
+            self._recount(use)
+        self._plan(hold)
+
+    def remove(self, occupant: Occupant, column: int) -> None:
+        if isinstance(occupant, Pod) and occupant.node is not None:
+            self._count_running(occupant.uid, -1)
+            return
+        node, holder = self.inventory.nodes.names[column], _holder(occupant)
+        hold, holds = self.hold_of(occupant, node), self.holds[node]
+        assert hold is not None
+        hold = holds[holder][0] if isinstance(occupant, Pod) else hold
+        holds[holder].remove(hold)
+        if not holds[holder]:
+            del holds[holder]
+            if isinstance(occupant, Pod) and self.node_of.get(occupant.uid) == node:
+                del self.node_of[occupant.uid]
+        if not holds:
+            del self.holds[node]
+        self.unplan(hold)
+        for use in hold.uses:
+            use.holders -= 1
+            self._recount(use)
+
+    def unplan(self, hold: Hold) -> None:
+        """Give up the devices that only this hold wants, for whoever comes next with its needs."""
+        own = [use for use in hold.uses if use.plan and use.is_open and use.holders == 1]
+        if own:
+            former = self._formers().setdefault((hold.node, *(use.demand for use in own)), [])
+            former.append([use.plan for use in own if use.plan])
+        for use in own:
+            use.plan = None
+            self._recount(use)
+
+    def replan(self, holds: list[Hold]) -> None:
+        """Choose afresh all that has not been written."""
+        for use in (use for hold in holds for use in hold.uses if use.is_open):
+            use.plan = None
+            self._recount(use)
+        self._former.clear()
+        for hold in holds:
+            self._plan(hold)
+
+    def set_claim(self, key: ClaimKey, new: Claim | None) -> bool:
+        """Returns whether the devices that count have changed."""
+        use = self.uses.get(key) or self.uses.setdefault(key, Use(key))
+        old, use.claim, counted = use.claim, new, use.counted
+        for claim, index in ((old, Index.unlink), (new, Index.link)):
+            for consumer in claim.consumers if claim else ():
+                index(self.reserved_for, consumer[0], key)
+            if claim and claim.for_extended_resources and claim.owner:
+                index(self.made_for, claim.owner, key)
+        if use.sent and not (new and new.version == use.sent.version):
+            use.sent = None
+        if use.ended:
+            use.ended = frozenset(filter(new.is_reserved_for, use.ended) if new else ())
+        if new is not None and use.demand is not new.demand and not new.for_extended_resources:
+            use.demand, use.plan = new.demand, None
+        if new is not None and new.allocation:
+            use.demand, use.plan = use.demand or new.demand, None
+        self._recount(use)
+        return (counted and counted.results) != (use.counted and use.counted.results)
+
+    def set_sent(self, use: Use, sent: Sent | None) -> None:
+        use.sent = sent
+        self._recount(use)
+
+    def keep_spent(self, plan: Allocation) -> list[Use]:
+        """Count again the claims in a plan's pools that Kubernetes has failed to clear."""
+        pools = set(self._pools(plan))
+        kept = [u for u in self._spent if u.allocation and pools & set(self._pools(u.allocation))]
+        for use in kept:
+            use.ended = frozenset()
+            self._recount(use)
+        return kept
+
+    def _pools(self, allocation: Allocation) -> Iterator[object]:
+        return (pool_of(self.inventory, each.device) for each in allocation.results)
+
+    def _made_for(self, pod: Pod, extended: Extended) -> list[Use]:
+        """The claim for its extended resources, if that has devices."""
+        made = []
+        for use in map(self.uses.__getitem__, self.made_for.get(pod.uid, ())):
+            if use.allocation:
+                there = unserved(self.inventory, extended, use.allocation.place.node or "")
+                made += [use] if use.key == extended_key(pod, there) else []
+        return made
+
+    def _new_use(self, key: ClaimKey) -> Use:
+        claim = self._real.claim(key) if self._real else None
+        return Use(key, claim.demand if claim else None)
+
+    def _new_hold(self, occupant: Occupant, node: str) -> Hold:
+        needs = occupant.shape.devices
+        assert needs is not None
+        extended = unserved(self.inventory, needs.extended, node)
+        if not isinstance(occupant, Pod):
+            demands = needs.own + ((extended_demand(extended),) if extended else ())
+            return Hold(occupant, node, [Use(None, each) for each in demands], extended)
+        keys = claim_keys(occupant) + ([extended_key(occupant, extended)] if extended else [])
+        uses = [self.uses.get(key) or self.uses.setdefault(key, self._new_use(key)) for key in keys]
+        if extended:
+            uses[-1].demand = extended_demand(extended)
+        return Hold(occupant, node, uses, extended)
+
+    def _plan(self, hold: Hold) -> None:
+        uses = [use for use in hold.uses if use.demand and use.is_open and not use.plan]
+        demands = [use.demand for use in uses if use.demand]
+        if not uses:
+            return
+        plans = self._take_former(hold.node, demands) or self._find(hold.node, demands)
+        for use, plan in zip(uses, plans, strict=False):
+            use.plan = plan
+            self._recount(use)
+
+    def _find(self, node: str, demands: list[Demand]) -> list[Allocation]:
+        stock = self.inventory.stock(node)
+        stocks = [stock]
+        if self._spent:  # devices that Kubernetes has cleared already can be written at once
+            by_class = {
+                name: tuple(sorted(devices, key=self._is_draining))
+                for name, devices in stock.by_class.items()
+            }
+            stocks.insert(0, structs.replace(stock, by_class=by_class))
+        for each in stocks:
+            if not isinstance(found := self.surveys.solve(demands, each, Effort()), Miss):
+                return [allocation_of(choices, node) for choices in found]
+        return []
+
+    def _is_draining(self, device: Device) -> bool:
+        return self.recorded.is_used(device) and not self.usage.is_used(device)
+
+    def _take_former(self, node: str, demands: list[Demand]) -> list[Allocation]:
+        former = self._formers().get((node, *demands))
+        while former:
+            plans = former.pop()
+            for plan in plans:
+                self.usage.count(plan, 1)
+            is_free = not any(map(self.usage.overbooked, plans))
+            for plan in plans:
+                self.usage.count(plan, -1)
+            if is_free:
+                return plans
+        return []
+
+    def _formers(self) -> dict[Hashable, list[list[Allocation]]]:
+        if (instant := (self._clock(), self.inventory.epoch)) != self._instant:
+            self._instant = instant
+            self._former.clear()
+        return self._former
+
+    def _count_running(self, uid: str, sign: int) -> None:
+        accumulate(self._running, {uid: sign})
+        for use in map(self.uses.__getitem__, self.reserved_for.get(uid, ())):
+            if (uid in use.ended) == (uid in self._running):
+                use.ended ^= {uid}
+                self._recount(use)
+
+    def _recount(self, use: Use) -> None:
+        allocated, is_spent = use.claim and use.claim.allocation, use.is_spent
+        if not (use.holders or use.sent):
+            use.plan = None
+        counted = None if is_spent else allocated or use.plan
+        recorded = allocated or (use.sent.allocation if use.sent else None)
+        if counted is not use.counted:
+            same = counted and use.counted and counted.results == use.counted.results
+            for each, sign in () if same else ((use.counted, -1), (counted, 1)):
+                if each is not None:
+                    self.usage.count(each, sign)
+                    self.surveys.note_allocation(each)
+            use.counted = counted
+        if recorded is not use.recorded:
+            for each, sign in ((use.recorded, -1), (recorded, 1)):
+                if each is not None:
+                    self.recorded.count(each, sign)
+            use.recorded = recorded
+        if is_spent:
+            self._spent[use] = None
+        elif self._spent:
+            self._spent.pop(use, None)
+        if use.key is not None and not (use.claim or use.holders):
+            self.uses.pop(use.key, None)
+
+
+def _holder(occupant: Occupant) -> Hashable:
+    return occupant.uid if isinstance(occupant, Pod) else occupant

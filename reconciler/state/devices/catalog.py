@@ -1,0 +1,211 @@
+"""The objects of dynamic resource allocation, and which pods and nodes a change to one concerns."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from reconciler.model.devices.claims import Claim, parse_claim, parse_template
+from reconciler.model.devices.inventory import parse_class, parse_slice, parse_taint_rule
+from reconciler.model.json import Json, read
+from reconciler.model.pod import Occupant, Pod
+from reconciler.model.storage import ClaimKey
+from reconciler.state.devices.allocations import Allocations, Hold, Use, claim_keys
+from reconciler.state.devices.charging import Charging
+from reconciler.state.devices.inventory import Inventory
+from reconciler.state.nodes import NodeTable
+from reconciler.state.storage_catalog import Index
+
+NOT_LISTED = "the scheduler is still listing them"
+NOT_SERVED = "the cluster does not serve resource.k8s.io/v1, which came with Kubernetes 1.34"
+
+
+@dataclass(slots=True)
+class Concerned:
+    """What has to be looked at again after a change."""
+
+    reshaped: Iterable[str] = ()  # pods whose shapes may be others now
+    woken: set[str] = field(default_factory=set)  # pending pods of ours
+    restocked: Iterable[str] = ()  # nodes
+    replanned: set[str] = field(default_factory=set)  # nodes whose seats may lack devices
+    claim: ClaimKey | None = None
+    freed: bool = False  # or taken
+    namespace: str | None = None  # its templates
+
+
+@dataclass(slots=True)
+class Tries:
+    """What this process remembers of its tries to get one claim its devices."""
+
+    failures: int = 0
+    failing_since: float | None = None
+    retry_at: float = 0
+    error: str = ""
+    rest_until: float = 0  # no room is held before then
+
+
+class Devices:
+    def __init__(self, nodes: NodeTable, clock: Callable[[], float]) -> None:
+        self.unlisted: str | None = NOT_LISTED  # why none can be allocated
+        self.inventory = Inventory(nodes)
+        self.allocations = self.real = Allocations(self.inventory, clock)
+        self.charging = Charging(self.real)
+        self.tries: dict[ClaimKey, Tries] = {}
+        self._vacant = Allocations(self.inventory, clock, self.real)
+        self.inventory.on_restock = self._note_node
+        self._asking: dict[str, None] = {}  # pods whose shapes have devices, or could come to
+        self._waiting: set[str] = set()  # those of them that are ours and pending
+        self._listening: set[str] = set()
+        self._naming: Index[ClaimKey, str] = Index()  # by claim
+        self._awaiting: Index[ClaimKey, str] = Index()  # a claim from a template, by that
+
+    def add(self, occupant: Occupant, column: int) -> None:
+        self.allocations.add(occupant, column)
+
+    def remove(self, occupant: Occupant, column: int) -> None:
+        self.allocations.remove(occupant, column)
+
+    @contextmanager
+    def foreseen(self) -> Iterator[None]:
+        """For plans in room that is yet to come free. That room has the number of devices that
+        will be free, but not which, so meanwhile every device counts as free."""
+        earlier, self.allocations = self.allocations, self._vacant
+        try:
+            yield
+        finally:
+            self.allocations = earlier
+
+    def follow_pod(self, old: Pod | None, new: Pod | None) -> set[str]:
+        """Returns the other pods whose shapes change with it."""
+        for pod, sign in ((old, False), (new, True)):
+            if pod is not None and pod.devices is not None:
+                self._index(pod, sign)
+        if old is not None and not (new and new.pending):
+            self._listening.discard(old.uid)
+            for key in self.real.made_for.get(old.uid, ()):
+                self.tries.pop(key, None)
+        pod = new or old
+        assert pod is not None
+        return self.charging.follow_pod(old, new) - {pod.uid}
+
+    def listen(self, pod: Pod) -> None:
+        """Wake the pod at the next change in supply. A burst of changes thus wakes it once."""
+        if pod.uid in self._waiting:
+            self._listening.add(pod.uid)
+
+    def waiting_for(self, key: ClaimKey) -> set[str]:
+        claim = self.real.claim(key)
+        return self._waiting & {*self._naming.get(key, ()), claim.owner if claim else None}
+
+    def set_listed(self, unlisted: str | None) -> Concerned:
+        changed, self.unlisted = self.unlisted != unlisted, unlisted
+        return Concerned(woken=set(self._waiting if changed else ()))
+
+    def follow_node(self, name: str) -> Concerned:
+        """It has come, changed or gone."""
+        if not self.inventory.classes and not self.inventory.pools:
+            return Concerned()
+        before = self.inventory.stock(name).shelves
+        self.inventory.restock(name)
+        if self.inventory.stock(name).shelves == before:
+            return Concerned()
+        concerned = self._restocked([name])
+        concerned.restocked = ()
+        return concerned
+
+    def put(self, kind: str, obj: Json) -> Concerned:
+        return self._set(kind, obj["metadata"].get("namespace"), obj["metadata"]["name"], obj)
+
+    def drop(self, kind: str, namespace: str | None, name: str) -> Concerned:
+        return self._set(kind, namespace, name, None)
+
+    def keep_spent(self, use: Use) -> Concerned:
+        """The devices of its plan are still allocated to claims whose pods have ended."""
+        assert use.plan is not None
+        self.real.keep_spent(use.plan)
+        return self._repaired(self._unsound(self.real.holds), Concerned(freed=True))
+
+    def _set(self, kind: str, namespace: str | None, name: str, obj: Json | None) -> Concerned:
+        inventory, key = self.inventory, ClaimKey(namespace or "", name)
+        match kind:
+            case "ResourceClaim":
+                return self._set_claim(key, read(parse_claim, obj) if obj else None)
+            case "ResourceSlice":
+                return self._restocked(
+                    inventory.set_slice(name, read(parse_slice, obj) if obj else None)
+                )
+            case "DeviceTaintRule":
+                rule = read(parse_taint_rule, obj) if obj else None
+                return self._restocked(inventory.set_rule(name, rule))
+            case "DeviceClass":
+                old, new = inventory.classes.get(name), read(parse_class, obj) if obj else None
+                concerned = self._restocked(inventory.set_class(name, new))
+                if old != new:
+                    concerned.reshaped, concerned.woken = list(self._asking), set(self._waiting)
+                    for each in (self.real, self._vacant):
+                        each.surveys.forget()
+                return concerned
+        demand = read(parse_template, obj) if obj else None
+        self.charging.templates.pop(key, None)
+        if demand is not None:
+            self.charging.templates[key] = demand
+        awaiting = set(self._awaiting.get(key, ()))
+        return Concerned(sorted(awaiting), awaiting & self._waiting, namespace=namespace)
+
+    def _set_claim(self, key: ClaimKey, new: Claim | None) -> Concerned:
+        real, woken = self.real, self.waiting_for(key)
+        old, use = real.claim(key), real.uses.get(key)
+        changed = real.set_claim(key, new)
+        concerned = Concerned(woken=woken | self.waiting_for(key), claim=key, freed=changed)
+        if not (old and new) or (old.allocation is None) != (new.allocation is None):
+            concerned.reshaped = sorted(self._naming.get(key, ()))
+        if new is None:
+            self.tries.pop(key, None)
+        if not changed:
+            return concerned
+        taken = new.allocation if new else None
+        if taken and real.usage.overbooked(taken):
+            return self._repaired(self._unsound(real.holds), concerned)
+        if use and use.holders:
+            holds = (hold for node in real.holds for hold in real.holds_on(node))
+            return self._repaired([hold for hold in holds if use in hold.uses], concerned)
+        return concerned
+
+    def _restocked(self, nodes: list[str]) -> Concerned:
+        concerned = Concerned(restocked=nodes)
+        concerned.woken, self._listening = self._listening, set()
+        if (most := self.inventory.most_on_a_node()) != self.charging.most_on_a_node:
+            self.charging.most_on_a_node = most
+            concerned.reshaped = sorted(self._waiting)
+        holds = [hold for node in nodes for hold in self.real.holds_on(node)]
+        return self._repaired(holds, concerned)
+
+    def _unsound(self, nodes: Iterable[str]) -> list[Hold]:
+        holds = (hold for node in nodes for hold in self.real.holds_on(node))
+        return [hold for hold in holds if not self.real.is_sound(hold)]
+
+    def _repaired(self, holds: list[Hold], concerned: Concerned) -> Concerned:
+        self.real.replan(holds)
+        concerned.replanned.update(hold.node for hold in holds)
+        occupants = (hold.occupant for hold in holds)
+        concerned.woken |= self._waiting & {e.uid for e in occupants if isinstance(e, Pod)}
+        return concerned
+
+    def _note_node(self, column: int) -> None:
+        for each in (self.real, self._vacant):
+            each.surveys.note_node(column)
+
+    def _index(self, pod: Pod, present: bool) -> None:
+        assert pod.devices is not None
+        index = Index.link if present else Index.unlink
+        for key in claim_keys(pod):
+            index(self._naming, key, pod.uid)
+        for each in pod.devices.claims:
+            if each.template and not each.claim:
+                index(self._awaiting, ClaimKey(pod.namespace, each.template), pod.uid)
+        if not present:
+            self._asking.pop(pod.uid, None)
+            self._waiting.discard(pod.uid)
+        elif not pod.terminal:
+            self._asking[pod.uid] = None
+            if pod.work and pod.pending:
+                self._waiting.add(pod.uid)
