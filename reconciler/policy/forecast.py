@@ -70,7 +70,9 @@ class Forecast:
         nodes, tests = self.nodes, []
         examples = {each.shape: each for each in ask.occupants}
         for shape, count in Counter(each.shape for each in ask.occupants).items():
-            tests.append((shape.requests, count, fit.ever_permitted(state.cache, examples[shape])))
+            with state.cache.devices.foreseen():
+                among = fit.ever_permitted(state.cache, examples[shape])
+            tests.append((shape.requests, count, among))
 
         def holds(time: float) -> bool:
             room = self.room_at(time) - kept

@@ -7,7 +7,7 @@ from reconciler.controllers.placeholders.readiness import GATHERING, WAITING_FOR
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model import keys
 from reconciler.model.pod import Pod
-from reconciler.policy import claims
+from reconciler.policy import claims, devices
 from reconciler.state.reports import UNSCHEDULABLE, Wait
 from reconciler.state.seats import Seat
 
@@ -77,7 +77,7 @@ def _swapping(sync: GangSync, seat: Seat) -> Wait | None:
 
 def _hold(sync: GangSync, pod: Pod, wait: Wait) -> None:
     not_before = 0.0
-    if wait.headline == GATHERING:
+    if wait.headline == GATHERING or (wait.reason == devices.WAITING and not wait.exact):
         not_before = sync.now + _LONGEST_SECONDS
     elif wait.reason == WAITING_FOR_GANG and not wait.warning:
         usual = _BRIEF_SECONDS + len(sync.gang.seats) * _SECONDS_PER_SEAT
