@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from reconciler.controllers.writes import PatchPod
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources
-from reconciler.policy import claims, durations, obstacles
+from reconciler.policy import claims, durations, holds, obstacles
 from reconciler.policy.fit import kind_of
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Duration, Need, Owner, Tier
@@ -22,7 +22,10 @@ def line_up(
     if pod.uid in state.seats.of_pod:
         return
     wait = (
-        obstacles.halt(state.cache) or check(state, pod, now) or obstacles.refused(state, pod, now)
+        obstacles.halt(state.cache)
+        or (None if app.is_gang else holds.hold_on(state.cache, app, pod))
+        or check(state, pod, now)
+        or obstacles.refused(state, pod, now)
     )
     if wait is not None:
         hold_back(state, pod, wait)
@@ -60,7 +63,11 @@ def new_ask(
     if old is not None and old.kind == kind and _still_holds(old.duration, duration):
         duration, handicap = old.duration, old.handicap
     order = (lead.created if app.implicit else app.submitted) + handicap, *lead.age_order
-    return Ask(owner, app, lead, needs, requests, priority, tier, kind, order, duration, handicap)
+    if (topped := cache.apps.topped.get(lead.uid)) is not None:
+        tier = min(tier, Tier.TOP)
+    ask = Ask(owner, app, lead, needs, requests, priority, tier, kind, order, duration, handicap)
+    ask.topped = topped or 0
+    return ask
 
 
 def enter(state: LeaderState, ask: Ask, now: float) -> Ask:

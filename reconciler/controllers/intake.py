@@ -24,7 +24,7 @@ class IntakeController(Controller[str]):
         self.senders = [self._outbox]
         changes = state.cache.changes
         changes.pod.subscribe(self._pod_changed)
-        changes.app.subscribe(lambda app, moved: self._refile(app) if moved else None)
+        changes.app.subscribe(self._app_changed)
         changes.claims.subscribe(self._mark)
         changes.config.subscribe(self._refile_all)
         state.backlog.outdated.subscribe(self._mark)
@@ -36,8 +36,8 @@ class IntakeController(Controller[str]):
         pod = state.cache.pods.get(key)
         if pod is None or not pod.pending or (app := self._apps.of_pod[key]).is_gang:
             return ()
-        if app.refusal is not None and not halt(state.cache):
-            self._outbox.post(key, filing.reject(state, pod, app.refusal))
+        if (cause := self._apps.rejection(app, pod)) and not halt(state.cache):
+            self._outbox.post(key, filing.reject(state, pod, cause))
             return ()
         self._outbox.post(key, ())
         if key not in state.backlog.asks and pod.ours.condition is None:
@@ -60,6 +60,15 @@ class IntakeController(Controller[str]):
             self._state.reports.clear(old.uid)
             self.due.forget(old.uid)
             self._outbox.post(old.uid, ())
+
+    def _app_changed(self, app: Application, moved: bool) -> None:
+        if moved:
+            self._refile(app)
+        if news := app.hold_news:
+            app.hold_news = ()
+            for uid, pod in () if app.is_gang else app.pods.items():
+                if pod.pending and app.job_of(pod) in news:
+                    self.due.mark(uid)
 
     def _refile_all(self) -> None:
         for app in self._apps:

@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from reconciler.model.pod import Pod
-from reconciler.policy import promises
+from reconciler.policy import fair_share, promises
 from reconciler.policy.forecast import SOMETIME, Basis, Forecast
 from reconciler.policy.quota import APPLICATIONS, shortages
 from reconciler.policy.reservations import room_kept, usable_nodes
-from reconciler.state.backlog import Ask
+from reconciler.state.backlog import Ask, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Mask
 
@@ -82,14 +82,29 @@ def _ahead(state: LeaderState, ask: Ask, usable: Mask) -> Iterator[tuple[Ask, bo
     """In order, each with whether it can use the same nodes."""
     nodes, by_rank, rank = state.cache.nodes, attrgetter("rank"), ask.rank
     limited = {meter for meter in ask.app.account.meters if meter.limited}
-    lines = (line for line in state.backlog.lines() if line.head.rank < rank)
+    held = state.reservations.get(ask.owner)
+    # Each start changes whose turn it is, so work that ranks later may yet go first.
+    in_turns = bool(ask.app.account.standings) and ask.tier >= Tier.RESERVED
+    in_turns = in_turns and not (held and held.promised)
+    lines = (
+        line
+        for line in state.backlog.lines()
+        if line.head.rank < rank
+        or (in_turns and line.head.app.account.is_rival_of(ask.app.account))
+    )
     runs, rivals = [], {}
     for line in heapq.nsmallest(4 * MAX_AHEAD, lines, key=attrgetter("head.rank")):
         if (shapes := line.head.shapes) not in rivals:
             rivals[shapes] = bool(usable_nodes(nodes, line.head)[usable].any())
         if rivals[shapes] or not limited.isdisjoint(line.meters):
-            runs.append(takewhile(lambda each: each.rank < rank, line.asks))
-    return ((each, rivals[each.shapes]) for each in heapq.merge(*runs, key=by_rank))
+            runs.append(line.asks)
+    if in_turns and ask.line:
+        rivals[ask.shapes] = True
+        runs += [ask.line.asks] if ask.line.head is ask else []
+        ahead = takewhile(lambda each: each is not ask, fair_share.in_rank(state.cache, runs))
+    else:
+        ahead = takewhile(lambda each: each.rank < rank, heapq.merge(*runs, key=by_rank))
+    return ((each, rivals[each.shapes]) for each in ahead)
 
 
 def _last_to_end(state: LeaderState, forecast: Forecast, rows: np.ndarray) -> list[Ending]:

@@ -7,12 +7,12 @@ import heapq
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice, takewhile
 
 from reconciler.model.json import Json
 from reconciler.model.meta import digest, format_time
 from reconciler.model.pod import Pod
-from reconciler.policy import fit, obstacles, reservations, waits
+from reconciler.policy import fair_share, fit, obstacles, reservations, waits
 from reconciler.policy.estimates import Estimate, estimate
 from reconciler.policy.order import rank_ask
 from reconciler.policy.preemption.explain import why_not
@@ -244,18 +244,22 @@ def _slots(gang: GangStatus, fitting: int = 0) -> Json | None:
 
 def _place_in_line(state: LeaderState, ask: Ask) -> Json:
     """Other queues are left out: their turn depends on shares that each grant changes."""
-    count, runs = 0, list[Iterator[Ask]]()
+    count, runs, in_turns = 0, list[Iterator[Ask]](), list[Ask]()
     for line in state.backlog.lines():
         if line.tier is Tier.QUEUED and line.queue is not ask.app.account.queue:
             continue
         if line.tier is Tier.RESERVED and line.head.priority < ask.priority:
             continue
-        if before := bisect_left(line.asks, _turn(ask), key=_turn):
+        if line.user and line.tier is ask.tier is Tier.QUEUED:
+            in_turns += line.asks
+        elif before := bisect_left(line.asks, _turn(ask), key=_turn):
             count += before
             runs.append(islice(line.asks, before))
-    first = islice(heapq.merge(*runs, key=_turn), SHOWN_AHEAD)
+    order = fair_share.in_turn(state.cache, sorted(in_turns, key=rank_ask))
+    in_turns = list(takewhile(lambda each: each is not ask, order))
+    first = islice(chain(heapq.merge(*runs, key=_turn), in_turns), SHOWN_AHEAD)
     return {
-        "position": count + 1,
+        "position": count + len(in_turns) + 1,
         "ahead": [
             {**_name(each), "queue": each.app.account.queue.path, "priority": each.priority}
             for each in first

@@ -13,7 +13,7 @@ _INT32 = 2**31
 
 
 def new_backlog(cache: Cache) -> Backlog:
-    return Backlog(rank_line, partial(rank_branch, cache.nodes))
+    return Backlog(rank_line, partial(rank_branch, cache))
 
 
 def rank_line(line: Line) -> SortKey:
@@ -32,7 +32,7 @@ def rank_ask(ask: Ask) -> SortKey:
     return claim, -ask.priority, *ask.order
 
 
-def rank_branch(nodes: NodeTable, branch: Branch) -> SortKey:
+def rank_branch(cache: Cache, branch: Branch) -> SortKey:
     """Also notes on the branch the priority and age of what it would offer next."""
     queue, first = branch.queue, branch.entries.first
     assert first is not None
@@ -40,12 +40,16 @@ def rank_branch(nodes: NodeTable, branch: Branch) -> SortKey:
         priority, age = first.head.priority, first.head.order
     else:
         priority, age = first.priority, first.age
-    properties = queue.spec.properties
+    properties, shares = queue.spec.properties, cache.apps.shares
+    if branch.user and (standing := branch.user.standing):
+        branch.priority, branch.age, used = priority, age, shares.level(standing, cache.now)
+        return (-priority, used, *age) if properties.sort_by_priority else (used, -priority, *age)
     priority = properties.priority_offset + (0 if properties.priority_fence else priority)
     if not -_INT32 <= priority < _INT32:
         priority = -_INT32 if priority < 0 else _INT32 - 1
     branch.priority, branch.age = priority, age
-    served, used = not is_under_guarantee(queue), share(nodes, queue)
+    served, standing = not is_under_guarantee(queue), queue.meter.standing
+    used = shares.level(standing, cache.now) if served and standing else share(cache.nodes, queue)
     if queue.parent is None or queue.parent.spec.properties.sort_by_priority:
         return -priority, served, used, *age
     return served, used, -priority, *age

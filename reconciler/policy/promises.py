@@ -20,7 +20,8 @@ def starts_by(reservation: Reservation | None) -> float | None:
 def costs_no_one(state: LeaderState, reservation: Reservation) -> bool:
     """Whether it can be made firm for the sake of a promise, with no queue's turn lost by that."""
     leaf = reservation.ask.app.account.queue
-    alone = len(state.backlog.lines_in) == 1 and not leaf.spec.properties.fair
+    takes_turns = leaf.spec.properties.fair or leaf.spec.properties.half_life
+    alone = len(state.backlog.lines_in) == 1 and not takes_turns
     return alone and why_not(state, reservation, state.cache.now) is None
 
 
@@ -36,6 +37,9 @@ def why_not(state: LeaderState, reservation: Reservation, now: float) -> str | N
         or any(each is not ask for each in state.backlog.incomplete)
     ):
         return "other work goes ahead of it"
+    held, foremost = state.reservations.get(ask.owner), state.backlog.foremost_turn
+    if foremost and ask.app.account.turn > foremost and not (held and held.promised):
+        return "a queue or user that has used less may go ahead of it"
     if ask.lead.created + ask.handicap > now:
         return "smaller work may still go ahead of it"
     if any(meter.limit.max_applications for meter in ask.app.account.meters):

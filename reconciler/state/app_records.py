@@ -13,10 +13,11 @@ from typing import NamedTuple
 from reconciler.model.job import Job
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate
+from reconciler.state.applications import REJECTED as REJECTED
 from reconciler.state.applications import Application
+from reconciler.state.applications import is_refused as is_refused
 from reconciler.state.names import Workload, workload_of
 
-REJECTED = "ApplicationRejected"
 TIMED_OUT = "ResourceReservationTimeout"
 
 
@@ -147,8 +148,7 @@ class AppRecord:
 
     @property
     def _is_refused(self) -> bool:
-        # A new config can change the application's refusal while no pod changes.
-        return self.app.refusal is not None or self.refused == self.pending
+        return self.app.turned_away or self.refused == self.pending
 
     def is_from_earlier(self, pod: Pod) -> bool:
         return not pod.live and pod.created < self.submitted and not _related(pod, self.founder)
@@ -219,12 +219,6 @@ def replay(whole: AppRecord, pods: list[Pod]) -> AppRecord:
         if not pod.live:
             record.note_end(pod, None)
     return record
-
-
-def is_refused(pod: Pod) -> bool:
-    """A rejected pod that would be replaced without end is not failed, but left pending."""
-    condition = pod.ours.condition
-    return condition is not None and condition.reason == REJECTED
 
 
 def _after_deletion(job: Job | None, at: float | None) -> State:

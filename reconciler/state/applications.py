@@ -22,8 +22,12 @@ from reconciler.model.config.user import NOBODY, User, UserInfoError, parse_user
 from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, accumulate
+from reconciler.state.names import Workload, workload_of
 from reconciler.state.queues import Account, QueueTree
+from reconciler.state.shares import Shares
 
+REJECTED = "ApplicationRejected"
+_GATED = "Scheduling is blocked due to non-empty scheduling gates"
 _UNIQUE_SUFFIX = "-uniqueautogen"
 
 
@@ -54,6 +58,9 @@ class Application:
     recorded: dict[str, Pod] = field(default_factory=dict)  # running, with a recorded queue
     founder: _Arrival | None = None  # the oldest pod that it has been seen to have
     by_age: list[_Arrival] = field(default_factory=list)  # a lazy heap
+    turned_away: bool = False  # no open queue takes it, and none did before
+    holds: dict[Workload | None, set[str]] = field(default_factory=dict)  # held pods, by job
+    hold_news: tuple[Workload | None, ...] = ()  # the job that was last held or released
 
     @property
     def name(self) -> str:
@@ -69,6 +76,21 @@ class Application:
             heapq.heappop(self.by_age)
         return None
 
+    def job_of(self, pod: Pod) -> Workload | None:
+        """Tells apart the jobs among pods with no id."""
+        return workload_of(pod) if self.implicit else None
+
+    def note_hold(self, old: Pod | None, new: Pod | None) -> None:
+        jobs = {self.job_of(pod) for pod in (old, new) if pod and pod.ours.held and pod.pending}
+        before = jobs & self.holds.keys()
+        if old and (held := self.holds.get(job := self.job_of(old))):
+            held.discard(old.uid)
+            if not held:
+                del self.holds[job]
+        if new and new.ours.held and new.pending:
+            self.holds.setdefault(self.job_of(new), set()).add(new.uid)
+        self.hold_news = tuple(before ^ (jobs & self.holds.keys()))
+
     def charge(self, requests: Resources, sign: int) -> None:
         was_running = bool(self.usage)
         accumulate(self.usage, requests, sign)
@@ -77,10 +99,14 @@ class Application:
 
 class Applications:
     def __init__(self, partition: Partition) -> None:
-        self.tree = QueueTree(partition)
+        self.shares = Shares()
+        self.tree = QueueTree(partition, self.shares)
         self.unique_ids = False
         self.namespace_quotas: dict[str, NamespaceQuota] = {}
         self.of_pod: dict[str, Application] = {}
+        self.topped: dict[str, float] = {}  # pods that were moved to the front, and when
+        # The UIDs of the pods that an earlier config or process had accepted, and of their owners.
+        self._accepted: set[str] = set()
         self._by_key: dict[AppKey, Application] = {}
         self._place = lru_cache(maxsize=4096)(self._place_afresh)
 
@@ -107,10 +133,27 @@ class Applications:
         misplaced = placed.warning if isinstance(placed, Placed) else None
         return [each for each in (pod.ours.conflict, misplaced, *pod.ours.unheeded) if each]
 
+    def was_accepted(self, pod: Pod) -> bool:
+        """Before the config last changed. That goes for a job's later pods, not for a service's."""
+        return pod.uid in self._accepted or (
+            pod.owner is not None and pod.owner.uid in self._accepted and not pod.restarts_always
+        )
+
+    def rejection(self, app: Application, pod: Pod) -> str | None:
+        """Why no queue takes a waiting pod, unless its job was taken before."""
+        closed = app.account.queue.spec.properties.closed_by
+        cause = app.refusal or (closed and f"queue {closed} is closed, and takes no new work")
+        if not cause or self.was_accepted(pod):
+            return None
+        first = None if app.implicit else app.originator
+        return None if first and (first.node or self.was_accepted(first)) else cause
+
     def file(self, pod: Pod) -> Application:
         """Enter a pod, or a new version of it. The caller tidies the application it has left."""
         key, implicit = self._identify(pod)
         app = self.of_pod.get(pod.uid)
+        if app is None and _shows_acceptance(pod):
+            self._accept(pod)
         if app is not None and (app.key != key or pod.is_placeholder == (pod.uid in app.pods)):
             self.unfile(pod.uid)
         app = self._by_key.get(key)
@@ -128,6 +171,8 @@ class Applications:
                     app.by_age = sorted(map(_arrival, app.pods.values()))
                 heapq.heappush(app.by_age, arrival := _arrival(pod))
                 app.founder = min(app.founder or arrival, arrival)
+            if app.holds or pod.ours.held:
+                app.note_hold(app.pods.get(pod.uid), pod)
             app.pods[pod.uid] = pod
         if pod.ours.recorded_queue and not pod.terminal:
             app.recorded[pod.uid] = pod
@@ -137,6 +182,8 @@ class Applications:
 
     def unfile(self, uid: str) -> None:
         app = self.of_pod.pop(uid)
+        if app.holds:
+            app.note_hold(app.pods.get(uid), None)
         for pods in (app.pods, app.placeholders, app.recorded):
             pods.pop(uid, None)
 
@@ -165,6 +212,7 @@ class Applications:
             app.user_info = pod.ours.user_info
             if rebuilding or (_path(placed), user_of(pod)) != (old.queue.path, old.user):
                 app.account = self._open_account(pod, placed)
+            app.turned_away = self.rejection(app, pod) is not None
         if app.account is not old:
             app.account.charge(app.usage, 1, bool(app.usage))
             if not rebuilding:
@@ -173,13 +221,27 @@ class Applications:
         return app.account is not old or app.refusal != earlier_refusal
 
     def rebuild(self, partition: Partition) -> None:
-        self.tree = QueueTree(partition)
+        taken = [
+            pod
+            for app in self
+            for pod in app.pods.values()
+            if pod.node or (pod.live and not is_refused(pod) and not self.rejection(app, pod))
+        ]
+        self._accepted = set()
+        for pod in taken:
+            self._accept(pod)
+        self.tree = QueueTree(partition, self.shares)
         self.forget_placements()
         for app in self:
             self.settle(app, rebuilding=True)
 
     def forget_placements(self) -> None:
         self._place.cache_clear()
+
+    def _accept(self, pod: Pod) -> None:
+        self._accepted.add(pod.uid)
+        if pod.owner:
+            self._accepted.add(pod.owner.uid)
 
     def _identify(self, pod: Pod) -> tuple[AppKey, bool]:
         namespace, given = pod.namespace, pod.ours.app_id
@@ -218,6 +280,20 @@ class Applications:
     def _open_account(self, pod: Pod, placed: Placed | Unplaced) -> Account:
         quota = self.namespace_quotas.get(pod.namespace)
         return self.tree.open_account(_path(placed), user_of(pod), pod.namespace, quota)
+
+
+def is_refused(pod: Pod) -> bool:
+    """A rejected pod that would be replaced without end is not failed, but left pending."""
+    condition = pod.ours.condition
+    return condition is not None and condition.reason == REJECTED
+
+
+def _shows_acceptance(pod: Pod) -> bool:
+    """To a process that sees it for the first time. The API server itself tells of gates."""
+    condition = pod.ours.condition
+    if condition is None or not pod.live:
+        return pod.ours.recorded_queue is not None
+    return condition.reason != REJECTED and condition.message != _GATED
 
 
 def _arrival(pod: Pod) -> _Arrival:

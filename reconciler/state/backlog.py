@@ -4,6 +4,7 @@ An ask is one pod, or all the unseated slots of one gang. Asks that would get th
 share a line, and only a line's head is ever tried. A line that got no for an answer is parked
 until something changes that could help it. The other lines hang in their queues, and each queue
 keeps its lines and children sorted, so a pick walks one path and a grant re-sorts only that path.
+In a leaf that orders its users, each user is one more step on that path.
 """
 
 from bisect import bisect_left, insort
@@ -33,8 +34,9 @@ class Tier(IntEnum):
     BEGUN = 1  # a gang that has begun
     PREEMPTOR = 2
     REPLACEMENT = 3  # or a pod whose volume is being made; a victim must not undo its preemptor
-    RESERVED = 4
-    QUEUED = 5
+    TOP = 4  # an operator has moved it to the front
+    RESERVED = 5
+    QUEUED = 6
 
 
 class Need(NamedTuple):
@@ -65,6 +67,7 @@ class Ask:
     handicap: float = 0  # how much younger it counts for being large, in a responsive queue
     parent: str | None = None  # the UID of a running pod that may end only after this has run
     minds_one_slot: bool = False  # its gang's clock starts when one slot would fit
+    topped: float = 0  # when it was moved to the front
     line: "Line | None" = None
     wait: Wait | None = None  # None until it has been tried
     some_slot_fits: bool = False
@@ -84,9 +87,11 @@ class Ask:
 
     @property
     def rank(self) -> SortKey:
-        """The one total order of reservations. It is the same on every replica."""
+        """The one total order of reservations. A review of fair share may change it."""
         if self.tier < Tier.RESERVED:
-            return self.tier, self.app.submitted, *self.lead.age_order
+            return self.tier, -self.topped, self.app.submitted, *self.lead.age_order
+        if fair_turn := self.app.account.turn:
+            return self._turn[:2] + fair_turn + self._turn[2:]
         return self._turn
 
     @property
@@ -104,6 +109,7 @@ class Line:
     tier: Tier
     queue: Queue
     head: Ask  # the first of `asks`, and the last to have been that once there are none
+    user: Meter | None = None  # if its leaf orders users
     asks: list[Ask] = field(default_factory=list)  # by `order`
     untold: dict[Ask, None] = field(default_factory=dict)  # have not been given `wait`
     wait: Wait | None = None  # the last refusal, kept while the line is tried again
@@ -119,9 +125,10 @@ class Line:
 
 @dataclass(slots=True, eq=False)
 class Branch:
-    """The part of a queue that has something to try."""
+    """The part of a queue, or of one user's work in a leaf, that has something to try."""
 
     queue: Queue
+    user: Meter | None = None
     entries: Ranking["Line | Branch"] = field(default_factory=Ranking)
     shortest: Ranking[Line] = field(default_factory=Ranking)  # its lines that have a duration
     priority: int = 0
@@ -142,15 +149,17 @@ class Backlog:
         self.parked: Signal[[Line]] = Signal()
         self.unparked: Signal[[Line]] = Signal()
         self.told: Signal[[Ask]] = Signal()  # its `wait` or `some_slot_fits` changed
+        self.reordered: Signal[[bool]] = Signal()  # ranks are new; and whether their order is
+        self.foremost_turn: SortKey | None = None  # of the accounts that waited then
         self._outdated: set[Owner] = set()
         self._rank_line = rank_line
         self._rank_branch = rank_branch
         self._lines: dict[Hashable, Line] = {}
         self._ahead: Ranking[Line] = Ranking()
-        self._branches: dict[Queue, Branch] = {}
+        self._branches: dict[Queue | Meter, Branch] = {}
         self._fair_lines: dict[Application, dict[Line, None]] = {}
         self._stale_lines: dict[Line, None] = {}
-        self._stale_queues: dict[Queue, None] = {}
+        self._stale_branches: dict[Queue | Meter, None] = {}
 
     def lines(self) -> Iterator[Line]:
         return iter(self._lines.values())
@@ -191,7 +200,7 @@ class Backlog:
         )
         line = self._lines.get(key)
         if line is None:
-            line = self._lines[key] = Line(key, ask.tier, account.queue, ask)
+            line = self._lines[key] = Line(key, ask.tier, account.queue, ask, account.user_meter)
             accumulate(self.lines_in, {line.queue: 1})
             accumulate(self.priorities, {ask.priority: 1})
             if fair:
@@ -254,9 +263,17 @@ class Backlog:
         while queue is not None and queue not in self._branches:
             queue = queue.parent
         if queue is not None:
-            self._stale_queues[queue] = None
+            self._stale_branches[queue] = None
+        if (user := app.account.user_meter) in self._branches:
+            self._stale_branches[user] = None
         if app in self._fair_lines:
             self._stale_lines.update(self._fair_lines[app])
+
+    def reorder(self, foremost_turn: SortKey | None, changed: bool) -> None:
+        """Accounts have new turns."""
+        self.foremost_turn = foremost_turn
+        self._stale_lines.update(dict.fromkeys(self._ahead))
+        self.reordered.emit(changed)
 
     def pick(self, root: Queue, is_behind_a_holder: Callable[[Ask], bool]) -> Line | None:
         """The line to try next. What follows a holder in its leaf is tried shortest first."""
@@ -267,8 +284,10 @@ class Backlog:
         if (first := self._ahead.first) is not None and not (
             queued and _overtakes(queued.head, first.head)
         ):
-            beside = (own := self._branches.get(first.queue)) and own.entries.first
-            if isinstance(beside, Line) and _overtakes(beside.head, first.head):
+            beside: Line | Branch | None = self._branches.get(first.queue)
+            while isinstance(beside, Branch):
+                beside = beside.entries.first
+            if beside and _overtakes(beside.head, first.head):
                 return beside
             return first
         short = leaf.shortest.first if queued else None
@@ -280,49 +299,53 @@ class Backlog:
         for line in self._stale_lines:
             rank = self._rank_line(line) if line.asks and not line.is_set_aside else None
             if line.tier is Tier.QUEUED:
-                self._file(line, rank, line.queue)
+                self._file(line, rank, line.queue, line.user)
                 self._file_by_duration(line, rank)
             elif rank is None:
                 self._ahead.discard(line)
             else:
                 self._ahead.put(line, rank)
         self._stale_lines.clear()
-        while self._stale_queues:
-            queue, _ = self._stale_queues.popitem()
-            branch = self._branches.get(queue)
+        while self._stale_branches:
+            key, _ = self._stale_branches.popitem()
+            branch = self._branches.get(key)
             if branch is None:
                 continue
             empty = branch.entries.first is None
             if empty:
-                del self._branches[queue]
-            if queue.parent is not None:
-                self._file(branch, None if empty else self._rank_branch(branch), queue.parent)
+                del self._branches[key]
+            if above := branch.queue if branch.user else branch.queue.parent:
+                self._file(branch, None if empty else self._rank_branch(branch), above)
 
     def _file_by_duration(self, line: Line, rank: SortKey | None) -> None:
         ask = line.head
         if (seconds := ask.duration.expected or ask.duration.limit) and (
-            branch := self._branches.get(line.queue)
+            branch := self._branches.get(line.user or line.queue)
         ):
             if rank is None or line.queue.spec.properties.fair:
                 branch.shortest.discard(line)
             else:
                 branch.shortest.put(line, (-ask.priority, seconds, *ask.order))
 
-    def _file(self, entry: Line | Branch, rank: SortKey | None, queue: Queue) -> None:
+    def _file(
+        self, entry: Line | Branch, rank: SortKey | None, queue: Queue, user: Meter | None = None
+    ) -> None:
         """With no rank, the entry has nothing to try."""
-        branch = self._branches.get(queue)
+        branch = self._branches.get(key := user or queue)
         if rank is not None:
-            branch = branch or self._branches.setdefault(queue, Branch(queue))
+            branch = branch or self._branches.setdefault(key, Branch(queue, user))
             branch.entries.put(entry, rank)
         elif branch is None or not branch.entries.discard(entry):
             return
-        self._stale_queues[queue] = None
+        self._stale_branches[key] = None
 
 
 def takes_turns(one: Ask, other: Ask) -> bool:
-    """In a responsive leaf a holder keeps its place only against work whose turn is later."""
-    leaf = one.app.account.queue
-    return leaf is other.app.account.queue and leaf.spec.properties.order == "responsive"
+    """In a responsive leaf, and where past usage decides, a holder keeps its place only against
+    work whose turn is later."""
+    mine, theirs = one.app.account, other.app.account
+    responsive = mine.queue is theirs.queue and mine.queue.spec.properties.order == "responsive"
+    return responsive or (bool(mine.standings) and mine.is_rival_of(theirs))
 
 
 def _overtakes(queued: Ask, ahead: Ask) -> bool:

@@ -5,6 +5,7 @@ meters that one user's work in one queue counts against. The tree is a function 
 and the applications, and is built anew when either the config or a namespace's quota changes.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -17,6 +18,8 @@ from reconciler.model.config.placement import (
 from reconciler.model.config.tree import ROOT, Limit, Partition, QueueSpec
 from reconciler.model.config.user import User
 from reconciler.model.resources import Resources, accumulate
+from reconciler.state.ranking import SortKey
+from reconciler.state.shares import Shares, Standing
 
 
 @dataclass(slots=True, eq=False)
@@ -26,6 +29,7 @@ class Meter:
     used: dict[str, int] = field(default_factory=dict)
     applications: int = 0  # those that use anything
     accounts: int = 0
+    standing: Standing | None = None  # if its queue or user is ordered by past usage
 
     @property
     def limited(self) -> bool:
@@ -41,10 +45,20 @@ class Queue:
     accounts: dict[User, "Account"] = field(default_factory=dict)
     limit_meters: dict[tuple[str, str], Meter] = field(default_factory=dict)
     quota_namespace: str | None = None  # whose annotations size this dynamic queue
+    user_meters: dict[str, Meter] = field(default_factory=dict)  # in a leaf with a half-life
+    oldest_waiting: float = math.inf  # kept where fair share begins
 
     @property
     def path(self) -> str:
         return self.spec.path
+
+    @property
+    def begins_fair_share(self) -> bool:
+        """Its siblings reserve by age, so all of its work has to have one age towards them."""
+        above = self.parent
+        return bool(
+            self.spec.properties.half_life and above and not above.spec.properties.half_life
+        )
 
     def lineage(self) -> Iterator["Queue"]:
         queue: Queue | None = self
@@ -60,6 +74,27 @@ class Account:
     group: str | None
     meters: tuple[Meter, ...]
     holders: int = 0
+    user_meter: Meter | None = None  # if its leaf orders users. It is one of `meters`.
+    standings: tuple[Standing, ...] = ()  # from the root down
+    turn: SortKey = ()  # among reservations, as those stood at the last review
+
+    def note_turn(self) -> None:
+        turn: SortKey = ()
+        below = self.user_meter
+        for queue in self.queue.lineage() if self.standings else ():
+            if below and below.standing:
+                turn = below.standing.turn + turn
+                if queue.begins_fair_share:
+                    turn = queue.oldest_waiting, *turn
+            below = queue.meter
+        self.turn = turn
+
+    def is_rival_of(self, other: "Account") -> bool:
+        """Whether past usage decides between them."""
+        for mine, theirs in zip(self.standings, other.standings, strict=False):
+            if mine is not theirs:
+                return mine.among == theirs.among
+        return False
 
     @property
     def limited(self) -> bool:
@@ -80,8 +115,9 @@ class Account:
 
 
 class QueueTree:
-    def __init__(self, partition: Partition) -> None:
-        self.partition = partition
+    def __init__(self, partition: Partition, shares: Shares) -> None:
+        self.partition, self._shares = partition, shares
+        shares.detach_all()
         self.queues: dict[str, Queue] = {}
         for spec in partition.queues.values():
             self._add(spec)
@@ -95,7 +131,7 @@ class QueueTree:
             self._size_dynamic_leaf(queue, namespace, quota)
         account = queue.accounts.get(user)
         if account is None:
-            account = queue.accounts[user] = _account(queue, user)
+            account = queue.accounts[user] = _account(queue, user, self._shares)
         account.holders += 1
         return account
 
@@ -107,12 +143,15 @@ class QueueTree:
         del queue.accounts[account.user]
         for meter in account.meters:
             meter.accounts -= 1
+        if account.user_meter and not account.user_meter.accounts:
+            _detach(queue.user_meters.pop(account.user.name))
         for each in queue.lineage():
             for key in (("user", account.user.name), ("group", account.group or "")):
                 if key in each.limit_meters and not each.limit_meters[key].accounts:
                     del each.limit_meters[key]
         while queue.parent and queue.spec.dynamic and not (queue.accounts or queue.children):
             del self.queues[queue.path], queue.parent.children[queue.path]
+            _detach(queue.meter)
             queue = queue.parent
 
     def _size_dynamic_leaf(
@@ -139,10 +178,19 @@ class QueueTree:
         queue = self.queues[spec.path] = Queue(spec, parent, meter)
         if parent:
             parent.children[spec.path] = queue
+            if not parent.spec.leaf and (half_life := parent.spec.properties.half_life):
+                meter.standing = self._shares.attach(
+                    parent.path, spec.name, half_life, spec.properties.weight, meter.used
+                )
         return queue
 
 
-def _account(leaf: Queue, user: User) -> Account:
+def _detach(meter: Meter) -> None:
+    if meter.standing:
+        meter.standing.used = None
+
+
+def _account(leaf: Queue, user: User, shares: Shares) -> Account:
     group = charged_group((queue.spec for queue in leaf.lineage()), user.groups)
     meters = []
     for queue in leaf.lineage():
@@ -154,6 +202,15 @@ def _account(leaf: Queue, user: User) -> Account:
             if limit is not None:
                 fresh = Meter(f"{kind} {name} in queue {queue.path}", limit)
                 meters.append(queue.limit_meters.setdefault((kind, name), fresh))
+    own = None
+    if leaf.spec.leaf and (half_life := leaf.spec.properties.half_life):
+        fresh = Meter(f"user {user.name} in queue {leaf.path}", Limit())
+        own = leaf.user_meters.setdefault(user.name, fresh)
+        own.standing = shares.attach(leaf.path, user.name, half_life, 1, own.used)
+        meters.insert(0, own)
     for meter in meters:
         meter.accounts += 1
-    return Account(leaf, user, group, tuple(meters))
+    standings = tuple(meter.standing for meter in reversed(meters) if meter.standing)
+    account = Account(leaf, user, group, tuple(meters), user_meter=own, standings=standings)
+    account.note_turn()
+    return account

@@ -1,7 +1,7 @@
 """The first of a set of things whose ranks keep changing."""
 
 import heapq
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import count
 from typing import Generic, TypeVar
 
@@ -20,6 +20,9 @@ class Ranking(Generic[T]):
         self.first: T | None = None
         self._places: dict[T, tuple[SortKey, int, T]] = {}
         self._heap: list[tuple[SortKey, int, T]] = []  # outdated places too, but never on top
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._places)
 
     @property
     def least(self) -> SortKey:

@@ -4,7 +4,7 @@ It may run any number of times with the same result, and a restart is just anoth
 """
 
 from reconciler.controllers import filing
-from reconciler.controllers.placeholders import attempts, recovery, securing, vetting
+from reconciler.controllers.placeholders import attempts, pausing, recovery, securing, vetting
 from reconciler.controllers.placeholders.asking import ask_for_room
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.namespace_room import claim_namespace_room, namespace_room
@@ -47,9 +47,16 @@ def _sync(state: LeaderState, gang: Gang, peers: Peers, now: float) -> GangSync:
 
     ended = attempts.owes_nothing(state, gang, roster, now)
     sync.slots = owed_slots(state, gang, roster, ended, now)
+    if not doomed and (paused := pausing.cause_to_pause(sync)):
+        pausing.pause(sync, paused)
+        return sync
     needs = seat_gang(state, gang, sync.slots, inherited, now)
     room = namespace_room(sync)
+    stopped = gang.attempt if gang.attempt.clock is None else None
     wait = ask_for_room(sync, needs, room.no_members)
+    if gang.attempt.clock is not None and pausing.is_shut_out(sync):
+        gang.attempt = stopped or gang.attempt  # or each sync would start it and stop it
+        attempts.stop_clock(gang)
     securing.record_holds(
         state, gang, roster, room.no_placeholders or securing.why_no_placeholders(sync), now
     )

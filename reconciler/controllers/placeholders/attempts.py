@@ -24,7 +24,7 @@ from reconciler.state.leader import LeaderState
 
 _TRANSITIONS = {
     Phase.WAITING: {Phase.SECURING, Phase.STARTED},  # or another scheduler has started it
-    Phase.SECURING: {Phase.STARTED, Phase.RELEASED, Phase.FAILED},
+    Phase.SECURING: {Phase.STARTED, Phase.RELEASED, Phase.FAILED, Phase.WAITING},  # paused
     Phase.STARTED: {Phase.RELEASED, Phase.FAILED, Phase.SECURING, Phase.WAITING},  # redeclared
     Phase.RELEASED: set[Phase](),
     Phase.FAILED: set[Phase](),
@@ -82,6 +82,12 @@ def start_clock(gang: Gang, roster: Roster, now: float) -> None:
         # Placeholders that another scheduler placed have been on its clock since they were made.
         placed = [p.created for p in roster.placeholders if p.node and p.ours.attempt is None]
         revise(gang, clock=round(min([now, *placed]), 3), newest_pod=_newest(roster.pending))
+
+
+def stop_clock(gang: Gang) -> None:
+    """It starts afresh when the gang may go on."""
+    if not gang.attempt.phase.has_ended:
+        revise(gang, clock=None)
 
 
 def promise(gang: Gang, slots: list[Slots]) -> None:
@@ -175,7 +181,9 @@ def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
         and record.number == attempt.number
         and not pod.deleting
     ]
-    if not outdated and (attempt.clock, attempt.idle, attempt.short_since) == (None, None, None):
+    on_pods = recorded(gang, roster)
+    timed = (attempt.clock, attempt.idle, attempt.short_since, on_pods and on_pods.clock)
+    if not outdated and timed == (None,) * 4:
         return []
     # A pod that has waited since before the start would look like a member that was left
     # unbound, unless the record says that every promised slot was used.
@@ -188,7 +196,6 @@ def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
 
     standing = [p for p in roster.placeholders if p.live and p.uid not in gang.leaving]
     candidates = roster.live or standing
-    on_pods = recorded(gang, roster)
     if not candidates and (on_pods is None or essence(on_pods) != essence(attempt)):
         outlasting = (pod for pod in (*roster.ended, *roster.placeholders) if not pod.deleting)
         candidates = list(outlasting)[:1]

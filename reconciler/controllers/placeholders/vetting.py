@@ -45,8 +45,10 @@ def rejections(state: LeaderState, gang: Gang, roster: Roster, now: float) -> di
     faults = {pod: fault for pod in roster.pending if (fault := _fault(state, pod))}
     for pod, fault in faults.items():
         say(state, gang, pod, "TaskGroupsError", fault, now, warning=True)
-    if gang.app.refusal is not None:
-        return dict.fromkeys(roster.pending, gang.app.refusal)
+    if gang.app.turned_away and roster.pending:
+        cause = state.cache.apps.rejection(gang.app, roster.pending[0])
+        if cause is not None:
+            return dict.fromkeys(roster.pending, cause)
     if tuning.invalid_gangs == "warn":
         return {}
     if roster.running or not roster.joining:

@@ -1,0 +1,51 @@
+"""A gang that is held, or that a change of the config has left no way to start."""
+
+from reconciler.controllers import filing
+from reconciler.controllers.placeholders import attempts, securing
+from reconciler.controllers.placeholders.namespace_room import claim_namespace_room
+from reconciler.controllers.placeholders.sync import GangSync
+from reconciler.model.resources import Resources, scaled, total
+from reconciler.policy import holds
+from reconciler.state.reports import Wait
+
+
+def cause_to_pause(sync: GangSync) -> Wait | None:
+    """A gang that has started is finished, or its members would hold their room for nothing."""
+    cache, gang, roster = sync.state.cache, sync.gang, sync.roster
+    lead = roster.lead or next(iter(roster.pending), None)
+    if lead is None or attempts.has_started(gang, roster):
+        return None
+    wait = holds.hold_on(cache, gang.app, lead)
+    if wait is None and cache.apps.was_accepted(lead):
+        wait = holds.outgrown(cache, gang.app, lead, owed_requests(sync))
+    is_starting = wait and any(seat.member and seat.sent for seat in gang.seats)
+    return None if is_starting else wait
+
+
+def pause(sync: GangSync, wait: Wait) -> None:
+    state, gang, roster = sync.state, sync.gang, sync.roster
+    for seat in list(gang.seats):
+        state.seats.release(seat)
+    state.backlog.withdraw(gang.app)
+    sync.slots, gang.in_line, gang.secured_since = [], None, None
+    gang.whole = gang.secured = False
+    attempts.stop_clock(gang)
+    attempts.revise(gang, holds=None, promised=gang.attempt.used)
+    for pod in roster.pending:
+        filing.hold_back(state, pod, wait)
+    sync.writes += securing.placeholder_writes(sync)
+    sync.writes += attempts.record_writes(gang, roster)
+    claim_namespace_room(sync)
+
+
+def is_shut_out(sync: GangSync) -> bool:
+    """Then its timeout does not end the attempt."""
+    state, lead, ask = sync.state, sync.roster.lead, sync.state.backlog.asks.get(sync.gang.app)
+    requests = ask.requests if ask else {}
+    return lead is not None and holds.is_shut_out(state.cache, sync.gang.app, lead, requests)
+
+
+def owed_requests(sync: GangSync) -> Resources:
+    members = (pod.shape.requests for each in sync.slots for pod in each.members)
+    vacant = (scaled(each.template.shape.requests, each.vacancies) for each in sync.slots)
+    return total((*members, *vacant))

@@ -1,0 +1,140 @@
+"""The accounts' ConfigMap. Each key of its binaryData is gzipped JSON.
+
+`state.json.gz` is a `State`, and `DAY.json.gz`, for a day in UTC, is a list of `Row`.
+"""
+
+import base64
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Mapping
+from datetime import UTC, date, datetime
+from typing import Annotated, NamedTuple, TypeVar
+
+import msgspec
+
+MAX_DAYS = 92
+MAX_NAMED = 1000  # pairs of queue and user in a day
+MAX_QUEUES = 4000  # in a day, for the users past those
+MAX_BYTES = 900 << 10
+MAX_PART_BYTES = 300 << 10  # of one key
+OTHERS = "(others)"
+DAY_SECONDS = 86_400
+STATE_KEY = "state.json.gz"
+_SUFFIX = ".json.gz"
+_MAX_UNPACKED_BYTES = 16 << 20
+
+T = TypeVar("T")
+Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
+
+
+class Payer(NamedTuple):
+    queue: str
+    user: str
+
+
+Totals = dict[Payer, dict[str, float]]  # amounts times seconds, by resource and by RESOURCE@MODEL
+Row = tuple[str, str, dict[str, Amount]]
+
+
+class Remembered(msgspec.Struct, rename="camel"):
+    """The past usage of one queue's children or users."""
+
+    half_life: Annotated[float, msgspec.Meta(ge=1)]
+    usage: dict[str, Amount]
+
+
+class State(msgspec.Struct, rename="camel"):
+    through: Annotated[float, msgspec.Meta(ge=0, le=2**36)]  # all before this time is counted
+    typical_run: Amount = 60.0
+    shares: dict[str, Remembered] = {}
+
+
+def day_of(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).date().isoformat()
+
+
+def key_of(day: str) -> str:
+    return day + _SUFFIX
+
+
+def day_in(key: str) -> str:
+    """Raises ValueError."""
+    return date.fromisoformat(key.removesuffix(_SUFFIX)).isoformat()
+
+
+def pack(value: object) -> str:
+    return base64.b64encode(gzip.compress(msgspec.json.encode(value), 4, mtime=0)).decode()
+
+
+def pack_within(make: Callable[[float], object]) -> str:
+    """`make` is told which part of its usual bounds to keep to. Only long names lower that."""
+    part = 1.0
+    while size_of(text := pack(make(part))) > MAX_PART_BYTES:
+        part /= 2
+    return text
+
+
+def size_of(packed: str) -> int:
+    return len(packed) * 3 // 4
+
+
+def unpack(text: str, kind: type[T]) -> T:
+    """Raises ValueError."""
+    try:
+        with gzip.open(io.BytesIO(base64.b64decode(text))) as file:
+            return msgspec.json.decode(file.read(_MAX_UNPACKED_BYTES), type=kind)
+    except (OSError, EOFError, zlib.error, msgspec.DecodeError) as error:
+        raise ValueError(str(error)) from error
+
+
+def unpack_day(text: str) -> Totals:
+    totals: Totals = {}
+    for queue, user, seconds in unpack(text, list[Row]):
+        add(totals, Payer(queue, user), seconds)
+    return totals
+
+
+def pack_day(totals: Totals, is_accelerator: Callable[[str], bool]) -> str:
+    def size(row: tuple[Payer, dict[str, float]]) -> tuple[float, float]:
+        scarce = sum(n for name, n in row[1].items() if "@" not in name and is_accelerator(name))
+        return scarce, row[1].get("cpu", 0)
+
+    def largest(rows: Totals, most: int) -> set[Payer]:
+        return set(rows if len(rows) <= most else dict(sorted(rows.items(), key=size)[::-1][:most]))
+
+    def rows(part: float) -> list[Row]:
+        named = {payer: each for payer, each in totals.items() if payer.user != OTHERS}
+        kept = {payer: named[payer] for payer in largest(named, int(MAX_NAMED * part))}
+        by_queue: Totals = {}
+        for payer in totals.keys() - kept.keys():
+            add(by_queue, Payer(payer.queue, OTHERS), totals[payer])
+        queues = largest(by_queue, int(MAX_QUEUES * part))
+        for payer, seconds in by_queue.items():
+            add(kept, payer if payer in queues else Payer(OTHERS, OTHERS), seconds)
+        return [
+            (*payer, {name: round(amount, 3) for name, amount in kept[payer].items()})
+            for payer in sorted(kept)
+        ]
+
+    return pack_within(rows)
+
+
+def add(totals: Totals, payer: Payer, amounts: Mapping[str, float], times: float = 1) -> None:
+    row = totals.setdefault(payer, {})
+    for name, amount in amounts.items():
+        row[name] = row.get(name, 0) + amount * times
+
+
+def by_model(seconds: Mapping[str, float]) -> dict[str, dict[str, float]]:
+    """Parts that do not overlap. What is of no model is under the empty name."""
+    parts: dict[str, dict[str, float]] = {}
+    rest = {name: amount for name, amount in seconds.items() if "@" not in name}
+    for name, amount in seconds.items():
+        resource, _, model = name.partition("@")
+        if model:
+            parts.setdefault(model, {})[resource] = amount
+            rest[resource] = rest.get(resource, 0) - amount
+    # What rounding leaves of a resource that was all of some model is nothing.
+    rest = {name: n for name, n in rest.items() if n > 0.01 + 1e-9 * seconds.get(name, 0)}
+    return ({"": rest} if rest else {}) | parts

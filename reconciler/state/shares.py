@@ -1,0 +1,168 @@
+"""Past usage, by which a queue with a half-life orders its children or, in a leaf, its users.
+
+Usage is a part of the cluster, averaged over the past with weights that halve in each half-life.
+It moves from its last value towards the part in use now, so it is a closed function of time that
+is touched only when that part changes.
+"""
+
+import heapq
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reconciler.model.accounts import Remembered, State
+from reconciler.model.resources import Resources
+
+MAX_REMEMBERED = 20_000  # queues and users; those that have used least are forgotten
+_NEGLIGIBLE = 1e-9
+_RUNS_REMEMBERED = 100
+
+
+@dataclass(slots=True, eq=False)
+class Standing:
+    """Of one child queue or user."""
+
+    among: str  # the path of the queue that orders it
+    name: str
+    slot: int
+    half_life: float = 1.0
+    weight: float = 1.0
+    used: Resources | None = None  # its meter's, while it has one
+    usage: float = 0.0
+    rate: float = 0.0  # the part of the cluster in use
+    at: float = 0.0  # when `usage` was true
+    turn: tuple[float, float] = (1, 0.0)  # at the last review: past its guarantee, and its claim
+
+    def usage_at(self, time: float) -> float:
+        kept: float = 2 ** (min(self.at - time, 0) / self.half_life)
+        return self.rate + (self.usage - self.rate) * kept
+
+
+class Shares:
+    """It outlives the queue tree. Only the leader keeps it up to date."""
+
+    def __init__(self) -> None:
+        self.typical_run = 60.0  # seconds, weighted by size
+        self._run_weight = 0.0
+        self._standings: dict[tuple[str, str], Standing] = {}
+        self._free_slots: list[int] = []
+        self._table = np.zeros((16, 4))  # by slot: usage, rate, time, and the claim in `turn`
+
+    def __len__(self) -> int:
+        return len(self._standings)
+
+    def __iter__(self) -> Iterator[Standing]:
+        return iter(self._standings.values())
+
+    def attach(
+        self, among: str, name: str, half_life: float, weight: float, used: Resources
+    ) -> Standing:
+        standing = self._standing(among, name)
+        standing.half_life, standing.weight, standing.used = half_life, weight, used
+        return standing
+
+    def detach_all(self) -> None:
+        for each in self:
+            each.used = None
+
+    def follow(self, standing: Standing, cluster: Resources, now: float) -> None:
+        """What it uses may have changed."""
+        rate = part_of(cluster, standing.used or {})
+        if rate != standing.rate:
+            self._set(standing, standing.usage_at(now), rate, now)
+
+    def resume(self, cluster: Resources, now: float) -> None:
+        """For a new leader. What runs now is taken to have run since usage was last known."""
+        for each in self:
+            self._set(each, each.usage, part_of(cluster, each.used or {}), each.at or now)
+
+    def note_run(self, part: float, seconds: float) -> None:
+        self._run_weight = self._run_weight * (1 - 1 / _RUNS_REMEMBERED) + part
+        if part:
+            self.typical_run += (seconds - self.typical_run) * part / self._run_weight
+
+    def horizon(self, half_life: float, now: float) -> float:
+        """The time for which usage is compared: what is started now cannot be taken back before."""
+        return now + min(self.typical_run, half_life)
+
+    def claim(self, standing: Standing, now: float) -> float:
+        """The least goes first."""
+        return standing.usage_at(self.horizon(standing.half_life, now)) / standing.weight
+
+    def level(self, standing: Standing, now: float) -> float:
+        """The claim on a scale without decay, so that one worked out earlier still compares."""
+        time = self.horizon(standing.half_life, now) if standing.rate else standing.at
+        usage = standing.usage_at(time) / standing.weight
+        return math.log2(usage) + time / standing.half_life if usage > 0 else -math.inf
+
+    def claims(self, slots: NDArray[np.intp], half_life: float, now: float) -> NDArray[np.float64]:
+        """Of a leaf's users."""
+        usage, rate, at = self._table[slots, :3].T
+        kept = np.exp2(np.minimum(at - self.horizon(half_life, now), 0) / half_life)
+        claims: NDArray[np.float64] = rate + (usage - rate) * kept
+        return claims
+
+    def review(self, now: float) -> None:
+        """Give each its turn, as if none had a guarantee."""
+        for each in self:
+            each.turn = 1, self.claim(each, now)
+        self._table[[each.slot for each in self], 3] = [each.turn[1] for each in self]
+
+    @property
+    def reviewed(self) -> NDArray[np.float64]:
+        """The claims at the last review, by slot."""
+        return self._table[:, 3]
+
+    def state(self, now: float, most: int = MAX_REMEMBERED) -> State:
+        found: dict[str, Remembered] = {}
+        pairs = [(usage, each) for each in self if (usage := each.usage_at(now)) > _NEGLIGIBLE]
+        if len(pairs) > most:
+            pairs = heapq.nlargest(most, pairs, key=lambda pair: pair[0])
+        for usage, each in pairs:
+            if each.among not in found:
+                found[each.among] = Remembered(each.half_life, {})
+            found[each.among].usage[each.name] = float(f"{usage:.6g}")
+        return State(now, round(self.typical_run, 3), found)
+
+    def restore(self, state: State) -> None:
+        self.typical_run, self._run_weight = state.typical_run, 0
+        for each in self:
+            self._set(each, 0.0, 0.0, state.through)
+        for among, remembered in state.shares.items():
+            for name, usage in remembered.usage.items():
+                standing = self._standing(among, name)
+                if standing.used is None:
+                    standing.half_life = remembered.half_life
+                self._set(standing, usage, 0.0, state.through)
+        self.keep_only(state.shares)
+
+    def keep_only(self, remembered: Mapping[str, Remembered]) -> None:
+        """And those that have a meter."""
+        for each in [each for each in self if each.used is None]:
+            if each.among not in remembered or each.name not in remembered[each.among].usage:
+                self._free_slots.append(self._standings.pop((each.among, each.name)).slot)
+
+    def _standing(self, among: str, name: str) -> Standing:
+        if (standing := self._standings.get((among, name))) is None:
+            slot = self._free_slots.pop() if self._free_slots else len(self)
+            if slot == len(self._table):
+                self._table = np.concatenate((self._table, self._table))
+            standing = self._standings[among, name] = Standing(among, name, slot)
+            self._table[slot] = 0
+        return standing
+
+    def _set(self, standing: Standing, usage: float, rate: float, at: float) -> None:
+        standing.usage, standing.rate, standing.at = usage, rate, at
+        self._table[standing.slot, :3] = usage, rate, at
+
+
+def part_of(cluster: Resources, amounts: Resources) -> float:
+    """The largest part of any one resource. The cluster's size names no models."""
+    most = 0.0
+    for name, amount in amounts.items():
+        if (size := cluster.get(name)) and amount > most * size:
+            most = amount / size
+    return most
