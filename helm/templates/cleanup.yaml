@@ -29,7 +29,10 @@ rules:
     verbs: [get, delete]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [{{ $scheduler }}-last-good-config, {{ $scheduler }}-run-times]
+    resourceNames:
+      {{- range list "last-good-config" "run-times" "accounts" "top" }}
+      - {{ $scheduler }}-{{ . }}
+      {{- end }}
     verbs: [get, delete]
 {{- include "reconciler.bindings" (list . "-cleanup") }}
 ---

@@ -37,6 +37,10 @@ class RunTimeKeeper(Controller[str]):
             with suppress(ValidationError):  # guesses are then learned afresh
                 self._cache.run_times.restore(RunTimeHistory.model_validate_json(text or "{}"))
 
+    def drop(self, name: str) -> None:
+        if name == self._store_name:
+            self._exists = False
+
     def reconcile(self, key: str, now: float) -> Sequence[Request]:
         self._not_before = now + _APART_SECONDS
         meta = {"name": key, "labels": {keys.INSTANCE: self._cache.tuning.scheduler_name}}

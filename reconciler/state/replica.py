@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from reconciler.model.config.findings import Finding
+from reconciler.state.accounts import Accounts
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
 
@@ -34,3 +35,4 @@ class Replica:
     observe: Callable[[str, float], None] = lambda name, seconds: None  # timings, for metrics
     lease_holder: Callable[[], str | None] = lambda: None  # an identity, as last seen
     tally: Counter[str] = field(default_factory=Counter)  # what it has done, over all its terms
+    accounts: Accounts = field(default_factory=Accounts)  # of the present cache

@@ -10,11 +10,12 @@ from reconciler.web import insight
 from reconciler.web.access import require_token
 from reconciler.web.command_routes import command_routes
 from reconciler.web.dashboard.routes import dashboard_routes
-from reconciler.web.forwarding import REPLICA_HEADER, SESSION, new_session
+from reconciler.web.forwarding import REPLICA_HEADER, SESSION, from_the_leader, new_session
 from reconciler.web.metrics import Metrics
 from reconciler.web.probes import probe_routes
 from reconciler.web.replies import errors_as_json
 from reconciler.web.site import SITE, Site
+from reconciler.web.usage import usage
 from reconciler.web.yunikorn import config
 from reconciler.web.yunikorn.routes import yunikorn_routes
 
@@ -33,7 +34,9 @@ def web_app(site: Site, metrics: Metrics, reviews: Api) -> web.Application:
     app.router.add_get("/metrics", metrics.serve)
     app.router.add_get("/ws/v1/metrics", metrics.serve)
     app.router.add_post("/ws/v1/validate-conf", config.validator())
-    for path, handler in (yunikorn_routes() | insight.insight_routes() | command_routes()).items():
+    routes = yunikorn_routes() | insight.insight_routes() | command_routes()
+    routes["/ws/v1/reconciler/usage"] = from_the_leader(usage, only=True)
+    for path, handler in routes.items():
         app.router.add_get(path, _once_ready(handler), allow_head=False)
     return app
 

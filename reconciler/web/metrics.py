@@ -16,9 +16,12 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from reconciler.model.accounts import by_model
 from reconciler.model.resources import total
+from reconciler.policy.fair_share import describe_children
 from reconciler.policy.order import cluster_size
 from reconciler.policy.reservations import room_kept
+from reconciler.state.accounts import Accounts
 from reconciler.state.leader import LeaderState
 from reconciler.web.families import Timings, counter, gauge
 from reconciler.web.replies import compress_if_accepted
@@ -100,6 +103,7 @@ _COUNTERS = {
     "volume timeouts": "Times that room was given up because a volume was late.",
     "volume refusals": "Times that a volume was refused on the chosen node.",
     "events dropped": "Events that could not be written.",
+    "account faults": "Times that the accounts' ConfigMap was damaged, deleted or not written.",
     "faults": "Objects or work set aside because of a bug. The log has the traceback.",
 }
 _COMMON_REASONS = ("Unschedulable", "OverQuota", "WaitingForGang")
@@ -146,6 +150,7 @@ class Metrics:
         yield from self._process.collect()
         yield from self._of_this_replica()
         yield from _tallies(site.replica.tally)
+        yield _usage(site.replica.accounts)
         yield from yunikorn.counters(site)
         if (leading := site.replica.leading) is not None:
             yield from _of_the_leader(leading)
@@ -191,7 +196,35 @@ def _tallies(tally: Counter[str]) -> Iterator[Metric]:
         yield counter(f"reconciler_{name.replace(' ', '_')}", text, [], {(): tally[name]})
 
 
+def _usage(accounts: Accounts) -> Metric:
+    values = {
+        (*payer, resource, model): amount / 1000 if resource == "cpu" else amount
+        for payer, seconds in accounts.counted.items()
+        for model, part in by_model(seconds).items()
+        for resource, amount in part.items()
+        if resource != "pods"
+    }
+    text = "Amounts that bound pods have asked for, times seconds. CPU is in cores."
+    labels = ["queue", "user", "resource", "model"]
+    return counter("reconciler_usage_resource_seconds", text, labels, values)
+
+
 def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
+    cache = leading.cache
+    standings = {
+        f"{path}.{name}": standing
+        for path, queue in cache.apps.tree.queues.items()
+        for name, standing in describe_children(cache, queue).items()
+    }
+    for field, name, text in (
+        (
+            "share",
+            "reconciler_fair_share",
+            "A queue's part of its own and its siblings' past usage.",
+        ),
+        ("target", "reconciler_fair_share_target", "Its weight's part of its own and theirs."),
+    ):
+        yield gauge(name, text, ["queue"], {path: each[field] for path, each in standings.items()})
     pending = Counter(dict.fromkeys(_COMMON_REASONS, 0))
     pending.update(wait.reason for wait in leading.reports.waits.values())
     yield gauge("reconciler_pending_pods", "Waiting pods.", ["reason"], pending)
