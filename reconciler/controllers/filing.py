@@ -6,9 +6,11 @@ from reconciler.controllers.writes import PatchPod
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources
 from reconciler.policy import claims, durations, holds, obstacles
+from reconciler.policy.domains.layouts import lone_layout
 from reconciler.policy.fit import kind_of
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Duration, Need, Owner, Tier
+from reconciler.state.layout import Layout
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice, Wait
 
@@ -16,7 +18,12 @@ REJECTED = "ApplicationRejected"
 
 
 def line_up(
-    state: LeaderState, pod: Pod, app: Application, now: float, first: bool = False
+    state: LeaderState,
+    pod: Pod,
+    app: Application,
+    now: float,
+    first: bool = False,
+    layout: Layout | None = None,
 ) -> None:
     """Have a pod wait for room on its own, unless something else stops it."""
     if pod.uid in state.seats.of_pod:
@@ -42,6 +49,7 @@ def line_up(
         tier,
         kind_of(state.cache, pod),
     )
+    lay_out(ask, layout or lone_layout(pod))
     ask.parent = durations.parent_of(state.cache, app, pod)
     enter(state, ask, now)
 
@@ -68,6 +76,11 @@ def new_ask(
     ask = Ask(owner, app, lead, needs, requests, priority, tier, kind, order, duration, handicap)
     ask.topped = topped or 0
     return ask
+
+
+def lay_out(ask: Ask, layout: Layout | None) -> None:
+    if layout is not None:
+        ask.layout, ask.kind = layout, (ask.kind, layout)
 
 
 def enter(state: LeaderState, ask: Ask, now: float) -> Ask:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from reconciler.model.json import Json
 from reconciler.model.meta import parse_time
+from reconciler.model.wishes import NO_WISHES, Wishes, read_wishes
 
 
 class Job(NamedTuple):
@@ -12,6 +13,7 @@ class Job(NamedTuple):
     succeeded: int
     deadline: int | None  # activeDeadlineSeconds
     started: float | None
+    wishes: Wishes = NO_WISHES
 
     def seconds_left(self, now: float) -> int | None:
         if self.deadline is None:
@@ -34,7 +36,8 @@ def parse_job(job: Json) -> Job:
     elif succeeded:
         wanted = 0
     started = parse_time(status["startTime"]) if status.get("startTime") else None
-    return Job(wanted, completions, succeeded, spec.get("activeDeadlineSeconds"), started)
+    wishes = read_wishes(job["metadata"].get("annotations") or {})
+    return Job(wanted, completions, succeeded, spec.get("activeDeadlineSeconds"), started, wishes)
 
 
 def _count(indexes: str) -> int:

@@ -47,6 +47,7 @@ def parse_amount(resource: str, text: str) -> int:
 
 def format_amount(resource: str, amount: int) -> str:
     """The shortest usual quantity that reads back as exactly this amount."""
+    resource = resource.partition("@")[0]  # without its model
     if resource == "cpu":
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and ("memory" in resource or "storage" in resource or "hugepages-" in resource):

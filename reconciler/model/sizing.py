@@ -49,7 +49,8 @@ def task_groups(
         role, present = roles.get(name, Role(0)), by_role.get(name)
         like = present[-1] if present else _expected(role, pods[0])
         awaited = 0 if role.later else counts[name]
-        groups[name] = TaskGroup(name, counts[name], like.shape, like.labels, {}, awaited, True)
+        marks = like.annotations if isinstance(like, TaskGroup) else {}
+        groups[name] = TaskGroup(name, counts[name], like.shape, like.labels, marks, awaited, True)
     if not roles and (unfilled or demand.resources):
         base = groups.get(MEMBERS) or TaskGroup(MEMBERS, 0, pods[0].shape, {}, {}, 0, True)
         counted = [pod for name, each in by_role.items() for pod in each[: counts[name]]]

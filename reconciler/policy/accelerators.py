@@ -1,5 +1,6 @@
 """Keeping accelerators usable. Load alone would leave some beside no free CPU, and would take one
-from every node while pods wait that need all of a node's, or need that model."""
+from every node while pods wait that need all of a node's, or need that model, and would
+break every rack that a gang could have had whole."""
 
 from functools import partial
 from itertools import islice
@@ -9,10 +10,12 @@ import numpy as np
 from reconciler.model.node import NodeRules
 from reconciler.model.resources import Resources
 from reconciler.policy import node_rules
+from reconciler.policy.levels import domain_codes, levels
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Amounts, NodeTable, Scores
 
 _STRANDING = 2.0  # more than spoiling a node for a larger pod, which leaves it of use to small ones
+_BREAKING = 0.01  # less than any pod adds to a load, so it only chooses among equal nodes
 _MOST_RULES = 64  # the oldest, so that a decision's cost is bounded
 
 
@@ -33,7 +36,22 @@ def waste(cache: Cache, room: Amounts, requests: Resources) -> Scores | None:
     if not requests.keys().isdisjoint(shares.accelerators):
         for rules, wanted in islice(cache.accelerators_selected.items(), _MOST_RULES):
             cost += wanted * nodes.memo(("part", rules), partial(shares.part, nodes, rules))
+        if known := levels(cache):
+            free = room[list(shares.accelerators.values())].clip(0).sum(axis=0)
+            cost += _BREAKING * _wholeness(nodes, known, free, shares.count)
     return cost
+
+
+def _wholeness(nodes: NodeTable, labels: tuple[str, ...], free: Amounts, size: Amounts) -> Scores:
+    """From 0 to 1: how free the domains around each node are. The narrowest counts most."""
+    result = np.zeros(nodes.width)
+    for depth, label in enumerate(labels):
+        codes = domain_codes(nodes, (label,), labels[:depth])
+        sizes = nodes.memo(("domain sizes", label), partial(np.bincount, codes, size))
+        shares = np.bincount(codes, free) / np.maximum(sizes, 1)
+        shares[0] = 0  # a node in no domain breaks none
+        result = result / 16 + shares[codes] * (15 / 16)
+    return result
 
 
 class _Shares:
@@ -45,7 +63,7 @@ class _Shares:
             n: r for n, r in rows.items() if nodes.is_accelerator(n) and size[r].any()
         }
         count = size[list(self.accelerators.values())].sum(axis=0)
-        self._count = count
+        self.count = count
         self._of_accelerator = (count > 0) / np.maximum(count, 1)
         self._of_host = [
             (name, rows[name], 1 / np.maximum(size[rows[name]], 1))
@@ -56,7 +74,7 @@ class _Shares:
     def part(self, nodes: NodeTable, rules: NodeRules) -> Scores:
         """What part one accelerator is of those that the rules select, and 0 elsewhere."""
         selected = node_rules.selected(nodes, rules)
-        return selected / max(int(self._count.sum(where=selected)), 1)
+        return selected / max(int(self.count.sum(where=selected)), 1)
 
     def stranded(self, room: Amounts, taken: Resources) -> Scores:
         """By how much the free share of accelerators passes that of CPU or of memory."""

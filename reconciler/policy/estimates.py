@@ -6,7 +6,7 @@ free, and the ask takes the first gap that is long enough. Only the ask itself i
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice, takewhile
 from operator import attrgetter
 from typing import NamedTuple
@@ -14,8 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from reconciler.model.pod import Pod
+from reconciler.model.resources import split_model
 from reconciler.policy import fair_share, promises
 from reconciler.policy.forecast import SOMETIME, Basis, Forecast
+from reconciler.policy.models import variants
 from reconciler.policy.quota import APPLICATIONS, shortages
 from reconciler.policy.reservations import room_kept, usable_nodes
 from reconciler.state.backlog import Ask, Tier
@@ -40,6 +42,12 @@ class Estimate(NamedTuple):
 
 
 def estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
+    """On the model where it would start first."""
+    found = (_estimate(state, each, now) for each in variants(state.cache, ask))
+    return min(found, key=lambda each: each.expected_start or math.inf)
+
+
+def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
     nodes, held = state.cache.nodes, state.reservations.get(ask.owner)
     forecast, usable = Forecast(state, ask, now, Basis.GUESSES), usable_nodes(nodes, ask)
     has_room = forecast.has_room(state, ask, room_kept(nodes, ()))
@@ -94,17 +102,23 @@ def _ahead(state: LeaderState, ask: Ask, usable: Mask) -> Iterator[tuple[Ask, bo
     )
     runs, rivals = [], {}
     for line in heapq.nsmallest(4 * MAX_AHEAD, lines, key=attrgetter("head.rank")):
-        if (shapes := line.head.shapes) not in rivals:
-            rivals[shapes] = bool(usable_nodes(nodes, line.head)[usable].any())
-        if rivals[shapes] or not limited.isdisjoint(line.meters):
+        if (reach := _reach(line.head)) not in rivals:
+            rivals[reach] = bool(usable_nodes(nodes, line.head)[usable].any())
+        if rivals[reach] or not limited.isdisjoint(line.meters):
             runs.append(line.asks)
     if in_turns and ask.line:
-        rivals[ask.shapes] = True
-        runs += [ask.line.asks] if ask.line.head is ask else []
-        ahead = takewhile(lambda each: each is not ask, fair_share.in_rank(state.cache, runs))
+        rivals[_reach(ask.line.head)] = True
+        runs += [ask.line.asks] if ask.line.head.owner == ask.owner else []
+        in_rank = fair_share.in_rank(state.cache, runs)
+        ahead = takewhile(lambda each: each.owner != ask.owner, in_rank)
     else:
         ahead = takewhile(lambda each: each.rank < rank, heapq.merge(*runs, key=by_rank))
-    return ((each, rivals[each.shapes]) for each in ahead)
+    return ((each, rivals[_reach(each)]) for each in ahead)
+
+
+def _reach(ask: Ask) -> Hashable:
+    """Equal for asks that can use the same nodes."""
+    return frozenset(ask.shapes), ask.layout and ask.layout.bundles[:2]
 
 
 def _last_to_end(state: LeaderState, forecast: Forecast, rows: np.ndarray) -> list[Ending]:
@@ -124,7 +138,7 @@ class _Profile:
 
     def __init__(self, forecast: Forecast, ask: Ask, usable: Mask) -> None:
         nodes, self._ask = forecast.nodes, ask
-        self._parts = [(None, name) for name in ask.requests] + [
+        self._parts = [(None, name) for name in ask.requests if name in nodes.rows] + [
             (meter, name)
             for meter in ask.app.account.meters
             for name in meter.limit.resources
@@ -136,18 +150,18 @@ class _Profile:
         )
         free = []
         for meter, name in self._parts:
-            row = nodes.rows[name]
-            counted = forecast.charged_to(meter) if meter else usable[forecast.columns]
+            row = nodes.rows[split_model(name)[0]]
+            amounts = (
+                forecast.counted_by(meter, name)
+                if meter
+                else forecast.amounts[row] * usable[forecast.columns]
+            )
             now = (
                 meter.limit.resources[name] - meter.used.get(name, 0)
                 if meter
                 else nodes.free[row].sum(where=usable, dtype=float)
             )
-            free.append(
-                np.bincount(
-                    steps, np.append((forecast.amounts[row] * counted)[known], now)
-                ).cumsum()
-            )
+            free.append(np.bincount(steps, np.append(amounts[known], now)).cumsum())
         self._free = np.array(free)
 
     def start_after(self, ahead: Sequence[tuple[Ask, bool]], earliest: float) -> float:
@@ -164,8 +178,9 @@ class _Profile:
     def _need(self, ask: Ask, shares_nodes: bool) -> np.ndarray:
         meters = ask.app.account.meters
         counts = (meter in meters if meter else shares_nodes for meter, _ in self._parts)
+        # Work that can use the same nodes is taken to run on the same model.
         amounts = [
-            ask.requests.get(name, 0) * each
+            ask.requests.get(name, ask.requests.get(split_model(name)[0], 0) * shares_nodes) * each
             for (_, name), each in zip(self._parts, counts, strict=True)
         ]
         return np.array(amounts, float)[:, None]

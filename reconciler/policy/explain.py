@@ -14,13 +14,16 @@ from reconciler.model.meta import digest, format_time
 from reconciler.model.pod import Pod
 from reconciler.policy import fair_share, fit, obstacles, reservations, waits
 from reconciler.policy.estimates import Estimate, estimate
+from reconciler.policy.levels import spread
 from reconciler.policy.order import rank_ask
 from reconciler.policy.preemption.explain import why_not
 from reconciler.policy.quota import OVER_QUOTA, Shortage
 from reconciler.policy.verdict import Fits, NoRoom, OverQuota, does_it_fit
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Tier
+from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
+from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState
 from reconciler.state.ranking import SortKey
 from reconciler.state.reports import UNSCHEDULABLE, Wait
@@ -43,6 +46,7 @@ def explain(state: LeaderState, pod: Pod, now: float) -> Json:
         "limits": [],
         "nodes": None,
         "slots": None,
+        "spread": None,
         "line": None,
         "reservation": None,
         "keptForOthers": [],
@@ -65,11 +69,19 @@ def explain(state: LeaderState, pod: Pod, now: float) -> Json:
     }
     if (gang := state.gangs.get(app)) is not None:
         answer |= {"slots": _slots(gang), "timeout": timeout_of(gang)}
+        answer["spread"] = spread_of(state.cache, app, gang)
     return answer | (_waiting(state, pod, app, now) if pod.pending else _settled(pod))
 
 
 def variant_of(app: Application) -> str:
     return app.key.variant and digest(app.key.variant)
+
+
+def spread_of(cache: Cache, app: Application, gang: GangStatus | None) -> dict[str, int]:
+    """How many domains its running pods are in, at each level and by the labels that it names."""
+    nodes = (pod.node for pod in app.pods.values() if pod.node and pod.live)
+    rules = gang.rules if gang else ()
+    return spread(cache, nodes, (r.label for r in rules if r.label and r.tie is not Tie.MODEL))
 
 
 def owed_by_group(gang: GangStatus) -> dict[str, int]:
@@ -166,10 +178,10 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[Wait | None, Json]:
     """The scheduler's own steps. Unlike it, this goes on to the nodes when a quota says no."""
     ahead = reservations.blocking(state, ask, now)
     available = reservations.available(state.cache, ask, ahead)
-    verdict = does_it_fit(state.cache, ask.app, ask.occupants, ask.requests, available)
+    verdict = does_it_fit(state.cache, ask, available)
     short = verdict.shortages if isinstance(verdict, OverQuota) else []
     if isinstance(verdict, OverQuota):
-        verdict = does_it_fit(state.cache, ask.app, ask.occupants, {}, available)
+        verdict = does_it_fit(state.cache, ask, available, quotas=False)
     wait = short[0].wait if short else None
     placed, hardest = 0, ask.needs[0]
     if isinstance(verdict, NoRoom):

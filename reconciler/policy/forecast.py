@@ -8,7 +8,10 @@ from enum import Enum, auto
 
 import numpy as np
 
+from reconciler.model.resources import split_model
 from reconciler.policy import fit
+from reconciler.policy.domains.search import place
+from reconciler.policy.models import nodes_of
 from reconciler.policy.plan import capacity
 from reconciler.policy.quota import Shortage
 from reconciler.state.backlog import Ask, Tier
@@ -32,7 +35,7 @@ class Forecast:
 
     def __init__(self, state: LeaderState, ask: Ask, now: float, basis: Basis) -> None:
         cache = state.cache
-        self.now, self.nodes, self._endings = now, cache.nodes, cache.endings
+        self.now, self.nodes, self._cache, self._endings = now, cache.nodes, cache, cache.endings
         self.columns, self._accounts, self.amounts, times = cache.endings.current()
         self.started, by, expected, evictable = times
         self.by, self.limited, self.evictable = by, by < math.inf, evictable > 0
@@ -76,7 +79,10 @@ class Forecast:
 
         def holds(time: float) -> bool:
             room = self.room_at(time) - kept
-            return all(capacity(nodes, room, each, among).sum() >= n for each, n, among in tests)
+            enough = all(capacity(nodes, room, each, among).sum() >= n for each, n, among in tests)
+            return enough and (
+                not (ask.layout and ask.layout.bundles) or place(state.cache, room, ask).whole
+            )
 
         return holds
 
@@ -84,18 +90,21 @@ class Forecast:
         """When the shortages will be made up. It may be SOMETIME, or infinite."""
         time = self.now
         for each in short:
-            if (row := self.nodes.rows.get(each.resource)) is None:
-                return math.inf
-            charged = np.flatnonzero(self.charged_to(each.meter))
+            amounts = self.counted_by(each.meter, each.resource)
+            charged = np.flatnonzero(amounts)
             charged = charged[self.ends[charged].argsort(kind="stable")]
-            last = np.searchsorted(self.amounts[row, charged].cumsum(), each.amount)
+            last = np.searchsorted(amounts[charged].cumsum(), each.amount)
             time = max(time, self.ends[charged[last]] if last < len(charged) else math.inf)
         return float(time)
 
-    def charged_to(self, meter: Meter) -> Mask:
-        accounts = self._endings.account_codes
-        charged: Mask = np.array([bool(each and meter in each.meters) for each in accounts], bool)
-        return charged.take(self._accounts)
+    def counted_by(self, meter: Meter, name: str) -> Amounts:
+        """How much each ending gives back of one limit."""
+        (resource, model), accounts = split_model(name), self._endings.account_codes
+        if (row := self.nodes.rows.get(resource)) is None:
+            return np.zeros(len(self.ends), np.int64)
+        charged = np.array([bool(each and meter in each.meters) for each in accounts], bool)
+        amounts: Amounts = self.amounts[row] * charged.take(self._accounts)
+        return amounts * nodes_of(self._cache, model)[self.columns] if model else amounts
 
     def awaited(self, time: float, wanted: Amounts | None, short: Sequence[Shortage]) -> Mask:
         """The endings up to that time that bring something of what is missing."""
@@ -104,9 +113,7 @@ class Forecast:
             missing = (wanted > 0) & (wanted > self.nodes.free)
             helps |= (missing[:, self.columns] & (self.amounts > 0)).any(axis=0)
         for each in short:
-            helps |= self.charged_to(each.meter) & (
-                self.amounts[self.nodes.rows[each.resource]] > 0
-            )
+            helps |= self.counted_by(each.meter, each.resource) > 0
         return helps & (self.ends <= time)
 
     def keys(self, which: Mask) -> list[Hashable]:

@@ -3,8 +3,12 @@
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reconciler.state.cache import Cache
+from reconciler.state.nodes import NodeTable
+
+Codes = NDArray[np.intp]
 
 # Widest first. A cluster has the labels of one cloud, so the clouds' order is of no account.
 WELL_KNOWN = (
@@ -41,6 +45,29 @@ def levels(cache: Cache) -> tuple[str, ...]:
         return -np.inf if outer else -len(labelled) / len(np.unique(labelled))
 
     return nodes.memo("levels", find)
+
+
+def domain_codes(nodes: NodeTable, own: tuple[str, ...], around: tuple[str, ...] = ()) -> Codes:
+    """One for each combination of the labels' values. It is 0 where one of `own` is missing."""
+
+    def combine() -> Codes:
+        codes = np.zeros(nodes.width, np.intp)
+        for label in (*around, *own):
+            each = nodes.label(label)
+            codes = np.unique(codes * len(each.values) + each.codes, return_inverse=True)[1]
+        labelled = np.logical_and.reduce([nodes.present, *(nodes.label(k).codes for k in own)])
+        return np.where(labelled, codes + 1, 0)
+
+    if len(own) == 1 and not around:
+        return nodes.label(own[0]).codes
+    return nodes.memo(("domains", own, around), combine)
+
+
+def labels_of_note(cache: Cache) -> list[str]:
+    """When these change, so may the rules of any gang. It is cheap enough for every node event."""
+    listed = cache.tuning.topology_levels
+    labels = (*(listed.split(",") if listed else WELL_KNOWN), cache.tuning.model_label)
+    return list(filter(cache.nodes.any_has, labels))
 
 
 def spread(cache: Cache, node_names: Iterable[str], more: Iterable[str] = ()) -> dict[str, int]:

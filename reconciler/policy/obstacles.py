@@ -2,6 +2,7 @@
 
 from reconciler.model.pod import Pod
 from reconciler.model.time_limit import format_duration
+from reconciler.model.wishes import read_wishes
 from reconciler.policy import claims
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
@@ -32,6 +33,8 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
         return Wait(
             "InvalidTimeLimit", "Its time limit cannot be read", work.bad_time_limit, exact=True
         )
+    if work.marks and (fault := read_wishes(work.marks).fault):
+        return invalid_topology(fault)
     queue = cache.apps.of_pod[pod.uid].account.queue
     most, asked = queue.spec.properties.max_time_limit, pod.own_limit
     if most and asked and asked > most:
@@ -39,6 +42,10 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
         detail = f"it asks for {format_duration(asked)}, and {allowed}"
         return Wait("InvalidTimeLimit", "Its time limit is too long", detail, exact=True)
     return claims.obstacle(cache, pod, now) if pod.claims or pod.shape.devices else None
+
+
+def invalid_topology(fault: str) -> Wait:
+    return Wait("InvalidTopology", "Its topology is invalid, so 0 pods start", fault, exact=True)
 
 
 def refused(state: LeaderState, pod: Pod, now: float) -> Wait | None:

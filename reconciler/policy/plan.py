@@ -47,6 +47,7 @@ class Plan:
 
 @dataclass(slots=True, eq=False)
 class _Batch:
+    among: Mask
     occupants: list[Occupant] = field(default_factory=list)
     slots: list[int] = field(default_factory=list)
     columns: list[int] = field(default_factory=list)
@@ -71,7 +72,7 @@ def plan(
     if len(occupants) == 1 and ranker is None:
         return Plan([fit.best_node(cache, room, occupants[0])])
     with Trial(cache.ledger) as trial:
-        return _Planner(cache, trial, room, occupants).solve(ranker)
+        return Planner(cache, trial, room, occupants).solve(ranker)
 
 
 def capacity(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) -> Amounts:
@@ -84,26 +85,42 @@ def capacity(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) 
     return counts
 
 
-class _Planner:
+class Planner:
+    """It can plan the same slots several times, on one budget of steps."""
+
     def __init__(
         self, cache: Cache, trial: Trial, room: Amounts, occupants: Sequence[Occupant]
     ) -> None:
         self.cache, self.nodes, self.trial = cache, cache.nodes, trial
-        self.room = room.copy()
-        self.size = len(occupants)
-        self.batches = _batches(cache, occupants)
-        rules = [r for batch in self.batches if (r := batch.occupant.shape.pod_rules)]
+        self.room, self.occupants, self.size = room.copy(), occupants, len(occupants)
+        self.kinds, examples = _kinds(cache, occupants)
+        rules = [r for each in examples if (r := each.shape.pod_rules)]
         # One slot's node changes where the next may or would go.
-        self.coupled = bool(rules) or any(
-            with_claims(batch.occupant) or batch.occupant.shape.devices for batch in self.batches
-        )
+        self.coupled = bool(rules) or any(with_claims(e) or e.shape.devices for e in examples)
         self.order_matters = any(each.affinity or each.spread for each in rules)
         self.affinity_key = next((r.affinity[0].topology_key for r in rules if r.affinity), None)
         self.added_load = np.zeros(self.nodes.width)
         self.steps = self._budget()
+        self.batches: list[_Batch] = []
         self.dead_ends: set[Hashable] = set()
 
-    def solve(self, ranker: Ranker | None) -> Plan:
+    def solve(self, ranker: Ranker | None, masks: Sequence[Mask | None] | None = None) -> Plan:
+        """With `masks`, each slot keeps to its own nodes, and the planner can be used again."""
+        batches: dict[tuple[int, int], _Batch] = {}
+        for slot, kind in enumerate(self.kinds):
+            mask = masks[slot] if masks else None
+            if (batch := batches.get((kind, id(mask)))) is None:
+                among = self.nodes.present if mask is None else mask
+                batch = batches[kind, id(mask)] = _Batch(among)
+            batch.occupants.append(self.occupants[slot])
+            batch.slots.append(slot)
+        self.batches, self.dead_ends = list(batches.values()), set()
+        best = self._solve(ranker)
+        if masks:
+            self._undo_all()
+        return best
+
+    def _solve(self, ranker: Ranker | None) -> Plan:
         if len(self.batches) > 1:
             self.batches.sort(key=self._freedom)
         best = self._greedy(ranker or self._by_score, self.nodes.present)
@@ -142,7 +159,7 @@ class _Planner:
         return self._result()
 
     def _cheapest(self, batch: _Batch, ranker: Ranker, among: Mask) -> list[int]:
-        mask = fit.permitted(self.cache, batch.occupant) & among
+        mask = self._permitted(batch) & among
         columns = np.flatnonzero(fit.with_room(self.nodes, self.room, batch.requests, mask))
         if not len(columns):
             return []
@@ -187,8 +204,7 @@ class _Planner:
         return False
 
     def _candidates(self, batch: _Batch) -> list[int]:
-        mask = fit.permitted(self.cache, batch.occupant)
-        mask = fit.with_room(self.nodes, self.room, batch.requests, mask)
+        mask = fit.with_room(self.nodes, self.room, batch.requests, self._permitted(batch))
         columns: list[int] = np.flatnonzero(mask).tolist()
         return columns
 
@@ -197,7 +213,7 @@ class _Planner:
         if self.coupled:
             yield from columns
             return
-        masks = [fit.permitted(self.cache, batch.occupant) for batch in self.batches]
+        masks = list(map(self._permitted, self.batches))
         seen = set()
         for column in columns:
             likeness = (self.room[:, column].tobytes(), *(mask[column] for mask in masks))
@@ -227,8 +243,11 @@ class _Planner:
 
     def _ever_allowed(self, batch: _Batch) -> Mask:
         if self.order_matters:
-            return node_rules.allowed(self.nodes, batch.occupant.shape)
-        return fit.permitted(self.cache, batch.occupant)
+            return node_rules.allowed(self.nodes, batch.occupant.shape) & batch.among
+        return self._permitted(batch)
+
+    def _permitted(self, batch: _Batch) -> Mask:
+        return fit.permitted(self.cache, batch.occupant) & batch.among
 
     def _affinity_domains(self) -> Iterator[Mask]:
         """The first of a gang that seeks itself decides for all, so the roomiest are each tried."""
@@ -303,14 +322,11 @@ def _least(costs: Scores, count: int) -> NDArray[np.intp]:
     return np.sort(np.concatenate((below, level[: count - len(below)])))
 
 
-def _batches(cache: Cache, occupants: Sequence[Occupant]) -> list[_Batch]:
+def _kinds(cache: Cache, occupants: Sequence[Occupant]) -> tuple[list[int], list[Occupant]]:
+    """For each slot the number of its kind, and for each kind one of its slots."""
     # A first pass teaches the topology every slot's selectors, on which the kinds depend.
     for occupant in {each.shape: each for each in occupants}.values():
         fit.kind_of(cache, occupant)
-    batches: dict[Hashable, _Batch] = {}
-    for slot, occupant in enumerate(occupants):
-        kind = fit.kind_of(cache, occupant)
-        batch = batches.get(kind) or batches.setdefault(kind, _Batch())
-        batch.occupants.append(occupant)
-        batch.slots.append(slot)
-    return list(batches.values())
+    numbers: dict[Hashable, int] = {}
+    kinds = [numbers.setdefault(fit.kind_of(cache, each), len(numbers)) for each in occupants]
+    return kinds, list(dict(zip(kinds, occupants, strict=True)).values())

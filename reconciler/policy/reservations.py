@@ -12,7 +12,9 @@ import numpy as np
 
 from reconciler.model.pod import Occupant
 from reconciler.model.resources import accumulate
+from reconciler.policy.domains.supply import fence_of
 from reconciler.policy.fit import with_room
+from reconciler.policy.models import by_model
 from reconciler.policy.node_rules import allowed
 from reconciler.policy.obstacles import switched_off
 from reconciler.policy.order import is_under_guarantee
@@ -100,18 +102,27 @@ def grounds_needed(
 ) -> set[Passing]:
     """Those on which a plan does use room or quota that is reserved."""
     nodes, everything = cache.nodes, available(cache, ask, list(ahead))
-    taken = room_kept(nodes, [Reservation(ask, rooms=rooms_of(nodes, ask.occupants, chosen))])
+    own = on_nodes(cache, ask, rooms_of(nodes, ask.occupants, chosen))
+    taken = room_kept(nodes, [own])
     lacking = {
         nodes.names[c]
         for c in np.flatnonzero(((taken > 0) & (taken > everything.room)).any(axis=0))
     }
-    meters = {each.meter for each in shortages(ask.app, ask.requests, everything.kept)}
+    meters = {each.meter for each in shortages(ask.app, own.charge, everything.kept)}
     used = (
         each
         for each in ahead
         if not (lacking.isdisjoint(each.rooms) and meters.isdisjoint(each.meters))
     )
     return set(filter(None, map(ahead.get, used)))
+
+
+def on_nodes(cache: Cache, ask: Ask, rooms: Rooms) -> Reservation:
+    """Room is no use without quota, so that is kept too."""
+    meters = tuple(meter for meter in ask.app.account.meters if meter.limit.resources)
+    models = cache.ledger.models if cache.ledger.named_by_model else {}
+    parts = ((models[node], room) for node, room in rooms.items() if node in models)
+    return Reservation(ask, rooms=rooms, meters=meters, by_model=by_model(cache, parts))
 
 
 def is_owed_before(leaf: Queue, holder: Ask) -> bool:
@@ -148,7 +159,11 @@ def usable_nodes(nodes: NodeTable, ask: Ask) -> Mask:
         with_room(nodes, nodes.allocatable, each.requests, allowed(nodes, each))
         for each in ask.shapes
     ]
-    return masks[0] if len(masks) == 1 else np.logical_or.reduce(masks)
+    usable: Mask = masks[0] if len(masks) == 1 else np.logical_or.reduce(masks)
+    for bundle in ask.layout.bundles if ask.layout else ():
+        if len(bundle.slots) == len(ask.needs) and (fence := fence_of(nodes, bundle)):
+            usable = usable & fence.mask
+    return usable
 
 
 def columns_of(nodes: NodeTable, reservation: Reservation) -> np.ndarray:
@@ -203,7 +218,7 @@ def quota_kept(reservations: Iterable[Reservation]) -> dict[Meter, dict[str, int
     kept: dict[Meter, dict[str, int]] = {}
     for each in reservations:
         for meter in each.meters:
-            accumulate(kept.setdefault(meter, {}), each.ask.requests)
+            accumulate(kept.setdefault(meter, {}), each.charge)
     return kept
 
 

@@ -7,13 +7,16 @@ it takes the nodes that will do soonest, and otherwise those on which it is leas
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from reconciler.model.pod import Occupant
-from reconciler.model.resources import accumulate, total
+from reconciler.model.resources import accumulate, split_model, total
+from reconciler.policy.domains.search import place
 from reconciler.policy.forecast import SOMETIME, Basis, Forecast
+from reconciler.policy.models import variants
 from reconciler.policy.new_nodes import rooms_on_new_nodes
 from reconciler.policy.plan import Plan, plan
 from reconciler.policy.quota import APPLICATIONS, Shortage, shortages
@@ -22,6 +25,7 @@ from reconciler.policy.reservations import (
     blocking,
     columns_of,
     may_be_in_the_way,
+    on_nodes,
     outranks_by_promise,
     quota_kept,
     room_kept,
@@ -32,7 +36,7 @@ from reconciler.policy.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, Scores
-from reconciler.state.reservations import Reservation, Rooms
+from reconciler.state.reservations import Reservation
 
 MAX_RIVALS = 32  # reservations on the nodes that one ask can use
 MAX_ON_NODES = 512  # in the whole cluster, since every decision looks at them
@@ -48,13 +52,34 @@ class Choice(NamedTuple):
 
 def line_for(state: LeaderState, ask: Ask) -> Hashable:
     """Equal for asks that compete for the same limits or, within theirs, for the same nodes."""
-    if short := shortages(ask.app, ask.requests):
-        return frozenset(each.meter for each in short)
+    short = [shortages(ask.app, each.requests) for each in variants(state.cache, ask)]
+    if all(short):
+        return frozenset((each.meter, split_model(each.resource)[1]) for each in chain(*short))
     return frozenset(ask.requests), np.packbits(usable_nodes(state.cache.nodes, ask)).tobytes()
 
 
 def choose(state: LeaderState, ask: Ask, now: float, basis: Basis | None) -> Choice:
-    """With no basis, ends are not looked at."""
+    """With no basis, ends are not looked at. Of several models it takes the one free soonest."""
+    if (options := variants(state.cache, ask))[0] is ask:
+        return _choose(state, ask, now, basis)
+    held, choices = state.reservations.get(ask.owner), []
+    for variant in options:
+        choice = _choose(state, variant, now, basis)
+        if made := choice.reservation:
+            models = {n: a for n, a in variant.requests.items() if n not in ask.requests}
+            choice = choice._replace(reservation=replace(made, ask=ask, by_model=models))
+        choices.append(choice)
+
+    def badness(choice: Choice) -> tuple[object, ...]:
+        if (made := choice.reservation) is None or choice.in_vain:
+            return True, not choice.capped, made is None
+        moves = held is None or held.by_model != made.by_model
+        return False, made.start or SOMETIME, moves, not made.rooms
+
+    return min(choices, key=badness)
+
+
+def _choose(state: LeaderState, ask: Ask, now: float, basis: Basis | None) -> Choice:
     nodes, others = state.cache.nodes, state.reservations.concerning(ask)
     own, rank = state.reservations.get(ask.owner), ask.rank
     ahead = [
@@ -80,13 +105,15 @@ def choose(state: LeaderState, ask: Ask, now: float, basis: Basis | None) -> Cho
         state, ask, forecast, kept
     ):
         start, best = found
-        made = on_nodes(ask, rooms_of(nodes, ask.occupants, best))
+        made = on_nodes(state.cache, ask, rooms_of(nodes, ask.occupants, best))
         awaited = forecast.awaited(start, room_kept(nodes, [made]) + kept, short)
         return Choice(_timed(made, forecast, start, awaited, first=not rivals))
-    if rivals and plan(state.cache, forecast.room_at(SOMETIME), ask.occupants).whole:
+    if rivals and place(state.cache, forecast.room_at(SOMETIME), ask).whole:
         return Choice(capped=True)
-    if not ask.is_gang:
-        return Choice(in_vain=True)
+    if not ask.is_gang or (
+        ask.layout and plan(state.cache, forecast.room_at(SOMETIME), ask.occupants).whole
+    ):
+        return Choice(in_vain=True)  # a gang that lacks only a domain has no use for new nodes
     if sum(not each.rooms and not each.meters for each in ahead) >= MAX_AWAITING_NODES:
         return Choice(capped=True)
     rooms, warm_at = rooms_on_new_nodes(state.cache, ask, forecast.room_at(SOMETIME) - kept, now)
@@ -96,9 +123,13 @@ def choose(state: LeaderState, ask: Ask, now: float, basis: Basis | None) -> Cho
 def fits_when_work_ends(state: LeaderState, ask: Ask, now: float) -> bool:
     """Whether waiting in line is all that it needs."""
     forecast = Forecast(state, ask, now, Basis.LIMITS_OR_GUESSES)
-    short = [each for each in shortages(ask.app, ask.requests) if each.resource != APPLICATIONS]
-    has_quota = forecast.quota_at(short) < math.inf
-    return has_quota and plan(state.cache, forecast.room_at(SOMETIME), ask.occupants).whole
+    for variant in variants(state.cache, ask):
+        short = [s for s in shortages(ask.app, variant.requests) if s.resource != APPLICATIONS]
+        has_quota = forecast.quota_at(short) < math.inf
+        with state.cache.devices.foreseen():
+            if has_quota and place(state.cache, forecast.room_at(SOMETIME), variant).whole:
+                return True
+    return False
 
 
 def tentative_blockers(state: LeaderState, ask: Ask, now: float) -> list[Reservation]:
@@ -106,25 +137,22 @@ def tentative_blockers(state: LeaderState, ask: Ask, now: float) -> list[Reserva
     cache, ahead = state.cache, blocking(state, ask, now) if may_be_in_the_way(state, ask) else []
     if not (tentative := [each for each in ahead if not each.firm]):
         return []
-    if short := shortages(ask.app, ask.requests, available(cache, ask, ahead).kept):
+    kept = available(cache, ask, ahead).kept
+    within = [each for each in variants(cache, ask) if not shortages(ask.app, each.requests)]
+    if not within:
+        return []
+    if short := shortages(ask.app, within[0].requests, kept):
         meters = {each.meter for each in short}
-        in_the_way = [each for each in tentative if not meters.isdisjoint(each.meters)]
-        return [] if shortages(ask.app, ask.requests) else in_the_way
-    verdict = does_it_fit(cache, ask.app, ask.occupants, {}, Available(cache.nodes.free))
+        return [each for each in tentative if not meters.isdisjoint(each.meters)]
+    verdict = does_it_fit(cache, ask, Available(cache.nodes.free))
     wanted = rooms_of(cache.nodes, ask.occupants, verdict.plan) if isinstance(verdict, Fits) else {}
     return [each for each in tentative if not wanted.keys().isdisjoint(each.rooms)]
 
 
-def on_nodes(ask: Ask, rooms: Rooms) -> Reservation:
-    """Room is no use without quota, so that is kept too."""
-    meters = tuple(meter for meter in ask.app.account.meters if meter.limit.resources)
-    return Reservation(ask, rooms=rooms, meters=meters)
-
-
 def shortfall(state: LeaderState, reservation: Reservation) -> float:
     """What is still missing, as a sum of parts of the whole request."""
-    nodes, requests = state.cache.nodes, reservation.ask.requests
-    missing = dict(requests) if reservation.rooms else {}
+    nodes, requests = state.cache.nodes, reservation.charge
+    missing = dict(reservation.ask.requests) if reservation.rooms else {}
     there = np.minimum(room_kept(nodes, [reservation]), nodes.free.clip(0))
     accumulate(missing, nodes.totals(there), -1)
     for meter in reservation.meters:
@@ -159,7 +187,7 @@ def _soonest(
         return np.minimum(np.minimum.reduce(parts), 1.0), 0.0
 
     def plan_at(time: float) -> Plan:
-        return plan(state.cache, forecast.room_at(time) - kept, ask.occupants, by_idle_room)
+        return place(state.cache, forecast.room_at(time) - kept, ask, by_idle_room)
 
     start = forecast.earliest(forecast.has_room(state, ask, kept), since)
     if start is not None and (best := plan_at(start)).whole:
@@ -179,7 +207,7 @@ def _closest(
         parts = [1 - (room[rows[n]] - busy[rows[n]]) / amount for n, amount in requests.items()]
         return np.maximum.reduce(parts), 1.0
 
-    best = plan(state.cache, potential - kept, ask.occupants, by_shortfall)
+    best = place(state.cache, potential - kept, ask, by_shortfall)
     return (SOMETIME, best) if best.whole else None
 
 
@@ -211,11 +239,14 @@ def _in_quota(
     meters = {each.meter for each in short}
     if any(each.resource == APPLICATIONS or each.asked > each.limit for each in short):
         return Choice()
-    if any(not meters.isdisjoint(each.meters) for each in ahead):
+    models = {each.resource for each in short if split_model(each.resource)[1]}
+    only_models = len(models) == len({each.resource for each in short})
+    rivals = (each for each in ahead if not (only_models and models.isdisjoint(each.by_model)))
+    if any(not meters.isdisjoint(each.meters) for each in rivals):
         return Choice(capped=True)
     forecast = Forecast(state, ask, now, basis or Basis.LIMITS_OR_GUESSES)
     start = forecast.quota_at(short)
-    if start == math.inf or not plan(state.cache, forecast.room_at(SOMETIME), ask.occupants).whole:
+    if start == math.inf or not place(state.cache, forecast.room_at(SOMETIME), ask).whole:
         return Choice(in_vain=True)
     start = start if basis else SOMETIME
     held = state.reservations.get(ask.owner)

@@ -5,6 +5,7 @@ import numpy as np
 from reconciler.model.pod import Occupant
 from reconciler.model.resources import describe, excess
 from reconciler.policy import fit
+from reconciler.policy.domains.reasons import lacking_a_domain
 from reconciler.policy.plan import Plan
 from reconciler.policy.verdict import NoRoom
 from reconciler.state.backlog import Ask
@@ -15,7 +16,9 @@ from reconciler.state.trial import Trial
 
 
 def lacking_nodes(cache: Cache, ask: Ask, verdict: NoRoom) -> Wait:
-    best, room = verdict
+    if verdict.misfit is not None:
+        return lacking_a_domain(cache, ask, verdict)
+    best, room = verdict.plan, verdict.room
     need = ask.needs[best.columns.index(None)]
     excluded = _exclusions_beside(cache, room, ask, best, need.occupant)
     if not ask.is_gang:

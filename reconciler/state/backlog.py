@@ -18,6 +18,7 @@ from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import Resources, accumulate
 from reconciler.model.shape import Shape
 from reconciler.state.applications import Application
+from reconciler.state.layout import Layout
 from reconciler.state.queues import Meter, Queue
 from reconciler.state.ranking import Ranking, SortKey
 from reconciler.state.reports import Wait
@@ -68,6 +69,7 @@ class Ask:
     parent: str | None = None  # the UID of a running pod that may end only after this has run
     minds_one_slot: bool = False  # its gang's clock starts when one slot would fit
     topped: float = 0  # when it was moved to the front
+    layout: Layout | None = None
     line: "Line | None" = None
     wait: Wait | None = None  # None until it has been tried
     some_slot_fits: bool = False

@@ -26,6 +26,7 @@ from reconciler.model.sources.base import Ref
 from reconciler.model.sources.catalog import APIS, read_object
 from reconciler.model.storage import ClaimKey
 from reconciler.model.tuning import Tuning
+from reconciler.model.wishes import NO_WISHES
 from reconciler.state.applications import Application, Applications
 from reconciler.state.devices.catalog import Concerned, Devices
 from reconciler.state.endings import Ending, Endings
@@ -209,9 +210,13 @@ class Cache:
 
     def put_job(self, obj: Json) -> None:
         meta, job = obj["metadata"], read(parse_job, obj)
-        if self.jobs.get(meta["uid"]) != job:
+        if (old := self.jobs.get(meta["uid"])) != job:
             self.jobs[meta["uid"]] = job
-            self._resync(Ref(job_source.KIND, meta["namespace"], meta["uid"]))
+            ref = Ref(job_source.KIND, meta["namespace"], meta["uid"])
+            if job.wishes != (old.wishes if old else NO_WISHES):
+                self._note_wishes()
+                self._reenrol(self.sources.referrers.get(ref, ()))
+            self._resync(ref)
             self.changes.namespace.emit(meta["namespace"])
 
     def drop_job(self, uid: str) -> None:
@@ -221,6 +226,8 @@ class Cache:
         meta, stored = obj["metadata"], read(read_object, APIS[kind], obj)
         ref = Ref(kind, meta["namespace"], meta["name"])
         old, self.sources.objects[ref] = self.sources.objects.get(ref), stored
+        if stored.demand.wishes:
+            self._note_wishes()
         if old is None or (old.generation, old.demand) != (stored.generation, stored.demand):
             self._reenrol(self.sources.referrers.get(ref, ()))
             self._resync(ref)
@@ -324,6 +331,11 @@ class Cache:
             new = self._enrolled(self.sources.written.get(old.uid, old), old)
             if place(new) != place(old):
                 self._set_pod(old, new)
+
+    def _note_wishes(self) -> None:
+        if not self.sources.some_object_wishes:
+            self.sources.some_object_wishes = True
+            self._reenrol(self.apps.of_pod)
 
     def _resync(self, ref: Ref) -> None:
         for app in dict.fromkeys(map(self.apps.of_pod.get, self.sources.referrers.get(ref, ()))):

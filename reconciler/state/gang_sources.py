@@ -1,6 +1,6 @@
 """Which gang each pod is in by its marks, and the objects that say what those gangs need."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from msgspec import structs
@@ -9,6 +9,7 @@ from reconciler.model.job import Job
 from reconciler.model.pod import Pod
 from reconciler.model.sources import catalog, job, leader_worker_set
 from reconciler.model.sources.base import MEMBERS, Demand, Mark, Marked, Member, Ref, Stored
+from reconciler.model.wishes import Wishes, read_wishes
 
 _HIGHEST_USER_PRIORITY = 1_000_000_000  # those above are the system's
 
@@ -20,6 +21,7 @@ class GangSources:
         self.referrers: dict[Ref, dict[str, None]] = {}  # pods' UIDs
         self.written: dict[str, Pod] = {}  # pods as they were before `enrol` changed them
         self.some_queue_infers = False
+        self.some_object_wishes = False  # a workload or pod group has asked for a topology
         self._refs: dict[str, list[Ref]] = {}
         self._jobs, self._infers = jobs, infers
 
@@ -28,8 +30,9 @@ class GangSources:
         if self.written:
             self.forget(pod.uid)
         work = pod.work
+        unmarked_too = self.some_queue_infers or self.some_object_wishes
         if work is None or not (
-            work.marks or self.some_queue_infers or not catalog.KEYS.isdisjoint(pod.labels)
+            work.marks or unmarked_too or not catalog.KEYS.isdisjoint(pod.labels)
         ):
             return pod
         declared = work.declaration
@@ -38,9 +41,12 @@ class GangSources:
         marked = Marked(pod.namespace, pod.labels, work.marks, pod.owner)
         groups = list(catalog.group_marks(marked))
         group = next((each for each in groups if (self._find(each) or Demand()).is_gang), None)
-        infer = self.some_queue_infers and self._infers(pod)
-        member = catalog.membership(marked, group, work.app_id, infer)
-        marks = (*groups, member.workload if member else None)
+        workload = catalog.workload_mark(marked)
+        infer = self._wishes_a_topology(pod, workload) or (
+            self.some_queue_infers and self._infers(pod)
+        )
+        member = catalog.membership(marked, group, workload, work.app_id, infer)
+        marks = (*groups, workload if member or self.some_object_wishes else None)
         self._note(pod, [mark.ref for mark in marks if mark and mark.ref])
         if member is None:
             return structs.replace(
@@ -75,6 +81,18 @@ class GangSources:
             quorum = None if member.workload and member.workload.minimum else group.quorum
             return replace(group, roles=workload.roles, quorum=quorum, minimums={}, resources={})
         return group
+
+    def wishes_of(self, pod: Pod) -> Iterator[Wishes]:
+        """Those of its pod group and its workload."""
+        marked = Marked(pod.namespace, pod.labels, pod.ours.marks, pod.owner)
+        for mark in (*catalog.group_marks(marked), catalog.workload_mark(marked)):
+            yield from (self._find(mark) or Demand()).wishes
+
+    def _wishes_a_topology(self, pod: Pod, workload: Mark | None) -> bool:
+        """That makes a workload a gang: its first pod alone could pick too small a domain."""
+        own = read_wishes(pod.ours.marks)
+        demand = self._find(workload) if self.some_object_wishes else None
+        return bool(own.wishes or own.fault or (demand and demand.wishes))
 
     def _find(self, mark: Mark | None) -> Demand | None:
         if mark is None or mark.ref is None:

@@ -8,6 +8,7 @@ from reconciler.model.config.tree import TimeoutStyle
 from reconciler.model.declaration import Declaration
 from reconciler.model.records import Attempt
 from reconciler.model.shape import Template
+from reconciler.state.layout import Rule
 from reconciler.state.seats import Seat
 
 
@@ -25,3 +26,4 @@ class GangStatus:
     leaving: Collection[str] = ()  # placeholders that are to be deleted
     surplus: Mapping[str, int] = field(default_factory=Counter)  # slots that no member can come for
     below_minimum: bool = False  # it is rigid, and has lost members since it started
+    rules: tuple[Rule, ...] = ()  # of its topology and models

@@ -23,6 +23,7 @@ class Reservation:
     firm: bool = False
     rooms: Rooms = field(default_factory=dict)
     meters: tuple[Meter, ...] = ()  # each keeps all that the ask requests
+    by_model: Resources = field(default_factory=dict)  # and that, under the names of its models
     expires: float | None = None
     first: bool = False  # no reservation ahead of it competes with it
     start: float | None = None  # work that is gone by then may use it meanwhile
@@ -32,6 +33,10 @@ class Reservation:
     awaited: Sequence[Hashable] = ()  # that work, by its keys in the ledger
     borrowers: Sequence[Hashable] = ()  # those of them that are evicted when it is ready
     awaited_since: float = 0  # when the oldest of it started
+
+    @property
+    def charge(self) -> Resources:
+        return {**self.ask.requests, **self.by_model} if self.by_model else self.ask.requests
 
 
 class Reservations(Table[Owner, Reservation]):

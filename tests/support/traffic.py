@@ -174,7 +174,7 @@ class Traffic:
         for line in state.backlog.lines():
             ask = line.head
             room = reservations.available(state.cache, ask, reservations.blocking(state, ask, now))
-            verdict = does_it_fit(state.cache, ask.app, ask.occupants, ask.requests, room)
+            verdict = does_it_fit(state.cache, ask, room)
             assert not isinstance(verdict, Fits), f"{ask.lead.name} fits.\n{self.world.describe()}"
         if state.backlog.asks and not self.world.running():
             young = max(each.lead.created for each in state.backlog.asks.values()) > now - 1

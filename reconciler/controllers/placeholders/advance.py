@@ -4,7 +4,14 @@ It may run any number of times with the same result, and a restart is just anoth
 """
 
 from reconciler.controllers import filing
-from reconciler.controllers.placeholders import attempts, pausing, recovery, securing, vetting
+from reconciler.controllers.placeholders import (
+    attempts,
+    domains,
+    pausing,
+    recovery,
+    securing,
+    vetting,
+)
 from reconciler.controllers.placeholders.asking import ask_for_room
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.namespace_room import claim_namespace_room, namespace_room
@@ -42,6 +49,7 @@ def _sync(state: LeaderState, gang: Gang, peers: Peers, now: float) -> GangSync:
     sync.reject(vetting.rejections(state, gang, roster, now))
     securing.note_departures(state, gang, roster, now)
     inherited = attempts.resume(state, gang, roster, now)
+    domains.revise_rules(state, gang, roster, now)
     securing.drop_outdated(state, gang, roster)
     doomed = _fail_timed_out_pods(sync)
 
@@ -51,6 +59,8 @@ def _sync(state: LeaderState, gang: Gang, peers: Peers, now: float) -> GangSync:
         pausing.pause(sync, paused)
         return sync
     needs = seat_gang(state, gang, sync.slots, inherited, now)
+    while domains.release_strays(state, gang):
+        needs = seat_gang(state, gang, sync.slots, False, now)
     room = namespace_room(sync)
     stopped = gang.attempt if gang.attempt.clock is None else None
     wait = ask_for_room(sync, needs, room.no_members)

@@ -3,12 +3,13 @@
 from collections import Counter
 
 from reconciler.controllers import filing
-from reconciler.controllers.placeholders import attempts, readiness
+from reconciler.controllers.placeholders import attempts, domains, readiness
 from reconciler.controllers.placeholders.notices import announce
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, scaled, total
 from reconciler.policy.fit import kind_of
+from reconciler.policy.obstacles import invalid_topology
 from reconciler.policy.preemption.victims import is_elastic
 from reconciler.policy.quota import beyond_queue_max
 from reconciler.policy.reserving import fits_when_work_ends
@@ -22,12 +23,16 @@ def ask_for_room(sync: GangSync, needs: list[Need], no_members: Wait | None) -> 
     A gang that has not begun holds room for all its slots or for none, so `needs` may grow.
     """
     state, gang, roster, now = sync.state, sync.gang, sync.roster, sync.now
+    if _is_stranded(sync, needs):
+        domains.move_away(state, gang, list(gang.seats))
     begun = _has_begun(sync)
     wait = None
     if not attempts.has_started(gang, roster):  # after that, a member that is not ready waits alone
         wait = no_members or readiness.blocked_member(sync.slots)
         wait = wait or readiness.absent_members(gang, roster, sync.slots, now)
         begun = begun and not no_members
+    if gang.ruling.fault and (needs or not begun):
+        wait = invalid_topology(gang.ruling.fault)
     if not begun and (needs or gang.seats):
         wait = wait or readiness.backing_off(state, gang, sync.slots, now)
         if needs or wait:
@@ -53,6 +58,16 @@ def ask_for_room(sync: GangSync, needs: list[Need], no_members: Wait | None) -> 
     return wait
 
 
+def _is_stranded(sync: GangSync, needs: list[Need]) -> bool:
+    """Whether its seats tie it to a domain that can no longer hold it, while it can still move."""
+    gang, lead = sync.gang, sync.roster.lead
+    if not (needs and gang.seats and lead and any(rule.required for rule in gang.ruling.rules)):
+        return False
+    if attempts.has_started(gang, sync.roster) or any(seat.sent for seat in gang.seats):
+        return False
+    return not fits_when_work_ends(sync.state, _ask(sync, needs, lead, begun=True), sync.now)
+
+
 def _uses_its_time(sync: GangSync, ask: Ask) -> bool:
     """Whether the clock of a gang that has not begun is to run."""
     gang = sync.gang
@@ -61,8 +76,7 @@ def _uses_its_time(sync: GangSync, ask: Ask) -> bool:
     if gang.style == "Wait" or ask.wait is None:
         return False
     if gang.in_line is None:
-        with sync.state.cache.devices.foreseen():
-            gang.in_line = fits_when_work_ends(sync.state, ask, sync.now)
+        gang.in_line = fits_when_work_ends(sync.state, ask, sync.now)
     if not (gang.in_line or ask.minds_one_slot) and gang.attempt.clock is None:
         gang.recheck_at(sync.now)  # to ask again, and be told when one slot would fit
     sync.peers.in_line[gang] = None
@@ -110,6 +124,8 @@ def _ask(sync: GangSync, needs: list[Need], lead: Pod, begun: bool) -> Ask:
     tier = Tier.BEGUN if begun else Tier.QUEUED
     kind = frozenset(kinds.items())
     ask = filing.new_ask(sync.state, app, app, lead, needs, _requests(needs), priority, tier, kind)
+    if layouts := domains.layouts_for(sync.state, sync.gang, needs):
+        filing.lay_out(ask, layouts.of(range(len(needs))))
     in_vain = sync.gang.in_line is False or not _waits_in_line_for_free(sync)
     ask.minds_one_slot = sync.gang.attempt.clock is None and in_vain
     return ask

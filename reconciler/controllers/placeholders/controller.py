@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from enum import Enum, auto
 
 from reconciler.controllers.base import Controller, Lane, OwnedTable
@@ -14,6 +14,7 @@ from reconciler.controllers.writes import CreatePlaceholder, DeletePlaceholder, 
 from reconciler.kube.errors import ApiError, is_final
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt, Phase
+from reconciler.policy.levels import labels_of_note
 from reconciler.state.applications import AppKey, Application
 from reconciler.state.backlog import Owner
 from reconciler.state.gangs import GangStatus
@@ -39,6 +40,7 @@ class PlaceholderController(Controller[Application | Chore]):
         self._state, self._table = state, table
         self._gangs: dict[Application, Gang] = {}
         self.peers = Peers()
+        self._labels = labels_of_note(state.cache)
         self._failed_attempts: OrderedDict[AppKey, Attempt] = OrderedDict()
         self._outbox = Outbox("placeholder writes", state.reports, Lane.BULK)
         self._outbox.on_answer, self.senders = self._note_answer, [self._outbox]
@@ -148,10 +150,17 @@ class PlaceholderController(Controller[Application | Chore]):
 
     def _node_changed(self, name: str, replaced: bool) -> None:
         self._recheck_clocks()
-        ledger = self._state.cache.ledger
+        cache, ledger = self._state.cache, self._state.cache.ledger
+        if (labels := labels_of_note(cache)) != self._labels:
+            self._labels = labels
+            self._mark_all()
         for key in ledger.on_node.get(name, ()):
-            if (app := ledger.entries[key].app) is not None and app.placeholders:
+            app = ledger.entries[key].app
+            if app is not None and (app.placeholders or key in self._seats_of(app)):
                 self.due.mark(app)
+
+    def _seats_of(self, app: Application) -> Container[object]:
+        return self._gangs[app].seats if app in self._gangs else ()
 
     def _namespace_changed(self, namespace: str) -> None:
         for gang in self.peers.with_vacancies.get(namespace, ()):

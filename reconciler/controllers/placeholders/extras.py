@@ -2,11 +2,15 @@
 
 from collections import Counter
 
-from reconciler.controllers.filing import line_up
+from reconciler.controllers.filing import hold_back, line_up
+from reconciler.controllers.placeholders.domains import layouts_for
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.roster import Roster, count_by_group
 from reconciler.model.pod import Pod
 from reconciler.model.resources import scaled, total
+from reconciler.policy.domains.reasons import awaiting_first
+from reconciler.policy.obstacles import invalid_topology
+from reconciler.state.backlog import Need
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 
@@ -18,10 +22,24 @@ def line_up_extras(
 ) -> None:
     """Each waits on its own. One that replaces a lost member goes first."""
     lost = lost_members(gang, roster)
-    for pod in sorted(pods, key=lambda pod: pod.uid not in state.seats.of_pod):
+    lost.subtract(count_by_group(pod for pod in pods if pod.uid in state.seats.of_pod))
+    pods = [pod for pod in pods if pod.uid not in state.seats.of_pod]
+    slots = ask.needs if pods and (ask := state.backlog.asks.get(gang.app)) else []
+    layouts = layouts_for(state, gang, [*slots, *map(Need, pods)])
+    # Until a domain is chosen, only one ask may choose it.
+    choosing = {p for n in range(len(slots)) for p in layouts.unsettled(n)} if layouts else set()
+    for number, pod in enumerate(pods, len(slots)):
         replaces = lost[pod.ours.group or ""] > 0
         lost[pod.ours.group or ""] -= replaces
-        line_up(state, pod, gang.app, now, first=replaces)
+        unsettled = layouts.unsettled(number) if layouts else set()
+        if gang.ruling.fault:
+            hold_back(state, pod, invalid_topology(gang.ruling.fault))
+        elif shared := unsettled & choosing:
+            hold_back(state, pod, awaiting_first(min(rule.label or "" for rule, _ in shared)))
+        else:
+            layout = layouts.of([number], whole=False) if layouts else None
+            line_up(state, pod, gang.app, now, first=replaces, layout=layout)
+            choosing |= unsettled if pod.uid in state.backlog.asks else set()
     _keep_quota(state, gang, roster, +lost, now)
 
 

@@ -10,6 +10,7 @@ from reconciler.model.declaration import Declaration
 from reconciler.model.records import Attempt
 from reconciler.model.resource_quota import QuotaClass
 from reconciler.model.shape import Shape, Template
+from reconciler.policy.domains.rules import Ruling
 from reconciler.state.applications import Application
 from reconciler.state.gangs import GangStatus
 from reconciler.state.reports import Wait
@@ -22,6 +23,8 @@ class Gang:
     attempt: Attempt = field(default_factory=Attempt)
     declaration: Declaration | None = None
     undeclared: Wait | None = None  # why its source gives no declaration
+    ruling: Ruling = field(default_factory=Ruling)  # of its topology and models
+    has_moved: bool = False  # out of a domain, so its members' nominated nodes are of no use
     templates: dict[str, Template] = field(default_factory=dict)  # by group: a slot's real size
     admitted: dict[str, tuple[Shape, Shape]] = field(default_factory=dict)  # as declared, as stored
     surplus: dict[str, int] = field(default_factory=dict)  # slots that their Job will never fill
@@ -58,7 +61,10 @@ class Gang:
     def style(self) -> TimeoutStyle:
         declared = self.declaration.style if self.declaration else None
         default = self.declaration.default_style if self.declaration else "Soft"
-        return declared or self.app.account.queue.spec.properties.timeout_style or default
+        style = declared or self.app.account.queue.spec.properties.timeout_style or default
+        # Singly, its first pod could pick too small a domain.
+        waits = self.ruling.holds_out or (style == "Soft" and self.ruling.is_strict)
+        return "Wait" if waits else style
 
     @property
     def status(self) -> GangStatus:
@@ -75,4 +81,5 @@ class Gang:
             self.leaving,
             self.surplus,
             self.short_since is not None,
+            self.ruling.rules,
         )

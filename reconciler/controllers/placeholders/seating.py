@@ -7,14 +7,16 @@ is ahead of all waiting work. Slots that are left without one are planned by the
 from collections import OrderedDict
 from itertools import islice
 
+from reconciler.controllers.placeholders.domains import vacant_by_rank
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.notices import say
 from reconciler.controllers.placeholders.roster import Slots
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import Resources, describe, excess
 from reconciler.model.shape import Template
+from reconciler.policy.domains.ranks import index_of
+from reconciler.policy.fit import fits_on
 from reconciler.policy.quota import shortages
-from reconciler.policy.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Need
 from reconciler.state.leader import LeaderState
 from reconciler.state.seats import Seat
@@ -76,7 +78,18 @@ class _Seating:
         standing = [pod for pod in standing if not self._return_to_nominated_node(pod)]
         if inherited:
             self._restore_holds()
-        standing = [pod for pod in standing if not self._take_vacant_seat(pod)]
+        if by_rank := vacant_by_rank(self.state, self.gang, slots.group.name) if standing else {}:
+            own = ((pod, by_rank.get(index_of(self.cache, pod))) for pod in standing)
+            standing = [
+                pod
+                for pod, seat in own
+                if not (seat and seat in self.vacant and self._take(seat, pod))
+            ]
+        standing = [
+            pod
+            for pod in standing
+            if not any(self._take(s, pod) for s in islice(self.vacant, _SEATS_TRIED))
+        ]
         while len(self.vacant) > slots.vacancies:
             self.state.seats.release(self.vacant.popitem(last=False)[0])
         self._attach_unbound_placeholders()
@@ -124,10 +137,10 @@ class _Seating:
         node, record = pod.nominated, pod.ours.attempt
         if node is None or record is None or record.number != self.gang.attempt.number:
             return False
+        if self.gang.has_moved:
+            return False
         for seat in self.state.seats.on_node(node):
-            if self.full and seat in self.vacant and self._refit(seat, pod):
-                del self.vacant[seat]
-                self.taken.append(seat)
+            if self.full and seat in self.vacant and self._take(seat, pod):
                 return True
         if self.full or not self._has_room(node, pod):
             return False
@@ -142,13 +155,11 @@ class _Seating:
                     break
                 self.vacant[self._grant(node, template)] = None
 
-    def _take_vacant_seat(self, pod: Pod) -> bool:
-        for seat in islice(self.vacant, _SEATS_TRIED):
-            if self._refit(seat, pod):
-                del self.vacant[seat]
-                self.taken.append(seat)
-                return True
-        return False
+    def _take(self, seat: Seat, pod: Pod) -> bool:
+        if fits := self._refit(seat, pod):
+            del self.vacant[seat]
+            self.taken.append(seat)
+        return fits
 
     def _attach_unbound_placeholders(self) -> None:
         spare = (
@@ -166,20 +177,22 @@ class _Seating:
     def _refit(self, seat: Seat, occupant: Occupant) -> bool:
         ledger = self.cache.ledger
         growth = excess(occupant.shape.requests, ledger.entries[seat].requests)
-        if shortages(self.gang.app, growth):  # the seat's own charge stays, even over a limit
+        if not self._has_quota(seat.node, growth):  # the seat's own charge stays, even over a limit
             return False
         with Trial(ledger, without=[seat]):
-            if not self._fits(seat.node, occupant, {}):
+            if not fits_on(self.cache, occupant, seat.node):
                 return False
         self.state.seats.occupy(seat, occupant)
         return True
 
     def _has_room(self, node: str, occupant: Occupant) -> bool:
-        return self._fits(node, occupant, occupant.shape.requests)
+        return self._has_quota(node, occupant.shape.requests) and fits_on(
+            self.cache, occupant, node
+        )
 
-    def _fits(self, node: str, occupant: Occupant, charge: Resources) -> bool:
-        there = Available(self.cache.nodes.free, only_node=node)
-        return isinstance(does_it_fit(self.cache, self.gang.app, [occupant], charge, there), Fits)
+    def _has_quota(self, node: str, amounts: Resources) -> bool:
+        ledger = self.cache.ledger
+        return not shortages(self.gang.app, ledger.on_model(amounts, ledger.models.get(node)))
 
     def _grant(self, node: str, occupant: Occupant) -> Seat:
         seat = Seat(self.gang.app, node, occupant, self.now, self.slots.group.name)

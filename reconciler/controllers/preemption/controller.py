@@ -18,6 +18,7 @@ from reconciler.controllers.writes import Write
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
 from reconciler.model.resources import accumulate, describe, excess
+from reconciler.policy.models import variants
 from reconciler.policy.obstacles import switched_off
 from reconciler.policy.preemption import laws
 from reconciler.policy.preemption.over_max import excess_of, victims_over_max
@@ -106,7 +107,7 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         if laws.never(state, ask) is None and (resuming or line not in self._awaiting_change):
             if not resuming and now < laws.earliest(ask):
                 self.due.mark_at(line, laws.earliest(ask))
-            elif cause := laws.not_now(state, ask) or self._preempt(ask, now):
+            elif cause := self._preempt_on_some_model(ask, now):
                 self._note_failure(line, cause, now)
             else:
                 self._failed.pop(line, None)
@@ -123,6 +124,14 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         self._retry_at = now + max(cache.tuning.preemption_retry_seconds, work)
         if self._victims is not None and self._victims.stand_until < math.inf:
             self.due.mark_at(Chore.RETRY, max(self._victims.stand_until, self._retry_at))
+
+    def _preempt_on_some_model(self, ask: Ask, now: float) -> str | None:
+        causes = []
+        for each in variants(self._state.cache, ask):
+            if not (cause := laws.not_now(self._state, each) or self._preempt(each, now)):
+                return None
+            causes.append(cause)
+        return causes[0]
 
     def _preempt(self, ask: Ask, now: float) -> str | None:
         """Returns why not, if there is no plan."""
@@ -322,9 +331,7 @@ def _needs_no_victim(
     """Then only a reservation is in its way, and a guarantee is no way past one."""
     with Trial(state.cache.ledger, without=leaving):
         room = available(state.cache, ask, plans)
-        return isinstance(
-            does_it_fit(state.cache, ask.app, ask.occupants, ask.requests, room), Fits
-        )
+        return isinstance(does_it_fit(state.cache, ask, room), Fits)
 
 
 def _recorded(ask: Ask, units: list[Unit]) -> list[Unit]:

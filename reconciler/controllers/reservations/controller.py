@@ -14,6 +14,7 @@ from reconciler.model.meta import format_time
 from reconciler.model.resources import describe, total
 from reconciler.policy import promises, reserving
 from reconciler.policy.forecast import Basis
+from reconciler.policy.reservations import on_nodes
 from reconciler.state.backlog import Ask, Owner, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
@@ -298,7 +299,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         self, owner: Owner, old: Preemption | None, new: Preemption | None
     ) -> None:
         if new is not None:
-            hold = reserving.on_nodes(self._state.backlog.asks[owner], new.rooms)
+            hold = on_nodes(self._state.cache, self._state.backlog.asks[owner], new.rooms)
             self._table.set(owner, replace(hold, firm=True))
         else:
             self._end(owner)

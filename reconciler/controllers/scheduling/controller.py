@@ -126,7 +126,7 @@ class SchedulingController(Controller[Line | Chore]):
         )
         ahead = {each: reservations.passing(state, ask, each, now) for each in holders}
         available = reservations.available(state.cache, ask, [r for r in ahead if not ahead[r]])
-        match verdict := does_it_fit(state.cache, ask.app, ask.occupants, ask.requests, available):
+        match verdict := does_it_fit(state.cache, ask, available):
             case Fits(plan):
                 self._grant(ask, plan, ahead, now)
             case OverQuota(short):

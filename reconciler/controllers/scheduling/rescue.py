@@ -6,8 +6,11 @@ so that two gangs never each hold what the other needs.
 
 from collections import Counter
 from collections.abc import Iterator
+from copy import copy
 
+from reconciler.model.resources import total
 from reconciler.policy import reservations
+from reconciler.policy.domains.layouts import Layouts, with_nodes
 from reconciler.policy.verdict import Fits, does_it_fit
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Need, Tier
@@ -36,9 +39,14 @@ def _nodes_without(
     state: LeaderState, ask: Ask, needs: list[Need], seats: list[Seat]
 ) -> list[str] | None:
     cache, blocking = state.cache, reservations.blocking(state, ask, state.cache.now)
+    whole, gang = copy(ask), state.gangs.get(ask.app)
+    whole.needs, whole.requests = needs, total(need.occupant.shape.charge for need in needs)
+    if ask.layout and gang and gang.declaration:
+        placed = with_nodes(state, ask.app, gang.seats, without=set(seats))
+        layouts = Layouts(state, gang.rules, gang.declaration.groups, placed, needs)
+        whole.layout = layouts.of(range(len(needs)))
     with Trial(cache.ledger, without=seats):
-        available = reservations.available(cache, ask, blocking)
-        verdict = does_it_fit(cache, ask.app, [need.occupant for need in needs], {}, available)
+        verdict = does_it_fit(cache, whole, reservations.available(cache, ask, blocking))
     if not isinstance(verdict, Fits):
         return None
     return [cache.nodes.names[column] for column in verdict.plan.columns if column is not None]

@@ -1,7 +1,7 @@
 """What a source is made of: a reader of pods' marks, and perhaps a reader of an object."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from reconciler.model import keys
@@ -9,6 +9,8 @@ from reconciler.model.config.findings import quote
 from reconciler.model.declaration import TaskGroup, task_group_like
 from reconciler.model.json import Json
 from reconciler.model.resources import Resources, parse_resources
+from reconciler.model.wishes import KEYS as WISH_KEYS
+from reconciler.model.wishes import Wishes
 
 MEMBERS = "members"  # the role of pods that have no other
 _QUOTA_ENTRIES = ("count/", "requests.", "limits.")
@@ -64,6 +66,7 @@ class Demand:
     priority: int | str | None = None  # or the name of a PriorityClass
     fault: str | None = None
     warnings: tuple[str, ...] = ()
+    wishes: tuple[Wishes, ...] = ()  # for its topology
 
 
 class Mark(NamedTuple):
@@ -171,4 +174,6 @@ def role_of(template: Json | None, count: int, *, later: bool = False, **fields:
     labels = meta.get("labels") or {}
     marked = Marked("", labels, meta.get("annotations") or {}, None).says(keys.GANG)
     like = task_group_like(spec, labels) if later and spec.get("containers") else None
+    if like and (annotations := meta.get("annotations")):
+        like = replace(like, annotations={k: v for k, v in annotations.items() if k in WISH_KEYS})
     return Role(count, later, like, marked=marked not in (None, "false"), **fields)

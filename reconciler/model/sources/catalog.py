@@ -1,8 +1,9 @@
 """All the sources, in their order of precedence, and what a pod's marks come to."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
-from reconciler.model import keys
+from reconciler.model import keys, wishes
 from reconciler.model.config.findings import quote
 from reconciler.model.json import Json
 from reconciler.model.sources import (
@@ -55,6 +56,8 @@ KEYS = frozenset(
         *coscheduling.KEYS,
         *counts.KEYS,
         *_UNHEEDED,
+        *wishes.KEYS,
+        wishes.RANK_OFFSET,
     )
 )
 """The labels and annotations of which a pod needs one to be in a gang that is not inferred."""
@@ -75,8 +78,13 @@ def group_marks(pod: Marked) -> Iterator[Mark]:
     return filter(None, (read(pod) for read in _GROUPS))
 
 
-def membership(pod: Marked, group: Mark | None, app_id: str | None, infer: bool) -> Member | None:
-    workload = next(filter(None, (read(pod) for read in _WORKLOADS)), None)
+def workload_mark(pod: Marked) -> Mark | None:
+    return next(filter(None, (read(pod) for read in _WORKLOADS)), None)
+
+
+def membership(
+    pod: Marked, group: Mark | None, workload: Mark | None, app_id: str | None, infer: bool
+) -> Member | None:
     if group is not None:
         return Member(group, workload, group.minimum, fault=group.fault)
     asked = pod.says(keys.GANG)
@@ -107,9 +115,13 @@ def read_gang_mark(text: str) -> tuple[int | None, str | None]:
 
 def unheeded(pod: Marked) -> tuple[str, ...]:
     """Warnings for a pod that is in no gang."""
+    alone = tuple(
+        f"{each.said_by} keeps it beside no other pod, since it is in no gang. Add {keys.GANG}"
+        for each in wishes.read_wishes(pod.annotations).wishes[:1]
+    )
     if (pod.says(keys.GANG) or "").lower() == "false":
-        return ()
-    return tuple(
+        return alone
+    return alone + tuple(
         f'{key} makes no gang here, so the pod starts on its own. Add {keys.GANG}: "true", or the '
         "number of members, to the pods' annotations"
         for key in _UNHEEDED
@@ -125,6 +137,8 @@ def read_object(api: Api, obj: Json) -> Stored:
         demand = Demand(fault=str(error)[:300])
     except (KeyError, TypeError, AttributeError) as error:  # a CRD's schema may check nothing
         demand = Demand(fault=f"a field is missing or of the wrong type ({error!s:.100})")
+    if (own := wishes.read_wishes(meta.get("annotations") or {})) is not wishes.NO_WISHES:
+        demand = replace(demand, wishes=(*demand.wishes, own))
     status = (obj.get("status") or {}) if api.status else {}
     version, generation = meta["resourceVersion"], meta.get("generation", 0)
     return Stored(obj["apiVersion"], meta["uid"], version, generation, demand, status)

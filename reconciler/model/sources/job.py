@@ -2,6 +2,7 @@
 
 from reconciler.model.job import Job
 from reconciler.model.sources.base import MEMBERS, Demand, Mark, Marked, Ref, Role
+from reconciler.model.wishes import NO_WISHES
 
 KIND = "Job"
 
@@ -14,6 +15,5 @@ def mark_of(pod: Marked) -> Mark | None:
 
 
 def demand_of(job: Job) -> Demand:
-    return Demand(
-        {MEMBERS: Role(max(job.wanted, 0), runs=job.completions or 2**31, done=job.succeeded)}
-    )
+    role = Role(max(job.wanted, 0), runs=job.completions or 2**31, done=job.succeeded)
+    return Demand({MEMBERS: role}, wishes=() if job.wishes is NO_WISHES else (job.wishes,))

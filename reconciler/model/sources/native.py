@@ -11,6 +11,7 @@ from reconciler.model.sources.base import (
     group_reference,
     whole_number,
 )
+from reconciler.model.wishes import Wish, Wishes, label_in
 
 FIELD = "spec.schedulingGroup.podGroupName"  # is kept among the pod's marks under this name
 
@@ -21,17 +22,21 @@ def mark_of(pod: Marked) -> Mark | None:
 
 
 def _read(spec: Json) -> Demand:
-    if (spec.get("schedulingConstraints") or {}).get("topology"):
-        raise ValueError("this scheduler cannot honour schedulingConstraints.topology")
+    field = "schedulingConstraints.topology"
+    wishes = tuple(
+        Wishes((Wish(field, label_in(field, each["key"]), required=True),))
+        for each in (spec.get("schedulingConstraints") or {}).get("topology") or ()
+    )
     if spec.get("parentCompositePodGroupName"):
         raise ValueError("this scheduler cannot honour parentCompositePodGroupName")
     gang = (spec.get("schedulingPolicy") or {}).get("gang")
-    if gang is None:
-        return Demand(is_gang=False)
+    if gang is None:  # to share a domain, its pods are a gang that may start with any one of them
+        return Demand(quorum=1, wishes=wishes) if wishes else Demand(is_gang=False)
     priority = spec.get("priority")
     return Demand(
         quorum=whole_number(gang.get("minCount"), "minCount"),
         priority=spec.get("priorityClassName") if priority is None else int(priority),
+        wishes=wishes,
     )
 
 

@@ -13,6 +13,7 @@ from reconciler.model.sources.base import (
     min_resources,
     whole_number,
 )
+from reconciler.model.wishes import OWN_GROUP, Wish, Wishes, label_in
 
 _GROUP_NAMES = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 _TASK = "volcano.sh/task-spec"
@@ -36,12 +37,13 @@ def _read(spec: Json) -> Demand:
     if sum(minimums.values()) > quorum:
         minimums = {}
         warnings.append("minTaskMember adds up to more than minMember, and is ignored")
-    if topology := spec.get("networkTopology"):
-        if topology.get("mode") != "soft":
-            raise ValueError("this scheduler cannot honour a hard networkTopology")
-        warnings.append("networkTopology is ignored")
-    if spec.get("subGroupPolicy"):
-        warnings.append("subGroupPolicy is ignored: pods beyond minMember start singly")
+    wishes = _wishes("networkTopology", spec)
+    for each in spec.get("subGroupPolicy") or ():
+        task = ((each.get("labelSelector") or {}).get("matchLabels") or {}).get(_TASK)
+        size = whole_number(each.get("subGroupSize"), "subGroupSize", 1)
+        found = _wishes("subGroupPolicy", each) if size > 1 else []
+        wishes += [wish._replace(size=size, scope=task and OWN_GROUP, group=task) for wish in found]
+        warnings.append("pods beyond minMember start singly, and not by subGroupPolicy")
     queue = spec.get("queue")
     return Demand(
         quorum=quorum,
@@ -49,8 +51,20 @@ def _read(spec: Json) -> Demand:
         resources=min_resources(spec),
         queue=str(queue) if queue and queue != "default" else None,  # the API server's default
         priority=str(spec.get("priorityClassName") or "") or None,
-        warnings=tuple(warnings),
+        warnings=tuple(dict.fromkeys(warnings)),
+        wishes=(Wishes(tuple(wishes)),) if wishes else (),
     )
+
+
+def _wishes(field: str, spec: Json) -> list[Wish]:
+    """Tiers are counted on our levels, as HyperNodes are not read."""
+    if not (topology := spec.get("networkTopology")):
+        return []
+    required = topology.get("mode") != "soft"
+    if name := topology.get("highestTierName"):
+        return [Wish(f"{field}'s highestTierName", label_in("highestTierName", name), required)]
+    tier = whole_number(topology.get("highestTierAllowed"), "highestTierAllowed", 1)
+    return [Wish(f"{field}'s highestTierAllowed", tier, required)]
 
 
 def _status(group: Stored, pods: Tally, now: str) -> Json:

@@ -1,5 +1,6 @@
 """Why a waiting pod or gang is not evicting others."""
 
+from reconciler.policy.models import variants
 from reconciler.policy.preemption import laws
 from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState
@@ -9,8 +10,10 @@ def why_not(state: LeaderState, ask: Ask, now: float) -> str | None:
     """None if it is preempting, or is about to look for victims."""
     if state.preemptions.get(ask.owner) is not None:
         return None
-    if cause := laws.never(state, ask) or laws.not_now(state, ask):
+    if cause := laws.never(state, ask):
         return cause
+    if all(causes := [laws.not_now(state, each) for each in variants(state.cache, ask)]):
+        return causes[0]
     if now < (due := laws.earliest(ask)):
         return f"its queue's preemption.delay has {due - now:.0f} s left"
     if ask.line is not None and (failed := state.failed_searches.get(ask.line)):

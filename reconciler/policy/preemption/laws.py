@@ -5,12 +5,13 @@ from collections.abc import Callable, Set
 from typing import NamedTuple
 
 from reconciler.model.quantity import format_amount
-from reconciler.model.resources import Resources, total
+from reconciler.model.resources import Resources, split_model, total
 from reconciler.policy.fit import with_room
 from reconciler.policy.node_rules import allowed
 from reconciler.policy.obstacles import switched_off
 from reconciler.policy.plan import capacity
 from reconciler.policy.quota import APPLICATIONS, shortages
+from reconciler.policy.reservations import usable_nodes
 from reconciler.policy.verdict import Available
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.cache import Cache
@@ -45,9 +46,14 @@ def never(state: LeaderState, ask: Ask) -> str | None:
     leaf = ask.app.account.queue
     if ask.own_tier is Tier.DAEMON or leaf.spec.properties.preempt_within:
         return None
-    if not any(ask.requests.keys() & queue.spec.guaranteed.keys() for queue in leaf.lineage()):
-        return f"queue {leaf.path} is guaranteed none of the resources that it asks for"
-    return None
+    guaranteed = (
+        split_model(name)[0] for queue in leaf.lineage() for name in queue.spec.guaranteed
+    )
+    return _unguaranteed(leaf) if ask.requests.keys().isdisjoint(guaranteed) else None
+
+
+def _unguaranteed(leaf: Queue) -> str:
+    return f"queue {leaf.path} is guaranteed none of the resources that it asks for"
 
 
 def earliest(ask: Ask) -> float:
@@ -58,7 +64,7 @@ def earliest(ask: Ask) -> float:
 
 
 def not_now(state: LeaderState, ask: Ask) -> str | None:
-    """Why the ask cannot preempt, given what is in use."""
+    """Why the ask cannot preempt, given what is in use. With models, it is one variant."""
     leaf = ask.app.account.queue
     queue_meters = {queue.meter for queue in leaf.lineage()}
     for each in shortages(ask.app, ask.requests):
@@ -67,8 +73,10 @@ def not_now(state: LeaderState, ask: Ask) -> str | None:
             return f"evicting others would not get it past the limit of {each.meter.name}"
     if ask.own_tier is Tier.DAEMON or leaf.spec.properties.preempt_within:
         return None
-    nearest = next(q for q in leaf.lineage() if ask.requests.keys() & q.spec.guaranteed.keys())
-    return _past_guarantee(state, ask, nearest)
+    for queue in leaf.lineage():
+        if ask.requests.keys() & queue.spec.guaranteed.keys():
+            return _past_guarantee(state, ask, queue)
+    return _unguaranteed(leaf)
 
 
 def reach_of(state: LeaderState, ask: Ask) -> ReachOf:
@@ -115,17 +123,25 @@ def reach_of(state: LeaderState, ask: Ask) -> ReachOf:
 def wanted_by(cache: Cache, ask: Ask, available: Available) -> Wanted:
     """If it lacks what it is not guaranteed, its victim could take that straight back."""
     nodes, lacking = cache.nodes, {each.resource for each in shortages(ask.app, ask.requests)}
+    among = usable_nodes(nodes, ask)
     for shape, count in Counter(each.shape for each in ask.occupants).items():
-        usable = with_room(nodes, nodes.allocatable, shape.requests, allowed(nodes, shape))
+        usable = with_room(nodes, nodes.allocatable, shape.requests, allowed(nodes, shape) & among)
         for name, amount in shape.requests.items():
             if capacity(nodes, available.room, {name: amount}, usable).sum() < count:
                 lacking.add(name)
     guaranteed = {
         name for queue in ask.app.account.queue.lineage() for name in queue.spec.guaranteed
     }
-    return (
-        Wanted(lacking, True) if lacking and lacking <= guaranteed else Wanted(ask.requests.keys())
-    )
+    if not lacking and ask.layout and ask.layout.bundles:  # there is enough, but not in one domain
+        lacking = guaranteed & ask.requests.keys()
+    wanted: set[str] = set()
+    for resource in {split_model(name)[0] for name in lacking}:
+        # A guarantee of a model outweighs the lenders' guarantees of the resource at large.
+        names = {name for name in ask.requests if split_model(name)[0] == resource}
+        if guaranteed.isdisjoint(names):
+            return Wanted(ask.requests.keys())
+        wanted |= (names - {resource}) & guaranteed or names
+    return Wanted(wanted, True) if wanted else Wanted(ask.requests.keys())
 
 
 def keeps_floor(queue: Queue, before: Resources, taken: Resources, wanted: Wanted) -> bool:
@@ -140,7 +156,7 @@ def keeps_floor(queue: Queue, before: Resources, taken: Resources, wanted: Wante
     return borrowing and all(
         used.get(name, 0) - taken[name] >= guaranteed[name]
         for name in concerned
-        if before.get(name, 0) >= guaranteed[name]
+        if before.get(name, 0) >= guaranteed[name] or split_model(name)[1]
     )
 
 
@@ -150,7 +166,7 @@ def _past_guarantee(state: LeaderState, ask: Ask, queue: Queue) -> str | None:
     if not guaranteed:
         return None
     coming = (
-        each.ask.requests
+        each.charge
         for each in (state.reservations.on_nodes.values() if state.preemptions else ())
         if each.ask.owner != ask.owner
         and state.preemptions.get(each.ask.owner)

@@ -28,14 +28,15 @@ def victims_over_max(
         within = lineage[: lineage.index(queue) + 1]
         return laws.Reach(laws.ANY_PRIORITY, tuple(q for q in within if q.spec.guaranteed))
 
-    entries = state.cache.ledger.entries
+    ledger = state.cache.ledger
     with VictimSet(state.cache, laws.Wanted(excess_of(queue).keys()), condemned, now) as trial:
         units, _ = Victims(state, spared, now).within(reach_of, None, trial.leaving, trial.may_take)
         for unit in sorted(units, key=lambda unit: unit.preference):
             over = excess_of(queue)
             if not over or len(trial.taken) >= MAX_VICTIMS:
                 break
-            frees = total(entries[key].requests for key in unit.keys if key not in trial.removed)
+            entries = (ledger.entries[key] for key in unit.keys if key not in trial.removed)
+            frees = total(map(ledger.charge_of, entries))
             concerned = over.keys() & frees.keys()
             if concerned and all(frees[name] <= over[name] for name in concerned):
                 trial.take(unit)

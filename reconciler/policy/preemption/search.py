@@ -2,29 +2,34 @@
 
 Slot by slot, the node that is cheapest to clear is cleared. Then quota is freed. Last, each victim
 is tried back in, the dearest first, and stays if the scheduler's own planner still finds room.
+A gang with a topology does all that in each of the most promising domains, and takes the cheapest.
 """
 
 import heapq
 from collections.abc import Hashable, Iterator, Sequence
+from copy import copy
 
 import numpy as np
 
 from reconciler.model.pod import Occupant
-from reconciler.model.resources import Resources, accumulate, excess
+from reconciler.model.resources import accumulate, excess
 from reconciler.policy import fit, node_rules
+from reconciler.policy.domains.search import fencings, place
 from reconciler.policy.plan import Plan
-from reconciler.policy.preemption.victim_set import VictimSet
+from reconciler.policy.preemption.victim_set import MAX_VICTIMS, VictimSet
 from reconciler.policy.preemption.victims import Cost, Harm, Unit
 from reconciler.policy.quota import Shortage, shortages
 from reconciler.policy.reservations import available, quota_kept
-from reconciler.policy.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask
+from reconciler.state.layout import Bundle, Tie
 from reconciler.state.leader import LeaderState
+from reconciler.state.nodes import Amounts, Mask, Scores
 from reconciler.state.reservations import Reservation
 from reconciler.state.trial import Trial
 
 _MAX_DEAD_ENDS = 128  # nodes that looked clearable and were not, in one search
 _MAX_RECONSIDERED = 256
+_DOMAINS_TRIED, _DOMAINS_COMPARED = 32, 3
 _Option = tuple[Cost, int]  # what clearing a node costs, and its column
 
 
@@ -55,33 +60,91 @@ class Search:
 
     def run(self) -> Plan | None:
         """The plan that the victims left in the trial make possible."""
-        if not (self._plan(charge={}) or self._clear_nodes()):
+        asked, trial = self.ask, self.trial
+        if asked.layout is None or self._has_room():
+            return self._run([None] * len(asked.needs))
+        outcomes: list[tuple[Plan, list[Unit]]] = []
+        for ask in _strictest_first(asked):
+            self.ask, enough = ask, len(outcomes) + _DOMAINS_COMPARED
+            for masks in self._fencings():
+                if (chosen := self._run(masks)) is not None:
+                    outcomes.append((chosen, list(trial.taken)))
+                for unit in reversed(list(trial.taken)):
+                    trial.give_back(unit)
+                if len(outcomes) == enough:
+                    break
+        self.ask = asked
+        if not outcomes:
             return None
-        if not self._free_quota() or (chosen := self._plan(self.ask.requests)) is None:
+        chosen, victims = min(outcomes, key=lambda outcome: _cost_of(outcome[1]))
+        return chosen if all(trial.take(u, whatever_the_floor=True) for u in victims) else None
+
+    def _fencings(self) -> Sequence[Sequence[Mask | None]]:
+        """Where it would fit if all that may be evicted were, by what that is likely to cost."""
+        if not (self.ask.layout and self.ask.layout.bundles):
+            return [[None] * len(self.ask.needs)]
+        room, entries = self.nodes.free - self.reserved, self.cache.ledger.entries
+        self.spoken_for = self.reserved.copy()
+        for column, units in self.on_node.items():
+            for key in {key for _, keys in units for key in keys} - self.trial.removed.keys():
+                for name, amount in entries[key].requests.items():
+                    if name in self.nodes.rows:
+                        room[self.nodes.rows[name], column] += amount
+        costs = {each.shape: each for each in self.ask.occupants}
+        by_shape = {shape: self._costs(occupant) for shape, occupant in costs.items()}
+
+        def ranker(occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
+            return by_shape[occupant.shape], 0.0
+
+        with self.cache.devices.foreseen():
+            return fencings(self.cache, room, self.ask, ranker, _DOMAINS_TRIED)
+
+    def _costs(self, occupant: Occupant) -> Scores:
+        """Of clearing each node for one slot, as numbers that keep the order of the true costs."""
+        options = (self._option(occupant, c) for c in self.on_node if self._short(occupant, c))
+        found, costs = list(filter(None, options)), np.zeros(self.nodes.width)
+        grades = {grade: n for n, grade in enumerate(sorted({cost[:4] for cost, _ in found}))}
+        for cost, column in found:
+            costs[column] = grades[cost[:4]] * MAX_VICTIMS + cost.victims
+        return costs
+
+    def _run(self, masks: Sequence[Mask | None]) -> Plan | None:
+        self.spoken_for, self.options, self.dead_ends = self.reserved.copy(), {}, 0
+        if not (self._has_room() or self._clear_nodes(masks)):
+            return None
+        if not self._free_quota() or (chosen := self._plan()) is None:
             return None
         self._merge_members_into_their_gangs()
         taken = list(self.trial.taken)
         for unit in heapq.nlargest(_MAX_RECONSIDERED, taken, key=lambda unit: unit.preference):
             self.trial.give_back(unit)
-            if without := self._plan(self.ask.requests):
+            if without := self._plan():
                 chosen = without
             elif not self.trial.take(unit, whatever_the_floor=True):
                 return None
         return chosen
 
-    def _plan(self, charge: Resources) -> Plan | None:
-        available = Available(self.nodes.free - self.reserved, self.kept)
-        verdict = does_it_fit(self.cache, self.ask.app, self.ask.occupants, charge, available)
-        return verdict.plan if isinstance(verdict, Fits) else None
+    def _has_room(self) -> bool:
+        return place(self.cache, self.nodes.free - self.reserved, self.ask).whole
+
+    def _plan(self) -> Plan | None:
+        if self._shortages():
+            return None
+        chosen = place(self.cache, self.nodes.free - self.reserved, self.ask)
+        return chosen if chosen.whole else None
 
     def _shortages(self) -> list[Shortage]:
         return shortages(self.ask.app, self.ask.requests, self.kept)
 
-    def _clear_nodes(self) -> bool:
+    def _clear_nodes(self, masks: Sequence[Mask | None]) -> bool:
+        slots = zip(self.ask.occupants, masks, strict=True)
         with Trial(self.cache.ledger) as placed:
-            for occupant in sorted(self.ask.occupants, key=self._freedom):
-                column = fit.best_node(self.cache, self.nodes.free - self.spoken_for, occupant)
-                if column is None and (column := self._clear_a_node(occupant)) is None:
+            for occupant, mask in sorted(slots, key=lambda slot: self._freedom(slot[0])):
+                among = self.nodes.present if mask is None else mask
+                column = fit.best_node(
+                    self.cache, (self.nodes.free - self.spoken_for) * among, occupant
+                )
+                if column is None and (column := self._clear_a_node(occupant, among)) is None:
                     return False
                 placed.assume(occupant, column)
                 for name, amount in occupant.shape.requests.items():
@@ -93,13 +156,12 @@ class Search:
         size = self.nodes.load_of(occupant.shape.requests).max(initial=0)
         return int(np.count_nonzero(allowed)), -float(size)
 
-    def _clear_a_node(self, occupant: Occupant) -> int | None:
-        shape = occupant.shape
-        if shape not in self.options:
-            allowed = node_rules.allowed(self.nodes, shape)
+    def _clear_a_node(self, occupant: Occupant, among: Mask) -> int | None:
+        if (kind := (occupant.shape, id(among))) not in self.options:
+            allowed = node_rules.allowed(self.nodes, occupant.shape) & among
             found = (self._option(occupant, column) for column in self.on_node if allowed[column])
-            self.options[shape] = sorted(filter(None, found))
-        options = self.options[shape]
+            self.options[kind] = sorted(filter(None, found))
+        options = self.options[kind]
         while options and self.dead_ends < _MAX_DEAD_ENDS:
             earlier = heapq.heappop(options)
             if (option := self._option(occupant, earlier[1])) is None:
@@ -154,8 +216,9 @@ class Search:
         return excess(occupant.shape.requests, free)
 
     def _helps(self, keys: Sequence[Hashable], short: dict[str, int]) -> bool:
-        entries = self.cache.ledger.entries
-        return any(not short.keys().isdisjoint(entries[key].requests) for key in keys)
+        ledger = self.cache.ledger
+        charges = (ledger.charge_of(ledger.entries[key]) for key in keys)
+        return any(not short.keys().isdisjoint(each) for each in charges)
 
     def _free_quota(self) -> bool:
         units: Iterator[Unit] = iter(self.units)
@@ -177,3 +240,19 @@ class Search:
                 for unit in parts:
                     self.trial.give_back(unit)
                 self.trial.take(gang, whatever_the_floor=True)
+
+
+def _strictest_first(ask: Ask) -> Iterator[Ask]:
+    """What is only preferred is kept if that takes no more victims."""
+    assert ask.layout is not None
+    preferred = (Bundle(Tie.DOMAIN, p.label, p.slots) for p in ask.layout.preferences if p.label)
+    if hoped_for := (*preferred, *ask.layout.hoped_for):
+        strict = copy(ask)
+        strict.layout = ask.layout._replace(bundles=(*ask.layout.bundles, *hoped_for))
+        yield strict
+    yield ask
+
+
+def _cost_of(victims: list[Unit]) -> tuple[object, ...]:
+    dearest = max((unit.preference[:4] for unit in victims), default=())
+    return dearest, sum(len(unit.pods) for unit in victims)

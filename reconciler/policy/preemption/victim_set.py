@@ -59,7 +59,7 @@ class VictimSet(Trial):
         keys = [key for key in unit.keys if key not in self.removed and key in ledger.entries]
         if not keys or (unit.spare_of and self._spent[unit.spare_of[0]] >= unit.spare_of[1]):
             return False
-        amounts = total(ledger.entries[key].requests for key in keys)
+        amounts = total(ledger.charge_of(ledger.entries[key]) for key in keys)
         for queue in () if whatever_the_floor else unit.reach.floors:
             before = self._before.setdefault(queue, dict(queue.meter.used))
             if not keeps_floor(queue, before, amounts, self._wanted):

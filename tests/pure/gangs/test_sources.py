@@ -97,7 +97,7 @@ BAD = {
         pod("bad", **op.in_volcano("g")),
     ],
     "wrong type": [op.pod_group(VOLCANO, "g", minTaskMember=[1]), pod("bad", **op.in_volcano("g"))],
-    "hard networkTopology": [
+    "highestTierAllowed is 1": [
         op.pod_group(VOLCANO, "g", networkTopology={"mode": "hard"}),
         pod("bad", **op.in_volcano("g")),
     ],

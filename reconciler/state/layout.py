@@ -1,0 +1,70 @@
+"""What a gang's topology asks of its members, and of the slots of one ask."""
+
+from collections.abc import Hashable
+from enum import Enum, auto
+from typing import NamedTuple
+
+NO_MODEL = ""  # nodes with no model label count as one model, though as no domain
+
+
+class Tie(Enum):
+    """What binds members to one value of a node label."""
+
+    DOMAIN = auto()
+    SEGMENT = auto()
+    MODEL = auto()
+
+
+class Rule(NamedTuple):
+    tie: Tie
+    label: str | None  # None is the compact default, which goes by the levels
+    required: bool
+    groups: tuple[tuple[str, int], ...] | None  # with their sizes, in rank order. None is all pods.
+    size: int = 0  # of a segment
+    until: float | None = None  # after this it is only preferred
+
+    def part_of(self, group: str, index: int) -> Hashable:
+        """Equal for members that are to be together, and None for one that is not concerned."""
+        if self.groups is None:
+            return (group, index // self.size) if self.size else 0
+        first = 0
+        for name, members in self.groups:
+            if name == group:
+                if not self.size:
+                    return 0
+                # Members past a group's minimum must not take the next group's ranks.
+                beyond = index >= members and name != self.groups[-1][0]
+                return (name, index // self.size) if beyond else (first + index) // self.size
+            first += members
+        return None
+
+
+class Bundle(NamedTuple):
+    """Slots that share a domain."""
+
+    tie: Tie
+    label: str
+    slots: tuple[int, ...]
+    domain: str | None = None  # if members that have a node have settled that
+    absent: int = 0  # more members like its first, which will have to follow it
+    until: float | None = None
+
+
+class Preference(NamedTuple):
+    """Slots that are to be in as few domains as possible."""
+
+    label: str | None
+    slots: tuple[int, ...]
+    near: tuple[str, ...] = ()  # nodes that the gang has already
+
+
+class Layout(NamedTuple):
+    bundles: tuple[Bundle, ...] = ()
+    hoped_for: tuple[Bundle, ...] = ()  # kept only if all of them can be
+    preferences: tuple[Preference, ...] = ()
+    by_rank: tuple[int, ...] = ()  # the slots
+
+    @property
+    def essentials(self) -> "Layout":
+        """All that decides whether it fits."""
+        return Layout(self.bundles)
