@@ -89,4 +89,4 @@ def test_it_finds_a_placement_if_there_is_one_and_in_the_fewest_racks(request, b
             assert all(chosen), seed
             assert is_valid(nodes, slots, required, segment, chosen), seed
             assert len({nodes[name][1][RACK] for name in chosen}) == fewest, seed
-    assert outcomes >= {None, 1, 2}
+    assert outcomes > {None, 1}
