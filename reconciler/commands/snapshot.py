@@ -2,6 +2,8 @@
 
 import time
 
+import msgspec
+
 from reconciler.commands.output import warn
 from reconciler.engine.feeds import OPTIONAL_KINDS
 from reconciler.kube.api import Api
@@ -10,6 +12,7 @@ from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import NAMESPACES, NODES, PODS, Kind
 from reconciler.lifecycle.access import each_listed
 from reconciler.loops.discovery import served_kinds
+from reconciler.model.accounts import State
 from reconciler.model.json import Json
 from reconciler.model.records import RunTimeHistory
 from reconciler.model.tuning import Tuning
@@ -39,6 +42,8 @@ async def take_snapshot(scheduler: Scheduler, *, as_submitter: bool) -> Snapshot
         caller=caller,
         route_all=settings["routeAllNamespaces"],
         run_times=RunTimeHistory(runs=settings["runTimes"]),
+        past_usage=msgspec.convert(settings.get("pastUsage"), State | None),
+        topped=settings.get("topped", {}),
     )
 
 

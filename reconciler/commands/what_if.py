@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from reconciler.web.client import Scheduler
 
 _MOST_NEW_NODES = 10_000
-_GRAVEST_FIRST = ["rejected", "evicted", "preempted", "fails", "waits", "later", "moved"]
-_GRAVEST_FIRST += ["spared", "earlier", "starts"]
+_GRAVEST_FIRST = ["rejected", "stranded", "evicted", "preempted", "fails", "waits", "later"]
+_GRAVEST_FIRST += ["moved", "spared", "earlier", "starts"]
 
 
 @asks_the_scheduler

@@ -10,11 +10,13 @@ from weakref import WeakKeyDictionary
 
 import structlog
 
+from reconciler.controllers.accounts import Bookkeeper
 from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.binding import BindingController
 from reconciler.controllers.config import ConfigController, ConfigPublisher
 from reconciler.controllers.deadlines import DeadlineController
 from reconciler.controllers.devices.controller import DeviceController
+from reconciler.controllers.fair_share import FairShareController
 from reconciler.controllers.group_status import GroupStatusController
 from reconciler.controllers.intake import IntakeController
 from reconciler.controllers.placeholders.controller import PlaceholderController
@@ -24,6 +26,7 @@ from reconciler.controllers.run_times import RunTimeKeeper
 from reconciler.controllers.scheduling.controller import SchedulingController
 from reconciler.controllers.scheduling.deference import Deference
 from reconciler.controllers.status import ConditionController, EventController
+from reconciler.controllers.top import TopKeeper
 from reconciler.controllers.volumes import VolumeController
 from reconciler.controllers.writes import Write
 from reconciler.engine.feeds import feeds_of, identity_of
@@ -67,7 +70,9 @@ class Engine:
         self.replica, self.cache = replica, replica.cache
         self.config = ConfigController(replica, namespace, config_prefix)  # every replica runs it
         self._run_times = RunTimeKeeper(replica.cache, namespace)
-        self.feeds = feeds_of(replica.cache, self.config, self._run_times)
+        self._top, self._bookkeeper = TopKeeper(replica, namespace), Bookkeeper(replica, namespace)
+        readers = self.config, self._run_times, self._top, self._bookkeeper
+        self.feeds = feeds_of(replica.cache, readers)
         self.faulted: Signal[[Exception]] = Signal()
         self._ignored = ignored
         self._publisher = ConfigPublisher(replica, self.config)
@@ -116,6 +121,7 @@ class Engine:
         before_grants: list[Controller[Any]] = [
             IntakeController(state),
             PlaceholderController(state, gangs),
+            FairShareController(state),
             PreemptionController(state, preemptions, failed_searches),
             ReservationController(state, reservations),
         ]
@@ -130,9 +136,12 @@ class Engine:
         controllers = [*deciders, *_senders_of(deciders)]
         if reporting:
             self._publisher.mark()
+            self._top.begin_term()
+            self._bookkeeper.begin_term()
             events = (EventController(state, warnings=each) for each in (True, False))
             controllers.append(GroupStatusController(state))
             controllers += [ConditionController(state), *events, self._publisher, self._run_times]
+            controllers += [self._top, self._bookkeeper]
         return controllers
 
     def resign(self) -> None:

@@ -1,11 +1,9 @@
 """How each kind of object gets into the cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
-from reconciler.controllers.config import ConfigController
-from reconciler.controllers.run_times import RunTimeKeeper
 from reconciler.kube import kinds
 from reconciler.kube.kinds import Kind
 from reconciler.model.json import Json
@@ -15,6 +13,14 @@ from reconciler.state.cache import Cache
 SOURCE_KINDS = tuple(Kind(f"{a.group}/{a.versions[0]}", a.kind, a.plural) for a in APIS.values())
 OPTIONAL_KINDS = (*SOURCE_KINDS, *kinds.DEVICE_KINDS)
 """A cluster may lack these, or serve another version. Sources' names include their groups."""
+
+
+class ConfigMapReader(Protocol):
+    """It is told of all in the scheduler's namespace, and picks its own."""
+
+    def put(self, config_map: Json, /) -> None: ...
+
+    def drop(self, name: str, /) -> None: ...
 
 
 class Feed:
@@ -43,7 +49,7 @@ def identity_of(obj: Json) -> str:
     return f"{obj['metadata'].get('namespace', '')}/{obj['metadata']['name']}"
 
 
-def feeds_of(cache: Cache, config: ConfigController, run_times: RunTimeKeeper) -> dict[Kind, Feed]:
+def feeds_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Feed]:
     """In the order of a first listing. Pods are last, so that each is placed in its queue once."""
 
     def by_name(drop: Callable[[str], None]) -> Callable[[Any, str, str], None]:
@@ -56,8 +62,12 @@ def feeds_of(cache: Cache, config: ConfigController, run_times: RunTimeKeeper) -
         return lambda namespace, name, uid: drop(namespace, name)
 
     def put_config_map(obj: Json) -> None:
-        config.put(obj)
-        run_times.put(obj)
+        for each in readers:
+            each.put(obj)
+
+    def drop_config_map(name: str) -> None:
+        for each in readers:
+            each.drop(name)
 
     def of_devices(kind: str) -> Feed:
         devices, follow = cache.devices, cache.follow_devices
@@ -68,7 +78,7 @@ def feeds_of(cache: Cache, config: ConfigController, run_times: RunTimeKeeper) -
 
     storage = cache.storage
     return {
-        kinds.CONFIG_MAPS: Feed(put_config_map, by_name(config.drop)),
+        kinds.CONFIG_MAPS: Feed(put_config_map, by_name(drop_config_map)),
         kinds.NAMESPACES: Feed(cache.put_namespace, by_name(cache.drop_namespace)),
         kinds.NODES: Feed(lambda obj: cache.put_node(obj, cache.now), by_name(cache.drop_node)),
         kinds.RESOURCE_QUOTAS: Feed(

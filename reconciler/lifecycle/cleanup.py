@@ -110,6 +110,8 @@ async def _own_state(api: Api, settings: Settings) -> list[Leftover]:
     names = [
         (CONFIG_MAPS, f"{scheduler}-last-good-config"),
         (CONFIG_MAPS, f"{scheduler}-run-times"),
+        (CONFIG_MAPS, f"{scheduler}-accounts"),
+        (CONFIG_MAPS, f"{scheduler}-top"),
         (LEASES, scheduler),
     ]
     return [

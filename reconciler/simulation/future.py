@@ -8,6 +8,7 @@ from itertools import count
 
 from reconciler.kube.kinds import CONFIG_MAPS, Kind
 from reconciler.model import keys
+from reconciler.model.accounts import State
 from reconciler.model.config.configmaps import OVERRIDES_NAME
 from reconciler.model.config.service import POLICY_GROUP
 from reconciler.model.json import Json
@@ -15,6 +16,7 @@ from reconciler.model.meta import parse_time
 from reconciler.model.records import RunTimeHistory
 from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.tuning import Tuning
+from reconciler.policy.holds import STRANDED
 from reconciler.policy.webhooks.review import Caller
 from reconciler.policy.webhooks.routing import Routing
 from reconciler.policy.webhooks.workloads import Rules
@@ -50,6 +52,8 @@ class Snapshot:
     caller: Caller | None = None  # whom the webhook would see, if there is one
     route_all: bool = False
     run_times: RunTimeHistory = field(default_factory=RunTimeHistory)
+    past_usage: State | None = None
+    topped: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -64,6 +68,7 @@ class Fate:
     rejected: str | None = None  # why, here and in the next two
     failed: str | None = None
     waiting: str | None = None
+    stranded: bool = False  # it was accepted, and waits because no queue takes it now
 
 
 class Future:
@@ -87,6 +92,9 @@ class Future:
         self._run_times = RunTimes()
         for each in (self._run_times, self.cache.run_times):
             each.restore(snapshot.run_times)
+        self.cache.apps.topped = snapshot.topped
+        if snapshot.past_usage:
+            self.cache.apps.shares.restore(snapshot.past_usage)
         for pod in self._store.objects["Pod"].values():
             self._adopt(pod)
         self._store.changed.subscribe(self._follow)
@@ -152,6 +160,7 @@ class Future:
             if wait and wait.reason == _REJECTED:
                 fate.rejected = wait.detail
                 continue
+            fate.stranded = wait is not None and wait.reason == STRANDED
             self._note_queue(fate, pod.uid)
             why = wait.message if wait else "It is in line"
             fate.waiting = why if pod.work else "It is another scheduler's"

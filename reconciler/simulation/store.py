@@ -78,6 +78,9 @@ class Store:
             case "merge", _:
                 old = self._checked(target, body["metadata"])
                 self._record("put", old | {"status": old.get("status", {}) | body["status"]})
+            case "replace", _:
+                old = self._checked(target, body["metadata"])
+                self._record("put", merged(target | {"metadata": old["metadata"]}, body))
             case _:
                 self.patch(target, body)
 

@@ -77,6 +77,8 @@ def _difference(before: Fate | None, after: Fate) -> str | None:
     old = before or Fate()
     if after.rejected and not old.rejected:
         return "rejected"
+    if after.stranded and not old.stranded:
+        return "stranded"
     if after.lost and after.lost != old.lost:
         return after.lost
     if after.failed and not old.failed:
@@ -97,7 +99,7 @@ def _describe(fate: Fate | None) -> Json | None:
     if fate is None:
         return None
     return {
-        "queue": None if fate.rejected else fate.queue,
+        "queue": None if fate.rejected or fate.stranded else fate.queue,
         "node": fate.node,
         "startsIn": fate.start and round(fate.start),
         "lostIn": fate.lost_at and round(fate.lost_at),

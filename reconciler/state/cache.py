@@ -91,6 +91,7 @@ class Cache:
         self.preemptible_classes: dict[str, bool] = {}  # PriorityClasses that say
         # For history and metrics. They run on every replica, after the change is in the cache.
         self.on_pod: Callable[[Pod | None, Pod | None, Application], None] = lambda *_: None
+        self.pod_charged: Signal[[Pod | None, Pod | None, Application]] = Signal()
         self.on_node: Callable[[Node | None, Node | None], None] = lambda *_: None
         # Our pending pods, by how many of an accelerator they ask for and by its name.
         self.accelerators_wanted: dict[int, dict[str, int]] = {}
@@ -390,6 +391,7 @@ class Cache:
             self.changes.app.emit(app, app_moved)
         if apps:
             self.on_pod(old, new, apps[0])
+            self.pod_charged.emit(old, new, apps[0])
         if pod.namespace in self.namespaces.quotas and not (old and new and new.live):
             self.changes.namespace.emit(pod.namespace)
 

@@ -1,5 +1,6 @@
 """The routes that only the command line uses."""
 
+import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -34,5 +35,7 @@ async def _settings(request: web.Request) -> web.StreamResponse:
         "webhooks": settings.webhook_cert_dir is not None,
         "routeAllNamespaces": settings.route_all_namespaces,
         "runTimes": site.cache.run_times.history.runs,
+        "pastUsage": msgspec.to_builtins(site.cache.apps.shares.state(site.clock())),
+        "topped": site.cache.apps.topped,
     }
     return await send(request, reply)

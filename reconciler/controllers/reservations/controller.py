@@ -1,6 +1,6 @@
 """The reservation controller: when a reservation is made, chosen again, made firm and ended."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -61,6 +61,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         state.backlog.parked.subscribe(lambda line: self.due.mark(line.head.owner))
         state.backlog.filed.subscribe(self._filed)
         state.backlog.withdrawn.subscribe(self._withdrawn)
+        state.backlog.reordered.subscribe(self._reordered)
         state.preemptions.changed.subscribe(self._preemption_changed)
         state.seats.granted.subscribe(self._granted)
         state.cache.changes.ledger.subscribe(self._ledger_changed)
@@ -252,10 +253,22 @@ class ReservationController(Controller[Owner | Review | Chore]):
 
     def _pass_on(self) -> None:
         behind = [each.ask for each in self._state.reservations.on_nodes.values() if not each.first]
-        if behind:
-            self.due.mark(min(behind, key=lambda ask: ask.rank).owner)
-        for line in self._lines.values():
-            self.due.mark(line.first or "")
+        self._mark_in_order([min(behind, key=lambda ask: ask.rank)] if behind else [])
+
+    def _mark_in_order(self, holders: Iterable[Ask]) -> None:
+        """With the first of each line. Whoever is judged first may be promised its start."""
+        ranks = {ask.owner: ask.rank for ask in holders}
+        ranks |= {line.first: line.least for line in self._lines.values() if line.first}
+        for owner in sorted(ranks, key=ranks.__getitem__):
+            self.due.mark(owner)
+
+    def _reordered(self, changed: bool) -> None:
+        asks = self._state.backlog.asks
+        for owner, line in self._line_of.items():
+            if (ask := asks.get(owner)) and ask.app.account.standings:
+                self._lines[line].put(owner, ask.rank)
+        if changed:
+            self._mark_in_order(each.ask for each in self._table)
 
     def _leave_line(self, owner: Owner) -> Hashable:
         """Returns the line, if it was first there."""

@@ -43,6 +43,7 @@ class _Code(IntEnum):
     RULES = 1
     SIZE = 2
     LEAF = 3
+    USER = 4  # the slot of its standing, if its leaf orders users
 
 
 class ParkedLines:
@@ -55,7 +56,7 @@ class ParkedLines:
         self._places: dict[Line, int] = {}
         self._hardest: dict[Line, Shape | None] = {}
         self._ahead: dict[Line, None] = {}  # of the queues
-        self._values: list[dict[Hashable, int]] = [{} for _ in _Code]
+        self._values: list[dict[Hashable, int]] = [{} for _ in range(_Code.USER)]
         self._classes_on: dict[Meter, set[int]] = {}
         self._hopeful: Mask = np.zeros(16, np.bool_)
         self._facts, self._codes = np.zeros((len(_Fact), 16)), np.zeros((len(_Code), 16), np.intp)
@@ -105,6 +106,7 @@ class ParkedLines:
             known.setdefault(each, len(known))
             for known, each in zip(self._values, values, strict=True)
         ]
+        codes.append(line.user.standing.slot if line.user and line.user.standing else 0)
         self._codes[:, place], self._hopeful[place] = codes, False
         for meter in line.meters:
             self._classes_on.setdefault(meter, set()).add(codes[_Code.CLASS])
@@ -157,7 +159,8 @@ class ParkedLines:
         chosen: list[int] = []
         ahead = [line for line in self._ahead if self._hopeful[self._places[line]]]
         count += len(ahead)  # which may be among the first
-        for among in _split(places, self._codes[_Code.LEAF, places]):
+        leaves = _split(places, self._codes[_Code.LEAF, places])
+        for among in (part for leaf in leaves for part in self._by_first_users(leaf, count)):
             leaf: Queue = self.lines[among[0]].queue
             if len(among) <= 2 * count or leaf.spec.properties.fair:
                 chosen += among.tolist()
@@ -168,6 +171,23 @@ class ParkedLines:
             if (timed := among[length[among] < math.inf]).size:
                 chosen += _smallest(timed, (rank, length, turn, *age), count)
         return ahead + [self.lines[place] for place in chosen]
+
+    def _by_first_users(self, places: Index, count: int) -> list[Index]:
+        """If the leaf orders users, the lines of each of the first so many."""
+        cache, properties = self._state.cache, self.lines[places[0]].queue.spec.properties
+        if not properties.half_life or properties.fair or len(places) <= 2 * count:
+            return [places]
+        users = self._codes[_Code.USER, places]
+        claims = cache.apps.shares.claims(users, properties.half_life, cache.now)
+        rank, *age = self._facts[_Fact.RANK : _Fact.LENGTH, places]
+        keys = (rank, claims, *age) if properties.sort_by_priority else (claims, rank, *age)
+        if count == 1:
+            first = users[_smallest(np.arange(len(places)), keys, 1)]
+        else:
+            in_order = users[np.lexsort(keys[::-1])]
+            first = in_order[np.sort(np.unique(in_order, return_index=True)[1])[:count]]
+        chosen = users == first[0] if count == 1 else np.isin(users, first)
+        return _split(places[chosen], users[chosen])
 
     def _with_room(self, places: Index, room: Amounts, freed: Index) -> Index:
         """A member fits on a freed node, and the cluster has slots for all of the hardest size."""
@@ -222,8 +242,9 @@ class ParkedLines:
         groups: dict[tuple[tuple[Meter, ...], tuple[Reservation, ...]], list[Index]] = {}
         for among in _split(places, self._codes[_Code.CLASS, places]):
             line = self.lines[among[0]]
-            if line.queue.spec.properties.order == "responsive":
-                line = min((self.lines[place] for place in among), key=lambda each: each.head.rank)
+            responsive = line.queue.spec.properties.order == "responsive"
+            if self._state.reservations and (responsive or line.head.app.account.standings):
+                line = self._first_to_reserve(among)
             passes = line.head.parent is not None or line.head.duration.grace is not None
             firm = (
                 [] if passes else [each for each in ahead_of(self._state, line.head) if each.firm]
@@ -235,6 +256,15 @@ class ParkedLines:
             overrun = np.searchsorted(starts, now + self._facts[_Fact.SECONDS, among])
             for count in np.flatnonzero(np.bincount(overrun)).tolist():
                 yield among[overrun == count], meters, ahead[:count]
+
+    def _first_to_reserve(self, places: Index) -> Line:
+        if self.lines[places[0]].user:
+            turns = self._state.cache.apps.shares.reviewed[self._codes[_Code.USER, places]]
+            places = places[turns == turns.min()]
+        if self.lines[places[0]].queue.spec.properties.order != "responsive":
+            return self.lines[_smallest(places, self._facts[_Fact.CREATED : _Fact.LENGTH], 1)[0]]
+        lines: list[Line] = [self.lines[place] for place in places]
+        return min(lines, key=lambda each: each.head.rank)
 
     def _rebuild(self) -> None:
         """A resource has a new row, or most codes are of lines that are gone."""

@@ -38,6 +38,7 @@ class Waker:
         changes.namespace_labels.subscribe(self._neighbours_changed)
         state.reservations.changed.subscribe(self._reservation_changed)
         state.backlog.unparked.subscribe(self._unparked)
+        state.backlog.reordered.subscribe(self._reordered)
 
     @property
     def must_offer(self) -> bool:
@@ -112,6 +113,10 @@ class Waker:
             if (ask := self._backlog.asks.get(owner)) is not None and ask.line is not None:
                 self._backlog.wake(ask.line)
                 self._on_change()
+
+    def _reordered(self, changed: bool) -> None:
+        for each in self._state.reservations if changed else ():
+            self._note_freed(each.rooms, each.meters)
 
     def _reservation_changed(
         self, owner: Owner, old: Reservation | None, new: Reservation | None

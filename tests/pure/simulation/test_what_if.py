@@ -186,3 +186,21 @@ def test_a_change_that_cannot_be_made_is_refused(world, ask, objects, change, me
 
     with pytest.raises(BadInput, match=message):
         ask(*objects, **change)
+
+
+def test_it_names_the_pods_that_a_rename_would_strand_and_applying_it_does_that(world, ask):
+    world.configure(queues("{name: web}", "{name: ml}"))
+    world.add_nodes(1)
+    world.add(pod("running", cpu=8, queue="web"))
+    world.settle()
+    world.add(pod("rerank", queue="web"), gang_job("g", 2, queue="web"), pod("eval", queue="ml"))
+    renamed = queues("{name: serving}", "{name: ml}")
+
+    result = ask(queues=renamed)
+
+    assert changes(result) == dict.fromkeys(("rerank", "g-0", "g-1"), "stranded")
+    world.configure(renamed)
+    world.advance(60)
+    waiting = world.pods(phase="Pending")
+    stranded = [each for each in waiting if world.condition(each)["reason"] == "Stranded"]
+    assert {each["metadata"]["name"] for each in stranded} == changes(result).keys()

@@ -63,10 +63,17 @@ class Promises(Check):
                 and time.earliest[event] <= starts_by
             )
 
-        return any(map(meanwhile, world.losses)) or any(
-            (meanwhile(other.bound) and _outranks(other, pod))
-            or (other.gone_by < starts_by and self._freed.get(other, starts_by) > other.gone_by + 1)
-            for other in world.pods.values()
+        return (
+            pod.uid in world.held
+            or any(map(meanwhile, world.losses))
+            or any(
+                (meanwhile(other.bound) and _outranks(other, pod))
+                or (
+                    other.gone_by < starts_by
+                    and self._freed.get(other, starts_by) > other.gone_by + 1
+                )
+                for other in world.pods.values()
+            )
         )
 
 

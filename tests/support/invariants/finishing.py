@@ -90,6 +90,8 @@ class Finishing(Check):
         deadline = app.deadline(attempt, min)
         if attempt.begun is None or (deadline is not None and self.time.latest[now] >= deadline):
             return True
+        if attempt.started is None and self.world.may_be_paused(app):
+            return True
         if attempt.started is not None and not app.running:
             return True  # with all its members gone, the next pods are a new attempt
         if not intruder.app.groups:

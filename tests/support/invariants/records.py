@@ -36,6 +36,8 @@ class Records(Check):
     def _check_clock(self, pod, record):
         app, number, clock = pod.app, record["number"], record.get("clock")
         if clock is None:
+            if record is app.attempt_number(number).record and self.world.may_be_paused(app):
+                self._clocks.pop((app, number), None)
             return
         first, carriers = self._clocks.get((app, number), (clock, []))
         # With its last carrier goes all that a successor could know of the clock.

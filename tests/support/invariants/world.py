@@ -48,6 +48,7 @@ class World:
         # The last event that could spoil a plan: a node or the config changed, or a pod took room
         # that we did not give it.
         self.upset = -1
+        self._reconfigured, self.held = -1, set()  # the UIDs of pods that have had a hold
         self.losses = []  # the events at which a node changed, or limits may have
         self.time_limits_configured = self.was_paused = False
         self.changed_nodes = set()  # nodes that have changed, until their pods are charged anew
@@ -63,6 +64,8 @@ class World:
         """Returns the pod if the event is a pod's, or the claim if it is an allocation."""
         self.time.now = event
         if kind == "Pod":
+            if "gang-reconciler/hold" in (obj["metadata"].get("annotations") or ()):
+                self.held.add(obj["metadata"]["uid"])
             return self._apply_pod(event, obj, change == "drop")
         meta, there = obj["metadata"], change == "put"
         name = meta["name"]
@@ -83,16 +86,24 @@ class World:
         elif kind == "PersistentVolume":
             self.volumes[name].set(obj if there else None)
         elif kind == "ConfigMap" and is_home(obj, self._namespace):
+            self.losses += [event] * (name.endswith("-top") and bool(obj.get("data")))
             config = self._config_maps.apply(obj, there)
+            self._reconfigured = self._reconfigured if config is None else event
             if config is not None and self.config.set(config):
                 self.upset = event
                 self.was_paused |= config.paused
                 text = str(dict(entries_of(obj)))
                 self.time_limits_configured |= "time-limit." in text
                 self.losses += [event] * any(
-                    word in text for word in ("max", "guaranteed", "pause")
+                    word in text for word in ("max", "guaranteed", "pause", "held")
                 )
         return None
+
+    def may_be_paused(self, app):
+        """By a hold on one of its pods, or by a config that has come since it did."""
+        return self._reconfigured > app.created or any(
+            pod.uid in self.held for pod in app.live.values()
+        )
 
     def undisturbed_since(self, event):
         """Whether a plan made for that event had all the facts, and they still stand."""

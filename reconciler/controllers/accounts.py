@@ -1,0 +1,201 @@
+"""Keeps the accounts and past usage in a ConfigMap, and logs each job that has finished."""
+
+from collections.abc import Sequence
+
+import structlog
+
+from reconciler.controllers.base import Controller
+from reconciler.controllers.writes import Event, Request
+from reconciler.kube.errors import ApiError, Refused
+from reconciler.kube.kinds import CONFIG_MAPS, Subject
+from reconciler.model import accounts, keys
+from reconciler.model.accounts import DAY_SECONDS, MAX_DAYS, STATE_KEY, Payer, State, day_of
+from reconciler.model.json import Json
+from reconciler.model.meta import format_time
+from reconciler.model.pod import Pod
+from reconciler.state.accounts import Accounts
+from reconciler.state.applications import Application
+from reconciler.state.finished_jobs import FinishedJobs
+from reconciler.state.ledger import Entry
+from reconciler.state.replica import Replica
+from reconciler.state.shares import MAX_REMEMBERED
+
+log = structlog.get_logger()
+
+JOB_RECORD = "job finished"
+_APART_SECONDS = 30.0
+_SOON_SECONDS, _BYTES_PER_SECOND = 5.0, 10_000  # after a start or an end, while it is small
+_MOST_SKEW_SECONDS = 3600.0
+
+
+class Bookkeeper(Controller[str]):
+    """Every replica follows the pods and the ConfigMap, and only the leader runs this loop."""
+
+    name = "accounts"
+
+    def __init__(self, replica: Replica, namespace: str) -> None:
+        super().__init__()
+        self._replica, self._cache, self._namespace = replica, replica.cache, namespace
+        self._books = replica.accounts = Accounts()
+        self._shares = replica.cache.apps.shares
+        self._jobs = FinishedJobs(replica.cache.jobs)
+        self._store_name = f"{replica.cache.tuning.scheduler_name}-accounts"
+        self._subject: Subject | None = None  # the ConfigMap, while it exists
+        self._exists = False
+        self._readable: dict[str, str] = {}  # its keys that are known to be
+        self._unreported: str | None = None
+        self._unlogged: list[Json] = []
+        self._soon = _SOON_SECONDS
+        replica.cache.pod_charged.subscribe(self._follow)
+
+    def begin_term(self) -> None:
+        self._jobs.drop(self._books.through or self._cache.now)
+        if self._unreported or self._jobs or not self._books.is_idle:
+            self._mark()
+
+    def put(self, config_map: Json) -> None:
+        meta = config_map["metadata"]
+        if meta["name"] != self._store_name:
+            return
+        self._exists = True
+        self._subject = Subject("v1", "ConfigMap", meta["namespace"], meta["name"], meta["uid"])
+        stored, state, days = config_map.get("binaryData") or {}, None, {}
+        faults = [] if STATE_KEY in stored else [f"{STATE_KEY} is missing"]
+        for key, text in stored.items():
+            try:
+                if key != STATE_KEY:
+                    days[self._checked_day(key, text)] = text
+                elif self._replica.leading is None or self._readable.get(key) != text:
+                    state = self._read_state(text)
+            except ValueError as error:
+                faults.append(f"{key} cannot be read ({str(error)[:100]})")
+        self._readable = {accounts.key_of(day): text for day, text in days.items()}
+        if faults:
+            self._report(f"was damaged: {'; '.join(faults[:5])}")
+        if self._replica.leading is None:
+            self._unreported = self._unreported if faults else None
+            self._adopt(state, self._books.packed | days if faults else days)
+
+    def drop(self, name: str) -> None:
+        if name == self._store_name:
+            self._exists = False
+            self._report("was deleted")
+
+    def reconcile(self, key: str, now: float) -> Sequence[Request | Event]:
+        books, writes = self._books, list[Request | Event]()
+        books.add_up(now)
+        self._unlogged += self._jobs.take(now)
+        data = self._pack(now)
+        self._readable = dict(data)
+        size = sum(map(accounts.size_of, data.values()))
+        self._soon = min(max(size / _BYTES_PER_SECOND, _SOON_SECONDS), _APART_SECONDS)
+        if self._jobs or not books.is_idle:
+            self.due.mark_at(key, now + _APART_SECONDS)
+        meta = {"name": key, "labels": {keys.INSTANCE: self._cache.tuning.scheduler_name}}
+        body = {"metadata": meta, "binaryData": data}
+        if self._exists:
+            writes.append(Request("replace", CONFIG_MAPS, self._namespace, key, body))
+        else:
+            writes.append(Request("create", CONFIG_MAPS, self._namespace, None, body))
+        if self._unreported and self._subject:
+            writes.append(Event(self._subject, "AccountsLost", "Read", self._unreported, True, now))
+        self._unreported = None
+        return writes
+
+    def answered(
+        self, key: str, write: Request | Event, error: ApiError | None, now: float
+    ) -> None:
+        if isinstance(write, Event):
+            return
+        if error is None or (isinstance(error, Refused) and error.code in (404, 409)):
+            self._exists = not (isinstance(error, Refused) and error.code == 404)
+        if error is not None:
+            self._replica.tally["account faults"] += 1
+            self._mark()
+        self._books.count()
+        for record in self._unlogged:
+            log.info(JOB_RECORD, **record)
+        self._unlogged.clear()
+
+    def _follow(self, old: Pod | None, new: Pod | None, app: Application) -> None:
+        pod, now, books = new or old, self._cache.now, self._books
+        assert pod is not None
+        if old is not None and (old.terminal or (old.deleting and not old.node)):
+            return
+        ended = None
+        if new is None or pod.terminal or (pod.deleting and not pod.node):
+            # Of a pod that ended before this process saw it, only its containers can tell when.
+            ended = now if old else min(pod.ours.finished or pod.created, now)
+        if books.through is None:
+            books.through = now
+        if pod.node and (ended is None or not books.is_charged(pod)):
+            ledger, account = self._cache.ledger, app.account
+            entry = ledger.entries.get(pod.uid) or Entry(pod.node, pod, pod.shape.requests)
+            payer = Payer(pod.ours.recorded_queue or account.queue.path, account.user.name)
+            # Its record is cut to whole seconds, so when we saw it bound can be closer.
+            since = min(now, (pod.ours.bound_at or now) + (1 if old else 0))
+            books.start(pod, payer, ledger.charge_of(entry), since, now)
+        if ended is not None:
+            books.stop(pod, ended)
+        if not pod.is_placeholder:
+            self._jobs.follow(pod, app, ended)
+        if ended is not None or (pod.node and not (old and old.node)):
+            self._mark()
+
+    def _checked_day(self, key: str, text: str) -> str:
+        if self._readable.get(key) != text:
+            accounts.unpack_day(text)
+        return accounts.day_in(key)
+
+    def _read_state(self, text: str) -> State:
+        state = accounts.unpack(text, State)
+        if state.through > self._cache.now + _MOST_SKEW_SECONDS:
+            raise ValueError(f"it counts up to {format_time(state.through)}, which is to come")
+        return state
+
+    def _adopt(self, state: State | None, days: dict[str, str]) -> None:
+        books = self._books
+        if state is not None:
+            books.adopt(state.through, days)
+            self._shares.restore(state)
+            self._jobs.drop(state.through)
+            self._unlogged.clear()
+        elif not books.packed:  # how far they count is not known, so only what comes is added
+            books.adopt(self._cache.now, days)
+
+    def _pack(self, now: float) -> dict[str, str]:
+        books, shares, today = self._books, self._shares, day_of(now)
+
+        def state(part: float) -> State:
+            made = shares.state(books.through or now, int(MAX_REMEMBERED * part))
+            shares.keep_only(made.shares)
+            return made
+
+        data = {STATE_KEY: accounts.pack_within(state)}
+        for day, totals in books.open.items():
+            books.packed[day] = accounts.pack_day(totals, self._cache.nodes.is_accelerator)
+        books.open = {day: totals for day, totals in books.open.items() if day >= today}
+        room = accounts.MAX_BYTES - accounts.size_of(data[STATE_KEY])
+        first = day_of(now - (MAX_DAYS - 1) * DAY_SECONDS)
+        for day in sorted(books.packed, reverse=True):
+            room -= accounts.size_of(books.packed[day])
+            if room < 0 or day < first:
+                del books.packed[day]
+            else:
+                data[accounts.key_of(day)] = books.packed[day]
+        return data
+
+    def _report(self, what: str) -> None:
+        kept = (
+            "It is written again from memory"
+            if self._books.through is not None
+            else "What cannot be read is lost"
+        )
+        note = f"ConfigMap {self._store_name} {what}. {kept}"
+        log.error("accounts lost", cause=note)
+        self._replica.tally["account faults"] += 1
+        self._books.problem, self._unreported = (self._cache.now, note), note
+        self._mark()
+
+    def _mark(self) -> None:
+        self.due.mark_at(self._store_name, self._cache.now + self._soon)
