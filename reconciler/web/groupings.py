@@ -30,6 +30,15 @@ _GROUPINGS = {
 _NO_RACKS = ("zone", "region", "hostname", "gce-topology-host")
 
 
+def groupings(cache: Cache) -> dict[str, str]:
+    """The labels by which nodes can be grouped, and what each means. The settings' come first."""
+    known, model = _well_known(cache.nodes), model_label(cache)
+    own = {label: known.get(label, _last_part(label)) for label in levels(cache)}
+    return (
+        ({model: "model"} if model else {}) | own | {k: v for k, v in known.items() if k != model}
+    )
+
+
 def model_label(cache: Cache) -> str | None:
     own = cache.tuning.model_label
     return own if cache.nodes.any_has(own) else _first(cache.nodes, "model")
@@ -45,14 +54,14 @@ def rack_label(cache: Cache) -> str | None:
 
 
 def _first(nodes: NodeTable, meaning: str) -> str | None:
-    return next((label for label, each in groupings(nodes).items() if each == meaning), None)
+    return next((label for label, each in _well_known(nodes).items() if each == meaning), None)
 
 
 def _last_part(label: str) -> str:
     return label.rpartition("/")[2]
 
 
-def groupings(nodes: NodeTable) -> dict[str, str]:
+def _well_known(nodes: NodeTable) -> dict[str, str]:
     """Those that some node has, and what each means. A site's own `rack` is one, too."""
 
     def find() -> dict[str, str]:

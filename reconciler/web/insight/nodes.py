@@ -45,7 +45,9 @@ async def nodes(request: web.Request) -> web.StreamResponse:
         "used": (capacity - table.free[rows][:, columns]).tolist(),
         "cordoned": tainted.get(CORDON, []),
         "taints": [_taint(taint) | {"nodes": tainted[taint]} for taint in sorted(tainted)],
-        "groupings": [{"label": key, "meaning": each} for key, each in groupings(table).items()],
+        "groupings": [
+            {"label": key, "meaning": each} for key, each in groupings(site.cache).items()
+        ],
         "labelValues": [node.labels.get(label) for node in in_order] if label else None,
         "reservations": (describe_reservation(each) for each in site.reservations),
     }

@@ -72,3 +72,14 @@ async def test_nodes_come_with_their_taints_and_any_label(world, site, get):
     assert [each["meaning"] for each in nodes["groupings"]] == ["model", "rack"]
     assert nodes["labelValues"] == ["r1", None]
     assert (await get("/reconciler/nodes/b"))["taints"][0]["value"] == "ml"
+
+
+@pytest.mark.tuning(model_label="example.com/card", topology_levels="example.com/bay")
+async def test_nodes_can_be_grouped_by_the_labels_of_the_settings(world, site, get):
+    world.add_nodes(1, labels={"example.com/card": "x1", "example.com/bay": "a"})
+    world.settle()
+
+    assert (await get("/reconciler/nodes"))["groupings"] == [
+        {"label": "example.com/card", "meaning": "model"},
+        {"label": "example.com/bay", "meaning": "bay"},
+    ]
