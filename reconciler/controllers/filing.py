@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from reconciler.controllers.writes import PatchPod
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources
-from reconciler.policy import claims, durations, holds, obstacles
+from reconciler.policy import claims, devices, durations, holds, obstacles
 from reconciler.policy.domains.layouts import lone_layout
 from reconciler.policy.fit import kind_of
 from reconciler.state.applications import Application
@@ -15,6 +15,7 @@ from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice, Wait
 
 REJECTED = "ApplicationRejected"
+_BRIEF_SECONDS = 5.0  # by then Kubernetes has usually made a pod's claims
 
 
 def line_up(
@@ -35,7 +36,8 @@ def line_up(
         or obstacles.refused(state, pod, now)
     )
     if wait is not None:
-        hold_back(state, pod, wait)
+        is_brief = wait.reason == devices.WAITING
+        hold_back(state, pod, wait, now + _BRIEF_SECONDS if is_brief else 0)
         return
     tier = Tier.DAEMON if pod.daemon_node else Tier.REPLACEMENT if first else Tier.QUEUED
     ask = new_ask(
@@ -44,7 +46,7 @@ def line_up(
         app,
         pod,
         [Need(pod)],
-        pod.shape.requests,
+        pod.shape.charge,
         pod.priority,
         tier,
         kind_of(state.cache, pod),

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
 from itertools import count, islice
@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 
 from reconciler.model import keys
 from reconciler.model.config.tree import TimeoutStyle
+from reconciler.model.devices.needs import CLAIM_TEMPLATES, templates_of
 from reconciler.model.json import Json
 from reconciler.model.node import MAX_AMOUNT
 from reconciler.model.quantity import INT64_MAX
@@ -252,9 +253,13 @@ def task_group_like(spec: Json, labels: Mapping[str, str]) -> TaskGroup:
     fields = {name: spec.get(name) for name in PLACEMENT_FIELDS}
     group = {"name": "template", "minMember": 0, "minResource": size, "labels": labels, **fields}
     try:
-        return _task_group(TaskGroupSpec.model_validate(group))
+        like = _task_group(TaskGroupSpec.model_validate(group))
     except ValidationError as error:
         raise ValueError(f"a pod template's {_explain(error.errors()[0]).lstrip('.')}") from error
+    if not (templates := templates_of(spec)):
+        return like
+    placement = like.shape.placement | {CLAIM_TEMPLATES: templates}
+    return replace(like, shape=make_shape(like.shape.requests, like.shape.limits, placement))
 
 
 def _read_parameters(text: str, warnings: list[str]) -> tuple[TimeoutStyle | None, int]:

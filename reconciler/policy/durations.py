@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import Resources
+from reconciler.policy.devices import ATTACH_SECONDS
 from reconciler.policy.order import cluster_size
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Duration
@@ -27,6 +28,8 @@ def duration_of(cache: Cache, app: Application, occupants: Sequence[Occupant]) -
             return _UNKNOWN
         limit, expected = cache.run_time(pod, app)
         before = cache.tuning.volume_bind_timeout_seconds if pod.claims else 0
+        if pod.shape.devices and cache.devices.inventory.attaching:
+            before = max(before, ATTACH_SECONDS)
         limits.append(limit + before + pod.grace + _STARTING_SECONDS if limit else math.inf)
         guesses.append(expected or math.inf)
         graces.append(pod.grace if pod.ours.opportunistic else math.inf)

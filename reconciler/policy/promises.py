@@ -46,7 +46,7 @@ def why_not(state: LeaderState, reservation: Reservation, now: float) -> str | N
         return "other applications may reach a maxapplications first"
     examples = {each.shape: each for each in ask.occupants}.values()
     if any(with_claims(each) or fit.changing_rules(cache, each) for each in examples):
-        return "its volumes, or rules about other pods, may stop it"
+        return "its volumes, its devices, or rules about other pods, may stop it"
     if any(
         pod.is_head
         for key in reservation.awaited
