@@ -10,7 +10,13 @@ from aiohttp import web
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, total
-from reconciler.policy.explain import describe_reservation, explain, timeout_of, variant_of
+from reconciler.policy.explain import (
+    describe_reservation,
+    explain,
+    spread_of,
+    timeout_of,
+    variant_of,
+)
 from reconciler.policy.order import cluster_size
 from reconciler.state.app_records import AppRecord, State, is_refused
 from reconciler.web.insight.members import member, wait_of, warnings
@@ -194,6 +200,7 @@ async def application(request: web.Request) -> web.StreamResponse:
         "warnings": _warnings(site, record, shown),
         "groups": (group for group in groups_of(site.cache, record, gang)),
         "timeout": timeout,
+        "spread": spread_of(site.cache, app, gang) if app.is_gang else {},
         "reservation": reservation and describe_reservation(reservation),
         "stateLog": _state_log(record),
         "memberCount": len(members),

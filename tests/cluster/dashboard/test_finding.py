@@ -96,6 +96,11 @@ async def test_the_heat_map_shows_usable_room_by_rack_and_model(world, page, vis
     await shows(region(page, "Without the label"), "plain")
     await page.get_by_label("Group").select_option("By model")
     await shows(region(page, "H100"), "3 nodes")
+    await page.get_by_label("Group").select_option("By model and rack")
+    await expect(page.locator(".domains h3")).to_have_text(
+        ["A100 · rack-0", "H100 · rack-0", "H100 · rack-1", "Without the label"]
+    )
+    await shows(region(page, "H100 · rack-1"), "2 nodes", "8 free to use")
 
     await page.get_by_role("link", name=f"{POOL}0").click()
     await shows(page.locator("main"), "not ready", "node.kubernetes.io/not-ready:NoSchedule")
@@ -130,7 +135,7 @@ async def test_no_page_scrolls_sideways_on_a_phone(world, page, visit):
 
     for path in (
         *("queues", "queues/root.default", "applications", "applications/default/waits"),
-        *("pods/default/waits-0", "nodes", f"nodes/{POOL}0", "config", "timeline"),
+        *("pods/default/waits-0", "nodes", f"nodes/{POOL}0", "config", "timeline", "usage"),
     ):
         await visit(path)
         await expect(page.get_by_role("heading", level=1)).to_be_visible()

@@ -13,6 +13,7 @@ const SECTIONS = {
   applications: "Applications",
   timeline: "Timeline",
   nodes: "Nodes",
+  usage: "Usage",
   config: "Config",
 };
 

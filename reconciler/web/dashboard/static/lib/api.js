@@ -49,6 +49,12 @@ async function get(path, query = {}, signal, reviver) {
   return body;
 }
 
+/** For a route that only the leader answers. */
+export function unlessNoLeader(error) {
+  if (error.status !== 503) throw error;
+  return null;
+}
+
 function vcoreToCpu(_key, value) {
   if (value?.vcore === undefined) return value;
   const { vcore, ...others } = value;

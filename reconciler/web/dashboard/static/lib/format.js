@@ -7,6 +7,8 @@ const NAMES = {
   applications: "Applications",
   "nvidia.com/gpu": "GPU",
 };
+const DEVICE_CLASS = "deviceclass.resource.kubernetes.io/";
+const IN_BYTES = /^(memory|ephemeral-storage|hugepages-.*)$/;
 const FIRST = ["cpu", "memory"];
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const TIME_UNITS = [
@@ -21,13 +23,28 @@ const rounded = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
 export const number = (value) => exact.format(value);
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const resourceName = (resource) => NAMES[resource] ?? resource;
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+/** `nvidia.com/gpu@H100` is the part of that resource which is on nodes of one model. */
+export const isOfModel = (resource) => resource.includes("@");
+
+export function resourceName(resource) {
+  const [name, model] = resource.split("@");
+  const short = NAMES[name] ?? name.replace(DEVICE_CLASS, "");
+  return model ? `${model} ${short}` : short;
+}
+
+/** "12.5 GPU-hours", from an amount times seconds. */
+export function hours(resource, seconds) {
+  const unit = resource === "cpu" ? 1000 : IN_BYTES.test(resource) ? 2 ** 30 : 1;
+  const value = seconds / unit / 3600;
+  const name = unit === 2 ** 30 ? "GiB" : resourceName(resource);
+  return `${value < 1000 ? rounded.format(value) : number(Math.round(value))}\u00a0${name}-hours`;
+}
 
 export function quantity(resource, amount = 0) {
   if (resource === "cpu") return number(amount / 1000);
-  const inBytes = /^(memory|ephemeral-storage|hugepages-.*)$/.test(resource);
-  if (!inBytes || amount === 0) return number(amount);
+  if (!IN_BYTES.test(resource) || amount === 0) return number(amount);
   const power = Math.floor(Math.log2(Math.abs(amount)) / 10);
   const scaled = amount / 1024 ** power;
   return `${scaled < 1000 ? rounded.format(scaled) : number(Math.round(scaled))}\u00a0${BYTE_UNITS[power]}`;
@@ -35,10 +52,15 @@ export function quantity(resource, amount = 0) {
 
 /** "8 CPU · 32 GiB · 2 GPU". Every pod counts as one of `pods`, which is not worth saying. */
 export function amounts(resources = {}) {
+  const ofKnownModels = (resource) =>
+    Object.entries(resources)
+      .filter(([name]) => name.startsWith(`${resource}@`))
+      .reduce((sum, [, amount]) => sum + amount, 0);
+  const rest = (resource) => resources[resource] - ofKnownModels(resource);
   const parts = resourcesIn(resources)
-    .filter((resource) => resource !== "pods" && resources[resource])
+    .filter((resource) => resource !== "pods" && rest(resource) > 0)
     .map((resource) => {
-      const text = quantity(resource, resources[resource]);
+      const text = quantity(resource, rest(resource));
       return resource === "memory" ? text : `${text}\u00a0${resourceName(resource)}`;
     });
   return parts.join(" · ");

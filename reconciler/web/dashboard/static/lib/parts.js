@@ -144,6 +144,23 @@ export function choice(label, name, query, options) {
   );
 }
 
+/** A choice from a Map of `value => [text, ...meaning]`, whose default is "". */
+export function choiceAmong(label, name, query, meanings) {
+  const options = [...meanings].map(([value, [text]]) => [value, text]);
+  return choice(label, name, query, options);
+}
+
+export const chosen = (meanings, value) => (meanings.get(value) ?? meanings.get("")).slice(1);
+
+export function resourceSwitch(resources, current) {
+  const tab = (resource) => {
+    const pressed = String(resource === current);
+    const onclick = () => setQuery({ resource, offset: "" });
+    return h("button", { key: resource, "aria-pressed": pressed, onclick }, resourceName(resource));
+  };
+  return h("div.switch", { role: "group", "aria-label": "Resource" }, resources.map(tab));
+}
+
 export const offsetOf = (query) => Math.max(0, Number.parseInt(query.offset, 10) || 0);
 
 export function pager(query, size, total) {

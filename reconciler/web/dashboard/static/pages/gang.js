@@ -3,7 +3,7 @@
 import { h } from "../lib/dom.js";
 import { amounts, count, duration, number } from "../lib/format.js";
 import { nodeHref, podHref } from "../lib/links.js";
-import { card, legend, moment, muted, toneOf } from "../lib/parts.js";
+import { card, facts, legend, moment, muted, toneOf } from "../lib/parts.js";
 import { cellGrid } from "./cell-grid.js";
 
 const MOST_SLOTS = 2000;
@@ -22,6 +22,12 @@ export function gangCard(app, now) {
   return card(
     "Gang",
     app.timeout && h("p.muted", timeoutText(app.timeout, now)),
+    Object.keys(app.spread).length > 0 &&
+      h(
+        "div.part",
+        h("h3", "Its running pods lie in"),
+        facts(Object.entries(app.spread).map(([label, n]) => [label, count(n, "domain")])),
+      ),
     app.groups.map((group) => groupRow(group, app.namespace)),
   );
 }

@@ -11,6 +11,7 @@ import * as pod from "./pod.js";
 import * as queue from "./queue.js";
 import * as queues from "./queues.js";
 import * as timeline from "./timeline.js";
+import * as usage from "./usage.js";
 
 const PAGES = [
   [/^(?:queues\/?)?$/, "queues", queues],
@@ -21,6 +22,7 @@ const PAGES = [
   [/^timeline\/?$/, "timeline", timeline],
   [/^nodes\/?$/, "nodes", nodes],
   [/^nodes\/([^/]+)$/, "nodes", node],
+  [/^usage\/?$/, "usage", usage],
   [/^config\/?$/, "config", config],
 ];
 

@@ -1,6 +1,7 @@
 // What keeps pods from a node's free room.
 
-export const taintText = ({ key, value, effect }) => `${key}${value && `=${value}`}:${effect}`;
+export const taintText = ({ key, value, effect }) =>
+  `${key}${value ? `=${value}` : ""}:${effect}`;
 
 /** A taint named after a resource is tolerated by the pods that ask for that resource. */
 export function barriers(taints, resource) {

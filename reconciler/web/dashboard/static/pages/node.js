@@ -15,6 +15,7 @@ import {
   table,
 } from "../lib/parts.js";
 import { href } from "../lib/route.js";
+import { deviceCard } from "./devices.js";
 import { barriers, taintText } from "./node-room.js";
 import { podCell } from "./pod.js";
 import { reservationTable } from "./reservations.js";
@@ -37,7 +38,7 @@ export function view(node, { query, overview: { now } }) {
   const closed = barriers(taints);
   return [
     heading(name, {
-      above: link(href(["nodes"], query), "Nodes"),
+      above: link(href(["nodes"], { ...query, offset: "" }), "Nodes"),
       beside: closed.map((text) => badge(text, "bad")),
     }),
     taints.length > 0 &&
@@ -51,6 +52,7 @@ export function view(node, { query, overview: { now } }) {
       ),
     h("section.tiles", { "aria-label": "Resources" }, gauges),
     reservations.length > 0 && card("Reserved here", reservationTable(reservations, now, name)),
+    node.devices?.length > 0 && deviceCard(node.devices, query),
     card(
       `Pods (${number(pods.length)})`,
       pods.length ? podTable(pods, now) : empty("No pods", "Nothing is bound to this node."),

@@ -9,8 +9,18 @@ import {
   resourcesIn,
 } from "../lib/format.js";
 import { nodeHref } from "../lib/links.js";
-import { card, choice, empty, heading, legend, searchBox, subline } from "../lib/parts.js";
-import { setQuery } from "../lib/route.js";
+import {
+  card,
+  choice,
+  choiceAmong,
+  chosen,
+  empty,
+  heading,
+  legend,
+  resourceSwitch,
+  searchBox,
+  subline,
+} from "../lib/parts.js";
 import { cellGrid } from "./cell-grid.js";
 import { barriers, usableRoom } from "./node-room.js";
 import { reservationTable } from "./reservations.js";
@@ -18,6 +28,7 @@ import { reservationTable } from "./reservations.js";
 const MOST_WITH_NAMES = 60;
 const MOST_OF_MEDIUM_SIZE = 1000;
 const MOST_GROUPS_IN_ONE_COLUMN = 6;
+const KINDS_OF_MACHINE = ["model", "instance type"];
 const HEATS = ["idle", "under 25%", "25–49%", "50–74%", "75–99%", "full"];
 const FILTERS = new Map([
   ["", ["All nodes", () => true]],
@@ -34,7 +45,12 @@ const ORDERS = [
 export const title = () => "Nodes";
 
 export async function load(api, { resource = "cpu", by }) {
-  const columns = await api.own(["nodes"], { resource, label: by });
+  const labels = (by ?? "").split(",", 2);
+  const replies = await Promise.all(labels.map((label) => api.own(["nodes"], { resource, label })));
+  const [columns] = replies;
+  const values = replies.map(
+    ({ names, labelValues }) => new Map(names.map((name, index) => [name, labelValues?.[index]])),
+  );
   const taints = columns.names.map(() => []);
   for (const taint of columns.taints) for (const index of taint.nodes) taints[index].push(taint);
   const reserved = new Map();
@@ -46,11 +62,16 @@ export async function load(api, { resource = "cpu", by }) {
     capacity: columns.capacity[0]?.[index] ?? 0,
     used: columns.used[0]?.[index] ?? 0,
     closed: barriers(taints[index], resource),
-    group: columns.labelValues?.[index] ?? null,
+    group: groupOf(values.map((each) => each.get(name) ?? null)),
     reserved: reserved.get(name),
   }));
   nodes.sort((a, b) => byName(a.name, b.name));
   return { ...columns, resource, by, nodes };
+}
+
+function groupOf(values) {
+  if (values.every((value) => value === null)) return null;
+  return values.map((value) => value ?? "no label").join(" · ");
 }
 
 export function view(data, { query, overview }) {
@@ -72,18 +93,9 @@ export function view(data, { query, overview }) {
       "section.card",
       h(
         "div.toolbar",
-        h(
-          "div.switch",
-          { role: "group", "aria-label": "Resource" },
-          offered.map((each) => tab(each, resource)),
-        ),
+        resourceSwitch(offered, resource),
         searchBox("Find a node", query),
-        choice(
-          "Show",
-          "show",
-          query,
-          [...FILTERS].map(([value, [text]]) => [value, text]),
-        ),
+        choiceAmong("Show", "show", query, FILTERS),
         choice("Order", "order", query, ORDERS),
         (groupings.length > 0 || query.by) && choice("Group", "by", query, groupOptions(groupings)),
       ),
@@ -107,27 +119,22 @@ export function view(data, { query, overview }) {
 
 function groupOptions(groupings) {
   const isShared = (meaning) => groupings.filter((each) => each.meaning === meaning).length > 1;
+  const nameOf = ({ label, meaning }) => (isShared(meaning) ? label : meaning);
+  const model = groupings.find((each) => each.meaning === "model");
+  const places = model ? groupings.filter((each) => !KINDS_OF_MACHINE.includes(each.meaning)) : [];
   return [
     ["", "Not grouped"],
-    ...groupings.map(({ label, meaning }) => [label, `By ${isShared(meaning) ? label : meaning}`]),
+    ...groupings.map((each) => [each.label, `By ${nameOf(each)}`]),
+    ...places.map((each) => [`${model.label},${each.label}`, `By model and ${nameOf(each)}`]),
   ];
 }
 
 function select(nodes, { search = "", show, order }) {
-  const [, wanted] = FILTERS.get(show) ?? FILTERS.get("");
+  const [wanted] = chosen(FILTERS, show);
   const text = search.trim().toLowerCase();
   const shown = nodes.filter((node) => node.name.includes(text) && wanted(node));
   const fullness = (node) => (node.capacity ? node.used / node.capacity : -1);
   return order === "use" ? shown.sort((a, b) => fullness(b) - fullness(a)) : shown;
-}
-
-function tab(resource, current) {
-  const props = {
-    key: resource,
-    "aria-pressed": String(resource === current),
-    onclick: () => setQuery({ resource }),
-  };
-  return h("button", props, resourceName(resource));
 }
 
 function heatMap(nodes, { nodes: { length: total }, resource, by }, query) {

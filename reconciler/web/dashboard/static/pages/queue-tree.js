@@ -54,7 +54,8 @@ export function marks(queue) {
     const title = "It is gone from the config, and stays only for the pods that run in it.";
     return h("span.badge.warn", { title }, "draining");
   }
-  return !queue.isManaged && badge("dynamic");
+  const state = queue.properties?.state;
+  return [!queue.isManaged && badge("dynamic"), state && state !== "open" && badge(state, "held")];
 }
 
 /** "CPU 4 of 4 for user ana in queue root.ml". A queue's own limit needs no name. */

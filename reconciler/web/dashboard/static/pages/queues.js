@@ -1,8 +1,18 @@
 import { h } from "../lib/dom.js";
-import { amounts, count, number, resourceName, resourcesIn, words } from "../lib/format.js";
+import {
+  amounts,
+  count,
+  isOfModel,
+  number,
+  resourceName,
+  resourcesIn,
+  words,
+} from "../lib/format.js";
 import { applicationsHref, link, queueLink } from "../lib/links.js";
 import {
   choice,
+  choiceAmong,
+  chosen,
   empty,
   gauge,
   heading,
@@ -71,12 +81,7 @@ export function view(queues, { query, overview, redraw }) {
       h(
         "div.toolbar",
         searchBox("Find a queue", query),
-        choice(
-          "Show",
-          "show",
-          query,
-          [...FILTERS].map(([value, [text]]) => [value, text]),
-        ),
+        choiceAmong("Show", "show", query, FILTERS),
         choice("Order", "order", query, ORDERS),
         legend(["key info", "in use"], ["key warn", "at a limit"], ["key tick", "guarantee"]),
       ),
@@ -100,7 +105,7 @@ function chiefResources(queues, { capacity, used }) {
     ),
   ).filter(notPods);
   const others = resourcesIn(root.allocatedResource, root.pendingResource).filter(
-    (resource) => notPods(resource) && !always.includes(resource),
+    (resource) => notPods(resource) && !isOfModel(resource) && !always.includes(resource),
   );
   return [...always, ...others.slice(0, Math.max(0, USUAL_COLUMNS - always.length))];
 }
@@ -123,7 +128,7 @@ function troubledFirst(queues) {
 }
 
 function matching(queues, { search = "", show }) {
-  const [, wanted] = FILTERS.get(show) ?? FILTERS.get("");
+  const [wanted] = chosen(FILTERS, show);
   const text = search.trim().toLowerCase();
   const found = queues.filter((queue) => queue.path.includes(text) && wanted(queue));
   const paths = new Set(found.flatMap((queue) => [queue.path, ...queue.ancestors]));

@@ -1,5 +1,6 @@
 // One row for each piece of work, on a common axis of time.
 
+import { unlessNoLeader } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { amounts, count, duration, number, relative } from "../lib/format.js";
 import { applicationHref, link, podHref } from "../lib/links.js";
@@ -21,15 +22,10 @@ export const title = () => "Timeline";
 
 export async function load(api, { queue }) {
   const [timeline, root] = await Promise.all([
-    api.own(["timeline"], { queue }).catch(noLeader),
+    api.own(["timeline"], { queue }).catch(unlessNoLeader),
     api.partition(["queues"]),
   ]);
   return { timeline, queues: flatten(root).map((each) => each.path) };
-}
-
-function noLeader(error) {
-  if (error.status !== 503) throw error;
-  return null;
 }
 
 export function view({ timeline, queues }, { query }) {

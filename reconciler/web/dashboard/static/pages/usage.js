@@ -1,0 +1,120 @@
+// What each team has used, day by day. All rows share one scale, so that they can be compared.
+
+import { unlessNoLeader } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { byName, count, hours, percent, resourceName, resourcesIn } from "../lib/format.js";
+import { queueLink } from "../lib/links.js";
+import {
+  choice,
+  choiceAmong,
+  chosen,
+  empty,
+  heading,
+  muted,
+  notice,
+  offsetOf,
+  pager,
+  resourceSwitch,
+  subline,
+} from "../lib/parts.js";
+
+const DAY = 86400;
+const PAGE_SIZE = 25;
+const FRESH_SECONDS = 30; // the reply can be large, and changes slowly
+const SPANS = [14, 7, 30, 90];
+const asQueue = (path) => (path.startsWith("root") ? queueLink(path) : path);
+const GROUPS = new Map([
+  ["", ["By team", (row) => row.queue.split(".", 2).join("."), asQueue]],
+  ["queue", ["By queue", (row) => row.queue, asQueue]],
+  ["user", ["By user", (row) => row.user, String]],
+  ["model", ["By model", (row) => row.model ?? "", (model) => model || muted("No model")]],
+]);
+
+const dayOf = (time) => new Date(time * 1000).toISOString().slice(0, 10);
+const sum = (values) => values.reduce((total, each) => total + each, 0);
+const namesIn = (rows) => rows.reduce((names, row) => Object.assign(names, row.seconds), {});
+let last;
+
+export const title = () => "Usage";
+
+export async function load(api, query) {
+  const { now } = await api.own(["overview"]);
+  const span = SPANS.find((each) => each === Number(query.days)) ?? SPANS[0];
+  const days = Array.from({ length: span }, (_, index) => dayOf(now - (span - 1 - index) * DAY));
+  if (last?.days[0] !== days[0] || !(now < last.usage?.now + FRESH_SECONDS)) {
+    last = { days, usage: await api.own(["usage"], { since: days[0] }).catch(unlessNoLeader) };
+  }
+  return last;
+}
+
+export function view({ usage, days }, { query }) {
+  const used = resourcesIn(namesIn(usage?.items ?? [])).filter((each) => each !== "pods");
+  const resource =
+    query.resource ?? used.find((each) => usage.accelerators.includes(each)) ?? "cpu";
+  return [
+    heading("Usage", { below: "What bound pods asked for, times how long they ran. Days are in UTC." }),
+    usage?.problem && notice("warn", h("strong", "The accounts may have a gap. "), usage.problem),
+    h(
+      "section.card",
+      h(
+        "div.toolbar",
+        resourceSwitch(used, resource),
+        choiceAmong("Group", "by", query, GROUPS),
+        choice(
+          "Span",
+          "days",
+          query,
+          SPANS.map((each) => [`${each}`, `Last ${count(each, "day")}`]),
+        ),
+      ),
+      usage
+        ? chart(usage, days, resource, query)
+        : empty("No leader answered", "Usage is back as soon as one leads."),
+    ),
+  ];
+}
+
+function chart({ items, keptSince }, days, resource, query) {
+  const [keyOf, nameOf] = chosen(GROUPS, query.by);
+  const having = items.filter((row) => row.seconds[resource]);
+  if (!having.length) {
+    return empty(`No use of ${resourceName(resource)} since ${days[0]}`, "A pod counts from its binding.");
+  }
+  const daily = (rows) => {
+    const byDay = Map.groupBy(rows, (row) => row.day);
+    return days.map((day) => sum((byDay.get(day) ?? []).map((row) => row.seconds[resource])));
+  };
+  const all = daily(having);
+  const groups = [...Map.groupBy(having, keyOf)]
+    .map(([key, rows]) => ({ key, values: daily(rows) }))
+    .sort((a, b) => sum(b.values) - sum(a.values) || byName(a.key, b.key));
+  const peak = groups.reduce((most, { values }) => Math.max(most, ...values), 0);
+  const lane = (key, name, values, top, note) =>
+    h(
+      "section.lane",
+      { key, "aria-label": key },
+      h("div", h("div.name", name), h("div", hours(resource, sum(values))), subline(note)),
+      h(
+        "div.days",
+        values.map((value, index) => {
+          const text = `${days[index]}: ${hours(resource, value)}`;
+          const style = `height: ${(100 * value) / top}%`;
+          return h("span", { role: "img", title: text }, value > 0 && h("span", { style }));
+        }),
+      ),
+    );
+  const shown = groups.slice(offsetOf(query), offsetOf(query) + PAGE_SIZE);
+  return [
+    h(
+      "div.daily",
+      h("div.lane.axis", h("div"), h("div.ends.subline", h("span", days[0]), h("span", "today"))),
+      lane("In all", "In all", all, Math.max(...all), `Highest day: ${hours(resource, Math.max(...all))}`),
+      h("p.subline", `Below, a full bar is ${hours(resource, peak)} in a day.`),
+      shown.map(({ key, values }) =>
+        lane(key, nameOf(key), values, peak, `${percent(sum(values), sum(all))} of all`),
+      ),
+    ),
+    keptSince > days[0] && h("p.muted", `The accounts begin on ${keptSince}.`),
+    pager(query, PAGE_SIZE, groups.length),
+  ];
+}
