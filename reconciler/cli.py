@@ -14,6 +14,8 @@ from reconciler.commands.preflight import preflight
 from reconciler.commands.queues import queues
 from reconciler.commands.run import run
 from reconciler.commands.simulate import simulate
+from reconciler.commands.steering import hold, release, top
+from reconciler.commands.usage import usage
 from reconciler.commands.validate import validate
 from reconciler.commands.what_if import what_if
 
@@ -39,7 +41,11 @@ for command in (
     jobs,
     queues,
     nodes,
+    usage,
     explain,
+    hold,
+    release,
+    top,
     what_if,
     simulate,
     validate,

@@ -11,6 +11,7 @@ import anyio
 import typer
 
 from reconciler.commands.output import fail
+from reconciler.garbage import tune_collector
 from reconciler.quiet import without_logs
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ def asks_the_scheduler(command: Callable[..., Awaitable[None]]) -> Callable[...,
 
         logging.getLogger().setLevel(logging.ERROR)  # the library warns of a missing kubeconfig
         scheduler = _find(**{name: options.pop(name) for name in shared})
+        tune_collector()
         try:
             with without_logs():
                 anyio.run(partial(command, scheduler, **options))

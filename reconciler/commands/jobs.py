@@ -15,6 +15,7 @@ from reconciler.commands.listing import (
     Output,
     Watch,
     amounts,
+    one_each,
     scarcest,
     show,
     some,
@@ -52,7 +53,7 @@ async def jobs(
 
     key = itemgetter("namespace", "kind", "name", "application", "queue", "user")
     where = f" in namespace {scope}. -A lists those of all namespaces." if scope else "."
-    listing = Listing(fetch, key, row, f"No jobs found{where}", _ended)
+    listing = Listing(fetch, key, one_each(row), f"No jobs found{where}", _ended)
     await show(listing, output, watch=watch, headers=not no_headers)
 
 

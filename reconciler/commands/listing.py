@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Container, Hashable, Iterable
 from enum import StrEnum
+from functools import cache
 from typing import Annotated, NamedTuple
 
 import anyio
@@ -13,7 +14,8 @@ from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources
 
 WATCH_SECONDS = 2.0
-NONE = "-"
+NONE, ALL = "-", "(all)"
+_DRIFTING = ("expectedStart", "standing", "users")  # with the clock, which is not worth a row
 
 
 class Form(StrEnum):
@@ -26,12 +28,17 @@ class Form(StrEnum):
 Output = Annotated[Form, typer.Option("--output", "-o")]
 Watch = Annotated[bool, typer.Option("--watch", "-w", help="Go on, and print what changes.")]
 NoHeaders = Annotated[bool, typer.Option("--no-headers", help="Leave out the table's first row.")]
+Row = dict[str, str]  # its cells, by heading
+
+
+def one_each(row: Callable[[Json, Json], Row]) -> Callable[[Json, list[Json]], Iterable[Row]]:
+    return lambda reply, items: (row(reply, item) for item in items)
 
 
 class Listing(NamedTuple):
     fetch: Callable[[], Awaitable[Json]]  # a reply that has `items`
     key: Callable[[Json], Hashable]
-    row: Callable[[Json, Json], dict[str, str]]  # of a reply's item: its cells, by heading
+    rows: Callable[[Json, list[Json]], Iterable[Row]]  # of some of a reply's items
     when_empty: str
     when_gone: Callable[[Json], Json] | None = None  # an item's last word in a watch
 
@@ -44,7 +51,7 @@ async def show(listing: Listing, form: Form, *, watch: bool, headers: bool) -> N
         if form in (Form.JSON, Form.YAML):
             for item in items:
                 typer.echo(("---\n" if form is Form.YAML else "") + as_data(item, form))
-        elif rows := [listing.row(reply, item) for item in items]:
+        elif rows := list(listing.rows(reply, items)):
             heading, headers = [list(rows[0])] if headers else [], False
             typer.echo(columns.format([*heading, *(list(row.values()) for row in rows)]))
 
@@ -65,8 +72,7 @@ async def show(listing: Listing, form: Form, *, watch: bool, headers: bool) -> N
 
 
 def _differs(old: Json, new: Json) -> bool:
-    """An estimate can drift with the clock, and is not worth a row."""
-    return any(old.get(name) != value for name, value in new.items() if name != "expectedStart")
+    return any(old.get(name) != value for name, value in new.items() if name not in _DRIFTING)
 
 
 async def _next_reply(listing: Listing) -> Json:
@@ -84,11 +90,12 @@ async def _next_reply(listing: Listing) -> Json:
             told = True
 
 
+@cache
 def amount(resource: str, value: int) -> str:
     """Memory is rounded, since a sum of requests is seldom a whole number of any unit."""
-    exact = format_amount(resource, value)
     if resource == "cpu":
         return f"{value / 1000:.3f}".rstrip("0").removesuffix(".")
+    exact = format_amount(resource, value)
     if len(exact) > 6 and ("memory" in resource or "storage" in resource):
         return f"{value / 2**30:.1f}Gi"
     return exact

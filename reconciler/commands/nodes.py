@@ -7,6 +7,7 @@ import typer
 
 from reconciler.commands.asking import asks_the_scheduler
 from reconciler.commands.listing import (
+    ALL,
     NONE,
     Form,
     Listing,
@@ -14,6 +15,7 @@ from reconciler.commands.listing import (
     Output,
     Watch,
     amount,
+    one_each,
     short,
     show,
     some,
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
     from reconciler.web.client import Scheduler
 
 _AMOUNTS = ("total", "used", "free", "reserved", "unusable")
-_ALL = "(all)"
 
 
 @asks_the_scheduler
@@ -65,7 +66,7 @@ async def nodes(
             )
 
         return {
-            **{label: group["labels"].get(label, _ALL) or NONE for label in reply["by"]},
+            **{label: group["labels"].get(label, ALL) or NONE for label in reply["by"]},
             "NODES": str(len(group["nodes"])),
             "RESOURCE": short(reply["resource"]),
             **{part.upper(): show_amount(group[part]) for part in _AMOUNTS},
@@ -74,5 +75,5 @@ async def nodes(
             **({"NAMES": some(group["nodes"])} if output is Form.WIDE else {}),
         }
 
-    listing = Listing(fetch, lambda group: str(group["labels"]), row, "No nodes found.")
+    listing = Listing(fetch, lambda group: str(group["labels"]), one_each(row), "No nodes found.")
     await show(listing, output, watch=watch, headers=not no_headers)

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from itertools import dropwhile, zip_longest
 from typing import NoReturn
 
 import typer
 import yaml
 from rich.cells import cell_len
+
+_UNITS = ((86_400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s"))
 
 
 def printable(text: str) -> str:
@@ -24,14 +25,18 @@ class Columns:
         self._widths: list[int] = []
 
     def format(self, rows: Iterable[Sequence[str]]) -> str:
-        cells = [list(map(printable, row)) for row in rows]
-        needed = (max(map(cell_len, column)) for column in zip(*cells, strict=True))
-        self._widths = list(map(max, zip_longest(needed, self._widths, fillvalue=0)))
-        return "\n".join("   ".join(map(_pad, row, self._widths)).rstrip() for row in cells)
+        columns = list(zip(*rows, strict=True))
+        self._widths += [0] * (len(columns) - len(self._widths))
+        padded = map(self._padded, range(len(columns)), columns)
+        return "\n".join("   ".join(row).rstrip() for row in zip(*padded, strict=True))
 
-
-def _pad(cell: str, width: int) -> str:
-    return cell + " " * (width - cell_len(cell))
+    def _padded(self, index: int, column: Sequence[str]) -> Iterable[str]:
+        """Most cells repeat, so each text is measured once."""
+        texts = {cell: printable(cell) for cell in set(column)}
+        lengths = {text: len(text) if text.isascii() else cell_len(text) for text in texts.values()}
+        width = self._widths[index] = max(self._widths[index], *lengths.values())
+        padded = {cell: text + " " * (width - lengths[text]) for cell, text in texts.items()}
+        return map(padded.__getitem__, column)
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
@@ -40,10 +45,12 @@ def table(rows: Iterable[Sequence[str]]) -> str:
 
 def duration(seconds: float) -> str:
     """As kubectl gives an age, in at most two units: `3h5m`."""
-    minutes, second = divmod(max(round(seconds), 0), 60)
-    parts = zip((*divmod(minutes // 60, 24), minutes % 60, second), "dhms", strict=True)
-    largest = list(dropwhile(lambda part: not part[0], parts))[:2]
-    return "".join(f"{count}{unit}" for count, unit in largest if count) or "0s"
+    whole = max(round(seconds), 0)
+    for size, unit, smaller, its_unit in _UNITS:
+        if whole >= size:
+            rest = whole % size // smaller
+            return f"{whole // size}{unit}" + (f"{rest}{its_unit}" if rest else "")
+    return f"{whole}s"
 
 
 def as_data(value: object, form: str) -> str:

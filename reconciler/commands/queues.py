@@ -1,5 +1,6 @@
 """`reconciler queues`: each queue's use against its guarantee and its max."""
 
+from collections.abc import Iterable, Iterator
 from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Annotated
@@ -8,22 +9,26 @@ import typer
 
 from reconciler.commands.asking import asks_the_scheduler
 from reconciler.commands.listing import (
+    ALL,
     NONE,
     Form,
     Listing,
     NoHeaders,
     Output,
+    Row,
     Watch,
     amounts,
     scarcest,
     show,
 )
 from reconciler.model.json import Json
+from reconciler.model.resources import of_model, split_model
 
 if TYPE_CHECKING:
     from reconciler.web.client import Scheduler
 
 _AMOUNTS = ("used", "guaranteed", "max", "pending")
+_LIMITS = ("guaranteed", "max")
 
 
 @asks_the_scheduler
@@ -32,24 +37,63 @@ async def queues(
     resource: Annotated[
         list[str] | None, typer.Option(help="Can be repeated.", show_default="GPUs, or else cpu")
     ] = None,
+    users: Annotated[
+        bool, typer.Option("--users", help="Add the fair share of each user.")
+    ] = False,
     output: Output = Form.TABLE,
     watch: Watch = False,
     no_headers: NoHeaders = False,
 ) -> None:
-    """List the queues: their use, guarantee and max, and the limit that their jobs wait for."""
+    """List the queues: their use, guarantee and max, their fair share, and the limit that binds."""
 
-    def row(reply: Json, queue: Json) -> dict[str, str]:
-        root = reply["items"][0]
-        names = {name for each in (root, queue) for part in _AMOUNTS for name in each[part]}
-        shown = resource or (
-            sorted(names - {"pods"}) if output is Form.WIDE else scarcest(names, reply)
-        )
-        return {
-            "NAME": queue["name"],
-            **{part.upper(): amounts(queue[part], shown) for part in _AMOUNTS},
-            **{state.upper(): str(count) for state, count in queue["jobs"].items()},
-            "LIMITED-BY": queue["limitedBy"] or NONE,
-        }
+    def rows(reply: Json, items: list[Json]) -> Iterator[Row]:
+        # The columns follow from all the queues, so that those of a watch stay put.
+        everyone, root = reply["items"], reply["items"][0]
+        limits = (name for each in everyone for part in _LIMITS for name in each[part])
+        by_model = len(_models(root["used"])) > 1 or bool(_models(limits))
+        has_standings = any(each["standing"] or each["users"] for each in everyone)
+        has_states = any(each["state"] != "open" for each in everyone)
+        for queue in items:
+            names = {name for each in (root, queue) for part in _AMOUNTS for name in each[part]}
+            plain = {name for name in names if "@" not in name} - {"pods"}
+            shown = resource or (sorted(plain) if output is Form.WIDE else scarcest(plain, reply))
+            row = {
+                "NAME": queue["name"],
+                **({"MODEL": ALL} if by_model else {}),
+                **({"STATE": queue["state"]} if has_states else {}),
+                **{part.upper(): amounts(queue[part], shown) for part in _AMOUNTS},
+                **{state.upper(): str(count) for state, count in queue["jobs"].items()},
+                **(_standing(queue["standing"]) if has_standings else {}),
+                "LIMITED-BY": queue["limitedBy"] or NONE,
+            }
+            yield row
+            blank = dict.fromkeys(row, NONE) | {"NAME": queue["name"]}
+            yield from (blank | each for each in (_by_model(queue, shown) if by_model else ()))
+            for user, standing in sorted(queue["users"].items()) if users else ():
+                yield blank | {"NAME": f"{queue['name']}/{user}"} | _standing(standing)
 
-    listing = Listing(partial(scheduler.ask, "queues"), itemgetter("name"), row, "No queues found.")
+    fetch = partial(scheduler.ask, "queues")
+    listing = Listing(fetch, itemgetter("name"), rows, "No queues found.")
     await show(listing, output, watch=watch, headers=not no_headers)
+
+
+def _models(resources: Iterable[str]) -> set[str]:
+    return {split_model(name)[1] for name in resources} - {""}
+
+
+def _by_model(queue: Json, shown: list[str]) -> Iterator[Row]:
+    for model in sorted(_models(name for part in _AMOUNTS for name in queue[part])):
+        names = {name: of_model(name, model) for name in shown}
+        parts = {
+            part.upper(): {
+                name: queue[part][its] for name, its in names.items() if its in queue[part]
+            }
+            for part in _AMOUNTS
+        }
+        if any(parts.values()):
+            yield {"MODEL": model} | {part: amounts(each, shown) for part, each in parts.items()}
+
+
+def _standing(standing: Json | None) -> Row:
+    parts = ("share", "target")
+    return {part.upper(): f"{standing[part]:.0%}" if standing else NONE for part in parts}

@@ -27,10 +27,13 @@ def command_routes() -> dict[str, Handler]:
 
 
 async def _settings(request: web.Request) -> web.StreamResponse:
-    """What `what-if` needs in order to decide as this scheduler does."""
+    """Where `top` writes, and what `what-if` needs in order to decide as this scheduler does."""
     site = request.app[SITE]
     settings = site.settings
     reply = {
+        "now": site.clock(),
+        "namespace": settings.namespace,
+        "schedulerName": settings.scheduler_name,
         "tuning": settings.model_dump(include=set(Tuning.model_fields), exclude_unset=True),
         "webhooks": settings.webhook_cert_dir is not None,
         "routeAllNamespaces": settings.route_all_namespaces,

@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from operator import attrgetter, itemgetter
 
 from aiohttp import web
@@ -15,16 +16,18 @@ from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate
 from reconciler.policy.estimates import estimate
 from reconciler.policy.explain import explain
-from reconciler.policy.order import cluster_size, rank_ask
+from reconciler.policy.fair_share import describe_children, describe_users
+from reconciler.policy.holds import HELD
+from reconciler.policy.line import places
+from reconciler.policy.order import cluster_size
 from reconciler.policy.quota import OVER_QUOTA
 from reconciler.state.applications import Application
-from reconciler.state.backlog import Ask, Owner, Tier
+from reconciler.state.backlog import Ask, Owner
 from reconciler.state.leader import LeaderState
 from reconciler.state.names import Workload, workload_of
 from reconciler.state.queues import Queue
-from reconciler.state.ranking import SortKey
 from reconciler.state.reports import UNSCHEDULABLE, Wait
-from reconciler.web.replies import in_turns, send, sift
+from reconciler.web.replies import as_they_come, in_turns, send, sift
 from reconciler.web.site import SITE, Site
 
 _ESTIMATING_SECONDS = 0.25  # of each reply
@@ -55,12 +58,14 @@ async def list_jobs(request: web.Request) -> web.StreamResponse:
         jobs = await sift(
             jobs, lambda job: not paths.isdisjoint(lineage(job.app.account.queue.path))
         )
+    if name := request.query.get("name"):
+        jobs = await sift(jobs, lambda job: _answers_to(job, name))
     positions = await _positions(state)
     async for batch in in_turns(jobs):
         for job in batch:
             _find_in_line(state, job, positions)
     await _estimate_the_first(site, state, jobs)
-    items = (_describe(state, job) for job in jobs)
+    items = (_describe(state, job) | (_waiting_pods(job) if name else {}) for job in jobs)
     return await send(request, _legend(site) | {"items": items})
 
 
@@ -78,9 +83,16 @@ async def list_queues(request: web.Request) -> web.StreamResponse:
             if (wait := _wait_of(state, job)) and wait.reason in (OVER_QUOTA, UNSCHEDULABLE):
                 limits[leaf][wait.headline if wait.reason == OVER_QUOTA else "Nodes"] += 1
 
+    @cache
+    def standings(parent: Queue | None) -> dict[str, Json]:
+        return describe_children(site.cache, parent) if parent else {}
+
     def describe(path: str, queue: Queue) -> Json:
         return {
             "name": path,
+            "state": queue.spec.properties.state,
+            "standing": standings(queue.parent).get(queue.spec.name),
+            "users": describe_users(site.cache, queue),
             "used": queue.meter.used,
             "guaranteed": queue.spec.guaranteed,
             "max": queue.spec.max,
@@ -155,27 +167,7 @@ async def _gather(site: Site, namespace: str | None) -> list[_Job]:
 
 
 async def _positions(state: LeaderState) -> dict[Ask, int]:
-    """Each ask's place in line, as `explain` counts it for one."""
-    turns = defaultdict[Queue | None, list[tuple[Tier, SortKey, Ask]]](list)
-    async for batch in in_turns(state.backlog.asks.values()):
-        for ask in batch:
-            queue = ask.app.account.queue if ask.tier is Tier.QUEUED else None
-            turns[queue].append((ask.tier, rank_ask(ask), ask))
-    ahead = sorted(turns.pop(None, []), key=itemgetter(0, 1))
-    positions = {ask: place for place, (_, _, ask) in enumerate(ahead, 1)}
-    before: dict[int, int] = {}  # how many of those go before queued work of each priority
-    for waiting in turns.values():
-        await asyncio.sleep(0)
-        waiting.sort(key=itemgetter(1))
-        async for numbered in in_turns(enumerate(waiting, 1)):
-            for place, (_, _, ask) in numbered:
-                if ask.priority not in before:
-                    before[ask.priority] = sum(
-                        tier < Tier.RESERVED or other.priority >= ask.priority
-                        for tier, _, other in ahead
-                    )
-                positions[ask] = before[ask.priority] + place
-    return positions
+    return {ask: place async for batch in as_they_come(places(state)) for ask, place in batch}
 
 
 def _find_in_line(state: LeaderState, job: _Job, positions: dict[Ask, int]) -> None:
@@ -207,7 +199,8 @@ def _describe(state: LeaderState, job: _Job) -> Json:
         "application": app.key.id,
         "user": app.account.user.name,
         "queue": app.account.queue.path,
-        "state": "Running" if job.bound else "Waiting",
+        "gang": app.is_gang,
+        "state": "Running" if job.bound else "Held" if wait and wait.reason == HELD else "Waiting",
         "pods": {"bound": len(job.bound), "pending": len(job.pending)},
         "used": job.used,
         "pending": job.asked,
@@ -220,6 +213,19 @@ def _describe(state: LeaderState, job: _Job) -> Json:
         "reason": wait and wait.reason,
         "message": wait and wait.message,
     }
+
+
+def _answers_to(job: _Job, text: str) -> bool:
+    """NAME, KIND/NAME or app/ID."""
+    (kind, _, name), own = text.rpartition("/"), job.workload
+    if text.startswith("app/"):
+        return job.app.key.id == text.removeprefix("app/")
+    return name == own.name and kind.lower() in ("", own.kind.lower().replace(" ", "-"))
+
+
+def _waiting_pods(job: _Job) -> Json:
+    pods = sorted(job.pending, key=attrgetter("age_order"))
+    return {"waitingPods": [{"name": pod.name, "uid": pod.uid} for pod in pods]}
 
 
 def _wait_of(state: LeaderState, job: _Job) -> Wait | None:

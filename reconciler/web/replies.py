@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from types import GeneratorType
 from typing import TypeVar
 
@@ -44,11 +45,16 @@ async def sift(items: Iterable[T], keep: Callable[[T], bool]) -> list[T]:
     return [item async for batch in in_turns(items) for item in batch if keep(item)]
 
 
-async def in_turns(items: Iterable[T]) -> AsyncIterator[list[T]]:
+def in_turns(items: Iterable[T]) -> AsyncIterator[list[T]]:
     """A copy of the items in batches, between which the other loops get their turns."""
-    copy, stop_at = list(items), time.monotonic() + _SLICE_SECONDS
-    for start in range(0, len(copy), _ITEMS_PER_LOOK):
-        yield copy[start : start + _ITEMS_PER_LOOK]
+    return as_they_come(iter(list(items)))
+
+
+async def as_they_come(items: Iterator[T]) -> AsyncIterator[list[T]]:
+    """As `in_turns`, for an iterator that bears changes to the cache between its items."""
+    stop_at = time.monotonic() + _SLICE_SECONDS
+    while batch := list(islice(items, _ITEMS_PER_LOOK)):
+        yield batch
         if time.monotonic() > stop_at:
             await asyncio.sleep(0)
             stop_at = time.monotonic() + _SLICE_SECONDS

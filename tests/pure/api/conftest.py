@@ -13,6 +13,7 @@ from reconciler.web.site import Site
 def site(world):
     replica = Replica("leader", world.now, world.cache, world.board, ready=True)
     replica.lease_holder = lambda: replica.identity
+    replica.accounts = world.engine.replica.accounts
     return Site(replica, Journal(replica, lambda: world.now), Settings(), clock=lambda: world.now)
 
 

@@ -1,0 +1,134 @@
+"""`reconciler usage`: who has used how much."""
+
+import csv
+import re
+import sys
+from collections import defaultdict
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reconciler.commands.asking import asks_the_scheduler
+from reconciler.commands.listing import NONE, NoHeaders, short
+from reconciler.commands.output import as_data, printable, table, warn
+from reconciler.model.json import Json
+from reconciler.model.resources import accumulate
+
+if TYPE_CHECKING:
+    from reconciler.web.client import Scheduler
+
+_SPAN = re.compile(r"(\d{1,4})([hdw])")
+_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
+_BYTES = ("memory", "ephemeral-storage", "hugepages-")
+# What a spreadsheet would take for a formula, a number, a date or a truth value.
+_NOT_TEXT = re.compile(
+    r"[^\w(]|\d|(true|false)$|(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*[\W\d]+$", re.I
+)
+
+
+class By(StrEnum):
+    QUEUE = "queue"
+    USER = "user"
+    MODEL = "model"
+    DAY = "day"
+
+
+class Form(StrEnum):
+    TABLE = "table"
+    WIDE = "wide"
+    CSV = "csv"
+    JSON = "json"
+    YAML = "yaml"
+
+
+@asks_the_scheduler
+async def usage(
+    scheduler: "Scheduler",
+    since: Annotated[
+        str, typer.Option(help="Such as 7d, 4w or 2026-01-31. Whole days are counted, in UTC.")
+    ] = "7d",
+    by: Annotated[
+        list[By] | None, typer.Option(help="Can be repeated.", show_default="queue")
+    ] = None,
+    queue: Annotated[str | None, typer.Option(help="Only in this queue, or below it.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
+    output: Annotated[Form, typer.Option("--output", "-o")] = Form.TABLE,
+    no_headers: NoHeaders = False,
+) -> None:
+    """Add up the GPU-hours, CPU-hours and memory that pods have asked for while they ran."""
+    first, fields = _first_day(since).isoformat(), list(dict.fromkeys(by or [By.QUEUE]))
+    reply = await scheduler.ask("usage", since=first)
+    if reply["problem"]:
+        warn(f"the accounts may have a gap: {reply['problem']}")
+    wanted = (
+        item for item in reply["items"] if _is_in(item, queue) and user in (None, item["user"])
+    )
+    sums = defaultdict[tuple[str, ...], dict[str, int]](dict)
+    for item in wanted:
+        accumulate(sums[tuple(item[field] or "" for field in fields)], item["seconds"])
+    used = {name for seconds in sums.values() for name in seconds} - {"pods"}
+    resources = [*sorted(used.intersection(reply["accelerators"])), "cpu", "memory"]
+    if output is not Form.TABLE:
+        resources += sorted(used.difference(resources))
+    hours = {
+        key: [_hours(name, each.get(name, 0)) for name in resources] for key, each in sums.items()
+    }
+    order = (
+        sorted(hours)
+        if By.DAY in fields
+        else sorted(sorted(hours), key=hours.__getitem__, reverse=True)
+    )
+    first = max(first, reply["keptSince"] or first)
+
+    if output in (Form.JSON, Form.YAML):
+        items = [
+            {field.value: name or None for field, name in zip(fields, key, strict=True)}
+            | {"hours": dict(zip(resources, hours[key], strict=True))}
+            for key in order
+        ]
+        typer.echo(as_data({"since": first, "items": items}, output))
+    elif output is Form.CSV:
+        rows = csv.writer(sys.stdout, lineterminator="\n")
+        rows.writerows([] if no_headers else [[*fields, *map(_heading, resources)]])
+        rows.writerows([*map(_cell, fields, key), *hours[key]] for key in order)
+    elif order:
+        heading = [each.upper() for each in (*fields, *map(short, map(_heading, resources)))]
+        cells = [
+            [*(each or NONE for each in key), *(f"{n:.1f}" for n in hours[key])] for key in order
+        ]
+        typer.echo(table(cells if no_headers else [heading, *cells]))
+    if output in (Form.TABLE, Form.WIDE):
+        typer.echo(f"{'Counted' if order else 'No usage found'} since {first} 00:00 UTC.", err=True)
+
+
+def _first_day(text: str) -> date:
+    now = datetime.now(UTC)
+    if span := _SPAN.fullmatch(text.strip().lower()):
+        return (now - timedelta(**{_UNITS[span[2]]: int(span[1])})).date()
+    with suppress(ValueError):
+        return date.fromisoformat(text.strip())
+    raise typer.BadParameter(
+        f"{text!r} is neither a span such as 7d, 4w or 12h, nor a day such as 2026-01-31",
+        param_hint="--since",
+    )
+
+
+def _is_in(item: Json, queue: str | None) -> bool:
+    path = (queue or "root").lower()
+    return not queue or f"{item['queue']}.".startswith((f"{path}.", f"root.{path}."))
+
+
+def _hours(resource: str, seconds: float) -> float:
+    unit = 1000 if resource == "cpu" else 2**30 if resource.startswith(_BYTES) else 1
+    return round(seconds / unit / 3600, 3)
+
+
+def _heading(resource: str) -> str:
+    return f"{resource}-GiB-hours" if resource.startswith(_BYTES) else f"{resource}-hours"
+
+
+def _cell(field: By, name: str) -> str:
+    return "'" * (field is not By.DAY and bool(_NOT_TEXT.match(name))) + printable(name)
