@@ -17,7 +17,7 @@ from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
 from reconciler.state.layout import NO_MODEL, Bundle, Layout, Tie
 from reconciler.state.nodes import Mask
-from reconciler.state.queues import Queue
+from reconciler.state.queues import Account, Meter, Queue
 
 _MOST_VARIANTS = 32
 
@@ -50,7 +50,13 @@ def by_model(cache: Cache, parts: Iterable[tuple[str | None, Resources]]) -> Res
     return {name: amount for name, amount in charges.items() if split_model(name)[1]}
 
 
-def models_for(cache: Cache, shape: Shape) -> frozenset[str]:
+def models_of(cache: Cache, ask: Ask) -> frozenset[str]:
+    named = cache.ledger.named_by_model
+    shapes = (each for each in ask.shapes if not named.isdisjoint(each.charge))
+    return frozenset[str]().union(*(_models_for(cache, each) for each in shapes))
+
+
+def _models_for(cache: Cache, shape: Shape) -> frozenset[str]:
     """Of the nodes that could hold it or, where there are none yet, those that it names."""
     nodes, label = cache.nodes, cache.tuning.model_label
 
@@ -68,8 +74,32 @@ def models_for(cache: Cache, shape: Shape) -> frozenset[str]:
 
 def nodes_of(cache: Cache, model: str) -> Mask:
     coded = cache.nodes.label(cache.tuning.model_label)
-    code = coded.values.get(model, -1)
-    return cache.nodes.memo(("model", model), lambda: np.asarray(coded.codes == code))
+    codes = [coded.values.get(model, -1), 0 if model == NO_MODEL else -1]
+    return cache.nodes.memo(("model", model), lambda: np.isin(coded.codes, codes))
+
+
+def all_models(cache: Cache) -> set[str]:
+    return {each or NO_MODEL for each in cache.nodes.label(cache.tuning.model_label).values}
+
+
+def quota_left(account: Account, model: str) -> dict[str, int]:
+    """Under its limits for that model, by resource."""
+    left: dict[str, int] = {}
+    for meter in account.meters:
+        for name, most in meter.limit.resources.items():
+            resource, of = split_model(name)
+            if of and of == model:
+                left[resource] = min(left.get(resource, most), most - meter.used.get(name, 0))
+    return left
+
+
+def idle_under(cache: Cache, meters: Iterable[Meter]) -> Iterator[str]:
+    """The nodes whose free room these meters' limits by model may have kept work from."""
+    nodes = cache.nodes
+    for resource, model in {split_model(n) for each in meters for n in each.limit.resources}:
+        if model and resource in nodes.rows:
+            idle = nodes_of(cache, model) & (nodes.free[nodes.rows[resource]] > 0)
+            yield from (nodes.names[column] for column in np.flatnonzero(idle).tolist())
 
 
 def _parts(cache: Cache, ask: Ask, layout: Layout) -> Iterator[Bundle]:
@@ -88,7 +118,7 @@ def _models_of(cache: Cache, ask: Ask, part: Bundle) -> Iterable[str]:
     if part.domain is not None:
         return [part.domain]
     shapes = {ask.needs[slot].occupant.shape for slot in part.slots}
-    return frozenset.intersection(*(models_for(cache, shape) for shape in shapes))
+    return frozenset.intersection(*(_models_for(cache, shape) for shape in shapes))
 
 
 def _by_preference(cache: Cache, ask: Ask, size: Resources, models: Iterable[str]) -> list[str]:

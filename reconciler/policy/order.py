@@ -1,8 +1,11 @@
 """Who goes first: priority, then fair share between queues, then age."""
 
+import math
+from collections.abc import Container
 from functools import partial
 
-from reconciler.model.resources import Resources
+from reconciler.model.resources import Resources, split_model
+from reconciler.policy.models import models_of
 from reconciler.state.backlog import Ask, Backlog, Branch, Line, Tier
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import NodeTable
@@ -48,30 +51,60 @@ def rank_branch(cache: Cache, branch: Branch) -> SortKey:
     if not -_INT32 <= priority < _INT32:
         priority = -_INT32 if priority < 0 else _INT32 - 1
     branch.priority, branch.age = priority, age
-    served, standing = not is_under_guarantee(queue), queue.meter.standing
-    used = shares.level(standing, cache.now) if served and standing else share(cache.nodes, queue)
+    models, standing = _models_next(cache, branch), queue.meter.standing
+    served = not is_under_guarantee(queue, models=models)
+    used = (
+        shares.level(standing, cache.now)
+        if served and standing
+        else share(cache.nodes, queue, models)
+    )
     if queue.parent is None or queue.parent.spec.properties.sort_by_priority:
         return -priority, served, used, *age
     return served, used, -priority, *age
 
 
-def is_under_guarantee(queue: Queue, asked: Resources | None = None) -> bool:
-    """And would still be within it, given what is `asked`."""
-    guaranteed, used = queue.spec.guaranteed, queue.meter.used
-    return bool(guaranteed) and all(
-        used.get(name, 0) + (asked.get(name, 1) if asked else 1) <= amount
-        for name, amount in guaranteed.items()
-    )
+def is_under_guarantee(
+    queue: Queue, asked: Resources | None = None, models: Container[str] | None = None
+) -> bool:
+    """And would still be within it, given what is `asked`. Of its guarantees by model, it is
+    enough that one has room, among those of the `models` that are in question."""
+    plain, by_model = list[bool](), list[bool]()
+    for name, amount in queue.spec.guaranteed.items():
+        resource, model = split_model(name)
+        if not model or models is None or model in models:
+            more = asked.get(name, asked.get(resource, 1)) if asked else 1
+            (by_model if model else plain).append(queue.meter.used.get(name, 0) + more <= amount)
+    return all(plain) and (any(by_model) if by_model else bool(plain))
 
 
-def share(nodes: NodeTable, queue: Queue) -> float:
-    """The largest part that the queue uses of a guarantee or, lacking one, of what it may use."""
-    cluster, guaranteed = cluster_size(nodes), queue.spec.guaranteed
-    most = 0.0
+def share(nodes: NodeTable, queue: Queue, models: Container[str] | None = None) -> float:
+    """The largest part that the queue uses of a guarantee or, lacking one, of what it may use.
+
+    Where it has guarantees for the `models` in question, the one that it uses least counts.
+    """
+    cluster, guaranteed, used = cluster_size(nodes), queue.spec.guaranteed, queue.meter.used
+    by_model: dict[str, float] = {}
+    for name, amount in guaranteed.items() if models else ():
+        resource, model = split_model(name)
+        if models and model and model in models:
+            by_model[resource] = min(by_model.get(resource, math.inf), used.get(name, 0) / amount)
+    most = max(by_model.values(), default=0.0)
     for name, size in cluster.items():
-        if used := queue.meter.used.get(name):
-            most = max(most, used / (guaranteed.get(name) or _nearest_max(queue, name) or size))
+        if name in used and (name in guaranteed or not by_model):
+            most = max(
+                most, used[name] / (guaranteed.get(name) or _nearest_max(queue, name) or size)
+            )
     return most
+
+
+def _models_next(cache: Cache, branch: Branch) -> Container[str] | None:
+    """Those that the work which it would offer next could run on, if guarantees name any."""
+    if not (cache.ledger.named_by_model and branch.queue.spec.guaranteed):
+        return None
+    first: Line | Branch | None = branch
+    while isinstance(first, Branch):
+        first = first.entries.first
+    return models_of(cache, first.head) if first else None
 
 
 def cluster_size(nodes: NodeTable) -> Resources:

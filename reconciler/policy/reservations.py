@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from reconciler.model.pod import Occupant
-from reconciler.model.resources import accumulate
+from reconciler.model.resources import accumulate, split_model
 from reconciler.policy.domains.supply import fence_of
 from reconciler.policy.fit import with_room
 from reconciler.policy.models import by_model
@@ -65,7 +65,7 @@ def ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
             return rivals and own is not None and own.rooms.keys().isdisjoint(other.rooms)
         if not _is_in_force(other):
             return False
-        return holder.tier < Tier.RESERVED or not is_owed_before(leaf, holder)
+        return holder.tier < Tier.RESERVED or not is_owed_before(leaf, other)
 
     return list(filter(is_ahead, state.reservations.concerning(ask)))
 
@@ -125,14 +125,15 @@ def on_nodes(cache: Cache, ask: Ask, rooms: Rooms) -> Reservation:
     return Reservation(ask, rooms=rooms, meters=meters, by_model=by_model(cache, parts))
 
 
-def is_owed_before(leaf: Queue, holder: Ask) -> bool:
+def is_owed_before(leaf: Queue, reservation: Reservation) -> bool:
     """Whether, below where their queues part, only the leaf's side has a guarantee to draw on."""
+    holder, models = reservation.ask, {split_model(name)[1] for name in reservation.by_model}
     if leaf is holder.app.account.queue:
         return False
     mine, theirs = set(leaf.lineage()), set(holder.app.account.queue.lineage())
-    if not any(map(is_under_guarantee, mine - theirs)):
+    if not any(is_under_guarantee(each, models=models) for each in mine - theirs):
         return False
-    return not any(is_under_guarantee(each, holder.requests) for each in theirs - mine)
+    return not any(is_under_guarantee(each, reservation.charge, models) for each in theirs - mine)
 
 
 def _holds_against_older(reservation: Reservation, ask: Ask) -> bool:

@@ -192,6 +192,9 @@ def _tallies(tally: Counter[str]) -> Iterator[Metric]:
     yield counter(
         "reconciler_preemption_victims", "Pods evicted, by queue.", ["queue"], by_suffix("victims ")
     )
+    spreads = {tuple(key.split()): count for key, count in by_suffix("spread ").items()}
+    text = "Gangs that have started, by how many domains of a level they lie in. 8 is 8 or more."
+    yield counter("reconciler_gang_spread", text, ["level", "domains"], spreads)
     for name, text in _COUNTERS.items():
         yield counter(f"reconciler_{name.replace(' ', '_')}", text, [], {(): tally[name]})
 

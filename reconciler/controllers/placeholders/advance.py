@@ -104,6 +104,7 @@ def _secure(sync: GangSync, whole: bool) -> None:
     if not (gang.secured and gang.seats):
         return
     if not started:
+        domains.count_spread(state, gang)
         held = sum(seat.member is None for seat in gang.seats)
         if held and gang.attempt.holds is None:
             note = f"{held} placeholder(s) are bound"

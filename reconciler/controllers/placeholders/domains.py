@@ -9,10 +9,13 @@ from reconciler.controllers.placeholders.roster import Roster
 from reconciler.policy.domains.layouts import Layouts, with_nodes
 from reconciler.policy.domains.ranks import Ranks
 from reconciler.policy.domains.rules import ruling_for
+from reconciler.policy.levels import spread
 from reconciler.state.backlog import Need
 from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState
 from reconciler.state.seats import Seat
+
+MOST_COUNTED_DOMAINS = 8
 
 
 def revise_rules(state: LeaderState, gang: Gang, roster: Roster, now: float) -> None:
@@ -62,6 +65,18 @@ def release_strays(state: LeaderState, gang: Gang) -> bool:
     own = [seat for seat in strays if isinstance(seat, Seat) and seat in gang.seats]
     move_away(state, gang, own)
     return bool(own)
+
+
+def count_spread(state: LeaderState, gang: Gang) -> None:
+    """Once for each attempt of a gang that has a topology, its own or the default."""
+    labels = [
+        rule.label for rule in gang.ruling.rules if rule.tie is not Tie.MODEL or not rule.required
+    ]
+    if labels and "spread" not in gang.said:
+        gang.said.add("spread")
+        named = (each for each in labels if each and each != state.cache.tuning.model_label)
+        for label, count in spread(state.cache, (s.node for s in gang.seats), named).items():
+            state.tally[f"spread {label} {min(count, MOST_COUNTED_DOMAINS)}"] += 1
 
 
 def move_away(state: LeaderState, gang: Gang, seats: Sequence[Seat]) -> None:

@@ -6,6 +6,7 @@ from reconciler.controllers.placeholders.namespace_room import claim_namespace_r
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.resources import Resources, scaled, total
 from reconciler.policy import holds
+from reconciler.policy.models import variants
 from reconciler.state.reports import Wait
 
 
@@ -41,8 +42,10 @@ def pause(sync: GangSync, wait: Wait) -> None:
 def is_shut_out(sync: GangSync) -> bool:
     """Then its timeout does not end the attempt."""
     state, lead, ask = sync.state, sync.roster.lead, sync.state.backlog.asks.get(sync.gang.app)
-    requests = ask.requests if ask else {}
-    return lead is not None and holds.is_shut_out(state.cache, sync.gang.app, lead, requests)
+    options = [each.requests for each in variants(state.cache, ask)] if ask else [{}]
+    return lead is not None and all(
+        holds.is_shut_out(state.cache, sync.gang.app, lead, requests) for requests in options
+    )
 
 
 def owed_requests(sync: GangSync) -> Resources:

@@ -106,7 +106,7 @@ class SchedulingController(Controller[Line | Chore]):
             case Chore.APPORTION_DEMAND:
                 lines = self._sharing_quota
                 self._demand_due = now + max(_DEMAND_SECONDS, _DEMAND_SECONDS_PER_LINE * len(lines))
-                telling.apportion_demand(lines)
+                telling.apportion_demand(self._state.cache, lines)
                 self._untold.update((line, None) for line in lines if line.untold)
         return ()
 

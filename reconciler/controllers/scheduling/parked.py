@@ -7,19 +7,24 @@ leaving the others untried changes no decision.
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reconciler.model.resources import Resources
+from reconciler.model.resources import Resources, split_model
 from reconciler.model.shape import Shape
 from reconciler.policy import node_rules
+from reconciler.policy.domains.reasons import NO_DOMAIN
+from reconciler.policy.models import all_models, nodes_of, quota_left
+from reconciler.policy.plan import capacity
 from reconciler.policy.reservations import ahead_of, quota_kept, room_kept
 from reconciler.state.backlog import Line, Tier
+from reconciler.state.cache import Cache
+from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask
-from reconciler.state.queues import Meter, Queue
+from reconciler.state.queues import Account, Meter, Queue
 from reconciler.state.reservations import Reservation
 
 Index = NDArray[np.intp]
@@ -43,7 +48,15 @@ class _Code(IntEnum):
     RULES = 1
     SIZE = 2
     LEAF = 3
-    USER = 4  # the slot of its standing, if its leaf orders users
+    MODELS = 4  # its account, if that has limits by model
+    DOMAIN = 5  # what it needs of one domain, if only that stops it
+    USER = 6  # the slot of its standing, if its leaf orders users
+
+
+class _DomainWanted(NamedTuple):
+    label: str
+    shape: Shape
+    members: int
 
 
 class ParkedLines:
@@ -101,6 +114,8 @@ class ParkedLines:
             tuple(shape.node_rules for shape in ask.shapes),
             tuple(requests.items()) if members > 1 else None,
             line.queue,
+            ask.app.account if _minds_models(self._state.cache, line) else None,
+            _domain_wanted(line, hardest),
         )
         codes = [
             known.setdefault(each, len(known))
@@ -140,7 +155,8 @@ class ParkedLines:
         self._hopeful[places] = False
         on_quota = self._facts[_Fact.MEMBERS, places] == 0
         on_nodes = self._with_room(places[~on_quota], self._nodes.free, freed)
-        places = np.concatenate((places[on_quota], self._allowed_on(on_nodes, freed)))
+        on_nodes = self._with_a_domain(self._allowed_on(on_nodes, freed))
+        places = self._with_a_model(np.concatenate((places[on_quota], on_nodes)), freed)
         passing = [places[:0]]
         for among, meters, ahead in self._by_reservations(places, now):
             if meters:
@@ -223,6 +239,41 @@ class ParkedLines:
         ]
         return places[np.array(allowed, np.bool_)[kinds]]
 
+    def _with_a_domain(self, places: Index) -> Index:
+        wants, codes = list(self._values[_Code.DOMAIN]), self._codes[_Code.DOMAIN, places]
+        nodes, fitting, most = self._nodes, np.ones(len(wants), np.bool_), {}
+        for code in np.unique(codes).tolist() if wants != [None] else ():
+            if isinstance(want := wants[code], _DomainWanted):
+                if (kind := (want.label, want.shape)) not in most:
+                    allowed = node_rules.allowed(nodes, want.shape)
+                    counts = capacity(nodes, nodes.free, want.shape.requests, allowed)
+                    most[kind] = np.bincount(nodes.label(want.label).codes, counts)[1:].max(
+                        initial=0
+                    )
+                fitting[code] = most[kind] >= want.members
+        return places.compress(fitting[codes])
+
+    def _with_a_model(self, places: Index, freed: Index) -> Index:
+        """Of a model that it can use there is quota and, if it waits for nodes, freed room."""
+        cache, accounts = self._state.cache, list(self._values[_Code.MODELS])
+        if not cache.ledger.named_by_model or not places.size:
+            return places
+        codes, rows = self._codes[_Code.MODELS, places], self._nodes.rows
+        passing = np.array([each is None for each in accounts])[codes]
+        on_quota = self._facts[_Fact.MEMBERS, places] == 0
+        for model in all_models(cache) if not passing.all() else ():
+            left, among = np.full((len(rows), len(accounts)), _PLENTY), nodes_of(cache, model)
+            for code in np.unique(codes[~passing]).tolist():
+                for name, amount in quota_left(cast(Account, accounts[code]), model).items():
+                    if name in rows:
+                        left[rows[name], code] = max(amount, 0)
+            within = ~passing & (self._least[:, places] <= left[:, codes]).all(axis=0)
+            there = freed[among[freed]]
+            on_nodes = self._with_room(places[within & ~on_quota], self._nodes.free, there)
+            allowed = self._allowed_on(places[within & on_quota], np.flatnonzero(among))
+            passing |= np.isin(places, np.concatenate((allowed, self._allowed_on(on_nodes, there))))
+        return places.compress(passing)
+
     def _with_quota(
         self, places: Index, meters: tuple[Meter, ...], ahead: Sequence[Reservation]
     ) -> Index:
@@ -277,6 +328,33 @@ class ParkedLines:
     @property
     def _arrays(self) -> tuple[NDArray[Any], ...]:
         return self._hopeful, self._facts, self._codes, self._least, self._need
+
+
+def _minds_models(cache: Cache, line: Line) -> bool:
+    """Not if it waits for quota with several groups, whose requests may go to several models."""
+    ask = line.head
+    return (
+        not cache.ledger.named_by_model.isdisjoint(ask.requests)
+        and any(split_model(n)[1] for each in ask.app.account.meters for n in each.limit.resources)
+        and not (line.meters and len({need.group for need in ask.needs}) > 1)
+    )
+
+
+def _domain_wanted(line: Line, hardest: Shape | None) -> _DomainWanted | None:
+    ask = line.head
+    if not (
+        hardest
+        and ask.layout
+        and ask.layout.bundles
+        and line.wait
+        and line.wait.reason == NO_DOMAIN
+    ):
+        return None
+    if line.tier is Tier.BEGUN or (ask.minds_one_slot and not ask.some_slot_fits):
+        return None
+    bundle = max(ask.layout.bundles, key=lambda each: (each.tie is not Tie.MODEL, len(each.slots)))
+    members = sum(ask.needs[slot].occupant.shape is hardest for slot in bundle.slots)
+    return _DomainWanted(bundle.label, hardest, members) if bundle.tie is not Tie.MODEL else None
 
 
 def _vector(requests: Resources, rows: Iterable[str]) -> list[int]:

@@ -10,8 +10,10 @@ from collections.abc import Iterable
 from itertools import islice
 
 from reconciler.model.resources import accumulate
+from reconciler.policy.models import variants
 from reconciler.policy.quota import shortages
 from reconciler.state.backlog import Ask, Line
+from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Meter
 from reconciler.state.reports import Wait
@@ -33,23 +35,31 @@ def divide(line: Line, front: int, over_quota: Wait | None = None) -> None:
             line.untold[ask] = None
 
 
-def apportion_demand(lines: Iterable[Line]) -> None:
+def apportion_demand(cache: Cache, lines: Iterable[Line]) -> None:
     """Among lines that wait for nodes and share some limit."""
     claimed: dict[Meter, dict[str, int]] = {}
     for line in sorted(lines, key=lambda line: line.head.rank):
-        ask, within = line.head, len(line.asks)
-        meters = [meter for meter in ask.app.account.meters if meter.limited]
-        for meter in meters:
-            for name, most in meter.limit.resources.items():
-                left = most - meter.used.get(name, 0) - claimed.get(meter, {}).get(name, 0)
-                if asked := ask.requests.get(name):
-                    within = min(within, max(left // asked, 0))
-        if shortages(ask.app, ask.requests, claimed):
-            within = 0
-        for meter in meters if within else ():
-            accumulate(claimed.setdefault(meter, {}), ask.requests, within)
+        within, options = 0, variants(cache, line.head)
+        for each in options:
+            within += _claim(each, len(line.asks) - within, claimed)
+        ask = options[0]
         short = shortages(ask.app, ask.requests, claimed) if within < len(line.asks) else []
         divide(line, within if short else sys.maxsize, short[0].wait if short else None)
+
+
+def _claim(ask: Ask, count: int, claimed: dict[Meter, dict[str, int]]) -> int:
+    """Quota for up to so many like it. Returns for how many there was."""
+    meters = [meter for meter in ask.app.account.meters if meter.limited]
+    for meter in meters:
+        for name, most in meter.limit.resources.items():
+            left = most - meter.used.get(name, 0) - claimed.get(meter, {}).get(name, 0)
+            if asked := ask.requests.get(name):
+                count = min(count, max(left // asked, 0))
+    if shortages(ask.app, ask.requests, claimed):
+        return 0
+    for meter in meters if count else ():
+        accumulate(claimed.setdefault(meter, {}), ask.requests, count)
+    return count
 
 
 def tell_some(state: LeaderState, line: Line) -> None:

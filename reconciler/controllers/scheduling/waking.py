@@ -10,6 +10,7 @@ import numpy as np
 
 from reconciler.controllers.scheduling.parked import ParkedLines
 from reconciler.model.shape import Shape
+from reconciler.policy.models import idle_under
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Line, Owner
 from reconciler.state.leader import LeaderState
@@ -67,6 +68,8 @@ class Waker:
             if line.offered:
                 self._backlog.offer(line, False)
         self._batch = self._tries_left = 1 if nodes or meters else 2 * self._batch
+        if self._state.cache.ledger.named_by_model:
+            nodes.update(idle_under(self._state.cache, meters))
         self._freed |= nodes
         self.parked.raise_hopes(nodes=bool(nodes), meters=meters)
         table = self._state.cache.nodes

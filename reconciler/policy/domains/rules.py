@@ -170,7 +170,9 @@ def _defaults(
         and all(rule.part_of(name, 0) is None for rule in preferring)
         and not _wants_to_be_apart(group.shape)
     )
-    if levels(cache) and sum(members for _, members in compact) > 1:
+    if len(compact) > 1 and cache.nodes.any_has(label):  # a master does best on its workers' model
+        yield Rule(Tie.MODEL, label, False, compact)
+    elif levels(cache) and sum(members for _, members in compact) > 1:
         yield Rule(Tie.DOMAIN, None, False, compact)
 
 

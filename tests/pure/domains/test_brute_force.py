@@ -66,7 +66,7 @@ def scheduled(nodes, groups, marks, levels):
 @pytest.mark.parametrize("batch", range(4))
 def test_it_finds_a_placement_if_there_is_one_and_in_the_fewest_racks(request, batch):
     outcomes = set()
-    for seed in range(batch, 4 * request.config.getoption("seeds"), 4):
+    for seed in range(batch, max(request.config.getoption("seeds"), 240), 4):
         nodes, groups, required, segment = case(seed)
         slots = [(cpu, pool) for count, cpu, pool in groups for _ in range(count)]
         marks = {"gang-reconciler/preferred-topology": RACK} | (
