@@ -58,6 +58,7 @@ def simulate(
     """Replay a trace of jobs through the scheduler, with no cluster, and say how they fared."""
     # Imported here, so that the other commands start without NumPy.
     from reconciler.garbage import tune_collector
+    from reconciler.settings import BadSettings, read_settings
     from reconciler.simulation.jobs import BadInput
     from reconciler.simulation.manifests import read_queues
     from reconciler.simulation.replay import replay
@@ -67,6 +68,7 @@ def simulate(
 
     _check_outputs([out, report], [trace, queues, Path(nodes) if nodes else None])
     try:
+        tuning = read_settings()
         config, warnings = read_queues(queues) if queues else (None, [])
         workload = read_trace(trace, jobs)
         cluster = _nodes(nodes, trace, workload)
@@ -75,9 +77,9 @@ def simulate(
         tune_collector()
         with _progress_bar() as progress:
             replayed = replay(
-                workload.jobs, cluster, config, limits=not no_limits, progress=progress
+                workload.jobs, cluster, config, limits=not no_limits, tuning=tuning, progress=progress
             )
-    except BadInput as error:
+    except (BadInput, BadSettings) as error:
         fail(error)
     replayed.skipped = sorted(workload.skipped + replayed.skipped, key=lambda row: row.line or 0)
     summary = summarise(replayed)

@@ -6,7 +6,7 @@ summarise(replayed)["meanBoundedSlowdown"]
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
@@ -18,6 +18,8 @@ from reconciler.model.resources import Resources
 from reconciler.model.tuning import Tuning
 from reconciler.policy import promises
 from reconciler.policy.estimates import estimate
+from reconciler.policy.levels import spread
+from reconciler.model.wishes import read_wishes
 from reconciler.quiet import without_logs
 from reconciler.sandbox.objects import Change, uid_of
 from reconciler.simulation.driver import EPOCH
@@ -29,6 +31,8 @@ from reconciler.state.leader import LeaderState
 
 PATIENCE_SECONDS = 86_400
 """How long jobs may wait on an idle cluster, after the last has come, before the replay ends."""
+
+_FIXED = {"scheduler_name": "yunikorn", "max_gang_members": MAX_NODES}
 
 ANY_QUEUE = """\
 partitions:
@@ -50,6 +54,7 @@ class Result:
     start: float | None = None  # of the run that was not preempted
     end: float | None = None
     nodes: tuple[str, ...] = ()  # in rank order
+    spread: Mapping[str, int] = field(default_factory=dict)  # a gang's domains, by level
     estimate: float | None = None  # the start that was expected at submission
     starts_by: float | None = None  # the earliest start that it was ever promised
     preempted: tuple[tuple[float, float], ...] = ()  # when each lost run began and ended
@@ -83,6 +88,7 @@ def replay(
     queues: str | None = None,
     *,
     limits: bool = True,
+    tuning: Tuning | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Replayed:
     """`queues` is a queues.yaml. With none, each queue that a job names exists, with no limit."""
@@ -95,7 +101,7 @@ def replay(
             skipped.append(Skipped(job.id, job.line, reason))
         else:
             results.append(Result(job, job.queue or "root.default"))
-    simulator = Simulator(Tuning(max_gang_members=MAX_NODES))
+    simulator = Simulator((tuning or Tuning()).model_copy(update=_FIXED))
     namespace = {"kind": "Namespace", "metadata": {"name": simulator.store.namespace}}
     config_map = {"kind": "ConfigMap", "metadata": {"name": OVERRIDES_NAME}, "data": config}
     for obj in (namespace, config_map, *nodes):
@@ -205,6 +211,9 @@ class _Replay:
         self._partly_bound.discard(attempt)
         self._note_queue(attempt)
         attempt.start = self._now
+        if job.members > 1:
+            named = (str(each.level) for each in read_wishes(job.annotations or {}).wishes)
+            attempt.result.spread = spread(self._state.cache, attempt.bound.values(), named)
         self._running += 1
         phase = "Succeeded" if job.limit is None or job.run <= job.limit else "Failed"
         end = partial(self._end, attempt, phase)

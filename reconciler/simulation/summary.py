@@ -61,6 +61,7 @@ def summarise(replayed: Replayed) -> Json:
             "largeJobsMeanWait": _mean(each.wait for each in ran if is_large(each.job)),
             "gangsStartedInPart": sum(each.started_in_part for each in group),
             "preemptions": sum(len(each.preempted) for each in group),
+            "spread": _spread(ran),
             **_foresight(group),
         }
 
@@ -77,6 +78,18 @@ def summarise(replayed: Replayed) -> Json:
             if each.start is None
         ],
         "engineFaults": replayed.faults.total(),
+    }
+
+
+def _spread(results: Sequence[Result]) -> Json:
+    """By level, of the gangs that took more than one node."""
+    counts = defaultdict(list)
+    for each in results:
+        for label, domains in each.spread.items() if len(set(each.nodes)) > 1 else ():
+            counts[label].append(domains)
+    return {
+        label: {"gangs": len(each), "inOne": each.count(1), "meanDomains": _mean(each)}
+        for label, each in counts.items()
     }
 
 
@@ -116,6 +129,10 @@ def headline(summary: Json) -> str:
         f"{summary['estimates']:,} of the {summary['jobsThatWaited']:,} that waited had an "
         f"expected start{errors}. "
         f"{summary['brokenPromises']:,} of {summary['promises']:,} promised start(s) were missed."
+    ) + "".join(
+        f"\n{each['inOne']:,} of {each['gangs']:,} gang(s) on several nodes lay in one {label}, "
+        f"and the mean was {each['meanDomains']:.2f}."
+        for label, each in summary["spread"].items()
     )
 
 

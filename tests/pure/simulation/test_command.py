@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from reconciler.cli import app as cli
 from tests.support.commands import reconciler
+from tests.support.fabric import RACK, racks
 from tests.support.manifests import node, pod
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -72,3 +73,14 @@ def test_bad_options_are_refused_and_nothing_is_lost(simulate, content, options,
     assert (result.exit_code, result.stdout) == (1, "")
     assert message in result.stderr
     assert Path("trace.csv").read_text().startswith("id,submit,run,gpus")
+
+
+def test_the_summary_gives_the_spread_by_the_levels_of_the_environment(simulate, monkeypatch):
+    monkeypatch.setenv("RECONCILER_TOPOLOGY_LEVELS", RACK)
+    Path("nodes.yaml").write_text(yaml.dump_all(racks(a1=2, a2=2, a3=2)))
+    Path("trace.csv").write_text("id,submit,run,members,gpus\npair,0,10,2,8\nfour,1,10,4,8\n")
+
+    ran = simulate("--nodes", "nodes.yaml", "--out", "rows.csv", "-o", "json")
+
+    assert json.loads(ran.stdout)["spread"] == {RACK: {"gangs": 2, "inOne": 1, "meanDomains": 1.5}}
+    assert Path("rows.csv").read_text().endswith(",a2-0 a2-1 a3-0 a3-1\n")
