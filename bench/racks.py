@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bench.replays import philly
+from bench.replays import _philly
 from bench.report import figure, progress, table
 from reconciler.model.tuning import Tuning
 from reconciler.sandbox.nodes import ready_node
@@ -32,14 +32,22 @@ def main(
     # A cluster's nodes join in no order, so those of a rack are not neighbours in the list.
     rack_of = {f"node-{n:02}": f"rack-{n % _RACKS}" for n in range(_RACKS * _NODES_IN_A_RACK)}
     nodes = [ready_node(name, GPU_SERVER, {_RACK: rack}) for name, rack in rack_of.items()]
-    rows, chosen = [], philly(trace)[skip:][:jobs]
+    rows, chosen = [], _philly(trace)[skip:][:jobs]
     for name, levels in (("yes", _RACK), ("no", "none")):
         progress(f"compact: {name}")
         began = time.process_time()
         replayed = replay(chosen, nodes, tuning=Tuning(topology_levels=levels))
         gangs = [each for each in replayed.results if len(set(each.nodes)) > 1]
-        racks, summary = [len({rack_of[n] for n in each.nodes}) for each in gangs], summarise(replayed)
-        of_gangs = len(gangs), racks.count(1), fmean(racks or [0]), fmean([g.wait for g in gangs] or [0])
+        racks, summary = (
+            [len({rack_of[n] for n in each.nodes}) for each in gangs],
+            summarise(replayed),
+        )
+        of_gangs = (
+            len(gangs),
+            racks.count(1),
+            fmean(racks or [0]),
+            fmean([g.wait for g in gangs] or [0]),
+        )
         figures = (*of_gangs, *(summary[key] or 0 for key in _WAITING), time.process_time() - began)
         rows.append((name, *map(figure, figures)))
     print(table(_HEAD, rows))

@@ -77,7 +77,12 @@ def simulate(
         tune_collector()
         with _progress_bar() as progress:
             replayed = replay(
-                workload.jobs, cluster, config, limits=not no_limits, tuning=tuning, progress=progress
+                workload.jobs,
+                cluster,
+                config,
+                limits=not no_limits,
+                tuning=tuning,
+                progress=progress,
             )
     except (BadInput, BadSettings) as error:
         fail(error)

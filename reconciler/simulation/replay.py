@@ -16,10 +16,10 @@ from reconciler.model.config.configmaps import OVERRIDES_NAME, read_data
 from reconciler.model.json import Json
 from reconciler.model.resources import Resources
 from reconciler.model.tuning import Tuning
+from reconciler.model.wishes import read_wishes
 from reconciler.policy import promises
 from reconciler.policy.estimates import estimate
 from reconciler.policy.levels import spread
-from reconciler.model.wishes import read_wishes
 from reconciler.quiet import without_logs
 from reconciler.sandbox.objects import Change, uid_of
 from reconciler.simulation.driver import EPOCH
