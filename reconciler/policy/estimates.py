@@ -50,21 +50,20 @@ def estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
 def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
     nodes, held = state.cache.nodes, state.reservations.get(ask.owner)
     forecast, usable = Forecast(state, ask, now, Basis.GUESSES), usable_nodes(nodes, ask)
-    has_room = forecast.has_room(state, ask, room_kept(nodes, ()))
-    short = shortages(ask.app, ask.requests)
-    if any(each.resource == APPLICATIONS for each in short):
-        return Estimate(unknown="it waits for a whole application to end")
-    quota, room = forecast.quota_at(short), forecast.earliest(has_room)
-    if quota == math.inf or (room is None and not has_room(SOMETIME)):
-        return Estimate(unknown="it would not fit even if all work ended that is expected to")
-    ahead = list(islice(_ahead(state, ask, usable), MAX_AHEAD + 1))
-    start, unknown = max(quota, room or SOMETIME), None
+    start, unknown = soonest(state, forecast, ask)
+    if unknown:
+        return Estimate(unknown=unknown)
+    ahead = list(islice(ahead_of(state, ask, usable), MAX_AHEAD + 1))
     if start >= SOMETIME:
         unknown = "it waits for work that has no time limit, and like which none has run"
     elif len(ahead) > MAX_AHEAD:
         unknown = f"over {MAX_AHEAD} pods and gangs are ahead of it"
-    elif ahead and (start := _Profile(forecast, ask, usable).start_after(ahead, start)) >= SOMETIME:
-        unknown = "work ahead of it has no time limit, and none like that has run"
+    elif ahead:
+        profile = Profile(forecast, ask, usable)
+        for each in ahead:
+            profile.lay_out(*each)
+        if (start := profile.start_of(ask, start)) >= SOMETIME:
+            unknown = "work ahead of it has no time limit, and none like that has run"
     starts_by = promises.starts_by(held)
     if held and held.awaited:
         awaited = np.array(
@@ -86,14 +85,33 @@ def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
     return Estimate(min(start, starts_by or start), starts_by, waits_for, unknown)
 
 
-def _ahead(state: LeaderState, ask: Ask, usable: Mask) -> Iterator[tuple[Ask, bool]]:
+def soonest(state: LeaderState, forecast: Forecast, ask: Ask) -> tuple[float, str | None]:
+    """When it could start if nothing were ahead of it, or else why that is never."""
+    has_room = forecast.has_room(state, ask, room_kept(state.cache.nodes, ()))
+    short = shortages(ask.app, ask.requests)
+    if any(each.resource == APPLICATIONS for each in short):
+        return math.inf, "it waits for a whole application to end"
+    quota, room = forecast.quota_at(short), forecast.earliest(has_room)
+    if quota == math.inf or (room is None and not has_room(SOMETIME)):
+        return math.inf, "it would not fit even if all work ended that is expected to"
+    return max(quota, room or SOMETIME), None
+
+
+def goes_by_turns(state: LeaderState, ask: Ask) -> bool:
+    """Each start changes whose turn it is, so work that ranks later may yet go first."""
+    held = state.reservations.get(ask.owner)
+    return (
+        bool(ask.app.account.standings)
+        and ask.tier >= Tier.RESERVED
+        and not (held and held.promised)
+    )
+
+
+def ahead_of(state: LeaderState, ask: Ask, usable: Mask) -> Iterator[tuple[Ask, bool]]:
     """In order, each with whether it can use the same nodes."""
     nodes, by_rank, rank = state.cache.nodes, attrgetter("rank"), ask.rank
     limited = {meter for meter in ask.app.account.meters if meter.limited}
-    held = state.reservations.get(ask.owner)
-    # Each start changes whose turn it is, so work that ranks later may yet go first.
-    in_turns = bool(ask.app.account.standings) and ask.tier >= Tier.RESERVED
-    in_turns = in_turns and not (held and held.promised)
+    in_turns = goes_by_turns(state, ask)
     lines = (
         line
         for line in state.backlog.lines()
@@ -102,21 +120,21 @@ def _ahead(state: LeaderState, ask: Ask, usable: Mask) -> Iterator[tuple[Ask, bo
     )
     runs, rivals = [], {}
     for line in heapq.nsmallest(4 * MAX_AHEAD, lines, key=attrgetter("head.rank")):
-        if (reach := _reach(line.head)) not in rivals:
+        if (reach := reach_of(line.head)) not in rivals:
             rivals[reach] = bool(usable_nodes(nodes, line.head)[usable].any())
         if rivals[reach] or not limited.isdisjoint(line.meters):
             runs.append(line.asks)
     if in_turns and ask.line:
-        rivals[_reach(ask.line.head)] = True
+        rivals[reach_of(ask.line.head)] = True
         runs += [ask.line.asks] if ask.line.head.owner == ask.owner else []
         in_rank = fair_share.in_rank(state.cache, runs)
         ahead = takewhile(lambda each: each.owner != ask.owner, in_rank)
     else:
         ahead = takewhile(lambda each: each.rank < rank, heapq.merge(*runs, key=by_rank))
-    return ((each, rivals[_reach(each)]) for each in ahead)
+    return ((each, rivals[reach_of(each)]) for each in ahead)
 
 
-def _reach(ask: Ask) -> Hashable:
+def reach_of(ask: Ask) -> Hashable:
     """Equal for asks that can use the same nodes."""
     return frozenset(ask.shapes), ask.layout and ask.layout.bundles[:2]
 
@@ -133,11 +151,11 @@ def _last_to_end(state: LeaderState, forecast: Forecast, rows: np.ndarray) -> li
     return found
 
 
-class _Profile:
+class Profile:
     """How much is free over time of each thing that the ask needs, on nodes and in its quotas."""
 
     def __init__(self, forecast: Forecast, ask: Ask, usable: Mask) -> None:
-        nodes, self._ask = forecast.nodes, ask
+        nodes = forecast.nodes
         self._parts = [(None, name) for name in ask.requests if name in nodes.rows] + [
             (meter, name)
             for meter in ask.app.account.meters
@@ -164,16 +182,16 @@ class _Profile:
             free.append(np.bincount(steps, np.append(amounts[known], now)).cumsum())
         self._free = np.array(free)
 
-    def start_after(self, ahead: Sequence[tuple[Ask, bool]], earliest: float) -> float:
-        for other, shares_nodes in ahead:
-            need, seconds = (
-                self._need(other, shares_nodes),
-                other.duration.expected or other.duration.limit or SOMETIME,
-            )
-            if (start := self._first_gap(need, seconds, 0)) < SOMETIME:
-                self._take(need, start, start + seconds)
-        limit, expected, _ = self._ask.duration
-        return self._first_gap(self._need(self._ask, True), limit or expected or SOMETIME, earliest)
+    def lay_out(self, ask: Ask, shares_nodes: bool) -> None:
+        need = self._need(ask, shares_nodes)
+        seconds = ask.duration.expected or ask.duration.limit or SOMETIME
+        if (start := self._first_gap(need, seconds, 0)) < SOMETIME:
+            self._take(need, start, start + seconds)
+
+    def start_of(self, ask: Ask, earliest: float) -> float:
+        """After all that has been laid out."""
+        limit, expected, _ = ask.duration
+        return self._first_gap(self._need(ask, True), limit or expected or SOMETIME, earliest)
 
     def _need(self, ask: Ask, shares_nodes: bool) -> np.ndarray:
         meters = ask.app.account.meters

@@ -3,29 +3,25 @@
 The result is the JSON that docs/api.md describes.
 """
 
-import heapq
 import math
-from bisect import bisect_left
-from collections.abc import Iterator
-from itertools import chain, islice, takewhile
+from itertools import islice
 
 from reconciler.model.json import Json
 from reconciler.model.meta import digest, format_time
 from reconciler.model.pod import Pod
-from reconciler.policy import fair_share, fit, obstacles, reservations, waits
+from reconciler.policy import fit, obstacles, reservations, waits
 from reconciler.policy.estimates import Estimate, estimate
 from reconciler.policy.levels import spread
-from reconciler.policy.order import rank_ask
+from reconciler.policy.line import ahead_of
 from reconciler.policy.preemption.explain import why_not
 from reconciler.policy.quota import OVER_QUOTA, Shortage
 from reconciler.policy.verdict import Fits, NoRoom, OverQuota, does_it_fit
 from reconciler.state.applications import Application
-from reconciler.state.backlog import Ask, Tier
+from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
 from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState
-from reconciler.state.ranking import SortKey
 from reconciler.state.reports import UNSCHEDULABLE, Wait
 from reconciler.state.reservations import Reservation
 
@@ -255,32 +251,14 @@ def _slots(gang: GangStatus, fitting: int = 0) -> Json | None:
 
 
 def _place_in_line(state: LeaderState, ask: Ask) -> Json:
-    """Other queues are left out: their turn depends on shares that each grant changes."""
-    count, runs, in_turns = 0, list[Iterator[Ask]](), list[Ask]()
-    for line in state.backlog.lines():
-        if line.tier is Tier.QUEUED and line.queue is not ask.app.account.queue:
-            continue
-        if line.tier is Tier.RESERVED and line.head.priority < ask.priority:
-            continue
-        if line.user and line.tier is ask.tier is Tier.QUEUED:
-            in_turns += line.asks
-        elif before := bisect_left(line.asks, _turn(ask), key=_turn):
-            count += before
-            runs.append(islice(line.asks, before))
-    order = fair_share.in_turn(state.cache, sorted(in_turns, key=rank_ask))
-    in_turns = list(takewhile(lambda each: each is not ask, order))
-    first = islice(chain(heapq.merge(*runs, key=_turn), in_turns), SHOWN_AHEAD)
+    count, ahead = ahead_of(state, ask)
     return {
-        "position": count + len(in_turns) + 1,
+        "position": count + 1,
         "ahead": [
             {**_name(each), "queue": each.app.account.queue.path, "priority": each.priority}
-            for each in first
+            for each in islice(ahead, SHOWN_AHEAD)
         ],
     }
-
-
-def _turn(ask: Ask) -> tuple[Tier, SortKey]:
-    return ask.tier, rank_ask(ask)
 
 
 def _name(ask: Ask) -> Json:

@@ -14,13 +14,14 @@ from reconciler.model.config.tree import lineage
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate
-from reconciler.policy.estimates import estimate
+from reconciler.policy.estimates import MAX_AHEAD
 from reconciler.policy.explain import explain
 from reconciler.policy.fair_share import describe_children, describe_users
 from reconciler.policy.holds import HELD
 from reconciler.policy.line import places
 from reconciler.policy.order import cluster_size
 from reconciler.policy.quota import OVER_QUOTA
+from reconciler.policy.start_times import StartTimes
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Owner
 from reconciler.state.leader import LeaderState
@@ -30,7 +31,8 @@ from reconciler.state.reports import UNSCHEDULABLE, Wait
 from reconciler.web.replies import as_they_come, in_turns, send, sift
 from reconciler.web.site import SITE, Site
 
-_ESTIMATING_SECONDS = 0.25  # of each reply
+_ESTIMATING_SECONDS = 0.4  # of CPU, for one reply
+_SLICE_SECONDS = 0.002
 
 
 @dataclass(slots=True)
@@ -45,7 +47,6 @@ class _Job:
     asked: dict[str, int] = field(default_factory=dict)
     first: Ask | None = None  # in line
     position: int | None = None
-    expected_start: float | None = None
 
 
 async def list_jobs(request: web.Request) -> web.StreamResponse:
@@ -64,8 +65,8 @@ async def list_jobs(request: web.Request) -> web.StreamResponse:
     async for batch in in_turns(jobs):
         for job in batch:
             _find_in_line(state, job, positions)
-    await _estimate_the_first(site, state, jobs)
-    items = (_describe(state, job) | (_waiting_pods(job) if name else {}) for job in jobs)
+    starts = await _expected_starts(site, state, jobs)
+    items = (_describe(state, job, starts) | (_waiting_pods(job) if name else {}) for job in jobs)
     return await send(request, _legend(site) | {"items": items})
 
 
@@ -177,19 +178,24 @@ def _find_in_line(state: LeaderState, job: _Job, positions: dict[Ask, int]) -> N
     job.position = positions[job.first] if job.first else None
 
 
-async def _estimate_the_first(site: Site, state: LeaderState, jobs: list[_Job]) -> None:
-    spent = 0.0
-    for job in sorted((job for job in jobs if job.position), key=attrgetter("position")):
+async def _expected_starts(site: Site, state: LeaderState, jobs: list[_Job]) -> dict[Owner, float]:
+    first = [job for job in jobs if job.position and job.position <= MAX_AHEAD + 1]
+    first.sort(key=attrgetter("position"))
+    times, spent = StartTimes(state, site.clock), 0.0
+    steps = times.steps(job.first for job in first if job.first)
+    while spent < _ESTIMATING_SECONDS and site.replica.leading is state:
+        began = time.thread_time()
+        for _ in steps:
+            if time.thread_time() > began + _SLICE_SECONDS:
+                break
+        else:
+            break
+        spent += time.thread_time() - began
         await asyncio.sleep(0)
-        if spent > _ESTIMATING_SECONDS or site.replica.leading is not state:
-            return
-        if job.first and state.backlog.asks.get(job.first.owner) is job.first:
-            began = time.thread_time()
-            job.expected_start = estimate(state, job.first, site.clock()).expected_start
-            spent += time.thread_time() - began
+    return times.found
 
 
-def _describe(state: LeaderState, job: _Job) -> Json:
+def _describe(state: LeaderState, job: _Job, starts: dict[Owner, float]) -> Json:
     app, wait = job.app, _wait_of(state, job)
     ends = [_start_of(pod) + pod.deadline for pod in job.bound if pod.deadline]
     return {
@@ -209,7 +215,7 @@ def _describe(state: LeaderState, job: _Job) -> Json:
         "started": min((_start_of(pod) for pod in job.bound), default=None),
         "endsBy": max(ends) if ends and len(ends) == len(job.bound) else None,
         "position": job.position,
-        "expectedStart": job.expected_start,
+        "expectedStart": job.first and starts.get(job.first.owner),
         "reason": wait and wait.reason,
         "message": wait and wait.message,
     }

@@ -1,9 +1,14 @@
+import random
+
 import pytest
 
 from reconciler.commands.explain import as_text
 from reconciler.model.meta import format_time
+from reconciler.policy.estimates import estimate
 from reconciler.policy.explain import explain
+from reconciler.web import jobs as jobs_route
 from tests.support.manifests import GPU, gang_job, job, pod, priority_class, taint
+from tests.support.queues import queue, queues_yaml
 
 RACK = "example.com/rack"
 
@@ -29,6 +34,32 @@ async def test_a_jobs_place_in_line_is_the_one_that_explain_gives(world, get):
     assert places == {
         name: explain(world.board, pods[name], world.now)["line"]["position"] for name in places
     }
+
+
+@pytest.mark.parametrize(
+    "sharing", [{}, {"fairshare.half-life": "24h"}], ids=["fifo", "fair share"]
+)
+async def test_every_job_gets_the_start_that_explain_expects(world, get, monkeypatch, sharing):
+    monkeypatch.setattr(jobs_route, "_ESTIMATING_SECONDS", 60)
+    teams = queue("a"), queue("b"), queue("c", max={f"{GPU}@H100": 8})
+    world.configure(queues_yaml(*teams, root={"properties": sharing}))
+    for model in ("H100", "A100"):
+        world.add_nodes(2, gpus=8, labels={"nvidia.com/gpu.product": model})
+    choose = random.Random(0).choice
+    for index in range(40):
+        asks = {"queue": f"root.{choose('abc')}", "gpus": choose([2, 4, 8])}
+        asks["activeDeadlineSeconds"] = choose([600, 3600, 7200])
+        world.add(gang_job(f"j{index}", choose([1, 2]), **asks))
+        world.advance(1)
+
+    jobs = (await get("/reconciler/jobs"))["items"]
+
+    asks = {ask.app.key.id: ask for ask in world.board.backlog.asks.values()}
+    expected = {
+        name: estimate(world.board, ask, world.now).expected_start for name, ask in asks.items()
+    }
+    assert len(set(expected.values())) > 10
+    assert {job["name"]: job["expectedStart"] for job in jobs if job["position"]} == expected
 
 
 async def test_pods_with_no_id_are_listed_by_the_names_that_their_owners_gave(world, get):
