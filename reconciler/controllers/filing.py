@@ -53,6 +53,8 @@ def line_up(
     )
     lay_out(ask, layout or lone_layout(pod))
     ask.parent = durations.parent_of(state.cache, app, pod)
+    if ask.parent and durations.is_first_dependent(app, pod, state.cache.pods[ask.parent]):
+        ask.go_first_for_parent()
     enter(state, ask, now)
 
 

@@ -1,5 +1,6 @@
 """For how long an ask would hold its room, and what that and its parent mean for its turn."""
 
+import heapq
 import math
 from collections.abc import Sequence
 
@@ -63,6 +64,12 @@ def parent_of(cache: Cache, app: Application, pod: Pod) -> str | None:
         if parent is not None and parent.owner and parent.owner == pod.owner and not parent.is_head:
             return None
     return parent.uid if parent is not None and parent.node and parent.live else None
+
+
+def is_first_dependent(app: Application, pod: Pod, parent: Pod) -> bool:
+    """Whether it is the oldest pod of its application after a parent that waits for it."""
+    first_two = heapq.nsmallest(2, app.by_age[:3])
+    return pod.depends_on(parent) and [each.uid for each in first_two] == [parent.uid, pod.uid]
 
 
 def _rounded(seconds: float) -> float:

@@ -90,7 +90,7 @@ def _choose(state: LeaderState, ask: Ask, now: float, basis: Basis | None) -> Ch
     ]
     # Judged by rank alone. If its own tier counted, what it reserves could flip without end.
     short = shortages(ask.app, ask.requests, quota_kept(ahead))
-    quota_at = _lent_until(state, own, short, now, basis) if short else now
+    quota_at = _lent_until(state, ask, short, now, basis) if short else now
     if quota_at is None:
         return _in_quota(state, ask, short, ahead, now, basis)
     usable = usable_nodes(nodes, ask)
@@ -163,17 +163,17 @@ def shortfall(state: LeaderState, reservation: Reservation) -> float:
 
 
 def _lent_until(
-    state: LeaderState,
-    own: Reservation | None,
-    short: Sequence[Shortage],
-    now: float,
-    basis: Basis | None,
+    state: LeaderState, ask: Ask, short: Sequence[Shortage], now: float, basis: Basis | None
 ) -> float | None:
     """When the quota is back, if that is by a holder's start: it then keeps its nodes too."""
-    if own is None or not own.rooms or own.start is None or basis is None:
+    own, record = state.reservations.get(ask.owner), ask.lead.ours.reserved
+    start = own.start if own and own.rooms else None
+    if own is None and record is not None and now < record.deadline:
+        start = record.promised  # by an earlier leader
+    if start is None or basis is None:
         return None
-    back = Forecast(state, own.ask, now, basis).quota_at(short)
-    return back if back <= max(own.start, now) else None
+    back = Forecast(state, ask, now, basis).quota_at(short)
+    return back if back <= max(start, now) else None
 
 
 def _soonest(

@@ -67,6 +67,7 @@ class Ask:
     duration: Duration
     handicap: float = 0  # how much younger it counts for being large, in a responsive queue
     parent: str | None = None  # the UID of a running pod that may end only after this has run
+    unblocks_parent: bool = False  # it is a driver's first executor, so the driver lies idle
     minds_one_slot: bool = False  # its gang's clock starts when one slot would fit
     topped: float = 0  # when it was moved to the front
     layout: Layout | None = None
@@ -86,6 +87,10 @@ class Ask:
             self.lead.sequence,
         )
         self.shapes = tuple(dict.fromkeys(need.occupant.shape for need in self.needs))
+
+    def go_first_for_parent(self) -> None:
+        """Among the reservations of its priority."""
+        self.unblocks_parent, self._turn = True, (*self._turn[:2], 0, self.lead.sequence)
 
     @property
     def rank(self) -> SortKey:
@@ -197,6 +202,7 @@ class Backlog:
                 ask.kind,
                 ask.duration,
                 ask.parent,
+                ask.unblocks_parent,
                 ask.app if per_app else None,
             )
         )

@@ -27,8 +27,18 @@ def test_large_work_starts_under_an_endless_stream_of_small_work(request, batch)
             raise
 
 
-@pytest.mark.parametrize("seed", [103, 259, 742], ids="seed {}".format)
-def test_a_promise_is_kept_where_quota_is_lent_or_a_neighbour_preempts(seed):
+RARE = {
+    "a promise is kept where quota is lent or a neighbour preempts": (103, 259, 742),
+    "a successor keeps the nodes of a promise whose quota is lent": (7771, 8590),
+    "a driver's first executor is not left behind its queue": (3348, 7694),
+    "a queue that falls below its guarantee passes a reservation": (6538,),
+}
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(s, id=f"{name}, {s}") for name, seeds in RARE.items() for s in seeds]
+)
+def test_a_rare_cluster(seed):
     traffic = Traffic(seed)
     traffic.run()
     assert not traffic.world.violations()

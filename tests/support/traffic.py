@@ -176,6 +176,6 @@ class Traffic:
             room = reservations.available(state.cache, ask, reservations.blocking(state, ask, now))
             verdict = does_it_fit(state.cache, ask, room)
             assert not isinstance(verdict, Fits), f"{ask.lead.name} fits.\n{self.world.describe()}"
-        if state.backlog.asks and not self.world.running():
+        if state.backlog.asks and not (self.world.running() or self.world.placeholders(bound=True)):
             young = max(each.lead.created for each in state.backlog.asks.values()) > now - 1
             assert young, f"Work waits on an empty cluster.\n{self.world.describe()}"

@@ -1,5 +1,6 @@
 """How long a reservation may wait for work that nothing is known of, and may trust guesses."""
 
+import math
 from dataclasses import dataclass
 
 from reconciler.model.records import Reserved
@@ -61,7 +62,14 @@ class Clock:
         if fresh or left > 1.1 * patience or (progressed and left < 0.9 * patience):
             self._set(now + patience, expiries)
 
+    def note_promise(self, start: float) -> None:
+        if self.record is not None and (self.record.promised or 0) < start:
+            self.record = self.record.model_copy(update={"promised": math.ceil(start)})
+
     def _set(self, deadline: float, expiries: int) -> None:
         self.record = Reserved(
-            deadline=round(min(deadline, 2**36), 3), expiries=expiries, since=round(self.since, 3)
+            deadline=round(min(deadline, 2**36), 3),
+            expiries=expiries,
+            since=round(self.since, 3),
+            promised=self.record and self.record.promised,
         )

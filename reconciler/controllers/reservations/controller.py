@@ -133,7 +133,10 @@ class ReservationController(Controller[Owner | Review | Chore]):
             soon = 1 if wanted.first and wanted.start > now else _REFRESH_SECONDS
             self.due.mark_at(owner, max(wanted.start, now + soon))
         firm = (
-            wanted.firm or ask.tier is not Tier.QUEUED or promises.costs_no_one(self._state, wanted)
+            wanted.firm
+            or ask.tier is not Tier.QUEUED
+            or ask.unblocks_parent
+            or promises.costs_no_one(self._state, wanted)
         )
         timeout = self._state.cache.tuning.reservation_timeout_seconds
         self._put(wanted, now, firm=firm or self._clock(ask, now).is_starving(timeout, now))
@@ -176,6 +179,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         """Once it is firm its owner goes first, and it must know its start or make progress."""
         state, ask = self._state, reservation.ask
         held, clock, expires = self._table.get(ask.owner), self._clock(ask, now), None
+        promised = firm and promises.why_not(state, reservation, now) is None
         # A gang that has begun has its own clock, and a preemptor waits for its victims.
         if firm and (reservation.rooms or reservation.meters) and ask.tier > Tier.PREEMPTOR:
             timeout, earlier = state.cache.tuning.reservation_timeout_seconds, clock.record
@@ -185,6 +189,8 @@ class ReservationController(Controller[Owner | Review | Chore]):
             else:
                 clock.extend_past(reservation.start, timeout)
                 clock.least_shortfall = None
+                if promised and reservation.meters:
+                    clock.note_promise(reservation.start)
             if earlier is None or (earlier.deadline <= now and not (held and held.firm)):
                 self._announce(reservation, now)
             if (
@@ -195,7 +201,6 @@ class ReservationController(Controller[Owner | Review | Chore]):
             ):
                 self.due.mark(Review(ask.owner))
         clock.first_start = clock.first_start or reservation.start
-        promised = firm and promises.why_not(state, reservation, now) is None
         self._table.set(
             ask.owner, replace(reservation, firm=firm, expires=expires, promised=promised)
         )

@@ -13,6 +13,7 @@ from reconciler.model.shape import Shape
 from reconciler.policy.models import idle_under
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Line, Owner
+from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.queues import Meter
@@ -106,6 +107,8 @@ class Waker:
             self._note_freed(
                 [old.node] if old.node else (), old.app.account.meters if old.app else ()
             )
+            if old.app and self._state.reservations and _is_newly_owed(self._state.cache, old):
+                self._reordered(changed=True)  # its queue's work may now pass some
 
     def _app_changed(self, app: Application, moved: bool) -> None:
         if moved and app.usage:  # it has left some meters, which are not known here
@@ -131,6 +134,16 @@ class Waker:
         elif new.rooms is not old.rooms:
             given_up = [node for node, room in old.rooms.items() if new.rooms.get(node) != room]
             self._note_freed(given_up, set(old.meters) - set(new.meters))
+
+
+def _is_newly_owed(cache: Cache, gone: Entry) -> bool:
+    """Whether the entry's going has taken some queue below a guarantee."""
+    charge = cache.ledger.charge_of(gone)
+    return gone.app is not None and any(
+        0 < amount - queue.meter.used.get(name, 0) <= charge.get(name, 0)
+        for queue in gone.app.account.queue.lineage()
+        for name, amount in queue.spec.guaranteed.items()
+    )
 
 
 def _is_easier_to_pass(old: Reservation, new: Reservation) -> bool:
