@@ -11,6 +11,7 @@ from reconciler.kube.api import Api
 from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import CONFIG_MAPS, LEASES, PODS, Kind
 from reconciler.lifecycle.access import Failed, each_listed
+from reconciler.lifecycle.devices import return_devices
 from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.settings import Settings
@@ -64,6 +65,7 @@ async def clean_up(
         await asyncio.gather(*map(remove, batch))
     if refusals:
         raise Failed(f"{refusals} of {len(leftovers)} deletions were refused.")
+    await return_devices(api, settings, dry_run=dry_run, say=say)
     say(f"{verb} {count} placeholder(s) of scheduler {settings.scheduler_name}")
 
 

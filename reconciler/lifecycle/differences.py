@@ -70,6 +70,7 @@ class Workloads:
         self._tuning = settings.with_service(service, None)
         self._yunikorn_routes = yunikorn_routes
         self._found: set[Difference] = set()
+        self.with_device_claims: dict[str, Pod] = {}  # by subject
         self._namespaces_of_id: defaultdict[str, set[str]] = defaultdict(set)
         self._placeholders: Counter[str] = Counter()
 
@@ -126,6 +127,8 @@ class Workloads:
         work, pending = pod.ours, pod.node is None
         if work.app_id and not work.app_id.endswith("autogen"):
             self._namespaces_of_id[work.app_id].add(pod.namespace)
+        if pod.devices and pod.devices.claims:
+            self.with_device_claims[subject] = pod
         if work.unsupported:
             message = f"it will not be scheduled, because it has {work.unsupported}"
             self._found.add(Difference(subject, message, blocks=True))

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from reconciler.kube.api import Api
 from reconciler.kube.kinds import CONFIG_MAPS, JOBS, NAMESPACES, PODS, Kind
 from reconciler.lifecycle.access import each_listed
+from reconciler.lifecycle.devices import of_devices
 from reconciler.lifecycle.differences import Difference, Workloads, of_config, of_namespace
 from reconciler.model.config.configmaps import read_config
 from reconciler.model.config.service import Service
@@ -66,6 +67,7 @@ async def survey(api: Api, settings: Settings) -> list[Difference]:
         ours = f"spec.schedulerName={name},{_UNFINISHED}"
         async for pod in each_listed(api, PODS.path(), fieldSelector=ours):
             workloads.add_pod(pod)
+    found += await of_devices(api, workloads.with_device_claims)
     return [*found, *workloads.differences()]
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from reconciler.model.devices.claims import MOST_CONSUMERS, MOST_DEVICES, Claim
 from reconciler.model.devices.needs import ClaimRef, Needs
-from reconciler.model.devices.selectors import Effort
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Occupant, Pod
@@ -20,7 +19,7 @@ from reconciler.state.cache import Cache
 from reconciler.state.devices.allocations import Hold, Use, claim_keys
 from reconciler.state.devices.catalog import NOT_LISTED
 from reconciler.state.devices.inventory import mask_of
-from reconciler.state.devices.survey import FITS, Survey
+from reconciler.state.devices.survey import AT_ONCE_MICROSECONDS, FITS, URGENT_MICROSECONDS, Survey
 from reconciler.state.nodes import Mask, Scores
 from reconciler.state.reports import Wait
 
@@ -29,8 +28,6 @@ WAITING = "WaitingForDevices"
 LOOKING = "Looking for its devices"
 ATTACH_SECONDS = 600.0  # as long as kube-scheduler waits for binding conditions
 
-_AT_ONCE_MICROSECONDS = 65_000  # of a first survey; the rest is done in the background
-_MOST_MICROSECONDS = 5_000_000
 _RANK_COST = 8.0  # more than any preference among nodes
 
 
@@ -183,10 +180,6 @@ def survey_for(cache: Cache, pod: Pod) -> Survey:
     return real.surveys.of(real.wanted(pod)[0])
 
 
-def is_unfinished(survey: Survey) -> bool:
-    return not survey.complete and survey.effort < _MOST_MICROSECONDS
-
-
 def _needs(occupant: Occupant) -> Needs:
     assert occupant.shape.devices is not None
     return occupant.shape.devices
@@ -244,10 +237,9 @@ def _survey_obstacle(cache: Cache, pod: Pod) -> Wait | None:
     if not (wanted.demands or wanted.extended) or pod.uid in real.node_of:
         return None
     survey = real.surveys.of(wanted)
-    if survey.complete and survey.epoch != cache.devices.inventory.epoch:
-        survey.advance(Effort())
-    elif not (survey.complete or survey.effort):
-        survey.advance(Effort(_AT_ONCE_MICROSECONDS))
+    if not survey.complete or survey.epoch != cache.devices.inventory.epoch:
+        app = cache.apps.of_pod[pod.uid]
+        survey.look(URGENT_MICROSECONDS if app.is_gang and app.usage else AT_ONCE_MICROSECONDS)
     if survey.errors:
         allowed = node_rules.allowed(cache.nodes, pod.shape)
         if columns := [column for column in survey.errors if allowed[column]]:
@@ -255,10 +247,10 @@ def _survey_obstacle(cache: Cache, pod: Pod) -> Wait | None:
             return Wait(NOT_READY, "A device selector fails, so 0 nodes are tried", detail)
     if survey.complete:
         return None
-    if survey.effort >= _MOST_MICROSECONDS:
+    if not survey.is_unfinished:
         detail = (
-            f"judging the devices of {cache.nodes.count} nodes would take over "
-            f"{_MOST_MICROSECONDS // 10**6} s; have its selectors name attributes, with no loops"
+            f"judging the devices of {cache.nodes.count} nodes takes more work than one claim may "
+            "cause; have its selectors name the attributes that they read, and use fewer loops"
         )
         return Wait(NOT_READY, "Its device selectors are too costly", detail)
     detail = f"its selectors are being evaluated for {cache.nodes.count} nodes"

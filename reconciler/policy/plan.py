@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from reconciler.model.pod import Occupant, with_claims
+from reconciler.model.pod import Occupant, with_claims, with_volumes
 from reconciler.model.resources import Resources, accumulate
 from reconciler.policy import fit, node_rules
 from reconciler.state.cache import Cache
@@ -25,6 +25,7 @@ EXACT_MEMBERS = 8
 _EXACT_STEPS = 100_000
 _COUPLED_STEPS = 3200  # on many nodes, where a step with inter-pod rules costs 30 times as much
 _BOUNDED_STEPS = 400
+_DEVICE_STEPS = 200  # each of which searches some nodes' devices
 _MAX_SEARCHED_MEMBERS = 200
 _MAX_DOMAINS = 32
 
@@ -97,6 +98,8 @@ class Planner:
         rules = [r for each in examples if (r := each.shape.pod_rules)]
         # One slot's node changes where the next may or would go.
         self.coupled = bool(rules) or any(with_claims(e) or e.shape.devices for e in examples)
+        self.has_devices = any(each.shape.devices for each in examples)
+        self.greedy_is_exact = not (rules or any(map(with_volumes, examples)))  # for one batch
         self.order_matters = any(each.affinity or each.spread for each in rules)
         self.affinity_key = next((r.affinity[0].topology_key for r in rules if r.affinity), None)
         self.added_load = np.zeros(self.nodes.width)
@@ -124,7 +127,7 @@ class Planner:
         if len(self.batches) > 1:
             self.batches.sort(key=self._freedom)
         best = self._greedy(ranker or self._by_score, self.nodes.present)
-        if best.whole or (len(self.batches) == 1 and not self.coupled):
+        if best.whole or (len(self.batches) == 1 and self.greedy_is_exact):
             return best
         self._undo_all()
         if not self._may_fit():
@@ -139,6 +142,8 @@ class Planner:
         return best
 
     def _budget(self) -> int:
+        if self.has_devices:
+            return _DEVICE_STEPS
         if self.size > EXACT_MEMBERS:
             return _BOUNDED_STEPS
         costly = self.coupled and self.nodes.count > EXACT_MEMBERS
@@ -191,7 +196,7 @@ class Planner:
             return False
         options = [(batch, self._candidates(batch)) for batch in waiting]
         options.sort(key=lambda option: len(option[1]))
-        if not self.order_matters:
+        if not (self.order_matters or self.has_devices):
             del options[1:]  # any order finds a plan that exists, so only one is tried
         for batch, columns in options:
             for column in self._distinct(columns):
@@ -264,9 +269,10 @@ class Planner:
             if code and roominess[code] >= 1:
                 yield codes == code
 
-    def _freedom(self, batch: _Batch) -> tuple[float, float]:
+    def _freedom(self, batch: _Batch) -> tuple[int, int, int]:
         counts = capacity(self.nodes, self.room, batch.requests, self._ever_allowed(batch))
-        return int(np.count_nonzero(counts)), int(counts.sum())
+        needs = batch.occupant.shape.devices
+        return int(np.count_nonzero(counts)), int(counts.sum()), -needs.rules if needs else 0
 
     def _by_score(self, occupant: Occupant, room: Amounts) -> tuple[Scores, Scores | float]:
         first = fit.costs(self.cache, room, occupant, self.nodes.load + self.added_load)

@@ -29,6 +29,7 @@ from reconciler.model.tuning import Tuning
 from reconciler.model.wishes import NO_WISHES
 from reconciler.state.applications import Application, Applications
 from reconciler.state.devices.catalog import Concerned, Devices
+from reconciler.state.devices.survey import Survey
 from reconciler.state.endings import Ending, Endings
 from reconciler.state.gang_sources import GangSources
 from reconciler.state.ledger import Entry, Ledger
@@ -56,6 +57,7 @@ class Changes:
         self.namespace_labels: Signal[[]] = Signal()
         self.claims: Signal[[str]] = Signal()  # what this pending pod's claims depend on
         self.devices: Signal[[]] = Signal()  # some were taken or freed, apart from the ledger
+        self.long_survey: Signal[[Survey]] = Signal()  # it is to go on in the background
         self.device_claim: Signal[[ClaimKey]] = Signal()
         self.seated_devices: Signal[[str]] = Signal()  # those of this node's seats were rechosen
         self.source: Signal[[Ref]] = Signal()  # a pod group or workload, or one of its pods
@@ -75,6 +77,7 @@ class Cache:
         self.topology = Topology(self.nodes)
         self.storage = Storage(self.nodes, lambda uid: self.changes.claims.emit(uid))
         self.devices = Devices(self.nodes, lambda: self.now)
+        self.devices.on_unfinished = lambda survey: self.changes.long_survey.emit(survey)
         self.ledger = Ledger(self.nodes, self.topology, [self.storage], self.devices)
         self.ledger.on_change = self._ledger_changed
         self.endings = Endings(self.ledger, self.nodes, self._ending)

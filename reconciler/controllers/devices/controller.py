@@ -12,7 +12,7 @@ from reconciler.controllers.base import Lane
 from reconciler.controllers.claims import ClaimController
 from reconciler.controllers.devices import writes
 from reconciler.controllers.devices.returns import ReturnController
-from reconciler.controllers.devices.surveying import SurveyController
+from reconciler.controllers.devices.upkeep import UpkeepController
 from reconciler.controllers.devices.writes import ClaimWrite
 from reconciler.controllers.writes import PatchPod, Write
 from reconciler.kube.errors import ApiError, Unknown, is_final, is_outdated
@@ -37,11 +37,12 @@ class DeviceController(ClaimController):
         super().__init__(state)
         self._devices, self._real = state.cache.devices, state.cache.devices.real
         self._returns = ReturnController(state)
-        self.senders = [self._returns, SurveyController(state)]
+        self._upkeep = UpkeepController(state)
+        self.senders = [self._returns, self._upkeep]
         self._unseen: dict[str, dict[object, float]] = {}  # by pod: its writes, and their repeats
         self._draining: dict[str, dict[str, float]] = {}  # by node and pod: since when it waits
         state.cache.changes.device_claim.subscribe(self._claim_changed)
-        state.cache.changes.pod.subscribe(self._pod_changed)
+        state.cache.changes.pod.subscribe(self._forget_tries)
         state.seats.freed.subscribe(lambda seat: self._forget(seat.member or "", seat.node))
         state.seats.filled.subscribe(lambda seat, pod: self._forget(pod.uid, seat.node))
 
@@ -113,12 +114,9 @@ class DeviceController(ClaimController):
 
     def _joining(self, claim: Claim, pod: Pod) -> list[Pod]:
         """All pods that share a claim are reserved at once, as each write has to await the last."""
-        others = self._devices.waiting_for(claim.key) & self.awaited_since.keys()
-        uids = [
-            uid
-            for uid in (pod.uid, *sorted(others - {pod.uid}))
-            if uid in self._state.seats.of_pod and not claim.is_reserved_for(uid)
-        ]
+        others = self._devices.waiting_for(claim.key) - {pod.uid, *(c[0] for c in claim.consumers)}
+        seats = filter(None, map(self._state.seats.of_pod.get, sorted(others)))
+        uids = [pod.uid, *(s.member or "" for s in seats if not s.recalled and self._is_placed(s))]
         return [self._cache.pods[uid] for uid in uids[: MOST_CONSUMERS - len(claim.consumers)]]
 
     def _is_draining(self, pod: Pod, hold: Hold, use: Use, now: float) -> bool:
@@ -167,6 +165,9 @@ class DeviceController(ClaimController):
             if now >= tries.rest_until:
                 tries.failures += 1
                 self._rest(claim.key, tries, cause, now)
+                assert claim.attaching is not None
+                pause = backoff(tries.failures, first=5, longest=300)
+                self._upkeep.avoid(claim.attaching.device, now + pause)
 
     def _rest(self, key: ClaimKey, tries: Tries, error: str, now: float) -> None:
         tries.error, tries.failing_since = error, None
@@ -179,7 +180,7 @@ class DeviceController(ClaimController):
             for uid in (uid for pods in self._draining.values() for uid in pods):
                 self.due.mark(uid)
 
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+    def _forget_tries(self, old: Pod | None, new: Pod | None) -> None:
         if self._devices.tries and old and old.pending and not (new and new.pending):
             for key in devices.keys_of(self._cache, old) if self.concerns(old) else ():
                 if not self._devices.waiting_for(key):

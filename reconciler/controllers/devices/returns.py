@@ -127,12 +127,11 @@ class ReturnController(Controller[ClaimKey]):
             return
         self._doubled.discard(use.key)
         device = self._real.recorded.overbooked(use.recorded)
-        for other in self._real.uses.values() if device else ():
-            results = other.recorded.results if other.recorded else ()
-            if other.claim and other is not use and any(e.device == device for e in results):
-                note = f"Device {device} has also been allocated to claim {'/'.join(use.key)}"
-                pods = (self._cache.pods.get(each[0]) for each in other.claim.consumers)
-                for pod in (pod for pod in pods if pod and pod.work and pod.node and pod.live):
+        note = f"Device {device} has also been allocated to claim {'/'.join(use.key)}"
+        for result, other in self._real.allocated_of({device}) if device else ():
+            pods = (self._cache.pods.get(each[0]) for each in other.consumers)
+            for pod in () if other is use.claim or result.admin else filter(None, pods):
+                if pod.work and pod.node and pod.live:
                     self._state.tally["devices allocated twice"] += 1
                     notice = Notice(pod, "DeviceAllocatedTwice", "Binding", note, True)
                     self._state.reports.notify(notice, now)

@@ -41,7 +41,7 @@ class _Kind(Protocol):
 
 class Program:
     def __init__(self, expression: str) -> None:
-        self._fault = ""
+        self.fault: str | None = None
         # A domain that a device lacks is an empty map, and the library has no map with a default.
         literals = re.findall(r"""["']([^"'\s]*)["']""", expression)
         selected = re.findall(r"\.(?:attributes|capacity)\.(\w+)", expression)
@@ -50,12 +50,12 @@ class Program:
         try:
             self._compiled = _environment().compile(expression)
         except RuntimeError as error:
-            self._fault = _why_not_compiled(expression, str(error))
+            self.fault = _why_not_compiled(expression, str(error))
 
     def run(self, kind: _Kind, fields: Iterable[tuple[tuple[str, ...], Any]]) -> bool | str:
         """The verdict, or what went wrong."""
-        if self._fault:
-            return self._fault
+        if self.fault:
+            return self.fault
         device: dict[str, Any] = {"driver": kind.driver, "allowMultipleAllocations": kind.shareable}
         for section in ("attributes", "capacity"):
             device[section] = {} if self._tests_domains else {each: {} for each in self._domains}

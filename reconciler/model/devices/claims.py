@@ -94,6 +94,7 @@ class Attaching(NamedTuple):
     first: str
     failure: str | None
     since: float | None
+    device: str  # the id of one that has failed, or else of the first that is awaited
 
 
 class Claim(Struct, frozen=True, gc=False):
@@ -245,7 +246,7 @@ def _attaching(allocation: Json, status: Json) -> Attaching | None:
     def identity(each: Json) -> tuple[str | None, ...]:
         return each["driver"], each["pool"], each["device"], each.get("shareID")
 
-    unmet, failure = [], None
+    unmet, failure, culprit = list[str](), None, ""
     for result in (each for each in _results(allocation) if each.get("bindingConditions")):
         true = {
             condition["type"]: condition.get("message", "")
@@ -255,11 +256,13 @@ def _attaching(allocation: Json, status: Json) -> Attaching | None:
             if condition["status"] == "True"
         }
         name = result["device"]
+        its_id = device_id(result["driver"], result["pool"], name)
+        culprit = culprit if unmet or failure else its_id
         unmet += [f"{c} of device {name}" for c in result["bindingConditions"] if c not in true]
         for condition in true.keys() & set(result.get("bindingFailureConditions") or ()):
             said = f" ({true[condition][:200]})" if true[condition] else ""
-            failure = f"device {name} reports {condition}{said}"
+            failure, culprit = f"device {name} reports {condition}{said}", its_id
     if not (unmet or failure):
         return None
-    since = allocation.get("allocationTimestamp")
-    return Attaching(len(unmet), "".join(unmet[:1]), failure, parse_time(since) if since else None)
+    since = parse_time(stamp) if (stamp := allocation.get("allocationTimestamp")) else None
+    return Attaching(len(unmet), "".join(unmet[:1]), failure, since, culprit)

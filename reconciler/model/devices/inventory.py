@@ -124,6 +124,12 @@ def device_id(driver: str, pool: str, name: str) -> str:
     return f"{driver}/{pool}/{name}"
 
 
+def split_id(device: str) -> tuple[str, str, str]:
+    driver, _, rest = device.partition("/")
+    pool, _, name = rest.rpartition("/")
+    return driver, pool, name
+
+
 def parse_slice(obj: Json) -> Slice:
     spec = obj["spec"]
     driver, pool, place = intern(spec["driver"]), spec["pool"], _place(spec)

@@ -42,6 +42,11 @@ class Needs(NamedTuple):
     borne: tuple[ClaimKey, ...] = ()  # those of them for which this pod is charged
     extended: tuple[tuple[str, str, str, int], ...] = ()  # resource, request, class and count
 
+    @property
+    def rules(self) -> int:
+        """How many selectors and constraints narrow its choice."""
+        return sum(len(d.constraints) + sum(len(o.selectors) for o in d.options) for d in self.own)
+
 
 def parse_asked(spec: Json, status: Json, resources: Iterable[str]) -> Asked | None:
     """Of extended resources, it notes those that containers ask for if `resources` has any."""

@@ -10,12 +10,12 @@ from typing import NamedTuple, Protocol
 
 from reconciler.model.devices.claims import MOST_DEVICES, Allocation, Choice, Demand, Option, Result
 from reconciler.model.devices.inventory import Amounts, Device, Place
-from reconciler.model.devices.selectors import Effort
+from reconciler.model.devices.selectors import Effort, select
 from reconciler.model.storage import EVERYWHERE
 
 MOST_STEPS = 2000
 GAVE_UP = f"device search given up after {MOST_STEPS} steps"
-_STEP_MICROSECONDS = 4
+_START_MICROSECONDS, _STEP_MICROSECONDS = 25, 5
 _BLOCKING = ("NoSchedule", "NoExecute")
 
 
@@ -48,12 +48,13 @@ def offers_for(
 ) -> Offers | str:
     """Or why there are too few. `stock` is by class. Raises SelectorError, whatever is in use."""
     offers: Offers = []
-    lack = None
+    lack, alone = None, _is_alone(demands)
     for demand in demands:
         offers.append([])
         for request in demand.requests:
             found = [
-                _offer(each, stock.get(each.class_name, ()), usage, effort) for each in request
+                _offer(each, stock.get(each.class_name, ()), usage, effort, alone)
+                for each in request
             ]
             offers[-1].append([each for each in found if isinstance(each, Offer)])
             if not offers[-1][-1]:
@@ -63,9 +64,7 @@ def offers_for(
 
 def is_plain(demands: Sequence[Demand], offers: Offers) -> bool:
     """Whether the offers prove a fit by themselves."""
-    if len(offers) != 1 or len(offers[0]) != 1 or demands[0].constraints:
-        return False
-    return not any(each.device.counters for each in offers[0][0][0].choices)
+    return _is_alone(demands) and not any(c.device.counters for c in offers[0][0][0].choices)
 
 
 def allocation_of(choices: Sequence[Choice], node: str) -> Allocation:
@@ -78,9 +77,15 @@ def allocation_of(choices: Sequence[Choice], node: str) -> Allocation:
     return Allocation(results, Place(None, (joined,) if joined else EVERYWHERE), tuple(choices))
 
 
-def _offer(option: Option, devices: Sequence[Device], usage: Usage, effort: Effort) -> Offer | str:
-    for selector in option.selectors:
-        devices = [each for each in devices if selector.accepts(each.layout, each.values, effort)]
+def _is_alone(demands: Sequence[Demand]) -> bool:
+    return len(demands) == 1 and len(demands[0].requests) == 1 and not demands[0].constraints
+
+
+def _offer(
+    option: Option, devices: Sequence[Device], usage: Usage, effort: Effort, alone: bool
+) -> Offer | str:
+    """If it is `alone`, the first devices that will do are enough."""
+    devices = select(option.selectors, devices, effort)
     if option.capacity:
         devices = [each for each in devices if _share(option, each) is not None]
     wanted = option.count or len(devices)
@@ -97,6 +102,9 @@ def _offer(option: Option, devices: Sequence[Device], usage: Usage, effort: Effo
             cause = "too few free devices with no untolerated taint"
         elif option.admin or usage.has_room(device, share):
             choices.append(Choice(option, device, share))
+            alone = alone and not device.counters
+            if alone and len(choices) == wanted:
+                break
     return Offer(option, wanted, choices) if len(choices) >= wanted else cause
 
 
@@ -136,7 +144,7 @@ class Search:
     def run(self, effort: Effort) -> list[list[Choice]] | str:
         """The devices for each claim, or why there are none."""
         found = self._has_enough() and self._meet(0)
-        effort.spent += _STEP_MICROSECONDS * (self._steps - self.steps_left)
+        effort.spent += _START_MICROSECONDS + _STEP_MICROSECONDS * (self._steps - self.steps_left)
         return self._chosen if found else self._cause if self.steps_left > 0 else GAVE_UP
 
     def _has_enough(self) -> bool:

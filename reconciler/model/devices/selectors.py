@@ -2,20 +2,24 @@
 
 import math
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from reconciler.model.json import Json
+
+if TYPE_CHECKING:
+    from reconciler.model.devices.cel import Program
 
 Field = tuple[str, str, str]
 """`attributes` or `capacity`, the name as the driver wrote it, and its type."""
 
 _MOST_VERDICTS = 200_000
 _PLAIN_MICROSECONDS = 25
-_MOST_MICROSECONDS = 5000  # the library ends an evaluation after 10,000 iterations
+_MOST_ITERATIONS = 10_000  # the library ends an evaluation there
+_ITERATIONS_PER_MICROSECOND = 3
 _LOOP = re.compile(r"\b(?:all|exists|exists_one|map|filter|range|sortBy)\s*\(")
 _DEVICE = re.compile(r"\bdevice\b")
 _PLAIN_READ = re.compile(
@@ -50,6 +54,17 @@ class Layout:
 layout_of = lru_cache(maxsize=4096)(Layout)
 
 
+class Described(Protocol):
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def values(self) -> Sequence[Any]: ...
+
+
+D = TypeVar("D", bound=Described)
+
+
 class SelectorError(Exception):
     """Its text says what is wrong with the expression."""
 
@@ -73,28 +88,51 @@ class Selector:
 
     def __init__(self, expression: str) -> None:
         self.expression = expression
-        loops = len(_LOOP.findall(expression))
-        plain = _PLAIN_MICROSECONDS + len(expression) // 10
-        self._cost = min(plain * 4 ** min(loops, 8), _MOST_MICROSECONDS)
+        self._loops = len(_LOOP.findall(expression))
         # If it reaches into a device only by literal names, no other field can matter.
         is_plain = not _DEVICE.search(_PLAIN_READ.sub("", expression))
         self._names = set(re.findall(r"\w+", expression)) if is_plain else None
         self._views: dict[Layout, _View] = {}
-        self._program: Callable[[Layout, list[tuple[Named, Any]]], bool | str] | None = None
+        self._program: Program | None = None
 
-    def accepts(self, layout: Layout, values: Sequence[Any], effort: Effort) -> bool:
-        read, indexes, verdicts = self._views.get(layout) or self._view(layout)
-        if (verdict := verdicts.get(seen := read(values))) is None:
-            if effort.spent >= effort.limit:
-                raise OutOfEffort
-            effort.spent += self._cost
-            if len(verdicts) >= _MOST_VERDICTS:
-                verdicts.clear()
-            fields = [(layout.fields[index], values[index]) for index in indexes]
-            verdict = verdicts[seen] = self._compiled()(layout, fields)
-        if isinstance(verdict, str):
-            raise SelectorError(f"`{' '.join(self.expression.split())[:120]}` {verdict}")
-        return verdict
+    def select(self, devices: Iterable[D], effort: Effort) -> list[D]:
+        selected, layout = [], None
+        for device in devices:
+            if device.layout is not layout:
+                layout = device.layout
+                read, indexes, verdicts = self._views.get(layout) or self._view(layout)
+            if (verdict := verdicts.get(seen := read(device.values))) is None:
+                if len(verdicts) >= _MOST_VERDICTS:
+                    verdicts.clear()
+                verdict = verdicts[seen] = self._evaluate(device, indexes, effort)
+            if verdict is True:
+                selected.append(device)
+            elif verdict:
+                raise SelectorError(self._quoted(verdict))
+        return selected
+
+    @property
+    def fault(self) -> str | None:
+        """Why it cannot be evaluated for any device."""
+        fault = self._compiled().fault
+        return fault and self._quoted(fault)
+
+    def _evaluate(self, device: Described, indexes: list[int], effort: Effort) -> bool | str:
+        if effort.spent >= effort.limit:
+            raise OutOfEffort
+        effort.spent += self._cost(len(indexes))
+        fields = [(device.layout.fields[index], device.values[index]) for index in indexes]
+        return self._compiled().run(device.layout, fields)
+
+    def _quoted(self, fault: str) -> str:
+        return f"`{' '.join(self.expression.split())[:120]}` {fault}"
+
+    def _cost(self, fields: int) -> int:
+        """As if its loops were nested, and each ran over all fields or all that it lists."""
+        text = self.expression
+        span = _MOST_ITERATIONS if "range(" in text else max(fields, text.count(","))
+        iterations: int = min(span ** min(self._loops, 14), _MOST_ITERATIONS)
+        return _PLAIN_MICROSECONDS + len(text) // 20 + iterations // _ITERATIONS_PER_MICROSECOND
 
     def _view(self, layout: Layout) -> _View:
         names = self._names
@@ -102,11 +140,11 @@ class Selector:
         view = self._views[layout] = itemgetter(*indexes) if indexes else len, indexes, {}
         return view
 
-    def _compiled(self) -> Callable[[Layout, list[tuple[Named, Any]]], bool | str]:
+    def _compiled(self) -> "Program":
         if self._program is None:
             from reconciler.model.devices.cel import Program  # 20 MiB that most clusters never need
 
-            self._program = Program(self.expression).run
+            self._program = Program(self.expression)
         return self._program
 
 
@@ -119,3 +157,9 @@ def selectors_of(holder: Json) -> tuple[Selector, ...]:
         _by_expression.get(each) or _by_expression.setdefault(each, Selector(each))
         for each in expressions
     )
+
+
+def select(selectors: Iterable[Selector], devices: Sequence[D], effort: Effort) -> Sequence[D]:
+    for each in selectors:
+        devices = each.select(devices, effort)
+    return devices

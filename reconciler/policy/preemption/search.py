@@ -198,7 +198,9 @@ class Search:
 
     def _clear(self, occupant: Occupant, column: int) -> bool:
         taken = []
-        for unit, keys in self.on_node[column]:
+        # One that frees nothing that is short may still share a claim with one that does.
+        rounds = 2 if occupant.shape.devices else 1
+        for unit, keys in self.on_node[column] * rounds:
             short = self._short(occupant, column)
             if not short and fit.permitted(self.cache, occupant)[column]:
                 return True

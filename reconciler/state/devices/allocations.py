@@ -9,13 +9,13 @@ Invariants:
   free. So the seats of a plan have what the plan gave them, in whatever order they are granted.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec import structs
 
-from reconciler.model.devices.claims import Allocation, Claim, Demand
+from reconciler.model.devices.claims import Allocation, Claim, Demand, Result
 from reconciler.model.devices.inventory import Device
 from reconciler.model.devices.needs import extended_demand
 from reconciler.model.devices.search import allocation_of
@@ -111,6 +111,16 @@ class Allocations:
     def claim(self, key: ClaimKey) -> Claim | None:
         use = self.uses.get(key)
         return use.claim if use else None
+
+    def allocated_of(self, devices: Container[str]) -> list[tuple[Result, Claim]]:
+        """Who has any of these devices. It looks at every claim."""
+        return [
+            (result, claim)
+            for use in self.uses.values()
+            if (claim := use.claim) and claim.allocation
+            for result in claim.allocation.results
+            if result.device in devices
+        ]
 
     def hold_of(self, occupant: Occupant, node: str) -> Hold | None:
         """For a template, one that lacks devices if any does."""

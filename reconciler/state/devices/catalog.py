@@ -4,19 +4,29 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from reconciler.model import keys
 from reconciler.model.devices.claims import Claim, parse_claim, parse_template
-from reconciler.model.devices.inventory import parse_class, parse_slice, parse_taint_rule
+from reconciler.model.devices.inventory import (
+    TaintRule,
+    parse_class,
+    parse_slice,
+    parse_taint_rule,
+    split_id,
+)
 from reconciler.model.json import Json, read
+from reconciler.model.node import Taint
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.storage import ClaimKey
 from reconciler.state.devices.allocations import Allocations, Hold, Use, claim_keys
 from reconciler.state.devices.charging import Charging
 from reconciler.state.devices.inventory import Inventory
+from reconciler.state.devices.survey import Survey
 from reconciler.state.nodes import NodeTable
 from reconciler.state.storage_catalog import Index
 
 NOT_LISTED = "the scheduler is still listing them"
 NOT_SERVED = "the cluster does not serve resource.k8s.io/v1, which came with Kubernetes 1.34"
+_NOT_ATTACHED = Taint(f"{keys.PREFIX}not-attached", "", "NoSchedule")
 
 
 @dataclass(slots=True)
@@ -50,7 +60,11 @@ class Devices:
         self.allocations = self.real = Allocations(self.inventory, clock)
         self.charging = Charging(self.real)
         self.tries: dict[ClaimKey, Tries] = {}
+        self.avoided: set[str] = set()  # devices that have failed to attach
         self._vacant = Allocations(self.inventory, clock, self.real)
+        self.on_unfinished: Callable[[Survey], None] = lambda survey: None
+        for each in (self.real, self._vacant):
+            each.surveys.on_unfinished = lambda survey: self.on_unfinished(survey)
         self.inventory.on_restock = self._note_node
         self._asking: dict[str, None] = {}  # pods whose shapes have devices, or could come to
         self._waiting: set[str] = set()  # those of them that are ours and pending
@@ -117,6 +131,12 @@ class Devices:
 
     def drop(self, kind: str, namespace: str | None, name: str) -> Concerned:
         return self._set(kind, namespace, name, None)
+
+    def avoid(self, device: str, is_avoided: bool) -> Concerned:
+        """It counts as tainted meanwhile."""
+        (self.avoided.add if is_avoided else self.avoided.discard)(device)
+        rule = TaintRule(*split_id(device), "", (), _NOT_ATTACHED) if is_avoided else None
+        return self._restocked(self.inventory.set_rule(device, rule))
 
     def keep_spent(self, use: Use) -> Concerned:
         """The devices of its plan are still allocated to claims whose pods have ended."""

@@ -19,7 +19,7 @@ from reconciler.model.devices.inventory import (
     Slice,
     TaintRule,
 )
-from reconciler.model.devices.selectors import Effort, Selector, SelectorError
+from reconciler.model.devices.selectors import Effort, SelectorError, select
 from reconciler.model.resources import accumulate
 from reconciler.model.selectors import NODE_NAME_FIELD, matches
 from reconciler.state.nodes import Mask, NodeTable
@@ -114,7 +114,11 @@ class Inventory:
         self.classes.pop(name, None)
         if new is not None:
             self.classes[name] = new
-        return self._rebuild(self.pools.values())
+        return self._rebuild(
+            pool
+            for pool in self.pools.values()
+            if any(_concerns(shelf, name, new) for shelf in pool.shelves.values())
+        )
 
     def set_rule(self, name: str, new: TaintRule | None) -> list[str]:
         if (old := self._rules.pop(name, None)) == new and new is None:
@@ -207,7 +211,7 @@ class Inventory:
         counted: dict[str, dict[str, int]] = {}
         for name, each in self.classes.items():
             try:
-                members = tuple(d for d in devices if _all_accept(each.selectors, d, effort))
+                members = tuple(select(each.selectors, devices, effort))
             except SelectorError as error:
                 errors[name] = str(error)
                 continue
@@ -224,7 +228,7 @@ class Inventory:
                 return False
             try:
                 selectors = (*(of_class.selectors if of_class else ()), *rule.selectors)
-                return _all_accept(selectors, device, Effort())
+                return bool(select(selectors, [device], Effort()))
             except SelectorError:
                 return False
 
@@ -232,8 +236,14 @@ class Inventory:
         return structs.replace(device, taints=device.taints + added) if added else device
 
 
-def _all_accept(selectors: Iterable[Selector], device: Device, effort: Effort) -> bool:
-    return all(each.accepts(device.layout, device.values, effort) for each in selectors)
+def _concerns(shelf: Shelf, name: str, new: DeviceClass | None) -> bool:
+    """Whether any of its devices were in a class, or are now."""
+    if name in shelf.by_class or name in shelf.errors:
+        return True
+    try:
+        return new is not None and bool(select(new.selectors, shelf.devices, Effort()))
+    except SelectorError:
+        return True
 
 
 def _attaches(each: Slice) -> bool:

@@ -1,6 +1,6 @@
 """On which nodes some claims could be met. A node is looked at again only once it has changed."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,10 @@ from reconciler.state.nodes import Mask
 
 FITS = "devices"
 SELECTOR_FAILS = "a device selector fails"
+UNSURVEYED = "devices not looked at, as its selectors are costly"
 
+# The effort that a first survey gets at once, and in all. A gang that has begun cannot wait.
+AT_ONCE_MICROSECONDS, URGENT_MICROSECONDS, _MOST_MICROSECONDS = 65_000, 500_000, 5_000_000
 _NODE_MICROSECONDS = 12
 _MOST_SURVEYS = 2048
 _MOST_LONG_SEARCHES = 4  # in one look at the nodes; the searches after those get few steps
@@ -45,6 +48,7 @@ class Surveys:
         self.inventory, self.usage = inventory, usage
         self.clock = 0  # counts changes
         self.remote_changed = 0
+        self.on_unfinished: Callable[[Survey], None] = lambda survey: None
         self._changed = np.zeros(0, np.int64)  # by column
         self._surveys: dict[Wanted, Survey] = {}
 
@@ -129,15 +133,31 @@ class Survey:
 
     def rules(self) -> list[tuple[str, Mask]]:
         """Each cause that turns some node away, with the nodes that pass it."""
-        self.advance(Effort())
-        return [(rule, self._verdicts != code) for rule, code in self._codes.items() if code]
+        self.look(URGENT_MICROSECONDS)
+        rules = [(rule, self._verdicts != code) for rule, code in self._codes.items() if code]
+        return rules if self.complete else [*rules, (UNSURVEYED, self._seen >= 0)]
 
     def ranks(self) -> np.ndarray | None:
         """How far down their `firstAvailable` lists the requests have to go on each node."""
         if not self._ranked:
             return None
-        self.advance(Effort())
+        self.look(URGENT_MICROSECONDS)
         return self._ranks
+
+    @property
+    def is_unfinished(self) -> bool:
+        return not self.complete and self.effort < _MOST_MICROSECONDS
+
+    def look(self, first_effort: int) -> None:
+        """Catch up. A first survey that takes more effort goes on in the background."""
+        if self.complete:
+            self.advance(Effort())
+        elif not self.effort:
+            self.advance(Effort(first_effort))
+        if not self.complete:
+            self._widen()
+            if self.is_unfinished:
+                self._surveys.on_unfinished(self)
 
     def advance(self, effort: Effort) -> None:
         """Bring it up to date, as far as the effort goes."""
@@ -170,13 +190,16 @@ class Survey:
             self.effort += 0 if self.complete else effort.spent - began
         self.complete, self._clock, self.epoch = True, surveys.clock, surveys.inventory.epoch
 
-    def _stale(self) -> Iterator[int]:
-        surveys = self._surveys
+    def _widen(self) -> None:
         if (more := self._nodes.width - len(self._seen)) > 0:
             self._seen = np.pad(self._seen, (0, more), constant_values=-1)
             self._verdicts = np.pad(self._verdicts, (0, more))
             self._ranks = np.pad(self._ranks, (0, more))
             self._remote = np.pad(self._remote, (0, more))
+
+    def _stale(self) -> Iterator[int]:
+        self._widen()
+        surveys = self._surveys
         stale = surveys.changed > self._seen
         if surveys.remote_changed > self._clock:
             stale |= self._remote & (self._seen < surveys.remote_changed)

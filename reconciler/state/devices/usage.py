@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from reconciler.model.devices.claims import Allocation
-from reconciler.model.devices.inventory import Amounts, Device
+from reconciler.model.devices.inventory import Amounts, Device, split_id
 from reconciler.model.resources import accumulate
 from reconciler.state.devices.inventory import Inventory, Pool
 
@@ -81,5 +81,4 @@ class Usage:
 
 
 def pool_of(inventory: Inventory, device_id: str) -> Pool | None:
-    driver, _, rest = device_id.partition("/")
-    return inventory.pools.get((driver, rest.rpartition("/")[0]))
+    return inventory.pools.get(split_id(device_id)[:2])

@@ -8,6 +8,7 @@ from reconciler.model.json import Json
 from reconciler.model.node import CORDON, Taint
 from reconciler.policy.explain import describe_reservation
 from reconciler.web.groupings import groupings
+from reconciler.web.insight.devices import devices_of
 from reconciler.web.insight.members import application_of, member
 from reconciler.web.replies import send
 from reconciler.web.site import SITE, Site
@@ -67,10 +68,11 @@ async def node(request: web.Request) -> web.StreamResponse:
         "name": name,
         "labels": found.labels,
         "taints": list(map(_taint, sorted(found.taints))),
-        "capacity": found.allocatable,
+        "capacity": {**found.allocatable, **table.amounts(table.allocatable, table.columns[name])},
         "used": table.amounts(table.allocatable - table.free, table.columns[name]),
         "reservations": [describe_reservation(r) for r in site.reservations if name in r.rooms],
         "pods": _pods(site, name),
+        "devices": devices_of(site.cache, name),
     }
     return await send(request, reply)
 

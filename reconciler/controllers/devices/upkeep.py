@@ -1,7 +1,8 @@
-"""Work on devices that writes nothing: long surveys, and seats that have lost their devices."""
+"""Work on devices that writes nothing: long surveys, seats that have lost their devices, and
+devices that are avoided for a while."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from reconciler.controllers.base import Controller
 from reconciler.controllers.writes import Write
@@ -15,19 +16,26 @@ from reconciler.state.seats import Seat
 _STEP_MICROSECONDS = 4000
 
 
-class _Node(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Node:
     name: str
 
 
-class SurveyController(Controller[str | Survey | _Node]):
-    """A key is the UID of a pod that may wait for a survey, such a survey, or a node."""
+@dataclass(frozen=True, slots=True)
+class _Avoided:
+    device: str
 
-    name = "device surveys"
+
+class UpkeepController(Controller[str | Survey | _Node | _Avoided]):
+    """A key is the UID of a pod that may wait for a survey, such a survey, a node or a device."""
+
+    name = "device upkeep"
 
     def __init__(self, state: LeaderState) -> None:
         super().__init__()
         self._state, self._cache = state, state.cache
         self._waiting: dict[Survey, set[str]] = {}
+        state.cache.changes.long_survey.subscribe(self.due.mark)
         state.cache.changes.seated_devices.subscribe(lambda node: self.due.mark(_Node(node)))
         state.cache.changes.claims.subscribe(lambda uid: self._mark(self._cache.pods.get(uid)))
         state.cache.changes.pod.subscribe(lambda old, new: self._mark(new))
@@ -38,10 +46,18 @@ class SurveyController(Controller[str | Survey | _Node]):
         )
         for pod in state.cache.pods.values():
             self._mark(pod)
+        for device in state.cache.devices.avoided:  # in an earlier term
+            self.due.mark(_Avoided(device))
 
-    def reconcile(self, key: str | Survey | _Node, now: float) -> Sequence[Write]:
+    def avoid(self, device: str, until: float) -> None:
+        self._cache.follow_devices(self._cache.devices.avoid(device, True))
+        self.due.mark_at(_Avoided(device), until)
+
+    def reconcile(self, key: str | Survey | _Node | _Avoided, now: float) -> Sequence[Write]:
         if isinstance(key, _Node):
             self._release_bare_seats(key.name)
+        elif isinstance(key, _Avoided):
+            self._cache.follow_devices(self._cache.devices.avoid(key.device, False))
         elif isinstance(key, Survey):
             self._advance(key)
         elif (pod := self._cache.pods.get(key)) and self._is_unseated(pod):
@@ -58,13 +74,13 @@ class SurveyController(Controller[str | Survey | _Node]):
         return ()
 
     def _advance(self, survey: Survey) -> None:
-        waiting = self._waiting.get(survey, ())
-        if devices.is_unfinished(survey) and any(uid in self._cache.pods for uid in waiting):
+        if survey.is_unfinished:
             survey.advance(Effort(_STEP_MICROSECONDS))
             self.due.mark(survey)
             return
         for uid in sorted(self._waiting.pop(survey, ())):
             self._wake(uid)
+        self._cache.changes.devices.emit()
 
     def _wake(self, uid: str) -> None:
         if (pod := self._cache.pods.get(uid)) and pod.pending:

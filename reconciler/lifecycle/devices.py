@@ -1,0 +1,87 @@
+"""What `preflight` and `cleanup` have to do with dynamic resource allocation."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from reconciler.controllers.devices.writes import unreserve
+from reconciler.kube.api import Api
+from reconciler.kube.errors import Refused
+from reconciler.kube.kinds import CLAIM_TEMPLATES, DEVICE_CLASSES, PODS, RESOURCE_CLAIMS, Kind
+from reconciler.lifecycle.access import Failed, each_listed
+from reconciler.lifecycle.differences import Difference
+from reconciler.model.devices.claims import Demand, parse_claim, parse_template
+from reconciler.model.devices.inventory import DeviceClass, parse_class
+from reconciler.model.json import Json
+from reconciler.model.pod import Pod
+from reconciler.model.storage import ClaimKey
+from reconciler.settings import Settings
+from reconciler.state.devices.catalog import NOT_SERVED
+
+
+async def of_devices(api: Api, workloads: Mapping[str, Pod]) -> list[Difference]:
+    """The workloads whose claims we could never allocate."""
+    if not workloads:
+        return []
+    if (listed := await _listed(api, DEVICE_CLASSES)) is None:
+        return [Difference(each, f"it has claims, and {NOT_SERVED}", True) for each in workloads]
+    classes = {each.name: each for each in map(parse_class, listed)}
+    claims = {c.key: c.demand for c in map(parse_claim, await _listed(api, RESOURCE_CLAIMS) or ())}
+    templates = {
+        ClaimKey(each["metadata"]["namespace"], each["metadata"]["name"]): parse_template(each)
+        for each in await _listed(api, CLAIM_TEMPLATES) or ()
+    }
+    found = []
+    for subject, pod in workloads.items():
+        for entry in pod.devices.claims if pod.devices else ():
+            key = ClaimKey(pod.namespace, entry.template or entry.claim or "")
+            demand = (templates if entry.template else claims).get(key)
+            if demand and (fault := next(iter(_faults(demand, classes)), None)):
+                message = f"it will not be scheduled, because in its claim {entry.entry}, {fault}"
+                found.append(Difference(subject, message, blocks=True))
+    return found
+
+
+async def return_devices(
+    api: Api, settings: Settings, *, dry_run: bool, say: Callable[[str], None]
+) -> None:
+    """Kubernetes would leave them with their pods for as long as those are pending."""
+    # A scheduler that may not list claims has allocated none.
+    listed = await _listed(api, RESOURCE_CLAIMS, absent=(403, 404))
+    claims = [each for each in map(parse_claim, listed or ()) if each.consumers]
+    pending = {
+        pod["metadata"]["uid"]
+        for name in (settings.scheduler_names if claims else ())
+        async for pod in each_listed(
+            api, PODS.path(), fieldSelector=f"spec.schedulerName={name},spec.nodeName="
+        )
+    }
+    for claim in claims:
+        staying = [each for each in claim.consumers if each[0] not in pending]
+        if len(staying) == len(claim.consumers):
+            continue
+        name, request = "/".join(claim.key), unreserve(claim, staying).request
+        try:
+            if not dry_run:
+                await api.send(request.verb, request.path, request.body)
+        except Refused as refusal:
+            if refusal.code != 404:
+                raise Failed(f"Cannot release ResourceClaim {name}: {refusal}") from refusal
+        say(f"{'would release' if dry_run else 'released'} ResourceClaim {name}")
+
+
+def _faults(demand: Demand, classes: Mapping[str, DeviceClass]) -> Iterable[str]:
+    if demand.unsupported:
+        yield f"this scheduler cannot honour {demand.unsupported}"
+    for option in demand.options:
+        of_class = classes.get(option.class_name)
+        selectors = (*(of_class.selectors if of_class else ()), *option.selectors)
+        yield from (f"the selector {each.fault}" for each in selectors if each.fault)
+
+
+async def _listed(api: Api, kind: Kind, absent: tuple[int, ...] = (404,)) -> list[Json] | None:
+    """None if the cluster does not serve the kind."""
+    try:
+        return [each async for each in each_listed(api, kind.path())]
+    except Refused as refusal:
+        if refusal.code not in absent:
+            raise
+        return None
