@@ -32,10 +32,15 @@ async def limits(request: web.Request) -> web.StreamResponse:
         if queue.path in draining:
             reached = {key: waits for key, waits in reached.items() if key[0] is not queue.meter}
         first = sorted(reached, key=reached.__getitem__, reverse=True)[:_MOST_PER_QUEUE]
-        return {"queue": queue.path, "reached": [_limit(*key, reached[key]) for key in first]}
+        return {
+            "queue": queue.path,
+            "state": queue.spec.properties.state,
+            "reached": [_limit(*key, reached[key]) for key in first],
+        }
 
     queues = list(site.cache.apps.tree.queues.values())
-    return await send(request, (each for each in map(describe, queues) if each["reached"]))
+    stopped = (each for each in map(describe, queues) if each["reached"] or each["state"] != "open")
+    return await send(request, stopped)
 
 
 def _exhausted(queue: Queue) -> Iterator[tuple[Meter, str]]:

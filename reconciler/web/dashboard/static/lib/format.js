@@ -7,7 +7,7 @@ const NAMES = {
   applications: "Applications",
   "nvidia.com/gpu": "GPU",
 };
-const DEVICE_CLASS = "deviceclass.resource.kubernetes.io/";
+const DEVICE_CLASS = /^deviceclass\.resource\.kubernetes\.io\/(.*)/;
 const IN_BYTES = /^(memory|ephemeral-storage|hugepages-.*)$/;
 const FIRST = ["cpu", "memory"];
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
@@ -30,7 +30,7 @@ export const isOfModel = (resource) => resource.includes("@");
 
 export function resourceName(resource) {
   const [name, model] = resource.split("@");
-  const short = NAMES[name] ?? name.replace(DEVICE_CLASS, "");
+  const short = NAMES[name] ?? name.replace(DEVICE_CLASS, "$1 device");
   return model ? `${model} ${short}` : short;
 }
 

@@ -39,15 +39,13 @@ function name(device) {
           keyValues(Object.fromEntries(attributes)),
         ),
     ),
-    subline(`${device.driver} · pool ${device.pool}`, !device.local && " · other nodes reach it too"),
+    subline(`${device.driver} · pool ${device.pool}`, !device.local && " · not only this node's"),
   ];
 }
 
 function state({ state, fault, taints, shareable }) {
-  return [
-    badge(state, TONES[state]),
-    [shareable && "shareable", fault, ...taints.map(taintText)].filter(Boolean).map((text) => subline(text)),
-  ];
+  const notes = [shareable && "shareable", fault, ...taints.map(taintText)].filter(Boolean);
+  return [badge(state, TONES[state]), notes.map((text) => subline(text))];
 }
 
 function capacity({ capacity, consumed }) {

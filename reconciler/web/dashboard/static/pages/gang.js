@@ -40,7 +40,7 @@ export function timeoutText({ style, seconds, attempt, ends, outcome }, now) {
       ? `${terms}. It ran out, so the pods are scheduled one by one.`
       : `${terms}. It ran out, and the slots that no member came for were freed.`;
   }
-  if (style === "Wait" && !ends) return "It waits whole, for as long as that takes.";
+  if (style === "Wait" && !ends) return "It starts whole, however long that takes.";
   return ends
     ? [`${terms}. It ends `, moment(ends, now), "."]
     : `${terms}. Its clock is not running.`;

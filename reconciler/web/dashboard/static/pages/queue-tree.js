@@ -1,13 +1,14 @@
 // The queue tree as a flat list, with the limits that a queue takes from those above it.
 
 import { h } from "../lib/dom.js";
-import { byName, quantity, resourceName } from "../lib/format.js";
+import { byName, number, quantity, resourceName, resourcesIn } from "../lib/format.js";
 import { badge, bar, muted, subline } from "../lib/parts.js";
 
 export async function loadQueues(api) {
   const [root, limits] = await Promise.all([api.partition(["queues"]), api.own(["limits"])]);
-  const reached = new Map(limits.map((each) => [each.queue, each.reached]));
-  return flatten(root).map((queue) => ({ ...queue, reached: reached.get(queue.path) ?? [] }));
+  const stopped = new Map(limits.map((each) => [each.queue, each]));
+  const free = { state: "open", reached: [] };
+  return flatten(root).map((queue) => ({ ...queue, ...(stopped.get(queue.path) ?? free) }));
 }
 
 /** Parents come before their children. `ceiling` is the lowest max of each resource above a queue. */
@@ -25,12 +26,12 @@ export function flatten(queue, ancestors = [], ceiling = {}) {
   ];
 }
 
-export function usage(queue, resource, capacity) {
+export function usage(queue, resource, { capacity, capacityByModel }) {
   const show = (amount) => quantity(resource, amount);
   const used = queue.allocatedResource?.[resource] ?? 0;
   const guaranteed = queue.guaranteedResource?.[resource] ?? 0;
   const max = queue.max[resource] ?? queue.ceiling[resource];
-  const limit = max ?? capacity[resource] ?? 0;
+  const limit = max ?? capacity[resource] ?? capacityByModel[resource] ?? 0;
   const inherited = max !== undefined && !(resource in queue.max);
   const note = guaranteed ? `${show(guaranteed)} guaranteed` : "";
   const unlimited = queue.ancestors.length ? " · no max" : ` of ${show(limit)}`;
@@ -49,13 +50,27 @@ export function usage(queue, resource, capacity) {
   );
 }
 
+/** A line for each model of the resource that the queue's own max or guarantee names. */
+export function modelLimits(queue, resource) {
+  const { max, guaranteedResource: guaranteed = {}, allocatedResource: used = {} } = queue;
+  return resourcesIn(max, guaranteed)
+    .filter((name) => name.startsWith(`${resource}@`))
+    .map((name) =>
+      subline(
+        `${name.split("@")[1]}: ${number(used[name] ?? 0)}`,
+        name in max && ` of ${number(max[name])} max`,
+        name in guaranteed && ` · ${number(guaranteed[name])} guaranteed`,
+      ),
+    );
+}
+
 export function marks(queue) {
   if (queue.status === "Draining") {
     const title = "It is gone from the config, and stays only for the pods that run in it.";
     return h("span.badge.warn", { title }, "draining");
   }
-  const state = queue.properties?.state;
-  return [!queue.isManaged && badge("dynamic"), state && state !== "open" && badge(state, "held")];
+  const { isManaged, state } = queue;
+  return [!isManaged && badge("dynamic"), state !== "open" && badge(state, "held")];
 }
 
 /** "CPU 4 of 4 for user ana in queue root.ml". A queue's own limit needs no name. */

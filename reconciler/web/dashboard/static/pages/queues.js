@@ -27,7 +27,7 @@ import {
   table,
 } from "../lib/parts.js";
 import { href } from "../lib/route.js";
-import { loadQueues, marks, reachedText, usage } from "./queue-tree.js";
+import { loadQueues, marks, modelLimits, reachedText, usage } from "./queue-tree.js";
 
 const PAGE_SIZE = 100;
 const USUAL_COLUMNS = 4;
@@ -65,7 +65,7 @@ export function view(queues, { query, overview, redraw }) {
     ["Queue", (queue) => branch(queue, folded, redraw)],
     ...resources.map((each) => [
       resourceName(each),
-      (queue) => usage(queue, each, overview.capacity),
+      (queue) => [usage(queue, each, overview), modelLimits(queue, each)],
     ]),
     ["Running", running, "numeric"],
     ["Waiting for", waiting],
@@ -96,16 +96,16 @@ export function view(queues, { query, overview, redraw }) {
 /** All that is limited or used up, with CPU, memory and GPUs. A queue's own page has the rest. */
 function chiefResources(queues, { capacity, used }) {
   const [root] = queues;
-  const notPods = (resource) => resource !== "pods";
+  const hasColumn = (resource) => resource !== "pods" && !isOfModel(resource);
   const always = resourcesIn(
     { cpu: 0, memory: 0 },
     ...queues.flatMap((queue) => [queue.max, queue.guaranteedResource]),
     Object.fromEntries(
       Object.entries(capacity).filter(([name, all]) => name.endsWith("/gpu") || used[name] >= all),
     ),
-  ).filter(notPods);
+  ).filter(hasColumn);
   const others = resourcesIn(root.allocatedResource, root.pendingResource).filter(
-    (resource) => notPods(resource) && !isOfModel(resource) && !always.includes(resource),
+    (resource) => hasColumn(resource) && !always.includes(resource),
   );
   return [...always, ...others.slice(0, Math.max(0, USUAL_COLUMNS - always.length))];
 }

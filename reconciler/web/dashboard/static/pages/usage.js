@@ -32,7 +32,6 @@ const GROUPS = new Map([
 
 const dayOf = (time) => new Date(time * 1000).toISOString().slice(0, 10);
 const sum = (values) => values.reduce((total, each) => total + each, 0);
-const namesIn = (rows) => rows.reduce((names, row) => Object.assign(names, row.seconds), {});
 let last;
 
 export const title = () => "Usage";
@@ -48,11 +47,12 @@ export async function load(api, query) {
 }
 
 export function view({ usage, days }, { query }) {
-  const used = resourcesIn(namesIn(usage?.items ?? [])).filter((each) => each !== "pods");
-  const resource =
-    query.resource ?? used.find((each) => usage.accelerators.includes(each)) ?? "cpu";
+  const totals = totalsOf(usage?.items ?? []);
+  const used = resourcesIn(totals).filter((each) => each !== "pods");
+  const accelerators = used.filter((each) => usage.accelerators.includes(each));
+  const resource = query.resource ?? accelerators.sort((a, b) => totals[b] - totals[a])[0] ?? "cpu";
   return [
-    heading("Usage", { below: "What bound pods asked for, times how long they ran. Days are in UTC." }),
+    heading("Usage", { below: "What pods asked for, times how long they ran. Days are in UTC." }),
     usage?.problem && notice("warn", h("strong", "The accounts may have a gap. "), usage.problem),
     h(
       "section.card",
@@ -74,17 +74,26 @@ export function view({ usage, days }, { query }) {
   ];
 }
 
+function totalsOf(rows) {
+  const totals = {};
+  for (const [name, seconds] of rows.flatMap((row) => Object.entries(row.seconds))) {
+    totals[name] = (totals[name] ?? 0) + seconds;
+  }
+  return totals;
+}
+
 function chart({ items, keptSince }, days, resource, query) {
   const [keyOf, nameOf] = chosen(GROUPS, query.by);
   const having = items.filter((row) => row.seconds[resource]);
   if (!having.length) {
-    return empty(`No use of ${resourceName(resource)} since ${days[0]}`, "A pod counts from its binding.");
+    return empty(`No use of ${resourceName(resource)} since ${days[0]}`);
   }
   const daily = (rows) => {
     const byDay = Map.groupBy(rows, (row) => row.day);
     return days.map((day) => sum((byDay.get(day) ?? []).map((row) => row.seconds[resource])));
   };
   const all = daily(having);
+  const highest = Math.max(...all);
   const groups = [...Map.groupBy(having, keyOf)]
     .map(([key, rows]) => ({ key, values: daily(rows) }))
     .sort((a, b) => sum(b.values) - sum(a.values) || byName(a.key, b.key));
@@ -108,7 +117,7 @@ function chart({ items, keptSince }, days, resource, query) {
     h(
       "div.daily",
       h("div.lane.axis", h("div"), h("div.ends.subline", h("span", days[0]), h("span", "today"))),
-      lane("In all", "In all", all, Math.max(...all), `Highest day: ${hours(resource, Math.max(...all))}`),
+      lane("In all", "In all", all, highest, `Highest day: ${hours(resource, highest)}`),
       h("p.subline", `Below, a full bar is ${hours(resource, peak)} in a day.`),
       shown.map(({ key, values }) =>
         lane(key, nameOf(key), values, peak, `${percent(sum(values), sum(all))} of all`),
