@@ -9,7 +9,7 @@ from anyio.abc import TaskStatus
 from pydantic import TypeAdapter, ValidationError
 
 from reconciler.kube.api import Api
-from reconciler.kube.kinds import NODES, Kind
+from reconciler.kube.kinds import NODES, RESOURCE_CLAIMS, RESOURCE_SLICES
 from reconciler.kube.watch import Mirror
 from reconciler.model.json import Json
 from reconciler.sandbox.actors import Actors, persist
@@ -18,11 +18,6 @@ from reconciler.sandbox.objects import Change, Objects, annotations_of, name_of,
 
 DRIVER = "gpu.sandbox.gang-reconciler"
 DEVICES = "sandbox.gang-reconciler/devices"
-
-API_VERSION = "resource.k8s.io/v1"
-DEVICE_CLASSES = Kind(API_VERSION, "DeviceClass", "deviceclasses")
-RESOURCE_SLICES = Kind(API_VERSION, "ResourceSlice", "resourceslices")
-RESOURCE_CLAIMS = Kind(API_VERSION, "ResourceClaim", "resourceclaims")
 
 _read_devices = TypeAdapter(list[Json]).validate_json
 
@@ -90,8 +85,8 @@ class DeviceDriver:
         if old:
             await persist(partial(self._api.patch, path, {"spec": spec}))
         else:
-            new = {"apiVersion": API_VERSION, "kind": "ResourceSlice", "metadata": {"name": name}}
-            await persist(partial(self._api.create, RESOURCE_SLICES.path(), new | {"spec": spec}))
+            new = {"metadata": {"name": name}, "spec": spec}
+            await persist(partial(self._api.create, RESOURCE_SLICES.path(), new))
 
     async def _attach(self, claim: Json, results: list[Json]) -> None:
         scripts = [self._attributes(result) for result in results]

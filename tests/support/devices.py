@@ -13,11 +13,11 @@ slices, and withdraw them with their nodes.
 
 import json
 
-from reconciler.kube.kinds import Kind
-from reconciler.sandbox.device_driver import API_VERSION, DEVICES, DRIVER
+from reconciler.kube.kinds import CLAIM_TEMPLATES
+from reconciler.sandbox.device_driver import DEVICES, DRIVER
 from tests.support.manifests import manifest
 
-CLAIM_TEMPLATES = Kind(API_VERSION, "ResourceClaimTemplate", "resourceclaimtemplates")
+API_VERSION = CLAIM_TEMPLATES.api_version
 FINALIZER = "resource.kubernetes.io/delete-protection"
 ADMIN_ACCESS = {"resource.kubernetes.io/admin-access": "true"}  # a namespace's labels
 _TYPES = {bool: "bool", int: "int", str: "string"}

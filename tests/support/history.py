@@ -6,7 +6,6 @@ import anyio
 
 from reconciler.kube import kinds
 from reconciler.kube.watch import Mirror
-from reconciler.sandbox.device_driver import DEVICE_CLASSES, RESOURCE_CLAIMS, RESOURCE_SLICES
 from reconciler.sandbox.objects import Objects, version_of
 from tests.support import devices, manifests
 from tests.support.invariants.minimums import GANG_APIS
@@ -21,7 +20,7 @@ RECORDED = (
     kinds.LEASES,
     kinds.JOBS,
 )
-DEVICE_KINDS = (DEVICE_CLASSES, RESOURCE_SLICES, RESOURCE_CLAIMS)
+DEVICE_KINDS = (kinds.DEVICE_CLASSES, kinds.RESOURCE_SLICES, kinds.RESOURCE_CLAIMS)
 
 
 class Recorder:
@@ -95,9 +94,9 @@ class Recorder:
             kinds.LEASES: manifests.manifest(
                 kinds.LEASES.api_version, "Lease", name, namespace=name
             ),
-            DEVICE_CLASSES: devices.device_class(name),
-            RESOURCE_SLICES: devices.resource_slice(name, []),
-            RESOURCE_CLAIMS: devices.resource_claim(name, namespace=name),
+            kinds.DEVICE_CLASSES: devices.device_class(name),
+            kinds.RESOURCE_SLICES: devices.resource_slice(name, []),
+            kinds.RESOURCE_CLAIMS: devices.resource_claim(name, namespace=name),
         }
 
         async def mark(kind, marker):
@@ -113,5 +112,7 @@ class Recorder:
     def _note(self, kind, change, obj):
         # The items of a list do not say what they are.
         obj.update(apiVersion=kind.api_version, kind=kind.name)
+        for each in obj["metadata"].get("managedFields", ()):
+            each.pop("fieldsV1", None)  # half of a long history's memory, and of no use to it
         self._changes.append((kind.name, change, obj))
         self._changed.set()

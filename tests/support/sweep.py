@@ -7,7 +7,6 @@ import anyio
 from reconciler.kube import kinds
 from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import Kind
-from tests.support.devices import CLAIM_TEMPLATES
 from tests.support.history import DEVICE_KINDS
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
@@ -71,7 +70,9 @@ async def sweep(api, *, has_devices=False):
     for name in names:
         with suppress(Refused):
             await api.delete(kinds.NAMESPACES.path(name=name))
-    await _empty(api, (*_CONTENTS, *DEVICE_KINDS, CLAIM_TEMPLATES) if has_devices else _CONTENTS)
+    await _empty(
+        api, (*_CONTENTS, *DEVICE_KINDS, kinds.CLAIM_TEMPLATES) if has_devices else _CONTENTS
+    )
     for name in names:
         finalized = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
         with suppress(Refused):  # the namespace controller was quicker

@@ -1,7 +1,6 @@
 """What a test can see of its cluster, read from live copies without a request."""
 
 from reconciler.kube import kinds
-from reconciler.sandbox.device_driver import RESOURCE_CLAIMS
 from reconciler.sandbox.objects import annotations_of, labels_of, name_of, version_of
 from tests.support.devices import results_of
 from tests.support.manifests import APP_ID, PLACEHOLDER, TASK_GROUP_NAME
@@ -39,7 +38,7 @@ class View:
         return self._find(kinds.VOLUMES, None, name)
 
     def resource_claim(self, claim):
-        return self._find(RESOURCE_CLAIMS, *self._locate(claim))
+        return self._find(kinds.RESOURCE_CLAIMS, *self._locate(claim))
 
     def resource_claims_of(self, pod):
         """Those that it names, and those that have been made for it so far."""
@@ -54,7 +53,7 @@ class View:
 
     def devices_of(self, pod=None):
         """What is allocated to the pod's claims, or to all claims, each as POOL/DEVICE."""
-        claims = self.resource_claims_of(pod) if pod else self.all(RESOURCE_CLAIMS)
+        claims = self.resource_claims_of(pod) if pod else self.all(kinds.RESOURCE_CLAIMS)
         return sorted(name for claim in claims for name in _devices_of(claim))
 
     def all(self, kind):
@@ -130,7 +129,7 @@ class View:
             "ResourceClaims": [
                 f"{name_of(claim)}  {_devices_of(claim)}  reserved for "
                 f"{[each['name'] for each in claim.get('status', {}).get('reservedFor', ())]}"
-                for claim in self.all(RESOURCE_CLAIMS)
+                for claim in self.all(kinds.RESOURCE_CLAIMS)
             ],
             "Events": [
                 f"{event.get('type')}  {event.get('reason')}  {self._subject_of(event)[1]}: "

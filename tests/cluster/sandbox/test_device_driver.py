@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.sandbox.device_driver import RESOURCE_CLAIMS, RESOURCE_SLICES
+from reconciler.kube.kinds import RESOURCE_CLAIMS, RESOURCE_SLICES
 from tests.support import devices
 from tests.support.cluster import empty_cluster
 from tests.support.devices import attached, device, gpus, published, request
