@@ -155,7 +155,7 @@ def test_a_tainted_device_needs_a_toleration(seconds, tolerations, fault):
     story.change(f"node-0-{DRIVER}", spec={"devices": gpus(2, taints=[BROKEN])})
     story.wait(seconds)
     ask(story, "a", request(tolerations=tolerations))
-    run(story, "a", "gpu-0")
+    run(story, "a", "gpu-0", tolerations=tolerations)
     story.shows(fault)
 
 
@@ -271,3 +271,10 @@ def test_devices_count_against_a_queues_limit(class_spec, resource, most, fault)
         ask(story, name)
         run(story, name, given)
     story.shows(fault)
+
+
+def test_tolerations_are_copied_to_the_result():
+    story = with_devices()
+    ask(story, "a", request(tolerations=[{"operator": "Exists"}]))
+    run(story, "a", "gpu-0")
+    story.shows("lacks a copy of its request's tolerations")

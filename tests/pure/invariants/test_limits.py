@@ -147,3 +147,13 @@ def test_pods_on_a_relabelled_node_no_longer_count_as_the_old_model():
     story.wait(7)
     story.run("two", "a100", gpus=2, queue=LEAF)
     story.shows(None)
+
+
+@pytest.mark.parametrize(("app", "fault"), [("begun", None), ("new", f"{LEAF} is held")])
+def test_a_held_queue_starts_no_new_work(app, fault):
+    story = with_config()
+    story.run("first", app="begun", queue=LEAF)
+    story.add(config(properties={"state": "held"}))
+    story.wait(7)
+    story.run("second", app=app, queue=LEAF)
+    story.shows(fault)

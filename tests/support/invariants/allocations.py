@@ -138,6 +138,8 @@ def _result_faults(result, request, device, classes):
             yield f"has the taint {taint['key']}"
     if bool(result.get("adminAccess")) != bool(request.get("adminAccess")):
         yield "differs from its request in adminAccess"
+    if (result.get("tolerations") or []) != (request.get("tolerations") or []):
+        yield "lacks a copy of its request's tolerations"
     for name in ("bindingConditions", "bindingFailureConditions"):
         if (result.get(name) or []) != (fields.get(name) or []):
             yield f"lacks a copy of its {name}"

@@ -52,6 +52,7 @@ class Queue:
     template: Limit | None
     acls: list
     is_leaf: bool
+    is_held: bool
     users: dict = field(default_factory=dict)
     groups: dict = field(default_factory=dict)
 
@@ -75,6 +76,9 @@ class Config:
                 if name == "*" or name in groups:
                     return name
         return None
+
+    def holds(self, path):
+        return any(queue.is_held for queue in filter(None, map(self.queues.get, lineage(path))))
 
     def surely_places(self, path, user, groups):
         """Whether a pod that names this queue goes there."""
@@ -158,6 +162,7 @@ def _add(config, path, entry):
         _queue_limit(template) if template else None,
         [entry[key] for key in ("submitacl", "adminacl") if entry.get(key)],
         is_leaf=not children and str(entry.get("parent")).lower() != "true",
+        is_held=str((entry.get("properties") or {}).get("state")).strip().lower() == "held",
     )
     for each in entry.get("limits") or ():
         limit = _limit(each.get("maxresources"), each.get("maxapplications"))

@@ -48,6 +48,8 @@ class Quota(Check):
         if self._inherited[slot] and not pod.is_placeholder:
             self._inherited[slot] -= 1
             return ()
+        if self._came_while_held(pod):
+            return [f"I1: {pod.name} was bound, though its queue {pod.queue} is held"]
         since, faults = self._granted(pod), None
         for config in self.world.config.believable(since):
             if config is None and faults and pod.queue != f"root.{pod.namespace}":
@@ -58,6 +60,13 @@ class Quota(Check):
                     return ()
                 faults = faults or found
         return [f"I1: binding {pod.name} takes {fault}" for fault in faults]
+
+    def _came_while_held(self, pod):
+        """What had begun before may go on, and so may a DaemonSet."""
+        if any(each["kind"] == "DaemonSet" for each in pod.meta.get("ownerReferences", ())):
+            return False
+        configs = self.world.config.believable(pod.app.created if pod.app.key[1] else pod.created)
+        return all(config and config.holds(pod.queue.lower()) for config in configs)
 
     def _namespaces(self, pod, since):
         return [*filter(None, self.world.namespaces[pod.namespace].believable(since))] or [None]
