@@ -50,6 +50,11 @@ class Probe(NamedTuple):
     pod: dict
     features: set
 
+    @property
+    def may_be_refused_wrongly(self):
+        """kube-scheduler 1.34.3 keeps the counters of a partition that it tried and passed over."""
+        return "partition" in self.features and bool(self.features & {"taint", "match", "distinct"})
+
 
 def has_shares(seed):
     return seed % 5 == 0
@@ -222,11 +227,17 @@ class Case:
         if self._maybe(0.45, "selector", features):
             fields["where"] = self._selector()
         if "taint" in features and self._maybe(0.4, "toleration", features):
+            # One with no effect does not keep the controller manager from evicting the pod.
             fields["tolerations"] = [
                 chance.choice(
                     (
-                        {"operator": "Exists", "key": "health"},
-                        {"operator": "Equal", "key": "health", "value": "hot"},
+                        {"operator": "Exists", "key": "health", "effect": "NoExecute"},
+                        {
+                            "operator": "Equal",
+                            "key": "health",
+                            "value": "hot",
+                            "effect": "NoSchedule",
+                        },
                         {"operator": "Exists", "key": "health", "effect": "NoSchedule"},
                     )
                 )
