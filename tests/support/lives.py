@@ -6,13 +6,15 @@ and fails if the gang does not come to the end that it would have without any fa
 
 from reconciler.kube import kinds
 from reconciler.sandbox.objects import annotations_of, name_of, uid_of
-from tests.support import manifests
+from tests.support import devices, manifests
 from tests.support.manifests import PLACEHOLDER, executors, gang, task_group
+from tests.support.operators import in_kueue
 from tests.support.queues import configs, queue, queues_yaml
 
 SETTINGS = {"placeholder_linger_seconds": 1, "gang_gather_seconds": 0.2}
 PATIENCE = 90
 _NODES = 3  # each has room for one pod
+_DRIVER, _EXTENDED = "lives.example.com", "example.com/accelerator"
 
 
 def queues(*more):
@@ -91,6 +93,51 @@ class Life:
         assert "deletionTimestamp" not in self.cluster.pod(spared)["metadata"]
         await self._leave()
         await self.cluster.delete(spared, grace_seconds=0)
+
+    async def devices(self):
+        """Two members have a claim each and share a third. One asks for an extended resource."""
+        await self._create_devices()
+        marks = gang(task_group("claiming", 2), task_group("extended", 1, resources={_EXTENDED: 1}))
+        claims = devices.from_templates("card") + devices.from_claims("link")
+        extended = marks | gang(member_of="extended")
+        await self._create(
+            devices.resource_claim("link", devices.request(device_class="link")),
+            *(self._pod(f"worker-{n}", annotations=marks, resourceClaims=claims) for n in range(2)),
+            self._pod("worker-2", annotations=extended, resources={_EXTENDED: 1}),
+        )
+        await self._until_whole()
+        await self._until(lambda: not self._allocated())
+
+    async def rollback(self):
+        """A gang waits for one of its devices to attach. It loses a member, and gives up all."""
+        await self._create_devices()
+        marks = in_kueue("gang", _NODES)
+        members = [
+            self._pod(f"worker-{index}", resourceClaims=devices.from_templates(template), **marks)
+            for index, template in enumerate(("card", "card", "stuck"))
+        ]
+        await self._create(*members)
+        await self._until(lambda: len(self._allocated()) == _NODES)
+        await self.cluster.delete(members[0])
+        await self._until(lambda: not self._allocated())
+        assert not any(map(self.cluster.node_of, self._members()))
+        await self._leave()
+
+    async def _create_devices(self):
+        """Each node has a card, and all reach a link that attaches and a device that never does."""
+        cluster = self.cluster
+        if "card" not in map(name_of, cluster.all(kinds.DEVICE_CLASSES)):
+            await cluster.create(*_device_objects())
+        await self._create(
+            *(
+                devices.claim_template(name, devices.request(device_class=name))
+                for name in ("card", "stuck")
+            )
+        )
+
+    def _allocated(self):
+        claims = filter(self._is_own, self.cluster.all(kinds.RESOURCE_CLAIMS))
+        return list(filter(devices.results_of, claims))
 
     async def fill_nodes(self):
         """What comes before `preemption`."""
@@ -194,6 +241,25 @@ class Life:
 
 
 STORIES = ("swap", "holds", "volumes", "timeout", "clean_up", "preemption")
+DEVICE_STORIES = ("devices", "rollback")
+
+
+def stories(has_devices):
+    return STORIES + DEVICE_STORIES * has_devices
+
+
+def _device_objects():
+    def device(name, fields):
+        attributes = {"kind": name, **fields.pop("attributes", {})}
+        return devices.device(name, attributes=attributes, **fields)
+
+    for name, spec in (("card", {"extendedResourceName": _EXTENDED}), ("link", {}), ("stuck", {})):
+        where = devices.attribute_is("kind", name, driver=_DRIVER)
+        yield devices.device_class(name, driver=_DRIVER, where=where, **spec)
+    for index in range(_NODES):
+        yield devices.resource_slice(f"node-{index}", [device("card", {})], driver=_DRIVER)
+    shared = device("link", devices.attached()), device("stuck", devices.attached("never"))
+    yield devices.resource_slice(None, shared, pool="fabric", driver=_DRIVER, allNodes=True)
 
 
 def _is_placeholder(pod):

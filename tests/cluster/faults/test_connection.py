@@ -25,9 +25,10 @@ async def live(cluster, proxy):
 
 
 @pytest.fixture
-def stories(request, chance):
+def stories(request, plane, chance):
     every = request.config.getoption("every_crash_point")
-    return lives.STORIES if every else [chance.choice(lives.STORIES)]
+    known = lives.stories(plane.has_devices)
+    return known if every else [chance.choice(known)]
 
 
 @pytest.mark.parametrize("fault", SPOILERS)

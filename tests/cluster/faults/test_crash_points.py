@@ -10,7 +10,17 @@ from tests.support.leases import free_lease
 from tests.support.lives import Life
 
 # Every run of a story has at least so many writes.
-FEWEST_WRITES = {"swap": 10, "holds": 4, "volumes": 6, "timeout": 5, "clean_up": 7, "preemption": 8}
+FEWEST_WRITES = {
+    "swap": 10,
+    "holds": 4,
+    "volumes": 6,
+    "timeout": 5,
+    "clean_up": 7,
+    "preemption": 8,
+    "devices": 10,
+    "rollback": 7,
+}
+TRIES = 3  # a life that is spared some conditions may end before a write that others reach
 NOT_THE_GANGS = "leases|events|selfsubjectaccessreviews|configmaps"
 
 
@@ -19,14 +29,14 @@ class Crashes:
 
     def __init__(self, cluster, proxy, story):
         self.cluster, self.proxy, self.story = cluster, proxy, story
-        self.leader = None
+        self.leader, self._numbers = None, itertools.count()
 
     async def start_replica(self):
         return await self.cluster.start_scheduler(port=self.proxy.port, **lives.SETTINGS)
 
     async def live_through(self, when, nth):
         """Returns the write that the leader died at, or None if the life has fewer."""
-        life = Life(self.cluster, f"{when}-{nth}")
+        life = Life(self.cluster, f"{when}-{nth}-{next(self._numbers)}")
         if self.story == "preemption":
             await life.fill_nodes()
         standby = await self.start_replica() if when == "after" else None
@@ -64,10 +74,12 @@ class Crashes:
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("story", lives.STORIES)
+@pytest.mark.parametrize("story", lives.stories(has_devices=True))
 async def test_a_gang_comes_to_the_same_end_wherever_the_leader_dies(
     cluster, proxy, story, chance, request
 ):
+    if story not in lives.stories(cluster.plane.has_devices):
+        pytest.skip("this Kubernetes does not serve resource.k8s.io/v1")
     await lives.prepare(cluster)
     crashes = Crashes(cluster, proxy, story)
     crashes.leader = await crashes.start_replica()
@@ -76,7 +88,9 @@ async def test_a_gang_comes_to_the_same_end_wherever_the_leader_dies(
     for when in ("before", "after"):
         for nth in itertools.count(1) if every else [chance.randint(1, FEWEST_WRITES[story])]:
             print(f"{story}: {when} write {nth}", end=" ")
-            write = await crashes.live_through(when, nth)
+            for _ in range(TRIES):
+                if write := await crashes.live_through(when, nth):
+                    break
             print(f"{write.method} {write.path}" if write else "is past the end")
             if write is None:
                 assert nth > FEWEST_WRITES[story]
