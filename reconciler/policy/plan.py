@@ -27,7 +27,7 @@ _COUPLED_STEPS = 3200  # on many nodes, where a step with inter-pod rules costs 
 _BOUNDED_STEPS = 400
 _DEVICE_STEPS = 200  # each of which searches some nodes' devices
 _MAX_SEARCHED_MEMBERS = 200
-_MAX_DOMAINS = 32
+_MAX_DOMAINS = _MANY_BATCHES = 32
 
 Ranker = Callable[[Occupant, Amounts], tuple[Scores, Scores | float]]
 """Given the room left: each node's cost for a first slot, and what each further slot adds."""
@@ -49,6 +49,7 @@ class Plan:
 @dataclass(slots=True, eq=False)
 class _Batch:
     among: Mask
+    kind: int
     occupants: list[Occupant] = field(default_factory=list)
     slots: list[int] = field(default_factory=list)
     columns: list[int] = field(default_factory=list)
@@ -114,7 +115,7 @@ class Planner:
             mask = masks[slot] if masks else None
             if (batch := batches.get((kind, id(mask)))) is None:
                 among = self.nodes.present if mask is None else mask
-                batch = batches[kind, id(mask)] = _Batch(among)
+                batch = batches[kind, id(mask)] = _Batch(among, kind)
             batch.occupants.append(self.occupants[slot])
             batch.slots.append(slot)
         self.batches, self.dead_ends = list(batches.values()), set()
@@ -124,9 +125,15 @@ class Planner:
         return best
 
     def _solve(self, ranker: Ranker | None) -> Plan:
-        if len(self.batches) > 1:
+        ranker = ranker or self._by_score
+        if len(self.batches) > _MANY_BATCHES and not self.coupled:
+            # They are a few kinds in many domains, and each would cost a pass over all nodes.
+            freedom = {k: self._freedom(b) for k, b in {b.kind: b for b in self.batches}.items()}
+            self.batches.sort(key=lambda batch: freedom[batch.kind])
+            ranker = _once_for_each_shape(ranker)
+        elif len(self.batches) > 1:
             self.batches.sort(key=self._freedom)
-        best = self._greedy(ranker or self._by_score, self.nodes.present)
+        best = self._greedy(ranker, self.nodes.present)
         if best.whole or (len(self.batches) == 1 and self.greedy_is_exact):
             return best
         self._undo_all()
@@ -319,6 +326,17 @@ class Planner:
             for slot, column in zip(batch.slots, batch.columns, strict=False):
                 columns[slot] = column
         return Plan(columns)
+
+
+def _once_for_each_shape(ranker: Ranker) -> Ranker:
+    known: dict[Hashable, tuple[Scores, Scores | float]] = {}
+
+    def ranked(occupant: Occupant, room: Amounts) -> tuple[Scores, Scores | float]:
+        if occupant.shape not in known:
+            known[occupant.shape] = ranker(occupant, room)
+        return known[occupant.shape]
+
+    return ranked
 
 
 def _least(costs: Scores, count: int) -> NDArray[np.intp]:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 import numpy as np
 
 from reconciler.policy import node_rules
-from reconciler.policy.domains.supply import Fence, Supply, times
+from reconciler.policy.domains.supply import Fence, Segments, Supply, times
 from reconciler.policy.levels import Codes, domain_codes, levels
 from reconciler.policy.plan import Ranker
 from reconciler.state.cache import Cache
@@ -38,16 +38,16 @@ class Chooser:
             self.outer.append([each for each in around if slots <= self.slots[each]])
             for slot in slots:
                 holding.setdefault(slot, []).append(number)
-        self._segment = self._innermost_segment()
+        self._segment = self._innermost_segments()
         self._known: dict[Hashable, Scores | None] = {}
 
     def room_in(
         self, codes: Codes, members: int, within: Mask | None, *, spanning: bool = False
     ) -> Scores:
         """By domain, for so many members. `spanning` if they may take several."""
-        segment = self._segment if self._segment and members > self._segment[1] else None
+        segment = self._segment if self._segment and members > self._segment.size else None
         if segment and spanning:
-            inner, own = segment[0][self.supply.columns], codes[self.supply.columns]
+            inner, own = segment.codes[self.supply.columns], codes[self.supply.columns]
             nested = len(np.unique(inner * len(codes) + own)) == len(np.unique(inner))
             segment = segment if nested else None
         return self.supply.by_domain(codes, within, segment)
@@ -104,16 +104,19 @@ class Chooser:
             and np.array_equal(self.needs[one], self.needs[other])
         )
 
-    def _innermost_segment(self) -> tuple[Codes, int] | None:
-        """Its codes and size, if all slots are equal and in such segments."""
-        segments = [each for each in self.open if each.tie is Tie.SEGMENT]
-        if not segments or len(self.supply.examples) > 1:
+    def _innermost_segments(self) -> Segments | None:
+        """If they are of one kind of slot, and all such slots are in them."""
+        if not (segments := [each for each in self.open if each.tie is Tie.SEGMENT]):
             return None
-        label, size = segments[-1].label, len(segments[-1].slots)
-        alike = sum(
-            len(each.slots) for each in segments if (each.label, len(each.slots)) == (label, size)
+        last, row_of = segments[-1], self.supply.row_of
+        alike = (b for b in segments if (b.label, len(b.slots)) == (last.label, len(last.slots)))
+        slots, row = (
+            sorted(slot for each in alike for slot in each.slots),
+            int(row_of[last.slots[0]]),
         )
-        return (self.nodes.label(label).codes, size) if alike == len(self.supply.row_of) else None
+        if slots != np.flatnonzero(row_of == row).tolist():
+            return None
+        return Segments(self.nodes.label(last.label).codes, len(last.slots), row)
 
     def _costs(self, codes: Codes, need: Scores, key: Hashable) -> Scores | None:
         row = int(need[: len(self.supply.examples)].argmax())
@@ -148,6 +151,7 @@ class _Choosing:
         self._chooser, self._chosen = chooser, chosen
         self._held = [(set(fence.slots), fence) for fence in held]
         self._rooms: dict[Hashable, Scores] = {}
+        self._orders: dict[Hashable, Codes] = {}
         self._left: dict[Hashable, Scores] = {}
         self._taken: dict[int, tuple[Scores, int]] = {}
         self._masks: dict[Hashable, Mask] = {}
@@ -165,8 +169,13 @@ class _Choosing:
         depth = sum(chooser.open[each].label == bundle.label for each in chooser.outer[number])
         if (left := self._left.get((bundle.label, depth))) is None:
             left = self._left[bundle.label, depth] = chooser.supply.by_domain(codes)
-        room, first = np.minimum(self._rooms[key], left), 0 if bundle.tie is Tie.MODEL else 1
-        for code in chooser.best_first(codes, room, need, bundle.label, from_code=first):
+        first = 0 if bundle.tie is Tie.MODEL else 1
+        # Equal bundles go through the domains in one order, and fill each before the next.
+        if (order := self._orders.get(alike := (key, need.tobytes()))) is None:
+            whole = self._rooms[key]
+            ordered = chooser.best_first(codes, whole, need, bundle.label, from_code=first)
+            order = self._orders[alike] = np.fromiter(ordered, np.intp)
+        for code in map(int, order[(left[:, order] >= need[:, None]).all(axis=0)]):
             if (bundle.label, code) not in self._masks:
                 self._masks[bundle.label, code] = codes == code
             left[:, code] -= need

@@ -207,10 +207,8 @@ class _Search:
         for kept in ([f for f in fences if f.slots not in of_segments], fences):
             keys = zip(self.planner.kinds, fenced(self.size, kept)[0], strict=True)
             swapped = _sorted_within(list(keys), ranked, columns, named)
-            codes = (
-                self.nodes.label(each.label).codes[swapped[[*each.slots]]] for each in segments
-            )
-            if all(each.min() == each.max() for each in codes):
+            values = {label: self.nodes.label(label).codes[swapped].tolist() for label in labels}
+            if all(len({values[each.label][n] for n in each.slots}) == 1 for each in segments):
                 break
         return Plan(swapped.tolist())
 

@@ -28,6 +28,12 @@ class Fence(NamedTuple):
     mask: Mask
 
 
+class Segments(NamedTuple):
+    codes: Codes
+    size: int
+    row: int  # of the slots that they hold
+
+
 def fence_of(nodes: NodeTable, bundle: Bundle) -> Fence | None:
     """What holds for its slots before any domain is chosen."""
     coded, key = nodes.label(bundle.label), (bundle.label, bundle.domain)
@@ -99,19 +105,18 @@ class Supply:
         return self._sizes @ counts
 
     def by_domain(
-        self, codes: Codes, within: Mask | None = None, segment: tuple[Codes, int] | None = None
+        self, codes: Codes, within: Mask | None = None, segment: Segments | None = None
     ) -> Scores:
         """A column for each code. With a `segment`, only whole ones of that size count."""
         own, length = codes[self.columns], int(codes.max(initial=0)) + 1
         amounts = self._amounts if within is None else self._amounts * within[self.columns]
+        sums = np.array([np.bincount(own, row, length) for row in amounts], np.float64)
         if segment is not None:
-            inner, size = segment
+            inner, size, row = segment
             cells, cell_of = np.unique(inner[self.columns] * length + own, return_inverse=True)
-            own, amounts = (
-                cells % length,
-                np.array([np.bincount(cell_of, amounts[0]) // size * size]),
-            )
-        return np.array([np.bincount(own, row, length) for row in amounts], np.float64)
+            whole = np.bincount(cell_of, amounts[row]) // size * size
+            sums[row] = np.bincount(cells % length, whole, length)
+        return sums
 
     def cheapest(self, codes: Codes, row: int, count: float, cost: Scores) -> Scores | None:
         """What so many slots of a kind would cost in each domain, if nodes differ in cost."""
