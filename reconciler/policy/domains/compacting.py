@@ -5,7 +5,7 @@ stage narrows that.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations, count
+from itertools import chain, combinations, count, takewhile
 
 import numpy as np
 
@@ -75,10 +75,11 @@ class Compacting:
         codes, within = domain_codes(self._nodes, (label,), wider), self._within
         if not (own := codes[within]).size or own.min() == own.max() > 0:
             return
-        yield from self._covers(codes, within & (codes > 0))
+        options = self._covers(codes, within & (codes > 0))
         if not own.all():  # as a last resort, each node with no label is a domain of its own
             alone = codes.max() + 1 + np.arange(len(codes))
-            yield from self._covers(np.where(codes > 0, codes, alone), within)
+            options = chain(options, self._covers(np.where(codes > 0, codes, alone), within))
+        yield from takewhile(lambda fence: not fence.mask[within].all(), options)
 
     def _covers(self, codes: Codes, within: Mask) -> Iterator[Fence]:
         """By their number of domains. Of equal ones, those first that share a wider domain."""
