@@ -9,16 +9,18 @@ import pytest
 from reconciler.controllers.scheduling.parked import ParkedLines
 from reconciler.policy import promises, reservations
 from reconciler.sandbox.objects import name_of
+from tests.support.gpu_traffic import GpuTraffic
 from tests.support.traffic import Traffic
 
-_BATCHES = 10
+_BATCHES = 5
 
 
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("batch", range(_BATCHES))
-def test_large_work_starts_under_an_endless_stream_of_small_work(request, batch):
+@pytest.mark.parametrize("kind", [Traffic, GpuTraffic])
+def test_large_work_starts_under_an_endless_stream_of_small_work(request, kind, batch):
     for seed in range(batch, request.config.getoption("seeds"), _BATCHES):
-        traffic = Traffic(seed)
+        traffic = kind(seed)
         try:
             traffic.run()
             assert not traffic.world.violations()

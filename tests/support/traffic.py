@@ -80,11 +80,11 @@ class Traffic:
             each for each in self.world.pods(phase="Pending") if name_of(each).startswith("small")
         ]
         for _ in range(max(5 - len(waiting), 1) if len(waiting) < 12 else 0):
-            name, pool = f"small-{next(self._numbers)}", self.chance.choice(list(self.pools))
-            run = self.chance.choice((4, 9, LONGEST_RUN))
-            self.world.add(
-                pod(name, app=name, **self._fields(pool, self.chance.choice(QUEUES), run))
-            )
+            self.world.add(self._small(f"small-{next(self._numbers)}"))
+
+    def _small(self, name):
+        pool, run = self.chance.choice(list(self.pools)), self.chance.choice((4, 9, LONGEST_RUN))
+        return pod(name, app=name, **self._fields(pool, self.chance.choice(QUEUES), run))
 
     def _add_large_work(self):
         """As large as could ever run, beside the guarantee that may go ahead of it."""

@@ -82,7 +82,9 @@ async def test_a_queue_keeps_to_its_limit_for_a_model_and_gets_its_guaranteed_on
     lender = queue("lender", max={h100: 16}, guaranteed={a100: 8})
     owner = queue("owner", max={h100: 16}, guaranteed={h100: 16})
     sizes = {"H100": 3, "A100": 2}
-    fleet = (node(f"{m.lower()}-{n}", gpus=8, labels={MODEL: m}) for m in sizes for n in range(sizes[m]))
+    fleet = (
+        node(f"{m.lower()}-{n}", gpus=8, labels={MODEL: m}) for m in sizes for n in range(sizes[m])
+    )
     await cluster.create(configs(cluster, queues_yaml(lender, owner, root=PROMPTLY)), *fleet)
     scheduler = await cluster.start_scheduler(**SETTINGS)
     await cluster.create(*pods("lent", 5, app="lent", gpus=8, queue="lender"))
