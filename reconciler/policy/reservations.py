@@ -57,7 +57,7 @@ def ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
 
     def is_ahead(other: Reservation) -> bool:
         holder = other.ask
-        if outranks_by_promise(own, holder):
+        if outranks_by_promise(own, holder) and not outranks_by_promise(other, ask):
             return False
         if holder.rank > rank and not _holds_against_older(other, ask):
             # A preemptor keeps off the nodes that a later one is clearing for itself.

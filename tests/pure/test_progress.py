@@ -46,6 +46,12 @@ def test_a_rare_cluster(seed):
     assert not traffic.world.violations()
 
 
+def test_work_promised_one_model_takes_no_room_that_is_promised_on_another():
+    traffic = GpuTraffic(59)
+    traffic.run()
+    assert not traffic.world.violations()
+
+
 def test_starvation_is_noticed(monkeypatch):
     monkeypatch.setattr(reservations, "ahead_of", lambda state, ask: [])
     monkeypatch.setattr("reconciler.controllers.scheduling.parked.ahead_of", lambda state, ask: [])
