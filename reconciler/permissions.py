@@ -41,7 +41,8 @@ def optional_needs(kind: Kind) -> list[Need]:
     """For a source of gangs, or for devices. Without them, only those are held up."""
     if kind.group == kinds.RESOURCE_CLAIMS.group:
         # From Kubernetes 1.36, `binding` is the permission to change an allocation.
-        writes = [("create", None), ("patch", None), ("patch", "status"), ("patch", "binding")]
+        writes: list[tuple[str, str | None]] = [("patch", "status"), ("patch", "binding")]
+        writes += [(verb, None) for verb in ("get", "create", "update", "patch")]
         more = writes if kind == kinds.RESOURCE_CLAIMS else []
         return [Need("list", kind), Need("watch", kind), *(Need(v, kind, s) for v, s in more)]
     api = APIS[kind.name]

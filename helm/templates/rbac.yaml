@@ -45,7 +45,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [list, watch, create, patch]
+    verbs: [get, list, watch, create, update, patch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status, resourceclaims/binding]
     verbs: [patch]

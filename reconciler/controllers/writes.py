@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Request(NamedTuple):
-    verb: Literal["create", "replace", "patch", "merge", "delete"]
+    verb: Literal["create", "replace", "patch", "merge", "amend", "delete"]
     kind: Kind
     namespace: str | None
     name: str | None

@@ -14,8 +14,9 @@ import anyio
 import msgspec
 import orjson
 
+from reconciler.kube import protobuf
 from reconciler.kube.credentials import Credentials
-from reconciler.kube.errors import ApiError, Refused, Unknown
+from reconciler.kube.errors import ApiError, Refused, Unknown, Unreachable
 from reconciler.kube.transport import Transport
 from reconciler.kube.wire import Broken, Wire
 
@@ -33,9 +34,16 @@ _METHODS = {
     "patch": "PATCH",
     "merge": "PATCH",
     "delete": "DELETE",
+    "fetch": "GET",
+    "amend": "PUT",
 }
 # Custom resources refuse a strategic merge patch.
-_MEDIA = {"patch": "strategic-merge-patch+json", "merge": "merge-patch+json"}
+_MEDIA = {
+    "patch": "strategic-merge-patch+json",
+    "merge": "merge-patch+json",
+    "fetch": protobuf.MEDIA,
+    "amend": protobuf.MEDIA,
+}
 
 
 class Page(msgspec.Struct):
@@ -85,7 +93,17 @@ class Api:
         return await self._call("patch", path, None, body, _read_json)
 
     async def send(self, verb: str, path: str, body: Json) -> Json:
-        """A write that is not sent again after a 429, since it may no longer be wanted then."""
+        """A write that is not sent again after a 429, since it may no longer be wanted then.
+
+        The verb `amend` adds to the metadata of one version, and leaves the rest byte for byte.
+        """
+        if verb == "amend":
+            encoded = await self._call("fetch", path, None, None, bytes, patient=False)
+            try:
+                amended = protobuf.with_metadata(encoded, body["metadata"])
+            except ValueError as error:
+                raise Unreachable(f"GET {path}: cannot use the reply: {error}") from error
+            return await self._call(verb, path, None, amended, _read_json, patient=False)
         return await self._call(verb, path, None, body, _read_json, patient=False)
 
     async def delete(
@@ -140,11 +158,12 @@ class Api:
         verb: str,
         path: str,
         params: Params | None,
-        body: Json | None,
+        body: Json | bytes | None,
         read: Callable[[bytes], T],
         patient: bool = True,
     ) -> T:
-        method, data = _METHODS[verb], b"" if body is None else orjson.dumps(body)
+        method = _METHODS[verb]
+        data = b"" if body is None else body if isinstance(body, bytes) else orjson.dumps(body)
         try:
             text = await self._persist(verb, _target(path, params), data, patient)
             try:

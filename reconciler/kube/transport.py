@@ -39,9 +39,7 @@ class Transport:
         self._idle: list[tuple[float, Wire]] = []  # the last one used is last
         self._prefix = self._server.raw_path.rstrip("/")
         self._fixed_headers = (
-            f"Host: {self._server.host_port_subcomponent}\r\n"
-            "User-Agent: gang-reconciler\r\n"
-            "Accept: application/json\r\n"
+            f"Host: {self._server.host_port_subcomponent}\r\nUser-Agent: gang-reconciler\r\n"
         )
         if self._proxy and self._server.scheme == "http":  # no tunnel: the proxy reads requests
             self._prefix = str(self._server).rstrip("/")
@@ -86,6 +84,8 @@ class Transport:
         head = f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._fixed_headers}"
         for name, value in self._credentials.headers:
             head += f"{name}: {value}\r\n"
+        # `media` is that of the body, or of the reply to a request that has none.
+        head += f"Accept: application/{'json' if length else media}\r\n"
         if length:
             head += f"Content-Type: application/{media}\r\nContent-Length: {length}\r\n"
         return f"{head}\r\n".encode()

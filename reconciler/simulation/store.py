@@ -71,10 +71,10 @@ class Store:
                 self.delete(target, uid=body["preconditions"]["uid"])
             case "merge", _ if request.kind is RESOURCE_CLAIMS:
                 self.patch(target, body)
-            case "patch", None if request.kind is RESOURCE_CLAIMS:
-                meta = self._checked(target, body["metadata"])["metadata"]
-                both = dict.fromkeys((*meta.get("finalizers", ()), *body["metadata"]["finalizers"]))
-                self.patch(target, {"metadata": {"finalizers": list(both)}})
+            case "patch" | "amend", None if request.kind is RESOURCE_CLAIMS:
+                had = self._checked(target, {})["metadata"].get("finalizers", ())
+                both = [*dict.fromkeys((*had, *body["metadata"].get("finalizers", ())))]
+                self.patch(target, merged(body, {"metadata": {"finalizers": both or None}}))
             case "merge", _:
                 old = self._checked(target, body["metadata"])
                 self._record("put", old | {"status": old.get("status", {}) | body["status"]})

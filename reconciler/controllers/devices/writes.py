@@ -1,4 +1,4 @@
-"""The writes to a ResourceClaim. Each but the first two names the version that it changes."""
+"""The writes to a ResourceClaim. Each names the version that it changes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -51,10 +51,8 @@ def create(key: ClaimKey, pod: Pod, extended: Extended) -> ClaimWrite:
 
 
 def protect(claim: Claim) -> ClaimWrite:
-    """The status subresource would drop the finalizer in silence. This patch merges lists."""
-    body = {"metadata": {"uid": claim.uid, "finalizers": [FINALIZER]}}
-    request = Request("patch", RESOURCE_CLAIMS, *claim.key, body)
-    return ClaimWrite("protect", claim.key, claim.version, request)
+    """The status subresource would drop the finalizer in silence."""
+    return _of_metadata("protect", claim, {"finalizers": [FINALIZER]})
 
 
 def reserve(claim: Claim, pods: Iterable[Pod], allocation: Json | None = None) -> ClaimWrite:
@@ -75,9 +73,14 @@ def unreserve(claim: Claim, staying: list[Consumer]) -> ClaimWrite:
 
 def fence(claim: Claim) -> ClaimWrite:
     """It gives the claim a new version, after which no write of unknown outcome can land."""
-    meta = _precondition(claim) | {"annotations": {keys.FENCE: str(claim.version)}}
-    request = Request("merge", RESOURCE_CLAIMS, *claim.key, {"metadata": meta})
-    return ClaimWrite("fence", claim.key, claim.version, request)
+    return _of_metadata("fence", claim, {"annotations": {keys.FENCE: str(claim.version)}})
+
+
+def _of_metadata(step: Step, claim: Claim, added: Json) -> ClaimWrite:
+    """A patch would reformat the opaque parameters of a config, which may not change."""
+    body = {"metadata": _precondition(claim) | added}
+    request = Request("amend" if claim.config else "patch", RESOURCE_CLAIMS, *claim.key, body)
+    return ClaimWrite(step, claim.key, claim.version, request)
 
 
 def _of_status(step: Step, claim: Claim, status: Json) -> ClaimWrite:

@@ -106,7 +106,7 @@ class Claim(Struct, frozen=True, gc=False):
     protected: bool  # by the finalizer, without which nothing would ever free its devices
     deleting: bool
     demand: Demand
-    config: bytes  # JSON
+    config: bytes  # JSON, or empty
     allocation: Allocation | None
     attaching: Attaching | None
     consumers: tuple[tuple[str, str, str, str], ...]  # UID, name, resource and API group
@@ -155,7 +155,7 @@ def parse_claim(obj: Json) -> Claim:
         protected=FINALIZER in meta.get("finalizers", ()),
         deleting="deletionTimestamp" in meta,
         demand=parse_demand(devices),
-        config=_shared(orjson.dumps(devices.get("config") or ())),
+        config=_shared(orjson.dumps(devices["config"])) if devices.get("config") else b"",
         allocation=None if allocation is None else _allocation(allocation),
         attaching=None if allocation is None else _attaching(allocation, status),
         consumers=tuple(

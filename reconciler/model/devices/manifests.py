@@ -71,7 +71,7 @@ def _config(claim: Claim, plan: Allocation, classes: Mapping[str, DeviceClass]) 
     ]
     return entries + [
         entry | {"source": "FromClaim"}
-        for entry in orjson.loads(claim.config)
+        for entry in orjson.loads(claim.config or "[]")
         if any(option.is_among(entry.get("requests") or ()) for option in options)
     ]
 

@@ -1,5 +1,6 @@
 """Claims allocated on the real API server, beside its resource-claim controller."""
 
+import orjson
 import pytest
 
 from tests.support.devices import (
@@ -23,6 +24,8 @@ from tests.support.manifests import pod, pods, taint
 
 pytestmark = pytest.mark.usefixtures("needs_devices")
 
+AS_TYPED = orjson.Fragment('{"z": 1.0, "a": "x<y"}')  # no patch of its claim would leave it so
+
 
 async def test_claims_are_allocated_shared_and_passed_on(cluster):
     (node,) = await cluster.add_nodes(1, annotations=published(gpus(3)))
@@ -32,7 +35,7 @@ async def test_claims_are_allocated_shared_and_passed_on(cluster):
     )
     await cluster.create(
         device_class(config=[opaque({"from": "class"})]),
-        claim_template("two", either, config=[opaque({"from": "claim"})]),
+        claim_template("two", either, config=[opaque(AS_TYPED)]),
         resource_claim("one"),
         *pods("sharer", 2, app="sharers", resourceClaims=from_claims("one")),
         pod("first", resourceClaims=from_templates("two")),
@@ -50,6 +53,8 @@ async def test_claims_are_allocated_shared_and_passed_on(cluster):
     await cluster.until(lambda: "Insufficient" in (cluster.why_pending("second") or ""))
     await cluster.delete(cluster.pod("first"))
     assert await cluster.until(lambda: cluster.node_of("second")) == node
+    await cluster.delete(cluster.pod("second"))
+    await cluster.until(lambda: len(cluster.devices_of()) == 1)
 
 
 async def test_the_api_server_takes_what_we_write_for_each_gated_feature(cluster):
