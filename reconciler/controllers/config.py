@@ -10,6 +10,7 @@ import gzip
 import zlib
 from collections.abc import Hashable, Sequence
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import orjson
@@ -21,7 +22,11 @@ from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import CONFIG_MAPS, Subject
 from reconciler.model import keys
 from reconciler.model.config.configmaps import Config, read_config
+from reconciler.model.config.findings import Finding
+from reconciler.model.config.tree import Partition
 from reconciler.model.json import Json
+from reconciler.policy.unknown_limits import MOST_NAMED, limited_names, unknown_limits
+from reconciler.state.cache import Changes
 from reconciler.state.replica import ConfigVerdict, Replica
 from reconciler.state.signals import Signal
 
@@ -30,7 +35,8 @@ log = structlog.get_logger()
 Sources = dict[str, Json]
 _STORED_KEY = "sources.json.gz"
 _RETRY_SECONDS = 2.0
-_CHANGED = "changed"
+_NODES_SETTLE_SECONDS = 10.0
+_CHANGED, _LIMITS = "changed", "limits"
 
 
 class _Reading(NamedTuple):
@@ -112,17 +118,32 @@ class ConfigPublisher(Controller[str]):
         super().__init__()
         self._replica, self._config = replica, config
         self._told: Hashable = None
+        self._limited: tuple[Partition | None, dict[str, str]] = None, {}
+        self._unknown: set[Finding] = set()  # limits that have had their warning
+        self._follows: Changes | None = None
         config.applied.subscribe(self.mark)
 
     def mark(self) -> None:
+        """Also at the start of each term."""
         self.due.mark(_CHANGED)
+        self.due.mark(_LIMITS)
+        cache = self._replica.cache
+        if self._follows is not cache.changes:
+            self._follows = cache.changes
+            cache.changes.node.subscribe(lambda name, replaced: self._nodes_changed())
+
+    def _nodes_changed(self) -> None:
+        if self._limited[1]:
+            self.due.mark_at(_LIMITS, self._replica.cache.now + _NODES_SETTLE_SECONDS)
 
     def reconcile(self, key: str, now: float) -> Sequence[Request | Event]:
-        return [*self._store(), *self._tell(now)]
+        return self._check_limits(now) if key == _LIMITS else [*self._store(), *self._tell(now)]
 
     def answered(
         self, key: str, write: Request | Event, error: ApiError | None, now: float
     ) -> None:
+        if key == _LIMITS:
+            return  # the log has it
         # After a conflict the watch is about to show a newer one.
         if error is not None and not (isinstance(error, Refused) and error.code == 409):
             self._told = None if isinstance(write, Event) else self._told
@@ -142,13 +163,11 @@ class ConfigPublisher(Controller[str]):
         return [Request("replace", CONFIG_MAPS, config.namespace, config.store_name, body)]
 
     def _tell(self, now: float) -> list[Event]:
-        config, judged = self._config, self._config.judged
+        judged = self._config.judged
         verdict, in_force = self._replica.config, self._replica.cache.config
-        about = max(
-            judged.values(), key=_version, default=config.config_maps.get(config.store_name)
-        )
+        subject = self._subject()
         news = (verdict, in_force and in_force.checksum, _newest_version(judged))
-        if about is None or news == self._told or (verdict.valid and not judged):
+        if subject is None or news == self._told or (verdict.valid and not judged):
             return []
         notes = [("ConfigWarning", str(each), True) for each in verdict.warnings[:10]]
         if verdict.valid and in_force:
@@ -163,10 +182,28 @@ class ConfigPublisher(Controller[str]):
                     True,
                 )
             )
-        meta = about["metadata"]
-        subject = Subject("v1", "ConfigMap", meta["namespace"], meta["name"], meta["uid"])
         self._told = news
         return [Event(subject, reason, "Reload", note, bad, now) for reason, note, bad in notes]
+
+    def _check_limits(self, now: float) -> list[Event]:
+        cache, subject = self._replica.cache, self._subject()
+        if self._limited[0] is not (partition := cache.apps.tree.partition):
+            self._limited, self._unknown = (partition, limited_names(partition)), set()
+        found = list(islice(unknown_limits(cache, self._limited[1]), MOST_NAMED))
+        notes = [str(each) for each in found if each not in self._unknown]
+        self._unknown = set(found)
+        for note in notes:
+            log.warning("config warning", finding=note)
+        if subject is None:
+            return []
+        return [Event(subject, "ConfigWarning", "CheckNodes", note, True, now) for note in notes]
+
+    def _subject(self) -> Subject | None:
+        stored = self._config.config_maps.get(self._config.store_name)
+        if (about := max(self._config.judged.values(), key=_version, default=stored)) is None:
+            return None
+        meta = about["metadata"]
+        return Subject("v1", "ConfigMap", meta["namespace"], meta["name"], meta["uid"])
 
 
 def _read(names: tuple[str, str], present: Sources, good: Sources | None) -> _Reading:
