@@ -29,15 +29,18 @@ class Output(StrEnum):
 
 def simulate(
     trace: Annotated[
-        Path, typer.Argument(metavar="TRACE", help="A .swf or .csv file, gzipped or not.")
+        Path,
+        typer.Argument(
+            metavar="TRACE", help="A .swf or .csv file, or the scheduler's .log, gzipped or not."
+        ),
     ],
     nodes: Annotated[
         str | None,
         typer.Option(
             metavar="FILE|COUNT",
             help="What `kubectl get nodes -o yaml` prints. Or a number of nodes: of one CPU for "
-            "SWF, and of 64 CPU, 512Gi and 8 GPUs for CSV.",
-            show_default=f"MaxProcs for SWF, {_DEFAULT_SERVERS} for CSV",
+            "SWF, and of 64 CPU, 512Gi and 8 GPUs otherwise.",
+            show_default=f"MaxProcs for SWF, {_DEFAULT_SERVERS} otherwise",
         ),
     ] = None,
     queues: Annotated[
@@ -128,7 +131,7 @@ def _nodes(given: str | None, path: Path, trace: "Trace") -> list[Json]:
         return read_nodes(Path(given))
     if given:
         return equal_nodes(int(given), PROCESSOR if trace.format == "swf" else GPU_SERVER)
-    if trace.format == "csv":
+    if trace.format != "swf":
         size = describe(parse_resources(GPU_SERVER))
         warn(f"with no --nodes, the cluster is {_DEFAULT_SERVERS} nodes of {size}")
         return equal_nodes(_DEFAULT_SERVERS, GPU_SERVER)

@@ -44,3 +44,5 @@ RESERVATION = PREFIX + "reservation"
 PREEMPTION = PREFIX + "preemption"
 VOLUME_DEADLINE = PREFIX + "volume-deadline"
 FENCE = PREFIX + "fence"
+
+JOB_RECORD = "job finished"  # the event of a log record

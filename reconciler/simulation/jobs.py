@@ -53,7 +53,8 @@ def pods_of(job: Job, application: str, *, limits: bool = True) -> list[Json]:
     """In rank order. They share all but their names."""
     requests = format_resources(job.requests)
     tolerations = {"tolerations": [GPU_TOLERATION]} if GPU in requests else {}
-    resources = {"requests": requests} | ({"limits": {GPU: requests[GPU]}} if tolerations else {})
+    extended = {name: amount for name, amount in requests.items() if "/" in name}
+    resources = {"requests": requests} | ({"limits": extended} if extended else {})
     spec = {
         "schedulerName": "yunikorn",
         "restartPolicy": "Never",

@@ -1,4 +1,4 @@
-"""Reading a trace: the Standard Workload Format, or our CSV. docs/simulation.md has both."""
+"""Reading a trace: the Standard Workload Format, our CSV, or our log. See docs/simulation.md."""
 
 import csv
 import gzip
@@ -19,6 +19,7 @@ from reconciler.model.quantity import parse_amount
 from reconciler.model.resources import Resources
 from reconciler.model.task_groups import near_miss
 from reconciler.sandbox.nodes import GPU
+from reconciler.simulation.job_log import read_job_records
 from reconciler.simulation.jobs import ONE_CPU, BadInput, Job, Skipped
 
 MAX_BYTES = 4 << 30  # unpacked
@@ -39,7 +40,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 @dataclass(slots=True)
 class Trace:
-    format: Literal["swf", "csv"]
+    format: Literal["swf", "csv", "log"]
     jobs: list[Job] = field(default_factory=list)  # by submit time, then by id
     skipped: list[Skipped] = field(default_factory=list)
     processors: int | None = None  # if its header says
@@ -50,7 +51,9 @@ def read_trace(path: Path, most: int | None = None) -> Trace:
     name = path.name.lower()
     reader = _READERS.get(Path(name.removesuffix(".gz")).suffix)
     if reader is None:
-        raise BadInput(f"{path}: a trace's name ends in .swf or .csv, and then .gz if gzipped")
+        raise BadInput(
+            f"{path}: a trace's name ends in .swf, .csv or .log, and then .gz if gzipped"
+        )
     opener = gzip.open if name.endswith(".gz") else open
     try:
         with opener(path, "rb") as raw:
@@ -255,4 +258,15 @@ def _count(name: str, text: str) -> int:
     return int(count)
 
 
+def _read_log(lines: Iterable[str]) -> Trace:
+    trace = Trace("log")
+    for each in read_job_records(lines):
+        if isinstance(each, Job):
+            trace.jobs.append(each)
+        else:
+            trace.skipped.append(each)
+    return trace
+
+
 _READERS = {".swf": _read_swf, ".csv": _read_csv, ".tsv": _read_csv}
+_READERS |= dict.fromkeys((".log", ".txt", ".json", ".jsonl", ".ndjson"), _read_log)
