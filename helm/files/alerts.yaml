@@ -79,6 +79,12 @@ groups:
         annotations:
           summary: Gangs that have lost members are holding room.
           description: "{{ $value }} rigid gangs run below their minimum, and probably do no work."
+      - alert: ReconcilerAccountsAtRisk
+        expr: sum(increase(reconciler_account_faults_total[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: The accounts' ConfigMap was damaged, deleted or not written.
+          description: Scheduling is not affected. The leader writes it again from memory.
       - alert: ReconcilerEventsDropped
         expr: sum(increase(reconciler_events_dropped_total[15m])) > 0
         labels: {severity: info}

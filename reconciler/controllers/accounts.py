@@ -22,9 +22,9 @@ from reconciler.state.shares import MAX_REMEMBERED
 
 log = structlog.get_logger()
 
-JOB_RECORD = "job finished"
 _APART_SECONDS = 30.0
 _SOON_SECONDS, _BYTES_PER_SECOND = 5.0, 10_000  # after a start or an end, while it is small
+_LAG_SECONDS = 3  # in which the watch is taken to have shown a start or an end
 _MOST_SKEW_SECONDS = 3600.0
 
 
@@ -49,7 +49,7 @@ class Bookkeeper(Controller[str]):
         replica.cache.pod_charged.subscribe(self._follow)
 
     def begin_term(self) -> None:
-        self._jobs.drop(self._books.through or self._cache.now)
+        self._jobs.drop(self._books.through or 0)
         if self._unreported or self._jobs or not self._books.is_idle:
             self._mark()
 
@@ -83,14 +83,14 @@ class Bookkeeper(Controller[str]):
 
     def reconcile(self, key: str, now: float) -> Sequence[Request | Event]:
         books, writes = self._books, list[Request | Event]()
-        books.add_up(now)
-        self._unlogged += self._jobs.take(now)
+        books.add_up(through := _settled(now))
+        self._unlogged += self._jobs.take(through)
         data = self._pack(now)
         self._readable = dict(data)
         size = sum(map(accounts.size_of, data.values()))
         self._soon = min(max(size / _BYTES_PER_SECOND, _SOON_SECONDS), _APART_SECONDS)
         if self._jobs or not books.is_idle:
-            self.due.mark_at(key, now + _APART_SECONDS)
+            self.due.mark_at(key, now + (self._soon if books.has_news else _APART_SECONDS))
         meta = {"name": key, "labels": {keys.INSTANCE: self._cache.tuning.scheduler_name}}
         body = {"metadata": meta, "binaryData": data}
         if self._exists:
@@ -114,7 +114,7 @@ class Bookkeeper(Controller[str]):
             self._mark()
         self._books.count()
         for record in self._unlogged:
-            log.info(JOB_RECORD, **record)
+            log.info(keys.JOB_RECORD, **record)
         self._unlogged.clear()
 
     def _follow(self, old: Pod | None, new: Pod | None, app: Application) -> None:
@@ -122,18 +122,15 @@ class Bookkeeper(Controller[str]):
         assert pod is not None
         if old is not None and (old.terminal or (old.deleting and not old.node)):
             return
-        ended = None
-        if new is None or pod.terminal or (pod.deleting and not pod.node):
-            # Of a pod that ended before this process saw it, only its containers can tell when.
-            ended = now if old else min(pod.ours.finished or pod.created, now)
+        is_over = new is None or pod.terminal or (pod.deleting and not pod.node)
+        ended = _time(pod.ours.finished, pod, now, is_news=old is not None) if is_over else None
         if books.through is None:
-            books.through = now
+            books.through = _settled(now)
         if pod.node and (ended is None or not books.is_charged(pod)):
             ledger, account = self._cache.ledger, app.account
             entry = ledger.entries.get(pod.uid) or Entry(pod.node, pod, pod.shape.requests)
             payer = Payer(pod.ours.recorded_queue or account.queue.path, account.user.name)
-            # Its record is cut to whole seconds, so when we saw it bound can be closer.
-            since = min(now, (pod.ours.bound_at or now) + (1 if old else 0))
+            since = _time(pod.ours.bound_at, pod, now, is_news=old is not None)
             books.start(pod, payer, ledger.charge_of(entry), since, now)
         if ended is not None:
             books.stop(pod, ended)
@@ -199,3 +196,14 @@ class Bookkeeper(Controller[str]):
 
     def _mark(self) -> None:
         self.due.mark_at(self._store_name, self._cache.now + self._soon)
+
+
+def _settled(now: float) -> float:
+    return now // 1 - _LAG_SECONDS
+
+
+def _time(stamp: float | None, pod: Pod, now: float, *, is_news: bool) -> float:
+    """A pod's own times are the same for every replica, also for one that starts later."""
+    if not is_news:
+        return min(stamp or pod.created, now)
+    return min(max(stamp or now // 1, _settled(now) + 1), now)

@@ -49,13 +49,15 @@ class Accounts:
     def is_idle(self) -> bool:
         return not (self._charges or self._changes)
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self._changes)
+
     def is_charged(self, pod: Pod) -> bool:
         return pod.uid in self._charges
 
     def start(self, pod: Pod, payer: Payer, amounts: Resources, since: float, now: float) -> None:
         """Or go on at another size."""
-        if self.through is None:
-            self.through = now
         if (old := self._charges.get(pod.uid)) is not None:
             if old.payer == payer and old.amounts == amounts:
                 return

@@ -27,7 +27,7 @@ from reconciler.web.families import Timings, counter, gauge
 from reconciler.web.replies import compress_if_accepted
 from reconciler.web.site import VERSION, Site
 from reconciler.web.yunikorn import metrics as yunikorn
-from reconciler.web.yunikorn.units import amounts
+from reconciler.web.yunikorn.units import amounts, resource_name
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _TICK_SECONDS = 1.0
@@ -201,13 +201,13 @@ def _tallies(tally: Counter[str]) -> Iterator[Metric]:
 
 def _usage(accounts: Accounts) -> Metric:
     values = {
-        (*payer, resource, model): amount / 1000 if resource == "cpu" else amount
+        (*payer, resource_name(resource), model): amount
         for payer, seconds in accounts.counted.items()
         for model, part in by_model(seconds).items()
         for resource, amount in part.items()
         if resource != "pods"
     }
-    text = "Amounts that bound pods have asked for, times seconds. CPU is in cores."
+    text = "What bound pods have asked for, named as in yunikorn_queue_resource, times seconds."
     labels = ["queue", "user", "resource", "model"]
     return counter("reconciler_usage_resource_seconds", text, labels, values)
 

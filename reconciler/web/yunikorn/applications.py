@@ -14,7 +14,7 @@ from reconciler.state.queues import Account, Queue
 from reconciler.web.replies import lazily
 from reconciler.web.site import Site
 from reconciler.web.yunikorn import pods
-from reconciler.web.yunikorn.units import PARTITION, amounts, filled, nanoseconds
+from reconciler.web.yunikorn.units import PARTITION, amounts, filled, nanoseconds, usage
 
 _NOT_STARTED = -62135596800000  # Go's zero time, in milliseconds
 
@@ -41,8 +41,8 @@ def application(site: Site, record: AppRecord) -> Json:
         "queueName": app.account.queue.path,
         "resourceHistory": {},
     } | filled(
-        usedResource=amounts(app.usage),
-        maxUsedResource=amounts(record.peak),
+        usedResource=usage(app.usage),
+        maxUsedResource=usage(record.peak),
         pendingResource=amounts(record.asked),
         submissionTime=nanoseconds(record.submitted),
         startTime=_NOT_STARTED if record.started is None else int(record.started * 1000),
@@ -107,16 +107,16 @@ def _usage(apps: list[Application], limit_in: Callable[[QueueSpec], Limit | None
     running: dict[str, list[str]] = defaultdict(list)
     specs: dict[str, QueueSpec] = {}
     for leaf, its_apps in by_leaf.items():
-        usage, ids = total(app.usage for app in its_apps), [app.key.id for app in its_apps]
+        its_use, ids = total(app.usage for app in its_apps), [app.key.id for app in its_apps]
         for queue in leaf.lineage():
-            accumulate(used[queue.path], usage)
+            accumulate(used[queue.path], its_use)
             running[queue.path] += ids
             specs[queue.path] = queue.spec
     branches: dict[str, Json] = {}
     for path, spec in sorted(specs.items()):  # a parent sorts before its children
         limit = limit_in(spec) or Limit()
         branches[path] = {"queuePath": path} | filled(
-            resourceUsage=amounts(used[path]),
+            resourceUsage=usage(used[path], limit.resources),
             runningApplications=sorted(running[path]),
             maxResources=amounts(limit.resources),
             maxApplications=limit.max_applications,

@@ -13,7 +13,7 @@ from reconciler.web.families import counter, gauge
 from reconciler.web.site import Site
 from reconciler.web.yunikorn.nodes import tenths_in_use
 from reconciler.web.yunikorn.queues import own_max
-from reconciler.web.yunikorn.units import amounts
+from reconciler.web.yunikorn.units import amounts, usage
 
 _RANGES = ["[0,10%]", *(f"({low}%,{low + 10}%]" for low in range(10, 100, 10))]
 _STATES = ("running", "resuming", "failing", "completing", "completed", "failed")
@@ -128,7 +128,7 @@ def _queue_resources(site: Site) -> Iterator[tuple[tuple[str, ...], int]]:
         for state, resources in (
             ("guaranteed", spec.guaranteed),
             ("max", most),
-            ("allocated", zeros | queue.meter.used),
+            ("allocated", amounts(zeros) | usage(queue.meter.used, zeros)),
             ("pending", zeros | (demand[path].resources if path in demand else {})),
             ("maxRunningApps", {"apps": spec.max_applications} if spec.max_applications else {}),
         ):

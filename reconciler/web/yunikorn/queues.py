@@ -20,6 +20,7 @@ from reconciler.web.yunikorn.units import (
     nanoseconds,
     percent,
     resource_name,
+    usage,
 )
 
 _IDLE = Demand({}, -(2**31))
@@ -41,7 +42,7 @@ def partition(site: Site) -> Json:
         "name": PARTITION,
         "capacity": filled(
             capacity=amounts(capacity),
-            usedCapacity=amounts(used),
+            usedCapacity=usage(used),
             utilization=percent(used, capacity),
         ),
         "nodeSortingPolicy": filled(
@@ -104,7 +105,7 @@ def _queue(site: Site, queue: Queue, demand: Demand) -> Json:
         pendingResource=amounts(demand.resources),
         maxResource=amounts(own_max(site, queue)),
         guaranteedResource=amounts(spec.guaranteed),
-        allocatedResource=amounts(used),
+        allocatedResource=usage(used, spec.max, spec.guaranteed),
         headroom=amounts(headroom),
         absUsedCapacity=percent(used, own_max(site, queue)),
         properties=spec.raw_properties,

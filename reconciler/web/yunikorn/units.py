@@ -19,6 +19,13 @@ def amounts(resources: Resources) -> dict[str, int]:
     return {"vcore" if name == "cpu" else name: amount for name, amount in resources.items()}
 
 
+def usage(used: Resources, *limits: Resources) -> dict[str, int]:
+    """A model's part would count twice in a client's sums, so it is shown only beside a limit."""
+    return amounts(
+        {n: a for n, a in used.items() if "@" not in n or any(n in each for each in limits)}
+    )
+
+
 def percent(used: Resources, whole: Resources) -> dict[str, int]:
     shares = {
         name: used[name] * 100 // most if most else 100 * bool(used[name])

@@ -19,10 +19,11 @@ partitions:
     queues:
       - name: root
         submitacl: "*"
+        properties: {fairshare.half-life: 1d}
         queues:
           - {name: ml, resources: {guaranteed: {vcore: 2}, max: {vcore: 4}}}
 """
-VARIABLES = {"$__rate_interval": "1m", "$queue": ".*", "$resource": "vcore"}
+VARIABLES = {"$__rate_interval": "1m", "$__range": "1h", "$queue": ".*", "$resource": "vcore"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -87,6 +88,7 @@ async def test_prometheus_scrapes_two_replicas_and_every_query_has_data(cluster)
 
         await until_equal('sum(reconciler_pending_pods{reason="OverQuota"})', 1)
         await until_equal("count(rate(reconciler_faults_total[1m]))", 2)
+        await until_equal("count(rate(reconciler_usage_resource_seconds_total[1m]))", 1)
         once_each = {
             "reconciler_leader": 1,
             "reconciler_pods_bound_total": 3,
@@ -141,6 +143,7 @@ SERIES = {
     "ReconcilerForeignBinds": {"reconciler_foreign_binds_total": ("3x30", RISING)},
     "ReconcilerGangsTimingOut": {"reconciler_gangs_timed_out_total": ("0x15 1x15", RISING)},
     "ReconcilerGangsBelowMinimum": {"reconciler_gangs_below_minimum": ("0x25 1x5", "1x30")},
+    "ReconcilerAccountsAtRisk": {"reconciler_account_faults_total": ("3x30", RISING)},
     "ReconcilerEventsDropped": {"reconciler_events_dropped_total": (STEADY, RISING)},
 }
 

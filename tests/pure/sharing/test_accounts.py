@@ -63,15 +63,16 @@ def test_usage_is_kept_by_day_queue_user_and_model(world):
 def test_a_standby_counts_on_exactly_where_the_leader_stopped(world, logged, seed):
     rng, expected = random.Random(seed), 0
     world.add_nodes(4, gpus=8)
+    world.advance(0.5)  # times are cut to whole seconds
     for number in range(12):
         seconds = rng.randint(1, 70)
         world.add(pod(f"p-{number}", gpus=2, run_seconds=seconds))
-        world.advance(rng.uniform(0, 20))
+        world.advance(rng.randint(0, 20))
         expected += 2 * seconds
         if rng.random() < 0.4:
             _fail_over_to_one_that_watches(world, after=15)
     world.advance(120)
-    assert total(world) == pytest.approx(expected, rel=0.002)
+    assert total(world) == pytest.approx(expected, abs=0.01)
     assert Counter(each["name"] for each in logged("job finished")) == {
         f"p-{number}": 1 for number in range(12)
     }

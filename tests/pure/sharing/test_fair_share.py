@@ -1,7 +1,9 @@
 """Order by past usage."""
 
+import re
 from collections import Counter
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -166,3 +168,20 @@ def test_no_start_is_promised_while_a_lighter_user_may_yet_go_first(world):
     world.add(pod("raj", annotations=submitted_by("raj"), **fields))
     world.advance(300)
     assert (world.phase_of("raj"), world.node_of("ana-1")) == ("Running", None)
+
+
+def test_the_manuals_three_teams_get_what_it_says():
+    page = (Path(__file__).parents[3] / "docs/sharing.md").read_text()
+    config = re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]
+    arrivals = {"vision": (0, 70), "speech": (6, 25), "serving": (16, 10)}
+    work = [
+        each
+        for team, (hour, number) in arrivals.items()
+        for each in jobs(team, number, at=max(hour * HOUR - 1, 0), run=HOUR)
+    ]
+    replayed = replay(work, equal_nodes(4, GPU_SERVER), config)
+    rows = re.findall(r"^\| (\d+) to (\d+) \| (\d+) \| (\d+) \| (\d+) \|", page, re.MULTILINE)
+    assert len(rows) == 4
+    for start, end, *gpus in (map(int, row) for row in rows):
+        parts = parts_used(replayed, start * HOUR, end * HOUR)
+        assert [round(32 * parts[team]) for team in arrivals] == gpus
