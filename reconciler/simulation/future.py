@@ -85,7 +85,9 @@ class Future:
         newest = max(map(version_of, snapshot.objects), default=0)
         for obj in snapshot.objects:
             meta = obj["metadata"] | {"resourceVersion": str(version_of(obj) - newest - 1)}
-            self._store.objects[kind_of(obj)][self._store.key(obj)] = obj | {"metadata": meta}
+            stored = obj | {"metadata": meta}
+            self._store.objects[kind_of(obj)][self._store.key(obj)] = stored
+            self._store.changed.emit(kind_of(obj), "put", stored)  # for Kubernetes' controllers
         self.simulator.start()
         self.cache = self.simulator.engine.cache
         # This one learns nothing more, so that a pod runs for as long in each future.
@@ -105,22 +107,31 @@ class Future:
         self._store.patch(self._config, {"data": {key: queues}})
 
     def add_nodes(self, like: str, number: int) -> None:
-        """With the model's CSI drivers, and its DaemonSet and static pods."""
+        """With the model's CSI drivers and devices, and its DaemonSet and static pods."""
         if (model := self._store.objects["Node"].get((None, like))) is None:
             raise BadInput(f"--add-nodes: there is no node {like} to copy")
         taints = [each for each in model["spec"].get("taints", ()) if each["key"] != _CORDON]
         drivers = [
             each for each in self._store.objects["CSINode"].values() if name_of(each) == like
         ]
+        slices = self._store.objects["ResourceSlice"].values()
+        devices = [each for each in slices if each["spec"].get("nodeName") == like]
         residents = [pod for pod in self._pods_on({like}) if self.cache.pods[uid_of(pod)].permanent]
         names = (f"{like}-new-{each}" for each in count(1))
         for _ in range(number):
             name = next(each for each in names if (None, each) not in self._store.objects["Node"])
             meta = {"name": name, "labels": {HOSTNAME: name}}
-            spec = {"unschedulable": None, "taints": taints}
+            spec: Json = {"unschedulable": None, "taints": taints}
             self._store.create(merged(model, {"metadata": meta, "spec": spec}))
             for each in drivers:
                 self._store.create(merged(each, {"metadata": {"name": name}}))
+            for each in devices:
+                meta = {"name": f"{name_of(each)}-{name}"}
+                spec = {
+                    "nodeName": name,
+                    "pool": {"name": f"{each['spec']['pool']['name']}-{name}"},
+                }
+                self._store.create(merged(each, {"metadata": meta, "spec": spec}))
             for pod in residents:
                 meta = {"name": f"{name_of(pod)}-{name}"}
                 self._store.create(merged(pod, {"metadata": meta, "spec": {"nodeName": name}}))

@@ -10,6 +10,7 @@ from reconciler.model.json import Json
 from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources
 from reconciler.policy.order import cluster_size
+from reconciler.policy.supply_by_model import size_by_model
 from reconciler.quiet import without_logs
 from reconciler.simulation.future import Fate, Future, Snapshot
 
@@ -45,7 +46,7 @@ def what_if(snapshot: Snapshot, change: Change, budget: float = BUDGET_SECONDS) 
             future.simulator.settle()
         seconds = _run_in_step(futures, snapshot.now, stop_at)
     before, after = unchanged.fates(), changed.fates()
-    size = cluster_size(changed.cache.nodes)
+    size = {**cluster_size(changed.cache.nodes), **size_by_model(changed.cache)}
     return {
         "seconds": round(seconds),
         "pods": [

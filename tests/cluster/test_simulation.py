@@ -1,11 +1,19 @@
 """What the simulator and what-if foretell is what happens on the real API server."""
 
-import json
+import re
+from unittest.mock import ANY
+
+import pytest
+import yaml
 
 from reconciler.simulation.jobs import Job, pods_of
 from reconciler.simulation.replay import replay
+from tests.support import devices
+from tests.support import operator_crds as crds
+from tests.support import operators as op
 from tests.support.commands import reconciler
-from tests.support.manifests import config_map, gang_job, node, pod
+from tests.support.manifests import config_map, gang_job, job, node, pod
+from tests.support.proxy import fault_proxy
 
 GPU = "nvidia.com/gpu"
 
@@ -32,50 +40,68 @@ async def test_a_workload_is_placed_as_in_the_simulator(cluster):
     await cluster.create(*nodes)
     await cluster.start_scheduler()
     names = {}
-    for job in jobs:
-        pods = pods_of(job, job.id)
-        names[job.id] = [each["metadata"]["name"] for each in pods]
+    for one in jobs:
+        pods = pods_of(one, one.id)
+        names[one.id] = [each["metadata"]["name"] for each in pods]
         await cluster.create(*pods)
-        if job.id == "whole":
+        if one.id == "whole":
             await cluster.until(lambda: cluster.why_pending("whole-0"))
             await cluster.finish(*names["pair"])
-        await cluster.until_running(*names[job.id])
+        await cluster.until_running(*names[one.id])
 
     placed = {id: tuple(map(cluster.node_of, pods)) for id, pods in names.items()}
     assert placed == {id: each.nodes for id, each in foretold.items()}
 
 
-async def test_what_if_writes_nothing_and_the_change_then_does_what_it_said(cluster):
+@pytest.fixture
+async def with_volcano_groups(plane):
+    async with crds.installer(plane) as install:
+        await install(crds.VOLCANO_GROUP)
+        yield
+
+
+async def test_what_if_writes_nothing_and_the_change_then_does_what_it_said(
+    with_volcano_groups, cluster
+):
     home = cluster.scheduler_namespace
     data = {"queues.yaml": queues("ml")}
     config = await cluster.create(config_map("yunikorn-configs", data, namespace=home))
     await cluster.add_nodes(2, gpus=8)
+    await cluster.create(op.pod_group(op.VOLCANO, "g", minMember=2, queue="ops"))
+    await cluster.create(devices.device_class(), devices.claim_template("one"))
+    await cluster.create(devices.resource_slice("node-0", devices.gpus(2)))
     await cluster.start_scheduler()
-    await cluster.create(pod("running", gpus=4, queue="root.ml"))
+    await cluster.create(pod("running", gpus=4, queue="root.ml", activeDeadlineSeconds=7230))
     await cluster.until_running("running")
     await cluster.create(pod("stranded", cpu=100, queue="root.ml"))
     await cluster.until(lambda: cluster.why_pending("stranded"))
-    job = gang_job("new", 3, gpus=4, queue="root.ops")
-    (cluster.directory / "job.yaml").write_text(json.dumps(job))
+    submitted = [
+        job("soon", 2, resourceClaims=devices.from_templates("one"), **op.in_volcano("g")),
+        gang_job("later", 2, gpus=8, queue="root.ops"),
+    ]
+    (cluster.directory / "jobs.yaml").write_text(yaml.safe_dump_all(submitted))
     (cluster.directory / "queues.yaml").write_text(queues("research"))
-    before = [cluster.pod(name) for name in ("running", "stranded")]
 
-    ran = await reconciler(
-        *("what-if", "-n", cluster.namespace, "--scheduler-namespace", home),
-        *("--queues", cluster.directory / "queues.yaml", "-f", cluster.directory / "job.yaml"),
-        kubeconfig=cluster.plane.kubeconfig,
-    )
+    async with fault_proxy(cluster.plane) as proxy:
+        ran = await reconciler(
+            *("what-if", "-n", cluster.namespace, "--scheduler-namespace", home),
+            *("--queues", cluster.directory / "queues.yaml", "-f", cluster.directory / "jobs.yaml"),
+            kubeconfig=cluster.plane.write_kubeconfig(cluster.directory / "user", port=proxy.port),
+        )
 
     assert [(row["CHANGE"], row["PODS"], row["WITH IT"]) for row in ran.rows] == [
-        ("rejected", "stranded", "does not start"),
-        ("starts", "new-0,new-1,new-2", "starts now"),
+        ("stranded", "stranded", "does not start"),
+        ("starts", "later-0,later-1", ANY),
+        ("starts", "soon-0,soon-1", "starts now"),
     ]
+    assert re.fullmatch("starts in (2h|1h59m)", ran.rows[1]["WITH IT"])
     assert "root.ml is no longer in the config; its 1 running pod(s)" in ran.err
-    assert (await cluster.get(config), cluster.pods()) == (config, before)
+    assert {each.method for each in proxy.requests} == {"GET"}
 
     await cluster.patch(config, {"data": {"queues.yaml": queues("research")}})
-    await cluster.create(job)
-    await cluster.until(lambda: len(cluster.running("new")) == 3)
-    await cluster.until(lambda: cluster.phase_of("stranded") == "Failed")
-    assert cluster.pod("stranded")["status"]["message"] == ran.rows[0]["WHY"]
-    assert cluster.phase_of("running") == "Running"
+    await cluster.create(*submitted)
+    await cluster.until(lambda: len(cluster.running("soon")) == 2)
+    await cluster.until(lambda: cluster.why_pending("stranded") == ran.rows[0]["WHY"])
+    assert (cluster.phase_of("running"), cluster.bound("later")) == ("Running", [])
+    await cluster.finish("running")
+    await cluster.until(lambda: len(cluster.running("later")) == 2)

@@ -11,10 +11,9 @@ from reconciler.model.config.configmaps import keys_of
 from reconciler.model.config.findings import Finding, Findings
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
-from reconciler.model.resources import Resources, total
+from reconciler.model.resources import total
 from reconciler.policy.explain import explain
-from reconciler.policy.models import by_model, nodes_of
-from reconciler.state.cache import Cache
+from reconciler.policy.supply_by_model import size_by_model
 from reconciler.web.forwarding import from_the_leader
 from reconciler.web.insight import applications, limits, nodes, timeline
 from reconciler.web.insight.members import application_of, member
@@ -55,7 +54,7 @@ async def _overview(request: web.Request) -> web.StreamResponse:
         "bindingPaused": bool(site.service.pause_binding),
         "nodes": table.count,
         "capacity": table.totals(table.allocatable),
-        "capacityByModel": _capacity_by_model(site.cache),
+        "capacityByModel": size_by_model(site.cache),
         "used": table.totals(table.allocatable - table.free),
         "reserved": total(room for each in site.reservations for room in each.rooms.values()),
         "applications": Counter(record.state.value for record in site.journal),
@@ -67,13 +66,6 @@ async def _overview(request: web.Request) -> web.StreamResponse:
         "pendingByReason": Counter(wait.reason for wait in waits),
     }
     return await send(request, overview)
-
-
-def _capacity_by_model(cache: Cache) -> Resources:
-    table, labelled = cache.nodes, cache.nodes.label(cache.tuning.model_label)
-    models = (model for model in labelled.values if model)
-    sizes = ((each, table.totals(table.allocatable * nodes_of(cache, each))) for each in models)
-    return table.memo("capacity by model", lambda: by_model(cache, sizes))
 
 
 async def _config(request: web.Request) -> web.StreamResponse:

@@ -4,9 +4,11 @@ import json
 import pytest
 
 from reconciler.policy.webhooks.review import Caller
+from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.simulation.future import Snapshot
 from reconciler.simulation.jobs import BadInput
 from reconciler.simulation.what_if import HORIZON_SECONDS, Change, what_if
+from tests.support import devices
 from tests.support import operators as op
 from tests.support.manifests import GPU, HOSTNAME, gang_job, job, manifest, pod, pods
 
@@ -24,15 +26,18 @@ def here(obj):
 
 @pytest.fixture
 def ask(world):
-    def ask(*objects, caller=None, budget=60, **change):
+    def ask(*objects, caller=None, budget=60, topped=(), **change):
         world.settle()
         listed = [obj for each in world.store.objects.values() for obj in each.values()]
         listed = [obj for obj in listed if obj["kind"] != "ConfigMap"]
         # Or else these UIDs would be given out again, by the store that what-if makes.
         listed = json.loads(json.dumps(listed).replace('"uid-', '"listed-'))
         untouched = copy.deepcopy(listed)
+        first = {uid_of(obj): world.now for obj in listed if name_of(obj) in topped}
         config, history = dict(world.cache.config.data), world.cache.run_times.history
-        snapshot = Snapshot(world.now, listed, config, caller=caller, run_times=history)
+        snapshot = Snapshot(
+            world.now, listed, config, caller=caller, run_times=history, topped=first
+        )
         result = what_if(snapshot, Change(objects=list(map(here, objects)), **change), budget)
         assert (result["engineFaults"], listed) == ([], untouched)
         return result | {"pods": {each["name"]: each for each in result["pods"]}}
@@ -153,6 +158,39 @@ def test_without_its_node_a_pod_is_evicted_and_only_a_controller_replaces_it(wor
     assert changes(result) == {"owned-0": "evicted", "bare": "evicted"}
     nodes = {name: each["after"]["node"] for name, each in result["pods"].items()}
     assert nodes == {"owned-0": "node-1", "bare": None}
+
+
+def test_a_limit_by_model_is_held_against_that_models_nodes(world, ask):
+    world.add_nodes(1, gpus=8, labels={"nvidia.com/gpu.product": "H100"})
+
+    result = ask(queues=queues(f"{{name: a, resources: {{max: {{{GPU}@H100: 8, {GPU}@H10: 1}}}}}}"))
+
+    assert result["warnings"] == [f"queue root.a: its max is {GPU}@H10 1, and the cluster has none"]
+
+
+def test_devices_come_free_and_new_nodes_have_those_of_their_model(world, ask):
+    claims = {"resourceClaims": devices.from_templates("one")}
+    world.add_nodes(1)
+    world.add(devices.device_class(), devices.claim_template("one"))
+    world.add(devices.resource_slice("node-0", devices.gpus(1)))
+    world.add(pod("running", activeDeadlineSeconds=600, **claims))
+    world.advance(1)
+    world.add(pod("waiting", restartPolicy="Always", **claims))
+
+    result = ask(pod("new", **claims), more_nodes={"node-0": 1})
+
+    starts = {name: each["after"]["startsIn"] for name, each in result["pods"].items()}
+    assert starts == pytest.approx({"waiting": 0, "new": 599}, abs=1)
+
+
+def test_a_held_job_stays_held_and_a_topped_one_goes_first(world, ask):
+    world.add_nodes(1, cpu=1)
+    world.add(pod("running"), pod("held", annotations={"gang-reconciler/hold": "true"}))
+    world.add(pod("older"), pod("topped"))
+
+    result = ask(more_nodes={"node-0": 1}, topped={"topped"})
+
+    assert changes(result) == {"topped": "starts"}
 
 
 def test_limits_that_the_cluster_cannot_reach_are_named(world, ask):
