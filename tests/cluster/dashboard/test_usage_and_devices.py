@@ -1,7 +1,10 @@
 import pytest
+from playwright.async_api import expect
 
-from tests.cluster.dashboard.helpers import region, shows
-from tests.support.manifests import pod
+from tests.cluster.dashboard.helpers import link, region, row, shows
+from tests.support import devices
+from tests.support.manifests import job, node, pod
+from tests.support.operators import GANG
 from tests.support.queues import queue, queues_yaml, submitted_by
 
 DAY = 86_400
@@ -33,3 +36,46 @@ async def test_usage_is_drawn_by_team_and_day_on_one_scale(world, site, page, vi
     await page.get_by_label("Group").select_option("By user")
     await page.get_by_role("button", name="CPU").click()
     await shows(region(page, "<b>ana"), "<b>ana", "9 CPU-hours")
+
+
+async def test_a_tainted_device_is_not_shown_as_free(world, site, page, visit):
+    faulty = devices.device("gpu-0", taints=[{"key": "ecc", "effect": "NoSchedule"}])
+    world.add(node("a"), devices.device_class(), devices.resource_slice("a", [faulty]))
+    world.settle()
+
+    await visit("nodes/a")
+
+    await shows(row(page, "gpu-0"), "tainted", "ecc:NoSchedule")
+
+
+async def test_usage_devices_racks_and_a_gangs_spread_outlast_a_failover(page, cluster):
+    for name in "ab":
+        await cluster.create(
+            node(name, labels={MODEL: "H100", BLOCK: f"block-{name}"}),
+            devices.resource_slice(name, devices.gpus(2)),
+        )
+    await cluster.create(devices.device_class(), devices.claim_template("one"))
+    leader = await cluster.start_scheduler(lease_seconds=3)
+    standby = await cluster.start_scheduler(lease_seconds=3)
+    claims = devices.from_templates("one")
+    await cluster.create(job("train", 2, cpu=5, annotations=GANG, resourceClaims=claims))
+    await cluster.until(lambda: len(cluster.running()) == 2)
+    main = page.locator("main")
+
+    async def look_around():
+        await page.goto(f"{standby.url}/#/nodes?by={MODEL},{BLOCK}")
+        await shows(region(page, "H100 · block-a"), "5 of 8")
+        await page.get_by_role("link", name="a: 5 of 8").click()
+        listed = region(page, "Devices (2)")
+        await shows(row(listed, "free"), "memory 80Gi")
+        await row(listed, "allocated").get_by_role("link").click()
+        await link(main, "train").first.click()
+        await shows(region(page, "Gang"), "2 bound", f"{BLOCK}2 domains")
+
+    await look_around()
+    leader.kill()
+    await look_around()
+    await standby.until_leader()
+    await page.goto(f"{standby.url}/#/usage")
+    await shows(region(page, "In all"), "-hours")
+    await expect(page.get_by_role("alert")).to_have_count(0)

@@ -7,7 +7,7 @@ import { badge, card, keyValues, nothing, offsetOf, pager, subline, table } from
 import { taintText } from "./node-room.js";
 
 const PAGE_SIZE = 50;
-const TONES = { free: "good", held: "held", allocated: "info", unusable: "bad" };
+const TONES = { free: "good", tainted: "warn", held: "held", allocated: "info", unusable: "bad" };
 const idOf = ({ driver, pool, name }) => `${driver}/${pool}/${name}`;
 
 export function deviceCard(devices, query) {
@@ -45,7 +45,9 @@ function name(device) {
 
 function state({ state, fault, taints, shareable }) {
   const notes = [shareable && "shareable", fault, ...taints.map(taintText)].filter(Boolean);
-  return [badge(state, TONES[state]), notes.map((text) => subline(text))];
+  const isKeptOff = state === "free" && taints.some((taint) => taint.effect !== "None");
+  const shown = isKeptOff ? "tainted" : state;
+  return [badge(shown, TONES[shown]), notes.map((text) => subline(text))];
 }
 
 function capacity({ capacity, consumed }) {
