@@ -100,7 +100,10 @@ class Discovery:
 
     def _is_awaited(self) -> bool:
         unwatched = {kind.name for kind in OPTIONAL_KINDS if kind not in self._watches}
-        return any(ref.kind in unwatched for ref in self._engine.cache.sources.referrers)
+        cache = self._engine.cache
+        return cache.devices.are_awaited or any(
+            r.kind in unwatched for r in cache.sources.referrers
+        )
 
     async def _look(self, tasks: TaskGroup) -> None:
         served = self._served = await served_kinds(self._api, OPTIONAL_KINDS)

@@ -129,8 +129,17 @@ def progress(cache: Cache, pod: Pod, node: str) -> Wait | None:
         until = f" until {format_time(end)}" if (end := deadline_of(claim)) < math.inf else ""
         detail = f"{unmet} binding condition(s) unmet, such as {first}; {held}{until}"
         return Wait(WAITING, f"Waiting for the devices of claim {key.name}", detail, False, True)
-    detail = f"{len(uses)} of {len(hold.uses)} claim(s) are still to be written; {held}"
-    return Wait(WAITING, "Allocating its devices", detail, warning=False)
+    devices = cache.devices
+    if any(
+        use.plan and use.is_open and devices.real.recorded.would_overbook(use.plan) for use in uses
+    ):
+        detail = f"Kubernetes has yet to clear the claim of a pod that has ended; {held}"
+        return Wait(WAITING, f"Waiting for the devices of {len(uses)} claim(s)", detail, False)
+    keys = (use.key if use.claim else own_key(pod) for use in uses)
+    tries = max((t.failures for k in keys if k and (t := devices.tries.get(k))), default=0)
+    if tries > 2:
+        return Wait(WAITING, "Allocating its devices fails", f"{tries} tries so far; {held}")
+    return None  # like a Binding, a write that is merely on its way is not worth another
 
 
 def hold_of(cache: Cache, pod: Pod) -> Hold | None:

@@ -162,6 +162,8 @@ class _Seating:
         return fits
 
     def _attach_unbound_placeholders(self) -> None:
+        if self.slots.template.shape.devices:  # a kubelet would refuse one, which has no claim
+            return
         spare = (
             pod
             for pod in self.slots.placeholders

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from reconciler.model import keys
 from reconciler.model.devices.claims import Claim, parse_claim, parse_template
 from reconciler.model.devices.inventory import (
+    DeviceClass,
     TaintRule,
     parse_class,
     parse_slice,
@@ -72,6 +73,11 @@ class Devices:
         self._naming: Index[ClaimKey, str] = Index()  # by claim
         self._awaiting: Index[ClaimKey, str] = Index()  # a claim from a template, by that
 
+    @property
+    def are_awaited(self) -> bool:
+        """Whether some pod waits for the API, or for our permission to list it."""
+        return self.unlisted is not None and bool(self._listening)
+
     def add(self, occupant: Occupant, column: int) -> None:
         self.allocations.add(occupant, column)
 
@@ -112,7 +118,7 @@ class Devices:
 
     def set_listed(self, unlisted: str | None) -> Concerned:
         changed, self.unlisted = self.unlisted != unlisted, unlisted
-        return Concerned(woken=set(self._waiting if changed else ()))
+        return Concerned(woken=set(self._waiting if changed else ()), freed=changed)
 
     def follow_node(self, name: str) -> Concerned:
         """It has come, changed or gone."""
@@ -157,19 +163,26 @@ class Devices:
                 rule = read(parse_taint_rule, obj) if obj else None
                 return self._restocked(inventory.set_rule(name, rule))
             case "DeviceClass":
-                old, new = inventory.classes.get(name), read(parse_class, obj) if obj else None
-                concerned = self._restocked(inventory.set_class(name, new))
-                if old != new:
-                    concerned.reshaped, concerned.woken = list(self._asking), set(self._waiting)
-                    for each in (self.real, self._vacant):
-                        each.surveys.forget()
-                return concerned
+                return self._set_class(name, read(parse_class, obj) if obj else None)
         demand = read(parse_template, obj) if obj else None
         self.charging.templates.pop(key, None)
         if demand is not None:
             self.charging.templates[key] = demand
         awaiting = set(self._awaiting.get(key, ()))
         return Concerned(sorted(awaiting), awaiting & self._waiting, namespace=namespace)
+
+    def _set_class(self, name: str, new: DeviceClass | None) -> Concerned:
+        if (old := self.inventory.classes.get(name)) == new:
+            return Concerned()
+        concerned = self._restocked(self.inventory.set_class(name, new))
+        for each in (self.real, self._vacant):
+            each.surveys.forget(name)
+        demands = filter(None, {use.demand for use in self.real.uses.values()})
+        is_used = any(option.class_name == name for each in demands for option in each.options)
+        is_renamed = is_used and (old and old.resource) != (new and new.resource)
+        concerned.reshaped = list(self._asking) if is_renamed else sorted(self._waiting)
+        concerned.woken = set(self._waiting)
+        return concerned
 
     def _set_claim(self, key: ClaimKey, new: Claim | None) -> Concerned:
         real, woken = self.real, self.waiting_for(key)

@@ -109,8 +109,6 @@ class Inventory:
         return min(named, key=lambda each: (-each.created, each.name), default=None)
 
     def set_class(self, name: str, new: DeviceClass | None) -> list[str]:
-        if self.classes.get(name) == new:
-            return []
         self.classes.pop(name, None)
         if new is not None:
             self.classes[name] = new
@@ -285,7 +283,9 @@ def _stock_of(found: Iterable[tuple[Pool, Shelf, bool]]) -> Stock:
         for name, devices in shelf.by_class.items():
             by_class[name] = by_class.get(name, ()) + devices
     for name, devices in by_class.items():
-        if any(each.conditions for each in devices):  # those that need no attaching go first
+        if (
+            len({bool(each.conditions) for each in devices}) > 1
+        ):  # those that need no attaching go first
             by_class[name] = tuple(sorted(devices, key=lambda each: bool(each.conditions)))
     if not shelves:
         return _NOTHING

@@ -60,8 +60,9 @@ class Surveys:
         self._surveys[wanted] = survey
         return survey
 
-    def forget(self) -> None:
-        self._surveys.clear()
+    def forget(self, class_name: str) -> None:
+        """Those that have been given up as too costly get another chance."""
+        self._surveys = {k: v for k, v in self._surveys.items() if class_name not in v.classes}
 
     @property
     def changed(self) -> np.ndarray:
@@ -123,7 +124,7 @@ class Survey:
         self.epoch = -1  # of the inventory, when the errors were last up to date
         self._surveys, self._wanted, self._nodes = surveys, wanted, surveys.inventory.nodes
         demands = [*wanted.demands, *([extended_demand(wanted.extended)] * bool(wanted.extended))]
-        self._classes = {option.class_name for each in demands for option in each.options}
+        self.classes = {option.class_name for each in demands for option in each.options}
         self._ranked = any(len(request) > 1 for each in demands for request in each.requests)
         self._clock = -1
         self._codes = {FITS: 0}
@@ -176,13 +177,13 @@ class Survey:
                 # Nodes with no devices of their own have the very same ones as others.
                 kind: Hashable = column
                 if not (stock.faults or stock.errors):
-                    kind = extended, *[id(stock.by_class.get(each)) for each in self._classes]
+                    kind = extended, *[id(stock.by_class.get(each)) for each in self.classes]
                 if kind not in alike:
                     steps = search.MOST_STEPS if long_searches < _MOST_LONG_SEARCHES else _FEW_STEPS
                     miss, _ = alike[kind] = self._look(stock, extended, effort, steps)
                     long_searches += miss is not None and miss.cause == search.GAVE_UP
                 self._note(column, *alike[kind])
-                self._remote[column] = not self._classes.isdisjoint(stock.remote)
+                self._remote[column] = not self.classes.isdisjoint(stock.remote)
                 self._seen[column] = surveys.clock
         except OutOfEffort:
             return

@@ -1,7 +1,11 @@
-"""`preflight` and `cleanup` on a cluster with devices."""
+"""Permissions, `preflight` and `cleanup` on a cluster with devices."""
+
+import json
 
 import pytest
 
+from reconciler import permissions
+from reconciler.kube.kinds import DEVICE_KINDS
 from tests.support.chart import command
 from tests.support.devices import (
     FINALIZER,
@@ -10,12 +14,47 @@ from tests.support.devices import (
     device_class,
     from_claims,
     from_templates,
+    gpus,
+    opaque,
+    published,
     request,
     resource_claim,
 )
-from tests.support.manifests import pod
+from tests.support.manifests import manifest, pod
 
 pytestmark = pytest.mark.usefixtures("needs_devices")
+
+
+async def grant(cluster, name, needs):
+    rules = [
+        {
+            "apiGroups": [need.kind.group],
+            "resources": ["/".join(filter(None, (need.kind.plural, need.subresource)))],
+            "verbs": [need.verb],
+        }
+        for need in needs
+    ]
+    name, account = f"{cluster.namespace}-{name}", f"--serviceaccount={cluster.namespace}:default"
+    role = manifest("rbac.authorization.k8s.io/v1", "ClusterRole", name, rules=rules)
+    await cluster.kubectl("create", "-f", "-", stdin=json.dumps(role))
+    await cluster.kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", account)
+
+
+async def test_without_the_permissions_only_pods_with_claims_wait(cluster):
+    await grant(cluster, "basic", permissions.needs(cluster.scheduler_namespace))
+    await cluster.add_nodes(1, annotations=published(gpus(1)))
+    await cluster.create(device_class(), claim_template("t", config=[opaque({"a": 1})]))
+    await cluster.create(pod("plain"), pod("gpu", resourceClaims=from_templates("t")))
+    await cluster.start_scheduler(
+        token=(await cluster.kubectl("create", "token", "default")).strip()
+    )
+    await cluster.until(lambda: "may not list and watch" in (cluster.why_pending("gpu") or ""))
+    await cluster.until(lambda: cluster.node_of("plain"))
+
+    await grant(
+        cluster, "devices", [n for k in DEVICE_KINDS for n in permissions.optional_needs(k)]
+    )
+    await cluster.until(lambda: cluster.node_of("gpu"))
 
 
 async def test_preflight_names_a_selector_that_we_cannot_evaluate(cluster):

@@ -2,6 +2,7 @@
 
 from reconciler.sandbox.device_driver import DRIVER
 from tests.support.devices import (
+    attached,
     claim_template,
     device,
     device_class,
@@ -45,3 +46,19 @@ async def test_a_node_lists_its_devices_and_who_has_them(world, get):
     assert late["fault"] == "pool partial is incomplete: generation 1 has 1 of 2 slices"
     assert (reply["used"]["a.io/gpu"], reply["capacity"]["a.io/gpu"]) == (1, 258)
     assert (await get("/reconciler/nodes/plain"))["devices"] == []
+
+
+async def test_explain_gives_the_reasons_of_pods_that_wait_for_devices(world, get):
+    world.add(
+        node("a"), device_class(), resource_slice("a", gpus(1, **attached())), claim_template("t")
+    )
+    for name, template in (("seated", "t"), ("next", "t"), ("lost", "absent")):
+        world.add(pod(name, resourceClaims=from_templates(template)))
+    world.advance(5)
+
+    replies = [
+        await get(f"/reconciler/explain/default/{name}") for name in ("seated", "next", "lost")
+    ]
+
+    reasons = [each["reason"] for each in replies]
+    assert reasons == ["WaitingForDevices", "Unschedulable", "DevicesNotReady"]

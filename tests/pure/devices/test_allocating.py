@@ -59,7 +59,9 @@ def test_devices_pass_to_a_waiting_pod_once_kubernetes_has_cleared_their_claim(w
     assert "it asks for 2 of deviceclass.resource.kubernetes.io/gpu" in world.why_pending("p-1")
     world.claim_controller.lag = 7
     world.finish("p-0")
-    assert world.until(lambda: world.node_of("p-1")) == pytest.approx(7, abs=0.1)
+    world.advance(2)
+    assert "Kubernetes has yet to clear the claim" in world.why_pending("p-1")
+    assert world.until(lambda: world.node_of("p-1")) == pytest.approx(5, abs=0.1)
 
 
 def test_a_pod_goes_elsewhere_if_an_ended_pods_claim_is_never_cleared(world):

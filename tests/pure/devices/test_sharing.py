@@ -36,6 +36,16 @@ def test_a_claim_is_no_way_round_a_limit_on_the_extended_resource(world):
         assert "Not enough nvidia.com/gpu quota" in world.why_pending(name)
 
 
+def test_a_limit_on_a_model_holds_for_claims(world):
+    world.configure(queues_yaml(queue("a", max={f"{GPU}@H100": 1})))
+    world.add(device_class(extendedResourceName=GPU), claim_template("one"))
+    for model in ("H100", "T4"):
+        equip(world, 1, 2, labels={"nvidia.com/gpu.product": model})
+    world.add(*pods("p", 4, queue="a", **ONE))
+    world.advance(5)
+    assert world.devices_of() == ["node-0/gpu-0", "node-1/gpu-0", "node-1/gpu-1"]
+
+
 def test_all_needs_quota_for_the_most_that_a_node_has_and_is_charged_what_it_gets(world):
     world.configure(queues_yaml(queue("a", max={BY_CLASS: 6})))
     equip(world, 3, 4)
