@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from reconciler.model.job import parse_job
 from reconciler.model.json import Json
 from reconciler.model.pod import parse_pod
+from reconciler.model.sources.base import whole_number
 from reconciler.policy.webhooks.review import Caller, Denied, KindName, Request
 from reconciler.policy.webhooks.workloads import Rules, mutate
 from reconciler.simulation.jobs import BadInput
@@ -22,6 +23,8 @@ def apply(store: Store, obj: Json, admit: Admit) -> None:
     if store.current(obj):
         raise BadInput(f"{what} exists already; give it another name")
     try:
+        for field in ("parallelism", "completions", "replicas"):
+            whole_number(obj.get("spec", {}).get(field), f"spec.{field}")
         made = obj if obj["kind"] == "Pod" else store.create(merged({}, obj))
         for pod in _pods_of(made):
             if store.current(pod):

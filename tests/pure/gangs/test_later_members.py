@@ -49,6 +49,17 @@ STAGED = {  # objects, the pods that come first, and those that need them. Each 
         [op.jobset_pod("g", "a", 0)],
         [op.jobset_pod("g", "b", n, cpu=2) for n in range(3)],
     ),
+    "jobset after ready": (
+        [
+            op.jobset(
+                "g",
+                op.replicated_job("a", 1),
+                op.replicated_job("b", 3, cpu=2, dependsOn=[{"name": "a", "status": "Ready"}]),
+            )
+        ],
+        [op.jobset_pod("g", "a", 0)],
+        [op.jobset_pod("g", "b", n, cpu=2) for n in range(3)],
+    ),
     "jobset followers": (
         [
             op.jobset(

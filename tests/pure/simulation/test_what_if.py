@@ -212,6 +212,7 @@ def test_limits_that_the_cluster_cannot_reach_are_named(world, ask):
         ([pod("new", cpu="lots")], {}, "Pod new would be refused: 'lots' is not a quantity"),
         ([pod("new", priorityClassName="top")], {}, "there is no PriorityClass top"),
         ([manifest("batch/v1", "Job", "new", spec={})], {}, "Job new lacks 'template'"),
+        ([job("new", "4")], {}, "spec.parallelism is '4', and must be a whole number"),
         ([job("new", 10**6)], {}, "it makes 1,000,000 pods"),
         ([], {"more_nodes": {"typo": 1}}, "there is no node typo"),
         ([], {"without_nodes": ["pool=typo"]}, "no node has the labels"),
