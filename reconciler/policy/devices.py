@@ -72,6 +72,12 @@ def exclusions(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
     return rules or [(FITS, nodes.present)]
 
 
+def are_local(cache: Cache, occupant: Occupant) -> bool:
+    """Whether no pod's end on one node can make another node fit."""
+    wanted, _ = cache.devices.real.wanted(occupant)
+    return cache.devices.real.surveys.of(wanted).is_local
+
+
 def unsound_pools(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
     """The rules that explain why a node seems to have too few devices."""
     return [rule for rule in exclusions(cache, occupant) if rule[0].endswith(" device pool")]

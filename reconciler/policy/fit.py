@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reconciler.model.pod import Occupant, with_claims
+from reconciler.model.pod import Occupant, with_claims, with_volumes
 from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources
 from reconciler.policy import accelerators, claims, devices, node_rules, topology
@@ -30,6 +30,14 @@ def changing_rules(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
     rules = topology.exclusions(cache.topology, occupant)
     has_claims = occupant.shape.devices or with_claims(occupant)
     return rules + claims.exclusions(cache, occupant) if has_claims else rules
+
+
+def minds_neighbours(cache: Cache, occupant: Occupant) -> bool:
+    """Whether a node can come to fit with no room coming free on it."""
+    if not occupant.shape.devices:
+        return bool(changing_rules(cache, occupant))
+    has_rules = with_volumes(occupant) or topology.exclusions(cache.topology, occupant)
+    return bool(has_rules) or not devices.are_local(cache, occupant)
 
 
 def permitted(cache: Cache, occupant: Occupant) -> Mask:

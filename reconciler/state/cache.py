@@ -56,7 +56,9 @@ class Changes:
         self.namespace_quota: Signal[[str]] = Signal()  # its annotations
         self.namespace_labels: Signal[[]] = Signal()
         self.claims: Signal[[str]] = Signal()  # what this pending pod's claims depend on
-        self.devices: Signal[[]] = Signal()  # some were taken or freed, apart from the ledger
+        self.devices: Signal[[str | None]] = (
+            Signal()
+        )  # freed apart from the ledger: on a node, or any
         self.long_survey: Signal[[Survey]] = Signal()  # it is to go on in the background
         self.device_claim: Signal[[ClaimKey]] = Signal()
         self.seated_devices: Signal[[str]] = Signal()  # those of this node's seats were rechosen
@@ -252,8 +254,8 @@ class Cache:
             changes.seated_devices.emit(name)
         if concerned.claim:
             changes.device_claim.emit(concerned.claim)
-        if concerned.freed:
-            changes.devices.emit()
+        for node in concerned.freed:
+            changes.devices.emit(node)
         if concerned.namespace:
             changes.namespace.emit(concerned.namespace)
         for uid in sorted(concerned.woken):

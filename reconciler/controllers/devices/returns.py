@@ -66,9 +66,10 @@ class ReturnController(Controller[ClaimKey]):
             self._not_before[write.key] = now
             self.due.mark(write.key)
         elif not is_outdated(error):  # else the watch is about to settle it
+            freed = [self._cache.devices.node_of(use.plan)] if use.plan else []
             self._real.set_sent(use, None)
             waiting = self._cache.devices.waiting_for(write.key)
-            self._cache.follow_devices(Concerned(woken=waiting, claim=write.key, freed=True))
+            self._cache.follow_devices(Concerned(woken=waiting, claim=write.key, freed=freed))
 
     def reconcile(self, key: ClaimKey, now: float) -> Sequence[ClaimWrite | PatchPod]:
         use = self._real.uses.get(key)

@@ -80,7 +80,7 @@ class UpkeepController(Controller[str | Survey | _Node | _Avoided]):
             return
         for uid in sorted(self._waiting.pop(survey, ())):
             self._wake(uid)
-        self._cache.changes.devices.emit()
+        self._cache.changes.devices.emit(None)
 
     def _wake(self, uid: str) -> None:
         if (pod := self._cache.pods.get(uid)) and pod.pending:

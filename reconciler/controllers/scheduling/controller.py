@@ -164,7 +164,7 @@ class SchedulingController(Controller[Line | Chore]):
             ask.some_slot_fits = True
             self._backlog.told.emit(ask)
         kinds = {fit.kind_of(cache, each): each for each in ask.occupants}.values()
-        minds_neighbours = any(fit.changing_rules(cache, each) for each in kinds)
+        minds_neighbours = any(fit.minds_neighbours(cache, each) for each in kinds)
         self._park(line, waits.lacking_nodes(cache, ask, verdict))
         hardest = ask.needs[verdict.plan.columns.index(None)].occupant.shape
         self._waker.note_parked(line, hardest, minds_neighbours)

@@ -36,7 +36,7 @@ class Waker:
         changes.node.subscribe(lambda name, replaced: self._note_freed([name], ()))
         changes.app.subscribe(self._app_changed)
         changes.claims.subscribe(self._claims_changed)
-        changes.devices.subscribe(self._neighbours_changed)
+        changes.devices.subscribe(self._devices_changed)
         changes.namespace_labels.subscribe(self._neighbours_changed)
         state.reservations.changed.subscribe(self._reservation_changed)
         state.backlog.unparked.subscribe(self._unparked)
@@ -99,6 +99,14 @@ class Waker:
     def _neighbours_changed(self) -> None:
         if self._mind_neighbours:
             self.neighbours_changed = True
+            self._on_change()
+
+    def _devices_changed(self, node: str | None) -> None:
+        if node is not None:
+            self._note_freed([node], ())
+            return
+        for line in [e for e in self.parked.lines if any(s.devices for s in e.head.shapes)]:
+            self._backlog.wake(line)
             self._on_change()
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:

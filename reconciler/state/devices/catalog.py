@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from reconciler.model import keys
-from reconciler.model.devices.claims import Claim, parse_claim, parse_template
+from reconciler.model.devices.claims import Allocation, Claim, parse_claim, parse_template
 from reconciler.model.devices.inventory import (
     DeviceClass,
     TaintRule,
@@ -22,6 +22,7 @@ from reconciler.state.devices.allocations import Allocations, Hold, Use, claim_k
 from reconciler.state.devices.charging import Charging
 from reconciler.state.devices.inventory import Inventory
 from reconciler.state.devices.survey import Survey
+from reconciler.state.devices.usage import pool_of
 from reconciler.state.nodes import NodeTable
 from reconciler.state.storage_catalog import Index
 
@@ -39,7 +40,7 @@ class Concerned:
     restocked: Iterable[str] = ()  # nodes
     replanned: set[str] = field(default_factory=set)  # nodes whose seats may lack devices
     claim: ClaimKey | None = None
-    freed: bool = False  # or taken
+    freed: Iterable[str | None] = ()  # nodes where devices were freed or taken; None is anywhere
     namespace: str | None = None  # its templates
 
 
@@ -116,9 +117,15 @@ class Devices:
         claim = self.real.claim(key)
         return self._waiting & {*self._naming.get(key, ()), claim.owner if claim else None}
 
+    def node_of(self, allocation: Allocation) -> str | None:
+        """The one node that its devices matter to, if there is one."""
+        pools = (pool_of(self.inventory, each.device) for each in allocation.results)
+        nodes = {place.node for pool in pools if pool for place in pool.shelves}
+        return nodes.pop() if len(nodes) == 1 else None
+
     def set_listed(self, unlisted: str | None) -> Concerned:
         changed, self.unlisted = self.unlisted != unlisted, unlisted
-        return Concerned(woken=set(self._waiting if changed else ()), freed=changed)
+        return Concerned(woken=set(self._waiting if changed else ()), freed=[None] * changed)
 
     def follow_node(self, name: str) -> Concerned:
         """It has come, changed or gone."""
@@ -148,7 +155,7 @@ class Devices:
         """The devices of its plan are still allocated to claims whose pods have ended."""
         assert use.plan is not None
         self.real.keep_spent(use.plan)
-        return self._repaired(self._unsound(self.real.holds), Concerned(freed=True))
+        return self._repaired(self._unsound(self.real.holds), Concerned(freed=[None]))
 
     def _set(self, kind: str, namespace: str | None, name: str, obj: Json | None) -> Concerned:
         inventory, key = self.inventory, ClaimKey(namespace or "", name)
@@ -187,8 +194,9 @@ class Devices:
     def _set_claim(self, key: ClaimKey, new: Claim | None) -> Concerned:
         real, woken = self.real, self.waiting_for(key)
         old, use = real.claim(key), real.uses.get(key)
+        before = use.counted if use else None
         changed = real.set_claim(key, new)
-        concerned = Concerned(woken=woken | self.waiting_for(key), claim=key, freed=changed)
+        concerned = Concerned(woken=woken | self.waiting_for(key), claim=key)
         if not (old and new) or (old.allocation is None) != (new.allocation is None):
             concerned.reshaped = sorted(self._naming.get(key, ()))
         if new is None:
@@ -196,6 +204,7 @@ class Devices:
         if not changed:
             return concerned
         taken = new.allocation if new else None
+        concerned.freed = {self.node_of(each) for each in (before, taken) if each}
         if taken and real.usage.overbooked(taken):
             return self._repaired(self._unsound(real.holds), concerned)
         if use and use.holders:
@@ -219,6 +228,7 @@ class Devices:
     def _repaired(self, holds: list[Hold], concerned: Concerned) -> Concerned:
         self.real.replan(holds)
         concerned.replanned.update(hold.node for hold in holds)
+        concerned.freed = [*concerned.freed, *sorted(concerned.replanned)]
         occupants = (hold.occupant for hold in holds)
         concerned.woken |= self._waiting & {e.uid for e in occupants if isinstance(e, Pod)}
         return concerned

@@ -146,6 +146,11 @@ class Survey:
         return self._ranks
 
     @property
+    def is_local(self) -> bool:
+        """Whether only what happens on a node changes its verdict."""
+        return not self._remote.any()
+
+    @property
     def is_unfinished(self) -> bool:
         return not self.complete and self.effort < _MOST_MICROSECONDS
 

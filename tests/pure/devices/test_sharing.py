@@ -76,6 +76,17 @@ def test_a_large_claim_is_not_starved_by_a_stream_of_small_ones(world):
     assert world.until(lambda: world.node_of("large")) == pytest.approx(25, abs=1)
 
 
+def test_a_pods_end_has_only_a_few_of_many_waiting_sizes_tried(world):
+    equip(world, 1, 1)
+    world.add(*(pod(f"p-{i}", cpu=f"{100 + i}m", **ONE) for i in range(50)))
+    world.advance(5)
+    before = world.board.tally["tries"]
+    world.finish("p-0")
+    world.settle()
+    assert world.node_of("p-1")
+    assert world.board.tally["tries"] - before < 10
+
+
 def test_short_work_backfills_the_devices_that_are_reserved(world):
     equip(world, 1, 4)
     world.add(
