@@ -6,6 +6,7 @@ bound, any earlier allocation of its devices by another scheduler has been seen.
 """
 
 import math
+from collections import OrderedDict
 from collections.abc import Sequence
 
 from reconciler.controllers.base import Lane
@@ -40,11 +41,20 @@ class DeviceController(ClaimController):
         self._upkeep = UpkeepController(state)
         self.senders = [self._returns, self._upkeep]
         self._unseen: dict[str, dict[object, float]] = {}  # by pod: its writes, and their repeats
+        self._begun: OrderedDict[str, None] = OrderedDict()  # pods whose claims have changed
         self._draining: dict[str, dict[str, float]] = {}  # by node and pod: since when it waits
         state.cache.changes.device_claim.subscribe(self._claim_changed)
         state.cache.changes.pod.subscribe(self._forget_tries)
         state.seats.freed.subscribe(lambda seat: self._forget(seat.member or "", seat.node))
         state.seats.filled.subscribe(lambda seat, pod: self._forget(pod.uid, seat.node))
+
+    def next_key(self, now: float) -> str | None:
+        """What is begun is finished first, or no pod of a backlog would be bound for long."""
+        if not self._begun:
+            return self.due.pop(now)
+        uid, _ = self._begun.popitem(last=False)
+        self.due.unmark(uid)
+        return uid
 
     def concerns(self, pod: Pod) -> bool:
         return pod.shape.devices is not None
@@ -176,6 +186,9 @@ class DeviceController(ClaimController):
             self._cache.changes.claims.emit(uid)
 
     def _claim_changed(self, key: ClaimKey) -> None:
+        for uid in filter(self.awaited_since.__contains__, sorted(self._devices.waiting_for(key))):
+            self._begun[uid] = None
+            self.due.mark(uid)
         if self._draining and not ((claim := self._real.claim(key)) and claim.allocation):
             for uid in (uid for pods in self._draining.values() for uid in pods):
                 self.due.mark(uid)

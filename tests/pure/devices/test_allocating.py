@@ -54,6 +54,12 @@ def test_a_claim_gets_its_finalizer_then_its_devices_and_then_its_pod_is_bound(w
     assert claim["status"] == allocated("node-0", "gpu-0", "gpu-1", to=[world.pod("p-0")])
 
 
+def test_a_claim_that_is_begun_is_finished_before_the_rest_of_a_backlog(world):
+    given(world, gpus(8), count=8)
+    steps = [each.request.subresource for each in world.writes]
+    assert steps[:16] == [None, "status"] * 8
+
+
 def test_devices_pass_to_a_waiting_pod_once_kubernetes_has_cleared_their_claim(world):
     assert given(world, gpus(2), request(count=2), count=2) == [["gpu-0", "gpu-1"], []]
     assert "it asks for 2 of deviceclass.resource.kubernetes.io/gpu" in world.why_pending("p-1")
