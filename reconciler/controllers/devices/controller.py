@@ -164,7 +164,9 @@ class DeviceController(ClaimController):
         timeout = self._cache.tuning.volume_bind_timeout_seconds
         if is_final(error) or (now >= tries.failing_since + timeout and not is_outdated(error)):
             outcome = "has no clear answer:" if isinstance(error, Unknown) else "fails with"
-            self._rest(key, tries, f"the write that would allocate it {outcome} {error}", now)
+            self._rest(
+                key, tries, f"the write that would allocate it {outcome} {error!s:.500}", now
+            )
             self._cache.changes.claims.emit(pod.uid)
 
     def _rest_if_not_attached(self, claim: Claim, pod: Pod, now: float) -> None:

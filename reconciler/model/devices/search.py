@@ -14,7 +14,7 @@ from reconciler.model.devices.selectors import Effort, select
 from reconciler.model.storage import EVERYWHERE
 
 MOST_STEPS = 2000
-GAVE_UP = f"device search given up after {MOST_STEPS} steps"
+GAVE_UP = "too many combinations of devices to search"
 _START_MICROSECONDS, _STEP_MICROSECONDS = 25, 5
 _BLOCKING = ("NoSchedule", "NoExecute")
 

@@ -213,6 +213,8 @@ class Devices:
         return concerned
 
     def _restocked(self, nodes: list[str]) -> Concerned:
+        if not nodes:
+            return Concerned()
         concerned = Concerned(restocked=nodes)
         concerned.woken, self._listening = self._listening, set()
         if (most := self.inventory.most_on_a_node()) != self.charging.most_on_a_node:

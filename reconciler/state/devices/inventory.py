@@ -127,6 +127,8 @@ class Inventory:
         return self._rebuild(p for p in self.pools.values() if any(_covers(r, p) for r in rules))
 
     def set_slice(self, name: str, new: Slice | None) -> list[str]:
+        if name in self._pool_of and self._pool_of[name].slices[name] == new:
+            return []
         pools = []
         if (pool := self._pool_of.pop(name, None)) is not None:
             self.attaching -= _attaches(pool.slices.pop(name))
