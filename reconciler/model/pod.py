@@ -232,7 +232,9 @@ def parse_pod(
         deleting="deletionTimestamp" in meta,
         gone_by=parse_time(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
         work=work,
-        devices=parse_asked(spec, status, shape.requests if is_ours and not node else ()),
+        devices=parse_asked(
+            meta["namespace"], spec, status, shape.requests if is_ours and not node else ()
+        ),
     )
 
 

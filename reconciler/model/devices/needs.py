@@ -32,6 +32,7 @@ class Asked(NamedTuple):
     claims: tuple[ClaimRef, ...]
     extended: tuple[Extended, ...]
     extended_status: Json | None
+    keys: tuple[ClaimKey, ...] = ()  # of the claims that have names, each once
 
 
 class Needs(NamedTuple):
@@ -48,7 +49,7 @@ class Needs(NamedTuple):
         return sum(len(d.constraints) + sum(len(o.selectors) for o in d.options) for d in self.own)
 
 
-def parse_asked(spec: Json, status: Json, resources: Iterable[str]) -> Asked | None:
+def parse_asked(namespace: str, spec: Json, status: Json, resources: Iterable[str]) -> Asked | None:
     """Of extended resources, it notes those that containers ask for if `resources` has any."""
     entries, given = spec.get("resourceClaims"), status.get("extendedResourceClaimStatus")
     extended = _extended(spec) if "/" in "".join(resources) else ()
@@ -64,7 +65,8 @@ def parse_asked(spec: Json, status: Json, resources: Iterable[str]) -> Asked | N
         for each in entries or ()
         if made.get(each["name"], True)  # a status with no name says that no claim is needed
     )
-    return Asked(claims, extended, given)
+    keys = dict.fromkeys(ClaimKey(namespace, each.claim) for each in claims if each.claim)
+    return Asked(claims, extended, given, tuple(keys))
 
 
 def templates_of(spec: Json) -> list[str]:

@@ -79,9 +79,8 @@ class Hold:
     extended: Extended  # for which the last of `uses` stands
 
 
-def claim_keys(pod: Pod) -> list[ClaimKey]:
-    refs = pod.devices.claims if pod.devices else ()
-    return list(dict.fromkeys(ClaimKey(pod.namespace, each.claim) for each in refs if each.claim))
+def claim_keys(pod: Pod) -> tuple[ClaimKey, ...]:
+    return pod.devices.keys if pod.devices else ()
 
 
 def extended_key(pod: Pod, extended: Extended) -> ClaimKey:
@@ -273,7 +272,7 @@ class Allocations:
         if not isinstance(occupant, Pod):
             demands = needs.own + ((extended_demand(extended),) if extended else ())
             return Hold(occupant, node, [Use(None, each) for each in demands], extended)
-        keys = claim_keys(occupant) + ([extended_key(occupant, extended)] if extended else [])
+        keys = [*claim_keys(occupant), *([extended_key(occupant, extended)] if extended else [])]
         uses = [self.uses.get(key) or self.uses.setdefault(key, self._new_use(key)) for key in keys]
         if extended:
             uses[-1].demand = extended_demand(extended)
