@@ -1,11 +1,16 @@
 """`reconciler run`."""
 
+import gc
+
 import typer
 
 
 def run() -> None:
     """Run the scheduler. It is configured by RECONCILER_* environment variables."""
     # Imported here, so that the other commands start without NumPy and the Kubernetes client.
+    gc.disable()  # imports make little garbage, and looking for it takes a fifth of their time
     from reconciler.daemon import main
+
+    gc.enable()
 
     raise typer.Exit(main())

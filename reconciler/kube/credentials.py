@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 import anyio
 import structlog
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import ConfigException, incluster_config
+from yarl import URL
 
 from reconciler.kube.kubeconfig import Cluster, Kubeconfig, KubeconfigError, source_of
 from reconciler.kube.login import Login, Proof, impersonation_headers
@@ -24,6 +23,8 @@ log = structlog.get_logger()
 
 REFRESH_SECONDS = 60.0
 LOAD_TIMEOUT_SECONDS = 60.0  # an exec plugin may wait for someone to log in
+TOKEN_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
+AUTHORITY_FILE = TOKEN_FILE.with_name("ca.crt")
 RELOAD_GAP_SECONDS = 1.0  # so that a storm of 401s does not become one of plugin runs
 
 
@@ -115,7 +116,7 @@ async def find_credentials(kubeconfig: Path | None, context: str | None = None) 
         if files.is_empty and not (kubeconfig or context):
             try:
                 return await _from_service_account()
-            except (ConfigException, KubeconfigError, OSError) as error:
+            except (KubeconfigError, OSError) as error:
                 tried.append(
                     f"in-cluster service account: {error if _in_pod() else 'not in a pod'}"
                 )
@@ -132,13 +133,16 @@ async def find_credentials(kubeconfig: Path | None, context: str | None = None) 
 
 
 async def _from_service_account() -> Credentials:
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
+    if not (host and port and port.isdecimal()):
+        raise KubeconfigError("KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set")
+    server = str(URL.build(scheme="https", host=host, port=int(port)))
+    cluster = Cluster.model_construct(server=server, certificate_authority=str(AUTHORITY_FILE))
+
     async def load(rejected: bool) -> _Loaded:
-        found = Configuration()
-        incluster_config.load_incluster_config(found, try_refresh_token=False)
-        cluster = Cluster.model_construct(
-            server=str(found.host), certificate_authority=found.ssl_ca_cert
-        )
-        return _Loaded(cluster, Proof(found.api_key["BearerToken"].strip()), [])
+        if not (token := (await anyio.Path(TOKEN_FILE).read_text()).strip()):
+            raise KubeconfigError(f"{TOKEN_FILE} is empty")
+        return _Loaded(cluster, Proof(f"Bearer {token}"), [])
 
     return Credentials("in-cluster service account", _default_namespace(), await load(False), load)
 
@@ -168,7 +172,7 @@ def _in_pod() -> bool:
 
 def _default_namespace() -> str:
     if _in_pod():
-        file = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
+        file = TOKEN_FILE.with_name("namespace")
         with suppress(OSError):
             return os.environ.get("POD_NAMESPACE") or file.read_text().strip()
     return "default"

@@ -14,8 +14,6 @@ from urllib.parse import quote
 import anyio
 import orjson
 import yaml
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from reconciler.kube.kubeconfig import Choice, Cluster, Exec, KubeconfigError, User
@@ -147,6 +145,10 @@ def _cluster_info(cluster: Cluster) -> dict[str, Any]:
 
 async def _ask_provider(choice: Choice) -> str:
     """The older `auth-provider`, such as oidc, which the library knows how to renew."""
+    # Imported here, since it takes longer to load than all the rest of the daemon.
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
     provider = choice.user.auth_provider
 
     def save(_: object) -> None:

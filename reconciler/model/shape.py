@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from hashlib import blake2b
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -65,16 +66,22 @@ _by_spec: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
 _with_devices: WeakValueDictionary[Hashable, Shape] = WeakValueDictionary()
 
 
+_NO_RULES = parse_node_rules({})
+
+
+def _key(value: object) -> bytes:
+    """A digest, since what orjson returns keeps its whole buffer of 4 KiB."""
+    return blake2b(orjson.dumps(value, option=orjson.OPT_SORT_KEYS), digest_size=16).digest()
+
+
 def make_shape(
     requests: Resources, limits: Resources, placement: Json, host_ports: tuple[HostPort, ...] = ()
 ) -> Shape:
-    key = orjson.dumps(
-        (requests, limits, placement, [tuple(port) for port in host_ports]),
-        option=orjson.OPT_SORT_KEYS,
-    )
+    key = _key((requests, limits, placement, [tuple(port) for port in host_ports]))
     shape = _by_value.get(key)
     if shape is None:
-        node_rules, pod_rules = parse_node_rules(placement), parse_pod_rules(placement, host_ports)
+        node_rules = parse_node_rules(placement) if placement else _NO_RULES
+        pod_rules = parse_pod_rules(placement, host_ports)
         shape = _by_value[key] = Shape(
             requests=requests,
             limits=limits,
@@ -117,7 +124,7 @@ def shape_of(spec: Json, status: Json, labels: Mapping[str, str]) -> Shape:
     if features := features_needed(spec, containers):
         placement = placement | {FEATURES: features}
     statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    key = orjson.dumps(
+    key = _key(
         (
             placement,
             len(spec["containers"]),

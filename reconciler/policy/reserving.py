@@ -7,6 +7,7 @@ it takes the nodes that will do soonest, and otherwise those on which it is leas
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -55,7 +56,15 @@ def line_for(state: LeaderState, ask: Ask) -> Hashable:
     short = [shortages(ask.app, each.requests) for each in variants(state.cache, ask)]
     if all(short):
         return frozenset((each.meter, split_model(each.resource)[1]) for each in chain(*short))
-    return frozenset(ask.requests), np.packbits(usable_nodes(state.cache.nodes, ask)).tobytes()
+    return _shared(
+        (*sorted(ask.requests), np.packbits(usable_nodes(state.cache.nodes, ask)).tobytes())
+    )
+
+
+@lru_cache(maxsize=1024)
+def _shared(line: Hashable) -> Hashable:
+    """Each waiting ask keeps its line, and most have the same."""
+    return line
 
 
 def choose(state: LeaderState, ask: Ask, now: float, basis: Basis | None) -> Choice:

@@ -9,7 +9,6 @@ import anyio
 import pytest
 import trustme
 import yaml
-from kubernetes_asyncio.config import incluster_config
 
 from reconciler.kube import credentials
 from reconciler.kube.connection import NoCredentials, connect
@@ -59,8 +58,8 @@ def set_token(request, plane, kubeconfig, tmp_path, monkeypatch):
     else:
         monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
         monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
-        monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(file))
-        monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(plane.ca_file))
+        monkeypatch.setattr("reconciler.kube.credentials.TOKEN_FILE", file)
+        monkeypatch.setattr("reconciler.kube.credentials.AUTHORITY_FILE", plane.ca_file)
     return lambda token, expires=None: file.write_text(f"{token}\n")
 
 

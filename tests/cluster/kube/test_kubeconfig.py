@@ -167,9 +167,8 @@ async def test_a_kubeconfig_wins_over_the_pods_service_account(
     save("token", plane.admin_token)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
-    in_cluster = "kubernetes_asyncio.config.incluster_config"
-    monkeypatch.setattr(f"{in_cluster}.SERVICE_TOKEN_FILENAME", "token")
-    monkeypatch.setattr(f"{in_cluster}.SERVICE_CERT_FILENAME", str(plane.ca_file))
+    monkeypatch.setattr("reconciler.kube.credentials.TOKEN_FILE", Path("token"))
+    monkeypatch.setattr("reconciler.kube.credentials.AUTHORITY_FILE", plane.ca_file)
     write("config", user=acting_as("ana"))
     assert (await identity("config"))["username"] == "ana"
 
