@@ -88,6 +88,8 @@ def _rows(answer: Json, now: float) -> Iterator[tuple[str, str]]:
         yield "Pods", "{waiting} waiting, {bound} bound, {ended} ended".format_map(pods)
     if app := answer["application"]:
         yield "Application", f"{app['id']}, of user {app['user']} in queue {app['queue']}"
+    for index, (label, count) in enumerate((answer.get("spread") or {}).items()):
+        yield "" if index else "Spread", f"over {count} domain(s) of {label}"
     if answer["state"] != "waiting":
         return
     yield from _when(answer, now)

@@ -5,6 +5,7 @@ from itertools import groupby
 
 import pytest
 
+from reconciler.commands.explain import as_text
 from reconciler.policy.explain import explain
 from tests.support.fabric import (
     CLIQUE,
@@ -191,7 +192,9 @@ def test_an_accelerator_gang_is_compact_by_well_known_labels_without_asking(worl
     assert len(set(racks_of(world, "small"))) == 1
     assert racks_of(world, "large") == ["x"] * 4
     lead = next(each for each in world.cache.pods.values() if each.name == "large-0")
-    assert explain(world.board, lead, world.now)["spread"] == {CLIQUE: 1}
+    shown = as_text(explain(world.board, lead, world.now), world.now)
+    assert f"Spread       over 1 domain(s) of {CLIQUE}" in shown
+    assert world.board.tally[f"spread {CLIQUE} 1"] == 2
 
 
 def test_the_compact_default_gives_way_to_a_preferred_node_affinity(world):
