@@ -8,15 +8,16 @@ from tests.support.manifests import job, pod, pods
 from tests.support.operators import COSCHEDULING, GANG, VOLCANO
 
 
-def of_job():
-    members = pods("w", 3, annotations=GANG)
+def of_job(marks):
+    members = pods("w", 3, annotations=marks)
     for each in members:
         each["metadata"]["ownerReferences"] = [{"kind": "Job", "name": "g", "uid": "g"}]
     return [job("g", 3), *members]
 
 
 GANGS_OF_THREE = {
-    "Job": of_job(),
+    "Job": of_job(GANG),
+    "Job that prefers a rack": of_job({"gang-reconciler/preferred-topology": "rack"}),
     "Kueue": pods("w", 3, **op.in_kueue("g", 3)),
     "coscheduling": [
         op.pod_group(COSCHEDULING, "g", minMember=3),

@@ -25,6 +25,7 @@ _INDEXES = (
     _LWS + "worker-index",
     "kueue.x-k8s.io/pod-group-pod-index",
     "batch.kubernetes.io/job-completion-index",
+    "apps.kubernetes.io/pod-index",
 )
 
 
@@ -34,12 +35,20 @@ def marked_gang(pod):
     native = (pod.spec.get("schedulingGroup") or {}).get("podGroupName")
     if group := native or next(filter(None, map(says.get, _GROUP_NAMES)), None):
         return group
-    if says.get("gang-reconciler/gang", "false") == "false":
+    if asks_for_gang(says) == "false":
         return None
     if _LWS + "name" in says:
         return f"{says[_LWS + 'name']}-{says[_LWS + 'group-index']}"
     owners = (owner["name"] for owner in pod.meta.get("ownerReferences", ()))
     return next(filter(None, (*map(says.get, _WORKLOAD_NAMES), *owners)), None)
+
+
+def asks_for_gang(says):
+    """The annotation's value. To ask for a domain is to ask for a gang."""
+    implied = any(
+        f"gang-reconciler/{kind}-topology" in says for kind in ("required", "preferred", "segment")
+    )
+    return says.get("gang-reconciler/gang", str(implied)).lower()
 
 
 def role_of(pod):

@@ -2,7 +2,7 @@
 
 import math
 
-from tests.support.invariants.pods import OURS
+from tests.support.invariants.marks import asks_for_gang
 
 _LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
 _VOLCANO, _COSCHEDULING = "scheduling.volcano.sh", "scheduling.x-k8s.io"
@@ -50,8 +50,8 @@ def _minimum(pod, read):
     for key, count in _COUNTS.items():
         if key in says:
             return says.get(count) or read(_COSCHEDULING, says[key])
-    if says[OURS + "gang"].lower() != "true":
-        return says[OURS + "gang"]
+    if asks_for_gang(says) != "true":
+        return asks_for_gang(says)
     for key, group in _WORKLOADS.items():
         if key in says:
             return read(group, says[key])
@@ -68,7 +68,7 @@ def _of_marked(roles):
     def is_marked(template):
         meta = (template or {}).get("metadata") or {}
         says = (meta.get("labels") or {}) | (meta.get("annotations") or {})
-        return says.get(OURS + "gang", "false") != "false"
+        return asks_for_gang(says) != "false"
 
     marked = [count for template, count in roles if is_marked(template)]
     return sum(marked or [count for _, count in roles])
