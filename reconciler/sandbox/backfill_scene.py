@@ -1,24 +1,19 @@
 """The demo's last scene: a short job uses the room that lies reserved for a large gang."""
 
-import json
-from collections.abc import Awaitable, Callable
-
 from reconciler.kube.kinds import PODS
 from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.evidence import Evidence, node_of
+from reconciler.sandbox.jobs import Until, gang_of, whole_node_pod
 from reconciler.sandbox.narration import heading, say, show_table
 from reconciler.sandbox.nodes import GPU
 from reconciler.sandbox.objects import name_of
 from reconciler.sandbox.replica import Replica
 from reconciler.sandbox.script import RUN_SECONDS
-from reconciler.sandbox.stage import NODE_SIZE, Stage
-
-Until = Callable[[Callable[[], bool], str], Awaitable[None]]
+from reconciler.sandbox.stage import Stage
 
 _LIMITS = {"earlier": "1h", "large": "8h", "long": "4h", "short": "10m"}
-_WHOLE_NODE = {GPU: str(NODE_SIZE[GPU])}
 
 
 async def show_backfill(stage: Stage, evidence: Evidence, leader: Replica, until: Until) -> None:
@@ -35,7 +30,7 @@ async def show_backfill(stage: Stage, evidence: Evidence, leader: Replica, until
     [earlier] = await stage.create([_pod("earlier")])
     await until(lambda: evidence.started("earlier") == 1, "the earlier job to start")
 
-    await stage.create(_gang("large", size))
+    await stage.create(gang_of("large", size, _marks("large", run_seconds=10)))
     await leader.until(reserves, "reserving room for the large gang", 60)
     say(
         f"The gang `large` needs {size} whole nodes. `earlier` has one for up to "
@@ -81,30 +76,10 @@ def _holds_gpus(pod: Json) -> bool:
     return pod["status"]["phase"] == "Running" and any(GPU in each for each in limits)
 
 
-def _gang(job: str, size: int) -> list[Json]:
-    groups = json.dumps([{"name": "workers", "minMember": size, "minResource": _WHOLE_NODE}])
-    members = [_pod(job, run_seconds=10) for _ in range(size)]
-    for rank, member in enumerate(members):
-        member["metadata"]["name"] = f"{job}-{rank}"
-        member["metadata"]["annotations"] |= {
-            keys.TASK_GROUP_NAME: "workers",
-            keys.TASK_GROUPS: groups,
-        }
-    return members
+def _marks(job: str, run_seconds: int | None = None) -> dict[str, str]:
+    ending = {} if run_seconds is None else {RUN_SECONDS: str(run_seconds)}
+    return {keys.TIME_LIMIT: _LIMITS[job], **ending}
 
 
 def _pod(job: str, *, run_seconds: int | None = None) -> Json:
-    annotations = {keys.TIME_LIMIT: _LIMITS[job]}
-    if run_seconds is not None:
-        annotations[RUN_SECONDS] = str(run_seconds)
-    container = {"name": "main", "image": "busybox:1.37", "resources": {"limits": _WHOLE_NODE}}
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {
-            "name": job,
-            "labels": {keys.APP_ID: job, keys.QUEUE: "root.research"},
-            "annotations": annotations,
-        },
-        "spec": {"schedulerName": "yunikorn", "restartPolicy": "Never", "containers": [container]},
-    }
+    return whole_node_pod(job, _marks(job, run_seconds))

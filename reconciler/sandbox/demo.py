@@ -27,8 +27,9 @@ from reconciler.sandbox.narration import console, heading, say, show_table
 from reconciler.sandbox.nodes import GPU
 from reconciler.sandbox.objects import Change, annotations_of, uid_of
 from reconciler.sandbox.process import POLL_SECONDS
+from reconciler.sandbox.rack_scene import show_racks
 from reconciler.sandbox.replica import Replica
-from reconciler.sandbox.stage import NODE_COUNT, NODE_SIZE, Stage, read_manifests
+from reconciler.sandbox.stage import NODE_COUNT, NODE_SIZE, RACK, RACK_SIZE, Stage, read_manifests
 
 LEASE_SECONDS = 3
 STEP_SECONDS = 60
@@ -137,6 +138,7 @@ class Demo:
         await self._add_nodes()
         await self._add_queues()
         leader, standby = await self._start_replicas()
+        await show_racks(self._stage, self.evidence, self._until)
         await self._submit_examples()
         await self._fail_over(leader, standby)
         await self._start_executors()
@@ -164,7 +166,10 @@ class Demo:
     async def _add_nodes(self) -> None:
         await self._stage.add_nodes()
         version = (await self._stage.api.get("/version"))["gitVersion"]
-        say(f"Kubernetes {version}, with {NODE_COUNT} simulated nodes of {NODE_SIZE[GPU]} GPUs.")
+        say(
+            f"Kubernetes {version}, with {NODE_COUNT} simulated nodes of {NODE_SIZE[GPU]} GPUs, "
+            f"{RACK_SIZE} to a rack."
+        )
 
     async def _add_queues(self) -> None:
         config = examples_folder() / "queues" / "yunikorn-configs.yaml"
@@ -230,6 +235,7 @@ class Demo:
             namespace=stage.namespace,
             scheduler_name=stage.scheduler_name,
             node_selector=stage.node_selector,
+            topology_levels=RACK,
             lease_seconds=LEASE_SECONDS,
         )
         self._replicas.append(replica)

@@ -27,7 +27,7 @@ from reconciler.model.keys import PREFIX, TASK_GROUPS
 from reconciler.sandbox.actors import persist
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.narration import heading, say
-from reconciler.sandbox.nodes import GPU, ready_node
+from reconciler.sandbox.nodes import GPU
 from reconciler.sandbox.objects import annotations_of, name_of, uid_of
 from reconciler.sandbox.script import EXECUTORS
 from reconciler.sandbox.stage import NODE_COUNT, NODE_SIZE, Stage
@@ -86,7 +86,8 @@ class GuestStage(Stage):
 
     async def add_nodes(self) -> None:
         for name in self.nodes:
-            node = ready_node(name, NODE_SIZE, self._labels)
+            node = self.node(name)
+            node["metadata"]["labels"] |= self._labels
             node["spec"]["taints"] = [self._taint]
             # Network and proxy daemons tolerate every taint, but ask for this label.
             del node["metadata"]["labels"]["kubernetes.io/os"]
@@ -111,7 +112,8 @@ class GuestStage(Stage):
         if "containers" in pod.get("spec", {}):
             placement = {"nodeSelector": self._labels, "tolerations": [self._taint]}
             ours = placement | {"schedulerName": self.scheduler_name}
-            pod["spec"] |= ours
+            selector = pod["spec"].get("nodeSelector", {}) | self._labels
+            pod["spec"] |= ours | {"nodeSelector": selector}
             annotations = annotations_of(pod)
             if groups := annotations.get(TASK_GROUPS):
                 annotations[TASK_GROUPS] = json.dumps([g | placement for g in json.loads(groups)])

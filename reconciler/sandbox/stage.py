@@ -12,6 +12,7 @@ from reconciler.sandbox.nodes import GPU, ready_node
 
 NODE_COUNT = 4
 NODE_SIZE = {"cpu": 64, "memory": "512Gi", GPU: 8}
+RACK, RACK_SIZE = "example.com/rack", 2
 
 
 class Stage:
@@ -28,7 +29,13 @@ class Stage:
 
     async def add_nodes(self) -> None:
         for name in self.nodes:
-            await self.api.create(NODES.path(), ready_node(name, NODE_SIZE))
+            await self.api.create(NODES.path(), self.node(name))
+
+    def node(self, name: str) -> Json:
+        return ready_node(name, NODE_SIZE, {RACK: self.rack_of(name)})
+
+    def rack_of(self, node: str) -> str:
+        return f"rack-{self.nodes.index(node) // RACK_SIZE}"
 
     async def create(self, manifests: Iterable[Json]) -> list[Json]:
         return [await self.api.create(self._path(each), self.adapted(each)) for each in manifests]
