@@ -40,6 +40,8 @@ bench: $(INSTALLED) ## Run the benchmarks; TRACES=FOLDER adds those on public tr
 ifndef ARGS
 	$(BIN)/python -m bench pools
 	$(BIN)/python -m bench full
+	$(BIN)/python -m bench offline -p topology -p devices
+	$(BIN)/python -m bench.sharing cost
 	$(if $(TRACES),$(BIN)/python -m bench replays "$(TRACES)/KTH-SP2.swf" "$(TRACES)/philly.csv")
 endif
 

@@ -3,6 +3,7 @@
 import gc
 import os
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from cProfile import Profile
@@ -21,7 +22,7 @@ from reconciler import garbage
 from reconciler.controllers.base import Controller
 from reconciler.engine.engine import Engine
 from reconciler.kube.api import Json
-from reconciler.kube.kinds import PODS
+from reconciler.kube.kinds import DEVICE_CLASSES, PODS, RESOURCE_CLAIMS, RESOURCE_SLICES
 from reconciler.logs import configure_logs
 from reconciler.loops.sending import Loop
 from reconciler.loops.watches import mirrors_of
@@ -33,6 +34,7 @@ from reconciler.state.replica import Replica
 from tests.support.manifests import manifest
 
 _DECIDERS = ("intake", "placeholders", "preemption", "reservations", "scheduling")
+_DEVICE_KINDS = {kind.name: kind for kind in (DEVICE_CLASSES, RESOURCE_SLICES, RESOURCE_CLAIMS)}
 _TICK_SECONDS = 0.001
 _WATCH_BATCH = 50
 _GATHER_SECONDS = 60  # of virtual time
@@ -45,6 +47,7 @@ class Decisions:
     tries: int
     reading_seconds: float  # from JSON into the cache
     deciding_seconds: float  # from there until each pod has a seat: admission, order and placement
+    planning_seconds: float  # the part of that which the scheduling controller took
 
 
 @dataclass
@@ -57,7 +60,9 @@ class Ceiling:
 def decide(workload: Workload, profile: Profile | None = None) -> Decisions:
     lines = [stored_pod(pod) for pod in workload.backlog]
     replica = _replica(workload.nodes, workload.config[0]["data"] if workload.config else {})
-    now = time.time()
+    now, spent = time.time(), Counter[str]()
+    for each in workload.running:
+        replica.cache.put_pod(orjson.loads(stored_pod(each)), now)
     engine = Engine(replica, NAMESPACE)
     deciders = [each for each in engine.lead(now) if each.name in _DECIDERS]
     gc.collect()
@@ -69,7 +74,7 @@ def decide(workload: Workload, profile: Profile | None = None) -> Decisions:
         read, give_up = time.perf_counter(), now + _GATHER_SECONDS
         with profile or nullcontext():
             while True:
-                _run_until_idle(engine, deciders, now)
+                _run_until_idle(engine, deciders, now, spent)
                 seats = sum(1 for _ in replica.leading.seats)
                 deadline = min(
                     filter(None, (each.next_deadline for each in deciders)), default=None
@@ -83,17 +88,22 @@ def decide(workload: Workload, profile: Profile | None = None) -> Decisions:
     finally:
         gc.unfreeze()
     size = sum(map(len, lines)) / len(lines)
-    return Decisions(len(lines), size, replica.tally["tries"], read - began, decided - read)
+    times = read - began, decided - read, spent["scheduling"]
+    return Decisions(len(lines), size, replica.tally["tries"], *times)
 
 
-def _run_until_idle(engine: Engine, controllers: list[Controller], now: float) -> None:
+def _run_until_idle(
+    engine: Engine, controllers: list[Controller], now: float, spent: Counter[str]
+) -> None:
     busy = True
     while busy:
         busy = False
         for each in controllers:
+            began = time.perf_counter()
             while (key := each.next_key(now)) is not None:
                 engine.reconcile(each, key, now)
                 busy = True
+            spent[each.name] += time.perf_counter() - began
 
 
 def fill(nodes: int, pods: int) -> Ceiling:
@@ -103,6 +113,32 @@ def fill(nodes: int, pods: int) -> Ceiling:
     configure_logs("warning")
     garbage.tune_collector()
     return anyio.run(_fill, nodes, pods, backend_options={"use_uvloop": True})
+
+
+def fill_with_devices(nodes: int) -> float:
+    """The MiB that 8 devices on each node add, once selectors have been tried on them all.
+
+    Call it in a new process.
+    """
+    import reconciler.daemon  # noqa: F401  # so that only the libraries of devices are counted
+
+    configure_logs("warning")
+    garbage.tune_collector()
+    replica, now = _replica(workloads.nodes(nodes), {}), time.time()
+    engine, pods = Engine(replica, NAMESPACE), min(nodes, 1000)
+    deciders = [each for each in engine.lead(now) if each.name in _DECIDERS]
+    before = peak_mib(os.getpid())
+    for obj in workloads.device_objects(nodes, pods):
+        if obj["kind"] == RESOURCE_CLAIMS.name:
+            obj["metadata"]["namespace"] = NAMESPACE
+        engine.put(_DEVICE_KINDS[obj["kind"]], orjson.loads(orjson.dumps(stored(obj))), now)
+    replica.cache.devices.set_listed(None)
+    for index in range(pods):
+        engine.put(PODS, orjson.loads(stored_pod(workloads.with_claim(index))), now)
+    _run_until_idle(engine, deciders, now, Counter())
+    if (seats := sum(1 for _ in replica.leading.seats)) != pods:
+        raise BenchError(f"Only {seats} of {pods} pods were given a device.")
+    return peak_mib(os.getpid()) - before
 
 
 async def _fill(nodes: int, pods: int) -> Ceiling:

@@ -1,7 +1,7 @@
 """Decisions, scaling and the ceiling with no API server, and the CPU of a real replica at rest."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from cProfile import Profile
 from dataclasses import dataclass, field
@@ -10,18 +10,22 @@ from multiprocessing import get_context
 from pathlib import Path
 from pstats import Stats
 from statistics import median
+from typing import TypeVar
 
 import anyio
 
 from bench import workloads
-from bench.decisions import Ceiling, Decisions, decide, fill
+from bench.decisions import Ceiling, Decisions, decide, fill, fill_with_devices
 from bench.report import Target, figure, progress, save, spread, table
 from bench.stage import PATIENCE_SECONDS, fresh_stage
 from bench.usage import cpu_seconds
 from bench.workloads import Name, Sizes, Workload
 
+T = TypeVar("T")
+
 _BACKLOGS = (Name.PLAIN, Name.SPREAD, Name.TOLERATIONS, Name.GANGS)
 _LARGE_GANG, _BASE = "one large gang", "base"
+_GANG_IN_LEVELS = "one large gang in three levels"
 _PROFILE_LINES = 30
 _SETTLE_SECONDS = 2
 
@@ -29,6 +33,8 @@ _SETTLE_SECONDS = 2
 class Part(StrEnum):
     DECISIONS = "decisions"
     GANG = "gang"
+    TOPOLOGY = "topology"
+    DEVICES = "devices"
     SCALING = "scaling"
     CEILING = "ceiling"
     IDLE = "idle"
@@ -48,6 +54,7 @@ class Scope:
 class Result:
     decisions: dict[str, list[Decisions]] = field(default_factory=dict)
     ceiling: Ceiling | None = None
+    devices_mib: float | None = None
     idle_percent: float | None = None
 
 
@@ -63,12 +70,18 @@ def measure(parts: Sequence[Part], scope: Scope, *, profile: bool = False) -> Re
             decide(workload, profiler := Profile())
             print(f"Profile of {name}")
             Stats(profiler).strip_dirs().sort_stats("tottime").print_stats(_PROFILE_LINES)
+    if Part.DEVICES in parts:
+        result.devices_mib = _in_a_new_process(fill_with_devices, scope.nodes)
     if Part.CEILING in parts:
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            result.ceiling = pool.submit(fill, scope.nodes, scope.ceiling_pods).result()
+        result.ceiling = _in_a_new_process(fill, scope.nodes, scope.ceiling_pods)
     if Part.IDLE in parts:
         result.idle_percent = anyio.run(_idle_percent, scope)
     return result
+
+
+def _in_a_new_process(function: Callable[..., T], *arguments: object) -> T:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def _cases(parts: Sequence[Part], scope: Scope) -> Iterator[tuple[str, Workload]]:
@@ -86,6 +99,8 @@ def _cases(parts: Sequence[Part], scope: Scope) -> Iterator[tuple[str, Workload]
             yield name.value, workloads.build(name, Sizes(scope.nodes, scope.pods))
     if Part.GANG in parts:
         yield _LARGE_GANG, workloads.gangs(cluster, 1, scope.members)
+    if Part.TOPOLOGY in parts:
+        yield _GANG_IN_LEVELS, workloads.gang_in_levels(scope.nodes, scope.members)
     if Part.SCALING in parts:
         queues = max(scope.pods // 250, 1)
         base = {"pods": scope.pods, "apps": 10 * queues, "queues": queues}
@@ -137,11 +152,16 @@ def _targets(result: Result, limit_rate: float | None) -> Iterator[Target]:
                 yield Target(
                     f"{name}: admitted and planned in the time of so many binds", binds, 50
                 )
+        elif name == _GANG_IN_LEVELS:
+            planning = median(run.planning_seconds for run in result.decisions[name])
+            yield Target(f"{name}: planned in, ms", 1000 * planning, 100)
         elif name in _BACKLOGS:
             if limit_rate:
                 yield Target(f"{name}: rate / the limit's", 1 / cost / limit_rate, 20, True)
         elif name != _BASE:
             yield Target(f"{name}: cost per decision / {_BASE}", cost / costs[_BASE], 1.5)
+    if result.devices_mib is not None:
+        yield Target("MiB that 8 devices on each node add", result.devices_mib, 200)
     if ceiling := result.ceiling:
         yield Target(f"Peak MiB with {ceiling.pods:,} pods", ceiling.peak_mib, 600)
         for phase, stall in ceiling.stalls_ms.items():

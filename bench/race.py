@@ -94,6 +94,8 @@ async def _measure(stage: Stage, workload: Workload, run: Run, cap: float) -> No
         figures["cpu_ms"] = 1000 * (cpu - cpu_before) / run.bound
         figures["pod_writes"] = writes["pods"] / run.bound
         figures["event_writes"] = writes["events"] / run.bound
+        if writes["resourceclaims"]:
+            figures["claim_writes"] = writes["resourceclaims"] / run.bound
         if not workload.arrivals:
             figures["whole_cpu_ms"] = 1000 * cpu / run.bound
     # The limit overfills nodes, so what it allocates means nothing.

@@ -37,6 +37,10 @@ _NAMESPACED = {
     "Pod": kinds.PODS,
     "ConfigMap": kinds.CONFIG_MAPS,
     "ServiceAccount": kinds.Kind("v1", "ServiceAccount", "serviceaccounts"),
+    "ResourceClaim": kinds.RESOURCE_CLAIMS,
+}
+_CLUSTER_WIDE = {
+    kind.name: kind for kind in (kinds.NODES, kinds.DEVICE_CLASSES, kinds.RESOURCE_SLICES)
 }
 
 
@@ -62,6 +66,7 @@ class Stage:
         self._holder: str | None = None
         self._history: list[tuple[str, Change, Json]] = []
         self._replicas: list[Replica] = []
+        self._watched = {kinds.PODS: self._note_pod, kinds.LEASES: self._note_lease}
 
     async def create(self, objects: Iterable[Json]) -> None:
         remaining = iter(objects)
@@ -69,9 +74,11 @@ class Stage:
         async def work() -> None:
             for obj in remaining:
                 kind = _NAMESPACED.get(obj["kind"])
-                path = kind.path(NAMESPACE) if kind else kinds.NODES.path()
+                path = kind.path(NAMESPACE) if kind else _CLUSTER_WIDE[obj["kind"]].path()
                 stored = await self.api.create(path, obj)
-                if kind is not kinds.PODS:  # nothing changes these, so they need no watch
+                if kind is kinds.RESOURCE_CLAIMS:
+                    self._watched.setdefault(kind, lambda _claim: None)
+                if kind not in self._watched:  # nothing changes these
                     self._history.append((obj["kind"], "put", stored))
 
         async with anyio.create_task_group() as workers:
@@ -94,7 +101,7 @@ class Stage:
 
     async def record(self) -> None:
         """Begin to watch. Set-up is quicker if this comes after it."""
-        for kind, note in ((kinds.PODS, self._note_pod), (kinds.LEASES, self._note_lease)):
+        for kind, note in self._watched.items():
             sink = Objects(partial(self._note, kind.name, note))
             mirror = Mirror(self.api, kind, sink, namespace=NAMESPACE)
             self._tasks.start_soon(mirror.run)

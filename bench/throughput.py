@@ -20,6 +20,7 @@ _COLUMNS = {
     "peak_mib": "Peak MiB",
     "first_bind_s": "Launch to first bind, s",
     "pod_writes": "Pod writes per pod",
+    "claim_writes": "Claim writes per pod",
     "event_writes": "Event writes per pod",
     "last_event_s": "Last bind to last event, s",
     "gpus": "GPUs allocated",
@@ -29,7 +30,14 @@ _RATES = {
     Name.SPREAD: {LIMIT: 0.9, KUBE: 10},
     Name.TOLERATIONS: {LIMIT: 0.9, KUBE: 8},
     Name.GANGS: {LIMIT: 0.9},
+    Name.RACKS: {LIMIT: 0.85},
+    Name.DEVICES: {KUBE: 2},
     Name.TRACE: {LIMIT: 0.9},
+}
+_LEFT_OUT = {
+    # It would bind what does not fit, or has no devices. `shares` is held against `plain`.
+    LIMIT: (Name.BLOCKED, Name.FULL, Name.FULL_TEN_TIMES, Name.DEVICES, Name.SHARES),
+    KUBE: (Name.RACKS, Name.SHARES),  # it knows neither racks nor queues
 }
 
 
@@ -45,8 +53,8 @@ async def measure(
         first = repeat % len(contenders)
         for name in names:
             for contender in (*contenders[first:], *contenders[:first]):
-                if contender is LIMIT and name in (Name.BLOCKED, Name.FULL, Name.FULL_TEN_TIMES):
-                    continue  # it would bind what does not fit
+                if name in _LEFT_OUT.get(contender, ()):
+                    continue
                 progress(f"{name}, {contender}, round {repeat + 1} of {repeats}")
                 run = await race(name, contender, sizes, cap, check)
                 figures = (f"{key} {figure(value)}" for key, value in run.figures.items())
@@ -96,6 +104,7 @@ def _targets(groups: dict[tuple[Name, Contender], list[Run]]) -> Iterator[Target
     for name, rivals in _RATES.items():
         for rival, bound in rivals.items():
             yield from ratio(name, "pods_per_s", rival, bound, at_least=True)
+    yield from ratio(Name.SHARES, "pods_per_s", OURS, 0.9, at_least=True, on=Name.PLAIN)
     yield from ratio(Name.PLAIN, "cpu_ms", KUBE, 0.2)
     if writes := _has(groups.get((Name.GANGS, OURS), []), "pod_writes"):
         # Rounded, because a new leader makes one write to prove that its cache is current.

@@ -1,16 +1,19 @@
 """The clusters and pods that the contenders are given."""
 
 import csv
+import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from uuid import NAMESPACE_OID, uuid5
 
 from reconciler.kube.api import Json
 from reconciler.sandbox.nodes import HOSTNAME
+from tests.support import devices
 from tests.support.manifests import GPU, ZONE, config_map, gang, node, pod, taint, task_group
-from tests.support.queues import queue, queues_yaml
+from tests.support.queues import queue, queues_yaml, submitted_by
 
 TRACE_NODES, TRACE_PODS = "openb_node_list_all_node.csv", "openb_pod_list_default.csv"
 GANG_MEMBERS = 10
@@ -21,6 +24,9 @@ _MODEL = "nvidia.com/gpu.product"
 APP_PODS = 50
 _GANGS_PER_QUEUE = 5
 _NODE_CPUS = 64
+_NODE_GPUS = 8
+_SPINE, _RACK = (f"network.topology.nvidia.com/{level}" for level in ("spine", "leaf"))
+_USERS_PER_QUEUE, _QUEUES_PER_PARENT = 5, 50
 
 
 class Name(StrEnum):
@@ -28,6 +34,9 @@ class Name(StrEnum):
     SPREAD = "spread"
     TOLERATIONS = "tolerations"
     GANGS = "gangs"
+    RACKS = "racks"
+    DEVICES = "devices"
+    SHARES = "shares"
     TRACE = "trace"
     MODELS = "models"
     ARRIVALS = "arrivals"
@@ -64,7 +73,13 @@ def build(name: Name, sizes: Sizes) -> Workload:
     if name in (Name.FULL, Name.FULL_TEN_TIMES):
         count = sizes.full_nodes * (1 if name is Name.FULL else 10)
         return full(count, 5 * count)
+    if name is Name.RACKS:
+        return _racks(sizes.nodes)
+    if name is Name.DEVICES:
+        return _every_device_taken(max(sizes.nodes // 10, 2))
     cluster = nodes(sizes.nodes)
+    if name is Name.SHARES:
+        return _shares(cluster, 2 * sizes.pods)
     if name is Name.TOLERATIONS:
         return _own_taints(cluster, sizes.pods)
     if name is Name.GANGS:
@@ -138,6 +153,127 @@ def full(node_count: int, gang_count: int, *, borrowed: bool = False) -> Workloa
             for n in range(members)
         ]
     return Workload(cluster, backlog, config=[config], all_fit=False, running=busy)
+
+
+def _racks(node_count: int) -> Workload:
+    """Racks of 100 nodes, and gangs of 4 whole nodes that take three fifths of them."""
+    cluster = _in_levels(node_count, rack_size=min(100, max(node_count // 2, 4)))
+    marks = gang(task_group("workers", 4, gpus=_NODE_GPUS))
+    marks["gang-reconciler/required-topology"] = _RACK
+    members = range(4 * max(node_count * 3 // 20, 1))
+    return Workload(cluster, [_ranked(f"gang-{n // 4}", n % 4, marks) for n in members])
+
+
+def gang_in_levels(node_count: int, members: int) -> Workload:
+    """One gang of whole nodes that requires a zone, prefers a spine and has segments in racks, on
+    a cluster where a random third of the nodes are in part taken."""
+    cluster = _in_levels(node_count, rack_size=18)
+    broken = random.Random(0).sample(range(node_count), node_count // 3)
+    marks = gang(task_group("workers", members, gpus=_NODE_GPUS))
+    wishes = {
+        "required-topology": ZONE,
+        "preferred-topology": _SPINE,
+        "segment-topology": _RACK,
+        "segment-size": str(math.gcd(members, 4)),
+    }
+    marks |= {f"gang-reconciler/{key}": value for key, value in wishes.items()}
+    return Workload(
+        cluster,
+        [_ranked("large", rank, marks) for rank in range(members)],
+        running=[pod(f"on-{index}", app="small", gpus=1, node=f"node-{index}") for index in broken],
+    )
+
+
+def _in_levels(count: int, rack_size: int) -> list[Json]:
+    """Two zones, and five racks to a spine. Names do not follow the racks."""
+    places = random.Random(0).sample(range(count), count)
+    return [
+        node(
+            f"node-{index}",
+            cpu=_NODE_CPUS,
+            gpus=_NODE_GPUS,
+            zone=f"zone-{rack // 5 % 2}",
+            labels={_SPINE: f"spine-{rack // 5}", _RACK: f"rack-{rack}"},
+        )
+        for index, rack in enumerate(place // rack_size for place in places)
+    ]
+
+
+def _ranked(app: str, rank: int, marks: dict[str, str]) -> Json:
+    labels = {"batch.kubernetes.io/job-completion-index": str(rank)}
+    return pod(f"{app}-{rank}", app=app, gpus=_NODE_GPUS, labels=labels, annotations=marks)
+
+
+def device_objects(node_count: int, claim_count: int) -> Iterator[Json]:
+    """Half the nodes have each model. A claim is for one GPU, with one of 40 selectors."""
+    models = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB"
+    memory = f'device.capacity["{devices.DRIVER}"].memory'
+    yield devices.device_class()
+    for index in range(node_count):
+        listed = [_gpu(index, slot, models[index % 2]) for slot in range(_NODE_GPUS)]
+        yield devices.resource_slice(f"node-{index}", listed)
+    for index in range(claim_count):
+        where = (
+            f"{devices.attribute_is('productName', models[index // _NODE_GPUS % 2])} && "
+            f'{memory}.compareTo(quantity("{40 + index // APP_PODS % _TEAMS}Gi")) >= 0'
+        )
+        yield devices.resource_claim(f"gpu-{index}", devices.request(where=where))
+
+
+def with_claim(index: int) -> Json:
+    return plain(index, resourceClaims=devices.from_claims(f"gpu-{index}"))
+
+
+def _every_device_taken(node_count: int) -> Workload:
+    pods = node_count * _NODE_GPUS
+    config = list(device_objects(node_count, pods))
+    return Workload(nodes(node_count), list(map(with_claim, range(pods))), config=config)
+
+
+def _gpu(node_index: int, slot: int, model: str) -> Json:
+    """With the attributes that NVIDIA's driver publishes, so that no two are the same."""
+    attributes = {
+        "type": "gpu",
+        "uuid": f"GPU-{uuid5(NAMESPACE_OID, f'{node_index}/{slot}')}",
+        "productName": model,
+        "brand": "Nvidia",
+        "architecture": "Hopper" if "H100" in model else "Ampere",
+        "resource.kubernetes.io/pcieRoot": f"pci0000:{16 * slot:02x}",
+        "cudaComputeCapability": {"version": "9.0.0" if "H100" in model else "8.0.0"},
+        "driverVersion": {"version": "580.65.6"},
+        "cudaDriverVersion": {"version": "13.0.0"},
+    }
+    return devices.device(f"gpu-{slot}", attributes=attributes, capacity={"memory": "80Gi"})
+
+
+def _shares(cluster: list[Json], users: int) -> Workload:
+    """A pod of each user, in a tree of queues that remembers past usage at every level."""
+    memory = {"fairshare.half-life": "1h"}
+    leaves = [
+        queue(f"q{index}", properties={**memory, "fairshare.weight": str(1 + index % 3)})
+        for index in range(max(users // _USERS_PER_QUEUE, 1))
+    ]
+    parents = (
+        queue(
+            f"p{first // _QUEUES_PER_PARENT}",
+            *leaves[first:][:_QUEUES_PER_PARENT],
+            properties=memory,
+        )
+        for first in range(0, len(leaves), _QUEUES_PER_PARENT)
+    )
+    text = queues_yaml(*parents, root={"properties": memory})
+    backlog = [
+        plain(
+            index,
+            app=f"app-{index}",
+            queue=f"root.p{index % len(leaves) // _QUEUES_PER_PARENT}.q{index % len(leaves)}",
+            annotations=submitted_by(f"user-{index}"),
+        )
+        for index in range(users)
+    ]
+    return Workload(
+        cluster, backlog, config=[config_map("yunikorn-configs", {"queues.yaml": text})]
+    )
 
 
 def _app(index: int) -> str:

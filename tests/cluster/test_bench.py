@@ -5,9 +5,10 @@ import json
 import pytest
 
 from bench import failover, offline, throughput
+from bench.decisions import decide
 from bench.plot import plot_rates
 from bench.race import Contender, Run, race
-from bench.workloads import Name, Sizes
+from bench.workloads import Name, Sizes, build
 
 TINY = Sizes(nodes=20, pods=40, arrivals=10, blockers=20)
 
@@ -25,6 +26,14 @@ async def test_gangs_cost_one_try_each_and_one_write_for_each_pod():
     assert run.figures["events_dropped"] == 0
 
 
+@pytest.mark.usefixtures("needs_devices")
+async def test_every_device_is_allocated_with_two_writes_to_its_claim():
+    run = await tiny_race(Name.DEVICES, Contender.OURS)
+
+    assert (run.bound, run.capped, run.violations) == (16, False, [])
+    assert run.figures["claim_writes"] == 2
+
+
 async def test_the_limit_writes_nothing_but_binds():
     run = await tiny_race(Name.PLAIN, Contender.LIMIT)
 
@@ -40,7 +49,7 @@ async def test_a_successor_binds_after_each_signal(tmp_path):
 
 def test_each_pod_or_gang_is_tried_once_and_the_full_cache_keeps_every_pod(tmp_path):
     scope = offline.Scope(
-        nodes=50, pods=100, members=30, ceiling_pods=600, idle_seconds=0, repeats=1
+        nodes=50, pods=100, members=20, ceiling_pods=600, idle_seconds=0, repeats=1
     )
 
     result = offline.measure([part for part in offline.Part if part != "idle"], scope)
@@ -51,6 +60,7 @@ def test_each_pod_or_gang_is_tried_once_and_the_full_cache_keeps_every_pod(tmp_p
         "tolerations": 100,
         "gangs": 10,
         "one large gang": 1,
+        "one large gang in three levels": 1,
         "base": 100,
         "ten times the pods (1,000)": 1000,
         "ten times the apps (100)": 100,
@@ -58,7 +68,12 @@ def test_each_pod_or_gang_is_tried_once_and_the_full_cache_keeps_every_pod(tmp_p
     }
     assert result.decisions["plain"][0].pod_bytes == pytest.approx(5000, rel=0.2)
     assert result.ceiling.pods == 600
+    assert result.devices_mib > 0
     assert "Peak MiB with 600 pods" in offline.report(result, 500, tmp_path / "offline.json")
+
+
+def test_each_gang_that_requires_a_rack_is_tried_once():
+    assert decide(build(Name.RACKS, Sizes(nodes=200))).tries == 30
 
 
 def test_ratios_are_of_medians_and_a_miss_is_shown(tmp_path):
