@@ -146,7 +146,7 @@ class Workloads:
     def _of_marks(self, pod: Marked) -> Iterator[str]:
         group = next(catalog.group_marks(pod), None)
         if group is None:
-            yield from () if pod.says(keys.GANG) else catalog.unheeded(pod)
+            yield from () if pod.says(keys.GANG) else catalog.unheeded(pod, alone=False)
         elif self._tuning.disable_gangs:
             yield "its pod group is ignored, since gangs are disabled"
         elif group.fault:

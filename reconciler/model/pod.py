@@ -19,6 +19,7 @@ from reconciler.model.shape import Shape, Template, make_shape, shape_of, with_p
 from reconciler.model.sources.base import Member, Owner
 from reconciler.model.sources.catalog import marks_of
 from reconciler.model.time_limit import read_time_limit
+from reconciler.model.wishes import read_wishes
 
 MAX_RULES = 1000  # each costs a pass over the nodes
 _MAX_ANNOTATION_BYTES = 256 * 1024
@@ -122,6 +123,14 @@ class Pod(Struct, eq=False, gc=False):
         """The seconds for which it has asked to run at most."""
         asked = self.work.time_limit if self.work else None
         return min(asked, self.deadline) if asked and self.deadline else asked or self.deadline
+
+    @property
+    def has_gang_marks(self) -> bool:
+        """A topology is one, where an id or an owner says which pods are to share it."""
+        work = self.ours
+        if work.group or work.declaration:
+            return True
+        return bool(work.marks and (work.app_id or self.owner) and read_wishes(work.marks).wishes)
 
     @property
     def is_head(self) -> bool:

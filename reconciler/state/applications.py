@@ -318,5 +318,4 @@ def _path(placed: Placed | Unplaced) -> str:
 
 
 def _has_gang_marks(pod: Pod) -> bool:
-    work = pod.ours
-    return bool(work.group or work.declaration or work.stands_for)
+    return pod.has_gang_marks or pod.is_placeholder

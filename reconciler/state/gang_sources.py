@@ -50,7 +50,10 @@ class GangSources:
         self._note(pod, [mark.ref for mark in marks if mark and mark.ref])
         if member is None:
             return structs.replace(
-                pod, work=structs.replace(work, unheeded=catalog.unheeded(marked))
+                pod,
+                work=structs.replace(
+                    work, unheeded=catalog.unheeded(marked, alone=not pod.has_gang_marks)
+                ),
             )
         return self._place(pod, member, earlier)
 

@@ -22,6 +22,7 @@ class Rule(NamedTuple):
     groups: tuple[tuple[str, int], ...] | None  # with their sizes, in rank order. None is all pods.
     size: int = 0  # of a segment
     until: float | None = None  # after this it is only preferred
+    may_grow: bool = False  # past the gang's minimum
 
     def part_of(self, group: str, index: int) -> Hashable:
         """Equal for members that are to be together, and None for one that is not concerned."""
@@ -48,6 +49,7 @@ class Bundle(NamedTuple):
     domain: str | None = None  # if members that have a node have settled that
     absent: int = 0  # more members like its first, which will have to follow it
     until: float | None = None
+    may_grow: bool = False  # an unknown number will follow, so it takes the roomiest domain
 
 
 class Preference(NamedTuple):

@@ -10,6 +10,7 @@ from reconciler.policy.domains.layouts import Layouts, with_nodes
 from reconciler.policy.domains.ranks import Ranks
 from reconciler.policy.domains.rules import ruling_for
 from reconciler.policy.levels import spread
+from reconciler.policy.preemption.victims import is_elastic
 from reconciler.state.backlog import Need
 from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState
@@ -33,6 +34,10 @@ def revise_rules(state: LeaderState, gang: Gang, roster: Roster, now: float) -> 
     )
     if gang.attempt.phase.has_ended:  # what no one model can hold still runs, singly
         ruling = ruling._replace(rules=tuple(r for r in ruling.rules if r.tie is not Tie.MODEL))
+    size = gang.declaration.size if gang.declaration else 0
+    if ruling.is_strict and (len(roster.live) > size or is_elastic(gang.app, roster.live)):
+        rules = (each._replace(may_grow=each.tie is Tie.DOMAIN) for each in ruling.rules)
+        ruling = ruling._replace(rules=tuple(rules))
     gang.ruling = ruling
     for rule in ruling.rules:
         if rule.until is not None:

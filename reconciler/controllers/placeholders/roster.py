@@ -88,8 +88,7 @@ def take_roster(app: Application) -> Roster:
 
 
 def takes_part(pod: Pod) -> bool:
-    work = pod.ours
-    return bool(work.group or work.declaration)
+    return pod.has_gang_marks
 
 
 def count_by_group(pods: Iterable[Pod]) -> Counter[str]:

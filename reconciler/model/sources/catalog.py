@@ -113,15 +113,16 @@ def read_gang_mark(text: str) -> tuple[int | None, str | None]:
     return None, f'{keys.GANG} is {quote(text)}, and must be "true", "false" or a number above 0'
 
 
-def unheeded(pod: Marked) -> tuple[str, ...]:
+def unheeded(pod: Marked, *, alone: bool) -> tuple[str, ...]:
     """Warnings for a pod that is in no gang."""
-    alone = tuple(
-        f"{each.said_by} keeps it beside no other pod, since it is in no gang. Add {keys.GANG}"
+    notes = tuple(
+        f"{each.said_by} keeps it beside no other pod, since it has no application id or owner"
         for each in wishes.read_wishes(pod.annotations).wishes[:1]
+        if alone
     )
     if (pod.says(keys.GANG) or "").lower() == "false":
-        return alone
-    return alone + tuple(
+        return notes
+    return notes + tuple(
         f'{key} makes no gang here, so the pod starts on its own. Add {keys.GANG}: "true", or the '
         "number of members, to the pods' annotations"
         for key in _UNHEEDED

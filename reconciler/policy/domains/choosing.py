@@ -39,6 +39,7 @@ class Chooser:
             for slot in slots:
                 holding.setdefault(slot, []).append(number)
         self._segment = self._innermost_segments()
+        self._growing = tuple(dict.fromkeys(each.label for each in self.open if each.may_grow))
         self._known: dict[Hashable, Scores | None] = {}
 
     def room_in(
@@ -65,6 +66,10 @@ class Chooser:
         fitting = np.flatnonzero(over[from_code:] >= 1) + from_code
         if fitting.size > 1:
             order = [*self._surroundings(codes, need, key), over, self._costs(codes, need, key)]
+            if self._growing:  # what counts is the room that the later members will find
+                order.insert(
+                    -1, -self._room_around(domain_codes(self.nodes, self._growing), codes, need)
+                )
             fitting = fitting[np.lexsort([each[fitting] for each in order if each is not None])]
         yield from fitting[:_TIGHT_TRIES].tolist()
         rest = fitting[_TIGHT_TRIES:]
@@ -132,16 +137,17 @@ class Chooser:
 
     def _surroundings(self, codes: Codes, need: Scores, key: Hashable) -> Iterator[Scores | None]:
         """Between equally tight domains: how roomy those around each are, the widest first."""
-        known, columns = levels(self.cache), self.supply.columns
+        known = levels(self.cache)
         for depth, label in enumerate(known):
             if (name := ("around", key, label, need.tobytes())) not in self._known:
-                wider, result = (
-                    domain_codes(self.nodes, (label,), known[:depth]),
-                    np.zeros(codes.max() + 1),
-                )
-                result[codes[columns]] = times(self.supply.by_domain(wider), need)[wider[columns]]
-                self._known[name] = result
+                wider = domain_codes(self.nodes, (label,), known[:depth])
+                self._known[name] = self._room_around(wider, codes, need)
             yield self._known[name]
+
+    def _room_around(self, wider: Codes, codes: Codes, need: Scores) -> Scores:
+        result, columns = np.zeros(codes.max() + 1), self.supply.columns
+        result[codes[columns]] = times(self.supply.by_domain(wider), need)[wider[columns]]
+        return result
 
 
 class _Choosing:

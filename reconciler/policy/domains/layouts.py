@@ -72,7 +72,8 @@ class Layouts:
                 assert rule.label is not None
                 domain = self._ranks.domains.get((rule, part))
                 absent = 0 if whole or domain is not None else max(rule.size - len(slots), 0)
-                bundle = Bundle(rule.tie, rule.label, (*slots,), domain, absent, rule.until)
+                grows = rule.may_grow and domain is None
+                bundle = Bundle(rule.tie, rule.label, (*slots,), domain, absent, rule.until, grows)
                 (bundles if rule.required else hoped_for).append(bundle)
         ranks = [
             (self._order.get(place.group, len(self._order)), index)

@@ -267,4 +267,33 @@ def test_a_pod_in_no_gang_needs_the_label_and_is_warned(world):
     assert not world.bound()
     start(world, *racks(a1=1))
     assert world.node_of("alone") == "a1-0"
-    assert any("it is in no gang" in each["note"] for each in world.events("alone"))
+    assert any("beside no other pod" in each["note"] for each in world.events("alone"))
+
+
+def test_a_gang_that_may_grow_takes_the_roomiest_domain(world):
+    marks = dict.fromkeys(REQUIRED, ZONE)
+    world.add(*racks(a1=4, b1=2, b2=2, b3=2))
+    start(world, *(member("g", index, 2, marks) for index in range(6)))
+    assert sorted(racks_of(world, "g")) == ["b1", "b1", "b2", "b2", "b3", "b3"]
+
+
+def test_an_application_with_no_task_groups_follows_its_first_pod(world):
+    start(world, *racks(a1=1, a2=3, a3=2), pod("driver", app="spark", annotations=REQUIRED))
+    world.restart()
+    start(world, *pods("exec", 4, app="spark", gpus=8))
+    assert racks_of(world, "spark") == ["a2"] * 4
+    assert not world.events(type="Warning", action="TaskGroupsWarning")
+
+
+def test_pods_that_come_together_with_no_task_groups_choose_one_domain(world):
+    start(world, *racks(a1=3, a2=3), *pods("p", 4, app="p", gpus=8, annotations=REQUIRED))
+    assert racks_of(world, "p") == ["a1"] * 3
+
+
+def test_a_pod_affinity_keeps_one_gang_in_the_zone_of_another(world):
+    near = {"labelSelector": {"matchLabels": {"role": "prefill"}}, "topologyKey": ZONE}
+    rule = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [near]}}
+    world.add(*racks(a1=2, b1=3, b2=1, b3=4))
+    start(world, *members("prefill", 3, REQUIRED, labels={"role": "prefill"}))
+    start(world, *members("decode", 2, REQUIRED, affinity=rule))
+    assert (racks_of(world, "prefill"), racks_of(world, "decode")) == (["b1"] * 3, ["b3"] * 2)
