@@ -6,7 +6,7 @@ when they are told, so they go by the last review, as Slurm's priorities do.
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import groupby
 
 from reconciler.controllers.base import Controller
 from reconciler.controllers.writes import Write
@@ -17,6 +17,7 @@ from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.queues import Account, Queue
+from reconciler.state.ranking import SortKey
 from reconciler.state.shares import part_of
 
 _PAUSE_PER_ITEM = 0.001  # a review visits every line, queue and user
@@ -29,7 +30,7 @@ class FairShareController(Controller[str]):
     def __init__(self, state: LeaderState) -> None:
         super().__init__()
         self._cache, self._backlog = state.cache, state.backlog
-        self._shares = state.cache.apps.shares
+        self._shares, self._reservations = state.cache.apps.shares, state.reservations
         self._not_before, self._all_stale = 0.0, False
         changes = state.cache.changes
         changes.ledger.subscribe(self._ledger_changed)
@@ -69,12 +70,22 @@ class FairShareController(Controller[str]):
             for account in queue.accounts.values():
                 account.note_turn()
         order = sorted(oldest, key=lambda account: account.turn)
-        moved |= any(
-            before[a] > before[b] or (before[a] == before[b]) != (a.turn == b.turn)
-            for a, b in pairwise(order)
-        )
+        moved |= self._has_a_holder_been_passed(order, before)
         self._backlog.reorder(order[0].turn if order else None, moved)
         return len(shares) + len(lines)
+
+    def _has_a_holder_been_passed(
+        self, order: list[Account], before: dict[Account, SortKey]
+    ) -> bool:
+        """Other changes of the order leave every reservation as it is."""
+        holders = {each.ask.app.account for each in self._reservations}
+        latest: SortKey = ()  # of the earlier turns of those that are now ahead
+        for _, equals in groupby(order, key=lambda account: account.turn):
+            earlier = {account: before[account] for account in equals}
+            if any(latest >= earlier[each] for each in earlier.keys() & holders):
+                return True
+            latest = max(latest, *earlier.values())
+        return False
 
     def _note_ages(self, oldest: dict[Account, float]) -> bool:
         """Returns whether any has changed."""

@@ -55,6 +55,7 @@ def line_up(
     ask.parent = durations.parent_of(state.cache, app, pod)
     if ask.parent and durations.is_first_dependent(app, pod, state.cache.pods[ask.parent]):
         ask.go_first_for_parent()
+    ask.has_driver = ask.parent is not None and pod.depends_on(state.cache.pods[ask.parent])
     enter(state, ask, now)
 
 
@@ -99,6 +100,7 @@ def enter(state: LeaderState, ask: Ask, now: float) -> Ask:
     ask.tier = precedence(state, ask)
     # What an earlier leader recorded holds until its controller has judged the ask afresh.
     reserved, preempting = ask.lead.ours.reserved, ask.lead.ours.preempting
+    ask.was_promised = bool(reserved and reserved.promised and now < reserved.deadline)
     if preempting and now < preempting.until and not (old or held):
         ask.tier = min(ask.tier, Tier.PREEMPTOR)
     elif reserved and now < reserved.deadline and not held:

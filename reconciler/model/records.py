@@ -72,7 +72,7 @@ class Reserved(Record):
     deadline: Time
     expiries: Count = 0
     since: Time | None = None  # when it began
-    promised: Time | None = None  # its start, if that is, and it has lent its quota until then
+    promised: Time | None = None  # its start, if it has lent its quota or goes by past usage
 
 
 class RunTime(Record):

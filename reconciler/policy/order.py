@@ -63,6 +63,17 @@ def rank_branch(cache: Cache, branch: Branch) -> SortKey:
     return served, used, -priority, *age
 
 
+def goes_by_priority_and_usage(leaf: Queue) -> bool:
+    """Whether its siblings need know only its standing and the highest priority in it."""
+    own = leaf.spec.properties
+    return (
+        not (leaf.spec.guaranteed or own.priority_offset or own.priority_fence)
+        and own.sort_by_priority
+        and leaf.parent is not None
+        and leaf.parent.spec.properties.sort_by_priority
+    )
+
+
 def is_under_guarantee(
     queue: Queue, asked: Resources | None = None, models: Container[str] | None = None
 ) -> bool:

@@ -38,7 +38,8 @@ def why_not(state: LeaderState, reservation: Reservation, now: float) -> str | N
     ):
         return "other work goes ahead of it"
     held, foremost = state.reservations.get(ask.owner), state.backlog.foremost_turn
-    if foremost and ask.app.account.turn > foremost and not (held and held.promised):
+    stands = ask.was_promised or (held and held.promised)
+    if foremost and ask.app.account.turn > foremost and not stands:
         return "a queue or user that has used less may go ahead of it"
     if ask.lead.created + ask.handicap > now:
         return "smaller work may still go ahead of it"

@@ -7,6 +7,7 @@ keeps its lines and children sorted, so a pick walks one path and a grant re-sor
 In a leaf that orders its users, each user is one more step on that path.
 """
 
+import math
 from bisect import bisect_left, insort
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -69,6 +70,8 @@ class Ask:
     parent: str | None = None  # the UID of a running pod that may end only after this has run
     unblocks_parent: bool = False  # it is a driver's first executor, so the driver lies idle
     minds_one_slot: bool = False  # its gang's clock starts when one slot would fit
+    has_driver: bool = False  # its parent is known to wait for it
+    was_promised: bool = False  # its start, by an earlier leader
     topped: float = 0  # when it was moved to the front
     layout: Layout | None = None
     line: "Line | None" = None
@@ -98,6 +101,9 @@ class Ask:
         if self.tier < Tier.RESERVED:
             return self.tier, -self.topped, self.app.submitted, *self.lead.age_order
         if fair_turn := self.app.account.turn:
+            # A lone driver's usage would keep its own executor waiting for ever.
+            if self.was_promised or (self.has_driver and self.app.usage.get("pods") == 1):
+                fair_turn = (-math.inf,)
             return self._turn[:2] + fair_turn + self._turn[2:]
         return self._turn
 
