@@ -55,6 +55,8 @@ def ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
         return []
     own, rank, leaf = state.reservations.get(ask.owner), ask.rank, ask.app.account.queue
 
+    may_be_owed = any(each.spec.guaranteed for each in leaf.lineage())
+
     def is_ahead(other: Reservation) -> bool:
         holder = other.ask
         if outranks_by_promise(own, holder) and not outranks_by_promise(other, ask):
@@ -65,7 +67,7 @@ def ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
             return rivals and own is not None and own.rooms.keys().isdisjoint(other.rooms)
         if not _is_in_force(other):
             return False
-        return holder.tier < Tier.RESERVED or not is_owed_before(leaf, other)
+        return holder.tier < Tier.RESERVED or not (may_be_owed and is_owed_before(leaf, other))
 
     return list(filter(is_ahead, state.reservations.concerning(ask)))
 

@@ -189,7 +189,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
             else:
                 clock.extend_past(reservation.start, timeout)
                 clock.least_shortfall = None
-                if promised and reservation.meters:
+                if promised and (reservation.meters or ask.app.account.standings):
                     clock.note_promise(reservation.start)
             if earlier is None or (earlier.deadline <= now and not (held and held.firm)):
                 self._announce(reservation, now)

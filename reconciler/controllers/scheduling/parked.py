@@ -4,6 +4,7 @@ Every test here is one that a line passes if a try would grant it room or change
 leaving the others untried changes no decision.
 """
 
+import heapq
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
@@ -17,6 +18,7 @@ from reconciler.model.shape import Shape
 from reconciler.policy import node_rules
 from reconciler.policy.domains.reasons import NO_DOMAIN
 from reconciler.policy.models import all_models, nodes_of, quota_left
+from reconciler.policy.order import goes_by_priority_and_usage
 from reconciler.policy.plan import capacity
 from reconciler.policy.reservations import ahead_of, quota_kept, room_kept
 from reconciler.state.backlog import Line, Tier
@@ -175,7 +177,7 @@ class ParkedLines:
         chosen: list[int] = []
         ahead = [line for line in self._ahead if self._hopeful[self._places[line]]]
         count += len(ahead)  # which may be among the first
-        leaves = _split(places, self._codes[_Code.LEAF, places])
+        leaves = self._first_leaves(_split(places, self._codes[_Code.LEAF, places]), count)
         for among in (part for leaf in leaves for part in self._by_first_users(leaf, count)):
             leaf: Queue = self.lines[among[0]].queue
             if len(among) <= 2 * count or leaf.spec.properties.fair:
@@ -187,6 +189,26 @@ class ParkedLines:
             if (timed := among[length[among] < math.inf]).size:
                 chosen += _smallest(timed, (rank, length, turn, *age), count)
         return ahead + [self.lines[place] for place in chosen]
+
+    def _first_leaves(self, leaves: list[Index], count: int) -> list[Index]:
+        """Without those that so many of their siblings are ahead of, by past usage."""
+        cache, kept = self._state.cache, []
+        if len(leaves) <= count or not cache.apps.shares:
+            return leaves
+        ranks, shares = self._facts[_Fact.RANK].tolist(), cache.apps.shares
+        rivals: dict[str, list[tuple[tuple[float, float], Index]]] = {}
+        for among in leaves:
+            places = among.tolist()
+            leaf = self.lines[places[0]].queue
+            if (standing := leaf.meter.standing) and goes_by_priority_and_usage(leaf):
+                turn = min(ranks[place] for place in places), shares.level(standing, cache.now)
+                rivals.setdefault(standing.among, []).append((turn, among))
+            else:
+                kept.append(among)
+        for siblings in rivals.values():
+            last = heapq.nsmallest(count, (turn for turn, _ in siblings))[-1]
+            kept += [among for turn, among in siblings if turn <= last]
+        return kept
 
     def _by_first_users(self, places: Index, count: int) -> list[Index]:
         """If the leaf orders users, the lines of each of the first so many."""
@@ -291,22 +313,22 @@ class ParkedLines:
     ) -> Iterator[tuple[Index, tuple[Meter, ...], Sequence[Reservation]]]:
         """Groups of lines, with their meters and the firm reservations that they cannot pass."""
         groups: dict[tuple[tuple[Meter, ...], tuple[Reservation, ...]], list[Index]] = {}
+        all_firm = [each for each in self._state.reservations if each.firm]
         for among in _split(places, self._codes[_Code.CLASS, places]):
             line = self.lines[among[0]]
             responsive = line.queue.spec.properties.order == "responsive"
-            if self._state.reservations and (responsive or line.head.app.account.standings):
+            if all_firm and (responsive or line.head.app.account.standings):
                 line = self._first_to_reserve(among)
             passes = line.head.parent is not None or line.head.duration.grace is not None
-            firm = (
-                [] if passes else [each for each in ahead_of(self._state, line.head) if each.firm]
-            )
+            ahead = ahead_of(self._state, line.head) if all_firm and not passes else []
+            firm = [each for each in ahead if each.firm]
             firm.sort(key=lambda each: each.start or 0)
             groups.setdefault((line.meters, tuple(firm)), []).append(among)
-        for (meters, ahead), parts in groups.items():
-            among, starts = np.concatenate(parts), [each.start or 0 for each in ahead]
+        for (meters, holders), parts in groups.items():
+            among, starts = np.concatenate(parts), [each.start or 0 for each in holders]
             overrun = np.searchsorted(starts, now + self._facts[_Fact.SECONDS, among])
             for count in np.flatnonzero(np.bincount(overrun)).tolist():
-                yield among[overrun == count], meters, ahead[:count]
+                yield among[overrun == count], meters, holders[:count]
 
     def _first_to_reserve(self, places: Index) -> Line:
         if self.lines[places[0]].user:

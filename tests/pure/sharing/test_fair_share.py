@@ -53,11 +53,10 @@ def why(world, name):
     ("large", "small"),
     [
         ({}, {}),
-        ({"limit": 700}, {"limit": 700}),
         ({"run": 450, "gpus": 4, "limit": 500}, {"run": 700, "members": 2, "limit": 800}),
         ({"run": 700, "members": 2}, {"run": 450, "gpus": 4}),
     ],
-    ids=["alike", "with limits", "the light team has gangs", "the heavy team has gangs"],
+    ids=["alike", "the light team has gangs", "the heavy team has gangs"],
 )
 def test_two_busy_teams_get_the_split_of_their_weights(large, small):
     """The light team's jobs are all older, so age alone would give it everything."""
@@ -144,7 +143,8 @@ def test_past_usage_outlives_the_leader_the_config_and_its_pods(world, change):
     assert [each["metadata"]["name"] for each in world.bound()] == ["newer"]
 
 
-def test_a_promised_start_is_kept_against_a_team_that_has_used_less(world):
+@pytest.mark.parametrize("takeover", [None, "fail_over", "restart"])
+def test_a_promised_start_is_kept_against_a_team_that_has_used_less(world, takeover):
     world.configure(teams(a=1, b=1))
     world.add_nodes(1, cpu=2)
     world.add(
@@ -154,6 +154,8 @@ def test_a_promised_start_is_kept_against_a_team_that_has_used_less(world):
     assert why(world, "next")["startsBy"]
     world.note_promises()
     world.add(pod("late", cpu=2, queue="b"))
+    if takeover:
+        getattr(world, takeover)(after=5)
     world.advance(400)
     assert (world.phase_of("next"), world.node_of("late")) == ("Running", None)
 

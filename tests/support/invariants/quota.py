@@ -62,8 +62,9 @@ class Quota(Check):
         return [f"I1: binding {pod.name} takes {fault}" for fault in faults]
 
     def _came_while_held(self, pod):
-        """What had begun before may go on, and so may a DaemonSet."""
-        if any(each["kind"] == "DaemonSet" for each in pod.meta.get("ownerReferences", ())):
+        """What had begun before may go on, and so may a DaemonSet and a driver's executors."""
+        owners = pod.meta.get("ownerReferences", ())
+        if any(each["kind"] in ("DaemonSet", "Pod") for each in owners):
             return False
         configs = self.world.config.believable(pod.app.created if pod.app.key[1] else pod.created)
         return all(config and config.holds(pod.queue.lower()) for config in configs)
