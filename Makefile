@@ -41,8 +41,10 @@ ifndef ARGS
 	$(BIN)/python -m bench pools
 	$(BIN)/python -m bench full
 	$(BIN)/python -m bench offline -p topology -p devices
-	$(BIN)/python -m bench.sharing cost
+	$(BIN)/python -m bench sharing
 	$(if $(TRACES),$(BIN)/python -m bench replays "$(TRACES)/KTH-SP2.swf" "$(TRACES)/philly.csv")
+	$(if $(TRACES),$(BIN)/python -m bench racks "$(TRACES)/philly.csv")
+	$(if $(TRACES),$(BIN)/python -m bench teams "$(TRACES)/philly.csv")
 endif
 
 bench-quick: $(INSTALLED) ## Run a part of the benchmarks that ends in 10 minutes

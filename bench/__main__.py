@@ -8,7 +8,7 @@ import anyio
 import typer
 from typer import Argument, Option
 
-from bench import failover, full, offline, pools, replays, throughput
+from bench import failover, full, offline, pools, racks, replays, sharing, throughput
 from bench.plot import plot_rates, plot_waits
 from bench.race import Contender, Run
 from bench.report import progress
@@ -150,6 +150,11 @@ def run_replays(
         replays.report(rows, out, whole=not jobs)
     plot_waits([row for row in rows if row.log == logs[0].name], out.with_suffix(".svg"))
     _finish(replays.report(rows, out, whole=not jobs), out, replays.violations(rows))
+
+
+app.command("racks")(racks.compare)
+app.command("teams")(sharing.teams)
+app.command("sharing")(sharing.cost)
 
 
 def _finish(markdown: str, out: Path, violations: Sequence[str]) -> None:

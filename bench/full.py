@@ -47,7 +47,7 @@ class Case(StrEnum):
     LARGE_GANG = "large-gang"
 
 
-class _Cluster(Driver):
+class Cluster(Driver):
     def __init__(self, nodes: Sequence[Json], queues: str = "") -> None:
         super().__init__(Tuning())
         self.keys_per_turn, self.longest_ms = 64, 0.0
@@ -86,27 +86,27 @@ class _Cluster(Driver):
         return sum(n for name, n in self.engine.replica.tally.items() if name.startswith(prefix))
 
 
-def _gangs(nodes: int, gangs: int, bound: float) -> tuple[_Cluster, list[Target]]:
+def _gangs(nodes: int, gangs: int, bound: float) -> tuple[Cluster, list[Target]]:
     full = workloads.full(nodes, gangs)
-    cluster = _Cluster(full.nodes, full.config[0]["data"]["queues.yaml"])
+    cluster = Cluster(full.nodes, full.config[0]["data"]["queues.yaml"])
     running = cluster.add(*full.running)
     cluster.add(*full.backlog)
     name = f"{nodes:,} nodes, {gangs:,} gangs: ms an ending"
     return cluster, [Target(name, cluster.per_ending(running), bound)]
 
 
-def _preempting(scale: float) -> tuple[_Cluster, list[Target]]:
+def _preempting(scale: float) -> tuple[Cluster, list[Target]]:
     full = workloads.full(_scaled(100, scale), _scaled(500, scale), borrowed=True)
-    cluster = _Cluster(full.nodes, full.config[0]["data"]["queues.yaml"])
+    cluster = Cluster(full.nodes, full.config[0]["data"]["queues.yaml"])
     cluster.add(*full.running, *full.backlog)
     cluster.run(20)
     spent, victims = cluster.run(120), cluster.count("victims")
     return cluster, [Target(f"Preempting {victims} pods: ms a victim", spent / victims, 20)]
 
 
-def _no_victims(scale: float) -> tuple[_Cluster, list[Target]]:
+def _no_victims(scale: float) -> tuple[Cluster, list[Target]]:
     nodes = workloads.nodes(_scaled(1000, scale))
-    cluster = _Cluster(nodes, queues_yaml(queue("owed", guaranteed=10**5), queue("other")))
+    cluster = Cluster(nodes, queues_yaml(queue("owed", guaranteed=10**5), queue("other")))
     for each in nodes:
         name = each["metadata"]["name"]
         cluster.add(
@@ -124,8 +124,8 @@ def _no_victims(scale: float) -> tuple[_Cluster, list[Target]]:
     ]
 
 
-def _filled(queues: str = "") -> tuple[_Cluster, list[Json]]:
-    cluster = _Cluster(
+def _filled(queues: str = "") -> tuple[Cluster, list[Json]]:
+    cluster = Cluster(
         [node(f"node-{index}", cpu=16, memory="64Gi") for index in range(100)], queues
     )
     pods = (
@@ -138,13 +138,13 @@ def _of_its_own_size(index: int) -> Json:
     return pod(f"size-{index}", cpu=f"{1001 + index % 997}m", memory=f"{1024 + index // 997}Mi")
 
 
-def _sizes(count: int) -> tuple[_Cluster, list[Target]]:
+def _sizes(count: int) -> tuple[Cluster, list[Target]]:
     cluster, running = _filled()
     cluster.add(*map(_of_its_own_size, range(count)))
     return cluster, [Target(f"{count:,} sizes: ms an ending", cluster.per_ending(running), 10)]
 
 
-def _intake(count: int) -> tuple[_Cluster, list[Target]]:
+def _intake(count: int) -> tuple[Cluster, list[Target]]:
     """The waiting pods are kept in no store, so that the memory is the engine's."""
     cluster, _ = _filled()
     cluster.run(1)
@@ -161,7 +161,7 @@ def _intake(count: int) -> tuple[_Cluster, list[Target]]:
     ]
 
 
-def _at_max(count: int) -> tuple[_Cluster, list[Target]]:
+def _at_max(count: int) -> tuple[Cluster, list[Target]]:
     """The nodes are full, and the max would let a few more run."""
     cluster, running = _filled(queues_yaml(queue("default", max=1700)))
     cluster.add(*(pod(f"same-{index}", cpu=2, memory="4Gi") for index in range(count)))
@@ -170,11 +170,11 @@ def _at_max(count: int) -> tuple[_Cluster, list[Target]]:
     ]
 
 
-def _reload(count: int) -> tuple[_Cluster, list[Target]]:
+def _reload(count: int) -> tuple[Cluster, list[Target]]:
     def limits(most: int) -> str:
         return queues_yaml(*(queue(f"q{index}", max=most) for index in range(count)))
 
-    cluster = _Cluster(workloads.nodes(100), limits(1))
+    cluster = Cluster(workloads.nodes(100), limits(1))
     cluster.add(*(pod(f"q{i}-{n}", queue=f"q{i}") for n in range(2) for i in range(count)))
     cluster.settle()
     cluster.store.patch(cluster.config, {"data": {"queues.yaml": limits(2)}})
@@ -184,8 +184,8 @@ def _reload(count: int) -> tuple[_Cluster, list[Target]]:
     return cluster, [Target(f"Raising the max of {count:,} queues: s", seconds, 1)]
 
 
-def _large_gang(members: int) -> tuple[_Cluster, list[Target]]:
-    cluster = _Cluster([node(f"node-{i}", cpu=64, gpus=8) for i in range(members // 8 + 1)])
+def _large_gang(members: int) -> tuple[Cluster, list[Target]]:
+    cluster = Cluster([node(f"node-{i}", cpu=64, gpus=8) for i in range(members // 8 + 1)])
     marks = gang(task_group("workers", members, resources={GPU: 1}))
     cluster.add(
         *(pod(f"member-{i}", app="large", gpus=1, annotations=marks) for i in range(members))
@@ -200,7 +200,7 @@ def _scaled(count: int, scale: float) -> int:
     return max(round(count * scale), 20)
 
 
-_CASES: dict[Case, Callable[[float], tuple[_Cluster, list[Target]]]] = {
+_CASES: dict[Case, Callable[[float], tuple[Cluster, list[Target]]]] = {
     Case.GANGS: lambda scale: _gangs(_scaled(100, scale), _scaled(500, scale), 10),
     Case.TEN_TIMES_THE_GANGS: lambda scale: _gangs(_scaled(1000, scale), _scaled(5000, scale), 20),
     Case.PREEMPTING: _preempting,

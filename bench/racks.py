@@ -1,4 +1,4 @@
-"""The Philly trace on racks, with the compact default and without: `python -m bench.racks`."""
+"""The Philly trace on racks, with the compact default and without."""
 
 import time
 from pathlib import Path
@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from bench.replays import _philly
-from bench.report import figure, progress, table
+from bench.replays import read_philly
+from bench.report import figure, progress, save, table
 from reconciler.model.tuning import Tuning
 from reconciler.sandbox.nodes import ready_node
 from reconciler.simulation.nodes import GPU_SERVER
@@ -24,15 +24,17 @@ _HEAD = (
 )
 
 
-def main(
+def compare(
     trace: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="philly.csv")],
     skip: Annotated[int, typer.Option(min=0, help="Leave out the first so many jobs.")] = 0,
     jobs: Annotated[int | None, typer.Option(min=1, help="Only so many.")] = None,
+    out: Path = Path("build/bench/racks.json"),
 ) -> None:
+    """Replay the Philly trace on racks, with the compact default and without."""
     # A cluster's nodes join in no order, so those of a rack are not neighbours in the list.
     rack_of = {f"node-{n:02}": f"rack-{n % _RACKS}" for n in range(_RACKS * _NODES_IN_A_RACK)}
     nodes = [ready_node(name, GPU_SERVER, {_RACK: rack}) for name, rack in rack_of.items()]
-    rows, chosen = [], _philly(trace)[skip:][:jobs]
+    rows, chosen = [], read_philly(trace)[skip:][:jobs]
     for name, levels in (("yes", _RACK), ("no", "none")):
         progress(f"compact: {name}")
         began = time.process_time()
@@ -50,8 +52,4 @@ def main(
         )
         figures = (*of_gangs, *(summary[key] or 0 for key in _WAITING), time.process_time() - began)
         rows.append((name, *map(figure, figures)))
-    print(table(_HEAD, rows))
-
-
-if __name__ == "__main__":
-    typer.run(main)
+    print(save(out, [table(_HEAD, rows)], [], rows=rows))

@@ -67,7 +67,7 @@ _TARGETS = {
 def measure(logs: Sequence[Path], policies: Sequence[Policy], most: int | None) -> Iterator[Row]:
     for path in logs:
         if path.name == PHILLY:
-            jobs, nodes = _philly(path)[:most], equal_nodes(56, GPU_SERVER)
+            jobs, nodes = read_philly(path)[:most], equal_nodes(56, GPU_SERVER)
         else:
             jobs, nodes = read_trace(path, most).jobs, equal_nodes(100, PROCESSOR)
         has_limits = any(job.limit for job in jobs)
@@ -113,7 +113,7 @@ def violations(rows: Sequence[Row]) -> list[str]:
     ]
 
 
-def _philly(path: Path) -> list[Job]:
+def read_philly(path: Path) -> list[Job]:
     """All teams share one queue, as they do under first-come-first-served."""
     jobs = []
     for number, row in enumerate(csv.DictReader(path.read_text("utf-8-sig").splitlines())):

@@ -1,7 +1,4 @@
-"""Fair share: what it does to each team of a public log, and what it costs.
-
-Run it with `python -m bench.sharing`.
-"""
+"""Fair share: what it does to each team of a public log, and what it costs."""
 
 import gc
 import random
@@ -17,8 +14,8 @@ import typer
 from typer import Argument, Option
 
 from bench import workloads
-from bench.full import _Cluster
-from bench.replays import PHILLY, _philly
+from bench.full import Cluster
+from bench.replays import PHILLY, read_philly
 from bench.report import Target, figure, progress, save, spread, table
 from reconciler import garbage
 from reconciler.kube.api import Json
@@ -31,15 +28,12 @@ from reconciler.simulation.summary import by_queue, size_of, summarise
 from tests.support.manifests import node
 from tests.support.queues import queue, queues_yaml, submitted_by
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-
 Count = Annotated[int, Option(min=1)]
 _RESULTS = Path("build/bench")
 _DAY, _HOUR = 86_400, 3600
 _PODS_PER_NODE = 50
 
 
-@app.command()
 def teams(
     log: Annotated[Path, Argument(exists=True, dir_okay=False, help=PHILLY)],
     since: Annotated[datetime, Option(formats=["%Y-%m-%d"])] = datetime(2017, 10, 30, tzinfo=UTC),
@@ -49,7 +43,7 @@ def teams(
     out: Path = _RESULTS / "teams.json",
 ) -> None:
     """Replay a stretch of the Philly trace with a queue for each team, with memory and without."""
-    jobs = stretch(_philly(log), since.replace(tzinfo=UTC).timestamp(), days * _DAY)
+    jobs = stretch(read_philly(log), since.replace(tzinfo=UTC).timestamp(), days * _DAY)
     leaves = [queue(name) for name in sorted({job.user or "" for job in jobs})]
     runs = {}
     for name, properties in (("without", {}), ("with", {"fairshare.half-life": half_life})):
@@ -98,7 +92,6 @@ def stretch(jobs: Sequence[Job], start: float, seconds: float) -> list[Job]:
     ]
 
 
-@app.command()
 def cost(
     queues: Count = 2000,
     users: Count = 10_000,
@@ -128,7 +121,7 @@ def _bind_and_end(queues: int, users: int, *, remembers: bool) -> tuple[float, f
     properties = {"fairshare.half-life": "7d"} if remembers else {}
     leaves = (queue(f"q{number}", properties=properties) for number in range(queues))
     nodes = [node(f"node-{n}", cpu=_PODS_PER_NODE) for n in range(-(-users // _PODS_PER_NODE))]
-    cluster = _Cluster(nodes, queues_yaml(*leaves, root={"properties": properties}))
+    cluster = Cluster(nodes, queues_yaml(*leaves, root={"properties": properties}))
 
     def submit(first: int, count: int) -> list[Json]:
         return cluster.add(
@@ -154,7 +147,3 @@ def _bind_and_end(queues: int, users: int, *, remembers: bool) -> tuple[float, f
 
 def _mean(values: Sequence[float]) -> float:
     return sum(values) / len(values)
-
-
-if __name__ == "__main__":
-    app()
