@@ -81,6 +81,8 @@ settings:
   nodeSelector: ''
   nodeScoring: null
   accelerators: ''
+  modelLabel: nvidia.com/gpu.product
+  topologyLevels: ''
   uniqueAppIds: null
   disableGangs: null
   invalidGangs: reject

@@ -1,6 +1,7 @@
 """Keeps the accounts and past usage in a ConfigMap, and logs each job that has finished."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import structlog
 
@@ -27,6 +28,8 @@ _SOON_SECONDS, _BYTES_PER_SECOND = 5.0, 10_000  # after a start or an end, while
 _LAG_SECONDS = 3  # in which the watch is taken to have shown a start or an end
 _MOST_SKEW_SECONDS = 3600.0
 
+_shared_payer = lru_cache(maxsize=4096)(Payer)  # or the collector would track one for each pod
+
 
 class Bookkeeper(Controller[str]):
     """Every replica follows the pods and the ConfigMap, and only the leader runs this loop."""
@@ -46,7 +49,6 @@ class Bookkeeper(Controller[str]):
         self._unreported: str | None = None
         self._unlogged: list[Json] = []
         self._soon = _SOON_SECONDS
-        replica.cache.pod_charged.subscribe(self._follow)
 
     def begin_term(self) -> None:
         self._jobs.drop(self._books.through or 0)
@@ -117,7 +119,7 @@ class Bookkeeper(Controller[str]):
             log.info(keys.JOB_RECORD, **record)
         self._unlogged.clear()
 
-    def _follow(self, old: Pod | None, new: Pod | None, app: Application) -> None:
+    def follow(self, old: Pod | None, new: Pod | None, app: Application) -> None:
         pod, now, books = new or old, self._cache.now, self._books
         assert pod is not None
         if old is not None and (old.terminal or (old.deleting and not old.node)):
@@ -129,7 +131,7 @@ class Bookkeeper(Controller[str]):
         if pod.node and (ended is None or not books.is_charged(pod)):
             ledger, account = self._cache.ledger, app.account
             entry = ledger.entries.get(pod.uid) or Entry(pod.node, pod, pod.shape.requests)
-            payer = Payer(pod.ours.recorded_queue or account.queue.path, account.user.name)
+            payer = _shared_payer(pod.ours.recorded_queue or account.queue.path, account.user.name)
             since = _time(pod.ours.bound_at, pod, now, is_news=old is not None)
             books.start(pod, payer, ledger.charge_of(entry), since, now)
         if ended is not None:

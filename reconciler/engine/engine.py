@@ -66,7 +66,10 @@ class Engine:
         namespace: str,
         config_prefix: str = "yunikorn",
         ignored: Container[str] = (),
+        *,
+        reporting: bool = True,
     ) -> None:
+        """Without `reporting` it only decides: it writes no status, and keeps no accounts."""
         self.replica, self.cache = replica, replica.cache
         self.config = ConfigController(replica, namespace, config_prefix)  # every replica runs it
         self._run_times = RunTimeKeeper(replica.cache, namespace)
@@ -74,7 +77,9 @@ class Engine:
         readers = self.config, self._run_times, self._top, self._bookkeeper
         self.feeds = feeds_of(replica.cache, readers)
         self.faulted: Signal[[Exception]] = Signal()
-        self._ignored = ignored
+        self._ignored, self._reporting = ignored, reporting
+        if reporting:
+            replica.cache.pod_charged.subscribe(self._bookkeeper.follow)
         self._publisher = ConfigPublisher(replica, self.config)
 
     def put(self, kind: Kind, obj: Json, now: float) -> None:
@@ -94,7 +99,7 @@ class Engine:
         except Exception as error:
             raise CacheFault(f"{kind.name} {identity}", uid) from error
 
-    def lead(self, now: float, *, reporting: bool = True) -> list[Controller[Any]]:
+    def lead(self, now: float) -> list[Controller[Any]]:
         """Begin a term. Each controller starts with all its keys due, as after any change.
 
         They come in the order in which one thread does best to run them.
@@ -134,7 +139,7 @@ class Engine:
             DeadlineController(state),
         ]
         controllers = [*deciders, *_senders_of(deciders)]
-        if reporting:
+        if self._reporting:
             self._publisher.mark()
             self._top.begin_term()
             self._bookkeeper.begin_term()

@@ -69,9 +69,8 @@ class Driver:
 
     def start(self) -> None:
         """A new process lists everything."""
-        self.engine = Engine(
-            Replica("simulation", self.now, Cache(self.tuning)), "default", ignored=self._ignored
-        )
+        replica = Replica("simulation", self.now, Cache(self.tuning))
+        self.engine = Engine(replica, "default", ignored=self._ignored, reporting=self._reporting)
         self._kinds = {kind.name: kind for kind in self.engine.feeds}
         self._unseen.clear()
         for kind in self.engine.feeds:
@@ -86,7 +85,7 @@ class Driver:
         while self._watch(lag=0):
             pass
         self._configure()
-        controllers = self.engine.lead(self.now, reporting=self._reporting)
+        controllers = self.engine.lead(self.now)
         self._loops = [_Loop(each) for each in (self.engine.config, *controllers)]
         for loop in self._loops:
             loop.controller.due.wake = loop.wake

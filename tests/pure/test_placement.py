@@ -158,7 +158,8 @@ def test_conditions_are_not_rewritten_when_only_the_node_count_changes(world):
     assert sum(isinstance(write, PatchPod) for write in world.writes) == 8000
 
 
-def test_an_idle_scheduler_has_no_deadline(world):
+def test_an_idle_scheduler_wakes_only_to_store_the_accounts(world):
+    world.stalled.add("accounts")
     world.add_nodes(1)
     world.add(pod("runs", cpu=8), *pods("waits", 3, cpu=8), pod("huge", cpu=99))
     world.advance(60)
