@@ -11,7 +11,7 @@ from reconciler.model.config.configmaps import keys_of
 from reconciler.model.config.findings import Finding, Findings
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
-from reconciler.model.resources import total
+from reconciler.model.resources import split_model, total
 from reconciler.policy.explain import explain
 from reconciler.policy.supply_by_model import size_by_model
 from reconciler.web.forwarding import from_the_leader
@@ -30,6 +30,7 @@ def insight_routes() -> dict[str, Handler]:
         "/applications/{namespace}/{id:[^/]+}": applications.application,
         "/pods/{namespace}/{pod}": _pod,
         "/limits": limits.limits,
+        "/models": _models,
         "/nodes": nodes.nodes,
         "/nodes/{name}": nodes.node,
     }
@@ -54,7 +55,6 @@ async def _overview(request: web.Request) -> web.StreamResponse:
         "bindingPaused": bool(site.service.pause_binding),
         "nodes": table.count,
         "capacity": table.totals(table.allocatable),
-        "capacityByModel": size_by_model(site.cache),
         "used": table.totals(table.allocatable - table.free),
         "reserved": total(room for each in site.reservations for room in each.rooms.values()),
         "applications": Counter(record.state.value for record in site.journal),
@@ -66,6 +66,15 @@ async def _overview(request: web.Request) -> web.StreamResponse:
         "pendingByReason": Counter(wait.reason for wait in waits),
     }
     return await send(request, overview)
+
+
+async def _models(request: web.Request) -> web.StreamResponse:
+    cache = request.app[SITE].cache
+    used = {
+        path: {name: amount for name, amount in queue.meter.used.items() if split_model(name)[1]}
+        for path, queue in cache.apps.tree.queues.items()
+    }
+    return await send(request, {"capacity": size_by_model(cache), "used": used})
 
 
 async def _config(request: web.Request) -> web.StreamResponse:

@@ -5,10 +5,19 @@ import { byName, number, quantity, resourceName, resourcesIn } from "../lib/form
 import { badge, bar, muted, subline } from "../lib/parts.js";
 
 export async function loadQueues(api) {
-  const [root, limits] = await Promise.all([api.partition(["queues"]), api.own(["limits"])]);
+  const [root, limits, models] = await Promise.all([
+    api.partition(["queues"]),
+    api.own(["limits"]),
+    api.own(["models"]),
+  ]);
   const stopped = new Map(limits.map((each) => [each.queue, each]));
   const free = { state: "open", reached: [] };
-  return flatten(root).map((queue) => ({ ...queue, ...(stopped.get(queue.path) ?? free) }));
+  return flatten(root).map((queue) => ({
+    ...queue,
+    ...(stopped.get(queue.path) ?? free),
+    allocatedResource: { ...queue.allocatedResource, ...models.used[queue.path] },
+    capacityByModel: models.capacity,
+  }));
 }
 
 /** Parents come before their children. `ceiling` is the lowest max of each resource above a queue. */
@@ -26,12 +35,12 @@ export function flatten(queue, ancestors = [], ceiling = {}) {
   ];
 }
 
-export function usage(queue, resource, { capacity, capacityByModel }) {
+export function usage(queue, resource, capacity) {
   const show = (amount) => quantity(resource, amount);
   const used = queue.allocatedResource?.[resource] ?? 0;
   const guaranteed = queue.guaranteedResource?.[resource] ?? 0;
   const max = queue.max[resource] ?? queue.ceiling[resource];
-  const limit = max ?? capacity[resource] ?? capacityByModel[resource] ?? 0;
+  const limit = max ?? capacity[resource] ?? queue.capacityByModel[resource] ?? 0;
   const inherited = max !== undefined && !(resource in queue.max);
   const note = guaranteed ? `${show(guaranteed)} guaranteed` : "";
   const unlimited = queue.ancestors.length ? " · no max" : ` of ${show(limit)}`;

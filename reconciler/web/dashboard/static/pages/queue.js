@@ -50,7 +50,7 @@ export function view({ queue, applications }, { query, overview }) {
   );
   const columns = [
     ["Resource", resourceName],
-    ["In use", (each) => usage(queue, each, overview), "wide"],
+    ["In use", (each) => usage(queue, each, overview.capacity), "wide"],
     [
       "Waiting for",
       (each) => (pending[each] ? quantity(each, pending[each]) : nothing()),

@@ -65,7 +65,7 @@ export function view(queues, { query, overview, redraw }) {
     ["Queue", (queue) => branch(queue, folded, redraw)],
     ...resources.map((each) => [
       resourceName(each),
-      (queue) => [usage(queue, each, overview), modelLimits(queue, each)],
+      (queue) => [usage(queue, each, overview.capacity), modelLimits(queue, each)],
     ]),
     ["Running", running, "numeric"],
     ["Waiting for", waiting],
