@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from reconciler.controllers.scheduling.parked import ParkedLines
-from reconciler.policy import promises, reservations
+from reconciler.policy import order, promises, reservations
+from reconciler.policy.order import rank_branch
 from reconciler.sandbox.objects import name_of
 from tests.support.gpu_traffic import GpuTraffic
-from tests.support.traffic import Traffic
+from tests.support.traffic import QUEUES, Traffic
 
 _BATCHES = 5
 
@@ -75,12 +76,18 @@ def binds(seed):
     }
 
 
+def rank_with_ties_by_name(cache, branch):
+    """Equal queues go by their oldest line to try, which need not be the one that is picked."""
+    return *rank_branch(cache, branch)[:3], QUEUES.index(branch.queue.path.removeprefix("root."))
+
+
 @pytest.mark.parametrize("seed", [*range(10), 19, 26])
 def test_the_short_cuts_choose_what_trying_every_line_would(monkeypatch, seed):
     # When a tentative reservation holds, and turns firm, depends on which lines are tried. And a
     # new leader orders the pods of one second as they are listed.
     monkeypatch.setattr(promises, "costs_no_one", lambda state, reservation: True)
     monkeypatch.setattr(Traffic, "_disturb", lambda self: None)
+    monkeypatch.setattr(order, "rank_branch", rank_with_ties_by_name)
     with_short_cuts = binds(seed)
 
     monkeypatch.setattr(

@@ -1,7 +1,7 @@
 """Parked lines as columns of arrays, so that a few operations find those that may fit now.
 
 Every test here is one that a line passes if a try would grant it room or change its reason. So
-leaving the others untried changes no decision.
+the others need not be tried.
 """
 
 import heapq
