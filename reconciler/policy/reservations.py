@@ -200,9 +200,10 @@ def room_kept(nodes: NodeTable, reservations: Iterable[Reservation]) -> Amounts:
 @lru_cache(maxsize=64)
 def _sum(nodes: NodeTable, epoch: int, reservations: tuple[Reservation, ...]) -> Amounts:
     amounts = np.zeros_like(nodes.free)
-    for reservation in reservations:
-        columns, rooms = _as_arrays(nodes, epoch, reservation)
-        amounts[:, columns] += rooms
+    if parts := [_as_arrays(nodes, epoch, each) for each in reservations]:
+        columns, rooms = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+        for row, amount in zip(amounts, rooms, strict=True):
+            np.add.at(row, columns, amount)
     return amounts
 
 

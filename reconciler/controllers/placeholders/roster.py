@@ -17,6 +17,7 @@ from reconciler.state.applications import Application
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Wait
 
+_AGE = attrgetter("created", "sequence")  # as Pod.age_order, without a call for each pod
 _SENIORITY = attrgetter("created", "name")
 
 
@@ -28,27 +29,25 @@ class Roster:
     failure, but neither begins an attempt nor keeps one alive.
     """
 
-    pending: list[Pod] = field(default_factory=list)
     running: list[Pod] = field(default_factory=list)  # bound, not ending, and taking part
     bystanders: list[Pod] = field(default_factory=list)  # the same, but with no gang annotation
     ended: list[Pod] = field(default_factory=list)  # finished, or being deleted
     placeholders: list[Pod] = field(default_factory=list)
+    pending: list[Pod] = field(init=False)
+    joining: list[Pod] = field(init=False)  # pending, and taking part
+    live: list[Pod] = field(init=False)  # running, and then joining
+    # It hears of the gang's progress, and has its reservation and its victims on record.
+    lead: Pod | None = field(init=False)
 
-    @property
-    def live(self) -> list[Pod]:
-        return self.running + self.joining
-
-    @property
-    def joining(self) -> list[Pod]:
-        return list(filter(takes_part, self.pending))
-
-    @property
-    def lead(self) -> Pod | None:
-        """The pod that hears of the gang's progress, and has its reservation and its victims on
-        record. Names break ties, since a successor sees the pods of one second in another order."""
+    def set_pending(self, pods: list[Pod]) -> None:
+        self.pending, self.joining = pods, list(filter(takes_part, pods))
+        self.live = self.running + self.joining
         first = self.running[0] if self.running else None
-        waiting = min(filter(takes_part, self.pending), key=_SENIORITY, default=None)
-        return first if first and not (waiting and waiting.created < first.created) else waiting
+        # Names break ties, since a successor sees the pods of one second in another order.
+        waiting = min(self.joining, key=_SENIORITY, default=None)
+        self.lead = (
+            first if first and not (waiting and waiting.created < first.created) else waiting
+        )
 
 
 @dataclass(slots=True)
@@ -73,17 +72,17 @@ class Slots:
 
 
 def take_roster(app: Application) -> Roster:
-    by_age = attrgetter("age_order")
-    roster = Roster(placeholders=sorted(app.placeholders.values(), key=by_age))
-    for pod in sorted(app.pods.values(), key=by_age):
+    roster, pending = Roster(placeholders=sorted(app.placeholders.values(), key=_AGE)), []
+    for pod in sorted(app.pods.values(), key=_AGE):
         if not pod.live:
             roster.ended.append(pod)
         elif pod.node is None:
-            roster.pending.append(pod)
+            pending.append(pod)
         elif takes_part(pod):
             roster.running.append(pod)
         else:
             roster.bystanders.append(pod)
+    roster.set_pending(pending)
     return roster
 
 
@@ -103,7 +102,7 @@ def owed_slots(
     state: LeaderState, gang: Gang, roster: Roster, ended: bool, now: float
 ) -> list[Slots]:
     """One entry for each declared group. An attempt that has `ended` owes nothing."""
-    live = _by_group(sorted(roster.live, key=attrgetter("age_order")))
+    live = _by_group(sorted(roster.live, key=_AGE))
     placeholders = _by_group(pod for pod in roster.placeholders if pod.live)
     result = []
     for name, group in gang.declaration.groups.items() if gang.declaration else ():
@@ -180,9 +179,9 @@ def _template(
         requests = shape.requests
     else:
         # Admission can make a placeholder bigger than we asked, as a LimitRange's defaults do.
-        size = size_digest(shape.requests)
+        size = size_digest(shape.requests) if standing else None
         like = {p.shape for p in standing if p.ours.stands_for and p.ours.stands_for.size == size}
-        requests = largest(each.requests for each in (shape, *like))
+        requests = largest(each.requests for each in (shape, *like)) if like else shape.requests
     if requests != shape.requests:
         shape = make_shape(requests, shape.limits, shape.placement, shape.host_ports)
     shape = state.cache.devices.charging.for_members(gang.app.key.namespace, shape, model)

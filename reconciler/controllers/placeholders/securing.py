@@ -181,7 +181,7 @@ def _keep_or_create(
 ) -> list[CreatePlaceholder]:
     seats = [seat for seat in gang.seats if seat.group == slots.group.name]
     swapping = any(seat.member for seat in gang.seats)
-    ask, size = state.backlog.asks.get(gang.app), slots.size
+    ask, size = state.backlog.asks.get(gang.app), slots.size if slots.placeholders else ""
     for pod in slots.placeholders:
         seat = state.seats.of_pod.get(pod.uid)
         if pod.uid in gang.leaving or (seat is None and (pod.node or not signals)):

@@ -44,7 +44,7 @@ class GangSync:
             if self.unseat(pod):
                 self.writes += filing.reject(self.state, pod, cause)
         if causes:
-            self.roster.pending = [pod for pod in self.roster.pending if pod not in causes]
+            self.roster.set_pending([pod for pod in self.roster.pending if pod not in causes])
 
     def unseat(self, pod: Pod) -> bool:
         """Returns whether it worked. A seat lasts while a Binding into it is in flight."""

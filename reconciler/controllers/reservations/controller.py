@@ -27,7 +27,7 @@ from reconciler.state.seats import Seat
 
 # A choice looks at all running pods, so on a large cluster it is made less often.
 _SMALL_LEDGER, _PAUSE_PER_ENTRY = 2000, 50e-6
-_REPICK_SECONDS, _REFRESH_SECONDS = 5.0, 30.0
+_REPICK_SECONDS, _REPICK_SECONDS_PER_HOLDER, _REFRESH_SECONDS = 5.0, 0.5, 30.0
 
 
 class Review(NamedTuple):
@@ -152,7 +152,8 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if reservation.first:
             self.due.mark(reservation.ask.owner)
         else:
-            self.due.mark_at(reservation.ask.owner, now + _REPICK_SECONDS)
+            pause = max(_REPICK_SECONDS, _REPICK_SECONDS_PER_HOLDER * len(self._table))
+            self.due.mark_at(reservation.ask.owner, now + min(pause, _REFRESH_SECONDS))
 
     def _choose(self, ask: Ask, held: Reservation | None, now: float) -> reserving.Choice:
         state, clock = self._state, self._clocks.get(ask.owner)

@@ -234,10 +234,10 @@ class ParkedLines:
         there = room[:, freed].clip(0)
         if places.size * freed.size > _MOST_CELLS:
             there = there.max(axis=1, keepdims=True)
-        fits = np.ones((places.size, there.shape[1]), np.bool_)
+        fits = np.ones((there.shape[1], places.size), np.bool_)  # long rows are the faster
         for least, free in zip(self._least, there, strict=True):
-            fits &= least[places, None] <= free
-        places = places[fits.any(axis=1)]
+            fits &= least[places] <= free[:, None]
+        places = places[fits.any(axis=0)]
         members = self._facts[_Fact.MEMBERS, places]
         if not (several := members > 1).any():
             return places

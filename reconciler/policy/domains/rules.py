@@ -1,6 +1,7 @@
 """From the wishes of a gang's pods and objects to its rules, or to what is wrong with them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from reconciler.model import keys
@@ -13,6 +14,7 @@ from reconciler.state.cache import Cache
 from reconciler.state.layout import Rule, Tie
 
 _Groups = Mapping[str, TaskGroup]
+_Said = tuple[tuple[str | None, Wishes], ...]
 
 
 class Ruling(NamedTuple):
@@ -40,11 +42,31 @@ def ruling_for(
     partly_run: bool,
 ) -> Ruling:
     """A gang that has started holds out no longer, and one that has partly run has any size."""
-    said = dict.fromkeys(_said(cache, groups, pods))
+    said = tuple(dict.fromkeys(_said(cache, groups, pods)))
+    end = None if waiting_since is None else waiting_since + _wait_of(said)
+    until = end if end is not None and now < end and _wait_of(said) else None
+    return _ruling(cache, cache.nodes.epoch, tuple(groups.items()), said, until, partly_run)
+
+
+def _wait_of(said: _Said) -> float:
+    return max((wishes.wait for _, wishes in said), default=0)
+
+
+@lru_cache(maxsize=64)
+def _ruling(
+    cache: Cache,
+    epoch: int,
+    named_groups: tuple[tuple[str, TaskGroup], ...],
+    said: _Said,
+    until: float | None,
+    partly_run: bool,
+) -> Ruling:
+    """A gang is synced several times as it starts, and many gangs are alike."""
+    groups = dict(named_groups)
     if fault := next((wishes.fault for _, wishes in said if wishes.fault), None):
         return Ruling(fault=fault)
     try:
-        found = _resolved(cache, groups, list(said))
+        found = _resolved(cache, groups, said)
         for rule, wish in () if partly_run else found.items():
             if rule.size and (members := sum(size for _, size in rule.groups or ())) % rule.size:
                 raise ValueError(
@@ -52,12 +74,10 @@ def ruling_for(
                 )
     except ValueError as error:
         return Ruling(fault=str(error))
-    wait = max((wishes.wait for _, wishes in said), default=0)
-    rules, warnings = [], list(_oddities(cache, found, wait))
+    rules, warnings = [], list(_oddities(cache, found, _wait_of(said)))
     for rule in found:
-        holds_out = waiting_since is not None and now < waiting_since + wait
-        if holds_out and not rule.required and cache.nodes.any_has(rule.label or ""):
-            rules.append(rule._replace(required=True, until=(waiting_since or 0) + wait))
+        if until and not rule.required and cache.nodes.any_has(rule.label or ""):
+            rules.append(rule._replace(required=True, until=until))
         else:
             rules.append(rule)
     anywhere = {group for group, wishes in said if wishes.anywhere}
@@ -79,9 +99,7 @@ def _said(
             yield from ((None, wishes) for wishes in cache.sources.wishes_of(pod))
 
 
-def _resolved(
-    cache: Cache, groups: _Groups, said: list[tuple[str | None, Wishes]]
-) -> dict[Rule, Wish]:
+def _resolved(cache: Cache, groups: _Groups, said: _Said) -> dict[Rule, Wish]:
     """Raises ValueError with the cause."""
     sharing: dict[str | None, set[str | None]] = {}
     for group, wishes in said:
