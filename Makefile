@@ -42,6 +42,7 @@ ifndef ARGS
 	$(BIN)/python -m bench full
 	$(BIN)/python -m bench offline -p topology -p devices
 	$(BIN)/python -m bench sharing
+	$(BIN)/python -m bench commands
 	$(if $(TRACES),$(BIN)/python -m bench replays "$(TRACES)/KTH-SP2.swf" "$(TRACES)/philly.csv")
 	$(if $(TRACES),$(BIN)/python -m bench racks "$(TRACES)/philly.csv")
 	$(if $(TRACES),$(BIN)/python -m bench teams "$(TRACES)/philly.csv")

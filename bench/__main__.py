@@ -8,10 +8,10 @@ import anyio
 import typer
 from typer import Argument, Option
 
-from bench import failover, full, offline, pools, racks, replays, sharing, throughput
+from bench import commands, failover, full, offline, pools, racks, replays, sharing, throughput
 from bench.plot import plot_rates, plot_waits
 from bench.race import Contender, Run
-from bench.report import progress
+from bench.report import progress, save
 from bench.workloads import GANG_MEMBERS, TRACE_NODES, TRACE_PODS, Name, Sizes
 from reconciler.logs import configure_logs
 
@@ -120,6 +120,15 @@ def run_full(
 ) -> None:
     """Measure the CPU of endings, preemption and reloads on a full cluster, on virtual time."""
     _finish(full.report(full.measure(case or list(full.Case), scale), out), out, [])
+
+
+@app.command("commands")
+def run_commands(
+    nodes: Count = 5000, jobs: Count = 10_000, out: Out = _RESULTS / "commands.json"
+) -> None:
+    """Time `jobs`, `queues`, `nodes` and `what-if` on a full cluster with a backlog."""
+    targets = anyio.run(commands.measure, nodes, jobs, backend_options=_UVLOOP)
+    _finish(save(out, [], targets), out, [])
 
 
 @app.command("pools")

@@ -1,0 +1,77 @@
+"""How long users' commands take on a large full cluster, and how long they stall its leader."""
+
+import random
+import time
+from pathlib import Path
+
+import anyio
+import yaml
+
+from bench import workloads
+from bench.report import Target, progress
+from bench.stage import NAMESPACE, PATIENCE_SECONDS, BenchError, fresh_stage
+from reconciler.kube.api import Json
+from reconciler.sandbox.replica import Replica
+from tests.support.commands import reconciler
+from tests.support.manifests import gang_job, pod
+
+_QUEUES = 20
+_PROBE_SECONDS = 0.01
+
+
+async def measure(nodes: int, jobs: int) -> list[Target]:
+    chance = random.Random(0)
+
+    def job(name: str, **fields: object) -> Json:
+        leaf, limit = f"root.q{chance.randrange(_QUEUES)}", 3600 * chance.randint(1, 24)
+        return pod(name, app=name, queue=leaf, activeDeadlineSeconds=limit, **fields)
+
+    async with fresh_stage() as stage:
+        progress(f"creating {nodes:,} nodes, {2 * nodes:,} running pods and {jobs:,} waiting ones")
+        await stage.create([workloads.queues(_QUEUES), *workloads.nodes(nodes)])
+        await stage.create(job(f"on-{n}", cpu=32, node=f"node-{n // 2}") for n in range(2 * nodes))
+        await stage.create(job(f"job-{n}", cpu=chance.randint(1, 64)) for n in range(jobs))
+        await stage.record()
+        leader = stage.start_replica()
+        await stage.require(lambda: len(stage.refused) == jobs, leader, "reason for each job")
+        await stage.last_event(PATIENCE_SECONDS)
+        manifest = stage.plane.directory / "job.yaml"
+        manifest.write_text(yaml.safe_dump(gang_job("new", 4, cpu=64, queue="root.q0")))
+        commands = {
+            ("jobs", "-A"): 2,
+            ("queues",): 2,
+            ("nodes",): 2,
+            ("what-if", "-n", NAMESPACE, "-f", str(manifest)): 30,
+        }
+        targets = []
+        for command, bound in commands.items():
+            seconds, stall = await _time(command, leader, stage.plane.kubeconfig)
+            targets += [
+                Target(f"{command[0]}: s", seconds, bound),
+                Target(f"{command[0]}: the leader's longest stall, ms", 1000 * stall, 100),
+            ]
+        return targets
+
+
+async def _time(command: tuple[str, ...], leader: Replica, kubeconfig: Path) -> tuple[float, float]:
+    """From the command's launch to its exit, and the slowest answer to a probe meanwhile."""
+    answers = [0.0]
+
+    async def probe() -> None:
+        while True:
+            asked = time.monotonic()
+            await leader.is_ready()
+            answers.append(time.monotonic() - asked)
+            await anyio.sleep(_PROBE_SECONDS)
+
+    async with anyio.create_task_group() as probing:
+        probing.start_soon(probe)
+        began = time.monotonic()
+        ran = await reconciler(*command, "--url", leader.url, kubeconfig=kubeconfig)
+        seconds = time.monotonic() - began
+        probing.cancel_scope.cancel()
+    if ran.code:
+        raise BenchError(f"`{' '.join(command)}` has failed:\n{ran.err}")
+    lines = ran.out.splitlines()
+    progress(f"{command[0]}: {seconds:.2f} s, {len(lines):,} lines, the first {lines[0][:80]!r}")
+    return seconds, max(answers)
