@@ -15,6 +15,7 @@ from reconciler.state.cache import Cache
 from reconciler.state.nodes import Amounts, NodeTable, Scores
 
 _STRANDING = 2.0  # more than spoiling a node for a larger pod, which leaves it of use to small ones
+_EXHAUSTING = 2.0
 _BREAKING = 0.01  # less than any pod adds to a load, so it only chooses among equal nodes
 _MOST_RULES = 64  # the oldest, so that a decision's cost is bounded
 
@@ -77,10 +78,15 @@ class _Shares:
         return selected / max(int(self.count.sum(where=selected)), 1)
 
     def stranded(self, room: Amounts, taken: Resources) -> Scores:
-        """By how much the free share of accelerators passes that of CPU or of memory."""
+        """By how much the free share of accelerators passes that of CPU or of memory.
+
+        It rises steeply as one of those runs out, since then no pod at all can use them.
+        """
         spare = sum(room[row] - taken.get(name, 0) for name, row in self.accelerators.items())
         spare_share = spare * self._of_accelerator
         excess = np.zeros(len(spare_share))
         for name, row, unit in self._of_host:
             np.maximum(excess, spare_share - (room[row] - taken.get(name, 0)) * unit, out=excess)
-        return excess
+        lacking = np.minimum(excess / np.maximum(spare_share, 1e-9), 1.0)
+        steep: Scores = excess + _EXHAUSTING * np.square(lacking * lacking * lacking)
+        return steep

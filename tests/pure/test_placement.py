@@ -66,6 +66,14 @@ def test_a_pod_goes_where_it_leaves_no_gpu_without_cpu(world):
     assert world.node_of("hungry") == "rich"
 
 
+def test_a_pod_does_not_take_the_last_cpu_from_beside_a_free_gpu(world):
+    world.add(*(node(name, cpu=32, gpus=8) for name in ("fuller", "emptier")))
+    world.add(pod("a", cpu=28, gpus=6, node="fuller"), pod("b", cpu=20, gpus=2, node="emptier"))
+    world.add(pod("new", cpu=4, gpus=1))
+    world.settle()
+    assert world.node_of("new") == "emptier"
+
+
 @pytest.mark.parametrize("wanted", ["a100", "t4"])
 def test_a_gpu_model_is_left_to_the_pods_that_require_it(world, wanted):
     world.add(*(node(model, gpus=1, labels={"model": model}) for model in ("a100", "t4")))
