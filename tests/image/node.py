@@ -85,7 +85,7 @@ async def real_node(directory):
     plane = ReachablePlane(directory, await find_binaries(), _STATE / "etcd")
     async with anyio.create_task_group() as starting:
         starting.start_soon(_start_containerd, directory)
-        await plane._run(controllers=True)
+        await plane._run(controllers=True, device_gates=False)
     await _start_kubelet(plane)
     async with plane.kube_scheduler():
         try:

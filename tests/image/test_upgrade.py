@@ -27,7 +27,7 @@ def tags(release):
 async def keep_submitting(cluster):
     """Fails if the webhooks refuse a pod for want of a replica."""
     while True:
-        with anyio.CancelScope(shield=True):  # a replica logs an error if its caller hangs up
+        with anyio.CancelScope(shield=True):  # 0.1.0 logs an error if its caller hangs up
             await cluster.api.create(kinds.PODS.path(cluster.namespace), pod("probe"), dry_run=True)
         await anyio.sleep(0.2)
 

@@ -1,14 +1,17 @@
 """The HTTPS server of the admission webhooks. Every replica runs one."""
 
 import base64
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import anyio
 import anyio.to_thread
 import orjson
 import structlog
 from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
 from anyio.abc import TaskStatus
 from pydantic import ValidationError
 
@@ -34,6 +37,7 @@ log = structlog.get_logger()
 MAX_REVIEW_BYTES = 8 * 2**20  # a review holds two objects of up to 3 MiB
 _SELF_REVIEWS = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
 _RETRY_SECONDS = 1.0
+_CONNECTION_SECONDS = 2.0  # well within the chart's preStop sleep
 _PARENT_QUEUE = keys.YUNIKORN_PREFIX + "parentqueue"
 
 Judge = Callable[[Request], Awaitable[Admitted]]
@@ -51,7 +55,7 @@ async def serve_webhooks(
     assert settings.webhook_cert_dir is not None
     tls = Certificate(settings.webhook_cert_dir).context
     judges = Judges(replica, settings, config_maps, api, await _own_user(api))
-    app = web.Application(client_max_size=MAX_REVIEW_BYTES)
+    app = web.Application(client_max_size=MAX_REVIEW_BYTES, middlewares=[_retiring_connections()])
     app.add_routes(
         [
             _door("/mutate", partial(judges.workload, mutate)),
@@ -63,6 +67,21 @@ async def serve_webhooks(
     async with listening(app, str(settings.bind_address), settings.webhook_port, tls):
         task_status.started()
         await anyio.sleep_forever()
+
+
+def _retiring_connections() -> Middleware:
+    """The API server keeps to a connection after its replica has left the Service, and a review
+    that it sends just as that replica stops is lost. A new connection goes to one that stays."""
+    opened = WeakKeyDictionary[object, float]()
+
+    @web.middleware
+    async def retire(request: web.Request, handler: Handler) -> web.StreamResponse:
+        response, now = await handler(request), time.monotonic()
+        if now > opened.setdefault(request.task, now) + _CONNECTION_SECONDS:
+            response.force_close()
+        return response
+
+    return retire
 
 
 async def _own_user(api: Api) -> str:
@@ -134,7 +153,7 @@ def _door(path: str, judge: Judge) -> web.RouteDef:
     async def handle(http: web.Request) -> web.Response:
         try:
             request = Request.model_validate(orjson.loads(await http.read())["request"])
-        except (orjson.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
+        except (orjson.JSONDecodeError, ValidationError, KeyError, TypeError, OSError) as error:
             text = f"This is not an AdmissionReview: {error!s:.1000}\n"
             raise web.HTTPBadRequest(text=text) from error
         try:

@@ -47,6 +47,28 @@ async def test_it_follows_its_certificate_and_refuses_what_is_no_review(cluster,
     assert "earlier webhook certificate stays in use" in replica.log()
 
 
+async def test_a_caller_is_told_to_connect_again_and_may_hang_up(cluster, tmp_path):
+    trusting = issue(tmp_path)
+    replica = await cluster.start_scheduler(webhook_cert_dir=tmp_path)
+    port = replica.settings["webhook_port"]
+    async with await anyio.connect_tcp(
+        LOOPBACK, port, ssl_context=trusting, tls_standard_compatible=False
+    ) as caller:
+        await caller.send(b"POST /mutate HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{")
+
+    async with aiohttp.ClientSession() as http:
+
+        async def is_told_to_close():
+            async with http.get(f"https://{LOOPBACK}:{port}/health", ssl=trusting) as got:
+                await got.read()
+                return got.headers.get("Connection") == "close"
+
+        assert not await is_told_to_close()
+        await cluster.until(is_told_to_close)
+        assert not await is_told_to_close()
+    assert "Traceback" not in replica.log()
+
+
 async def test_a_folder_without_a_certificate_stops_the_start_with_the_cause(cluster, tmp_path):
     replica = await cluster.start_scheduler(webhook_cert_dir=tmp_path, wait=False)
     assert await replica.wait() == 1
