@@ -60,7 +60,10 @@ async def test_a_deleted_pending_placeholder_is_made_again(cluster):
     await cluster.add_nodes(1, cpu=2)
     await cluster.start_scheduler()
     await cluster.create(driver("spark", 3))
-    await cluster.until(lambda: len(cluster.placeholders(bound=False)) == 3)
+    # Once they have their reason, the scheduler has seen them and repeats no create.
+    await cluster.until(
+        lambda: sum(map(bool, map(cluster.why_pending, cluster.placeholders()))) == 3
+    )
 
     await cluster.delete(cluster.placeholders()[0])
 
