@@ -89,7 +89,8 @@ class Life:
         fields = {"app": self.name, "queue": "root.owner", "annotations": marks}
         await self._create(*manifests.pods("worker", len(victims), **fields))
         await self._until(lambda: len(self._members(phase="Running")) == len(victims))
-        assert not any(map(self.cluster.exists, victims))
+        # Their room is free once they have ended, which can be before their kubelet removes them.
+        await self._until(lambda: not any(map(self.cluster.exists, victims)))
         assert "deletionTimestamp" not in self.cluster.pod(spared)["metadata"]
         await self._leave()
         await self.cluster.delete(spared, grace_seconds=0)
