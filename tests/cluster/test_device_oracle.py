@@ -14,7 +14,7 @@ import pytest
 from reconciler.sandbox.objects import name_of
 from reconciler.simulation.store import merged
 from tests.support.devices import ADMIN_ACCESS
-from tests.support.oracle.devices import FEATURES, Case, has_shares
+from tests.support.oracle.devices import FEATURES, GIVEN_UP, Case, has_shares
 from tests.support.oracle.extender import noting_extender
 
 ROUNDS = 3
@@ -52,11 +52,12 @@ async def test_we_run_the_pods_that_kube_scheduler_would(cluster, seeds):
     for each in probes:
         node, allowed = cluster.node_of(each.pod), feasible[twin_of(each)]
         if node not in (allowed or {None}):
-            (beyond if node and each.may_be_refused_wrongly else disagreements).append(
+            excused = each.may_be_judged_wrongly or (node and each.may_be_refused_wrongly)
+            (beyond if excused else disagreements).append(
                 f"{name_of(each.pod)}: we chose {node}, and kube-scheduler allows "
                 f"{sorted(allowed)}. {cluster.why_pending(each.pod)}"
             )
-    print("Valid, but where kube-scheduler found no partition:", *beyond, sep="\n")
+    print("Different, where kube-scheduler is known to err:", *beyond, sep="\n")
     assert not disagreements, "\n".join(disagreements)
 
     ran = Counter(bool(feasible[twin_of(each)]) for each in probes)
@@ -99,10 +100,15 @@ async def play(cluster, reference, probes, feasible):
         lambda: reference.exit_code or all(map(cluster.why_pending, twins)), timeout=60
     )
     assert reference.exit_code is None, reference.log_tail()
+    for each in probes:
+        # Where all devices are asked for and one node's break a constraint, it tries no other node.
+        if "a claim constraint would not be satisfied" in cluster.why_pending(twin_of(each)):
+            each.features.add(GIVEN_UP)
     await for_all(cluster.delete, twins)
 
     def is_settled(probe):
-        waits = not feasible[twin_of(probe)] and cluster.why_pending(probe.pod)
+        may_wait = probe.may_be_judged_wrongly or not feasible[twin_of(probe)]
+        waits = may_wait and cluster.why_pending(probe.pod)
         return waits or cluster.node_of(probe.pod)
 
     await for_all(cluster.create, [each.pod for each in probes])

@@ -34,6 +34,7 @@ FEATURES = (
     "stale pool",
     "taken by another",
 )
+GIVEN_UP = "given up by kube-scheduler"
 _MODELS = ("H100", "A100")
 _CUDA = ("12.4.0", "12.10.1", "13.0.0")
 _PARTS = {"whole": 4, "half-0": 2, "half-1": 2, "quarter-0": 1, "quarter-1": 1, "quarter-2": 1}
@@ -52,8 +53,15 @@ class Probe(NamedTuple):
 
     @property
     def may_be_refused_wrongly(self):
-        """kube-scheduler 1.34.3 keeps the counters of a partition that it tried and passed over."""
-        return "partition" in self.features and bool(self.features & {"taint", "match", "distinct"})
+        """kube-scheduler 1.34.3 keeps the counters of a partition that it tried and passed over,
+        and draws them for admin access too."""
+        draws = self.features & {"taint", "match", "admin access"}
+        return GIVEN_UP in self.features or bool("partition" in self.features and draws)
+
+    @property
+    def may_be_judged_wrongly(self):
+        """It allows a `distinctAttribute` that cannot be met, and refuses one that can."""
+        return "distinct" in self.features
 
 
 def has_shares(seed):
