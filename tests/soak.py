@@ -8,6 +8,7 @@ and gangs, and teams that keep a GPU cluster full (teams.py).
 """
 
 import itertools
+import json
 import random
 import re
 import tempfile
@@ -23,6 +24,7 @@ from reconciler.kube import kinds
 from reconciler.kube.errors import Refused
 from reconciler.logs import configure_logs
 from reconciler.sandbox.control_plane import control_plane
+from reconciler.sandbox.device_driver import DEVICES
 from reconciler.sandbox.objects import labels_of, name_of
 from tests.support import lives, manifests
 from tests.support.cluster import empty_cluster
@@ -41,17 +43,20 @@ class Soak:
     def __init__(self, cluster, proxy, seed, features):
         self.cluster, self.proxy, self.seed = cluster, proxy, seed
         self.teams, self.counts = Teams(seed, features), Counter()
+        self.nodes = {name_of(each): each for each in self.teams.nodes()}
         self.memory = []  # after each round: the pods so far, and each replica's MiB
 
     async def run(self, seconds):
         cluster, chance = self.cluster, random.Random(self.seed)
         await lives.prepare(cluster)
         await cluster.add_nodes(8, labels={"pool": "batch"}, taints=[manifests.taint("batch")])
-        await cluster.create(
-            COSCHEDULING_GROUP,
-            *self.teams.nodes(),
-            *self.teams.device_objects(attaching=True),
-        )
+        objects = list(self.teams.device_objects(attaching=True))
+        # The stand-in driver publishes a node's devices, and does so again when it is replaced.
+        for each in [each for each in objects if each["kind"] == "ResourceSlice"]:
+            objects.remove(each)
+            meta = self.nodes[each["spec"]["nodeName"]]["metadata"]
+            meta["annotations"] = {DEVICES: json.dumps(each["spec"]["devices"])}
+        await cluster.create(COSCHEDULING_GROUP, *self.nodes.values(), *objects)
         await self._configure()
         settings = {"lease_seconds": LEASE_SECONDS, "topology_levels": RACK, **lives.SETTINGS}
         for _ in range(2):
@@ -142,7 +147,7 @@ class Soak:
                 with proxy.lag_watches(kind, 1):
                     await anyio.sleep(3)
             elif fault == "node replaced":
-                await self._replace(chance.choice(list(self.teams.nodes())))
+                await self._replace(chance.choice(list(self.nodes.values())))
             elif fault == "queue held":
                 await self._configure(held=chance.choice(TEAMS))
                 await anyio.sleep(8)  # longer than the checker excuses
