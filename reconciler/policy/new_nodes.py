@@ -6,6 +6,7 @@ import numpy as np
 
 from reconciler.model.pod import Occupant
 from reconciler.model.shape import Template, make_shape
+from reconciler.policy.fit import with_room
 from reconciler.policy.plan import plan
 from reconciler.policy.reservations import rooms_of
 from reconciler.state.backlog import Ask
@@ -35,12 +36,14 @@ def rooms_on_new_nodes(
     rest = [each for each, column in zip(occupants, first.columns, strict=True) if column is None]
     devices = {name for each in rest for name in each.shape.requests if "/" in name}
     warmup = cache.tuning.node_warmup_seconds
+    # The table's amounts, unlike a node's own, have DRA's devices too.
+    equipped = with_room(nodes, nodes.allocatable, dict.fromkeys(devices, 1), nodes.present)
     warming = [
         node
         for node in new
         if node.name not in rooms
         and now < node.created + warmup
-        and not all(map(node.allocatable.get, devices))
+        and not equipped[nodes.columns[node.name]]
     ]
     if warming:
         rest = [each for each in rest if not devices.isdisjoint(each.shape.requests)]

@@ -11,8 +11,9 @@ from reconciler.model.config.configmaps import keys_of
 from reconciler.model.config.findings import Finding, Findings
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
-from reconciler.model.resources import split_model, total
+from reconciler.model.resources import split_model
 from reconciler.policy.explain import explain
+from reconciler.policy.reservations import room_kept
 from reconciler.policy.supply_by_model import size_by_model
 from reconciler.web.forwarding import from_the_leader
 from reconciler.web.insight import applications, limits, nodes, timeline
@@ -45,6 +46,7 @@ async def _overview(request: web.Request) -> web.StreamResponse:
     site = request.app[SITE]
     replica, table, live = site.replica, site.cache.nodes, site.journal.live.values()
     waits = replica.leading.reports.waits.values() if replica.leading else ()
+    reserved = room_kept(table, site.reservations).clip(max=table.allocatable)  # they can overlap
     overview = {
         "version": VERSION,
         "replica": replica.identity,
@@ -56,7 +58,7 @@ async def _overview(request: web.Request) -> web.StreamResponse:
         "nodes": table.count,
         "capacity": table.totals(table.allocatable),
         "used": table.totals(table.allocatable - table.free),
-        "reserved": total(room for each in site.reservations for room in each.rooms.values()),
+        "reserved": {name: amount for name, amount in table.totals(reserved).items() if amount},
         "applications": Counter(record.state.value for record in site.journal),
         "pods": {
             "bound": sum(record.bound for record in live),

@@ -77,6 +77,16 @@ async def test_nodes_are_columns_with_their_reservations(world, site, get):
     assert overview["pods"] == {"bound": 1, "pending": 1, "placeholders": 0}
 
 
+async def test_no_more_is_shown_as_reserved_than_the_nodes_have(world, site, get):
+    world.add(*(gang_job(name, 2, gpus=8) for name in "ab"))
+    world.advance(10)
+    world.add_nodes(1)  # both keep it, until its GPUs have registered
+    world.advance(10)
+
+    assert len((await get("/reconciler/nodes"))["reservations"]) == 2
+    assert "nvidia.com/gpu" not in (await get("/reconciler/overview"))["reserved"]
+
+
 async def test_a_refused_config_is_shown_beside_the_one_in_force(site, get):
     assert (await get("/reconciler/config"))["refused"] is None
     data = {"queues.yaml": "partitions:\n  - name: default\n    queus: []"}

@@ -16,7 +16,7 @@ from tests.support.devices import (
     resource_slice,
 )
 from tests.support.manifests import executors, gang, gang_job, pod, task_group
-from tests.support.operators import leader_worker_set, lws_pod
+from tests.support.operators import in_kueue, leader_worker_set, lws_pod
 from tests.support.world import Fate
 
 
@@ -123,3 +123,20 @@ def test_a_held_slot_moves_when_its_devices_are_withdrawn(world):
     world.delete(resource_slice(second if world.node_of("g-0") == first else first, ()))
     world.advance(1)
     assert [seat.node for seat in world.board.seats] == [spare]
+
+
+def test_a_new_node_is_kept_for_a_gang_only_until_its_devices_prove_too_few(world):
+    world.add(device_class(), claim_template("four", request(count=4)))
+    world.add(
+        *(pod(f"w-{n}", resourceClaims=from_templates("four"), **in_kueue("g", 2)) for n in (0, 1))
+    )
+    world.advance(10)
+    (name,) = world.add_nodes(1, cpu=2)
+    world.advance(10)
+    world.add(pod("small"))
+    world.advance(10)
+    assert world.node_of("small") is None
+
+    world.add(resource_slice(name, gpus(2)))
+    world.advance(40)
+    assert world.node_of("small") == name
