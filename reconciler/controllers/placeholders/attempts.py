@@ -91,9 +91,12 @@ def stop_clock(gang: Gang) -> None:
 
 
 def promise(gang: Gang, slots: list[Slots]) -> None:
-    """Note the slots whose members are about to be bound. The Bindings carry this."""
+    """Note the slots whose members are about to be bound. The Bindings carry this.
+
+    Once it has started they stay noted while they wait, or a successor would shrink the gang.
+    """
     promised, newest_pod = dict(gang.attempt.used), gang.attempt.newest_pod
-    for each in slots if gang.secured else ():
+    for each in slots if gang.secured or gang.attempt.used else ():
         if each.members:
             promised[each.group.name] = promised.get(each.group.name, 0) + len(each.members)
             newest_pod = max(newest_pod, _newest(each.members))

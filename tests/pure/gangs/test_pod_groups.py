@@ -2,11 +2,13 @@
 
 import pytest
 
+from reconciler.controllers.binding import Binding
 from reconciler.sandbox.objects import name_of
 from tests.support import operators as op
-from tests.support.manifests import pod, pods, priority_class
+from tests.support.manifests import node, pod, pods, priority_class
 from tests.support.operators import NATIVE, VOLCANO
 from tests.support.queues import queue, queues_yaml
+from tests.support.world import LOST, Fate
 
 
 def status_of(world, obj):
@@ -86,3 +88,25 @@ def test_another_schedulers_group_is_left_alone(world):
     world.add(pod("theirs", schedulerName="volcano", **op.in_volcano("g")))
     world.advance(5)
     assert status_of(world, group) == {}
+
+
+def test_a_begun_gang_keeps_its_size_through_a_leader_that_finds_no_room_for_the_rest(world):
+    world.add(only := node("only", cpu=4))
+    world.fate = lambda write: (
+        LOST if isinstance(write, Binding) and write.pod.name != "g-0" else Fate()
+    )
+    world.add(op.pod_group(VOLCANO, "g", minMember=4), *pods("g", 4, **op.in_volcano("g")))
+    world.until(lambda: world.node_of("g-0"))
+    world.resign()
+    world.fate = lambda write: Fate()
+    world.patch(only, {"spec": {"unschedulable": True}})
+    world.restart()
+    world.advance(5)
+
+    world.resign()
+    world.patch(only, {"spec": {"unschedulable": None}})
+    world.add(priority_class("high", 100), pod("rival", priorityClassName="high"))
+    world.restart()
+    world.advance(5)
+
+    assert sorted(map(name_of, world.running())) == ["g-0", "g-1", "g-2", "g-3"]
