@@ -55,7 +55,7 @@ class ControlPlane:
         self._etcd_data = etcd_data
         self._etcd_url = f"https://{LOOPBACK}:{free_port()}"
         self._etcd_peer_url = f"https://{LOOPBACK}:{free_port()}"
-        self.has_devices = False
+        self.has_devices = False  # which is to say that it is 1.34 or later
         """Whether it serves `resource.k8s.io/v1`, as Kubernetes does from 1.34."""
         self._gates: list[str] = []
         self._processes: dict[str, Process] = {}

@@ -44,11 +44,13 @@ async def test_kube_scheduler_allows_each_pod_the_same_nodes(seed, tmp_path):
         theirs = await _their_verdicts(plane, api, scenario)
     ours = _our_verdicts(stored)
 
+    # Before 1.34, kube-scheduler overlooks the host ports of sidecars.
+    unsure = () if plane.has_devices else ("host ports", "several at once")
     disagreements = [
         f"{name} ({rule}): only we allow {sorted(ours[name] - theirs[name])}, "
         f"only kube-scheduler allows {sorted(theirs[name] - ours[name])}\n{scenario.specs[name]}"
         for name, rule in scenario.probes.items()
-        if ours[name] != theirs[name]
+        if ours[name] != theirs[name] and rule not in unsure
     ]
     assert not disagreements, "\n".join(disagreements)
 

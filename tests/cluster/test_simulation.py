@@ -61,7 +61,7 @@ async def with_volcano_groups(plane):
 
 
 async def test_what_if_writes_nothing_and_the_change_then_does_what_it_said(
-    with_volcano_groups, cluster
+    needs_devices, with_volcano_groups, cluster
 ):
     home = cluster.scheduler_namespace
     data = {"queues.yaml": queues("ml")}

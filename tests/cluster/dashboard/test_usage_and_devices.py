@@ -48,7 +48,9 @@ async def test_a_tainted_device_is_not_shown_as_free(world, site, page, visit):
     await shows(row(page, "gpu-0"), "tainted", "ecc:NoSchedule")
 
 
-async def test_usage_devices_racks_and_a_gangs_spread_outlast_a_failover(page, cluster):
+async def test_usage_devices_racks_and_a_gangs_spread_outlast_a_failover(
+    needs_devices, page, cluster
+):
     for name in "ab":
         await cluster.create(
             node(name, labels={MODEL: "H100", BLOCK: f"block-{name}"}),

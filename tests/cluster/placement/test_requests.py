@@ -1,5 +1,7 @@
 """What a pod takes from a node and a queue, with the API server's own defaulting."""
 
+import pytest
+
 from tests.support.manifests import container, gang_job, manifest, node, pod, pods
 from tests.support.queues import configs, daemon_set, queue, queues_yaml
 
@@ -22,6 +24,8 @@ async def test_sidecars_init_containers_and_overhead_add_up_as_in_kubernetes(clu
 
 
 async def test_pod_level_requests_and_resizes_reach_the_node_and_the_queue(cluster):
+    if not cluster.plane.has_devices:
+        pytest.skip("before 1.34, the API server drops pod-level resources")
     await cluster.add_nodes(1, cpu=8)
     await cluster.create(configs(cluster, queues_yaml(queue("a", max=7), queue("b"))))
     await cluster.start_scheduler()
