@@ -7,7 +7,7 @@ import structlog
 
 from reconciler.controllers.base import Controller
 from reconciler.controllers.writes import Event, Request
-from reconciler.kube.errors import ApiError, Refused
+from reconciler.kube.errors import ApiError, Fenced, Refused
 from reconciler.kube.kinds import CONFIG_MAPS, Subject
 from reconciler.model import accounts, keys
 from reconciler.model.accounts import DAY_SECONDS, MAX_DAYS, STATE_KEY, Payer, State, day_of
@@ -114,6 +114,8 @@ class Bookkeeper(Controller[str]):
         if error is not None:
             self._replica.tally["account faults"] += 1
             self._mark()
+        if isinstance(error, Fenced):  # a successor counts and logs the same
+            return
         self._books.count()
         for record in self._unlogged:
             log.info(keys.JOB_RECORD, **record)
@@ -158,6 +160,7 @@ class Bookkeeper(Controller[str]):
             books.adopt(state.through, days)
             self._shares.restore(state)
             self._jobs.drop(state.through)
+            books.uncounted.clear()
             self._unlogged.clear()
         elif not books.packed:  # how far they count is not known, so only what comes is added
             books.adopt(self._cache.now, days)

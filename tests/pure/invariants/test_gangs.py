@@ -3,7 +3,8 @@
 import pytest
 
 from tests.pure.invariants.story import OURS, START, Story, member, placeholder, promised
-from tests.support.manifests import node, pod
+from tests.support import devices
+from tests.support.manifests import GPU, gang, node, pod, task_group
 
 
 def half_bound(nodes=2):
@@ -117,6 +118,17 @@ def test_a_hold_is_kept_until_the_attempt_ends(outcome, fault):
     story.add(member("w0"))
     story.bind("w0", attempt=promised(1, holds={"workers": {"node-1": 1}}, outcome=outcome))
     story.run("late", "node-1")
+    story.shows(fault)
+
+
+@pytest.mark.parametrize(("count", "fault"), [(1, None), (0, "I3")])
+def test_devices_are_room_for_an_extended_resource(count, fault):
+    story, marks = Story(2, gpus=1), gang(task_group("workers", 2, gpus=1))
+    story.add(node("dra"), devices.device_class(extendedResourceName=GPU))
+    story.add(devices.resource_slice("dra", devices.gpus(count)))
+    story.add(pod("w0", app="g", gpus=1, annotations=marks))
+    story.bind("w0", attempt=promised(1, holds={"workers": {"dra": 1}}))
+    story.run("late", "node-1", gpus=1)
     story.shows(fault)
 
 

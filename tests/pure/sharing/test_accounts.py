@@ -10,11 +10,13 @@ import pytest
 import structlog
 
 from reconciler.controllers import accounts as bookkeeper
+from reconciler.kube.errors import Fenced
 from reconciler.model import accounts
 from reconciler.model.accounts import DAY_SECONDS, OTHERS, Payer, day_of
 from reconciler.state.accounts import MAX_COUNTED, Accounts
 from tests.support.manifests import GPU, config_map, gang_job, pod
 from tests.support.queues import queue, queues_yaml, submitted_by
+from tests.support.world import Fate
 
 NAME = "yunikorn-accounts"
 STORE = config_map(NAME, {})
@@ -76,6 +78,20 @@ def test_a_standby_counts_on_exactly_where_the_leader_stopped(world, logged, see
     assert Counter(each["name"] for each in logged("job finished")) == {
         f"p-{number}": 1 for number in range(12)
     }
+
+
+def test_a_deposed_leader_neither_logs_nor_counts_what_it_could_not_store(world, logged):
+    world.add_nodes(1, gpus=8)
+    world.add(pod("done", gpus=1, run_seconds=2))
+    world.settle()
+    world.fate = lambda write: Fate(None, Fenced("this replica does not lead"))
+    world.advance(20)
+    assert not (logged("job finished") or world.engine.replica.accounts.counted)
+
+    world.fate = lambda write: Fate()
+    world.restart()
+    world.advance(20)
+    assert [each["name"] for each in logged("job finished")] == ["done"]
 
 
 def _fail_over_to_one_that_watches(world, after):

@@ -146,7 +146,9 @@ class Finishing(Check):
         node = self.world.nodes[name].current if name in self.world.nodes else None
         if node is None or any(node_objections(need.spec, node)):
             return 0
-        free = node.allocatable.copy()
+        free, inventory = node.allocatable.copy(), self.world.inventory
+        for each in need.requests.keys() & inventory.extended_resources:
+            free[each] = free[each] or 1000 * inventory.most_devices_on(name)
         for pod in self.world.on_node[name].values():
             yields = pod.is_placeholder and (pod.app is app or not pod.live)
             if pod is not without and not yields:

@@ -68,6 +68,11 @@ class Inventory:
         self.pools[pool].set(Pool(slices.values()) if slices else None)
         return None
 
+    def most_devices_on(self, node):
+        """Of any class, in use or not."""
+        specs = (spec for slices in self._slices.values() for spec in slices.values())
+        return sum(len(spec.get("devices") or ()) for spec in specs if spec.get("nodeName") == node)
+
     def class_specs(self):
         return {name: each.current for name, each in self.classes.items()}
 
