@@ -16,7 +16,6 @@ from reconciler.model.accounts import DAY_SECONDS, OTHERS, Payer, day_of
 from reconciler.state.accounts import MAX_COUNTED, Accounts
 from tests.support.manifests import GPU, config_map, gang_job, pod
 from tests.support.queues import queue, queues_yaml, submitted_by
-from tests.support.world import Fate
 
 NAME = "yunikorn-accounts"
 STORE = config_map(NAME, {})
@@ -82,14 +81,16 @@ def test_a_standby_counts_on_exactly_where_the_leader_stopped(world, logged, see
 
 def test_a_deposed_leader_neither_logs_nor_counts_what_it_could_not_store(world, logged):
     world.add_nodes(1, gpus=8)
-    world.add(pod("done", gpus=1, run_seconds=2))
-    world.settle()
-    world.fate = lambda write: Fate(None, Fenced("this replica does not lead"))
+    world.add(pod("done", gpus=1, run_seconds=15))
+    world.advance(10)
+    counted = dict(world.engine.replica.accounts.counted)
+    world.send = lambda write, answer: answer(Fenced("this replica does not lead"))
     world.advance(20)
-    assert not (logged("job finished") or world.engine.replica.accounts.counted)
+    assert not logged("job finished")
+    assert world.engine.replica.accounts.counted == counted
 
-    world.fate = lambda write: Fate()
-    world.restart()
+    del world.send
+    _fail_over_to_one_that_watches(world, after=1)
     world.advance(20)
     assert [each["name"] for each in logged("job finished")] == ["done"]
 
