@@ -1,6 +1,5 @@
 """How long users' commands take on a large full cluster, and how long they stall its leader."""
 
-import random
 import time
 from pathlib import Path
 
@@ -10,27 +9,19 @@ import yaml
 from bench import workloads
 from bench.report import Target, progress
 from bench.stage import NAMESPACE, PATIENCE_SECONDS, BenchError, fresh_stage
-from reconciler.kube.api import Json
 from reconciler.sandbox.replica import Replica
 from tests.support.commands import reconciler
-from tests.support.manifests import gang_job, pod
+from tests.support.manifests import gang_job
 
-_QUEUES = 20
 _PROBE_SECONDS = 0.01
 
 
 async def measure(nodes: int, jobs: int) -> list[Target]:
-    chance = random.Random(0)
-
-    def job(name: str, **fields: object) -> Json:
-        leaf, limit = f"root.q{chance.randrange(_QUEUES)}", 3600 * chance.randint(1, 24)
-        return pod(name, app=name, queue=leaf, activeDeadlineSeconds=limit, **fields)
-
+    work = workloads.with_time_limits(nodes, jobs)
     async with fresh_stage() as stage:
         progress(f"creating {nodes:,} nodes, {2 * nodes:,} running pods and {jobs:,} waiting ones")
-        await stage.create([workloads.queues(_QUEUES), *workloads.nodes(nodes)])
-        await stage.create(job(f"on-{n}", cpu=32, node=f"node-{n // 2}") for n in range(2 * nodes))
-        await stage.create(job(f"job-{n}", cpu=chance.randint(1, 64)) for n in range(jobs))
+        for objects in (work.config, work.nodes, work.running, work.backlog):
+            await stage.create(objects)
         await stage.record()
         leader = stage.start_replica()
         await stage.require(lambda: len(stage.refused) == jobs, leader, "reason for each job")

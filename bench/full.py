@@ -43,6 +43,7 @@ class Case(StrEnum):
     TEN_TIMES_THE_SIZES = "sizes-x10"
     INTAKE = "intake"
     AT_MAX = "at-max"
+    TIME_LIMITS = "time-limits"
     RELOAD = "reload"
     LARGE_GANG = "large-gang"
 
@@ -170,6 +171,16 @@ def _at_max(count: int) -> tuple[Cluster, list[Target]]:
     ]
 
 
+def _time_limits(nodes: int) -> tuple[Cluster, list[Target]]:
+    """The pods that end are those with the soonest limits, whose room is reserved."""
+    work = workloads.with_time_limits(nodes, 5 * nodes)
+    cluster = Cluster(work.nodes, work.config[0]["data"]["queues.yaml"])
+    running = sorted(cluster.add(*work.running), key=lambda p: p["spec"]["activeDeadlineSeconds"])
+    cluster.add(*work.backlog)
+    name = f"{nodes:,} nodes, {5 * nodes:,} pods with time limits: ms an ending"
+    return cluster, [Target(name, cluster.per_ending(running[:ENDINGS]), 20)]
+
+
 def _reload(count: int) -> tuple[Cluster, list[Target]]:
     def limits(most: int) -> str:
         return queues_yaml(*(queue(f"q{index}", max=most) for index in range(count)))
@@ -209,6 +220,7 @@ _CASES: dict[Case, Callable[[float], tuple[Cluster, list[Target]]]] = {
     Case.TEN_TIMES_THE_SIZES: lambda scale: _sizes(_scaled(100_000, scale)),
     Case.INTAKE: lambda scale: _intake(_scaled(100_000, scale)),
     Case.AT_MAX: lambda scale: _at_max(_scaled(100_000, scale)),
+    Case.TIME_LIMITS: lambda scale: _time_limits(_scaled(1000, scale)),
     Case.RELOAD: lambda scale: _reload(_scaled(2000, scale)),
     Case.LARGE_GANG: lambda scale: _large_gang(_scaled(10_000, scale)),
 }

@@ -126,6 +126,19 @@ def gangs(cluster: list[Json], count: int, members: int) -> Workload:
     return Workload(cluster, backlog, config=[queues(queue_count)])
 
 
+def with_time_limits(node_count: int, jobs: int) -> Workload:
+    """Full nodes, and jobs of 1 to 64 cores and 1 to 24 hours, in queues that have a max."""
+    chance, queue_count = random.Random(0), 20
+
+    def job(name: str, **fields: object) -> Json:
+        leaf, limit = f"root.q{chance.randrange(queue_count)}", 60 * chance.randint(60, 1440)
+        return pod(name, app=name, queue=leaf, activeDeadlineSeconds=limit, **fields)
+
+    running = [job(f"on-{n}", cpu=32, node=f"node-{n // 2}") for n in range(2 * node_count)]
+    backlog = [job(f"job-{n}", cpu=chance.randint(1, 64)) for n in range(jobs)]
+    return Workload(nodes(node_count), backlog, running=running, config=[queues(queue_count)])
+
+
 def full(node_count: int, gang_count: int, *, borrowed: bool = False) -> Workload:
     """Every GPU is in use by pods of 2: the teams' own, or else a queue's with no guarantee."""
     chance, cluster = (

@@ -41,11 +41,17 @@ def blocking(state: LeaderState, ask: Ask, now: float) -> list[Reservation]:
 
 
 def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
-    """Whether reservations could change the ask's verdict. Not if none of it fits as it is."""
+    """Whether reservations could change the ask's verdict. Not if it has quota beside them all,
+    and none of it fits as it is."""
     if not state.reservations:
         return False
     nodes = state.cache.nodes
-    return ask.app.account.limited or any(
+    if ask.app.account.limited and (
+        not state.cache.ledger.named_by_model.isdisjoint(ask.requests)
+        or shortages(ask.app, ask.requests, state.reservations.in_quota)
+    ):
+        return True
+    return any(
         with_room(nodes, nodes.free, each.requests, nodes.present).any() for each in ask.shapes
     )
 

@@ -153,7 +153,8 @@ def tentative_blockers(state: LeaderState, ask: Ask, now: float) -> list[Reserva
     if short := shortages(ask.app, within[0].requests, kept):
         meters = {each.meter for each in short}
         return [each for each in tentative if not meters.isdisjoint(each.meters)]
-    verdict = does_it_fit(cache, ask, Available(cache.nodes.free))
+    firm = room_kept(cache.nodes, (each for each in ahead if each.firm))
+    verdict = does_it_fit(cache, ask, Available(cache.nodes.free - firm))
     wanted = rooms_of(cache.nodes, ask.occupants, verdict.plan) if isinstance(verdict, Fits) else {}
     return [each for each in tentative if not wanted.keys().isdisjoint(each.rooms)]
 

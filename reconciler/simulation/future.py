@@ -167,7 +167,9 @@ class Future:
             fate = self._fates.get((pod.namespace, pod.name))
             if fate is None or not pod.pending:
                 continue
-            wait = self.simulator.state.reports.waits.get(pod.uid)
+            state = self.simulator.state
+            gang = state.backlog.asks.get(self.cache.apps.of_pod.get(pod.uid) or pod.uid)
+            wait = state.reports.waits.get(pod.uid) or (gang.wait if gang else None)
             if wait and wait.reason == _REJECTED:
                 fate.rejected = wait.detail
                 continue

@@ -9,7 +9,7 @@ queues' order stays exact.
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from reconciler.model.resources import Resources
+from reconciler.model.resources import Resources, accumulate
 from reconciler.state.backlog import Ask, Owner
 from reconciler.state.queues import Meter
 from reconciler.state.signals import Table
@@ -44,6 +44,7 @@ class Reservations(Table[Owner, Reservation]):
         super().__init__()
         self.on_nodes: dict[Owner, Reservation] = {}  # or waiting for new ones
         self.by_meter: dict[Meter, dict[Owner, Reservation]] = {}
+        self.in_quota: dict[Meter, dict[str, int]] = {}  # their sums
         self.changed.subscribe(self._index)
 
     def concerning(self, ask: Ask) -> list[Reservation]:
@@ -57,11 +58,12 @@ class Reservations(Table[Owner, Reservation]):
     def _index(self, owner: Owner, old: Reservation | None, new: Reservation | None) -> None:
         self.on_nodes.pop(owner, None)
         for meter in old.meters if old else ():
-            del self.by_meter[meter][owner]
+            accumulate(self.in_quota[meter], self.by_meter[meter].pop(owner).charge, -1)
             if not self.by_meter[meter]:
-                del self.by_meter[meter]
+                del self.by_meter[meter], self.in_quota[meter]
         if new is not None:
             if new.rooms or not new.meters:
                 self.on_nodes[owner] = new
             for meter in new.meters:
                 self.by_meter.setdefault(meter, {})[owner] = new
+                accumulate(self.in_quota.setdefault(meter, {}), new.charge)

@@ -143,7 +143,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         moved = held is None or held.rooms.keys() != wanted.rooms.keys()
         for other in self._state.reservations.concerning(ask) if moved else ():
             if other.ask.rank > ask.rank and held is None:
-                self.due.mark(other.ask.owner)
+                self._mark_from(other.ask.owner, 0 if other.first else self._after_pause(now))
             elif other.ask.rank > ask.rank and not wanted.rooms.keys().isdisjoint(other.rooms):
                 self._repick(other, now)
 
@@ -154,6 +154,16 @@ class ReservationController(Controller[Owner | Review | Chore]):
         else:
             pause = max(_REPICK_SECONDS, _REPICK_SECONDS_PER_HOLDER * len(self._table))
             self.due.mark_at(reservation.ask.owner, now + min(pause, _REFRESH_SECONDS))
+
+    def _after_pause(self, now: float) -> float:
+        entries = len(self._state.cache.ledger.entries)
+        return now + entries * _PAUSE_PER_ENTRY if entries > _SMALL_LEDGER else 0
+
+    def _mark_from(self, key: Owner | Chore, when: float) -> None:
+        if when <= self._state.cache.now:
+            self.due.mark(key)
+        else:
+            self.due.mark_at(key, when)
 
     def _choose(self, ask: Ask, held: Reservation | None, now: float) -> reserving.Choice:
         state, clock = self._state, self._clocks.get(ask.owner)
@@ -246,8 +256,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
             self._state.reservations,
         )
         self._changed_nodes, self._changed_meters = set(), set()
-        entries = len(self._state.cache.ledger.entries)
-        self._repick_due = now + entries * _PAUSE_PER_ENTRY if entries > _SMALL_LEDGER else 0
+        self._repick_due = self._after_pause(now)
         affected = [
             r for r in reservations.on_nodes.values() if r.first or not nodes.isdisjoint(r.rooms)
         ]
@@ -354,9 +363,6 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if self._table:
             self._changed_nodes.add(node or "")
             self._changed_meters.update(meters)
-            if now >= self._repick_due:
-                self.due.mark(Chore.REPICK)
-            else:
-                self.due.mark_at(Chore.REPICK, self._repick_due)
+            self._mark_from(Chore.REPICK, self._repick_due)
         if self._in_vain or len(self._table) > 1:
             self.due.mark_at(Chore.REFRESH, now + _REFRESH_SECONDS + 0.05 * len(self._in_vain))

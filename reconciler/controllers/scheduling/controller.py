@@ -5,8 +5,9 @@ controller that it defers to has a key due, so gangs that have begun have asked 
 refused work has reserved, before other work can be given that room, also right after a takeover.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
+from itertools import islice
 
 from reconciler.controllers.base import Controller
 from reconciler.controllers.filing import precedence
@@ -29,6 +30,7 @@ from reconciler.state.seats import Seat
 
 # What visits every parked line is done less often the more there are.
 _DEMAND_SECONDS, _DEMAND_SECONDS_PER_LINE = 0.25, 0.002
+_DEMAND_LINES_PER_STEP = 1000
 _FEW_LINES, _RETRY_SECONDS_PER_LINE = 64, 0.05
 _FAULT = Wait("SchedulerError", "The scheduler has met a bug", "1 try failed; see its log")
 
@@ -40,6 +42,7 @@ class Chore(Enum):
     WAKE_ALL = auto()  # a change of nodes can change reasons, and what is worth reserving
     TELL = auto()
     APPORTION_DEMAND = auto()
+    GO_ON_APPORTIONING = auto()
     PICK = auto()  # marked to have the backlog looked at
 
 
@@ -54,6 +57,7 @@ class SchedulingController(Controller[Line | Chore]):
         self._untold: dict[Line, None] = {}
         self._sharing_quota: dict[Line, None] = {}  # parked on nodes, under some limit
         self._demand_due = 0.0
+        self._apportioning: Iterator[Line] = iter(())
         self._nodes_changed = False
         deference.ended.subscribe(self._look)
         state.backlog.filed.subscribe(self._filed)
@@ -106,8 +110,10 @@ class SchedulingController(Controller[Line | Chore]):
             case Chore.APPORTION_DEMAND:
                 lines = self._sharing_quota
                 self._demand_due = now + max(_DEMAND_SECONDS, _DEMAND_SECONDS_PER_LINE * len(lines))
-                telling.apportion_demand(self._state.cache, lines)
-                self._untold.update((line, None) for line in lines if line.untold)
+                self._apportioning = telling.apportion_demand(self._state.cache, lines)
+                self._apportion_some()
+            case Chore.GO_ON_APPORTIONING:
+                self._apportion_some()
         return ()
 
     def set_aside(self, key: Line | Chore, until: float) -> None:
@@ -178,6 +184,12 @@ class SchedulingController(Controller[Line | Chore]):
         else:
             telling.divide(line, len(line.asks))
             self._tell(line)
+
+    def _apportion_some(self) -> None:
+        lines = list(islice(self._apportioning, _DEMAND_LINES_PER_STEP))
+        self._untold.update((line, None) for line in lines if line.untold)
+        if len(lines) == _DEMAND_LINES_PER_STEP:
+            self.due.mark(Chore.GO_ON_APPORTIONING)
 
     def _tell(self, line: Line) -> None:
         if line.parked:

@@ -6,7 +6,7 @@ are new, are visited.
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
 from itertools import islice
 
 from reconciler.model.resources import accumulate
@@ -35,16 +35,17 @@ def divide(line: Line, front: int, over_quota: Wait | None = None) -> None:
             line.untold[ask] = None
 
 
-def apportion_demand(cache: Cache, lines: Iterable[Line]) -> None:
-    """Among lines that wait for nodes and share some limit."""
+def apportion_demand(cache: Cache, lines: Collection[Line]) -> Iterator[Line]:
+    """Among lines that wait for nodes and share some limit. The caller may pause after each."""
     claimed: dict[Meter, dict[str, int]] = {}
-    for line in sorted(lines, key=lambda line: line.head.rank):
+    for line in filter(lines.__contains__, sorted(lines, key=lambda line: line.head.rank)):
         within, options = 0, variants(cache, line.head)
         for each in options:
             within += _claim(each, len(line.asks) - within, claimed)
         ask = options[0]
         short = shortages(ask.app, ask.requests, claimed) if within < len(line.asks) else []
         divide(line, within if short else sys.maxsize, short[0].wait if short else None)
+        yield line
 
 
 def _claim(ask: Ask, count: int, claimed: dict[Meter, dict[str, int]]) -> int:

@@ -206,3 +206,21 @@ def test_the_first_in_line_gathers_quota_as_it_frees(world):
     world.add(gang_job("six", members=6, queue="root.team.b"))
     waited = stream(world, lambda: world.bound("six"), within=60, every=0.25, queue="root.team.a")
     assert waited < 11
+
+
+def test_a_reservation_turns_firm_though_the_refused_pod_would_rather_have_a_firm_ones_room(world):
+    """Or it would be tried again, with all like it, at every ending."""
+    world.tuning = world.tuning.model_copy(update={"reservation_max_share": 1})
+    world.restart()
+    world.configure(queues_yaml(queue("a"), queue("b"), queue("c")))
+    world.add_nodes(2)
+    world.add(pod("on-0", cpu=4, node="node-0"), pod("on-1", cpu=6, node="node-1"))
+    world.add(pod("first", cpu=8, queue="a"), pod("second", cpu=8, queue="b"))
+    world.advance(5)
+    world.add(pod("fits-on-0", cpu=3, queue="c"))
+    world.settle()
+    assert [each.firm for each in world.board.reservations] == [True, False]
+    world.add(pod("fits-on-both", cpu=1, queue="c"))
+    world.settle()
+    assert not world.node_of("fits-on-both")
+    assert [each.firm for each in world.board.reservations] == [True, True]
