@@ -97,6 +97,8 @@ def enter(state: LeaderState, ask: Ask, now: float) -> Ask:
     if old is not None and _essence(old) == _essence(ask) and not newly_minds:
         old.needs, old.lead = ask.needs, ask.lead
         return old
+    if forerunner := old or (held.ask if held else None):
+        ask.passed, ask.overdue = forerunner.passed, forerunner.overdue
     ask.tier = precedence(state, ask)
     # What an earlier leader recorded holds until its controller has judged the ask afresh.
     reserved, preempting = ask.lead.ours.reserved, ask.lead.ours.preempting

@@ -72,6 +72,8 @@ class Ask:
     minds_one_slot: bool = False  # its gang's clock starts when one slot would fit
     has_driver: bool = False  # its parent is known to wait for it
     was_promised: bool = False  # its start, by an earlier leader
+    passed: tuple[int, float] = (0, 0)  # by its own account's work: how often, and since when
+    overdue: bool = False  # for that, so its account's usage holds it back no more
     topped: float = 0  # when it was moved to the front
     layout: Layout | None = None
     line: "Line | None" = None
@@ -102,7 +104,8 @@ class Ask:
             return self.tier, -self.topped, self.app.submitted, *self.lead.age_order
         if fair_turn := self.app.account.turn:
             # A lone driver's usage would keep its own executor waiting for ever.
-            if self.was_promised or (self.has_driver and self.app.usage.get("pods") == 1):
+            idles = self.has_driver and self.app.usage.get("pods") == 1
+            if idles or self.was_promised or self.overdue:
                 fair_turn = (-math.inf,)
             return self._turn[:2] + fair_turn + self._turn[2:]
         return self._turn

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.outbox import Outbox
 from reconciler.controllers.reservations.clock import Clock
+from reconciler.controllers.reservations.overdue import Overdue
 from reconciler.controllers.writes import PatchPod, Write
 from reconciler.model import keys
 from reconciler.model.meta import format_time
@@ -51,6 +52,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         self._clocks: dict[Owner, Clock] = {}
         self._lines: dict[Hashable, Ranking[Owner]] = {}  # would reserve, if less were reserved
         self._line_of: dict[Owner, Hashable] = {}
+        self._overdue = Overdue(state)
         self._in_vain: dict[Owner, None] = {}
         self._changed_nodes: set[str] = set()
         self._changed_meters: set[Meter] = set()
@@ -120,6 +122,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if choice and choice.capped:
             line = self._line_of[owner] = line or reserving.line_for(self._state, ask)
             self._lines.setdefault(line, Ranking()).put(owner, ask.rank)
+            self._overdue.watch(ask)
         if choice and choice.in_vain:
             self._in_vain[owner] = None
         if choice and choice.stands_until is not None:
@@ -136,6 +139,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
             wanted.firm
             or ask.tier is not Tier.QUEUED
             or ask.unblocks_parent
+            or ask.overdue
             or promises.costs_no_one(self._state, wanted)
         )
         timeout = self._state.cache.tuning.reservation_timeout_seconds
@@ -289,6 +293,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         """Returns the line, if it was first there."""
         if (line := self._line_of.pop(owner, None)) is None:
             return None
+        self._overdue.forget(owner)
         was_first = self._lines[line].first == owner
         self._lines[line].discard(owner)
         if self._lines[line].first is None:
@@ -339,6 +344,9 @@ class ReservationController(Controller[Owner | Review | Chore]):
         reservations = self._state.reservations
         if not reservations:
             return
+        if overdue := self._overdue.made_by(seat):
+            overdue.overdue = True
+            self.due.mark(overdue.owner)
         first = next((each for each in reservations.on_nodes.values() if each.first), None)
         on_node = [each for each in reservations.on_nodes.values() if seat.node in each.rooms]
         if on_node or (first and first.start):

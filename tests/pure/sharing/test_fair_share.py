@@ -86,6 +86,22 @@ def test_a_light_teams_large_job_reserves_ahead_of_a_heavy_teams_older_small_one
     assert replayed.results[-1].wait < 700
 
 
+@pytest.mark.parametrize("limit", [None, 700])
+def test_a_heavy_teams_own_small_jobs_do_not_starve_its_large_one(limit):
+    """They fill the gaps that the light team leaves, and so keep their team over its share."""
+    light = [each for n in range(90) for each in jobs("a", 1, run=500 + n, gpus=6, limit=limit)]
+    small = [
+        each
+        for n in range(150)
+        for each in jobs("b", 1, at=120 * n, run=200 + n, gpus=2, limit=limit)
+    ]
+    work = light + small + jobs("b", 1, at=1000, members=2, limit=limit)
+    replayed = replay(work, equal_nodes(2, GPU_SERVER), teams(a=10, b=1))
+    large = next(each for each in replayed.results if each.job.members == 2)
+    assert large.wait < HOUR
+    assert all(r.start <= r.starts_by for r in replayed.results if r.starts_by)
+
+
 @pytest.mark.parametrize("policy", ["fifo", "fair", "responsive"])
 def test_one_job_is_not_behind_another_users_thirty(world, policy):
     properties = {"fairshare.half-life": "1h", "application.sort.policy": policy}

@@ -1,0 +1,50 @@
+"""When a job has waited out its account's past usage.
+
+An account's small jobs can fill the gaps that others leave, and so keep it over its share for ever.
+Its large job would then never come to reserve. So the first one in line that they keep passing goes
+ahead. The next one starts its count afresh, which bounds what an account can gain by that.
+"""
+
+from reconciler.policy.reservations import usable_nodes
+from reconciler.state.backlog import Ask, Owner
+from reconciler.state.leader import LeaderState
+from reconciler.state.queues import Account
+from reconciler.state.ranking import Ranking
+from reconciler.state.seats import Seat
+
+_MOST_PASSES = 10
+_PATIENCE = 0.1  # of the half-life
+
+
+class Overdue:
+    def __init__(self, state: LeaderState) -> None:
+        self._state = state
+        self._capped: dict[Account, Ranking[Owner]] = {}
+        self._account_of: dict[Owner, Account] = {}
+
+    def watch(self, ask: Ask) -> None:
+        """It would reserve, if less were reserved."""
+        if (account := ask.app.account).standings:
+            self._account_of[ask.owner] = account
+            self._capped.setdefault(account, Ranking()).put(ask.owner, (-ask.priority, *ask.order))
+
+    def forget(self, owner: Owner) -> None:
+        if (account := self._account_of.pop(owner, None)) is None:
+            return
+        self._capped[account].discard(owner)
+        if self._capped[account].first is None:
+            del self._capped[account]
+
+    def made_by(self, seat: Seat) -> Ask | None:
+        """The ask that is overdue with this grant."""
+        account, cache = seat.app.account, self._state.cache
+        first = self._capped[account].first if account in self._capped else None
+        ask = self._state.backlog.asks.get(first) if first else None
+        if ask is None or ask.overdue or seat.app is ask.owner:
+            return None
+        if not usable_nodes(cache.nodes, ask)[cache.nodes.columns[seat.node]]:
+            return None
+        count, since = ask.passed = (ask.passed[0] + 1, ask.passed[1] or seat.granted)
+        half_life = max((each.half_life for each in account.standings), default=0)
+        patience = max(cache.tuning.reservation_timeout_seconds, _PATIENCE * half_life)
+        return ask if count >= _MOST_PASSES and seat.granted >= since + patience else None
