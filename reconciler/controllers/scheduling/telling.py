@@ -5,9 +5,12 @@ that is told of nodes and a back that is told of quota, and only the asks that c
 are new, are visited.
 """
 
+import heapq
 import sys
+from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from itertools import islice
+from operator import attrgetter
 
 from reconciler.model.resources import accumulate
 from reconciler.policy.models import variants
@@ -15,10 +18,11 @@ from reconciler.policy.quota import shortages
 from reconciler.state.backlog import Ask, Line
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
-from reconciler.state.queues import Meter
+from reconciler.state.queues import Meter, Queue
 from reconciler.state.reports import Wait
 
 _ASKS_PER_STEP = 2000
+_FINEST_PART = 64  # of the asks so far is the shortest turn, so that long lines cost little
 
 
 def divide(line: Line, front: int, over_quota: Wait | None = None) -> None:
@@ -37,14 +41,41 @@ def divide(line: Line, front: int, over_quota: Wait | None = None) -> None:
 
 def apportion_demand(cache: Cache, lines: Collection[Line]) -> Iterator[Line]:
     """Among lines that wait for nodes and share some limit. The caller may pause after each."""
+    rivals: dict[Queue | None, list[Line]] = {}
+    highest = {queue: _highest_with_limits(queue) for queue in {line.queue for line in lines}}
+    for line in lines:
+        rivals.setdefault(highest[line.queue], []).append(line)
+    for each in rivals.values():
+        yield from _in_turns(cache, each, lines)
+
+
+def _highest_with_limits(leaf: Queue) -> Queue | None:
+    limited = [each for each in leaf.lineage() if each.meter.limited or each.limit_meters]
+    return limited[-1] if limited else None
+
+
+def _in_turns(cache: Cache, lines: list[Line], waiting: Collection[Line]) -> Iterator[Line]:
+    """By the rank of each ask. If whole lines took turns, all would change sides with the heads."""
     claimed: dict[Meter, dict[str, int]] = {}
-    for line in filter(lines.__contains__, sorted(lines, key=lambda line: line.head.rank)):
-        within, options = 0, variants(cache, line.head)
+    turns = [(line.head.rank, tie, 0) for tie, line in enumerate(lines)]
+    heapq.heapify(turns)
+    taken = 0
+    while turns:
+        _, tie, front = heapq.heappop(turns)
+        if (line := lines[tie]) not in waiting:
+            continue
+        asks, options, end = line.asks, variants(cache, line.head), len(line.asks)
+        if turns and (least := front + 1 + taken // _FINEST_PART) < end:
+            end = bisect_left(asks, turns[0][0], least, key=attrgetter("rank"))
+        taken -= front
         for each in options:
-            within += _claim(each, len(line.asks) - within, claimed)
-        ask = options[0]
-        short = shortages(ask.app, ask.requests, claimed) if within < len(line.asks) else []
-        divide(line, within if short else sys.maxsize, short[0].wait if short else None)
+            front += _claim(each, max(end - front, 0), claimed)
+        taken += front
+        if front == end < len(asks):
+            heapq.heappush(turns, (asks[front].rank, tie, front))
+            continue
+        short = shortages(line.head.app, options[0].requests, claimed) if front < end else []
+        divide(line, front if short else sys.maxsize, short[0].wait if short else None)
         yield line
 
 

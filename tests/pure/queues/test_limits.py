@@ -141,6 +141,18 @@ def test_only_the_pods_that_quota_would_let_run_ask_for_nodes(world):
     assert reasons(world) == ["OverQuota"] * 7 + ["Unschedulable"] * 4
 
 
+def test_the_oldest_pods_ask_for_nodes_whatever_their_size(world):
+    """So one start changes one more pod's reason, and not those of a whole size."""
+    world.configure(queues_yaml(queue("a", max=10)))
+    names = [f"p-{index:02}" for index in range(40)]
+    world.add(*(pod(name, queue="a", memory=f"{1 + i % 2}Gi") for i, name in enumerate(names)))
+    for first in range(3):
+        world.advance(5)
+        asking = [n for n in names[first:] if world.condition(n)["reason"] == "Unschedulable"]
+        assert asking == names[first : first + 10]
+        world.delete(names[first])
+
+
 def test_pausing_binds_nothing_until_it_is_lifted(world):
     world.configure(queues_yaml(queue("a")), **{"reconciler.pauseBinding": "true"})
     world.add_nodes(1)
