@@ -62,9 +62,10 @@ class Cluster(Driver):
 
     def run(self, seconds: float) -> float:
         """Returns the CPU that it took, in ms."""
-        end, before, last = self.now + seconds, time.process_time(), time.perf_counter()
+        end, before = self.now + seconds, time.process_time()
+        last = before
         while self.step() or self.tick(end):
-            now = time.perf_counter()
+            now = time.process_time()
             self.longest_ms, last = max(self.longest_ms, 1000 * (now - last)), now
         if faults := self.engine.replica.tally["faults"]:
             raise BenchError(f"The scheduler met {faults} faults.")
