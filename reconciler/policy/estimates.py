@@ -6,7 +6,7 @@ free, and the ask takes the first gap that is long enough. Only the ask itself i
 
 import heapq
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 from operator import attrgetter
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from reconciler.policy.forecast import SOMETIME, Basis, Forecast
 from reconciler.policy.models import variants
 from reconciler.policy.quota import APPLICATIONS, shortages
 from reconciler.policy.reservations import room_kept, usable_nodes
-from reconciler.state.backlog import Ask, Tier
+from reconciler.state.backlog import Ask, Line, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Mask
 
@@ -53,7 +53,7 @@ def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
     start, unknown = soonest(state, forecast, ask)
     if unknown:
         return Estimate(unknown=unknown)
-    ahead = list(islice(ahead_of(state, ask, usable), MAX_AHEAD + 1))
+    ahead = list(islice(ahead_of(state, ask, usable, foremost(state)), MAX_AHEAD + 1))
     if start >= SOMETIME:
         unknown = "it waits for work that has no time limit, and like which none has run"
     elif len(ahead) > MAX_AHEAD:
@@ -107,19 +107,28 @@ def goes_by_turns(state: LeaderState, ask: Ask) -> bool:
     )
 
 
-def ahead_of(state: LeaderState, ask: Ask, usable: Mask) -> Iterator[tuple[Ask, bool]]:
+def foremost(state: LeaderState) -> list[Line]:
+    """All that an estimate looks at, in order."""
+    return heapq.nsmallest(4 * MAX_AHEAD, state.backlog.lines(), key=attrgetter("head.rank"))
+
+
+def ahead_of(
+    state: LeaderState, ask: Ask, usable: Mask, among: Iterable[Line]
+) -> Iterator[tuple[Ask, bool]]:
     """In order, each with whether it can use the same nodes."""
     nodes, by_rank, rank = state.cache.nodes, attrgetter("rank"), ask.rank
     limited = {meter for meter in ask.app.account.meters if meter.limited}
     in_turns = goes_by_turns(state, ask)
     lines = (
         line
-        for line in state.backlog.lines()
+        for line in among
         if line.head.rank < rank
         or (in_turns and line.head.app.account.is_rival_of(ask.app.account))
     )
-    runs, rivals = [], {}
-    for line in heapq.nsmallest(4 * MAX_AHEAD, lines, key=attrgetter("head.rank")):
+    runs, rivals = list[list[Ask]](), {}
+    for line in lines:
+        if len(runs) > MAX_AHEAD and not in_turns:
+            break
         if (reach := reach_of(line.head)) not in rivals:
             rivals[reach] = bool(usable_nodes(nodes, line.head)[usable].any())
         if rivals[reach] or not limited.isdisjoint(line.meters):

@@ -14,7 +14,7 @@ from reconciler.policy.estimates import MAX_AHEAD, Profile
 from reconciler.policy.forecast import SOMETIME, Basis, Forecast
 from reconciler.policy.models import variants
 from reconciler.policy.reservations import usable_nodes
-from reconciler.state.backlog import Ask, Owner
+from reconciler.state.backlog import Ask, Line, Owner
 from reconciler.state.leader import LeaderState
 
 
@@ -28,12 +28,14 @@ class StartTimes:
     def steps(self, asks: Iterable[Ask]) -> Iterator[None]:
         """Fills `found`. Between steps the state may change, and the caller may stop."""
         contests: dict[Hashable, dict[Owner, Ask]] = {}
-        for ask in filter(self._waits, asks):
+        lines = estimates.foremost(self._state)
+        near = set(lines)
+        for ask in filter(self._waits, (each for each in asks if each.line in near)):
             for each in variants(self._state.cache, ask):
                 contests.setdefault(self._contest(each), {})[ask.owner] = each
             yield
         # In turns, so that a caller who stops early has the first of every line.
-        walks = [self._walk(each) for each in contests.values()]
+        walks = [self._walk(each, lines) for each in contests.values()]
         while walks:
             for walk in list(walks):
                 if not next(walk, False):
@@ -57,14 +59,15 @@ class StartTimes:
             app if app.is_gang and app.usage else ask.parent,
         )
 
-    def _walk(self, wanted: dict[Owner, Ask]) -> Iterator[bool]:
+    def _walk(self, wanted: dict[Owner, Ask], lines: list[Line]) -> Iterator[bool]:
         state = self._state
         # Where past usage decides, some go after the one that ranks last. They get another pass.
         while last := max(
             filter(self._waits, wanted.values()), key=attrgetter("rank"), default=None
         ):
             usable = usable_nodes(state.cache.nodes, last)
-            line = [*islice(estimates.ahead_of(state, last, usable), MAX_AHEAD + 1), (last, True)]
+            ahead = estimates.ahead_of(state, last, usable, (e for e in lines if e.asks))
+            line = [*islice(ahead, MAX_AHEAD + 1), (last, True)]
             profile = Profile(Forecast(state, last, self._clock(), Basis.GUESSES), last, usable)
             for other, shares_nodes in line[: MAX_AHEAD + 1]:
                 if (ask := wanted.pop(other.owner, None)) and self._waits(ask):

@@ -1,9 +1,9 @@
 """Jobs and queues as the command line lists them. docs/commands.md describes the routes."""
 
 import asyncio
+import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from operator import attrgetter, itemgetter
@@ -33,6 +33,7 @@ from reconciler.web.site import SITE, Site
 
 _ESTIMATING_SECONDS = 0.4  # of CPU, for one reply
 _SLICE_SECONDS = 0.002
+_created, _age = attrgetter("created"), attrgetter("age_order")
 
 
 @dataclass(slots=True)
@@ -173,9 +174,9 @@ async def _positions(state: LeaderState) -> dict[Ask, int]:
 
 def _find_in_line(state: LeaderState, job: _Job, positions: dict[Ask, int]) -> None:
     owners: list[Owner] = [job.app, *(pod.uid for pod in job.pending)]
-    asks = (ask for owner in owners if (ask := state.backlog.asks.get(owner)) in positions)
-    job.first = min(filter(None, asks), key=positions.__getitem__, default=None)
-    job.position = positions[job.first] if job.first else None
+    for ask in filter(None, map(state.backlog.asks.get, owners)):
+        if (place := positions.get(ask)) and place < (job.position or math.inf):
+            job.first, job.position = ask, place
 
 
 async def _expected_starts(site: Site, state: LeaderState, jobs: list[_Job]) -> dict[Owner, float]:
@@ -197,6 +198,7 @@ async def _expected_starts(site: Site, state: LeaderState, jobs: list[_Job]) -> 
 
 def _describe(state: LeaderState, job: _Job, starts: dict[Owner, float]) -> Json:
     app, wait = job.app, _wait_of(state, job)
+    began = list(map(_start_of, job.bound))
     ends = [_start_of(pod) + pod.deadline for pod in job.bound if pod.deadline]
     return {
         "namespace": app.key.namespace,
@@ -211,8 +213,8 @@ def _describe(state: LeaderState, job: _Job, starts: dict[Owner, float]) -> Json
         "used": job.used,
         "pending": job.asked,
         "nodes": sorted({pod.node for pod in job.bound if pod.node}),
-        "submitted": min(pod.created for pod in (*job.bound, *job.pending)),
-        "started": min((_start_of(pod) for pod in job.bound), default=None),
+        "submitted": min(map(_created, job.bound + job.pending)),
+        "started": min(began) if began else None,
         "endsBy": max(ends) if ends and len(ends) == len(job.bound) else None,
         "position": job.position,
         "expectedStart": job.first and starts.get(job.first.owner),
@@ -230,7 +232,7 @@ def _answers_to(job: _Job, text: str) -> bool:
 
 
 def _waiting_pods(job: _Job) -> Json:
-    pods = sorted(job.pending, key=attrgetter("age_order"))
+    pods = sorted(job.pending, key=_age)
     return {"waitingPods": [{"name": pod.name, "uid": pod.uid} for pod in pods]}
 
 
@@ -243,5 +245,5 @@ def _start_of(pod: Pod) -> float:
     return pod.started or pod.ours.bound_at or pod.created
 
 
-def _oldest(pods: Iterable[Pod]) -> Pod | None:
-    return min(pods, key=lambda pod: pod.age_order, default=None)
+def _oldest(pods: list[Pod]) -> Pod | None:
+    return min(pods, key=_age) if pods else None
