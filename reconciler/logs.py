@@ -22,7 +22,8 @@ def configure_logs(level: str) -> None:
         logger_factory=structlog.BytesLoggerFactory(sys.stderr.buffer),
     )
     formatter = structlog.stdlib.ProcessorFormatter(
-        foreign_pre_chain=_COMMON, processor=structlog.processors.JSONRenderer()
+        foreign_pre_chain=[*_COMMON, structlog.stdlib.ExtraAdder()],
+        processor=structlog.processors.JSONRenderer(),
     )
     handler = logging.StreamHandler()
     handler.setFormatter(formatter)

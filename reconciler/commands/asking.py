@@ -12,7 +12,6 @@ import typer
 
 from reconciler.commands.output import fail
 from reconciler.garbage import tune_collector
-from reconciler.quiet import without_logs
 
 if TYPE_CHECKING:
     from reconciler.web.client import Scheduler
@@ -59,8 +58,7 @@ def asks_the_scheduler(command: Callable[..., Awaitable[None]]) -> Callable[...,
         scheduler = _find(**{name: options.pop(name) for name in shared})
         tune_collector()
         try:
-            with without_logs():
-                anyio.run(partial(command, scheduler, **options))
+            anyio.run(partial(command, scheduler, **options))
         except NoAnswer as error:
             fail(error)
 

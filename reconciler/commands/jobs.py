@@ -64,7 +64,8 @@ def _order(job: Json) -> tuple[object, ...]:
 
 
 def _row(job: Json, reply: Json, *, wide: bool) -> dict[str, str]:
-    size, pods, now = total([job["used"], job["pending"]]), job["pods"], reply["now"]
+    used, asked, pods, now = job["used"], job["pending"], job["pods"], reply["now"]
+    size = total([used, asked]) if used and asked else used or asked
     cells = {
         "NAME": job["name"],
         "USER": job["user"],

@@ -103,8 +103,12 @@ def amount(resource: str, value: int) -> str:
 
 def amounts(resources: Resources, names: Iterable[str]) -> str:
     """With no space, so that awk and cut see one field."""
-    shown = (name for name in names if name in resources)
-    return ",".join(f"{short(name)}={amount(name, resources[name])}" for name in shown) or NONE
+    return ",".join([_named(name, resources[name]) for name in names if name in resources]) or NONE
+
+
+@cache
+def _named(resource: str, value: int) -> str:
+    return f"{short(resource)}={amount(resource, value)}"
 
 
 def short(resource: str) -> str:

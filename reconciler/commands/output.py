@@ -28,7 +28,7 @@ class Columns:
         columns = list(zip(*rows, strict=True))
         self._widths += [0] * (len(columns) - len(self._widths))
         padded = map(self._padded, range(len(columns)), columns)
-        return "\n".join("   ".join(row).rstrip() for row in zip(*padded, strict=True))
+        return "\n".join(map(str.rstrip, map("   ".join, zip(*padded, strict=True))))
 
     def _padded(self, index: int, column: Sequence[str]) -> Iterable[str]:
         """Most cells repeat, so each text is measured once."""

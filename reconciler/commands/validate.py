@@ -4,9 +4,6 @@ from typing import Annotated
 
 import typer
 
-from reconciler.model.config.document import MAX_BYTES
-from reconciler.model.config.files import read_file
-
 
 def validate(
     file: Annotated[
@@ -18,6 +15,10 @@ def validate(
     ],
 ) -> None:
     """Check a queue config as the scheduler would. Exits with 1 if it is invalid."""
+    # Imported here, so that the other commands start without the config's schema.
+    from reconciler.model.config.document import MAX_BYTES
+    from reconciler.model.config.files import read_file
+
     report = read_file(file.read(MAX_BYTES + 1))
     for error in report.errors:
         typer.echo(f"error: {error}")

@@ -46,7 +46,7 @@ async def what_if(
     """
     # Imported here, so that the other commands start without NumPy.
     from reconciler.commands.snapshot import take_snapshot
-    from reconciler.garbage import tune_collector
+    from reconciler.quiet import without_logs
     from reconciler.simulation import what_if as simulation
     from reconciler.simulation.jobs import BadInput
     from reconciler.simulation.manifests import read_queues
@@ -55,13 +55,13 @@ async def what_if(
         raise typer.BadParameter("name a change: --queues, -f, --add-nodes or --without-nodes")
     more_nodes, began = _more_nodes(add_nodes or []), time.monotonic()
     try:
-        config, warnings = read_queues(queues) if queues else (None, [])
-        objects = list(_objects(filename or [], namespace or scheduler.users_namespace()))
-        change = simulation.Change(config, objects, more_nodes, without_nodes or ())
-        tune_collector()
-        snapshot = await take_snapshot(scheduler, as_submitter=bool(objects))
-        budget = simulation.BUDGET_SECONDS - (time.monotonic() - began)
-        result = simulation.what_if(snapshot, change, budget)
+        with without_logs():
+            config, warnings = read_queues(queues) if queues else (None, [])
+            objects = list(_objects(filename or [], namespace or scheduler.users_namespace()))
+            change = simulation.Change(config, objects, more_nodes, without_nodes or ())
+            snapshot = await take_snapshot(scheduler, as_submitter=bool(objects))
+            budget = simulation.BUDGET_SECONDS - (time.monotonic() - began)
+            result = simulation.what_if(snapshot, change, budget)
     except BadInput as error:
         fail(error)
     result["warnings"][:0] = warnings

@@ -1,6 +1,7 @@
 """Finding credentials where kubectl would, and keeping them fresh."""
 
 import asyncio
+import logging
 import math
 import os
 import re
@@ -13,13 +14,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anyio
-import structlog
 from yarl import URL
 
 from reconciler.kube.kubeconfig import Cluster, Kubeconfig, KubeconfigError, source_of
 from reconciler.kube.login import Login, Proof, impersonation_headers
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)  # structlog would add 0.1 s to the start of each command
 
 REFRESH_SECONDS = 60.0
 LOAD_TIMEOUT_SECONDS = 60.0  # an exec plugin may wait for someone to log in
@@ -83,7 +83,8 @@ class Credentials:
             with anyio.fail_after(LOAD_TIMEOUT_SECONDS):
                 self._adopt(await self._reload(rejected))
         except Exception as error:  # the library lets any error of a file or plugin through
-            log.warning("cannot refresh credentials", source=self.source, error=_describe(error))
+            fields = {"source": self.source, "error": _describe(error)}
+            log.warning("cannot refresh credentials", extra=fields)
         finally:
             self._refresh_at = time.monotonic() + REFRESH_SECONDS
             self._refreshing = None

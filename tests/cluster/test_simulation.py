@@ -89,6 +89,7 @@ async def test_what_if_writes_nothing_and_the_change_then_does_what_it_said(
             kubeconfig=cluster.plane.write_kubeconfig(cluster.directory / "user", port=proxy.port),
         )
 
+    assert ran.out.startswith("5 pod(s) fare differently")
     assert [(row["CHANGE"], row["PODS"], row["WITH IT"]) for row in ran.rows] == [
         ("stranded", "stranded", "does not start"),
         ("starts", "later-0,later-1", ANY),
