@@ -124,10 +124,13 @@ def run_full(
 
 @app.command("commands")
 def run_commands(
-    nodes: Count = 5000, jobs: Count = 10_000, out: Out = _RESULTS / "commands.json"
+    nodes: Count = 5000,
+    jobs: Count = 10_000,
+    repeats: Count = 3,
+    out: Out = _RESULTS / "commands.json",
 ) -> None:
     """Time `jobs`, `queues`, `nodes` and `what-if` on a full cluster with a backlog."""
-    targets = anyio.run(commands.measure, nodes, jobs, backend_options=_UVLOOP)
+    targets = anyio.run(commands.measure, nodes, jobs, repeats, backend_options=_UVLOOP)
     _finish(save(out, [], targets), out, [])
 
 

@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from statistics import median
 
 import anyio
 import yaml
@@ -16,7 +17,7 @@ from tests.support.manifests import gang_job
 _PROBE_SECONDS = 0.01
 
 
-async def measure(nodes: int, jobs: int) -> list[Target]:
+async def measure(nodes: int, jobs: int, repeats: int) -> list[Target]:
     work = workloads.with_time_limits(nodes, jobs)
     async with fresh_stage() as stage:
         progress(f"creating {nodes:,} nodes, {2 * nodes:,} running pods and {jobs:,} waiting ones")
@@ -36,7 +37,8 @@ async def measure(nodes: int, jobs: int) -> list[Target]:
         }
         targets = []
         for command, bound in commands.items():
-            seconds, stall = await _time(command, leader, stage.plane.kubeconfig)
+            runs = [await _time(command, leader, stage.plane.kubeconfig) for _ in range(repeats)]
+            seconds, stall = median(each for each, _ in runs), max(each for _, each in runs)
             targets += [
                 Target(f"{command[0]}: s", seconds, bound),
                 Target(f"{command[0]}: the leader's longest stall, ms", 1000 * stall, 100),
