@@ -24,6 +24,7 @@ _WAITS = {
 
 
 def plot_rates(runs: Sequence[Run], path: Path) -> None:
+    """A bar is the median of its runs, with whiskers to the least and the greatest."""
     rated = [run for run in runs if "pods_per_s" in run.figures]
     names = list(dict.fromkeys(run.workload for run in rated))
     if not names:
@@ -41,7 +42,7 @@ def plot_rates(runs: Sequence[Run], path: Path) -> None:
             axes.bar_label(bar, fmt="%.0f", padding=4, fontsize=9)
             label = None  # once in the legend
     axes.set_yticks(range(len(names)), names)
-    axes.set_xlabel("Pods bound a second: median, least and greatest")
+    axes.set_xlabel("Pods bound a second")
     axes.invert_yaxis()
     axes.margins(x=0.08)
     axes.spines[["top", "right"]].set_visible(False)
