@@ -43,9 +43,10 @@ class View:
     def resource_claims_of(self, pod):
         """Those that it names, and those that have been made for it so far."""
         pod = self.pod(pod)
+        # In the order of the spec, since the claim controller lists them in any order.
+        made = {each["name"]: each for each in pod["status"].get("resourceClaimStatuses", ())}
         entries = (
-            *pod["spec"].get("resourceClaims", ()),
-            *pod["status"].get("resourceClaimStatuses", ()),
+            *(made.get(each["name"], each) for each in pod["spec"].get("resourceClaims", ())),
             pod["status"].get("extendedResourceClaimStatus", {}),
         )
         names = filter(None, (each.get("resourceClaimName") for each in entries))
