@@ -150,6 +150,7 @@ async def _run_loops(
             await loops.start(serve_webhooks, replica, settings, config.config_maps, reads)
         for mirror in mirrors.values():
             await mirror.synced.wait()
+        await elector.find_holder()  # a ready replica gets requests that it must pass on
         replica.ready = True
         log.info("ready", nodes=replica.cache.nodes.count, pods=len(replica.cache.pods))
         leader = Leader(engine, settings, mirrors, writes, status, discovery)

@@ -11,6 +11,7 @@
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NoReturn
 
 import anyio
@@ -51,6 +52,11 @@ class Elector:
 
     def may_write(self) -> bool:
         return elapsed() < self._write_until
+
+    async def find_holder(self) -> None:
+        """Learn who leads, without campaigning. The campaign reports a Lease it cannot read."""
+        with anyio.move_on_after(self._attempt_seconds), suppress(ApiError):
+            await self._read()
 
     async def run(self, lead: Callable[[], Awaitable[None]]) -> NoReturn:
         """Campaign for ever, and run `lead` in each term, cancelling it when the term ends.

@@ -1,5 +1,6 @@
 from tests.cluster.api.helpers import OURS, PARTITION, call, get
 from tests.support.manifests import gang, pod, task_group
+from tests.support.proxy import fault_proxy
 
 
 async def own_allocations(replica):
@@ -48,6 +49,16 @@ async def test_allocations_are_equal_on_a_standby_and_after_a_restart(cluster):
     standby.kill()
     successor = await cluster.start_scheduler(lease_seconds=4)
     assert await own_allocations(successor) == before
+
+
+async def test_a_standby_knows_the_leader_as_soon_as_it_is_ready(cluster):
+    leader = await cluster.start_scheduler()
+    async with fault_proxy(cluster.plane) as proxy:
+        with proxy.on("GET", "/resourceslices$", times=None).hold():  # it campaigns after this list
+            standby = await cluster.start_scheduler(port=proxy.port)
+            forwarded = await call(standby, f"{OURS}/overview")
+    direct = await call(leader, f"{OURS}/overview")
+    assert forwarded.headers["X-Reconciler-Replica"] == direct.headers["X-Reconciler-Replica"]
 
 
 async def test_a_standby_forwards_to_the_leader_and_says_when_there_is_none(cluster):
