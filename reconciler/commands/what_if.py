@@ -11,6 +11,7 @@ import typer
 from reconciler.commands.asking import UsersNamespace, asks_the_scheduler
 from reconciler.commands.listing import NONE, Form, Output, some
 from reconciler.commands.output import as_data, duration, fail, table, warn
+from reconciler.garbage import tune_collector
 from reconciler.model.json import Json
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ async def what_if(
 
     if not (queues or filename or add_nodes or without_nodes):
         raise typer.BadParameter("name a change: --queues, -f, --add-nodes or --without-nodes")
+    tune_collector()  # again, for what these imports have made
     more_nodes, began = _more_nodes(add_nodes or []), time.monotonic()
     try:
         with without_logs():
