@@ -10,6 +10,8 @@ from reconciler.state.signals import Signal
 
 K = TypeVar("K", bound=Hashable)
 
+_DEADLINES_PER_STEP = 4000  # a whole backlog's can come due together
+
 
 class Agenda(Generic[K]):
     """A key marked many times is handed out once. Of its deadlines only the earliest is kept,
@@ -48,11 +50,13 @@ class Agenda(Generic[K]):
         self._deadlines.pop(key, None)
 
     def pop(self, now: float) -> K | None:
-        while self._heap and self._heap[0][0] <= now:
+        left = _DEADLINES_PER_STEP
+        while left and self._heap and self._heap[0][0] <= now:
             when, _, key = heapq.heappop(self._heap)
             if self._deadlines.get(key) == when:
                 del self._deadlines[key]
                 self._dirty[key] = None
+                left -= 1
         if not self._dirty:
             self.drained.emit()
             return None

@@ -12,6 +12,7 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from reconciler.state.signals import Signal
 
 Owner = str | Application  # a pod's UID, or a gang
 _by_order = attrgetter("order")
+_LINES_PER_STEP = 4000
 
 
 class Tier(IntEnum):
@@ -301,19 +303,32 @@ class Backlog:
         if (first := self._ahead.first) is not None and not (
             queued and _overtakes(queued.head, first.head)
         ):
-            beside: Line | Branch | None = self._branches.get(first.queue)
-            while isinstance(beside, Branch):
-                beside = beside.entries.first
-            if beside and _overtakes(beside.head, first.head):
-                return beside
             return first
         short = leaf.shortest.first if queued else None
         if queued and short and short is not queued and short.head.priority >= queued.head.priority:
             return short if is_behind_a_holder(queued.head) else queued
         return queued
 
-    def _refile(self) -> None:
-        for line in self._stale_lines:
+    def overtaker_of(self, line: Line) -> Line | None:
+        """The first of its leaf, if that would pass it there. Call it right after `pick`."""
+        if line.tier is not Tier.RESERVED:
+            return None
+        first: Line | Branch | None = self._branches.get(line.queue)
+        while isinstance(first, Branch):
+            first = first.entries.first
+        return first if first and _overtakes(first.head, line.head) else None
+
+    @property
+    def has_much_to_sort(self) -> bool:
+        return len(self._stale_lines) > _LINES_PER_STEP
+
+    def sort_some(self) -> None:
+        """A part of what `pick` would do in one step."""
+        self._refile_lines(list(islice(self._stale_lines, _LINES_PER_STEP)))
+
+    def _refile_lines(self, lines: list[Line]) -> None:
+        for line in lines:
+            del self._stale_lines[line]
             rank = self._rank_line(line) if line.asks and not line.is_set_aside else None
             if line.tier is Tier.QUEUED:
                 self._file(line, rank, line.queue, line.user)
@@ -322,7 +337,10 @@ class Backlog:
                 self._ahead.discard(line)
             else:
                 self._ahead.put(line, rank)
-        self._stale_lines.clear()
+
+    def _refile(self) -> None:
+        self._refile_lines(list(self._stale_lines))
+        self._stale_lines.clear()  # or each later pass would step over its emptied slots
         while self._stale_branches:
             key, _ = self._stale_branches.popitem()
             branch = self._branches.get(key)

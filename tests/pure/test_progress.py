@@ -3,15 +3,12 @@
 `--seeds 10000` tries more clusters than the suite does.
 """
 
-import numpy as np
 import pytest
 
 from reconciler.controllers.scheduling.parked import ParkedLines
-from reconciler.policy import order, promises, reservations
-from reconciler.policy.order import rank_branch
-from reconciler.sandbox.objects import name_of
+from reconciler.policy import reservations
 from tests.support.gpu_traffic import GpuTraffic
-from tests.support.traffic import QUEUES, Traffic
+from tests.support.traffic import Traffic
 
 _BATCHES = 5
 
@@ -65,38 +62,3 @@ def test_a_line_that_is_left_parked_is_noticed(monkeypatch):
     monkeypatch.setattr(ParkedLines, "_allowed_on", lambda self, places, freed: places[:0])
     with pytest.raises(AssertionError, match="fits"):
         [Traffic(seed).run() for seed in range(20)]
-
-
-def binds(seed):
-    traffic = Traffic(seed)
-    traffic.run()
-    pods = (obj for kind, _, obj in traffic.world.history if kind == "Pod")
-    return {
-        name_of(each): each["spec"]["nodeName"] for each in pods if each["spec"].get("nodeName")
-    }
-
-
-def rank_with_ties_by_name(cache, branch):
-    """Equal queues go by their oldest line to try, which need not be the one that is picked."""
-    return *rank_branch(cache, branch)[:3], QUEUES.index(branch.queue.path.removeprefix("root."))
-
-
-@pytest.mark.parametrize("seed", [*range(10), 19, 26])
-def test_the_short_cuts_choose_what_trying_every_line_would(monkeypatch, seed):
-    # When a tentative reservation holds, and turns firm, depends on which lines are tried. And a
-    # new leader orders the pods of one second as they are listed.
-    monkeypatch.setattr(promises, "costs_no_one", lambda state, reservation: True)
-    monkeypatch.setattr(Traffic, "_disturb", lambda self: None)
-    monkeypatch.setattr(order, "rank_branch", rank_with_ties_by_name)
-    with_short_cuts = binds(seed)
-
-    monkeypatch.setattr(
-        ParkedLines,
-        "sift",
-        lambda self, freed, now: np.flatnonzero(self._hopeful[: len(self.lines)]),
-    )
-    monkeypatch.setattr(
-        ParkedLines, "foremost", lambda self, places, count: [self.lines[each] for each in places]
-    )
-
-    assert list(binds(seed).items()) == list(with_short_cuts.items())

@@ -38,6 +38,7 @@ _FAULT = Wait("SchedulerError", "The scheduler has met a bug", "1 try failed; se
 class Chore(Enum):
     REFILE = auto()
     OFFER = auto()
+    SORT = auto()
     WAKE_FOR_NEIGHBOURS = auto()
     WAKE_ALL = auto()  # a change of nodes can change reasons, and what is worth reserving
     TELL = auto()
@@ -77,6 +78,8 @@ class SchedulingController(Controller[Line | Chore]):
             return Chore.WAKE_ALL
         if self._waker.must_offer:
             return Chore.OFFER
+        if self._backlog.has_much_to_sort:
+            return Chore.SORT
         if line := self._backlog.pick(self._state.cache.apps.tree.root, self._is_behind_a_holder):
             return line
         if self._waker.neighbours_changed:
@@ -99,6 +102,8 @@ class SchedulingController(Controller[Line | Chore]):
                     self._backlog.outdate(owner)
             case Chore.OFFER:
                 self._waker.offer(now)
+            case Chore.SORT:
+                self._backlog.sort_some()
             case Chore.WAKE_FOR_NEIGHBOURS:
                 self._waker.wake_for_neighbours()
             case Chore.WAKE_ALL:
@@ -133,6 +138,8 @@ class SchedulingController(Controller[Line | Chore]):
         ahead = {each: reservations.passing(state, ask, each, now) for each in holders}
         available = reservations.available(state.cache, ask, [r for r in ahead if not ahead[r]])
         match verdict := does_it_fit(state.cache, ask, available):
+            case Fits() if overtaker := self._backlog.overtaker_of(line):
+                self._try(overtaker, now)  # only a holder that fits has a turn to give up
             case Fits(plan):
                 self._grant(ask, plan, ahead, now)
             case OverQuota(short):

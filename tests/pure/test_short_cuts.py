@@ -1,0 +1,114 @@
+"""Each grant goes to the work that trying every line would have chosen at that moment.
+
+Two whole runs cannot be compared instead: a real try in vain may refresh a guess or begin a
+reservation. `--seeds 3000` tries more clusters than the suite does.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import pytest
+
+from reconciler.controllers.scheduling.controller import SchedulingController
+from reconciler.controllers.scheduling.parked import ParkedLines
+from reconciler.policy import order, reservations
+from reconciler.policy.order import new_backlog, rank_branch
+from reconciler.policy.verdict import Fits, does_it_fit
+from tests.support.gpu_traffic import GpuTraffic
+from tests.support.traffic import Traffic
+
+
+class Grant(NamedTuple):
+    pod: str
+    first_of_all: str
+    first_of_those_that_fit: str
+
+
+def fits(state, ask, now):
+    room = reservations.available(state.cache, ask, reservations.blocking(state, ask, now))
+    return isinstance(does_it_fit(state.cache, ask, room), Fits)
+
+
+def first_to_start(state, lines, fitting):
+    """They are tried in turn, as copies in a backlog of their own."""
+    backlog = new_backlog(state.cache)
+    copies = {line: replace(line, parked=False, offered=False) for line in lines}
+    for copy in copies.values():
+        backlog.wake(copy)
+
+    def is_behind_a_holder(ask):
+        holders = (each.ask for each in state.reservations.concerning(ask) if each.awaited)
+        return any(
+            each.app.account.queue is ask.app.account.queue
+            and each.line
+            and (each.line not in copies or copies[each.line].parked)
+            and each.rank < ask.rank
+            for each in holders
+        )
+
+    while True:
+        line = backlog.pick(state.cache.apps.tree.root, is_behind_a_holder)
+        if line.head.line in fitting:
+            line = backlog.overtaker_of(line) or line
+        if line.head.line in fitting:
+            return line.head.lead.name
+        backlog.park(line, ())
+
+
+def rank_with_ties_by_name(cache, branch):
+    """Equal queues go by their oldest line to try, which need not be one that fits."""
+    rank = rank_branch(cache, branch)
+    return rank if branch.user else (*rank[:3], *branch.queue.path.encode())
+
+
+@pytest.fixture
+def grants_in(monkeypatch):
+    seen, grant = [], SchedulingController._grant
+
+    def noting(self, ask, chosen, ahead, now):
+        state, lines = self._state, list(self._state.backlog.lines())
+        fitting = [line for line in lines if fits(state, line.head, now)]
+        firsts = (first_to_start(state, among, fitting) for among in (lines, fitting))
+        seen.append(Grant(ask.lead.name, *firsts))
+        grant(self, ask, chosen, ahead, now)
+
+    def play(traffic):
+        seen.clear()
+        traffic.run()
+        assert seen
+        return seen
+
+    monkeypatch.setattr(order, "rank_branch", rank_with_ties_by_name)
+    monkeypatch.setattr(SchedulingController, "_grant", noting)
+    return play
+
+
+def out_of_turn(grants):
+    return [each for each in grants if each.pod != each.first_of_all]
+
+
+@pytest.fixture
+def seeds(request):
+    return range(request.config.getoption("seeds") // 3)
+
+
+@pytest.mark.timeout(0)
+def test_the_short_cuts_choose_what_trying_every_line_would(grants_in, seeds):
+    for seed in seeds:
+        assert not out_of_turn(grants_in(Traffic(seed))), f"The seed is {seed}."
+
+
+@pytest.mark.timeout(0)
+def test_with_models_and_fair_share_they_leave_out_only_lines_that_cannot_start(grants_in, seeds):
+    """A queue's place can depend on its next line, so one that cannot start may hold it back."""
+    for seed in (*seeds, 35, 77):
+        for each in out_of_turn(grants_in(GpuTraffic(seed))):
+            assert each.pod == each.first_of_those_that_fit, f"The seed is {seed}."
+
+
+def test_a_short_cut_that_passes_over_a_line_is_noticed(grants_in, monkeypatch):
+    def last_parked(self, places, count):
+        return [self.lines[place] for place in places[-1:]]
+
+    monkeypatch.setattr(ParkedLines, "foremost", last_parked)
+    assert any(out_of_turn(grants_in(Traffic(seed))) for seed in range(20))
