@@ -11,4 +11,5 @@ def tune_collector() -> None:
     """Call it once the imports are done. What they have made lives for ever, and is left out."""
     gc.freeze()
     # Decoded JSON is freed by reference counts, so walking it at every 700th object is waste.
-    gc.set_threshold(20_000, 5, 20)
+    # The second number keeps a middle collection to some tens of milliseconds.
+    gc.set_threshold(20_000, 1, 50)

@@ -90,7 +90,7 @@ def read_declaration(annotations: Mapping[str, str]) -> Declaration | None:
     """None if the annotations say nothing about task groups or policy."""
     groups = annotations.get(keys.TASK_GROUPS, "")
     parameters = annotations.get(keys.POLICY_PARAMETERS, "")
-    suspects = islice(filter(_SUSPECT_KEY.search, annotations), _MAX_SUSPECT_KEYS)
+    suspects = islice(filter(_is_suspect, annotations), _MAX_SUSPECT_KEYS)
     typos = [(key, meant) for key in suspects if (meant := _meant_key(key))][:MAX_ODDITIES]
     if not (groups.strip() or parameters.strip() or typos):
         return None
@@ -101,6 +101,11 @@ def read_declaration(annotations: Mapping[str, str]) -> Declaration | None:
         notes = faults if holds_groups and not groups.strip() else warnings
         notes.append(f"unknown annotation {key[:120]}; did you mean {meant}?")
     return _read(groups, parameters, tuple(faults), tuple(warnings))
+
+
+@lru_cache(maxsize=4096)
+def _is_suspect(key: str) -> bool:
+    return _SUSPECT_KEY.search(key) is not None
 
 
 @lru_cache(maxsize=4096)

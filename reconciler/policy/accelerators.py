@@ -2,6 +2,7 @@
 from every node while pods wait that need all of a node's, or need that model, and would
 break every rack that a gang could have had whole."""
 
+from collections.abc import Mapping
 from functools import partial
 from itertools import islice
 
@@ -35,8 +36,8 @@ def waste(cache: Cache, room: Amounts, requests: Resources) -> Scores | None:
                 spoilt = (size <= room[row]) & (room[row] < size + asked)
                 cost += spoilt * (size / max(larger))
     if not requests.keys().isdisjoint(shares.accelerators):
-        for rules, wanted in islice(cache.accelerators_selected.items(), _MOST_RULES):
-            cost += wanted * nodes.memo(("part", rules), partial(shares.part, nodes, rules))
+        if cache.accelerators_selected:
+            cost += shares.sought(nodes, cache.accelerators_selected)
         if known := levels(cache):
             free = room[list(shares.accelerators.values())].clip(0).sum(axis=0)
             cost += _BREAKING * _wholeness(nodes, known, free, shares.count)
@@ -65,6 +66,8 @@ class _Shares:
         }
         count = size[list(self.accelerators.values())].sum(axis=0)
         self.count = count
+        self._rules: list[NodeRules] = []
+        self._parts = np.zeros((0, nodes.width))
         self._of_accelerator = (count > 0) / np.maximum(count, 1)
         self._of_host = [
             (name, rows[name], 1 / np.maximum(size[rows[name]], 1))
@@ -72,7 +75,16 @@ class _Shares:
             if name in rows
         ]
 
-    def part(self, nodes: NodeTable, rules: NodeRules) -> Scores:
+    def sought(self, nodes: NodeTable, wanted: Mapping[NodeRules, int]) -> Scores:
+        """For each node, the accelerators that pods with rules wait for, per one they could use."""
+        if (rules := list(islice(wanted, _MOST_RULES))) != self._rules:
+            parts = [nodes.memo(("part", each), partial(self._part, nodes, each)) for each in rules]
+            self._rules, self._parts = rules, np.array(parts)
+        counts = np.fromiter(wanted.values(), np.float64, len(rules))
+        sums: Scores = np.einsum("r,rn->n", counts, self._parts)  # `@` may round equal nodes apart
+        return sums
+
+    def _part(self, nodes: NodeTable, rules: NodeRules) -> Scores:
         """What part one accelerator is of those that the rules select, and 0 elsewhere."""
         selected = node_rules.selected(nodes, rules)
         return selected / max(int(self.count.sum(where=selected)), 1)

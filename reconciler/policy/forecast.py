@@ -58,14 +58,21 @@ class Forecast:
             np.add.at(room[row], columns, amounts)
         return room
 
-    def earliest(self, holds: Callable[[float], object], since: float = 0) -> float | None:
-        """The first known time from which on something holds."""
+    def earliest(
+        self, holds: Callable[[float], object], since: float = 0, likely: float | None = None
+    ) -> float | None:
+        """The first known time from which on something holds. A `likely` one is tested first."""
         since = max(since, self.now)
         times = [
             since,
             *np.unique(self.ends[(self.ends > since) & (self.ends < SOMETIME)]).tolist(),
         ]
-        first = bisect_left(times, True, key=lambda time: bool(holds(time)))
+        low, high = 0, len(times)
+        near = -1 if likely is None else bisect_left(times, likely)
+        for index in (near, near - 1):
+            if low <= index < high:
+                low, high = (low, index) if holds(times[index]) else (index + 1, high)
+        first = bisect_left(times, True, low, high, key=lambda time: bool(holds(time)))
         return times[first] if first < len(times) else None
 
     def has_room(self, state: LeaderState, ask: Ask, kept: Amounts) -> Callable[[float], bool]:

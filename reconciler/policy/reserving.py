@@ -199,7 +199,8 @@ def _soonest(
     def plan_at(time: float) -> Plan:
         return place(state.cache, forecast.room_at(time) - kept, ask, by_idle_room)
 
-    start = forecast.earliest(forecast.has_room(state, ask, kept), since)
+    likely = held.start if (held := state.reservations.get(ask.owner)) else None
+    start = forecast.earliest(forecast.has_room(state, ask, kept), since, likely)
     if start is not None and (best := plan_at(start)).whole:
         return start, best
     start = start and forecast.earliest(lambda time: plan_at(time).whole, since=start)

@@ -40,6 +40,8 @@ def _exclusions_beside(
     """Judges a slot as the planner did: with the slots that did find a node in place."""
     pairs = zip(ask.occupants, best.columns, strict=True)
     placed = [(occupant, column) for occupant, column in pairs if column is not None]
+    if not placed:
+        return fit.exclusions(cache, room, unplaced)
     own = np.zeros_like(room)
     with Trial(cache.ledger) as trial:
         for occupant, column in placed:

@@ -94,7 +94,7 @@ def seeds(request):
 
 @pytest.mark.timeout(0)
 def test_the_short_cuts_choose_what_trying_every_line_would(grants_in, seeds):
-    for seed in seeds:
+    for seed in (*seeds, 37, 56):  # in those a holder that does not fit is passed in its leaf
         assert not out_of_turn(grants_in(Traffic(seed))), f"The seed is {seed}."
 
 

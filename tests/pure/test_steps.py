@@ -1,0 +1,37 @@
+"""What comes due for a whole backlog at once is done over several steps, and in order."""
+
+from reconciler.controllers import agenda
+from reconciler.controllers.agenda import Agenda
+from reconciler.state import backlog
+from tests.support.manifests import pod
+
+
+def test_deadlines_that_have_passed_are_taken_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr(agenda, "_DEADLINES_PER_STEP", 3)
+    due = Agenda()
+    for key in range(20):
+        due.mark_at(key, key)
+    for key in range(5):
+        due.forget(key)
+
+    assert (due.pop(100), len(due)) == (5, 2)
+    assert list(iter(lambda: due.pop(100), None)) == list(range(6, 20))
+
+
+def test_a_backlog_is_sorted_in_parts_before_any_of_it_starts(world, monkeypatch):
+    parts, refile = [], backlog.Backlog._refile_lines
+
+    def noting(self, lines):
+        parts.append(len(lines))
+        refile(self, lines)
+
+    monkeypatch.setattr(backlog, "_LINES_PER_STEP", 4)
+    monkeypatch.setattr(backlog.Backlog, "_refile_lines", noting)
+    world.add(*(pod(f"size-{n}", cpu=f"{1001 + n}m", priority=n) for n in range(20)))
+    world.settle()
+    world.add_nodes(1, cpu=2)
+    world.settle()
+
+    assert max(parts) == 4
+    assert world.node_of("size-19")
+    assert len(world.bound()) == 1
