@@ -112,9 +112,7 @@ def _models_next(cache: Cache, branch: Branch) -> Container[str] | None:
     """Those that the work which it would offer next could run on, if guarantees name any."""
     if not (cache.ledger.named_by_model and branch.queue.spec.guaranteed):
         return None
-    first: Line | Branch | None = branch
-    while isinstance(first, Branch):
-        first = first.entries.first
+    first = branch.first_line
     return models_of(cache, first.head) if first else None
 
 

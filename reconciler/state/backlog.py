@@ -152,6 +152,11 @@ class Branch:
     priority: int = 0
     age: SortKey = ()
 
+    @property
+    def first_line(self) -> Line | None:
+        first = self.entries.first
+        return first.first_line if isinstance(first, Branch) else first
+
 
 class Backlog:
     def __init__(
@@ -311,11 +316,8 @@ class Backlog:
 
     def overtaker_of(self, line: Line) -> Line | None:
         """The first of its leaf, if that would pass it there. Call it right after `pick`."""
-        if line.tier is not Tier.RESERVED:
-            return None
-        first: Line | Branch | None = self._branches.get(line.queue)
-        while isinstance(first, Branch):
-            first = first.entries.first
+        leaf = self._branches.get(line.queue) if line.tier is Tier.RESERVED else None
+        first = leaf.first_line if leaf else None
         return first if first and _overtakes(first.head, line.head) else None
 
     @property
@@ -324,11 +326,13 @@ class Backlog:
 
     def sort_some(self) -> None:
         """A part of what `pick` would do in one step."""
-        self._refile_lines(list(islice(self._stale_lines, _LINES_PER_STEP)))
-
-    def _refile_lines(self, lines: list[Line]) -> None:
+        lines = list(islice(self._stale_lines, _LINES_PER_STEP))
+        self._refile_lines(lines)
         for line in lines:
             del self._stale_lines[line]
+
+    def _refile_lines(self, lines: Collection[Line]) -> None:
+        for line in lines:
             rank = self._rank_line(line) if line.asks and not line.is_set_aside else None
             if line.tier is Tier.QUEUED:
                 self._file(line, rank, line.queue, line.user)
@@ -339,8 +343,8 @@ class Backlog:
                 self._ahead.put(line, rank)
 
     def _refile(self) -> None:
-        self._refile_lines(list(self._stale_lines))
-        self._stale_lines.clear()  # or each later pass would step over its emptied slots
+        self._refile_lines(self._stale_lines)
+        self._stale_lines.clear()
         while self._stale_branches:
             key, _ = self._stale_branches.popitem()
             branch = self._branches.get(key)

@@ -11,22 +11,16 @@ import pytest
 
 from reconciler.controllers.scheduling.controller import SchedulingController
 from reconciler.controllers.scheduling.parked import ParkedLines
-from reconciler.policy import order, reservations
+from reconciler.policy import order
 from reconciler.policy.order import new_backlog, rank_branch
-from reconciler.policy.verdict import Fits, does_it_fit
 from tests.support.gpu_traffic import GpuTraffic
-from tests.support.traffic import Traffic
+from tests.support.traffic import Traffic, fits
 
 
 class Grant(NamedTuple):
     pod: str
     first_of_all: str
     first_of_those_that_fit: str
-
-
-def fits(state, ask, now):
-    room = reservations.available(state.cache, ask, reservations.blocking(state, ask, now))
-    return isinstance(does_it_fit(state.cache, ask, room), Fits)
 
 
 def first_to_start(state, lines, fitting):

@@ -21,6 +21,11 @@ _BEAT_SECONDS = 7
 _PATIENCE_SECONDS = 3000
 
 
+def fits(state, ask, now):
+    room = reservations.available(state.cache, ask, reservations.blocking(state, ask, now))
+    return isinstance(does_it_fit(state.cache, ask, room), Fits)
+
+
 class Traffic:
     """A seed chooses everything. No pod of the stream is outranked by priority."""
 
@@ -173,9 +178,7 @@ class Traffic:
         state, now = self.world.board, self.world.now
         for line in state.backlog.lines():
             ask = line.head
-            room = reservations.available(state.cache, ask, reservations.blocking(state, ask, now))
-            verdict = does_it_fit(state.cache, ask, room)
-            assert not isinstance(verdict, Fits), f"{ask.lead.name} fits.\n{self.world.describe()}"
+            assert not fits(state, ask, now), f"{ask.lead.name} fits.\n{self.world.describe()}"
         if state.backlog.asks and not (self.world.running() or self.world.placeholders(bound=True)):
             young = max(each.lead.created for each in state.backlog.asks.values()) > now - 1
             assert young, f"Work waits on an empty cluster.\n{self.world.describe()}"
