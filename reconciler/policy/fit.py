@@ -13,7 +13,7 @@ from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources
 from reconciler.policy import accelerators, claims, devices, node_rules, topology
 from reconciler.state.cache import Cache
-from reconciler.state.nodes import Amounts, Mask, NodeTable, Scores
+from reconciler.state.nodes import EVERYWHERE, Amounts, Columns, Mask, NodeTable, Scores
 
 INSUFFICIENT = "Insufficient "
 
@@ -88,16 +88,19 @@ def is_packed(cache: Cache, occupant: Occupant) -> bool:
     return cache.tuning.packs(accelerators=cache.nodes.accelerated(occupant.shape.requests))
 
 
-def costs(cache: Cache, room: Amounts, occupant: Occupant, load: Scores) -> Scores:
-    """The lowest is best. It is infinite where the pod's own node rules forbid it."""
-    own = node_rules.verdict(cache.nodes, occupant.shape).cost
+def costs(
+    cache: Cache, room: Amounts, occupant: Occupant, load: Scores, at: Columns = EVERYWHERE
+) -> Scores:
+    """For the nodes `at`, as `load` is. The lowest is best. It is infinite where the pod's own node
+    rules forbid it."""
+    own = node_rules.verdict(cache.nodes, occupant.shape).cost[at]
     cost = own - load if is_packed(cache, occupant) else own + load
     if (for_company := topology.reluctance(cache.topology, occupant)) is not None:
-        cost += for_company
-    if (wasted := accelerators.waste(cache, room, occupant.shape.requests)) is not None:
+        cost += for_company[at]
+    if (wasted := accelerators.waste(cache, room, occupant.shape.requests, at)) is not None:
         cost += wasted
     if occupant.shape.devices and (ranks := devices.reluctance(cache, occupant)) is not None:
-        cost += ranks
+        cost += ranks[at]
     return cost
 
 

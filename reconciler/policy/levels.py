@@ -63,6 +63,16 @@ def domain_codes(nodes: NodeTable, own: tuple[str, ...], around: tuple[str, ...]
     return nodes.memo(("domains", own, around), combine)
 
 
+def cell_codes(nodes: NodeTable, labels: tuple[str, ...]) -> Codes:
+    """Equal for nodes that the labels cannot tell apart. One that lacks any stands alone."""
+
+    def find() -> Codes:
+        codes = domain_codes(nodes, tuple(filter(nodes.any_has, labels)))
+        return np.unique(np.where(codes, codes, -1 - np.arange(len(codes))), return_inverse=True)[1]
+
+    return nodes.memo(("cells", labels), find)
+
+
 def labels_of_note(cache: Cache) -> list[str]:
     """When these change, so may the rules of any gang. It is cheap enough for every node event."""
     listed = cache.tuning.topology_levels

@@ -10,6 +10,7 @@ Slots with inter-pod rules or claims are assumed in a trial, so that the next sl
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ from reconciler.model.pod import Occupant, with_claims, with_volumes
 from reconciler.model.resources import Resources, accumulate
 from reconciler.policy import fit, node_rules
 from reconciler.state.cache import Cache
-from reconciler.state.nodes import Amounts, Mask, NodeTable, Scores
+from reconciler.state.nodes import EVERYWHERE, Amounts, Columns, Mask, NodeTable, Scores
 from reconciler.state.trial import Trial
 
 EXACT_MEMBERS = 8
@@ -79,12 +80,15 @@ def plan(
 
 def capacity(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) -> Amounts:
     """How many pods of this size each node has room for."""
-    columns = np.flatnonzero(fit.with_room(nodes, room, requests, among))
-    counts = np.zeros(nodes.width, np.int64)
-    if len(columns):
-        each = [room[nodes.rows[name], columns] // amount for name, amount in requests.items()]
-        counts[columns] = np.minimum.reduce(each)
+    if not requests.keys() <= nodes.rows.keys():
+        return np.zeros(nodes.width, np.int64)
+    counts: Amounts = np.maximum(_times(nodes, room, requests, EVERYWHERE), 0) * among
     return counts
+
+
+def _times(nodes: NodeTable, room: Amounts, requests: Resources, at: Columns) -> Amounts:
+    each: list[Amounts] = [room[nodes.rows[name]][at] // n for name, n in requests.items()]
+    return reduce(np.minimum, each)
 
 
 class Planner:
@@ -125,12 +129,11 @@ class Planner:
         return best
 
     def _solve(self, ranker: Ranker | None) -> Plan:
-        ranker = ranker or self._by_score
         if len(self.batches) > _MANY_BATCHES and not self.coupled:
             # They are a few kinds in many domains, and each would cost a pass over all nodes.
             freedom = {k: self._freedom(b) for k, b in {b.kind: b for b in self.batches}.items()}
             self.batches.sort(key=lambda batch: freedom[batch.kind])
-            ranker = _once_for_each_shape(ranker)
+            ranker = _once_for_each_shape(ranker or self._by_score)
         elif len(self.batches) > 1:
             self.batches.sort(key=self._freedom)
         best = self._greedy(ranker, self.nodes.present)
@@ -160,7 +163,7 @@ class Planner:
         for batch in self.batches:
             self._undo(batch, len(batch.columns))
 
-    def _greedy(self, ranker: Ranker, among: Mask) -> Plan:
+    def _greedy(self, ranker: Ranker | None, among: Mask) -> Plan:
         progress = True
         while progress:  # a slot that must be near another can be placed only after it
             progress = False
@@ -170,24 +173,26 @@ class Planner:
                     progress = self.order_matters
         return self._result()
 
-    def _cheapest(self, batch: _Batch, ranker: Ranker, among: Mask) -> list[int]:
+    def _cheapest(self, batch: _Batch, ranker: Ranker | None, among: Mask) -> list[int]:
         mask = self._permitted(batch) & among
-        columns = np.flatnonzero(fit.with_room(self.nodes, self.room, batch.requests, mask))
+        (columns,) = fit.with_room(self.nodes, self.room, batch.requests, mask).nonzero()
         if not len(columns):
             return []
-        first, further = ranker(batch.occupant, self.room)
+        if ranker is None:
+            first, further = self._by_score(batch.occupant, self.room, columns)
+        else:
+            first, further = _narrowed(*ranker(batch.occupant, self.room), columns)
         shape = batch.occupant.shape
         wanted = 1 if shape.pod_rules or shape.devices else batch.left
         if wanted == 1:
-            return [int(columns[first[columns].argmin()])]
-        if len(columns) > wanted:
-            columns = columns[_least(first[columns], wanted)]
-        each = [self.room[self.nodes.rows[n], columns] // a for n, a in batch.requests.items()]
-        counts = np.minimum(np.minimum.reduce(each), wanted)
-        offers = np.repeat(columns, counts)
-        nth = np.arange(len(offers)) - np.repeat(np.cumsum(counts) - counts, counts)
-        costs = first[offers] + nth * (further if isinstance(further, float) else further[offers])
-        chosen: list[int] = offers[costs.argsort(kind="stable")[:wanted]].tolist()
+            return [columns.item(first.argmin())]
+        best = _least(first, wanted)
+        counts = np.minimum(_times(self.nodes, self.room, batch.requests, columns[best]), wanted)
+        offers = best.repeat(counts)
+        nth = np.arange(len(offers)) - (counts.cumsum() - counts).repeat(counts)
+        first, further = _narrowed(first, further, offers)
+        cheapest = (first + nth * further).argsort(kind="stable")[:wanted]
+        chosen: list[int] = columns[offers[cheapest]].tolist()
         return chosen
 
     def _search(self) -> bool:
@@ -281,9 +286,11 @@ class Planner:
         needs = batch.occupant.shape.devices
         return int(np.count_nonzero(counts)), int(counts.sum()), -needs.rules if needs else 0
 
-    def _by_score(self, occupant: Occupant, room: Amounts) -> tuple[Scores, Scores | float]:
-        first = fit.costs(self.cache, room, occupant, self.nodes.load + self.added_load)
-        return first, 0.0 if fit.is_packed(self.cache, occupant) else self._load_of(occupant)
+    def _by_score(
+        self, occupant: Occupant, room: Amounts, at: Columns = EVERYWHERE
+    ) -> tuple[Scores, Scores | float]:
+        first = fit.costs(self.cache, room, occupant, self.nodes.load[at] + self.added_load[at], at)
+        return first, 0.0 if fit.is_packed(self.cache, occupant) else self._load_of(occupant)[at]
 
     def _tightest(self, occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
         """Nodes that the other batches cannot use, then those that the slot fills best."""
@@ -339,8 +346,14 @@ def _once_for_each_shape(ranker: Ranker) -> Ranker:
     return ranked
 
 
+def _narrowed(first: Scores, further: Scores | float, at: Columns) -> tuple[Scores, Scores | float]:
+    return first[at], further if isinstance(further, float) else further[at]
+
+
 def _least(costs: Scores, count: int) -> NDArray[np.intp]:
     """Where the lowest costs are, in order. `argpartition` is slow when most of them are equal."""
+    if len(costs) <= count:
+        return np.arange(len(costs))
     bar = np.partition(costs, count - 1)[count - 1]
     (below,), (level,) = (costs < bar).nonzero(), (costs == bar).nonzero()
     return np.sort(np.concatenate((below, level[: count - len(below)])))

@@ -6,8 +6,9 @@ An extended resource has a row only once some node has offered it.
 All arrays have `width` columns, and are replaced when it grows: do not keep one across events.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +21,8 @@ from reconciler.model.selectors import NODE_NAME_FIELD, Requirement, Selector
 Mask = NDArray[np.bool_]
 Amounts = NDArray[np.int64]
 Scores = NDArray[np.float64]
+Columns = NDArray[np.intp] | slice
+EVERYWHERE = slice(None)
 T = TypeVar("T")
 
 _MAX_LABEL_KEYS = 256
@@ -274,6 +277,11 @@ class NodeTable:
         self.allocatable = np.pad(self.allocatable, padding)
         self.free = np.pad(self.free, padding)
         self._changed()
+
+
+def common(masks: Iterable[Mask]) -> Mask:
+    """The nodes that are in all of them. It may be one of them: do not change it."""
+    return reduce(np.logical_and, masks)
 
 
 def _label_of(node: Node | None, key: str) -> Hashable:

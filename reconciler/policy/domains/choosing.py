@@ -11,7 +11,7 @@ from reconciler.policy.levels import Codes, domain_codes, levels
 from reconciler.policy.plan import Ranker
 from reconciler.state.cache import Cache
 from reconciler.state.layout import Bundle, Tie
-from reconciler.state.nodes import Amounts, Mask, Scores
+from reconciler.state.nodes import Amounts, Mask, Scores, common
 
 _SPARE_STEPS = 2000  # beyond one for each bundle
 _TIGHT_TRIES = 8  # after so many the bound has proved loose, and the roomiest domains are tried
@@ -63,7 +63,7 @@ class Chooser:
     ) -> Iterator[int]:
         """The domains that have the room. `key` stands for the codes."""
         over = times(room, need)
-        fitting = np.flatnonzero(over[from_code:] >= 1) + from_code
+        fitting = (over[from_code:] >= 1).nonzero()[0] + from_code
         if fitting.size > 1:
             order = [*self._surroundings(codes, need, key), over, self._costs(codes, need, key)]
             if self._growing:  # what counts is the room that the later members will find
@@ -115,11 +115,8 @@ class Chooser:
             return None
         last, row_of = segments[-1], self.supply.row_of
         alike = (b for b in segments if (b.label, len(b.slots)) == (last.label, len(last.slots)))
-        slots, row = (
-            sorted(slot for each in alike for slot in each.slots),
-            int(row_of[last.slots[0]]),
-        )
-        if slots != np.flatnonzero(row_of == row).tolist():
+        slots, row = sorted(slot for each in alike for slot in each.slots), row_of[last.slots[0]]
+        if slots != [slot for slot, own in enumerate(row_of) if own == row]:
             return None
         return Segments(self.nodes.label(last.label).codes, len(last.slots), row)
 
@@ -145,8 +142,10 @@ class Chooser:
             yield self._known[name]
 
     def _room_around(self, wider: Codes, codes: Codes, need: Scores) -> Scores:
-        result, columns = np.zeros(codes.max() + 1), self.supply.columns
-        result[codes[columns]] = times(self.supply.by_domain(wider), need)[wider[columns]]
+        columns = self.supply.columns
+        own = codes[columns]
+        result = np.zeros(own.max() + 1)
+        result[own] = times(self.supply.by_domain(wider), need)[wider[columns]]
         return result
 
 
@@ -169,7 +168,7 @@ class _Choosing:
         around = [fence for slots, fence in self._held if chooser.slots[number] <= slots]
         around += [self._chosen[each] for each in chooser.outer[number]]
         if (key := (bundle.label, members, *(each.key for each in around))) not in self._rooms:
-            within = np.logical_and.reduce([each.mask for each in around]) if around else None
+            within = common(each.mask for each in around) if around else None
             self._rooms[key] = chooser.room_in(codes, members, within)
         # Bundles that lie within another of the same label take nothing more of its domain.
         depth = sum(chooser.open[each].label == bundle.label for each in chooser.outer[number])

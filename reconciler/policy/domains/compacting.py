@@ -13,7 +13,7 @@ from reconciler.policy.domains.choosing import Chooser
 from reconciler.policy.domains.supply import Fence, times
 from reconciler.policy.levels import Codes, domain_codes, levels
 from reconciler.state.layout import Preference
-from reconciler.state.nodes import Mask, Scores
+from reconciler.state.nodes import Mask, Scores, common
 
 _EXACT_DOMAINS = 8  # up to so many, all their subsets are tried
 _MOST_REGIONS = 64
@@ -43,7 +43,7 @@ class Compacting:
     @property
     def _within(self) -> Mask:
         masks = [fence.mask for fence in self._held if fence.slots == self._slots]
-        return np.asarray(np.logical_and.reduce([self._supply.usable, *masks]))
+        return common([self._supply.usable, *masks])
 
     def _fence(self, mask: Mask) -> Fence:
         return Fence(self._slots, next(_fence_numbers), mask)
@@ -73,10 +73,12 @@ class Compacting:
 
     def _in_fewest(self, label: str, wider: tuple[str, ...]) -> Iterator[Fence]:
         codes, within = domain_codes(self._nodes, (label,), wider), self._within
-        if not (own := codes[within]).size or own.min() == own.max() > 0:
+        stand_ins = self._supply.columns
+        own = set(codes[stand_ins[within[stand_ins]]].tolist())
+        if len(own) <= 1 and 0 not in own:
             return
         options = self._covers(codes, within & (codes > 0))
-        if not own.all():  # as a last resort, each node with no label is a domain of its own
+        if 0 in own:  # as a last resort, each node with no label is a domain of its own
             alone = codes.max() + 1 + np.arange(len(codes))
             options = chain(options, self._covers(np.where(codes > 0, codes, alone), within))
         yield from takewhile(lambda fence: not fence.mask[within].all(), options)

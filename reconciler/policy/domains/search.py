@@ -18,8 +18,8 @@ from reconciler.policy.levels import levels
 from reconciler.policy.plan import Plan, Planner, Ranker, plan
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
-from reconciler.state.layout import Bundle, Layout, Preference, Tie
-from reconciler.state.nodes import Amounts, Mask
+from reconciler.state.layout import Bundle, Preference, Tie
+from reconciler.state.nodes import Amounts, Mask, common
 from reconciler.state.trial import Trial
 
 # A gang's choices get so many plans: more if it is small, and its plans are cheap.
@@ -52,13 +52,14 @@ def place(
     settled = not (layout.hoped_for or layout.preferences)
     if settled and len(ask.needs) == 1 and all(b.domain is not None for b in layout.bundles):
         fences = filter(None, (fence_of(cache.nodes, each) for each in layout.bundles))
-        among = np.logical_and.reduce([each.mask for each in fences])
+        among = common(each.mask for each in fences)
         return plan(cache, room * among, ask.occupants, ranker)
     with Trial(cache.ledger) as trial:
         planner = Planner(cache, trial, room, ask.occupants)
         for hoped_for in dict.fromkeys((layout.hoped_for, ())):
-            search = _Search(cache, planner, room, layout.bundles + hoped_for, ranker)
-            if (found := search.run(layout)) is not None:
+            bundles = layout.bundles + hoped_for
+            search = _Search(cache, planner, room, bundles, ranker, layout.preferences)
+            if (found := search.run(layout.by_rank)) is not None:
                 return found
     return Plan([None] * len(ask.needs))
 
@@ -106,22 +107,23 @@ class _Search:
         room: Amounts,
         bundles: Sequence[Bundle],
         ranker: Ranker | None,
+        preferences: Sequence[Preference] = (),
     ) -> None:
         self.cache, self.nodes, self.planner, self.ranker = cache, cache.nodes, planner, ranker
-        self.bundles, self.size = bundles, len(planner.occupants)
+        self.bundles, self.preferences, self.size = bundles, preferences, len(planner.occupants)
         self.given = list(filter(None, map(partial(fence_of, cache.nodes), bundles)))
-        self.supply = Supply(cache, planner, room, self.given)
+        labels = [each.label for each in bundles] + [p.label for p in preferences if p.label]
+        self.supply = Supply(cache, planner, room, self.given, labels)
         self.chooser = Chooser(cache, self.supply, room, bundles, ranker)
         self.trusting = self.supply.is_exact
         self.plans_left = min(max(_PLANNED_SLOTS // self.size, _LEAST_PLANS), _MOST_PLANS)
 
-    def run(self, layout: Layout) -> Plan | None:
-        everywhere = self.supply.by_domain(np.zeros(self.nodes.width, np.intp))
-        if times(everywhere, self.supply.need(range(self.size)))[0] < 1:
+    def run(self, by_rank: Sequence[int]) -> Plan | None:
+        if not self.supply.is_enough:
             return None
-        while (found := self._narrowed(layout.preferences)) is not None:
+        while (found := self._narrowed()) is not None:
             if (chosen := found.plan or self._plan(found.fences)).whole:
-                return self._in_rank_order(chosen, found.fences, layout.by_rank)
+                return self._in_rank_order(chosen, found.fences, by_rank)
             self.trusting = False  # two labels' domains overlap in part, which sums cannot show
         return None
 
@@ -150,7 +152,7 @@ class _Search:
         fences, over = list[Fence](), np.zeros(len(coded.values))
         for chosen in choices or [[]]:
             around = [f.mask for f in chosen if set(bundle.slots) <= set(f.slots)]
-            within = np.logical_and.reduce([self.supply.usable, *around])
+            within = common([self.supply.usable, *around])
             if (
                 each := times(self.supply.by_domain(coded.codes, within), need)
             ).max() >= over.max():
@@ -170,10 +172,10 @@ class _Search:
         domain = names[code] if bundle.domain is None else bundle.domain
         return Misfit(bundle, domain, min(placed, wanted - 1), wanted, best)
 
-    def _narrowed(self, preferences: Sequence[Preference]) -> _Found | None:
+    def _narrowed(self) -> _Found | None:
         held: list[Fence] = []
         best: _Found | None = None
-        for preference in preferences:
+        for preference in self.preferences:
             for options in Compacting(self.chooser, preference, held).stages():
                 for option in options:
                     # An option's sums leave out what the other slots take.
@@ -200,14 +202,16 @@ class _Search:
         segments = [each for each in self.bundles if each.tie is Tie.SEGMENT]
         of_segments = {each.slots for each in segments if each.domain is None}
         labels = dict.fromkeys((*levels(self.cache), *(each.label for each in self.bundles)))
+        columns = np.array(chosen.columns)
         named = [self.nodes.label(label).codes for label in labels]
         # As the levels may not be known, the labels with fewer domains count as the wider.
-        columns = np.array(chosen.columns)
-        named.sort(key=lambda codes: len(set(codes[columns].tolist())))
+        spans = [len(set(codes[columns].tolist())) for codes in named]
+        named = [named[n] for n in sorted(range(len(named)), key=spans.__getitem__) if spans[n] > 1]
         for kept in ([f for f in fences if f.slots not in of_segments], fences):
             keys = zip(self.planner.kinds, fenced(self.size, kept)[0], strict=True)
             swapped = _sorted_within(list(keys), ranked, columns, named)
-            values = {label: self.nodes.label(label).codes[swapped].tolist() for label in labels}
+            of_note = {each.label for each in segments}
+            values = {label: self.nodes.label(label).codes[swapped].tolist() for label in of_note}
             if all(len({values[each.label][n] for n in each.slots}) == 1 for each in segments):
                 break
         return Plan(swapped.tolist())

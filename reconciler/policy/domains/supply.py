@@ -3,18 +3,20 @@
 It is exact for equal slots with no rules about other pods, as most gangs' are.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from functools import reduce
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 
 from reconciler.model.pod import Occupant
 from reconciler.policy import fit, node_rules
-from reconciler.policy.levels import Codes
+from reconciler.policy.levels import Codes, cell_codes, levels
 from reconciler.policy.plan import Planner, capacity
 from reconciler.state.cache import Cache
 from reconciler.state.layout import NO_MODEL, Bundle, Tie
-from reconciler.state.nodes import Amounts, Mask, NodeTable, Scores
+from reconciler.state.nodes import Amounts, Mask, NodeTable, Scores, common
 from reconciler.state.trial import Trial
 
 _MOST_ROWS = 32
@@ -60,59 +62,82 @@ def fenced(size: int, fences: Sequence[Fence]) -> tuple[list[Hashable], dict[Has
     for fence in fences:
         for slot in fence.slots:
             keys[slot] += (fence.key,)
-    masks: dict[Hashable, Mask] = {
-        key: np.logical_and.reduce([by_key[each] for each in key]) for key in set(keys) if key
-    }
+    masks: dict[Hashable, Mask] = {k: common(map(by_key.__getitem__, k)) for k in set(keys) if k}
     return list(keys), masks
 
 
 class Supply:
     """A row for each kind of slot, with how many each node holds. If there are several kinds, they
-    compete for the same room, so a row for each resource follows."""
+    compete for the same room, so a row for each resource follows.
+
+    Nodes that neither the levels nor the `labels` tell apart are summed once, and one of them then
+    stands for all. So any codes or mask that it is given must follow from those labels.
+    """
 
     def __init__(
-        self, cache: Cache, planner: Planner, room: Amounts, fences: Sequence[Fence]
+        self,
+        cache: Cache,
+        planner: Planner,
+        room: Amounts,
+        fences: Sequence[Fence],
+        labels: Iterable[str],
     ) -> None:
         nodes, occupants = cache.nodes, planner.occupants
         keys, masks = fenced(len(occupants), fences)
         kinds: list[Hashable] = list(zip(planner.kinds, keys, strict=True))
         if coarse := len(set(kinds)) > _MOST_ROWS:
             kinds = [each.shape for each in occupants]
-        rows = {kind: row for row, kind in enumerate(dict.fromkeys(kinds))}
-        self.row_of = np.array([rows[kind] for kind in kinds])
-        firsts = np.unique(self.row_of, return_index=True)[1].tolist()
-        self.examples = [occupants[slot] for slot in firsts]
+        firsts: dict[Hashable, int] = {}
+        for slot, kind in enumerate(kinds):
+            firsts.setdefault(kind, slot)
+        rows = {kind: row for row, kind in enumerate(firsts)}
+        self.row_of = [rows[kind] for kind in kinds]
+        self.examples = [occupants[slot] for slot in firsts.values()]
         self.is_exact = len(rows) == 1 and not (planner.coupled or coarse)
         counts = []
-        for slot, each in zip(firsts, self.examples, strict=True):
+        for slot, each in zip(firsts.values(), self.examples, strict=True):
             among = node_rules.allowed(nodes, each.shape)
             if not coarse:
-                among = fit.ever_permitted(cache, each) & masks.get(keys[slot], True)
+                among = fit.ever_permitted(cache, each)
+                among = among & masks[keys[slot]] if keys[slot] else among
             count = capacity(nodes, room, each.shape.requests, among)
             counts.append(count.clip(max=1) if _shuns_itself(cache, each, among) else count)
-        self.usable: Mask = np.logical_or.reduce(counts) if len(counts) > 1 else counts[0] > 0
+        self.usable: Mask = reduce(np.maximum, counts) > 0
+        self._counts = counts
         names = {name for each in self.examples for name in each.shape.requests if len(rows) > 1}
         shared = sorted(names & nodes.rows.keys())
-        self.columns = np.flatnonzero(self.usable)
+        self._sizes = [[each.shape.requests.get(n, 0) for each in self.examples] for n in shared]
         amounts = [*counts, *(room[nodes.rows[name]].clip(0) for name in shared)]
-        self._amounts = np.array([each[self.columns] for each in amounts], np.float64)
-        sizes = [[each.shape.requests.get(name, 0) for each in self.examples] for name in shared]
-        self._sizes = np.array([*np.eye(len(rows)), *sizes], np.float64)
+        (usable,) = self.usable.nonzero()
+        cells = cell_codes(nodes, tuple(dict.fromkeys((*levels(cache), *labels))))[usable]
+        sums = np.array([np.bincount(cells, each[usable]) for each in amounts], np.float64)
+        stand_ins = np.full(sums.shape[1], -1)
+        stand_ins[cells] = usable
+        (cells,) = (stand_ins >= 0).nonzero()
+        self.columns, self._amounts = stand_ins[cells], sums.take(cells, axis=1)
 
     def need(self, slots: Sequence[int], absent: int = 0) -> Scores:
-        counts = np.bincount(self.row_of[list(slots)], minlength=len(self.examples))
+        counts = [0] * len(self.examples)
+        for slot in slots:
+            counts[self.row_of[slot]] += 1
         counts[self.row_of[slots[0]]] += absent
-        return self._sizes @ counts
+        return np.array(counts + [sum(map(mul, each, counts)) for each in self._sizes], np.float64)
+
+    @property
+    def is_enough(self) -> bool:
+        """In all domains together."""
+        return bool((self._amounts.sum(axis=1) >= self.need(range(len(self.row_of)))).all())
 
     def by_domain(
         self, codes: Codes, within: Mask | None = None, segment: Segments | None = None
     ) -> Scores:
-        """A column for each code. With a `segment`, only whole ones of that size count."""
-        own, length = codes[self.columns], int(codes.max(initial=0)) + 1
+        """A column for each code, up to the last with room. With a `segment`, only whole ones of
+        that size count."""
+        own = codes[self.columns]
         amounts = self._amounts if within is None else self._amounts * within[self.columns]
-        sums = np.array([np.bincount(own, row, length) for row in amounts], np.float64)
+        sums = np.array([np.bincount(own, amounts[n], 1) for n in range(len(amounts))], np.float64)
         if segment is not None:
-            inner, size, row = segment
+            (inner, size, row), length = segment, sums.shape[1]
             cells, cell_of = np.unique(inner[self.columns] * length + own, return_inverse=True)
             whole = np.bincount(cell_of, amounts[row]) // size * size
             sums[row] = np.bincount(cells % length, whole, length)
@@ -120,23 +145,23 @@ class Supply:
 
     def cheapest(self, codes: Codes, row: int, count: float, cost: Scores) -> Scores | None:
         """What so many slots of a kind would cost in each domain, if nodes differ in cost."""
-        held = self._amounts[row] > 0
-        columns, counts = self.columns[held], self._amounts[row, held]
-        if not columns.size or cost[columns].min() == cost[columns].max():
+        (columns,) = (self._counts[row] > 0).nonzero()
+        cost = cost[columns]
+        if not columns.size or (cost == cost[0]).all():
             return None
-        order = np.lexsort((cost[columns], codes[columns]))
-        own, counts, length = codes[columns[order]], counts[order], int(codes.max()) + 1
+        order = np.lexsort((cost, codes[columns]))
+        own, counts = codes[columns[order]], self._counts[row][columns[order]].astype(np.float64)
+        length = int(codes.max()) + 1
         totals = np.bincount(own, counts, length)
         before = counts.cumsum() - counts - (totals.cumsum() - totals)[own]
         taken = np.minimum(counts, (count - before).clip(0))
-        return np.bincount(own, taken * cost[columns[order]], length).astype(float).round(6)
+        return np.bincount(own, taken * cost[order], length).astype(float).round(6)
 
 
 def times(supply: Scores, need: Scores) -> Scores:
     """For each domain, how many times over it has what is needed."""
-    wanted = need > 0
-    fitting: Scores = (supply[wanted] / need[wanted, None]).min(axis=0)
-    return fitting
+    parts: list[Scores] = [supply[row] / each for row, each in enumerate(need.tolist()) if each > 0]
+    return reduce(np.minimum, parts)
 
 
 def _shuns_itself(cache: Cache, occupant: Occupant, among: Mask) -> bool:
