@@ -7,6 +7,8 @@ import orjson
 import structlog
 from structlog.typing import Processor
 
+debugging = False  # for lines about every pod, since even one that is filtered out takes 10 µs
+
 _COMMON: list[Processor] = [
     structlog.processors.add_log_level,
     structlog.processors.TimeStamper(fmt="iso", key="time"),
@@ -16,6 +18,8 @@ _COMMON: list[Processor] = [
 
 def configure_logs(level: str) -> None:
     """May be called again, to change the level."""
+    global debugging
+    debugging = level.lower() == "debug"
     structlog.configure(
         processors=[*_COMMON, structlog.processors.JSONRenderer(orjson.dumps)],
         wrapper_class=structlog.make_filtering_bound_logger(level),

@@ -1,6 +1,7 @@
 """What a loop has to look at: keys that are dirty now, and keys that will be at a deadline."""
 
 import heapq
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from itertools import count
@@ -34,7 +35,7 @@ class Agenda(Generic[K]):
         self.wake()
 
     def mark_at(self, key: K, when: float) -> None:
-        if when < self._deadlines.get(key, float("inf")):
+        if when < self._deadlines.get(key, math.inf):
             self._deadlines[key] = when
             heapq.heappush(self._heap, (when, next(self._ties), key))
             if len(self._heap) > 2 * len(self._deadlines) + 64:

@@ -100,7 +100,8 @@ class ClaimController(Controller[str]):
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         for pod in (old, new):
-            self._mark(pod if pod and pod.pending else None)
+            if pod is not None and pod.pending:
+                self._mark(pod)
 
     def _mark_seat(self, seat: Seat) -> None:
         self._mark(with_claims(seat.occupant))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import structlog
 
+from reconciler import logs
 from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.writes import Event, PatchPod
 from reconciler.kube.errors import ApiError, Refused
@@ -90,9 +91,11 @@ class EventController(Controller[Event]):
         if notice.warning is not self._warnings:
             return
         pod = notice.pod
-        if notice.reason not in ("FailedScheduling", "Scheduling"):
-            routine = log.debug if notice.reason == "Scheduled" else log.info
-            report = log.warning if notice.warning else routine
+        if notice.reason == "Scheduled":
+            if logs.debugging:
+                log.debug(notice.action, pod=f"{pod.namespace}/{pod.name}", note=notice.note)
+        elif notice.reason not in ("FailedScheduling", "Scheduling"):
+            report = log.warning if notice.warning else log.info
             report(notice.action, pod=f"{pod.namespace}/{pod.name}", note=notice.note)
         if len(self.due) >= MAX_QUEUED_EVENTS:
             self.due.pop(now)

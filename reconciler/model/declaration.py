@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import count, islice
 from typing import Any
 
@@ -48,7 +48,7 @@ class TaskGroup:
     follows_members: bool = False  # its shape is worked out from its members, and not declared
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Declaration:
     """A pod's task groups and policy parameters. A faulty part has YuniKorn's default."""
 
@@ -65,7 +65,7 @@ class Declaration:
     def hard(self) -> bool:
         return self.style == "Hard"
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(group.min_members for group in self.groups.values())
 
@@ -90,11 +90,11 @@ def read_declaration(annotations: Mapping[str, str]) -> Declaration | None:
     """None if the annotations say nothing about task groups or policy."""
     groups = annotations.get(keys.TASK_GROUPS, "")
     parameters = annotations.get(keys.POLICY_PARAMETERS, "")
-    suspects = islice(filter(_is_suspect, annotations), _MAX_SUSPECT_KEYS)
-    typos = [(key, meant) for key in suspects if (meant := _meant_key(key))][:MAX_ODDITIES]
+    typos = _typos(tuple(islice(filter(_is_suspect, annotations), _MAX_SUSPECT_KEYS)))
     if not (groups.strip() or parameters.strip() or typos):
         return None
-    faults, warnings = list[str](), list[str]()
+    faults: list[str] = []
+    warnings: list[str] = []
     for key, meant in typos:
         # Ignoring this one would start a gang as if it were none.
         holds_groups = meant == keys.TASK_GROUPS and "[" in annotations[key]
@@ -106,6 +106,11 @@ def read_declaration(annotations: Mapping[str, str]) -> Declaration | None:
 @lru_cache(maxsize=4096)
 def _is_suspect(key: str) -> bool:
     return _SUSPECT_KEY.search(key) is not None
+
+
+@lru_cache(maxsize=1024)
+def _typos(suspects: tuple[str, ...]) -> list[tuple[str, str]]:
+    return [(key, meant) for key in suspects if (meant := _meant_key(key))][:MAX_ODDITIES]
 
 
 @lru_cache(maxsize=4096)

@@ -2,8 +2,9 @@
 
 from collections.abc import Container, Mapping
 from functools import lru_cache
+from operator import itemgetter
 from sys import intern
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
@@ -27,6 +28,7 @@ _RECORD_BYTES = 1024
 HEAD_GROUPS = ("spark-driver", "headgroup")
 _HEAD_LABELS = {("spark-role", "driver"), ("ray.io/node-type", "head")}
 _TRUE = frozenset(("true", "True", "TRUE", "t", "T", "1"))
+_NAME = itemgetter("name")
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -106,13 +108,12 @@ class Pod(Struct, eq=False, gc=False):
     phase: str
     terminal: bool
     deleting: bool
+    live: bool  # neither of those
+    pending: bool  # live, and not bound
+    is_placeholder: bool
     gone_by: float | None  # when its grace period ends
     work: Work | None
     devices: Asked | None = None
-
-    @property
-    def live(self) -> bool:
-        return not (self.terminal or self.deleting)
 
     @property
     def has_deadline(self) -> bool:
@@ -143,10 +144,6 @@ class Pod(Struct, eq=False, gc=False):
         return parent.is_head or (self.owner is not None and self.owner.uid == parent.uid)
 
     @property
-    def pending(self) -> bool:
-        return self.node is None and not (self.terminal or self.deleting)
-
-    @property
     def waiting_since(self) -> float:
         """creationTimestamp is cut to whole seconds, so when we first saw the pod can be closer."""
         return min(self.seen, self.created + 1)
@@ -155,14 +152,11 @@ class Pod(Struct, eq=False, gc=False):
     def age_order(self) -> tuple[float, int]:
         return self.created, self.sequence
 
-    @property
-    def ours(self) -> Work:
-        assert self.work is not None, "the pod belongs to another scheduler"
-        return self.work
+    if TYPE_CHECKING:
 
-    @property
-    def is_placeholder(self) -> bool:
-        return self.work is not None and self.work.stands_for is not None
+        @property
+        def ours(self) -> Work:
+            """`work`, of a pod that is known to name this scheduler."""
 
     @property
     def permanent(self) -> bool:
@@ -174,6 +168,9 @@ class Pod(Struct, eq=False, gc=False):
         is_daemon = self.owner is not None and self.owner.kind == "DaemonSet"
         return self.shape.node_rules.only_node if is_daemon else None
 
+
+if not TYPE_CHECKING:
+    Pod.ours = Pod.work  # the same slot: a property's calls would be a twentieth of a gang's sync
 
 Occupant = Pod | Template
 
@@ -214,6 +211,7 @@ def parse_pod(
     version = int(meta["resourceVersion"])
     phase = intern(status.get("phase", "Pending"))
     node = spec.get("nodeName")
+    terminal, deleting = phase in ("Succeeded", "Failed"), "deletionTimestamp" in meta
     return Pod(
         uid=earlier.uid if earlier else meta["uid"],
         namespace=intern(meta["namespace"]),
@@ -235,11 +233,14 @@ def parse_pod(
         nominated=status.get("nominatedNodeName"),
         started=parse_time(status["startTime"]) if status.get("startTime") else None,
         ready=phase == "Running" and _is_true(status, "Ready"),
-        disrupted="deletionTimestamp" in meta and _is_true(status, "DisruptionTarget"),
+        disrupted=deleting and _is_true(status, "DisruptionTarget"),
         phase=phase,
-        terminal=phase in ("Succeeded", "Failed"),
-        deleting="deletionTimestamp" in meta,
-        gone_by=parse_time(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
+        terminal=terminal,
+        deleting=deleting,
+        live=not (terminal or deleting),
+        pending=not (node or terminal or deleting),
+        is_placeholder=work is not None and work.stands_for is not None,
+        gone_by=parse_time(meta["deletionTimestamp"]) if deleting else None,
         work=work,
         devices=parse_asked(
             meta["namespace"], spec, status, shape.requests if is_ours and not node else ()
@@ -282,7 +283,7 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
     # A manifest copied from an earlier pod brings that pod's records along.
     genuine = stands_for is not None or annotations.get(keys.RECORDED_FOR) == meta["uid"]
     records = annotations if genuine else {}
-    bound = bool(spec.get("nodeName"))
+    bound, secrets = bool(spec.get("nodeName")), spec.get("imagePullSecrets")
     user_info = (bound and records.get(keys.RECORDED_USER)) or annotations.get(keys.USER_INFO, "")
     limit, bad_limit = read_time_limit(annotations.get(keys.TIME_LIMIT))
     run_time = read_record(RunTime, records.get(keys.RUN_TIME)) if bound else None
@@ -298,9 +299,9 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
         group=annotations.get(keys.TASK_GROUP_NAME, "").strip() or None,
         declaration=read_declaration(annotations),
         stands_for=stands_for,
-        gates=tuple(gate["name"] for gate in spec.get("schedulingGates", ())),
+        gates=tuple(map(_NAME, spec.get("schedulingGates", ()))),
         unsupported=None if bound else _unsupported(spec, annotations, shape),
-        pull_secrets=tuple(s["name"] for s in spec.get("imagePullSecrets", ()) if s.get("name")),
+        pull_secrets=tuple(s["name"] for s in secrets if s.get("name")) if secrets else (),
         condition=None if bound else _condition(status),
         recorded_queue=records.get(keys.RECORDED_QUEUE) if bound else None,
         attempt=read_record(Attempt, records.get(keys.ATTEMPT)),
@@ -325,6 +326,7 @@ def _is_true(status: Json, kind: str) -> bool:
     return any(c["type"] == kind and c["status"] == "True" for c in status.get("conditions", ()))
 
 
+@lru_cache(maxsize=1024)
 def _conflict(what: str, values: tuple[str | None, ...]) -> str | None:
     distinct = list(dict.fromkeys(filter(None, values)))
     if len(distinct) < 2:

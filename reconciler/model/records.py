@@ -118,7 +118,9 @@ R = TypeVar("R", bound=Record)
 
 def read_record(kind: type[R], text: str | None) -> R | None:
     """None for a text that we cannot have written, so that one bad pod stops nothing."""
-    record = _read(kind, text) if text else None
+    if not text:
+        return None
+    record = _read(kind, text)
     return record if isinstance(record, kind) else None
 
 

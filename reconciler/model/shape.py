@@ -67,6 +67,7 @@ _with_devices: WeakValueDictionary[Hashable, Shape] = WeakValueDictionary()
 
 
 _NO_RULES = parse_node_rules({})
+_NOTHING: Json = {}
 
 
 def _key(value: object) -> bytes:
@@ -81,15 +82,15 @@ def make_shape(
     shape = _by_value.get(key)
     if shape is None:
         node_rules = parse_node_rules(placement) if placement else _NO_RULES
-        pod_rules = parse_pod_rules(placement, host_ports)
+        pod_rules = parse_pod_rules(placement, host_ports) if placement or host_ports else None
         shape = _by_value[key] = Shape(
             requests=requests,
-            limits=limits,
+            limits=limits or _NOTHING,
             rule_count=node_rules.size + (pod_rules.size if pod_rules else 0),
             node_rules=node_rules,
             pod_rules=pod_rules,
             host_ports=host_ports,
-            placement=placement,
+            placement=placement or _NOTHING,
         )
     return shape
 

@@ -4,10 +4,12 @@
 """
 
 from collections.abc import Hashable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from reconciler.model.node import NodeRules
 from reconciler.model.pod import Occupant, with_claims, with_volumes
 from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources
@@ -142,36 +144,51 @@ def exclusions(
     """`free` is the room with no reservation taken off, if that is not the node table's."""
     nodes, shape = cache.nodes, occupant.shape
     free = nodes.free if free is None else free
-    left, by_rule, hint = nodes.present, {}, ""
+    own = nodes.memo(
+        ("excluded", shape.node_rules), partial(_by_node_rules, nodes, shape.node_rules)
+    )
+    left, by_rule, hint = own[0], dict(own[1]), ""
+    remaining = nodes.count - sum(by_rule.values())
 
     def apply(rule: str, passing: Mask) -> bool:
-        nonlocal left
-        before, left = left, left & passing
-        if count := int(np.count_nonzero(before) - np.count_nonzero(left)):
-            by_rule[rule] = count
+        nonlocal left, remaining
+        left = left & passing
+        if count := remaining - int(np.count_nonzero(left)):
+            by_rule[rule], remaining = count, remaining - count
         return bool(count)
 
-    apply("node selector or affinity", node_rules.selected(nodes, shape.node_rules))
-    apply("cordoned", node_rules.uncordoned(nodes, shape.node_rules))
-    apply("untolerated taint", node_rules.tolerated(nodes, shape.node_rules))
     of_pools = ""
     for rule, passing in devices.unsound_pools(cache, occupant) if shape.devices else ():
         of_pools = of_pools or devices.describe_pool(cache, left & ~passing)
         apply(rule, passing)
     for name, amount in sorted(shape.requests.items()):
-        if not left.any():
+        if not remaining:
             break
-        row = nodes.rows.get(name)
-        most = 0 if row is None else int(free[row][left].max(initial=0))
-        which = "one of the other nodes" if hint else "one node"
-        if apply(INSUFFICIENT + name, with_room(nodes, free, {name: amount}, left)):
+        row, candidates = nodes.rows.get(name), left
+        if apply(INSUFFICIENT + name, ~left if row is None else free[row] >= amount):
+            most = 0 if row is None else int(free[row].max(where=candidates, initial=0))
+            which = "one of the other nodes" if hint else "one node"
             hint = (
                 f"; it asks for {format_amount(name, amount)} of {name}, and the most free on "
                 f"{which} is {format_amount(name, most)}"
             )
-    if left.any():
+    if remaining:
         hint = ""
-    for rule, passing in changing_rules(cache, occupant):
-        apply(rule, passing)
-    apply("reserved for work ahead in line", with_room(nodes, room, shape.requests, left))
+        for rule, passing in changing_rules(cache, occupant):
+            apply(rule, passing)
+        apply("reserved for work ahead in line", with_room(nodes, room, shape.requests, left))
     return Exclusions(nodes.count, by_rule, hint + of_pools)
+
+
+def _by_node_rules(nodes: NodeTable, rules: NodeRules) -> tuple[Mask, dict[str, int]]:
+    """The nodes that are left, and how many each rule turns away."""
+    left, by_rule = nodes.present, {}
+    for rule, test in (
+        ("node selector or affinity", node_rules.selected),
+        ("cordoned", node_rules.uncordoned),
+        ("untolerated taint", node_rules.tolerated),
+    ):
+        before, left = left, left & test(nodes, rules)
+        if count := int(np.count_nonzero(before) - np.count_nonzero(left)):
+            by_rule[rule] = count
+    return left, by_rule

@@ -16,7 +16,7 @@ from reconciler.policy.plan import capacity
 from reconciler.policy.quota import Shortage
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.leader import LeaderState
-from reconciler.state.nodes import Amounts, Mask
+from reconciler.state.nodes import Amounts, Mask, add_at
 from reconciler.state.queues import Meter
 
 FIRST_GUESS_SECONDS = 600.0  # for work like which none has run. It counts once it is outlived.
@@ -48,14 +48,13 @@ class Forecast:
         self.ends = np.where(self.evictable, now, np.maximum(ends, now))
         self.ends[(by < now - OVERDUE_SECONDS) | ~cache.nodes.present[self.columns]] = math.inf
         rows = cache.endings.rows
-        self.ends[[rows[key] for key in _stuck(state, ask) if key in rows]] = math.inf
+        if stuck := [rows[key] for key in _stuck(state, ask) if key in rows]:
+            self.ends[stuck] = math.inf
 
     def room_at(self, time: float) -> Amounts:
         """If nothing more were started."""
-        gone = np.flatnonzero(self.ends <= time)
-        room, columns = self.nodes.free.copy(), self.columns[gone]
-        for row, amounts in enumerate(self.amounts[:, gone]):
-            np.add.at(room[row], columns, amounts)
+        (gone,), room = (self.ends <= time).nonzero(), self.nodes.free.copy()
+        add_at(room, self.columns[gone], self.amounts.take(gone, axis=1))
         return room
 
     def earliest(
@@ -63,10 +62,8 @@ class Forecast:
     ) -> float | None:
         """The first known time from which on something holds. A `likely` one is tested first."""
         since = max(since, self.now)
-        times = [
-            since,
-            *np.unique(self.ends[(self.ends > since) & (self.ends < SOMETIME)]).tolist(),
-        ]
+        later = np.sort(self.ends[(self.ends > since) & (self.ends < SOMETIME)])
+        times = [since, *later[:1].tolist(), *later[1:][later[1:] > later[:-1]].tolist()]
         low, high = 0, len(times)
         near = -1 if likely is None else bisect_left(times, likely)
         for index in (near, near - 1):
@@ -118,13 +115,14 @@ class Forecast:
         helps = np.zeros(len(self.ends), np.bool_)
         if wanted is not None:
             missing = (wanted > 0) & (wanted > self.nodes.free)
-            helps |= (missing[:, self.columns] & (self.amounts > 0)).any(axis=0)
+            for row in np.flatnonzero(missing.any(axis=1)).tolist():
+                helps |= missing[row][self.columns] & (self.amounts[row] > 0)
         for each in short:
             helps |= self.counted_by(each.meter, each.resource) > 0
         return helps & (self.ends <= time)
 
     def keys(self, which: Mask) -> list[Hashable]:
-        return [self._endings.keys[row] for row in np.flatnonzero(which).tolist()]
+        return [self._endings.keys[row] for row in which.nonzero()[0].tolist()]
 
 
 def guessed_ends(started: np.ndarray, expected: np.ndarray, now: float) -> np.ndarray:
@@ -132,7 +130,7 @@ def guessed_ends(started: np.ndarray, expected: np.ndarray, now: float) -> np.nd
     age, unguessed = now - started, np.isnan(expected)
     guess = np.where(unguessed, FIRST_GUESS_SECONDS, expected)
     doublings = np.floor(np.log2(np.maximum(age / guess, 0.5))) + 1
-    return np.where(unguessed & (age < guess), SOMETIME, started + guess * 2**doublings)
+    return np.where(unguessed & (age < guess), SOMETIME, started + guess * np.exp2(doublings))
 
 
 def _stuck(state: LeaderState, ask: Ask) -> Iterable[Hashable]:

@@ -79,7 +79,8 @@ def is_under_guarantee(
 ) -> bool:
     """And would still be within it, given what is `asked`. Of its guarantees by model, it is
     enough that one has room, among those of the `models` that are in question."""
-    plain, by_model = list[bool](), list[bool]()
+    plain: list[bool] = []
+    by_model: list[bool] = []
     for name, amount in queue.spec.guaranteed.items():
         resource, model = split_model(name)
         if not model or models is None or model in models:

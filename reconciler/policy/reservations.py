@@ -24,7 +24,7 @@ from reconciler.policy.verdict import Available
 from reconciler.state.backlog import Ask, Tier, takes_turns
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
-from reconciler.state.nodes import Amounts, Mask, NodeTable
+from reconciler.state.nodes import Amounts, Mask, NodeTable, add_at
 from reconciler.state.queues import Meter, Queue
 from reconciler.state.reservations import Reservation, Rooms
 
@@ -205,11 +205,10 @@ def room_kept(nodes: NodeTable, reservations: Iterable[Reservation]) -> Amounts:
 
 @lru_cache(maxsize=64)
 def _sum(nodes: NodeTable, epoch: int, reservations: tuple[Reservation, ...]) -> Amounts:
-    amounts = np.zeros_like(nodes.free)
+    amounts = np.zeros(nodes.free.shape, np.int64)
     if parts := [_as_arrays(nodes, epoch, each) for each in reservations]:
-        columns, rooms = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-        for row, amount in zip(amounts, rooms, strict=True):
-            np.add.at(row, columns, amount)
+        columns, rooms = zip(*parts, strict=True)
+        add_at(amounts, np.concatenate(columns), np.concatenate(rooms, axis=1))
     return amounts
 
 

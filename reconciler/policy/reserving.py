@@ -7,7 +7,7 @@ it takes the nodes that will do soonest, and otherwise those on which it is leas
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import chain
 from typing import NamedTuple
 
@@ -194,7 +194,7 @@ def _soonest(
 
     def by_idle_room(occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
         parts = [free[rows[n]] / amount for n, amount in occupant.shape.requests.items()]
-        return np.minimum(np.minimum.reduce(parts), 1.0), 0.0
+        return np.minimum(reduce(np.minimum, parts), 1.0), 0.0
 
     def plan_at(time: float) -> Plan:
         return place(state.cache, forecast.room_at(time) - kept, ask, by_idle_room)
@@ -216,7 +216,7 @@ def _closest(
     def by_shortfall(occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
         requests = occupant.shape.requests
         parts = [1 - (room[rows[n]] - busy[rows[n]]) / amount for n, amount in requests.items()]
-        return np.maximum.reduce(parts), 1.0
+        return reduce(np.maximum, parts), 1.0
 
     best = place(state.cache, potential - kept, ask, by_shortfall)
     return (SOMETIME, best) if best.whole else None

@@ -1,5 +1,7 @@
 """Why work that does not fit the nodes waits, in words and figures."""
 
+from sys import intern
+
 import numpy as np
 
 from reconciler.model.pod import Occupant
@@ -22,7 +24,7 @@ def lacking_nodes(cache: Cache, ask: Ask, verdict: NoRoom) -> Wait:
     need = ask.needs[best.columns.index(None)]
     excluded = _exclusions_beside(cache, room, ask, best, need.occupant)
     if not ask.is_gang:
-        return Wait(UNSCHEDULABLE, f"No node fits ({excluded.decisive})", excluded.text)
+        return Wait(UNSCHEDULABLE, intern(f"No node fits ({excluded.decisive})"), excluded.text)
     nodes = cache.nodes
     short = excess(ask.requests, nodes.totals(room))
     return Wait(

@@ -382,8 +382,8 @@ class Cache:
             joined = self.apps.file(new)
         elif left is not None:
             self.apps.unfile(pod.uid)
-        apps = [app for app in dict.fromkeys((joined, left)) if app is not None]
-        moved = [self.apps.settle(app) for app in apps]
+        apps = list(filter(None, (joined,) if joined is left else (joined, left)))
+        moved = list(map(self.apps.settle, apps))
         if any(moved):
             self.endings.update(key for app in apps for key in app.pods)
         if pod.work is not None:

@@ -63,15 +63,24 @@ class Ledger:
         old = self.entries.get(key)
         if old is None and entry is None:
             return
-        same = old is not None and entry is not None and entry.weighs_as(old)
+        if old is not None and entry is not None and entry.weighs_as(old):
+            self._renew(old, entry)
+            self._index(key, old, entry)
+            return
         # Added before the old one is taken away, so that a column is never recycled in between.
         if entry is not None:
-            self.count(entry, 1, amounts=not same)
+            self.count(entry, 1)
         if old is not None:
-            self.count(old, -1, amounts=not same)
+            self.count(old, -1)
         self._index(key, old, entry)
-        if not same:
-            self.on_change(old, entry)
+        self.on_change(old, entry)
+
+    def _renew(self, old: Entry, new: Entry) -> None:
+        if new.node is not None:
+            column = self._nodes.columns[new.node]
+            self._topology.replace(old.occupant, new.occupant, column, new.terminating)
+            self._count_claims(new.occupant, column, 1)
+            self._count_claims(old.occupant, column, -1)
 
     def hand_over(self, old_key: Hashable, new_key: Hashable) -> None:
         """Pass an entry to another key, with no moment at which its room looks free."""
@@ -124,20 +133,22 @@ class Ledger:
         """Count what a pod means to other pods on a node, apart from its size."""
         note = self._topology.add if sign > 0 else self._topology.remove
         note(occupant, column, terminating)
+        self._count_claims(occupant, column, sign)
+
+    def _count_claims(self, occupant: Occupant, column: int, sign: int) -> None:
         if pod := with_volumes(occupant):
             for users in self._claims:
                 (users.add if sign > 0 else users.remove)(pod, column)
         if occupant.shape.devices:  # which members that do not exist yet can have too
             (self._devices.add if sign > 0 else self._devices.remove)(occupant, column)
 
-    def count(self, entry: Entry, sign: int, amounts: bool = True) -> None:
+    def count(self, entry: Entry, sign: int) -> None:
         """Apart from `enter`, only for a Trial."""
         if entry.node is not None:
             column = self._nodes.column(entry.node)
             self.count_presence(entry.occupant, column, sign, entry.terminating)
-            if amounts:
-                self._nodes.charge(column, entry.requests, sign)
-        if amounts and entry.app is not None:
+            self._nodes.charge(column, entry.requests, sign)
+        if entry.app is not None:
             entry.app.charge(self.charge_of(entry) if self.models else entry.requests, sign)
 
     def _index(self, key: Hashable, old: Entry | None, new: Entry | None) -> None:

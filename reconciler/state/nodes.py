@@ -279,6 +279,12 @@ class NodeTable:
         self._changed()
 
 
+def add_at(matrix: Amounts, columns: NDArray[np.intp], amounts: Amounts) -> None:
+    """In place, to a contiguous matrix. A column may come several times."""
+    cells = np.arange(0, matrix.size, max(matrix.shape[1], 1))[:, None] + columns
+    np.add.at(matrix.reshape(-1), cells.reshape(-1), amounts.reshape(-1))
+
+
 def common(masks: Iterable[Mask]) -> Mask:
     """The nodes that are in all of them. It may be one of them: do not change it."""
     return reduce(np.logical_and, masks)

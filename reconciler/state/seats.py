@@ -39,10 +39,7 @@ class Seat:
     recalled: bool = False  # given up, and kept only until `sent` is settled
     retries: int = 0
     retry_at: float = 0
-
-    @property
-    def member(self) -> str | None:
-        return self.occupant.uid if isinstance(self.occupant, Pod) else None
+    member: str | None = None  # the occupant's UID, if it is a pod, from the grant on
 
 
 class Seats:
@@ -104,7 +101,7 @@ class Seats:
         real = self._cache.devices.real
         if seat in self._cache.ledger.entries and (hold := real.hold_of(seat.occupant, seat.node)):
             real.unplan(hold)  # its devices pass to the next occupant
-        seat.occupant = occupant
+        seat.occupant, seat.member = occupant, occupant.uid if isinstance(occupant, Pod) else None
         if seat.member:
             self.of_pod[seat.member] = seat
         self.recharge(seat)

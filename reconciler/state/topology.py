@@ -115,6 +115,11 @@ class Topology:
         if self._queries.tallies or neighbour.shape.pod_rules:
             self._count(neighbour, column, terminating, -1)
 
+    def replace(self, old: Neighbour, new: Neighbour, column: int, terminating: bool) -> None:
+        """With one that no rule can tell from it."""
+        self._pods.add(_Entry(new, column, terminating))
+        self._pods.remove(_Entry(old, column, terminating))
+
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         """A namespace that is not known counts as one without labels."""
         before, after = self._namespaces.pop(name, {}), labels or {}

@@ -1,6 +1,6 @@
 """Asking the scheduler for the slots that have no seat."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from reconciler.controllers import filing
 from reconciler.controllers.placeholders import attempts, domains, readiness
@@ -117,7 +117,7 @@ def _requests(needs: list[Need]) -> Resources:
 
 def _ask(sync: GangSync, needs: list[Need], lead: Pod, begun: bool) -> Ask:
     cache, app = sync.state.cache, sync.gang.app
-    kinds = Counter[object]()
+    kinds: defaultdict[object, int] = defaultdict(int)
     for need, count in Counter(needs).items():
         kinds[need.group, kind_of(cache, need.occupant)] += count
     priority = max((pod.priority for pod in sync.roster.joining), default=lead.priority)

@@ -14,7 +14,7 @@ from typing import Any
 
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.notices import announce
-from reconciler.controllers.placeholders.roster import Roster, Slots, count_by_group
+from reconciler.controllers.placeholders.roster import RECENCY, Roster, Slots, count_by_group
 from reconciler.controllers.writes import PatchPod
 from reconciler.model import keys
 from reconciler.model.pod import Pod
@@ -53,7 +53,7 @@ def resume(state: LeaderState, gang: Gang, roster: Roster, now: float) -> bool:
 def revise(gang: Gang, **changes: Any) -> None:
     """The only way in which an attempt changes."""
     old = gang.attempt
-    if any(getattr(old, name) != value for name, value in changes.items()):
+    if not changes.items() <= vars(old).items():
         new = old.model_copy(update={**changes, "revision": old.revision + 1})
         assert new.phase in (old.phase, *_TRANSITIONS[old.phase]), (old.phase, new.phase)
         gang.attempt = new
@@ -165,7 +165,7 @@ def doomed(gang: Gang, roster: Roster) -> list[Pod]:
 
 def recorded(gang: Gang, roster: Roster) -> Attempt | None:
     """The latest copy of this attempt that is on a pod."""
-    latest = latest_record(roster)
+    latest = roster.record
     return latest if latest is not None and latest.number == gang.attempt.number else None
 
 
@@ -215,8 +215,8 @@ def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
 
 
 def _read_records(gang: Gang, roster: Roster) -> bool:
-    latest = latest_record(roster)
-    if latest is not None and _version(latest) > _version(gang.attempt):
+    latest = roster.record
+    if latest is not None and RECENCY(latest) > RECENCY(gang.attempt):
         gang.attempt = latest
         return True
     migrated = [pod for pod in roster.running if pod.ours.recorded_queue is None]
@@ -235,8 +235,9 @@ def _count_used(gang: Gang, roster: Roster, inherited: bool) -> None:
         return
     former = (pod for pod in roster.ended if pod.node and _number(pod) == attempt.number)
     seen = count_by_group((*roster.running, *former))
-    unbound = count_by_group(pod for pod in roster.pending if pod.created <= attempt.newest_pod)
     trust_promises = inherited and bool(seen or attempt.used)
+    covered = (pod for pod in roster.pending if pod.created <= attempt.newest_pod)
+    unbound = count_by_group(covered if trust_promises else ())
     used = {}
     for name, group in gang.declaration.groups.items():
         count = max(attempt.used.get(name, 0) + gang.arrived[name], seen[name])
@@ -277,15 +278,6 @@ def _next(state: LeaderState, last: Attempt) -> Attempt:
     first = state.cache.tuning.gang_backoff_seconds
     pause = backoff(last.failures, first, _LONGEST_BACKOFF_SECONDS)
     return Attempt(number=last.number + 1, failures=last.failures, not_before=last.ended + pause)
-
-
-def latest_record(roster: Roster) -> Attempt | None:
-    pods = roster.pending + roster.running + roster.bystanders + roster.ended + roster.placeholders
-    return max((pod.ours.attempt for pod in pods if pod.ours.attempt), key=_version, default=None)
-
-
-def _version(attempt: Attempt) -> tuple[int, int]:
-    return attempt.number, attempt.revision
 
 
 def _number(pod: Pod) -> int | None:

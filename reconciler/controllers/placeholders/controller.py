@@ -24,6 +24,7 @@ from reconciler.state.seats import Seat
 
 _PAUSE_PER_POD = 50e-6  # between syncs of a gang of more than _SMALL_GANG pods
 _SMALL_GANG = 200
+_FIRST = Attempt()
 _REMEMBERED_FAILURES = 10_000
 _RECHECK_SECONDS, _RECHECK_SECONDS_PER_GANG = 30.0, 0.1
 
@@ -75,7 +76,7 @@ class PlaceholderController(Controller[Application | Chore]):
             self._close(app)
             return ()
         if (gang := self._gangs.get(app)) is None:
-            gang = self._gangs[app] = Gang(app, self._failed_attempts.pop(app.key, Attempt()))
+            gang = self._gangs[app] = Gang(app, self._failed_attempts.pop(app.key, _FIRST))
         if now < gang.not_before and not self._has_lost_room(gang):
             self.due.mark_at(app, gang.not_before)
             return ()
@@ -83,7 +84,7 @@ class PlaceholderController(Controller[Application | Chore]):
         gang.recheck, uncounted = math.inf, gang.uncounted
         self._outbox.post(app, advance(state, gang, self.peers, now))
         self._table.set(app, gang.status)
-        if uncounted - gang.uncounted:
+        if uncounted and uncounted - gang.uncounted:
             self._namespace_changed(app.key.namespace)
         self.due.unmark(app)  # what the sync itself changed, it has seen
         for refusal in filter(None, map(state.refusals.get, app.pods)) if state.refusals else ():

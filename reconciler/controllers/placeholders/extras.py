@@ -1,13 +1,13 @@
 """The pods of a gang's application that take no slot: extra members, strays and replacements."""
 
-from collections import Counter
+from collections import defaultdict
 
 from reconciler.controllers.filing import hold_back, line_up
 from reconciler.controllers.placeholders.domains import layouts_for
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.roster import Roster, count_by_group
 from reconciler.model.pod import Pod
-from reconciler.model.resources import scaled, total
+from reconciler.model.resources import excess, scaled, total
 from reconciler.policy.domains.reasons import awaiting_first
 from reconciler.policy.obstacles import invalid_topology
 from reconciler.state.backlog import Need
@@ -21,8 +21,9 @@ def line_up_extras(
     state: LeaderState, gang: Gang, roster: Roster, pods: list[Pod], now: float
 ) -> None:
     """Each waits on its own. One that replaces a lost member goes first."""
-    lost = lost_members(gang, roster)
-    lost.subtract(count_by_group(pod for pod in pods if pod.uid in state.seats.of_pod))
+    lost = defaultdict(int, lost_members(gang, roster))
+    for pod in pods:
+        lost[pod.ours.group or ""] -= pod.uid in state.seats.of_pod
     pods = [pod for pod in pods if pod.uid not in state.seats.of_pod]
     slots = ask.needs if pods and (ask := state.backlog.asks.get(gang.app)) else []
     layouts = layouts_for(state, gang, [*slots, *map(Need, pods)])
@@ -40,35 +41,37 @@ def line_up_extras(
             layout = layouts.of([number], whole=False) if layouts else None
             line_up(state, pod, gang.app, now, first=replaces, layout=layout)
             choosing |= unsettled if pod.uid in state.backlog.asks else set()
-    _keep_quota(state, gang, roster, +lost, now)
+    _keep_quota(state, gang, roster, lost, now)
 
 
-def lost_members(gang: Gang, roster: Roster) -> Counter[str]:
+def lost_members(gang: Gang, roster: Roster) -> dict[str, int]:
+    """By group."""
     if not roster.running:
-        return Counter()
+        return {}
     number = gang.attempt.number
     succeeded = (
         pod
         for pod in roster.ended
         if pod.phase == "Succeeded" and pod.ours.attempt and pod.ours.attempt.number == number
     )
-    return Counter(gang.attempt.used) - count_by_group((*roster.running, *succeeded))
+    return excess(gang.attempt.used, count_by_group((*roster.running, *succeeded)))
 
 
 def _keep_quota(
-    state: LeaderState, gang: Gang, roster: Roster, lost: Counter[str], now: float
+    state: LeaderState, gang: Gang, roster: Roster, lost: dict[str, int], now: float
 ) -> None:
     """For a while, so that other work does not take it before a controller has reacted."""
-    lost -= count_by_group(pod for pod in roster.ended if pod.node and not pod.terminal)
+    lost = excess(lost, count_by_group(p for p in roster.ended if p.node and not p.terminal))
+    count = sum(lost.values())
     # Quota that a preemptor has made us give up is the preemptor's.
     preempted = gang.preempted_at > now - _PREEMPTED_SECONDS
-    if gang.lost is not None and lost.total() > gang.lost and not preempted:
+    if gang.lost is not None and count > gang.lost and not preempted:
         gang.quota_kept_until = now + state.cache.tuning.gang_replacement_grace_seconds
-    gang.lost = lost.total()
+    gang.lost = count
     kept = [(gang.templates[name], n) for name, n in lost.items() if name in gang.templates]
     entry = None
     if kept and now < gang.quota_kept_until:
-        requests = total(scaled(template.shape.requests, count) for template, count in kept)
+        requests = total(scaled(template.shape.requests, n) for template, n in kept)
         entry = Entry(None, kept[0][0], requests, gang.app)
         gang.recheck_at(gang.quota_kept_until)
     state.cache.ledger.enter(gang, entry)

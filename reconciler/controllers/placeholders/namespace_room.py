@@ -47,12 +47,14 @@ def namespace_room(sync: GangSync) -> NamespaceRoom:
 def claim_namespace_room(sync: GangSync) -> None:
     """Keep two gangs from both starting on quota that has room for the members of only one."""
     state, gang, lead = sync.state, sync.gang, sync.roster.lead
-    namespace, claimed = gang.app.key.namespace, Counter[QuotaClass]()
-    if lead is not None and namespace in state.cache.namespaces.quotas:
+    if lead is not None and gang.app.key.namespace in state.cache.namespaces.quotas:
+        claimed = Counter[QuotaClass]()
         bare = Counter(s.group for s in gang.seats if s.member is None and s.placeholder is None)
         for each in sync.slots:
             claimed[_member_class(each, lead)] += bare[each.group.name]
-    gang.uncounted = +claimed
+        gang.uncounted = +claimed
+    elif gang.uncounted:
+        gang.uncounted = Counter()
     sync.peers.watch(gang, any(each.vacancies for each in sync.slots))
 
 

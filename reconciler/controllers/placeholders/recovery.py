@@ -23,7 +23,7 @@ def watch_over(sync: GangSync) -> list[EvictMember]:
     if not (missing := _missing(sync)) and not gang.restarting:
         gang.short_since = None
         # A new leader may see the pods before the object that declares their gang.
-        if gang.declaration is not None or not +lost_members(gang, roster):
+        if gang.declaration is not None or not lost_members(gang, roster):
             revise(gang, short_since=None, survivors=0)
         gang.said.discard("GangBelowMinimum")
         return []
@@ -74,7 +74,7 @@ def _evictions(sync: GangSync) -> list[EvictMember]:
 
 def _missing(sync: GangSync) -> int:
     gang, running = sync.gang, sync.roster.running
-    missing = (+lost_members(gang, sync.roster)).total()
+    missing = sum(lost_members(gang, sync.roster).values())
     if not missing or gang.declaration is None or is_elastic(gang.app, running):
         return 0
     # Members that have succeeded may have been deleted since. Their Job still knows.

@@ -1,7 +1,7 @@
 """A gang's pods sorted by what they are doing, and the slots that each group still owes."""
 
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -11,13 +11,15 @@ from reconciler.controllers.placeholders.gang import Gang
 from reconciler.model.declaration import TaskGroup
 from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
+from reconciler.model.records import Attempt
 from reconciler.model.resources import Resources, describe, largest
 from reconciler.model.shape import Template, make_shape
 from reconciler.state.applications import Application
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Wait
 
-_AGE = attrgetter("created", "sequence")  # as Pod.age_order, without a call for each pod
+AGE = attrgetter("created", "sequence")  # as Pod.age_order, without a call for each pod
+RECENCY = attrgetter("number", "revision")  # of an attempt
 _SENIORITY = attrgetter("created", "name")
 
 
@@ -38,10 +40,14 @@ class Roster:
     live: list[Pod] = field(init=False)  # running, and then joining
     # It hears of the gang's progress, and has its reservation and its victims on record.
     lead: Pod | None = field(init=False)
+    record: Attempt | None = field(init=False)  # the latest on any of them
 
     def set_pending(self, pods: list[Pod]) -> None:
         self.pending, self.joining = pods, list(filter(takes_part, pods))
         self.live = self.running + self.joining
+        everyone = pods + self.running + self.bystanders + self.ended + self.placeholders
+        records = filter(None, [pod.ours.attempt for pod in everyone])
+        self.record = max(records, key=RECENCY, default=None)
         first = self.running[0] if self.running else None
         # Names break ties, since a successor sees the pods of one second in another order.
         waiting = min(self.joining, key=_SENIORITY, default=None)
@@ -72,8 +78,8 @@ class Slots:
 
 
 def take_roster(app: Application) -> Roster:
-    roster, pending = Roster(placeholders=sorted(app.placeholders.values(), key=_AGE)), []
-    for pod in sorted(app.pods.values(), key=_AGE):
+    roster, pending = Roster(placeholders=sorted(app.placeholders.values(), key=AGE)), []
+    for pod in sorted(app.pods.values(), key=AGE):
         if not pod.live:
             roster.ended.append(pod)
         elif pod.node is None:
@@ -90,8 +96,11 @@ def takes_part(pod: Pod) -> bool:
     return pod.has_gang_marks
 
 
-def count_by_group(pods: Iterable[Pod]) -> Counter[str]:
-    return Counter(pod.ours.group or "" for pod in pods)
+def count_by_group(pods: Iterable[Pod]) -> defaultdict[str, int]:
+    counts: defaultdict[str, int] = defaultdict(int)
+    for pod in pods:
+        counts[pod.ours.group or ""] += 1
+    return counts
 
 
 def size_digest(requests: Resources) -> str:
@@ -102,7 +111,7 @@ def owed_slots(
     state: LeaderState, gang: Gang, roster: Roster, ended: bool, now: float
 ) -> list[Slots]:
     """One entry for each declared group. An attempt that has `ended` owes nothing."""
-    live = _by_group(sorted(roster.live, key=_AGE))
+    live = _by_group(sorted(roster.live, key=AGE))
     placeholders = _by_group(pod for pod in roster.placeholders if pod.live)
     result = []
     for name, group in gang.declaration.groups.items() if gang.declaration else ():

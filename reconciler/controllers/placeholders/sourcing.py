@@ -38,7 +38,7 @@ def declare(state: LeaderState, gang: Gang, roster: Roster, pods: list[Pod]) -> 
         return Wait(WAITING_FOR_GANG, "Its workload wants no pods", detail, warning=False)
     begun_with = _begun_with(gang, roster)
     succeeded = count_by_group(pod for pod in roster.ended if pod.phase == "Succeeded")
-    groups = task_groups(demand, pods, succeeded, begun_with)
+    groups = task_groups(demand, pods, Counter(succeeded), begun_with)
     if begun_with:
         settled = gang.declaration is not None and Counter(gang.attempt.used) >= Counter(begun_with)
         groups = {name: _capped(each, begun_with, settled) for name, each in groups.items()}
@@ -93,7 +93,7 @@ def _begun_with(gang: Gang, roster: Roster) -> Mapping[str, int]:
         return {}
     if gang.declaration is not None and attempts.has_started(gang, roster):
         return {name: group.min_members for name, group in gang.declaration.groups.items()}
-    record = attempts.latest_record(roster)
+    record = roster.record
     return Counter(record.used) | Counter(record.promised) if record else {}
 
 

@@ -3,7 +3,7 @@
 from reconciler.controllers.placeholders import sourcing
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.notices import say
-from reconciler.controllers.placeholders.roster import Roster, takes_part
+from reconciler.controllers.placeholders.roster import AGE, Roster, takes_part
 from reconciler.model import keys
 from reconciler.model.declaration import Declaration
 from reconciler.model.pod import Pod
@@ -29,7 +29,7 @@ def declaration_of(state: LeaderState, gang: Gang, roster: Roster) -> Declaratio
         return gang.declaration
     if gang.declaration and gang.attempt.used and roster.running:
         return gang.declaration  # a rolling update must not add slots whose time is long over
-    live = sorted(roster.live, key=lambda pod: pod.age_order)
+    live = sorted(roster.live, key=AGE)
     for pod in (*live, *roster.placeholders, *reversed(roster.ended)):
         declared = pod.ours.declaration
         if declared is None or (declared.faults and tuning.invalid_gangs == "reject"):

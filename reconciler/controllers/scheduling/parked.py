@@ -86,7 +86,7 @@ class ParkedLines:
         ask, rows, place = line.head, self._nodes.rows, len(self.lines)
         if place == len(self._hopeful):
             self._hopeful, self._facts, self._codes, self._least, self._need = (
-                np.concatenate((each, each), axis=-1) for each in self._arrays
+                np.concatenate((each, each[..., : place // 4]), axis=-1) for each in self._arrays
             )
         self.lines.append(line)
         self._places[line], self._hardest[line] = place, hardest

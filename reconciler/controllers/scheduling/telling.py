@@ -100,6 +100,8 @@ def tell_some(state: LeaderState, line: Line) -> None:
         over = line.over_quota
         if wait := over[1] if over and ask.order >= over[0] else line.wait:
             _tell(state, ask, wait)
+    if not line.untold:
+        line.untold.clear()  # or it would keep its table, of 160 bytes or more
 
 
 def _tell(state: LeaderState, ask: Ask, wait: Wait) -> None:

@@ -5,6 +5,7 @@ Nothing of this is stored: a new leader finds the same from the pods' labels and
 
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ def index_of(cache: Cache, pod: Occupant) -> int | None:
     if not isinstance(pod, Pod):
         return None
     labels = pod.labels
-    label = next((each for each in _INDEX_LABELS if each in labels), "")
+    label = next(filter(labels.__contains__, _INDEX_LABELS), "")
     if (index := _number(labels.get(label))) is None:
         return None
     if job_index := _number(labels.get(_JOB_INDEX)):
@@ -55,6 +56,7 @@ def index_of(cache: Cache, pod: Occupant) -> int | None:
     return index - (offset or 0) if index >= (offset or 0) else None
 
 
+@lru_cache(maxsize=4096)
 def _number(text: str | None) -> int | None:
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
 

@@ -92,7 +92,7 @@ def _said(
         if (wishes := read_wishes(group.annotations)) is not NO_WISHES:
             yield name, wishes
     for pod in pods:
-        if (wishes := read_wishes(pod.ours.marks)) is not NO_WISHES:
+        if pod.ours.marks and (wishes := read_wishes(pod.ours.marks)) is not NO_WISHES:
             yield pod.ours.group or "", wishes
     if cache.sources.some_object_wishes:
         for pod in {(each.owner, each.ours.member): each for each in pods}.values():

@@ -199,12 +199,12 @@ def _is_head(app: Application, pod: Pod) -> bool:
 
 
 def is_elastic(app: Application, pods: list[Pod]) -> bool:
-    asked = {(pod.ours.gang_style or "").lower() for pod in pods} & {"elastic", "rigid"}
+    asked = {style.lower() for pod in pods if (style := pod.ours.gang_style)} & {"elastic", "rigid"}
     if asked:
         return asked == {"elastic"}
     if style := app.account.queue.spec.properties.gang_style:
         return style == "elastic"
     return any(
-        pod.ours.group in HEAD_GROUPS or any(label in pod.labels for label in _ELASTIC_LABELS)
+        pod.ours.group in HEAD_GROUPS or not pod.labels.keys().isdisjoint(_ELASTIC_LABELS)
         for pod in pods
     )
