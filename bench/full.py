@@ -14,18 +14,21 @@ from enum import StrEnum
 from multiprocessing import get_context
 from pathlib import Path
 
+import orjson
+
 from bench import workloads
 from bench.report import Target, progress, save
 from bench.stage import BenchError
 from bench.stored import stored
 from bench.usage import peak_mib
 from reconciler import garbage
+from reconciler.controllers.writes import Computation, Write
 from reconciler.kube.api import Json
 from reconciler.kube.kinds import PODS
 from reconciler.model.meta import format_time
 from reconciler.model.tuning import Tuning
 from reconciler.quiet import without_logs
-from reconciler.simulation.driver import Driver
+from reconciler.simulation.driver import Answer, Driver
 from tests.support.manifests import GPU, config_map, gang, manifest, node, pod, task_group
 from tests.support.queues import queue, queues_yaml
 
@@ -51,11 +54,12 @@ class Case(StrEnum):
 class Cluster(Driver):
     def __init__(self, nodes: Sequence[Json], queues: str = "") -> None:
         super().__init__(Tuning())
-        self.keys_per_turn, self.longest_ms = 64, 0.0
+        self.keys_per_turn, self.longest_ms, self._step_began = 64, 0.0, 0.0
         self.add(manifest("v1", "Namespace", "default"), *nodes)
         self.config = self.store.create(config_map("yunikorn-configs", {"queues.yaml": queues}))
         self.start()
         self.lead()
+        self.longest_ms = 0.0
 
     def add(self, *objects: Json) -> list[Json]:
         return list(map(self.store.create, objects))
@@ -63,18 +67,30 @@ class Cluster(Driver):
     def run(self, seconds: float) -> float:
         """Returns the CPU that it took, in ms."""
         end, before = self.now + seconds, time.process_time()
-        last = before
+        self._step_began = before
         while self.step() or self.tick(end):
-            now = time.process_time()
-            self.longest_ms, last = max(self.longest_ms, 1000 * (now - last)), now
+            self._end_step()
         if faults := self.engine.replica.tally["faults"]:
             raise BenchError(f"The scheduler met {faults} faults.")
         return 1000 * (time.process_time() - before)
 
+    def send(self, write: Write, answer: Answer) -> None:
+        if not isinstance(write, Computation):
+            return super().send(write, answer)
+        self._end_step()
+        write.run()  # the daemon does it in a thread, so it counts as CPU but as no step
+        self._step_began = time.process_time()
+        return answer(None)
+
+    def _end_step(self) -> None:
+        began, self._step_began = self._step_began, time.process_time()
+        self.longest_ms = max(self.longest_ms, 1000 * (self._step_began - began))
+
     def settle(self) -> None:
+        gc.freeze()  # the store's objects are an API server's, and no burden on a real replica
         self.run(_SETTLING_SECONDS)
         gc.collect()
-        gc.freeze()  # the store's objects are an API server's, and no burden on a real replica
+        gc.freeze()
 
     def per_ending(self, running: list[Json]) -> float:
         self.settle()
@@ -151,14 +167,16 @@ def _intake(count: int) -> tuple[Cluster, list[Target]]:
     cluster, _ = _filled()
     cluster.run(1)
     cluster.send = lambda write, answer: answer(None)
-    began, created = time.process_time(), {"creationTimestamp": format_time(cluster.now)}
+    spent, created = 0.0, {"creationTimestamp": format_time(cluster.now)}
     for index in range(count):
         obj = stored(_of_its_own_size(index), index + 10**6)
         obj["metadata"] |= {"namespace": "default", **created}
-        cluster.engine.put(PODS, obj, cluster.now)
-    cluster.run(_SETTLING_SECONDS)
+        text, began = orjson.dumps(obj), time.process_time()
+        cluster.engine.put(PODS, orjson.loads(text), cluster.now)
+        spent += time.process_time() - began
+    spent += cluster.run(_SETTLING_SECONDS) / 1000
     return cluster, [
-        Target(f"Taking in {count:,} sizes: s", time.process_time() - began, 30),
+        Target(f"Taking in {count:,} sizes: s", spent, 30),
         Target(f"Taking in {count:,} sizes: MiB", peak_mib(os.getpid()), 400),
     ]
 

@@ -4,8 +4,11 @@ import csv
 import math
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime
 from enum import StrEnum
+from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,6 +49,9 @@ class Policy(StrEnum):
     NO_LIMITS = "no-limits"
 
 
+_OF_LIMITS = (Policy.EASY, Policy.NO_LIMITS)  # Philly has none
+
+
 class Row(NamedTuple):
     log: str
     policy: Policy
@@ -65,23 +71,30 @@ _TARGETS = {
 
 
 def measure(logs: Sequence[Path], policies: Sequence[Policy], most: int | None) -> Iterator[Row]:
-    for path in logs:
-        if path.name == PHILLY:
-            jobs, nodes = read_philly(path)[:most], equal_nodes(56, GPU_SERVER)
-        else:
-            jobs, nodes = read_trace(path, most).jobs, equal_nodes(100, PROCESSOR)
-        has_limits = any(job.limit for job in jobs)
-        for policy in policies:
-            if policy in (Policy.EASY, Policy.NO_LIMITS) and not has_limits:
-                continue
+    """They run on virtual time, so each core can take one. Philly's are the longest."""
+    runs = [
+        run for run in product(logs, policies) if run[0].name == KTH or run[1] not in _OF_LIMITS
+    ]
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        in_order = sorted(runs, key=lambda run: run[0].name != PHILLY)
+        rows = {run: pool.submit(_replay, *run, most) for run in in_order}
+        for path, policy in runs:
+            yield rows[path, policy].result()
             progress(f"{path.name}, {policy}")
-            began = time.process_time()
-            if policy in (Policy.FCFS, Policy.EASY):
-                replayed = baselines.replay(jobs, nodes, backfill=policy is Policy.EASY)
-            else:
-                queues = _RESPONSIVE if policy is Policy.RESPONSIVE else None
-                replayed = replay(jobs, nodes, queues, limits=policy is not Policy.NO_LIMITS)
-            yield Row(path.name, policy, summarise(replayed), time.process_time() - began)
+
+
+def _replay(path: Path, policy: Policy, most: int | None) -> Row:
+    if path.name == PHILLY:
+        jobs, nodes = read_philly(path)[:most], equal_nodes(56, GPU_SERVER)
+    else:
+        jobs, nodes = read_trace(path, most).jobs, equal_nodes(100, PROCESSOR)
+    began = time.process_time()
+    if policy in (Policy.FCFS, Policy.EASY):
+        replayed = baselines.replay(jobs, nodes, backfill=policy is Policy.EASY)
+    else:
+        queues = _RESPONSIVE if policy is Policy.RESPONSIVE else None
+        replayed = replay(jobs, nodes, queues, limits=policy is not Policy.NO_LIMITS)
+    return Row(path.name, policy, summarise(replayed), time.process_time() - began)
 
 
 def report(rows: Sequence[Row], path: Path, *, whole: bool) -> str:

@@ -34,6 +34,9 @@ _RATES = {
     Name.DEVICES: {KUBE: 2},
     Name.TRACE: {LIMIT: 0.9},
 }
+# These, and kube-scheduler, take minutes and are far from their rivals, so they run once.
+_SLOW = (Name.DEVICES, Name.BLOCKED, Name.FULL_TEN_TIMES)
+_KUBE_SECONDS = 90.0  # enough for the trace
 _LEFT_OUT = {
     # It would bind what does not fit, or has no devices. `shares` is held against `plain`.
     LIMIT: (Name.BLOCKED, Name.FULL, Name.FULL_TEN_TIMES, Name.DEVICES, Name.SHARES),
@@ -55,8 +58,11 @@ async def measure(
             for contender in (*contenders[first:], *contenders[:first]):
                 if name in _LEFT_OUT.get(contender, ()):
                     continue
+                if repeat and (contender is KUBE or name in _SLOW):
+                    continue
                 progress(f"{name}, {contender}, round {repeat + 1} of {repeats}")
-                run = await race(name, contender, sizes, cap, check)
+                most = min(cap, _KUBE_SECONDS) if contender is KUBE else cap
+                run = await race(name, contender, sizes, most, check)
                 figures = (f"{key} {figure(value)}" for key, value in run.figures.items())
                 progress(f"bound {run.bound}{' (capped)' * run.capped}, {', '.join(figures)}")
                 yield run
