@@ -36,7 +36,8 @@ _RATES = {
 }
 # These, and kube-scheduler, take minutes and are far from their rivals, so they run once.
 _SLOW = (Name.DEVICES, Name.BLOCKED, Name.FULL_TEN_TIMES)
-_KUBE_SECONDS = 90.0  # enough for the trace
+_KUBE_SECONDS = 90.0  # enough for its rate
+_PACKED = (Name.TRACE, Name.MODELS)  # GPUs are compared, which needs each run to reach its end
 _LEFT_OUT = {
     # It would bind what does not fit, or has no devices. `shares` is held against `plain`.
     LIMIT: (Name.BLOCKED, Name.FULL, Name.FULL_TEN_TIMES, Name.DEVICES, Name.SHARES),
@@ -61,7 +62,8 @@ async def measure(
                 if repeat and (contender is KUBE or name in _SLOW):
                     continue
                 progress(f"{name}, {contender}, round {repeat + 1} of {repeats}")
-                most = min(cap, _KUBE_SECONDS) if contender is KUBE else cap
+                is_cut = contender is KUBE and name not in _PACKED
+                most = min(cap, _KUBE_SECONDS) if is_cut else cap
                 run = await race(name, contender, sizes, most, check)
                 figures = (f"{key} {figure(value)}" for key, value in run.figures.items())
                 progress(f"bound {run.bound}{' (capped)' * run.capped}, {', '.join(figures)}")
@@ -115,8 +117,9 @@ def _targets(groups: dict[tuple[Name, Contender], list[Run]]) -> Iterator[Target
     if writes := _has(groups.get((Name.GANGS, OURS), []), "pod_writes"):
         # Rounded, because a new leader makes one write to prove that its cache is current.
         yield Target("gangs: pod_writes", round(median(writes), 2), 1)
-    for name in (Name.TRACE, Name.MODELS):
-        yield from ratio(name, "gpus", KUBE, 1, at_least=True)
+    for name in _PACKED:
+        if not any(run.capped for run in groups.get((name, KUBE), ())):
+            yield from ratio(name, "gpus", KUBE, 1, at_least=True)
     for name, bound in ((Name.FULL, 10), (Name.FULL_TEN_TIMES, 20)):
         if costs := _has(groups.get((name, OURS), []), "ending_ms"):
             yield Target(f"{name}: ending_ms", median(costs), bound)

@@ -91,3 +91,16 @@ def test_ratios_are_of_medians_and_a_miss_is_shown(tmp_path):
     assert "350 (100 to 900)" in markdown
     plot_rates(runs, tmp_path / "rates.svg")
     assert ">350</text>" in (tmp_path / "rates.svg").read_text()
+
+
+@pytest.mark.parametrize(("capped", "ratios"), [(False, [1.25]), (True, [])])
+def test_gpus_are_compared_only_with_a_rival_that_ran_to_its_end(tmp_path, capped, ratios):
+    runs = [
+        Run(Name.MODELS, Contender.KUBE, capped=capped, figures={"gpus": 80}),
+        Run(Name.MODELS, Contender.OURS, figures={"gpus": 100}),
+    ]
+
+    throughput.report(runs, tmp_path / "throughput.json")
+
+    targets = json.loads((tmp_path / "throughput.json").read_text())["targets"]
+    assert [each["measured"] for each in targets] == ratios
