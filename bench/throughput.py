@@ -1,6 +1,8 @@
 """Every workload for every contender, in alternation, and the ratios between them."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
+from itertools import cycle
+from operator import truediv
 from pathlib import Path
 from statistics import median
 
@@ -105,9 +107,10 @@ def _targets(groups: dict[tuple[Name, Contender], list[Run]]) -> Iterator[Target
     ) -> Iterator[Target]:
         ours = _has(groups.get((name, OURS), []), key)
         theirs = _has(groups.get((on or name, rival), []), key)
-        if ours and theirs and median(theirs):
-            label = f"{name}: {key}, ours / {on or rival}"
-            yield Target(label, median(ours) / median(theirs), bound, at_least)
+        if ours and theirs and all(theirs):
+            # Round by round, since the machine's speed drifts from one to the next.
+            measured = median(map(truediv, ours, cycle(theirs)))
+            yield Target(f"{name}: {key}, ours / {on or rival}", measured, bound, at_least)
 
     for name, rivals in _RATES.items():
         for rival, bound in rivals.items():

@@ -76,8 +76,12 @@ def test_each_gang_that_requires_a_rack_is_tried_once():
     assert decide(build(Name.RACKS, Sizes(nodes=200))).tries == 30
 
 
-def test_ratios_are_of_medians_and_a_miss_is_shown(tmp_path):
-    rates = {Contender.LIMIT: [500], Contender.KUBE: [100], Contender.OURS: [100, 350, 900]}
+def test_a_ratio_is_the_median_of_the_rounds_and_a_miss_is_shown(tmp_path):
+    rates = {
+        Contender.LIMIT: [200, 500, 300],
+        Contender.KUBE: [100],
+        Contender.OURS: [100, 350, 900],
+    }
     runs = [
         Run(Name.PLAIN, contender, figures={"pods_per_s": rate})
         for contender, each in rates.items()
