@@ -62,8 +62,8 @@ class Forecast:
     ) -> float | None:
         """The first known time from which on something holds. A `likely` one is tested first."""
         since = max(since, self.now)
-        later = np.sort(self.ends[(self.ends > since) & (self.ends < SOMETIME)])
-        times = [since, *later[:1].tolist(), *later[1:][later[1:] > later[:-1]].tolist()]
+        later = self.ends[(self.ends > since) & (self.ends < SOMETIME)]
+        times = [since, *np.unique(later).tolist()]
         low, high = 0, len(times)
         near = -1 if likely is None else bisect_left(times, likely)
         for index in (near, near - 1):

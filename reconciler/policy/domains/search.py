@@ -200,6 +200,7 @@ class _Search:
         if len(ranked) < 2:
             return chosen
         segments = [each for each in self.bundles if each.tie is Tie.SEGMENT]
+        of_note = {each.label for each in segments}
         of_segments = {each.slots for each in segments if each.domain is None}
         labels = dict.fromkeys((*levels(self.cache), *(each.label for each in self.bundles)))
         columns = np.array(chosen.columns)
@@ -210,7 +211,6 @@ class _Search:
         for kept in ([f for f in fences if f.slots not in of_segments], fences):
             keys = zip(self.planner.kinds, fenced(self.size, kept)[0], strict=True)
             swapped = _sorted_within(list(keys), ranked, columns, named)
-            of_note = {each.label for each in segments}
             values = {label: self.nodes.label(label).codes[swapped].tolist() for label in of_note}
             if all(len({values[each.label][n] for n in each.slots}) == 1 for each in segments):
                 break
