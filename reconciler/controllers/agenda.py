@@ -59,6 +59,9 @@ class Agenda(Generic[K]):
                 self._dirty[key] = None
                 left -= 1
         if not self._dirty:
+            self._dirty.clear()  # or it would keep the table of its largest burst
+            if not self._deadlines:
+                self._deadlines.clear()
             self.drained.emit()
             return None
         self.taken += 1

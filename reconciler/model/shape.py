@@ -16,6 +16,7 @@ from reconciler.model.requests import effective_limits, effective_requests, is_s
 from reconciler.model.resources import Resources
 
 PLACEMENT_FIELDS = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
+_MOST_SPECS = 10_000  # whose shapes are remembered; the others' are worked out again
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
@@ -143,6 +144,8 @@ def shape_of(spec: Json, status: Json, labels: Mapping[str, str]) -> Shape:
     )
     shape = _by_spec.get(key)
     if shape is None:
+        if len(_by_spec) >= _MOST_SPECS:
+            _by_spec.clear()
         shape = _by_spec[key] = make_shape(
             effective_requests(spec, status), effective_limits(spec), placement, _host_ports(spec)
         )

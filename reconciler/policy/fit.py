@@ -24,7 +24,10 @@ def kind_of(cache: Cache, occupant: Occupant) -> Hashable:
     """Equal for pods that fit the same nodes, and that weigh the same on those that follow."""
     pod = with_claims(occupant)
     own = pod and (pod.uid if pod.claims else devices.kind_of(cache, pod))
-    return occupant.shape, cache.topology.signature(occupant), own
+    signature = cache.topology.signature(occupant)
+    if signature is None and own is None:
+        return occupant.shape  # each waiting ask keeps its kind
+    return occupant.shape, signature, own
 
 
 def changing_rules(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:

@@ -1,5 +1,6 @@
 """Why work that does not fit the nodes waits, in words and figures."""
 
+from functools import lru_cache
 from sys import intern
 
 import numpy as np
@@ -24,7 +25,7 @@ def lacking_nodes(cache: Cache, ask: Ask, verdict: NoRoom) -> Wait:
     need = ask.needs[best.columns.index(None)]
     excluded = _exclusions_beside(cache, room, ask, best, need.occupant)
     if not ask.is_gang:
-        return Wait(UNSCHEDULABLE, intern(f"No node fits ({excluded.decisive})"), excluded.text)
+        return _no_node_fits(excluded.decisive, excluded.text)
     nodes = cache.nodes
     short = excess(ask.requests, nodes.totals(room))
     return Wait(
@@ -34,6 +35,12 @@ def lacking_nodes(cache: Cache, ask: Ask, verdict: NoRoom) -> Wait:
         + (f", and the cluster is short of {describe(short)}" if short else "")
         + f". For one more member of group {need.group}, {excluded.text}",
     )
+
+
+@lru_cache(maxsize=4096)
+def _no_node_fits(decisive: str, detail: str) -> Wait:
+    """Each waiting pod keeps its own, and many are told the same."""
+    return Wait(UNSCHEDULABLE, intern(f"No node fits ({decisive})"), detail)
 
 
 def _exclusions_beside(

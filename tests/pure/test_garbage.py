@@ -1,12 +1,16 @@
-"""The cycle collector runs seldom, and its pause grows with the objects that it tracks."""
+"""What is kept in memory. The cycle collector's pause grows with the objects that it tracks."""
 
 import gc
+import tracemalloc
 
+import numpy.ma  # noqa: F401  (or the first np.unique imports it, which leaves garbage once)
 import orjson
 
 from bench.stored import stored, stored_pod
+from reconciler.controllers.agenda import Agenda
 from reconciler.engine.engine import Engine
 from reconciler.kube.kinds import PODS
+from reconciler.model import shape
 from reconciler.model.tuning import Tuning
 from reconciler.state.cache import Cache
 from reconciler.state.journal import Journal
@@ -51,3 +55,29 @@ def test_deciding_leaves_nothing_for_the_collector(world, monkeypatch):
 
     assert len(world.bound()) == 4
     assert sum(left) == 0
+
+
+def test_an_agenda_keeps_no_table_of_its_largest_burst():
+    due = Agenda()
+    tracemalloc.start()
+    try:
+        for key in range(50_000):
+            due.mark_at(key, 0)
+        taken = sum(1 for _ in iter(lambda: due.pop(0), None))
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert taken == 50_000
+    assert kept < 200_000
+
+
+def test_pods_of_one_size_share_a_shape_however_many_sizes_come_between(monkeypatch):
+    monkeypatch.setattr(shape, "_MOST_SPECS", 3)
+    specs = [pod("any", cpu=f"{7001 + index}m")["spec"] for index in range(10)]
+
+    first, again = ([shape.shape_of(spec, {}, {}) for spec in specs] for _ in range(2))
+
+    assert len(shape._by_spec) <= 3
+    assert len(set(first)) == 10
+    assert again == first
