@@ -77,12 +77,14 @@ async def test_the_keyboard_does_everything_and_a_refresh_disturbs_nothing(page,
 
     await tab_to(page, link(page.get_by_role("navigation"), "Applications"))
     await keys.press("Enter")
+    await expect(page.get_by_role("heading", level=1)).to_have_text("Applications")
     await expect(link(page, "web")).to_be_visible()
     await keys.press("/")
     await keys.type("web")
     await expect(page).to_have_url(re.compile(r"#/applications\?search=web$"))
     await tab_to(page, link(page, "web"))
     await keys.press("Enter")
+    await expect(page.get_by_role("heading", level=1)).to_contain_text("web")
 
     last = page.locator("summary").last
     await tab_to(page, last)
