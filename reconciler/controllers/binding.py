@@ -15,9 +15,9 @@ from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.records import RunTime
 from reconciler.model.resources import excess
-from reconciler.policy import claims, node_rules
 from reconciler.policy.backoff import backoff
-from reconciler.policy.obstacles import halt
+from reconciler.scheduler.placement import claims, node_rules
+from reconciler.scheduler.placement.obstacles import halt
 from reconciler.state.applications import Application
 from reconciler.state.gangs import GangStatus
 from reconciler.state.leader import LeaderState, Refusal

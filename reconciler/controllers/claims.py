@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.writes import Write
 from reconciler.model.pod import Pod, with_claims
-from reconciler.policy.claims import ClaimRules
-from reconciler.policy.obstacles import halt
+from reconciler.scheduler.placement.claims import ClaimRules
+from reconciler.scheduler.placement.obstacles import halt
 from reconciler.state.applications import Application
 from reconciler.state.gangs import GangStatus
 from reconciler.state.leader import LeaderState

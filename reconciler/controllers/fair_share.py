@@ -11,7 +11,7 @@ from itertools import groupby
 from reconciler.controllers.base import Controller
 from reconciler.controllers.writes import Write
 from reconciler.model.pod import Pod
-from reconciler.policy.order import cluster_size, is_under_guarantee
+from reconciler.scheduler.order import cluster_size, is_under_guarantee
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState

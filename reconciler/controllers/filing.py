@@ -5,9 +5,10 @@ from collections.abc import Hashable
 from reconciler.controllers.writes import PatchPod
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources
-from reconciler.policy import claims, devices, durations, holds, obstacles
-from reconciler.policy.domains.layouts import lone_layout
-from reconciler.policy.fit import kind_of
+from reconciler.scheduler import durations, holds
+from reconciler.scheduler.placement import claims, devices, obstacles
+from reconciler.scheduler.placement.domains.layouts import lone_layout
+from reconciler.scheduler.placement.fit import kind_of
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Duration, Need, Owner, Tier
 from reconciler.state.layout import Layout

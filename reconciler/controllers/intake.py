@@ -7,7 +7,7 @@ from reconciler.controllers.base import Controller
 from reconciler.controllers.outbox import Outbox
 from reconciler.controllers.writes import Write
 from reconciler.model.pod import Pod
-from reconciler.policy.obstacles import halt
+from reconciler.scheduler.placement.obstacles import halt
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Owner
 from reconciler.state.leader import LeaderState

@@ -16,8 +16,8 @@ from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.storage import BOUND_BY_CONTROLLER, SELECTED_NODE, Claim, Hold, Volume
-from reconciler.policy import volumes
 from reconciler.policy.backoff import backoff
+from reconciler.scheduler.placement import volumes
 from reconciler.state.storage import BindProgress, ToProvision
 
 _UNSEEN_SECONDS = 5.0  # a mark that the watch has not shown by then is sent again

@@ -33,7 +33,7 @@ from reconciler.engine.feeds import feeds_of, identity_of
 from reconciler.kube.errors import ApiError, is_outdated
 from reconciler.kube.kinds import Kind
 from reconciler.model.json import Json, Unreadable
-from reconciler.policy.order import new_backlog
+from reconciler.scheduler.order import new_backlog
 from reconciler.state.backlog import Owner
 from reconciler.state.cache import Changes
 from reconciler.state.leader import LeaderState

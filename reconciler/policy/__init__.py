@@ -1,1 +1,1 @@
-"""Decisions, as functions of the cache and the time."""
+"""Pure rules that are no part of a scheduling decision, such as those of the webhooks."""

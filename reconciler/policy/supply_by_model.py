@@ -1,7 +1,7 @@
 """How much of each model the cluster has."""
 
 from reconciler.model.resources import Resources
-from reconciler.policy.models import by_model, nodes_of
+from reconciler.scheduler.flavors import by_model, nodes_of
 from reconciler.state.cache import Cache
 
 

@@ -16,12 +16,12 @@ from reconciler.model.meta import parse_time
 from reconciler.model.records import RunTimeHistory
 from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.tuning import Tuning
-from reconciler.policy.holds import STRANDED
 from reconciler.policy.webhooks.review import Caller
 from reconciler.policy.webhooks.routing import Routing
 from reconciler.policy.webhooks.workloads import Rules
 from reconciler.sandbox.nodes import HOSTNAME
 from reconciler.sandbox.objects import Change, labels_of, name_of, uid_of, version_of
+from reconciler.scheduler.holds import STRANDED
 from reconciler.simulation import workloads
 from reconciler.simulation.jobs import BadInput
 from reconciler.simulation.running import Simulator

@@ -17,11 +17,11 @@ from reconciler.model.json import Json
 from reconciler.model.resources import Resources
 from reconciler.model.tuning import Tuning
 from reconciler.model.wishes import read_wishes
-from reconciler.policy import promises
-from reconciler.policy.estimates import estimate
-from reconciler.policy.levels import spread
 from reconciler.quiet import without_logs
 from reconciler.sandbox.objects import Change, uid_of
+from reconciler.scheduler import promises
+from reconciler.scheduler.estimates import estimate
+from reconciler.scheduler.placement.levels import spread
 from reconciler.simulation.driver import EPOCH
 from reconciler.simulation.jobs import BadInput, Job, Skipped, pods_of
 from reconciler.simulation.nodes import MAX_NODES, Capacity

@@ -1,6 +1,6 @@
 """The node labels by which clouds and operators say where a node is, and of what kind."""
 
-from reconciler.policy.levels import levels
+from reconciler.scheduler.placement.levels import levels
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import NodeTable
 

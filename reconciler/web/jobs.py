@@ -14,14 +14,14 @@ from reconciler.model.config.tree import lineage
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate
-from reconciler.policy.estimates import MAX_AHEAD
-from reconciler.policy.explain import explain
-from reconciler.policy.fair_share import describe_children, describe_users
-from reconciler.policy.holds import HELD
-from reconciler.policy.line import places
-from reconciler.policy.order import cluster_size
-from reconciler.policy.quota import OVER_QUOTA
-from reconciler.policy.start_times import StartTimes
+from reconciler.scheduler.estimates import MAX_AHEAD
+from reconciler.scheduler.explain import explain
+from reconciler.scheduler.fair_share import describe_children, describe_users
+from reconciler.scheduler.holds import HELD
+from reconciler.scheduler.line import places
+from reconciler.scheduler.order import cluster_size
+from reconciler.scheduler.quota import OVER_QUOTA
+from reconciler.scheduler.start_times import StartTimes
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Owner
 from reconciler.state.leader import LeaderState

@@ -18,9 +18,9 @@ from prometheus_client.registry import Collector
 
 from reconciler.model.accounts import by_model
 from reconciler.model.resources import total
-from reconciler.policy.fair_share import describe_children
-from reconciler.policy.order import cluster_size
-from reconciler.policy.reservations import room_kept
+from reconciler.scheduler.fair_share import describe_children
+from reconciler.scheduler.order import cluster_size
+from reconciler.scheduler.reservations import room_kept
 from reconciler.state.accounts import Accounts
 from reconciler.state.leader import LeaderState
 from reconciler.web.families import Timings, counter, gauge

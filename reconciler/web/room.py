@@ -10,8 +10,8 @@ from aiohttp import web
 from reconciler.model.json import Json
 from reconciler.model.node import Node
 from reconciler.model.selectors import parse_selector_text
-from reconciler.policy.order import cluster_size
-from reconciler.policy.reservations import room_kept
+from reconciler.scheduler.order import cluster_size
+from reconciler.scheduler.reservations import room_kept
 from reconciler.web.groupings import model_label, rack_label
 from reconciler.web.replies import send
 from reconciler.web.site import SITE

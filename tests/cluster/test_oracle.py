@@ -14,9 +14,9 @@ from reconciler.kube import kinds
 from reconciler.kube.connection import connect
 from reconciler.kube.kinds import STORAGE_KINDS, Kind
 from reconciler.model.tuning import Tuning
-from reconciler.policy import fit, obstacles
 from reconciler.sandbox.control_plane import control_plane
 from reconciler.sandbox.objects import name_of, uid_of
+from reconciler.scheduler.placement import fit, obstacles
 from reconciler.state.cache import Cache
 from tests.support.oracle.extender import noting_extender
 from tests.support.oracle.scenario import RULES, Scenario

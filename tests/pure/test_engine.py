@@ -6,8 +6,8 @@ from reconciler.controllers.scheduling.controller import SchedulingController
 from reconciler.controllers.scheduling.deference import PATIENCE_SECONDS
 from reconciler.engine.engine import FAULT_RETRY_SECONDS
 from reconciler.kube import kinds
-from reconciler.policy.explain import explain
 from reconciler.sandbox.objects import uid_of
+from reconciler.scheduler.explain import explain
 from tests.support import manifests
 from tests.support.fingerprint import fingerprint
 from tests.support.manifests import claim, gang, gang_job, pod, storage_class, task_group

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from reconciler.policy.plan import EXACT_MEMBERS, plan
+from reconciler.scheduler.placement.plan import EXACT_MEMBERS, plan
 from tests.support.manifests import HOSTNAME, ZONE, node, pod
 from tests.support.world import World
 

@@ -6,7 +6,7 @@
 import pytest
 
 from reconciler.controllers.scheduling.parked import ParkedLines
-from reconciler.policy import reservations
+from reconciler.scheduler import reservations
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.traffic import Traffic
 

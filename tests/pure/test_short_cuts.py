@@ -11,8 +11,8 @@ import pytest
 
 from reconciler.controllers.scheduling.controller import SchedulingController
 from reconciler.controllers.scheduling.parked import ParkedLines
-from reconciler.policy import order
-from reconciler.policy.order import new_backlog, rank_branch
+from reconciler.scheduler import order
+from reconciler.scheduler.order import new_backlog, rank_branch
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.traffic import Traffic, fits
 

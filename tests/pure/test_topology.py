@@ -7,7 +7,7 @@ import pytest
 from reconciler.model.node import Node, Taint
 from reconciler.model.pod_rules import HostPort, parse_pod_rules, resolve_label_keys
 from reconciler.model.shape import Template, make_shape
-from reconciler.policy.topology import exclusions, reluctance
+from reconciler.scheduler.placement.topology import exclusions, reluctance
 from reconciler.state.nodes import NodeTable
 from reconciler.state.topology import Topology
 

@@ -8,7 +8,7 @@ import pytest
 from reconciler.model.node import Node, Taint
 from reconciler.model.pod_rules import HostPort
 from reconciler.model.shape import Template, make_shape
-from reconciler.policy.topology import exclusions, reluctance
+from reconciler.scheduler.placement.topology import exclusions, reluctance
 from reconciler.state import topology as topology_module
 from reconciler.state.nodes import NodeTable
 

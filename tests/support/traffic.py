@@ -7,9 +7,9 @@ import random
 from itertools import count
 
 from reconciler.kube import kinds
-from reconciler.policy import reservations
-from reconciler.policy.verdict import Fits, does_it_fit
 from reconciler.sandbox.objects import labels_of, name_of
+from reconciler.scheduler import reservations
+from reconciler.scheduler.verdict import Fits, does_it_fit
 from tests.support.manifests import APP_ID, executors, gang, job, node, pod, task_group
 from tests.support.queues import queue, queues_yaml
 from tests.support.victims import evicted

@@ -23,8 +23,8 @@ from reconciler.kube.errors import ApiError, Unknown
 from reconciler.kube.kinds import CONFIG_MAPS
 from reconciler.model.config.configmaps import read_data
 from reconciler.model.tuning import Tuning
-from reconciler.policy.promises import starts_by
 from reconciler.sandbox.objects import name_of, uid_of
+from reconciler.scheduler.promises import starts_by
 from reconciler.simulation.driver import LATE, Driver
 from reconciler.simulation.store import merged
 from tests.support import invariants, manifests

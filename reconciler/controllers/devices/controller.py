@@ -21,8 +21,8 @@ from reconciler.model.devices.claims import MOST_CONSUMERS, Claim
 from reconciler.model.devices.manifests import allocation_manifest
 from reconciler.model.pod import Pod
 from reconciler.model.storage import ClaimKey
-from reconciler.policy import devices
 from reconciler.policy.backoff import backoff
+from reconciler.scheduler.placement import devices
 from reconciler.state.devices.allocations import Hold, Sent, Use
 from reconciler.state.devices.catalog import Tries
 from reconciler.state.leader import LeaderState

@@ -8,7 +8,7 @@ from reconciler.controllers.base import Controller
 from reconciler.controllers.writes import Write
 from reconciler.model.devices.selectors import Effort
 from reconciler.model.pod import Pod
-from reconciler.policy import devices
+from reconciler.scheduler.placement import devices
 from reconciler.state.devices.survey import Survey
 from reconciler.state.leader import LeaderState
 from reconciler.state.seats import Seat

@@ -23,8 +23,8 @@ from reconciler.controllers.placeholders.telling import tell_pods
 from reconciler.controllers.writes import PodWrite
 from reconciler.model import keys
 from reconciler.model.pod import Pod
-from reconciler.policy import claims
-from reconciler.policy.obstacles import halt
+from reconciler.scheduler.placement import claims
+from reconciler.scheduler.placement.obstacles import halt
 from reconciler.state.leader import LeaderState
 
 TIMED_OUT = "ResourceReservationTimeout"

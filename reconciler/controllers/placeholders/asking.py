@@ -8,11 +8,11 @@ from reconciler.controllers.placeholders.notices import announce
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, scaled, total
-from reconciler.policy.fit import kind_of
-from reconciler.policy.obstacles import invalid_topology
-from reconciler.policy.preemption.victims import is_elastic
-from reconciler.policy.quota import beyond_queue_max
-from reconciler.policy.reserving import fits_when_work_ends
+from reconciler.scheduler.placement.fit import kind_of
+from reconciler.scheduler.placement.obstacles import invalid_topology
+from reconciler.scheduler.preemption.victims import is_elastic
+from reconciler.scheduler.quota import beyond_queue_max
+from reconciler.scheduler.reserving import fits_when_work_ends
 from reconciler.state.backlog import Ask, Need, Tier
 from reconciler.state.reports import Wait
 

@@ -14,7 +14,7 @@ from reconciler.controllers.writes import CreatePlaceholder, DeletePlaceholder, 
 from reconciler.kube.errors import ApiError, is_final
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt, Phase
-from reconciler.policy.levels import labels_of_note
+from reconciler.scheduler.placement.levels import labels_of_note
 from reconciler.state.applications import AppKey, Application
 from reconciler.state.backlog import Owner
 from reconciler.state.gangs import GangStatus

@@ -6,11 +6,11 @@ from reconciler.controllers.placeholders import attempts
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.notices import say
 from reconciler.controllers.placeholders.roster import Roster
-from reconciler.policy.domains.layouts import Layouts, with_nodes
-from reconciler.policy.domains.ranks import Ranks
-from reconciler.policy.domains.rules import ruling_for
-from reconciler.policy.levels import spread
-from reconciler.policy.preemption.victims import is_elastic
+from reconciler.scheduler.placement.domains.layouts import Layouts, with_nodes
+from reconciler.scheduler.placement.domains.ranks import Ranks
+from reconciler.scheduler.placement.domains.rules import ruling_for
+from reconciler.scheduler.placement.levels import spread
+from reconciler.scheduler.preemption.victims import is_elastic
 from reconciler.state.backlog import Need
 from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState

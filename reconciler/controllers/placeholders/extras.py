@@ -8,8 +8,8 @@ from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.roster import Roster, count_by_group
 from reconciler.model.pod import Pod
 from reconciler.model.resources import excess, scaled, total
-from reconciler.policy.domains.reasons import awaiting_first
-from reconciler.policy.obstacles import invalid_topology
+from reconciler.scheduler.placement.domains.reasons import awaiting_first
+from reconciler.scheduler.placement.obstacles import invalid_topology
 from reconciler.state.backlog import Need
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry

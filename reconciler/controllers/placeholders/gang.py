@@ -10,7 +10,7 @@ from reconciler.model.declaration import Declaration
 from reconciler.model.records import Attempt
 from reconciler.model.resource_quota import QuotaClass
 from reconciler.model.shape import Shape, Template
-from reconciler.policy.domains.rules import Ruling
+from reconciler.scheduler.placement.domains.rules import Ruling
 from reconciler.state.applications import Application
 from reconciler.state.gangs import GangStatus
 from reconciler.state.reports import Wait

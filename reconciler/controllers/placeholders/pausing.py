@@ -5,8 +5,8 @@ from reconciler.controllers.placeholders import attempts, securing
 from reconciler.controllers.placeholders.namespace_room import claim_namespace_room
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.resources import Resources, scaled, total
-from reconciler.policy import holds
-from reconciler.policy.models import variants
+from reconciler.scheduler import holds
+from reconciler.scheduler.flavors import variants
 from reconciler.state.reports import Wait
 
 

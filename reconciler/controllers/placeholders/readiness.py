@@ -4,7 +4,7 @@ from collections import Counter
 
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.roster import Roster, Slots
-from reconciler.policy import obstacles
+from reconciler.scheduler.placement import obstacles
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Wait
 

@@ -9,7 +9,7 @@ from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.recovery import read_recovery_timeout
 from reconciler.model.time_limit import format_duration
-from reconciler.policy.preemption.victims import is_elastic
+from reconciler.scheduler.preemption.victims import is_elastic
 
 _QUIET_SECONDS = (
     5.0  # a job that is being deleted, or a member that is replaced at once, is no news

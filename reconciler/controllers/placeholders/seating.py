@@ -14,9 +14,9 @@ from reconciler.controllers.placeholders.roster import Slots
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import Resources, describe, excess
 from reconciler.model.shape import Template
-from reconciler.policy.domains.ranks import index_of
-from reconciler.policy.fit import fits_on
-from reconciler.policy.quota import shortages
+from reconciler.scheduler.placement.domains.ranks import index_of
+from reconciler.scheduler.placement.fit import fits_on
+from reconciler.scheduler.quota import shortages
 from reconciler.state.backlog import Need
 from reconciler.state.leader import LeaderState
 from reconciler.state.seats import Seat

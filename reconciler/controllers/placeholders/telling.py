@@ -7,7 +7,7 @@ from reconciler.controllers.placeholders.readiness import GATHERING, WAITING_FOR
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model import keys
 from reconciler.model.pod import Pod
-from reconciler.policy import claims, devices
+from reconciler.scheduler.placement import claims, devices
 from reconciler.state.reports import UNSCHEDULABLE, Wait
 from reconciler.state.seats import Seat
 

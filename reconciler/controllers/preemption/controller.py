@@ -18,15 +18,15 @@ from reconciler.controllers.writes import Write
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
 from reconciler.model.resources import accumulate, describe, excess
-from reconciler.policy.models import variants
-from reconciler.policy.obstacles import switched_off
-from reconciler.policy.preemption import laws
-from reconciler.policy.preemption.over_max import excess_of, victims_over_max
-from reconciler.policy.preemption.search import Search
-from reconciler.policy.preemption.victim_set import MAX_VICTIMS, VictimSet, leaving_pods
-from reconciler.policy.preemption.victims import Harm, Unit, Victims, borrowers
-from reconciler.policy.reservations import available, blocking, rooms_of
-from reconciler.policy.verdict import Fits, does_it_fit
+from reconciler.scheduler.flavors import variants
+from reconciler.scheduler.placement.obstacles import switched_off
+from reconciler.scheduler.preemption import laws
+from reconciler.scheduler.preemption.over_max import excess_of, victims_over_max
+from reconciler.scheduler.preemption.search import Search
+from reconciler.scheduler.preemption.victim_set import MAX_VICTIMS, VictimSet, leaving_pods
+from reconciler.scheduler.preemption.victims import Harm, Unit, Victims, borrowers
+from reconciler.scheduler.reservations import available, blocking, rooms_of
+from reconciler.scheduler.verdict import Fits, does_it_fit
 from reconciler.state.backlog import Ask, Line, Owner, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Preemption

@@ -17,7 +17,7 @@ from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
 from reconciler.policy.backoff import backoff
-from reconciler.policy.obstacles import switched_off
+from reconciler.scheduler.placement.obstacles import switched_off
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Preemption
 from reconciler.state.reports import Notice

@@ -13,9 +13,9 @@ from reconciler.controllers.writes import PatchPod, Write
 from reconciler.model import keys
 from reconciler.model.meta import format_time
 from reconciler.model.resources import describe, total
-from reconciler.policy import promises, reserving
-from reconciler.policy.forecast import Basis
-from reconciler.policy.reservations import on_nodes
+from reconciler.scheduler import promises, reserving
+from reconciler.scheduler.forecast import Basis
+from reconciler.scheduler.reservations import on_nodes
 from reconciler.state.backlog import Ask, Owner, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry

@@ -5,7 +5,7 @@ Its large job would then never come to reserve. So the first one in line that th
 ahead. The next one starts its count afresh, which bounds what an account can gain by that.
 """
 
-from reconciler.policy.reservations import usable_nodes
+from reconciler.scheduler.reservations import usable_nodes
 from reconciler.state.backlog import Ask, Owner
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Account

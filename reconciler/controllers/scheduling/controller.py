@@ -16,10 +16,11 @@ from reconciler.controllers.scheduling.deference import Deference
 from reconciler.controllers.scheduling.rescue import rescue
 from reconciler.controllers.scheduling.waking import Waker
 from reconciler.controllers.writes import Write
-from reconciler.policy import fit, reservations, waits
-from reconciler.policy.plan import Plan
-from reconciler.policy.reservations import Passing
-from reconciler.policy.verdict import Fits, NoRoom, OverQuota, does_it_fit
+from reconciler.scheduler import reservations, waits
+from reconciler.scheduler.placement import fit
+from reconciler.scheduler.placement.plan import Plan
+from reconciler.scheduler.reservations import Passing
+from reconciler.scheduler.verdict import Fits, NoRoom, OverQuota, does_it_fit
 from reconciler.state.backlog import Ask, Line, Owner, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from reconciler.model.resources import Resources, split_model
 from reconciler.model.shape import Shape
-from reconciler.policy import node_rules
-from reconciler.policy.domains.reasons import NO_DOMAIN
-from reconciler.policy.models import all_models, nodes_of, quota_left
-from reconciler.policy.order import goes_by_priority_and_usage
-from reconciler.policy.plan import capacity
-from reconciler.policy.reservations import ahead_of, quota_kept, room_kept
+from reconciler.scheduler.flavors import all_models, nodes_of, quota_left
+from reconciler.scheduler.order import goes_by_priority_and_usage
+from reconciler.scheduler.placement import node_rules
+from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
+from reconciler.scheduler.placement.plan import capacity
+from reconciler.scheduler.reservations import ahead_of, quota_kept, room_kept
 from reconciler.state.backlog import Line, Tier
 from reconciler.state.cache import Cache
 from reconciler.state.layout import Tie

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from copy import copy
 
 from reconciler.model.resources import total
-from reconciler.policy import reservations
-from reconciler.policy.domains.layouts import Layouts, with_nodes
-from reconciler.policy.verdict import Fits, does_it_fit
+from reconciler.scheduler import reservations
+from reconciler.scheduler.placement.domains.layouts import Layouts, with_nodes
+from reconciler.scheduler.verdict import Fits, does_it_fit
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Need, Tier
 from reconciler.state.leader import LeaderState

@@ -13,8 +13,8 @@ from itertools import islice
 from operator import attrgetter
 
 from reconciler.model.resources import accumulate
-from reconciler.policy.models import variants
-from reconciler.policy.quota import shortages
+from reconciler.scheduler.flavors import variants
+from reconciler.scheduler.quota import shortages
 from reconciler.state.backlog import Ask, Line
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState

@@ -10,7 +10,7 @@ import numpy as np
 
 from reconciler.controllers.scheduling.parked import ParkedLines
 from reconciler.model.shape import Shape
-from reconciler.policy.models import idle_under
+from reconciler.scheduler.flavors import idle_under
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Line, Owner
 from reconciler.state.cache import Cache

@@ -10,14 +10,14 @@ from aiohttp import web
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, total
-from reconciler.policy.explain import (
+from reconciler.scheduler.explain import (
     describe_reservation,
     explain,
     spread_of,
     timeout_of,
     variant_of,
 )
-from reconciler.policy.order import cluster_size
+from reconciler.scheduler.order import cluster_size
 from reconciler.state.app_records import AppRecord, State, is_refused
 from reconciler.web.insight.members import member, wait_of, warnings
 from reconciler.web.insight.slots import groups_of

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from aiohttp import web
 
 from reconciler.model.json import Json
-from reconciler.policy.quota import APPLICATIONS, shortages
+from reconciler.scheduler.quota import APPLICATIONS, shortages
 from reconciler.state.queues import Meter, Queue
 from reconciler.web.draining import draining_queues
 from reconciler.web.replies import in_turns, send

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
-from reconciler.policy.explain import variant_of
+from reconciler.scheduler.explain import variant_of
 from reconciler.state.app_records import REJECTED, is_refused
 from reconciler.state.names import workload_of
 from reconciler.state.reports import Wait

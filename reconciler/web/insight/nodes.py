@@ -6,7 +6,7 @@ from aiohttp import web
 
 from reconciler.model.json import Json
 from reconciler.model.node import CORDON, Taint
-from reconciler.policy.explain import describe_reservation
+from reconciler.scheduler.explain import describe_reservation
 from reconciler.web.groupings import groupings
 from reconciler.web.insight.devices import devices_of
 from reconciler.web.insight.members import application_of, member

@@ -12,9 +12,9 @@ from reconciler.model.config.findings import Finding, Findings
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import split_model
-from reconciler.policy.explain import explain
-from reconciler.policy.reservations import room_kept
 from reconciler.policy.supply_by_model import size_by_model
+from reconciler.scheduler.explain import explain
+from reconciler.scheduler.reservations import room_kept
 from reconciler.web.forwarding import from_the_leader
 from reconciler.web.insight import applications, limits, nodes, timeline
 from reconciler.web.insight.members import application_of, member

@@ -14,9 +14,9 @@ from aiohttp import web
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate
-from reconciler.policy.estimates import Estimate, estimate
-from reconciler.policy.forecast import SOMETIME, guessed_ends
-from reconciler.policy.reservations import usable_nodes
+from reconciler.scheduler.estimates import Estimate, estimate
+from reconciler.scheduler.forecast import SOMETIME, guessed_ends
+from reconciler.scheduler.reservations import usable_nodes
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState

@@ -4,8 +4,8 @@ import pytest
 
 from reconciler.commands.explain import as_text
 from reconciler.model.meta import format_time
-from reconciler.policy.estimates import estimate
-from reconciler.policy.explain import explain
+from reconciler.scheduler.estimates import estimate
+from reconciler.scheduler.explain import explain
 from reconciler.web import jobs as jobs_route
 from tests.support.manifests import GPU, gang_job, job, pod, priority_class, taint
 from tests.support.queues import queue, queues_yaml

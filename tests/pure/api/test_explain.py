@@ -7,7 +7,7 @@ from reconciler.cli import app as cli
 from reconciler.commands.explain import as_text
 from reconciler.controllers import binding
 from reconciler.kube.errors import Refused
-from reconciler.policy.explain import explain
+from reconciler.scheduler.explain import explain
 from tests.support.manifests import (
     claim,
     gang,

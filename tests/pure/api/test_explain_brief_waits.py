@@ -2,7 +2,7 @@
 
 from reconciler.controllers.binding import Binding
 from reconciler.controllers.writes import CreatePlaceholder
-from reconciler.policy.explain import explain
+from reconciler.scheduler.explain import explain
 from tests.support.manifests import gang, gang_job, pod, task_group
 from tests.support.world import LOST, Fate
 

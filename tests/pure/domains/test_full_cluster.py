@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.controllers.writes import CreatePlaceholder, DeletePlaceholder
 from reconciler.model.meta import parse_time
-from reconciler.policy.explain import explain
+from reconciler.scheduler.explain import explain
 from tests.support.fabric import (
     LEVELS,
     PREFERRED,

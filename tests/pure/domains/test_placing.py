@@ -6,7 +6,7 @@ from itertools import groupby
 import pytest
 
 from reconciler.commands.explain import as_text
-from reconciler.policy.explain import explain
+from reconciler.scheduler.explain import explain
 from tests.support.fabric import (
     CLIQUE,
     LEVELS,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.policy.preemption.explain import why_not
+from reconciler.scheduler.preemption.explain import why_not
 from tests.support.manifests import manifest, pod, pods
 from tests.support.queues import as_daemon, queue, queues_yaml, submitted_by
 from tests.support.victims import evicted

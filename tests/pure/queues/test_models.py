@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from reconciler.model.meta import parse_time
-from reconciler.policy.explain import explain
+from reconciler.scheduler.explain import explain
 from tests.support.fabric import MODEL, member, members, rack_of, start
 from tests.support.manifests import GPU, gang, node, pod, pods, task_group
 from tests.support.queues import queue, queues_yaml, submitted_by

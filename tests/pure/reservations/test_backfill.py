@@ -3,8 +3,8 @@
 import pytest
 
 from reconciler.model.meta import parse_time
-from reconciler.policy.explain import explain
 from reconciler.sandbox.objects import uid_of
+from reconciler.scheduler.explain import explain
 from tests.support.manifests import gang_job, pod, pods
 from tests.support.queues import queue, queues_yaml, submitted_by
 from tests.support.victims import evicted

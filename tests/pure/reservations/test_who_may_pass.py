@@ -2,8 +2,8 @@
 
 import pytest
 
-from reconciler.policy.explain import explain
 from reconciler.sandbox.objects import uid_of
+from reconciler.scheduler.explain import explain
 from tests.support.manifests import GPU, executors, gang_job, pod, pods
 from tests.support.queues import queue, queues_yaml
 from tests.support.victims import evicted

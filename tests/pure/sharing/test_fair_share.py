@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from reconciler.model.meta import parse_time
-from reconciler.policy.explain import explain
-from reconciler.policy.fair_share import describe_standing
 from reconciler.sandbox.objects import uid_of
+from reconciler.scheduler.explain import explain
+from reconciler.scheduler.fair_share import describe_standing
 from reconciler.simulation.jobs import Job
 from reconciler.simulation.nodes import GPU_SERVER, equal_nodes
 from reconciler.simulation.replay import replay

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from reconciler.controllers.scheduling.parked import ParkedLines
-from reconciler.policy import promises
 from reconciler.sandbox.objects import name_of
+from reconciler.scheduler import promises
 from tests.support.queues import submitted_by
 from tests.support.traffic import Traffic
 

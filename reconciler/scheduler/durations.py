@@ -1,0 +1,78 @@
+"""For how long an ask would hold its room, and what that and its parent mean for its turn."""
+
+import heapq
+import math
+from collections.abc import Sequence
+
+from reconciler.model.pod import Occupant, Pod
+from reconciler.model.resources import Resources
+from reconciler.scheduler.order import cluster_size
+from reconciler.scheduler.placement.devices import ATTACH_SECONDS
+from reconciler.state.applications import Application
+from reconciler.state.backlog import Duration
+from reconciler.state.cache import Cache
+
+_STARTING_SECONDS = 2.0  # from a grant until the kubelet's clock runs, and its end is reported
+_GUESSES_PER_DOUBLING = 8  # asks with nearly the same guess share a line
+_LONGEST_HANDICAP_SECONDS = 86_400.0
+_FULL_HANDICAP_SECONDS = 1800.0  # of the whole cluster
+_MOST_RUNS_OF_HANDICAP = 30  # so that where all jobs are short, so are the waits
+_UNKNOWN_SECONDS = 60.0
+_UNKNOWN = Duration()
+
+
+def duration_of(cache: Cache, app: Application, occupants: Sequence[Occupant]) -> Duration:
+    """Nothing is known of a gang with members that do not exist yet."""
+    limits, guesses, graces = [], [], []
+    for pod in occupants:
+        if not isinstance(pod, Pod):
+            return _UNKNOWN
+        limit, expected = cache.run_time(pod, app)
+        before = cache.tuning.volume_bind_timeout_seconds if pod.claims else 0
+        if pod.shape.devices and cache.devices.inventory.attaching:
+            before = max(before, ATTACH_SECONDS)
+        limits.append(limit + before + pod.grace + _STARTING_SECONDS if limit else math.inf)
+        guesses.append(expected or math.inf)
+        graces.append(pod.grace if pod.ours.opportunistic else math.inf)
+    known = [None if each == math.inf else each for each in map(max, (limits, guesses, graces))]
+    if known == [None] * 3:
+        return _UNKNOWN
+    return Duration(known[0], known[1] and _rounded(known[1]), known[2])
+
+
+def handicap_of(cache: Cache, app: Application, requests: Resources, duration: Duration) -> float:
+    """In a responsive queue, work counts as if it had come this much later. So the small goes
+    first, and nothing is overtaken by what has come over a day after it."""
+    if app.account.queue.spec.properties.order != "responsive":
+        return 0
+    size = cluster_size(cache.nodes)
+    share = max(
+        (amount / size[name] for name, amount in requests.items() if name in size), default=1
+    )
+    seconds = duration.expected or duration.limit or _UNKNOWN_SECONDS
+    by_size = _LONGEST_HANDICAP_SECONDS * math.sqrt(
+        min(share * seconds / _FULL_HANDICAP_SECONDS, 1)
+    )
+    return min(by_size, _MOST_RUNS_OF_HANDICAP * seconds)
+
+
+def parent_of(cache: Cache, app: Application, pod: Pod) -> str | None:
+    """The running pod that has made this one, or that began its application and is no sibling."""
+    parent = cache.pods.get(pod.owner.uid) if pod.owner else None
+    if parent is None and not app.implicit and app.founder is not None:
+        parent = app.pods.get(app.founder.uid)
+        if parent is not None and parent.owner and parent.owner == pod.owner and not parent.is_head:
+            return None
+    return parent.uid if parent is not None and parent.node and parent.live else None
+
+
+def is_first_dependent(app: Application, pod: Pod, parent: Pod) -> bool:
+    """Whether it is the oldest pod of its application after a parent that waits for it."""
+    first_two = heapq.nsmallest(2, app.by_age[:3])
+    return pod.depends_on(parent) and [each.uid for each in first_two] == [parent.uid, pod.uid]
+
+
+def _rounded(seconds: float) -> float:
+    return math.ceil(
+        2 ** (round(math.log2(seconds) * _GUESSES_PER_DOUBLING) / _GUESSES_PER_DOUBLING)
+    )

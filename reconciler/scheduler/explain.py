@@ -1,0 +1,272 @@
+"""Why a pod waits, worked out afresh by the functions that decide it. Nothing is changed.
+
+The result is the JSON that docs/api.md describes.
+"""
+
+import math
+from itertools import islice
+
+from reconciler.model.json import Json
+from reconciler.model.meta import digest, format_time
+from reconciler.model.pod import Pod
+from reconciler.scheduler import reservations, waits
+from reconciler.scheduler.estimates import Estimate, estimate
+from reconciler.scheduler.line import ahead_of
+from reconciler.scheduler.placement import fit, obstacles
+from reconciler.scheduler.placement.levels import spread
+from reconciler.scheduler.preemption.explain import why_not
+from reconciler.scheduler.quota import OVER_QUOTA, Shortage
+from reconciler.scheduler.verdict import Fits, NoRoom, OverQuota, does_it_fit
+from reconciler.state.applications import Application
+from reconciler.state.backlog import Ask
+from reconciler.state.cache import Cache
+from reconciler.state.gangs import GangStatus
+from reconciler.state.layout import Tie
+from reconciler.state.leader import LeaderState
+from reconciler.state.reports import UNSCHEDULABLE, Wait
+from reconciler.state.reservations import Reservation
+
+SHOWN_AHEAD = 10
+_IN_LINE = Wait("InLine", "Nothing stops it", "it is about to be tried", warning=False)
+
+
+def explain(state: LeaderState, pod: Pod, now: float) -> Json:
+    answer: Json = {
+        "namespace": pod.namespace,
+        "pod": pod.name,
+        "state": "waiting",
+        "node": pod.node,
+        "application": None,
+        "reason": None,
+        "message": None,
+        "asks": pod.shape.requests,
+        "limits": [],
+        "nodes": None,
+        "slots": None,
+        "spread": None,
+        "line": None,
+        "reservation": None,
+        "keptForOthers": [],
+        "preemption": None,
+        "timeout": None,
+        "expectedStart": None,
+        "startsBy": None,
+        "waitsFor": [],
+        "startUnknown": None,
+    }
+    if pod.work is None:
+        ours = state.cache.tuning.scheduler_name
+        return answer | {"state": "foreign", "message": f"Its schedulerName is not {ours}"}
+    app = state.cache.apps.of_pod[pod.uid]
+    answer["application"] = {
+        "id": app.key.id,
+        "variant": variant_of(app),
+        "queue": app.account.queue.path,
+        "user": app.account.user.name,
+    }
+    if (gang := state.gangs.get(app)) is not None:
+        answer |= {"slots": _slots(gang), "timeout": timeout_of(gang)}
+        answer["spread"] = spread_of(state.cache, app, gang)
+    return answer | (_waiting(state, pod, app, now) if pod.pending else _settled(pod))
+
+
+def variant_of(app: Application) -> str:
+    return app.key.variant and digest(app.key.variant)
+
+
+def spread_of(cache: Cache, app: Application, gang: GangStatus | None) -> dict[str, int]:
+    """How many domains its running pods are in, at each level and by the labels that it names."""
+    nodes = (pod.node for pod in app.pods.values() if pod.node and pod.live)
+    rules = gang.rules if gang else ()
+    return spread(cache, nodes, (r.label for r in rules if r.label and r.tie is not Tie.MODEL))
+
+
+def owed_by_group(gang: GangStatus) -> dict[str, int]:
+    """The slots in which no member has been bound, unless the timeout has ended the attempt."""
+    if gang.declaration is None or gang.attempt.phase.has_ended:
+        return {}
+    return {
+        name: max(
+            group.min_members
+            - gang.attempt.used.get(name, 0)
+            - gang.arrived[name]
+            - gang.surplus.get(name, 0),
+            0,
+        )
+        for name, group in gang.declaration.groups.items()
+    }
+
+
+def timeout_of(gang: GangStatus) -> Json | None:
+    if gang.declaration is None:
+        return None
+    owes = any(owed_by_group(gang).values())
+    return {
+        "style": gang.style,
+        "seconds": gang.declaration.timeout,
+        "attempt": gang.attempt.number,
+        "ends": gang.attempt.deadline(gang.declaration.timeout) if owes else None,
+        "outcome": gang.attempt.outcome,
+    }
+
+
+def describe_reservation(reservation: Reservation) -> Json:
+    ask = reservation.ask
+    return {
+        **_name(ask),
+        "firm": reservation.firm,
+        "expires": reservation.expires,
+        "start": reservation.start,
+        "proven": reservation.proven,
+        "resources": ask.requests,
+        "nodes": reservation.rooms,
+        "limits": [meter.name for meter in reservation.meters],
+    }
+
+
+def describe_estimate(found: Estimate) -> Json:
+    return {
+        "expectedStart": _time(found.expected_start),
+        "startsBy": _time(found.starts_by),
+        "waitsFor": [
+            {
+                "namespace": pod.namespace,
+                "pod": pod.name,
+                "node": pod.node,
+                "expectedEnd": _time(expected),
+                "endsBy": _time(by),
+            }
+            for pod, expected, by in found.waits_for
+        ],
+        "startUnknown": found.unknown,
+    }
+
+
+def _time(seconds: float | None) -> str | None:
+    return None if seconds is None else format_time(math.ceil(seconds))
+
+
+def _settled(pod: Pod) -> Json:
+    if pod.live:
+        return {"state": "bound", "message": f"It is bound to node {pod.node}"}
+    if pod.terminal and (condition := pod.ours.condition) is not None:
+        return {"state": "ended", "reason": condition.reason, "message": condition.message}
+    message = f"Its phase is {pod.phase}" if pod.terminal else "It is being deleted"
+    return {"state": "ended", "message": message}
+
+
+def _waiting(state: LeaderState, pod: Pod, app: Application, now: float) -> Json:
+    seat, told = state.seats.of_pod.get(pod.uid), state.reports.waits.get(pod.uid)
+    if seat is not None and told is None:
+        message = f"It has room on node {seat.node}, and is about to be bound"
+        return {"state": "binding", "node": seat.node, "message": message}
+    wait = obstacles.halt(state.cache)
+    ask = state.backlog.asks.get(pod.uid) or state.backlog.asks.get(app)
+    facts: Json = {"node": seat and seat.node, "startUnknown": "it does not wait for room"}
+    if wait is None and ask is not None:
+        found, facts_of_ask = _try(state, ask, now)
+        facts |= facts_of_ask
+        wait = _freshest(told, found)
+    wait = wait or told or _IN_LINE
+    return facts | {"reason": wait.reason, "message": wait.message}
+
+
+def _try(state: LeaderState, ask: Ask, now: float) -> tuple[Wait | None, Json]:
+    """The scheduler's own steps. Unlike it, this goes on to the nodes when a quota says no."""
+    ahead = reservations.blocking(state, ask, now)
+    available = reservations.available(state.cache, ask, ahead)
+    verdict = does_it_fit(state.cache, ask, available)
+    short = verdict.shortages if isinstance(verdict, OverQuota) else []
+    if isinstance(verdict, OverQuota):
+        verdict = does_it_fit(state.cache, ask, available, quotas=False)
+    wait = short[0].wait if short else None
+    placed, hardest = 0, ask.needs[0]
+    if isinstance(verdict, NoRoom):
+        placed, hardest = verdict.plan.placed, ask.needs[verdict.plan.columns.index(None)]
+        wait = wait or waits.lacking_nodes(state.cache, ask, verdict)
+    elif isinstance(verdict, Fits):
+        placed = verdict.plan.placed
+    excluded = fit.exclusions(state.cache, available.room, hardest.occupant)
+    gang = state.gangs.get(ask.app)
+    own, meters = state.reservations.get(ask.owner), set(ask.app.account.meters)
+    nodes = state.cache.nodes
+    usable = reservations.usable_nodes(nodes, ask)
+    return wait, {
+        "asks": ask.requests,
+        "limits": list(map(_limit, short)),
+        "nodes": {
+            "total": excluded.total,
+            "fitting": excluded.total - sum(excluded.by_rule.values()),
+            "excluded": [{"rule": rule, "nodes": n} for rule, n in excluded.by_rule.items()],
+        },
+        "slots": gang and _slots(gang, placed if ask.is_gang else 0),
+        "line": _place_in_line(state, ask),
+        "reservation": own and describe_reservation(own),
+        "keptForOthers": [
+            describe_reservation(each)
+            for each in ahead
+            if usable[reservations.columns_of(nodes, each)].any()
+            or not meters.isdisjoint(each.meters)
+        ],
+        "preemption": _preemption(state, ask, now),
+        **describe_estimate(estimate(state, ask, now)),
+    }
+
+
+def _preemption(state: LeaderState, ask: Ask, now: float) -> str | None:
+    if (preemption := state.preemptions.get(ask.owner)) is not None:
+        return f"{sum(map(len, preemption.record.victims))} pod(s) are being evicted for it"
+    cause = why_not(state, ask, now)
+    return cause and f"Nothing is evicted for it: {cause}"
+
+
+def _freshest(told: Wait | None, found: Wait | None) -> Wait | None:
+    """The pod's condition is not rewritten when only its figures change."""
+    if told is None or found is None:
+        return found
+    # Pods ahead of it, which wait for nodes too, would use up its quota.
+    if (told.reason, found.reason) == (OVER_QUOTA, UNSCHEDULABLE):
+        return told
+    if told.reason in (OVER_QUOTA, UNSCHEDULABLE):
+        return found
+    return found._replace(reason=told.reason) if found.headline == told.headline else told
+
+
+def _limit(shortage: Shortage) -> Json:
+    return {
+        "name": shortage.meter.name,
+        "resource": shortage.resource or "applications",
+        "max": shortage.limit,
+        "used": shortage.used,
+        "kept": shortage.kept,
+        "asked": shortage.asked,
+        "short": shortage.amount,
+    }
+
+
+def _slots(gang: GangStatus, fitting: int = 0) -> Json | None:
+    if gang.declaration is None:
+        return None
+    total, owed = gang.declaration.size, sum(owed_by_group(gang).values())
+    return {"total": total, "owed": owed, "placed": len(gang.seats), "fitting": fitting}
+
+
+def _place_in_line(state: LeaderState, ask: Ask) -> Json:
+    count, ahead = ahead_of(state, ask)
+    return {
+        "position": count + 1,
+        "ahead": [
+            {**_name(each), "queue": each.app.account.queue.path, "priority": each.priority}
+            for each in islice(ahead, SHOWN_AHEAD)
+        ],
+    }
+
+
+def _name(ask: Ask) -> Json:
+    return {
+        "namespace": ask.app.key.namespace,
+        "application": ask.app.key.id,
+        "variant": variant_of(ask.app),
+        "pod": ask.lead.name,
+        "gang": ask.is_gang,
+    }

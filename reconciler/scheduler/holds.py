@@ -1,0 +1,53 @@
+"""Work that is accepted and may not start. It keeps no room, no reservation and no clock."""
+
+from reconciler.model import keys
+from reconciler.model.pod import Pod
+from reconciler.model.resources import Resources
+from reconciler.scheduler.quota import OVER_QUOTA, beyond_queue_max, shortages
+from reconciler.state.applications import Application
+from reconciler.state.cache import Cache
+from reconciler.state.reports import Wait
+
+HELD, QUEUE_HELD, STRANDED = "Held", "QueueHeld", "Stranded"
+
+
+def hold_on(cache: Cache, app: Application, pod: Pod) -> Wait | None:
+    """What keeps the pod's job from starting."""
+    if app.refusal is not None:
+        headline = "It was accepted, but no queue takes it since the config changed"
+        return Wait(STRANDED, headline, f"0 queues fit; {app.refusal}", exact=True)
+    if app.holds and (held := app.holds.get(app.job_of(pod))):
+        detail = f'{len(held)} of its waiting pods have the annotation {keys.HOLD}: "true"'
+        return Wait(HELD, "Its job is held", detail, warning=False)
+    path = app.account.queue.spec.properties.held_by
+    if path is None or _keeps_a_driver_waiting(cache, app, pod):
+        return None
+    detail = "0 jobs start in it until an operator changes its state"
+    return Wait(QUEUE_HELD, f"Queue {path} is held", detail, warning=False)
+
+
+def outgrown(cache: Cache, app: Application, lead: Pod, requests: Resources) -> Wait | None:
+    """A gang that fitted its queue's max when it came."""
+    if cache.apps.was_accepted(lead) and (cause := beyond_queue_max(app, requests)):
+        return Wait(OVER_QUOTA, "Its queue has become too small for the gang", cause, exact=True)
+    return None
+
+
+def is_shut_out(cache: Cache, app: Application, lead: Pod, requests: Resources) -> bool:
+    """Whether a limit that has come since it was accepted leaves the gang no way to be whole."""
+    if not cache.apps.was_accepted(lead):
+        return False
+    most = app.account.queue.spec.properties.max_time_limit
+    return bool(most and (lead.own_limit or 0) > most) or any(
+        each.asked + app.usage.get(each.resource, 0) > each.limit
+        for each in shortages(app, requests)
+        if each.resource
+    )
+
+
+def _keeps_a_driver_waiting(cache: Cache, app: Application, pod: Pod) -> bool:
+    """A running driver would never end without its executors, nor the queue drain."""
+    if pod.owner and (parent := cache.pods.get(pod.owner.uid)):
+        return parent.live and parent.node is not None
+    first = None if app.implicit else app.originator
+    return first is not None and first.node is not None and first.is_head

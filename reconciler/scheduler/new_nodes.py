@@ -1,0 +1,61 @@
+"""What a gang that is too big for the cluster can use of the nodes that joined as it waited."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from reconciler.model.pod import Occupant
+from reconciler.model.shape import Template, make_shape
+from reconciler.scheduler.placement.fit import with_room
+from reconciler.scheduler.placement.plan import plan
+from reconciler.scheduler.reservations import rooms_of
+from reconciler.state.backlog import Ask
+from reconciler.state.cache import Cache
+from reconciler.state.nodes import Amounts
+from reconciler.state.reservations import Rooms
+
+
+def rooms_on_new_nodes(
+    cache: Cache, ask: Ask, left: Amounts, now: float
+) -> tuple[Rooms, float | None]:
+    """And when the first of them that is kept for its GPUs has had its time."""
+    nodes, lead, occupants = cache.nodes, ask.lead, ask.occupants
+    new = [node for node in nodes if (node.created, node.seen) > (lead.created, lead.seen)]
+    if not new:
+        return {}, None
+
+    def only(names: Iterable[str]) -> Amounts:
+        room = np.zeros_like(left)
+        columns = [nodes.columns[name] for name in names]
+        room[:, columns] = left[:, columns]
+        return room
+
+    first = plan(cache, only(node.name for node in new), occupants)
+    rooms, warm_at = dict(rooms_of(nodes, occupants, first)), None
+    # A node registers its GPUs some time after it joins. Until then the rest of it is kept.
+    rest = [each for each, column in zip(occupants, first.columns, strict=True) if column is None]
+    devices = {name for each in rest for name in each.shape.requests if "/" in name}
+    warmup = cache.tuning.node_warmup_seconds
+    # The table's amounts, unlike a node's own, have DRA's devices too.
+    equipped = with_room(nodes, nodes.allocatable, dict.fromkeys(devices, 1), nodes.present)
+    warming = [
+        node
+        for node in new
+        if node.name not in rooms
+        and now < node.created + warmup
+        and not equipped[nodes.columns[node.name]]
+    ]
+    if warming:
+        rest = [each for each in rest if not devices.isdisjoint(each.shape.requests)]
+        plain = {each: _without(each, devices) for each in set(rest)}
+        second = plan(cache, only(node.name for node in warming), [plain[each] for each in rest])
+        rooms |= rooms_of(nodes, rest, second)
+        warm_at = min(node.created for node in warming) + warmup
+    return rooms, warm_at
+
+
+def _without(occupant: Occupant, resources: set[str]) -> Template:
+    shape = occupant.shape
+    requests = {name: a for name, a in shape.requests.items() if name not in resources}
+    plain = make_shape(requests, {}, shape.placement, shape.host_ports)
+    return Template(occupant.namespace, occupant.labels, plain)

@@ -1,0 +1,193 @@
+"""Choosing a domain for each bundle: the cheapest, and then the tightest, so that large ones stay
+whole. The choices pass the bounds of `Supply`, and are only candidates until they are planned."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from reconciler.scheduler.placement import node_rules
+from reconciler.scheduler.placement.domains.supply import Fence, Segments, Supply, times
+from reconciler.scheduler.placement.levels import Codes, domain_codes, levels
+from reconciler.scheduler.placement.plan import Ranker
+from reconciler.state.cache import Cache
+from reconciler.state.layout import Bundle, Tie
+from reconciler.state.nodes import Amounts, Mask, Scores, common
+
+_SPARE_STEPS = 2000  # beyond one for each bundle
+_TIGHT_TRIES = 8  # after so many the bound has proved loose, and the roomiest domains are tried
+
+
+class Chooser:
+    def __init__(
+        self,
+        cache: Cache,
+        supply: Supply,
+        room: Amounts,
+        bundles: Sequence[Bundle],
+        ranker: Ranker | None,
+    ) -> None:
+        self.cache, self.nodes, self.supply = cache, cache.nodes, supply
+        self.open = sorted((b for b in bundles if b.domain is None), key=lambda b: -len(b.slots))
+        self._room, self._ranker = room, ranker
+        self.needs = [supply.need(each.slots, each.absent) for each in self.open]
+        self.slots = [set(each.slots) for each in self.open]
+        holding: dict[int, list[int]] = {}
+        self.outer: list[list[int]] = []  # for each bundle, the earlier ones that it lies within
+        for number, slots in enumerate(self.slots):
+            around = holding.get(self.open[number].slots[0], ())
+            self.outer.append([each for each in around if slots <= self.slots[each]])
+            for slot in slots:
+                holding.setdefault(slot, []).append(number)
+        self._segment = self._innermost_segments()
+        self._growing = tuple(dict.fromkeys(each.label for each in self.open if each.may_grow))
+        self._known: dict[Hashable, Scores | None] = {}
+
+    def room_in(
+        self, codes: Codes, members: int, within: Mask | None, *, spanning: bool = False
+    ) -> Scores:
+        """By domain, for so many members. `spanning` if they may take several."""
+        segment = self._segment if self._segment and members > self._segment.size else None
+        if segment and spanning:
+            inner, own = segment.codes[self.supply.columns], codes[self.supply.columns]
+            nested = len(np.unique(inner * len(codes) + own)) == len(np.unique(inner))
+            segment = segment if nested else None
+        return self.supply.by_domain(codes, within, segment)
+
+    def labels_around(self, slots: set[int]) -> tuple[str, ...]:
+        """Those of which all these slots will have one value."""
+        around = zip(self.open, self.slots, strict=True)
+        return tuple(dict.fromkeys(each.label for each, own in around if slots <= own))
+
+    def best_first(
+        self, codes: Codes, room: Scores, need: Scores, key: Hashable, *, from_code: int = 1
+    ) -> Iterator[int]:
+        """The domains that have the room. `key` stands for the codes."""
+        over = times(room, need)
+        fitting = (over[from_code:] >= 1).nonzero()[0] + from_code
+        if fitting.size > 1:
+            order = [*self._surroundings(codes, need, key), over, self._costs(codes, need, key)]
+            if self._growing:  # what counts is the room that the later members will find
+                order.insert(
+                    -1, -self._room_around(domain_codes(self.nodes, self._growing), codes, need)
+                )
+            fitting = fitting[np.lexsort([each[fitting] for each in order if each is not None])]
+        yield from fitting[:_TIGHT_TRIES].tolist()
+        rest = fitting[_TIGHT_TRIES:]
+        yield from rest[np.argsort(-over[rest], kind="stable")].tolist()
+
+    def choices(self, held: Sequence[Fence]) -> Iterator[list[Fence]]:
+        """Each is a domain for every open bundle, within the fences that are `held` already."""
+        chosen: list[Fence] = []
+        stack: list[Iterator[Fence]] = []
+        state = _Choosing(self, held, chosen)
+        for _ in range(_SPARE_STEPS + len(self.open)):
+            if fresh := len(stack) == len(chosen):
+                if len(chosen) == len(self.open):
+                    yield list(chosen)
+                    if not chosen:
+                        return
+                    chosen.pop()
+                    continue
+                stack.append(state.domains_for(len(chosen)))
+            if (fence := next(stack[-1], None)) is not None:
+                chosen.append(fence)
+                continue
+            stack.pop()
+            # No other choice for an equal bundle would leave more room for this one.
+            while fresh and stack and self._is_alike(len(stack) - 1, len(stack)):
+                state.give_back(len(stack) - 1)
+                stack.pop()
+                chosen.pop()
+            if not stack:
+                return
+            chosen.pop()
+
+    def _is_alike(self, one: int, other: int) -> bool:
+        return (
+            self.open[one].label == self.open[other].label
+            and self.outer[one] == self.outer[other]
+            and np.array_equal(self.needs[one], self.needs[other])
+        )
+
+    def _innermost_segments(self) -> Segments | None:
+        """If they are of one kind of slot, and all such slots are in them."""
+        if not (segments := [each for each in self.open if each.tie is Tie.SEGMENT]):
+            return None
+        last, row_of = segments[-1], self.supply.row_of
+        alike = (b for b in segments if (b.label, len(b.slots)) == (last.label, len(last.slots)))
+        slots, row = sorted(slot for each in alike for slot in each.slots), row_of[last.slots[0]]
+        if slots != [slot for slot, own in enumerate(row_of) if own == row]:
+            return None
+        return Segments(self.nodes.label(last.label).codes, len(last.slots), row)
+
+    def _costs(self, codes: Codes, need: Scores, key: Hashable) -> Scores | None:
+        row = int(need[: len(self.supply.examples)].argmax())
+        if (key := ("costs", key, row, need[row])) not in self._known:
+            example = self.supply.examples[row]
+            cost = (
+                self._ranker(example, self._room)[0]
+                if self._ranker
+                else node_rules.verdict(self.nodes, example.shape).cost
+            )
+            self._known[key] = self.supply.cheapest(codes, row, need[row], cost)
+        return self._known[key]
+
+    def _surroundings(self, codes: Codes, need: Scores, key: Hashable) -> Iterator[Scores | None]:
+        """Between equally tight domains: how roomy those around each are, the widest first."""
+        known = levels(self.cache)
+        for depth, label in enumerate(known):
+            if (name := ("around", key, label, need.tobytes())) not in self._known:
+                wider = domain_codes(self.nodes, (label,), known[:depth])
+                self._known[name] = self._room_around(wider, codes, need)
+            yield self._known[name]
+
+    def _room_around(self, wider: Codes, codes: Codes, need: Scores) -> Scores:
+        columns = self.supply.columns
+        own = codes[columns]
+        result = np.zeros(own.max() + 1)
+        result[own] = times(self.supply.by_domain(wider), need)[wider[columns]]
+        return result
+
+
+class _Choosing:
+    """What the choices so far have taken of each domain."""
+
+    def __init__(self, chooser: Chooser, held: Sequence[Fence], chosen: list[Fence]) -> None:
+        self._chooser, self._chosen = chooser, chosen
+        self._held = [(set(fence.slots), fence) for fence in held]
+        self._rooms: dict[Hashable, Scores] = {}
+        self._orders: dict[Hashable, Codes] = {}
+        self._left: dict[Hashable, Scores] = {}
+        self._taken: dict[int, tuple[Scores, int]] = {}
+        self._masks: dict[Hashable, Mask] = {}
+
+    def domains_for(self, number: int) -> Iterator[Fence]:
+        chooser = self._chooser
+        bundle, need = chooser.open[number], chooser.needs[number]
+        codes, members = chooser.nodes.label(bundle.label).codes, len(bundle.slots)
+        around = [fence for slots, fence in self._held if chooser.slots[number] <= slots]
+        around += [self._chosen[each] for each in chooser.outer[number]]
+        if (key := (bundle.label, members, *(each.key for each in around))) not in self._rooms:
+            within = common(each.mask for each in around) if around else None
+            self._rooms[key] = chooser.room_in(codes, members, within)
+        # Bundles that lie within another of the same label take nothing more of its domain.
+        depth = sum(chooser.open[each].label == bundle.label for each in chooser.outer[number])
+        if (left := self._left.get((bundle.label, depth))) is None:
+            left = self._left[bundle.label, depth] = chooser.supply.by_domain(codes)
+        first = 0 if bundle.tie is Tie.MODEL else 1
+        # Equal bundles go through the domains in one order, and fill each before the next.
+        if (order := self._orders.get(alike := (key, need.tobytes()))) is None:
+            whole = self._rooms[key]
+            ordered = chooser.best_first(codes, whole, need, bundle.label, from_code=first)
+            order = self._orders[alike] = np.fromiter(ordered, np.intp)
+        for code in map(int, order[(left[:, order] >= need[:, None]).all(axis=0)]):
+            if (bundle.label, code) not in self._masks:
+                self._masks[bundle.label, code] = codes == code
+            left[:, code] -= need
+            self._taken[number] = left, code
+            yield Fence(bundle.slots, (bundle.label, code), self._masks[bundle.label, code])
+            self.give_back(number)
+
+    def give_back(self, number: int) -> None:
+        left, code = self._taken.pop(number)
+        left[:, code] += self._chooser.needs[number]

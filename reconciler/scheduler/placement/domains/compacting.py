@@ -1,0 +1,134 @@
+"""Ever narrower sets of nodes for slots that prefer to be together.
+
+Each stage offers its options, the best first. The first that can be planned is kept, and the next
+stage narrows that.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, combinations, count, takewhile
+
+import numpy as np
+
+from reconciler.scheduler.placement.domains.choosing import Chooser
+from reconciler.scheduler.placement.domains.supply import Fence, times
+from reconciler.scheduler.placement.levels import Codes, domain_codes, levels
+from reconciler.state.layout import Preference
+from reconciler.state.nodes import Mask, Scores, common
+
+_EXACT_DOMAINS = 8  # up to so many, all their subsets are tried
+_MOST_REGIONS = 64
+_fence_numbers = count()
+
+
+class Compacting:
+    def __init__(self, chooser: Chooser, preference: Preference, held: Sequence[Fence]) -> None:
+        """`held` grows as options are kept."""
+        self._chooser, self._nodes, self._supply = chooser, chooser.nodes, chooser.supply
+        self._slots, self._near, self._held = preference.slots, preference.near, held
+        self._levels = levels(chooser.cache)
+        label = preference.label
+        self._own = (label,) if label and self._nodes.any_has(label) else ()
+        self._around = chooser.labels_around(set(preference.slots))
+        self._need = self._supply.need(preference.slots)
+
+    def stages(self) -> Iterator[Iterator[Fence]]:
+        if self._near:
+            yield self._beside_the_rest()
+        yield self._in_one_domain()
+        for label in self._own:
+            yield self._in_fewest(label, ())
+        for depth, label in enumerate(self._levels):
+            yield self._in_fewest(label, self._levels[:depth])
+
+    @property
+    def _within(self) -> Mask:
+        masks = [fence.mask for fence in self._held if fence.slots == self._slots]
+        return common([self._supply.usable, *masks])
+
+    def _fence(self, mask: Mask) -> Fence:
+        return Fence(self._slots, next(_fence_numbers), mask)
+
+    def _narrowest_first(self) -> Iterator[tuple[tuple[str, ...], tuple[str, ...]]]:
+        for depth in reversed(range(len(self._levels))):
+            yield (self._levels[depth], *self._own), self._levels[:depth]
+
+    def _beside_the_rest(self) -> Iterator[Fence]:
+        nodes = self._nodes
+        columns = [nodes.columns[name] for name in self._near if nodes.get(name)]
+        wider = [((label,), ()) for label in (*self._own, *reversed(self._levels))]
+        for own, around in (*self._narrowest_first(), *wider):
+            codes = domain_codes(nodes, own, around)
+            mask = np.isin(codes, codes[columns]) & (codes > 0)
+            if times(self._supply.by_domain(mask.astype(np.intp)), self._need)[1:].any():
+                yield self._fence(mask)
+
+    def _in_one_domain(self) -> Iterator[Fence]:
+        within = self._within
+        for own, around in self._narrowest_first():
+            key = own, (*self._around, *around)
+            codes = domain_codes(self._nodes, *key)
+            room = self._chooser.room_in(codes, len(self._slots), within)
+            for code in self._chooser.best_first(codes, room, self._need, key):
+                yield self._fence(codes == code)
+
+    def _in_fewest(self, label: str, wider: tuple[str, ...]) -> Iterator[Fence]:
+        codes, within = domain_codes(self._nodes, (label,), wider), self._within
+        stand_ins = self._supply.columns
+        own = set(codes[stand_ins[within[stand_ins]]].tolist())
+        if len(own) <= 1 and 0 not in own:
+            return
+        options = self._covers(codes, within & (codes > 0))
+        if 0 in own:  # as a last resort, each node with no label is a domain of its own
+            alone = codes.max() + 1 + np.arange(len(codes))
+            options = chain(options, self._covers(np.where(codes > 0, codes, alone), within))
+        yield from takewhile(lambda fence: not fence.mask[within].all(), options)
+
+    def _covers(self, codes: Codes, within: Mask) -> Iterator[Fence]:
+        """By their number of domains. Of equal ones, those first that share a wider domain."""
+        found = []
+        for closeness, region in self._regions(within):
+            room = self._chooser.room_in(codes, len(self._slots), region, spanning=True)
+            if (cover := _cover(room, self._need)) is not None:
+                found.append(
+                    (len(cover), closeness, room[0, cover].sum(), np.isin(codes, cover) & region)
+                )
+        found.sort(key=lambda each: each[:3])
+        room = self._chooser.room_in(codes, len(self._slots), within, spanning=True)
+        domains = _roomiest_first(room, self._need)
+        size = 1 if len(domains) <= _EXACT_DOMAINS or not found else found[0][0]
+        while size <= len(domains):
+            while found and found[0][0] <= size:
+                yield self._fence(found.pop(0)[3])
+            few = len(domains) <= _EXACT_DOMAINS
+            for some in combinations(domains, size) if few else [tuple(domains[:size])]:
+                if (room[:, some].sum(axis=1) >= self._need).all():
+                    yield self._fence(np.isin(codes, some) & within)
+            size += 1 + (0 if few else size // 4)
+
+    def _regions(self, within: Mask) -> Iterator[tuple[int, Mask]]:
+        """Each lies in one domain of whatever is required, and first of a level too."""
+        for depth in range(len(self._levels), -1, -1):
+            codes = domain_codes(self._nodes, (), (*self._around, *self._levels[:depth]))
+            over = times(self._chooser.room_in(codes, len(self._slots), within), self._need)
+            fitting = np.flatnonzero(over >= 1)
+            for code in fitting[np.argsort(-over[fitting])][:_MOST_REGIONS].tolist():
+                yield -depth, within & (codes == code)
+
+
+def _roomiest_first(room: Scores, need: Scores) -> list[int]:
+    wanted = need > 0
+    parts = np.minimum(room[wanted] / need[wanted, None], 1).sum(axis=0)
+    order: list[int] = np.argsort(-parts, kind="stable")[: np.count_nonzero(parts)].tolist()
+    return order
+
+
+def _cover(room: Scores, need: Scores) -> list[int] | None:
+    """The roomiest domains, and for what is left the tightest."""
+    order = _roomiest_first(room, need)
+    sums = room[:, order].cumsum(axis=1)
+    if not (enough := (sums >= need[:, None]).all(axis=0)).any():
+        return None
+    last = int(enough.argmax())
+    left = need - sums[:, last - 1] if last else need
+    over = times(room[:, order[last:]], left)
+    return [*order[:last], order[last + int(np.where(over >= 1, over, np.inf).argmin())]]

@@ -1,0 +1,180 @@
+"""Which rank each member and seat of a gang has, and which domains those with a node have settled.
+
+Nothing of this is stored: a new leader finds the same from the pods' labels and nodes.
+"""
+
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import NamedTuple
+
+from reconciler.model.pod import Occupant, Pod
+from reconciler.model.wishes import RANK_OFFSET
+from reconciler.scheduler.placement.levels import levels
+from reconciler.state.cache import Cache
+from reconciler.state.layout import NO_MODEL, Rule, Tie
+
+_JOB_INDEX, _WORKER_INDEX = (
+    "jobset.sigs.k8s.io/job-index",
+    "leaderworkerset.sigs.k8s.io/worker-index",
+)
+_INDEX_LABELS = (
+    _WORKER_INDEX,
+    "training.kubeflow.org/replica-index",
+    "batch.kubernetes.io/job-completion-index",
+    "kueue.x-k8s.io/pod-group-pod-index",
+    "apps.kubernetes.io/pod-index",
+)
+_Path = tuple[str | None, ...]
+
+
+class Place(NamedTuple):
+    """A member, or the slot of one."""
+
+    key: Hashable
+    group: str
+    rank: int | None  # within its group, if its labels say
+    node: str | None = None
+    fixed: bool = False  # it is bound, and cannot be moved
+
+
+def index_of(cache: Cache, pod: Occupant) -> int | None:
+    if not isinstance(pod, Pod):
+        return None
+    labels = pod.labels
+    label = next(filter(labels.__contains__, _INDEX_LABELS), "")
+    if (index := _number(labels.get(label))) is None:
+        return None
+    if job_index := _number(labels.get(_JOB_INDEX)):
+        if (job := cache.jobs.get(pod.owner.uid if pod.owner else "")) is None:
+            return None
+        index += job_index * (job.completions or job.wanted)
+    offset = _number(pod.ours.marks.get(RANK_OFFSET))
+    if offset is None and label == _WORKER_INDEX and pod.ours.member and pod.ours.member.workload:
+        offset = min(index, 1)  # the leader is a group of its own
+    return index - (offset or 0) if index >= (offset or 0) else None
+
+
+@lru_cache(maxsize=4096)
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+class Ranks:
+    """A place whose labels give no rank, or a taken one, gets the first that suits its node."""
+
+    def __init__(self, cache: Cache, rules: Sequence[Rule], places: Sequence[Place]) -> None:
+        self.index: dict[Hashable, int] = {}  # by key
+        self.domains: dict[tuple[Rule, Hashable], str] = {}  # by rule and part
+        self.placed: Counter[tuple[Rule, Hashable]] = Counter()
+        self.strays: list[Hashable] = []  # could be moved, and break a rule where they are
+        self._cache = cache
+        self._segments = [rule for rule in rules if rule.size]
+        self._taken: dict[str, set[int]] = {}
+        kept = [place for place in places if place.node and cache.nodes.get(place.node)]
+        for rule in rules:
+            if rule.required and not rule.size:
+                kept = self._settle(rule, kept)
+        kept.sort(key=lambda place: not place.fixed)
+        unranked: dict[str, list[Place]] = {}
+        for place in kept:
+            if not self._claim(place, place.rank):
+                unranked.setdefault(place.group, []).append(place)
+        waiting = [place for place in places if place.node is None]
+        waiting = [place for place in waiting if not self._claim(place, place.rank)]
+        for group, each in unranked.items():
+            self._match(group, each)
+        free = {group: self._free(group) for group in {place.group for place in waiting}}
+        for place in waiting:
+            self._claim(place, next(free[place.group]))
+
+    def _value(self, rule: Rule, place: Place) -> str | None:
+        node = self._cache.nodes.get(place.node or "")
+        missing = NO_MODEL if rule.tie is Tie.MODEL else None
+        return node.labels.get(rule.label or "", missing) if node else None
+
+    def _settle(self, rule: Rule, places: list[Place]) -> list[Place]:
+        """The domain is where most of the bound members are, or else most of the seats."""
+        values = {p: self._value(rule, p) for p in places if rule.part_of(p.group, 0) is not None}
+        votes = Counter(v for p, v in values.items() if p.fixed and v is not None)
+        votes = votes or Counter(value for value in values.values() if value is not None)
+        if votes:
+            self.domains[rule, 0] = min(votes, key=lambda value: (-votes[value], value))
+        domain = self.domains.get((rule, 0), ())
+        astray = {p for p, value in values.items() if value != domain and not p.fixed}
+        self.strays += [place.key for place in astray]
+        return [place for place in places if place not in astray] if astray else places
+
+    def _parts(self, group: str, index: int) -> Iterator[tuple[Rule, Hashable] | None]:
+        for rule in self._segments:
+            yield None if (part := rule.part_of(group, index)) is None else (rule, part)
+
+    def _claim(self, place: Place, index: int | None) -> bool:
+        taken = self._taken.setdefault(place.group, set())
+        if index is None or index in taken:
+            return False
+        taken.add(index)
+        self.index[place.key] = index
+        if place.node is None:
+            return True
+        values = {p: self._value(p[0], place) for p in self._parts(place.group, index) if p}
+        breaks = (
+            part[0].required and (value is None or self.domains.get(part, value) != value)
+            for part, value in values.items()
+        )
+        if not place.fixed and any(breaks):
+            self.strays.append(place.key)
+            return True
+        for part, value in values.items():
+            if value is not None:
+                self.domains.setdefault(part, value)
+                self.placed[part] += 1
+        return True
+
+    def _free(self, group: str) -> Iterator[int]:
+        taken = self._taken.setdefault(group, set())
+        return (index for index in count() if index not in taken)
+
+    def _match(self, group: str, places: Iterable[Place]) -> None:
+        """Holes in segments that have a domain are filled first, and then whole ones are begun."""
+        by_path: dict[_Path, deque[Place]] = {}
+        for place in sorted(places, key=self._whereabouts):
+            path = tuple(self._value(rule, place) for rule in self._segments)
+            by_path.setdefault(path, deque()).append(place)
+        sizes = (n for rule in self._segments for name, n in rule.groups or () if name == group)
+        most = max([0, *sizes, *(index + 1 for index in self._taken.get(group, ()))])
+        for index in range(most):
+            if index not in self._taken[group] and any(self._wanted(group, index)):
+                self._fill(group, index, by_path)
+        free = self._free(group)
+        while by_path:
+            self._fill(group, next(free), by_path)
+
+    def _wanted(self, group: str, index: int) -> _Path:
+        return tuple(part and self.domains.get(part) for part in self._parts(group, index))
+
+    def _fill(self, group: str, index: int, by_path: dict[_Path, deque[Place]]) -> None:
+        wanted = self._wanted(group, index)
+        paths: Iterable[_Path] = [wanted] if wanted in by_path else by_path
+        suitable = [
+            path
+            for path in paths
+            if all(each in (None, value) for each, value in zip(wanted, path, strict=True))
+        ]
+        if not suitable:
+            return
+        path = suitable[0]
+        if len(suitable) > 1:  # a segment that it shares with another group has room for fewer
+            rule = min(self._segments, key=lambda rule: rule.size)
+            part, nearby = rule.part_of(group, index), range(index, index + rule.size)
+            room = sum(rule.part_of(group, each) == part for each in nearby)
+            path = next((p for p in suitable if not (len(by_path[p]) - room) % rule.size), path)
+        self._claim(by_path[path].popleft(), index)
+        if not by_path[path]:
+            del by_path[path]
+
+    def _whereabouts(self, place: Place) -> tuple[str, ...]:
+        node = self._cache.nodes.get(place.node or "")
+        assert node is not None
+        return *(node.labels.get(label, "") for label in levels(self._cache)), node.name

@@ -1,0 +1,233 @@
+"""Nodes for an ask's slots that keep its layout.
+
+Domains are chosen on sums of room, and the planner then places all slots within them, so every
+other rule holds as it does for any gang. If it cannot, the next choice is tried.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.scheduler.placement.domains.choosing import Chooser
+from reconciler.scheduler.placement.domains.compacting import Compacting
+from reconciler.scheduler.placement.domains.supply import Fence, Supply, fence_of, fenced, times
+from reconciler.scheduler.placement.levels import levels
+from reconciler.scheduler.placement.plan import Plan, Planner, Ranker, plan
+from reconciler.state.backlog import Ask
+from reconciler.state.cache import Cache
+from reconciler.state.layout import Bundle, Preference, Tie
+from reconciler.state.nodes import Amounts, Mask, common
+from reconciler.state.trial import Trial
+
+# A gang's choices get so many plans: more if it is small, and its plans are cheap.
+_LEAST_PLANS, _MOST_PLANS, _PLANNED_SLOTS = 12, 400, 4000
+
+
+class Misfit(NamedTuple):
+    """The bundle for which the domains are too small, and the best that one of them offers."""
+
+    bundle: Bundle
+    domain: str | None  # None if no node that it could use has the label
+    room_for: int  # members, or whole segments
+    wanted: int
+    plan: Plan
+    in_segments: bool = False
+
+
+class _Found(NamedTuple):
+    fences: list[Fence]
+    plan: Plan | None  # None while the bound is trusted
+
+
+def place(
+    cache: Cache, room: Amounts, ask: Ask, ranker: Ranker | None = None, *, best: bool = False
+) -> Plan:
+    """Only the `best` plan heeds what is merely preferred. One that is not whole may be empty."""
+    layout = ask.layout if best or ask.layout is None else ask.layout.essentials
+    if layout is None or not (layout.bundles or layout.hoped_for or layout.preferences):
+        return plan(cache, room, ask.occupants, ranker)
+    settled = not (layout.hoped_for or layout.preferences)
+    if settled and len(ask.needs) == 1 and all(b.domain is not None for b in layout.bundles):
+        fences = filter(None, (fence_of(cache.nodes, each) for each in layout.bundles))
+        among = common(each.mask for each in fences)
+        return plan(cache, room * among, ask.occupants, ranker)
+    with Trial(cache.ledger) as trial:
+        planner = Planner(cache, trial, room, ask.occupants)
+        for hoped_for in dict.fromkeys((layout.hoped_for, ())):
+            bundles = layout.bundles + hoped_for
+            search = _Search(cache, planner, room, bundles, ranker, layout.preferences)
+            if (found := search.run(layout.by_rank)) is not None:
+                return found
+    return Plan([None] * len(ask.needs))
+
+
+def fencings(
+    cache: Cache, room: Amounts, ask: Ask, ranker: Ranker, most: int
+) -> list[list[Mask | None]]:
+    """The best few choices of domains that would hold it, each as the nodes for each slot."""
+    assert ask.layout is not None
+    found: list[list[Mask | None]] = []
+    with Trial(cache.ledger) as trial:
+        planner = Planner(cache, trial, room, ask.occupants)
+        for each in _Search(cache, planner, room, ask.layout.bundles, ranker).solutions([]):
+            keys, masks = fenced(len(ask.needs), each.fences)
+            found.append([masks.get(key) for key in keys])
+            if len(found) == most:
+                break
+    return found
+
+
+def misfit(cache: Cache, room: Amounts, ask: Ask) -> Misfit:
+    """Of an ask that has bundles, and that `place` has refused."""
+    assert ask.layout is not None
+    with Trial(cache.ledger) as trial:
+        planner = Planner(cache, trial, room, ask.occupants)
+        bundles = sorted(ask.layout.bundles, key=lambda b: (b.tie is Tie.MODEL, -len(b.slots)))
+        by_rule: dict[Hashable, list[Bundle]] = {}
+        for each in bundles:
+            alike = each.tie is Tie.SEGMENT and each.domain is None
+            by_rule.setdefault((each.label, len(each.slots)) if alike else each, []).append(each)
+        kept: list[Bundle] = []
+        for added in by_rule.values():
+            search = _Search(cache, planner, room, (*kept, *added), None)
+            if len(kept) + len(added) == len(bundles) or not next(search.solutions([]), None):
+                return search.misfit(added, _Search(cache, planner, room, kept, None))
+            kept += added
+    raise AssertionError("an ask with no bundle has no misfit")
+
+
+class _Search:
+    def __init__(
+        self,
+        cache: Cache,
+        planner: Planner,
+        room: Amounts,
+        bundles: Sequence[Bundle],
+        ranker: Ranker | None,
+        preferences: Sequence[Preference] = (),
+    ) -> None:
+        self.cache, self.nodes, self.planner, self.ranker = cache, cache.nodes, planner, ranker
+        self.bundles, self.preferences, self.size = bundles, preferences, len(planner.occupants)
+        self.given = list(filter(None, map(partial(fence_of, cache.nodes), bundles)))
+        labels = [each.label for each in bundles] + [p.label for p in preferences if p.label]
+        self.supply = Supply(cache, planner, room, self.given, labels)
+        self.chooser = Chooser(cache, self.supply, room, bundles, ranker)
+        self.trusting = self.supply.is_exact
+        self.plans_left = min(max(_PLANNED_SLOTS // self.size, _LEAST_PLANS), _MOST_PLANS)
+
+    def run(self, by_rank: Sequence[int]) -> Plan | None:
+        if not self.supply.is_enough:
+            return None
+        while (found := self._narrowed()) is not None:
+            if (chosen := found.plan or self._plan(found.fences)).whole:
+                return self._in_rank_order(chosen, found.fences, by_rank)
+            self.trusting = False  # two labels' domains overlap in part, which sums cannot show
+        return None
+
+    def solutions(self, held: Sequence[Fence]) -> Iterator[_Found]:
+        tried = set()
+        for chosen in self.chooser.choices(held):
+            fences = [*self.given, *held, *chosen]
+            if self.trusting:
+                yield _Found(fences, None)
+                continue
+            slots = zip(self.planner.kinds, fenced(self.size, fences)[0], strict=True)
+            if (likeness := tuple(sorted(map(hash, slots)))) in tried:
+                continue
+            tried.add(likeness)
+            self.plans_left -= 1
+            if (attempt := self._plan(fences)).whole:
+                yield _Found(fences, attempt)
+            if self.plans_left <= 0:
+                return
+
+    def misfit(self, bundles: Sequence[Bundle], without: "_Search") -> Misfit:
+        """`without` is the search that lacks these bundles, and succeeds."""
+        bundle, coded = bundles[0], self.nodes.label(bundles[0].label)
+        need = self.supply.need(bundle.slots, bundle.absent)
+        choices = list(islice(without.chooser.choices([]), _LEAST_PLANS))
+        fences, over = list[Fence](), np.zeros(len(coded.values))
+        for chosen in choices or [[]]:
+            around = [f.mask for f in chosen if set(bundle.slots) <= set(f.slots)]
+            within = common([self.supply.usable, *around])
+            if (
+                each := times(self.supply.by_domain(coded.codes, within), need)
+            ).max() >= over.max():
+                fences, over = chosen, each
+        names = {code: value for value, code in coded.values.items()}
+        code, wanted = int(over.argmax()), len(bundle.slots) + bundle.absent
+        if len(bundles) > 1:
+            whole = min(int(over.astype(int).sum()), len(bundles) - 1)
+            left_out = [slot for each in bundles[whole:] for slot in each.slots]
+            fences.append(Fence((*left_out,), "nowhere", np.zeros_like(within)))
+            return Misfit(bundle, names[code], whole, len(bundles), self._plan(fences), True)
+        fences = [*self.given, *fences, Fence(bundle.slots, "best", coded.codes == code)]
+        best = self._plan(fences)
+        placed = sum(best.columns[slot] is not None for slot in bundle.slots)
+        if best.whole:  # its slots fit, but not those that will follow them
+            placed, best.columns[bundle.slots[-1]] = int(over[code] * wanted), None
+        domain = names[code] if bundle.domain is None else bundle.domain
+        return Misfit(bundle, domain, min(placed, wanted - 1), wanted, best)
+
+    def _narrowed(self) -> _Found | None:
+        held: list[Fence] = []
+        best: _Found | None = None
+        for preference in self.preferences:
+            for options in Compacting(self.chooser, preference, held).stages():
+                for option in options:
+                    # An option's sums leave out what the other slots take.
+                    self.trusting &= len(option.slots) == self.size
+                    if found := next(self.solutions([*held, option]), None):
+                        best = found
+                        held.append(option)
+                        break
+                    # Before more options are tried: whether it fits at all.
+                    if (best := best or next(self.solutions([]), None)) is None:
+                        return None
+                    if self.plans_left <= 0:
+                        return best
+        return best or next(self.solutions([]), None)
+
+    def _plan(self, fences: Sequence[Fence]) -> Plan:
+        keys, masks = fenced(self.size, fences)
+        return self.planner.solve(self.ranker, [masks.get(key) for key in keys])
+
+    def _in_rank_order(self, chosen: Plan, fences: Sequence[Fence], ranked: Sequence[int]) -> Plan:
+        """Equal slots swap nodes, so that consecutive ranks sit together."""
+        if len(ranked) < 2:
+            return chosen
+        segments = [each for each in self.bundles if each.tie is Tie.SEGMENT]
+        of_note = {each.label for each in segments}
+        of_segments = {each.slots for each in segments if each.domain is None}
+        labels = dict.fromkeys((*levels(self.cache), *(each.label for each in self.bundles)))
+        columns = np.array(chosen.columns)
+        named = [self.nodes.label(label).codes for label in labels]
+        # As the levels may not be known, the labels with fewer domains count as the wider.
+        spans = [len(set(codes[columns].tolist())) for codes in named]
+        named = [named[n] for n in sorted(range(len(named)), key=spans.__getitem__) if spans[n] > 1]
+        for kept in ([f for f in fences if f.slots not in of_segments], fences):
+            keys = zip(self.planner.kinds, fenced(self.size, kept)[0], strict=True)
+            swapped = _sorted_within(list(keys), ranked, columns, named)
+            values = {label: self.nodes.label(label).codes[swapped].tolist() for label in of_note}
+            if all(len({values[each.label][n] for n in each.slots}) == 1 for each in segments):
+                break
+        return Plan(swapped.tolist())
+
+
+def _sorted_within(
+    classes: list[Hashable], ranked: Sequence[int], columns: np.ndarray, named: list[np.ndarray]
+) -> np.ndarray:
+    """Each class begins in the domains in which the one before it has ended."""
+    slots_of: dict[Hashable, list[int]] = {}
+    for slot in ranked:
+        slots_of.setdefault(classes[slot], []).append(slot)
+    result, last = columns.copy(), None
+    for slots in slots_of.values():
+        own = columns[slots]
+        keys = [(c[own] != c[last]) * c[own] if last is not None else c[own] for c in named]
+        result[slots] = own[np.lexsort([(own != last) * (own + 1), *reversed(keys)])]
+        last = result[slots[-1]]
+    return result

@@ -1,0 +1,175 @@
+"""How much of some slots each domain has room for: a bound that every plan meets.
+
+It is exact for equal slots with no rules about other pods, as most gangs' are.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import reduce
+from operator import mul
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.model.pod import Occupant
+from reconciler.scheduler.placement import fit, node_rules
+from reconciler.scheduler.placement.levels import Codes, cell_codes, levels
+from reconciler.scheduler.placement.plan import Planner, capacity
+from reconciler.state.cache import Cache
+from reconciler.state.layout import NO_MODEL, Bundle, Tie
+from reconciler.state.nodes import Amounts, Mask, NodeTable, Scores, common
+from reconciler.state.trial import Trial
+
+_MOST_ROWS = 32
+
+
+class Fence(NamedTuple):
+    """Some slots may use only these nodes."""
+
+    slots: tuple[int, ...]
+    key: Hashable  # equal for equal masks
+    mask: Mask
+
+
+class Segments(NamedTuple):
+    codes: Codes
+    size: int
+    row: int  # of the slots that they hold
+
+
+def fence_of(nodes: NodeTable, bundle: Bundle) -> Fence | None:
+    """What holds for its slots before any domain is chosen."""
+    coded, key = nodes.label(bundle.label), (bundle.label, bundle.domain)
+    if bundle.domain is None and bundle.tie is Tie.MODEL:
+        return None
+
+    def mask() -> Mask:
+        if bundle.domain is None:
+            return coded.codes > 0
+        found: Mask = coded.codes == coded.values.get(bundle.domain, -1)
+        return (
+            found | (coded.codes == 0)
+            if bundle.tie is Tie.MODEL and bundle.domain == NO_MODEL
+            else found
+        )
+
+    return Fence(bundle.slots, key, nodes.memo(("fence", bundle.tie, key), mask))
+
+
+def fenced(size: int, fences: Sequence[Fence]) -> tuple[list[Hashable], dict[Hashable, Mask]]:
+    """For each slot a key, and for each key the nodes that all its fences allow."""
+    keys: list[tuple[Hashable, ...]] = [()] * size
+    by_key = {fence.key: fence.mask for fence in fences}
+    for fence in fences:
+        for slot in fence.slots:
+            keys[slot] += (fence.key,)
+    masks: dict[Hashable, Mask] = {k: common(map(by_key.__getitem__, k)) for k in set(keys) if k}
+    return list(keys), masks
+
+
+class Supply:
+    """A row for each kind of slot, with how many each node holds. If there are several kinds, they
+    compete for the same room, so a row for each resource follows.
+
+    Nodes that neither the levels nor the `labels` tell apart are summed once, and one of them then
+    stands for all. So any codes or mask that it is given must follow from those labels.
+    """
+
+    def __init__(
+        self,
+        cache: Cache,
+        planner: Planner,
+        room: Amounts,
+        fences: Sequence[Fence],
+        labels: Iterable[str],
+    ) -> None:
+        nodes, occupants = cache.nodes, planner.occupants
+        keys, masks = fenced(len(occupants), fences)
+        kinds: list[Hashable] = list(zip(planner.kinds, keys, strict=True))
+        if coarse := len(set(kinds)) > _MOST_ROWS:
+            kinds = [each.shape for each in occupants]
+        firsts: dict[Hashable, int] = {}
+        for slot, kind in enumerate(kinds):
+            firsts.setdefault(kind, slot)
+        rows = {kind: row for row, kind in enumerate(firsts)}
+        self.row_of = [rows[kind] for kind in kinds]
+        self.examples = [occupants[slot] for slot in firsts.values()]
+        self.is_exact = len(rows) == 1 and not (planner.coupled or coarse)
+        counts = []
+        for slot, each in zip(firsts.values(), self.examples, strict=True):
+            among = node_rules.allowed(nodes, each.shape)
+            if not coarse:
+                among = fit.ever_permitted(cache, each)
+                among = among & masks[keys[slot]] if keys[slot] else among
+            count = capacity(nodes, room, each.shape.requests, among)
+            counts.append(count.clip(max=1) if _shuns_itself(cache, each, among) else count)
+        self.usable: Mask = reduce(np.maximum, counts) > 0
+        self._counts = counts
+        names = {name for each in self.examples for name in each.shape.requests if len(rows) > 1}
+        shared = sorted(names & nodes.rows.keys())
+        self._sizes = [[each.shape.requests.get(n, 0) for each in self.examples] for n in shared]
+        amounts = [*counts, *(room[nodes.rows[name]].clip(0) for name in shared)]
+        (usable,) = self.usable.nonzero()
+        cells = cell_codes(nodes, tuple(dict.fromkeys((*levels(cache), *labels))))[usable]
+        sums = np.array([np.bincount(cells, each[usable]) for each in amounts], np.float64)
+        stand_ins = np.full(sums.shape[1], -1)
+        stand_ins[cells] = usable
+        (cells,) = (stand_ins >= 0).nonzero()
+        self.columns, self._amounts = stand_ins[cells], sums.take(cells, axis=1)
+
+    def need(self, slots: Sequence[int], absent: int = 0) -> Scores:
+        counts = [0] * len(self.examples)
+        for slot in slots:
+            counts[self.row_of[slot]] += 1
+        counts[self.row_of[slots[0]]] += absent
+        return np.array(counts + [sum(map(mul, each, counts)) for each in self._sizes], np.float64)
+
+    @property
+    def is_enough(self) -> bool:
+        """In all domains together."""
+        return bool((self._amounts.sum(axis=1) >= self.need(range(len(self.row_of)))).all())
+
+    def by_domain(
+        self, codes: Codes, within: Mask | None = None, segment: Segments | None = None
+    ) -> Scores:
+        """A column for each code, up to the last with room. With a `segment`, only whole ones of
+        that size count."""
+        own = codes[self.columns]
+        amounts = self._amounts if within is None else self._amounts * within[self.columns]
+        sums = np.array([np.bincount(own, amounts[n], 1) for n in range(len(amounts))], np.float64)
+        if segment is not None:
+            (inner, size, row), length = segment, sums.shape[1]
+            cells, cell_of = np.unique(inner[self.columns] * length + own, return_inverse=True)
+            whole = np.bincount(cell_of, amounts[row]) // size * size
+            sums[row] = np.bincount(cells % length, whole, length)
+        return sums
+
+    def cheapest(self, codes: Codes, row: int, count: float, cost: Scores) -> Scores | None:
+        """What so many slots of a kind would cost in each domain, if nodes differ in cost."""
+        (columns,) = (self._counts[row] > 0).nonzero()
+        cost = cost[columns]
+        if not columns.size or (cost == cost[0]).all():
+            return None
+        order = np.lexsort((cost, codes[columns]))
+        own, counts = codes[columns[order]], self._counts[row][columns[order]].astype(np.float64)
+        length = int(codes.max()) + 1
+        totals = np.bincount(own, counts, length)
+        before = counts.cumsum() - counts - (totals.cumsum() - totals)[own]
+        taken = np.minimum(counts, (count - before).clip(0))
+        return np.bincount(own, taken * cost[order], length).astype(float).round(6)
+
+
+def times(supply: Scores, need: Scores) -> Scores:
+    """For each domain, how many times over it has what is needed."""
+    parts: list[Scores] = [supply[row] / each for row, each in enumerate(need.tolist()) if each > 0]
+    return reduce(np.minimum, parts)
+
+
+def _shuns_itself(cache: Cache, occupant: Occupant, among: Mask) -> bool:
+    """Whether a node holds one such pod at most, as with a host port."""
+    rules = occupant.shape.pod_rules
+    if rules is None or rules.affinity or rules.spread or not among.any():
+        return False
+    column = int(among.argmax())
+    with Trial(cache.ledger) as trial:
+        trial.assume(occupant, column)
+        return not fit.permitted(cache, occupant)[column]

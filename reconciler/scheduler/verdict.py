@@ -1,0 +1,73 @@
+"""The one question whether work fits: first its quotas, then the nodes."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from reconciler.model.resources import Resources
+from reconciler.scheduler.flavors import variants
+from reconciler.scheduler.placement.domains.search import Misfit, misfit, place
+from reconciler.scheduler.placement.plan import Plan, plan
+from reconciler.scheduler.quota import Shortage, shortages
+from reconciler.state.backlog import Ask
+from reconciler.state.cache import Cache
+from reconciler.state.layout import Tie
+from reconciler.state.nodes import Amounts
+from reconciler.state.queues import Meter
+
+
+class Available(NamedTuple):
+    """What the asker may use."""
+
+    room: Amounts
+    kept: Mapping[Meter, Resources] | None = None  # of quotas, for others
+
+
+class Fits(NamedTuple):
+    plan: Plan
+
+
+class OverQuota(NamedTuple):
+    shortages: list[Shortage]
+
+
+class NoRoom(NamedTuple):
+    plan: Plan  # the best effort
+    room: Amounts
+    misfit: Misfit | None = None
+    fits_scattered: bool = False  # only its layout stops it
+    shortages: Sequence[Shortage] = ()  # of the models on which it would fit
+
+
+def does_it_fit(
+    cache: Cache, ask: Ask, available: Available, *, quotas: bool = True
+) -> Fits | OverQuota | NoRoom:
+    room, kept = available
+    if quotas and (short := shortages(ask.app, ask.requests, kept)):
+        return OverQuota(short)
+    refused, short = [], []
+    for each in variants(cache, ask) if quotas else [ask]:
+        if each is not ask and (lacking := shortages(ask.app, each.requests, kept)):
+            short += lacking
+        elif (best := place(cache, room, each, best=True)).whole:
+            return Fits(best)
+        else:
+            refused.append(each)
+    if not refused:
+        return OverQuota(list(dict.fromkeys(short)))
+    if refused[0] is ask or not (best := place(cache, room, ask)).whole:
+        return _on_nodes(cache, ask, room, best)
+    verdict = _on_nodes(cache, refused[0], room, best)
+    return verdict._replace(shortages=short) if isinstance(verdict, NoRoom) else verdict
+
+
+def _on_nodes(cache: Cache, ask: Ask, room: Amounts, best: Plan) -> Fits | NoRoom:
+    """The ask has been refused, with that plan. This finds the cause."""
+    if ask.layout is None:
+        return NoRoom(best, room)
+    loose = plan(cache, room, ask.occupants)
+    if not ask.layout.bundles:
+        return Fits(loose) if loose.whole else NoRoom(loose, room)
+    if not loose.whole and all(each.tie is Tie.MODEL for each in ask.layout.bundles):
+        return NoRoom(loose, room)
+    found = misfit(cache, room, ask)
+    return NoRoom(found.plan, room, found, loose.whole)
