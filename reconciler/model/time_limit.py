@@ -18,8 +18,7 @@ def parse_time_limit(text: str) -> int:
         seconds = 0
     if not 1 <= seconds <= LONGEST_SECONDS:
         raise ValueError(
-            f"{quote(text)} is not a time limit of 1s or more, in hours, minutes and seconds, "
-            "such as 4h, 90m, 45s or 1h30m"
+            f"{quote(text)} is not a time limit of 1s or more, such as 4h, 90m, 45s, 1h30m or 7d"
         )
     return math.ceil(seconds)
 

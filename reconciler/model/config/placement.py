@@ -267,7 +267,7 @@ def queue_spec(
         max=amounts.max or {},
         guaranteed=amounts.guaranteed or {},
         max_applications=quota.max_applications or template.max_applications,
-        properties=_in_state_above(partition, path, template.properties),
+        properties=_dynamic_properties(partition, path, template),
         raw_properties=template.raw_properties,
     )
 
@@ -283,15 +283,17 @@ def dynamic_parent(partition: Partition, path: str) -> QueueSpec:
     )
 
 
-def _in_state_above(partition: Partition, path: str, own: Properties) -> Properties:
-    """A queue's state covers the dynamic queues below it too."""
-    above = next(filter(None, map(partition.queues.get, lineage(path))), None)
-    if above is None or above.properties.state == "open":
-        return own
+def _dynamic_properties(partition: Partition, path: str, template: Template) -> Properties:
+    """Return the template's properties, with the state and the terms of eviction from above."""
+    own, written = template.properties, template.raw_properties
+    queue = next(filter(None, map(partition.queues.get, lineage(path))), None)
+    above = queue.properties if queue else own
     return replace(
         own,
-        held_by=above.properties.held_by or own.held_by,
-        closed_by=above.properties.closed_by or own.closed_by,
+        held_by=above.held_by or own.held_by,
+        closed_by=above.closed_by or own.closed_by,
+        max_grace=(own if "preemption.max-grace" in written else above).max_grace,
+        budget_patience=(own if "preemption.budget-patience" in written else above).budget_patience,
     )
 
 

@@ -1,5 +1,6 @@
-"""Queue properties. YuniKorn accepts any key and value, so a fault here is only a warning."""
+"""Queue properties. YuniKorn accepts any key and value, so most faults here are only warnings."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,10 +10,11 @@ from reconciler.model.config.schema import Section
 from reconciler.model.config.tree import Properties
 from reconciler.model.config.values import (
     duration,
-    half_life,
+    duration_or_never,
     integer,
     one_of,
     positive_duration,
+    up_to_a_year,
     weight,
 )
 from reconciler.model.time_limit import parse_time_limit
@@ -35,15 +37,26 @@ _PROPERTIES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "quota.preemption.delay": ("quota_preemption_delay", duration),
     "preemption.within-queue": ("preempt_within", _SWITCH),
     "preemption.min-runtime": ("min_runtime", duration),
+    "preemption.max-grace": ("max_grace", lambda text: math.ceil(up_to_a_year(text))),
+    "preemption.budget-patience": ("budget_patience", duration_or_never),
     "preemption.gang-style": ("gang_style", one_of({"elastic": "elastic", "rigid": "rigid"})),
     "gang.style": ("timeout_style", one_of({"soft": "Soft", "hard": "Hard", "wait": "Wait"})),
     "gang.infer": ("infer_gangs", _SWITCH),
     "gang.recovery-timeout": ("recovery_timeout", parse_time_limit),
     "time-limit.default": ("default_time_limit", parse_time_limit),
     "time-limit.max": ("max_time_limit", parse_time_limit),
-    "fairshare.half-life": ("half_life", half_life),
+    "fairshare.half-life": ("half_life", up_to_a_year),
     "fairshare.weight": ("weight", weight),
 }
+# A default in place of one of these would lift a limit, or end work that was meant to be safe.
+_LIMITS = (
+    "preemption.min-runtime",
+    "preemption.max-grace",
+    "preemption.budget-patience",
+    "gang.recovery-timeout",
+    "time-limit.default",
+    "time-limit.max",
+)
 _STATE = one_of({"open": None, "held": "held_by", "closed": "closed_by"})
 _UNUSED = ("application.unschedasks.backoff", "application.unschedasks.backoff.delay")
 
@@ -72,7 +85,10 @@ def read_properties(
                 changes[attribute] = parse(text)
             except ValueError as error:
                 changes[attribute] = getattr(_DEFAULTS, attribute)
-                findings.warn(line, path, f"property {key}: {error}, so its default applies")
+                if key in _LIMITS:
+                    findings.error(line, path, f"property {key}: {error}")
+                else:
+                    findings.warn(line, path, f"property {key}: {error}, so its default applies")
         elif key == "state":
             try:
                 if attribute_of_state := _STATE(text):

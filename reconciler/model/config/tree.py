@@ -36,6 +36,8 @@ class Properties:
     quota_preemption_delay: float = 0.0  # 0 is off
     preempt_within: bool = False
     min_runtime: float = 0.0
+    max_grace: int = 600  # the most of its grace period that a victim gets
+    budget_patience: float = 1800.0  # how long its disruption budgets delay a reclaim; may be inf
     gang_style: GangStyle | None = None
     timeout_style: TimeoutStyle | None = None  # of gangs that do not say
     infer_gangs: bool = False

@@ -1,5 +1,6 @@
 """Single values of the config. Each parser raises ValueError with a message for the operator."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -10,10 +11,11 @@ from reconciler.model.quantity import INT64_MAX, QuantityError, amount_from_mill
 
 T = TypeVar("T")
 
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_FRACTIONS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3}
+_SECONDS = _FRACTIONS | {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_YEAR = 365 * 86_400
 _NUMBER = r"[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}"
 _TERM = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
-_DAYS = re.compile(rf"({_NUMBER})d(.*)")
 _DURATION = re.compile(rf"\+?(?:0|(?:{_TERM.pattern}){{1,10}})")
 _BLANKS_BEFORE_UNIT = re.compile(r"(?<=[0-9])\s+(?=[a-zA-Z])")
 
@@ -46,9 +48,9 @@ def quota_amount(resource: str, text: str) -> int:
 
 
 def duration(text: str) -> float:
-    """Go's syntax, in seconds."""
+    """Return the seconds of a duration in Go's syntax, to which `d` adds days of 24 hours."""
     if not _DURATION.fullmatch(text.strip()):
-        raise ValueError(f"{quote(text)} is not a duration such as 45s, 10m or 2h5m")
+        raise ValueError(f"{quote(text)} is not a duration such as 45s, 10m, 2h5m or 7d")
     return sum((float(number) * _SECONDS[unit] for number, unit in _TERM.findall(text)), 0.0)
 
 
@@ -58,16 +60,22 @@ def positive_duration(text: str) -> float:
     return seconds
 
 
-def half_life(text: str) -> float:
-    """Go's syntax has no days, and half-lives are mostly given in them."""
-    days = _DAYS.fullmatch(text.strip())
+def up_to_a_year(text: str) -> float:
     try:
-        seconds = float(days[1]) * 86_400 + duration(days[2] or "0") if days else duration(text)
+        seconds = duration(text)
     except ValueError:
         seconds = 0
-    if not 1 <= seconds <= 365 * 86_400:
-        raise ValueError(f"{quote(text)} is not a duration from 1s to 365d, such as 12h or 7d")
+    if not 1 <= seconds <= _YEAR:
+        raise ValueError(f"{quote(text)} is not a duration from 1s to 365d, such as 10m, 12h or 7d")
     return seconds
+
+
+def duration_or_never(text: str) -> float:
+    """Return the seconds, which are infinite for `never`."""
+    try:
+        return math.inf if text.strip().lower() == "never" else duration(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, nor `never`") from None
 
 
 def weight(text: str) -> float:

@@ -44,7 +44,7 @@ def test_users_may_write_a_time_limit_and_mark_a_pod_opportunistic():
     assert admit(pod("p", annotations=marks), pod("p")) == pod("p", annotations=marks)
 
 
-@pytest.mark.parametrize("text", ["4", "4 hours", "2d", "0s", "-1h", "", "9" * 5000 + "h"], ids=len)
+@pytest.mark.parametrize("text", ["4", "4 hours", "2w", "0s", "-1h", "", "9" * 5000 + "h"], ids=len)
 @pytest.mark.parametrize("kind", ["Pod", "Job", "CronJob", "Deployment"])
 def test_a_bad_time_limit_is_refused_with_the_accepted_forms(kind, text):
     obj = pod("p", **limited(text)) if kind == "Pod" else workload(kind, "w", **limited(text))
