@@ -7,7 +7,7 @@ Retry-After, and after a 401 if there are newer credentials. A cancelled write m
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import anyio
@@ -54,6 +54,12 @@ class Page(msgspec.Struct):
     items: list[msgspec.Raw] | None
 
 
+class Reply(NamedTuple):
+    status: int
+    reason: str
+    body: bytes
+
+
 _read_json: Callable[[bytes], Json] = orjson.loads
 read_page = msgspec.json.Decoder(Page).decode
 
@@ -77,6 +83,23 @@ class Api:
 
     async def get(self, path: str, params: Params | None = None) -> Json:
         return await self._call("get", path, params, None, _read_json)
+
+    async def get_raw(self, target: str, headers: Mapping[str, str]) -> Reply:
+        """Return the reply to a GET whatever its status, as from a pod behind the server's proxy.
+
+        `target` is a quoted path, with any query.
+        """
+        if not all(value.isprintable() for value in headers.values()):
+            raise ValueError("a header has a control character in it")
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        wire = await self._transport.send("GET", target, b"", self._timeout, headers=lines)
+        try:
+            body = await wire.read()
+            return Reply(wire.code, wire.reason.decode(errors="replace"), body)
+        except Broken as error:
+            raise Unknown(f"GET {target}: {error}") from error
+        finally:
+            self._transport.release(wire)
 
     async def page(self, path: str, params: Params) -> Page:
         return await self._call("get", path, params, None, read_page)

@@ -1,15 +1,16 @@
 """The way in: find a cluster, then open clients for it."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from reconciler.kube.api import Api
 from reconciler.kube.credentials import Credentials, NoCredentials, find_credentials
+from reconciler.kube.kubeconfig import Kubeconfig, KubeconfigError
 from reconciler.kube.proxies import proxy_from_environment
 from reconciler.kube.transport import Transport
 
-__all__ = ["Connection", "NoCredentials", "connect"]
+__all__ = ["Connection", "NoCredentials", "connect", "context_namespace", "find_cluster"]
 
 CONNECT_SECONDS = 10.0
 TIMEOUT_SECONDS = 30.0
@@ -60,14 +61,43 @@ class Connection:
         finally:
             transport.close()
 
+    def close(self) -> None:
+        self._credentials.close()
+
+
+async def find_cluster(
+    kubeconfig: Path | None = None,
+    context: str | None = None,
+    *,
+    as_user: str | None = None,
+    as_groups: Sequence[str] = (),
+) -> Connection:
+    """Return the cluster that kubectl would use with --kubeconfig, --context, --as and --as-group.
+
+    It holds no socket, so a command need not close it. Raises NoCredentials.
+    """
+    return Connection(await find_credentials(kubeconfig, context, as_user, as_groups))
+
 
 @asynccontextmanager
 async def connect(
-    kubeconfig: Path | None = None, context: str | None = None
+    kubeconfig: Path | None = None,
+    context: str | None = None,
+    *,
+    as_user: str | None = None,
+    as_groups: Sequence[str] = (),
 ) -> AsyncIterator[Connection]:
-    """Connect where kubectl would, given these as --kubeconfig and --context."""
-    credentials = await find_credentials(kubeconfig, context)
+    """Like `find_cluster`, and stop any renewal of credentials at the end."""
+    connection = await find_cluster(kubeconfig, context, as_user=as_user, as_groups=as_groups)
     try:
-        yield Connection(credentials)
+        yield connection
     finally:
-        credentials.close()
+        connection.close()
+
+
+def context_namespace(kubeconfig: Path | None, context: str | None) -> str:
+    """Return a context's namespace, without logging in. Raises NoCredentials."""
+    try:
+        return Kubeconfig(kubeconfig).choose(context).context.namespace or "default"
+    except (KubeconfigError, OSError) as error:
+        raise NoCredentials(str(error)) from error

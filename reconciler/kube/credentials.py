@@ -8,7 +8,7 @@ import re
 import ssl
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import anyio
 from yarl import URL
 
-from reconciler.kube.kubeconfig import Cluster, Kubeconfig, KubeconfigError, source_of
+from reconciler.kube.kubeconfig import Cluster, Kubeconfig, KubeconfigError, User, source_of
 from reconciler.kube.login import Login, Proof, impersonation_headers
 
 log = logging.getLogger(__name__)  # structlog would add 0.1 s to the start of each command
@@ -36,6 +36,7 @@ class _Loaded(NamedTuple):
 
 # Loads the credentials again. The flag says that the server rejected the last ones.
 Reload = Callable[[bool], Awaitable[_Loaded]]
+Acting = Mapping[str, object]  # fields of a User that flags override
 
 
 class NoCredentials(Exception):
@@ -109,20 +110,27 @@ class Credentials:
         self.headers = headers
 
 
-async def find_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
+async def find_credentials(
+    kubeconfig: Path | None,
+    context: str | None = None,
+    as_user: str | None = None,
+    as_groups: Sequence[str] = (),
+) -> Credentials:
     """Those of the given file; else of KUBECONFIG or ~/.kube/config, else the pod's own."""
+    flags = {"as_user": as_user, "as_groups": list(as_groups)}
+    acting = {key: value for key, value in flags.items() if value}
     tried = []
     try:
         files = Kubeconfig(kubeconfig)
         if files.is_empty and not (kubeconfig or context):
             try:
-                return await _from_service_account()
+                return await _from_service_account(acting)
             except (KubeconfigError, OSError) as error:
                 tried.append(
                     f"in-cluster service account: {error if _in_pod() else 'not in a pod'}"
                 )
         with anyio.fail_after(LOAD_TIMEOUT_SECONDS):
-            return await _from_kubeconfig(files, kubeconfig, context)
+            return await _from_kubeconfig(files, kubeconfig, context, acting)
     except Exception as error:  # the library lets any error of an auth-provider through
         tried.insert(0, f"kubeconfig {source_of(kubeconfig)}: {_describe(error)}")
         raise NoCredentials(
@@ -133,7 +141,7 @@ async def find_credentials(kubeconfig: Path | None, context: str | None = None) 
         ) from error
 
 
-async def _from_service_account() -> Credentials:
+async def _from_service_account(acting: Acting) -> Credentials:
     host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
     if not (host and port and port.isdecimal()):
         raise KubeconfigError("KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set")
@@ -143,13 +151,14 @@ async def _from_service_account() -> Credentials:
     async def load(rejected: bool) -> _Loaded:
         if not (token := (await anyio.Path(TOKEN_FILE).read_text()).strip()):
             raise KubeconfigError(f"{TOKEN_FILE} is empty")
-        return _Loaded(cluster, Proof(f"Bearer {token}"), [])
+        user = User.model_validate({}).model_copy(update=acting)
+        return _Loaded(cluster, Proof(f"Bearer {token}"), impersonation_headers(user))
 
     return Credentials("in-cluster service account", _default_namespace(), await load(False), load)
 
 
 async def _from_kubeconfig(
-    files: Kubeconfig, path: Path | None, context: str | None
+    files: Kubeconfig, path: Path | None, context: str | None, acting: Acting
 ) -> Credentials:
     first = files.choose(context)
     login = Login(first)
@@ -159,7 +168,7 @@ async def _from_kubeconfig(
         if rejected:
             # By name, so that `kubectl config use-context` does not change who we are.
             login = Login(Kubeconfig(path).choose(first.name))
-        impersonation = impersonation_headers(login.choice.user)
+        impersonation = impersonation_headers(login.choice.user.model_copy(update=acting))
         return _Loaded(login.choice.cluster, await login.prove(), impersonation)
 
     source = f"kubeconfig {source_of(path)} (context {first.name})"

@@ -54,9 +54,10 @@ class Transport:
         *,
         streaming: bool = False,
         media: str = "json",
+        headers: str = "",
     ) -> Wire:
         """Returns the connection to read the reply from. It must be given back with `release`."""
-        request = self._head(method, target, len(body), media) + body
+        request = self._head(method, target, len(body), media, headers) + body
         wire = self._take_idle() or await self._connect()
         # No await comes between this check and the write.
         if method != "GET" and self._may_write is not None and not self._may_write():
@@ -77,11 +78,11 @@ class Transport:
         while self._idle:
             self._idle.pop()[1].close()
 
-    def _head(self, method: str, target: str, length: int, media: str) -> bytes:
+    def _head(self, method: str, target: str, length: int, media: str, headers: str) -> bytes:
         if not target.isprintable() or " " in target:
             raise ValueError(f"{target!r} is not a quoted path")
         self._credentials.refresh_if_due()
-        head = f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._fixed_headers}"
+        head = f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._fixed_headers}{headers}"
         for name, value in self._credentials.headers:
             head += f"{name}: {value}\r\n"
         # `media` is that of the body, or of the reply to a request that has none.

@@ -26,6 +26,12 @@ async def test_an_object_is_created_patched_replaced_and_deleted(api, namespace)
     assert refusal.value.message == 'configmaps "a" not found'
 
 
+async def test_a_raw_reply_is_returned_whatever_its_status(admin):
+    reply = await admin.get_raw("/api/v1/nodes?limit=1", {"Impersonate-User": "nobody"})
+    assert (reply.status, reply.reason) == (403, "Forbidden")
+    assert b"nobody" in reply.body
+
+
 async def test_a_dry_run_stores_nothing(api, namespace):
     await api.create(CONFIG_MAPS.path(namespace), {"metadata": {"name": "a"}}, dry_run=True)
     assert await map_names(api, namespace) == set()

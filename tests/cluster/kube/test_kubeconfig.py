@@ -58,12 +58,14 @@ def acting_as(plane):
 def identity(plane, monkeypatch):
     """Who the server takes us for, having checked that it takes kubectl for the same."""
 
-    async def identity(files, context=None):
+    async def identity(files, context=None, as_user=None, as_groups=()):
         monkeypatch.setenv("KUBECONFIG", files)
         chosen = [f"--context={context}"] if context else []
+        chosen += [f"--as={as_user}"] if as_user else []
+        chosen += [f"--as-group={group}" for group in as_groups]
         command = [plane.binaries / "kubectl", *chosen, "create", "--raw", REVIEWS, "-f", "-"]
         theirs = json.loads((await anyio.run_process(command, input=b"{}")).stdout)
-        options = {"context": context} if context else {}
+        options = {"context": context, "as_user": as_user, "as_groups": as_groups}
         async with connect(**options) as connection, connection.client() as api:
             ours = (await api.create(REVIEWS, {}))["status"]["userInfo"]
         assert ours == theirs["status"]["userInfo"]
@@ -134,6 +136,15 @@ async def test_every_part_of_an_impersonation_is_sent(write, acting_as, identity
         "groups": groups,
         "extra": extra,
     }
+
+
+async def test_as_and_as_group_each_override_their_own_field(write, acting_as, identity):
+    write("config", user=acting_as("ana", **{"as-groups": ["ml"]}))
+
+    as_bo = await identity("config", as_user="bo")
+    assert (as_bo["username"], as_bo["groups"][0]) == ("bo", "ml")
+    in_others = await identity("config", as_groups=["ops", "hr"])
+    assert (in_others["username"], in_others["groups"][:2]) == ("ana", ["ops", "hr"])
 
 
 async def test_a_plugin_is_found_beside_its_file_and_told_of_the_cluster(plane, write, identity):
