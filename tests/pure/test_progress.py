@@ -5,8 +5,6 @@
 
 import pytest
 
-from reconciler.controllers.scheduling.parked import ParkedLines
-from reconciler.scheduler import reservations
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.traffic import Traffic
 
@@ -51,14 +49,14 @@ def test_work_promised_one_model_takes_no_room_that_is_promised_on_another():
 
 
 def test_starvation_is_noticed(monkeypatch):
-    monkeypatch.setattr(reservations, "ahead_of", lambda state, ask: [])
-    monkeypatch.setattr("reconciler.controllers.scheduling.parked.ahead_of", lambda state, ask: [])
     monkeypatch.setattr("tests.support.traffic._PATIENCE_SECONDS", 600)
     with pytest.raises(AssertionError, match="starved"):
-        [Traffic(seed).run() for seed in range(20)]
+        [Traffic(seed, reservation_delay_seconds=3600).run() for seed in range(20)]
 
 
-def test_a_line_that_is_left_parked_is_noticed(monkeypatch):
-    monkeypatch.setattr(ParkedLines, "_allowed_on", lambda self, places, freed: places[:0])
+@pytest.mark.parametrize("kind", [Traffic, GpuTraffic])
+def test_work_that_fits_and_is_left_waiting_is_noticed(kind):
+    traffic = kind(0)
+    traffic.world.clock.after(10, lambda: traffic.world.stalled.add("scheduling"))
     with pytest.raises(AssertionError, match="fits"):
-        [Traffic(seed).run() for seed in range(20)]
+        traffic.run()

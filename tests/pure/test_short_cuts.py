@@ -11,16 +11,22 @@ import pytest
 
 from reconciler.controllers.scheduling.controller import SchedulingController
 from reconciler.controllers.scheduling.parked import ParkedLines
-from reconciler.scheduler import order
+from reconciler.scheduler import order, reservations
 from reconciler.scheduler.order import new_backlog, rank_branch
+from reconciler.scheduler.verdict import Fits, does_it_fit
 from tests.support.gpu_traffic import GpuTraffic
-from tests.support.traffic import Traffic, fits
+from tests.support.traffic import Traffic
 
 
 class Grant(NamedTuple):
     pod: str
     first_of_all: str
     first_of_those_that_fit: str
+
+
+def fits(state, ask, now):
+    room = reservations.available(state.cache, ask, reservations.blocking(state, ask, now))
+    return isinstance(does_it_fit(state.cache, ask, room), Fits)
 
 
 def first_to_start(state, lines, fitting):

@@ -8,10 +8,11 @@ from itertools import count
 
 from reconciler.kube import kinds
 from reconciler.sandbox.objects import labels_of, name_of
-from reconciler.scheduler import reservations
-from reconciler.scheduler.verdict import Fits, does_it_fit
+from tests.support.invariants import follower
+from tests.support.invariants.idle import left_waiting
 from tests.support.manifests import APP_ID, executors, gang, job, node, pod, task_group
 from tests.support.queues import queue, queues_yaml
+from tests.support.reserved import reserved
 from tests.support.victims import evicted
 from tests.support.world import World
 
@@ -19,11 +20,6 @@ QUEUES = ("a", "b", "c")
 LONGEST_RUN = 20
 _BEAT_SECONDS = 7
 _PATIENCE_SECONDS = 3000
-
-
-def fits(state, ask, now):
-    room = reservations.available(state.cache, ask, reservations.blocking(state, ask, now))
-    return isinstance(does_it_fit(state.cache, ask, room), Fits)
 
 
 class Traffic:
@@ -59,6 +55,7 @@ class Traffic:
     def run(self):
         """Until all that is watched has run. Returns the seconds that it took."""
         world, began = self.world, self.world.now
+        seen = follower(world.times, world.tuning.model_label)
         for beat in range(_PATIENCE_SECONDS // _BEAT_SECONDS):
             self._stream()
             if beat in (1, 2, 3):
@@ -67,7 +64,7 @@ class Traffic:
                 self._disturb()
             world.advance(_BEAT_SECONDS)
             world.note_promises()
-            self._check_idle_room()
+            self._check_idle_room(seen)
             self._clean_up()
             if beat >= 3 and not self.watched:
                 return world.now - began
@@ -173,12 +170,12 @@ class Traffic:
         )
         world.settle()
 
-    def _check_idle_room(self):
+    def _check_idle_room(self, seen):
         """What waits does not fit, but for reservations whose holders wait for work that ends."""
-        state, now = self.world.board, self.world.now
-        for line in state.backlog.lines():
-            ask = line.head
-            assert not fits(state, ask, now), f"{ask.lead.name} fits.\n{self.world.describe()}"
-        if state.backlog.asks and not (self.world.running() or self.world.placeholders(bound=True)):
-            young = max(each.lead.created for each in state.backlog.asks.values()) > now - 1
-            assert young, f"Work waits on an empty cluster.\n{self.world.describe()}"
+        world = self.world
+        seen.catch_up(world.history)
+        fitting = left_waiting(seen, reserved(world))
+        assert not fitting, f"{fitting[0]} fits.\n{world.describe()}"
+        if seen.waiting and not any(seen.on_node.values()):
+            young = max(world.times[each.created] for each in seen.waiting.values()) > world.now - 1
+            assert young, f"Work waits on an empty cluster.\n{world.describe()}"

@@ -160,6 +160,11 @@ class World(Driver, View):
     def history(self):
         return self._history
 
+    @property
+    def times(self):
+        """Of each change in the history."""
+        return self._times
+
     def all(self, kind):
         return sorted(self.store.objects[kind.name].values(), key=name_of)
 

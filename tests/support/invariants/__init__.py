@@ -31,9 +31,15 @@ from tests.support.invariants.topology import Topology
 from tests.support.invariants.waiting import Waiting
 from tests.support.invariants.world import World
 
-__all__ = ["INVARIANTS", "KNOWN_INVALID", "violations"]
+__all__ = ["INVARIANTS", "KNOWN_INVALID", "follower", "violations"]
 
 INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), *range(10, 14)))
+
+
+def follower(times, model_label):
+    """The checker's picture of a cluster on virtual time, which can `catch_up` with its history."""
+    timeline = Timeline((), None, times, always_running=True, lag=0, patience=0)
+    return World(timeline, {"yunikorn"}, None, None, model_label)
 
 
 def violations(

@@ -53,6 +53,7 @@ class Queue:
     acls: list
     is_leaf: bool
     is_held: bool
+    guaranteed: Counter
     users: dict = field(default_factory=dict)
     groups: dict = field(default_factory=dict)
 
@@ -76,6 +77,23 @@ class Config:
                 if name == "*" or name in groups:
                     return name
         return None
+
+    def limits_on(self, leaf, user, groups):
+        """Each as its name, its queue, itself, and whether it covers a leaf, user and groups."""
+        group = self.group_of(leaf, groups)
+        for path in lineage(leaf):
+            if (queue := self.queues.get(path)) is None:
+                continue
+            yield f"queue {path}", path, queue.limit, lambda *_: True
+            if limit := queue.users.get(user, queue.users.get("*")):
+                yield f"user {user} in {path}", path, limit, lambda _, other, __: other == user
+            if limit := queue.groups.get(group):
+                yield (
+                    f"group {group} in {path}",
+                    path,
+                    limit,
+                    lambda leaf, _, groups: self.group_of(leaf, groups) == group,
+                )
 
     def holds(self, path):
         return any(queue.is_held for queue in filter(None, map(self.queues.get, lineage(path))))
@@ -163,6 +181,7 @@ def _add(config, path, entry):
         [entry[key] for key in ("submitacl", "adminacl") if entry.get(key)],
         is_leaf=not children and str(entry.get("parent")).lower() != "true",
         is_held=str((entry.get("properties") or {}).get("state")).strip().lower() == "held",
+        guaranteed=_limit((entry.get("resources") or {}).get("guaranteed"), 0).resources,
     )
     for each in entry.get("limits") or ():
         limit = _limit(each.get("maxresources"), each.get("maxapplications"))

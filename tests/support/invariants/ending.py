@@ -1,12 +1,9 @@
 """I10 and I13: a promised start is kept, and we end a running pod only at a limit that it has."""
 
-import re
-
-from tests.support.invariants.pods import OURS, json_object
+from tests.support.invariants.pods import OURS, json_object, seconds
 from tests.support.invariants.world import Check
 
 _OUR_FAILURES = ("ApplicationRejected", "ResourceReservationTimeout")
-_SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
 class Endings(Check):
@@ -25,7 +22,7 @@ class Endings(Check):
         if deadline != self._deadlines.setdefault(pod.uid, deadline):
             self._deadlines[pod.uid] = deadline
             recorded = json_object(pod.annotations.get(OURS + "run-time")).get("limit")
-            asked = _seconds(pod.annotations.get(OURS + "time-limit", ""))
+            asked = seconds(pod.annotations.get(OURS + "time-limit", ""))
             from_elsewhere = pod.meta.get("ownerReferences") or self.world.time_limits_configured
             if deadline != asked and not (deadline == recorded and from_elsewhere):
                 yield f"I13: {pod.name} was given {deadline} s to run, which is no limit of its own"
@@ -80,9 +77,5 @@ class Promises(Check):
 def _outranks(other, pod):
     owners = other.meta.get("ownerReferences") or ()
     is_daemon = any(each["kind"] == "DaemonSet" for each in owners)
-    higher = other.spec.get("priority", 0) > pod.spec.get("priority", 0)
+    higher = other.priority > pod.priority
     return higher or is_daemon or not other.bound_by_us
-
-
-def _seconds(text):
-    return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([\d.]+)([hms])", text))

@@ -43,6 +43,13 @@ def marked_gang(pod):
     return next(filter(None, (*map(says.get, _WORKLOAD_NAMES), *owners)), None)
 
 
+def is_marked_as_gang(pod):
+    """Whether it names a pod group or asks for a gang. An owner alone makes none."""
+    says = (pod.meta.get("labels") or {}) | pod.annotations
+    named = pod.spec.get("schedulingGroup") or any(key in says for key in _GROUP_NAMES)
+    return bool(named) or asks_for_gang(says) != "false"
+
+
 def asks_for_gang(says):
     """The annotation's value. To ask for a domain is to ask for a gang."""
     implied = any(

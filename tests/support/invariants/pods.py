@@ -15,6 +15,12 @@ from tests.support.invariants.amounts import amounts, effective_requests
 YUNIKORN = "yunikorn.apache.org/"
 OURS = "gang-reconciler/"
 _TRUE = ("true", "True", "TRUE", "t", "T", "1")
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def seconds(text):
+    """Of a duration such as 1h30m; 0 if it is none."""
+    return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([\d.]+)([dhms])", text))
 
 
 @lru_cache(maxsize=4096)
@@ -119,6 +125,20 @@ class Pod:
     def gone_by(self):
         stamp = self.meta.get("deletionTimestamp")
         return datetime.fromisoformat(stamp).timestamp() if stamp else math.inf
+
+    @property
+    def grace(self):
+        return self.spec.get("terminationGracePeriodSeconds", 30)
+
+    @property
+    def time_limit(self):
+        """The one that it asks for itself."""
+        asked = seconds(self.annotations.get(OURS + "time-limit", ""))
+        return min(asked or math.inf, self.spec.get("activeDeadlineSeconds") or math.inf)
+
+    @property
+    def priority(self):
+        return self.spec.get("priority", 0)
 
     @property
     def gated(self):

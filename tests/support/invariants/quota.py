@@ -119,32 +119,20 @@ class Quota(Check):
                 usages = [
                     usage
                     for account, usage in self._under[path].items()
-                    if counts(account) and (account.recorded or config.surely_places(*account[:3]))
+                    if counts(*account[:3])
+                    and (account.recorded or config.surely_places(*account[:3]))
                 ]
                 yield from self._excess(pod, whose, limit, usages, since)
 
     def _limits(self, pod, config, namespace):
         """Each as its name, its queue, itself, and a test for the accounts that it covers."""
-        leaf, (user, groups) = pod.queue.lower(), pod.user
-        group = config.group_of(leaf, groups)
+        leaf = pod.queue.lower()
         # Which namespace's annotations size a queue that several share is anyone's guess.
         if leaf not in config.queues and (
             leaf.endswith(f".{pod.namespace}") or not self._has_namespace_quotas()
         ):
-            yield f"queue {leaf}", leaf, config.dynamic_limit(leaf, namespace), lambda _: True
-        for path in lineage(leaf):
-            if (queue := config.queues.get(path)) is None:
-                continue
-            yield f"queue {path}", path, queue.limit, lambda _: True
-            if limit := queue.users.get(user, queue.users.get("*")):
-                yield f"user {user} in {path}", path, limit, lambda other: other.user == user
-            if limit := queue.groups.get(group):
-                yield (
-                    f"group {group} in {path}",
-                    path,
-                    limit,
-                    lambda other: config.group_of(other.queue, other.groups) == group,
-                )
+            yield f"queue {leaf}", leaf, config.dynamic_limit(leaf, namespace), lambda *_: True
+        yield from config.limits_on(leaf, *pod.user)
 
     def _has_namespace_quotas(self):
         return any(

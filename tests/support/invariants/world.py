@@ -32,7 +32,7 @@ class Check:
 
 class World:
     def __init__(self, timeline, scheduler_names, namespace, deleted_by_others, model_label):
-        self.time = timeline
+        self.time, self._applied = timeline, 0
         self.deleted_by_others = deleted_by_others
         self.nodes, self.namespaces, self.claims, self.volumes = (
             defaultdict(lambda: Versions(timeline)) for _ in range(4)
@@ -41,6 +41,7 @@ class World:
         self.completions, self.parallelism = {}, {}  # by Job
         self.gang_objects = defaultdict(lambda: Versions(timeline))  # by group, namespace and name
         self.pods = {}  # all that there have been
+        self.waiting = {}  # ours that have no node, other than placeholders
         self.inventory = Inventory(timeline, self.pods)
         self.on_node = defaultdict(dict)
         self.used = defaultdict(Counter)
@@ -52,7 +53,7 @@ class World:
         self.losses = []  # the events at which a node changed, or limits may have
         self.time_limits_configured = self.was_paused = False
         self.changed_nodes = set()  # nodes that have changed, until their pods are charged anew
-        self._model_label, self._classes_and_slices = model_label, set()
+        self.model_label, self._classes_and_slices = model_label, set()
         self._apps, self._config_maps = Apps(), ConfigMaps()
         self._scheduler_names, self._namespace = scheduler_names, namespace
 
@@ -62,7 +63,7 @@ class World:
 
     def apply(self, event, kind, change, obj):
         """Returns the pod if the event is a pod's, or the claim if it is an allocation."""
-        self.time.now = event
+        self.time.now, self._applied = event, event + 1
         if kind == "Pod":
             if "gang-reconciler/hold" in (obj["metadata"].get("annotations") or ()):
                 self.held.add(obj["metadata"]["uid"])
@@ -99,6 +100,11 @@ class World:
                 )
         return None
 
+    def catch_up(self, history):
+        """Apply what a history that is still growing has gained."""
+        for event in range(self._applied, len(history)):
+            self.apply(event, *history[event])
+
     def may_be_paused(self, app):
         """By a hold on one of its pods, or by a config that has come since it did."""
         return self._reconfigured > app.created or any(
@@ -123,7 +129,7 @@ class World:
     def model_of(self, name):
         """The node's model, unless that is in doubt."""
         nodes = [*filter(None, self.nodes[name].believable())] if self.nodes[name].current else ()
-        models = {node.labels.get(self._model_label) for node in nodes}
+        models = {node.labels.get(self.model_label) for node in nodes}
         return models.pop() if len(models) == 1 else None
 
     def _apply_devices(self, kind, obj, there):
@@ -164,4 +170,8 @@ class World:
             self.upset = event
         if pod.ours:
             self._apps.note(pod, event)
+        if pod.ours and pod.pending and not pod.is_placeholder:
+            self.waiting[uid] = pod
+        else:
+            self.waiting.pop(uid, None)
         return pod

@@ -1,0 +1,44 @@
+"""No work waits that fits the room which is not reserved against it."""
+
+from tests.support.invariants.config import lineage
+from tests.support.invariants.fitting import Cluster
+from tests.support.invariants.work import waiting_work
+
+
+def left_waiting(world, reservations):
+    """The names of waiting pods that should have started, in a cluster that is at rest.
+
+    The order of the reservations is not taken from the scheduler. There must be one in which
+    each holder is stopped by those before it, and all other work must be stopped by them all.
+    """
+    cluster, now = Cluster(world), world.time.latest[world.time.now]
+    fitting = [work for work in waiting_work(world) if cluster.fits(work)]
+
+    def is_stopped(work, by):
+        kept = [each for each in by if not _may_pass(world, cluster, work, each, now)]
+        return not cluster.fits(work, kept)
+
+    def is_held_by(work, reservation):
+        return any(pod.uid == reservation.holder for pod in work.pods)
+
+    ahead = [each for each in reservations if not any(is_held_by(w, each) for w in fitting)]
+    while stopped := [work for work in fitting if is_stopped(work, ahead)]:
+        fitting = [work for work in fitting if work not in stopped]
+        ahead += [each for each in reservations if any(is_held_by(w, each) for w in stopped)]
+    return [work.lead.name for work in fitting]
+
+
+def _may_pass(world, cluster, work, reservation, now):
+    """By one of the manual's grounds that the history can bear out."""
+    if reservation.start is not None and now + work.longest_run < reservation.start:
+        return True
+    holder, queues = world.pods[reservation.holder], world.config.current.queues
+    asked = (holder.asks("queue", "queue") or "").lower()
+    theirs = set(lineage(asked if asked.startswith("root.") else f"root.{asked}"))
+    if not reservation.is_ordinary or any(queues[p].guaranteed for p in theirs & queues.keys()):
+        return False
+    wanted, guaranteed = (
+        cluster.usage(work.queue) + cluster.demand(work),
+        queues[work.queue].guaranteed,
+    )
+    return bool(guaranteed) and all(0 < wanted[name] <= most for name, most in guaranteed.items())

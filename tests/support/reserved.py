@@ -1,0 +1,23 @@
+"""What the scheduler has reserved. The progress tests read nothing else of its state."""
+
+from tests.support.invariants.fitting import Kept
+
+
+def reserved(world):
+    return [
+        Kept(
+            holder=each.ask.lead.uid,
+            rooms={node: _thousandths(room) for node, room in each.rooms.items()},
+            quota={
+                meter.name.replace(" in queue ", " in "): _thousandths(each.charge)
+                for meter in each.meters
+            },
+            start=each.start,
+            is_ordinary=each.ask.tier.name in ("RESERVED", "QUEUED"),
+        )
+        for each in world.board.reservations
+    ]
+
+
+def _thousandths(amounts):
+    return {name: n if name.partition("@")[0] == "cpu" else n * 1000 for name, n in amounts.items()}
