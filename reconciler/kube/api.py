@@ -58,6 +58,7 @@ class Reply(NamedTuple):
     status: int
     reason: str
     body: bytes
+    headers: Mapping[str, str]  # by lower-case name
 
 
 _read_json: Callable[[bytes], Json] = orjson.loads
@@ -95,7 +96,7 @@ class Api:
         wire = await self._transport.send("GET", target, b"", self._timeout, headers=lines)
         try:
             body = await wire.read()
-            return Reply(wire.code, wire.reason.decode(errors="replace"), body)
+            return Reply(wire.code, wire.reason.decode(errors="replace"), body, wire.headers)
         except Broken as error:
             raise Unknown(f"GET {target}: {error}") from error
         finally:

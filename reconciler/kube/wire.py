@@ -33,6 +33,7 @@ class Wire(asyncio.Protocol):
     def send(self, request: bytes, timeout: float, *, streaming: bool = False) -> None:
         """`timeout` covers the whole reply. Only a 200 is streamed."""
         self.code, self.reason, self.retry_after = 0, b"", b""
+        self.headers: dict[str, str] = {}
         self.complete, self._streaming, self._framed = False, streaming, False
         self._timer = self._loop.call_later(timeout, self.close, "no reply in time")
         self.transport.write(request)
@@ -105,6 +106,7 @@ class Wire(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         name = name.lower()
+        self.headers[name.decode("latin-1")] = value.decode("latin-1")
         if name == b"retry-after":
             self.retry_after = value
         elif name in (b"content-length", b"transfer-encoding"):

@@ -30,6 +30,7 @@ async def test_a_raw_reply_is_returned_whatever_its_status(admin):
     reply = await admin.get_raw("/api/v1/nodes?limit=1", {"Impersonate-User": "nobody"})
     assert (reply.status, reply.reason) == (403, "Forbidden")
     assert b"nobody" in reply.body
+    assert reply.headers["content-type"] == "application/json"
 
 
 async def test_a_dry_run_stores_nothing(api, namespace):
