@@ -54,6 +54,10 @@ webhooks:
     secretName: ""  # secret: one with tls.crt and tls.key
     caBundle: ""  # secret: the PEM of its authority
 
+signIn:
+  # Whose members may reach the API with their own kubeconfig, when settings.requireToken is on.
+  groups: [system:authenticated]
+
 uninstall:
   # Leave the placeholders for YuniKorn, or for a later install, to adopt.
   keepPlaceholders: false
@@ -62,7 +66,7 @@ serviceMonitor:
   enabled: false
   labels: {}
   interval: 30s
-  authorization: {}  # the token to send, with settings.requireToken
+  authorization: {}  # the token to send, with settings.metricsRequireToken
 prometheusRule:
   enabled: false
   labels: {}
@@ -84,6 +88,7 @@ settings:
   modelLabel: nvidia.com/gpu.product
   topologyLevels: ''
   uniqueAppIds: null
+  trustedNamespaces: kube-system
   disableGangs: null
   invalidGangs: reject
   maxGangMembers: 20000
@@ -101,6 +106,7 @@ settings:
   reservationDelaySeconds: 2
   reservationTimeoutSeconds: 300
   reservationMaxShare: 0.25
+  reservationHorizon: 7d
   nodeWarmupSeconds: 120
   preemptionRetrySeconds: 5
   volumeBindTimeoutSeconds: null

@@ -3,9 +3,10 @@
 from functools import lru_cache
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from reconciler.model.config.service import Service
+from reconciler.model.config.values import up_to_a_year
 from reconciler.model.meta import is_qualified_name
 from reconciler.model.selectors import parse_selector_text
 
@@ -14,11 +15,25 @@ PositiveSeconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 UnixId = Annotated[int, Field(ge=1, le=2**31 - 1)]
 MAX_LEVELS = 16
 _NAME = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
+_NAMES = rf"^ *({_NAME} *(, *{_NAME} *)*)?$"
 
 
 @lru_cache(maxsize=16)
-def _names(own: str, others: str) -> frozenset[str]:
-    return frozenset((own, *others.replace(",", " ").split()))
+def _names(*lists: str) -> frozenset[str]:
+    return frozenset(" ".join(lists).replace(",", " ").split())
+
+
+def _read_duration(value: object) -> object:
+    """Return the seconds of a text such as `7d` or `36h`. A plain number is seconds already."""
+    return up_to_a_year(value) if isinstance(value, str) and not value.isdecimal() else value
+
+
+Duration = Annotated[
+    float,
+    Field(ge=1, le=365 * 86400),
+    BeforeValidator(_read_duration),
+    WithJsonSchema({"type": "string"}),
+]
 
 
 def _check_selector(text: str) -> str:
@@ -43,13 +58,15 @@ class Tuning(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     scheduler_name: str = Field("yunikorn", pattern=r"^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$")
-    other_scheduler_names: str = Field("", pattern=rf"^ *({_NAME} *(, *{_NAME} *)*)?$")
+    other_scheduler_names: str = Field("", pattern=_NAMES)
     node_selector: Annotated[str, AfterValidator(_check_selector)] = ""
     node_scoring: Literal["spread", "pack"] = "spread"
     accelerators: str = ""
     model_label: Annotated[str, AfterValidator(_check_label)] = "nvidia.com/gpu.product"
     topology_levels: Annotated[str, AfterValidator(_check_levels)] = ""
     unique_app_ids: bool = False
+    namespace: str = ""  # the scheduler's own
+    trusted_namespaces: str = Field("kube-system", pattern=_NAMES)
 
     disable_gangs: bool = False
     invalid_gangs: Literal["reject", "warn"] = "reject"
@@ -70,6 +87,7 @@ class Tuning(BaseModel):
     reservation_delay_seconds: Seconds = 2
     reservation_timeout_seconds: PositiveSeconds = 300
     reservation_max_share: float = Field(0.25, ge=0, le=1)
+    reservation_horizon: Duration = Field("7d", validate_default=True)  # in seconds
     node_warmup_seconds: Seconds = 120
 
     preemption_retry_seconds: PositiveSeconds = 5
@@ -81,6 +99,10 @@ class Tuning(BaseModel):
     def scheduler_names(self) -> frozenset[str]:
         """All that it serves."""
         return _names(self.scheduler_name, self.other_scheduler_names)
+
+    def trusts(self, namespace: str) -> bool:
+        """Whether the operator vouches for all who can create pods in the namespace."""
+        return namespace in _names(self.namespace, self.trusted_namespaces)
 
     def packs(self, *, accelerators: bool) -> bool:
         """Spread over nodes, small pods would leave no node whole for a large one."""

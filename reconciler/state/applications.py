@@ -103,6 +103,7 @@ class Applications:
         self.tree = QueueTree(partition, self.shares)
         self.unique_ids = False
         self.namespace_quotas: dict[str, NamespaceQuota] = {}
+        self.pinned: dict[str, str] = {}  # a queue by namespace, for what-if's stand-ins
         self.of_pod: dict[str, Application] = {}
         self.topped: dict[str, float] = {}  # pods that were moved to the front, and when
         # The UIDs of the pods that an earlier config or process had accepted, and of their owners.
@@ -271,6 +272,8 @@ class Applications:
         return self._place(pod.namespace, pod.ours.queue, pod.ours.user_info)
 
     def _place_afresh(self, namespace: str, queue: str | None, user_info: str) -> Placed | Unplaced:
+        if namespace in self.pinned:
+            return Placed(self.pinned[namespace])
         user, quota = _user(user_info), self.namespace_quotas.get(namespace)
         parent = quota.parent_queue if quota else None
         return place(
