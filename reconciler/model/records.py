@@ -36,6 +36,14 @@ class Phase(StrEnum):
         return self in (Phase.RELEASED, Phase.FAILED)
 
 
+class GrantedSlots(Record):
+    """Equal slots that a gang was granted in its turn."""
+
+    count: Count
+    size: dict[str, Annotated[int, Field(ge=0, lt=2**63)]]  # the requests of each
+    rules: str | None = ""  # a digest of what chooses their nodes. None stands for any.
+
+
 class Attempt(Record):
     """One try at starting a gang. Of several copies, the highest (number, revision) holds."""
 
@@ -53,6 +61,7 @@ class Attempt(Record):
     idle: Time | None = None  # since when the gang has had no live pod
     short_since: Time | None = None  # when its recovery timeout began to run
     survivors: Count = 0  # members that run meanwhile. Once it is up, this no longer falls.
+    granted: dict[str, list[GrantedSlots]] | None = None  # by group. Formats 1 and 2 have none.
 
     @property
     def phase(self) -> Phase:
@@ -72,7 +81,9 @@ class Reserved(Record):
     deadline: Time
     expiries: Count = 0
     since: Time | None = None  # when it began
-    promised: Time | None = None  # its start, if it has lent its quota or goes by past usage
+    promised: Time | None = None  # its start, while that is promised
+    idle: Time = 0  # what it has cost other work: seconds, times the share that it kept idle
+    resumes: Time | None = None  # after an expiry, when it may reserve again
 
 
 class RunTime(Record):
