@@ -6,13 +6,14 @@ Only the leader reports on the cluster, so a sum over replicas has each figure o
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import NoReturn
 
 import anyio
 import anyio.to_thread
 import numpy as np
 from aiohttp import web
-from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client import Histogram, ProcessCollector, disable_created_metrics, generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
@@ -23,7 +24,7 @@ from reconciler.scheduler.order import cluster_size
 from reconciler.scheduler.reservations import room_kept
 from reconciler.state.accounts import Accounts
 from reconciler.state.leader import LeaderState
-from reconciler.web.families import Timings, counter, gauge
+from reconciler.web.families import counter, gauge
 from reconciler.web.replies import compress_if_accepted
 from reconciler.web.site import VERSION, Site
 from reconciler.web.yunikorn import metrics as yunikorn
@@ -95,6 +96,9 @@ _COUNTERS = {
     "gang recovery timeouts": "Gangs that were evicted because they stayed below their minimum.",
     "reservations expired": "Reservations given up for lack of progress.",
     "foreign binds": "Pods of ours that something else has bound.",
+    "pods placed by others": "Pods of ours that reached a node without a grant.",
+    "limits passed": "Pods that passed a limit by nodeName, another's Binding or a resize.",
+    "unfounded holds": "Other schedulers' untrusted pods for which room was kept in vain.",
     "device claims allocated": "ResourceClaims that were given devices.",
     "device claims returned": "Times that a claim was taken back from a pod that lost its room.",
     "device timeouts": "Times that room was given up because a binding condition stayed unmet.",
@@ -120,12 +124,19 @@ class _Scraped(Collector):
 class Metrics:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._timings = {name: Timings(bounds) for name, (bounds, _) in _HISTOGRAMS.items()}
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._histograms = {
+            key: [
+                Histogram(name, text, buckets=bounds, registry=None) for name, text in names.items()
+            ]
+            for key, (bounds, names) in _HISTOGRAMS.items()
+        }
         self._requests = Counter({("get", "unknown"): 0, ("get", "unreachable"): 0})
         self._process = ProcessCollector(registry=None)
 
     def observe(self, name: str, seconds: float) -> None:
-        self._timings[name].observe(seconds)
+        for histogram in self._histograms[name]:
+            histogram.observe(seconds)
 
     def count_request(self, verb: str, outcome: str) -> None:
         self._requests[verb, outcome] += 1
@@ -176,9 +187,8 @@ class Metrics:
             ["verb", "outcome"],
             self._requests,
         )
-        for key, (_, names) in _HISTOGRAMS.items():
-            for name, text in names.items():
-                yield self._timings[key].family(name, text)
+        for histogram in chain.from_iterable(self._histograms.values()):
+            yield from histogram.collect()
 
 
 def _tallies(tally: Counter[str]) -> Iterator[Metric]:
