@@ -13,10 +13,10 @@ from typing import NoReturn, Protocol, TypeVar
 import anyio
 import anyio.lowlevel
 import msgspec
-import orjson
 import structlog
 
 from reconciler.kube.api import Api, Json, status_error
+from reconciler.kube.decoding import decode
 from reconciler.kube.errors import ApiError, Refused, Unknown
 from reconciler.kube.kinds import Kind
 
@@ -115,7 +115,7 @@ class Mirror:
         uids: set[str] = set()
 
         def put(item: msgspec.Raw) -> None:
-            obj = _decode(memoryview(item))
+            obj = _decode(bytes(item))
             uids.add(obj["metadata"]["uid"])
             self._sink.put(obj)
 
@@ -191,12 +191,11 @@ def _cannot_resume(error: ApiError) -> bool:
     return "Too large resource version" in str(error)
 
 
-def _decode(text: bytes | memoryview) -> Json:
+def _decode(text: bytes) -> Json:
     try:
-        value: Json = orjson.loads(text)
-    except orjson.JSONDecodeError as error:
+        return decode(text)
+    except ValueError as error:
         raise Unknown(f"the server sent what is not JSON: {error}") from error
-    return value
 
 
 async def in_slices(handle: Callable[[T], None], items: Iterable[T]) -> None:

@@ -1,0 +1,36 @@
+"""What a piece of work costs in CPU time and memory. Other load on the machine changes neither."""
+
+import re
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+STEP_SECONDS, STEP_MIB = 0.25, 50  # what one object may cost
+
+
+@dataclass
+class Cost:
+    seconds: float = 0
+    mib: float = 0  # by which resident memory rose at its peak
+
+
+def peak_mib(pid="self"):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def reset_peak(pid="self"):
+    """Lower the process's peak of resident memory to what it has now, and return that."""
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    return peak_mib(pid)
+
+
+@contextmanager
+def measured():
+    """The cost of the block, once it has ended. Memory counts that of C libraries too."""
+    cost, before, began = Cost(), reset_peak(), time.thread_time()
+    try:
+        yield cost
+    finally:
+        cost.seconds, cost.mib = time.thread_time() - began, peak_mib() - before
