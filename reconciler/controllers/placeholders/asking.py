@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 
 from reconciler.controllers import filing
 from reconciler.controllers.placeholders import attempts, domains, readiness
-from reconciler.controllers.placeholders.notices import announce
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, scaled, total
@@ -22,48 +21,48 @@ def ask_for_room(sync: GangSync, needs: list[Need], no_members: Wait | None) -> 
 
     A gang that has not begun holds room for all its slots or for none, so `needs` may grow.
     """
-    state, gang, roster, now = sync.state, sync.gang, sync.roster, sync.now
+    state, gang, roster = sync.state, sync.gang, sync.roster
     if _is_stranded(sync, needs):
-        domains.move_away(state, gang, list(gang.seats))
+        domains.move_away(sync, list(gang.seats))
     begun = _has_begun(sync)
     wait = None
-    if not attempts.has_started(gang, roster):  # after that, a member that is not ready waits alone
+    if not sync.has_started:  # after that, a member that is not ready waits alone
         wait = no_members or readiness.blocked_member(sync.slots)
-        wait = wait or readiness.absent_members(gang, roster, sync.slots, now)
+        wait = wait or readiness.absent_members(sync)
         begun = begun and not no_members
-    if gang.ruling.fault and (needs or not begun):
-        wait = invalid_topology(gang.ruling.fault)
+    if gang.topology.fault and (needs or not begun):
+        wait = invalid_topology(gang.topology.fault)
     if not begun and (needs or gang.seats):
-        wait = wait or readiness.backing_off(state, gang, sync.slots, now)
+        wait = wait or readiness.backing_off(sync)
         if needs or wait:
             needs[:] = _give_up_seats(sync)
         if cause := beyond_queue_max(gang.app, _requests(needs)):
             sync.reject(dict.fromkeys(roster.pending, cause))
             sync.slots = []
-        wait = wait or readiness.gathering(state, gang, roster, sync.slots, now)
-    wait = wait or readiness.settling(state, sync.slots)
+        wait = wait or readiness.gathering(sync)
+    wait = wait or readiness.settling(sync)
     lead = roster.lead
     if needs and sync.slots and lead and wait is None:
-        ask = filing.enter(state, _ask(sync, needs, lead, begun), now)
+        ask = filing.enter(state, _ask(sync, needs, lead, begun), sync.now)
         if begun or _uses_its_time(sync, ask):
-            attempts.start_clock(gang, roster, now)
+            attempts.start_clock(sync)
         if begun and ask.wait is not None:
             note = f"{len(needs)} slot(s) lost their room, and go first. {ask.wait.message}"
-            announce(state, gang, lead, "GangIncomplete", note, now, warning=True)
+            sync.announce("GangIncomplete", note, warning=True)
     else:
         state.backlog.withdraw(gang.app)
-        gang.in_line = None
+        sync.peers.in_line.pop(gang, None)
     if gang.seats:
-        attempts.start_clock(gang, roster, now)
+        attempts.start_clock(sync)
     return wait
 
 
 def _is_stranded(sync: GangSync, needs: list[Need]) -> bool:
     """Whether its seats tie it to a domain that can no longer hold it, while it can still move."""
     gang, lead = sync.gang, sync.roster.lead
-    if not (needs and gang.seats and lead and any(rule.required for rule in gang.ruling.rules)):
+    if not (needs and gang.seats and lead and any(rule.required for rule in gang.topology.rules)):
         return False
-    if attempts.has_started(gang, sync.roster) or any(seat.sent for seat in gang.seats):
+    if sync.has_started or any(seat.sent for seat in gang.seats):
         return False
     return not fits_when_work_ends(sync.state, _ask(sync, needs, lead, begun=True), sync.now)
 
@@ -75,12 +74,11 @@ def _uses_its_time(sync: GangSync, ask: Ask) -> bool:
         return ask.some_slot_fits
     if gang.style == "Wait" or ask.wait is None:
         return False
-    if gang.in_line is None:
-        gang.in_line = fits_when_work_ends(sync.state, ask, sync.now)
-    if not (gang.in_line or ask.minds_one_slot) and gang.attempt.clock is None:
-        gang.recheck_at(sync.now)  # to ask again, and be told when one slot would fit
-    sync.peers.in_line[gang] = None
-    return not gang.in_line and ask.some_slot_fits
+    if (in_line := sync.peers.in_line.get(gang)) is None:
+        in_line = sync.peers.in_line[gang] = fits_when_work_ends(sync.state, ask, sync.now)
+    if not (in_line or ask.minds_one_slot) and gang.attempt.clock is None:
+        sync.recheck = sync.now  # to ask again, and be told when one slot would fit
+    return not in_line and ask.some_slot_fits
 
 
 def _waits_in_line_for_free(sync: GangSync) -> bool:
@@ -91,18 +89,16 @@ def _waits_in_line_for_free(sync: GangSync) -> bool:
 
 
 def _has_begun(sync: GangSync) -> bool:
-    gang = sync.gang
-    record = attempts.recorded(gang, sync.roster)
+    record = attempts.recorded(sync)
     return (
-        attempts.has_started(gang, sync.roster)
-        or bool(gang.seats and record and record.holds)
-        or any(seat.awaiting or sync.state.seats.is_taken(seat) for seat in gang.seats)
+        sync.has_started
+        or bool(sync.gang.seats and record and record.holds)
+        or any(seat.awaiting or sync.state.seats.is_taken(seat) for seat in sync.gang.seats)
     )
 
 
 def _give_up_seats(sync: GangSync) -> list[Need]:
-    for seat in list(sync.gang.seats):
-        sync.state.seats.release(seat)
+    sync.release_seats()
     needs = []
     for each in sync.slots:
         needs += [Need(pod, each.group.name) for pod in each.members]
@@ -124,8 +120,8 @@ def _ask(sync: GangSync, needs: list[Need], lead: Pod, begun: bool) -> Ask:
     tier = Tier.BEGUN if begun else Tier.QUEUED
     kind = frozenset(kinds.items())
     ask = filing.new_ask(sync.state, app, app, lead, needs, _requests(needs), priority, tier, kind)
-    if layouts := domains.layouts_for(sync.state, sync.gang, needs):
+    if layouts := domains.layouts_for(sync, needs):
         filing.lay_out(ask, layouts.of(range(len(needs))))
-    in_vain = sync.gang.in_line is False or not _waits_in_line_for_free(sync)
+    in_vain = sync.peers.in_line.get(sync.gang) is False or not _waits_in_line_for_free(sync)
     ask.minds_one_slot = sync.gang.attempt.clock is None and in_vain
     return ask

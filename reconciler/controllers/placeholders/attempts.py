@@ -13,8 +13,8 @@ When none of an attempt's pods is left, new pods of the application begin the ne
 from typing import Any
 
 from reconciler.controllers.placeholders.gang import Gang
-from reconciler.controllers.placeholders.notices import announce
-from reconciler.controllers.placeholders.roster import RECENCY, Roster, Slots, count_by_group
+from reconciler.controllers.placeholders.roster import RECENCY, count_by_group
+from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.controllers.writes import PatchPod
 from reconciler.model import keys
 from reconciler.model.pod import Pod
@@ -34,19 +34,16 @@ _FINISHING_SECONDS = 30.0  # how far past the timeout a secured gang may go on b
 _LONGEST_BACKOFF_SECONDS = 300.0
 
 
-def resume(state: LeaderState, gang: Gang, roster: Roster, now: float) -> bool:
+def resume(sync: GangSync) -> bool:
     """Bring the attempt up to date with the pods. Returns whether another leader left it."""
-    inherited = _read_records(gang, roster)
-    _count_used(gang, roster, inherited)
-    if roster.joining and not _is_alive(state, gang, roster):
-        gang.attempt, inherited = _next(state, gang.attempt), False
-        gang.placeholder_refusal = gang.lost = gang.secured_since = None
-        gang.failed_placeholders.clear()
-        gang.ordered.clear()
-        gang.said.clear()
+    gang, roster = sync.gang, sync.roster
+    inherited = _read_records(sync)
+    _count_used(sync, inherited)
+    if roster.joining and not _is_alive(sync):
+        gang.attempt, gang.secured_since, inherited = _next(sync.state, gang.attempt), None, False
     holding = gang.attempt.holds or any(pod.live for pod in roster.placeholders)
     idle = holding and roster.lead is None
-    revise(gang, idle=(gang.attempt.idle or round(now, 3)) if idle else None)
+    revise(gang, idle=(gang.attempt.idle or round(sync.now, 3)) if idle else None)
     return inherited
 
 
@@ -59,71 +56,69 @@ def revise(gang: Gang, **changes: Any) -> None:
         gang.attempt = new
 
 
-def has_started(gang: Gang, roster: Roster) -> bool:
-    number = gang.attempt.number
-    return bool(gang.attempt.used) or any(_number(pod) == number for pod in roster.running)
-
-
-def owes_nothing(state: LeaderState, gang: Gang, roster: Roster, now: float) -> bool:
-    attempt = gang.attempt
-    if attempt.phase.has_ended or (roster.lead is None and attempt.idle is None):
+def owes_nothing(sync: GangSync) -> bool:
+    attempt = sync.gang.attempt
+    if attempt.phase.has_ended or (sync.roster.lead is None and attempt.idle is None):
         return True
-    if attempt.idle is None:
-        return False
     # A controller may be about to send the next pods.
-    due = attempt.idle + state.cache.tuning.placeholder_linger_seconds
-    if now < due:
-        gang.recheck_at(due)
-    return now >= due
+    linger = sync.state.cache.tuning.placeholder_linger_seconds
+    return attempt.idle is not None and not sync.is_before(attempt.idle + linger)
 
 
-def start_clock(gang: Gang, roster: Roster, now: float) -> None:
-    if gang.attempt.clock is None:
+def start_clock(sync: GangSync) -> None:
+    if sync.gang.attempt.clock is None:
         # Placeholders that another scheduler placed have been on its clock since they were made.
-        placed = [p.created for p in roster.placeholders if p.node and p.ours.attempt is None]
-        revise(gang, clock=round(min([now, *placed]), 3), newest_pod=_newest(roster.pending))
+        placed = [p.created for p in sync.roster.placeholders if p.node and p.ours.attempt is None]
+        revise(
+            sync.gang,
+            clock=round(min([sync.now, *placed]), 3),
+            newest_pod=_newest(sync.roster.pending),
+        )
 
 
-def stop_clock(gang: Gang) -> None:
-    """It starts afresh when the gang may go on."""
+def stop_clock(gang: Gang, back_to: Attempt | None = None) -> None:
+    """It starts afresh when the gang may go on. `back_to` undoes a start that was never written."""
+    gang.attempt, gang.secured_since = back_to or gang.attempt, None
     if not gang.attempt.phase.has_ended:
         revise(gang, clock=None)
 
 
-def promise(gang: Gang, slots: list[Slots]) -> None:
+def promise(sync: GangSync) -> None:
     """Note the slots whose members are about to be bound. The Bindings carry this.
 
     Once it has started they stay noted while they wait, or a successor would shrink the gang.
     """
+    gang = sync.gang
     promised, newest_pod = dict(gang.attempt.used), gang.attempt.newest_pod
-    for each in slots if gang.secured or gang.attempt.used else ():
+    for each in sync.slots if gang.allocation.secured or gang.attempt.used else ():
         if each.members:
             promised[each.group.name] = promised.get(each.group.name, 0) + len(each.members)
             newest_pod = max(newest_pod, _newest(each.members))
     revise(gang, promised=promised, newest_pod=newest_pod)
 
 
-def check_clock(
-    state: LeaderState, gang: Gang, roster: Roster, slots: list[Slots], now: float
-) -> bool:
+def check_clock(sync: GangSync) -> bool:
     """End the attempt if its time is up. Returns whether it did."""
+    state, gang, roster, now = sync.state, sync.gang, sync.roster, sync.now
     due = gang.attempt.deadline(gang.declaration.timeout) if gang.declaration else None
-    owed = sum(each.owed for each in slots)
+    owed = sum(each.owed for each in sync.slots)
     if due is None or not owed or gang.declaration is None:
         return False
-    members = [pod for each in slots for pod in each.members]
-    if gang.secured and members and not any(state.refusals.get(pod.uid) for pod in members):
+    members = [pod for each in sync.slots for pod in each.members]
+    if (
+        gang.allocation.secured
+        and members
+        and not any(state.refusals.get(pod.uid) for pod in members)
+    ):
         gang.secured_since = gang.secured_since or now  # past the timeout, after an outage
         due = max(due, gang.secured_since) + _FINISHING_SECONDS
     ask = state.backlog.asks.get(gang.app)
-    if gang.in_line:
+    if sync.peers.in_line.get(gang):
         return False  # it was hopeless when its clock started, and now has only to wait its turn
-    if now < due or (ask is not None and ask.wait is None):  # one last try, after an outage
-        if now < due:
-            gang.recheck_at(due)
+    if sync.is_before(due) or (ask and ask.wait is None):  # one last try, after an outage
         return False
-    waiting = bool(members) or any(each.blocked for each in slots)
-    stranded = waiting or not (gang.secured or has_started(gang, roster))
+    waiting = bool(members) or any(each.blocked for each in sync.slots)
+    stranded = waiting or not (gang.allocation.secured or sync.has_started)
     if stranded and gang.style == "Wait":
         return False
     failed = stranded and gang.style == "Hard" and bool(roster.pending)
@@ -139,10 +134,10 @@ def check_clock(
     if stranded:
         then = "its pods fail (Hard)" if failed else "its pods are now scheduled singly (Soft)"
         note = f"{timeout_message(gang)}; {then}"
-        announce(state, gang, roster.lead, "GangSchedulingFailed", note, now, warning=True)
+        sync.announce("GangSchedulingFailed", note, warning=True)
     else:
         note = f"No member came for {owed} slot(s) in {gang.declaration.timeout} s; they are freed"
-        announce(state, gang, roster.lead, "PlaceholderTimeOut", note, now, warning=True)
+        sync.announce("PlaceholderTimeOut", note, warning=True)
     state.tally["gangs timed out"] += stranded
     return True
 
@@ -155,25 +150,25 @@ def timeout_message(gang: Gang) -> str:
     return f"{message}: the gang of {declared.size} was not whole after {declared.timeout} s"
 
 
-def doomed(gang: Gang, roster: Roster) -> list[Pod]:
+def doomed(sync: GangSync) -> list[Pod]:
     """The pods that a Hard timeout fails. Those made after it are not its concern."""
-    attempt = gang.attempt
+    attempt = sync.gang.attempt
     if attempt.phase is not Phase.FAILED:
         return []
-    return [pod for pod in roster.pending if pod.created <= attempt.newest_pod]
+    return [pod for pod in sync.roster.pending if pod.created <= attempt.newest_pod]
 
 
-def recorded(gang: Gang, roster: Roster) -> Attempt | None:
+def recorded(sync: GangSync) -> Attempt | None:
     """The latest copy of this attempt that is on a pod."""
-    latest = roster.record
-    return latest if latest is not None and latest.number == gang.attempt.number else None
+    latest = sync.roster.record
+    return latest if latest is not None and latest.number == sync.gang.attempt.number else None
 
 
-def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
+def record_writes(sync: GangSync) -> list[PatchPod]:
     """Copy the record to enough pods, unless Bindings are about to."""
+    gang, roster = sync.gang, sync.roster
     attempt = gang.attempt
-    binding = gang.secured and any(seat.member for seat in gang.seats)
-    if binding:
+    if gang.allocation.secured and gang.allocation.has_members:
         return []
     # Left on any pod, the time of a loss that was made good would cut short the next one's timeout.
     outdated = [
@@ -184,7 +179,7 @@ def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
         and record.number == attempt.number
         and not pod.deleting
     ]
-    on_pods = recorded(gang, roster)
+    on_pods = recorded(sync)
     timed = (attempt.clock, attempt.idle, attempt.short_since, on_pods and on_pods.clock)
     if not outdated and timed == (None,) * 4:
         return []
@@ -197,7 +192,7 @@ def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
         loss = record.short_since, record.survivors
         return *facts, *loss, record.promised, ambiguous and record.used
 
-    standing = [p for p in roster.placeholders if p.live and p.uid not in gang.leaving]
+    standing = [p for p in roster.placeholders if p.live and p.uid not in gang.placeholders.leaving]
     candidates = roster.live or standing
     if not candidates and (on_pods is None or essence(on_pods) != essence(attempt)):
         outlasting = (pod for pod in (*roster.ended, *roster.placeholders) if not pod.deleting)
@@ -214,7 +209,8 @@ def record_writes(gang: Gang, roster: Roster) -> list[PatchPod]:
     return [PatchPod(pod, {keys.ATTEMPT: attempt.text}) for pod in chosen]
 
 
-def _read_records(gang: Gang, roster: Roster) -> bool:
+def _read_records(sync: GangSync) -> bool:
+    gang, roster = sync.gang, sync.roster
     latest = roster.record
     if latest is not None and RECENCY(latest) > RECENCY(gang.attempt):
         gang.attempt = latest
@@ -229,29 +225,31 @@ def _read_records(gang: Gang, roster: Roster) -> bool:
     return False
 
 
-def _count_used(gang: Gang, roster: Roster, inherited: bool) -> None:
+def _count_used(sync: GangSync, inherited: bool) -> None:
+    gang, roster = sync.gang, sync.roster
     attempt = gang.attempt
     if gang.declaration is None:
         return
-    former = (pod for pod in roster.ended if pod.node and _number(pod) == attempt.number)
+    arrived = gang.allocation.take_arrivals()
+    former = (pod for pod in roster.ended if pod.node and sync.is_of_attempt(pod))
     seen = count_by_group((*roster.running, *former))
     trust_promises = inherited and bool(seen or attempt.used)
     covered = (pod for pod in roster.pending if pod.created <= attempt.newest_pod)
     unbound = count_by_group(covered if trust_promises else ())
     used = {}
     for name, group in gang.declaration.groups.items():
-        count = max(attempt.used.get(name, 0) + gang.arrived[name], seen[name])
+        count = max(attempt.used.get(name, 0) + arrived[name], seen[name])
         if trust_promises:
             # A promised member that is neither bound nor waiting has come and gone.
             count = max(count, attempt.promised.get(name, 0) - unbound[name])
         if count := min(count, group.min_members):
             used[name] = count
-    gang.arrived.clear()
     revise(gang, used=used)
 
 
-def _is_alive(state: LeaderState, gang: Gang, roster: Roster) -> bool:
-    seats = (state.seats.of_pod.get(pod.uid) for pod in roster.joining)
+def _is_alive(sync: GangSync) -> bool:
+    gang, roster = sync.gang, sync.roster
+    seats = (sync.state.seats.of_pod.get(pod.uid) for pod in roster.joining)
     # An extra member that has been given room is as good as running.
     if roster.running or any(seat is not None and seat.group is None for seat in seats):
         return True
@@ -260,14 +258,14 @@ def _is_alive(state: LeaderState, gang: Gang, roster: Roster) -> bool:
     if attempt.phase.has_ended:
         return covers_some
     if not attempt.used:
-        carried = any(_number(pod) == attempt.number for pod in roster.pending)
+        carried = any(sync.is_of_attempt(pod) for pod in roster.pending)
         # Placeholders that came before any pod were waiting for these.
         return attempt.clock is None or covers_some or carried or not attempt.newest_pod
     if not {seat.member for seat in gang.seats}.isdisjoint(pod.uid for pod in roster.pending):
         return True
     # Members that have succeeded are done rather than gone: a Job's next pods take the slots left.
-    succeeded = any(p.phase == "Succeeded" and _number(p) == attempt.number for p in roster.ended)
-    standing = any(p.live and p.uid not in gang.leaving for p in roster.placeholders)
+    succeeded = any(p.phase == "Succeeded" and sync.is_of_attempt(p) for p in roster.ended)
+    standing = any(p.live and p.uid not in gang.placeholders.leaving for p in roster.placeholders)
     unfinished = covers_some and attempt.promised != attempt.used
     return succeeded and (standing or bool(attempt.holds) or unfinished)
 
@@ -278,10 +276,6 @@ def _next(state: LeaderState, last: Attempt) -> Attempt:
     first = state.cache.tuning.gang_backoff_seconds
     pause = backoff(last.failures, first, _LONGEST_BACKOFF_SECONDS)
     return Attempt(number=last.number + 1, failures=last.failures, not_before=last.ended + pause)
-
-
-def _number(pod: Pod) -> int | None:
-    return pod.ours.attempt.number if pod.ours.attempt else None
 
 
 def _newest(pods: list[Pod]) -> float:

@@ -1,12 +1,12 @@
 """The placeholder controller: which gangs are synced, and when."""
 
-import math
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Container, Sequence
 from enum import Enum, auto
 
 from reconciler.controllers.base import Controller, Lane, OwnedTable
 from reconciler.controllers.outbox import Order, Outbox
+from reconciler.controllers.placeholders import extras, securing
 from reconciler.controllers.placeholders.advance import advance
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.sync import Peers
@@ -68,8 +68,8 @@ class PlaceholderController(Controller[Application | Chore]):
     def reconcile(self, key: Application | Chore, now: float) -> Sequence[Write]:
         if key is Chore.RECHECK_CLOCKS:
             for each in self.peers.in_line:
-                each.in_line = None
                 self.due.mark(each.app)
+            self.peers.in_line.clear()
             return ()
         state, app = self._state, key
         if not (app.pods or app.placeholders):
@@ -77,28 +77,24 @@ class PlaceholderController(Controller[Application | Chore]):
             return ()
         if (gang := self._gangs.get(app)) is None:
             gang = self._gangs[app] = Gang(app, self._failed_attempts.pop(app.key, _FIRST))
-        if now < gang.not_before and not self._has_lost_room(gang):
-            self.due.mark_at(app, gang.not_before)
+        # One that has lost a seat asks at once, or other work would be given what it needs.
+        must_ask = gang.allocation.shrunk and app not in state.backlog.asks
+        if now < gang.next_sync and not must_ask:
+            self.due.mark_at(app, gang.next_sync)
             return ()
-        self.peers.in_line.pop(gang, None)
-        gang.recheck, uncounted = math.inf, gang.uncounted
-        self._outbox.post(app, advance(state, gang, self.peers, now))
+        uncounted = self.peers.uncounted(gang)
+        sync = advance(state, gang, self.peers, now)
+        self._outbox.post(app, sync.writes)
         self._table.set(app, gang.status)
-        if uncounted and uncounted - gang.uncounted:
+        if uncounted and uncounted - (self.peers.uncounted(gang) or Counter()):
             self._namespace_changed(app.key.namespace)
         self.due.unmark(app)  # what the sync itself changed, it has seen
         for refusal in filter(None, map(state.refusals.get, app.pods)) if state.refusals else ():
-            gang.recheck_at(refusal.until if now < refusal.until else math.inf)
-        self.due.mark_at(app, gang.recheck)
+            sync.is_before(refusal.until)
+        self.due.mark_at(app, sync.recheck)
         size = len(app.pods) + len(app.placeholders) + len(gang.seats)
-        gang.not_before = now + size * _PAUSE_PER_POD if size > _SMALL_GANG else 0
-        gang.seats_counted = len(gang.seats)
+        gang.next_sync = now + size * _PAUSE_PER_POD if size > _SMALL_GANG else 0
         return ()
-
-    def _has_lost_room(self, gang: Gang) -> bool:
-        """Then it has to ask at once, or other work would be given the room that it needs."""
-        lost = len(gang.seats) + gang.arrived.total() < gang.seats_counted
-        return lost and gang.app not in self._state.backlog.asks
 
     def _close(self, app: Application) -> None:
         """All its pods are gone. A failed attempt is remembered, so that the next backs off."""
@@ -109,9 +105,9 @@ class PlaceholderController(Controller[Application | Chore]):
         self._state.backlog.withdraw(app)
         self._state.cache.ledger.enter(gang, None)
         self._outbox.post(app, ())
-        self.peers.watch(gang, False)
+        self.peers.watch(gang, None)
         self.peers.in_line.pop(gang, None)
-        self.peers.unseated_placeholders -= gang.unseated_placeholders
+        self.peers.unseated_placeholders.pop(gang, None)
         self.due.forget(app)
         del self._gangs[app]
         self._table.set(app, None)
@@ -169,33 +165,32 @@ class PlaceholderController(Controller[Application | Chore]):
 
     def _granted(self, seat: Seat) -> None:
         if seat.group is not None:
-            self._gangs[seat.app].seats[seat] = None
+            self._gangs[seat.app].allocation.note_granted(seat)
             self.due.mark(seat.app)
 
     def _unsecure(self, seat: Seat) -> None:
-        if (gang := self._gangs.get(seat.app)) is not None and gang.whole:
-            gang.whole = gang.secured = False
+        if (gang := self._gangs.get(seat.app)) is not None and gang.allocation.whole:
+            gang.allocation.judge(whole=False)
             self._table.set(seat.app, gang.status)
 
     def _released(self, seat: Seat, cause: str | None) -> None:
         if (gang := self._gangs.get(seat.app)) is not None and seat in gang.seats:
             if cause and seat.placeholder:
-                gang.leaving[seat.placeholder] = cause
-            del gang.seats[seat]
+                securing.dismiss(gang, seat.placeholder, cause)
+            gang.allocation.note_released(seat)
             self._unsecure(seat)
             self.due.mark(seat.app)
 
     def _filled(self, seat: Seat, pod: Pod) -> None:
         if seat.group is not None and (gang := self._gangs.get(seat.app)) is not None:
-            gang.seats.pop(seat, None)
-            gang.arrived[seat.group] += 1
+            gang.allocation.note_filled(seat, seat.group)
 
     def _placeholders_refused(self, app: Application, error: str) -> None:
         if (gang := self._gangs.get(app)) is not None:
-            gang.placeholder_refusal = error
+            securing.refuse(gang, error)
             self._table.set(app, gang.status)
             self.due.mark(app)
 
     def _victim_chosen(self, app: Application) -> None:
         if (gang := self._gangs.get(app)) is not None:
-            gang.preempted_at = self._state.cache.now
+            extras.note_preempted(gang, self._state.cache.now)

@@ -1,61 +1,69 @@
-"""What the leader keeps about a gang. Only `attempt` has to outlive it, and that is recorded."""
+"""What the leader keeps about a gang. Only `attempt` has to outlive it, and that is recorded.
+
+Every module may read each part, and only the one named in its `Annotated` changes it.
+"""
 
 import math
-from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Annotated
 
+from reconciler.controllers.placeholders.allocation import Allocation
+from reconciler.controllers.placeholders.notices import Events
 from reconciler.model.config.tree import TimeoutStyle
 from reconciler.model.declaration import Declaration
 from reconciler.model.records import Attempt
-from reconciler.model.resource_quota import QuotaClass
 from reconciler.model.shape import Shape, Template
 from reconciler.scheduler.placement.domains.rules import Ruling
 from reconciler.state.applications import Application
 from reconciler.state.gangs import GangStatus
-from reconciler.state.reports import Wait
 from reconciler.state.seats import Seat
+
+
+@dataclass(slots=True)
+class Sizes:
+    """By group."""
+
+    templates: dict[str, Template] = field(default_factory=dict)  # a slot's real size
+    admitted: dict[str, tuple[Shape, Shape]] = field(default_factory=dict)  # as declared, as stored
+    surplus: dict[str, int] = field(default_factory=dict)  # slots that their Job will never fill
+
+
+@dataclass(slots=True)
+class Placeholders:
+    # Names that were ordered and have not been seen, by attempt number and group.
+    ordered: dict[tuple[int, str], list[str]] = field(default_factory=dict)
+    leaving: dict[str, str] = field(default_factory=dict)  # to be deleted, and why
+    terminating: dict[str, float] = field(default_factory=dict)  # and since when
+    failed: set[str] = field(default_factory=set)
+    refusal: str | None = None
+
+
+@dataclass(slots=True)
+class Losses:
+    unreplaced: int | None = None  # members that have ended, if they have been counted
+    quota_kept_until: float = 0
+    preempted_at: float = -math.inf
 
 
 @dataclass(slots=True, eq=False)
 class Gang:
     app: Application
-    attempt: Attempt = field(default_factory=Attempt)
-    declaration: Declaration | None = None
-    undeclared: Wait | None = None  # why its source gives no declaration
-    ruling: Ruling = field(default_factory=Ruling)  # of its topology and models
-    has_moved: bool = False  # out of a domain, so its members' nominated nodes are of no use
-    templates: dict[str, Template] = field(default_factory=dict)  # by group: a slot's real size
-    admitted: dict[str, tuple[Shape, Shape]] = field(default_factory=dict)  # as declared, as stored
-    surplus: dict[str, int] = field(default_factory=dict)  # slots that their Job will never fill
-    seats: dict[Seat, None] = field(default_factory=dict)
-    whole: bool = False  # every owed slot has a seat
-    secured: bool = False  # and is safe, so members may bind
-    secured_since: float | None = None  # when this leader first saw that, with members to bind
-    arrived: Counter[str] = field(default_factory=Counter)  # bound since `attempt` was updated
-    # Names of placeholders that were ordered and have not been seen, by attempt number and group.
-    ordered: dict[tuple[int, str], list[str]] = field(default_factory=dict)
-    leaving: dict[str, str] = field(default_factory=dict)  # placeholders to delete, and why
-    terminating: dict[str, float] = field(default_factory=dict)  # placeholders, and since when
-    failed_placeholders: set[str] = field(default_factory=set)
-    placeholder_refusal: str | None = None
-    unseated_placeholders: int = 0  # made only for autoscalers to see
-    # Members that have a seat and no pod: no ResourceQuota counts them yet.
-    uncounted: Counter[QuotaClass] = field(default_factory=Counter)
-    lost: int | None = None  # members of a started gang that have no replacement yet
-    short_since: float | None = None  # since when it has run below its minimum
-    restarting: bool = False  # its recovery timeout has evicted some members, and not yet all
-    quota_kept_until: float = 0
-    said: set[Hashable] = field(default_factory=set)  # events, once for each attempt
-    told: dict[str, set[Hashable]] = field(default_factory=dict)  # and once for each pod
-    not_before: float = 0  # keeps a huge gang from being synced after every event
-    seats_counted: int = 0  # at the last sync
-    in_line: bool | None = None  # whether it would fit once running work has ended, if known
-    preempted_at: float = -math.inf
-    recheck: float = math.inf  # the earliest time that this sync has asked for
+    attempt: Annotated[Attempt, "attempts"]
+    secured_since: Annotated[float | None, "attempts"] = None  # with members to bind
+    declaration: Annotated[Declaration | None, "vetting"] = None
+    topology: Annotated[Ruling, "domains"] = field(default_factory=Ruling)
+    sizes: Annotated[Sizes, "slots"] = field(default_factory=Sizes)
+    allocation: Annotated[Allocation, "allocation"] = field(default_factory=Allocation)
+    placeholders: Annotated[Placeholders, "securing"] = field(default_factory=Placeholders)
+    losses: Annotated[Losses, "extras"] = field(default_factory=Losses)
+    below_minimum_since: Annotated[float | None, "recovery"] = None
+    events: Annotated[Events, "notices"] = field(default_factory=Events)
+    next_sync: Annotated[float, "controller"] = 0  # a huge gang is not synced after every event
 
-    def recheck_at(self, when: float) -> None:
-        self.recheck = min(self.recheck, when)
+    @property
+    def seats(self) -> Collection[Seat]:
+        return self.allocation.seats
 
     @property
     def style(self) -> TimeoutStyle:
@@ -63,7 +71,7 @@ class Gang:
         default = self.declaration.default_style if self.declaration else "Soft"
         style = declared or self.app.account.queue.spec.properties.timeout_style or default
         # Singly, its first pod could pick too small a domain.
-        waits = self.ruling.holds_out or (style == "Soft" and self.ruling.is_strict)
+        waits = self.topology.holds_out or (style == "Soft" and self.topology.is_strict)
         return "Wait" if waits else style
 
     @property
@@ -72,14 +80,14 @@ class Gang:
             self.attempt,
             self.declaration,
             self.style,
-            self.whole,
-            self.secured,
-            self.placeholder_refusal is not None,
-            self.templates,
-            self.seats,
-            self.arrived,
-            self.leaving,
-            self.surplus,
-            self.short_since is not None,
-            self.ruling.rules,
+            self.allocation.whole,
+            self.allocation.secured,
+            self.placeholders.refusal is not None,
+            self.sizes.templates,
+            self.allocation.seats,
+            self.allocation.arrived,
+            self.placeholders.leaving,
+            self.sizes.surplus,
+            self.below_minimum_since is not None,
+            self.topology.rules,
         )

@@ -24,9 +24,9 @@ def namespace_room(sync: GangSync) -> NamespaceRoom:
     if lead is None or not quotas or not any(each.vacancies for each in slots):
         return NamespaceRoom()
     others = cache.namespaces.pods(lead.namespace) - Counter(map(quota_class, roster.placeholders))
-    for gang in sync.peers.with_vacancies.get(lead.namespace, ()):
-        if gang.uncounted and gang is not sync.gang:
-            others += gang.uncounted
+    for gang, uncounted in sync.peers.with_vacancies.get(lead.namespace, {}).items():
+        if uncounted and gang is not sync.gang:
+            others += uncounted
     members, placeholders = Counter[QuotaClass](), Counter[QuotaClass]()
     for each in slots:
         like, shape = each.sample or lead, each.template.shape
@@ -47,15 +47,12 @@ def namespace_room(sync: GangSync) -> NamespaceRoom:
 def claim_namespace_room(sync: GangSync) -> None:
     """Keep two gangs from both starting on quota that has room for the members of only one."""
     state, gang, lead = sync.state, sync.gang, sync.roster.lead
+    claimed = Counter[QuotaClass]()
     if lead is not None and gang.app.key.namespace in state.cache.namespaces.quotas:
-        claimed = Counter[QuotaClass]()
         bare = Counter(s.group for s in gang.seats if s.member is None and s.placeholder is None)
         for each in sync.slots:
             claimed[_member_class(each, lead)] += bare[each.group.name]
-        gang.uncounted = +claimed
-    elif gang.uncounted:
-        gang.uncounted = Counter()
-    sync.peers.watch(gang, any(each.vacancies for each in sync.slots))
+    sync.peers.watch(gang, +claimed if any(each.vacancies for each in sync.slots) else None)
 
 
 def _member_class(slots: Slots, lead: Pod) -> QuotaClass:

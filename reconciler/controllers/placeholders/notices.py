@@ -1,40 +1,28 @@
-"""Events about a gang's progress. Policy runs many times over, and says each thing once."""
+"""Which events a gang has had. A sync runs many times over, and each is sent once."""
 
-from reconciler.controllers.placeholders.gang import Gang
-from reconciler.model.pod import Pod
-from reconciler.state.leader import LeaderState
-from reconciler.state.reports import Notice
+from collections.abc import Collection, Hashable
 
 
-def say(
-    state: LeaderState,
-    gang: Gang,
-    pod: Pod | None,
-    action: str,
-    note: str,
-    now: float,
-    *,
-    warning: bool,
-) -> None:
-    """Once for each pod and text."""
-    if pod is not None and (key := (action, note)) not in gang.told.get(pod.uid, ()):
-        if len(gang.told) > 2 * len(gang.app.pods):
-            gang.told = {uid: said for uid, said in gang.told.items() if uid in gang.app.pods}
-        gang.told.setdefault(pod.uid, set()).add(key)
-        state.reports.notify(Notice(pod, "GangScheduling", action, note, warning), now)
+class Events:
+    __slots__ = ("_of_attempt", "_of_pod")
 
+    def __init__(self) -> None:
+        self._of_attempt: dict[Hashable, int] = {}  # and the number of the last that had it
+        self._of_pod: dict[str, set[Hashable]] = {}
 
-def announce(
-    state: LeaderState,
-    gang: Gang,
-    pod: Pod | None,
-    action: str,
-    note: str,
-    now: float,
-    *,
-    warning: bool = False,
-) -> None:
-    """Once for each attempt, whatever the figures in the text."""
-    if pod is not None and action not in gang.said:
-        gang.said.add(action)
-        state.reports.notify(Notice(pod, "GangScheduling", action, note, warning), now)
+    def is_new_in(self, attempt: int, event: Hashable) -> bool:
+        """Note the event, and return whether the attempt has not had it."""
+        last, self._of_attempt[event] = self._of_attempt.get(event), attempt
+        return last != attempt
+
+    def is_new_for(self, uid: str, event: Hashable, pods: Collection[str]) -> bool:
+        """The same for one of the gang's `pods`."""
+        if event in self._of_pod.get(uid, ()):
+            return False
+        if len(self._of_pod) > 2 * len(pods):
+            self._of_pod = {each: had for each, had in self._of_pod.items() if each in pods}
+        self._of_pod.setdefault(uid, set()).add(event)
+        return True
+
+    def allow_again(self, event: Hashable) -> None:
+        self._of_attempt.pop(event, None)

@@ -1,8 +1,7 @@
 """A gang that is held, or that a change of the config has left no way to start."""
 
 from reconciler.controllers import filing
-from reconciler.controllers.placeholders import attempts, securing
-from reconciler.controllers.placeholders.namespace_room import claim_namespace_room
+from reconciler.controllers.placeholders import attempts
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.resources import Resources, scaled, total
 from reconciler.scheduler import holds
@@ -14,7 +13,7 @@ def cause_to_pause(sync: GangSync) -> Wait | None:
     """A gang that has started is finished, or its members would hold their room for nothing."""
     cache, gang, roster = sync.state.cache, sync.gang, sync.roster
     lead = roster.lead or next(iter(roster.pending), None)
-    if lead is None or attempts.has_started(gang, roster):
+    if lead is None or sync.has_started:
         return None
     wait = holds.hold_on(cache, gang.app, lead)
     if wait is None and cache.apps.was_accepted(lead):
@@ -24,19 +23,16 @@ def cause_to_pause(sync: GangSync) -> Wait | None:
 
 
 def pause(sync: GangSync, wait: Wait) -> None:
-    state, gang, roster = sync.state, sync.gang, sync.roster
-    for seat in list(gang.seats):
-        state.seats.release(seat)
+    state, gang = sync.state, sync.gang
+    sync.release_seats()
     state.backlog.withdraw(gang.app)
-    sync.slots, gang.in_line, gang.secured_since = [], None, None
-    gang.whole = gang.secured = False
+    sync.slots = []
+    sync.peers.in_line.pop(gang, None)
+    gang.allocation.judge(whole=False)
     attempts.stop_clock(gang)
     attempts.revise(gang, holds=None, promised=gang.attempt.used)
-    for pod in roster.pending:
+    for pod in sync.roster.pending:
         filing.hold_back(state, pod, wait)
-    sync.writes += securing.placeholder_writes(sync)
-    sync.writes += attempts.record_writes(gang, roster)
-    claim_namespace_room(sync)
 
 
 def is_shut_out(sync: GangSync) -> bool:

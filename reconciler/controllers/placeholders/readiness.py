@@ -2,10 +2,9 @@
 
 from collections import Counter
 
-from reconciler.controllers.placeholders.gang import Gang
-from reconciler.controllers.placeholders.roster import Roster, Slots
+from reconciler.controllers.placeholders.roster import Slots
+from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.scheduler.placement import obstacles
-from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Wait
 
 WAITING_FOR_GANG = "WaitingForGang"
@@ -22,38 +21,37 @@ def blocked_member(slots: list[Slots]) -> Wait | None:
     return Wait(WAITING_FOR_GANG, "Another member of the gang is not ready", detail, wait.warning)
 
 
-def absent_members(gang: Gang, roster: Roster, slots: list[Slots], now: float) -> Wait | None:
+def absent_members(sync: GangSync) -> Wait | None:
     """Members that do not need the others to run have to exist before any starts."""
-    awaited = [(each, min(each.group.awaited, each.owed)) for each in slots]
+    awaited = [(each, min(each.group.awaited, each.owed)) for each in sync.slots]
     if not (absent := sum(max(count - len(each.members), 0) for each, count in awaited)):
         return None
     total = sum(count for _, count in awaited)
     detail = f"{total - absent} of {total} members exist"
-    due = max((pod.seen for pod in roster.live), default=0.0) + _USUAL_GAP_SECONDS
-    if now >= due:
+    due = max((pod.seen for pod in sync.roster.live), default=0.0) + _USUAL_GAP_SECONDS
+    if not sync.is_before(due):
         return Wait(WAITING_FOR_GANG, "Some of the gang's members have not been created", detail)
-    gang.recheck_at(due)
     return Wait(WAITING_FOR_GANG, GATHERING, detail, warning=False)
 
 
-def backing_off(state: LeaderState, gang: Gang, slots: list[Slots], now: float) -> Wait | None:
-    attempt = gang.attempt
-    if now < attempt.not_before:
-        gang.recheck_at(attempt.not_before)
+def backing_off(sync: GangSync) -> Wait | None:
+    attempt = sync.gang.attempt
+    if sync.is_before(attempt.not_before):
         detail = (
             f"{attempt.failures} in a row timed out; attempt {attempt.number} begins in "
-            f"{attempt.not_before - now:.0f} s"
+            f"{attempt.not_before - sync.now:.0f} s"
         )
         return Wait(WAITING_FOR_GANG, "Backing off after a failed attempt", detail)
-    members = (pod for each in slots for pod in each.members) if state.refusals else ()
-    return next(filter(None, (obstacles.refused(state, pod, now) for pod in members)), None)
+    members = (pod for each in sync.slots for pod in each.members) if sync.state.refusals else ()
+    return next(
+        filter(None, (obstacles.refused(sync.state, pod, sync.now) for pod in members)), None
+    )
 
 
-def gathering(
-    state: LeaderState, gang: Gang, roster: Roster, slots: list[Slots], now: float
-) -> Wait | None:
+def gathering(sync: GangSync) -> Wait | None:
     """Members that are about to be created need no placeholders."""
-    missing = sum(each.vacancies for each in slots)
+    state, gang, roster = sync.state, sync.gang, sync.roster
+    missing = sum(each.vacancies for each in sync.slots)
     if not missing or gang.seats or roster.placeholders or gang.app in state.backlog.asks:
         return None
     if gang.attempt.clock is not None or state.reservations.get(gang.app):
@@ -67,17 +65,16 @@ def gathering(
     if more_to_come:
         quiet = max(quiet, tuning.gang_job_gather_seconds)
     due = max((pod.seen for pod in roster.live), default=0.0) + quiet
-    if now >= due:
+    if not sync.is_before(due):
         return None
-    gang.recheck_at(due)
-    owed = sum(each.owed for each in slots)
+    owed = sum(each.owed for each in sync.slots)
     detail = f"{owed - missing} of {owed} members exist"
     return Wait(WAITING_FOR_GANG, GATHERING, detail, warning=False)
 
 
-def settling(state: LeaderState, slots: list[Slots]) -> Wait | None:
+def settling(sync: GangSync) -> Wait | None:
     """A member whose seat was given up can have no other while its Binding may still land."""
-    seats = (state.seats.of_pod.get(pod.uid) for each in slots for pod in each.members)
+    seats = (sync.state.seats.of_pod.get(pod.uid) for each in sync.slots for pod in each.members)
     if count := sum(seat is not None and seat.recalled for seat in seats):
         return Wait(WAITING_FOR_GANG, "Settling a binding", f"{count} in doubt", warning=False)
     return None

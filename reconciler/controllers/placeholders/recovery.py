@@ -2,7 +2,6 @@
 
 from reconciler.controllers.placeholders.attempts import revise
 from reconciler.controllers.placeholders.extras import lost_members
-from reconciler.controllers.placeholders.notices import announce
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.controllers.writes import EvictMember
 from reconciler.model import keys
@@ -11,49 +10,45 @@ from reconciler.model.recovery import read_recovery_timeout
 from reconciler.model.time_limit import format_duration
 from reconciler.scheduler.preemption.victims import is_elastic
 
-_QUIET_SECONDS = (
-    5.0  # a job that is being deleted, or a member that is replaced at once, is no news
-)
+_QUIET_SECONDS = 5.0  # a job that is being deleted, or a member replaced at once, is no news
 
 
 def watch_over(sync: GangSync) -> list[EvictMember]:
-    state, gang, roster, now = sync.state, sync.gang, sync.roster, sync.now
     # Once one has gone, the others follow, and no replacement starts.
-    gang.restarting = 0 < len(roster.running) < gang.attempt.survivors and _is_overdue(sync)
-    if not (missing := _missing(sync)) and not gang.restarting:
-        gang.short_since = None
+    gang, roster = sync.gang, sync.roster
+    sync.restarting = 0 < len(roster.running) < gang.attempt.survivors and _is_overdue(sync)
+    if not (missing := _missing(sync)) and not sync.restarting:
+        gang.below_minimum_since = None
         # A new leader may see the pods before the object that declares their gang.
-        if gang.declaration is not None or not lost_members(gang, roster):
+        if gang.declaration is not None or not lost_members(sync):
             revise(gang, short_since=None, survivors=0)
-        gang.said.discard("GangBelowMinimum")
+        gang.events.allow_again("GangBelowMinimum")
         return []
-    since = gang.short_since = gang.attempt.short_since or gang.short_since or round(now, 3)
-    timeout, lead = _timeout(sync), roster.running[0]
-    survivors = gang.attempt.survivors if gang.restarting else len(roster.running)
+    since = gang.below_minimum_since = (
+        gang.attempt.short_since or gang.below_minimum_since or round(sync.now, 3)
+    )
+    timeout = _timeout(sync)
+    survivors = gang.attempt.survivors if sync.restarting else len(roster.running)
     # Without a timeout, it is not worth a write.
     revise(gang, short_since=since if timeout else None, survivors=survivors if timeout else 0)
-    if gang.restarting:
+    if sync.restarting:
         return _evictions(sync)
-    if now >= (due := since + min(_QUIET_SECONDS, timeout or _QUIET_SECONDS)):
+    if not sync.is_before(since + min(_QUIET_SECONDS, timeout or _QUIET_SECONDS)):
         then = (
             f"Unless they are replaced within {format_duration(timeout)}, the rest is evicted"
             if timeout
             else f"The rest keeps its room, as no {keys.RECOVERY_TIMEOUT} is set"
         )
         note = f"The gang has lost {missing} member(s), and {len(roster.running)} run. {then}"
-        announce(state, gang, lead, "GangBelowMinimum", note, now, warning=True)
-    else:
-        gang.recheck_at(due)
-    if timeout and now < since + timeout:
-        gang.recheck_at(since + timeout)
-    if not (timeout and _is_overdue(sync)):
+        sync.announce("GangBelowMinimum", note, warning=True)
+    if not timeout or sync.is_before(since + timeout) or not _is_overdue(sync):
         return []
-    state.tally["gang recovery timeouts"] += "GangRecoveryTimeout" not in gang.said
     note = (
         f"The gang was below its minimum for {format_duration(timeout)}, so its "
         f"{len(roster.running)} running member(s) are evicted, to start again whole"
     )
-    announce(state, gang, lead, "GangRecoveryTimeout", note, now, warning=True)
+    is_news = sync.announce("GangRecoveryTimeout", note, warning=True)
+    sync.state.tally["gang recovery timeouts"] += is_news
     return _evictions(sync)
 
 
@@ -74,7 +69,7 @@ def _evictions(sync: GangSync) -> list[EvictMember]:
 
 def _missing(sync: GangSync) -> int:
     gang, running = sync.gang, sync.roster.running
-    missing = sum(lost_members(gang, sync.roster).values())
+    missing = sum(lost_members(sync).values())
     if not missing or gang.declaration is None or is_elastic(gang.app, running):
         return 0
     # Members that have succeeded may have been deleted since. Their Job still knows.

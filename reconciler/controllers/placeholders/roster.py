@@ -1,21 +1,17 @@
-"""A gang's pods sorted by what they are doing, and the slots that each group still owes."""
+"""A gang's pods, sorted by what they are doing."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from reconciler.controllers.filing import check
-from reconciler.controllers.placeholders.gang import Gang
 from reconciler.model.declaration import TaskGroup
 from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt
-from reconciler.model.resources import Resources, describe, largest
-from reconciler.model.shape import Template, make_shape
+from reconciler.model.resources import Resources, describe
+from reconciler.model.shape import Template
 from reconciler.state.applications import Application
-from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Wait
 
 AGE = attrgetter("created", "sequence")  # as Pod.age_order, without a call for each pod
@@ -105,97 +101,3 @@ def count_by_group(pods: Iterable[Pod]) -> defaultdict[str, int]:
 
 def size_digest(requests: Resources) -> str:
     return digest(describe(requests))
-
-
-def owed_slots(
-    state: LeaderState, gang: Gang, roster: Roster, ended: bool, now: float
-) -> list[Slots]:
-    """One entry for each declared group. An attempt that has `ended` owes nothing."""
-    live = _by_group(sorted(roster.live, key=AGE))
-    placeholders = _by_group(pod for pod in roster.placeholders if pod.live)
-    result = []
-    for name, group in gang.declaration.groups.items() if gang.declaration else ():
-        owed = 0 if ended else max(group.min_members - gang.attempt.used.get(name, 0), 0)
-        pods, standing = live.get(name, []), placeholders.get(name, [])
-        gang.surplus[name] = max(owed - _still_to_run(state, roster, pods), 0) if owed else 0
-        owed -= gang.surplus[name]
-        sample = _sample(group, pods)
-        members, blocked = _take_slots(state, pods, owed, now)
-        template = _template(state, gang, group, sample, standing)
-        result.append(Slots(group, owed, template, sample, members, blocked, standing))
-    return result
-
-
-def _still_to_run(state: LeaderState, roster: Roster, live: list[Pod]) -> int:
-    """At most how many of a group's pods wait or can yet come, if its Job is near its end."""
-    owner = live[0].owner if live else None
-    job = state.cache.jobs.get(owner.uid) if owner else None
-    if job is None or job.completions is None or any(pod.owner != owner for pod in live):
-        return sys.maxsize
-    seen = sum(pod.phase == "Succeeded" and pod.owner == owner for pod in roster.ended)
-    if not (succeeded := max(job.succeeded, seen)):
-        return sys.maxsize
-    return max(job.completions - succeeded, len(live)) - sum(pod.node is not None for pod in live)
-
-
-def _by_group(pods: Iterable[Pod]) -> dict[str | None, list[Pod]]:
-    groups: dict[str | None, list[Pod]] = {}
-    for pod in pods:
-        groups.setdefault(pod.ours.group, []).append(pod)
-    return groups
-
-
-def _sample(group: TaskGroup, members: list[Pod]) -> Pod | None:
-    """Declared sizes are often wrong, so the first member that differs speaks for the rest."""
-    if group.follows_members:
-        return next((pod for pod in members if pod.shape is group.shape), None)
-    differing = (pod for pod in members if pod.shape.requests != group.shape.requests)
-    return next(differing, members[0] if members else None)
-
-
-def _take_slots(
-    state: LeaderState, pods: list[Pod], owed: int, now: float
-) -> tuple[list[Pod], list[tuple[Pod, Wait]]]:
-    seated, nominated, others, blocked = [], [], [], []
-    for pod in pods if owed else ():
-        seat = state.seats.of_pod.get(pod.uid)
-        if pod.node is not None or (seat is not None and seat.group is None):
-            continue
-        if (wait := check(state, pod, now)) is not None:
-            blocked.append((pod, wait))
-        elif seat is not None:
-            seated.append(pod)
-        elif pod.nominated:
-            nominated.append(pod)
-        else:
-            others.append(pod)
-    members = (seated + nominated + others)[:owed]
-    return members, blocked[: owed - len(members)]
-
-
-def _template(
-    state: LeaderState, gang: Gang, group: TaskGroup, sample: Pod | None, standing: list[Pod]
-) -> Template:
-    model = (sample or group).shape
-    shape = model.bare or model
-    if sample is None:
-        # Admission can change a placeholder's size and rules, and will change the member's alike.
-        declared, stored = gang.admitted.get(group.name, (shape, shape))
-        staying = (pod.shape for pod in standing if pod.uid not in gang.leaving)
-        stored = next(staying, stored if declared is shape else shape)
-        gang.admitted[group.name] = shape, stored
-        shape = make_shape(stored.requests, shape.limits, stored.placement, shape.host_ports)
-        requests = shape.requests
-    else:
-        # Admission can make a placeholder bigger than we asked, as a LimitRange's defaults do.
-        size = size_digest(shape.requests) if standing else None
-        like = {p.shape for p in standing if p.ours.stands_for and p.ours.stands_for.size == size}
-        requests = largest(each.requests for each in (shape, *like)) if like else shape.requests
-    if requests != shape.requests:
-        shape = make_shape(requests, shape.limits, shape.placement, shape.host_ports)
-    shape = state.cache.devices.charging.for_members(gang.app.key.namespace, shape, model)
-    template = gang.templates.get(group.name)
-    if template is None or template.shape is not shape:
-        labels = {**group.labels, **sample.labels} if sample else group.labels
-        template = gang.templates[group.name] = Template(gang.app.key.namespace, labels, shape)
-    return template

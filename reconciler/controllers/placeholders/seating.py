@@ -7,10 +7,9 @@ is ahead of all waiting work. Slots that are left without one are planned by the
 from collections import OrderedDict
 from itertools import islice
 
-from reconciler.controllers.placeholders.domains import vacant_by_rank
-from reconciler.controllers.placeholders.gang import Gang
-from reconciler.controllers.placeholders.notices import say
+from reconciler.controllers.placeholders.domains import by_rank
 from reconciler.controllers.placeholders.roster import Slots
+from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import Resources, describe, excess
 from reconciler.model.shape import Template
@@ -18,50 +17,46 @@ from reconciler.scheduler.placement.domains.ranks import index_of
 from reconciler.scheduler.placement.fit import fits_on
 from reconciler.scheduler.quota import shortages
 from reconciler.state.backlog import Need
-from reconciler.state.leader import LeaderState
 from reconciler.state.seats import Seat
 from reconciler.state.trial import Trial
 
 _SEATS_TRIED = 32  # for one member, before it is planned afresh
 
 
-def seat_gang(
-    state: LeaderState, gang: Gang, slots: list[Slots], inherited: bool, now: float
-) -> list[Need]:
+def seat_gang(sync: GangSync, inherited: bool) -> list[Need]:
     """Returns the slots that have no seat."""
-    by_group: dict[str | None, list[Seat]] = {each.group.name: [] for each in slots}
-    for seat in list(gang.seats):
-        if seat.group in by_group and not _is_stuck(state, gang, seat, now):
+    by_group: dict[str | None, list[Seat]] = {each.group.name: [] for each in sync.slots}
+    for seat in list(sync.gang.seats):
+        if seat.group in by_group and not _is_stuck(sync, seat):
             by_group[seat.group].append(seat)
         else:
-            state.seats.release(seat)
+            sync.state.seats.release(seat)
     needs = []
-    for each in slots:
-        _mention_size(state, gang, each, now)
-        needs += _Seating(state, gang, each, now).run(by_group[each.group.name], inherited)
+    for each in sync.slots:
+        _mention_size(sync, each)
+        needs += _Seating(sync, each).run(by_group[each.group.name], inherited)
     return needs
 
 
-def _is_stuck(state: LeaderState, gang: Gang, seat: Seat, now: float) -> bool:
+def _is_stuck(sync: GangSync, seat: Seat) -> bool:
     """Whether a placeholder that has to go first is being kept, as by a finalizer."""
+    state, gang = sync.state, sync.gang
     for uid in (seat.placeholder, *seat.awaiting):
-        if uid in gang.terminating:
-            since = gang.terminating[uid]
+        if uid in gang.placeholders.terminating:
+            since = gang.placeholders.terminating[uid]
         elif uid and uid in state.cache.ledger.entries and state.cache.pods[uid].deleting:
             since = seat.granted
         else:
             continue
-        due = since + state.cache.tuning.placeholder_stuck_seconds
-        if now >= due:
+        if not sync.is_before(since + state.cache.tuning.placeholder_stuck_seconds):
             return True
-        gang.recheck_at(due)
     return False
 
 
 class _Seating:
-    def __init__(self, state: LeaderState, gang: Gang, slots: Slots, now: float) -> None:
-        self.state, self.cache = state, state.cache
-        self.gang, self.slots, self.now = gang, slots, now
+    def __init__(self, sync: GangSync, slots: Slots) -> None:
+        self.sync, self.slots = sync, slots
+        self.state, self.cache, self.gang = sync.state, sync.state.cache, sync.gang
         self.taken: list[Seat] = []
         self.vacant: OrderedDict[Seat, None] = OrderedDict()
 
@@ -75,11 +70,11 @@ class _Seating:
         self._adopt_placeholders()
         self._reshape()
         standing = [pod for pod in slots.members if pod.uid not in self.state.seats.of_pod]
-        standing = [pod for pod in standing if not self._return_to_nominated_node(pod)]
         if inherited:
+            standing = [pod for pod in standing if not self._return_to_nominated_node(pod)]
             self._restore_holds()
-        if by_rank := vacant_by_rank(self.state, self.gang, slots.group.name) if standing else {}:
-            own = ((pod, by_rank.get(index_of(self.cache, pod))) for pod in standing)
+        if ranked := by_rank(self.sync, self.vacant) if standing else {}:
+            own = ((pod, ranked.get(index_of(self.cache, pod))) for pod in standing)
             standing = [
                 pod
                 for pod, seat in own
@@ -114,8 +109,7 @@ class _Seating:
         for pod in self.slots.placeholders:
             if self.full:
                 return
-            free = pod.uid not in self.state.seats.of_pod and pod.uid not in self.gang.leaving
-            if free and pod.node and self.cache.nodes.get(pod.node):
+            if pod.node and self._is_spare(pod) and self.cache.nodes.get(pod.node):
                 seat = self._grant(pod.node, Template(pod.namespace, pod.labels, pod.shape))
                 self.state.seats.attach(seat, pod)
                 self.vacant[seat] = None
@@ -134,10 +128,7 @@ class _Seating:
 
     def _return_to_nominated_node(self, pod: Pod) -> bool:
         """A swap that was under way goes on where it was."""
-        node, record = pod.nominated, pod.ours.attempt
-        if node is None or record is None or record.number != self.gang.attempt.number:
-            return False
-        if self.gang.has_moved:
+        if (node := pod.nominated) is None or not self.sync.is_of_attempt(pod):
             return False
         for seat in self.state.seats.on_node(node):
             if self.full and seat in self.vacant and self._take(seat, pod):
@@ -164,17 +155,15 @@ class _Seating:
     def _attach_unbound_placeholders(self) -> None:
         if self.slots.template.shape.devices:  # a kubelet would refuse one, which has no claim
             return
-        spare = (
-            pod
-            for pod in self.slots.placeholders
-            if pod.node is None
-            and pod.uid not in self.state.seats.of_pod
-            and pod.uid not in self.gang.leaving
-        )
+        spare = (pod for pod in self.slots.placeholders if not pod.node and self._is_spare(pod))
         bare = [seat for seat in self.vacant if seat.placeholder is None]
         for seat, pod in zip(bare, spare, strict=False):
             self.state.seats.attach(seat, pod)
             self.state.reports.clear(pod.uid)
+
+    def _is_spare(self, placeholder: Pod) -> bool:
+        uid = placeholder.uid
+        return uid not in self.state.seats.of_pod and uid not in self.gang.placeholders.leaving
 
     def _refit(self, seat: Seat, occupant: Occupant) -> bool:
         ledger = self.cache.ledger
@@ -197,28 +186,22 @@ class _Seating:
         return not shortages(self.gang.app, ledger.on_model(amounts, ledger.models.get(node)))
 
     def _grant(self, node: str, occupant: Occupant) -> Seat:
-        seat = Seat(self.gang.app, node, occupant, self.now, self.slots.group.name)
+        seat = Seat(self.gang.app, node, occupant, self.sync.now, self.slots.group.name)
         self.state.seats.grant(seat)
         return seat
 
 
-def _mention_size(state: LeaderState, gang: Gang, slots: Slots, now: float) -> None:
+def _mention_size(sync: GangSync, slots: Slots) -> None:
     sample, name, declared = slots.sample, slots.group.name, slots.group.shape.requests
-    if (
-        sample is None
-        or not slots.owed
-        or sample.shape.devices
-        or sample.shape.requests == declared
-    ):
+    if not (sample and slots.owed) or sample.shape.devices or sample.shape.requests == declared:
         return
-    if (key := (name, slots.size)) not in gang.said:
-        gang.said.add(key)
+    if sync.gang.events.is_new_in(sync.gang.attempt.number, (name, slots.size)):
         note = (
             f"Group {name} declares {_size(declared)}, but this member asks for "
             f"{_size(sample.shape.requests)}; the group's slots take that size"
         )
         larger = bool(excess(sample.shape.requests, declared))
-        say(state, gang, sample, "TaskGroupResized", note, now, warning=larger)
+        sync.say(sample, "TaskGroupResized", note, warning=larger)
 
 
 def _size(requests: Resources) -> str:

@@ -6,64 +6,68 @@ from itertools import islice
 from reconciler.controllers.placeholders import attempts
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.manifest import placeholder_manifest, placeholder_names
-from reconciler.controllers.placeholders.notices import announce
-from reconciler.controllers.placeholders.roster import Roster, Slots
+from reconciler.controllers.placeholders.roster import Slots
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.controllers.writes import CreatePlaceholder, DeletePlaceholder, PatchPod, PodWrite
 from reconciler.model import keys
 from reconciler.model.pod import Pod
-from reconciler.model.resources import excess
-from reconciler.state.leader import LeaderState
+from reconciler.model.resources import accumulate, excess
 from reconciler.state.reports import UNSCHEDULABLE
 from reconciler.state.seats import Seat
 
 
-def note_departures(state: LeaderState, gang: Gang, roster: Roster, now: float) -> None:
-    present = gang.app.placeholders
-    gang.leaving = {uid: cause for uid, cause in gang.leaving.items() if uid in present}
-    gang.terminating = {
-        pod.uid: gang.terminating.get(pod.uid, now) for pod in roster.placeholders if pod.deleting
+def refuse(gang: Gang, error: str) -> None:
+    gang.placeholders.refusal = error
+
+
+def dismiss(gang: Gang, uid: str, cause: str) -> None:
+    gang.placeholders.leaving[uid] = cause
+
+
+def note_departures(sync: GangSync, is_new_attempt: bool) -> None:
+    gang = sync.gang
+    own, present = gang.placeholders, gang.app.placeholders
+    if is_new_attempt:
+        own.refusal, own.failed, own.ordered = None, set(), {}
+    own.leaving = {uid: cause for uid, cause in own.leaving.items() if uid in present}
+    own.terminating = {
+        p.uid: own.terminating.get(p.uid, sync.now) for p in present.values() if p.deleting
     }
-    for pod in roster.placeholders:
-        if (
-            pod.ours.gates
-            or pod.ours.unsupported
-            or pod.claims
-            or (pod.devices and pod.devices.claims)
-        ):
-            gang.placeholder_refusal = "admission gives them a scheduling gate or a claim"
+    for pod in present.values():
+        has_claims = pod.claims or (pod.devices and pod.devices.claims)
+        if pod.ours.gates or pod.ours.unsupported or has_claims:
+            own.refusal = "admission gives them a scheduling gate or a claim"
         if pod.terminal and not pod.deleting:
-            gang.leaving[pod.uid] = "failed"
-            if pod.node and state.cache.nodes.get(pod.node):
-                gang.failed_placeholders.add(pod.uid)
-    if gang.declaration and len(gang.failed_placeholders) > 2 * gang.declaration.size:
-        gang.placeholder_refusal = f"{len(gang.failed_placeholders)} of them failed on their nodes"
+            own.leaving[pod.uid] = "failed"
+            if pod.node and sync.state.cache.nodes.get(pod.node):
+                own.failed.add(pod.uid)
+    if gang.declaration and len(own.failed) > 2 * gang.declaration.size:
+        own.refusal = f"{len(own.failed)} of them failed on their nodes"
 
 
-def drop_outdated(state: LeaderState, gang: Gang, roster: Roster) -> None:
+def drop_outdated(sync: GangSync) -> None:
     """A job that is sent again with other groups cannot use what was held for the old ones."""
-    if gang.declaration is None or attempts.has_started(gang, roster):
+    gang = sync.gang
+    if gang.declaration is None or sync.has_started:
         return
-    for pod in roster.placeholders:
+    for pod in sync.roster.placeholders:
         made_for = pod.ours.declaration
         if made_for and made_for.groups and not made_for.asks_the_same_as(gang.declaration):
-            gang.leaving.setdefault(pod.uid, "unneeded")
-            if (seat := state.seats.of_pod.get(pod.uid)) is not None:
-                state.seats.release(seat)
+            gang.placeholders.leaving.setdefault(pod.uid, "unneeded")
+            sync.unseat(pod)
 
 
-def record_holds(
-    state: LeaderState, gang: Gang, roster: Roster, no_room: str | None, now: float
-) -> None:
+def record_holds(sync: GangSync, no_room: str | None) -> None:
     """Once placeholders have proved impossible, the attempt does without them to its end."""
-    cause = gang.placeholder_refusal or no_room
+    gang = sync.gang
+    cause = gang.placeholders.refusal or no_room
     if gang.attempt.phase.has_ended or (gang.attempt.holds is None and cause is None):
         return
     if cause is not None:
         note = f"The gang's room is held without placeholders: {cause}"
-        refused = gang.placeholder_refusal is not None
+        refused = gang.placeholders.refusal is not None
         action = "PlaceholderCreateFailed" if refused else "HoldingWithoutPlaceholders"
-        announce(state, gang, roster.lead, action, note, now, warning=refused)
+        sync.announce(action, note, warning=refused)
     holds: dict[str, dict[str, int]] = {}
     for (group, node), count in _vacant_seats(gang).items():
         holds.setdefault(group, {})[node] = count
@@ -78,149 +82,144 @@ def why_no_placeholders(sync: GangSync) -> str | None:
     return None
 
 
-def vacancies_are_secured(state: LeaderState, gang: Gang, roster: Roster) -> bool:
+def vacancies_are_secured(sync: GangSync) -> bool:
+    gang = sync.gang
     if gang.attempt.holds is not None:
-        record = attempts.recorded(gang, roster)
+        record = attempts.recorded(sync)
         held = (record.holds if record else None) or {}
         vacant = _vacant_seats(gang).items()
         return all(held.get(group, {}).get(node, 0) >= count for (group, node), count in vacant)
-    return all(_is_held(state, gang, seat) for seat in gang.seats if seat.member is None)
+    return all(_is_held(sync, seat) for seat in gang.seats if seat.member is None)
 
 
 def placeholder_writes(sync: GangSync) -> list[PodWrite]:
-    state, gang, roster, now = sync.state, sync.gang, sync.roster, sync.now
-    others = sync.peers.unseated_placeholders - gang.unseated_placeholders
-    writes: list[PodWrite] = list(_nominations(state, gang))
-    record, attempt = attempts.recorded(gang, roster), gang.attempt
+    gang, roster = sync.gang, sync.roster
+    unseated = sync.peers.unseated_placeholders
+    unseated.pop(gang, None)
+    writes: list[PodWrite] = list(_nominations(sync))
+    record, attempt = attempts.recorded(sync), gang.attempt
     # What follows from an outcome, or from holds, waits until that is on a pod.
     unrecorded = attempt.phase.has_ended and not (record and record.outcome)
     if attempt.holds is not None:
-        unrecorded = bool(attempt.holds) and not vacancies_are_secured(state, gang, roster)
+        unrecorded = bool(attempt.holds) and not vacancies_are_secured(sync)
     kept: set[str] = set()
-    unseated = 0
-    if attempt.holds is None:
-        for each in sync.slots:
-            signals = _signals_wanted(state, gang, roster, each, others + unseated, now)
-            unseated += signals
-            writes += _keep_or_create(state, gang, roster, each, signals, kept, now)
-    sync.peers.unseated_placeholders = others + unseated
-    gang.unseated_placeholders = unseated
+    seats, swapping = gang.allocation.by_group(), gang.allocation.has_members
+    present = {pod.name for pod in roster.placeholders}
+    for each in sync.slots if attempt.holds is None else ():
+        vacant = [seat for seat in seats[each.group.name] if seat.member is None]
+        if signals := _signals_wanted(sync, each, each.vacancies - len(vacant)):
+            accumulate(unseated, {gang: signals})
+        signals = _keep(sync, each, signals, kept, swapping)
+        wanted = signals + sum(seat.placeholder is None for seat in vacant)
+        writes += _create(sync, each, _names_to_create(sync, each, wanted, present), signals > 0)
     for pod in roster.placeholders:
         if pod.uid not in kept and not unrecorded:
-            gang.leaving.setdefault(pod.uid, _cause_to_go(gang, roster))
-        if pod.uid in gang.leaving and not pod.deleting:
-            writes.append(DeletePlaceholder(pod, gang.leaving[pod.uid]))
+            gang.placeholders.leaving.setdefault(pod.uid, _cause_to_go(sync))
+        if pod.uid in gang.placeholders.leaving and not pod.deleting:
+            writes.append(DeletePlaceholder(pod, gang.placeholders.leaving[pod.uid]))
     return writes
 
 
-def _cause_to_go(gang: Gang, roster: Roster) -> str:
-    if gang.attempt.phase.has_ended:
+def _cause_to_go(sync: GangSync) -> str:
+    if sync.gang.attempt.phase.has_ended:
         return "expired"
-    return "unneeded" if roster.lead else "orphaned"
+    return "unneeded" if sync.roster.lead else "orphaned"
 
 
 def _vacant_seats(gang: Gang) -> Counter[tuple[str, str]]:
     return Counter((seat.group or "", seat.node) for seat in gang.seats if seat.member is None)
 
 
-def _is_held(state: LeaderState, gang: Gang, seat: Seat) -> bool:
-    pod = state.cache.pods.get(seat.placeholder or "")
+def _is_held(sync: GangSync, seat: Seat) -> bool:
+    pod = sync.state.cache.pods.get(seat.placeholder or "")
     return (
         pod is not None
         and pod.node is not None
         and pod.live
-        and pod.uid not in gang.leaving
+        and pod.uid not in sync.gang.placeholders.leaving
         and not excess(seat.occupant.shape.requests, pod.shape.requests)
     )
 
 
-def _nominations(state: LeaderState, gang: Gang) -> list[PatchPod]:
+def _nominations(sync: GangSync) -> list[PatchPod]:
     """The swap: record the node on the member, and only then delete the placeholder."""
+    gang = sync.gang
     writes = []
-    for seat in gang.seats if gang.secured else ():
+    for seat in gang.seats if gang.allocation.secured else ():
         if seat.member is not None and seat.placeholder is not None:
-            member = state.cache.pods[seat.member]
+            member = sync.state.cache.pods[seat.member]
             if member.nominated == seat.node and member.ours.attempt is not None:
-                gang.leaving.setdefault(seat.placeholder, "swapped")
+                gang.placeholders.leaving.setdefault(seat.placeholder, "swapped")
             else:
                 record = {keys.ATTEMPT: gang.attempt.text}
                 writes.append(PatchPod(member, record, {"nominatedNodeName": seat.node}))
     return writes
 
 
-def _signals_wanted(
-    state: LeaderState, gang: Gang, roster: Roster, slots: Slots, others: int, now: float
-) -> int:
+def _signals_wanted(sync: GangSync, slots: Slots, missing: int) -> int:
     """How many unbound placeholders should show autoscalers the members that are missing."""
-    ask, name = state.backlog.asks.get(gang.app), slots.group.name
-    missing = slots.vacancies - sum(s.group == name and s.member is None for s in gang.seats)
+    state = sync.state
+    ask = state.backlog.asks.get(sync.gang.app)
     unbound = sum(p.node is None and p.uid not in state.seats.of_pod for p in slots.placeholders)
-    if (ask is not None and ask.wait is None) or (roster.lead is None and slots.owed):
+    if (ask is not None and ask.wait is None) or (sync.roster.lead is None and slots.owed):
         return min(missing, unbound)  # there is no verdict, so nothing changes
     if ask is None or ask.wait is None or ask.wait.reason != UNSCHEDULABLE:
         return 0
     limit = state.cache.tuning.max_unbound_placeholders
-    if others + missing > limit and missing > unbound:
+    if missing > unbound and sum(sync.peers.unseated_placeholders.values()) + missing > limit:
         note = (
             f"Autoscalers will not see {missing - unbound} missing members: the limit of {limit} "
             "unbound placeholders would be passed (RECONCILER_MAX_UNBOUND_PLACEHOLDERS)"
         )
-        announce(state, gang, roster.lead, "PlaceholderLimitReached", note, now, warning=True)
+        sync.announce("PlaceholderLimitReached", note, warning=True)
         return unbound
     return missing
 
 
-def _keep_or_create(
-    state: LeaderState,
-    gang: Gang,
-    roster: Roster,
-    slots: Slots,
-    signals: int,
-    kept: set[str],
-    now: float,
-) -> list[CreatePlaceholder]:
-    seats = [seat for seat in gang.seats if seat.group == slots.group.name]
-    swapping = any(seat.member for seat in gang.seats)
+def _keep(sync: GangSync, slots: Slots, signals: int, kept: set[str], swapping: bool) -> int:
+    """Add those that stay to `kept`. Returns how many of the `signals` are still to be made."""
+    state, gang = sync.state, sync.gang
     ask, size = state.backlog.asks.get(gang.app), slots.size if slots.placeholders else ""
     for pod in slots.placeholders:
         seat = state.seats.of_pod.get(pod.uid)
-        if pod.uid in gang.leaving or (seat is None and (pod.node or not signals)):
+        if pod.uid in gang.placeholders.leaving or (seat is None and (pod.node or not signals)):
             continue
         if seat is not None and seat.member is not None:
             kept.add(pod.uid)
         elif _is_misshapen(pod, slots, size, swapping):
-            gang.leaving[pod.uid] = "resized"
+            gang.placeholders.leaving[pod.uid] = "resized"
         else:
             kept.add(pod.uid)
             if seat is None:
                 signals -= 1
                 if ask is not None and ask.wait is not None:
                     state.reports.wait(pod.uid, ask.wait)
-    wanted = signals + sum(seat.member is None and seat.placeholder is None for seat in seats)
-    names = _names_to_create(state, gang, roster, slots, wanted)
-    lead, tuning = roster.lead, state.cache.tuning
-    if not wanted or lead is None:
+    return signals
+
+
+def _create(sync: GangSync, slots: Slots, names: list[str], unseated: bool) -> list[PodWrite]:
+    if not names or (lead := sync.roster.lead) is None:
         return []
-    note = f"Creating placeholders for missing members, first {wanted} in group {slots.group.name}"
-    announce(state, gang, lead, "CreatingPlaceholders", note, now)
-    manifest = placeholder_manifest(tuning, gang, slots, lead, unseated=signals > 0)
+    first = f"first {len(names)} in group {slots.group.name}"
+    sync.announce("CreatingPlaceholders", f"Creating placeholders for missing members, {first}")
+    manifest = placeholder_manifest(
+        sync.state.cache.tuning, sync.gang, slots, lead, unseated=unseated
+    )
     return [CreatePlaceholder(lead.namespace, name, manifest) for name in names]
 
 
-def _names_to_create(
-    state: LeaderState, gang: Gang, roster: Roster, slots: Slots, wanted: int
-) -> list[str]:
+def _names_to_create(sync: GangSync, slots: Slots, wanted: int, present: set[str]) -> list[str]:
     """Those that were ordered before come first: they may exist, though the watch has not said."""
+    gang = sync.gang
     key = gang.attempt.number, slots.group.name
-    if not (wanted or key in gang.ordered):
+    if not (wanted or key in gang.placeholders.ordered):
         return []
-    present = {pod.name for pod in roster.placeholders}
-    names = [name for name in gang.ordered.pop(key, ()) if name not in present]
+    names = [name for name in gang.placeholders.ordered.pop(key, ()) if name not in present]
     taken = present.union(names)
-    fresh = (n for n in placeholder_names(state.cache.tuning, gang, slots) if n not in taken)
+    fresh = (n for n in placeholder_names(sync.state.cache.tuning, gang, slots) if n not in taken)
     names += islice(fresh, max(wanted - len(names), 0))
     if names:
-        gang.ordered[key] = names
+        gang.placeholders.ordered[key] = names
     return names[:wanted]
 
 

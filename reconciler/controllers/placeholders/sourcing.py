@@ -4,27 +4,25 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from reconciler.controllers.placeholders import attempts
-from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.readiness import WAITING_FOR_GANG
-from reconciler.controllers.placeholders.roster import Roster, count_by_group
+from reconciler.controllers.placeholders.roster import count_by_group
+from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.declaration import DEFAULT_TIMEOUT, MAX_GROUPS, Declaration, TaskGroup
 from reconciler.model.pod import Pod
 from reconciler.model.sizing import task_groups
 from reconciler.model.sources import job
 from reconciler.model.sources.base import Member
-from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Wait
 
 
-def declare(state: LeaderState, gang: Gang, roster: Roster, pods: list[Pod]) -> Declaration | Wait:
+def declare(sync: GangSync, pods: list[Pod]) -> Declaration | Wait:
     """`pods` are its live members."""
     pods = sorted(pods, key=lambda pod: (not pod.is_head, pod.node is None, pod.age_order))
     member = pods[0].ours.member
     assert member is not None
     if fault := _fault_of_marks(pods, member):
         return _invalid(fault)
-    demand = state.cache.sources.demand_of(member)
+    demand = sync.state.cache.sources.demand_of(member)
     if demand is None:
         detail = (
             f"{len(pods)} pod(s) wait for {_subject(member, pods[0])}, which does not exist in "
@@ -36,11 +34,13 @@ def declare(state: LeaderState, gang: Gang, roster: Roster, pods: list[Pod]) -> 
     if demand.roles and not any(role.count for role in demand.roles.values()):
         detail = f"{_subject(member, pods[0])} is suspended, has ended or is scaled to 0"
         return Wait(WAITING_FOR_GANG, "Its workload wants no pods", detail, warning=False)
-    begun_with = _begun_with(gang, roster)
-    succeeded = count_by_group(pod for pod in roster.ended if pod.phase == "Succeeded")
+    begun_with = _begun_with(sync)
+    succeeded = count_by_group(pod for pod in sync.roster.ended if pod.phase == "Succeeded")
     groups = task_groups(demand, pods, Counter(succeeded), begun_with)
     if begun_with:
-        settled = gang.declaration is not None and Counter(gang.attempt.used) >= Counter(begun_with)
+        settled = sync.gang.declaration is not None and Counter(sync.gang.attempt.used) >= Counter(
+            begun_with
+        )
         groups = {name: _capped(each, begun_with, settled) for name, each in groups.items()}
     own = next(filter(None, (pod.ours.declaration for pod in pods)), None)  # parameters alone
     declared = Declaration(
@@ -53,7 +53,7 @@ def declare(state: LeaderState, gang: Gang, roster: Roster, pods: list[Pod]) -> 
         warnings=demand.warnings,
         default_style="Wait",
     )
-    if declared.size > (most := state.cache.tuning.max_gang_members):
+    if declared.size > (most := sync.state.cache.tuning.max_gang_members):
         return _invalid(
             f"it has {declared.size} members, and the limit is {most} (RECONCILER_MAX_GANG_MEMBERS)"
         )
@@ -87,13 +87,13 @@ def _subject(member: Member, pod: Pod) -> str:
     return f"{mark.ref.kind} {name[:253]}"
 
 
-def _begun_with(gang: Gang, roster: Roster) -> Mapping[str, int]:
+def _begun_with(sync: GangSync) -> Mapping[str, int]:
     """The size of each group of a gang that runs."""
-    if not roster.running:
+    if not sync.roster.running:
         return {}
-    if gang.declaration is not None and attempts.has_started(gang, roster):
-        return {name: group.min_members for name, group in gang.declaration.groups.items()}
-    record = roster.record
+    if sync.gang.declaration is not None and sync.has_started:
+        return {name: group.min_members for name, group in sync.gang.declaration.groups.items()}
+    record = sync.roster.record
     return Counter(record.used) | Counter(record.promised) if record else {}
 
 

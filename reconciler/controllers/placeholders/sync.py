@@ -1,5 +1,7 @@
 """What one sync of a gang works from, and the writes that it gathers."""
 
+import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 from reconciler.controllers import filing
@@ -7,22 +9,28 @@ from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.roster import Roster, Slots
 from reconciler.controllers.writes import PodWrite
 from reconciler.model.pod import Pod
+from reconciler.model.resource_quota import QuotaClass
 from reconciler.state.leader import LeaderState
+from reconciler.state.reports import Notice, Wait
 
 
 @dataclass(slots=True)
 class Peers:
     """What gangs have to know of each other."""
 
-    unseated_placeholders: int = 0
-    in_line: dict[Gang, None] = field(default_factory=dict)  # whose clocks go by `Gang.in_line`
-    with_vacancies: dict[str, dict[Gang, None]] = field(default_factory=dict)  # by namespace
+    unseated_placeholders: dict[Gang, int] = field(default_factory=dict)  # for autoscalers to see
+    in_line: dict[Gang, bool] = field(default_factory=dict)  # whether it fits once work has ended
+    # By namespace, the gangs with vacant slots, and their seats that no ResourceQuota counts yet.
+    with_vacancies: dict[str, dict[Gang, Counter[QuotaClass]]] = field(default_factory=dict)
 
-    def watch(self, gang: Gang, has_vacancies: bool) -> None:
-        """While it has, it is synced when its namespace's quotas or Jobs change."""
+    def uncounted(self, gang: Gang) -> Counter[QuotaClass] | None:
+        return self.with_vacancies.get(gang.app.key.namespace, {}).get(gang)
+
+    def watch(self, gang: Gang, uncounted: Counter[QuotaClass] | None) -> None:
+        """Unless that is None, the gang is synced when its namespace's quotas or Jobs change."""
         namespace = gang.app.key.namespace
-        if has_vacancies:
-            self.with_vacancies.setdefault(namespace, {})[gang] = None
+        if uncounted is not None:
+            self.with_vacancies.setdefault(namespace, {})[gang] = uncounted
         elif namespace in self.with_vacancies:
             self.with_vacancies[namespace].pop(gang, None)
             if not self.with_vacancies[namespace]:
@@ -38,6 +46,39 @@ class GangSync:
     now: float
     slots: list[Slots] = field(default_factory=list)
     writes: list[PodWrite] = field(default_factory=list)
+    undeclared: Wait | None = None  # why its source gives no declaration
+    restarting: bool = False  # its recovery timeout has evicted some members, and not yet all
+    recheck: float = math.inf  # when the gang is to be synced again
+
+    @property
+    def has_started(self) -> bool:
+        attempt = self.gang.attempt
+        return bool(attempt.used) or any(map(self.is_of_attempt, self.roster.running))
+
+    def is_of_attempt(self, pod: Pod) -> bool:
+        return pod.ours.attempt is not None and pod.ours.attempt.number == self.gang.attempt.number
+
+    def is_before(self, due: float) -> bool:
+        """Return whether that time is still to come. If so, the gang is synced again then."""
+        if self.now < due:
+            self.recheck = min(self.recheck, due)
+        return self.now < due
+
+    def say(self, pod: Pod, action: str, note: str, *, warning: bool = True) -> None:
+        """Send an event, once for each pod and text."""
+        if self.gang.events.is_new_for(pod.uid, (action, note), self.gang.app.pods):
+            self._notify(pod, action, note, warning)
+
+    def announce(self, action: str, note: str, *, warning: bool = False) -> bool:
+        """Send an event to the lead pod, once for each attempt. Returns whether it did."""
+        lead = self.roster.lead
+        if lead is None or not self.gang.events.is_new_in(self.gang.attempt.number, action):
+            return False
+        self._notify(lead, action, note, warning)
+        return True
+
+    def _notify(self, pod: Pod, action: str, note: str, warning: bool) -> None:
+        self.state.reports.notify(Notice(pod, "GangScheduling", action, note, warning), self.now)
 
     def reject(self, causes: dict[Pod, str]) -> None:
         for pod, cause in causes.items():
@@ -51,3 +92,7 @@ class GangSync:
         if (seat := self.state.seats.of_pod.get(pod.uid)) is not None:
             self.state.seats.release(seat)
         return pod.uid not in self.state.seats.of_pod
+
+    def release_seats(self, cause: str | None = None) -> None:
+        for seat in list(self.gang.seats):
+            self.state.seats.release(seat, cause)

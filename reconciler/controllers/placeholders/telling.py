@@ -1,7 +1,7 @@
 """Telling each pending pod of a gang why it waits, or letting it wait for room on its own."""
 
 from reconciler.controllers import filing
-from reconciler.controllers.placeholders import attempts, vetting
+from reconciler.controllers.placeholders import vetting
 from reconciler.controllers.placeholders.extras import line_up_extras
 from reconciler.controllers.placeholders.readiness import GATHERING, WAITING_FOR_GANG
 from reconciler.controllers.placeholders.sync import GangSync
@@ -18,25 +18,25 @@ _LONGEST_SECONDS = 6.0  # also for gathering: a busy Job controller leaves gaps 
 
 
 def tell_pods(sync: GangSync, wait: Wait | None, doomed: set[Pod]) -> None:
-    state, gang, roster, now = sync.state, sync.gang, sync.roster, sync.now
+    gang, roster = sync.gang, sync.roster
     shared = _tell_members(sync, wait)
     in_slots = {pod for each in sync.slots for pod in (*each.members, *dict(each.blocked))}
     extras = [pod for pod in roster.pending if pod not in in_slots and pod not in doomed]
     free_to_go = False
-    if gang.restarting:
+    if sync.restarting:
         detail = f"{len(roster.running)} members are still to be evicted"
         shared = Wait(WAITING_FOR_GANG, "The gang is starting again", detail, warning=False)
-    elif gang.undeclared and not roster.running:
-        shared = gang.undeclared
-    elif gang.declaration is None and vetting.awaits_declaration(state, gang, roster, now):
+    elif sync.undeclared and not roster.running:
+        shared = sync.undeclared
+    elif gang.declaration is None and vetting.awaits_declaration(sync):
         detail = f"0 pods of application {gang.app.name} have {keys.TASK_GROUPS}"
         shared = Wait(WAITING_FOR_GANG, "Waiting for a declaration", detail, warning=False)
     else:
-        if not state.cache.tuning.disable_gangs:
-            vetting.warn_of_oddities(state, gang, roster, now)
-        unattended = gang.secured and not any(seat.member for seat in gang.seats)
-        free_to_go = attempts.has_started(gang, roster) or (unattended and not doomed)
-    line_up_extras(state, gang, roster, extras if free_to_go else [], now)
+        if not sync.state.cache.tuning.disable_gangs:
+            vetting.warn_of_oddities(sync)
+        unattended = gang.allocation.secured and not gang.allocation.has_members
+        free_to_go = sync.has_started or (unattended and not doomed)
+    line_up_extras(sync, extras if free_to_go else [])
     for pod in () if free_to_go else extras:
         _hold(sync, pod, shared)
 
@@ -69,7 +69,7 @@ def _tell_members(sync: GangSync, wait: Wait | None) -> Wait:
 
 
 def _swapping(sync: GangSync, seat: Seat) -> Wait | None:
-    if not (sync.gang.secured and seat.placeholder):
+    if not (sync.gang.allocation.secured and seat.placeholder):
         return None
     detail = f"pod {sync.state.cache.pods[seat.placeholder].name} is still on node {seat.node}"
     return Wait(WAITING_FOR_GANG, "Waiting for its placeholder to go", detail, warning=False)

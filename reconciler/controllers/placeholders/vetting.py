@@ -1,9 +1,8 @@
 """Which declaration a gang goes by, and which of its pods are rejected for a faulty one."""
 
 from reconciler.controllers.placeholders import sourcing
-from reconciler.controllers.placeholders.gang import Gang
-from reconciler.controllers.placeholders.notices import say
 from reconciler.controllers.placeholders.roster import AGE, Roster, takes_part
+from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model import keys
 from reconciler.model.declaration import Declaration
 from reconciler.model.pod import Pod
@@ -14,16 +13,21 @@ DECLARATION_WAIT_SECONDS = 3.0
 """How long a pod that names a task group waits for another pod to declare it."""
 
 
-def declaration_of(state: LeaderState, gang: Gang, roster: Roster) -> Declaration | None:
+def revise_declaration(sync: GangSync) -> None:
+    sync.gang.declaration = _declaration(sync)
+
+
+def _declaration(sync: GangSync) -> Declaration | None:
     """The first pod's. A pod that has ended speaks only when no other does."""
-    tuning, gang.undeclared = state.cache.tuning, None
+    gang, roster = sync.gang, sync.roster
+    tuning = sync.state.cache.tuning
     if tuning.disable_gangs:
         return None
     if members := [pod for pod in roster.live if pod.ours.member]:
-        outcome = sourcing.declare(state, gang, roster, members)
+        outcome = sourcing.declare(sync, members)
         if isinstance(outcome, Declaration):
             return outcome
-        gang.undeclared = outcome
+        sync.undeclared = outcome
         return gang.declaration if roster.running else None
     if not roster.live and any(pod.ours.member for pod in roster.ended):
         return gang.declaration
@@ -39,12 +43,13 @@ def declaration_of(state: LeaderState, gang: Gang, roster: Roster) -> Declaratio
     return gang.declaration if roster.running else None
 
 
-def rejections(state: LeaderState, gang: Gang, roster: Roster, now: float) -> dict[Pod, str]:
+def rejections(sync: GangSync) -> dict[Pod, str]:
     """The pending pods to reject, each with the cause. What is running is never rejected."""
+    state, gang, roster = sync.state, sync.gang, sync.roster
     tuning = state.cache.tuning
     faults = {pod: fault for pod in roster.pending if (fault := _fault(state, pod))}
     for pod, fault in faults.items():
-        say(state, gang, pod, "TaskGroupsError", fault, now, warning=True)
+        sync.say(pod, "TaskGroupsError", fault)
     if gang.app.turned_away and roster.pending:
         cause = state.cache.apps.rejection(gang.app, roster.pending[0])
         if cause is not None:
@@ -58,7 +63,7 @@ def rejections(state: LeaderState, gang: Gang, roster: Roster, now: float) -> di
         # These pods rely on another's declaration, which may already have been rejected.
         failed = (pod for pod in roster.ended if pod.node is None and _fault(state, pod))
         relied_on = next(iter(faults), None)
-        if relied_on is None and not _is_early(roster, now):
+        if relied_on is None and sync.now >= _declaration_deadline(roster):
             relied_on = next(failed, None)
         culprit = culprit or relied_on
     if culprit is None or any(pod.node for pod in roster.placeholders if pod.live):
@@ -72,32 +77,27 @@ def rejections(state: LeaderState, gang: Gang, roster: Roster, now: float) -> di
     }
 
 
-def awaits_declaration(state: LeaderState, gang: Gang, roster: Roster, now: float) -> bool:
+def awaits_declaration(sync: GangSync) -> bool:
+    roster = sync.roster
     relying = any(
         p.ours.group and not (p.ours.declaration or p.ours.member) for p in roster.pending
     )
-    if not relying or roster.running or state.cache.tuning.disable_gangs:
+    if not relying or roster.running or sync.state.cache.tuning.disable_gangs:
         return False
-    if awaited := _is_early(roster, now):
-        gang.recheck_at(_declaration_deadline(roster))
-    return awaited
-
-
-def _is_early(roster: Roster, now: float) -> bool:
-    return now < _declaration_deadline(roster)
+    return sync.is_before(_declaration_deadline(roster))
 
 
 def _declaration_deadline(roster: Roster) -> float:
     return roster.joining[0].seen + DECLARATION_WAIT_SECONDS
 
 
-def warn_of_oddities(state: LeaderState, gang: Gang, roster: Roster, now: float) -> None:
-    declared, first = gang.declaration, next(filter(takes_part, roster.pending), None)
-    for pod in roster.pending:
+def warn_of_oddities(sync: GangSync) -> None:
+    declared, first = sync.gang.declaration, next(filter(takes_part, sync.roster.pending), None)
+    for pod in sync.roster.pending:
         work, notes = pod.ours, []
         own = work.declaration
         if work.conflict or pod is first:
-            notes += state.cache.apps.warnings_for(pod)
+            notes += sync.state.cache.apps.warnings_for(pod)
         if own and pod is first:
             notes += own.warnings
         if pod is first:
@@ -115,7 +115,7 @@ def warn_of_oddities(state: LeaderState, gang: Gang, roster: Roster, now: float)
                 "is scheduled as an ordinary one"
             )
         for note in notes:
-            say(state, gang, pod, "TaskGroupsWarning", note, now, warning=True)
+            sync.say(pod, "TaskGroupsWarning", note)
 
 
 def _fault(state: LeaderState, pod: Pod) -> str | None:
