@@ -21,6 +21,7 @@ from reconciler.controllers.group_status import GroupStatusController
 from reconciler.controllers.intake import IntakeController
 from reconciler.controllers.placeholders.controller import PlaceholderController
 from reconciler.controllers.preemption.controller import PreemptionController
+from reconciler.controllers.preemption.patience import Patience
 from reconciler.controllers.reservations.controller import ReservationController
 from reconciler.controllers.run_times import RunTimeKeeper
 from reconciler.controllers.scheduling.controller import SchedulingController
@@ -74,7 +75,8 @@ class Engine:
         self.config = ConfigController(replica, namespace, config_prefix)  # every replica runs it
         self._run_times = RunTimeKeeper(replica.cache, namespace)
         self._top, self._bookkeeper = TopKeeper(replica, namespace), Bookkeeper(replica, namespace)
-        readers = self.config, self._run_times, self._top, self._bookkeeper
+        self._patience = Patience(replica.cache.tuning.scheduler_name, namespace)
+        readers = self.config, self._run_times, self._top, self._bookkeeper, self._patience
         self.feeds = feeds_of(replica.cache, readers)
         self.faulted: Signal[[Exception]] = Signal()
         self._ignored, self._reporting = ignored, reporting
@@ -127,7 +129,7 @@ class Engine:
             IntakeController(state),
             PlaceholderController(state, gangs),
             FairShareController(state),
-            PreemptionController(state, preemptions, failed_searches),
+            PreemptionController(state, preemptions, failed_searches, self._patience),
             ReservationController(state, reservations),
         ]
         deciders: list[Controller[Any]] = [

@@ -68,7 +68,7 @@ class Store:
             case "create", _:
                 self.create(merged(merged({}, body), target))  # a null field is an absent one
             case "delete", _:
-                self.delete(target, uid=body["preconditions"]["uid"])
+                self._terminate(self._checked(target, body["preconditions"]), body)
             case "merge", _ if request.kind is RESOURCE_CLAIMS:
                 self.patch(target, body)
             case "patch" | "amend", None if request.kind is RESOURCE_CLAIMS:
@@ -121,10 +121,8 @@ class Store:
         if not (on_node and stop_seconds):
             self._record("drop", old)
         elif "deletionTimestamp" not in old["metadata"]:
-            grace = old["spec"].get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS)
-            self.patch(
-                old, {"metadata": {"deletionTimestamp": format_time(self.clock.now + grace)}}
-            )
+            end = format_time(self.clock.now + _grace_of(old))
+            self.patch(old, {"metadata": {"deletionTimestamp": end}})
             self._later(stop_seconds, old, partial(self._record, "drop"))
 
     def end(self, pod: Json, phase: str = "Succeeded", reason: str | None = None) -> None:
@@ -148,7 +146,19 @@ class Store:
         self._checked(pod, options["preconditions"])
         if not options["dryRun"]:
             marked = {"type": "DisruptionTarget", "status": "True"}
-            self.delete(self.patch(pod, {"status": {"conditions": [marked]}}), stop_seconds=None)
+            self._terminate(self.patch(pod, {"status": {"conditions": [marked]}}), options)
+
+    def _terminate(self, pod: Json, options: Json) -> None:
+        """Delete a pod. It is killed at the end of a grace period that is shorter than it had."""
+        meta, grace = pod["metadata"], options.get("gracePeriodSeconds")
+        had = meta.get("deletionGracePeriodSeconds", _grace_of(pod))
+        self.delete(pod, stop_seconds=0 if grace == 0 else None)
+        if grace is not None and grace < had and (pod := self.current(pod) or {}):
+            asked = parse_time(pod["metadata"]["deletionTimestamp"]) - had
+            end = max(asked + grace, self.clock.now)
+            changes = {"deletionTimestamp": format_time(end), "deletionGracePeriodSeconds": grace}
+            self.patch(pod, {"metadata": changes})
+            self._later(end - self.clock.now, pod, partial(self._record, "drop"))
 
     def _start(self, pod: Json) -> None:
         if has_ended(pod) or "deletionTimestamp" in pod["metadata"]:
@@ -236,6 +246,10 @@ def merged(old: Json, changes: Json) -> Json:
 
 def has_ended(pod: Json) -> bool:
     return pod["status"]["phase"] in _ENDED
+
+
+def _grace_of(pod: Json) -> int:
+    return int(pod.get("spec", {}).get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS))
 
 
 def _script(pod: Json) -> Script:

@@ -1,16 +1,31 @@
 """Victims that have been chosen."""
 
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
+from reconciler.state.backlog import Ask
 from reconciler.state.reservations import Rooms
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Preemption:
-    record: Preempting
-    cause: str  # for the victims' events
+    victims: list[list[str]]  # UIDs, in groups that go whole
+    record: Preempting  # as many of them as an annotation holds
+    cause: Callable[[str], str]  # for the victims' events, given their namespace
     planned: float
-    lead: Pod | None = None  # carries the record; None when a queue's max is enforced
-    rooms: Rooms = field(default_factory=dict)  # to hold for the preemptor
+    ask: Ask | None = None  # the preemptor, if there is one
+    lead: Pod | None = None  # its pod that carries the record
+    rooms: Rooms = field(default_factory=dict)  # to hold for it
+    overdue: Set[str] = frozenset()  # the victims that disruption budgets no longer protect
+
+
+class Underway(NamedTuple):
+    """What a new plan must know of the earlier ones."""
+
+    condemned: Sequence[Pod] = ()  # victims that have not been evicted yet
+    spared: Mapping[str, float] = {}  # by UID: until when a refused eviction is not tried again
+    guarded: Mapping[str, float] = {}  # the same, where it was a disruption budget that refused
+    blocked_since: Mapping[str, float] = {}  # by leaf queue: since when budgets delay its reclaims

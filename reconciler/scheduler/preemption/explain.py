@@ -1,23 +1,107 @@
-"""Why a waiting pod or gang is not evicting others."""
+"""The words for what preemption does and refuses. No code reads them back."""
 
+from collections.abc import Sequence
+from typing import assert_never
+
+from reconciler.model.meta import format_time
+from reconciler.model.pod import Pod
+from reconciler.model.quantity import format_amount
 from reconciler.scheduler.flavors import variants
-from reconciler.scheduler.preemption import laws
+from reconciler.scheduler.preemption import outcomes, policy
+from reconciler.scheduler.preemption.victims import Protected, Protection
 from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState
 
+_MOST_QUEUES, _MOST_PODS = 3, 10
+_PROTECTIONS = {
+    Protection.POLICY: "preemption.policy: disabled",
+    Protection.OFFSET: "a higher priority.offset",
+    Protection.FENCE: "the preemption fence around its own queue",
+    Protection.MIN_RUNTIME: "preemption.min-runtime",
+    Protection.GUARANTEE: "their queue's guarantee",
+    Protection.BUDGET: "a disruption budget",
+}
+
 
 def why_not(state: LeaderState, ask: Ask, now: float) -> str | None:
-    """None if it is preempting, or is about to look for victims."""
+    """Return why nothing is evicted for the ask. None if it preempts, or is about to try."""
     if state.preemptions.get(ask.owner) is not None:
         return None
-    if cause := laws.never(state, ask):
-        return cause
-    if all(causes := [laws.not_now(state, each) for each in variants(state.cache, ask)]):
-        return causes[0]
-    if now < (due := laws.earliest(ask)):
-        return f"its queue's preemption.delay has {due - now:.0f} s left"
+    if refusal := policy.ineligible(state, ask):
+        return describe(refusal, now)
+    limits = [policy.past_limit(state, each) for each in variants(state.cache, ask)]
+    if all(limits) and limits[0]:
+        return describe(limits[0], now)
+    if now < (due := policy.earliest(ask)):
+        return describe(outcomes.Delayed(due), now)
     if ask.line is not None and (failed := state.failed_searches.get(ask.line)):
         return failed
-    if ask.line is not None and (lead := ask.line.head.lead) is not ask.lead:
-        return f"{lead.namespace}/{lead.name} is ahead of it"
+    if ask.line is not None and (head := ask.line.head).lead is not ask.lead:
+        return f"{name_of(head, ask.lead.namespace)} is ahead of it"
     return None
+
+
+def describe(refusal: outcomes.Refusal, now: float) -> str:
+    match refusal:
+        case outcomes.SwitchedOff(cause):
+            return cause
+        case outcomes.NeverPreempts():
+            return "its preemptionPolicy is Never"
+        case outcomes.Unguaranteed(queue):
+            return f"queue {queue} is guaranteed none of the resources that it asks for"
+        case outcomes.OverLimit(meter):
+            return f"evicting others would not get it past the limit of {meter}"
+        case outcomes.PastGuarantee(queue, name, used, asked, guaranteed):
+            has, asks, most = (format_amount(name, each) for each in (used, asked, guaranteed))
+            return (
+                f"queue {queue} would pass its guarantee of {most} {name} "
+                f"({has} in use or being reclaimed, and it asks for {asks})"
+            )
+        case outcomes.Delayed(until):
+            return f"its queue's preemption.delay has {until - now:.0f} s left"
+        case outcomes.Busy(count):
+            return f"{count} other preemptions are under way"
+        case outcomes.NeedsNoVictim():
+            return "it fits what is free or about to be, and waits for its turn"
+        case outcomes.NoVictims(count, protected):
+            failure = f"evicting any of the {count} pods that it may preempt would not make room"
+            return "; ".join([failure, *_protections(protected)])
+        case outcomes.BudgetDelay(guarded, until):
+            return (
+                f"disruption budgets delay the eviction of {len(guarded)} pod(s) until "
+                f"{format_time(until)}, when preemption.budget-patience runs out"
+            )
+    assert_never(refusal)
+
+
+def name_of(ask: Ask, reader: str) -> str:
+    """Return the ask's name, for a reader in a namespace. Others' work has none."""
+    if ask.lead.namespace != reader:
+        return "a gang" if ask.is_gang else "a pod"
+    return f"gang {ask.app.name}" if ask.is_gang else f"pod {ask.lead.namespace}/{ask.lead.name}"
+
+
+def names_of(pods: Sequence[Pod], reader: str) -> str:
+    own = [f"{pod.namespace}/{pod.name}" for pod in pods if pod.namespace == reader]
+    foreign = [f"{len(pods) - len(own)} pod(s) of other namespaces"] * (len(pods) > len(own))
+    return ", ".join([*own[:_MOST_PODS], *foreign])
+
+
+def cause_of(plan: outcomes.Preempt, reader: str) -> str:
+    ask = plan.ask
+    if policy.is_daemon(ask):
+        ground = "must run on this node"
+    elif any(group.scope.reclaim for group in plan.victims):
+        ground = "is under its guarantee"
+    else:
+        ground = f"has a higher priority ({ask.priority})"
+    return f"for {name_of(ask, reader)} in queue {ask.app.account.queue.path}, which {ground}"
+
+
+def _protections(protected: frozenset[Protected]) -> list[str]:
+    said = []
+    for protection, words in _PROTECTIONS.items():
+        if queues := sorted(each.queue for each in protected if each.by is protection):
+            more = f" and {len(queues) - _MOST_QUEUES} more" * (len(queues) > _MOST_QUEUES)
+            said.append(f"some are protected by {words} ({', '.join(queues[:_MOST_QUEUES])}{more})")
+    return said

@@ -1,101 +1,122 @@
-"""The cluster as it would be without some victims, within every floor and disruption budget."""
+"""The cluster as it would be without some victims, within the guarantees and disruption budgets."""
 
+import math
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
-from reconciler.model.budget import Budget
-from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, total
-from reconciler.model.selectors import matches
-from reconciler.scheduler.forecast import OVERDUE_SECONDS
-from reconciler.scheduler.preemption.laws import Reach, Wanted, keeps_floor
-from reconciler.scheduler.preemption.victims import Unit
-from reconciler.state.cache import Cache
+from reconciler.scheduler.preemption import floors
+from reconciler.scheduler.preemption.victims import (
+    Candidates,
+    Loss,
+    Protected,
+    Protection,
+    ScopeOf,
+    VictimGroup,
+)
 from reconciler.state.queues import Queue
 from reconciler.state.trial import Trial
-
-MAX_VICTIMS = 5000  # their UIDs must fit in an annotation
-
-
-def _is_leaving(pod: Pod, now: float) -> bool:
-    return pod.gone_by is not None and now < pod.gone_by + OVERDUE_SECONDS
-
-
-def leaving_pods(cache: Cache, condemned: Iterable[Pod], now: float) -> set[Hashable]:
-    """Those that are terminating, and those about to be."""
-    terminating = (cache.pods[uid] for uid in cache.ledger.terminating if isinstance(uid, str))
-    return {pod.uid for pod in terminating if _is_leaving(pod, now)} | {p.uid for p in condemned}
 
 
 class VictimSet(Trial):
     """It begins without the pods that are leaving anyway."""
 
-    def __init__(self, cache: Cache, wanted: Wanted, condemned: list[Pod], now: float) -> None:
-        self.leaving = leaving_pods(cache, condemned, now)
-        super().__init__(cache.ledger, without=self.leaving)
-        self.taken: dict[Unit, list[Hashable]] = {}  # each with the keys that it removed
-        self.refusals: Counter[str] = Counter()
-        self._cache, self._wanted = cache, wanted
+    def __init__(self, candidates: Candidates, wanted: floors.Wanted) -> None:
+        super().__init__(candidates.state.cache.ledger, without=candidates.leaving)
+        self.taken: dict[VictimGroup, list[Hashable]] = {}  # each with the keys that it removed
+        # What a search may override, once it has failed without.
+        self.crossable: frozenset[Queue] = frozenset()
+        self.waited = -math.inf  # budgets hold where the patience is longer than this
+        # What has been in the way.
+        self.protected: set[Protected] = set()
+        self.patiences: set[float] = set()
+        self._candidates, self._budgets, self._wanted = candidates, candidates.budgets, wanted
         self._before: dict[Queue, Resources] = {}
-        self._spent: Counter[Hashable] = Counter()  # of budgets, and of groups' spare members
-        for pod in condemned:
-            self._spent.update(self._budgets(pod))
+        self._spent = Counter(self._budgets.drawn_on(candidates.underway.condemned))
+        self._spares_taken: Counter[Hashable] = Counter()
 
-    def may_take(self, reach: Reach) -> bool:
-        """Whether anything at all might be taken from behind these floors."""
-        for queue in reach.floors:
-            guaranteed, used = queue.spec.guaranteed, queue.meter.used
-            if (
-                self._wanted.owed
-                and guaranteed.keys() >= self._wanted.resources
-                and all(used.get(name, 0) <= guaranteed[name] for name in self._wanted.resources)
-            ):
-                self.refusals["their queue's guarantee"] += 1
-                return False
-        return True
+    def groups_in(self, scope_of: ScopeOf) -> tuple[list[VictimGroup], int]:
+        """Return the groups that are worth trying, and how many pods are in scope."""
+        groups, count = [], 0
+        for leaf in self._candidates.apps:
+            if (scope := scope_of(leaf)) is None:
+                continue
+            if isinstance(scope, Protection):
+                self.protected.add(Protected(scope, leaf.path))
+            elif any(floors.has_borrowed_nothing(queue, self._wanted) for queue in scope.floors):
+                self.protected.add(Protected(Protection.GUARANTEE, leaf.path))
+                count += leaf.meter.used.get("pods", 0)
+            else:
+                groups += (found := self._candidates.in_queue(leaf, scope))
+                count += len({pod for group in found for pod in group.pods})
+                if leaf in self._candidates.with_young_pods:
+                    self.protected.add(Protected(Protection.MIN_RUNTIME, leaf.path))
+        return groups, count
 
-    def take(self, unit: Unit, *, whatever_the_floor: bool = False) -> bool:
-        ledger = self._cache.ledger
-        keys = [key for key in unit.keys if key not in self.removed and key in ledger.entries]
-        if not keys or (unit.spare_of and self._spent[unit.spare_of[0]] >= unit.spare_of[1]):
-            return False
-        amounts = total(ledger.charge_of(ledger.entries[key]) for key in keys)
-        for queue in () if whatever_the_floor else unit.reach.floors:
-            before = self._before.setdefault(queue, dict(queue.meter.used))
-            if not keeps_floor(queue, before, amounts, self._wanted):
-                self.refusals["their queue's guarantee"] += 1
-                return False
-        pods = [pod for pod in unit.pods if pod.uid not in self.removed]
-        costs = Counter(budget for pod in pods for budget in self._budgets(pod))
-        # The Eviction API refuses outright a pod that two budgets select.
-        if any(len(self._selecting(pod)) > 1 for pod in pods) or any(
-            self._spent[budget] + cost > budget.allowed for budget, cost in costs.items()
+    def overrides(self, group: VictimGroup) -> int | None:
+        """Return what taking the group now would override, as in its Cost. None if it must stay."""
+        if group.spare_of and self._spares_taken[group.spare_of[0]] >= group.spare_of[1]:
+            return None
+        pods, charge, ledger, overridden = group.pods, group.charge, self._ledger, 0
+        if not self.removed.keys().isdisjoint(group.keys):
+            if not (keys := [key for key in group.keys if key not in self.removed]):
+                return None
+            pods = tuple(pod for pod in pods if pod.uid not in self.removed)
+            charge = total(ledger.charge_of(ledger.entries[key]) for key in keys)
+        for queue in group.scope.floors:
+            if queue not in self._before:
+                self._before[queue] = dict(queue.meter.used)
+            if not floors.keeps_floor(queue, self._before[queue], charge, self._wanted):
+                if not (queue in self.crossable and floors.may_cross(queue, charge, self._wanted)):
+                    self.protected.add(Protected(Protection.GUARANTEE, queue.path))
+                    return None
+                overridden = 1
+        guarded = self._candidates.underway.guarded
+        if self._budgets.forbid(pods, self._spent) or (
+            guarded and any(pod.uid in guarded for pod in pods)
         ):
-            self.refusals["a disruption budget"] += 1
-            return False
-        self.taken[unit] = [key for key in keys if self.remove(key)]
-        self._count(unit, 1)
-        return True
+            if group.patience > self.waited:
+                self.protected.add(Protected(Protection.BUDGET, group.app.account.queue.path))
+                self.patiences.add(group.patience)
+                return None
+            overridden = 2
+        return overridden
 
-    def give_back(self, unit: Unit) -> None:
-        self._count(unit, -1)
-        for key in self.taken.pop(unit):
-            self.restore(key)
+    def try_take(self, group: VictimGroup) -> bool:
+        if allowed := self.overrides(group) is not None:
+            self.take(group)
+        return allowed
 
-    def _count(self, unit: Unit, sign: int) -> None:
-        keys = set(self.taken[unit])
-        for pod in unit.pods:
-            for budget in self._budgets(pod) if pod.uid in keys else ():
-                self._spent[budget] += sign
-        if unit.spare_of:
-            self._spent[unit.spare_of[0]] += sign
+    def take(self, group: VictimGroup) -> None:
+        self.taken[group] = [key for key in group.keys if self.remove(key)]
+        self._count(group, 1)
 
-    def _budgets(self, pod: Pod) -> list[Budget]:
-        """Those that the pod's eviction draws on."""
-        return [each for each in self._selecting(pod) if pod.ready or each.guards_unready]
+    def give_back(self, *groups: VictimGroup) -> None:
+        for group in groups:
+            self._count(group, -1)
+            for key in self.taken.pop(group):
+                self.restore(key)
 
-    def _selecting(self, pod: Pod) -> list[Budget]:
-        budgets = self._cache.budgets.get(pod.namespace)
-        if not budgets or pod.phase == "Pending":  # budgets do not cover a pod that never ran
-            return []
-        return [budget for budget in budgets.values() if matches(budget.selector, pod.labels)]
+    def spare(self, groups: Iterable[VictimGroup], works: Callable[[], bool]) -> bool:
+        """Give these groups back if the plan works without them. Returns whether it does."""
+        self.give_back(*(groups := list(groups)))
+        if not (needless := works()):
+            for group in groups:
+                self.take(group)
+        return needless
+
+    def merge_members_into_their_gangs(self) -> None:
+        """A member taken before its whole gang was must not be spared on its own."""
+        for gang in [group for group in self.taken if group.cost.loss is Loss.GANG]:
+            if len(self.taken[gang]) < len(gang.keys):
+                keys = set(gang.keys)
+                self.give_back(*[group for group in self.taken if keys.issuperset(group.keys)])
+                self.take(gang)
+
+    def _count(self, group: VictimGroup, sign: int) -> None:
+        keys = set(self.taken[group])
+        pods = [pod for pod in group.pods if pod.uid in keys]
+        for budget, cost in self._budgets.drawn_on(pods).items():
+            self._spent[budget] += sign * cost
+        if group.spare_of:
+            self._spares_taken[group.spare_of[0]] += sign

@@ -1,194 +1,216 @@
-"""What could be evicted, in units that go whole, and in the order in which we prefer them."""
+"""What could be evicted, in groups that go whole, and what each group costs."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Collection, Container, Hashable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
-from enum import IntEnum
-from functools import cached_property
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
-from reconciler.model.pod import HEAD_GROUPS, Pod
-from reconciler.scheduler.preemption.laws import ANY_PRIORITY, Reach, ReachOf
+from reconciler.model.pod import HEAD_GROUPS, Pod, with_claims
+from reconciler.model.resources import Resources, total
+from reconciler.scheduler.preemption.budgets import Budgets
+from reconciler.scheduler.preemption.grace import OVERDUE_SECONDS, grace_of, leaving_pods, lingers
 from reconciler.state.applications import Application
 from reconciler.state.leader import LeaderState
+from reconciler.state.preemptions import Underway
 from reconciler.state.queues import Queue
 from reconciler.state.seats import Seat
 
 _ELASTIC_LABELS = ("spark-role", "spark-app-selector", "ray.io/node-type")
 
 
-class Harm(IntEnum):
-    PLACEHOLDERS = 0  # of a gang that has not started
-    SPARE = 1  # a plain pod, or a member above minMember
-    WORKER = 2  # of an elastic gang, which goes on without it
-    HEAD = 3  # the driver of an application that is no gang
-    GANG = 4
+class Scope(NamedTuple):
+    """What may be taken from one leaf queue."""
+
+    floors: tuple[Queue, ...] = ()  # their guarantees protect it
+    max_priority: float = math.inf
+    reclaim: bool = False  # for a guarantee, which a disruption budget can only delay
+
+
+class Protection(Enum):
+    """What keeps a queue's pods from a preemptor."""
+
+    POLICY = auto()
+    OFFSET = auto()
+    FENCE = auto()
+    MIN_RUNTIME = auto()
+    GUARANTEE = auto()
+    BUDGET = auto()
+
+
+class Protected(NamedTuple):
+    by: Protection
+    queue: str
+
+
+ScopeOf = Callable[[Queue], Scope | Protection | None]
+
+
+class Loss(IntEnum):
+    """What a job loses with a group, the least first."""
+
+    GRACE = 0  # its owner has deleted the pod already
+    PLACEHOLDERS = 1  # of a gang that has not started
+    SPARE = 2  # a plain pod, or a member above minMember
+    WORKER = 3  # of an elastic gang, which goes on without it
+    HEAD = 4  # the driver of an application that is no gang
+    GANG = 5
 
 
 class Cost(NamedTuple):
-    """Lowest first: the least harm, then the lowest priority, then the least work lost."""
+    """The lowest goes first."""
 
-    unrecorded: bool
+    overrides: int  # 1 for its queue's guarantee, 2 for a disruption budget
+    unrecorded: bool  # no earlier leader chose it
     opted_out: bool
-    harm: Harm
+    loss: Loss
+    grace_minutes: int
     priority: int
     victims: int
     seniority: tuple[float, int]
 
+    @property
+    def grade(self) -> tuple[float, ...]:
+        """The part that outweighs any number of victims."""
+        return self[:6]
 
-@dataclass(eq=False)
-class Unit:
+
+@dataclass(eq=False, slots=True)
+class VictimGroup:
     app: Application
-    reach: Reach
-    harm: Harm
+    scope: Scope
+    cost: Cost
     pods: tuple[Pod, ...]  # to evict
-    seats: tuple[Seat, ...] = ()  # to take away, with their placeholders
-    spare_of: tuple[Hashable, int] | None = None  # a task group, and how many it can spare
-    opted_out: bool = False
-    recorded: bool = False  # an earlier leader chose it
+    seats: tuple[Seat, ...]  # to take away, with their placeholders
+    keys: tuple[Hashable, ...]  # of both, in the ledger
+    charge: Resources
+    spare_of: tuple[Hashable, int] | None  # a task group, and how many it can spare
 
     @property
-    def keys(self) -> tuple[Hashable, ...]:
-        """In the ledger."""
-        return *(pod.uid for pod in self.pods), *self.seats
-
-    @cached_property
-    def preference(self) -> Cost:
-        priority = max((pod.priority for pod in self.pods), default=0)
-        created, sequence = min((pod.age_order for pod in self.pods), default=(0, 0))
-        harm = not self.recorded, self.opted_out, self.harm
-        return Cost(*harm, priority, len(self.pods), (-created, -sequence))
+    def patience(self) -> float:
+        """For how long disruption budgets protect it."""
+        own = self.app.account.queue.spec.properties.budget_patience
+        return own if self.scope.reclaim else math.inf
 
 
-class Victims:
-    """What could be evicted from each queue. It holds until the ledger or the config changes."""
+class Candidates:
+    """The groups that could be evicted. It holds until the cluster changes, or until `expires`."""
 
-    def __init__(self, state: LeaderState, spared: Mapping[str, float], now: float) -> None:
-        """The eviction of the `spared` pods has been refused, and is not tried until that time."""
-        self.stand_until = min(spared.values(), default=math.inf)
-        self._state, self._spared, self._now = state, spared, now
-        self._apps: dict[Queue, list[Application]] = {}
-        self._found: dict[Hashable, tuple[list[Unit], int]] = {}
+    def __init__(self, state: LeaderState, underway: Underway, now: float) -> None:
+        self.state, self.underway, self.budgets = state, underway, Budgets(state.cache)
+        terminating = leaving_pods(state.cache, now)
+        self.leaving = {pod.uid: pod for pod in (*terminating, *underway.condemned)}
+        overdue = ((pod.gone_by or 0) + OVERDUE_SECONDS for pod in terminating)
+        self.expires = min(
+            [*overdue, *underway.spared.values(), *underway.guarded.values()], default=math.inf
+        )
+        self.with_young_pods: set[Queue] = set()
+        self._now, self._cache = now, state.cache
+        self._found: dict[tuple[Queue, Scope], list[VictimGroup]] = {}
+        self.apps: defaultdict[Queue, list[Application]] = defaultdict(list)
         for app in state.cache.apps:
             if app.usage:
-                self._apps.setdefault(app.account.queue, []).append(app)
+                self.apps[app.account.queue].append(app)
 
-    def within(
+    def in_queue(self, leaf: Queue, scope: Scope) -> list[VictimGroup]:
+        if (leaf, scope) not in self._found:
+            self._found[leaf, scope] = [
+                group for app in self.apps[leaf] for group in self.of(app, scope, app.pods.values())
+            ]
+        return self._found[leaf, scope]
+
+    def of(self, app: Application, scope: Scope, pods: Collection[Pod]) -> Iterator[VictimGroup]:
+        """Yield the groups that these pods of an application form. A pod can be in several."""
+        spared = self.underway.spared
+
+        def in_scope(pod: Pod) -> bool:
+            return pod.priority <= scope.max_priority and pod.uid not in spared
+
+        bound = [p for p in pods if p.node and p.uid not in self.leaving and not p.permanent]
+        for pod in bound:
+            if pod.deleting and lingers(self._cache, pod, self._now) and in_scope(pod):
+                yield self._group(app, scope, Loss.GRACE, (pod,))
+        running = [pod for pod in bound if pod.live]
+        ripe = [pod for pod in running if in_scope(pod) and not self._is_young(app, pod)]
+        gang = self.state.gangs.get(app)
+        if gang is None or gang.declaration is None:
+            for pod in ripe:
+                heads = len(running) > 1 and not app.implicit and _is_head(app, pod)
+                yield self._group(app, scope, Loss.HEAD if heads else Loss.SPARE, (pod,))
+            return
+        seats = tuple(gang.seats)
+        # A member with claims can wait for them for minutes, again and again.
+        if any(
+            s.sent or (s.member and gang.secured and not with_claims(s.occupant)) for s in seats
+        ):
+            return  # it is binding at this moment
+        if not running:
+            if seats and all(in_scope(pod) for pod in pods if pod.pending):
+                yield self._group(app, scope, Loss.PLACEHOLDERS, (), seats)
+            return
+        groups, counts = gang.declaration.groups, Counter(pod.ours.group for pod in running)
+        elastic = is_elastic(app, running)
+        for pod in ripe:
+            name = pod.ours.group
+            if _is_head(app, pod) and (elastic or name not in groups):
+                continue
+            spare = counts[name] - (groups[name].min_members if name and name in groups else 0)
+            if spare > 0:
+                yield self._group(app, scope, Loss.SPARE, (pod,), spare_of=((app, name), spare))
+            if elastic:
+                yield self._group(app, scope, Loss.WORKER, (pod,))
+        # A gang is as old as its oldest member, or one new pod now and then would keep it young.
+        if ripe and all(map(in_scope, running)):
+            # Workers go before their head, which would otherwise take them down unannounced.
+            ordered = sorted(running, key=lambda pod: _is_head(app, pod))
+            yield self._group(app, scope, Loss.GANG, tuple(ordered), seats)
+
+    def _is_young(self, app: Application, pod: Pod) -> bool:
+        """An opportunistic pod has given up that protection, or it could hold up a promise."""
+        leaf = app.account.queue
+        if not (min_runtime := leaf.spec.properties.min_runtime) or is_opportunistic(pod):
+            return False
+        if young := self._now < (ripens := (pod.ours.bound_at or 0) + min_runtime):
+            self.expires = min(self.expires, ripens)
+            self.with_young_pods.add(leaf)
+        return young
+
+    def _group(
         self,
-        reach_of: ReachOf,
-        asker: Application | None,
-        leaving: set[Hashable],
-        is_open: Callable[[Reach], bool],
-    ) -> tuple[list[Unit], int]:
-        """The units in the queues that are open to the asker, and how many pods are in reach."""
-        units, count = [], 0
-        for queue, apps in self._apps.items():
-            if (reach := reach_of(queue)) is None:
-                continue
-            if not is_open(reach):
-                count += queue.meter.used.get("pods", 0)
-                continue
-            if (queue, reach, len(leaving)) not in self._found:
-                found = [unit for app in apps for unit in self._of(app, reach, leaving)]
-                self._found[queue, reach, len(leaving)] = (
-                    found,
-                    len({p for u in found for p in u.pods}),
-                )
-            found, pods = self._found[queue, reach, len(leaving)]
-            own = asker is not None and not asker.implicit and asker.account.queue is queue
-            units += [unit for unit in found if unit.app is not asker] if own else found
-            count += pods
-        return units, count
-
-    def _of(self, app: Application, reach: Reach, leaving: set[Hashable]) -> list[Unit]:
-        if wait := app.account.queue.spec.properties.min_runtime:
-            ripe = ((pod.ours.bound_at or 0) + wait for pod in app.pods.values())
-            self.stand_until = min([self.stand_until, *(each for each in ripe if each > self._now)])
-        classes = self._state.cache.preemptible_classes
-        units = list(_units(self._state, app, reach, leaving, self._spared, self._now))
-        for unit in units:
-            unit.opted_out = any(
-                classes.get(pod.priority_class) is False
-                if pod.ours.preemptible is None
-                else not pod.ours.preemptible
-                for pod in unit.pods
-            )
-        return units
-
-
-def borrowers(
-    state: LeaderState,
-    keys: Collection[Hashable],
-    leaving: set[Hashable],
-    spared: Container[str],
-    now: float,
-) -> list[Unit]:
-    """The smallest units that take these opportunistic pods away, and no pod that is not one."""
-    wanted, chosen, of_pod = set(keys) - leaving, [], state.cache.apps.of_pod
-    for app in dict.fromkeys(of_pod[key] for key in keys if isinstance(key, str) and key in of_pod):
-        for unit in _units(state, app, Reach(ANY_PRIORITY, ()), leaving, spared, now):
-            if not wanted.isdisjoint(unit.keys) and all(
-                pod.ours.opportunistic for pod in unit.pods
-            ):
-                wanted.difference_update(unit.keys)
-                chosen.append(unit)
-    return chosen
-
-
-def _is_young(pod: Pod, min_runtime: float, now: float) -> bool:
-    """An opportunistic pod has given up that protection, or it could hold up a promised start."""
-    return not pod.ours.opportunistic and now < (pod.ours.bound_at or 0) + min_runtime
-
-
-def _units(
-    state: LeaderState,
-    app: Application,
-    reach: Reach,
-    leaving: set[Hashable],
-    spared: Container[str],
-    now: float,
-) -> Iterator[Unit]:
-    min_runtime = app.account.queue.spec.properties.min_runtime
-
-    def may_go(pod: Pod) -> bool:
-        return (
-            pod.priority <= reach.up_to_priority
-            and not pod.permanent
-            and not (min_runtime and _is_young(pod, min_runtime, now))
-            and pod.uid not in spared
+        app: Application,
+        scope: Scope,
+        loss: Loss,
+        pods: tuple[Pod, ...],
+        seats: tuple[Seat, ...] = (),
+        spare_of: tuple[Hashable, int] | None = None,
+    ) -> VictimGroup:
+        cache, ledger = self._cache, self._cache.ledger
+        keys = tuple(key for key in (*(pod.uid for pod in pods), *seats) if key in ledger.entries)
+        charges = [ledger.charge_of(ledger.entries[key]) for key in keys]
+        created, sequence = min([pod.age_order for pod in pods] or [(0, 0)])
+        cost = Cost(
+            overrides=0,
+            unrecorded=True,
+            opted_out=any(map(self._has_opted_out, pods)),
+            loss=loss,
+            grace_minutes=math.ceil(max([1, *(grace_of(cache, pod) for pod in pods)]) / 60),
+            priority=max([pod.priority for pod in pods] or [0]),
+            victims=len(pods),
+            seniority=(-created, -sequence),
         )
+        charge = charges[0] if len(charges) == 1 else total(charges)
+        return VictimGroup(app, scope, cost, pods, seats, keys, charge, spare_of)
 
-    running = [p for p in app.pods.values() if p.node and p.live and p.uid not in leaving]
-    gang = state.gangs.get(app)
-    if gang is None or gang.declaration is None:
-        for pod in filter(may_go, running):
-            heads = len(running) > 1 and not app.implicit and _is_head(app, pod)
-            yield Unit(app, reach, Harm.HEAD if heads else Harm.SPARE, (pod,))
-        return
-    seats = tuple(gang.seats)
-    if any(seat.sent or (seat.member and gang.secured) for seat in seats):
-        return  # it is binding at this moment
-    waiting = [pod for pod in app.pods.values() if pod.pending]
-    if not running:
-        if seats and all(pod.priority <= reach.up_to_priority for pod in waiting):
-            yield Unit(app, reach, Harm.PLACEHOLDERS, (), seats)
-        return
-    groups, counts = gang.declaration.groups, Counter(pod.ours.group for pod in running)
-    elastic = is_elastic(app, running)
-    for pod in filter(may_go, running):
-        name = pod.ours.group
-        if _is_head(app, pod) and (elastic or name not in groups):
-            continue
-        spare = counts[name] - (groups[name].min_members if name and name in groups else 0)
-        if spare > 0:
-            yield Unit(app, reach, Harm.SPARE, (pod,), spare_of=((app, name), spare))
-        if elastic:
-            yield Unit(app, reach, Harm.WORKER, (pod,))
-    if all(map(may_go, running)):
-        # Workers go before their head, which would otherwise take them down unannounced.
-        ordered = sorted(running, key=lambda pod: _is_head(app, pod))
-        yield Unit(app, reach, Harm.GANG, tuple(ordered), seats)
+    def _has_opted_out(self, pod: Pod) -> bool:
+        own = pod.ours.preemptible
+        allows = self._cache.preemptible_classes.get(pod.priority_class) if own is None else own
+        return pod.live and allows is False
+
+
+def is_opportunistic(pod: Pod) -> bool:
+    """A pod that has taken reserved room as such stays so, whatever becomes of its annotation."""
+    return pod.ours.opportunistic or pod.ours.borrowed
 
 
 def _is_head(app: Application, pod: Pod) -> bool:

@@ -54,10 +54,10 @@ async def test_daemon_pods_make_room_on_a_full_node(cluster):
 
 async def test_nobody_is_evicted_unless_the_whole_request_would_then_fit(cluster):
     await cluster.add_nodes(3, gpus=8)
-    await cluster.create(priority_class("high", 100))
-    scheduler = await start(cluster, queue("a"), queue("b", guaranteed={GPU: 24}))
+    safe = queue("safe", properties={"priority.offset": "1"})
+    scheduler = await start(cluster, queue("a"), queue("b", guaranteed={GPU: 24}), safe)
     await run(cluster, *pods("low", 2, gpus=8, queue="a"))
-    await run(cluster, pod("high", gpus=8, queue="a", priorityClassName="high", labels={"x": "y"}))
+    await run(cluster, pod("high", gpus=8, queue="safe", labels={"x": "y"}))
     term = {"labelSelector": {"matchLabels": {"x": "y"}}, "topologyKey": "kubernetes.io/os"}
     shuns = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     await cluster.create(pod("shy", gpus=8, queue="b", affinity=shuns))

@@ -1,4 +1,4 @@
-"""On random queue trees and workloads, preemption ends, keeps every floor and wastes no victim."""
+"""On random queue trees and workloads, preemption ends, hits only borrowers and wastes none."""
 
 import random
 from collections import Counter
@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from reconciler.controllers.preemption.evictions import Eviction
+from reconciler.sandbox.objects import uid_of
 from tests.support.manifests import APP_ID, QUEUE, gang, pod, task_group
 from tests.support.queues import queue, queues_yaml
 from tests.support.victims import evicted
@@ -53,13 +54,13 @@ def usage(world, path):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_preemption_settles_above_the_floors_and_evicts_nobody_in_vain(world, seed):
+def test_preemption_settles_takes_only_from_borrowers_and_evicts_nobody_in_vain(world, seed):
     rng = random.Random(seed)
     tops, guarantees = random_tree(rng)
     leaves = [path for path in guarantees if path.count(".") == 2]
     world.configure(queues_yaml(*tops))
     world.add_nodes(rng.randint(2, 3), cpu=6)
-    preemptors = set()
+    preemptors, begun = set(), set()
 
     def check_floor(write):
         if isinstance(write, Eviction) and not write.dry_run:
@@ -67,13 +68,17 @@ def test_preemption_settles_above_the_floors_and_evicts_nobody_in_vain(world, se
             lead = next(
                 each.lead
                 for each in reversed(world.controller("evictions").unfinished)
-                if any(write.pod.uid in unit for unit in each.record.victims)
+                if any(write.pod.uid in group for group in each.victims)
             )
             preemptors.add(lead.name)
+            job = victim["metadata"]["labels"][APP_ID]
+            if write.pod.uid in begun:
+                return Fate()
+            begun.update(uid_of(each) for each in world.bound(job))
             for path, floor in guarantees.items():
                 inside = victim["metadata"]["labels"][QUEUE].startswith(path)
                 if inside and not lead.ours.queue.startswith(path):
-                    assert usage(world, path) - cpus(victim) >= floor
+                    assert usage(world, path) > floor
         return Fate()
 
     world.fate = check_floor

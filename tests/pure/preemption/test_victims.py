@@ -14,7 +14,8 @@ FORBIDDEN = Fate(None, refusal(429))
 
 @pytest.fixture(autouse=True)
 def lender_and_borrower(world):
-    world.configure(queues_yaml(queue("a"), queue("b", guaranteed=32)))
+    safe = queue("safe", properties={"preemption.policy": "disabled"})
+    world.configure(queues_yaml(queue("a"), queue("b", guaranteed=32), safe))
 
 
 def ask(world, *, cpu):
@@ -49,7 +50,7 @@ def test_the_node_that_needs_the_fewest_victims_is_cleared(world):
 
 def test_a_gang_evicts_nobody_unless_all_of_it_would_fit(world):
     for index, name in enumerate(world.add_nodes(3)):
-        world.add(pod(f"on-{index}", cpu=8, queue="a", node=name, priority=100 * (index == 2)))
+        world.add(pod(f"on-{index}", cpu=8, queue="safe" if index == 2 else "a", node=name))
     world.add(gang_job("three", members=3, cpu=8, queue="b"))
     world.advance(120)
     assert not evicted(world)
@@ -58,12 +59,12 @@ def test_a_gang_evicts_nobody_unless_all_of_it_would_fit(world):
     assert sorted(evicted(world)) == ["on-0", "on-1"]
 
 
-@pytest.mark.parametrize(("priority", "victims"), [(100, []), (0, ["rival"])])
-def test_anti_affinity_is_part_of_the_plan(world, priority, victims):
+@pytest.mark.parametrize(("leaf", "victims"), [("safe", []), ("a", ["rival"])])
+def test_anti_affinity_is_part_of_the_plan(world, leaf, victims):
     term = {"labelSelector": {"matchLabels": {"role": "rival"}}, "topologyKey": HOSTNAME}
     shuns = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     world.add_nodes(1, cpu=2)
-    world.add(pod("rival", queue="a", labels={"role": "rival"}, priority=priority))
+    world.add(pod("rival", queue=leaf, labels={"role": "rival"}))
     world.add(pod("bystander", queue="a"))
     world.settle()
     world.add(pod("b", queue="b", affinity=shuns))

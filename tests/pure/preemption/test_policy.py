@@ -50,13 +50,12 @@ def test_a_queue_under_its_guarantee_takes_back_the_newest_pod_after_the_delay(w
         ({}, {"guaranteed": None}, {}, "guaranteed none of the resources"),
         ({}, {}, {"cpu": 3}, "would pass its guarantee of 2 cpu"),
         ({}, {}, {"preemptionPolicy": "Never"}, "preemptionPolicy is Never"),
-        ({}, {}, {"priority": -1}, "any of the 0 pods"),
         ({"guaranteed": 4}, {}, {}, "protected by their queue's guarantee"),
         ({"guaranteed": 3}, {}, {"cpu": 2}, "protected by their queue's guarantee"),
-        ({"properties": {"preemption.policy": "disabled"}}, {}, {}, "any of the 0 pods"),
-        ({}, {"properties": {"preemption.policy": "fence"}}, {}, "any of the 0 pods"),
-        ({"properties": {"priority.offset": "1"}}, {}, {}, "any of the 0 pods"),
-        ({"properties": {"preemption.min-runtime": "1h"}}, {}, {}, "any of the 0 pods"),
+        ({"properties": {"preemption.policy": "disabled"}}, {}, {}, "policy: disabled (root.a)"),
+        ({}, {"properties": {"preemption.policy": "fence"}}, {}, "preemption fence"),
+        ({"properties": {"priority.offset": "1"}}, {}, {"priority": 9}, "priority.offset (root.a)"),
+        ({"properties": {"preemption.min-runtime": "1h"}}, {}, {}, "min-runtime (root.a)"),
         (
             {},
             {"limits": [{"users": ["u1"], "maxresources": {"vcore": 1}}]},
@@ -65,7 +64,7 @@ def test_a_queue_under_its_guarantee_takes_back_the_newest_pod_after_the_delay(w
         ),
     ],
 )
-def test_nobody_is_evicted_against_a_law_and_explain_names_it(world, a, b, asker, why):
+def test_nobody_is_evicted_against_the_policy_and_explain_names_it(world, a, b, asker, why):
     assert not contest(world, queue("a", **a), queue("b", **{"guaranteed": 2, **b}), asker=asker)
     assert not evicted(world)
     assert why in explanation(world)
@@ -81,9 +80,12 @@ def test_preemption_can_be_switched_off_or_paused(world):
     world.until(lambda: world.node_of("b"), within=5)
 
 
-def test_a_priority_fence_exposes_all_its_pods_whatever_their_priority(world):
-    fenced = queue("a", properties={"priority.policy": "fence"})
-    assert contest(world, fenced, queue("b", guaranteed=2), borrower={"priority": 1000})
+@pytest.mark.parametrize(("policy", "reclaims"), [("fence", True), ("default", False)])
+def test_a_priority_fence_hides_the_offsets_below_it(world, policy, reclaims):
+    leaf = queue("a", properties={"priority.offset": "5"})
+    team = queue("team", leaf, properties={"priority.policy": policy})
+    borrower = {"queue": "root.team.a"}
+    assert contest(world, team, queue("b", guaranteed=2), borrower=borrower) == reclaims
 
 
 def test_a_victim_may_go_once_it_has_had_its_minimum_run_time(world):

@@ -1,0 +1,64 @@
+"""Which disruption budgets select a pod."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from itertools import chain, islice
+
+from reconciler.model.budget import Budget
+from reconciler.model.pod import Pod
+from reconciler.model.selectors import matches
+from reconciler.state.cache import Cache
+
+# For one pod. The Eviction API still applies any that are left out, and its refusal is heeded.
+_MOST_COMPARED = 32
+_Index = dict[tuple[str, str] | None, list[Budget]]
+
+
+class Budgets:
+    """It holds until a budget or a pod's labels change."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._indexes: dict[str, _Index] = {}  # by namespace
+        self._found: dict[str, list[Budget]] = {}
+
+    def selecting(self, pod: Pod) -> list[Budget]:
+        """Return those that the Eviction API consults: none for a pod that is not running."""
+        budgets = self._cache.budgets.get(pod.namespace)
+        if not budgets or pod.phase == "Pending" or not pod.live:
+            return []
+        if pod.uid not in self._found:
+            if (index := self._indexes.get(pod.namespace)) is None:
+                index = self._indexes[pod.namespace] = _by_rarest_label(budgets.values())
+            near = chain.from_iterable(index.get(key, ()) for key in (*pod.labels.items(), None))
+            self._found[pod.uid] = [
+                each for each in islice(near, _MOST_COMPARED) if matches(each.selector, pod.labels)
+            ]
+        return self._found[pod.uid]
+
+    def drawn_on(self, pods: Collection[Pod]) -> dict[Budget, int]:
+        """Return how many disruptions of each budget their eviction takes."""
+        costs: dict[Budget, int] = {}
+        for pod in pods:
+            for budget in self.selecting(pod):
+                if pod.ready or budget.guards_unready:
+                    costs[budget] = costs.get(budget, 0) + 1
+        return costs
+
+    def forbid(self, pods: Collection[Pod], spent: Counter[Budget]) -> bool:
+        """Return whether one would be refused, as a pod that two budgets select always is."""
+        return any(len(self.selecting(pod)) > 1 for pod in pods) or any(
+            spent[budget] + cost > budget.allowed for budget, cost in self.drawn_on(pods).items()
+        )
+
+
+def _by_rarest_label(budgets: Collection[Budget]) -> _Index:
+    """File each budget under a label that it requires, or under None."""
+    required = [[need for need in each.selector if need.operator == "In"] for each in budgets]
+    popularity = Counter(chain.from_iterable(required))
+    index: _Index = defaultdict(list)
+    for budget, needs in zip(budgets, required, strict=True):
+        need = min(needs, key=popularity.__getitem__, default=None)
+        for key in [(need.key, value) for value in need.values] if need else [None]:
+            index[key].append(budget)
+    return index

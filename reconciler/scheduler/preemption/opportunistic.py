@@ -1,0 +1,79 @@
+"""Taking reserved room back from the opportunistic pods that have borrowed it."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from reconciler.model.budget import Budget
+from reconciler.scheduler.preemption.budgets import Budgets
+from reconciler.scheduler.preemption.commitments import open_in_turn
+from reconciler.scheduler.preemption.floors import Wanted
+from reconciler.scheduler.preemption.grace import grace_of
+from reconciler.scheduler.preemption.victim_set import VictimSet
+from reconciler.scheduler.preemption.victims import Candidates, Scope, VictimGroup, is_opportunistic
+from reconciler.scheduler.verdict import Fits, does_it_fit
+from reconciler.state.cache import Cache
+from reconciler.state.reservations import Reservation
+
+_RECONSIDERED_SLOTS = 256  # trying a victim back in plans each of the holder's slots
+
+
+class Clearing(NamedTuple):
+    victims: list[VictimGroup]
+    not_before: float | None = None  # if there are none only because it is too early
+
+
+def guarded(cache: Cache, keys: Iterable[Hashable]) -> list[str]:
+    """Return the UIDs of those of these pods that budgets would keep, if all were evicted."""
+    budgets, kept = Budgets(cache), []
+    spent: Counter[Budget] = Counter()
+    for key in keys if cache.budgets else ():
+        if isinstance(key, str) and (pod := cache.pods.get(key)):
+            if budgets.forbid([pod], spent):
+                kept.append(key)
+            else:
+                spent.update(budgets.drawn_on([pod]))
+    return kept
+
+
+def clear_for(candidates: Candidates, held: Reservation, now: float) -> Clearing:
+    """Return the opportunistic pods without which the holder can start, or none if it cannot."""
+    state, cache, borrowers = candidates.state, candidates.state.cache, set(held.borrowers)
+    if not (groups := _groups_of(candidates, held.borrowers)):
+        return Clearing([])
+    others = [key for key in held.awaited if key not in borrowers]
+    if others and not (held.proven and held.start is not None):
+        return Clearing([])
+    if others and held.start is not None:  # they have to be gone when the others' limits end
+        due = held.start - max(grace_of(cache, pod) for group in groups for pod in group.pods)
+        if now < due:
+            return Clearing([], due)
+
+    def fits() -> bool:
+        return isinstance(does_it_fit(cache, held.ask, open_in_turn(state, held.ask, now)), Fits)
+
+    with VictimSet(candidates, Wanted()) as trial:
+        for key in others:
+            trial.remove(key)
+        for group in groups:
+            if not borrowers.difference(trial.removed).isdisjoint(group.keys):
+                trial.try_take(group)
+        if not fits():
+            return Clearing([])
+        trial.merge_members_into_their_gangs()
+        dearest = sorted(trial.taken, key=lambda group: group.cost, reverse=True)
+        for group in dearest[: max(_RECONSIDERED_SLOTS // len(held.ask.needs), 1)]:
+            trial.spare([group], fits)
+        return Clearing(list(trial.taken))
+
+
+def _groups_of(candidates: Candidates, keys: Iterable[Hashable]) -> list[VictimGroup]:
+    """Other pods of their applications stay: they have not agreed to go, and protect nobody."""
+    of_pod = candidates.state.cache.apps.of_pod
+    apps = dict.fromkeys(of_pod[key] for key in keys if isinstance(key, str) and key in of_pod)
+    groups = (
+        group
+        for app in apps
+        for group in candidates.of(app, Scope(), list(filter(is_opportunistic, app.pods.values())))
+    )
+    return sorted((group for group in groups if group.pods), key=lambda group: group.cost.loss)

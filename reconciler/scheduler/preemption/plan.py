@@ -1,0 +1,153 @@
+"""The one way to ask whether waiting work may evict others, and whom. It changes nothing."""
+
+import math
+
+from reconciler.model.resources import accumulate, excess
+from reconciler.scheduler.flavors import variants
+from reconciler.scheduler.preemption import floors, policy
+from reconciler.scheduler.preemption.commitments import (
+    open_after_plans,
+    open_in_turn,
+    open_to_preemptor,
+)
+from reconciler.scheduler.preemption.outcomes import (
+    BudgetDelay,
+    Busy,
+    Delayed,
+    NeedsNoVictim,
+    NoVictims,
+    Preempt,
+    Refusal,
+)
+from reconciler.scheduler.preemption.search import Search
+from reconciler.scheduler.preemption.victim_set import VictimSet
+from reconciler.scheduler.preemption.victims import Candidates, Scope
+from reconciler.scheduler.quota import shortages
+from reconciler.scheduler.reservations import rooms_of, usable_nodes
+from reconciler.scheduler.verdict import Available, Fits, does_it_fit
+from reconciler.state.backlog import Ask, Tier
+from reconciler.state.leader import LeaderState
+from reconciler.state.preemptions import Preemption
+from reconciler.state.reservations import Rooms
+from reconciler.state.trial import Trial
+
+MAX_PREEMPTORS = 128  # beyond that, one for each queue, so that none can keep the others out
+
+
+def plan_preemption(candidates: Candidates, ask: Ask, now: float) -> Preempt | Refusal:
+    """Return the victims with which all of the ask would fit, or why it may evict nobody."""
+    state = candidates.state
+    if refusal := policy.ineligible(state, ask) or _too_soon(state, ask, now):
+        return refusal
+    refusals: list[Refusal] = []
+    for variant in variants(state.cache, ask):
+        outcome = policy.past_limit(state, variant) or _plan(candidates, variant, now)
+        if isinstance(outcome, Preempt | NeedsNoVictim):
+            return outcome
+        refusals.append(outcome)
+    return next((each for each in refusals if isinstance(each, BudgetDelay)), refusals[0])
+
+
+def is_resuming(state: LeaderState, ask: Ask) -> bool:
+    """Return whether this leader, or by its record an earlier one, has preempted for the ask."""
+    return ask.tier is Tier.PREEMPTOR or state.preemptions.get(ask.owner) is not None
+
+
+def awaits_its_room(candidates: Candidates, ask: Ask, preemption: Preemption) -> bool | None:
+    """Return whether pods that a plan counts on are still leaving. None if it no longer works."""
+    cache, leaving = candidates.state.cache, candidates.leaving
+    nodes, room = cache.nodes, open_after_plans(candidates.state, ask).room
+    awaited = any(uid in leaving for group in preemption.victims for uid in group)
+    for node, needed in preemption.rooms.items():
+        if nodes.get(node) is None:
+            return None
+        coming = nodes.amounts(room, nodes.columns[node])
+        for key in leaving.keys() & cache.ledger.on_node.get(node, set()):
+            accumulate(coming, cache.ledger.entries[key].requests)
+            awaited = True
+        if excess(needed, coming):
+            return None
+    return awaited
+
+
+def _too_soon(state: LeaderState, ask: Ask, now: float) -> Delayed | Busy | None:
+    if state.preemptions.get(ask.owner):
+        return None
+    # A record can be forged, so it excuses no more than a successor's later first sight of the pod.
+    waited = is_resuming(state, ask) and now >= ask.lead.created + policy.delay_of(ask)
+    if not waited and now < policy.earliest(ask):
+        return Delayed(policy.earliest(ask))
+    leaf = ask.app.account.queue
+    if len(state.preemptions) >= MAX_PREEMPTORS and any(
+        each.ask and each.ask.app.account.queue is leaf for each in state.preemptions
+    ):
+        return Busy(len(state.preemptions))
+    return None
+
+
+def _plan(candidates: Candidates, ask: Ask, now: float) -> Preempt | Refusal:
+    state, cache = candidates.state, candidates.state.cache
+    resuming = is_resuming(state, ask)
+    if not resuming and _fits(state, ask, open_in_turn(state, ask, now)):
+        return NeedsNoVictim()
+    with Trial(cache.ledger, without=candidates.leaving):
+        evicts = resuming or not _fits(state, ask, open_to_preemptor(state, ask, evicts=True))
+    usable = open_to_preemptor(state, ask, evicts=evicts)
+    outcome = _search(candidates, ask, usable, now)
+    if isinstance(outcome, Preempt) and not (outcome.victims or resuming):
+        return outcome if _awaits_a_victim(candidates, ask, outcome.rooms) else NeedsNoVictim()
+    return outcome
+
+
+def _search(candidates: Candidates, ask: Ask, usable: Available, now: float) -> Preempt | Refusal:
+    """Search within all protections, and then override those that a reclaim may, one by one."""
+    state, nodes = candidates.state, candidates.state.cache.nodes
+    wanted = floors.wanted_by(state.cache, ask, usable.room, usable_nodes(nodes, ask))
+    since = candidates.underway.blocked_since.get(ask.app.account.queue.path, now)
+    waited = max(now - max(since, policy.earliest(ask)), 0)
+    reserved = nodes.free - usable.room
+    with VictimSet(candidates, wanted) as trial:
+        groups, count = trial.groups_in(policy.scopes_of(state, ask))
+        groups = [group for group in groups if group.app is not ask.app or ask.app.implicit]
+        search = Search(state.cache, ask, trial, reserved, usable.kept)
+        chosen = search.run(groups)
+        if chosen is None and (crossable := floors.crossable(groups, wanted)):
+            trial.crossable = crossable
+            chosen = search.run(groups)
+        if chosen is None and any(each <= waited for each in trial.patiences):
+            trial.waited = waited
+            chosen = search.run(groups)
+        victims = list(trial.taken)
+        if chosen is not None:
+            overdue = (pod.uid for each in victims if each.patience <= waited for pod in each.pods)
+            return Preempt(ask, victims, rooms_of(nodes, ask.occupants, chosen), frozenset(overdue))
+        refusal = NoVictims(count, frozenset(trial.protected))
+        if not (running := [each for each in trial.patiences if waited < each < math.inf]):
+            return refusal
+        trial.waited = max(running)
+        if search.run(groups) is None:
+            return refusal
+        guarded = [each for each in trial.taken if waited < each.patience < math.inf]
+    began, longest = now - waited, max((each.patience for each in guarded), default=min(running))
+    pods = [pod for each in guarded for pod in each.pods]
+    return BudgetDelay(pods, began + longest, began + min(running))
+
+
+def _fits(state: LeaderState, ask: Ask, usable: Available) -> bool:
+    return isinstance(does_it_fit(state.cache, ask, usable), Fits)
+
+
+def _awaits_a_victim(candidates: Candidates, ask: Ask, rooms: Rooms) -> bool:
+    """Return whether the plan takes the room or quota of a leaving pod that the ask may preempt.
+
+    That is held for it, or a borrower could keep it out by replacing one pod after another.
+    """
+    scope_of, apps = policy.scopes_of(candidates.state, ask), candidates.state.cache.apps.of_pod
+    full = {each.meter for each in shortages(ask.app, ask.requests)}
+    for pod in candidates.leaving.values():
+        app = apps.get(pod.uid)
+        if app and (pod.node in rooms or not full.isdisjoint(app.account.meters)):
+            scope = scope_of(app.account.queue)
+            if isinstance(scope, Scope) and pod.priority <= scope.max_priority:
+                return True
+    return False

@@ -1,0 +1,130 @@
+"""The preemption policy: who may preempt, and in which queues.
+
+Between queues only what the operator has configured counts. A pod's priority is its owner's to set.
+"""
+
+import math
+from collections.abc import Iterable
+
+from reconciler.model.resources import split_model, total
+from reconciler.scheduler.placement.obstacles import switched_off
+from reconciler.scheduler.preemption.outcomes import (
+    Ineligible,
+    NeverPreempts,
+    OverLimit,
+    PastGuarantee,
+    SwitchedOff,
+    Unguaranteed,
+)
+from reconciler.scheduler.preemption.victims import Protection, Scope, ScopeOf
+from reconciler.scheduler.quota import APPLICATIONS, shortages
+from reconciler.state.backlog import Ask, Tier
+from reconciler.state.leader import LeaderState
+from reconciler.state.queues import Queue
+
+_DAEMON_DELAY_SECONDS = 1.0
+
+
+def is_daemon(ask: Ask) -> bool:
+    return ask.own_tier is Tier.DAEMON
+
+
+def ineligible(state: LeaderState, ask: Ask) -> Ineligible | None:
+    """Return why the ask cannot preempt under this config, however long it waits."""
+    if off := switched_off(state.cache):
+        return SwitchedOff(off)
+    if not ask.lead.ours.may_preempt:
+        return NeverPreempts()
+    leaf = ask.app.account.queue
+    if is_daemon(ask) or leaf.spec.properties.preempt_within:
+        return None
+    guaranteed = (split_model(n)[0] for queue in leaf.lineage() for n in queue.spec.guaranteed)
+    return Unguaranteed(leaf.path) if ask.requests.keys().isdisjoint(guaranteed) else None
+
+
+def delay_of(ask: Ask) -> float:
+    own = ask.app.account.queue.spec.properties.preemption_delay
+    return _DAEMON_DELAY_SECONDS if is_daemon(ask) else own
+
+
+def earliest(ask: Ask) -> float:
+    return ask.lead.waiting_since + delay_of(ask)
+
+
+def past_limit(state: LeaderState, ask: Ask) -> OverLimit | PastGuarantee | Unguaranteed | None:
+    """Return why the ask cannot preempt, given what is in use. With models, it is one variant."""
+    leaf = ask.app.account.queue
+    queue_meters = {queue.meter for queue in leaf.lineage()}
+    for each in shortages(ask.app, ask.requests):
+        own_limit = each.meter not in queue_meters or each.resource == APPLICATIONS
+        if own_limit or each.asked > each.limit or is_daemon(ask):
+            return OverLimit(each.meter.name)
+    if is_daemon(ask) or leaf.spec.properties.preempt_within:
+        return None
+    for queue in leaf.lineage():
+        if ask.requests.keys() & queue.spec.guaranteed.keys():
+            return _past_guarantee(state, ask, queue)
+    return Unguaranteed(leaf.path)
+
+
+def scopes_of(state: LeaderState, ask: Ask) -> ScopeOf:
+    """Return a function that says what the ask may take from a leaf, or what protects that leaf."""
+    if is_daemon(ask):
+        return lambda queue: Scope(max_priority=ask.priority)
+    leaf = ask.app.account.queue
+    ancestors = list(leaf.lineage())
+    full = {each.meter for each in shortages(ask.app, ask.requests)}
+    # The ancestors below which it may reclaim, each with its priority as seen from there.
+    priorities: dict[Queue, int] = {}
+    guaranteed = fenced = False
+    for depth, queue in enumerate(ancestors):
+        if guaranteed:
+            priorities[queue] = _priority_of(ancestors[:depth])
+        fenced = queue.spec.properties.preemption_policy == "fence"
+        if fenced or queue.meter in full or _past_guarantee(state, ask, queue):
+            break
+        guaranteed = guaranteed or bool(ask.requests.keys() & queue.spec.guaranteed.keys())
+    passed = ancestors[: depth + 1]
+
+    def scope_of(victim: Queue) -> Scope | Protection | None:
+        below = [queue for queue in victim.lineage() if queue not in ancestors]
+        common = below[-1].parent if below else victim
+        if victim is leaf and leaf.spec.properties.preempt_within:
+            scope = Scope(max_priority=ask.priority - 1)
+        elif common is None or common not in priorities:
+            return Protection.FENCE if fenced and common not in passed else None
+        elif _priority_of(below) > priorities[common]:
+            return Protection.OFFSET
+        else:
+            scope = Scope(tuple(queue for queue in below if queue.spec.guaranteed), reclaim=True)
+        disabled = victim.spec.properties.preemption_policy == "disabled"
+        return Protection.POLICY if disabled else scope
+
+    return scope_of
+
+
+def may_wait_out(ask: Ask, victims: Queue) -> bool:
+    """Return whether disruption budgets in the leaf of the ask's victims only delay it."""
+    reclaims = victims is not ask.app.account.queue and not is_daemon(ask)
+    return reclaims and victims.spec.properties.budget_patience < math.inf
+
+
+def _priority_of(leaf_upwards: Iterable[Queue]) -> int:
+    """Return the sum of the offsets on a path. A priority fence hides those below it."""
+    priority = 0
+    for properties in (queue.spec.properties for queue in leaf_upwards):
+        priority = properties.priority_offset + (0 if properties.priority_fence else priority)
+    return priority
+
+
+def _past_guarantee(state: LeaderState, ask: Ask, queue: Queue) -> PastGuarantee | None:
+    """What other preemptors in the queue are about to use counts as used."""
+    if not (guaranteed := queue.spec.guaranteed):
+        return None
+    others = (each.ask for each in state.preemptions if each.ask and each.ask.owner != ask.owner)
+    coming = (each.requests for each in others if queue.meter in each.app.account.meters)
+    used = total([queue.meter.used, *coming])
+    for name in sorted(guaranteed.keys() & ask.requests.keys()):
+        if (has := used.get(name, 0)) + ask.requests[name] > guaranteed[name]:
+            return PastGuarantee(queue.path, name, has, ask.requests[name], guaranteed[name])
+    return None
