@@ -45,7 +45,7 @@ async def test_a_pod_under_its_guarantee_overrides_reservations(cluster):
 
 async def test_daemon_pods_make_room_on_a_full_node(cluster):
     await cluster.add_nodes(1)
-    await cluster.start_scheduler()
+    await cluster.start_scheduler(trusted_namespaces=cluster.namespace)
     await run(cluster, *pods("batch", 2, cpu=4))
     await cluster.create(*(daemon_set(name, pod(None, cpu="100m")) for name in ("logs", "metrics")))
     await cluster.until(lambda: len(cluster.running()) == 3)

@@ -3,8 +3,9 @@
 import pytest
 
 from reconciler.scheduler.preemption.explain import why_not
+from tests.support.daemons import add_daemon
 from tests.support.manifests import manifest, pod, pods
-from tests.support.queues import as_daemon, queue, queues_yaml, submitted_by
+from tests.support.queues import queue, queues_yaml, submitted_by
 from tests.support.victims import evicted
 
 OPT_OUT = {"yunikorn.apache.org/allow-preemption": "false"}
@@ -137,8 +138,8 @@ def test_a_daemon_pod_makes_room_on_its_node_whatever_the_guarantees(world):
     world.configure(queues_yaml(queue("a", guaranteed=8), queue("system")))
     world.add_nodes(2, cpu=2)
     world.add(*(pod(f"a-{i}", queue="a", node=f"node-{i % 2}") for i in range(4)))
-    world.add(as_daemon(pod("agent", cpu="100m", queue="system"), "node-0"))
-    assert world.until(lambda: world.node_of("agent")) < 3
+    agent = add_daemon(world, pod("agent", cpu="100m", queue="system"), "node-0")
+    assert world.until(lambda: world.node_of(agent)) < 3
     assert evicted(world) == ["a-2"]
 
 
