@@ -45,6 +45,11 @@ class Patterns:
     def __bool__(self) -> bool:
         return bool(self.texts)
 
+    @property
+    def size(self) -> int:
+        """How many instructions they compile to."""
+        return sum(pattern.programsize for pattern in self._compiled)
+
     def matches(self, text: str) -> bool:
         return any(pattern.search(text) for pattern in self._compiled)
 

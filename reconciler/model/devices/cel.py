@@ -20,6 +20,8 @@ from cel_expr_python.ext import (  # type: ignore[import-untyped]
     ext_strings,
 )
 
+from reconciler.model.devices.cel_cost import MAX_ITERATIONS, Unusable, cost_of
+from reconciler.model.devices.cel_syntax import parse_tree
 from reconciler.model.quantity import INT64_MAX, parse_millis
 
 _QUANTITY, _VERSION = b"quantity ", b"version "
@@ -30,7 +32,6 @@ _SEMVER = re.compile(
 )
 _LOOSE_SEMVER = re.compile(r"v?([0-9]{1,19})(?:\.([0-9]{1,19})(?:\.([0-9]{1,19})([-+].*)?)?)?")
 _DOMAIN = re.compile(r"[A-Za-z0-9][-\w.]*")
-_UNDECLARED = re.compile(r"undeclared reference to '([^']*)'")
 _TWO_VARIABLES = re.compile(r"\.(all|exists|existsOne|transform\w+)\(\s*\w+\s*,\s*\w+\s*,")
 
 
@@ -42,15 +43,21 @@ class _Kind(Protocol):
 class Program:
     def __init__(self, expression: str) -> None:
         self.fault: str | None = None
+        self.microseconds = 0  # at most, for one device
         # A domain that a device lacks is an empty map, and the library has no map with a default.
         literals = re.findall(r"""["']([^"'\s]*)["']""", expression)
         selected = re.findall(r"\.(?:attributes|capacity)\.(\w+)", expression)
         self._domains = list(filter(_DOMAIN.fullmatch, {*literals, *selected}))
-        self._tests_domains = bool(re.search(r"\bin\s+device\.\w+\s*(?![\w\s]*[.\[])", expression))
+        self._tests_domains = bool(re.search(r"\bin\s+device\.\w++(?![\w\s]*+[.\[])", expression))
         try:
-            self._compiled = _environment().compile(expression)
+            # The API server has checked the types, which can take exponential time and memory.
+            self._compiled = _environment().compile(expression, disable_check=True)
+            tree = parse_tree(self._compiled.serialize())
+            self.microseconds = cost_of(tree, len(self._domains)) // 1000
+        except Unusable as error:
+            self.fault = _two_variables(expression) or str(error)
         except RuntimeError as error:
-            self.fault = _why_not_compiled(expression, str(error))
+            self.fault = _two_variables(expression) or f"does not compile: {_brief(str(error))}"
 
     def run(self, kind: _Kind, fields: Iterable[tuple[tuple[str, ...], Any]]) -> bool | str:
         """The verdict, or what went wrong."""
@@ -65,20 +72,18 @@ class Program:
                 device[section].setdefault(domain, {})[name] = encode(value) if encode else value
             result = self._compiled.eval(data={"device": device})
         except (RuntimeError, ValueError) as error:
-            costly = "Iteration budget" in str(error)
-            return "takes more than 10000 iterations" if costly else f"fails: {_brief(str(error))}"
+            if "Iteration budget" in str(error):
+                return f"takes more than {MAX_ITERATIONS} iterations"
+            return f"fails: {_brief(str(error))}"
         if result.type() == cel.Type.ERROR:
             return f"fails: {_brief(result.value())}"
-        verdict = result.value()
-        return verdict if isinstance(verdict, bool) else "gives no boolean"
+        return bool(result.value()) if result.type() == cel.Type.BOOL else "gives no boolean"
 
 
-def _why_not_compiled(expression: str, error: str) -> str:
+def _two_variables(expression: str) -> str | None:
     if macro := _TWO_VARIABLES.search(expression):
         return f"uses {macro[1]}() with two variables, which this scheduler cannot evaluate"
-    if name := _UNDECLARED.search(error):
-        return f"uses {name[1]}, which this scheduler cannot evaluate"
-    return f"does not compile: {_brief(error)}"
+    return None
 
 
 def _brief(error: str) -> str:

@@ -14,6 +14,7 @@ from reconciler.model.devices.selectors import Effort, select
 from reconciler.model.storage import EVERYWHERE
 
 MOST_STEPS = 2000
+MOST_OPTIONS, MOST_FOR_A_POD = 256, 128  # in all of its claims: entries of requests, and devices
 GAVE_UP = "too many combinations of devices to search"
 _START_MICROSECONDS, _STEP_MICROSECONDS = 25, 5
 _BLOCKING = ("NoSchedule", "NoExecute")
@@ -47,8 +48,10 @@ def offers_for(
     demands: Sequence[Demand], stock: Mapping[str, Sequence[Device]], usage: Usage, effort: Effort
 ) -> Offers | str:
     """Or why there are too few. `stock` is by class. Raises SelectorError, whatever is in use."""
+    if sum(len(request) for demand in demands for request in demand.requests) > MOST_OPTIONS:
+        return f"past the limit of {MOST_OPTIONS} device requests for one pod"
     offers: Offers = []
-    lack, alone = None, _is_alone(demands)
+    lack, alone, wanted = None, _is_alone(demands), 0
     for demand in demands:
         offers.append([])
         for request in demand.requests:
@@ -59,6 +62,9 @@ def offers_for(
             offers[-1].append([each for each in found if isinstance(each, Offer)])
             if not offers[-1][-1]:
                 lack = lack or f"{found[-1]} for request {request[-1].name}"
+            wanted += max((each.wanted for each in offers[-1][-1]), default=0)
+    if wanted > MOST_FOR_A_POD:
+        return f"past the limit of {MOST_FOR_A_POD} devices for one pod"
     return lack or offers
 
 
@@ -86,6 +92,7 @@ def _offer(
 ) -> Offer | str:
     """If it is `alone`, the first devices that will do are enough."""
     devices = select(option.selectors, devices, effort)
+    effort.spent += 0 if alone else len(devices)
     if option.capacity:
         devices = [each for each in devices if _share(option, each) is not None]
     wanted = option.count or len(devices)
@@ -132,7 +139,8 @@ class Search:
     def __init__(
         self, demands: Sequence[Demand], offers: Offers, usage: Usage, steps: int = MOST_STEPS
     ) -> None:
-        self.steps_left = self._steps = steps
+        self._step_weight = 1 + max(len(each.constraints) for each in demands) // 4
+        self.steps_left = self._steps = steps // self._step_weight
         self._demands, self._offers, self._usage = demands, offers, usage
         self._requests = [(claim, each) for claim, some in enumerate(offers) for each in some]
         self._chosen: list[list[Choice]] = [[] for _ in demands]
@@ -144,7 +152,8 @@ class Search:
     def run(self, effort: Effort) -> list[list[Choice]] | str:
         """The devices for each claim, or why there are none."""
         found = self._has_enough() and self._meet(0)
-        effort.spent += _START_MICROSECONDS + _STEP_MICROSECONDS * (self._steps - self.steps_left)
+        steps = (self._steps - self.steps_left) * self._step_weight
+        effort.spent += _START_MICROSECONDS + _STEP_MICROSECONDS * steps
         return self._chosen if found else self._cause if self.steps_left > 0 else GAVE_UP
 
     def _has_enough(self) -> bool:

@@ -18,9 +18,8 @@ Field = tuple[str, str, str]
 
 _MOST_VERDICTS = 200_000
 _PLAIN_MICROSECONDS = 25
-_MOST_ITERATIONS = 10_000  # the library ends an evaluation there
-_ITERATIONS_PER_MICROSECOND = 3
-_LOOP = re.compile(r"\b(?:all|exists|exists_one|map|filter|range|sortBy)\s*\(")
+_COMPILE_MICROSECONDS = 6  # for each character
+_KNOWN_PER_MICROSECOND = 4  # devices whose verdict is looked up
 _DEVICE = re.compile(r"\bdevice\b")
 _PLAIN_READ = re.compile(
     r"""\bdevice\.(?:driver\b|allowMultipleAllocations\b|(?:attributes|capacity)"""
@@ -88,7 +87,6 @@ class Selector:
 
     def __init__(self, expression: str) -> None:
         self.expression = expression
-        self._loops = len(_LOOP.findall(expression))
         # If it reaches into a device only by literal names, no other field can matter.
         is_plain = not _DEVICE.search(_PLAIN_READ.sub("", expression))
         self._names = set(re.findall(r"\w+", expression)) if is_plain else None
@@ -120,19 +118,15 @@ class Selector:
     def _evaluate(self, device: Described, indexes: list[int], effort: Effort) -> bool | str:
         if effort.spent >= effort.limit:
             raise OutOfEffort
-        effort.spent += self._cost(len(indexes))
+        if self._program is None:
+            effort.spent += _COMPILE_MICROSECONDS * len(self.expression)
+        program = self._compiled()
+        effort.spent += _PLAIN_MICROSECONDS + program.microseconds
         fields = [(device.layout.fields[index], device.values[index]) for index in indexes]
-        return self._compiled().run(device.layout, fields)
+        return program.run(device.layout, fields)
 
     def _quoted(self, fault: str) -> str:
         return f"`{' '.join(self.expression.split())[:120]}` {fault}"
-
-    def _cost(self, fields: int) -> int:
-        """As if its loops were nested, and each ran over all fields or all that it lists."""
-        text = self.expression
-        span = _MOST_ITERATIONS if "range(" in text else max(fields, text.count(","))
-        iterations: int = min(span ** min(self._loops, 14), _MOST_ITERATIONS)
-        return _PLAIN_MICROSECONDS + len(text) // 20 + iterations // _ITERATIONS_PER_MICROSECOND
 
     def _view(self, layout: Layout) -> _View:
         names = self._names
@@ -161,5 +155,6 @@ def selectors_of(holder: Json) -> tuple[Selector, ...]:
 
 def select(selectors: Iterable[Selector], devices: Sequence[D], effort: Effort) -> Sequence[D]:
     for each in selectors:
+        effort.spent += 1 + len(devices) // _KNOWN_PER_MICROSECOND
         devices = each.select(devices, effort)
     return devices

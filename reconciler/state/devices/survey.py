@@ -18,7 +18,7 @@ SELECTOR_FAILS = "a device selector fails"
 UNSURVEYED = "devices not looked at, as its selectors are costly"
 
 # The effort that a first survey gets at once, and in all. A gang that has begun cannot wait.
-AT_ONCE_MICROSECONDS, URGENT_MICROSECONDS, _MOST_MICROSECONDS = 65_000, 500_000, 5_000_000
+AT_ONCE_MICROSECONDS, URGENT_MICROSECONDS, _MOST_MICROSECONDS = 65_000, 150_000, 5_000_000
 _NODE_MICROSECONDS = 12
 _MOST_SURVEYS = 2048
 _MOST_LONG_SEARCHES = 4  # in one look at the nodes; the searches after those get few steps
@@ -155,9 +155,12 @@ class Survey:
         return not self.complete and self.effort < _MOST_MICROSECONDS
 
     def look(self, first_effort: int) -> None:
-        """Catch up. A first survey that takes more effort goes on in the background."""
+        """Catch up. What takes more effort goes on in the background."""
         if self.complete:
-            self.advance(Effort())
+            self.advance(effort := Effort(URGENT_MICROSECONDS))
+            if self._clock != self._surveys.clock:
+                self._seen[list(self._stale())] = -1
+                self.complete, self.effort = False, effort.spent
         elif not self.effort:
             self.advance(Effort(first_effort))
         if not self.complete:
