@@ -8,6 +8,7 @@ from reconciler.model.json import Json
 from reconciler.model.meta import is_label_value, is_qualified_name
 
 NODE_NAME_FIELD = "\0metadata.name"  # no label has this key, so a field can sit among labels
+MAX_SELECTOR_LENGTH = 4096
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _REQUIREMENT = re.compile(r"(!?)\s*([^\s=!]+)(?:\s*(==|=|!=)\s*(\S*)|\s+(in|notin)\s*\((.*)\))?")
 _OPERATORS = {
@@ -76,6 +77,8 @@ def parse_label_selector(selector: Json | None) -> Selector:
 
 def parse_selector_text(text: str) -> Selector:
     """A selector as kubectl takes it: `pool=gpu,zone in (a,b),!spot`."""
+    if len(text) > MAX_SELECTOR_LENGTH:
+        raise ValueError(f"it has {len(text)} characters; the most is {MAX_SELECTOR_LENGTH}")
     parts = re.split(r",(?![^(]*\))", text) if text.strip() else []
     return tuple(map(_parse_requirement_text, parts))
 
@@ -87,7 +90,7 @@ def _parse_requirement_text(text: str) -> Requirement:
         if is_qualified_name(key) and all(map(is_label_value, values)) and not (absent and values):
             operator = _OPERATORS[absent or sign or word]
             return Requirement(key, operator, frozenset(values))
-    raise ValueError(f"{text.strip()!r} is not a rule such as a=b, a!=b, a in (b,c), a or !a")
+    raise ValueError(f"{text.strip()[:80]!r} is not a rule such as a=b, a!=b, a in (b,c), a or !a")
 
 
 def parse_node_term(term: Json) -> Selector:

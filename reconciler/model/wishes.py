@@ -117,7 +117,7 @@ def _spelt(given: Mapping[str, str]) -> Iterator[Wish]:
 def _nested(given: Mapping[str, str]) -> Iterator[Wish]:
     try:
         slices = msgspec.json.decode(given.get(_NESTED, "[]"), type=list[_Slice])
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(f"{_NESTED} is no JSON list of topology and size: {error}") from error
     if len(slices) > _MOST_NESTED:
         raise ValueError(f"{_NESTED} has {len(slices)} entries, and the limit is {_MOST_NESTED}")

@@ -31,11 +31,11 @@ _COLUMNS += ["priority", "annotations"]
 _NUMERIC = ("submit", "run", "limit", "members", "cpu", "gpus", "priority")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _CSV_SEPARATOR = re.compile(r"[,;\t|]")
-_SWF_SEPARATOR = re.compile(r"\s*[,;|]\s*|\s+")
+_SWF_SEPARATOR = re.compile(r"\s*+[,;|]\s*|\s+")
 _SWF_SIZE = re.compile(r";\s*Max(Procs|Nodes)\s*:\s*(\d{1,18})\b", re.IGNORECASE)
 _SWF_FIELDS = 18
 _UNKNOWN = -1
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 @dataclass(slots=True)
@@ -147,7 +147,7 @@ def _read_csv(lines: Iterable[str]) -> Trace:
             if cells := dict(_cells(columns, row)):
                 trace.jobs.append(_csv_job(cells, line))
                 for name in (name for name in _NUMERIC if "." in cells.get(name, "")):
-                    place = f"line {line}: {name} is {cells[name]}"
+                    place = f"line {line}: {name} is {cells[name]:.80}"
                     points.setdefault(bool(_MAYBE_THOUSANDS.fullmatch(cells[name])), place)
             line = blank + rows.line_num + 1
     except UnicodeDecodeError:
@@ -194,7 +194,7 @@ def _csv_job(cells: dict[str, str], line: int) -> Job:
         raise ValueError(f"{'limit' if members else 'members'} is 0; leave it empty, or raise it")
     priority = _number("priority", cells.get("priority", "0"))
     if not priority.is_integer() or abs(priority) >= 2**31:
-        raise ValueError(f"priority is {cells['priority']}, and must be a 32-bit whole number")
+        raise ValueError(f"priority is {cells['priority']:.80}, and must be a 32-bit whole number")
     return Job(
         id=cells["id"],
         submit=_seconds("submit", cells["submit"]),
@@ -222,7 +222,7 @@ def _quantity(name: str, text: str) -> int:
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from error
     if amount < 0:
-        raise ValueError(f"{name} is {text}, and must not be negative")
+        raise ValueError(f"{name} is {text:.80}, and must not be negative")
     return amount
 
 
@@ -245,7 +245,7 @@ def _number(name: str, text: str) -> float:
 def _seconds(name: str, text: str) -> float:
     seconds = _number(name, text)
     if seconds < 0:
-        raise ValueError(f"{name} is {text}, and a time must not be negative")
+        raise ValueError(f"{name} is {text:.80}, and a time must not be negative")
     if seconds > MAX_SECONDS:
         raise ValueError(f"{name} is {quote(text)}, and the most is {MAX_SECONDS:,} seconds")
     return seconds
