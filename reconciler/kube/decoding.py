@@ -3,26 +3,21 @@
 The server keeps embedded JSON, such as a device's opaque parameters, as it was given: nested 10,000
 deep, with half a surrogate pair, or with the number 1e999. It also stores objects that would take
 tens of MiB once decoded. Each of those is returned as an outline (outline.py) that says why.
+The modules for that are imported when first needed, so that commands start without NumPy.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import msgspec
-import numpy as np
 import orjson
-from numpy.typing import NDArray
-
-from reconciler.kube.outline import outline
 
 Json = dict[str, Any]
 
 MAX_VALUES = 100_000  # in one object. A ResourceSlice at all of Kubernetes' limits has 30,000.
-
-_DEEPEST_KEPT = 32  # by `_tamed`: deeper than any field of an outline
-_CHUNK_BYTES = 1 << 20
-_STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
+TOO_MANY_VALUES = f"over {MAX_VALUES:,} JSON values, which is the limit"
+UNREAD = "unread"
+"""The key in an outline's metadata that says why it is one. The API server stores no such key."""
 
 
 class Page(msgspec.Struct):
@@ -54,15 +49,18 @@ _read_page = msgspec.json.Decoder(Page).decode
 
 def decode(text: bytes) -> Json:
     """Return the object, list or watch event in the text. Raises ValueError if it is no JSON."""
-    if len(text) < 2 * MAX_VALUES or not _has_too_many_values(text):
+    if not has_too_many_values(text):
         try:
             whole: Json = orjson.loads(text)
             return whole
         except orjson.JSONDecodeError as error:
             reason = f"JSON that cannot be read ({error.msg})"
     else:
-        reason = f"over {MAX_VALUES:,} JSON values, which is the limit"
-    tame = _tamed(text)
+        reason = TOO_MANY_VALUES
+    from reconciler.kube.outline import outline
+    from reconciler.kube.scanning import tamed
+
+    tame = tamed(text)
     envelope = msgspec.json.decode(tame, type=_Envelope)
     if envelope.metadata is None:
         event = msgspec.json.decode(tame, type=_Event)
@@ -78,7 +76,9 @@ def read_page(text: bytes) -> Page:
     """Return a list's metadata, and the text of each item. Raises ValueError if it is no list."""
     with suppress(msgspec.DecodeError, RecursionError):
         return _read_page(text)
-    tame = _tamed(text)
+    from reconciler.kube.scanning import tamed
+
+    tame = tamed(text)
     page, end = _read_page(tame), 0
     originals = []
     for item in page.items or ():
@@ -88,38 +88,9 @@ def read_page(text: bytes) -> Page:
     return Page(page.metadata, originals)
 
 
-def _has_too_many_values(text: bytes) -> bool:
-    """A value is the first in its array or object, or else follows a comma."""
-    if sum(map(text.count, (b",", b"[", b"{"))) <= MAX_VALUES:
+def has_too_many_values(text: bytes) -> bool:
+    if len(text) < 2 * MAX_VALUES or sum(map(text.count, (b",", b"[", b"{"))) <= MAX_VALUES:
         return False
-    values = 0
-    for _, chunk, outside in _chunks(text):
-        marks = np.frombuffer(chunk, np.uint8)[outside].tobytes()
-        values += sum(map(marks.count, (b",", b"[", b"{")))
-        if values > MAX_VALUES:
-            return True
-    return False
+    from reconciler.kube.scanning import has_more_values
 
-
-def _tamed(text: bytes) -> bytes:
-    """Return JSON of the same length, with deep parts blank and no escaped surrogate."""
-    # Valid JSON has no NUL, so two can stand for an escaped backslash meanwhile.
-    paired = text.replace(b"\\\\", b"\0\0").replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0")
-    tame, depth = np.frombuffer(bytearray(paired.replace(b"\0", b"\\")), np.uint8), 0
-    for start, chunk, outside in _chunks(text):
-        steps = np.frombuffer(chunk.translate(_STEPS), np.int8) * outside
-        depths = steps.cumsum(dtype=np.int32) + depth
-        # An opening bracket counts where it stands, so the outermost pair of a deep part is kept.
-        tame[start : start + len(chunk)][depths - (steps > 0) > _DEEPEST_KEPT] = ord(" ")
-        depth = int(depths[-1])
-    return tame.tobytes()
-
-
-def _chunks(text: bytes) -> Iterator[tuple[int, bytes, NDArray[np.bool_]]]:
-    """Yield each chunk's offset, its bytes, and which of them are in no string."""
-    unescaped, in_string = text.replace(b"\\\\", b"__").replace(b'\\"', b"__"), False
-    for start in range(0, len(text), _CHUNK_BYTES):
-        chunk = unescaped[start : start + _CHUNK_BYTES]
-        inside = np.logical_xor.accumulate(np.frombuffer(chunk, np.uint8) == ord('"')) ^ in_string
-        in_string = bool(inside[-1])
-        yield start, chunk, ~inside
+    return has_more_values(text, MAX_VALUES)

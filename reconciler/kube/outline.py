@@ -8,8 +8,7 @@ from typing import Any, TypedDict
 
 import msgspec
 
-UNREAD = "unread"
-"""The key in an outline's metadata that says why it is one. The API server stores no such key."""
+from reconciler.kube.decoding import UNREAD
 
 
 def _typed(fields: Any) -> Any:
