@@ -11,6 +11,7 @@ WATCHED = (
     kinds.NAMESPACES,
     kinds.RESOURCE_QUOTAS,
     kinds.JOBS,
+    kinds.DAEMON_SETS,
     kinds.PRIORITY_CLASSES,
     kinds.DISRUPTION_BUDGETS,
     *STORAGE_KINDS,

@@ -14,6 +14,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
+  # To tell a DaemonSet's pods from those that only say so.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch]

@@ -13,6 +13,7 @@ import structlog
 from reconciler.controllers.accounts import Bookkeeper
 from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.binding import BindingController
+from reconciler.controllers.charges import ChargeController
 from reconciler.controllers.config import ConfigController, ConfigPublisher
 from reconciler.controllers.deadlines import DeadlineController
 from reconciler.controllers.devices.controller import DeviceController
@@ -139,6 +140,7 @@ class Engine:
             DeviceController(state),
             BindingController(state, refusals),
             DeadlineController(state),
+            ChargeController(state),
         ]
         controllers = [*deciders, *_senders_of(deciders)]
         if self._reporting:

@@ -85,6 +85,7 @@ def feeds_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Fee
             cache.put_resource_quota, namespaced(cache.drop_resource_quota)
         ),
         kinds.JOBS: Feed(cache.put_job, by_uid(cache.drop_job)),
+        kinds.DAEMON_SETS: Feed(cache.put_daemon_set, by_uid(cache.drop_daemon_set)),
         kinds.DISRUPTION_BUDGETS: Feed(cache.put_budget, namespaced(cache.drop_budget)),
         kinds.PRIORITY_CLASSES: Feed(cache.put_priority_class, by_name(cache.drop_priority_class)),
         **{

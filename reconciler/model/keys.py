@@ -9,6 +9,7 @@ TASK_GROUP_NAME = YUNIKORN_PREFIX + "task-group-name"
 POLICY_PARAMETERS = YUNIKORN_PREFIX + "schedulingPolicyParameters"
 ALLOW_PREEMPTION = YUNIKORN_PREFIX + "allow-preemption"
 YUNIKORN_PLACEHOLDER = "internal.yunikorn.apache.org/placeholder"
+MIRROR = "kubernetes.io/config.mirror"
 
 PREFIX = "gang-reconciler/"
 

@@ -19,7 +19,7 @@ from reconciler.model.records import Attempt, Preempting, Reserved, RunTime, Sta
 from reconciler.model.shape import Shape, Template, make_shape, shape_of, with_pod_rules
 from reconciler.model.sources.base import Member, Owner
 from reconciler.model.sources.catalog import marks_of
-from reconciler.model.time_limit import read_time_limit
+from reconciler.model.time_limit import LONGEST_SECONDS, read_time_limit
 from reconciler.model.wishes import read_wishes
 
 MAX_RULES = 1000  # each costs a pass over the nodes
@@ -76,6 +76,8 @@ class Work(Struct, eq=False, gc=False):
     unheeded: tuple[str, ...] = ()  # warnings of marks that make no gang
     held: bool = False  # its owner has asked for its job to wait
     finished: float | None = None  # when its last container ended, once its phase is final
+    service_account: str = "default"  # that it runs as
+    relabelled: bool = False  # it names another application or queue than it was bound in
 
 
 class Pod(Struct, eq=False, gc=False):
@@ -114,6 +116,10 @@ class Pod(Struct, eq=False, gc=False):
     gone_by: float | None  # when its grace period ends
     work: Work | None
     devices: Asked | None = None
+    mirror: bool = False  # it says that it is a kubelet's mirror of a static pod
+    # The cache's verdicts. The cluster bears out that it is a DaemonSet's pod or a static pod:
+    resident: bool = False
+    permanent: bool = False  # and its namespace is trusted, so it ends only with its node
 
     @property
     def has_deadline(self) -> bool:
@@ -159,14 +165,9 @@ class Pod(Struct, eq=False, gc=False):
             """`work`, of a pod that is known to name this scheduler."""
 
     @property
-    def permanent(self) -> bool:
-        """A DaemonSet pod or a static pod, which ends only with its node."""
-        return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")
-
-    @property
     def daemon_node(self) -> str | None:
-        is_daemon = self.owner is not None and self.owner.kind == "DaemonSet"
-        return self.shape.node_rules.only_node if is_daemon else None
+        """The node on which a DaemonSet's pod goes ahead of all other work."""
+        return self.shape.node_rules.only_node if self.permanent else None
 
 
 if not TYPE_CHECKING:
@@ -195,7 +196,9 @@ def parse_pod(
 ) -> Pod:
     meta, spec, status = obj["metadata"], obj["spec"], obj.get("status", {})
     labels: Mapping[str, str] = _shared_labels(tuple(meta.get("labels", {}).items()))
-    shape = shape_of(spec, status, labels)
+    node = spec.get("nodeName")
+    # Sizes in the status are a kubelet's to report, and a waiting pod has none.
+    shape = shape_of(spec, status if node else {}, labels)
     named = spec.get("schedulerName")
     is_ours = named == scheduler_name or named in other_names
     work = _work(meta, spec, status, shape) if is_ours else None
@@ -210,7 +213,6 @@ def parse_pod(
         )
     version = int(meta["resourceVersion"])
     phase = intern(status.get("phase", "Pending"))
-    node = spec.get("nodeName")
     terminal, deleting = phase in ("Succeeded", "Failed"), "deletionTimestamp" in meta
     return Pod(
         uid=earlier.uid if earlier else meta["uid"],
@@ -240,12 +242,21 @@ def parse_pod(
         live=not (terminal or deleting),
         pending=not (node or terminal or deleting),
         is_placeholder=work is not None and work.stands_for is not None,
-        gone_by=parse_time(meta["deletionTimestamp"]) if deleting else None,
+        gone_by=_gone_by(meta) if deleting else None,
         work=work,
         devices=parse_asked(
             meta["namespace"], spec, status, shape.requests if is_ours and not node else ()
         ),
+        mirror=keys.MIRROR in meta.get("annotations", ()),
     )
+
+
+def _gone_by(meta: Json) -> float:
+    """The API server's sum overflows for a grace period of centuries, and may lie in the past."""
+    created, grace = parse_time(meta["creationTimestamp"]), meta.get("deletionGracePeriodSeconds")
+    if grace and grace > LONGEST_SECONDS:
+        return created + LONGEST_SECONDS
+    return parse_time(meta["deletionTimestamp"])
 
 
 @lru_cache(maxsize=4096)
@@ -289,6 +300,7 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
     run_time = read_record(RunTime, records.get(keys.RUN_TIME)) if bound else None
     if run_time is not None and run_time.limit:
         limit = min(limit or run_time.limit, run_time.limit)
+    borrowed = bool(run_time and run_time.borrowed)
     return Work(
         app_id=next(filter(None, ids), None)
         or labels.get("spark-app-selector")
@@ -314,11 +326,12 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
         time_limit=limit,
         bad_time_limit=bad_limit,
         expected_seconds=run_time.expected if run_time else None,
-        borrowed=bool(run_time and run_time.borrowed),
+        borrowed=borrowed,
         marks=marks_of(annotations, spec),
-        opportunistic=annotations.get(keys.OPPORTUNISTIC) in _TRUE,
+        opportunistic=borrowed or annotations.get(keys.OPPORTUNISTIC) in _TRUE,
         held=annotations.get(keys.HOLD) in _TRUE,
         finished=_finished(status) if status.get("phase") in ("Succeeded", "Failed") else None,
+        service_account=intern(spec.get("serviceAccountName") or "default"),
     )
 
 

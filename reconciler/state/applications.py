@@ -1,4 +1,8 @@
-"""Applications: which pods belong together, and the queue and user that they count against."""
+"""Applications: which pods belong together, and the queue and user that they count against.
+
+An application has one queue and one user. So pods that share an id are several applications if
+different users have made them, or if they were bound in different queues.
+"""
 
 import heapq
 from collections.abc import Iterator
@@ -22,6 +26,7 @@ from reconciler.model.config.user import NOBODY, User, UserInfoError, parse_user
 from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, accumulate
+from reconciler.model.trust import is_made_for_others
 from reconciler.state.names import Workload, workload_of
 from reconciler.state.queues import Account, QueueTree
 from reconciler.state.shares import Shares
@@ -34,7 +39,7 @@ _UNIQUE_SUFFIX = "-uniqueautogen"
 class AppKey(NamedTuple):
     namespace: str
     id: str
-    variant: str = ""  # tells apart pods that share a generated id and nothing else
+    variant: str = ""  # tells apart applications that share an id
 
 
 class _Arrival(Struct, order=True, gc=False):
@@ -61,6 +66,7 @@ class Application:
     turned_away: bool = False  # no open queue takes it, and none did before
     holds: dict[Workload | None, set[str]] = field(default_factory=dict)  # held pods, by job
     hold_news: tuple[Workload | None, ...] = ()  # the job that was last held or released
+    runs_as: tuple[str, ...] = ()  # the service accounts of its pods, past and present
 
     @property
     def name(self) -> str:
@@ -79,6 +85,32 @@ class Application:
     def job_of(self, pod: Pod) -> Workload | None:
         """Tells apart the jobs among pods with no id."""
         return workload_of(pod) if self.implicit else None
+
+    def includes(self, pod: Pod) -> bool:
+        """Whether a pod with its id is to be charged to its queue and user."""
+        work, creator = pod.ours, user_of(pod).name
+        is_own, is_filed = creator == self.account.user.name, pod.uid in self.pods
+        if pod.terminal:
+            return is_own or is_filed
+        if work.recorded_queue:
+            in_place = work.recorded_queue == self.account.queue.path or not self.recorded
+            return (is_own and in_place) or is_filed or pod.uid in self.placeholders
+        is_yunikorns_placeholder = work.stands_for is not None and not work.stands_for.size
+        return (
+            is_own
+            or not work.user_info
+            or is_yunikorns_placeholder
+            or is_made_for_others(pod, creator, self.runs_as)
+        )
+
+    def would_follow(self, pod: Pod) -> bool:
+        """Whether the pod would decide its queue and user. Pods are listed in any order."""
+        first = self.originator
+        return not self.recorded and bool(
+            first is None
+            or pod.ours.recorded_queue
+            or (pod.age_order <= first.age_order and not pod.terminal)
+        )
 
     def note_hold(self, old: Pod | None, new: Pod | None) -> None:
         jobs = {self.job_of(pod) for pod in (old, new) if pod and pod.ours.held and pod.pending}
@@ -109,6 +141,8 @@ class Applications:
         # The UIDs of the pods that an earlier config or process had accepted, and of their owners.
         self._accepted: set[str] = set()
         self._by_key: dict[AppKey, Application] = {}
+        self._namesakes: dict[AppKey, list[Application]] = {}  # by the key with no variant
+        self.misfiled: list[str] = []  # pods that may belong to a namesake now, to be filed again
         self._place = lru_cache(maxsize=4096)(self._place_afresh)
 
     def __iter__(self) -> Iterator[Application]:
@@ -161,6 +195,8 @@ class Applications:
         if app is None:
             account = self._open_account(pod, self._queue_of(pod))
             app = self._by_key[key] = Application(key, implicit, pod.created, account)
+            if key.variant and not implicit:
+                self._namesakes.setdefault(AppKey(key.namespace, key.id), []).append(app)
         self.of_pod[pod.uid] = app
         app.submitted = min(app.submitted, pod.created)
         app.is_gang = app.is_gang or _has_gang_marks(pod)
@@ -175,6 +211,9 @@ class Applications:
             if app.holds or pod.ours.held:
                 app.note_hold(app.pods.get(pod.uid), pod)
             app.pods[pod.uid] = pod
+            if pod.ours.service_account not in app.runs_as:
+                app.runs_as += (pod.ours.service_account,)
+                self._review(app, itself=False)
         if pod.ours.recorded_queue and not pod.terminal:
             app.recorded[pod.uid] = pod
         else:
@@ -193,6 +232,11 @@ class Applications:
         if not (app.pods or app.placeholders or app.usage) and self._by_key.get(app.key) is app:
             del self._by_key[app.key]
             self.tree.close_account(app.account)
+            if app.key.variant and not app.implicit:
+                namesakes = self._namesakes[plain := AppKey(app.key.namespace, app.key.id)]
+                namesakes.remove(app)
+                if not namesakes:
+                    del self._namesakes[plain]
 
     def settle(self, app: Application, *, rebuilding: bool = False) -> bool:
         """Work out the application's queue and user. Returns whether they changed."""
@@ -219,6 +263,8 @@ class Applications:
             if not rebuilding:
                 old.charge(app.usage, -1, -bool(app.usage))
                 self.tree.close_account(old)
+                if app.account.user.name != old.user.name:
+                    self._review(app, itself=True)
         return app.account is not old or app.refusal != earlier_refusal
 
     def rebuild(self, partition: Partition) -> None:
@@ -249,13 +295,15 @@ class Applications:
         shared_id = f"yunikorn-{namespace}-autogen"[:63]
         wants_unique = given.endswith(_UNIQUE_SUFFIX) if given else self.unique_ids
         if given and given != shared_id and not wants_unique:
-            return AppKey(namespace, given), False
+            return self._among_namesakes(AppKey(namespace, given), pod), False
         if _has_gang_marks(pod) and not pod.is_placeholder:
             declared = pod.ours.declaration
             source = (
                 pod.owner.uid if pod.owner else digest(declared.groups_text if declared else "")
             )
-            return AppKey(namespace, f"{namespace[:26]}-{source}"), False
+            return self._among_namesakes(
+                AppKey(namespace, f"{namespace[:26]}-{source}"), pod
+            ), False
         if wants_unique:
             stem = given.removesuffix(_UNIQUE_SUFFIX) if given else namespace[:26]
             return AppKey(namespace, f"{stem}-{pod.uid}"), False
@@ -263,6 +311,39 @@ class Applications:
             return AppKey(namespace, shared_id), False
         variant = f"{_path(self._queue_of(pod))} {pod.ours.queue} {pod.ours.user_info}"
         return AppKey(namespace, shared_id, variant), True
+
+    def _with_id(self, plain: AppKey) -> list[Application]:
+        first = self._by_key.get(plain)
+        return [*([first] if first else ()), *self._namesakes.get(plain, ())]
+
+    def _among_namesakes(self, plain: AppKey, pod: Pod) -> AppKey:
+        """Return the key of the application with this id that the pod belongs to, or begins."""
+        apps, current = self._with_id(plain), self.of_pod.get(pod.uid)
+        if len(apps) > 1:
+            parent, is_bound = pod.owner and pod.owner.uid, bool(pod.ours.recorded_queue)
+            apps.sort(
+                key=lambda app: (
+                    not (is_bound and app is current),
+                    parent not in app.pods,
+                    app.submitted,
+                )
+            )
+        for app in apps:
+            if app.includes(pod):
+                return app.key
+        for app in [current] if current and current in apps else apps:
+            if app.would_follow(pod):
+                return app.key
+        key = plain
+        while key in self._by_key:
+            key = key._replace(variant=f"{key.variant}/{user_of(pod).name}")
+        return key
+
+    def _review(self, app: Application, *, itself: bool) -> None:
+        """Have the pods with its id filed again, since it may now include others than before."""
+        for each in () if app.implicit else self._with_id(AppKey(app.key.namespace, app.key.id)):
+            if itself or each is not app:
+                self.misfiled += (uid for uid in each.pods if uid not in each.recorded)
 
     def _queue_of(self, pod: Pod) -> Placed | Unplaced:
         recorded = pod.ours.recorded_queue

@@ -8,6 +8,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from msgspec import structs
+
 from reconciler.model import keys
 from reconciler.model.budget import Budget, parse_budget
 from reconciler.model.config.configmaps import Config
@@ -19,15 +21,18 @@ from reconciler.model.models import named_by_model
 from reconciler.model.node import Node, NodeRules, parse_node
 from reconciler.model.pod import Pod, parse_pod
 from reconciler.model.resource_quota import parse_resource_quota
-from reconciler.model.resources import accumulate, excess
+from reconciler.model.resources import accumulate
 from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.sources import job as job_source
 from reconciler.model.sources.base import Ref
 from reconciler.model.sources.catalog import APIS, read_object
 from reconciler.model.storage import ClaimKey
+from reconciler.model.trust import as_charged, claims_its_node, parse_daemon_set
 from reconciler.model.tuning import Tuning
 from reconciler.model.wishes import NO_WISHES
 from reconciler.state.applications import Application, Applications
+from reconciler.state.awaited import AwaitedPods
+from reconciler.state.daemons import Daemons
 from reconciler.state.devices.catalog import Concerned, Devices
 from reconciler.state.devices.survey import Survey
 from reconciler.state.endings import Ending, Endings
@@ -38,6 +43,7 @@ from reconciler.state.nodes import NodeTable
 from reconciler.state.run_times import RunTimes
 from reconciler.state.signals import Signal
 from reconciler.state.storage import Storage
+from reconciler.state.time_limits import grace_after, limit_in_queue
 from reconciler.state.topology import Topology
 
 
@@ -66,6 +72,7 @@ class Changes:
         self.config: Signal[[]] = Signal()
         self.limit: Signal[[Pod]] = Signal()  # a bound pod has a new activeDeadlineSeconds
         self.protection: Signal[[]] = Signal()  # a disruption budget changed
+        self.nominated: Signal[[Pod]] = Signal()  # room is now kept for another scheduler's pod
 
 
 class Cache:
@@ -103,9 +110,11 @@ class Cache:
         # How many accelerators those ask for that select nodes, by their rules.
         self.accelerators_selected: Counter[NodeRules] = Counter()
         self.carried: set[str] = set()  # placeholders whose charge a seat carries
-        self.nominated: dict[str, Pod] = {}  # others' pods for which a node is being cleared
+        self._daemons = Daemons()
+        self.awaited = AwaitedPods(self.nodes, tuning.trusts)
+        self.awaited.on_change = self._nomination_changed
+        self.nominated = self.awaited.nominated
         self._written_off: set[str] = set()
-        self._awaited_on: dict[str, set[str]] = {}  # others' unbound DaemonSet pods, by node
 
     def configure(self, config: Config) -> None:
         self.config, were_off = config, self.tuning.disable_gangs
@@ -120,7 +129,7 @@ class Cache:
         old = self.pods.get(obj["metadata"]["uid"])
         if old is None or old.version != int(obj["metadata"]["resourceVersion"]):
             pod = read(parse_pod, obj, self.tuning.scheduler_name, now, old, self._names)
-            self._set_pod(old, self._enrolled(pod, old))
+            self._set_pod(old, as_charged(self._enrolled(pod, old), old))
             if self.sources.referrers:
                 self._announce(self.sources.refs_of(pod.uid))
 
@@ -142,7 +151,9 @@ class Cache:
             self.nodes.put(node)
             restocked = self.devices.follow_node(node.name)
             self.ledger.set_model(node.name, node.labels.get(self.tuning.model_label) or None)
-            self._recharge(self._awaited_on.get(node.name, ()))
+            for uid in self.awaited.headed_for(node.name):
+                self.charge(self.pods[uid])
+                self.awaited.review(self.pods[uid], now)
             self.changes.node.emit(node.name, not same_node)
             self.follow_devices(restocked)
             self.on_node(old, node)
@@ -177,6 +188,7 @@ class Cache:
     def drop_namespace(self, name: str) -> None:
         self.put_namespace({"metadata": {"name": name}})
         self.apps.namespace_quotas.pop(name, None)
+        self.awaited.credit.forget(name)
         del self.namespace_meta[name]
 
     def put_priority_class(self, obj: Json) -> None:
@@ -228,6 +240,12 @@ class Cache:
     def drop_job(self, uid: str) -> None:
         self.jobs.pop(uid, None)
 
+    def put_daemon_set(self, obj: Json) -> None:
+        self._judge_again(self._daemons.put(obj["metadata"]["uid"], read(parse_daemon_set, obj)))
+
+    def drop_daemon_set(self, uid: str) -> None:
+        self._judge_again(self._daemons.put(uid, None))
+
     def put_source(self, kind: str, obj: Json) -> None:
         meta, stored = obj["metadata"], read(read_object, APIS[kind], obj)
         ref = Ref(kind, meta["namespace"], meta["name"])
@@ -272,16 +290,18 @@ class Cache:
 
     def run_time(self, pod: Pod, app: Application) -> tuple[int | None, int | None]:
         """The limit and the guess that a waiting pod of ours would be bound with."""
-        properties, limit = app.account.queue.spec.properties, pod.own_limit
+        limit = pod.own_limit
         job = self.jobs.get(pod.owner.uid) if pod.owner else None
         if job and (left := job.seconds_left(self.now)):
             limit = min(limit or left, left)
-        if not (pod.permanent or pod.is_placeholder):
-            limit, most = limit or properties.default_time_limit, properties.max_time_limit
-            limit = min(limit or most, most) if most else limit
+        limit = limit_in_queue(pod, app.account.queue.spec.properties, limit)
         endless = limit is None and pod.restarts_always
         expected = None if endless else self.run_times.expected(app, pod)
         return limit, min(expected, limit) if expected and limit else expected
+
+    def grace_of(self, pod: Pod, app: Application | None, limit: int) -> float:
+        """Return the seconds for which the pod can outlive that limit, which may be infinite."""
+        return grace_after(pod, app.account.queue.spec.properties if app else None, limit)
 
     def _ending(self, entry: Entry) -> Ending:
         pod = entry.occupant
@@ -297,14 +317,16 @@ class Cache:
                 (work.expected_seconds or work.time_limit) if work else None,
             )
             started = pod.started or (work and work.bound_at) or self.now
-        by = min(started + limit + pod.grace if limit else math.inf, pod.gone_by or math.inf)
+        stay = limit + self.grace_of(pod, entry.app, limit) if limit else math.inf
+        by = min(started + stay, pod.gone_by or math.inf)
         if pod.permanent or (pod.restarts_always and by == math.inf):
             return Ending(started, by, math.inf)
         return Ending(started, by, expected or math.nan, bool(work and work.borrowed and pod.live))
 
     def _learn(self, old: Pod, new: Pod | None, app: Application) -> None:
         began = old.started or old.ours.bound_at
-        if began and not (old.is_placeholder or old.restarts_always or (new and new.disrupted)):
+        ran_its_course = new is not None and new.terminal and not new.deleting
+        if began and ran_its_course and not (old.is_placeholder or old.restarts_always):
             self.run_times.note(app, old, max(self.now - began, 0))
 
     def _entry(self, pod: Pod) -> Entry | None:
@@ -315,11 +337,8 @@ class Cache:
             exempt = pod.deleting and (pod.is_placeholder or pod.uid in self._written_off)
             app = None if exempt else self.apps.of_pod.get(pod.uid)
             return Entry(pod.node, pod, pod.shape.requests, app, pod.deleting)
-        # Another scheduler will put this pod on its one node, unless it can never fit there.
-        node = self.nodes.get(_awaited_node(pod) or "")
-        if node and not excess(pod.shape.requests, node.allocatable):
-            return Entry(node.name, pod, pod.shape.requests)
-        return None
+        node = self.awaited.node_of(pod) if pod.daemon_node else None
+        return Entry(node, pod, pod.shape.requests) if node else None
 
     def _enrolled(self, pod: Pod, earlier: Pod | None) -> Pod:
         if self.tuning.disable_gangs:
@@ -333,8 +352,9 @@ class Cache:
         def place(pod: Pod) -> object:
             return pod.priority, pod.ours.app_id, pod.ours.group, pod.ours.queue, pod.ours.member
 
-        for old in [self.pods[uid] for uid in uids]:
-            new = self._enrolled(self.sources.written.get(old.uid, old), old)
+        for uid in [uid for uid in uids if not self.pods[uid].ours.relabelled]:
+            old = self.pods[uid]
+            new = self._enrolled(self.sources.written.get(uid, old), old)
             if place(new) != place(old):
                 self._set_pod(old, new)
 
@@ -358,17 +378,33 @@ class Cache:
             if self.devices.charging.shape_for(pod) is not pod.shape:
                 self._set_pod(pod, pod)
 
-    def _recharge(self, uids: Iterable[str]) -> None:
+    def _judge_again(self, uids: Iterable[str]) -> None:
         for uid in uids:
-            self.charge(self.pods[uid])
+            pod = self.pods[uid]
+            if self._daemons.bears_out(pod) != pod.resident:
+                self._set_pod(pod, pod)
+
+    def _judged(self, pod: Pod) -> Pod:
+        resident = self._daemons.bears_out(pod)
+        permanent = resident and self.tuning.trusts(pod.namespace)
+        return structs.replace(pod, resident=resident, permanent=permanent)
 
     def _set_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if not ((new and new.devices) or (old and old.devices)):
+        rivals: Iterable[str] = ()
+        if (new and claims_its_node(new)) or (old and claims_its_node(old)):
+            rivals = self._daemons.follow_pod(old, new)
+            new = new and self._judged(new)
+        if (new and new.devices) or (old and old.devices):
+            others = self.devices.follow_pod(old, new)
+            self._enter_pod(old, new and self.devices.charging.equip(new))
+            self._reshape(sorted(others))
+        else:
             self._enter_pod(old, new)
-            return
-        others = self.devices.follow_pod(old, new)
-        self._enter_pod(old, new and self.devices.charging.equip(new))
-        self._reshape(sorted(others))
+        self._judge_again(rivals)
+        while self.apps.misfiled:
+            stray = self.pods[self.apps.misfiled.pop()]
+            if self.apps.key_of(stray) != self.apps.of_pod[stray.uid].key:
+                self._set_pod(stray, stray)
 
     def _enter_pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
@@ -406,22 +442,19 @@ class Cache:
         self.namespaces.follow_pod(old, new)
         self._count_wanted(new, 1)
         self._count_wanted(old, -1)
-        if old is not None:
-            if node := _awaited_node(old):
-                self._awaited_on[node].remove(old.uid)
-                if not self._awaited_on[node]:
-                    del self._awaited_on[node]
-            if new is None:
-                del self.pods[old.uid]
-                self._written_off.discard(old.uid)
-            if self.nominated.pop(old.uid, None):
-                self.changes.ledger.emit(Entry(old.nominated, old, old.shape.requests), None)
         if new is not None:
             self.pods[new.uid] = new
-            if new.nominated and new.work is None and new.pending and not new.daemon_node:
-                self.nominated[new.uid] = new
-            if node := _awaited_node(new):
-                self._awaited_on.setdefault(node, set()).add(new.uid)
+        elif old is not None:
+            del self.pods[old.uid]
+            self._written_off.discard(old.uid)
+        if (pod := new or old) and pod.work is None:
+            self.awaited.follow_pod(old, new, self.now)
+
+    def _nomination_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is not None:
+            self.changes.ledger.emit(Entry(old.nominated, old, old.shape.requests), None)
+        if new is not None:
+            self.changes.nominated.emit(new)
 
     def _count_wanted(self, pod: Pod | None, sign: int) -> None:
         if pod is None or not (pod.work and pod.pending):
@@ -462,7 +495,3 @@ class Cache:
         self.changes.ledger.emit(old, new)
         if old is not None and old.app is not None:
             self.apps.tidy(old.app)
-
-
-def _awaited_node(pod: Pod) -> str | None:
-    return pod.daemon_node if pod.work is None and pod.pending else None

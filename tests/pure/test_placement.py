@@ -6,8 +6,8 @@ import pytest
 
 from reconciler.controllers.writes import PatchPod
 from reconciler.model.selectors import matches, parse_selector_text
+from tests.support.daemons import add_daemon
 from tests.support.manifests import node, pod, pods, taint
-from tests.support.queues import as_daemon
 
 
 def nodes_used(world):
@@ -122,7 +122,7 @@ def test_a_terminating_pod_keeps_its_room_until_it_is_gone(world):
 
 def test_room_is_left_for_another_schedulers_daemon_pod(world):
     world.add_nodes(1)
-    world.add(as_daemon(pod("agent", cpu=1, schedulerName="default-scheduler"), "node-0"))
+    add_daemon(world, pod("agent", cpu=1, schedulerName="default-scheduler"), "node-0")
     world.add(pod("whole", cpu=8), pod("rest", cpu=7))
     world.advance(10)
     assert [world.node_of("whole"), world.node_of("rest")] == [None, "node-0"]
@@ -130,7 +130,7 @@ def test_room_is_left_for_another_schedulers_daemon_pod(world):
 
 def test_a_daemon_pod_that_can_never_fit_locks_no_node(world):
     world.add_nodes(1)
-    world.add(as_daemon(pod("agent", cpu=100, schedulerName="default-scheduler"), "node-0"))
+    add_daemon(world, pod("agent", cpu=100, schedulerName="default-scheduler"), "node-0")
     world.add(pod("p", cpu=8))
     world.settle()
     assert world.node_of("p") == "node-0"

@@ -6,8 +6,9 @@ from reconciler.controllers.writes import Request
 from reconciler.model.meta import format_time
 from reconciler.simulation.store import refusal
 from reconciler.state.run_times import MAX_KINDS
+from tests.support.daemons import add_daemon
 from tests.support.manifests import gang, gang_job, job, pod, task_group
-from tests.support.queues import as_daemon, queue, queues_yaml, submitted_by
+from tests.support.queues import queue, queues_yaml, submitted_by
 from tests.support.world import Fate
 
 LIMIT = "gang-reconciler/time-limit"
@@ -39,9 +40,10 @@ def deadline_of(world, name):
 )
 def test_the_tightest_limit_is_given_to_the_kubelet(world, fields, properties, limit):
     with_queue(world, **properties)
-    world.add(pod("p", **fields), as_daemon(pod("agent"), "node-0"))
+    world.add(pod("p", **fields))
+    agent = add_daemon(world, pod("agent"), "node-0")
     world.advance(6000)
-    assert (deadline_of(world, "p"), deadline_of(world, "agent")) == (limit, None)
+    assert (deadline_of(world, "p"), deadline_of(world, agent)) == (limit, None)
     assert world.pod("p")["status"].get("reason") == (limit and "DeadlineExceeded")
 
 

@@ -6,11 +6,9 @@ from reconciler.model import keys
 from reconciler.model.config.findings import quote
 from reconciler.model.config.service import Service
 from reconciler.model.config.user import UserInfoError, parse_user_info
+from reconciler.model.trust import CONTROLLER_MANAGER
 from reconciler.policy.webhooks.review import Caller, Denied
 from reconciler.policy.webhooks.templates import Template
-
-# What controllers call themselves when they have no service accounts of their own.
-CONTROLLER_MANAGER = "system:kube-controller-manager"
 
 
 def stamp(template: Template, caller: Caller, service: Service, *, copied: bool) -> list[str]:

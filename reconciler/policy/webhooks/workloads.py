@@ -12,10 +12,11 @@ from reconciler.model.config.findings import clip, quote
 from reconciler.model.declaration import Declaration, read_declaration
 from reconciler.model.json import Json
 from reconciler.model.ray import ray_job_id
+from reconciler.model.trust import CONTROLLER_MANAGER
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks import marks
 from reconciler.policy.webhooks.gang_marks import mark_faults, misplaced_marks
-from reconciler.policy.webhooks.identity import CONTROLLER_MANAGER, stamp
+from reconciler.policy.webhooks.identity import stamp
 from reconciler.policy.webhooks.queues import Queues
 from reconciler.policy.webhooks.review import Admitted, Denied, Request
 from reconciler.policy.webhooks.routing import Routing, label

@@ -76,7 +76,7 @@ async def test_no_node_is_held_for_a_pod_that_can_never_fit_there(cluster):
 
 async def test_daemon_pods_go_ahead_of_a_reservation_also_on_a_cordoned_node(cluster):
     await cluster.add_nodes(1, cpu=8)
-    await cluster.start_scheduler(reservation_delay_seconds=0)
+    await cluster.start_scheduler(reservation_delay_seconds=0, trusted_namespaces=cluster.namespace)
     await cluster.create(pod("running", cpu=4), pod("batch", cpu=7))
     await cluster.until(lambda: cluster.why_pending("batch"))
     await cluster.create(pod("turned-away"))

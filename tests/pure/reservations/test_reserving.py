@@ -4,8 +4,9 @@ import itertools
 
 import pytest
 
+from tests.support.daemons import add_daemon
 from tests.support.manifests import GPU, gang_job, node, pod, pods
-from tests.support.queues import as_daemon, queue, queues_yaml
+from tests.support.queues import queue, queues_yaml
 
 
 def stream(world, until, *, within, every=1, **fields):
@@ -72,7 +73,8 @@ def test_the_node_with_the_smallest_shortfall_is_reserved(world):
 )
 def test_nothing_is_reserved_for_a_pod_that_waiting_cannot_help(world, hopeless):
     world.add_nodes(1)
-    world.add(as_daemon(pod("agent", node="node-0"), "node-0"), pod("running", cpu=4))
+    add_daemon(world, pod("agent", node="node-0"), "node-0")
+    world.add(pod("running", cpu=4))
     world.add(pod("hopeless", **hopeless))
     world.advance(10)
     world.add(pod("small", cpu=3))
@@ -143,10 +145,11 @@ def test_a_reservation_ends_when_its_owner_loses_its_quota(world):
 
 def test_higher_priority_and_daemon_pods_go_ahead_of_a_reservation(world):
     blocked_by_a_reservation(world)
-    world.add(pod("urgent", priority=5), as_daemon(pod("agent", cpu="100m"), "node-0"))
+    world.add(pod("urgent", priority=5))
+    agent = add_daemon(world, pod("agent", cpu="100m"), "node-0")
     world.settle()
     assert world.node_of("urgent")
-    assert world.node_of("agent")
+    assert world.node_of(agent)
 
 
 @pytest.mark.parametrize(("share", "reserved"), [(0, 1), (0.25, 2), (1, 6)])
