@@ -47,6 +47,8 @@ class Budgets:
 
     def forbid(self, pods: Collection[Pod], spent: Counter[Budget]) -> bool:
         """Return whether one would be refused, as a pod that two budgets select always is."""
+        if not self._cache.budgets:
+            return False
         return any(len(self.selecting(pod)) > 1 for pod in pods) or any(
             spent[budget] + cost > budget.allowed for budget, cost in self.drawn_on(pods).items()
         )

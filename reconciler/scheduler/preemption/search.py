@@ -12,15 +12,17 @@ from copy import copy
 
 import numpy as np
 
-from reconciler.model.pod import Occupant
+from reconciler.model.pod import Occupant, with_claims
 from reconciler.model.resources import Resources, accumulate, excess
+from reconciler.model.shape import Shape, Template, make_shape, with_pod_rules
 from reconciler.scheduler.placement import fit, node_rules
 from reconciler.scheduler.placement.domains.search import fencings, place
 from reconciler.scheduler.placement.plan import Plan, capacity
 from reconciler.scheduler.preemption.victim_set import VictimSet
 from reconciler.scheduler.preemption.victims import Cost, VictimGroup
 from reconciler.scheduler.quota import Shortage, shortages
-from reconciler.state.backlog import Ask
+from reconciler.scheduler.reservations import rooms_of
+from reconciler.state.backlog import Ask, Need
 from reconciler.state.cache import Cache
 from reconciler.state.layout import Bundle, Tie
 from reconciler.state.nodes import Amounts, Mask, Scores
@@ -28,9 +30,9 @@ from reconciler.state.queues import Meter
 from reconciler.state.trial import Trial
 
 _MAX_DEAD_ENDS = 128  # nodes that looked clearable and were not, in one search
-_MAX_RECONSIDERED = 256  # victims
-_MAX_REPLANNED = 512  # slots that are placed one by one, while victims are reconsidered
+_AFFORDABLE = 256  # slots placed one by one, or victims tried, only to improve on a plan
 _DOMAINS_TRIED, _DOMAINS_COMPARED = 32, 3
+_HOSTNAME = "kubernetes.io/hostname"
 _GRADE = 10_000  # more than the victims of one node
 _Option = tuple[Cost, int]  # what clearing a node costs, and its column
 
@@ -48,9 +50,12 @@ class Search:
         self.cache, self.nodes, self.ask, self.trial = cache, cache.nodes, ask, trial
         self.reserved, self.kept, self.spoken_for = reserved, kept, reserved.copy()
         self.slots = Counter(each.shape for each in ask.occupants)
+        one_by_one = any(each.pod_rules or each.devices for each in self.slots)
+        self.effort = len(ask.needs) if one_by_one else 1 + len(ask.needs) // 64  # of one plan
         self.dead_ends = 0
+        self.estimates: dict[Shape, list[_Option]] = {}  # before any victim is taken
         self.costs: dict[VictimGroup, Cost] = {}  # the cheapest first
-        self.options: dict[Hashable, list[_Option]] = {}
+        self.full: set[tuple[Shape, int]] = set()
         self.on_node: dict[int, list[tuple[VictimGroup, list[Hashable]]]] = {}
 
     def run(self, groups: Sequence[VictimGroup]) -> Plan | None:
@@ -62,11 +67,17 @@ class Search:
                 trial.give_back(*trial.taken)
             return chosen
         outcomes: list[tuple[Plan, list[VictimGroup]]] = []
+        work, least = 0, next(iter(self.costs.values()), None)
         for ask in _strictest_first(asked):
             self.ask, enough = ask, len(outcomes) + _DOMAINS_COMPARED
             for masks in self._fencings():
-                if (chosen := self._run(masks)) is not None:
-                    outcomes.append((chosen, list(trial.taken)))
+                chosen = self._run(masks)
+                work += self.effort + len(trial.taken)
+                if chosen is not None:
+                    outcomes.append((chosen, victims := list(trial.taken)))
+                    if work > _AFFORDABLE and least and self._cost_of(victims)[0] <= least.grade:
+                        self.ask = asked
+                        return chosen  # another domain could only save some victims of this grade
                 trial.give_back(*trial.taken)
                 if len(outcomes) == enough:
                     break
@@ -90,15 +101,25 @@ class Search:
                     cost = cost._replace(overrides=overrides, unrecorded=not listed)
                 costs[group] = cost
         self.costs, self.on_node = dict(sorted(costs.items(), key=lambda item: item[1])), {}
+        entries, columns = self.cache.ledger.entries, self.nodes.columns
         for group in self.costs:
-            by_node: dict[str | None, list[Hashable]] = {}
             for key in group.keys:
-                by_node.setdefault(self.cache.ledger.entries[key].node, []).append(key)
-            for node, keys in by_node.items():
-                if node and self.nodes.get(node):
-                    self.on_node.setdefault(self.nodes.columns[node], []).append((group, keys))
+                if (node := entries[key].node) and self.nodes.get(node):
+                    here = self.on_node.setdefault(columns[node], [])
+                    if not here or here[-1][0] is not group:
+                        here.append((group, []))
+                    here[-1][1].append(key)
+        self.spoken_for, self.estimates = self.reserved.copy(), {}
 
-    def _cost_of(self, victims: list[VictimGroup]) -> tuple[object, ...]:
+    def _estimates(self, shape: Shape) -> list[_Option]:
+        """Return what it costs to clear each node for one slot, the cheapest first."""
+        if shape not in self.estimates:
+            allowed = node_rules.allowed(self.nodes, shape)
+            found = (self._option(shape, column) for column in self.on_node if allowed[column])
+            self.estimates[shape] = sorted(filter(None, found))
+        return self.estimates[shape]
+
+    def _cost_of(self, victims: list[VictimGroup]) -> tuple[tuple[float, ...], int]:
         dearest = max((self.costs[group].grade for group in victims), default=())
         return dearest, sum(len(group.pods) for group in victims)
 
@@ -108,43 +129,68 @@ class Search:
             return [[None] * len(self.ask.needs)]
         room, entries = self.nodes.free - self.reserved, self.cache.ledger.entries
         self.spoken_for = self.reserved.copy()
+        gains: Counter[tuple[str, int]] = Counter()
         for column, groups in self.on_node.items():
-            for key in {key for _, keys in groups for key in keys} - self.trial.removed.keys():
+            for key in {key for _, keys in groups for key in keys}:
                 for name, amount in entries[key].requests.items():
-                    if name in self.nodes.rows:
-                        room[self.nodes.rows[name], column] += amount
-        costs = {each.shape: each for each in self.ask.occupants}
-        by_shape = {shape: self._costs(occupant) for shape, occupant in costs.items()}
+                    gains[name, column] += amount
+        for (name, column), amount in gains.items():
+            if name in self.nodes.rows:
+                room[self.nodes.rows[name], column] += amount
+        # Rules about other pods would be judged with the victims still there.
+        ask = copy(self.ask)
+        ask.needs = [Need(_without_pod_rules(need.occupant), need.group) for need in ask.needs]
+        shapes = {
+            new.shape: old.shape for new, old in zip(ask.occupants, self.ask.occupants, strict=True)
+        }
+        by_shape = {new: self._scores(old) for new, old in shapes.items()}
 
         def ranker(occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
             return by_shape[occupant.shape], 0.0
 
         with self.cache.devices.foreseen():
-            return fencings(self.cache, room, self.ask, ranker, _DOMAINS_TRIED)
+            return fencings(self.cache, room, ask, ranker, _DOMAINS_TRIED)
 
-    def _costs(self, occupant: Occupant) -> Scores:
-        """Of clearing each node for one slot, as numbers that keep the order of the true costs."""
-        options = (self._option(occupant, c) for c in self.on_node if self._short(occupant, c))
-        found, costs = list(filter(None, options)), np.zeros(self.nodes.width)
+    def _scores(self, shape: Shape) -> Scores:
+        """Return each node's estimate, as numbers that keep the order of the true costs."""
+        found, scores = self._estimates(shape), np.zeros(self.nodes.width)
         grades = {grade: n for n, grade in enumerate(sorted({cost.grade for cost, _ in found}))}
         for cost, column in found:
-            costs[column] = grades[cost.grade] * _GRADE + cost.victims
-        return costs
+            scores[column] = grades[cost.grade] * _GRADE + cost.victims
+        room = self.nodes.free - self.reserved
+        scores[fit.with_room(self.nodes, room, shape.requests, self.nodes.present)] = 0
+        return scores
 
     def _run(self, masks: Sequence[Mask | None]) -> Plan | None:
-        self.spoken_for, self.options, self.dead_ends = self.reserved.copy(), {}, 0
-        if not ((self._place() or self._clear_nodes(masks)) and self._free_quota()):
+        self.spoken_for, self.full, self.dead_ends = self.reserved.copy(), set(), 0
+        chosen = self._place() or self._clear_nodes(masks)
+        if chosen is None or not self._free_quota():
             return None
-        if (chosen := self._place()) is None:
+        # It is the scheduler's planner that will have to find the room.
+        if not self._is_easily_planned() and (chosen := self._place()) is None:
             return None
         self.trial.merge_members_into_their_gangs()
         return self._spare_the_needless(chosen)
 
+    def _is_easily_planned(self) -> bool:
+        """Return whether the slots are alike, and what one takes matters only on its own node."""
+        occupants, layout = self.ask.occupants, self.ask.layout
+        if len(self.slots) > 1 or any(
+            each.shape.devices or with_claims(each) for each in occupants
+        ):
+            return False
+        if layout and any(each.tie is not Tie.MODEL or each.absent for each in layout.bundles):
+            return False
+        if len({fit.kind_of(self.cache, each) for each in occupants}) > 1:
+            return False
+        rules = occupants[0].shape.pod_rules
+        if rules is None or rules.affinity or rules.spread:
+            return rules is None
+        return all(term.topology_key == _HOSTNAME for term in rules.anti_affinity)
+
     def _spare_the_needless(self, chosen: Plan) -> Plan:
         """Give back the victims without which there is still a plan, and return that plan."""
-        one_by_one = any(each.pod_rules or each.devices for each in self.slots)
-        effort = len(self.ask.needs) if one_by_one else 1 + len(self.ask.needs) // 64
-        plans_left = max(_MAX_REPLANNED // effort, 2)
+        plans_left = max(_AFFORDABLE // self.effort, 2)
 
         def works() -> bool:
             nonlocal chosen, plans_left
@@ -154,30 +200,28 @@ class Search:
             chosen = (without := self._place()) or chosen
             return without is not None
 
-        if len(self.trial.taken) > plans_left:
-            self.trial.spare(self._beside(chosen), works)
-        for group in heapq.nlargest(_MAX_RECONSIDERED, self.trial.taken, self.costs.__getitem__):
+        if len(self.trial.taken) > plans_left and (beside := self._beside(chosen)):
+            self.trial.spare(beside, works)
+        reconsidered = min(_AFFORDABLE, 16 * plans_left)
+        for group in heapq.nlargest(reconsidered, self.trial.taken, self.costs.__getitem__):
             self.trial.spare([group], works)
         return chosen
 
     def _beside(self, chosen: Plan) -> list[VictimGroup]:
         """Return victims that would fit beside the plan as it is, by size alone."""
-        room, nodes, found = self.nodes.free - self.reserved, self.nodes, []
-        used = set(chosen.columns)
-        for occupant, column in zip(self.ask.occupants, chosen.columns, strict=True):
-            for name, amount in occupant.shape.requests.items():
-                room[nodes.rows[name], column] -= amount
+        nodes, room, found = self.nodes, self.nodes.free - self.reserved, []
+        left = {nodes.names[c]: nodes.amounts(room, c) for c in chosen.columns if c is not None}
+        for node, needed in rooms_of(nodes, self.ask.occupants, chosen).items():
+            accumulate(left[node], needed, -1)
         for group in sorted(self.trial.taken, key=self.costs.__getitem__, reverse=True):
-            entries = map(self.cache.ledger.entries.__getitem__, self.trial.taken[group])
-            needs: Counter[tuple[int, int]] = Counter()
-            for entry in entries:
-                if entry.node and (at := nodes.columns[entry.node]) in used:
-                    for name in entry.requests.keys() & nodes.rows.keys():
-                        needs[nodes.rows[name], at] += entry.requests[name]
-            if all(room[cell] >= amount for cell, amount in needs.items()):
+            needs: dict[str, dict[str, int]] = {}
+            for entry in map(self.cache.ledger.entries.__getitem__, self.trial.taken[group]):
+                if entry.node in left:
+                    accumulate(needs.setdefault(entry.node, {}), entry.requests)
+            if not any(excess(amounts, left[node]) for node, amounts in needs.items()):
                 found.append(group)
-                for cell, amount in needs.items():
-                    room[cell] -= amount
+                for node, amounts in needs.items():
+                    accumulate(left[node], amounts, -1)
         return found
 
     def _may_fit(self) -> bool:
@@ -197,35 +241,47 @@ class Search:
     def _shortages(self) -> list[Shortage]:
         return shortages(self.ask.app, self.ask.requests, self.kept)
 
-    def _clear_nodes(self, masks: Sequence[Mask | None]) -> bool:
-        slots = zip(self.ask.occupants, masks, strict=True)
+    def _clear_nodes(self, masks: Sequence[Mask | None]) -> Plan | None:
+        nodes, freedom = self.nodes, {shape: self._freedom(shape) for shape in self.slots}
+        slots, chosen = list(zip(self.ask.occupants, masks, strict=True)), Plan([None] * len(masks))
+        heaps = {
+            kind: [each for each in self._estimates(kind[0]) if mask is None or mask[each[1]]]
+            for kind, mask in {(each.shape, id(mask)): mask for each, mask in slots}.items()
+        }
         with Trial(self.cache.ledger) as placed:
-            for occupant, mask in sorted(slots, key=lambda slot: self._freedom(slot[0])):
-                among = self.nodes.present if mask is None else mask
-                column = fit.best_node(
-                    self.cache, (self.nodes.free - self.spoken_for) * among, occupant
+            for slot in sorted(range(len(slots)), key=lambda n: freedom[slots[n][0].shape]):
+                occupant, mask = slots[slot]
+                shape, room = occupant.shape, nodes.free - self.spoken_for
+                among = fit.with_room(
+                    nodes, room, shape.requests, nodes.present if mask is None else mask
                 )
-                if column is None and (column := self._clear_a_node(occupant, among)) is None:
-                    return False
+                column = None
+                if among.any() and (among := among & fit.permitted(self.cache, occupant)).any():
+                    column = fit.best_node(self.cache, room * among, occupant)
+                options = heaps[shape, id(mask)]
+                if column is None and (column := self._clear_a_node(occupant, options)) is None:
+                    return None
                 placed.assume(occupant, column)
-                for name, amount in occupant.shape.requests.items():
-                    self.spoken_for[self.nodes.rows[name], column] += amount
-            return True
+                chosen.columns[slot] = column
+                for name, amount in shape.requests.items():
+                    self.spoken_for[nodes.rows[name], column] += amount
+                rules = shape.pod_rules
+                shuns = rules and (rules.anti_affinity or rules.host_ports)
+                if shuns and not fit.permitted(self.cache, occupant)[column]:
+                    self.full.add((shape, column))  # no victim makes room for a second one
+            return chosen
 
-    def _freedom(self, occupant: Occupant) -> tuple[int, float]:
-        allowed = node_rules.allowed(self.nodes, occupant.shape)
-        size = self.nodes.load_of(occupant.shape.requests).max(initial=0)
+    def _freedom(self, shape: Shape) -> tuple[int, float]:
+        allowed = node_rules.allowed(self.nodes, shape)
+        size = self.nodes.load_of(shape.requests).max(initial=0)
         return int(np.count_nonzero(allowed)), -float(size)
 
-    def _clear_a_node(self, occupant: Occupant, among: Mask) -> int | None:
-        if (kind := (occupant.shape, id(among))) not in self.options:
-            allowed = node_rules.allowed(self.nodes, occupant.shape) & among
-            found = (self._option(occupant, column) for column in self.on_node if allowed[column])
-            self.options[kind] = sorted(filter(None, found))
-        options = self.options[kind]
+    def _clear_a_node(self, occupant: Occupant, options: list[_Option]) -> int | None:
         while options and self.dead_ends < _MAX_DEAD_ENDS:
             earlier = heapq.heappop(options)
-            if (option := self._option(occupant, earlier[1], check=True)) is None:
+            if (occupant.shape, earlier[1]) in self.full:
+                continue
+            if (option := self._option(occupant.shape, earlier[1], check=True)) is None:
                 continue
             if option > earlier:  # victims taken since have changed its cost
                 heapq.heappush(options, option)
@@ -236,20 +292,23 @@ class Search:
                 self.dead_ends += 1
         return None
 
-    def _option(self, occupant: Occupant, column: int, check: bool = False) -> _Option | None:
+    def _option(self, shape: Shape, column: int, check: bool = False) -> _Option | None:
         """An estimate, by size alone. With `check`, it heeds what the victims so far have spent."""
-        short, chosen = self._short(occupant, column), []
+        short, chosen = self._short(shape, column), []
+        entries, removed = self.cache.ledger.entries, self.trial.removed
         counted: set[Hashable] = set()
         for group, keys in self.on_node[column]:
             if not short:
                 break
-            fresh = [key for key in keys if key not in counted and key not in self.trial.removed]
-            if self._helps(fresh, short) and not (check and self.trial.overrides(group) is None):
+            fresh = [key for key in keys if key not in counted and key not in removed]
+            frees = [entries[key].requests for key in fresh]
+            if all(map(short.keys().isdisjoint, frees)):
+                continue
+            if not (check and self.trial.overrides(group) is None):
                 chosen.append(group)
                 counted.update(fresh)
-                for key in fresh:
-                    accumulate(short, self.cache.ledger.entries[key].requests, -1)
-                short = {name: amount for name, amount in short.items() if amount > 0}
+                for each in frees:
+                    short = {n: left for n, a in short.items() if (left := a - each.get(n, 0)) > 0}
         if short:
             return None
         if not chosen:  # it is a rule about other pods that is in the way
@@ -262,20 +321,24 @@ class Search:
         # One that frees nothing that is short may still share a claim with one that does.
         rounds = 2 if occupant.shape.devices else 1
         for group, keys in self.on_node[column] * rounds:
-            short = self._short(occupant, column)
+            short = self._short(occupant.shape, column)
             if not short and fit.permitted(self.cache, occupant)[column]:
                 return True
             if (not short or self._helps(keys, short)) and self.trial.try_take(group):
                 taken.append(group)
-        if not self._short(occupant, column) and fit.permitted(self.cache, occupant)[column]:
+        if not self._short(occupant.shape, column) and fit.permitted(self.cache, occupant)[column]:
             return True
         self.trial.give_back(*taken)
         return False
 
-    def _short(self, occupant: Occupant, column: int) -> dict[str, int]:
-        free = self.nodes.amounts(self.nodes.free, column)
-        accumulate(free, self.nodes.amounts(self.spoken_for, column), -1)
-        return excess(occupant.shape.requests, free)
+    def _short(self, shape: Shape, column: int) -> dict[str, int]:
+        rows, free, taken, short = self.nodes.rows, self.nodes.free, self.spoken_for, {}
+        for name, amount in shape.requests.items():
+            row = rows.get(name)
+            there = 0 if row is None else free.item(row, column) - taken.item(row, column)
+            if there < amount:
+                short[name] = amount - there
+        return short
 
     def _helps(self, keys: Sequence[Hashable], short: dict[str, int]) -> bool:
         ledger = self.cache.ledger
@@ -304,3 +367,11 @@ def _strictest_first(ask: Ask) -> Iterator[Ask]:
         strict.layout = ask.layout._replace(bundles=(*ask.layout.bundles, *hoped_for))
         yield strict
     yield ask
+
+
+def _without_pod_rules(occupant: Occupant) -> Occupant:
+    if not occupant.shape.pod_rules or occupant.shape.devices or with_claims(occupant):
+        return occupant
+    shape, none = occupant.shape, {"affinity": {}, "topologySpreadConstraints": []}
+    plain = make_shape(shape.requests, shape.limits, with_pod_rules(shape.placement, none))
+    return Template(occupant.namespace, occupant.labels, plain)

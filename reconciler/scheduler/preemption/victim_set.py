@@ -114,9 +114,10 @@ class VictimSet(Trial):
                 self.take(gang)
 
     def _count(self, group: VictimGroup, sign: int) -> None:
-        keys = set(self.taken[group])
-        pods = [pod for pod in group.pods if pod.uid in keys]
-        for budget, cost in self._budgets.drawn_on(pods).items():
-            self._spent[budget] += sign * cost
+        if self._candidates.state.cache.budgets:
+            keys = set(self.taken[group])
+            pods = [pod for pod in group.pods if pod.uid in keys]
+            for budget, cost in self._budgets.drawn_on(pods).items():
+                self._spent[budget] += sign * cost
         if group.spare_of:
             self._spares_taken[group.spare_of[0]] += sign

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from reconciler.state.queues import Queue
 from reconciler.state.seats import Seat
 
 _ELASTIC_LABELS = ("spark-role", "spark-app-selector", "ray.io/node-type")
+_Spares = tuple[Hashable, int]  # a task group, and how many members it can spare
 
 
 class Scope(NamedTuple):
@@ -76,6 +77,9 @@ class Cost(NamedTuple):
         return self[:6]
 
 
+_OF_PLACEHOLDERS = Cost(0, True, False, Loss.PLACEHOLDERS, 0, 0, 0, (0, 0))
+
+
 @dataclass(eq=False, slots=True)
 class VictimGroup:
     app: Application
@@ -85,7 +89,7 @@ class VictimGroup:
     seats: tuple[Seat, ...]  # to take away, with their placeholders
     keys: tuple[Hashable, ...]  # of both, in the ledger
     charge: Resources
-    spare_of: tuple[Hashable, int] | None  # a task group, and how many it can spare
+    spare_of: _Spares | None
 
     @property
     def patience(self) -> float:
@@ -127,17 +131,19 @@ class Candidates:
         def in_scope(pod: Pod) -> bool:
             return pod.priority <= scope.max_priority and pod.uid not in spared
 
-        bound = [p for p in pods if p.node and p.uid not in self.leaving and not p.permanent]
+        entries, leaving = self._cache.ledger.entries, self.leaving
+        counted = (pod for pod in pods if pod.node and pod.uid in entries)
+        bound = [pod for pod in counted if pod.uid not in leaving and not pod.permanent]
         for pod in bound:
             if pod.deleting and lingers(self._cache, pod, self._now) and in_scope(pod):
-                yield self._group(app, scope, Loss.GRACE, (pod,))
+                yield self._alone(app, scope, Loss.GRACE, pod)
         running = [pod for pod in bound if pod.live]
         ripe = [pod for pod in running if in_scope(pod) and not self._is_young(app, pod)]
         gang = self.state.gangs.get(app)
         if gang is None or gang.declaration is None:
             for pod in ripe:
                 heads = len(running) > 1 and not app.implicit and _is_head(app, pod)
-                yield self._group(app, scope, Loss.HEAD if heads else Loss.SPARE, (pod,))
+                yield self._alone(app, scope, Loss.HEAD if heads else Loss.SPARE, pod)
             return
         seats = tuple(gang.seats)
         # A member with claims can wait for them for minutes, again and again.
@@ -147,7 +153,7 @@ class Candidates:
             return  # it is binding at this moment
         if not running:
             if seats and all(in_scope(pod) for pod in pods if pod.pending):
-                yield self._group(app, scope, Loss.PLACEHOLDERS, (), seats)
+                yield self._whole(app, scope, (), seats)
             return
         groups, counts = gang.declaration.groups, Counter(pod.ours.group for pod in running)
         elastic = is_elastic(app, running)
@@ -157,14 +163,14 @@ class Candidates:
                 continue
             spare = counts[name] - (groups[name].min_members if name and name in groups else 0)
             if spare > 0:
-                yield self._group(app, scope, Loss.SPARE, (pod,), spare_of=((app, name), spare))
+                yield self._alone(app, scope, Loss.SPARE, pod, spare_of=((app, name), spare))
             if elastic:
-                yield self._group(app, scope, Loss.WORKER, (pod,))
+                yield self._alone(app, scope, Loss.WORKER, pod)
         # A gang is as old as its oldest member, or one new pod now and then would keep it young.
         if ripe and all(map(in_scope, running)):
             # Workers go before their head, which would otherwise take them down unannounced.
             ordered = sorted(running, key=lambda pod: _is_head(app, pod))
-            yield self._group(app, scope, Loss.GANG, tuple(ordered), seats)
+            yield self._whole(app, scope, ordered, seats)
 
     def _is_young(self, app: Application, pod: Pod) -> bool:
         """An opportunistic pod has given up that protection, or it could hold up a promise."""
@@ -176,36 +182,31 @@ class Candidates:
             self.with_young_pods.add(leaf)
         return young
 
-    def _group(
-        self,
-        app: Application,
-        scope: Scope,
-        loss: Loss,
-        pods: tuple[Pod, ...],
-        seats: tuple[Seat, ...] = (),
-        spare_of: tuple[Hashable, int] | None = None,
+    def _alone(
+        self, app: Application, scope: Scope, loss: Loss, pod: Pod, spare_of: _Spares | None = None
     ) -> VictimGroup:
-        cache, ledger = self._cache, self._cache.ledger
-        keys = tuple(key for key in (*(pod.uid for pod in pods), *seats) if key in ledger.entries)
-        charges = [ledger.charge_of(ledger.entries[key]) for key in keys]
-        created, sequence = min([pod.age_order for pod in pods] or [(0, 0)])
+        cache, allows = self._cache, pod.ours.preemptible
+        if allows is None:
+            allows = cache.preemptible_classes.get(pod.priority_class)
+        opted_out, minutes = pod.live and allows is False, (grace_of(cache, pod) + 59) // 60 or 1
         cost = Cost(
-            overrides=0,
-            unrecorded=True,
-            opted_out=any(map(self._has_opted_out, pods)),
-            loss=loss,
-            grace_minutes=math.ceil(max([1, *(grace_of(cache, pod) for pod in pods)]) / 60),
-            priority=max([pod.priority for pod in pods] or [0]),
-            victims=len(pods),
-            seniority=(-created, -sequence),
+            0, True, opted_out, loss, minutes, pod.priority, 1, (-pod.created, -pod.sequence)
         )
-        charge = charges[0] if len(charges) == 1 else total(charges)
-        return VictimGroup(app, scope, cost, pods, seats, keys, charge, spare_of)
+        charge = cache.ledger.charge_of(cache.ledger.entries[pod.uid])
+        return VictimGroup(app, scope, cost, (pod,), (), (pod.uid,), charge, spare_of)
 
-    def _has_opted_out(self, pod: Pod) -> bool:
-        own = pod.ours.preemptible
-        allows = self._cache.preemptible_classes.get(pod.priority_class) if own is None else own
-        return pod.live and allows is False
+    def _whole(
+        self, app: Application, scope: Scope, pods: Sequence[Pod], seats: tuple[Seat, ...]
+    ) -> VictimGroup:
+        """Return a gang's group. In each respect it costs as much as its dearest member."""
+        ledger, loss = self._cache.ledger, Loss.GANG if pods else Loss.PLACEHOLDERS
+        costs = [self._alone(app, scope, loss, pod).cost for pod in pods]
+        cost = Cost._make(map(max, zip(*costs, strict=True))) if costs else _OF_PLACEHOLDERS
+        keys = (*(pod.uid for pod in pods), *(seat for seat in seats if seat in ledger.entries))
+        charge = total(ledger.charge_of(ledger.entries[key]) for key in keys)
+        return VictimGroup(
+            app, scope, cost._replace(victims=len(pods)), tuple(pods), seats, keys, charge, None
+        )
 
 
 def is_opportunistic(pod: Pod) -> bool:
