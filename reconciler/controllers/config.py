@@ -213,7 +213,7 @@ def _read(names: tuple[str, str], present: Sources, good: Sources | None) -> _Re
     verdict = ConfigVerdict(report.errors, report.warnings, vanished)
     if report.config is not None or good is None:
         return _Reading(present, sources if report.config else None, report.config, verdict)
-    return _Reading(present, good, read_config(*map(good.get, names)).config, verdict)
+    return _Reading(present, good, read_config(*map(good.get, names), stored=True).config, verdict)
 
 
 def _complaint(replica: Replica) -> str:

@@ -36,8 +36,10 @@ class ConfigReport:
     warnings: tuple[Finding, ...] = ()
 
 
-def read_config(defaults: Json | None, overrides: Json | None) -> ConfigReport:
-    findings = Findings()
+def read_config(
+    defaults: Json | None, overrides: Json | None, *, stored: bool = False
+) -> ConfigReport:
+    findings = Findings(stored=stored)
     return _read(keys_of(defaults, findings) | keys_of(overrides, findings), findings)
 
 
@@ -50,7 +52,7 @@ def _read(data: dict[str, str], findings: Findings) -> ConfigReport:
     if key not in data and key != "queues.yaml":
         findings.warn(None, POLICY_GROUP, f"there is no key {clip(key)}: the default queues apply")
     service = read_service(data, key, findings)
-    report = read_queues(data.get(key, ""))
+    report = read_queues(data.get(key, ""), findings.stored)
     errors = (*findings.errors, *(replace(each, source=key) for each in report.errors))
     warnings = (*findings.warnings, *(replace(each, source=key) for each in report.warnings))
     if errors or report.partition is None:

@@ -25,7 +25,8 @@ class Finding:
 class Findings:
     """Collects errors and warnings, up to a bound on each."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, stored: bool = False) -> None:
+        self.stored = stored  # it is a last good config, which an earlier release may have accepted
         self._errors: dict[Finding, None] = {}
         self._warnings: dict[Finding, None] = {}
 

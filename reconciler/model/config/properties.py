@@ -85,7 +85,7 @@ def read_properties(
                 changes[attribute] = parse(text)
             except ValueError as error:
                 changes[attribute] = getattr(_DEFAULTS, attribute)
-                if key in _LIMITS:
+                if key in _LIMITS and not findings.stored:
                     findings.error(line, path, f"property {key}: {error}")
                 else:
                     findings.warn(line, path, f"property {key}: {error}, so its default applies")

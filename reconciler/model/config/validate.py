@@ -42,9 +42,9 @@ class Report:
 # The webhook has usually just read the text that a reload reads, and a change to another key of
 # the ConfigMap should not pay for the tree again.
 @lru_cache(maxsize=2)
-def read_queues(text: str) -> Report:
+def read_queues(text: str, stored: bool = False) -> Report:
     """An empty text means the default config."""
-    text, findings = text or DEFAULT_TEXT, Findings()
+    text, findings = text or DEFAULT_TEXT, Findings(stored=stored)
     return report_on(read_documents(text, findings), text, findings)
 
 

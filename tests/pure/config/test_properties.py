@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from reconciler.model.config.configmaps import read_config
 from reconciler.model.config.placement import queue_spec
 from tests.pure.config.builders import errors, load, queue, tree
 
@@ -46,3 +47,10 @@ def test_a_time_limit_may_be_in_days():
 def test_a_bad_value_of_a_limit_is_an_error(key, value):
     said = errors("\n" + queue(f"properties: {{{key}: '{value}'}}"))
     assert said.startswith(f"line 2: root.a: property {key}: '{value}' is not a")
+
+
+def test_a_last_good_config_with_such_a_value_is_read_as_when_it_was_stored():
+    config_map = {"data": {"queues.yaml": queue("properties: {time-limit.max: 1w}")}}
+    assert read_config(None, config_map).config is None
+    stored = read_config(None, config_map, stored=True).config
+    assert stored.partition.queues["root.a"].properties.max_time_limit is None
