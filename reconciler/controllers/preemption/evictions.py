@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.outbox import Outbox
 from reconciler.controllers.writes import PatchPod, Request
-from reconciler.kube.errors import ApiError, Refused
+from reconciler.kube.errors import ApiError, Refused, is_final
 from reconciler.kube.kinds import PODS
 from reconciler.model import keys
 from reconciler.model.meta import format_time
@@ -175,7 +175,7 @@ class Evictor(Controller[Preemption]):
             progress.evicted.add(pod.uid)
         elif error and write.step is Step.EVICT and pod.uid in key.overdue and _by_budget(error):
             progress.steps[pod.uid] = Step.CONDEMN
-        elif write.step is Step.CONDEMN:  # it goes even if it has not taken the condition
+        elif write.step is Step.CONDEMN and (error is None or is_final(error)):
             progress.steps[pod.uid] = Step.DELETE
         elif error is not None:
             self._note_failure(key, pod, error, now)

@@ -372,6 +372,7 @@ def _strictest_first(ask: Ask) -> Iterator[Ask]:
 def _without_pod_rules(occupant: Occupant) -> Occupant:
     if not occupant.shape.pod_rules or occupant.shape.devices or with_claims(occupant):
         return occupant
-    shape, none = occupant.shape, {"affinity": {}, "topologySpreadConstraints": []}
-    plain = make_shape(shape.requests, shape.limits, with_pod_rules(shape.placement, none))
+    shape = occupant.shape
+    placement = with_pod_rules(shape.placement, {"affinity": {}, "topologySpreadConstraints": []})
+    plain = make_shape(shape.requests, shape.limits, placement)
     return Template(occupant.namespace, occupant.labels, plain)

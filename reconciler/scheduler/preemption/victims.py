@@ -1,10 +1,11 @@
 """What could be evicted, in groups that go whole, and what each group costs."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from reconciler.model.pod import HEAD_GROUPS, Pod, with_claims
@@ -112,10 +113,14 @@ class Candidates:
         self.with_young_pods: set[Queue] = set()
         self._now, self._cache = now, state.cache
         self._found: dict[tuple[Queue, Scope], list[VictimGroup]] = {}
-        self.apps: defaultdict[Queue, list[Application]] = defaultdict(list)
-        for app in state.cache.apps:
+
+    @cached_property
+    def apps(self) -> dict[Queue, list[Application]]:
+        by_leaf: dict[Queue, list[Application]] = {}
+        for app in self._cache.apps:
             if app.usage:
-                self.apps[app.account.queue].append(app)
+                by_leaf.setdefault(app.account.queue, []).append(app)
+        return by_leaf
 
     def in_queue(self, leaf: Queue, scope: Scope) -> list[VictimGroup]:
         if (leaf, scope) not in self._found:

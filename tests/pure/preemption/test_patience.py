@@ -5,8 +5,9 @@ import pytest
 from reconciler.controllers.preemption.evictions import Eviction, Step
 from reconciler.scheduler.preemption.explain import why_not
 from reconciler.simulation.store import refusal
+from tests.support.daemons import add_daemon
 from tests.support.manifests import GPU, gang_job, pod, pods
-from tests.support.queues import as_daemon, budget, queue, queues_yaml
+from tests.support.queues import budget, queue, queues_yaml
 from tests.support.victims import evicted
 from tests.support.world import Fate
 
@@ -111,13 +112,16 @@ def test_victims_without_a_budget_go_at_once_however_many_have_one(world):
     [
         ({"preemption.budget-patience": "never"}, pod("asker", gpus=8, queue="owed")),
         ({"preemption.within-queue": "enabled"}, pod("asker", gpus=8, queue="b", priority=9)),
-        ({}, as_daemon(pod("asker", gpus=8, queue="owed"), "node-0")),
+        ({}, None),
     ],
     ids=["never", "within a queue", "DaemonSet"],
 )
 def test_otherwise_a_budget_holds_without_end(world, properties, asker):
     lend(world, borrower(), guard(), **properties)
-    world.add(asker)
+    if asker:
+        world.add(asker)
+    else:
+        add_daemon(world, pod("asker", gpus=8, queue="owed"), "node-0")
     world.advance(4 * 3600)
     assert not evicted(world)
     assert not world.events(reason="PreemptionPending")

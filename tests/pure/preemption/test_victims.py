@@ -203,3 +203,13 @@ def test_a_victim_that_never_stops_is_given_up_on(world):
     world.add(pod("b", queue="b"))
     world.until(lambda: world.node_of("b"), within=120)
     assert evicted(world) == ["stuck", "prompt"]
+
+
+def test_a_large_gang_with_one_small_member_to_a_node_takes_one_victim_for_each(world):
+    term = {"labelSelector": {"matchLabels": {"role": "rank"}}, "topologyKey": HOSTNAME}
+    shuns = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    for name in world.add_nodes(135, cpu=1):
+        world.add(pod(f"on-{name}", queue="a", node=name))
+    world.add(gang_job("wide", 132, cpu="100m", queue="b", labels={"role": "rank"}, affinity=shuns))
+    world.advance(40)
+    assert len(world.bound("wide")) == len(evicted(world)) == 132
