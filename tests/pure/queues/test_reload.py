@@ -86,7 +86,10 @@ def picture(cache):
         )
         for path, each in cache.apps.tree.queues.items()
     }
-    apps = {app.key: (app.account.queue.path, app.account.user, app.refusal) for app in cache.apps}
+    apps = {
+        frozenset(app.pods): (app.key.id, app.account.queue.path, app.account.user, app.refusal)
+        for app in cache.apps
+    }
     return queues, apps
 
 

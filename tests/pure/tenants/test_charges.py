@@ -48,7 +48,6 @@ def test_relabelling_a_running_pod_frees_no_quota(world, carry_on, labels, node)
 @pytest.mark.parametrize("colleague", ["bob", "system:serviceaccount:default:bot"])
 @pytest.mark.parametrize("prefix", ["a", "z"])  # listed before the colleague's pod, or after
 def test_a_colleagues_application_id_passes_no_user_limit(world, carry_on, colleague, prefix):
-    world.excused = {"I1", "I4"}  # the checker charges an application's first user
     limits = [{"users": ["*"], "maxresources": {"vcore": 2}}]
     world.configure(queues_yaml(queue("a", limits=limits)))
     world.add_nodes(1)
@@ -82,7 +81,6 @@ def test_pods_that_a_driver_or_an_operator_makes_count_for_the_submitter(
 
 
 def test_two_users_gangs_with_one_id_start_apart(world):
-    world.excused = {"I2", "I4"}  # the checker takes them for one gang
     world.add_nodes(1, cpu=4)
     declared = gang(task_group("w", 2))
     world.add(*pods("ana", 2, app="x", annotations=declared | ANA))

@@ -134,13 +134,22 @@ class Apps:
 
     def note(self, pod, event):
         if pod.app is None:
-            key = self._key(pod)
+            key = self._apart_from_colleagues(self._key(pod), pod)
             if key not in self._by_key:
                 self._by_key[key] = App(key, event)
             pod.app = self._by_key[key]
         pod.app.note(pod, event)
         if not pod.app.present:
             del self._by_key[pod.app.key]
+
+    def _apart_from_colleagues(self, key, pod):
+        """A person's pods join no application that another user began."""
+        user, first = pod.user[0], self._by_key.get(key)
+        if (*key, user) in self._by_key:
+            return *key, user
+        if not (first and key[1]) or user == "nobody" or user.startswith("system:"):
+            return key
+        return key if next(iter(first.pods.values())).user[0] == user else (*key, user)
 
     def _key(self, pod):
         namespace = pod.namespace
