@@ -4,6 +4,8 @@ settings:
   routeAllNamespaces: true
   # Run a job with faulty gang annotations, and warn.
   invalidGangs: warn
+  # Serve the API to anyone who can reach it, with the work of all namespaces.
+  requireToken: false
 uninstall:
   # YuniKorn needs them if you move back.
   keepPlaceholders: true

@@ -116,7 +116,8 @@ settings:
   httpPort: 9080
   webhookPort: 9089
   routeAllNamespaces: false
-  requireToken: false
+  requireToken: true
+  metricsRequireToken: false
   leaseSeconds: 15
   logLevel: null
   concurrentWrites: 64

@@ -38,6 +38,7 @@ class Settings(BaseSettings, Tuning):
     webhook_cert_dir: DirectoryPath | None = None
     route_all_namespaces: bool = False
     require_token: bool = False
+    metrics_require_token: bool = False
     lease_seconds: int = Field(15, ge=2, le=3600)
     log_level: LogLevel = "info"
     concurrent_writes: int = Field(64, ge=1, le=1024)

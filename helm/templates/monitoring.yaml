@@ -11,8 +11,8 @@ spec:
     - port: http
       path: /metrics
       interval: {{ .Values.serviceMonitor.interval }}
-      {{- if .Values.settings.requireToken }}
-      authorization: {{ .Values.serviceMonitor.authorization | default nil | required "serviceMonitor.authorization is needed with settings.requireToken" | toJson }}
+      {{- if or .Values.serviceMonitor.authorization (and .Values.settings.requireToken .Values.settings.metricsRequireToken) }}
+      authorization: {{ .Values.serviceMonitor.authorization | default nil | required "serviceMonitor.authorization is needed with settings.metricsRequireToken" | toJson }}
       {{- end }}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}

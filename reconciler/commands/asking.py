@@ -4,13 +4,13 @@ import inspect
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial, wraps
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import anyio
 import typer
 
-from reconciler.commands.output import fail
+from reconciler.commands.options import AsGroups, AsUser, Context, Kubeconfig
+from reconciler.commands.output import fail, warn
 from reconciler.garbage import tune_collector
 
 if TYPE_CHECKING:
@@ -19,6 +19,13 @@ if TYPE_CHECKING:
 UsersNamespace = Annotated[
     str | None, typer.Option("--namespace", "-n", help="By default, the kubeconfig's.")
 ]
+# As `kubectl get nodes` does, a command about the whole cluster takes -n and ignores it.
+_IDLE_NAMESPACE = inspect.Parameter(
+    "namespace",
+    inspect.Parameter.POSITIONAL_OR_KEYWORD,
+    default=None,
+    annotation=Annotated[str | None, typer.Option("--namespace", "-n", hidden=True)],
+)
 _option = partial(typer.Option, rich_help_panel="Finding the scheduler")
 
 
@@ -26,29 +33,42 @@ def _find(
     url: Annotated[
         str | None, _option(envvar="RECONCILER_URL", help="Its address, instead of a kubeconfig.")
     ] = None,
-    kubeconfig: Annotated[Path | None, _option(help="By default, KUBECONFIG.")] = None,
-    context: Annotated[str | None, _option(help="By default, the current one.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    as_user: AsUser = None,
+    as_groups: AsGroups = None,
     scheduler_name: Annotated[
         str, _option(envvar="RECONCILER_SCHEDULER_NAME", help="The name of its Lease.")
     ] = "yunikorn",
     scheduler_namespace: Annotated[
         str | None,
-        _option(envvar="RECONCILER_NAMESPACE", help="Where its Lease is. By default, anywhere."),
+        _option(envvar="RECONCILER_NAMESPACE", help="Where its Lease is. By default, it is found."),
     ] = None,
     token: Annotated[
-        str | None, _option(envvar="RECONCILER_TOKEN", help="If it requires one.")
+        str | None, _option(envvar="RECONCILER_TOKEN", help="To send in place of signing in.")
     ] = None,
 ) -> "Scheduler":
     # Imported here, so that the other commands start without the Kubernetes client.
     from reconciler.web.client import Scheduler
 
-    return Scheduler(url, kubeconfig, context, scheduler_name, scheduler_namespace, token)
+    return Scheduler(
+        url,
+        kubeconfig,
+        context,
+        as_user,
+        as_groups or (),
+        scheduler_name,
+        scheduler_namespace,
+        token,
+        warn,
+    )
 
 
 def asks_the_scheduler(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     """To Typer, the command has the options of `_find` in place of its first parameter."""
     shared = inspect.signature(_find).parameters
     _, *own = inspect.signature(command).parameters.values()
+    idle = [] if any(each.name == "namespace" for each in own) else [_IDLE_NAMESPACE]
 
     @wraps(command)
     def run(**options: Any) -> None:
@@ -56,12 +76,18 @@ def asks_the_scheduler(command: Callable[..., Awaitable[None]]) -> Callable[...,
 
         logging.getLogger().setLevel(logging.ERROR)  # the library warns of a missing kubeconfig
         scheduler = _find(**{name: options.pop(name) for name in shared})
+        if idle:
+            del options["namespace"]
         tune_collector()
         try:
             anyio.run(partial(command, scheduler, **options))
         except NoAnswer as error:
             fail(error)
+        except (LookupError, TypeError):
+            if scheduler.other_version is None:
+                raise
+            fail("this command cannot read the answer of that version of the scheduler")
 
-    signature = run.__dict__["__signature__"] = inspect.Signature([*own, *shared.values()])
+    signature = run.__dict__["__signature__"] = inspect.Signature([*own, *idle, *shared.values()])
     run.__annotations__ = {name: each.annotation for name, each in signature.parameters.items()}
     return run

@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from reconciler.commands.options import Namespace, SchedulerName
+from reconciler.commands.options import (
+    AsGroups,
+    AsUser,
+    Context,
+    Kubeconfig,
+    Namespace,
+    SchedulerName,
+)
 
 
 def cleanup(
@@ -18,14 +25,19 @@ def cleanup(
     wait: Annotated[
         float, typer.Option(min=0, help="Seconds to wait for the scheduler to stop.")
     ] = 0,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    as_user: AsUser = None,
+    as_groups: AsGroups = None,
 ) -> None:
     """Delete the placeholders of a scheduler that has stopped."""
-    from reconciler.lifecycle.access import Failed, against_cluster
+    from reconciler.lifecycle.access import Failed, Login, against_cluster
     from reconciler.lifecycle.cleanup import clean_up
 
     work = partial(clean_up, dry_run=dry_run, purge=purge, wait=wait, say=typer.echo)
     try:
-        against_cluster(work, namespace=namespace, scheduler_name=scheduler_name)
+        login = Login(kubeconfig, context, as_user, as_groups or ())
+        against_cluster(work, login, namespace=namespace, scheduler_name=scheduler_name)
     except Failed as failure:
         typer.echo(failure, err=True)
         raise typer.Exit(1) from None

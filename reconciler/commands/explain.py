@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from reconciler.web.client import Scheduler
 
 _NAMED_NODES = 5
+_ELSEWHERE = "of another namespace"  # in which the user may not list pods
 _KINDS = {
     **dict.fromkeys(("pod", "pods", "po"), "pod"),
     **dict.fromkeys(("job", "jobs", "job.batch", "jobs.batch"), "job"),
@@ -46,16 +47,16 @@ async def explain(
     output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
 ) -> None:
     """Say why a pod or a job is pending: what blocks it, who is ahead, and when it may start."""
-    from reconciler.web.client import NotFound
+    from reconciler.web.client import Forbidden, NotFound
 
     prefix, _, name = (f"{subject}/{name}" if name else subject).strip().rpartition("/")
     if not name:
         raise typer.BadParameter("it has no name", param_hint="NAME")
-    misses = []
+    misses = list[Exception]()
     for route in _readings(prefix, name, namespace, namespace or scheduler.users_namespace()):
         try:
             answer = await scheduler.ask("explain", *route)
-        except NotFound as miss:
+        except (NotFound, Forbidden) as miss:
             misses.append(miss)
         else:
             as_asked = output is Output.TEXT
@@ -88,7 +89,7 @@ def _rows(answer: Json, now: float) -> Iterator[tuple[str, str]]:
         yield "Pods", "{waiting} waiting, {bound} bound, {ended} ended".format_map(pods)
     if app := answer["application"]:
         yield "Application", f"{app['id']}, of user {app['user']} in queue {app['queue']}"
-    for index, (label, count) in enumerate((answer.get("spread") or {}).items()):
+    for index, (label, count) in enumerate((answer["spread"] or {}).items()):
         yield "" if index else "Spread", f"over {count} domain(s) of {label}"
     if answer["state"] != "waiting":
         return
@@ -119,22 +120,25 @@ def _rows(answer: Json, now: float) -> Iterator[tuple[str, str]]:
 
 
 def _when(answer: Json, now: float) -> Iterator[tuple[str, str]]:
-    """An older scheduler gives none of these fields."""
-    expected, promised = answer.get("expectedStart"), answer.get("startsBy")
-    unknown = answer.get("startUnknown")
+    expected, promised, unknown = (
+        answer["expectedStart"],
+        answer["startsBy"],
+        answer["startUnknown"],
+    )
     if expected or unknown:
         yield "Expected", _moment(parse_time(expected), now) if expected else f"unknown: {unknown}"
     if promised:
         yield "Starts by", _moment(parse_time(promised), now)
     elif expected and unknown:
         yield "Starts by", f"no promise: {unknown}"
-    for index, each in enumerate(answer.get("waitsFor", ())):
+    for index, each in enumerate(answer["waitsFor"]):
         ends = [
             f"{label} {duration(parse_time(each[key]) - now)}"
             for key, label in (("expectedEnd", "expected to end in"), ("endsBy", "gone within"))
             if each[key]
         ]
-        pod = f"{each['namespace']}/{each['pod']} on {each['node']}"
+        name = f"{each['namespace']}/{each['pod']}" if each["namespace"] else f"a pod {_ELSEWHERE}"
+        pod = f"{name} on {each['node']}"
         yield "" if index else "Waits for", ", ".join([pod, *(ends or ["with no known end"])])
 
 
@@ -151,7 +155,7 @@ def _limit(limit: Json) -> str:
 
 def _owner(work: Json) -> str:
     kind, name = ("gang", work["application"]) if work["gang"] else ("pod", work["pod"])
-    return f"{kind} {work['namespace']}/{name}"
+    return f"{kind} {work['namespace']}/{name}" if work["namespace"] else f"a {kind} {_ELSEWHERE}"
 
 
 def _reservation(reservation: Json, now: float) -> str:

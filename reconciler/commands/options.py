@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,4 +17,12 @@ SchedulerName = Annotated[
     typer.Option(
         help="The scheduler's name.", show_default="RECONCILER_SCHEDULER_NAME, or yunikorn"
     ),
+]
+
+_as_in_kubectl = partial(typer.Option, rich_help_panel="As in kubectl")
+Kubeconfig = Annotated[Path | None, _as_in_kubectl(help="By default, KUBECONFIG.")]
+Context = Annotated[str | None, _as_in_kubectl(help="By default, the current one.")]
+AsUser = Annotated[str | None, _as_in_kubectl("--as", help="The user to impersonate.")]
+AsGroups = Annotated[
+    list[str] | None, _as_in_kubectl("--as-group", help="One of that user's groups. It repeats.")
 ]

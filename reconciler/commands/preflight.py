@@ -2,19 +2,34 @@
 
 import typer
 
-from reconciler.commands.options import Namespace, SchedulerName
+from reconciler.commands.options import (
+    AsGroups,
+    AsUser,
+    Context,
+    Kubeconfig,
+    Namespace,
+    SchedulerName,
+)
 
 
-def preflight(namespace: Namespace = None, scheduler_name: SchedulerName = None) -> None:
+def preflight(
+    namespace: Namespace = None,
+    scheduler_name: SchedulerName = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    as_user: AsUser = None,
+    as_groups: AsGroups = None,
+) -> None:
     """List what would change if this scheduler took over from YuniKorn. Writes nothing.
 
     Exits with 1 if something blocks the move, and with 2 if the cluster cannot be read.
     """
-    from reconciler.lifecycle.access import Failed, against_cluster
+    from reconciler.lifecycle.access import Failed, Login, against_cluster
     from reconciler.lifecycle.preflight import survey
 
     try:
-        found = against_cluster(survey, namespace=namespace, scheduler_name=scheduler_name)
+        login = Login(kubeconfig, context, as_user, as_groups or ())
+        found = against_cluster(survey, login, namespace=namespace, scheduler_name=scheduler_name)
     except Failed as failure:
         typer.echo(failure, err=True)
         raise typer.Exit(2) from None

@@ -59,9 +59,10 @@ async def what_if(
     try:
         with without_logs():
             config, warnings = read_queues(queues) if queues else (None, [])
-            objects = list(_objects(filename or [], namespace or scheduler.users_namespace()))
+            namespace = namespace or scheduler.users_namespace()
+            objects = list(_objects(filename or [], namespace))
             change = simulation.Change(config, objects, more_nodes, without_nodes or ())
-            snapshot = await take_snapshot(scheduler, as_submitter=bool(objects))
+            snapshot = await take_snapshot(scheduler, change, namespace)
             budget = simulation.BUDGET_SECONDS - (time.monotonic() - began)
             result = simulation.what_if(snapshot, change, budget)
     except BadInput as error:
@@ -117,7 +118,7 @@ def _objects(paths: list[Path], namespace: str) -> Iterator[Json]:
 
 def _as_text(result: Json, *, wide: bool) -> str:
     span = f"in the next {duration(result['seconds'])}"
-    if not result["pods"]:
+    if not (count := len(result["pods"]) + sum(each["pods"] for each in result["others"])):
         return f"No pod fares differently {span}."
     alike = defaultdict[tuple[str, ...], list[str]](list)
     for pod in sorted(result["pods"], key=lambda pod: _GRAVEST_FIRST.index(pod["change"])):
@@ -132,8 +133,12 @@ def _as_text(result: Json, *, wide: bool) -> str:
         for (change, namespace, *rest), names in alike.items()
         for pods in (names if wide else [some(names)])
     ]
+    rows += (
+        [each["change"], "(others)", f"({each['pods']:,})", each["queue"] or NONE, *[NONE] * 3]
+        for each in result["others"]
+    )
     header = ["CHANGE", "NAMESPACE", "PODS", "QUEUE", "WITHOUT IT", "WITH IT", "WHY"]
-    return f"{len(result['pods']):,} pod(s) fare differently {span}.\n\n{table([header, *rows])}"
+    return f"{count:,} pod(s) fare differently {span}.\n\n{table([header, *rows])}"
 
 
 def _fate(fate: Json | None) -> str:

@@ -1,7 +1,8 @@
 """A one-off command's way to the cluster."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 from pydantic import ValidationError
@@ -21,11 +22,22 @@ class Failed(Exception):
     """Its text is for the operator."""
 
 
-def against_cluster(work: Callable[[Api, Settings], Awaitable[T]], **options: Any) -> T:
+class Login(NamedTuple):
+    """kubectl's flags of these names."""
+
+    kubeconfig: Path | None
+    context: str | None
+    as_user: str | None
+    as_groups: Sequence[str]
+
+
+def against_cluster(
+    work: Callable[[Api, Settings], Awaitable[T]], login: Login, **options: Any
+) -> T:
     """Options that are given win over the RECONCILER_* variables."""
 
     async def run(settings: Settings) -> T:
-        async with connect() as connection, connection.client() as api:
+        async with connect(**login._asdict()) as connection, connection.client() as api:
             try:
                 return await work(api, settings)
             except ApiError as error:

@@ -163,7 +163,7 @@ class ControlPlane:
             process.kill()
 
     def _write_credentials(self) -> None:
-        authority = trustme.CA()
+        authority = self.authority = trustme.CA()
         server = authority.issue_cert(LOOPBACK, "localhost")
         self.ca_file.write_bytes(authority.cert_pem.bytes())
         self.cert_file.write_bytes(server.cert_chain_pems[0].bytes())
@@ -221,6 +221,7 @@ class ControlPlane:
             etcd_certfile=self.cert_file,
             etcd_keyfile=self.key_file,
             token_auth_file=self._token_file,
+            client_ca_file=self.ca_file,
             authorization_mode="RBAC",
             service_account_issuer=f"https://{LOOPBACK}:{self.port}",
             service_account_key_file=self._signing_key_file,

@@ -54,6 +54,8 @@ class Snapshot:
     run_times: RunTimeHistory = field(default_factory=RunTimeHistory)
     past_usage: State | None = None
     topped: dict[str, float] = field(default_factory=dict)
+    # Namespaces that only stand in for those which the user may not see, each with its queue.
+    stand_ins: dict[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -90,6 +92,9 @@ class Future:
             self._store.changed.emit(kind_of(obj), "put", stored)  # for Kubernetes' controllers
         self.simulator.start()
         self.cache = self.simulator.engine.cache
+        if snapshot.stand_ins and self.cache.config:
+            self.cache.apps.pinned = {name: q for name, q in snapshot.stand_ins.items() if q}
+            self.cache.configure(self.cache.config)  # which places every pod again
         # This one learns nothing more, so that a pod runs for as long in each future.
         self._run_times = RunTimes()
         for each in (self._run_times, self.cache.run_times):

@@ -47,14 +47,18 @@ def what_if(snapshot: Snapshot, change: Change, budget: float = BUDGET_SECONDS) 
         seconds = _run_in_step(futures, snapshot.now, stop_at)
     before, after = unchanged.fates(), changed.fates()
     size = {**cluster_size(changed.cache.nodes), **size_by_model(changed.cache)}
+    pods, others = [], Counter[tuple[str, str | None]]()
+    for (namespace, name), fate in sorted(after.items()):
+        old = before.get((namespace, name))
+        if (difference := _difference(old, fate)) and namespace in snapshot.stand_ins:
+            others[difference, fate.queue] += 1
+        elif difference:
+            fates = {"before": _describe(old), "after": _describe(fate)}
+            pods.append({"namespace": namespace, "name": name, "change": difference, **fates})
     return {
         "seconds": round(seconds),
-        "pods": [
-            {"namespace": key[0], "name": key[1], "change": difference}
-            | {"before": _describe(before.get(key)), "after": _describe(fate)}
-            for key, fate in sorted(after.items())
-            if (difference := _difference(before.get(key), fate))
-        ],
+        "pods": pods,
+        "others": [{"change": how, "queue": q, "pods": n} for (how, q), n in others.items()],
         "warnings": [*warnings, *_unreachable_limits(changed.cache.apps.tree.partition, size)],
         "engineFaults": [fault for future in futures for fault in future.simulator.faults],
     }

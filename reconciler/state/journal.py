@@ -76,6 +76,7 @@ _ENTERING = {state: (Subject.APP, Change.SET, detail) for state, detail in _DETA
 class Event(Struct, gc=False):
     time: float
     what: tuple[Subject, Change, Detail]
+    namespace: str | None  # of the work that it tells of
     name: str  # an application's id, or a node's name
     uid: str  # a pod's
     amount: Resources | None
@@ -175,7 +176,7 @@ class Journal:
             left.count(old, -1)
         if left is not record and (record.admit(pod) or not record.log):
             record.log.clear()
-            self._emit(now, _SUBMITTED, app.key.id)
+            self._emit(now, _SUBMITTED, app.key.namespace, app.key.id)
             self._enter(record, State.NEW, now, record.began)
         if after is None:
             self._of_pod.pop(pod.uid, None)
@@ -214,18 +215,18 @@ class Journal:
     def _note_move(
         self, record: AppRecord, pod: Pod, before: _Role | None, after: _Role | None, now: float
     ) -> None:
-        name, requests = record.app.key.id, pod.shape.requests
+        namespace, name, requests = pod.namespace, record.app.key.id, pod.shape.requests
         if after is _ASKING:
-            self._emit(now, _ASKED, name, pod.uid, requests)
+            self._emit(now, _ASKED, namespace, name, pod.uid, requests)
         elif pod.node is None:
-            self._emit(now, _WITHDRAWN, name, pod.uid, requests)
+            self._emit(now, _WITHDRAWN, namespace, name, pod.uid, requests)
         elif after is None:
-            self._emit(now, _RELEASED, name, pod.uid, requests)
-            self._emit(now, _LEFT, pod.node, pod.uid, requests)
+            self._emit(now, _RELEASED, namespace, name, pod.uid, requests)
+            self._emit(now, _LEFT, namespace, pod.node, pod.uid, requests)
             self._tally(record, "released")
         else:
-            self._emit(now, _BOUND, name, pod.uid, requests)
-            self._emit(now, _ARRIVED, pod.node, pod.uid, requests)
+            self._emit(now, _BOUND, namespace, name, pod.uid, requests)
+            self._emit(now, _ARRIVED, namespace, pod.node, pod.uid, requests)
             self._tally(record, "allocated")
             self._note_bound(record, pod, now if before else None)
 
@@ -255,7 +256,7 @@ class Journal:
     def _enter(self, record: AppRecord, state: State, now: float, since: float | None) -> None:
         record.log.append((since, state))
         del record.log[:-MAX_STATES]
-        self._emit(now, _ENTERING[state], record.app.key.id)
+        self._emit(now, _ENTERING[state], record.app.key.namespace, record.app.key.id)
         self._tally(record, state.lower())
 
     def _tally(self, record: AppRecord, what: str) -> None:
@@ -286,17 +287,20 @@ class Journal:
             if (CORDON in old.taints) != (CORDON in new.taints):
                 changes.append((Change.SET, Detail.NODE_SCHEDULABLE))
         for change in changes:
-            self._emit(self._clock(), (Subject.NODE, *change), node.name, "", node.allocatable)
+            self._emit(
+                self._clock(), (Subject.NODE, *change), None, node.name, "", node.allocatable
+            )
 
     def _emit(
         self,
         now: float,
         what: tuple[Subject, Change, Detail],
+        namespace: str | None,
         subject: str,
         uid: str = "",
         amount: Resources | None = None,
     ) -> None:
-        self.events.append(Event(now, what, subject, uid, amount))
+        self.events.append(Event(now, what, namespace, subject, uid, amount))
         self.next_event += 1
 
     def _follow_config(self) -> None:

@@ -1,69 +1,142 @@
-"""Asking Kubernetes whose a bearer token is, and whether that user may read what we show."""
+"""Who may use which route. A route that is not listed here is for those who may see everything."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
-from async_lru import alru_cache
 
 from reconciler.kube.access import Need
-from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError
-from reconciler.kube.kinds import Kind
 from reconciler.web.address import TOKEN_HEADER
+from reconciler.web.reviews import ACCESS_REVIEWS, TOKEN_REVIEWS, NotBelieved, Reviews
+from reconciler.web.site import SITE
+from reconciler.web.viewer import VIEWER, Viewer
 
 log = structlog.get_logger()
 
-VERDICT_SECONDS = 30
-_TOKEN_REVIEWS = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
-_ACCESS_REVIEWS = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
-REVIEW_NEEDS = [Need("create", _TOKEN_REVIEWS), Need("create", _ACCESS_REVIEWS)]
+REVIEW_NEEDS = [Need("create", TOKEN_REVIEWS), Need("create", ACCESS_REVIEWS)]
+METRICS = ("/metrics", "/ws/v1/metrics")
+_OURS = (
+    "overview",
+    "applications",
+    "applications/{namespace}/{id}",
+    "pods/{namespace}/{pod}",
+    "explain/{namespace}/{pod}",
+    "explain/{namespace}/{kind}/{name}",
+    "jobs",
+    "queues",
+    "limits",
+    "models",
+    "nodes",
+    "nodes/{name}",
+    "room",
+    "timeline",
+    "usage",
+    "config",
+    "settings",
+    "snapshot",
+)
+_OF_A_PARTITION = (
+    "placementrules",
+    "queues",
+    "queue/{queue}",
+    "queue/{queue}/applications",
+    "queue/{queue}/applications/{state}",
+    "queue/{queue}/application/{id}",
+    "applications/{state}",
+    "application/{id}",
+    "nodes",
+    "node/{name}",
+    "usage/{kind}s",
+    "usage/{kind}/{name}",
+)
+_OF_THE_CLUSTER = (
+    "clusters",
+    "config",
+    "partitions",
+    "history/apps",
+    "history/containers",
+    "scheduler/healthcheck",
+    "scheduler/node-utilizations",
+    "events/batch",
+    "events/stream",
+)
+# Each of these chooses its work through the request's Viewer, or has none to show.
+FOR_TENANTS = frozenset(
+    (
+        *(f"/ws/v1/reconciler/{path}" for path in _OURS),
+        *(f"/ws/v1/partition/{{partition}}/{path}" for path in _OF_A_PARTITION),
+        *(f"/ws/v1/{path}" for path in _OF_THE_CLUSTER),
+    )
+)
 
 
-def require_token(api: Api, open_to_all: Collection[web.AbstractRoute]) -> Middleware:
-    @alru_cache(maxsize=1024, ttl=VERDICT_SECONDS)
-    async def review(token: str, path: str) -> tuple[str | None, bool]:
-        """The token's user if it has one, and whether they may read the path."""
-        status = (await api.create(_TOKEN_REVIEWS.path(), {"spec": {"token": token}}))["status"]
-        if not status.get("authenticated"):
-            return None, False
-        user = status["user"]
-        spec = {
-            "user": user["username"],
-            **{key: user.get(key) for key in ("uid", "groups", "extra")},
-            "nonResourceAttributes": {"verb": "get", "path": path},
-        }
-        verdict = await api.create(_ACCESS_REVIEWS.path(), {"spec": spec})
-        return user["username"], verdict["status"]["allowed"]
+def guard(reviews: Reviews | None, open_to_all: Collection[web.AbstractRoute]) -> Middleware:
+    """Return the middleware that gives a request its Viewer. With no reviews, all see all."""
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.match_info.route in open_to_all:
-            return await handler(request)
-        path = "/metrics" if request.path in ("/metrics", "/ws/v1/metrics") else "/ws/v1"
-        try:
-            user, allowed = await review(_token(request), path)
-        except ApiError as error:
-            log.warning("cannot review a token", error=str(error))
-            text = "The API server could not be asked about the token; try again"
-            raise web.HTTPServiceUnavailable(text=text) from error
-        if user is None:
-            raise _unauthorized("The API server does not accept this token")
-        if not allowed:
-            raise web.HTTPForbidden(text=f"{user} may not get the non-resource URL {path}")
+        if reviews is None:
+            request[VIEWER] = Viewer()
+        elif request.match_info.route not in open_to_all:
+            request[VIEWER] = await _admit(request, reviews)
+        else:
+            request[VIEWER] = Viewer(None, frozenset())
+            if request.path in METRICS:  # a scraper that may have them gets the users' names too
+                with suppress(web.HTTPError):
+                    request[VIEWER] = await _admit(request, reviews)
         return await handler(request)
 
     return check
+
+
+async def _admit(request: web.Request, reviews: Reviews) -> Viewer:
+    site = request.app[SITE]
+    try:
+        user = await reviews.identify(_token(request))
+        if await reviews.may_get(user, "/metrics" if request.path in METRICS else "/ws/v1"):
+            return Viewer(user.name)
+        if request.path in METRICS:
+            raise web.HTTPForbidden(text=f"{user.name} may not get the non-resource URL /metrics")
+        if not site.replica.ready:  # a verdict on some of the namespaces would be kept
+            raise web.HTTPServiceUnavailable(text="The cache is not filled yet")
+        viewer = Viewer(user.name, await reviews.namespaces_of(user), site.cache)
+    except NotBelieved as cause:
+        raise web.HTTPUnauthorized(
+            text=str(cause), headers={"WWW-Authenticate": "Bearer"}
+        ) from None
+    except ApiError as error:
+        log.warning("cannot review a token", error=str(error))
+        text = "The API server could not be asked about the token; try again"
+        raise web.HTTPServiceUnavailable(text=text) from error
+    if viewer.namespaces is not None:
+        _hold_to_own(request, viewer)
+    return viewer
+
+
+def _hold_to_own(request: web.Request, tenant: Viewer) -> None:
+    """Raise 403 unless the route is for tenants, and each namespace that it names is theirs."""
+    for named in (request.match_info.get("namespace"), *request.query.getall("namespace", ())):
+        if named and not tenant.sees(named.strip().lower()):
+            text = f"{tenant.user} may not list pods in namespace {named[:80]}"
+            raise web.HTTPForbidden(text=text)
+    if not tenant.namespaces:
+        raise web.HTTPForbidden(text=f"{tenant.user} may not list pods in any namespace")
+    resource = request.match_info.route.resource  # None for a path that is about to get a 404
+    if resource is not None and resource.canonical not in FOR_TENANTS:
+        raise web.HTTPForbidden(
+            text=f"{tenant.user} may neither list pods in all namespaces, nor get the "
+            "non-resource URL /ws/v1, and this route needs one of the two"
+        )
 
 
 def _token(request: web.Request) -> str:
     scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
     token = request.headers.get(TOKEN_HEADER) or (bearer if scheme.lower() == "bearer" else "")
     if not (token.strip() and token.isascii()):
-        raise _unauthorized("Send a Kubernetes token, as in `Authorization: Bearer TOKEN`")
+        raise NotBelieved(
+            "Send a token, as in `Authorization: Bearer TOKEN`. `kubectl gang token` prints one"
+        )
     return token.strip()
-
-
-def _unauthorized(text: str) -> web.HTTPError:
-    return web.HTTPUnauthorized(text=text, headers={"WWW-Authenticate": "Bearer"})

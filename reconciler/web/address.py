@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from yarl import URL
 
+REPLICA_HEADER = "X-Reconciler-Replica"
+VERSION_HEADER = "X-Reconciler-Version"
 TOKEN_HEADER = "X-Reconciler-Token"  # the API server's proxy drops `Authorization`
 _IDENTITY = re.compile(r"(?P<host>[\w.-]+)_[0-9a-f]+@\[?(?P<ip>[0-9a-f.:]+)\]?:(?P<port>\d{1,5})")
 

@@ -7,14 +7,17 @@ from aiohttp.typedefs import Handler
 
 from reconciler.kube.api import Api
 from reconciler.web import insight
-from reconciler.web.access import require_token
+from reconciler.web.access import METRICS, guard
+from reconciler.web.address import REPLICA_HEADER, VERSION_HEADER
 from reconciler.web.command_routes import command_routes
 from reconciler.web.dashboard.routes import dashboard_routes
-from reconciler.web.forwarding import REPLICA_HEADER, SESSION, from_the_leader, new_session
+from reconciler.web.forwarding import SESSION, from_the_leader, new_session
 from reconciler.web.metrics import Metrics
 from reconciler.web.probes import probe_routes
 from reconciler.web.replies import errors_as_json
-from reconciler.web.site import SITE, Site
+from reconciler.web.reviews import Reviews
+from reconciler.web.site import SITE, VERSION, Site
+from reconciler.web.snapshot import snapshot_route
 from reconciler.web.usage import usage
 from reconciler.web.yunikorn import config
 from reconciler.web.yunikorn.routes import yunikorn_routes
@@ -28,14 +31,17 @@ def web_app(site: Site, metrics: Metrics, reviews: Api) -> web.Application:
 
     app.add_routes([*probe_routes(site.replica), *dashboard_routes()])
     open_to_all = set(app.router.routes())
-    if site.settings.require_token:
-        app.middlewares.append(require_token(reviews, open_to_all))
+    app.add_routes(web.get(path, metrics.serve) for path in METRICS)
+    if not site.settings.metrics_require_token:
+        open_to_all = set(app.router.routes())
+    app.middlewares.append(
+        guard(Reviews(reviews, site) if site.settings.require_token else None, open_to_all)
+    )
 
-    app.router.add_get("/metrics", metrics.serve)
-    app.router.add_get("/ws/v1/metrics", metrics.serve)
     app.router.add_post("/ws/v1/validate-conf", config.validator())
     routes = yunikorn_routes() | insight.insight_routes() | command_routes()
     routes["/ws/v1/reconciler/usage"] = from_the_leader(usage, only=True)
+    routes["/ws/v1/reconciler/snapshot"] = from_the_leader(snapshot_route(reviews), only=True)
     for path, handler in routes.items():
         app.router.add_get(path, _once_ready(handler), allow_head=False)
     return app
@@ -57,4 +63,6 @@ async def _session(app: web.Application) -> AsyncIterator[None]:
 
 async def _sign(request: web.Request, response: web.StreamResponse) -> None:
     response.headers.setdefault(REPLICA_HEADER, request.app[SITE].replica.identity)
+    response.headers.setdefault(VERSION_HEADER, VERSION)
+    response.headers.setdefault("Cache-Control", "no-store")  # a reply is for one caller
     response.headers["X-Content-Type-Options"] = "nosniff"

@@ -4,12 +4,14 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from reconciler.model.json import Json
 from reconciler.model.tuning import Tuning
 from reconciler.web.forwarding import from_the_leader
 from reconciler.web.jobs import explain_job, list_jobs, list_queues
 from reconciler.web.replies import send
 from reconciler.web.room import list_room
 from reconciler.web.site import SITE
+from reconciler.web.viewer import VIEWER
 
 
 def command_routes() -> dict[str, Handler]:
@@ -30,15 +32,19 @@ async def _settings(request: web.Request) -> web.StreamResponse:
     """Where `top` writes, and what `what-if` needs in order to decide as this scheduler does."""
     site = request.app[SITE]
     settings = site.settings
-    reply = {
+    reply: Json = {
         "now": site.clock(),
         "namespace": settings.namespace,
         "schedulerName": settings.scheduler_name,
         "tuning": settings.model_dump(include=set(Tuning.model_fields), exclude_unset=True),
         "webhooks": settings.webhook_cert_dir is not None,
         "routeAllNamespaces": settings.route_all_namespaces,
-        "runTimes": site.cache.run_times.history.runs,
-        "pastUsage": msgspec.to_builtins(site.cache.apps.shares.state(site.clock())),
-        "topped": site.cache.apps.topped,
+        "runTimes": {},
+        "pastUsage": None,
+        "topped": {},
     }
-    return await send(request, reply)
+    if request[VIEWER].namespaces is None:  # a tenant's snapshot has these, with nobody named
+        reply["runTimes"] = site.cache.run_times.history.runs
+        reply["pastUsage"] = msgspec.to_builtins(site.cache.apps.shares.state(site.clock()))
+        reply["topped"] = site.cache.apps.topped
+    return await send(request, reply, verbatim=True)

@@ -7,10 +7,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
-from reconciler.web.address import TOKEN_HEADER, address_in
+from reconciler.web.address import REPLICA_HEADER, TOKEN_HEADER, VERSION_HEADER, address_in
 from reconciler.web.site import SITE
 
-REPLICA_HEADER = "X-Reconciler-Replica"
 SESSION = web.AppKey("session", aiohttp.ClientSession)
 
 _LOCAL = "local"  # set on each forwarded request, so that none is forwarded twice
@@ -21,6 +20,7 @@ _ANSWERED = (
     "X-Total-Count",
     "WWW-Authenticate",
     REPLICA_HEADER,
+    VERSION_HEADER,
 )
 
 

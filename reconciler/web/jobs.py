@@ -30,6 +30,7 @@ from reconciler.state.queues import Queue
 from reconciler.state.reports import UNSCHEDULABLE, Wait
 from reconciler.web.replies import as_they_come, in_turns, send, sift
 from reconciler.web.site import SITE, Site
+from reconciler.web.viewer import VIEWER, Viewer
 
 _ESTIMATING_SECONDS = 0.4  # of CPU, for one reply
 _SLICE_SECONDS = 0.002
@@ -52,7 +53,7 @@ class _Job:
 
 async def list_jobs(request: web.Request) -> web.StreamResponse:
     site, state = _leader(request)
-    jobs = await _gather(site, request.query.get("namespace"))
+    jobs = await _gather(site, request[VIEWER], request.query.get("namespace"))
     if user := request.query.get("user"):
         jobs = await sift(jobs, lambda job: job.app.account.user.name == user)
     if queue := request.query.get("queue", "").lower():
@@ -72,18 +73,18 @@ async def list_jobs(request: web.Request) -> web.StreamResponse:
 
 
 async def list_queues(request: web.Request) -> web.StreamResponse:
-    site, state = _leader(request)
+    (site, state), viewer = _leader(request), request[VIEWER]
     jobs = defaultdict[str, Counter[str]](Counter)
     asked = defaultdict[str, dict[str, int]](dict)
     limits = defaultdict[str, Counter[str]](Counter)
-    async for batch in in_turns(await _gather(site, None)):
+    async for batch in in_turns(await _gather(site, Viewer(), None)):
         for job in batch:
             leaf = job.app.account.queue.path
             for path in lineage(leaf):
                 jobs[path]["running" if job.bound else "waiting"] += 1
                 accumulate(asked[path], job.asked)
             if (wait := _wait_of(state, job)) and wait.reason in (OVER_QUOTA, UNSCHEDULABLE):
-                limits[leaf][wait.headline if wait.reason == OVER_QUOTA else "Nodes"] += 1
+                limits[leaf][_limit_named(viewer, job, wait)] += 1
 
     @cache
     def standings(parent: Queue | None) -> dict[str, Json]:
@@ -94,7 +95,11 @@ async def list_queues(request: web.Request) -> web.StreamResponse:
             "name": path,
             "state": queue.spec.properties.state,
             "standing": standings(queue.parent).get(queue.spec.name),
-            "users": describe_users(site.cache, queue),
+            "users": {
+                name: each
+                for name, each in describe_users(site.cache, queue).items()
+                if viewer.knows(name)
+            },
             "used": queue.meter.used,
             "guaranteed": queue.spec.guaranteed,
             "max": queue.spec.max,
@@ -105,6 +110,12 @@ async def list_queues(request: web.Request) -> web.StreamResponse:
 
     queues = sorted(site.cache.apps.tree.queues.items(), key=lambda each: each[0].split("."))
     return await send(request, _legend(site) | {"items": (describe(*each) for each in queues)})
+
+
+def _limit_named(viewer: Viewer, job: _Job, wait: Wait) -> str:
+    if wait.reason != OVER_QUOTA:
+        return "Nodes"
+    return wait.headline if viewer.sees(job.app.key.namespace) else "Quota"  # it may name a user
 
 
 async def explain_job(request: web.Request) -> web.StreamResponse:
@@ -149,14 +160,14 @@ def _legend(site: Site) -> Json:
     return {"now": site.clock(), "accelerators": sorted(filter(cache.nodes.is_accelerator, names))}
 
 
-async def _gather(site: Site, namespace: str | None) -> list[_Job]:
+async def _gather(site: Site, viewer: Viewer, namespace: str | None) -> list[_Job]:
     jobs: dict[tuple[Application, Workload | None], _Job] = {}
     async for batch in in_turns(site.cache.pods.values()):
         for pod in batch:
             app = site.cache.apps.of_pod.get(pod.uid)
             if app is None or not pod.live or pod.is_placeholder:
                 continue
-            if namespace and pod.namespace != namespace:
+            if (namespace and pod.namespace != namespace) or not viewer.sees(pod.namespace):
                 continue
             key = app, workload_of(pod) if app.implicit else None
             if (job := jobs.get(key)) is None:

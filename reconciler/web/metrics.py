@@ -17,16 +17,16 @@ from prometheus_client import Histogram, ProcessCollector, disable_created_metri
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from reconciler.model.accounts import by_model
+from reconciler.model.accounts import Totals, by_model
 from reconciler.model.resources import total
 from reconciler.scheduler.fair_share import describe_children
 from reconciler.scheduler.order import cluster_size
 from reconciler.scheduler.reservations import room_kept
-from reconciler.state.accounts import Accounts
 from reconciler.state.leader import LeaderState
 from reconciler.web.families import counter, gauge
 from reconciler.web.replies import compress_if_accepted
 from reconciler.web.site import VERSION, Site
+from reconciler.web.viewer import VIEWER, Viewer
 from reconciler.web.yunikorn import metrics as yunikorn
 from reconciler.web.yunikorn.units import amounts, resource_name
 
@@ -151,17 +151,19 @@ class Metrics:
                 self.observe("lag", max(time.monotonic() - due, 0))
 
     async def serve(self, request: web.Request) -> web.Response:
-        body = await anyio.to_thread.run_sync(generate_latest, _Scraped(list(self._collect())))
+        body = await anyio.to_thread.run_sync(
+            generate_latest, _Scraped(list(self._collect(request[VIEWER])))
+        )
         response = web.Response(body=body, headers={"Content-Type": _CONTENT_TYPE})
         compress_if_accepted(request, response)
         return response
 
-    def _collect(self) -> Iterator[Metric]:
+    def _collect(self, viewer: Viewer) -> Iterator[Metric]:
         site = self._site
         yield from self._process.collect()
         yield from self._of_this_replica()
         yield from _tallies(site.replica.tally)
-        yield _usage(site.replica.accounts)
+        yield _usage(viewer.accounts(site.replica.accounts.counted))
         yield from yunikorn.counters(site)
         if (leading := site.replica.leading) is not None:
             yield from _of_the_leader(leading)
@@ -209,10 +211,10 @@ def _tallies(tally: Counter[str]) -> Iterator[Metric]:
         yield counter(f"reconciler_{name.replace(' ', '_')}", text, [], {(): tally[name]})
 
 
-def _usage(accounts: Accounts) -> Metric:
+def _usage(totals: Totals) -> Metric:
     values = {
         (*payer, resource_name(resource), model): amount
-        for payer, seconds in accounts.counted.items()
+        for payer, seconds in totals.items()
         for model, part in by_model(seconds).items()
         for resource, amount in part.items()
         if resource != "pods"

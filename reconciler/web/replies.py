@@ -12,6 +12,8 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from reconciler.web.viewer import VIEWER
+
 T = TypeVar("T")
 
 JSON_TYPE = "application/json; charset=UTF-8"
@@ -23,6 +25,8 @@ _COMPRESSED_FROM_BYTES = 1400
 @web.middleware
 async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
+        if not request.raw_path.isascii():  # its bytes need not be text, so no reply could quote it
+            raise web.HTTPBadRequest(text="The address must be percent-encoded")
         return await handler(request)
     except web.HTTPError as error:
         body = {"status_code": error.status, "message": error.text, "description": error.text}
@@ -31,12 +35,14 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return web.Response(status=error.status, body=orjson.dumps(body), headers=headers)
 
 
-def whole_number(request: web.Request, name: str, default: int) -> int:
+def whole_number(request: web.Request, name: str, default: int, most: int = 2**63 - 1) -> int:
     text = request.query.get(name)
     if text is None:
         return default
-    if not (text.isascii() and text.isdecimal() and len(text) <= 20):
-        raise web.HTTPBadRequest(text=f"{name} must be a whole number, not {text[:40]!r}")
+    if not (text.isascii() and text.isdecimal() and len(text) <= 20 and int(text) <= most):
+        raise web.HTTPBadRequest(
+            text=f"{name} must be a whole number up to {most}, not {text[:40]!r}"
+        )
     return int(text)
 
 
@@ -74,14 +80,19 @@ async def send_page(
 
 
 async def send(
-    request: web.Request, value: object, headers: dict[str, str] | None = None
+    request: web.Request,
+    value: object,
+    headers: dict[str, str] | None = None,
+    *,
+    verbatim: bool = False,
 ) -> web.StreamResponse:
-    """A generator in `value` is sent as a list, and other loops run between its items.
+    """Send JSON, without the names that the caller may not see, unless it is `verbatim`.
 
+    A generator in `value` is sent as a list, and other loops run between its items.
     So it must draw on a copy of the collection that it renders. It may be `value` itself, an item
     of another generator, or a field of a dict in one of those places.
     """
-    pieces = _encode(value)
+    pieces = _encode(value if verbatim else request[VIEWER].conceal(value))
     body, more = _take_a_slice(pieces)
     response = web.StreamResponse(headers={"Content-Type": JSON_TYPE, **(headers or {})})
     if more or len(body) >= _COMPRESSED_FROM_BYTES:

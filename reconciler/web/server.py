@@ -26,7 +26,8 @@ class CannotListen(Exception):
 @asynccontextmanager
 async def listening(
     app: web.Application, address: str, port: int, tls: ssl.SSLContext | None = None
-) -> AsyncIterator[None]:
+) -> AsyncIterator[int]:
+    """Yield the port, which the system chooses if it is given as 0."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_field_size=_LONGEST_HEADER)
     await runner.setup()
     try:
@@ -34,6 +35,6 @@ async def listening(
             await web.TCPSite(runner, address, port, ssl_context=tls).start()
         except OSError as error:
             raise CannotListen(f"Cannot listen on {address} port {port}: {error}") from error
-        yield
+        yield runner.addresses[0][1]
     finally:
         await runner.cleanup()

@@ -12,6 +12,7 @@ from reconciler.model.meta import format_time
 from reconciler.scheduler.order import cluster_size
 from reconciler.web.replies import send
 from reconciler.web.site import SITE
+from reconciler.web.viewer import VIEWER
 
 
 async def usage(request: web.Request) -> web.StreamResponse:
@@ -35,7 +36,7 @@ async def usage(request: web.Request) -> web.StreamResponse:
                 totals: Totals = recent.get(day, {})
                 for payer, seconds in unpack_day(packed[day]).items() if day in packed else ():
                     add(totals, payer, seconds)
-                yield from _rows(day, totals)
+                yield from _rows(day, request[VIEWER].accounts(totals))
 
     names.update(name for totals in recent.values() for row in totals.values() for name in row)
     seen, problem = books.problem or (0, "")

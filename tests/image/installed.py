@@ -68,7 +68,8 @@ class Installed:
 
     async def get(self, replica, path):
         url = f"http://{replica['status']['podIP']}:9080{path}"
-        async with aiohttp.request("GET", url, raise_for_status=True) as reply:
+        as_admin = {"Authorization": f"Bearer {self._cluster.plane.admin_token}"}
+        async with aiohttp.request("GET", url, headers=as_admin, raise_for_status=True) as reply:
             return await reply.json()
 
     def faults(self):

@@ -32,7 +32,7 @@ def settings_values():
         for name, field in Settings.model_fields.items()
         if name not in SET_BY_THE_CHART
     }
-    defaults["bind_address"] = "0.0.0.0"
+    defaults |= {"bind_address": "0.0.0.0", "require_token": True}
     return {to_camel(name): value for name, value in defaults.items()}
 
 

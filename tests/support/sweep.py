@@ -113,6 +113,8 @@ async def _remove(api, kind, metadata, limit):
 
 def _is_built_in(kind, metadata):
     namespace = metadata.get("namespace")
+    if "app.kubernetes.io/instance" in metadata.get("labels", ()):  # a chart's, in kube-public
+        return False
     if namespace in (None, "default"):
         return (kind.name, metadata["name"]) in _BUILT_IN
     return namespace in _SYSTEM_NAMESPACES and kind not in (kinds.PODS, kinds.JOBS, kinds.EVENTS)

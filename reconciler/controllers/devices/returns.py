@@ -128,12 +128,14 @@ class ReturnController(Controller[ClaimKey]):
             return
         self._doubled.discard(use.key)
         device = self._real.recorded.overbooked(use.recorded)
-        note = f"Device {device} has also been allocated to claim {'/'.join(use.key)}"
         for result, other in self._real.allocated_of({device}) if device else ():
             pods = (self._cache.pods.get(each[0]) for each in other.consumers)
             for pod in () if other is use.claim or result.admin else filter(None, pods):
                 if pod.work and pod.node and pod.live:
                     self._state.tally["devices allocated twice"] += 1
+                    is_own = use.key.namespace == pod.namespace
+                    claim = f"claim {'/'.join(use.key)}" if is_own else "another namespace's claim"
+                    note = f"Device {device} has also been allocated to {claim}"
                     notice = Notice(pod, "DeviceAllocatedTwice", "Binding", note, True)
                     self._state.reports.notify(notice, now)
 

@@ -24,6 +24,7 @@ from reconciler.web.insight.slots import groups_of
 from reconciler.web.insight.work import Work, all_work, parts_of
 from reconciler.web.replies import in_turns, page, send, sift, whole_number
 from reconciler.web.site import SITE, Site
+from reconciler.web.viewer import VIEWER
 
 _APPLICATIONS_PER_PAGE = 100
 _MEMBERS_PER_PAGE = 1000
@@ -38,8 +39,8 @@ _STATES: dict[str, Callable[[AppRecord], bool]] = {
 async def applications(request: web.Request) -> web.StreamResponse:
     site, filters = request.app[SITE], _filters(request)
     by_use = _choice(request, "sort", ["newest", "use"]) == "use"
-    found = await all_work(site)
-    namespaces = sorted({record.app.key.namespace for record in site.journal})
+    found = await all_work(request[VIEWER].records(site.journal))
+    namespaces = sorted({work.app.key.namespace for work in found})
     for keep in filters:
         found = await sift(found, keep)
     found.sort(key=attrgetter("submitted"))

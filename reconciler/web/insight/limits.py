@@ -11,6 +11,7 @@ from reconciler.state.queues import Meter, Queue
 from reconciler.web.draining import draining_queues
 from reconciler.web.replies import in_turns, send
 from reconciler.web.site import SITE
+from reconciler.web.viewer import VIEWER
 
 _MOST_PER_QUEUE = 10
 
@@ -18,7 +19,7 @@ Reached = dict[tuple[Meter, str], bool]  # by meter and resource: whether work w
 
 
 async def limits(request: web.Request) -> web.StreamResponse:
-    site = request.app[SITE]
+    site, viewer = request.app[SITE], request[VIEWER]
     leading, draining = site.replica.leading, draining_queues(site.cache)
     blocking: dict[Queue, Reached] = defaultdict(dict)
     asks = [line.head for line in leading.backlog.lines()] if leading else []
@@ -27,8 +28,15 @@ async def limits(request: web.Request) -> web.StreamResponse:
             for short in shortages(ask.app, ask.requests):
                 blocking[ask.app.account.queue][short.meter, short.resource] = True
 
+    # A user's or a group's limit has that name in its own.
+    shown = {queue.meter for queue in site.cache.apps.tree.queues.values()}
+    for record in viewer.records(site.journal.live.values()) if viewer.namespaces else ():
+        shown.update(record.app.account.meters)
+
     def describe(queue: Queue) -> Json:
         reached = dict.fromkeys(_exhausted(queue), False) | blocking.get(queue, {})
+        if viewer.namespaces is not None:
+            reached = {key: waits for key, waits in reached.items() if key[0] in shown}
         if queue.path in draining:
             reached = {key: waits for key, waits in reached.items() if key[0] is not queue.meter}
         first = sorted(reached, key=reached.__getitem__, reverse=True)[:_MOST_PER_QUEUE]

@@ -6,12 +6,14 @@ from aiohttp import web
 
 from reconciler.model.json import Json
 from reconciler.model.node import CORDON, Taint
+from reconciler.model.pod import Pod
 from reconciler.scheduler.explain import describe_reservation
 from reconciler.web.groupings import groupings
 from reconciler.web.insight.devices import devices_of
 from reconciler.web.insight.members import application_of, member
 from reconciler.web.replies import send
 from reconciler.web.site import SITE, Site
+from reconciler.web.viewer import VIEWER
 from reconciler.web.yunikorn.nodes import pods_on
 
 _CONDITIONS = {  # the taints by which Kubernetes tells schedulers of a node's conditions
@@ -64,6 +66,7 @@ async def node(request: web.Request) -> web.StreamResponse:
     table = site.cache.nodes
     if (found := table.get(name)) is None:
         raise web.HTTPNotFound(text="Node not found")
+    pods, others = request[VIEWER].split(pods_on(site.cache, name))
     reply = {
         "name": name,
         "labels": found.labels,
@@ -71,12 +74,13 @@ async def node(request: web.Request) -> web.StreamResponse:
         "capacity": {**found.allocatable, **table.amounts(table.allocatable, table.columns[name])},
         "used": table.amounts(table.allocatable - table.free, table.columns[name]),
         "reservations": [describe_reservation(r) for r in site.reservations if name in r.rooms],
-        "pods": _pods(site, name),
+        "pods": _pods(site, pods),
+        "others": others,
         "devices": devices_of(site.cache, name),
     }
     return await send(request, reply)
 
 
-def _pods(site: Site, name: str) -> list[Json]:
-    pods = sorted(pods_on(site.cache, name), key=lambda pod: (pod.namespace, pod.name))
+def _pods(site: Site, pods: list[Pod]) -> list[Json]:
+    pods = sorted(pods, key=lambda pod: (pod.namespace, pod.name))
     return [member(site, pod) | {"application": application_of(site, pod)} for pod in pods]

@@ -20,6 +20,7 @@ from reconciler.web.insight import applications, limits, nodes, timeline
 from reconciler.web.insight.members import application_of, member
 from reconciler.web.replies import send
 from reconciler.web.site import SITE, VERSION
+from reconciler.web.viewer import VIEWER
 
 _PREFIX = "/ws/v1/reconciler"
 
@@ -43,7 +44,7 @@ def insight_routes() -> dict[str, Handler]:
 
 
 async def _overview(request: web.Request) -> web.StreamResponse:
-    site = request.app[SITE]
+    site, viewer = request.app[SITE], request[VIEWER]
     replica, table, live = site.replica, site.cache.nodes, site.journal.live.values()
     waits = replica.leading.reports.waits.values() if replica.leading else ()
     reserved = room_kept(table, site.reservations).clip(max=table.allocatable)  # they can overlap
@@ -53,6 +54,10 @@ async def _overview(request: web.Request) -> web.StreamResponse:
         "leading": replica.leading is not None,
         "leader": replica.lease_holder(),
         "now": site.clock(),
+        "viewer": {
+            "user": viewer.user,
+            "namespaces": viewer.namespaces and sorted(viewer.namespaces),
+        },
         "configValid": replica.config.valid,
         "bindingPaused": bool(site.service.pause_binding),
         "nodes": table.count,
@@ -95,7 +100,7 @@ async def _config(request: web.Request) -> web.StreamResponse:
         "warnings": list(map(_finding, verdict.warnings)),
         "vanished": verdict.vanished,
     }
-    return await send(request, reply)
+    return await send(request, reply, verbatim=True)
 
 
 def _unpacked(config_maps: dict[str, Json]) -> Json:

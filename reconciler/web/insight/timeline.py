@@ -13,7 +13,7 @@ from aiohttp import web
 
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
-from reconciler.model.resources import accumulate
+from reconciler.model.resources import Resources, accumulate, total
 from reconciler.scheduler.estimates import Estimate, estimate
 from reconciler.scheduler.forecast import SOMETIME, guessed_ends
 from reconciler.scheduler.reservations import usable_nodes
@@ -25,6 +25,7 @@ from reconciler.state.reservations import Reservation
 from reconciler.web.insight.members import application_of
 from reconciler.web.replies import in_turns, send, sift
 from reconciler.web.site import SITE, Site
+from reconciler.web.viewer import VIEWER
 
 MOST_RUNNING = 50
 MOST_WAITING = 30
@@ -49,7 +50,7 @@ class _Running:
 
 async def timeline(request: web.Request) -> web.StreamResponse:
     site, queue = request.app[SITE], request.query.get("queue", "").strip().lower()
-    state = site.replica.leading
+    state, sees = site.replica.leading, request[VIEWER].sees
     assert state is not None
 
     def wanted(app: Application | None) -> bool:
@@ -57,6 +58,12 @@ async def timeline(request: web.Request) -> web.StreamResponse:
 
     running = await _running(state, wanted, site.clock())
     asks = await sift(state.backlog.asks.values(), lambda ask: wanted(ask.app))
+    others = {
+        "running": _sum([each.resources for each in running if not sees(each.pod.namespace)]),
+        "waiting": _sum([ask.requests for ask in asks if not sees(ask.lead.namespace)]),
+    }
+    running = [each for each in running if sees(each.pod.namespace)]
+    asks = [ask for ask in asks if sees(ask.lead.namespace)]
     first = heapq.nsmallest(MOST_RUNNING, running, key=_concern)
     reply = {
         "now": site.clock(),
@@ -64,8 +71,13 @@ async def timeline(request: web.Request) -> web.StreamResponse:
         "running": [_describe_running(site, each) for each in first],
         "waitingCount": len(asks),
         "waiting": await _waiting(site, state, asks),
+        "others": others,
     }
     return await send(request, reply)
+
+
+def _sum(sizes: list[Resources]) -> Json:
+    return {"count": len(sizes), "resources": total(sizes)}
 
 
 async def _running(state: LeaderState, wanted: Wanted, now: float) -> list[_Running]:

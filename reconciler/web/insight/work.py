@@ -1,13 +1,12 @@
 """Work as its owners know it: applications, with those of pods that have no id taken apart."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from reconciler.model.pod import Pod
 from reconciler.state.app_records import AppRecord, replay
 from reconciler.state.names import Workload, workload_of
 from reconciler.web.replies import in_turns
-from reconciler.web.site import Site
 
 
 class Work:
@@ -39,9 +38,9 @@ class Work:
         return self._part or self.app.pods.values()
 
 
-async def all_work(site: Site) -> list[Work]:
+async def all_work(journal: Iterable[AppRecord]) -> list[Work]:
     found = list[Work]()
-    async for records in in_turns(site.journal):
+    async for records in in_turns(journal):
         for record in records:
             found += await parts_of(record) if record.app.implicit else [Work(record)]
     return found

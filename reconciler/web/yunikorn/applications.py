@@ -75,11 +75,11 @@ def _placeholder_data(members: list[Pod]) -> list[Json]:
 
 
 def running_by(
-    site: Site, name_of: Callable[[Account], str | None]
+    records: Iterable[AppRecord], name_of: Callable[[Account], str | None]
 ) -> dict[str, list[Application]]:
     """The applications that use anything, by user or by group."""
     found = defaultdict(list)
-    for record in site.journal.live.values():
+    for record in records:
         if record.app.usage and (name := name_of(record.app.account)):
             found[name].append(record.app)
     return found

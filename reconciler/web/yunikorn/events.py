@@ -4,17 +4,20 @@ import asyncio
 import uuid
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 import orjson
 from aiohttp import web
 
 from reconciler.model.json import Json
-from reconciler.state.journal import Event, Journal
+from reconciler.state.journal import Event, Journal, Subject
 from reconciler.web.replies import JSON_TYPE, lazily, send, whole_number
 from reconciler.web.site import SITE, Site
+from reconciler.web.viewer import VIEWER, Viewer
 from reconciler.web.yunikorn.units import amounts, filled, nanoseconds
 
 _BATCH_SIZE = 10_000
+_UINT64 = 2**64 - 1  # as YuniKorn reads an id or a count
 _STREAMS = 100
 _STREAMS_PER_HOST = 15
 _EVENTS_PER_WRITE = 200
@@ -29,14 +32,15 @@ class Events:
     async def batch(self, request: web.Request) -> web.StreamResponse:
         site = _tracking(request)
         journal, most = site.journal, site.service.event_rest_response_size or _BATCH_SIZE
-        start, count = whole_number(request, "start", 0), _count(request, most)
+        start, count = whole_number(request, "start", 0, _UINT64), _count(request, most)
         held = journal.first_event <= start < journal.next_event
         reply = {
             "InstanceUUID": self._instance,
             "LowestID": journal.first_event,
             "HighestID": max(journal.next_event - 1, 0),
             "EventRecords": lazily(
-                _record, journal.events_from(start, min(count, most)) if held else ()
+                partial(_record, request[VIEWER]),
+                journal.events_from(start, min(count, most)) if held else (),
             ),
         }
         return await send(request, reply)
@@ -68,7 +72,7 @@ async def _follow(
     while request.transport is not None and position >= journal.first_event:
         if events := journal.events_from(position, _EVENTS_PER_WRITE):
             position += len(events)
-            await response.write(b"".join(_line(_record(each)) for each in events))
+            await response.write(b"".join(_line(_record(request[VIEWER], each)) for each in events))
         await asyncio.sleep(0 if events else _POLL_SECONDS)
 
 
@@ -80,7 +84,7 @@ def _tracking(request: web.Request) -> Site:
 
 
 def _count(request: web.Request, default: int) -> int:
-    count = whole_number(request, "count", default)
+    count = whole_number(request, "count", default, _UINT64)
     if not count and "count" in request.query:
         raise web.HTTPBadRequest(text="count must be above 0")
     return count
@@ -90,15 +94,17 @@ def _line(value: Json) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
 
 
-def _record(event: Event) -> Json:
+def _record(viewer: Viewer, event: Event) -> Json:
+    """An event of hidden work loses its names but is still sent, since its place is its id."""
     subject, change, detail = event.what
+    is_shown = event.namespace is None or viewer.sees(event.namespace)
     values = {each: {"value": value} for each, value in amounts(event.amount or {}).items()}
     return filled(
         type=subject,
         eventChangeType=change,
         eventChangeDetail=detail,
-        objectID=event.name,
-        referenceID=event.uid,
+        objectID=(is_shown or subject is Subject.NODE) and event.name,
+        referenceID=is_shown and event.uid,
         timestampNano=nanoseconds(event.time),
         resource=filled(resources=values),
     )

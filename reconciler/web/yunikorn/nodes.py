@@ -11,12 +11,13 @@ from reconciler.state.cache import Cache
 from reconciler.state.nodes import NodeTable
 from reconciler.state.seats import Seat
 from reconciler.web.site import Site
+from reconciler.web.viewer import Viewer
 from reconciler.web.yunikorn import pods
 from reconciler.web.yunikorn.queues import cluster_id
 from reconciler.web.yunikorn.units import PARTITION, amounts, filled, percent, resource_name
 
 
-def node(site: Site, name: str) -> Json | None:
+def node(site: Site, viewer: Viewer, name: str) -> Json | None:
     cache = site.cache
     if (found := cache.nodes.get(name)) is None:
         return None
@@ -28,7 +29,10 @@ def node(site: Site, name: str) -> Json | None:
         resource: most - allocated.get(resource, 0) - occupied.get(resource, 0)
         for resource, most in found.allocatable.items()
     }
-    reserved = [each.ask.lead.uid for each in site.reservations if name in each.rooms]
+    reserved = [each.ask.lead for each in site.reservations if name in each.rooms]
+    ours, foreign, holders = (
+        [pod for pod in each if viewer.sees(pod.namespace)] for each in (ours, foreign, reserved)
+    )
     return {
         "nodeID": name,
         "schedulable": CORDON not in found.taints,
@@ -43,7 +47,7 @@ def node(site: Site, name: str) -> Json | None:
         utilized=percent(allocated, found.allocatable),
         allocations=[pods.allocation(pod, cache.apps.of_pod[pod.uid].key.id) for pod in ours],
         foreignAllocations=list(map(pods.foreign_allocation, foreign)),
-        reservations=reserved,
+        reservations=[pod.uid for pod in holders],
     )
 
 

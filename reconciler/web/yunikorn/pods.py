@@ -4,12 +4,13 @@ from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import UNSCHEDULABLE
+from reconciler.web.viewer import NAMESPACE_TAG
 from reconciler.web.yunikorn.units import amounts, filled, nanoseconds
 
 
 def tags(pod: Pod) -> dict[str, str]:
     found = {
-        "kubernetes.io/meta/namespace": pod.namespace,
+        NAMESPACE_TAG: pod.namespace,
         "kubernetes.io/meta/podName": pod.name,
         "creationTime": str(int(pod.created)),
     }

@@ -17,6 +17,7 @@ from reconciler.state.queues import Queue
 from reconciler.web.forwarding import from_the_leader
 from reconciler.web.replies import send, send_page, sift
 from reconciler.web.site import SITE, VERSION, Site
+from reconciler.web.viewer import VIEWER
 from reconciler.web.yunikorn import applications, config, nodes, queues
 from reconciler.web.yunikorn.events import Events
 from reconciler.web.yunikorn.health import health
@@ -109,6 +110,7 @@ async def _queue(request: web.Request) -> web.StreamResponse:
 
 
 def _in_scope(request: web.Request, records: Iterable[AppRecord]) -> Iterable[AppRecord]:
+    records = request[VIEWER].records(records)
     if "queue" not in request.match_info:
         return records
     queue = _named_queue(request)
@@ -147,18 +149,23 @@ async def _application(request: web.Request) -> web.StreamResponse:
 
 async def _nodes(request: web.Request) -> web.StreamResponse:
     site = _site(request)
-    return await send_page(request, site.node_names(), partial(nodes.node, site))
+    return await send_page(request, site.node_names(), partial(nodes.node, site, request[VIEWER]))
 
 
 async def _node(request: web.Request) -> web.StreamResponse:
-    if (node := nodes.node(_site(request), request.match_info["name"])) is None:
+    if (node := nodes.node(_site(request), request[VIEWER], request.match_info["name"])) is None:
         raise web.HTTPNotFound(text="Node not found")
     return await send(request, node)
 
 
+def _running_by(request: web.Request, field: str) -> dict[str, list[Application]]:
+    records = request[VIEWER].records(request.app[SITE].journal.live.values())
+    return applications.running_by(records, attrgetter(field))
+
+
 async def _usages(request: web.Request) -> web.StreamResponse:
     field, render = _USAGE[request.match_info["kind"]]
-    running = applications.running_by(request.app[SITE], attrgetter(field))
+    running = _running_by(request, field)
     return await send_page(request, sorted(running), lambda name: render(name, running[name]))
 
 
@@ -167,7 +174,7 @@ async def _usage(request: web.Request) -> web.StreamResponse:
     if name == WILDCARD:
         raise web.HTTPBadRequest(text=f"Invalid {kind} name")
     field, render = _USAGE[kind]
-    if not (apps := applications.running_by(request.app[SITE], attrgetter(field)).get(name)):
+    if not (apps := _running_by(request, field).get(name)):
         raise web.HTTPNotFound(text=f"{kind.title()} not found")
     return await send(request, render(name, apps))
 
@@ -187,9 +194,9 @@ def _container_history(site: Site) -> list[Json]:
 
 
 async def _dump(request: web.Request) -> web.StreamResponse:
-    site = request.app[SITE]
-    records = applications.in_order(site.journal)
-    every_node = (node for name in site.node_names() if (node := nodes.node(site, name)))
+    site, viewer = request.app[SITE], request[VIEWER]
+    records = applications.in_order(viewer.records(site.journal))
+    every_node = (node for name in site.node_names() if (node := nodes.node(site, viewer, name)))
     dump = {
         "timestamp": nanoseconds(time.time()),
         "partitions": [queues.partition(site)],

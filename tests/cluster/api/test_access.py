@@ -22,14 +22,16 @@ async def token_for(cluster, name, *paths):
     return (await cluster.api.create(path, {"spec": {}}))["status"]["token"]
 
 
-async def test_a_token_is_needed_for_all_but_the_probes_and_static_files(cluster):
+async def test_a_token_can_be_needed_for_all_but_the_probes_and_static_files(cluster):
     viewer = await token_for(cluster, "viewer", "/ws/v1")
     scraper = await token_for(cluster, "scraper", "/metrics")
     stranger = await token_for(cluster, "stranger")
     await cluster.create(pod("waiting"))
-    leader = await cluster.start_scheduler(require_token=True, wait=False)
+    closed = {"require_token": True, "metrics_require_token": True, "wait": False}
+    leader = await cluster.start_scheduler(**closed)
     await cluster.until(lambda: cluster.why_pending("waiting"), timeout=60)
-    standby = await cluster.start_scheduler(require_token=True)
+    standby = await cluster.start_scheduler(**closed)
+    await standby.until_ready()
 
     async def status(path, token=None, replica=leader, **options):
         headers = {"Authorization": f"Bearer {token}"} if token else {}

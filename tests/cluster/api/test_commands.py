@@ -114,6 +114,7 @@ async def test_with_no_scheduler_or_no_permission_a_command_says_what_to_do(clus
     refused = await reconciler("nodes", *home, kubeconfig=stranger)
     assert (refused.code, "viewer Role" in refused.err) == (1, True), refused.err
 
-    trying = "what-if", "--without-nodes", "a=b", "--url", replica.url
+    (queues := cluster.directory / "queues.yaml").write_text(QUEUES)
+    trying = "what-if", "--queues", queues, "--url", replica.url
     refused = await reconciler(*trying, kubeconfig=stranger)
     assert (refused.code, "Ask for `list` on pods" in refused.err) == (1, True), refused.err

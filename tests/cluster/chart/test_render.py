@@ -86,9 +86,12 @@ async def test_the_account_may_do_what_the_daemon_needs_and_no_more(plane):
     optional = [need for kind in OPTIONAL_KINDS for need in permissions.optional_needs(kind)]
     basic = needed([*permissions.needs("scheduling"), *optional])
     basic.add(("patch", "", "pods", None))  # for time limits, and not required at start-up either
-    assert granted(await render(plane, webhooks={"enabled": False})) == basic
+    assert (
+        granted(await render(plane, webhooks={"enabled": False}, settings={"requireToken": False}))
+        == basic
+    )
     own_name = ("create", "authentication.k8s.io", "selfsubjectreviews", None)
-    everything = await render(plane, settings={"requireToken": True})
+    everything = await render(plane)
     assert granted(everything) == basic | needed(REVIEW_NEEDS) | {own_name}
 
 
@@ -101,7 +104,8 @@ async def test_two_renders_are_the_same_when_the_certificate_is_not_the_charts(p
     assert first == second
 
     rendered = await render(plane, **values)
-    assert not {"Secret", "ConfigMap"} & {kind for kind, _ in rendered}
+    made = [name for kind, name in rendered if kind in ("Secret", "ConfigMap")]
+    assert made == ["yunikorn-sign-in"]
     [volume] = rendered["Deployment", NAME]["spec"]["template"]["spec"]["volumes"]
     if source == "secret":
         assert volume["secret"]["secretName"] == "own"
@@ -157,6 +161,8 @@ async def test_the_migration_values_route_all_warn_and_keep_placeholders(plane, 
     assert ("Job", f"{NAME}-cleanup") not in rendered
     settings = settings_of(rendered, monkeypatch)
     assert (settings.route_all_namespaces, settings.invalid_gangs) == (True, "warn")
+    assert not settings.require_token
+    assert "system:authenticated" not in json.dumps(list(rendered.values()))
 
 
 async def test_two_instances_in_one_namespace_share_no_object(plane):

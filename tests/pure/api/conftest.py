@@ -1,12 +1,19 @@
+from functools import partial
+
+import anyio
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
+from typer.testing import CliRunner
 
+from reconciler.cli import app
+from reconciler.commands import asking
 from reconciler.settings import Settings
 from reconciler.state.journal import Journal
 from reconciler.state.replica import Replica
 from reconciler.web.app import web_app
 from reconciler.web.metrics import Metrics
 from reconciler.web.site import Site
+from tests.support.commands import Ran
 
 
 @pytest.fixture
@@ -34,3 +41,18 @@ def get(client):
         return await reply.json()
 
     return get
+
+
+@pytest.fixture
+def run(client, monkeypatch):
+    monkeypatch.setattr(asking, "tune_collector", lambda: None)
+    monkeypatch.setenv("KUBECONFIG", "/dev/null")
+
+    async def run(*arguments):
+        invoke = partial(CliRunner().invoke, catch_exceptions=False)
+        done = await anyio.to_thread.run_sync(
+            invoke, app, [*arguments, "--url", str(client.make_url(""))]
+        )
+        return Ran(done.exit_code, done.stdout, done.stderr)
+
+    return run

@@ -1,36 +1,15 @@
 """What the commands print, for a scheduler on virtual time."""
 
 import csv
-from functools import partial
 
-import anyio
 import pytest
-from typer.testing import CliRunner
 
-from reconciler.cli import app
-from reconciler.commands import asking
-from tests.support.commands import Ran
 from tests.support.manifests import GPU, gang_job, job, pod
 from tests.support.operator_pods import made_by
 from tests.support.queues import queue, queues_yaml, submitted_by
 
 MODEL = "nvidia.com/gpu.product"
 SINCE = "--since", "2000-01-01"
-
-
-@pytest.fixture
-def run(client, monkeypatch):
-    monkeypatch.setattr(asking, "tune_collector", lambda: None)
-    monkeypatch.setenv("KUBECONFIG", "/dev/null")
-
-    async def run(*arguments):
-        invoke = partial(CliRunner().invoke, catch_exceptions=False)
-        done = await anyio.to_thread.run_sync(
-            invoke, app, [*arguments, "--url", str(client.make_url(""))]
-        )
-        return Ran(done.exit_code, done.stdout, done.stderr)
-
-    return run
 
 
 def cells(ran, *columns):

@@ -17,6 +17,14 @@ const SECTIONS = {
   config: "Config",
 };
 
+const WITH_WORK = ["applications", "timeline"];
+const MOST_NAMED = 5;
+
+function some(names) {
+  const more = names.length > MOST_NAMED ? ` and ${number(names.length - MOST_NAMED)} more` : "";
+  return names.slice(0, MOST_NAMED).join(", ") + more;
+}
+
 const sentence = (error) => `${error.message.replace(/\.$/, "")}.`;
 
 export function sections(current) {
@@ -32,6 +40,7 @@ export function freshness({ data, error, loaded, overview, paused }, actions) {
   return [
     data && h("span", { title }, badge(text, tone), " ", h("time", time)),
     overview && h("button", { onclick: actions.togglePause }, paused ? "Resume" : "Pause"),
+    overview?.viewer.user && h("span.muted", overview.viewer.user),
     token.get() && h("button", { onclick: actions.forgetToken }, "Forget token"),
   ];
 }
@@ -52,6 +61,13 @@ export function banners({ data, error, loaded, overview, paused }, section) {
         "warn",
         h("strong", "No leader answered."),
         " This is a standby's view, without reservations or reasons for waiting.",
+      ),
+    overview?.viewer.namespaces &&
+      WITH_WORK.includes(section) &&
+      notice(
+        "plain",
+        `You see the work in ${some(overview.viewer.namespaces)}. `,
+        "That of other namespaces counts in the totals.",
       ),
     overview?.bindingPaused &&
       notice(
@@ -88,14 +104,10 @@ export function tokenForm(error, actions) {
   return h(
     "form.card.token",
     { onsubmit },
-    h("h1", "Enter a Kubernetes token"),
-    h(
-      "p",
-      "This scheduler shows its data to those who may ",
-      h("code", "get /ws/v1"),
-      ". To make a token:",
-    ),
-    h("pre", "kubectl create token SERVICE_ACCOUNT"),
+    h("h1", "Sign in"),
+    h("p", "You see the work of the namespaces in which you may list pods. To get a token:"),
+    h("pre", "kubectl gang token"),
+    h("p", "Or run ", h("code", "kubectl gang dashboard"), ", which signs you in by itself."),
     (token.get() || error.status === 403) &&
       h("div.notice.bad", { role: "alert" }, sentence(error)),
     h("label", { for: "token" }, "Token"),

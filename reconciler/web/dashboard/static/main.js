@@ -30,7 +30,16 @@ const actions = {
   },
 };
 
+/** `kubectl gang dashboard` opens the page with a token, which is not to stay in the address. */
+function takeToken() {
+  const given = location.hash.match(/^#token=([\w.-]+)$/);
+  if (!given) return;
+  token.set(given[1]);
+  history.replaceState(null, "", "#/");
+}
+
 function follow() {
+  takeToken();
   const route = currentRoute();
   // Each history entry gets a mark, under which its scroll position is kept.
   if (!history.state) history.replaceState(Math.random(), "");
@@ -70,6 +79,9 @@ async function load() {
 
   state.error = overview.reason ?? data.reason ?? null;
   state.overview = overview.value ?? state.overview;
+  // One page can be refused to a user who is signed in. The overview is for all of them.
+  state.signedOut = state.error?.status === 401 || overview.reason?.status === 403;
+  if (state.error?.status === 403) state.data = null;
   if (!state.error) Object.assign(state, { data: data.value, loaded: new Date() });
   if (needsToken()) state.data = state.overview = null;
   else timer = setTimeout(refresh, REFRESH_MS);
@@ -87,7 +99,7 @@ function refresh() {
 }
 
 function needsToken() {
-  return [401, 403].includes(state.error?.status);
+  return Boolean(state.signedOut && state.error);
 }
 
 function draw() {

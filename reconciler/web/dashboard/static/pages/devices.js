@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { byName, number } from "../lib/format.js";
-import { link, podHref } from "../lib/links.js";
+import { hiddenWork, link, podHref } from "../lib/links.js";
 import { badge, card, keyValues, nothing, offsetOf, pager, subline, table } from "../lib/parts.js";
 import { taintText } from "./node-room.js";
 
@@ -64,6 +64,6 @@ function claims({ claims }) {
       "div.inline",
       pods.map((pod) => link(podHref(namespace, pod), pod)),
     ),
-    subline(`${namespace}/${name}`, adminAccess && " · admin access"),
+    subline(namespace ? `${namespace}/${name}` : hiddenWork(), adminAccess && " · admin access"),
   ]);
 }

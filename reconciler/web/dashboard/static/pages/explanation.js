@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { amounts, count, number, quantity, resourceName, words } from "../lib/format.js";
-import { link, nodeLink, podHref, queueLink, workLink } from "../lib/links.js";
+import { hiddenWork, link, nodeLink, podHref, queueLink, workKey, workLink } from "../lib/links.js";
 import { bar, facts, moment, muted, nothing, subline, table } from "../lib/parts.js";
 import { reservationTable } from "./reservations.js";
 
@@ -58,13 +58,14 @@ function start({ expectedStart, startsBy, startUnknown }, now) {
 
 function awaited(pods, now) {
   const name = ({ namespace, pod }) => `${namespace}/${pod}`;
+  const pod = (each) => link(podHref(each.namespace, each.pod), name(each));
   const columns = [
-    ["Pod", (each) => link(podHref(each.namespace, each.pod), name(each))],
+    ["Pod", (each) => (each.namespace ? pod(each) : hiddenWork())],
     ["Node", (each) => nodeLink(each.node) ?? nothing()],
     ["Expected to end", (each) => when(each.expectedEnd, now) ?? muted("unknown"), "unbroken"],
     ["Ends by", (each) => when(each.endsBy, now) ?? muted("no limit"), "unbroken"],
   ];
-  return table(columns, pods, name);
+  return table(columns, pods, (each) => (each.namespace ? name(each) : pods.indexOf(each)));
 }
 
 function limitTable(limits) {
@@ -106,7 +107,7 @@ function ahead({ ahead, position }) {
   ];
   const unlisted = position - 1 - ahead.length;
   return [
-    table(columns, ahead, (work) => `${work.namespace}/${work.application}/${work.pod}`),
+    table(columns, ahead, (work) => workKey(work, ahead)),
     unlisted > 0 && muted(`and ${number(unlisted)} more`),
   ];
 }

@@ -1,5 +1,5 @@
 import { h } from "../lib/dom.js";
-import { amounts, number, resourcesIn } from "../lib/format.js";
+import { amounts, count, number, resourcesIn } from "../lib/format.js";
 import { applicationHref, link } from "../lib/links.js";
 import {
   badge,
@@ -25,7 +25,7 @@ export const load = (api, _query, name) => api.own(["nodes", name]);
 
 /** The query is that of the heat map which led here. */
 export function view(node, { query, overview: { now } }) {
-  const { name, capacity, used, reservations, pods, taints } = node;
+  const { name, capacity, used, reservations, pods, others, taints } = node;
   const gauges = resourcesIn(capacity)
     .filter((resource) => capacity[resource])
     .map((resource) =>
@@ -54,8 +54,11 @@ export function view(node, { query, overview: { now } }) {
     reservations.length > 0 && card("Reserved here", reservationTable(reservations, now, name)),
     node.devices?.length > 0 && deviceCard(node.devices, query),
     card(
-      `Pods (${number(pods.length)})`,
-      pods.length ? podTable(pods, now) : empty("No pods", "Nothing is bound to this node."),
+      `Pods (${number(pods.length + others.pods)})`,
+      pods.length > 0 && podTable(pods, now),
+      others.pods > 0 &&
+        h("p.muted", `Other namespaces: ${count(others.pods, "pod")}, ${amounts(others.resources)}`),
+      !pods.length && !others.pods && empty("No pods", "Nothing is bound to this node."),
     ),
     card("Labels", keyValues(node.labels)),
   ];

@@ -1,6 +1,6 @@
 import { h } from "../lib/dom.js";
 import { amounts, byName, number } from "../lib/format.js";
-import { nodeLink, workLink } from "../lib/links.js";
+import { nodeLink, workKey, workLink } from "../lib/links.js";
 import { card, moment, muted, nothing, subline, table } from "../lib/parts.js";
 
 const MOST_NODES = 8;
@@ -18,7 +18,7 @@ export function reservationTable(reservations, now, node) {
     ["Needed", (each) => needed(each, now), "unbroken"],
     ["Expires", (each) => expiry(each, now), "unbroken"],
   ];
-  const keyOf = (each) => `${each.namespace}/${each.application}/${each.pod}`;
+  const keyOf = (each) => workKey(each, reservations);
   return [
     table(columns, reservations.slice(0, MOST_ROWS), keyOf),
     reservations.length > MOST_ROWS && muted(`and ${number(reservations.length - MOST_ROWS)} more`),

@@ -3,7 +3,7 @@
 import { unlessNoLeader } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { amounts, count, duration, number, relative } from "../lib/format.js";
-import { applicationHref, link, podHref } from "../lib/links.js";
+import { applicationHref, hiddenWork, link, podHref } from "../lib/links.js";
 import { badge, choice, empty, heading, legend, muted, subline } from "../lib/parts.js";
 import { flatten } from "./queue-tree.js";
 
@@ -47,8 +47,14 @@ export function view({ timeline, queues }, { query }) {
         ),
       ),
       content(timeline, Number(query.hours) * HOUR),
+      timeline && Object.entries(timeline.others).map(([state, sum]) => sumOfOthers(state, sum)),
     ),
   ];
+}
+
+function sumOfOthers(state, { count: jobs, resources }) {
+  const text = `Other namespaces, ${state}: ${count(jobs, "job")}, ${amounts(resources)}`;
+  return jobs > 0 && h("p.muted", text);
 }
 
 function content(timeline, span) {
@@ -147,6 +153,7 @@ const soon = (time, now) => (time - now < 1 ? "now" : relative(time, now));
 
 /** Outside a gang, each pod waits on its own. */
 function workLink({ namespace, pod, application: app, gang }) {
+  if (!namespace) return hiddenWork();
   return app && gang !== false
     ? link(applicationHref(app), app.name)
     : link(podHref(namespace, pod), pod);
