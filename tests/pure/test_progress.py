@@ -49,7 +49,7 @@ def test_work_promised_one_model_takes_no_room_that_is_promised_on_another():
 
 
 def test_starvation_is_noticed(monkeypatch):
-    monkeypatch.setattr("tests.support.traffic._PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(Traffic, "patience_seconds", 600)
     with pytest.raises(AssertionError, match="starved"):
         [Traffic(seed, reservation_delay_seconds=3600).run() for seed in range(20)]
 

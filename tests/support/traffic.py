@@ -19,11 +19,13 @@ from tests.support.world import World
 QUEUES = ("a", "b", "c")
 LONGEST_RUN = 20
 _BEAT_SECONDS = 7
-_PATIENCE_SECONDS = 3000
 
 
 class Traffic:
     """A seed chooses everything. No pod of the stream is outranked by priority."""
+
+    patience_seconds = 3000
+    arrivals = (1, 2, 3)  # the beats at which large work comes
 
     def __init__(self, seed, world=None, **tuning):
         self.chance, self.world = random.Random(seed), world or World(**tuning)
@@ -55,18 +57,19 @@ class Traffic:
     def run(self):
         """Until all that is watched has run. Returns the seconds that it took."""
         world, began = self.world, self.world.now
+        world.judge_at_rest()
         seen = follower(world.times, world.tuning.model_label)
-        for beat in range(_PATIENCE_SECONDS // _BEAT_SECONDS):
+        for beat in range(self.patience_seconds // _BEAT_SECONDS):
             self._stream()
-            if beat in (1, 2, 3):
+            if beat in self.arrivals:
                 self._add_large_work()
-            if beat < 8 and self.chance.random() < 0.15:
+            if beat < self.arrivals[-1] + 5 and self.chance.random() < 0.15:
                 self._disturb()
             world.advance(_BEAT_SECONDS)
             world.note_promises()
             self._check_idle_room(seen)
             self._clean_up()
-            if beat >= 3 and not self.watched:
+            if beat >= self.arrivals[-1] and not self.watched:
                 return world.now - began
         raise AssertionError(f"{list(self.watched)} starved.\n{world.describe()}")
 

@@ -28,6 +28,7 @@ from reconciler.scheduler.promises import starts_by
 from reconciler.simulation.driver import LATE, Driver
 from reconciler.simulation.store import merged
 from tests.support import invariants, manifests
+from tests.support.reserved import reserved
 from tests.support.view import Absent, View
 
 _RESTLESS = 50_000  # steps at one instant, on top of 100 for each pod
@@ -54,6 +55,7 @@ class World(Driver, View):
         self.excused = set()  # invariants that `violations` leaves out
         self.expects_faults = False  # or else a bug that the engine contains fails the test
         self._history, self._times, self._promises = [], [], set()
+        self._reservations = None
         self._events, self._deleted, self._node_numbers = [], set(), itertools.count()
         self.store.changed.subscribe(self._note_change)
         self.event_written.subscribe(self._note_event)
@@ -186,6 +188,13 @@ class World(Driver, View):
             if (time := starts_by(each)) is not None:
                 self._promises.add((each.ask.lead.uid, self.now, time))
 
+    def judge_at_rest(self):
+        """Have the checker also hold the scheduler to its order, guarantees and reasons.
+
+        That needs a leader which is never away or stalled, and writes that all land.
+        """
+        self._reservations = {}
+
     def violations(self, **options):
         # The history must reach the present, or what is overdue by now would not be seen.
         end = ("Namespace", "put", manifests.manifest("v1", "Namespace", "end-of-history"))
@@ -196,6 +205,7 @@ class World(Driver, View):
             deleted_by_others=self._deleted,
             always_running=True,
             promises=self._promises,
+            reservations=self._reservations,
             model_label=self.tuning.model_label,
             linger=self.tuning.placeholder_linger_seconds,
             **options,
@@ -222,6 +232,9 @@ class World(Driver, View):
             answer(fate.error)
 
     def _note_change(self, *change):
+        is_judged = self._reservations is not None and self._loops
+        if is_judged and (self.now > self._times[-1] or _starts_or_ends(*change)):
+            self._reservations[len(self._history)] = reserved(self)
         self._history.append(change)
         self._times.append(self.now)
 
@@ -241,6 +254,11 @@ class World(Driver, View):
                     "at": event.at,
                 }
             )
+
+
+def _starts_or_ends(kind, change, obj):
+    is_bound = kind == "Pod" and "nodeName" in obj["spec"]
+    return is_bound and (change == "drop" or obj["status"]["phase"] != "Running")
 
 
 def _pods_of(job):

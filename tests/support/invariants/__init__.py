@@ -5,9 +5,10 @@ Nothing here imports `reconciler`, so a mistake in its arithmetic cannot hide it
     I1  placement.py, topology.py, quota.py    I5  waiting.py
     I2  securing.py, quorum.py                 I6  placeholders.py
     I3  finishing.py                           I7  deletions.py
-    I4  placeholders.py, records.py            I8  waiting.py
+    I4  placeholders.py, records.py            I8  waiting.py, reasons.py
     I10, I13  ending.py                        I11  domains.py
-    I12  devices.py, allocations.py
+    I12  devices.py, allocations.py            I14  order.py
+    I15  guarantees.py
 
 I9 (one bad object holds up nothing else) is shown by scenario tests: a history does not say what
 would have happened without that object. timeline.py says which races are excused.
@@ -19,11 +20,15 @@ from tests.support.invariants.devices import Devices
 from tests.support.invariants.domains import Domains
 from tests.support.invariants.ending import Endings, Promises
 from tests.support.invariants.finishing import Finishing
+from tests.support.invariants.guarantees import Guarantees
+from tests.support.invariants.moments import Moment, rests
+from tests.support.invariants.order import Order
 from tests.support.invariants.placeholders import Placeholders
 from tests.support.invariants.placement import Placement
 from tests.support.invariants.pods import Pod
 from tests.support.invariants.quorum import Quorum
 from tests.support.invariants.quota import Quota
+from tests.support.invariants.reasons import Reasons
 from tests.support.invariants.records import Records
 from tests.support.invariants.securing import Securing
 from tests.support.invariants.timeline import Timeline
@@ -33,7 +38,7 @@ from tests.support.invariants.world import World
 
 __all__ = ["INVARIANTS", "KNOWN_INVALID", "follower", "violations"]
 
-INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), *range(10, 14)))
+INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), *range(10, 16)))
 
 
 def follower(times, model_label):
@@ -55,6 +60,7 @@ def violations(
     patience=10,
     linger=15,
     promises=(),
+    reservations=None,
     model_label="nvidia.com/gpu.product",
 ):
     """One line for each violation in a list of (kind, "put" or "drop", object), oldest first.
@@ -68,6 +74,8 @@ def violations(
     patience           seconds that a working scheduler may take over something it must do
     linger             seconds for which placeholders may wait for a gang's next pod
     promises           each as a pod's UID, the time at which it was told, and its `startsBy`
+    reservations       all that was reserved, as `Kept`, just before some events, by their index.
+                       With these and `times`, the cluster is also judged whenever it is at rest.
     model_label        the node label that limits by model go by
     """
     history = list(history)
@@ -88,13 +96,20 @@ def violations(
         Deletions(world),
         Endings(world),
         Promises(world, promises),
+        Order(world, reservations),
+        Guarantees(world),
+        Reasons(world),
     ]
-    found = []
+    found, quiet = [], {} if reservations is None else rests(times)
     for index, event in enumerate(history):
         if changed := world.apply(index, *event):
             is_pod = isinstance(changed, Pod)
             for check in checks:
                 found += check.pod_changed(changed) if is_pod else check.claim_allocated(changed)
+        if index in quiet:
+            moment = Moment(world, *quiet[index], reservations.get(index + 1, ()))
+            for check in checks:
+                found += check.at_rest(moment)
     for check in checks:
         found += check.at_end()
     return [line for line in dict.fromkeys(found) if line.partition(":")[0] not in excused]

@@ -52,8 +52,8 @@ class Queue:
     template: Limit | None
     acls: list
     is_leaf: bool
-    is_held: bool
     guaranteed: Counter
+    properties: dict
     users: dict = field(default_factory=dict)
     groups: dict = field(default_factory=dict)
 
@@ -69,6 +69,7 @@ class Config:
     queues: dict = field(default_factory=dict)
     takes_provided: bool = False  # the queue that a pod names is tried first
     paused: bool = False
+    preempts: bool = True
 
     def group_of(self, path, groups):
         """The one group that an application counts against."""
@@ -96,7 +97,22 @@ class Config:
                 )
 
     def holds(self, path):
-        return any(queue.is_held for queue in filter(None, map(self.queues.get, lineage(path))))
+        return any(self.property(each, "state") == "held" for each in lineage(path))
+
+    def property(self, path, name):
+        """As the queue itself sets it, or empty."""
+        return self.queues[path].properties.get(name, "") if path in self.queues else ""
+
+    def inherited(self, path, name):
+        return next(filter(None, (self.property(each, name) for each in lineage(path))), "")
+
+    def priority_against(self, path, priority, other):
+        """What the queues make of a pod's priority, up to where its path parts from another."""
+        for each in (each for each in lineage(path) if each not in lineage(other)):
+            offset = self.property(each, "priority.offset")
+            priority *= self.property(each, "priority.policy") != "fence"
+            priority += int(offset) if re.fullmatch(r"[+-]?\d+", offset) else 0
+        return priority
 
     def surely_places(self, path, user, groups):
         """Whether a pod that names this queue goes there."""
@@ -164,6 +180,9 @@ def _read(data):
         return config
     partitions = {(p.get("name") or "default").lower(): p for p in document["partitions"]}
     partition = partitions["default"]
+    switched_off = str((partition.get("preemption") or {}).get("enabled")).lower() == "false"
+    paused = data.get("reconciler.pausePreemption", "").strip().lower() == "true"
+    config.preempts = not (switched_off or paused)
     rule = (partition.get("placementrules") or [{"name": "provided"}])[0]
     config.takes_provided = rule["name"].lower() == "provided" and not rule.get("filter")
     top = partition.get("queues") or []
@@ -180,8 +199,11 @@ def _add(config, path, entry):
         _queue_limit(template) if template else None,
         [entry[key] for key in ("submitacl", "adminacl") if entry.get(key)],
         is_leaf=not children and str(entry.get("parent")).lower() != "true",
-        is_held=str((entry.get("properties") or {}).get("state")).strip().lower() == "held",
         guaranteed=_limit((entry.get("resources") or {}).get("guaranteed"), 0).resources,
+        properties={
+            key: str(value).strip().lower()
+            for key, value in (entry.get("properties") or {}).items()
+        },
     )
     for each in entry.get("limits") or ():
         limit = _limit(each.get("maxresources"), each.get("maxapplications"))

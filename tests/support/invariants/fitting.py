@@ -14,18 +14,41 @@ from tests.support.invariants.matching import (
     ports_clash,
     required,
     selects,
+    selects_node,
 )
 from tests.support.invariants.work import Slot, slot_of
+
+_LOST_MEMBER_SECONDS = 30
 
 
 class Kept(NamedTuple):
     """What is reserved for a waiting pod or gang."""
 
-    holder: str  # the UID of one of its pods
+    holder: str | None  # the UID of one of its pods, if it has any
     rooms: dict  # amounts, by node
     quota: dict  # amounts, by the name of a limit
     start: float | None = None  # work that is gone by then may use it
     is_ordinary: bool = True  # else it is a preemptor's, or a gang's that has begun
+
+
+def implied_reservations(world):
+    """Room that another scheduler's pods may be waiting for, and the quota of lost members."""
+    found, now = [], world.time.latest[world.time.now]
+    for pod in world.foreign.values():
+        selector = required(pod.spec, "nodeAffinity")
+        nodes = (each.current for each in world.nodes.values() if each.current)
+        pinned = [node.name for node in nodes if selector and selects_node(selector, node)]
+        rooms = dict.fromkeys(filter(None, (pod.nominated, *pinned)), pod.requests)
+        found.append(Kept(pod.uid, rooms, {}, is_ordinary=pod.namespace != "kube-system"))
+    for pod in reversed(world.lost_members):
+        if world.time.latest[pod.left] + _LOST_MEMBER_SECONDS < now:
+            break
+        limits = world.config.current.limits_on(pod.queue, *pod.user)
+        charge = pod.requests + Counter(
+            {f"{n}@{world.model_of(pod.node)}": a for n, a in pod.requests.items()}
+        )
+        found.append(Kept(None, {}, {name: charge for name, *_ in limits}, is_ordinary=False))
+    return found
 
 
 class Cluster:
@@ -43,6 +66,9 @@ class Cluster:
         self._classes = world.inventory.class_specs()
         self._devices = self._free_devices(without)
         self.charges = {pod: self._charge(pod) for pod in self._running if pod.ours and pod.queue}
+
+    def free_on(self, node):
+        return self._free[node]
 
     def usage(self, queue):
         """Of a queue and all below it."""
@@ -93,13 +119,11 @@ class Cluster:
 
     def _slots_of(self, uid):
         """One of each group. A reservation does not say which member is to go where."""
-        pod = self._world.pods[uid]
-        members = {each.group: each for each in pod.app.live.values() if each.pending}
-        return [
-            *filter(
-                None, (slot_of(self._world, p) for p in (members.values() if pod.group else [pod]))
-            )
-        ]
+        if (pod := self._world.pods.get(uid)) is None:
+            return []
+        siblings = pod.app.live.values() if pod.ours and pod.group else [pod]
+        members = {each.group: each for each in siblings if each.pending}
+        return [*filter(None, (slot_of(self._world, each) for each in members.values()))]
 
     def _unwanted(self, devices, slots):
         """The devices that a holder leaves. With a selector, it may get any that match."""

@@ -1,7 +1,7 @@
 """No work waits that fits the room which is not reserved against it."""
 
 from tests.support.invariants.config import lineage
-from tests.support.invariants.fitting import Cluster
+from tests.support.invariants.fitting import Cluster, implied_reservations
 from tests.support.invariants.work import waiting_work
 
 
@@ -12,6 +12,7 @@ def left_waiting(world, reservations):
     each holder is stopped by those before it, and all other work must be stopped by them all.
     """
     cluster, now = Cluster(world), world.time.latest[world.time.now]
+    reservations = [*reservations, *implied_reservations(world)]
     fitting = [work for work in waiting_work(world) if cluster.fits(work)]
 
     def is_stopped(work, by):
@@ -32,13 +33,14 @@ def _may_pass(world, cluster, work, reservation, now):
     """By one of the manual's grounds that the history can bear out."""
     if reservation.start is not None and now + work.longest_run < reservation.start:
         return True
-    holder, queues = world.pods[reservation.holder], world.config.current.queues
-    asked = (holder.asks("queue", "queue") or "").lower()
-    theirs = set(lineage(asked if asked.startswith("root.") else f"root.{asked}"))
+    holder, queues = world.pods.get(reservation.holder), world.config.current.queues
+    if holder is None or (holder.ours and holder.asked_queue is None):
+        return False
+    theirs = set(lineage(holder.asked_queue) if holder.ours else ())
     if not reservation.is_ordinary or any(queues[p].guaranteed for p in theirs & queues.keys()):
         return False
-    wanted, guaranteed = (
-        cluster.usage(work.queue) + cluster.demand(work),
-        queues[work.queue].guaranteed,
+    used, asked = cluster.usage(work.queue), cluster.demand(work)
+    guaranteed = queues[work.queue].guaranteed.items()
+    return bool(guaranteed) and all(
+        0 < asked[name] <= most - used[name] for name, most in guaranteed
     )
-    return bool(guaranteed) and all(0 < wanted[name] <= most for name, most in guaranteed.items())

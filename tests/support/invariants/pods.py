@@ -141,6 +141,12 @@ class Pod:
         return self.spec.get("priority", 0)
 
     @property
+    def is_privileged(self):
+        """Whether it belongs to its node. Only the operator's own namespace is believed."""
+        owners = {each["kind"] for each in self.meta.get("ownerReferences") or ()}
+        return self.namespace == "kube-system" and bool(owners & {"DaemonSet", "Node"})
+
+    @property
     def gated(self):
         return bool(self.spec.get("schedulingGates"))
 
@@ -156,6 +162,12 @@ class Pod:
     @property
     def queue(self):
         return self.annotations.get(OURS + "queue") if self.is_recorded else None
+
+    @property
+    def asked_queue(self):
+        """The path that it names, or None."""
+        name = (self.asks("queue", "queue") or "").lower()
+        return (name if name.startswith("root.") else f"root.{name}") if name else None
 
     @property
     def record(self):

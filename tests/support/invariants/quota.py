@@ -95,9 +95,8 @@ class Quota(Check):
             return
         if not pod.live:
             self._terminating.add(pod)
-        if not (queue := (pod.queue or pod.asks("queue", "queue") or "").lower()):
+        if not (queue := (pod.queue or pod.asked_queue or "").lower()):
             return
-        queue = queue if pod.queue or queue.startswith("root.") else f"root.{queue}"
         account = Account(queue, *pod.user, recorded=bool(pod.queue))
         if account not in self._under[queue]:
             usage = Usage()

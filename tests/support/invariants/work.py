@@ -143,16 +143,9 @@ def _checked(world, pods, slots, is_gang):
 
 
 def _queue_of(world, pod):
-    asked = (pod.asks("queue", "queue") or "").lower()
-    path = asked if asked.startswith("root.") else f"root.{asked}"
-    config = world.config.current
+    config, path = world.config.current, pod.asked_queue
     if config is None or not config.surely_places(path, *pod.user):
         return None
     # An application has one queue, and which of its pods chose it is the scheduler's to say.
-    if any(
-        other.queue not in (None, path)
-        or other.asks("queue", "queue") != pod.asks("queue", "queue")
-        for other in (pod.app.live.values() if pod.app.key[1] else ())
-    ):
-        return None
-    return path
+    siblings = pod.app.live.values() if pod.app.key[1] else ()
+    return path if all((each.queue or each.asked_queue) == path for each in siblings) else None

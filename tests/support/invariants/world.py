@@ -23,6 +23,10 @@ class Check:
     def claim_allocated(self, claim):
         return ()
 
+    def at_rest(self, moment):
+        """Only in a history that comes with exact times and with reservations."""
+        return ()
+
     def at_end(self):
         return ()
 
@@ -40,8 +44,11 @@ class World:
         self.config = Versions(timeline)
         self.completions, self.parallelism = {}, {}  # by Job
         self.gang_objects = defaultdict(lambda: Versions(timeline))  # by group, namespace and name
+        self.budgets = {}  # their selectors, by namespace and name
         self.pods = {}  # all that there have been
         self.waiting = {}  # ours that have no node, other than placeholders
+        self.foreign = {}  # and those of other schedulers
+        self.lost_members = []  # of gangs, in the order in which they left
         self.inventory = Inventory(timeline, self.pods)
         self.on_node = defaultdict(dict)
         self.used = defaultdict(Counter)
@@ -51,7 +58,7 @@ class World:
         self.upset = -1
         self._reconfigured, self.held = -1, set()  # the UIDs of pods that have had a hold
         self.losses = []  # the events at which a node changed, or limits may have
-        self.time_limits_configured = self.was_paused = False
+        self.time_limits_configured = self.was_paused = self.was_topped = False
         self.changed_nodes = set()  # nodes that have changed, until their pods are charged anew
         self.model_label, self._classes_and_slices = model_label, set()
         self._apps, self._config_maps = Apps(), ConfigMaps()
@@ -80,6 +87,8 @@ class World:
         elif kind == "Job":
             self.completions[meta["uid"]] = obj["spec"].get("completions")
             self.parallelism[meta["uid"]] = obj["spec"].get("parallelism", 1)
+        elif kind == "PodDisruptionBudget":
+            self.budgets[meta["namespace"], name] = obj["spec"].get("selector") if there else None
         elif kind == "Namespace":
             self.namespaces[name].set(meta if there else None)
         elif kind == "PersistentVolumeClaim":
@@ -87,7 +96,9 @@ class World:
         elif kind == "PersistentVolume":
             self.volumes[name].set(obj if there else None)
         elif kind == "ConfigMap" and is_home(obj, self._namespace):
-            self.losses += [event] * (name.endswith("-top") and bool(obj.get("data")))
+            if name.endswith("-top") and obj.get("data"):
+                self.was_topped = True
+                self.losses.append(event)
             config = self._config_maps.apply(obj, there)
             self._reconfigured = self._reconfigured if config is None else event
             if config is not None and self.config.set(config):
@@ -170,8 +181,12 @@ class World:
             self.upset = event
         if pod.ours:
             self._apps.note(pod, event)
-        if pod.ours and pod.pending and not pod.is_placeholder:
-            self.waiting[uid] = pod
+        pending = self.waiting if pod.ours else self.foreign
+        if pod.pending and not pod.is_placeholder:
+            pending[uid] = pod
         else:
-            self.waiting.pop(uid, None)
+            pending.pop(uid, None)
+        has_succeeded = pod.status.get("phase") == "Succeeded"
+        if pod.left == event and pod.node and pod.group and pod.queue and not has_succeeded:
+            self.lost_members.append(pod)
         return pod

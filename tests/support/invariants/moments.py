@@ -1,0 +1,51 @@
+"""The cluster between two bursts of events, when the scheduler has done all that it means to."""
+
+from functools import cached_property
+from itertools import pairwise
+
+from tests.support.invariants.fitting import Cluster
+from tests.support.invariants.work import waiting_work
+
+_QUIET_SECONDS = 0.05
+_MOST_NODES, _MOST_PODS = 12, 100  # every placement is tried
+
+
+class Moment:
+    def __init__(self, world, began, ends, reservations):
+        self._world, self.reservations = world, reservations
+        self.began, self.ends = began, ends  # the burst's first event, and the time of the next
+        self.now = world.time.latest[world.time.now]
+        self.age = self.now - world.time.latest[0]
+
+    @cached_property
+    def cluster(self):
+        return Cluster(self._world)
+
+    @cached_property
+    def waiting(self):
+        """None of it if the cluster is large, or if room may be held where no pod shows it."""
+        world = self._world
+        pods = len(world.waiting) + sum(map(len, world.on_node.values()))
+        if len(world.nodes) > _MOST_NODES or pods > _MOST_PODS:
+            return []
+        if any(_may_hold_room(pod) for pod in world.waiting.values()) or any(
+            pod.ours and pod.app.attempt.record.get("holds")
+            for pods in world.on_node.values()
+            for pod in pods.values()
+        ):
+            return []
+        return waiting_work(world)
+
+
+def _may_hold_room(pod):
+    prepared = pod.reason in ("WaitingForVolume", "WaitingForDevices", "SchedulerError")
+    return prepared or pod.app.attempt.record.get("holds")
+
+
+def rests(times):
+    """By each event that ends a burst: the one that began it, and the time of the next."""
+    found, began = {}, 0
+    for event, (now, then) in enumerate(pairwise(times)):
+        if then - now > _QUIET_SECONDS:
+            found[event], began = (began, then), event + 1
+    return found

@@ -1,0 +1,135 @@
+"""I14: no work starts ahead of work that the queues put before it, but by a listed ground.
+
+Work is before other work if its priority is higher where their queues part, or if it is older in
+a `fifo` leaf. It is overtaken if it still waits, and what started took room that it would have
+fitted, or that is reserved for it.
+"""
+
+from collections import Counter, defaultdict
+
+from tests.support.invariants.config import lineage
+from tests.support.invariants.fitting import Cluster, Kept, implied_reservations
+from tests.support.invariants.pods import OURS, json_object
+from tests.support.invariants.world import Check
+
+_GATHERING_SECONDS = 1
+
+
+class Order(Check):
+    """`reservations` has all that were in force, by some of the events of the history."""
+
+    def __init__(self, world, reservations):
+        super().__init__(world)
+        self._reservations = reservations or {}
+        self._seen = []  # those lists, in this burst
+        self._started = {}  # in this burst: by gang or pod, the pods that were bound
+
+    def pod_changed(self, pod):
+        if self.time.now in self._reservations:
+            self._seen.append(self._reservations[self.time.now])
+        if self.is_our_bind(pod):
+            self._started.setdefault(pod.app if pod.group else pod, []).append(pod)
+        elif pod.node and (pod.gone or pod.left == self.time.now):
+            self._started.clear()  # they were chosen when there was less room
+        return ()
+
+    def at_rest(self, moment):
+        started, seen, self._started, self._seen = self._started, self._seen, {}, []
+        if not seen or self.world.upset >= moment.began or self.world.was_topped:
+            return
+        holders = {self.world.pods.get(kept.holder) for each in seen for kept in each}
+        for pods in started.values():
+            for work in moment.waiting:
+                if not self._is_before(work, pods, moment):
+                    continue
+                if self._has_ground(pods, work, holders, moment):
+                    continue
+                if how := self._overtaking(pods, work, seen, moment):
+                    yield (
+                        f"I14: {pods[0].name} of {pods[0].queue} started {moment.age:.0f} s into "
+                        f"the history, ahead of {work.lead.name} of {work.queue}, {how}"
+                    )
+
+    def _is_before(self, work, pods, moment):
+        newest = max(self.time.latest[each.created] for each in work.pods)
+        if newest > moment.now - _GATHERING_SECONDS:
+            return False
+        if margin := self._margin(work, pods):
+            return margin > 0
+        config, first = self.world.config.current, pods[0]
+        is_fifo = config.inherited(work.queue, "application.sort.policy") in ("", "fifo")
+        by_age = is_fifo and not config.property(work.queue, "fairshare.half-life")
+        is_older = newest + 1 < self.time.latest[first.app.created]  # dates are in whole seconds
+        return by_age and work.queue == first.queue and is_older
+
+    def _margin(self, work, pods):
+        """By how much its priority is higher, if the queue where their paths part goes by that."""
+        config, queue = self.world.config.current, pods[0].queue
+        common = next(path for path in lineage(queue) if path in lineage(work.queue))
+        if config.inherited(common, "application.sort.priority") == "disabled":
+            return 0
+        theirs = config.priority_against(queue, max(pod.priority for pod in pods), work.queue)
+        return config.priority_against(work.queue, work.priority, queue) - theirs
+
+    def _has_ground(self, pods, work, holders, moment):
+        """One that puts them first, whatever is reserved."""
+        first, queues = pods[0], self.world.config.current.queues
+        own_side = queues.keys() & set(lineage(first.queue)) - set(lineage(work.queue))
+        return (
+            first.is_privileged
+            or any(OURS + "preemption" in pod.annotations for pod in pods)
+            # Its gang has begun, it replaces a lost member, or its driver waits for it.
+            or (first.group and first.app.attempt.begun < moment.began)
+            or (
+                first.app.key[1] and any(p.bound < moment.began for p in first.app.running.values())
+            )
+            or any(queues[path].guaranteed for path in own_side)
+            or (not holders.isdisjoint(pods) and self._margin(work, pods) <= 0)
+        )
+
+    def _overtaking(self, pods, work, seen, moment):
+        instead, uids = Cluster(self.world, without=pods), {pod.uid for pod in work.pods}
+        if instead.fits(work):
+            parties = uids | {pod.uid for pod in pods}
+            others = _merged(kept for each in seen for kept in each if kept.holder not in parties)
+            others += implied_reservations(self.world)
+            if instead.fits(work, others) and not self._goes_shortest_first(pods, work, others):
+                return None if moment.cluster.fits(work, others) else "which would have fitted"
+            return None
+        own = [next((kept for kept in each if kept.holder in uids), None) for each in seen]
+        if len(own) < 2 or None in own or any(self._backfills(pods, k, moment.now) for k in own):
+            return None
+        for node in {pod.node for pod in pods}:
+            taken = sum((pod.requests for pod in pods if pod.node == node), Counter())
+            free = instead.free_on(node)
+            for name, amount in taken.items():
+                kept = min(each.rooms.get(node, {}).get(name, 0) for each in own)
+                if kept and amount + kept > free[name]:
+                    return f"in {name} that is reserved for it on {node}"
+        return None
+
+    def _goes_shortest_first(self, pods, work, reservations):
+        """As work of equal priority does behind a holder in its own leaf."""
+        holders = filter(None, (self.world.pods.get(each.holder) for each in reservations))
+        return self._margin(work, pods) <= 0 and any(
+            holder.asked_queue == work.queue for holder in holders
+        )
+
+    @staticmethod
+    def _backfills(pods, reservation, now):
+        def is_gone_in_time(pod):
+            run = json_object(pod.annotations.get(OURS + "run-time"))
+            ends = now + min(run.get("limit", pod.time_limit), run.get("expected", pod.time_limit))
+            return run.get("borrowed") or ends <= (reservation.start or 0) + 1
+
+        return all(map(is_gone_in_time, pods))
+
+
+def _merged(reservations):
+    """One for each holder, with the most that it kept anywhere."""
+    rooms, quotas = defaultdict(dict), defaultdict(dict)
+    for each in reservations:
+        for most, parts in (rooms[each.holder], each.rooms), (quotas[each.holder], each.quota):
+            for key, amounts in parts.items():
+                most[key] = most.get(key, Counter()) | Counter(amounts)
+    return [Kept(holder, rooms[holder], quotas[holder]) for holder in rooms]
