@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import anyio
-import msgspec
 import orjson
 
 from reconciler.kube import protobuf
 from reconciler.kube.credentials import Credentials
+from reconciler.kube.decoding import Page, decode, read_page
 from reconciler.kube.errors import ApiError, Refused, Unknown, Unreachable
 from reconciler.kube.transport import Transport
 from reconciler.kube.wire import Broken, Wire
@@ -46,23 +46,11 @@ _MEDIA = {
 }
 
 
-class Page(msgspec.Struct):
-    """Part of a list. Its items are left as text: decoded all at once, they would live long
-    enough to set off the cycle collector."""
-
-    metadata: Json
-    items: list[msgspec.Raw] | None
-
-
 class Reply(NamedTuple):
     status: int
     reason: str
     body: bytes
     headers: Mapping[str, str]  # by lower-case name
-
-
-_read_json: Callable[[bytes], Json] = orjson.loads
-read_page = msgspec.json.Decoder(Page).decode
 
 
 class Api:
@@ -83,7 +71,7 @@ class Api:
         self._observe = observe or (lambda verb, outcome: None)
 
     async def get(self, path: str, params: Params | None = None) -> Json:
-        return await self._call("get", path, params, None, _read_json)
+        return await self._call("get", path, params, None, decode)
 
     async def get_raw(self, target: str, headers: Mapping[str, str]) -> Reply:
         """Return the reply to a GET whatever its status, as from a pod behind the server's proxy.
@@ -107,14 +95,14 @@ class Api:
 
     async def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
         params = {"dryRun": "All"} if dry_run else None
-        return await self._call("create", path, params, body, _read_json)
+        return await self._call("create", path, params, body, decode)
 
     async def replace(self, path: str, body: Json) -> Json:
-        return await self._call("replace", path, None, body, _read_json)
+        return await self._call("replace", path, None, body, decode)
 
     async def patch(self, path: str, body: Json) -> Json:
         """Apply a strategic merge patch."""
-        return await self._call("patch", path, None, body, _read_json)
+        return await self._call("patch", path, None, body, decode)
 
     async def send(self, verb: str, path: str, body: Json) -> Json:
         """A write that is not sent again after a 429, since it may no longer be wanted then.
@@ -127,8 +115,8 @@ class Api:
                 amended = protobuf.with_metadata(encoded, body["metadata"])
             except ValueError as error:
                 raise Unreachable(f"GET {path}: cannot use the reply: {error}") from error
-            return await self._call(verb, path, None, amended, _read_json, patient=False)
-        return await self._call(verb, path, None, body, _read_json, patient=False)
+            return await self._call(verb, path, None, amended, decode, patient=False)
+        return await self._call(verb, path, None, body, decode, patient=False)
 
     async def delete(
         self,
@@ -145,7 +133,7 @@ class Api:
             "gracePeriodSeconds": grace_seconds,
             "propagationPolicy": "Background",  # a Job's default is to orphan its pods
         }
-        return await self._call("delete", path, None, options, _read_json)
+        return await self._call("delete", path, None, options, decode)
 
     async def watch(
         self, path: str, params: Params, *, timeout: float
@@ -192,7 +180,7 @@ class Api:
             text = await self._persist(verb, _target(path, params), data, patient)
             try:
                 reply = read(text)
-            except (orjson.JSONDecodeError, msgspec.DecodeError) as error:
+            except ValueError as error:
                 raise Unknown(f"{method} {path}: the reply is not JSON: {error}") from error
         except ApiError as error:
             self._observe(verb, type(error).__name__.lower())
