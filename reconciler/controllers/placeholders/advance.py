@@ -7,6 +7,7 @@ from reconciler.controllers import filing
 from reconciler.controllers.placeholders import (
     attempts,
     domains,
+    owing,
     pausing,
     recovery,
     securing,
@@ -48,7 +49,7 @@ def _run(sync: GangSync) -> None:
     number = sync.gang.attempt.number
     vetting.revise_declaration(sync)
     sync.reject(vetting.rejections(sync))
-    inherited = attempts.resume(sync)
+    attempts.resume(sync)
     securing.note_departures(sync, is_new_attempt=sync.gang.attempt.number != number)
     domains.revise_rules(sync)
     securing.drop_outdated(sync)
@@ -57,8 +58,9 @@ def _run(sync: GangSync) -> None:
     sync.slots = owed_slots(sync, attempts.owes_nothing(sync))
     if not doomed and (paused := pausing.cause_to_pause(sync)):
         pausing.pause(sync, paused)
+        owing.revise_grant(sync)
     else:
-        wait = _allocate(sync, inherited)
+        wait = _allocate(sync)
         sync.writes += recovery.watch_over(sync)
         tell_pods(sync, wait, doomed)
 
@@ -68,12 +70,17 @@ def _run(sync: GangSync) -> None:
     claim_namespace_room(sync)
 
 
-def _allocate(sync: GangSync, inherited: bool) -> Wait | None:
+def _allocate(sync: GangSync) -> Wait | None:
     """Seat the gang's slots, ask for the rest, and secure them. Returns what else it waits for."""
     gang = sync.gang
-    needs = seat_gang(sync, inherited)
+    if sync.inherited:
+        owing.inherit_grant(sync)
+    owing.correct_guesses(sync)
+    owing.give_way(sync)
+    needs = seat_gang(sync, sync.inherited)
     while domains.release_strays(sync):
         needs = seat_gang(sync, inherited=False)
+    owing.revise_grant(sync)
     room, before = namespace_room(sync), gang.attempt
     wait = ask_for_room(sync, needs, room.no_members)
     if gang.attempt.clock is not None and pausing.is_shut_out(sync):

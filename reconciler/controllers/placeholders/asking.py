@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 
 from reconciler.controllers import filing
-from reconciler.controllers.placeholders import attempts, domains, readiness
+from reconciler.controllers.placeholders import attempts, domains, owing, readiness
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, scaled, total
+from reconciler.scheduler import durations
 from reconciler.scheduler.placement.fit import kind_of
 from reconciler.scheduler.placement.obstacles import invalid_topology
 from reconciler.scheduler.preemption.victims import is_elastic
@@ -19,17 +20,19 @@ from reconciler.state.reports import Wait
 def ask_for_room(sync: GangSync, needs: list[Need], no_members: Wait | None) -> Wait | None:
     """Returns why the gang is not whole, if that is not simply that it waits for room.
 
-    A gang that has not begun holds room for all its slots or for none, so `needs` may grow.
+    A gang that has not begun holds room for all its slots or for none, so `needs` may grow. One
+    that has begun goes first, unless it needs something that it was not granted.
     """
     state, gang, roster = sync.state, sync.gang, sync.roster
     if _is_stranded(sync, needs):
         domains.move_away(sync, list(gang.seats))
     begun = _has_begun(sync)
+    goes_first = begun and owing.is_owed(sync, needs)
     wait = None
     if not sync.has_started:  # after that, a member that is not ready waits alone
         wait = no_members or readiness.blocked_member(sync.slots)
         wait = wait or readiness.absent_members(sync)
-        begun = begun and not no_members
+        begun = goes_first = goes_first and not no_members
     if gang.topology.fault and (needs or not begun):
         wait = invalid_topology(gang.topology.fault)
     if not begun and (needs or gang.seats):
@@ -41,14 +44,21 @@ def ask_for_room(sync: GangSync, needs: list[Need], no_members: Wait | None) -> 
             sync.slots = []
         wait = wait or readiness.gathering(sync)
     wait = wait or readiness.settling(sync)
-    lead = roster.lead
+    # What it was not granted is as old as the pods that ask for it.
+    lead = (roster.first_waiting if begun and not goes_first else None) or roster.lead
+    sync.peers.outgrown.pop(gang, None)
     if needs and sync.slots and lead and wait is None:
-        ask = filing.enter(state, _ask(sync, needs, lead, begun), sync.now)
+        ask = filing.enter(state, _ask(sync, needs, lead, goes_first), sync.now)
         if begun or _uses_its_time(sync, ask):
             attempts.start_clock(sync)
-        if begun and ask.wait is not None:
+        if begun and not goes_first and gang.seats:
+            sync.peers.outgrown[gang] = None
+        if goes_first and ask.wait is not None:
             note = f"{len(needs)} slot(s) lost their room, and go first. {ask.wait.message}"
             sync.announce("GangIncomplete", note, warning=True)
+        elif begun and ask.wait is not None:
+            note = f"{len(needs)} slot(s) need what the gang was not granted, and wait their turn"
+            sync.announce("GangExceedsGrant", f"{note}. {ask.wait.message}", warning=True)
     else:
         state.backlog.withdraw(gang.app)
         sync.peers.in_line.pop(gang, None)
@@ -64,7 +74,7 @@ def _is_stranded(sync: GangSync, needs: list[Need]) -> bool:
         return False
     if sync.has_started or any(seat.sent for seat in gang.seats):
         return False
-    return not fits_when_work_ends(sync.state, _ask(sync, needs, lead, begun=True), sync.now)
+    return not fits_when_work_ends(sync.state, _ask(sync, needs, lead, goes_first=True), sync.now)
 
 
 def _uses_its_time(sync: GangSync, ask: Ask) -> bool:
@@ -111,17 +121,19 @@ def _requests(needs: list[Need]) -> Resources:
     return total(scaled(shape.charge, count) for shape, count in shapes.items())
 
 
-def _ask(sync: GangSync, needs: list[Need], lead: Pod, begun: bool) -> Ask:
+def _ask(sync: GangSync, needs: list[Need], lead: Pod, goes_first: bool) -> Ask:
     cache, app = sync.state.cache, sync.gang.app
     kinds: defaultdict[object, int] = defaultdict(int)
     for need, count in Counter(needs).items():
         kinds[need.group, kind_of(cache, need.occupant)] += count
     priority = max((pod.priority for pod in sync.roster.joining), default=lead.priority)
-    tier = Tier.BEGUN if begun else Tier.QUEUED
+    tier = Tier.BEGUN if goes_first else Tier.QUEUED
     kind = frozenset(kinds.items())
     ask = filing.new_ask(sync.state, app, app, lead, needs, _requests(needs), priority, tier, kind)
     if layouts := domains.layouts_for(sync, needs):
         filing.lay_out(ask, layouts.of(range(len(needs))))
+    if not goes_first and sync.has_started:  # its running members may end only once these have run
+        ask.parent = durations.parent_of(cache, app, lead)
     in_vain = sync.peers.in_line.get(sync.gang) is False or not _waits_in_line_for_free(sync)
     ask.minds_one_slot = sync.gang.attempt.clock is None and in_vain
     return ask

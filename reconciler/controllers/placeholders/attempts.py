@@ -7,9 +7,12 @@
                                                                            only leftovers)
 
 The record is the same on the pods and in memory; the copy with the highest revision holds.
+A leader reads it only as it takes a gang over. After that it is the only writer, and puts its own
+record over any other.
 When none of an attempt's pods is left, new pods of the application begin the next one.
 """
 
+import math
 from typing import Any
 
 from reconciler.controllers.placeholders.gang import Gang
@@ -32,19 +35,26 @@ _TRANSITIONS = {
 CARRIERS = 2  # so that the record outlives any one pod
 _FINISHING_SECONDS = 30.0  # how far past the timeout a secured gang may go on binding
 _LONGEST_BACKOFF_SECONDS = 300.0
+_LATE_WRITE_SECONDS = 60.0  # the API server gives up on a request after this long
+_GRANT_WRITE_SECONDS = 60.0  # a grant shrinks with each member that ends, mostly in one burst
 
 
-def resume(sync: GangSync) -> bool:
-    """Bring the attempt up to date with the pods. Returns whether another leader left it."""
-    gang, roster = sync.gang, sync.roster
-    inherited = _read_records(sync)
-    _count_used(sync, inherited)
+def resume(sync: GangSync) -> None:
+    """Bring the attempt up to date with the pods."""
+    gang, roster, progress = sync.gang, sync.roster, sync.gang.progress
+    sync.taking_over = progress.taking_over
+    progress.taking_over &= gang.declaration is None
+    if sync.taking_over and progress.believes_records_until < 0:
+        progress.believes_records_until = sync.now + _LATE_WRITE_SECONDS
+    sync.inherited = _read_records(sync) or sync.taking_over
+    _count_used(sync, sync.inherited)
     if roster.joining and not _is_alive(sync):
-        gang.attempt, gang.secured_since, inherited = _next(sync.state, gang.attempt), None, False
+        gang.attempt, progress.secured_since = _next(sync.state, gang.attempt), None
+        gang.grant.revoke()
+        sync.inherited = False
     holding = gang.attempt.holds or any(pod.live for pod in roster.placeholders)
     idle = holding and roster.lead is None
-    revise(gang, idle=(gang.attempt.idle or round(sync.now, 3)) if idle else None)
-    return inherited
+    revise(gang, idle=min(gang.attempt.idle or math.inf, round(sync.now, 3)) if idle else None)
 
 
 def revise(gang: Gang, **changes: Any) -> None:
@@ -78,7 +88,7 @@ def start_clock(sync: GangSync) -> None:
 
 def stop_clock(gang: Gang, back_to: Attempt | None = None) -> None:
     """It starts afresh when the gang may go on. `back_to` undoes a start that was never written."""
-    gang.attempt, gang.secured_since = back_to or gang.attempt, None
+    gang.attempt, gang.progress.secured_since = back_to or gang.attempt, None
     if not gang.attempt.phase.has_ended:
         revise(gang, clock=None)
 
@@ -97,6 +107,14 @@ def promise(sync: GangSync) -> None:
     revise(gang, promised=promised, newest_pod=newest_pod)
 
 
+def note_grant(sync: GangSync) -> None:
+    gang, granted = sync.gang, sync.gang.grant.record
+    if granted != (gang.attempt.granted or {}) or (sync.has_started and not granted):
+        if granted != gang.attempt.granted and gang.progress.write_grant_at is None:
+            gang.progress.write_grant_at = sync.now + _GRANT_WRITE_SECONDS
+        revise(gang, granted=granted)
+
+
 def check_clock(sync: GangSync) -> bool:
     """End the attempt if its time is up. Returns whether it did."""
     state, gang, roster, now = sync.state, sync.gang, sync.roster, sync.now
@@ -110,8 +128,10 @@ def check_clock(sync: GangSync) -> bool:
         and members
         and not any(state.refusals.get(pod.uid) for pod in members)
     ):
-        gang.secured_since = gang.secured_since or now  # past the timeout, after an outage
-        due = max(due, gang.secured_since) + _FINISHING_SECONDS
+        gang.progress.secured_since = (
+            gang.progress.secured_since or now
+        )  # past the timeout, after an outage
+        due = max(due, gang.progress.secured_since) + _FINISHING_SECONDS
     ask = state.backlog.asks.get(gang.app)
     if sync.peers.in_line.get(gang):
         return False  # it was hopeless when its clock started, and now has only to wait its turn
@@ -160,8 +180,13 @@ def doomed(sync: GangSync) -> list[Pod]:
 
 def recorded(sync: GangSync) -> Attempt | None:
     """The latest copy of this attempt that is on a pod."""
-    latest = sync.roster.record
-    return latest if latest is not None and latest.number == sync.gang.attempt.number else None
+    latest, own = sync.roster.record, sync.gang.attempt
+    is_copy = latest and latest.number == own.number and not _is_foreign(latest, own)
+    return latest if is_copy else None
+
+
+def _is_foreign(record: Attempt, own: Attempt) -> bool:
+    return RECENCY(record) >= RECENCY(own) and vars(record) != vars(own)
 
 
 def record_writes(sync: GangSync) -> list[PatchPod]:
@@ -170,14 +195,17 @@ def record_writes(sync: GangSync) -> list[PatchPod]:
     attempt = gang.attempt
     if gang.allocation.secured and gang.allocation.has_members:
         return []
-    # Left on any pod, the time of a loss that was made good would cut short the next one's timeout.
+
+    def is_of_a_past_loss(record: Attempt) -> bool:
+        """Left on any pod, its time would cut short the next loss's timeout."""
+        is_current = record.short_since in (None, attempt.short_since)
+        return record.number == attempt.number and not is_current
+
     outdated = [
         pod
         for pod in (*roster.live, *roster.ended, *roster.placeholders)
         if (record := pod.ours.attempt) is not None
-        and record.short_since not in (None, attempt.short_since)
-        and record.number == attempt.number
-        and not pod.deleting
+        and (_is_foreign(record, attempt) or (is_of_a_past_loss(record) and not pod.deleting))
     ]
     on_pods = recorded(sync)
     timed = (attempt.clock, attempt.idle, attempt.short_since, on_pods and on_pods.clock)
@@ -187,10 +215,20 @@ def record_writes(sync: GangSync) -> list[PatchPod]:
     # unbound, unless the record says that every promised slot was used.
     ambiguous = any(pod.created <= attempt.newest_pod for pod in roster.pending)
 
+    grant_is_due = bool(roster.live) and not sync.is_before(gang.progress.write_grant_at or 0)
+    if grant_is_due:
+        gang.progress.write_grant_at = None
+
     def essence(record: Attempt) -> tuple[object, ...]:
         facts = record.number, record.clock, record.outcome, record.holds, record.idle
         loss = record.short_since, record.survivors
-        return *facts, *loss, record.promised, ambiguous and record.used
+        return (
+            *facts,
+            *loss,
+            record.promised,
+            ambiguous and record.used,
+            grant_is_due and record.granted,
+        )
 
     standing = [p for p in roster.placeholders if p.live and p.uid not in gang.placeholders.leaving]
     candidates = roster.live or standing
@@ -212,8 +250,15 @@ def record_writes(sync: GangSync) -> list[PatchPod]:
 def _read_records(sync: GangSync) -> bool:
     gang, roster = sync.gang, sync.roster
     latest = roster.record
+    if sync.now >= gang.progress.believes_records_until:
+        return False
     if latest is not None and RECENCY(latest) > RECENCY(gang.attempt):
-        gang.attempt = latest
+        own, gang.attempt = gang.attempt, latest
+        # Of the last leader's late writes, only a Binding that starts the gang brings a grant.
+        if not (sync.taking_over or (roster.running and not own.used)):
+            revise(gang, granted=own.granted)
+        if latest.clock is not None and latest.clock > sync.now + _LATE_WRITE_SECONDS:
+            revise(gang, clock=round(sync.now, 3))
         return True
     migrated = [pod for pod in roster.running if pod.ours.recorded_queue is None]
     if latest is None and migrated and gang.declaration and gang.attempt.clock is None:

@@ -8,7 +8,7 @@ from reconciler.controllers.base import Controller, Lane, OwnedTable
 from reconciler.controllers.outbox import Order, Outbox
 from reconciler.controllers.placeholders import extras, securing
 from reconciler.controllers.placeholders.advance import advance
-from reconciler.controllers.placeholders.gang import Gang
+from reconciler.controllers.placeholders.gang import Gang, Progress
 from reconciler.controllers.placeholders.sync import Peers
 from reconciler.controllers.writes import CreatePlaceholder, DeletePlaceholder, Write
 from reconciler.kube.errors import ApiError, is_final
@@ -41,6 +41,8 @@ class PlaceholderController(Controller[Application | Chore]):
         self._state, self._table = state, table
         self._gangs: dict[Application, Gang] = {}
         self.peers = Peers()
+        # As a resourceVersion, since a pod may join its gang only once its workload is seen.
+        self._term_began = max((pod.sequence for pod in state.cache.pods.values()), default=0)
         self._labels = labels_of_note(state.cache)
         self._failed_attempts: OrderedDict[AppKey, Attempt] = OrderedDict()
         self._outbox = Outbox("placeholder writes", state.reports, Lane.BULK)
@@ -62,6 +64,7 @@ class PlaceholderController(Controller[Application | Chore]):
         state.backlog.outdated.subscribe(self._mark)
         state.backlog.told.subscribe(lambda ask: self._mark(ask.app))
         state.refusals.changed.subscribe(lambda uid, old, new: self._mark(uid))
+        state.reservations.changed.subscribe(lambda owner, old, new: self._mark_outgrown())
         state.victim_chosen.subscribe(self._victim_chosen)
         self._mark_all()
 
@@ -76,7 +79,10 @@ class PlaceholderController(Controller[Application | Chore]):
             self._close(app)
             return ()
         if (gang := self._gangs.get(app)) is None:
-            gang = self._gangs[app] = Gang(app, self._failed_attempts.pop(app.key, _FIRST))
+            pods = (*app.pods.values(), *app.placeholders.values())
+            progress = Progress(taking_over=any(pod.sequence <= self._term_began for pod in pods))
+            attempt = self._failed_attempts.pop(app.key, _FIRST)
+            gang = self._gangs[app] = Gang(app, attempt, progress)
         # One that has lost a seat asks at once, or other work would be given what it needs.
         must_ask = gang.allocation.shrunk and app not in state.backlog.asks
         if now < gang.next_sync and not must_ask:
@@ -105,9 +111,7 @@ class PlaceholderController(Controller[Application | Chore]):
         self._state.backlog.withdraw(app)
         self._state.cache.ledger.enter(gang, None)
         self._outbox.post(app, ())
-        self.peers.watch(gang, None)
-        self.peers.in_line.pop(gang, None)
-        self.peers.unseated_placeholders.pop(gang, None)
+        self.peers.forget(gang)
         self.due.forget(app)
         del self._gangs[app]
         self._table.set(app, None)
@@ -134,6 +138,10 @@ class PlaceholderController(Controller[Application | Chore]):
     def _mark_all(self) -> None:
         for app in self._state.cache.apps:
             self._mark(app)
+
+    def _mark_outgrown(self) -> None:
+        for gang in self.peers.outgrown:
+            self.due.mark(gang.app)
 
     def _recheck_clocks(self) -> None:
         if gangs := len(self.peers.in_line):
@@ -177,13 +185,17 @@ class PlaceholderController(Controller[Application | Chore]):
         if (gang := self._gangs.get(seat.app)) is not None and seat in gang.seats:
             if cause and seat.placeholder:
                 securing.dismiss(gang, seat.placeholder, cause)
+            if cause == "preempted":
+                gang.grant.revoke()
             gang.allocation.note_released(seat)
             self._unsecure(seat)
             self.due.mark(seat.app)
 
     def _filled(self, seat: Seat, pod: Pod) -> None:
-        if seat.group is not None and (gang := self._gangs.get(seat.app)) is not None:
-            gang.allocation.note_filled(seat, seat.group)
+        if (gang := self._gangs.get(seat.app)) is not None:
+            gang.grant.note_bound([pod.uid])
+            if seat.group is not None:
+                gang.allocation.note_filled(seat, seat.group)
 
     def _placeholders_refused(self, app: Application, error: str) -> None:
         if (gang := self._gangs.get(app)) is not None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from reconciler.controllers.placeholders.allocation import Allocation
+from reconciler.controllers.placeholders.grant import Grant
 from reconciler.controllers.placeholders.notices import Events
 from reconciler.model.config.tree import TimeoutStyle
 from reconciler.model.declaration import Declaration
@@ -18,6 +19,16 @@ from reconciler.scheduler.placement.domains.rules import Ruling
 from reconciler.state.applications import Application
 from reconciler.state.gangs import GangStatus
 from reconciler.state.seats import Seat
+
+
+@dataclass(slots=True)
+class Progress:
+    """What this leader knows of the attempt, beside its record."""
+
+    taking_over: bool  # it had pods before this leader's term, and has not been seated since
+    believes_records_until: float = -math.inf
+    secured_since: float | None = None  # with members to bind
+    write_grant_at: float | None = None  # if the pods have an earlier one
 
 
 @dataclass(slots=True)
@@ -43,18 +54,19 @@ class Placeholders:
 class Losses:
     unreplaced: int | None = None  # members that have ended, if they have been counted
     quota_kept_until: float = 0
-    preempted_at: float = -math.inf
+    preempted_at: float = -math.inf  # when a member was last chosen as a victim
 
 
 @dataclass(slots=True, eq=False)
 class Gang:
     app: Application
     attempt: Annotated[Attempt, "attempts"]
-    secured_since: Annotated[float | None, "attempts"] = None  # with members to bind
+    progress: Annotated[Progress, "attempts"]
     declaration: Annotated[Declaration | None, "vetting"] = None
     topology: Annotated[Ruling, "domains"] = field(default_factory=Ruling)
     sizes: Annotated[Sizes, "slots"] = field(default_factory=Sizes)
     allocation: Annotated[Allocation, "allocation"] = field(default_factory=Allocation)
+    grant: Annotated[Grant, "grant"] = field(default_factory=Grant)
     placeholders: Annotated[Placeholders, "securing"] = field(default_factory=Placeholders)
     losses: Annotated[Losses, "extras"] = field(default_factory=Losses)
     below_minimum_since: Annotated[float | None, "recovery"] = None

@@ -27,7 +27,7 @@ def pause(sync: GangSync, wait: Wait) -> None:
     sync.release_seats()
     state.backlog.withdraw(gang.app)
     sync.slots = []
-    sync.peers.in_line.pop(gang, None)
+    sync.peers.forget(gang)
     gang.allocation.judge(whole=False)
     attempts.stop_clock(gang)
     attempts.revise(gang, holds=None, promised=gang.attempt.used)

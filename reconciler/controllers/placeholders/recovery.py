@@ -1,7 +1,6 @@
 """A rigid gang that runs below its minimum: saying so, and evicting the rest if it has asked."""
 
 from reconciler.controllers.placeholders.attempts import revise
-from reconciler.controllers.placeholders.extras import lost_members
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.controllers.writes import EvictMember
 from reconciler.model import keys
@@ -20,7 +19,7 @@ def watch_over(sync: GangSync) -> list[EvictMember]:
     if not (missing := _missing(sync)) and not sync.restarting:
         gang.below_minimum_since = None
         # A new leader may see the pods before the object that declares their gang.
-        if gang.declaration is not None or not lost_members(sync):
+        if gang.declaration is not None or not sync.lost_members:
             revise(gang, short_since=None, survivors=0)
         gang.events.allow_again("GangBelowMinimum")
         return []
@@ -69,7 +68,7 @@ def _evictions(sync: GangSync) -> list[EvictMember]:
 
 def _missing(sync: GangSync) -> int:
     gang, running = sync.gang, sync.roster.running
-    missing = sum(lost_members(sync).values())
+    missing = sum(sync.lost_members.values())
     if not missing or gang.declaration is None or is_elastic(gang.app, running):
         return 0
     # Members that have succeeded may have been deleted since. Their Job still knows.

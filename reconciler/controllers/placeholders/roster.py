@@ -36,6 +36,7 @@ class Roster:
     live: list[Pod] = field(init=False)  # running, and then joining
     # It hears of the gang's progress, and has its reservation and its victims on record.
     lead: Pod | None = field(init=False)
+    first_waiting: Pod | None = field(init=False)
     record: Attempt | None = field(init=False)  # the latest on any of them
 
     def set_pending(self, pods: list[Pod]) -> None:
@@ -46,7 +47,7 @@ class Roster:
         self.record = max(records, key=RECENCY, default=None)
         first = self.running[0] if self.running else None
         # Names break ties, since a successor sees the pods of one second in another order.
-        waiting = min(self.joining, key=_SENIORITY, default=None)
+        waiting = self.first_waiting = min(self.joining, key=_SENIORITY, default=None)
         self.lead = (
             first if first and not (waiting and waiting.created < first.created) else waiting
         )
@@ -60,6 +61,7 @@ class Slots:
     owed: int
     template: Template
     sample: Pod | None  # the member from which the template's size is taken
+    running: list[Pod]
     members: list[Pod]  # those that take the slots
     blocked: list[tuple[Pod, Wait]]  # those that would, if a gate or a volume let them
     placeholders: list[Pod]

@@ -1,13 +1,16 @@
 """Keeping one seat for each slot that a gang owes, from the room that it already has.
 
-Nothing here takes room out of turn, except that a seat may grow on its node: a gang that has seats
-is ahead of all waiting work. Slots that are left without one are planned by the scheduler.
+Nothing here takes room out of turn, except what the gang was granted. A seat may grow on its node
+into room that no reservation wants. Slots that are left without one are planned by the scheduler.
 """
 
 from collections import OrderedDict
+from collections.abc import Mapping
+from functools import cached_property
 from itertools import islice
 
 from reconciler.controllers.placeholders.domains import by_rank
+from reconciler.controllers.placeholders.grant import SlotSet
 from reconciler.controllers.placeholders.roster import Slots
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.pod import Occupant, Pod
@@ -17,10 +20,12 @@ from reconciler.scheduler.placement.domains.ranks import index_of
 from reconciler.scheduler.placement.fit import fits_on
 from reconciler.scheduler.quota import shortages
 from reconciler.state.backlog import Need
+from reconciler.state.queues import Meter
 from reconciler.state.seats import Seat
 from reconciler.state.trial import Trial
 
 _SEATS_TRIED = 32  # for one member, before it is planned afresh
+_Kept = Mapping[Meter, Resources]
 
 
 def seat_gang(sync: GangSync, inherited: bool) -> list[Need]:
@@ -59,6 +64,7 @@ class _Seating:
         self.state, self.cache, self.gang = sync.state, sync.state.cache, sync.gang
         self.taken: list[Seat] = []
         self.vacant: OrderedDict[Seat, None] = OrderedDict()
+        self._unheld: SlotSet | None = None
 
     @property
     def full(self) -> bool:
@@ -109,7 +115,8 @@ class _Seating:
         for pod in self.slots.placeholders:
             if self.full:
                 return
-            if pod.node and self._is_spare(pod) and self.cache.nodes.get(pod.node):
+            is_bound = pod.node and self._is_spare(pod) and self.cache.nodes.get(pod.node)
+            if pod.node and is_bound and (self.sync.taking_over or self._was_granted(pod)):
                 seat = self._grant(pod.node, Template(pod.namespace, pod.labels, pod.shape))
                 self.state.seats.attach(seat, pod)
                 self.vacant[seat] = None
@@ -133,7 +140,7 @@ class _Seating:
         for seat in self.state.seats.on_node(node):
             if self.full and seat in self.vacant and self._take(seat, pod):
                 return True
-        if self.full or not self._has_room(node, pod):
+        if self.full or not (self._has_room(node, pod) and self._was_granted(pod)):
             return False
         self.taken.append(self._grant(node, pod))
         return True
@@ -142,7 +149,9 @@ class _Seating:
         template = self.slots.template
         for node, count in (self.gang.attempt.holds or {}).get(self.slots.group.name, {}).items():
             for _ in range(count - sum(s in self.vacant for s in self.state.seats.on_node(node))):
-                if self.full or not self._has_room(node, template):
+                if self.full or not (
+                    self._has_room(node, template) and self._was_granted(template)
+                ):
                     break
                 self.vacant[self._grant(node, template)] = None
 
@@ -168,7 +177,7 @@ class _Seating:
     def _refit(self, seat: Seat, occupant: Occupant) -> bool:
         ledger = self.cache.ledger
         growth = excess(occupant.shape.requests, ledger.entries[seat].requests)
-        if not self._has_quota(seat.node, growth):  # the seat's own charge stays, even over a limit
+        if growth and not self._may_grow(seat.node, growth):  # its charge stays, even over a limit
             return False
         with Trial(ledger, without=[seat]):
             if not fits_on(self.cache, occupant, seat.node):
@@ -176,14 +185,31 @@ class _Seating:
         self.state.seats.occupy(seat, occupant)
         return True
 
+    def _may_grow(self, node: str, growth: Resources) -> bool:
+        """A leader that is taking over does not know yet what is reserved."""
+        if self.sync.taking_over or node in self._reserved_nodes:
+            return False
+        return self._has_quota(node, growth, self.state.reservations.in_quota)
+
+    @cached_property
+    def _reserved_nodes(self) -> set[str]:
+        return {node for each in self.state.reservations for node in each.rooms}
+
+    def _was_granted(self, occupant: Occupant) -> bool:
+        """Take a slot of the grant that the gang does not hold, if one covers the occupant."""
+        if self._unheld is None:
+            held = (*self.slots.running, *(seat.occupant for seat in (*self.taken, *self.vacant)))
+            self._unheld = self.gang.grant.without(self.slots.group.name, (e.shape for e in held))
+        return bool(self._unheld.take([occupant.shape]))
+
     def _has_room(self, node: str, occupant: Occupant) -> bool:
         return self._has_quota(node, occupant.shape.requests) and fits_on(
             self.cache, occupant, node
         )
 
-    def _has_quota(self, node: str, amounts: Resources) -> bool:
+    def _has_quota(self, node: str, amounts: Resources, kept: _Kept | None = None) -> bool:
         ledger = self.cache.ledger
-        return not shortages(self.gang.app, ledger.on_model(amounts, ledger.models.get(node)))
+        return not shortages(self.gang.app, ledger.on_model(amounts, ledger.models.get(node)), kept)
 
     def _grant(self, node: str, occupant: Occupant) -> Seat:
         seat = Seat(self.gang.app, node, occupant, self.sync.now, self.slots.group.name)

@@ -75,7 +75,10 @@ def record_holds(sync: GangSync, no_room: str | None) -> None:
 
 
 def why_no_placeholders(sync: GangSync) -> str | None:
-    """A placeholder with devices would have them prepared, and could not pass them on."""
+    """Return why the attempt is to do without placeholders, though they could be made."""
+    if sync.has_started and "preempted" in sync.gang.placeholders.leaving.values():
+        return "it is being preempted"
+    # A placeholder with devices would have them prepared, and could not pass them on.
     is_asking = sync.gang.seats or sync.gang.app in sync.state.backlog.asks
     if is_asking and any(each.vacancies and each.template.shape.devices for each in sync.slots):
         return "its missing members need devices"

@@ -27,7 +27,8 @@ def owed_slots(sync: GangSync, ended: bool) -> list[Slots]:
         sample = _sample(group, pods)
         members, blocked = _take_slots(sync, pods, owed)
         template = _template(sync, group, sample, standing)
-        result.append(Slots(group, owed, template, sample, members, blocked, standing))
+        running = [pod for pod in pods if pod.node]
+        result.append(Slots(group, owed, template, sample, running, members, blocked, standing))
     return result
 
 

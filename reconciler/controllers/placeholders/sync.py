@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from reconciler.controllers import filing
 from reconciler.controllers.placeholders.gang import Gang
-from reconciler.controllers.placeholders.roster import Roster, Slots
+from reconciler.controllers.placeholders.roster import Roster, Slots, count_by_group
 from reconciler.controllers.writes import PodWrite
 from reconciler.model.pod import Pod
 from reconciler.model.resource_quota import QuotaClass
+from reconciler.model.resources import excess
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice, Wait
 
@@ -20,8 +21,14 @@ class Peers:
 
     unseated_placeholders: dict[Gang, int] = field(default_factory=dict)  # for autoscalers to see
     in_line: dict[Gang, bool] = field(default_factory=dict)  # whether it fits once work has ended
+    outgrown: dict[Gang, None] = field(default_factory=dict)  # hold seats, and wait for more
     # By namespace, the gangs with vacant slots, and their seats that no ResourceQuota counts yet.
     with_vacancies: dict[str, dict[Gang, Counter[QuotaClass]]] = field(default_factory=dict)
+
+    def forget(self, gang: Gang) -> None:
+        self.watch(gang, None)
+        for each in (self.unseated_placeholders, self.in_line, self.outgrown):
+            each.pop(gang, None)
 
     def uncounted(self, gang: Gang) -> Counter[QuotaClass] | None:
         return self.with_vacancies.get(gang.app.key.namespace, {}).get(gang)
@@ -46,6 +53,8 @@ class GangSync:
     now: float
     slots: list[Slots] = field(default_factory=list)
     writes: list[PodWrite] = field(default_factory=list)
+    taking_over: bool = False  # it is this leader's first sync of a gang that is older
+    inherited: bool = False  # so it is, or the last leader's record has only now landed
     undeclared: Wait | None = None  # why its source gives no declaration
     restarting: bool = False  # its recovery timeout has evicted some members, and not yet all
     recheck: float = math.inf  # when the gang is to be synced again
@@ -54,6 +63,14 @@ class GangSync:
     def has_started(self) -> bool:
         attempt = self.gang.attempt
         return bool(attempt.used) or any(map(self.is_of_attempt, self.roster.running))
+
+    @property
+    def lost_members(self) -> dict[str, int]:
+        """How many members of each group were bound, and neither run nor have succeeded."""
+        running, ended = self.roster.running, self.roster.ended
+        succeeded = (pod for pod in ended if pod.phase == "Succeeded" and self.is_of_attempt(pod))
+        present = count_by_group((*running, *succeeded))
+        return excess(self.gang.attempt.used, present) if running else {}
 
     def is_of_attempt(self, pod: Pod) -> bool:
         return pod.ours.attempt is not None and pod.ours.attempt.number == self.gang.attempt.number

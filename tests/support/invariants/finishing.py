@@ -1,4 +1,4 @@
-"""I3: no bind of other work leaves a gang that has begun without room for the slots it owes."""
+"""I3: no bind of other work leaves a begun gang without room for the slots that it was granted."""
 
 import json
 from collections import Counter
@@ -114,7 +114,7 @@ class Finishing(Check):
             owed = max(group.members - attempt.used[name], 0)
             members, needs = list(islice(app.pending[name].values(), owed)), {}
             for pod in members:
-                if self._has_claim_on_room(pod, attempt, calm):
+                if self._has_claim_on_room(pod, attempt, calm) and _was_granted(pod, group, app):
                     key = json.dumps([pod.requests, *map(pod.spec.get, _NODE_RULES)])
                     need = needs.setdefault(key, Need(name, pod.requests, pod.spec, []))
                     need.likely_nodes.append(self._destination[pod.uid] or pod.nominated)
@@ -154,6 +154,23 @@ class Finishing(Check):
             if pod is not without and not yields:
                 free.subtract(pod.requests)
         return max(min(free[each] // amount for each, amount in need.requests.items()), 0)
+
+
+def _was_granted(member, group, app):
+    """Whether it was there when its gang began, or asks for no more than a slot has had."""
+    if member.created < app.attempt.begun:
+        return True
+    slots = [pod for pod in app.pods.values() if pod.node and pod.group == member.group]
+    if not slots:  # they were held by a record
+        return not (member.requests - group.requests or any(_node_choice(member)))
+    return any(
+        not member.requests - each.requests and _node_choice(member) == _node_choice(each)
+        for each in slots
+    )
+
+
+def _node_choice(pod):
+    return pod.spec.get("nodeSelector"), required(pod.spec, "nodeAffinity") or None
 
 
 def _oversized(app):

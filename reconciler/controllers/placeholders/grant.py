@@ -1,0 +1,181 @@
+"""The slots that a gang was granted in its turn. It goes ahead of other work only for those.
+
+A slot enters the grant when the gang holds it, as a seat or as a member that was bound in one. It
+stays for a while after it is lost, so that a new seat or a replacement can claim it.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
+
+import orjson
+
+from reconciler.model.meta import digest
+from reconciler.model.records import GrantedSlots
+from reconciler.model.resources import Resources, excess, scaled, total
+from reconciler.model.shape import Shape
+
+CLAIM_SECONDS = 600.0  # a Job waits for up to 6 minutes before it replaces a pod
+_KINDS_TRIED = 32  # for a shape that no slot has exactly
+_KINDS_RECORDED = 16  # of a group, so that the record stays small
+
+Record = dict[str, list[GrantedSlots]]
+
+
+class _Kind(NamedTuple):
+    size: tuple[tuple[str, int], ...]
+    rules: str | None
+
+    def covers(self, other: "_Kind") -> bool:
+        return self.rules in (None, other.rules) and not excess(dict(other.size), dict(self.size))
+
+    @property
+    def worth(self) -> tuple[int, int]:
+        """Devices count before all else."""
+        return sum(n for name, n in self.size if "/" in name), sum(n for _, n in self.size)
+
+
+class SlotSet:
+    """A multiset of slots. Each has a size, and the rules that chose its node."""
+
+    def __init__(self, kinds: Mapping[_Kind, int]) -> None:
+        self.kinds = Counter(kinds)
+
+    def take(self, shapes: Iterable[Shape]) -> int:
+        """Remove a slot that covers each shape, an equal one if there is. Returns how many."""
+        wanted, before = _kinds(shapes), self.kinds.total()
+        self.kinds, wanted = self.kinds - wanted, wanted - self.kinds
+        for kind, count in wanted.items():
+            covering = (each for each in islice(self.kinds, _KINDS_TRIED) if each.covers(kind))
+            for each in sorted(covering, key=lambda each: each.worth):
+                taken = min(count, self.kinds[each])
+                self.kinds[each], count = self.kinds[each] - taken, count - taken
+                if not self.kinds[each]:
+                    del self.kinds[each]
+        return before - self.kinds.total()
+
+    def smallest(self, count: int) -> Counter[_Kind]:
+        return Counter(sorted(self.kinds.elements(), key=lambda each: each.worth)[:count])
+
+
+class Grant:
+    """All by group."""
+
+    __slots__ = ("_claimed", "_kinds", "_lost_at", "_unclaimed", "granted_pods")
+
+    def __init__(self) -> None:
+        self.granted_pods: set[str] = set()  # bound in a seat, and not by their owner's own choice
+        self._kinds = defaultdict[str, Counter[_Kind]](Counter)
+        self._lost_at: dict[str, list[float]] = {}  # for each slot that is not held, oldest first
+        self._unclaimed: dict[str, SlotSet] = {}
+        self._claimed = Counter[str]()
+
+    def note_bound(self, uids: Iterable[str]) -> None:
+        self.granted_pods.update(uids)
+
+    def revoke(self) -> None:
+        """Forget all slots. Those that the gang still holds return at the next `revise`."""
+        self._kinds.clear()
+
+    def load(self, record: Record) -> None:
+        self._kinds.clear()
+        for group, slots in record.items():
+            for each in slots:
+                self._kinds[group][_Kind(_sorted(each.size), each.rules)] += each.count
+
+    def assume(self, group: str, shapes: Iterable[Shape]) -> None:
+        """Enter slots that were granted by a scheduler that kept no record of them."""
+        self._kinds[group] = _kinds(shapes)
+
+    def recut(self, group: str, held: Sequence[Shape], wanted: Sequence[Shape]) -> None:
+        """Exchange the slots beside those `held` for those `wanted`, if they add up to as much."""
+        left, kinds = self.without(group, held), _kinds(wanted)
+        rules = {each.rules for each in kinds}
+        alike = (each for each in left.kinds.elements() if rules == {each.rules})
+        suffice = not excess(_requests(kinds.elements()), _requests(alike))
+        if suffice and left.take(wanted) < len(wanted):
+            self._kinds[group] = _kinds(held) + kinds
+
+    def without(self, group: str, held: Iterable[Shape]) -> SlotSet:
+        """Return the group's slots that are left beside those that it holds."""
+        left = SlotSet(self._kinds.get(group, {}))
+        left.take(held)
+        return left
+
+    def revise(self, group: str, held: Sequence[Shape], missing: int, now: float) -> float:
+        """Make the group's slots those that it holds, and at most `missing` of those that it lost.
+
+        Returns when the next of these lapses, unless it is claimed.
+        """
+        left, claimed = self.without(group, held), self._claimed.pop(group, 0)
+        missing = min(missing, left.kinds.total())
+        lost_at = (self._lost_at.get(group, []) + [now] * missing)[:missing]
+        fresh = [each for each in lost_at if now < each + CLAIM_SECONDS]
+        self._lost_at[group] = lost_at = lost_at[max(missing - max(claimed, len(fresh)), 0) :]
+        self._unclaimed[group] = SlotSet(left.smallest(len(lost_at)))
+        self._kinds[group] = _kinds(held) + self._unclaimed[group].kinds
+        return fresh[0] + CLAIM_SECONDS if fresh else math.inf
+
+    def claim(self, group: str, shapes: Sequence[Shape]) -> bool:
+        """Give lost slots to these shapes until the next `revise`. Returns whether all got one."""
+        taken = self._unclaimed[group].take(shapes) if group in self._unclaimed else 0
+        self._claimed[group] += taken
+        return taken == len(shapes)
+
+    def unclaimed(self, group: str, most: int) -> Resources:
+        """Return the requests of so many lost slots that nothing has claimed."""
+        kinds = self._unclaimed[group].smallest(most).elements() if group in self._unclaimed else ()
+        return _requests(kinds)
+
+    def keep_only(self, groups: Iterable[str], pods: Iterable[str]) -> None:
+        for group in self._kinds.keys() - groups:
+            for each in (self._kinds, self._lost_at, self._unclaimed, self._claimed):
+                each.pop(group, None)
+        self.granted_pods.intersection_update(pods)
+
+    @property
+    def record(self) -> Record:
+        kinds = ((group, frozenset(each.items())) for group, each in self._kinds.items() if each)
+        return {group: _recorded(each) for group, each in kinds}
+
+
+@lru_cache(maxsize=1024)
+def _recorded(counts: frozenset[tuple[_Kind, int]]) -> list[GrantedSlots]:
+    """Kinds past the limit become one, of the size that all of them cover."""
+    kinds = sorted(counts, key=lambda each: (-each[1], each[0].size, each[0].rules or ""))
+    slots = [
+        GrantedSlots(count=count, size=dict(kind.size), rules=kind.rules)
+        for kind, count in kinds[:_KINDS_RECORDED]
+    ]
+    if rest := kinds[_KINDS_RECORDED:]:
+        sizes = [dict(kind.size) for kind, _ in rest]
+        least = {name: n for name in sizes[0] if (n := min(each.get(name, 0) for each in sizes))}
+        slots.append(GrantedSlots(count=sum(count for _, count in rest), size=least, rules=None))
+    return slots
+
+
+def _requests(kinds: Iterable[_Kind]) -> Resources:
+    return total(scaled(dict(kind.size), count) for kind, count in Counter(kinds).items())
+
+
+def _kinds(shapes: Iterable[Shape]) -> Counter[_Kind]:
+    kinds = Counter[_Kind]()
+    for shape, count in Counter(shapes).items():
+        kinds[_kind_of(shape)] += count
+    return kinds
+
+
+@lru_cache(maxsize=4096)
+def _kind_of(shape: Shape) -> _Kind:
+    affinity = (shape.placement.get("affinity") or {}).get("nodeAffinity") or {}
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
+    rules = [each or None for each in (shape.placement.get("nodeSelector"), required)]
+    text = orjson.dumps(rules, option=orjson.OPT_SORT_KEYS).decode()
+    return _Kind(_sorted(shape.requests), digest(text) if any(rules) else "")
+
+
+def _sorted(size: Resources) -> tuple[tuple[str, int], ...]:
+    return tuple(sorted(size.items()))

@@ -1,0 +1,91 @@
+"""Keeping a gang's grant up to date with what it holds, and telling what it is owed."""
+
+from collections import defaultdict
+
+from reconciler.controllers.placeholders import attempts
+from reconciler.controllers.placeholders.roster import Slots, count_by_group
+from reconciler.controllers.placeholders.sync import GangSync
+from reconciler.model.pod import Pod
+from reconciler.model.shape import Shape
+from reconciler.scheduler import reservations
+from reconciler.state.backlog import Need
+
+
+def inherit_grant(sync: GangSync) -> None:
+    """Take the grant from an earlier leader's record, if some pod shows that there was one."""
+    gang, roster, attempt = sync.gang, sync.roster, sync.gang.attempt
+    if sync.taking_over:
+        gang.grant.note_bound(pod.uid for pod in roster.running)
+    if not any(p.node or p.nominated for p in (*roster.live, *roster.ended, *roster.placeholders)):
+        return
+    if attempt.granted is not None:
+        gang.grant.load(attempt.granted)
+        return
+    # YuniKorn and earlier releases recorded no grant, and granted the whole gang.
+    record = attempts.recorded(sync)
+    has_begun = record and (record.used or record.promised or record.holds)
+    if sync.taking_over and (has_begun or any(p.node and p.live for p in roster.placeholders)):
+        for each in sync.slots:
+            shapes = [pod.shape for pod in (*each.running, *each.members)]
+            rest = [each.template.shape] * (each.group.min_members - len(shapes))
+            gang.grant.assume(each.group.name, shapes + rest)
+
+
+def correct_guesses(sync: GangSync) -> None:
+    """A PodGroup may declare only a sum, and then its slots are our guess until members come."""
+    for each in sync.slots if sync.has_started else ():
+        if each.group.follows_members and each.members:
+            wanted = [pod.shape for pod in each.members] + [each.template.shape] * each.vacancies
+            sync.gang.grant.recut(each.group.name, _running(sync, each), wanted)
+
+
+def revise_grant(sync: GangSync) -> None:
+    gang, roster = sync.gang, sync.roster
+    if gang.declaration is None:
+        return
+    seats, lost = gang.allocation.by_group(), sync.lost_members
+    timed_out = count_by_group(p for p in roster.ended if _ran_to_its_limit(p, sync.now))
+    slots = sync.slots if gang.seats or sync.has_started else []
+    gang.grant.keep_only((each.group.name for each in slots), gang.app.pods)
+    for each in slots:
+        name = each.group.name
+        held = _running(sync, each) + [seat.occupant.shape for seat in seats[name]]
+        unseated = max(each.owed - len(seats[name]), 0)
+        missing = unseated + max(lost.get(name, 0) - timed_out[name], 0)
+        sync.is_before(gang.grant.revise(name, held, missing, sync.now))
+    attempts.note_grant(sync)
+
+
+def is_owed(sync: GangSync, needs: list[Need]) -> bool:
+    """Claim lost slots of the grant for the needs. Returns whether each got one."""
+    shapes = defaultdict[str, list[Shape]](list)
+    for need in needs:
+        shapes[need.group or ""].append(need.occupant.shape)
+    claimed = [sync.gang.grant.claim(group, each) for group, each in shapes.items()]
+    return all(claimed)
+
+
+def give_way(sync: GangSync) -> None:
+    """Release the seats of a gang that waits its turn for more, if work ahead of it needs them.
+
+    Otherwise each would wait for the other.
+    """
+    state, gang = sync.state, sync.gang
+    if gang in sync.peers.outgrown and (ask := state.backlog.asks.get(gang.app)):
+        awaited = (key for each in reservations.ahead_of(state, ask) for key in each.awaited)
+        if any(key in gang.seats for key in awaited):
+            sync.release_seats("unneeded")
+            gang.grant.revoke()
+
+
+def _running(sync: GangSync, slots: Slots) -> list[Shape]:
+    """The members that run in the group's slots. One that named its own node adds nothing."""
+    grant, name = sync.gang.grant, slots.group.name
+    granted = [pod.shape for pod in slots.running if pod.uid in grant.granted_pods]
+    return granted[: sync.gang.attempt.used.get(name, 0)]
+
+
+def _ran_to_its_limit(pod: Pod, now: float) -> bool:
+    if pod.phase != "Failed" or pod.started is None or pod.deadline is None:
+        return False
+    return (pod.ours.finished or now) >= pod.started + pod.deadline
