@@ -68,7 +68,7 @@ class Story:
         obj = self._objects.pop(name)
         if by_test:
             self.deleted_by_test.add(obj["metadata"]["uid"])
-        self.history.append((obj["kind"], "drop", obj))
+        self._note("drop", obj)
 
     def lead(self, holder):
         self._leader = holder
@@ -98,7 +98,10 @@ class Story:
 
     def _put(self, obj):
         self._objects[obj["metadata"]["name"]] = obj
-        self.history.append((obj["kind"], "put", obj))
+        self._note("put", obj)
+
+    def _note(self, change, obj):
+        self.history.append((obj["kind"], change, obj))
 
 
 def member(name, size=2, *, app="job", timeout=None, **pod_fields):

@@ -47,10 +47,10 @@ class TimedStory(Story):
     def violations(self):
         return super().violations(times=self._times, reservations=self._reservations)
 
-    def _put(self, obj):
+    def _note(self, *event):
         self._reservations[len(self.history)] = list(self.reserved)
         self._times.append(self.now)
-        super()._put(obj)
+        super()._note(*event)
 
 
 def hog(name="hog", **fields):
@@ -124,6 +124,24 @@ def test_a_guarantee_that_is_met_in_time():
     story.grant("owed")
     story.wait(100)
     story.shows()
+
+
+@pytest.mark.parametrize(("seconds", "fault"), [(30, "before the patience"), (66, None)])
+def test_a_budget_is_passed_only_after_the_patience(seconds, fault):
+    story = owed_for(seconds, budgeted=True)
+    forced = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    story.change("hog", status={"conditions": [forced]})
+    story.drop("hog", by_test=False)
+    story.shows(fault)
+
+
+@pytest.mark.parametrize(("seconds", "fault"), [(80, "I7"), (90, None)])
+def test_a_pod_is_deleted_for_its_queues_limit_only_after_the_longest_grace(seconds, fault):
+    story = TimedStory(queue("b", properties={"time-limit.max": "1m"}))
+    story.start(hog())
+    story.wait(seconds)
+    story.drop("hog", by_test=False)
+    story.shows(fault)
 
 
 def overtaken(first, second, *queues, holder=None):

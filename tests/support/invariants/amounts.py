@@ -33,6 +33,8 @@ def effective_requests(pod):
     """What the kubelet sets aside for the pod, its place in the pod count included."""
     spec, status = pod["spec"], pod.get("status", {})
     reported = (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
+    # Only a kubelet reports sizes, and a pod with no node has none.
+    reported = reported if spec.get("nodeName") else ()
     granted = {each["name"]: _requests(each) for each in reported if each.get("resources")}
     infeasible = any(each.get("reason") == "Infeasible" for each in status.get("conditions", ()))
 

@@ -6,6 +6,7 @@ unreadable needs the annotation KNOWN_INVALID.
 
 import base64
 import gzip
+import math
 import re
 import zlib
 from collections import Counter
@@ -15,7 +16,7 @@ from typing import ClassVar, NamedTuple
 import yaml
 
 from tests.support.invariants.amounts import amounts
-from tests.support.invariants.pods import YUNIKORN, json_object
+from tests.support.invariants.pods import YUNIKORN, json_object, seconds
 
 KNOWN_INVALID = "test.example.com/known-invalid"
 _NAMES = ("yunikorn-defaults", "yunikorn-configs")
@@ -105,6 +106,13 @@ class Config:
 
     def inherited(self, path, name):
         return next(filter(None, (self.property(each, name) for each in lineage(path))), "")
+
+    def max_grace(self, path):
+        return seconds(self.inherited(path, "preemption.max-grace") or "10m")
+
+    def budget_patience(self, path):
+        given = self.inherited(path, "preemption.budget-patience") or "30m"
+        return math.inf if given == "never" else seconds(given)
 
     def priority_against(self, path, priority, other):
         """What the queues make of a pod's priority, up to where its path parts from another."""

@@ -75,7 +75,4 @@ class Promises(Check):
 
 
 def _outranks(other, pod):
-    owners = other.meta.get("ownerReferences") or ()
-    is_daemon = any(each["kind"] == "DaemonSet" for each in owners)
-    higher = other.priority > pod.priority
-    return higher or is_daemon or not other.bound_by_us
+    return other.priority > pod.priority or other.is_privileged or not other.bound_by_us

@@ -12,7 +12,6 @@ from itertools import combinations, islice
 from tests.support.invariants.config import lineage
 from tests.support.invariants.fitting import Cluster
 from tests.support.invariants.marks import is_marked_as_gang
-from tests.support.invariants.matching import selects
 from tests.support.invariants.pods import seconds
 from tests.support.invariants.world import Check
 
@@ -122,17 +121,11 @@ class Guarantees(Check):
         )
 
     def _patience_with(self, pod):
-        if not any(
-            namespace == pod.namespace and selects(selector, pod.labels)
-            for (namespace, _), selector in self.world.budgets.items()
-        ):
-            return 0
-        given = self.world.config.current.inherited(pod.queue, "preemption.budget-patience")
-        return math.inf if given == "never" else seconds(given or "30m")
+        world = self.world
+        return world.config.current.budget_patience(pod.queue) if world.has_budget(pod) else 0
 
     def _grace_of(self, pod):
-        given = self.world.config.current.inherited(pod.queue, "preemption.max-grace")
-        return min(pod.grace, seconds(given or "10m"))
+        return min(pod.grace, self.world.config.current.max_grace(pod.queue))
 
 
 class _Lender:

@@ -64,7 +64,7 @@ class Quota(Check):
     def _came_while_held(self, pod):
         """What had begun before may go on, and so may a DaemonSet and a driver's executors."""
         owners = pod.meta.get("ownerReferences", ())
-        if any(each["kind"] in ("DaemonSet", "Pod") for each in owners):
+        if pod.is_privileged or any(each["kind"] == "Pod" for each in owners):
             return False
         configs = self.world.config.believable(pod.app.created if pod.app.key[1] else pod.created)
         return all(config and config.holds(pod.queue.lower()) for config in configs)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from tests.support.invariants.apps import Apps
 from tests.support.invariants.config import ConfigMaps, entries_of
 from tests.support.invariants.inventory import DEVICE_KINDS, Inventory
-from tests.support.invariants.matching import read_node
+from tests.support.invariants.matching import read_node, selects
 from tests.support.invariants.minimums import GANG_APIS
 from tests.support.invariants.pods import Pod
 from tests.support.invariants.timeline import Versions, is_home
@@ -133,6 +133,12 @@ class World:
         node is chosen before it exists.
         """
         return (event > pod.created or pod.is_placeholder) and not self.time.known(event)
+
+    def has_budget(self, pod):
+        return any(
+            namespace == pod.namespace and selects(selector, pod.labels)
+            for (namespace, _), selector in self.budgets.items()
+        )
 
     def node_may_exist(self, name):
         return any(self.nodes[name].believable())
