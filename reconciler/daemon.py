@@ -11,13 +11,14 @@ import structlog
 
 from reconciler import garbage, permissions
 from reconciler.engine.engine import CacheFault, Engine
-from reconciler.kube.access import missing_permissions
+from reconciler.kube.access import Need, missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.connection import Connection, NoCredentials, connect
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import CONFIG_MAPS, NAMESPACES, PODS
 from reconciler.kube.lease import Elector
 from reconciler.logs import configure_logs
+from reconciler.loops.access import AccessCheck
 from reconciler.loops.discovery import Discovery
 from reconciler.loops.leading import Leader
 from reconciler.loops.running import LoopDied, named
@@ -88,37 +89,46 @@ async def _run_loops_or_fail(
     site: Site, metrics: Metrics, connection: Connection, daemon: anyio.CancelScope
 ) -> None:
     """When one loop dies all stop, so the Lease passes to a replica that is whole."""
-    replica, ignored = site.replica, set[str]()
+    replica, suspects = site.replica, set[str]()
     while replica.dead_loop is None:
         try:
-            await _run_loops(site, metrics, connection, ignored)
+            await _run_loops(site, metrics, connection, suspects)
         except* LoopDied as group:
             death = next(_leaves(group))
-            if isinstance(fault := death.__cause__, CacheFault) and fault.uid not in ignored:
+            fault = _innermost(death).__cause__
+            fault = next(_leaves(fault)) if fault else None
+            if isinstance(fault, CacheFault) and fault.uid not in suspects:
                 log.critical(
-                    "listing again, without this object", object=str(fault), exc_info=fault
+                    "listing again, with this object set aside", object=str(fault), exc_info=fault
                 )
-                ignored.add(fault.uid)
+                suspects.add(fault.uid)
                 replica.tally["faults"] += 1
                 replica.ready, replica.cache = False, Cache(site.settings)
                 site.journal = Journal(replica, time.time)
             else:
-                replica.dead_loop = _innermost_loop(death)
+                replica.dead_loop = str(_innermost(death))
                 log.critical("loop died", loop=replica.dead_loop, exc_info=death)
     await anyio.sleep(_UNHEALTHY_SECONDS)
     daemon.cancel()
 
 
 async def _run_loops(
-    site: Site, metrics: Metrics, connection: Connection, ignored: set[str]
+    site: Site, metrics: Metrics, connection: Connection, suspects: set[str]
 ) -> None:
     replica, settings = site.replica, site.settings
     client = partial(connection.client, observe=metrics.count_request)
+    access = AccessCheck(replica, _needs(settings))
+
+    def observe_closely(verb: str, outcome: str) -> None:
+        metrics.count_request(verb, outcome)
+        if outcome == "refused":
+            access.suspect()
+
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        reads = await enter(client())
+        reads = await enter(client(observe=observe_closely))
         await _check_access(reads, connection, settings)
-        lease = await enter(client(connections=2))
+        lease = await enter(client(connections=2, observe=observe_closely))
         elector = Elector(
             lease,
             settings.namespace,
@@ -130,13 +140,15 @@ async def _run_loops(
         busy = 2 * settings.concurrent_writes
         writes = await enter(client(connections=busy, may_write=elector.may_write))
         status = await enter(client(connections=24, may_write=elector.may_write))
-        engine = Engine(replica, settings.namespace, settings.config_prefix, ignored)
+        engine = Engine(replica, settings.namespace, settings.config_prefix, suspects)
         mirrors, config, configured = mirrors_of(engine, reads), engine.config, anyio.Event()
         site.config_maps = config.config_maps
         config.applied.subscribe(configured.set)
         config.applied.subscribe(partial(_follow_log_level, site))
 
         loops = await enter(anyio.create_task_group())
+        engine.forbidden.subscribe(access.suspect)
+        loops.start_soon(named, "access check", access.run, reads)
         discovery = Discovery(engine, reads)
         loops.start_soon(named, "discovery", discovery.run)
         for kind, mirror in mirrors.items():
@@ -164,12 +176,15 @@ def _follow_log_level(site: Site) -> None:
         configure_logs(site.service.log_level or site.settings.log_level)
 
 
+def _needs(settings: Settings) -> list[Need]:
+    return permissions.needs(settings.namespace) + (REVIEW_NEEDS if settings.require_token else [])
+
+
 async def _check_access(api: Api, connection: Connection, settings: Settings) -> None:
     where = f"the API server at {connection.server} (credentials from {connection.source})"
-    needs = permissions.needs(settings.namespace) + (REVIEW_NEEDS if settings.require_token else [])
     try:
         with anyio.fail_after(_FIRST_CONTACT_SECONDS):
-            missing = await missing_permissions(api, needs)
+            missing = await missing_permissions(api, _needs(settings))
             if not missing:
                 by_name = {"fieldSelector": f"metadata.name={settings.namespace}"}
                 found = await api.get(NAMESPACES.path(), by_name)
@@ -200,8 +215,8 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
         yield error
 
 
-def _innermost_loop(death: BaseException) -> str:
+def _innermost(death: BaseException) -> BaseException:
     """The leader's loops run inside the election's."""
     causes = _leaves(death.__cause__) if death.__cause__ else ()
     inner = next((each for each in causes if isinstance(each, LoopDied)), None)
-    return _innermost_loop(inner) if inner else str(death)
+    return _innermost(inner) if inner else death

@@ -15,4 +15,5 @@ def pytest_addoption(parser):
     group.addoption("--every-crash-point", action="store_true", help="instead of a sample")
     group.addoption("--seeds", type=int, default=60, help="random clusters to show progress in")
     group.addoption("--device-cases", type=int, default=20, help="to compare with kube-scheduler")
+    group.addoption("--odd-rounds", type=int, default=1, help="odd objects of each watched kind")
     group.addoption("--team-seeds", type=int, default=0, help="full GPU clusters to play")

@@ -1,24 +1,27 @@
 """The status controllers: waiting pods' PodScheduled conditions, and events."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import structlog
 
 from reconciler import logs
 from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.writes import Event, PatchPod
-from reconciler.kube.errors import ApiError, Refused
+from reconciler.kube.errors import ApiError, Refused, is_final
 from reconciler.kube.kinds import Subject
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice
+from reconciler.state.set_aside import SetAside
+from reconciler.state.signals import Table
 
 log = structlog.get_logger()
 
 MAX_QUEUED_EVENTS = 100_000
 _RETRY_SECONDS = 2.0
+_REPEAT_SECONDS = 1800.0  # the API server keeps an event for an hour
 _EVENT_LIFE_SECONDS = 300.0  # an event that could not be written for this long is dropped
 
 
@@ -112,6 +115,29 @@ class EventController(Controller[Event]):
             # Filed in the namespace itself, where its users can see it.
             subject = Subject("v1", "Namespace", name, name, cache.namespace_meta[name]["uid"])
             self.due.mark(Event(subject, "InvalidQuota", "Reload", note, True, cache.now))
+
+
+class SetAsideController(Controller[Hashable]):
+    """Tells the owner of each object that is set aside why. A key is one of the table's."""
+
+    name, lane = "set aside", Lane.PACED
+
+    def __init__(self, table: Table[Hashable, SetAside]) -> None:
+        super().__init__()
+        self._table = table
+        table.changed.subscribe(lambda key, old, new: self.due.mark(key))
+        for key in table.keys():  # noqa: SIM118 (a table iterates over its values)
+            self.due.mark(key)
+
+    def reconcile(self, key: Hashable, now: float) -> Sequence[Event]:
+        if (row := self._table.get(key)) is None:
+            self.due.forget(key)
+            return []
+        return [Event(row.subject, "SetAside", "Read", row.note, True, now)]
+
+    def answered(self, key: Hashable, write: Event, error: ApiError | None, now: float) -> None:
+        is_done = error is None or is_final(error)
+        self.due.mark_at(key, now + (_REPEAT_SECONDS if is_done else _RETRY_SECONDS))
 
 
 def _condition_write(state: LeaderState, uid: str, now: float) -> PatchPod | None:

@@ -27,14 +27,15 @@ from reconciler.controllers.reservations.controller import ReservationController
 from reconciler.controllers.run_times import RunTimeKeeper
 from reconciler.controllers.scheduling.controller import SchedulingController
 from reconciler.controllers.scheduling.deference import Deference
-from reconciler.controllers.status import ConditionController, EventController
+from reconciler.controllers.status import ConditionController, EventController, SetAsideController
 from reconciler.controllers.top import TopKeeper
 from reconciler.controllers.volumes import VolumeController
 from reconciler.controllers.writes import Write
 from reconciler.engine.feeds import feeds_of, identity_of
-from reconciler.kube.errors import ApiError, is_outdated
+from reconciler.engine.reading import Reader
+from reconciler.kube.errors import ApiError, Refused, is_outdated
 from reconciler.kube.kinds import Kind
-from reconciler.model.json import Json, Unreadable
+from reconciler.model.json import Json
 from reconciler.scheduler.order import new_backlog
 from reconciler.state.backlog import Owner
 from reconciler.state.cache import Changes
@@ -51,7 +52,7 @@ FAULT_RETRY_SECONDS = 30.0
 
 
 class CacheFault(Exception):
-    """A bug of ours has cut a change short. A new engine has to list all but this object."""
+    """A bug of ours has cut a change short. A new engine has to list, and suspect this object."""
 
     def __init__(self, name: str, uid: str) -> None:
         super().__init__(name)
@@ -67,7 +68,7 @@ class Engine:
         replica: Replica,
         namespace: str,
         config_prefix: str = "yunikorn",
-        ignored: Container[str] = (),
+        suspects: Container[str] = (),
         *,
         reporting: bool = True,
     ) -> None:
@@ -80,25 +81,30 @@ class Engine:
         readers = self.config, self._run_times, self._top, self._bookkeeper, self._patience
         self.feeds = feeds_of(replica.cache, readers)
         self.faulted: Signal[[Exception]] = Signal()
-        self._ignored, self._reporting = ignored, reporting
+        self.forbidden: Signal[[]] = Signal()  # a write was
+        # A controller has missed a signal. At this time, the driver is to resign and lead again.
+        self.term_spoilt: Signal[[float]] = Signal()
+        self._reader = Reader(self.cache, self.feeds, suspects, self._note_unreadable)
+        self._reporting, self._term_began, self._is_spoilt = reporting, 0.0, False
+        self._reading: tuple[Kind, Json] | None = None
+        self._spoiler: CacheFault | None = None  # names the object whose signal that was
         if reporting:
             replica.cache.pod_charged.subscribe(self._bookkeeper.follow)
         self._publisher = ConfigPublisher(replica, self.config)
 
     def put(self, kind: Kind, obj: Json, now: float) -> None:
-        self.cache.now, meta = now, obj["metadata"]
+        self.cache.now, self._reading = now, (kind, obj)
         try:
-            if meta["uid"] not in self._ignored:
-                self.feeds[kind].put(obj)
-        except Unreadable as error:
-            self._note_fault("cannot read an object", error, object=identity_of(obj))
+            self._reader.put(kind, obj)
         except Exception as error:
-            raise CacheFault(f"{kind.name} {identity_of(obj)}", meta["uid"]) from error
+            raise _cache_fault(kind, obj) from error
+        finally:
+            self._reading = None
 
     def drop(self, kind: Kind, identity: str, uid: str, now: float) -> None:
         self.cache.now = now
         try:
-            self.feeds[kind].drop(identity, uid)
+            self._reader.drop(kind, identity, uid)
         except Exception as error:
             raise CacheFault(f"{kind.name} {identity}", uid) from error
 
@@ -107,8 +113,19 @@ class Engine:
 
         They come in the order in which one thread does best to run them.
         """
+        spoiler, self._spoiler = self._spoiler, None
+        self.cache.now, self._term_began, self._is_spoilt = now, now, False
+        for signal in vars(self.cache.changes).values():
+            signal.on_fault = self._note_missed_signal
+        try:
+            return self._controllers()
+        except Exception as error:
+            if spoiler is None:
+                raise
+            raise spoiler from error  # no controller can be made while that object is cached
+
+    def _controllers(self) -> list[Controller[Any]]:
         cache, replica = self.cache, self.replica
-        cache.now = now
         gangs, preemptions, refusals = (OwnedTable[Any, Any]() for _ in range(3))
         reservations = _OwnedReservations()
         failed_searches = WeakKeyDictionary[Any, Any]()
@@ -148,14 +165,17 @@ class Engine:
             self._top.begin_term()
             self._bookkeeper.begin_term()
             events = (EventController(state, warnings=each) for each in (True, False))
-            controllers.append(GroupStatusController(state))
+            controllers += [
+                GroupStatusController(state),
+                SetAsideController(self._reader.set_aside),
+            ]
             controllers += [ConditionController(state), *events, self._publisher, self._run_times]
             controllers += [self._top, self._bookkeeper]
         return controllers
 
     def resign(self) -> None:
         state, self.replica.leading = self.replica.leading, None
-        self.cache.changes = Changes()
+        self.cache.changes, self._reader.set_aside.changed = Changes(), Signal()
         if state is not None:
             for seat in list(state.seats):
                 state.seats.remove(seat)
@@ -182,6 +202,8 @@ class Engine:
         if error is not None:
             report = log.debug if is_outdated(error) else log.warning
             report("write failed", loop=controller.name, key=_describe(key), error=str(error))
+            if isinstance(error, Refused) and error.code == 403:
+                self.forbidden.emit()
         try:
             controller.answered(key, write, error, now)
         except Exception as fault:
@@ -195,10 +217,26 @@ class Engine:
         text = "cannot reconcile a key; trying it again later"
         self._note_fault(text, fault, loop=controller.name, key=_describe(key))
 
+    def _note_unreadable(self, fault: Exception, identity: str) -> None:
+        self._note_fault("cannot read an object", fault, object=identity)
+
+    def _note_missed_signal(self, fault: Exception) -> None:
+        """The cache is whole, and no object is to blame. Only a controller's books may be wrong."""
+        self._note_fault("a controller has missed a change; all will start afresh", fault)
+        if self._reading:
+            self._spoiler = _cache_fault(*self._reading)
+        if not self._is_spoilt:
+            self._is_spoilt = True
+            self.term_spoilt.emit(max(self.cache.now, self._term_began + FAULT_RETRY_SECONDS))
+
     def _note_fault(self, text: str, fault: Exception, **fields: str) -> None:
         self.replica.tally["faults"] += 1
         log.error(text, exc_info=fault, **fields)
         self.faulted.emit(fault)
+
+
+def _cache_fault(kind: Kind, obj: Json) -> CacheFault:
+    return CacheFault(f"{kind.name} {identity_of(obj)}", obj["metadata"]["uid"])
 
 
 def _senders_of(controllers: Iterable[Controller[Any]]) -> Iterator[Controller[Any]]:

@@ -28,6 +28,7 @@ _HEAD = _strings("apiVersion kind") | {
     "metadata": _strings("namespace name uid resourceVersion creationTimestamp deletionTimestamp")
     | {
         "generation": int,
+        "deletionGracePeriodSeconds": int,
         "labels": _TEXTS,
         "annotations": _TEXTS,
         "finalizers": [str],
@@ -36,11 +37,12 @@ _HEAD = _strings("apiVersion kind") | {
 }
 
 _SIZE = {"resources": {"requests": _TEXTS, "limits": _TEXTS}}
-_CONTAINERS = [_strings("name restartPolicy") | _SIZE]
+_CONTAINERS = [_strings("name image restartPolicy") | _SIZE]
 _STATUSES = [_SIZE | {"name": str, "allocatedResources": _TEXTS}]
 _POD_SPEC = _strings("schedulerName nodeName restartPolicy priorityClassName") | {
     **dict.fromkeys(("priority", "activeDeadlineSeconds", "terminationGracePeriodSeconds"), int),
     **_SIZE,
+    "serviceAccountName": str,
     "overhead": _TEXTS,
     "containers": _CONTAINERS,
     "initContainers": _CONTAINERS,

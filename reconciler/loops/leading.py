@@ -4,6 +4,7 @@ import socket
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 import structlog
@@ -22,6 +23,7 @@ from reconciler.loops.sending import Loop, Pacer
 from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.settings import Settings
+from reconciler.state.signals import Signal
 
 log = structlog.get_logger()
 
@@ -38,9 +40,12 @@ class Leader:
     discovery: Discovery
 
     async def lead(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            await self._catch_up(tasks)
-            await self._run_controllers()
+        while True:  # with new controllers, after a bug has made one miss a change
+            async with anyio.create_task_group() as term:
+                await self._catch_up(term)
+                self.engine.term_spoilt = Signal()
+                self.engine.term_spoilt.subscribe(partial(_cancel_at, term.cancel_scope))
+                await self._run_controllers()
 
     async def _catch_up(self, tasks: TaskGroup) -> None:
         async with anyio.create_task_group() as barrier:
@@ -95,3 +100,7 @@ class Leader:
             if fallback is None and pod.work and not (pod.deleting or pod.is_placeholder):
                 fallback = pod
         return fallback
+
+
+def _cancel_at(scope: anyio.CancelScope, when: float) -> None:
+    scope.deadline = anyio.current_time() + when - time.time()

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from itertools import count, islice
 from typing import Any
 
+import orjson
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
@@ -17,6 +18,8 @@ from reconciler.model import keys
 from reconciler.model.config.tree import TimeoutStyle
 from reconciler.model.devices.needs import CLAIM_TEMPLATES, templates_of
 from reconciler.model.json import Json
+from reconciler.model.limits import past, too_many_values
+from reconciler.model.memo import remembered
 from reconciler.model.node import MAX_AMOUNT
 from reconciler.model.quantity import INT64_MAX
 from reconciler.model.requests import effective_requests
@@ -28,6 +31,8 @@ DEFAULT_TIMEOUT = 900
 _STYLES: dict[str, TimeoutStyle] = {"hard": "Hard", "soft": "Soft", "wait": "Wait"}
 MAX_GROUPS = 256
 MAX_VALUES = 10_000  # in the JSON of the groups
+MAX_MEMBER_RULES = 10_000  # members with rules about other pods are placed one by one
+MAX_MEMBER_MIB = 256  # each placeholder has a copy of its group's labels, annotations and rules
 _MAX_SUSPECT_KEYS = 16
 _SUSPECT_KEY = re.compile(r"yuni|korn|apache\.org")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -46,6 +51,17 @@ class TaskGroup:
     annotations: Mapping[str, str]
     awaited: int = 0  # how many members must exist before any starts; room is held for the others
     follows_members: bool = False  # its shape is worked out from its members, and not declared
+
+    @property
+    def rules_per_member(self) -> int:
+        """Its terms and host ports. Many requirements or labels cost as much as a term does."""
+        rules = self.shape.pod_rules
+        own = max(len(rules.selectors) + len(rules.host_ports), rules.size // 4) if rules else 0
+        return own + len(self.labels) // 100
+
+    @property
+    def bytes_per_member(self) -> int:
+        return len(orjson.dumps((self.labels, self.annotations, self.shape.placement)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +84,19 @@ class Declaration:
     @cached_property
     def size(self) -> int:
         return sum(group.min_members for group in self.groups.values())
+
+    @cached_property
+    def excess(self) -> str | None:
+        """Why it would cost too much to place, though each of its members is within the limits."""
+        groups = [each for each in self.groups.values() if each.min_members]
+        rules = sum(each.min_members * each.rules_per_member for each in groups)
+        mib = sum(each.min_members * each.bytes_per_member for each in groups) >> 20
+        excess = (
+            next(filter(None, (each.shape.excess for each in groups)), None)
+            or past(rules, "members times rules about other pods", MAX_MEMBER_RULES)
+            or past(mib, "MiB of labels, annotations and rules in all its members", MAX_MEMBER_MIB)
+        )
+        return excess and f"it has {excess}"
 
     def asks_the_same_as(self, other: "Declaration") -> bool:
         """Whether the groups are equal, however they are spelt."""
@@ -124,7 +153,7 @@ def _meant_key(key: str) -> str | None:
     return meant and keys.YUNIKORN_PREFIX + meant
 
 
-@lru_cache(maxsize=1024)
+@remembered(1024)
 def _read(
     groups_text: str,
     parameters_text: str,
@@ -140,7 +169,11 @@ def _read(
         faults.append(f"{keys.TASK_GROUPS}: {error}")
     style, timeout = _read_parameters(parameters_text, warnings)
     texts = groups_text.strip(), parameters_text.strip()
-    return Declaration(groups, style, timeout, *texts, tuple(faults), tuple(warnings))
+    declared = Declaration(groups, style, timeout, *texts, tuple(faults), tuple(warnings))
+    if declared.excess:
+        faults.append(f"{keys.TASK_GROUPS}: {declared.excess}")
+        return replace(declared, groups={}, faults=tuple(faults))
+    return declared
 
 
 def _with_plain_spaces(text: str) -> str:
@@ -261,6 +294,8 @@ def task_group_like(spec: Json, labels: Mapping[str, str]) -> TaskGroup:
     requests = effective_requests(parts, {})
     size = format_resources({name: amount for name, amount in requests.items() if name != "pods"})
     fields = {name: spec.get(name) for name in PLACEMENT_FIELDS}
+    if excess := too_many_values([fields, labels, size], "its rules and labels", MAX_VALUES):
+        raise ValueError(f"a pod template has {excess}")
     group = {"name": "template", "minMember": 0, "minResource": size, "labels": labels, **fields}
     try:
         like = _task_group(TaskGroupSpec.model_validate(group))

@@ -5,6 +5,9 @@ import re
 from datetime import UTC, datetime
 from functools import lru_cache
 
+from reconciler.model.memo import remembered
+
+_LAST_SECOND = 253_402_300_799  # of the year 9999
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _LABEL_VALUE = re.compile(f"(?:{_NAME})?")
 _QUALIFIED_NAME = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
@@ -17,7 +20,10 @@ def parse_time(text: str) -> float:
 
 @lru_cache(maxsize=16)
 def format_time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    """A time that no calendar has, such as the end of an endless grace period, is the nearest."""
+    return datetime.fromtimestamp(min(max(seconds, 0), _LAST_SECOND), UTC).strftime(
+        "%Y-%m-%dT%H:%M:%SZ"
+    )
 
 
 def is_label_value(text: str) -> bool:
@@ -29,7 +35,7 @@ def is_qualified_name(text: str) -> bool:
     return _QUALIFIED_NAME.fullmatch(text) is not None
 
 
-@lru_cache(maxsize=4096)
+@remembered(4096)
 def digest(*parts: str) -> str:
     """A short name for the parts that is safe in labels and object names."""
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:12]

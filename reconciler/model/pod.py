@@ -1,7 +1,6 @@
 """A pod, reduced to what scheduling reads."""
 
 from collections.abc import Container, Mapping
-from functools import lru_cache
 from operator import itemgetter
 from sys import intern
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,6 +11,8 @@ from reconciler.model import keys
 from reconciler.model.declaration import Declaration, read_declaration
 from reconciler.model.devices.needs import Asked, parse_asked
 from reconciler.model.json import Json
+from reconciler.model.limits import pod_excess
+from reconciler.model.memo import remembered
 from reconciler.model.meta import parse_time
 from reconciler.model.pod_rules import HostPort
 from reconciler.model.ray import ray_job_id
@@ -22,7 +23,6 @@ from reconciler.model.sources.catalog import marks_of
 from reconciler.model.time_limit import LONGEST_SECONDS, read_time_limit
 from reconciler.model.wishes import read_wishes
 
-MAX_RULES = 1000  # each costs a pass over the nodes
 _MAX_ANNOTATION_BYTES = 256 * 1024
 _RECORD_BYTES = 1024
 HEAD_GROUPS = ("spark-driver", "headgroup")
@@ -259,12 +259,12 @@ def _gone_by(meta: Json) -> float:
     return parse_time(meta["deletionTimestamp"])
 
 
-@lru_cache(maxsize=4096)
+@remembered(4096)
 def _shared_labels(pairs: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
     return {intern(key): intern(value) for key, value in pairs}
 
 
-_shared_owner = lru_cache(maxsize=4096)(Owner)
+_shared_owner = remembered(4096)(Owner)
 
 
 def _controller(meta: Json) -> Owner | None:
@@ -312,7 +312,7 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
         declaration=read_declaration(annotations),
         stands_for=stands_for,
         gates=tuple(map(_NAME, spec.get("schedulingGates", ()))),
-        unsupported=None if bound else _unsupported(spec, annotations, shape),
+        unsupported=None if bound else _unsupported(meta, spec, shape),
         pull_secrets=tuple(s["name"] for s in secrets if s.get("name")) if secrets else (),
         condition=None if bound else _condition(status),
         recorded_queue=records.get(keys.RECORDED_QUEUE) if bound else None,
@@ -339,7 +339,7 @@ def _is_true(status: Json, kind: str) -> bool:
     return any(c["type"] == kind and c["status"] == "True" for c in status.get("conditions", ()))
 
 
-@lru_cache(maxsize=1024)
+@remembered(1024)
 def _conflict(what: str, values: tuple[str | None, ...]) -> str | None:
     distinct = list(dict.fromkeys(filter(None, values)))
     if len(distinct) < 2:
@@ -347,13 +347,14 @@ def _conflict(what: str, values: tuple[str | None, ...]) -> str | None:
     return f"The pod names several {what} ({', '.join(distinct)}); {distinct[0]} is used"
 
 
-def _unsupported(spec: Json, annotations: Mapping[str, str], shape: Shape) -> str | None:
+def _unsupported(meta: Json, spec: Json, shape: Shape) -> str | None:
+    if excess := pod_excess(meta, spec) or shape.excess:
+        return excess
+    annotations = meta.get("annotations", {})
     # A Binding is not checked against that limit, and the kubelet's next update then is.
     size = len("".join([*annotations, *annotations.values()]).encode())
     if size + len(annotations.get(keys.USER_INFO, "")) > _MAX_ANNOTATION_BYTES - _RECORD_BYTES:
         return f"{size} bytes of annotations (it adds its own, and the limit is 256 KiB)"
-    if (rules := shape.rule_count + len(spec.get("volumes", ()))) > MAX_RULES:
-        return f"{rules} placement rules (the limit is {MAX_RULES})"
     for entry in spec.get("resourceClaims", ()):
         if not (entry.get("resourceClaimName") or entry.get("resourceClaimTemplateName")):
             return f"the resource claim {entry['name']}, which names no claim and no template"

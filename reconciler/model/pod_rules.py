@@ -87,13 +87,29 @@ class PodRules:
 
     @property
     def size(self) -> int:
-        return len(self.host_ports) + sum(len(each) or 1 for each in self.selectors)
+        of_namespaces = (term.scope.selector or () for term in self._terms if term.scope)
+        requirements = sum(len(each) or 1 for each in self.selectors) + sum(map(len, of_namespaces))
+        return len(self.host_ports) + requirements
+
+    @property
+    def breadth(self) -> int:
+        """Under how many pairs of a namespace and a label its terms can be indexed."""
+
+        def pairs(*terms: Term) -> int:
+            namespaces = max(len(term.scope.names) if term.scope else 0 for term in terms)
+            values = sum(len(each.values) or 1 for term in terms for each in term.selector)
+            return (namespaces or 1) * (values or 1)
+
+        return sum(map(pairs, self._terms)) + (pairs(*self.affinity) if self.affinity[1:] else 0)
+
+    @property
+    def _terms(self) -> tuple[Term, ...]:
+        return (*self.affinity, *self.anti_affinity, *(term for _, term in self.preferred))
 
     @property
     def selectors(self) -> list[Selector]:
-        terms = (*self.affinity, *self.anti_affinity, *(term for _, term in self.preferred))
         spreads = self.spread + self.preferred_spread
-        return [term.selector for term in terms] + [spread.selector for spread in spreads]
+        return [term.selector for term in self._terms] + [spread.selector for spread in spreads]
 
     def affinity_query(self, namespace: str) -> PodQuery:
         """A pod satisfies required affinity only if it matches all the terms at once."""
@@ -186,12 +202,16 @@ def _fold(rule: Json, labels: Mapping[str, str]) -> Json:
     expressions = list(selector.get("matchExpressions") or ())
     # The server folds once, at creation, and that value stands if the pod is relabelled.
     settled = {each["key"] for each in expressions if each["operator"] == "In"}
-    for operator, keys in (("In", same), ("NotIn", other)):
-        for key in keys or ():
-            if key in labels and not (operator == "In" and key in settled):
-                expression = {"key": key, "operator": operator, "values": [labels[key]]}
-                if expression not in expressions:
-                    expressions.append(expression)
+    excluded = {
+        (e["key"], *(e.get("values") or ())) for e in expressions if e["operator"] == "NotIn"
+    }
+    expressions += [
+        {"key": key, "operator": operator, "values": [labels[key]]}
+        for operator, keys in (("In", same), ("NotIn", other))
+        for key in dict.fromkeys(keys or ())
+        if key in labels
+        and not (key in settled if operator == "In" else (key, labels[key]) in excluded)
+    ]
     if expressions:
         folded["labelSelector"] = selector | {"matchExpressions": expressions}
     return folded

@@ -2,7 +2,8 @@
 
 import re
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_UP, Context, Decimal
-from functools import lru_cache
+
+from reconciler.model.memo import remembered
 
 INT64_MAX = 2**63 - 1
 
@@ -20,7 +21,7 @@ class QuantityError(ValueError):
     """The text is not a Kubernetes quantity."""
 
 
-@lru_cache(maxsize=4096)
+@remembered(4096)
 def parse_millis(text: str) -> int:
     """The quantity in thousandths, rounded away from zero as the API server rounds it.
 

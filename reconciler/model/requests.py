@@ -26,7 +26,9 @@ def effective_requests(spec: Json, status: Json) -> Resources:
             return asked
         # During a resize the kubelet may hold either size.
         allocated = _parse(actual.get("allocatedResources"))
-        return largest([{} if infeasible else asked, _millis(actual, "requests"), allocated])
+        if infeasible:  # only these two can be resized, whatever the status says
+            asked = {name: each for name, each in asked.items() if name not in ("cpu", "memory")}
+        return largest([asked, _millis(actual, "requests"), allocated])
 
     whole_pod = _millis(spec, "requests")
     if whole_pod and "resources" in status:
@@ -49,14 +51,14 @@ def _combine(
     spec: Json, side: str, amounts_of: Callable[[Json], Resources], whole_pod: Resources
 ) -> Resources:
     sidecars: dict[str, int] = {}
-    phases = []
+    peaks: dict[str, int] = {}  # of what an init container lists; the last phase covers the rest
     for container in spec.get("initContainers", ()):
         if is_sidecar(container):
             accumulate(sidecars, amounts_of(container))
         else:
-            phases.append(total([sidecars, amounts_of(container)]))
-    phases.append(total([sidecars, *map(amounts_of, spec.get("containers", ()))]))
-    millis = largest(phases)
+            for name, amount in amounts_of(container).items():
+                peaks[name] = max(peaks.get(name, 0), sidecars.get(name, 0) + amount)
+    millis = largest([peaks, total([sidecars, *map(amounts_of, spec.get("containers", ()))])])
     for name, amount in whole_pod.items():
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
             millis[name] = amount

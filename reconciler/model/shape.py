@@ -10,12 +10,17 @@ import orjson
 
 from reconciler.model.devices.needs import Needs
 from reconciler.model.json import Json
+from reconciler.model.limits import past, too_many_values
 from reconciler.model.node import FEATURES, NodeRules, features_needed, parse_node_rules
 from reconciler.model.pod_rules import HostPort, PodRules, parse_pod_rules, resolve_label_keys
 from reconciler.model.requests import effective_limits, effective_requests, is_sidecar
 from reconciler.model.resources import Resources
 
 PLACEMENT_FIELDS = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
+MAX_RULES = 1000  # each costs a pass over the nodes
+MAX_POD_TERMS = 64  # each costs a pass over the pods
+MAX_COMPARISONS = 32  # Gt and Lt, which look at each value that a label has
+MAX_RULE_VALUES = 20_000  # enough to list the nodes of the largest cluster
 _MOST_SPECS = 10_000  # whose shapes are remembered; the others' are worked out again
 
 
@@ -25,11 +30,11 @@ class Shape:
 
     requests: Resources
     limits: Resources
-    rule_count: int
     node_rules: NodeRules
     pod_rules: PodRules | None
     host_ports: tuple[HostPort, ...]
     placement: Json  # the PLACEMENT_FIELDS as written, for a placeholder to copy
+    excess: str | None = None  # the limit that its rules are past. It then has none of them.
     devices: Needs | None = None  # if so, `requests` has the fewest devices that it can be given
     bare: "Shape | None" = None  # without them
     most: Resources | None = None  # if it can be given more
@@ -82,18 +87,33 @@ def make_shape(
     key = _key((requests, limits, placement, [tuple(port) for port in host_ports]))
     shape = _by_value.get(key)
     if shape is None:
+        shape = _by_value[key] = _new_shape(requests, limits or _NOTHING, placement, host_ports)
+    return shape
+
+
+def _new_shape(
+    requests: Resources, limits: Resources, placement: Json, host_ports: tuple[HostPort, ...]
+) -> Shape:
+    if not (excess := too_many_values(placement, "placement rules", MAX_RULE_VALUES)):
         node_rules = parse_node_rules(placement) if placement else _NO_RULES
         pod_rules = parse_pod_rules(placement, host_ports) if placement or host_ports else None
-        shape = _by_value[key] = Shape(
-            requests=requests,
-            limits=limits or _NOTHING,
-            rule_count=node_rules.size + (pod_rules.size if pod_rules else 0),
-            node_rules=node_rules,
-            pod_rules=pod_rules,
-            host_ports=host_ports,
-            placement=placement or _NOTHING,
-        )
-    return shape
+        if not (excess := _excess_of(node_rules, pod_rules)):
+            return Shape(requests, limits, node_rules, pod_rules, host_ports, placement or _NOTHING)
+    ports = host_ports[:MAX_RULES]  # a bound pod holds them as it does its room
+    return Shape(requests, limits, _NO_RULES, parse_pod_rules({}, ports), ports, _NOTHING, excess)
+
+
+def _excess_of(node_rules: NodeRules, pod_rules: PodRules | None) -> str | None:
+    terms = (*(node_rules.required or ()), *(term for _, term in node_rules.preferred))
+    comparisons = sum(each.operator in ("Gt", "Lt") for term in terms for each in term)
+    excess = past(
+        node_rules.size + (pod_rules.size if pod_rules else 0), "placement rules", MAX_RULES
+    ) or past(comparisons, "node requirements with Gt or Lt", MAX_COMPARISONS)
+    if excess or pod_rules is None:
+        return excess
+    return past(len(pod_rules.selectors), "terms about other pods", MAX_POD_TERMS) or past(
+        pod_rules.breadth, "namespaces times label values in its terms", MAX_RULE_VALUES
+    )
 
 
 def with_devices(bare: Shape, needs: Needs, least: Resources, most: Resources) -> Shape:

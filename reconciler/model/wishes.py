@@ -1,7 +1,6 @@
 """Which members a gang wishes to have in one domain, in our spelling, Kueue's and KAI's."""
 
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -9,6 +8,7 @@ import msgspec
 from reconciler.model import keys
 from reconciler.model.config.findings import quote
 from reconciler.model.config.values import duration
+from reconciler.model.memo import remembered
 from reconciler.model.meta import is_qualified_name
 
 OWN_GROUP = ""
@@ -86,7 +86,7 @@ def label_in(key: str, text: str) -> str:
     return text
 
 
-@lru_cache(maxsize=1024)
+@remembered(1024)
 def _read(pairs: tuple[tuple[str, str], ...]) -> Wishes:
     given = {key: text.strip() for key, text in pairs}
     try:

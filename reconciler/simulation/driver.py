@@ -56,7 +56,7 @@ class Driver:
         self.stalled: set[str] = set()  # loops that get no turn
         self.event_written: Signal[[Event]] = Signal()
         self._reporting = reporting
-        self._ignored: set[str] = set()
+        self._suspects: set[str] = set()
         self._loops: list[_Loop] = []
         self._running: _Loop | None = None
         self._keys_left = 0
@@ -70,7 +70,8 @@ class Driver:
     def start(self) -> None:
         """A new process lists everything."""
         replica = Replica("simulation", self.now, Cache(self.tuning))
-        self.engine = Engine(replica, "default", ignored=self._ignored, reporting=self._reporting)
+        self.engine = Engine(replica, "default", suspects=self._suspects, reporting=self._reporting)
+        self.engine.term_spoilt.subscribe(self._renew_term_at)
         self._kinds = {kind.name: kind for kind in self.engine.feeds}
         self._unseen.clear()
         for kind in self.engine.feeds:
@@ -85,7 +86,11 @@ class Driver:
         while self._watch(lag=0):
             pass
         self._configure()
-        controllers = self.engine.lead(self.now)
+        try:
+            controllers = self.engine.lead(self.now)
+        except CacheFault as fault:
+            self._suspects.add(fault.uid)
+            raise
         self._loops = [_Loop(each) for each in (self.engine.config, *controllers)]
         for loop in self._loops:
             loop.controller.due.wake = loop.wake
@@ -185,6 +190,16 @@ class Driver:
             elif kind:
                 self.engine.drop(kind, identity_of(obj), uid_of(obj), self.now)
         except CacheFault as fault:
-            self._ignored.add(fault.uid)  # by the next process that starts
+            self._suspects.add(fault.uid)  # for the next process that starts
             raise
         return True
+
+    def _renew_term_at(self, when: float) -> None:
+        term = self._loops
+
+        def renew() -> None:
+            if term and term is self._loops:
+                self.resign()
+                self.lead()
+
+        self.clock.after(when - self.now, renew)

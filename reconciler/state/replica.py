@@ -30,6 +30,7 @@ class Replica:
     cache: Cache
     leading: LeaderState | None = None
     ready: bool = False  # the cache is filled
+    denied: str | None = None  # what the API server no longer lets us do
     dead_loop: str | None = None
     config: ConfigVerdict = ConfigVerdict()
     observe: Callable[[str, float], None] = lambda name, seconds: None  # timings, for metrics

@@ -12,6 +12,8 @@ def probe_routes(replica: Replica) -> list[web.RouteDef]:
         return web.Response(text="ok\n")
 
     async def readyz(request: web.Request) -> web.Response:
+        if replica.denied is not None:
+            return web.Response(status=503, text=f"{replica.denied}\n")
         if not replica.ready:
             return web.Response(status=503, text="the cache is not filled yet\n")
         return await healthz(request)

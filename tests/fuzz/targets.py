@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from reconciler.model import keys
 from reconciler.model.config.files import read_file
-from reconciler.model.config.values import duration, half_life, quota_amount
+from reconciler.model.config.values import duration, quota_amount, up_to_a_year
 from reconciler.model.declaration import read_declaration
 from reconciler.model.devices.inventory import parse_slice
 from reconciler.model.devices.selectors import Effort, Selector, SelectorError
@@ -56,7 +56,7 @@ def durations(text):
     if seconds:
         assert read_time_limit(format_duration(seconds)) == (seconds, None)
     try:
-        assert 1 <= half_life(text) <= 365 * 86_400
+        assert 1 <= up_to_a_year(text) <= 365 * 86_400
         assert 0 <= duration(text) < math.inf
     except ValueError as error:
         return f"{fault} {error}"

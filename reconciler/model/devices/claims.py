@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from sys import intern
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -10,9 +9,11 @@ from weakref import WeakValueDictionary
 import orjson
 from msgspec import Struct
 
+from reconciler.kube.decoding import UNREAD
 from reconciler.model.devices.inventory import Amounts, Device, Place, device_id, parse_reach
 from reconciler.model.devices.selectors import Selector, selectors_of
 from reconciler.model.json import Json
+from reconciler.model.memo import remembered
 from reconciler.model.meta import parse_time
 from reconciler.model.node import Toleration
 from reconciler.model.quantity import parse_millis
@@ -110,6 +111,7 @@ class Claim(Struct, frozen=True, gc=False):
     allocation: Allocation | None
     attaching: Attaching | None
     consumers: tuple[tuple[str, str, str, str], ...]  # UID, name, resource and API group
+    excess: str | None = None  # why only its devices and its consumers were read
 
     def is_reserved_for(self, uid: str) -> bool:
         return any(each[0] == uid for each in self.consumers)
@@ -162,10 +164,11 @@ def parse_claim(obj: Json) -> Claim:
             (each["uid"], each["name"], intern(each["resource"]), each.get("apiGroup", ""))
             for each in status.get("reservedFor") or ()
         ),
+        excess=meta.get(UNREAD),
     )
 
 
-@lru_cache(maxsize=1024)
+@remembered(1024)
 def _shared(text: bytes) -> bytes:
     return bytes(memoryview(text))  # orjson's own buffer is far larger than its content
 

@@ -1,11 +1,11 @@
 """The devices that a pod asks for: as its spec names them, and once that has been looked up."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 from reconciler.model.devices.claims import Demand, parse_demand
 from reconciler.model.json import Json
+from reconciler.model.memo import remembered
 from reconciler.model.quantity import parse_amount
 from reconciler.model.requests import is_sidecar
 from reconciler.model.storage import ClaimKey
@@ -85,12 +85,12 @@ def extended_requests(extended: tuple[tuple[str, str, str, int], ...]) -> list[J
     ]
 
 
-@lru_cache(maxsize=1024)
+@remembered(1024)
 def extended_demand(extended: tuple[tuple[str, str, str, int], ...]) -> Demand:
     return parse_demand({"requests": extended_requests(extended)})
 
 
-@lru_cache(maxsize=1024)
+@remembered(1024)
 def _only_extended(extended: tuple[Extended, ...]) -> Asked:
     return Asked((), extended, None)
 

@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from reconciler.kube.decoding import UNREAD
 from reconciler.model import keys, wishes
 from reconciler.model.config.findings import quote
+from reconciler.model.declaration import MAX_GROUPS
 from reconciler.model.json import Json
+from reconciler.model.limits import past, too_many_values
 from reconciler.model.sources import (
     coscheduling,
     counts,
@@ -19,6 +22,7 @@ from reconciler.model.sources import (
 )
 from reconciler.model.sources.base import Api, Demand, Mark, Marked, Member, Stored, counted
 
+MAX_SPEC_VALUES = 30_000
 APIS = {
     api.kind: api
     for api in (
@@ -130,10 +134,25 @@ def unheeded(pod: Marked, *, alone: bool) -> tuple[str, ...]:
     )
 
 
+def _demand_of(api: Api, obj: Json) -> Demand:
+    meta, spec = obj["metadata"], obj.get("spec") or {}
+    if not (excess := meta.get(UNREAD) or too_many_values(spec, "its spec", MAX_SPEC_VALUES)):
+        demand = api.read({**spec, "annotations": meta.get("annotations") or {}})
+        topologies = sum(len(each.wishes) for each in demand.wishes)
+        excess = (
+            past(len(demand.roles) + len(demand.minimums), "roles", MAX_GROUPS)
+            or past(len(demand.resources), "resources", MAX_GROUPS)
+            or past(topologies, "topology constraints", MAX_GROUPS)
+        )
+    if excess:
+        raise ValueError(f"it has {excess}")
+    return demand
+
+
 def read_object(api: Api, obj: Json) -> Stored:
     meta = obj["metadata"]
     try:
-        demand = api.read({**(obj.get("spec") or {}), "annotations": meta.get("annotations") or {}})
+        demand = _demand_of(api, obj)
     except ValueError as error:
         demand = Demand(fault=str(error)[:300])
     except (KeyError, TypeError, AttributeError) as error:  # a CRD's schema may check nothing

@@ -234,6 +234,8 @@ def _fault(cache: Cache, pod: Pod, claim: Claim, now: float) -> str | None:
     """What is wrong with a claim that no choice of node can put right."""
     if claim.deleting:
         return "it is being deleted"
+    if claim.excess:
+        return f"it has {claim.excess}"
     if claim.allocation is not None:
         if len(claim.consumers) >= MOST_CONSUMERS and not claim.is_reserved_for(pod.uid):
             return f"it is reserved for {MOST_CONSUMERS} pods, which is all that Kubernetes allows"

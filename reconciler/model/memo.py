@@ -1,0 +1,39 @@
+"""Remembering what users' text was read as, in bounded memory."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import ParamSpec, TypeVar, cast
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_SHORT = 2048  # characters; the number of entries bounds what such arguments hold
+_MOST_LONG = 1 << 20
+
+
+def remembered(entries: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """As `lru_cache`, but it starts afresh once its long arguments add up to a MiB.
+
+    A plain one would hold a thousand versions of one pod's annotation of 256 KiB.
+    """
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        held = 0
+
+        @lru_cache(maxsize=entries)
+        def cached(*args: P.args, **kwargs: P.kwargs) -> T:
+            nonlocal held
+            if (length := _length(args)) > _SHORT and (held := held + length) > _MOST_LONG:
+                cached.cache_clear()
+                held = length
+            return function(*args, **kwargs)
+
+        return cast(Callable[P, T], cached)
+
+    return decorate
+
+
+def _length(value: object) -> int:
+    if isinstance(value, tuple):
+        return sum(map(_length, value))
+    return len(value) if isinstance(value, str | bytes) else 0

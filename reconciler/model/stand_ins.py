@@ -1,0 +1,60 @@
+"""What is read in place of an object that is set aside, so that what it holds still counts."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from reconciler.kube.decoding import UNREAD
+from reconciler.model import keys
+from reconciler.model.json import Json
+from reconciler.model.shape import PLACEMENT_FIELDS
+from reconciler.model.sources.catalog import APIS
+
+_KEPT = 64  # of a pod's labels, volumes and claims
+_NAMING = (keys.APP_ID, keys.QUEUE, "applicationId", "queue", "spark-app-selector")
+_CHARGING = (*_NAMING, keys.USER_INFO, keys.RECORDED_FOR, keys.RECORDED_QUEUE, keys.RECORDED_USER)
+_UNUSED = (*PLACEMENT_FIELDS, "schedulingGates", "imagePullSecrets")
+
+
+def stand_ins(kind: str, obj: Json, reason: str) -> Iterator[Json]:
+    """Yield lesser forms of the object, which say why, to try in turn. Most kinds have none."""
+    meta = obj["metadata"] | {UNREAD: reason}
+    if kind == "Pod":
+        yield (pod := _pod(obj | {"metadata": meta}))
+        annotations = _only(meta.get("annotations", {}), _CHARGING)
+        yield pod | {"metadata": pod["metadata"] | {"annotations": annotations}}
+    elif kind == "ResourceClaim":
+        yield obj | {"metadata": meta, "spec": {"devices": {"requests": _requests(obj)}}}
+    elif kind in APIS:
+        yield obj | {"metadata": meta, "spec": {}, "status": {}}
+    elif kind == "Namespace":
+        yield obj
+
+
+def _pod(obj: Json) -> Json:
+    meta, labels = obj["metadata"], obj["metadata"].get("labels", {})
+    spec = {name: value for name, value in obj["spec"].items() if name not in _UNUSED}
+    claims = (
+        v for v in spec.get("volumes", ()) if v.keys() & {"persistentVolumeClaim", "ephemeral"}
+    )
+    spec["volumes"] = list(islice(claims, _KEPT))
+    spec["resourceClaims"] = spec.get("resourceClaims", [])[:_KEPT]
+    labels = dict(islice(labels.items(), _KEPT)) | _only(labels, _NAMING)
+    return obj | {"metadata": meta | {"labels": labels}, "spec": spec}
+
+
+def _requests(claim: Json) -> list[Json]:
+    """Their names and classes, which say what the claim's devices are charged as."""
+
+    def bare(option: Json) -> Json:
+        return _only(option, ("name", "deviceClassName", "adminAccess"))
+
+    return [
+        {"name": each["name"], "exactly": bare(each["exactly"])}
+        if "exactly" in each
+        else {"name": each["name"], "firstAvailable": [*map(bare, each.get("firstAvailable", ()))]}
+        for each in claim.get("spec", {}).get("devices", {}).get("requests") or ()
+    ]
+
+
+def _only(fields: Json, names: tuple[str, ...]) -> Json:
+    return {name: fields[name] for name in names if name in fields}
