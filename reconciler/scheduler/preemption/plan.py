@@ -104,7 +104,8 @@ def _search(candidates: Candidates, ask: Ask, usable: Available, now: float) -> 
     state, nodes = candidates.state, candidates.state.cache.nodes
     wanted = floors.wanted_by(state.cache, ask, usable.room, usable_nodes(nodes, ask))
     since = candidates.underway.blocked_since.get(ask.app.account.queue.path, now)
-    waited = max(now - max(since, policy.earliest(ask)), 0)
+    # From its creation, which unlike our first sight of it is the same for every leader.
+    waited = max(now - max(since, ask.lead.created + policy.delay_of(ask)), 0)
     reserved = nodes.free - usable.room
     with VictimSet(candidates, wanted) as trial:
         groups, count = trial.groups_in(policy.scopes_of(state, ask))

@@ -2,7 +2,8 @@
 
 import time
 
-from reconciler.kube.kinds import PODS
+from reconciler.kube.kinds import CONFIG_MAPS, PODS
+from reconciler.sandbox.objects import name_of
 from tests.cluster.preemption.test_preemption import run, start
 from tests.support.manifests import pod
 from tests.support.queues import budget, queue
@@ -46,6 +47,12 @@ async def test_budgets_delay_a_reclaim_by_the_patience_across_a_restart(cluster)
     began = time.time()
     await cluster.create(pod("b", cpu=2, queue="b"))
     await cluster.until(lambda: cluster.events("once", reason="PreemptionPending"))
+
+    async def is_stored():
+        listed = await cluster.api.get(CONFIG_MAPS.path(cluster.scheduler_namespace))
+        return any(name_of(each).endswith("-reclaims") for each in listed["items"])
+
+    await cluster.until(is_stored)
     leader.kill()
     await cluster.start_scheduler(lease_seconds=3, preemption_retry_seconds=0.5)
 
