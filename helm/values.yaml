@@ -66,7 +66,7 @@ serviceMonitor:
   enabled: false
   labels: {}
   interval: 30s
-  authorization: {}  # the token to send, with settings.metricsRequireToken
+  authorization: {}  # a token that may get /metrics: for users' names, or settings.metricsRequireToken
 prometheusRule:
   enabled: false
   labels: {}

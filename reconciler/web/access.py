@@ -1,7 +1,9 @@
 """Who may use which route. A route that is not listed here is for those who may see everything."""
 
+import asyncio
 from collections.abc import Collection
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 import structlog
 from aiohttp import web
@@ -18,6 +20,9 @@ log = structlog.get_logger()
 
 REVIEW_NEEDS = [Need("create", TOKEN_REVIEWS), Need("create", ACCESS_REVIEWS)]
 METRICS = ("/metrics", "/ws/v1/metrics")
+REPLIES_AT_ONCE = 4  # for one tenant: each reply takes a share of the scheduler's time
+_RECHECK_SECONDS = 5.0
+_STREAM = "/ws/v1/events/stream"  # which has limits of its own
 _OURS = (
     "overview",
     "applications",
@@ -75,13 +80,20 @@ FOR_TENANTS = frozenset(
 
 def guard(reviews: Reviews | None, open_to_all: Collection[web.AbstractRoute]) -> Middleware:
     """Return the middleware that gives a request its Viewer. With no reviews, all see all."""
+    # By a tenant's namespaces, since it can make as many service accounts as it likes.
+    turns = WeakValueDictionary[frozenset[str], asyncio.Semaphore]()
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         if reviews is None:
             request[VIEWER] = Viewer()
         elif request.match_info.route not in open_to_all:
-            request[VIEWER] = await _admit(request, reviews)
+            viewer = request[VIEWER] = await _admit(request, reviews)
+            if request.path == _STREAM:
+                return await _while_admitted(request, reviews, handler)
+            if viewer.namespaces:
+                async with turns.setdefault(viewer.namespaces, asyncio.Semaphore(REPLIES_AT_ONCE)):
+                    return await handler(request)
         else:
             request[VIEWER] = Viewer(None, frozenset())
             if request.path in METRICS:  # a scraper that may have them gets the users' names too
@@ -90,6 +102,27 @@ def guard(reviews: Reviews | None, open_to_all: Collection[web.AbstractRoute]) -
         return await handler(request)
 
     return check
+
+
+async def _while_admitted(
+    request: web.Request, reviews: Reviews, handler: Handler
+) -> web.StreamResponse:
+    """Run a handler that has no end of its own, and hang up when the caller's rights change."""
+
+    async def hang_up_on_a_change() -> None:
+        with suppress(web.HTTPError):
+            viewer = request[VIEWER]
+            while viewer.namespaces == request[VIEWER].namespaces:
+                await asyncio.sleep(_RECHECK_SECONDS)
+                viewer = await _admit(request, reviews)
+        if request.transport is not None:
+            request.transport.close()
+
+    watching = asyncio.create_task(hang_up_on_a_change())
+    try:
+        return await handler(request)
+    finally:
+        watching.cancel()
 
 
 async def _admit(request: web.Request, reviews: Reviews) -> Viewer:

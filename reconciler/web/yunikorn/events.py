@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.2  # polling keeps streams from adding to the cost of each pod
 class Events:
     def __init__(self) -> None:
         self._instance = str(uuid.uuid4())  # tells a client that the ids have begun again
-        self._streams: Counter[str] = Counter()
+        self._streams: Counter[str | frozenset[str]] = Counter()
 
     async def batch(self, request: web.Request) -> web.StreamResponse:
         site = _tracking(request)
@@ -46,7 +46,9 @@ class Events:
         return await send(request, reply)
 
     async def stream(self, request: web.Request) -> web.StreamResponse:
-        site, streams, host = _tracking(request), self._streams, request.host
+        site, streams = _tracking(request), self._streams
+        # A caller chooses its Host header, so one tenant could otherwise take every stream.
+        host = request[VIEWER].namespaces or request.host
         past = _count(request, 0)
         if streams.total() >= (site.service.event_max_streams or _STREAMS) or streams[host] >= (
             site.service.event_max_streams_per_host or _STREAMS_PER_HOST

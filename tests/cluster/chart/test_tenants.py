@@ -47,11 +47,12 @@ async def test_a_tenant_signs_in_and_sees_only_their_own(cluster, release):
     await commands_work(cluster, partial(reconciler, kubeconfig=ana))
     await impersonation_works(cluster, leader)
     await the_dashboard_is_relayed_only_with_its_key(ana)
+    printed = await reconciler("token", "--duration", "15m", kubeconfig=ana)
     async with connect(ana) as connection, connection.client() as api:
         me = Identity.from_user_info(await who_am_i(api))
         mint = partial(request_token, api, release.namespace, "yunikorn")
         await a_token_says_only_who_asked(cluster, leader, mint, me)
-        await a_standby_shows_the_same(cluster, release, await mint(me, 600))
+        await a_standby_shows_the_same(cluster, release, printed.out.strip())
         await without_the_policy_no_token_is_believed(cluster, release, mint)
     assert "Forbidden" not in leader.log()
 

@@ -2,8 +2,10 @@
 
 import json
 from collections import ChainMap
+from functools import partial
 from itertools import product
 
+import aiohttp
 import anyio
 import msgspec
 import pytest
@@ -16,7 +18,8 @@ from reconciler.policy.webhooks.review import Caller
 from reconciler.sandbox.objects import uid_of
 from reconciler.simulation.future import Snapshot
 from reconciler.simulation.what_if import Change, what_if
-from reconciler.web.access import FOR_TENANTS, METRICS
+from reconciler.web import access, app, jobs
+from reconciler.web.access import FOR_TENANTS, METRICS, REPLIES_AT_ONCE
 from reconciler.web.app import web_app
 from reconciler.web.metrics import Metrics
 from reconciler.web.replies import send
@@ -110,13 +113,47 @@ async def test_a_new_route_is_closed_to_tenants_until_it_is_listed(site):
     async def everything(request):
         return await send(request, [pod.name for pod in site.cache.pods.values()])
 
-    app = web_app(site, Metrics(site), None)
-    app.router.add_get("/ws/v1/reconciler/new", everything)
-    async with TestClient(TestServer(app)) as client:
+    served = web_app(site, Metrics(site), None)
+    served.router.add_get("/ws/v1/reconciler/new", everything)
+    async with TestClient(TestServer(served)) as client:
         callers = {}, AS_ANA, AS_OPERATOR
         replies = [await client.get("/ws/v1/reconciler/new", headers=each) for each in callers]
 
     assert [reply.status for reply in replies] == [401, 403, 200]
+
+
+async def test_a_tenants_requests_take_turns_and_hold_up_nobody_elses(client, get, monkeypatch):
+    begun, go_on = [], anyio.Event()
+
+    async def slowly(site, viewer, namespace):
+        begun.append(viewer.user)
+        if viewer.user == "ana":
+            await go_on.wait()
+        return []
+
+    monkeypatch.setattr(jobs, "_gather", slowly)
+    async with anyio.create_task_group() as tasks:
+        for _ in range(3 * REPLIES_AT_ONCE):
+            tasks.start_soon(partial(get, "/reconciler/jobs", headers=AS_ANA))
+        await anyio.wait_all_tasks_blocked()
+        await get("/reconciler/jobs", headers=AS_OPERATOR)
+        at_once = begun.count("ana")
+        go_on.set()
+
+    assert (at_once, begun.count("ana")) == (REPLIES_AT_ONCE, 3 * REPLIES_AT_ONCE)
+
+
+async def test_an_event_stream_ends_with_its_callers_rights(client, monkeypatch):
+    async def none_left(reviews, user):
+        return frozenset()
+
+    monkeypatch.setattr(access, "_RECHECK_SECONDS", 0.01)
+    stream = await client.get("/ws/v1/events/stream", headers=AS_ANA)
+    assert b"InstanceUUID" in await stream.content.readline()
+
+    monkeypatch.setattr(app.Reviews, "namespaces_of", none_left)
+    with anyio.fail_after(20), pytest.raises(aiohttp.ClientPayloadError):
+        await stream.read()
 
 
 def test_a_field_or_a_sentence_that_a_route_lets_slip_loses_its_names(site):
