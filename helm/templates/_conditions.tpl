@@ -97,3 +97,20 @@ matchConditions:
     expression: |-
       {{- include "reconciler.cel.byKind" (list $root "isNews") | nindent 6 }}
 {{- end }}
+
+{{/*
+The request may change what scheduling relies on, and its caller is no kubelet and lacks the same
+right in all namespaces. Takes the root.
+*/}}
+{{- define "reconciler.cel.isTenantsWrite" -}}
+{{- $right := "authorizer.group(request.resource.group).resource(request.resource.resource).subresource(request.?subResource.orValue(''))" -}}
+!('system:nodes' in request.userInfo.?groups.orValue([]))
+&& (request.kind.kind == 'Pod'
+  ? object.spec.schedulerName in {{ include "reconciler.cel.names" . }}
+    && (request.?subResource.orValue('') == 'status'
+      || 'gang-reconciler/placeholder' in oldObject.metadata.?labels.orValue({}) && object.spec != oldObject.spec)
+  : request.kind.kind != 'Namespace'
+    || object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({}))
+&& !{{ $right }}.check(request.operation == 'CREATE' ? 'create' : 'patch').allowed()
+&& !{{ $right }}.check('update').allowed()
+{{- end }}

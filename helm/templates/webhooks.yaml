@@ -2,7 +2,7 @@
 {{- $root := .root -}}
 name: {{ .name }}.{{ include "reconciler.name" $root }}.{{ $root.Release.Namespace }}.svc
 admissionReviewVersions: [v1]
-sideEffects: None
+sideEffects: {{ .sideEffects | default "None" }}
 clientConfig:
   {{- with .caBundle }}
   caBundle: {{ . }}
@@ -88,6 +88,53 @@ webhooks:
     failurePolicy: {{ $webhooks.failurePolicy }}
     timeoutSeconds: {{ $webhooks.timeoutSeconds }}
     {{- include "reconciler.workloadMatch" (list . "isOurs") | nindent 4 }}
+  - {{ include "reconciler.webhook" (dict "root" . "name" "resize" "path" "/validate-resize" "caBundle" $caBundle "sideEffects" "NoneOnDryRun") | indent 4 | trim }}
+    failurePolicy: {{ $webhooks.failurePolicy }}
+    timeoutSeconds: {{ $webhooks.timeoutSeconds }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods/resize]
+        operations: [UPDATE]
+    matchConditions:
+      - name: runs-under-this-scheduler
+        expression: >-
+          object.spec.schedulerName in {{ include "reconciler.cel.names" . }} && has(object.spec.nodeName)
+  - {{ include "reconciler.webhook" (dict "root" . "name" "tenant" "path" "/validate-tenant" "caBundle" $caBundle) | indent 4 | trim }}
+    failurePolicy: {{ $webhooks.failurePolicy }}
+    timeoutSeconds: {{ $webhooks.timeoutSeconds }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [bindings, pods/binding]
+        operations: [CREATE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods, pods/ephemeralcontainers, pods/status, namespaces, namespaces/finalize, namespaces/status]
+        operations: [UPDATE]
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        resources: [resourceclaims/status]
+        operations: [UPDATE]
+    matchConditions:
+      # One expression, so that the authorizer is asked last.
+      - name: a-tenant-writes-what-scheduling-relies-on
+        expression: |-
+          {{- include "reconciler.cel.isTenantsWrite" . | nindent 10 }}
+  - {{ include "reconciler.webhook" (dict "root" . "name" "claims" "path" "/validate-tenant" "caBundle" $caBundle) | indent 4 | trim }}
+    failurePolicy: {{ $webhooks.failurePolicy }}
+    timeoutSeconds: {{ $webhooks.timeoutSeconds }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [persistentvolumeclaims, persistentvolumeclaims/status]
+        operations: [CREATE, UPDATE]
+    matchConditions:
+      - name: another-writes-the-schedulers-record
+        {{- $record := "?metadata.?annotations[?'gang-reconciler/volume-deadline'].orValue('')" }}
+        expression: >-
+          !(object.{{ $record }} in ['', oldObject == null ? '' : oldObject.{{ $record }}])
+          && !authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
   # The config must be mendable while we are down. A bad one that gets in is not applied.
   - {{ include "reconciler.webhook" (dict "root" . "name" "config" "path" "/validate-conf" "caBundle" $caBundle) | indent 4 | trim }}
     failurePolicy: Ignore

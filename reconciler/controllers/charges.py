@@ -6,8 +6,6 @@ resize past a limit. What gets past it anyway is charged like any pod, and gets 
 
 from collections.abc import Sequence
 
-import structlog
-
 from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.writes import PatchPod
 from reconciler.kube.errors import ApiError
@@ -19,8 +17,6 @@ from reconciler.scheduler.placement.obstacles import halt
 from reconciler.scheduler.quota import shortages
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice
-
-log = structlog.get_logger()
 
 _RETRY_SECONDS = 5.0
 
@@ -82,10 +78,8 @@ class ChargeController(Controller[str]):
         if not passed:
             return
         self._state.tally["limits passed"] += 1
-        wait, name = passed[0].wait, f"{pod.namespace}/{pod.name}"
         user = app.account.user.name
-        log.warning("a pod has passed a limit", pod=name, user=user, by=means, limit=wait.message)
-        note = f"By {means} this pod has passed a limit. {wait.message}"
+        note = f"By {means} this pod of user {user} has passed a limit. {passed[0].wait.message}"
         self._state.reports.notify(
             Notice(pod, "LimitPassed", "Charging", note, True), self._cache.now
         )

@@ -6,6 +6,7 @@ different users have made them, or if they were bound in different queues.
 
 import heapq
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -150,6 +151,21 @@ class Applications:
 
     def __len__(self) -> int:
         return len(self._by_key)
+
+    def with_id(self, plain: AppKey) -> list[Application]:
+        """Return the applications with the key's namespace and id, but for implicit ones."""
+        first = self._by_key.get(plain)
+        return [*([first] if first else ()), *self._namesakes.get(plain, ())]
+
+    @contextmanager
+    def imagined(self, namespace: str, path: str, user: User) -> Iterator[Application]:
+        """Yield an empty application of that queue and user, to test against their limits."""
+        quota = self.namespace_quotas.get(namespace)
+        account = self.tree.open_account(path, user, namespace, quota)
+        try:
+            yield Application(AppKey(namespace, ""), False, 0, account)
+        finally:
+            self.tree.close_account(account)
 
     def get(self, key: AppKey) -> Application | None:
         return self._by_key.get(key)
@@ -312,13 +328,9 @@ class Applications:
         variant = f"{_path(self._queue_of(pod))} {pod.ours.queue} {pod.ours.user_info}"
         return AppKey(namespace, shared_id, variant), True
 
-    def _with_id(self, plain: AppKey) -> list[Application]:
-        first = self._by_key.get(plain)
-        return [*([first] if first else ()), *self._namesakes.get(plain, ())]
-
     def _among_namesakes(self, plain: AppKey, pod: Pod) -> AppKey:
         """Return the key of the application with this id that the pod belongs to, or begins."""
-        apps, current = self._with_id(plain), self.of_pod.get(pod.uid)
+        apps, current = self.with_id(plain), self.of_pod.get(pod.uid)
         if len(apps) > 1:
             parent, is_bound = pod.owner and pod.owner.uid, bool(pod.ours.recorded_queue)
             apps.sort(
@@ -341,7 +353,7 @@ class Applications:
 
     def _review(self, app: Application, *, itself: bool) -> None:
         """Have the pods with its id filed again, since it may now include others than before."""
-        for each in () if app.implicit else self._with_id(AppKey(app.key.namespace, app.key.id)):
+        for each in () if app.implicit else self.with_id(AppKey(app.key.namespace, app.key.id)):
             if itself or each is not app:
                 self.misfiled += (uid for uid in each.pods if uid not in each.recorded)
 

@@ -13,6 +13,10 @@ class Caller(BaseModel):
     username: str = ""
     groups: list[str] = []
 
+    @property
+    def is_kubelet(self) -> bool:
+        return "system:nodes" in self.groups
+
 
 class KindName(BaseModel):
     group: str = ""
@@ -33,6 +37,7 @@ class _Status(BaseModel):
 
 class _Spec(BaseModel):
     schedulerName: str | None = None
+    nodeName: str | None = None
     priorityClassName: str | None = None
     activeDeadlineSeconds: StrictInt | None = None
     template: "_Object | None" = None
@@ -64,6 +69,7 @@ class Request(BaseModel):
     operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
     namespace: str = Field("", pattern="^[-a-z0-9]{0,63}$")
     sub_resource: str = ""
+    dry_run: bool = False
     caller: Caller = Field(alias="userInfo")
     object: Annotated[Json, AfterValidator(_well_typed)] | None = None
     old_object: Annotated[Json, AfterValidator(_well_typed)] | None = None

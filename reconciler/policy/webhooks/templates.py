@@ -30,6 +30,8 @@ class Template:
     labels: dict[str, str]
     annotations: dict[str, str]
     scheduler: str
+    node: str
+    affinity: Json | None = None  # to replace its own
 
     @classmethod
     def within(cls, obj: Json, path: tuple[str, ...]) -> Self:
@@ -37,7 +39,7 @@ class Template:
             obj = obj.get(step) or {}
         meta = obj.get("metadata") or {}
         labels, annotations = dict(meta.get("labels") or {}), dict(meta.get("annotations") or {})
-        return cls(path, obj, labels, annotations, _scheduler(obj))
+        return cls(path, obj, labels, annotations, _scheduler(obj), _node(obj))
 
     @property
     def priority_class(self) -> str:
@@ -73,7 +75,15 @@ class Template:
             edits = [Edit((*self.path, "metadata"), changed)]
         if self.scheduler != _scheduler(self.stored):
             edits.append(Edit((*self.path, "spec", "schedulerName"), self.scheduler))
+        if self.node != _node(self.stored):
+            edits.append(Edit((*self.path, "spec", "nodeName"), self.node))
+        if self.affinity is not None:
+            edits.append(Edit((*self.path, "spec", "affinity"), self.affinity))
         return edits
+
+
+def _node(template: Json) -> str:
+    return (template.get("spec") or {}).get("nodeName") or ""
 
 
 def _scheduler(template: Json) -> str:

@@ -4,7 +4,7 @@
 after every other webhook, only has to ask whether `mutate` would still change a user or a record.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from reconciler.model import keys
@@ -17,6 +17,7 @@ from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks import marks
 from reconciler.policy.webhooks.gang_marks import mark_faults, misplaced_marks
 from reconciler.policy.webhooks.identity import stamp
+from reconciler.policy.webhooks.node_name import send_through_queue
 from reconciler.policy.webhooks.queues import Queues
 from reconciler.policy.webhooks.review import Admitted, Denied, Request
 from reconciler.policy.webhooks.routing import Routing, label
@@ -39,6 +40,7 @@ class Rules:
     own_user: str  # the scheduler's name at the API server
     preemptible_classes: Mapping[str, bool]
     queues: Queues | None = None  # None until there is a valid config
+    serves_node: Callable[[str], bool] = lambda name: True
 
     def schedules(self, template: Template) -> bool:
         return template.scheduler in self.tuning.scheduler_names or self.routing.takes(template)
@@ -61,7 +63,10 @@ def verify(request: Request, rules: Rules) -> Admitted:
     if not path and given.scheduler not in rules.tuning.scheduler_names:
         return Admitted()  # it missed its routing, and is another scheduler's for good
     warnings = _admit(request, wanted, rules)
-    if changed := marks.changed_marks(wanted, given):
+    changed = marks.changed_marks(wanted, given)
+    if given.node != wanted.node:
+        changed.append("affinity in place of spec.nodeName")
+    if changed:
         raise Denied(
             f"the scheduler's mutating webhook did not get to set {_listed(changed)}. Try again; "
             "if this persists, another webhook undoes its work or it is not registered"
@@ -104,6 +109,8 @@ def _admit(request: Request, template: Template, rules: Rules) -> list[str]:
 def _admit_new_pod(request: Request, pod: Template, rules: Rules) -> list[str]:
     if not rules.schedules(pod):
         return _unheeded_gang(pod, rules)
+    if request.caller.is_kubelet and pod.scheduler not in rules.tuning.scheduler_names:
+        return []  # a static pod runs already, and evicting its mirror would free nothing
     if request.caller.username == rules.own_user and marks.is_placeholder(pod):
         return []
     marks.refuse_new_placeholder(pod, None)
@@ -120,6 +127,9 @@ def _admit_new_pod(request: Request, pod: Template, rules: Rules) -> list[str]:
         label(
             pod, routing.namespace, unique_id=rules.tuning.unique_app_ids, preemptible=preemptible
         )
+    may_name_a_node = routing.trusted or request.caller.is_kubelet
+    if pod.node and not may_name_a_node and rules.serves_node(pod.node):
+        warnings += send_through_queue(pod, rules.queues)
     return warnings
 
 

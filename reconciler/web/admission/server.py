@@ -1,6 +1,7 @@
 """The HTTPS server of the admission webhooks. Every replica runs one."""
 
 import base64
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -17,19 +18,25 @@ from pydantic import ValidationError
 
 from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError
-from reconciler.kube.kinds import NAMESPACES, Kind
+from reconciler.kube.kinds import NAMESPACES, PODS, Kind
 from reconciler.model import keys
 from reconciler.model.config.service import Service
-from reconciler.model.json import Json
+from reconciler.model.config.user import User
+from reconciler.model.json import Json, Unreadable
+from reconciler.model.resources import Resources
 from reconciler.policy.webhooks.config import validate_config
 from reconciler.policy.webhooks.queues import Queues
 from reconciler.policy.webhooks.review import Admitted, Denied, Request
 from reconciler.policy.webhooks.routing import Routing
+from reconciler.policy.webhooks.tenants import guard, guard_binding
 from reconciler.policy.webhooks.workloads import Rules, mutate, verify
+from reconciler.scheduler.quota import APPLICATIONS, shortages
 from reconciler.settings import Settings
 from reconciler.state.applications import AppKey
+from reconciler.state.cache import Cache
 from reconciler.state.replica import Replica
 from reconciler.web.admission.certificates import Certificate
+from reconciler.web.admission.resizes import Resizes
 from reconciler.web.server import listening
 
 log = structlog.get_logger()
@@ -38,6 +45,7 @@ MAX_REVIEW_BYTES = 8 * 2**20  # a review holds two objects of up to 3 MiB
 _SELF_REVIEWS = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
 _RETRY_SECONDS = 1.0
 _CONNECTION_SECONDS = 2.0  # well within the chart's preStop sleep
+_OBJECT_NAME = re.compile(r"[-.a-z0-9]{1,253}")
 _PARENT_QUEUE = keys.YUNIKORN_PREFIX + "parentqueue"
 
 Judge = Callable[[Request], Awaitable[Admitted]]
@@ -60,6 +68,8 @@ async def serve_webhooks(
         [
             _door("/mutate", partial(judges.workload, mutate)),
             _door("/validate", partial(judges.workload, verify)),
+            _door("/validate-resize", judges.resize),
+            _door("/validate-tenant", judges.tenant),
             _door("/validate-conf", judges.config),
             web.get("/health", _health),
         ]
@@ -105,21 +115,46 @@ class Judges:
         api: Api,
         own_user: str,
     ) -> None:
-        self._cache, self._settings = replica.cache, settings
+        self._replica, self._settings = replica, settings
         self._config_maps, self._api, self._own_user = config_maps, api, own_user
         self._config_readers = anyio.CapacityLimiter(1)  # more would starve the loops of the GIL
+        self._resizes = Resizes()
+
+    @property
+    def _cache(self) -> Cache:
+        return self._replica.cache  # it is replaced after a fault
 
     async def workload(
         self, decide: Callable[[Request, Rules], Admitted], request: Request
     ) -> Admitted:
         annotations, cache = await self._annotations_of(request.namespace), self._cache
         service = cache.config.service if cache.config else Service()
-        routing = Routing(
-            request.namespace, annotations, service, self._settings.route_all_namespaces
+        route_all, trusted = self._settings.route_all_namespaces, cache.tuning.trusts
+        rules = Rules(
+            cache.tuning,
+            Routing(request.namespace, annotations, service, route_all, trusted(request.namespace)),
+            self._own_user,
+            cache.preemptible_classes,
+            self._queues_of(request, annotations),
+            lambda node: not cache.tuning.node_selector or cache.nodes.get(node) is not None,
         )
-        queues = self._queues_of(request.namespace, annotations)
-        rules = Rules(cache.tuning, routing, self._own_user, cache.preemptible_classes, queues)
         return decide(request, rules)
+
+    async def resize(self, request: Request) -> Admitted:
+        self._resizes.admit(request, self._cache, time.monotonic())
+        return Admitted()
+
+    async def tenant(self, request: Request) -> Admitted:
+        tuning = self._cache.tuning
+        if request.caller.username == self._own_user or tuning.trusts(request.namespace):
+            return Admitted()
+        if request.kind.kind == "Binding":
+            name = ((request.object or {}).get("metadata") or {}).get("name") or ""
+            pod = await self._find(PODS.path(request.namespace), name)
+            guard_binding(pod, tuning.scheduler_names)
+        else:
+            guard(request, time.time())
+        return Admitted()
 
     async def config(self, request: Request) -> Admitted:
         return await anyio.to_thread.run_sync(
@@ -131,22 +166,39 @@ class Judges:
             limiter=self._config_readers,
         )
 
-    def _queues_of(self, namespace: str, annotations: Mapping[str, str]) -> Queues | None:
-        def of_application(app_id: str) -> str | None:
-            app = self._cache.apps.get(AppKey(namespace, app_id))
-            return app.account.queue.path if app and app.originator else None
+    def _queues_of(self, request: Request, annotations: Mapping[str, str]) -> Queues | None:
+        namespace, apps, config = request.namespace, self._cache.apps, self._cache.config
 
-        config, parent = self._cache.config, annotations.get(_PARENT_QUEUE, "").strip() or None
-        return Queues(config.partition, namespace, parent, of_application) if config else None
+        def of_application(app_id: str) -> str | None:
+            for app in apps.with_id(AppKey(namespace, app_id)):
+                if app.originator and app.account.user.name == request.caller.username:
+                    return app.account.queue.path
+            return None
+
+        def limit_in_the_way(path: str, user: User, requests: Resources) -> str | None:
+            with apps.imagined(namespace, path, user) as app:
+                # The pod may join an application that runs already.
+                found = (each for each in shortages(app, requests) if each.resource != APPLICATIONS)
+                return next((each.wait.message for each in found), None)
+
+        if config is None:
+            return None
+        parent = annotations.get(_PARENT_QUEUE, "").strip() or None
+        return Queues(config.partition, namespace, parent, of_application, limit_in_the_way)
 
     async def _annotations_of(self, namespace: str) -> Mapping[str, str]:
         meta = self._cache.namespace_meta.get(namespace)
         if meta is None:  # made a moment ago, perhaps by the same `kubectl apply`
-            by_name = {"fieldSelector": f"metadata.name={namespace}"}
-            found = (await self._api.get(NAMESPACES.path(), by_name))["items"]
-            meta = found[0]["metadata"] if found else {}
+            meta = (await self._find(NAMESPACES.path(), namespace) or {}).get("metadata", {})
         annotations: Mapping[str, str] = meta.get("annotations", {})
         return annotations
+
+    async def _find(self, collection: str, name: str) -> Json | None:
+        """We may list these kinds, but not get them."""
+        if not _OBJECT_NAME.fullmatch(name):
+            return None
+        found = await self._api.get(collection, {"fieldSelector": f"metadata.name={name}"})
+        return next(iter(found["items"]), None)
 
 
 def _door(path: str, judge: Judge) -> web.RouteDef:
@@ -167,6 +219,8 @@ def _door(path: str, judge: Judge) -> web.RouteDef:
                 cause=str(denial)[:500],
             )
             response = {"allowed": False, "status": {"code": 400, "message": str(denial)}}
+        except Unreadable as error:
+            raise web.HTTPBadRequest(text=f"Cannot read it: {error.__cause__!s:.1000}\n") from error
         except ApiError as error:  # the webhook's failure policy decides
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from error
         review = {

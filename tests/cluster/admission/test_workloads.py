@@ -57,12 +57,12 @@ async def test_a_namespace_that_opts_in_has_its_pods_routed_as_their_submitters(
     shared_id = f"yunikorn-{cluster.namespace}-autogen"
     assert labels_of(await cluster.until(is_routed))[APP_ID] == shared_id
 
-    _, _, own = await ana.apply(
+    _, _, labelled = await ana.apply(
         workload("Deployment", "web", **UNNAMED),
         workload("CronJob", "nightly", **UNNAMED),
-        pod("own", labels={"app.kubernetes.io/name": "gang-reconciler"}, **UNNAMED),
+        pod("labelled", app="x", labels={"app.kubernetes.io/name": "gang-reconciler"}, **UNNAMED),
     )
-    assert (own["spec"]["schedulerName"], user_of(own)) == ("default-scheduler", None)
+    assert labelled["spec"]["schedulerName"] == "yunikorn"  # a scheduler's label is anyone's to set
     await bob.kubectl("create", "job", "by-hand", "--from=cronjob/nightly")
     await bob.kubectl("scale", "deployment/web", "--replicas=3")
     await cluster.until(

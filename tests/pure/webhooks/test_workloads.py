@@ -24,7 +24,7 @@ OPTED_IN = {ENABLE: "true"}
 
 def rules(namespace="team", annotations=None, config=None, route_all=False, **tuning):
     service = read_data(config or {}).config.service
-    routing = Routing(namespace, annotations or {}, service, route_all)
+    routing = Routing(namespace, annotations or {}, service, route_all, namespace == "trusted")
     return Rules(Tuning(**tuning), routing, "scheduler", {"precious": False})
 
 
@@ -95,10 +95,11 @@ def test_another_instances_placeholder_is_its_own_affair():
     assert admit(theirs, under=rules(annotations=OPTED_IN)) == theirs
 
 
-def test_a_schedulers_label_stops_routing_but_excuses_no_claim():
+def test_a_schedulers_label_stops_routing_in_a_trusted_namespace_but_excuses_no_claim():
     labels = {"app": "yunikorn"}
     own = pod("p", labels=labels, **UNNAMED)
-    assert admit(own, under=rules(route_all=True)) == own
+    assert admit(own, under=rules("trusted", route_all=True)) == own
+    assert admit(own, under=rules(route_all=True))["spec"]["schedulerName"] == "yunikorn"
     with pytest.raises(Denied, match="names 'bob'"):
         admit(pod("p", labels=labels, annotations=AS_BOB))
 
@@ -204,7 +205,7 @@ def test_a_template_that_moves_here_is_the_movers_whatever_it_claimed_elsewhere(
 
 
 def test_a_template_is_stamped_when_it_drops_the_label_that_kept_it_from_being_routed():
-    under, labelled = rules(annotations=OPTED_IN), workload("Deployment", "web", **UNNAMED)
+    under, labelled = rules("trusted", OPTED_IN), workload("Deployment", "web", **UNNAMED)
     plain = copy.deepcopy(labelled)
     template(labelled)["metadata"]["labels"] = {"workload": "web", "app": "yunikorn"}
     assert admit(labelled, under=under) == labelled
@@ -280,3 +281,25 @@ def test_whatever_a_tenant_gets_stored_has_their_name_and_no_mark(labels, claims
     assert {*meta.get("labels", {}), *meta["annotations"]} & {*GUARDED} == {keys.USER_INFO}
     assert user_of(stored) == "ana"
     assert admit(stored, old, under=under) == stored
+
+
+def test_node_name_becomes_affinity_within_each_term_that_the_pod_has():
+    zones = [{"matchExpressions": [{"key": zone, "operator": "Exists"}]} for zone in "ab"]
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    affinity = {"nodeAffinity": {required: {"nodeSelectorTerms": zones}}, "podAffinity": {}}
+    submitted = pod("p", node="node-0", affinity=affinity)
+    spec = admit(submitted)["spec"]
+    by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node-0"]}]}
+    terms = {"nodeSelectorTerms": [each | by_name for each in zones]}
+    assert (spec["nodeName"], spec["affinity"]) == (
+        "",
+        affinity | {"nodeAffinity": {required: terms}},
+    )
+    assert admit(submitted, under=rules("trusted"))["spec"] == submitted["spec"]
+
+
+def test_a_node_name_that_the_mutating_webhook_missed_is_refused():
+    stamped = admit(pod("p"))
+    stamped["spec"]["nodeName"] = "node-0"
+    with pytest.raises(Denied, match=r"in place of spec\.nodeName"):
+        verify(request(stamped), rules())
