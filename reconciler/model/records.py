@@ -5,10 +5,11 @@ Times are Unix seconds.
 """
 
 from enum import StrEnum
-from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from reconciler.model.memo import remembered
 
 MAX_TOP_JOBS, MAX_TOP_PODS = 100, 200  # together they fit in a ConfigMap
 
@@ -135,7 +136,7 @@ def read_record(kind: type[R], text: str | None) -> R | None:
     return record if isinstance(record, kind) else None
 
 
-@lru_cache(maxsize=1024)
+@remembered(1024)
 def _read(kind: type[Record], text: str) -> Record | None:
     try:
         return kind.model_validate_json(text)

@@ -1,8 +1,10 @@
 """What a gang's topology asks of its members, and of the slots of one ask."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 NO_MODEL = ""  # nodes with no model label count as one model, though as no domain
 
@@ -23,6 +25,11 @@ class Rule(NamedTuple):
     size: int = 0  # of a segment
     until: float | None = None  # after this it is only preferred
     may_grow: bool = False  # past the gang's minimum
+
+    def among(self, by_group: Mapping[str, Sequence[T]]) -> Iterator[tuple[str, Sequence[T]]]:
+        """Return the entries of the groups that the rule is about."""
+        names = by_group if self.groups is None else dict(self.groups)
+        return ((name, by_group[name]) for name in names if name in by_group)
 
     def part_of(self, group: str, index: int) -> Hashable:
         """Equal for members that are to be together, and None for one that is not concerned."""

@@ -201,11 +201,14 @@ def record_writes(sync: GangSync) -> list[PatchPod]:
         is_current = record.short_since in (None, attempt.short_since)
         return record.number == attempt.number and not is_current
 
+    pods = (*roster.live, *roster.ended, *roster.placeholders)
+    copies = {id(pod.ours.attempt): pod.ours.attempt for pod in pods}  # equal ones are shared
+    foreign = {key for key, record in copies.items() if record and _is_foreign(record, attempt)}
     outdated = [
         pod
-        for pod in (*roster.live, *roster.ended, *roster.placeholders)
+        for pod in pods
         if (record := pod.ours.attempt) is not None
-        and (_is_foreign(record, attempt) or (is_of_a_past_loss(record) and not pod.deleting))
+        and (id(record) in foreign or (is_of_a_past_loss(record) and not pod.deleting))
     ]
     on_pods = recorded(sync)
     timed = (attempt.clock, attempt.idle, attempt.short_since, on_pods and on_pods.clock)

@@ -57,8 +57,9 @@ def by_rank(sync: GangSync, vacant: Collection[Seat]) -> dict[int | None, Seat]:
     """Members that come later take the seats that were planned for their ranks."""
     if not (sync.gang.topology.rules and vacant):
         return {}
-    index = _ranks(sync).index
-    return {index[seat]: seat for seat in vacant if seat in index}
+    if not all(seat in sync.ranks for seat in vacant):
+        sync.ranks = _ranks(sync).index
+    return {sync.ranks[seat]: seat for seat in vacant if seat in sync.ranks}
 
 
 def release_strays(sync: GangSync) -> bool:
@@ -66,7 +67,7 @@ def release_strays(sync: GangSync) -> bool:
     gang = sync.gang
     if not (gang.seats and any(rule.required for rule in gang.topology.rules)):
         return False
-    strays: list[Hashable] = _ranks(sync).strays
+    strays: list[Hashable] = _ranks(sync, ranked=False).strays
     own = [seat for seat in strays if isinstance(seat, Seat) and seat in gang.seats]
     move_away(sync, own)
     return bool(own)
@@ -89,6 +90,11 @@ def move_away(sync: GangSync, seats: Sequence[Seat]) -> None:
         sync.state.seats.release(seat, "moved")
 
 
-def _ranks(sync: GangSync) -> Ranks:
+def _ranks(sync: GangSync, *, ranked: bool = True) -> Ranks:
     state, gang = sync.state, sync.gang
-    return Ranks(state.cache, gang.topology.rules, list(with_nodes(state, gang.app, gang.seats)))
+    return Ranks(
+        state.cache,
+        gang.topology.rules,
+        list(with_nodes(state, gang.app, gang.seats)),
+        ranked=ranked,
+    )

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import orjson
 
@@ -36,6 +37,9 @@ class _Kind(NamedTuple):
     def worth(self) -> tuple[int, int]:
         """Devices count before all else."""
         return sum(n for name, n in self.size if "/" in name), sum(n for _, n in self.size)
+
+
+_known = WeakKeyDictionary[Shape, _Kind]()
 
 
 class SlotSet:
@@ -110,7 +114,12 @@ class Grant:
 
         Returns when the next of these lapses, unless it is claimed.
         """
-        left, claimed = self.without(group, held), self._claimed.pop(group, 0)
+        claimed = self._claimed.pop(group, 0)
+        if not missing:
+            self._kinds[group], self._lost_at[group] = _kinds(held), []
+            self._unclaimed.pop(group, None)
+            return math.inf
+        left = self.without(group, held)
         missing = min(missing, left.kinds.total())
         lost_at = (self._lost_at.get(group, []) + [now] * missing)[:missing]
         fresh = [each for each in lost_at if now < each + CLAIM_SECONDS]
@@ -164,11 +173,12 @@ def _requests(kinds: Iterable[_Kind]) -> Resources:
 def _kinds(shapes: Iterable[Shape]) -> Counter[_Kind]:
     kinds = Counter[_Kind]()
     for shape, count in Counter(shapes).items():
-        kinds[_kind_of(shape)] += count
+        if (kind := _known.get(shape)) is None:
+            kind = _known[shape] = _kind_of(shape)
+        kinds[kind] += count
     return kinds
 
 
-@lru_cache(maxsize=4096)
 def _kind_of(shape: Shape) -> _Kind:
     affinity = (shape.placement.get("affinity") or {}).get("nodeAffinity") or {}
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")

@@ -28,7 +28,7 @@ _ANNOTATIONS = {
 def placeholder_names(tuning: Tuning, gang: Gang, slots: Slots) -> Iterator[str]:
     """Without end. They follow from the slot, so a create that is repeated is a conflict."""
     key, group = gang.app.key, slots.group.name
-    unique = digest(tuning.scheduler_name, key.namespace, key.id, group)[:8]
+    unique = digest(tuning.scheduler_name, key.namespace, key.id + key.variant, group)[:8]
     stem = f"tg-{_slug(key.id, 20)}-{_slug(group, 14)}-{unique}-{gang.attempt.number}"
     yield from (f"{stem}-{slot}" for slot in reversed(range(slots.group.min_members)))
     slot = slots.group.min_members  # when some of those are slow to go
@@ -38,7 +38,7 @@ def placeholder_names(tuning: Tuning, gang: Gang, slots: Slots) -> Iterator[str]
 
 
 def placeholder_manifest(
-    tuning: Tuning, gang: Gang, slots: Slots, lead: Pod, *, unseated: bool
+    tuning: Tuning, gang: Gang, slots: Slots, lead: Pod, record: str, *, unseated: bool
 ) -> Json:
     """All but the name. The spec passes Pod Security `restricted`. Only one with no seat is read
     by an autoscaler, so only that needs its rules about other pods rewritten."""
@@ -82,7 +82,7 @@ def placeholder_manifest(
     meta = {
         "labels": _labels(tuning, gang, slots, lead),
         "annotations": _annotations(
-            gang, slots, lead, {name: placement[name] for name in peer_rules}
+            gang, slots, lead, {name: placement[name] for name in peer_rules}, record
         ),
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
@@ -103,7 +103,7 @@ def _labels(tuning: Tuning, gang: Gang, slots: Slots, lead: Pod) -> dict[str, st
     }
 
 
-def _annotations(gang: Gang, slots: Slots, lead: Pod, rules: Json) -> dict[str, str]:
+def _annotations(gang: Gang, slots: Slots, lead: Pod, rules: Json, record: str) -> dict[str, str]:
     assert gang.declaration is not None
     stands_for = StandsFor(
         size=slots.size,
@@ -126,7 +126,7 @@ def _annotations(gang: Gang, slots: Slots, lead: Pod, rules: Json) -> dict[str, 
         keys.TASK_GROUPS: gang.declaration.groups_text,
         keys.POLICY_PARAMETERS: gang.declaration.parameters_text,
         keys.STANDS_FOR: stands_for.text,
-        keys.ATTEMPT: gang.attempt.text,
+        keys.ATTEMPT: record,
     }
     return {name: value for name, value in annotations.items() if value}
 

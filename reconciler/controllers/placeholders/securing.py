@@ -154,7 +154,7 @@ def _nominations(sync: GangSync) -> list[PatchPod]:
             if member.nominated == seat.node and member.ours.attempt is not None:
                 gang.placeholders.leaving.setdefault(seat.placeholder, "swapped")
             else:
-                record = {keys.ATTEMPT: gang.attempt.text}
+                record = {keys.ATTEMPT: sync.record_text}
                 writes.append(PatchPod(member, record, {"nominatedNodeName": seat.node}))
     return writes
 
@@ -206,7 +206,7 @@ def _create(sync: GangSync, slots: Slots, names: list[str], unseated: bool) -> l
     first = f"first {len(names)} in group {slots.group.name}"
     sync.announce("CreatingPlaceholders", f"Creating placeholders for missing members, {first}")
     manifest = placeholder_manifest(
-        sync.state.cache.tuning, sync.gang, slots, lead, unseated=unseated
+        sync.state.cache.tuning, sync.gang, slots, lead, sync.record_text, unseated=unseated
     )
     return [CreatePlaceholder(lead.namespace, name, manifest) for name in names]
 

@@ -57,6 +57,8 @@ def declare(sync: GangSync, pods: list[Pod]) -> Declaration | Wait:
         return _invalid(
             f"it has {declared.size} members, and the limit is {most} (RECONCILER_MAX_GANG_MEMBERS)"
         )
+    if declared.excess:
+        return _invalid(declared.excess)
     if len(groups) > MAX_GROUPS:
         return _invalid(f"it has {len(groups)} roles, and the limit is {MAX_GROUPS}")
     return declared

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 from reconciler.controllers import filing
@@ -9,6 +10,7 @@ from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.roster import Roster, Slots, count_by_group
 from reconciler.controllers.writes import PodWrite
 from reconciler.model.pod import Pod
+from reconciler.model.records import Attempt
 from reconciler.model.resource_quota import QuotaClass
 from reconciler.model.resources import excess
 from reconciler.state.leader import LeaderState
@@ -58,6 +60,15 @@ class GangSync:
     undeclared: Wait | None = None  # why its source gives no declaration
     restarting: bool = False  # its recovery timeout has evicted some members, and not yet all
     recheck: float = math.inf  # when the gang is to be synced again
+    ranks: Mapping[Hashable, int] = field(default_factory=dict)  # of seats, once they are needed
+    _written: tuple[Attempt, str] | None = None
+
+    @property
+    def record_text(self) -> str:
+        """The attempt as it goes on pods. It can be long, and one sync may write it often."""
+        if self._written is None or self._written[0] is not self.gang.attempt:
+            self._written = self.gang.attempt, self.gang.attempt.text
+        return self._written[1]
 
     @property
     def has_started(self) -> bool:

@@ -3,11 +3,13 @@
 Slots of one kind form a batch. Batches are placed greedily, most constrained first, which is
 exact for a single batch of independent pods. If that fails, two more greedy orders are tried and
 then a backtracking search. The search is exhaustive for up to EXACT_MEMBERS slots, and has a
-small budget beyond that, so one awkward gang cannot stall the scheduler.
+small budget beyond that, so one awkward gang cannot stall the scheduler. For such a gang, all but
+the first greedy order also draw on one budget of work, counted in passes over the nodes.
 
 Slots with inter-pod rules or claims are assumed in a trial, so that the next slot sees them.
 """
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -28,6 +30,9 @@ _COUPLED_STEPS = 3200  # on many nodes, where a step with inter-pod rules costs 
 _BOUNDED_STEPS = 400
 _DEVICE_STEPS = 200  # each of which searches some nodes' devices
 _MAX_SEARCHED_MEMBERS = 200
+_USUAL_TERMS = 4  # of rules about other pods. With more, each step costs more, so there are fewer.
+_BOUNDED_WORK = 6000
+_SCORING_WORK = 8  # beside finding the nodes that are permitted
 _MAX_DOMAINS = _MANY_BATCHES = 32
 
 Ranker = Callable[[Occupant, Amounts], tuple[Scores, Scores | float]]
@@ -108,7 +113,9 @@ class Planner:
         self.order_matters = any(each.affinity or each.spread for each in rules)
         self.affinity_key = next((r.affinity[0].topology_key for r in rules if r.affinity), None)
         self.added_load = np.zeros(self.nodes.width)
-        self.steps = self._budget()
+        terms = max((each.size for each in rules), default=0)
+        self.steps = self._budget() // max(terms // _USUAL_TERMS, 1)
+        self.work_left = _BOUNDED_WORK if self.size > EXACT_MEMBERS else math.inf
         self.batches: list[_Batch] = []
         self.dead_ends: set[Hashable] = set()
 
@@ -131,19 +138,25 @@ class Planner:
     def _solve(self, ranker: Ranker | None) -> Plan:
         if len(self.batches) > _MANY_BATCHES and not self.coupled:
             # They are a few kinds in many domains, and each would cost a pass over all nodes.
-            freedom = {k: self._freedom(b) for k, b in {b.kind: b for b in self.batches}.items()}
+            kinds = {batch.kind: batch for batch in self.batches}
+            freedom = {kind: self._freedom(batch) for kind, batch in kinds.items()}
             self.batches.sort(key=lambda batch: freedom[batch.kind])
-            ranker = _once_for_each_shape(ranker or self._by_score)
+            if 2 * len(kinds) <= len(self.batches):
+                ranker = _once_for_each_shape(ranker or self._by_score)
         elif len(self.batches) > 1:
             self.batches.sort(key=self._freedom)
         best = self._greedy(ranker, self.nodes.present)
         if best.whole or (len(self.batches) == 1 and self.greedy_is_exact):
             return best
         self._undo_all()
-        if not self._may_fit():
+        if self.work_left <= 0 or not self._may_fit():
             return best
         for among in (self.nodes.present, *self._affinity_domains()):
-            for ranker in (self._tightest, self._emptiest):
+            # For each batch, the first of these looks at all the others.
+            is_dear = len(self.batches) ** 2 / 2 > self.work_left
+            for ranker in (self._emptiest,) if is_dear else (self._tightest, self._emptiest):
+                if self.work_left <= 0:
+                    return best
                 if (attempt := self._greedy(ranker, among)).whole:
                     return attempt
                 self._undo_all()
@@ -158,6 +171,10 @@ class Planner:
             return _BOUNDED_STEPS
         costly = self.coupled and self.nodes.count > EXACT_MEMBERS
         return _COUPLED_STEPS if costly else _EXACT_STEPS
+
+    @property
+    def _is_spent(self) -> bool:
+        return self.steps <= 0 or self.work_left <= 0
 
     def _undo_all(self) -> None:
         for batch in self.batches:
@@ -178,6 +195,7 @@ class Planner:
         (columns,) = fit.with_room(self.nodes, self.room, batch.requests, mask).nonzero()
         if not len(columns):
             return []
+        self.work_left -= _SCORING_WORK
         if ranker is None:
             first, further = self._by_score(batch.occupant, self.room, columns)
         else:
@@ -200,7 +218,7 @@ class Planner:
         if not waiting:
             return True
         state = tuple(tuple(sorted(batch.columns)) for batch in self.batches)
-        if self.steps <= 0 or state in self.dead_ends:
+        if self._is_spent or state in self.dead_ends:
             return False
         self.steps -= 1
         self.dead_ends.add(state)
@@ -216,7 +234,7 @@ class Planner:
                 if self._search():
                     return True
                 self._undo(batch, 1)
-                if self.steps <= 0:
+                if self._is_spent:
                     return False
         return False
 
@@ -264,7 +282,9 @@ class Planner:
         return self._permitted(batch)
 
     def _permitted(self, batch: _Batch) -> Mask:
-        return fit.permitted(self.cache, batch.occupant) & batch.among
+        occupant = batch.occupant
+        self.work_left -= 1 + (occupant.shape.pod_rules.size if occupant.shape.pod_rules else 0)
+        return fit.permitted(self.cache, occupant) & batch.among
 
     def _affinity_domains(self) -> Iterator[Mask]:
         """The first of a gang that seeks itself decides for all, so the roomiest are each tried."""

@@ -41,6 +41,7 @@ class Chooser:
         self._segment = self._innermost_segments()
         self._growing = tuple(dict.fromkeys(each.label for each in self.open if each.may_grow))
         self._known: dict[Hashable, Scores | None] = {}
+        self._wider: dict[Hashable, Scores] = {}  # the supply by domain, for some labels
 
     def room_in(
         self, codes: Codes, members: int, within: Mask | None, *, spanning: bool = False
@@ -67,9 +68,7 @@ class Chooser:
         if fitting.size > 1:
             order = [*self._surroundings(codes, need, key), over, self._costs(codes, need, key)]
             if self._growing:  # what counts is the room that the later members will find
-                order.insert(
-                    -1, -self._room_around(domain_codes(self.nodes, self._growing), codes, need)
-                )
+                order.insert(-1, -self._room_around(self._growing, (), codes, need))
             fitting = fitting[np.lexsort([each[fitting] for each in order if each is not None])]
         yield from fitting[:_TIGHT_TRIES].tolist()
         rest = fitting[_TIGHT_TRIES:]
@@ -137,15 +136,18 @@ class Chooser:
         known = levels(self.cache)
         for depth, label in enumerate(known):
             if (name := ("around", key, label, need.tobytes())) not in self._known:
-                wider = domain_codes(self.nodes, (label,), known[:depth])
-                self._known[name] = self._room_around(wider, codes, need)
+                self._known[name] = self._room_around((label,), known[:depth], codes, need)
             yield self._known[name]
 
-    def _room_around(self, wider: Codes, codes: Codes, need: Scores) -> Scores:
-        columns = self.supply.columns
+    def _room_around(
+        self, labels: tuple[str, ...], around: tuple[str, ...], codes: Codes, need: Scores
+    ) -> Scores:
+        columns, wider = self.supply.columns, domain_codes(self.nodes, labels, around)
+        if (labels, around) not in self._wider:
+            self._wider[labels, around] = self.supply.by_domain(wider)
         own = codes[columns]
         result = np.zeros(own.max() + 1)
-        result[own] = times(self.supply.by_domain(wider), need)[wider[columns]]
+        result[own] = times(self._wider[labels, around], need)[wider[columns]]
         return result
 
 
@@ -173,7 +175,9 @@ class _Choosing:
         # Bundles that lie within another of the same label take nothing more of its domain.
         depth = sum(chooser.open[each].label == bundle.label for each in chooser.outer[number])
         if (left := self._left.get((bundle.label, depth))) is None:
-            left = self._left[bundle.label, depth] = chooser.supply.by_domain(codes)
+            left = self._left[bundle.label, depth] = chooser.supply.by_domain(
+                codes, self._around_all(bundle.label)
+            )
         first = 0 if bundle.tie is Tie.MODEL else 1
         # Equal bundles go through the domains in one order, and fill each before the next.
         if (order := self._orders.get(alike := (key, need.tobytes()))) is None:
@@ -187,6 +191,13 @@ class _Choosing:
             self._taken[number] = left, code
             yield Fence(bundle.slots, (bundle.label, code), self._masks[bundle.label, code])
             self.give_back(number)
+
+    def _around_all(self, label: str) -> Mask | None:
+        """Return the nodes to which the held fences keep every bundle of that label."""
+        bundles = zip(self._chooser.open, self._chooser.slots, strict=True)
+        theirs = {slot for each, slots in bundles if each.label == label for slot in slots}
+        masks = [fence.mask for slots, fence in self._held if theirs <= slots]
+        return common(masks) if masks else None
 
     def give_back(self, number: int) -> None:
         left, code = self._taken.pop(number)

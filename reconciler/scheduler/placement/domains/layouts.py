@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 
 from reconciler.model.pod import Pod
 from reconciler.model.wishes import read_wishes
-from reconciler.scheduler.placement.domains.ranks import Place, Ranks, index_of
+from reconciler.scheduler.placement.domains.ranks import Place, Ranks, grouped, index_of
 from reconciler.scheduler.placement.levels import levels
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Need
@@ -48,9 +48,10 @@ class Layouts:
         ]
         self._ranks = Ranks(cache, rules, placed + self._waiting)
         self._near: dict[Rule, tuple[str, ...]] = {}
+        by_group = grouped(placed)
         for rule in (each for each in rules if placed and not (each.required or each.size)):
             labels = (*levels(cache), rule.label or "")
-            names = {p.node or "" for p in placed if rule.part_of(p.group, 0) is not None}
+            names = {p.node or "" for _, places in rule.among(by_group) for p in places}
             nodes = filter(None, map(cache.nodes.get, sorted(names)))
             by_path = {tuple(map(node.labels.get, labels)): node.name for node in nodes}
             self._near[rule] = tuple(by_path.values())
@@ -60,11 +61,14 @@ class Layouts:
         places = [self._waiting[number] for number in numbers]
         indexes = [self._ranks.index[number] for number in numbers]
         bundles, hoped_for, preferences = list[Bundle](), list[Bundle](), []
+        by_group: dict[str, list[int]] = {}
+        for slot, place in enumerate(places):
+            by_group.setdefault(place.group, []).append(slot)
         for rule in self._rules:
             parts: dict[Hashable, list[int]] = {}
-            for slot, (place, index) in enumerate(zip(places, indexes, strict=True)):
-                parts.setdefault(rule.part_of(place.group, index), []).append(slot)
-            parts.pop(None, None)
+            for slot in sorted(slot for _, slots in rule.among(by_group) for slot in slots):
+                part = rule.part_of(places[slot].group, indexes[slot]) if rule.size else 0
+                parts.setdefault(part, []).append(slot)
             for part, slots in parts.items():
                 if not (rule.required or rule.size):
                     preferences.append(Preference(rule.label, (*slots,), self._near.get(rule, ())))

@@ -5,10 +5,10 @@ Nothing of this is stored: a new leader finds the same from the pods' labels and
 
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
+from reconciler.model.memo import remembered
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.wishes import RANK_OFFSET
 from reconciler.scheduler.placement.levels import levels
@@ -39,6 +39,13 @@ class Place(NamedTuple):
     fixed: bool = False  # it is bound, and cannot be moved
 
 
+def grouped(places: Iterable[Place]) -> dict[str, list[Place]]:
+    by_group: dict[str, list[Place]] = {}
+    for place in places:
+        by_group.setdefault(place.group, []).append(place)
+    return by_group
+
+
 def index_of(cache: Cache, pod: Occupant) -> int | None:
     if not isinstance(pod, Pod):
         return None
@@ -56,7 +63,7 @@ def index_of(cache: Cache, pod: Occupant) -> int | None:
     return index - (offset or 0) if index >= (offset or 0) else None
 
 
-@lru_cache(maxsize=4096)
+@remembered(4096)
 def _number(text: str | None) -> int | None:
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
 
@@ -64,18 +71,26 @@ def _number(text: str | None) -> int | None:
 class Ranks:
     """A place whose labels give no rank, or a taken one, gets the first that suits its node."""
 
-    def __init__(self, cache: Cache, rules: Sequence[Rule], places: Sequence[Place]) -> None:
+    def __init__(
+        self, cache: Cache, rules: Sequence[Rule], places: Sequence[Place], *, ranked: bool = True
+    ) -> None:
+        """Unless `ranked`, ranks are worked out only if the strays depend on them."""
         self.index: dict[Hashable, int] = {}  # by key
         self.domains: dict[tuple[Rule, Hashable], str] = {}  # by rule and part
         self.placed: Counter[tuple[Rule, Hashable]] = Counter()
         self.strays: list[Hashable] = []  # could be moved, and break a rule where they are
-        self._cache = cache
+        self._cache, self._levels = cache, levels(cache)
         self._segments = [rule for rule in rules if rule.size]
         self._taken: dict[str, set[int]] = {}
         kept = [place for place in places if place.node and cache.nodes.get(place.node)]
+        by_group = grouped(kept)
         for rule in rules:
             if rule.required and not rule.size:
-                kept = self._settle(rule, kept)
+                self._settle(rule, by_group)
+        if not (ranked or self._segments):
+            return
+        if astray := set(self.strays):
+            kept = [place for place in kept if place.key not in astray]
         kept.sort(key=lambda place: not place.fixed)
         unranked: dict[str, list[Place]] = {}
         for place in kept:
@@ -94,9 +109,12 @@ class Ranks:
         missing = NO_MODEL if rule.tie is Tie.MODEL else None
         return node.labels.get(rule.label or "", missing) if node else None
 
-    def _settle(self, rule: Rule, places: list[Place]) -> list[Place]:
-        """The domain is where most of the bound members are, or else most of the seats."""
-        values = {p: self._value(rule, p) for p in places if rule.part_of(p.group, 0) is not None}
+    def _settle(self, rule: Rule, by_group: dict[str, list[Place]]) -> None:
+        """The domain is where most of the bound members are, or else most of the seats.
+
+        Seats that lie elsewhere become strays, and leave `by_group`.
+        """
+        values = {p: self._value(rule, p) for _, places in rule.among(by_group) for p in places}
         votes = Counter(v for p, v in values.items() if p.fixed and v is not None)
         votes = votes or Counter(value for value in values.values() if value is not None)
         if votes:
@@ -104,7 +122,8 @@ class Ranks:
         domain = self.domains.get((rule, 0), ())
         astray = {p for p, value in values.items() if value != domain and not p.fixed}
         self.strays += [place.key for place in astray]
-        return [place for place in places if place not in astray] if astray else places
+        for group in {place.group for place in astray}:
+            by_group[group] = [place for place in by_group[group] if place not in astray]
 
     def _parts(self, group: str, index: int) -> Iterator[tuple[Rule, Hashable] | None]:
         for rule in self._segments:
@@ -116,7 +135,7 @@ class Ranks:
             return False
         taken.add(index)
         self.index[place.key] = index
-        if place.node is None:
+        if place.node is None or not self._segments:
             return True
         values = {p: self._value(p[0], place) for p in self._parts(place.group, index) if p}
         breaks = (
@@ -138,8 +157,13 @@ class Ranks:
 
     def _match(self, group: str, places: Iterable[Place]) -> None:
         """Holes in segments that have a domain are filled first, and then whole ones are begun."""
+        places = sorted(places, key=self._whereabouts)
+        if not self._segments:
+            for place, index in zip(places, self._free(group), strict=False):
+                self._claim(place, index)
+            return
         by_path: dict[_Path, deque[Place]] = {}
-        for place in sorted(places, key=self._whereabouts):
+        for place in places:
             path = tuple(self._value(rule, place) for rule in self._segments)
             by_path.setdefault(path, deque()).append(place)
         sizes = (n for rule in self._segments for name, n in rule.groups or () if name == group)
@@ -177,4 +201,4 @@ class Ranks:
     def _whereabouts(self, place: Place) -> tuple[str, ...]:
         node = self._cache.nodes.get(place.node or "")
         assert node is not None
-        return *(node.labels.get(label, "") for label in levels(self._cache)), node.name
+        return *(node.labels.get(label, "") for label in self._levels), node.name

@@ -1,11 +1,11 @@
 """From the wishes of a gang's pods and objects to its rules, or to what is wrong with them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from reconciler.model import keys
 from reconciler.model.declaration import TaskGroup
+from reconciler.model.memo import remembered
 from reconciler.model.pod import Pod
 from reconciler.model.shape import Shape
 from reconciler.model.wishes import NO_WISHES, OWN_GROUP, Wish, Wishes, read_wishes
@@ -52,7 +52,7 @@ def _wait_of(said: _Said) -> float:
     return max((wishes.wait for _, wishes in said), default=0)
 
 
-@lru_cache(maxsize=64)
+@remembered(64)
 def _ruling(
     cache: Cache,
     epoch: int,

@@ -178,6 +178,8 @@ class _Search:
         for preference in self.preferences:
             for options in Compacting(self.chooser, preference, held).stages():
                 for option in options:
+                    if best and self.planner.work_left <= 0:
+                        return best
                     # An option's sums leave out what the other slots take.
                     self.trusting &= len(option.slots) == self.size
                     if found := next(self.solutions([*held, option]), None):

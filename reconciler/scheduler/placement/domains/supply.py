@@ -5,7 +5,6 @@ It is exact for equal slots with no rules about other pods, as most gangs' are.
 
 from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
-from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -106,7 +105,8 @@ class Supply:
         self._counts = counts
         names = {name for each in self.examples for name in each.shape.requests if len(rows) > 1}
         shared = sorted(names & nodes.rows.keys())
-        self._sizes = [[each.shape.requests.get(n, 0) for each in self.examples] for n in shared]
+        sizes = [[each.shape.requests.get(n, 0) for each in self.examples] for n in shared]
+        self._sizes = np.array(sizes, np.float64).reshape(len(shared), len(rows))
         amounts = [*counts, *(room[nodes.rows[name]].clip(0) for name in shared)]
         (usable,) = self.usable.nonzero()
         cells = cell_codes(nodes, tuple(dict.fromkeys((*levels(cache), *labels))))[usable]
@@ -117,11 +117,9 @@ class Supply:
         self.columns, self._amounts = stand_ins[cells], sums.take(cells, axis=1)
 
     def need(self, slots: Sequence[int], absent: int = 0) -> Scores:
-        counts = [0] * len(self.examples)
-        for slot in slots:
-            counts[self.row_of[slot]] += 1
+        counts = np.bincount([self.row_of[slot] for slot in slots], minlength=len(self.examples))
         counts[self.row_of[slots[0]]] += absent
-        return np.array(counts + [sum(map(mul, each, counts)) for each in self._sizes], np.float64)
+        return np.concatenate((counts, self._sizes @ counts))
 
     @property
     def is_enough(self) -> bool:
@@ -135,9 +133,12 @@ class Supply:
         that size count."""
         own = codes[self.columns]
         amounts = self._amounts if within is None else self._amounts * within[self.columns]
-        sums = np.array([np.bincount(own, amounts[n], 1) for n in range(len(amounts))], np.float64)
+        length = int(own.max(initial=0)) + 1
+        bins = own + np.arange(0, len(amounts) * length, length)[:, None]
+        flat = np.bincount(bins.ravel(), amounts.ravel(), len(amounts) * length)
+        sums: Scores = flat.astype(np.float64, copy=False).reshape(len(amounts), length)
         if segment is not None:
-            (inner, size, row), length = segment, sums.shape[1]
+            inner, size, row = segment
             cells, cell_of = np.unique(inner[self.columns] * length + own, return_inverse=True)
             whole = np.bincount(cell_of, amounts[row]) // size * size
             sums[row] = np.bincount(cells % length, whole, length)
@@ -160,8 +161,9 @@ class Supply:
 
 def times(supply: Scores, need: Scores) -> Scores:
     """For each domain, how many times over it has what is needed."""
-    parts: list[Scores] = [supply[row] / each for row, each in enumerate(need.tolist()) if each > 0]
-    return reduce(np.minimum, parts)
+    (rows,) = (need > 0).nonzero()
+    least: Scores = (supply[rows] / need[rows, None]).min(axis=0)
+    return least
 
 
 def _shuns_itself(cache: Cache, occupant: Occupant, among: Mask) -> bool:
