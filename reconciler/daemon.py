@@ -15,7 +15,7 @@ from reconciler.kube.access import Need, missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.connection import Connection, NoCredentials, connect
 from reconciler.kube.errors import ApiError, Refused
-from reconciler.kube.kinds import CONFIG_MAPS, NAMESPACES, PODS
+from reconciler.kube.kinds import CONFIG_MAPS, NAMESPACES, NODES, PODS
 from reconciler.kube.lease import Elector
 from reconciler.logs import configure_logs
 from reconciler.loops.access import AccessCheck
@@ -157,6 +157,7 @@ async def _run_loops(
                 loops.start_soon(named, config.name, Loop(engine, config, reads).run)
                 await configured.wait()
                 await mirrors[NAMESPACES].synced.wait()
+                await mirrors[NODES].synced.wait()  # they say which resources exist
             loops.start_soon(named, f"{kind.plural} watch", mirror.run)
         if settings.webhook_cert_dir is not None:
             await loops.start(serve_webhooks, replica, settings, config.config_maps, reads)

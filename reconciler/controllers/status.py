@@ -20,6 +20,7 @@ from reconciler.state.signals import Table
 log = structlog.get_logger()
 
 MAX_QUEUED_EVENTS = 100_000
+MAX_MESSAGE = 4096  # characters in a condition
 _RETRY_SECONDS = 2.0
 _REPEAT_SECONDS = 1800.0  # the API server keeps an event for an hour
 _EVENT_LIFE_SECONDS = 300.0  # an event that could not be written for this long is dropped
@@ -147,6 +148,8 @@ def _condition_write(state: LeaderState, uid: str, now: float) -> PatchPod | Non
     seat = state.seats.of_pod.get(uid)
     if seat is not None and seat.sent is not None:
         return None  # a write would void the Binding that is on its way
+    if len(wait.headline) + len(wait.detail) > MAX_MESSAGE:  # it quotes the pod's own text
+        wait = wait._replace(headline=wait.headline[:512], detail=wait.detail[: MAX_MESSAGE - 514])
     # Autoscalers ignore a pod that names a node.
     stale_node = pod.nominated is not None and seat is None
     if wait.shown_by(pod.ours.condition) and not stale_node:

@@ -66,7 +66,7 @@ class Reader:
         return True
 
     def _put_lesser(self, kind: Kind, obj: Json, reason: str, try_stand_ins: bool = True) -> None:
-        lesser = stand_ins(kind.name, obj, reason) if try_stand_ins else ()
+        lesser = stand_ins(kind.name, obj, reason, self._cache.nodes.rows) if try_stand_ins else ()
         if any(self._try(kind, each) for each in lesser):
             self._note(kind, obj, reason)
             return

@@ -10,7 +10,8 @@ from reconciler.kube.decoding import UNREAD
 from reconciler.model.json import Json
 
 MAX_LABELS = 1000
-MAX_SELECTOR_TEXT = 100_000  # of all the CEL in one claim
+MAX_AMOUNTS = 10_000  # requests and limits, in all the containers of a pod
+MAX_SELECTORS, MAX_SELECTOR_TEXT = 1000, 100_000  # in one claim
 MAX_CONFIG_DEPTH = 200  # of opaque parameters: we copy them, and our encoder stops at 255
 
 _POD_LISTS = (
@@ -73,7 +74,17 @@ def pod_excess(meta: Json, spec: Json) -> str | None:
     for name, most in _POD_LISTS:
         if name in spec and len(spec[name] or ()) > most:
             return past(len(spec[name]), name, most)
-    return past(len(meta.get("labels") or ()), "labels", MAX_LABELS)
+    return past(len(meta.get("labels") or ()), "labels", MAX_LABELS) or past(
+        count_amounts(spec), "requests and limits", MAX_AMOUNTS
+    )
+
+
+def count_amounts(spec: Json) -> int:
+    count = 0
+    for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
+        if size := container.get("resources"):
+            count += len(size.get("requests") or ()) + len(size.get("limits") or ())
+    return count
 
 
 def _device_excess(devices: Json) -> str | None:
@@ -83,10 +94,12 @@ def _device_excess(devices: Json) -> str | None:
         for request in devices.get("requests") or ()
         for option in request.get("firstAvailable") or [request.get("exactly") or {}]
     ]
-    selectors = (each for holder in (devices, *options) for each in holder.get("selectors") or ())
+    selectors = [each for holder in (devices, *options) for each in holder.get("selectors") or ()]
     text = sum(len(_part(each, "cel").get("expression", "")) for each in selectors)
-    return past(depth, "levels of nesting in its config", MAX_CONFIG_DEPTH) or past(
-        text, "characters of selectors", MAX_SELECTOR_TEXT
+    return (
+        past(depth, "levels of nesting in its config", MAX_CONFIG_DEPTH)
+        or past(len(selectors), "selectors", MAX_SELECTORS)
+        or past(text, "characters of selectors", MAX_SELECTOR_TEXT)
     )
 
 

@@ -1,25 +1,30 @@
 """What is read in place of an object that is set aside, so that what it holds still counts."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import islice
 
 from reconciler.kube.decoding import UNREAD
 from reconciler.model import keys
 from reconciler.model.json import Json
+from reconciler.model.limits import MAX_AMOUNTS, count_amounts
 from reconciler.model.shape import PLACEMENT_FIELDS
 from reconciler.model.sources.catalog import APIS
 
 _KEPT = 64  # of a pod's labels, volumes and claims
 _NAMING = (keys.APP_ID, keys.QUEUE, "applicationId", "queue", "spark-app-selector")
 _CHARGING = (*_NAMING, keys.USER_INFO, keys.RECORDED_FOR, keys.RECORDED_QUEUE, keys.RECORDED_USER)
+_SIDES = ("requests", "limits")
 _UNUSED = (*PLACEMENT_FIELDS, "schedulingGates", "imagePullSecrets")
 
 
-def stand_ins(kind: str, obj: Json, reason: str) -> Iterator[Json]:
-    """Yield lesser forms of the object, which say why, to try in turn. Most kinds have none."""
+def stand_ins(kind: str, obj: Json, reason: str, offered: Container[str]) -> Iterator[Json]:
+    """Yield lesser forms of the object, which say why, to try in turn. Most kinds have none.
+
+    A pod with too many requests keeps those for resources that are `offered` by some node.
+    """
     meta = obj["metadata"] | {UNREAD: reason}
     if kind == "Pod":
-        yield (pod := _pod(obj | {"metadata": meta}))
+        yield (pod := _pod(obj | {"metadata": meta}, offered))
         annotations = _only(meta.get("annotations", {}), _CHARGING)
         yield pod | {"metadata": pod["metadata"] | {"annotations": annotations}}
     elif kind == "ResourceClaim":
@@ -30,12 +35,22 @@ def stand_ins(kind: str, obj: Json, reason: str) -> Iterator[Json]:
         yield obj
 
 
-def _pod(obj: Json) -> Json:
+def _pod(obj: Json, offered: Container[str]) -> Json:
+    def sized(container: Json) -> Json:
+        size = {
+            side: {name: amount for name, amount in amounts.items() if name in offered}
+            for side, amounts in _only(container.get("resources", {}), _SIDES).items()
+        }
+        return container | {"resources": size}
+
     meta, labels = obj["metadata"], obj["metadata"].get("labels", {})
     spec = {name: value for name, value in obj["spec"].items() if name not in _UNUSED}
     claims = (
         v for v in spec.get("volumes", ()) if v.keys() & {"persistentVolumeClaim", "ephemeral"}
     )
+    if count_amounts(spec) > MAX_AMOUNTS:
+        for part in ("containers", "initContainers"):
+            spec[part] = [*map(sized, spec.get(part, ()))]
     spec["volumes"] = list(islice(claims, _KEPT))
     spec["resourceClaims"] = spec.get("resourceClaims", [])[:_KEPT]
     labels = dict(islice(labels.items(), _KEPT)) | _only(labels, _NAMING)

@@ -1,11 +1,11 @@
 """How long a pod may run. A limit is a fact, which the kubelet enforces."""
 
 import math
-from functools import lru_cache
 
 from reconciler.model import keys
 from reconciler.model.config.findings import quote
 from reconciler.model.config.values import duration
+from reconciler.model.memo import remembered
 
 LONGEST_SECONDS = 2**31 - 1  # that activeDeadlineSeconds takes
 
@@ -23,7 +23,7 @@ def parse_time_limit(text: str) -> int:
     return math.ceil(seconds)
 
 
-@lru_cache(maxsize=1024)
+@remembered(1024)
 def read_time_limit(text: str | None) -> tuple[int | None, str | None]:
     """The limit that a pod's annotation gives, or else what is wrong with it."""
     try:

@@ -7,6 +7,7 @@ canonical form, which makes `==` compare values.
 import operator
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache, partial
 from itertools import islice
 from typing import Any, Protocol
@@ -75,9 +76,12 @@ class Program:
             if "Iteration budget" in str(error):
                 return f"takes more than {MAX_ITERATIONS} iterations"
             return f"fails: {_brief(str(error))}"
+        if result.type() == cel.Type.BOOL:
+            return bool(result.value())
         if result.type() == cel.Type.ERROR:
-            return f"fails: {_brief(result.value())}"
-        return bool(result.value()) if result.type() == cel.Type.BOOL else "gives no boolean"
+            with suppress(RuntimeError):  # an optional has that type too, and no Python value
+                return f"fails: {_brief(result.value())}"
+        return "gives no boolean"
 
 
 def _two_variables(expression: str) -> str | None:

@@ -18,7 +18,7 @@ Field = tuple[str, str, str]
 
 _MOST_VERDICTS = 200_000
 _PLAIN_MICROSECONDS = 25
-_COMPILE_MICROSECONDS = 6  # for each character
+_COMPILE_MICROSECONDS = 12  # for each character
 _KNOWN_PER_MICROSECOND = 4  # devices whose verdict is looked up
 _DEVICE = re.compile(r"\bdevice\b")
 _PLAIN_READ = re.compile(

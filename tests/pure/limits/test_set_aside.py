@@ -45,6 +45,9 @@ PAST_A_LIMIT = {
         *({"key": key, "operator": "Gt", "values": ["1"]} for key in names(33))
     ),
     "1001 labels (the limit is 1000)": {"labels": dict.fromkeys(names(1000), "")},
+    "requests and limits (the limit is 10000)": {
+        "resources": {f"example.com/{name}": 1 for name in names(5001)}
+    },
     "1001 volumes": {"volumes": [{"name": name, "emptyDir": {}} for name in names(1001)]},
     "101 imagePullSecrets": {"imagePullSecrets": [{"name": name} for name in names(101)]},
 }
@@ -167,6 +170,15 @@ def test_init_containers_beside_a_large_sidecar_take_linear_time():
         requests = effective_requests({"initContainers": [sidecar, *early], "containers": []}, {})
     assert cost.seconds < STEP_SECONDS
     assert requests == {"cpu": 3000, "pods": 1, **offered}
+
+
+def test_a_condition_is_short_whatever_it_quotes(world):
+    world.add_nodes(1)
+    many = {f"example.com/{name}": 1 for name in names(2000)}
+    groups = task_group("d", 1), task_group("w", 2, resources=many)
+    world.add(pod("p", app="a", annotations=gang(*groups)))
+    world.advance(10)
+    assert 1000 < len(world.why_pending("p")) <= 4096
 
 
 def test_any_time_can_be_written():
