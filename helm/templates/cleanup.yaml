@@ -30,7 +30,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames:
-      {{- range list "last-good-config" "run-times" "accounts" "top" }}
+      {{- range list "last-good-config" "run-times" "accounts" "top" "reclaims" }}
       - {{ $scheduler }}-{{ . }}
       {{- end }}
     verbs: [get, delete]

@@ -114,6 +114,7 @@ async def _own_state(api: Api, settings: Settings) -> list[Leftover]:
         (CONFIG_MAPS, f"{scheduler}-run-times"),
         (CONFIG_MAPS, f"{scheduler}-accounts"),
         (CONFIG_MAPS, f"{scheduler}-top"),
+        (CONFIG_MAPS, f"{scheduler}-reclaims"),
         (LEASES, scheduler),
     ]
     return [

@@ -75,21 +75,17 @@ class Workloads:
         self._placeholders: Counter[str] = Counter()
 
     def add_workload(self, kind: Kind, obj: Json) -> None:
-        conditions = obj.get("status", {}).get("conditions", ())
-        if any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions):
-            return
         meta, scheduler = obj["metadata"], self._settings.scheduler_name
         namespace = meta["namespace"]
         subject = f"{kind.name} {namespace}/{meta['name']}"
         template = Template.within(obj, TEMPLATE_PATHS[kind.group, kind.name])
         if template.scheduler not in self._settings.scheduler_names:
             annotations = self._namespaces.get(namespace, {})
-            ours = Routing(
-                namespace, annotations, self._service, self._settings.route_all_namespaces
-            )
+            route_all, trusted = self._settings.route_all_namespaces, self._tuning.trusts(namespace)
+            ours = Routing(namespace, annotations, self._service, route_all, trusted)
             if not ours.takes(template):
                 was_routed = self._yunikorn_routes or keys.USER_INFO in template.annotations
-                if was_routed and replace(ours, route_all=True).takes(template):
+                if was_routed and replace(ours, route_all=True, trusted=True).takes(template):
                     self._found.add(Difference(subject, _no_longer_routed(template, ours)))
                 return
         as_pod = {

@@ -4,12 +4,23 @@ import re
 from collections.abc import AsyncIterator
 
 from reconciler.kube.api import Api
-from reconciler.kube.kinds import CONFIG_MAPS, JOBS, NAMESPACES, PODS, Kind
+from reconciler.kube.kinds import (
+    CONFIG_MAPS,
+    DAEMON_SETS,
+    DISRUPTION_BUDGETS,
+    JOBS,
+    NAMESPACES,
+    PODS,
+    Kind,
+)
 from reconciler.lifecycle.access import each_listed
 from reconciler.lifecycle.devices import of_devices
 from reconciler.lifecycle.differences import Difference, Workloads, of_config, of_namespace
+from reconciler.lifecycle.tenancy import Tenancy
+from reconciler.model.budget import Budget, parse_budget
 from reconciler.model.config.configmaps import read_config
 from reconciler.model.config.service import Service
+from reconciler.model.config.validate import DEFAULT_PARTITION
 from reconciler.model.json import Json
 from reconciler.settings import Settings
 
@@ -17,7 +28,7 @@ _DEPLOYMENTS = Kind("apps/v1", "Deployment", "deployments")
 _WORKLOADS = (
     _DEPLOYMENTS,
     Kind("apps/v1", "StatefulSet", "statefulsets"),
-    Kind("apps/v1", "DaemonSet", "daemonsets"),
+    DAEMON_SETS,
     Kind("batch/v1", "CronJob", "cronjobs"),
     JOBS,
 )
@@ -59,16 +70,34 @@ async def survey(api: Api, settings: Settings) -> list[Difference]:
 
     service = report.config.service if report.config else Service()
     workloads = Workloads(settings, service, namespaces, yunikorn_routes=bool(webhooks[_MUTATIONS]))
+    partition = report.config.partition if report.config else DEFAULT_PARTITION
+    tenancy = Tenancy(settings, service, partition, namespaces, await _budgets(api))
     for kind in _WORKLOADS:
         async for workload in each_listed(api, kind.path()):
-            workloads.add_workload(kind, workload)
+            if not _has_finished(workload):
+                workloads.add_workload(kind, workload)
+                tenancy.add_workload(kind, workload)
             found += rivals(workload, settings) if kind is _DEPLOYMENTS else ()
     for name in sorted(settings.scheduler_names):
         ours = f"spec.schedulerName={name},{_UNFINISHED}"
         async for pod in each_listed(api, PODS.path(), fieldSelector=ours):
             workloads.add_pod(pod)
+            tenancy.add_pod(pod)
     found += await of_devices(api, workloads.with_device_claims)
-    return [*found, *workloads.differences()]
+    return [*found, *workloads.differences(), *tenancy.differences()]
+
+
+def _has_finished(workload: Json) -> bool:
+    conditions = workload.get("status", {}).get("conditions", ())
+    return any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions)
+
+
+async def _budgets(api: Api) -> dict[str, list[Budget]]:
+    """Return the disruption budgets, by namespace."""
+    found: dict[str, list[Budget]] = {}
+    async for each in each_listed(api, DISRUPTION_BUDGETS.path()):
+        found.setdefault(each["metadata"]["namespace"], []).append(parse_budget(each))
+    return found
 
 
 def rivals(deployment: Json, settings: Settings) -> list[Difference]:

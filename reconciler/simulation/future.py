@@ -15,6 +15,7 @@ from reconciler.model.json import Json
 from reconciler.model.meta import parse_time
 from reconciler.model.records import RunTimeHistory
 from reconciler.model.selectors import matches, parse_selector_text
+from reconciler.model.trust import claims_its_node
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks.review import Caller
 from reconciler.policy.webhooks.routing import Routing
@@ -121,7 +122,9 @@ class Future:
         ]
         slices = self._store.objects["ResourceSlice"].values()
         devices = [each for each in slices if each["spec"].get("nodeName") == like]
-        residents = [pod for pod in self._pods_on({like}) if self.cache.pods[uid_of(pod)].permanent]
+        residents = [
+            pod for pod in self._pods_on({like}) if claims_its_node(self.cache.pods[uid_of(pod)])
+        ]
         names = (f"{like}-new-{each}" for each in count(1))
         for _ in range(number):
             name = next(each for each in names if (None, each) not in self._store.objects["Node"])
@@ -191,7 +194,8 @@ class Future:
         if snapshot.caller is None or cache.config is None:
             return pod
         annotations = home["metadata"].get("annotations", {})
-        routing = Routing(namespace, annotations, cache.config.service, snapshot.route_all)
+        trusted = cache.tuning.trusts(namespace)
+        routing = Routing(namespace, annotations, cache.config.service, snapshot.route_all, trusted)
         rules = Rules(cache.tuning, routing, "", cache.preemptible_classes)
         return workloads.as_the_webhook_would(pod, snapshot.caller, rules)
 

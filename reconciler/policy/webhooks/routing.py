@@ -12,8 +12,6 @@ from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, Template
 ENABLE = keys.YUNIKORN_PREFIX + "namespace.enableYuniKorn"
 GENERATE_APP_ID = keys.YUNIKORN_PREFIX + "namespace.generateAppId"
 
-# A scheduler's own pods must not wait for it. Anyone can set a label, so the namespace counts too.
-_SCHEDULER_LABELS = {("app", "yunikorn"), ("app.kubernetes.io/name", "gang-reconciler")}
 _OLD_SPELLINGS = {keys.APP_ID: "applicationId", keys.QUEUE: "queue"}
 
 
@@ -46,7 +44,8 @@ class Routing:
         return self.route_all or template.scheduler == DEFAULT_SCHEDULER
 
     def takes(self, template: Template) -> bool:
-        is_a_scheduler = self.trusted and not _SCHEDULER_LABELS.isdisjoint(template.labels.items())
+        # A scheduler's own pods must not wait for it, but anyone can set a label.
+        is_a_scheduler = self.trusted and template.has_schedulers_label
         return self.could_take(template) and not is_a_scheduler and self.opted_in
 
     def _chosen(self, annotation: str, listed: Patterns | None, excluded: Patterns) -> bool:

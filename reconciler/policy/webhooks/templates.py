@@ -9,6 +9,7 @@ from reconciler.policy.webhooks.review import Edit
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
+_SCHEDULER_LABELS = {("app", "yunikorn"), ("app.kubernetes.io/name", "gang-reconciler")}
 _TEMPLATE = ("spec", "template")
 TEMPLATE_PATHS: dict[tuple[str, str], tuple[str, ...]] = {
     ("", "Pod"): (),
@@ -53,6 +54,10 @@ class Template:
     def has_controller(self) -> bool:
         owners = (self.stored.get("metadata") or {}).get("ownerReferences") or ()
         return any(owner.get("controller") for owner in owners)
+
+    @property
+    def has_schedulers_label(self) -> bool:
+        return not _SCHEDULER_LABELS.isdisjoint(self.labels.items())
 
     @property
     def app_id(self) -> str | None:

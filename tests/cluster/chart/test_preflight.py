@@ -1,6 +1,7 @@
 from reconciler.sandbox.process import LOOPBACK, free_port
 from tests.support.chart import command, workload
-from tests.support.manifests import config_map, gang, manifest, pod, task_group
+from tests.support.manifests import config_map, gang, manifest, pod, priority_class, task_group
+from tests.support.queues import budget, configs, daemon_set, queue, queues_yaml, submitted_by
 
 UNNAMED = {"schedulerName": "default-scheduler"}
 
@@ -77,3 +78,45 @@ async def test_a_cluster_that_it_may_not_read_is_not_reported_as_clean(cluster):
     token = (await cluster.kubectl("create", "token", "default")).strip()
     code, said = await command(cluster, "preflight", token=token)
     assert (code, "403 Forbidden" in said, "Traceback" in said) == (2, True, False), said
+
+
+async def test_it_names_the_workloads_that_lose_a_privilege_or_a_protection(cluster):
+    home, team = cluster.scheduler_namespace, cluster.namespace
+    lent = queue("default", properties={"time-limit.max": "1h"})
+    safe = queue("safe", properties={"preemption.policy": "disabled"})
+    trusted = daemon_set("trusted", pod(None))
+    trusted["metadata"]["namespace"] = home
+    reader = workload("CronJob", "reader", **UNNAMED)
+    [container] = reader["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
+    container["args"] = ["gang-reconciler.scheduling:9080"]
+    protections = {"priorityClassName": "high", "terminationGracePeriodSeconds": 3600}
+    await cluster.create(
+        configs(cluster, queues_yaml(queue("owed", guaranteed=1), lent, safe)),
+        priority_class("high", 10),
+        budget("kept", {"kept": "yes"}, minAvailable=1),
+        daemon_set("ours", pod(None)),
+        daemon_set("theirs", pod(None, **UNNAMED)),
+        trusted,
+        reader,
+        workload("CronJob", "pinned", node="node-0"),
+        pod("borrower", labels={"kept": "yes"}, **protections),
+        pod("protected", queue="safe", labels={"kept": "yes"}, **protections),
+        *(pod(user, app="shared", annotations=submitted_by(user)) for user in ("ana", "bob")),
+    )
+    code, said = await command(cluster, "preflight", "-n", home)
+    expected = [
+        f"CronJob {team}/pinned: its nodeName becomes node affinity",
+        f"CronJob {team}/reader: it seems to read the scheduler's REST API",
+        f"DaemonSet {team}/ours: its pods are ordinary work",
+        f"DaemonSet {team}/theirs: room is kept for its waiting pods for 5m at most",
+        f"Pod {team}/borrower: a preemption gives it 10m to stop",
+        f"Pod {team}/borrower: it is deleted 10m after time-limit.max",
+        f"Pod {team}/borrower: its disruption budget delays a reclaim by 30m at most",
+        f"Pod {team}/borrower: its priority does not keep what root.default has borrowed",
+        f"application {team}/shared: it becomes one application for each of its users: ana, bob",
+    ]
+    *lines, _ = said.splitlines()
+    assert code == 0
+    assert len(lines) == len(expected), said
+    for line, start in zip(lines, expected, strict=True):
+        assert line.startswith(f"change: {start}")

@@ -10,7 +10,6 @@ from reconciler.simulation.jobs import BadInput
 from reconciler.simulation.what_if import HORIZON_SECONDS, Change, what_if
 from tests.support import devices
 from tests.support import operators as op
-from tests.support.daemons import add_daemon
 from tests.support.manifests import GPU, HOSTNAME, gang_job, job, manifest, pod, pods
 
 
@@ -138,8 +137,9 @@ def test_a_waiting_pod_that_gets_another_queue_is_moved(world, ask):
 def test_new_nodes_carry_the_daemon_sets_of_their_model(world, ask):
     world.add_nodes(1, cpu=8)
     agent = pod("agent", cpu=2, node="node-0", schedulerName="default-scheduler")
-    add_daemon(world, agent, "node-0")
-    world.add(pod("first", cpu=6), pod("fits", cpu=6), pod("too-large", cpu=7))
+    owner = {"kind": "DaemonSet", "name": "agent", "uid": "agent", "controller": True}
+    agent["metadata"]["ownerReferences"] = [owner]
+    world.add(agent, pod("first", cpu=6), pod("fits", cpu=6), pod("too-large", cpu=7))
 
     result = ask(more_nodes={"node-0": 2})
 
