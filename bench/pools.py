@@ -1,5 +1,6 @@
-"""Our pool of HTTP connections beside aiohttp's: the same binds, in turn, on one control plane."""
+"""Binds written on a pooled connection, as ours are, beside binds through aiohttp's session."""
 
+import ssl
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -13,7 +14,6 @@ from bench.report import progress, save, spread, table
 from bench.stage import NAMESPACE, Stage, fresh_stage
 from reconciler.kube.api import Json
 from reconciler.kube.connection import connect
-from reconciler.kube.credentials import find_credentials
 from reconciler.kube.kinds import PODS
 from reconciler.sandbox.objects import name_of
 
@@ -26,13 +26,13 @@ _WORKERS = 64
 async def measure(pods: int, repeats: int) -> Rounds:
     rounds: Rounds = {"ours": [], "aiohttp": []}
     async with fresh_stage() as stage, connect(stage.plane.kubeconfig) as connection:
-        credentials = await find_credentials(stage.plane.kubeconfig, None)
-        headers = [("Content-Type", "application/json"), *credentials.headers]
-        connector = aiohttp.TCPConnector(limit=_WORKERS, ssl=credentials.tls)
+        tls = ssl.create_default_context(cafile=stage.plane.ca_file)
+        headers = [("Content-Type", "application/json"), *connection.headers]
+        connector = aiohttp.TCPConnector(limit=_WORKERS, ssl=tls)
         async with (
             connection.client(connections=_WORKERS) as api,
             aiohttp.ClientSession(
-                credentials.server, connector=connector, headers=headers, raise_for_status=True
+                connection.server, connector=connector, headers=headers, raise_for_status=True
             ) as session,
         ):
 

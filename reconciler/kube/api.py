@@ -5,20 +5,21 @@ Retry-After, and after a 401 if there are newer credentials. A cancelled write m
 """
 
 import asyncio
+import socket
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import anyio
 import orjson
+from aiohttp import ClientResponse
 
 from reconciler.kube import protobuf
-from reconciler.kube.credentials import Credentials
 from reconciler.kube.decoding import Page, decode, read_page
 from reconciler.kube.errors import ApiError, Refused, Unknown, Unreachable
-from reconciler.kube.transport import Transport
-from reconciler.kube.wire import Broken, Wire
+from reconciler.kube.transport import Headers, Transport
+from reconciler.kube.transport import Reply as Reply
 
 Json = dict[str, Any]
 Params = Mapping[str, str | int]
@@ -27,82 +28,49 @@ T = TypeVar("T")
 ATTEMPTS = 4
 LONGEST_RETRY_AFTER_SECONDS = 10.0  # a longer wait is the caller's to decide on
 
-_METHODS = {
-    "get": "GET",
-    "create": "POST",
-    "replace": "PUT",
-    "patch": "PATCH",
-    "merge": "PATCH",
-    "delete": "DELETE",
-    "fetch": "GET",
-    "amend": "PUT",
+_JSON = "application/json"
+_VERBS = {  # the method, and the media type of the body or, if there is none, of the reply
+    "get": ("GET", _JSON),
+    "create": ("POST", _JSON),
+    "replace": ("PUT", _JSON),
+    "patch": ("PATCH", "application/strategic-merge-patch+json"),
+    "merge": ("PATCH", "application/merge-patch+json"),  # custom resources refuse a strategic one
+    "delete": ("DELETE", _JSON),
+    "fetch": ("GET", protobuf.MEDIA),
+    "amend": ("PUT", protobuf.MEDIA),
 }
-# Custom resources refuse a strategic merge patch.
-_MEDIA = {
-    "patch": "strategic-merge-patch+json",
-    "merge": "merge-patch+json",
-    "fetch": protobuf.MEDIA,
-    "amend": protobuf.MEDIA,
-}
-
-
-class Reply(NamedTuple):
-    status: int
-    reason: str
-    body: bytes
-    headers: Mapping[str, str]  # by lower-case name
+# A watch whose peer has vanished ends in about 20 seconds. Not every platform has every option.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
 
 
 class Api:
     """Made by `Connection.client`."""
 
     def __init__(
-        self,
-        transport: Transport,
-        credentials: Credentials,
-        connections: int,
-        timeout: float,
-        observe: Callable[[str, str], None] | None,
+        self, transport: Transport, calls: int, timeout: float, observe: Callable[[str, str], None]
     ) -> None:
-        self._transport = transport
-        self._credentials = credentials
-        self._turns = asyncio.Semaphore(connections)
-        self._timeout = timeout
-        self._observe = observe or (lambda verb, outcome: None)
+        self._transport, self._credentials = transport, transport.credentials
+        self._turns, self._timeout, self._observe = asyncio.Semaphore(calls), timeout, observe
 
     async def get(self, path: str, params: Params | None = None) -> Json:
-        return await self._call("get", path, params, None, decode)
+        return await self._call("get", _target(path, params), None, decode)
 
-    async def get_raw(self, target: str, headers: Mapping[str, str]) -> Reply:
-        """Return the reply to a GET whatever its status, as from a pod behind the server's proxy.
-
-        `target` is a quoted path, with any query.
-        """
-        if not all(value.isprintable() for value in headers.values()):
-            raise ValueError("a header has a control character in it")
-        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        wire = await self._transport.send("GET", target, b"", self._timeout, headers=lines)
-        try:
-            body = await wire.read()
-            return Reply(wire.code, wire.reason.decode(errors="replace"), body, wire.headers)
-        except Broken as error:
-            raise Unknown(f"GET {target}: {error}") from error
-        finally:
-            self._transport.release(wire)
+    async def get_raw(self, target: str, headers: Headers) -> Reply:
+        """Return the reply to a GET whatever its status, as from a pod behind the proxy."""
+        return await self._attempt("GET", target, headers, b"")
 
     async def page(self, path: str, params: Params) -> Page:
-        return await self._call("get", path, params, None, read_page)
+        return await self._call("get", _target(path, params), None, read_page)
 
     async def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
-        params = {"dryRun": "All"} if dry_run else None
-        return await self._call("create", path, params, body, decode)
+        return await self._call("create", f"{path}?dryRun=All" if dry_run else path, body, decode)
 
     async def replace(self, path: str, body: Json) -> Json:
-        return await self._call("replace", path, None, body, decode)
+        return await self._call("replace", path, body, decode)
 
     async def patch(self, path: str, body: Json) -> Json:
         """Apply a strategic merge patch."""
-        return await self._call("patch", path, None, body, decode)
+        return await self._call("patch", path, body, decode)
 
     async def send(self, verb: str, path: str, body: Json) -> Json:
         """A write that is not sent again after a 429, since it may no longer be wanted then.
@@ -110,13 +78,13 @@ class Api:
         The verb `amend` adds to the metadata of one version, and leaves the rest byte for byte.
         """
         if verb == "amend":
-            encoded = await self._call("fetch", path, None, None, bytes, patient=False)
+            encoded = await self._call("fetch", path, None, bytes, patient=False)
             try:
                 amended = protobuf.with_metadata(encoded, body["metadata"])
             except ValueError as error:
                 raise Unreachable(f"GET {path}: cannot use the reply: {error}") from error
-            return await self._call(verb, path, None, amended, decode, patient=False)
-        return await self._call(verb, path, None, body, decode, patient=False)
+            return await self._call(verb, path, amended, decode, patient=False)
+        return await self._call(verb, path, body, decode, patient=False)
 
     async def delete(
         self,
@@ -133,7 +101,7 @@ class Api:
             "gracePeriodSeconds": grace_seconds,
             "propagationPolicy": "Background",  # a Job's default is to orphan its pods
         }
-        return await self._call("delete", path, None, options, decode)
+        return await self._call("delete", path, options, decode)
 
     async def watch(
         self, path: str, params: Params, *, timeout: float
@@ -141,24 +109,18 @@ class Api:
         """Yield the lines of a watch in batches, as they arrive, until the server ends it."""
         target = _target(path, {**params, "watch": "true"})
         try:
-            wire = await self._transport.send("GET", target, b"", timeout, streaming=True)
-            try:
-                chunk = await wire.read()
-                if wire.code != 200:
-                    raise _failure(wire, chunk)
+            async with self._transport.get(target, {"Accept": _JSON}, timeout) as reply:
+                if reply.status != 200:
+                    raise _failure(await _whole(reply))
+                _keep_alive(reply)
                 self._observe("watch", "ok")
                 unfinished: list[bytes] = []
-                while chunk or not wire.complete:
+                async for chunk in reply.content.iter_any():
                     unfinished.append(chunk)
                     if b"\n" in chunk:
                         *lines, rest = b"".join(unfinished).split(b"\n")
                         unfinished = [rest]
                         yield lines
-                    chunk = await wire.read()
-            except Broken as error:
-                raise Unknown(f"GET {path}: {error}") from error
-            finally:
-                self._transport.release(wire)
         except ApiError as error:
             self._observe("watch", type(error).__name__.lower())
             if isinstance(error, Refused) and error.code == 401:
@@ -166,61 +128,51 @@ class Api:
             raise
 
     async def _call(
-        self,
-        verb: str,
-        path: str,
-        params: Params | None,
-        body: Json | bytes | None,
-        read: Callable[[bytes], T],
-        patient: bool = True,
+        self, verb: str, path: str, body: object, read: Callable[[bytes], T], patient: bool = True
     ) -> T:
-        method = _METHODS[verb]
+        method, media = _VERBS[verb]
+        headers = {"Accept" if body is None else "Content-Type": media}
         data = b"" if body is None else body if isinstance(body, bytes) else orjson.dumps(body)
         try:
-            text = await self._persist(verb, _target(path, params), data, patient)
+            for tries_left in reversed(range(ATTEMPTS)):
+                used = self._credentials.headers, self._credentials.certificates
+                reply = await self._attempt(method, path, headers, data)
+                if 200 <= reply.status < 300:
+                    break
+                failure = _failure(reply)
+                if not (tries_left and await self._wait_to_repeat(failure, used, patient)):
+                    raise failure
             try:
-                reply = read(text)
+                value = read(reply.body)
             except ValueError as error:
                 raise Unknown(f"{method} {path}: the reply is not JSON: {error}") from error
         except ApiError as error:
             self._observe(verb, type(error).__name__.lower())
             raise
         self._observe(verb, "ok")
-        return reply
+        return value
 
-    async def _persist(self, verb: str, target: str, data: bytes, patient: bool) -> bytes:
-        credentials = self._credentials
-        for _ in range(ATTEMPTS - 1):
-            used = credentials.authorization, credentials.tls
-            try:
-                return await self._attempt(verb, target, data)
-            except Refused as refusal:
-                pause = refusal.retry_after
-                if refusal.code == 401:
-                    await credentials.replace_rejected()
-                    if (credentials.authorization, credentials.tls) == used:
-                        raise
-                elif refusal.code == 429 and pause is not None and patient:
-                    if pause > LONGEST_RETRY_AFTER_SECONDS:
-                        raise
-                    await anyio.sleep(pause)
-                else:
-                    raise
-        return await self._attempt(verb, target, data)
+    async def _wait_to_repeat(self, failure: ApiError, used: object, patient: bool) -> bool:
+        """Wait for new credentials or for the end of a pause. Return False if neither helps."""
+        code, pause = isinstance(failure, Refused) and failure.code, failure.retry_after
+        if code == 401:
+            await self._credentials.replace_rejected()
+            return (self._credentials.headers, self._credentials.certificates) != used
+        if code == 429 and patient and pause is not None and pause <= LONGEST_RETRY_AFTER_SECONDS:
+            await anyio.sleep(pause)
+            return True
+        return False
 
-    async def _attempt(self, verb: str, target: str, data: bytes) -> bytes:
-        method, media = _METHODS[verb], _MEDIA.get(verb, "json")
+    async def _attempt(self, method: str, target: str, head: Headers, body: bytes) -> Reply:
         async with self._turns:
-            wire = await self._transport.send(method, target, data, self._timeout, media=media)
-            try:
-                body = await wire.read()
-                if not 200 <= wire.code < 300:
-                    raise _failure(wire, body)
-            except Broken as error:
-                raise Unknown(f"{method} {target.partition('?')[0]}: {error}") from error
-            finally:
-                self._transport.release(wire)
-        return body
+            if method != "GET":
+                return await self._transport.write(method, target, head, body, self._timeout)
+            async with self._transport.get(target, head, self._timeout) as reply:
+                return await _whole(reply)
+
+
+async def _whole(reply: ClientResponse) -> Reply:
+    return Reply(reply.status, reply.reason or "", await reply.read(), reply.headers)
 
 
 def status_error(status: Json) -> ApiError:
@@ -232,18 +184,25 @@ def status_error(status: Json) -> ApiError:
     return Refused(code, reason, message, retry_after)
 
 
-def _failure(head: Wire, body: bytes) -> ApiError:
+def _failure(reply: Reply) -> ApiError:
     # Flow control and load balancers answer in plain text or HTML, not with a Status.
-    reason, message = (each.decode(errors="replace").strip() for each in (head.reason, body[:500]))
-    status = {"reason": reason, "message": message}
+    status = {"reason": reply.reason, "message": reply.body[:500].decode(errors="replace").strip()}
     with suppress(orjson.JSONDecodeError):
-        parsed = orjson.loads(body)
+        parsed = orjson.loads(reply.body)
         if isinstance(parsed, dict) and parsed.get("kind") == "Status":
             status |= parsed
-    error = status_error({**status, "code": head.code})
-    if head.retry_after.isdigit():
-        error.retry_after = float(head.retry_after)
+    error = status_error({**status, "code": reply.status})
+    if (pause := reply.headers.get("Retry-After", "")).isdecimal():
+        error.retry_after = float(pause)
     return error
+
+
+def _keep_alive(reply: ClientResponse) -> None:
+    stream = reply.connection and reply.connection.transport
+    if stream and (peer := stream.get_extra_info("socket")):
+        peer.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in _KEEPALIVE.keys() & vars(socket):
+            peer.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), _KEEPALIVE[option])
 
 
 def _target(path: str, params: Params | None) -> str:

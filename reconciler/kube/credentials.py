@@ -5,38 +5,26 @@ import logging
 import math
 import os
 import re
-import ssl
-import tempfile
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from urllib.parse import quote
 
 import anyio
+import msgspec
 from yarl import URL
 
-from reconciler.kube.kubeconfig import Cluster, Kubeconfig, KubeconfigError, User, source_of
-from reconciler.kube.login import Login, Proof, impersonation_headers
+from reconciler.kube.kubeconfig import Context, Section, read_files, source_of
+from reconciler.kube.library import ApiClient, Configuration, incluster_config
+from reconciler.kube.proxies import proxy_from_environment
 
 log = logging.getLogger(__name__)  # structlog would add 0.1 s to the start of each command
 
 REFRESH_SECONDS = 60.0
 LOAD_TIMEOUT_SECONDS = 60.0  # an exec plugin may wait for someone to log in
-TOKEN_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
-AUTHORITY_FILE = TOKEN_FILE.with_name("ca.crt")
+TOKEN_FILE = Path(incluster_config.SERVICE_TOKEN_FILENAME)
+AUTHORITY_FILE = Path(incluster_config.SERVICE_CERT_FILENAME)
 RELOAD_GAP_SECONDS = 1.0  # so that a storm of 401s does not become one of plugin runs
-
-
-class _Loaded(NamedTuple):
-    cluster: Cluster
-    proof: Proof
-    impersonation: list[tuple[str, str]]
-
-
-# Loads the credentials again. The flag says that the server rejected the last ones.
-Reload = Callable[[bool], Awaitable[_Loaded]]
-Acting = Mapping[str, object]  # fields of a User that flags override
 
 
 class NoCredentials(Exception):
@@ -44,27 +32,49 @@ class NoCredentials(Exception):
 
 
 class Credentials:
-    """The headers and TLS context for one server. Read them anew for each request.
+    """The library's `configuration` for one server, and the `headers` that say who we are.
 
-    `headers` has the authorization and any impersonation, and a name can repeat in it.
+    A renewal replaces both, and `certificates` if those changed. Read them for each request.
     """
 
-    def __init__(self, source: str, namespace: str, loaded: _Loaded, reload: Reload) -> None:
-        self.source = source
-        self.namespace = namespace
-        self.server = loaded.cluster.server
-        self.server_name = loaded.cluster.tls_server_name
-        self.proxy_url = loaded.cluster.proxy_url
-        self._reload = reload
-        self._certificates: tuple[bytes, ...] | None = None
+    def __init__(self, kubeconfig: Path | None, user_overrides: Section) -> None:
+        self.source, self.namespace, self.server = "in-cluster service account", "default", ""
+        self.certificates: list[bytes] | None = None
+        self._kubeconfig, self._overrides = kubeconfig, user_overrides
+        self._context: Context | None = None
         self._refreshing: asyncio.Task[None] | None = None
-        self._refresh_at = time.monotonic() + REFRESH_SECONDS
-        self._rejected_at = -math.inf
-        self._adopt(loaded)
+        self._refreshed_at, self._rejected_at = time.monotonic(), -math.inf
+
+    async def find(self, context: str | None) -> None:
+        """Load those of the given file; else of KUBECONFIG or ~/.kube/config, else the pod's."""
+        tried, source = [], f"kubeconfig {source_of(self._kubeconfig)}"
+        if in_pod := "KUBERNETES_SERVICE_HOST" in os.environ:
+            with suppress(OSError):
+                file = TOKEN_FILE.with_name("namespace")
+                self.namespace = os.environ.get("POD_NAMESPACE") or file.read_text().strip()
+        try:
+            files = read_files(self._kubeconfig)
+            said = [each.get("current-context") or each.get("clusters") for each in files.values()]
+            if not any([self._kubeconfig, context, *said]):
+                try:
+                    return await self._load()
+                except Exception as error:
+                    tried.append(f"{self.source}: {_describe(error) if in_pod else 'not in a pod'}")
+            self._context = Context(files, context)
+            self.source = f"{source} (context {self._context.name})"
+            self.namespace = str(self._context.fields.get("namespace", self.namespace))
+            await self._load()
+        except Exception as error:  # the library lets any error of a file or provider through
+            raise NoCredentials(
+                "Found no usable Kubernetes credentials. Tried:\n"
+                + "".join(f"  - {each}\n" for each in [f"{source}: {_describe(error)}", *tried])
+                + "Set KUBECONFIG to a file that works with kubectl, or run in a pod that mounts "
+                "its service account's token."
+            ) from error
 
     def refresh_if_due(self) -> None:
         """Refresh in the background, so that no request waits for a slow plugin."""
-        if time.monotonic() >= self._refresh_at and self._refreshing is None:
+        if time.monotonic() >= self._refreshed_at + REFRESH_SECONDS and self._refreshing is None:
             self._refreshing = asyncio.create_task(self._refresh(rejected=False))
 
     async def replace_rejected(self) -> None:
@@ -81,131 +91,60 @@ class Credentials:
 
     async def _refresh(self, *, rejected: bool) -> None:
         try:
-            with anyio.fail_after(LOAD_TIMEOUT_SECONDS):
-                self._adopt(await self._reload(rejected))
-        except Exception as error:  # the library lets any error of a file or plugin through
+            if rejected and self._context:
+                # By name, so that `kubectl config use-context` does not change who we are.
+                self._context = Context(read_files(self._kubeconfig), self._context.name)
+            await self._load()
+        except Exception as error:
             fields = {"source": self.source, "error": _describe(error)}
             log.warning("cannot refresh credentials", extra=fields)
         finally:
-            self._refresh_at = time.monotonic() + REFRESH_SECONDS
-            self._refreshing = None
+            self._refreshed_at, self._refreshing = time.monotonic(), None
 
-    def _adopt(self, loaded: _Loaded) -> None:
-        cluster, proof, headers = loaded
-        if cluster.server != self.server:
-            raise KubeconfigError(f"they are now for another server, {cluster.server}")
-        if proof.authorization:
-            headers = [("Authorization", proof.authorization), *headers]
-        for name, value in headers:
-            if not value.isprintable():
-                what = "the token" if name == "Authorization" else name
-                raise KubeconfigError(f"{what} has a line break or a control character in it")
-        authority = cluster.authority()
-        certificates = (authority, proof.certificate, proof.key)
-        if certificates != self._certificates:
-            # A new context retires the old certificate's connections.
-            self.tls = _tls_context(authority, proof, insecure=cluster.insecure_skip_tls_verify)
-            self._certificates = certificates
-        self.authorization = proof.authorization
-        self.headers = headers
-
-
-async def find_credentials(
-    kubeconfig: Path | None,
-    context: str | None = None,
-    as_user: str | None = None,
-    as_groups: Sequence[str] = (),
-) -> Credentials:
-    """Those of the given file; else of KUBECONFIG or ~/.kube/config, else the pod's own."""
-    flags = {"as_user": as_user, "as_groups": list(as_groups)}
-    acting = {key: value for key, value in flags.items() if value}
-    tried = []
-    try:
-        files = Kubeconfig(kubeconfig)
-        if files.is_empty and not (kubeconfig or context):
-            try:
-                return await _from_service_account(acting)
-            except (KubeconfigError, OSError) as error:
-                tried.append(
-                    f"in-cluster service account: {error if _in_pod() else 'not in a pod'}"
-                )
-        with anyio.fail_after(LOAD_TIMEOUT_SECONDS):
-            return await _from_kubeconfig(files, kubeconfig, context, acting)
-    except Exception as error:  # the library lets any error of an auth-provider through
-        tried.insert(0, f"kubeconfig {source_of(kubeconfig)}: {_describe(error)}")
-        raise NoCredentials(
-            "Found no usable Kubernetes credentials. Tried:\n"
-            + "".join(f"  - {attempt}\n" for attempt in tried)
-            + "Set KUBECONFIG to a file that works with kubectl, or run in a pod that mounts "
-            "its service account's token."
-        ) from error
+    async def _load(self) -> None:
+        loaded, context = Configuration(), self._context
+        if context is None:
+            pod = incluster_config.InClusterConfigLoader(str(TOKEN_FILE), str(AUTHORITY_FILE))
+            pod.load_and_set(loaded)
+        else:
+            with anyio.fail_after(LOAD_TIMEOUT_SECONDS):
+                await context.load(loaded)
+        server = str(loaded.host)
+        if self.server not in ("", server):
+            raise ValueError(f"they are now for another server, {server}")
+        loaded.proxy = loaded.proxy or proxy_from_environment(server)
+        if loaded.proxy and URL(loaded.proxy).scheme not in ("https", "http"):
+            raise ValueError(
+                f"the proxy for {server} is not an http:// or https:// one, and SOCKS is not "
+                "supported. Change proxy-url or HTTPS_PROXY, or list the server in NO_PROXY."
+            )
+        loaded.trust_env = False  # or aiohttp reads ~/.netrc and the environment for each request
+        loaded.connection_pool_maxsize = 0  # `Api` limits its calls, and watches come on top
+        loaded.disable_strict_ssl_verification = True  # as in kubectl
+        headers = [("Authorization", each.strip()) for each in loaded.api_key.values()]
+        headers += _impersonation((context.user if context else {}) | self._overrides)
+        if spoilt := [name for name, value in headers if not value.isprintable()]:
+            raise ValueError(f"its {spoilt[0]} has a line break or a control character in it")
+        files = filter(None, [loaded.ssl_ca_cert, loaded.cert_file, loaded.key_file])
+        certificates = [await anyio.Path(file).read_bytes() for file in files]
+        if certificates != self.certificates:
+            await ApiClient(loaded).close()  # raises if they are no good, and the old ones stay
+            self.certificates = certificates
+        self.configuration, self.headers, self.server = loaded, headers, server
 
 
-async def _from_service_account(acting: Acting) -> Credentials:
-    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
-    if not (host and port and port.isdecimal()):
-        raise KubeconfigError("KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set")
-    server = str(URL.build(scheme="https", host=host, port=int(port)))
-    cluster = Cluster.model_construct(server=server, certificate_authority=str(AUTHORITY_FILE))
-
-    async def load(rejected: bool) -> _Loaded:
-        if not (token := (await anyio.Path(TOKEN_FILE).read_text()).strip()):
-            raise KubeconfigError(f"{TOKEN_FILE} is empty")
-        user = User.model_validate({}).model_copy(update=acting)
-        return _Loaded(cluster, Proof(f"Bearer {token}"), impersonation_headers(user))
-
-    return Credentials("in-cluster service account", _default_namespace(), await load(False), load)
-
-
-async def _from_kubeconfig(
-    files: Kubeconfig, path: Path | None, context: str | None, acting: Acting
-) -> Credentials:
-    first = files.choose(context)
-    login = Login(first)
-
-    async def load(rejected: bool) -> _Loaded:
-        nonlocal login
-        if rejected:
-            # By name, so that `kubectl config use-context` does not change who we are.
-            login = Login(Kubeconfig(path).choose(first.name))
-        impersonation = impersonation_headers(login.choice.user.model_copy(update=acting))
-        return _Loaded(login.choice.cluster, await login.prove(), impersonation)
-
-    source = f"kubeconfig {source_of(path)} (context {first.name})"
-    namespace = first.context.namespace or _default_namespace()
-    return Credentials(source, namespace, await load(False), load)
-
-
-def _in_pod() -> bool:
-    return "KUBERNETES_SERVICE_HOST" in os.environ
-
-
-def _default_namespace() -> str:
-    if _in_pod():
-        file = TOKEN_FILE.with_name("namespace")
-        with suppress(OSError):
-            return os.environ.get("POD_NAMESPACE") or file.read_text().strip()
-    return "default"
-
-
-def _tls_context(authority: bytes, proof: Proof, *, insecure: bool) -> ssl.SSLContext:
-    if insecure and authority:
-        raise KubeconfigError("it has both a certificate authority and insecure-skip-tls-verify")
-    context = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") or None)
-    # As in kubectl, an authority may be an intermediate one, and need not pass strict mode.
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if proof.certificate:
-        with tempfile.NamedTemporaryFile(buffering=0) as pair:  # ssl reads keys only from files
-            pair.write(proof.certificate + b"\n" + proof.key)
-            context.load_cert_chain(pair.name)
-    if insecure:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
+def _impersonation(user: Section) -> list[tuple[str, str]]:
+    """Return the headers for `as` and its like. The library would act as the real user."""
+    headers = [("Impersonate-Uid", str(user["as-uid"]))] if "as-uid" in user else []
+    groups = msgspec.convert(user.get("as-groups", []), list[str])
+    headers += [("Impersonate-Group", group) for group in groups]
+    for key, values in msgspec.convert(user.get("as-user-extra", {}), dict[str, list[str]]).items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    if headers and "as" not in user:
+        raise ValueError("as-uid, as-groups and as-user-extra need `as` to name a user")
+    return [("Impersonate-User", str(user["as"])), *headers] if "as" in user else []
 
 
 def _describe(error: Exception) -> str:
     # The library quotes the whole kubeconfig entry that is at fault, with its secrets.
-    text = re.sub(r"\{'.*\}", "{...}", " ".join(str(error).split()))
-    return text or type(error).__name__
+    return re.sub(r"\{'.*\}", "{...}", " ".join(str(error).split())) or type(error).__name__

@@ -8,7 +8,7 @@ Protobuf merges a message that is given twice, so the new metadata only has to b
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-MEDIA = "vnd.kubernetes.protobuf"
+MEDIA = "application/vnd.kubernetes.protobuf"
 
 _MAGIC = b"k8s\0"
 _OBJECT = 2  # the numbers of fields: in the envelope,

@@ -1,150 +1,133 @@
-"""A pool of connections to the API server, on which each request is sent at most once.
-
-General HTTP clients resend a PUT or DELETE whose reply was lost, and leave no moment between
-taking a connection and writing in which to check the Lease. Their cost is also most of a bind's.
-"""
+"""Requests on the library's ApiClient. No write is sent twice, or once the Lease has lapsed."""
 
 import asyncio
-import socket
-import time
-from collections.abc import Callable
+import ssl
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import NamedTuple
 
+import aiohttp
+import anyio
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from reconciler.kube.credentials import Credentials
-from reconciler.kube.errors import Fenced, Unreachable
-from reconciler.kube.proxies import proxy_headers, tunnel
-from reconciler.kube.wire import Broken, Wire
+from reconciler.kube.errors import ApiError, Fenced, Unknown, Unreachable
+from reconciler.kube.library import ApiClient
 
-# A peer that has vanished is noticed in about 20 seconds. Not every platform has every option.
-_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
-_IDLE_SECONDS = 15.0  # after longer, a load balancer may be about to close the connection
+Headers = Mapping[str, str]
+
+CONNECT_SECONDS = 10.0
+_HEADERS = {"User-Agent": "gang-reconciler", "Accept-Encoding": "identity"}
+_FAULTS = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError)
+_NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+
+
+class Reply(NamedTuple):
+    status: int
+    reason: str
+    body: bytes
+    headers: Headers
 
 
 class Transport:
-    def __init__(
-        self,
-        credentials: Credentials,
-        proxy: str | None,
-        may_write: Callable[[], bool] | None,
-        connect_seconds: float,
-    ) -> None:
-        self._credentials = credentials
-        self._proxy = URL(proxy) if proxy else None
-        self._may_write = may_write
-        self._connect_seconds = connect_seconds
-        self._server = URL(credentials.server)
-        self._tls = credentials.tls
-        self._current: set[Wire] = set()  # opened with that certificate
-        self._idle: list[tuple[float, Wire]] = []  # the last one used is last
-        self._prefix = self._server.raw_path.rstrip("/")
-        self._fixed_headers = (
-            f"Host: {self._server.host_port_subcomponent}\r\nUser-Agent: gang-reconciler\r\n"
-        )
-        if self._proxy and self._server.scheme == "http":  # no tunnel: the proxy reads requests
-            self._prefix = str(self._server).rstrip("/")
-            self._fixed_headers += proxy_headers(self._proxy)
+    """One pool of connections, which is replaced when a certificate is."""
 
-    async def send(
-        self,
-        method: str,
-        target: str,
-        body: bytes,
-        timeout: float,
-        *,
-        streaming: bool = False,
-        media: str = "json",
-        headers: str = "",
-    ) -> Wire:
-        """Returns the connection to read the reply from. It must be given back with `release`."""
-        request = self._head(method, target, len(body), media, headers) + body
-        wire = self._take_idle() or await self._connect()
-        # No await comes between this check and the write.
-        if method != "GET" and self._may_write is not None and not self._may_write():
-            self.release(wire)
-            raise Fenced(f"{method} {target} was not sent: this replica does not lead")
-        wire.send(request, timeout, streaming=streaming)
-        return wire
+    def __init__(self, credentials: Credentials, may_write: Callable[[], bool]) -> None:
+        self.credentials, self._may_write = credentials, may_write
+        self._server = URL(credentials.server).with_user(None)
+        self._certificates: list[bytes] | None = None
+        self._clients: list[ApiClient] = []  # the last is in use, and the one before winds down
 
-    def release(self, wire: Wire) -> None:
-        if wire.reusable and wire in self._current:
-            self._idle.append((time.monotonic(), wire))
-        else:
-            self._discard(wire)
+    @asynccontextmanager
+    async def get(
+        self, target: str, headers: Headers, timeout: float
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Yield the reply, of any status. `timeout` and the ApiErrors cover its reading too."""
+        try:
+            session = await self._session(target)
+            async with session.get(  # `call_api` would follow a redirect, with our credentials
+                URL(str(self._server).rstrip("/") + target, encoded=True),
+                headers=[*_HEADERS.items(), *self.credentials.headers, *headers.items()],
+                timeout=aiohttp.ClientTimeout(timeout, min(timeout / 2, CONNECT_SECONDS)),
+                proxy=self._route.proxy,
+                server_hostname=self._route.server_hostname,
+                allow_redirects=False,
+            ) as reply:
+                yield reply
+        except _FAULTS as error:
+            raise self._failure(f"GET {target}", error, sent=True) from None
 
-    def close(self) -> None:
-        """Connections that are in use are closed when they are given back."""
-        self._current.clear()
-        while self._idle:
-            self._idle.pop()[1].close()
+    async def write(
+        self, method: str, target: str, headers: Headers, body: bytes, timeout: float
+    ) -> Reply:
+        """Send on a connection of the session's. The session itself repeats a PUT or DELETE whose
+        reply is lost, lets other tasks run before it sends, and costs three times the CPU."""
+        connection = None
+        try:
+            pool = (await self._session(target)).connector
+            assert pool is not None
+            patience = aiohttp.ClientTimeout(connect=min(timeout, CONNECT_SECONDS))
+            connection = await pool.connect(self._route, [], patience)
+            replies, stream = connection.protocol, connection.transport
+            if replies is None or stream is None or replies.should_close:
+                raise Unreachable(f"{self._server} closed the connection, or spoke out of turn")
+            if not self._may_write():  # no await comes between this and the write
+                raise Fenced(f"{method} {target} was not sent: this replica does not lead")
+            fields = [*self._route.headers.items(), *self.credentials.headers, *headers.items()]
+            head = "".join([f"{name}: {value}\r\n" for name, value in fields])
+            head = f"{method} {self._prefix}{target} HTTP/1.1\r\n{head}Content-Length: {len(body)}"
+            replies.set_response_params(read_until_eof=True)
+            stream.write(f"{head}\r\n\r\n".encode() + body)
+            async with asyncio.timeout(timeout):
+                message, content = await replies.read()
+                reply = Reply(message.code, message.reason, await content.read(), message.headers)
+            if reply.status >= 200:  # or the next write would take the final reply for its own
+                connection.release()
+            return reply
+        except _FAULTS as error:
+            raise self._failure(f"{method} {target}", error, sent=bool(connection)) from None
+        finally:
+            if connection:
+                connection.close()  # unless it was released
 
-    def _head(self, method: str, target: str, length: int, media: str, headers: str) -> bytes:
+    async def aclose(self, keep: int = 0) -> None:
+        with anyio.CancelScope(shield=True):
+            while len(self._clients) > keep:
+                await self._clients.pop(0).close()
+
+    async def _session(self, target: str) -> aiohttp.ClientSession:
         if not target.isprintable() or " " in target:
             raise ValueError(f"{target!r} is not a quoted path")
-        self._credentials.refresh_if_due()
-        head = f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._fixed_headers}{headers}"
-        for name, value in self._credentials.headers:
-            head += f"{name}: {value}\r\n"
-        # `media` is that of the body, or of the reply to a request that has none.
-        head += f"Accept: application/{'json' if length else media}\r\n"
-        if length:
-            head += f"Content-Type: application/{media}\r\nContent-Length: {length}\r\n"
-        return f"{head}\r\n".encode()
+        self.credentials.refresh_if_due()
+        if self._certificates is not self.credentials.certificates:
+            self._clients.append(ApiClient(self.credentials.configuration))
+            self._certificates, rest = self.credentials.certificates, self._clients[-1].rest_client
+            # As in kubectl, an authority may be an intermediate. The library has no such setting.
+            vars(rest.pool_manager.connector)["_ssl"].verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            proxy, name = URL(rest.proxy) if rest.proxy else None, rest.server_hostname
+            self._route = aiohttp.ClientRequest(
+                "GET", self._server, proxy=proxy, server_hostname=name
+            )
+            self._route.headers.update(_HEADERS, Accept="application/json")
+            has_no_tunnel = proxy and self._server.scheme == "http"
+            self._prefix = (str(self._server) if has_no_tunnel else self._server.raw_path).rstrip(
+                "/"
+            )
+            await self.aclose(keep=2)
+        return self._clients[-1].rest_client.pool_manager
 
-    def _take_idle(self) -> Wire | None:
-        if self._tls is not self._credentials.tls:
-            self._tls = self._credentials.tls
-            self.close()
-        while self._idle:
-            since, wire = self._idle.pop()
-            if wire.reusable and time.monotonic() < since + _IDLE_SECONDS:
-                return wire
-            self._discard(wire)
-        return None
-
-    def _discard(self, wire: Wire) -> None:
-        self._current.discard(wire)
-        wire.close()
-
-    async def _connect(self) -> Wire:
-        tls = self._tls
-        try:
-            async with asyncio.timeout(self._connect_seconds):
-                wire = await self._dial()
-        except (OSError, Broken) as error:
-            cause = str(error) or "timed out"
-            raise Unreachable(f"no connection to {self._server}: {cause}") from error
-        if wire.fault is not None:
-            raise Unreachable(f"{self._server} closed the connection at once")
-        if tls is self._tls:
-            self._current.add(wire)
-        return wire
-
-    async def _dial(self) -> Wire:
-        server, proxy, tls = self._server, self._proxy, self._tls
-        name = self._credentials.server_name or server.raw_host or ""
-        peer = proxy or server
-        secure = peer.scheme == "https"
-        transport, wire = await asyncio.get_running_loop().create_connection(
-            Wire,
-            peer.raw_host or "",
-            peer.port or 0,
-            ssl=tls if secure else None,
-            server_hostname=(peer.raw_host if proxy else name) if secure else None,
+    def _failure(self, request: str, error: Exception, *, sent: bool) -> ApiError:
+        cause = (
+            "no reply in time" if isinstance(error, TimeoutError) else f"connection lost ({error})"
         )
-        try:
-            if wire.fault is None:
-                _keep_alive(transport.get_extra_info("socket"))
-                if proxy and server.scheme == "https":
-                    return await tunnel(wire, proxy, server, tls, name, self._connect_seconds)
-        except BaseException:
-            transport.abort()
-            raise
-        return wire
-
-
-def _keep_alive(sock: socket.socket) -> None:
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in _KEEPALIVE.items():
-        if hasattr(socket, option):
-            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+        # The text of these errors has a URL in it, which for a proxy has its password.
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            cause, sent = f"the proxy answered {error.status}", False
+        elif isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
+            cause = f"the reply is not HTTP ({' '.join(error.message.split())})"
+        elif isinstance(error, _NO_CONNECTION):
+            cause, sent = str(error), False
+        if sent:
+            return Unknown(f"{request.partition('?')[0]}: {cause}")
+        return Unreachable(f"no connection to {self._server}: {cause}")

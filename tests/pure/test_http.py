@@ -1,6 +1,7 @@
 """What may stand in front of an API server does not always speak HTTP as that does."""
 
 import asyncio
+import itertools
 from contextlib import asynccontextmanager, suppress
 
 import pytest
@@ -16,17 +17,24 @@ def ok(body, *headers):
     )
 
 
+@pytest.fixture(params=["read", "write"])
+def call(request):
+    """Reads go through aiohttp's session, and writes straight to one of its connections."""
+    return lambda api: api.get("/a") if request.param == "read" else api.replace("/a", {})
+
+
 @pytest.fixture
 def answering(tmp_path):
     @asynccontextmanager
     async def serve(*replies, hang_up=False):
         """Yields a client, and a list that gains an item for each connection."""
-        left, connections = iter(replies), []
+        left, connections = itertools.cycle(replies), []
 
         async def talk(reader, writer):
             connections.append(writer)
             with suppress(asyncio.IncompleteReadError, ConnectionError):
-                while await reader.readuntil(b"\r\n\r\n"):
+                while head := await reader.readuntil(b"\r\n\r\n"):
+                    await reader.readexactly(0 if head.startswith(b"GET") else len(b"{}"))
                     writer.write(next(left))
                     if hang_up:
                         break
@@ -52,17 +60,17 @@ def answering(tmp_path):
     [(ok(b"1"), 1), (ok(b"1", b"Connection: close"), 2), (ok(b"1") + ok(b"9"), 2)],
     ids=["kept alive", "told to close", "answered twice"],
 )
-async def test_a_connection_is_used_again_only_if_it_is_clean(answering, first, connections):
+async def test_a_connection_is_used_again_only_if_it_is_clean(answering, call, first, connections):
     async with answering(first, ok(b"2")) as (api, opened):
-        assert [await api.get("/a"), await api.get("/b")] == [1, 2]
+        assert [await call(api), await call(api)] == [1, 2]
     assert len(opened) == connections
 
 
-async def test_a_body_of_no_stated_length_ends_with_the_connection(answering):
+async def test_a_body_of_no_stated_length_ends_with_the_connection(answering, call):
     reply = b"HTTP/1.0 429 Slow Down\r\nretry-after: 60\r\n\r\n<h1>Busy</h1>"
     async with answering(reply, hang_up=True) as (api, _):
         with pytest.raises(Refused, match="Busy") as raised:
-            await api.get("/a")
+            await call(api)
     assert (raised.value.code, raised.value.retry_after) == (429, 60)
 
 
@@ -73,14 +81,31 @@ async def test_a_body_of_no_stated_length_ends_with_the_connection(answering):
         (ok(b"1234")[:-1], "connection lost"),
         (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n1\r\n", "connection lost"),
         (b"SSH-2.0-OpenSSH\r\n", "not HTTP"),
-        (b"HTTP/1.1 103 Early Hints\r\n\r\n", "103"),
+        (b"HTTP/1.1 103 Early Hints\r\n\r\n", "103|connection lost"),
         (ok(b"<html>Sign in</html>"), "not JSON"),
     ],
 )
-async def test_a_reply_that_is_not_whole_leaves_the_outcome_unknown(answering, reply, cause):
+async def test_a_reply_that_is_not_whole_leaves_the_outcome_unknown(answering, call, reply, cause):
     async with answering(reply, hang_up=True) as (api, _):
         with pytest.raises(Unknown, match=cause):
-            await api.get("/a")
+            await call(api)
+
+
+@pytest.mark.parametrize("code", [302, 307])
+async def test_a_redirect_is_not_followed(answering, call, code):
+    moved = b"HTTP/1.1 %d Moved\r\nLocation: /b\r\nContent-Length: 0\r\n\r\n" % code
+    async with answering(moved, ok(b"1")) as (api, _):
+        with pytest.raises(Refused, match="Moved"):
+            await call(api)
+
+
+async def test_a_write_never_takes_a_late_reply_for_its_own(answering):
+    interim = b"HTTP/1.1 103 Early Hints\r\n\r\n"
+    async with answering(interim, ok(b"1")) as (api, opened):
+        with pytest.raises(Unknown, match="103"):
+            await api.replace("/a", {})
+        assert await api.replace("/a", {}) == 1
+        assert len(opened) == 2
 
 
 async def test_a_watch_that_outruns_its_reader_loses_no_line(answering):

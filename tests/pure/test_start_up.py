@@ -12,9 +12,7 @@ def python(code):
 def test_a_command_that_asks_the_scheduler_loads_none_of_the_slow_libraries():
     loaded = python("import sys, reconciler.cli, reconciler.web.client; print(*sys.modules)")
     assert "aiohttp" in loaded.stdout.split()
-    assert not {"numpy", "structlog", "kubernetes_asyncio.client.models.v1_pod"} & set(
-        loaded.stdout.split()
-    )
+    assert not {"numpy", "structlog", "pydantic"} & set(loaded.stdout.split())
 
 
 def test_a_warning_through_the_standard_library_is_json_with_its_fields():

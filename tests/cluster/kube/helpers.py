@@ -1,4 +1,5 @@
-from contextlib import asynccontextmanager
+import asyncio
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 
@@ -44,3 +45,23 @@ async def account_token(admin, namespace, name):
     await admin.create(SERVICE_ACCOUNTS.path(namespace), {"metadata": {"name": name}})
     request = await admin.create(SERVICE_ACCOUNTS.path(namespace, name, "token"), {"spec": {}})
     return request["status"]["token"]
+
+
+@asynccontextmanager
+async def tunnelling_proxy(plane, *, on_connect, reply=b"HTTP/1.1 200 OK", tls=None):
+    """Yields the port of a proxy that leads to the API server, whichever host is asked for."""
+
+    async def copy(reader, writer):
+        with suppress(ConnectionError):
+            while data := await reader.read(2**16):
+                writer.write(data)
+        writer.close()
+
+    async def tunnel(reader, writer):
+        on_connect((await reader.readuntil(b"\r\n\r\n")).decode())
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", plane.port)
+        writer.write(reply + b"\r\n\r\n")
+        await asyncio.gather(copy(reader, to_server), copy(from_server, writer))
+
+    async with await asyncio.start_server(tunnel, "127.0.0.1", 0, ssl=tls) as server:
+        yield server.sockets[0].getsockname()[1]

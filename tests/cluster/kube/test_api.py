@@ -2,12 +2,13 @@ import socket
 
 import anyio
 import pytest
+import yaml
 
 from reconciler.kube.api import ATTEMPTS
 from reconciler.kube.connection import connect
 from reconciler.kube.errors import Fenced, Refused, Unknown, Unreachable
 from reconciler.kube.kinds import CONFIG_MAPS, NAMESPACES
-from tests.cluster.kube.helpers import add_map, map_names, running, until
+from tests.cluster.kube.helpers import add_map, map_names, running, tunnelling_proxy, until
 from tests.support.proxy import WRITES
 
 
@@ -144,6 +145,28 @@ async def test_a_write_is_fenced_after_waiting_for_the_pool(connection, proxy, n
             leading = False
             held.lift()
         assert await map_names(api, namespace) == {"first"}
+
+
+async def test_a_write_is_fenced_after_waiting_for_its_connection(
+    plane, admin, namespace, tmp_path
+):
+    leading = True
+
+    def lose_the_lease(head):
+        nonlocal leading
+        leading = False
+
+    async with tunnelling_proxy(plane, on_connect=lose_the_lease) as port:
+        config = yaml.safe_load(plane.kubeconfig.read_text())
+        config["clusters"][0]["cluster"]["proxy-url"] = f"http://127.0.0.1:{port}"
+        (tmp_path / "config").write_text(yaml.safe_dump(config))
+        async with (
+            connect(tmp_path / "config") as connection,
+            connection.client(may_write=lambda: leading) as api,
+        ):
+            with pytest.raises(Fenced):
+                await add_map(api, namespace, "a")
+    assert await map_names(admin, namespace) == set()
 
 
 async def test_a_write_is_fenced_after_waiting_for_retry_after(connection, proxy, namespace):

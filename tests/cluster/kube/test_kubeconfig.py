@@ -220,6 +220,9 @@ async def test_the_namespace_is_the_contexts(write, monkeypatch):
         ({"user": {"token": "t", "as": "ana\nImpersonate-Group: x"}}, "line break"),
         ({"users": [{"name": "it", "user": {}}] * 2}, "two users are named 'it'"),
         ({"cluster": {"insecure-skip-tls-verify": True}}, "insecure-skip-tls-verify"),
+        ({"cluster": {"insecure-skip-tls-verify": "false"}}, "true or false"),
+        ({"user": {"token": "t", "as": "ana", "as-groups": "ml"}}, "Expected `array`"),
+        ({"user": {"auth-provider": {"name": "azure"}}}, "use an exec plug-in"),
         ({"user": {"exec": {"apiVersion": EXEC_API, "command": "false"}}}, "false exited with 1"),
         ({"user": {"exec": {"apiVersion": EXEC_API, "command": "true"}}}, "no ExecCredential"),
         (
