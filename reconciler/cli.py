@@ -1,6 +1,5 @@
 """The command line."""
 
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -26,6 +25,8 @@ app = typer.Typer(cls=FlagsBeforeTheVerb, no_args_is_help=True, pretty_exception
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version  # here, so that --help starts without it
+
         typer.echo(version("gang-reconciler"))
         raise typer.Exit
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 import typer
-import yaml
 from rich.cells import cell_len
 
 _UNITS = ((86_400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s"))
@@ -56,6 +55,8 @@ def duration(seconds: float) -> str:
 def as_data(value: object, form: str) -> str:
     if form == "json":
         return json.dumps(value, indent=2)
+    import yaml  # here, so that the commands start without it
+
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
     return yaml.dump(value, Dumper=dumper, sort_keys=False).rstrip()
 
