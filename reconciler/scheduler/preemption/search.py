@@ -32,6 +32,7 @@ from reconciler.state.trial import Trial
 _MAX_DEAD_ENDS = 128  # nodes that looked clearable and were not, in one search
 _AFFORDABLE = 256  # slots placed one by one, or victims tried, only to improve on a plan
 _DOMAINS_TRIED, _DOMAINS_COMPARED = 32, 3
+_RESTARTS = 4  # of a search that a guarantee has defeated, each from another victim
 _HOSTNAME = "kubernetes.io/hostname"
 _GRADE = 10_000  # more than the victims of one node
 _Option = tuple[Cost, int]  # what clearing a node costs, and its column
@@ -60,10 +61,21 @@ class Search:
 
     def run(self, groups: Sequence[VictimGroup]) -> Plan | None:
         """Return the plan that the victims left in the trial make possible. Else none are left."""
-        asked, trial = self.ask, self.trial
         self._index(groups)
+        self.trial.below_floor.clear()
+        if chosen := self._search():
+            return chosen
+        # Cheap victims may have used up what a queue can spare, where one dear victim would do.
+        crowded_out = [group for group in self.trial.below_floor if group in self.costs]
+        for group in heapq.nlargest(_RESTARTS, crowded_out, self.costs.__getitem__):
+            if chosen := self._search(first=group):
+                break
+        return chosen
+
+    def _search(self, first: VictimGroup | None = None) -> Plan | None:
+        asked, trial = self.ask, self.trial
         if asked.layout is None or self._place():
-            if (chosen := self._run([None] * len(asked.needs))) is None:
+            if (chosen := self._run([None] * len(asked.needs), first)) is None:
                 trial.give_back(*trial.taken)
             return chosen
         outcomes: list[tuple[Plan, list[VictimGroup]]] = []
@@ -71,7 +83,7 @@ class Search:
         for ask in _strictest_first(asked):
             self.ask, enough = ask, len(outcomes) + _DOMAINS_COMPARED
             for masks in self._fencings():
-                chosen = self._run(masks)
+                chosen = self._run(masks, first)
                 work += self.effort + len(trial.taken)
                 if chosen is not None:
                     outcomes.append((chosen, victims := list(trial.taken)))
@@ -161,7 +173,9 @@ class Search:
         scores[fit.with_room(self.nodes, room, shape.requests, self.nodes.present)] = 0
         return scores
 
-    def _run(self, masks: Sequence[Mask | None]) -> Plan | None:
+    def _run(self, masks: Sequence[Mask | None], first: VictimGroup | None) -> Plan | None:
+        if first is not None:
+            self.trial.take(first)
         self.spoken_for, self.full, self.dead_ends = self.reserved.copy(), set(), 0
         chosen = self._place() or self._clear_nodes(masks)
         if chosen is None or not self._free_quota():

@@ -30,6 +30,7 @@ class VictimSet(Trial):
         # What has been in the way.
         self.protected: set[Protected] = set()
         self.patiences: set[float] = set()
+        self.below_floor: dict[VictimGroup, None] = {}
         self._candidates, self._budgets, self._wanted = candidates, candidates.budgets, wanted
         self._before: dict[Queue, Resources] = {}
         self._spent = Counter(self._budgets.drawn_on(candidates.underway.condemned))
@@ -69,6 +70,7 @@ class VictimSet(Trial):
             if not floors.keeps_floor(queue, self._before[queue], charge, self._wanted):
                 if not (queue in self.crossable and floors.may_cross(queue, charge, self._wanted)):
                     self.protected.add(Protected(Protection.GUARANTEE, queue.path))
+                    self.below_floor[group] = None
                     return None
                 overridden = 1
         guarded = self._candidates.underway.guarded

@@ -95,6 +95,17 @@ def test_a_gang_within_its_guarantee_does_not_pay_for_a_small_borrower(world):
     assert not evicted(world)
 
 
+@pytest.mark.parametrize("guaranteed", [1, 4])
+def test_a_gang_is_not_safe_behind_a_pod_that_uses_up_what_its_queue_can_spare(world, guaranteed):
+    world.configure(queues_yaml(queue("a", guaranteed=8), queue("b", guaranteed=guaranteed)))
+    world.add_nodes(3, cpu=4)
+    world.add(gang_job("large", 2, cpu=4, queue="b"), pod("small", cpu=guaranteed, queue="b"))
+    world.advance(5)
+    world.add(gang_job("owed", 2, cpu=4, queue="a"))
+    world.until(lambda: len(world.bound("owed")) == 2, within=60)
+    assert sorted(evicted(world)) == ["large-0", "large-1"]
+
+
 def test_a_gang_that_takes_no_annotation_still_goes(world):
     lend(world, 2, gang_job("g", 2, gpus=8, queue="b"))
     too_long = Fate(None, refusal(422))

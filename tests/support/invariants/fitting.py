@@ -32,7 +32,11 @@ class Kept(NamedTuple):
 
 
 def implied_reservations(world):
-    """Room that another scheduler's pods may be waiting for, and the quota of lost members."""
+    """What may be kept without a reservation.
+
+    That is room for another scheduler's pod, the seat of a member that waits for the rest of its
+    started gang, on any node, and the quota of a lost member.
+    """
     found, now = [], world.time.latest[world.time.now]
     for pod in world.foreign.values():
         selector = required(pod.spec, "nodeAffinity")
@@ -40,6 +44,11 @@ def implied_reservations(world):
         pinned = [node.name for node in nodes if selector and selects_node(selector, node)]
         rooms = dict.fromkeys(filter(None, (pod.nominated, *pinned)), pod.requests)
         found.append(Kept(pod.uid, rooms, {}, is_ordinary=pod.namespace != "kube-system"))
+    for pod in world.waiting.values():
+        if pod.reason == "WaitingForGang" and pod.app.running:
+            found.append(
+                Kept(None, dict.fromkeys(world.nodes, pod.requests), {}, is_ordinary=False)
+            )
     for pod in reversed(world.lost_members):
         if world.time.latest[pod.left] + _LOST_MEMBER_SECONDS < now:
             break

@@ -68,8 +68,8 @@ def waiting_work(world):
     """
     found, gangs = [], {}
     for pod in world.waiting.values():
-        attempt = pod.app.attempt
-        if pod.app.declarations and attempt.started is None and not attempt.record.get("outcome"):
+        # When all its members have gone, a gang starts again whole.
+        if pod.app.declarations and not (pod.app.running or pod.app.attempt.record.get("outcome")):
             gangs.setdefault(pod.app, []).append(pod)
         elif not (pod.group and _has_slot(pod)):
             found.append(_single(world, pod))
@@ -107,7 +107,8 @@ def _single(world, pod):
 
 
 def _gang(world, app, pods):
-    if app.attempt.begun is not None or not app.groups:
+    is_securing = app.attempt.begun is not None and app.attempt.started is None
+    if is_securing or any(app.placeholders.values()) or not app.groups:
         return None
     text = next(filter(None, (pod.annotations.get(YUNIKORN + "task-groups") for pod in pods)), "")
     members, slots = [], []
