@@ -160,6 +160,24 @@ def test_a_replacement_goes_first_only_into_a_slot_that_was_just_lost(
     assert (bool(world.node_of("again-0")), not world.bound("urgent")) == (goes_first, goes_first)
 
 
+def test_a_gang_that_an_earlier_release_started_is_owed_what_it_declared(world):
+    world.add_nodes(1, gpus=8)
+    world.add(head(1, LARGE), *workers(1, **LARGE))
+    world.advance(20)
+    world.delete("w-0")
+    fill_and_queue(world, 1)
+    record = json.loads(world.pod("head")["metadata"]["annotations"][ATTEMPT])
+    del record["granted"]
+    world.resign()
+    annotate(world, "head", {ATTEMPT: json.dumps(record)})
+    world.add(*workers(1, "again", **LARGE))
+    world.restart()
+    world.advance(5)
+    world.finish("run-0")
+    world.advance(5)
+    assert world.node_of("again-0")
+
+
 @pytest.mark.parametrize("ending", ["success", "time limit"])
 def test_a_member_that_ran_to_its_end_leaves_no_slot(world, ending):
     world.add_nodes(1, gpus=8)

@@ -1,7 +1,7 @@
 """Why work waits that its topology or its model keeps off the nodes, in words and figures."""
 
 from reconciler.model.meta import format_time
-from reconciler.scheduler.placement.domains.search import Misfit, place
+from reconciler.scheduler.placement.domains.search import Misfit, fits
 from reconciler.scheduler.placement.fit import with_room
 from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.verdict import NoRoom
@@ -69,4 +69,4 @@ def _new_nodes_may_help(cache: Cache, ask: Ask, misfit: Misfit) -> bool:
     ):
         return True
     with cache.devices.foreseen():
-        return place(cache, nodes.allocatable, ask).whole
+        return fits(cache, nodes.allocatable, ask)

@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reconciler.model.pod import with_claims
 from reconciler.scheduler.placement.domains.choosing import Chooser
 from reconciler.scheduler.placement.domains.compacting import Compacting
 from reconciler.scheduler.placement.domains.supply import Fence, Supply, fence_of, fenced, times
-from reconciler.scheduler.placement.levels import levels
-from reconciler.scheduler.placement.plan import Plan, Planner, Ranker, plan
+from reconciler.scheduler.placement.fit import kind_of, permitted
+from reconciler.scheduler.placement.levels import domain_codes, levels
+from reconciler.scheduler.placement.plan import Plan, Planner, Ranker, capacity, plan
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
 from reconciler.state.layout import Bundle, Preference, Tie
@@ -54,6 +56,8 @@ def place(
         fences = filter(None, (fence_of(cache.nodes, each) for each in layout.bundles))
         among = common(each.mask for each in fences)
         return plan(cache, room * among, ask.occupants, ranker)
+    if layout.bundles and _fits_by_counting(cache, room, ask) is False:
+        return Plan([None] * len(ask.needs))
     with Trial(cache.ledger) as trial:
         planner = Planner(cache, trial, room, ask.occupants)
         for hoped_for in dict.fromkeys((layout.hoped_for, ())):
@@ -62,6 +66,27 @@ def place(
             if (found := search.run(layout.by_rank)) is not None:
                 return found
     return Plan([None] * len(ask.needs))
+
+
+def fits(cache: Cache, room: Amounts, ask: Ask) -> bool:
+    """Return whether `place` would find a whole plan. Most gangs need none made to tell."""
+    counted = _fits_by_counting(cache, room, ask)
+    return place(cache, room, ask).whole if counted is None else counted
+
+
+def _fits_by_counting(cache: Cache, room: Amounts, ask: Ask) -> bool | None:
+    """None unless its slots are equal, independent of each other, and all in every bundle."""
+    nodes, occupants, size = cache.nodes, ask.occupants, len(ask.needs)
+    bundles, shape = ask.layout.bundles if ask.layout else (), occupants[0].shape
+    if shape.pod_rules or shape.devices or any(len(b.slots) < size or b.absent for b in bundles):
+        return None
+    if any(map(with_claims, occupants)) or len({kind_of(cache, each) for each in occupants}) > 1:
+        return None
+    fences = filter(None, (fence_of(nodes, each) for each in bundles))
+    among = common([permitted(cache, occupants[0]), *(each.mask for each in fences)])
+    codes = domain_codes(nodes, (), tuple(each.label for each in bundles))
+    by_domain = np.bincount(codes, capacity(nodes, room, shape.requests, among))
+    return bool(by_domain.max(initial=0) >= size)
 
 
 def fencings(
