@@ -207,23 +207,18 @@ GRANT = {"w": [{"count": 4, "size": {"cpu": 1, GPU: 8, "pods": 1}}]}
 HOLDS = {"w": {f"node-{n}": 1 for n in range(4)}}
 
 
-@pytest.mark.parametrize(
-    "record",
-    [{"used": {"head": 1}}, {"used": {"head": 1, "w": 4}}, {"holds": HOLDS}],
-    ids=["started", "lost members", "holds"],
-)
 @pytest.mark.parametrize("when", ["in a term", "before a failover", "during one", "after one"])
-def test_a_forged_record_wins_nothing(world, record, when):
+def test_forged_holds_win_nothing(world, when):
     world.excused = {"I2", "I3", "I4"}  # the checker believes records
     world.add_nodes(4, gpus=8)
     fill_and_queue(world)
     world.delete("run-0")
-    world.add(head(4, LARGE), *workers(1, **LARGE))
+    world.add(head(4, LARGE))
     world.advance(20)
     if when == "after one":
         world.restart()
         world.advance(1)
-    forge(world, "head", granted=GRANT, **record)
+    forge(world, "head", granted=GRANT, holds=HOLDS)
     if when == "before a failover":
         world.advance(1)
     if when in ("before a failover", "during one"):
@@ -231,13 +226,16 @@ def test_a_forged_record_wins_nothing(world, record, when):
     assert_urgent_goes_first(world)
 
 
-def test_a_running_gang_cannot_write_itself_a_larger_grant(world, maybe_fail_over):
+@pytest.mark.parametrize("used", [{"head": 1}, {"head": 1, "w": 4}], ids=["slots", "replacements"])
+def test_a_running_gang_cannot_write_itself_a_larger_grant(world, maybe_fail_over, used):
     world.add_nodes(4, gpus=8)
     fill_and_queue(world)
     world.add(head())
     world.advance(20)
+    maybe_fail_over()
+    world.advance(1)
     own = json.loads(world.pod("head")["metadata"]["annotations"][ATTEMPT])
-    forge(world, "head", **own | {"revision": 1000, "granted": GRANT})
+    forge(world, "head", **own | {"revision": 1000, "granted": GRANT, "used": used})
     world.advance(1)
     maybe_fail_over()
     world.add(*workers(**LARGE))
