@@ -1,7 +1,7 @@
 """The parts of kubernetes-asyncio that we use, imported without its generated models and APIs.
 
 Its packages import all of those at once, which would make a command take half as long again.
-So three packages put off their `__init__` until someone asks for a name that only it defines.
+So they put off their `__init__` until someone asks for a name that only it defines.
 """
 # ruff: noqa: E402
 
@@ -23,6 +23,7 @@ def _defer(name: str) -> object:
     return sys.modules[name]
 
 
+_defer("urllib3")  # which the library imports for one helper that we never call
 _root, _client = _defer("kubernetes_asyncio"), _defer("kubernetes_asyncio.client")
 vars(_root)["client"], vars(_client)["models"] = _client, _defer("kubernetes_asyncio.client.models")
 

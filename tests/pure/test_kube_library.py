@@ -19,7 +19,7 @@ def modules_after(code):
 def test_no_generated_model_or_api_is_loaded():
     loaded = modules_after(OURS)
     assert "kubernetes_asyncio.client.api_client" in loaded
-    generated = ("kubernetes_asyncio.client.models.", "kubernetes_asyncio.client.api.")
+    generated = ("kubernetes_asyncio.client.models.", "kubernetes_asyncio.client.api.", "urllib3.")
     assert not [name for name in loaded if name.startswith(generated)]
 
 
@@ -27,5 +27,5 @@ def test_no_generated_model_or_api_is_loaded():
     "code", [f"{OURS}; {THEIRS}", f"{THEIRS}; {OURS}"], ids=["after", "before"]
 )
 def test_a_program_that_uses_both_gets_the_whole_library(code):
-    whole = "from kubernetes_asyncio import watch; watch.Watch"
+    whole = "from kubernetes_asyncio import watch; import urllib3; urllib3.util.make_headers()"
     assert "kubernetes_asyncio.client.models.v1_pod" in modules_after(f"{code}; {whole}")
