@@ -85,7 +85,10 @@ class BindingController(Controller[Seat]):
             return self._later(seat, now + _RECHECK_SECONDS)
         column = cache.nodes.columns[seat.node]
         allowed = node_rules.allowed(cache.nodes, seat.occupant.shape)[column]
-        if overfull or not allowed or not (seat.sent or claims.still_suit(cache, seat)):
+        still_suits = seat.sent or (
+            claims.still_suit(cache, seat) and _ends_in_time(state, seat, pod)
+        )
+        if overfull or not allowed or not still_suits:
             state.seats.release(seat)
             return ()
         if pod.is_placeholder and not node_rules.allowed(cache.nodes, pod.shape)[column]:
@@ -199,6 +202,14 @@ def _ready_pod(state: LeaderState, seat: Seat) -> Pod | None:
 
 def _awaits(state: LeaderState, seat: Seat) -> bool:
     return any(uid in state.cache.ledger.entries for uid in seat.awaiting)
+
+
+def _ends_in_time(state: LeaderState, seat: Seat, pod: Pod) -> bool:
+    """Its owner may have raised the time limit for which it was granted reserved room."""
+    if seat.limit is None or pod.is_placeholder:
+        return True
+    limit = state.cache.run_time(pod, seat.app)[0]
+    return limit is not None and limit <= seat.limit
 
 
 def _is_overfull(state: LeaderState, seat: Seat) -> bool:

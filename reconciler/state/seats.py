@@ -33,6 +33,7 @@ class Seat:
     placeholder: str | None = None  # a UID
     awaiting: tuple[str, ...] = ()  # pods that must leave the node before anything is bound
     backfilled: bool = False  # on reserved room, which it will have left in time
+    limit: int | None = None  # if so, the time limit that it was granted for
     borrowed: bool = False  # on reserved room, from which it will be evicted
     sent: Sent | None = None
     in_doubt: bool = False  # `sent` got no clear answer
@@ -76,6 +77,8 @@ class Seats:
         )
 
     def grant(self, seat: Seat) -> None:
+        if seat.backfilled and isinstance(seat.occupant, Pod):
+            seat.limit = self._cache.run_time(seat.occupant, seat.app)[0]
         self._on_node.setdefault(seat.node, {})[seat] = None
         self._occupy(seat, seat.occupant)
         self.granted.emit(seat)

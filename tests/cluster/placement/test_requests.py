@@ -72,10 +72,14 @@ async def test_another_schedulers_pod_counts_once_for_cpu_and_for_pod_slots(clus
     assert len(cluster.bound()) == 1
 
 
-async def test_room_is_left_for_a_daemon_pod_that_another_scheduler_has_not_bound_yet(cluster):
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_room_is_left_for_a_daemon_pod_that_another_scheduler_has_not_bound_yet(
+    cluster, trusted
+):
     await cluster.add_nodes(1, cpu=8)
     await cluster.create(daemon_set("agent", pod(None, schedulerName="default-scheduler")))
     await cluster.until(cluster.pods)
-    await cluster.start_scheduler()
+    await cluster.start_scheduler(trusted_namespaces=cluster.namespace if trusted else "other")
     await cluster.create(*pods("p", 2, cpu=4, app="p"))
-    assert "most free on one node is 3" in await cluster.until(lambda: cluster.why_pending("p-1"))
+    why = await cluster.until(lambda: cluster.why_pending("p-1"))
+    assert ("most free on one node is 3" if trusted else "0/1 nodes fit") in why

@@ -5,7 +5,7 @@ from tests.support.manifests import gang_job, pod
 pytestmark = pytest.mark.anyio
 
 
-@pytest.mark.parametrize("gpus", [1], ids=["running"])
+@pytest.mark.parametrize("gpus", [1, 8], ids=["running", "waiting"])
 async def test_a_huge_grace_period_breaks_nobody_elses_page(world, client, gpus):
     world.add_nodes(2, gpus=8)
     world.add(*(pod(f"first-{i}", gpus=5, activeDeadlineSeconds=600) for i in range(2)))

@@ -28,7 +28,6 @@ def test_deleting_ones_own_pod_slowly_does_not_stretch_the_maximum(world):
 
 
 def test_a_pod_whose_deadline_cannot_be_set_is_deleted_past_the_maximum(world):
-    world.excused = {"I7"}
     world.configure(queues_yaml(LIMITED))
     world.add_nodes(1)
     world.fate = lambda write: LOST if getattr(write, "verb", "") == "patch" else Fate()
