@@ -4,6 +4,7 @@ The chart sends here only the requests of callers who lack the same right in all
 who are no kubelet. Volume claims are the exception, since controllers copy tenants' templates.
 """
 
+from reconciler.kube.decoding import UNREAD
 from reconciler.model import keys
 from reconciler.model.json import Json, read
 from reconciler.model.records import read_record
@@ -34,6 +35,8 @@ def guard(request: Request, now: float) -> None:
     """Raise Denied if the request changes what only the cluster's own components may."""
     new, old = request.object or {}, request.old_object or {}
     match request.kind.kind, request.sub_resource:
+        case "Pod", _ if UNREAD in (new.get("metadata") or {}):
+            changed = ["parts of this pod that are too large to compare"]
         case "Pod", "status":
             changed = _changed(new, old, "status", _POD_STATUS) + read(_conditions, new, old)
         case "Pod", _:  # a placeholder, which has no time limit and must run nothing

@@ -21,6 +21,7 @@ from reconciler.policy.webhooks.node_name import send_through_queue
 from reconciler.policy.webhooks.queues import Queues
 from reconciler.policy.webhooks.review import Admitted, Denied, Request
 from reconciler.policy.webhooks.routing import Routing, label
+from reconciler.policy.webhooks.sizes import check_size
 from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, TEMPLATE_PATHS, Template
 from reconciler.policy.webhooks.time_limits import check_time_limit, idle_marks
 
@@ -89,6 +90,8 @@ def _admit(request: Request, template: Template, rules: Rules) -> list[str]:
             f"the annotations have {size} characters; the most is {MAX_ANNOTATION_CHARACTERS}"
         )
     before = Template.within(request.old_object, template.path) if request.old_object else None
+    if rules.schedules(template):
+        check_size(template, before)
     if template.path:
         warnings = _admit_workload(request, template, before, rules)
     elif before is None:

@@ -14,7 +14,6 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from anyio.abc import TaskStatus
-from pydantic import ValidationError
 
 from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError
@@ -36,6 +35,7 @@ from reconciler.state.applications import AppKey
 from reconciler.state.cache import Cache
 from reconciler.state.replica import Replica
 from reconciler.web.admission.certificates import Certificate
+from reconciler.web.admission.reading import read_review
 from reconciler.web.admission.resizes import Resizes
 from reconciler.web.server import listening
 
@@ -204,11 +204,13 @@ class Judges:
 def _door(path: str, judge: Judge) -> web.RouteDef:
     async def handle(http: web.Request) -> web.Response:
         try:
-            request = Request.model_validate(orjson.loads(await http.read())["request"])
-        except (orjson.JSONDecodeError, ValidationError, KeyError, TypeError, OSError) as error:
+            request, refusal = read_review(await http.read())
+        except (ValueError, KeyError, TypeError, OSError) as error:
             text = f"This is not an AdmissionReview: {error!s:.1000}\n"
             raise web.HTTPBadRequest(text=text) from error
         try:
+            if refusal:
+                raise Denied(refusal)
             response = _allowing(await judge(request))
         except Denied as denial:
             log.info(
