@@ -87,6 +87,10 @@ def as_charged(pod: Pod, earlier: Pod | None) -> Pod:
     )
 
 
+def service_account_user(namespace: str, name: str) -> str:
+    return f"{_SERVICE_ACCOUNT}{namespace}:{name}"
+
+
 def is_made_for_others(pod: Pod, creator: str, runs_as: tuple[str, ...]) -> bool:
     """Whether a program made the pod for an application whose pods run as those service accounts.
 

@@ -8,7 +8,6 @@ import heapq
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -24,10 +23,11 @@ from reconciler.model.config.placement import (
 )
 from reconciler.model.config.tree import Partition
 from reconciler.model.config.user import NOBODY, User, UserInfoError, parse_user_info
+from reconciler.model.memo import remembered
 from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, accumulate
-from reconciler.model.trust import is_made_for_others
+from reconciler.model.trust import is_made_for_others, service_account_user
 from reconciler.state.names import Workload, workload_of
 from reconciler.state.queues import Account, QueueTree
 from reconciler.state.shares import Shares
@@ -144,7 +144,7 @@ class Applications:
         self._by_key: dict[AppKey, Application] = {}
         self._namesakes: dict[AppKey, list[Application]] = {}  # by the key with no variant
         self.misfiled: list[str] = []  # pods that may belong to a namesake now, to be filed again
-        self._place = lru_cache(maxsize=4096)(self._place_afresh)
+        self.forget_placements()
 
     def __iter__(self) -> Iterator[Application]:
         return iter(self._by_key.values())
@@ -229,7 +229,7 @@ class Applications:
             app.pods[pod.uid] = pod
             if pod.ours.service_account not in app.runs_as:
                 app.runs_as += (pod.ours.service_account,)
-                self._review(app, itself=False)
+                self._review(app, service_account_user(pod.namespace, pod.ours.service_account))
         if pod.ours.recorded_queue and not pod.terminal:
             app.recorded[pod.uid] = pod
         else:
@@ -280,7 +280,7 @@ class Applications:
                 old.charge(app.usage, -1, -bool(app.usage))
                 self.tree.close_account(old)
                 if app.account.user.name != old.user.name:
-                    self._review(app, itself=True)
+                    self._review(app, app.account.user.name)
         return app.account is not old or app.refusal != earlier_refusal
 
     def rebuild(self, partition: Partition) -> None:
@@ -299,7 +299,7 @@ class Applications:
             self.settle(app, rebuilding=True)
 
     def forget_placements(self) -> None:
-        self._place.cache_clear()
+        self._place = remembered(4096)(self._place_afresh)
 
     def _accept(self, pod: Pod) -> None:
         self._accepted.add(pod.uid)
@@ -351,10 +351,10 @@ class Applications:
             key = key._replace(variant=f"{key.variant}/{user_of(pod).name}")
         return key
 
-    def _review(self, app: Application, *, itself: bool) -> None:
-        """Have the pods with its id filed again, since it may now include others than before."""
+    def _review(self, app: Application, user: str) -> None:
+        """Have the pods of that user's applications with this one's id filed again."""
         for each in () if app.implicit else self.with_id(AppKey(app.key.namespace, app.key.id)):
-            if itself or each is not app:
+            if each.account.user.name == user:
                 self.misfiled += (uid for uid in each.pods if uid not in each.recorded)
 
     def _queue_of(self, pod: Pod) -> Placed | Unplaced:
@@ -400,7 +400,7 @@ def user_of(pod: Pod) -> User:
     return _user(pod.ours.user_info)
 
 
-@lru_cache(maxsize=4096)
+@remembered(4096)
 def _user(user_info: str) -> User:
     try:
         return parse_user_info(user_info)

@@ -8,8 +8,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from msgspec import structs
-
 from reconciler.model import keys
 from reconciler.model.budget import Budget, parse_budget
 from reconciler.model.config.configmaps import Config
@@ -96,7 +94,7 @@ class Cache:
         self.apps.unique_ids = tuning.unique_app_ids
         self.namespaces = NamespaceUsage()
         self.jobs: dict[str, Job] = {}  # by UID
-        self.sources = GangSources(self.jobs, self.apps.infers_gangs)
+        self.sources = GangSources(self.jobs, self.apps.infers_gangs, self.namespaces)
         self._names = tuning.scheduler_names
         self.budgets: dict[str, dict[str, Budget]] = {}  # by namespace and name
         self.namespace_meta: dict[str, Json] = {}  # labels, annotations and uid
@@ -384,16 +382,18 @@ class Cache:
             if self._daemons.bears_out(pod) != pod.resident:
                 self._set_pod(pod, pod)
 
-    def _judged(self, pod: Pod) -> Pod:
-        resident = self._daemons.bears_out(pod)
-        permanent = resident and self.tuning.trusts(pod.namespace)
-        return structs.replace(pod, resident=resident, permanent=permanent)
-
     def _set_pod(self, old: Pod | None, new: Pod | None) -> None:
+        self._replace_pod(old, new)
+        while self.apps.misfiled:
+            stray = self.pods[self.apps.misfiled.pop()]
+            if self.apps.key_of(stray) != self.apps.of_pod[stray.uid].key:
+                self._replace_pod(stray, stray)
+
+    def _replace_pod(self, old: Pod | None, new: Pod | None) -> None:
         rivals: Iterable[str] = ()
         if (new and claims_its_node(new)) or (old and claims_its_node(old)):
             rivals = self._daemons.follow_pod(old, new)
-            new = new and self._judged(new)
+            new = new and self._daemons.judged(new, self.tuning)
         if (new and new.devices) or (old and old.devices):
             others = self.devices.follow_pod(old, new)
             self._enter_pod(old, new and self.devices.charging.equip(new))
@@ -401,10 +401,6 @@ class Cache:
         else:
             self._enter_pod(old, new)
         self._judge_again(rivals)
-        while self.apps.misfiled:
-            stray = self.pods[self.apps.misfiled.pop()]
-            if self.apps.key_of(stray) != self.apps.of_pod[stray.uid].key:
-                self._set_pod(stray, stray)
 
     def _enter_pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old

@@ -10,12 +10,15 @@ from reconciler.model.pod import Pod
 from reconciler.model.sources import catalog, job, leader_worker_set
 from reconciler.model.sources.base import MEMBERS, Demand, Mark, Marked, Member, Ref, Stored
 from reconciler.model.wishes import Wishes, read_wishes
+from reconciler.state.namespaces import NamespaceUsage
 
 _HIGHEST_USER_PRIORITY = 1_000_000_000  # those above are the system's
 
 
 class GangSources:
-    def __init__(self, jobs: dict[str, Job], infers: Callable[[Pod], bool]) -> None:
+    def __init__(
+        self, jobs: dict[str, Job], infers: Callable[[Pod], bool], namespaces: NamespaceUsage
+    ) -> None:
         self.objects: dict[Ref, Stored] = {}
         self.priorities: dict[str, int] = {}  # by PriorityClass
         self.referrers: dict[Ref, dict[str, None]] = {}  # pods' UIDs
@@ -23,7 +26,7 @@ class GangSources:
         self.some_queue_infers = False
         self.some_object_wishes = False  # a workload or pod group has asked for a topology
         self._refs: dict[str, list[Ref]] = {}
-        self._jobs, self._infers = jobs, infers
+        self._jobs, self._infers, self._namespaces = jobs, infers, namespaces
 
     def enrol(self, pod: Pod, earlier: Pod | None) -> Pod:
         """The pod with its gang's id, role, queue and priority, as if it had named them itself."""
@@ -147,7 +150,9 @@ class GangSources:
             given = demand.priority
             given = self.priorities.get(given) if isinstance(given, str) else given
             if given is not None and given <= _HIGHEST_USER_PRIORITY and not pod.priority_class:
-                priority = given
+                # Such a quota sees only the pod's own class, which the group's must not outdo.
+                is_rationed = self._namespaces.rations_priority(pod.namespace)
+                priority = min(given, priority) if is_rationed else given
         work = structs.replace(work, app_id=gang, group=role, queue=queue, member=member)
         return structs.replace(pod, priority=priority, work=work)
 

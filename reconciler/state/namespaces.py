@@ -22,6 +22,11 @@ class NamespaceUsage:
     def pods(self, namespace: str) -> Counter[QuotaClass]:
         return self._pods.get(namespace) or Counter()
 
+    def rations_priority(self, namespace: str) -> bool:
+        """Whether a quota limits the namespace's pods by their PriorityClass."""
+        quotas = self.quotas.get(namespace, {}).values()
+        return any(each.key == "PriorityClass" for quota in quotas for each in quota.scope)
+
     def follow_pod(self, old: Pod | None, new: Pod | None) -> None:
         before, after = old and quota_class(old), new and quota_class(new)
         if before == after:

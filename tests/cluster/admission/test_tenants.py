@@ -104,7 +104,6 @@ async def test_a_static_pod_and_a_nomination_keep_their_room(cluster, ana):
 
 
 async def test_a_pod_counts_for_its_creator_and_its_queue_across_a_failover(cluster, ana, bob):
-    cluster.excuse("I1", "I4")  # the checker goes by a pod's present labels
     await cluster.add_nodes(3, gpus=8)
     each_user = [{"users": ["*"], "maxresources": {GPU: 8}}]
     first = await start(cluster, queue("gpu", limits=each_user), queue("cpu", max={GPU: 0}))

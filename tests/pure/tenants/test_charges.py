@@ -2,8 +2,10 @@
 
 import pytest
 
+from reconciler.model.tuning import Tuning
 from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.simulation.store import merged
+from reconciler.state.cache import Cache
 from tests.support.manifests import APP_ID, GPU, QUEUE, container, gang, pod, pods, task_group
 from tests.support.queues import queue, queues_yaml, recorded_queue, submitted_by
 
@@ -32,7 +34,6 @@ def carry_on(request, world):
 @pytest.mark.parametrize("labels", [{APP_ID: "home"}, {APP_ID: None, QUEUE: "cpu"}])
 @pytest.mark.parametrize("node", [None, "node-0"])
 def test_relabelling_a_running_pod_frees_no_quota(world, carry_on, labels, node):
-    world.excused = {"I1", "I4"}  # the checker goes by a pod's present labels
     world.configure(queues_yaml(queue("gpu", max={GPU: 8}), queue("cpu", max={GPU: 0})))
     world.add_nodes(2, gpus=8)
     world.add(pod("anchor", app="home", queue="cpu"))
@@ -90,7 +91,6 @@ def test_two_users_gangs_with_one_id_start_apart(world):
 
 
 def test_a_waiting_pod_cannot_report_that_it_is_small(world):
-    world.excused = {"I1", "I8"}  # the checker believes it
     world.configure(queues_yaml(queue("a", max=1)))
     world.add_nodes(1, gpus=8)
     world.add(pod("p", cpu=4, queue="a"))
@@ -104,7 +104,6 @@ def test_a_waiting_pod_cannot_report_that_it_is_small(world):
 
 
 def test_what_gets_past_admission_is_counted_named_and_limited_in_time(world):
-    world.excused = {"I1"}
     world.configure(queues_yaml(queue("a", max=2, properties={"time-limit.max": "1h"})))
     world.add_nodes(1)
     world.add(pod("granted", queue="a"))
@@ -133,3 +132,14 @@ def test_a_pod_that_ran_before_the_scheduler_came_gets_no_time_limit(world):
     world.restart()
     world.advance(7200)
     assert names(world.running()) == ["earlier"]
+
+
+def test_a_large_application_is_parted_from_an_older_namesake_that_is_listed_later(world):
+    world.resign()
+    world.add(pod("z", app="x", annotations=ANA), *pods("a", 1200, app="x", annotations=BOB))
+    cache = Cache(Tuning())
+    for each in world.pods():
+        cache.put_pod(each, world.now)
+    assert {app.account.user.name: len(app.pods) for app in cache.apps} == {"ana": 1, "bob": 1200}
+    world.delete(*world.pods())
+    world.restart()

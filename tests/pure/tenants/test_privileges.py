@@ -145,3 +145,15 @@ def test_a_trusted_pod_keeps_its_room_for_as_long_as_it_waits(world, add):
     world.add(pod("whole", cpu=8, queue="a"), pod("rest", cpu=7, queue="a"))
     world.advance(HOUR)
     assert [world.node_of("whole"), world.node_of("rest")] == [None, "node-0"]
+
+
+def test_pods_that_name_another_namespaces_daemon_set_do_not_displace_its_own(world):
+    fill_a_node(world)
+    daemons = add_daemon_set(world, pod("agent"))
+    at_home = {"metadata": {"namespace": world.namespace}}
+    world.add(*(merged(pod_of(daemons, pod(f"p-{i}"), "node-0"), at_home) for i in range(20)))
+    world.advance(5)
+    world.add(agent := pod_of(daemons, pod("agent"), "node-0"))
+    assert world.until(lambda: world.node_of(agent)) < 3
+    world.delete(*(f"p-{i}" for i in range(20)))
+    world.settle()
