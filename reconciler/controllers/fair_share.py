@@ -1,23 +1,20 @@
-"""The fair-share controller: keeps past usage up to date, and reviews whose turn it is to reserve.
+"""The fair-share controller: keeps past usage up to date, and reviews the order of reservations.
 
 The backlog picks by usage as it is at that moment. Reservations need one order that changes only
 when they are told, so they go by the last review, as Slurm's priorities do.
 """
 
-import math
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Container, Sequence
 
 from reconciler.controllers.base import Controller
 from reconciler.controllers.writes import Write
 from reconciler.model.pod import Pod
-from reconciler.scheduler.order import cluster_size, is_under_guarantee
+from reconciler.scheduler import order
+from reconciler.scheduler.guarantees import cluster_size, is_under_guarantee
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
-from reconciler.state.queues import Account, Queue
-from reconciler.state.ranking import SortKey
 from reconciler.state.shares import part_of
 
 _PAUSE_PER_ITEM = 0.001  # a review visits every line, queue and user
@@ -32,13 +29,14 @@ class FairShareController(Controller[str]):
         self._cache, self._backlog = state.cache, state.backlog
         self._shares, self._reservations = state.cache.apps.shares, state.reservations
         self._not_before, self._all_stale = 0.0, False
+        self._is_needed = False  # some work has waited whose order a review can change
         changes = state.cache.changes
         changes.ledger.subscribe(self._ledger_changed)
         changes.app.subscribe(self._app_changed)
         changes.node.subscribe(lambda name, replaced: self._outdate_all())
         changes.config.subscribe(self._config_changed)
         state.backlog.filed.subscribe(self._filed)
-        state.backlog.withdrawn.subscribe(lambda owner: self._mark() if self._shares else None)
+        state.backlog.withdrawn.subscribe(lambda owner: self._mark() if self._is_needed else None)
         self._shares.resume(cluster_size(self._cache.nodes), self._cache.now)
         self._review(self._cache.now)
 
@@ -48,56 +46,25 @@ class FairShareController(Controller[str]):
         return ()
 
     def _review(self, now: float) -> int:
-        cache, shares = self._cache, self._shares
-        if not shares:
-            return 0
+        """Give queues and users their turns, and return how many items that took a look at."""
+        cache, shares, queues = self._cache, self._shares, self._cache.apps.tree.queues.values()
         if self._all_stale:
             self._all_stale, cluster = False, cluster_size(cache.nodes)
             for standing in shares:
                 shares.follow(standing, cluster, now)
-        oldest: dict[Account, float] = {}
-        lines = list(self._backlog.lines())
-        for line in lines:
-            if (account := line.head.app.account).standings:
-                oldest[account] = min(line.head.lead.created, oldest.get(account, math.inf))
-        before = {account: account.turn for account in oldest}
-        moved = self._note_ages(oldest)
+        firsts = [
+            min((line.head for line in lines), key=lambda ask: (ask.in_vain, order.age(ask)))
+            for lines in self._backlog.peers.values()
+        ]
+        holders = {each.ask: None for each in self._reservations}
+        before = sorted({*firsts, *holders}, key=order.position)
         shares.review(now)
-        for queue in cache.apps.tree.queues.values():
+        for queue in queues:
             if (own := queue.meter.standing) and is_under_guarantee(queue):
                 own.turn = 0, own.turn[1]
-        for queue in cache.apps.tree.queues.values():
-            for account in queue.accounts.values():
-                account.note_turn()
-        order = sorted(oldest, key=lambda account: account.turn)
-        moved |= self._has_a_holder_been_passed(order, before)
-        self._backlog.reorder(order[0].turn if order else None, moved)
-        return len(shares) + len(lines)
-
-    def _has_a_holder_been_passed(
-        self, order: list[Account], before: dict[Account, SortKey]
-    ) -> bool:
-        """Other changes of the order leave every reservation as it is."""
-        holders = {each.ask.app.account for each in self._reservations}
-        latest: SortKey = ()  # of the earlier turns of those that are now ahead
-        for _, equals in groupby(order, key=lambda account: account.turn):
-            earlier = {account: before[account] for account in equals}
-            if any(latest >= earlier[each] for each in earlier.keys() & holders):
-                return True
-            latest = max(latest, *earlier.values())
-        return False
-
-    def _note_ages(self, oldest: dict[Account, float]) -> bool:
-        """Returns whether any has changed."""
-        ages: dict[Queue, float] = {}
-        for account, created in oldest.items():
-            for queue in account.queue.lineage():
-                if queue.begins_fair_share:
-                    ages[queue] = min(created, ages.get(queue, math.inf))
-        changed = any(queue.oldest_waiting != age for queue, age in ages.items())
-        for queue in self._cache.apps.tree.queues.values():
-            queue.oldest_waiting = ages.get(queue, math.inf)
-        return changed
+        order.review_fronts(queues, firsts)
+        self._backlog.reorder(_has_a_holder_been_passed(before, holders))
+        return len(shares) + sum(map(len, self._backlog.peers.values()))
 
     def _mark(self) -> None:
         if self._cache.now >= self._not_before:
@@ -106,7 +73,8 @@ class FairShareController(Controller[str]):
             self.due.mark_at(_REVIEW, self._not_before)
 
     def _filed(self, ask: Ask) -> None:
-        if ask.app.account.standings:
+        if not ask.app.account.queue.is_plain:
+            self._is_needed = True
             self._mark()
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
@@ -135,3 +103,13 @@ class FairShareController(Controller[str]):
         if self._shares:
             self._all_stale = True
             self._mark()
+
+
+def _has_a_holder_been_passed(before: list[Ask], holders: Container[Ask]) -> bool:
+    """Other changes of the order leave every reservation as it is."""
+    latest = -1  # of the earlier places of those that are now ahead
+    for place, ask in sorted(enumerate(before), key=lambda pair: order.position(pair[1])):
+        if ask in holders and latest > place:
+            return True
+        latest = max(latest, place)
+    return False

@@ -5,12 +5,12 @@ from collections.abc import Hashable
 from reconciler.controllers.writes import PatchPod
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources
-from reconciler.scheduler import durations, holds
+from reconciler.scheduler import durations, holds, promises
 from reconciler.scheduler.placement import claims, devices, obstacles
 from reconciler.scheduler.placement.domains.layouts import lone_layout
 from reconciler.scheduler.placement.fit import kind_of
 from reconciler.state.applications import Application
-from reconciler.state.backlog import Ask, Duration, Need, Owner, Tier
+from reconciler.state.backlog import Ask, Duration, Need, Owner, Promise, Tier
 from reconciler.state.layout import Layout
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice, Wait
@@ -54,9 +54,9 @@ def line_up(
     )
     lay_out(ask, layout or lone_layout(pod))
     ask.parent = durations.parent_of(state.cache, app, pod)
-    if ask.parent and durations.is_first_dependent(app, pod, state.cache.pods[ask.parent]):
-        ask.go_first_for_parent()
-    ask.has_driver = ask.parent is not None and pod.depends_on(state.cache.pods[ask.parent])
+    if parent := state.cache.pods.get(ask.parent or ""):
+        ask.unblocks_parent = durations.is_first_dependent(app, pod, parent)
+        ask.has_driver = pod.depends_on(parent)
     enter(state, ask, now)
 
 
@@ -73,13 +73,13 @@ def new_ask(
 ) -> Ask:
     cache, old = state.cache, state.backlog.asks.get(owner)
     duration = durations.duration_of(cache, app, [need.occupant for need in needs])
-    handicap = durations.handicap_of(cache, app, requests, duration)
+    penalty = durations.size_penalty_of(cache, app, requests, duration)
     if old is not None and old.kind == kind and _still_holds(old.duration, duration):
-        duration, handicap = old.duration, old.handicap
-    order = (lead.created if app.implicit else app.submitted) + handicap, *lead.age_order
+        duration, penalty = old.duration, old.size_penalty
+    order = (lead.created if app.implicit else app.submitted) + penalty, *lead.age_order
     if (topped := cache.apps.topped.get(lead.uid)) is not None:
         tier = min(tier, Tier.TOP)
-    ask = Ask(owner, app, lead, needs, requests, priority, tier, kind, order, duration, handicap)
+    ask = Ask(owner, app, lead, needs, requests, priority, tier, kind, order, duration, penalty)
     ask.topped = topped or 0
     return ask
 
@@ -101,15 +101,24 @@ def enter(state: LeaderState, ask: Ask, now: float) -> Ask:
     if forerunner := old or (held.ask if held else None):
         ask.passed, ask.overdue = forerunner.passed, forerunner.overdue
     ask.tier = precedence(state, ask)
-    # What an earlier leader recorded holds until its controller has judged the ask afresh.
-    reserved, preempting = ask.lead.ours.reserved, ask.lead.ours.preempting
-    ask.was_promised = bool(reserved and reserved.promised and now < reserved.deadline)
-    if preempting and now < preempting.until and not (old or held):
-        ask.tier = min(ask.tier, Tier.PREEMPTOR)
-    elif reserved and now < reserved.deadline and not held:
-        ask.tier = min(ask.tier, Tier.RESERVED)
+    if held:
+        ask.promise = held.ask.promise
+    elif ask.lead.uid in state.backlog.inherited:
+        _restore(ask, now, refiled=old is not None)
     state.backlog.file(ask)
     return ask
+
+
+def _restore(ask: Ask, now: float, *, refiled: bool) -> None:
+    """What an earlier leader recorded holds until its controller has judged the ask afresh."""
+    reserved, preempting = ask.lead.ours.reserved, ask.lead.ours.preempting
+    if preempting and now < preempting.until and not refiled:
+        ask.tier = min(ask.tier, Tier.PREEMPTOR)
+    elif reserved and now < reserved.deadline:
+        ask.tier = min(ask.tier, Tier.RESERVED)
+        if reserved.promised:
+            ask.promise = Promise.BY_LIMITS
+            ask.promise = Promise.BY_GUARANTEE if promises.drawn_on(ask) else ask.promise
 
 
 def precedence(state: LeaderState, ask: Ask) -> Tier:

@@ -150,9 +150,10 @@ class Engine:
             PreemptionController(state, preemptions, failed_searches, self._patience),
             ReservationController(state, reservations),
         ]
+        deference = Deference([each.due for each in before_grants])
         deciders: list[Controller[Any]] = [
             *before_grants,
-            SchedulingController(state, Deference([each.due for each in before_grants])),
+            SchedulingController(state, deference, net=self._reporting),
             VolumeController(state),
             DeviceController(state),
             BindingController(state, refusals),

@@ -83,7 +83,7 @@ class Reserved(Record):
     expiries: Count = 0
     since: Time | None = None  # when it began
     promised: Time | None = None  # its start, while that is promised
-    idle: Time = 0  # what it has cost other work: seconds, times the share that it kept idle
+    idle: Time = 0  # what earlier tries cost other work: seconds, times the share kept idle
     resumes: Time | None = None  # after an expiry, when it may reserve again
 
 

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from reconciler.model.config.findings import Finding, quote
 from reconciler.model.config.tree import Partition
 from reconciler.model.resources import of_model, split_model
-from reconciler.scheduler.order import cluster_size
+from reconciler.scheduler.guarantees import cluster_size
 from reconciler.state.cache import Cache
 
 MOST_NAMED = 10

@@ -6,17 +6,19 @@ from collections.abc import Sequence
 
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import Resources
-from reconciler.scheduler.order import cluster_size
+from reconciler.scheduler.guarantees import cluster_size
 from reconciler.scheduler.placement.devices import ATTACH_SECONDS
+from reconciler.scheduler.preemption.budgets import Budgets
+from reconciler.scheduler.preemption.grace import max_grace
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Duration
 from reconciler.state.cache import Cache
 
-_STARTING_SECONDS = 2.0  # from a grant until the kubelet's clock runs, and its end is reported
+STARTING_SECONDS = 2.0  # from a grant until the kubelet's clock runs, and its end is reported
 _GUESSES_PER_DOUBLING = 8  # asks with nearly the same guess share a line
-_LONGEST_HANDICAP_SECONDS = 86_400.0
-_FULL_HANDICAP_SECONDS = 1800.0  # of the whole cluster
-_MOST_RUNS_OF_HANDICAP = 30  # so that where all jobs are short, so are the waits
+_LONGEST_PENALTY_SECONDS = 86_400.0
+_FULL_PENALTY_SECONDS = 1800.0  # of the whole cluster
+_MOST_RUNS_OF_PENALTY = 30  # so that where all jobs are short, so are the waits
 _UNKNOWN_SECONDS = 60.0
 _UNKNOWN = Duration()
 
@@ -31,16 +33,21 @@ def duration_of(cache: Cache, app: Application, occupants: Sequence[Occupant]) -
         before = cache.tuning.volume_bind_timeout_seconds if pod.claims else 0
         if pod.shape.devices and cache.devices.inventory.attaching:
             before = max(before, ATTACH_SECONDS)
-        limits.append(limit + before + pod.grace + _STARTING_SECONDS if limit else math.inf)
+        after = cache.grace_of(pod, app, limit) + STARTING_SECONDS if limit else math.inf
+        limits.append(before + (limit or 0) + after)
         guesses.append(expected or math.inf)
-        graces.append(pod.grace if pod.ours.opportunistic else math.inf)
+        # A pod that a disruption budget could keep is lent nothing.
+        evictable = pod.ours.opportunistic and not Budgets(cache).matching(pod)
+        graces.append(min(pod.grace, max_grace(cache, pod)) if evictable else math.inf)
     known = [None if each == math.inf else each for each in map(max, (limits, guesses, graces))]
     if known == [None] * 3:
         return _UNKNOWN
     return Duration(known[0], known[1] and _rounded(known[1]), known[2])
 
 
-def handicap_of(cache: Cache, app: Application, requests: Resources, duration: Duration) -> float:
+def size_penalty_of(
+    cache: Cache, app: Application, requests: Resources, duration: Duration
+) -> float:
     """In a responsive queue, work counts as if it had come this much later. So the small goes
     first, and nothing is overtaken by what has come over a day after it."""
     if app.account.queue.spec.properties.order != "responsive":
@@ -50,10 +57,8 @@ def handicap_of(cache: Cache, app: Application, requests: Resources, duration: D
         (amount / size[name] for name, amount in requests.items() if name in size), default=1
     )
     seconds = duration.expected or duration.limit or _UNKNOWN_SECONDS
-    by_size = _LONGEST_HANDICAP_SECONDS * math.sqrt(
-        min(share * seconds / _FULL_HANDICAP_SECONDS, 1)
-    )
-    return min(by_size, _MOST_RUNS_OF_HANDICAP * seconds)
+    by_size = _LONGEST_PENALTY_SECONDS * math.sqrt(min(share * seconds / _FULL_PENALTY_SECONDS, 1))
+    return min(by_size, _MOST_RUNS_OF_PENALTY * seconds)
 
 
 def parent_of(cache: Cache, app: Application, pod: Pod) -> str | None:
@@ -63,7 +68,11 @@ def parent_of(cache: Cache, app: Application, pod: Pod) -> str | None:
         parent = app.pods.get(app.founder.uid)
         if parent is not None and parent.owner and parent.owner == pod.owner and not parent.is_head:
             return None
-    return parent.uid if parent is not None and parent.node and parent.live else None
+    if parent is None or not (parent.node and parent.live and parent.namespace == pod.namespace):
+        return None
+    # Any pod can name any owner, and must not pass reservations that wait for another queue's.
+    theirs = cache.apps.of_pod.get(parent.uid)
+    return parent.uid if theirs is None or theirs.account.queue is app.account.queue else None
 
 
 def is_first_dependent(app: Application, pod: Pod, parent: Pod) -> bool:

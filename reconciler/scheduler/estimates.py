@@ -1,230 +1,297 @@
 """When waiting work is expected to start. It is worked out when asked for, and decides nothing.
 
-The work ahead in line is laid out in order on the sums of room and quota that are expected to be
-free, and the ask takes the first gap that is long enough. Only the ask itself is fitted to nodes.
+The work ahead in line is laid out in order on the timeline's sums, and the request takes the first
+gap that is long enough. Only the request itself is fitted to nodes. Far back in a long line, it
+starts when the work ahead of it could be done.
 """
 
 import heapq
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from enum import Enum
 from itertools import islice, takewhile
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from reconciler.model.pod import Pod
 from reconciler.model.resources import split_model
-from reconciler.scheduler import fair_share, promises
+from reconciler.scheduler import line as projected
+from reconciler.scheduler import order, promises
 from reconciler.scheduler.flavors import variants
-from reconciler.scheduler.forecast import SOMETIME, Basis, Forecast
-from reconciler.scheduler.quota import APPLICATIONS, shortages
-from reconciler.scheduler.reservations import room_kept, usable_nodes
-from reconciler.state.backlog import Ask, Line, Tier
+from reconciler.scheduler.placement.fit import with_room
+from reconciler.scheduler.placement.node_rules import allowed
+from reconciler.scheduler.profile import Part, Profile
+from reconciler.scheduler.promises import Doubt
+from reconciler.scheduler.quota import shortages
+from reconciler.scheduler.reservations import room_kept, rooms_of, usable_nodes
+from reconciler.scheduler.timeline import FIRST_GUESS_SECONDS, SOMETIME, Basis, Start, Timeline
+from reconciler.state.backlog import Ask, Line, Owner, Tier
 from reconciler.state.leader import LeaderState
-from reconciler.state.nodes import Mask
+from reconciler.state.queues import Meter
+from reconciler.state.reservations import Reservation
 
-MAX_AHEAD = 500
+LAID_OUT = 200  # requests ahead, one by one
 SHOWN = 10
 
 
-class Ending(NamedTuple):
+class NoStart(Enum):
+    NEVER_FITS = "it would not fit even if all work ended that is expected to"
+    BEHIND_SERVICES = "the work ahead of it is not expected to end"
+
+
+class Blocker(NamedTuple):
     pod: Pod
-    expected: float | None
+    expected: float | None  # its end
     by: float | None  # its limit and grace period
 
 
 class Estimate(NamedTuple):
     expected_start: float | None = None
     starts_by: float | None = None
-    waits_for: Sequence[Ending] = ()  # those that end last
-    unknown: str | None = None  # why the first, or else the second, is None
+    waits_for: Sequence[Blocker] = ()  # those that end last
+    unknown: NoStart | Doubt | None = None  # why the first, or else the second, is None
+    rests_on_guesses: bool = True
 
 
 def estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
-    """On the model where it would start first."""
+    """Return the request's expected start, on the model where it would start first."""
     found = (_estimate(state, each, now) for each in variants(state.cache, ask))
     return min(found, key=lambda each: each.expected_start or math.inf)
 
 
+def expected_starts(
+    state: LeaderState, asks: Iterable[Ask], clock: Callable[[], float]
+) -> Iterator[tuple[Owner, float] | None]:
+    """Yield the starts that `estimate` gives, but far sooner. An owner may come once per model.
+
+    Requests that compete for the same nodes and limits have the same work ahead of them, up to
+    their own place, so that is laid out once. After any yield the caller may pause, or stop.
+    """
+    contests: dict[Hashable, dict[Owner, Ask]] = {}
+    for ask in filter(lambda each: _waits(state, each), asks):
+        for each in variants(state.cache, ask):
+            contests.setdefault(_contest(state, each), {})[ask.owner] = each
+        yield None
+    # In turns, so that a caller who stops early has the first of every line.
+    walks = [_walk(state, each, clock) for each in contests.values()]
+    while walks:
+        for walk in list(walks):
+            try:
+                yield next(walk)
+            except StopIteration:
+                walks.remove(walk)
+
+
 def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
-    nodes, held = state.cache.nodes, state.reservations.get(ask.owner)
-    forecast, usable = Forecast(state, ask, now, Basis.GUESSES), usable_nodes(nodes, ask)
-    start, unknown = soonest(state, forecast, ask)
-    if unknown:
-        return Estimate(unknown=unknown)
-    ahead = list(islice(ahead_of(state, ask, usable, foremost(state)), MAX_AHEAD + 1))
-    if start >= SOMETIME:
-        unknown = "it waits for work that has no time limit, and like which none has run"
-    elif len(ahead) > MAX_AHEAD:
-        unknown = f"over {MAX_AHEAD} pods and gangs are ahead of it"
-    elif ahead:
-        profile = Profile(forecast, ask, usable)
+    timeline, held = Timeline(state, ask, now, Basis.GUESSES), state.reservations.get(ask.owner)
+    if (alone := _start_alone(timeline)) is None:
+        return Estimate(unknown=NoStart.NEVER_FITS)
+    line = _LineAhead(state, timeline)
+    ahead = list(islice(line.ahead_of(ask), LAID_OUT + 1))
+    if len(ahead) > LAID_OUT:
+        start = line.start_far_back(ask, alone.time)
+    else:
         for each in ahead:
-            profile.lay_out(*each)
-        if (start := profile.start_of(ask, start)) >= SOMETIME:
-            unknown = "work ahead of it has no time limit, and none like that has run"
-    starts_by = promises.starts_by(held)
-    if held and held.awaited:
-        awaited = np.array(
-            [row for key in held.awaited if (row := state.cache.endings.rows.get(key)) is not None],
-            np.intp,
-        )
-    else:
-        awaited = np.flatnonzero(
-            usable[forecast.columns] & (forecast.ends <= min(start, SOMETIME)) & (start > now)
-        )
-    waits_for = _last_to_end(state, forecast, awaited)
-    if unknown:
-        return Estimate(None, starts_by, waits_for, unknown)
-    if starts_by is None:
-        cause = held and promises.why_not(state, held, now)
-        unknown = cause or (
-            "another queue may go first" if held else "nothing is reserved for it yet"
-        )
-    return Estimate(min(start, starts_by or start), starts_by, waits_for, unknown)
-
-
-def soonest(state: LeaderState, forecast: Forecast, ask: Ask) -> tuple[float, str | None]:
-    """When it could start if nothing were ahead of it, or else why that is never."""
-    has_room = forecast.has_room(state, ask, room_kept(state.cache.nodes, ()))
-    short = shortages(ask.app, ask.requests)
-    if any(each.resource == APPLICATIONS for each in short):
-        return math.inf, "it waits for a whole application to end"
-    quota, room = forecast.quota_at(short), forecast.earliest(has_room)
-    if quota == math.inf or (room is None and not has_room(SOMETIME)):
-        return math.inf, "it would not fit even if all work ended that is expected to"
-    return max(quota, room or SOMETIME), None
-
-
-def goes_by_turns(state: LeaderState, ask: Ask) -> bool:
-    """Each start changes whose turn it is, so work that ranks later may yet go first."""
-    held = state.reservations.get(ask.owner)
-    return (
-        bool(ask.app.account.standings)
-        and ask.tier >= Tier.RESERVED
-        and not (held and held.promised)
+            line.lay_out(each)
+        start = line.start_of(ask, alone.time) if ahead else alone.time
+    rooms = Reservation(ask, rooms=rooms_of(timeline.nodes, ask.occupants, alone.plan))
+    short, wanted = shortages(ask.app, ask.requests), room_kept(timeline.nodes, [rooms])
+    awaited = timeline.awaited(alone.time, short, wanted, alone.plan)
+    if start > alone.time:
+        awaited |= line.holding_up(ask, start) & (timeline.ends <= min(start, SOMETIME))
+    waits_for, starts_by = _last_to_end(state, timeline, awaited), promises.starts_by(held)
+    if min(start, starts_by or start) >= SOMETIME:
+        return Estimate(None, None, waits_for, NoStart.BEHIND_SERVICES)
+    guessed = bool((timeline.ends < timeline.by)[awaited & ~timeline.evictable].any()) or (
+        start > alone.time and any(e.duration.expected or not e.duration.limit for e in ahead)
     )
+    doubt = None if starts_by else _doubt(state, held, now)
+    return Estimate(min(start, starts_by or start), starts_by, waits_for, doubt, guessed)
 
 
-def foremost(state: LeaderState) -> list[Line]:
-    """All that an estimate looks at, in order."""
-    return heapq.nsmallest(4 * MAX_AHEAD, state.backlog.lines(), key=attrgetter("head.rank"))
+def _doubt(state: LeaderState, held: Reservation | None, now: float) -> Doubt:
+    judged = promises.judge(state, held, now) if held else Doubt.NO_RESERVATION
+    return judged if isinstance(judged, Doubt) else Doubt.TENTATIVE
 
 
-def ahead_of(
-    state: LeaderState, ask: Ask, usable: Mask, among: Iterable[Line]
-) -> Iterator[tuple[Ask, bool]]:
-    """In order, each with whether it can use the same nodes."""
-    nodes, by_rank, rank = state.cache.nodes, attrgetter("rank"), ask.rank
-    limited = {meter for meter in ask.app.account.meters if meter.limited}
-    in_turns = goes_by_turns(state, ask)
-    lines = (
-        line
-        for line in among
-        if line.head.rank < rank
-        or (in_turns and line.head.app.account.is_rival_of(ask.app.account))
-    )
-    runs, rivals = list[list[Ask]](), {}
-    for line in lines:
-        if len(runs) > MAX_AHEAD and not in_turns:
-            break
-        if (reach := reach_of(line.head)) not in rivals:
-            rivals[reach] = bool(usable_nodes(nodes, line.head)[usable].any())
-        if rivals[reach] or not limited.isdisjoint(line.meters):
-            runs.append(line.asks)
-    if in_turns and ask.line:
-        rivals[reach_of(ask.line.head)] = True
-        runs += [ask.line.asks] if ask.line.head.owner == ask.owner else []
-        in_rank = fair_share.in_rank(state.cache, runs)
-        ahead = takewhile(lambda each: each.owner != ask.owner, in_rank)
-    else:
-        ahead = takewhile(lambda each: each.rank < rank, heapq.merge(*runs, key=by_rank))
-    return ((each, rivals[reach_of(each)]) for each in ahead)
+def _start_alone(timeline: Timeline) -> Start | None:
+    """Return when the request could start if nothing were ahead of it."""
+    quota_at = timeline.quota_at(shortages(timeline.ask.app, timeline.ask.requests))
+    return timeline.earliest_start(since=quota_at) if quota_at < SOMETIME else None
 
 
-def reach_of(ask: Ask) -> Hashable:
-    """Equal for asks that can use the same nodes."""
-    return frozenset(ask.shapes), ask.layout and ask.layout.bundles[:2]
-
-
-def _last_to_end(state: LeaderState, forecast: Forecast, rows: np.ndarray) -> list[Ending]:
-    cache, found = state.cache, []
-    for row in rows[np.argsort(-forecast.ends[rows], kind="stable")][:SHOWN].tolist():
+def _last_to_end(state: LeaderState, timeline: Timeline, awaited: np.ndarray) -> list[Blocker]:
+    cache, rows, found = state.cache, np.flatnonzero(awaited), []
+    for row in rows[np.argsort(-timeline.ends[rows], kind="stable")][:SHOWN].tolist():
         pod = cache.ledger.entries[cache.endings.keys[row]].occupant
-        end, by = forecast.ends.item(row), forecast.by.item(row)
+        end, by = timeline.ends.item(row), timeline.by.item(row)
         if isinstance(pod, Pod):
-            found.append(
-                Ending(pod, end if end < SOMETIME else None, by if by < SOMETIME else None)
-            )
+            found.append(Blocker(pod, end, by if by < SOMETIME else None))
     return found
 
 
-class Profile:
-    """How much is free over time of each thing that the ask needs, on nodes and in its quotas."""
+def _waits(state: LeaderState, ask: Ask) -> bool:
+    filed = state.backlog.asks.get(ask.owner)
+    return filed is not None and filed.needs is ask.needs  # a flavor is a copy
 
-    def __init__(self, forecast: Forecast, ask: Ask, usable: Mask) -> None:
-        nodes = forecast.nodes
-        self._parts = [(None, name) for name in ask.requests if name in nodes.rows] + [
-            (meter, name)
-            for meter in ask.app.account.meters
-            for name in meter.limit.resources
-            if name in ask.requests
+
+def _goes_by_turns(ask: Ask) -> bool:
+    """Each start changes whose turn it is, so work that ranks later may yet go first."""
+    return bool(ask.app.account.standings) and ask.tier >= Tier.RESERVED and not ask.promise
+
+
+def _contest(state: LeaderState, ask: Ask) -> Hashable:
+    app = ask.app
+    return (
+        np.packbits(usable_nodes(state.cache.nodes, ask)).tobytes(),
+        frozenset(ask.requests),
+        _limits(ask),
+        _goes_by_turns(ask) and app.account.standings[0].among,
+        # What ends only after the request has run is no capacity to it.
+        app if app.is_gang and app.usage else ask.parent,
+    )
+
+
+def _walk(
+    state: LeaderState, wanted: dict[Owner, Ask], clock: Callable[[], float]
+) -> Iterator[tuple[Owner, float] | None]:
+    alone: dict[Hashable, Start | None] = {}
+
+    def start(ask: Ask, behind: Callable[[Ask, float], float]) -> tuple[Owner, float] | None:
+        bundles = ask.layout and ask.layout.bundles
+        alike = ask.kind, *ask.requests.values(), ask.app if ask.app.usage else None, bundles
+        if alike not in alone:
+            alone[alike] = _start_alone(Timeline(state, ask, clock(), Basis.GUESSES))
+        if (soonest := alone[alike]) is None:
+            return None
+        promised = promises.starts_by(state.reservations.get(ask.owner)) or math.inf
+        time = min(behind(ask, soonest.time), promised)
+        return (ask.owner, time) if time < SOMETIME else None
+
+    # Where past usage decides, some go after the one that ranks last. They get another pass.
+    while waiting := [each for each in wanted.values() if _waits(state, each)]:
+        last = max(waiting, key=order.position)
+        line = _LineAhead(state, Timeline(state, last, clock(), Basis.GUESSES))
+        ahead = [*islice(line.ahead_of(last), LAID_OUT + 1), last]
+        line.prepare(ahead)
+        for other in ahead[: LAID_OUT + 1]:
+            ask = wanted.pop(other.owner, None)
+            yield start(ask, line.start_of) if ask and _waits(state, ask) else None
+            line.lay_out(other)
+        if len(ahead) > LAID_OUT + 1:
+            for ask in wanted.values():
+                yield start(ask, line.start_far_back) if _waits(state, ask) else None
+            return
+
+
+def _limits(ask: Ask) -> tuple[Meter, ...]:
+    return tuple(meter for meter in ask.app.account.meters if meter.limited)
+
+
+def _seconds(ask: Ask) -> float:
+    limit, expected, _ = ask.duration
+    return expected or limit or (SOMETIME if ask.lead.restarts_always else FIRST_GUESS_SECONDS)
+
+
+class _LineAhead:
+    """The work that competes with one request for nodes or limits, laid out in time."""
+
+    def __init__(self, state: LeaderState, timeline: Timeline) -> None:
+        ask, nodes = timeline.ask, timeline.nodes
+        self._state, self._timeline, self._usable = state, timeline, usable_nodes(nodes, ask)
+        self._shares_nodes: dict[Hashable, bool] = {}
+        self._own_limits = _limits(ask)
+        parts: list[Part] = [(None, name) for name in ask.requests if name in nodes.rows]
+        for meter in self._own_limits:
+            parts += [(meter, name) for name in meter.limit.resources if name in ask.requests]
+        self._profile = Profile(timeline, parts, self._usable)
+        self._other_limits: dict[Meter, Profile] = {}
+        self._lines = [each for each in state.backlog.lines() if self._competes(each)]
+
+    def ahead_of(self, ask: Ask) -> Iterator[Ask]:
+        """Yield the competing requests that would start before this one, in order."""
+        own, in_turns = order.position(ask), _goes_by_turns(ask)
+        heads = ((order.position(line.head), line) for line in self._lines)
+        lines = [
+            line
+            for key, line in heapq.nsmallest(4 * LAID_OUT, heads, key=lambda each: each[0])
+            if key < own or (in_turns and (line is ask.line or order.by_past_usage(line.head, ask)))
         ]
-        known = np.flatnonzero(forecast.ends < SOMETIME)
-        self._times, steps = np.unique(
-            np.append(forecast.ends[known], forecast.now), return_inverse=True
-        )
-        free = []
-        for meter, name in self._parts:
-            row = nodes.rows[split_model(name)[0]]
-            amounts = (
-                forecast.counted_by(meter, name)
-                if meter
-                else forecast.amounts[row] * usable[forecast.columns]
-            )
-            now = (
-                meter.limit.resources[name] - meter.used.get(name, 0)
-                if meter
-                else nodes.free[row].sum(where=usable, dtype=float)
-            )
-            free.append(np.bincount(steps, np.append(amounts[known], now)).cumsum())
-        self._free = np.array(free)
+        in_order = projected.merged(self._state.cache, [line.asks for line in lines])
+        if in_turns:
+            return takewhile(lambda each: each.owner != ask.owner, in_order)
+        return takewhile(lambda each: order.position(each) < own, in_order)
 
-    def lay_out(self, ask: Ask, shares_nodes: bool) -> None:
-        need = self._need(ask, shares_nodes)
-        seconds = ask.duration.expected or ask.duration.limit or SOMETIME
-        if (start := self._first_gap(need, seconds, 0)) < SOMETIME:
-            self._take(need, start, start + seconds)
+    def prepare(self, asks: Iterable[Ask]) -> None:
+        """Read all that laying them out will need of the timeline, which a pause outdates."""
+        for ask in asks:
+            self._profiles(ask)
+            self._can_share_nodes(ask)
+
+    def lay_out(self, ask: Ask) -> None:
+        """Start a request in the first gap on the nodes and under all of its own limits."""
+        needs = [(each, self._need(ask, each)) for each in self._profiles(ask)]
+        seconds, start, settled = _seconds(ask), 0.0, 0
+        while settled < len(needs) and start < SOMETIME:
+            profile, need = needs[0]
+            gap = profile.first_gap(need, seconds, start)
+            start, settled, needs = gap, 1 if gap > start else settled + 1, [*needs[1:], needs[0]]
+        for profile, need in needs if start < SOMETIME else ():
+            profile.take(need, start, seconds)
 
     def start_of(self, ask: Ask, earliest: float) -> float:
-        """After all that has been laid out."""
-        limit, expected, _ = ask.duration
-        return self._first_gap(self._need(ask, True), limit or expected or SOMETIME, earliest)
+        """Return the request's start after all that has been laid out."""
+        seconds = ask.duration.limit or ask.duration.expected or SOMETIME
+        return self._profile.first_gap(self._need(ask, self._profile), seconds, earliest)
 
-    def _need(self, ask: Ask, shares_nodes: bool) -> np.ndarray:
-        meters = ask.app.account.meters
-        counts = (meter in meters if meter else shares_nodes for meter, _ in self._parts)
+    def start_far_back(self, ask: Ask, earliest: float) -> float:
+        own, work = order.position(ask), np.zeros(len(self._profile.parts))
+        for line in self._lines:
+            if (count := bisect_left(line.asks, own, key=order.position)) and (
+                seconds := _seconds(line.head)
+            ) < SOMETIME:
+                work += self._need(line.head, self._profile) * (count * seconds)
+        return max(self._profile.drained(work), earliest)
+
+    def holding_up(self, ask: Ask, start: float) -> np.ndarray:
+        """Return the running pods that use something of which the request has too little."""
+        scarce = self._profile.scarce(self._need(ask, self._profile), start)
+        return np.asarray(self._profile.used[scarce].any(axis=0))
+
+    def _profiles(self, ask: Ask) -> list[Profile]:
+        others = [each for each in _limits(ask) if each not in self._own_limits]
+        for meter in others:
+            if meter not in self._other_limits:
+                parts = [(meter, name) for name in meter.limit.resources]
+                self._other_limits[meter] = Profile(self._timeline, parts, self._usable)
+        return [self._profile, *map(self._other_limits.__getitem__, others)]
+
+    def _need(self, ask: Ask, profile: Profile) -> np.ndarray:
+        meters, asked, shares = ask.app.account.meters, ask.requests, self._can_share_nodes(ask)
         # Work that can use the same nodes is taken to run on the same model.
+        on_model = shares and profile is self._profile
         amounts = [
-            ask.requests.get(name, ask.requests.get(split_model(name)[0], 0) * shares_nodes) * each
-            for (_, name), each in zip(self._parts, counts, strict=True)
+            asked.get(name, asked.get(split_model(name)[0], 0) * on_model)
+            * (meter in meters if meter else shares)
+            for meter, name in profile.parts
         ]
-        return np.array(amounts, float)[:, None]
+        return np.array(amounts, float)
 
-    def _first_gap(self, need: np.ndarray, seconds: float, earliest: float) -> float:
-        times = self._times
-        lacking = np.append(times[((self._free < need) & (need > 0)).any(axis=0)], math.inf)
-        starts = np.maximum(
-            times[times.searchsorted(max(earliest, times[0]), "right") - 1 :], earliest
+    def _competes(self, line: Line) -> bool:
+        if line is self._timeline.ask.line:
+            return True
+        return not line.head.in_vain and (
+            self._can_share_nodes(line.head) or any(m in self._own_limits for m in line.meters)
         )
-        steps = times[len(times) - len(starts) :]
-        gaps = np.flatnonzero(lacking[lacking.searchsorted(steps)] >= starts + seconds)
-        return float(starts[gaps[0]]) if gaps.size else SOMETIME
 
-    def _take(self, need: np.ndarray, start: float, end: float) -> None:
-        last = int(self._times.searchsorted(end))
-        if end < SOMETIME:
-            self._times = np.concatenate((self._times[:last], [end], self._times[last:]))
-            self._free = np.concatenate((self._free[:, :last], self._free[:, last - 1 :]), axis=1)
-        self._free[:, self._times.searchsorted(start) : last] -= need
+    def _can_share_nodes(self, ask: Ask) -> bool:
+        """It goes by rules and kinds of resource, not sizes, so few requests need a look."""
+        key = tuple((each.node_rules, *each.requests) for each in ask.shapes)
+        if key not in self._shares_nodes:
+            nodes = self._timeline.nodes
+            kinds = ((dict.fromkeys(s.requests, 1), allowed(nodes, s)) for s in ask.shapes)
+            masks = (with_room(nodes, nodes.allocatable, *each) for each in kinds)
+            self._shares_nodes[key] = any(each[self._usable].any() for each in masks)
+        return self._shares_nodes[key]

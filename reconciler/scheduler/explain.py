@@ -9,9 +9,9 @@ from itertools import islice
 from reconciler.model.json import Json
 from reconciler.model.meta import digest, format_time
 from reconciler.model.pod import Pod
-from reconciler.scheduler import reservations, waits
+from reconciler.scheduler import decide, reasons, reservations
 from reconciler.scheduler.estimates import Estimate, estimate
-from reconciler.scheduler.line import ahead_of
+from reconciler.scheduler.line import place_of
 from reconciler.scheduler.placement import fit, obstacles
 from reconciler.scheduler.placement.levels import spread
 from reconciler.scheduler.preemption.explain import why_not
@@ -52,7 +52,9 @@ def explain(state: LeaderState, pod: Pod, now: float) -> Json:
         "expectedStart": None,
         "startsBy": None,
         "waitsFor": [],
+        "startRestsOn": None,
         "startUnknown": None,
+        "backfillBy": None,
     }
     if pod.work is None:
         ours = state.cache.tuning.scheduler_name
@@ -138,7 +140,9 @@ def describe_estimate(found: Estimate) -> Json:
             }
             for pod, expected, by in found.waits_for
         ],
-        "startUnknown": found.unknown,
+        "startRestsOn": found.expected_start
+        and ("guesses" if found.rests_on_guesses else "limits"),
+        "startUnknown": found.unknown and found.unknown.value,
     }
 
 
@@ -172,18 +176,24 @@ def _waiting(state: LeaderState, pod: Pod, app: Application, now: float) -> Json
 
 
 def _try(state: LeaderState, ask: Ask, now: float) -> tuple[Wait | None, Json]:
-    """The scheduler's own steps. Unlike it, this goes on to the nodes when a quota says no."""
+    """Return the reason for the decision that it would get now, and the facts behind that."""
+    decision = decide.decide(state, ask, now)
+    # A decision leaves out the reservations that make no difference to it, and stops at a quota.
     ahead = reservations.blocking(state, ask, now)
     available = reservations.available(state.cache, ask, ahead)
-    verdict = does_it_fit(state.cache, ask, available)
-    short = verdict.shortages if isinstance(verdict, OverQuota) else []
+    verdict: Fits | NoRoom | OverQuota
+    wait, short, backfill_by = None, list[Shortage](), None
+    if isinstance(decision, decide.Wait):
+        verdict, wait = decision.reason, reasons.in_words(state, ask, decision)
+        backfill_by = reasons.backfill_deadline(state, ask, decision)
+    else:
+        assert isinstance(decision, decide.Assign)
+        verdict = Fits(decision.plan)
     if isinstance(verdict, OverQuota):
-        verdict = does_it_fit(state.cache, ask, available, quotas=False)
-    wait = short[0].wait if short else None
+        short, verdict = verdict.shortages, does_it_fit(state.cache, ask, available, quotas=False)
     placed, hardest = 0, ask.needs[0]
     if isinstance(verdict, NoRoom):
         placed, hardest = verdict.plan.placed, ask.needs[verdict.plan.columns.index(None)]
-        wait = wait or waits.lacking_nodes(state.cache, ask, verdict)
     elif isinstance(verdict, Fits):
         placed = verdict.plan.placed
     excluded = fit.exclusions(state.cache, available.room, hardest.occupant)
@@ -209,6 +219,7 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[Wait | None, Json]:
             or not meters.isdisjoint(each.meters)
         ],
         "preemption": _preemption(state, ask, now),
+        "backfillBy": _time(backfill_by),
         **describe_estimate(estimate(state, ask, now)),
     }
 
@@ -252,7 +263,7 @@ def _slots(gang: GangStatus, fitting: int = 0) -> Json | None:
 
 
 def _place_in_line(state: LeaderState, ask: Ask) -> Json:
-    count, ahead = ahead_of(state, ask)
+    count, ahead = place_of(state, ask)
     return {
         "position": count + 1,
         "ahead": [

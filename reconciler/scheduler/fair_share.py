@@ -1,63 +1,11 @@
-"""The order that past usage gives to waiting work, and how it is shown."""
+"""How the past usage of queues and users is shown."""
 
-import heapq
-from collections.abc import Iterable, Iterator, Sequence
-from operator import attrgetter
+from collections.abc import Iterable
 
 from reconciler.model.json import Json
-from reconciler.scheduler.order import cluster_size
-from reconciler.state.backlog import Ask, Tier
 from reconciler.state.cache import Cache
 from reconciler.state.queues import Queue
-from reconciler.state.ranking import SortKey
-from reconciler.state.shares import Standing, part_of
-
-
-def in_turn(cache: Cache, asks: Iterable[Ask]) -> Iterator[Ask]:
-    """A leaf's asks, given in the order of `rank_ask`, as they would start: users take turns."""
-    by_user: dict[Standing | None, list[Ask]] = {}
-    for ask in asks:
-        user = ask.app.account.user_meter if ask.tier is Tier.QUEUED else None
-        by_user.setdefault(user.standing if user else None, []).append(ask)
-    yield from by_user.pop(None, ())
-    yield from _alternate(cache, by_user.items())
-
-
-def in_rank(cache: Cache, runs: Iterable[Sequence[Ask]], depth: int = 0) -> Iterator[Ask]:
-    """Lines of any queues, merged in the order in which their asks would come to reserve."""
-    plain: list[Iterable[Ask]] = []
-    rivals: dict[str, dict[Standing, list[Sequence[Ask]]]] = {}
-    for run in runs:
-        standings = run[0].app.account.standings
-        if depth < len(standings) and run[0].tier >= Tier.RESERVED:
-            own = standings[depth]
-            rivals.setdefault(own.among, {}).setdefault(own, []).append(run)
-        else:
-            plain.append(run)
-    for among in rivals.values():
-        streams = [(each, in_rank(cache, its, depth + 1)) for each, its in among.items()]
-        plain.append(_alternate(cache, streams))
-    return heapq.merge(*plain, key=attrgetter("rank"))
-
-
-def _alternate(
-    cache: Cache, streams: Iterable[tuple[Standing | None, Iterable[Ask]]]
-) -> Iterator[Ask]:
-    """Each ask that is taken counts as having run, which may make it another's turn."""
-    shares, cluster = cache.apps.shares, cluster_size(cache.nodes)
-
-    def keyed(standing: Standing | None, asks: Iterable[Ask]) -> Iterator[tuple[SortKey, Ask]]:
-        assert standing is not None
-        claim, queue = shares.claim(standing, cache.now), cache.apps.tree.queues.get(standing.among)
-        by_priority = queue is None or queue.spec.properties.sort_by_priority
-        for ask in asks:
-            yield (-ask.priority * by_priority, standing.turn[0], claim, *ask.order), ask
-            seconds = ask.duration.expected or ask.duration.limit or shares.typical_run
-            counted = 1 - 2 ** (-seconds / standing.half_life)
-            claim += part_of(cluster, ask.requests) * counted / standing.weight
-
-    merged = heapq.merge(*(keyed(*each) for each in streams), key=lambda pair: pair[0])
-    return (ask for _, ask in merged)
+from reconciler.state.shares import Standing
 
 
 def describe_standing(cache: Cache, queue: Queue) -> Json | None:

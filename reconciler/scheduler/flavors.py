@@ -4,8 +4,10 @@ A variant of an ask is tied to one model for each of its groups, and its request
 limits, guarantees and the laws of preemption apply to it as to any ask.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
+from functools import partial
 from itertools import islice, product
 
 import numpy as np
@@ -16,7 +18,7 @@ from reconciler.scheduler.placement import fit, node_rules
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
 from reconciler.state.layout import NO_MODEL, Bundle, Layout, Tie
-from reconciler.state.nodes import Mask
+from reconciler.state.nodes import Amounts, Mask
 from reconciler.state.queues import Account, Meter, Queue
 
 _MOST_VARIANTS = 32
@@ -35,13 +37,53 @@ def variants(cache: Cache, ask: Ask) -> list[Ask]:
         for part, size in zip(parts, sizes, strict=True)
     ]
     found = []
-    for models in islice(product(*choices), _MOST_VARIANTS):
+    for models in _combinations(cache, ask, sizes, choices):
         tied = [Bundle(Tie.MODEL, label, p.slots, m) for p, m in zip(parts, models, strict=True)]
         variant = copy(ask)
         variant.layout = layout._replace(bundles=(*tied, *others))
         variant.requests = {**ask.requests, **by_model(cache, zip(models, sizes, strict=True))}
         found.append(variant)
     return found or [ask]
+
+
+def _combinations(
+    cache: Cache, ask: Ask, sizes: Sequence[Resources], choices: list[list[str]]
+) -> Iterable[tuple[str, ...]]:
+    """Return a model for each group, in every way or, if there are many, in the likeliest."""
+    if math.prod(map(len, choices)) <= _MOST_VARIANTS:
+        return product(*choices)
+    nodes, meters, steps = cache.nodes, ask.app.account.meters, 0
+
+    def holds(models: tuple[str, ...], supply: Amounts, *, beside_usage: bool) -> bool:
+        asked = by_model(cache, zip(models, sizes, strict=False))
+        for name, amount in asked.items():
+            resource, model = split_model(name)
+            row, among = nodes.rows.get(resource), nodes_of(cache, model or NO_MODEL)
+            if row is None or supply[row].sum(where=among, dtype=float) < amount:
+                return False
+            for meter in meters:
+                used = meter.used.get(name, 0) if beside_usage else 0
+                if used + amount > meter.limit.resources.get(name, math.inf):
+                    return False
+        return True
+
+    def extended(
+        models: tuple[str, ...], test: Callable[[tuple[str, ...]], bool]
+    ) -> Iterator[tuple[str, ...]]:
+        nonlocal steps
+        if len(models) == len(choices):
+            yield models
+            return
+        for each in choices[len(models)]:
+            if (steps := steps + 1) <= most_steps and test(longer := (*models, each)):
+                yield from extended(longer, test)
+
+    found: dict[tuple[str, ...], None] = {}
+    most_steps = 4 * _MOST_VARIANTS + sum(map(len, choices))
+    for supply, now in ((nodes.free, True), (nodes.allocatable, True), (nodes.allocatable, False)):
+        steps, test = 0, partial(holds, supply=supply, beside_usage=now)
+        found |= dict.fromkeys(islice(extended((), test), _MOST_VARIANTS // 2))
+    return list(found)[:_MOST_VARIANTS] or [tuple(each[0] for each in choices)]
 
 
 def by_model(cache: Cache, parts: Iterable[tuple[str | None, Resources]]) -> Resources:

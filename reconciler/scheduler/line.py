@@ -1,64 +1,98 @@
-"""An ask's place in line: behind the work that bypasses the queues, and then within its leaf.
+"""The order in which waiting requests would start, and one request's place in it.
 
-Other leaves are left out: their turn depends on shares that each grant changes.
+A place counts the work that is ahead of the queues, and then that of its own leaf. Other leaves
+are left out: their turn depends on shares that each grant changes.
 """
 
 import heapq
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice, takewhile
 
-from reconciler.scheduler import fair_share
-from reconciler.scheduler.order import rank_ask
+from reconciler.scheduler import order
+from reconciler.scheduler.guarantees import cluster_size
 from reconciler.state.backlog import Ask, Tier
+from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Queue
 from reconciler.state.ranking import SortKey
+from reconciler.state.shares import Standing, part_of
 
 
-def ahead_of(state: LeaderState, ask: Ask) -> tuple[int, Iterator[Ask]]:
-    """How many go before it, and those in order. It takes a search of each line, and no sort."""
+def merged(
+    cache: Cache,
+    runs: Iterable[Sequence[Ask]],
+    key: Callable[[Ask], SortKey] = order.position,
+    depth: int = 0,
+) -> Iterator[Ask]:
+    """Merge sorted runs, each of one account. Where past usage decides, they take turns."""
+    plain: list[Iterable[Ask]] = []
+    rivals: dict[str, dict[Standing, list[Sequence[Ask]]]] = {}
+    for run in runs:
+        standings = run[0].app.account.standings
+        if depth < len(standings) and run[0].tier >= Tier.RESERVED and not run[0].promise:
+            own = standings[depth]
+            rivals.setdefault(own.among, {}).setdefault(own, []).append(run)
+        else:
+            plain.append(run)
+    for among in rivals.values():
+        turns = (
+            _as_if_run(cache, each, merged(cache, its, key, depth + 1))
+            for each, its in among.items()
+        )
+        plain.append(ask for _, ask in heapq.merge(*turns, key=lambda pair: pair[0]))
+    return heapq.merge(*plain, key=key)
+
+
+def place_of(state: LeaderState, ask: Ask) -> tuple[int, Iterator[Ask]]:
+    """Return how many go before it, and those in order. It searches each line, and sorts none."""
     count, runs, in_turns = 0, list[Iterator[Ask]](), list[Ask]()
     for line in state.backlog.lines():
-        if not _counts_for(ask.app.account.queue, ask.priority, line.head):
+        if line.tier is not Tier.QUEUED:
+            before = int(order.starts_before(line.head, ask))
+        elif ask.tier is not Tier.QUEUED or line.queue is not ask.app.account.queue:
             continue
-        if line.user and line.tier is ask.tier is Tier.QUEUED:
+        elif line.user:
             in_turns += line.asks
-        elif before := bisect_left(line.asks, _turn(ask), key=_turn):
+            continue
+        else:
+            before = bisect_left(line.asks, order.in_leaf(ask), key=order.in_leaf)
+        if before:
             count += before
             runs.append(islice(line.asks, before))
     in_turns = list(takewhile(lambda each: each is not ask, _in_order(state, in_turns)))
-    return count + len(in_turns), chain(heapq.merge(*runs, key=_turn), in_turns)
+    in_line = heapq.merge(*runs, key=lambda each: (each.tier, order.in_line(each)))
+    return count + len(in_turns), chain(in_line, in_turns)
 
 
 def places(state: LeaderState) -> Iterator[tuple[Ask, int]]:
-    """Those of all asks, from 1. It goes by a copy, so the caller may pause."""
+    """Yield each request with its place, from 1. It goes by a copy, so the caller may pause."""
     leaves = defaultdict[Queue | None, list[Ask]](list)
     for line in state.backlog.lines():
         leaves[line.queue if line.tier is Tier.QUEUED else None] += line.asks
-    bypassing = sorted(leaves.pop(None, []), key=_turn)
+    bypassing = sorted(leaves.pop(None, []), key=order.position)
     yield from ((ask, place) for place, ask in enumerate(bypassing, 1))
-
-    @cache
-    def passing(priority: int) -> int:
-        return sum(_counts_for(None, priority, each) for each in bypassing)
-
     for asks in leaves.values():
         for place, ask in enumerate(_in_order(state, asks), 1):
-            yield ask, passing(ask.priority) + place
-
-
-def _counts_for(leaf: Queue | None, priority: int, other: Ask) -> bool:
-    if other.tier is Tier.QUEUED:
-        return other.app.account.queue is leaf
-    return other.tier < Tier.RESERVED or other.priority >= priority
+            yield ask, sum(order.goes_before(each, ask) for each in bypassing) + place
 
 
 def _in_order(state: LeaderState, of_one_leaf: Iterable[Ask]) -> Iterator[Ask]:
-    return fair_share.in_turn(state.cache, sorted(of_one_leaf, key=rank_ask))
+    by_user = defaultdict[object, list[Ask]](list)
+    for ask in sorted(of_one_leaf, key=order.in_leaf):
+        by_user[ask.app.account.user_meter].append(ask)
+    return merged(state.cache, by_user.values(), order.in_leaf)
 
 
-def _turn(ask: Ask) -> tuple[Tier, SortKey]:
-    return ask.tier, rank_ask(ask)
+def _as_if_run(
+    cache: Cache, standing: Standing, asks: Iterable[Ask]
+) -> Iterator[tuple[SortKey, Ask]]:
+    """Key each request by the usage of its queue or user, with those before it counted as run."""
+    shares, cluster = cache.apps.shares, cluster_size(cache.nodes)
+    usage, among = shares.claim(standing, cache.now), cache.apps.tree.queues.get(standing.among)
+    for ask in asks:
+        yield order.with_usage(among, ask, (standing.turn[0], usage)), ask
+        seconds = ask.duration.expected or ask.duration.limit or shares.typical_run
+        counted = 1 - 2 ** (-seconds / standing.half_life)
+        usage += part_of(cluster, ask.requests) * counted / standing.weight

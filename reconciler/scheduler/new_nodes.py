@@ -16,11 +16,12 @@ from reconciler.state.reservations import Rooms
 
 
 def rooms_on_new_nodes(
-    cache: Cache, ask: Ask, left: Amounts, now: float
+    cache: Cache, ask: Ask, left: Amounts, since: float, now: float
 ) -> tuple[Rooms, float | None]:
-    """And when the first of them that is kept for its GPUs has had its time."""
+    """Return what to keep, and when the first that is kept for its GPUs has had its time."""
     nodes, lead, occupants = cache.nodes, ask.lead, ask.occupants
-    new = [node for node in nodes if (node.created, node.seen) > (lead.created, lead.seen)]
+    after = max((lead.created, lead.seen), (since // 1, since))
+    new = [node for node in nodes if (node.created, node.seen) > after]
     if not new:
         return {}, None
 

@@ -1,56 +1,170 @@
-"""Who goes first: priority, then fair share between queues, then age."""
+"""Who goes first. No other module compares two requests.
 
-import math
-from collections.abc import Container
+The rules, of which the first that tells two requests apart decides:
+
+1. The tier: DaemonSet pods, gangs that have begun, preemptors, replacements, jobs moved to the top.
+2. A start that is promised on a queue's unused guarantee.
+3. Priority, as the queues' offsets and fences make it where the two paths part.
+4. Any other promised start, and then work that others would lie idle for.
+5. Between queues or users, who is under a guarantee and who has used less.
+6. Age.
+
+A queue under its guarantee is served before any pod's priority, and may take what is reserved for
+a queue that is not.
+
+Each grant changes rule 5. The backlog's tree follows that at once, through `new_backlog`.
+Reservations need an order that stands still, so `position` takes it from the last review.
+"""
+
+from collections.abc import Container, Iterable
 from functools import partial
 
-from reconciler.model.resources import Resources, split_model
 from reconciler.scheduler.flavors import models_of
-from reconciler.state.backlog import Ask, Backlog, Branch, Line, Tier
+from reconciler.scheduler.guarantees import application_share, is_under_guarantee, share
+from reconciler.state.backlog import Ask, Backlog, Branch, Line, Promise, SortKeys, Tier
 from reconciler.state.cache import Cache
-from reconciler.state.nodes import NodeTable
-from reconciler.state.queues import Queue
+from reconciler.state.leader import LeaderState
+from reconciler.state.queues import Front, Queue
 from reconciler.state.ranking import SortKey
 
 _INT32 = 2**31
 
 
-def new_backlog(cache: Cache) -> Backlog:
-    return Backlog(rank_line, partial(rank_branch, cache))
+def position(ask: Ask) -> SortKey:
+    """Return the key of a request in the one total order. The least goes first."""
+    return _position(ask, ask.promise)
 
 
-def rank_line(line: Line) -> SortKey:
-    return rank_ask(line.head)
+def goes_before(holder: Ask, ask: Ask) -> bool:
+    """Whether the holder of a reservation goes before another request.
+
+    That is by position, but age alone takes no queued request past another queue's holder. Or a
+    queue with a long backlog would keep all others from their share.
+    """
+    if reserves_before(holder, ask):
+        return True
+    return ask.tier is Tier.QUEUED and not (_take_turns(ask, holder) or outranks(ask, holder))
 
 
-def rank_ask(ask: Ask) -> SortKey:
-    """Among the asks of its leaf or, if it is ahead of the queues, among those that are."""
-    if ask.tier is not Tier.QUEUED:
-        return ask.rank
+def reserves_before(holder: Ask, ask: Ask) -> bool:
+    """Whether a request has to reserve beside the holder, and not in its place.
+
+    A promise keeps the holder's own nodes, against preemptors too, and gives it nobody else's. Work
+    that outranks the holder ends the promise first.
+    """
+    if holder.promise and ask.own_tier >= Tier.RESERVED:
+        return True
+    return position(holder) < _position(ask, Promise.NONE)
+
+
+def outranks(one: Ask, other: Ask) -> bool:
+    """Whether the first has the higher priority where their paths through the queues part."""
+    mine, theirs = one.app.account.queue, other.app.account.queue
+    if mine.is_plain and theirs.is_plain:
+        return one.priority > other.priority
+    my_side, their_side, shared = sides(mine, theirs)
+    return shared.spec.properties.sort_by_priority and (
+        _priority_above(my_side, one.priority) > _priority_above(their_side, other.priority)
+    )
+
+
+def sides(one: Queue, other: Queue) -> tuple[list[Queue], list[Queue], Queue]:
+    """Return each leaf's queues below the point where the two paths part, and that queue."""
+    mine, theirs = list(one.lineage()), list(other.lineage())
+    shared = mine[-1]
+    while mine and theirs and mine[-1] is theirs[-1]:
+        shared = mine.pop()
+        theirs.pop()
+    return mine, theirs, shared
+
+
+def by_past_usage(one: Ask, other: Ask) -> bool:
+    """Whether past usage decides between their queues or users."""
+    return bool(one.app.account.standings) and one.app.account.is_rival_of(other.app.account)
+
+
+def review_fronts(queues: Iterable[Queue], waiting: Iterable[Ask]) -> None:
+    """Note on each queue that has an order of its own which request is first in it.
+
+    To other queues all its work has that one's age. With each request's own, three requests could
+    go before one another in a circle.
+    """
+    below: dict[Queue, list[Ask]] = {queue: [] for queue in queues if _has_own_order(queue)}
+    for ask in waiting if below else ():
+        for queue in below.keys() & ask.app.account.queue.lineage():
+            below[queue].append(ask)
+    for queue in sorted(below, key=lambda each: -each.path.count(".")):
+        # Work that cannot start must not lend its age to the rest for ever.
+        if asks := [each for each in below[queue] if not each.in_vain] or below[queue]:
+            first = min(asks, key=lambda each: _key(queue, *_seen_from(queue, each)))
+            queue.front = Front(_seen_from(queue, first)[0], age(first))
+
+
+def age(ask: Ask) -> SortKey:
+    """Return the age of its own first pod, not of its application, whose pods may never end."""
+    return ask.lead.created + ask.size_penalty, ask.lead.sequence
+
+
+def in_leaf(ask: Ask) -> SortKey:
+    """Return the key of a queued request among those of its leaf, or of its user there."""
     leaf = ask.app.account.queue
-    properties = leaf.spec.properties
-    claim = _application_share(ask.app.usage, leaf) if properties.fair else ask.order[0]
-    if properties.sort_by_priority:
-        return -ask.priority, claim, *ask.order
-    return claim, -ask.priority, *ask.order
+    first = application_share(ask.app.usage, leaf) if leaf.spec.properties.fair else ask.order[0]
+    return _key(leaf, ask.priority, (first, *ask.order))
+
+
+def starts_before(ahead: Ask, ask: Ask) -> bool:
+    """Whether a request that is ahead of the queues has an earlier place in line than another."""
+    return goes_before(ahead, ask) if ask.tier is Tier.QUEUED else position(ahead) < position(ask)
+
+
+def in_line(ask: Ask) -> SortKey:
+    """Return the key by which it is tried: in its leaf, or among what is ahead of the queues."""
+    return in_leaf(ask) if ask.tier is Tier.QUEUED else position(ask)
+
+
+def with_usage(among: Queue | None, ask: Ask, usage: SortKey) -> SortKey:
+    """Return its key among a queue's children or users, if its own had used so much."""
+    by_priority = among is None or among.spec.properties.sort_by_priority
+    return -ask.priority * by_priority, *usage, *ask.order
+
+
+def next_to_try(state: LeaderState) -> Line | None:
+    """Return the line to try next. What follows a holder in its leaf is tried shortest first."""
+    backlog = state.backlog
+    ahead, branch = backlog.first_ahead(), backlog.first_branch(state.cache.apps.tree.root)
+    queued = branch.first_line if branch else None
+    if not (branch and queued) or (ahead and goes_before(ahead.head, queued.head)):
+        return ahead
+    short = branch.shortest.first
+    if short and short is not queued and not outranks(queued.head, short.head):
+        return short if _is_behind_a_holder(state, queued.head) else queued
+    return queued
+
+
+def overtaker_of(backlog: Backlog, line: Line) -> Line | None:
+    """Return the queued line in a holder's own leaf that goes before the holder, or None."""
+    branch = backlog.first_branch(line.queue) if line.tier is Tier.RESERVED else None
+    first = branch.first_line if branch else None
+    return first if first and not goes_before(line.head, first.head) else None
+
+
+def new_backlog(cache: Cache) -> Backlog:
+    keys = SortKeys(lambda line: in_line(line.head), partial(rank_branch, cache), _for_backfill)
+    ours = ((uid, pod.work) for uid, pod in cache.pods.items())
+    return Backlog(keys, {uid for uid, work in ours if work and (work.reserved or work.preempting)})
 
 
 def rank_branch(cache: Cache, branch: Branch) -> SortKey:
-    """Also notes on the branch the priority and age of what it would offer next."""
-    queue, first = branch.queue, branch.entries.first
+    """Return its key among its siblings, and note on it the priority and age of its first line."""
+    queue, first, shares = branch.queue, branch.entries.first, cache.apps.shares
     assert first is not None
     if isinstance(first, Line):
-        priority, age = first.head.priority, first.head.order
+        branch.priority, branch.age = first.head.priority, first.head.order
     else:
-        priority, age = first.priority, first.age
-    properties, shares = queue.spec.properties, cache.apps.shares
+        branch.priority, branch.age = first.priority, first.age
     if branch.user and (standing := branch.user.standing):
-        branch.priority, branch.age, used = priority, age, shares.level(standing, cache.now)
-        return (-priority, used, *age) if properties.sort_by_priority else (used, -priority, *age)
-    priority = properties.priority_offset + (0 if properties.priority_fence else priority)
-    if not -_INT32 <= priority < _INT32:
-        priority = -_INT32 if priority < 0 else _INT32 - 1
-    branch.priority, branch.age = priority, age
+        return _key(queue, branch.priority, (shares.level(standing, cache.now), *branch.age))
+    branch.priority = _offset(queue, branch.priority)
     models, standing = _models_next(cache, branch), queue.meter.standing
     served = not is_under_guarantee(queue, models=models)
     used = (
@@ -59,12 +173,12 @@ def rank_branch(cache: Cache, branch: Branch) -> SortKey:
         else share(cache.nodes, queue, models)
     )
     if queue.parent is None or queue.parent.spec.properties.sort_by_priority:
-        return -priority, served, used, *age
-    return served, used, -priority, *age
+        return served or _is_outranked(queue), -branch.priority, served, used, *branch.age
+    return served, used, -branch.priority, *branch.age
 
 
 def goes_by_priority_and_usage(leaf: Queue) -> bool:
-    """Whether its siblings need know only its standing and the highest priority in it."""
+    """Whether its siblings need know only its past usage and the highest priority in it."""
     own = leaf.spec.properties
     return (
         not (leaf.spec.guaranteed or own.priority_offset or own.priority_fence)
@@ -74,60 +188,102 @@ def goes_by_priority_and_usage(leaf: Queue) -> bool:
     )
 
 
-def is_under_guarantee(
-    queue: Queue, asked: Resources | None = None, models: Container[str] | None = None
-) -> bool:
-    """And would still be within it, given what is `asked`. Of its guarantees by model, it is
-    enough that one has room, among those of the `models` that are in question."""
-    plain: list[bool] = []
-    by_model: list[bool] = []
-    for name, amount in queue.spec.guaranteed.items():
-        resource, model = split_model(name)
-        if not model or models is None or model in models:
-            more = asked.get(name, asked.get(resource, 1)) if asked else 1
-            (by_model if model else plain).append(queue.meter.used.get(name, 0) + more <= amount)
-    return all(plain) and (any(by_model) if by_model else bool(plain))
+def _position(ask: Ask, promise: Promise) -> SortKey:
+    if ask.tier < Tier.RESERVED:
+        return ask.tier, -ask.topped, ask.app.submitted, *ask.lead.age_order
+    account, priority, rest = ask.app.account, ask.priority, age(ask)
+    urgent = ask.unblocks_parent or ask.overdue
+    if not account.queue.is_plain:
+        # A lone driver's usage would keep its own executor waiting for ever.
+        urgent |= bool(account.standings) and ask.has_driver and ask.app.usage.get("pods") == 1
+        *_, root = account.queue.lineage()
+        priority, rest = _seen_from(root, ask)
+        if not root.spec.properties.sort_by_priority:
+            priority, rest = 0, _key(root, priority, rest)
+    owed = promise is Promise.BY_GUARANTEE
+    return Tier.RESERVED, not owed, -priority, not promise, not urgent, *rest
 
 
-def share(nodes: NodeTable, queue: Queue, models: Container[str] | None = None) -> float:
-    """The largest part that the queue uses of a guarantee or, lacking one, of what it may use.
+def _seen_from(above: Queue, ask: Ask) -> tuple[int, SortKey]:
+    """Return the priority that a queue sees in a request under it, and the rest of its key."""
+    account, priority, rest = ask.app.account, ask.priority, age(ask)
+    if account.user_meter and account.user_meter.standing:
+        rest = account.user_meter.standing.turn + rest
+    for queue in account.queue.lineage():
+        if queue is above:
+            break
+        if _has_own_order(queue):
+            hides_priority = queue.spec.properties.priority_fence
+            hides_priority |= not queue.spec.properties.sort_by_priority
+            rest = queue.front.age + (_key(queue, priority, rest) if hides_priority else rest)
+        priority = _priority_above([queue], priority)
+        if queue.meter.standing:
+            rest = queue.meter.standing.turn + rest
+    return priority, rest
 
-    Where it has guarantees for the `models` in question, the one that it uses least counts.
-    """
-    cluster, guaranteed, used = cluster_size(nodes), queue.spec.guaranteed, queue.meter.used
-    by_model: dict[str, float] = {}
-    for name, amount in guaranteed.items() if models else ():
-        resource, model = split_model(name)
-        if models and model and model in models:
-            by_model[resource] = min(by_model.get(resource, math.inf), used.get(name, 0) / amount)
-    most = max(by_model.values(), default=0.0)
-    for name, size in cluster.items():
-        if name in used and (name in guaranteed or not by_model):
-            most = max(
-                most, used[name] / (guaranteed.get(name) or _nearest_max(queue, name) or size)
-            )
-    return most
+
+def _is_behind_a_holder(state: LeaderState, ask: Ask) -> bool:
+    holders = (each.ask for each in state.reservations.concerning(ask) if each.awaited)
+    return any(
+        each.app.account.queue is ask.app.account.queue
+        and each.line
+        and each.line.is_set_aside
+        and reserves_before(each, ask)
+        for each in holders
+    )
+
+
+def _is_outranked(queue: Queue) -> bool:
+    """Whether the operator has put a sibling before it. No pod's priority beats a guarantee."""
+    return bool(queue.parent and queue.spec.properties.priority_offset < queue.parent.top_offset)
+
+
+def _has_own_order(queue: Queue) -> bool:
+    """Whether it orders its work in a way that its parent does not carry on."""
+    if queue.parent is None:
+        return False
+    own, above = queue.spec.properties, queue.parent.spec.properties
+    begins_fair_share = bool(own.half_life and not above.half_life)
+    return own.priority_fence or not own.sort_by_priority or begins_fair_share
+
+
+def _key(queue: Queue, priority: int, rest: SortKey) -> SortKey:
+    if queue.spec.properties.sort_by_priority:
+        return -priority, *rest
+    return rest[0], -priority, *rest[1:]
+
+
+def _priority_above(queues: Iterable[Queue], priority: int) -> int:
+    """Return what these queues, from a leaf upwards, make of a priority."""
+    for queue in queues:
+        sorts = queue.spec.properties.sort_by_priority
+        priority = _offset(queue, priority if sorts else queue.front.priority)
+    return priority
+
+
+def _offset(queue: Queue, priority: int) -> int:
+    own = queue.spec.properties
+    priority = own.priority_offset + (0 if own.priority_fence else priority)
+    return max(-_INT32, min(priority, _INT32 - 1))
+
+
+def _take_turns(one: Ask, other: Ask) -> bool:
+    """Whether their positions say all: in one leaf that goes by age, or by past usage."""
+    leaf = one.app.account.queue
+    by_age = leaf is other.app.account.queue and not leaf.spec.properties.fair
+    return by_age or by_past_usage(one, other)
+
+
+def _for_backfill(line: Line) -> SortKey | None:
+    ask, properties = line.head, line.queue.spec.properties
+    if properties.fair or not (seconds := ask.duration.expected or ask.duration.limit):
+        return None
+    return -ask.priority * properties.sort_by_priority, seconds, *ask.order
 
 
 def _models_next(cache: Cache, branch: Branch) -> Container[str] | None:
-    """Those that the work which it would offer next could run on, if guarantees name any."""
+    """Return the models that its next work could run on, if guarantees name any."""
     if not (cache.ledger.named_by_model and branch.queue.spec.guaranteed):
         return None
     first = branch.first_line
     return models_of(cache, first.head) if first else None
-
-
-def cluster_size(nodes: NodeTable) -> Resources:
-    return nodes.memo("cluster size", lambda: nodes.totals(nodes.allocatable))
-
-
-def _nearest_max(queue: Queue | None, resource: str) -> int | None:
-    while queue is not None and resource not in queue.spec.max:
-        queue = queue.parent
-    return None if queue is None else queue.spec.max[resource]
-
-
-def _application_share(usage: Resources, leaf: Queue) -> float:
-    guaranteed = leaf.spec.guaranteed
-    measured = usage.keys() & guaranteed.keys() or usage.keys()
-    return max((usage[name] / guaranteed.get(name, 1) for name in measured), default=0.0)

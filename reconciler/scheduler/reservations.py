@@ -1,10 +1,10 @@
-"""What reservations keep from an ask, and who may pass them.
+"""What the reservations ahead of a request keep from it, and on what grounds it may pass them.
 
-Reservations have one total order, `Ask.rank`. A holder is bound only by those before it, so they
-cannot deadlock. docs/reservations.md describes them for operators.
+A request is bound only by those that go before it, so reservations cannot deadlock.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 
@@ -12,21 +12,26 @@ import numpy as np
 
 from reconciler.model.pod import Occupant
 from reconciler.model.resources import accumulate, split_model
+from reconciler.scheduler import order
 from reconciler.scheduler.flavors import by_model
-from reconciler.scheduler.order import is_under_guarantee
+from reconciler.scheduler.guarantees import is_under_guarantee
+from reconciler.scheduler.placement.conflicts import can_conflict, harmful_nodes
 from reconciler.scheduler.placement.domains.supply import fence_of
 from reconciler.scheduler.placement.fit import with_room
 from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.placement.obstacles import switched_off
-from reconciler.scheduler.placement.plan import Plan
+from reconciler.scheduler.placement.plan import Plan, capacity
 from reconciler.scheduler.quota import shortages
-from reconciler.scheduler.verdict import Available
-from reconciler.state.backlog import Ask, Tier, takes_turns
+from reconciler.scheduler.timeline import free_for
+from reconciler.scheduler.verdict import Available, Fits, does_it_fit
+from reconciler.state.backlog import Ask, Promise, Tier
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, NodeTable, add_at
-from reconciler.state.queues import Meter, Queue
+from reconciler.state.queues import Meter
 from reconciler.state.reservations import Reservation, Rooms
+
+_YIELDING = (Tier.REPLACEMENT, Tier.RESERVED, Tier.QUEUED)  # to a guarantee
 
 
 class Passing(Enum):
@@ -36,13 +41,15 @@ class Passing(Enum):
 
 
 def blocking(state: LeaderState, ask: Ask, now: float) -> list[Reservation]:
-    """The reservations that this ask must leave alone."""
+    """Return the reservations that this request must leave alone."""
     return [each for each in ahead_of(state, ask) if passing(state, ask, each, now) is None]
 
 
 def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
-    """Whether reservations could change the ask's verdict. Not if it has quota beside them all,
-    and none of it fits as it is."""
+    """Whether reservations could change the verdict on a request.
+
+    Not if it has quota beside them all, and none of it fits as it is.
+    """
     if not state.reservations:
         return False
     nodes = state.cache.nodes
@@ -57,23 +64,18 @@ def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
 
 
 def ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
+    """Return the reservations in force whose holders go before this request."""
     if not state.reservations or ask.tier is Tier.DAEMON:
         return []
-    own, rank, leaf = state.reservations.get(ask.owner), ask.rank, ask.app.account.queue
-
-    may_be_owed = any(each.spec.guaranteed for each in leaf.lineage())
+    own = state.reservations.get(ask.owner)
+    may_be_owed = any(each.spec.guaranteed for each in ask.app.account.queue.lineage())
 
     def is_ahead(other: Reservation) -> bool:
-        holder = other.ask
-        if outranks_by_promise(own, holder) and not outranks_by_promise(other, ask):
-            return False
-        if holder.rank > rank and not _holds_against_older(other, ask):
+        if not order.goes_before(other.ask, ask):
             # A preemptor keeps off the nodes that a later one is clearing for itself.
-            rivals = ask.tier is holder.tier is Tier.PREEMPTOR
+            rivals = ask.tier is other.ask.tier is Tier.PREEMPTOR
             return rivals and own is not None and own.rooms.keys().isdisjoint(other.rooms)
-        if not _is_in_force(other):
-            return False
-        return holder.tier < Tier.RESERVED or not (may_be_owed and is_owed_before(leaf, other))
+        return _is_in_force(other) and not (may_be_owed and is_owed_before(ask, other))
 
     return list(filter(is_ahead, state.reservations.concerning(ask)))
 
@@ -84,8 +86,23 @@ def _is_in_force(reservation: Reservation) -> bool:
     return reservation.firm or (line is not None and line.is_set_aside)
 
 
+def is_owed_before(ask: Ask, reservation: Reservation) -> bool:
+    """Whether a guarantee lets the request take what is reserved for another queue.
+
+    It does if, below where their queues part, only the request's side has one to draw on.
+    """
+    holder = reservation.ask
+    if holder.tier not in _YIELDING or holder.promise is Promise.BY_GUARANTEE:
+        return False
+    mine, theirs, _ = order.sides(ask.app.account.queue, holder.app.account.queue)
+    models = {split_model(name)[1] for name in reservation.by_model}
+    return any(is_under_guarantee(each, models=models) for each in mine) and not any(
+        is_under_guarantee(each, reservation.charge, models) for each in theirs
+    )
+
+
 def passing(state: LeaderState, ask: Ask, reservation: Reservation, now: float) -> Passing | None:
-    """On what ground the ask may use what is reserved for work ahead of it."""
+    """Return the ground on which the request may use what is reserved for work ahead of it."""
     start, duration = reservation.start, ask.duration
     if start is not None:
         seconds = duration.limit if reservation.proven else duration.limit or duration.expected
@@ -96,59 +113,6 @@ def passing(state: LeaderState, ask: Ask, reservation: Reservation, now: float) 
     if duration.grace is None or not reservation.awaited or switched_off(state.cache):
         return None
     return Passing.OPPORTUNISTIC if start is None or now + duration.grace < start else None
-
-
-def outranks_by_promise(reservation: Reservation | None, ask: Ask) -> bool:
-    """Once a start is promised, not even older work of its priority goes ahead of it."""
-    if reservation is None or not reservation.promised:
-        return False
-    return ask.tier >= Tier.RESERVED and ask.priority <= reservation.ask.priority
-
-
-def grounds_needed(
-    cache: Cache, ask: Ask, chosen: Plan, ahead: Mapping[Reservation, Passing | None]
-) -> set[Passing]:
-    """Those on which a plan does use room or quota that is reserved."""
-    nodes, everything = cache.nodes, available(cache, ask, list(ahead))
-    own = on_nodes(cache, ask, rooms_of(nodes, ask.occupants, chosen))
-    taken = room_kept(nodes, [own])
-    lacking = {
-        nodes.names[c]
-        for c in np.flatnonzero(((taken > 0) & (taken > everything.room)).any(axis=0))
-    }
-    meters = {each.meter for each in shortages(ask.app, own.charge, everything.kept)}
-    used = (
-        each
-        for each in ahead
-        if not (lacking.isdisjoint(each.rooms) and meters.isdisjoint(each.meters))
-    )
-    return set(filter(None, map(ahead.get, used)))
-
-
-def on_nodes(cache: Cache, ask: Ask, rooms: Rooms) -> Reservation:
-    """Room is no use without quota, so that is kept too."""
-    meters = tuple(meter for meter in ask.app.account.meters if meter.limit.resources)
-    models = cache.ledger.models if cache.ledger.named_by_model else {}
-    parts = ((models[node], room) for node, room in rooms.items() if node in models)
-    return Reservation(ask, rooms=rooms, meters=meters, by_model=by_model(cache, parts))
-
-
-def is_owed_before(leaf: Queue, reservation: Reservation) -> bool:
-    """Whether, below where their queues part, only the leaf's side has a guarantee to draw on."""
-    holder, models = reservation.ask, {split_model(name)[1] for name in reservation.by_model}
-    if leaf is holder.app.account.queue:
-        return False
-    mine, theirs = set(leaf.lineage()), set(holder.app.account.queue.lineage())
-    if not any(is_under_guarantee(each, models=models) for each in mine - theirs):
-        return False
-    return not any(is_under_guarantee(each, reservation.charge, models) for each in theirs - mine)
-
-
-def _holds_against_older(reservation: Reservation, ask: Ask) -> bool:
-    """Work with no firm reservation of its own comes after all holders of its priority."""
-    holder = reservation.ask
-    queued = ask.tier is Tier.QUEUED and holder.priority >= ask.priority
-    return (queued and not takes_turns(ask, holder)) or outranks_by_promise(reservation, ask)
 
 
 def _is_waited_for(state: LeaderState, ask: Ask, reservation: Reservation) -> bool:
@@ -162,8 +126,81 @@ def _is_waited_for(state: LeaderState, ask: Ask, reservation: Reservation) -> bo
     return parent.uid in reservation.awaited or (not ask.app.implicit and ask.app in apps)
 
 
+def available(cache: Cache, ask: Ask, blocking: Sequence[Reservation]) -> Available:
+    """Return the capacity and quota that these reservations leave to the request."""
+    free = free_for(cache, ask)
+    if not blocking:
+        return Available(free)
+    free = free - room_kept(cache.nodes, blocking)
+    for _, barred in _barred(cache, ask, blocking):
+        free[:, barred] = 0
+    # Later preemptors keep only their nodes from a request.
+    ahead = (each for each in blocking if order.goes_before(each.ask, ask))
+    return Available(free, quota_kept(ahead))
+
+
+def in_the_way(
+    state: LeaderState, ask: Ask, chosen: Plan, among: Sequence[Reservation]
+) -> list[Reservation]:
+    """Return those of the reservations whose capacity or quota a plan would use."""
+    nodes, left = state.cache.nodes, available(state.cache, ask, among)
+    own = on_nodes(state.cache, ask, rooms_of(nodes, ask.occupants, chosen))
+    taken = room_kept(nodes, [own])
+    lacking = np.logical_or.reduce((taken > 0) & (taken > left.room))
+    meters = {each.meter for each in shortages(ask.app, own.charge, left.kept)}
+    barring = {each for each, barred in _barred(state.cache, ask, among) if lacking[barred].any()}
+    return [
+        each
+        for each in among
+        if lacking[columns_of(nodes, each)].any()
+        or not meters.isdisjoint(each.meters)
+        or each in barring
+    ]
+
+
+def turned_away_by(
+    state: LeaderState,
+    ask: Ask,
+    blocking: Sequence[Reservation],
+    among: Callable[[Reservation], bool],
+) -> list[Reservation]:
+    """Return those of some reservations but for which a refused request would have fitted."""
+    cache, others = state.cache, [each for each in blocking if not among(each)]
+    if len(others) == len(blocking):
+        return []
+    left = available(cache, ask, others)
+    for shape, count in Counter(need.occupant.shape for need in ask.needs).items():
+        if capacity(cache.nodes, left.room, shape.requests, cache.nodes.present).sum() < count:
+            return []
+    if not isinstance(verdict := does_it_fit(cache, ask, left), Fits):
+        return []
+    return list(filter(among, in_the_way(state, ask, verdict.plan, blocking)))
+
+
+def _barred(
+    cache: Cache, ask: Ask, reservations: Iterable[Reservation]
+) -> Iterable[tuple[Reservation, Mask]]:
+    """Yield the nodes on which the request's ports, labels or devices would stop a holder."""
+    has_rules = any(each.pod_rules for each in ask.shapes)
+    for each in reservations:
+        if each.rooms and (has_rules or any(s.pod_rules or s.devices for s in each.ask.shapes)):
+            columns = columns_of(cache.nodes, each)
+            for held in each.ask.examples:
+                for pod in ask.examples:
+                    if can_conflict(held) or can_conflict(pod):
+                        yield each, harmful_nodes(cache, held, columns, pod)
+
+
+def on_nodes(cache: Cache, ask: Ask, rooms: Rooms) -> Reservation:
+    """Return a reservation of these amounts. They are no use without quota, so it has that too."""
+    meters = tuple(meter for meter in ask.app.account.meters if meter.limit.resources)
+    models = cache.ledger.models if cache.ledger.named_by_model else {}
+    parts = ((models[node], room) for node, room in rooms.items() if node in models)
+    return Reservation(ask, rooms=rooms, meters=meters, by_model=by_model(cache, parts))
+
+
 def usable_nodes(nodes: NodeTable, ask: Ask) -> Mask:
-    """Those on which some member could run if they were empty."""
+    """Return the nodes on which some member could run if they were empty."""
     masks = [
         with_room(nodes, nodes.allocatable, each.requests, allowed(nodes, each))
         for each in ask.shapes
@@ -179,27 +216,8 @@ def columns_of(nodes: NodeTable, reservation: Reservation) -> np.ndarray:
     return _as_arrays(nodes, nodes.epoch, reservation)[0]
 
 
-def available(cache: Cache, ask: Ask, blocking: Sequence[Reservation]) -> Available:
-    free = cache.nodes.free - nominated_room(cache, ask) if cache.nominated else cache.nodes.free
-    if not blocking:
-        return Available(free)
-    # Later preemptors keep only their nodes from an ask.
-    ahead = (each for each in blocking if ask.tier is Tier.QUEUED or each.ask.rank < ask.rank)
-    return Available(free - room_kept(cache.nodes, blocking), quota_kept(ahead))
-
-
-def nominated_room(cache: Cache, ask: Ask) -> Amounts:
-    """What other schedulers are clearing for pods that the ask does not outrank."""
-    nodes, kept = cache.nodes, np.zeros_like(cache.nodes.free)
-    for pod in cache.nominated.values():
-        if pod.priority >= ask.priority and pod.nominated and nodes.get(pod.nominated):
-            for name in pod.shape.requests.keys() & nodes.rows.keys():
-                kept[nodes.rows[name], nodes.columns[pod.nominated]] += pod.shape.requests[name]
-    return kept
-
-
 def room_kept(nodes: NodeTable, reservations: Iterable[Reservation]) -> Amounts:
-    """Their sum, laid out like the node table. It is shared: do not change it."""
+    """Return their sum, laid out like the node table. It is shared: do not change it."""
     return _sum(nodes, nodes.epoch, tuple(each for each in reservations if each.rooms))
 
 
@@ -223,7 +241,7 @@ def _as_arrays(
     return np.array(list(rooms), np.intp), np.array(amounts, np.int64)
 
 
-def quota_kept(reservations: Iterable[Reservation]) -> dict[Meter, dict[str, int]]:
+def quota_kept(reservations: Iterable[Reservation]) -> Mapping[Meter, dict[str, int]]:
     kept: dict[Meter, dict[str, int]] = {}
     for each in reservations:
         for meter in each.meters:

@@ -11,7 +11,7 @@ from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources
 from reconciler.policy.supply_by_model import size_by_model
 from reconciler.quiet import without_logs
-from reconciler.scheduler.order import cluster_size
+from reconciler.scheduler.guarantees import cluster_size
 from reconciler.simulation.future import Fate, Future, Snapshot
 
 HORIZON_SECONDS = 7 * 86_400

@@ -7,9 +7,8 @@ keeps its lines and children sorted, so a pick walks one path and a grant re-sor
 In a leaf that orders its users, each user is one more step on that path.
 """
 
-import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Container, Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import islice
@@ -43,6 +42,14 @@ class Tier(IntEnum):
     QUEUED = 6
 
 
+class Promise(IntEnum):
+    """What an ask has been told of its start."""
+
+    NONE = 0
+    BY_LIMITS = 1  # time limits prove it
+    BY_GUARANTEE = 2  # and it fits its queue's unused guarantee, so no other queue can delay it
+
+
 class Need(NamedTuple):
     occupant: Occupant
     group: str | None = None
@@ -68,12 +75,13 @@ class Ask:
     kind: Hashable  # equal for asks that fit the same places
     order: SortKey  # in its leaf
     duration: Duration
-    handicap: float = 0  # how much younger it counts for being large, in a responsive queue
+    size_penalty: float = 0  # how much younger it counts for being large, in a responsive queue
     parent: str | None = None  # the UID of a running pod that may end only after this has run
     unblocks_parent: bool = False  # it is a driver's first executor, so the driver lies idle
     minds_one_slot: bool = False  # its gang's clock starts when one slot would fit
     has_driver: bool = False  # its parent is known to wait for it
-    was_promised: bool = False  # its start, by an earlier leader
+    promise: Promise = Promise.NONE
+    in_vain: bool = False  # waiting was of no use to it when it last tried to reserve
     passed: tuple[int, float] = (0, 0)  # by its own account's work: how often, and since when
     overdue: bool = False  # for that, so its account's usage holds it back no more
     topped: float = 0  # when it was moved to the front
@@ -83,38 +91,19 @@ class Ask:
     some_slot_fits: bool = False
     own_tier: Tier = field(init=False)  # without what a reservation or a preemption adds
     shapes: Collection[Shape] = field(init=False)
-    _turn: SortKey = field(init=False)
 
     def __post_init__(self) -> None:
         self.own_tier = self.tier
-        self._turn = (
-            Tier.RESERVED,
-            -self.priority,
-            self.lead.created + self.handicap,
-            self.lead.sequence,
-        )
         self.shapes = tuple(dict.fromkeys(need.occupant.shape for need in self.needs))
-
-    def go_first_for_parent(self) -> None:
-        """Among the reservations of its priority."""
-        self.unblocks_parent, self._turn = True, (*self._turn[:2], 0, self.lead.sequence)
-
-    @property
-    def rank(self) -> SortKey:
-        """The one total order of reservations. A review of fair share may change it."""
-        if self.tier < Tier.RESERVED:
-            return self.tier, -self.topped, self.app.submitted, *self.lead.age_order
-        if fair_turn := self.app.account.turn:
-            # A lone driver's usage would keep its own executor waiting for ever.
-            idles = self.has_driver and self.app.usage.get("pods") == 1
-            if idles or self.was_promised or self.overdue:
-                fair_turn = (-math.inf,)
-            return self._turn[:2] + fair_turn + self._turn[2:]
-        return self._turn
 
     @property
     def occupants(self) -> list[Occupant]:
         return [need.occupant for need in self.needs]
+
+    @property
+    def examples(self) -> Collection[Occupant]:
+        """One member of each shape."""
+        return {need.occupant.shape: need.occupant for need in self.needs}.values()
 
     @property
     def is_gang(self) -> bool:
@@ -135,6 +124,7 @@ class Line:
     parked: bool = False
     offered: bool = False  # though parked, it is ranked, because it may fit now
     meters: tuple[Meter, ...] = ()  # what it is parked on; none means nodes
+    peers_key: Hashable = None
 
     @property
     def is_set_aside(self) -> bool:
@@ -158,13 +148,20 @@ class Branch:
         return first.first_line if isinstance(first, Branch) else first
 
 
+class SortKeys(NamedTuple):
+    """The backlog compares nothing itself: these come from `scheduler/order.py`."""
+
+    of_line: Callable[[Line], SortKey]
+    of_branch: Callable[[Branch], SortKey]
+    for_backfill: Callable[[Line], SortKey | None]
+
+
 class Backlog:
-    def __init__(
-        self, rank_line: Callable[[Line], SortKey], rank_branch: Callable[[Branch], SortKey]
-    ) -> None:
+    def __init__(self, keys: SortKeys, inherited: Container[str]) -> None:
+        self.inherited = inherited  # the pods that had a record when this term began
         self.asks: dict[Owner, Ask] = {}
         self.incomplete: dict[Ask, None] = {}  # of begun gangs, and replacements
-        self.priorities: dict[int, int] = {}  # how many lines have each
+        self.peers: dict[Hashable, dict[Line, None]] = {}  # of one account, priority and tier
         self.lines_in: dict[Queue, int] = {}  # by leaf
         self.filed: Signal[[Ask]] = Signal()
         self.withdrawn: Signal[[Owner]] = Signal()  # it waits for room no more
@@ -173,10 +170,8 @@ class Backlog:
         self.unparked: Signal[[Line]] = Signal()
         self.told: Signal[[Ask]] = Signal()  # its `wait` or `some_slot_fits` changed
         self.reordered: Signal[[bool]] = Signal()  # ranks are new; and whether their order is
-        self.foremost_turn: SortKey | None = None  # of the accounts that waited then
         self._outdated: set[Owner] = set()
-        self._rank_line = rank_line
-        self._rank_branch = rank_branch
+        self._keys = keys
         self._lines: dict[Hashable, Line] = {}
         self._ahead: Ranking[Line] = Ranking()
         self._branches: dict[Queue | Meter, Branch] = {}
@@ -226,7 +221,8 @@ class Backlog:
         if line is None:
             line = self._lines[key] = Line(key, ask.tier, account.queue, ask, account.user_meter)
             accumulate(self.lines_in, {line.queue: 1})
-            accumulate(self.priorities, {ask.priority: 1})
+            line.peers_key = account, ask.priority, ask.own_tier
+            self.peers.setdefault(line.peers_key, {})[line] = None
             if fair:
                 self._fair_lines.setdefault(ask.app, {})[line] = None
         self.asks[ask.owner] = ask
@@ -255,7 +251,9 @@ class Backlog:
         if not line.asks:
             del self._lines[line.key]
             accumulate(self.lines_in, {line.queue: -1})
-            accumulate(self.priorities, {ask.priority: -1})
+            del self.peers[line.peers_key][line]
+            if not self.peers[line.peers_key]:
+                del self.peers[line.peers_key]
             if (lines := self._fair_lines.get(ask.app)) is not None:
                 lines.pop(line, None)
                 if not lines:
@@ -293,39 +291,36 @@ class Backlog:
         if app in self._fair_lines:
             self._stale_lines.update(self._fair_lines[app])
 
-    def reorder(self, foremost_turn: SortKey | None, changed: bool) -> None:
-        """Accounts have new turns."""
-        self.foremost_turn = foremost_turn
+    def reorder(self, changed: bool) -> None:
+        """Sort afresh the lines that are ahead of the queues, since positions have moved."""
         self._stale_lines.update(dict.fromkeys(self._ahead))
         self.reordered.emit(changed)
 
-    def pick(self, root: Queue, is_behind_a_holder: Callable[[Ask], bool]) -> Line | None:
-        """The line to try next. What follows a holder in its leaf is tried shortest first."""
-        self._refile()
-        queued: Line | Branch | None = self._branches.get(root)
-        while isinstance(queued, Branch):
-            leaf, queued = queued, queued.entries.first
-        if (first := self._ahead.first) is not None and not (
-            queued and _overtakes(queued.head, first.head)
-        ):
-            return first
-        short = leaf.shortest.first if queued else None
-        if queued and short and short is not queued and short.head.priority >= queued.head.priority:
-            return short if is_behind_a_holder(queued.head) else queued
-        return queued
+    def set_promise(self, ask: Ask, promise: Promise) -> None:
+        if ask.promise is not promise:
+            ask.promise = promise
+            if ask.line is not None:
+                self._stale_lines[ask.line] = None
 
-    def overtaker_of(self, line: Line) -> Line | None:
-        """The first of its leaf, if that would pass it there. Call it right after `pick`."""
-        leaf = self._branches.get(line.queue) if line.tier is Tier.RESERVED else None
-        first = leaf.first_line if leaf else None
-        return first if first and _overtakes(first.head, line.head) else None
+    def first_ahead(self) -> Line | None:
+        """Return the first line to try of those that are ahead of the queues."""
+        self._refile()
+        return self._ahead.first
+
+    def first_branch(self, queue: Queue) -> Branch | None:
+        """Return the leaf, or the user in a leaf, whose turn it is under this queue."""
+        self._refile()
+        branch = self._branches.get(queue)
+        while branch and isinstance(first := branch.entries.first, Branch):
+            branch = first
+        return branch
 
     @property
     def has_much_to_sort(self) -> bool:
         return len(self._stale_lines) > _LINES_PER_STEP
 
     def sort_some(self) -> None:
-        """A part of what `pick` would do in one step."""
+        """Do a part of the sorting that the next look at the backlog would do in one step."""
         lines = list(islice(self._stale_lines, _LINES_PER_STEP))
         self._refile_lines(lines)
         for line in lines:
@@ -333,7 +328,7 @@ class Backlog:
 
     def _refile_lines(self, lines: Collection[Line]) -> None:
         for line in lines:
-            rank = self._rank_line(line) if line.asks and not line.is_set_aside else None
+            rank = self._keys.of_line(line) if line.asks and not line.is_set_aside else None
             if line.tier is Tier.QUEUED:
                 self._file(line, rank, line.queue, line.user)
                 self._file_by_duration(line, rank)
@@ -354,17 +349,14 @@ class Backlog:
             if empty:
                 del self._branches[key]
             if above := branch.queue if branch.user else branch.queue.parent:
-                self._file(branch, None if empty else self._rank_branch(branch), above)
+                self._file(branch, None if empty else self._keys.of_branch(branch), above)
 
     def _file_by_duration(self, line: Line, rank: SortKey | None) -> None:
-        ask = line.head
-        if (seconds := ask.duration.expected or ask.duration.limit) and (
-            branch := self._branches.get(line.user or line.queue)
-        ):
-            if rank is None or line.queue.spec.properties.fair:
-                branch.shortest.discard(line)
+        if branch := self._branches.get(line.user or line.queue):
+            if key := rank and self._keys.for_backfill(line):
+                branch.shortest.put(line, key)
             else:
-                branch.shortest.put(line, (-ask.priority, seconds, *ask.order))
+                branch.shortest.discard(line)
 
     def _file(
         self, entry: Line | Branch, rank: SortKey | None, queue: Queue, user: Meter | None = None
@@ -377,19 +369,3 @@ class Backlog:
         elif branch is None or not branch.entries.discard(entry):
             return
         self._stale_branches[key] = None
-
-
-def takes_turns(one: Ask, other: Ask) -> bool:
-    """In a responsive leaf, and where past usage decides, a holder keeps its place only against
-    work whose turn is later."""
-    mine, theirs = one.app.account, other.app.account
-    responsive = mine.queue is theirs.queue and mine.queue.spec.properties.order == "responsive"
-    return responsive or (bool(mine.standings) and mine.is_rival_of(theirs))
-
-
-def _overtakes(queued: Ask, ahead: Ask) -> bool:
-    if ahead.tier is not Tier.RESERVED or queued.priority < ahead.priority:
-        return False
-    return queued.priority > ahead.priority or (
-        takes_turns(queued, ahead) and queued.rank < ahead.rank
-    )

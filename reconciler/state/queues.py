@@ -8,6 +8,7 @@ and the applications, and is built anew when either the config or a namespace's 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from reconciler.model.config.placement import (
     NamespaceQuota,
@@ -36,6 +37,16 @@ class Meter:
         return bool(self.limit.resources or self.limit.max_applications)
 
 
+class Front(NamedTuple):
+    """The priority and age of the first waiting work in a queue."""
+
+    priority: int
+    age: SortKey
+
+
+_NO_FRONT = Front(0, (math.inf, 0))
+
+
 @dataclass(slots=True, eq=False)
 class Queue:
     spec: QueueSpec
@@ -46,19 +57,19 @@ class Queue:
     limit_meters: dict[tuple[str, str], Meter] = field(default_factory=dict)
     quota_namespace: str | None = None  # whose annotations size this dynamic queue
     user_meters: dict[str, Meter] = field(default_factory=dict)  # in a leaf with a half-life
-    oldest_waiting: float = math.inf  # kept where fair share begins
+    top_offset: float = -math.inf  # the highest `priority.offset` of its children
+    front: Front = _NO_FRONT  # as of the last review, if it has an order of its own
+    is_plain: bool = field(init=False)  # pods' priority and age order all from here to the root
+
+    def __post_init__(self) -> None:
+        own = self.spec.properties
+        changes_order = own.priority_offset or own.priority_fence or not own.sort_by_priority
+        plain_above = self.parent is None or self.parent.is_plain
+        self.is_plain = plain_above and not (changes_order or own.half_life)
 
     @property
     def path(self) -> str:
         return self.spec.path
-
-    @property
-    def begins_fair_share(self) -> bool:
-        """Its siblings reserve by age, so all of its work has to have one age towards them."""
-        above = self.parent
-        return bool(
-            self.spec.properties.half_life and above and not above.spec.properties.half_life
-        )
 
     def lineage(self) -> Iterator["Queue"]:
         queue: Queue | None = self
@@ -76,18 +87,6 @@ class Account:
     holders: int = 0
     user_meter: Meter | None = None  # if its leaf orders users. It is one of `meters`.
     standings: tuple[Standing, ...] = ()  # from the root down
-    turn: SortKey = ()  # among reservations, as those stood at the last review
-
-    def note_turn(self) -> None:
-        turn: SortKey = ()
-        below = self.user_meter
-        for queue in self.queue.lineage() if self.standings else ():
-            if below and below.standing:
-                turn = below.standing.turn + turn
-                if queue.begins_fair_share:
-                    turn = queue.oldest_waiting, *turn
-            below = queue.meter
-        self.turn = turn
 
     def is_rival_of(self, other: "Account") -> bool:
         """Whether past usage decides between them."""
@@ -178,6 +177,7 @@ class QueueTree:
         queue = self.queues[spec.path] = Queue(spec, parent, meter)
         if parent:
             parent.children[spec.path] = queue
+            parent.top_offset = max(parent.top_offset, spec.properties.priority_offset)
             if not parent.spec.leaf and (half_life := parent.spec.properties.half_life):
                 meter.standing = self._shares.attach(
                     parent.path, spec.name, half_life, spec.properties.weight, meter.used
@@ -211,6 +211,4 @@ def _account(leaf: Queue, user: User, shares: Shares) -> Account:
     for meter in meters:
         meter.accounts += 1
     standings = tuple(meter.standing for meter in reversed(meters) if meter.standing)
-    account = Account(leaf, user, group, tuple(meters), user_meter=own, standings=standings)
-    account.note_turn()
-    return account
+    return Account(leaf, user, group, tuple(meters), user_meter=own, standings=standings)

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from reconciler.model.resources import Resources, accumulate
-from reconciler.state.backlog import Ask, Owner
+from reconciler.state.backlog import Ask, Owner, Promise
 from reconciler.state.queues import Meter
 from reconciler.state.signals import Table
 
@@ -28,11 +28,15 @@ class Reservation:
     first: bool = False  # no reservation ahead of it competes with it
     start: float | None = None  # work that is gone by then may use it meanwhile
     proven: bool = False  # by limits. Then only work with a limit may.
-    promised: bool = False  # and nothing of equal priority can overtake it
+    for_new_nodes: bool = False  # its gang is too big for the cluster as it is
     unguessed: bool = True  # nothing is known of the end of some work that it waits for
     awaited: Sequence[Hashable] = ()  # that work, by its keys in the ledger
     borrowers: Sequence[Hashable] = ()  # those of them that are evicted when it is ready
     awaited_since: float = 0  # when the oldest of it started
+
+    @property
+    def promised(self) -> bool:
+        return self.proven and self.ask.promise is not Promise.NONE
 
     @property
     def charge(self) -> Resources:

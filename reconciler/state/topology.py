@@ -141,6 +141,11 @@ class Topology:
             return neighbour.namespace, frozenset(mentioned)
         return None
 
+    @property
+    def told_apart_by(self) -> tuple[frozenset[str], bool]:
+        """The label keys that signatures have, and whether each has its namespace."""
+        return frozenset(self._keys), self._unlabelled_match
+
     def selects(self, query: PodQuery, neighbour: Neighbour) -> bool:
         labels = neighbour.labels
         for requirement in query.selector:  # `matches`, without its generator: this is hot

@@ -1,6 +1,6 @@
 """The one way to try a change to the cluster and undo it. Nobody is told of either."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Self
 
 from reconciler.model.pod import Occupant
@@ -13,6 +13,7 @@ class Trial:
     def __init__(self, ledger: Ledger, without: Iterable[Hashable] = ()) -> None:
         self.removed: dict[Hashable, None] = {}
         self._ledger = ledger
+        self._hidden: Mapping[Hashable, int] = {}
         self._assumed: list[tuple[Occupant, int]] = []
         for key in without:
             self.remove(key)
@@ -24,6 +25,8 @@ class Trial:
         self.forget(len(self._assumed))
         for key in list(self.removed):
             self.restore(key)
+        if self._hidden:
+            self.hide_only({})
 
     def remove(self, key: Hashable) -> bool:
         """See the cluster without a pod or seat. Returns whether that makes a difference."""
@@ -37,6 +40,15 @@ class Trial:
     def restore(self, key: Hashable) -> None:
         del self.removed[key]
         self._ledger.count(self._ledger.entries[key], 1)
+
+    def hide_only(self, columns: Mapping[Hashable, int]) -> None:
+        """Hide these entries, and no others, from rules and claims. Their size is still counted."""
+        for some, but, sign in ((self._hidden, columns, 1), (columns, self._hidden, -1)):
+            for key, column in some.items():
+                if key not in but:
+                    entry = self._ledger.entries[key]
+                    self._ledger.count_presence(entry.occupant, column, sign, entry.terminating)
+        self._hidden = columns
 
     def assume(self, occupant: Occupant, column: int) -> None:
         """Have other pods' rules and claims see a pod on a node. Its size is not counted."""

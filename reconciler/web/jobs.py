@@ -14,14 +14,13 @@ from reconciler.model.config.tree import lineage
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate
-from reconciler.scheduler.estimates import MAX_AHEAD
+from reconciler.scheduler.estimates import expected_starts
 from reconciler.scheduler.explain import explain
 from reconciler.scheduler.fair_share import describe_children, describe_users
+from reconciler.scheduler.guarantees import cluster_size
 from reconciler.scheduler.holds import HELD
 from reconciler.scheduler.line import places
-from reconciler.scheduler.order import cluster_size
 from reconciler.scheduler.quota import OVER_QUOTA
-from reconciler.scheduler.start_times import StartTimes
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Owner
 from reconciler.state.leader import LeaderState
@@ -191,20 +190,23 @@ def _find_in_line(state: LeaderState, job: _Job, positions: dict[Ask, int]) -> N
 
 
 async def _expected_starts(site: Site, state: LeaderState, jobs: list[_Job]) -> dict[Owner, float]:
-    first = [job for job in jobs if job.position and job.position <= MAX_AHEAD + 1]
+    first = [job for job in jobs if job.position]
     first.sort(key=attrgetter("position"))
-    times, spent = StartTimes(state, site.clock), 0.0
-    steps = times.steps(job.first for job in first if job.first)
+    starts, spent = dict[Owner, float](), 0.0
+    steps = expected_starts(state, (job.first for job in first if job.first), site.clock)
     while spent < _ESTIMATING_SECONDS and site.replica.leading is state:
         began = time.thread_time()
-        for _ in steps:
+        for found in steps:
+            if found is not None:
+                owner, start = found
+                starts[owner] = min(start, starts.get(owner, start))
             if time.thread_time() > began + _SLICE_SECONDS:
                 break
         else:
             break
         spent += time.thread_time() - began
         await asyncio.sleep(0)
-    return times.found
+    return starts
 
 
 def _describe(state: LeaderState, job: _Job, starts: dict[Owner, float]) -> Json:

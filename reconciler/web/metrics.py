@@ -20,7 +20,7 @@ from prometheus_client.registry import Collector
 from reconciler.model.accounts import Totals, by_model
 from reconciler.model.resources import total
 from reconciler.scheduler.fair_share import describe_children
-from reconciler.scheduler.order import cluster_size
+from reconciler.scheduler.guarantees import cluster_size
 from reconciler.scheduler.reservations import room_kept
 from reconciler.state.leader import LeaderState
 from reconciler.web.families import counter, gauge

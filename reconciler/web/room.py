@@ -10,7 +10,7 @@ from aiohttp import web
 from reconciler.model.json import Json
 from reconciler.model.node import Node
 from reconciler.model.selectors import parse_selector_text
-from reconciler.scheduler.order import cluster_size
+from reconciler.scheduler.guarantees import cluster_size
 from reconciler.scheduler.reservations import room_kept
 from reconciler.web.groupings import model_label, rack_label
 from reconciler.web.replies import send

@@ -9,7 +9,7 @@ from reconciler.model.accounts import DAY_SECONDS, Totals, add, by_model, unpack
 from reconciler.model.config.findings import quote
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
-from reconciler.scheduler.order import cluster_size
+from reconciler.scheduler.guarantees import cluster_size
 from reconciler.web.replies import send
 from reconciler.web.site import SITE
 from reconciler.web.viewer import VIEWER

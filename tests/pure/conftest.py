@@ -10,6 +10,7 @@ def world(request):
     marker = request.node.get_closest_marker("tuning")
     world = World(**(marker.kwargs if marker else {}))
     yield world
+    assert not world.engine.replica.tally["grants found by the net"]
     if violations := world.violations():
         pytest.fail("\n".join([*violations, world.describe()]), pytrace=False)
 

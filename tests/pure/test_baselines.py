@@ -21,3 +21,8 @@ JOBS = [
 def test_only_easy_starts_later_jobs_and_only_those_that_delay_no_one(backfill, starts):
     replayed = baselines.replay(JOBS, equal_nodes(5, PROCESSOR), backfill=backfill)
     assert [each.start for each in replayed.results] == starts
+
+
+def test_first_fit_lets_every_later_job_that_fits_pass_a_large_one():
+    replayed = baselines.first_fit(JOBS, equal_nodes(5, PROCESSOR))
+    assert [each.start for each in replayed.results] == [0, 100, 2, 7, 9]

@@ -166,12 +166,16 @@ def test_conditions_are_not_rewritten_when_only_the_node_count_changes(world):
     assert sum(isinstance(write, PatchPod) for write in world.writes) == 8000
 
 
-def test_an_idle_scheduler_wakes_only_to_store_the_accounts(world):
+def test_an_idle_scheduler_wakes_only_to_store_the_accounts_and_to_cast_the_net(world):
     world.stalled.add("accounts")
     world.add_nodes(1)
     world.add(pod("runs", cpu=8), *pods("waits", 3, cpu=8), pod("huge", cpu=99))
     world.advance(60)
-    assert world.next_deadline == float("inf")
+    tries, writes = world.board.tally["tries"], len(world.writes)
+    assert world.next_deadline - world.now == pytest.approx(240, abs=3)
+
+    world.advance(241)
+    assert (world.board.tally["tries"], len(world.writes)) == (tries, writes)
 
 
 @pytest.mark.tuning(node_selector="pool in (a, b),!spot")

@@ -6,14 +6,15 @@ reservation. `--seeds 3000` tries more clusters than the suite does.
 
 from dataclasses import replace
 from typing import NamedTuple
+from unittest.mock import patch
 
 import pytest
 
 from reconciler.controllers.scheduling.controller import SchedulingController
-from reconciler.controllers.scheduling.parked import ParkedLines
-from reconciler.scheduler import order, reservations
+from reconciler.scheduler import order
+from reconciler.scheduler.decide import Assign, decide
 from reconciler.scheduler.order import new_backlog, rank_branch
-from reconciler.scheduler.verdict import Fits, does_it_fit
+from reconciler.scheduler.queue import ParkedLines
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.traffic import Traffic
 
@@ -24,11 +25,6 @@ class Grant(NamedTuple):
     first_of_those_that_fit: str
 
 
-def fits(state, ask, now):
-    room = reservations.available(state.cache, ask, reservations.blocking(state, ask, now))
-    return isinstance(does_it_fit(state.cache, ask, room), Fits)
-
-
 def first_to_start(state, lines, fitting):
     """They are tried in turn, as copies in a backlog of their own."""
     backlog = new_backlog(state.cache)
@@ -36,20 +32,21 @@ def first_to_start(state, lines, fitting):
     for copy in copies.values():
         backlog.wake(copy)
 
-    def is_behind_a_holder(ask):
+    def is_behind_a_holder(_, ask):
         holders = (each.ask for each in state.reservations.concerning(ask) if each.awaited)
         return any(
             each.app.account.queue is ask.app.account.queue
             and each.line
             and (each.line not in copies or copies[each.line].parked)
-            and each.rank < ask.rank
+            and order.reserves_before(each, ask)
             for each in holders
         )
 
     while True:
-        line = backlog.pick(state.cache.apps.tree.root, is_behind_a_holder)
+        with patch.object(order, "_is_behind_a_holder", is_behind_a_holder):
+            line = order.next_to_try(replace(state, backlog=backlog))
         if line.head.line in fitting:
-            line = backlog.overtaker_of(line) or line
+            line = order.overtaker_of(backlog, line) or line
         if line.head.line in fitting:
             return line.head.lead.name
         backlog.park(line, ())
@@ -58,19 +55,19 @@ def first_to_start(state, lines, fitting):
 def rank_with_ties_by_name(cache, branch):
     """Equal queues go by their oldest line to try, which need not be one that fits."""
     rank = rank_branch(cache, branch)
-    return rank if branch.user else (*rank[:3], *branch.queue.path.encode())
+    return rank if branch.user else (*rank[:4], *branch.queue.path.encode())
 
 
 @pytest.fixture
 def grants_in(monkeypatch):
     seen, grant = [], SchedulingController._grant
 
-    def noting(self, ask, chosen, ahead, now):
+    def noting(self, ask, decision, now):
         state, lines = self._state, list(self._state.backlog.lines())
-        fitting = [line for line in lines if fits(state, line.head, now)]
+        fitting = [line for line in lines if isinstance(decide(state, line.head, now), Assign)]
         firsts = (first_to_start(state, among, fitting) for among in (lines, fitting))
         seen.append(Grant(ask.lead.name, *firsts))
-        grant(self, ask, chosen, ahead, now)
+        grant(self, ask, decision, now)
 
     def play(traffic):
         seen.clear()

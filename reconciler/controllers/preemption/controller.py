@@ -19,6 +19,7 @@ from reconciler.controllers.writes import Write
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.resources import describe
+from reconciler.scheduler.decide import Assign, Reserve, Wait, decide
 from reconciler.scheduler.placement.obstacles import switched_off
 from reconciler.scheduler.preemption import explain, policy
 from reconciler.scheduler.preemption.opportunistic import clear_for
@@ -31,7 +32,7 @@ from reconciler.scheduler.preemption.outcomes import (
     Refusal,
 )
 from reconciler.scheduler.preemption.over_max import excess_of, victims_over_max
-from reconciler.scheduler.preemption.plan import awaits_its_room, is_resuming, plan_preemption
+from reconciler.scheduler.preemption.plan import awaits_its_room, is_resuming
 from reconciler.scheduler.preemption.victims import Candidates, Loss, VictimGroup
 from reconciler.state.backlog import Ask, Line, Owner, Tier
 from reconciler.state.leader import LeaderState
@@ -124,7 +125,12 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         if current is not None:
             self._call_off(current)
         self._awaiting_budgets.pop(line, None)
-        outcome = plan_preemption(self._candidates(now), ask, now)
+        decision = decide(state, ask, now, preempt=self._candidates(now))
+        if isinstance(decision, Assign):  # it is about to be tried, and keeps its turn until then
+            self.due.mark_at(line, now + retry)
+            return
+        outcome = decision.no_preemption if isinstance(decision, Wait) else decision
+        assert not isinstance(outcome, Reserve | None)
         state.tally["victim searches"] += isinstance(outcome, Preempt | NoVictims | BudgetDelay)
         if isinstance(outcome, Preempt):
             self._failed.pop(line, None)

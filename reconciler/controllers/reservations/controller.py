@@ -1,28 +1,27 @@
 """The reservation controller: when a reservation is made, chosen again, made firm and ended."""
 
-from collections.abc import Hashable, Iterable, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
 from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.outbox import Outbox
-from reconciler.controllers.reservations.clock import Clock
-from reconciler.controllers.reservations.overdue import Overdue
+from reconciler.controllers.reservations import notices
+from reconciler.controllers.reservations.clock import MOST_IDLE, Clock
+from reconciler.controllers.reservations.contests import Contests
 from reconciler.controllers.writes import PatchPod, Write
 from reconciler.model import keys
-from reconciler.model.meta import format_time
-from reconciler.model.resources import describe, total
-from reconciler.scheduler import promises, reserving
-from reconciler.scheduler.forecast import Basis
-from reconciler.scheduler.reservations import on_nodes
-from reconciler.state.backlog import Ask, Owner, Tier
+from reconciler.scheduler import idle, order, promises
+from reconciler.scheduler.decide import Assign, Reserve, Wait, decide
+from reconciler.scheduler.reservations import on_nodes, turned_away_by
+from reconciler.scheduler.reserving import Refusal
+from reconciler.state.backlog import Ask, Owner, Promise, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.preemptions import Preemption
 from reconciler.state.queues import Meter
-from reconciler.state.ranking import Ranking
-from reconciler.state.reports import Notice
 from reconciler.state.reservations import Reservation
 from reconciler.state.seats import Seat
 
@@ -32,14 +31,14 @@ _REPICK_SECONDS, _REPICK_SECONDS_PER_HOLDER, _REFRESH_SECONDS = 5.0, 0.5, 30.0
 
 
 class Review(NamedTuple):
-    """Of a reservation's deadline."""
+    """Of a reservation's deadline and record."""
 
     owner: Owner
 
 
 class Chore(Enum):
-    REPICK = auto()  # those that are first in line, and those whose room has changed
-    REFRESH = auto()  # all others, and the asks for which waiting was in vain
+    REPICK = auto()  # those that are first in line, and those whose nodes have changed
+    REFRESH = auto()  # all others, and the requests for which no end was in sight
     PASS_ON = auto()  # the turn of one that has ended
 
 
@@ -50,10 +49,9 @@ class ReservationController(Controller[Owner | Review | Chore]):
         super().__init__()
         self._state, self._table = state, table
         self._clocks: dict[Owner, Clock] = {}
-        self._lines: dict[Hashable, Ranking[Owner]] = {}  # would reserve, if less were reserved
-        self._line_of: dict[Owner, Hashable] = {}
-        self._overdue = Overdue(state)
-        self._in_vain: dict[Owner, None] = {}
+        self._contests = Contests(state)
+        self._no_end_in_sight: dict[Owner, None] = {}
+        self._resting: dict[Owner, Reservation] = {}  # given up, for they kept too much idle
         self._changed_nodes: set[str] = set()
         self._changed_meters: set[Meter] = set()
         self._repick_due = 0.0
@@ -67,22 +65,23 @@ class ReservationController(Controller[Owner | Review | Chore]):
         state.preemptions.changed.subscribe(self._preemption_changed)
         state.seats.granted.subscribe(self._granted)
         state.cache.changes.ledger.subscribe(self._ledger_changed)
-        state.cache.changes.node.subscribe(lambda name, replaced: self._room_changed(name, ()))
+        state.cache.changes.node.subscribe(lambda name, replaced: self._capacity_changed(name, ()))
+        state.cache.changes.protection.subscribe(self._budgets_changed)
         state.cache.changes.limit.subscribe(
-            lambda pod: self._room_changed(pod.node, self._meters_of(pod.uid))
+            lambda pod: self._capacity_changed(pod.node, self._meters_of(pod.uid))
         )
 
     def reconcile(self, key: Owner | Review | Chore, now: float) -> Sequence[Write]:
         if key is Chore.REPICK:
             self._mark_affected(now)
         elif key is Chore.REFRESH:
-            for owner in (
-                *(each.ask.owner for each in self._table if not each.first),
-                *self._in_vain,
-            ):
+            behind = [each.ask.owner for each in self._table if not each.first]
+            for owner in (*behind, *self._no_end_in_sight):
                 self.due.mark(owner)
         elif key is Chore.PASS_ON:
-            self._pass_on()
+            holders = self._state.reservations.on_nodes.values()
+            others = sorted((r.ask for r in holders if not r.first), key=order.position)
+            self._mark_in_order(others[:1])
         elif isinstance(key, Review):
             self._review(key.owner, now)
         else:
@@ -90,66 +89,179 @@ class ReservationController(Controller[Owner | Review | Chore]):
         return ()
 
     def _judge(self, owner: Owner, now: float) -> None:
-        state, left = self._state, self._leave_line(owner)
-        self._in_vain.pop(owner, None)
-        ask = state.backlog.asks.get(owner)
+        ask, contest = self._state.backlog.asks.get(owner), self._contests.leave(owner)
+        self._no_end_in_sight.pop(owner, None)
         if ask and ask.line and ask.line.head is not ask:
             self._end(owner)
         elif ask and ask.line and ask.line.parked:
-            blamed = reserving.tentative_blockers(state, ask, now)
-            if not (ask.tier is Tier.PREEMPTOR or state.preemptions.get(owner)):
-                self._reserve(ask, now)
-            for each in blamed:
-                if self._table.get(each.ask.owner) is each:
-                    self._put(each, now, firm=True)
-        self._pass_turn(left, owner)
+            self._decide(ask, now)
+        if next_in_line := self._contests.next_after(owner, contest):
+            self.due.mark(next_in_line)
 
-    def _pass_turn(self, left: Hashable, owner: Owner) -> None:
-        """If it was first in its line and has left that, it is the next one's turn."""
-        if left in self._lines and self._line_of.get(owner) != left:
-            self.due.mark(self._lines[left].first or owner)
-
-    def _reserve(self, ask: Ask, now: float) -> None:
-        """Keep quota or room for the head of a parked line, if it may have any."""
-        owner, held = ask.owner, self._table.get(ask.owner)
-        line = reserving.line_for(self._state, ask) if self._lines and not held else None
-        if line in self._lines and self._lines[line].least < ask.rank and ask.tier is Tier.QUEUED:
-            choice: reserving.Choice | None = reserving.Choice(capped=True)
-        else:
-            with self._state.cache.devices.foreseen():
-                choice = self._choose(ask, held, now) if held or self._may_begin(ask, now) else None
-        wanted = choice and choice.reservation
-        if choice and choice.capped:
-            line = self._line_of[owner] = line or reserving.line_for(self._state, ask)
-            self._lines.setdefault(line, Ranking()).put(owner, ask.rank)
-            self._overdue.watch(ask)
-        if choice and choice.in_vain:
-            self._in_vain[owner] = None
-        if choice and choice.stands_until is not None:
-            self.due.mark_at(owner, choice.stands_until)
-        if wanted is None:
-            self._end(owner)
+    def _decide(self, ask: Ask, now: float) -> None:
+        """Apply the decision about the head of a parked line."""
+        state, held = self._state, self._table.get(ask.owner)
+        preempts = ask.tier is Tier.PREEMPTOR or state.preemptions.get(ask.owner)
+        may_reserve = not preempts and bool(held or self._may_begin(ask, now))
+        if not (may_reserve or any(not each.firm for each in self._table)):
+            self._settle(ask, None, preempts=bool(preempts))
             return
+        clock = self._clocks.get(ask.owner) or self._new_clock(ask)
+        if may_reserve:
+            clock.follow(held, now)
+        decision = decide(state, ask, now, reserve=clock.terms if may_reserve else None)
+        if isinstance(decision, Assign):
+            # It is about to be tried. If other work takes its place, it is not parked anew.
+            self.due.mark_at(ask.owner, now + _REPICK_SECONDS)
+            return
+        wait = decision.meanwhile if isinstance(decision, Reserve) else decision
+        assert isinstance(wait, Wait)
+        blamed = turned_away_by(state, ask, wait.reserved_ahead, lambda each: not each.firm)
+        if isinstance(decision, Reserve):
+            self._clocks[ask.owner] = clock
+            self._reserve(decision.reservation, now)
+        else:
+            self._settle(ask, wait, preempts=bool(preempts))
+        self.due.mark_at(ask.owner, max(wait.stands_until, now + 1))
+        for each in blamed:
+            if self._table.get(each.ask.owner) is each:
+                self._put(each, now, firm=True)
+
+    def _may_begin(self, ask: Ask, now: float) -> bool:
+        assert ask.line is not None
+        due = (self._clocks.get(ask.owner) or self._new_clock(ask)).rests_until(now)
+        if ask.tier is Tier.QUEUED and not ask.line.meters:  # quota that is given away is gone
+            delay = self._state.cache.tuning.reservation_delay_seconds
+            due = max(due, ask.lead.waiting_since + delay)
+        if now < due:
+            self.due.mark_at(ask.owner, due)
+        return now >= due and not self._contests.join_if_behind(ask)
+
+    def _settle(self, ask: Ask, wait: Wait | None, *, preempts: bool) -> None:
+        """Nothing is to be reserved for it."""
+        refusal = wait.no_reservation if wait else None
+        ask.in_vain = refusal in (Refusal.NO_END_IN_SIGHT, Refusal.WAITING_CANNOT_HELP)
+        if refusal is Refusal.BEHIND_OTHERS:
+            self._contests.join(ask)
+        elif refusal is Refusal.NO_END_IN_SIGHT:
+            self._no_end_in_sight[ask.owner] = None
+        if not preempts:
+            self._end(ask.owner)
+
+    def _reserve(self, wanted: Reservation, now: float) -> None:
+        state, ask = self._state, wanted.ask
+        held, clock = self._table.get(ask.owner), self._clocks[ask.owner]
+        self._resting.pop(ask.owner, None)
+        if until := self._others_rest_until(wanted, now):
+            self._end(ask.owner)
+            self.due.mark_at(ask.owner, until)
+            return
+        ask.in_vain = wanted.for_new_nodes
+        if wanted.for_new_nodes:
+            self._no_end_in_sight[ask.owner] = None
         if held is None or bool(held.rooms) != bool(wanted.rooms):
-            self._clock(ask, now).least_shortfall = None
+            clock.least_shortfall = None
         if wanted.start is not None:  # by then a guess may have been outlived
             soon = 1 if wanted.first and wanted.start > now else _REFRESH_SECONDS
-            self.due.mark_at(owner, max(wanted.start, now + soon))
-        firm = (
-            wanted.firm
-            or ask.tier is not Tier.QUEUED
-            or ask.unblocks_parent
-            or ask.overdue
-            or promises.costs_no_one(self._state, wanted)
-        )
-        timeout = self._state.cache.tuning.reservation_timeout_seconds
-        self._put(wanted, now, firm=firm or self._clock(ask, now).is_starving(timeout, now))
+            self.due.mark_at(ask.owner, max(wanted.start, now + soon))
+        goes_first = ask.tier is not Tier.QUEUED or ask.unblocks_parent or ask.overdue
+        self._put(wanted, now, firm=wanted.firm or goes_first or clock.is_starving(now))
         moved = held is None or held.rooms.keys() != wanted.rooms.keys()
-        for other in self._state.reservations.concerning(ask) if moved else ():
-            if other.ask.rank > ask.rank and held is None:
+        for other in state.reservations.concerning(ask) if moved else ():
+            if not order.reserves_before(ask, other.ask):
+                continue
+            if held is None:
                 self._mark_from(other.ask.owner, 0 if other.first else self._after_pause(now))
-            elif other.ask.rank > ask.rank and not wanted.rooms.keys().isdisjoint(other.rooms):
+            elif not wanted.rooms.keys().isdisjoint(other.rooms):
                 self._repick(other, now)
+
+    def _others_rest_until(self, wanted: Reservation, now: float) -> float | None:
+        """While one holder rests, the next must not keep as much of the same nodes idle."""
+        if wanted.proven or wanted.ask.tier <= Tier.PREEMPTOR:
+            return None
+        rests = [
+            self._clocks[owner].rests_until(now)
+            for owner, each in self._resting.items()
+            if not wanted.rooms.keys().isdisjoint(each.rooms)
+            or not (wanted.rooms or set(wanted.meters).isdisjoint(each.meters))
+        ]
+        if (until := max(rests, default=0)) <= now:
+            return None
+        return until if idle.idle_share(self._state.cache.nodes, wanted) > MOST_IDLE else None
+
+    def _put(self, reservation: Reservation, now: float, *, firm: bool) -> None:
+        """Once it is firm its holder goes first, and a clock bounds what it costs others."""
+        state, ask = self._state, reservation.ask
+        held, clock, expires = self._table.get(ask.owner), self._clocks[ask.owner], None
+        judged = promises.judge(state, reservation, now)
+        firm = firm or promises.is_worth_precedence(state, ask, judged)
+        self._promise(ask, judged if firm and isinstance(judged, Promise) else Promise.NONE)
+        # A gang that has begun has its own clock, and a preemptor waits for its victims.
+        if firm and (reservation.rooms or reservation.meters) and ask.tier > Tier.PREEMPTOR:
+            earlier, expires = clock.record, self._expiry(reservation, clock, now)
+            if earlier is None or (earlier.deadline <= now and not (held and held.firm)):
+                state.reports.notify(notices.reserved(reservation), now)
+            if clock.record is not earlier or not (held and held.firm and held.expires == expires):
+                self.due.mark(Review(ask.owner))
+        else:
+            clock.spend(0, now)
+        clock.first_start = clock.first_start or reservation.start
+        self._table.set(ask.owner, replace(reservation, firm=firm, expires=expires))
+
+    def _expiry(self, reservation: Reservation, clock: Clock, now: float) -> float | None:
+        nodes = self._state.cache.nodes
+        expires = clock.spend(0 if reservation.proven else idle.idle_share(nodes, reservation), now)
+        if reservation.start is None or reservation.unguessed:
+            short, doubles = idle.shortfall(nodes, reservation), not reservation.for_new_nodes
+            expires = min(expires, clock.await_progress(short, now, doubles=doubles))
+        else:
+            clock.outlast(reservation.start, reservation.promised, now)
+        return expires if expires < math.inf else None
+
+    def _promise(self, ask: Ask, promise: Promise) -> None:
+        if ask.promise is not promise:
+            self._state.backlog.set_promise(ask, promise)
+            self._state.backlog.reorder(changed=promise is not Promise.BY_LIMITS)
+
+    def _review(self, owner: Owner, now: float) -> None:
+        """Expire a reservation that is overdue, and keep its clock on record."""
+        state, held, clock = self._state, self._table.get(owner), self._clocks.get(owner)
+        ask = state.backlog.asks.get(owner)
+        lead = state.cache.pods.get(ask.lead.uid) if ask else None
+        if lead is None or clock is None or clock.record is None:
+            self._outbox.post(owner, ())
+            return
+        expires = (held and held.expires) or math.inf
+        if held and now >= expires:
+            if clock.idle_share > MOST_IDLE:
+                self._resting[owner] = held
+            clock.expire(now)
+            notice = notices.expired(state.cache, held, lead, clock.rests_until(now))
+            state.reports.notify(notice, now)
+            state.tally["reservations expired"] += 1
+            self._end(owner)
+            self.due.mark(owner)
+        elif lead.ours.reserved == clock.record:
+            self._outbox.post(owner, ())
+            self.due.mark_at(Review(owner), expires)
+        else:
+            self._outbox.post(owner, [PatchPod(lead, {keys.RESERVATION: clock.record.text})])
+            self.due.mark_at(Review(owner), min(now + 0.5, expires))
+
+    def _end(self, owner: Owner) -> None:
+        held, now = self._table.get(owner), self._state.cache.now
+        if ask := self._state.backlog.asks.get(owner):
+            self._promise(ask, Promise.NONE)
+        if held is not None:
+            if clock := self._clocks.get(owner):
+                clock.spend(0, now)
+                clock.note_promise(None)
+            self.due.mark(Review(owner))
+            self.due.mark(Chore.PASS_ON)
+        self._table.set(owner, None)
+
+    def _new_clock(self, ask: Ask) -> Clock:
+        return Clock(ask.lead.ours.reserved, self._state.cache.tuning, ask.lead.waiting_since)
 
     def _repick(self, reservation: Reservation, now: float) -> None:
         """Only the first in line is worth a choice at every change."""
@@ -169,173 +281,61 @@ class ReservationController(Controller[Owner | Review | Chore]):
         else:
             self.due.mark_at(key, when)
 
-    def _choose(self, ask: Ask, held: Reservation | None, now: float) -> reserving.Choice:
-        state, clock = self._state, self._clocks.get(ask.owner)
-        if clock is not None:
-            clock.follow(held, now)
-        if held is not None and held.promised:
-            choice = reserving.choose(state, ask, now, Basis.LIMITS)
-            if choice.reservation and choice.reservation.proven:
-                return choice
-        trusting = clock is None or clock.trusts_guesses
-        return reserving.choose(state, ask, now, Basis.LIMITS_OR_GUESSES if trusting else None)
-
-    def _may_begin(self, ask: Ask, now: float) -> bool:
-        tuning = self._state.cache.tuning
-        clock = self._clocks.get(ask.owner) or Clock(ask.lead.ours.reserved)
-        due = clock.rests_until(tuning.reservation_timeout_seconds, now)
-        if ask.tier is Tier.QUEUED:
-            due = max(due, ask.lead.waiting_since + tuning.reservation_delay_seconds)
-        if now < due:
-            self.due.mark_at(ask.owner, due)
-        return now >= due
-
-    def _put(self, reservation: Reservation, now: float, *, firm: bool) -> None:
-        """Once it is firm its owner goes first, and it must know its start or make progress."""
-        state, ask = self._state, reservation.ask
-        held, clock, expires = self._table.get(ask.owner), self._clock(ask, now), None
-        promised = firm and promises.why_not(state, reservation, now) is None
-        # A gang that has begun has its own clock, and a preemptor waits for its victims.
-        if firm and (reservation.rooms or reservation.meters) and ask.tier > Tier.PREEMPTOR:
-            timeout, earlier = state.cache.tuning.reservation_timeout_seconds, clock.record
-            if reservation.start is None or reservation.unguessed:
-                clock.note_shortfall(reserving.shortfall(state, reservation), timeout, now)
-                expires = clock.record.deadline if clock.record else None
-            else:
-                clock.extend_past(reservation.start, timeout)
-                clock.least_shortfall = None
-                if promised and (reservation.meters or ask.app.account.standings):
-                    clock.note_promise(reservation.start)
-            if earlier is None or (earlier.deadline <= now and not (held and held.firm)):
-                self._announce(reservation, now)
-            if (
-                clock.record is not earlier
-                or held is None
-                or held.expires != expires
-                or not held.firm
-            ):
-                self.due.mark(Review(ask.owner))
-        clock.first_start = clock.first_start or reservation.start
-        self._table.set(
-            ask.owner, replace(reservation, firm=firm, expires=expires, promised=promised)
-        )
-
-    def _announce(self, reservation: Reservation, now: float) -> None:
-        ask, rooms = reservation.ask, reservation.rooms
-        where = f"on {len(rooms)} node(s)" if rooms else "of its quota"
-        when = (
-            f", from {format_time(reservation.start)}"
-            if reservation.proven and reservation.start
-            else ""
-        )
-        note = f"Reserving {describe(total(rooms.values()) or ask.requests)} {where}{when}"
-        self._state.reports.notify(Notice(ask.lead, "Reservation", "Reserved", note), now)
-
-    def _review(self, owner: Owner, now: float) -> None:
-        """Expire a reservation that is overdue, or else keep its deadline on record."""
-        state, held, clock = self._state, self._table.get(owner), self._clocks.get(owner)
-        if held is None or not held.firm or clock is None or clock.record is None:
-            return
-        record, lead = clock.record, state.cache.pods.get(held.ask.lead.uid)
-        if lead is None or held.ask.tier <= Tier.PREEMPTOR:
-            return
-        if held.expires is not None and now >= held.expires:
-            note = "Gave up its reservation, which made no progress; it will reserve again later"
-            state.reports.notify(Notice(lead, "Reservation", "ReservationExpired", note, True), now)
-            state.tally["reservations expired"] += 1
-            self._end(owner)
-            self.due.mark(owner)
-        elif lead.ours.reserved == record:
-            self._outbox.post(owner, ())
-            if held.expires is not None:
-                self.due.mark_at(Review(owner), held.expires)
-        else:
-            self._outbox.post(owner, [PatchPod(lead, {keys.RESERVATION: record.text})])
-            self.due.mark_at(Review(owner), min(now + 0.5, held.expires or now + 0.5))
-
     def _mark_affected(self, now: float) -> None:
-        nodes, meters, reservations = (
-            self._changed_nodes,
-            self._changed_meters,
-            self._state.reservations,
-        )
+        nodes, meters, table = self._changed_nodes, self._changed_meters, self._state.reservations
         self._changed_nodes, self._changed_meters = set(), set()
         self._repick_due = self._after_pause(now)
-        affected = [
-            r for r in reservations.on_nodes.values() if r.first or not nodes.isdisjoint(r.rooms)
-        ]
-        affected += [
-            r for m in meters for r in reservations.by_meter.get(m, {}).values() if not r.rooms
-        ]
-        for each in sorted(affected, key=lambda each: each.ask.rank):
+        affected = [r for r in table.on_nodes.values() if r.first or not nodes.isdisjoint(r.rooms)]
+        affected += [r for m in meters for r in table.by_meter.get(m, {}).values() if not r.rooms]
+        for each in sorted(affected, key=lambda each: order.position(each.ask)):
             self._repick(each, now)
 
-    def _pass_on(self) -> None:
-        behind = [each.ask for each in self._state.reservations.on_nodes.values() if not each.first]
-        self._mark_in_order([min(behind, key=lambda ask: ask.rank)] if behind else [])
-
     def _mark_in_order(self, holders: Iterable[Ask]) -> None:
-        """With the first of each line. Whoever is judged first may be promised its start."""
-        ranks = {ask.owner: ask.rank for ask in holders}
-        ranks |= {line.first: line.least for line in self._lines.values() if line.first}
-        for owner in sorted(ranks, key=ranks.__getitem__):
+        """With the first of each contest. Whoever is judged first may be promised its start."""
+        places = {ask.owner: order.position(ask) for ask in holders} | dict(self._contests.firsts())
+        for owner in sorted(places, key=places.__getitem__):
             self.due.mark(owner)
 
     def _reordered(self, changed: bool) -> None:
-        asks = self._state.backlog.asks
-        for owner, line in self._line_of.items():
-            if (ask := asks.get(owner)) and ask.app.account.standings:
-                self._lines[line].put(owner, ask.rank)
+        self._contests.reorder()
         if changed:
             self._mark_in_order(each.ask for each in self._table)
-
-    def _leave_line(self, owner: Owner) -> Hashable:
-        """Returns the line, if it was first there."""
-        if (line := self._line_of.pop(owner, None)) is None:
-            return None
-        self._overdue.forget(owner)
-        was_first = self._lines[line].first == owner
-        self._lines[line].discard(owner)
-        if self._lines[line].first is None:
-            del self._lines[line]
-        return line if was_first else None
-
-    def _clock(self, ask: Ask, now: float) -> Clock:
-        if ask.owner not in self._clocks:
-            self._clocks[ask.owner] = Clock(ask.lead.ours.reserved)
-            self._clocks[ask.owner].follow(None, now)
-        return self._clocks[ask.owner]
-
-    def _end(self, owner: Owner) -> None:
-        if self._table.get(owner) is not None:
-            self._outbox.post(owner, ())
-            self.due.forget(Review(owner))
-            self.due.mark(Chore.PASS_ON)
-        self._table.set(owner, None)
 
     def _filed(self, ask: Ask) -> None:
         if (held := self._table.get(ask.owner)) is not None:
             self._table.set(ask.owner, replace(held, ask=ask))
-        if ask.line is not None and ask.line.head is ask and len(ask.line.asks) > 1:
+        if ask.line is None or ask.line.head is not ask:
+            return
+        if len(ask.line.asks) > 1:
             self.due.mark(ask.line.asks[1].owner)  # only a head reserves
+        for each in self._table:  # a promise must not hold up work that outranks it
+            if each.ask.promise and order.outranks(ask, each.ask):
+                self.due.mark(each.ask.owner)
 
     def _withdrawn(self, owner: Owner) -> None:
-        self._pass_turn(self._leave_line(owner), owner)
-        self._in_vain.pop(owner, None)
+        if next_in_line := self._contests.next_after(owner, self._contests.leave(owner)):
+            self.due.mark(next_in_line)
+        self._no_end_in_sight.pop(owner, None)
+        self._resting.pop(owner, None)
         self.due.forget(owner)
         clock = self._clocks.pop(owner, None)
         self._last_withdrawn = (owner, clock.first_start) if clock and clock.first_start else None
         if clock or self._table.get(owner):
             self._end(owner)
+            self._outbox.post(owner, ())
+            self.due.forget(Review(owner))
 
     def _preemption_changed(
         self, owner: Owner, old: Preemption | None, new: Preemption | None
     ) -> None:
-        if new is not None:
-            hold = on_nodes(self._state.cache, self._state.backlog.asks[owner], new.rooms)
-            self._table.set(owner, replace(hold, firm=True))
-        else:
+        if new is None:
             self._end(owner)
+            return
+        ask = self._state.backlog.asks[owner]
+        self._promise(ask, Promise.NONE)
+        if clock := self._clocks.get(owner):
+            clock.spend(0, self._state.cache.now)
+        self._table.set(owner, replace(on_nodes(self._state.cache, ask, new.rooms), firm=True))
 
     def _granted(self, seat: Seat) -> None:
         if self._last_withdrawn and self._last_withdrawn[0] in (seat.member, seat.app):
@@ -344,33 +344,36 @@ class ReservationController(Controller[Owner | Review | Chore]):
         reservations = self._state.reservations
         if not reservations:
             return
-        if overdue := self._overdue.made_by(seat):
+        if overdue := self._contests.overdue.made_by(seat):
             overdue.overdue = True
             self.due.mark(overdue.owner)
         first = next((each for each in reservations.on_nodes.values() if each.first), None)
         on_node = [each for each in reservations.on_nodes.values() if seat.node in each.rooms]
         if on_node or (first and first.start):
-            self._room_changed(seat.node, ())
+            self._capacity_changed(seat.node, ())
         in_quota = (reservations.by_meter.get(meter, {}) for meter in seat.app.account.meters)
         for each in (*on_node, *(r for of in in_quota for r in of.values() if not r.rooms)):
             if not (each.firm or seat.backfilled) and each.ask.owner in self._clocks:
                 self._clocks[each.ask.owner].overtaken += 1
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
-        if old is not None or (new is not None and new.app is None):
-            entry = old or new
-            assert entry is not None
-            self._room_changed(entry.node, entry.app.account.meters if entry.app else ())
+        if entry := old or (new if new and new.app is None else None):
+            self._capacity_changed(entry.node, entry.app.account.meters if entry.app else ())
+
+    def _budgets_changed(self) -> None:
+        for each in self._table:
+            if each.borrowers or not each.proven:
+                self.due.mark_at(each.ask.owner, self._state.cache.now + _REPICK_SECONDS)
 
     def _meters_of(self, uid: str) -> Sequence[Meter]:
         app = self._state.cache.apps.of_pod.get(uid)
         return app.account.meters if app else ()
 
-    def _room_changed(self, node: str | None, meters: Sequence[Meter]) -> None:
-        now = self._state.cache.now
+    def _capacity_changed(self, node: str | None, meters: Sequence[Meter]) -> None:
+        now, unseen = self._state.cache.now, len(self._no_end_in_sight)
         if self._table:
             self._changed_nodes.add(node or "")
             self._changed_meters.update(meters)
             self._mark_from(Chore.REPICK, self._repick_due)
-        if self._in_vain or len(self._table) > 1:
-            self.due.mark_at(Chore.REFRESH, now + _REFRESH_SECONDS + 0.05 * len(self._in_vain))
+        if unseen or len(self._table) > 1:
+            self.due.mark_at(Chore.REFRESH, now + _REFRESH_SECONDS + 0.05 * unseen)

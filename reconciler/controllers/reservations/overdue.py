@@ -5,6 +5,7 @@ Its large job would then never come to reserve. So the first one in line that th
 ahead. The next one starts its count afresh, which bounds what an account can gain by that.
 """
 
+from reconciler.scheduler import order
 from reconciler.scheduler.reservations import usable_nodes
 from reconciler.state.backlog import Ask, Owner
 from reconciler.state.leader import LeaderState
@@ -26,7 +27,7 @@ class Overdue:
         """It would reserve, if less were reserved."""
         if (account := ask.app.account).standings:
             self._account_of[ask.owner] = account
-            self._capped.setdefault(account, Ranking()).put(ask.owner, (-ask.priority, *ask.order))
+            self._capped.setdefault(account, Ranking()).put(ask.owner, order.position(ask))
 
     def forget(self, owner: Owner) -> None:
         if (account := self._account_of.pop(owner, None)) is None:

@@ -16,24 +16,25 @@ from reconciler.controllers.scheduling.deference import Deference
 from reconciler.controllers.scheduling.rescue import rescue
 from reconciler.controllers.scheduling.waking import Waker
 from reconciler.controllers.writes import Write
-from reconciler.scheduler import reservations, waits
-from reconciler.scheduler.placement import fit
-from reconciler.scheduler.placement.plan import Plan
+from reconciler.scheduler import order, reasons
+from reconciler.scheduler.decide import Assign, Wait, decide
 from reconciler.scheduler.reservations import Passing
-from reconciler.scheduler.verdict import Fits, NoRoom, OverQuota, does_it_fit
+from reconciler.scheduler.verdict import NoRoom, OverQuota
+from reconciler.state import reports
 from reconciler.state.backlog import Ask, Line, Owner, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.queues import Meter
-from reconciler.state.reports import Wait
-from reconciler.state.reservations import Reservation
 from reconciler.state.seats import Seat
 
 # What visits every parked line is done less often the more there are.
 _DEMAND_SECONDS, _DEMAND_SECONDS_PER_LINE = 0.25, 0.002
 _DEMAND_LINES_PER_STEP = 1000
 _FEW_LINES, _RETRY_SECONDS_PER_LINE = 64, 0.05
-_FAULT = Wait("SchedulerError", "The scheduler has met a bug", "1 try failed; see its log")
+_RECHECK_SECONDS, _RECHECK_SECONDS_PER_LINE = 5.0, 0.5
+NET_SECONDS = 300.0  # as often as kube-scheduler tries its unschedulable pods
+_NET_LINES_PER_STEP, _NET_PAUSE_PER_LINE = 16, 0.002
+_FAULT = reports.Wait("SchedulerError", "The scheduler has met a bug", "1 try failed; see its log")
 
 
 class Chore(Enum):
@@ -45,22 +46,27 @@ class Chore(Enum):
     TELL = auto()
     APPORTION_DEMAND = auto()
     GO_ON_APPORTIONING = auto()
+    RECHECK_DOMAINS = auto()  # capacity has been taken, so a domain may not be all that is lacking
+    NET = auto()  # try all that is parked, in case the sieve has missed a change
     PICK = auto()  # marked to have the backlog looked at
 
 
 class SchedulingController(Controller[Line | Chore]):
     name = "scheduling"
 
-    def __init__(self, state: LeaderState, deference: Deference) -> None:
+    def __init__(self, state: LeaderState, deference: Deference, *, net: bool = True) -> None:
+        """A simulation goes without the `net`, which would be most of its work."""
         super().__init__()
         self._state, self._backlog, self._deference = state, state.backlog, deference
         self._waker = Waker(state, self._look)
         self._selector_epoch = state.cache.topology.selector_epoch
+        self._told_apart_by = state.cache.topology.told_apart_by
+        self._net, self._in_net, self._net_due = net, list[Line](), 0.0
         self._untold: dict[Line, None] = {}
         self._sharing_quota: dict[Line, None] = {}  # parked on nodes, under some limit
         self._demand_due = 0.0
         self._apportioning: Iterator[Line] = iter(())
-        self._nodes_changed = False
+        self._nodes_changed = self._waking_all = False
         deference.ended.subscribe(self._look)
         state.backlog.filed.subscribe(self._filed)
         state.backlog.withdrawn.subscribe(self._withdrawn)
@@ -81,7 +87,7 @@ class SchedulingController(Controller[Line | Chore]):
             return Chore.OFFER
         if self._backlog.has_much_to_sort:
             return Chore.SORT
-        if line := self._backlog.pick(self._state.cache.apps.tree.root, self._is_behind_a_holder):
+        if line := order.next_to_try(self._state):
             return line
         if self._waker.neighbours_changed:
             return Chore.WAKE_FOR_NEIGHBOURS
@@ -98,9 +104,11 @@ class SchedulingController(Controller[Line | Chore]):
             case Line():
                 self._backlog.wake(key)
             case Chore.REFILE:
-                self._selector_epoch = self._state.cache.topology.selector_epoch
-                for owner in list(self._backlog.asks):
-                    self._backlog.outdate(owner)
+                self._refile()
+            case Chore.NET:
+                self._cast_net(now)
+            case Chore.RECHECK_DOMAINS:
+                self._waker.wake_those_lacking_a_domain()
             case Chore.OFFER:
                 self._waker.offer(now)
             case Chore.SORT:
@@ -108,7 +116,7 @@ class SchedulingController(Controller[Line | Chore]):
             case Chore.WAKE_FOR_NEIGHBOURS:
                 self._waker.wake_for_neighbours()
             case Chore.WAKE_ALL:
-                self._nodes_changed = False
+                self._nodes_changed = self._waking_all = False
                 for line in self._waker.parked.lines[::-1]:
                     self._backlog.wake(line)
             case Chore.TELL:
@@ -125,7 +133,7 @@ class SchedulingController(Controller[Line | Chore]):
     def set_aside(self, key: Line | Chore, until: float) -> None:
         if isinstance(key, Line) and key.asks:
             self._park(key, _FAULT)
-        super().set_aside(key if isinstance(key, Line) else Chore.REFILE, until)
+        super().set_aside(key if isinstance(key, Line) else Chore.WAKE_ALL, until)
 
     def _try(self, line: Line, now: float) -> None:
         """Grant the line's head its room, or park the line with the reason."""
@@ -133,32 +141,21 @@ class SchedulingController(Controller[Line | Chore]):
         state.tally["tries"] += 1
         self._backlog.wake(line)
         self._waker.note_try()
-        holders = (
-            reservations.ahead_of(state, ask) if reservations.may_be_in_the_way(state, ask) else ()
-        )
-        ahead = {each: reservations.passing(state, ask, each, now) for each in holders}
-        available = reservations.available(state.cache, ask, [r for r in ahead if not ahead[r]])
-        match verdict := does_it_fit(state.cache, ask, available):
-            case Fits() if overtaker := self._backlog.overtaker_of(line):
+        match decision := decide(state, ask, now):
+            case Assign() if overtaker := order.overtaker_of(self._backlog, line):
                 self._try(overtaker, now)  # only a holder that fits has a turn to give up
-            case Fits(plan):
-                self._grant(ask, plan, ahead, now)
-            case OverQuota(short):
-                self._park(line, short[0].wait, *dict.fromkeys(each.meter for each in short))
-                self._waker.note_parked(line, None, minds_neighbours=False)
-            case NoRoom():
+            case Assign():
+                self._grant(ask, decision, now)
+            case Wait(OverQuota(short)):
+                meters = dict.fromkeys(each.meter for each in short)
+                self._park(line, reasons.in_words(state, ask, decision), *meters)
+                self._waker.note_parked(line, None)
+            case Wait(NoRoom() as verdict):
                 if not (ask.tier is Tier.BEGUN and rescue(state, ask, now)):
-                    self._park_on_nodes(line, verdict)
+                    self._park_on_nodes(line, verdict, reasons.in_words(state, ask, decision))
 
-    def _grant(
-        self, ask: Ask, chosen: Plan, ahead: dict[Reservation, Passing | None], now: float
-    ) -> None:
-        state, names = self._state, self._state.cache.nodes.names
-        grounds = (
-            reservations.grounds_needed(state.cache, ask, chosen, ahead)
-            if any(ahead.values())
-            else ()
-        )
+    def _grant(self, ask: Ask, decision: Assign, now: float) -> None:
+        state, names, (chosen, grounds) = self._state, self._state.cache.nodes.names, decision
         self._backlog.withdraw(ask.owner)
         for need, column in zip(ask.needs, chosen.columns, strict=True):
             assert column is not None
@@ -172,19 +169,19 @@ class SchedulingController(Controller[Line | Chore]):
         if isinstance(ask.owner, str):
             state.reports.clear(ask.owner)
 
-    def _park_on_nodes(self, line: Line, verdict: NoRoom) -> None:
-        ask, cache = line.head, self._state.cache
+    def _park_on_nodes(self, line: Line, verdict: NoRoom, told: reports.Wait) -> None:
+        ask = line.head
         if ask.minds_one_slot and verdict.plan.placed and not ask.some_slot_fits:
             ask.some_slot_fits = True
             self._backlog.told.emit(ask)
-        kinds = {fit.kind_of(cache, each): each for each in ask.occupants}.values()
-        minds_neighbours = any(fit.minds_neighbours(cache, each) for each in kinds)
-        self._park(line, waits.lacking_nodes(cache, ask, verdict))
+        self._park(line, told)
         hardest = ask.needs[verdict.plan.columns.index(None)].occupant.shape
-        self._waker.note_parked(line, hardest, minds_neighbours)
+        self._waker.note_parked(line, hardest, lacks_a_domain=verdict.fits_scattered)
 
-    def _park(self, line: Line, wait: Wait, *meters: Meter) -> None:
+    def _park(self, line: Line, wait: reports.Wait, *meters: Meter) -> None:
         self._backlog.park(line, meters)
+        if self._net:
+            self.due.mark_at(Chore.NET, self._state.cache.now + NET_SECONDS)
         line.wait, line.untold[line.head] = wait, None
         if not meters and line.head.app.account.limited:
             self._sharing_quota[line] = None
@@ -192,6 +189,37 @@ class SchedulingController(Controller[Line | Chore]):
         else:
             telling.divide(line, len(line.asks))
             self._tell(line)
+
+    def _refile(self) -> None:
+        """File afresh the requests that a newly seen selector can tell from their equals."""
+        topology, (known, had_namespaces) = self._state.cache.topology, self._told_apart_by
+        keys, has_namespaces = self._told_apart_by = topology.told_apart_by
+        self._selector_epoch, new = topology.selector_epoch, keys ^ known
+        for owner, ask in list(self._backlog.asks.items()):
+            labelled = (not new.isdisjoint(need.occupant.labels) for need in ask.needs)
+            if has_namespaces != had_namespaces or any(labelled):
+                self._backlog.outdate(owner)
+
+    def _cast_net(self, now: float) -> None:
+        """Decide afresh about some parked lines, and wake those whose answer has changed."""
+        state, lines = self._state, self._in_net
+        if not lines:
+            lines += self._waker.parked.lines
+            self._net_due = now + NET_SECONDS
+        for line in (lines.pop() for _ in range(min(len(lines), _NET_LINES_PER_STEP))):
+            if not (line.asks and line.is_set_aside):
+                continue
+            if isinstance(decision := decide(state, line.head, now), Assign):
+                state.tally["grants found by the net"] += not self._waking_all
+                self._backlog.wake(line)
+                break  # what follows has to see its grant
+            assert isinstance(decision, Wait)
+            if not reasons.in_words(state, line.head, decision).repeats(line.wait):
+                self._backlog.wake(line)
+        if lines:
+            self.due.mark_at(Chore.NET, now + _NET_LINES_PER_STEP * _NET_PAUSE_PER_LINE)
+        elif self._waker.parked.lines:
+            self.due.mark_at(Chore.NET, max(self._net_due, now + 1))
 
     def _apportion_some(self) -> None:
         lines = list(islice(self._apportioning, _DEMAND_LINES_PER_STEP))
@@ -204,16 +232,6 @@ class SchedulingController(Controller[Line | Chore]):
             telling.tell_some(self._state, line)
             if line.untold:
                 self._untold[line] = None
-
-    def _is_behind_a_holder(self, ask: Ask) -> bool:
-        holders = (each.ask for each in self._state.reservations.concerning(ask) if each.awaited)
-        return any(
-            each.app.account.queue is ask.app.account.queue
-            and each.line
-            and each.line.is_set_aside
-            and each.rank < ask.rank
-            for each in holders
-        )
 
     def _look(self) -> None:
         self.due.mark(Chore.PICK)
@@ -237,9 +255,13 @@ class SchedulingController(Controller[Line | Chore]):
         if app := (new and new.app) or (old and old.app):
             self._backlog.usage_changed(app)
             self._demand_changed()
+        if new is not None and (lines := len(self._waker.lacking_a_domain)):
+            pause = _RECHECK_SECONDS + lines * _RECHECK_SECONDS_PER_LINE
+            self.due.mark_at(Chore.RECHECK_DOMAINS, self._state.cache.now + pause)
 
     def _node_changed(self, name: str, replaced: bool) -> None:
         if (lines := len(self._waker.parked.lines)) > _FEW_LINES:
+            self._waking_all = True
             self.due.mark_at(
                 Chore.WAKE_ALL, self._state.cache.now + lines * _RETRY_SECONDS_PER_LINE
             )

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from copy import copy
 
 from reconciler.model.resources import total
-from reconciler.scheduler import reservations
+from reconciler.scheduler import order, reservations
 from reconciler.scheduler.placement.domains.layouts import Layouts, with_nodes
 from reconciler.scheduler.verdict import Fits, does_it_fit
 from reconciler.state.applications import Application
@@ -57,7 +57,10 @@ def _options(state: LeaderState, ask: Ask) -> Iterator[tuple[list[Seat], list[Se
     own = _movable(state, ask.app)
     begun = (each for each in state.backlog.incomplete if each.tier is Tier.BEGUN)
     theirs = [
-        seat for other in begun if other.rank > ask.rank for seat in _movable(state, other.app)
+        seat
+        for other in begun
+        if order.goes_before(ask, other)
+        for seat in _movable(state, other.app)
     ]
     if own:
         yield [], own
@@ -90,7 +93,9 @@ def _commit(
             departing[seat.placeholder] = seat
         state.seats.release(seat, "moved")
     for app in dict.fromkeys(seat.app for seat in yielded):
-        note = f"Gave up its room to the older gang {ask.app.name}, and waits for room again"
+        theirs = app.key.namespace == ask.app.key.namespace
+        whose = f"the older gang {ask.app.name}" if theirs else "an older gang of another namespace"
+        note = f"Gave up its room to {whose}, and waits for room again"
         lead = state.backlog.asks[app].lead
         state.reports.notify(Notice(lead, "GangScheduling", "GangYielded", note, True), now)
     state.backlog.withdraw(ask.app)

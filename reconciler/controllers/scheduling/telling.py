@@ -10,10 +10,10 @@ import sys
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from itertools import islice
-from operator import attrgetter
 
 from reconciler.model.resources import accumulate
 from reconciler.scheduler.flavors import variants
+from reconciler.scheduler.order import position
 from reconciler.scheduler.quota import shortages
 from reconciler.state.backlog import Ask, Line
 from reconciler.state.cache import Cache
@@ -57,7 +57,7 @@ def _highest_with_limits(leaf: Queue) -> Queue | None:
 def _in_turns(cache: Cache, lines: list[Line], waiting: Collection[Line]) -> Iterator[Line]:
     """By the rank of each ask. If whole lines took turns, all would change sides with the heads."""
     claimed: dict[Meter, dict[str, int]] = {}
-    turns = [(line.head.rank, tie, 0) for tie, line in enumerate(lines)]
+    turns = [(position(line.head), tie, 0) for tie, line in enumerate(lines)]
     heapq.heapify(turns)
     taken = 0
     while turns:
@@ -66,13 +66,13 @@ def _in_turns(cache: Cache, lines: list[Line], waiting: Collection[Line]) -> Ite
             continue
         asks, options, end = line.asks, variants(cache, line.head), len(line.asks)
         if turns and (least := front + 1 + taken // _FINEST_PART) < end:
-            end = bisect_left(asks, turns[0][0], least, key=attrgetter("rank"))
+            end = bisect_left(asks, turns[0][0], least, key=position)
         taken -= front
         for each in options:
             front += _claim(each, max(end - front, 0), claimed)
         taken += front
         if front == end < len(asks):
-            heapq.heappush(turns, (asks[front].rank, tie, front))
+            heapq.heappush(turns, (position(asks[front]), tie, front))
             continue
         short = shortages(line.head.app, options[0].requests, claimed) if front < end else []
         divide(line, front if short else sys.maxsize, short[0].wait if short else None)

@@ -8,16 +8,20 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from reconciler.controllers.scheduling.parked import ParkedLines
+from reconciler.model.pod import Occupant, with_claims
 from reconciler.model.shape import Shape
 from reconciler.scheduler.flavors import idle_under
+from reconciler.scheduler.placement import conflicts, fit
+from reconciler.scheduler.queue import ParkedLines
 from reconciler.state.applications import Application
-from reconciler.state.backlog import Line, Owner
+from reconciler.state.backlog import Ask, Line, Owner
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.queues import Meter
 from reconciler.state.reservations import Reservation
+
+_MOST_MOVED = 64  # past this many, trying a line costs less than looking at each
 
 
 class Waker:
@@ -25,7 +29,9 @@ class Waker:
         self.neighbours_changed = False
         self.parked = ParkedLines(state)
         self._state, self._backlog, self._on_change = state, state.backlog, on_change
+        self.lacking_a_domain: dict[Line, None] = {}  # and nothing else
         self._mind_neighbours: dict[Line, None] = {}  # a rule about other pods may hold them back
+        self._moved: list[Occupant] | None = []  # neighbours that came or went; None for any
         self._news_nodes: set[str] = set()  # freed since hopes were last raised
         self._news_meters: set[Meter] = set()
         self._freed: set[str] = set()  # since no line was hopeful
@@ -37,7 +43,7 @@ class Waker:
         changes.app.subscribe(self._app_changed)
         changes.claims.subscribe(self._claims_changed)
         changes.devices.subscribe(self._devices_changed)
-        changes.namespace_labels.subscribe(self._neighbours_changed)
+        changes.namespace_labels.subscribe(lambda: self._neighbours_changed(None))
         state.reservations.changed.subscribe(self._reservation_changed)
         state.backlog.unparked.subscribe(self._unparked)
         state.backlog.reordered.subscribe(self._reordered)
@@ -49,9 +55,11 @@ class Waker:
         )
         return bool(self._news_nodes or self._news_meters or spent)
 
-    def note_parked(self, line: Line, hardest: Shape | None, minds_neighbours: bool) -> None:
+    def note_parked(self, line: Line, hardest: Shape | None, lacks_a_domain: bool = False) -> None:
         self.parked.add(line, hardest)
-        if minds_neighbours:
+        if lacks_a_domain:
+            self.lacking_a_domain[line] = None
+        if hardest and _minds_neighbours(self._state, line.head):
             self._mind_neighbours[line] = None
 
     def note_try(self) -> None:
@@ -82,13 +90,24 @@ class Waker:
             self._freed.clear()
 
     def wake_for_neighbours(self) -> None:
-        self.neighbours_changed = False
+        topology, moved = self._state.cache.topology, self._moved
+        self.neighbours_changed, self._moved = False, []
         for line in list(self._mind_neighbours):
+            if moved is None or any(
+                with_claims(pod) or conflicts.are_related(topology, pod, other)
+                for pod in line.head.examples
+                for other in moved
+            ):
+                self._backlog.wake(line)
+
+    def wake_those_lacking_a_domain(self) -> None:
+        for line in list(self.lacking_a_domain):
             self._backlog.wake(line)
 
     def _unparked(self, line: Line) -> None:
         self.parked.remove(line)
         self._mind_neighbours.pop(line, None)
+        self.lacking_a_domain.pop(line, None)
 
     def _note_freed(self, nodes: Iterable[str], meters: Iterable[Meter]) -> None:
         if self.parked.lines:
@@ -96,8 +115,12 @@ class Waker:
             self._news_meters.update(meters)
             self._on_change()
 
-    def _neighbours_changed(self) -> None:
+    def _neighbours_changed(self, moved: list[Occupant] | None) -> None:
         if self._mind_neighbours:
+            if moved is None or self._moved is None or len(self._moved) > _MOST_MOVED:
+                self._moved = None
+            else:
+                self._moved += moved
             self.neighbours_changed = True
             self._on_change()
 
@@ -110,7 +133,8 @@ class Waker:
             self._on_change()
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
-        self._neighbours_changed()
+        if self._mind_neighbours:
+            self._neighbours_changed([each.occupant for each in (old, new) if each])
         if old is not None:
             self._note_freed(
                 [old.node] if old.node else (), old.app.account.meters if old.app else ()
@@ -137,11 +161,27 @@ class Waker:
     ) -> None:
         if old is None:
             return
-        if new is None or _is_easier_to_pass(old, new):
+        is_easier = new is None or _is_easier_to_pass(old, new, self._state.cache.now)
+        if self._mind_neighbours and (is_easier or (new and new.rooms != old.rooms)):
+            self._neighbours_changed(list(old.ask.examples))
+        if new is None or is_easier:
             self._note_freed(old.rooms, old.meters)
         elif new.rooms is not old.rooms:
             given_up = [node for node, room in old.rooms.items() if new.rooms.get(node) != room]
             self._note_freed(given_up, set(old.meters) - set(new.meters))
+
+
+def _minds_neighbours(state: LeaderState, ask: Ask) -> bool:
+    """Whether it can come to fit a node on which no capacity comes free."""
+    cache, nodes = state.cache, state.cache.nodes
+    rooms = (fit.with_room(nodes, nodes.free, each.requests, nodes.present) for each in ask.shapes)
+    if not any(each.any() for each in rooms):
+        return False
+    kinds = {fit.kind_of(cache, each): each for each in ask.occupants}.values()
+    holders = state.reservations.on_nodes.values()
+    return any(fit.minds_neighbours(cache, each) for each in kinds) or any(
+        shape.pod_rules for each in holders for shape in each.ask.shapes
+    )
 
 
 def _is_newly_owed(cache: Cache, gone: Entry) -> bool:
@@ -154,7 +194,8 @@ def _is_newly_owed(cache: Cache, gone: Entry) -> bool:
     )
 
 
-def _is_easier_to_pass(old: Reservation, new: Reservation) -> bool:
-    later = (new.start or 0) > (old.start or 0)
+def _is_easier_to_pass(old: Reservation, new: Reservation, now: float) -> bool:
+    # A start that only moves along with the clock lets nothing pass.
+    later = (new.start or 0) > max(old.start or 0, now)
     waits_for_others = new.awaited is not old.awaited and not set(new.awaited) <= set(old.awaited)
-    return later or old.proven > new.proven or old.promised > new.promised or waits_for_others
+    return later or old.proven > new.proven or waits_for_others

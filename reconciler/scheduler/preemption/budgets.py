@@ -1,7 +1,7 @@
 """Which disruption budgets select a pod."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterable
 from itertools import chain, islice
 
 from reconciler.model.budget import Budget
@@ -24,8 +24,11 @@ class Budgets:
 
     def selecting(self, pod: Pod) -> list[Budget]:
         """Return those that the Eviction API consults: none for a pod that is not running."""
-        budgets = self._cache.budgets.get(pod.namespace)
-        if not budgets or pod.phase == "Pending" or not pod.live:
+        return self.matching(pod) if pod.live and pod.phase != "Pending" else []
+
+    def matching(self, pod: Pod) -> list[Budget]:
+        """Return those that select the pod, or will once it runs."""
+        if not (budgets := self._cache.budgets.get(pod.namespace)):
             return []
         if pod.uid not in self._found:
             if (index := self._indexes.get(pod.namespace)) is None:
@@ -52,6 +55,19 @@ class Budgets:
         return any(len(self.selecting(pod)) > 1 for pod in pods) or any(
             spent[budget] + cost > budget.allowed for budget, cost in self.drawn_on(pods).items()
         )
+
+
+def guarded(cache: Cache, keys: Iterable[Hashable]) -> list[str]:
+    """Return the UIDs of those of these pods that budgets would keep, if all were evicted."""
+    budgets, kept = Budgets(cache), []
+    spent: Counter[Budget] = Counter()
+    for key in keys if cache.budgets else ():
+        if isinstance(key, str) and (pod := cache.pods.get(key)):
+            if budgets.forbid([pod], spent):
+                kept.append(key)
+            else:
+                spent.update(budgets.drawn_on([pod]))
+    return kept
 
 
 def _by_rarest_label(budgets: Collection[Budget]) -> _Index:

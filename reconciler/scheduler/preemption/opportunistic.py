@@ -1,18 +1,14 @@
 """Taking reserved room back from the opportunistic pods that have borrowed it."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from reconciler.model.budget import Budget
-from reconciler.scheduler.preemption.budgets import Budgets
 from reconciler.scheduler.preemption.commitments import open_in_turn
 from reconciler.scheduler.preemption.floors import Wanted
 from reconciler.scheduler.preemption.grace import grace_of
 from reconciler.scheduler.preemption.victim_set import VictimSet
 from reconciler.scheduler.preemption.victims import Candidates, Scope, VictimGroup, is_opportunistic
 from reconciler.scheduler.verdict import Fits, does_it_fit
-from reconciler.state.cache import Cache
 from reconciler.state.reservations import Reservation
 
 _RECONSIDERED_SLOTS = 256  # trying a victim back in plans each of the holder's slots
@@ -21,19 +17,6 @@ _RECONSIDERED_SLOTS = 256  # trying a victim back in plans each of the holder's 
 class Clearing(NamedTuple):
     victims: list[VictimGroup]
     not_before: float | None = None  # if there are none only because it is too early
-
-
-def guarded(cache: Cache, keys: Iterable[Hashable]) -> list[str]:
-    """Return the UIDs of those of these pods that budgets would keep, if all were evicted."""
-    budgets, kept = Budgets(cache), []
-    spent: Counter[Budget] = Counter()
-    for key in keys if cache.budgets else ():
-        if isinstance(key, str) and (pod := cache.pods.get(key)):
-            if budgets.forbid([pod], spent):
-                kept.append(key)
-            else:
-                spent.update(budgets.drawn_on([pod]))
-    return kept
 
 
 def clear_for(candidates: Candidates, held: Reservation, now: float) -> Clearing:

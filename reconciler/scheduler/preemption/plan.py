@@ -7,7 +7,6 @@ from reconciler.scheduler.flavors import variants
 from reconciler.scheduler.preemption import floors, policy
 from reconciler.scheduler.preemption.commitments import (
     open_after_plans,
-    open_in_turn,
     open_to_preemptor,
 )
 from reconciler.scheduler.preemption.outcomes import (
@@ -88,8 +87,6 @@ def _too_soon(state: LeaderState, ask: Ask, now: float) -> Delayed | Busy | None
 def _plan(candidates: Candidates, ask: Ask, now: float) -> Preempt | Refusal:
     state, cache = candidates.state, candidates.state.cache
     resuming = is_resuming(state, ask)
-    if not resuming and _fits(state, ask, open_in_turn(state, ask, now)):
-        return NeedsNoVictim()
     with Trial(cache.ledger, without=candidates.leaving):
         evicts = resuming or not _fits(state, ask, open_to_preemptor(state, ask, evicts=True))
     usable = open_to_preemptor(state, ask, evicts=evicts)

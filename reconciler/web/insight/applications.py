@@ -17,7 +17,7 @@ from reconciler.scheduler.explain import (
     timeout_of,
     variant_of,
 )
-from reconciler.scheduler.order import cluster_size
+from reconciler.scheduler.guarantees import cluster_size
 from reconciler.state.app_records import AppRecord, State, is_refused
 from reconciler.web.insight.members import member, wait_of, warnings
 from reconciler.web.insight.slots import groups_of

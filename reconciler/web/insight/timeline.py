@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from operator import attrgetter
 
 import numpy as np
 from aiohttp import web
@@ -14,9 +13,10 @@ from aiohttp import web
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, accumulate, total
+from reconciler.scheduler import order
 from reconciler.scheduler.estimates import Estimate, estimate
-from reconciler.scheduler.forecast import SOMETIME, guessed_ends
 from reconciler.scheduler.reservations import usable_nodes
+from reconciler.scheduler.timeline import SOMETIME, guessed_ends
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState
@@ -110,7 +110,7 @@ async def _first_holders(state: LeaderState) -> dict[str, Reservation]:
     """By node, the first that could run there. Its rooms will not do: they move among equals."""
     nodes, first_on = state.cache.nodes, dict[str, Reservation]()
     on_nodes = (each for each in state.reservations if each.rooms)
-    for held in heapq.nsmallest(MOST_WAITING, on_nodes, key=attrgetter("ask.rank")):
+    for held in heapq.nsmallest(MOST_WAITING, on_nodes, key=lambda each: order.position(each.ask)):
         for column in np.flatnonzero(usable_nodes(nodes, held.ask)).tolist():
             first_on.setdefault(nodes.names[column], held)
         await asyncio.sleep(0)
@@ -143,7 +143,7 @@ def _describe_running(site: Site, work: _Running) -> Json:
 
 
 async def _waiting(site: Site, state: LeaderState, asks: list[Ask]) -> list[Json]:
-    ranked = [(state.reservations.get(ask.owner) is None, ask.rank, ask) for ask in asks]
+    ranked = [(state.reservations.get(ask.owner) is None, order.position(ask), ask) for ask in asks]
     rows, seconds_left = list[Json](), _ESTIMATING_SECONDS
     for *_, ask in heapq.nsmallest(MOST_WAITING, ranked, key=lambda each: each[:2]):
         await asyncio.sleep(0)
@@ -166,7 +166,7 @@ def _describe_waiting(site: Site, ask: Ask, held: Reservation | None, found: Est
         "reserved": held is not None,
         "expectedStart": found.expected_start,
         "startsBy": found.starts_by,
-        "startUnknown": found.unknown,
+        "startUnknown": found.unknown and found.unknown.value,
         "expectedSeconds": ask.duration.expected,
         "limitSeconds": ask.duration.limit,
     }

@@ -6,7 +6,7 @@ from reconciler.model.config.placement import RECOVERY_QUEUE
 from reconciler.model.config.tree import Filter, Rule, Template
 from reconciler.model.json import Json
 from reconciler.model.resources import Resources
-from reconciler.scheduler.order import cluster_size
+from reconciler.scheduler.guarantees import cluster_size
 from reconciler.state.journal import Demand
 from reconciler.state.queues import Queue
 from reconciler.web.draining import draining_queues

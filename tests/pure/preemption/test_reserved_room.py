@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.scheduler.preemption.opportunistic import guarded
+from reconciler.scheduler.preemption.budgets import guarded
 from tests.support.manifests import GPU, gang, gang_job, pod, pods, task_group
 from tests.support.queues import budget, queue, queues_yaml
 from tests.support.victims import evicted

@@ -221,3 +221,20 @@ def test_any_resource_can_go_by_a_label_of_ones_own(world):
     world.configure(queues_yaml(queue("ml", max={"vcore@fast": "1500m"})))
     start(world, node("fast-0", labels={"example.com/kind": "fast"}), *pods("p", 2, queue="ml"))
     assert "500m short (asks 1; 1 of 1500m in use)" in world.why_pending("p-1")
+
+
+@pytest.mark.parametrize("groups", [2, 4])
+def test_a_gang_of_several_groups_finds_the_one_model_of_many_that_it_has_quota_for(world, groups):
+    most = {f"{GPU}@{model}": 0 for model in "ABCDE"} | {f"{GPU}@F": 8}
+    world.configure(queues_yaml(queue("ml", max=most)))
+    names = [f"g{number}" for number in range(groups)]
+    marks = gang(*(task_group(name, 1, gpus=1) for name in names))
+    start(
+        world,
+        *fleet(**dict.fromkeys("ABCDEF", 1)),
+        *(
+            pod(name, app="j", queue="ml", gpus=1, annotations=marks | gang(member_of=name))
+            for name in names
+        ),
+    )
+    assert models(world) == {"F": groups}

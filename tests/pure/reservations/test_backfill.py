@@ -2,27 +2,10 @@
 
 import pytest
 
-from reconciler.model.meta import parse_time
-from reconciler.sandbox.objects import uid_of
-from reconciler.scheduler.explain import explain
+from tests.pure.reservations.helpers import OPPORTUNISTIC, limited, told
 from tests.support.manifests import gang_job, pod, pods
 from tests.support.queues import queue, queues_yaml, submitted_by
 from tests.support.victims import evicted
-
-LIMIT, OPPORTUNISTIC = "gang-reconciler/time-limit", {"gang-reconciler/opportunistic": "true"}
-
-
-def limited(seconds, **fields):
-    return {"activeDeadlineSeconds": seconds, "terminationGracePeriodSeconds": 0, **fields}
-
-
-def told(world, name):
-    answer = explain(world.board, world.cache.pods[uid_of(world.pod(name))], world.now)
-    times = {
-        key: answer[key] and parse_time(answer[key]) - world.now
-        for key in ("expectedStart", "startsBy")
-    }
-    return answer | times
 
 
 def teach(world, user, seconds, **fields):
@@ -91,7 +74,7 @@ def test_a_promise_is_kept_against_other_queues_and_across_leaders(world, change
 @pytest.mark.parametrize(
     ("blocker", "expected", "cause"),
     [
-        ({}, None, "like which none has run"),
+        ({}, 590, "has a time limit"),
         ({"restartPolicy": "Always"}, None, "would not fit even if"),
         ({"annotations": submitted_by("ana")}, 490, "has a time limit"),
         (

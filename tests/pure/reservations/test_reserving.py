@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.daemons import add_daemon
 from tests.support.manifests import GPU, gang_job, node, pod, pods
-from tests.support.queues import queue, queues_yaml
+from tests.support.queues import queue, queues_yaml, submitted_by
 
 
 def stream(world, until, *, within, every=1, **fields):
@@ -91,12 +91,12 @@ def blocked_by_a_reservation(world):
     assert not world.node_of("small")
 
 
-def test_a_reservation_without_progress_expires_and_comes_back_more_patient(world):
+def test_a_reservation_without_progress_expires_rests_and_comes_back(world):
     blocked_by_a_reservation(world)
     assert world.until(lambda: world.node_of("small")) == pytest.approx(300, abs=1)
     assert world.events("large", action="ReservationExpired")
-    world.advance(70)
-    world.add(pod("next"))
+    assert world.until(lambda: world.board.reservations) == pytest.approx(590, abs=15)
+    world.add(pod("next", annotations=submitted_by("ana")))
     assert world.until(lambda: world.node_of("next")) == pytest.approx(600, abs=1)
 
 

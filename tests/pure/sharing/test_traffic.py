@@ -3,9 +3,10 @@
 import pytest
 import yaml
 
-from reconciler.controllers.scheduling.parked import ParkedLines
 from reconciler.sandbox.objects import name_of
 from reconciler.scheduler import promises
+from reconciler.scheduler.queue import ParkedLines
+from reconciler.state.backlog import Promise
 from tests.support.queues import submitted_by
 from tests.support.traffic import Traffic
 
@@ -48,7 +49,9 @@ def test_offering_only_the_first_queues_and_users_changes_no_bind(monkeypatch):
         pods = (obj for kind, _, obj in traffic.world.history if kind == "Pod")
         return list({name_of(p): node for p in pods if (node := p["spec"].get("nodeName"))}.items())
 
-    monkeypatch.setattr(promises, "costs_no_one", lambda state, reservation: True)
+    monkeypatch.setattr(
+        promises, "is_worth_precedence", lambda state, ask, promise: isinstance(promise, Promise)
+    )
     monkeypatch.setattr(Traffic, "_disturb", lambda self: None)
     with_short_cuts = binds()
     monkeypatch.setattr(

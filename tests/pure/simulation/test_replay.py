@@ -176,12 +176,12 @@ def test_the_estimate_is_the_start_that_was_expected_at_submission():
     assert (summary["promises"], summary["brokenPromises"]) == (1, 0)
 
 
-def test_with_no_limit_and_no_history_there_is_no_estimate():
+def test_with_no_limit_and_no_history_an_estimate_rests_on_ten_minutes():
     replayed = run([Job("first", 0, 400, 4, limit=1000), Job("next", 10, 50, 4)], limits=False)
 
     summary = summarise(replayed)
-    assert replayed.results[1].estimate is None
-    assert (summary["jobsThatWaited"], summary["estimates"], summary["promises"]) == (1, 0, 0)
+    assert replayed.results[1].estimate == 600
+    assert (summary["jobsThatWaited"], summary["estimates"], summary["promises"]) == (1, 1, 0)
 
 
 def test_a_promise_that_a_higher_priority_overrides_is_counted():

@@ -157,3 +157,13 @@ def test_pods_that_name_another_namespaces_daemon_set_do_not_displace_its_own(wo
     assert world.until(lambda: world.node_of(agent)) < 3
     world.delete(*(f"p-{i}" for i in range(20)))
     world.settle()
+
+
+@pytest.mark.parametrize("add", [own_daemon, nominate])
+def test_a_tenants_waiting_pod_keeps_nothing_from_a_guarantee(world, add):
+    world.configure(queues_yaml(queue("a", guaranteed={GPU: 8})))
+    world.add_nodes(1, gpus=8)
+    add(world, pod("ghost", gpus=8, priority=10**9, **ELSEWHERE))
+    world.add(pod("owed", gpus=8, queue="a"))
+    world.settle()
+    assert world.node_of("owed")

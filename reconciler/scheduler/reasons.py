@@ -1,21 +1,50 @@
-"""Why work that does not fit the nodes waits, in words and figures."""
+"""A decision to wait, in words and figures. Nothing reads them back."""
 
 from functools import lru_cache
 from sys import intern
 
 import numpy as np
 
-from reconciler.model.pod import Occupant
+from reconciler.model.meta import format_time
+from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import describe, excess
+from reconciler.scheduler import decide
+from reconciler.scheduler.durations import STARTING_SECONDS
 from reconciler.scheduler.placement import fit
 from reconciler.scheduler.placement.domains.reasons import lacking_a_domain
 from reconciler.scheduler.placement.plan import Plan
-from reconciler.scheduler.verdict import NoRoom
+from reconciler.scheduler.reservations import turned_away_by
+from reconciler.scheduler.verdict import NoRoom, OverQuota
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
+from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts
 from reconciler.state.reports import UNSCHEDULABLE, Wait
 from reconciler.state.trial import Trial
+
+
+def in_words(state: LeaderState, ask: Ask, wait: decide.Wait) -> Wait:
+    """Return what the request's pods are told."""
+    if isinstance(wait.reason, OverQuota):
+        told = wait.reason.shortages[0].wait
+    else:
+        told = lacking_nodes(state.cache, ask, wait.reason)
+    if (by := backfill_deadline(state, ask, wait)) is None:
+        return told
+    hint = f". It would run now with a time limit that ends by {format_time(by)}"
+    return told._replace(detail=told.detail + hint)
+
+
+def backfill_deadline(state: LeaderState, ask: Ask, wait: decide.Wait) -> float | None:
+    """Return by when a time limit would have to end for the request to start now, or None."""
+    if not wait.reserved_ahead or not all(isinstance(each, Pod) for each in ask.examples):
+        return None
+    passable = turned_away_by(state, ask, wait.reserved_ahead, lambda each: each.start is not None)
+    if not passable:
+        return None
+    grace = max(each.grace for each in ask.examples if isinstance(each, Pod))
+    by = min(each.start or 0 for each in passable) - grace - STARTING_SECONDS
+    return by // 1 if by > state.cache.now + 1 else None
 
 
 def lacking_nodes(cache: Cache, ask: Ask, verdict: NoRoom) -> Wait:

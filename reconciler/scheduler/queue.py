@@ -1,7 +1,7 @@
-"""Parked lines as columns of arrays, so that a few operations find those that may fit now.
+"""The sieve: parked lines as columns of arrays, so that a few operations find those that may fit.
 
-Every test here is one that a line passes if a try would grant it room or change its reason. So
-the others need not be tried.
+A line is an equivalence class of requests. Every test here is one that a line passes if a try
+would grant it capacity, so the others need not be tried.
 """
 
 import heapq
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from reconciler.model.resources import Resources, split_model
 from reconciler.model.shape import Shape
 from reconciler.scheduler.flavors import all_models, nodes_of, quota_left
-from reconciler.scheduler.order import goes_by_priority_and_usage
+from reconciler.scheduler.order import age, goes_by_priority_and_usage
 from reconciler.scheduler.placement import node_rules
 from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.placement.plan import capacity
@@ -43,6 +43,7 @@ class _Fact(IntEnum):
     CREATED = 4
     SEQUENCE = 5
     LENGTH = 6
+    AGE = 7  # by which it reserves
 
 
 class _Code(IntEnum):
@@ -107,6 +108,7 @@ class ParkedLines:
             -ask.priority,
             *ask.order,
             expected or limit or math.inf,
+            age(ask)[0],
         )
         self._facts[:, place] = members, *times
         passes = ask.parent is not None or grace is not None
@@ -183,11 +185,12 @@ class ParkedLines:
             if len(among) <= 2 * count or leaf.spec.properties.fair:
                 chosen += among.tolist()
                 continue
-            rank, turn, *age, length = self._facts[_Fact.RANK :]
-            first = (rank, turn) if leaf.spec.properties.sort_by_priority else (turn, rank)
-            chosen += _smallest(among, (*first, *age), count)
+            rank, turn, *created, length = self._facts[_Fact.RANK : _Fact.AGE]
+            by_priority = leaf.spec.properties.sort_by_priority
+            first = (rank, turn) if by_priority else (turn, rank)
+            chosen += _smallest(among, (*first, *created), count)
             if (timed := among[length[among] < math.inf]).size:
-                chosen += _smallest(timed, (rank, length, turn, *age), count)
+                chosen += _smallest(timed, (rank * by_priority, length, turn, *created), count)
         return ahead + [self.lines[place] for place in chosen]
 
     def _first_leaves(self, leaves: list[Index], count: int) -> list[Index]:
@@ -217,8 +220,8 @@ class ParkedLines:
             return [places]
         users = self._codes[_Code.USER, places]
         claims = cache.apps.shares.claims(users, properties.half_life, cache.now)
-        rank, *age = self._facts[_Fact.RANK : _Fact.LENGTH, places]
-        keys = (rank, claims, *age) if properties.sort_by_priority else (claims, rank, *age)
+        rank, *rest = self._facts[_Fact.RANK : _Fact.LENGTH, places]
+        keys = (rank, claims, *rest) if properties.sort_by_priority else (claims, rank, *rest)
         if count == 1:
             first = users[_smallest(np.arange(len(places)), keys, 1)]
         else:
@@ -315,10 +318,7 @@ class ParkedLines:
         groups: dict[tuple[tuple[Meter, ...], tuple[Reservation, ...]], list[Index]] = {}
         all_firm = [each for each in self._state.reservations if each.firm]
         for among in _split(places, self._codes[_Code.CLASS, places]):
-            line = self.lines[among[0]]
-            responsive = line.queue.spec.properties.order == "responsive"
-            if all_firm and (responsive or line.head.app.account.standings):
-                line = self._first_to_reserve(among)
+            line = self._first_to_reserve(among) if all_firm else self.lines[among[0]]
             passes = line.head.parent is not None or line.head.duration.grace is not None
             ahead = ahead_of(self._state, line.head) if all_firm and not passes else []
             firm = [each for each in ahead if each.firm]
@@ -331,13 +331,15 @@ class ParkedLines:
                 yield among[overrun == count], meters, holders[:count]
 
     def _first_to_reserve(self, places: Index) -> Line:
+        """Return the line of a class that the fewest reservations are ahead of."""
+        if len(places) == 1:
+            return self.lines[places.item()]
         if self.lines[places[0]].user:
             turns = self._state.cache.apps.shares.reviewed[self._codes[_Code.USER, places]]
             places = places[turns == turns.min()]
-        if self.lines[places[0]].queue.spec.properties.order != "responsive":
-            return self.lines[_smallest(places, self._facts[_Fact.CREATED : _Fact.LENGTH], 1)[0]]
-        lines: list[Line] = [self.lines[place] for place in places]
-        return min(lines, key=lambda each: each.head.rank)
+        return self.lines[
+            _smallest(places, (self._facts[_Fact.AGE], self._facts[_Fact.SEQUENCE]), 1)[0]
+        ]
 
     def _rebuild(self) -> None:
         """A resource has a new row, or most codes are of lines that are gone."""

@@ -1,0 +1,59 @@
+"""The requests that would reserve if less were reserved, in line for what they wait for."""
+
+from collections.abc import Hashable, Iterator
+
+from reconciler.controllers.reservations.overdue import Overdue
+from reconciler.scheduler import order, reserving
+from reconciler.state.backlog import Ask, Owner, Tier
+from reconciler.state.leader import LeaderState
+from reconciler.state.ranking import Ranking, SortKey
+
+
+class Contests:
+    """Only the first of each contest is worth a decision when a reservation ends."""
+
+    def __init__(self, state: LeaderState) -> None:
+        self.overdue, self._state = Overdue(state), state
+        self._waiting: dict[Hashable, Ranking[Owner]] = {}
+        self._contest_of: dict[Owner, Hashable] = {}
+
+    def join(self, ask: Ask, contest: Hashable = None) -> None:
+        contest = self._contest_of[ask.owner] = contest or reserving.contest_of(self._state, ask)
+        self._waiting.setdefault(contest, Ranking()).put(ask.owner, order.position(ask))
+        self.overdue.watch(ask)
+
+    def join_if_behind(self, ask: Ask) -> bool:
+        """Put a queued request in line if an earlier one waits there. Returns whether one does."""
+        if not self._waiting or ask.tier is not Tier.QUEUED:
+            return False
+        waiting = self._waiting.get(contest := reserving.contest_of(self._state, ask))
+        if behind := waiting is not None and waiting.least < order.position(ask):
+            self.join(ask, contest)
+        return behind
+
+    def leave(self, owner: Owner) -> Hashable:
+        """Take a request out of line, and return its contest if it was first there."""
+        if (contest := self._contest_of.pop(owner, None)) is None:
+            return None
+        self.overdue.forget(owner)
+        waiting = self._waiting[contest]
+        was_first = waiting.first == owner
+        waiting.discard(owner)
+        if waiting.first is None:
+            del self._waiting[contest]
+        return contest if was_first else None
+
+    def next_after(self, owner: Owner, contest: Hashable) -> Owner | None:
+        """Return whose turn it is in a contest that this request has left for good."""
+        if contest not in self._waiting or self._contest_of.get(owner) == contest:
+            return None
+        return self._waiting[contest].first
+
+    def firsts(self) -> Iterator[tuple[Owner, SortKey]]:
+        return ((each.first, each.least) for each in self._waiting.values() if each.first)
+
+    def reorder(self) -> None:
+        for owner, contest in self._contest_of.items():
+            ask = self._state.backlog.asks.get(owner)
+            if ask and not ask.app.account.queue.is_plain:
+                self._waiting[contest].put(owner, order.position(ask))

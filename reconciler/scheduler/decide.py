@@ -1,0 +1,86 @@
+"""One scheduling decision, from top to bottom. It changes nothing: the controllers apply it.
+
+The last two steps cost far more than the first, and have clocks. So each is taken only if the
+caller asks for it: the scheduling loop asks for neither, and the loops for preemption and for
+reservations for their own.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from reconciler.scheduler import reservations, reserving
+from reconciler.scheduler.placement.plan import Plan
+from reconciler.scheduler.preemption.outcomes import Preempt, Refusal
+from reconciler.scheduler.preemption.plan import plan_preemption
+from reconciler.scheduler.preemption.victims import Candidates
+from reconciler.scheduler.reservations import Passing
+from reconciler.scheduler.verdict import Fits, NoRoom, OverQuota, does_it_fit
+from reconciler.state.backlog import Ask
+from reconciler.state.leader import LeaderState
+from reconciler.state.reservations import Reservation
+
+
+class Assign(NamedTuple):
+    """Give each member its node now."""
+
+    plan: Plan
+    grounds: frozenset[Passing] = frozenset()  # on which it uses what is reserved for others
+
+
+class Wait(NamedTuple):
+    """Do nothing for it. `reasons.in_words` puts this in words."""
+
+    reason: OverQuota | NoRoom
+    reserved_ahead: Sequence[Reservation] = ()  # what it had to leave alone
+    no_preemption: Refusal | None = None
+    no_reservation: reserving.Refusal | None = None
+    stands_until: float = float("inf")  # when time alone may change that
+
+
+class Reserve(NamedTuple):
+    """Keep capacity or quota for it as that comes free."""
+
+    reservation: Reservation
+    meanwhile: Wait
+
+
+Decision = Assign | Preempt | Reserve | Wait
+
+
+def decide(
+    state: LeaderState,
+    ask: Ask,
+    now: float,
+    *,
+    preempt: Candidates | None = None,
+    reserve: reserving.Terms | None = None,
+) -> Decision:
+    """Return what to do about one request: a pod, or all the missing members of a gang."""
+    # 1. What is kept for work that goes before it, unless it has a ground to pass that?
+    matters = reservations.may_be_in_the_way(state, ask)
+    ahead = reservations.ahead_of(state, ask) if matters else []
+    grounds = {each: reservations.passing(state, ask, each, now) for each in ahead}
+    blocking = [each for each in ahead if not grounds[each]]
+
+    # 2. Does it fit its limits and the nodes, in what that leaves?
+    verdict = does_it_fit(state.cache, ask, reservations.available(state.cache, ask, blocking))
+    if isinstance(verdict, Fits):
+        if len(blocking) == len(ahead):
+            return Assign(verdict.plan)
+        passed = reservations.in_the_way(state, ask, verdict.plan, ahead)
+        return Assign(verdict.plan, frozenset(filter(None, map(grounds.get, passed))))
+    wait = Wait(verdict, blocking)
+
+    # 3. Would it fit without running work that it has the right to evict?
+    if preempt is not None:
+        if isinstance(victims := plan_preemption(preempt, ask, now), Preempt):
+            return victims
+        wait = wait._replace(no_preemption=victims)
+
+    # 4. Will it fit as running work ends, if nothing else takes its place?
+    if reserve is not None:
+        outcome, stands_until = reserving.choose(state, ask, now, reserve)
+        if isinstance(outcome, Reservation):
+            return Reserve(outcome, wait._replace(stands_until=stands_until))
+        wait = wait._replace(no_reservation=outcome, stands_until=stands_until)
+    return wait

@@ -1,0 +1,43 @@
+"""What a reservation costs others while it waits, and how far it has to go."""
+
+import numpy as np
+
+from reconciler.model.resources import accumulate
+from reconciler.scheduler.reservations import columns_of, room_kept, usable_nodes
+from reconciler.state.nodes import NodeTable
+from reconciler.state.reservations import Reservation
+
+
+def idle_share(nodes: NodeTable, reservation: Reservation) -> float:
+    """Return the largest share of any resource that it keeps idle.
+
+    That is a share of the nodes that its holder can use or, if it has no nodes, of a limit.
+    """
+    if not reservation.rooms:
+        shares = (
+            min(reservation.charge.get(name, 0), most - meter.used.get(name, 0)) / most
+            for meter in reservation.meters
+            for name, most in meter.limit.resources.items()
+            if most
+        )
+        return max(0.0, *shares, 0.0)
+    among = usable_nodes(nodes, reservation.ask).copy()
+    among[columns_of(nodes, reservation)] = True
+    sizes = nodes.allocatable.sum(axis=1, where=among, dtype=float)
+    return float((_gathered(nodes, reservation).sum(axis=1, dtype=float) / sizes.clip(1)).max())
+
+
+def shortfall(nodes: NodeTable, reservation: Reservation) -> float:
+    """Return what is still missing, as a sum of parts of the whole request."""
+    requests = reservation.charge
+    missing = dict(reservation.ask.requests) if reservation.rooms else {}
+    accumulate(missing, nodes.totals(_gathered(nodes, reservation)), -1)
+    for meter in reservation.meters:
+        for name, most in meter.limit.resources.items():
+            over = meter.used.get(name, 0) + requests.get(name, 0) - most
+            accumulate(missing, {name: max(over, 0)})
+    return sum(amount / requests[name] for name, amount in missing.items() if name in requests)
+
+
+def _gathered(nodes: NodeTable, reservation: Reservation) -> np.ndarray:
+    return np.asarray(np.minimum(room_kept(nodes, [reservation]), nodes.free.clip(0)))

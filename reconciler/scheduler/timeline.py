@@ -1,0 +1,277 @@
+"""What will be free, and when: the cluster as its running pods end.
+
+Reservations, backfill, promises and expected starts all read this one model. It keeps a row for
+each running pod, and never an array of times by nodes.
+"""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from enum import Enum, auto
+from functools import cache, cached_property, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.model.pod import Occupant, with_volumes
+from reconciler.model.resources import split_model
+from reconciler.scheduler.flavors import nodes_of
+from reconciler.scheduler.nominations import nominated_room
+from reconciler.scheduler.placement import conflicts, node_rules
+from reconciler.scheduler.placement.domains.search import place
+from reconciler.scheduler.placement.plan import Plan, Ranker, capacity
+from reconciler.scheduler.preemption.budgets import guarded
+from reconciler.scheduler.preemption.grace import OVERDUE_SECONDS
+from reconciler.scheduler.quota import APPLICATIONS, Shortage
+from reconciler.state.applications import Application
+from reconciler.state.backlog import Ask, Tier
+from reconciler.state.cache import Cache
+from reconciler.state.leader import LeaderState
+from reconciler.state.nodes import Amounts, Mask, Scores, add_at
+from reconciler.state.queues import Meter
+from reconciler.state.trial import Trial
+
+FIRST_GUESS_SECONDS = 600.0  # for a user's first job. Only an expected start rests on it.
+SOMETIME = 1e18  # it is expected to end, and nothing says when
+
+# Freeing a pod's devices has its node searched again. Past this many, all count as free.
+_MOST_DEVICE_HOLDERS = 256
+
+
+class Basis(Enum):
+    """What the end of a running pod is taken from."""
+
+    LIMITS = auto()
+    LIMITS_OR_GUESSES = auto()  # a guess only for a pod with no limit
+    GUESSES = auto()  # within limits, and for a user's first job too
+
+
+class Start(NamedTuple):
+    time: float
+    plan: Plan
+
+
+class Timeline:
+    """The ends that one request can count on. It holds only until the ledger changes."""
+
+    def __init__(
+        self, state: LeaderState, ask: Ask, now: float, basis: Basis, horizon: float = math.inf
+    ) -> None:
+        """An end that is known to lie more than `horizon` seconds ahead is not counted on."""
+        cache = self._cache = state.cache
+        self.ask, self.now, self.nodes = ask, now, cache.nodes
+        self.free = free_for(cache, ask)
+        self.columns, self._accounts, self.amounts, times = cache.endings.current()
+        self.started, by, expected, evictable = times
+        self.by, self.limited, self.evictable = by, by < math.inf, evictable > 0
+        rows = cache.endings.rows
+        if cache.budgets and self.evictable.any():
+            self.evictable[[rows[uid] for uid in guarded(cache, self.keys(self.evictable))]] = False
+        self.unguessed = np.isnan(expected) & ~(self.limited | self.evictable)
+        ends = by
+        if basis is Basis.GUESSES:
+            failing_that = np.where(self.limited, math.inf, FIRST_GUESS_SECONDS)
+            guesses = np.where(np.isnan(expected), failing_that, expected)
+            ends = np.minimum(by, guessed_ends(self.started, guesses, now))
+        elif basis is Basis.LIMITS_OR_GUESSES and not self.limited.all():
+            ends = np.where(self.limited, by, guessed_ends(self.started, expected, now))
+        self.ends = np.where(self.evictable, now, np.maximum(ends, now))
+        self.ends[(by < now - OVERDUE_SECONDS) | ~cache.nodes.present[self.columns]] = math.inf
+        if stuck := [rows[key] for key in _stuck(state, ask) if key in rows]:
+            self.ends[stuck] = math.inf
+        too_far = (self.ends > now + horizon) & (self.ends < SOMETIME)
+        # When the first of the ends that are left out comes within the horizon.
+        self.widens_at = float(self.ends[too_far].min() - horizon) if too_far.any() else math.inf
+        self.ends[too_far] = math.inf
+
+    def free_at(self, time: float) -> Amounts:
+        """Return what is free on each node at that time, if nothing more were started."""
+        (gone,), free = (self.ends <= time).nonzero(), self.free.copy()
+        add_at(free, self.columns[gone], self.amounts.take(gone, axis=1))
+        return free
+
+    def plan_at(
+        self, time: float, reserved: Amounts | int = 0, ranker: Ranker | None = None
+    ) -> Plan:
+        """Place the request in the cluster as it will be at that time, beside what is reserved."""
+        with self.cluster_at(time):
+            return place(self._cache, self.free_at(time) - reserved, self.ask, ranker)
+
+    @contextmanager
+    def cluster_at(self, time: float) -> Iterator[None]:
+        """Hide from the request's rules the ports, labels, volumes and devices of ended pods."""
+        cache, rows = self._cache, self._rivals[self.ends[self._rivals] <= time].tolist()
+        many = len(rows) > _MOST_DEVICE_HOLDERS and any(each.devices for each in self.ask.shapes)
+        with Trial(cache.ledger) as trial, cache.devices.foreseen() if many else nullcontext():
+            hidden = (row for row in rows if not (many and self._occupant(row).shape.devices))
+            trial.hide_only({cache.endings.keys[row]: self.columns.item(row) for row in hidden})
+            yield
+
+    def earliest_start(
+        self, reserved: Amounts | int = 0, since: float = 0, likely: float | None = None
+    ) -> Start | None:
+        """Return the first known time at which the request fits the nodes, and where.
+
+        Of the nodes that will do it takes the busiest, so that what is free now stays of use. A
+        `likely` time is tested first, which usually saves the search.
+        """
+        nodes, since = self.nodes, max(since, self.now)
+        later = self.ends[(self.ends > since) & (self.ends < SOMETIME)]
+        times = [since, *np.unique(later).tolist()]
+        members = Counter(need.occupant.shape for need in self.ask.needs)
+
+        def has_slots(time: float) -> bool:
+            free = self.free_at(time) - reserved
+            return all(
+                capacity(nodes, free, shape.requests, node_rules.allowed(nodes, shape)).sum() >= n
+                for shape, n in members.items()
+            )
+
+        @cache
+        def plan_at(time: float) -> Plan:
+            return self.plan_at(time, reserved, self._busiest)
+
+        times = times[_first(times, has_slots, likely) :]
+        first = _first(times, lambda time: plan_at(time).whole, likely, *times[:1])
+        return Start(times[first], plan_at(times[first])) if first < len(times) else None
+
+    def closest_plan(self, reserved: Amounts | int = 0) -> Plan:
+        """Place the request where it is least short now, for when no ends are known."""
+        rows, busy = self.nodes.rows, self.free_at(SOMETIME) - self.free
+
+        def by_shortfall(occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
+            requests = occupant.shape.requests.items()
+            parts = [1 - (room[rows[n]] - busy[rows[n]]) / amount for n, amount in requests]
+            return reduce(np.maximum, parts), 1.0
+
+        return self.plan_at(SOMETIME, reserved, by_shortfall)
+
+    def quota_at(self, short: Sequence[Shortage]) -> float:
+        """Return when the shortages will be made up. It may be SOMETIME, or infinite."""
+        time = self.now
+        for each in short:
+            ends, amounts = self._given_back(each)
+            in_order = ends.argsort(kind="stable")
+            last = np.searchsorted(amounts[in_order].cumsum(), each.amount)
+            time = max(time, ends[in_order[last]] if last < len(ends) else math.inf)
+        return float(time)
+
+    def counted_by(self, meter: Meter, name: str) -> Amounts:
+        """Return how much each running pod uses of one limit."""
+        (resource, model), accounts = split_model(name), self._cache.endings.account_codes
+        if (row := self.nodes.rows.get(resource)) is None:
+            return np.zeros(len(self.ends), np.int64)
+        charged = np.array([bool(each and meter in each.meters) for each in accounts], bool)
+        amounts: Amounts = self.amounts[row] * charged.take(self._accounts)
+        return amounts * nodes_of(self._cache, model)[self.columns] if model else amounts
+
+    def awaited(
+        self, time: float, short: Sequence[Shortage], wanted: Amounts | None, plan: Plan | None
+    ) -> Mask:
+        """Return the pods that have to end by then for the quota, the amounts and the plan."""
+        helps = np.zeros(len(self.ends), np.bool_)
+        for each in short:
+            helps |= self.counted_by(each.meter, each.resource or "pods") > 0
+        if wanted is not None:
+            missing = (wanted > 0) & (wanted > self.free)
+            for row in np.flatnonzero(missing.any(axis=1)).tolist():
+                helps |= missing[row][self.columns] & (self.amounts[row] > 0)
+        if plan is not None and self._rivals.size:
+            helps[self._in_the_way(plan, self._rivals[self.ends[self._rivals] <= time])] = True
+        return helps & (self.ends <= time)
+
+    def keys(self, which: Mask) -> list[Hashable]:
+        return [self._cache.endings.keys[row] for row in which.nonzero()[0].tolist()]
+
+    def _given_back(self, shortage: Shortage) -> tuple[np.ndarray, np.ndarray]:
+        """Return the times at which some of a limit comes free, and how much."""
+        amounts = self.counted_by(shortage.meter, shortage.resource or "pods")
+        (charged,) = amounts.nonzero()
+        if shortage.resource != APPLICATIONS:
+            return self.ends[charged], amounts[charged]
+        cache, last = self._cache, dict[Application | None, float]()
+        for row in charged.tolist():
+            app = cache.ledger.entries[cache.endings.keys[row]].app
+            last[app] = max(last.get(app, 0), self.ends.item(row))
+        return np.array(list(last.values())), np.ones(len(last), np.int64)
+
+    @cached_property
+    def _rivals(self) -> np.ndarray:
+        """The rows of the pods that may stop the request by more than their size."""
+        topology, examples, rows = self._cache.topology, self.ask.examples, set[int]()
+        for pod in examples:
+            if columns := list(conflicts.columns_in_conflict(topology, pod)):
+                near = np.flatnonzero(np.isin(self.columns, columns)).tolist()
+                rows.update(
+                    row
+                    for row in near
+                    if any(conflicts.conflicts(topology, pod, self._occupant(row)))
+                )
+        volumes = any(map(with_volumes, examples))
+        devices = any(each.devices for each in self.ask.shapes)
+        for row in range(len(self.ends)) if volumes or devices else ():
+            other = self._occupant(row)
+            if (volumes and with_volumes(other)) or (devices and other.shape.devices):
+                rows.add(row)
+        return np.array(sorted(rows), np.intp)
+
+    def _in_the_way(self, plan: Plan, rivals: np.ndarray) -> list[int]:
+        cache, examples = self._cache, self.ask.examples
+        columns = np.array([each for each in plan.columns if each is not None], np.intp)
+        planned, volumes = set(plan.columns), any(map(with_volumes, examples))
+
+        def stops_it(other: Occupant, column: int) -> bool:
+            return bool(volumes and with_volumes(other) and column in planned) or any(
+                conflicts.harmful_nodes(cache, pod, columns, other)[column] for pod in examples
+            )
+
+        rows = rivals.tolist()
+        return [row for row in rows if stops_it(self._occupant(row), self.columns.item(row))]
+
+    def _occupant(self, row: int) -> Occupant:
+        return self._cache.ledger.entries[self._cache.endings.keys[row]].occupant
+
+    def _busiest(self, occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
+        rows, requests = self.nodes.rows, occupant.shape.requests
+        parts = [self.free[rows[name]] / amount for name, amount in requests.items()]
+        return np.minimum(reduce(np.minimum, parts), 1.0), 0.0
+
+
+def free_for(cache: Cache, ask: Ask) -> Amounts:
+    """Return what is free now, less what other schedulers are clearing. Do not change it."""
+    return cache.nodes.free - nominated_room(cache, ask) if cache.nominated else cache.nodes.free
+
+
+def guessed_ends(started: np.ndarray, expected: np.ndarray, now: float) -> np.ndarray:
+    """Return when each pod is expected to end. A guess that is outlived doubles."""
+    age, unguessed = now - started, np.isnan(expected)
+    guess = np.where(unguessed, FIRST_GUESS_SECONDS, expected)
+    doublings = np.floor(np.log2(np.maximum(age / guess, 0.5))) + 1
+    return np.where(unguessed & (age < guess), SOMETIME, started + guess * np.exp2(doublings))
+
+
+def _first(times: list[float], holds: Callable[[float], bool], *hints: float | None) -> int:
+    """Return the index of the first time from which on something holds."""
+    low, high = 0, len(times)
+    for near in (bisect_left(times, hint) for hint in hints if hint is not None):
+        for index in (near, near - 1):
+            if low <= index < high:
+                low, high = (low, index) if holds(times[index]) else (index + 1, high)
+    return bisect_left(times, True, low, high, key=lambda time: bool(holds(time)))
+
+
+def _stuck(state: LeaderState, ask: Ask) -> Iterable[Hashable]:
+    """Yield what can end only when the request, or other work that lacks capacity, has run."""
+    apps = {each.app for each in state.backlog.incomplete if each.app.is_gang}
+    if ask.is_gang or (ask.own_tier is Tier.REPLACEMENT and ask.app.is_gang):
+        apps.add(ask.app)
+    for app in apps:
+        gang = state.gangs.get(app)
+        yield from gang.seats if gang else ()
+        for uid, pod in app.pods.items() if app.usage else ():
+            if pod.live and (app is ask.app or not pod.own_limit):
+                yield uid
+    if (parent := state.cache.pods.get(ask.parent or "")) and ask.lead.depends_on(parent):
+        yield parent.uid

@@ -1,0 +1,18 @@
+from reconciler.model.meta import parse_time
+from reconciler.sandbox.objects import uid_of
+from reconciler.scheduler.explain import explain
+
+HOUR, DAY = 3600, 86_400
+WHOLE = {"gang-reconciler/gang": "true"}
+OPPORTUNISTIC = {"gang-reconciler/opportunistic": "true"}
+
+
+def limited(seconds, **fields):
+    return {"activeDeadlineSeconds": seconds, "terminationGracePeriodSeconds": 0, **fields}
+
+
+def told(world, name):
+    """What `explain` says, with its times in seconds from now."""
+    answer = explain(world.board, world.cache.pods[uid_of(world.pod(name))], world.now)
+    times = ("expectedStart", "startsBy", "backfillBy")
+    return answer | {key: answer[key] and parse_time(answer[key]) - world.now for key in times}
