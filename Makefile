@@ -43,7 +43,7 @@ ifndef ARGS
 	$(BIN)/python -m bench offline -p topology -p devices
 	$(BIN)/python -m bench sharing
 	$(BIN)/python -m bench commands
-	$(if $(TRACES),$(BIN)/python -m bench replays "$(TRACES)/KTH-SP2.swf" "$(TRACES)/philly.csv")
+	$(BIN)/python -m bench replays $(if $(TRACES),"$(TRACES)/KTH-SP2.swf" "$(TRACES)/philly.csv")
 	$(if $(TRACES),$(BIN)/python -m bench racks "$(TRACES)/philly.csv" --skip 54000)
 	$(if $(TRACES),$(BIN)/python -m bench teams "$(TRACES)/philly.csv")
 endif

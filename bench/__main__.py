@@ -8,7 +8,18 @@ import anyio
 import typer
 from typer import Argument, Option
 
-from bench import commands, failover, full, offline, pools, racks, replays, sharing, throughput
+from bench import (
+    commands,
+    failover,
+    full,
+    offline,
+    pools,
+    racks,
+    replays,
+    sharing,
+    streams,
+    throughput,
+)
 from bench.plot import plot_rates, plot_waits
 from bench.race import Contender, Run
 from bench.report import progress, save
@@ -144,24 +155,28 @@ def run_pools(pods: Count = 2000, repeats: Count = 4, out: Out = _RESULTS / "poo
 @app.command("replays")
 def run_replays(
     logs: Annotated[
-        list[Path],
+        list[Path] | None,
         Argument(exists=True, dir_okay=False, help=f"{replays.KTH}, {replays.PHILLY} or both."),
-    ],
+    ] = None,
     policy: Annotated[
         list[replays.Policy] | None, Option("--policy", "-p", help="Default: all.")
     ] = None,
     jobs: Annotated[int | None, Option(min=1, help="Only the first so many.")] = None,
+    seeds: Annotated[int, Option(min=0, help="Of random streams of GPU gangs.")] = 20,
     out: Out = _RESULTS / "replays.json",
 ) -> None:
-    """Replay public logs under our policies and under the classic ones."""
+    """Replay public logs and random streams under our policies and under the classic ones."""
+    logs = logs or []
     if others := {path.name for path in logs} - {replays.KTH, replays.PHILLY}:
         raise typer.BadParameter(f"no cluster is known for {', '.join(sorted(others))}")
-    rows: list[replays.Row] = []
+    rows, of_streams = list[replays.Row](), streams.measure(seeds)
     for row in replays.measure(logs, policy or list(replays.Policy), jobs):
         rows.append(row)
-        replays.report(rows, out, whole=not jobs)
-    plot_waits([row for row in rows if row.log == logs[0].name], out.with_suffix(".svg"))
-    _finish(replays.report(rows, out, whole=not jobs), out, replays.violations(rows))
+        replays.report(rows, of_streams, out, whole=not jobs)
+    if logs:
+        plot_waits([row for row in rows if row.log == logs[0].name], out.with_suffix(".svg"))
+    violations = [*replays.violations(rows), *streams.violations(of_streams)]
+    _finish(replays.report(rows, of_streams, out, whole=not jobs), out, violations)
 
 
 app.command("racks")(racks.compare)

@@ -1,6 +1,7 @@
-"""First-come-first-served and EASY backfilling, on a count of processors or GPUs.
+"""The classic policies: first-come-first-served, EASY backfilling, and first-fit.
 
-A count has no fragments, so on nodes of several GPUs this flatters them.
+The first two go by a count of processors or GPUs. A count has no fragments, so on nodes of several
+GPUs this flatters them.
 """
 
 import heapq
@@ -14,6 +15,8 @@ from reconciler.simulation.jobs import Job
 from reconciler.simulation.nodes import Capacity
 from reconciler.simulation.replay import Replayed, Result
 from reconciler.simulation.summary import main_resource, size_of
+
+MUST_BE_NONE = ("gangsStartedInPart", "brokenPromises", "engineFaults", "neverStarted")
 
 
 def replay(jobs: Sequence[Job], nodes: Sequence[Json], *, backfill: bool) -> Replayed:
@@ -31,6 +34,35 @@ def replay(jobs: Sequence[Job], nodes: Sequence[Json], *, backfill: bool) -> Rep
             machine.start(waiting.popleft())
         if backfill and waiting:
             _backfill(machine, waiting)
+    return replayed
+
+
+def first_fit(jobs: Sequence[Job], nodes: Sequence[Json]) -> Replayed:
+    """In the order of their age, start all jobs that fit whole. Nothing is reserved."""
+    capacity = Capacity(nodes)
+    results = [Result(job, "root.default") for job in sorted(jobs, key=lambda job: job.submit)]
+    replayed = Replayed(results, [], capacity.nodes, capacity.total, Counter())
+    resource = main_resource(replayed)
+    free = [capacity.total[resource] // len(nodes)] * len(nodes)
+    coming, waiting, running = deque(results), list[Result](), list[tuple[float, list[int], int]]()
+    while coming or waiting:
+        next_end = running[0][0] if running else math.inf
+        now = min(coming[0].job.submit if coming else math.inf, next_end)
+        while running and running[0][0] <= now:
+            _, taken, each = heapq.heappop(running)
+            for node in taken:
+                free[node] += each
+        while coming and coming[0].job.submit <= now:
+            waiting.append(coming.popleft())
+        for result in list(waiting):
+            job, each = result.job, result.job.requests[resource]
+            slots = (node for node, left in enumerate(free) for _ in range(left // each))
+            if len(taken := list(islice(slots, job.members))) == job.members:
+                for node in taken:
+                    free[node] -= each
+                result.start, result.end = now, now + min(job.run, job.limit or math.inf)
+                heapq.heappush(running, (result.end, taken, each))
+                waiting.remove(result)
     return replayed
 
 

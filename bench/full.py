@@ -4,9 +4,7 @@ Pods end twice a second, and all that the engine does meanwhile counts: timers, 
 events too. Each case runs in a process of its own, whose peak memory is then the case's.
 """
 
-import gc
 import os
-import random
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -16,25 +14,19 @@ from pathlib import Path
 
 import orjson
 
-from bench import workloads
+from bench import rules, workloads
 from bench.report import Target, progress, save
 from bench.stage import BenchError
 from bench.stored import stored
+from bench.timed import ENDINGS, SETTLING_SECONDS, Cluster
 from bench.usage import peak_mib
 from reconciler import garbage
-from reconciler.controllers.writes import Computation, Write
 from reconciler.kube.api import Json
 from reconciler.kube.kinds import PODS
 from reconciler.model.meta import format_time
-from reconciler.model.tuning import Tuning
 from reconciler.quiet import without_logs
-from reconciler.simulation.driver import Answer, Driver
-from tests.support.manifests import GPU, config_map, gang, manifest, node, pod, task_group
+from tests.support.manifests import GPU, gang, node, pod, task_group
 from tests.support.queues import queue, queues_yaml
-
-ENDINGS = 60
-_APART_SECONDS = 0.5
-_SETTLING_SECONDS = 45  # past the delays of reservations and preemption
 
 
 class Case(StrEnum):
@@ -49,59 +41,13 @@ class Case(StrEnum):
     TIME_LIMITS = "time-limits"
     RELOAD = "reload"
     LARGE_GANG = "large-gang"
-
-
-class Cluster(Driver):
-    def __init__(self, nodes: Sequence[Json], queues: str = "") -> None:
-        super().__init__(Tuning())
-        self.keys_per_turn, self.longest_ms, self._step_began = 64, 0.0, 0.0
-        self.add(manifest("v1", "Namespace", "default"), *nodes)
-        self.config = self.store.create(config_map("yunikorn-configs", {"queues.yaml": queues}))
-        self.start()
-        self.lead()
-        self.longest_ms = 0.0
-
-    def add(self, *objects: Json) -> list[Json]:
-        return list(map(self.store.create, objects))
-
-    def run(self, seconds: float) -> float:
-        """Returns the CPU that it took, in ms."""
-        end, before = self.now + seconds, time.process_time()
-        self._step_began = before
-        while self.step() or self.tick(end):
-            self._end_step()
-        if faults := self.engine.replica.tally["faults"]:
-            raise BenchError(f"The scheduler met {faults} faults.")
-        return 1000 * (time.process_time() - before)
-
-    def send(self, write: Write, answer: Answer) -> None:
-        if not isinstance(write, Computation):
-            return super().send(write, answer)
-        self._end_step()
-        write.run()  # the daemon does it in a thread, so it counts as CPU but as no step
-        self._step_began = time.process_time()
-        return answer(None)
-
-    def _end_step(self) -> None:
-        began, self._step_began = self._step_began, time.process_time()
-        self.longest_ms = max(self.longest_ms, 1000 * (self._step_began - began))
-
-    def settle(self) -> None:
-        gc.freeze()  # the store's objects are an API server's, and no burden on a real replica
-        self.run(_SETTLING_SECONDS)
-        gc.collect()
-        gc.freeze()
-
-    def per_ending(self, running: list[Json]) -> float:
-        self.settle()
-        spent = 0.0
-        for each in random.Random(0).sample(running, count := min(ENDINGS, len(running))):
-            self.store.end(each)
-            spent += self.run(_APART_SECONDS)
-        return spent / count
-
-    def count(self, prefix: str) -> int:
-        return sum(n for name, n in self.engine.replica.tally.items() if name.startswith(prefix))
+    MIXED = "mixed"
+    TEN_TIMES_THE_MIXED = "mixed-x10"
+    NEIGHBOURS = "neighbours"
+    NEW_LABEL = "new-label"
+    BUDGETS = "budgets"
+    SHUNNING_PREEMPTOR = "shunning-preemptor"
+    MANY_GROUPS = "many-groups"
 
 
 def _gangs(nodes: int, gangs: int, bound: float) -> tuple[Cluster, list[Target]]:
@@ -174,7 +120,7 @@ def _intake(count: int) -> tuple[Cluster, list[Target]]:
         text, began = orjson.dumps(obj), time.process_time()
         cluster.engine.put(PODS, orjson.loads(text), cluster.now)
         spent += time.process_time() - began
-    spent += cluster.run(_SETTLING_SECONDS) / 1000
+    spent += cluster.run(SETTLING_SECONDS) / 1000
     return cluster, [
         Target(f"Taking in {count:,} sizes: s", spent, 30),
         Target(f"Taking in {count:,} sizes: MiB", peak_mib(os.getpid()), 400),
@@ -220,7 +166,7 @@ def _large_gang(members: int) -> tuple[Cluster, list[Target]]:
     cluster.add(
         *(pod(f"member-{i}", app="large", gpus=1, annotations=marks) for i in range(members))
     )
-    cluster.run(_SETTLING_SECONDS)
+    cluster.run(SETTLING_SECONDS)
     if cluster.count("pods bound") != members:
         raise BenchError("The gang has not started.")
     return cluster, []
@@ -242,14 +188,25 @@ _CASES: dict[Case, Callable[[float], tuple[Cluster, list[Target]]]] = {
     Case.TIME_LIMITS: lambda scale: _time_limits(_scaled(1000, scale)),
     Case.RELOAD: lambda scale: _reload(_scaled(2000, scale)),
     Case.LARGE_GANG: lambda scale: _large_gang(_scaled(10_000, scale)),
+    Case.MIXED: lambda scale: rules.mixed(_scaled(100, scale), 15),
+    Case.TEN_TIMES_THE_MIXED: lambda scale: rules.mixed(_scaled(1000, scale), 30),
+    Case.NEIGHBOURS: lambda scale: rules.neighbours(_scaled(1000, scale)),
+    Case.NEW_LABEL: lambda scale: rules.new_label(_scaled(1000, scale)),
+    Case.BUDGETS: lambda scale: rules.preempting(_scaled(1000, scale), budgets=True),
+    Case.SHUNNING_PREEMPTOR: lambda scale: rules.preempting(_scaled(1000, scale), budgets=False),
+    Case.MANY_GROUPS: lambda scale: rules.many_groups(_scaled(1000, scale)),
 }
+
+
+_WITH_RULES = list(Case)[list(Case).index(Case.MIXED) :]
 
 
 def run_case(case: Case, scale: float) -> list[Target]:
     garbage.tune_collector()
     with without_logs():
         cluster, targets = _CASES[case](scale)
-    return [*targets, Target(f"{case}: longest step, ms", cluster.longest_ms, 100)]
+    most = 250 if case in _WITH_RULES else 100
+    return [*targets, Target(f"{case}: longest step, ms", cluster.longest_ms, most)]
 
 
 def measure(cases: Sequence[Case], scale: float) -> dict[Case, list[Target]]:
@@ -263,11 +220,12 @@ def measure(cases: Sequence[Case], scale: float) -> dict[Case, list[Target]]:
 
 def report(results: dict[Case, list[Target]], path: Path) -> str:
     targets = [each for of_case in results.values() for each in of_case]
-    for small, large in (
-        (Case.GANGS, Case.TEN_TIMES_THE_GANGS),
-        (Case.SIZES, Case.TEN_TIMES_THE_SIZES),
+    for small, large, most in (
+        (Case.GANGS, Case.TEN_TIMES_THE_GANGS, 3),
+        (Case.SIZES, Case.TEN_TIMES_THE_SIZES, 3),
+        (Case.MIXED, Case.TEN_TIMES_THE_MIXED, 2),
     ):
         if small in results and large in results:
             ratio = results[large][0].measured / results[small][0].measured
-            targets.append(Target(f"Ten times the {small}: times the cost", ratio, 3))
+            targets.append(Target(f"Ten times the {small}: times the cost", ratio, most))
     return save(path, [], targets)

@@ -12,7 +12,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
-from bench import baselines
+from bench import baselines, streams
 from bench.report import Target, figure, progress, save, table
 from reconciler.kube.api import Json
 from reconciler.model.resources import parse_resources
@@ -59,15 +59,33 @@ class Row(NamedTuple):
     cpu_seconds: float
 
 
+class Bound(NamedTuple):
+    most: float
+    times: Policy | None = None  # that policy's figure on the same log
+
+
 _TARGETS = {
-    Policy.DEFAULT: {"meanBoundedSlowdown": 72, "largeJobsMeanWait": 31e3, "longestWait": 300e3},
-    Policy.RESPONSIVE: {
-        "meanBoundedSlowdown": 49.8,
-        "largeJobsMeanWait": 36e3,
-        "longestWait": 340e3,
+    (KTH, Policy.DEFAULT): {
+        "meanBoundedSlowdown": Bound(67),
+        "largeJobsMeanWait": Bound(1, Policy.EASY),
+        "longestWait": Bound(1.25, Policy.EASY),
     },
-    Policy.NO_LIMITS: {"meanBoundedSlowdown": 92.6, "longestWait": 946_685},
+    (KTH, Policy.RESPONSIVE): {
+        "meanBoundedSlowdown": Bound(49.8),
+        "largeJobsMeanWait": Bound(36e3),
+        "longestWait": Bound(340e3),
+    },
+    (KTH, Policy.NO_LIMITS): {
+        "meanBoundedSlowdown": Bound(1, Policy.EASY),
+        "longestWait": Bound(1, Policy.FCFS),
+    },
+    (PHILLY, Policy.DEFAULT): {
+        "meanBoundedSlowdown": Bound(250),
+        "largeJobsMeanWait": Bound(1.2, Policy.FCFS),
+        "longestWait": Bound(1.4, Policy.FCFS),
+    },
 }
+_LEAST_WITH_AN_ESTIMATE = {KTH: 99, PHILLY: 90}  # percent of the jobs that waited
 
 
 def measure(logs: Sequence[Path], policies: Sequence[Policy], most: int | None) -> Iterator[Row]:
@@ -97,7 +115,9 @@ def _replay(path: Path, policy: Policy, most: int | None) -> Row:
     return Row(path.name, policy, summarise(replayed), time.process_time() - began)
 
 
-def report(rows: Sequence[Row], path: Path, *, whole: bool) -> str:
+def report(
+    rows: Sequence[Row], of_streams: dict[str, list[Json]], path: Path, *, whole: bool
+) -> str:
     cells = [
         (
             row.log,
@@ -107,21 +127,33 @@ def report(rows: Sequence[Row], path: Path, *, whole: bool) -> str:
         )
         for row in rows
     ]
-    targets = [
-        Target(f"{row.policy}: {key}", row.summary[key], bound)
-        for row in rows
-        if whole and row.log == KTH
-        for key, bound in _TARGETS.get(row.policy, {}).items()
-    ]
+    targets = list(_targets(rows)) if whole else []
     head = ("Log", "Policy", *_COLUMNS.values(), "CPU, s")
-    return save(path, [table(head, cells)], targets, rows=[row._asdict() for row in rows])
+    tables = [table(head, cells)]
+    if of_streams:
+        stream_table, stream_targets = streams.report(of_streams)
+        tables, targets = [*tables, stream_table], targets + stream_targets
+    return save(path, tables, targets, rows=[row._asdict() for row in rows])
+
+
+def _targets(rows: Sequence[Row]) -> Iterator[Target]:
+    summaries = {(row.log, row.policy): row.summary for row in rows}
+    for (log, policy), summary in summaries.items():
+        for key, (most, times) in _TARGETS.get((log, policy), {}).items():
+            if times is None or (log, times) in summaries:
+                bound = most * (summaries[log, times][key] if times else 1)
+                yield Target(f"{log}, {policy}: {key}", summary[key], bound)
+        if (log, policy) in _TARGETS:
+            share = 100 * summary["estimates"] / summary["jobsThatWaited"]
+            name = f"{log}, {policy}: % with an estimate"
+            yield Target(name, share, _LEAST_WITH_AN_ESTIMATE[log], at_least=True)
 
 
 def violations(rows: Sequence[Row]) -> list[str]:
     return [
         f"{row.log}, {row.policy}: {key} is {row.summary[key]}"
         for row in rows
-        for key in ("gangsStartedInPart", "brokenPromises", "engineFaults", "neverStarted")
+        for key in baselines.MUST_BE_NONE
         if row.summary[key]
     ]
 
