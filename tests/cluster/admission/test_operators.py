@@ -98,7 +98,7 @@ async def test_a_driver_with_a_misspelt_parameter_runs_and_is_told_the_right_key
 async def test_a_pod_with_all_the_annotations_that_fit_can_still_be_updated(cluster):
     await cluster.add_nodes(1)
     await chart.start_with_webhooks(cluster)
-    many = {f"{number:x}": "" for number in range(50_000)}
+    many = {f"{number:x}": "" for number in range(24_000)}  # with managedFields, 96,000 values
     await cluster.create(pod("wordy", annotations=many))
     await cluster.until_running("wordy")
 
