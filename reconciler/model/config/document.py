@@ -4,6 +4,7 @@ Scalars are never converted, so `no`, `010` and `1.10` keep their spelling. The 
 libyaml's events and not by its composer, which recurses in C before a depth could be checked.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ MAX_NESTING = 100
 MAX_VALUES = 500_000
 TOO_LARGE = f"the text is larger than {MAX_BYTES // 2**20} MiB"
 
+_LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # as YAML counts lines
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 
 
@@ -89,7 +91,7 @@ def _unclosed(
         return long_quote.start_mark.line + 1, cause
     if error.context_mark is None or (start := error.context_mark.line + 1) == line:
         return None
-    context, lines = error.context or "", text.split("\n")
+    context, lines = error.context or "", _LINE_BREAK.split(text)
     if "quoted scalar" in context and "escape" not in (error.problem or ""):
         return start, "the quote that opens here is never closed"
     if "simple key" in context:
@@ -113,7 +115,7 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
         distance = line - 1 - error.context_mark.line
         since = f" that begins {distance} line{'s' * (distance > 1)} above" if distance else ""
         message += f", {error.context}{since}"
-    written = "".join(text.split("\n", line)[line - 1 : line])
+    written = "".join(_LINE_BREAK.split(text, line)[line - 1 : line])
     if "alias" in (error.context or ""):
         return f'{message}; write a wildcard in quotes: "*"'
     if "\t" in written:

@@ -10,6 +10,7 @@ FOUND = [
     ("label-selectors", "a==1," * 40_000, "the most is 4096"),
     ("label-selectors", "!(" + "\u2028" * 2000 + ")", "is not a rule"),
     ("cel-selectors", "device.?driver", "gives no boolean"),
+    ("queue-files", "a: 1\r\r\rb: {c: 1\rd: 2\r", "the { that opens here is never closed"),
     ("traces", "id,submit,run\na,1," + "9" * 30_000 + "x\n", "must be a plain number"),
     ("traces", "id,submit,run,priority\na,1,2," + "9" * 5000, "32-bit whole number"),
 ]
