@@ -3,13 +3,12 @@
 Slots of one kind form a batch. Batches are placed greedily, most constrained first, which is
 exact for a single batch of independent pods. If that fails, two more greedy orders are tried and
 then a backtracking search. The search is exhaustive for up to EXACT_MEMBERS slots, and has a
-small budget beyond that, so one awkward gang cannot stall the scheduler. For such a gang, all but
-the first greedy order also draw on one budget of work, counted in passes over the nodes.
+small budget beyond that, so one awkward gang cannot stall the scheduler. All but the first greedy
+order also draw on one budget of work, counted in passes over the nodes.
 
 Slots with inter-pod rules or claims are assumed in a trial, so that the next slot sees them.
 """
 
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -31,7 +30,7 @@ _BOUNDED_STEPS = 400
 _DEVICE_STEPS = 200  # each of which searches some nodes' devices
 _MAX_SEARCHED_MEMBERS = 200
 _USUAL_TERMS = 4  # of rules about other pods. With more, each step costs more, so there are fewer.
-_BOUNDED_WORK = 6000
+_BOUNDED_WORK, _RULED_WORK, _EXACT_WORK = 6000, 12_000, 100_000
 _SCORING_WORK = 8  # beside finding the nodes that are permitted
 _MAX_DOMAINS = _MANY_BATCHES = 32
 
@@ -115,7 +114,8 @@ class Planner:
         self.added_load = np.zeros(self.nodes.width)
         terms = max((each.size for each in rules), default=0)
         self.steps = self._budget() // max(terms // _USUAL_TERMS, 1)
-        self.work_left = _BOUNDED_WORK if self.size > EXACT_MEMBERS else math.inf
+        most = _RULED_WORK if rules else _EXACT_WORK
+        self.work_left = _BOUNDED_WORK if self.size > EXACT_MEMBERS else most
         self.batches: list[_Batch] = []
         self.dead_ends: set[Hashable] = set()
 

@@ -5,7 +5,7 @@ Nothing of this is stored: a new leader finds the same from the pods' labels and
 
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import count
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 from reconciler.model.memo import remembered
@@ -26,6 +26,7 @@ _INDEX_LABELS = (
     "kueue.x-k8s.io/pod-group-pod-index",
     "apps.kubernetes.io/pod-index",
 )
+_NEARBY = 16  # domains that are compared for a whole segment
 _Path = tuple[str | None, ...]
 
 
@@ -181,19 +182,20 @@ class Ranks:
     def _fill(self, group: str, index: int, by_path: dict[_Path, deque[Place]]) -> None:
         wanted = self._wanted(group, index)
         paths: Iterable[_Path] = [wanted] if wanted in by_path else by_path
-        suitable = [
+        suitable = (
             path
             for path in paths
             if all(each in (None, value) for each, value in zip(wanted, path, strict=True))
-        ]
-        if not suitable:
+        )
+        if (path := next(suitable, None)) is None:
             return
-        path = suitable[0]
-        if len(suitable) > 1:  # a segment that it shares with another group has room for fewer
+        if (second := next(suitable, None)) is not None:
             rule = min(self._segments, key=lambda rule: rule.size)
             part, nearby = rule.part_of(group, index), range(index, index + rule.size)
+            # A segment that it shares with another group has room for fewer. The others are many.
             room = sum(rule.part_of(group, each) == part for each in nearby)
-            path = next((p for p in suitable if not (len(by_path[p]) - room) % rule.size), path)
+            choices = islice(chain((path, second), suitable), None if room < rule.size else _NEARBY)
+            path = next((p for p in choices if not (len(by_path[p]) - room) % rule.size), path)
         self._claim(by_path[path].popleft(), index)
         if not by_path[path]:
             del by_path[path]
