@@ -8,10 +8,12 @@ from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import CLAIM_TEMPLATES, DEVICE_CLASSES, PODS, RESOURCE_CLAIMS, Kind
 from reconciler.lifecycle.access import Failed, each_listed
 from reconciler.lifecycle.differences import Difference
-from reconciler.model.devices.claims import Demand, parse_claim, parse_template
+from reconciler.model.devices.claims import Claim, Demand, parse_claim, parse_template
 from reconciler.model.devices.inventory import DeviceClass, parse_class
 from reconciler.model.json import Json
+from reconciler.model.limits import excess_of
 from reconciler.model.pod import Pod
+from reconciler.model.stand_ins import stand_ins
 from reconciler.model.storage import ClaimKey
 from reconciler.settings import Settings
 from reconciler.state.devices.catalog import NOT_SERVED
@@ -24,11 +26,8 @@ async def of_devices(api: Api, workloads: Mapping[str, Pod]) -> list[Difference]
     if (listed := await _listed(api, DEVICE_CLASSES)) is None:
         return [Difference(each, f"it has claims, and {NOT_SERVED}", True) for each in workloads]
     classes = {each.name: each for each in map(parse_class, listed)}
-    claims = {c.key: c.demand for c in map(parse_claim, await _listed(api, RESOURCE_CLAIMS) or ())}
-    templates = {
-        ClaimKey(each["metadata"]["namespace"], each["metadata"]["name"]): parse_template(each)
-        for each in await _listed(api, CLAIM_TEMPLATES) or ()
-    }
+    claims = await _demands(api, RESOURCE_CLAIMS, lambda obj: parse_claim(obj).demand)
+    templates = await _demands(api, CLAIM_TEMPLATES, parse_template)
     found = []
     for subject, pod in workloads.items():
         for entry in pod.devices.claims if pod.devices else ():
@@ -46,7 +45,7 @@ async def return_devices(
     """Kubernetes would leave them with their pods for as long as those are pending."""
     # A scheduler that may not list claims has allocated none.
     listed = await _listed(api, RESOURCE_CLAIMS, absent=(403, 404))
-    claims = [each for each in map(parse_claim, listed or ()) if each.consumers]
+    claims = [each for each in map(_claim, listed or ()) if each.consumers]
     pending = {
         pod["metadata"]["uid"]
         for name in (settings.scheduler_names if claims else ())
@@ -66,6 +65,23 @@ async def return_devices(
             if refusal.code != 404:
                 raise Failed(f"Cannot release ResourceClaim {name}: {refusal}") from refusal
         say(f"{'would release' if dry_run else 'released'} ResourceClaim {name}")
+
+
+async def _demands(api: Api, kind: Kind, parse: Callable[[Json], Demand]) -> dict[ClaimKey, Demand]:
+    demands = {}
+    for obj in await _listed(api, kind) or ():
+        key, excess = (
+            ClaimKey(obj["metadata"]["namespace"], obj["metadata"]["name"]),
+            excess_of(kind.name, obj),
+        )
+        demands[key] = Demand((), (), excess) if excess else parse(obj)
+    return demands
+
+
+def _claim(obj: Json) -> Claim:
+    """One that is past a limit is read as the scheduler reads it, for its devices alone."""
+    excess = excess_of(RESOURCE_CLAIMS.name, obj)
+    return parse_claim(next(stand_ins(RESOURCE_CLAIMS.name, obj, excess, ())) if excess else obj)
 
 
 def _faults(demand: Demand, classes: Mapping[str, DeviceClass]) -> Iterable[str]:

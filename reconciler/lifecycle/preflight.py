@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncIterator
 
 from reconciler.kube.api import Api
+from reconciler.kube.decoding import UNREAD
 from reconciler.kube.kinds import (
     CONFIG_MAPS,
     DAEMON_SETS,
@@ -74,6 +75,10 @@ async def survey(api: Api, settings: Settings) -> list[Difference]:
     tenancy = Tenancy(settings, service, partition, namespaces, await _budgets(api))
     for kind in _WORKLOADS:
         async for workload in each_listed(api, kind.path()):
+            if unread := (meta := workload["metadata"]).get(UNREAD):
+                subject = f"{kind.name} {meta['namespace']}/{meta['name']}"
+                found.append(Difference(subject, f"it was not checked, because it has {unread}"))
+                continue
             if not _has_finished(workload):
                 workloads.add_workload(kind, workload)
                 tenancy.add_workload(kind, workload)

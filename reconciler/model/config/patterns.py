@@ -36,7 +36,7 @@ class Patterns:
             raise PatternError(rf"there are over {MAX_UNICODE_CLASSES} classes such as \pL")
         compiled, instructions = [], 0
         for text in texts:
-            compiled.append(pattern := _compile(text))
+            compiled.append(pattern := compile_pattern(text))
             instructions += pattern.programsize
             if instructions > MAX_INSTRUCTIONS:
                 raise PatternError(f"they compile to over {MAX_INSTRUCTIONS:,} instructions")
@@ -54,7 +54,7 @@ class Patterns:
         return any(pattern.search(text) for pattern in self._compiled)
 
 
-def _compile(text: str) -> Any:
+def compile_pattern(text: str) -> Any:
     if len(text) > MAX_PATTERN_LENGTH:
         raise PatternError(f"it has {len(text)} characters; the most is {MAX_PATTERN_LENGTH}")
     try:

@@ -12,7 +12,6 @@ from functools import cache, partial
 from itertools import islice
 from typing import Any, Protocol
 
-import re2  # type: ignore[import-untyped]
 from cel_expr_python import cel  # type: ignore[import-untyped]
 from cel_expr_python.ext import (  # type: ignore[import-untyped]
     ext_bindings,
@@ -21,6 +20,7 @@ from cel_expr_python.ext import (  # type: ignore[import-untyped]
     ext_strings,
 )
 
+from reconciler.model.config.patterns import compile_pattern
 from reconciler.model.devices.cel_cost import MAX_ITERATIONS, Unusable, cost_of
 from reconciler.model.devices.cel_syntax import parse_tree
 from reconciler.model.quantity import INT64_MAX, parse_millis
@@ -79,7 +79,8 @@ class Program:
         if result.type() == cel.Type.BOOL:
             return bool(result.value())
         if result.type() == cel.Type.ERROR:
-            with suppress(RuntimeError):  # an optional has that type too, and no Python value
+            # An optional has that type too, and an error's text may end in half a character.
+            with suppress(RuntimeError, UnicodeDecodeError):
                 return f"fails: {_brief(result.value())}"
         return "gives no boolean"
 
@@ -146,7 +147,7 @@ def _reads(parse: Callable[..., object], *arguments: object) -> bool:
 
 
 def _find_all(text: str, pattern: str, most: int = -1) -> list[str]:
-    found = (each.group() for each in re2.finditer(pattern, text))
+    found = (each.group() for each in compile_pattern(pattern).finditer(text))
     return list(islice(found, None if most < 0 else most))
 
 

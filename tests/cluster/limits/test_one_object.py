@@ -5,6 +5,8 @@ import pytest
 
 from reconciler.kube import kinds
 from reconciler.kube.errors import Refused
+from reconciler.lifecycle.preflight import survey
+from reconciler.settings import Settings
 from tests.pure.limits.test_cel import COSTLY
 from tests.pure.limits.test_set_aside import shunning
 from tests.support.chart import start_with_webhooks
@@ -58,6 +60,11 @@ async def test_claims_that_cannot_be_read_stop_neither_the_watch_nor_a_list(clus
     await cluster.until(lambda: "10 MB for one device" in cluster.why_pending("cel"))
     events = await cluster.until(lambda: cluster.events("deep", reason="SetAside"))
     assert events[0]["regarding"]["kind"] == "ResourceClaim"
+
+    await cluster.create(job("huge", 0, completions=1, containers=HUGE))
+    said = {each.subject: each.message for each in await survey(cluster.api, Settings())}
+    assert "cannot be read" in said[f"Pod {cluster.namespace}/deep"]
+    assert "over 100,000 JSON values" in said[f"Job {cluster.namespace}/huge"]
 
     await first.terminate()
     await cluster.start_scheduler()

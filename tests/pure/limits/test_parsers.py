@@ -11,6 +11,8 @@ FOUND = [
     ("label-selectors", "!(" + "\u2028" * 2000 + ")", "is not a rule"),
     ("cel-selectors", "device.?driver", "gives no boolean"),
     ("queue-files", "a: 1\r\r\rb: {c: 1\rd: 2\r", "the { that opens here is never closed"),
+    ("cel-selectors", '"%é".format([1]) == ""', "gives no boolean"),
+    ("cel-selectors", f'"H100".find("[0-9]+{"(" * 1500}{")" * 1500}") == "100"', "1"),
     ("traces", "id,submit,run\na,1," + "9" * 30_000 + "x\n", "must be a plain number"),
     ("traces", "id,submit,run,priority\na,1,2," + "9" * 5000, "32-bit whole number"),
 ]
