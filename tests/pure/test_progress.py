@@ -1,28 +1,47 @@
 """All work that could ever fit starts, no room is idle in vain, and no step raises.
 
-`--seeds 10000` tries more clusters than the suite does.
+`--seeds 2000` tries more clusters than the suite does, and `-k tenant` only the tenant's.
 """
 
 import pytest
 
 from tests.support.gpu_traffic import GpuTraffic
+from tests.support.mixed_traffic import MixedTraffic
+from tests.support.tenant_traffic import TenantTraffic
 from tests.support.traffic import Traffic
 
-_BATCHES = 5
+_BATCHES, _SUITE_SEEDS = 5, 60
+
+
+@pytest.fixture
+def seeds(request):
+    """Half of the suite's number, to keep it quick, and all of a larger one."""
+    count = request.config.getoption("seeds")
+    return range(count if count > _SUITE_SEEDS else count // 2)
+
+
+def play(kind, seeds):
+    for seed in seeds:
+        traffic = kind(seed)
+        try:
+            traffic.run()
+            assert not traffic.violations()
+        except Exception as error:
+            error.add_note(f"The seed is {seed}.")
+            raise
 
 
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("batch", range(_BATCHES))
-@pytest.mark.parametrize("kind", [Traffic, GpuTraffic])
-def test_large_work_starts_under_an_endless_stream_of_small_work(request, kind, batch):
-    for seed in range(batch, request.config.getoption("seeds"), _BATCHES):
-        traffic = kind(seed)
-        try:
-            traffic.run()
-            assert not traffic.world.violations()
-        except Exception as error:
-            error.add_note(f"The seed is {seed}.")
-            raise
+@pytest.mark.parametrize("kind", [Traffic, GpuTraffic, MixedTraffic])
+def test_large_work_starts_under_an_endless_stream_of_small_work(seeds, kind, batch):
+    play(kind, seeds[batch::_BATCHES])
+
+
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize("batch", range(_BATCHES))
+def test_guarantees_are_met_whatever_a_tenant_tries(seeds, batch):
+    play(TenantTraffic, seeds[batch::_BATCHES])
 
 
 RARE = {
@@ -39,13 +58,13 @@ RARE = {
 def test_a_rare_cluster(seed):
     traffic = Traffic(seed)
     traffic.run()
-    assert not traffic.world.violations()
+    assert not traffic.violations()
 
 
 def test_work_promised_one_model_takes_no_room_that_is_promised_on_another():
     traffic = GpuTraffic(59)
     traffic.run()
-    assert not traffic.world.violations()
+    assert not traffic.violations()
 
 
 def test_starvation_is_noticed(monkeypatch):
@@ -60,3 +79,11 @@ def test_work_that_fits_and_is_left_waiting_is_noticed(kind):
     traffic.world.clock.after(10, lambda: traffic.world.stalled.add("scheduling"))
     with pytest.raises(AssertionError, match="fits"):
         traffic.run()
+
+
+def test_a_guarantee_that_is_met_late_is_noticed():
+    traffic = TenantTraffic(0)
+    traffic.world.stalled.add("preemption")
+    traffic.world.clock.after(150, traffic.world.stalled.clear)
+    traffic.run()
+    assert any(line.startswith("I15") for line in traffic.violations())

@@ -1,4 +1,4 @@
-"""What the scheduler has reserved. The progress tests read nothing else of its state."""
+"""What the scheduler has reserved. The checker is told nothing else of its state."""
 
 from tests.support.invariants.fitting import Kept
 
@@ -17,6 +17,17 @@ def reserved(world):
         )
         for each in world.board.reservations
     ]
+
+
+class ReservationLog:
+    def __init__(self):
+        self.changes = []  # each as the length of the history then, and all that was reserved
+        self._last = ()
+
+    def look_at(self, world):
+        if (present := tuple(world.board.reservations)) != self._last:
+            self._last = present
+            self.changes.append((len(world.history), reserved(world)))
 
 
 def _thousandths(amounts):

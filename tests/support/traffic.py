@@ -69,9 +69,14 @@ class Traffic:
             world.note_promises()
             self._check_idle_room(seen)
             self._clean_up()
+            # A restart forgets the count, so it is read at every beat.
+            assert not world.board.tally["grants found by the net"], "The sieve missed a grant."
             if beat >= self.arrivals[-1] and not self.watched:
                 return world.now - began
         raise AssertionError(f"{list(self.watched)} starved.\n{world.describe()}")
+
+    def violations(self):
+        return self.world.violations()
 
     def _fields(self, pool, name, run):
         limited = self.chance.random() < self.limits
@@ -177,8 +182,8 @@ class Traffic:
         """What waits does not fit, but for reservations whose holders wait for work that ends."""
         world = self.world
         seen.catch_up(world.history)
-        fitting = left_waiting(seen, reserved(world))
+        fitting = left_waiting(seen, reserved(world), world.now)
         assert not fitting, f"{fitting[0]} fits.\n{world.describe()}"
-        if seen.waiting and not any(seen.on_node.values()):
+        if seen.waiting and not (seen.foreign or any(seen.on_node.values())):
             young = max(world.times[each.created] for each in seen.waiting.values()) > world.now - 1
             assert young, f"Work waits on an empty cluster.\n{world.describe()}"

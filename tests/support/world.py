@@ -28,7 +28,7 @@ from reconciler.scheduler.promises import starts_by
 from reconciler.simulation.driver import LATE, Driver
 from reconciler.simulation.store import merged
 from tests.support import invariants, manifests
-from tests.support.reserved import reserved
+from tests.support.reserved import ReservationLog
 from tests.support.view import Absent, View
 
 _RESTLESS = 50_000  # steps at one instant, on top of 100 for each pod
@@ -128,6 +128,12 @@ class World(Driver, View):
 
     # Time
 
+    def step(self):
+        did_something = super().step()
+        if self._reservations and self._loops:
+            self._reservations.look_at(self)
+        return did_something
+
     def settle(self):
         """Do all that is due now. No time passes."""
         __tracebackhide__ = True
@@ -193,7 +199,7 @@ class World(Driver, View):
 
         That needs a leader which is never away or stalled, and writes that all land.
         """
-        self._reservations = {}
+        self._reservations = ReservationLog()
 
     def violations(self, **options):
         # The history must reach the present, or what is overdue by now would not be seen.
@@ -205,7 +211,7 @@ class World(Driver, View):
             deleted_by_others=self._deleted,
             always_running=True,
             promises=self._promises,
-            reservations=self._reservations,
+            reservations=self._reservations and self._reservations.changes,
             model_label=self.tuning.model_label,
             linger=self.tuning.placeholder_linger_seconds,
             **options,
@@ -232,9 +238,6 @@ class World(Driver, View):
             answer(fate.error)
 
     def _note_change(self, *change):
-        is_judged = self._reservations is not None and self._loops
-        if is_judged and (self.now > self._times[-1] or _starts_or_ends(*change)):
-            self._reservations[len(self._history)] = reserved(self)
         self._history.append(change)
         self._times.append(self.now)
 
@@ -254,11 +257,6 @@ class World(Driver, View):
                     "at": event.at,
                 }
             )
-
-
-def _starts_or_ends(kind, change, obj):
-    is_bound = kind == "Pod" and "nodeName" in obj["spec"]
-    return is_bound and (change == "drop" or obj["status"]["phase"] != "Running")
 
 
 def _pods_of(job):

@@ -20,7 +20,7 @@ class TimedStory(Story):
     """One node of 4 CPUs. Its times are exact, and it says what is reserved."""
 
     def __init__(self, *queues):
-        self.reserved, self._times, self._reservations = [], [], {}
+        self.reserved, self._times, self._reservations = [], [], []
         super().__init__(nodes=1, cpu=4)
         text = queues_yaml(*queues, root={"properties": TIMES})
         self.add(config_map("yunikorn-configs", {"queues.yaml": text}))
@@ -48,7 +48,7 @@ class TimedStory(Story):
         return super().violations(times=self._times, reservations=self._reservations)
 
     def _note(self, *event):
-        self._reservations[len(self.history)] = list(self.reserved)
+        self._reservations.append((len(self.history), list(self.reserved)))
         self._times.append(self.now)
         super()._note(*event)
 

@@ -74,7 +74,7 @@ def violations(
     patience           seconds that a working scheduler may take over something it must do
     linger             seconds for which placeholders may wait for a gang's next pod
     promises           each as a pod's UID, the time at which it was told, and its `startsBy`
-    reservations       all that was reserved, as `Kept`, just before some events, by their index.
+    reservations       each change, as the length of the history then and a list of `Kept`.
                        With these and `times`, the cluster is also judged whenever it is at rest.
     model_label        the node label that limits by model go by
     """
@@ -96,7 +96,7 @@ def violations(
         Deletions(world),
         Endings(world),
         Promises(world, promises),
-        Order(world, reservations),
+        Order(world),
         Guarantees(world),
         Reasons(world),
     ]
@@ -107,7 +107,7 @@ def violations(
             for check in checks:
                 found += check.pod_changed(changed) if is_pod else check.claim_allocated(changed)
         if index in quiet:
-            moment = Moment(world, *quiet[index], reservations.get(index + 1, ()))
+            moment = Moment(world, *quiet[index], reservations)
             for check in checks:
                 found += check.at_rest(moment)
     for check in checks:

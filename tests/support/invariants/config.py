@@ -169,7 +169,7 @@ class ConfigMaps:
         if any(KNOWN_INVALID in (each["metadata"].get("annotations") or {}) for each in maps):
             return None
         try:
-            return _read({key: text for each in maps for key, text in entries_of(each)})
+            return read_config({key: text for each in maps for key, text in entries_of(each)})
         except _UNREADABLE + _MISSHAPEN:
             return None
 
@@ -181,7 +181,7 @@ def entries_of(config_map):
             yield key[:-3], gzip.decompress(base64.b64decode(packed)).decode()
 
 
-def _read(data):
+def read_config(data):
     config = Config(paused=data.get("reconciler.pauseBinding", "").strip().lower() == "true")
     document = yaml.load(data.get(data.get("service.policyGroup", "queues") + ".yaml", ""), _Loader)
     if document is None:

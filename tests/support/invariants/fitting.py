@@ -122,7 +122,8 @@ class Cluster:
                 if name in free:
                     free[name].subtract(room)
                     holders += ((slot, name) for slot in slots)
-                    devices[name] = self._unwanted(devices[name], slots)
+                    if any(each.get("selectors") for slot in slots for each in slot.devices):
+                        devices[name] = []  # which of them the holder is to get is left open
         search = _Search(self, work, free, devices, others, holders)
         return search.extend([]) if search.may_hold() else iter(())
 
@@ -133,13 +134,6 @@ class Cluster:
         siblings = pod.app.live.values() if pod.ours and pod.group else [pod]
         members = {each.group: each for each in siblings if each.pending}
         return [*filter(None, (slot_of(self._world, each) for each in members.values()))]
-
-    def _unwanted(self, devices, slots):
-        """The devices that a holder leaves. With a selector, it may get any that match."""
-        requests = [request for slot in slots for request in slot.devices]
-        if any(request.get("selectors") for request in requests):
-            return [each for each in devices if not any(self._selects(r, each) for r in requests)]
-        return devices
 
     def _selects(self, request, device):
         return selects_device(request, device, self._classes)
@@ -224,6 +218,7 @@ class _Search:
         return (
             self._keeps_together(slot, chosen, placed, node)
             and not any(self._clash(slot, node, *other) for other in present + self._holders)
+            and not any(self._would_skew(slot, node, *holder) for holder in self._holders)
             and self._is_attracted(slot, node, present)
             and all(self._spreads(rule, slot, node, present) for rule in hard_spreads(slot.spec))
             and self._can_allocate(wanted, self._devices[node])
@@ -254,6 +249,12 @@ class _Search:
             _matches(term, owner, target) and self._share(term["topologyKey"], node, at)
             for owner, target in ((slot, other), (other, slot))
             for term in required(owner.spec, "podAntiAffinity") or ()
+        )
+
+    def _would_skew(self, slot, node, holder, at):
+        return any(
+            _matches(rule, holder, slot) and self._share(rule["topologyKey"], node, at)
+            for rule in hard_spreads(holder.spec)
         )
 
     def _is_attracted(self, slot, node, present):

@@ -5,13 +5,13 @@ from tests.support.invariants.fitting import Cluster, implied_reservations
 from tests.support.invariants.work import waiting_work
 
 
-def left_waiting(world, reservations):
+def left_waiting(world, reservations, now):
     """The names of waiting pods that should have started, in a cluster that is at rest.
 
     The order of the reservations is not taken from the scheduler. There must be one in which
     each holder is stopped by those before it, and all other work must be stopped by them all.
     """
-    cluster, now = Cluster(world), world.time.latest[world.time.now]
+    cluster = Cluster(world)
     reservations = [*reservations, *implied_reservations(world)]
     fitting = [work for work in waiting_work(world) if cluster.fits(work)]
 

@@ -1,7 +1,9 @@
 """The cluster between two bursts of events, when the scheduler has done all that it means to."""
 
+from bisect import bisect_left, bisect_right
 from functools import cached_property
 from itertools import pairwise
+from operator import itemgetter
 
 from tests.support.invariants.fitting import Cluster
 from tests.support.invariants.work import waiting_work
@@ -12,10 +14,21 @@ _MOST_NODES, _MOST_PODS = 12, 100  # every placement is tried
 
 class Moment:
     def __init__(self, world, began, ends, reservations):
-        self._world, self.reservations = world, reservations
+        self._world, self._changes = world, reservations
         self.began, self.ends = began, ends  # the burst's first event, and the time of the next
         self.now = world.time.latest[world.time.now]
         self.age = self.now - world.time.latest[0]
+
+    @property
+    def reservations(self):
+        return self.reserved_during(self._world.time.now + 1)[-1]
+
+    def reserved_during(self, last):
+        """Each state of the reservations, from the last burst's end until just before an event."""
+        first = bisect_left(self._changes, self.began, key=itemgetter(0))
+        end = bisect_right(self._changes, last, key=itemgetter(0))
+        states = [each for _, each in self._changes[max(first - 1, 0) : end]]
+        return states if first else [[], *states]
 
     @cached_property
     def cluster(self):

@@ -5,6 +5,7 @@ a `fifo` leaf. It is overtaken if it still waits, and what started took room tha
 fitted, or that is reserved for it.
 """
 
+import math
 from collections import Counter, defaultdict
 
 from tests.support.invariants.config import lineage
@@ -16,17 +17,15 @@ _GATHERING_SECONDS = 1
 
 
 class Order(Check):
-    """`reservations` has all that were in force, by some of the events of the history."""
-
-    def __init__(self, world, reservations):
+    def __init__(self, world):
         super().__init__(world)
-        self._reservations = reservations or {}
-        self._seen = []  # those lists, in this burst
         self._started = {}  # in this burst: by gang or pod, the pods that were bound
+        self._shortest_run = math.inf
 
     def pod_changed(self, pod):
-        if self.time.now in self._reservations:
-            self._seen.append(self._reservations[self.time.now])
+        if pod.node and pod.finished and pod.left == self.time.now:
+            run = self.time.latest[pod.left] - self.time.latest[pod.bound]
+            self._shortest_run = min(self._shortest_run, run)
         if self.is_our_bind(pod):
             self._started.setdefault(pod.app if pod.group else pod, []).append(pod)
         elif pod.node and (pod.gone or pod.left == self.time.now):
@@ -34,15 +33,17 @@ class Order(Check):
         return ()
 
     def at_rest(self, moment):
-        started, seen, self._started, self._seen = self._started, self._seen, {}, []
-        if not seen or self.world.upset >= moment.began or self.world.was_topped:
+        started, self._started = self._started, {}
+        if self.world.upset >= moment.began or self.world.was_topped:
             return
-        holders = {self.world.pods.get(kept.holder) for each in seen for kept in each}
         for pods in started.values():
+            seen = moment.reserved_during(pods[0].bound)
+            uids = {pod.uid for pod in pods}
+            own = [kept for each in seen for kept in each if kept.holder in uids]
             for work in moment.waiting:
                 if not self._is_before(work, pods, moment):
                     continue
-                if self._has_ground(pods, work, holders, moment):
+                if self._has_ground(pods, work, own, moment):
                     continue
                 if how := self._overtaking(pods, work, seen, moment):
                     yield (
@@ -54,8 +55,8 @@ class Order(Check):
         newest = max(self.time.latest[each.created] for each in work.pods)
         if newest > moment.now - _GATHERING_SECONDS:
             return False
-        if margin := self._margin(work, pods):
-            return margin > 0
+        if (margin := self._margin(work, pods)) != 0:
+            return margin is not None and margin > 0
         config, first = self.world.config.current, pods[0]
         is_fifo = config.inherited(work.queue, "application.sort.policy") in ("", "fifo")
         by_age = is_fifo and not config.property(work.queue, "fairshare.half-life")
@@ -63,28 +64,34 @@ class Order(Check):
         return by_age and work.queue == first.queue and is_older
 
     def _margin(self, work, pods):
-        """By how much its priority is higher, if the queue where their paths part goes by that."""
+        """By how much its priority is higher, if the queue where their paths part goes by that.
+
+        None if a queue on the way does not, and so shows the priority of whatever is first in it.
+        """
         config, queue = self.world.config.current, pods[0].queue
         common = next(path for path in lineage(queue) if path in lineage(work.queue))
         if config.inherited(common, "application.sort.priority") == "disabled":
             return 0
+        below = set(lineage(queue)) ^ set(lineage(work.queue))
+        if any(config.inherited(path, "application.sort.priority") == "disabled" for path in below):
+            return None
         theirs = config.priority_against(queue, max(pod.priority for pod in pods), work.queue)
         return config.priority_against(work.queue, work.priority, queue) - theirs
 
-    def _has_ground(self, pods, work, holders, moment):
+    def _has_ground(self, pods, work, own, moment):
         """One that puts them first, whatever is reserved."""
         first, queues = pods[0], self.world.config.current.queues
         own_side = queues.keys() & set(lineage(first.queue)) - set(lineage(work.queue))
         return (
             first.is_privileged
-            or any(OURS + "preemption" in pod.annotations for pod in pods)
+            or not all(each.is_ordinary for each in own)  # it preempts, or has begun
             # Its gang has begun, it replaces a lost member, or its driver waits for it.
             or (first.group and first.app.attempt.begun < moment.began)
             or (
                 first.app.key[1] and any(p.bound < moment.began for p in first.app.running.values())
             )
             or any(queues[path].guaranteed for path in own_side)
-            or (not holders.isdisjoint(pods) and self._margin(work, pods) <= 0)
+            or (own and self._margin(work, pods) <= 0)
         )
 
     def _overtaking(self, pods, work, seen, moment):
@@ -97,7 +104,7 @@ class Order(Check):
                 return None if moment.cluster.fits(work, others) else "which would have fitted"
             return None
         own = [next((kept for kept in each if kept.holder in uids), None) for each in seen]
-        if len(own) < 2 or None in own or any(self._backfills(pods, k, moment.now) for k in own):
+        if None in own or any(self._backfills(pods, k, moment.now) for k in own):
             return None
         for node in {pod.node for pod in pods}:
             taken = sum((pod.requests for pod in pods if pod.node == node), Counter())
@@ -115,11 +122,13 @@ class Order(Check):
             holder.asked_queue == work.queue for holder in holders
         )
 
-    @staticmethod
-    def _backfills(pods, reservation, now):
+    def _backfills(self, pods, reservation, now):
+        """A guess is made when the pod is filed, and recorded anew, so only its least is known."""
+
         def is_gone_in_time(pod):
             run = json_object(pod.annotations.get(OURS + "run-time"))
-            ends = now + min(run.get("limit", pod.time_limit), run.get("expected", pod.time_limit))
+            guess = min(run["expected"], self._shortest_run) if "expected" in run else math.inf
+            ends = now + run.get("limit", min(pod.time_limit, guess))
             return run.get("borrowed") or ends <= (reservation.start or 0) + 1
 
         return all(map(is_gone_in_time, pods))
