@@ -63,7 +63,8 @@ def decide(
     blocking = [each for each in ahead if not grounds[each]]
 
     # 2. Does it fit its limits and the nodes, in what that leaves?
-    verdict = does_it_fit(state.cache, ask, reservations.available(state.cache, ask, blocking))
+    left = reservations.available(state.cache, ask, blocking)
+    verdict = does_it_fit(state.cache, ask, left, diagnose=preempt is None and reserve is None)
     if isinstance(verdict, Fits):
         if len(blocking) == len(ahead):
             return Assign(verdict.plan)

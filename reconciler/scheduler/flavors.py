@@ -25,25 +25,64 @@ _MOST_VARIANTS = 32
 
 
 def variants(cache: Cache, ask: Ask) -> list[Ask]:
-    """Those first that its queue is guaranteed, and then those of which most lies idle."""
+    """Return its flavors: first those that its queue is guaranteed, then the most idle."""
     if cache.ledger.named_by_model.isdisjoint(ask.requests):
         return [ask]
-    layout, label = ask.layout or Layout(), cache.tuning.model_label
-    others = tuple(each for each in layout.bundles if each.tie is not Tie.MODEL)
-    parts = list(_parts(cache, ask, layout))
-    sizes = [total(ask.needs[slot].occupant.shape.charge for slot in p.slots) for p in parts]
+    options = _options(cache, ask)
     choices = [
-        _by_preference(cache, ask, size, _models_of(cache, ask, part))
-        for part, size in zip(parts, sizes, strict=True)
+        _by_preference(cache, ask, size, models)
+        for size, models in zip(options.sizes, options.models, strict=True)
     ]
     found = []
-    for models in _combinations(cache, ask, sizes, choices):
-        tied = [Bundle(Tie.MODEL, label, p.slots, m) for p, m in zip(parts, models, strict=True)]
-        variant = copy(ask)
-        variant.layout = layout._replace(bundles=(*tied, *others))
-        variant.requests = {**ask.requests, **by_model(cache, zip(models, sizes, strict=True))}
-        found.append(variant)
+    for models in _combinations(cache, ask, options.sizes, choices):
+        flavor = copy(ask)
+        flavor.layout, flavor.requests = options.on(cache, models)
+        found.append(flavor)
     return found or [ask]
+
+
+def flavor_requests(cache: Cache, ask: Ask) -> list[Resources]:
+    """Return what each flavor counts against limits. It is far cheaper than `variants`."""
+    if cache.ledger.named_by_model.isdisjoint(ask.requests):
+        return [ask.requests]
+    options = _options(cache, ask)
+    combinations = _combinations(cache, ask, options.sizes, options.models)
+    return [options.on(cache, each)[1] for each in combinations] or [ask.requests]
+
+
+class _Options:
+    """The groups of a request that each take one model, and the models that each could take."""
+
+    def __init__(self, cache: Cache, ask: Ask) -> None:
+        self.made_for = cache.nodes.epoch, cache.ledger.named_by_model
+        self._layout, self._requests = ask.layout or Layout(), ask.requests
+        self._parts = list(_parts(cache, ask, self._layout))
+        charges = ((ask.needs[n].occupant.shape.charge for n in p.slots) for p in self._parts)
+        self.sizes = list(map(total, charges))
+        self.models = [sorted(_models_of(cache, ask, each)) for each in self._parts]
+        self._known: dict[tuple[str, ...], tuple[Layout, Resources]] = {}
+
+    def on(self, cache: Cache, models: tuple[str, ...]) -> tuple[Layout, Resources]:
+        if models not in self._known:
+            if len(self._known) > 2 * _MOST_VARIANTS:
+                self._known.clear()
+            label, pairs = cache.tuning.model_label, zip(self._parts, models, strict=True)
+            tied = [Bundle(Tie.MODEL, label, part.slots, model) for part, model in pairs]
+            others = (each for each in self._layout.bundles if each.tie is not Tie.MODEL)
+            named = by_model(cache, zip(models, self.sizes, strict=True))
+            layout = self._layout._replace(bundles=(*tied, *others))
+            self._known[models] = layout, {**self._requests, **named}
+        return self._known[models]
+
+
+def _options(cache: Cache, ask: Ask) -> _Options:
+    """They are kept on the request's line, for all in it. A copy of a request may differ."""
+    line, current = ask.line, (cache.nodes.epoch, cache.ledger.named_by_model)
+    if line is None or (ask.layout, ask.requests) != (line.head.layout, line.head.requests):
+        return _Options(cache, ask)
+    if not isinstance(line.flavors, _Options) or line.flavors.made_for != current:
+        line.flavors = _Options(cache, ask)
+    return line.flavors
 
 
 def _combinations(
@@ -163,9 +202,9 @@ def _models_of(cache: Cache, ask: Ask, part: Bundle) -> Iterable[str]:
     return frozenset.intersection(*(_models_for(cache, shape) for shape in shapes))
 
 
-def _by_preference(cache: Cache, ask: Ask, size: Resources, models: Iterable[str]) -> list[str]:
-    if len(listed := sorted(models)) < 2:
-        return listed
+def _by_preference(cache: Cache, ask: Ask, size: Resources, models: list[str]) -> list[str]:
+    if len(models) < 2:
+        return models
     nodes, names = cache.nodes, size.keys() & cache.ledger.named_by_model
 
     def is_owed(queue: Queue, name: str, model: str) -> bool:
@@ -176,13 +215,12 @@ def _by_preference(cache: Cache, ask: Ask, size: Resources, models: Iterable[str
         row, among = nodes.rows.get(name), nodes_of(cache, model)
         if row is None:
             return 0
-        return float(
-            nodes.free[row].sum(where=among) / max(nodes.allocatable[row].sum(where=among), 1)
-        )
+        size = nodes.memo(("size", name, model), lambda: nodes.allocatable[row][among].sum())
+        return float(nodes.free[row].dot(among) / max(size, 1))
 
     def preference(model: str) -> tuple[bool, float]:
         lineage = ask.app.account.queue.lineage()
         owed = any(is_owed(queue, name, model) for queue in lineage for name in names)
         return not owed, -sum(idle(name, model) for name in names)
 
-    return sorted(listed, key=preference)
+    return sorted(models, key=preference)

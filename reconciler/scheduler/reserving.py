@@ -17,7 +17,7 @@ import numpy as np
 
 from reconciler.model.resources import split_model, total
 from reconciler.scheduler import order
-from reconciler.scheduler.flavors import variants
+from reconciler.scheduler.flavors import flavor_requests, variants
 from reconciler.scheduler.new_nodes import rooms_on_new_nodes
 from reconciler.scheduler.placement.plan import Plan, plan
 from reconciler.scheduler.promises import drawn_on
@@ -83,7 +83,7 @@ def fits_when_work_ends(state: LeaderState, ask: Ask, now: float) -> bool:
 
 def contest_of(state: LeaderState, ask: Ask) -> Hashable:
     """Return a key that is equal for requests which wait for the same limits, or else nodes."""
-    short = [shortages(ask.app, each.requests) for each in variants(state.cache, ask)]
+    short = [shortages(ask.app, each) for each in flavor_requests(state.cache, ask)]
     if all(short):
         return frozenset((each.meter, split_model(each.resource)[1]) for each in chain(*short))
     usable = np.packbits(usable_nodes(state.cache.nodes, ask)).tobytes()

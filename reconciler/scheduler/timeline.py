@@ -20,7 +20,7 @@ from reconciler.model.resources import split_model
 from reconciler.scheduler.flavors import nodes_of
 from reconciler.scheduler.nominations import nominated_room
 from reconciler.scheduler.placement import conflicts, node_rules
-from reconciler.scheduler.placement.domains.search import place
+from reconciler.scheduler.placement.domains.search import fits_by_counting, place
 from reconciler.scheduler.placement.plan import Plan, Ranker, capacity
 from reconciler.scheduler.preemption.budgets import guarded
 from reconciler.scheduler.preemption.grace import OVERDUE_SECONDS
@@ -133,9 +133,14 @@ class Timeline:
         def plan_at(time: float) -> Plan:
             return self.plan_at(time, reserved, self._busiest)
 
+        def fits_at(time: float) -> bool:
+            with self.cluster_at(time):
+                counted = fits_by_counting(self._cache, self.free_at(time) - reserved, self.ask)
+            return plan_at(time).whole if counted is None else counted
+
         times = times[_first(times, has_slots, likely) :]
-        first = _first(times, lambda time: plan_at(time).whole, likely, *times[:1])
-        return Start(times[first], plan_at(times[first])) if first < len(times) else None
+        times = times[_first(times, fits_at, likely, *times[:1]) :]
+        return Start(times[0], plan_at(times[0])) if times and plan_at(times[0]).whole else None
 
     def closest_plan(self, reserved: Amounts | int = 0) -> Plan:
         """Place the request where it is least short now, for when no ends are known."""

@@ -39,8 +39,9 @@ class NoRoom(NamedTuple):
 
 
 def does_it_fit(
-    cache: Cache, ask: Ask, available: Available, *, quotas: bool = True
+    cache: Cache, ask: Ask, available: Available, *, quotas: bool = True, diagnose: bool = False
 ) -> Fits | OverQuota | NoRoom:
+    """Finding which domain or model is lacking costs several plans, so only `diagnose` does."""
     room, kept = available
     if quotas and (short := shortages(ask.app, ask.requests, kept)):
         return OverQuota(short)
@@ -54,6 +55,8 @@ def does_it_fit(
             refused.append(each)
     if not refused:
         return OverQuota(list(dict.fromkeys(short)))
+    if not diagnose and (refused[0] is not ask or (ask.layout and ask.layout.bundles)):
+        return NoRoom(best, room)
     if refused[0] is ask or not (best := place(cache, room, ask)).whole:
         return _on_nodes(cache, ask, room, best)
     verdict = _on_nodes(cache, refused[0], room, best)

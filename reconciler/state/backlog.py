@@ -125,6 +125,7 @@ class Line:
     offered: bool = False  # though parked, it is ranked, because it may fit now
     meters: tuple[Meter, ...] = ()  # what it is parked on; none means nodes
     peers_key: Hashable = None
+    flavors: object = None  # a memo of `scheduler/flavors.py`
 
     @property
     def is_set_aside(self) -> bool:

@@ -32,7 +32,7 @@ from reconciler.scheduler.preemption.outcomes import (
     Refusal,
 )
 from reconciler.scheduler.preemption.over_max import excess_of, victims_over_max
-from reconciler.scheduler.preemption.plan import awaits_its_room, is_resuming
+from reconciler.scheduler.preemption.plan import awaits_its_room, is_resuming, ruled_out
 from reconciler.scheduler.preemption.victims import Candidates, Loss, VictimGroup
 from reconciler.state.backlog import Ask, Line, Owner, Tier
 from reconciler.state.leader import LeaderState
@@ -125,7 +125,9 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         if current is not None:
             self._call_off(current)
         self._awaiting_budgets.pop(line, None)
-        decision = decide(state, ask, now, preempt=self._candidates(now))
+        decision = ruled_out(state, ask, now) or decide(
+            state, ask, now, preempt=self._candidates(now)
+        )
         if isinstance(decision, Assign):  # it is about to be tried, and keeps its turn until then
             self.due.mark_at(line, now + retry)
             return

@@ -264,8 +264,9 @@ class ReservationController(Controller[Owner | Review | Chore]):
         return Clock(ask.lead.ours.reserved, self._state.cache.tuning, ask.lead.waiting_since)
 
     def _repick(self, reservation: Reservation, now: float) -> None:
-        """Only the first in line is worth a choice at every change."""
-        if reservation.first:
+        """Only the first in line is worth a choice at every change, and only if that is cheap."""
+        layout = reservation.ask.layout
+        if reservation.first and not (reservation.by_model or (layout and layout.bundles)):
             self.due.mark(reservation.ask.owner)
         else:
             pause = max(_REPICK_SECONDS, _REPICK_SECONDS_PER_HOLDER * len(self._table))

@@ -28,7 +28,7 @@ from reconciler.state.queues import Meter
 from reconciler.state.seats import Seat
 
 # What visits every parked line is done less often the more there are.
-_DEMAND_SECONDS, _DEMAND_SECONDS_PER_LINE = 0.25, 0.002
+_DEMAND_SECONDS, _DEMAND_SECONDS_PER_LINE, _REVISION_SECONDS_PER_LINE = 0.25, 0.002, 0.02
 _DEMAND_LINES_PER_STEP = 1000
 _FEW_LINES, _RETRY_SECONDS_PER_LINE = 64, 0.05
 _RECHECK_SECONDS, _RECHECK_SECONDS_PER_LINE = 5.0, 0.5
@@ -64,7 +64,7 @@ class SchedulingController(Controller[Line | Chore]):
         self._net, self._in_net, self._net_due = net, list[Line](), 0.0
         self._untold: dict[Line, None] = {}
         self._sharing_quota: dict[Line, None] = {}  # parked on nodes, under some limit
-        self._demand_due = 0.0
+        self._apportioned = 0.0
         self._apportioning: Iterator[Line] = iter(())
         self._nodes_changed = self._waking_all = False
         deference.ended.subscribe(self._look)
@@ -122,8 +122,7 @@ class SchedulingController(Controller[Line | Chore]):
             case Chore.TELL:
                 self._tell(self._untold.popitem()[0])
             case Chore.APPORTION_DEMAND:
-                lines = self._sharing_quota
-                self._demand_due = now + max(_DEMAND_SECONDS, _DEMAND_SECONDS_PER_LINE * len(lines))
+                lines, self._apportioned = self._sharing_quota, now
                 self._apportioning = telling.apportion_demand(self._state.cache, lines)
                 self._apportion_some()
             case Chore.GO_ON_APPORTIONING:
@@ -182,10 +181,12 @@ class SchedulingController(Controller[Line | Chore]):
         self._backlog.park(line, meters)
         if self._net:
             self.due.mark_at(Chore.NET, self._state.cache.now + NET_SECONDS)
+        is_new = line.head.wait is None or line.asks[-1].wait is None
+        is_news = is_new or bool(line.wait and line.wait.reason != wait.reason)
         line.wait, line.untold[line.head] = wait, None
         if not meters and line.head.app.account.limited:
             self._sharing_quota[line] = None
-            self._demand_changed()
+            self._demand_changed(is_news=is_news)
         else:
             telling.divide(line, len(line.asks))
             self._tell(line)
@@ -236,13 +237,17 @@ class SchedulingController(Controller[Line | Chore]):
     def _look(self) -> None:
         self.due.mark(Chore.PICK)
 
-    def _demand_changed(self) -> None:
-        if self._sharing_quota:
-            self.due.mark_at(Chore.APPORTION_DEMAND, self._demand_due)
+    def _demand_changed(self, *, is_news: bool = False) -> None:
+        """Pods that have been told nothing yet are not kept waiting as long as the others."""
+        if lines := len(self._sharing_quota):
+            pause = lines * (_DEMAND_SECONDS_PER_LINE if is_news else _REVISION_SECONDS_PER_LINE)
+            self.due.mark_at(
+                Chore.APPORTION_DEMAND, self._apportioned + max(_DEMAND_SECONDS, pause)
+            )
 
     def _filed(self, ask: Ask) -> None:
         if ask.line in self._sharing_quota:
-            self._demand_changed()
+            self._demand_changed(is_news=True)
         elif ask.line is not None and ask.line.parked and ask.line.untold:
             self._untold[ask.line] = None
         self._look()

@@ -11,10 +11,11 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from reconciler.model.resources import accumulate
-from reconciler.scheduler.flavors import variants
+from reconciler.model.resources import Resources, accumulate
+from reconciler.scheduler.flavors import flavor_requests
 from reconciler.scheduler.order import position
 from reconciler.scheduler.quota import shortages
+from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Line
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
@@ -64,33 +65,35 @@ def _in_turns(cache: Cache, lines: list[Line], waiting: Collection[Line]) -> Ite
         _, tie, front = heapq.heappop(turns)
         if (line := lines[tie]) not in waiting:
             continue
-        asks, options, end = line.asks, variants(cache, line.head), len(line.asks)
+        asks, options, end = line.asks, flavor_requests(cache, line.head), len(line.asks)
         if turns and (least := front + 1 + taken // _FINEST_PART) < end:
             end = bisect_left(asks, turns[0][0], least, key=position)
         taken -= front
         for each in options:
-            front += _claim(each, max(end - front, 0), claimed)
+            front += _claim(line.head.app, each, max(end - front, 0), claimed)
         taken += front
         if front == end < len(asks):
             heapq.heappush(turns, (position(asks[front]), tie, front))
             continue
-        short = shortages(line.head.app, options[0].requests, claimed) if front < end else []
+        short = shortages(line.head.app, options[0], claimed) if front < end else []
         divide(line, front if short else sys.maxsize, short[0].wait if short else None)
         yield line
 
 
-def _claim(ask: Ask, count: int, claimed: dict[Meter, dict[str, int]]) -> int:
+def _claim(
+    app: Application, requests: Resources, count: int, claimed: dict[Meter, dict[str, int]]
+) -> int:
     """Quota for up to so many like it. Returns for how many there was."""
-    meters = [meter for meter in ask.app.account.meters if meter.limited]
+    meters = [meter for meter in app.account.meters if meter.limited]
     for meter in meters:
         for name, most in meter.limit.resources.items():
             left = most - meter.used.get(name, 0) - claimed.get(meter, {}).get(name, 0)
-            if asked := ask.requests.get(name):
+            if asked := requests.get(name):
                 count = min(count, max(left // asked, 0))
-    if shortages(ask.app, ask.requests, claimed):
+    if shortages(app, requests, claimed):
         return 0
     for meter in meters if count else ():
-        accumulate(claimed.setdefault(meter, {}), ask.requests, count)
+        accumulate(claimed.setdefault(meter, {}), requests, count)
     return count
 
 

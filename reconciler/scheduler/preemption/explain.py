@@ -6,8 +6,8 @@ from typing import assert_never
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.quantity import format_amount
-from reconciler.scheduler.flavors import variants
 from reconciler.scheduler.preemption import outcomes, policy
+from reconciler.scheduler.preemption.plan import ruled_out
 from reconciler.scheduler.preemption.victims import Protected, Protection
 from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState
@@ -27,13 +27,8 @@ def why_not(state: LeaderState, ask: Ask, now: float) -> str | None:
     """Return why nothing is evicted for the ask. None if it preempts, or is about to try."""
     if state.preemptions.get(ask.owner) is not None:
         return None
-    if refusal := policy.ineligible(state, ask):
+    if refusal := ruled_out(state, ask, now):
         return describe(refusal, now)
-    limits = [policy.past_limit(state, each) for each in variants(state.cache, ask)]
-    if all(limits) and limits[0]:
-        return describe(limits[0], now)
-    if now < (due := policy.earliest(ask)):
-        return describe(outcomes.Delayed(due), now)
     if ask.line is not None and (failed := state.failed_searches.get(ask.line)):
         return failed
     if ask.line is not None and (head := ask.line.head).lead is not ask.lead:

@@ -36,7 +36,7 @@ MAX_PREEMPTORS = 128  # beyond that, one for each queue, so that none can keep t
 def plan_preemption(candidates: Candidates, ask: Ask, now: float) -> Preempt | Refusal:
     """Return the victims with which all of the ask would fit, or why it may evict nobody."""
     state = candidates.state
-    if refusal := policy.ineligible(state, ask) or _too_soon(state, ask, now):
+    if refusal := ruled_out(state, ask, now):
         return refusal
     refusals: list[Refusal] = []
     for variant in variants(state.cache, ask):
@@ -45,6 +45,14 @@ def plan_preemption(candidates: Candidates, ask: Ask, now: float) -> Preempt | R
             return outcome
         refusals.append(outcome)
     return next((each for each in refusals if isinstance(each, BudgetDelay)), refusals[0])
+
+
+def ruled_out(state: LeaderState, ask: Ask, now: float) -> Refusal | None:
+    """Return why the ask may evict nobody, where that takes no look at the nodes."""
+    if refusal := policy.ineligible(state, ask):
+        return refusal
+    limits = [policy.past_limit(state, each) for each in variants(state.cache, ask)]
+    return limits[0] if all(limits) else _too_soon(state, ask, now)
 
 
 def is_resuming(state: LeaderState, ask: Ask) -> bool:

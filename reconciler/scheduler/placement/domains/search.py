@@ -56,7 +56,7 @@ def place(
         fences = filter(None, (fence_of(cache.nodes, each) for each in layout.bundles))
         among = common(each.mask for each in fences)
         return plan(cache, room * among, ask.occupants, ranker)
-    if layout.bundles and _fits_by_counting(cache, room, ask) is False:
+    if layout.bundles and fits_by_counting(cache, room, ask) is False:
         return Plan([None] * len(ask.needs))
     with Trial(cache.ledger) as trial:
         planner = Planner(cache, trial, room, ask.occupants)
@@ -70,11 +70,11 @@ def place(
 
 def fits(cache: Cache, room: Amounts, ask: Ask) -> bool:
     """Return whether `place` would find a whole plan. Most gangs need none made to tell."""
-    counted = _fits_by_counting(cache, room, ask)
+    counted = fits_by_counting(cache, room, ask)
     return place(cache, room, ask).whole if counted is None else counted
 
 
-def _fits_by_counting(cache: Cache, room: Amounts, ask: Ask) -> bool | None:
+def fits_by_counting(cache: Cache, room: Amounts, ask: Ask) -> bool | None:
     """None unless its slots are equal, independent of each other, and all in every bundle."""
     nodes, occupants, size = cache.nodes, ask.occupants, len(ask.needs)
     bundles, shape = ask.layout.bundles if ask.layout else (), occupants[0].shape
