@@ -125,8 +125,12 @@ def _when(answer: Json, now: float) -> Iterator[tuple[str, str]]:
         answer["startsBy"],
         answer["startUnknown"],
     )
-    if expected or unknown:
-        yield "Expected", _moment(parse_time(expected), now) if expected else f"unknown: {unknown}"
+    if expected:
+        yield "Expected", f"{_moment(parse_time(expected), now)}, by {answer['startRestsOn']}"
+    elif unknown:
+        yield "Expected", f"unknown: {unknown}"
+    if by := answer["backfillBy"]:
+        yield "Backfill", f"it would run now with a time limit of {duration(parse_time(by) - now)}"
     if promised:
         yield "Starts by", _moment(parse_time(promised), now)
     elif expected and unknown:

@@ -1,4 +1,4 @@
-"""What the last release stored in a cluster is read whole. tests/upgrade/scenes.py made it."""
+"""What each release stored in a cluster is read whole. tests/upgrade/scenes.py made it."""
 
 import json
 
@@ -11,7 +11,7 @@ from reconciler.web.address import address_in
 from tests.support.csi import selected_node
 from tests.support.manifests import gang, pod, task_group
 from tests.support.queues import recorded_queue, submitted_by
-from tests.upgrade.released import fixture
+from tests.upgrade.released import RELEASES, fixture
 from tests.upgrade.scenes import SPARK_TIMEOUT, TIGHT, executor, on
 from tests.upgrade.taking_over import starting_up, take_over
 
@@ -23,27 +23,34 @@ RECORDS = {
 }
 
 
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
+
+
 @pytest.fixture
-def world():
+def world(release):
     """A minute late, so that a clock which began anew would show."""
-    world = starting_up(after=60)
-    take_over(world)
+    world = starting_up(release, after=60)
+    take_over(world, release)
     return world
 
 
-def stored(name, key):
+def stored(release, name, key):
     [obj] = (
         each
-        for each in fixture("stored")["objects"]
+        for each in fixture("stored", release)["objects"]
         if each["metadata"]["name"] == name and key in annotations_of(each)
     )
     return json.loads(annotations_of(obj)[key])
 
 
 @pytest.mark.parametrize("key", RECORDS)
-def test_no_field_of_a_record_is_dropped(key):
+def test_no_field_of_a_record_is_dropped(release, key):
     texts = set(
-        filter(None, (annotations_of(each).get(key) for each in fixture("stored")["objects"]))
+        filter(
+            None, (annotations_of(each).get(key) for each in fixture("stored", release)["objects"])
+        )
     )
     assert texts
     for text in texts:
@@ -76,9 +83,9 @@ def test_members_take_the_placeholders_places(world):
     assert (world.node_of("spark-2"), len(world.placeholders())) == ("spark", 1)
 
 
-def test_a_gangs_clock_runs_on(world):
+def test_a_gangs_clock_runs_on(world, release):
     world.until(lambda: not world.placeholders())
-    began = stored("spark", keys.ATTEMPT)["clock"]
+    began = stored(release, "spark", keys.ATTEMPT)["clock"]
     assert world.now == pytest.approx(began + SPARK_TIMEOUT, abs=1)
 
 
@@ -113,9 +120,9 @@ def test_a_released_gangs_member_is_scheduled_singly(world):
     assert world.node_of("soft-1") == "soft"
 
 
-def test_a_reservation_keeps_its_room_and_its_deadline(world):
+def test_a_reservation_keeps_its_room_and_its_deadline(world, release):
     [reservation] = (each for each in world.board.reservations if "reserving" in each.rooms)
-    assert reservation.expires == stored("large", keys.RESERVATION)["deadline"]
+    assert reservation.expires == stored(release, "large", keys.RESERVATION)["deadline"]
     world.finish("blocker")
     world.settle()
     assert (world.node_of("large"), world.node_of("small")) == ("reserving", None)
@@ -131,13 +138,15 @@ def test_a_preemptor_gets_the_room_of_the_victim_that_was_chosen(world):
     assert sum(map(world.exists, ("victim-0", "victim-1"))) == 1
 
 
-def test_a_volumes_deadline_is_kept(world):
+def test_a_volumes_deadline_is_kept(world, release):
     assert selected_node(world.claim("data")) == "volume"
     world.until(lambda: "timed out" in world.why_pending("stateful"))
-    assert world.now == pytest.approx(stored("data", keys.VOLUME_DEADLINE)["deadline"], abs=1)
+    assert world.now == pytest.approx(
+        stored(release, "data", keys.VOLUME_DEADLINE)["deadline"], abs=1
+    )
 
 
-def test_the_lease_still_says_where_the_leader_is():
-    [lease] = (each for each in fixture("stored")["objects"] if each["kind"] == "Lease")
+def test_the_lease_still_says_where_the_leader_is(release):
+    [lease] = (each for each in fixture("stored", release)["objects"] if each["kind"] == "Lease")
     holder = lease["spec"]["holderIdentity"]
     assert str(address_in(holder).url) == f"http://{holder.partition('@')[2]}"

@@ -1,4 +1,4 @@
-"""Records the fixtures of the release that released.py names: python -m tests.upgrade.record
+"""Records the fixtures of the last release in released.py: python -m tests.upgrade.record
 
 That commit's own daemon plays scenes.py on the sandbox's API server, and is restarted. Then its
 replies and the cluster's objects are kept, unchanged but for `managedFields`.
@@ -95,12 +95,11 @@ async def record(directory):
             )
         stored = {"time": time.time(), "objects": [obj async for obj in _objects(cluster.api)]}
 
-    FIXTURES.mkdir(parents=True, exist_ok=True)
-    (FIXTURES / "interface.json").write_text(json.dumps(described, indent=1) + "\n")
+    folder = FIXTURES / COMMIT
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "interface.json").write_text(json.dumps(described, indent=1) + "\n")
     lines = ",\n".join(map(json.dumps, stored["objects"]))
-    (FIXTURES / "stored.json").write_text(
-        f'{{"time": {stored["time"]}, "objects": [\n{lines}\n]}}\n'
-    )
+    (folder / "stored.json").write_text(f'{{"time": {stored["time"]}, "objects": [\n{lines}\n]}}\n')
 
 
 async def _objects(api):

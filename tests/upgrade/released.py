@@ -1,11 +1,12 @@
-"""The last release, and what record.py has kept of it."""
+"""The releases, oldest first, and what record.py has kept of each."""
 
 import json
 from pathlib import Path
 
-COMMIT = "d80c25c"
-FIXTURES = Path(__file__).resolve().with_name("fixtures") / COMMIT
+RELEASES = ("d80c25c", "4ce2dcb")
+COMMIT = RELEASES[-1]
+FIXTURES = Path(__file__).resolve().with_name("fixtures")
 
 
-def fixture(name):
-    return json.loads((FIXTURES / f"{name}.json").read_text())
+def fixture(name, release=COMMIT):
+    return json.loads((FIXTURES / release / f"{name}.json").read_text())

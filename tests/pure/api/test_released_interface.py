@@ -5,7 +5,7 @@ import pytest
 from reconciler.settings import Settings
 from tests.support.manifests import pod
 from tests.upgrade import interface
-from tests.upgrade.released import fixture
+from tests.upgrade.released import COMMIT, fixture
 from tests.upgrade.scenes import on
 from tests.upgrade.taking_over import starting_up, take_over
 
@@ -16,12 +16,12 @@ KEYED_BY_DATA = ".rmDiagnostics.tally.", ".keptForOthers[].nodes."  # by counts,
 
 @pytest.fixture
 def world():
-    return starting_up()
+    return starting_up(COMMIT)
 
 
 @pytest.fixture
 def leader(world, site, client):
-    take_over(world)
+    take_over(world, COMMIT)
     site.replica.leading, site.replica.config = world.board, world.engine.replica.config
     site.config_maps = world.engine.config.config_maps
     # An application's end has a time only if the replica saw it.
