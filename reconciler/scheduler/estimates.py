@@ -85,7 +85,7 @@ def expected_starts(
 
 
 def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
-    timeline, held = Timeline(state, ask, now, Basis.GUESSES), state.reservations.get(ask.owner)
+    timeline, held = _timeline(state, ask, now), state.reservations.get(ask.owner)
     if (alone := _start_alone(timeline)) is None:
         return Estimate(unknown=NoStart.NEVER_FITS)
     line = _LineAhead(state, timeline)
@@ -109,6 +109,15 @@ def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
     )
     doubt = None if starts_by else _doubt(state, held, now)
     return Estimate(min(start, starts_by or start), starts_by, waits_for, doubt, guessed)
+
+
+def _timeline(state: LeaderState, ask: Ask, now: float) -> Timeline:
+    """A preemptor waits for its victims, and not for a guess that some other pod may end."""
+    if state.preemptions.get(ask.owner):
+        certain = Timeline(state, ask, now, Basis.LIMITS)
+        if _start_alone(certain):
+            return certain
+    return Timeline(state, ask, now, Basis.GUESSES)
 
 
 def _doubt(state: LeaderState, held: Reservation | None, now: float) -> Doubt:
@@ -162,8 +171,8 @@ def _walk(
     def start(ask: Ask, behind: Callable[[Ask, float], float]) -> tuple[Owner, float] | None:
         bundles = ask.layout and ask.layout.bundles
         alike = ask.kind, *ask.requests.values(), ask.app if ask.app.usage else None, bundles
-        if alike not in alone:
-            alone[alike] = _start_alone(Timeline(state, ask, clock(), Basis.GUESSES))
+        if alike not in alone or ask.tier is Tier.PREEMPTOR:
+            alone[alike] = _start_alone(_timeline(state, ask, clock()))
         if (soonest := alone[alike]) is None:
             return None
         promised = promises.starts_by(state.reservations.get(ask.owner)) or math.inf

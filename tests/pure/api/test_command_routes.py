@@ -166,6 +166,6 @@ async def test_jobs_and_explain_say_when_work_ends_and_when_the_next_starts(worl
     text = as_text(await get("/reconciler/explain/default/job/next"), world.now)
 
     assert running["endsBy"] == waiting["expectedStart"] == began + 3600
-    assert f"Expected     {format_time(began + 3600)} (in 59m)" in text
+    assert f"Expected     {format_time(began + 3600)} (in 59m), by limits" in text
     assert f"Starts by    {format_time(began + 3610)}" in text
     assert "Waits for    default/running on node-0, expected to end in 59m" in text
