@@ -33,7 +33,7 @@ class Wait(NamedTuple):
     reason: OverQuota | NoRoom
     reserved_ahead: Sequence[Reservation] = ()  # what it had to leave alone
     no_preemption: Refusal | None = None
-    no_reservation: reserving.Refusal | None = None
+    no_reservation: reserving.NoReservation | None = None
     stands_until: float = float("inf")  # when time alone may change that
 
 

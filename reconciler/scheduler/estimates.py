@@ -10,7 +10,8 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import Enum
-from itertools import islice, takewhile
+from functools import cached_property
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +31,12 @@ from reconciler.scheduler.timeline import FIRST_GUESS_SECONDS, SOMETIME, Basis, 
 from reconciler.state.backlog import Ask, Line, Owner, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Meter
+from reconciler.state.ranking import SortKey
 from reconciler.state.reservations import Reservation
 
 LAID_OUT = 200  # requests ahead, one by one
 SHOWN = 10
+_LOOKED_AT = 2000  # lines, for those that are laid out, and requests, for the sum of the rest
 
 
 class NoStart(Enum):
@@ -184,7 +187,7 @@ def _walk(
         last = max(waiting, key=order.position)
         line = _LineAhead(state, Timeline(state, last, clock(), Basis.GUESSES))
         ahead = [*islice(line.ahead_of(last), LAID_OUT + 1), last]
-        line.prepare(ahead)
+        line.prepare(ahead, far_back=len(ahead) > LAID_OUT + 1)
         for other in ahead[: LAID_OUT + 1]:
             ask = wanted.pop(other.owner, None)
             yield start(ask, line.start_of) if ask and _waits(state, ask) else None
@@ -217,24 +220,27 @@ class _LineAhead:
             parts += [(meter, name) for name in meter.limit.resources if name in ask.requests]
         self._profile = Profile(timeline, parts, self._usable)
         self._other_limits: dict[Meter, Profile] = {}
-        self._lines = [each for each in state.backlog.lines() if self._competes(each)]
 
     def ahead_of(self, ask: Ask) -> Iterator[Ask]:
         """Yield the competing requests that would start before this one, in order."""
         own, in_turns = order.position(ask), _goes_by_turns(ask)
-        heads = ((order.position(line.head), line) for line in self._lines)
-        lines = [
-            line
-            for key, line in heapq.nsmallest(4 * LAID_OUT, heads, key=lambda each: each[0])
-            if key < own or (in_turns and (line is ask.line or order.by_past_usage(line.head, ask)))
-        ]
+
+        def may_be_ahead(line: Line) -> bool:
+            takes_turns = in_turns and (line is ask.line or order.by_past_usage(line.head, ask))
+            return (takes_turns or order.position(line.head) < own) and self._competes(line)
+
+        everything = self._state.backlog.lines()
+        foremost = heapq.nsmallest(_LOOKED_AT, everything, lambda line: order.position(line.head))
+        lines = list(filter(may_be_ahead, foremost))
         in_order = projected.merged(self._state.cache, [line.asks for line in lines])
         if in_turns:
             return takewhile(lambda each: each.owner != ask.owner, in_order)
         return takewhile(lambda each: order.position(each) < own, in_order)
 
-    def prepare(self, asks: Iterable[Ask]) -> None:
-        """Read all that laying them out will need of the timeline, which a pause outdates."""
+    def prepare(self, asks: Iterable[Ask], *, far_back: bool) -> None:
+        """Read all that will be needed of the timeline, which a pause outdates."""
+        if far_back:
+            _ = self._work_by_position
         for ask in asks:
             self._profiles(ask)
             self._can_share_nodes(ask)
@@ -256,13 +262,24 @@ class _LineAhead:
         return self._profile.first_gap(self._need(ask, self._profile), seconds, earliest)
 
     def start_far_back(self, ask: Ask, earliest: float) -> float:
-        own, work = order.position(ask), np.zeros(len(self._profile.parts))
-        for line in self._lines:
-            if (count := bisect_left(line.asks, own, key=order.position)) and (
-                seconds := _seconds(line.head)
-            ) < SOMETIME:
-                work += self._need(line.head, self._profile) * (count * seconds)
-        return max(self._profile.drained(work), earliest)
+        positions, work = self._work_by_position
+        ahead = work[bisect_left(positions, order.position(ask))]
+        return max(self._profile.drained(ahead), earliest)
+
+    @cached_property
+    def _work_by_position(self) -> tuple[list[SortKey], np.ndarray]:
+        """The positions of a sample of the waiting requests, and all work before each of them."""
+        backlog, profile = self._state.backlog, self._profile
+        stride = len(backlog.asks) // _LOOKED_AT + 1
+        waiting = chain.from_iterable(line.asks for line in backlog.lines())
+        sample = [
+            ask
+            for ask in sorted(islice(waiting, 0, None, stride), key=order.position)
+            if ask.line and self._competes(ask.line) and _seconds(ask) < SOMETIME
+        ]
+        work = (self._need(ask, profile) * (stride * _seconds(ask)) for ask in sample)
+        sums = np.cumsum([np.zeros(len(profile.parts)), *work], axis=0)
+        return list(map(order.position, sample)), sums
 
     def holding_up(self, ask: Ask, start: float) -> np.ndarray:
         """Return the running pods that use something of which the request has too little."""

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import product
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from reconciler.model.resources import accumulate, split_model
 from reconciler.scheduler import order
 from reconciler.scheduler.flavors import by_model
 from reconciler.scheduler.guarantees import is_under_guarantee
-from reconciler.scheduler.placement.conflicts import can_conflict, harmful_nodes
+from reconciler.scheduler.placement.conflicts import can_conflict, harmful_nodes, most_particular
 from reconciler.scheduler.placement.domains.supply import fence_of
 from reconciler.scheduler.placement.fit import with_room
 from reconciler.scheduler.placement.node_rules import allowed
@@ -181,14 +182,13 @@ def _barred(
     cache: Cache, ask: Ask, reservations: Iterable[Reservation]
 ) -> Iterable[tuple[Reservation, Mask]]:
     """Yield the nodes on which the request's ports, labels or devices would stop a holder."""
-    has_rules = any(each.pod_rules for each in ask.shapes)
+    own, has_rules = most_particular(ask.examples), any(each.pod_rules for each in ask.shapes)
     for each in reservations:
         if each.rooms and (has_rules or any(s.pod_rules or s.devices for s in each.ask.shapes)):
             columns = columns_of(cache.nodes, each)
-            for held in each.ask.examples:
-                for pod in ask.examples:
-                    if can_conflict(held) or can_conflict(pod):
-                        yield each, harmful_nodes(cache, held, columns, pod)
+            for held, pod in product(most_particular(each.ask.examples), own):
+                if can_conflict(held) or can_conflict(pod):
+                    yield each, harmful_nodes(cache, held, columns, pod)
 
 
 def on_nodes(cache: Cache, ask: Ask, rooms: Rooms) -> Reservation:

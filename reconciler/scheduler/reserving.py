@@ -49,7 +49,7 @@ class Terms(NamedTuple):
     new_nodes_since: float = 0  # a node that joined before this was not bought for it
 
 
-class Refusal(Enum):
+class NoReservation(Enum):
     """Why nothing is reserved, from the most hopeful cause to the least."""
 
     BEHIND_OTHERS = auto()  # it would reserve, if less were reserved already
@@ -58,7 +58,7 @@ class Refusal(Enum):
 
 
 class Choice(NamedTuple):
-    outcome: Reservation | Refusal
+    outcome: Reservation | NoReservation
     stands_until: float = math.inf  # when time alone may change it
 
 
@@ -107,10 +107,10 @@ def _on_any_model(state: LeaderState, ask: Ask, now: float, basis: Basis, terms:
         choices.append(choice)
 
     def badness(choice: Choice) -> tuple[float, ...]:
-        if isinstance(made := choice.outcome, Refusal):
+        if isinstance(made := choice.outcome, NoReservation):
             return made.value, 1
         if made.for_new_nodes:
-            return Refusal.NO_END_IN_SIGHT.value, 0
+            return NoReservation.NO_END_IN_SIGHT.value, 0
         moves = held is None or held.by_model != made.by_model
         return 0, made.start or SOMETIME, moves, not made.rooms
 
@@ -123,20 +123,20 @@ def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> Choice:
     short = shortages(ask.app, ask.requests, quota_kept(ahead))
     beyond_a_limit = any(s.resource == APPLICATIONS or s.asked > s.limit for s in short)
     if beyond_a_limit or not (ask.is_gang or usable.any()):
-        return Choice(Refusal.WAITING_CANNOT_HELP)
+        return Choice(NoReservation.WAITING_CANNOT_HELP)
     quota_at = timeline.quota_at(short)
     if short and not _is_back_in_time(state, timeline, quota_at):
         return _in_quota(state, timeline, terms, short, ahead)
     rivals = [each for each in ahead if each.rooms and usable[columns_of(nodes, each)].any()]
     if not _within_share(state, ask, rivals, usable):
-        return Choice(Refusal.BEHIND_OTHERS)
+        return Choice(NoReservation.BEHIND_OTHERS)
     reserved = room_kept(nodes, rivals)
     if start := _start(state, timeline, terms, reserved, quota_at):
         made = on_nodes(state.cache, ask, rooms_of(nodes, ask.occupants, start.plan))
         wanted = room_kept(nodes, [made]) + reserved
         return Choice(_timed(made, timeline, start, short, wanted, first=not rivals))
     if rivals and timeline.plan_at(SOMETIME).whole:
-        return Choice(Refusal.BEHIND_OTHERS)
+        return Choice(NoReservation.BEHIND_OTHERS)
     return _on_new_nodes(state, timeline, terms, ahead)
 
 
@@ -181,11 +181,11 @@ def _in_quota(
     only_models = len(models) == len({each.resource for each in short})
     rivals = (each for each in ahead if not (only_models and models.isdisjoint(each.by_model)))
     if any(not meters.isdisjoint(each.meters) for each in rivals):
-        return Choice(Refusal.BEHIND_OTHERS)
+        return Choice(NoReservation.BEHIND_OTHERS)
     quota_at = timeline.quota_at(short)
     start = _start(state, timeline, terms, 0, quota_at) if quota_at < math.inf else None
     if start is None:
-        return Choice(Refusal.NO_END_IN_SIGHT, timeline.widens_at)
+        return Choice(NoReservation.NO_END_IN_SIGHT, timeline.widens_at)
     held = state.reservations.get(ask.owner)
     meters.update(held.meters if held else ())
     made = Reservation(ask, meters=tuple(m for m in ask.app.account.meters if m in meters))
@@ -203,9 +203,9 @@ def _on_new_nodes(
     ask, cache = timeline.ask, state.cache
     if not ask.is_gang or (ask.layout and _scattered(state, timeline).whole):
         # A gang that lacks only a domain has no use for new nodes.
-        return Choice(Refusal.NO_END_IN_SIGHT, timeline.widens_at)
+        return Choice(NoReservation.NO_END_IN_SIGHT, timeline.widens_at)
     if sum(each.for_new_nodes for each in ahead) >= MAX_AWAITING_NODES:
-        return Choice(Refusal.BEHIND_OTHERS)
+        return Choice(NoReservation.BEHIND_OTHERS)
     left = timeline.free_at(SOMETIME) - room_kept(cache.nodes, ahead)
     rooms, warm_at = rooms_on_new_nodes(cache, ask, left, terms.new_nodes_since, timeline.now)
     made = Reservation(ask, firm=True, rooms=rooms, for_new_nodes=True)

@@ -184,7 +184,8 @@ class Timeline:
             for row in np.flatnonzero(missing.any(axis=1)).tolist():
                 helps |= missing[row][self.columns] & (self.amounts[row] > 0)
         if plan is not None and self._rivals.size:
-            helps[self._in_the_way(plan, self._rivals[self.ends[self._rivals] <= time])] = True
+            ended = self._rivals[self.ends[self._rivals] <= time]
+            helps[list(self._in_the_way(plan, ended))] = True
         return helps & (self.ends <= time)
 
     def keys(self, which: Mask) -> list[Hashable]:
@@ -206,14 +207,11 @@ class Timeline:
     def _rivals(self) -> np.ndarray:
         """The rows of the pods that may stop the request by more than their size."""
         topology, examples, rows = self._cache.topology, self.ask.examples, set[int]()
-        for pod in examples:
+        for pod in conflicts.most_particular(examples):
             if columns := list(conflicts.columns_in_conflict(topology, pod)):
-                near = np.flatnonzero(np.isin(self.columns, columns)).tolist()
-                rows.update(
-                    row
-                    for row in near
-                    if any(conflicts.conflicts(topology, pod, self._occupant(row)))
-                )
+                near = np.flatnonzero(np.isin(self.columns, columns))
+                for other, alike in self._by_kind(near):
+                    rows.update(alike if any(conflicts.conflicts(topology, pod, other)) else ())
         volumes = any(map(with_volumes, examples))
         devices = any(each.devices for each in self.ask.shapes)
         for row in range(len(self.ends)) if volumes or devices else ():
@@ -222,18 +220,25 @@ class Timeline:
                 rows.add(row)
         return np.array(sorted(rows), np.intp)
 
-    def _in_the_way(self, plan: Plan, rivals: np.ndarray) -> list[int]:
-        cache, examples = self._cache, self.ask.examples
+    def _in_the_way(self, plan: Plan, rivals: np.ndarray) -> Iterator[int]:
+        """Yield the rows of those rivals that stop the request on the nodes of this plan."""
+        examples = conflicts.most_particular(self.ask.examples)
         columns = np.array([each for each in plan.columns if each is not None], np.intp)
-        planned, volumes = set(plan.columns), any(map(with_volumes, examples))
+        volumes = any(map(with_volumes, examples))
+        for other, rows in self._by_kind(rivals):
+            masks = [conflicts.harmful_nodes(self._cache, pod, columns, other) for pod in examples]
+            masks[0][columns] |= bool(volumes and with_volumes(other))
+            harmful = np.logical_or.reduce(masks)
+            yield from (row for row in rows if harmful[self.columns[row]])
 
-        def stops_it(other: Occupant, column: int) -> bool:
-            return bool(volumes and with_volumes(other) and column in planned) or any(
-                conflicts.harmful_nodes(cache, pod, columns, other)[column] for pod in examples
-            )
-
-        rows = rivals.tolist()
-        return [row for row in rows if stops_it(self._occupant(row), self.columns.item(row))]
+    def _by_kind(self, rows: np.ndarray) -> Iterator[tuple[Occupant, list[int]]]:
+        """Yield one of each kind of pod that rules can tell apart, with the rows of that kind."""
+        kinds: dict[Hashable, list[int]] = {}
+        for row in rows.tolist():
+            pod = self._occupant(row)
+            kind = pod.shape, self._cache.topology.signature(pod), bool(with_volumes(pod))
+            kinds.setdefault(kind, []).append(row)
+        return ((self._occupant(alike[0]), alike) for alike in kinds.values())
 
     def _occupant(self, row: int) -> Occupant:
         return self._cache.ledger.entries[self._cache.endings.keys[row]].occupant

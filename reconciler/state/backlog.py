@@ -103,7 +103,12 @@ class Ask:
     @property
     def examples(self) -> Collection[Occupant]:
         """One member of each shape."""
-        return {need.occupant.shape: need.occupant for need in self.needs}.values()
+        found: dict[Shape, Occupant] = {}
+        for need in self.needs:
+            found.setdefault(need.occupant.shape, need.occupant)
+            if len(found) == len(self.shapes):
+                break
+        return found.values()
 
     @property
     def is_gang(self) -> bool:

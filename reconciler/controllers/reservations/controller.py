@@ -16,7 +16,7 @@ from reconciler.model import keys
 from reconciler.scheduler import idle, order, promises
 from reconciler.scheduler.decide import Assign, Reserve, Wait, decide
 from reconciler.scheduler.reservations import on_nodes, turned_away_by
-from reconciler.scheduler.reserving import Refusal
+from reconciler.scheduler.reserving import NoReservation
 from reconciler.state.backlog import Ask, Owner, Promise, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
@@ -140,10 +140,10 @@ class ReservationController(Controller[Owner | Review | Chore]):
     def _settle(self, ask: Ask, wait: Wait | None, *, preempts: bool) -> None:
         """Nothing is to be reserved for it."""
         refusal = wait.no_reservation if wait else None
-        ask.in_vain = refusal in (Refusal.NO_END_IN_SIGHT, Refusal.WAITING_CANNOT_HELP)
-        if refusal is Refusal.BEHIND_OTHERS:
+        ask.in_vain = refusal in (NoReservation.NO_END_IN_SIGHT, NoReservation.WAITING_CANNOT_HELP)
+        if refusal is NoReservation.BEHIND_OTHERS:
             self._contests.join(ask)
-        elif refusal is Refusal.NO_END_IN_SIGHT:
+        elif refusal is NoReservation.NO_END_IN_SIGHT:
             self._no_end_in_sight[ask.owner] = None
         if not preempts:
             self._end(ask.owner)
@@ -226,7 +226,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
     def _review(self, owner: Owner, now: float) -> None:
         """Expire a reservation that is overdue, and keep its clock on record."""
         state, held, clock = self._state, self._table.get(owner), self._clocks.get(owner)
-        ask = state.backlog.asks.get(owner)
+        ask = held.ask if held else state.backlog.asks.get(owner)
         lead = state.cache.pods.get(ask.lead.uid) if ask else None
         if lead is None or clock is None or clock.record is None:
             self._outbox.post(owner, ())

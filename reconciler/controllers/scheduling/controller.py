@@ -33,7 +33,7 @@ _DEMAND_LINES_PER_STEP = 1000
 _FEW_LINES, _RETRY_SECONDS_PER_LINE = 64, 0.05
 _RECHECK_SECONDS, _RECHECK_SECONDS_PER_LINE = 5.0, 0.5
 NET_SECONDS = 300.0  # as often as kube-scheduler tries its unschedulable pods
-_NET_LINES_PER_STEP, _NET_PAUSE_PER_LINE = 16, 0.002
+_NET_MEMBERS_PER_STEP, _NET_PAUSE_SECONDS = 32, 0.05
 _FAULT = reports.Wait("SchedulerError", "The scheduler has met a bug", "1 try failed; see its log")
 
 
@@ -207,7 +207,10 @@ class SchedulingController(Controller[Line | Chore]):
         if not lines:
             lines += self._waker.parked.lines
             self._net_due = now + NET_SECONDS
-        for line in (lines.pop() for _ in range(min(len(lines), _NET_LINES_PER_STEP))):
+        members = 0
+        while lines and members < _NET_MEMBERS_PER_STEP:
+            line = lines.pop()
+            members += len(line.head.needs)
             if not (line.asks and line.is_set_aside):
                 continue
             if isinstance(decision := decide(state, line.head, now), Assign):
@@ -218,7 +221,7 @@ class SchedulingController(Controller[Line | Chore]):
             if not reasons.in_words(state, line.head, decision).repeats(line.wait):
                 self._backlog.wake(line)
         if lines:
-            self.due.mark_at(Chore.NET, now + _NET_LINES_PER_STEP * _NET_PAUSE_PER_LINE)
+            self.due.mark_at(Chore.NET, now + _NET_PAUSE_SECONDS)
         elif self._waker.parked.lines:
             self.due.mark_at(Chore.NET, max(self._net_due, now + 1))
 

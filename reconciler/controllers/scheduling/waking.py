@@ -93,10 +93,14 @@ class Waker:
         topology, moved = self._state.cache.topology, self._moved
         self.neighbours_changed, self._moved = False, []
         for line in list(self._mind_neighbours):
-            if moved is None or any(
-                with_claims(pod) or conflicts.are_related(topology, pod, other)
-                for pod in line.head.examples
-                for other in moved
+            if (
+                moved is None
+                or len(line.head.shapes) > conflicts.MOST_KINDS
+                or any(
+                    with_claims(pod) or conflicts.are_related(topology, pod, other)
+                    for pod in line.head.examples
+                    for other in moved
+                )
             ):
                 self._backlog.wake(line)
 

@@ -3,7 +3,8 @@
 It works on two pods alone, so one of them may be a pod that has ended, or one that is yet to start.
 """
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Collection, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,8 @@ from reconciler.model.selectors import NODE_NAME_FIELD
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Mask, NodeTable
 from reconciler.state.topology import Topology
+
+MOST_KINDS = 4
 
 
 def conflicts(topology: Topology, pod: Occupant, other: Occupant) -> Iterator[str]:
@@ -59,6 +62,11 @@ def harmful_nodes(cache: Cache, pod: Occupant, columns: NDArray[np.intp], other:
     for label in set(conflicts(cache.topology, pod, other)):
         mask |= _same_domains(cache.nodes, label, columns)
     return mask
+
+
+def most_particular(pods: Collection[Occupant]) -> Collection[Occupant]:
+    """Return a few of a gang's kinds of member, those with rules first. Pairs cost too much."""
+    return heapq.nlargest(MOST_KINDS, pods, can_conflict) if len(pods) > MOST_KINDS else pods
 
 
 def can_conflict(pod: Occupant) -> bool:
