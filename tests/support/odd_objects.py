@@ -6,6 +6,7 @@ their parts. Each copy of a part has its own text in place of `zz`, so that most
 
 import json
 import random
+import re
 
 import orjson
 
@@ -298,24 +299,26 @@ SCENES = {
 }
 
 
-def odd_scene(name, seed):
+def odd_scene(name, seed, most_copies=_COUNTS[-1]):
     """Return the scene's objects, of which the first is odd, and what was done to that one."""
     rng = random.Random(f"{name} {seed}")
     subject, *others = SCENES[name]()
     subject, changes = _copy(subject), []
     subject["metadata"].setdefault("labels", {"zz": "zz"})
     for _ in range(rng.choice((1, 2, 2, 3))):
-        parts = list(_parts(subject))
+        parts = [each for each in _parts(subject) if not any(map(_is_copy, each[0]))]
         sort = rng.choice((Opaque, int, str, list | dict, list | dict))
         path, holder = rng.choice([e for e in parts if isinstance(e[1][e[0][-1]], sort)] or parts)
         most = _MOST_EMBEDDED_BYTES if "annotations" in path else _MOST_BYTES
         room = max(most - len(orjson.dumps(_stored(subject))), 0)
-        holder[path[-1]], change = _changed(rng, holder[path[-1]], room)
+        if "allowedTopologies" in path:  # the API server stalls on thousands of these
+            room = min(room, 10_000)
+        holder[path[-1]], change = _changed(rng, holder[path[-1]], room, most_copies)
         changes.append(f"{'.'.join(map(str, path)):.200}: {change}")
     return [_stored(subject), *map(_stored, others)], changes
 
 
-def _changed(rng, value, room):
+def _changed(rng, value, room, most_copies):
     if isinstance(value, Opaque):
         raw = rng.choice(_RAW)
         return orjson.Fragment(raw), f"{raw[:20]} of {len(raw)} bytes"
@@ -325,7 +328,7 @@ def _changed(rng, value, room):
         text = rng.choice(_NUMERALS if value[:1].isdigit() else _TEXTS + _LONG_TEXTS)
         return text, f"{text[:20]!r} of {len(text)} characters"
     last = value[-1] if isinstance(value, list) else next(e for e in value.items() if "zz" in e[0])
-    count = min(rng.choice(_COUNTS), room // (len(orjson.dumps(_stored(last))) + 8))
+    count = min(rng.choice(_COUNTS), most_copies, room // (len(orjson.dumps(_stored(last))) + 8))
     copies = [_copy(last, f"z{n}") for n in range(count)]
     return value + copies if isinstance(value, list) else value | dict(copies), f"{count} more"
 
@@ -345,6 +348,10 @@ def _parts(holder, path=()):
                 for each in _parts(value, here)
                 if type(value) is dict or each[0][len(here)] < 2
             )
+
+
+def _is_copy(key):
+    return isinstance(key, str) and re.search(r"z\d", key)
 
 
 def _copy(value, text="zz"):

@@ -30,11 +30,11 @@ anyio.run = lambda *given, run=anyio.run, **options: run(*given)  # uvloop's ste
 _TRIES = 30  # to make an odd object that the API server will store
 
 
-async def store(cluster, obj):
+async def store(cluster, obj, **options):
     """Not through `cluster.create`, which waits for the test's own watches to decode it."""
     kind, namespace = await cluster._resolve(obj)
     path = kind.path(cluster.scheduler_namespace if kind == kinds.CONFIG_MAPS else namespace)
-    await cluster.api.create(path, obj)
+    await cluster.api.create(path, obj, **options)
     return f"{path}/{name_of(obj)}"
 
 
@@ -42,12 +42,20 @@ async def store_scene(cluster, name, seed):
     """Return the paths of its objects, and what is odd about them."""
     for attempt in range(_TRIES):
         (subject, *others), changes = odd_scene(name, f"{seed}.{attempt}")
+        (sample, *_), _ = odd_scene(name, f"{seed}.{attempt}", most_copies=3)
         if name == "Namespace":  # one takes long to go
-            subject["metadata"]["name"] = f"odd-{seed}"
+            sample["metadata"]["name"] = subject["metadata"]["name"] = f"odd-{seed}"
+        try:
+            # The API server takes minutes to list thousands of errors, so it sees a few first.
+            await store(cluster, sample, dry_run=True)
+        except ApiError:  # some make its handler panic, and it then hangs up
+            continue
         try:
             paths = [await store(cluster, subject)]
-        except ApiError:
-            continue
+        except ApiError as error:
+            if isinstance(error, Refused) or re.search("too large|larger than", str(error)):
+                continue
+            raise
         return paths + [await store(cluster, each) for each in others], changes
     pytest.fail(f"The API server has stored no odd {name}")
 
