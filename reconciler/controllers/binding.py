@@ -21,7 +21,7 @@ from reconciler.scheduler.placement.obstacles import halt
 from reconciler.state.applications import Application
 from reconciler.state.gangs import GangStatus
 from reconciler.state.leader import LeaderState, Refusal
-from reconciler.state.reports import Notice, Wait
+from reconciler.state.reports import Notice, WaitReason
 from reconciler.state.seats import Seat, Sent
 
 _RECHECK_SECONDS = 0.05
@@ -130,7 +130,7 @@ class BindingController(Controller[Seat]):
         seat.retry_at = now + (error.retry_after or backoff(seat.retries, first=0.05, longest=10))
         if seat.retries > 2:
             detail = f"{seat.retries} tries for node {seat.node}; the last said {error}"
-            self._state.reports.wait(pod.uid, Wait("SchedulerError", "Binding fails", detail))
+            self._state.reports.wait(pod.uid, WaitReason("SchedulerError", "Binding fails", detail))
 
     def _note_refusal(self, seat: Seat, pod: Pod, error: ApiError, now: float) -> None:
         """Something such as an admission policy forbids the Binding."""
@@ -140,7 +140,7 @@ class BindingController(Controller[Seat]):
             return
         times = earlier.times + 1 if earlier else 1
         seat.retry_at = now + backoff(times, first=1, longest=60)
-        wait = Wait("SchedulerError", "The API server refuses the binding", str(error))
+        wait = WaitReason("SchedulerError", "The API server refuses the binding", str(error))
         self._refusals.set(pod.uid, Refusal(wait, times, seat.retry_at))
         state.reports.wait(pod.uid, wait)
         state.reports.notify(Notice(pod, "PodBindFailure", "PodBindFailure", str(error), True), now)

@@ -13,7 +13,7 @@ from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Duration, Need, Owner, Promise, Tier
 from reconciler.state.layout import Layout
 from reconciler.state.leader import LeaderState
-from reconciler.state.reports import Notice, Wait
+from reconciler.state.reports import Notice, WaitReason
 
 REJECTED = "ApplicationRejected"
 _BRIEF_SECONDS = 5.0  # by then Kubernetes has usually made a pod's claims
@@ -54,7 +54,8 @@ def line_up(
     )
     lay_out(ask, layout or lone_layout(pod))
     ask.parent = durations.parent_of(state.cache, app, pod)
-    if parent := state.cache.pods.get(ask.parent or ""):
+    parent = state.cache.pods.get(ask.parent or "")
+    if parent and durations.is_in_proportion(pod, parent):
         ask.unblocks_parent = durations.is_first_dependent(app, pod, parent)
         ask.has_driver = pod.depends_on(parent)
     enter(state, ask, now)
@@ -128,14 +129,14 @@ def precedence(state: LeaderState, ask: Ask) -> Tier:
     return min(ask.own_tier, Tier.RESERVED) if held and held.firm else ask.own_tier
 
 
-def check(state: LeaderState, pod: Pod, now: float) -> Wait | None:
+def check(state: LeaderState, pod: Pod, now: float) -> WaitReason | None:
     """The pod's obstacle. If it has claims, the cache signals when that may have changed."""
     if pod.claims and pod.uid not in state.seats.of_pod:  # a seat is checked before its Binding
         state.cache.storage.listen(pod)
     return obstacles.obstacle(state.cache, pod, now)
 
 
-def hold_back(state: LeaderState, pod: Pod, wait: Wait, not_before: float = 0) -> None:
+def hold_back(state: LeaderState, pod: Pod, wait: WaitReason, not_before: float = 0) -> None:
     state.backlog.withdraw(pod.uid)
     state.reports.wait(pod.uid, wait, not_before)
 
@@ -143,7 +144,9 @@ def hold_back(state: LeaderState, pod: Pod, wait: Wait, not_before: float = 0) -
 def reject(state: LeaderState, pod: Pod, cause: str) -> list[PatchPod]:
     if pod.restarts_always:
         # Its controller would answer a failure with another pod like it, without end.
-        hold_back(state, pod, Wait(REJECTED, "The application is rejected", cause, exact=True))
+        hold_back(
+            state, pod, WaitReason(REJECTED, "The application is rejected", cause, exact=True)
+        )
         return []
     return [fail(state, pod, REJECTED, cause, {})]
 

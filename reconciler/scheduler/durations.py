@@ -19,6 +19,7 @@ _GUESSES_PER_DOUBLING = 8  # asks with nearly the same guess share a line
 _LONGEST_PENALTY_SECONDS = 86_400.0
 _FULL_PENALTY_SECONDS = 1800.0  # of the whole cluster
 _MOST_RUNS_OF_PENALTY = 30  # so that where all jobs are short, so are the waits
+_MOST_TIMES_PARENT = 4
 _UNKNOWN_SECONDS = 60.0
 _UNKNOWN = Duration()
 
@@ -73,6 +74,17 @@ def parent_of(cache: Cache, app: Application, pod: Pod) -> str | None:
     # Any pod can name any owner, and must not pass reservations that wait for another queue's.
     theirs = cache.apps.of_pod.get(parent.uid)
     return parent.uid if theirs is None or theirs.account.queue is app.account.queue else None
+
+
+def is_in_proportion(pod: Pod, parent: Pod) -> bool:
+    """Whether what its parent keeps idle is worth its going first.
+
+    Or anyone could put a tiny pod in front of each large one, and never wait in line.
+    """
+    idle = parent.shape.requests
+    return all(
+        n <= _MOST_TIMES_PARENT * idle.get(name, 0) for name, n in pod.shape.requests.items()
+    )
 
 
 def is_first_dependent(app: Application, pod: Pod, parent: Pod) -> bool:

@@ -9,7 +9,8 @@ from itertools import islice
 from reconciler.model.json import Json
 from reconciler.model.meta import digest, format_time
 from reconciler.model.pod import Pod
-from reconciler.scheduler import decide, reasons, reservations
+from reconciler.scheduler import reasons, reservations
+from reconciler.scheduler.decide import Assign, Wait, decide
 from reconciler.scheduler.estimates import Estimate, estimate
 from reconciler.scheduler.line import place_of
 from reconciler.scheduler.placement import fit, obstacles
@@ -23,11 +24,11 @@ from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
 from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState
-from reconciler.state.reports import UNSCHEDULABLE, Wait
+from reconciler.state.reports import UNSCHEDULABLE, WaitReason
 from reconciler.state.reservations import Reservation
 
 SHOWN_AHEAD = 10
-_IN_LINE = Wait("InLine", "Nothing stops it", "it is about to be tried", warning=False)
+_IN_LINE = WaitReason("InLine", "Nothing stops it", "it is about to be tried", warning=False)
 
 
 def explain(state: LeaderState, pod: Pod, now: float) -> Json:
@@ -175,19 +176,19 @@ def _waiting(state: LeaderState, pod: Pod, app: Application, now: float) -> Json
     return facts | {"reason": wait.reason, "message": wait.message}
 
 
-def _try(state: LeaderState, ask: Ask, now: float) -> tuple[Wait | None, Json]:
+def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, Json]:
     """Return the reason for the decision that it would get now, and the facts behind that."""
-    decision = decide.decide(state, ask, now)
+    decision = decide(state, ask, now)
     # A decision leaves out the reservations that make no difference to it, and stops at a quota.
     ahead = reservations.blocking(state, ask, now)
     available = reservations.available(state.cache, ask, ahead)
     verdict: Fits | NoRoom | OverQuota
     wait, short, backfill_by = None, list[Shortage](), None
-    if isinstance(decision, decide.Wait):
+    if isinstance(decision, Wait):
         verdict, wait = decision.reason, reasons.in_words(state, ask, decision)
         backfill_by = reasons.backfill_deadline(state, ask, decision)
     else:
-        assert isinstance(decision, decide.Assign)
+        assert isinstance(decision, Assign)
         verdict = Fits(decision.plan)
     if isinstance(verdict, OverQuota):
         short, verdict = verdict.shortages, does_it_fit(state.cache, ask, available, quotas=False)
@@ -231,7 +232,7 @@ def _preemption(state: LeaderState, ask: Ask, now: float) -> str | None:
     return cause and f"Nothing is evicted for it: {cause}"
 
 
-def _freshest(told: Wait | None, found: Wait | None) -> Wait | None:
+def _freshest(told: WaitReason | None, found: WaitReason | None) -> WaitReason | None:
     """The pod's condition is not rewritten when only its figures change."""
     if told is None or found is None:
         return found

@@ -6,30 +6,32 @@ from reconciler.model.resources import Resources
 from reconciler.scheduler.quota import OVER_QUOTA, beyond_queue_max, shortages
 from reconciler.state.applications import Application
 from reconciler.state.cache import Cache
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 HELD, QUEUE_HELD, STRANDED = "Held", "QueueHeld", "Stranded"
 
 
-def hold_on(cache: Cache, app: Application, pod: Pod) -> Wait | None:
+def hold_on(cache: Cache, app: Application, pod: Pod) -> WaitReason | None:
     """What keeps the pod's job from starting."""
     if app.refusal is not None:
         headline = "It was accepted, but no queue takes it since the config changed"
-        return Wait(STRANDED, headline, f"0 queues fit; {app.refusal}", exact=True)
+        return WaitReason(STRANDED, headline, f"0 queues fit; {app.refusal}", exact=True)
     if app.holds and (held := app.holds.get(app.job_of(pod))):
         detail = f'{len(held)} of its waiting pods have the annotation {keys.HOLD}: "true"'
-        return Wait(HELD, "Its job is held", detail, warning=False)
+        return WaitReason(HELD, "Its job is held", detail, warning=False)
     path = app.account.queue.spec.properties.held_by
     if path is None or _keeps_a_driver_waiting(cache, app, pod):
         return None
     detail = "0 jobs start in it until an operator changes its state"
-    return Wait(QUEUE_HELD, f"Queue {path} is held", detail, warning=False)
+    return WaitReason(QUEUE_HELD, f"Queue {path} is held", detail, warning=False)
 
 
-def outgrown(cache: Cache, app: Application, lead: Pod, requests: Resources) -> Wait | None:
+def outgrown(cache: Cache, app: Application, lead: Pod, requests: Resources) -> WaitReason | None:
     """A gang that fitted its queue's max when it came."""
     if cache.apps.was_accepted(lead) and (cause := beyond_queue_max(app, requests)):
-        return Wait(OVER_QUOTA, "Its queue has become too small for the gang", cause, exact=True)
+        return WaitReason(
+            OVER_QUOTA, "Its queue has become too small for the gang", cause, exact=True
+        )
     return None
 
 

@@ -7,7 +7,7 @@ from reconciler.model.quantity import format_amount
 from reconciler.model.resources import Resources
 from reconciler.state.applications import Application
 from reconciler.state.queues import Meter
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 OVER_QUOTA = "OverQuota"
 APPLICATIONS = ""  # stands in for a resource name when the limit is maxapplications
@@ -33,16 +33,16 @@ class Shortage(NamedTuple):
         return self.used + self.kept + self.asked - self.limit
 
     @property
-    def wait(self) -> Wait:
+    def wait(self) -> WaitReason:
         if self.resource == APPLICATIONS:
             detail = f"{self.used} are running, and the limit is {self.limit}"
-            return Wait(OVER_QUOTA, f"Too many applications for {self.meter.name}", detail)
+            return WaitReason(OVER_QUOTA, f"Too many applications for {self.meter.name}", detail)
 
         def show(amount: int) -> str:
             return format_amount(self.resource, amount)
 
         kept = f", {show(self.kept)} kept for work ahead in line" if self.kept else ""
-        return Wait(
+        return WaitReason(
             OVER_QUOTA,
             f"Not enough {self.resource} quota for {self.meter.name}",
             f"{show(self.amount)} short (asks {show(self.asked)}; "

@@ -8,7 +8,7 @@ import numpy as np
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import describe, excess
-from reconciler.scheduler import decide
+from reconciler.scheduler.decide import Wait
 from reconciler.scheduler.durations import STARTING_SECONDS
 from reconciler.scheduler.placement import fit
 from reconciler.scheduler.placement.domains.reasons import lacking_a_domain
@@ -19,11 +19,11 @@ from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts
-from reconciler.state.reports import UNSCHEDULABLE, Wait
+from reconciler.state.reports import UNSCHEDULABLE, WaitReason
 from reconciler.state.trial import Trial
 
 
-def in_words(state: LeaderState, ask: Ask, wait: decide.Wait) -> Wait:
+def in_words(state: LeaderState, ask: Ask, wait: Wait) -> WaitReason:
     """Return what the request's pods are told."""
     if isinstance(wait.reason, OverQuota):
         told = wait.reason.shortages[0].wait
@@ -35,7 +35,7 @@ def in_words(state: LeaderState, ask: Ask, wait: decide.Wait) -> Wait:
     return told._replace(detail=told.detail + hint)
 
 
-def backfill_deadline(state: LeaderState, ask: Ask, wait: decide.Wait) -> float | None:
+def backfill_deadline(state: LeaderState, ask: Ask, wait: Wait) -> float | None:
     """Return by when a time limit would have to end for the request to start now, or None."""
     if not wait.reserved_ahead or not all(isinstance(each, Pod) for each in ask.examples):
         return None
@@ -47,7 +47,7 @@ def backfill_deadline(state: LeaderState, ask: Ask, wait: decide.Wait) -> float 
     return by // 1 if by > state.cache.now + 1 else None
 
 
-def lacking_nodes(cache: Cache, ask: Ask, verdict: NoRoom) -> Wait:
+def lacking_nodes(cache: Cache, ask: Ask, verdict: NoRoom) -> WaitReason:
     if verdict.misfit is not None:
         return lacking_a_domain(cache, ask, verdict)
     best, room = verdict.plan, verdict.room
@@ -57,7 +57,7 @@ def lacking_nodes(cache: Cache, ask: Ask, verdict: NoRoom) -> Wait:
         return _no_node_fits(excluded.decisive, excluded.text)
     nodes = cache.nodes
     short = excess(ask.requests, nodes.totals(room))
-    return Wait(
+    return WaitReason(
         UNSCHEDULABLE,
         "The gang does not fit",
         f"{best.placed} of {len(ask.needs)} slots have room"
@@ -67,9 +67,9 @@ def lacking_nodes(cache: Cache, ask: Ask, verdict: NoRoom) -> Wait:
 
 
 @lru_cache(maxsize=4096)
-def _no_node_fits(decisive: str, detail: str) -> Wait:
+def _no_node_fits(decisive: str, detail: str) -> WaitReason:
     """Each waiting pod keeps its own, and many are told the same."""
-    return Wait(UNSCHEDULABLE, intern(f"No node fits ({decisive})"), detail)
+    return WaitReason(UNSCHEDULABLE, intern(f"No node fits ({decisive})"), detail)
 
 
 def _exclusions_beside(

@@ -22,7 +22,7 @@ from reconciler.state.applications import Application
 from reconciler.state.layout import Layout
 from reconciler.state.queues import Meter, Queue
 from reconciler.state.ranking import Ranking, SortKey
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 from reconciler.state.signals import Signal
 
 Owner = str | Application  # a pod's UID, or a gang
@@ -87,7 +87,7 @@ class Ask:
     topped: float = 0  # when it was moved to the front
     layout: Layout | None = None
     line: "Line | None" = None
-    wait: Wait | None = None  # None until it has been tried
+    wait: WaitReason | None = None  # None until it has been tried
     some_slot_fits: bool = False
     own_tier: Tier = field(init=False)  # without what a reservation or a preemption adds
     shapes: Collection[Shape] = field(init=False)
@@ -124,8 +124,10 @@ class Line:
     user: Meter | None = None  # if its leaf orders users
     asks: list[Ask] = field(default_factory=list)  # by `order`
     untold: dict[Ask, None] = field(default_factory=dict)  # have not been given `wait`
-    wait: Wait | None = None  # the last refusal, kept while the line is tried again
-    over_quota: tuple[SortKey, Wait] | None = None  # what the asks from that order on are told
+    wait: WaitReason | None = None  # the last refusal, kept while the line is tried again
+    over_quota: tuple[SortKey, WaitReason] | None = (
+        None  # what the asks from that order on are told
+    )
     parked: bool = False
     offered: bool = False  # though parked, it is ranked, because it may fit now
     meters: tuple[Meter, ...] = ()  # what it is parked on; none means nodes

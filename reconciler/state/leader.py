@@ -14,7 +14,7 @@ from reconciler.state.backlog import Backlog, Line, Owner
 from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
 from reconciler.state.preemptions import Preemption
-from reconciler.state.reports import Reports, Wait
+from reconciler.state.reports import Reports, WaitReason
 from reconciler.state.reservations import Reservations
 from reconciler.state.seats import Seats
 from reconciler.state.signals import Signal, Table
@@ -23,7 +23,7 @@ from reconciler.state.signals import Signal, Table
 class Refusal(NamedTuple):
     """The API server would not bind a pod."""
 
-    wait: Wait
+    wait: WaitReason
     times: int
     until: float
 

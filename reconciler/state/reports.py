@@ -8,7 +8,7 @@ from reconciler.state.signals import Signal
 UNSCHEDULABLE = "Unschedulable"  # the one reason for which autoscalers buy nodes
 
 
-class Wait(NamedTuple):
+class WaitReason(NamedTuple):
     """Why a pod is not bound. Only a new reason or headline is worth a write, so the headline
     has no figure that drifts; those go in the detail."""
 
@@ -22,7 +22,7 @@ class Wait(NamedTuple):
     def message(self) -> str:
         return f"{self.headline}: {self.detail}"
 
-    def repeats(self, other: "Wait | None") -> bool:
+    def repeats(self, other: "WaitReason | None") -> bool:
         return other is not None and (self == other if self.exact else self[:2] == other[:2])
 
     def shown_by(self, condition: Condition | None) -> bool:
@@ -44,12 +44,12 @@ class Notice(NamedTuple):
 
 class Reports:
     def __init__(self) -> None:
-        self.waits: dict[str, Wait] = {}
+        self.waits: dict[str, WaitReason] = {}
         self.changed: Signal[[str, float]] = Signal()  # a pod's wait, and when it is worth a write
         self.cleared: Signal[[str]] = Signal()
         self.noticed: Signal[[Notice, float]] = Signal()
 
-    def wait(self, uid: str, wait: Wait, not_before: float = 0) -> None:
+    def wait(self, uid: str, wait: WaitReason, not_before: float = 0) -> None:
         earlier = self.waits.get(uid)
         self.waits[uid] = wait
         if not wait.repeats(earlier):

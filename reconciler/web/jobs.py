@@ -26,7 +26,7 @@ from reconciler.state.backlog import Ask, Owner
 from reconciler.state.leader import LeaderState
 from reconciler.state.names import Workload, workload_of
 from reconciler.state.queues import Queue
-from reconciler.state.reports import UNSCHEDULABLE, Wait
+from reconciler.state.reports import UNSCHEDULABLE, WaitReason
 from reconciler.web.replies import as_they_come, in_turns, send, sift
 from reconciler.web.site import SITE, Site
 from reconciler.web.viewer import VIEWER, Viewer
@@ -111,7 +111,7 @@ async def list_queues(request: web.Request) -> web.StreamResponse:
     return await send(request, _legend(site) | {"items": (describe(*each) for each in queues)})
 
 
-def _limit_named(viewer: Viewer, job: _Job, wait: Wait) -> str:
+def _limit_named(viewer: Viewer, job: _Job, wait: WaitReason) -> str:
     if wait.reason != OVER_QUOTA:
         return "Nodes"
     return wait.headline if viewer.sees(job.app.key.namespace) else "Quota"  # it may name a user
@@ -249,7 +249,7 @@ def _waiting_pods(job: _Job) -> Json:
     return {"waitingPods": [{"name": pod.name, "uid": pod.uid} for pod in pods]}
 
 
-def _wait_of(state: LeaderState, job: _Job) -> Wait | None:
+def _wait_of(state: LeaderState, job: _Job) -> WaitReason | None:
     ask, pod = state.backlog.asks.get(job.app), _oldest(job.pending)
     return (ask and ask.wait) or (state.reports.waits.get(pod.uid) if pod else None)
 

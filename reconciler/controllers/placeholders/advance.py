@@ -26,7 +26,7 @@ from reconciler.model.pod import Pod
 from reconciler.scheduler.placement import claims
 from reconciler.scheduler.placement.obstacles import halt
 from reconciler.state.leader import LeaderState
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 TIMED_OUT = "ResourceReservationTimeout"
 
@@ -70,7 +70,7 @@ def _run(sync: GangSync) -> None:
     claim_namespace_room(sync)
 
 
-def _allocate(sync: GangSync) -> Wait | None:
+def _allocate(sync: GangSync) -> WaitReason | None:
     """Seat the gang's slots, ask for the rest, and secure them. Returns what else it waits for."""
     gang = sync.gang
     if sync.inherited:

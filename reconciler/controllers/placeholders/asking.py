@@ -14,10 +14,12 @@ from reconciler.scheduler.preemption.victims import is_elastic
 from reconciler.scheduler.quota import beyond_queue_max
 from reconciler.scheduler.reserving import fits_when_work_ends
 from reconciler.state.backlog import Ask, Need, Tier
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 
-def ask_for_room(sync: GangSync, needs: list[Need], no_members: Wait | None) -> Wait | None:
+def ask_for_room(
+    sync: GangSync, needs: list[Need], no_members: WaitReason | None
+) -> WaitReason | None:
     """Returns why the gang is not whole, if that is not simply that it waits for room.
 
     A gang that has not begun holds room for all its slots or for none, so `needs` may grow. One

@@ -10,11 +10,11 @@ from reconciler.model.quantity import format_amount
 from reconciler.model.resource_quota import QuotaClass, ResourceQuota, resource_of
 from reconciler.model.shape import make_shape
 from reconciler.state.namespaces import quota_class
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 
 class NamespaceRoom(NamedTuple):
-    no_members: Wait | None = None  # the missing members could not even be created
+    no_members: WaitReason | None = None  # the missing members could not even be created
     no_placeholders: str | None = None  # they could, but not while placeholders are counted too
 
 
@@ -36,7 +36,7 @@ def namespace_room(sync: GangSync) -> NamespaceRoom:
     for quota in quotas.values():
         if over := _over(quota, others, members):
             headline = f"ResourceQuota {quota.name} cannot take the gang's missing members"
-            return NamespaceRoom(no_members=Wait("OverResourceQuota", headline, over))
+            return NamespaceRoom(no_members=WaitReason("OverResourceQuota", headline, over))
     for quota in quotas.values():
         if over := _over(quota, others, members + placeholders):
             cause = f"ResourceQuota {quota.name} cannot take them beside the members ({over})"

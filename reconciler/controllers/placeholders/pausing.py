@@ -6,10 +6,10 @@ from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.resources import Resources, scaled, total
 from reconciler.scheduler import holds
 from reconciler.scheduler.flavors import variants
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 
-def cause_to_pause(sync: GangSync) -> Wait | None:
+def cause_to_pause(sync: GangSync) -> WaitReason | None:
     """A gang that has started is finished, or its members would hold their room for nothing."""
     cache, gang, roster = sync.state.cache, sync.gang, sync.roster
     lead = roster.lead or next(iter(roster.pending), None)
@@ -22,7 +22,7 @@ def cause_to_pause(sync: GangSync) -> Wait | None:
     return None if is_starting else wait
 
 
-def pause(sync: GangSync, wait: Wait) -> None:
+def pause(sync: GangSync, wait: WaitReason) -> None:
     state, gang = sync.state, sync.gang
     sync.release_seats()
     state.backlog.withdraw(gang.app)

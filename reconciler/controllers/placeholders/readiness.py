@@ -5,23 +5,25 @@ from collections import Counter
 from reconciler.controllers.placeholders.roster import Slots
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.scheduler.placement import obstacles
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 WAITING_FOR_GANG = "WaitingForGang"
 GATHERING = "Gathering the gang's members"
 _USUAL_GAP_SECONDS = 6.0  # a busy Job controller leaves gaps of 4.5 s
 
 
-def blocked_member(slots: list[Slots]) -> Wait | None:
+def blocked_member(slots: list[Slots]) -> WaitReason | None:
     blocked = [each for group in slots for each in group.blocked]
     if not blocked:
         return None
     pod, wait = blocked[0]
     detail = f"{len(blocked)} in all. For pod {pod.name}: {wait.message}"
-    return Wait(WAITING_FOR_GANG, "Another member of the gang is not ready", detail, wait.warning)
+    return WaitReason(
+        WAITING_FOR_GANG, "Another member of the gang is not ready", detail, wait.warning
+    )
 
 
-def absent_members(sync: GangSync) -> Wait | None:
+def absent_members(sync: GangSync) -> WaitReason | None:
     """Members that do not need the others to run have to exist before any starts."""
     awaited = [(each, min(each.group.awaited, each.owed)) for each in sync.slots]
     if not (absent := sum(max(count - len(each.members), 0) for each, count in awaited)):
@@ -30,25 +32,27 @@ def absent_members(sync: GangSync) -> Wait | None:
     detail = f"{total - absent} of {total} members exist"
     due = max((pod.seen for pod in sync.roster.live), default=0.0) + _USUAL_GAP_SECONDS
     if not sync.is_before(due):
-        return Wait(WAITING_FOR_GANG, "Some of the gang's members have not been created", detail)
-    return Wait(WAITING_FOR_GANG, GATHERING, detail, warning=False)
+        return WaitReason(
+            WAITING_FOR_GANG, "Some of the gang's members have not been created", detail
+        )
+    return WaitReason(WAITING_FOR_GANG, GATHERING, detail, warning=False)
 
 
-def backing_off(sync: GangSync) -> Wait | None:
+def backing_off(sync: GangSync) -> WaitReason | None:
     attempt = sync.gang.attempt
     if sync.is_before(attempt.not_before):
         detail = (
             f"{attempt.failures} in a row timed out; attempt {attempt.number} begins in "
             f"{attempt.not_before - sync.now:.0f} s"
         )
-        return Wait(WAITING_FOR_GANG, "Backing off after a failed attempt", detail)
+        return WaitReason(WAITING_FOR_GANG, "Backing off after a failed attempt", detail)
     members = (pod for each in sync.slots for pod in each.members) if sync.state.refusals else ()
     return next(
         filter(None, (obstacles.refused(sync.state, pod, sync.now) for pod in members)), None
     )
 
 
-def gathering(sync: GangSync) -> Wait | None:
+def gathering(sync: GangSync) -> WaitReason | None:
     """Members that are about to be created need no placeholders."""
     state, gang, roster = sync.state, sync.gang, sync.roster
     missing = sum(each.vacancies for each in sync.slots)
@@ -69,12 +73,14 @@ def gathering(sync: GangSync) -> Wait | None:
         return None
     owed = sum(each.owed for each in sync.slots)
     detail = f"{owed - missing} of {owed} members exist"
-    return Wait(WAITING_FOR_GANG, GATHERING, detail, warning=False)
+    return WaitReason(WAITING_FOR_GANG, GATHERING, detail, warning=False)
 
 
-def settling(sync: GangSync) -> Wait | None:
+def settling(sync: GangSync) -> WaitReason | None:
     """A member whose seat was given up can have no other while its Binding may still land."""
     seats = (sync.state.seats.of_pod.get(pod.uid) for each in sync.slots for pod in each.members)
     if count := sum(seat is not None and seat.recalled for seat in seats):
-        return Wait(WAITING_FOR_GANG, "Settling a binding", f"{count} in doubt", warning=False)
+        return WaitReason(
+            WAITING_FOR_GANG, "Settling a binding", f"{count} in doubt", warning=False
+        )
     return None

@@ -12,7 +12,7 @@ from reconciler.model.records import Attempt
 from reconciler.model.resources import Resources, describe
 from reconciler.model.shape import Template
 from reconciler.state.applications import Application
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 AGE = attrgetter("created", "sequence")  # as Pod.age_order, without a call for each pod
 RECENCY = attrgetter("number", "revision")  # of an attempt
@@ -63,7 +63,7 @@ class Slots:
     sample: Pod | None  # the member from which the template's size is taken
     running: list[Pod]
     members: list[Pod]  # those that take the slots
-    blocked: list[tuple[Pod, Wait]]  # those that would, if a gate or a volume let them
+    blocked: list[tuple[Pod, WaitReason]]  # those that would, if a gate or a volume let them
     placeholders: list[Pod]
 
     @property

@@ -10,7 +10,7 @@ from reconciler.model.declaration import TaskGroup
 from reconciler.model.pod import Pod
 from reconciler.model.resources import largest
 from reconciler.model.shape import Template, make_shape
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 
 def owed_slots(sync: GangSync, ended: bool) -> list[Slots]:
@@ -61,7 +61,7 @@ def _sample(group: TaskGroup, members: list[Pod]) -> Pod | None:
 
 def _take_slots(
     sync: GangSync, pods: list[Pod], owed: int
-) -> tuple[list[Pod], list[tuple[Pod, Wait]]]:
+) -> tuple[list[Pod], list[tuple[Pod, WaitReason]]]:
     seated, nominated, others, blocked = [], [], [], []
     for pod in pods if owed else ():
         seat = sync.state.seats.of_pod.get(pod.uid)

@@ -12,10 +12,10 @@ from reconciler.model.pod import Pod
 from reconciler.model.sizing import task_groups
 from reconciler.model.sources import job
 from reconciler.model.sources.base import Member
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 
-def declare(sync: GangSync, pods: list[Pod]) -> Declaration | Wait:
+def declare(sync: GangSync, pods: list[Pod]) -> Declaration | WaitReason:
     """`pods` are its live members."""
     pods = sorted(pods, key=lambda pod: (not pod.is_head, pod.node is None, pod.age_order))
     member = pods[0].ours.member
@@ -28,12 +28,12 @@ def declare(sync: GangSync, pods: list[Pod]) -> Declaration | Wait:
             f"{len(pods)} pod(s) wait for {_subject(member, pods[0])}, which does not exist in "
             f"namespace {pods[0].namespace}, or which the scheduler may not list"
         )
-        return Wait(WAITING_FOR_GANG, "The gang's size is not known yet", detail)
+        return WaitReason(WAITING_FOR_GANG, "The gang's size is not known yet", detail)
     if demand.fault:
         return _invalid(f"{_subject(member, pods[0])}: {demand.fault}")
     if demand.roles and not any(role.count for role in demand.roles.values()):
         detail = f"{_subject(member, pods[0])} is suspended, has ended or is scaled to 0"
-        return Wait(WAITING_FOR_GANG, "Its workload wants no pods", detail, warning=False)
+        return WaitReason(WAITING_FOR_GANG, "Its workload wants no pods", detail, warning=False)
     begun_with = _begun_with(sync)
     succeeded = count_by_group(pod for pod in sync.roster.ended if pod.phase == "Succeeded")
     groups = task_groups(demand, pods, Counter(succeeded), begun_with)
@@ -77,8 +77,8 @@ def _fault_of_marks(pods: list[Pod], first: Member) -> str | None:
     return None
 
 
-def _invalid(cause: str) -> Wait:
-    return Wait("InvalidGang", "The gang is invalid, so 0 members start", cause, exact=True)
+def _invalid(cause: str) -> WaitReason:
+    return WaitReason("InvalidGang", "The gang is invalid, so 0 members start", cause, exact=True)
 
 
 def _subject(member: Member, pod: Pod) -> str:

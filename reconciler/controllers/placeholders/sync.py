@@ -14,7 +14,7 @@ from reconciler.model.records import Attempt
 from reconciler.model.resource_quota import QuotaClass
 from reconciler.model.resources import excess
 from reconciler.state.leader import LeaderState
-from reconciler.state.reports import Notice, Wait
+from reconciler.state.reports import Notice, WaitReason
 
 
 @dataclass(slots=True)
@@ -57,7 +57,7 @@ class GangSync:
     writes: list[PodWrite] = field(default_factory=list)
     taking_over: bool = False  # it is this leader's first sync of a gang that is older
     inherited: bool = False  # so it is, or the last leader's record has only now landed
-    undeclared: Wait | None = None  # why its source gives no declaration
+    undeclared: WaitReason | None = None  # why its source gives no declaration
     restarting: bool = False  # its recovery timeout has evicted some members, and not yet all
     recheck: float = math.inf  # when the gang is to be synced again
     ranks: Mapping[Hashable, int] = field(default_factory=dict)  # of seats, once they are needed

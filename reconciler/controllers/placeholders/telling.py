@@ -8,7 +8,7 @@ from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.scheduler.placement import claims, devices
-from reconciler.state.reports import UNSCHEDULABLE, Wait
+from reconciler.state.reports import UNSCHEDULABLE, WaitReason
 from reconciler.state.seats import Seat
 
 # A wait that is normally over within this time is not written before.
@@ -17,7 +17,7 @@ _SECONDS_PER_SEAT = 0.005  # more, for a gang that takes longer to bind
 _LONGEST_SECONDS = 6.0  # also for gathering: a busy Job controller leaves gaps of 4.5 s
 
 
-def tell_pods(sync: GangSync, wait: Wait | None, doomed: set[Pod]) -> None:
+def tell_pods(sync: GangSync, wait: WaitReason | None, doomed: set[Pod]) -> None:
     gang, roster = sync.gang, sync.roster
     shared = _tell_members(sync, wait)
     in_slots = {pod for each in sync.slots for pod in (*each.members, *dict(each.blocked))}
@@ -25,12 +25,12 @@ def tell_pods(sync: GangSync, wait: Wait | None, doomed: set[Pod]) -> None:
     free_to_go = False
     if sync.restarting:
         detail = f"{len(roster.running)} members are still to be evicted"
-        shared = Wait(WAITING_FOR_GANG, "The gang is starting again", detail, warning=False)
+        shared = WaitReason(WAITING_FOR_GANG, "The gang is starting again", detail, warning=False)
     elif sync.undeclared and not roster.running:
         shared = sync.undeclared
     elif gang.declaration is None and vetting.awaits_declaration(sync):
         detail = f"0 pods of application {gang.app.name} have {keys.TASK_GROUPS}"
-        shared = Wait(WAITING_FOR_GANG, "Waiting for a declaration", detail, warning=False)
+        shared = WaitReason(WAITING_FOR_GANG, "Waiting for a declaration", detail, warning=False)
     else:
         if not sync.state.cache.tuning.disable_gangs:
             vetting.warn_of_oddities(sync)
@@ -41,12 +41,12 @@ def tell_pods(sync: GangSync, wait: Wait | None, doomed: set[Pod]) -> None:
         _hold(sync, pod, shared)
 
 
-def _tell_members(sync: GangSync, wait: Wait | None) -> Wait:
+def _tell_members(sync: GangSync, wait: WaitReason | None) -> WaitReason:
     """Returns what to tell the pods that only wait for the others."""
     state, gang = sync.state, sync.gang
     ask = state.backlog.asks.get(gang.app)
     detail = f"{len(gang.seats)} of {sum(each.owed for each in sync.slots)} slots have a node"
-    securing = Wait(WAITING_FOR_GANG, "Securing the gang's room", detail, warning=False)
+    securing = WaitReason(WAITING_FOR_GANG, "Securing the gang's room", detail, warning=False)
     own = wait or (ask and ask.wait) or securing
     # Only the members that lack a seat may ask autoscalers for a node.
     shared = own._replace(reason=WAITING_FOR_GANG) if own.reason == UNSCHEDULABLE else own
@@ -68,14 +68,14 @@ def _tell_members(sync: GangSync, wait: Wait | None) -> Wait:
     return shared
 
 
-def _swapping(sync: GangSync, seat: Seat) -> Wait | None:
+def _swapping(sync: GangSync, seat: Seat) -> WaitReason | None:
     if not (sync.gang.allocation.secured and seat.placeholder):
         return None
     detail = f"pod {sync.state.cache.pods[seat.placeholder].name} is still on node {seat.node}"
-    return Wait(WAITING_FOR_GANG, "Waiting for its placeholder to go", detail, warning=False)
+    return WaitReason(WAITING_FOR_GANG, "Waiting for its placeholder to go", detail, warning=False)
 
 
-def _hold(sync: GangSync, pod: Pod, wait: Wait) -> None:
+def _hold(sync: GangSync, pod: Pod, wait: WaitReason) -> None:
     not_before = 0.0
     if wait.headline == GATHERING or (wait.reason == devices.WAITING and not wait.exact):
         not_before = sync.now + _LONGEST_SECONDS

@@ -20,11 +20,11 @@ from reconciler.scheduler import order, reasons
 from reconciler.scheduler.decide import Assign, Wait, decide
 from reconciler.scheduler.reservations import Passing
 from reconciler.scheduler.verdict import NoRoom, OverQuota
-from reconciler.state import reports
 from reconciler.state.backlog import Ask, Line, Owner, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.queues import Meter
+from reconciler.state.reports import WaitReason
 from reconciler.state.seats import Seat
 
 # What visits every parked line is done less often the more there are.
@@ -34,7 +34,7 @@ _FEW_LINES, _RETRY_SECONDS_PER_LINE = 64, 0.05
 _RECHECK_SECONDS, _RECHECK_SECONDS_PER_LINE = 5.0, 0.5
 NET_SECONDS = 300.0  # as often as kube-scheduler tries its unschedulable pods
 _NET_MEMBERS_PER_STEP, _NET_PAUSE_SECONDS = 32, 0.05
-_FAULT = reports.Wait("SchedulerError", "The scheduler has met a bug", "1 try failed; see its log")
+_FAULT = WaitReason("SchedulerError", "The scheduler has met a bug", "1 try failed; see its log")
 
 
 class Chore(Enum):
@@ -168,7 +168,7 @@ class SchedulingController(Controller[Line | Chore]):
         if isinstance(ask.owner, str):
             state.reports.clear(ask.owner)
 
-    def _park_on_nodes(self, line: Line, verdict: NoRoom, told: reports.Wait) -> None:
+    def _park_on_nodes(self, line: Line, verdict: NoRoom, told: WaitReason) -> None:
         ask = line.head
         if ask.minds_one_slot and verdict.plan.placed and not ask.some_slot_fits:
             ask.some_slot_fits = True
@@ -177,7 +177,7 @@ class SchedulingController(Controller[Line | Chore]):
         hardest = ask.needs[verdict.plan.columns.index(None)].occupant.shape
         self._waker.note_parked(line, hardest, lacks_a_domain=verdict.fits_scattered)
 
-    def _park(self, line: Line, wait: reports.Wait, *meters: Meter) -> None:
+    def _park(self, line: Line, wait: WaitReason, *meters: Meter) -> None:
         self._backlog.park(line, meters)
         if self._net:
             self.due.mark_at(Chore.NET, self._state.cache.now + NET_SECONDS)

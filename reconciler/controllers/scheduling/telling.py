@@ -20,13 +20,13 @@ from reconciler.state.backlog import Ask, Line
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Meter, Queue
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 _ASKS_PER_STEP = 2000
 _FINEST_PART = 64  # of the asks so far is the shortest turn, so that long lines cost little
 
 
-def divide(line: Line, front: int, over_quota: Wait | None = None) -> None:
+def divide(line: Line, front: int, over_quota: WaitReason | None = None) -> None:
     """The first so many asks get the line's own wait, and the rest `over_quota`."""
     asks, front = line.asks, min(front, len(line.asks))
     line.over_quota = (asks[front].order, over_quota) if over_quota and front < len(asks) else None
@@ -107,7 +107,7 @@ def tell_some(state: LeaderState, line: Line) -> None:
         line.untold.clear()  # or it would keep its table, of 160 bytes or more
 
 
-def _tell(state: LeaderState, ask: Ask, wait: Wait) -> None:
+def _tell(state: LeaderState, ask: Ask, wait: WaitReason) -> None:
     earlier, ask.wait = ask.wait, wait
     if isinstance(ask.owner, str):
         state.reports.wait(ask.owner, wait)

@@ -11,12 +11,12 @@ from reconciler.model.pod import Occupant, Pod, with_claims
 from reconciler.scheduler.placement import devices, volumes
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Mask
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 from reconciler.state.seats import Seat
 
 
 class ClaimRules(Protocol):
-    def obstacle(self, cache: Cache, pod: Pod, now: float) -> Wait | None:
+    def obstacle(self, cache: Cache, pod: Pod, now: float) -> WaitReason | None:
         """Why the pod's claims would stop it on any node."""
 
     def exclusions(self, cache: Cache, pod: Pod) -> list[tuple[str, Mask]]:
@@ -30,7 +30,7 @@ class ClaimRules(Protocol):
     def is_under_way(self, cache: Cache, pod: Pod, now: float) -> bool:
         """Whether they are being bound, so that the pod is owed the room that it was granted."""
 
-    def progress(self, cache: Cache, pod: Pod, node: str) -> Wait | None:
+    def progress(self, cache: Cache, pod: Pod, node: str) -> WaitReason | None:
         """What to tell a seated pod meanwhile."""
 
 
@@ -40,7 +40,7 @@ def kinds_of(pod: Pod) -> tuple[ClaimRules, ...]:
     return (volumes, devices) if pod.claims else (devices,)
 
 
-def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
+def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
     return next(filter(None, (kind.obstacle(cache, pod, now) for kind in kinds_of(pod))), None)
 
 
@@ -67,7 +67,7 @@ def are_under_way(cache: Cache, occupant: Occupant, now: float) -> bool:
     return pod is not None and any(kind.is_under_way(cache, pod, now) for kind in kinds_of(pod))
 
 
-def progress(cache: Cache, seat: Seat) -> Wait | None:
+def progress(cache: Cache, seat: Seat) -> WaitReason | None:
     if (pod := with_claims(seat.occupant)) is None:
         return None
     waits = (kind.progress(cache, pod, seat.node) for kind in kinds_of(pod))

@@ -21,7 +21,7 @@ from reconciler.state.devices.catalog import NOT_LISTED
 from reconciler.state.devices.inventory import mask_of
 from reconciler.state.devices.survey import AT_ONCE_MICROSECONDS, FITS, URGENT_MICROSECONDS, Survey
 from reconciler.state.nodes import Mask, Scores
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 NOT_READY = "DevicesNotReady"
 WAITING = "WaitingForDevices"
@@ -31,11 +31,11 @@ ATTACH_SECONDS = 600.0  # as long as kube-scheduler waits for binding conditions
 _RANK_COST = 8.0  # more than any preference among nodes
 
 
-def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
+def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
     devices = cache.devices
     if devices.unlisted:
         passing = devices.unlisted == NOT_LISTED
-        return Wait(
+        return WaitReason(
             WAITING if passing else NOT_READY,
             "0 devices are known",
             devices.unlisted,
@@ -51,10 +51,12 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
         cause = _fault(cache, pod, claim, now) if claim else None
         if cause := tries.error if tries and now < tries.rest_until else cause:
             detail = f"{cause} (0 devices are held for it)"
-            return Wait(NOT_READY, f"ResourceClaim {key.name} is not ready", detail, exact=True)
+            return WaitReason(
+                NOT_READY, f"ResourceClaim {key.name} is not ready", detail, exact=True
+            )
     if any(amount > MOST_DEVICES for *_, amount in _needs(pod).extended):
         detail = f"a container can be given at most {MOST_DEVICES} devices of a class"
-        return Wait("Unsupported", "The pod will not be scheduled", detail)
+        return WaitReason("Unsupported", "The pod will not be scheduled", detail)
     return _survey_obstacle(cache, pod)
 
 
@@ -124,7 +126,7 @@ def is_under_way(cache: Cache, pod: Pod, now: float) -> bool:
     return pod.uid in cache.devices.real.reserved_for
 
 
-def progress(cache: Cache, pod: Pod, node: str) -> Wait | None:
+def progress(cache: Cache, pod: Pod, node: str) -> WaitReason | None:
     hold = hold_of(cache, pod)
     uses = [use for use in hold.uses if not _is_ready(use, pod)] if hold else []
     if not (hold and uses and (key := uses[0].key)):
@@ -134,17 +136,21 @@ def progress(cache: Cache, pod: Pod, node: str) -> Wait | None:
         unmet, first = claim.attaching[:2]
         until = f" until {format_time(end)}" if (end := deadline_of(claim)) < math.inf else ""
         detail = f"{unmet} binding condition(s) unmet, such as {first}; {held}{until}"
-        return Wait(WAITING, f"Waiting for the devices of claim {key.name}", detail, False, True)
+        return WaitReason(
+            WAITING, f"Waiting for the devices of claim {key.name}", detail, False, True
+        )
     devices = cache.devices
     if any(
         use.plan and use.is_open and devices.real.recorded.would_overbook(use.plan) for use in uses
     ):
         detail = f"Kubernetes has yet to clear the claim of a pod that has ended; {held}"
-        return Wait(WAITING, f"Waiting for the devices of {len(uses)} claim(s)", detail, False)
+        return WaitReason(
+            WAITING, f"Waiting for the devices of {len(uses)} claim(s)", detail, False
+        )
     keys = (use.key if use.claim else own_key(pod) for use in uses)
     tries = max((t.failures for k in keys if k and (t := devices.tries.get(k))), default=0)
     if tries > 2:
-        return Wait(WAITING, "Allocating its devices fails", f"{tries} tries so far; {held}")
+        return WaitReason(WAITING, "Allocating its devices fails", f"{tries} tries so far; {held}")
     return None  # like a Binding, a write that is merely on its way is not worth another
 
 
@@ -210,24 +216,26 @@ def _is_ready(use: Use, pod: Pod) -> bool:
     )
 
 
-def _why_absent(cache: Cache, pod: Pod, entry: ClaimRef) -> Wait | None:
+def _why_absent(cache: Cache, pod: Pod, entry: ClaimRef) -> WaitReason | None:
     devices = cache.devices
     claim = devices.real.claim(ClaimKey(pod.namespace, entry.claim or ""))
     headline = f"ResourceClaim {entry.claim or entry.entry} is not ready"
     if claim is not None:
         if entry.template and claim.owner != pod.uid:
-            return Wait(NOT_READY, headline, "it was not made for this pod (0 devices)", exact=True)
+            return WaitReason(
+                NOT_READY, headline, "it was not made for this pod (0 devices)", exact=True
+            )
         return None
     if entry.template is None:
-        return Wait(NOT_READY, headline, "it does not exist (0 devices)", exact=True)
+        return WaitReason(NOT_READY, headline, "it does not exist (0 devices)", exact=True)
     if (
         not entry.claim
         and ClaimKey(pod.namespace, entry.template) not in devices.charging.templates
     ):
         detail = f"its template {entry.template} does not exist (0 devices)"
-        return Wait(NOT_READY, headline, detail, exact=True)
+        return WaitReason(NOT_READY, headline, detail, exact=True)
     detail = f"0 exist for {entry.entry}; Kubernetes makes one from template {entry.template}"
-    return Wait(WAITING, "Waiting for its ResourceClaim", detail, warning=False)
+    return WaitReason(WAITING, "Waiting for its ResourceClaim", detail, warning=False)
 
 
 def _fault(cache: Cache, pod: Pod, claim: Claim, now: float) -> str | None:
@@ -248,7 +256,7 @@ def _fault(cache: Cache, pod: Pod, claim: Claim, now: float) -> str | None:
     return None
 
 
-def _survey_obstacle(cache: Cache, pod: Pod) -> Wait | None:
+def _survey_obstacle(cache: Cache, pod: Pod) -> WaitReason | None:
     real = cache.devices.real
     wanted, _ = real.wanted(pod)
     if not (wanted.demands or wanted.extended) or pod.uid in real.node_of:
@@ -261,7 +269,7 @@ def _survey_obstacle(cache: Cache, pod: Pod) -> Wait | None:
         allowed = node_rules.allowed(cache.nodes, pod.shape)
         if columns := [column for column in survey.errors if allowed[column]]:
             detail = f"on node {cache.nodes.names[columns[0]]}, {survey.errors[columns[0]]}"
-            return Wait(NOT_READY, "A device selector fails, so 0 nodes are tried", detail)
+            return WaitReason(NOT_READY, "A device selector fails, so 0 nodes are tried", detail)
     if survey.complete:
         return None
     if not survey.is_unfinished:
@@ -269,6 +277,6 @@ def _survey_obstacle(cache: Cache, pod: Pod) -> Wait | None:
             f"judging the devices of {cache.nodes.count} nodes takes more work than one claim may "
             "cause; have its selectors name the attributes that they read, and use fewer loops"
         )
-        return Wait(NOT_READY, "Its device selectors are too costly", detail)
+        return WaitReason(NOT_READY, "Its device selectors are too costly", detail)
     detail = f"its selectors are being evaluated for {cache.nodes.count} nodes"
-    return Wait(WAITING, LOOKING, detail, warning=False)
+    return WaitReason(WAITING, LOOKING, detail, warning=False)

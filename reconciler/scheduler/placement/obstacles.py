@@ -6,31 +6,31 @@ from reconciler.model.wishes import read_wishes
 from reconciler.scheduler.placement import claims
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 
 
-def halt(cache: Cache) -> Wait | None:
+def halt(cache: Cache) -> WaitReason | None:
     """Why nothing at all is being scheduled."""
     if cache.config is None:
         detail = "its ConfigMap is invalid (see its events), and 0 good ones are stored"
-        return Wait("NoValidConfig", "The scheduler has no valid queue config", detail)
+        return WaitReason("NoValidConfig", "The scheduler has no valid queue config", detail)
     if cache.config.service.pause_binding:
         detail = "0 pods are bound while reconciler.pauseBinding is true in its ConfigMap"
-        return Wait("BindingPaused", "An operator has paused scheduling", detail)
+        return WaitReason("BindingPaused", "An operator has paused scheduling", detail)
     return None
 
 
-def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
+def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
     """What would stop the pod even if there were room. Such a pod holds nothing."""
     work = pod.ours
     if work.gates:
         detail = f"{len(work.gates)} left ({', '.join(work.gates)})"
-        return Wait("SchedulingGated", "Held by scheduling gates", detail, False, exact=True)
+        return WaitReason("SchedulingGated", "Held by scheduling gates", detail, False, exact=True)
     if work.unsupported:
         detail = f"0 nodes were tried, as this scheduler cannot honour {work.unsupported}"
-        return Wait("Unsupported", "The pod will not be scheduled", detail)
+        return WaitReason("Unsupported", "The pod will not be scheduled", detail)
     if work.bad_time_limit:
-        return Wait(
+        return WaitReason(
             "InvalidTimeLimit", "Its time limit cannot be read", work.bad_time_limit, exact=True
         )
     if work.marks and (fault := read_wishes(work.marks).fault):
@@ -40,15 +40,17 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
     if most and asked and asked > most:
         allowed = f"time-limit.max of queue {queue.path} is {format_duration(most)}"
         detail = f"it asks for {format_duration(asked)}, and {allowed}"
-        return Wait("InvalidTimeLimit", "Its time limit is too long", detail, exact=True)
+        return WaitReason("InvalidTimeLimit", "Its time limit is too long", detail, exact=True)
     return claims.obstacle(cache, pod, now) if pod.claims or pod.shape.devices else None
 
 
-def invalid_topology(fault: str) -> Wait:
-    return Wait("InvalidTopology", "Its topology is invalid, so 0 pods start", fault, exact=True)
+def invalid_topology(fault: str) -> WaitReason:
+    return WaitReason(
+        "InvalidTopology", "Its topology is invalid, so 0 pods start", fault, exact=True
+    )
 
 
-def refused(state: LeaderState, pod: Pod, now: float) -> Wait | None:
+def refused(state: LeaderState, pod: Pod, now: float) -> WaitReason | None:
     refusal = state.refusals.get(pod.uid)
     return refusal.wait if refusal is not None and now < refusal.until else None
 

@@ -8,7 +8,7 @@ from reconciler.model.pod import ClaimRef, Pod
 from reconciler.model.storage import Claim, ClaimKey, Hold, Volume
 from reconciler.scheduler.placement import volume_rules
 from reconciler.state.cache import Cache
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 from reconciler.state.storage import Storage, claim_keys
 
 NOT_READY = "VolumeNotReady"
@@ -19,7 +19,7 @@ exclusions = volume_rules.exclusions
 still_suits = volume_rules.still_suits
 
 
-def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
+def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
     storage, causes = cache.storage, []
     for reference in pod.claims:
         if (cause := _fault(storage, pod, reference)) is None:
@@ -31,7 +31,7 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> Wait | None:
         return None
     name, cause = causes[0]
     detail = f"{cause} ({len(causes)} of {len(pod.claims)} claim(s) not ready)"
-    return Wait(NOT_READY, f"Claim {name} is not ready", detail, exact=True)
+    return WaitReason(NOT_READY, f"Claim {name} is not ready", detail, exact=True)
 
 
 def are_bound(cache: Cache, pod: Pod) -> bool:
@@ -44,7 +44,7 @@ def is_under_way(cache: Cache, pod: Pod, now: float) -> bool:
     return any(hold is not None and now < hold.deadline for hold in holds)
 
 
-def progress(cache: Cache, pod: Pod, node: str) -> Wait | None:
+def progress(cache: Cache, pod: Pod, node: str) -> WaitReason | None:
     claims = unbound(cache.storage, pod)
     if not claims or (hold := hold_on(cache.storage, claims[0])) is None:
         return None
@@ -53,7 +53,7 @@ def progress(cache: Cache, pod: Pod, node: str) -> Wait | None:
         f"until {format_time(hold.deadline)}"
     )
     headline = f"Waiting for claim {claims[0].key.name} to bind"
-    return Wait(PROVISIONING, headline, detail, warning=False, exact=True)
+    return WaitReason(PROVISIONING, headline, detail, warning=False, exact=True)
 
 
 def unbound(storage: Storage, pod: Pod) -> list[Claim]:

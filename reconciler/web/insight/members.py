@@ -8,12 +8,12 @@ from reconciler.model.pod import Pod
 from reconciler.scheduler.explain import variant_of
 from reconciler.state.app_records import REJECTED, is_refused
 from reconciler.state.names import workload_of
-from reconciler.state.reports import Wait
+from reconciler.state.reports import WaitReason
 from reconciler.web.site import Site
 from reconciler.web.yunikorn.pods import tags
 
 
-def wait_of(site: Site, pod: Pod) -> Wait | None:
+def wait_of(site: Site, pod: Pod) -> WaitReason | None:
     leading = site.replica.leading
     return leading.reports.waits.get(pod.uid) if leading else None
 

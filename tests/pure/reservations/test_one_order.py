@@ -98,3 +98,17 @@ def test_free_capacity_goes_to_a_guarantee_before_a_borrower_of_any_priority(wor
     world.settle()
 
     assert [each["metadata"]["name"] for each in world.bound()] == ["owner"]
+
+
+def test_a_tiny_driver_takes_no_large_pod_to_the_front(world):
+    world.add_nodes(1, cpu=8, gpus=8)
+    world.add(pod("running", gpus=8, run_seconds=100))
+    world.advance(1)
+    world.add(pod("honest", gpus=8))
+    world.advance(5)
+    world.add(pod("driver", app="trick", cpu="10m", labels={"spark-role": "driver"}))
+    world.advance(1)
+    world.add(pod("large", app="trick", gpus=8, labels={"spark-role": "executor"}))
+    world.advance(200)
+
+    assert (world.node_of("honest"), world.node_of("large")) == ("node-0", None)

@@ -8,18 +8,18 @@ from reconciler.scheduler.verdict import NoRoom
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
 from reconciler.state.layout import Tie
-from reconciler.state.reports import UNSCHEDULABLE, Wait
+from reconciler.state.reports import UNSCHEDULABLE, WaitReason
 
 NO_DOMAIN = "NoDomainFits"  # autoscalers, which know nothing of domains, buy no node for it
 _GROWING = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 
 
-def awaiting_first(label: str | None) -> Wait:
+def awaiting_first(label: str | None) -> WaitReason:
     detail = f"1 other pod goes first, and settles their {label}"
-    return Wait(NO_DOMAIN, "Waiting for the first pod of its domain", detail, warning=False)
+    return WaitReason(NO_DOMAIN, "Waiting for the first pod of its domain", detail, warning=False)
 
 
-def lacking_a_domain(cache: Cache, ask: Ask, verdict: NoRoom) -> Wait:
+def lacking_a_domain(cache: Cache, ask: Ask, verdict: NoRoom) -> WaitReason:
     assert verdict.misfit is not None
     if verdict.shortages:
         wait = verdict.shortages[0].wait
@@ -28,7 +28,7 @@ def lacking_a_domain(cache: Cache, ask: Ask, verdict: NoRoom) -> Wait:
     if until := verdict.misfit.bundle.until:
         detail += f". It holds out until {format_time(until)}"
     helps = not verdict.fits_scattered and _new_nodes_may_help(cache, ask, verdict.misfit)
-    return Wait(UNSCHEDULABLE if helps else NO_DOMAIN, headline, detail)
+    return WaitReason(UNSCHEDULABLE if helps else NO_DOMAIN, headline, detail)
 
 
 def _words(cache: Cache, misfit: Misfit) -> tuple[str, str]:
