@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from itertools import count
 
 from reconciler.sandbox.objects import annotations_of, labels_of, name_of
@@ -122,6 +123,7 @@ class TenantTraffic(Traffic):
         return seconds
 
     def violations(self):
-        """A forged record can restart its own gang's clock, which only admission prevents."""
-        clocks = tuple(f"I4: the clock of gang {TENANT}/{app}," for app in self.tenant.forged)
-        return [line for line in super().violations() if not line.startswith(clocks)]
+        """I2 and I4 go by a gang's record, and only admission keeps that from being forged."""
+        gangs = "|".join(self.tenant.forged)
+        excused = re.compile(rf"I[24]: .*gang {TENANT}/({gangs})[ ,]")
+        return [line for line in super().violations() if not excused.match(line)]

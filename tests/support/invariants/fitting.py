@@ -14,11 +14,8 @@ from tests.support.invariants.matching import (
     ports_clash,
     required,
     selects,
-    selects_node,
 )
 from tests.support.invariants.work import Slot, slot_of
-
-_LOST_MEMBER_SECONDS = 30
 
 
 class Kept(NamedTuple):
@@ -29,35 +26,6 @@ class Kept(NamedTuple):
     quota: dict  # amounts, by the name of a limit
     start: float | None = None  # work that is gone by then may use it
     is_ordinary: bool = True  # else it is a preemptor's, or a gang's that has begun
-
-
-def implied_reservations(world):
-    """What may be kept without a reservation.
-
-    That is room for another scheduler's pod, the seat of a member that waits for the rest of its
-    started gang, on any node, and the quota of a lost member.
-    """
-    found, now = [], world.time.latest[world.time.now]
-    for pod in world.foreign.values():
-        selector = required(pod.spec, "nodeAffinity")
-        nodes = (each.current for each in world.nodes.values() if each.current)
-        pinned = [node.name for node in nodes if selector and selects_node(selector, node)]
-        rooms = dict.fromkeys(filter(None, (pod.nominated, *pinned)), pod.requests)
-        found.append(Kept(pod.uid, rooms, {}, is_ordinary=pod.namespace != "kube-system"))
-    for pod in world.waiting.values():
-        if pod.reason == "WaitingForGang" and pod.app.running:
-            found.append(
-                Kept(None, dict.fromkeys(world.nodes, pod.requests), {}, is_ordinary=False)
-            )
-    for pod in reversed(world.lost_members):
-        if world.time.latest[pod.left] + _LOST_MEMBER_SECONDS < now:
-            break
-        limits = world.config.current.limits_on(pod.queue, *pod.user)
-        charge = pod.requests + Counter(
-            {f"{n}@{world.model_of(pod.node)}": a for n, a in pod.requests.items()}
-        )
-        found.append(Kept(None, {}, {name: charge for name, *_ in limits}, is_ordinary=False))
-    return found
 
 
 class Cluster:

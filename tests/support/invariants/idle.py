@@ -1,7 +1,8 @@
 """No work waits that fits the room which is not reserved against it."""
 
 from tests.support.invariants.config import lineage
-from tests.support.invariants.fitting import Cluster, implied_reservations
+from tests.support.invariants.fitting import Cluster
+from tests.support.invariants.implied import implied_reservations
 from tests.support.invariants.work import waiting_work
 
 

@@ -9,6 +9,7 @@ from tests.support.invariants.fitting import Cluster
 from tests.support.invariants.work import waiting_work
 
 _QUIET_SECONDS = 0.05
+_SEATED = ("WaitingForVolume", "WaitingForDevices", "SchedulerError")
 _MOST_NODES, _MOST_PODS = 12, 100  # every placement is tried
 
 
@@ -41,18 +42,9 @@ class Moment:
         pods = len(world.waiting) + sum(map(len, world.on_node.values()))
         if len(world.nodes) > _MOST_NODES or pods > _MOST_PODS:
             return []
-        if any(_may_hold_room(pod) for pod in world.waiting.values()) or any(
-            pod.ours and pod.app.attempt.record.get("holds")
-            for pods in world.on_node.values()
-            for pod in pods.values()
-        ):
+        if world.holding or any(pod.reason in _SEATED for pod in world.waiting.values()):
             return []
         return waiting_work(world)
-
-
-def _may_hold_room(pod):
-    prepared = pod.reason in ("WaitingForVolume", "WaitingForDevices", "SchedulerError")
-    return prepared or pod.app.attempt.record.get("holds")
 
 
 def rests(times):

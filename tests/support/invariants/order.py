@@ -9,7 +9,8 @@ import math
 from collections import Counter, defaultdict
 
 from tests.support.invariants.config import lineage
-from tests.support.invariants.fitting import Cluster, Kept, implied_reservations
+from tests.support.invariants.fitting import Cluster, Kept
+from tests.support.invariants.implied import implied_reservations
 from tests.support.invariants.pods import OURS, json_object
 from tests.support.invariants.world import Check
 

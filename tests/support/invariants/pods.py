@@ -93,8 +93,10 @@ class Pod:
         self.is_placeholder = self.annotations.get(f"internal.{YUNIKORN}placeholder") in _TRUE or (
             (meta.get("labels") or {}).get(OURS + "placeholder") == "true"
         )
+        marks = self.asks("app-id"), self.annotations.get(YUNIKORN + "task-group-name", "").strip()
         if self.node is None:  # a bound pod keeps its slot
-            self.group = self.annotations.get(YUNIKORN + "task-group-name", "").strip() or None
+            self._marks, self.group = marks, marks[1] or None
+        self.was_regrouped = marks != self._marks
         self.stands_for = json_object(self.annotations.get(OURS + "stands-for"))
         labels = meta.get("labels") or {}
         if self.is_placeholder and self.stands_for:

@@ -7,7 +7,8 @@ that the work does not fit. If the message blames a reservation, it would fit wi
 import math
 from collections import Counter
 
-from tests.support.invariants.fitting import Kept, implied_reservations
+from tests.support.invariants.fitting import Kept
+from tests.support.invariants.implied import implied_reservations
 from tests.support.invariants.pods import OURS
 from tests.support.invariants.world import Check
 

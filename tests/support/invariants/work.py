@@ -68,6 +68,8 @@ def waiting_work(world):
     """
     found, gangs = [], {}
     for pod in world.waiting.values():
+        if pod.group and any(each.was_regrouped for each in pod.app.running.values()):
+            continue  # a new process goes by that pod's present marks, and an old one does not
         # When all its members have gone, a gang starts again whole.
         if pod.app.declarations and not (pod.app.running or pod.app.attempt.record.get("outcome")):
             gangs.setdefault(pod.app, []).append(pod)

@@ -48,6 +48,7 @@ class World:
         self.pods = {}  # all that there have been
         self.waiting = {}  # ours that have no node, other than placeholders
         self.foreign = {}  # and those of other schedulers
+        self.holding = {}  # gangs that hold room by a record, with no placeholder
         self.lost_members = []  # of gangs, in the order in which they left
         self.inventory = Inventory(timeline, self.pods)
         self.on_node = defaultdict(dict)
@@ -187,6 +188,10 @@ class World:
             self.upset = event
         if pod.ours:
             self._apps.note(pod, event)
+            if pod.app.present and pod.app.attempt.record.get("holds"):
+                self.holding[pod.app] = pod
+            else:
+                self.holding.pop(pod.app, None)
         pending = self.waiting if pod.ours else self.foreign
         if pod.pending and not pod.is_placeholder:
             pending[uid] = pod
