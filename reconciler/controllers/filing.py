@@ -103,7 +103,7 @@ def enter(state: LeaderState, ask: Ask, now: float) -> Ask:
         ask.passed, ask.overdue = forerunner.passed, forerunner.overdue
     ask.tier = precedence(state, ask)
     if held:
-        ask.promise = held.ask.promise
+        ask.promise, ask.restored = held.ask.promise, held.ask.restored
     elif ask.lead.uid in state.backlog.inherited:
         _restore(ask, now, refiled=old is not None)
     state.backlog.file(ask)
@@ -116,7 +116,7 @@ def _restore(ask: Ask, now: float, *, refiled: bool) -> None:
     if preempting and now < preempting.until and not refiled:
         ask.tier = min(ask.tier, Tier.PREEMPTOR)
     elif reserved and now < reserved.deadline:
-        ask.tier = min(ask.tier, Tier.RESERVED)
+        ask.tier, ask.restored = min(ask.tier, Tier.RESERVED), True
         if reserved.promised:
             ask.promise = Promise.BY_LIMITS
             ask.promise = Promise.BY_GUARANTEE if promises.drawn_on(ask) else ask.promise

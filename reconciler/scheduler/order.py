@@ -28,6 +28,7 @@ from reconciler.state.queues import Front, Queue
 from reconciler.state.ranking import SortKey
 
 _INT32 = 2**31
+_EARLIER = 2**64  # than any resourceVersion
 
 
 def position(ask: Ask) -> SortKey:
@@ -102,7 +103,8 @@ def review_fronts(queues: Iterable[Queue], waiting: Iterable[Ask]) -> None:
 
 def age(ask: Ask) -> SortKey:
     """Return the age of its own first pod, not of its application, whose pods may never end."""
-    return ask.lead.created + ask.size_penalty, ask.lead.sequence
+    # A new leader cannot tell which pod of one second came first, but for who had reserved.
+    return ask.lead.created + ask.size_penalty, ask.lead.sequence - _EARLIER * ask.restored
 
 
 def in_leaf(ask: Ask) -> SortKey:

@@ -81,6 +81,7 @@ class Ask:
     minds_one_slot: bool = False  # its gang's clock starts when one slot would fit
     has_driver: bool = False  # its parent is known to wait for it
     promise: Promise = Promise.NONE
+    restored: bool = False  # it had a reservation under an earlier leader
     in_vain: bool = False  # waiting was of no use to it when it last tried to reserve
     passed: tuple[int, float] = (0, 0)  # by its own account's work: how often, and since when
     overdue: bool = False  # for that, so its account's usage holds it back no more

@@ -97,7 +97,8 @@ async def test_what_if_writes_nothing_and_the_change_then_does_what_it_said(
     ]
     assert re.fullmatch("starts in (2h|1h59m)", ran.rows[1]["WITH IT"])
     assert "root.ml is no longer in the config; its 1 running pod(s)" in ran.err
-    assert {each.method for each in proxy.requests} == {"GET"}
+    questions = proxy.seen("POST", "/selfsubjectaccessreviews$")  # which store nothing
+    assert {each.method for each in proxy.requests if each not in questions} == {"GET"}
 
     await cluster.patch(config, {"data": {"queues.yaml": queues("research")}})
     await cluster.create(*submitted)

@@ -112,3 +112,18 @@ def test_a_tiny_driver_takes_no_large_pod_to_the_front(world):
     world.advance(200)
 
     assert (world.node_of("honest"), world.node_of("large")) == ("node-0", None)
+
+
+@pytest.mark.tuning(reservation_delay_seconds=0)
+def test_a_successor_lets_no_pod_of_the_same_second_pass_a_holder(world):
+    world.add_nodes(1, cpu=8)
+    world.add(pod("running", cpu=4), pod("large", cpu=8))
+    world.settle()
+    world.add(pod("small"))
+    world.advance(5)
+    assert not world.node_of("small")
+    world.patch("large", {"metadata": {"labels": {"edited": "since"}}})
+    world.restart()
+    world.advance(5)
+
+    assert not world.node_of("small")
