@@ -23,8 +23,8 @@ def test_counting_agrees_with_the_search(world, monkeypatch, marks):
         most = rng.randint(1, 8)
         room[cache.nodes.rows["nvidia.com/gpu"]] *= [rng.randint(0, most) for _ in room[0]]
 
-    counted = [search._fits_by_counting(cache, room, ask) for room in rooms]
-    monkeypatch.setattr(search, "_fits_by_counting", lambda *_: None)
+    counted = [search.fits_by_counting(cache, room, ask) for room in rooms]
+    monkeypatch.setattr(search, "fits_by_counting", lambda *_: None)
 
     assert counted == [search.fits(cache, room, ask) for room in rooms]
     assert set(counted) == {True, False}
