@@ -125,7 +125,7 @@ class Finishing(Check):
                 for pod in app.live.values():
                     size = size & pod.requests if pod.group == name else size
                 nodes = Counter(attempt.record["holds"][name]).elements()
-                yield Need(name, size, {}, list(islice(nodes, vacant)))
+                yield Need(name, size, group.spec, list(islice(nodes, vacant)))
 
     def _has_claim_on_room(self, pod, attempt, calm):
         """False if something other than room may be in its way, or it has only just come."""

@@ -55,6 +55,7 @@ def _attempt(text):
 class Group(NamedTuple):
     members: int
     requests: Counter
+    spec: dict  # as the task group gives it, with its node rules
 
 
 @lru_cache(maxsize=1024)
@@ -64,7 +65,7 @@ def task_groups(text):
         groups = {}
         for each in json.loads(text):
             size = +amounts(each.get("minResource")) + Counter(pods=1000)
-            groups[each["name"]] = Group(int(each["minMember"]), size)
+            groups[each["name"]] = Group(int(each["minMember"]), size, each)
     except (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError):
         return None
     return groups or None
