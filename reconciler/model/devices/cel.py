@@ -59,6 +59,8 @@ class Program:
             self.fault = _two_variables(expression) or str(error)
         except RuntimeError as error:
             self.fault = _two_variables(expression) or f"does not compile: {_brief(str(error))}"
+        except UnicodeDecodeError:  # the library has cut a character in two in its own message
+            self.fault = "does not compile: it has a syntax error"
 
     def run(self, kind: _Kind, fields: Iterable[tuple[tuple[str, ...], Any]]) -> bool | str:
         """The verdict, or what went wrong."""

@@ -9,6 +9,7 @@ FOUND = [
     ("task-groups", '[{"name": ' + "[" * 5000, "nested too deeply"),
     ("label-selectors", "a==1," * 40_000, "the most is 4096"),
     ("label-selectors", "!(" + "\u2028" * 2000 + ")", "is not a rule"),
+    ("cel-selectors", '"\\\x85" == ""', "does not compile"),
     ("cel-selectors", "device.?driver", "gives no boolean"),
     ("queue-files", "a: 1\r\r\rb: {c: 1\rd: 2\r", "the { that opens here is never closed"),
     ("cel-selectors", '"%é".format([1]) == ""', "gives no boolean"),
