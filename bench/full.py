@@ -70,12 +70,11 @@ def _preempting(scale: float) -> tuple[Cluster, list[Target]]:
 
 def _no_victims(scale: float) -> tuple[Cluster, list[Target]]:
     nodes = workloads.nodes(_scaled(1000, scale))
-    cluster = Cluster(nodes, queues_yaml(queue("owed", guaranteed=10**5), queue("other")))
+    protected = queue("other", properties={"preemption.policy": "disabled"})
+    cluster = Cluster(nodes, queues_yaml(queue("owed", guaranteed=10**5), protected))
     for each in nodes:
         name = each["metadata"]["name"]
-        cluster.add(
-            *(pod(f"{name}-{i}", cpu=16, node=name, queue="other", priority=1) for i in range(4))
-        )
+        cluster.add(*(pod(f"{name}-{i}", cpu=16, node=name, queue="other") for i in range(4)))
     cluster.add(
         *(pod(f"size-{i}", cpu=f"{1000 + i}m", queue="owed") for i in range(_scaled(600, scale)))
     )

@@ -62,7 +62,7 @@ class Transport:
         self, method: str, target: str, headers: Headers, body: bytes, timeout: float
     ) -> Reply:
         """Send on a connection of the session's. The session itself repeats a PUT or DELETE whose
-        reply is lost, lets other tasks run before it sends, and costs three times the CPU."""
+        reply is lost, lets other tasks run before it sends, and costs more CPU."""
         connection = None
         try:
             pool = (await self._session(target)).connector
