@@ -58,6 +58,12 @@ def reserves_before(holder: Ask, ask: Ask) -> bool:
     return position(holder) < _position(ask, Promise.NONE)
 
 
+def was_promised_after(holder: Ask, ask: Ask) -> bool:
+    """Whether both are promised, and the holder's start allows for the other's quota already."""
+    both = bool(holder.promise and ask.promise)
+    return both and _position(ask, Promise.NONE) < _position(holder, Promise.NONE)
+
+
 def outranks(one: Ask, other: Ask) -> bool:
     """Whether the first has the higher priority where their paths through the queues part."""
     mine, theirs = one.app.account.queue, other.app.account.queue

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from reconciler.model.resources import Resources, split_model
 from reconciler.model.shape import Shape
 from reconciler.scheduler.flavors import all_models, nodes_of, quota_left
-from reconciler.scheduler.order import age, goes_by_priority_and_usage
+from reconciler.scheduler.order import age, goes_by_priority_and_usage, was_promised_after
 from reconciler.scheduler.placement import node_rules
 from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.placement.plan import capacity
@@ -321,7 +321,7 @@ class ParkedLines:
             line = self._first_to_reserve(among) if all_firm else self.lines[among[0]]
             passes = line.head.parent is not None or line.head.duration.grace is not None
             ahead = ahead_of(self._state, line.head) if all_firm and not passes else []
-            firm = [each for each in ahead if each.firm]
+            firm = [r for r in ahead if r.firm and not was_promised_after(r.ask, line.head)]
             firm.sort(key=lambda each: each.start or 0)
             groups.setdefault((line.meters, tuple(firm)), []).append(among)
         for (meters, holders), parts in groups.items():

@@ -137,7 +137,7 @@ def available(cache: Cache, ask: Ask, blocking: Sequence[Reservation]) -> Availa
         free[:, barred] = 0
     # Later preemptors keep only their nodes from a request.
     ahead = (each for each in blocking if order.goes_before(each.ask, ask))
-    return Available(free, quota_kept(ahead))
+    return Available(free, quota_kept_from(ask, ahead))
 
 
 def in_the_way(
@@ -239,6 +239,10 @@ def _as_arrays(
     }
     amounts = [[room.get(name, 0) for room in rooms.values()] for name in nodes.rows]
     return np.array(list(rooms), np.intp), np.array(amounts, np.int64)
+
+
+def quota_kept_from(ask: Ask, ahead: Iterable[Reservation]) -> Mapping[Meter, dict[str, int]]:
+    return quota_kept(each for each in ahead if not order.was_promised_after(each.ask, ask))
 
 
 def quota_kept(reservations: Iterable[Reservation]) -> Mapping[Meter, dict[str, int]]:

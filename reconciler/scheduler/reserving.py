@@ -26,7 +26,7 @@ from reconciler.scheduler.reservations import (
     columns_of,
     is_owed_before,
     on_nodes,
-    quota_kept,
+    quota_kept_from,
     room_kept,
     rooms_of,
     usable_nodes,
@@ -120,7 +120,7 @@ def _on_any_model(state: LeaderState, ask: Ask, now: float, basis: Basis, terms:
 def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> Choice:
     ask, nodes = timeline.ask, timeline.nodes
     ahead, usable = _ahead_of(state, ask), usable_nodes(nodes, ask)
-    short = shortages(ask.app, ask.requests, quota_kept(ahead))
+    short = shortages(ask.app, ask.requests, quota_kept_from(ask, ahead))
     beyond_a_limit = any(s.resource == APPLICATIONS or s.asked > s.limit for s in short)
     if beyond_a_limit or not (ask.is_gang or usable.any()):
         return Choice(NoReservation.WAITING_CANNOT_HELP)

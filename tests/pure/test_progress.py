@@ -61,8 +61,9 @@ def test_a_rare_cluster(seed):
     assert not traffic.violations()
 
 
-def test_work_promised_one_model_takes_no_room_that_is_promised_on_another():
-    traffic = GpuTraffic(59)
+@pytest.mark.parametrize("seed", [59, 157], ids=["room on another model", "quota"])
+def test_promised_work_takes_nothing_that_an_earlier_promise_needs(seed):
+    traffic = GpuTraffic(seed)
     traffic.run()
     assert not traffic.violations()
 
