@@ -10,7 +10,7 @@ import typer
 
 from reconciler.commands.output import Columns, as_data, warn
 from reconciler.model.json import Json
-from reconciler.model.quantity import format_amount
+from reconciler.model.quantity import show_amount
 from reconciler.model.resources import Resources
 
 WATCH_SECONDS = 2.0
@@ -92,13 +92,9 @@ async def _next_reply(listing: Listing) -> Json:
 
 @cache
 def amount(resource: str, value: int) -> str:
-    """Memory is rounded, since a sum of requests is seldom a whole number of any unit."""
     if resource == "cpu":
         return f"{value / 1000:.3f}".rstrip("0").removesuffix(".")
-    exact = format_amount(resource, value)
-    if len(exact) > 6 and ("memory" in resource or "storage" in resource):
-        return f"{value / 2**30:.1f}Gi"
-    return exact
+    return show_amount(resource, value)
 
 
 def amounts(resources: Resources, names: Iterable[str]) -> str:

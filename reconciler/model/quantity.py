@@ -51,8 +51,28 @@ def format_amount(resource: str, amount: int) -> str:
     resource = resource.partition("@")[0]  # without its model
     if resource == "cpu":
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
-    if amount and ("memory" in resource or "storage" in resource or "hugepages-" in resource):
+    if amount and _is_in_bytes(resource):
         for unit, size in reversed(_BINARY.items()):
             if amount % size == 0:
                 return f"{amount // size}{unit}"
     return str(amount)
+
+
+def show_amount(resource: str, amount: int) -> str:
+    """Return an amount for people to read. Bytes are exact if that is short, and else rounded."""
+    exact = format_amount(resource, amount)
+    if not _is_in_bytes(resource.partition("@")[0]) or abs(amount) < 1024:
+        return exact
+    decimal = (
+        f"{amount // 10**power}{unit}"
+        for unit, power in _DECIMAL.items()
+        if power > 0 and amount % 10**power == 0
+    )
+    if len(shortest := min((exact, *decimal), key=len)) <= len("1536Mi"):
+        return shortest
+    unit, size = next(each for each in reversed(_BINARY.items()) if each[1] <= abs(amount))
+    return f"{amount / size:.2f}".rstrip("0").removesuffix(".") + unit
+
+
+def _is_in_bytes(resource: str) -> bool:
+    return "memory" in resource or "storage" in resource or "hugepages-" in resource

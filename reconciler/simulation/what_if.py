@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from reconciler.model.config.tree import Partition
 from reconciler.model.json import Json
-from reconciler.model.quantity import format_amount
+from reconciler.model.quantity import show_amount
 from reconciler.model.resources import Resources
 from reconciler.policy.supply_by_model import size_by_model
 from reconciler.quiet import without_logs
@@ -134,6 +134,6 @@ def _unreachable_limits(partition: Partition, cluster: Resources) -> Iterator[st
         for what, resources in limits.items():
             for name, amount in resources.items():
                 if amount > cluster.get(name, 0):
-                    has = format_amount(name, cluster[name]) if name in cluster else "none"
-                    asks = f"{name} {format_amount(name, amount)}"
+                    has = show_amount(name, cluster[name]) if name in cluster else "none"
+                    asks = f"{name} {show_amount(name, amount)}"
                     yield f"queue {path}: its {what} is {asks}, and the cluster has {has}"

@@ -7,7 +7,7 @@ from reconciler.model.config.findings import Findings, clip, quote
 from reconciler.model.config.schema import Section
 from reconciler.model.config.values import quota_amount, resource_name
 from reconciler.model.meta import is_label_value
-from reconciler.model.quantity import format_amount
+from reconciler.model.quantity import show_amount
 
 MAX_RESOURCE_TYPES = 128
 _MODEL_RULE = "a model is a label's value, of 1 to 63 letters, digits or - _ . as in NVIDIA-H100"
@@ -68,7 +68,7 @@ def as_resources(amounts: Amounts) -> dict[str, int]:
 
 
 def show(name: str, value: int) -> str:
-    return f"{clip(name)} {format_amount(resource_name(name).partition('@')[0], value)}"
+    return f"{clip(name)} {show_amount(resource_name(name).partition('@')[0], value)}"
 
 
 def tightest(first: Amounts, second: Amounts) -> Amounts:
