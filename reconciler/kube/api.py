@@ -15,8 +15,8 @@ import anyio
 import orjson
 from aiohttp import ClientResponse
 
+from reconciler.decoding.objects import Page, decode, read_page
 from reconciler.kube import protobuf
-from reconciler.kube.decoding import Page, decode, read_page
 from reconciler.kube.errors import ApiError, Refused, Unknown, Unreachable
 from reconciler.kube.transport import Headers, Transport
 from reconciler.kube.transport import Reply as Reply

@@ -15,8 +15,8 @@ import anyio.lowlevel
 import msgspec
 import structlog
 
+from reconciler.decoding.objects import decode
 from reconciler.kube.api import Api, Json, status_error
-from reconciler.kube.decoding import decode
 from reconciler.kube.errors import ApiError, Refused, Unknown
 from reconciler.kube.kinds import Kind
 

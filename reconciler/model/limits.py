@@ -6,7 +6,7 @@ An excess is a phrase that names the limit, such as "1200 labels (the limit is 1
 from collections.abc import Iterator
 from typing import Any
 
-from reconciler.kube.decoding import UNREAD
+from reconciler.decoding.objects import UNREAD
 from reconciler.model.json import Json
 
 MAX_LABELS = 1000

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 from itertools import islice
 
-from reconciler.kube.decoding import UNREAD
+from reconciler.decoding.objects import UNREAD
 from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.limits import MAX_AMOUNTS, count_amounts

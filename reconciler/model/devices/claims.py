@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import orjson
 from msgspec import Struct
 
-from reconciler.kube.decoding import UNREAD
+from reconciler.decoding.objects import UNREAD
 from reconciler.model.devices.inventory import Amounts, Device, Place, device_id, parse_reach
 from reconciler.model.devices.selectors import Selector, selectors_of
 from reconciler.model.json import Json

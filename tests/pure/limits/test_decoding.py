@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from reconciler.kube.decoding import MAX_VALUES, UNREAD, decode, read_page
+from reconciler.decoding.objects import MAX_VALUES, UNREAD, decode, read_page
 from tests.support.costs import STEP_MIB, STEP_SECONDS, measured
 
 TRICKY = 'a \\ud800 \\\\" ]]} é' + "[" * 40

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from reconciler.kube.decoding import TOO_MANY_VALUES, decode
+from reconciler.decoding.objects import TOO_MANY_VALUES, decode
 from reconciler.model import keys
 from reconciler.model.declaration import read_declaration
 from reconciler.model.meta import format_time
