@@ -230,7 +230,8 @@ class ControlPlane:
             enable_admission_plugins=",".join(_ADMISSION_PLUGINS),
             # It taints each new node not-ready, and only the node lifecycle controller lifts that.
             disable_admission_plugins="TaintNodesByCondition",
-            **_turning_on(self._gates),
+            # Streaming lists need etcd 3.4.31. With them on, a watch from no version gets an error.
+            feature_gates=",".join([*(f"{gate}=true" for gate in self._gates), "WatchList=false"]),
             # With device taints on, the other programs wait until they can list DeviceTaintRules.
             **({"runtime_config": "resource.k8s.io/v1alpha3=true"} if self._gates else {}),
         )
