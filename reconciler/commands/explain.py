@@ -11,7 +11,7 @@ from reconciler.commands.asking import UsersNamespace, asks_the_scheduler
 from reconciler.commands.output import as_data, duration, printable
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time, parse_time
-from reconciler.model.quantity import format_amount
+from reconciler.model.quantity import show_amount
 from reconciler.model.resources import describe
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ def _when(answer: Json, now: float) -> Iterator[tuple[str, str]]:
 def _limit(limit: Json) -> str:
     resource = limit["resource"]
     most, used, kept, asked, short = (
-        format_amount(resource, limit[key]) for key in ("max", "used", "kept", "asked", "short")
+        show_amount(resource, limit[key]) for key in ("max", "used", "kept", "asked", "short")
     )
     others = f", {kept} kept for others" if limit["kept"] else ""
     return (

@@ -295,7 +295,8 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
     genuine = stands_for is not None or annotations.get(keys.RECORDED_FOR) == meta["uid"]
     records = annotations if genuine else {}
     bound, secrets = bool(spec.get("nodeName")), spec.get("imagePullSecrets")
-    user_info = (bound and records.get(keys.RECORDED_USER)) or annotations.get(keys.USER_INFO, "")
+    recorded_user = records.get(keys.RECORDED_USER) if bound or stands_for else None
+    user_info = recorded_user or annotations.get(keys.USER_INFO, "")
     limit, bad_limit = read_time_limit(annotations.get(keys.TIME_LIMIT))
     run_time = read_record(RunTime, records.get(keys.RUN_TIME)) if bound else None
     if run_time is not None and run_time.limit:

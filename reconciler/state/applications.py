@@ -35,6 +35,7 @@ from reconciler.state.shares import Shares
 REJECTED = "ApplicationRejected"
 _GATED = "Scheduling is blocked due to non-empty scheduling gates"
 _UNIQUE_SUFFIX = "-uniqueautogen"
+_REJECTING_SECONDS = 10.0
 
 
 class AppKey(NamedTuple):
@@ -197,7 +198,7 @@ class Applications:
         if not cause or self.was_accepted(pod):
             return None
         first = None if app.implicit else app.originator
-        return None if first and (first.node or self.was_accepted(first)) else cause
+        return None if first and (app.usage or first.node or self.was_accepted(first)) else cause
 
     def file(self, pod: Pod) -> Application:
         """Enter a pod, or a new version of it. The caller tidies the application it has left."""
@@ -385,10 +386,15 @@ def is_refused(pod: Pod) -> bool:
 
 
 def _shows_acceptance(pod: Pod) -> bool:
-    """To a process that sees it for the first time. The API server itself tells of gates."""
+    """To a process that sees it for the first time. The API server itself tells of gates.
+
+    YuniKorn writes no record, and no condition on a pod that waits for quota. It rejects at once,
+    though, so a pod that has lived for a while was not rejected.
+    """
     condition = pod.ours.condition
     if condition is None or not pod.live:
-        return pod.ours.recorded_queue is not None
+        has_lasted = pod.live and pod.seen > pod.created + _REJECTING_SECONDS
+        return has_lasted or pod.ours.recorded_queue is not None
     return condition.reason != REJECTED and condition.message != _GATED
 
 

@@ -121,7 +121,7 @@ def _annotations(gang: Gang, slots: Slots, lead: Pod, rules: Json, record: str) 
         **_ANNOTATIONS,
         keys.APP_ID: gang.app.key.id,
         keys.QUEUE: lead.ours.queue or "",
-        keys.USER_INFO: gang.app.user_info,
+        keys.RECORDED_USER: gang.app.user_info,  # YuniKorn's webhook would refuse `user.info`
         keys.TASK_GROUP_NAME: slots.group.name,
         keys.TASK_GROUPS: gang.declaration.groups_text,
         keys.POLICY_PARAMETERS: gang.declaration.parameters_text,
