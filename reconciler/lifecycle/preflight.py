@@ -3,8 +3,8 @@
 import re
 from collections.abc import AsyncIterator
 
+from reconciler.decoding.objects import UNREAD
 from reconciler.kube.api import Api
-from reconciler.kube.decoding import UNREAD
 from reconciler.kube.kinds import (
     CONFIG_MAPS,
     DAEMON_SETS,

@@ -4,7 +4,7 @@ The chart sends here only the requests of callers who lack the same right in all
 who are no kubelet. Volume claims are the exception, since controllers copy tenants' templates.
 """
 
-from reconciler.kube.decoding import UNREAD
+from reconciler.decoding.objects import UNREAD
 from reconciler.model import keys
 from reconciler.model.json import Json, read
 from reconciler.model.records import read_record

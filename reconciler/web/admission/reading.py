@@ -5,9 +5,9 @@ from contextlib import suppress
 import msgspec
 import orjson
 
-from reconciler.kube.decoding import TOO_MANY_VALUES, has_too_many_values
-from reconciler.kube.outline import outline
-from reconciler.kube.scanning import tamed
+from reconciler.decoding.objects import TOO_MANY_VALUES, has_too_many_values
+from reconciler.decoding.outline import outline
+from reconciler.decoding.scanning import tamed
 from reconciler.policy.webhooks.review import Request
 
 _MOST_GROWTH_BYTES = 16 * 1024  # of an object that is too large already
