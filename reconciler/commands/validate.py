@@ -10,7 +10,7 @@ def validate(
         typer.FileBinaryRead,
         typer.Argument(
             metavar="FILE",
-            help="A queues.yaml, a ConfigMap manifest or just its data; - for standard input.",
+            help="A queues.yaml, a ConfigMap, its data, or Helm values; - for standard input.",
         ),
     ],
 ) -> None:

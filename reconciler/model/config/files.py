@@ -1,4 +1,4 @@
-"""A file as an operator has it: a queues.yaml, ConfigMap manifests, or just their data."""
+"""A file as an operator has it: a queues.yaml, ConfigMap manifests, their data, or Helm values."""
 
 import re
 from dataclasses import replace
@@ -14,6 +14,13 @@ from reconciler.model.json import Json
 
 _BODY = ("data", "binaryData")
 _MANIFEST_KEYS = ("apiVersion", "kind", "metadata", "immutable", *_BODY)
+# At the top of values for YuniKorn's chart, for a chart that includes it, or for ours.
+_HELM_KEYS = frozenset(
+    (
+        *("yunikornDefaults", "configuration", "embedAdmissionController", "admissionController"),
+        *("enableWebService", "yunikorn", "image", "config", "settings", "webhooks"),
+    )
+)
 _RESOLVER = yaml.resolver.Resolver()
 _JSON_ESCAPE = re.compile(r"\\\\|(\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2}))")
 
@@ -43,9 +50,28 @@ def read_file(content: bytes) -> Report:
         return _read_configmaps(_find_configmaps(documents, findings), findings)
     if any(key in keys for key in _BODY):
         return _read_configmaps(documents[:1], findings)
+    if not _HELM_KEYS.isdisjoint(keys):
+        return _read_helm_values(documents[0], findings)
     if any("." in key for key in keys):
         return _read_configmaps([Node({"data": documents[0]}, 1)], findings)
     return report_on(documents, text, findings)
+
+
+def _read_helm_values(document: Node, findings: Findings) -> Report:
+    """Validate the `yunikorn-defaults` that the chart would make of these values."""
+    values = _entries(_entries(document).get("yunikorn", document))
+    ours, theirs = _entries(values.get("config")), _entries(values.get("yunikornDefaults"))
+    data = {"queues.yaml": values["configuration"]} if _text(values.get("configuration")) else {}
+    data |= theirs | _entries(ours.get("data"))
+    if (queues := ours.get("queues")) and queues.value:
+        data["queues.yaml"] = queues
+    if not data:
+        message = (
+            "these are Helm values, and neither yunikornDefaults nor config has a config. "
+            f"Validate the ConfigMap {OVERRIDES_NAME} instead"
+        )
+        return Report(None, (Finding(document.line, "", message),))
+    return _read_configmaps([Node({"data": Node(data, 1)}, 1)], findings)
 
 
 def _join_surrogates(escape: re.Match[str]) -> str:

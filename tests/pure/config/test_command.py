@@ -138,3 +138,26 @@ def test_the_example_and_the_manuals_configs_are_valid_without_warnings():
     for text in [*blocks, (REPOSITORY / "examples/queues/yunikorn-configs.yaml").read_text()]:
         report = read_file(text.encode())
         assert report.errors == report.warnings == ()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda text: "yunikornDefaults:\n" + indent(data(text), "  "),
+        lambda text: "configuration: |\n" + indent(text, "  "),
+        lambda text: "yunikorn:\n  yunikornDefaults:\n" + indent(data(text), "    "),
+        lambda text: "config:\n  queues: |\n" + indent(text, "    "),
+    ],
+    ids=["YuniKorn's", "YuniKorn's older key", "a parent chart's", "ours"],
+)
+def test_the_config_is_found_in_helm_values(form):
+    others = "image: {tag: scheduler-1.9.0}\nresources:\n  limits: {cpu: 4}\n"
+    assert run(others + form(GOOD)) == (0, "valid: 2 queues, 1 placement rule\n")
+    bad = others + form(BAD)
+    code, said = run(bad)
+    assert (code, said.startswith(f"error: line {len(bad.splitlines())}: ")) == (1, True), said
+
+
+def test_helm_values_with_no_config_are_called_what_they_are():
+    code, said = run("embedAdmissionController: false\nyunikornDefaults: {}\nresources: {}\n")
+    assert (code, said.count("error:"), "these are Helm values" in said) == (1, 1, True)
