@@ -13,10 +13,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from reconciler.model.config.configmaps import Config
-from reconciler.model.config.tree import lineage
 from reconciler.model.node import CORDON, Node
 from reconciler.model.pod import Pod
-from reconciler.model.resources import Resources, accumulate
+from reconciler.model.resources import Resources
 from reconciler.state.app_records import REJECTED, TIMED_OUT, AppRecord, State, is_refused
 from reconciler.state.applications import AppKey, Application
 from reconciler.state.replica import Replica
@@ -106,11 +105,6 @@ class Sample(NamedTuple):
     containers: int
 
 
-class Demand(NamedTuple):
-    resources: dict[str, int]
-    priority: int
-
-
 class Journal:
     def __init__(self, replica: Replica, clock: Callable[[], float]) -> None:
         self.live: dict[AppKey, AppRecord] = {}
@@ -138,17 +132,9 @@ class Journal:
             return list(islice(reversed(self.events), left))[::-1]
         return list(islice(self.events, skipped, skipped + count))
 
-    def demand(self) -> dict[str, Demand]:
-        """What waits in each queue, those below it included."""
-        by_leaf: dict[str, Demand] = {}
-        for record in self.live.values():
-            if record.asked:
-                _add_demand(by_leaf, record.app.account.queue.path, record.asked, record.priority)
-        by_queue: dict[str, Demand] = {}
-        for leaf, demand in by_leaf.items():
-            for path in lineage(leaf):
-                _add_demand(by_queue, path, *demand)
-        return by_queue
+    def record_of(self, pod: Pod) -> AppRecord:
+        """Return the record of a pod that waits or holds room."""
+        return self._of_pod[pod.uid]
 
     def take_sample(self) -> None:
         records = self.live.values()
@@ -338,10 +324,3 @@ def _last_change(pod: Pod) -> float | None:
     if pod.terminal or pod.deleting:
         return None
     return pod.waiting_since if pod.node is None else pod.ours.bound_at
-
-
-def _add_demand(into: dict[str, Demand], path: str, resources: Resources, priority: int) -> None:
-    demand = into.get(path)
-    if demand is None or priority > demand.priority:
-        demand = into[path] = Demand(demand.resources if demand else {}, priority)
-    accumulate(demand.resources, resources)

@@ -24,7 +24,10 @@ from reconciler.web.yunikorn.routes import yunikorn_routes
 
 
 def web_app(site: Site, metrics: Metrics, reviews: Api) -> web.Application:
-    app = web.Application(middlewares=[errors_as_json])
+    trailing_slashes = web.normalize_path_middleware(
+        append_slash=False, remove_slash=True, redirect_class=web.HTTPMovedPermanently
+    )
+    app = web.Application(middlewares=[errors_as_json, trailing_slashes])
     app[SITE] = site
     app.cleanup_ctx.append(_session)
     app.on_response_prepare.append(_sign)

@@ -1,19 +1,19 @@
 """Applications, and what each user and group has running."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from reconciler.model.config.tree import ROOT, Limit, QueueSpec
 from reconciler.model.json import Json
-from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate, total
 from reconciler.state.app_records import AppRecord, State
 from reconciler.state.applications import Application
 from reconciler.state.queues import Account, Queue
 from reconciler.web.replies import lazily
 from reconciler.web.site import Site
-from reconciler.web.yunikorn import pods
+from reconciler.web.yunikorn import pods, states
+from reconciler.web.yunikorn.allocation_log import AllocationLog
 from reconciler.web.yunikorn.units import PARTITION, amounts, filled, nanoseconds, usage
 
 _NOT_STARTED = -62135596800000  # Go's zero time, in milliseconds
@@ -24,53 +24,65 @@ def in_order(records: Iterable[AppRecord]) -> list[AppRecord]:
 
 
 def application(site: Site, record: AppRecord) -> Json:
-    app, leading = record.app, site.replica.leading
-    everything = sorted((*app.pods.values(), *app.placeholders.values()), key=pods.stable_order)
+    app, state = record.app, states.state_of(site, record)
+    rejected = state is State.REJECTED  # it is in no queue, and asks for nothing
+    present = () if rejected else (*app.pods.values(), *app.placeholders.values())
+    everything = sorted(present, key=pods.stable_order)
     pending = [pod for pod in everything if pod.pending]
-    bound = (pod for pod in everything if pod.node and not pod.terminal)
-    originator, state = app.originator, record.yunikorn_state
+    bound = [pod for pod in everything if pod.node and not pod.terminal]
     reserved = [each.ask.lead.uid for each in site.reservations if each.ask.app is app]
-
-    def request(pod: Pod) -> Json:
-        return pods.request(pod, app.key.id, leading, originator=pod is originator)
-
+    asked = states.pending_resources(site, record)
+    log = AllocationLog(site, app, asked)
+    finished = None if state in states.ACTIVE else states.finish_time(record)
     return {
         "applicationID": app.key.id,
         "namespace": app.key.namespace,
         "partition": PARTITION,
-        "queueName": app.account.queue.path,
+        "queueName": (record.founder.ours.queue or "") if rejected else app.account.queue.path,
         "resourceHistory": {},
     } | filled(
-        usedResource=usage(app.usage),
+        usedResource=amounts(total(pod.shape.requests for pod in bound if not pod.is_placeholder)),
         maxUsedResource=usage(record.peak),
-        pendingResource=amounts(record.asked),
+        pendingResource=amounts(asked),
         submissionTime=nanoseconds(record.submitted),
         startTime=_NOT_STARTED if record.started is None else int(record.started * 1000),
-        finishedTime=record.finished and nanoseconds(record.finished),
-        requests=lazily(request, pending),
-        allocations=lazily(lambda pod: pods.allocation(pod, app.key.id), bound),
+        finishedTime=finished and nanoseconds(finished),
+        requests=lazily(lambda pod: pods.request(pod, record) | log.fields(pod), pending),
+        allocations=lazily(lambda pod: pods.allocation(pod, record), bound),
         applicationState=state,
         user=app.account.user.name,
         groups=app.account.user.groups,
         rejectedMessage=state in (State.REJECTED, State.FAILED) and record.complaint,
         stateLog=[
-            filled(time=at and nanoseconds(at), applicationState=each) for at, each in record.log
+            filled(time=at and nanoseconds(at), applicationState=each)
+            for at, each in states.state_log(site, record)
         ],
-        placeholderData=_placeholder_data(everything) if app.is_gang else None,
+        placeholderData=app.is_gang and not rejected and _placeholder_data(site, app),
         hasReserved=bool(reserved),
         reservations=reserved,
         maxRequestPriority=max((pod.priority for pod in pending), default=0),
     )
 
 
-def _placeholder_data(members: list[Pod]) -> list[Json]:
-    declarations = (pod.ours.declaration for pod in members)
-    groups = next((each.groups for each in declarations if each and each.groups), {})
+def _placeholder_data(site: Site, app: Application) -> list[Json]:
+    """A slot counts as a placeholder, whether or not it needed one."""
+    groups, attempt = states.gang_of(site, app)
+    replaced = Counter(attempt.used)
+    if attempt.ended is not None:  # after a Soft timeout, members are bound with no slot
+        work = (pod.ours for pod in app.pods.values() if pod.node)
+        replaced &= Counter(
+            each.group or "" for each in work if (each.bound_at or 0) < int(attempt.ended)
+        )
     return [
         filled(
-            taskGroupName=name, count=group.min_members, minResource=amounts(group.shape.requests)
+            taskGroupName=name,
+            count=group.min_members,
+            minResource=amounts(group.shape.requests),
+            replaced=replaced[name],
+            timedout=attempt.outcome and group.min_members - replaced[name],
         )
         for name, group in groups.items()
+        if group.min_members
     ]
 
 

@@ -13,6 +13,7 @@ from reconciler.web.families import counter, gauge
 from reconciler.web.site import Site
 from reconciler.web.yunikorn.nodes import tenths_in_use
 from reconciler.web.yunikorn.queues import own_max
+from reconciler.web.yunikorn.states import queue_totals, state_of
 from reconciler.web.yunikorn.units import amounts, usage
 
 _RANGES = ["[0,10%]", *(f"({low}%,{low + 10}%]" for low in range(10, 100, 10))]
@@ -58,7 +59,7 @@ def counters(site: Site) -> Iterator[Metric]:
 
 def gauges(site: Site) -> Iterator[Metric]:
     nodes = site.cache.nodes
-    in_queue = Counter((each.app.account.queue.path, each.yunikorn_state) for each in site.journal)
+    in_queue = Counter((each.app.account.queue.path, state_of(site, each)) for each in site.journal)
     by_state: Counter[str] = Counter()
     for (_, state), count in in_queue.items():
         by_state[state.lower()] += count
@@ -120,7 +121,7 @@ def _by_queue(
 
 
 def _queue_resources(site: Site) -> Iterator[tuple[tuple[str, ...], int]]:
-    demand = site.journal.demand()
+    totals = queue_totals(site)
     for path, queue in site.cache.apps.tree.queues.items():
         spec, most = queue.spec, own_max(site, queue)
         # Zeros, so that a series does not vanish when its queue falls idle.
@@ -129,7 +130,7 @@ def _queue_resources(site: Site) -> Iterator[tuple[tuple[str, ...], int]]:
             ("guaranteed", spec.guaranteed),
             ("max", most),
             ("allocated", amounts(zeros) | usage(queue.meter.used, zeros)),
-            ("pending", zeros | (demand[path].resources if path in demand else {})),
+            ("pending", zeros | totals[path].pending),
             ("maxRunningApps", {"apps": spec.max_applications} if spec.max_applications else {}),
         ):
             for name, amount in amounts(resources).items():

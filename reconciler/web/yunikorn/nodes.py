@@ -16,6 +16,8 @@ from reconciler.web.yunikorn import pods
 from reconciler.web.yunikorn.queues import cluster_id
 from reconciler.web.yunikorn.units import PARTITION, amounts, filled, percent, resource_name
 
+_RACK = "/rack-default"  # YuniKorn knows no other
+
 
 def node(site: Site, viewer: Viewer, name: str) -> Json | None:
     cache = site.cache
@@ -39,13 +41,19 @@ def node(site: Site, viewer: Viewer, name: str) -> Json | None:
         "isReserved": bool(reserved),
     } | filled(
         hostName=name,
-        attributes=found.labels,
+        rackName=_RACK,
+        attributes={
+            **found.labels,
+            "si.io/hostname": name,
+            "si.io/rackname": _RACK,
+            "si/node-partition": f"[{cluster_id(site)}]{PARTITION}",
+        },
         capacity=amounts(found.allocatable),
         allocated=amounts(allocated),
         occupied=amounts(occupied),
         available=amounts(available),
         utilized=percent(allocated, found.allocatable),
-        allocations=[pods.allocation(pod, cache.apps.of_pod[pod.uid].key.id) for pod in ours],
+        allocations=[pods.allocation(pod, site.journal.record_of(pod)) for pod in ours],
         foreignAllocations=list(map(pods.foreign_allocation, foreign)),
         reservations=[pod.uid for pod in holders],
     )

@@ -1,9 +1,8 @@
-"""A pod as an allocation or a request. An allocation depends on nothing that a restart loses."""
+"""A pod as an allocation or a request."""
 
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
-from reconciler.state.leader import LeaderState
-from reconciler.state.reports import UNSCHEDULABLE
+from reconciler.state.app_records import AppRecord
 from reconciler.web.viewer import NAMESPACE_TAG
 from reconciler.web.yunikorn.units import amounts, filled, nanoseconds
 
@@ -23,15 +22,9 @@ def tags(pod: Pod) -> dict[str, str]:
     return found
 
 
-def allocation(pod: Pod, app_id: str) -> Json:
-    created = nanoseconds(pod.created)
-    return _common(pod) | filled(
-        applicationId=app_id,
-        nodeId=pod.node,
-        taskGroupName=pod.ours.group,
-        allocationTime=created,
-        requestTime=created,
-        placeholder=pod.is_placeholder,
+def allocation(pod: Pod, record: AppRecord) -> Json:
+    return _of_application(pod, record) | filled(
+        nodeId=pod.node, allocationTime=nanoseconds(pod.created)
     )
 
 
@@ -41,24 +34,23 @@ def foreign_allocation(pod: Pod) -> Json:
     )
 
 
-def request(pod: Pod, app_id: str, leading: LeaderState | None, *, originator: bool) -> Json:
-    cause = (leading and leading.reports.waits.get(pod.uid)) or pod.ours.condition
-    return _common(pod) | filled(
-        applicationId=app_id,
-        requestTime=nanoseconds(pod.created),
-        requiredNodeId=pod.daemon_node,
-        taskGroupName=pod.ours.group,
-        allocationLog=cause and [{"message": cause.message, "count": 1}],
-        placeholder=pod.is_placeholder,
-        originator=originator,
-        schedulingAttempted=cause is not None,
-        triggeredScaleUp=cause is not None and cause.reason == UNSCHEDULABLE,
-    )
+def request(pod: Pod, record: AppRecord) -> Json:
+    return _of_application(pod, record) | filled(requiredNodeId=pod.daemon_node)
 
 
 def stable_order(pod: Pod) -> tuple[float, str]:
     """`age_order` breaks ties by what this process happened to see first."""
     return pod.created, pod.name
+
+
+def _of_application(pod: Pod, record: AppRecord) -> Json:
+    return _common(pod) | filled(
+        applicationId=record.app.key.id,
+        requestTime=nanoseconds(pod.created),
+        taskGroupName=pod.ours.group,
+        placeholder=pod.is_placeholder,
+        originator=pod.uid == record.founder.uid and not pod.is_placeholder,
+    )
 
 
 def _common(pod: Pod) -> Json:

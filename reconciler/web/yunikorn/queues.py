@@ -1,17 +1,17 @@
 """The partition, its queues and its placement rules."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from reconciler.model.config.placement import RECOVERY_QUEUE
 from reconciler.model.config.tree import Filter, Rule, Template
 from reconciler.model.json import Json
 from reconciler.model.resources import Resources
 from reconciler.scheduler.guarantees import cluster_size
-from reconciler.state.journal import Demand
 from reconciler.state.queues import Queue
 from reconciler.web.draining import draining_queues
 from reconciler.web.replies import lazily
 from reconciler.web.site import Site
+from reconciler.web.yunikorn.states import QueueTotals, active, queue_totals, state_of
 from reconciler.web.yunikorn.units import (
     PARTITION,
     amounts,
@@ -23,7 +23,6 @@ from reconciler.web.yunikorn.units import (
     usage,
 )
 
-_IDLE = Demand({}, -(2**31))
 # What a removed queue gets like any dynamic one, though nobody meant it to.
 _FROM_A_TEMPLATE = ("maxResource", "guaranteedResource", "absUsedCapacity", "maxRunningApps")
 
@@ -35,7 +34,7 @@ def cluster_id(site: Site) -> str:
 def partition(site: Site) -> Json:
     cache, tree = site.cache, site.cache.apps.tree
     capacity, used = cluster_size(cache.nodes), tree.root.meter.used
-    states = Counter(record.yunikorn_state.value for record in site.journal)
+    states = Counter(state_of(site, record).value for record in site.journal)
     weights = tree.partition.weights or {name: cache.nodes.weight(name) for name in capacity}
     return {
         "clusterId": cluster_id(site),
@@ -64,16 +63,30 @@ def own_max(site: Site, queue: Queue) -> Resources:
     return queue.spec.max if queue.parent else cluster_size(site.cache.nodes)
 
 
+def existing_queues(site: Site) -> dict[str, Queue]:
+    """Return the queues by path. A dynamic one lasts for as long as an application is active."""
+    tree = site.cache.apps.tree.queues
+    found = {path: queue for path, queue in tree.items() if not queue.spec.dynamic}
+    for leaf in {record.app.account.queue for record in active(site)}:
+        for queue in leaf.lineage():
+            found.setdefault(queue.path, tree.get(queue.path, queue))
+    return found
+
+
 def queue_tree(site: Site, top: Queue, *, nested: bool) -> Json:
-    demand, draining = site.journal.demand(), draining_queues(site.cache)
+    totals, draining = queue_totals(site), draining_queues(site.cache)
+    children = defaultdict(list)
+    for _, queue in sorted(existing_queues(site).items()):
+        children[queue.spec.parent].append(queue)
 
     def render(queue: Queue) -> Json:
-        described = _queue(site, queue, demand.get(queue.path, _IDLE))
+        described, below = _queue(site, queue, totals[queue.path]), children[queue.path]
         if queue.path in draining:
             described = {k: v for k, v in described.items() if k not in _FROM_A_TEMPLATE}
             described["status"] = "Draining"
-        children = (child for _, child in sorted(queue.children.items()))
-        return described | filled(children=nested and lazily(render, children))
+        return described | filled(
+            childNames=[child.path for child in below], children=nested and lazily(render, below)
+        )
 
     return render(top)
 
@@ -82,7 +95,7 @@ def whole_tree(site: Site) -> Json:
     return queue_tree(site, site.cache.apps.tree.root, nested=True) | {"partition": PARTITION}
 
 
-def _queue(site: Site, queue: Queue, demand: Demand) -> Json:
+def _queue(site: Site, queue: Queue, totals: QueueTotals) -> Json:
     spec, properties, used = queue.spec, queue.spec.properties, queue.meter.used
     headroom: dict[str, int] = {}
     for each in queue.lineage():
@@ -98,11 +111,11 @@ def _queue(site: Site, queue: Queue, demand: Demand) -> Json:
         "preemptionEnabled": properties.preemption_policy != "disabled",
         "isPreemptionFence": properties.preemption_policy == "fence",
         "isPriorityFence": properties.priority_fence,
-        "currentPriority": demand.priority,
+        "currentPriority": totals.priority,
     } | filled(
         status="Active",
         parent=spec.parent,
-        pendingResource=amounts(demand.resources),
+        pendingResource=amounts(totals.pending),
         maxResource=amounts(own_max(site, queue)),
         guaranteedResource=amounts(spec.guaranteed),
         allocatedResource=usage(used, spec.max, spec.guaranteed),
@@ -110,9 +123,9 @@ def _queue(site: Site, queue: Queue, demand: Demand) -> Json:
         absUsedCapacity=percent(used, own_max(site, queue)),
         properties=spec.raw_properties,
         template=spec.template and _template(spec.template),
-        childNames=sorted(queue.children),
         maxRunningApps=spec.max_applications,
-        runningApps=queue.meter.applications,
+        runningApps=totals.running,
+        allocatingAcceptedApps=sorted(totals.allocating),
         priorityOffset=properties.priority_offset,
         sortingPolicy="fair" if properties.fair or not spec.leaf else "fifo",
         preemptionDelay=duration(properties.preemption_delay),

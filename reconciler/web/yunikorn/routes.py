@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import attrgetter
+from urllib.parse import unquote
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -21,6 +22,7 @@ from reconciler.web.viewer import VIEWER
 from reconciler.web.yunikorn import applications, config, nodes, queues
 from reconciler.web.yunikorn.events import Events
 from reconciler.web.yunikorn.health import health
+from reconciler.web.yunikorn.states import ACTIVE, state_of
 from reconciler.web.yunikorn.units import PARTITION, nanoseconds
 
 _V1 = "/ws/v1"
@@ -28,7 +30,7 @@ _P = _V1 + "/partition/{partition}"
 _Q = _P + "/queue/{queue}"
 _STATUSES = ("new", "accepted", "running", "completing", "failing", "resuming")
 _LISTS = {
-    "active": (State.ACCEPTED, State.RUNNING, State.COMPLETING),
+    "active": ACTIVE,
     "completed": (State.COMPLETED, State.FAILED),
     "rejected": (State.REJECTED,),
 }
@@ -83,11 +85,19 @@ def _site(request: web.Request) -> Site:
     return request.app[SITE]
 
 
+def _name(request: web.Request, part: str) -> str:
+    """YuniKorn unescapes these names twice, so its clients escape them twice."""
+    return unquote(request.match_info[part])
+
+
 def _named_queue(request: web.Request) -> Queue:
-    site, path = _site(request), request.match_info["queue"].lower()
+    site, path = _site(request), _name(request, "queue").lower()
     if not all(map(QUEUE_NAME.fullmatch, path.split("."))):
         raise web.HTTPBadRequest(text=f"Invalid queue name {path[:200]!r}")
-    if (queue := site.cache.apps.tree.queues.get(path)) is None:
+    queue = site.cache.apps.tree.queues.get(path)
+    if queue is None or queue.spec.dynamic:
+        queue = queues.existing_queues(site).get(path)
+    if queue is None:
         raise web.HTTPNotFound(text="Queue not found")
     return queue
 
@@ -113,8 +123,8 @@ def _in_scope(request: web.Request, records: Iterable[AppRecord]) -> Iterable[Ap
     records = request[VIEWER].records(records)
     if "queue" not in request.match_info:
         return records
-    queue = _named_queue(request)
-    return (record for record in records if record.app.account.queue is queue)
+    path = _named_queue(request).path
+    return (record for record in records if record.app.account.queue.path == path)
 
 
 async def _applications(request: web.Request) -> web.StreamResponse:
@@ -130,7 +140,7 @@ async def _applications(request: web.Request) -> web.StreamResponse:
             raise web.HTTPBadRequest(text=f"The status must be one of {', '.join(_STATUSES)}")
         states = tuple(each for each in states if each.lower() == status)
     chosen = applications.in_order(
-        await sift(records, lambda record: record.yunikorn_state in states)
+        await sift(records, lambda record: state_of(site, record) in states)
     )
     return await send_page(request, chosen, partial(applications.application, site))
 
@@ -139,8 +149,10 @@ async def _application(request: web.Request) -> web.StreamResponse:
     site, name, namespace = _site(request), request.match_info["id"], request.query.get("namespace")
     namesakes = applications.in_order(
         record
-        for record in _in_scope(request, site.journal.live.values())
-        if record.app.key.id == name and namespace in (None, record.app.key.namespace)
+        for record in _in_scope(request, site.journal)
+        if record.app.key.id == name
+        and namespace in (None, record.app.key.namespace)
+        and state_of(site, record) in ACTIVE
     )
     if not namesakes:
         raise web.HTTPNotFound(text="Application not found")
@@ -170,7 +182,7 @@ async def _usages(request: web.Request) -> web.StreamResponse:
 
 
 async def _usage(request: web.Request) -> web.StreamResponse:
-    kind, name = request.match_info["kind"], request.match_info["name"]
+    kind, name = request.match_info["kind"], _name(request, "name")
     if name == WILDCARD:
         raise web.HTTPBadRequest(text=f"Invalid {kind} name")
     field, render = _USAGE[kind]

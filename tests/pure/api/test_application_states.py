@@ -101,7 +101,7 @@ async def test_a_job_whose_pods_fail_has_failed_until_a_retry_succeeds(world, de
     owner = {"ownerReferences": world.pod("job-0")["metadata"]["ownerReferences"]}
     world.finish("job-0", phase="Failed")
     world.delete("job-1")
-    world.advance(10)
+    world.advance(30)
     failed = await detail()
     assert (failed["state"], failed["message"]) == ("Failed", "Pod job-0 failed on node node-0")
     assert (failed["members"][0]["status"], failed["stateLog"][-1]["state"]) == ("failed", "Failed")
@@ -138,7 +138,7 @@ async def test_a_waiting_gang_that_is_taken_away_has_not_completed(world, site, 
     else:
         world.delete(manifest)
     world.delete(*world.pods())
-    world.advance(1)
+    world.advance(30)
 
     assert (await detail())["state"] == state
     assert (await get(f"/reconciler/applications?state={state}"))["total"] == 1

@@ -175,7 +175,7 @@ async def test_ended_applications_are_listed_by_how_they_ended(world, site, get)
     world.add(gang_job("big", 2, cpu=2, style="Hard", timeout=5, queue="root.ml"))
     world.settle()
     world.finish("done")
-    world.advance(10)
+    world.advance(30)
 
     completed = await get(f"{P}/applications/completed")
     (rejected,) = await get(f"{P}/applications/rejected")
