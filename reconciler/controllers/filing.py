@@ -118,8 +118,8 @@ def _restore(ask: Ask, now: float, *, refiled: bool) -> None:
     elif reserved and now < reserved.deadline:
         ask.tier, ask.restored = min(ask.tier, Tier.RESERVED), True
         if reserved.promised:
-            ask.promise = Promise.BY_LIMITS
-            ask.promise = Promise.BY_GUARANTEE if promises.drawn_on(ask) else ask.promise
+            owed = promises.drawn_on(ask, ask.requests, promised=True)
+            ask.promise = Promise.BY_GUARANTEE if owed else Promise.BY_LIMITS
 
 
 def precedence(state: LeaderState, ask: Ask) -> Tier:

@@ -6,7 +6,6 @@ comes, takes keys from `next_key`, has the engine `reconcile` them, and sends th
 
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import structlog
 
@@ -39,6 +38,7 @@ from reconciler.model.json import Json
 from reconciler.scheduler.order import new_backlog
 from reconciler.state.backlog import Owner
 from reconciler.state.cache import Changes
+from reconciler.state.commitments import Commitments
 from reconciler.state.leader import LeaderState
 from reconciler.state.replica import Replica
 from reconciler.state.reports import Reports
@@ -128,7 +128,6 @@ class Engine:
         cache, replica = self.cache, self.replica
         gangs, preemptions, refusals = (OwnedTable[Any, Any]() for _ in range(3))
         reservations = _OwnedReservations()
-        failed_searches = WeakKeyDictionary[Any, Any]()
         state = replica.leading = LeaderState(
             cache=cache,
             seats=Seats(cache),
@@ -136,8 +135,8 @@ class Engine:
             reports=Reports(),
             gangs=gangs,
             reservations=reservations,
+            commitments=Commitments(),
             preemptions=preemptions,
-            failed_searches=failed_searches,
             victim_chosen=Signal(),
             refusals=refusals,
             tally=replica.tally,
@@ -147,7 +146,7 @@ class Engine:
             IntakeController(state),
             PlaceholderController(state, gangs),
             FairShareController(state),
-            PreemptionController(state, preemptions, failed_searches, self._patience),
+            PreemptionController(state, preemptions, self._patience),
             ReservationController(state, reservations),
         ]
         deference = Deference([each.due for each in before_grants])

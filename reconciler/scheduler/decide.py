@@ -11,11 +11,11 @@ from typing import NamedTuple
 from reconciler.scheduler import reservations, reserving
 from reconciler.scheduler.placement.plan import Plan
 from reconciler.scheduler.preemption.outcomes import Preempt, Refusal
-from reconciler.scheduler.preemption.plan import plan_preemption
-from reconciler.scheduler.preemption.victims import Candidates
+from reconciler.scheduler.preemption.plan import Preemptor, plan_preemption
 from reconciler.scheduler.reservations import Passing
 from reconciler.scheduler.verdict import Fits, NoRoom, OverQuota, does_it_fit
 from reconciler.state.backlog import Ask
+from reconciler.state.commitments import AnyCommitment
 from reconciler.state.leader import LeaderState
 from reconciler.state.reservations import Reservation
 
@@ -24,14 +24,14 @@ class Assign(NamedTuple):
     """Give each member its node now."""
 
     plan: Plan
-    grounds: frozenset[Passing] = frozenset()  # on which it uses what is reserved for others
+    grounds: frozenset[Passing] = frozenset()  # on which it uses what is kept for others
 
 
 class Wait(NamedTuple):
     """Do nothing for it. `reasons.in_words` puts this in words."""
 
     reason: OverQuota | NoRoom
-    reserved_ahead: Sequence[Reservation] = ()  # what it had to leave alone
+    kept_ahead: Sequence[AnyCommitment] = ()  # what it had to leave alone
     no_preemption: Refusal | None = None
     no_reservation: reserving.NoReservation | None = None
     stands_until: float = float("inf")  # when time alone may change that
@@ -52,10 +52,14 @@ def decide(
     ask: Ask,
     now: float,
     *,
-    preempt: Candidates | None = None,
+    diagnose: bool = False,
+    preempt: Preemptor | None = None,
     reserve: reserving.Terms | None = None,
 ) -> Decision:
-    """Return what to do about one request: a pod, or all the missing members of a gang."""
+    """Return what to do about one request: a pod, or all the missing members of a gang.
+
+    Only with `diagnose` does a refusal say which domain or model is lacking, for `reasons.py`.
+    """
     # 1. What is kept for work that goes before it, unless it has a ground to pass that?
     matters = reservations.may_be_in_the_way(state, ask)
     ahead = reservations.ahead_of(state, ask) if matters else []
@@ -64,7 +68,7 @@ def decide(
 
     # 2. Does it fit its limits and the nodes, in what that leaves?
     left = reservations.available(state.cache, ask, blocking)
-    verdict = does_it_fit(state.cache, ask, left, diagnose=preempt is None and reserve is None)
+    verdict = does_it_fit(state.cache, ask, left, diagnose=diagnose)
     if isinstance(verdict, Fits):
         if len(blocking) == len(ahead):
             return Assign(verdict.plan)
@@ -74,7 +78,7 @@ def decide(
 
     # 3. Would it fit without running work that it has the right to evict?
     if preempt is not None:
-        if isinstance(victims := plan_preemption(preempt, ask, now), Preempt):
+        if isinstance(victims := plan_preemption(preempt, now), Preempt):
             return victims
         wait = wait._replace(no_preemption=victims)
 

@@ -25,7 +25,6 @@ from reconciler.scheduler.placement.fit import with_room
 from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.profile import Part, Profile
 from reconciler.scheduler.promises import Doubt
-from reconciler.scheduler.quota import shortages
 from reconciler.scheduler.reservations import room_kept, rooms_of, usable_nodes
 from reconciler.scheduler.timeline import FIRST_GUESS_SECONDS, SOMETIME, Basis, Start, Timeline
 from reconciler.state.backlog import Ask, Line, Owner, Tier
@@ -100,7 +99,7 @@ def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
             line.lay_out(each)
         start = line.start_of(ask, alone.time) if ahead else alone.time
     rooms = Reservation(ask, rooms=rooms_of(timeline.nodes, ask.occupants, alone.plan))
-    short, wanted = shortages(ask.app, ask.requests), room_kept(timeline.nodes, [rooms])
+    short, wanted = timeline.shortages(), room_kept(timeline.nodes, [rooms])
     awaited = timeline.awaited(alone.time, short, wanted, alone.plan)
     if start > alone.time:
         awaited |= line.holding_up(ask, start) & (timeline.ends <= min(start, SOMETIME))
@@ -130,7 +129,7 @@ def _doubt(state: LeaderState, held: Reservation | None, now: float) -> Doubt:
 
 def _start_alone(timeline: Timeline) -> Start | None:
     """Return when the request could start if nothing were ahead of it."""
-    quota_at = timeline.quota_at(shortages(timeline.ask.app, timeline.ask.requests))
+    quota_at = timeline.quota_at(timeline.shortages())
     return timeline.earliest_start(since=quota_at) if quota_at < SOMETIME else None
 
 

@@ -16,7 +16,7 @@ from reconciler.scheduler.line import place_of
 from reconciler.scheduler.placement import fit, obstacles
 from reconciler.scheduler.placement.levels import spread
 from reconciler.scheduler.preemption.explain import why_not
-from reconciler.scheduler.quota import OVER_QUOTA, Shortage
+from reconciler.scheduler.quota import Shortage
 from reconciler.scheduler.verdict import Fits, NoRoom, OverQuota, does_it_fit
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
@@ -24,7 +24,7 @@ from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
 from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState
-from reconciler.state.reports import UNSCHEDULABLE, WaitReason
+from reconciler.state.reports import WaitReason
 from reconciler.state.reservations import Reservation
 
 SHOWN_AHEAD = 10
@@ -171,14 +171,17 @@ def _waiting(state: LeaderState, pod: Pod, app: Application, now: float) -> Json
     if wait is None and ask is not None:
         found, facts_of_ask = _try(state, ask, now)
         facts |= facts_of_ask
-        wait = _freshest(told, found)
+        # A gang's other pods, and one whose Binding was refused, wait for something else.
+        asked_for = any(isinstance(each, Pod) and each.uid == pod.uid for each in ask.occupants)
+        if told is None or (asked_for and not obstacles.refused(state, pod, now)):
+            wait = found
     wait = wait or told or _IN_LINE
     return facts | {"reason": wait.reason, "message": wait.message}
 
 
 def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, Json]:
     """Return the reason for the decision that it would get now, and the facts behind that."""
-    decision = decide(state, ask, now)
+    decision = decide(state, ask, now, diagnose=True)
     # A decision leaves out the reservations that make no difference to it, and stops at a quota.
     ahead = reservations.blocking(state, ask, now)
     available = reservations.available(state.cache, ask, ahead)
@@ -187,6 +190,9 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
     if isinstance(decision, Wait):
         verdict, wait = decision.reason, reasons.in_words(state, ask, decision)
         backfill_by = reasons.backfill_deadline(state, ask, decision)
+        # Pods ahead of it, which wait for nodes too, may use up its quota.
+        if isinstance(verdict, NoRoom) and ask.line:
+            wait = ask.line.over_quota_for(ask) or wait
     else:
         assert isinstance(decision, Assign)
         verdict = Fits(decision.plan)
@@ -197,7 +203,9 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
         placed, hardest = verdict.plan.placed, ask.needs[verdict.plan.columns.index(None)]
     elif isinstance(verdict, Fits):
         placed = verdict.plan.placed
-    excluded = fit.exclusions(state.cache, available.room, hardest.occupant)
+    excluded = fit.exclusions(
+        state.cache, reasons.left_by(state.cache, ask, ahead), hardest.occupant
+    )
     gang = state.gangs.get(ask.app)
     own, meters = state.reservations.get(ask.owner), set(ask.app.account.meters)
     nodes = state.cache.nodes
@@ -216,8 +224,8 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
         "keptForOthers": [
             describe_reservation(each)
             for each in ahead
-            if usable[reservations.columns_of(nodes, each)].any()
-            or not meters.isdisjoint(each.meters)
+            if isinstance(each, Reservation)
+            and (usable[reservations.columns_of(nodes, each)].any() or meters & {*each.meters})
         ],
         "preemption": _preemption(state, ask, now),
         "backfillBy": _time(backfill_by),
@@ -230,18 +238,6 @@ def _preemption(state: LeaderState, ask: Ask, now: float) -> str | None:
         return f"{sum(map(len, preemption.record.victims))} pod(s) are being evicted for it"
     cause = why_not(state, ask, now)
     return cause and f"Nothing is evicted for it: {cause}"
-
-
-def _freshest(told: WaitReason | None, found: WaitReason | None) -> WaitReason | None:
-    """The pod's condition is not rewritten when only its figures change."""
-    if told is None or found is None:
-        return found
-    # Pods ahead of it, which wait for nodes too, would use up its quota.
-    if (told.reason, found.reason) == (OVER_QUOTA, UNSCHEDULABLE):
-        return told
-    if told.reason in (OVER_QUOTA, UNSCHEDULABLE):
-        return found
-    return found._replace(reason=told.reason) if found.headline == told.headline else told
 
 
 def _limit(shortage: Shortage) -> Json:

@@ -11,8 +11,8 @@ from reconciler.scheduler.placement.plan import plan
 from reconciler.scheduler.reservations import rooms_of
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
+from reconciler.state.commitments import Rooms
 from reconciler.state.nodes import Amounts
-from reconciler.state.reservations import Rooms
 
 
 def rooms_on_new_nodes(

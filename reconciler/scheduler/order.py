@@ -23,6 +23,7 @@ from reconciler.scheduler.flavors import models_of
 from reconciler.scheduler.guarantees import application_share, is_under_guarantee, share
 from reconciler.state.backlog import Ask, Backlog, Branch, Line, Promise, SortKeys, Tier
 from reconciler.state.cache import Cache
+from reconciler.state.commitments import Holder
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Front, Queue
 from reconciler.state.ranking import SortKey
@@ -58,10 +59,26 @@ def reserves_before(holder: Ask, ask: Ask) -> bool:
     return position(holder) < _position(ask, Promise.NONE)
 
 
-def was_promised_after(holder: Ask, ask: Ask) -> bool:
+def keeps_from(holder: Holder, ask: Ask) -> bool:
+    """Whether a holder that is no waiting request goes before this one."""
+    if ask.tier < holder.tier or ask.priority > holder.priority:
+        return False
+    queues = ask.app.account.queue.lineage() if holder.yields_to_guarantees else ()
+    return not any(is_under_guarantee(each, ask.requests) for each in queues)
+
+
+def is_earlier_in_leaf(holder: Ask, ask: Ask) -> bool:
+    """Whether the holder goes before a request of its own leaf, but for that one's preempting."""
+    ordinary = holder.tier >= Tier.RESERVED and ask.own_tier >= Tier.RESERVED
+    same_leaf = holder.app.account.queue is ask.app.account.queue
+    return ordinary and same_leaf and position(holder) < _among_queued(ask, Promise.NONE)
+
+
+def was_promised_after(holder: Ask | Holder, ask: Ask) -> bool:
     """Whether both are promised, and the holder's start allows for the other's quota already."""
-    both = bool(holder.promise and ask.promise)
-    return both and _position(ask, Promise.NONE) < _position(holder, Promise.NONE)
+    if not (ask.promise and isinstance(holder, Ask) and holder.promise):
+        return False
+    return _position(ask, Promise.NONE) < _position(holder, Promise.NONE)
 
 
 def outranks(one: Ask, other: Ask) -> bool:
@@ -199,6 +216,10 @@ def goes_by_priority_and_usage(leaf: Queue) -> bool:
 def _position(ask: Ask, promise: Promise) -> SortKey:
     if ask.tier < Tier.RESERVED:
         return ask.tier, -ask.topped, ask.app.submitted, *ask.lead.age_order
+    return _among_queued(ask, promise)
+
+
+def _among_queued(ask: Ask, promise: Promise) -> SortKey:
     account, priority, rest = ask.app.account, ask.priority, age(ask)
     urgent = ask.unblocks_parent or ask.overdue
     if not account.queue.is_plain:

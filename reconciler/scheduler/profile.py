@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 
 from reconciler.model.resources import split_model
+from reconciler.scheduler.reservations import quota_kept, room_kept
 from reconciler.scheduler.timeline import SOMETIME, Timeline
+from reconciler.state.commitments import AnyCommitment
 from reconciler.state.nodes import Mask
 from reconciler.state.queues import Meter
 
@@ -33,6 +36,9 @@ class Profile:
                 self.used[index] = timeline.amounts[row] * usable[timeline.columns]
                 now = timeline.free[row].sum(where=usable, dtype=float)
             self._free[index] = np.bincount(steps, np.append(self.used[index, known], now)).cumsum()
+        for (start, end), alike in groupby(timeline.commitments, lambda c: (c.start or 0, c.end)):
+            if (start := max(start, timeline.now)) < end:
+                self.take(_amounts(timeline, list(alike), parts, usable), start, end - start)
         self._unplanned = self._times, self._free.copy()
 
     def first_gap(self, need: np.ndarray, seconds: float, earliest: float) -> float:
@@ -45,11 +51,16 @@ class Profile:
         return float(starts[gaps[0]]) if gaps.size else SOMETIME
 
     def take(self, need: np.ndarray, start: float, seconds: float) -> None:
-        last = int(self._times.searchsorted(end := start + seconds))
-        if end < SOMETIME:
-            self._times = np.concatenate((self._times[:last], [end], self._times[last:]))
-            self._free = np.concatenate((self._free[:, :last], self._free[:, last - 1 :]), axis=1)
-        self._free[:, self._times.searchsorted(start) : last] -= need[:, None]
+        first, last = self._step_at(start), self._step_at(start + seconds)
+        self._free[:, first:last] -= need[:, None]
+
+    def _step_at(self, time: float) -> int:
+        """Return the index of the step that begins then, which is made if there is none."""
+        times, free, index = self._times, self._free, int(self._times.searchsorted(time))
+        if time < SOMETIME and (index == len(times) or times[index] != time):
+            self._times = np.concatenate((times[:index], [time], times[index:]))
+            self._free = np.concatenate((free[:, :index], free[:, index - 1 :]), axis=1)
+        return index
 
     def scarce(self, need: np.ndarray, until: float) -> Mask:
         """Return the parts of which too little is free at some time before then."""
@@ -68,3 +79,15 @@ class Profile:
     def _lacks(self, need: np.ndarray) -> Mask:
         lacks: Mask = self._free < np.where(need > 0, need, -math.inf)[:, None]
         return lacks
+
+
+def _amounts(
+    timeline: Timeline, kept: Sequence[AnyCommitment], parts: Sequence[Part], usable: Mask
+) -> np.ndarray:
+    rooms, quota = room_kept(timeline.nodes, kept).sum(axis=1, where=usable), quota_kept(kept)
+    rows = timeline.nodes.rows
+    amounts = (
+        quota.get(meter, {}).get(name, 0) if meter else rooms[rows[split_model(name)[0]]]
+        for meter, name in parts
+    )
+    return np.fromiter(amounts, float)

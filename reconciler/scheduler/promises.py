@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import Enum
 
 from reconciler.model.pod import with_claims
-from reconciler.model.resources import split_model
+from reconciler.model.resources import Resources, split_model
 from reconciler.scheduler import order
 from reconciler.scheduler.guarantees import is_under_guarantee
 from reconciler.scheduler.placement import fit
@@ -57,7 +57,8 @@ def judge(state: LeaderState, reservation: Reservation, now: float) -> Promise |
     awaited = (cache.pods.get(key) for key in reservation.awaited if isinstance(key, str))
     if any(pod and pod.is_head for pod in awaited):
         return Doubt.DRIVER
-    owed_to, own = drawn_on(ask, reservation), set(ask.app.account.queue.lineage())
+    owed_to = drawn_on(ask, reservation.charge, promised=bool(ask.promise))
+    own = set(ask.app.account.queue.lineage())
     for queue in cache.apps.tree.queues.values():
         if queue.spec.guaranteed and queue not in own and not _is_outside(queue, owed_to):
             return Doubt.GUARANTEE
@@ -72,18 +73,17 @@ def is_worth_precedence(state: LeaderState, ask: Ask, promise: Promise | Doubt) 
     return isinstance(promise, Promise) and alone and not (own.fair or own.half_life)
 
 
-def drawn_on(ask: Ask, reservation: Reservation | None = None) -> Queue | None:
-    """Return the lowest of its queues whose unused guarantee holds the whole request, or None.
+def drawn_on(ask: Ask, asked: Resources, *, promised: bool) -> Queue | None:
+    """Return the lowest of its queues whose unused guarantee holds all that is asked, or None.
 
     What the queue starts after a promise does not void that, so then all of the guarantee counts.
     """
-    asked = reservation.charge if reservation else ask.requests
     models = {split_model(name)[1] for name in asked}
     for queue in ask.app.account.queue.lineage():
         named = queue.spec.guaranteed.keys() & asked.keys()
         if named and (
             all(asked[name] <= queue.spec.guaranteed[name] for name in named)
-            if ask.promise
+            if promised
             else is_under_guarantee(queue, asked, models)
         ):
             return queue

@@ -20,7 +20,7 @@ from reconciler.scheduler.order import age, goes_by_priority_and_usage, was_prom
 from reconciler.scheduler.placement import node_rules
 from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.placement.plan import capacity
-from reconciler.scheduler.reservations import ahead_of, quota_kept, room_kept
+from reconciler.scheduler.reservations import quota_kept, reserved_ahead_of, room_kept
 from reconciler.state.backlog import Line, Tier
 from reconciler.state.cache import Cache
 from reconciler.state.layout import Tie
@@ -320,7 +320,7 @@ class ParkedLines:
         for among in _split(places, self._codes[_Code.CLASS, places]):
             line = self._first_to_reserve(among) if all_firm else self.lines[among[0]]
             passes = line.head.parent is not None or line.head.duration.grace is not None
-            ahead = ahead_of(self._state, line.head) if all_firm and not passes else []
+            ahead = reserved_ahead_of(self._state, line.head) if all_firm and not passes else []
             firm = [r for r in ahead if r.firm and not was_promised_after(r.ask, line.head)]
             firm.sort(key=lambda each: each.start or 0)
             groups.setdefault((line.meters, tuple(firm)), []).append(among)

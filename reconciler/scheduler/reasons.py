@@ -1,5 +1,6 @@
 """A decision to wait, in words and figures. Nothing reads them back."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from sys import intern
 
@@ -13,14 +14,23 @@ from reconciler.scheduler.durations import STARTING_SECONDS
 from reconciler.scheduler.placement import fit
 from reconciler.scheduler.placement.domains.reasons import lacking_a_domain
 from reconciler.scheduler.placement.plan import Plan
-from reconciler.scheduler.reservations import turned_away_by
+from reconciler.scheduler.reservations import available, turned_away_by
 from reconciler.scheduler.verdict import NoRoom, OverQuota
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
+from reconciler.state.commitments import AnyCommitment, Purpose
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts
 from reconciler.state.reports import UNSCHEDULABLE, WaitReason
 from reconciler.state.trial import Trial
+
+_RESERVED = "reserved for work ahead in line"
+_KEPT_FOR = {
+    Purpose.NOMINATION: "kept for a pod that another scheduler is placing",
+    Purpose.REPLACEMENT: "kept for a gang's lost member",
+    Purpose.PREEMPTION: _RESERVED,
+    Purpose.RESERVATION: _RESERVED,
+}
 
 
 def in_words(state: LeaderState, ask: Ask, wait: Wait) -> WaitReason:
@@ -28,7 +38,7 @@ def in_words(state: LeaderState, ask: Ask, wait: Wait) -> WaitReason:
     if isinstance(wait.reason, OverQuota):
         told = wait.reason.shortages[0].wait
     else:
-        told = lacking_nodes(state.cache, ask, wait.reason)
+        told = _lacking_nodes(state.cache, ask, wait.reason, wait.kept_ahead)
     if (by := backfill_deadline(state, ask, wait)) is None:
         return told
     hint = f". It would run now with a time limit that ends by {format_time(by)}"
@@ -37,9 +47,9 @@ def in_words(state: LeaderState, ask: Ask, wait: Wait) -> WaitReason:
 
 def backfill_deadline(state: LeaderState, ask: Ask, wait: Wait) -> float | None:
     """Return by when a time limit would have to end for the request to start now, or None."""
-    if not wait.reserved_ahead or not all(isinstance(each, Pod) for each in ask.examples):
+    if not wait.kept_ahead or not all(isinstance(each, Pod) for each in ask.examples):
         return None
-    passable = turned_away_by(state, ask, wait.reserved_ahead, lambda each: each.start is not None)
+    passable = turned_away_by(state, ask, wait.kept_ahead, lambda each: each.start is not None)
     if not passable:
         return None
     grace = max(each.grace for each in ask.examples if isinstance(each, Pod))
@@ -47,12 +57,24 @@ def backfill_deadline(state: LeaderState, ask: Ask, wait: Wait) -> float | None:
     return by // 1 if by > state.cache.now + 1 else None
 
 
-def lacking_nodes(cache: Cache, ask: Ask, verdict: NoRoom) -> WaitReason:
+def left_by(cache: Cache, ask: Ask, ahead: Sequence[AnyCommitment]) -> dict[str, Amounts]:
+    """Return what is left as each purpose's commitments are taken off, by the words for it."""
+    left, so_far = {}, list[AnyCommitment]()
+    for words in dict.fromkeys(_KEPT_FOR.values()) if ahead else ():
+        if more := [each for each in ahead if _KEPT_FOR[each.purpose] == words]:
+            so_far += more
+            left[words] = available(cache, ask, so_far).room
+    return left
+
+
+def _lacking_nodes(
+    cache: Cache, ask: Ask, verdict: NoRoom, ahead: Sequence[AnyCommitment]
+) -> WaitReason:
     if verdict.misfit is not None:
         return lacking_a_domain(cache, ask, verdict)
     best, room = verdict.plan, verdict.room
     need = ask.needs[best.columns.index(None)]
-    excluded = _exclusions_beside(cache, room, ask, best, need.occupant)
+    excluded = _exclusions_beside(cache, left_by(cache, ask, ahead), ask, best, need.occupant)
     if not ask.is_gang:
         return _no_node_fits(excluded.decisive, excluded.text)
     nodes = cache.nodes
@@ -73,17 +95,18 @@ def _no_node_fits(decisive: str, detail: str) -> WaitReason:
 
 
 def _exclusions_beside(
-    cache: Cache, room: Amounts, ask: Ask, best: Plan, unplaced: Occupant
+    cache: Cache, left: dict[str, Amounts], ask: Ask, best: Plan, unplaced: Occupant
 ) -> fit.Exclusions:
     """Judges a slot as the planner did: with the slots that did find a node in place."""
     pairs = zip(ask.occupants, best.columns, strict=True)
     placed = [(occupant, column) for occupant, column in pairs if column is not None]
     if not placed:
-        return fit.exclusions(cache, room, unplaced)
-    own = np.zeros_like(room)
+        return fit.exclusions(cache, left, unplaced)
+    own = np.zeros_like(cache.nodes.free)
     with Trial(cache.ledger) as trial:
         for occupant, column in placed:
             trial.assume(occupant, column)
             for name, amount in occupant.shape.requests.items():
                 own[cache.nodes.rows[name], column] += amount
-        return fit.exclusions(cache, room - own, unplaced, cache.nodes.free - own)
+        left = {words: room - own for words, room in left.items()}
+        return fit.exclusions(cache, left, unplaced, cache.nodes.free - own)

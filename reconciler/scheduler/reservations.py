@@ -1,13 +1,14 @@
-"""What the reservations ahead of a request keep from it, and on what grounds it may pass them.
+"""What the commitments ahead of a request keep from it, and on what grounds it may pass them.
 
 A request is bound only by those that go before it, so reservations cannot deadlock.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from functools import lru_cache
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
@@ -23,14 +24,14 @@ from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.placement.obstacles import switched_off
 from reconciler.scheduler.placement.plan import Plan, capacity
 from reconciler.scheduler.quota import shortages
-from reconciler.scheduler.timeline import free_for
 from reconciler.scheduler.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Promise, Tier
 from reconciler.state.cache import Cache
+from reconciler.state.commitments import AnyCommitment, Holder, Rooms
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, NodeTable, add_at
 from reconciler.state.queues import Meter
-from reconciler.state.reservations import Reservation, Rooms
+from reconciler.state.reservations import Reservation
 
 _YIELDING = (Tier.REPLACEMENT, Tier.RESERVED, Tier.QUEUED)  # to a guarantee
 
@@ -41,22 +42,22 @@ class Passing(Enum):
     OPPORTUNISTIC = auto()  # it will be evicted
 
 
-def blocking(state: LeaderState, ask: Ask, now: float) -> list[Reservation]:
-    """Return the reservations that this request must leave alone."""
+def blocking(state: LeaderState, ask: Ask, now: float) -> list[AnyCommitment]:
+    """Return the commitments that this request must leave alone."""
     return [each for each in ahead_of(state, ask) if passing(state, ask, each, now) is None]
 
 
 def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
-    """Whether reservations could change the verdict on a request.
+    """Whether commitments could change the verdict on a request.
 
     Not if it has quota beside them all, and none of it fits as it is.
     """
-    if not state.reservations:
+    if not state.commitments:
         return False
     nodes = state.cache.nodes
     if ask.app.account.limited and (
         not state.cache.ledger.named_by_model.isdisjoint(ask.requests)
-        or shortages(ask.app, ask.requests, state.reservations.in_quota)
+        or shortages(ask.app, ask.requests, state.commitments.in_quota)
     ):
         return True
     return any(
@@ -64,21 +65,57 @@ def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
     )
 
 
-def ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
-    """Return the reservations in force whose holders go before this request."""
+def ahead_of(state: LeaderState, ask: Ask) -> list[AnyCommitment]:
+    """Return the commitments in force whose holders go before this request."""
+    return [*reserved_ahead_of(state, ask), *fixed_ahead_of(state, ask)]
+
+
+def fixed_ahead_of(state: LeaderState, ask: Ask) -> list[AnyCommitment]:
+    """Return those of them that are no reservations, and so stay whatever the request does."""
+    if len(state.commitments) == len(state.reservations):
+        return []
+    others = state.commitments.concerning(ask)
+    return [c for c in others if isinstance(c.holder, Holder) and order.keeps_from(c.holder, ask)]
+
+
+def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
+    """Return those of them that are reservations."""
     if not state.reservations or ask.tier is Tier.DAEMON:
         return []
-    own = state.reservations.get(ask.owner)
     may_be_owed = any(each.spec.guaranteed for each in ask.app.account.queue.lineage())
 
-    def is_ahead(other: Reservation) -> bool:
-        if not order.goes_before(other.ask, ask):
-            # A preemptor keeps off the nodes that a later one is clearing for itself.
-            rivals = ask.tier is other.ask.tier is Tier.PREEMPTOR
-            return rivals and own is not None and own.rooms.keys().isdisjoint(other.rooms)
-        return _is_in_force(other) and not (may_be_owed and is_owed_before(ask, other))
+    found = []
+    for other in state.reservations.concerning(ask):
+        if order.goes_before(other.holder, ask):
+            if _is_in_force(other) and not (may_be_owed and is_owed_before(ask, other)):
+                found.append(other)
+        elif ask.tier is Tier.PREEMPTOR and (part := _kept_from_preemptor(state, other, ask)):
+            found.append(part)
+    return found
 
-    return list(filter(is_ahead, state.reservations.concerning(ask)))
+
+def _kept_from_preemptor(state: LeaderState, other: Reservation, ask: Ask) -> Reservation | None:
+    """Return the part that a preemptor leaves alone of a reservation that it goes before.
+
+    It keeps off the nodes that a later preemptor clears. Its guarantee also gives it no right to
+    the turn of earlier work in its own leaf, but what its victims have left is its own.
+    """
+    own = state.reservations.get(ask.owner)
+    if other.holder.tier is Tier.PREEMPTOR:
+        return other if own and own.rooms.keys().isdisjoint(other.rooms) else None
+    if not order.is_earlier_in_leaf(other.holder, ask):
+        return None
+    if any(uid in state.cache.ledger.entries for uid in victims_of(state, ask)):
+        return other
+    return own and replace(
+        other, rooms={n: r for n, r in other.rooms.items() if n not in own.rooms}
+    )
+
+
+def victims_of(state: LeaderState, ask: Ask) -> Iterable[str]:
+    """Return the UIDs of those that this leader, or else an earlier one, has chosen for it."""
+    plan = state.preemptions.get(ask.owner) or ask.lead.ours.preempting
+    return chain.from_iterable(plan.victims if plan else ())
 
 
 def _is_in_force(reservation: Reservation) -> bool:
@@ -102,48 +139,49 @@ def is_owed_before(ask: Ask, reservation: Reservation) -> bool:
     )
 
 
-def passing(state: LeaderState, ask: Ask, reservation: Reservation, now: float) -> Passing | None:
-    """Return the ground on which the request may use what is reserved for work ahead of it."""
-    start, duration = reservation.start, ask.duration
-    if start is not None:
-        seconds = duration.limit if reservation.proven else duration.limit or duration.expected
-        if seconds is not None and now + seconds <= start:
-            return Passing.BACKFILL
-    if ask.parent is not None and _is_waited_for(state, ask, reservation):
+def passing(state: LeaderState, ask: Ask, kept: AnyCommitment, now: float) -> Passing | None:
+    """Return the ground on which the request may use what is kept for a holder ahead of it."""
+    start, duration = kept.start, ask.duration
+    if now <= kept.last_backfill(duration):
+        return Passing.BACKFILL
+    if ask.parent is not None and _is_waited_for(state, ask, kept):
         return Passing.DEPENDENT
-    if duration.grace is None or not reservation.awaited or switched_off(state.cache):
+    if duration.grace is None or not kept.awaited or switched_off(state.cache):
         return None
     return Passing.OPPORTUNISTIC if start is None or now + duration.grace < start else None
 
 
-def _is_waited_for(state: LeaderState, ask: Ask, reservation: Reservation) -> bool:
+def _is_waited_for(state: LeaderState, ask: Ask, kept: AnyCommitment) -> bool:
     """Whether the holder waits for pods that cannot end before this one has run."""
     parent, entries = state.cache.pods.get(ask.parent or ""), state.cache.ledger.entries
     if parent is None or not parent.live:
         return False
-    if reservation.proven and not ask.lead.depends_on(parent):
+    if kept.proven and not ask.lead.depends_on(parent):
         return False  # limits will end them anyway
-    apps = (entries[key].app for key in reservation.awaited if key in entries)
-    return parent.uid in reservation.awaited or (not ask.app.implicit and ask.app in apps)
+    apps = (entries[key].app for key in kept.awaited if key in entries)
+    return parent.uid in kept.awaited or (not ask.app.implicit and ask.app in apps)
 
 
-def available(cache: Cache, ask: Ask, blocking: Sequence[Reservation]) -> Available:
-    """Return the capacity and quota that these reservations leave to the request."""
-    free = free_for(cache, ask)
+def available(cache: Cache, ask: Ask, blocking: Sequence[AnyCommitment]) -> Available:
+    """Return the capacity and quota that these commitments leave to the request."""
     if not blocking:
-        return Available(free)
-    free = free - room_kept(cache.nodes, blocking)
+        return Available(cache.nodes.free)
+    free = cache.nodes.free - room_kept(cache.nodes, blocking)
     for _, barred in _barred(cache, ask, blocking):
         free[:, barred] = 0
-    # Later preemptors keep only their nodes from a request.
-    ahead = (each for each in blocking if order.goes_before(each.ask, ask))
+    # Those that a preemptor goes before keep only their nodes from it.
+    ahead = (
+        each
+        for each in blocking
+        if each.meters and (isinstance(each.holder, Holder) or order.goes_before(each.holder, ask))
+    )
     return Available(free, quota_kept_from(ask, ahead))
 
 
 def in_the_way(
-    state: LeaderState, ask: Ask, chosen: Plan, among: Sequence[Reservation]
-) -> list[Reservation]:
-    """Return those of the reservations whose capacity or quota a plan would use."""
+    state: LeaderState, ask: Ask, chosen: Plan, among: Sequence[AnyCommitment]
+) -> list[AnyCommitment]:
+    """Return those of the commitments whose capacity or quota a plan would use."""
     nodes, left = state.cache.nodes, available(state.cache, ask, among)
     own = on_nodes(state.cache, ask, rooms_of(nodes, ask.occupants, chosen))
     taken = room_kept(nodes, [own])
@@ -162,10 +200,10 @@ def in_the_way(
 def turned_away_by(
     state: LeaderState,
     ask: Ask,
-    blocking: Sequence[Reservation],
-    among: Callable[[Reservation], bool],
-) -> list[Reservation]:
-    """Return those of some reservations but for which a refused request would have fitted."""
+    blocking: Sequence[AnyCommitment],
+    among: Callable[[AnyCommitment], bool],
+) -> list[AnyCommitment]:
+    """Return those of some commitments but for which a refused request would have fitted."""
     cache, others = state.cache, [each for each in blocking if not among(each)]
     if len(others) == len(blocking):
         return []
@@ -179,14 +217,16 @@ def turned_away_by(
 
 
 def _barred(
-    cache: Cache, ask: Ask, reservations: Iterable[Reservation]
-) -> Iterable[tuple[Reservation, Mask]]:
+    cache: Cache, ask: Ask, commitments: Iterable[AnyCommitment]
+) -> Iterable[tuple[AnyCommitment, Mask]]:
     """Yield the nodes on which the request's ports, labels or devices would stop a holder."""
     own, has_rules = most_particular(ask.examples), any(each.pod_rules for each in ask.shapes)
-    for each in reservations:
-        if each.rooms and (has_rules or any(s.pod_rules or s.devices for s in each.ask.shapes)):
+    for each in commitments:
+        if not (each.rooms and isinstance(holder := each.holder, Ask)):
+            continue
+        if has_rules or any(s.pod_rules or s.devices for s in holder.shapes):
             columns = columns_of(cache.nodes, each)
-            for held, pod in product(most_particular(each.ask.examples), own):
+            for held, pod in product(most_particular(holder.examples), own):
                 if can_conflict(held) or can_conflict(pod):
                     yield each, harmful_nodes(cache, held, columns, pod)
 
@@ -212,42 +252,38 @@ def usable_nodes(nodes: NodeTable, ask: Ask) -> Mask:
     return usable
 
 
-def columns_of(nodes: NodeTable, reservation: Reservation) -> np.ndarray:
-    return _as_arrays(nodes, nodes.epoch, reservation)[0]
+def columns_of(nodes: NodeTable, kept: AnyCommitment) -> np.ndarray:
+    return _as_arrays(nodes, nodes.epoch, kept)[0]
 
 
-def room_kept(nodes: NodeTable, reservations: Iterable[Reservation]) -> Amounts:
+def room_kept(nodes: NodeTable, commitments: Iterable[AnyCommitment]) -> Amounts:
     """Return their sum, laid out like the node table. It is shared: do not change it."""
-    return _sum(nodes, nodes.epoch, tuple(each for each in reservations if each.rooms))
+    return _sum(nodes, nodes.epoch, tuple(each for each in commitments if each.rooms))
 
 
 @lru_cache(maxsize=64)
-def _sum(nodes: NodeTable, epoch: int, reservations: tuple[Reservation, ...]) -> Amounts:
+def _sum(nodes: NodeTable, epoch: int, commitments: tuple[AnyCommitment, ...]) -> Amounts:
     amounts = np.zeros(nodes.free.shape, np.int64)
-    if parts := [_as_arrays(nodes, epoch, each) for each in reservations]:
+    if parts := [_as_arrays(nodes, epoch, each) for each in commitments]:
         columns, rooms = zip(*parts, strict=True)
         add_at(amounts, np.concatenate(columns), np.concatenate(rooms, axis=1))
     return amounts
 
 
 @lru_cache(maxsize=1024)
-def _as_arrays(
-    nodes: NodeTable, epoch: int, reservation: Reservation
-) -> tuple[np.ndarray, Amounts]:
-    rooms = {
-        nodes.columns[node]: room for node, room in reservation.rooms.items() if nodes.get(node)
-    }
+def _as_arrays(nodes: NodeTable, epoch: int, kept: AnyCommitment) -> tuple[np.ndarray, Amounts]:
+    rooms = {nodes.columns[node]: room for node, room in kept.rooms.items() if nodes.get(node)}
     amounts = [[room.get(name, 0) for room in rooms.values()] for name in nodes.rows]
     return np.array(list(rooms), np.intp), np.array(amounts, np.int64)
 
 
-def quota_kept_from(ask: Ask, ahead: Iterable[Reservation]) -> Mapping[Meter, dict[str, int]]:
-    return quota_kept(each for each in ahead if not order.was_promised_after(each.ask, ask))
+def quota_kept_from(ask: Ask, ahead: Iterable[AnyCommitment]) -> Mapping[Meter, dict[str, int]]:
+    return quota_kept(each for each in ahead if not order.was_promised_after(each.holder, ask))
 
 
-def quota_kept(reservations: Iterable[Reservation]) -> Mapping[Meter, dict[str, int]]:
+def quota_kept(commitments: Iterable[AnyCommitment]) -> Mapping[Meter, dict[str, int]]:
     kept: dict[Meter, dict[str, int]] = {}
-    for each in reservations:
+    for each in commitments:
         for meter in each.meters:
             accumulate(kept.setdefault(meter, {}), each.charge)
     return kept

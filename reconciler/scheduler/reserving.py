@@ -26,7 +26,6 @@ from reconciler.scheduler.reservations import (
     columns_of,
     is_owed_before,
     on_nodes,
-    quota_kept_from,
     room_kept,
     rooms_of,
     usable_nodes,
@@ -75,7 +74,7 @@ def fits_when_work_ends(state: LeaderState, ask: Ask, now: float) -> bool:
     """Whether waiting in line is all that the request needs."""
     for flavor in variants(state.cache, ask):
         timeline = Timeline(state, flavor, now, Basis.LIMITS_OR_GUESSES)
-        short = [s for s in shortages(ask.app, flavor.requests) if s.resource != APPLICATIONS]
+        short = [s for s in timeline.shortages() if s.resource != APPLICATIONS]
         if timeline.quota_at(short) < math.inf and timeline.plan_at(SOMETIME).whole:
             return True
     return False
@@ -103,7 +102,7 @@ def _on_any_model(state: LeaderState, ask: Ask, now: float, basis: Basis, terms:
         choice = _choose(state, timeline, terms)
         if flavor is not ask and isinstance(made := choice.outcome, Reservation):
             models = {n: a for n, a in flavor.requests.items() if n not in ask.requests}
-            choice = choice._replace(outcome=replace(made, ask=ask, by_model=models))
+            choice = choice._replace(outcome=replace(made, holder=ask, by_model=models))
         choices.append(choice)
 
     def badness(choice: Choice) -> tuple[float, ...]:
@@ -120,7 +119,7 @@ def _on_any_model(state: LeaderState, ask: Ask, now: float, basis: Basis, terms:
 def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> Choice:
     ask, nodes = timeline.ask, timeline.nodes
     ahead, usable = _ahead_of(state, ask), usable_nodes(nodes, ask)
-    short = shortages(ask.app, ask.requests, quota_kept_from(ask, ahead))
+    short = timeline.shortages(ahead)
     beyond_a_limit = any(s.resource == APPLICATIONS or s.asked > s.limit for s in short)
     if beyond_a_limit or not (ask.is_gang or usable.any()):
         return Choice(NoReservation.WAITING_CANNOT_HELP)
@@ -130,11 +129,12 @@ def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> Choice:
     rivals = [each for each in ahead if each.rooms and usable[columns_of(nodes, each)].any()]
     if not _within_share(state, ask, rivals, usable):
         return Choice(NoReservation.BEHIND_OTHERS)
-    reserved = room_kept(nodes, rivals)
-    if start := _start(state, timeline, terms, reserved, quota_at):
+    beside = timeline.beside(rivals)
+    if start := _start(state, beside, terms, quota_at):
         made = on_nodes(state.cache, ask, rooms_of(nodes, ask.occupants, start.plan))
-        wanted = room_kept(nodes, [made]) + reserved
-        return Choice(_timed(made, timeline, start, short, wanted, first=not rivals))
+        return Choice(
+            _timed(made, beside, start, short, room_kept(nodes, [made]), first=not rivals)
+        )
     if rivals and timeline.plan_at(SOMETIME).whole:
         return Choice(NoReservation.BEHIND_OTHERS)
     return _on_new_nodes(state, timeline, terms, ahead)
@@ -143,19 +143,18 @@ def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> Choice:
 def _ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
     """Return those that it reserves beside. Its own tier must not count, or that could flip."""
     ahead = [r for r in state.reservations.concerning(ask) if order.reserves_before(r.ask, ask)]
-    return [r for r in ahead if not is_owed_before(ask, r)] if drawn_on(ask) else ahead
+    owed = ahead and drawn_on(ask, ask.requests, promised=bool(ask.promise))
+    return [r for r in ahead if not is_owed_before(ask, r)] if owed else ahead
 
 
-def _start(
-    state: LeaderState, timeline: Timeline, terms: Terms, reserved: Amounts | int, since: float
-) -> Start | None:
+def _start(state: LeaderState, timeline: Timeline, terms: Terms, since: float) -> Start | None:
     held, known = state.reservations.get(timeline.ask.owner), since < SOMETIME
     if known and (terms.trusts_guesses or timeline.ask.promise):
-        if start := timeline.earliest_start(reserved, since, held.start if held else None):
+        if start := timeline.earliest_start(since, held.start if held else None):
             return start
         if not (timeline.ends == SOMETIME).any():
             return None
-    closest = timeline.closest_plan(reserved)
+    closest = timeline.closest_plan()
     return Start(SOMETIME, closest) if closest.whole else None
 
 
@@ -183,7 +182,7 @@ def _in_quota(
     if any(not meters.isdisjoint(each.meters) for each in rivals):
         return Choice(NoReservation.BEHIND_OTHERS)
     quota_at = timeline.quota_at(short)
-    start = _start(state, timeline, terms, 0, quota_at) if quota_at < math.inf else None
+    start = _start(state, timeline, terms, quota_at) if quota_at < math.inf else None
     if start is None:
         return Choice(NoReservation.NO_END_IN_SIGHT, timeline.widens_at)
     held = state.reservations.get(ask.owner)
@@ -228,11 +227,13 @@ def _timed(
 ) -> Reservation:
     known = start.time < SOMETIME
     awaited = timeline.awaited(start.time, short, wanted, None if wanted is None else start.plan)
+    proven = known and bool((timeline.limited | timeline.evictable)[awaited].all())
     return replace(
         made,
         first=first,
         start=start.time if known else None,
-        proven=known and bool((timeline.limited | timeline.evictable)[awaited].all()),
+        end=start.time + (timeline.ask.duration.limit or math.inf) if proven else math.inf,
+        proven=proven,
         unguessed=bool(timeline.unguessed[awaited].any()),
         awaited=timeline.keys(awaited),
         borrowers=timeline.keys(awaited & timeline.evictable),
@@ -242,6 +243,8 @@ def _timed(
 
 def _within_share(state: LeaderState, ask: Ask, rivals: list[Reservation], usable: Mask) -> bool:
     """Whoever is first in line for a resource on some nodes may reserve any amount of it."""
+    # What a preemptor clears was in use, so it adds nothing to what lies idle.
+    rivals = [each for each in rivals if each.holder.tier is not Tier.PREEMPTOR]
     if ask.tier < Tier.RESERVED or ask.promise or not rivals:
         on_nodes = state.reservations.on_nodes
         return len(on_nodes) < MAX_ON_NODES or ask.owner in on_nodes

@@ -1,4 +1,4 @@
-"""What will be free, and when: the cluster as its running pods end.
+"""What will be free, and when: the cluster as running pods end and commitments come and go.
 
 Reservations, backfill, promises and expected starts all read this one model. It keeps a row for
 each running pod, and never an array of times by nodes.
@@ -9,28 +9,31 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from copy import copy
 from enum import Enum, auto
 from functools import cache, cached_property, reduce
-from typing import NamedTuple
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from reconciler.model.pod import Occupant, with_volumes
 from reconciler.model.resources import split_model
 from reconciler.scheduler.flavors import nodes_of
-from reconciler.scheduler.nominations import nominated_room
 from reconciler.scheduler.placement import conflicts, node_rules
 from reconciler.scheduler.placement.domains.search import fits_by_counting, place
 from reconciler.scheduler.placement.plan import Plan, Ranker, capacity
 from reconciler.scheduler.preemption.budgets import guarded
 from reconciler.scheduler.preemption.grace import OVERDUE_SECONDS
-from reconciler.scheduler.quota import APPLICATIONS, Shortage
+from reconciler.scheduler.quota import APPLICATIONS, Shortage, shortages
+from reconciler.scheduler.reservations import fixed_ahead_of, quota_kept_from, room_kept
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Tier
-from reconciler.state.cache import Cache
+from reconciler.state.commitments import AnyCommitment
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, Scores, add_at
 from reconciler.state.queues import Meter
+from reconciler.state.reservations import Reservation
 from reconciler.state.trial import Trial
 
 FIRST_GUESS_SECONDS = 600.0  # for a user's first job. Only an expected start rests on it.
@@ -54,7 +57,7 @@ class Start(NamedTuple):
 
 
 class Timeline:
-    """The ends that one request can count on. It holds only until the ledger changes."""
+    """The ends and the commitments that matter to one request. It holds until either changes."""
 
     def __init__(
         self, state: LeaderState, ask: Ask, now: float, basis: Basis, horizon: float = math.inf
@@ -62,7 +65,7 @@ class Timeline:
         """An end that is known to lie more than `horizon` seconds ahead is not counted on."""
         cache = self._cache = state.cache
         self.ask, self.now, self.nodes = ask, now, cache.nodes
-        self.free = free_for(cache, ask)
+        self.free, self.commitments = cache.nodes.free, fixed_ahead_of(state, ask)
         self.columns, self._accounts, self.amounts, times = cache.endings.current()
         self.started, by, expected, evictable = times
         self.by, self.limited, self.evictable = by, by < math.inf, evictable > 0
@@ -86,44 +89,59 @@ class Timeline:
         self.widens_at = float(self.ends[too_far].min() - horizon) if too_far.any() else math.inf
         self.ends[too_far] = math.inf
 
+    def beside(self, reservations: Iterable[Reservation]) -> Self:
+        """Return it without what these keep. That is at all times, as a holder may start early."""
+        other = copy(self)
+        other.free = self.free - room_kept(self.nodes, reservations)
+        return other
+
+    def shortages(self, reservations: Iterable[Reservation] = ()) -> list[Shortage]:
+        """Return the quota that the request lacks now, beside these."""
+        kept = quota_kept_from(self.ask, (*reservations, *self._commitments_at(self.now)))
+        return shortages(self.ask.app, self.ask.requests, kept)
+
     def free_at(self, time: float) -> Amounts:
-        """Return what is free on each node at that time, if nothing more were started."""
-        (gone,), free = (self.ends <= time).nonzero(), self.free.copy()
+        """Return what the request could start on at that time, if nothing more were started."""
+        (gone,), free = (self.ends <= time).nonzero(), self._uncommitted(time).copy()
         add_at(free, self.columns[gone], self.amounts.take(gone, axis=1))
         return free
 
-    def plan_at(
-        self, time: float, reserved: Amounts | int = 0, ranker: Ranker | None = None
-    ) -> Plan:
-        """Place the request in the cluster as it will be at that time, beside what is reserved."""
+    def plan_at(self, time: float, ranker: Ranker | None = None) -> Plan:
+        """Place the request in the cluster as it will be at that time."""
         with self.cluster_at(time):
-            return place(self._cache, self.free_at(time) - reserved, self.ask, ranker)
+            return place(self._cache, self.free_at(time), self.ask, ranker)
 
     @contextmanager
     def cluster_at(self, time: float) -> Iterator[None]:
         """Hide from the request's rules the ports, labels, volumes and devices of ended pods."""
-        cache, rows = self._cache, self._rivals[self.ends[self._rivals] <= time].tolist()
+        cache, rows = self._cache, self._conflicting[self.ends[self._conflicting] <= time].tolist()
         many = len(rows) > _MOST_DEVICE_HOLDERS and any(each.devices for each in self.ask.shapes)
         with Trial(cache.ledger) as trial, cache.devices.foreseen() if many else nullcontext():
             hidden = (row for row in rows if not (many and self._occupant(row).shape.devices))
             trial.hide_only({cache.endings.keys[row]: self.columns.item(row) for row in hidden})
             yield
 
-    def earliest_start(
-        self, reserved: Amounts | int = 0, since: float = 0, likely: float | None = None
-    ) -> Start | None:
+    def earliest_start(self, since: float = 0, likely: float | None = None) -> Start | None:
         """Return the first known time at which the request fits the nodes, and where.
 
         Of the nodes that will do it takes the busiest, so that what is free now stays of use. A
         `likely` time is tested first, which usually saves the search.
         """
-        nodes, since = self.nodes, max(since, self.now)
-        later = self.ends[(self.ends > since) & (self.ends < SOMETIME)]
+        since, duration = max(since, self.now), self.ask.duration
+        closes = (math.nextafter(c.last_backfill(duration), math.inf) for c in self.commitments)
+        changes = {*closes, *(each.end for each in self.commitments)}
+        # Between those times capacity only comes free, so each stretch can be bisected.
+        bounds = [since, *sorted(each for each in changes if since < each < SOMETIME), SOMETIME]
+        starts = (self._earliest_between(*each, likely) for each in pairwise(bounds))
+        return next(filter(None, starts), None)
+
+    def _earliest_between(self, since: float, until: float, likely: float | None) -> Start | None:
+        nodes, later = self.nodes, self.ends[(self.ends > since) & (self.ends < until)]
         times = [since, *np.unique(later).tolist()]
         members = Counter(need.occupant.shape for need in self.ask.needs)
 
         def has_slots(time: float) -> bool:
-            free = self.free_at(time) - reserved
+            free = self.free_at(time)
             return all(
                 capacity(nodes, free, shape.requests, node_rules.allowed(nodes, shape)).sum() >= n
                 for shape, n in members.items()
@@ -131,27 +149,27 @@ class Timeline:
 
         @cache
         def plan_at(time: float) -> Plan:
-            return self.plan_at(time, reserved, self._busiest)
+            return self.plan_at(time, self._busiest)
 
         def fits_at(time: float) -> bool:
             with self.cluster_at(time):
-                counted = fits_by_counting(self._cache, self.free_at(time) - reserved, self.ask)
+                counted = fits_by_counting(self._cache, self.free_at(time), self.ask)
             return plan_at(time).whole if counted is None else counted
 
         times = times[_first(times, has_slots, likely) :]
         times = times[_first(times, fits_at, likely, *times[:1]) :]
         return Start(times[0], plan_at(times[0])) if times and plan_at(times[0]).whole else None
 
-    def closest_plan(self, reserved: Amounts | int = 0) -> Plan:
+    def closest_plan(self) -> Plan:
         """Place the request where it is least short now, for when no ends are known."""
-        rows, busy = self.nodes.rows, self.free_at(SOMETIME) - self.free
+        rows, busy = self.nodes.rows, self.free_at(SOMETIME) - self._uncommitted(SOMETIME)
 
         def by_shortfall(occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
             requests = occupant.shape.requests.items()
             parts = [1 - (room[rows[n]] - busy[rows[n]]) / amount for n, amount in requests]
             return reduce(np.maximum, parts), 1.0
 
-        return self.plan_at(SOMETIME, reserved, by_shortfall)
+        return self.plan_at(SOMETIME, by_shortfall)
 
     def quota_at(self, short: Sequence[Shortage]) -> float:
         """Return when the shortages will be made up. It may be SOMETIME, or infinite."""
@@ -180,23 +198,35 @@ class Timeline:
         for each in short:
             helps |= self.counted_by(each.meter, each.resource or "pods") > 0
         if wanted is not None:
-            missing = (wanted > 0) & (wanted > self.free)
+            missing = (wanted > 0) & (wanted > self._uncommitted(time))
             for row in np.flatnonzero(missing.any(axis=1)).tolist():
                 helps |= missing[row][self.columns] & (self.amounts[row] > 0)
-        if plan is not None and self._rivals.size:
-            ended = self._rivals[self.ends[self._rivals] <= time]
+        if plan is not None and self._conflicting.size:
+            ended = self._conflicting[self.ends[self._conflicting] <= time]
             helps[list(self._in_the_way(plan, ended))] = True
         return helps & (self.ends <= time)
 
     def keys(self, which: Mask) -> list[Hashable]:
         return [self._cache.endings.keys[row] for row in which.nonzero()[0].tolist()]
 
+    def _commitments_at(self, time: float) -> list[AnyCommitment]:
+        """Return those that the request would run into if it started then."""
+        duration = self.ask.duration
+        return [each for each in self.commitments if each.last_backfill(duration) < time < each.end]
+
+    def _uncommitted(self, time: float) -> Amounts:
+        kept = self._commitments_at(time)
+        return self.free - room_kept(self.nodes, kept) if kept else self.free
+
     def _given_back(self, shortage: Shortage) -> tuple[np.ndarray, np.ndarray]:
         """Return the times at which some of a limit comes free, and how much."""
         amounts = self.counted_by(shortage.meter, shortage.resource or "pods")
         (charged,) = amounts.nonzero()
         if shortage.resource != APPLICATIONS:
-            return self.ends[charged], amounts[charged]
+            kept = [c for c in self._commitments_at(self.now) if shortage.meter in c.meters]
+            ends = np.append(self.ends[charged], [each.end for each in kept])
+            parts = [each.charge.get(shortage.resource, 0) for each in kept]
+            return ends, np.append(amounts[charged], np.array(parts, np.int64))
         cache, last = self._cache, dict[Application | None, float]()
         for row in charged.tolist():
             app = cache.ledger.entries[cache.endings.keys[row]].app
@@ -204,7 +234,7 @@ class Timeline:
         return np.array(list(last.values())), np.ones(len(last), np.int64)
 
     @cached_property
-    def _rivals(self) -> np.ndarray:
+    def _conflicting(self) -> np.ndarray:
         """The rows of the pods that may stop the request by more than their size."""
         topology, examples, rows = self._cache.topology, self.ask.examples, set[int]()
         for pod in conflicts.most_particular(examples):
@@ -245,13 +275,8 @@ class Timeline:
 
     def _busiest(self, occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
         rows, requests = self.nodes.rows, occupant.shape.requests
-        parts = [self.free[rows[name]] / amount for name, amount in requests.items()]
+        parts = [self.nodes.free[rows[name]] / amount for name, amount in requests.items()]
         return np.minimum(reduce(np.minimum, parts), 1.0), 0.0
-
-
-def free_for(cache: Cache, ask: Ask) -> Amounts:
-    """Return what is free now, less what other schedulers are clearing. Do not change it."""
-    return cache.nodes.free - nominated_room(cache, ask) if cache.nominated else cache.nodes.free
 
 
 def guessed_ends(started: np.ndarray, expected: np.ndarray, now: float) -> np.ndarray:

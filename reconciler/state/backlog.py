@@ -133,11 +133,16 @@ class Line:
     offered: bool = False  # though parked, it is ranked, because it may fit now
     meters: tuple[Meter, ...] = ()  # what it is parked on; none means nodes
     peers_key: Hashable = None
+    no_victims: object = None  # the last search's, one of `scheduler/preemption/outcomes.py`
     flavors: object = None  # a memo of `scheduler/flavors.py`
 
     @property
     def is_set_aside(self) -> bool:
         return self.parked and not self.offered
+
+    def over_quota_for(self, ask: Ask) -> WaitReason | None:
+        """Return what the ask is told if the asks before it would use up its quota."""
+        return self.over_quota[1] if self.over_quota and ask.order >= self.over_quota[0] else None
 
 
 @dataclass(slots=True, eq=False)

@@ -70,7 +70,7 @@ class Changes:
         self.config: Signal[[]] = Signal()
         self.limit: Signal[[Pod]] = Signal()  # a bound pod has a new activeDeadlineSeconds
         self.protection: Signal[[]] = Signal()  # a disruption budget changed
-        self.nominated: Signal[[Pod]] = Signal()  # room is now kept for another scheduler's pod
+        self.nominated: Signal[[Pod]] = Signal()  # its row in `nominated` has changed
 
 
 class Cache:
@@ -297,7 +297,7 @@ class Cache:
         expected = None if endless else self.run_times.expected(app, pod)
         return limit, min(expected, limit) if expected and limit else expected
 
-    def grace_of(self, pod: Pod, app: Application | None, limit: int) -> float:
+    def grace_after_limit(self, pod: Pod, app: Application | None, limit: int) -> float:
         """Return the seconds for which the pod can outlive that limit, which may be infinite."""
         return grace_after(pod, app.account.queue.spec.properties if app else None, limit)
 
@@ -315,7 +315,7 @@ class Cache:
                 (work.expected_seconds or work.time_limit) if work else None,
             )
             started = pod.started or (work and work.bound_at) or self.now
-        stay = limit + self.grace_of(pod, entry.app, limit) if limit else math.inf
+        stay = limit + self.grace_after_limit(pod, entry.app, limit) if limit else math.inf
         by = min(started + stay, pod.gone_by or math.inf)
         if pod.permanent or (pod.restarts_always and by == math.inf):
             return Ending(started, by, math.inf)
@@ -447,10 +447,8 @@ class Cache:
             self.awaited.follow_pod(old, new, self.now)
 
     def _nomination_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old is not None:
-            self.changes.ledger.emit(Entry(old.nominated, old, old.shape.requests), None)
-        if new is not None:
-            self.changes.nominated.emit(new)
+        if pod := new or old:
+            self.changes.nominated.emit(pod)
 
     def _count_wanted(self, pod: Pod | None, sign: int) -> None:
         if pod is None or not (pod.work and pod.pending):

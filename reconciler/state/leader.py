@@ -1,17 +1,19 @@
 """What only the leader knows, beside the cache. It is dropped, with every hold, with the Lease.
 
-Seats, the backlog and reports are part of the cache: any controller may change them, and each
-change is signalled. A table has one controller that writes it, through a class that only it gets.
+Seats, commitments, the backlog and reports are part of the cache: any controller may change them,
+and each change is signalled. A table has one controller that writes it, through a class that only
+it gets.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from reconciler.state.applications import Application
-from reconciler.state.backlog import Backlog, Line, Owner
+from reconciler.state.backlog import Backlog, Owner
 from reconciler.state.cache import Cache
+from reconciler.state.commitments import Commitments
 from reconciler.state.gangs import GangStatus
 from reconciler.state.preemptions import Preemption
 from reconciler.state.reports import Reports, WaitReason
@@ -36,8 +38,8 @@ class LeaderState:
     reports: Reports
     gangs: Table[Application, GangStatus]
     reservations: Reservations
+    commitments: Commitments  # those too
     preemptions: Table[Owner, Preemption]  # until their owners are placed
-    failed_searches: Mapping[Line, str]  # why no victims could be found
     victim_chosen: Signal[[Application]]
     refusals: Table[str, Refusal]  # by the pod's UID
     tally: Counter[str]  # counts of what was done, for metrics

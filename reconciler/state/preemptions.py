@@ -7,7 +7,7 @@ from typing import NamedTuple
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
 from reconciler.state.backlog import Ask
-from reconciler.state.reservations import Rooms
+from reconciler.state.commitments import Rooms
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)

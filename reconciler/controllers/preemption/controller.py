@@ -6,7 +6,7 @@ policy, with those victims first.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from reconciler.controllers.writes import Write
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.resources import describe
-from reconciler.scheduler.decide import Assign, Reserve, Wait, decide
+from reconciler.scheduler.decide import Wait, decide
 from reconciler.scheduler.placement.obstacles import switched_off
 from reconciler.scheduler.preemption import explain, policy
 from reconciler.scheduler.preemption.opportunistic import clear_for
@@ -32,9 +32,15 @@ from reconciler.scheduler.preemption.outcomes import (
     Refusal,
 )
 from reconciler.scheduler.preemption.over_max import excess_of, victims_over_max
-from reconciler.scheduler.preemption.plan import awaits_its_room, is_resuming, ruled_out
+from reconciler.scheduler.preemption.plan import (
+    Preemptor,
+    awaits_its_room,
+    eligible_flavors,
+    is_resuming,
+)
 from reconciler.scheduler.preemption.victims import Candidates, Loss, VictimGroup
 from reconciler.state.backlog import Ask, Line, Owner, Tier
+from reconciler.state.commitments import AnyCommitment
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Preemption
 from reconciler.state.reports import Notice
@@ -66,11 +72,10 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         self,
         state: LeaderState,
         table: OwnedTable[Owner, Preemption],
-        failed: WeakKeyDictionary[Line, str],
         patience: Patience,
     ) -> None:
         super().__init__()
-        self._state, self._table, self._failed, self._patience = state, table, failed, patience
+        self._state, self._table, self._patience = state, table, patience
         self._over_max_since: dict[str, float] = {}
         self._awaiting_change: WeakKeyDictionary[Line, None] = WeakKeyDictionary()
         self._awaiting_budgets: WeakKeyDictionary[Line, None] = WeakKeyDictionary()
@@ -88,7 +93,7 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         state.cache.changes.node.subscribe(lambda name, replaced: self._changed())
         state.cache.changes.protection.subscribe(self._changed)
         state.seats.filled.subscribe(lambda seat, pod: self._changed())
-        state.reservations.changed.subscribe(self._reservation_changed)
+        state.commitments.changed.subscribe(self._commitment_changed)
         self._mark_queues()
         if patience.since:
             self.due.mark(Chore.REVIEW)
@@ -125,17 +130,12 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         if current is not None:
             self._call_off(current)
         self._awaiting_budgets.pop(line, None)
-        decision = ruled_out(state, ask, now) or decide(
-            state, ask, now, preempt=self._candidates(now)
-        )
-        if isinstance(decision, Assign):  # it is about to be tried, and keeps its turn until then
-            self.due.mark_at(line, now + retry)
+        if (outcome := self._decide(ask, now)) is None:
+            self.due.mark_at(line, now + retry)  # it keeps its turn until it is tried
             return
-        outcome = decision.no_preemption if isinstance(decision, Wait) else decision
-        assert not isinstance(outcome, Reserve | None)
         state.tally["victim searches"] += isinstance(outcome, Preempt | NoVictims | BudgetDelay)
         if isinstance(outcome, Preempt):
-            self._failed.pop(line, None)
+            line.no_victims = None
             self._apply(outcome, now)
             self.due.mark_at(ask.line or line, now + retry)
             return
@@ -146,9 +146,18 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         if resuming:
             self._end(ask.owner)
 
+    def _decide(self, ask: Ask, now: float) -> Preempt | Refusal | None:
+        """Return the plan, or why there is none. None if the request fits as it is."""
+        if not isinstance(flavors := eligible_flavors(self._state, ask, now), list):
+            return flavors
+        decision = decide(self._state, ask, now, preempt=Preemptor(flavors, self._candidates(now)))
+        if isinstance(decision, Wait):
+            return decision.no_preemption
+        return decision if isinstance(decision, Preempt) else None
+
     def _wait_for_a_change(self, line: Line, refusal: Refusal, now: float) -> None:
         cache, expires = self._state.cache, self._candidates(now).expires
-        self._failed[line], self._awaiting_change[line] = explain.describe(refusal, now), None
+        line.no_victims, self._awaiting_change[line] = refusal, None
         work = len(self._awaiting_change) * _RETRY_SECONDS_PER_LINE
         work += len(cache.ledger.entries) * _RETRY_SECONDS_PER_POD
         self._retry_at = now + max(cache.tuning.preemption_retry_seconds, work)
@@ -274,11 +283,11 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         if self._awaiting_change:
             self.due.mark_at(Chore.RETRY, self._retry_at)
 
-    def _reservation_changed(
-        self, owner: Owner, old: Reservation | None, new: Reservation | None
+    def _commitment_changed(
+        self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None
     ) -> None:
-        if new is not None and new.borrowers:
-            self.due.mark(Borrowers(owner))
+        if isinstance(new, Reservation) and new.borrowers:
+            self.due.mark(Borrowers(new.holder.owner))
         elif old is not None and new is None:
             self._changed()
 

@@ -1,7 +1,7 @@
 """The reservation controller: when a reservation is made, chosen again, made firm and ended."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from reconciler.controllers.outbox import Outbox
 from reconciler.controllers.reservations import notices
 from reconciler.controllers.reservations.clock import MOST_IDLE, Clock
 from reconciler.controllers.reservations.contests import Contests
+from reconciler.controllers.reservations.nominations import follow_nominations
 from reconciler.controllers.writes import PatchPod, Write
 from reconciler.model import keys
 from reconciler.scheduler import idle, order, promises
@@ -18,6 +19,7 @@ from reconciler.scheduler.decide import Assign, Reserve, Wait, decide
 from reconciler.scheduler.reservations import on_nodes, turned_away_by
 from reconciler.scheduler.reserving import NoReservation
 from reconciler.state.backlog import Ask, Owner, Promise, Tier
+from reconciler.state.commitments import AnyCommitment, Purpose
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.preemptions import Preemption
@@ -58,6 +60,9 @@ class ReservationController(Controller[Owner | Review | Chore]):
         self._last_withdrawn: tuple[Owner, float] | None = None  # a grant withdraws the ask first
         self._outbox = Outbox("reservation records", state.reports)
         self.senders = [self._outbox]
+        table.changed.subscribe(lambda owner, old, new: state.commitments.put(owner, new))
+        follow_nominations(state)
+        state.commitments.changed.subscribe(self._commitment_changed)
         state.backlog.parked.subscribe(lambda line: self.due.mark(line.head.owner))
         state.backlog.filed.subscribe(self._filed)
         state.backlog.withdrawn.subscribe(self._withdrawn)
@@ -116,7 +121,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
             return
         wait = decision.meanwhile if isinstance(decision, Reserve) else decision
         assert isinstance(wait, Wait)
-        blamed = turned_away_by(state, ask, wait.reserved_ahead, lambda each: not each.firm)
+        blamed = turned_away_by(state, ask, wait.kept_ahead, _is_tentative)
         if isinstance(decision, Reserve):
             self._clocks[ask.owner] = clock
             self._reserve(decision.reservation, now)
@@ -124,7 +129,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
             self._settle(ask, wait, preempts=bool(preempts))
         self.due.mark_at(ask.owner, max(wait.stands_until, now + 1))
         for each in blamed:
-            if self._table.get(each.ask.owner) is each:
+            if isinstance(each, Reservation) and self._table.get(each.holder.owner) is each:
                 self._put(each, now, firm=True)
 
     def _may_begin(self, ask: Ask, now: float) -> bool:
@@ -304,7 +309,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
 
     def _filed(self, ask: Ask) -> None:
         if (held := self._table.get(ask.owner)) is not None:
-            self._table.set(ask.owner, replace(held, ask=ask))
+            self._table.set(ask.owner, replace(held, holder=ask))
         if ask.line is None or ask.line.head is not ask:
             return
         if len(ask.line.asks) > 1:
@@ -336,7 +341,8 @@ class ReservationController(Controller[Owner | Review | Chore]):
         self._promise(ask, Promise.NONE)
         if clock := self._clocks.get(owner):
             clock.spend(0, self._state.cache.now)
-        self._table.set(owner, replace(on_nodes(self._state.cache, ask, new.rooms), firm=True))
+        cleared = on_nodes(self._state.cache, ask, new.rooms)
+        self._table.set(owner, replace(cleared, purpose=Purpose.PREEMPTION, firm=True))
 
     def _granted(self, seat: Seat) -> None:
         if self._last_withdrawn and self._last_withdrawn[0] in (seat.member, seat.app):
@@ -361,6 +367,14 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if entry := old or (new if new and new.app is None else None):
             self._capacity_changed(entry.node, entry.app.account.meters if entry.app else ())
 
+    def _commitment_changed(
+        self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None
+    ) -> None:
+        for each in (old, new):
+            if each is not None and not isinstance(each, Reservation):
+                self._changed_nodes.update(each.rooms)
+                self._capacity_changed(None, each.meters)
+
     def _budgets_changed(self) -> None:
         for each in self._table:
             if each.borrowers or not each.proven:
@@ -378,3 +392,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
             self._mark_from(Chore.REPICK, self._repick_due)
         if unseen or len(self._table) > 1:
             self.due.mark_at(Chore.REFRESH, now + _REFRESH_SECONDS + 0.05 * unseen)
+
+
+def _is_tentative(kept: AnyCommitment) -> bool:
+    return isinstance(kept, Reservation) and not kept.firm

@@ -13,6 +13,7 @@ from reconciler.controllers.base import Controller
 from reconciler.controllers.filing import precedence
 from reconciler.controllers.scheduling import telling
 from reconciler.controllers.scheduling.deference import Deference
+from reconciler.controllers.scheduling.net import NET_SECONDS, Net
 from reconciler.controllers.scheduling.rescue import rescue
 from reconciler.controllers.scheduling.waking import Waker
 from reconciler.controllers.writes import Write
@@ -32,8 +33,6 @@ _DEMAND_SECONDS, _DEMAND_SECONDS_PER_LINE, _REVISION_SECONDS_PER_LINE = 0.25, 0.
 _DEMAND_LINES_PER_STEP = 1000
 _FEW_LINES, _RETRY_SECONDS_PER_LINE = 64, 0.05
 _RECHECK_SECONDS, _RECHECK_SECONDS_PER_LINE = 5.0, 0.5
-NET_SECONDS = 300.0  # as often as kube-scheduler tries its unschedulable pods
-_NET_MEMBERS_PER_STEP, _NET_PAUSE_SECONDS = 32, 0.05
 _FAULT = WaitReason("SchedulerError", "The scheduler has met a bug", "1 try failed; see its log")
 
 
@@ -61,7 +60,7 @@ class SchedulingController(Controller[Line | Chore]):
         self._waker = Waker(state, self._look)
         self._selector_epoch = state.cache.topology.selector_epoch
         self._told_apart_by = state.cache.topology.told_apart_by
-        self._net, self._in_net, self._net_due = net, list[Line](), 0.0
+        self._net = Net(state, self._waker.parked) if net else None
         self._untold: dict[Line, None] = {}
         self._sharing_quota: dict[Line, None] = {}  # parked on nodes, under some limit
         self._apportioned = 0.0
@@ -105,8 +104,8 @@ class SchedulingController(Controller[Line | Chore]):
                 self._backlog.wake(key)
             case Chore.REFILE:
                 self._refile()
-            case Chore.NET:
-                self._cast_net(now)
+            case Chore.NET if self._net:
+                self.due.mark_at(key, self._net.cast(now, counts=not self._waking_all))
             case Chore.RECHECK_DOMAINS:
                 self._waker.wake_those_lacking_a_domain()
             case Chore.OFFER:
@@ -140,7 +139,7 @@ class SchedulingController(Controller[Line | Chore]):
         state.tally["tries"] += 1
         self._backlog.wake(line)
         self._waker.note_try()
-        match decision := decide(state, ask, now):
+        match decision := decide(state, ask, now, diagnose=True):
             case Assign() if overtaker := order.overtaker_of(self._backlog, line):
                 self._try(overtaker, now)  # only a holder that fits has a turn to give up
             case Assign():
@@ -200,30 +199,6 @@ class SchedulingController(Controller[Line | Chore]):
             labelled = (not new.isdisjoint(need.occupant.labels) for need in ask.needs)
             if has_namespaces != had_namespaces or any(labelled):
                 self._backlog.outdate(owner)
-
-    def _cast_net(self, now: float) -> None:
-        """Decide afresh about some parked lines, and wake those whose answer has changed."""
-        state, lines = self._state, self._in_net
-        if not lines:
-            lines += self._waker.parked.lines
-            self._net_due = now + NET_SECONDS
-        members = 0
-        while lines and members < _NET_MEMBERS_PER_STEP:
-            line = lines.pop()
-            members += len(line.head.needs)
-            if not (line.asks and line.is_set_aside):
-                continue
-            if isinstance(decision := decide(state, line.head, now), Assign):
-                state.tally["grants found by the net"] += not self._waking_all
-                self._backlog.wake(line)
-                break  # what follows has to see its grant
-            assert isinstance(decision, Wait)
-            if not reasons.in_words(state, line.head, decision).repeats(line.wait):
-                self._backlog.wake(line)
-        if lines:
-            self.due.mark_at(Chore.NET, now + _NET_PAUSE_SECONDS)
-        elif self._waker.parked.lines:
-            self.due.mark_at(Chore.NET, max(self._net_due, now + 1))
 
     def _apportion_some(self) -> None:
         lines = list(islice(self._apportioning, _DEMAND_LINES_PER_STEP))

@@ -100,8 +100,7 @@ def _claim(
 def tell_some(state: LeaderState, line: Line) -> None:
     for ask in list(islice(line.untold, _ASKS_PER_STEP)):
         del line.untold[ask]
-        over = line.over_quota
-        if wait := over[1] if over and ask.order >= over[0] else line.wait:
+        if wait := line.over_quota_for(ask) or line.wait:
             _tell(state, ask, wait)
     if not line.untold:
         line.untold.clear()  # or it would keep its table, of 160 bytes or more

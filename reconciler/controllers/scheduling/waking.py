@@ -4,22 +4,23 @@ When room comes free, only the foremost of the lines that may fit are offered to
 are chosen again after as many tries as each leaf has offered, so the order is that of trying all.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
 from reconciler.model.pod import Occupant, with_claims
+from reconciler.model.resources import excess
 from reconciler.model.shape import Shape
 from reconciler.scheduler.flavors import idle_under
 from reconciler.scheduler.placement import conflicts, fit
 from reconciler.scheduler.queue import ParkedLines
 from reconciler.state.applications import Application
-from reconciler.state.backlog import Ask, Line, Owner
+from reconciler.state.backlog import Ask, Line
 from reconciler.state.cache import Cache
+from reconciler.state.commitments import AnyCommitment
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.queues import Meter
-from reconciler.state.reservations import Reservation
 
 _MOST_MOVED = 64  # past this many, trying a line costs less than looking at each
 
@@ -44,7 +45,7 @@ class Waker:
         changes.claims.subscribe(self._claims_changed)
         changes.devices.subscribe(self._devices_changed)
         changes.namespace_labels.subscribe(lambda: self._neighbours_changed(None))
-        state.reservations.changed.subscribe(self._reservation_changed)
+        state.commitments.changed.subscribe(self._commitment_changed)
         state.backlog.unparked.subscribe(self._unparked)
         state.backlog.reordered.subscribe(self._reordered)
 
@@ -140,10 +141,13 @@ class Waker:
         if self._mind_neighbours:
             self._neighbours_changed([each.occupant for each in (old, new) if each])
         if old is not None:
+            # With its last victim gone, from any node, a preemptor may pass more reservations.
+            for plan in self._state.preemptions if old.terminating else ():
+                self._note_freed(plan.rooms, ())
             self._note_freed(
                 [old.node] if old.node else (), old.app.account.meters if old.app else ()
             )
-            if old.app and self._state.reservations and _is_newly_owed(self._state.cache, old):
+            if old.app and self._state.commitments and _is_newly_owed(self._state.cache, old):
                 self._reordered(changed=True)  # its queue's work may now pass some
 
     def _app_changed(self, app: Application, moved: bool) -> None:
@@ -157,17 +161,17 @@ class Waker:
                 self._on_change()
 
     def _reordered(self, changed: bool) -> None:
-        for each in self._state.reservations if changed else ():
+        for each in self._state.commitments if changed else ():
             self._note_freed(each.rooms, each.meters)
 
-    def _reservation_changed(
-        self, owner: Owner, old: Reservation | None, new: Reservation | None
+    def _commitment_changed(
+        self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None
     ) -> None:
         if old is None:
             return
         is_easier = new is None or _is_easier_to_pass(old, new, self._state.cache.now)
         if self._mind_neighbours and (is_easier or (new and new.rooms != old.rooms)):
-            self._neighbours_changed(list(old.ask.examples))
+            self._neighbours_changed([*old.holder.examples] if isinstance(old.holder, Ask) else [])
         if new is None or is_easier:
             self._note_freed(old.rooms, old.meters)
         elif new.rooms is not old.rooms:
@@ -198,8 +202,9 @@ def _is_newly_owed(cache: Cache, gone: Entry) -> bool:
     )
 
 
-def _is_easier_to_pass(old: Reservation, new: Reservation, now: float) -> bool:
+def _is_easier_to_pass(old: AnyCommitment, new: AnyCommitment, now: float) -> bool:
     # A start that only moves along with the clock lets nothing pass.
     later = (new.start or 0) > max(old.start or 0, now)
     waits_for_others = new.awaited is not old.awaited and not set(new.awaited) <= set(old.awaited)
-    return later or old.proven > new.proven or waits_for_others
+    shrunk = old.charge is not new.charge and excess(old.charge, new.charge)
+    return later or bool(shrunk) or old.proven > new.proven or waits_for_others

@@ -3,7 +3,7 @@
 `room` is a matrix laid out like the node table: its free amounts, less any reservations.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -142,9 +142,9 @@ class Exclusions(NamedTuple):
 
 
 def exclusions(
-    cache: Cache, room: Amounts, occupant: Occupant, free: Amounts | None = None
+    cache: Cache, kept: Mapping[str, Amounts], occupant: Occupant, free: Amounts | None = None
 ) -> Exclusions:
-    """`free` is the room with no reservation taken off, if that is not the node table's."""
+    """`kept` has what commitments leave of `free`, the node table's unless given, by rule."""
     nodes, shape = cache.nodes, occupant.shape
     free = nodes.free if free is None else free
     own = nodes.memo(
@@ -179,7 +179,8 @@ def exclusions(
         hint = ""
         for rule, passing in changing_rules(cache, occupant):
             apply(rule, passing)
-        apply("reserved for work ahead in line", with_room(nodes, room, shape.requests, left))
+        for rule, room in kept.items():
+            apply(rule, with_room(nodes, room, shape.requests, left))
     return Exclusions(nodes.count, by_rule, hint + of_pools)
 
 

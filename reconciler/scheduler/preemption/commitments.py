@@ -1,8 +1,19 @@
 """What other waiting work has been given, and a preemptor must leave alone."""
 
-from reconciler.scheduler.reservations import ahead_of, available, blocking
+import numpy as np
+
+from reconciler.scheduler import order
+from reconciler.scheduler.reservations import (
+    available,
+    blocking,
+    fixed_ahead_of,
+    reserved_ahead_of,
+    room_kept,
+    victims_of,
+)
 from reconciler.scheduler.verdict import Available
 from reconciler.state.backlog import Ask, Tier
+from reconciler.state.commitments import AnyCommitment
 from reconciler.state.leader import LeaderState
 from reconciler.state.reservations import Reservation
 
@@ -10,17 +21,25 @@ from reconciler.state.reservations import Reservation
 def open_to_preemptor(state: LeaderState, ask: Ask, *, evicts: bool) -> Available:
     """Return the room and quota that a plan may use.
 
-    Evicting gets an ask past ordinary reservations, but not past a promised start. Without victims
-    it gets past none, not even by backfill, since the room that it would hold has no end.
+    Evicting gets an ask past ordinary reservations, but not past a promised start, nor at what
+    earlier work of its own leaf has gathered. Without victims it gets past none, not even by
+    backfill, since the room that it would hold has no end.
     """
+    cache, held, earlier = state.cache, _fixed(state, ask), []
     if ask.own_tier is Tier.DAEMON:
-        return available(state.cache, ask, [])
-    held = [each for each in state.reservations.concerning(ask) if _is_under_way(each)]
-    for each in ahead_of(state, ask):
+        return available(cache, ask, held)
+    ahead = set(reserved_ahead_of(state, ask))
+    for each in state.reservations.concerning(ask):
         promised = each.promised and each.ask.tier >= Tier.RESERVED
-        if not _is_under_way(each) and (promised or not evicts):
+        if _is_under_way(each) or (each in ahead and (promised or not evicts)):
             held.append(each)
-    return available(state.cache, ask, held)
+        elif each in ahead and order.is_earlier_in_leaf(each.ask, ask):
+            earlier.append(each)
+    room, kept = available(cache, ask, held)
+    # Once a victim has left, what is free may be the preemptor's own.
+    if earlier and all(uid in cache.ledger.entries for uid in victims_of(state, ask)):
+        room = room - np.minimum(room_kept(cache.nodes, earlier), room.clip(0))
+    return Available(room, kept)
 
 
 def open_in_turn(state: LeaderState, ask: Ask, now: float) -> Available:
@@ -30,7 +49,13 @@ def open_in_turn(state: LeaderState, ask: Ask, now: float) -> Available:
 
 def open_after_plans(state: LeaderState, ask: Ask) -> Available:
     """Return what the preemptors and begun gangs that are ahead of the ask leave to it."""
-    return available(state.cache, ask, list(filter(_is_under_way, ahead_of(state, ask))))
+    under_way = filter(_is_under_way, reserved_ahead_of(state, ask))
+    return available(state.cache, ask, [*under_way, *_fixed(state, ask)])
+
+
+def _fixed(state: LeaderState, ask: Ask) -> list[AnyCommitment]:
+    now = state.cache.now
+    return [each for each in fixed_ahead_of(state, ask) if now > each.last_backfill(ask.duration)]
 
 
 def _is_under_way(reservation: Reservation) -> bool:

@@ -7,7 +7,7 @@ from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.quantity import format_amount
 from reconciler.scheduler.preemption import outcomes, policy
-from reconciler.scheduler.preemption.plan import ruled_out
+from reconciler.scheduler.preemption.plan import eligible_flavors
 from reconciler.scheduler.preemption.victims import Protected, Protection
 from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState
@@ -27,10 +27,10 @@ def why_not(state: LeaderState, ask: Ask, now: float) -> str | None:
     """Return why nothing is evicted for the ask. None if it preempts, or is about to try."""
     if state.preemptions.get(ask.owner) is not None:
         return None
-    if refusal := ruled_out(state, ask, now):
+    if not isinstance(refusal := eligible_flavors(state, ask, now), list):
         return describe(refusal, now)
-    if ask.line is not None and (failed := state.failed_searches.get(ask.line)):
-        return failed
+    if ask.line is not None and isinstance(ask.line.no_victims, outcomes.Refusal):
+        return describe(ask.line.no_victims, now)
     if ask.line is not None and (head := ask.line.head).lead is not ask.lead:
         return f"{name_of(head, ask.lead.namespace)} is ahead of it"
     return None

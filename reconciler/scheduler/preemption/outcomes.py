@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from reconciler.model.pod import Pod
 from reconciler.scheduler.preemption.victims import Protected, VictimGroup
 from reconciler.state.backlog import Ask
-from reconciler.state.reservations import Rooms
+from reconciler.state.commitments import Rooms
 
 
 @dataclass(frozen=True, slots=True)

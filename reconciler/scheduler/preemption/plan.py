@@ -1,6 +1,7 @@
 """The one way to ask whether waiting work may evict others, and whom. It changes nothing."""
 
 import math
+from typing import NamedTuple
 
 from reconciler.model.resources import accumulate, excess
 from reconciler.scheduler.flavors import variants
@@ -25,34 +26,39 @@ from reconciler.scheduler.quota import shortages
 from reconciler.scheduler.reservations import rooms_of, usable_nodes
 from reconciler.scheduler.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Tier
+from reconciler.state.commitments import Rooms
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Preemption
-from reconciler.state.reservations import Rooms
 from reconciler.state.trial import Trial
 
 MAX_PREEMPTORS = 128  # beyond that, one for each queue, so that none can keep the others out
 
 
-def plan_preemption(candidates: Candidates, ask: Ask, now: float) -> Preempt | Refusal:
-    """Return the victims with which all of the ask would fit, or why it may evict nobody."""
-    state = candidates.state
-    if refusal := ruled_out(state, ask, now):
+class Preemptor(NamedTuple):
+    """What a search for victims starts from."""
+
+    flavors: list[Ask]  # as `eligible_flavors` gave them
+    candidates: Candidates
+
+
+def eligible_flavors(state: LeaderState, ask: Ask, now: float) -> list[Ask] | Refusal:
+    """Return the flavors for which the ask may evict, or why there is none. It looks at no node."""
+    if refusal := policy.ineligible(state, ask):
         return refusal
+    limits = {each: policy.past_limit(state, each) for each in variants(state.cache, ask)}
+    if flavors := [each for each, past in limits.items() if not past]:
+        return _too_soon(state, ask, now) or flavors
+    return next(filter(None, limits.values()))
+
+
+def plan_preemption(preemptor: Preemptor, now: float) -> Preempt | Refusal:
+    """Return the victims with which all of some flavor would fit, or why there are none."""
     refusals: list[Refusal] = []
-    for variant in variants(state.cache, ask):
-        outcome = policy.past_limit(state, variant) or _plan(candidates, variant, now)
-        if isinstance(outcome, Preempt | NeedsNoVictim):
+    for flavor in preemptor.flavors:
+        if isinstance(outcome := _plan(preemptor.candidates, flavor, now), Preempt | NeedsNoVictim):
             return outcome
         refusals.append(outcome)
     return next((each for each in refusals if isinstance(each, BudgetDelay)), refusals[0])
-
-
-def ruled_out(state: LeaderState, ask: Ask, now: float) -> Refusal | None:
-    """Return why the ask may evict nobody, where that takes no look at the nodes."""
-    if refusal := policy.ineligible(state, ask):
-        return refusal
-    limits = [policy.past_limit(state, each) for each in variants(state.cache, ask)]
-    return limits[0] if all(limits) else _too_soon(state, ask, now)
 
 
 def is_resuming(state: LeaderState, ask: Ask) -> bool:

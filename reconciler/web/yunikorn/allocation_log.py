@@ -56,7 +56,7 @@ class AllocationLog:
             return self._of_quota(pod)
         if reason != UNSCHEDULABLE or cache.apps.of_pod.get(pod.uid) is not app:
             return []
-        rules = fit.exclusions(cache, cache.nodes.free, pod).by_rule
+        rules = fit.exclusions(cache, {}, pod).by_rule
         return [_FILTERS[rule] for rule in rules if rule in _FILTERS]
 
     def _of_quota(self, pod: Pod) -> list[str]:

@@ -14,6 +14,7 @@ from tests.support.invariants.world import Check
 
 _NO_ROOM = ("Unschedulable", "NoDomainFits")
 _RESERVED = "reserved for work ahead in line"
+_NOMINATED = "kept for a pod that another scheduler is placing"
 _MESSAGE_LAG_SECONDS = 300  # all that waits is tried again, and told, this often
 
 
@@ -54,10 +55,14 @@ class Reasons(Check):
         elif cluster.fits(work):
             if len(self.world.waiting) == len(work.pods) and not implied_reservations(self.world):
                 yield "it fits, and nothing else waits", 0
-            elif not work.is_gang and _RESERVED not in pod.message:
+            elif not work.is_gang and not any(each in pod.message for each in self._kept_for):
                 yield "only a reservation can be in its way", _MESSAGE_LAG_SECONDS
         elif _RESERVED in pod.message.partition(": ")[0] and not any(cluster.placements(work)):
             yield "it would not fit if nothing were reserved", _MESSAGE_LAG_SECONDS
+
+    @property
+    def _kept_for(self):
+        return [_RESERVED, _NOMINATED] if self.world.foreign else [_RESERVED]
 
     def _may_have_other_reason(self, work):
         pod = work.lead

@@ -1,0 +1,118 @@
+"""Capacity and quota that are kept for somebody, from a start to an end.
+
+A commitment is not in the ledger, because whom it binds depends on who is asking: a request is
+bound only by those whose holders go before it.
+"""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from enum import Enum, auto
+from operator import attrgetter
+from typing import Generic, NamedTuple, TypeVar
+
+from reconciler.model.resources import Resources, accumulate
+from reconciler.state.backlog import Ask, Duration, Tier
+from reconciler.state.queues import Meter
+from reconciler.state.signals import Table
+
+Rooms = Mapping[str, Resources]  # by node
+
+
+class Purpose(Enum):
+    RESERVATION = auto()  # for a request that does not fit yet
+    PREEMPTION = auto()  # for a request whose victims are leaving
+    REPLACEMENT = auto()  # for the pod that is to replace a gang's lost member
+    NOMINATION = auto()  # for a pod that another scheduler is about to bind
+
+
+class Holder(NamedTuple):
+    """Whom a commitment is for, if that is no waiting request, and its place in the order."""
+
+    owner: Hashable
+    requests: Resources
+    tier: Tier = Tier.DAEMON  # requests of an earlier tier go before it
+    priority: float = math.inf  # and those of a higher priority
+    yields_to_guarantees: bool = False  # and, if so, those within their queue's guarantee
+
+
+H_co = TypeVar("H_co", bound=Ask | Holder, covariant=True)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Commitment(Generic[H_co]):
+    holder: H_co
+    purpose: Purpose = Purpose.RESERVATION
+    rooms: Rooms = field(default_factory=dict)
+    meters: tuple[Meter, ...] = ()  # each keeps all that the holder requests
+    by_model: Resources = field(default_factory=dict)  # and that, under the names of its models
+    start: float | None = None  # work that is gone by then may use it meanwhile
+    end: float = math.inf  # when it is free again. Its maker removes it then.
+    lead: float = math.inf  # for how long before the start it keeps off work with no limit
+    proven: bool = True  # the start rests on no guess. Then only a limit gets work past it.
+    awaited: Sequence[Hashable] = ()  # what must end before the start, by its keys in the ledger
+
+    @property
+    def charge(self) -> Resources:
+        requests = self.holder.requests
+        return {**requests, **self.by_model} if self.by_model else requests
+
+    def last_backfill(self, duration: Duration) -> float:
+        """Return the last time at which work of that duration may start on what is kept."""
+        guess = None if self.proven else duration.expected
+        return (self.start or -math.inf) - (duration.limit or guess or self.lead)
+
+
+AnyCommitment = Commitment[Ask | Holder]
+K = TypeVar("K", bound=Hashable)
+C = TypeVar("C", bound=AnyCommitment)
+
+
+class CommitmentTable(Table[K, C]):
+    """By the holder's owner, and indexed by what is kept."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.on_nodes: dict[Hashable, C] = {}  # or waiting for new ones
+        self.by_meter: dict[Meter, dict[Hashable, C]] = {}
+        self.in_quota: dict[Meter, dict[str, int]] = {}  # their sums
+        self.changed.subscribe(self._index)
+
+    def concerning(self, ask: Ask) -> list[C]:
+        """Return what is kept for others on any node, or in a quota of the request's."""
+        found = dict(self.on_nodes)
+        for meter in ask.app.account.meters if self.by_meter else ():
+            found.update(self.by_meter.get(meter, ()))
+        found.pop(ask.owner, None)
+        return list(found.values())
+
+    def _index(self, owner: K, old: C | None, new: C | None) -> None:
+        self.on_nodes.pop(owner, None)
+        for meter in old.meters if old else ():
+            accumulate(self.in_quota[meter], self.by_meter[meter].pop(owner).charge, -1)
+            if not self.by_meter[meter]:
+                del self.by_meter[meter], self.in_quota[meter]
+        if new is not None:
+            if new.rooms or not new.meters:
+                self.on_nodes[owner] = new
+            for meter in new.meters:
+                self.by_meter.setdefault(meter, {})[owner] = new
+                accumulate(self.in_quota.setdefault(meter, {}), new.charge)
+
+
+class Commitments(CommitmentTable[Hashable, AnyCommitment]):
+    """All of them. Any controller may make some, and changes only its own."""
+
+    def put(self, owner: Hashable, new: AnyCommitment | None) -> None:
+        """Set, replace or (with None) remove what is kept for an owner."""
+        old = self._rows.get(owner)
+        if old is new or (old and new and type(new) is Commitment and _terms(old) == _terms(new)):
+            return  # a loop may put the same one at each turn, and must not wake others by that
+        if new is None:
+            del self._rows[owner]
+        else:
+            self._rows[owner] = new
+        self.changed.emit(owner, old, new)
+
+
+_terms = attrgetter(*(each.name for each in fields(Commitment)))

@@ -1,0 +1,111 @@
+"""Each kind of commitment binds the requests behind it, and shows in their reasons and times."""
+
+import pytest
+
+from reconciler.engine.engine import FAULT_RETRY_SECONDS
+from reconciler.scheduler.queue import ParkedLines
+from reconciler.state.commitments import Commitment, Holder, Purpose
+from tests.pure.reservations.helpers import HOUR, limited, told
+from tests.support.manifests import GPU, gang_job, pod, pods
+from tests.support.queues import queue, queues_yaml
+from tests.support.victims import evicted
+
+
+def keep_all(world, node, *, start, end, **fields):
+    """Keep a node's GPUs from all work between two times, in seconds from now."""
+    board, start, end = world.board, world.now + start, world.now + end
+    holder = Holder(object(), {GPU: 8})
+    rooms = {node: holder.requests}
+    kept = Commitment(holder, Purpose.NOMINATION, rooms, start=start, end=end, **fields)
+    board.commitments.put(holder.owner, kept)
+    world.clock.at(end, lambda: board.commitments.put(holder.owner, None))
+
+
+def test_a_pod_that_a_nomination_holds_up_is_told_so(world):
+    world.add_nodes(1, cpu=2)
+    world.add(pod("theirs", cpu=2, schedulerName="default-scheduler"))
+    world.patch("theirs", {"status": {"nominatedNodeName": "node-0"}})
+    world.fail_over()
+    world.add(pod("ours"))
+    world.advance(5)
+    words = "kept for a pod that another scheduler is placing"
+    assert world.condition("ours")["message"].startswith(f"No node fits ({words})")
+    assert told(world, "ours")["nodes"]["excluded"] == [{"rule": words, "nodes": 1}]
+
+
+def test_work_is_expected_to_start_when_a_lost_members_quota_is_given_up(world):
+    world.configure(queues_yaml(queue("default", max=2)))
+    world.add_nodes(1)
+    world.add(gang_job("mpi", 2))
+    world.until(lambda: len(world.bound("mpi")) == 2)
+    world.add(pod("rival"))
+    world.finish("mpi-1", phase="Failed")
+    world.advance(5)
+    answer = told(world, "rival")
+    assert [(each["used"], each["kept"]) for each in answer["limits"]] == [(1000, 1000)]
+    assert answer["expectedStart"] == pytest.approx(25, abs=1.1)
+    assert world.until(lambda: world.node_of("rival")) == pytest.approx(25, abs=1)
+
+
+def test_short_work_runs_before_a_commitment_and_long_work_is_promised_its_end(world):
+    [node] = world.add_nodes(1, gpus=8)
+    world.settle()
+    keep_all(world, node, start=HOUR, end=2 * HOUR)
+    world.add(pod("long", gpus=8, **limited(2 * HOUR)))
+    world.advance(10)
+    world.add(pod("short", gpus=8, **limited(600)))
+    world.advance(10)
+    assert world.node_of("short")
+    assert told(world, "long")["startsBy"] == pytest.approx(2 * HOUR - 10, abs=2)
+    world.note_promises()
+    waited = world.until(lambda: world.node_of("long"), within=3 * HOUR)
+    assert waited == pytest.approx(2 * HOUR - 20, abs=2)
+
+
+@pytest.mark.parametrize(("limit", "start"), [(HOUR, 2), (3 * HOUR, 5)])
+def test_work_is_expected_in_the_first_gap_that_is_long_enough(world, limit, start):
+    [node] = world.add_nodes(1, gpus=8)
+    world.settle()
+    keep_all(world, node, start=60, end=2 * HOUR)
+    keep_all(world, node, start=4 * HOUR, end=5 * HOUR)
+    world.add(*pods("job", 2, gpus=8, **limited(limit)))
+    world.advance(10)
+    assert told(world, "job-0")["expectedStart"] == pytest.approx(start * HOUR - 10, abs=2)
+    assert told(world, "job-1")["expectedStart"] >= 5 * HOUR - 10
+
+
+@pytest.mark.parametrize(("start", "runs"), [(2 * HOUR, True), (HOUR / 2, False)])
+def test_work_with_no_limit_is_kept_off_only_from_the_lead_time_on(world, start, runs):
+    [node] = world.add_nodes(1, gpus=8)
+    world.settle()
+    keep_all(world, node, start=start, end=3 * HOUR, lead=HOUR)
+    world.add(pod("open-ended", gpus=8))
+    world.advance(10)
+    assert bool(world.node_of("open-ended")) == runs
+
+
+def test_a_preemptor_leaves_alone_what_its_own_leafs_earlier_work_has_gathered(world):
+    world.configure(queues_yaml(queue("a", guaranteed={GPU: 8}), queue("b")))
+    world.add_nodes(3, gpus=8)
+    world.add(pod("ending", gpus=8, queue="b", run_seconds=200, node="node-1"))
+    endless = {"restartPolicy": "Always", "stop_seconds": 20}
+    world.add(pod("service", gpus=8, queue="b", node="node-2", **endless))
+    world.add(gang_job("large", 2, gpus=8, queue="a"))
+    world.advance(10)
+    world.add(pod("small", gpus=8, queue="a"))
+    world.until(lambda: world.node_of("small"), within=90)
+    assert (evicted(world), world.node_of("small")) == (["service"], "node-2")
+    assert world.until(lambda: world.bound("large")) < 200
+
+
+def test_what_a_bug_in_the_sieve_has_missed_is_tried_again(world, monkeypatch):
+    world.expects_faults, world.excused = True, {"I8"}
+    world.add_nodes(1, gpus=8)
+    world.add(*pods("job", 2, gpus=8))
+    world.advance(10)
+    monkeypatch.setattr(ParkedLines, "sift", lambda *_: 1 / 0)
+    world.finish("job-0")
+    world.settle()
+    assert world.board.tally["faults"]
+    assert not world.node_of("job-1")
+    assert world.until(lambda: world.node_of("job-1")) <= FAULT_RETRY_SECONDS + 1
