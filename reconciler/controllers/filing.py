@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from reconciler.controllers.writes import PatchPod
 from reconciler.model.pod import Pod
+from reconciler.model.remaking import is_made_again
 from reconciler.model.resources import Resources
 from reconciler.scheduler import durations, holds, promises
 from reconciler.scheduler.placement import claims, devices, obstacles
@@ -142,8 +143,7 @@ def hold_back(state: LeaderState, pod: Pod, wait: WaitReason, not_before: float 
 
 
 def reject(state: LeaderState, pod: Pod, cause: str) -> list[PatchPod]:
-    if pod.restarts_always:
-        # Its controller would answer a failure with another pod like it, without end.
+    if is_made_again(pod):
         hold_back(
             state, pod, WaitReason(REJECTED, "The application is rejected", cause, exact=True)
         )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from reconciler.model.quantity import format_amount
+from reconciler.model.quantity import show_amount
 from reconciler.model.resources import Resources
 from reconciler.state.applications import Application
 from reconciler.state.queues import Meter
@@ -39,7 +39,7 @@ class Shortage(NamedTuple):
             return WaitReason(OVER_QUOTA, f"Too many applications for {self.meter.name}", detail)
 
         def show(amount: int) -> str:
-            return format_amount(self.resource, amount)
+            return show_amount(self.resource, amount)
 
         kept = f", {show(self.kept)} kept for work ahead in line" if self.kept else ""
         return WaitReason(
@@ -78,7 +78,7 @@ def beyond_queue_max(app: Application, requests: Resources) -> str | None:
         for name, most in queue.spec.max.items():
             if requests.get(name, 0) > most:
                 return (
-                    f"the gang needs {format_amount(name, requests[name])} of {name}, and the max "
-                    f"of queue {queue.path} is {format_amount(name, most)}"
+                    f"the gang needs {show_amount(name, requests[name])} of {name}, and the max "
+                    f"of queue {queue.path} is {show_amount(name, most)}"
                 )
     return None

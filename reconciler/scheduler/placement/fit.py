@@ -11,7 +11,7 @@ import numpy as np
 
 from reconciler.model.node import NodeRules
 from reconciler.model.pod import Occupant, with_claims, with_volumes
-from reconciler.model.quantity import format_amount
+from reconciler.model.quantity import show_amount
 from reconciler.model.resources import Resources
 from reconciler.scheduler.placement import accelerators, claims, devices, node_rules, topology
 from reconciler.state.cache import Cache
@@ -172,8 +172,8 @@ def exclusions(
             most = 0 if row is None else int(free[row].max(where=candidates, initial=0))
             which = "one of the other nodes" if hint else "one node"
             hint = (
-                f"; it asks for {format_amount(name, amount)} of {name}, and the most free on "
-                f"{which} is {format_amount(name, most)}"
+                f"; it asks for {show_amount(name, amount)} of {name}, and the most free on "
+                f"{which} is {show_amount(name, most)}"
             )
     if remaining:
         hint = ""

@@ -5,7 +5,7 @@ from typing import assert_never
 
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
-from reconciler.model.quantity import format_amount
+from reconciler.model.quantity import show_amount
 from reconciler.scheduler.preemption import outcomes, policy
 from reconciler.scheduler.preemption.plan import eligible_flavors
 from reconciler.scheduler.preemption.victims import Protected, Protection
@@ -47,7 +47,7 @@ def describe(refusal: outcomes.Refusal, now: float) -> str:
         case outcomes.OverLimit(meter):
             return f"evicting others would not get it past the limit of {meter}"
         case outcomes.PastGuarantee(queue, name, used, asked, guaranteed):
-            has, asks, most = (format_amount(name, each) for each in (used, asked, guaranteed))
+            has, asks, most = (show_amount(name, each) for each in (used, asked, guaranteed))
             return (
                 f"queue {queue} would pass its guarantee of {most} {name} "
                 f"({has} in use or being reclaimed, and it asks for {asks})"
