@@ -1,7 +1,8 @@
 """The syntax tree of a CEL expression. The library gives it only as a serialised protobuf."""
 
-from collections import defaultdict
 from typing import NamedTuple
+
+from reconciler.decoding.protobuf import read_fields, read_varint
 
 
 class Literal(NamedTuple):
@@ -45,12 +46,12 @@ Expression = Literal | Name | Select | Call | Collection | Loop
 
 def parse_tree(serialised: bytes) -> Expression:
     """Return the tree in an `Any` that holds a `cel.expr.ParsedExpr`."""
-    return _expression(_fields(_fields(serialised)[2][0])[2][0])
+    return _expression(read_fields(read_fields(serialised)[2][0])[2][0])
 
 
 def _expression(message: bytes) -> Expression:
-    kind, (body,) = max(_fields(message).items())  # the only other field is the id, number 2
-    parts = _fields(body)
+    kind, (body,) = max(read_fields(message).items())  # the only other field is the id, number 2
+    parts = read_fields(body)
 
     def text(number: int) -> str:
         return b"".join(parts[number]).decode()
@@ -60,7 +61,7 @@ def _expression(message: bytes) -> Expression:
 
     match kind:
         case 3 if whole := parts[3] or parts[4]:
-            return Literal(_varint(whole[0], 0)[0])
+            return Literal(read_varint(whole[0])[0])
         case 3:
             return Literal(next(iter(parts[6] or parts[7]), None))
         case 4:
@@ -74,28 +75,7 @@ def _expression(message: bytes) -> Expression:
         case 8 if parts[1]:
             return Name(text(1))  # a message, of which no type is declared
         case 8:
-            entries = [*map(_fields, parts[2])]
+            entries = [*map(read_fields, parts[2])]
             keys, values = ([_expression(each[number][0]) for each in entries] for number in (3, 4))
             return Collection(keys, values)
     return Loop(text(1), one(2), text(3), one(4), one(5), one(6), one(7))
-
-
-def _fields(message: bytes) -> defaultdict[int, list[bytes]]:
-    fields, at = defaultdict[int, list[bytes]](list), 0
-    while at < len(message):
-        tag, start = _varint(message, at)
-        if tag & 7 == 1:  # a double
-            at = start + 8
-        else:
-            length, at = _varint(message, start)
-            if tag & 7 == 2:
-                start, at = at, at + length
-        fields[tag >> 3].append(message[start:at])
-    return fields
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = shift = 0
-    while (byte := data[at]) > 0x7F:
-        value, shift, at = value | (byte & 0x7F) << shift, shift + 7, at + 1
-    return value | byte << shift, at + 1
