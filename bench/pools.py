@@ -1,4 +1,4 @@
-"""Binds written on a pooled connection, as ours are, beside binds through aiohttp's session."""
+"""Binds through our client, with its guards and credentials, beside those of a plain session."""
 
 import ssl
 import time

@@ -8,7 +8,7 @@ import asyncio
 import socket
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import anyio
@@ -19,7 +19,6 @@ from reconciler.decoding.objects import Page, decode, read_page
 from reconciler.kube import protobuf
 from reconciler.kube.errors import ApiError, Refused, Unknown, Unreachable
 from reconciler.kube.transport import Headers, Transport
-from reconciler.kube.transport import Reply as Reply
 
 Json = dict[str, Any]
 Params = Mapping[str, str | int]
@@ -29,6 +28,7 @@ ATTEMPTS = 4
 LONGEST_RETRY_AFTER_SECONDS = 10.0  # a longer wait is the caller's to decide on
 
 _JSON = "application/json"
+_WANT_JSON = {"Accept": _JSON}
 _VERBS = {  # the method, and the media type of the body or, if there is none, of the reply
     "get": ("GET", _JSON),
     "create": ("POST", _JSON),
@@ -41,6 +41,13 @@ _VERBS = {  # the method, and the media type of the body or, if there is none, o
 }
 # A watch whose peer has vanished ends in about 20 seconds. Not every platform has every option.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
+
+
+class Reply(NamedTuple):
+    status: int
+    reason: str
+    body: bytes
+    headers: Headers
 
 
 class Api:
@@ -109,7 +116,7 @@ class Api:
         """Yield the lines of a watch in batches, as they arrive, until the server ends it."""
         target = _target(path, {**params, "watch": "true"})
         try:
-            async with self._transport.get(target, {"Accept": _JSON}, timeout) as reply:
+            async with self._transport.request("GET", target, _WANT_JSON, b"", timeout) as reply:
                 if reply.status != 200:
                     raise _failure(await _whole(reply))
                 _keep_alive(reply)
@@ -131,7 +138,7 @@ class Api:
         self, verb: str, path: str, body: object, read: Callable[[bytes], T], patient: bool = True
     ) -> T:
         method, media = _VERBS[verb]
-        headers = {"Accept" if body is None else "Content-Type": media}
+        headers = {"Accept": media} if body is None else {"Content-Type": media, **_WANT_JSON}
         data = b"" if body is None else body if isinstance(body, bytes) else orjson.dumps(body)
         try:
             for tries_left in reversed(range(ATTEMPTS)):
@@ -164,11 +171,9 @@ class Api:
         return False
 
     async def _attempt(self, method: str, target: str, head: Headers, body: bytes) -> Reply:
-        async with self._turns:
-            if method != "GET":
-                return await self._transport.write(method, target, head, body, self._timeout)
-            async with self._transport.get(target, head, self._timeout) as reply:
-                return await _whole(reply)
+        request = self._transport.request(method, target, head, body, self._timeout)
+        async with self._turns, request as reply:
+            return await _whole(reply)
 
 
 async def _whole(reply: ClientResponse) -> Reply:

@@ -14,4 +14,4 @@ def elapsed() -> float:
 
 def micro_time(unix_seconds: float) -> str:
     """A MicroTime, which must have exactly six fractional digits."""
-    return datetime.fromtimestamp(unix_seconds, UTC).isoformat("T", "microseconds")[:-6] + "Z"
+    return datetime.fromtimestamp(unix_seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

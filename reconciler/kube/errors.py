@@ -4,7 +4,9 @@
 class ApiError(Exception):
     """A request did not succeed. `retry_after` is the pause that the server asked for."""
 
-    retry_after: float | None = None
+    def __init__(self, message: str = "", retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class Refused(ApiError):
@@ -13,11 +15,10 @@ class Refused(ApiError):
     def __init__(
         self, code: int, reason: str, message: str, retry_after: float | None = None
     ) -> None:
-        super().__init__(f"{code} {reason}: {message}")
+        super().__init__(f"{code} {reason}: {message}", retry_after)
         self.code = code
         self.reason = reason
         self.message = message
-        self.retry_after = retry_after
 
 
 class Unreachable(ApiError):
@@ -26,10 +27,6 @@ class Unreachable(ApiError):
 
 class Unknown(ApiError):
     """A timeout, a cut connection or a 5xx: the write may have landed, or may yet."""
-
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
 
 
 class Fenced(ApiError):

@@ -2,13 +2,15 @@
 
 import asyncio
 import itertools
+import socket
+import sys
 from contextlib import asynccontextmanager, suppress
 
 import pytest
 import yaml
 
 from reconciler.kube.connection import connect
-from reconciler.kube.errors import Refused, Unknown
+from reconciler.kube.errors import Fenced, Refused, Unknown, Unreachable
 
 
 def ok(body, *headers):
@@ -19,14 +21,13 @@ def ok(body, *headers):
 
 @pytest.fixture(params=["read", "write"])
 def call(request):
-    """Reads go through aiohttp's session, and writes straight to one of its connections."""
     return lambda api: api.get("/a") if request.param == "read" else api.replace("/a", {})
 
 
 @pytest.fixture
 def answering(tmp_path):
     @asynccontextmanager
-    async def serve(*replies, hang_up=False):
+    async def serve(*replies, hang_up=False, **options):
         """Yields a client, and a list that gains an item for each connection."""
         left, connections = itertools.cycle(replies), []
 
@@ -34,8 +35,9 @@ def answering(tmp_path):
             connections.append(writer)
             with suppress(asyncio.IncompleteReadError, ConnectionError):
                 while head := await reader.readuntil(b"\r\n\r\n"):
+                    reply = next(left)
                     await reader.readexactly(0 if head.startswith(b"GET") else len(b"{}"))
-                    writer.write(next(left))
+                    writer.write(reply)
                     if hang_up:
                         break
             writer.close()
@@ -49,7 +51,10 @@ def answering(tmp_path):
                 "users": [{"name": "it", "user": {"token": "token"}}],
             }
             (tmp_path / "config").write_text(yaml.safe_dump(config))
-            async with connect(tmp_path / "config") as connection, connection.client() as api:
+            async with (
+                connect(tmp_path / "config") as connection,
+                connection.client(**options) as api,
+            ):
                 yield api, connections
 
     return serve
@@ -81,7 +86,7 @@ async def test_a_body_of_no_stated_length_ends_with_the_connection(answering, ca
         (ok(b"1234")[:-1], "connection lost"),
         (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n1\r\n", "connection lost"),
         (b"SSH-2.0-OpenSSH\r\n", "not HTTP"),
-        (b"HTTP/1.1 103 Early Hints\r\n\r\n", "103|connection lost"),
+        (b"HTTP/1.1 103 Early Hints\r\n\r\n", "connection lost"),
         (ok(b"<html>Sign in</html>"), "not JSON"),
     ],
 )
@@ -99,13 +104,50 @@ async def test_a_redirect_is_not_followed(answering, call, code):
             await call(api)
 
 
-async def test_a_write_never_takes_a_late_reply_for_its_own(answering):
+async def test_an_interim_reply_is_passed_over(answering, call):
     interim = b"HTTP/1.1 103 Early Hints\r\n\r\n"
-    async with answering(interim, ok(b"1")) as (api, opened):
-        with pytest.raises(Unknown, match="103"):
+    async with answering(interim + ok(b"1"), ok(b"2")) as (api, _):
+        assert [await call(api), await call(api)] == [1, 2]
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="aiohttp then writes before it reads")
+async def test_a_reply_that_comes_before_its_write_is_not_believed(answering):
+    async with answering(ok(b"1"), ok(b"2")) as (api, opened):
+        assert await api.replace("/a", {}) == 1
+        opened[0].write(ok(b"9"))
+        for _ in range(5):  # turns of the event loop, in which the client receives it
+            await asyncio.sleep(0)
+        with pytest.raises(Unreachable, match="before it was asked"):
+            await api.replace("/a", {})
+        assert await api.replace("/a", {}) == 2
+
+
+async def test_the_lease_is_checked_in_the_step_that_sends_a_write(answering, monkeypatch):
+    """Any task that ran in between could be one that takes seconds."""
+    order = []
+
+    def may_write():
+        order.append("checked")
+        asyncio.get_running_loop().call_soon(order.append, "another task")
+        return True
+
+    def send(peer, data, send=socket.socket.send):
+        if bytes(data).startswith(b"PUT"):
+            order.append(bytes(data)[-2:])
+        return send(peer, data)
+
+    monkeypatch.setattr(socket.socket, "send", send)
+    async with answering(ok(b"1"), may_write=may_write) as (api, _):
+        await api.replace("/a", {})
+    assert order == ["checked", b"{}", "another task"]
+
+
+async def test_a_fenced_write_sends_not_even_its_headers(answering):
+    verdicts = iter([False, True])
+    async with answering(ok(b"1"), ok(b"2"), may_write=verdicts.__next__) as (api, _):
+        with pytest.raises(Fenced):
             await api.replace("/a", {})
         assert await api.replace("/a", {}) == 1
-        assert len(opened) == 2
 
 
 async def test_a_watch_that_outruns_its_reader_loses_no_line(answering):
