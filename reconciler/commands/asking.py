@@ -1,5 +1,6 @@
 """What the commands that ask a running scheduler share: its options, and their errors."""
 
+import gc
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
@@ -72,6 +73,7 @@ def asks_the_scheduler(command: Callable[..., Awaitable[None]]) -> Callable[...,
 
     @wraps(command)
     def run(**options: Any) -> None:
+        gc.disable()  # imports make little garbage, and looking for it is slow
         from reconciler.web.client import NoAnswer
 
         logging.getLogger().setLevel(logging.ERROR)  # the library warns of a missing kubeconfig
@@ -79,6 +81,7 @@ def asks_the_scheduler(command: Callable[..., Awaitable[None]]) -> Callable[...,
         if idle:
             del options["namespace"]
         tune_collector()
+        gc.enable()
         try:
             anyio.run(partial(command, scheduler, **options))
         except NoAnswer as error:
