@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import TypeVar
 
-from reconciler.model.quantity import format_amount, parse_amount
+from reconciler.model.quantity import format_amount, parse_amount, show_amount
 
 Resources = Mapping[str, int]
 K = TypeVar("K")
@@ -29,7 +29,7 @@ def format_resources(resources: Resources) -> dict[str, str]:
 
 def describe(resources: Resources) -> str:
     """For messages: `cpu 2, memory 4Gi`."""
-    parts = [f"{name} {text}" for name, text in sorted(format_resources(resources).items())]
+    parts = [f"{name} {show_amount(name, amount)}" for name, amount in sorted(resources.items())]
     return ", ".join(parts) or "nothing"
 
 

@@ -77,8 +77,9 @@ def owes_nothing(sync: GangSync) -> bool:
 
 def start_clock(sync: GangSync) -> None:
     if sync.gang.attempt.clock is None:
-        # Placeholders that another scheduler placed have been on its clock since they were made.
-        placed = [p.created for p in sync.roster.placeholders if p.node and p.ours.attempt is None]
+        # Another scheduler's clock has run since it bound the first of its placeholders.
+        adopted = (pod.ours for pod in sync.roster.placeholders if pod.ours.attempt is None)
+        placed = [each.bound_at for each in adopted if each.bound_at]
         revise(
             sync.gang,
             clock=round(min([sync.now, *placed]), 3),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from reconciler.controllers.placeholders.roster import Slots
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.pod import Pod
-from reconciler.model.quantity import format_amount
+from reconciler.model.quantity import show_amount
 from reconciler.model.resource_quota import QuotaClass, ResourceQuota, resource_of
 from reconciler.model.shape import make_shape
 from reconciler.state.namespaces import quota_class
@@ -68,7 +68,7 @@ def _over(quota: ResourceQuota, present: Counter[QuotaClass], added: Counter[Quo
         )
         if asked and used + asked > hard:
             asked_text, used_text, hard_text = (
-                format_amount(resource_of(entry), amount) for amount in (asked, used, hard)
+                show_amount(resource_of(entry), amount) for amount in (asked, used, hard)
             )
             return f"{entry} needs {asked_text} more, with {used_text} of {hard_text} in use"
     return ""

@@ -9,7 +9,7 @@ from reconciler.model.declaration import TaskGroup
 from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt
-from reconciler.model.resources import Resources, describe
+from reconciler.model.resources import Resources, format_resources
 from reconciler.model.shape import Template
 from reconciler.state.applications import Application
 from reconciler.state.reports import WaitReason
@@ -102,4 +102,6 @@ def count_by_group(pods: Iterable[Pod]) -> defaultdict[str, int]:
 
 
 def size_digest(requests: Resources) -> str:
-    return digest(describe(requests))
+    """Placeholders store it, so the text that is digested must never change."""
+    parts = (f"{name} {text}" for name, text in sorted(format_resources(requests).items()))
+    return digest(", ".join(parts) or "nothing")
