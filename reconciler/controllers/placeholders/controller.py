@@ -109,7 +109,7 @@ class PlaceholderController(Controller[Application | Chore]):
         for seat in list(gang.seats):
             self._state.seats.release(seat)
         self._state.backlog.withdraw(app)
-        self._state.cache.ledger.enter(gang, None)
+        self._state.commitments.put(gang, None)
         self._outbox.post(app, ())
         self.peers.forget(gang)
         self.due.forget(app)

@@ -12,7 +12,7 @@ from reconciler.model.resources import excess, total
 from reconciler.scheduler.placement.domains.reasons import awaiting_first
 from reconciler.scheduler.placement.obstacles import invalid_topology
 from reconciler.state.backlog import Need
-from reconciler.state.ledger import Entry
+from reconciler.state.commitments import Commitment, Holder, Purpose
 
 _PREEMPTED_SECONDS = 3600  # a victim can take this long to end
 
@@ -64,8 +64,10 @@ def _keep_quota(sync: GangSync, lost: dict[str, int]) -> None:
     if gang.losses.unreplaced is not None and count > gang.losses.unreplaced and not preempted:
         gang.losses.quota_kept_until = now + state.cache.tuning.gang_replacement_grace_seconds
     gang.losses.unreplaced = count
-    entry = None
-    if lost and sync.slots and sync.is_before(gang.losses.quota_kept_until):
+    kept, until = None, gang.losses.quota_kept_until
+    if lost and sync.slots and sync.is_before(until):
         requests = total(gang.grant.unclaimed(name, count) for name, count in lost.items())
-        entry = Entry(None, sync.slots[0].template, requests, gang.app) if requests else None
-    state.cache.ledger.enter(gang, entry)
+        meters = tuple(each for each in gang.app.account.meters if each.limit.resources)
+        if requests and meters:
+            kept = Commitment(Holder(gang, requests), Purpose.REPLACEMENT, meters=meters, end=until)
+    state.commitments.put(gang, kept)

@@ -189,7 +189,7 @@ class _Seating:
         """A leader that is taking over does not know yet what is reserved."""
         if self.sync.taking_over or node in self._reserved_nodes:
             return False
-        return self._has_quota(node, growth, self.state.reservations.in_quota)
+        return self._has_quota(node, growth, self.state.commitments.in_quota)
 
     @cached_property
     def _reserved_nodes(self) -> set[str]:
