@@ -1,3 +1,0 @@
-"""Moved to reconciler.decoding.outline."""
-
-from reconciler.decoding.outline import outline as outline
