@@ -4,6 +4,8 @@ from typing import Any
 
 from typer.core import TyperGroup
 
+from reconciler.garbage import tune_collector
+
 _FLAGS = ("-n", "--namespace", "--context", "--kubeconfig", "--as", "--as-group")
 _NEED_NO_CLUSTER = ("simulate", "validate")  # so an alias with --context serves for these too
 
@@ -12,6 +14,7 @@ class FlagsBeforeTheVerb(TyperGroup):
     """Hands those flags to the command. Of two that disagree the later wins, as in kubectl."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        tune_collector()  # now, since Typer imports pydantic to parse, and a command much more
         early, rest = list[str](), list(map(_without_short_equals, args))
         while rest and (rest[0].partition("=")[0] in _FLAGS or rest[0].startswith("-n")):
             length = 2 if rest[0] in _FLAGS else 1

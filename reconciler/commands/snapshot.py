@@ -44,7 +44,7 @@ async def take_snapshot(scheduler: Scheduler, change: Change, namespace: str) ->
         async with (await scheduler.connection()).client() as api:
             served = await served_kinds(api, OPTIONAL_KINDS)
             wanted = [*(k for k in listed_kinds() if k not in OPTIONAL_KINDS), *served.values()]
-            if await missing_permissions(api, (Need("list", kind) for kind in _ESSENTIAL)):
+            if await missing_permissions(api, [Need("list", kind) for kind in _ESSENTIAL]):
                 found = await _as_a_tenant(scheduler, change, namespace)
                 own = (kind for kind in wanted if kind.name in _OF_A_NAMESPACE)
                 found["objects"] += await _list(api, own, found["namespaces"])

@@ -1,7 +1,7 @@
 """Asking the API server which of the permissions that we need we lack."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reconciler.kube.api import Api
@@ -26,14 +26,13 @@ class Need:
         return f"{self.verb} {self.kind.plural}{group}{subresource}{place}"
 
 
-async def missing_permissions(api: Api, needs: Iterable[Need]) -> list[Need]:
+async def missing_permissions(api: Api, needs: Sequence[Need]) -> list[Need]:
     """The needs that are not met, in the order given. Raises a plain ApiError, not a group."""
-    asked = list(needs)
-    answers = await asyncio.gather(*(_allowed(api, need) for need in asked), return_exceptions=True)
+    answers = await asyncio.gather(*(_allowed(api, need) for need in needs), return_exceptions=True)
     for answer in answers:
         if isinstance(answer, BaseException):
             raise answer
-    return [need for need, allowed in zip(asked, answers, strict=True) if not allowed]
+    return [need for need, allowed in zip(needs, answers, strict=True) if not allowed]
 
 
 async def _allowed(api: Api, need: Need) -> bool:

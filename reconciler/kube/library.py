@@ -24,6 +24,7 @@ def _defer(name: str) -> object:
 
 
 _defer("urllib3")  # which the library imports for one helper that we never call
+_defer("dateutil.tz")  # and this for the dates in its models
 _root, _client = _defer("kubernetes_asyncio"), _defer("kubernetes_asyncio.client")
 vars(_root)["client"], vars(_client)["models"] = _client, _defer("kubernetes_asyncio.client.models")
 
