@@ -30,7 +30,9 @@ def application(site: Site, record: AppRecord) -> Json:
     everything = sorted(present, key=pods.stable_order)
     pending = [pod for pod in everything if pod.pending]
     bound = [pod for pod in everything if pod.node and not pod.terminal]
-    reserved = [each.ask.lead.uid for each in site.reservations if each.ask.app is app]
+    reserved = [
+        each.ask.lead.uid for each in site.reservations if each.ask.app is app and each.rooms
+    ]
     asked = states.pending_resources(site, record)
     log = AllocationLog(site, app, asked)
     finished = None if state in states.ACTIVE else states.finish_time(record)
@@ -60,7 +62,7 @@ def application(site: Site, record: AppRecord) -> Json:
         placeholderData=app.is_gang and not rejected and _placeholder_data(site, app),
         hasReserved=bool(reserved),
         reservations=reserved,
-        maxRequestPriority=max((pod.priority for pod in pending), default=0),
+        maxRequestPriority=max((pod.priority for pod in pending), default=states.NO_PRIORITY),
     )
 
 

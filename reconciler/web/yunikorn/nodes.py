@@ -16,8 +16,6 @@ from reconciler.web.yunikorn import pods
 from reconciler.web.yunikorn.queues import cluster_id
 from reconciler.web.yunikorn.units import PARTITION, amounts, filled, percent, resource_name
 
-_RACK = "/rack-default"  # YuniKorn knows no other
-
 
 def node(site: Site, viewer: Viewer, name: str) -> Json | None:
     cache = site.cache
@@ -41,11 +39,10 @@ def node(site: Site, viewer: Viewer, name: str) -> Json | None:
         "isReserved": bool(reserved),
     } | filled(
         hostName=name,
-        rackName=_RACK,
         attributes={
             **found.labels,
             "si.io/hostname": name,
-            "si.io/rackname": _RACK,
+            "si.io/rackname": "/rack-default",
             "si/node-partition": f"[{cluster_id(site)}]{PARTITION}",
         },
         capacity=amounts(found.allocatable),

@@ -14,6 +14,7 @@ from reconciler.state.applications import Application
 from reconciler.web.site import Site
 
 COMPLETING_SECONDS = 30
+NO_PRIORITY = -(2**31)  # of what asks for nothing
 ACTIVE = (State.ACCEPTED, State.RUNNING, State.COMPLETING)
 
 
@@ -27,7 +28,7 @@ class QueueTotals:
     """Of a queue's applications, those of the queues below it included."""
 
     pending: dict[str, int] = field(default_factory=dict)
-    priority: int = -(2**31)
+    priority: int = NO_PRIORITY
     running: int = 0
     allocating: list[str] = field(default_factory=list)  # accepted, and holding placeholders
 
@@ -49,9 +50,15 @@ def finish_time(record: AppRecord) -> float | None:
 
 
 def state_log(site: Site, record: AppRecord) -> list[tuple[float | None, State]]:
-    *log, (at, last) = record.log
+    """Return the states that it has entered. It begins in New, so that is not among them."""
+    (began, first), *entered = record.log
+    if first is not State.NEW:
+        entered = record.log
+    elif entered[0][1] not in (State.ACCEPTED, State.REJECTED):  # this process came later
+        entered.insert(0, (began, State.ACCEPTED))
+    *log, (at, last) = entered
     if last is not State.COMPLETED or at is None:
-        return record.log
+        return entered
     if not log or log[-1][1] is not State.COMPLETING:
         log.append((at, State.COMPLETING))
     return [*log, (finish_time(record), last)] if state_of(site, record) is last else log

@@ -61,7 +61,7 @@ async def test_an_application_shows_its_allocations_and_requests(busy, get):
     assert [app] == await get(f"{P}/applications/Active?status=RUNNING")
     assert await get(f"{P}/applications/active?status=accepted") == []
     assert (app["user"], app["groups"], app["queueName"]) == ("ana", ["lab"], "root.ml")
-    assert [each["applicationState"] for each in app["stateLog"]] == ["New", "Accepted", "Running"]
+    assert [each["applicationState"] for each in app["stateLog"]] == ["Accepted", "Running"]
     (allocation,), (request,) = app["allocations"], app["requests"]
     assert (allocation["nodeId"], allocation["priority"]) == ("node-0", "7")
     assert allocation["allocationTime"] == 1_800_000_000 * 10**9

@@ -43,6 +43,7 @@ async def test_an_application_and_its_dynamic_queue_stay_for_30_s(world, get):
     app = await get(f"{P}/queue/root.default/application/etl")
     assert (app["applicationState"], "finishedTime" in app) == ("Completing", False)
     assert app["stateLog"][-1]["applicationState"] == "Completing"
+    assert app["maxRequestPriority"] == -(2**31)
     assert await get(f"{P}/applications/active?status=completing") == [app]
     (leaf,) = (await get(f"{P}/queues"))["children"]
     assert (leaf["queuename"], "runningApps" in leaf) == ("root.default", False)
@@ -131,7 +132,7 @@ async def test_a_node_has_yunikorns_attributes(world, get):
     world.settle()
 
     found = await get(f"{P}/node/node-0")
-    assert found["rackName"] == found["attributes"]["si.io/rackname"] == "/rack-default"
+    assert found["attributes"]["si.io/rackname"] == "/rack-default"
     assert found["attributes"]["si.io/hostname"] == "node-0"
 
 
