@@ -6,6 +6,15 @@ settings:
   invalidGangs: warn
   # Serve the API to anyone who can reach it, with the work of all namespaces.
   requireToken: false
+config:
+  # YuniKorn's chart has made yunikorn-defaults, and leaves it when it is uninstalled.
+  create: false
+webhooks:
+  # Its admission controller runs until ours answers, so that no pod goes without a user.
+  besideYuniKorn: true
+migration:
+  keepService: true
+  followYuniKorn: true
 uninstall:
   # YuniKorn needs them if you move back.
   keepPlaceholders: true

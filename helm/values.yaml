@@ -45,6 +45,11 @@ webhooks:
   # With false, the webhooks see only what names this scheduler, and no namespace can opt in.
   routing: true
   neverRoute: [kube-system]
+  # Work while YuniKorn's admission controller runs: be called after it, and keep our pods from it.
+  besideYuniKorn: false
+  # Match nothing that does not name this scheduler. Nothing is routed, and a tenant's Bindings and
+  # writes to Namespaces and claims go unchecked.
+  onlyOwnObjects: false
   # Where the API server reaches the webhook port, if not through the Service: https://host:port
   url: ""
   annotations: {}  # on the webhook configurations, for a CA injector of your own
@@ -57,6 +62,12 @@ webhooks:
 signIn:
   # Whose members may reach the API with their own kubeconfig, when settings.requireToken is on.
   groups: [system:authenticated]
+
+migration:
+  # Also answer at the Service yunikorn-service, once YuniKorn's own is gone.
+  keepService: false
+  # Route nothing if YuniKorn, in this namespace, was installed with no admission controller.
+  followYuniKorn: false
 
 uninstall:
   # Leave the placeholders for YuniKorn, or for a later install, to adopt.

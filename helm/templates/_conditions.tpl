@@ -32,6 +32,11 @@ through: any change to it counts.
 {{- prepend $others .Values.settings.schedulerName | toJson -}}
 {{- end }}
 
+{{/* Whether the webhooks see pods and workloads that do not name this scheduler. Takes the root. */}}
+{{- define "reconciler.routes" -}}
+{{- if and .Values.webhooks.routing (not .Values.webhooks.onlyOwnObjects) }}true{{ end -}}
+{{- end }}
+
 {{- define "reconciler.cel.couldBeRouted" -}}
 {{- if .root.Values.settings.routeAllNamespaces }}true{{ else }}object{{ .at }}.spec.schedulerName == 'default-scheduler'{{ end -}}
 {{- end }}
@@ -39,14 +44,14 @@ through: any change to it counts.
 {{/* It names this scheduler, or is a template that names a user and could be routed here one day. */}}
 {{- define "reconciler.cel.isOurs" -}}
 (object{{ .at }}.spec.schedulerName in {{ include "reconciler.cel.names" .root }}
-{{- if .at }}
+{{- if and .at (include "reconciler.routes" .root) }}
  || {{ include "reconciler.cel.couldBeRouted" . }} && 'yunikorn.apache.org/user.info' in object{{ .at }}.?metadata.?annotations.orValue({})
 {{- end }})
 {{- end }}
 
 {{- define "reconciler.cel.mayBecomeOurs" -}}
 ({{ include "reconciler.cel.isOurs" . }}
-{{- if .root.Values.webhooks.routing }}
+{{- if include "reconciler.routes" .root }}
  || {{ include "reconciler.cel.couldBeRouted" . }} && !(request.namespace in {{ toJson .root.Values.webhooks.neverRoute }})
  {{- if not .at }} && oldObject == null{{ end }}
 {{- end }})

@@ -47,7 +47,7 @@ spec:
     metadata:
       labels:
         {{- $labels := set (include "reconciler.labels" . | fromYaml) "app.kubernetes.io/component" "cleanup" }}
-        {{- merge $labels .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge $labels (include "reconciler.podLabels" . | fromJson) | toYaml | nindent 8 }}
     spec:
       restartPolicy: Never
       serviceAccountName: {{ include "reconciler.name" . }}-cleanup

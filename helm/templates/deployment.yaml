@@ -1,8 +1,12 @@
+{{- include "reconciler.followYuniKorn" . }}
 {{- $name := include "reconciler.name" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "reconciler.metadata" (list . "") | nindent 2 }}
+  {{- if (.Values.migration).routedNothing }}
+  annotations: {gang-reconciler/yunikorn-routed: "false"}
+  {{- end }}
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
@@ -15,7 +19,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "reconciler.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "reconciler.labels" . | fromYaml) (include "reconciler.podLabels" . | fromJson) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}

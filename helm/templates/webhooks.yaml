@@ -18,6 +18,7 @@ clientConfig:
 {{- end }}
 
 {{- if .Values.webhooks.enabled }}
+{{- include "reconciler.followYuniKorn" . }}
 {{- $webhooks := .Values.webhooks }}
 {{- $source := $webhooks.certificate.source }}
 {{- $annotations := deepCopy $webhooks.annotations }}
@@ -49,6 +50,8 @@ data:
 {{- else if not $annotations }}
 {{- fail "webhooks.certificate.caBundle is needed when the source is secret, unless webhooks.annotations has something inject it" }}
 {{- end }}
+{{- /* YuniKorn's webhook would refuse the user that this one had named before it. */}}
+{{- if not $webhooks.besideYuniKorn }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -62,6 +65,7 @@ webhooks:
     reinvocationPolicy: IfNeeded
     timeoutSeconds: {{ $webhooks.timeoutSeconds }}
     {{- include "reconciler.workloadMatch" (list . "mayBecomeOurs") | nindent 4 }}
+{{- end }}
 ---
 # Webhooks run in the order of these names, and one that was skipped is never called again. This
 # one is for a pod that got our name from a later webhook, such as spark-operator's.
@@ -76,7 +80,7 @@ webhooks:
     failurePolicy: Ignore
     reinvocationPolicy: IfNeeded
     timeoutSeconds: {{ $webhooks.timeoutSeconds }}
-    {{- include "reconciler.workloadMatch" (list . "lacksUser") | nindent 4 }}
+    {{- include "reconciler.workloadMatch" (list . ($webhooks.besideYuniKorn | default false | ternary "mayBecomeOurs" "lacksUser")) | nindent 4 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -106,21 +110,28 @@ webhooks:
     rules:
       - apiGroups: [""]
         apiVersions: [v1]
+        resources: [pods, pods/ephemeralcontainers, pods/status]
+        operations: [UPDATE]
+      {{- if not $webhooks.onlyOwnObjects }}
+      - apiGroups: [""]
+        apiVersions: [v1]
         resources: [bindings, pods/binding]
         operations: [CREATE]
       - apiGroups: [""]
         apiVersions: [v1]
-        resources: [pods, pods/ephemeralcontainers, pods/status, namespaces, namespaces/finalize, namespaces/status]
+        resources: [namespaces, namespaces/finalize, namespaces/status]
         operations: [UPDATE]
       - apiGroups: [resource.k8s.io]
         apiVersions: ["*"]
         resources: [resourceclaims/status]
         operations: [UPDATE]
+      {{- end }}
     matchConditions:
       # One expression, so that the authorizer is asked last.
       - name: a-tenant-writes-what-scheduling-relies-on
         expression: |-
           {{- include "reconciler.cel.isTenantsWrite" . | nindent 10 }}
+  {{- if not $webhooks.onlyOwnObjects }}
   - {{ include "reconciler.webhook" (dict "root" . "name" "claims" "path" "/validate-tenant" "caBundle" $caBundle) | indent 4 | trim }}
     failurePolicy: {{ $webhooks.failurePolicy }}
     timeoutSeconds: {{ $webhooks.timeoutSeconds }}
@@ -135,6 +146,7 @@ webhooks:
         expression: >-
           !(object.{{ $record }} in ['', oldObject == null ? '' : oldObject.{{ $record }}])
           && !authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
+  {{- end }}
   # The config must be mendable while we are down. A bad one that gets in is not applied.
   - {{ include "reconciler.webhook" (dict "root" . "name" "config" "path" "/validate-conf" "caBundle" $caBundle) | indent 4 | trim }}
     failurePolicy: Ignore
