@@ -22,6 +22,12 @@ def cleanup(
     purge: Annotated[
         bool, typer.Option("--purge", help="Also delete its Lease and its last good config.")
     ] = False,
+    for_yunikorn: Annotated[
+        bool,
+        typer.Option(
+            "--for-yunikorn", help="Delete nothing, and prepare the gangs for YuniKorn's start."
+        ),
+    ] = False,
     wait: Annotated[
         float, typer.Option(min=0, help="Seconds to wait for the scheduler to stop.")
     ] = 0,
@@ -33,8 +39,14 @@ def cleanup(
     """Delete the placeholders of a scheduler that has stopped."""
     from reconciler.lifecycle.access import Failed, Login, against_cluster
     from reconciler.lifecycle.cleanup import clean_up
+    from reconciler.lifecycle.hand_back import hand_back
 
-    work = partial(clean_up, dry_run=dry_run, purge=purge, wait=wait, say=typer.echo)
+    if for_yunikorn and purge:
+        raise typer.BadParameter(
+            "it deletes nothing, so leave out --purge", param_hint="--for-yunikorn"
+        )
+    chosen = partial(hand_back) if for_yunikorn else partial(clean_up, purge=purge)
+    work = partial(chosen, dry_run=dry_run, wait=wait, say=typer.echo)
     try:
         login = Login(kubeconfig, context, as_user, as_groups or ())
         against_cluster(work, login, namespace=namespace, scheduler_name=scheduler_name)

@@ -1,5 +1,8 @@
 """`reconciler preflight`."""
 
+from functools import partial
+from typing import Annotated
+
 import typer
 
 from reconciler.commands.options import (
@@ -11,25 +14,51 @@ from reconciler.commands.options import (
     SchedulerName,
 )
 
+_COLUMNS = ("APPLICATION", "QUEUE BEFORE", "QUEUE AFTER", "USER BEFORE", "USER AFTER")
+
 
 def preflight(
     namespace: Namespace = None,
     scheduler_name: SchedulerName = None,
+    values: Annotated[
+        list[typer.FileBinaryRead] | None,
+        typer.Option("--values", "-f", help="Helm values that you will install with. It repeats."),
+    ] = None,
+    yunikorn_url: Annotated[
+        str | None,
+        typer.Option(help="YuniKorn's REST API, if the API server's proxy cannot reach it."),
+    ] = None,
+    back: Annotated[
+        bool, typer.Option("--back", help="Judge the way back, from this scheduler to YuniKorn.")
+    ] = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     as_user: AsUser = None,
     as_groups: AsGroups = None,
 ) -> None:
-    """List what would change if this scheduler took over from YuniKorn. Writes nothing.
+    """List what would change if this scheduler took over, or joined as a canary. Writes nothing.
 
     Exits with 1 if something blocks the move, and with 2 if the cluster cannot be read.
     """
+    from reconciler.commands.output import table
     from reconciler.lifecycle.access import Failed, Login, against_cluster
-    from reconciler.lifecycle.preflight import survey
+    from reconciler.lifecycle.chart_values import read_values
+    from reconciler.lifecycle.placements import Move
+    from reconciler.lifecycle.preflight import Plan, survey, survey_back
+
+    def show(moves: list[Move]) -> None:
+        if moves:
+            typer.echo(table([_COLUMNS, *(move.row for move in moves)]) + "\n")
 
     try:
-        login = Login(kubeconfig, context, as_user, as_groups or ())
-        found = against_cluster(survey, login, namespace=namespace, scheduler_name=scheduler_name)
+        chart = read_values(values or [])
+        plan = Plan(chart.webhooks.besideYuniKorn, chart.migration.followYuniKorn, yunikorn_url)
+        flags = {"namespace": namespace, "scheduler_name": scheduler_name}
+        found = against_cluster(
+            partial(survey_back, show=show) if back else partial(survey, plan=plan, show=show),
+            Login(kubeconfig, context, as_user, as_groups or ()),
+            **chart.options | {name: value for name, value in flags.items() if value},
+        )
     except Failed as failure:
         typer.echo(failure, err=True)
         raise typer.Exit(2) from None

@@ -15,6 +15,7 @@ from reconciler.model.json import Json
 from reconciler.settings import Settings
 
 T = TypeVar("T")
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _PAGE_SIZE = 500
 
 

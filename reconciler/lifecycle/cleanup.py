@@ -18,7 +18,7 @@ from reconciler.settings import Settings
 
 _POLL_SECONDS = 0.25
 _HANDOVER_SECONDS = 2.0  # a standby takes a Lease that was given up well within this
-_DELETES_AT_ONCE = 16
+WRITES_AT_ONCE = 16
 
 
 class Leftover(NamedTuple):
@@ -41,7 +41,7 @@ async def clean_up(
     say: Callable[[str], None],
 ) -> None:
     if not dry_run:
-        await _until_stopped(api, settings, wait)
+        await until_stopped(api, settings, wait)
     leftovers = await _placeholders(api, settings.scheduler_name)
     count = len(leftovers)
     if purge:
@@ -61,7 +61,7 @@ async def clean_up(
         return say(f"{verb} {leftover}")
 
     left = iter(leftovers)
-    while batch := list(islice(left, _DELETES_AT_ONCE)):
+    while batch := list(islice(left, WRITES_AT_ONCE)):
         await asyncio.gather(*map(remove, batch))
     if refusals:
         raise Failed(f"{refusals} of {len(leftovers)} deletions were refused.")
@@ -69,7 +69,7 @@ async def clean_up(
     say(f"{verb} {count} placeholder(s) of scheduler {settings.scheduler_name}")
 
 
-async def _until_stopped(api: Api, settings: Settings, wait: float) -> None:
+async def until_stopped(api: Api, settings: Settings, wait: float) -> None:
     """Until the Lease has stood still for as long as it holds, by our own clock."""
     path = LEASES.path(settings.namespace, settings.scheduler_name)
     give_up = anyio.current_time() + wait

@@ -3,22 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
-from reconciler.kube.kinds import Kind
+from reconciler.lifecycle.inventory import Inventory, Source
+from reconciler.lifecycle.yunikorn import NAME
 from reconciler.model import keys
 from reconciler.model.config.configmaps import ConfigReport
 from reconciler.model.config.findings import Finding, quote
 from reconciler.model.config.placement import parse_namespace_quota
-from reconciler.model.config.service import Service
 from reconciler.model.json import Json
-from reconciler.model.pod import Pod, parse_pod
+from reconciler.model.pod import Pod
 from reconciler.model.resources import excess
 from reconciler.model.sources import catalog
 from reconciler.model.sources.base import Marked
 from reconciler.policy.webhooks.routing import ENABLE, Routing
-from reconciler.policy.webhooks.templates import TEMPLATE_PATHS, Template
-from reconciler.settings import Settings
+from reconciler.policy.webhooks.templates import Template
 
 
 class Difference(NamedTuple):
@@ -44,7 +44,9 @@ def of_config(
         has_content = config_map.get("data") or config_map.get("binaryData")
         labels = meta.get("labels", {})
         is_ours = labels.get("app.kubernetes.io/name") == "gang-reconciler"
-        if has_content and labels.get("app.kubernetes.io/managed-by") == "Helm" and not is_ours:
+        is_kept = meta.get("annotations", {}).get("helm.sh/resource-policy") == "keep"
+        is_a_releases = labels.get("app.kubernetes.io/managed-by") == "Helm"
+        if has_content and is_a_releases and not (is_ours or is_kept):
             yield Difference(subject, "it goes with its Helm release, so save its data first")
     yield from (Difference("config", str(error), blocks=True) for error in report.errors)
     yield from (Difference("config", str(warning)) for warning in report.warnings)
@@ -56,51 +58,41 @@ def of_namespace(name: str, annotations: Mapping[str, str]) -> Iterator[Differen
 
 
 class Workloads:
-    """Collects differences. Pods are reported under their owner, so each is said once."""
+    """What the workloads and pods of an inventory would meet here."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        service: Service,
-        namespaces: Mapping[str, Mapping[str, str]],
-        *,
-        yunikorn_routes: bool,
-    ) -> None:
-        self._settings, self._service, self._namespaces = settings, service, namespaces
-        self._tuning = settings.with_service(service, None)
-        self._yunikorn_routes = yunikorn_routes
+    def __init__(self, inventory: Inventory, *, yunikorn_routes: bool) -> None:
+        self._inventory, self._yunikorn_routes = inventory, yunikorn_routes
+        self._tuning = inventory.settings.with_service(inventory.service, None)
         self._found: set[Difference] = set()
         self.with_device_claims: dict[str, Pod] = {}  # by subject
         self._namespaces_of_id: defaultdict[str, set[str]] = defaultdict(set)
-        self._placeholders: Counter[str] = Counter()
+        self._placeholders = Counter(
+            pod.namespace
+            for pod, source in inventory.pods.items()
+            if pod.is_placeholder and keys.PLACEHOLDER not in source.template.labels
+        )
+        for each in inventory.workloads:
+            if each.template.scheduler not in self._tuning.scheduler_names:
+                self._add_unnamed(each)
+        for pod, each in inventory.naming_us():
+            self._add(each.subject, pod, was_yunikorns=each.template.scheduler == NAME)
 
-    def add_workload(self, kind: Kind, obj: Json) -> None:
-        meta, scheduler = obj["metadata"], self._settings.scheduler_name
-        namespace = meta["namespace"]
-        subject = f"{kind.name} {namespace}/{meta['name']}"
-        template = Template.within(obj, TEMPLATE_PATHS[kind.group, kind.name])
-        if template.scheduler not in self._settings.scheduler_names:
-            annotations = self._namespaces.get(namespace, {})
-            route_all, trusted = self._settings.route_all_namespaces, self._tuning.trusts(namespace)
-            ours = Routing(namespace, annotations, self._service, route_all, trusted)
-            if not ours.takes(template):
-                was_routed = self._yunikorn_routes or keys.USER_INFO in template.annotations
-                if was_routed and replace(ours, route_all=True, trusted=True).takes(template):
-                    self._found.add(Difference(subject, _no_longer_routed(template, ours)))
-                return
-        as_pod = {
-            "metadata": {**meta, "labels": template.labels, "annotations": template.annotations},
-            "spec": {**template.stored["spec"], "schedulerName": scheduler},
-        }
-        self._add(subject, parse_pod(as_pod, scheduler, 0))
-
-    def add_pod(self, obj: Json) -> None:
-        pod = parse_pod(obj, obj["spec"]["schedulerName"], 0)
-        if not pod.is_placeholder:
-            kind, name = (pod.owner.kind, pod.owner.name) if pod.owner else ("Pod", pod.name)
-            self._add(f"{kind} {pod.namespace}/{name}", pod)
-        elif keys.PLACEHOLDER not in obj["metadata"].get("labels", {}):
-            self._placeholders[pod.namespace] += 1
+    def _add_unnamed(self, workload: Source) -> None:
+        """Its pods come here only if they are routed."""
+        inventory, template, namespace = self._inventory, workload.template, workload.namespace
+        ours = Routing(
+            namespace,
+            inventory.namespaces.get(namespace, {}),
+            inventory.service,
+            inventory.settings.route_all_namespaces,
+            self._tuning.trusts(namespace),
+        )
+        had_webhook = self._yunikorn_routes or keys.USER_INFO in template.annotations
+        was_routed = had_webhook and replace(ours, route_all=True, trusted=True).takes(template)
+        if ours.takes(template):
+            self._add(workload.subject, workload.as_pod(), was_yunikorns=was_routed)
+        elif was_routed:
+            self._found.add(Difference(workload.subject, _no_longer_routed(template, ours)))
 
     def differences(self) -> list[Difference]:
         split = (
@@ -119,9 +111,9 @@ class Workloads:
         )
         return sorted([*self._found, *split, *adopted])
 
-    def _add(self, subject: str, pod: Pod) -> None:
+    def _add(self, subject: str, pod: Pod, *, was_yunikorns: bool) -> None:
         work, pending = pod.ours, pod.node is None
-        if work.app_id and not work.app_id.endswith("autogen"):
+        if was_yunikorns and work.app_id and not work.app_id.endswith("autogen"):
             self._namespaces_of_id[work.app_id].add(pod.namespace)
         if pod.devices and pod.devices.claims:
             self.with_device_claims[subject] = pod
@@ -130,16 +122,18 @@ class Workloads:
             self._found.add(Difference(subject, message, blocks=True))
         if not (work.group or work.declaration):
             marked = Marked(pod.namespace, pod.labels, work.marks, pod.owner)
-            self._found.update(Difference(subject, note) for note in self._of_marks(marked))
+            notes = self._of_marks(marked, was_yunikorns=was_yunikorns)
+            self._found.update(Difference(subject, note) for note in notes)
         if work.declaration is None or self._tuning.disable_gangs:
             return
         if fault := work.declaration.fault(self._tuning.max_gang_members):
             rejects = self._tuning.invalid_gangs == "reject"
             outcome = "its new pods are rejected" if rejects else "its pods get a warning"
             self._found.add(Difference(subject, f"{outcome}: {fault}", rejects and pending))
-        self._found.update(Difference(subject, message) for message in _of_gang(pod))
+        notes = chain(work.declaration.warnings, _of_gang(pod) if was_yunikorns else ())
+        self._found.update(Difference(subject, note) for note in notes)
 
-    def _of_marks(self, pod: Marked) -> Iterator[str]:
+    def _of_marks(self, pod: Marked, *, was_yunikorns: bool) -> Iterator[str]:
         group = next(catalog.group_marks(pod), None)
         if group is None:
             yield from () if pod.says(keys.GANG) else catalog.unheeded(pod, alone=False)
@@ -148,14 +142,14 @@ class Workloads:
         elif group.fault:
             yield f"its new pods will wait as an invalid gang: {group.fault}"
         else:
-            yield "its pods start as a gang, where YuniKorn ignored their pod group"
+            if was_yunikorns:
+                yield "its pods start as a gang, where YuniKorn ignored their pod group"
             yield from group.warnings
 
 
 def _of_gang(pod: Pod) -> Iterator[str]:
     work, declared = pod.ours, pod.ours.declaration
     assert declared is not None
-    yield from declared.warnings
     if declared.hard and "gangSchedulingStyle=Hard" not in declared.parameters_text.split():
         yield "its gangSchedulingStyle is read as Hard, where YuniKorn fell back to Soft"
     if declared.groups and (work.app_id or "autogen").endswith("autogen"):

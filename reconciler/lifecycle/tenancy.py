@@ -3,22 +3,20 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from reconciler.kube.kinds import Kind
 from reconciler.lifecycle.differences import Difference
+from reconciler.lifecycle.inventory import Inventory
 from reconciler.model.budget import Budget
-from reconciler.model.config.placement import parse_namespace_quota
-from reconciler.model.config.service import Service
-from reconciler.model.config.tree import Partition, QueueSpec
-from reconciler.model.json import Json
-from reconciler.model.pod import Pod, parse_pod
+from reconciler.model.config.tree import QueueSpec
+from reconciler.model.pod import Pod
 from reconciler.model.selectors import matches
 from reconciler.model.time_limit import format_duration
 from reconciler.model.trust import is_static
 from reconciler.policy.webhooks.routing import Routing
-from reconciler.policy.webhooks.templates import TEMPLATE_PATHS, Template
-from reconciler.settings import Settings
-from reconciler.state.applications import AppKey, Applications
+from reconciler.policy.webhooks.templates import Template
+from reconciler.state.applications import AppKey
 from reconciler.state.credit import FULL_SECONDS
 
 _API_ADDRESS = re.compile(r"/ws/v1|yunikorn-service|gang-reconciler[-.\w]*:9080")
@@ -27,45 +25,22 @@ _NEEDS_A_TOKEN = "needs a token, unless settings.requireToken is false as in the
 
 
 class Tenancy:
-    def __init__(
-        self,
-        settings: Settings,
-        service: Service,
-        partition: Partition,
-        namespaces: Mapping[str, Mapping[str, str]],
-        budgets: Mapping[str, Sequence[Budget]],
-    ) -> None:
-        self._settings, self._service, self._partition = settings, service, partition
-        self._namespaces, self._budgets = namespaces, budgets
-        self._apps = Applications(partition)
-        self._apps.namespace_quotas = {
-            name: parse_namespace_quota(each) for name, each in namespaces.items()
-        }
-        self._pods: list[Pod] = []
-        self._found: set[Difference] = set()
-
-    def add_workload(self, kind: Kind, obj: Json) -> None:
-        meta = obj["metadata"]
-        template = Template.within(obj, TEMPLATE_PATHS[kind.group, kind.name])
-        notes = [*self._of_privileges(kind, meta["namespace"], template), *self._of_api(template)]
-        subject = f"{kind.name} {meta['namespace']}/{meta['name']}"
-        self._found.update(Difference(subject, note) for note in notes)
-
-    def add_pod(self, obj: Json) -> None:
-        self._pods.append(parse_pod(obj, obj["spec"]["schedulerName"], 0))
+    def __init__(self, inventory: Inventory, budgets: Mapping[str, Sequence[Budget]]) -> None:
+        self._inventory, self._settings, self._budgets = inventory, inventory.settings, budgets
 
     def differences(self) -> list[Difference]:
-        apps, found = self._apps, set(self._found)
-        for pod in sorted(self._pods, key=lambda pod: pod.age_order):
-            apps.settle(apps.file(pod))
-        queues = [app.account.queue.spec for app in apps] + [*self._partition.queues.values()]
-        can_reclaim = self._partition.preemption_enabled and any(q.guaranteed for q in queues)
+        inventory, apps, found = self._inventory, self._inventory.apps, set[Difference]()
+        for each in inventory.workloads:
+            privileges = self._of_privileges(each.kind, each.namespace, each.template)
+            notes = chain(privileges, self._of_api(each.template))
+            found.update(Difference(each.subject, note) for note in notes)
+        queues = [app.account.queue.spec for app in apps] + [*inventory.partition.queues.values()]
+        can_reclaim = inventory.partition.preemption_enabled and any(q.guaranteed for q in queues)
         for app in apps:
             queue = app.account.queue.spec
             for pod in app.pods.values():
-                kind, name = (pod.owner.kind, pod.owner.name) if pod.owner else ("Pod", pod.name)
-                notes = self._of_pod(pod, queue, can_reclaim=can_reclaim)
-                found.update(Difference(f"{kind} {pod.namespace}/{name}", each) for each in notes)
+                losses = self._of_pod(pod, queue, can_reclaim=can_reclaim)
+                found.update(Difference(inventory.pods[pod].subject, note) for note in losses)
             namesakes = [] if app.implicit else apps.with_id(AppKey(*app.key[:2]))
             if len(users := sorted({each.account.user.name for each in namesakes})) > 1:
                 note = f"it becomes one application for each of its users: {', '.join(users)}"
@@ -76,8 +51,10 @@ class Tenancy:
         settings = self._settings
         if settings.trusts(namespace):
             return
-        annotations = self._namespaces.get(namespace, {})
-        routing = Routing(namespace, annotations, self._service, settings.route_all_namespaces)
+        annotations = self._inventory.namespaces.get(namespace, {})
+        routing = Routing(
+            namespace, annotations, self._inventory.service, settings.route_all_namespaces
+        )
         names_us = template.scheduler in settings.scheduler_names
         is_ours, unless = names_us or routing.takes(template), _unless_trusted(namespace)
         if kind.name == "DaemonSet" and is_ours:
