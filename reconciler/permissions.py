@@ -4,6 +4,7 @@ from reconciler.kube import kinds
 from reconciler.kube.access import Need
 from reconciler.kube.kinds import STORAGE_KINDS, Kind
 from reconciler.model.sources.catalog import APIS
+from reconciler.model.workloads.catalog import ADAPTERS
 
 WATCHED = (
     kinds.PODS,
@@ -39,13 +40,16 @@ def needs(namespace: str) -> list[Need]:
 
 
 def optional_needs(kind: Kind) -> list[Need]:
-    """For a source of gangs, or for devices. Without them, only those are held up."""
+    """For a workload, a pod group, or devices. Without them, only those are held up."""
     if kind.group == kinds.RESOURCE_CLAIMS.group:
         # From Kubernetes 1.36, `binding` is the permission to change an allocation.
         writes: list[tuple[str, str | None]] = [("patch", "status"), ("patch", "binding")]
         writes += [(verb, None) for verb in ("get", "create", "update", "patch")]
         more = writes if kind == kinds.RESOURCE_CLAIMS else []
         return [Need("list", kind), Need("watch", kind), *(Need(v, kind, s) for v, s in more)]
-    api = APIS[kind.name]
-    status = [Need("patch", kind, api.status_subresource)] if api.status else []
-    return [Need("list", kind), Need("watch", kind), *status]
+    needed = [Need("list", kind), Need("watch", kind)]
+    if (api := APIS.get(kind.name)) and api.status:
+        needed.append(Need("patch", kind, api.status_subresource))
+    if adapter := ADAPTERS.get(kind.name):
+        needed += (Need(verb, other or kind, part) for verb, other, part in adapter.rights)
+    return needed

@@ -11,12 +11,13 @@ rules:
   - apiGroups: [""]
     resources: [nodes, namespaces, resourcequotas]
     verbs: [list, watch]
+  # Patch ends a Job at its time limit.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [list, watch]
-  # To tell a DaemonSet's pods from those that only say so.
+    verbs: [list, watch, patch]
+  # To tell a DaemonSet's pods from those that only say so, and to read a service's time limit.
   - apiGroups: [apps]
-    resources: [daemonsets]
+    resources: [daemonsets, deployments, statefulsets]
     verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
@@ -53,7 +54,7 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status, resourceclaims/binding]
     verbs: [patch]
-  # Sources of gangs, which a cluster need not have. Volcano's status is on the object itself.
+  # Pod groups, which a cluster need not have. Volcano's status is on the object itself.
   - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
@@ -63,18 +64,38 @@ rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch, patch]
+  # Operators' workloads. The writes suspend and resume one that is requeued, or end one at its
+  # time limit.
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
+    verbs: [list, watch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets/status]
+    verbs: [patch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
     verbs: [list, watch]
   - apiGroups: [leaderworkerset.x-k8s.io]
     resources: [leaderworkersets]
     verbs: [list, watch]
   - apiGroups: [kubeflow.org]
     resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   - apiGroups: [ray.io]
-    resources: [rayclusters]
+    resources: [rayclusters, rayjobs]
+    verbs: [list, watch, patch]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications]
+    verbs: [list, watch, patch]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications/status]
+    verbs: [patch]
+  - apiGroups: [batch.volcano.sh]
+    resources: [jobs]
     verbs: [list, watch]
+  - apiGroups: [bus.volcano.sh]
+    resources: [commands]
+    verbs: [create]
   {{- if .Values.webhooks.enabled }}
   - apiGroups: [authentication.k8s.io]
     resources: [selfsubjectreviews]
@@ -94,7 +115,7 @@ kind: Role
 metadata:
   {{- include "reconciler.metadata" (list . "") | nindent 2 }}
 rules:
-  # Create and update are for the last good config.
+  # Create and update are for what the scheduler stores.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch, create, update]

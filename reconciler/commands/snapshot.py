@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from reconciler.commands.output import warn
-from reconciler.engine.feeds import OPTIONAL_KINDS, SOURCE_KINDS
+from reconciler.engine.feeds import OPTIONAL_KINDS, WORKLOAD_KINDS
 from reconciler.kube import kinds
 from reconciler.kube.access import Need, missing_permissions
 from reconciler.kube.api import Api
@@ -30,7 +30,7 @@ _OF_A_NAMESPACE = {
     kind.name
     for kind in (
         *(PODS, kinds.JOBS, kinds.DAEMON_SETS, kinds.RESOURCE_QUOTAS, kinds.DISRUPTION_BUDGETS),
-        *(kinds.CLAIMS, kinds.RESOURCE_CLAIMS, kinds.CLAIM_TEMPLATES, *SOURCE_KINDS),
+        *(kinds.CLAIMS, kinds.RESOURCE_CLAIMS, kinds.CLAIM_TEMPLATES, *WORKLOAD_KINDS),
     )
 }
 

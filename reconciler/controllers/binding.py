@@ -12,6 +12,7 @@ from reconciler.controllers.writes import PatchPod, Request
 from reconciler.kube.errors import ApiError, Unknown, is_final
 from reconciler.kube.kinds import PODS
 from reconciler.model import keys
+from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.records import RunTime
 from reconciler.model.resources import excess
@@ -19,7 +20,9 @@ from reconciler.policy.backoff import backoff
 from reconciler.scheduler.placement import claims, node_rules
 from reconciler.scheduler.placement.obstacles import halt
 from reconciler.state.applications import Application
+from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
+from reconciler.state.jobs import clock
 from reconciler.state.leader import LeaderState, Refusal
 from reconciler.state.reports import Notice, WaitReason
 from reconciler.state.seats import Seat, Sent
@@ -219,17 +222,26 @@ def _is_overfull(state: LeaderState, seat: Seat) -> bool:
     return any(nodes.free.item(nodes.rows[n], column) < 0 for n in seat.occupant.shape.requests)
 
 
+def _run_time(cache: Cache, seat: Seat, pod: Pod) -> dict[str, str]:
+    left, expected = cache.run_time(pod, seat.app)
+    records = {keys.ENDS_AT: format_time(cache.now // 1 + left)} if left else {}
+    limit = cache.time_limit(pod, seat.app) if left else None
+    limit = None if limit == pod.deadline else limit  # that one is the kubelet's to enforce
+    if limit or expected or seat.borrowed:
+        job = cache.all_jobs.of_pod[pod.uid]
+        spent = clock.spent(job, seat.app, pod, limit, cache.now) if limit else 0
+        run_time = RunTime(limit=limit, expected=expected, borrowed=seat.borrowed, spent=spent)
+        records[keys.RUN_TIME] = run_time.text
+    return records
+
+
 def _records(state: LeaderState, seat: Seat, pod: Pod) -> dict[str, str]:
     app = seat.app
     records = {keys.RECORDED_FOR: pod.uid, keys.RECORDED_QUEUE: app.account.queue.path}
     if app.user_info or pod.ours.user_info:
         records[keys.RECORDED_USER] = app.user_info or "{}"
-    limit, expected = state.cache.run_time(pod, app)
-    limit = None if limit == pod.deadline else limit
-    if (limit or expected or seat.borrowed) and not pod.is_placeholder:
-        records[keys.RUN_TIME] = RunTime(
-            limit=limit, expected=expected, borrowed=seat.borrowed
-        ).text
+    if not pod.is_placeholder:
+        records |= _run_time(state.cache, seat, pod)
     if (gang := state.gangs.get(app)) is not None:
         records[keys.ATTEMPT] = gang.attempt.text
     return records

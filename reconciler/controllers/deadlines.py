@@ -1,17 +1,23 @@
-"""The deadline controller: has time limits enforced, and notes pods that are overdue.
+"""The deadline controller: stops pods at their time limits, and notes pods that are overdue.
 
-Those are pods that outstay their grace, and other schedulers' pods for which room is kept in vain.
+A limit can be extended until it is reached, so the kubelet is told of it only then. Overdue are
+pods that outstay their grace, and other schedulers' pods for which room is kept in vain.
 """
 
 import math
 from collections.abc import Sequence
 
 from reconciler.controllers.base import Controller, Lane
-from reconciler.controllers.writes import Request
+from reconciler.controllers.writes import PatchPod, Request
 from reconciler.kube.errors import ApiError, is_final
 from reconciler.kube.kinds import PODS
+from reconciler.model import keys
+from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.time_limit import format_duration
+from reconciler.model.workloads.batch import COMPLETION_INDEX
+from reconciler.state.jobs import clock
+from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice
 from reconciler.state.time_limits import LAST_GRACE_SECONDS, longest_stay
@@ -19,6 +25,10 @@ from reconciler.state.time_limits import LAST_GRACE_SECONDS, longest_stay
 _STOPPING_SECONDS = 2.0  # that a kubelet may take to report a pod's end after its grace period
 _RETRY_SECONDS = 2.0
 _REFUSED_SECONDS = 60.0
+_ROUNDING_SECONDS = 1.0  # the time of a Binding is cut to seconds, and no pod is stopped early
+_OPERATOR_SECONDS = 0.5  # for a workload to end first, or its operator would retry the pod
+_TOLD_WITHIN_SECONDS = 2
+_MOST_TIMED_OUT_TASKS = 200  # that go on record. With the next, the whole sweep has timed out.
 
 
 class DeadlineController(Controller[str]):
@@ -28,14 +38,16 @@ class DeadlineController(Controller[str]):
 
     def __init__(self, state: LeaderState) -> None:
         super().__init__()
-        self._state = state
+        self._state, self._jobs = state, state.cache.all_jobs
+        self._refused: set[str] = set()  # pods whose activeDeadlineSeconds we may not set
         changes = state.cache.changes
         changes.pod.subscribe(self._pod_changed)
         changes.config.subscribe(self._mark_all)
+        changes.job.subscribe(self._job_changed)
         changes.nominated.subscribe(lambda pod: self.due.mark(pod.uid))
         self._mark_all()
 
-    def reconcile(self, key: str, now: float) -> Sequence[Request]:
+    def reconcile(self, key: str, now: float) -> Sequence[Request | PatchPod]:
         cache = self._state.cache
         if (pod := cache.pods.get(key)) is None or pod.terminal:
             return ()
@@ -48,27 +60,68 @@ class DeadlineController(Controller[str]):
         if pod.gone_by is not None:
             if self._is_due(key, pod.gone_by + _STOPPING_SECONDS, now):
                 cache.write_off(pod)
-        elif _lacks_deadline(pod):
-            body = {
-                "metadata": {"uid": key},
-                "spec": {"activeDeadlineSeconds": pod.ours.time_limit},
-            }
-            return [Request("patch", PODS, pod.namespace, pod.name, body)]
+        elif job := self._jobs.of_pod.get(key):
+            return self._enforce(job, pod, now)
         return ()
 
-    def answered(self, key: str, write: Request, error: ApiError | None, now: float) -> None:
-        if error is not None:
+    def answered(
+        self, key: str, write: Request | PatchPod, error: ApiError | None, now: float
+    ) -> None:
+        is_deadline = isinstance(write, Request) and write.verb == "patch"
+        if error is not None and is_deadline and is_final(error):
+            self._refused.add(key)
+            self.due.mark(key)
+        elif error is not None:
             self.due.mark_at(key, now + (_REFUSED_SECONDS if is_final(error) else _RETRY_SECONDS))
-        if (pod := self._state.cache.pods.get(key)) is None:
+        elif isinstance(write, Request) and (pod := self._state.cache.pods.get(key)):
+            action, note = "Reached", "It has reached its time limit, and is stopped"
+            if not (is_deadline or key in self._refused):
+                action, note = (
+                    "Deleted",
+                    "It is deleted, having outlived its time limit by too long",
+                )
+                note += " (time-limit.max and preemption.max-grace of its queue)"
+            if job := self._jobs.of_pod.get(key):
+                limit = clock.limit_of(job, pod) or pod.deadline
+                note += f". The limit is {format_duration(limit)}" if limit else ""
+            self._state.reports.notify(Notice(pod, "TimeLimit", action, note, True), now)
+
+    def _enforce(self, job: Job, pod: Pod, now: float) -> Sequence[Request | PatchPod]:
+        end = clock.ends_at(job, pod)
+        if end is not None and self._is_due(pod.uid, end + _ROUNDING_SECONDS, now):
+            self._note_timeout(job, pod, now)
+        elif not (job.record and job.record.timed_out):
+            if end is None or not _is_untold(pod, end):
+                return ()
+            return [PatchPod(pod, {keys.ENDS_AT: format_time(end)})]
+        timed_out = job.record and job.record.timed_out
+        is_ending = timed_out and job.workload and job.workload.status.end is None
+        if (
+            timed_out
+            and is_ending
+            and not self._is_due(pod.uid, timed_out + _OPERATOR_SECONDS, now)
+        ):
+            return ()
+        if pod.uid in self._refused:
+            options = {"preconditions": {"uid": pod.uid}}
+            return [Request("delete", PODS, pod.namespace, pod.name, options)]
+        ran = min(end or now, now - _ROUNDING_SECONDS) - (pod.started or now)
+        if pod.deadline is not None and pod.deadline <= max(ran, 1):
+            return ()
+        body = {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": max(int(ran), 1)}}
+        return [Request("patch", PODS, pod.namespace, pod.name, body)]
+
+    def _note_timeout(self, job: Job, pod: Pod, now: float) -> None:
+        """Put on record that a batch job, or one task of a sweep, is not to start again."""
+        if not job.is_batch or job.end is not None:
             return
-        limit = format_duration(pod.own_limit or 0)
-        if write.verb == "delete" and error is None:
-            note = f"It is deleted, having outlived its time limit of {limit} by too long"
-            note += " (time-limit.max and preemption.max-grace of its queue)"
-            self._state.reports.notify(Notice(pod, "TimeLimit", "Deleted", note, True), now)
-        elif write.verb == "patch" and error is not None and is_final(error):
-            note = f"Its time limit of {limit} is not enforced, as activeDeadlineSeconds: {error}"
-            self._state.reports.notify(Notice(pod, "TimeLimit", "NotEnforced", note, True), now)
+        tasks = job.record.timed_out_tasks if job.record else ()
+        task = pod.labels.get(COMPLETION_INDEX) or pod.name[-63:]
+        is_task = clock.is_task(job, self._state.cache.apps.of_pod[pod.uid])
+        if not is_task or (len(tasks) >= _MOST_TIMED_OUT_TASKS and task not in tasks):
+            self._jobs.revise(job, now, timed_out=now)
+        elif task not in tasks:
+            self._jobs.revise(job, now, timed_out_tasks=(*tasks, task))
 
     def _is_due(self, key: str, when: float, now: float) -> bool:
         if now < when < math.inf:
@@ -89,8 +142,11 @@ class DeadlineController(Controller[str]):
 
     def _cut_off(self, pod: Pod) -> float:
         """Return when to delete a pod that its kubelet would let run for too long."""
-        if pod.started is None or (limit := pod.own_limit) is None:
+        job = self._jobs.of_pod.get(pod.uid)
+        limits = list(filter(None, (clock.limit_of(job, pod) if job else None, pod.deadline)))
+        if pod.started is None or not limits:
             return math.inf
+        limit = min(limits)
         properties = self._state.cache.apps.of_pod[pod.uid].account.queue.spec.properties
         cut_off = pod.started + longest_stay(pod, properties, limit)
         stopped = pod.started + pod.deadline + pod.grace if pod.deadline else math.inf
@@ -101,25 +157,35 @@ class DeadlineController(Controller[str]):
     def _mark_all(self) -> None:
         cache = self._state.cache
         for pod in cache.pods.values():
-            if pod.work and (pod.deleting or pod.own_limit):
+            if pod.work and pod.node:
                 self._pod_changed(None, pod)
         for uid in cache.nominated:
             self.due.mark(uid)
+
+    def _job_changed(self, job: Job, has_new_terms: bool) -> None:
+        if job.running and (has_new_terms or (job.record and job.record.timed_out)):
+            for pod in job.live_pods():
+                self._pod_changed(None, pod)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and (guess := old.ours.expected_seconds) and old.live and not (new and new.live):
             ran = self._state.cache.now - (old.started or old.ours.bound_at or 0)
             self._state.observe("guess error", abs(ran - guess))
-        if (
-            new
-            and new.node
-            and (new.deleting or _lacks_deadline(new) or self._cut_off(new) < math.inf)
-        ):
+        if new and new.node and not new.terminal and (new.deleting or self._has_a_limit(new)):
             self.due.mark(new.uid)
-        elif old is not None and (old.deleting or old.own_limit):
+        elif old is not None and old.node:
             self.due.forget(old.uid)
+            self._refused.discard(old.uid)
+
+    def _has_a_limit(self, pod: Pod) -> bool:
+        job = self._jobs.of_pod.get(pod.uid)
+        is_ours = pod.ours.time_limit or (job and (job.time_limit or job.record))
+        return bool(is_ours or (pod.deadline and self._cut_off(pod) < math.inf))
 
 
-def _lacks_deadline(pod: Pod) -> bool:
-    limit = pod.ours.time_limit
-    return limit is not None and (pod.deadline is None or limit < pod.deadline)
+def _is_untold(pod: Pod, end: float) -> bool:
+    """Return whether the pod's `ends-at` has to be written. The times sort as their texts do."""
+    if pod.deadline and pod.started and pod.started + pod.deadline < end:
+        return False
+    earliest, latest = (format_time(end + s * _TOLD_WITHIN_SECONDS) for s in (-1, 1))
+    return not earliest <= (pod.ours.ends_at or "") <= latest

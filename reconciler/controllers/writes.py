@@ -8,6 +8,8 @@ from reconciler.kube.kinds import PODS, Kind, Subject
 from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
+from reconciler.model.workloads.base import Edit
+from reconciler.state.jobs.job import Job
 from reconciler.state.reports import Notice
 
 T = TypeVar("T")
@@ -123,24 +125,15 @@ class DeletePlaceholder:
 
 
 @dataclass(frozen=True, slots=True)
-class EvictMember:
-    """Through the Eviction API, so that disruption budgets hold."""
-
-    pod: Pod
-
-    @property
-    def key(self) -> Hashable:
-        return self.pod.uid
+class EditWorkload:
+    namespace: str
+    edit: Edit
+    job: Job | None = None  # for whoever handles the answer
 
     @property
     def request(self) -> Request:
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": self.pod.name, "namespace": self.pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": self.pod.uid}, "dryRun": []},
-        }
-        return Request("create", PODS, self.pod.namespace, self.pod.name, body, "eviction")
+        verb, kind, name, body, subresource = self.edit
+        return Request(verb, kind, self.namespace, name, body, subresource)
 
 
-PodWrite = PatchPod | CreatePlaceholder | DeletePlaceholder | EvictMember
+PodWrite = PatchPod | CreatePlaceholder | DeletePlaceholder

@@ -19,6 +19,8 @@ from reconciler.controllers.devices.controller import DeviceController
 from reconciler.controllers.fair_share import FairShareController
 from reconciler.controllers.group_status import GroupStatusController
 from reconciler.controllers.intake import IntakeController
+from reconciler.controllers.jobs.controller import JobController
+from reconciler.controllers.jobs.keeper import JobRecordKeeper
 from reconciler.controllers.placeholders.controller import PlaceholderController
 from reconciler.controllers.preemption.controller import PreemptionController
 from reconciler.controllers.preemption.patience import Patience
@@ -78,8 +80,9 @@ class Engine:
         self._run_times = RunTimeKeeper(replica.cache, namespace)
         self._top, self._bookkeeper = TopKeeper(replica, namespace), Bookkeeper(replica, namespace)
         self._patience = Patience(replica.cache.tuning.scheduler_name, namespace)
+        self._job_records = JobRecordKeeper(replica.cache, namespace)
         readers = self.config, self._run_times, self._top, self._bookkeeper, self._patience
-        self.feeds = feeds_of(replica.cache, readers)
+        self.feeds = feeds_of(replica.cache, (*readers, self._job_records))
         self.faulted: Signal[[Exception]] = Signal()
         self.forbidden: Signal[[]] = Signal()  # a write was
         # A controller has missed a signal. At this time, the driver is to resign and lead again.
@@ -156,9 +159,12 @@ class Engine:
             VolumeController(state),
             DeviceController(state),
             BindingController(state, refusals),
+            JobController(state),
+            self._job_records,
             DeadlineController(state),
             ChargeController(state),
         ]
+        self._job_records.begin_term()
         controllers = [*deciders, *_senders_of(deciders)]
         if self._reporting:
             self._publisher.mark()
@@ -176,6 +182,7 @@ class Engine:
     def resign(self) -> None:
         state, self.replica.leading = self.replica.leading, None
         self.cache.changes, self._reader.set_aside.changed = Changes(), Signal()
+        self._job_records.end_term()
         if state is not None:
             for seat in list(state.seats):
                 state.seats.remove(seat)

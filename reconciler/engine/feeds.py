@@ -7,12 +7,21 @@ from typing import Any, Protocol
 from reconciler.kube import kinds
 from reconciler.kube.kinds import Kind
 from reconciler.model.json import Json
+from reconciler.model.sources.base import Api
 from reconciler.model.sources.catalog import APIS
+from reconciler.model.workloads.base import Adapter
+from reconciler.model.workloads.catalog import ADAPTERS
 from reconciler.state.cache import Cache
 
-SOURCE_KINDS = tuple(Kind(f"{a.group}/{a.versions[0]}", a.kind, a.plural) for a in APIS.values())
-OPTIONAL_KINDS = (*SOURCE_KINDS, *kinds.DEVICE_KINDS)
-"""A cluster may lack these, or serve another version. Sources' names include their groups."""
+_READERS: dict[str, Api | Adapter] = {**ADAPTERS, **APIS}
+WORKLOAD_KINDS = tuple(
+    Kind(f"{name.partition('.')[2]}/{each.versions[0]}", name, each.plural)
+    for name, each in _READERS.items()
+    if name != kinds.JOBS.name
+)
+"""Workloads and pod groups. Their names include their API groups."""
+OPTIONAL_KINDS = (*WORKLOAD_KINDS, *kinds.DEVICE_KINDS)
+"""A cluster may lack these, or serve another version."""
 
 
 class ConfigMapReader(Protocol):
@@ -76,6 +85,25 @@ def feeds_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Fee
             lambda namespace, name, uid: follow(devices.drop(kind, namespace, name)),
         )
 
+    def of_workloads(kind: str) -> Feed:
+        """A kind may be a job's, a source of gangs, or both."""
+
+        def put(obj: Json) -> None:
+            if kind == kinds.JOBS.name:
+                cache.put_job(obj)
+            elif kind in APIS:
+                cache.put_source(kind, obj)
+            if kind in ADAPTERS:
+                cache.put_workload(kind, obj)
+
+        def drop(namespace: str, name: str, uid: str) -> None:
+            cache.all_jobs.drop_workload(uid, cache.now)
+            cache.drop_job(uid)
+            if kind in APIS:
+                cache.drop_source(kind, namespace, name)
+
+        return Feed(put, drop)
+
     storage = cache.storage
     return {
         kinds.CONFIG_MAPS: Feed(put_config_map, by_name(drop_config_map)),
@@ -84,7 +112,7 @@ def feeds_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Fee
         kinds.RESOURCE_QUOTAS: Feed(
             cache.put_resource_quota, namespaced(cache.drop_resource_quota)
         ),
-        kinds.JOBS: Feed(cache.put_job, by_uid(cache.drop_job)),
+        kinds.JOBS: of_workloads(kinds.JOBS.name),
         kinds.DAEMON_SETS: Feed(cache.put_daemon_set, by_uid(cache.drop_daemon_set)),
         kinds.DISRUPTION_BUDGETS: Feed(cache.put_budget, namespaced(cache.drop_budget)),
         kinds.PRIORITY_CLASSES: Feed(cache.put_priority_class, by_name(cache.drop_priority_class)),
@@ -92,13 +120,7 @@ def feeds_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Fee
             kind: Feed(partial(storage.put, kind.name), partial(storage.drop, kind.name))
             for kind in kinds.STORAGE_KINDS
         },
-        **{
-            kind: Feed(
-                partial(cache.put_source, kind.name),
-                namespaced(partial(cache.drop_source, kind.name)),
-            )
-            for kind in SOURCE_KINDS
-        },
+        **{kind: of_workloads(kind.name) for kind in WORKLOAD_KINDS},
         **{kind: of_devices(kind.name) for kind in kinds.DEVICE_KINDS},
         kinds.PODS: Feed(lambda obj: cache.put_pod(obj, cache.now), by_uid(cache.drop_pod)),
     }
@@ -108,4 +130,4 @@ def versions_of(kind: Kind) -> tuple[str, ...]:
     """Those of an optional kind that we can read, the best first."""
     if kind is kinds.DEVICE_TAINT_RULES:
         return "v1", "v1beta2", "v1alpha3"
-    return ("v1",) if kind in kinds.DEVICE_KINDS else tuple(APIS[kind.name].versions)
+    return ("v1",) if kind in kinds.DEVICE_KINDS else _READERS[kind.name].versions

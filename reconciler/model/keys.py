@@ -26,7 +26,12 @@ TOPOLOGY_WAIT = PREFIX + "topology-wait"
 SEGMENT_SIZE = PREFIX + "segment-size"
 SEGMENT_TOPOLOGY = PREFIX + "segment-topology"
 _TOPOLOGY = (REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, TOPOLOGY_WAIT, SEGMENT_SIZE, SEGMENT_TOPOLOGY)
-WRITTEN_BY_USERS = (GANG, RECOVERY_TIMEOUT, GANG_STYLE, TIME_LIMIT, OPPORTUNISTIC, HOLD, *_TOPOLOGY)
+AFTER = PREFIX + "after"
+EXTEND = PREFIX + "extend"  # on a running pod: by how much in all its job asks to be extended
+WRITTEN_BY_USERS = (
+    *(GANG, RECOVERY_TIMEOUT, GANG_STYLE, TIME_LIMIT, OPPORTUNISTIC, HOLD, AFTER, EXTEND),
+    *_TOPOLOGY,
+)
 
 # Labels of a placeholder.
 PLACEHOLDER = PREFIX + "placeholder"
@@ -45,5 +50,12 @@ RESERVATION = PREFIX + "reservation"
 PREEMPTION = PREFIX + "preemption"
 VOLUME_DEADLINE = PREFIX + "volume-deadline"
 FENCE = PREFIX + "fence"
+ENDS_AT = PREFIX + "ends-at"
+UNTRACKED = PREFIX + "untracked"
+
+# Annotations of a workload that only the scheduler and its webhook write.
+CREATOR = PREFIX + "creator"
+SUSPENSION = PREFIX + "suspension"
+TIMED_OUT = PREFIX + "timed-out"
 
 JOB_RECORD = "job finished"  # the event of a log record

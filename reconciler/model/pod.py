@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from reconciler.model import keys
 from reconciler.model.declaration import Declaration, read_declaration
+from reconciler.model.dependencies import read_after
 from reconciler.model.devices.needs import Asked, parse_asked
 from reconciler.model.json import Json
 from reconciler.model.limits import pod_excess
@@ -22,6 +23,7 @@ from reconciler.model.sources.base import Member, Owner
 from reconciler.model.sources.catalog import marks_of
 from reconciler.model.time_limit import LONGEST_SECONDS, read_time_limit
 from reconciler.model.wishes import read_wishes
+from reconciler.model.workloads.batch import TRACKING_FINALIZER
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
 _RECORD_BYTES = 1024
@@ -78,6 +80,14 @@ class Work(Struct, eq=False, gc=False):
     finished: float | None = None  # when its last container ended, once its phase is final
     service_account: str = "default"  # that it runs as
     relabelled: bool = False  # it names another application or queue than it was bound in
+    recorded_limit: int | None = None  # the time limit with which it was bound
+    spent: int = 0  # of that limit, before it was bound
+    ends_at: str | None = None  # as it has been told
+    expired: bool = False  # its kubelet has stopped it at its activeDeadlineSeconds
+    extend: str | None = None
+    after: tuple[str, ...] = ()
+    tracked: bool = False  # its Job's controller will count how it ends
+    untracked: bool = False  # it would, had we not removed its finalizer
 
 
 class Pod(Struct, eq=False, gc=False):
@@ -213,6 +223,8 @@ def parse_pod(
         )
     version = int(meta["resourceVersion"])
     phase = intern(status.get("phase", "Pending"))
+    if phase == "Succeeded" and _was_cut_short(meta, status, earlier):
+        phase = "Failed"
     terminal, deleting = phase in ("Succeeded", "Failed"), "deletionTimestamp" in meta
     return Pod(
         uid=earlier.uid if earlier else meta["uid"],
@@ -249,6 +261,13 @@ def parse_pod(
         ),
         mirror=keys.MIRROR in meta.get("annotations", ()),
     )
+
+
+def _was_cut_short(meta: Json, status: Json, earlier: Pod | None) -> bool:
+    """Training code may save a checkpoint when it is told to stop, and exit with 0."""
+    if earlier is not None and (earlier.deleting or earlier.terminal):
+        return earlier.phase != "Succeeded"
+    return "deletionTimestamp" in meta and _is_true(status, "DisruptionTarget")
 
 
 def _gone_by(meta: Json) -> float:
@@ -333,6 +352,14 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
         held=annotations.get(keys.HOLD) in _TRUE,
         finished=_finished(status) if status.get("phase") in ("Succeeded", "Failed") else None,
         service_account=intern(spec.get("serviceAccountName") or "default"),
+        recorded_limit=run_time.limit if run_time else None,
+        spent=run_time.spent if run_time else 0,
+        ends_at=annotations.get(keys.ENDS_AT),
+        expired=status.get("reason") == "DeadlineExceeded",
+        extend=annotations.get(keys.EXTEND),
+        after=read_after(annotations[keys.AFTER]) if keys.AFTER in annotations else (),
+        tracked=TRACKING_FINALIZER in meta.get("finalizers", ()),
+        untracked=annotations.get(keys.UNTRACKED) == meta["uid"],
     )
 
 

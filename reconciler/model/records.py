@@ -13,6 +13,8 @@ from reconciler.model.memo import remembered
 
 MAX_TOP_JOBS, MAX_TOP_PODS = 100, 200  # together they fit in a ConfigMap
 
+EXTENSION_SUFFIX = ".extension"  # after a job's key, in the ConfigMap of records about jobs
+
 Count = Annotated[int, Field(ge=0, le=2**31)]
 Time = Annotated[float, Field(ge=0, le=2**36)]
 
@@ -61,7 +63,7 @@ class Attempt(Record):
     holds: dict[str, dict[str, Count]] | None = None  # group, node, slots held without placeholders
     idle: Time | None = None  # since when the gang has had no live pod
     short_since: Time | None = None  # when its recovery timeout began to run
-    survivors: Count = 0  # members that run meanwhile. Once it is up, this no longer falls.
+    survivors: Count = 0  # members that ran meanwhile. Only format 2 has it.
     granted: dict[str, list[GrantedSlots]] | None = None  # by group. Formats 1 and 2 have none.
 
     @property
@@ -93,6 +95,53 @@ class RunTime(Record):
     limit: Count | None = None
     expected: Count | None = None
     borrowed: bool = False  # it took reserved room as an opportunistic pod
+    spent: Count = 0  # of the limit, by the pods of its job that came before it
+
+
+class Requeue(Record):
+    """We have taken running pods from a job. It is stored before the first of them goes."""
+
+    at: Time
+    count: Count = 1  # with the earlier ones
+    reason: str = "Preempted"
+    note: str = ""  # for its owner, so it names no other namespace's work
+    by: str = ""  # NAMESPACE/NAME of the job that it made way for
+    pods: Count = 1  # that go
+    whole: bool = False  # those are all that run
+    lost: bool = False  # it will not come back for nothing
+    newest_pod: Time = 0  # when the last of the pods that go was created,
+    last_bound: Time = 0  # and was bound
+    age: Time = 0  # from when its next pods count as waiting
+
+
+class JobRecord(Record):
+    """What a job's own objects cannot tell. Of two copies, that with the later `at` holds."""
+
+    namespace: str
+    name: str
+    at: Time
+    requeue: Requeue | None = None
+    earlier: Requeue | None = None  # takes the place of one that is called off
+    timed_out: Time | None = None
+    timed_out_tasks: tuple[str, ...] = ()  # of a sweep: their indexes, or else their pods' names
+    extension: Count = 0  # seconds that its owner was granted
+    met: tuple[str, ...] = ()  # its dependencies that had completed before they were deleted
+
+
+class Extension(Record):
+    """The seconds by which an operator has extended a job's time limit, in all."""
+
+    namespace: str
+    name: str
+    at: Time
+    seconds: Count
+
+
+class Suspension(Record):
+    """On a workload that we have suspended in order to requeue it."""
+
+    generation: int  # the workload's, with our change
+    saved: dict[str, int | bool] = {}  # what its adapter needs in order to resume it
 
 
 class RunTimeHistory(Record):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from reconciler.model.config.user import UserInfoError, parse_user_info
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.requests import effective_limits, effective_requests
@@ -77,6 +78,8 @@ def as_charged(pod: Pod, earlier: Pod | None) -> Pod:
         stands_for=was.stands_for,
         bound_at=was.bound_at,
         time_limit=min(filter(None, limits), default=None),
+        recorded_limit=was.recorded_limit or work.recorded_limit,
+        spent=was.spent,
         relabelled=(work.app_id, work.queue) != (was.app_id, was.queue),
     )
     return structs.replace(
@@ -85,6 +88,21 @@ def as_charged(pod: Pod, earlier: Pod | None) -> Pod:
         started=earlier.started or pod.started,
         is_placeholder=earlier.is_placeholder,
     )
+
+
+def as_its_creators(pod: Pod, creator: str) -> Pod:
+    """Return the pod as the work of its workload's creator, if an operator made it for them."""
+    work = pod.ours
+    if work.recorded_queue or (work.user_info and not _is_an_operators(pod)):
+        return pod
+    return structs.replace(pod, work=structs.replace(work, user_info=creator))
+
+
+def _is_an_operators(pod: Pod) -> bool:
+    try:
+        return is_made_for_others(pod, parse_user_info(pod.ours.user_info).name, runs_as=())
+    except UserInfoError:
+        return False
 
 
 def service_account_user(namespace: str, name: str) -> str:

@@ -15,6 +15,7 @@ from reconciler.kube.kinds import RESOURCE_CLAIMS
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time, parse_time
 from reconciler.model.sources.catalog import APIS
+from reconciler.model.workloads.catalog import ADAPTERS
 from reconciler.sandbox.objects import Change, annotations_of, name_of, uid_of
 from reconciler.sandbox.script import Script
 from reconciler.simulation.clock import Clock
@@ -34,6 +35,7 @@ _CLUSTER_WIDE = {
 }
 _ENDED = ("Succeeded", "Failed")
 _DEFAULT_GRACE_SECONDS = 30
+_REMOVED_FINALIZERS = "$deleteFromPrimitiveList/finalizers"
 _READY = {"type": "Ready", "status": "True"}
 
 
@@ -75,8 +77,8 @@ class Store:
                 had = self._checked(target, {})["metadata"].get("finalizers", ())
                 both = [*dict.fromkeys((*had, *body["metadata"].get("finalizers", ())))]
                 self.patch(target, merged(body, {"metadata": {"finalizers": both or None}}))
-            case "merge", _:
-                old = self._checked(target, body["metadata"])
+            case "merge", _ if "status" in body:
+                old = self._checked(target, body.get("metadata", {}))
                 self._record("put", old | {"status": old.get("status", {}) | body["status"]})
             case "replace", _:
                 old = self._checked(target, body["metadata"])
@@ -92,7 +94,9 @@ class Store:
             "uid": f"uid-{next(self._serials)}",
             "creationTimestamp": format_time(self.clock.now),
         }
-        changes: Json = {"metadata": stamp}
+        changes: Json = {
+            "metadata": stamp | ({"generation": 1} if kind_of(obj) in ADAPTERS else {})
+        }
         if obj["kind"] == "Pod":
             named = self.objects["PriorityClass"].get((None, obj["spec"].get("priorityClassName")))
             changes["spec"] = {"priority": named["value"]} if named else {}
@@ -107,6 +111,9 @@ class Store:
         new = merged(old, changes)
         if new == old:
             return old
+        if obj["kind"] != "Pod" and "generation" in old["metadata"] and "spec" in changes:
+            generation = old["metadata"]["generation"] + (new["spec"] != old["spec"])
+            new = merged(new, {"metadata": {"generation": generation}})
         new = self._record("put", new)
         if obj["kind"] == "Pod" and "activeDeadlineSeconds" in changes.get("spec", ()):
             self._enforce_deadline(new)
@@ -219,7 +226,7 @@ def kind_of(obj: Json) -> str:
     if kind == "Pod":
         return kind
     qualified = f"{kind}.{obj.get('apiVersion', '').rpartition('/')[0]}"
-    return qualified if qualified in APIS else kind
+    return qualified if qualified in APIS or qualified in ADAPTERS else kind
 
 
 def refusal(code: int, reason: str = "Refused") -> Refused:
@@ -234,6 +241,8 @@ def merged(old: Json, changes: Json) -> Json:
             new.pop(key, None)
         elif isinstance(value, dict):
             new[key] = merged(old.get(key) or {}, value)
+        elif key == _REMOVED_FINALIZERS:
+            new["finalizers"] = [each for each in old.get("finalizers", ()) if each not in value]
         elif key == "conditions":
             by_type = {each["type"]: each for each in old.get(key, ())}
             for each in value:

@@ -5,7 +5,7 @@ different users have made them, or if they were bound in different queues.
 """
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -145,6 +145,9 @@ class Applications:
         self._by_key: dict[AppKey, Application] = {}
         self._namesakes: dict[AppKey, list[Application]] = {}  # by the key with no variant
         self.misfiled: list[str] = []  # pods that may belong to a namesake now, to be filed again
+        # Where `maxapplications` counts them, each batch job with no id is an application.
+        self.batch_job_of: Callable[[Pod], str | None] = lambda pod: None
+        self._counts_applications = _limits_applications(partition)
         self.forget_placements()
 
     def __iter__(self) -> Iterator[Application]:
@@ -295,6 +298,7 @@ class Applications:
         for pod in taken:
             self._accept(pod)
         self.tree = QueueTree(partition, self.shares)
+        self._counts_applications = _limits_applications(partition)
         self.forget_placements()
         for app in self:
             self.settle(app, rebuilding=True)
@@ -327,6 +331,8 @@ class Applications:
         if pod.is_placeholder:
             return AppKey(namespace, shared_id), False
         variant = f"{_path(self._queue_of(pod))} {pod.ours.queue} {pod.ours.user_info}"
+        if self._counts_applications and (batch_job := self.batch_job_of(pod)):
+            variant += f" {batch_job}"
         return AppKey(namespace, shared_id, variant), True
 
     def _among_namesakes(self, plain: AppKey, pod: Pod) -> AppKey:
@@ -365,6 +371,10 @@ class Applications:
     def placement_of(self, pod: Pod) -> Placed | Unplaced:
         return self._place(pod.namespace, pod.ours.queue, pod.ours.user_info)
 
+    def queue_for(self, namespace: str, queue: str | None, user_info: str) -> str:
+        """Return the path of the queue in which such a pod would be placed."""
+        return _path(self._place(namespace, queue, user_info))
+
     def _place_afresh(self, namespace: str, queue: str | None, user_info: str) -> Placed | Unplaced:
         if namespace in self.pinned:
             return Placed(self.pinned[namespace])
@@ -396,6 +406,14 @@ def _shows_acceptance(pod: Pod) -> bool:
         has_lasted = pod.live and pod.seen > pod.created + _REJECTING_SECONDS
         return has_lasted or pod.ours.recorded_queue is not None
     return condition.reason != REJECTED and condition.message != _GATED
+
+
+def _limits_applications(partition: Partition) -> bool:
+    return any(
+        limit is not None and limit.max_applications
+        for spec in partition.queues.values()
+        for limit in (spec, spec.template, *spec.user_limits.values(), *spec.group_limits.values())
+    )
 
 
 def _arrival(pod: Pod) -> _Arrival:

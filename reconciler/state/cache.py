@@ -25,9 +25,11 @@ from reconciler.model.sources import job as job_source
 from reconciler.model.sources.base import Ref
 from reconciler.model.sources.catalog import APIS, read_object
 from reconciler.model.storage import ClaimKey
-from reconciler.model.trust import as_charged, claims_its_node, parse_daemon_set
+from reconciler.model.time_limit import LONGEST_SECONDS
+from reconciler.model.trust import as_charged, as_its_creators, claims_its_node, parse_daemon_set
 from reconciler.model.tuning import Tuning
 from reconciler.model.wishes import NO_WISHES
+from reconciler.model.workloads.catalog import ADAPTERS, read_workload
 from reconciler.state.applications import Application, Applications
 from reconciler.state.awaited import AwaitedPods
 from reconciler.state.daemons import Daemons
@@ -35,6 +37,9 @@ from reconciler.state.devices.catalog import Concerned, Devices
 from reconciler.state.devices.survey import Survey
 from reconciler.state.endings import Ending, Endings
 from reconciler.state.gang_sources import GangSources
+from reconciler.state.jobs import clock
+from reconciler.state.jobs import job as jobs
+from reconciler.state.jobs.registry import Jobs
 from reconciler.state.ledger import Entry, Ledger
 from reconciler.state.namespaces import NamespaceUsage
 from reconciler.state.nodes import NodeTable
@@ -68,9 +73,12 @@ class Changes:
         self.seated_devices: Signal[[str]] = Signal()  # those of this node's seats were rechosen
         self.source: Signal[[Ref]] = Signal()  # a pod group or workload, or one of its pods
         self.config: Signal[[]] = Signal()
-        self.limit: Signal[[Pod]] = Signal()  # a bound pod has a new activeDeadlineSeconds
+        self.limit: Signal[[Pod]] = Signal()  # a bound pod has a new time limit
         self.protection: Signal[[]] = Signal()  # a disruption budget changed
         self.nominated: Signal[[Pod]] = Signal()  # its row in `nominated` has changed
+        self.job: Signal[[jobs.Job, bool]] = Signal()  # as `Jobs.changed`
+        self.job_pod: Signal[[jobs.Job, Pod | None, Pod | None]] = Signal()
+        self.job_records: Signal[[]] = Signal()  # the stored ones have been read anew
 
 
 class Cache:
@@ -96,6 +104,10 @@ class Cache:
         self.jobs: dict[str, Job] = {}  # by UID
         self.sources = GangSources(self.jobs, self.apps.infers_gangs, self.namespaces)
         self._names = tuning.scheduler_names
+        self.all_jobs = Jobs(self.apps, self._names)
+        self.all_jobs.changed.subscribe(self._job_changed)
+        self.all_jobs.pod_changed.subscribe(lambda *change: self.changes.job_pod.emit(*change))
+        self.apps.batch_job_of = self.all_jobs.workloads.batch_job_of
         self.budgets: dict[str, dict[str, Budget]] = {}  # by namespace and name
         self.namespace_meta: dict[str, Json] = {}  # labels, annotations and uid
         self.preemptible_classes: dict[str, bool] = {}  # PriorityClasses that say
@@ -224,6 +236,14 @@ class Cache:
             self.budgets.pop(namespace, None)
         self.changes.protection.emit()
 
+    def put_workload(self, kind: str, obj: Json) -> None:
+        workload = read(read_workload, ADAPTERS[kind], obj)
+        uids = self.all_jobs.put_workload(workload, self.now)
+        self._reenrol(uids)
+        for pod in [self.pods[uid] for uid in uids]:
+            if pod.pending and self.apps.key_of(pod) != self.apps.of_pod[pod.uid].key:
+                self._set_pod(pod, pod)
+
     def put_job(self, obj: Json) -> None:
         meta, job = obj["metadata"], read(parse_job, obj)
         if (old := self.jobs.get(meta["uid"])) != job:
@@ -287,15 +307,38 @@ class Cache:
         self.charge(pod)
 
     def run_time(self, pod: Pod, app: Application) -> tuple[int | None, int | None]:
-        """The limit and the guess that a waiting pod of ours would be bound with."""
-        limit = pod.own_limit
-        job = self.jobs.get(pod.owner.uid) if pod.owner else None
-        if job and (left := job.seconds_left(self.now)):
-            limit = min(limit or left, left)
-        limit = limit_in_queue(pod, app.account.queue.spec.properties, limit)
+        """Return what is left of its limit, and the guess, for a waiting pod that is bound now."""
+        job, limit = self.all_jobs.of_pod.get(pod.uid), self.time_limit(pod, app)
+        if job and limit and limit != pod.deadline:
+            limit += job.extension - clock.spent(job, app, pod, limit, self.now)
+            limit = min(max(limit, 1), pod.deadline or LONGEST_SECONDS)
         endless = limit is None and pod.restarts_always
         expected = None if endless else self.run_times.expected(app, pod)
+        # A Job's own deadline can be raised at any time, so it proves nothing.
+        batch_job = self.jobs.get(pod.owner.uid) if pod.owner else None
+        if batch_job and (left := batch_job.seconds_left(self.now)):
+            expected = min(expected or left, left)
         return limit, min(expected, limit) if expected and limit else expected
+
+    def time_limit(self, pod: Pod, app: Application) -> int | None:
+        """Return the whole limit that a waiting pod would be bound with, before any extension."""
+        properties, asked = app.account.queue.spec.properties, self.asked_limit(pod)
+        batch_job = self.jobs.get(pod.owner.uid) if pod.owner else None
+        if asked is None and batch_job and batch_job.deadline:  # the queue's default is not for it
+            return None if pod.permanent else properties.max_time_limit
+        return limit_in_queue(pod, properties, asked)
+
+    def waits_since(self, pod: Pod, app: Application) -> float:
+        """Return the time from which a pod counts as waiting, for its place in line."""
+        since = pod.created if app.implicit else app.submitted
+        job = self.all_jobs.of_pod.get(pod.uid)
+        return job.age_of(pod, since) if job and (job.record or job.last_timeout) else since
+
+    def asked_limit(self, pod: Pod) -> int | None:
+        """Return the tightest limit that the pod or its workload asks for."""
+        job, own = self.all_jobs.of_pod.get(pod.uid), pod.own_limit
+        shared = job.time_limit if job else None
+        return min(own, shared) if own and shared else own or shared
 
     def grace_after_limit(self, pod: Pod, app: Application | None, limit: int) -> float:
         """Return the seconds for which the pod can outlive that limit, which may be infinite."""
@@ -305,16 +348,17 @@ class Cache:
         pod = entry.occupant
         if not isinstance(pod, Pod):
             return Ending(self.now)
-        work, started = pod.work, self.now
+        work, started, enforced = pod.work, self.now, None
         if pod.node is None and entry.app is not None:
             limit, expected = self.run_time(pod, entry.app)
         else:
-            # Only what the kubelet enforces proves anything.
-            limit, expected = (
-                pod.deadline,
-                (work.expected_seconds or work.time_limit) if work else None,
-            )
+            limit, expected = pod.deadline, work.expected_seconds if work else None
             started = pod.started or (work and work.bound_at) or self.now
+            if job := self.all_jobs.of_pod.get(pod.uid):
+                enforced = clock.ends_at(job, pod)
+        if enforced is not None:
+            left = max(math.ceil(enforced - started), 1)
+            limit = min(limit or left, left)
         stay = limit + self.grace_after_limit(pod, entry.app, limit) if limit else math.inf
         by = min(started + stay, pod.gone_by or math.inf)
         if pod.permanent or (pod.restarts_always and by == math.inf):
@@ -339,6 +383,8 @@ class Cache:
         return Entry(node, pod, pod.shape.requests) if node else None
 
     def _enrolled(self, pod: Pod, earlier: Pod | None) -> Pod:
+        if pod.work and pod.owner and (creator := self.all_jobs.workloads.creator_of(pod)):
+            pod = as_its_creators(pod, creator)
         if self.tuning.disable_gangs:
             self.sources.forget(pod.uid)
             return pod
@@ -353,7 +399,7 @@ class Cache:
         for uid in [uid for uid in uids if not self.pods[uid].ours.relabelled]:
             old = self.pods[uid]
             new = self._enrolled(self.sources.written.get(uid, old), old)
-            if place(new) != place(old):
+            if place(new) != place(old) or new.ours.user_info != old.ours.user_info:
                 self._set_pod(old, new)
 
     def _note_wishes(self) -> None:
@@ -418,11 +464,13 @@ class Cache:
         moved = list(map(self.apps.settle, apps))
         if any(moved):
             self.endings.update(key for app in apps for key in app.pods)
+        if apps:
+            self.all_jobs.follow_pod(old, new, apps[0], self.now)
         if pod.work is not None:
             self.changes.pod.emit(old, new)
         self.ledger.enter(pod.uid, self._entry(new) if new else None)
-        if old and new and new.node and old.deadline != new.deadline:
-            self.changes.limit.emit(new)
+        if old and new and old.node and old.own_limit != new.own_limit:
+            self._limit_changed(new)
         for app, app_moved in zip(apps, moved, strict=True):
             self.apps.tidy(app)
             self.changes.app.emit(app, app_moved)
@@ -431,6 +479,17 @@ class Cache:
             self.pod_charged.emit(old, new, apps[0])
         if pod.namespace in self.namespaces.quotas and not (old and new and new.live):
             self.changes.namespace.emit(pod.namespace)
+
+    def _job_changed(self, job: jobs.Job, has_new_terms: bool) -> None:
+        if has_new_terms and job.running and (job.time_limit or job.extension):
+            for pod in job.live_pods():
+                if pod.node:
+                    self._limit_changed(pod)
+        self.changes.job.emit(job, has_new_terms)
+
+    def _limit_changed(self, pod: Pod) -> None:
+        self.endings.update([pod.uid])
+        self.changes.limit.emit(pod)
 
     def _index(self, old: Pod | None, new: Pod | None) -> None:
         if (new and new.claims and new.work) or (old and old.claims and old.work):
@@ -482,6 +541,7 @@ class Cache:
             for pod in [app.pods[uid] for uid in uids]:
                 if apps.key_of(pod) != app.key:
                     self._set_pod(pod, pod)
+        self.all_jobs.follow_config()
         self.endings.reset()
         self.changes.config.emit()
 

@@ -6,10 +6,11 @@ it gets.
 """
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from reconciler.model.pod import Pod
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Backlog, Owner
 from reconciler.state.cache import Cache
@@ -44,3 +45,5 @@ class LeaderState:
     refusals: Table[str, Refusal]  # by the pod's UID
     tally: Counter[str]  # counts of what was done, for metrics
     observe: Callable[[str, float], None]  # and timings
+    # Running pods that are to be requeued together; a word for why, and the rest of that sentence.
+    requeue_wanted: Signal[[Sequence[Pod], str, str]] = field(default_factory=Signal)

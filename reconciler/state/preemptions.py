@@ -9,6 +9,8 @@ from reconciler.model.records import Preempting
 from reconciler.state.backlog import Ask
 from reconciler.state.commitments import Rooms
 
+PREEMPTED, STALLED = "Preempted", "Stalled"
+
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Preemption:
@@ -20,6 +22,7 @@ class Preemption:
     lead: Pod | None = None  # its pod that carries the record
     rooms: Rooms = field(default_factory=dict)  # to hold for it
     overdue: Set[str] = frozenset()  # the victims that disruption budgets no longer protect
+    reason: str = PREEMPTED  # of the victims' events, and in their jobs' stories
 
 
 class Underway(NamedTuple):

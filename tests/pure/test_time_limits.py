@@ -2,14 +2,10 @@
 
 import pytest
 
-from reconciler.controllers.writes import Request
-from reconciler.model.meta import format_time
-from reconciler.simulation.store import refusal
 from reconciler.state.run_times import MAX_KINDS
 from tests.support.daemons import add_daemon
-from tests.support.manifests import gang, gang_job, job, pod, task_group
+from tests.support.manifests import gang, gang_job, pod, task_group
 from tests.support.queues import queue, queues_yaml, submitted_by
-from tests.support.world import Fate
 
 LIMIT = "gang-reconciler/time-limit"
 
@@ -38,23 +34,15 @@ def deadline_of(world, name):
         ({}, {"time_limit_max": "1h"}, 3600),
     ],
 )
-def test_the_tightest_limit_is_given_to_the_kubelet(world, fields, properties, limit):
+def test_the_tightest_limit_is_given_to_the_kubelet_once_it_is_reached(
+    world, fields, properties, limit
+):
     with_queue(world, **properties)
     world.add(pod("p", **fields))
     agent = add_daemon(world, pod("agent"), "node-0")
     world.advance(6000)
     assert (deadline_of(world, "p"), deadline_of(world, agent)) == (limit, None)
     assert world.pod("p")["status"].get("reason") == (limit and "DeadlineExceeded")
-
-
-def test_a_jobs_deadline_counts_from_its_start(world):
-    timed = job("timed", 1)
-    timed["spec"]["activeDeadlineSeconds"] = 500
-    world.add(timed | {"status": {"startTime": format_time(world.now)}})
-    world.advance(200)
-    world.add_nodes(1)
-    world.settle()
-    assert deadline_of(world, "timed-0") == 300
 
 
 def test_a_limit_can_be_added_to_a_running_pod_but_a_queues_new_default_spares_it(world):
@@ -64,7 +52,7 @@ def test_a_limit_can_be_added_to_a_running_pod_but_a_queues_new_default_spares_i
     world.configure(queues_yaml(queue("default", properties={"time-limit.default": "1s"})))
     world.patch("told", {"metadata": {"annotations": {LIMIT: "1h"}}})
     world.restart()
-    world.settle()
+    world.advance(3602)
     assert (deadline_of(world, "old"), deadline_of(world, "told")) == (None, 3600)
 
 
@@ -84,21 +72,8 @@ def test_a_pod_with_a_bad_limit_waits_until_it_is_corrected(world, text, said):
     assert said in world.why_pending("p")
 
     world.patch("p", {"metadata": {"annotations": {LIMIT: "2h"}}})
-    world.settle()
+    world.advance(7202)
     assert deadline_of(world, "p") == 7200
-
-
-def test_a_limit_that_may_not_be_set_is_reported_and_set_by_the_next_leader(world):
-    with_queue(world, time_limit_default="1h")
-    world.fate = lambda write: Fate(None, refusal(403)) if isinstance(write, Request) else Fate()
-    world.add(pod("p"))
-    world.settle()
-    assert world.events("p", action="NotEnforced", type="Warning")
-
-    world.fate = lambda write: Fate()
-    world.restart()
-    world.settle()
-    assert deadline_of(world, "p") == 3600
 
 
 def test_run_times_are_kept_for_a_bounded_number_of_users(world):

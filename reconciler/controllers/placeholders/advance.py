@@ -61,7 +61,7 @@ def _run(sync: GangSync) -> None:
         owing.revise_grant(sync)
     else:
         wait = _allocate(sync)
-        sync.writes += recovery.watch_over(sync)
+        recovery.watch_over(sync)
         tell_pods(sync, wait, doomed)
 
     sync.writes += securing.placeholder_writes(sync)

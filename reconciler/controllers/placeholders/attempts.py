@@ -140,7 +140,9 @@ def check_clock(sync: GangSync) -> bool:
         return False
     waiting = bool(members) or any(each.blocked for each in sync.slots)
     stranded = waiting or not (gang.allocation.secured or sync.has_started)
-    if stranded and gang.style == "Wait":
+    jobs = state.cache.all_jobs.of_pod
+    # Our own requeue must not be what fails a gang, or splits it.
+    if stranded and (gang.style == "Wait" or any(jobs[p.uid].last_requeue for p in roster.live)):
         return False
     failed = stranded and gang.style == "Hard" and bool(roster.pending)
     revise(
@@ -225,10 +227,9 @@ def record_writes(sync: GangSync) -> list[PatchPod]:
 
     def essence(record: Attempt) -> tuple[object, ...]:
         facts = record.number, record.clock, record.outcome, record.holds, record.idle
-        loss = record.short_since, record.survivors
         return (
             *facts,
-            *loss,
+            record.short_since,
             record.promised,
             ambiguous and record.used,
             grant_is_due and record.granted,

@@ -4,7 +4,7 @@ from reconciler.controllers import filing
 from reconciler.controllers.placeholders import attempts
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.resources import Resources, scaled, total
-from reconciler.scheduler import holds
+from reconciler.scheduler import holds, job_holds
 from reconciler.scheduler.flavors import variants
 from reconciler.state.reports import WaitReason
 
@@ -13,6 +13,10 @@ def cause_to_pause(sync: GangSync) -> WaitReason | None:
     """A gang that has started is finished, or its members would hold their room for nothing."""
     cache, gang, roster = sync.state.cache, sync.gang, sync.roster
     lead = roster.lead or next(iter(roster.pending), None)
+    # Unless its job is over, or is being stopped: its other members will then not run for long.
+    stops = (job_holds.stopped(cache, pod, sync.now) for pod in roster.pending or roster.running)
+    if (stop := next(stops, None)) and all(stops):
+        return stop
     if lead is None or sync.has_started:
         return None
     wait = holds.hold_on(cache, gang.app, lead)

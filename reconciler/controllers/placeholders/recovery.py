@@ -1,69 +1,90 @@
-"""A rigid gang that runs below its minimum: saying so, and evicting the rest if it has asked."""
+"""A rigid gang that holds room and cannot work: saying so, and having it requeued."""
+
+import math
+from itertools import islice
+from typing import NamedTuple
 
 from reconciler.controllers.placeholders.attempts import revise
 from reconciler.controllers.placeholders.sync import GangSync
-from reconciler.controllers.writes import EvictMember
 from reconciler.model import keys
-from reconciler.model.pod import Pod
-from reconciler.model.recovery import read_recovery_timeout
+from reconciler.model.recovery import DEFAULT_SECONDS, read_recovery_timeout
 from reconciler.model.time_limit import format_duration
 from reconciler.scheduler.preemption.victims import is_elastic
+from reconciler.scheduler.verdict import Available, Fits, does_it_fit
+from reconciler.state.preemptions import STALLED
+from reconciler.state.trial import Trial
 
 _QUIET_SECONDS = 5.0  # a job that is being deleted, or a member replaced at once, is no news
+_RECHECK_SECONDS = 30.0  # whether other work has come to wait for its room
+_MOST_TRIED = 50  # kinds of waiting work
 
 
-def watch_over(sync: GangSync) -> list[EvictMember]:
-    # Once one has gone, the others follow, and no replacement starts.
-    gang, roster = sync.gang, sync.roster
-    sync.restarting = 0 < len(roster.running) < gang.attempt.survivors and _is_overdue(sync)
-    if not (missing := _missing(sync)) and not sync.restarting:
-        gang.below_minimum_since = None
-        # A new leader may see the pods before the object that declares their gang.
-        if gang.declaration is not None or not sync.lost_members:
-            revise(gang, short_since=None, survivors=0)
-        gang.events.allow_again("GangBelowMinimum")
-        return []
-    since = gang.below_minimum_since = (
-        gang.attempt.short_since or gang.below_minimum_since or round(sync.now, 3)
+class _Timeout(NamedTuple):
+    seconds: float
+    is_own: bool = False  # its owner has asked for it, so it holds though nobody waits
+
+
+def watch_over(sync: GangSync) -> None:
+    gang, running = sync.gang, sync.roster.running
+    unstarted = [pod.ours.bound_at or sync.now for pod in running if pod.phase == "Pending"]
+    if missing := _missing(sync):
+        since = gang.attempt.short_since or gang.below_minimum_since or round(sync.now, 3)
+        gang.below_minimum_since, timeout = since, _timeout(sync)
+        revise(gang, short_since=since if timeout.seconds < math.inf else None)
+        if not sync.is_before(since + min(_QUIET_SECONDS, timeout.seconds)):
+            note = (
+                f"The gang has lost {missing} member(s), and {len(running)} run. {_then(timeout)}"
+            )
+            sync.announce("GangBelowMinimum", note, warning=True)
+        _requeue_if_overdue(sync, timeout, since, "it was below its minimum")
+        return
+    gang.below_minimum_since = None
+    # A new leader may see the pods before the object that declares their gang.
+    if gang.declaration is not None or not sync.lost_members:
+        revise(gang, short_since=None)
+    gang.events.allow_again("GangBelowMinimum")
+    if unstarted and gang.declaration is not None and not is_elastic(gang.app, running):
+        _requeue_if_overdue(sync, _timeout(sync), min(unstarted), "a bound member did not run")
+
+
+def _then(timeout: _Timeout) -> str:
+    if timeout.seconds == math.inf:
+        return "The rest keeps its room"
+    unless = f"Unless they are replaced within {format_duration(timeout.seconds)}, it is requeued"
+    return unless if timeout.is_own else f"{unless} for work that waits for its room"
+
+
+def _requeue_if_overdue(sync: GangSync, timeout: _Timeout, since: float, fault: str) -> None:
+    state, config = sync.state, sync.state.cache.config
+    if sync.is_before(since + timeout.seconds) or (config and config.service.pause_preemption):
+        return
+    sync.is_before(sync.now + _RECHECK_SECONDS)
+    if timeout.is_own or _keeps_others_waiting(sync):
+        cause = f"because {fault} for {format_duration(timeout.seconds)}"
+        note = f"The gang is requeued {cause}, to start again whole"
+        is_news = sync.announce("GangRecoveryTimeout", note, warning=True)
+        state.tally["gang recovery timeouts"] += is_news
+        state.victim_chosen.emit(sync.gang.app)
+        state.requeue_wanted.emit(sync.roster.running, STALLED, cause)
+
+
+def _keeps_others_waiting(sync: GangSync) -> bool:
+    """Return whether some work that does not fit now would without the gang."""
+    cache, app = sync.state.cache, sync.gang.app
+    lines = dict.fromkeys(
+        ask.line for ask in sync.state.backlog.asks.values() if ask.app is not app
     )
-    timeout = _timeout(sync)
-    survivors = gang.attempt.survivors if sync.restarting else len(roster.running)
-    # Without a timeout, it is not worth a write.
-    revise(gang, short_since=since if timeout else None, survivors=survivors if timeout else 0)
-    if sync.restarting:
-        return _evictions(sync)
-    if not sync.is_before(since + min(_QUIET_SECONDS, timeout or _QUIET_SECONDS)):
-        then = (
-            f"Unless they are replaced within {format_duration(timeout)}, the rest is evicted"
-            if timeout
-            else f"The rest keeps its room, as no {keys.RECOVERY_TIMEOUT} is set"
-        )
-        note = f"The gang has lost {missing} member(s), and {len(roster.running)} run. {then}"
-        sync.announce("GangBelowMinimum", note, warning=True)
-    if not timeout or sync.is_before(since + timeout) or not _is_overdue(sync):
-        return []
-    note = (
-        f"The gang was below its minimum for {format_duration(timeout)}, so its "
-        f"{len(roster.running)} running member(s) are evicted, to start again whole"
-    )
-    is_news = sync.announce("GangRecoveryTimeout", note, warning=True)
-    sync.state.tally["gang recovery timeouts"] += is_news
-    return _evictions(sync)
+    asks = [
+        line.head for line in islice(filter(None, lines), _MOST_TRIED) if line.head.app is not app
+    ]
 
+    def fitting() -> int:
+        verdicts = (does_it_fit(cache, ask, Available(cache.nodes.free)) for ask in asks)
+        return sum(isinstance(verdict, Fits) for verdict in verdicts)
 
-def _is_overdue(sync: GangSync) -> bool:
-    since, timeout, config = sync.gang.attempt.short_since, _timeout(sync), sync.state.cache.config
-    paused = config and config.service.pause_preemption
-    return bool(since and timeout and sync.now >= since + timeout and not paused)
-
-
-def _evictions(sync: GangSync) -> list[EvictMember]:
-    """The pods that carry the record go last, so that a new leader can finish the job."""
-
-    def carries_it(pod: Pod) -> bool:
-        return bool(pod.ours.attempt and pod.ours.attempt.short_since)
-
-    return [EvictMember(pod) for pod in sorted(sync.roster.running, key=carries_it)]
+    with Trial(cache.ledger, without=[*(p.uid for p in sync.roster.running), *sync.gang.seats]):
+        without_it = fitting()
+    return without_it > 0 and without_it > fitting()
 
 
 def _missing(sync: GangSync) -> int:
@@ -79,7 +100,13 @@ def _missing(sync: GangSync) -> int:
     return missing
 
 
-def _timeout(sync: GangSync) -> int | None:
-    texts = (pod.ours.marks.get(keys.RECOVERY_TIMEOUT) for pod in sync.roster.running)
-    asked = next(filter(None, (read_recovery_timeout(text)[0] for text in texts)), None)
-    return asked or sync.gang.app.account.queue.spec.properties.recovery_timeout
+def _timeout(sync: GangSync) -> _Timeout:
+    """By default no gang is evicted that would not come back."""
+    running, jobs = sync.roster.running, sync.state.cache.all_jobs.of_pod
+    texts = (pod.ours.marks.get(keys.RECOVERY_TIMEOUT) for pod in running)
+    if asked := next(filter(None, (read_recovery_timeout(text)[0] for text in texts)), None):
+        return _Timeout(asked, is_own=True)
+    if of_queue := sync.gang.app.account.queue.spec.properties.recovery_timeout:
+        return _Timeout(of_queue)
+    is_lost = any(jobs[pod.uid].why_not_requeued(pod) for pod in running)
+    return _Timeout(math.inf if is_lost else DEFAULT_SECONDS)

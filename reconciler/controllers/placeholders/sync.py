@@ -58,7 +58,6 @@ class GangSync:
     taking_over: bool = False  # it is this leader's first sync of a gang that is older
     inherited: bool = False  # so it is, or the last leader's record has only now landed
     undeclared: WaitReason | None = None  # why its source gives no declaration
-    restarting: bool = False  # its recovery timeout has evicted some members, and not yet all
     recheck: float = math.inf  # when the gang is to be synced again
     ranks: Mapping[Hashable, int] = field(default_factory=dict)  # of seats, once they are needed
     _written: tuple[Attempt, str] | None = None

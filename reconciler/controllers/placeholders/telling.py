@@ -23,10 +23,7 @@ def tell_pods(sync: GangSync, wait: WaitReason | None, doomed: set[Pod]) -> None
     in_slots = {pod for each in sync.slots for pod in (*each.members, *dict(each.blocked))}
     extras = [pod for pod in roster.pending if pod not in in_slots and pod not in doomed]
     free_to_go = False
-    if sync.restarting:
-        detail = f"{len(roster.running)} members are still to be evicted"
-        shared = WaitReason(WAITING_FOR_GANG, "The gang is starting again", detail, warning=False)
-    elif sync.undeclared and not roster.running:
+    if sync.undeclared and not roster.running:
         shared = sync.undeclared
     elif gang.declaration is None and vetting.awaits_declaration(sync):
         detail = f"0 pods of application {gang.app.name} have {keys.TASK_GROUPS}"

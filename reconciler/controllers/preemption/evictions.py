@@ -1,4 +1,4 @@
-"""Carrying a preemption out: the record first, then dry runs for whole gangs, then evictions.
+"""Carrying a preemption out: the record, dry runs, what requeues the victims, and evictions.
 
 A gang that is to go whole is marked on the member that goes last. Whoever leads next finishes it
 from that mark, whatever has become of the preemptor. Only the gang's own users could forge one.
@@ -9,24 +9,25 @@ refuses, it is given the condition that an eviction leaves, and deleted.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from weakref import WeakKeyDictionary
 
 from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.outbox import Outbox
-from reconciler.controllers.writes import PatchPod, Request
+from reconciler.controllers.preemption.requeueing import Requeueing
+from reconciler.controllers.preemption.retracking import Retracker
+from reconciler.controllers.preemption.steps import Eviction, Step, Tracking
+from reconciler.controllers.writes import EditWorkload, PatchPod
 from reconciler.kube.errors import ApiError, Refused, is_final
-from reconciler.kube.kinds import PODS
 from reconciler.model import keys
-from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
 from reconciler.policy.backoff import backoff
 from reconciler.scheduler.placement.obstacles import switched_off
 from reconciler.scheduler.preemption.explain import names_of
 from reconciler.scheduler.preemption.grace import grace_of, lingers
+from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
-from reconciler.state.preemptions import Preemption, Underway
+from reconciler.state.preemptions import PREEMPTED, Preemption, Underway
 from reconciler.state.reports import Notice
 
 SPARED_SECONDS = 60.0
@@ -34,50 +35,8 @@ _RECHECK_SECONDS = 0.05
 _DOUBTFUL_TRIES = 3
 _MARK_SECONDS = 600.0  # short, so that a plan that was dropped does not haunt the gang
 _MARKING_SECONDS = 5.0  # its owner can keep a pod from taking the mark, but not from going
+_OPERATOR_SECONDS = 10.0  # in which an operator that was asked to is to delete the pods
 _MOST_RECORDED = 5000  # UIDs, which must fit in an annotation
-
-
-class Step(Enum):
-    DRY_RUN = auto()
-    EVICT = auto()
-    CONDEMN = auto()  # sets DisruptionTarget, by which a Job's failure policy knows a victim
-    DELETE = auto()
-
-
-@dataclass(frozen=True, slots=True)
-class Eviction:
-    pod: Pod
-    step: Step
-    grace: int
-    at: float
-
-    @property
-    def dry_run(self) -> bool:
-        return self.step is Step.DRY_RUN
-
-    @property
-    def request(self) -> Request:
-        pod, where = self.pod, (PODS, self.pod.namespace, self.pod.name)
-        if self.step is Step.CONDEMN:
-            condition = {
-                "type": "DisruptionTarget",
-                "status": "True",
-                "reason": "PreemptionByScheduler",
-                "message": "Its room is reclaimed, and preemption.budget-patience has run out",
-                "lastTransitionTime": format_time(self.at),
-            }
-            patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
-            return Request("patch", *where, patch, "status")
-        options = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": self.grace}
-        if self.step is Step.DELETE:
-            return Request("delete", *where, options)
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {**options, "dryRun": ["All"] * self.dry_run},
-        }
-        return Request("create", *where, body, "eviction")
 
 
 def record_of(victims: list[list[str]], until: float) -> Preempting:
@@ -92,14 +51,20 @@ def record_of(victims: list[list[str]], until: float) -> Preempting:
 
 @dataclass(slots=True)
 class _Progress:
+    requeueing: Requeueing
     wanted: bool = True  # once not, only the gangs that it has begun to evict are finished
-    in_flight: bool = False
+    in_flight: int = 0
     rehearsed: set[str] = field(default_factory=set)  # a dry run has passed
-    evicted: set[str] = field(default_factory=set)
+    evicted: set[str] = field(default_factory=set)  # or left to their operator
+    left_to_operator: dict[str, float] = field(default_factory=dict)  # and until when
+    hit: set[Job | None] = field(default_factory=set)  # the jobs of those
     steps: dict[str, Step] = field(default_factory=dict)  # of the pods that are to be deleted
     marking_since: dict[str, float] = field(default_factory=dict)  # by the pod that is to carry it
     failures: int = 0
     retry_at: float = 0
+
+
+_Write = Eviction | Tracking | EditWorkload
 
 
 class Evictor(Controller[Preemption]):
@@ -118,13 +83,15 @@ class Evictor(Controller[Preemption]):
         self._spared: dict[str, float] = {}  # pods whose eviction was refused, and until when
         self._guarded: dict[str, float] = {}  # the same, where a disruption budget refused
         self._outbox = Outbox("preemption records", state.reports)
-        self.senders = [self._outbox]
+        self.senders = [self._outbox, Retracker(state, self._is_to_go)]
+        state.cache.changes.job_records.subscribe(self._records_stored)
+        state.requeue_wanted.subscribe(self._requeue)
         self._resume_half_evicted_gangs(state.cache.now)
 
     def begin(self, preemption: Preemption) -> _Progress:
         self.unfinished[preemption] = None
         self.due.mark(preemption)
-        return self._progress.setdefault(preemption, _Progress())
+        return self._progress.setdefault(preemption, _Progress(Requeueing(self._state)))
 
     def call_off(self, preemption: Preemption) -> None:
         self._progress[preemption].wanted = False
@@ -152,27 +119,35 @@ class Evictor(Controller[Preemption]):
             if pod.live or lingers(self._state.cache, pod, now):
                 yield pod
 
-    def reconcile(self, key: Preemption, now: float) -> Sequence[Eviction]:
+    def reconcile(self, key: Preemption, now: float) -> Sequence[_Write]:
         progress = self._progress[key]
         if progress.in_flight:
             return ()
         if now < progress.retry_at:
             self.due.mark_at(key, progress.retry_at)
             return ()
-        if switched_off(self._state.cache):
+        if key.reason == PREEMPTED and switched_off(self._state.cache):
             progress.wanted = False
-        eviction = self._next(key, progress, now) if self._is_on_record(key, now) else None
-        progress.in_flight = eviction is not None
-        return [eviction] if eviction else []
+        writes = self._next(key, progress, now) if self._is_on_record(key, now) else ()
+        progress.in_flight = len(writes)
+        return writes
 
-    def answered(
+    def answered(self, key: Preemption, write: _Write, error: ApiError | None, now: float) -> None:
+        progress = self._progress[key]
+        progress.in_flight -= 1
+        self.due.mark(key)
+        if isinstance(write, Eviction):
+            self._eviction_answered(key, write, error, now)
+        elif progress.requeueing.answered(write, error, now):
+            progress.retry_at = now + 2 * _RECHECK_SECONDS
+
+    def _eviction_answered(
         self, key: Preemption, write: Eviction, error: ApiError | None, now: float
     ) -> None:
-        state, pod, progress = self._state, write.pod, self._progress[key]
-        progress.in_flight = False
-        self.due.mark(key)
+        pod, progress = write.pod, self._progress[key]
         if isinstance(error, Refused) and error.code == 404:
             progress.evicted.add(pod.uid)
+            progress.left_to_operator.pop(pod.uid, None)
         elif error and write.step is Step.EVICT and pod.uid in key.overdue and _by_budget(error):
             progress.steps[pod.uid] = Step.CONDEMN
         elif write.step is Step.CONDEMN and (error is None or is_final(error)):
@@ -184,45 +159,112 @@ class Evictor(Controller[Preemption]):
             progress.rehearsed.add(pod.uid)
         else:
             progress.failures = 0
-            progress.evicted.add(pod.uid)
-            app = state.cache.apps.of_pod.get(pod.uid)
-            queue = app.account.queue.path if app else pod.ours.recorded_queue
-            state.tally[f"victims {queue}"] += 1
-            note = f"Preempted from queue {queue} {key.cause(pod.namespace)}"
-            if write.step is Step.DELETE:
-                note += ", in spite of a disruption budget"
-            state.reports.notify(Notice(pod, "Preempted", "Preempting", note, warning=True), now)
+            if progress.left_to_operator.pop(pod.uid, None) is None:
+                self._note_victim(key, pod, now, past_a_budget=write.step is Step.DELETE)
+            elif pod.live:
+                progress.requeueing.warn(
+                    pod, "Its operator was asked to delete it, and did not", now
+                )
 
-    def _next(self, preemption: Preemption, progress: _Progress, now: float) -> Eviction | None:
-        def write(pod: Pod, step: Step) -> Eviction:
-            step = progress.steps.get(pod.uid, step)
-            return Eviction(pod, step, grace_of(self._state.cache, pod), now)
+    def _note_victim(
+        self, preemption: Preemption, pod: Pod, now: float, *, past_a_budget: bool = False
+    ) -> None:
+        state, progress, reason = self._state, self._progress[preemption], preemption.reason
+        job = progress.requeueing.job_of.get(pod.uid)
+        progress.evicted.add(pod.uid)
+        progress.hit.add(job)
+        app = state.cache.apps.of_pod.get(pod.uid)
+        queue = app.account.queue.path if app else pod.ours.recorded_queue
+        state.tally[f"victims {queue}"] += reason == PREEMPTED
+        whence = f" from queue {queue}" if reason == PREEMPTED else ""
+        note = f"{reason}{whence} {preemption.cause(pod.namespace)}"
+        note += ", in spite of a disruption budget" * past_a_budget
+        if job is not None:
+            why_not = job.why_not_requeued(pod)
+            note += f". It is not requeued: {why_not}" if why_not else ". It is requeued"
+        state.reports.notify(Notice(pod, reason, "Preempting", note, warning=True), now)
 
+    def _next(self, preemption: Preemption, progress: _Progress, now: float) -> Sequence[_Write]:
         begun, untouched, unseen = [], [], False
         for group in preemption.victims:
             pods = list(self._staying(group, now))
-            left = [pod for pod in pods if not (pod.uid in progress.evicted or pod.is_placeholder)]
+            left = [pod for pod in pods if self._is_left(progress, pod, now)]
             unseen = unseen or bool(pods)
-            if left and not progress.evicted.isdisjoint(group):
+            is_asked = bool(progress.requeueing.left_to_operators(left))
+            if left and (is_asked or not progress.evicted.isdisjoint(group)):
                 begun.append(left)
             elif left and progress.wanted:
                 untouched.append(left)
         if begun:
-            return write(begun[0][0], Step.EVICT)
-        # Half a gang is the worst outcome, so a refusal is looked for before any is evicted.
-        for pod in (pod for pods in untouched if len(pods) > 1 for pod in pods):
-            if pod.uid not in progress.rehearsed and pod.uid not in preemption.overdue:
-                return write(pod, Step.DRY_RUN)
+            return self._remove(preemption, begun[0], now)
+        # Half a gang is the worst outcome, and an operator's deletions pass disruption budgets by.
+        # So a refusal is looked for before anything is changed.
+        for pods in untouched:
+            for pod in pods if len(pods) > 1 or progress.requeueing.is_needed_for(pods[0]) else ():
+                if pod.uid not in progress.rehearsed and pod.uid not in preemption.overdue:
+                    return [self._write(progress, pod, Step.DRY_RUN, now)]
         if untouched:
-            marked = self._is_marked(preemption, untouched[0], now)
-            return write(untouched[0][0], Step.EVICT) if marked else None
-        if progress.wanted and unseen:
+            victims = (pod for pods in untouched for pod in pods)
+            is_marked = self._is_marked(preemption, untouched[0], now)
+            if until := progress.requeueing.record(preemption, victims, now):
+                self.due.mark_at(preemption, until)
+            return self._remove(preemption, untouched[0], now) if is_marked and not until else ()
+        is_awaited = any(self._staying(list(progress.left_to_operator), now))
+        if unseen and (progress.wanted or is_awaited):
             self.due.mark_at(preemption, now + 1)  # until the watch shows them going
         else:
             self.unfinished.pop(preemption, None)
+            progress.requeueing.withdraw(progress.hit, now)
             if progress.wanted:
                 self._outbox.post(preemption, ())
-        return None
+        return ()
+
+    def _is_left(self, progress: _Progress, pod: Pod, now: float) -> bool:
+        """An operator may not act, and does not cut a grace period short."""
+        if until := progress.left_to_operator.get(pod.uid):
+            return pod.deleting or now >= until
+        return not (pod.uid in progress.evicted or pod.is_placeholder)
+
+    def _remove(self, preemption: Preemption, group: list[Pod], now: float) -> Sequence[_Write]:
+        """Return the next writes for what is left of a group."""
+        progress = self._progress[preemption]
+        requeueing, news = progress.requeueing, [p for p in group if p.uid not in progress.evicted]
+        if handed := requeueing.left_to_operators(news):
+            for pod in handed:
+                progress.left_to_operator[pod.uid] = now + _OPERATOR_SECONDS
+                self._note_victim(preemption, pod, now)
+            self.due.mark(preemption)
+            return ()
+        return (
+            requeueing.operators_writes(news)
+            or requeueing.untracking_writes(group)
+            or [self._write(progress, group[0], Step.EVICT, now)]
+        )
+
+    def _write(self, progress: _Progress, pod: Pod, step: Step, now: float) -> Eviction:
+        step = progress.steps.get(pod.uid, step)
+        return Eviction(pod, step, grace_of(self._state.cache, pod), now)
+
+    def _is_to_go(self, uid: str) -> bool:
+        return any(
+            self._progress[each].wanted or not self._progress[each].evicted.isdisjoint(group)
+            for each in self.unfinished
+            for group in each.victims
+            if uid in group
+        )
+
+    def _records_stored(self) -> None:
+        for preemption in self.unfinished:
+            self.due.mark(preemption)
+
+    def _requeue(self, pods: Sequence[Pod], reason: str, cause: str) -> None:
+        """For another controller. The pods go together, unless that has only just been refused."""
+        now, uids = self._state.cache.now, [pod.uid for pod in pods]
+        underway = self.underway(now)
+        busy = {*underway.spared, *underway.guarded, *(pod.uid for pod in underway.condemned)}
+        if busy.isdisjoint(uids) and not self._is_to_go(uids[0]):
+            record = record_of([uids], now + _MARK_SECONDS)
+            self.begin(Preemption([uids], record, lambda reader: cause, now, reason=reason))
 
     def _note_failure(self, preemption: Preemption, pod: Pod, error: ApiError, now: float) -> None:
         """A refusal leads to a new plan without that victim. A gang half gone is retried."""

@@ -31,7 +31,7 @@ def _blockers(cache: Cache, reservation: Reservation) -> list[str]:
     """An event is read in the holder's namespace, so other namespaces' pods have no name in it."""
     names: dict[str, None] = {}
     for entry in filter(None, map(cache.ledger.entries.get, reservation.awaited)):
-        if not isinstance(pod := entry.occupant, Pod) or pod.deadline or pod.deleting:
+        if not isinstance(pod := entry.occupant, Pod) or pod.own_limit or pod.deleting:
             continue
         if pod.namespace == reservation.ask.lead.namespace:
             names[f"pod {pod.name}"] = None

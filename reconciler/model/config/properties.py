@@ -17,6 +17,7 @@ from reconciler.model.config.values import (
     up_to_a_year,
     weight,
 )
+from reconciler.model.recovery import parse_recovery_timeout
 from reconciler.model.time_limit import parse_time_limit
 
 _DEFAULTS = Properties()
@@ -42,7 +43,7 @@ _PROPERTIES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "preemption.gang-style": ("gang_style", one_of({"elastic": "elastic", "rigid": "rigid"})),
     "gang.style": ("timeout_style", one_of({"soft": "Soft", "hard": "Hard", "wait": "Wait"})),
     "gang.infer": ("infer_gangs", _SWITCH),
-    "gang.recovery-timeout": ("recovery_timeout", parse_time_limit),
+    "gang.recovery-timeout": ("recovery_timeout", parse_recovery_timeout),
     "time-limit.default": ("default_time_limit", parse_time_limit),
     "time-limit.max": ("max_time_limit", parse_time_limit),
     "fairshare.half-life": ("half_life", up_to_a_year),

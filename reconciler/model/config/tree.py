@@ -41,7 +41,7 @@ class Properties:
     gang_style: GangStyle | None = None
     timeout_style: TimeoutStyle | None = None  # of gangs that do not say
     infer_gangs: bool = False
-    recovery_timeout: int | None = None
+    recovery_timeout: float | None = None  # may be inf; None leaves the default
     default_time_limit: int | None = None
     max_time_limit: int | None = None  # a pod that asks for more waits
     half_life: float | None = None  # of past usage, by which it orders its children or users

@@ -3,6 +3,7 @@
 from reconciler.model.pod import Pod
 from reconciler.model.time_limit import format_duration
 from reconciler.model.wishes import read_wishes
+from reconciler.scheduler import job_holds
 from reconciler.scheduler.placement import claims
 from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
@@ -35,8 +36,11 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
         )
     if work.marks and (fault := read_wishes(work.marks).fault):
         return invalid_topology(fault)
+    if wait := job_holds.obstacle(cache, pod, now):
+        return wait
     queue = cache.apps.of_pod[pod.uid].account.queue
-    most, asked = queue.spec.properties.max_time_limit, pod.own_limit
+    most = queue.spec.properties.max_time_limit
+    asked = most and cache.asked_limit(pod)
     if most and asked and asked > most:
         allowed = f"time-limit.max of queue {queue.path} is {format_duration(most)}"
         detail = f"it asks for {format_duration(asked)}, and {allowed}"

@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from reconciler.model.pod import HEAD_GROUPS, Pod, with_claims
 from reconciler.model.resources import Resources, total
+from reconciler.model.workloads.batch import COMPLETION_INDEX
 from reconciler.scheduler.preemption.budgets import Budgets
 from reconciler.scheduler.preemption.grace import OVERDUE_SECONDS, grace_of, leaving_pods, lingers
 from reconciler.state.applications import Application
+from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Underway
 from reconciler.state.queues import Queue
@@ -57,7 +59,7 @@ class Loss(IntEnum):
     SPARE = 2  # a plain pod, or a member above minMember
     WORKER = 3  # of an elastic gang, which goes on without it
     HEAD = 4  # the driver of an application that is no gang
-    GANG = 5
+    GANG = 5  # or any whole job
 
 
 class Cost(NamedTuple):
@@ -66,6 +68,7 @@ class Cost(NamedTuple):
     overrides: int  # 1 for its queue's guarantee, 2 for a disruption budget
     unrecorded: bool  # no earlier leader chose it
     opted_out: bool
+    for_good: bool  # its job cannot be requeued
     loss: Loss
     grace_minutes: int
     priority: int
@@ -75,10 +78,10 @@ class Cost(NamedTuple):
     @property
     def grade(self) -> tuple[float, ...]:
         """The part that outweighs any number of victims."""
-        return self[:6]
+        return self[:7]
 
 
-_OF_PLACEHOLDERS = Cost(0, True, False, Loss.PLACEHOLDERS, 0, 0, 0, (0, 0))
+_OF_PLACEHOLDERS = Cost(0, True, False, False, Loss.PLACEHOLDERS, 0, 0, 0, (0, 0))
 
 
 @dataclass(eq=False, slots=True)
@@ -144,11 +147,18 @@ class Candidates:
                 yield self._alone(app, scope, Loss.GRACE, pod)
         running = [pod for pod in bound if pod.live]
         ripe = [pod for pod in running if in_scope(pod) and not self._is_young(app, pod)]
-        gang = self.state.gangs.get(app)
+        gang, jobs = self.state.gangs.get(app), self._cache.all_jobs.of_pod
         if gang is None or gang.declaration is None:
+            vital: dict[Job, None] = {}
             for pod in ripe:
-                heads = len(running) > 1 and not app.implicit and _is_head(app, pod)
-                yield self._alone(app, scope, Loss.HEAD if heads else Loss.SPARE, pod)
+                if (job := jobs[pod.uid]).running > 1 and job.is_vital(pod):
+                    vital[job] = None
+                else:
+                    heads = len(running) > 1 and not app.implicit and _is_head(app, pod)
+                    yield self._alone(app, scope, Loss.HEAD if heads else Loss.SPARE, pod)
+            for job in vital:
+                if all(map(in_scope, members := self._running_of(job, app))):
+                    yield self._whole(app, scope, members, ())
             return
         seats = tuple(gang.seats)
         # A member with claims can wait for them for minutes, again and again.
@@ -166,6 +176,8 @@ class Candidates:
             name = pod.ours.group
             if _is_head(app, pod) and (elastic or name not in groups):
                 continue
+            if jobs[pod.uid].is_vital(pod) or pod.labels.get(COMPLETION_INDEX) == "0":
+                continue
             spare = counts[name] - (groups[name].min_members if name and name in groups else 0)
             if spare > 0:
                 yield self._alone(app, scope, Loss.SPARE, pod, spare_of=((app, name), spare))
@@ -175,7 +187,20 @@ class Candidates:
         if ripe and all(map(in_scope, running)):
             # Workers go before their head, which would otherwise take them down unannounced.
             ordered = sorted(running, key=lambda pod: _is_head(app, pod))
-            yield self._whole(app, scope, ordered, seats)
+            lost = dict.fromkeys(jobs[pod.uid] for pod in running if jobs[pod.uid].is_vital(pod))
+            rest = [pod for job in lost for pod in self._running_of(job, app) if in_scope(pod)]
+            yield self._whole(app, scope, list(dict.fromkeys(ordered + rest)), seats)
+
+    def _running_of(self, job: Job, app: Application) -> list[Pod]:
+        """Return the job's pods that run in that application's queue, with its head last."""
+        apps, entries = self._cache.apps.of_pod, self._cache.ledger.entries
+        pods = (
+            pod
+            for pod in job.live_pods()
+            if pod.uid in entries and pod.uid not in self.leaving and not pod.permanent
+            if apps[pod.uid].account.queue is app.account.queue
+        )
+        return sorted(pods, key=lambda pod: pod.is_head)
 
     def _is_young(self, app: Application, pod: Pod) -> bool:
         """An opportunistic pod has given up that protection, or it could hold up a promise."""
@@ -194,9 +219,9 @@ class Candidates:
         if allows is None:
             allows = cache.preemptible_classes.get(pod.priority_class)
         opted_out, minutes = pod.live and allows is False, (grace_of(cache, pod) + 59) // 60 or 1
-        cost = Cost(
-            0, True, opted_out, loss, minutes, pod.priority, 1, (-pod.created, -pod.sequence)
-        )
+        for_good = pod.live and cache.all_jobs.of_pod[pod.uid].why_not_requeued(pod) is not None
+        seniority = -pod.created, -pod.sequence
+        cost = Cost(0, True, opted_out, for_good, loss, minutes, pod.priority, 1, seniority)
         charge = cache.ledger.charge_of(cache.ledger.entries[pod.uid])
         return VictimGroup(app, scope, cost, (pod,), (), (pod.uid,), charge, spare_of)
 

@@ -2,14 +2,13 @@
 
 import pytest
 
-from reconciler.controllers.writes import EvictMember
+from reconciler.controllers.preemption.steps import Eviction
 from reconciler.sandbox.objects import name_of
 from reconciler.simulation.store import refusal
 from tests.support import operators as op
 from tests.support.manifests import job, pods
 from tests.support.operator_pods import made_by
 from tests.support.operators import COSCHEDULING, GANG
-from tests.support.queues import queue, queues_yaml
 from tests.support.victims import evicted
 from tests.support.world import LOST, Fate
 
@@ -22,7 +21,7 @@ def lose_a_member(world, **marks):
     world.add(*made_by(world, "g", "replacement"))
 
 
-def test_a_gang_below_its_minimum_says_so_and_by_default_keeps_its_room(world):
+def test_a_gang_below_its_minimum_says_so_and_keeps_room_that_nobody_waits_for(world):
     lose_a_member(world)
     world.advance(10_000)
     assert len(world.events(action="GangBelowMinimum")) == 1
@@ -34,11 +33,8 @@ def test_a_gang_below_its_minimum_says_so_and_by_default_keeps_its_room(world):
     assert [gang.below_minimum for gang in world.board.gangs] == [False]
 
 
-@pytest.mark.parametrize("by_queue", [False, True])
-def test_at_the_recovery_timeout_the_rest_is_evicted_and_starts_again_whole(world, by_queue):
-    if by_queue:
-        world.configure(queues_yaml(queue("default", properties={"gang.recovery-timeout": "2m"})))
-    lose_a_member(world, **{} if by_queue else {"gang-reconciler/recovery-timeout": "2m"})
+def test_at_its_own_recovery_timeout_the_rest_is_evicted_and_starts_again_whole(world):
+    lose_a_member(world, **{"gang-reconciler/recovery-timeout": "2m"})
     assert 120 <= world.until(lambda: not world.running()) < 125
     assert world.events(action="GangRecoveryTimeout")
     world.add(*made_by(world, "g", "a", "b"))
@@ -105,7 +101,7 @@ def test_a_member_that_has_succeeded_does_not_hide_one_that_is_lost(world):
 @pytest.mark.parametrize("change", [None, "restart", "fail_over"])
 def test_no_replacement_starts_until_the_last_of_an_evicted_gang_has_gone(world, change):
     def refuse_one(write):
-        is_refused = isinstance(write, EvictMember) and write.pod.name == "g-1"
+        is_refused = isinstance(write, Eviction) and not write.dry_run and write.pod.name == "g-1"
         return Fate(None, refusal(429)) if is_refused else Fate()
 
     lose_a_member(world, **{"gang-reconciler/recovery-timeout": "2m"})

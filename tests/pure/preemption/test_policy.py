@@ -40,7 +40,7 @@ def test_a_queue_under_its_guarantee_takes_back_the_newest_pod_after_the_delay(w
     (told,) = world.events("a-3", reason="Preempted")
     assert told["note"] == (
         "Preempted from queue root.a for pod default/b in queue root.b, "
-        "which is under its guarantee"
+        "which is under its guarantee. It is not requeued: nothing makes its pod again"
     )
     assert "default/a-3" in world.events("b", reason="Preempting")[0]["note"]
 

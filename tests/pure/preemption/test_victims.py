@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.controllers.preemption.evictions import Eviction
 from reconciler.simulation.store import refusal
-from tests.support.manifests import HOSTNAME, gang, gang_job, pod, pods, task_group
+from tests.support.manifests import HOSTNAME, gang, gang_job, job, pod, pods, task_group
 from tests.support.queues import budget, queue, queues_yaml
 from tests.support.victims import evicted
 from tests.support.world import Fate
@@ -74,10 +74,10 @@ def test_anti_affinity_is_part_of_the_plan(world, leaf, victims):
 
 def test_plain_pods_and_spare_members_go_before_a_gang(world):
     world.add_nodes(1, cpu=4)
-    world.add(pod("plain", queue="a"))
+    world.add(job("plain", 1, queue="a"))
     world.add(gang_job("mpi", members=2, parallelism=3, queue="a"))
     ask(world, cpu=2)
-    assert sorted(evicted(world)) == ["mpi-2", "plain"]
+    assert sorted(evicted(world)) == ["mpi-2", "plain-0"]
 
 
 def test_a_rigid_gang_goes_whole_and_only_one_does(world):

@@ -120,8 +120,8 @@ def test_what_gets_past_admission_is_counted_named_and_limited_in_time(world):
     assert "queue root.a" in notes["placed-1"]
     tally = world.board.tally
     assert (tally["pods placed by others"], tally["limits passed"]) == (2, 2)
-    assert {each["spec"]["activeDeadlineSeconds"] for each in world.bound()} == {3600}
     assert set(map(recorded_queue, world.bound())) == {"root.a"}
+    assert 3590 < world.until(lambda: not world.running()) < 3600
 
 
 def test_a_pod_that_ran_before_the_scheduler_came_gets_no_time_limit(world):

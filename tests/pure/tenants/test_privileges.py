@@ -50,7 +50,7 @@ def test_a_tenants_daemon_pod_is_ordinary_work(world, add):
 
     world.finish("train-0", "train-1")
     world.until(lambda: world.node_of("agent"))
-    assert world.pod("agent")["spec"]["activeDeadlineSeconds"] == HOUR
+    assert HOUR <= world.until(lambda: not world.running(), within=2 * HOUR) < HOUR + 2
 
 
 @pytest.mark.parametrize(("namespace", "reclaimed"), [("default", True), ("kube-system", False)])

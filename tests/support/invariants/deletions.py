@@ -1,4 +1,4 @@
-"""I7: we delete only our own placeholders, chosen victims, and pods far past a queue's time limit.
+"""I7: we delete only our own placeholders, chosen victims, and pods past their time limit.
 
 A history does not say who deleted a pod. We are blamed when nobody else can have done it: not the
 test, the pod's controller, or the clean-up after its node or namespace. A victim is evicted, which
@@ -6,7 +6,9 @@ leaves a DisruptionTarget condition. We write that ourselves only to pass a disr
 not before the patience is over.
 """
 
-from tests.support.invariants.pods import seconds
+from datetime import datetime
+
+from tests.support.invariants.pods import OURS, seconds
 from tests.support.invariants.world import Check
 
 _ROUNDING_SECONDS = 1  # objects are dated in whole seconds
@@ -26,12 +28,17 @@ class Deletions(Check):
             or pod.meta.get("ownerReferences")
             or "deletionTimestamp" in namespace
             or (pod.node and world.nodes[pod.node].current is None)
+            or self._is_past_the_end_it_was_told(pod)
             or self._has_outstayed_its_queues_limit(pod)
         ):
             yield f"I7: {pod.name} was deleted, and is neither our placeholder nor a victim"
         is_forced = any(each.get("reason") == "PreemptionByScheduler" for each in marks)
         if is_forced and pod.queue and world.has_budget(pod) and not self._is_patience_over(pod):
             yield f"I7: {pod.name} was deleted past its budget, before the patience was over"
+
+    def _is_past_the_end_it_was_told(self, pod):
+        told = pod.annotations.get(OURS + "ends-at")
+        return told and datetime.fromisoformat(told).timestamp() <= self.time.latest[self.time.now]
 
     def _has_outstayed_its_queues_limit(self, pod):
         if not (pod.node and pod.queue) or pod.is_privileged:

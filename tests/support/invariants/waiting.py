@@ -5,6 +5,8 @@ import re
 from tests.support.invariants.pods import OURS
 from tests.support.invariants.world import Check
 
+_OF_ITS_JOB = ("JobEnded", "Suspended", "Requeued", "TimeLimitReached", "Dependency")
+
 
 class Waiting(Check):
     def pod_changed(self, pod):
@@ -22,6 +24,8 @@ class Waiting(Check):
         for pod in self.world.pods.values():
             # The API server itself explains a gated pod.
             if not pod.ours or not pod.pending or pod.gated or re.search(r"\d", pod.message or ""):
+                continue
+            if pod.reason in _OF_ITS_JOB:
                 continue
             if seconds := self.time.overdue(self.time.latest[pod.ungated]):
                 said = "nothing" if pod.message is None else f"{pod.message!r}, with no number"

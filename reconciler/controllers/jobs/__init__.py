@@ -1,0 +1,1 @@
+"""What the leader does to jobs' own objects, and what it stores about them."""

@@ -1,0 +1,109 @@
+"""Keeps the records about jobs in a ConfigMap, which a successor finds and no tenant can write."""
+
+from collections.abc import Sequence
+
+from reconciler.controllers.base import Controller
+from reconciler.controllers.writes import Request
+from reconciler.kube.errors import ApiError
+from reconciler.kube.kinds import CONFIG_MAPS
+from reconciler.model import keys
+from reconciler.model.json import Json
+from reconciler.model.records import EXTENSION_SUFFIX, Extension, JobRecord, read_record
+from reconciler.policy.backoff import backoff
+from reconciler.state.cache import Cache
+
+_MOST_BYTES = 900_000
+_ORPHAN_SECONDS = 120.0  # for which a record outlives its job: a new leader may not have listed it
+
+
+class JobRecordKeeper(Controller[str]):
+    """Every replica reads the ConfigMap, and only the leader runs this loop."""
+
+    name = "job records"
+
+    def __init__(self, cache: Cache, namespace: str) -> None:
+        super().__init__()
+        self._cache, self._namespace, self._jobs = cache, namespace, cache.all_jobs
+        self._store_name = f"{cache.tuning.scheduler_name}-jobs"
+        self._store: Json | None = None
+        self._term_began: float | None = None
+        self._failures = 0
+        self._jobs.records.revised.subscribe(lambda: self.due.mark(self._store_name))
+        self._jobs.removed.subscribe(lambda job, merged: self._tidy_later() if job.record else None)
+
+    def begin_term(self) -> None:
+        self._term_began = self._cache.now
+        self._tidy_later()
+
+    def end_term(self) -> None:
+        """What it had not stored, its successor does not know."""
+        self._term_began = None
+        self._read(self._store)
+
+    def put(self, config_map: Json) -> None:
+        if config_map["metadata"]["name"] == self._store_name:
+            self._read(config_map)
+
+    def drop(self, name: str) -> None:
+        if name == self._store_name:
+            self._read(None)
+
+    def reconcile(self, key: str, now: float) -> Sequence[Request]:
+        records, data = self._jobs.records, self._worth_keeping(now)
+        if not records.current.keys() <= data.keys():
+            current = {name: each for name, each in records.current.items() if name in data}
+            self._jobs.restore(current, records.extensions, now)
+        if data == ((self._store or {}).get("data") or {}):
+            return ()
+        meta = {"name": key, "labels": {keys.INSTANCE: self._cache.tuning.scheduler_name}}
+        body = {"metadata": meta, "data": data}
+        if self._store is None:
+            return [Request("create", CONFIG_MAPS, self._namespace, None, body)]
+        meta["resourceVersion"] = self._store["metadata"]["resourceVersion"]
+        return [Request("replace", CONFIG_MAPS, self._namespace, key, body)]
+
+    def answered(self, key: str, write: Request, error: ApiError | None, now: float) -> None:
+        self._failures = self._failures + 1 if error else 0
+        if error is not None:
+            self.due.mark_at(key, now + backoff(self._failures, first=0.2, longest=30))
+
+    def _read(self, config_map: Json | None) -> None:
+        self._store, records = config_map, self._jobs.records
+        stored, extensions = dict[str, JobRecord](), dict[str, Extension]()
+        for name, text in ((config_map or {}).get("data") or {}).items():
+            if not name.endswith(EXTENSION_SUFFIX) and (record := read_record(JobRecord, text)):
+                stored[name] = record
+            elif extension := read_record(Extension, text):
+                extensions[name.removesuffix(EXTENSION_SUFFIX)] = extension
+        records.stored, current = stored, dict(stored)
+        if self._term_began is not None:
+            for name, own in records.current.items():
+                if name not in stored or stored[name].at <= own.at:
+                    current[name] = own
+            self.due.mark(self._store_name)
+        self._jobs.restore(current, extensions, self._cache.now)
+        self._cache.changes.job_records.emit()
+
+    def _worth_keeping(self, now: float) -> dict[str, str]:
+        """Return as many texts as fit: those of jobs that go on first, and then the newest."""
+        records, ranked = self._jobs.records, []
+        entries: list[tuple[str, str, JobRecord | Extension]] = [
+            *((key, key, each) for key, each in records.current.items()),
+            *((key + EXTENSION_SUFFIX, key, each) for key, each in records.extensions.items()),
+        ]
+        for name, key, record in entries:
+            namesakes = self._jobs.named(record.namespace, record.name)
+            if not (jobs := [job for job in namesakes if job.key == key]):
+                if now >= max(record.at, self._term_began or 0) + _ORPHAN_SECONDS:
+                    continue
+                self.due.mark_at(self._store_name, now + _ORPHAN_SECONDS)
+            ranked.append((all(job.end for job in jobs), -record.at, name, record.text))
+        kept, room = {}, _MOST_BYTES
+        for *_, name, text in sorted(ranked):
+            if (room := room - len(name) - len(text.encode())) > 0:
+                kept[name] = text
+        return kept
+
+    def _tidy_later(self) -> None:
+        if self._store and self._store.get("data"):
+            self.due.mark_at(self._store_name, self._cache.now + _ORPHAN_SECONDS)

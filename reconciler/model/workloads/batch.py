@@ -1,0 +1,106 @@
+"""A Job, and the kinds that run Jobs: a JobSet, and Kubeflow Trainer's TrainJob.
+
+The Job controller counts a pod only while the pod has its finalizer. So one that loses the
+finalizer before it is evicted spends no retry, causes no back-off, and does not count as a success.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from reconciler.kube.kinds import JOBS, Kind
+from reconciler.model.json import Json
+from reconciler.model.meta import format_time
+from reconciler.model.workloads.base import (
+    TIME_LIMIT_REACHED,
+    Adapter,
+    Edit,
+    Status,
+    Workload,
+    end_by_conditions,
+)
+
+TRACKING_FINALIZER = "batch.kubernetes.io/job-tracking"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_JOB_SETS = Kind("jobset.x-k8s.io/v1alpha2", "JobSet.jobset.x-k8s.io", "jobsets")
+
+
+def past_deadline(name: str) -> Edit:
+    """Return what fails the Job of this name with DeadlineExceeded."""
+    return Edit("merge", JOBS, name, {"spec": {"activeDeadlineSeconds": 1}})
+
+
+class Job(Adapter):
+    kind, plural, is_built_in = JOBS.name, JOBS.plural, True
+
+    def status(self, obj: Json, spec: Json, status: Json) -> Status:
+        end = end_by_conditions(
+            status, ("SuccessCriteriaMet", "Complete"), ("FailureTarget", "Failed")
+        )
+        return Status(end, bool(spec.get("suspend")))
+
+    def facts(self, spec: Json, status: Json) -> Json:
+        return {
+            "sweep": max(spec.get("parallelism", 1), spec.get("completions") or 1) > 1,
+            "retriesByIndex": "backoffLimitPerIndex" in spec,
+            "failsOnExit": _fails_on_exit(spec),
+        }
+
+    def is_vital(self, workload: Workload, labels: Mapping[str, str]) -> bool:
+        return False
+
+    def why_not_requeued(self, workload: Workload) -> str | None:
+        if workload.facts.get("failsOnExit"):
+            return (
+                "a FailJob rule of its podFailurePolicy can match an evicted pod. Put an Ignore "
+                "rule for the condition DisruptionTarget before it"
+            )
+        return None
+
+    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+        return [workload.patch(past_deadline(workload.name).body)]
+
+
+class JobSet(Adapter):
+    kind, plural, versions = _JOB_SETS.name, _JOB_SETS.plural, ("v1alpha2",)
+    rights = (("patch", None, "status"),)
+
+    def status(self, obj: Json, spec: Json, status: Json) -> Status:
+        end = end_by_conditions(status, ("Completed",), ("Failed",))
+        return Status(end, bool(spec.get("suspend")))
+
+    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+        return [workload.patch(_failed_job_set(now), "status")]
+
+
+class TrainJob(Adapter):
+    kind, plural, versions = "TrainJob.trainer.kubeflow.org", "trainjobs", ("v1alpha1",)
+    has_templates, rights = False, (("patch", _JOB_SETS, "status"),)
+
+    def status(self, obj: Json, spec: Json, status: Json) -> Status:
+        end = end_by_conditions(status, ("Complete",), ("Failed",))
+        return Status(end, bool(spec.get("suspend")))
+
+    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+        """It takes on the end of its JobSet. Its own deadline cannot be changed once it is set."""
+        return [Edit("merge", _JOB_SETS, workload.name, _failed_job_set(now), "status")]
+
+
+def _failed_job_set(now: float) -> Json:
+    condition = {
+        "type": "Failed",
+        "status": "True",
+        "reason": TIME_LIMIT_REACHED,
+        "message": "It has reached its time limit",
+        "lastTransitionTime": format_time(now),
+    }
+    return {"status": {"terminalState": "Failed", "conditions": [condition]}}
+
+
+def _fails_on_exit(spec: Json) -> bool:
+    """Such a rule is tried on every pod that ends, whether or not it has the finalizer."""
+    for rule in (spec.get("podFailurePolicy") or {}).get("rules") or ():
+        conditions = [each["type"] for each in rule.get("onPodConditions") or ()]
+        if "DisruptionTarget" in conditions:
+            return bool(rule["action"] == "FailJob")
+        if rule["action"] == "FailJob" and rule.get("onExitCodes"):
+            return True
+    return False

@@ -1,0 +1,79 @@
+"""KubeRay's RayCluster and RayJob."""
+
+from collections.abc import Mapping, Sequence
+
+from reconciler.model import keys
+from reconciler.model.json import Json
+from reconciler.model.records import Suspension
+from reconciler.model.workloads.base import (
+    Adapter,
+    Edit,
+    End,
+    Outcome,
+    Status,
+    Suspending,
+    Workload,
+    end_of,
+)
+
+_SHUTDOWN = "shutdownAfterJobFinishes"
+_COMPLETE = {"FAILED": Outcome.FAILED, "STOPPED": Outcome.CANCELLED}
+
+
+def _is_worker(labels: Mapping[str, str]) -> bool:
+    return labels.get("ray.io/node-type") == "worker"
+
+
+class RayCluster(Adapter):
+    """It has no failed state, so at its limit it is left suspended, and marked."""
+
+    kind, plural = "RayCluster.ray.io", "rayclusters"
+
+    def status(self, obj: Json, spec: Json, status: Json) -> Status:
+        meta, suspended = obj["metadata"], bool(spec.get("suspend"))
+        marked_at = (meta.get("annotations") or {}).get(keys.TIMED_OUT)
+        timed_out = suspended and marked_at == str(meta.get("generation", 0))
+        return Status(End(Outcome.TIMED_OUT) if timed_out else None, suspended)
+
+    def is_vital(self, workload: Workload, labels: Mapping[str, str]) -> bool:
+        return not _is_worker(labels)
+
+    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+        generation = workload.generation + (not workload.status.suspended)
+        meta = {"annotations": {keys.TIMED_OUT: str(generation)}}
+        return [workload.patch({"metadata": meta, "spec": {"suspend": True}}, exact=True)]
+
+
+class RayJob(Suspending):
+    kind, plural = "RayJob.ray.io", "rayjobs"
+
+    def status(self, obj: Json, spec: Json, status: Json) -> Status:
+        state, outcome = status.get("jobDeploymentStatus"), None
+        if state == "Complete":
+            outcome = _COMPLETE.get(status.get("jobStatus", ""), Outcome.COMPLETED)
+        elif state in ("Failed", "ValidationFailed"):
+            is_late = status.get("reason") == "DeadlineExceeded"
+            outcome = Outcome.TIMED_OUT if is_late else Outcome.FAILED
+        end = end_of(outcome, status.get("endTime"), status.get("message")) if outcome else None
+        return Status(end, bool(spec.get("suspend")), state == "Suspended")
+
+    def facts(self, spec: Json, status: Json) -> Json:
+        return {_SHUTDOWN: bool(spec.get(_SHUTDOWN)), "guest": bool(spec.get("clusterSelector"))}
+
+    def is_vital(self, workload: Workload, labels: Mapping[str, str]) -> bool:
+        return not _is_worker(labels)
+
+    def why_not_requeued(self, workload: Workload) -> str | None:
+        if workload.facts.get("guest"):
+            return "a RayJob with a clusterSelector cannot be suspended"
+        return super().why_not_requeued(workload)
+
+    def suspended_spec(self, workload: Workload) -> Json:
+        """KubeRay fails a job for good that is suspended without the second field."""
+        return {"suspend": True, _SHUTDOWN: True}
+
+    def resumed_spec(self, workload: Workload, suspension: Suspension) -> Json:
+        return {"suspend": False, _SHUTDOWN: bool(suspension.saved.get(_SHUTDOWN))}
+
+    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+        return [workload.patch({"spec": {"activeDeadlineSeconds": 1, _SHUTDOWN: True}})]

@@ -1,0 +1,84 @@
+"""Whose running time a pod's limit counts, and when that limit is reached.
+
+A pod carries its limit, and the time that was on its clock when it was bound. So its end can be
+read from the pod, and a clock is needed only to tell the next pod what is left.
+"""
+
+from collections.abc import Hashable
+
+from reconciler.model.pod import Pod
+from reconciler.model.workloads.batch import COMPLETION_INDEX
+from reconciler.state.applications import Application
+from reconciler.state.jobs.identity import SPARK
+from reconciler.state.jobs.job import Clock, Job
+
+
+def is_task(job: Job, app: Application) -> bool:
+    """Return whether the job's pods in that application are the separate tasks of a sweep."""
+    return job.is_sweep and not app.is_gang
+
+
+def has_one_clock(job: Job, app: Application) -> bool:
+    whole = job.is_batch or job.kind == SPARK or bool(job.origin.part)
+    return app.is_gang or (whole and not job.is_sweep)
+
+
+def spent(job: Job, app: Application, pod: Pod, limit: int, now: float) -> int:
+    """Return the seconds that are on the clock of a pod which is about to be bound."""
+    clock = job.clocks.get(_key(job, app, pod, limit)) if job.clocks else None
+    if clock is None:
+        return 0
+    return max(int((now if clock.pods else clock.stopped) - clock.began), 0)
+
+
+def limit_of(job: Job, pod: Pod) -> int | None:
+    """Return a bound pod's limit, with its extension. The kubelet's own deadline is apart."""
+    own, shared = pod.ours.time_limit, None if pod.permanent else job.time_limit
+    limit = min(own, shared) if own and shared else own or shared
+    return limit and limit + job.extension
+
+
+def ends_at(job: Job, pod: Pod) -> float | None:
+    """Return when a bound pod reaches the limit that we enforce."""
+    work, limit = pod.ours, limit_of(job, pod)
+    return (work.bound_at or pod.created) - work.spent + limit if limit else None
+
+
+def count(job: Job, app: Application, pod: Pod, sign: int, now: float) -> None:
+    """Have a bound pod run its clock, or stop doing so at `now`. With 0, it had stopped by then."""
+    work = pod.ours
+    if not work.recorded_limit or not (key := _key(job, app, pod, work.recorded_limit)):
+        return
+    clocks, began = job.clocks or {}, (work.bound_at or pod.created) - work.spent
+    clock = clocks.get(key) or Clock(began)
+    if sign > 0:
+        clock.began = min(clock.began, began) if clock.pods else began
+    clock.pods = max(clock.pods + sign, 0)
+    if clock.pods:
+        clocks[key] = clock
+    elif _carries_over(job, app, pod, now):
+        clocks[key] = clock if now < clock.stopped else Clock(began, 0, now)
+    elif sign:
+        clocks.pop(key, None)
+    job.clocks = clocks or None
+
+
+def has_run_out(job: Job, app: Application, pod: Pod, limit: int, now: float) -> bool:
+    """Return whether a waiting pod would join pods that are past their limit, and yet to stop."""
+    clock = job.clocks.get(_key(job, app, pod, limit)) if job.clocks else None
+    return bool(clock and clock.pods and now >= clock.began + limit + job.extension)
+
+
+def _carries_over(job: Job, app: Application, last: Pod, now: float) -> bool:
+    """What we requeued may have to do its work again, and a service's next pod is new work."""
+    is_done = last.phase == "Succeeded" and is_task(job, app)
+    is_left = now < (ends_at(job, last) or now)
+    return job.is_batch and is_left and not (is_done or job.was_taken(last))
+
+
+def _key(job: Job, app: Application, pod: Pod, limit: int) -> Hashable:
+    """Roles with different limits have different clocks, or a short last stage would get none."""
+    if has_one_clock(job, app):
+        return limit if job.is_batch else (limit, app.key)
+    index = pod.labels.get(COMPLETION_INDEX) if job.is_sweep else None
+    return index and (limit, index)
