@@ -55,7 +55,7 @@ rules:
     resources: [resourceclaims/status, resourceclaims/binding]
     verbs: [patch]
   # Pod groups, which a cluster need not have. Volcano's status is on the object itself.
-  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]
+  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]

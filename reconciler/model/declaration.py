@@ -16,15 +16,15 @@ from pydantic_core import ErrorDetails
 
 from reconciler.model import keys
 from reconciler.model.config.tree import TimeoutStyle
+from reconciler.model.defaulting import as_stored
 from reconciler.model.devices.needs import CLAIM_TEMPLATES, templates_of
 from reconciler.model.json import Json
 from reconciler.model.limits import past, too_many_values
 from reconciler.model.memo import remembered
-from reconciler.model.node import MAX_AMOUNT
+from reconciler.model.node import FEATURES, MAX_AMOUNT
 from reconciler.model.quantity import INT64_MAX
-from reconciler.model.requests import effective_requests
 from reconciler.model.resources import format_resources, largest, scaled, total
-from reconciler.model.shape import PLACEMENT_FIELDS, Shape, make_shape, placement_of
+from reconciler.model.shape import PLACEMENT_FIELDS, Shape, make_shape, placement_of, shape_of
 from reconciler.model.task_groups import MAX_ODDITIES, TaskGroupSpec, near_miss
 
 DEFAULT_TIMEOUT = 900
@@ -51,6 +51,12 @@ class TaskGroup:
     annotations: Mapping[str, str]
     awaited: int = 0  # how many members must exist before any starts; room is held for the others
     follows_members: bool = False  # its shape is worked out from its members, and not declared
+    # Where it has more pods than slots: those that it cannot do without, by UID, and how many such
+    # have yet to be made. No other pod takes their slots.
+    vital: frozenset[str] = frozenset()
+    vital_absent: int = 0
+    # A node label and a key. Groups with one key share a domain, which those with another shun.
+    own_domain: tuple[str, str] | None = None
 
     @property
     def rules_per_member(self) -> int:
@@ -281,18 +287,8 @@ def _task_group(spec: TaskGroupSpec) -> TaskGroup:
 
 def task_group_like(spec: Json, labels: Mapping[str, str]) -> TaskGroup:
     """A group of the pods that a template makes. Raises ValueError if it is faulty."""
-
-    def defaulted(container: Json) -> Json:
-        """As the API server will store it."""
-        given = container.get("resources") or {}
-        requests = {**(given.get("limits") or {}), **(given.get("requests") or {})}
-        return container | {"resources": {"requests": {n: str(a) for n, a in requests.items()}}}
-
-    parts = {
-        part: [*map(defaulted, spec.get(part) or ())] for part in ("containers", "initContainers")
-    }
-    requests = effective_requests(parts, {})
-    size = format_resources({name: amount for name, amount in requests.items() if name != "pods"})
+    own = shape_of(as_stored(spec), {}, {})
+    size = format_resources({name: each for name, each in own.requests.items() if name != "pods"})
     fields = {name: spec.get(name) for name in PLACEMENT_FIELDS}
     if excess := too_many_values([fields, labels, size], "its rules and labels", MAX_VALUES):
         raise ValueError(f"a pod template has {excess}")
@@ -301,10 +297,10 @@ def task_group_like(spec: Json, labels: Mapping[str, str]) -> TaskGroup:
         like = _task_group(TaskGroupSpec.model_validate(group))
     except ValidationError as error:
         raise ValueError(f"a pod template's {_explain(error.errors()[0]).lstrip('.')}") from error
-    if not (templates := templates_of(spec)):
-        return like
-    placement = like.shape.placement | {CLAIM_TEMPLATES: templates}
-    return replace(like, shape=make_shape(like.shape.requests, like.shape.limits, placement))
+    more = {CLAIM_TEMPLATES: templates_of(spec), FEATURES: own.placement.get(FEATURES)}
+    placement = like.shape.placement | {name: each for name, each in more.items() if each}
+    shape = make_shape(like.shape.requests, like.shape.limits, placement, own.host_ports)
+    return replace(like, shape=shape)
 
 
 def _read_parameters(text: str, warnings: list[str]) -> tuple[TimeoutStyle | None, int]:

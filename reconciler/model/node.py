@@ -104,16 +104,23 @@ class NodeRules(NamedTuple):
         return names.pop() if len(names) == 1 else None
 
 
+# Kubelets could have these before they declared anything.
+OLDER_FEATURES = ("RestartAllContainersOnContainerExits", "UserNamespacesHostNetworkSupport")
+
+
 def features_needed(spec: Json, containers: Iterable[Json]) -> list[str]:
     """Those that a kubelet has to declare, from Kubernetes 1.35 on, to be given the pod."""
-    needed = []
+    needed = set()
     for container in containers:
         for rule in container.get("restartPolicyRules", ()):
             if rule.get("action") == "RestartAllContainers":
-                needed = ["RestartAllContainersOnContainerExits"]
+                needed.add("RestartAllContainersOnContainerExits")
+        for mount in container.get("volumeMounts", ()):
+            if mount.get("bindMountOptions"):
+                needed.add("VolumeBindMountOptions")
     if spec.get("hostNetwork") and spec.get("hostUsers") is False:
-        needed.append("UserNamespacesHostNetworkSupport")
-    return needed
+        needed.add("UserNamespacesHostNetworkSupport")
+    return sorted(needed)
 
 
 def parse_node_rules(spec: Json) -> NodeRules:

@@ -80,6 +80,10 @@ def read_wishes(annotations: Mapping[str, str]) -> Wishes:
     return _read(tuple((key, str(text)) for key, text in annotations.items() if key in KEYS))
 
 
+def without_kueues(annotations: Mapping[str, str]) -> Mapping[str, str]:
+    return {key: text for key, text in annotations.items() if not key.startswith(_KUEUE)}
+
+
 def label_in(key: str, text: str) -> str:
     if not is_qualified_name(text):
         raise ValueError(f"{key} is {quote(text)}, and must be the key of a node label")

@@ -36,7 +36,7 @@ from reconciler.state.daemons import Daemons
 from reconciler.state.devices.catalog import Concerned, Devices
 from reconciler.state.devices.survey import Survey
 from reconciler.state.endings import Ending, Endings
-from reconciler.state.gang_sources import GangSources
+from reconciler.state.gang_sources import GangSources, enrolment
 from reconciler.state.jobs import clock
 from reconciler.state.jobs import job as jobs
 from reconciler.state.jobs.registry import Jobs
@@ -392,14 +392,10 @@ class Cache:
 
     def _reenrol(self, uids: Iterable[str]) -> None:
         """What a pod's gang, queue or priority follows from has changed."""
-
-        def place(pod: Pod) -> object:
-            return pod.priority, pod.ours.app_id, pod.ours.group, pod.ours.queue, pod.ours.member
-
         for uid in [uid for uid in uids if not self.pods[uid].ours.relabelled]:
             old = self.pods[uid]
             new = self._enrolled(self.sources.written.get(uid, old), old)
-            if place(new) != place(old) or new.ours.user_info != old.ours.user_info:
+            if enrolment(new) != enrolment(old) or new.ours.user_info != old.ours.user_info:
                 self._set_pod(old, new)
 
     def _note_wishes(self) -> None:

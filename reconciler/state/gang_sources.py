@@ -5,14 +5,27 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from reconciler.model import keys
 from reconciler.model.job import Job
 from reconciler.model.pod import Pod
-from reconciler.model.sources import catalog, job, leader_worker_set
-from reconciler.model.sources.base import MEMBERS, Demand, Mark, Marked, Member, Ref, Stored
-from reconciler.model.wishes import Wishes, read_wishes
+from reconciler.model.sizing import least_of
+from reconciler.model.sources import catalog, job, leader_worker_set, ray, volcano
+from reconciler.model.sources.base import (
+    MEMBERS,
+    Demand,
+    Mark,
+    Marked,
+    Member,
+    Ref,
+    Role,
+    Stored,
+    part_name,
+)
+from reconciler.model.wishes import Wishes, read_wishes, without_kueues
 from reconciler.state.namespaces import NamespaceUsage
 
 _HIGHEST_USER_PRIORITY = 1_000_000_000  # those above are the system's
+_NOTHING = Demand()
 
 
 class GangSources:
@@ -35,29 +48,25 @@ class GangSources:
         work = pod.work
         unmarked_too = self.some_queue_infers or self.some_object_wishes
         if work is None or not (
-            work.marks or unmarked_too or not catalog.KEYS.isdisjoint(pod.labels)
+            work.marks or unmarked_too or not catalog.LABELS.isdisjoint(pod.labels)
         ):
             return pod
-        declared = work.declaration
-        if work.group or work.stands_for or (declared and (declared.groups or declared.faults)):
+        if work.stands_for:
             return pod
-        marked = Marked(pod.namespace, pod.labels, work.marks, pod.owner)
-        groups = list(catalog.group_marks(marked))
-        group = next((each for each in groups if (self._find(each) or Demand()).is_gang), None)
-        workload = catalog.workload_mark(marked)
-        infer = self._wishes_a_topology(pod, workload) or (
-            self.some_queue_infers and self._infers(pod)
-        )
-        member = catalog.membership(marked, group, workload, work.app_id, infer)
-        marks = (*groups, workload if member or self.some_object_wishes else None)
-        self._note(pod, [mark.ref for mark in marks if mark and mark.ref])
+        marked, declared = _marked(pod), work.declaration
+        is_declared = work.group or (declared and (declared.groups or declared.faults))
+        groups = [] if is_declared else self._groups_of(marked)
+        workload = self._workload_of(marked)
+        refs = [ref for mark in groups for ref in (mark.ref, mark.other_ref)]
+        self._note(pod, [*refs, *self._lineage(workload), ray.job_of_submitter(marked)])
+        pod = self._with_what_it_inherits(pod, groups, workload)
+        member = None if is_declared else self._membership(pod, groups, workload)
         if member is None:
-            return structs.replace(
-                pod,
-                work=structs.replace(
-                    work, unheeded=catalog.unheeded(marked, alone=not pod.has_gang_marks)
-                ),
+            alone, marked = not pod.has_gang_marks, _marked(pod)
+            notes = (
+                catalog.ignored(marked) if is_declared else catalog.unheeded(marked, alone=alone)
             )
+            return _changed(pod, unheeded=notes)
         return self._place(pod, member, earlier)
 
     def forget(self, uid: str) -> None:
@@ -72,94 +81,221 @@ class GangSources:
 
     def demand_of(self, member: Member) -> Demand | None:
         """None while the object that has to say is missing."""
-        group, workload = self._find(member.group), self._workload(member)
+        workload = self._workload(member)
         if member.group is None:
-            if member.minimum:
-                return Demand(
-                    workload.roles if workload and _is_staged(workload) else {}, member.minimum
-                )
-            return workload
-        if member.group.ref is None:
+            if not member.minimum:
+                return workload
+            group: Demand | None = Demand(quorum=member.minimum)
+        elif member.group.ref is None:
             group = Demand(quorum=member.minimum, warnings=member.group.warnings)
-        if group and not group.fault and workload and _is_staged(workload):
+        else:
+            group = self._find(member.group)
+        if group is None or group.fault or workload is None:
+            return group
+        if _is_staged(workload):
             # Only the workload knows what its later pods will ask for. A LeaderWorkerSet's group
             # may count the leader alone.
-            quorum = None if member.workload and member.workload.minimum else group.quorum
-            return replace(group, roles=workload.roles, quorum=quorum, minimums={}, resources={})
+            is_whole = member.group and member.workload and member.workload.minimum
+            quorum = None if is_whole else group.quorum
+            return replace(
+                group, roles=workload.roles, quorum=quorum, minimums={}, pooled=False, resources={}
+            )
+        if not group.minimums and (least := least_of(workload.roles, group.quorum or 0)):
+            return replace(group, minimums=least, pooled=True)
         return group
 
     def wishes_of(self, pod: Pod) -> Iterator[Wishes]:
         """Those of its pod group and its workload."""
-        marked = Marked(pod.namespace, pod.labels, pod.ours.marks, pod.owner)
-        for mark in (*catalog.group_marks(marked), catalog.workload_mark(marked)):
-            yield from (self._find(mark) or Demand()).wishes
+        marked = _marked(pod)
+        refs = [each.ref for each in self._groups_of(marked)]
+        for ref in (*refs, *self._lineage(self._workload_of(marked))):
+            yield from (self._at(ref) or _NOTHING).wishes
+
+    @property
+    def has_automatic_groups(self) -> bool:
+        """Whether Volcano's controller has been seen to make groups for pods that name none."""
+        kind, prefix = volcano.API.kind, volcano.AUTOMATIC
+        return any(ref.kind == kind and ref.name.startswith(prefix) for ref in self.objects)
+
+    def _groups_of(self, pod: Marked) -> list[Mark]:
+        """Return its pod groups. One that may be in two APIs refers to the one that has it."""
+
+        def resolved(mark: Mark) -> Mark:
+            refs = (mark.ref, mark.other_ref) if mark.other_ref else ()
+            found = next(filter(self.objects.__contains__, refs), None)
+            return mark._replace(ref=found, other_ref=None) if found else mark
+
+        return list(map(resolved, catalog.group_marks(pod)))
+
+    def _workload_of(self, pod: Marked) -> Mark | None:
+        if (ray_job := self._at(ray.job_of_submitter(pod))) and ray_job.child:
+            return ray.submitter_in(ray_job.child)
+        return catalog.workload_mark(pod)
+
+    def _lineage(self, workload: Mark | None) -> list[Ref]:
+        """Return the workload, and the one that it was made for."""
+        if workload is None or workload.ref is None:
+            return []
+        stored = self.objects.get(workload.ref)
+        return list(filter(None, (workload.ref, stored.demand.parent if stored else None)))
+
+    def _with_what_it_inherits(self, pod: Pod, groups: list[Mark], workload: Mark | None) -> Pod:
+        """Return the pod with what its objects, or its marks in other spellings, say for it."""
+        work, marked = pod.ours, _marked(pod)
+        stored = filter(None, map(self.objects.get, self._lineage(workload)))
+        workloads = [each.demand for each in stored]
+        marks, given = work.marks, _marks_of(workloads)
+        if ray_job := self._at(ray.job_of_submitter(marked)):
+            mark = next((role.mark for role in ray_job.roles.values()), None)
+            given |= {keys.GANG: mark} if mark else {}
+        if given := {key: text for key, text in given.items() if not marked.says(key)}:
+            marks = {**marks, **given}
+        if pod.owner and pod.owner.kind == "ReplicaSet" and not groups:
+            marks = without_kueues(marks)  # Kueue places each replica by itself
+        said = [*filter(None, map(self._find, groups)), *workloads]
+        queues = (work.queue, volcano.queue_of(marked), *(each.queue for each in said))
+        opted_out = marked.says(volcano.PREEMPTABLE) == "false"
+        return _changed(
+            structs.replace(pod, priority=self._priority(pod, said)),
+            marks=marks,
+            queue=next(filter(None, queues), None),
+            gang_style=work.gang_style or given.get(keys.GANG_STYLE),
+            opportunistic=work.opportunistic or given.get(keys.OPPORTUNISTIC, "").lower() == "true",
+            held=work.held or given.get(keys.HOLD, "").lower() == "true",
+            may_preempt=work.may_preempt and all(each.preempts for each in said),
+            preemptible=False if work.preemptible is None and opted_out else work.preemptible,
+        )
+
+    def _priority(self, pod: Pod, said: list[Demand]) -> int:
+        given = next((each.priority for each in said if each.priority is not None), None)
+        given = self.priorities.get(given) if isinstance(given, str) else given
+        if given is None or given > _HIGHEST_USER_PRIORITY or pod.priority_class:
+            return pod.priority
+        # Such a quota sees only the pod's own class, which the group's must not outdo.
+        is_rationed = self._namespaces.rations_priority(pod.namespace)
+        return min(given, pod.priority) if is_rationed else given
+
+    def _membership(self, pod: Pod, groups: list[Mark], workload: Mark | None) -> Member | None:
+        marked, app_id = _marked(pod), pod.ours.app_id
+        group = next((each for each in groups if (self._find(each) or _NOTHING).is_gang), None)
+        infer = self._wishes_a_topology(pod, workload) or (
+            self.some_queue_infers and self._infers(pod)
+        )
+        if group and (group.automatic or (marked.says(keys.GANG) and self._is_of_one(group))):
+            # Such a group must not cancel a gang that somebody has asked for.
+            own = catalog.membership(marked, None, workload, app_id, infer)
+            if own and (group.automatic or not own.fault):
+                return own
+        return catalog.membership(marked, group, workload, app_id, infer)
+
+    def _is_of_one(self, group: Mark) -> bool:
+        demand = self._find(group)
+        return demand is not None and demand.quorum in (0, 1) and not demand.indivisible
 
     def _wishes_a_topology(self, pod: Pod, workload: Mark | None) -> bool:
         """That makes a workload a gang: its first pod alone could pick too small a domain."""
         own = read_wishes(pod.ours.marks)
-        demand = self._find(workload) if self.some_object_wishes else None
-        return bool(own.wishes or own.fault or (demand and demand.wishes))
+        refs = self._lineage(workload) if self.some_object_wishes else ()
+        return bool(own.wishes or own.fault or any((self._at(r) or _NOTHING).wishes for r in refs))
 
     def _find(self, mark: Mark | None) -> Demand | None:
-        if mark is None or mark.ref is None:
+        return self._at(mark.ref) if mark else None
+
+    def _at(self, ref: Ref | None) -> Demand | None:
+        if ref is None:
             return None
-        if mark.ref.kind == job.KIND:
-            found = self._jobs.get(mark.ref.name)
+        if ref.kind == job.KIND:
+            found = self._jobs.get(ref.name)
             return job.demand_of(found) if found else None
-        stored = self.objects.get(mark.ref)
+        stored = self.objects.get(ref)
         return stored.demand if stored else None
 
     def _workload(self, member: Member) -> Demand | None:
         """With only the roles that are in this member's gang."""
         mark, demand = member.workload, self._find(member.workload)
         if mark and mark.minimum:
-            demand = leader_worker_set.sized(demand, mark.minimum)
-        if mark is None or demand is None or (own := demand.roles.get(mark.role)) is None:
+            demand = leader_worker_set.sized(demand, mark.minimum, mark.subgroups)
+        if mark is None or demand is None:
             return demand
-        by_mark = member.opted_in and own.marked
-        roles = {
-            name: role
-            if role.stage == own.stage and (role.marked or not by_mark)
-            else replace(role, count=0)
-            for name, role in demand.roles.items()
-        }
+        parent, roles = self._at(demand.parent) or _NOTHING, demand.roles
+        # A pod group or a number says itself how much more is to be held.
+        if parent.child == mark.ref and not (member.group or member.minimum):
+            roles = {**roles, **parent.roles}
+        if (own := roles.get(_role_in(mark, demand))) is None:
+            return demand
+        by_mark = member.opted_in and own.mark and keys.GANG not in _marks_of([demand, parent])
+
+        def takes_part(role: Role) -> bool:
+            declines = role.mark == "false" and member.group is None
+            return role.stage == own.stage and not declines and bool(role.mark or not by_mark)
+
+        roles = {name: r if takes_part(r) else replace(r, count=0) for name, r in roles.items()}
         return replace(demand, roles=roles)
 
     def _place(self, pod: Pod, member: Member, earlier: Pod | None) -> Pod:
-        work, mark, demand = pod.ours, member.group or member.workload, self.demand_of(member)
+        mark, demand = member.group or member.workload, self.demand_of(member)
         assert mark is not None
-        gang, role, queue, priority = mark.gang, MEMBERS, work.queue, pod.priority
-        if demand is None:
-            if earlier and earlier.work and earlier.work.member == member:
-                # The loss of its group changes nothing for a pod.
-                was = earlier.work
-                gang, role, queue, priority = (
-                    was.app_id or gang,
-                    was.group or role,
-                    was.queue,
-                    earlier.priority,
-                )
+        marked, was = _marked(pod), earlier.work if earlier else None
+        if demand is None and earlier and was and was.member and was.member[:5] == member[:5]:
+            # The loss of its group changes nothing for a pod.
+            pod = structs.replace(pod, priority=earlier.priority)
+            return _changed(
+                pod, app_id=was.app_id, group=was.group, queue=was.queue, member=was.member
+            )
+        demand, gang, role = demand or _NOTHING, mark.gang, MEMBERS
+        if member.workload and demand.roles:
+            role = _role_in(member.workload, demand)
+            if role in demand.roles and (stage := demand.roles[role].stage):
+                gang += f"-{stage}"
         else:
-            if member.workload and demand.roles:
-                role = member.workload.role
-                if role in demand.roles and (stage := demand.roles[role].stage):
-                    gang += f"-{stage}"
-            elif mark.role in demand.minimums:
-                role = mark.role
-            queue = queue or demand.queue
-            given = demand.priority
-            given = self.priorities.get(given) if isinstance(given, str) else given
-            if given is not None and given <= _HIGHEST_USER_PRIORITY and not pod.priority_class:
-                # Such a quota sees only the pod's own class, which the group's must not outdo.
-                is_rationed = self._namespaces.rations_priority(pod.namespace)
-                priority = min(given, priority) if is_rationed else given
-        work = structs.replace(work, app_id=gang, group=role, queue=queue, member=member)
-        return structs.replace(pod, priority=priority, work=work)
+            roles = (each.role for each in (mark, member.workload) if each)
+            role = next(filter(demand.minimums.__contains__, roles), MEMBERS)
+        is_one = (demand.quorum or 0) <= 1
+        if mark.automatic and not is_one and (deployment := marked.deployment):
+            # A rollout makes only a few new pods at a time, so they replace members.
+            gang = f"{deployment}.deployment"
+        is_no_gang = mark.automatic and is_one
+        return _changed(
+            pod,
+            app_id=gang,
+            group=MEMBERS if demand.pooled else role,
+            member=member._replace(role=role, indivisible=demand.indivisible),
+            gang_style="rigid" if demand.indivisible else pod.ours.gang_style,
+            unheeded=catalog.unheeded(marked, alone=False)
+            if is_no_gang
+            else catalog.ignored(marked),
+        )
 
-    def _note(self, pod: Pod, refs: list[Ref]) -> None:
-        self.written[pod.uid], self._refs[pod.uid] = pod, list(dict.fromkeys(refs))
-        for ref in refs:
+    def _note(self, pod: Pod, refs: Iterable[Ref | None]) -> None:
+        self.written[pod.uid] = pod
+        self._refs[pod.uid] = list(dict.fromkeys(filter(None, refs)))
+        for ref in self._refs[pod.uid]:
             self.referrers.setdefault(ref, {})[pod.uid] = None
+
+
+def enrolment(pod: Pod) -> object:
+    """Return all that `enrol` may have changed, to compare."""
+    work = pod.ours
+    gang = work.app_id, work.group, work.member, work.marks, work.unheeded
+    return *gang, work.queue, pod.priority, work.may_preempt
+
+
+def _marked(pod: Pod) -> Marked:
+    return Marked(pod.namespace, pod.labels, pod.ours.marks, pod.owner)
+
+
+def _changed(pod: Pod, **fields: object) -> Pod:
+    return structs.replace(pod, work=structs.replace(pod.ours, **fields))
+
+
+def _marks_of(workloads: list[Demand]) -> dict[str, str]:
+    """The one that is nearest to the pods wins."""
+    return {key: text for each in reversed(workloads) for key, text in each.marks.items()}
+
+
+def _role_in(mark: Mark, demand: Demand) -> str:
+    part = part_name(mark.role, mark.part or 0)
+    return part if part in demand.roles else mark.role
 
 
 def _is_staged(workload: Demand) -> bool:

@@ -25,6 +25,7 @@ class Rule(NamedTuple):
     size: int = 0  # of a segment
     until: float | None = None  # after this it is only preferred
     may_grow: bool = False  # past the gang's minimum
+    exclusive: bool = False  # the members of no other such rule may share its domain
 
     def among(self, by_group: Mapping[str, Sequence[T]]) -> Iterator[tuple[str, Sequence[T]]]:
         """Return the entries of the groups that the rule is about."""
@@ -57,6 +58,7 @@ class Bundle(NamedTuple):
     absent: int = 0  # more members like its first, which will have to follow it
     until: float | None = None
     may_grow: bool = False  # an unknown number will follow, so it takes the roomiest domain
+    exclusive: bool = False  # no other such bundle may share its domain
 
 
 class Preference(NamedTuple):

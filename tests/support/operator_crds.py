@@ -144,6 +144,7 @@ ALL = (
             trainer=_fields(numNodes=_COUNT),
         ),
     ),
+    _crd("ray.io/v1", "RayJob", _ANY),
     _crd(
         "ray.io/v1",
         "RayCluster",

@@ -1,9 +1,13 @@
 """What an operator makes of a stored workload: its Jobs and pods, with their marks and owners."""
 
-from reconciler.sandbox.objects import labels_of, name_of, uid_of
+import hashlib
+
+from reconciler.sandbox.objects import annotations_of, labels_of, name_of, uid_of
 from reconciler.simulation.store import merged
 
-_KUBEFLOW = "training.kubeflow.org/"
+_KUBEFLOW, _JOBSET = "training.kubeflow.org/", "jobset.sigs.k8s.io/"
+_LWS = "leaderworkerset.sigs.k8s.io/"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def made_for(workload, beside=()):
@@ -17,6 +21,49 @@ def made_by(world, job_name, *names):
     """More pods of a Job, since the world makes only its first."""
     job = world.store.objects["Job"]["default", job_name]
     return [_pod(name, job["spec"]["template"], job, {}) for name in names]
+
+
+def submit(world, *objects):
+    """Add the objects, and all that their operators make of them at once."""
+    for each in objects:
+        world.add(each)
+        submit(world, *made_for(world.store.current(each), objects))
+
+
+def submitter_of(ray_job):
+    """The Job that KubeRay makes once the cluster is ready."""
+    labels = _marks(
+        "ray.io/", originated_from_crd="RayJob", originated_from_cr_name=name_of(ray_job)
+    )
+    spec = {"template": ray_job["spec"]["submitterPodTemplate"]}
+    return _job(name_of(ray_job), spec, ray_job, labels)
+
+
+def exclusive_member(job, index, topology, domain=None):
+    """A pod of a JobSet's Job as its webhook admits it. Followers get their leader's domain."""
+    template = job["spec"]["template"]
+    labels = {"batch.kubernetes.io/job-completion-index": str(index)}
+    made = _pod(f"{name_of(job)}-{index}", template, job, labels)
+    if index:
+        return merged(made, {"spec": {"nodeSelector": {topology: domain}}})
+    return _kept_apart(made, _JOBSET + "job-key", topology)
+
+
+def _kept_apart(pod, key, topology):
+    def terms(*expressions):
+        selector = {"matchExpressions": [{"key": key, **each} for each in expressions]}
+        return {_REQUIRED: [{"labelSelector": selector, "topologyKey": topology}]}
+
+    own = [labels_of(pod)[key]]
+    affinity = {
+        "podAffinity": terms({"operator": "In", "values": own}),
+        "podAntiAffinity": terms({"operator": "Exists"}, {"operator": "NotIn", "values": own}),
+    }
+    return merged(pod, {"spec": {"affinity": affinity}})
+
+
+def _sha1(text):
+    return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
 
 
 def _marks(prefix, **values):
@@ -51,13 +98,14 @@ def _jobset(jobset):
         replicas = each.get("replicas", 1)
         for index in range(replicas):
             marks = _marks(
-                "jobset.sigs.k8s.io/",
+                _JOBSET,
                 jobset_name=name,
                 jobset_uid=uid_of(jobset),
                 replicatedjob_name=each["name"],
                 replicatedjob_replicas=replicas,
                 restart_attempt=0,
                 job_index=index,
+                job_key=_sha1(f"{jobset['metadata']['namespace']}/{name}-{each['name']}-{index}"),
             )
             spec = {"completionMode": "Indexed", **each["template"]["spec"]}
             spec.setdefault("completions", spec.get("parallelism", 1))
@@ -86,7 +134,7 @@ def _train_job(job, others):
 def _leader_worker_set(lws):
     """One StatefulSet owns all the leaders, and each leader has one for its workers."""
     name, templates = name_of(lws), lws["spec"]["leaderWorkerTemplate"]
-    prefix, worker = "leaderworkerset.sigs.k8s.io/", templates["workerTemplate"]
+    prefix, worker = _LWS, templates["workerTemplate"]
     for group in range(lws["spec"].get("replicas", 1)):
         leader = f"{name}-{group}"
         for index in range(templates["size"]):
@@ -101,13 +149,24 @@ def _leader_worker_set(lws):
             annotations = _marks(prefix, size=templates["size"])
             owner = leader if index else name
             meta = {"name": owner, "uid": f"uid-of-{owner}"}
-            yield _pod(
+            made = _pod(
                 f"{leader}-{index}" if index else leader,
                 worker if index else templates.get("leaderTemplate", worker),
                 {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": meta},
                 labels,
                 annotations | (_marks(prefix, leader_name=leader) if index else {}),
             )
+            yield _in_subgroup(made, lws, leader, index) if "subGroupPolicy" in templates else made
+
+
+def _in_subgroup(pod, lws, leader, index):
+    """If the workers fill the subgroups by themselves, the leader is one more in the first."""
+    templates, key = lws["spec"]["leaderWorkerTemplate"], _LWS + "subgroup-exclusive-topology"
+    size, topology = templates["subGroupPolicy"]["subGroupSize"], annotations_of(lws)[key]
+    part = max(index - bool(templates["size"] % size), 0) // size
+    labels = _marks(_LWS, subgroup_index=part, subgroup_key=_sha1(f"{leader}/{part}"))
+    meta = {"labels": labels, "annotations": _marks(_LWS, subgroup_size=size) | {key: topology}}
+    return _kept_apart(merged(pod, {"metadata": meta}), _LWS + "subgroup-key", topology)
 
 
 def _training_job(job):
@@ -151,11 +210,23 @@ def _ray_cluster(cluster):
             yield member(f"{name}-worker-{index}", group, "worker", name)
 
 
+def _ray_job(job):
+    """Its annotations are copied to its cluster, whose name it has in its status."""
+    meta = {"name": job["status"]["rayClusterName"], "annotations": annotations_of(job)}
+    yield {
+        "apiVersion": job["apiVersion"],
+        "kind": "RayCluster",
+        "metadata": meta | {"ownerReferences": _owned_by(job)},
+        "spec": job["spec"]["rayClusterSpec"],
+    }
+
+
 _MAKERS = {
     "JobSet": _jobset,
     "LeaderWorkerSet": _leader_worker_set,
     "MPIJob": _mpi_job,
     "RayCluster": _ray_cluster,
+    "RayJob": _ray_job,
     # A Job's pods come from the Job controller, or from the world.
     **dict.fromkeys(("Job", "Pod", "PodGroup", "StatefulSet", "TrainingRuntime"), lambda obj: ()),
 }

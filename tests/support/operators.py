@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from reconciler.simulation.manifests import read_objects
+from reconciler.simulation.store import merged
 from tests.support.manifests import manifest, pod, pod_template
 
 GANG = {"gang-reconciler/gang": "true"}
 VOLCANO, COSCHEDULING = "scheduling.volcano.sh/v1beta1", "scheduling.x-k8s.io/v1alpha1"
-NATIVE = "scheduling.k8s.io/v1beta1"
+KOORDINATOR, NATIVE = "scheduling.sigs.k8s.io/v1alpha1", "scheduling.k8s.io/v1beta1"
 JOBSET, LWS = "jobset.x-k8s.io/v1alpha2", "leaderworkerset.x-k8s.io/v1"
 EXAMPLES = {
     path.stem: read_objects(path)
@@ -58,6 +59,18 @@ def in_older_coscheduling(group, count):
 
 def _prefixed(prefix, values):
     return {prefix + key.replace("_", "-"): str(value) for key, value in values.items()}
+
+
+def owned_by(made, kind, name, uid=None):
+    reference = {"apiVersion": "v1", "kind": kind, "name": name, "uid": uid or f"uid-of-{name}"}
+    return merged(made, {"metadata": {"ownerReferences": [reference | {"controller": True}]}})
+
+
+def replicas(deployment, revision, indexes, *, labels=None, **fields):
+    """Pods of one of a Deployment's ReplicaSets."""
+    owner, labels = f"{deployment}-{revision}", {"pod-template-hash": revision, **(labels or {})}
+    made = (pod(f"{owner}-{n}", labels=labels, restartPolicy="Always", **fields) for n in indexes)
+    return [owned_by(each, "ReplicaSet", owner) for each in made]
 
 
 def jobset(name, *jobs, annotations=None, **spec):

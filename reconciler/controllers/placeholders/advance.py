@@ -32,7 +32,8 @@ TIMED_OUT = "ResourceReservationTimeout"
 
 
 def advance(state: LeaderState, gang: Gang, peers: Peers, now: float) -> GangSync:
-    sync = GangSync(state, gang, peers, take_roster(gang.app), now)
+    objects = state.cache.sources.objects
+    sync = GangSync(state, gang, peers, take_roster(gang.app, objects), now)
     if (halted := halt(state.cache)) is not None:
         state.backlog.withdraw(gang.app)
         for pod in sync.roster.pending:
@@ -40,7 +41,7 @@ def advance(state: LeaderState, gang: Gang, peers: Peers, now: float) -> GangSyn
         return sync
     _run(sync)
     if attempts.check_clock(sync):
-        _run(sync := GangSync(state, gang, peers, take_roster(gang.app), now))
+        _run(sync := GangSync(state, gang, peers, take_roster(gang.app, objects), now))
     gang.allocation.note_synced()
     return sync
 
@@ -86,7 +87,7 @@ def _allocate(sync: GangSync) -> WaitReason | None:
     if gang.attempt.clock is not None and pausing.is_shut_out(sync):
         attempts.stop_clock(gang, back_to=before if before.clock is None else None)
     securing.record_holds(sync, room.no_placeholders or securing.why_no_placeholders(sync))
-    _secure(sync, whole=not needs and wait is None)
+    _secure(sync, whole=wait is None and (not needs or sync.grows_singly))
     return wait
 
 

@@ -30,10 +30,10 @@ def ask_for_room(
         domains.move_away(sync, list(gang.seats))
     begun = _has_begun(sync)
     goes_first = begun and owing.is_owed(sync, needs)
-    wait = None
+    wait = absent = None
     if not sync.has_started:  # after that, a member that is not ready waits alone
-        wait = no_members or readiness.blocked_member(sync.slots)
-        wait = wait or readiness.absent_members(sync)
+        absent = readiness.absent_members(sync)
+        wait = no_members or readiness.blocked_member(sync.slots) or absent
         begun = goes_first = goes_first and not no_members
     if gang.topology.fault and (needs or not begun):
         wait = invalid_topology(gang.topology.fault)
@@ -41,7 +41,8 @@ def ask_for_room(
         wait = wait or readiness.backing_off(sync)
         if needs or wait:
             needs[:] = _give_up_seats(sync)
-        if cause := beyond_queue_max(gang.app, _requests(needs)):
+        # The size of a member that is still to be made is only a guess.
+        if not absent and (cause := beyond_queue_max(gang.app, _requests(needs))):
             sync.reject(dict.fromkeys(roster.pending, cause))
             sync.slots = []
         wait = wait or readiness.gathering(sync)
@@ -50,7 +51,7 @@ def ask_for_room(
     lead = (roster.first_waiting if begun and not goes_first else None) or roster.lead
     sync.peers.outgrown.pop(gang, None)
     if needs and sync.slots and lead and wait is None:
-        ask = filing.enter(state, _ask(sync, needs, lead, goes_first), sync.now)
+        ask = filing.enter(state, _ask(sync, _to_ask_for(sync, needs), lead, goes_first), sync.now)
         if begun or _uses_its_time(sync, ask):
             attempts.start_clock(sync)
         if begun and not goes_first and gang.seats:
@@ -67,6 +68,14 @@ def ask_for_room(
     if gang.seats:
         attempts.start_clock(sync)
     return wait
+
+
+def _to_ask_for(sync: GangSync, needs: list[Need]) -> list[Need]:
+    """Return all the needs, or one member's if they were refused and the gang can use fewer."""
+    ask = sync.state.backlog.asks.get(sync.gang.app)
+    if ask is None or (ask.wait is None and len(ask.needs) > 1) or not sync.grows_singly:
+        return needs
+    return next(([need] for need in needs if isinstance(need.occupant, Pod)), needs)
 
 
 def _is_stranded(sync: GangSync, needs: list[Need]) -> bool:

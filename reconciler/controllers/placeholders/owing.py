@@ -73,8 +73,11 @@ def give_way(sync: GangSync) -> None:
     state, gang = sync.state, sync.gang
     if gang in sync.peers.outgrown and (ask := state.backlog.asks.get(gang.app)):
         awaited = (key for each in reservations.ahead_of(state, ask) for key in each.awaited)
-        if any(key in gang.seats for key in awaited):
-            sync.release_seats("unneeded")
+        binding = sync.grows_singly  # then a seat with a member waits for no other
+        idle = dict.fromkeys(seat for seat in gang.seats if not (binding and seat.member))
+        if any(key in idle for key in awaited):
+            for seat in idle:
+                state.seats.release(seat, "unneeded")
             gang.grant.revoke()
 
 

@@ -1,16 +1,18 @@
 """A gang's pods, sorted by what they are doing."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 
 from reconciler.model.declaration import TaskGroup
+from reconciler.model.incarnation import left_over
 from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt
 from reconciler.model.resources import Resources, format_resources
 from reconciler.model.shape import Template
+from reconciler.model.sources.base import Ref, Stored
 from reconciler.state.applications import Application
 from reconciler.state.reports import WaitReason
 
@@ -28,7 +30,7 @@ class Roster:
     """
 
     running: list[Pod] = field(default_factory=list)  # bound, not ending, and taking part
-    bystanders: list[Pod] = field(default_factory=list)  # the same, but with no gang annotation
+    bystanders: list[Pod] = field(default_factory=list)  # the same, but taking no part
     ended: list[Pod] = field(default_factory=list)  # finished, or being deleted
     placeholders: list[Pod] = field(default_factory=list)
     pending: list[Pod] = field(init=False)
@@ -75,7 +77,7 @@ class Slots:
         return size_digest((self.sample or self.group).shape.requests)
 
 
-def take_roster(app: Application) -> Roster:
+def take_roster(app: Application, objects: Mapping[Ref, Stored]) -> Roster:
     roster, pending = Roster(placeholders=sorted(app.placeholders.values(), key=AGE)), []
     for pod in sorted(app.pods.values(), key=AGE):
         if not pod.live:
@@ -86,6 +88,9 @@ def take_roster(app: Application) -> Roster:
             roster.running.append(pod)
         else:
             roster.bystanders.append(pod)
+    if roster.running and pending and (old := left_over(roster.running, pending, objects)):
+        roster.bystanders += [pod for pod in roster.running if pod.uid in old]
+        roster.running = [pod for pod in roster.running if pod.uid not in old]
     roster.set_pending(pending)
     return roster
 

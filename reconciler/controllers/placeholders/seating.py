@@ -14,7 +14,7 @@ from reconciler.controllers.placeholders.grant import SlotSet
 from reconciler.controllers.placeholders.roster import Slots
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.pod import Occupant, Pod
-from reconciler.model.resources import Resources, describe, excess
+from reconciler.model.resources import Resources, describe, excess, total
 from reconciler.model.shape import Template
 from reconciler.scheduler.placement.domains.ranks import index_of
 from reconciler.scheduler.placement.fit import fits_on
@@ -187,13 +187,26 @@ class _Seating:
 
     def _may_grow(self, node: str, growth: Resources) -> bool:
         """A leader that is taking over does not know yet what is reserved."""
-        if self.sync.taking_over or node in self._reserved_nodes:
+        if self.sync.taking_over or self._would_take_reserved(node, growth):
             return False
         return self._has_quota(node, growth, self.state.commitments.in_quota)
 
+    def _would_take_reserved(self, node: str, growth: Resources) -> bool:
+        """Whether less would be free than is reserved there, of a resource that grows."""
+        if not (reserved := self._reserved.get(node)):
+            return False
+        nodes = self.cache.nodes
+        free = nodes.amounts(nodes.free, nodes.column(node))
+        return not growth.keys().isdisjoint(excess(total([*reserved, growth]), free))
+
     @cached_property
-    def _reserved_nodes(self) -> set[str]:
-        return {node for each in self.state.reservations for node in each.rooms}
+    def _reserved(self) -> dict[str, list[Resources]]:
+        """By node."""
+        found: dict[str, list[Resources]] = {}
+        for each in self.state.reservations:
+            for node, amounts in each.rooms.items():
+                found.setdefault(node, []).append(amounts)
+        return found
 
     def _was_granted(self, occupant: Occupant) -> bool:
         """Take a slot of the grant that the gang does not hold, if one covers the occupant."""

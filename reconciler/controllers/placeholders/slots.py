@@ -25,7 +25,7 @@ def owed_slots(sync: GangSync, ended: bool) -> list[Slots]:
         gang.sizes.surplus[name] = max(owed - _still_to_run(sync, pods), 0) if owed else 0
         owed -= gang.sizes.surplus[name]
         sample = _sample(group, pods)
-        members, blocked = _take_slots(sync, pods, owed)
+        members, blocked = _fill_slots(sync, group, pods, owed)
         template = _template(sync, group, sample, standing)
         running = [pod for pod in pods if pod.node]
         result.append(Slots(group, owed, template, sample, running, members, blocked, standing))
@@ -57,6 +57,18 @@ def _sample(group: TaskGroup, members: list[Pod]) -> Pod | None:
         return next((pod for pod in members if pod.shape is group.shape), None)
     differing = (pod for pod in members if pod.shape.requests != group.shape.requests)
     return next(differing, members[0] if members else None)
+
+
+def _fill_slots(
+    sync: GangSync, group: TaskGroup, pods: list[Pod], owed: int
+) -> tuple[list[Pod], list[tuple[Pod, WaitReason]]]:
+    """Return the pods that take the slots, and those that would if nothing blocked them."""
+    if not (group.vital or group.vital_absent):
+        return _take_slots(sync, pods, owed)
+    members, blocked = _take_slots(sync, [pod for pod in pods if pod.uid in group.vital], owed)
+    left = max(owed - len(members) - len(blocked) - group.vital_absent, 0)
+    more = _take_slots(sync, [pod for pod in pods if pod.uid not in group.vital], left)
+    return members + more[0], blocked + more[1]
 
 
 def _take_slots(

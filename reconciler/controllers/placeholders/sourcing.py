@@ -1,28 +1,37 @@
 """The declaration of a gang whose pods do not spell one out, or why there is none yet."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from reconciler.controllers.placeholders.readiness import WAITING_FOR_GANG
+from reconciler.controllers.placeholders.readiness import GATHERING, WAITING_FOR_GANG
 from reconciler.controllers.placeholders.roster import count_by_group
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.declaration import DEFAULT_TIMEOUT, MAX_GROUPS, Declaration, TaskGroup
 from reconciler.model.pod import Pod
-from reconciler.model.sizing import task_groups
+from reconciler.model.sizing import in_order, latest_revision, task_groups
 from reconciler.model.sources import job
-from reconciler.model.sources.base import Member
+from reconciler.model.sources.base import Demand, Member
 from reconciler.state.reports import WaitReason
+
+# For how long pods wait for the group that Volcano's controller makes for their owner: if it may
+# not be running at all, and if it has made others.
+_AUTOMATIC_GROUP_SECONDS, _BUSY_CONTROLLER_SECONDS = 2.0, 30.0
 
 
 def declare(sync: GangSync, pods: list[Pod]) -> Declaration | WaitReason:
     """`pods` are its live members."""
-    pods = sorted(pods, key=lambda pod: (not pod.is_head, pod.node is None, pod.age_order))
-    member = pods[0].ours.member
+    speaking = latest_revision(pods := in_order(pods))
+    member = speaking[0].ours.member
     assert member is not None
-    if fault := _fault_of_marks(pods, member):
+    if fault := _fault_of_marks(speaking, member):
         return _invalid(fault)
     demand = sync.state.cache.sources.demand_of(member)
+    if demand is None and member.group and member.group.automatic:
+        if _awaits_volcano(sync, pods):
+            detail = f"{len(pods)} pod(s) wait for Volcano's controller to make their PodGroup"
+            return WaitReason(WAITING_FOR_GANG, GATHERING, detail, warning=False)
+        demand = Demand(quorum=1)
     if demand is None:
         detail = (
             f"{len(pods)} pod(s) wait for {_subject(member, pods[0])}, which does not exist in "
@@ -64,7 +73,15 @@ def declare(sync: GangSync, pods: list[Pod]) -> Declaration | WaitReason:
     return declared
 
 
-def _fault_of_marks(pods: list[Pod], first: Member) -> str | None:
+def _awaits_volcano(sync: GangSync, pods: list[Pod]) -> bool:
+    if sync.roster.running or sync.gang.declaration is not None:
+        return False
+    is_running = sync.state.cache.sources.has_automatic_groups
+    patience = _BUSY_CONTROLLER_SECONDS if is_running else _AUTOMATIC_GROUP_SECONDS
+    return sync.is_before(min(pod.seen for pod in pods) + patience)
+
+
+def _fault_of_marks(pods: Sequence[Pod], first: Member) -> str | None:
     for pod in pods:
         member = pod.ours.member
         if member and member.fault:

@@ -11,8 +11,10 @@ from reconciler.controllers.placeholders.roster import Roster, Slots, count_by_g
 from reconciler.controllers.writes import PodWrite
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt
+from reconciler.model.remaking import is_made_again
 from reconciler.model.resource_quota import QuotaClass
 from reconciler.model.resources import excess
+from reconciler.scheduler.preemption.victims import is_elastic
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice, WaitReason
 
@@ -75,6 +77,11 @@ class GangSync:
         return bool(attempt.used) or any(map(self.is_of_attempt, self.roster.running))
 
     @property
+    def grows_singly(self) -> bool:
+        """Whether each member that has room starts, as those of a running elastic gang do."""
+        return self.has_started and is_elastic(self.gang.app, self.roster.live)
+
+    @property
     def lost_members(self) -> dict[str, int]:
         """How many members of each group were bound, and neither run nor have succeeded."""
         running, ended = self.roster.running, self.roster.ended
@@ -108,9 +115,16 @@ class GangSync:
         self.state.reports.notify(Notice(pod, "GangScheduling", action, note, warning), self.now)
 
     def reject(self, causes: dict[Pod, str]) -> None:
+        """Fail all these pods or, if any of them would only be made again, have them all wait."""
+        must_wait = any(map(is_made_again, causes))
         for pod, cause in causes.items():
-            if self.unseat(pod):
-                self.writes += filing.reject(self.state, pod, cause)
+            if not self.unseat(pod):
+                continue
+            if must_wait:
+                wait = WaitReason(filing.REJECTED, "The gang is rejected", cause, exact=True)
+                filing.hold_back(self.state, pod, wait)
+            else:
+                self.writes.append(filing.fail(self.state, pod, filing.REJECTED, cause, {}))
         if causes:
             self.roster.set_pending([pod for pod in self.roster.pending if pod not in causes])
 

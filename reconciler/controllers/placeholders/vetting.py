@@ -7,10 +7,12 @@ from reconciler.model import keys
 from reconciler.model.declaration import Declaration
 from reconciler.model.pod import Pod
 from reconciler.model.recovery import read_recovery_timeout
+from reconciler.state.applications import is_refused
 from reconciler.state.leader import LeaderState
 
 DECLARATION_WAIT_SECONDS = 3.0
 """How long a pod that names a task group waits for another pod to declare it."""
+_ONE_SUBMISSION_SECONDS = 60
 
 
 def revise_declaration(sync: GangSync) -> None:
@@ -54,6 +56,8 @@ def rejections(sync: GangSync) -> dict[Pod, str]:
         cause = state.cache.apps.rejection(gang.app, roster.pending[0])
         if cause is not None:
             return dict.fromkeys(roster.pending, cause)
+    if not (faults or roster.running) and (rest := _rest_of_a_rejection(sync)):
+        return rest
     if tuning.invalid_gangs == "warn":
         return {}
     if roster.running or not roster.joining:
@@ -75,6 +79,22 @@ def rejections(sync: GangSync) -> dict[Pod, str]:
         for pod in roster.pending
         if pod in faults or pod.owner == culprit.owner or not pod.ours.declaration
     }
+
+
+def _rest_of_a_rejection(sync: GangSync) -> dict[Pod, str]:
+    """Return the pods that were waiting when another was failed for a fault of the whole gang.
+
+    Without that one, they might look like a gang that can run.
+    """
+    failed = [pod for pod in sync.roster.ended if is_refused(pod) and not pod.deleting]
+    if not failed or any(_fault(sync.state, pod) for pod in failed):
+        return {}
+    last = max(failed, key=lambda pod: pod.version)
+    assert last.ours.condition is not None
+    # A failed pod also gets a new version when it is edited, maybe days later.
+    made_by = max(pod.created for pod in failed) + _ONE_SUBMISSION_SECONDS
+    waited = (p for p in sync.roster.pending if p.sequence < last.version and p.created <= made_by)
+    return dict.fromkeys(waited, last.ours.condition.message)
 
 
 def awaits_declaration(sync: GangSync) -> bool:

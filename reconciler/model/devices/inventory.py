@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from reconciler.model.devices.selectors import Field, Layout, Selector, layout_of, selectors_of
+from reconciler.model.devices.selectors import (
+    LIST,
+    Field,
+    Layout,
+    Selector,
+    layout_of,
+    selectors_of,
+)
 from reconciler.model.json import Json
 from reconciler.model.meta import parse_time
 from reconciler.model.node import Taint
@@ -191,11 +198,10 @@ def _device(
     values: list[Any] = []
     for name, typed in (obj.get("attributes") or {}).items():
         ((kind, value),) = typed.items()
-        if kind in _ATTRIBUTE_TYPES:
-            fields.append(("attributes", name, kind))
-            values.append(intern(value) if isinstance(value, str) else value)
-        else:
-            unsupported = f"a list attribute ({kind})"
+        if kind not in _ATTRIBUTE_TYPES:
+            kind, value = LIST, None
+        fields.append(("attributes", name, kind))
+        values.append(intern(value) if isinstance(value, str) else value)
     capacity = {name: _capacity(each) for name, each in (obj.get("capacity") or {}).items()}
     fields += [("capacity", name, "quantity") for name in capacity]
     values += [each.value for each in capacity.values()]

@@ -96,17 +96,31 @@ def _only_extended(extended: tuple[Extended, ...]) -> Asked:
 
 
 def _extended(spec: Json) -> tuple[Extended, ...]:
-    """An init container that has ended by then borrows a later container's request of its size."""
+    """Return a mapping for each request that a container uses, with the size of that request.
+
+    An init container ends before the containers after it start, so it borrows their devices. What
+    init containers need beyond those is one more request, which they share.
+    """
     early = spec.get("initContainers", ())
     found: list[Extended] = []
-    lent: dict[tuple[str, int], str] = {}
+    lasting: dict[str, list[Extended]] = {}  # of the containers after this one, by resource
+    short: dict[str, list[Extended]] = {}  # what each init container still lacks
     for index, container in reversed(list(enumerate((*early, *spec["containers"])))):
-        asked = (container.get("resources") or {}).get("requests") or {}
-        for number, resource in enumerate(sorted(name for name in asked if "/" in name)):
-            if count := parse_amount(resource, asked[resource]):
-                request = f"container-{index}-request-{number}"
-                if index < len(early) and not is_sidecar(container):
-                    request = lent.get((resource, count), request)
-                lent[resource, count] = request
-                found.append(Extended(container["name"], resource, count, request))
-    return tuple(sorted(found))
+        name, asked = container["name"], (container.get("resources") or {}).get("requests") or {}
+        for number, resource in enumerate(sorted(each for each in asked if "/" in each)):
+            count = parse_amount(resource, asked[resource])
+            own = Extended(name, resource, count, f"container-{index}-request-{number}")
+            if index >= len(early) or is_sidecar(container):
+                lasting.setdefault(resource, []).extend([own] if count else [])
+                continue
+            # One of just its size shows it no device that it did not ask for.
+            for lent in sorted(lasting.get(resource, ()), key=lambda e: e.amount != own.amount):
+                if count > 0:
+                    found.append(lent._replace(container=name))
+                    count -= lent.amount
+            if count > 0:
+                short.setdefault(resource, []).append(own._replace(amount=count))
+    for lacking in short.values():
+        most = max(lacking, key=lambda each: each.amount)
+        found += [most._replace(container=each.container) for each in lacking]
+    return tuple(sorted([*found, *(each for own in lasting.values() for each in own)]))

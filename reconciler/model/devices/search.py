@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from reconciler.model.devices.claims import MOST_DEVICES, Allocation, Choice, Demand, Option, Result
 from reconciler.model.devices.inventory import Amounts, Device, Place
-from reconciler.model.devices.selectors import Effort, select
+from reconciler.model.devices.selectors import LIST, Effort, select
 from reconciler.model.storage import EVERYWHERE
 
 MOST_STEPS = 2000
@@ -212,6 +212,9 @@ class Search:
                 others = (
                     c.device.attribute(attribute) for c in chosen if c.option.is_among(requests)
                 )
+                if value is not None and value[0] == LIST:
+                    self._cause = f"devices whose {attribute} is a list, which cannot be compared,"
+                    return False
                 if value is None or (value in others if distinct else next(others, value) != value):
                     which = "distinct" if distinct else "equal"
                     self._cause = f"too few free devices with {which} {attribute}"

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Field = tuple[str, str, str]
 """`attributes` or `capacity`, the name as the driver wrote it, and its type."""
+LIST = "list"  # the type of any attribute with several values, which are not kept
 
 _MOST_VERDICTS = 200_000
 _PLAIN_MICROSECONDS = 25
@@ -123,7 +124,10 @@ class Selector:
         program = self._compiled()
         effort.spent += _PLAIN_MICROSECONDS + program.microseconds
         fields = [(device.layout.fields[index], device.values[index]) for index in indexes]
-        return program.run(device.layout, fields)
+        for field, _ in fields:
+            if field.type == LIST and re.search(rf"\b{re.escape(field.name)}\b", self.expression):
+                return f"reads the list attribute {field.name}, which this scheduler cannot"
+        return program.run(device.layout, [each for each in fields if each[0].type != LIST])
 
     def _quoted(self, fault: str) -> str:
         return f"`{' '.join(self.expression.split())[:120]}` {fault}"

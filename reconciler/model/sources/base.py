@@ -9,6 +9,7 @@ from reconciler.model.config.findings import quote
 from reconciler.model.declaration import TaskGroup, task_group_like
 from reconciler.model.json import Json
 from reconciler.model.resources import Resources, parse_resources
+from reconciler.model.sources.exclusive import Exclusive
 from reconciler.model.wishes import KEYS as WISH_KEYS
 from reconciler.model.wishes import Wishes
 
@@ -33,6 +34,19 @@ class Marked(NamedTuple):
     def says(self, key: str) -> str | None:
         return (self.annotations.get(key) or self.labels.get(key) or "").strip() or None
 
+    @classmethod
+    def by(cls, meta: Json) -> "Marked":
+        """Return the labels and annotations in an object's or a template's metadata."""
+        return cls("", meta.get("labels") or {}, meta.get("annotations") or {}, None)
+
+    @property
+    def deployment(self) -> str | None:
+        """The name of the Deployment that the pod is a replica of."""
+        revision = self.labels.get("pod-template-hash")
+        if revision and self.owner and self.owner.kind == "ReplicaSet":
+            return self.owner.name.removesuffix(f"-{revision}")
+        return None
+
 
 class Ref(NamedTuple):
     """An object in the pod's own namespace. A kind is named with its API group."""
@@ -50,7 +64,10 @@ class Role:
     runs: int | None = None  # how many of them succeed in all, if that is more than `count`
     done: int = 0  # those that have succeeded, and that `count` has left out already
     stage: int = 0  # the stages of a workload run in turn, each as a gang of its own
-    marked: bool = False  # its template asks for a gang
+    mark: str | None = None  # its template's `gang` annotation
+    least: int = 0  # how many go before all others towards a minimum, as a master does
+    early: int = 0  # how many of a `later` role are made at once all the same
+    exclusive: Exclusive | None = None  # its pods are to have a domain to themselves
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +77,7 @@ class Demand:
     roles: Mapping[str, Role] = field(default_factory=dict)  # all the pods of a workload
     quorum: int | None = None  # None is all of them
     minimums: Mapping[str, int] = field(default_factory=dict)  # by role, within the quorum
+    pooled: bool = False  # those roles share the task group MEMBERS, and are not one each
     resources: Resources = field(default_factory=dict)  # room for these at least, in all
     is_gang: bool = True
     queue: str | None = None
@@ -67,6 +85,19 @@ class Demand:
     fault: str | None = None
     warnings: tuple[str, ...] = ()
     wishes: tuple[Wishes, ...] = ()  # for its topology
+    indivisible: bool = False  # its pods are preempted all together or not at all
+    preempts: bool = True
+    marks: Mapping[str, str] = field(default_factory=dict)  # for pods that lack their own
+    parent: Ref | None = None  # the workload that this object was made for
+    child: Ref | None = None  # the workload whose gang this one's own pods join
+
+
+class Subgroups(NamedTuple):
+    """The workers of a LeaderWorkerSet's group, cut into parts that have a domain each."""
+
+    leader: str
+    size: int
+    topology: str
 
 
 class Mark(NamedTuple):
@@ -78,6 +109,11 @@ class Mark(NamedTuple):
     minimum: int | None = None
     fault: str | None = None
     warnings: tuple[str, ...] = ()
+    other_ref: Ref | None = None  # where the object is, if it is not at `ref`
+    part: str | None = None  # its Job or subgroup, where those are roles of their own
+    subgroups: Subgroups | None = None
+    automatic: bool = False  # nobody chose this group: it stands for the pod's owner
+    expected: bool = False  # and the pod does not name it yet
 
 
 class Member(NamedTuple):
@@ -88,6 +124,8 @@ class Member(NamedTuple):
     minimum: int | None = None
     opted_in: bool = False  # by its own mark, so pods of the workload that lack it take no part
     fault: str | None = None
+    role: str = MEMBERS  # under which it counts towards the gang's minimums
+    indivisible: bool = False
 
 
 class Tally(NamedTuple):
@@ -120,7 +158,8 @@ class Api:
     kind: str  # with its API group
     plural: str
     versions: tuple[str, ...]  # that we can read, the best first
-    read: Callable[[Json], Demand]  # of the spec. It raises ValueError with the cause.
+    # Is given the spec, with `metadata` and `status` in it. Raises ValueError with the cause.
+    read: Callable[[Json], Demand]
     status: Callable[[Stored, Tally, str], Json] | None = None  # is also given the time
     status_subresource: str | None = "status"
     scheduler: str | None = None  # whoever serves this name writes to groups that have no pods
@@ -172,8 +211,26 @@ def min_resources(spec: Json) -> Resources:
 def role_of(template: Json | None, count: int, *, later: bool = False, **fields: Any) -> Role:
     meta, spec = ((template or {}).get(part) or {} for part in ("metadata", "spec"))
     labels = meta.get("labels") or {}
-    marked = Marked("", labels, meta.get("annotations") or {}, None).says(keys.GANG)
+    mark = Marked.by(meta).says(keys.GANG)
     like = task_group_like(spec, labels) if later and spec.get("containers") else None
     if like and (annotations := meta.get("annotations")):
         like = replace(like, annotations={k: v for k, v in annotations.items() if k in WISH_KEYS})
-    return Role(count, later, like, marked=marked not in (None, "false"), **fields)
+    return Role(count, later, like, mark=mark and mark.lower(), **fields)
+
+
+def part_name(role: str, part: int | str) -> str:
+    """Return the name of the role that one Job or subgroup of `role` is. The first keeps its."""
+    return role if str(part) == "0" else f"{role}.{part}"
+
+
+def parent_of(spec: Json, kind: str) -> Ref | None:
+    """Return the object's owner of that kind, which is named with its API group."""
+    meta = spec["metadata"]
+    owners = (each for each in meta.get("ownerReferences") or () if each.get("controller"))
+    names = (each["name"] for each in owners if each["kind"] == kind.partition(".")[0])
+    return next((Ref(kind, meta["namespace"], name) for name in names), None)
+
+
+def queue_named(name: Any) -> str | None:
+    """Volcano's `default` is what the API server fills in, so it names no queue."""
+    return str(name) if name and name != "default" else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from reconciler.kube.decoding import UNREAD
+from reconciler.decoding.objects import UNREAD
 from reconciler.model import keys, wishes
 from reconciler.model.config.findings import quote
 from reconciler.model.declaration import MAX_GROUPS
@@ -17,10 +17,12 @@ from reconciler.model.sources import (
     kubeflow,
     leader_worker_set,
     native,
-    ray_cluster,
+    ray,
     volcano,
 )
 from reconciler.model.sources.base import Api, Demand, Mark, Marked, Member, Stored, counted
+from reconciler.model.sources.ignored import KEYS as IGNORED_KEYS
+from reconciler.model.sources.ignored import ignored as ignored_anywhere
 
 MAX_SPEC_VALUES = 30_000
 APIS = {
@@ -29,10 +31,13 @@ APIS = {
         native.API,
         volcano.API,
         coscheduling.API,
+        coscheduling.OLDER_API,
         jobset.API,
+        jobset.TRAIN_JOB,
         leader_worker_set.API,
         *kubeflow.APIS,
-        ray_cluster.API,
+        ray.CLUSTER,
+        ray.JOB,
     )
 }
 _GROUPS = (native.mark_of, volcano.mark_of, coscheduling.mark_of, counts.mark_of)
@@ -40,13 +45,12 @@ _WORKLOADS = (
     jobset.mark_of,
     leader_worker_set.mark_of,
     kubeflow.mark_of,
-    ray_cluster.mark_of,
+    ray.mark_of,
     job.mark_of,
 )
 # Marks that ask for a gang, but do not say enough or belong to an API that we do not read.
 _UNHEEDED = (
     "pod-group-name",  # KAI's
-    "pod-group.scheduling.sigs.k8s.io",
     "scheduling.volcano.sh/group-min-member",
     "ray.io/gang-scheduling-enabled",
     leader_worker_set.SIZE,
@@ -59,27 +63,38 @@ KEYS = frozenset(
         *volcano.KEYS,
         *coscheduling.KEYS,
         *counts.KEYS,
+        *leader_worker_set.KEYS,
         *_UNHEEDED,
+        *IGNORED_KEYS,
         *wishes.KEYS,
         wishes.RANK_OFFSET,
     )
 )
-"""The labels and annotations of which a pod needs one to be in a gang that is not inferred."""
+"""The annotations that sources read."""
+LABELS = KEYS | {jobset.NAME, leader_worker_set.NAME, kubeflow.NAME, ray.CLUSTER_NAME, ray.JOB_NAME}
+"""The labels of which a pod with no such annotation needs one to concern a source."""
+# On an operator's workload, these stand for all its pods. So does a topology.
+_INHERITED = (keys.GANG, keys.RECOVERY_TIMEOUT, keys.GANG_STYLE, keys.OPPORTUNISTIC, keys.HOLD)
 _NO_MARKS: Mapping[str, str] = {}
 
 
 def marks_of(annotations: Mapping[str, str], spec: Json) -> Mapping[str, str]:
     """What has to be kept of a pod, beside its labels. It runs for every pod event."""
-    if KEYS.isdisjoint(annotations) and "schedulingGroup" not in spec:
+    names_volcano = spec.get("schedulerName") == volcano.SCHEDULER
+    if KEYS.isdisjoint(annotations) and "schedulingGroup" not in spec and not names_volcano:
         return _NO_MARKS
     marks = {key: value for key, value in annotations.items() if key in KEYS}
     if name := (spec.get("schedulingGroup") or {}).get("podGroupName"):
         marks[native.FIELD] = name
+    if names_volcano:
+        marks[volcano.FIELD] = volcano.SCHEDULER
     return marks
 
 
 def group_marks(pod: Marked) -> Iterator[Mark]:
-    return filter(None, (read(pod) for read in _GROUPS))
+    """A group that somebody chose goes before one that Volcano's controller has made."""
+    marks = filter(None, (read(pod) for read in _GROUPS))
+    return iter(sorted(marks, key=lambda mark: mark.automatic))
 
 
 def workload_mark(pod: Marked) -> Mark | None:
@@ -105,7 +120,7 @@ def membership(
             "LeaderWorkerSet, Kubeflow job or RayCluster, give it the number of members, on pods "
             "with one owner or application id"
         )
-    return Member(Mark(f"{name or 'unnamed'}.gang"), None, count, fault=fault)
+    return Member(Mark(f"{name or 'unnamed'}.gang", automatic=not app_id), None, count, fault=fault)
 
 
 def read_gang_mark(text: str) -> tuple[int | None, str | None]:
@@ -117,9 +132,14 @@ def read_gang_mark(text: str) -> tuple[int | None, str | None]:
     return None, f'{keys.GANG} is {quote(text)}, and must be "true", "false" or a number above 0'
 
 
+def ignored(pod: Marked) -> tuple[str, ...]:
+    """Return warnings of other schedulers' marks that do nothing, in a gang or out of one."""
+    return ignored_anywhere(pod) + volcano.unread(pod)
+
+
 def unheeded(pod: Marked, *, alone: bool) -> tuple[str, ...]:
     """Warnings for a pod that is in no gang."""
-    notes = tuple(
+    notes = ignored(pod) + tuple(
         f"{each.said_by} keeps it beside no other pod, since it has no application id or owner"
         for each in wishes.read_wishes(pod.annotations).wishes[:1]
         if alone
@@ -137,10 +157,10 @@ def unheeded(pod: Marked, *, alone: bool) -> tuple[str, ...]:
 def _demand_of(api: Api, obj: Json) -> Demand:
     meta, spec = obj["metadata"], obj.get("spec") or {}
     if not (excess := meta.get(UNREAD) or too_many_values(spec, "its spec", MAX_SPEC_VALUES)):
-        demand = api.read({**spec, "annotations": meta.get("annotations") or {}})
+        demand = api.read({**spec, "metadata": meta, "status": obj.get("status") or {}})
         topologies = sum(len(each.wishes) for each in demand.wishes)
         excess = (
-            past(len(demand.roles) + len(demand.minimums), "roles", MAX_GROUPS)
+            past(len(demand.roles), "roles", MAX_GROUPS)
             or past(len(demand.resources), "resources", MAX_GROUPS)
             or past(topologies, "topology constraints", MAX_GROUPS)
         )
@@ -159,6 +179,9 @@ def read_object(api: Api, obj: Json) -> Stored:
         demand = Demand(fault=f"a field is missing or of the wrong type ({error!s:.100})")
     if (own := wishes.read_wishes(meta.get("annotations") or {})) is not wishes.NO_WISHES:
         demand = replace(demand, wishes=(*demand.wishes, own))
+    said = Marked.by(meta)
+    if marks := {key: text for key in _INHERITED if (text := said.says(key))}:
+        demand = replace(demand, marks=marks)
     status = (obj.get("status") or {}) if api.status else {}
     version, generation = meta["resourceVersion"], meta.get("generation", 0)
     return Stored(obj["apiVersion"], meta["uid"], version, generation, demand, status)

@@ -1,4 +1,4 @@
-"""The PodGroup of the coscheduling plugin."""
+"""The PodGroup of the coscheduling plugin, and the older one that Koordinator uses."""
 
 from reconciler.model.json import Json
 from reconciler.model.sources.base import (
@@ -13,14 +13,24 @@ from reconciler.model.sources.base import (
     whole_number,
 )
 
-_LABEL = "scheduling.x-k8s.io/pod-group"
-KEYS = (_LABEL,)
-SUFFIX = "coscheduling"
+_LABEL, _OLDER_LABEL = "scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"
+KEYS = (_LABEL, _OLDER_LABEL)
 
 
 def mark_of(pod: Marked) -> Mark | None:
-    name = pod.says(_LABEL)
-    return group_reference(pod, name, API.kind, SUFFIX) if name else None
+    if name := pod.says(_LABEL):
+        return _in_either(pod, name, API, OLDER_API)
+    return in_older_api(pod, name) if (name := pod.says(_OLDER_LABEL)) else None
+
+
+def in_older_api(pod: Marked, name: str) -> Mark:
+    return _in_either(pod, name, OLDER_API, API)
+
+
+def _in_either(pod: Marked, name: str, usual: Api, other: Api) -> Mark:
+    """Koordinator reads the labels of both APIs, and keeps its groups in the older."""
+    mark = group_reference(pod, name, usual.kind, "coscheduling")
+    return mark._replace(other_ref=mark.ref and mark.ref._replace(kind=other.kind))
 
 
 def _read(spec: Json) -> Demand:
@@ -43,3 +53,4 @@ def _status(group: Stored, pods: Tally, now: str) -> Json:
 
 
 API = Api("PodGroup.scheduling.x-k8s.io", "podgroups", ("v1alpha1",), _read, _status)
+OLDER_API = Api("PodGroup.scheduling.sigs.k8s.io", "podgroups", ("v1alpha1",), _read)

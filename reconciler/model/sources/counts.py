@@ -2,7 +2,7 @@
 those of coscheduling's older labels."""
 
 from reconciler.model.sources import coscheduling
-from reconciler.model.sources.base import Mark, Marked, counted, group_reference
+from reconciler.model.sources.base import Mark, Marked, counted
 
 _KUEUE = "kueue.x-k8s.io/pod-group-"
 _KOORDINATOR = "gang.scheduling.koordinator.sh/"
@@ -22,7 +22,7 @@ def mark_of(pod: Marked) -> Mark | None:
         if name := pod.says(name_key):
             count = pod.says(count_key)
             if count is None and name_key.startswith(_KOORDINATOR):
-                return group_reference(pod, name, coscheduling.API.kind, coscheduling.SUFFIX)
+                return coscheduling.in_older_api(pod, name)
             mark = counted(Mark(f"{name}.group"), count_key, count)
             if pod.says(_KOORDINATOR + "groups"):
                 note = f"{_KOORDINATOR}groups is ignored: each gang starts whole, but on its own"

@@ -1,8 +1,11 @@
-"""A JobSet, which is also what Kubeflow Trainer makes. Each restart is a new gang."""
+"""A JobSet, and the TrainJob that Kubeflow Trainer makes one for. Each restart is a new gang."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
+from reconciler.model.declaration import MAX_GROUPS
 from reconciler.model.json import Json
+from reconciler.model.limits import past
 from reconciler.model.meta import digest
 from reconciler.model.sources.base import (
     Api,
@@ -11,21 +14,27 @@ from reconciler.model.sources.base import (
     Marked,
     Ref,
     Role,
+    parent_of,
+    part_name,
     role_of,
     whole_number,
 )
+from reconciler.model.sources.exclusive import Exclusive, hashed
+from reconciler.model.wishes import label_in
 
 _PREFIX = "jobset.sigs.k8s.io/"
 _EXCLUSIVE, _BY_SELECTOR = f"alpha.{_PREFIX}exclusive-topology", f"alpha.{_PREFIX}node-selector"
+NAME = _PREFIX + "jobset-name"
 KEYS = (_EXCLUSIVE, _BY_SELECTOR)
 
 
 def mark_of(pod: Marked) -> Mark | None:
-    name, role = (pod.labels.get(_PREFIX + key) for key in ("jobset-name", "replicatedjob-name"))
+    name, role = pod.labels.get(NAME), pod.labels.get(_PREFIX + "replicatedjob-name")
     if not (name and role):
         return None
     run = digest(*(pod.labels.get(_PREFIX + key, "") for key in ("jobset-uid", "restart-attempt")))
-    return Mark(f"{name}.jobset-{run[:6]}", role, Ref(API.kind, pod.namespace, name))
+    ref, part = Ref(API.kind, pod.namespace, name), pod.labels.get(_PREFIX + "job-index")
+    return Mark(f"{name}.jobset-{run[:6]}", role, ref, part=part)
 
 
 def holds_back_followers(annotations: Mapping[str, str]) -> bool:
@@ -34,28 +43,46 @@ def holds_back_followers(annotations: Mapping[str, str]) -> bool:
 
 
 def _read(spec: Json) -> Demand:
+    meta = spec["metadata"]
     in_order = (spec.get("startupPolicy") or {}).get("startupPolicyOrder") == "InOrder"
     roles: dict[str, Role] = {}
+    # Jobs that wait for the same others to be complete are one stage.
+    after: dict[str, frozenset[str]] = {}
+    stages = {frozenset[str](): 0}
     for each in spec.get("replicatedJobs") or ():
-        job = each["template"]["spec"]
+        name, job = each["name"], each["template"]["spec"]
+        needs = {need["name"]: need.get("status") for need in each.get("dependsOn") or ()}
+        complete = frozenset(other for other, status in needs.items() if status == "Complete")
+        after[name] = complete.union(*(after[other] for other in needs))
+        later = (in_order and bool(roles)) or any(after[other] == after[name] for other in needs)
         replicas = whole_number(each.get("replicas"), "replicas", 1)
         at_once = whole_number(job.get("parallelism"), "parallelism", 1)
         in_all = whole_number(job.get("completions"), "completions", at_once)
-        needs = [
-            (roles[need["name"]].stage, need.get("status") == "Complete")
-            for need in each.get("dependsOn") or ()
-        ]
-        stage = max((after + complete for after, complete in needs), default=0)
-        annotations = (each["template"].get("metadata") or {}).get("annotations") or {}
-        exclusive = any(map(holds_back_followers, (annotations, spec["annotations"])))
-        roles[each["name"]] = role_of(
-            job.get("template"),
-            replicas * min(at_once, in_all),
-            later=exclusive or (in_order and bool(roles)) or (stage, False) in needs,
-            runs=replicas * in_all,
-            stage=stage,
-        )
-    return Demand(roles)
+        count, stage = min(at_once, in_all), stages.setdefault(after[name], len(stages))
+        topology = _exclusive_topology(each["template"].get("metadata") or {}, meta)
+        role = role_of(job.get("template"), count, later=later or bool(topology), stage=stage)
+        if not (topology and replicas):
+            roles[name] = replace(role, count=replicas * count, runs=replicas * in_all)
+        elif excess := past(len(roles) + replicas, "Jobs with an exclusive topology", MAX_GROUPS):
+            raise ValueError(f"it has {excess}")
+        for index in range(replicas) if topology else ():
+            key = hashed(meta["namespace"], f"{meta['name']}-{name}-{index}")
+            roles[part_name(name, index)] = replace(
+                role,
+                runs=in_all,
+                early=0 if later else 1,
+                exclusive=Exclusive(_PREFIX + "job-key", key, topology),
+            )
+    return Demand(roles, parent=parent_of(spec, TRAIN_JOB.kind))
+
+
+def _exclusive_topology(*metas: Json) -> str:
+    marks = (each.get("annotations") or {} for each in metas)
+    return next(
+        (label_in(_EXCLUSIVE, each[_EXCLUSIVE]) for each in marks if holds_back_followers(each)), ""
+    )
 
 
 API = Api("JobSet.jobset.x-k8s.io", "jobsets", ("v1alpha2",), _read)
+# Only its annotations are read.
+TRAIN_JOB = Api("TrainJob.trainer.kubeflow.org", "trainjobs", ("v1alpha1",), lambda spec: Demand())

@@ -1,70 +1,86 @@
 """A LeaderWorkerSet: each leader and its workers."""
 
-from collections.abc import Mapping
+from collections import Counter
 from dataclasses import replace
 
-from reconciler.model.declaration import TaskGroup
+from reconciler.model.declaration import MAX_GROUPS
 from reconciler.model.json import Json
-from reconciler.model.meta import digest
-from reconciler.model.shape import make_shape
-from reconciler.model.sources.base import Api, Demand, Mark, Marked, Ref, Role, counted, role_of
+from reconciler.model.memo import remembered
+from reconciler.model.meta import digest, is_qualified_name
+from reconciler.model.sources.base import (
+    Api,
+    Demand,
+    Mark,
+    Marked,
+    Ref,
+    Role,
+    Subgroups,
+    counted,
+    part_name,
+    role_of,
+)
+from reconciler.model.sources.exclusive import Exclusive, hashed
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
-SIZE = _PREFIX + "size"
-_GROUP_KEY = _PREFIX + "group-key"
-_LEADER, _WORKERS = "leader", "workers"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+NAME, SIZE, GROUP_KEY = _PREFIX + "name", _PREFIX + "size", _PREFIX + "group-key"
+SUBGROUP_KEY, _SUBGROUP_SIZE = _PREFIX + "subgroup-key", _PREFIX + "subgroup-size"
+_SUBGROUP_TOPOLOGY = _PREFIX + "subgroup-exclusive-topology"
+KEYS = (SIZE, _SUBGROUP_SIZE, _SUBGROUP_TOPOLOGY)
+LEADER, _WORKERS = "leader", "workers"
 
 
 def mark_of(pod: Marked) -> Mark | None:
-    name, group = (pod.labels.get(_PREFIX + key) for key in ("name", "group-index"))
+    name, group = pod.labels.get(NAME), pod.labels.get(_PREFIX + "group-index")
     if not (name and group):
         return None
     revision = digest(pod.labels.get(_PREFIX + "template-revision-hash", ""))[:6]
-    role = _LEADER if pod.labels.get(_PREFIX + "worker-index") == "0" else _WORKERS
-    mark = Mark(f"{name}-{group}.lws-{revision}", role, Ref(API.kind, pod.namespace, name))
+    mark = Mark(
+        f"{name}-{group}.lws-{revision}",
+        LEADER if pod.labels.get(_PREFIX + "worker-index") == "0" else _WORKERS,
+        Ref(API.kind, pod.namespace, name),
+        part=pod.labels.get(_PREFIX + "subgroup-index"),
+    )
+    if (topology := pod.says(_SUBGROUP_TOPOLOGY)) and is_qualified_name(topology):
+        size = counted(mark, _SUBGROUP_SIZE, pod.says(_SUBGROUP_SIZE)).minimum
+        mark = mark._replace(
+            subgroups=Subgroups(f"{name}-{group}", size, topology) if size else None
+        )
     return counted(mark, SIZE, pod.says(SIZE))
 
 
-def sized(templates: Demand | None, size: int) -> Demand:
+def sized(templates: Demand | None, size: int, subgroups: Subgroups | None) -> Demand:
     """The size is the pods' own, as the object's may be that of a later revision."""
-    roles = templates.roles if templates else {}
-    leader, workers = roles.get(_LEADER, Role(1)), roles.get(_WORKERS, Role(0, later=True))
-    return Demand({_LEADER: leader, _WORKERS: replace(workers, count=size - 1)})
+    demand = templates if templates and not templates.fault else Demand()
+    workers = demand.roles.get(_WORKERS, Role(0, later=True))
+    roles = {
+        LEADER: demand.roles.get(LEADER, Role(1, least=1)),
+        _WORKERS: replace(workers, count=size - 1),
+    }
+    if subgroups and size // subgroups.size < MAX_GROUPS:
+        for name, (count, exclusive) in _parts(size, subgroups).items():
+            roles[name] = replace(workers, count=count, exclusive=exclusive)
+    return replace(demand, roles=roles)
 
 
-def beside_leader(workers: TaskGroup, labels: Mapping[str, str], placement: Json) -> TaskGroup:
-    """Under an exclusive topology the workers are sent to their leader's domain, which their
-    template does not say. The rules that the operator gave the leader hold their room there."""
-    if _GROUP_KEY not in labels:
-        return workers
-    shape = workers.shape
-    affinity = dict(shape.placement.get("affinity") or {})
-    for kind in ("podAffinity", "podAntiAffinity"):
-        terms = ((placement.get("affinity") or {}).get(kind) or {}).get(_REQUIRED) or ()
-        if added := [*filter(_is_about_groups, terms)]:
-            own = affinity.get(kind) or {}
-            affinity[kind] = own | {_REQUIRED: [*(own.get(_REQUIRED) or ()), *added]}
-    if not affinity:
-        return workers
-    ruled = shape.placement | {"affinity": affinity}
-    return replace(
-        workers,
-        shape=make_shape(shape.requests, shape.limits, ruled, shape.host_ports),
-        labels={**workers.labels, _GROUP_KEY: labels[_GROUP_KEY]},
-    )
-
-
-def _is_about_groups(term: Json) -> bool:
-    expressions = (term.get("labelSelector") or {}).get("matchExpressions") or ()
-    return any(each["key"] == _GROUP_KEY for each in expressions)
+@remembered(256)
+def _parts(size: int, subgroups: Subgroups) -> dict[str, tuple[int, Exclusive]]:
+    """The leader is one of the first subgroup, unless the workers alone fill them all."""
+    leader, each, topology = subgroups
+    seated = 1 if size % each == 0 else 0
+    total = size - 1 + seated
+    counts = Counter({n: min(each, total - n * each) for n in range(-(-total // each))})
+    counts[0] -= seated
+    return {
+        part_name(_WORKERS, n): (count, Exclusive(SUBGROUP_KEY, hashed(leader, n), topology))
+        for n, count in counts.items()
+    }
 
 
 def _read(spec: Json) -> Demand:
     templates = spec["leaderWorkerTemplate"]
     worker = templates["workerTemplate"]
-    leader = role_of(templates.get("leaderTemplate") or worker, 1)
-    return Demand({_LEADER: leader, _WORKERS: role_of(worker, 0, later=True)})
+    leader = role_of(templates.get("leaderTemplate") or worker, 1, least=1)
+    return Demand({LEADER: leader, _WORKERS: role_of(worker, 0, later=True)})
 
 
 API = Api("LeaderWorkerSet.leaderworkerset.x-k8s.io", "leaderworkersets", ("v1",), _read)

@@ -29,14 +29,17 @@ def _read(spec: Json) -> Demand:
     )
     if spec.get("parentCompositePodGroupName"):
         raise ValueError("this scheduler cannot honour parentCompositePodGroupName")
-    gang = (spec.get("schedulingPolicy") or {}).get("gang")
-    if gang is None:  # to share a domain, its pods are a gang that may start with any one of them
-        return Demand(quorum=1, wishes=wishes) if wishes else Demand(is_gang=False)
-    priority = spec.get("priority")
+    mode = spec.get("disruptionMode") or {}
+    indivisible = mode == "PodGroup" if isinstance(mode, str) else "all" in mode
+    gang, priority = (spec.get("schedulingPolicy") or {}).get("gang"), spec.get("priority")
     return Demand(
-        quorum=whole_number(gang.get("minCount"), "minCount"),
+        # To share a domain or a fate, its pods are a gang that may start with any one of them.
+        quorum=1 if gang is None else whole_number(gang.get("minCount"), "minCount"),
+        is_gang=gang is not None or bool(wishes) or indivisible,
         priority=spec.get("priorityClassName") if priority is None else int(priority),
         wishes=wishes,
+        indivisible=indivisible,
+        preempts=spec.get("preemptionPolicy") != "Never",
     )
 
 

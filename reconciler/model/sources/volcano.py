@@ -1,5 +1,6 @@
 """Volcano's PodGroup."""
 
+from reconciler.model.declaration import MAX_GROUPS
 from reconciler.model.json import Json
 from reconciler.model.sources.base import (
     MEMBERS,
@@ -11,20 +12,53 @@ from reconciler.model.sources.base import (
     Tally,
     group_reference,
     min_resources,
+    queue_named,
     whole_number,
 )
+from reconciler.model.sources.ignored import ignored
 from reconciler.model.wishes import OWN_GROUP, Wish, Wishes, label_in
 
 _GROUP_NAMES = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 _TASK = "volcano.sh/task-spec"
-KEYS = (*_GROUP_NAMES, _TASK)
+_QUEUE_NAMES = ("scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
+_TOPOLOGY = ("volcano.sh/network-topology-mode", "volcano.sh/network-topology-highest-tier")
+PREEMPTABLE, JOB_NAME = "volcano.sh/preemptable", "volcano.sh/job-name"
+KEYS = (*_GROUP_NAMES, _TASK, *_QUEUE_NAMES, *_TOPOLOGY, PREEMPTABLE)
+SCHEDULER = "volcano"
+FIELD = "spec.schedulerName"  # is kept among the marks of a pod that names Volcano
+
+# Volcano's controller makes a group for each owner of pods that have none, and then names it on
+# them. It takes the size from an annotation of these owners.
+AUTOMATIC = "podgroup-"
+_SIZED_OWNERS = ("Job", "ReplicaSet", "StatefulSet")
 
 
 def mark_of(pod: Marked) -> Mark | None:
-    if name := next(filter(None, map(pod.says, _GROUP_NAMES)), None):
-        mark = group_reference(pod, name, API.kind, "volcano")
-        return mark._replace(role=pod.says(_TASK) or MEMBERS)
-    return None
+    name, owner = next(filter(None, map(pod.says, _GROUP_NAMES)), None), pod.owner
+    automatic = owner and AUTOMATIC + owner.uid
+    may_say_more = owner and (owner.kind in _SIZED_OWNERS or any(map(pod.says, _TOPOLOGY)))
+    if not (group := name or (may_say_more and FIELD in pod.annotations and automatic)):
+        return None
+    return group_reference(pod, group, API.kind, "volcano")._replace(
+        role=pod.says(_TASK) or MEMBERS, automatic=group == automatic, expected=name is None
+    )
+
+
+def is_for_volcano(pod: Marked) -> bool:
+    return FIELD in pod.annotations or any(map(pod.says, _GROUP_NAMES))
+
+
+def queue_of(pod: Marked) -> str | None:
+    given = next(filter(None, map(pod.says, _QUEUE_NAMES)), None)
+    return queue_named(given) if given and is_for_volcano(pod) else None
+
+
+def unread(pod: Marked) -> tuple[str, ...]:
+    """Return a warning for each mark that counts only on a pod that was meant for Volcano."""
+    keys = [key for key in (*_QUEUE_NAMES, *_TOPOLOGY) if pod.says(key) not in (None, "default")]
+    if not keys or is_for_volcano(pod):
+        return ()
+    return tuple(f"{key} is ignored, since the pod does not name {SCHEDULER}" for key in keys)
 
 
 def _read(spec: Json) -> Demand:
@@ -33,23 +67,24 @@ def _read(spec: Json) -> Demand:
         role: whole_number(count, f"minTaskMember.{role:.63}")
         for role, count in (spec.get("minTaskMember") or {}).items()
     }
-    warnings = []
-    if sum(minimums.values()) > quorum:
+    if sum(minimums.values()) > quorum:  # then Volcano goes by minMember alone, too
         minimums = {}
-        warnings.append("minTaskMember adds up to more than minMember, and is ignored")
+    meta = spec["metadata"]
+    warnings = list(ignored(Marked.by(meta)))
     wishes = _wishes("networkTopology", spec)
     for each in spec.get("subGroupPolicy") or ():
         task = ((each.get("labelSelector") or {}).get("matchLabels") or {}).get(_TASK)
         size = whole_number(each.get("subGroupSize"), "subGroupSize", 1)
         found = _wishes("subGroupPolicy", each) if size > 1 else []
         wishes += [wish._replace(size=size, scope=task and OWN_GROUP, group=task) for wish in found]
-        warnings.append("pods beyond minMember start singly, and not by subGroupPolicy")
-    queue = spec.get("queue")
+        if size > 1:
+            warnings.append("pods beyond minMember start singly, and not by subGroupPolicy")
     return Demand(
         quorum=quorum,
         minimums=minimums,
+        pooled=len(minimums) > MAX_GROUPS,  # as when TorchX makes a task of each replica
         resources=min_resources(spec),
-        queue=str(queue) if queue and queue != "default" else None,  # the API server's default
+        queue=queue_named(spec.get("queue")),
         priority=str(spec.get("priorityClassName") or "") or None,
         warnings=tuple(dict.fromkeys(warnings)),
         wishes=(Wishes(tuple(wishes)),) if wishes else (),
@@ -63,7 +98,9 @@ def _wishes(field: str, spec: Json) -> list[Wish]:
     required = topology.get("mode") != "soft"
     if name := topology.get("highestTierName"):
         return [Wish(f"{field}'s highestTierName", label_in("highestTierName", name), required)]
-    tier = whole_number(topology.get("highestTierAllowed"), "highestTierAllowed", 1)
+    if topology.get("highestTierAllowed") is None:
+        return []
+    tier = whole_number(topology["highestTierAllowed"], "highestTierAllowed")
     return [Wish(f"{field}'s highestTierAllowed", tier, required)]
 
 
@@ -102,5 +139,5 @@ API = Api(
     _read,
     _status,
     status_subresource=None,
-    scheduler="volcano",
+    scheduler=SCHEDULER,
 )

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from reconciler.model.node import CORDON, NodeRules
+from reconciler.model.node import CORDON, OLDER_FEATURES, NodeRules
 from reconciler.model.shape import Shape
 from reconciler.scheduler.placement.taints import taint_index
 from reconciler.state.nodes import Mask, NodeTable, Scores
@@ -84,8 +84,8 @@ def uncordoned(nodes: NodeTable, rules: NodeRules) -> Mask:
 
 
 def _declaring(nodes: NodeTable, feature: str) -> Mask:
-    """Where no node declares any feature, the cluster does not go by them."""
-    if not any(node.features for node in nodes):
+    """Where no node declares any feature, the cluster does not go by the older ones."""
+    if feature in OLDER_FEATURES and not any(node.features for node in nodes):
         return nodes.present
     return np.array([bool(node and feature in node.features) for node in nodes.nodes], np.bool_)
 

@@ -172,7 +172,8 @@ class Candidates:
             return
         groups, counts = gang.declaration.groups, Counter(pod.ours.group for pod in running)
         elastic = is_elastic(app, running)
-        for pod in ripe:
+        indivisible = any(pod.ours.member and pod.ours.member.indivisible for pod in running)
+        for pod in () if indivisible else ripe:
             name = pod.ours.group
             if _is_head(app, pod) and (elastic or name not in groups):
                 continue

@@ -116,7 +116,6 @@ def test_only_the_latest_generation_of_a_pool_is_used_and_only_once_it_is_whole(
     [
         (gpus(1) * 2, "lists device gpu-0 more than once"),
         (gpus(1, consumes={"set": {"memory": 1}}), "draws on counter set/memory, which it lacks"),
-        (gpus(1, attributes={"ids": {"ints": [1]}}), "devices with a list attribute (ints)"),
         (gpus(1, nodeAllocatableResources={"cpu": {}}), "devices with nodeAllocatableResources"),
     ],
 )

@@ -6,14 +6,8 @@ from reconciler.sandbox.objects import name_of
 from reconciler.simulation.store import merged
 from tests.support import operators as op
 from tests.support.manifests import ZONE, manifest, pod, pod_template, pods
-from tests.support.operator_pods import made_for
+from tests.support.operator_pods import made_for, submit
 from tests.support.operators import COSCHEDULING, GANG, VOLCANO
-
-
-def submit(world, *objects):
-    for each in objects:
-        world.add(each)
-        submit(world, *made_for(world.store.current(each), objects))
 
 
 def assert_starts_only_with_room_for(world, members):

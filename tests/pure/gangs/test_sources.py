@@ -98,7 +98,7 @@ BAD = {
     ],
     "wrong type": [op.pod_group(VOLCANO, "g", minTaskMember=[1]), pod("bad", **op.in_volcano("g"))],
     "highestTierAllowed is 1": [
-        op.pod_group(VOLCANO, "g", networkTopology={"mode": "hard"}),
+        op.pod_group(VOLCANO, "g", networkTopology={"mode": "hard", "highestTierAllowed": 1}),
         pod("bad", **op.in_volcano("g")),
     ],
     "namespace 'other'": [

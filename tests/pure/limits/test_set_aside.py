@@ -116,12 +116,10 @@ def test_a_gang_is_limited_by_its_members_times_what_each_brings(world, fields, 
 
 
 def test_an_operators_object_with_too_many_roles_makes_its_gang_invalid(world):
-    world.add_nodes(1)
-    roles = dict.fromkeys(names(300), 1)
-    world.add(op.pod_group(op.VOLCANO, "g", minMember=300, minTaskMember=roles))
-    world.add(pod("p", **op.in_volcano("g")))
-    world.advance(5)
-    assert "300 roles (the limit is 256)" in world.why_pending("p")
+    world.add(op.jobset("g", *(op.replicated_job(f"r{n}", 1) for n in range(300))))
+    world.add(member := op.jobset_pod("g", "r0", 0))
+    world.advance(1)
+    assert "300 roles (the limit is 256)" in world.why_pending(member)
 
 
 def test_a_claim_that_is_set_aside_keeps_its_devices(world):

@@ -6,6 +6,7 @@ _GROUP_NAMES = (
     "kueue.x-k8s.io/pod-group-name",
     "gang.scheduling.koordinator.sh/name",
     "pod-group.scheduling.sigs.k8s.io/name",
+    "pod-group.scheduling.sigs.k8s.io",
 )
 _WORKLOAD_NAMES = (
     "jobset.sigs.k8s.io/jobset-name",
@@ -34,12 +35,15 @@ def marked_gang(pod):
     says = (pod.meta.get("labels") or {}) | pod.annotations
     native = (pod.spec.get("schedulingGroup") or {}).get("podGroupName")
     if group := native or next(filter(None, map(says.get, _GROUP_NAMES)), None):
-        return group
+        owners = pod.meta.get("ownerReferences", ())
+        if all(group != f"podgroup-{owner['uid']}" for owner in owners):  # or Volcano made it up
+            return group
     if asks_for_gang(says) == "false":
         return None
     if _LWS + "name" in says:
         return f"{says[_LWS + 'name']}-{says[_LWS + 'group-index']}"
-    owners = (owner["name"] for owner in pod.meta.get("ownerReferences", ()))
+    revision = f"-{says.get('pod-template-hash')}"  # a Deployment is one gang across those
+    owners = (each["name"].removesuffix(revision) for each in pod.meta.get("ownerReferences", ()))
     return next(filter(None, (*map(says.get, _WORKLOAD_NAMES), *owners)), None)
 
 

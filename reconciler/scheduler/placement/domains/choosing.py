@@ -162,6 +162,7 @@ class _Choosing:
         self._left: dict[Hashable, Scores] = {}
         self._taken: dict[int, tuple[Scores, int]] = {}
         self._masks: dict[Hashable, Mask] = {}
+        self._exclusive: set[tuple[str, int]] = set()  # the labels and codes of such domains
 
     def domains_for(self, number: int) -> Iterator[Fence]:
         chooser = self._chooser
@@ -185,6 +186,10 @@ class _Choosing:
             ordered = chooser.best_first(codes, whole, need, bundle.label, from_code=first)
             order = self._orders[alike] = np.fromiter(ordered, np.intp)
         for code in map(int, order[(left[:, order] >= need[:, None]).all(axis=0)]):
+            if bundle.exclusive:
+                if (bundle.label, code) in self._exclusive:
+                    continue
+                self._exclusive.add((bundle.label, code))
             if (bundle.label, code) not in self._masks:
                 self._masks[bundle.label, code] = codes == code
             left[:, code] -= need
@@ -202,3 +207,5 @@ class _Choosing:
     def give_back(self, number: int) -> None:
         left, code = self._taken.pop(number)
         left[:, code] += self._chooser.needs[number]
+        if (bundle := self._chooser.open[number]).exclusive:
+            self._exclusive.remove((bundle.label, code))

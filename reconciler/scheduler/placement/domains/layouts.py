@@ -78,6 +78,7 @@ class Layouts:
                 absent = 0 if whole or domain is not None else max(rule.size - len(slots), 0)
                 grows = rule.may_grow and domain is None
                 bundle = Bundle(rule.tie, rule.label, (*slots,), domain, absent, rule.until, grows)
+                bundle = bundle._replace(exclusive=rule.exclusive)
                 (bundles if rule.required else hoped_for).append(bundle)
         ranks = [
             (self._order.get(place.group, len(self._order)), index)

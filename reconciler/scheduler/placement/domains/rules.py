@@ -80,6 +80,7 @@ def _ruling(
             rules.append(rule._replace(required=True, until=until))
         else:
             rules.append(rule)
+    rules += _exclusive(groups)
     anywhere = {group for group, wishes in said if wishes.anywhere}
     return Ruling((*rules, *_defaults(cache, groups, rules, anywhere)), None, tuple(warnings))
 
@@ -168,6 +169,16 @@ def _oddities(cache: Cache, rules: Mapping[Rule, Wish], wait: float) -> Iterator
             yield f"{_describe(wish)}, which is wider than the required {known[max(required)]}"
     if wait and all(rule.required for rule in rules):
         yield f"{keys.TOPOLOGY_WAIT} is ignored, as no topology is preferred"
+
+
+def _exclusive(groups: _Groups) -> Iterator[Rule]:
+    """The members' own affinities say the same, but the planner would have to search for it."""
+    sharing: dict[tuple[str, str], list[tuple[str, int]]] = {}
+    for name, group in groups.items():
+        if group.own_domain and group.min_members:
+            sharing.setdefault(group.own_domain, []).append((name, group.min_members))
+    for (label, _), sizes in sharing.items():
+        yield Rule(Tie.DOMAIN, label, True, tuple(sizes), exclusive=True)
 
 
 def _defaults(

@@ -113,7 +113,7 @@ def misfit(cache: Cache, room: Amounts, ask: Ask) -> Misfit:
         bundles = sorted(ask.layout.bundles, key=lambda b: (b.tie is Tie.MODEL, -len(b.slots)))
         by_rule: dict[Hashable, list[Bundle]] = {}
         for each in bundles:
-            alike = each.tie is Tie.SEGMENT and each.domain is None
+            alike = (each.tie is Tie.SEGMENT or each.exclusive) and each.domain is None
             by_rule.setdefault((each.label, len(each.slots)) if alike else each, []).append(each)
         kept: list[Bundle] = []
         for added in by_rule.values():
@@ -185,7 +185,8 @@ class _Search:
         names = {code: value for value, code in coded.values.items()}
         code, wanted = int(over.argmax()), len(bundle.slots) + bundle.absent
         if len(bundles) > 1:
-            whole = min(int(over.astype(int).sum()), len(bundles) - 1)
+            held = over.clip(max=1) if bundle.exclusive else over
+            whole = min(int(held.astype(int).sum()), len(bundles) - 1)
             left_out = [slot for each in bundles[whole:] for slot in each.slots]
             fences.append(Fence((*left_out,), "nowhere", np.zeros_like(within)))
             return Misfit(bundle, names[code], whole, len(bundles), self._plan(fences), True)

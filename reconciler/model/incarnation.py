@@ -1,0 +1,47 @@
+"""Which of a gang's running pods are left over from an earlier run of its workload.
+
+Where pods say which run they are of, as a JobSet's do, that is part of the gang's id. Other
+workloads give a new run the old names, and its first pods can come before the last run's have gone.
+Those are no replacements: the new run waits whole.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from reconciler.model.pod import Pod
+from reconciler.model.sources import leader_worker_set
+from reconciler.model.sources.base import Mark, Ref, Stored
+
+
+def left_over(
+    running: Sequence[Pod], pending: Sequence[Pod], objects: Mapping[Ref, Stored]
+) -> set[str]:
+    """Return the UIDs of the running pods that will go because what they belong to has gone."""
+    mark = _workload(running[0])
+    if mark is None or mark.ref is None:
+        return set()
+    if mark.ref.kind == leader_worker_set.API.kind:
+        # Workers are made for one leader, after it, and are deleted with it.
+        born = max((pod.created for pod in (*running, *pending) if _leads(pod, mark)), default=0)
+        return {pod.uid for pod in running if pod.created < born and _is_of(pod, mark)}
+    if (stored := objects.get(mark.ref)) is None:
+        return set()
+    made_by = mark.ref.kind.partition(".")[0], mark.ref.name
+    return {
+        pod.uid
+        for pod in running
+        if pod.owner and pod.owner[:2] == made_by and pod.owner.uid != stored.uid
+    }
+
+
+def _workload(pod: Pod) -> Mark | None:
+    return pod.ours.member.workload if pod.ours.member else None
+
+
+def _is_of(pod: Pod, mark: Mark) -> bool:
+    own = _workload(pod)
+    return own is not None and own.gang == mark.gang
+
+
+def _leads(pod: Pod, mark: Mark) -> bool:
+    own = _workload(pod)
+    return own is not None and (own.gang, own.role) == (mark.gang, leader_worker_set.LEADER)
