@@ -137,6 +137,7 @@ class _Replay:
         self._attempts: dict[str, _Attempt] = {}  # by application
         self._partly_bound: set[_Attempt] = set()
         self._newcomers: list[_Attempt] = []
+        self._ended: list[Json] = []  # to delete, once the scheduler has seen them
         self._last_change = self._clock.now
         # The nodes were there long before, so that none counts as just bought for a gang.
         self._offset = EPOCH + PATIENCE_SECONDS - math.floor(results[0].job.submit)
@@ -156,6 +157,11 @@ class _Replay:
                 self._partly_bound.pop().result.started_in_part = True
             if self._is_over():
                 break
+            if self._ended:
+                for pod in filter(self._store.current, self._ended):
+                    self._store.delete(pod)
+                self._ended.clear()
+                simulator.settle()
             simulator.move_to(simulator.next_deadline)
         for attempt in self._attempts.values():
             self._note_queue(attempt)
@@ -227,9 +233,13 @@ class _Replay:
             result.start, result.end = attempt.start, self._now
             result.nodes = tuple(attempt.bound[uid_of(pod)] for pod in attempt.pods)
         self._close(attempt)
-        for pod in filter(self._store.current, attempt.pods):
+        # The scheduler learns a run time only from a pod that it sees end. One of them is enough.
+        pods = list(filter(self._store.current, attempt.pods))
+        for pod in pods[:1]:
             self._store.end(pod, phase)
-        self._delete(attempt)
+            self._ended.append(pod)
+        for pod in pods[1:]:
+            self._store.delete(pod)
         self._done += 1
         self._progress(self._done, len(self._results))
 

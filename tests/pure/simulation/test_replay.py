@@ -190,3 +190,10 @@ def test_a_promise_that_a_higher_priority_overrides_is_counted():
     summary = summarise(run([*jobs, Job("urgent", 500, 600, 4, limit=600, priority=9)]))
 
     assert summary["brokenPromises"] == 1
+
+
+def test_run_times_are_learned_from_the_jobs_that_have_ended():
+    earlier, again = (Job(name, at, 5000, 4, user="ana") for name, at in (("a", 0), ("b", 6000)))
+    replayed = run([earlier, again, Job("behind", 6010, 10)])
+
+    assert round(replayed.results[-1].estimate) == 11_000
