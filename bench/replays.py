@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from bench import baselines, streams
 from bench.report import Target, figure, progress, save, table
+from reconciler import garbage
 from reconciler.kube.api import Json
 from reconciler.model.resources import parse_resources
 from reconciler.sandbox.nodes import GPU
@@ -106,6 +107,7 @@ def _replay(path: Path, policy: Policy, most: int | None) -> Row:
         jobs, nodes = read_philly(path)[:most], equal_nodes(56, GPU_SERVER)
     else:
         jobs, nodes = read_trace(path, most).jobs, equal_nodes(100, PROCESSOR)
+    garbage.tune_collector()
     began = time.process_time()
     if policy in (Policy.FCFS, Policy.EASY):
         replayed = baselines.replay(jobs, nodes, backfill=policy is Policy.EASY)

@@ -1,5 +1,6 @@
 """Entering pods in the backlog, or saying what keeps them out of it."""
 
+import math
 from collections.abc import Hashable
 
 from reconciler.controllers.writes import PatchPod
@@ -83,6 +84,8 @@ def new_ask(
         tier = min(tier, Tier.TOP)
     ask = Ask(owner, app, lead, needs, requests, priority, tier, kind, order, duration, penalty)
     ask.topped = topped or 0
+    if job := cache.all_jobs.of_pod.get(lead.uid):
+        ask.requeued_age = job.age_of(lead, math.inf)
     return ask
 
 

@@ -57,7 +57,7 @@ def size_penalty_of(
     share = max(
         (amount / size[name] for name, amount in requests.items() if name in size), default=1
     )
-    seconds = duration.expected or duration.limit or _UNKNOWN_SECONDS
+    seconds = duration.length or _UNKNOWN_SECONDS
     by_size = _LONGEST_PENALTY_SECONDS * math.sqrt(min(share * seconds / _FULL_PENALTY_SECONDS, 1))
     return min(by_size, _MOST_RUNS_OF_PENALTY * seconds)
 

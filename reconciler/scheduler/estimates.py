@@ -11,7 +11,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import cached_property
-from itertools import chain, islice, takewhile
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +35,8 @@ from reconciler.state.reservations import Reservation
 
 LAID_OUT = 200  # requests ahead, one by one
 SHOWN = 10
-_LOOKED_AT = 2000  # lines, for those that are laid out, and requests, for the sum of the rest
+_LOOKED_AT = 2000  # lines, for the requests that are laid out
+_SAMPLED = 256  # requests, for the sum of the work ahead of one that is far back
 
 
 class NoStart(Enum):
@@ -91,8 +92,10 @@ def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
     if (alone := _start_alone(timeline)) is None:
         return Estimate(unknown=NoStart.NEVER_FITS)
     line = _LineAhead(state, timeline)
-    ahead = list(islice(line.ahead_of(ask), LAID_OUT + 1))
-    if len(ahead) > LAID_OUT:
+    ahead = (sampled := line.sample_if_far_back(ask)) or list(
+        islice(line.ahead_of(ask), LAID_OUT + 1)
+    )
+    if len(ahead) > LAID_OUT or sampled:
         start = line.start_far_back(ask, alone.time)
     else:
         for each in ahead:
@@ -219,6 +222,8 @@ class _LineAhead:
             parts += [(meter, name) for name in meter.limit.resources if name in ask.requests]
         self._profile = Profile(timeline, parts, self._usable)
         self._other_limits: dict[Meter, Profile] = {}
+        self._needs: dict[Hashable, np.ndarray] = {}
+        self._stride = len(state.backlog.asks) // _SAMPLED + 1
 
     def ahead_of(self, ask: Ask) -> Iterator[Ask]:
         """Yield the competing requests that would start before this one, in order."""
@@ -260,25 +265,39 @@ class _LineAhead:
         seconds = ask.duration.limit or ask.duration.expected or SOMETIME
         return self._profile.first_gap(self._need(ask, self._profile), seconds, earliest)
 
+    def sample_if_far_back(self, ask: Ask) -> list[Ask]:
+        """Return a sample of the requests ahead if they are surely too many to lay out."""
+        if len(self._state.backlog.asks) <= 2 * LAID_OUT or _goes_by_turns(ask):
+            return []
+        positions, sample, _ = self._work_by_position
+        count = bisect_left(positions, order.position(ask))
+        return sample[:count] if count > 8 and count * self._stride > 2 * LAID_OUT else []
+
     def start_far_back(self, ask: Ask, earliest: float) -> float:
-        positions, work = self._work_by_position
+        positions, _, work = self._work_by_position
         ahead = work[bisect_left(positions, order.position(ask))]
         return max(self._profile.drained(ahead), earliest)
 
     @cached_property
-    def _work_by_position(self) -> tuple[list[SortKey], np.ndarray]:
-        """The positions of a sample of the waiting requests, and all work before each of them."""
-        backlog, profile = self._state.backlog, self._profile
-        stride = len(backlog.asks) // _LOOKED_AT + 1
-        waiting = chain.from_iterable(line.asks for line in backlog.lines())
-        sample = [
-            ask
-            for ask in sorted(islice(waiting, 0, None, stride), key=order.position)
+    def _work_by_position(self) -> tuple[list[SortKey], list[Ask], np.ndarray]:
+        """A sample of the waiting requests with their positions, and all work before each."""
+        waiting = islice(self._state.backlog.asks.values(), 0, None, self._stride)
+        positions = {
+            ask: order.position(ask)
+            for ask in waiting
             if ask.line and self._competes(ask.line) and _seconds(ask) < SOMETIME
+        }
+        sample = sorted(positions, key=positions.__getitem__)
+        needs = [
+            np.zeros(len(self._profile.parts)),
+            *(self._need(e, self._profile) for e in sample),
         ]
-        work = (self._need(ask, profile) * (stride * _seconds(ask)) for ask in sample)
-        sums = np.cumsum([np.zeros(len(profile.parts)), *work], axis=0)
-        return list(map(order.position, sample)), sums
+        seconds = np.array([0, *map(_seconds, sample)]) * self._stride
+        return (
+            sorted(positions.values()),
+            sample,
+            (np.array(needs) * seconds[:, None]).cumsum(axis=0),
+        )
 
     def holding_up(self, ask: Ask, start: float) -> np.ndarray:
         """Return the running pods that use something of which the request has too little."""
@@ -294,6 +313,9 @@ class _LineAhead:
         return [self._profile, *map(self._other_limits.__getitem__, others)]
 
     def _need(self, ask: Ask, profile: Profile) -> np.ndarray:
+        key = profile, ask.app.account, ask.kind, *ask.requests
+        if (known := self._needs.get(key)) is not None:
+            return known
         meters, asked, shares = ask.app.account.meters, ask.requests, self._can_share_nodes(ask)
         # Work that can use the same nodes is taken to run on the same model.
         on_model = shares and profile is self._profile
@@ -302,7 +324,7 @@ class _LineAhead:
             * (meter in meters if meter else shares)
             for meter, name in profile.parts
         ]
-        return np.array(amounts, float)
+        return self._needs.setdefault(key, np.array(amounts, float))
 
     def _competes(self, line: Line) -> bool:
         if line is self._timeline.ask.line:
@@ -313,10 +335,12 @@ class _LineAhead:
 
     def _can_share_nodes(self, ask: Ask) -> bool:
         """It goes by rules and kinds of resource, not sizes, so few requests need a look."""
+        if (known := self._shares_nodes.get(ask.shapes)) is not None:
+            return known
         key = tuple((each.node_rules, *each.requests) for each in ask.shapes)
         if key not in self._shares_nodes:
             nodes = self._timeline.nodes
             kinds = ((dict.fromkeys(s.requests, 1), allowed(nodes, s)) for s in ask.shapes)
             masks = (with_room(nodes, nodes.allocatable, *each) for each in kinds)
             self._shares_nodes[key] = any(each[self._usable].any() for each in masks)
-        return self._shares_nodes[key]
+        return self._shares_nodes.setdefault(ask.shapes, self._shares_nodes[key])

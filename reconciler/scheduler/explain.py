@@ -197,7 +197,10 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
         assert isinstance(decision, Assign)
         verdict = Fits(decision.plan)
     if isinstance(verdict, OverQuota):
-        short, verdict = verdict.shortages, does_it_fit(state.cache, ask, available, quotas=False)
+        short, verdict = (
+            verdict.shortages,
+            does_it_fit(state.cache, ask, available, quotas=False, diagnose=True),
+        )
     placed, hardest = 0, ask.needs[0]
     if isinstance(verdict, NoRoom):
         placed, hardest = verdict.plan.placed, ask.needs[verdict.plan.columns.index(None)]

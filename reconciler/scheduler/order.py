@@ -126,8 +126,9 @@ def review_fronts(queues: Iterable[Queue], waiting: Iterable[Ask]) -> None:
 
 def age(ask: Ask) -> SortKey:
     """Return the age of its own first pod, not of its application, whose pods may never end."""
+    since = min(ask.lead.created, ask.requeued_age) + ask.size_penalty
     # A new leader cannot tell which pod of one second came first, but for who had reserved.
-    return ask.lead.created + ask.size_penalty, ask.lead.sequence - _EARLIER * ask.restored
+    return since, ask.lead.sequence - _EARLIER * ask.restored
 
 
 def in_leaf(ask: Ask) -> SortKey:
@@ -305,7 +306,7 @@ def _take_turns(one: Ask, other: Ask) -> bool:
 
 def _for_backfill(line: Line) -> SortKey | None:
     ask, properties = line.head, line.queue.spec.properties
-    if properties.fair or not (seconds := ask.duration.expected or ask.duration.limit):
+    if properties.fair or not (seconds := ask.duration.length):
         return None
     return -ask.priority * properties.sort_by_priority, seconds, *ask.order
 

@@ -37,13 +37,14 @@ _PLENTY = 2**62
 
 class _Fact(IntEnum):
     MEMBERS = 0  # of the size that found no node; 0 for a line that is parked on quota
-    SECONDS = 1  # after which it is gone, for backfill
-    RANK = 2  # this and the next four are its place in its leaf
-    TURN = 3
-    CREATED = 4
-    SEQUENCE = 5
-    LENGTH = 6
-    AGE = 7  # by which it reserves
+    LIMIT = 1  # seconds after which it is gone, for backfill
+    EXPECTED = 2
+    RANK = 3  # this and the next four are its place in its leaf
+    TURN = 4
+    CREATED = 5
+    SEQUENCE = 6
+    LENGTH = 7
+    AGE = 8  # by which it reserves
 
 
 class _Code(IntEnum):
@@ -103,14 +104,9 @@ class ParkedLines:
         elif hardest and not requests.keys() <= rows.keys():
             members = math.inf
         limit, expected, grace = ask.duration
-        times = (
-            limit or expected or math.inf,
-            -ask.priority,
-            *ask.order,
-            expected or limit or math.inf,
-            age(ask)[0],
-        )
-        self._facts[:, place] = members, *times
+        seconds = limit or math.inf, expected or limit or math.inf
+        in_leaf = -ask.priority, *ask.order, ask.duration.length or math.inf
+        self._facts[:, place] = members, *seconds, *in_leaf, age(ask)[0]
         passes = ask.parent is not None or grace is not None
         standing = line if line.tier is not Tier.QUEUED else (line.queue, ask.priority, passes)
         values = (
@@ -157,9 +153,12 @@ class ParkedLines:
             self._rebuild()
         places = np.flatnonzero(self._hopeful[: len(self.lines)])
         self._hopeful[places] = False
+        if not places.size:
+            return places
         on_quota = self._facts[_Fact.MEMBERS, places] == 0
         on_nodes = self._with_room(places[~on_quota], self._nodes.free, freed)
-        on_nodes = self._with_a_domain(self._allowed_on(on_nodes, freed))
+        if on_nodes.size:
+            on_nodes = self._with_a_domain(self._allowed_on(on_nodes, freed))
         places = self._with_a_model(np.concatenate((places[on_quota], on_nodes)), freed)
         passing = [places[:0]]
         for among, meters, ahead in self._by_reservations(places, now):
@@ -325,10 +324,25 @@ class ParkedLines:
             firm.sort(key=lambda each: each.start or 0)
             groups.setdefault((line.meters, tuple(firm)), []).append(among)
         for (meters, holders), parts in groups.items():
-            among, starts = np.concatenate(parts), [each.start or 0 for each in holders]
-            overrun = np.searchsorted(starts, now + self._facts[_Fact.SECONDS, among])
-            for count in np.flatnonzero(np.bincount(overrun)).tolist():
-                yield among[overrun == count], meters, holders[:count]
+            among = np.concatenate(parts)
+            if not holders:
+                yield among, meters, ()
+                continue
+            strict, lenient = ([r for r in holders if r.strict is each] for each in (True, False))
+            counts = self._overrun(among, strict, _Fact.LIMIT, now) * (len(lenient) + 1)
+            counts += self._overrun(among, lenient, _Fact.EXPECTED, now)
+            for count in np.flatnonzero(np.bincount(counts)).tolist():
+                of_strict, of_lenient = divmod(count, len(lenient) + 1)
+                yield among[counts == count], meters, strict[:of_strict] + lenient[:of_lenient]
+
+    def _overrun(
+        self, places: Index, by_start: list[Reservation], fact: _Fact, now: float
+    ) -> Index:
+        """Return for each line past how many of these starts it would run."""
+        if not by_start:
+            return np.zeros_like(places)
+        ends: NDArray[np.float64] = now + self._facts[fact, places]
+        return np.searchsorted([each.start or 0 for each in by_start], ends)
 
     def _first_to_reserve(self, places: Index) -> Line:
         """Return the line of a class that the fewest reservations are ahead of."""

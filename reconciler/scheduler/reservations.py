@@ -3,17 +3,17 @@
 A request is bound only by those that go before it, so reservations cannot deadlock.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, product
 
 import numpy as np
 
 from reconciler.model.pod import Occupant
 from reconciler.model.resources import accumulate, split_model
+from reconciler.model.shape import Shape
 from reconciler.scheduler import order
 from reconciler.scheduler.flavors import by_model
 from reconciler.scheduler.guarantees import is_under_guarantee
@@ -22,7 +22,7 @@ from reconciler.scheduler.placement.domains.supply import fence_of
 from reconciler.scheduler.placement.fit import with_room
 from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.placement.obstacles import switched_off
-from reconciler.scheduler.placement.plan import Plan, capacity
+from reconciler.scheduler.placement.plan import Plan
 from reconciler.scheduler.quota import shortages
 from reconciler.scheduler.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Promise, Tier
@@ -207,11 +207,7 @@ def turned_away_by(
     cache, others = state.cache, [each for each in blocking if not among(each)]
     if len(others) == len(blocking):
         return []
-    left = available(cache, ask, others)
-    for shape, count in Counter(need.occupant.shape for need in ask.needs).items():
-        if capacity(cache.nodes, left.room, shape.requests, cache.nodes.present).sum() < count:
-            return []
-    if not isinstance(verdict := does_it_fit(cache, ask, left), Fits):
+    if not isinstance(verdict := does_it_fit(cache, ask, available(cache, ask, others)), Fits):
         return []
     return list(filter(among, in_the_way(state, ask, verdict.plan, blocking)))
 
@@ -240,16 +236,17 @@ def on_nodes(cache: Cache, ask: Ask, rooms: Rooms) -> Reservation:
 
 
 def usable_nodes(nodes: NodeTable, ask: Ask) -> Mask:
-    """Return the nodes on which some member could run if they were empty."""
-    masks = [
-        with_room(nodes, nodes.allocatable, each.requests, allowed(nodes, each))
-        for each in ask.shapes
-    ]
+    """Return the nodes on which some member could run if they were empty. Do not change it."""
+    masks = [nodes.memo(("usable", each), partial(_usable, nodes, each)) for each in ask.shapes]
     usable: Mask = masks[0] if len(masks) == 1 else np.logical_or.reduce(masks)
     for bundle in ask.layout.bundles if ask.layout else ():
         if len(bundle.slots) == len(ask.needs) and (fence := fence_of(nodes, bundle)):
             usable = usable & fence.mask
     return usable
+
+
+def _usable(nodes: NodeTable, shape: Shape) -> Mask:
+    return with_room(nodes, nodes.allocatable, shape.requests, allowed(nodes, shape))
 
 
 def columns_of(nodes: NodeTable, kept: AnyCommitment) -> np.ndarray:

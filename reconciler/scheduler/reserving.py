@@ -228,11 +228,15 @@ def _timed(
     known = start.time < SOMETIME
     awaited = timeline.awaited(start.time, short, wanted, None if wanted is None else start.plan)
     proven = known and bool((timeline.limited | timeline.evictable)[awaited].all())
+    # Only a start that can be promised is worth keeping work out that would probably be gone.
+    ask = timeline.ask
+    is_due = (first and order.age(ask)[0] <= timeline.now) or ask.tier < Tier.RESERVED
     return replace(
         made,
         first=first,
+        strict=proven and (is_due or bool(ask.promise)),
         start=start.time if known else None,
-        end=start.time + (timeline.ask.duration.limit or math.inf) if proven else math.inf,
+        end=start.time + (ask.duration.limit or math.inf) if proven else math.inf,
         proven=proven,
         unguessed=bool(timeline.unguessed[awaited].any()),
         awaited=timeline.keys(awaited),

@@ -6,12 +6,11 @@ each running pod, and never an array of times by nodes.
 
 import math
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
 from enum import Enum, auto
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -20,9 +19,9 @@ import numpy as np
 from reconciler.model.pod import Occupant, with_volumes
 from reconciler.model.resources import split_model
 from reconciler.scheduler.flavors import nodes_of
-from reconciler.scheduler.placement import conflicts, node_rules
+from reconciler.scheduler.placement import conflicts
 from reconciler.scheduler.placement.domains.search import fits_by_counting, place
-from reconciler.scheduler.placement.plan import Plan, Ranker, capacity
+from reconciler.scheduler.placement.plan import Plan, Ranker, has_slots
 from reconciler.scheduler.preemption.budgets import guarded
 from reconciler.scheduler.preemption.grace import OVERDUE_SECONDS
 from reconciler.scheduler.quota import APPLICATIONS, Shortage, shortages
@@ -88,6 +87,7 @@ class Timeline:
         # When the first of the ends that are left out comes within the horizon.
         self.widens_at = float(self.ends[too_far].min() - horizon) if too_far.any() else math.inf
         self.ends[too_far] = math.inf
+        self._freed: dict[float, Amounts] = {}  # by the times that have been asked about
 
     def beside(self, reservations: Iterable[Reservation]) -> Self:
         """Return it without what these keep. That is at all times, as a holder may start early."""
@@ -102,9 +102,11 @@ class Timeline:
 
     def free_at(self, time: float) -> Amounts:
         """Return what the request could start on at that time, if nothing more were started."""
-        (gone,), free = (self.ends <= time).nonzero(), self._uncommitted(time).copy()
-        add_at(free, self.columns[gone], self.amounts.take(gone, axis=1))
-        return free
+        if (freed := self._freed.get(time)) is None:
+            (gone,), freed = (self.ends <= time).nonzero(), np.zeros_like(self.free)
+            add_at(freed, self.columns[gone], self.amounts.take(gone, axis=1))
+            self._freed[time] = freed
+        return self._uncommitted(time) + freed
 
     def plan_at(self, time: float, ranker: Ranker | None = None) -> Plan:
         """Place the request in the cluster as it will be at that time."""
@@ -114,6 +116,9 @@ class Timeline:
     @contextmanager
     def cluster_at(self, time: float) -> Iterator[None]:
         """Hide from the request's rules the ports, labels, volumes and devices of ended pods."""
+        if not self._conflicting.size:
+            yield
+            return
         cache, rows = self._cache, self._conflicting[self.ends[self._conflicting] <= time].tolist()
         many = len(rows) > _MOST_DEVICE_HOLDERS and any(each.devices for each in self.ask.shapes)
         with Trial(cache.ledger) as trial, cache.devices.foreseen() if many else nullcontext():
@@ -136,29 +141,26 @@ class Timeline:
         return next(filter(None, starts), None)
 
     def _earliest_between(self, since: float, until: float, likely: float | None) -> Start | None:
-        nodes, later = self.nodes, self.ends[(self.ends > since) & (self.ends < until)]
-        times = [since, *np.unique(later).tolist()]
-        members = Counter(need.occupant.shape for need in self.ask.needs)
+        later = self.ends[(self.ends > since) & (self.ends < until)]
+        times, members = [since, *np.unique(later).tolist()], self.ask.members
+        plans: dict[float, Plan] = {}
 
-        def has_slots(time: float) -> bool:
-            free = self.free_at(time)
-            return all(
-                capacity(nodes, free, shape.requests, node_rules.allowed(nodes, shape)).sum() >= n
-                for shape, n in members.items()
-            )
-
-        @cache
-        def plan_at(time: float) -> Plan:
-            return self.plan_at(time, self._busiest)
+        def is_planned(time: float) -> bool:
+            if time not in plans:
+                plans[time] = self.plan_at(time, self._busiest)
+            return plans[time].whole
 
         def fits_at(time: float) -> bool:
             with self.cluster_at(time):
                 counted = fits_by_counting(self._cache, self.free_at(time), self.ask)
-            return plan_at(time).whole if counted is None else counted
+            return is_planned(time) if counted is None else counted
 
-        times = times[_first(times, has_slots, likely) :]
-        times = times[_first(times, fits_at, likely, *times[:1]) :]
-        return Start(times[0], plan_at(times[0])) if times and plan_at(times[0]).whole else None
+        times = times[
+            _first(times, lambda t: has_slots(self.nodes, self.free_at(t), members), likely) :
+        ]
+        if times and (self.ask.layout or not is_planned(times[0])):
+            times = times[_first(times, fits_at, likely, times[0]) :]
+        return Start(times[0], plans[times[0]]) if times and is_planned(times[0]) else None
 
     def closest_plan(self) -> Plan:
         """Place the request where it is least short now, for when no ends are known."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from reconciler.model.resources import Resources
 from reconciler.scheduler.flavors import variants
 from reconciler.scheduler.placement.domains.search import Misfit, misfit, place
-from reconciler.scheduler.placement.plan import Plan, plan
+from reconciler.scheduler.placement.plan import Plan, has_slots, plan
 from reconciler.scheduler.quota import Shortage, shortages
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
@@ -41,10 +41,12 @@ class NoRoom(NamedTuple):
 def does_it_fit(
     cache: Cache, ask: Ask, available: Available, *, quotas: bool = True, diagnose: bool = False
 ) -> Fits | OverQuota | NoRoom:
-    """Finding which domain or model is lacking costs several plans, so only `diagnose` does."""
+    """Only `diagnose` finds the best effort, and what is lacking, which costs several plans."""
     room, kept = available
     if quotas and (short := shortages(ask.app, ask.requests, kept)):
         return OverQuota(short)
+    if not (diagnose or has_slots(cache.nodes, room, ask.members)):
+        return NoRoom(Plan([None] * len(ask.needs)), room)
     refused, short = [], []
     for each in variants(cache, ask) if quotas else [ask]:
         if each is not ask and (lacking := shortages(ask.app, each.requests, kept)):

@@ -7,7 +7,9 @@ keeps its lines and children sorted, so a pick walks one path and a grant re-sor
 In a leaf that orders its users, each user is one more step on that path.
 """
 
+import math
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Callable, Collection, Container, Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -62,6 +64,12 @@ class Duration(NamedTuple):
     expected: float | None = None
     grace: float | None = None  # from an eviction, if it is opportunistic
 
+    @property
+    def length(self) -> float | None:
+        """What work is ordered by. A guess and a limit each say something that the other lacks."""
+        limit, expected, _ = self
+        return math.sqrt(limit * expected) if limit and expected else limit or expected
+
 
 @dataclass(slots=True, eq=False)
 class Ask:
@@ -76,6 +84,7 @@ class Ask:
     order: SortKey  # in its leaf
     duration: Duration
     size_penalty: float = 0  # how much younger it counts for being large, in a responsive queue
+    requeued_age: float = math.inf  # which its job kept when it was requeued
     parent: str | None = None  # the UID of a running pod that may end only after this has run
     unblocks_parent: bool = False  # it is a driver's first executor, so the driver lies idle
     minds_one_slot: bool = False  # its gang's clock starts when one slot would fit
@@ -91,7 +100,7 @@ class Ask:
     wait: WaitReason | None = None  # None until it has been tried
     some_slot_fits: bool = False
     own_tier: Tier = field(init=False)  # without what a reservation or a preemption adds
-    shapes: Collection[Shape] = field(init=False)
+    shapes: tuple[Shape, ...] = field(init=False)
 
     def __post_init__(self) -> None:
         self.own_tier = self.tier
@@ -100,6 +109,10 @@ class Ask:
     @property
     def occupants(self) -> list[Occupant]:
         return [need.occupant for need in self.needs]
+
+    @property
+    def members(self) -> Counter[Shape]:
+        return Counter([need.occupant.shape for need in self.needs])
 
     @property
     def examples(self) -> Collection[Occupant]:

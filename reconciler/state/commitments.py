@@ -49,7 +49,8 @@ class Commitment(Generic[H_co]):
     start: float | None = None  # work that is gone by then may use it meanwhile
     end: float = math.inf  # when it is free again. Its maker removes it then.
     lead: float = math.inf  # for how long before the start it keeps off work with no limit
-    proven: bool = True  # the start rests on no guess. Then only a limit gets work past it.
+    proven: bool = True  # the start rests on no guess
+    strict: bool = True  # only a limit gets work past it, and a guess does not
     awaited: Sequence[Hashable] = ()  # what must end before the start, by its keys in the ledger
 
     @property
@@ -59,8 +60,8 @@ class Commitment(Generic[H_co]):
 
     def last_backfill(self, duration: Duration) -> float:
         """Return the last time at which work of that duration may start on what is kept."""
-        guess = None if self.proven else duration.expected
-        return (self.start or -math.inf) - (duration.limit or guess or self.lead)
+        guess = None if self.strict else duration.expected
+        return (self.start or -math.inf) - (guess or duration.limit or self.lead)
 
 
 AnyCommitment = Commitment[Ask | Holder]

@@ -16,6 +16,7 @@ class Reservation(Commitment[Ask]):
     """Its start and its end are the latest: the holder starts as soon as it fits."""
 
     proven: bool = False
+    strict: bool = False
     firm: bool = False
     expires: float | None = None
     first: bool = False  # no reservation ahead of it competes with it

@@ -13,6 +13,7 @@ def reserved(world):
                 for meter in each.meters
             },
             start=each.start,
+            is_strict=each.strict,
             is_ordinary=each.ask.tier.name in ("RESERVED", "QUEUED"),
         )
         for each in world.board.reservations

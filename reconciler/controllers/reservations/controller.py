@@ -1,10 +1,13 @@
 """The reservation controller: when a reservation is made, chosen again, made firm and ended."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from itertools import islice
 from typing import NamedTuple
+
+import numpy as np
 
 from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.outbox import Outbox
@@ -16,7 +19,7 @@ from reconciler.controllers.writes import PatchPod, Write
 from reconciler.model import keys
 from reconciler.scheduler import idle, order, promises
 from reconciler.scheduler.decide import Assign, Reserve, Wait, decide
-from reconciler.scheduler.reservations import on_nodes, turned_away_by
+from reconciler.scheduler.reservations import columns_of, on_nodes, turned_away_by, usable_nodes
 from reconciler.scheduler.reserving import NoReservation
 from reconciler.state.backlog import Ask, Owner, Promise, Tier
 from reconciler.state.commitments import AnyCommitment, Purpose
@@ -30,6 +33,7 @@ from reconciler.state.seats import Seat
 # A choice looks at all running pods, so on a large cluster it is made less often.
 _SMALL_LEDGER, _PAUSE_PER_ENTRY = 2000, 50e-6
 _REPICK_SECONDS, _REPICK_SECONDS_PER_HOLDER, _REFRESH_SECONDS = 5.0, 0.5, 30.0
+_STALE_SECONDS, _MOST_REFRESHED = 300.0, 2
 
 
 class Review(NamedTuple):
@@ -39,8 +43,8 @@ class Review(NamedTuple):
 
 
 class Chore(Enum):
-    REPICK = auto()  # those that are first in line, and those whose nodes have changed
-    REFRESH = auto()  # all others, and the requests for which no end was in sight
+    REPICK = auto()  # those that follow every change, and those whose nodes have changed
+    REFRESH = auto()  # the stalest of the others, and the requests for which no end was in sight
     PASS_ON = auto()  # the turn of one that has ended
 
 
@@ -54,6 +58,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         self._contests = Contests(state)
         self._no_end_in_sight: dict[Owner, None] = {}
         self._resting: dict[Owner, Reservation] = {}  # given up, for they kept too much idle
+        self._chosen_at: dict[Owner, float] = {}  # the earliest first
         self._changed_nodes: set[str] = set()
         self._changed_meters: set[Meter] = set()
         self._repick_due = 0.0
@@ -80,13 +85,11 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if key is Chore.REPICK:
             self._mark_affected(now)
         elif key is Chore.REFRESH:
-            behind = [each.ask.owner for each in self._table if not each.first]
-            for owner in (*behind, *self._no_end_in_sight):
+            stale = (owner for owner, at in self._chosen_at.items() if at + _STALE_SECONDS <= now)
+            for owner in (*islice(stale, _MOST_REFRESHED), *self._no_end_in_sight):
                 self.due.mark(owner)
         elif key is Chore.PASS_ON:
-            holders = self._state.reservations.on_nodes.values()
-            others = sorted((r.ask for r in holders if not r.first), key=order.position)
-            self._mark_in_order(others[:1])
+            self._mark_in_order(self._newly_first())
         elif isinstance(key, Review):
             self._review(key.owner, now)
         else:
@@ -96,6 +99,8 @@ class ReservationController(Controller[Owner | Review | Chore]):
     def _judge(self, owner: Owner, now: float) -> None:
         ask, contest = self._state.backlog.asks.get(owner), self._contests.leave(owner)
         self._no_end_in_sight.pop(owner, None)
+        if self._chosen_at.pop(owner, None):
+            self._chosen_at[owner] = now
         if ask and ask.line and ask.line.head is not ask:
             self._end(owner)
         elif ask and ask.line and ask.line.parked:
@@ -161,7 +166,9 @@ class ReservationController(Controller[Owner | Review | Chore]):
             self._end(ask.owner)
             self.due.mark_at(ask.owner, until)
             return
-        ask.in_vain = wanted.for_new_nodes
+        ask.in_vain, self._chosen_at[ask.owner] = wanted.for_new_nodes, now
+        if now < (due := order.age(ask)[0]):  # from then on its start can be promised
+            self.due.mark_at(ask.owner, due)
         if wanted.for_new_nodes:
             self._no_end_in_sight[ask.owner] = None
         if held is None or bool(held.rooms) != bool(wanted.rooms):
@@ -175,9 +182,10 @@ class ReservationController(Controller[Owner | Review | Chore]):
         for other in state.reservations.concerning(ask) if moved else ():
             if not order.reserves_before(ask, other.ask):
                 continue
-            if held is None:
+            overlaps = not wanted.rooms.keys().isdisjoint(other.rooms)
+            if held is None and (other.first or overlaps or other.meters):
                 self._mark_from(other.ask.owner, 0 if other.first else self._after_pause(now))
-            elif not wanted.rooms.keys().isdisjoint(other.rooms):
+            elif overlaps:
                 self._repick(other, now)
 
     def _others_rest_until(self, wanted: Reservation, now: float) -> float | None:
@@ -258,6 +266,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if ask := self._state.backlog.asks.get(owner):
             self._promise(ask, Promise.NONE)
         if held is not None:
+            self._chosen_at.pop(owner, None)
             if clock := self._clocks.get(owner):
                 clock.spend(0, now)
                 clock.note_promise(None)
@@ -291,10 +300,21 @@ class ReservationController(Controller[Owner | Review | Chore]):
         nodes, meters, table = self._changed_nodes, self._changed_meters, self._state.reservations
         self._changed_nodes, self._changed_meters = set(), set()
         self._repick_due = self._after_pause(now)
-        affected = [r for r in table.on_nodes.values() if r.first or not nodes.isdisjoint(r.rooms)]
+        affected = [
+            r for r in table.on_nodes.values() if _follows_all(r) or not nodes.isdisjoint(r.rooms)
+        ]
         affected += [r for m in meters for r in table.by_meter.get(m, {}).values() if not r.rooms]
         for each in sorted(affected, key=lambda each: order.position(each.ask)):
             self._repick(each, now)
+
+    def _newly_first(self) -> Iterator[Ask]:
+        """Yield the holders that had rivals, and on whose nodes nothing ahead is reserved now."""
+        nodes, holders = self._state.cache.nodes, self._state.reservations.on_nodes.values()
+        taken = np.zeros(nodes.width, np.bool_)
+        for each in sorted(holders, key=lambda each: order.position(each.ask)):
+            if not (each.first or (taken & usable_nodes(nodes, each.ask)).any()):
+                yield each.ask
+            taken[columns_of(nodes, each)] = True
 
     def _mark_in_order(self, holders: Iterable[Ask]) -> None:
         """With the first of each contest. Whoever is judged first may be promised its start."""
@@ -390,9 +410,14 @@ class ReservationController(Controller[Owner | Review | Chore]):
             self._changed_nodes.add(node or "")
             self._changed_meters.update(meters)
             self._mark_from(Chore.REPICK, self._repick_due)
-        if unseen or len(self._table) > 1:
+        if unseen or self._table:
             self.due.mark_at(Chore.REFRESH, now + _REFRESH_SECONDS + 0.05 * unseen)
 
 
 def _is_tentative(kept: AnyCommitment) -> bool:
     return isinstance(kept, Reservation) and not kept.firm
+
+
+def _follows_all(reservation: Reservation) -> bool:
+    """Whether it is chosen again as any node changes. Otherwise nobody relies on it yet."""
+    return reservation.first and (reservation.firm or reservation.proven or not reservation.start)

@@ -207,4 +207,9 @@ def _is_easier_to_pass(old: AnyCommitment, new: AnyCommitment, now: float) -> bo
     later = (new.start or 0) > max(old.start or 0, now)
     waits_for_others = new.awaited is not old.awaited and not set(new.awaited) <= set(old.awaited)
     shrunk = old.charge is not new.charge and excess(old.charge, new.charge)
-    return later or bool(shrunk) or old.proven > new.proven or waits_for_others
+    return (
+        later
+        or bool(shrunk)
+        or (old.proven, old.strict) > (new.proven, new.strict)
+        or waits_for_others
+    )

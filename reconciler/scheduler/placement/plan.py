@@ -9,7 +9,7 @@ order also draw on one budget of work, counted in passes over the nodes.
 Slots with inter-pod rules or claims are assumed in a trial, so that the next slot sees them.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from reconciler.model.pod import Occupant, with_claims, with_volumes
 from reconciler.model.resources import Resources, accumulate
+from reconciler.model.shape import Shape
 from reconciler.scheduler.placement import fit, node_rules
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import EVERYWHERE, Amounts, Columns, Mask, NodeTable, Scores
@@ -88,6 +89,14 @@ def capacity(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) 
         return np.zeros(nodes.width, np.int64)
     counts: Amounts = np.maximum(_times(nodes, room, requests, EVERYWHERE), 0) * among
     return counts
+
+
+def has_slots(nodes: NodeTable, room: Amounts, members: Mapping[Shape, int]) -> bool:
+    """Whether each shape alone has room for so many. It is a quick test that any plan passes."""
+    return all(
+        capacity(nodes, room, shape.requests, node_rules.allowed(nodes, shape)).sum() >= count
+        for shape, count in members.items()
+    )
 
 
 def _times(nodes: NodeTable, room: Amounts, requests: Resources, at: Columns) -> Amounts:

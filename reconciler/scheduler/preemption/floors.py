@@ -1,6 +1,6 @@
 """How far a queue's guarantee protects its pods from a preemptor."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Set
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class Wanted(NamedTuple):
 def wanted_by(cache: Cache, ask: Ask, room: Amounts, among: Mask) -> Wanted:
     """Return what the ask lacks, on those nodes or in quota."""
     nodes, short = cache.nodes, {each.resource for each in shortages(ask.app, ask.requests)}
-    for shape, count in Counter(each.shape for each in ask.occupants).items():
+    for shape, count in ask.members.items():
         usable = with_room(nodes, nodes.allocatable, shape.requests, allowed(nodes, shape) & among)
         for name, amount in shape.requests.items():
             if capacity(nodes, room, {name: amount}, usable).sum() < count:

@@ -17,7 +17,7 @@ from reconciler.model.resources import Resources, accumulate, excess
 from reconciler.model.shape import Shape, Template, make_shape, with_pod_rules
 from reconciler.scheduler.placement import fit, node_rules
 from reconciler.scheduler.placement.domains.search import fencings, place
-from reconciler.scheduler.placement.plan import Plan, capacity
+from reconciler.scheduler.placement.plan import Plan, has_slots
 from reconciler.scheduler.preemption.victim_set import VictimSet
 from reconciler.scheduler.preemption.victims import Cost, VictimGroup
 from reconciler.scheduler.quota import Shortage, shortages
@@ -50,7 +50,7 @@ class Search:
         """The room that is `reserved` and the quota that is `kept` are not the ask's to use."""
         self.cache, self.nodes, self.ask, self.trial = cache, cache.nodes, ask, trial
         self.reserved, self.kept, self.spoken_for = reserved, kept, reserved.copy()
-        self.slots = Counter(each.shape for each in ask.occupants)
+        self.slots = ask.members
         one_by_one = any(each.pod_rules or each.devices for each in self.slots)
         self.effort = len(ask.needs) if one_by_one else 1 + len(ask.needs) // 64  # of one plan
         self.dead_ends = 0
@@ -239,12 +239,7 @@ class Search:
         return found
 
     def _may_fit(self) -> bool:
-        """A quick test, by size alone, that any plan passes."""
-        nodes, room = self.nodes, self.nodes.free - self.reserved
-        return all(
-            capacity(nodes, room, shape.requests, node_rules.allowed(nodes, shape)).sum() >= count
-            for shape, count in self.slots.items()
-        )
+        return has_slots(self.nodes, self.nodes.free - self.reserved, self.slots)
 
     def _place(self) -> Plan | None:
         if not self._may_fit():

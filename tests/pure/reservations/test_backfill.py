@@ -198,3 +198,21 @@ def test_a_least_run_time_does_not_let_an_opportunistic_pod_break_a_promise(worl
 
     assert world.until(lambda: world.node_of("large")) == pytest.approx(196, abs=1)
     assert evicted(world) == ["filler"]
+
+
+@pytest.mark.parametrize(("order", "passes"), [("fifo", False), ("responsive", True)])
+def test_a_guess_gets_work_past_a_proven_start_only_until_that_can_be_promised(
+    world, order, passes
+):
+    world.configure(queues_yaml(queue("default", properties={"application.sort.policy": order})))
+    world.add_nodes(1, cpu=4)
+    teach(world, "quick", 100)
+    world.add(pod("blocker", **limited(1000)))
+    world.settle()
+    world.add(pod("large", cpu=4, annotations=submitted_by("ana"), **limited(10)))
+    world.advance(5)
+    world.add(pod("modest", annotations=submitted_by("quick"), **limited(5000)))
+    world.advance(5)
+    assert bool(world.node_of("modest")) == passes
+    assert (told(world, "large")["startsBy"] is None) == passes
+    world.until(lambda: told(world, "large")["startsBy"], within=400)

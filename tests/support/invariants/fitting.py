@@ -26,6 +26,7 @@ class Kept(NamedTuple):
     quota: dict  # amounts, by the name of a limit
     start: float | None = None  # work that is gone by then may use it
     is_ordinary: bool = True  # else it is a preemptor's, or a gang's that has begun
+    is_strict: bool = True  # else work with a limit may pass it by a shorter guess
 
 
 class Cluster:

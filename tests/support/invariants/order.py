@@ -129,7 +129,8 @@ class Order(Check):
         def is_gone_in_time(pod):
             run = json_object(pod.annotations.get(OURS + "run-time"))
             guess = min(run["expected"], self._shortest_run) if "expected" in run else math.inf
-            ends = now + run.get("limit", min(pod.time_limit, guess))
+            seconds = run.get("limit", min(pod.time_limit, guess))
+            ends = now + (seconds if reservation.is_strict else min(seconds, guess))
             return run.get("borrowed") or ends <= (reservation.start or 0) + 1
 
         return all(map(is_gone_in_time, pods))
