@@ -23,6 +23,7 @@ from bench import (
 from bench.plot import plot_rates, plot_waits
 from bench.race import Contender, Run
 from bench.report import progress, save
+from bench.rivals import Rivals, require_own_network
 from bench.workloads import GANG_MEMBERS, TRACE_NODES, TRACE_PODS, Name, Sizes
 from reconciler.logs import configure_logs
 
@@ -63,9 +64,18 @@ def run_throughput(
         float, Option(min=1, help="Seconds after which a run is rated on what it has done.")
     ] = 300,
     check: Annotated[bool, Option(help="Check the invariants on our runs.")] = True,
+    yunikorn: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="Your build of its scheduler.")
+    ] = None,
+    volcano: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="Your build of vc-scheduler.")
+    ] = None,
+    volcano_crds: Annotated[
+        Path | None, Option(exists=True, help="The manifests of that version's CRDs.")
+    ] = None,
     out: Out = _RESULTS / "throughput.json",
 ) -> None:
-    """Race the API server's limit, kube-scheduler and our scheduler."""
+    """Race the API server's limit, other schedulers and ours."""
     traced = {Name.TRACE, Name.MODELS}
     names = workload or [name for name in Name if trace or name not in traced]
     if traced.intersection(names) and not (
@@ -74,11 +84,19 @@ def run_throughput(
         problem = f"name a folder that has {TRACE_NODES} and {TRACE_PODS}"
         raise typer.BadParameter(problem, param_hint="--trace")
     sizes = Sizes(nodes, pods, arrivals, blockers, trace, seed)
-    contenders = contender or list(Contender)
+    rivals = Rivals(yunikorn=yunikorn, volcano=volcano, volcano_crds=volcano_crds)
+    programs = {Contender.YUNIKORN: yunikorn, Contender.VOLCANO: volcano and volcano_crds}
+    contenders = contender or [each for each in Contender if programs.get(each, True)]
+    if not all(programs.get(each, True) for each in contenders) or (volcano and not volcano_crds):
+        raise typer.BadParameter(
+            "YuniKorn needs --yunikorn, and Volcano --volcano and --volcano-crds"
+        )
+    if Contender.YUNIKORN in contenders:
+        require_own_network()
     runs: list[Run] = []
 
     async def run_all() -> None:
-        async for run in throughput.measure(names, contenders, sizes, repeats, cap, check):
+        async for run in throughput.measure(names, contenders, sizes, repeats, cap, check, rivals):
             runs.append(run)
             throughput.report(runs, out)  # so that an interruption loses only one run
 

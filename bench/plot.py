@@ -14,8 +14,9 @@ _LOOKS = {
     Contender.LIMIT: ("The API server's limit", "#bbbbbb"),
     Contender.OURS: ("gang-reconciler", "#0072b2"),
     Contender.KUBE: ("kube-scheduler", "#e69f00"),
+    Contender.YUNIKORN: ("YuniKorn", "#009e73"),
+    Contender.VOLCANO: ("Volcano", "#cc79a7"),
 }
-_BAR = 0.27
 _WAITS = {
     "meanBoundedSlowdown": ("Mean bounded slowdown", 1),
     "largeJobsMeanWait": ("Large jobs' mean wait, hours", 3600),
@@ -29,16 +30,18 @@ def plot_rates(runs: Sequence[Run], path: Path) -> None:
     names = list(dict.fromkeys(run.workload for run in rated))
     if not names:
         return
-    figure = Figure(figsize=(8, 1.2 + 0.8 * len(names)), layout="constrained")
+    looks = {each: _LOOKS[each] for each in _LOOKS if any(run.contender is each for run in rated)}
+    height = 0.8 / len(looks)
+    figure = Figure(figsize=(8, 1.2 + 0.27 * len(looks) * len(names)), layout="constrained")
     axes = figure.subplots()
-    for place, (contender, (label, colour)) in enumerate(_LOOKS.items()):
+    for place, (contender, (label, colour)) in enumerate(looks.items()):
         for row, name in enumerate(names):
             own = (run for run in rated if (run.workload, run.contender) == (name, contender))
             if not (rates := [run.figures["pods_per_s"] for run in own]):
                 continue
-            middle, at = median(rates), row + (place - 1) * _BAR
+            middle, at = median(rates), row + (place - (len(looks) - 1) / 2) * height
             whiskers = [[middle - min(rates)], [max(rates) - middle]]
-            bar = axes.barh(at, middle, _BAR, xerr=whiskers, color=colour, label=label)
+            bar = axes.barh(at, middle, height, xerr=whiskers, color=colour, label=label)
             axes.bar_label(bar, fmt="%.0f", padding=4, fontsize=9)
             label = None  # once in the legend
     axes.set_yticks(range(len(names)), names)
@@ -46,7 +49,7 @@ def plot_rates(runs: Sequence[Run], path: Path) -> None:
     axes.invert_yaxis()
     axes.margins(x=0.08)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=len(_LOOKS), frameon=False)
+    figure.legend(loc="outside upper center", ncols=len(looks), frameon=False)
     _save(figure, path)
 
 

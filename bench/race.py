@@ -14,6 +14,14 @@ import numpy as np
 
 from bench import workloads
 from bench.report import progress
+from bench.rivals import (
+    Rivals,
+    for_volcano,
+    prepare_volcano,
+    prepare_yunikorn,
+    start_volcano,
+    start_yunikorn,
+)
 from bench.stage import BenchError, Stage, fresh_stage
 from bench.usage import cpu_seconds, peak_mib
 from bench.workloads import Name, Sizes, Workload
@@ -25,6 +33,7 @@ from reconciler.sandbox.replica import Replica
 ARRIVALS_PER_SECOND = 50
 KUBE_SCHEDULER_QPS = 5000
 
+_NO_RIVALS = Rivals()
 _ENDINGS, _ENDINGS_PER_SECOND = 40, 2
 _QUIET_SECONDS = 2.0
 _BLOCKERS_SECONDS = 90.0  # to refuse them all, after which pods arrive regardless
@@ -34,6 +43,8 @@ class Contender(StrEnum):
     LIMIT = "limit"
     KUBE = "kube-scheduler"
     OURS = "ours"
+    YUNIKORN = "yunikorn"
+    VOLCANO = "volcano"
 
 
 @dataclass
@@ -46,23 +57,38 @@ class Run:
     violations: list[str] | None = None  # None if not checked
 
 
-async def race(name: Name, contender: Contender, sizes: Sizes, cap: float, check: bool) -> Run:
+async def race(
+    name: Name,
+    contender: Contender,
+    sizes: Sizes,
+    cap: float,
+    check: bool,
+    rivals: Rivals = _NO_RIVALS,
+) -> Run:
     """`cap` limits each wait: for the binds, for the events, and for blockers to be refused."""
     workload, run = workloads.build(name, sizes), Run(name, contender)
     async with fresh_stage() as stage:
         await stage.create(workload.config + workload.nodes)
+        if contender is Contender.YUNIKORN:
+            await prepare_yunikorn(stage, rivals)
+            run.figures["rate_limit"] = rivals.yunikorn_qps
+        elif contender is Contender.VOLCANO:
+            await prepare_volcano(stage, rivals, workload.backlog)
         await stage.create(_addressed(workload.running + workload.backlog, contender))
         await stage.record()
         progress(f"created {len(workload.nodes):,} nodes and {len(workload.backlog):,} pods")
-        await (_end_pods if workload.running else _measure)(stage, workload, run, cap)
+        if workload.running:
+            await _end_pods(stage, workload, run, cap)
+        else:
+            await _measure(stage, workload, run, cap, rivals)
     if check and contender is Contender.OURS:
         run.violations = stage.violations()
     return run
 
 
-async def _measure(stage: Stage, workload: Workload, run: Run, cap: float) -> None:
+async def _measure(stage: Stage, workload: Workload, run: Run, cap: float, rivals: Rivals) -> None:
     figures, writes_before, launched = run.figures, await stage.writes(), time.monotonic()
-    async with _started(stage, run.contender, follow=bool(workload.arrivals)) as scheduler:
+    async with _started(stage, run.contender, rivals, follow=bool(workload.arrivals)) as scheduler:
         if workload.arrivals:
             await _warm_up(stage, scheduler, workload, run, min(cap, _BLOCKERS_SECONDS))
             writes_before, cpu_before = await stage.writes(), cpu_seconds(scheduler.pid)
@@ -83,7 +109,8 @@ async def _measure(stage: Stage, workload: Workload, run: Run, cap: float) -> No
             figures["last_event_s"] = last_event - binds[-1].seen
         if not workload.arrivals:
             figures["first_bind_s"] = binds[0].seen - launched
-            figures["pods_per_s"] = (len(binds) - 1) / (binds[-1].seen - binds[0].seen)
+            began = min(binds[0].seen, stage.first_placeholder)
+            figures["pods_per_s"] = (len(binds) - 1) / (binds[-1].seen - began)
         cpu, figures["peak_mib"] = cpu_seconds(scheduler.pid), peak_mib(scheduler.pid)
         run.bound = len(binds)
         if isinstance(scheduler, Replica):
@@ -105,7 +132,7 @@ async def _measure(stage: Stage, workload: Workload, run: Run, cap: float) -> No
 
 async def _end_pods(stage: Stage, workload: Workload, run: Run, cap: float) -> None:
     """Once every waiting pod has its reason, running ones end on a fixed beat."""
-    async with _started(stage, run.contender, follow=False) as scheduler:
+    async with _started(stage, run.contender, _NO_RIVALS, follow=False) as scheduler:
         run.capped = not await stage.until(
             lambda: len(stage.refused) == len(workload.backlog), scheduler, cap
         )
@@ -162,7 +189,9 @@ async def _take_arrivals(
 
 
 @asynccontextmanager
-async def _started(stage: Stage, contender: Contender, *, follow: bool) -> AsyncIterator[Process]:
+async def _started(
+    stage: Stage, contender: Contender, rivals: Rivals, *, follow: bool
+) -> AsyncIterator[Process]:
     plane = stage.plane
     if contender is Contender.KUBE:
         async with plane.kube_scheduler(qps=KUBE_SCHEDULER_QPS) as process:
@@ -170,6 +199,10 @@ async def _started(stage: Stage, contender: Contender, *, follow: bool) -> Async
         return
     if contender is Contender.OURS:
         process = stage.start_replica()
+    elif contender is Contender.YUNIKORN:
+        process = start_yunikorn(stage, rivals)
+    elif contender is Contender.VOLCANO:
+        process = start_volcano(stage, rivals)
     else:
         process = Process(
             "the limit",
@@ -184,6 +217,8 @@ async def _started(stage: Stage, contender: Contender, *, follow: bool) -> Async
 
 
 def _addressed(pods: list[Json], contender: Contender) -> list[Json]:
+    if contender is Contender.VOLCANO:
+        return [*map(for_volcano, pods)]
     if contender is not Contender.KUBE:
         return pods
     return [pod | {"spec": pod["spec"] | {"schedulerName": "default-scheduler"}} for pod in pods]

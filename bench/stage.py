@@ -1,6 +1,7 @@
 """A fresh control plane with no kubelet and no controllers, and a record of what happens on it."""
 
 import gc
+import math
 import tempfile
 import time
 from collections import Counter
@@ -19,8 +20,9 @@ from reconciler.kube import kinds
 from reconciler.kube.api import Api, Json
 from reconciler.kube.connection import connect
 from reconciler.kube.watch import Mirror
+from reconciler.model import keys
 from reconciler.sandbox.control_plane import ControlPlane, control_plane
-from reconciler.sandbox.objects import Change, Objects, name_of, version_of
+from reconciler.sandbox.objects import Change, Objects, annotations_of, name_of, version_of
 from reconciler.sandbox.process import Process
 from reconciler.sandbox.replica import Replica
 from tests.support.invariants import violations
@@ -38,6 +40,7 @@ _NAMESPACED = {
     "ConfigMap": kinds.CONFIG_MAPS,
     "ServiceAccount": kinds.Kind("v1", "ServiceAccount", "serviceaccounts"),
     "ResourceClaim": kinds.RESOURCE_CLAIMS,
+    "PodGroup": kinds.Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"),
 }
 _CLUSTER_WIDE = {
     kind.name: kind for kind in (kinds.NODES, kinds.DEVICE_CLASSES, kinds.RESOURCE_SLICES)
@@ -60,6 +63,7 @@ class Stage:
     def __init__(self, plane: ControlPlane, api: Api, tasks: TaskGroup) -> None:
         self.plane, self.api, self._tasks = plane, api, tasks
         self.binds: dict[str, Bind] = {}  # by pod name, oldest first
+        self.first_placeholder = math.inf  # when one was first bound. They are not among the binds.
         self.submitted: dict[str, float] = {}  # when each arriving pod's creation was sent
         self.refused: set[str] = set()  # unbound pods whose condition says why
         self.terms: list[int] = []  # the version at which each leader took the Lease
@@ -173,7 +177,10 @@ class Stage:
 
     def _note_pod(self, pod: Json) -> None:
         name = name_of(pod)
-        if pod["spec"].get("nodeName"):
+        if keys.YUNIKORN_PLACEHOLDER in annotations_of(pod):
+            if pod["spec"].get("nodeName"):
+                self.first_placeholder = min(self.first_placeholder, time.monotonic())
+        elif pod["spec"].get("nodeName"):
             self.binds.setdefault(name, Bind(time.monotonic(), version_of(pod), pod))
             self.refused.discard(name)
         elif pod["status"].get("conditions"):

@@ -1,6 +1,7 @@
 """Every workload for every contender, in alternation, and the ratios between them."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import replace
 from itertools import cycle
 from operator import truediv
 from pathlib import Path
@@ -8,9 +9,10 @@ from statistics import median
 
 from bench.race import Contender, Run, race
 from bench.report import Target, figure, progress, save, spread, table
+from bench.rivals import Rivals
 from bench.workloads import Name, Sizes
 
-LIMIT, KUBE, OURS = Contender
+LIMIT, KUBE, OURS, YUNIKORN, VOLCANO = Contender
 
 _COLUMNS = {
     "pods_per_s": "Pods/s",
@@ -26,6 +28,7 @@ _COLUMNS = {
     "event_writes": "Event writes per pod",
     "last_event_s": "Last bind to last event, s",
     "gpus": "GPUs allocated",
+    "rate_limit": "Its best rate limit",
 }
 _RATES = {
     Name.PLAIN: {LIMIT: 0.9, KUBE: 3},
@@ -36,15 +39,19 @@ _RATES = {
     Name.DEVICES: {KUBE: 2},
     Name.TRACE: {LIMIT: 0.9},
 }
-# These, and kube-scheduler, take minutes and are far from their rivals, so they run once.
+# These, and the other schedulers, take minutes and are far from their rivals, so they run once.
 _SLOW = (Name.DEVICES, Name.BLOCKED, Name.FULL_TEN_TIMES)
-_KUBE_SECONDS = 90.0  # enough for its rate
+_OTHERS_SECONDS = 90.0  # enough for their rates
 _PACKED = (Name.TRACE, Name.MODELS)  # GPUs are compared, which needs each run to reach its end
 _LEFT_OUT = {
     # It would bind what does not fit, or has no devices. `shares` is held against `plain`.
     LIMIT: (Name.BLOCKED, Name.FULL, Name.FULL_TEN_TIMES, Name.DEVICES, Name.SHARES),
     KUBE: (Name.RACKS, Name.SHARES),  # it knows neither racks nor queues
+    **dict.fromkeys((YUNIKORN, VOLCANO), tuple(set(Name) - {Name.PLAIN, Name.SPREAD, Name.GANGS})),
 }
+_OTHER_SCHEDULERS = (KUBE, YUNIKORN, VOLCANO)
+# At its default of 1,000 requests a second, YuniKorn floods a small API server.
+_YUNIKORN_LIMITS = (100, 300, 1000)
 
 
 async def measure(
@@ -54,6 +61,7 @@ async def measure(
     repeats: int,
     cap: float,
     check: bool,
+    rivals: Rivals,
 ) -> AsyncIterator[Run]:
     for repeat in range(repeats):
         first = repeat % len(contenders)
@@ -61,12 +69,19 @@ async def measure(
             for contender in (*contenders[first:], *contenders[:first]):
                 if name in _LEFT_OUT.get(contender, ()):
                     continue
-                if repeat and (contender is KUBE or name in _SLOW):
+                if repeat and (contender in _OTHER_SCHEDULERS or name in _SLOW):
                     continue
                 progress(f"{name}, {contender}, round {repeat + 1} of {repeats}")
-                is_cut = contender is KUBE and name not in _PACKED
-                most = min(cap, _KUBE_SECONDS) if is_cut else cap
-                run = await race(name, contender, sizes, most, check)
+                is_cut = contender in _OTHER_SCHEDULERS and name not in _PACKED
+                most = min(cap, _OTHERS_SECONDS) if is_cut else cap
+                limits = _YUNIKORN_LIMITS if contender is YUNIKORN else (rivals.yunikorn_qps,)
+                tries = [
+                    await race(
+                        name, contender, sizes, most, check, replace(rivals, yunikorn_qps=qps)
+                    )
+                    for qps in limits
+                ]
+                run = max(tries, key=lambda each: each.figures.get("pods_per_s", 0))
                 figures = (f"{key} {figure(value)}" for key, value in run.figures.items())
                 progress(f"bound {run.bound}{' (capped)' * run.capped}, {', '.join(figures)}")
                 yield run
