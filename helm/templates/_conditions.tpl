@@ -17,6 +17,9 @@ through: any change to it counts.
 {{- $watched = printf "(%s || k in ['app', 'app.kubernetes.io/name'])" $watched -}}
 {{- end -}}
 (oldObject == null || object{{ .at }}.spec.schedulerName != oldObject{{ .at }}.spec.schedulerName
+{{- if .at }}
+ || {{ include "reconciler.cel.changesOwnMarks" . }}
+{{- end }}
 {{- range $part := list "labels" "annotations" }}
 {{- $new := printf "object%s.?metadata.?%s.orValue({})" $.at $part }}
 {{- $old := printf "oldObject%s.?metadata.?%s.orValue({})" $.at $part }}
@@ -24,6 +27,15 @@ through: any change to it counts.
  || {{ $new }}.exists(k, {{ $watched }} && !(k in {{ $old }} && {{ $old }}[k] == {{ $new }}[k]))
  || {{ $old }}.exists(k, {{ $watched }} && !(k in {{ $new }})))
 {{- end }})
+{{- end }}
+
+{{/* The request adds, changes or removes an annotation of ours on the object's own metadata. */}}
+{{- define "reconciler.cel.changesOwnMarks" -}}
+{{- $new := "object.metadata.?annotations.orValue({})" -}}
+{{- $old := "(oldObject == null ? {} : oldObject.metadata.?annotations.orValue({}))" -}}
+({{ $new }} != {{ $old }} && (size({{ $new }}) + size({{ $old }}) > 500
+ || {{ $new }}.exists(k, k.startsWith('gang-reconciler/') && !(k in {{ $old }} && {{ $old }}[k] == {{ $new }}[k]))
+ || {{ $old }}.exists(k, k.startsWith('gang-reconciler/') && !(k in {{ $new }}))))
 {{- end }}
 
 {{/* The names that this scheduler serves. Takes the root. */}}

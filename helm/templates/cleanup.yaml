@@ -15,7 +15,20 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, delete]
+    verbs: [list, delete, patch]
+  # To finish a requeue: a pod gets its finalizer back, and a suspended workload is resumed.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs]
+    verbs: [list, patch]
+  - apiGroups: [ray.io]
+    resources: [rayjobs]
+    verbs: [list, patch]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications, sparkapplications/status]
+    verbs: [list, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -29,11 +42,7 @@ rules:
     verbs: [get, delete]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames:
-      {{- range list "last-good-config" "run-times" "accounts" "top" "reclaims" }}
-      - {{ $scheduler }}-{{ . }}
-      {{- end }}
-    verbs: [get, delete]
+    verbs: [list, delete]
 {{- include "reconciler.bindings" (list . "-cleanup") }}
 ---
 apiVersion: batch/v1

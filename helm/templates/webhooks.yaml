@@ -17,6 +17,15 @@ clientConfig:
   {{- end }}
 {{- end }}
 
+{{- define "reconciler.mutateOperators" -}}
+{{- $root := index . 0 -}}
+- {{ include "reconciler.webhook" (dict "root" $root "name" "mutate-operators" "path" "/mutate" "caBundle" (index . 1)) | indent 2 | trim }}
+  failurePolicy: Ignore
+  reinvocationPolicy: IfNeeded
+  timeoutSeconds: {{ $root.Values.webhooks.timeoutSeconds }}
+  {{- include "reconciler.operatorMatch" (list $root (not $root.Values.webhooks.onlyOwnObjects)) | nindent 2 }}
+{{- end }}
+
 {{- if .Values.webhooks.enabled }}
 {{- include "reconciler.followYuniKorn" . }}
 {{- $webhooks := .Values.webhooks }}
@@ -65,6 +74,7 @@ webhooks:
     reinvocationPolicy: IfNeeded
     timeoutSeconds: {{ $webhooks.timeoutSeconds }}
     {{- include "reconciler.workloadMatch" (list . "mayBecomeOurs") | nindent 4 }}
+  {{- include "reconciler.mutateOperators" (list . $caBundle) | nindent 2 }}
 {{- end }}
 ---
 # Webhooks run in the order of these names, and one that was skipped is never called again. This
@@ -81,6 +91,9 @@ webhooks:
     reinvocationPolicy: IfNeeded
     timeoutSeconds: {{ $webhooks.timeoutSeconds }}
     {{- include "reconciler.workloadMatch" (list . ($webhooks.besideYuniKorn | default false | ternary "mayBecomeOurs" "lacksUser")) | nindent 4 }}
+  {{- if $webhooks.besideYuniKorn }}
+  {{- include "reconciler.mutateOperators" (list . $caBundle) | nindent 2 }}
+  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -92,6 +105,10 @@ webhooks:
     failurePolicy: {{ $webhooks.failurePolicy }}
     timeoutSeconds: {{ $webhooks.timeoutSeconds }}
     {{- include "reconciler.workloadMatch" (list . "isOurs") | nindent 4 }}
+  - {{ include "reconciler.webhook" (dict "root" . "name" "operators" "path" "/validate" "caBundle" $caBundle) | indent 4 | trim }}
+    failurePolicy: {{ $webhooks.failurePolicy }}
+    timeoutSeconds: {{ $webhooks.timeoutSeconds }}
+    {{- include "reconciler.operatorMatch" (list . false) | nindent 4 }}
   - {{ include "reconciler.webhook" (dict "root" . "name" "resize" "path" "/validate-resize" "caBundle" $caBundle "sideEffects" "NoneOnDryRun") | indent 4 | trim }}
     failurePolicy: {{ $webhooks.failurePolicy }}
     timeoutSeconds: {{ $webhooks.timeoutSeconds }}

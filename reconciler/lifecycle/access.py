@@ -1,21 +1,25 @@
 """A one-off command's way to the cluster."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import anyio
 from pydantic import ValidationError
 
+from reconciler.controllers.writes import Request
 from reconciler.kube.api import Api
 from reconciler.kube.connection import NoCredentials, connect
-from reconciler.kube.errors import ApiError
+from reconciler.kube.errors import ApiError, Refused
 from reconciler.logs import configure_logs
 from reconciler.model.json import Json
 from reconciler.settings import Settings
 
 T = TypeVar("T")
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+WRITES_AT_ONCE = 16
 _PAGE_SIZE = 500
 
 
@@ -67,3 +71,28 @@ async def each_listed(api: Api, path: str, **selectors: str) -> AsyncIterator[Js
         if not page["metadata"].get("continue"):
             return
         params["continue"] = page["metadata"]["continue"]
+
+
+async def send_all(
+    api: Api, steps: Sequence[tuple[str, Request]], *, dry_run: bool, say: Callable[[str], None]
+) -> None:
+    """Make each write, and say what it is for. Raises Failed afterwards if any was refused."""
+    refusals = 0
+
+    async def send(purpose: str, write: Request) -> None:
+        nonlocal refusals
+        try:
+            if not dry_run:
+                await api.send(write.verb, write.path, write.body)
+        except Refused as refusal:
+            if refusal.code == 404:
+                return None
+            refusals += 1
+            return say(f"cannot {purpose}: {refusal}")
+        return say(f"{'would' if dry_run else 'did'} {purpose}")
+
+    left = iter(steps)
+    while batch := list(islice(left, WRITES_AT_ONCE)):
+        await asyncio.gather(*(send(*step) for step in batch))
+    if refusals:
+        raise Failed(f"{refusals} of {len(steps)} changes were refused. Run this again.")

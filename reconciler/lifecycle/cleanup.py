@@ -1,6 +1,7 @@
 """Removing what a scheduler that has stopped for good leaves behind."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
@@ -10,15 +11,16 @@ import anyio
 from reconciler.kube.api import Api
 from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import CONFIG_MAPS, LEASES, PODS, Kind
-from reconciler.lifecycle.access import Failed, each_listed
+from reconciler.lifecycle.access import WRITES_AT_ONCE, Failed, each_listed
 from reconciler.lifecycle.devices import return_devices
+from reconciler.lifecycle.jobs import release_jobs
 from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.settings import Settings
 
 _POLL_SECONDS = 0.25
 _HANDOVER_SECONDS = 2.0  # a standby takes a Lease that was given up well within this
-WRITES_AT_ONCE = 16
+_STORES = "last-good-config|run-times|accounts|top|reclaims|jobs|history-[0-9]+"
 
 
 class Leftover(NamedTuple):
@@ -66,6 +68,7 @@ async def clean_up(
     if refusals:
         raise Failed(f"{refusals} of {len(leftovers)} deletions were refused.")
     await return_devices(api, settings, dry_run=dry_run, say=say)
+    await release_jobs(api, settings, dry_run=dry_run, wait=wait, say=say)
     say(f"{verb} {count} placeholder(s) of scheduler {settings.scheduler_name}")
 
 
@@ -108,20 +111,13 @@ async def _placeholders(api: Api, scheduler_name: str) -> list[Leftover]:
 
 
 async def _own_state(api: Api, settings: Settings) -> list[Leftover]:
-    scheduler = settings.scheduler_name
-    names = [
-        (CONFIG_MAPS, f"{scheduler}-last-good-config"),
-        (CONFIG_MAPS, f"{scheduler}-run-times"),
-        (CONFIG_MAPS, f"{scheduler}-accounts"),
-        (CONFIG_MAPS, f"{scheduler}-top"),
-        (CONFIG_MAPS, f"{scheduler}-reclaims"),
-        (LEASES, scheduler),
-    ]
-    return [
-        _leftover(kind, obj)
-        for kind, name in names
-        if (obj := await _find(api, kind.path(settings.namespace, name)))
-    ]
+    scheduler, namespace = settings.scheduler_name, settings.namespace
+    stores = re.compile(rf"{scheduler}-({_STORES})")
+    config_maps = each_listed(api, CONFIG_MAPS.path(namespace))
+    found = [_leftover(CONFIG_MAPS, each) async for each in config_maps]
+    lease = await _find(api, LEASES.path(namespace, scheduler))
+    own = [each for each in found if stores.fullmatch(each.name)]
+    return [*own, _leftover(LEASES, lease)] if lease else own
 
 
 async def _find(api: Api, path: str) -> Json | None:

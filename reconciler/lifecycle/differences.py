@@ -120,8 +120,9 @@ class Workloads:
         if work.unsupported:
             message = f"it will not be scheduled, because it has {work.unsupported}"
             self._found.add(Difference(subject, message, blocks=True))
+        marked = Marked(pod.namespace, pod.labels, work.marks, pod.owner)
+        self._found.update(Difference(subject, note) for note in catalog.ignored(marked))
         if not (work.group or work.declaration):
-            marked = Marked(pod.namespace, pod.labels, work.marks, pod.owner)
             notes = self._of_marks(marked, was_yunikorns=was_yunikorns)
             self._found.update(Difference(subject, note) for note in notes)
         if work.declaration is None or self._tuning.disable_gangs:

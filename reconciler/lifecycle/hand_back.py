@@ -5,20 +5,19 @@ ones until each slot has a placeholder. So it would split or fail an old gang th
 Hard one that runs.
 """
 
-import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
-from itertools import islice
 
 import orjson
 
+from reconciler.controllers.writes import Request
 from reconciler.kube.api import Api
-from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import PODS
-from reconciler.lifecycle.access import Failed
-from reconciler.lifecycle.cleanup import WRITES_AT_ONCE, until_stopped
+from reconciler.lifecycle.access import send_all
+from reconciler.lifecycle.cleanup import until_stopped
 from reconciler.lifecycle.inventory import our_pods
+from reconciler.lifecycle.jobs import release_jobs
 from reconciler.lifecycle.way_back import applications_under_yunikorn, has_started
 from reconciler.model import keys
 from reconciler.model.pod import Pod
@@ -36,26 +35,17 @@ async def hand_back(
     if not dry_run:
         await until_stopped(api, settings, wait)
     apps = applications_under_yunikorn(await our_pods(api, settings), unique_ids=False)
-    edits = [(pod, changes) for pods in apps if (changes := _for_yunikorn(pods)) for pod in pods]
-    verb, refusals = "would prepare" if dry_run else "prepared", 0
-
-    async def annotate(pod: Pod, annotations: Annotations) -> None:
-        nonlocal refusals
-        try:
-            if not dry_run:
-                patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
-                await api.patch(PODS.path(pod.namespace, pod.name), patch)
-        except Refused as refusal:
-            if refusal.code not in (404, 409):  # else it is gone already
-                refusals += 1
-                say(f"cannot annotate Pod {pod.namespace}/{pod.name}: {refusal}")
-
-    left = iter(edits)
-    while batch := list(islice(left, WRITES_AT_ONCE)):
-        await asyncio.gather(*(annotate(*edit) for edit in batch))
-    if refusals:
-        raise Failed(f"{refusals} of {len(edits)} changes were refused. Do not start YuniKorn yet.")
-    say(f"{verb} {len(edits)} pod(s) of gangs for YuniKorn")
+    steps = [
+        (
+            f"prepare Pod {pod.namespace}/{pod.name} for YuniKorn",
+            Request("patch", PODS, pod.namespace, pod.name, {"metadata": {"annotations": changes}}),
+        )
+        for pods in apps
+        if (changes := _for_yunikorn(pods))
+        for pod in pods
+    ]
+    await send_all(api, steps, dry_run=dry_run, say=say)
+    await release_jobs(api, settings, dry_run=dry_run, wait=wait, say=say)
 
 
 def _for_yunikorn(application: list[Pod]) -> Annotations:

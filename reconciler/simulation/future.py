@@ -19,7 +19,7 @@ from reconciler.model.trust import claims_its_node
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks.review import Caller
 from reconciler.policy.webhooks.routing import Routing
-from reconciler.policy.webhooks.workloads import Rules
+from reconciler.policy.webhooks.rules import Rules
 from reconciler.sandbox.nodes import HOSTNAME
 from reconciler.sandbox.objects import Change, labels_of, name_of, uid_of, version_of
 from reconciler.scheduler.holds import STRANDED

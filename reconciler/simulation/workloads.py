@@ -7,7 +7,8 @@ from reconciler.model.json import Json
 from reconciler.model.pod import parse_pod
 from reconciler.model.sources.base import whole_number
 from reconciler.policy.webhooks.review import Caller, Denied, KindName, Request
-from reconciler.policy.webhooks.workloads import Rules, mutate
+from reconciler.policy.webhooks.rules import Rules
+from reconciler.policy.webhooks.workloads import mutate
 from reconciler.simulation.jobs import BadInput
 from reconciler.simulation.store import Store, merged
 

@@ -31,9 +31,24 @@ def stamp(template: Template, caller: Caller, service: Service, *, copied: bool)
             )
         if claimed.name != caller.username or set(claimed.groups) - {*caller.groups, claimed.name}:
             warnings.append(f"{keys.USER_INFO} is replaced by your own name and groups")
-    own = {"user": caller.username, "groups": caller.groups}
-    template.annotations[keys.USER_INFO] = orjson.dumps(own).decode()
+    template.annotations[keys.USER_INFO] = _user_info(caller)
     return warnings
+
+
+def stamp_creator(workload: Template, caller: Caller, service: Service) -> None:
+    """Have a new workload name its creator. Only a trusted caller's own claim is kept."""
+    claim = workload.annotations.get(keys.CREATOR)
+    if claim and _is_trusted(caller, service):
+        try:
+            parse_user_info(claim)
+        except UserInfoError as error:
+            raise Denied(str(error).replace(keys.USER_INFO, keys.CREATOR)) from error
+    elif not service.bypass_auth:
+        workload.annotations[keys.CREATOR] = _user_info(caller)
+
+
+def _user_info(caller: Caller) -> str:
+    return orjson.dumps({"user": caller.username, "groups": caller.groups}).decode()
 
 
 def _is_trusted(caller: Caller, service: Service) -> bool:

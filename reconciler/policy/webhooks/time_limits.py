@@ -8,8 +8,10 @@ from reconciler.policy.webhooks.review import Denied
 from reconciler.policy.webhooks.templates import Template
 
 
-def check_time_limit(template: Template, before: Template | None, queues: Queues | None) -> None:
-    """Only a limit that the request adds or changes."""
+def check_time_limit(
+    template: Template, before: Template | None, queues: Queues | None, pods: Template | None = None
+) -> None:
+    """Only a limit that the request adds or changes. `pods` is a workload's template."""
     text = template.annotations.get(keys.TIME_LIMIT)
     if before and before.annotations.get(keys.TIME_LIMIT) == text:
         return
@@ -19,9 +21,9 @@ def check_time_limit(template: Template, before: Template | None, queues: Queues
     # A controller's pod belongs to work that was accepted. It waits, and says why.
     if limit is None or queues is None or template.has_controller:
         return
-    queue = queues.of(template)
+    queue = queues.of(pods or template)
     most = queue.properties.max_time_limit if queue else None
-    if queue and most and min(limit, template.deadline or limit) > most:
+    if queue and most and min(limit, (pods or template).deadline or limit) > most:
         raise Denied(
             f"{keys.TIME_LIMIT} is {format_duration(limit)}, and queue {queue.path} allows at "
             f"most {format_duration(most)} (time-limit.max)"

@@ -4,9 +4,6 @@
 after every other webhook, only has to ask whether `mutate` would still change a user or a record.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-
 from reconciler.model import keys
 from reconciler.model.config.findings import clip, quote
 from reconciler.model.declaration import Declaration, read_declaration
@@ -17,13 +14,15 @@ from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks import marks
 from reconciler.policy.webhooks.gang_marks import mark_faults, misplaced_marks
 from reconciler.policy.webhooks.identity import stamp
+from reconciler.policy.webhooks.job_marks import check_job_marks, lifts_time_limit
 from reconciler.policy.webhooks.node_name import send_through_queue
-from reconciler.policy.webhooks.queues import Queues
 from reconciler.policy.webhooks.review import Admitted, Denied, Request
-from reconciler.policy.webhooks.routing import Routing, label
+from reconciler.policy.webhooks.routing import label
+from reconciler.policy.webhooks.rules import Rules
 from reconciler.policy.webhooks.sizes import check_size
 from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, TEMPLATE_PATHS, Template
 from reconciler.policy.webhooks.time_limits import check_time_limit, idle_marks
+from reconciler.policy.webhooks.top_objects import RECORDS, admit_top_object
 
 MAX_ANNOTATION_CHARACTERS = 256 * 1024  # the API server's limit, which it applies after us
 
@@ -34,39 +33,33 @@ _COPIERS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Rules:
-    tuning: Tuning
-    routing: Routing
-    own_user: str  # the scheduler's name at the API server
-    preemptible_classes: Mapping[str, bool]
-    queues: Queues | None = None  # None until there is a valid config
-    serves_node: Callable[[str], bool] = lambda name: True
-
-    def schedules(self, template: Template) -> bool:
-        return template.scheduler in self.tuning.scheduler_names or self.routing.takes(template)
-
-
 def mutate(request: Request, rules: Rules) -> Admitted:
-    path = _template_path(request)
-    if path is None or request.object is None:
+    if request.object is None or request.caller.username in _COPIERS.get(request.kind.kind, ()):
         return Admitted()
-    template = Template.within(request.object, path)
-    warnings = _admit(request, template, rules)
-    return Admitted(template.edits(), warnings)
+    template, top = _template_of(request), Template.within(request.object, ())
+    warnings = _admit(request, template, rules) if template else []
+    warnings += admit_top_object(request, top, template, rules)
+    return Admitted([*top.edits(), *(template.edits() if template else ())], warnings)
 
 
 def verify(request: Request, rules: Rules) -> Admitted:
-    path = _template_path(request)
-    if path is None or request.object is None:
+    if request.object is None or request.caller.username in _COPIERS.get(request.kind.kind, ()):
         return Admitted()
-    given, wanted = (Template.within(request.object, path) for _ in range(2))
-    if not path and given.scheduler not in rules.tuning.scheduler_names:
-        return Admitted()  # it missed its routing, and is another scheduler's for good
-    warnings = _admit(request, wanted, rules)
-    changed = marks.changed_marks(wanted, given)
-    if given.node != wanted.node:
-        changed.append("affinity in place of spec.nodeName")
+    given, wanted = _template_of(request), _template_of(request)
+    warnings, changed = [], []
+    if given and wanted:
+        if not given.path and given.scheduler not in rules.tuning.scheduler_names:
+            return Admitted()  # it missed its routing, and is another scheduler's for good
+        warnings, changed = _admit(request, wanted, rules), marks.changed_marks(wanted, given)
+        if given.node != wanted.node:
+            changed.append("affinity in place of spec.nodeName")
+    given_top, top = (Template.within(request.object, ()) for _ in range(2))
+    warnings += admit_top_object(request, top, wanted, rules)
+    # A Job is charged to its template's user, so it may do without a creator.
+    records = (key for key in RECORDS if wanted is None or key in given_top.annotations)
+    changed += [
+        key for key in records if top.annotations.get(key) != given_top.annotations.get(key)
+    ]
     if changed:
         raise Denied(
             f"the scheduler's mutating webhook did not get to set {_listed(changed)}. Try again; "
@@ -75,11 +68,10 @@ def verify(request: Request, rules: Rules) -> Admitted:
     return Admitted([], warnings)
 
 
-def _template_path(request: Request) -> tuple[str, ...] | None:
-    """None for a request that is no concern of ours."""
-    if request.caller.username in _COPIERS.get(request.kind.kind, ()):
-        return None
-    return TEMPLATE_PATHS.get((request.kind.group, request.kind.kind))
+def _template_of(request: Request) -> Template | None:
+    """Return the pod, or the template of a built-in workload."""
+    path = TEMPLATE_PATHS.get((request.kind.group, request.kind.kind))
+    return None if path is None else Template.within(request.object or {}, path)
 
 
 def _admit(request: Request, template: Template, rules: Rules) -> list[str]:
@@ -92,6 +84,8 @@ def _admit(request: Request, template: Template, rules: Rules) -> list[str]:
     before = Template.within(request.old_object, template.path) if request.old_object else None
     if rules.schedules(template):
         check_size(template, before)
+        name = ((request.object or {}).get("metadata") or {}).get("name") or ""
+        check_job_marks(template, before, request.kind.kind, name)
     if template.path:
         warnings = _admit_workload(request, template, before, rules)
     elif before is None:
@@ -141,6 +135,11 @@ def _admit_pod_update(request: Request, pod: Template, before: Template, rules: 
         return []
     if request.caller.username == rules.own_user and request.sub_resource == "status":
         return []
+    if before.node and lifts_time_limit(pod, before):
+        raise Denied(
+            f"{keys.TIME_LIMIT} cannot be raised or removed on a pod that is bound. "
+            "To give its job more time, use `reconciler extend`"
+        )
     if changed := marks.changed_marks(pod, before):
         recorded_for = pod.annotations.get(keys.RECORDED_FOR)
         uid = (before.stored.get("metadata") or {}).get("uid")

@@ -27,8 +27,9 @@ from reconciler.policy.webhooks.config import validate_config
 from reconciler.policy.webhooks.queues import Queues
 from reconciler.policy.webhooks.review import Admitted, Denied, Request
 from reconciler.policy.webhooks.routing import Routing
+from reconciler.policy.webhooks.rules import Rules
 from reconciler.policy.webhooks.tenants import guard, guard_binding
-from reconciler.policy.webhooks.workloads import Rules, mutate, verify
+from reconciler.policy.webhooks.workloads import mutate, verify
 from reconciler.scheduler.quota import APPLICATIONS, shortages
 from reconciler.settings import Settings
 from reconciler.state.applications import AppKey

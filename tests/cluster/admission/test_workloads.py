@@ -125,7 +125,10 @@ async def test_placeholders_pass_with_their_jobs_user_and_leftovers_stay_editabl
 
     await ana.apply(pod("driver", app="spark", annotations=gang(task_group("all", 3))))
     await cluster.until_running("driver")
-    assert [user_of(each) for each in cluster.placeholders(bound=True)] == ["ana", "ana"]
+    users = [
+        each["metadata"]["annotations"]["gang-reconciler/user"] for each in cluster.placeholders()
+    ]
+    assert [json.loads(each)["user"] for each in users] == ["ana", "ana"]
 
 
 async def test_a_time_limit_is_checked_against_the_queue_and_a_deadline_can_be_set(cluster, ana):

@@ -94,7 +94,7 @@ async def test_the_migration_values_follow_yunikorns_installation_and_keep_its_s
 
     def routes(objects):
         [container] = objects["Deployment", NAME]["spec"]["template"]["spec"]["containers"]
-        [hook] = objects["MutatingWebhookConfiguration", f"zzz-{NAME}"]["webhooks"]
+        hook, _ = objects["MutatingWebhookConfiguration", f"zzz-{NAME}"]["webhooks"]
         setting = {"name": "RECONCILER_ROUTE_ALL_NAMESPACES", "value": "true"}
         return setting in container["env"], "request.namespace" in str(hook["matchConditions"])
 

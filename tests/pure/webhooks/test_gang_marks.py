@@ -6,7 +6,8 @@ from reconciler.model.config.service import Service
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks.review import Denied, Request
 from reconciler.policy.webhooks.routing import Routing
-from reconciler.policy.webhooks.workloads import Rules, mutate
+from reconciler.policy.webhooks.rules import Rules
+from reconciler.policy.webhooks.workloads import mutate
 from tests.support.manifests import job, pod
 from tests.support.operators import GANG
 

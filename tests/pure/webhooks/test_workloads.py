@@ -10,7 +10,8 @@ from reconciler.model.config.configmaps import read_data
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks.review import Denied, Request
 from reconciler.policy.webhooks.routing import ENABLE, GENERATE_APP_ID, Routing
-from reconciler.policy.webhooks.workloads import Rules, mutate, verify
+from reconciler.policy.webhooks.rules import Rules
+from reconciler.policy.webhooks.workloads import mutate, verify
 from tests.support.chart import user_of, workload
 from tests.support.manifests import gang, pod, task_group
 
