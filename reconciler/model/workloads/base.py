@@ -65,6 +65,7 @@ class Workload(Struct, frozen=True, gc=False):
     creator: str  # the `user.info` of whoever made it, as admission stamped it
     time_limit: int | None
     bad_time_limit: str | None
+    template_time_limit: int | None
     after: tuple[str, ...]
     suspension: Suspension | None  # set while we have suspended it
     under_kueue: bool

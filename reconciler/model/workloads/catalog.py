@@ -68,6 +68,7 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
         creator=annotations.get(keys.CREATOR, ""),
         time_limit=limit,
         bad_time_limit=bad_limit,
+        template_time_limit=read_time_limit(marks.get(keys.TIME_LIMIT))[0],
         after=read_after(annotations.get(keys.AFTER)),
         suspension=read_record(Suspension, annotations.get(keys.SUSPENSION)),
         under_kueue=_KUEUE_QUEUE in (meta.get("labels") or ()),

@@ -17,6 +17,7 @@ from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
 from reconciler.model.records import JobRecord, Requeue
 from reconciler.model.workloads.base import End, Outcome, Workload
+from reconciler.state.applications import AppKey
 from reconciler.state.jobs.identity import POD, SPARK, Origin
 
 _REPLACING_SECONDS = 900.0  # a pod that is made so soon after a requeue is taken for a replacement
@@ -66,6 +67,10 @@ class Job(Struct, eq=False, gc=False):
     clocks: dict[Hashable, Clock] | None = None
     after: Counter[tuple[str, ...]] | None = None  # what its waiting pods name, and how many do
     met: frozenset[str] = frozenset()  # those of its dependencies that have completed
+    # Of the last of its pods to be removed, for when it has none:
+    last_application: AppKey | None = None
+    was_gang: bool = False
+    last_limit: int | None = None
     # What its pods tell, for want of a workload:
     failure: End | None = None  # the last. A pod that is made at its time or later makes up for it.
     succeeded: bool = False
