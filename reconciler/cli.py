@@ -7,6 +7,7 @@ import typer
 from reconciler.commands.cleanup import cleanup
 from reconciler.commands.demo import demo
 from reconciler.commands.explain import explain
+from reconciler.commands.extend import extend
 from reconciler.commands.global_flags import FlagsBeforeTheVerb
 from reconciler.commands.jobs import jobs
 from reconciler.commands.nodes import nodes
@@ -52,6 +53,7 @@ for command in (
     hold,
     release,
     top,
+    extend,
     what_if,
     dashboard,
     token,

@@ -9,6 +9,7 @@ import typer
 
 from reconciler.commands.asking import UsersNamespace, asks_the_scheduler
 from reconciler.commands.output import as_data, duration, printable
+from reconciler.model.job_reply import JobReply, read_job
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time, parse_time
 from reconciler.model.quantity import show_amount
@@ -39,7 +40,7 @@ async def explain(
     subject: Annotated[
         str,
         typer.Argument(
-            metavar="[KIND/]NAME", help="NAME, pod/NAME, job/NAME, app/ID or NAMESPACE/POD."
+            metavar="[KIND/]NAME", help="As `jobs` lists it, pod/NAME, app/ID or NAMESPACE/POD."
         ),
     ],
     name: Annotated[str | None, typer.Argument(hidden=True, metavar="NAME")] = None,
@@ -70,23 +71,52 @@ def _readings(prefix: str, name: str, given: str | None, namespace: str) -> list
     if not prefix:
         return [(namespace, name), (namespace, "job", name)]
     kind = _KINDS.get(prefix.lower())
-    as_kind = (namespace, name) if kind == "pod" else (namespace, kind or prefix.lower(), name)
+    as_kind: list[tuple[str, ...]] = [(namespace, name)] if kind == "pod" else []
+    as_kind.append((namespace, kind or prefix.lower(), name))
     as_namespace = [(prefix, name), (prefix, "job", name)] if given in (None, prefix) else []
-    return [as_kind, *as_namespace] if kind else [*as_namespace, as_kind]
+    return [*as_kind, *as_namespace] if kind else [*as_namespace, *as_kind]
 
 
 def as_text(answer: Json, now: float) -> str:
-    reason = f" ({answer['reason']})" if answer["reason"] else ""
-    state = "another scheduler's" if answer["state"] == "foreign" else answer["state"]
-    verb = "has" if state == "ended" else "is"
-    lines = [f"{answer['namespace']}/{answer['pod']} {verb} {state}{reason}", answer["message"], ""]
-    lines += [f"{label:<13}{text}" for label, text in _rows(answer, now)]
-    return "\n".join(map(printable, lines)).rstrip()
+    job = read_job(answer["job"]) if answer.get("job") else None
+    rows = list(_about_the_job(answer, job, now))
+    if job and "pods" in answer and answer.get("state") not in ("waiting", "binding"):
+        reason = f" ({job.reason})" if job.reason not in (None, job.state) else ""
+        lines = [f"{job.title} in {job.namespace} is {job.state}{reason}", job.message]
+        rows = rows[1:]
+    else:
+        reason = f" ({answer['reason']})" if answer["reason"] else ""
+        state = "another scheduler's" if answer["state"] == "foreign" else answer["state"]
+        verb = "has" if state == "ended" else "is"
+        lines = [f"{answer['namespace']}/{answer['pod']} {verb} {state}{reason}", answer["message"]]
+    rows += _about_the_pod(answer, now) if answer["pod"] else ()
+    text = [*filter(None, lines), "", *(f"{label:<13}{cell}" for label, cell in rows)]
+    return "\n".join(map(printable, text)).rstrip()
 
 
-def _rows(answer: Json, now: float) -> Iterator[tuple[str, str]]:
+def _about_the_job(answer: Json, job: JobReply | None, now: float) -> Iterator[tuple[str, str]]:
+    if job is None:
+        return
+    yield "Job", f"{job.title}, which is {job.state}"
+    times = {"Submitted": job.submitted, "Started": job.started, "Ended": job.finished}
+    yield from ((label, _past(at, now)) for label, at in times.items() if at)
+    if last := job.requeue:
+        often = f"{last.count} times, last " if last.count > 1 else ""
+        yield "Evicted" if last.lost else "Requeued", f"{often}at {_past(last.at, now)}"
+        yield "", last.message
+        if last.for_job and last.for_job.name:
+            yield "", f"to make way for job {last.for_job.namespace}/{last.for_job.name}"
+    if job.time_limit:
+        until = f", until {_moment(job.ends_by, now)}" if job.ends_by else ""
+        yield "Time limit", f"{duration(job.time_limit)}{until}"
     if pods := answer.get("pods"):
-        yield "Pods", "{waiting} waiting, {bound} bound, {ended} ended".format_map(pods)
+        absent = f", {job.pods.absent} not made yet" if job.pods.absent else ""
+        yield "Pods", "{waiting} waiting, {bound} bound, {ended} ended".format_map(pods) + absent
+    if others := answer.get("namesakes"):
+        yield "Namesakes", ", ".join(each["ref"] for each in others)
+
+
+def _about_the_pod(answer: Json, now: float) -> Iterator[tuple[str, str]]:
     if app := answer["application"]:
         yield "Application", f"{app['id']}, of user {app['user']} in queue {app['queue']}"
     for index, (label, count) in enumerate((answer["spread"] or {}).items()):
@@ -158,7 +188,8 @@ def _limit(limit: Json) -> str:
 
 
 def _owner(work: Json) -> str:
-    kind, name = ("gang", work["application"]) if work["gang"] else ("pod", work["pod"])
+    gang = work["job"]["name"] if work.get("job") else work["application"]
+    kind, name = ("gang", gang) if work["gang"] else ("pod", work["pod"])
     return f"{kind} {work['namespace']}/{name}" if work["namespace"] else f"a {kind} {_ELSEWHERE}"
 
 
@@ -181,6 +212,10 @@ def _timeout(timeout: Json, now: float) -> str:
     else:
         clock = "its clock is not running"
     return f"{timeout['style']}, {timeout['seconds']} s, attempt {timeout['attempt']}; {clock}"
+
+
+def _past(seconds: float, now: float) -> str:
+    return f"{format_time(seconds)} ({duration(now - seconds)} ago)"
 
 
 def _moment(seconds: float, now: float) -> str:

@@ -21,11 +21,13 @@ from reconciler.commands.listing import (
     some,
 )
 from reconciler.commands.output import duration
+from reconciler.model.job_reply import JobReply, read_job
 from reconciler.model.json import Json
-from reconciler.model.resources import total
 
 if TYPE_CHECKING:
     from reconciler.web.client import Scheduler
+
+_LAG_SECONDS = 60  # by which a workload may be late in telling of its end
 
 
 @asks_the_scheduler
@@ -35,56 +37,80 @@ async def jobs(
     all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A")] = False,
     queue: Annotated[str | None, typer.Option(help="Only in this queue, or below it.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
+    state: Annotated[
+        str | None,
+        typer.Option(
+            help="Only in this state, such as Failed, or `all`.", show_default="not ended"
+        ),
+    ] = None,
     output: Output = Form.TABLE,
     watch: Watch = False,
     no_headers: NoHeaders = False,
 ) -> None:
     """List the jobs that run, and those that wait, with their place, expected start and reason."""
     scope = None if all_namespaces else namespace or scheduler.users_namespace()
+    last: Json = {"items": []}
 
     async def fetch() -> Json:
-        reply = await scheduler.ask("jobs", namespace=scope, queue=queue, user=user)
-        reply["items"].sort(key=_order)
-        return reply
+        """A watch also gets the jobs that have ended since it last asked, to say how."""
+        nonlocal last
+        going_on = {job["uid"] for job in last["items"] if not job["finished"]}
+        since = str(int(last["now"] - _LAG_SECONDS)) if going_on and not state else None
+        where = {"namespace": scope, "queue": queue, "user": user}
+        last = await scheduler.ask("jobs", **where, state=state, endedSince=since)
+        listed = (
+            job for job in last["items"] if state or not job["finished"] or job["uid"] in going_on
+        )
+        last["items"] = sorted(listed, key=_order)
+        return last
 
-    def row(reply: Json, job: Json) -> dict[str, str]:
-        first = {"NAMESPACE": job["namespace"]} if all_namespaces else {}
-        return first | _row(job, reply, wide=output is Form.WIDE)
+    def row(reply: Json, item: Json) -> dict[str, str]:
+        first = {"NAMESPACE": item["namespace"]} if all_namespaces else {}
+        return first | _row(read_job(item), reply, wide=output is Form.WIDE)
 
-    key = itemgetter("namespace", "kind", "name", "application", "queue", "user")
     where = f" in namespace {scope}. -A lists those of all namespaces." if scope else "."
-    listing = Listing(fetch, key, one_each(row), f"No jobs found{where}", _ended)
+    listing = Listing(fetch, itemgetter("uid"), one_each(row), f"No jobs found{where}")
     await show(listing, output, watch=watch, headers=not no_headers)
 
 
 def _order(job: Json) -> tuple[object, ...]:
-    waits = job["state"] != "Running"
-    place = job["position"] or math.inf if waits else 0
-    return waits, job["queue"], place, job["submitted"], job["namespace"], job["name"]
+    part = 2 if job["finished"] else job["state"] != "Running"
+    place = job["position"] or math.inf if part else 0
+    return part, job["queue"], place, job["submitted"], job["namespace"], job["name"]
 
 
-def _row(job: Json, reply: Json, *, wide: bool) -> dict[str, str]:
-    used, asked, pods, now = job["used"], job["pending"], job["pods"], reply["now"]
-    size = total([used, asked]) if used and asked else used or asked
+def _row(job: JobReply, reply: Json, *, wide: bool) -> dict[str, str]:
+    size, pods, now = job.size, job.pods, reply["now"]
+    bound = pods.bound - pods.terminating
+    has_waited = job.state == "Running" or job.finished
+    waited_until = (job.started or job.finished or now) if has_waited else now
     cells = {
-        "NAME": job["name"],
-        "USER": job["user"],
-        "QUEUE": job["queue"],
-        "PODS": f"{pods['bound']}/{pods['bound'] + pods['pending']}",
+        "NAME": job.ref,
+        "USER": job.user,
+        "QUEUE": job.queue,
+        "PODS": f"{bound}/{bound + pods.pending + pods.absent}",
         "SIZE": amounts(size, sorted(size.keys() - {"pods"}) if wide else scarcest(size, reply)),
-        "STATE": job["state"],
-        "WAITED": duration((job["started"] or now) - job["submitted"]),
-        "LEFT": duration(job["endsBy"] - now) if job["endsBy"] else NONE,
-        "PLACE": str(job["position"] or NONE),
-        "START": f"~{duration(job['expectedStart'] - now)}" if job["expectedStart"] else NONE,
-        "REASON": job["reason"] or NONE,
+        "STATE": job.state,
+        "WAITED": duration(waited_until - job.submitted),
+        "LEFT": duration(job.ends_by - now) if job.ends_by else NONE,
+        "PLACE": str(job.position or NONE),
+        "START": f"~{duration(job.expected_start - now)}" if job.expected_start else NONE,
+        "REASON": job.reason or NONE,
     }
     if wide:
-        cells |= {"KIND": job["kind"], "NODES": some(job["nodes"])}
-        cells["MESSAGE"] = job["message"] or NONE
+        cells |= {"KIND": job.kind, "NODES": some(job.nodes)}
+    cells["REQUEUED"] = _requeued(job, now)
+    if wide:
+        cells["MESSAGE"] = _message(job) or NONE
     return cells
 
 
-def _ended(job: Json) -> Json:
-    past = dict.fromkeys(("endsBy", "position", "expectedStart", "reason", "message"))
-    return job | past | {"state": "Ended", "pods": {"bound": 0, "pending": 0}}
+def _requeued(job: JobReply, now: float) -> str:
+    """With no space, as in `2x,5m`: how often, and how long ago it last was."""
+    last = job.requeue
+    return f"{last.count}x,{duration(now - last.at)}" if last and not last.lost else NONE
+
+
+def _message(job: JobReply) -> str:
+    taken = job.requeue.message if job.requeue and job.state != "Running" else None
+    return ". ".join(dict.fromkeys(filter(None, (taken, job.message))))

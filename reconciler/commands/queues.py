@@ -55,7 +55,7 @@ async def queues(
         has_states = any(each["state"] != "open" for each in everyone)
         for queue in items:
             names = {name for each in (root, queue) for part in _AMOUNTS for name in each[part]}
-            plain = {name for name in names if "@" not in name} - {"pods"}
+            plain = {split_model(name)[0] for name in names} - {"pods"}
             shown = resource or (sorted(plain) if output is Form.WIDE else scarcest(plain, reply))
             row = {
                 "NAME": queue["name"],

@@ -4,34 +4,42 @@ The scheduler only says which pods are meant. The user's own credentials make th
 API server decides who may.
 """
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from reconciler.commands.asking import UsersNamespace, asks_the_scheduler
 from reconciler.commands.output import fail, printable
-from reconciler.kube.errors import ApiError, Refused
-from reconciler.kube.kinds import CONFIG_MAPS, PODS
+from reconciler.commands.writing import (
+    JOB_HELP,
+    annotate,
+    as_the_user,
+    jobs_called,
+    only_one,
+    put_entry,
+)
 from reconciler.model import keys
+from reconciler.model.job_reply import JobReply, read_job
 from reconciler.model.json import Json
 
 if TYPE_CHECKING:
-    from reconciler.kube.api import Api
     from reconciler.web.client import Scheduler
 
-_HELP = "As `jobs` lists it. Among namesakes, KIND/NAME or app/ID."
-Names = Annotated[list[str], typer.Argument(metavar="JOB...", help=_HELP)]
+Names = Annotated[list[str], typer.Argument(metavar="JOB...", help=JOB_HELP)]
+
+
+class _Waiting(NamedTuple):
+    job: JobReply
+    pods: list[Json]  # the name and UID of each that waits, oldest first
 
 
 @asks_the_scheduler
 async def hold(scheduler: "Scheduler", names: Names, namespace: UsersNamespace = None) -> None:
     """Keep waiting jobs from starting. They keep their place in line."""
     jobs = [await _waiting_job(scheduler, namespace, name) for name in names]
-    for job in jobs:
-        if job["gang"] and job["pods"]["bound"]:
-            fail(f"{_title(job)} has started, and a gang is held only before that")
+    for job, _ in jobs:
+        if job.gang and job.pods.bound > job.pods.terminating:
+            fail(f"{job.title} has started, and a gang is held only before that")
     await _mark(scheduler, jobs, "true", "held")
 
 
@@ -45,76 +53,35 @@ async def release(scheduler: "Scheduler", names: Names, namespace: UsersNamespac
 @asks_the_scheduler
 async def top(
     scheduler: "Scheduler",
-    name: Annotated[str, typer.Argument(metavar="JOB", help=_HELP)],
+    name: Annotated[str, typer.Argument(metavar="JOB", help=JOB_HELP)],
     namespace: UsersNamespace = None,
 ) -> None:
     """Move a waiting job to the front of all queues. It is for the scheduler's operators."""
     from reconciler.model.records import MAX_TOP_PODS, Topped
 
-    job, settings = await _waiting_job(scheduler, namespace, name), await scheduler.ask("settings")
-    home, instance = settings["namespace"], settings["schedulerName"]
-    uids = [pod["uid"] for pod in job["waitingPods"][:MAX_TOP_PODS]]
-    entry = Topped(at=settings["now"], job=f"{job['namespace']}/{job['name']}", pods=uids)
-    meta = {"name": f"{instance}-top", "labels": {keys.INSTANCE: instance}}
-    async with _as_the_user(scheduler, f"create and patch ConfigMaps in namespace {home}") as api:
-        await _upsert(api, home, {"metadata": meta, "data": {uids[0]: entry.text}})
-    some = not job["gang"] and len(job["waitingPods"]) > len(uids)
-    what = f"its first {len(uids)} pods " if some else ""
-    typer.echo(f"{_title(job)} {what}moved to the front")
+    job, pods = await _waiting_job(scheduler, namespace, name)
+    settings, uids = await scheduler.ask("settings"), [pod["uid"] for pod in pods[:MAX_TOP_PODS]]
+    entry = Topped(at=settings["now"], job=f"{job.namespace}/{job.name}"[:512], pods=uids)
+    await put_entry(scheduler, settings, "top", uids[0], entry.text)
+    what = f"its first {len(uids)} pods " if not job.gang and len(pods) > len(uids) else ""
+    typer.echo(printable(f"{job.title} {what}moved to the front"))
 
 
-async def _waiting_job(scheduler: "Scheduler", namespace: str | None, name: str) -> Json:
-    namespace = namespace or scheduler.users_namespace()
-    if not name.strip():
-        raise typer.BadParameter("it has no name", param_hint="JOB")
-    found = (await scheduler.ask("jobs", namespace=namespace, name=name.strip()))["items"]
-    waiting: list[Json] = [job for job in found if job["waitingPods"]]
-    if not found:
-        fail(f"no job {name} waits in namespace {namespace}. `jobs` lists them; -n names another")
+async def _waiting_job(scheduler: "Scheduler", namespace: str | None, name: str) -> _Waiting:
+    found = await jobs_called(scheduler, namespace, name, "waits")
+    waiting = [_Waiting(read_job(each), each["waitingPods"]) for each in found]
+    waiting = [each for each in waiting if each.pods and not each.job.finished]
     if not waiting:
-        fail(f"{_title(found[0])} runs, and none of its pods waits")
-    if len(waiting) > 1:
-        options = (f"{_title(job)} (app/{job['application']})" for job in waiting[:10])
-        fail(f"{len(waiting)} jobs answer to {name}. Name one of {', '.join(options)}")
+        job = read_job(found[0])
+        state = "runs" if job.state == "Running" else f"is {job.state}"
+        fail(f"{job.title} {state}, and none of its pods waits")
+    only_one([each.job for each in waiting], name)
     return waiting[0]
 
 
-async def _mark(scheduler: "Scheduler", jobs: list[Json], value: str | None, done: str) -> None:
-    async with _as_the_user(scheduler, f"patch pods in namespace {jobs[0]['namespace']}") as api:
-        for job in jobs:
-            for pod in job["waitingPods"]:
-                meta = {"uid": pod["uid"], "annotations": {keys.HOLD: value}}
-                try:
-                    await api.patch(PODS.path(job["namespace"], pod["name"]), {"metadata": meta})
-                except Refused as refusal:
-                    if refusal.code != 404:
-                        raise
-            typer.echo(f"{_title(job)} {done}")
-
-
-async def _upsert(api: "Api", namespace: str, config_map: Json) -> None:
-    path = CONFIG_MAPS.path(namespace, config_map["metadata"]["name"])
-    try:
-        await api.patch(path, config_map)
-    except Refused as refusal:
-        if refusal.code != 404:
-            raise
-        await api.create(CONFIG_MAPS.path(namespace), config_map)
-
-
-@asynccontextmanager
-async def _as_the_user(scheduler: "Scheduler", right: str) -> AsyncIterator["Api"]:
-    from reconciler.kube.connection import NoCredentials
-
-    try:
-        async with (await scheduler.connection()).client() as api:
-            yield api
-    except NoCredentials as error:
-        fail(f"this writes to the cluster, and so needs a kubeconfig: {error}")
-    except ApiError as error:
-        is_forbidden = isinstance(error, Refused) and error.code == 403
-        fail(f"{error}. {f'You need the right to {right}' if is_forbidden else 'Try again'}.")
-
-
-def _title(job: Json) -> str:
-    return printable(f"{job['kind'].lower().replace(' ', '-')}/{job['name']}")
+async def _mark(scheduler: "Scheduler", jobs: list[_Waiting], value: str | None, done: str) -> None:
+    async with as_the_user(scheduler, f"patch pods in namespace {jobs[0].job.namespace}") as api:
+        for job, pods in jobs:
+            for pod in pods:
+                await annotate(api, job.namespace, pod, keys.HOLD, value)
+            typer.echo(printable(f"{job.title} {done}"))

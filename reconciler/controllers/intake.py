@@ -10,6 +10,7 @@ from reconciler.model.pod import Pod
 from reconciler.scheduler.placement.obstacles import halt
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Owner
+from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice
 
@@ -25,6 +26,7 @@ class IntakeController(Controller[str]):
         changes = state.cache.changes
         changes.pod.subscribe(self._pod_changed)
         changes.app.subscribe(self._app_changed)
+        changes.job_pod.subscribe(self._hold_changed)
         changes.claims.subscribe(self._mark)
         changes.config.subscribe(self._refile_all)
         state.backlog.outdated.subscribe(self._mark)
@@ -64,11 +66,13 @@ class IntakeController(Controller[str]):
     def _app_changed(self, app: Application, moved: bool) -> None:
         if moved:
             self._refile(app)
-        if news := app.hold_news:
-            app.hold_news = ()
-            for uid, pod in () if app.is_gang else app.pods.items():
-                if pod.pending and app.job_of(pod) in news:
-                    self.due.mark(uid)
+
+    def _hold_changed(self, job: Job, old: Pod | None, new: Pod | None) -> None:
+        """The first of a job's pods to be held, and the last to be released, decide for all."""
+        change = _is_held(new) - _is_held(old)
+        if change and job.held == max(change, 0):
+            for pod in job.pods.values():
+                self._mark(pod.uid if pod.pending else None)
 
     def _refile_all(self) -> None:
         for app in self._apps:
@@ -81,3 +85,7 @@ class IntakeController(Controller[str]):
             if pod.pending:
                 self._state.backlog.outdate(uid)
                 self._mark(uid)
+
+
+def _is_held(pod: Pod | None) -> bool:
+    return pod is not None and pod.pending and pod.ours.held

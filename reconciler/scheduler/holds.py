@@ -16,8 +16,8 @@ def hold_on(cache: Cache, app: Application, pod: Pod) -> WaitReason | None:
     if app.refusal is not None:
         headline = "It was accepted, but no queue takes it since the config changed"
         return WaitReason(STRANDED, headline, f"0 queues fit; {app.refusal}", exact=True)
-    if app.holds and (held := app.holds.get(app.job_of(pod))):
-        detail = f'{len(held)} of its waiting pods have the annotation {keys.HOLD}: "true"'
+    if held := _held_pods(cache, app, pod):
+        detail = f'{held} of its waiting pods have the annotation {keys.HOLD}: "true"'
         return WaitReason(HELD, "Its job is held", detail, warning=False)
     path = app.account.queue.spec.properties.held_by
     if path is None or _keeps_a_driver_waiting(cache, app, pod):
@@ -45,6 +45,14 @@ def is_shut_out(cache: Cache, app: Application, lead: Pod, requests: Resources) 
         for each in shortages(app, requests)
         if each.resource
     )
+
+
+def _held_pods(cache: Cache, app: Application, pod: Pod) -> int:
+    """A gang starts whole, so it is held whole, even if it is made of several jobs."""
+    if app.is_gang:
+        return len(app.held or ())
+    job = cache.all_jobs.of_pod.get(pod.uid)
+    return job.held if job else 0
 
 
 def _keeps_a_driver_waiting(cache: Cache, app: Application, pod: Pod) -> bool:

@@ -1,22 +1,19 @@
-"""An application's state, which follows from the pods of its present attempt.
+"""An application's state on YuniKorn's routes, which follows from its present attempt's pods.
 
 An attempt is over when none of its pods waits or runs. A pod of the same controller, such as a
 Job's retry, takes it up again; any other begins the next. The result hardly depends on the order
 in which pods are seen, because a replica that starts lists them by name.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from reconciler.model.job import Job
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate
 from reconciler.state.applications import REJECTED as REJECTED
 from reconciler.state.applications import Application
 from reconciler.state.applications import is_refused as is_refused
-from reconciler.state.names import Workload, workload_of
 
 TIMED_OUT = "ResourceReservationTimeout"
 
@@ -29,8 +26,6 @@ class State(StrEnum):
     COMPLETED = "Completed"
     FAILED = "Failed"
     REJECTED = "Rejected"
-    CANCELLED = "Cancelled"  # YuniKorn has neither this nor the next
-    SUSPENDED = "Suspended"
 
 
 class Setback(NamedTuple):
@@ -38,7 +33,6 @@ class Setback(NamedTuple):
 
     pod: Pod
     reason: str
-    at: float | None  # None if this process did not see it
 
     @property
     def gravity(self) -> int:
@@ -53,14 +47,12 @@ _GRAVITY = (_DELETED, _FAILED, REJECTED, TIMED_OUT)
 @dataclass(slots=True, eq=False)
 class AppRecord:
     app: Application
-    jobs: Mapping[str, Job]  # the cache's
     founder: Pod  # the attempt's first pod
     began: float
     newest: float = 0  # when its latest pod was created
     started: float | None = None
     finished: float | None = None  # also None if this process did not see it end
     setback: Setback | None = None
-    succeeded: bool = False
     log: list[tuple[float | None, State]] = field(default_factory=list)  # of YuniKorn's states
     peak: dict[str, int] = field(default_factory=dict)
     # The rest counts the pods that are there now, of whichever attempt.
@@ -78,36 +70,8 @@ class AppRecord:
         return self.founder.created
 
     @property
-    def workload(self) -> Workload:
-        """Pods that nothing else names go by the id that they were given."""
-        founder, id_ = self.founder, self.app.key.id
-        workload = workload_of(founder)
-        by_id = founder.ours.app_id == id_ and "spark-app-selector" not in founder.labels
-        if founder.is_placeholder or (workload.kind == "Pod" and by_id and not self.app.implicit):
-            return Workload("Application", id_)
-        return workload
-
-    @property
     def has_members(self) -> bool:
         return self.pending > 0 or self.bound > self.leaving
-
-    @property
-    def state(self) -> State:
-        if self.bound > self.leaving:
-            return State.RUNNING
-        if self.pending:
-            return State.REJECTED if self._is_refused else State.ACCEPTED
-        setback = self.setback
-        if setback is None:
-            return self.yunikorn_state
-        if setback.reason != _DELETED:
-            rejected = setback.reason == REJECTED and not self.started
-            return State.REJECTED if rejected else State.FAILED
-        owner = setback.pod.owner
-        if owner is not None and owner.kind == "Job":
-            return _after_deletion(self.jobs.get(owner.uid), setback.at)
-        # Operators delete the workers of a job that has succeeded.
-        return self.yunikorn_state if self.succeeded else State.CANCELLED
 
     @property
     def yunikorn_state(self) -> State:
@@ -127,24 +91,12 @@ class AppRecord:
 
     @property
     def complaint(self) -> str | None:
-        """Why it does not run, if that is neither a wait nor a success."""
-        state, setback = self.state, self.setback
-        if state is State.REJECTED and self.pending:
+        """Why it is Rejected or Failed."""
+        if self.pending:
             said = (pod.ours.condition for pod in self.app.pods.values() if is_refused(pod))
             return self.app.refusal or next((each.message for each in said if each), None)
-        if state is State.SUSPENDED:
-            return "Its Job has deleted its pods, and wants none now"
-        if state is State.CANCELLED:
-            return "Its pods were deleted or evicted before they had finished"
-        if setback is None or state not in (State.REJECTED, State.FAILED):
-            return None
-        pod = setback.pod
-        if setback.reason == _DELETED:
-            return "Its Job has passed its deadline"
-        if setback.reason == _FAILED or pod.ours.condition is None:
-            return f"Pod {pod.name} failed" + (f" on node {pod.node}" if pod.node else "")
-        latecomer = state is State.FAILED and setback.reason == REJECTED
-        return f"Pod {pod.name} was rejected: " * latecomer + pod.ours.condition.message
+        told = self.setback.pod.ours.condition if self.setback else None
+        return told.message if told else None
 
     @property
     def _is_refused(self) -> bool:
@@ -166,7 +118,7 @@ class AppRecord:
             self.founder = pod
         elif pod is not founder and not self.has_members and _supersedes(pod, founder):
             self.founder, self.began, anew = pod, pod.waiting_since, True
-            self.started, self.succeeded, self.peak = None, False, {}
+            self.started, self.peak = None, {}
         if pod.node is not None and not self.is_from_earlier(pod):
             self.started = min(filter(None, (self.started, pod.ours.bound_at)), default=None)
         return anew
@@ -192,43 +144,19 @@ class AppRecord:
 
     def note_end(self, pod: Pod, at: float | None) -> None:
         """The pod has just ended, or begun to be deleted, or with no time, was first seen so."""
-        if pod.is_placeholder or (at is None and self.is_from_earlier(pod)):
-            return
-        if pod.phase == "Succeeded":
-            self.succeeded = True
+        is_old = at is None and self.is_from_earlier(pod)
+        if pod.is_placeholder or is_old or pod.phase == "Succeeded":
             return
         condition = pod.ours.condition
         if pod.terminal and condition is not None and condition.reason in (REJECTED, TIMED_OUT):
-            setback = Setback(pod, condition.reason, at)
+            setback = Setback(pod, condition.reason)
         elif _is_made_by_a_pod(pod):
             return  # its driver judges whether that matters
         else:
-            setback = Setback(pod, _FAILED if pod.terminal and not pod.deleting else _DELETED, at)
+            setback = Setback(pod, _FAILED if pod.terminal and not pod.deleting else _DELETED)
         made_up_for = at is None and pod.created < self.newest
         if not made_up_for and (self.setback is None or setback.gravity > self.setback.gravity):
             self.setback = setback
-
-
-def replay(whole: AppRecord, pods: list[Pod]) -> AppRecord:
-    """The record that some of an application's pods would have on their own."""
-    record = AppRecord(whole.app, whole.jobs, pods[0], pods[0].waiting_since)
-    for pod in pods:
-        record.admit(pod)
-        if pod.pending or (pod.node and not pod.terminal):
-            record.count(pod, 1)
-        if not pod.live:
-            record.note_end(pod, None)
-    return record
-
-
-def _after_deletion(job: Job | None, at: float | None) -> State:
-    """A Job that is still there, and wants no pods, has deleted them itself."""
-    if job is None or job.wanted:
-        return State.CANCELLED
-    if job.succeeded >= (job.completions or 1):
-        return State.COMPLETED
-    late = at is not None and job.started is not None and job.seconds_left(at) == 1
-    return State.FAILED if late else State.SUSPENDED
 
 
 def _is_made_by_a_pod(pod: Pod) -> bool:

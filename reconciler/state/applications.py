@@ -28,7 +28,6 @@ from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, accumulate
 from reconciler.model.trust import is_made_for_others, service_account_user
-from reconciler.state.names import Workload, workload_of
 from reconciler.state.queues import Account, QueueTree
 from reconciler.state.shares import Shares
 
@@ -66,8 +65,7 @@ class Application:
     founder: _Arrival | None = None  # the oldest pod that it has been seen to have
     by_age: list[_Arrival] = field(default_factory=list)  # a lazy heap
     turned_away: bool = False  # no open queue takes it, and none did before
-    holds: dict[Workload | None, set[str]] = field(default_factory=dict)  # held pods, by job
-    hold_news: tuple[Workload | None, ...] = ()  # the job that was last held or released
+    held: set[str] | None = None  # its waiting pods that have the annotation, if any ever had
     runs_as: tuple[str, ...] = ()  # the service accounts of its pods, past and present
 
     @property
@@ -83,10 +81,6 @@ class Application:
                 return pod
             heapq.heappop(self.by_age)
         return None
-
-    def job_of(self, pod: Pod) -> Workload | None:
-        """Tells apart the jobs among pods with no id."""
-        return workload_of(pod) if self.implicit else None
 
     def includes(self, pod: Pod) -> bool:
         """Whether a pod with its id is to be charged to its queue and user."""
@@ -114,16 +108,9 @@ class Application:
             or (pod.age_order <= first.age_order and not pod.terminal)
         )
 
-    def note_hold(self, old: Pod | None, new: Pod | None) -> None:
-        jobs = {self.job_of(pod) for pod in (old, new) if pod and pod.ours.held and pod.pending}
-        before = jobs & self.holds.keys()
-        if old and (held := self.holds.get(job := self.job_of(old))):
-            held.discard(old.uid)
-            if not held:
-                del self.holds[job]
-        if new and new.ours.held and new.pending:
-            self.holds.setdefault(self.job_of(new), set()).add(new.uid)
-        self.hold_news = tuple(before ^ (jobs & self.holds.keys()))
+    def note_hold(self, uid: str, is_held: bool) -> None:
+        self.held = self.held or set()
+        (self.held.add if is_held else self.held.discard)(uid)
 
     def charge(self, requests: Resources, sign: int) -> None:
         was_running = bool(self.usage)
@@ -228,8 +215,8 @@ class Applications:
                     app.by_age = sorted(map(_arrival, app.pods.values()))
                 heapq.heappush(app.by_age, arrival := _arrival(pod))
                 app.founder = min(app.founder or arrival, arrival)
-            if app.holds or pod.ours.held:
-                app.note_hold(app.pods.get(pod.uid), pod)
+            if app.held or pod.ours.held:
+                app.note_hold(pod.uid, pod.ours.held and pod.pending)
             app.pods[pod.uid] = pod
             if pod.ours.service_account not in app.runs_as:
                 app.runs_as += (pod.ours.service_account,)
@@ -242,8 +229,8 @@ class Applications:
 
     def unfile(self, uid: str) -> None:
         app = self.of_pod.pop(uid)
-        if app.holds:
-            app.note_hold(app.pods.get(uid), None)
+        if app.held:
+            app.note_hold(uid, False)
         for pods in (app.pods, app.placeholders, app.recorded):
             pods.pop(uid, None)
 
@@ -313,9 +300,9 @@ class Applications:
 
     def _identify(self, pod: Pod) -> tuple[AppKey, bool]:
         namespace, given = pod.namespace, pod.ours.app_id
-        shared_id = f"yunikorn-{namespace}-autogen"[:63]
+        shared = shared_id(namespace)
         wants_unique = given.endswith(_UNIQUE_SUFFIX) if given else self.unique_ids
-        if given and given != shared_id and not wants_unique:
+        if given and given != shared and not wants_unique:
             return self._among_namesakes(AppKey(namespace, given), pod), False
         if _has_gang_marks(pod) and not pod.is_placeholder:
             declared = pod.ours.declaration
@@ -329,11 +316,11 @@ class Applications:
             stem = given.removesuffix(_UNIQUE_SUFFIX) if given else namespace[:26]
             return AppKey(namespace, f"{stem}-{pod.uid}"), False
         if pod.is_placeholder:
-            return AppKey(namespace, shared_id), False
+            return AppKey(namespace, shared), False
         variant = f"{_path(self._queue_of(pod))} {pod.ours.queue} {pod.ours.user_info}"
         if self._counts_applications and (batch_job := self.batch_job_of(pod)):
             variant += f" {batch_job}"
-        return AppKey(namespace, shared_id, variant), True
+        return AppKey(namespace, shared, variant), True
 
     def _among_namesakes(self, plain: AppKey, pod: Pod) -> AppKey:
         """Return the key of the application with this id that the pod belongs to, or begins."""
@@ -378,7 +365,7 @@ class Applications:
     def _place_afresh(self, namespace: str, queue: str | None, user_info: str) -> Placed | Unplaced:
         if namespace in self.pinned:
             return Placed(self.pinned[namespace])
-        user, quota = _user(user_info), self.namespace_quotas.get(namespace)
+        user, quota = read_user(user_info), self.namespace_quotas.get(namespace)
         parent = quota.parent_queue if quota else None
         return place(
             self.tree.partition, Submission(user.name, user.groups, queue, namespace, parent)
@@ -387,6 +374,11 @@ class Applications:
     def _open_account(self, pod: Pod, placed: Placed | Unplaced) -> Account:
         quota = self.namespace_quotas.get(pod.namespace)
         return self.tree.open_account(_path(placed), user_of(pod), pod.namespace, quota)
+
+
+def shared_id(namespace: str) -> str:
+    """Return the id of the applications of pods that have none."""
+    return f"yunikorn-{namespace}-autogen"[:63]
 
 
 def is_refused(pod: Pod) -> bool:
@@ -421,11 +413,11 @@ def _arrival(pod: Pod) -> _Arrival:
 
 
 def user_of(pod: Pod) -> User:
-    return _user(pod.ours.user_info)
+    return read_user(pod.ours.user_info)
 
 
 @remembered(4096)
-def _user(user_info: str) -> User:
+def read_user(user_info: str) -> User:
     try:
         return parse_user_info(user_info)
     except UserInfoError:

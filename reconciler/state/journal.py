@@ -183,7 +183,7 @@ class Journal:
         if record is not None and pod.is_placeholder:
             record.app = app  # one that was on its way can outlast all else of its application
         if record is None or record.app is not app:
-            record = AppRecord(app, self._replica.cache.jobs, pod, pod.waiting_since)
+            record = AppRecord(app, pod, pod.waiting_since)
         elif record.log[-1][0] is None:
             record.log.pop()  # it had not ended: the rest of its pods were still to be listed
         elif record.setback is not None and pod.live:

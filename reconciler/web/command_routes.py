@@ -7,7 +7,10 @@ from aiohttp.typedefs import Handler
 from reconciler.model.json import Json
 from reconciler.model.tuning import Tuning
 from reconciler.web.forwarding import from_the_leader
-from reconciler.web.jobs import explain_job, list_jobs, list_queues
+from reconciler.web.jobs.explaining import explain_job
+from reconciler.web.jobs.extending import judge_extension
+from reconciler.web.jobs.listing import list_jobs
+from reconciler.web.jobs.queues import list_queues
 from reconciler.web.replies import send
 from reconciler.web.room import list_room
 from reconciler.web.site import SITE
@@ -17,6 +20,7 @@ from reconciler.web.viewer import VIEWER
 def command_routes() -> dict[str, Handler]:
     handlers = {
         "jobs": list_jobs,
+        "jobs/{namespace}/{name:[^/]+}/extension": judge_extension,
         "queues": list_queues,
         "room": list_room,
         "explain/{namespace}/{kind}/{name:[^/]+}": explain_job,

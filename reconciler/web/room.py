@@ -8,17 +8,12 @@ import numpy as np
 from aiohttp import web
 
 from reconciler.model.json import Json
-from reconciler.model.node import Node
 from reconciler.model.selectors import parse_selector_text
 from reconciler.scheduler.guarantees import cluster_size
-from reconciler.scheduler.reservations import room_kept
 from reconciler.web.groupings import model_label, rack_label
 from reconciler.web.replies import send
 from reconciler.web.site import SITE
-
-_NEEDED_BY_ALL = ("cpu", "memory", "pods")
-# Other taints keep a node for some work. These keep all work off it.
-_OUT_OF_SERVICE = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt")
+from reconciler.web.usable_room import room_of
 
 
 async def list_room(request: web.Request) -> web.StreamResponse:
@@ -40,15 +35,8 @@ async def list_room(request: web.Request) -> web.StreamResponse:
     if not offered:
         return await send(request, legend | {"items": [], "acrossRacks": []})
 
-    row = nodes.rows[resource]
-    total, idle = nodes.allocatable[row].copy(), np.maximum(nodes.free[row], 0)
-    usable = nodes.memo("in service", lambda: np.array(list(map(_in_service, nodes.nodes)))).copy()
-    for other in (nodes.rows[name] for name in _NEEDED_BY_ALL if name in nodes.rows):
-        usable &= (nodes.free[other] > 0) | (nodes.allocatable[other] == 0)
-    reserved = np.minimum(room_kept(nodes, site.reservations)[row], idle) * usable
-    free, names = idle * usable - reserved, list(nodes.names)
-    amounts = {"total": total, "used": total - idle, "free": free, "reserved": reserved}
-    amounts["unusable"] = idle * ~usable
+    room, names = room_of(site, resource), list(nodes.names)
+    total, free, amounts = room.total, room.free, room._asdict()
     listed = np.flatnonzero(chosen & (total > 0)).tolist()
     marks = {column: node.labels for column in listed if (node := nodes.nodes[column])}
 
@@ -79,10 +67,3 @@ async def list_room(request: web.Request) -> web.StreamResponse:
 def _largest_gang(free: np.ndarray) -> Json:
     each = int(free.max())
     return {"members": each and int((free == each).sum()), "each": each}
-
-
-def _in_service(node: Node | None) -> bool:
-    return node is not None and not any(
-        taint.key.startswith(_OUT_OF_SERVICE) and taint.effect != "PreferNoSchedule"
-        for taint in node.taints
-    )

@@ -7,6 +7,7 @@ from reconciler.model.devices.manifests import format_quantity
 from reconciler.model.json import Json
 from reconciler.state.cache import Cache
 from reconciler.state.devices.inventory import Pool
+from reconciler.web.usable_room import is_unfit
 
 
 def devices_of(cache: Cache, node: str) -> list[Json]:
@@ -47,6 +48,7 @@ def _describe(cache: Cache, pool: Pool, device: Device) -> Json:
         "local": device.place.node is not None,
         "shareable": device.shareable,
         "state": state,
+        "usable": not is_unfit(pool, device),
         "fault": fault,
         "attributes": {name: value for (part, name, _), value in fields if part == "attributes"},
         "capacity": {name: format_quantity(each.value) for name, each in device.capacity.items()},

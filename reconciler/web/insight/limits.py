@@ -1,12 +1,15 @@
 """The limits that stop each queue: its own, those above it, and those of its users and groups."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 from aiohttp import web
 
 from reconciler.model.json import Json
-from reconciler.scheduler.quota import APPLICATIONS, shortages
+from reconciler.scheduler.decide import Wait, decide
+from reconciler.scheduler.quota import APPLICATIONS, OVER_QUOTA, Shortage, shortages
+from reconciler.state.backlog import Ask
+from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Meter, Queue
 from reconciler.web.draining import draining_queues
 from reconciler.web.replies import in_turns, send
@@ -23,9 +26,10 @@ async def limits(request: web.Request) -> web.StreamResponse:
     leading, draining = site.replica.leading, draining_queues(site.cache)
     blocking: dict[Queue, Reached] = defaultdict(dict)
     asks = [line.head for line in leading.backlog.lines()] if leading else []
+    decided = set[Hashable]()
     async for batch in in_turns(asks):
         for ask in batch:
-            for short in shortages(ask.app, ask.requests):
+            for short in _in_the_way(leading, ask, decided, site.clock()) if leading else ():
                 blocking[ask.app.account.queue][short.meter, short.resource] = True
 
     # A user's or a group's limit has that name in its own.
@@ -49,6 +53,26 @@ async def limits(request: web.Request) -> web.StreamResponse:
     queues = list(site.cache.apps.tree.queues.values())
     stopped = (each for each in map(describe, queues) if each["reached"] or each["state"] != "open")
     return await send(request, stopped)
+
+
+def _in_the_way(
+    state: LeaderState, ask: Ask, decided: set[Hashable], now: float
+) -> Sequence[Shortage]:
+    """Return the limits that the scheduler names for the request.
+
+    Limits by model and quota that is kept for others take a decision, which is made only once
+    for the requests of a queue that have been told the same.
+    """
+    if plain := shortages(ask.app, ask.requests):
+        return plain
+    line, wait = ask.line, ask.wait
+    if line is None or wait is None or not (line.meters or wait.reason == OVER_QUOTA):
+        return ()
+    if (told := (line.queue, line.meters, wait.headline)) in decided:
+        return ()
+    decided.add(told)
+    decision = decide(state, ask, now, diagnose=True)
+    return decision.reason.shortages if isinstance(decision, Wait) else ()
 
 
 def _exhausted(queue: Queue) -> Iterator[tuple[Meter, str]]:

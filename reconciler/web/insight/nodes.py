@@ -2,29 +2,22 @@
 
 from collections import defaultdict
 
+import numpy as np
 from aiohttp import web
 
 from reconciler.model.json import Json
 from reconciler.model.node import CORDON, Taint
 from reconciler.model.pod import Pod
-from reconciler.scheduler.explain import describe_reservation
 from reconciler.web.groupings import groupings
 from reconciler.web.insight.devices import devices_of
-from reconciler.web.insight.members import application_of, member
+from reconciler.web.jobs.describing import Describer
+from reconciler.web.jobs.explaining import named_reservation
+from reconciler.web.jobs.members import belonging, member
 from reconciler.web.replies import send
 from reconciler.web.site import SITE, Site
+from reconciler.web.usable_room import CONDITIONS, causes, room_of
 from reconciler.web.viewer import VIEWER
 from reconciler.web.yunikorn.nodes import pods_on
-
-_CONDITIONS = {  # the taints by which Kubernetes tells schedulers of a node's conditions
-    "node.kubernetes.io/not-ready": "not ready",
-    "node.kubernetes.io/unreachable": "unreachable",
-    "node.kubernetes.io/memory-pressure": "memory pressure",
-    "node.kubernetes.io/disk-pressure": "disk pressure",
-    "node.kubernetes.io/pid-pressure": "PID pressure",
-    "node.kubernetes.io/network-unavailable": "no network",
-    CORDON.key: "cordoned",
-}
 
 
 async def nodes(request: web.Request) -> web.StreamResponse:
@@ -46,19 +39,30 @@ async def nodes(request: web.Request) -> web.StreamResponse:
         "resources": resources,
         "capacity": capacity.tolist(),
         "used": (capacity - table.free[rows][:, columns]).tolist(),
+        "free": [room_of(site, name).free[columns].tolist() for name in resources],
+        "unusable": [_unusable(site, name, columns) for name in resources],
         "cordoned": tainted.get(CORDON, []),
         "taints": [_taint(taint) | {"nodes": tainted[taint]} for taint in sorted(tainted)],
         "groupings": [
             {"label": key, "meaning": each} for key, each in groupings(site.cache).items()
         ],
         "labelValues": [node.labels.get(label) for node in in_order] if label else None,
-        "reservations": (describe_reservation(each) for each in site.reservations),
+        "reservations": (named_reservation(site, each) for each in site.reservations),
     }
     return await send(request, reply)
 
 
+def _unusable(site: Site, resource: str, columns: list[int]) -> list[Json]:
+    """Return each cause with the nodes, by their places in `columns`."""
+    found = (
+        {"cause": cause, "nodes": np.flatnonzero(mask[columns]).tolist()}
+        for cause, mask in causes(site.cache, resource).items()
+    )
+    return [each for each in found if each["nodes"]]
+
+
 def _taint(taint: Taint) -> Json:
-    return taint._asdict() | {"condition": _CONDITIONS.get(taint.key)}
+    return taint._asdict() | {"condition": CONDITIONS.get(taint.key)}
 
 
 async def node(request: web.Request) -> web.StreamResponse:
@@ -73,7 +77,7 @@ async def node(request: web.Request) -> web.StreamResponse:
         "taints": list(map(_taint, sorted(found.taints))),
         "capacity": {**found.allocatable, **table.amounts(table.allocatable, table.columns[name])},
         "used": table.amounts(table.allocatable - table.free, table.columns[name]),
-        "reservations": [describe_reservation(r) for r in site.reservations if name in r.rooms],
+        "reservations": [named_reservation(site, r) for r in site.reservations if name in r.rooms],
         "pods": _pods(site, pods),
         "others": others,
         "devices": devices_of(site.cache, name),
@@ -83,4 +87,5 @@ async def node(request: web.Request) -> web.StreamResponse:
 
 def _pods(site: Site, pods: list[Pod]) -> list[Json]:
     pods = sorted(pods, key=lambda pod: (pod.namespace, pod.name))
-    return [member(site, pod) | {"application": application_of(site, pod)} for pod in pods]
+    describer = Describer(site)
+    return [member(site, pod) | belonging(site, describer, pod) for pod in pods]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import asdict
+from itertools import islice
 
 import anyio.to_thread
 from aiohttp import web
@@ -10,15 +11,19 @@ from aiohttp.typedefs import Handler
 from reconciler.model.config.configmaps import keys_of
 from reconciler.model.config.findings import Finding, Findings
 from reconciler.model.json import Json
-from reconciler.model.pod import Pod
 from reconciler.model.resources import split_model
 from reconciler.policy.supply_by_model import size_by_model
-from reconciler.scheduler.explain import explain
+from reconciler.policy.unknown_limits import MOST_NAMED, limited_names, unknown_limits
 from reconciler.scheduler.reservations import room_kept
 from reconciler.web.forwarding import from_the_leader
 from reconciler.web.insight import applications, limits, nodes, timeline
-from reconciler.web.insight.members import application_of, member
-from reconciler.web.replies import send
+from reconciler.web.jobs.describing import Describer
+from reconciler.web.jobs.detail import job_in_full
+from reconciler.web.jobs.explaining import explain_pod
+from reconciler.web.jobs.listing import search_jobs
+from reconciler.web.jobs.members import belonging, member, pod_in_path
+from reconciler.web.jobs.queues import queue_facts
+from reconciler.web.replies import in_turns, send
 from reconciler.web.site import SITE, VERSION
 from reconciler.web.viewer import VIEWER
 
@@ -30,6 +35,9 @@ def insight_routes() -> dict[str, Handler]:
         "/overview": _overview,
         "/applications": applications.applications,
         "/applications/{namespace}/{id:[^/]+}": applications.application,
+        "/jobs/search": search_jobs,
+        "/jobs/{namespace}/{name:[^/]+}": job_in_full,
+        "/queues/facts": queue_facts,
         "/pods/{namespace}/{pod}": _pod,
         "/limits": limits.limits,
         "/models": _models,
@@ -39,12 +47,16 @@ def insight_routes() -> dict[str, Handler]:
     return {_PREFIX + path: from_the_leader(handler) for path, handler in shared.items()} | {
         _PREFIX + "/config": _config,
         _PREFIX + "/timeline": from_the_leader(timeline.timeline, only=True),
-        _PREFIX + "/explain/{namespace}/{pod}": from_the_leader(_explain, only=True),
+        _PREFIX + "/explain/{namespace}/{pod}": from_the_leader(explain_pod, only=True),
     }
 
 
 async def _overview(request: web.Request) -> web.StreamResponse:
     site, viewer = request.app[SITE], request[VIEWER]
+    states, in_other_words = Counter[str](), Counter[str]()
+    async for jobs in in_turns((*site.cache.all_jobs.departed, *site.cache.all_jobs)):
+        states.update(job.state.value for job in jobs)
+        in_other_words.update(map(applications.state_of, jobs))
     replica, table, live = site.replica, site.cache.nodes, site.journal.live.values()
     waits = replica.leading.reports.waits.values() if replica.leading else ()
     reserved = room_kept(table, site.reservations).clip(max=table.allocatable)  # they can overlap
@@ -64,7 +76,8 @@ async def _overview(request: web.Request) -> web.StreamResponse:
         "capacity": table.totals(table.allocatable),
         "used": table.totals(table.allocatable - table.free),
         "reserved": {name: amount for name, amount in table.totals(reserved).items() if amount},
-        "applications": Counter(record.state.value for record in site.journal),
+        "jobs": states,
+        "applications": in_other_words,
         "pods": {
             "bound": sum(record.bound for record in live),
             "pending": sum(record.pending for record in live),
@@ -93,11 +106,12 @@ async def _config(request: web.Request) -> web.StreamResponse:
     if verdict.errors:
         texts = await anyio.to_thread.run_sync(_unpacked, present)
         refused = {"data": texts, "errors": list(map(_finding, verdict.errors))}
+    unknown = unknown_limits(site.cache, limited_names(site.cache.apps.tree.partition))
     reply = {
         "inForce": config
         and {"checksum": config.checksum, "data": config.data, "queues": config.partition.text},
         "refused": refused,
-        "warnings": list(map(_finding, verdict.warnings)),
+        "warnings": list(map(_finding, (*verdict.warnings, *islice(unknown, MOST_NAMED)))),
         "vanished": verdict.vanished,
     }
     return await send(request, reply, verbatim=True)
@@ -112,20 +126,5 @@ def _finding(finding: Finding) -> Json:
 
 
 async def _pod(request: web.Request) -> web.StreamResponse:
-    site, pod = request.app[SITE], _named_pod(request)
-    return await send(request, member(site, pod) | {"application": application_of(site, pod)})
-
-
-async def _explain(request: web.Request) -> web.StreamResponse:
-    site = request.app[SITE]
-    assert site.replica.leading is not None
-    return await send(request, explain(site.replica.leading, _named_pod(request), site.clock()))
-
-
-def _named_pod(request: web.Request) -> Pod:
-    namespace, name = request.match_info["namespace"], request.match_info["pod"]
-    named = (pod for pod in request.app[SITE].cache.pods.values() if pod.name == name)
-    pod = next((pod for pod in named if pod.namespace == namespace), None)
-    if pod is None:
-        raise web.HTTPNotFound(text=f"There is no pod {name} in namespace {namespace}")
-    return pod
+    site, pod = request.app[SITE], pod_in_path(request)
+    return await send(request, member(site, pod) | belonging(site, Describer(site), pod))

@@ -1,6 +1,7 @@
 """Work in time: what runs and until when, what is reserved and from when, and what comes next."""
 
 import asyncio
+import functools
 import heapq
 import math
 import time
@@ -19,10 +20,12 @@ from reconciler.scheduler.reservations import usable_nodes
 from reconciler.scheduler.timeline import SOMETIME, guessed_ends
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
+from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
-from reconciler.state.names import workload_of
 from reconciler.state.reservations import Reservation
-from reconciler.web.insight.members import application_of
+from reconciler.web.jobs import finding
+from reconciler.web.jobs.describing import Describer, job_of_pod
+from reconciler.web.jobs.members import belonging
 from reconciler.web.replies import in_turns, send, sift
 from reconciler.web.site import SITE, Site
 from reconciler.web.viewer import VIEWER
@@ -31,12 +34,12 @@ MOST_RUNNING = 50
 MOST_WAITING = 30
 _ESTIMATING_SECONDS = 0.3  # of CPU, for one reply
 
-Wanted = Callable[[Application | None], bool]
+Wanted = Callable[[Pod, Application | None], bool]
 
 
 @dataclass(slots=True)
 class _Running:
-    """The bound pods of one piece of work, from the first start to the last end."""
+    """The bound pods of one job, from the first start to the last end."""
 
     pod: Pod
     started: float = math.inf
@@ -49,15 +52,23 @@ class _Running:
 
 
 async def timeline(request: web.Request) -> web.StreamResponse:
-    site, queue = request.app[SITE], request.query.get("queue", "").strip().lower()
+    site, queue = request.app[SITE], finding.given(request, "queue")
+    search, describer = finding.given(request, "search"), Describer(site)
     state, sees = site.replica.leading, request[VIEWER].sees
     assert state is not None
 
-    def wanted(app: Application | None) -> bool:
-        return app is not None and f"{app.account.queue.path}.".startswith(f"{queue or 'root'}.")
+    @functools.cache
+    def is_found(job: Job | None) -> bool:
+        """The size of hidden work must not tell what that is called."""
+        return job is not None and sees(job.namespace) and finding.mentions(site.cache, job, search)
+
+    def wanted(pod: Pod, app: Application | None) -> bool:
+        if app is None or not finding.is_under(app.account.queue.path, queue or "root"):
+            return False
+        return not search or is_found(job_of_pod(site.cache, pod))
 
     running = await _running(state, wanted, site.clock())
-    asks = await sift(state.backlog.asks.values(), lambda ask: wanted(ask.app))
+    asks = await sift(state.backlog.asks.values(), lambda ask: wanted(ask.lead, ask.app))
     others = {
         "running": _sum([each.resources for each in running if not sees(each.pod.namespace)]),
         "waiting": _sum([ask.requests for ask in asks if not sees(ask.lead.namespace)]),
@@ -68,9 +79,9 @@ async def timeline(request: web.Request) -> web.StreamResponse:
     reply = {
         "now": site.clock(),
         "runningCount": len(running),
-        "running": [_describe_running(site, each) for each in first],
+        "running": [_describe_running(site, describer, each) for each in first],
         "waitingCount": len(asks),
-        "waiting": await _waiting(site, state, asks),
+        "waiting": await _waiting(site, describer, state, asks),
         "others": others,
     }
     return await send(request, reply)
@@ -86,16 +97,18 @@ async def _running(state: LeaderState, wanted: Wanted, now: float) -> list[_Runn
     ends = np.minimum(by, guessed_ends(started, expected, now))
     rows = zip(cache.endings.keys, started.tolist(), ends.tolist(), by.tolist(), strict=True)
     awaited = {key for each in state.reservations for key in each.awaited}
+    # Work outside the filter is listed only if work inside it waits for that.
+    holders = (each for each in state.reservations if wanted(each.ask.lead, each.ask.app))
+    in_the_way = {key for each in holders for key in each.awaited}
     found: dict[Hashable, _Running] = {}
     async for batch in in_turns(rows):
         for key, start, end, limit in batch:
             entry = cache.ledger.entries.get(key)
             if entry is None or not isinstance(pod := entry.occupant, Pod) or pod.node is None:
                 continue
-            if not (wanted(entry.app) or key in awaited):
+            if not (wanted(pod, entry.app) or key in in_the_way):
                 continue
-            whole = entry.app is not None and not entry.app.implicit
-            name = entry.app if whole else (entry.app, pod.namespace, workload_of(pod))
+            name = job_of_pod(cache, pod) or entry.app or (pod.namespace, pod.owner or pod.uid)
             work = found.get(name) or found.setdefault(name, _Running(pod))
             work.started, work.pods = min(work.started, start), work.pods + 1
             work.expected_end, work.ends_by = max(work.expected_end, end), max(work.ends_by, limit)
@@ -130,19 +143,21 @@ def _concern(work: _Running) -> tuple[bool, float, float]:
     return not (work.awaited or work.passed), work.expected_end, work.started
 
 
-def _describe_running(site: Site, work: _Running) -> Json:
-    return _name(site, work.pod) | {
+def _describe_running(site: Site, describer: Describer, work: _Running) -> Json:
+    return _name(site, describer, work.pod) | {
         "pods": work.pods,
         "resources": work.resources,
         "started": work.started,
         "expectedEnd": work.expected_end if work.expected_end < SOMETIME else None,
         "endsBy": work.ends_by if work.ends_by < SOMETIME else None,
         "awaited": work.awaited,
-        "backfilledBefore": work.passed and _name(site, work.passed.ask.lead),
+        "backfilledBefore": work.passed and _name(site, describer, work.passed.ask.lead),
     }
 
 
-async def _waiting(site: Site, state: LeaderState, asks: list[Ask]) -> list[Json]:
+async def _waiting(
+    site: Site, describer: Describer, state: LeaderState, asks: list[Ask]
+) -> list[Json]:
     ranked = [(state.reservations.get(ask.owner) is None, order.position(ask), ask) for ask in asks]
     rows, seconds_left = list[Json](), _ESTIMATING_SECONDS
     for *_, ask in heapq.nsmallest(MOST_WAITING, ranked, key=lambda each: each[:2]):
@@ -153,16 +168,20 @@ async def _waiting(site: Site, state: LeaderState, asks: list[Ask]) -> list[Json
             began = time.thread_time()
             found = estimate(state, ask, site.clock())
             seconds_left -= time.thread_time() - began
-            rows.append(_describe_waiting(site, ask, state.reservations.get(ask.owner), found))
+            held = state.reservations.get(ask.owner)
+            rows.append(
+                _name(site, describer, ask.lead) | _describe_waiting(site, ask, held, found)
+            )
     return rows
 
 
 def _describe_waiting(site: Site, ask: Ask, held: Reservation | None, found: Estimate) -> Json:
-    return _name(site, ask.lead) | {
+    job = job_of_pod(site.cache, ask.lead)
+    return {
         "gang": ask.is_gang,
         "pods": len(ask.needs),
         "resources": ask.requests,
-        "submitted": ask.lead.created,
+        "submitted": job.submitted if job and job.last_requeue else ask.lead.created,
         "reserved": held is not None,
         "expectedStart": found.expected_start,
         "startsBy": found.starts_by,
@@ -172,5 +191,8 @@ def _describe_waiting(site: Site, ask: Ask, held: Reservation | None, found: Est
     }
 
 
-def _name(site: Site, pod: Pod) -> Json:
-    return {"namespace": pod.namespace, "pod": pod.name, "application": application_of(site, pod)}
+def _name(site: Site, describer: Describer, pod: Pod) -> Json:
+    """With its job's whole reply, whose state and requeue the row shows."""
+    job = job_of_pod(site.cache, pod)
+    names = {"namespace": pod.namespace, "pod": pod.name} | belonging(site, describer, pod)
+    return names | {"job": job and describer.reply(job).as_json()}

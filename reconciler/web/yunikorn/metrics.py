@@ -77,7 +77,6 @@ def gauges(site: Site) -> Iterator[Metric]:
             (path, state.lower()): in_queue[path, state]
             for path in sorted({path for path, _ in in_queue})
             for state in State
-            if state not in (State.CANCELLED, State.SUSPENDED)
         },
     )
     cordoned = sum(CORDON in node.taints for node in nodes)

@@ -94,7 +94,7 @@ async def test_a_watch_prints_what_changes_and_outlasts_a_failover(cluster):
                 await cluster.add_nodes(1)
                 await out.receive_until(b"Running", 10_000)
                 await cluster.finish("late")
-                await out.receive_until(b"Ended", 10_000)
+                await out.receive_until(b"Completed", 10_000)
         finally:
             watch.kill()
 

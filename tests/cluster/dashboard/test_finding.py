@@ -33,6 +33,10 @@ async def test_among_200_queues_the_troubled_come_first(world, page, visit):
     await expect(names.nth(1)).to_have_text("org")
     await expect(names.first).to_be_in_viewport()
 
+    await page.get_by_role("button", name="Queues under root", exact=True).click()
+    await expect(names).to_have_text(["root"])
+    await page.get_by_role("button", name="Queues under root", exact=True).click()
+
     await page.get_by_label("Show").select_option("At a limit")
     await expect(names).to_have_text(["root", "org", "team-150"])
     await page.get_by_label("Show").select_option("All queues")
@@ -53,13 +57,15 @@ async def test_work_is_found_by_its_name_its_size_and_its_fate(world, page, visi
     world.add(gang_job("training", 3, cpu=3))
     world.advance(5)
     world.finish("sweep-13-0", phase="Failed")
+    failed = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
+    world.patch(job("sweep-13", 1), failed)
     world.advance(5)
     main, names = page.locator("main"), page.locator("a.name")
 
     await visit("queues/root.default")
     await expect(names.first).to_have_text("large")
 
-    await visit("applications?state=Pending")
+    await visit("jobs?state=Asleep")
     await shows(main, "state must be one of")
     await page.get_by_label("State").select_option("Failed")
     await link(page, "sweep-13").click()
@@ -71,8 +77,8 @@ async def test_work_is_found_by_its_name_its_size_and_its_fate(world, page, visi
     await expect(page.locator(".title .badge")).to_have_text("Waiting")
     await shows(region(page, "Why it waits"), "2 of 3 slots", "one member on its own")
 
-    await visit("applications/default/none")
-    await expect(link(page, "Go to the applications")).to_be_visible()
+    await visit("jobs/default/none")
+    await expect(link(page, "Go to the jobs")).to_be_visible()
 
 
 async def test_the_heat_map_shows_usable_room_by_rack_and_model(world, page, visit):
@@ -91,7 +97,7 @@ async def test_the_heat_map_shows_usable_room_by_rack_and_model(world, page, vis
     await visit(f"nodes?resource={GPU}")
     assert await cells.evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
     await page.get_by_label("Group").select_option("By rack")
-    await shows(region(page, "rack-0"), "2 nodes", "0 free to use", "not ready", "tainted")
+    await shows(region(page, "rack-0"), "8 free to use, 8 of that on tainted", "not ready")
     await shows(region(page, "rack-1"), "1 of 16", "8 free to use")
     await shows(region(page, "Without the label"), "plain")
     await page.get_by_label("Group").select_option("By model")
@@ -106,7 +112,7 @@ async def test_the_heat_map_shows_usable_room_by_rack_and_model(world, page, vis
     await shows(page.locator("main"), "not ready", "node.kubernetes.io/not-ready:NoSchedule")
     await link(page.locator(".trail"), "Nodes").click()
     await page.get_by_label("Show").select_option("With room")
-    await expect(cells).to_have_text([f"{POOL}2"])
+    await expect(cells).to_have_text([f"{POOL}1", f"{POOL}2"])
 
 
 async def test_a_fault_far_down_a_refused_config_is_one_click_away(world, page, visit):
@@ -134,7 +140,7 @@ async def test_no_page_scrolls_sideways_on_a_phone(world, page, visit):
         .some(each => each.scrollWidth > each.clientWidth)"""
 
     for path in (
-        *("queues", "queues/root.default", "applications", "applications/default/waits"),
+        *("queues", "queues/root.default", "jobs", "jobs/default/waits"),
         *("pods/default/waits-0", "nodes", f"nodes/{POOL}0", "config", "timeline", "usage"),
     ):
         await visit(path)

@@ -35,9 +35,9 @@ async def test_the_page_says_when_it_is_empty_lost_or_stale_and_recovers(page, c
     main = page.locator("main")
     for path, text in {
         "": "The cluster has no nodes",
-        "applications": "No applications yet",
-        "applications?search=x": "No application matches",
-        "applications/some/100%": "Not found",
+        "jobs": "No jobs yet",
+        "jobs?search=x": "No job matches",
+        "jobs/some/100%": "Not found",
         "nowhere": "no such page",
         "nodes": "No nodes",
     }.items():
@@ -47,11 +47,11 @@ async def test_the_page_says_when_it_is_empty_lost_or_stale_and_recovers(page, c
     scheduler.kill()
     await shows(page.get_by_role("status"), "cannot be reached", "how things stood")
     await shows(main, "No nodes")
-    await link(page, "Applications").click()
+    await link(page, "Jobs").click()
     await shows(page.get_by_role("alert"), "could not be loaded")
 
     await cluster.start_scheduler(lease_seconds=3, http_port=scheduler.settings["http_port"])
-    await shows(main, "No applications yet")
+    await shows(main, "No jobs yet")
     await shows(page.get_by_role("banner"), "Live")
 
 
@@ -75,13 +75,13 @@ async def test_the_keyboard_does_everything_and_a_refresh_disturbs_nothing(page,
     await keys.press("Enter")
     await expect(page.get_by_role("heading", level=1)).to_have_text("node-10")
 
-    await tab_to(page, link(page.get_by_role("navigation"), "Applications"))
+    await tab_to(page, link(page.get_by_role("navigation"), "Jobs"))
     await keys.press("Enter")
-    await expect(page.get_by_role("heading", level=1)).to_have_text("Applications")
+    await expect(page.get_by_role("heading", level=1)).to_have_text("Jobs")
     await expect(link(page, "web")).to_be_visible()
     await keys.press("/")
     await keys.type("web")
-    await expect(page).to_have_url(re.compile(r"#/applications\?search=web$"))
+    await expect(page).to_have_url(re.compile(r"#/jobs\?search=web$"))
     await tab_to(page, link(page, "web"))
     await keys.press("Enter")
     await expect(page.get_by_role("heading", level=1)).to_contain_text("web")
@@ -151,5 +151,5 @@ async def test_a_pods_page_and_a_jobs_fate_outlast_a_failover(page, cluster):
     await expect(page.get_by_role("alert")).to_have_count(0)
 
     await shows(region(page, "Why it waits"), "Fit on 1 node")
-    await link(page, "Applications").first.click()
+    await link(page, "Jobs").first.click()
     await shows(row(page, "paused"), "Suspended")

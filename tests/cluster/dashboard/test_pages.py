@@ -43,7 +43,8 @@ async def test_an_operator_gets_from_a_full_queue_to_the_reason_in_two_clicks(pa
     )
 
     await page.go_back()
-    await link(page, "Applications").first.click()
+    await expect(link(page, "second")).to_be_focused()
+    await link(page, "Jobs").first.click()
     await page.get_by_label("Kind").select_option("Gangs only")
     await expect(page.locator("a.name")).to_have_text(["spark"])
     await page.reload()
@@ -55,7 +56,7 @@ async def test_an_operator_gets_from_a_full_queue_to_the_reason_in_two_clicks(pa
     await page.get_by_label("Tags of driver").click()
     await expect(page.locator("details[open]")).to_contain_text("kubernetes.io/label/teamdata")
 
-    await page.goto(f"{scheduler.url}/#/applications?offset=2")
+    await page.goto(f"{scheduler.url}/#/jobs?offset=2")
     await expect(page.locator("a.name")).to_have_count(1)
     await shows(page.locator(".pager"), "3 of 3")
     await page.get_by_role("button", name="Previous").click()
@@ -110,7 +111,7 @@ async def test_markup_in_annotations_and_in_a_refused_config_stays_text(page, cl
     await expect(parsed).to_have_count(0)
 
     await page.goto(f"{scheduler.url}/#/applications/{cluster.namespace}/lost")
-    await shows(page.locator("main"), "Rejected", "<img src=x")
+    await shows(page.locator("main"), "Application rejected", "<img src=x")
     await expect(parsed).to_have_count(0)
 
     await link(page, "See its errors").click()

@@ -11,8 +11,8 @@ from tests.support.tenants import SECRET, THEIRS, ask_for_identities, share_a_cl
 
 HIDDEN = "another namespace's work"
 PAGES = {
-    "applications": ("You see the work in default", "wide"),
-    "applications/default/wide": (HIDDEN,),
+    "jobs": ("You see the work in default", "wide"),
+    "jobs/default/wide": (HIDDEN,),
     "timeline": ("brief", "Other namespaces, running: 2 jobs"),
     "nodes/node-0": ("Other namespaces: ", HIDDEN),
     "queues/root.shared": ("wide",),

@@ -1,5 +1,7 @@
 import pytest
+from playwright.async_api import expect
 
+from reconciler.state.replica import ConfigVerdict
 from tests.cluster.dashboard.helpers import link, region, row, shows
 from tests.support.manifests import gang_job, job
 
@@ -25,7 +27,7 @@ async def test_the_timeline_shows_backfill_and_leads_to_the_start_times(world, s
     await visit("timeline")
     await shows(region(page, "Running"), "backfilled ahead of large", "waited for")
     await shows(region(page, "Reserved"), "expected to start in 1 h 57 min", "at the latest")
-    await shows(region(page, "Expected"), "long-0")
+    await shows(region(page, "Expected"), "long")
     _, short_ends = await edges(page.locator(".track .info"))
     _, first_ends = await edges(page.locator(".track .good"))
     large_starts, _ = await edges(page.locator(".track .held"))
@@ -42,3 +44,28 @@ async def test_the_timeline_shows_backfill_and_leads_to_the_start_times(world, s
     site.replica.leading = None
     await visit("timeline")
     await shows(page.locator("main"), "No leader answered")
+
+
+async def test_waiting_work_comes_first_with_every_start_under_an_axis_that_stays(
+    world, site, page, visit
+):
+    for number in range(5):
+        zone = {"zone": f"z{number}"}
+        world.add_nodes(1, gpus=8, labels=zone)
+        world.add(job(f"now-{number}", 1, gpus=8, nodeSelector=zone, **limit(f"{number + 1}h")))
+        world.advance(5)
+        world.add(job(f"next-{number}", 1, gpus=8, nodeSelector=zone, **limit("1h")))
+    world.add(*(job(f"small-{number}", 1) for number in range(12)))
+    world.advance(120)
+    site.replica.config = ConfigVerdict(vanished=("yunikorn-configs",))  # for a banner
+
+    await visit("timeline")
+    await expect(page.locator(".timeline h3")).to_have_text(["Reserved", "Running"])
+    await expect(page.locator(".lane:not(.axis)").first.locator(".guide.start")).to_have_count(5)
+    await page.locator(".lane").last.scroll_into_view_if_needed()
+    banner = await page.get_by_role("status").bounding_box()
+    axis = await page.locator(".axis").bounding_box()
+    assert 0 < banner["height"] == pytest.approx(axis["y"], abs=1)
+
+    await page.get_by_role("searchbox").fill("small-11")
+    await expect(page.locator(".lane .name a")).to_have_text(["small-11"])

@@ -31,11 +31,23 @@ async def test_usage_is_drawn_by_team_and_day_on_one_scale(world, site, page, vi
         [full / 2, full, full / 8, full / 4], abs=1
     )
 
+    await expect(region(page, "root.ml").locator(".figures > :not(:empty)")).to_have_text(
+        ["8", "16"]
+    )
+    await expect(page.locator(".dates > :not(:empty)")).to_have_count(14)
+
+    world.delete("web")
+    world.configure(queues_yaml(queue("ml", queue("vision"), queue("speech"))))
+    world.advance(60)
+    await visit("usage")
+    await shows(region(page, "root.web"), "6 GPU-hours")
+    await expect(page.locator(".lane a")).to_have_text(["root.ml"])
+
     await page.get_by_label("Group").select_option("By model")
-    await shows(region(page, "H100"), "30 GPU-hours", "100%")
+    await shows(region(page, "H100"), "30.1 GPU-hours", "100%")
     await page.get_by_label("Group").select_option("By user")
     await page.get_by_role("button", name="CPU").click()
-    await shows(region(page, "<b>ana"), "<b>ana", "9 CPU-hours")
+    await shows(region(page, "<b>ana"), "<b>ana", "9.03 CPU-hours")
 
 
 async def test_a_tainted_device_is_not_shown_as_free(world, site, page, visit):

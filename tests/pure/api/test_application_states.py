@@ -1,11 +1,11 @@
-"""An application's state follows from its present attempt."""
+"""The route of applications gives the job that has an id now, in an application's states."""
 
 import pytest
 
 from reconciler.controllers.writes import CreatePlaceholder
-from reconciler.model.meta import format_time
 from reconciler.simulation.store import merged
-from reconciler.state.journal import Journal
+from tests.pure.api.restarting import restart
+from tests.support import job_controllers as c
 from tests.support.manifests import TASK_GROUPS, gang, gang_job, job, pod, task_group
 from tests.support.world import Fate
 
@@ -18,34 +18,22 @@ def detail(get):
     return lambda name="job": get(f"/reconciler/applications/default/{name}")
 
 
-@pytest.fixture
-def restart(world, site):
-    def restart():
-        world.advance(100)
-        replica, pods = site.replica, world.pods()
-        replica.cache, replica.leading = type(world.cache)(world.tuning), None
-        site.journal = Journal(replica, lambda: world.now)
-        for each in pods:
-            replica.cache.put_pod(each, world.now)
-
-    return restart
-
-
 def finish_a_first_run(world):
     world.add_nodes(1)
-    world.add(gang_job("job", 2))
+    world.add(first := gang_job("job", 2))
     world.advance(10)
     world.finish("job-0", "job-1")
+    world.patch(first, {"status": {"conditions": [{"type": "Complete", "status": "True"}]}})
     world.advance(100)
 
 
 @pytest.mark.parametrize("restarted", [False, True])
-async def test_a_rejected_rerun_is_rejected(world, detail, restart, restarted):
+async def test_a_rejected_rerun_is_rejected(world, site, detail, restarted):
     finish_a_first_run(world)
     world.add(gang_job("again", 2, app="job", annotations=BROKEN))
     world.advance(10)
     if restarted:
-        restart()
+        restart(world, site)
 
     app = await detail()
 
@@ -57,33 +45,32 @@ async def test_a_rejected_rerun_is_rejected(world, detail, restart, restarted):
     )
     assert TASK_GROUPS in app["message"]
     assert {each["name"]: (each["status"], each["earlier"]) for each in app["members"]} == {
-        "job-0": ("succeeded", True),
-        "job-1": ("succeeded", True),
         "again-0": ("rejected", False),
         "again-1": ("rejected", False),
     }
 
 
 @pytest.mark.parametrize("restarted", [False, True])
-async def test_a_rerun_that_waits_has_its_own_times(world, detail, restart, restarted):
+async def test_a_rerun_that_waits_has_its_own_times(world, site, detail, restarted):
     finish_a_first_run(world)
     submitted = int(world.now)
     world.add(gang_job("rerun", 2, app="job", cpu=8))
     world.advance(10)
     if restarted:
-        restart()
+        restart(world, site)
 
     app = await detail()
 
     assert (app["state"], app["submitted"], app["started"]) == ("Accepted", submitted, None)
-    assert [each["state"] for each in app["stateLog"]] == ["New", "Accepted"]
+    assert [each["state"] for each in app["stateLog"]] == ["Accepted"]
     assert app["groups"][0]["counts"]["waiting"] == 2
 
 
 async def test_a_rerun_waits_while_the_first_run_terminates(world, detail):
     world.add_nodes(1)
-    world.add(job("job", 1, cpu=8))
+    world.add(first := job("job", 1, cpu=8))
     world.advance(10)
+    world.delete(first)
     world.delete("job-0", stop_seconds=20)
     world.add(job("rerun", 1, app="job", cpu=8))
     world.advance(5)
@@ -91,29 +78,30 @@ async def test_a_rerun_waits_while_the_first_run_terminates(world, detail):
     app = await detail()
 
     assert (app["state"], app["name"]) == ("Accepted", "rerun")
-    assert [each["status"] for each in app["members"]] == ["waiting", "terminating"]
+    assert [each["status"] for each in app["members"]] == ["waiting"]
 
 
-async def test_a_job_whose_pods_fail_has_failed_until_a_retry_succeeds(world, detail, get):
+async def test_a_job_that_will_try_again_has_not_failed(world, detail):
     world.add_nodes(1)
-    world.add(job("job", 2))
+    work = c.Job.of(world, "job", 1, app="job", spec={"backoffLimit": 1})
     world.advance(10)
-    owner = {"ownerReferences": world.pod("job-0")["metadata"]["ownerReferences"]}
-    world.finish("job-0", phase="Failed")
-    world.delete("job-1")
+    work.is_down = True
+    world.finish(work.pods()[0], phase="Failed")
     world.advance(30)
-    failed = await detail()
-    assert (failed["state"], failed["message"]) == ("Failed", "Pod job-0 failed on node node-0")
-    assert (failed["members"][0]["status"], failed["stateLog"][-1]["state"]) == ("failed", "Failed")
-    assert (await get(f"{YUNIKORNS}/completed"))[0]["applicationState"] == "Completed"
+    between = await detail()
+    assert (between["state"], between["reason"]) == ("Accepted", "NoPods")
+    assert between["message"].endswith("failed on node node-0")
 
-    world.add(merged(pod("job-2", app="job"), {"metadata": owner}))
+    work.is_down = False
+    work.wake()
     world.advance(10)
-    world.finish("job-2")
-    world.settle()
+    world.finish(*c.running(work))
+    world.advance(1)
 
     app = await detail()
-    assert (app["state"], app["submitted"]) == ("Completed", failed["submitted"])
+    assert (app["state"], app["submitted"]) == ("Completed", between["submitted"])
+    assert [each["earlier"] for each in app["members"]] == [True, False]
+    assert [each["state"] for each in app["stateLog"]][-2:] == ["Failed", "Completed"]
 
 
 async def test_a_driver_that_succeeds_makes_up_for_its_executors(world, detail):
@@ -171,24 +159,17 @@ async def test_nothing_waits_for_a_driver_that_has_gone(world, detail):
         assert [group["counts"]["waiting"] for group in app["groups"]] == [0, 0]
 
 
-async def test_after_a_restart_times_are_the_pods_own_or_unknown(world, site, detail, restart):
+async def test_after_a_restart_times_are_the_objects_own(world, site, detail):
     created = world.now
-    world.add(job("job", 2), job("done", 1))
+    c.Job.of(world, "job", 1, app="job", run_seconds=10)
     world.advance(50)
     world.add_nodes(1)
-    world.advance(10)
-    world.finish("job-0", "done-0")
-    restart()
+    world.advance(100)
+    restart(world, site)
 
-    running, done = await detail(), await detail("done")
+    log = [(each["state"], round(each["time"] - created)) for each in (await detail())["stateLog"]]
 
-    log = [(each["state"], round(each["time"] - created)) for each in running["stateLog"]]
-    assert log == [("New", 1), ("Running", 50)]
-    assert (done["state"], done["finished"], done["stateLog"][-1]["time"]) == (
-        "Completed",
-        None,
-        None,
-    )
+    assert log == [("Accepted", 0), ("Running", 50), ("Completed", 60)]
 
 
 async def test_the_list_has_the_figures_of_the_explanation(world, site, get, monkeypatch):
@@ -205,7 +186,7 @@ async def test_the_list_has_the_figures_of_the_explanation(world, site, get, mon
 
     assert await listed() == (await get("/reconciler/explain/default/job-0"))["message"]
     assert "nvidia.com/gpu 3" in await listed()
-    monkeypatch.setattr("reconciler.web.insight.applications._EXPLAINING_SECONDS", 0)
+    monkeypatch.setattr("reconciler.web.jobs.listing.EXPLAINING_SECONDS", 0)
     assert await listed() == "The gang does not fit"
 
 
@@ -250,13 +231,9 @@ async def test_a_placeholder_that_comes_after_its_gang_has_gone_changes_nothing(
 
 
 async def test_a_job_that_passes_its_deadline_has_failed(world, detail):
-    world.add(manifest := merged(job("job", 1), {"spec": {"activeDeadlineSeconds": 60}}))
-    world.patch(manifest, {"status": {"startTime": format_time(world.now)}})
-    world.advance(60)
-    world.patch(manifest, {"status": {"conditions": [{"type": "Failed", "status": "True"}]}})
-    world.delete("job-0")
-    world.advance(1)
+    c.Job.of(world, "job", 1, app="job", spec={"activeDeadlineSeconds": 60})
+    world.advance(70)
 
     app = await detail()
 
-    assert (app["state"], app["message"]) == ("Failed", "Its Job has passed its deadline")
+    assert (app["state"], app["message"]) == ("Failed", "It has reached its time limit of 1m")

@@ -6,7 +6,7 @@ from reconciler.commands.explain import as_text
 from reconciler.model.meta import format_time
 from reconciler.scheduler.estimates import estimate
 from reconciler.scheduler.explain import explain
-from reconciler.web import jobs as jobs_route
+from reconciler.web.jobs import listing
 from tests.support.manifests import GPU, gang_job, job, pod, priority_class, taint
 from tests.support.queues import queue, queues_yaml
 
@@ -40,7 +40,7 @@ async def test_a_jobs_place_in_line_is_the_one_that_explain_gives(world, get):
     "sharing", [{}, {"fairshare.half-life": "24h"}], ids=["fifo", "fair share"]
 )
 async def test_every_job_gets_the_start_that_explain_expects(world, get, monkeypatch, sharing):
-    monkeypatch.setattr(jobs_route, "_ESTIMATING_SECONDS", 60)
+    monkeypatch.setattr(listing, "_ESTIMATING_SECONDS", 60)
     teams = queue("a"), queue("b"), queue("c", max={f"{GPU}@H100": 8})
     world.configure(queues_yaml(*teams, root={"properties": sharing}))
     for model in ("H100", "A100"):
@@ -93,7 +93,7 @@ async def test_a_job_is_explained_by_its_own_waiting_pod(world, get):
     assert await explained("job/second") == ("second-0", 1, 0)
     assert await explained("application/shared") == ("first-1", 2, 1)
     missing = await get("/reconciler/explain/default/deployment/first", 404)
-    assert "There is no pod of deployment first in namespace default" in missing["message"]
+    assert "There is no deployment first in namespace default" in missing["message"]
 
 
 async def test_room_is_free_reserved_or_unusable_by_rack(world, get):

@@ -89,7 +89,7 @@ async def test_nodes_has_a_row_across_the_racks(world, run):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (["hold", "twin", "typo"], "Name one of job/twin (app/twin), pod/twin (app/"),
+        (["hold", "twin", "typo"], "Name one of job/twin, pod/twin"),
         (["hold", "job/twin", "typo"], "no job typo waits in namespace default"),
         (["top", "done"], "pod/done runs, and none of its pods waits"),
         (["hold", "app/begun"], "job/begun has started"),

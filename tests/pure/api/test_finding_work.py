@@ -21,6 +21,8 @@ async def test_jobs_with_no_id_are_listed_one_by_one(world, site, get, names):
         world.advance(1)
     world.finish("sweep-0-0", phase="Failed")
     world.finish("sweep-0-1")
+    failed = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
+    world.patch(job("sweep-0", 2), failed)
     world.add(job("sweep-3", 1, app=None, cpu=4))
     world.advance(1)
 

@@ -1,5 +1,6 @@
 """The API on gangs that have no annotation to read a declaration from."""
 
+from reconciler.sandbox.objects import uid_of
 from tests.support import operators as op
 from tests.support.manifests import job, pod
 
@@ -15,7 +16,9 @@ async def test_a_gang_is_explained_with_or_without_its_group(site, world, get, c
 
 async def test_a_replica_with_no_leader_shows_the_same_slots(site, world, get):
     world.add_nodes(5, cpu=1)
-    world.add(op.mpi_job("mpi", 2), *(op.mpi_pod("mpi", "worker", n) for n in (0, 1)))
+    world.add(mpi := op.mpi_job("mpi", 2))
+    owner = "MPIJob", "mpi", uid_of(world.store.current(mpi))
+    world.add(*(op.owned_by(op.mpi_pod("mpi", "worker", n), *owner) for n in (0, 1)))
     world.add(job("wide", 6, annotations=op.GANG))
     world.advance(10)
 

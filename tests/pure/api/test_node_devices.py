@@ -35,6 +35,7 @@ async def test_a_node_lists_its_devices_and_who_has_them(world, get):
         "local": True,
         "shareable": True,
         "state": "allocated",
+        "usable": True,
         "fault": None,
         "attributes": {"model": "H100", "index": 0},
         "capacity": {"memory": "80Gi"},

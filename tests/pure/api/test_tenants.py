@@ -18,13 +18,14 @@ from reconciler.policy.webhooks.review import Caller
 from reconciler.sandbox.objects import uid_of
 from reconciler.simulation.future import Snapshot
 from reconciler.simulation.what_if import Change, what_if
-from reconciler.web import access, app, jobs
+from reconciler.web import access, app
 from reconciler.web.access import FOR_TENANTS, METRICS, REPLIES_AT_ONCE
 from reconciler.web.app import web_app
+from reconciler.web.jobs import finding
 from reconciler.web.metrics import Metrics
 from reconciler.web.replies import send
 from reconciler.web.site import SITE
-from reconciler.web.viewer import Viewer
+from reconciler.web.viewer import VIEWER, Viewer
 from tests.support import devices
 from tests.support.manifests import GPU, gang_job, pod
 from tests.support.tenants import (
@@ -125,13 +126,13 @@ async def test_a_new_route_is_closed_to_tenants_until_it_is_listed(site):
 async def test_a_tenants_requests_take_turns_and_hold_up_nobody_elses(client, get, monkeypatch):
     begun, go_on = [], anyio.Event()
 
-    async def slowly(site, viewer, namespace):
-        begun.append(viewer.user)
-        if viewer.user == "ana":
+    async def slowly(request):
+        begun.append(request[VIEWER].user)
+        if request[VIEWER].user == "ana":
             await go_on.wait()
         return []
 
-    monkeypatch.setattr(jobs, "_gather", slowly)
+    monkeypatch.setattr(finding, "visible_jobs", slowly)
     async with anyio.create_task_group() as tasks:
         for _ in range(3 * REPLIES_AT_ONCE):
             tasks.start_soon(partial(get, "/reconciler/jobs", headers=AS_ANA))

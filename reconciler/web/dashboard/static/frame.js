@@ -10,14 +10,14 @@ import { href } from "./lib/route.js";
 const LONGEST_TOKEN = 32000;
 const SECTIONS = {
   queues: "Queues",
-  applications: "Applications",
+  jobs: "Jobs",
   timeline: "Timeline",
   nodes: "Nodes",
   usage: "Usage",
   config: "Config",
 };
 
-const WITH_WORK = ["applications", "timeline"];
+const WITH_WORK = ["jobs", "timeline"];
 const MOST_NAMED = 5;
 
 function some(names) {

@@ -11,8 +11,9 @@ const TYPING_MS = 150;
 
 const main = document.getElementById("page");
 const scrollByVisit = new Map();
+const focusByVisit = new Map();
 const state = { route: null, data: null, overview: null, loaded: null, error: null, paused: false };
-let shown, visit, scrollBackTo, timer, loading;
+let shown, visit, scrollBackTo, focusBackOn, timer, loading;
 
 const actions = {
   togglePause() {
@@ -41,12 +42,14 @@ function takeToken() {
 function follow() {
   takeToken();
   const route = currentRoute();
-  // Each history entry gets a mark, under which its scroll position is kept.
+  // Each history entry gets a mark, under which its scroll position and focus are kept.
   if (!history.state) history.replaceState(Math.random(), "");
   const moved = route.path !== state.route?.path;
   if (moved && state.route) main.focus({ preventScroll: true });
-  if (history.state !== visit)
+  if (history.state !== visit) {
     scrollBackTo = scrollByVisit.get(history.state) ?? (moved ? 0 : null);
+    focusBackOn = moved && focusByVisit.get(history.state);
+  }
   visit = history.state;
   state.route = route;
   if (moved) {
@@ -90,8 +93,24 @@ async function load() {
     scrollTo(0, scrollBackTo);
     scrollBackTo = null;
   }
+  if (state.data && focusBackOn) {
+    // Unless the user has gone on meanwhile.
+    const { href, index } = focusBackOn;
+    if (document.activeElement === main) linksTo(href)[index]?.focus({ preventScroll: true });
+    focusBackOn = null;
+  }
   if (state.data) scrollByVisit.set(visit, scrollY);
   if (needsToken()) main.querySelector("input").select();
+}
+
+function linksTo(href) {
+  return [...main.querySelectorAll("a")].filter((each) => each.href === href);
+}
+
+/** Back returns the focus to the link by which a page was left. */
+function noteFocus({ target }) {
+  const link = target.closest("a[href]");
+  if (link) focusByVisit.set(visit, { href: link.href, index: linksTo(link.href).indexOf(link) });
 }
 
 function refresh() {
@@ -123,6 +142,11 @@ function content() {
 history.scrollRestoration = "manual";
 addEventListener("scroll", () => state.data && scrollByVisit.set(visit, scrollY));
 addEventListener("hashchange", follow);
+main.addEventListener("click", noteFocus);
+// What sticks to the top of the window has to stay below the banners, which do too.
+new ResizeObserver(([{ target }]) =>
+  main.style.setProperty("--banners-height", `${target.offsetHeight}px`),
+).observe(document.getElementById("banners"));
 document.addEventListener("visibilitychange", refresh);
 document.getElementById("skip").addEventListener("click", () => main.focus());
 addEventListener("keydown", (event) => {

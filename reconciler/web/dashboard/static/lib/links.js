@@ -1,16 +1,15 @@
 import { h } from "./dom.js";
 import { href } from "./route.js";
 
-export const applicationsHref = (filters) => href(["applications"], filters);
+export const jobsHref = (filters) => href(["jobs"], filters);
 export const nodeHref = (name, query) => href(["nodes", name], query);
 
-export function applicationHref({ namespace, id, variant, workload }) {
-  return href(["applications", namespace, id], { variant, workload });
-}
-
+/** The UID keeps a link with its job when a namesake comes. */
+export const jobHref = ({ namespace, name, uid }) => href(["jobs", namespace, name], { uid });
 export const podHref = (namespace, name) => href(["pods", namespace, name]);
 
 export const link = (target, ...content) => h("a", { href: target }, content);
+export const jobLink = (job) => job && link(jobHref(job), job.name);
 export const nodeLink = (name) => name && link(nodeHref(name), name);
 export const queueLink = (path, text = path) => path && link(href(["queues", path]), text);
 
@@ -23,9 +22,9 @@ export function workKey(work, list) {
 }
 
 /** A reservation's owner, or an entry of a line: a whole gang, or one pod. */
-export function workLink({ namespace, application, variant, pod, gang }) {
+export function workLink({ namespace, job, pod }) {
   if (!namespace) return hiddenWork();
-  return gang || !pod
-    ? link(applicationHref({ namespace, id: application, variant }), `${namespace}/${application}`)
+  return job
+    ? link(jobHref(job), `${namespace}/${job.name}`)
     : link(podHref(namespace, pod), `${namespace}/${pod}`);
 }

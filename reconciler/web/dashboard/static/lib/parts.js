@@ -1,16 +1,16 @@
 // What the pages are built from.
 
 import { h } from "./dom.js";
-import { number, percent, quantity, relative, resourceName } from "./format.js";
+import { number, percent, quantity, relative, resourceName, words } from "./format.js";
 import { setQuery } from "./route.js";
 
 const TONES = {
   Running: "good",
-  Accepted: "warn",
+  Waiting: "warn",
+  Held: "held",
   Suspended: "held",
-  Completing: "info",
   Failed: "bad",
-  Rejected: "bad",
+  TimedOut: "bad",
   bound: "good",
   binding: "info",
   placeholder: "info",
@@ -22,8 +22,7 @@ const TONES = {
 
 export const toneOf = (state) => TONES[state] ?? "plain";
 export const badge = (text, tone = toneOf(text)) => h("span.badge", { class: tone }, text);
-export const stateName = (state) => (state === "Accepted" ? "Waiting" : state);
-export const stateBadge = (state) => badge(stateName(state), toneOf(state));
+export const stateBadge = (state) => badge(words(state), toneOf(state));
 export const muted = (...content) => h("span.muted", content);
 export const nothing = () => h("span.muted.nothing", "–");
 export const subline = (...content) => h("div.subline", content);

@@ -1,4 +1,4 @@
-// The whole state of a view is in the hash, as in #/applications?queue=root.ml, so every view can
+// The whole state of a view is in the hash, as in #/jobs?queue=root.ml, so every view can
 // be linked to, under whatever path a proxy serves the page.
 
 export function currentRoute() {

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { byName, number } from "../lib/format.js";
 import { hiddenWork, link, podHref } from "../lib/links.js";
 import { badge, card, keyValues, nothing, offsetOf, pager, subline, table } from "../lib/parts.js";
-import { taintText } from "./node-room.js";
+import { taintText } from "./taints.js";
 
 const PAGE_SIZE = 50;
 const TONES = { free: "good", tainted: "warn", held: "held", allocated: "info", unusable: "bad" };
@@ -43,10 +43,9 @@ function name(device) {
   ];
 }
 
-function state({ state, fault, taints, shareable }) {
+function state({ state, fault, taints, shareable, usable }) {
   const notes = [shareable && "shareable", fault, ...taints.map(taintText)].filter(Boolean);
-  const isKeptOff = state === "free" && taints.some((taint) => taint.effect !== "None");
-  const shown = isKeptOff ? "tainted" : state;
+  const shown = state === "free" && !usable ? "tainted" : state;
   return [badge(shown, TONES[shown]), notes.map((text) => subline(text))];
 }
 

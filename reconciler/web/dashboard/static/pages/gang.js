@@ -9,30 +9,35 @@ import { cellGrid } from "./cell-grid.js";
 const MOST_SLOTS = 2000;
 const SLOT_STATES = {
   bound: "bound",
-  done: "done",
+  succeeded: "done",
+  failed: "failed",
+  gone: "deleted",
   placeholder: "kept by a placeholder",
   held: "held",
   waiting: "waiting",
   released: "not kept",
 };
 
+const ENDINGS = ["succeeded", "failed"];
+const stateOf = ({ state, ending }) =>
+  ending ? (ENDINGS.includes(ending) ? ending : "gone") : state;
 const lookOf = (state) => `slot ${state} ${toneOf(state)}`;
 
-export function gangCard(app, now) {
+export function gangCard(job, now) {
   return card(
     "Gang",
-    app.timeout && h("p.muted", timeoutText(app.timeout, now)),
-    Object.keys(app.spread).length > 0 &&
+    job.timeout && h("p.muted", timeoutText(job.timeout, now, job.state === "Running")),
+    Object.keys(job.spread).length > 0 &&
       h(
         "div.part",
         h("h3", "Its running pods lie in"),
-        facts(Object.entries(app.spread).map(([label, n]) => [label, count(n, "domain")])),
+        facts(Object.entries(job.spread).map(([label, n]) => [label, count(n, "domain")])),
       ),
-    app.groups.map((group) => groupRow(group, app.namespace)),
+    job.groups.map((group) => groupRow(group, job.namespace)),
   );
 }
 
-export function timeoutText({ style, seconds, attempt, ends, outcome }, now) {
+export function timeoutText({ style, seconds, attempt, ends, outcome }, now, hasStarted) {
   const terms = `${style} timeout of ${duration(seconds)}${attempt > 1 ? `, attempt ${attempt}` : ""}`;
   if (outcome === "failed") return `${terms}. It ran out, and the gang failed.`;
   if (outcome === "released") {
@@ -40,15 +45,19 @@ export function timeoutText({ style, seconds, attempt, ends, outcome }, now) {
       ? `${terms}. It ran out, so the pods are scheduled one by one.`
       : `${terms}. It ran out, and the slots that no member came for were freed.`;
   }
-  if (style === "Wait" && !ends) return "It starts whole, however long that takes.";
+  if (style === "Wait" && !ends) {
+    return hasStarted ? "It has started whole." : "It starts whole, however long that takes.";
+  }
   return ends
     ? [`${terms}. It ends `, moment(ends, now), "."]
     : `${terms}. Its clock is not running.`;
 }
 
 function groupRow(group, namespace) {
-  const present = Object.keys(SLOT_STATES).filter((state) => group.counts[state]);
-  const cells = group.slots.slice(0, MOST_SLOTS).map(({ state, pod, node }, index) => ({
+  const slots = group.slots.map((slot) => ({ ...slot, state: stateOf(slot) }));
+  const byState = Map.groupBy(slots, (slot) => slot.state);
+  const present = Object.keys(SLOT_STATES).filter((state) => byState.has(state));
+  const cells = slots.slice(0, MOST_SLOTS).map(({ state, pod, node }, index) => ({
     key: index,
     look: lookOf(state),
     label: `${pod ?? "No pod"}: ${SLOT_STATES[state]}${node ? ` on ${node}` : ""}`,
@@ -70,7 +79,7 @@ function groupRow(group, namespace) {
       legend(
         ...present.map((state) => [
           `key ${lookOf(state)}`,
-          `${number(group.counts[state])} ${SLOT_STATES[state]}`,
+          `${number(byState.get(state).length)} ${SLOT_STATES[state]}`,
         ]),
       ),
     ),

@@ -2,9 +2,9 @@
 // names are the parts of its path after the first. `titleOf(data)` may give a better title.
 
 import { ApiError } from "../lib/api.js";
-import * as application from "./application.js";
-import * as applications from "./applications.js";
 import * as config from "./config.js";
+import * as job from "./job.js";
+import * as jobs from "./jobs.js";
 import * as node from "./node.js";
 import * as nodes from "./nodes.js";
 import * as pod from "./pod.js";
@@ -16,9 +16,9 @@ import * as usage from "./usage.js";
 const PAGES = [
   [/^(?:queues\/?)?$/, "queues", queues],
   [/^queues\/([^/]+)$/, "queues", queue],
-  [/^applications\/?$/, "applications", applications],
-  [/^applications\/([^/]+)\/([^/]+)$/, "applications", application],
-  [/^pods\/([^/]+)\/([^/]+)$/, "applications", pod],
+  [/^(?:jobs|applications)\/?$/, "jobs", jobs],
+  [/^(?:jobs|applications)\/([^/]+)\/([^/]+)$/, "jobs", job],
+  [/^pods\/([^/]+)\/([^/]+)$/, "jobs", pod],
   [/^timeline\/?$/, "timeline", timeline],
   [/^nodes\/?$/, "nodes", nodes],
   [/^nodes\/([^/]+)$/, "nodes", node],

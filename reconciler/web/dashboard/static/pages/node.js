@@ -1,6 +1,6 @@
 import { h } from "../lib/dom.js";
 import { amounts, count, number, resourcesIn } from "../lib/format.js";
-import { applicationHref, link } from "../lib/links.js";
+import { jobLink, link } from "../lib/links.js";
 import {
   badge,
   card,
@@ -16,9 +16,9 @@ import {
 } from "../lib/parts.js";
 import { href } from "../lib/route.js";
 import { deviceCard } from "./devices.js";
-import { barriers, taintText } from "./node-room.js";
 import { podCell } from "./pod.js";
 import { reservationTable } from "./reservations.js";
+import { isHard, taintText } from "./taints.js";
 
 export const title = (name) => name;
 export const load = (api, _query, name) => api.own(["nodes", name]);
@@ -35,7 +35,7 @@ export function view(node, { query, overview: { now } }) {
         limit: capacity[resource],
       }),
     );
-  const closed = barriers(taints);
+  const closed = [...new Set(taints.filter(isHard).map((taint) => taint.condition ?? "tainted"))];
   return [
     heading(name, {
       above: link(href(["nodes"], { ...query, offset: "" }), "Nodes"),
@@ -65,12 +65,12 @@ export function view(node, { query, overview: { now } }) {
 }
 
 function podTable(pods, now) {
-  const application = ({ application: app }) =>
-    app ? link(applicationHref(app), app.name) : muted("another scheduler's");
+  const job = ({ application, job }) =>
+    application ? (jobLink(job) ?? application.name) : muted("another scheduler's");
   const columns = [
     ["Pod", (pod) => podCell(pod, `${pod.namespace}/${pod.name}`), "wide"],
     ["State", (pod) => badge(pod.status)],
-    ["Application", application],
+    ["Job", job],
     ["Requests", (pod) => amounts(pod.resources) || nothing(), "unbroken"],
     ["Created", (pod) => moment(pod.created, now), "unbroken"],
   ];

@@ -22,8 +22,8 @@ import {
   subline,
 } from "../lib/parts.js";
 import { cellGrid } from "./cell-grid.js";
-import { barriers, usableRoom } from "./node-room.js";
 import { reservationTable } from "./reservations.js";
+import { isHard } from "./taints.js";
 
 const MOST_WITH_NAMES = 60;
 const MOST_OF_MEDIUM_SIZE = 1000;
@@ -32,9 +32,9 @@ const KINDS_OF_MACHINE = ["model", "instance type"];
 const HEATS = ["idle", "under 25%", "25–49%", "50–74%", "75–99%", "full"];
 const FILTERS = new Map([
   ["", ["All nodes", () => true]],
-  ["room", ["With room", (node) => usableRoom(node) > 0]],
+  ["room", ["With room", (node) => node.free > 0]],
   ["reserved", ["Reserved", (node) => node.reserved !== undefined]],
-  ["closed", ["Not ready, tainted or cordoned", (node) => node.closed.length > 0]],
+  ["closed", ["Unusable or tainted", (node) => node.closed.length > 0]],
   ["cordoned", ["Cordoned", (node) => node.closed.includes("cordoned")]],
 ]);
 const ORDERS = [
@@ -51,8 +51,12 @@ export async function load(api, { resource = "cpu", by }) {
   const values = replies.map(
     ({ names, labelValues }) => new Map(names.map((name, index) => [name, labelValues?.[index]])),
   );
-  const taints = columns.names.map(() => []);
-  for (const taint of columns.taints) for (const index of taint.nodes) taints[index].push(taint);
+  // The pods that ask for a resource usually tolerate a taint that is named after it.
+  const own = columns.taints.filter((t) => isHard(t) && !t.condition && t.key !== resource);
+  const closed = columns.names.map(() => new Set());
+  for (const { cause = "tainted", nodes } of [...(columns.unusable[0] ?? []), ...own]) {
+    for (const index of nodes) closed[index].add(cause);
+  }
   const reserved = new Map();
   for (const [name, room] of columns.reservations.flatMap((each) => Object.entries(each.nodes))) {
     reserved.set(name, (reserved.get(name) ?? 0) + (room[resource] ?? 0));
@@ -61,7 +65,8 @@ export async function load(api, { resource = "cpu", by }) {
     name,
     capacity: columns.capacity[0]?.[index] ?? 0,
     used: columns.used[0]?.[index] ?? 0,
-    closed: barriers(taints[index], resource),
+    free: columns.free[0]?.[index] ?? 0,
+    closed: [...closed[index]],
     group: groupOf(values.map((each) => each.get(name) ?? null)),
     reserved: reserved.get(name),
   }));
@@ -152,7 +157,7 @@ function heatMap(nodes, { nodes: { length: total }, resource, by }, query) {
     !nodes.every(having) &&
       tally("lacking", `no ${resourceName(resource)}`, (node) => !having(node)),
     tally("heat-0 reserved", "reserved", (node) => node.reserved !== undefined),
-    tally("heat-0 closed", "not ready, tainted or cordoned", (node) => node.closed.length > 0),
+    tally("heat-0 closed", "unusable or tainted", (node) => node.closed.length > 0),
   ];
   const which =
     nodes.length === total
@@ -198,10 +203,15 @@ function grouped(nodes, order) {
 const sum = (nodes, amountOf) => nodes.reduce((amount, node) => amount + amountOf(node), 0);
 
 function totals(nodes, resource) {
-  const [used, capacity] = ["used", "capacity"].map((field) => sum(nodes, (node) => node[field]));
+  const fields = ["used", "capacity", "free"];
+  const [used, capacity, free] = fields.map((field) => sum(nodes, (node) => node[field]));
   if (!capacity) return `no ${resourceName(resource)}`;
-  const usable = quantity(resource, sum(nodes, usableRoom));
-  return `${resourceName(resource)} in use: ${share(resource, used, capacity)} · ${usable}\u00a0free to use`;
+  const tainted = sum(nodes, (node) => (node.closed.includes("tainted") ? node.free : 0));
+  return [
+    `${resourceName(resource)} in use: ${share(resource, used, capacity)}`,
+    ` · ${quantity(resource, free)}\u00a0free to use`,
+    tainted ? `, ${quantity(resource, tainted)} of that on tainted nodes` : "",
+  ].join("");
 }
 
 function heatOf({ used, capacity }) {

@@ -1,6 +1,6 @@
 import { h } from "../lib/dom.js";
 import { amounts, words } from "../lib/format.js";
-import { applicationHref, link, nodeLink, podHref, queueLink } from "../lib/links.js";
+import { jobLink, link, nodeLink, podHref, queueLink } from "../lib/links.js";
 import { badge, card, facts, heading, keyValues, moment, notice } from "../lib/parts.js";
 import { explanation } from "./explanation.js";
 import { timeoutText } from "./gang.js";
@@ -16,12 +16,11 @@ export async function load(api, _query, namespace, name) {
 }
 
 export function view({ pod, why }, { overview: { now } }) {
-  const { application: app, namespace } = pod;
-  const appLink = app && link(applicationHref(app), app.name);
+  const { application: app, job, namespace } = pod;
   const rejected = pod.status === "rejected";
   return [
     heading(pod.name, {
-      above: [link("#/applications", "Applications"), appLink],
+      above: [link("#/jobs", "Jobs"), jobLink(job)],
       beside: badge(why?.state === "binding" ? "binding" : pod.status),
       below: app ? why?.state === "binding" && why.message : "It belongs to another scheduler.",
     }),
@@ -29,13 +28,13 @@ export function view({ pod, why }, { overview: { now } }) {
       "section.card",
       facts([
         ["Namespace", namespace],
-        ["Application", appLink],
+        ["Job", jobLink(job)],
         ["Queue", !rejected && queueLink(app?.queue)],
         ["User", app?.user],
         ["Node", nodeLink(pod.node ?? why?.node)],
         ["Requests", amounts(pod.resources)],
         ["Created", moment(pod.created, now)],
-        ["Gang", why?.timeout && timeoutText(why.timeout, now)],
+        ["Gang", why?.timeout && timeoutText(why.timeout, now, Boolean(pod.node))],
       ]),
     ),
     why?.state === "waiting"

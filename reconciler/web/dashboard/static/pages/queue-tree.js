@@ -5,15 +5,18 @@ import { byName, number, quantity, resourceName, resourcesIn } from "../lib/form
 import { badge, bar, muted, subline } from "../lib/parts.js";
 
 export async function loadQueues(api) {
-  const [root, limits, models] = await Promise.all([
+  const [root, limits, models, facts] = await Promise.all([
     api.partition(["queues"]),
     api.own(["limits"]),
     api.own(["models"]),
+    api.own(["queues", "facts"]),
   ]);
   const stopped = new Map(limits.map((each) => [each.queue, each]));
+  const known = new Map(facts.map((each) => [each.name, each]));
   const free = { state: "open", reached: [] };
   return flatten(root).map((queue) => ({
     ...queue,
+    ...(known.get(queue.path) ?? { jobs: { running: 0, waiting: 0 } }),
     ...(stopped.get(queue.path) ?? free),
     allocatedResource: { ...queue.allocatedResource, ...models.used[queue.path] },
     capacityByModel: models.capacity,
@@ -44,7 +47,9 @@ export function usage(queue, resource, capacity) {
   const inherited = max !== undefined && !(resource in queue.max);
   const note = guaranteed ? `${show(guaranteed)} guaranteed` : "";
   const unlimited = queue.ancestors.length ? " · no max" : ` of ${show(limit)}`;
-  const stopped = queue.reached.some((each) => each.resource === resource);
+  const stopped = queue.reached.some(
+    (each) => each.resource === resource || each.resource.startsWith(`${resource}@`),
+  );
   return h(
     "div.usage",
     h(

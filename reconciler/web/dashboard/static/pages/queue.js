@@ -15,10 +15,11 @@ import {
   pager,
   table,
 } from "../lib/parts.js";
-import { applicationTable } from "./applications.js";
+import { jobTable } from "./jobs.js";
 import { loadQueues, marks, reachedText, usage } from "./queue-tree.js";
 
 const PAGE_SIZE = 20;
+const WHY_GONE = "A dynamic one lasts only while it has work";
 const ORDERS = [
   ["use", "Largest first"],
   ["newest", "Newest first"],
@@ -29,16 +30,16 @@ export const title = (path) => path;
 export async function load(api, query, path) {
   const sort = query.sort === "newest" ? "newest" : "use";
   const page = { sort, offset: offsetOf(query), limit: PAGE_SIZE };
-  const [queues, applications] = await Promise.all([
+  const [queues, jobs] = await Promise.all([
     loadQueues(api),
-    api.own(["applications"], { queue: path, state: "active", ...page }),
+    api.own(["jobs", "search"], { queue: path, state: "active", ...page }),
   ]);
   const queue = queues.find((each) => each.path === path.toLowerCase());
-  if (!queue) throw new ApiError(404, `There is no queue ${path}`);
-  return { queue, applications };
+  if (!queue) throw new ApiError(404, `There is no queue ${path} now. ${WHY_GONE}`);
+  return { queue, jobs };
 }
 
-export function view({ queue, applications }, { query, overview }) {
+export function view({ queue, jobs }, { query, overview }) {
   const { allocatedResource, pendingResource: pending = {}, guaranteedResource, max } = queue;
   const resources = resourcesIn(
     { cpu: 0, memory: 0 },
@@ -78,12 +79,12 @@ export function view({ queue, applications }, { query, overview }) {
       card("Policy", policy(queue)),
     ),
     card(
-      "Active applications",
-      applications.total > 1 && h("div.toolbar", choice("Order", "sort", query, ORDERS)),
-      applications.total
-        ? applicationTable(applications.items, overview.now)
-        : empty("No active application", "Nothing runs or waits in this queue or below it."),
-      pager(query, PAGE_SIZE, applications.total),
+      "Active jobs",
+      jobs.total > 1 && h("div.toolbar", choice("Order", "sort", query, ORDERS)),
+      jobs.total
+        ? jobTable(jobs.items, overview.now)
+        : empty("No active job", "Nothing runs or waits in this queue or below it."),
+      pager(query, PAGE_SIZE, jobs.total),
     ),
   ];
 }
@@ -93,8 +94,9 @@ function policy(queue) {
   return [
     facts([
       ["Kind", queue.isLeaf ? "Leaf" : "Parent"],
-      ["Order", queue.sortingPolicy],
-      ["Running applications", `${number(queue.runningApps ?? 0)}${most}`],
+      ["Order", queue.order],
+      ["Jobs", `${number(queue.jobs.running)} running, ${number(queue.jobs.waiting)} waiting`],
+      ["Running applications", most && `${number(queue.runningApps ?? 0)}${most}`],
       ["Priority offset", queue.priorityOffset ?? 0],
       ["Can be preempted", queue.preemptionEnabled ? "Yes" : "No"],
       [

@@ -8,7 +8,7 @@ import {
   resourcesIn,
   words,
 } from "../lib/format.js";
-import { applicationsHref, link, queueLink } from "../lib/links.js";
+import { jobsHref, link, queueLink } from "../lib/links.js";
 import {
   choice,
   choiceAmong,
@@ -26,7 +26,7 @@ import {
   subline,
   table,
 } from "../lib/parts.js";
-import { href } from "../lib/route.js";
+import { href, setQuery } from "../lib/route.js";
 import { loadQueues, marks, modelLimits, reachedText, usage } from "./queue-tree.js";
 
 const PAGE_SIZE = 100;
@@ -61,8 +61,14 @@ export function view(queues, { query, overview, redraw }) {
   );
   const page = rows.slice(offsetOf(query), offsetOf(query) + PAGE_SIZE);
   const parents = rows.filter((queue) => page[0]?.ancestors.includes(queue.path));
+  // A parent that is repeated above a later page takes that page with it when it is folded.
+  const refold = (queue) => {
+    const offset = Math.floor(rows.indexOf(queue) / PAGE_SIZE) * PAGE_SIZE;
+    if (parents.includes(queue)) setQuery({ offset });
+    redraw();
+  };
   const columns = [
-    ["Queue", (queue) => branch(queue, folded, redraw)],
+    ["Queue", (queue) => branch(queue, folded, () => refold(queue))],
     ...resources.map((each) => [
       resourceName(each),
       (queue) => [usage(queue, each, overview.capacity), modelLimits(queue, each)],
@@ -149,13 +155,13 @@ function summary({ nodes, capacity, used, reserved, pods, pendingByReason }, res
     );
   return [
     tile(
-      applicationsHref({ state: "Running" }),
+      jobsHref({ state: "Running" }),
       "Pods bound",
       pods.bound,
       pods.placeholders > 0 && `and ${count(pods.placeholders, "placeholder")}`,
     ),
     tile(
-      applicationsHref({ state: "waiting" }),
+      jobsHref({ state: "pending" }),
       "Pods waiting",
       pods.pending,
       reasons,
@@ -193,15 +199,16 @@ function branch(queue, folded, redraw) {
   );
 }
 
-function running(queue) {
-  const limit = queue.maxRunningApps && muted(` of ${number(queue.maxRunningApps)}`);
-  if (!queue.runningApps) return limit ? ["0", limit] : nothing();
-  const target = applicationsHref({ queue: queue.path, state: "Running" });
-  return [link(target, count(queue.runningApps, "app")), limit || null];
+function running({ path, jobs, runningApps = 0, maxRunningApps }) {
+  const target = jobsHref({ queue: path, state: "Running" });
+  return [
+    jobs.running ? link(target, count(jobs.running, "job")) : nothing(),
+    maxRunningApps && subline(`${number(runningApps)} of ${count(maxRunningApps, "application")}`),
+  ];
 }
 
 function waiting({ path, pendingResource: pending = {} }) {
   const text = amounts(pending) || (pending.pods && count(pending.pods, "pod"));
   if (!text) return nothing();
-  return h("a.warn.toned", { href: applicationsHref({ queue: path, state: "waiting" }) }, text);
+  return h("a.warn.toned", { href: jobsHref({ queue: path, state: "pending" }) }, text);
 }

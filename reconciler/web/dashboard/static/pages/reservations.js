@@ -1,13 +1,16 @@
 import { h } from "../lib/dom.js";
 import { amounts, byName, number } from "../lib/format.js";
 import { nodeLink, workKey, workLink } from "../lib/links.js";
-import { card, moment, muted, nothing, subline, table } from "../lib/parts.js";
+import { card, moment, muted, nothing, notice, subline, table } from "../lib/parts.js";
 
 const MOST_NODES = 8;
 const MOST_ROWS = 100;
 
-export const reservationCard = (reservation, now) =>
-  card("Reserved for it", reservationTable([reservation], now));
+export function reservationCard(reservation, now) {
+  return Object.keys(reservation.nodes).length > 0 || reservation.limits.length > 0
+    ? card("Reserved for it", reservationTable([reservation], now))
+    : notice("plain", "No node of today's is kept for it. New nodes will be, as they join.");
+}
 
 /** Given a node, the amounts are those on that node. */
 export function reservationTable(reservations, now, node) {
@@ -27,6 +30,7 @@ export function reservationTable(reservations, now, node) {
 
 function places({ nodes, limits }) {
   const names = Object.keys(nodes).sort(byName);
+  if (!names.length && !limits.length) return muted("on new nodes as they join");
   return [
     h(
       "div.inline",

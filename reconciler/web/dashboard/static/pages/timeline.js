@@ -2,9 +2,9 @@
 
 import { unlessNoLeader } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { amounts, count, duration, number, relative } from "../lib/format.js";
-import { applicationHref, hiddenWork, link, podHref } from "../lib/links.js";
-import { badge, choice, empty, heading, legend, muted, subline } from "../lib/parts.js";
+import { amounts, count, duration, number, relative, words } from "../lib/format.js";
+import { hiddenWork, jobLink, link, podHref } from "../lib/links.js";
+import { badge, choice, empty, heading, legend, muted, searchBox, subline } from "../lib/parts.js";
 import { flatten } from "./queue-tree.js";
 
 const HOUR = 3600;
@@ -12,7 +12,6 @@ const DAY = 24 * HOUR;
 const STEPS = [15, 60, 300, 900, 1800, HOUR, 2 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 7 * DAY, 30 * DAY];
 const STEPS_AHEAD = 5;
 const GRACE_SECONDS = 60; // an end this close to the limit is not worth saying twice
-const MOST_START_LINES = 3;
 const SPANS = [
   ["", "Fit the work"],
   ...[1, 6, 24, 168].map((n) => [`${n}`, `Next ${duration(n * HOUR)}`]),
@@ -20,9 +19,9 @@ const SPANS = [
 
 export const title = () => "Timeline";
 
-export async function load(api, { queue }) {
+export async function load(api, { queue, search }) {
   const [timeline, root] = await Promise.all([
-    api.own(["timeline"], { queue }).catch(unlessNoLeader),
+    api.own(["timeline"], { queue, search }).catch(unlessNoLeader),
     api.partition(["queues"]),
   ]);
   return { timeline, queues: flatten(root).map((each) => each.path) };
@@ -35,6 +34,7 @@ export function view({ timeline, queues }, { query }) {
       "section.card",
       h(
         "div.toolbar",
+        searchBox("Search name, queue or user", query),
         choice("Queue", "queue", query, [["", "Any queue"], ...queues.map((path) => [path, path])]),
         choice("Span", "hours", query, SPANS),
         legend(
@@ -46,7 +46,7 @@ export function view({ timeline, queues }, { query }) {
           ["key tick", "starts by"],
         ),
       ),
-      content(timeline, Number(query.hours) * HOUR),
+      content(timeline, Number(query.hours) * HOUR, query.search || query.queue),
       timeline && Object.entries(timeline.others).map(([state, sum]) => sumOfOthers(state, sum)),
     ),
   ];
@@ -57,17 +57,19 @@ function sumOfOthers(state, { count: jobs, resources }) {
   return jobs > 0 && h("p.muted", text);
 }
 
-function content(timeline, span) {
+function content(timeline, span, filtered) {
   if (!timeline) return empty("No leader answered", "The timeline is back as soon as one leads.");
   const { now, running, runningCount, waiting, waitingCount } = timeline;
-  if (!runningCount && !waitingCount) return empty("Nothing runs or waits for room");
+  if (!runningCount && !waitingCount) {
+    return empty(`Nothing ${filtered ? "that matches " : ""}runs or waits for room`);
+  }
   const axis = axisOf(timeline, span);
   const byStart = (a, b) => (a.expectedStart ?? Infinity) - (b.expectedStart ?? Infinity) || 0;
   const reserved = waiting.filter((work) => work.reserved).sort(byStart);
   const starts = reserved.map((work) => work.expectedStart).filter(Boolean);
   const guides = [
     axis.mark("guide.now", now),
-    starts.slice(0, MOST_START_LINES).map((start) => axis.mark("guide.start", start)),
+    [...new Set(starts)].map((start) => axis.mark("guide.start", start)),
   ];
   const part = (name, list, describe, unlisted) =>
     (list.length > 0 || unlisted > 0) &&
@@ -82,9 +84,9 @@ function content(timeline, span) {
   return h(
     "div.timeline",
     h("div.lane.axis", { "aria-hidden": "true" }, h("div"), h("div.track", axis.labels)),
-    part("Running", running, describeRunning, runningCount - running.length),
     part("Reserved", reserved, describeWaiting, 0),
     part("Expected", unreserved, describeWaiting, waitingCount - waiting.length),
+    part("Running", running, describeRunning, runningCount - running.length),
   );
 }
 
@@ -134,9 +136,11 @@ function describeRunning(work, axis, now) {
 
 function describeWaiting(work, axis, now) {
   const { expectedStart: start, startsBy, limitSeconds: limit } = work;
+  const requeue = work.job?.requeue;
   const [tone, run] = [work.reserved ? "held" : "warn", runOf(work)];
   return {
     note: [
+      requeue && [badge(words(requeue.reason).toLowerCase()), ` ${relative(requeue.at, now)} · `],
       start ? `expected to start ${soon(start, now)}` : `no start is known: ${work.startUnknown}`,
       startsBy && `, and ${soon(startsBy, now)} at the latest`,
     ],
@@ -152,11 +156,10 @@ function describeWaiting(work, axis, now) {
 const soon = (time, now) => (time - now < 1 ? "now" : relative(time, now));
 
 /** Outside a gang, each pod waits on its own. */
-function workLink({ namespace, pod, application: app, gang }) {
+function workLink({ namespace, pod, job, gang }) {
   if (!namespace) return hiddenWork();
-  return app && gang !== false
-    ? link(applicationHref(app), app.name)
-    : link(podHref(namespace, pod), pod);
+  const isOneOfMany = gang === false && job?.pods.pending > 1;
+  return job && !isOneOfMany ? jobLink(job) : link(podHref(namespace, pod), pod);
 }
 
 function lane(work, { note, bars }, guides) {

@@ -10,6 +10,7 @@ import {
   chosen,
   empty,
   heading,
+  keyValues,
   muted,
   notice,
   offsetOf,
@@ -17,16 +18,20 @@ import {
   resourceSwitch,
   subline,
 } from "../lib/parts.js";
+import { flatten } from "./queue-tree.js";
 
 const DAY = 86400;
 const PAGE_SIZE = 25;
 const FRESH_SECONDS = 30; // the reply can be large, and changes slowly
 const SPANS = [14, 7, 30, 90];
-const asQueue = (path) => (path.startsWith("root") ? queueLink(path) : path);
+const MOST_DAYS_WITH_FIGURES = 14;
+const MOST_DATES = 15;
+const DATES_ON_A_PHONE = 4;
+const asQueue = (path, existing) => (existing.has(path) ? queueLink(path) : path);
 const GROUPS = new Map([
   ["", ["By team", (row) => row.queue.split(".", 2).join("."), asQueue]],
   ["queue", ["By queue", (row) => row.queue, asQueue]],
-  ["user", ["By user", (row) => row.user, String]],
+  ["user", ["By user", (row) => row.user, (user) => user]],
   ["model", ["By model", (row) => row.model ?? "", (model) => model || muted("No model")]],
 ]);
 
@@ -37,16 +42,16 @@ let last;
 export const title = () => "Usage";
 
 export async function load(api, query) {
-  const { now } = await api.own(["overview"]);
+  const [{ now }, root] = await Promise.all([api.own(["overview"]), api.partition(["queues"])]);
   const span = SPANS.find((each) => each === Number(query.days)) ?? SPANS[0];
   const days = Array.from({ length: span }, (_, index) => dayOf(now - (span - 1 - index) * DAY));
   if (last?.days[0] !== days[0] || !(now < last.usage?.now + FRESH_SECONDS)) {
     last = { days, usage: await api.own(["usage"], { since: days[0] }).catch(unlessNoLeader) };
   }
-  return last;
+  return { ...last, queues: new Set(flatten(root).map((queue) => queue.path)) };
 }
 
-export function view({ usage, days }, { query }) {
+export function view({ usage, days, queues }, { query }) {
   const totals = totalsOf(usage?.items ?? []);
   const used = resourcesIn(totals).filter((each) => each !== "pods");
   const accelerators = used.filter((each) => usage.accelerators.includes(each));
@@ -68,7 +73,7 @@ export function view({ usage, days }, { query }) {
         ),
       ),
       usage
-        ? chart(usage, days, resource, query)
+        ? chart(usage, days, queues, resource, query)
         : empty("No leader answered", "Usage is back as soon as one leads."),
     ),
   ];
@@ -82,7 +87,7 @@ function totalsOf(rows) {
   return totals;
 }
 
-function chart({ items, keptSince }, days, resource, query) {
+function chart({ items, keptSince }, days, queues, resource, query) {
   const [keyOf, nameOf] = chosen(GROUPS, query.by);
   const having = items.filter((row) => row.seconds[resource]);
   if (!having.length) {
@@ -103,27 +108,46 @@ function chart({ items, keptSince }, days, resource, query) {
       "section.lane",
       { key, "aria-label": key },
       h("div", h("div.name", name), h("div", hours(resource, sum(values))), subline(note)),
-      h(
-        "div.days",
-        values.map((value, index) => {
-          const text = `${days[index]}: ${hours(resource, value)}`;
-          const style = `height: ${(100 * value) / top}%`;
-          return h("span", { role: "img", title: text }, value > 0 && h("span", { style }));
-        }),
-      ),
+      h("div", bars(days, values, top, resource)),
     );
   const shown = groups.slice(offsetOf(query), offsetOf(query) + PAGE_SIZE);
   return [
     h(
       "div.daily",
-      h("div.lane.axis", h("div"), h("div.ends.subline", h("span", days[0]), h("span", "today"))),
+      h("div.lane.axis", h("div"), dates(days)),
       lane("In all", "In all", all, highest, `Highest day: ${hours(resource, highest)}`),
       h("p.subline", `Below, a full bar is ${hours(resource, peak)} in a day.`),
       shown.map(({ key, values }) =>
-        lane(key, nameOf(key), values, peak, `${percent(sum(values), sum(all))} of all`),
+        lane(key, nameOf(key, queues), values, peak, `${percent(sum(values), sum(all))} of all`),
       ),
     ),
     keptSince > days[0] && h("p.muted", `The accounts begin on ${keptSince}.`),
     pager(query, PAGE_SIZE, groups.length),
+  ];
+}
+
+/** Month and day, above as many of the bars as there is room for. */
+function dates(days) {
+  const step = Math.ceil(days.length / MOST_DATES);
+  const wideStep = step * Math.ceil(days.length / step / DATES_ON_A_PHONE);
+  const label = (day, index) =>
+    h("span", { class: index % wideStep > 0 && "minor" }, index % step === 0 && day.slice(5));
+  return h("div.dates", { class: step === 1 && "each" }, days.map(label));
+}
+
+function bars(days, values, top, resource) {
+  const texts = values.map((value) => hours(resource, value));
+  const bar = (value, index) => {
+    const style = `height: ${(100 * value) / top}%`;
+    const title = `${days[index]}: ${texts[index]}`;
+    return h("span", { role: "img", title }, value > 0 && h("span", { style }));
+  };
+  const figure = (value, index) => h("span", value > 0 && texts[index].split("\u00a0")[0]);
+  const used = days.map((day, index) => [day, texts[index]]).filter((_, index) => values[index]);
+  return [
+    h("div.days", values.map(bar)),
+    days.length <= MOST_DAYS_WITH_FIGURES &&
+      h("div.figures", { "aria-hidden": "true" }, values.map(figure)),
+    h("details", h("summary", "Day by day"), keyValues(Object.fromEntries(used))),
   ];
 }

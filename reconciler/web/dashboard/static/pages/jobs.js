@@ -1,6 +1,6 @@
 import { h } from "../lib/dom.js";
 import { amounts, count, number, words } from "../lib/format.js";
-import { applicationHref, link, queueLink } from "../lib/links.js";
+import { jobHref, link, queueLink } from "../lib/links.js";
 import {
   choice,
   empty,
@@ -12,7 +12,6 @@ import {
   pager,
   searchBox,
   stateBadge,
-  stateName,
   subline,
   table,
 } from "../lib/parts.js";
@@ -23,10 +22,10 @@ const FILTERS = ["search", "state", "queue", "namespace", "gang"];
 const STATES = [
   ["", "Any state"],
   ["active", "Not ended"],
-  ["waiting", "With waiting pods"],
-  ..."Accepted Running Completing Completed Failed Rejected Cancelled Suspended"
+  ["pending", "With waiting pods"],
+  ..."Waiting Held Suspended Running Completed Failed TimedOut Cancelled"
     .split(" ")
-    .map((each) => [each, stateName(each)]),
+    .map((each) => [each, words(each)]),
 ];
 const KINDS = [
   ["", "Gangs and others"],
@@ -38,13 +37,13 @@ const SORTS = [
   ["use", "Largest first"],
 ];
 
-export const title = () => "Applications";
+export const title = () => "Jobs";
 
 export async function load(api, query) {
   const filters = Object.fromEntries(FILTERS.map((name) => [name, query[name]?.trim()]));
   const page = { sort: query.sort, offset: offsetOf(query), limit: PAGE_SIZE };
   const [found, root] = await Promise.all([
-    api.own(["applications"], { ...filters, ...page }).catch(refusedFilter),
+    api.own(["jobs", "search"], { ...filters, ...page }).catch(refusedFilter),
     api.partition(["queues"]),
   ]);
   const filtered = Object.values(filters).some(Boolean);
@@ -61,13 +60,10 @@ export function view({ items, total, namespaces, queues, filtered, refusal }, { 
   const anyOr = (any, names) => [["", any], ...names.map((name) => [name, name])];
   const none =
     filtered || refusal
-      ? empty("No application matches", refusal, link("#/applications", "Clear the filters"))
-      : empty(
-          "No applications yet",
-          "A pod appears here once its schedulerName names this scheduler.",
-        );
+      ? empty("No job matches", refusal, link("#/jobs", "Clear the filters"))
+      : empty("No jobs yet", "A job appears here once its pods name this scheduler.");
   return [
-    heading("Applications"),
+    heading("Jobs"),
     h(
       "section.card",
       h(
@@ -78,56 +74,62 @@ export function view({ items, total, namespaces, queues, filtered, refusal }, { 
         choice("Namespace", "namespace", query, anyOr("Any namespace", namespaces)),
         choice("Kind", "gang", query, KINDS),
         choice("Order", "sort", query, SORTS),
-        h("span.muted.end", count(total, "application")),
+        h("span.muted.end", count(total, "job")),
       ),
-      total ? applicationTable(items, overview.now) : none,
+      total ? jobTable(items, overview.now) : none,
       pager(query, PAGE_SIZE, total),
     ),
   ];
 }
 
-export function applicationTable(applications, now) {
+export function jobTable(jobs, now) {
   const columns = [
-    ["Application", name],
-    ["State", (app) => stateBadge(app.state)],
-    [
-      "Queue and user",
-      (app) => [app.state === "Rejected" ? nothing() : queueLink(app.queue), subline(app.user)],
-    ],
+    ["Job", name],
+    ["State", (job) => state(job, now)],
+    ["Queue and user", (job) => [queueOf(job) || nothing(), subline(job.user)]],
     ["Pods", pods, "unbroken"],
-    ["In use", (app) => amounts(app.used) || nothing()],
-    ["Submitted", (app) => moment(app.submitted, now), "unbroken"],
+    ["Size", (job) => amounts(job.size) || nothing()],
+    ["Submitted", (job) => moment(job.submitted, now), "unbroken"],
     ["Why it waits or ended", reason, "reason"],
   ];
-  return table(columns, applications, applicationHref);
+  return table(columns, jobs, jobHref);
 }
 
-function name(app) {
+/** What no queue has taken is in none. */
+export const queueOf = (job) => job.reason !== "ApplicationRejected" && queueLink(job.queue);
+
+function name(job) {
+  const notes = [job.namespace, job.kind !== "Application" && job.kind, job.gang && "gang"];
   return [
-    h("a.name", { href: applicationHref(app) }, app.name),
-    subline(
-      [app.namespace, app.kind !== "Application" && app.kind, app.gang && "gang"]
-        .filter(Boolean)
-        .join(" · "),
-    ),
+    h("a.name", { href: jobHref(job) }, job.name),
+    subline(notes.filter(Boolean).join(" · ")),
+    job.ref !== job.name && subline(h("code", job.ref)),
   ];
 }
 
-function pods({ pods: { bound, pending, placeholders, rejected, terminating } }) {
+function state({ state, requeue }, now) {
+  const often = requeue?.count > 1 && `${number(requeue.count)} times, last `;
+  return [
+    stateBadge(state),
+    requeue && subline(`${words(requeue.reason)} `, often, moment(requeue.at, now)),
+  ];
+}
+
+function pods({ pods: { bound, pending, placeholders, rejected, terminating, absent } }) {
   if (!bound && !pending && !placeholders) return nothing();
   return [
     bound > terminating && h("div", `${number(bound - terminating)} bound`),
     terminating > 0 && h("div", muted(`${number(terminating)} terminating`)),
-    placeholders > 0 && h("div", muted(count(placeholders, "placeholder"))),
     pending > rejected && h("div.warn.toned", `${number(pending - rejected)} waiting`),
     rejected > 0 && h("div.bad.toned", `${number(rejected)} rejected`),
+    absent > 0 && h("div", muted(`${number(absent)} not made yet`)),
+    placeholders > 0 && h("div", muted(count(placeholders, "placeholder"))),
   ];
 }
 
-function reason(app) {
-  if (!app.reason) return nothing();
-  return [
-    link(applicationHref(app), words(app.reason)),
-    h("div.subline.clamped", { title: app.message }, app.message),
-  ];
+function reason(job) {
+  const taken = job.state !== "Running" && !job.finished && job.requeue?.message;
+  const clamped = (text) => text && h("div.subline.clamped", { title: text }, text);
+  if (!job.reason) return clamped(taken) || nothing();
+  return [link(jobHref(job), words(job.reason)), clamped(job.message), clamped(taken)];
 }

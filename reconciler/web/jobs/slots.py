@@ -10,21 +10,28 @@ from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt
 from reconciler.model.sizing import task_groups
-from reconciler.state.app_records import AppRecord, State
+from reconciler.state.applications import Application
 from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
+from reconciler.state.jobs.job import Job
 from reconciler.state.seats import Seat
+from reconciler.web.jobs.members import status_of
 
 _STATES = ("bound", "done", "placeholder", "held", "waiting", "released")
 
 
-def groups_of(cache: Cache, record: AppRecord, gang: GangStatus | None) -> list[Json]:
+def groups_of(cache: Cache, job: Job, app: Application, gang: GangStatus | None) -> list[Json]:
     """Without the leader's `gang`, they are told from the pods alone."""
-    app = record.app
-    if record.state is State.REJECTED or not app.is_gang:
-        return []
-    present = (pod for pod in app.pods.values() if not record.is_from_earlier(pod))
-    pods = sorted((*present, *app.placeholders.values()), key=attrgetter("age_order"))
+    of_pod = cache.all_jobs.of_pod
+
+    def is_of_this_gang(pod: Pod) -> bool:
+        """Jobs that go on at one time share their gang. One that has ended has had its own."""
+        other = of_pod.get(pod.uid)
+        return other is job or (job.end is None and other is not None and other.end is None)
+
+    standing = app.placeholders.values() if gang or job.end is None else ()
+    present = filter(is_of_this_gang, app.pods.values())
+    pods = sorted((*present, *standing), key=attrgetter("age_order"))
     if gang is None or gang.declaration is None:
         recorded = (pod.ours.attempt for pod in pods if pod.ours.attempt)
         attempt = max(recorded, key=attrgetter("number", "revision"), default=Attempt())
@@ -37,7 +44,9 @@ def groups_of(cache: Cache, record: AppRecord, gang: GangStatus | None) -> list[
         pods_in[pod.ours.group].append(pod)
     for seat in gang.seats:
         seats_in[seat.group].append(seat)
-    vacant = "waiting" if record.has_members and gang.attempt.outcome is None else "released"
+    vacant = (
+        "waiting" if (job.pending or job.running) and gang.attempt.outcome is None else "released"
+    )
     return [
         _group(gang, each, pods_in[each.name], seats_in[each.name], vacant)
         for each in groups.values()
@@ -84,11 +93,16 @@ def _group(
     fill("waiting", ((pod.name, None) for pod in waiting))
     fill(vacant, repeat((None, None)))
 
-    counts = Counter(state for state, _, _ in slots)
+    counts, endings = Counter(state for state, _, _ in slots), {p.name: status_of(p) for p in ran}
+
+    def slot(state: str, pod: str | None, node: str | None) -> Json:
+        ending = endings.get(pod or "", "deleted") if state == "done" else None
+        return {"state": state, "pod": pod, "node": node, "ending": ending}
+
     return {
         "name": group.name,
         "minMember": group.min_members,
         "resources": (gang.templates.get(group.name) or group).shape.requests,
         "counts": {state: counts[state] for state in _STATES},
-        "slots": ({"state": state, "pod": pod, "node": node} for state, pod, node in slots),
+        "slots": (slot(*each) for each in slots),
     }

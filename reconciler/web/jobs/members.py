@@ -2,30 +2,38 @@
 
 from collections.abc import Iterator
 
+from aiohttp import web
+
 from reconciler.model import keys
 from reconciler.model.json import Json
+from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
-from reconciler.scheduler.explain import variant_of
-from reconciler.state.app_records import REJECTED, is_refused
-from reconciler.state.names import workload_of
-from reconciler.state.reports import WaitReason
-from reconciler.web.site import Site
+from reconciler.state.applications import REJECTED, AppKey, is_refused, shared_id
+from reconciler.state.cache import Cache
+from reconciler.state.jobs.job import Job
+from reconciler.web.jobs.describing import Describer, application_of, job_of_pod
+from reconciler.web.site import SITE, Site
 from reconciler.web.yunikorn.pods import tags
 
 
-def wait_of(site: Site, pod: Pod) -> WaitReason | None:
-    leading = site.replica.leading
-    return leading.reports.waits.get(pod.uid) if leading else None
+def pod_in_path(request: web.Request) -> Pod:
+    namespace, name = request.match_info["namespace"], request.match_info["pod"]
+    named = (pod for pod in request.app[SITE].cache.pods.values() if pod.name == name)
+    pod = next((pod for pod in named if pod.namespace == namespace), None)
+    if pod is None:
+        raise web.HTTPNotFound(text=f"There is no pod {name} in namespace {namespace}")
+    return pod
 
 
 def member(site: Site, pod: Pod) -> Json:
-    cause = wait_of(site, pod) or (pod.work.condition if pod.work else None)
+    wait = site.replica.leading.reports.waits.get(pod.uid) if site.replica.leading else None
+    cause = wait or (pod.work.condition if pod.work else None)
     return {
         "namespace": pod.namespace,
         "name": pod.name,
         "uid": pod.uid,
         "state": "waiting" if pod.pending else "bound" if pod.live else "ended",
-        "status": _status(pod),
+        "status": status_of(pod),
         "placeholder": pod.is_placeholder,
         "group": pod.work and pod.work.group,
         "node": pod.node,
@@ -39,20 +47,30 @@ def member(site: Site, pod: Pod) -> Json:
     }
 
 
-def application_of(site: Site, pod: Pod) -> Json | None:
+def belonging(site: Site, describer: Describer, pod: Pod) -> Json:
+    """Return the pod's `job` and `application`. Another scheduler's pod has neither."""
     if (app := site.cache.apps.of_pod.get(pod.uid)) is None:
-        return None
-    record = site.journal.live.get(app.key) or site.journal.ended.get(app.key)
-    workload = record.workload if record and not app.implicit else workload_of(pod)
-    return {
+        return {"job": None, "application": None}
+    job = job_of_pod(site.cache, pod)
+    application = _address(app.key, job) | {
         "namespace": app.key.namespace,
-        "id": app.key.id,
-        "variant": variant_of(app),
-        "workload": str(workload) if app.implicit else "",
-        "name": workload.name,
+        "name": job.name if job else app.key.id,
         "queue": app.account.queue.path,
         "user": app.account.user.name,
     }
+    return {"job": job and describer.name(job).as_json(), "application": application}
+
+
+def address_of(cache: Cache, job: Job) -> dict[str, str]:
+    """Return what the route of applications finds it by."""
+    app = application_of(cache, job)
+    key = app.key if app else job.last_application
+    return _address(key or AppKey(job.namespace, job.name), job)
+
+
+def _address(key: AppKey, job: Job | None) -> dict[str, str]:
+    workload = f"{job.kind}/{job.name}" if job and key.id == shared_id(key.namespace) else ""
+    return {"id": key.id, "variant": key.variant and digest(key.variant), "workload": workload}
 
 
 def warnings(site: Site, pod: Pod) -> Iterator[str]:
@@ -78,7 +96,7 @@ def warnings(site: Site, pod: Pod) -> Iterator[str]:
         )
 
 
-def _status(pod: Pod) -> str:
+def status_of(pod: Pod) -> str:
     if pod.deleting and not pod.terminal:
         return "terminating"
     if pod.work and is_refused(pod):

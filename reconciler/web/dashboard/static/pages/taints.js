@@ -1,0 +1,3 @@
+export const taintText = ({ key, value, effect }) => `${key}${value ? `=${value}` : ""}:${effect}`;
+
+export const isHard = ({ effect }) => effect !== "PreferNoSchedule";
