@@ -46,8 +46,10 @@ def flavor_requests(cache: Cache, ask: Ask) -> list[Resources]:
     if cache.ledger.named_by_model.isdisjoint(ask.requests):
         return [ask.requests]
     options = _options(cache, ask)
-    combinations = _combinations(cache, ask, options.sizes, options.models)
-    return [options.on(cache, each)[1] for each in combinations] or [ask.requests]
+    if not options.requests or math.prod(map(len, options.models)) > _MOST_VARIANTS:
+        combinations = _combinations(cache, ask, options.sizes, options.models)
+        options.requests = [options.on(cache, each)[1] for each in combinations]
+    return options.requests or [ask.requests]
 
 
 class _Options:
@@ -60,6 +62,7 @@ class _Options:
         charges = ((ask.needs[n].occupant.shape.charge for n in p.slots) for p in self._parts)
         self.sizes = list(map(total, charges))
         self.models = [sorted(_models_of(cache, ask, each)) for each in self._parts]
+        self.requests: list[Resources] = []  # of each flavor
         self._known: dict[tuple[str, ...], tuple[Layout, Resources]] = {}
 
     def on(self, cache: Cache, models: tuple[str, ...]) -> tuple[Layout, Resources]:

@@ -28,35 +28,39 @@ from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Front, Queue
 from reconciler.state.ranking import SortKey
 
+_RESERVED, _QUEUED = Tier.RESERVED, Tier.QUEUED  # to look a member up takes as long as a comparison
 _INT32 = 2**31
 _EARLIER = 2**64  # than any resourceVersion
 
 
-def position(ask: Ask) -> SortKey:
+def position(ask: Ask, *, with_promise: bool = True) -> SortKey:
     """Return the key of a request in the one total order. The least goes first."""
-    return _position(ask, ask.promise)
+    if ask.tier < _RESERVED:
+        return ask.tier, -ask.topped, ask.app.submitted, *ask.lead.age_order
+    return _among_queued(ask, with_promise)
 
 
-def goes_before(holder: Ask, ask: Ask) -> bool:
+def goes_before(holder: Ask, ask: Ask, own: SortKey = ()) -> bool:
     """Whether the holder of a reservation goes before another request.
 
     That is by position, but age alone takes no queued request past another queue's holder. Or a
     queue with a long backlog would keep all others from their share.
     """
-    if reserves_before(holder, ask):
+    if ask.tier is _QUEUED and not (_take_turns(ask, holder) or outranks(ask, holder)):
         return True
-    return ask.tier is Tier.QUEUED and not (_take_turns(ask, holder) or outranks(ask, holder))
+    return reserves_before(holder, ask, own)
 
 
-def reserves_before(holder: Ask, ask: Ask) -> bool:
+def reserves_before(holder: Ask, ask: Ask, own: SortKey = ()) -> bool:
     """Whether a request has to reserve beside the holder, and not in its place.
 
     A promise keeps the holder's own nodes, against preemptors too, and gives it nobody else's. Work
-    that outranks the holder ends the promise first.
+    that outranks the holder ends the promise first. A caller with many holders passes the request's
+    `own` position without its promise.
     """
-    if holder.promise and ask.own_tier >= Tier.RESERVED:
+    if holder.promise and ask.own_tier >= _RESERVED:
         return True
-    return position(holder) < _position(ask, Promise.NONE)
+    return position(holder) < (own or position(ask, with_promise=False))
 
 
 def keeps_from(holder: Holder, ask: Ask) -> bool:
@@ -71,14 +75,14 @@ def is_earlier_in_leaf(holder: Ask, ask: Ask) -> bool:
     """Whether the holder goes before a request of its own leaf, but for that one's preempting."""
     ordinary = holder.tier >= Tier.RESERVED and ask.own_tier >= Tier.RESERVED
     same_leaf = holder.app.account.queue is ask.app.account.queue
-    return ordinary and same_leaf and position(holder) < _among_queued(ask, Promise.NONE)
+    return ordinary and same_leaf and position(holder) < _among_queued(ask, with_promise=False)
 
 
 def was_promised_after(holder: Ask | Holder, ask: Ask) -> bool:
     """Whether both are promised, and the holder's start allows for the other's quota already."""
     if not (ask.promise and isinstance(holder, Ask) and holder.promise):
         return False
-    return _position(ask, Promise.NONE) < _position(holder, Promise.NONE)
+    return position(ask, with_promise=False) < position(holder, with_promise=False)
 
 
 def outranks(one: Ask, other: Ask) -> bool:
@@ -214,13 +218,7 @@ def goes_by_priority_and_usage(leaf: Queue) -> bool:
     )
 
 
-def _position(ask: Ask, promise: Promise) -> SortKey:
-    if ask.tier < Tier.RESERVED:
-        return ask.tier, -ask.topped, ask.app.submitted, *ask.lead.age_order
-    return _among_queued(ask, promise)
-
-
-def _among_queued(ask: Ask, promise: Promise) -> SortKey:
+def _among_queued(ask: Ask, with_promise: bool) -> SortKey:
     account, priority, rest = ask.app.account, ask.priority, age(ask)
     urgent = ask.unblocks_parent or ask.overdue
     if not account.queue.is_plain:
@@ -230,8 +228,9 @@ def _among_queued(ask: Ask, promise: Promise) -> SortKey:
         priority, rest = _seen_from(root, ask)
         if not root.spec.properties.sort_by_priority:
             priority, rest = 0, _key(root, priority, rest)
-    owed = promise is Promise.BY_GUARANTEE
-    return Tier.RESERVED, not owed, -priority, not promise, not urgent, *rest
+    promised = with_promise and ask.promise
+    owed = promised and ask.promise is Promise.BY_GUARANTEE
+    return _RESERVED, not owed, -priority, not promised, not urgent, *rest
 
 
 def _seen_from(above: Queue, ask: Ask) -> tuple[int, SortKey]:

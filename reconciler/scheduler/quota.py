@@ -1,6 +1,7 @@
 """Whether work fits the limits of its queue, user and group, and by how much it does not."""
 
 from collections.abc import Mapping
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from reconciler.model.quantity import show_amount
@@ -34,20 +35,23 @@ class Shortage(NamedTuple):
 
     @property
     def wait(self) -> WaitReason:
-        if self.resource == APPLICATIONS:
-            detail = f"{self.used} are running, and the limit is {self.limit}"
-            return WaitReason(OVER_QUOTA, f"Too many applications for {self.meter.name}", detail)
+        name, resource = self.meter.name, self.resource
+        return _in_words(name, resource, self.asked, self.kept, self.used, self.limit)
 
-        def show(amount: int) -> str:
-            return show_amount(self.resource, amount)
 
-        kept = f", {show(self.kept)} kept for work ahead in line" if self.kept else ""
-        return WaitReason(
-            OVER_QUOTA,
-            f"Not enough {self.resource} quota for {self.meter.name}",
-            f"{show(self.amount)} short (asks {show(self.asked)}; "
-            f"{show(self.used)} of {show(self.limit)} in use{kept})",
-        )
+@lru_cache(maxsize=1024)
+def _in_words(name: str, resource: str, asked: int, kept: int, used: int, limit: int) -> WaitReason:
+    if resource == APPLICATIONS:
+        detail = f"{used} are running, and the limit is {limit}"
+        return WaitReason(OVER_QUOTA, f"Too many applications for {name}", detail)
+    show = partial(show_amount, resource)
+    ahead = f", {show(kept)} kept for work ahead in line" if kept else ""
+    return WaitReason(
+        OVER_QUOTA,
+        f"Not enough {resource} quota for {name}",
+        f"{show(used + kept + asked - limit)} short (asks {show(asked)}; "
+        f"{show(used)} of {show(limit)} in use{ahead})",
+    )
 
 
 def shortages(

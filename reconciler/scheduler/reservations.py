@@ -84,10 +84,12 @@ def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
         return []
     may_be_owed = any(each.spec.guaranteed for each in ask.app.account.queue.lineage())
 
-    found = []
+    found, own = [], order.position(ask, with_promise=False)
     for other in state.reservations.concerning(ask):
-        if order.goes_before(other.holder, ask):
-            if _is_in_force(other) and not (may_be_owed and is_owed_before(ask, other)):
+        if order.goes_before(other.holder, ask, own):
+            # A tentative one does not hold while its holder may fit: the queues' order decides.
+            in_force = other.firm or ((line := other.holder.line) and line.is_set_aside)
+            if in_force and not (may_be_owed and is_owed_before(ask, other)):
                 found.append(other)
         elif ask.tier is Tier.PREEMPTOR and (part := _kept_from_preemptor(state, other, ask)):
             found.append(part)
@@ -116,12 +118,6 @@ def victims_of(state: LeaderState, ask: Ask) -> Iterable[str]:
     """Return the UIDs of those that this leader, or else an earlier one, has chosen for it."""
     plan = state.preemptions.get(ask.owner) or ask.lead.ours.preempting
     return chain.from_iterable(plan.victims if plan else ())
-
-
-def _is_in_force(reservation: Reservation) -> bool:
-    """A tentative one does not hold while its holder may fit: the queues' order decides then."""
-    line = reservation.ask.line
-    return reservation.firm or (line is not None and line.is_set_aside)
 
 
 def is_owed_before(ask: Ask, reservation: Reservation) -> bool:

@@ -142,7 +142,8 @@ def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> Choice:
 
 def _ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
     """Return those that it reserves beside. Its own tier must not count, or that could flip."""
-    ahead = [r for r in state.reservations.concerning(ask) if order.reserves_before(r.ask, ask)]
+    own, others = order.position(ask, with_promise=False), state.reservations.concerning(ask)
+    ahead = [each for each in others if order.reserves_before(each.holder, ask, own)]
     owed = ahead and drawn_on(ask, ask.requests, promised=bool(ask.promise))
     return [r for r in ahead if not is_owed_before(ask, r)] if owed else ahead
 

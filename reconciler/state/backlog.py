@@ -106,6 +106,13 @@ class Ask:
         self.own_tier = self.tier
         self.shapes = tuple(dict.fromkeys(need.occupant.shape for need in self.needs))
 
+    def __copy__(self) -> "Ask":
+        """Several times as fast as the default, and each flavor of a request is a copy."""
+        other = object.__new__(Ask)
+        for name in self.__slots__:
+            setattr(other, name, getattr(self, name))
+        return other
+
     @property
     def occupants(self) -> list[Occupant]:
         return [need.occupant for need in self.needs]

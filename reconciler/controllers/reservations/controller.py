@@ -104,12 +104,12 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if ask and ask.line and ask.line.head is not ask:
             self._end(owner)
         elif ask and ask.line and ask.line.parked:
-            self._decide(ask, now)
+            self._decide(ask, contest, now)
         if next_in_line := self._contests.next_after(owner, contest):
             self.due.mark(next_in_line)
 
-    def _decide(self, ask: Ask, now: float) -> None:
-        """Apply the decision about the head of a parked line."""
+    def _decide(self, ask: Ask, contest: Hashable, now: float) -> None:
+        """Apply the decision about the head of a parked line, which was first in that contest."""
         state, held = self._state, self._table.get(ask.owner)
         preempts = ask.tier is Tier.PREEMPTOR or state.preemptions.get(ask.owner)
         may_reserve = not preempts and bool(held or self._may_begin(ask, now))
@@ -123,6 +123,8 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if isinstance(decision, Assign):
             # It is about to be tried. If other work takes its place, it is not parked anew.
             self.due.mark_at(ask.owner, now + _REPICK_SECONDS)
+            if contest:  # or all behind it that fit the same capacity would be decided in turn
+                self._contests.join(ask, contest)
             return
         wait = decision.meanwhile if isinstance(decision, Reserve) else decision
         assert isinstance(wait, Wait)

@@ -84,15 +84,15 @@ def _claim(
     app: Application, requests: Resources, count: int, claimed: dict[Meter, dict[str, int]]
 ) -> int:
     """Quota for up to so many like it. Returns for how many there was."""
-    meters = [meter for meter in app.account.meters if meter.limited]
-    for meter in meters:
+    if not count or shortages(app, requests, claimed):
+        return 0
+    meters = [meter for meter in app.account.meters if meter.limit.resources]
+    for meter in meters if count > 1 else ():
         for name, most in meter.limit.resources.items():
             left = most - meter.used.get(name, 0) - claimed.get(meter, {}).get(name, 0)
             if asked := requests.get(name):
-                count = min(count, max(left // asked, 0))
-    if shortages(app, requests, claimed):
-        return 0
-    for meter in meters if count else ():
+                count = min(count, left // asked)
+    for meter in meters:
         accumulate(claimed.setdefault(meter, {}), requests, count)
     return count
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from reconciler.model.resources import accumulate, excess
-from reconciler.scheduler.flavors import variants
+from reconciler.scheduler.flavors import flavor_requests, variants
 from reconciler.scheduler.preemption import floors, policy
 from reconciler.scheduler.preemption.commitments import (
     open_after_plans,
@@ -45,10 +45,14 @@ def eligible_flavors(state: LeaderState, ask: Ask, now: float) -> list[Ask] | Re
     """Return the flavors for which the ask may evict, or why there is none. It looks at no node."""
     if refusal := policy.ineligible(state, ask):
         return refusal
-    limits = {each: policy.past_limit(state, each) for each in variants(state.cache, ask)}
-    if flavors := [each for each, past in limits.items() if not past]:
-        return _too_soon(state, ask, now) or flavors
-    return next(filter(None, limits.values()))
+    # Flavors cost more to make than their requests, and most asks get no further.
+    limits = [policy.past_limit(state, ask, each) for each in flavor_requests(state.cache, ask)]
+    if past := limits[0] if all(limits) else _too_soon(state, ask, now):
+        return past
+    flavors = variants(state.cache, ask)
+    if any(limits):
+        flavors = [each for each in flavors if not policy.past_limit(state, ask, each.requests)]
+    return flavors or next(filter(None, limits))
 
 
 def plan_preemption(preemptor: Preemptor, now: float) -> Preempt | Refusal:

@@ -6,7 +6,7 @@ Between queues only what the operator has configured counts. A pod's priority is
 import math
 from collections.abc import Iterable
 
-from reconciler.model.resources import split_model, total
+from reconciler.model.resources import Resources, split_model, total
 from reconciler.scheduler.placement.obstacles import switched_off
 from reconciler.scheduler.preemption.outcomes import (
     Ineligible,
@@ -51,19 +51,21 @@ def earliest(ask: Ask) -> float:
     return ask.lead.waiting_since + delay_of(ask)
 
 
-def past_limit(state: LeaderState, ask: Ask) -> OverLimit | PastGuarantee | Unguaranteed | None:
-    """Return why the ask cannot preempt, given what is in use. With models, it is one variant."""
+def past_limit(
+    state: LeaderState, ask: Ask, requests: Resources
+) -> OverLimit | PastGuarantee | Unguaranteed | None:
+    """Return why the ask cannot preempt for the requests of one flavor, given what is in use."""
     leaf = ask.app.account.queue
     queue_meters = {queue.meter for queue in leaf.lineage()}
-    for each in shortages(ask.app, ask.requests):
+    for each in shortages(ask.app, requests):
         own_limit = each.meter not in queue_meters or each.resource == APPLICATIONS
         if own_limit or each.asked > each.limit or is_daemon(ask):
             return OverLimit(each.meter.name)
     if is_daemon(ask) or leaf.spec.properties.preempt_within:
         return None
     for queue in leaf.lineage():
-        if ask.requests.keys() & queue.spec.guaranteed.keys():
-            return _past_guarantee(state, ask, queue)
+        if requests.keys() & queue.spec.guaranteed.keys():
+            return _past_guarantee(state, ask, requests, queue)
     return Unguaranteed(leaf.path)
 
 
@@ -81,7 +83,7 @@ def scopes_of(state: LeaderState, ask: Ask) -> ScopeOf:
         if guaranteed:
             priorities[queue] = _priority_of(ancestors[:depth])
         fenced = queue.spec.properties.preemption_policy == "fence"
-        if fenced or queue.meter in full or _past_guarantee(state, ask, queue):
+        if fenced or queue.meter in full or _past_guarantee(state, ask, ask.requests, queue):
             break
         guaranteed = guaranteed or bool(ask.requests.keys() & queue.spec.guaranteed.keys())
     passed = ancestors[: depth + 1]
@@ -117,14 +119,16 @@ def _priority_of(leaf_upwards: Iterable[Queue]) -> int:
     return priority
 
 
-def _past_guarantee(state: LeaderState, ask: Ask, queue: Queue) -> PastGuarantee | None:
+def _past_guarantee(
+    state: LeaderState, ask: Ask, requests: Resources, queue: Queue
+) -> PastGuarantee | None:
     """What other preemptors in the queue are about to use counts as used."""
     if not (guaranteed := queue.spec.guaranteed):
         return None
     others = (each.ask for each in state.preemptions if each.ask and each.ask.owner != ask.owner)
     coming = (each.requests for each in others if queue.meter in each.app.account.meters)
     used = total([queue.meter.used, *coming])
-    for name in sorted(guaranteed.keys() & ask.requests.keys()):
-        if (has := used.get(name, 0)) + ask.requests[name] > guaranteed[name]:
-            return PastGuarantee(queue.path, name, has, ask.requests[name], guaranteed[name])
+    for name in sorted(guaranteed.keys() & requests.keys()):
+        if (has := used.get(name, 0)) + requests[name] > guaranteed[name]:
+            return PastGuarantee(queue.path, name, has, requests[name], guaranteed[name])
     return None
