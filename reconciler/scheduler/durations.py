@@ -25,7 +25,7 @@ _UNKNOWN = Duration()
 
 
 def duration_of(cache: Cache, app: Application, occupants: Sequence[Occupant]) -> Duration:
-    """Nothing is known of a gang with members that do not exist yet."""
+    """Return the longest limit, guess and grace. None is known if a member does not exist yet."""
     limits, guesses, graces = [], [], []
     for pod in occupants:
         if not isinstance(pod, Pod):
@@ -49,8 +49,10 @@ def duration_of(cache: Cache, app: Application, occupants: Sequence[Occupant]) -
 def size_penalty_of(
     cache: Cache, app: Application, requests: Resources, duration: Duration
 ) -> float:
-    """In a responsive queue, work counts as if it had come this much later. So the small goes
-    first, and nothing is overtaken by what has come over a day after it."""
+    """Return how much later work counts as submitted, in a responsive queue.
+
+    So the small goes first, and nothing is overtaken by what has come over a day after it.
+    """
     if app.account.queue.spec.properties.order != "responsive":
         return 0
     size = cluster_size(cache.nodes)
@@ -63,7 +65,7 @@ def size_penalty_of(
 
 
 def parent_of(cache: Cache, app: Application, pod: Pod) -> str | None:
-    """The running pod that has made this one, or that began its application and is no sibling."""
+    """Return the running pod that made this one, or began its application and is no sibling."""
     parent = cache.pods.get(pod.owner.uid) if pod.owner else None
     if parent is None and not app.implicit and app.founder is not None:
         parent = app.pods.get(app.founder.uid)

@@ -1,7 +1,7 @@
 """When waiting work is expected to start. It is worked out when asked for, and decides nothing.
 
 The work ahead in line is laid out in order on the timeline's sums, and the request takes the first
-gap that is long enough. Only the request itself is fitted to nodes. Far back in a long line, it
+gap that is long enough. Only the request itself is fitted to nodes. Far back in line, it
 starts when the work ahead of it could be done.
 """
 
@@ -18,9 +18,9 @@ import numpy as np
 
 from reconciler.model.pod import Pod
 from reconciler.model.resources import split_model
-from reconciler.scheduler import line as projected
 from reconciler.scheduler import order, promises
 from reconciler.scheduler.flavors import variants
+from reconciler.scheduler.line import merged
 from reconciler.scheduler.placement.fit import with_room
 from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.profile import Part, Profile
@@ -77,7 +77,7 @@ def expected_starts(
         for each in variants(state.cache, ask):
             contests.setdefault(_contest(state, each), {})[ask.owner] = each
         yield None
-    # In turns, so that a caller who stops early has the first of every line.
+    # In turns, so that a caller who stops early has the first of every contest.
     walks = [_walk(state, each, clock) for each in contests.values()]
     while walks:
         for walk in list(walks):
@@ -91,21 +91,21 @@ def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
     timeline, held = _timeline(state, ask, now), state.reservations.get(ask.owner)
     if (alone := _start_alone(timeline)) is None:
         return Estimate(unknown=NoStart.NEVER_FITS)
-    line = _LineAhead(state, timeline)
-    ahead = (sampled := line.sample_if_far_back(ask)) or list(
-        islice(line.ahead_of(ask), LAID_OUT + 1)
+    work = _WorkAhead(state, timeline)
+    ahead = (sampled := work.sample_if_far_back(ask)) or list(
+        islice(work.ahead_of(ask), LAID_OUT + 1)
     )
     if len(ahead) > LAID_OUT or sampled:
-        start = line.start_far_back(ask, alone.time)
+        start = work.start_far_back(ask, alone.time)
     else:
         for each in ahead:
-            line.lay_out(each)
-        start = line.start_of(ask, alone.time) if ahead else alone.time
+            work.lay_out(each)
+        start = work.start_of(ask, alone.time) if ahead else alone.time
     rooms = Reservation(ask, rooms=rooms_of(timeline.nodes, ask.occupants, alone.plan))
     short, wanted = timeline.shortages(), room_kept(timeline.nodes, [rooms])
     awaited = timeline.awaited(alone.time, short, wanted, alone.plan)
     if start > alone.time:
-        awaited |= line.holding_up(ask, start) & (timeline.ends <= min(start, SOMETIME))
+        awaited |= work.holding_up(ask, start) & (timeline.ends <= min(start, SOMETIME))
     waits_for, starts_by = _last_to_end(state, timeline, awaited), promises.starts_by(held)
     if min(start, starts_by or start) >= SOMETIME:
         return Estimate(None, None, waits_for, NoStart.BEHIND_SERVICES)
@@ -187,16 +187,16 @@ def _walk(
     # Where past usage decides, some go after the one that ranks last. They get another pass.
     while waiting := [each for each in wanted.values() if _waits(state, each)]:
         last = max(waiting, key=order.position)
-        line = _LineAhead(state, Timeline(state, last, clock(), Basis.GUESSES))
-        ahead = [*islice(line.ahead_of(last), LAID_OUT + 1), last]
-        line.prepare(ahead, far_back=len(ahead) > LAID_OUT + 1)
+        work = _WorkAhead(state, Timeline(state, last, clock(), Basis.GUESSES))
+        ahead = [*islice(work.ahead_of(last), LAID_OUT + 1), last]
+        work.prepare(ahead, far_back=len(ahead) > LAID_OUT + 1)
         for other in ahead[: LAID_OUT + 1]:
             ask = wanted.pop(other.owner, None)
-            yield start(ask, line.start_of) if ask and _waits(state, ask) else None
-            line.lay_out(other)
+            yield start(ask, work.start_of) if ask and _waits(state, ask) else None
+            work.lay_out(other)
         if len(ahead) > LAID_OUT + 1:
             for ask in wanted.values():
-                yield start(ask, line.start_far_back) if _waits(state, ask) else None
+                yield start(ask, work.start_far_back) if _waits(state, ask) else None
             return
 
 
@@ -209,7 +209,7 @@ def _seconds(ask: Ask) -> float:
     return expected or limit or (SOMETIME if ask.lead.restarts_always else FIRST_GUESS_SECONDS)
 
 
-class _LineAhead:
+class _WorkAhead:
     """The work that competes with one request for nodes or limits, laid out in time."""
 
     def __init__(self, state: LeaderState, timeline: Timeline) -> None:
@@ -236,7 +236,7 @@ class _LineAhead:
         everything = self._state.backlog.lines()
         foremost = heapq.nsmallest(_LOOKED_AT, everything, lambda line: order.position(line.head))
         lines = list(filter(may_be_ahead, foremost))
-        in_order = projected.merged(self._state.cache, [line.asks for line in lines])
+        in_order = merged(self._state.cache, [line.asks for line in lines])
         if in_turns:
             return takewhile(lambda each: each.owner != ask.owner, in_order)
         return takewhile(lambda each: order.position(each) < own, in_order)
@@ -274,8 +274,8 @@ class _LineAhead:
         return sample[:count] if count > 8 and count * self._stride > 2 * LAID_OUT else []
 
     def start_far_back(self, ask: Ask, earliest: float) -> float:
-        positions, _, work = self._work_by_position
-        ahead = work[bisect_left(positions, order.position(ask))]
+        positions, _, sums = self._work_by_position
+        ahead = sums[bisect_left(positions, order.position(ask))]
         return max(self._profile.drained(ahead), earliest)
 
     @cached_property

@@ -1,7 +1,7 @@
 """The models of accelerator that work could run on, once the queue config tells them apart.
 
-A variant of an ask is tied to one model for each of its groups, and its requests name those, so
-limits, guarantees and the laws of preemption apply to it as to any ask.
+A flavor of an ask is tied to one model for each of its groups, and its requests name those, so
+limits, guarantees and the preemption policy apply to it as to any ask.
 """
 
 import math
@@ -21,7 +21,7 @@ from reconciler.state.layout import NO_MODEL, Bundle, Layout, Tie
 from reconciler.state.nodes import Amounts, Mask
 from reconciler.state.queues import Account, Meter, Queue
 
-_MOST_VARIANTS = 32
+_MOST_FLAVORS = 32
 
 
 def variants(cache: Cache, ask: Ask) -> list[Ask]:
@@ -46,7 +46,7 @@ def flavor_requests(cache: Cache, ask: Ask) -> list[Resources]:
     if cache.ledger.named_by_model.isdisjoint(ask.requests):
         return [ask.requests]
     options = _options(cache, ask)
-    if not options.requests or math.prod(map(len, options.models)) > _MOST_VARIANTS:
+    if not options.requests or math.prod(map(len, options.models)) > _MOST_FLAVORS:
         combinations = _combinations(cache, ask, options.sizes, options.models)
         options.requests = [options.on(cache, each)[1] for each in combinations]
     return options.requests or [ask.requests]
@@ -67,7 +67,7 @@ class _Options:
 
     def on(self, cache: Cache, models: tuple[str, ...]) -> tuple[Layout, Resources]:
         if models not in self._known:
-            if len(self._known) > 2 * _MOST_VARIANTS:
+            if len(self._known) > 2 * _MOST_FLAVORS:
                 self._known.clear()
             label, pairs = cache.tuning.model_label, zip(self._parts, models, strict=True)
             tied = [Bundle(Tie.MODEL, label, part.slots, model) for part, model in pairs]
@@ -79,7 +79,7 @@ class _Options:
 
 
 def _options(cache: Cache, ask: Ask) -> _Options:
-    """They are kept on the request's line, for all in it. A copy of a request may differ."""
+    """Return the options that the request's line keeps, unless it is a copy that differs."""
     line, current = ask.line, (cache.nodes.epoch, cache.ledger.named_by_model)
     if line is None or (ask.layout, ask.requests) != (line.head.layout, line.head.requests):
         return _Options(cache, ask)
@@ -92,7 +92,7 @@ def _combinations(
     cache: Cache, ask: Ask, sizes: Sequence[Resources], choices: list[list[str]]
 ) -> Iterable[tuple[str, ...]]:
     """Return a model for each group, in every way or, if there are many, in the likeliest."""
-    if math.prod(map(len, choices)) <= _MOST_VARIANTS:
+    if math.prod(map(len, choices)) <= _MOST_FLAVORS:
         return product(*choices)
     nodes, meters, steps = cache.nodes, ask.app.account.meters, 0
 
@@ -121,15 +121,15 @@ def _combinations(
                 yield from extended(longer, test)
 
     found: dict[tuple[str, ...], None] = {}
-    most_steps = 4 * _MOST_VARIANTS + sum(map(len, choices))
+    most_steps = 4 * _MOST_FLAVORS + sum(map(len, choices))
     for supply, now in ((nodes.free, True), (nodes.allocatable, True), (nodes.allocatable, False)):
         steps, test = 0, partial(holds, supply=supply, beside_usage=now)
-        found |= dict.fromkeys(islice(extended((), test), _MOST_VARIANTS // 2))
-    return list(found)[:_MOST_VARIANTS] or [tuple(each[0] for each in choices)]
+        found |= dict.fromkeys(islice(extended((), test), _MOST_FLAVORS // 2))
+    return list(found)[:_MOST_FLAVORS] or [tuple(each[0] for each in choices)]
 
 
 def by_model(cache: Cache, parts: Iterable[tuple[str | None, Resources]]) -> Resources:
-    """What amounts on some models count as besides, under those models' names."""
+    """Return what amounts on some models also count as, under those models' names."""
     charges = total(cache.ledger.on_model(amounts, model) for model, amounts in parts)
     return {name: amount for name, amount in charges.items() if split_model(name)[1]}
 
@@ -141,7 +141,7 @@ def models_of(cache: Cache, ask: Ask) -> frozenset[str]:
 
 
 def _models_for(cache: Cache, shape: Shape) -> frozenset[str]:
-    """Of the nodes that could hold it or, where there are none yet, those that it names."""
+    """Return the models of the nodes that could hold it, or else those that it names."""
     nodes, label = cache.nodes, cache.tuning.model_label
 
     def find() -> frozenset[str]:
@@ -167,7 +167,7 @@ def all_models(cache: Cache) -> set[str]:
 
 
 def quota_left(account: Account, model: str) -> dict[str, int]:
-    """Under its limits for that model, by resource."""
+    """Return what is left of its limits for that model, by resource."""
     left: dict[str, int] = {}
     for meter in account.meters:
         for name, most in meter.limit.resources.items():
@@ -178,7 +178,7 @@ def quota_left(account: Account, model: str) -> dict[str, int]:
 
 
 def idle_under(cache: Cache, meters: Iterable[Meter]) -> Iterator[str]:
-    """The nodes whose free room these meters' limits by model may have kept work from."""
+    """Yield the nodes whose free room these meters' limits by model may have kept work from."""
     nodes = cache.nodes
     for resource, model in {split_model(n) for each in meters for n in each.limit.resources}:
         if model and resource in nodes.rows:

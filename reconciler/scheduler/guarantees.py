@@ -11,8 +11,10 @@ from reconciler.state.queues import Queue
 def is_under_guarantee(
     queue: Queue, asked: Resources | None = None, models: Container[str] | None = None
 ) -> bool:
-    """And would still be within it, given what is `asked`. Of its guarantees by model, it is
-    enough that one has room, among those of the `models` that are in question."""
+    """Whether the queue is within its guarantee, and would stay so with what is `asked`.
+
+    Of its guarantees by model, it is enough that one of the `models` in question has some left.
+    """
     plain: list[bool] = []
     by_model: list[bool] = []
     for name, amount in queue.spec.guaranteed.items():
@@ -24,7 +26,7 @@ def is_under_guarantee(
 
 
 def share(nodes: NodeTable, queue: Queue, models: Container[str] | None = None) -> float:
-    """The largest part that the queue uses of a guarantee or, lacking one, of what it may use.
+    """Return the largest part that the queue uses of a guarantee, or else of what it may use.
 
     Where it has guarantees for the `models` in question, the one that it uses least counts.
     """

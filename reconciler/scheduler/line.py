@@ -62,8 +62,8 @@ def place_of(state: LeaderState, ask: Ask) -> tuple[int, Iterator[Ask]]:
             count += before
             runs.append(islice(line.asks, before))
     in_turns = list(takewhile(lambda each: each is not ask, _in_order(state, in_turns)))
-    in_line = heapq.merge(*runs, key=lambda each: (each.tier, order.in_line(each)))
-    return count + len(in_turns), chain(in_line, in_turns)
+    in_order = heapq.merge(*runs, key=lambda each: (each.tier, order.trial_key(each)))
+    return count + len(in_turns), chain(in_order, in_turns)
 
 
 def places(state: LeaderState) -> Iterator[tuple[Ask, int]]:

@@ -147,7 +147,7 @@ def starts_before(ahead: Ask, ask: Ask) -> bool:
     return goes_before(ahead, ask) if ask.tier is Tier.QUEUED else position(ahead) < position(ask)
 
 
-def in_line(ask: Ask) -> SortKey:
+def trial_key(ask: Ask) -> SortKey:
     """Return the key by which it is tried: in its leaf, or among what is ahead of the queues."""
     return in_leaf(ask) if ask.tier is Tier.QUEUED else position(ask)
 
@@ -179,7 +179,7 @@ def overtaker_of(backlog: Backlog, line: Line) -> Line | None:
 
 
 def new_backlog(cache: Cache) -> Backlog:
-    keys = SortKeys(lambda line: in_line(line.head), partial(rank_branch, cache), _for_backfill)
+    keys = SortKeys(lambda line: trial_key(line.head), partial(rank_branch, cache), _for_backfill)
     ours = ((uid, pod.work) for uid, pod in cache.pods.items())
     return Backlog(keys, {uid for uid, work in ours if work and (work.reserved or work.preempting)})
 

@@ -84,10 +84,10 @@ class Profile:
 def _amounts(
     timeline: Timeline, kept: Sequence[AnyCommitment], parts: Sequence[Part], usable: Mask
 ) -> np.ndarray:
-    rooms, quota = room_kept(timeline.nodes, kept).sum(axis=1, where=usable), quota_kept(kept)
+    rooms, kept_quota = room_kept(timeline.nodes, kept).sum(axis=1, where=usable), quota_kept(kept)
     rows = timeline.nodes.rows
     amounts = (
-        quota.get(meter, {}).get(name, 0) if meter else rooms[rows[split_model(name)[0]]]
+        kept_quota.get(meter, {}).get(name, 0) if meter else rooms[rows[split_model(name)[0]]]
         for meter, name in parts
     )
     return np.fromiter(amounts, float)

@@ -48,7 +48,7 @@ class _Fact(IntEnum):
 
 
 class _Code(IntEnum):
-    CLASS = 0  # equal for lines that the same reservations and limits are ahead of
+    BOUNDS = 0  # equal for lines that the same reservations and limits are ahead of
     RULES = 1
     SIZE = 2
     LEAF = 3
@@ -74,7 +74,7 @@ class ParkedLines:
         self._hardest: dict[Line, Shape | None] = {}
         self._ahead: dict[Line, None] = {}  # of the queues
         self._values: list[dict[Hashable, int]] = [{} for _ in range(_Code.USER)]
-        self._classes_on: dict[Meter, set[int]] = {}
+        self._bounds_on: dict[Meter, set[int]] = {}
         self._hopeful: Mask = np.zeros(16, np.bool_)
         self._facts, self._codes = np.zeros((len(_Fact), 16)), np.zeros((len(_Code), 16), np.intp)
         # The least that any member asks for, and what the hardest one does; or else the whole ask.
@@ -124,7 +124,7 @@ class ParkedLines:
         codes.append(line.user.standing.slot if line.user and line.user.standing else 0)
         self._codes[:, place], self._hopeful[place] = codes, False
         for meter in line.meters:
-            self._classes_on.setdefault(meter, set()).add(codes[_Code.CLASS])
+            self._bounds_on.setdefault(meter, set()).add(codes[_Code.BOUNDS])
 
     def remove(self, line: Line) -> None:
         if (place := self._places.pop(line, None)) is None:
@@ -138,17 +138,17 @@ class ParkedLines:
                 each[..., place] = each[..., last]
 
     def raise_hopes(self, *, nodes: bool, meters: Iterable[Meter]) -> None:
-        """Room has come free on some nodes, or in these meters."""
+        """Note that capacity has come free on some nodes, or in these meters."""
         hopeful, used = self._hopeful[: len(self.lines)], slice(len(self.lines))
         if nodes:
             hopeful |= self._facts[_Fact.MEMBERS, used] > 0
-        if classes := [code for meter in meters for code in self._classes_on.get(meter, ())]:
-            helped = np.zeros(len(self._values[_Code.CLASS]), np.bool_)
-            helped[classes] = True
-            hopeful |= helped[self._codes[_Code.CLASS, used]]
+        if codes := [code for meter in meters for code in self._bounds_on.get(meter, ())]:
+            helped = np.zeros(len(self._values[_Code.BOUNDS]), np.bool_)
+            helped[codes] = True
+            hopeful |= helped[self._codes[_Code.BOUNDS, used]]
 
     def sift(self, freed: Index, now: float) -> Index:
-        """The hopeful lines that may fit now. The others have to wait for more room."""
+        """Return the hopeful lines that may fit now. The others wait for more capacity."""
         if len(self._need) != len(self._nodes.rows):
             self._rebuild()
         places = np.flatnonzero(self._hopeful[: len(self.lines)])
@@ -174,7 +174,7 @@ class ParkedLines:
         return places
 
     def foremost(self, places: Index, count: int) -> list[Line]:
-        """At least the first so many of each leaf, in each order that they may be tried in."""
+        """Return at least the first so many of each leaf, in each order of trying them."""
         chosen: list[int] = []
         ahead = [line for line in self._ahead if self._hopeful[self._places[line]]]
         count += len(ahead)  # which may be among the first
@@ -193,7 +193,7 @@ class ParkedLines:
         return ahead + [self.lines[place] for place in chosen]
 
     def _first_leaves(self, leaves: list[Index], count: int) -> list[Index]:
-        """Without those that so many of their siblings are ahead of, by past usage."""
+        """Return the leaves that fewer than `count` siblings are ahead of, by past usage."""
         cache, kept = self._state.cache, []
         if len(leaves) <= count or not cache.apps.shares:
             return leaves
@@ -213,7 +213,7 @@ class ParkedLines:
         return kept
 
     def _by_first_users(self, places: Index, count: int) -> list[Index]:
-        """If the leaf orders users, the lines of each of the first so many."""
+        """Return the lines of each of the leaf's first `count` users, if it orders users."""
         cache, properties = self._state.cache, self.lines[places[0]].queue.spec.properties
         if not properties.half_life or properties.fair or len(places) <= 2 * count:
             return [places]
@@ -230,7 +230,7 @@ class ParkedLines:
         return _split(places[chosen], users[chosen])
 
     def _with_room(self, places: Index, room: Amounts, freed: Index) -> Index:
-        """A member fits on a freed node, and the cluster has slots for all of the hardest size."""
+        """Keep those of which a member fits a freed node, and the hardest size has its slots."""
         if not (places.size and freed.size):
             return places[:0]
         there = room[:, freed].clip(0)
@@ -278,7 +278,7 @@ class ParkedLines:
         return places.compress(fitting[codes])
 
     def _with_a_model(self, places: Index, freed: Index) -> Index:
-        """Of a model that it can use there is quota and, if it waits for nodes, freed room."""
+        """Keep those with a model that has quota and, if they wait for nodes, freed capacity."""
         cache, accounts = self._state.cache, list(self._values[_Code.MODELS])
         if not cache.ledger.named_by_model or not places.size:
             return places
@@ -313,10 +313,10 @@ class ParkedLines:
     def _by_reservations(
         self, places: Index, now: float
     ) -> Iterator[tuple[Index, tuple[Meter, ...], Sequence[Reservation]]]:
-        """Groups of lines, with their meters and the firm reservations that they cannot pass."""
+        """Yield groups of lines, with their meters and the firm reservations that stop them."""
         groups: dict[tuple[tuple[Meter, ...], tuple[Reservation, ...]], list[Index]] = {}
         all_firm = [each for each in self._state.reservations if each.firm]
-        for among in _split(places, self._codes[_Code.CLASS, places]):
+        for among in _split(places, self._codes[_Code.BOUNDS, places]):
             line = self._first_to_reserve(among) if all_firm else self.lines[among[0]]
             passes = line.head.parent is not None or line.head.duration.grace is not None
             ahead = reserved_ahead_of(self._state, line.head) if all_firm and not passes else []
@@ -345,7 +345,7 @@ class ParkedLines:
         return np.searchsorted([each.start or 0 for each in by_start], ends)
 
     def _first_to_reserve(self, places: Index) -> Line:
-        """Return the line of a class that the fewest reservations are ahead of."""
+        """Return the one of these that the fewest reservations are ahead of."""
         if len(places) == 1:
             return self.lines[places.item()]
         if self.lines[places[0]].user:
@@ -356,7 +356,7 @@ class ParkedLines:
         ]
 
     def _rebuild(self) -> None:
-        """A resource has a new row, or most codes are of lines that are gone."""
+        """Make the arrays afresh, for a new resource or to drop the codes of what is gone."""
         hardest, hopeful = [(line, self._hardest[line]) for line in self.lines], self._hopeful
         self._clear()
         for line, shape in hardest:
@@ -369,7 +369,7 @@ class ParkedLines:
 
 
 def _minds_models(cache: Cache, line: Line) -> bool:
-    """Not if it waits for quota with several groups, whose requests may go to several models."""
+    """Whether limits by model can rule it out. Not if several groups may take several models."""
     ask = line.head
     return (
         not cache.ledger.named_by_model.isdisjoint(ask.requests)
@@ -400,7 +400,7 @@ def _vector(requests: Resources, rows: Iterable[str]) -> list[int]:
 
 
 def _examples(places: Index, codes: Index) -> tuple[Index, Index]:
-    """One place for each code, and for each place which of those has its code."""
+    """Return one place for each code, and for each place which of those has its code."""
     by_code = np.full(codes.max(initial=-1) + 1, -1)
     by_code[codes] = places
     return by_code[by_code >= 0], (np.cumsum(by_code >= 0) - 1)[codes]
@@ -414,7 +414,7 @@ def _split(places: Index, codes: Index) -> list[Index]:
 
 
 def _smallest(places: Index, keys: Iterable[NDArray[np.float64]], count: int) -> list[int]:
-    """By the first key, then by the second, and so on, without sorting."""
+    """Return the `count` least, by the first key, then the second and so on, without sorting."""
     chosen: list[int] = []
     for key in keys:
         if (left := count - len(chosen)) >= places.size:

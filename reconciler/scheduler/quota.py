@@ -57,7 +57,7 @@ def _in_words(name: str, resource: str, asked: int, kept: int, used: int, limit:
 def shortages(
     app: Application, requests: Resources, kept: Mapping[Meter, Resources] | None = None
 ) -> list[Shortage]:
-    """From the leaf to the root. A resource that a limit does not list is unlimited."""
+    """Return the limits that the requests would pass, from the leaf to the root."""
     found = []
     for meter in app.account.meters:
         limit = meter.limit
@@ -77,7 +77,7 @@ def shortages(
 
 
 def beyond_queue_max(app: Application, requests: Resources) -> str | None:
-    """Why a gang could not run even in an empty queue."""
+    """Return why a gang could not run even in an empty queue."""
     for queue in app.account.queue.lineage():
         for name, most in queue.spec.max.items():
             if requests.get(name, 0) > most:

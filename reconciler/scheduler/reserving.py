@@ -175,7 +175,7 @@ def _in_quota(
     short: Sequence[Shortage],
     ahead: Sequence[Reservation],
 ) -> Choice:
-    """Only the first in line at a limit gathers quota, and only if that would let it run."""
+    """Reserve quota, if it is first in line at those limits and that would let it run."""
     ask, meters = timeline.ask, {each.meter for each in short}
     models = {each.resource for each in short if split_model(each.resource)[1]}
     only_models = len(models) == len({each.resource for each in short})
@@ -199,7 +199,7 @@ def _in_quota(
 def _on_new_nodes(
     state: LeaderState, timeline: Timeline, terms: Terms, ahead: Sequence[Reservation]
 ) -> Choice:
-    """A gang that is too big for the cluster keeps the nodes that join while it waits."""
+    """Reserve the nodes that have joined since, for a gang that is too big for the cluster."""
     ask, cache = timeline.ask, state.cache
     if not ask.is_gang or (ask.layout and _scattered(state, timeline).whole):
         # A gang that lacks only a domain has no use for new nodes.
@@ -247,7 +247,7 @@ def _timed(
 
 
 def _within_share(state: LeaderState, ask: Ask, rivals: list[Reservation], usable: Mask) -> bool:
-    """Whoever is first in line for a resource on some nodes may reserve any amount of it."""
+    """Whether it may reserve beside these. Whoever is first in line may reserve any amount."""
     # What a preemptor clears was in use, so it adds nothing to what lies idle.
     rivals = [each for each in rivals if each.holder.tier is not Tier.PREEMPTOR]
     if ask.tier < Tier.RESERVED or ask.promise or not rivals:

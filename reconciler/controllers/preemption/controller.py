@@ -64,7 +64,7 @@ class Chore(Enum):
 
 
 class PreemptionController(Controller[Line | Borrowers | Chore | str]):
-    """A Line is a parked one, and a str the path of a queue whose max is enforced."""
+    """A key is a parked line, or as a str the path of a queue whose max is enforced."""
 
     name = "preemption"
 

@@ -105,8 +105,8 @@ class ReservationController(Controller[Owner | Review | Chore]):
             self._end(owner)
         elif ask and ask.line and ask.line.parked:
             self._decide(ask, contest, now)
-        if next_in_line := self._contests.next_after(owner, contest):
-            self.due.mark(next_in_line)
+        if successor := self._contests.next_after(owner, contest):
+            self.due.mark(successor)
 
     def _decide(self, ask: Ask, contest: Hashable, now: float) -> None:
         """Apply the decision about the head of a parked line, which was first in that contest."""
@@ -341,8 +341,8 @@ class ReservationController(Controller[Owner | Review | Chore]):
                 self.due.mark(each.ask.owner)
 
     def _withdrawn(self, owner: Owner) -> None:
-        if next_in_line := self._contests.next_after(owner, self._contests.leave(owner)):
-            self.due.mark(next_in_line)
+        if successor := self._contests.next_after(owner, self._contests.leave(owner)):
+            self.due.mark(successor)
         self._no_end_in_sight.pop(owner, None)
         self._resting.pop(owner, None)
         self.due.forget(owner)

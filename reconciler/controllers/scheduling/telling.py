@@ -27,7 +27,7 @@ _FINEST_PART = 64  # of the asks so far is the shortest turn, so that long lines
 
 
 def divide(line: Line, front: int, over_quota: WaitReason | None = None) -> None:
-    """The first so many asks get the line's own wait, and the rest `over_quota`."""
+    """Have the first so many asks told the line's own wait, and the rest `over_quota`."""
     asks, front = line.asks, min(front, len(line.asks))
     line.over_quota = (asks[front].order, over_quota) if over_quota and front < len(asks) else None
     for side, wait in (
@@ -41,7 +41,7 @@ def divide(line: Line, front: int, over_quota: WaitReason | None = None) -> None
 
 
 def apportion_demand(cache: Cache, lines: Collection[Line]) -> Iterator[Line]:
-    """Among lines that wait for nodes and share some limit. The caller may pause after each."""
+    """Divide quota among lines that wait for nodes, and yield each when it is done."""
     rivals: dict[Queue | None, list[Line]] = {}
     highest = {queue: _highest_with_limits(queue) for queue in {line.queue for line in lines}}
     for line in lines:
@@ -56,7 +56,7 @@ def _highest_with_limits(leaf: Queue) -> Queue | None:
 
 
 def _in_turns(cache: Cache, lines: list[Line], waiting: Collection[Line]) -> Iterator[Line]:
-    """By the rank of each ask. If whole lines took turns, all would change sides with the heads."""
+    """Divide it ask by ask. If whole lines took turns, all would change sides with the heads."""
     claimed: dict[Meter, dict[str, int]] = {}
     turns = [(position(line.head), tie, 0) for tie, line in enumerate(lines)]
     heapq.heapify(turns)
@@ -83,7 +83,7 @@ def _in_turns(cache: Cache, lines: list[Line], waiting: Collection[Line]) -> Ite
 def _claim(
     app: Application, requests: Resources, count: int, claimed: dict[Meter, dict[str, int]]
 ) -> int:
-    """Quota for up to so many like it. Returns for how many there was."""
+    """Set quota aside for up to so many such requests, and return for how many there was."""
     if not count or shortages(app, requests, claimed):
         return 0
     meters = [meter for meter in app.account.meters if meter.limit.resources]

@@ -127,7 +127,7 @@ def _past_guarantee(
         return None
     others = (each.ask for each in state.preemptions if each.ask and each.ask.owner != ask.owner)
     coming = (each.requests for each in others if queue.meter in each.app.account.meters)
-    used = total([queue.meter.used, *coming])
+    used = total([queue.meter.used, *coming]) if state.preemptions else queue.meter.used
     for name in sorted(guaranteed.keys() & requests.keys()):
         if (has := used.get(name, 0)) + requests[name] > guaranteed[name]:
             return PastGuarantee(queue.path, name, has, requests[name], guaranteed[name])
