@@ -200,6 +200,14 @@ class SchedulingController(Controller[Line | Chore]):
             if has_namespaces != had_namespaces or any(labelled):
                 self._backlog.outdate(owner)
 
+    def _refile_for_a_guess(self, user: str) -> None:
+        """File afresh the requests of a user whose first run has just ended."""
+        peers = self._backlog.peers.values()
+        own = (each for each in peers if next(iter(each)).head.app.account.user.name == user)
+        for ask in [ask for lines in own for line in lines for ask in line.asks]:
+            if ask.duration.expected is None:
+                self._backlog.outdate(ask.owner)
+
     def _apportion_some(self) -> None:
         lines = list(islice(self._apportioning, _DEMAND_LINES_PER_STEP))
         self._untold.update((line, None) for line in lines if line.untold)
@@ -238,6 +246,9 @@ class SchedulingController(Controller[Line | Chore]):
         if app := (new and new.app) or (old and old.app):
             self._backlog.usage_changed(app)
             self._demand_changed()
+            if app is (run_times := self._state.cache.run_times).first_of_its_user:
+                run_times.first_of_its_user = None
+                self._refile_for_a_guess(app.account.user.name)
         if new is not None and (lines := len(self._waker.lacking_a_domain)):
             pause = _RECHECK_SECONDS + lines * _RECHECK_SECONDS_PER_LINE
             self.due.mark_at(Chore.RECHECK_DOMAINS, self._state.cache.now + pause)
