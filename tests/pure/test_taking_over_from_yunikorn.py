@@ -10,8 +10,8 @@ from tests.support.queues import queue, queues_yaml, submitted_by
 PLACEHOLDER = {"internal.yunikorn.apache.org/placeholder": "true"}
 
 
-def owned_by(kind, manifest):
-    owner = {"apiVersion": "example.com/v1", "kind": kind, "name": "it", "uid": "it"}
+def owned_by(kind, manifest, uid="it"):
+    owner = {"apiVersion": "example.com/v1", "kind": kind, "name": "it", "uid": uid}
     return merged(manifest, {"metadata": {"ownerReferences": [owner | {"controller": True}]}})
 
 
@@ -62,7 +62,7 @@ def test_a_waiting_pod_of_a_running_application_is_not_failed_however_new_it_is(
 @pytest.mark.parametrize(
     ("kind", "phase"),
     [
-        *((kind, "Pending") for kind in ("RayCluster", "Pod", "Notebook")),
+        *((kind, "Pending") for kind in ("RayCluster", "Notebook")),
         *((kind, "Failed") for kind in ("PyTorchJob", "SparkApplication", "Workflow")),
     ],
 )
@@ -80,6 +80,18 @@ def test_a_rejected_pod_fails_only_if_its_owner_then_gives_up(world, kind, phase
     world.configure(queues_yaml(queue("small", max=2), queue("gone")))
     world.advance(60)
     assert {bool(world.node_of(name)) for name in ("a", "b", "lost")} == {phase == "Pending"}
+
+
+def test_a_drivers_rejected_executor_waits(world):
+    world.configure(queues_yaml(queue("ml")))
+    world.add_nodes(1)
+    world.add(pod("it", app="driver", queue="ml"))
+    world.settle()
+    uid = world.pod("it")["metadata"]["uid"]
+    world.add(owned_by("Pod", pod("executor", app="executors", queue="gone"), uid))
+    world.advance(60)
+
+    assert outcome(world, "executor") == ("Pending", "ApplicationRejected")
 
 
 def test_an_adopted_gangs_clock_runs_from_its_first_bind(world):
