@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from reconciler.kube.kinds import JOBS
 from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.records import Suspension
@@ -15,6 +16,7 @@ from reconciler.model.workloads.base import (
     Workload,
     end_of,
 )
+from reconciler.model.workloads.batch import past_deadline
 
 _SHUTDOWN = "shutdownAfterJobFinishes"
 _COMPLETE = {"FAILED": Outcome.FAILED, "STOPPED": Outcome.CANCELLED}
@@ -46,6 +48,7 @@ class RayCluster(Adapter):
 
 class RayJob(Suspending):
     kind, plural = "RayJob.ray.io", "rayjobs"
+    rights = (("patch", None, None), ("patch", JOBS, None))
 
     def status(self, obj: Json, spec: Json, status: Json) -> Status:
         state, outcome = status.get("jobDeploymentStatus"), None
@@ -58,7 +61,19 @@ class RayJob(Suspending):
         return Status(end, bool(spec.get("suspend")), state == "Suspended")
 
     def facts(self, spec: Json, status: Json) -> Json:
-        return {_SHUTDOWN: bool(spec.get(_SHUTDOWN)), "guest": bool(spec.get("clusterSelector"))}
+        mode, strategy = (
+            spec.get("submissionMode", "K8sJobMode"),
+            spec.get("deletionStrategy") or {},
+        )
+        policies = [(strategy.get(end) or {}).get("policy") for end in ("onSuccess", "onFailure")]
+        return {
+            _SHUTDOWN: bool(spec.get(_SHUTDOWN)),
+            "guest": bool(spec.get("clusterSelector")),
+            "interactive": mode == "InteractiveMode",
+            "submitted": mode == "K8sJobMode" and status.get("jobDeploymentStatus") == "Running",
+            # KubeRay takes either of these beside shutdownAfterJobFinishes for an invalid spec.
+            "neverShutDown": bool(strategy.get("deletionRules")) or "DeleteNone" in policies,
+        }
 
     def is_vital(self, workload: Workload, labels: Mapping[str, str]) -> bool:
         return not _is_worker(labels)
@@ -66,6 +81,10 @@ class RayJob(Suspending):
     def why_not_requeued(self, workload: Workload) -> str | None:
         if workload.facts.get("guest"):
             return "a RayJob with a clusterSelector cannot be suspended"
+        if workload.facts.get("neverShutDown"):
+            return "a RayJob with deletionRules, or the policy DeleteNone, cannot be suspended"
+        if workload.facts.get("interactive"):
+            return "nothing would submit a RayJob in InteractiveMode again"
         return super().why_not_requeued(workload)
 
     def suspended_spec(self, workload: Workload) -> Json:
@@ -76,4 +95,7 @@ class RayJob(Suspending):
         return {"suspend": False, _SHUTDOWN: bool(suspension.saved.get(_SHUTDOWN))}
 
     def end(self, workload: Workload, now: float) -> Sequence[Edit]:
-        return [workload.patch({"spec": {"activeDeadlineSeconds": 1, _SHUTDOWN: True}})]
+        """KubeRay leaves the submitter's Job be, which would go on making pods."""
+        shutdown = {} if workload.facts.get("neverShutDown") else {_SHUTDOWN: True}
+        own = workload.patch({"spec": {"activeDeadlineSeconds": 1, **shutdown}})
+        return [own, past_deadline(workload.name)] if workload.facts.get("submitted") else [own]
