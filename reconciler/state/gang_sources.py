@@ -177,7 +177,7 @@ class GangSources:
 
     def _membership(self, pod: Pod, groups: list[Mark], workload: Mark | None) -> Member | None:
         marked, app_id = _marked(pod), pod.ours.app_id
-        group = next((each for each in groups if (self._find(each) or _NOTHING).is_gang), None)
+        group = next(filter(self._may_be_a_gang, groups), None)
         infer = self._wishes_a_topology(pod, workload) or (
             self.some_queue_infers and self._infers(pod)
         )
@@ -188,9 +188,17 @@ class GangSources:
                 return own
         return catalog.membership(marked, group, workload, app_id, infer)
 
+    def _may_be_a_gang(self, group: Mark) -> bool:
+        """Volcano's controller makes a group of one for every owner, gang or not."""
+        if (demand := self._find(group)) is None:
+            return True
+        return demand.is_gang and not (group.automatic and self._is_of_one(group))
+
     def _is_of_one(self, group: Mark) -> bool:
         demand = self._find(group)
-        return demand is not None and demand.quorum in (0, 1) and not demand.indivisible
+        return bool(
+            demand and demand.quorum in (0, 1) and not (demand.indivisible or demand.wishes)
+        )
 
     def _wishes_a_topology(self, pod: Pod, workload: Mark | None) -> bool:
         """That makes a workload a gang: its first pod alone could pick too small a domain."""

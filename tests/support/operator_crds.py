@@ -144,7 +144,6 @@ ALL = (
             trainer=_fields(numNodes=_COUNT),
         ),
     ),
-    _crd("ray.io/v1", "RayJob", _ANY),
     _crd(
         "ray.io/v1",
         "RayCluster",

@@ -54,6 +54,15 @@ def test_no_pod_starts_before_the_controller_has_said_how_many_must(world, objec
     assert_waits_whole(world)
 
 
+def test_the_controllers_group_of_one_makes_no_gang(world):
+    world.add_nodes(1)
+    world.add(job("sweep", 4, app=None, **NAMED))
+    group_by_owner(world, 1)
+    world.advance(1)
+    assert len(world.running()) == 4
+    assert not list(world.board.gangs)
+
+
 def test_pods_start_singly_where_the_controller_does_not_run(world):
     world.add_nodes(3, cpu=1)
     world.add(job("g", 4, app=None, **NAMED))
