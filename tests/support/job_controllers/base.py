@@ -1,6 +1,7 @@
 """What all the stand-ins share."""
 
 import itertools
+from weakref import WeakKeyDictionary
 
 from reconciler.model.meta import format_time
 from reconciler.sandbox.objects import name_of, uid_of
@@ -10,7 +11,7 @@ FINALIZER = "batch.kubernetes.io/job-tracking"
 INDEX = "batch.kubernetes.io/job-completion-index"
 GANG = {"gang-reconciler/gang": "true"}
 _REACTION_SECONDS = 0.2
-serials = itertools.count()
+_serials = WeakKeyDictionary()  # by world, so that a seed gives the same names each time
 
 
 def is_going(pod):
@@ -26,6 +27,7 @@ class Controller:
 
     def __init__(self, world, obj, owner=None):
         self.world, self.store = world, world.store
+        self.serials = _serials.setdefault(world, itertools.count())
         self.retries_spent, self.is_down, self._is_due = 0, False, False
         self._made = self.store.create(merged(obj, {"metadata": owner.as_owner if owner else {}}))
         self.name, self.uid = name_of(self._made), uid_of(self._made)

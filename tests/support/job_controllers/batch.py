@@ -9,7 +9,6 @@ from tests.support.job_controllers.base import (
     Parent,
     is_going,
     is_live,
-    serials,
 )
 from tests.support.manifests import manifest, pod_template
 
@@ -54,7 +53,7 @@ class Job(Controller):
         free = (str(n) for n in range(spec["completions"]) if str(n) not in taken)
         for _ in range(min(spec["parallelism"], left) - len(live)):
             index = {INDEX: next(free)} if spec.get("completionMode") == "Indexed" else {}
-            name = f"{self.name}-{index.get(INDEX, 'x')}-{next(serials)}"
+            name = f"{self.name}-{index.get(INDEX, 'x')}-{next(self.serials)}"
             self.make_pod(name, spec["template"], index, finalizers=[FINALIZER])
 
     def _judge(self, left):

@@ -2,7 +2,7 @@
 
 from reconciler.sandbox.objects import labels_of
 from reconciler.simulation.store import has_ended
-from tests.support.job_controllers.base import GANG, Controller, Parent, is_live, serials
+from tests.support.job_controllers.base import GANG, Controller, Parent, is_live
 from tests.support.job_controllers.batch import Job
 from tests.support.manifests import manifest, pod_template
 
@@ -31,7 +31,9 @@ class RayCluster(Controller):
             labels = {"ray.io/cluster": self.name, "ray.io/node-type": kind, "ray.io/group": group}
             there = sum(labels_of(pod) == labels for pod in self.pods() if is_live(pod))
             for _ in range(count - there):
-                self.make_pod(f"{self.name}-{kind}-{next(serials)}", workers["template"], labels)
+                self.make_pod(
+                    f"{self.name}-{kind}-{next(self.serials)}", workers["template"], labels
+                )
 
 
 class RayJob(Parent):
@@ -83,7 +85,7 @@ class RayJob(Parent):
 
     def run(self):
         if not self.children:
-            name = f"{self.name}-{next(serials):05}"
+            name = f"{self.name}-{next(self.serials):05}"
             self.set_status(jobDeploymentStatus="Initializing", rayClusterName=name)
             cluster = manifest("ray.io/v1", "RayCluster", name, spec=self.spec["rayClusterSpec"])
             self.children = [RayCluster(self.world, cluster, self)]

@@ -1,7 +1,7 @@
 """The kinds that never end."""
 
 from reconciler.sandbox.objects import name_of, uid_of
-from tests.support.job_controllers.base import Controller, is_live, serials
+from tests.support.job_controllers.base import Controller, is_live
 from tests.support.manifests import manifest, pod_template
 
 
@@ -26,7 +26,7 @@ class Deployment(Controller):
 
     def reconcile(self):
         for _ in range(self.spec["replicas"] - sum(map(is_live, self.pods()))):
-            name = f"{self.name}-abc-{next(serials)}"
+            name = f"{self.name}-abc-{next(self.serials)}"
             self.make_pod(name, self.spec["template"], {"pod-template-hash": "abc"})
 
 

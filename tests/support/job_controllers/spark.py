@@ -1,7 +1,7 @@
 """The Spark operator's SparkApplication."""
 
 from reconciler.sandbox.objects import labels_of, name_of, uid_of
-from tests.support.job_controllers.base import Controller, is_live, serials
+from tests.support.job_controllers.base import Controller, is_live
 from tests.support.manifests import manifest, pod_template
 
 
@@ -44,7 +44,7 @@ class SparkApplication(Controller):
             self._enter("SUSPENDING" if self.pods() else "SUSPENDED")
         elif self.state in (None, "SUSPENDED"):
             attempts = self.status.get("executionAttempts", 0) + 1
-            self.retries_spent, self._id = attempts - 1, f"spark-{next(serials)}"
+            self.retries_spent, self._id = attempts - 1, f"spark-{next(self.serials)}"
             self.set_status(executionAttempts=attempts, submissionAttempts=attempts)
             self.make_pod(
                 f"{self.name}-driver", pod_template(**self.fields), self._labels("driver")
@@ -63,7 +63,7 @@ class SparkApplication(Controller):
             }
             template = pod_template(**self.fields | {"run_seconds": None})
             for _ in range(self.size - sum(map(is_live, self.pods()))):
-                name = f"{self.name}-exec-{next(serials)}"
+                name = f"{self.name}-exec-{next(self.serials)}"
                 self.make_pod(name, template, self._labels("executor"), ownerReferences=[owner])
 
     def _labels(self, role):
