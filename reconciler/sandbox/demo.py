@@ -11,6 +11,7 @@ from pathlib import Path
 
 import anyio
 import structlog
+import yaml
 from rich.console import Console
 
 from reconciler.kube.connection import NoCredentials
@@ -29,10 +30,12 @@ from reconciler.sandbox.objects import Change, annotations_of, uid_of
 from reconciler.sandbox.process import POLL_SECONDS
 from reconciler.sandbox.rack_scene import show_racks
 from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.requeue_scene import show_requeue
 from reconciler.sandbox.stage import NODE_COUNT, NODE_SIZE, RACK, RACK_SIZE, Stage, read_manifests
 
 LEASE_SECONDS = 3
 STEP_SECONDS = 60
+PREEMPTION_DELAY = "2s"
 
 OpenStage = Callable[[Path], AbstractAsyncContextManager[Stage]]
 """Is given a folder for its logs."""
@@ -139,6 +142,7 @@ class Demo:
         await self._add_queues()
         leader, standby = await self._start_replicas()
         await show_racks(self._stage, self.evidence, self._until)
+        await show_requeue(self._stage, self.evidence, leader, self._until)
         await self._submit_examples()
         await self._fail_over(leader, standby)
         await self._start_executors()
@@ -173,8 +177,15 @@ class Demo:
 
     async def _add_queues(self) -> None:
         config = examples_folder() / "queues" / "yunikorn-configs.yaml"
-        await self._stage.create(read_manifests(config))
-        say(f"The teams' queues come from {config.relative_to(examples_folder().parent)}.")
+        [manifest] = read_manifests(config)
+        queues = yaml.safe_load(manifest["data"]["queues.yaml"])
+        queues["partitions"][0]["queues"][0]["properties"] = {"preemption.delay": PREEMPTION_DELAY}
+        manifest["data"]["queues.yaml"] = yaml.safe_dump(queues, sort_keys=False)
+        await self._stage.create([manifest])
+        say(
+            f"The teams' queues come from {config.relative_to(examples_folder().parent)}, with a "
+            f"preemption.delay of {PREEMPTION_DELAY}."
+        )
 
     async def _start_replicas(self) -> tuple[Replica, Replica]:
         heading("Starting two scheduler replicas")

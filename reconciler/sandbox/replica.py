@@ -1,5 +1,6 @@
 """A scheduler replica in a process of its own, so that it can really be killed."""
 
+import json
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
+from reconciler.model.json import Json
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.process import LOOPBACK, Process, free_port
 
@@ -52,6 +54,12 @@ class Replica(Process):
         if page is None:
             raise SandboxError(f"{self.name} does not serve {self.url}/metrics")
         return _total(page, name, labels)
+
+    async def ask(self, path: str) -> Json:
+        if (text := await self._get(path)) is None:
+            raise SandboxError(f"{self.name} does not serve {self.url}{path}")
+        reply: Json = json.loads(text)
+        return reply
 
     async def _get(self, path: str) -> str | None:
         try:

@@ -77,6 +77,8 @@ async def test_the_demo_runs_each_gang_in_its_queue_backfills_and_leaves_nothing
 
     assert "No example.com/rack has room for the gang" in demo.log()
     assert "When a pod left rack-0, it started there" in demo.log()
+    assert re.search(r"`borrower` is Waiting:\s+Preempted for", demo.log())
+    assert "and completed with no retry spent" in demo.log()
     assert "All 3 gangs ran" in demo.log()
     assert set(re.findall(r"(\S+) +\W (root\.\w+) +\W (\d) of \3", demo.log())) == {
         ("training", "root.research", "2"),
