@@ -18,6 +18,7 @@ from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources
 from reconciler.state.app_records import REJECTED, TIMED_OUT, AppRecord, State, is_refused
 from reconciler.state.applications import AppKey, Application
+from reconciler.state.jobs.job import Job
 from reconciler.state.replica import Replica
 
 MAX_ENDED = 1000
@@ -109,6 +110,7 @@ class Journal:
     def __init__(self, replica: Replica, clock: Callable[[], float]) -> None:
         self.live: dict[AppKey, AppRecord] = {}
         self.ended: OrderedDict[AppKey, AppRecord] = OrderedDict()
+        self.departed = deque[Job](maxlen=MAX_ENDED)  # the latest jobs that have no object left
         self.history: deque[Sample] = deque(maxlen=MAX_SAMPLES)
         self.events: deque[Event] = deque(maxlen=DEFAULT_EVENTS)
         self.next_event = 0  # the id that the next one gets
@@ -118,6 +120,7 @@ class Journal:
         self._config: Config | None = None
         self._replica, self._clock = replica, clock
         replica.cache.on_pod, replica.cache.on_node = self._pod_changed, self._node_changed
+        replica.cache.all_jobs.removed.subscribe(self._job_removed)
 
     def __iter__(self) -> Iterator[AppRecord]:
         return chain(self.ended.values(), self.live.values())
@@ -256,6 +259,10 @@ class Journal:
                 del self.by_queue[next(iter(self.by_queue))]
             counts = self.by_queue[path] = Counter()
         counts[what] += 1
+
+    def _job_removed(self, job: Job, is_merged: bool) -> None:
+        if not is_merged:
+            self.departed.append(job)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         node = new or old

@@ -4,7 +4,7 @@ Objects arrive in any order. A pod whose owner is not known yet is filed under t
 job gives way to the true one when the owner arrives. A pod stays in its job when its owner goes.
 """
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
@@ -26,7 +26,6 @@ from reconciler.state.jobs.job import Job, State
 from reconciler.state.jobs.records import JobRecords
 from reconciler.state.signals import Signal
 
-MAX_DEPARTED = 1000
 _PLAIN = {state: (state, None, ()) for state in State}  # shared, to spare the cycle collector
 
 
@@ -37,7 +36,6 @@ class Jobs:
         self.of_pod: dict[str, Job] = {}
         self.workloads, self.records = Workloads(), JobRecords()
         self.unmet: dict[Job, Unmet] = {}
-        self.departed = deque[Job](maxlen=MAX_DEPARTED)  # the latest that have no object left
         self.pod_changed: Signal[[Job, Pod | None, Pod | None]] = Signal()
         # Its state or record; or, with True, what decides whether and for how long its pods run.
         self.changed: Signal[[Job, bool]] = Signal()
@@ -368,8 +366,6 @@ class Jobs:
             self._named[path] = others
         if job in self._awaited:
             self._await(job, ())
-        if not merged:
-            self.departed.append(job)
         self.removed.emit(job, merged)
 
     def _follow_dependencies(self, job: Job, now: float) -> None:

@@ -100,7 +100,7 @@ class Describer:
     @cached_property
     def _departed(self) -> dict[tuple[str, str], list[Job]]:
         by_name: dict[tuple[str, str], list[Job]] = {}
-        for job in self._cache.all_jobs.departed:
+        for job in self._site.journal.departed:
             by_name.setdefault((job.namespace, job.origin.name), []).append(job)
         return by_name
 

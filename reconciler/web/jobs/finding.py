@@ -28,8 +28,8 @@ SETS_OF_STATES: dict[str, Test] = {
 
 async def visible_jobs(request: web.Request, namespace: str | None = None) -> list[Job]:
     """Return the jobs that the caller may see, with those that have only just been deleted."""
-    jobs, viewer = request.app[SITE].cache.all_jobs, request[VIEWER]
-    everything = chain(jobs.departed, jobs)
+    site, viewer = request.app[SITE], request[VIEWER]
+    everything = chain(site.journal.departed, site.cache.all_jobs)
     if namespace:
         return await sift(
             everything, lambda job: job.namespace == namespace and viewer.sees(namespace)

@@ -4,8 +4,8 @@ import pytest
 import typer.main
 
 from reconciler.cli import app
+from reconciler.model.job_reply import JobReply
 from reconciler.web import app as server
-from reconciler.web import jobs
 from tests.support.manifests import manifest, pod
 
 
@@ -61,6 +61,6 @@ async def test_a_command_says_when_it_meets_another_version(run, monkeypatch):
     ran = await run("jobs")
     assert (len(ran.rows), "the scheduler's is 9.0.0" in ran.err) == (1, True)
 
-    monkeypatch.setattr(jobs, "_describe", lambda *_: {"renamed": True})
+    monkeypatch.setattr(JobReply, "as_json", lambda *_: {"renamed": True})
     ran = await run("jobs")
     assert (ran.code, "cannot read the answer of that version" in ran.err) == (1, True)
