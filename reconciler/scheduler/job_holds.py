@@ -1,6 +1,7 @@
 """What its job's state means for a pod that waits. Such a pod keeps no room and no reservation."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from reconciler.model import keys
 from reconciler.model.pod import Pod
@@ -74,11 +75,12 @@ def is_a_timed_out_task(cache: Cache, job: Job, pod: Pod) -> bool:
     tasks = job.record.timed_out_tasks if job.record else ()
     if (index := pod.labels.get(COMPLETION_INDEX)) is not None:
         return index in tasks
-    batch_job = cache.jobs.get(job.origin.uid)
-    older = sum(each.age_order < pod.age_order for each in job.live_pods())
-    return bool(tasks and batch_job) and older >= (batch_job.wanted if batch_job else 0) - len(
-        tasks
-    )
+    if not tasks or (batch_job := cache.jobs.get(job.origin.uid)) is None:
+        return False
+    # From the newest on, so that most pods are told apart after a few steps.
+    places = max(job.pending + job.running - batch_job.wanted + len(tasks), 0)
+    younger = (p for p in reversed(job.pods.values()) if p.live and p.age_order > pod.age_order)
+    return len(list(islice(younger, places))) < places
 
 
 def _has_lost_its_owner(cache: Cache, pod: Pod) -> bool:

@@ -70,10 +70,15 @@ def has_run_out(job: Job, app: Application, pod: Pod, limit: int, now: float) ->
 
 
 def _carries_over(job: Job, app: Application, last: Pod, now: float) -> bool:
-    """What we requeued may have to do its work again, and a service's next pod is new work."""
+    """What we preempted may have to do its work again, and a service's next pod is new work.
+
+    A gang that has stalled gets only what is left, since its owner can make it stall.
+    """
+    requeue = job.last_requeue
+    is_preempted = requeue and requeue.reason != "Stalled" and job.was_taken(last)
     is_done = last.phase == "Succeeded" and is_task(job, app)
     is_left = now < (ends_at(job, last) or now)
-    return job.is_batch and is_left and not (is_done or job.was_taken(last))
+    return job.is_batch and is_left and not (is_done or is_preempted)
 
 
 def _key(job: Job, app: Application, pod: Pod, limit: int) -> Hashable:

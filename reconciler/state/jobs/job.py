@@ -110,6 +110,11 @@ class Job(Struct, eq=False, gc=False):
         return workload is not None and workload.status.suspended and not workload.suspension
 
     @property
+    def is_suspended_by_us(self) -> bool:
+        workload = self.workload
+        return bool(workload and workload.status.suspended and workload.suspension)
+
+    @property
     def is_batch(self) -> bool:
         """Whether it has a workload that runs to an end, and that we can end."""
         return self.workload is not None and not self.workload.adapter.is_service
@@ -169,6 +174,8 @@ class Job(Struct, eq=False, gc=False):
             return usual
         is_one_piece = self.is_batch and requeue.whole
         replaces = is_one_piece or pod.created < requeue.at + _REPLACING_SECONDS
+        if replaces and requeue.age >= requeue.at:  # it was sent to the back
+            return max(usual, requeue.age)
         return min(usual, requeue.age) if replaces else usual
 
     def is_vital(self, pod: Pod) -> bool:

@@ -219,7 +219,9 @@ class Jobs:
 
     def _is_ours(self, workload: Workload) -> bool:
         adapter, named = workload.adapter, workload.schedulers
-        is_routed = workload.creator and adapter.has_templates and named <= {"default-scheduler"}
+        # One that we have suspended has no pods, and nothing else might show that it is ours.
+        is_marked = workload.creator or workload.suspension
+        is_routed = is_marked and adapter.has_templates and named <= {"default-scheduler"}
         return not adapter.is_service and bool(is_routed or any(n in self._names for n in named))
 
     def _attach(self, job: Job, workload: Workload, now: float) -> None:
