@@ -192,7 +192,7 @@ def _describe_waiting(site: Site, ask: Ask, held: Reservation | None, found: Est
 
 
 def _name(site: Site, describer: Describer, pod: Pod) -> Json:
-    """With its job's whole reply, whose state and requeue the row shows."""
+    """Return what names a row, with the whole reply of its job."""
     job = job_of_pod(site.cache, pod)
     names = {"namespace": pod.namespace, "pod": pod.name} | belonging(site, describer, pod)
-    return names | {"job": job and describer.reply(job).as_json()}
+    return names | {"job": job and describer.shared_reply(job)}

@@ -7,6 +7,7 @@ from functools import cached_property
 from operator import attrgetter
 
 from reconciler.model.job_reply import JobName, JobReply, OtherJob, PodCounts, RequeueReply, tag_of
+from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.records import Requeue
 from reconciler.model.resources import accumulate, scaled, total
@@ -37,6 +38,7 @@ class Describer:
     def __init__(self, site: Site, *, explaining_seconds: float | None = None) -> None:
         self._site, self._cache, self._seconds_left = site, site.cache, explaining_seconds
         self._namesakes: dict[tuple[str, str, bool], Counter[str]] = {}
+        self._replies: dict[Job, Json] = {}
 
     def name(self, job: Job) -> JobName:
         return JobName(job.namespace, job.name, job.kind, job.uid, self._ref(job))
@@ -82,6 +84,12 @@ class Describer:
             reason=reason,
             message=message,
         )
+
+    def shared_reply(self, job: Job) -> Json:
+        """Return the reply, made only once, for a job that has several rows."""
+        if job not in self._replies:
+            self._replies[job] = self.reply(job).as_json()
+        return self._replies[job]
 
     def _ref(self, job: Job) -> str:
         """A name means a job that goes on before one that has ended, so those need no tag."""

@@ -6,6 +6,7 @@ import pytest
 
 from reconciler.commands import extend
 from reconciler.model.job_reply import tag_of
+from reconciler.web.viewer import Viewer
 from tests.pure.api.restarting import restart
 from tests.pure.jobs.helpers import LIMIT, intrude, shared_cluster, started
 from tests.support import job_controllers as c
@@ -142,6 +143,19 @@ async def test_a_requeued_job_keeps_its_row_and_age_and_says_when_why_and_for_wh
     ]
 
 
+async def test_a_tenant_is_not_told_whose_job_theirs_made_way_for(world, site, detail):
+    shared_cluster(world, nodes=1)
+    started(world, c.Job.of(world, "train", 1), 1)
+    world.add(pod("secret", namespace="theirs", queue="owner"))
+    world.advance(60)
+
+    job = await detail("train")
+
+    assert job["requeue"]["forJob"] == {"namespace": "theirs", "name": "secret"}
+    seen = Viewer("ana", frozenset(["default"]), site.cache).conceal(job)
+    assert ("secret" in str(seen), "Preempted for a pod" in str(seen)) == (False, True)
+
+
 async def test_tries_that_failed_are_shown_as_such_and_a_deleted_job_keeps_its_end(
     world, site, detail
 ):
@@ -203,7 +217,7 @@ async def test_a_deleted_spark_driver_is_cancelled_in_its_own_queue(world, site,
 )
 async def test_search_takes_each_name_that_a_job_has(world, site, get, text, found):
     c.Job.of(world, "llama", 2, marks=GANG, app="run-17")
-    world.add(pod("notebook"))
+    world.add(pod("notebook", app="yunikorn-default-autogen"))  # as admission labels it
     world.advance(5)
 
     items = (await get("/reconciler/jobs/search", params={"search": text}))["items"]

@@ -3,7 +3,7 @@
 import { unlessNoLeader } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { amounts, count, duration, number, relative, words } from "../lib/format.js";
-import { hiddenWork, jobLink, link, podHref } from "../lib/links.js";
+import { hiddenWork, jobHref, link, podHref } from "../lib/links.js";
 import { badge, choice, empty, heading, legend, muted, searchBox, subline } from "../lib/parts.js";
 import { flatten } from "./queue-tree.js";
 
@@ -159,7 +159,7 @@ const soon = (time, now) => (time - now < 1 ? "now" : relative(time, now));
 function workLink({ namespace, pod, job, gang }) {
   if (!namespace) return hiddenWork();
   const isOneOfMany = gang === false && job?.pods.pending > 1;
-  return job && !isOneOfMany ? jobLink(job) : link(podHref(namespace, pod), pod);
+  return job && !isOneOfMany ? link(jobHref(job), job.ref) : link(podHref(namespace, pod), pod);
 }
 
 function lane(work, { note, bars }, guides) {
