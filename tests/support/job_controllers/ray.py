@@ -29,7 +29,9 @@ class RayCluster(Controller):
         wanted = ("head", "headgroup", 1), ("worker", "gpu", workers["replicas"])
         for kind, group, count in () if self.spec.get("suspend") else wanted:
             labels = {"ray.io/cluster": self.name, "ray.io/node-type": kind, "ray.io/group": group}
-            there = sum(labels_of(pod) == labels for pod in self.pods() if is_live(pod))
+            there = sum(
+                labels.items() <= labels_of(pod).items() for pod in self.pods() if is_live(pod)
+            )
             for _ in range(count - there):
                 self.make_pod(
                     f"{self.name}-{kind}-{next(self.serials)}", workers["template"], labels
