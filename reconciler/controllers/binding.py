@@ -224,14 +224,21 @@ def _is_overfull(state: LeaderState, seat: Seat) -> bool:
 
 def _run_time(cache: Cache, seat: Seat, pod: Pod) -> dict[str, str]:
     left, expected = cache.run_time(pod, seat.app)
-    records = {keys.ENDS_AT: format_time(cache.now // 1 + left)} if left else {}
-    limit = cache.time_limit(pod, seat.app) if left else None
+    limit, spent = cache.time_limit(pod, seat.app) if left else None, 0
     limit = None if limit == pod.deadline else limit  # that one is the kubelet's to enforce
-    if limit or expected or seat.borrowed:
+    if limit and left:
         job = cache.all_jobs.of_pod[pod.uid]
-        spent = clock.spent(job, seat.app, pod, limit, cache.now) if limit else 0
+        spent = clock.spent(job, seat.app, pod, limit, cache.now)
+        # Its extension may have been granted beside a shorter limit, or in another queue.
+        if job.extension and (most := seat.app.account.queue.spec.properties.max_time_limit):
+            most += job.forced_extension
+            spent, left = max(spent, limit + job.extension - most), min(left, most)
+    records = {keys.ENDS_AT: format_time(cache.now // 1 + left)} if left else {}
+    if limit or expected or seat.borrowed:
         run_time = RunTime(limit=limit, expected=expected, borrowed=seat.borrowed, spent=spent)
         records[keys.RUN_TIME] = run_time.text
+    if pod.ours.ends_at:  # its manifest is a copy of a pod that has run, with that pod's clock
+        return {keys.ENDS_AT: "", keys.RUN_TIME: "{}", **records}
     return records
 
 

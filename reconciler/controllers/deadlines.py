@@ -16,6 +16,7 @@ from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.time_limit import format_duration
 from reconciler.model.workloads.batch import COMPLETION_INDEX
+from reconciler.model.workloads.catalog import BY_TITLE
 from reconciler.state.jobs import clock
 from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
@@ -26,9 +27,17 @@ _STOPPING_SECONDS = 2.0  # that a kubelet may take to report a pod's end after i
 _RETRY_SECONDS = 2.0
 _REFUSED_SECONDS = 60.0
 _ROUNDING_SECONDS = 1.0  # the time of a Binding is cut to seconds, and no pod is stopped early
-_OPERATOR_SECONDS = 0.5  # for a workload to end first, or its operator would retry the pod
+_OPERATOR_SECONDS = 0.5  # for a timeout to be stored, and for its workload to end
+_RECHECK_SECONDS = 0.1
+_LISTING_SECONDS = 30.0  # for which a new leader may not have listed a job's workload
 _TOLD_WITHIN_SECONDS = 2
 _MOST_TIMED_OUT_TASKS = 200  # that go on record. With the next, the whole sweep has timed out.
+_REACHED = "Reached", "It has reached its time limit, and is stopped"
+_DELETED = (
+    "Deleted",
+    "It is deleted, having outlived its time limit by too long "
+    "(time-limit.max and preemption.max-grace of its queue)",
+)
 
 
 class DeadlineController(Controller[str]):
@@ -40,6 +49,7 @@ class DeadlineController(Controller[str]):
         super().__init__()
         self._state, self._jobs = state, state.cache.all_jobs
         self._refused: set[str] = set()  # pods whose activeDeadlineSeconds we may not set
+        self._listed_by = state.cache.now + _LISTING_SECONDS
         changes = state.cache.changes
         changes.pod.subscribe(self._pod_changed)
         changes.config.subscribe(self._mark_all)
@@ -53,6 +63,8 @@ class DeadlineController(Controller[str]):
             return ()
         if pod.work is None:
             self._await(pod, now)
+            return ()
+        if self._may_have_an_unknown_extension(pod) and not self._is_due(key, self._listed_by, now):
             return ()
         if self._is_due(key, self._cut_off(pod), now):
             options = {"preconditions": {"uid": key}, "gracePeriodSeconds": LAST_GRACE_SECONDS}
@@ -74,13 +86,7 @@ class DeadlineController(Controller[str]):
         elif error is not None:
             self.due.mark_at(key, now + (_REFUSED_SECONDS if is_final(error) else _RETRY_SECONDS))
         elif isinstance(write, Request) and (pod := self._state.cache.pods.get(key)):
-            action, note = "Reached", "It has reached its time limit, and is stopped"
-            if not (is_deadline or key in self._refused):
-                action, note = (
-                    "Deleted",
-                    "It is deleted, having outlived its time limit by too long",
-                )
-                note += " (time-limit.max and preemption.max-grace of its queue)"
+            action, note = _REACHED if is_deadline or key in self._refused else _DELETED
             if job := self._jobs.of_pod.get(key):
                 limit = clock.limit_of(job, pod) or pod.deadline
                 note += f". The limit is {format_duration(limit)}" if limit else ""
@@ -94,13 +100,8 @@ class DeadlineController(Controller[str]):
             if end is None or not _is_untold(pod, end):
                 return ()
             return [PatchPod(pod, {keys.ENDS_AT: format_time(end)})]
-        timed_out = job.record and job.record.timed_out
-        is_ending = timed_out and job.workload and job.workload.status.end is None
-        if (
-            timed_out
-            and is_ending
-            and not self._is_due(pod.uid, timed_out + _OPERATOR_SECONDS, now)
-        ):
+        if self._is_too_soon(job, now):
+            self.due.mark_at(pod.uid, now + _RECHECK_SECONDS)
             return ()
         if pod.uid in self._refused:
             options = {"preconditions": {"uid": pod.uid}}
@@ -110,6 +111,23 @@ class DeadlineController(Controller[str]):
             return ()
         body = {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": max(int(ran), 1)}}
         return [Request("patch", PODS, pod.namespace, pod.name, body)]
+
+    def _is_too_soon(self, job: Job, now: float) -> bool:
+        """Return whether a pod that stopped now might be made again, and be started."""
+        record, workload = job.record, job.workload
+        if record is None or workload is None or workload.status.end is not None:
+            return False
+        if record.timed_out:
+            return now < record.timed_out + _OPERATOR_SECONDS
+        return now < record.at + _OPERATOR_SECONDS and not self._jobs.records.is_stored(job.key)
+
+    def _may_have_an_unknown_extension(self, pod: Pod) -> bool:
+        """A record is found by the job's workload. Till then, only the pod tells of its end."""
+        job = self._jobs.of_pod.get(pod.uid)
+        if job is None or job.workload or job.kind not in BY_TITLE or not pod.live:
+            return False
+        end = clock.ends_at(job, pod)
+        return bool(end and (pod.ours.ends_at or "") > format_time(end + _TOLD_WITHIN_SECONDS))
 
     def _note_timeout(self, job: Job, pod: Pod, now: float) -> None:
         """Put on record that a batch job, or one task of a sweep, is not to start again."""

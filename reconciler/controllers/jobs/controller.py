@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from reconciler.controllers import filing
 from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.writes import EditWorkload, PatchPod
-from reconciler.kube.errors import ApiError, is_final
+from reconciler.kube.errors import ApiError, is_final, is_outdated
 from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.time_limit import format_duration, parse_time_limit
@@ -17,11 +17,13 @@ from reconciler.model.workloads.base import Edit, Outcome, Suspending, Workload
 from reconciler.policy.backoff import backoff
 from reconciler.scheduler import job_holds
 from reconciler.scheduler.extension import object_to
+from reconciler.scheduler.preemption.grace import OVERDUE_SECONDS
 from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice
 
-_GIVEN_UP_SECONDS = 600.0  # a requeue that has not removed its pods by then is called off
+_TAKEOVER_SECONDS = 5.0  # in which a new leader restores the promises that an extension could break
+_OUTDATED_SECONDS = 0.1  # for the watch to show the version that a write has missed
 _UNSEEN_SECONDS = 1.0  # a write whose effect does not show is sent again, ever more rarely
 
 
@@ -40,12 +42,15 @@ class JobController(Controller[Job]):
         self._state, self._jobs = state, state.cache.all_jobs
         self._sent: dict[Job, _Sent] = {}
         self._judged: dict[Job, set[str]] = {}  # the extensions that have been asked for
+        self._inherited: dict[Job, float] = {}  # asked for before this term: when to judge them
         self._without_owner: set[Job] = set()
+        self._told_stuck: dict[Job, str] = {}  # the UID of the pod that it waits for
         state.cache.changes.job.subscribe(self._job_changed)
         state.cache.changes.job_pod.subscribe(self._pod_changed)
         for job in self._jobs:
-            if _needs_care(job) or any(pod.ours.extend for pod in job.pods.values()):
-                self.due.mark(job)
+            if any(pod.ours.extend for pod in job.live_pods()):
+                self._inherited[job] = state.cache.now + _TAKEOVER_SECONDS
+            self._look_after(job)
 
     def reconcile(self, key: Job, now: float) -> Sequence[EditWorkload | PatchPod]:
         job, workload = key, key.workload
@@ -53,13 +58,16 @@ class JobController(Controller[Job]):
             self._forget(job)
             return ()
         self._await_owner(job, now)
-        self._call_off_a_stale_requeue(job, now)
         self._remember_what_is_met(job, now)
         self._judge_extensions(job, now)
         if workload is None or not job.is_wanted:
+            self._sent.pop(job, None)
+            self._told_stuck.pop(job, None)
             return ()
         failures = self._wind_up_a_sweep(job, workload, now)
-        edits = self._end(job, workload, now) or _resume(job, workload)
+        edits = self._resume(job, workload, now)
+        if edits is None:  # only then, as a suspended workload does not heed its deadline
+            edits = self._end(job, workload, now)
         return [*failures, *self._paced(job, workload, edits, now)]
 
     def answered(
@@ -68,6 +76,8 @@ class JobController(Controller[Job]):
         if isinstance(write, PatchPod):
             if error is not None:
                 self.due.mark_at(key, now + _UNSEEN_SECONDS)
+        elif error is not None and is_outdated(error):
+            self.due.mark_at(key, now + _OUTDATED_SECONDS)
         elif error is not None and is_final(error) and (pod := next(iter(key.pods.values()), None)):
             note = f"The scheduler cannot change {key.kind} {key.name}, and keeps trying: {error}"
             self._state.reports.notify(Notice(pod, "JobControl", "Refused", note, True), now)
@@ -89,6 +99,36 @@ class JobController(Controller[Job]):
         self.due.mark_at(job, sent.again_at)
         return [EditWorkload(job.namespace, edit) for edit in edits]
 
+    def _resume(self, job: Job, workload: Workload, now: float) -> Sequence[Edit] | None:
+        """Return the writes that are due for a workload which we have suspended, or else None."""
+        adapter, suspension = workload.adapter, workload.suspension
+        if suspension is None or not isinstance(adapter, Suspending):
+            return None
+        # To resume it and suspend it again takes two changes, so after those it is somebody else's.
+        is_ours = workload.status.suspended and workload.generation <= suspension.generation + 1
+        if not is_ours or workload.under_kueue or workload.status.end is not None:
+            self._told_stuck.pop(job, None)
+            return [adapter.let_go(workload)]
+        # An operator that is resumed sooner counts the pods that are still stopping as failures.
+        if job.running or job.pending:
+            return ()
+        if stopping := next((pod for pod in job.pods.values() if pod.deleting), None):
+            self._warn_if_stuck(job, stopping, now)
+            return ()
+        self._told_stuck.pop(job, None)
+        return [adapter.resume(workload, suspension)] if workload.status.drained else ()
+
+    def _warn_if_stuck(self, job: Job, pod: Pod, now: float) -> None:
+        if now < (overdue := (pod.gone_by or now) + OVERDUE_SECONDS):
+            self.due.mark_at(job, overdue)
+        elif self._told_stuck.get(job) != pod.uid:
+            self._told_stuck[job] = pod.uid
+            note = (
+                f"{job.kind} {job.name} stays suspended until this pod is gone. If its node will "
+                "not come back, delete the node, or the pod with --force"
+            )
+            self._state.reports.notify(Notice(pod, "JobControl", "NotResumed", note, True), now)
+
     def _end(self, job: Job, workload: Workload, now: float) -> Sequence[Edit]:
         if not (job.record and job.record.timed_out):
             return ()
@@ -101,7 +141,9 @@ class JobController(Controller[Job]):
     def _wind_up_a_sweep(self, job: Job, workload: Workload, now: float) -> list[PatchPod]:
         """End it once only timed-out tasks are left. Where it counts by index, fail those."""
         state, cache = self._state, self._state.cache
-        if job.end or not (job.record and job.record.timed_out_tasks):
+        if job.end or job.is_suspended or not (job.record and job.record.timed_out_tasks):
+            return []
+        if not (job.pending and (workload.facts.get("retriesByIndex") or not job.running)):
             return []
         waiting = (pod for pod in job.live_pods() if pod.pending)
         spent = [pod for pod in waiting if job_holds.is_a_timed_out_task(cache, job, pod)]
@@ -109,42 +151,37 @@ class JobController(Controller[Job]):
             message = "Its task has reached its time limit, and is not started again"
             return [filing.fail(state, pod, job_holds.TIMED_OUT, message, {}) for pod in spent]
         batch_job = cache.jobs.get(workload.uid)
-        if spent and batch_job and len(spent) >= batch_job.wanted and not job.running:
+        if batch_job and 0 < batch_job.wanted <= len(spent):
             self._jobs.revise(job, now, timed_out=now)
         return []
 
     def _await_owner(self, job: Job, now: float) -> None:
         if now < (until := job_holds.awaits_owner_until(job)):
-            self._without_owner.add(job)
             self.due.mark_at(job, until)
         elif job in self._without_owner:
             self._without_owner.remove(job)
             self._file_again(job)
 
-    def _call_off_a_stale_requeue(self, job: Job, now: float) -> None:
-        if job.doomed and job.record and (requeue := job.last_requeue):
-            if now < requeue.at + _GIVEN_UP_SECONDS:
-                self.due.mark_at(job, requeue.at + _GIVEN_UP_SECONDS)
-            else:
-                self._jobs.revise(job, now, requeue=job.record.earlier, earlier=None)
-
     def _remember_what_is_met(self, job: Job, now: float) -> None:
-        """A dependency that has completed may be deleted while the job still waits for room."""
-        recorded = job.record.met if job.record else ()
-        unrecorded = (name for name in job.dependencies if name in job.met and name not in recorded)
-        if any(self._jobs.is_gone(job.namespace, name) for name in unrecorded):
+        """A dependency that has completed may be deleted, and a successor would wait for it."""
+        if _has_met_more(job):
             self._jobs.revise(job, now, met=tuple(sorted(job.met)))
 
     def _judge_extensions(self, job: Job, now: float) -> None:
-        for pod in job.live_pods() if job.running else ():
-            if (text := pod.ours.extend) and text not in self._judged.setdefault(job, set()):
-                self._judged[job].add(text)
-                if refusal := self._extend(job, text, now):
-                    note = f"Its time limit is not extended: {refusal}"
-                    notice = Notice(pod, "TimeLimit", "NotExtended", note, True)
-                    self._state.reports.notify(notice, now)
+        if now < self._inherited.get(job, now):
+            self.due.mark_at(job, self._inherited[job])
+            return
+        self._inherited.pop(job, None)
+        judged = self._judged.pop(job, set())
+        asked = {text: pod for pod in job.live_pods() if pod.node and (text := pod.ours.extend)}
+        if asked:
+            self._judged[job] = set(asked)
+        for text, pod in asked.items():
+            if text not in judged and (refusal := self._extend(job, pod, text, now)):
+                note = f"Its time limit is not extended: {refusal}"
+                self._state.reports.notify(Notice(pod, "TimeLimit", "NotExtended", note, True), now)
 
-    def _extend(self, job: Job, text: str, now: float) -> str | None:
+    def _extend(self, job: Job, pod: Pod, text: str, now: float) -> str | None:
         """Grant an extension of so much in all, or return why not."""
         try:
             total = parse_time_limit(text)
@@ -155,7 +192,6 @@ class JobController(Controller[Job]):
         if objection := object_to(self._state, job, total - job.extension, now):
             return objection.cause
         self._jobs.revise(job, now, extension=total)
-        pod = next(pod for pod in job.live_pods() if pod.node)
         note = f"Its time limit is extended by {format_duration(total)} in all"
         self._state.reports.notify(Notice(pod, "TimeLimit", "Extended", note), now)
         return None
@@ -163,20 +199,26 @@ class JobController(Controller[Job]):
     def _job_changed(self, job: Job, has_new_terms: bool) -> None:
         if has_new_terms:
             self._file_again(job)
-        if _needs_care(job):
-            self.due.mark(job)
-        elif job.end is not None:
-            self._forget(job)
+        self._look_after(job)
 
     def _pod_changed(self, job: Job, old: Pod | None, new: Pod | None) -> None:
-        if old and old.ours.extend and old.ours.extend != (new and new.ours.extend):
-            self._judged.get(job, set()).discard(old.ours.extend)
-        if _needs_care(job) or (new and new.ours.extend):
+        if (asked := _asks_to_extend(old)) != _asks_to_extend(new):
+            if asked and new and new.live:  # it may be asked for again before the next turn
+                self._judged.get(job, set()).discard(asked)
             self.due.mark(job)
+        self._look_after(job)
         if job.pending and old and old.node and old.live and not (new and new.live):
             was_awaited = new and new.ours.expired and not job.running
             if was_awaited or (job.parents and old.uid in job.parents):
                 self._file_again(job)
+
+    def _look_after(self, job: Job) -> None:
+        # Noted here, since its pods may be held back now, and the wait be over by its next turn.
+        if self._state.cache.now < (until := job_holds.awaits_owner_until(job)):
+            self._without_owner.add(job)
+            self.due.mark_at(job, until)
+        if _needs_care(job) or job in self._sent or job in self._inherited:
+            self.due.mark(job)
 
     def _file_again(self, job: Job) -> None:
         backlog, of_pod = self._state.backlog, self._state.cache.apps.of_pod
@@ -189,27 +231,22 @@ class JobController(Controller[Job]):
     def _forget(self, job: Job) -> None:
         self._sent.pop(job, None)
         self._judged.pop(job, None)
+        self._inherited.pop(job, None)
         self._without_owner.discard(job)
+        self._told_stuck.pop(job, None)
 
 
 def _needs_care(job: Job) -> bool:
     workload, record = job.workload, job.record
-    if job.doomed or (job.met and not job.started):
-        return True
-    if workload is None:
-        return bool(job_holds.awaits_owner_until(job))
-    return bool(workload.suspension or (record and (record.timed_out or record.timed_out_tasks)))
+    is_timed_out = record and (record.timed_out or record.timed_out_tasks)
+    return bool(workload and (workload.suspension or is_timed_out)) or _has_met_more(job)
 
 
-def _resume(job: Job, workload: Workload) -> Sequence[Edit]:
-    """Return the next write for a workload that we have suspended, if that is due."""
-    adapter, suspension = workload.adapter, workload.suspension
-    if suspension is None or not isinstance(adapter, Suspending):
-        return ()
-    # To resume it and suspend it again takes two changes, so after those it is somebody else's.
-    is_ours = workload.status.suspended and workload.generation <= suspension.generation + 1
-    if not is_ours or job.end is not None:
-        return [adapter.let_go(workload)]
-    # An operator that is resumed sooner counts the pods that are still stopping as failures.
-    is_empty = not any(pod.live or pod.deleting for pod in job.pods.values())
-    return [adapter.resume(workload, suspension)] if is_empty and workload.status.drained else ()
+def _has_met_more(job: Job) -> bool:
+    return (
+        bool(job.met) and job.end is None and job.met != set(job.record.met if job.record else ())
+    )
+
+
+def _asks_to_extend(pod: Pod | None) -> str | None:
+    return pod.ours.extend if pod and pod.node and pod.live else None

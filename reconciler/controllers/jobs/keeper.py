@@ -1,5 +1,6 @@
 """Keeps the records about jobs in a ConfigMap, which a successor finds and no tenant can write."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from reconciler.controllers.base import Controller
@@ -15,6 +16,8 @@ from reconciler.state.cache import Cache
 _MOST_BYTES = 900_000
 _ORPHAN_SECONDS = 120.0  # for which a record outlives its job: a new leader may not have listed it
 
+_Record = JobRecord | Extension
+
 
 class JobRecordKeeper(Controller[str]):
     """Every replica reads the ConfigMap, and only the leader runs this loop."""
@@ -26,6 +29,7 @@ class JobRecordKeeper(Controller[str]):
         self._cache, self._namespace, self._jobs = cache, namespace, cache.all_jobs
         self._store_name = f"{cache.tuning.scheduler_name}-jobs"
         self._store: Json | None = None
+        self._texts: dict[str, tuple[_Record, str]] = {}  # so that only a change is coded
         self._term_began: float | None = None
         self._failures = 0
         self._jobs.records.revised.subscribe(lambda: self.due.mark(self._store_name))
@@ -49,10 +53,11 @@ class JobRecordKeeper(Controller[str]):
             self._read(None)
 
     def reconcile(self, key: str, now: float) -> Sequence[Request]:
-        records, data = self._jobs.records, self._worth_keeping(now)
-        if not records.current.keys() <= data.keys():
-            current = {name: each for name, each in records.current.items() if name in data}
+        records, entries = self._jobs.records, self._worth_keeping(now)
+        if not records.current.keys() <= entries.keys():
+            current = {name: each for name, each in records.current.items() if name in entries}
             self._jobs.restore(current, records.extensions, now)
+        data = self._texts_that_fit(entries)
         if data == ((self._store or {}).get("data") or {}):
             return ()
         meta = {"name": key, "labels": {keys.INSTANCE: self._cache.tuning.scheduler_name}}
@@ -70,11 +75,16 @@ class JobRecordKeeper(Controller[str]):
     def _read(self, config_map: Json | None) -> None:
         self._store, records = config_map, self._jobs.records
         stored, extensions = dict[str, JobRecord](), dict[str, Extension]()
+        texts = dict[str, tuple[_Record, str]]()
         for name, text in ((config_map or {}).get("data") or {}).items():
-            if not name.endswith(EXTENSION_SUFFIX) and (record := read_record(JobRecord, text)):
+            record = self._decode(name, text)
+            if isinstance(record, JobRecord):
                 stored[name] = record
-            elif extension := read_record(Extension, text):
-                extensions[name.removesuffix(EXTENSION_SUFFIX)] = extension
+            elif record is not None:
+                extensions[name.removesuffix(EXTENSION_SUFFIX)] = record
+            if record is not None:
+                texts[name] = record, text
+        self._texts = texts
         records.stored, current = stored, dict(stored)
         if self._term_began is not None:
             for name, own in records.current.items():
@@ -84,10 +94,17 @@ class JobRecordKeeper(Controller[str]):
         self._jobs.restore(current, extensions, self._cache.now)
         self._cache.changes.job_records.emit()
 
-    def _worth_keeping(self, now: float) -> dict[str, str]:
-        """Return as many texts as fit: those of jobs that go on first, and then the newest."""
-        records, ranked = self._jobs.records, []
-        entries: list[tuple[str, str, JobRecord | Extension]] = [
+    def _decode(self, name: str, text: str) -> _Record | None:
+        if (known := self._texts.get(name)) and known[1] == text:
+            return known[0]
+        if name.endswith(EXTENSION_SUFFIX):
+            return read_record(Extension, text)
+        return read_record(JobRecord, text)
+
+    def _worth_keeping(self, now: float) -> dict[str, tuple[_Record, bool]]:
+        """Return each record whose job exists or may yet be listed, and whether that has ended."""
+        records, kept = self._jobs.records, {}
+        entries: list[tuple[str, str, _Record]] = [
             *((key, key, each) for key, each in records.current.items()),
             *((key + EXTENSION_SUFFIX, key, each) for key, each in records.extensions.items()),
         ]
@@ -97,10 +114,25 @@ class JobRecordKeeper(Controller[str]):
                 if now >= max(record.at, self._term_began or 0) + _ORPHAN_SECONDS:
                     continue
                 self.due.mark_at(self._store_name, now + _ORPHAN_SECONDS)
-            ranked.append((all(job.end for job in jobs), -record.at, name, record.text))
+            kept[name] = record, all(job.end for job in jobs)
+        return kept
+
+    def _texts_that_fit(self, entries: dict[str, tuple[_Record, bool]]) -> dict[str, str]:
+        """Return those of jobs that go on first. Of too many, the fullest namespace's oldest go.
+
+        So no tenant can crowd out another's records. The leader still knows those left out.
+        """
+        ranked, taken = [], Counter[str]()
+        for name in sorted(entries, key=lambda name: (entries[name][1], -entries[name][0].at)):
+            (record, has_ended), known = entries[name], self._texts.get(name)
+            text = known[1] if known and known[0] is record else record.text
+            self._texts[name], size = (record, text), len(name) + len(text.encode())
+            taken[record.namespace] += size
+            is_owners = isinstance(record, JobRecord)
+            ranked.append((has_ended, is_owners, taken[record.namespace], name, text, size))
         kept, room = {}, _MOST_BYTES
-        for *_, name, text in sorted(ranked):
-            if (room := room - len(name) - len(text.encode())) > 0:
+        for *_, name, text, size in sorted(ranked):
+            if (room := room - size) > 0:
                 kept[name] = text
         return kept
 

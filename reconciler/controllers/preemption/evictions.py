@@ -9,15 +9,17 @@ refuses, it is given the condition that an eviction leaves, and deleted.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice, takewhile
 from weakref import WeakKeyDictionary
 
 from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.outbox import Outbox
+from reconciler.controllers.preemption.recording import RequeueRecorder
 from reconciler.controllers.preemption.requeueing import Requeueing
 from reconciler.controllers.preemption.retracking import Retracker
 from reconciler.controllers.preemption.steps import Eviction, Step, Tracking
 from reconciler.controllers.writes import EditWorkload, PatchPod
-from reconciler.kube.errors import ApiError, Refused, is_final
+from reconciler.kube.errors import ApiError, Refused, Unknown, is_final
 from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
@@ -25,7 +27,6 @@ from reconciler.policy.backoff import backoff
 from reconciler.scheduler.placement.obstacles import switched_off
 from reconciler.scheduler.preemption.explain import names_of
 from reconciler.scheduler.preemption.grace import grace_of, lingers
-from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import PREEMPTED, Preemption, Underway
 from reconciler.state.reports import Notice
@@ -33,6 +34,8 @@ from reconciler.state.reports import Notice
 SPARED_SECONDS = 60.0
 _RECHECK_SECONDS = 0.05
 _DOUBTFUL_TRIES = 3
+_DOUBT_SECONDS = 5.0  # for the watch to show whether an eviction with no answer has landed
+_ROUNDS = 20  # of writes for each step. All victims are looked over between two rounds.
 _MARK_SECONDS = 600.0  # short, so that a plan that was dropped does not haunt the gang
 _MARKING_SECONDS = 5.0  # its owner can keep a pod from taking the mark, but not from going
 _OPERATOR_SECONDS = 10.0  # in which an operator that was asked to is to delete the pods
@@ -52,23 +55,30 @@ def record_of(victims: list[list[str]], until: float) -> Preempting:
 @dataclass(slots=True)
 class _Progress:
     requeueing: Requeueing
+    group_of: dict[str, list[str]]  # by a victim's UID
     wanted: bool = True  # once not, only the gangs that it has begun to evict are finished
     in_flight: int = 0
     rehearsed: set[str] = field(default_factory=set)  # a dry run has passed
     evicted: set[str] = field(default_factory=set)  # or left to their operator
     left_to_operator: dict[str, float] = field(default_factory=dict)  # and until when
-    hit: set[Job | None] = field(default_factory=set)  # the jobs of those
+    in_doubt: dict[str, tuple[Pod, float]] = field(default_factory=dict)  # and until when
+    goes_with: dict[str, Pod] = field(default_factory=dict)  # a victim, by each pod of a dry run
     steps: dict[str, Step] = field(default_factory=dict)  # of the pods that are to be deleted
     marking_since: dict[str, float] = field(default_factory=dict)  # by the pod that is to carry it
     failures: int = 0
     retry_at: float = 0
+
+    @property
+    def batch(self) -> int:
+        """How many dry runs or evictions are sent in one round."""
+        return 1 if self.failures else len(self.group_of) // _ROUNDS + 1
 
 
 _Write = Eviction | Tracking | EditWorkload
 
 
 class Evictor(Controller[Preemption]):
-    """Through the Eviction API, so that budgets hold, and one at a time for each preemption."""
+    """Through the Eviction API, so that budgets hold, and in turn for each preemption."""
 
     name, lane = "evictions", Lane.FEW
 
@@ -83,7 +93,8 @@ class Evictor(Controller[Preemption]):
         self._spared: dict[str, float] = {}  # pods whose eviction was refused, and until when
         self._guarded: dict[str, float] = {}  # the same, where a disruption budget refused
         self._outbox = Outbox("preemption records", state.reports)
-        self.senders = [self._outbox, Retracker(state, self._is_to_go)]
+        self._recorder = RequeueRecorder(state, self._is_to_go)
+        self.senders = [self._outbox, self._recorder, Retracker(state, self._is_to_go)]
         state.cache.changes.job_records.subscribe(self._records_stored)
         state.requeue_wanted.subscribe(self._requeue)
         self._resume_half_evicted_gangs(state.cache.now)
@@ -91,7 +102,9 @@ class Evictor(Controller[Preemption]):
     def begin(self, preemption: Preemption) -> _Progress:
         self.unfinished[preemption] = None
         self.due.mark(preemption)
-        return self._progress.setdefault(preemption, _Progress(Requeueing(self._state)))
+        group_of = {uid: group for group in preemption.victims for uid in group}
+        progress = _Progress(Requeueing(self._state, self._recorder), group_of)
+        return self._progress.setdefault(preemption, progress)
 
     def call_off(self, preemption: Preemption) -> None:
         self._progress[preemption].wanted = False
@@ -138,14 +151,17 @@ class Evictor(Controller[Preemption]):
         self.due.mark(key)
         if isinstance(write, Eviction):
             self._eviction_answered(key, write, error, now)
-        elif progress.requeueing.answered(write, error, now):
-            progress.retry_at = now + 2 * _RECHECK_SECONDS
+        elif pause := progress.requeueing.answered(write, error, now):
+            progress.retry_at = now + pause
 
     def _eviction_answered(
         self, key: Preemption, write: Eviction, error: ApiError | None, now: float
     ) -> None:
         pod, progress = write.pod, self._progress[key]
-        if isinstance(error, Refused) and error.code == 404:
+        is_gone = isinstance(error, Refused) and error.code == 404
+        if is_gone and write.dry_run:  # by its own doing, which is no reason to finish its gang
+            progress.rehearsed.add(pod.uid)
+        elif is_gone:
             progress.evicted.add(pod.uid)
             progress.left_to_operator.pop(pod.uid, None)
         elif error and write.step is Step.EVICT and pod.uid in key.overdue and _by_budget(error):
@@ -153,7 +169,9 @@ class Evictor(Controller[Preemption]):
         elif write.step is Step.CONDEMN and (error is None or is_final(error)):
             progress.steps[pod.uid] = Step.DELETE
         elif error is not None:
-            self._note_failure(key, pod, error, now)
+            if isinstance(error, Unknown) and not write.dry_run:
+                progress.in_doubt[pod.uid] = pod, now + _DOUBT_SECONDS
+            self._note_failure(key, progress.goes_with.get(pod.uid, pod), error, now)
         elif write.dry_run:
             progress.failures = 0
             progress.rehearsed.add(pod.uid)
@@ -162,9 +180,8 @@ class Evictor(Controller[Preemption]):
             if progress.left_to_operator.pop(pod.uid, None) is None:
                 self._note_victim(key, pod, now, past_a_budget=write.step is Step.DELETE)
             elif pod.live:
-                progress.requeueing.warn(
-                    pod, "Its operator was asked to delete it, and did not", now
-                )
+                cause = "Its operator was asked to delete it, and did not"
+                progress.requeueing.warn(pod, cause, now)
 
     def _note_victim(
         self, preemption: Preemption, pod: Pod, now: float, *, past_a_budget: bool = False
@@ -172,7 +189,7 @@ class Evictor(Controller[Preemption]):
         state, progress, reason = self._state, self._progress[preemption], preemption.reason
         job = progress.requeueing.job_of.get(pod.uid)
         progress.evicted.add(pod.uid)
-        progress.hit.add(job)
+        progress.in_doubt.pop(pod.uid, None)
         app = state.cache.apps.of_pod.get(pod.uid)
         queue = app.account.queue.path if app else pod.ours.recorded_queue
         state.tally[f"victims {queue}"] += reason == PREEMPTED
@@ -185,39 +202,65 @@ class Evictor(Controller[Preemption]):
         state.reports.notify(Notice(pod, reason, "Preempting", note, warning=True), now)
 
     def _next(self, preemption: Preemption, progress: _Progress, now: float) -> Sequence[_Write]:
-        begun, untouched, unseen = [], [], False
+        self._settle_doubts(preemption, progress, now)
+        requeueing, untouched, unseen = progress.requeueing, [], False
         for group in preemption.victims:
             pods = list(self._staying(group, now))
             left = [pod for pod in pods if self._is_left(progress, pod, now)]
-            unseen = unseen or bool(pods)
-            is_asked = bool(progress.requeueing.left_to_operators(left))
-            if left and (is_asked or not progress.evicted.isdisjoint(group)):
-                begun.append(left)
-            elif left and progress.wanted:
+            is_begun = not progress.evicted.isdisjoint(group)
+            if left and (is_begun or requeueing.left_to_operators(left)):
+                # The last member has the mark, and goes only when all the others have.
+                return self._remove(preemption, left, min(progress.batch, len(left) - 1) or 1, now)
+            unseen = unseen or bool(pods and (is_begun or progress.wanted))
+            if left and progress.wanted:
                 untouched.append(left)
-        if begun:
-            return self._remove(preemption, begun[0], now)
-        # Half a gang is the worst outcome, and an operator's deletions pass disruption budgets by.
-        # So a refusal is looked for before anything is changed.
-        for pods in untouched:
-            for pod in pods if len(pods) > 1 or progress.requeueing.is_needed_for(pods[0]) else ():
-                if pod.uid not in progress.rehearsed and pod.uid not in preemption.overdue:
-                    return [self._write(progress, pod, Step.DRY_RUN, now)]
         if untouched:
-            victims = (pod for pods in untouched for pod in pods)
-            is_marked = self._is_marked(preemption, untouched[0], now)
-            if until := progress.requeueing.record(preemption, victims, now):
-                self.due.mark_at(preemption, until)
-            return self._remove(preemption, untouched[0], now) if is_marked and not until else ()
-        is_awaited = any(self._staying(list(progress.left_to_operator), now))
-        if unseen and (progress.wanted or is_awaited):
+            dry_runs = self._rehearse(preemption, untouched, now)
+            return dry_runs or self._start(preemption, untouched, now)
+        if unseen or progress.in_doubt:
             self.due.mark_at(preemption, now + 1)  # until the watch shows them going
         else:
             self.unfinished.pop(preemption, None)
-            progress.requeueing.withdraw(progress.hit, now)
             if progress.wanted:
                 self._outbox.post(preemption, ())
         return ()
+
+    def _settle_doubts(self, preemption: Preemption, progress: _Progress, now: float) -> None:
+        for pod, until in list(progress.in_doubt.values()):
+            present = self._pods.get(pod.uid)
+            if (present is None or present.deleting) and pod.uid not in progress.evicted:
+                self._note_victim(preemption, pod, now)
+            elif now >= until:
+                del progress.in_doubt[pod.uid]
+
+    def _rehearse(
+        self, preemption: Preemption, groups: list[list[Pod]], now: float
+    ) -> Sequence[Eviction]:
+        """Return the next dry runs, by which a refusal is found before anything is changed."""
+        progress = self._progress[preemption]
+        due = (
+            (pod, victim)
+            for group in groups
+            for pod, victim in progress.requeueing.to_rehearse(group)
+            if pod.uid not in progress.rehearsed and victim.uid not in preemption.overdue
+        )
+        batch = list(islice(due, progress.batch))
+        progress.goes_with = {pod.uid: victim for pod, victim in batch}
+        return [self._write(progress, pod, Step.DRY_RUN, now) for pod, _ in batch]
+
+    def _start(
+        self, preemption: Preemption, groups: list[list[Pod]], now: float
+    ) -> Sequence[_Write]:
+        """Return the first writes for the next group, once its mark and the records are stored."""
+        progress, victims = self._progress[preemption], (pod for pods in groups for pod in pods)
+        progress.goes_with = {}
+        is_marked = self._is_marked(preemption, groups[0], now)
+        if until := progress.requeueing.record(preemption, victims, now):
+            self.due.mark_at(preemption, until)
+        if until or not is_marked:
+            return ()
+        single = [pod for (pod,) in takewhile(lambda g: len(g) == 1, groups[: progress.batch])]
+        return self._remove(preemption, single or groups[0], len(single) or 1, now)
 
     def _is_left(self, progress: _Progress, pod: Pod, now: float) -> bool:
         """An operator may not act, and does not cut a grace period short."""
@@ -225,20 +268,22 @@ class Evictor(Controller[Preemption]):
             return pod.deleting or now >= until
         return not (pod.uid in progress.evicted or pod.is_placeholder)
 
-    def _remove(self, preemption: Preemption, group: list[Pod], now: float) -> Sequence[_Write]:
-        """Return the next writes for what is left of a group."""
+    def _remove(
+        self, preemption: Preemption, pods: list[Pod], count: int, now: float
+    ) -> Sequence[_Write]:
+        """Return what prepares all these pods' jobs, or else the evictions of the first `count`."""
         progress = self._progress[preemption]
-        requeueing, news = progress.requeueing, [p for p in group if p.uid not in progress.evicted]
-        if handed := requeueing.left_to_operators(news):
+        requeueing, fresh = progress.requeueing, [p for p in pods if p.uid not in progress.evicted]
+        if handed := requeueing.left_to_operators(fresh):
             for pod in handed:
                 progress.left_to_operator[pod.uid] = now + _OPERATOR_SECONDS
                 self._note_victim(preemption, pod, now)
             self.due.mark(preemption)
             return ()
         return (
-            requeueing.operators_writes(news)
-            or requeueing.untracking_writes(group)
-            or [self._write(progress, group[0], Step.EVICT, now)]
+            requeueing.operators_writes(fresh)
+            or requeueing.untracking_writes(pods)
+            or [self._write(progress, pod, Step.EVICT, now) for pod in pods[:count]]
         )
 
     def _write(self, progress: _Progress, pod: Pod, step: Step, now: float) -> Eviction:
@@ -247,10 +292,9 @@ class Evictor(Controller[Preemption]):
 
     def _is_to_go(self, uid: str) -> bool:
         return any(
-            self._progress[each].wanted or not self._progress[each].evicted.isdisjoint(group)
-            for each in self.unfinished
-            for group in each.victims
-            if uid in group
+            each.wanted or each.in_flight or each.in_doubt or not each.evicted.isdisjoint(group)
+            for each in map(self._progress.__getitem__, self.unfinished)
+            if (group := each.group_of.get(uid))
         )
 
     def _records_stored(self) -> None:

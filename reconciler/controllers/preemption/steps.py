@@ -64,14 +64,12 @@ class Tracking:
 
     @property
     def request(self) -> Request:
-        uid, field = (
-            self.pod.uid,
-            "finalizers" if self.on else "$deleteFromPrimitiveList/finalizers",
-        )
-        meta: Json = {"uid": uid, "annotations": {keys.UNTRACKED: None if self.on else uid}}
-        meta[field] = [TRACKING_FINALIZER]
-        if self.on:  # not if it has been evicted meanwhile
-            meta["resourceVersion"] = str(self.pod.version)
-        return Request(
-            "patch", PODS, self.pod.namespace, self.pod.name, {"metadata": meta}, "status"
-        )
+        pod = self.pod
+        meta: Json = {"uid": pod.uid, "annotations": {keys.UNTRACKED: None if self.on else pod.uid}}
+        if self.on:  # not if it has been evicted meanwhile, or is about to be
+            meta |= {"finalizers": [TRACKING_FINALIZER], "resourceVersion": str(pod.version)}
+        else:
+            meta["$deleteFromPrimitiveList/finalizers"] = [TRACKING_FINALIZER]
+            if pod.ours.untracked:  # a change, so that no write which gives it back can still land
+                meta["annotations"][keys.FENCE] = str(pod.version)
+        return Request("patch", PODS, pod.namespace, pod.name, {"metadata": meta}, "status")
