@@ -260,6 +260,8 @@ class Mayhem:
         nodes = [node for node in world.all(kinds.NODES) if not node["spec"].get("unschedulable")]
         for waiting in world.pods(phase="Pending"):
             assert world.why_pending(waiting), f"{name_of(waiting)} does not say why it waits"
+            if world.condition(waiting)["reason"] == "JobEnded":  # the checker sees that it has
+                continue
             asked = _cpu(waiting["spec"]["containers"][0]["resources"]["requests"])
             rules = waiting["spec"].get("nodeSelector", {}).items()
             fits = any(

@@ -210,6 +210,7 @@ class World(Driver, View):
             times=[*self._times, self.now],
             deleted_by_others=self._deleted,
             always_running=True,
+            watches_operators=True,
             promises=self._promises,
             reservations=self._reservations and self._reservations.changes,
             model_label=self.tuning.model_label,

@@ -60,9 +60,9 @@ class Story:
         condition = {"type": "PodScheduled", "status": "False", "reason": reason}
         self.change(name, status={"conditions": [condition | {"message": message}]})
 
-    def terminate(self, name):
-        obj = self._objects[name]
-        self._put(obj | {"metadata": obj["metadata"] | {"deletionTimestamp": self._stamp()}})
+    def terminate(self, name, **metadata):
+        obj, metadata["deletionTimestamp"] = self._objects[name], self._stamp()
+        self._put(obj | {"metadata": obj["metadata"] | metadata})
 
     def drop(self, name, *, by_test=True):
         obj = self._objects.pop(name)

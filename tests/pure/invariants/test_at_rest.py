@@ -135,12 +135,12 @@ def test_a_budget_is_passed_only_after_the_patience(seconds, fault):
     story.shows(fault)
 
 
-@pytest.mark.parametrize(("seconds", "fault"), [(80, "I7"), (90, None)])
-def test_a_pod_is_deleted_for_its_queues_limit_only_after_the_longest_grace(seconds, fault):
+@pytest.mark.parametrize(("seconds", "fault"), [(80, "cut short"), (90, None)])
+def test_a_pod_is_killed_for_its_queues_limit_only_after_the_longest_grace(seconds, fault):
     story = TimedStory(queue("b", properties={"time-limit.max": "1m"}))
-    story.start(hog())
+    story.start(hog(terminationGracePeriodSeconds=600))
     story.wait(seconds)
-    story.drop("hog", by_test=False)
+    story.terminate("hog", deletionGracePeriodSeconds=1)
     story.shows(fault)
 
 

@@ -40,6 +40,7 @@ def test_a_running_pod_is_given_only_a_deadline_that_is_its_own(limit, fault):
     story = Story(1)
     story.run("p", annotations={OURS + "time-limit": limit} if limit else {})
     story.change("p", spec={"activeDeadlineSeconds": 60})
+    story.wait(1)
     story.shows(fault)
 
 

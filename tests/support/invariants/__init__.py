@@ -5,10 +5,10 @@ Nothing here imports `reconciler`, so a mistake in its arithmetic cannot hide it
     I1  placement.py, topology.py, quota.py    I5  waiting.py
     I2  securing.py, quorum.py                 I6  placeholders.py
     I3  finishing.py                           I7  deletions.py
-    I4  placeholders.py, records.py            I8  waiting.py, reasons.py
-    I10, I13  ending.py                        I11  domains.py
+    I4  placeholders.py, records.py            I8  waiting.py, reasons.py, job_reasons.py
+    I10, I13  ending.py, time_limits.py        I11  domains.py
     I12  devices.py, allocations.py            I14  order.py
-    I15  guarantees.py
+    I15  guarantees.py                         I17  requeues.py
 
 I9 (one bad object holds up nothing else) is shown by scenario tests: a history does not say what
 would have happened without that object. timeline.py says which races are excused.
@@ -21,6 +21,8 @@ from tests.support.invariants.domains import Domains
 from tests.support.invariants.ending import Endings, Promises
 from tests.support.invariants.finishing import Finishing
 from tests.support.invariants.guarantees import Guarantees
+from tests.support.invariants.job_reasons import JobReasons
+from tests.support.invariants.jobs import Workload
 from tests.support.invariants.moments import Moment, rests
 from tests.support.invariants.order import Order
 from tests.support.invariants.placeholders import Placeholders
@@ -30,6 +32,7 @@ from tests.support.invariants.quorum import Quorum
 from tests.support.invariants.quota import Quota
 from tests.support.invariants.reasons import Reasons
 from tests.support.invariants.records import Records
+from tests.support.invariants.requeues import Requeues
 from tests.support.invariants.securing import Securing
 from tests.support.invariants.timeline import Timeline
 from tests.support.invariants.topology import Topology
@@ -38,13 +41,13 @@ from tests.support.invariants.world import World
 
 __all__ = ["INVARIANTS", "KNOWN_INVALID", "follower", "violations"]
 
-INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), *range(10, 16)))
+INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), *range(10, 16), 17))
 
 
 def follower(times, model_label):
     """The checker's picture of a cluster on virtual time, which can `catch_up` with its history."""
     timeline = Timeline((), None, times, always_running=True, lag=0, patience=0)
-    return World(timeline, {"yunikorn"}, None, None, model_label)
+    return World(timeline, {"yunikorn"}, None, None, model_label, watches_operators=True)
 
 
 def violations(
@@ -62,6 +65,7 @@ def violations(
     promises=(),
     reservations=None,
     model_label="nvidia.com/gpu.product",
+    watches_operators=False,
 ):
     """One line for each violation in a list of (kind, "put" or "drop", object), oldest first.
 
@@ -77,10 +81,13 @@ def violations(
     reservations       each change, as the length of the history then and a list of `Kept`.
                        With these and `times`, the cluster is also judged whenever it is at rest.
     model_label        the node label that limits by model go by
+    watches_operators  the history has every change of every workload, and not only of Jobs
     """
     history = list(history)
     timeline = Timeline(history, namespace, times, always_running, lag, patience)
-    world = World(timeline, scheduler_names, namespace, deleted_by_others, model_label)
+    world = World(
+        timeline, scheduler_names, namespace, deleted_by_others, model_label, watches_operators
+    )
     checks = [
         Placement(world),
         Topology(world),
@@ -99,13 +106,19 @@ def violations(
         Order(world),
         Guarantees(world),
         Reasons(world),
+        JobReasons(world),
+        Requeues(world),
     ]
     found, quiet = [], {} if reservations is None else rests(times)
     for index, event in enumerate(history):
         if changed := world.apply(index, *event):
-            is_pod = isinstance(changed, Pod)
             for check in checks:
-                found += check.pod_changed(changed) if is_pod else check.claim_allocated(changed)
+                if isinstance(changed, Pod):
+                    found += check.pod_changed(changed)
+                elif isinstance(changed, Workload):
+                    found += check.workload_changed(changed)
+                else:
+                    found += check.claim_allocated(changed)
         if index in quiet:
             moment = Moment(world, *quiet[index], reservations)
             for check in checks:

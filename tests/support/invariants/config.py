@@ -97,6 +97,9 @@ class Config:
                     lambda leaf, _, groups: self.group_of(leaf, groups) == group,
                 )
 
+    def has_templates(self):
+        return any(queue.template for queue in self.queues.values())
+
     def holds(self, path):
         return any(self.property(each, "state") == "held" for each in lineage(path))
 

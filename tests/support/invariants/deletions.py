@@ -6,9 +6,7 @@ leaves a DisruptionTarget condition. We write that ourselves only to pass a disr
 not before the patience is over.
 """
 
-from datetime import datetime
-
-from tests.support.invariants.pods import OURS, seconds
+from tests.support.invariants.time_limits import has_run_out, may_be_stopped
 from tests.support.invariants.world import Check
 
 _ROUNDING_SECONDS = 1  # objects are dated in whole seconds
@@ -17,10 +15,14 @@ _ROUNDING_SECONDS = 1  # objects are dated in whole seconds
 class Deletions(Check):
     def pod_changed(self, pod):
         world = self.world
-        if pod.deleted != self.time.now or world.deleted_by_others is None:
+        if pod.deleted is None or world.deleted_by_others is None:
+            return
+        if self._has_lost_its_grace(pod) and not self._has_outstayed_its_limit(pod):
+            yield f"I7: {pod.name} had its grace cut short, before the longest was over"
+        if pod.deleted != self.time.now:
             return
         namespace = world.namespaces[pod.namespace].current or {}
-        marks = [c for c in pod.status.get("conditions", ()) if c["type"] == "DisruptionTarget"]
+        marks = pod.disruptions
         if not (
             (pod.ours and pod.is_placeholder)
             or marks
@@ -28,26 +30,24 @@ class Deletions(Check):
             or pod.meta.get("ownerReferences")
             or "deletionTimestamp" in namespace
             or (pod.node and world.nodes[pod.node].current is None)
-            or self._is_past_the_end_it_was_told(pod)
-            or self._has_outstayed_its_queues_limit(pod)
+            or (
+                pod.job and pod.node and may_be_stopped(world, pod, self.time.latest[self.time.now])
+            )
         ):
             yield f"I7: {pod.name} was deleted, and is neither our placeholder nor a victim"
         is_forced = any(each.get("reason") == "PreemptionByScheduler" for each in marks)
         if is_forced and pod.queue and world.has_budget(pod) and not self._is_patience_over(pod):
             yield f"I7: {pod.name} was deleted past its budget, before the patience was over"
 
-    def _is_past_the_end_it_was_told(self, pod):
-        told = pod.annotations.get(OURS + "ends-at")
-        return told and datetime.fromisoformat(told).timestamp() <= self.time.latest[self.time.now]
+    def _has_lost_its_grace(self, pod):
+        """By our doing, and not as a victim. A kubelet removes a pod with a grace of 0."""
+        is_cut = 0 < pod.meta.get("deletionGracePeriodSeconds", 0) < pod.grace
+        is_ours = pod.job and pod.node and not (pod.was_deleted_by_others or pod.disruptions)
+        return is_cut and is_ours
 
-    def _has_outstayed_its_queues_limit(self, pod):
-        if not (pod.node and pod.queue) or pod.is_privileged:
-            return False
-        return any(
-            self._seconds_since(pod.bound) >= most + config.max_grace(pod.queue)
-            for config in self._configs()
-            if (most := seconds(config.inherited(pod.queue, "time-limit.max")))
-        )
+    def _has_outstayed_its_limit(self, pod):
+        grace = min((each.max_grace(pod.queue or "") for each in self._configs()), default=0)
+        return has_run_out(self.world, pod, self.time.latest[self.time.now] - grace)
 
     def _is_patience_over(self, pod):
         """For some work of another queue that waits, or has only just stopped waiting."""

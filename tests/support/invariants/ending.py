@@ -1,6 +1,8 @@
-"""I10 and I13: a promised start is kept, and we end a running pod only at a limit that it has."""
+"""I10 and I13: a promised start is kept, and we end a pod or a job only at a limit that it has."""
 
-from tests.support.invariants.pods import OURS, json_object, seconds
+from datetime import datetime
+
+from tests.support.invariants.time_limits import has_timed_out, may_be_stopped
 from tests.support.invariants.world import Check
 
 _OUR_FAILURES = ("ApplicationRejected", "ResourceReservationTimeout")
@@ -14,18 +16,29 @@ class Endings(Check):
         self._deadlines = {}
 
     def pod_changed(self, pod):
-        if not pod.ours or pod.node is None:
+        if pod.job is None or pod.node is None:
             return
         if pod.left == self.time.now and pod.status.get("reason") in _OUR_FAILURES:
             yield f"I13: {pod.name} was running, and was failed for {pod.status['reason']}"
         deadline = pod.spec.get("activeDeadlineSeconds")
         if deadline != self._deadlines.setdefault(pod.uid, deadline):
             self._deadlines[pod.uid] = deadline
-            recorded = json_object(pod.annotations.get(OURS + "run-time")).get("limit")
-            asked = seconds(pod.annotations.get(OURS + "time-limit", ""))
-            from_elsewhere = pod.meta.get("ownerReferences") or self.world.time_limits_configured
-            if deadline != asked and not (deadline == recorded and from_elsewhere):
+            if not may_be_stopped(self.world, pod, self._stops_at(pod, deadline)):
                 yield f"I13: {pod.name} was given {deadline} s to run, which is no limit of its own"
+
+    def workload_changed(self, workload):
+        job = workload.job
+        is_news = workload.told_to_end == self.time.now and not job.is_hidden
+        if is_news and not has_timed_out(self.world, job):
+            yield f"I13: {workload.name} was ended, and no pod of it has reached a time limit"
+
+    def _stops_at(self, pod, deadline):
+        """The kubelet counts from the pod's start."""
+        stamp = pod.status.get("startTime")
+        started = (
+            datetime.fromisoformat(stamp).timestamp() if stamp else self.time.latest[pod.bound]
+        )
+        return max(started + deadline, self.time.latest[self.time.now])
 
 
 class Promises(Check):

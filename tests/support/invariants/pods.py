@@ -15,6 +15,7 @@ from tests.support.invariants.amounts import amounts, effective_requests
 YUNIKORN = "yunikorn.apache.org/"
 OURS = "gang-reconciler/"
 _TRUE = ("true", "True", "TRUE", "t", "T", "1")
+_OF_ITS_JOB = ("JobEnded", "Suspended", "Requeued", "TimeLimitReached", "Dependency")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -77,9 +78,12 @@ class Pod:
         self.uid, self.namespace = meta["uid"], meta["namespace"]
         self.name = f"{self.namespace}/{meta['name']}"
         self.ours = obj["spec"].get("schedulerName") in scheduler_names
-        self.app = self.node = self.labels = None
+        self.app = self.job = self.node = self.labels = None
         self.annotations, self.requests = {}, Counter()
         self.bound_by_us = self.finished = self.gone = False
+        self.was_taken = self.was_deleted_by_others = False  # taken: by a requeue or a preemption
+        self.lowest_limit = math.inf  # that it has asked for since it was bound
+        self.asked_a_limit, self.configs_when_bound = False, []
 
         self.created = event
         self.bound = self.left = self.deleted = None  # `left`: it finished or was told to
@@ -136,9 +140,27 @@ class Pod:
 
     @property
     def time_limit(self):
-        """The one that it asks for itself."""
-        asked = seconds(self.annotations.get(OURS + "time-limit", ""))
-        return min(asked or math.inf, self.spec.get("activeDeadlineSeconds") or math.inf)
+        """The one that it or its workload asks for."""
+        shared = self.job.workload.limit if self.job and self.job.workload else math.inf
+        return min(self.own_limit, shared, self.spec.get("activeDeadlineSeconds") or math.inf)
+
+    @property
+    def own_limit(self):
+        return seconds(self.annotations.get(OURS + "time-limit", "")) or math.inf
+
+    @property
+    def waits_for_its_job(self):
+        return self.reason in _OF_ITS_JOB
+
+    @property
+    def disruptions(self):
+        return [c for c in self.status.get("conditions", ()) if c["type"] == "DisruptionTarget"]
+
+    @property
+    def planned_victims(self):
+        groups = json_object(self.annotations.get(OURS + "preemption")).get("victims")
+        groups = groups if isinstance(groups, list) else ()
+        return [str(uid) for group in groups if isinstance(group, list) for uid in group]
 
     @property
     def priority(self):

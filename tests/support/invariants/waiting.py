@@ -5,8 +5,6 @@ import re
 from tests.support.invariants.pods import OURS
 from tests.support.invariants.world import Check
 
-_OF_ITS_JOB = ("JobEnded", "Suspended", "Requeued", "TimeLimitReached", "Dependency")
-
 
 class Waiting(Check):
     def pod_changed(self, pod):
@@ -25,7 +23,7 @@ class Waiting(Check):
             # The API server itself explains a gated pod.
             if not pod.ours or not pod.pending or pod.gated or re.search(r"\d", pod.message or ""):
                 continue
-            if pod.reason in _OF_ITS_JOB:
+            if pod.waits_for_its_job:  # job_reasons.py judges that
                 continue
             if seconds := self.time.overdue(self.time.latest[pod.ungated]):
                 said = "nothing" if pod.message is None else f"{pod.message!r}, with no number"

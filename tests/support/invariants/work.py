@@ -142,6 +142,8 @@ def _checked(world, pods, slots, is_gang):
         foreign = any(key.startswith(_FOREIGN_RULES) for key in pod.annotations)
         if pod.gated or any(pod.claims) or pod.uid in world.held or foreign:
             return None
+        if pod.waits_for_its_job:  # job_reasons.py judges that
+            return None
     return Work(pods, slots, queue, is_gang)
 
 

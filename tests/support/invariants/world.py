@@ -1,10 +1,12 @@
 """The cluster as of the event being replayed, with the past that a lagging watch may still show."""
 
+import math
 from collections import Counter, defaultdict
 
 from tests.support.invariants.apps import Apps
 from tests.support.invariants.config import ConfigMaps, entries_of
 from tests.support.invariants.inventory import DEVICE_KINDS, Inventory
+from tests.support.invariants.jobs import Jobs, is_workload
 from tests.support.invariants.matching import read_node, selects
 from tests.support.invariants.minimums import GANG_APIS
 from tests.support.invariants.pods import Pod
@@ -23,6 +25,9 @@ class Check:
     def claim_allocated(self, claim):
         return ()
 
+    def workload_changed(self, workload):
+        return ()
+
     def at_rest(self, moment):
         """Only in a history that comes with exact times and with reservations."""
         return ()
@@ -35,7 +40,15 @@ class Check:
 
 
 class World:
-    def __init__(self, timeline, scheduler_names, namespace, deleted_by_others, model_label):
+    def __init__(
+        self,
+        timeline,
+        scheduler_names,
+        namespace,
+        deleted_by_others,
+        model_label,
+        watches_operators,
+    ):
         self.time, self._applied = timeline, 0
         self.deleted_by_others = deleted_by_others
         self.nodes, self.namespaces, self.claims, self.volumes = (
@@ -45,6 +58,7 @@ class World:
         self.completions, self.parallelism = {}, {}  # by Job
         self.gang_objects = defaultdict(lambda: Versions(timeline))  # by group, namespace and name
         self.budgets = {}  # their selectors, by namespace and name
+        self.jobs = Jobs(timeline, deleted_by_others, watches_operators)
         self.pods = {}  # all that there have been
         self.waiting = {}  # ours that have no node, other than placeholders
         self.foreign = {}  # and those of other schedulers
@@ -59,7 +73,7 @@ class World:
         self.upset = -1
         self._reconfigured, self.held = -1, set()  # the UIDs of pods that have had a hold
         self.losses = []  # the events at which a node changed, or limits may have
-        self.time_limits_configured = self.was_paused = self.was_topped = False
+        self.was_paused = self.was_topped = False
         self.changed_nodes = set()  # nodes that have changed, until their pods are charged anew
         self.model_label, self._classes_and_slices = model_label, set()
         self._apps, self._config_maps = Apps(), ConfigMaps()
@@ -70,7 +84,7 @@ class World:
         return bool(self.config.current and self.config.current.paused)
 
     def apply(self, event, kind, change, obj):
-        """Returns the pod if the event is a pod's, or the claim if it is an allocation."""
+        """Returns the event's pod or workload, or its claim if it is an allocation."""
         self.time.now, self._applied = event, event + 1
         if kind == "Pod":
             if "gang-reconciler/hold" in (obj["metadata"].get("annotations") or ()):
@@ -100,17 +114,21 @@ class World:
             if name.endswith("-top") and obj.get("data"):
                 self.was_topped = True
                 self.losses.append(event)
+            data = (obj.get("data") or {}) if there else {}
+            if name.endswith("-jobs") and self.jobs.apply_records(data):
+                self.losses.append(event)  # an operator may extend a job past a promise
             config = self._config_maps.apply(obj, there)
             self._reconfigured = self._reconfigured if config is None else event
             if config is not None and self.config.set(config):
                 self.upset = event
                 self.was_paused |= config.paused
                 text = str(dict(entries_of(obj)))
-                self.time_limits_configured |= "time-limit." in text
                 self.losses += [event] * any(
                     word in text for word in ("max", "guaranteed", "pause", "held")
                 )
-        return None
+        elif kind.partition(".")[0] == "Command":
+            return self.jobs.apply_command(obj, event)
+        return self.jobs.apply(obj, event, not there) if is_workload(obj) else None
 
     def catch_up(self, history):
         """Apply what a history that is still growing has gained."""
@@ -170,6 +188,13 @@ class World:
         for label in node.labels.items() if node else ():
             self.with_label[label].add(name)
 
+    def _note_limit(self, pod, event):
+        if pod.bound == event:
+            pod.configs_when_bound = [*filter(None, self.config.believable())]
+            pod.asked_a_limit = pod.time_limit < math.inf
+        if pod.node:
+            pod.lowest_limit = min(pod.lowest_limit, pod.own_limit)
+
     def _apply_pod(self, event, obj, dropped):
         uid = obj["metadata"]["uid"]
         pod = self.pods.get(uid)
@@ -192,6 +217,9 @@ class World:
                 self.holding[pod.app] = pod
             else:
                 self.holding.pop(pod.app, None)
+        if pod.ours and not pod.is_placeholder:
+            self.jobs.note(pod, event)
+            self._note_limit(pod, event)
         pending = self.waiting if pod.ours else self.foreign
         if pod.pending and not pod.is_placeholder:
             pending[uid] = pod
