@@ -43,7 +43,8 @@ async def test_the_kubelet_ends_a_pod_at_its_time_limit_and_the_next_gets_its_ro
 
     await cluster.until_running("next", timeout=PATIENCE)
     limited = cluster.pod("limited")
-    assert limited["spec"]["activeDeadlineSeconds"] == 10
+    # The limit counts from the bind, and the kubelet's deadline from the pod's start.
+    assert limited["spec"]["activeDeadlineSeconds"] <= 10
     assert (limited["status"]["phase"], limited["status"]["reason"]) == (
         "Failed",
         "DeadlineExceeded",

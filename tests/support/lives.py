@@ -4,12 +4,16 @@ Each is told in a namespace of its own, on the nodes of `prepare`. It ends with 
 and fails if the gang does not come to the end that it would have without any fault.
 """
 
+import anyio
+
 from reconciler.kube import kinds
+from reconciler.sandbox.nodes import HOSTNAME
 from reconciler.sandbox.objects import annotations_of, name_of, uid_of
 from tests.support import devices, manifests
 from tests.support.manifests import PLACEHOLDER, executors, gang, task_group
-from tests.support.operators import in_kueue
+from tests.support.operators import GANG, in_kueue
 from tests.support.queues import configs, queue, queues_yaml
+from tests.support.training_operator import TrainingOperator, pytorch_job
 
 SETTINGS = {"placeholder_linger_seconds": 1, "gang_gather_seconds": 0.2}
 PATIENCE = 90
@@ -40,6 +44,21 @@ class Life:
         self.rival = None
         self._had_begun = False
         self._borrowers = []
+        self._job = self._operator = None
+
+    async def set_scene(self, story):
+        """Do what comes before the story's own writes, unless that is done."""
+        if story == "preemption":
+            await self._fill_nodes()
+        elif story in ("requeue", "suspension") and self._job is None:
+            fields = {"queue": "root.lender", "annotations": GANG, "stop_seconds": 0.3}
+            if story == "requeue":
+                self._job = await self._create(manifests.job("train", 2, app=None, **fields))
+            else:
+                self._job = await self._create(pytorch_job("train", **fields))
+                self._operator = TrainingOperator(self.cluster, self._job)
+                await self._operator.reconcile()
+            await self._until(lambda: len(self._members(phase="Running")) == 2)
 
     async def swap(self):
         """Placeholders are created and bound, and executors take their places."""
@@ -83,7 +102,7 @@ class Life:
 
     async def preemption(self):
         """A gang takes its guarantee back: a rigid gang goes whole, and the pod beside it stays."""
-        await self.fill_nodes()
+        await self.set_scene("preemption")
         *victims, spared = self._borrowers
         marks = gang(task_group("workers", len(victims)))
         fields = {"app": self.name, "queue": "root.owner", "annotations": marks}
@@ -124,6 +143,61 @@ class Life:
         assert not any(map(self.cluster.node_of, self._members()))
         await self._leave()
 
+    async def requeue(self):
+        """A Job's gang with no retries is preempted, runs again whole, and completes."""
+        await self.set_scene("requeue")
+        await self._preempt_and_finish()
+        status = await self._until_the_job_ends()
+        assert (status.get("succeeded"), status.get("failed")) == (2, None)
+
+    async def suspension(self):
+        """The same for a PyTorchJob, which is suspended and resumed. It needs that CRD."""
+        await self.set_scene("suspension")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._operator.run)
+            await self._preempt_and_finish()
+        assert self._operator.states == ["Running", "Suspended", "Running", "Succeeded"]
+        assert not annotations_of(self._operator.job)
+        await self._leave()
+        await self.cluster.delete(self._job)
+
+    async def time_limit(self):
+        """A Job's gang hangs. It is ended at its limit, and none of its retries is started."""
+        hung = manifests.job("hung", 2, app=None, annotations=GANG, backoff_limit=6)
+        hung["metadata"]["annotations"] = {"gang-reconciler/time-limit": "2s"}
+        self._job = await self._create(hung)
+        status = await self._until_the_job_ends()
+        assert {each["reason"] for each in status["conditions"]} == {"DeadlineExceeded"}
+        assert len(self._ever_bound(placeholders=False)) <= 2
+
+    async def _preempt_and_finish(self):
+        victims = self._members()
+        old, where = set(map(uid_of, victims)), {HOSTNAME: self.cluster.node_of(victims[0])}
+        fields = {"queue": "root.owner", "nodeSelector": where, "run_seconds": 0}
+        urgent = await self.cluster.create(manifests.pod(f"urgent-{self.name}", **fields))
+
+        def next_pods():
+            return [pod for pod in self._members(phase="Running") if uid_of(pod) not in old]
+
+        await self._until(lambda: self.cluster.phase_of(urgent) == "Succeeded")
+        await self._until(lambda: len(next_pods()) == 2)
+        await self.cluster.finish(*next_pods())
+        await self.cluster.delete(urgent)
+        assert len(self._ever_bound(placeholders=False)) == 4
+
+    async def _until_the_job_ends(self):
+        """Returns its last status, once it is deleted and its pods have gone."""
+
+        def final_status():
+            (status,) = (job["status"] for job in self.cluster.all(kinds.JOBS) if self._is_own(job))
+            ends = (each["type"] in ("Complete", "Failed") for each in status.get("conditions", ()))
+            return any(ends) and status
+
+        status = await self.cluster.until(final_status, timeout=PATIENCE)
+        await self.cluster.delete(self._job)
+        await self._until(lambda: not self._members() and not self.placeholders())
+        return status
+
     async def _create_devices(self):
         """Each node has a card, and all reach a link that attaches and a device that never does."""
         cluster = self.cluster
@@ -140,8 +214,7 @@ class Life:
         claims = filter(self._is_own, self.cluster.all(kinds.RESOURCE_CLAIMS))
         return list(filter(devices.results_of, claims))
 
-    async def fill_nodes(self):
-        """What comes before `preemption`."""
+    async def _fill_nodes(self):
         if not self._borrowers:
             marks = gang(task_group("workers", _NODES - 1))
             fields = {"queue": "root.lender", "namespace": self.cluster.namespace}
@@ -167,7 +240,8 @@ class Life:
 
     async def add_rival(self):
         """A more urgent pod, which any one of the gang's nodes would do for."""
-        self._had_begun = any(
+        # The room of a job that is requeued or ended is free before its pods are dropped.
+        self._had_begun = self._job is None and any(
             pod["spec"].get("nodeName") or _has_holds(pod)
             for pod in (*self._members(), *self.placeholders())
         )
@@ -233,16 +307,20 @@ class Life:
         return pod["metadata"].get("namespace") == self.namespace
 
     def placeholders_ever_bound(self):
+        return self._ever_bound(placeholders=True)
+
+    def _ever_bound(self, *, placeholders):
         return {
             uid_of(pod)
             for kind, _, pod in self.cluster.history
-            if kind == "Pod" and self._is_own(pod) and _is_placeholder(pod)
+            if kind == "Pod" and self._is_own(pod) and _is_placeholder(pod) == placeholders
             if "nodeName" in pod["spec"]
         }
 
 
 STORIES = ("swap", "holds", "volumes", "timeout", "clean_up", "preemption")
 DEVICE_STORIES = ("devices", "rollback")
+JOB_STORIES = ("requeue", "time_limit")
 
 
 def stories(has_devices):

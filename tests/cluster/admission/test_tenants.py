@@ -121,12 +121,16 @@ async def test_a_pod_counts_for_its_creator_and_its_queue_across_a_failover(clus
     assert '"bob"' in cluster.pod("his-1")["metadata"]["annotations"]["gang-reconciler/user"]
 
 
+def has_an_hour(pod):
+    return '"limit":3600' in pod["metadata"]["annotations"].get("gang-reconciler/run-time", "")
+
+
 async def test_node_name_goes_through_the_queue_and_a_binding_is_refused(cluster, ana):
     await cluster.add_nodes(3, gpus=8)
     await start(cluster, queue("a", max={GPU: 8}, properties=ONE_HOUR))
     named = {"gpus": 8, "queue": "root.a"}
     await ana.apply(pod("first", node="node-2", **named))
-    await cluster.until(lambda: cluster.pod("first")["spec"].get("activeDeadlineSeconds") == 3600)
+    await cluster.until(lambda: has_an_hour(cluster.pod("first")))
     assert cluster.node_of("first") == "node-2"
 
     assert "queue root.a" in await ana.refusal(pod("second", node="node-0", **named))
@@ -146,7 +150,7 @@ async def test_node_name_goes_through_the_queue_and_a_binding_is_refused(cluster
     await cluster.kubectl("create", raw, "--filename=-", stdin=json.dumps(binding))
     [event] = await cluster.until(lambda: cluster.events(waiting, reason="LimitPassed"))
     assert "queue root.a" in event["note"]
-    await cluster.until(lambda: cluster.pod(name)["spec"].get("activeDeadlineSeconds") == 3600)
+    await cluster.until(lambda: has_an_hour(cluster.pod(name)))
 
 
 async def test_resizes_keep_to_the_limits_also_when_sent_together(cluster, ana):

@@ -27,7 +27,7 @@ async def live(cluster, proxy):
 @pytest.fixture
 def stories(request, plane, chance):
     every = request.config.getoption("every_crash_point")
-    known = lives.stories(plane.has_devices)
+    known = lives.stories(plane.has_devices) + lives.JOB_STORIES
     return known if every else [chance.choice(known)]
 
 

@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from tests.support import lives
+from tests.support import operator_crds as crds
 from tests.support.leases import free_lease
 from tests.support.lives import Life
 
@@ -19,9 +20,14 @@ FEWEST_WRITES = {
     "preemption": 8,
     "devices": 10,
     "rollback": 7,
+    "requeue": 12,
+    "time_limit": 4,
+    "suspension": 10,
 }
 TRIES = 3  # a life that is spared some conditions may end before a write that others reach
 NOT_THE_GANGS = "leases|events|selfsubjectaccessreviews|configmaps"
+NOT_THE_JOBS = "leases|events|selfsubjectaccessreviews|configmaps(?!/yunikorn-jobs$)"
+JOB_STORIES = (*lives.JOB_STORIES, "suspension")
 
 
 class Crashes:
@@ -37,13 +43,13 @@ class Crashes:
     async def live_through(self, when, nth):
         """Returns the write that the leader died at, or None if the life has fewer."""
         life = Life(self.cluster, f"{when}-{nth}-{next(self._numbers)}")
-        if self.story == "preemption":
-            await life.fill_nodes()
+        await life.set_scene(self.story)
+        ignored = NOT_THE_JOBS if self.story in JOB_STORIES else NOT_THE_GANGS
         standby = await self.start_replica() if when == "after" else None
         # No later write may slip past the one at which the leader dies.
-        point = self.proxy.on_write(nth, ignoring=NOT_THE_GANGS)
+        point = self.proxy.on_write(nth, ignoring=ignored)
         point.hold() if when == "before" else point.hold_reply()
-        rest = self.proxy.on_write(nth, times=None, ignoring=NOT_THE_GANGS).hold()
+        rest = self.proxy.on_write(nth, times=None, ignoring=ignored).hold()
         waiting = anyio.CancelScope()
 
         async def crash():
@@ -80,6 +86,26 @@ async def test_a_gang_comes_to_the_same_end_wherever_the_leader_dies(
 ):
     if story not in lives.stories(cluster.plane.has_devices):
         pytest.skip("this Kubernetes does not serve resource.k8s.io/v1")
+    await crash_at_each_point(cluster, proxy, story, chance, request)
+
+
+@pytest.fixture
+async def pytorch_jobs(plane):
+    async with crds.installer(plane) as install:
+        await install(*(each for each in crds.ALL if each["spec"]["names"]["kind"] == "PyTorchJob"))
+        yield
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.usefixtures("pytorch_jobs")
+@pytest.mark.parametrize("story", JOB_STORIES)
+async def test_a_job_comes_to_the_same_end_wherever_the_leader_dies(
+    cluster, proxy, story, chance, request
+):
+    await crash_at_each_point(cluster, proxy, story, chance, request)
+
+
+async def crash_at_each_point(cluster, proxy, story, chance, request):
     await lives.prepare(cluster)
     crashes = Crashes(cluster, proxy, story)
     crashes.leader = await crashes.start_replica()

@@ -1,5 +1,8 @@
 """Requeue and time limits under the real Job, Deployment and StatefulSet controllers."""
 
+import statistics
+import time
+
 import pytest
 
 from reconciler.kube.kinds import JOBS
@@ -37,6 +40,7 @@ def ever_bound(cluster, prefix):
 async def test_a_gang_with_no_retries_is_preempted_five_times_and_completes(cluster):
     leader = await start(cluster, nodes=3)
     train = await cluster.create(job("train", 3, annotations=GANG, stop_seconds=0.5))
+    waits = []
     for turn in range(5):
         await cluster.until(lambda: len(cluster.running()) == len(live(cluster, None)) == 3)
         victims = live(cluster, None)
@@ -52,8 +56,12 @@ async def test_a_gang_with_no_retries_is_preempted_five_times_and_completes(clus
             await free_lease(cluster)
             leader = await cluster.start_scheduler(preemption_retry_seconds=0.5)
         await cluster.finish(f"urgent-{turn}")
+        freed = time.monotonic()
         await cluster.until(lambda: len(live(cluster, None)) == 3, timeout=15)
+        waits.append(round(time.monotonic() - freed, 2))
 
+    print(f"seconds from free room until it ran again: {waits}")
+    assert statistics.median(waits) < 5  # the Job controller's back-off would be 10 s or more
     await cluster.finish(*live(cluster, None))
     await cluster.until(lambda: "Complete" in conditions(cluster, "train"))
     status = (await cluster.get(train))["status"]
