@@ -3,6 +3,7 @@
 It works from what is on the workloads and on record, so a successor goes on where a leader died.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from reconciler.policy.backoff import backoff
 from reconciler.scheduler import job_holds
 from reconciler.scheduler.extension import object_to
 from reconciler.scheduler.preemption.grace import OVERDUE_SECONDS
+from reconciler.state.jobs import clock
 from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice
@@ -43,7 +45,7 @@ class JobController(Controller[Job]):
         self._sent: dict[Job, _Sent] = {}
         self._judged: dict[Job, set[str]] = {}  # the extensions that have been asked for
         self._inherited: dict[Job, float] = {}  # asked for before this term: when to judge them
-        self._without_owner: set[Job] = set()
+        self._to_file_again: set[Job] = set()  # what holds their pods back ends, or has ended
         self._told_stuck: dict[Job, str] = {}  # the UID of the pod that it waits for
         state.cache.changes.job.subscribe(self._job_changed)
         state.cache.changes.job_pod.subscribe(self._pod_changed)
@@ -57,7 +59,7 @@ class JobController(Controller[Job]):
         if not self._jobs.is_known(job):
             self._forget(job)
             return ()
-        self._await_owner(job, now)
+        self._release_held_pods(job, now)
         self._remember_what_is_met(job, now)
         self._judge_extensions(job, now)
         if workload is None or not job.is_wanted:
@@ -155,11 +157,11 @@ class JobController(Controller[Job]):
             self._jobs.revise(job, now, timed_out=now)
         return []
 
-    def _await_owner(self, job: Job, now: float) -> None:
+    def _release_held_pods(self, job: Job, now: float) -> None:
         if now < (until := job_holds.awaits_owner_until(job)):
             self.due.mark_at(job, until)
-        elif job in self._without_owner:
-            self._without_owner.remove(job)
+        elif job in self._to_file_again:
+            self._to_file_again.remove(job)
             self._file_again(job)
 
     def _remember_what_is_met(self, job: Job, now: float) -> None:
@@ -208,14 +210,16 @@ class JobController(Controller[Job]):
             self.due.mark(job)
         self._look_after(job)
         if job.pending and old and old.node and old.live and not (new and new.live):
-            was_awaited = new and new.ours.expired and not job.running
-            if was_awaited or (job.parents and old.uid in job.parents):
+            if old.uid in job.parents:  # at once, or they would be given its room
                 self._file_again(job)
+            elif (clock.ends_at(job, old) or math.inf) <= self._state.cache.now:
+                self._to_file_again.add(job)
+                self.due.mark(job)
 
     def _look_after(self, job: Job) -> None:
         # Noted here, since its pods may be held back now, and the wait be over by its next turn.
         if self._state.cache.now < (until := job_holds.awaits_owner_until(job)):
-            self._without_owner.add(job)
+            self._to_file_again.add(job)
             self.due.mark_at(job, until)
         if _needs_care(job) or job in self._sent or job in self._inherited:
             self.due.mark(job)
@@ -232,7 +236,7 @@ class JobController(Controller[Job]):
         self._sent.pop(job, None)
         self._judged.pop(job, None)
         self._inherited.pop(job, None)
-        self._without_owner.discard(job)
+        self._to_file_again.discard(job)
         self._told_stuck.pop(job, None)
 
 

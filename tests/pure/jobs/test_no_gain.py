@@ -167,3 +167,17 @@ def test_a_copy_of_a_pod_that_has_run_does_not_inherit_its_clock(world):
     world.add(pod("p", annotations=copied, restartPolicy="Always"))
     world.advance(700)
     assert world.phase_of("p") == "Running"
+
+
+def test_a_pod_that_waits_for_one_past_its_limit_starts_also_if_that_is_deleted(world):
+    group = {f"leaderworkerset.sigs.k8s.io/{key}": "0" for key in ("name", "group-index")}
+    fields = {"labels": group, "annotations": {LIMIT: "1m", "gang-reconciler/gang": "false"}}
+    shared_cluster(world)
+    world.add(pod("old", **fields))
+    world.advance(60.5)
+    world.add(pod("new", **fields))
+    world.settle()
+    assert world.condition("new")["reason"] == "TimeLimitReached"
+
+    world.delete("old")
+    world.until(lambda: world.node_of("new"), within=1)
