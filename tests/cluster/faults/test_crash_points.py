@@ -20,9 +20,9 @@ FEWEST_WRITES = {
     "preemption": 8,
     "devices": 10,
     "rollback": 7,
-    "requeue": 12,
-    "time_limit": 4,
-    "suspension": 10,
+    "requeue": 11,
+    "time_limit": 3,
+    "suspension": 9,
 }
 TRIES = 3  # a life that is spared some conditions may end before a write that others reach
 NOT_THE_GANGS = "leases|events|selfsubjectaccessreviews|configmaps"
