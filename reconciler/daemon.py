@@ -1,7 +1,6 @@
 """The daemon: start-up checks, the one task group that runs everything, and the way out."""
 
 import signal
-import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from functools import partial
@@ -13,12 +12,14 @@ from reconciler import garbage, permissions
 from reconciler.engine.engine import CacheFault, Engine
 from reconciler.kube.access import Need, missing_permissions
 from reconciler.kube.api import Api
+from reconciler.kube.clock import CLOCK
 from reconciler.kube.connection import Connection, NoCredentials, connect
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import CONFIG_MAPS, NAMESPACES, NODES, PODS
 from reconciler.kube.lease import Elector
 from reconciler.logs import configure_logs
 from reconciler.loops.access import AccessCheck
+from reconciler.loops.clock import check_clock, keep_checking_clock
 from reconciler.loops.discovery import Discovery
 from reconciler.loops.leading import Leader
 from reconciler.loops.running import LoopDied, named
@@ -65,8 +66,8 @@ def main() -> int:
 
 async def _run_until_signalled(settings: Settings) -> int:
     identity = new_identity(settings.bind_address, settings.http_port)
-    replica = Replica(identity, time.time(), Cache(settings))
-    site = Site(replica, Journal(replica, time.time), settings)
+    replica = Replica(identity, CLOCK.now(), Cache(settings))
+    site = Site(replica, Journal(replica, CLOCK.now), settings)
     metrics = Metrics(site)
     replica.observe = metrics.observe
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -104,7 +105,7 @@ async def _run_loops_or_fail(
                 suspects.add(fault.uid)
                 replica.tally["faults"] += 1
                 replica.ready, replica.cache = False, Cache(site.settings)
-                site.journal = Journal(replica, time.time)
+                site.journal = Journal(replica, CLOCK.now)
             else:
                 replica.dead_loop = str(_innermost(death))
                 log.critical("loop died", loop=replica.dead_loop, exc_info=death)
@@ -128,6 +129,7 @@ async def _run_loops(
         enter = stack.enter_async_context
         reads = await enter(client(observe=observe_closely))
         await _check_access(reads, connection, settings)
+        await check_clock(reads)
         lease = await enter(client(connections=2, observe=observe_closely))
         elector = Elector(
             lease,
@@ -149,6 +151,7 @@ async def _run_loops(
         loops = await enter(anyio.create_task_group())
         engine.forbidden.subscribe(access.suspect)
         loops.start_soon(named, "access check", access.run, reads)
+        loops.start_soon(named, "clock check", keep_checking_clock, reads)
         discovery = Discovery(engine, reads)
         loops.start_soon(named, "discovery", discovery.run)
         for kind, mirror in mirrors.items():

@@ -1,7 +1,6 @@
 """One term as leader: catch up with the predecessor, and run the controllers."""
 
 import socket
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +12,7 @@ from anyio.abc import TaskGroup
 from reconciler.controllers.base import Lane
 from reconciler.engine.engine import Engine
 from reconciler.kube.api import Api
+from reconciler.kube.clock import CLOCK
 from reconciler.kube.errors import ApiError
 from reconciler.kube.events import EventWriter
 from reconciler.kube.kinds import CLAIMS, PODS, VOLUMES, Kind
@@ -56,7 +56,7 @@ class Leader:
 
     async def _run_controllers(self) -> None:
         engine, settings, identity = self.engine, self.settings, self.engine.replica.identity
-        controllers = engine.lead(time.time())
+        controllers = engine.lead(CLOCK.now())
         bulk = [each.due for each in controllers if each.lane is Lane.BULK]
         pacer = Pacer(settings.status_writes_per_second, lambda: any(bulk))
         events = EventWriter(self.status, settings.scheduler_name, identity)
@@ -80,7 +80,7 @@ class Leader:
         """Prove that the cache has all that earlier leaders wrote: write, and see that write."""
         pods = self.mirrors[PODS]
         if (pod := self._pod_to_touch()) is not None:
-            mark = {keys.FENCE: f"{self.engine.replica.identity} {time.time():.3f}"}
+            mark = {keys.FENCE: f"{self.engine.replica.identity} {CLOCK.now():.3f}"}
             patch = {"metadata": {"uid": pod.uid, "annotations": mark}}
             try:
                 with anyio.fail_after(_BARRIER_SECONDS):
@@ -103,4 +103,4 @@ class Leader:
 
 
 def _cancel_at(scope: anyio.CancelScope, when: float) -> None:
-    scope.deadline = anyio.current_time() + when - time.time()
+    scope.deadline = anyio.current_time() + when - CLOCK.now()

@@ -9,6 +9,7 @@ import anyio
 import anyio.lowlevel
 
 from reconciler.controllers.base import Controller
+from reconciler.kube.clock import CLOCK
 
 K = TypeVar("K", bound=Hashable)
 
@@ -47,7 +48,7 @@ async def serve(
         marked.clear()
         timer = None
         if (deadline := controller.next_deadline) is not None:
-            delay = deadline - time.time() + 0.002  # uvloop's timers can fire a millisecond early
+            delay = deadline - CLOCK.now() + 0.002  # uvloop's timers can fire a millisecond early
             timer = asyncio.get_running_loop().call_later(delay, marked.set)
         try:
             await marked.wait()
@@ -59,7 +60,7 @@ async def serve(
         # The lock passes to one waiter in each turn of the event loop, so it is only for the idle.
         async with turn:
             while not stopping:
-                if (key := controller.next_key(time.time())) is not None:
+                if (key := controller.next_key(CLOCK.now())) is not None:
                     return key
                 await sleep()
         return None
@@ -74,7 +75,7 @@ async def serve(
                     on_slice(spent)
                     await anyio.lowlevel.checkpoint()
                     began = time.monotonic()
-                key = None if stopping else controller.next_key(time.time())
+                key = None if stopping else controller.next_key(CLOCK.now())
             on_slice(time.monotonic() - began)
 
     async def run_workers(scope: anyio.CancelScope) -> None:

@@ -13,6 +13,7 @@ from reconciler.controllers.base import Controller
 from reconciler.controllers.writes import Computation, Event, Write, request_of
 from reconciler.engine.engine import Engine
 from reconciler.kube.api import Api
+from reconciler.kube.clock import CLOCK
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.events import EventWriter
 from reconciler.loops.running import serve
@@ -68,21 +69,21 @@ class Loop:
     async def _handle(self, key: Hashable) -> bool:
         """Returns whether there was anything to send."""
         engine, controller = self.engine, self.controller
-        writes = engine.reconcile(controller, key, time.time())
+        writes = engine.reconcile(controller, key, CLOCK.now())
         if writes and self.pacer is not None:
             await self.pacer.take_turn()
-            writes = engine.reconcile(controller, key, time.time())
+            writes = engine.reconcile(controller, key, CLOCK.now())
         for write in writes:
             try:
                 await self._send(write)
             except ApiError as error:
-                engine.answered(controller, key, write, error, time.time())
+                engine.answered(controller, key, write, error, CLOCK.now())
                 if self.pacer is not None and not isinstance(error, Refused):
                     await anyio.sleep(_OUTAGE_SECONDS)
             except Exception as fault:
-                engine.set_aside(controller, key, fault, time.time())
+                engine.set_aside(controller, key, fault, CLOCK.now())
             else:
-                engine.answered(controller, key, write, None, time.time())
+                engine.answered(controller, key, write, None, CLOCK.now())
         return bool(writes)
 
     async def _send(self, write: Write) -> None:

@@ -1,11 +1,11 @@
 """The watches that tell the engine of the cluster."""
 
-import time
 from dataclasses import dataclass
 
 from reconciler.engine.engine import Engine
 from reconciler.engine.feeds import OPTIONAL_KINDS, identity_of
 from reconciler.kube.api import Api
+from reconciler.kube.clock import CLOCK
 from reconciler.kube.kinds import CONFIG_MAPS, Kind
 from reconciler.kube.watch import Mirror, in_slices
 from reconciler.model.json import Json
@@ -20,17 +20,17 @@ class EngineSink:
     def put(self, obj: Json) -> None:
         if self.api_version:
             obj["apiVersion"] = self.api_version
-        self.engine.put(self.kind, obj, time.time())
+        self.engine.put(self.kind, obj, CLOCK.now())
 
     def drop(self, obj: Json) -> None:
-        self.engine.drop(self.kind, identity_of(obj), obj["metadata"]["uid"], time.time())
+        self.engine.drop(self.kind, identity_of(obj), obj["metadata"]["uid"], CLOCK.now())
 
     async def keep_only(self, uids: set[str]) -> None:
         known = self.engine.feeds[self.kind].uids
 
         def check(identity: str) -> None:
             if known[identity] not in uids:
-                self.engine.drop(self.kind, identity, known[identity], time.time())
+                self.engine.drop(self.kind, identity, known[identity], CLOCK.now())
 
         await in_slices(check, list(known))
 

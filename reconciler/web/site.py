@@ -1,12 +1,12 @@
 """What the routes read."""
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
 from aiohttp import web
 
+from reconciler.kube.clock import CLOCK
 from reconciler.model.config.service import Service
 from reconciler.model.json import Json
 from reconciler.settings import Settings
@@ -24,7 +24,7 @@ class Site:
     journal: Journal
     settings: Settings
     config_maps: Mapping[str, Json] = field(default_factory=dict)
-    clock: Callable[[], float] = time.time
+    clock: Callable[[], float] = CLOCK.now
 
     @property
     def cache(self) -> Cache:
