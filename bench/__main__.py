@@ -12,6 +12,7 @@ from bench import (
     commands,
     failover,
     full,
+    history,
     offline,
     pools,
     racks,
@@ -197,6 +198,7 @@ def run_replays(
     _finish(replays.report(rows, of_streams, out, whole=not jobs), out, violations)
 
 
+app.command("history")(history.run)
 app.command("racks")(racks.compare)
 app.command("teams")(sharing.teams)
 app.command("sharing")(sharing.cost)

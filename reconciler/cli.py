@@ -9,6 +9,7 @@ from reconciler.commands.demo import demo
 from reconciler.commands.explain import explain
 from reconciler.commands.extend import extend
 from reconciler.commands.global_flags import FlagsBeforeTheVerb
+from reconciler.commands.history import history
 from reconciler.commands.jobs import jobs
 from reconciler.commands.nodes import nodes
 from reconciler.commands.preflight import preflight
@@ -49,6 +50,7 @@ for command in (
     queues,
     nodes,
     usage,
+    history,
     explain,
     hold,
     release,

@@ -5,6 +5,8 @@ pod is therefore a string or a msgspec Struct with `gc=False`, and never a tuple
 """
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def tune_collector() -> None:
@@ -13,3 +15,13 @@ def tune_collector() -> None:
     # Decoded JSON is freed by reference counts, so walking it at every 700th object is waste.
     # The second number keeps a middle collection to some tens of milliseconds.
     gc.set_threshold(20_000, 1, 50)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For a command that decodes a large reply, in which there is no garbage to find."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -9,6 +9,7 @@ import typer
 
 from reconciler.commands.asking import UsersNamespace, asks_the_scheduler
 from reconciler.commands.output import as_data, duration, printable
+from reconciler.commands.story import past_job, story_of
 from reconciler.model.job_reply import JobReply, read_job
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time, parse_time
@@ -54,14 +55,20 @@ async def explain(
     if not name:
         raise typer.BadParameter("it has no name", param_hint="NAME")
     misses = list[Exception]()
-    for route in _readings(prefix, name, namespace, namespace or scheduler.users_namespace()):
+    routes = _readings(prefix, name, namespace, namespace or scheduler.users_namespace())
+    for route in routes:
         try:
             answer = await scheduler.ask("explain", *route)
         except (NotFound, Forbidden) as miss:
             misses.append(miss)
         else:
-            as_asked = output is Output.TEXT
-            typer.echo(as_text(answer, time.time()) if as_asked else as_data(answer, output))
+            story, lines = await story_of(scheduler, answer.get("job"))
+            text = as_text(answer, time.time()) if output is Output.TEXT else None
+            typer.echo("\n".join([text, *lines]) if text else as_data(answer | story, output))
+            return
+    for route in routes:
+        if past := await past_job(scheduler, *route):
+            typer.echo("\n".join(past[1]) if output is Output.TEXT else as_data(past[0], output))
             return
     raise misses[0]
 

@@ -31,7 +31,8 @@ def simulate(
     trace: Annotated[
         Path,
         typer.Argument(
-            metavar="TRACE", help="A .swf or .csv file, or the scheduler's .log, gzipped or not."
+            metavar="TRACE",
+            help="The .json of `history`, the scheduler's .log, or a .swf or .csv. Gzipped or not.",
         ),
     ],
     nodes: Annotated[
@@ -106,6 +107,8 @@ def simulate(
             report.write_text(render(trace.name, replayed, summary), encoding="utf-8")
     except OSError as error:
         fail(error)
+    if not (replayed.faults or any(each.start is not None for each in replayed.results)):
+        fail(f"{trace}: no job started; check that --queues and --nodes are meant for this trace")
     if replayed.faults:
         fail(
             f"the scheduler met {replayed.faults.total()} fault(s) of its own, so these figures "

@@ -1,11 +1,8 @@
 """`reconciler usage`: who has used how much."""
 
 import csv
-import re
 import sys
 from collections import defaultdict
-from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,35 +10,22 @@ import typer
 
 from reconciler.commands.asking import asks_the_scheduler
 from reconciler.commands.listing import NONE, NoHeaders, short
-from reconciler.commands.output import as_data, printable, table, warn
+from reconciler.commands.output import as_data, table, warn
+from reconciler.commands.periods import read_period
+from reconciler.commands.spreadsheets import Form, in_units, text_cell, with_unit
 from reconciler.model.json import Json
 from reconciler.model.resources import accumulate
 
 if TYPE_CHECKING:
     from reconciler.web.client import Scheduler
 
-_SPAN = re.compile(r"(\d{1,4})([hdw])")
-_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
-_BYTES = ("memory", "ephemeral-storage", "hugepages-")
-# What a spreadsheet would take for a formula, a number, a date or a truth value.
-_NOT_TEXT = re.compile(
-    r"[^\w(]|\d|(true|false)$|(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*[\W\d]+$", re.I
-)
-
 
 class By(StrEnum):
     QUEUE = "queue"
     USER = "user"
+    NAMESPACE = "namespace"
     MODEL = "model"
     DAY = "day"
-
-
-class Form(StrEnum):
-    TABLE = "table"
-    WIDE = "wide"
-    CSV = "csv"
-    JSON = "json"
-    YAML = "yaml"
 
 
 @asks_the_scheduler
@@ -50,6 +34,9 @@ async def usage(
     since: Annotated[
         str, typer.Option(help="Such as 7d, 4w or 2026-01-31. Whole days are counted, in UTC.")
     ] = "7d",
+    until: Annotated[
+        str | None, typer.Option(help="The last day, given likewise.", show_default="today")
+    ] = None,
     by: Annotated[
         list[By] | None, typer.Option(help="Can be repeated.", show_default="queue")
     ] = None,
@@ -59,8 +46,10 @@ async def usage(
     no_headers: NoHeaders = False,
 ) -> None:
     """Add up the GPU-hours, CPU-hours and memory that pods have asked for while they ran."""
-    first, fields = _first_day(since).isoformat(), list(dict.fromkeys(by or [By.QUEUE]))
-    reply = await scheduler.ask("usage", since=first)
+    (start, end), fields = read_period(since, until), list(dict.fromkeys(by or [By.QUEUE]))
+    first, last = start.date().isoformat(), end.date().isoformat() if end else None
+    split = By.NAMESPACE.value if By.NAMESPACE in fields else None
+    reply = await scheduler.ask("usage", since=first, until=last, by=split)
     if reply["problem"]:
         warn(f"the accounts may have a gap: {reply['problem']}")
     wanted = (
@@ -89,7 +78,7 @@ async def usage(
             | {"hours": dict(zip(resources, hours[key], strict=True))}
             for key in order
         ]
-        typer.echo(as_data({"since": first, "items": items}, output))
+        typer.echo(as_data({"since": first, "until": last, "items": items}, output))
     elif output is Form.CSV:
         rows = csv.writer(sys.stdout, lineterminator="\n")
         rows.writerows([] if no_headers else [[*fields, *map(_heading, resources)]])
@@ -101,19 +90,8 @@ async def usage(
         ]
         typer.echo(table(cells if no_headers else [heading, *cells]))
     if output in (Form.TABLE, Form.WIDE):
-        typer.echo(f"{'Counted' if order else 'No usage found'} since {first} 00:00 UTC.", err=True)
-
-
-def _first_day(text: str) -> date:
-    now = datetime.now(UTC)
-    if span := _SPAN.fullmatch(text.strip().lower()):
-        return (now - timedelta(**{_UNITS[span[2]]: int(span[1])})).date()
-    with suppress(ValueError):
-        return date.fromisoformat(text.strip())
-    raise typer.BadParameter(
-        f"{text!r} is neither a span such as 7d, 4w or 12h, nor a day such as 2026-01-31",
-        param_hint="--since",
-    )
+        period = f"since {first} 00:00 UTC" + (f", until the end of {last}" if last else "")
+        typer.echo(f"{'Counted' if order else 'No usage found'} {period}.", err=True)
 
 
 def _is_in(item: Json, queue: str | None) -> bool:
@@ -122,13 +100,12 @@ def _is_in(item: Json, queue: str | None) -> bool:
 
 
 def _hours(resource: str, seconds: float) -> float:
-    unit = 1000 if resource == "cpu" else 2**30 if resource.startswith(_BYTES) else 1
-    return round(seconds / unit / 3600, 3)
+    return round(in_units(resource, seconds) / 3600, 3)
 
 
 def _heading(resource: str) -> str:
-    return f"{resource}-GiB-hours" if resource.startswith(_BYTES) else f"{resource}-hours"
+    return f"{with_unit(resource)}-hours"
 
 
 def _cell(field: By, name: str) -> str:
-    return "'" * (field is not By.DAY and bool(_NOT_TEXT.match(name))) + printable(name)
+    return name if field is By.DAY else text_cell(name)

@@ -1,4 +1,4 @@
-"""Keeps the accounts and past usage in a ConfigMap, and logs each job that has finished."""
+"""Keeps the accounts and past usage in a ConfigMap."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,7 +16,6 @@ from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.state.accounts import Accounts
 from reconciler.state.applications import Application
-from reconciler.state.finished_jobs import FinishedJobs
 from reconciler.state.ledger import Entry
 from reconciler.state.replica import Replica
 from reconciler.state.shares import MAX_REMEMBERED
@@ -41,18 +40,15 @@ class Bookkeeper(Controller[str]):
         self._replica, self._cache, self._namespace = replica, replica.cache, namespace
         self._books = replica.accounts = Accounts()
         self._shares = replica.cache.apps.shares
-        self._jobs = FinishedJobs(replica.cache.jobs)
         self._store_name = f"{replica.cache.tuning.scheduler_name}-accounts"
         self._subject: Subject | None = None  # the ConfigMap, while it exists
         self._exists = False
         self._readable: dict[str, str] = {}  # its keys that are known to be
         self._unreported: str | None = None
-        self._unlogged: list[Json] = []
         self._soon = _SOON_SECONDS
 
     def begin_term(self) -> None:
-        self._jobs.drop(self._books.through or 0)
-        if self._unreported or self._jobs or not self._books.is_idle:
+        if self._unreported or not self._books.is_idle:
             self._mark()
 
     def put(self, config_map: Json) -> None:
@@ -85,13 +81,13 @@ class Bookkeeper(Controller[str]):
 
     def reconcile(self, key: str, now: float) -> Sequence[Request | Event]:
         books, writes = self._books, list[Request | Event]()
-        books.add_up(through := _settled(now))
-        self._unlogged += self._jobs.take(through)
+        self._follow_the_clock_back(now)
+        books.add_up(_settled(now))
         data = self._pack(now)
         self._readable = dict(data)
         size = sum(map(accounts.size_of, data.values()))
         self._soon = min(max(size / _BYTES_PER_SECOND, _SOON_SECONDS), _APART_SECONDS)
-        if self._jobs or not books.is_idle:
+        if not books.is_idle:
             self.due.mark_at(key, now + (self._soon if books.has_news else _APART_SECONDS))
         meta = {"name": key, "labels": {keys.INSTANCE: self._cache.tuning.scheduler_name}}
         body = {"metadata": meta, "binaryData": data}
@@ -114,12 +110,9 @@ class Bookkeeper(Controller[str]):
         if error is not None:
             self._replica.tally["account faults"] += 1
             self._mark()
-        if isinstance(error, Fenced):  # a successor counts and logs the same
+        if isinstance(error, Fenced):  # a successor counts the same
             return
         self._books.count()
-        for record in self._unlogged:
-            log.info(keys.JOB_RECORD, **record)
-        self._unlogged.clear()
 
     def follow(self, old: Pod | None, new: Pod | None, app: Application) -> None:
         pod, now, books = new or old, self._cache.now, self._books
@@ -130,17 +123,24 @@ class Bookkeeper(Controller[str]):
         ended = _time(pod.ours.finished, pod, now, is_news=old is not None) if is_over else None
         if books.through is None:
             books.through = _settled(now)
+        self._follow_the_clock_back(now)
         if pod.node and (ended is None or not books.is_charged(pod)):
             ledger, account = self._cache.ledger, app.account
             entry = ledger.entries.get(pod.uid) or Entry(pod.node, pod, pod.shape.requests)
-            payer = _shared_payer(pod.ours.recorded_queue or account.queue.path, account.user.name)
+            queue = pod.ours.recorded_queue or account.queue.path
+            payer = _shared_payer(queue, account.user.name, pod.namespace)
             since = _time(pod.ours.bound_at, pod, now, is_news=old is not None)
             books.start(pod, payer, ledger.charge_of(entry), since, now)
         if ended is not None:
             books.stop(pod, ended)
-        if not pod.is_placeholder:
-            self._jobs.follow(pod, app, ended)
         if ended is not None or (pod.node and not (old and old.node)):
+            self._mark()
+
+    def _follow_the_clock_back(self, now: float) -> None:
+        """Or nothing would be counted until the clock had caught up with the accounts."""
+        if (self._books.through or 0) > now + _MOST_SKEW_SECONDS:
+            log.warning("the clock has gone back; the accounts go on from here")
+            self._books.set_back(_settled(now))
             self._mark()
 
     def _checked_day(self, key: str, text: str) -> str:
@@ -159,9 +159,7 @@ class Bookkeeper(Controller[str]):
         if state is not None:
             books.adopt(state.through, days)
             self._shares.restore(state)
-            self._jobs.drop(state.through)
             books.uncounted.clear()
-            self._unlogged.clear()
         elif not books.packed:  # how far they count is not known, so only what comes is added
             books.adopt(self._cache.now, days)
 

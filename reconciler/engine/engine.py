@@ -20,6 +20,7 @@ from reconciler.controllers.fair_share import FairShareController
 from reconciler.controllers.group_status import GroupStatusController
 from reconciler.controllers.intake import IntakeController
 from reconciler.controllers.jobs.controller import JobController
+from reconciler.controllers.jobs.history import Historian
 from reconciler.controllers.jobs.keeper import JobRecordKeeper
 from reconciler.controllers.placeholders.controller import PlaceholderController
 from reconciler.controllers.preemption.controller import PreemptionController
@@ -74,15 +75,16 @@ class Engine:
         *,
         reporting: bool = True,
     ) -> None:
-        """Without `reporting` it only decides: it writes no status, and keeps no accounts."""
+        """Without `reporting` it only decides: it writes no status, and keeps no books."""
         self.replica, self.cache = replica, replica.cache
         self.config = ConfigController(replica, namespace, config_prefix)  # every replica runs it
         self._run_times = RunTimeKeeper(replica.cache, namespace)
         self._top, self._bookkeeper = TopKeeper(replica, namespace), Bookkeeper(replica, namespace)
         self._patience = Patience(replica.cache.tuning.scheduler_name, namespace)
         self._job_records = JobRecordKeeper(replica.cache, namespace)
+        self._historian = Historian(replica, namespace)
         readers = self.config, self._run_times, self._top, self._bookkeeper, self._patience
-        self.feeds = feeds_of(replica.cache, (*readers, self._job_records))
+        self.feeds = feeds_of(replica.cache, (*readers, self._job_records, self._historian))
         self.faulted: Signal[[Exception]] = Signal()
         self.forbidden: Signal[[]] = Signal()  # a write was
         # A controller has missed a signal. At this time, the driver is to resign and lead again.
@@ -93,6 +95,7 @@ class Engine:
         self._spoiler: CacheFault | None = None  # names the object whose signal that was
         if reporting:
             replica.cache.pod_charged.subscribe(self._bookkeeper.follow)
+            self._historian.follow()
         self._publisher = ConfigPublisher(replica, self.config)
 
     def put(self, kind: Kind, obj: Json, now: float) -> None:
@@ -170,19 +173,21 @@ class Engine:
             self._publisher.mark()
             self._top.begin_term()
             self._bookkeeper.begin_term()
+            self._historian.begin_term(state)
             events = (EventController(state, warnings=each) for each in (True, False))
             controllers += [
                 GroupStatusController(state),
                 SetAsideController(self._reader.set_aside),
             ]
             controllers += [ConditionController(state), *events, self._publisher, self._run_times]
-            controllers += [self._top, self._bookkeeper]
+            controllers += [self._top, self._bookkeeper, self._historian]
         return controllers
 
     def resign(self) -> None:
         state, self.replica.leading = self.replica.leading, None
         self.cache.changes, self._reader.set_aside.changed = Changes(), Signal()
         self._job_records.end_term()
+        self._historian.end_term()
         if state is not None:
             for seat in list(state.seats):
                 state.seats.remove(seat)

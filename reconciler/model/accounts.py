@@ -14,7 +14,7 @@ from typing import Annotated, NamedTuple, TypeVar
 import msgspec
 
 MAX_DAYS = 92
-MAX_NAMED = 1000  # pairs of queue and user in a day
+MAX_NAMED = 1000  # rows with a user's name in a day
 MAX_QUEUES = 4000  # in a day, for the users past those
 MAX_BYTES = 900 << 10
 MAX_PART_BYTES = 300 << 10  # of one key
@@ -31,10 +31,17 @@ Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 class Payer(NamedTuple):
     queue: str
     user: str
+    namespace: str = ""  # unknown for what formats 1 and 2 have stored
 
 
 Totals = dict[Payer, dict[str, float]]  # amounts times seconds, by resource and by RESOURCE@MODEL
-Row = tuple[str, str, dict[str, Amount]]
+
+
+class Row(msgspec.Struct, array_like=True):
+    queue: str
+    user: str
+    seconds: dict[str, Amount]
+    namespace: str = ""
 
 
 class Remembered(msgspec.Struct, rename="camel"):
@@ -90,9 +97,16 @@ def unpack(text: str, kind: type[T]) -> T:
 
 def unpack_day(text: str) -> Totals:
     totals: Totals = {}
-    for queue, user, seconds in unpack(text, list[Row]):
-        add(totals, Payer(queue, user), seconds)
+    for row in unpack(text, list[Row]):
+        add(totals, Payer(row.queue, row.user, row.namespace), row.seconds)
     return totals
+
+
+def without_namespaces(totals: Totals) -> Totals:
+    sums: Totals = {}
+    for payer, seconds in totals.items():
+        add(sums, Payer(payer.queue, payer.user), seconds)
+    return sums
 
 
 def pack_day(totals: Totals, is_accelerator: Callable[[str], bool]) -> str:
@@ -108,13 +122,13 @@ def pack_day(totals: Totals, is_accelerator: Callable[[str], bool]) -> str:
         kept = {payer: named[payer] for payer in largest(named, int(MAX_NAMED * part))}
         by_queue: Totals = {}
         for payer in totals.keys() - kept.keys():
-            add(by_queue, Payer(payer.queue, OTHERS), totals[payer])
+            add(by_queue, payer._replace(user=OTHERS), totals[payer])
         queues = largest(by_queue, int(MAX_QUEUES * part))
         for payer, seconds in by_queue.items():
             add(kept, payer if payer in queues else Payer(OTHERS, OTHERS), seconds)
         return [
-            (*payer, {name: round(amount, 3) for name, amount in kept[payer].items()})
-            for payer in sorted(kept)
+            Row(queue, user, {name: round(n, 3) for name, n in seconds.items()}, namespace)
+            for (queue, user, namespace), seconds in sorted(kept.items())
         ]
 
     return pack_within(rows)

@@ -1,84 +1,96 @@
-"""The records of finished jobs in the scheduler's log, as the jobs of a trace."""
+"""Reading the records of jobs: the JSON of `reconciler history`, or the scheduler's log."""
 
+import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Annotated
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+import msgspec
 
+from reconciler.model.history import Story, read_story, seconds_of
 from reconciler.model.keys import JOB_RECORD
-from reconciler.model.resources import parse_resources
 from reconciler.simulation.jobs import BadInput, Job, Skipped
+from reconciler.simulation.stories import jobs_of
 
-_MARK = re.compile(rf'"event"\s*:\s*"{JOB_RECORD}"')
-_LEAST_RUN_SECONDS = 1  # times are in whole seconds
+_RECORD = re.compile(rf'"event"\s*:\s*"{JOB_RECORD}"|^\s*\{{.*"submit"\s*:')
+# A list, an indented object, or the reply of `history`. A log's lines begin otherwise.
+_DOCUMENT = re.compile(r'\s*(\[\s*(\{|\]|$)|\{\s*($|"(now|items|total|accelerators)"))')
+_NOT_SPACE = re.compile(r"\S")
 
-
-class _Record(BaseModel):
-    namespace: str
-    name: str
-    uid: str
-    user: str
-    queue: str
-    submit: AwareDatetime
-    start: AwareDatetime | None
-    end: AwareDatetime
-    outcome: str
-    members: Annotated[int, Field(ge=0)]
-    resources: dict[str, Annotated[str, Field(max_length=200)]]
-    limit: Annotated[int, Field(gt=0, lt=2**31)] | None
-    priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0
+Found = Iterator[tuple[int, Story] | Skipped]
 
 
 def read_job_records(lines: Iterable[str]) -> Iterator[Job | Skipped]:
-    """Other lines are passed over, and so is what kubectl's --prefix and --timestamps put first."""
-    seen, namesakes = set[tuple[str, float]](), Counter[str]()
-    for line, text in enumerate(lines, 1):
-        if not _MARK.search(text):
+    """Of several records of one job, the newest holds."""
+    lines, head = iter(lines), [""]
+    while not head[-1].strip() and (text := next(lines, None)) is not None:
+        head.append(text)
+    lines = chain(head[1:], lines)
+    newest: dict[Hashable, tuple[int, Story]] = {}
+    for found in _in_document("".join(lines)) if _DOCUMENT.match(head[-1]) else _in_lines(lines):
+        if isinstance(found, Skipped):
+            yield found
             continue
+        story = found[1]
+        identity = story.namespace, story.uid, bool(story.revision) or story.end
+        if identity not in newest or _age_order(newest[identity][1]) < _age_order(story):
+            newest[identity] = found
+    if not newest:
+        raise BadInput(
+            f'it has no line with a whole record whose event is "{JOB_RECORD}", and no item of '
+            "`reconciler history -o json`. The leader logs those records, at the level info; give "
+            "`kubectl logs` --tail=-1 if you select by label. If this is no log, end its name in "
+            ".swf or .csv"
+        )
+    last = max(seconds_of(each.as_of or each.end) or 0 for _, each in newest.values())
+    namesakes = Counter[str]()
+    for line, story in newest.values():
+        namesakes[name := f"{story.namespace}/{story.name}"] += 1
+        id_ = f"{name}#{namesakes[name]}" if namesakes[name] > 1 else name
         try:
-            record = _Record.model_validate_json(text[max(text.find("{"), 0) :])
-            if (identity := (record.uid, record.end.timestamp())) in seen:
-                continue  # saved logs often overlap
-            seen.add(identity)
-            namesakes[name := f"{record.namespace}/{record.name}"] += 1
-            yield _job(record, f"{name}#{namesakes[name]}" if namesakes[name] > 1 else name, line)
-        except ValidationError as error:
-            first = error.errors()[0]
-            if first["type"] != "json_invalid":
-                raise BadInput(f"line {line}: {first['loc'][0]}: {first['msg']}") from error
-            yield Skipped("?", line, f"its record is cut short or garbled: {first['ctx']['error']}")
+            yield from jobs_of(story, id_, line, last)
         except ValueError as error:
             raise BadInput(f"line {line}: {error}") from error
-    if not seen:
-        raise BadInput(
-            f'it has no line with a whole record whose event is "{JOB_RECORD}". The leader logs '
-            "those, at the level info; give `kubectl logs` --tail=-1 if you select by label. "
-            "If this is no log, end its name in .swf or .csv"
-        )
 
 
-def _job(record: _Record, id_: str, line: int) -> Job | Skipped:
-    if record.start is None or not record.members:
-        return Skipped(id_, line, f"it never started ({record.outcome})")
-    if (
-        not 0 <= record.submit.timestamp() <= record.start.timestamp() + 60
-        or record.end < record.start
-    ):
-        raise ValueError("submit, start and end are not in that order")
-    amounts = parse_resources(record.resources)
-    if min(amounts.values(), default=0) < 0:
-        raise ValueError("resources must not be negative")
-    return Job(
-        id=id_,
-        submit=record.submit.timestamp(),
-        run=max((record.end - record.start).total_seconds(), _LEAST_RUN_SECONDS),
-        members=record.members,
-        requests={n: -(-a // record.members) for n, a in amounts.items() if a and n != "pods"},
-        limit=record.limit,
-        user=record.user,
-        queue=record.queue,
-        priority=record.priority,
-        line=line,
-    )
+def _age_order(story: Story) -> tuple[int, float]:
+    return story.revision, seconds_of(story.as_of) or 0
+
+
+def _in_lines(lines: Iterable[str]) -> Found:
+    """Other lines are passed over, and so is what kubectl's --prefix and --timestamps put first."""
+    for line, text in enumerate(lines, 1):
+        if _RECORD.search(text):
+            try:
+                yield line, read_story(text[max(text.find("{"), 0) :])
+            except msgspec.ValidationError as error:
+                raise _bad_record(line, error) from error
+            except (msgspec.DecodeError, RecursionError) as error:
+                yield Skipped("?", line, f"its record is cut short or garbled: {error}")
+
+
+def _in_document(text: str) -> Found:
+    """Each value is a reply, a list of records or one record, as jq prints them."""
+    decoder, end = json.JSONDecoder(), 0
+    line, place = 1, 0
+    while start := _NOT_SPACE.search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise BadInput(f"line {error.lineno}: it is not whole JSON: {error.msg}") from error
+        except (ValueError, RecursionError) as error:
+            raise BadInput(f"it is not JSON that can be read: {error}") from error
+        items = value.get("items", [value]) if isinstance(value, dict) else value
+        for item in items if isinstance(items, list) else [items]:
+            if (found := text.find('"uid"', place, end)) >= 0:  # the decoder tells no places
+                line, place = line + text.count("\n", place, found), found + 1
+            try:
+                yield line, msgspec.convert(item, Story)
+            except msgspec.ValidationError as error:
+                raise _bad_record(line, error) from error
+
+
+def _bad_record(line: int, error: msgspec.ValidationError) -> BadInput:
+    fault, _, path = str(error).partition(" - at `$.")
+    return BadInput(": ".join(filter(None, (f"line {line}", path.rstrip("`"), fault))))

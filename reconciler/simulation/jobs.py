@@ -1,7 +1,7 @@
 """A job of a trace, and the pods that it is submitted as."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,21 +24,54 @@ class BadInput(Exception):
     """Its text names the place and what is wrong there."""
 
 
+class Group(NamedTuple):
+    """Equal members of a job."""
+
+    name: str
+    members: int
+    minimum: int  # that its gang holds room for, or 0 for a pod that is in none
+    requests: Resources
+    placement: Json
+    labels: Mapping[str, str] = {}
+    host_ports: Sequence[tuple[str, str, int]] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
-    """A rigid gang of equal members. Times are seconds on the trace's clock."""
+    """A rigid gang, or one pod. Times are seconds on the trace's clock."""
 
     id: str
     submit: float
     run: float
     members: int = 1
-    requests: Resources = field(default_factory=lambda: ONE_CPU)  # of each member
+    requests: Resources = field(default_factory=lambda: ONE_CPU)  # of each, on average
     limit: float | None = None
     user: str | None = None
     queue: str | None = None
     priority: int = 0
     annotations: Mapping[str, str] | None = None
     line: int | None = None  # in its file
+    # What only the records of a real cluster tell:
+    namespace: str | None = None
+    user_groups: Sequence[str] = ()
+    groups: Sequence[Group] = ()  # or else its members are equal
+    sequence: int = 0  # orders the jobs of one moment
+    waits_since: float | None = None  # for its place in line, if that is before its submission
+    held_until: float | None = None
+    grace: int = 0
+    stop_seconds: float = 0  # that its pods take to go when they are evicted
+    preempts: bool = True
+    comes_back: bool = True  # after a preemption
+    longer_runs: Sequence[float] = ()  # of its first tries, if it saves its work when preempted
+    started: float | None = None  # when its last run really did
+
+    @property
+    def all_groups(self) -> Sequence[Group]:
+        if self.groups:
+            return self.groups
+        placement = {"tolerations": [GPU_TOLERATION]} if GPU in self.requests else {}
+        minimum = self.members if self.members > 1 else 0
+        return [Group(_GROUP, self.members, minimum, self.requests, placement)]
 
 
 class Skipped(NamedTuple):
@@ -50,25 +83,21 @@ class Skipped(NamedTuple):
 
 
 def pods_of(job: Job, application: str, *, limits: bool = True) -> list[Json]:
-    """In rank order. They share all but their names."""
-    requests = format_resources(job.requests)
-    tolerations = {"tolerations": [GPU_TOLERATION]} if GPU in requests else {}
-    extended = {name: amount for name, amount in requests.items() if "/" in name}
-    resources = {"requests": requests} | ({"limits": extended} if extended else {})
-    spec = {
+    """In rank order. Those of one group share all but their names."""
+    spec: Json = {
         "schedulerName": "yunikorn",
         "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": 0,
+        "terminationGracePeriodSeconds": job.grace,
         "priority": job.priority,
-        "containers": [{"name": "main", "image": "simulated", "resources": resources}],
-        **tolerations,
     }
-    annotations = {STOP_SECONDS: "0"}
-    if job.members > 1:
-        group = {"name": _GROUP, "minMember": job.members, "minResource": requests, **tolerations}
-        annotations |= {keys.TASK_GROUPS: _json([group]), keys.TASK_GROUP_NAME: _GROUP}
+    if not job.preempts:
+        spec["preemptionPolicy"] = "Never"
+    groups, annotations = job.all_groups, {STOP_SECONDS: f"{job.stop_seconds:g}"}
+    if declared := [_task_group(group) for group in groups if group.minimum]:
+        annotations[keys.TASK_GROUPS] = _json(declared)
     if job.user:
-        annotations[keys.USER_INFO] = _json({"user": job.user})
+        of_groups = {"groups": job.user_groups} if job.user_groups else {}
+        annotations[keys.USER_INFO] = _json({"user": job.user, **of_groups})
     if job.queue:
         annotations[keys.QUEUE] = job.queue
     annotations |= job.annotations or {}
@@ -76,16 +105,41 @@ def pods_of(job: Job, application: str, *, limits: bool = True) -> list[Json]:
         annotations.pop(_TIME_LIMIT, None)
     elif job.limit is not None:
         spec["activeDeadlineSeconds"] = math.ceil(job.limit)
-    meta = {"labels": {keys.APP_ID: application}, "annotations": annotations}
-    return [
-        {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {"name": f"{application}-{rank}", **meta},
-            "spec": spec,
-        }
-        for rank in range(job.members)
-    ]
+    home, pods = {"namespace": job.namespace} if job.namespace else {}, list[Json]()
+    for group in groups:
+        member_of = {keys.TASK_GROUP_NAME: group.name} if group.minimum else {}
+        labels = {**group.labels, keys.APP_ID: application}
+        meta = {**home, "labels": labels, "annotations": member_of | annotations}
+        own = {**group.placement, **spec, "containers": [_container(group)]}
+        pods += (
+            {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "metadata": {"name": f"{application}-{rank}", **meta},
+                "spec": own,
+            }
+            for rank in range(len(pods), len(pods) + group.members)
+        )
+    return pods
+
+
+def _task_group(group: Group) -> Json:
+    size = {"minMember": group.minimum, "minResource": format_resources(group.requests)}
+    labels = {"labels": group.labels} if group.labels else {}
+    return {"name": group.name, **size, **labels, **group.placement}
+
+
+def _container(group: Group) -> Json:
+    requests = format_resources(group.requests)
+    extended = {name: amount for name, amount in requests.items() if "/" in name}
+    resources = {"requests": requests} | ({"limits": extended} if extended else {})
+    container: Json = {"name": "main", "image": "simulated", "resources": resources}
+    if group.host_ports:
+        container["ports"] = [
+            {"hostIP": ip, "protocol": protocol, "hostPort": port, "containerPort": port}
+            for ip, protocol, port in group.host_ports
+        ]
+    return container
 
 
 def _json(value: object) -> str:

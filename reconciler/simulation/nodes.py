@@ -1,14 +1,14 @@
 """The nodes of a simulated cluster, and how much they can hold."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from reconciler.model.json import Json
-from reconciler.model.node import Node, Toleration, parse_node
+from reconciler.model.node import Node, Taint, Toleration, parse_node, parse_node_rules
 from reconciler.model.resources import Resources, describe, scaled, total
 from reconciler.sandbox.nodes import GPU, ready_node
-from reconciler.simulation.jobs import GPU_TOLERATION, BadInput, Job
+from reconciler.simulation.jobs import GPU_TOLERATION, BadInput, Group, Job
 from reconciler.simulation.manifests import read_objects
 
 MAX_NODES = 200_000
@@ -57,29 +57,39 @@ def _parse(obj: Json) -> Node:
 
 
 class Capacity:
-    """Of the nodes whose taints let a trace's jobs in."""
+    """Of the nodes whose taints let in GPU jobs, or some of these jobs."""
 
-    def __init__(self, nodes: Iterable[Json]) -> None:
-        self._sizes = Counter[tuple[tuple[tuple[str, int], ...], bool]]()
+    def __init__(self, nodes: Iterable[Json], jobs: Iterable[Job] = ()) -> None:
+        tolerated = {_TOLERATED}.union(*(_tolerations(g) for job in jobs for g in job.groups))
+        self._sizes = Counter[tuple[tuple[tuple[str, int], ...], frozenset[Taint]]]()
         for node in map(_parse, nodes):
-            barriers = [taint for taint in node.taints if taint.effect != "PreferNoSchedule"]
-            if all(map(_TOLERATED.tolerates, barriers)):
-                self._sizes[tuple(sorted(node.allocatable.items())), bool(barriers)] += 1
+            barriers = frozenset(each for each in node.taints if each.effect != "PreferNoSchedule")
+            if _passes(barriers, tolerated):
+                self._sizes[tuple(sorted(node.allocatable.items())), barriers] += 1
         self.nodes = self._sizes.total()
         self.total = total(scaled(dict(size), n) for (size, _), n in self._sizes.items())
 
     def too_small_for(self, job: Job) -> str | None:
-        room = sum(
-            count * _times(dict(size), job.requests)
-            for (size, only_for_gpus), count in self._sizes.items()
-            if GPU in job.requests or not only_for_gpus
-        )
-        if room >= job.members:
-            return None
-        return (
-            f"it is larger than the cluster, which has room for {room} of its "
-            f"{job.members} member(s) of {describe(job.requests)}"
-        )
+        for group in job.all_groups:
+            room = sum(
+                count * _times(dict(size), group.requests)
+                for (size, barriers), count in self._sizes.items()
+                if not barriers or _passes(barriers, _tolerations(group))
+            )
+            if room < group.members:
+                return (
+                    f"it is larger than the cluster, which has room for {room} of its "
+                    f"{group.members} member(s) of {describe(group.requests)}"
+                )
+        return None
+
+
+def _tolerations(group: Group) -> Collection[Toleration]:
+    return parse_node_rules(group.placement).tolerations
+
+
+def _passes(taints: Iterable[Taint], tolerations: Collection[Toleration]) -> bool:
+    return all(any(each.tolerates(taint) for each in tolerations) for taint in taints)
 
 
 def _times(allocatable: Resources, requests: Resources) -> int:

@@ -14,6 +14,7 @@ from operator import attrgetter
 from reconciler.model import keys
 from reconciler.model.config.configmaps import OVERRIDES_NAME, read_data
 from reconciler.model.json import Json
+from reconciler.model.meta import format_time
 from reconciler.model.resources import Resources
 from reconciler.model.tuning import Tuning
 from reconciler.model.wishes import read_wishes
@@ -95,16 +96,18 @@ def replay(
     config = {"queues.yaml": queues or ANY_QUEUE}
     if errors := read_data(config).errors:
         raise BadInput("\n".join(map(str, errors)))
-    capacity, results, skipped = Capacity(nodes), [], []
-    for job in sorted(jobs, key=attrgetter("submit")):
+    in_order = sorted(jobs, key=attrgetter("submit"))
+    capacity, results, skipped = Capacity(nodes, in_order), [], []
+    for job in in_order:
         if reason := capacity.too_small_for(job):
             skipped.append(Skipped(job.id, job.line, reason))
         else:
             results.append(Result(job, job.queue or "root.default"))
     simulator = Simulator((tuning or Tuning()).model_copy(update=_FIXED))
-    namespace = {"kind": "Namespace", "metadata": {"name": simulator.store.namespace}}
+    names = {simulator.store.namespace, *(job.namespace for job in in_order if job.namespace)}
+    namespaces = ({"kind": "Namespace", "metadata": {"name": name}} for name in sorted(names))
     config_map = {"kind": "ConfigMap", "metadata": {"name": OVERRIDES_NAME}, "data": config}
-    for obj in (namespace, config_map, *nodes):
+    for obj in (*namespaces, config_map, *nodes):
         simulator.store.create(obj)
     if results:
         with without_logs():
@@ -133,7 +136,7 @@ class _Replay:
     ) -> None:
         self._simulator, self._store, self._clock = simulator, simulator.store, simulator.clock
         self._results, self._limits, self._progress = results, limits, progress
-        self._submitted = self._done = self._running = 0
+        self._submitted = self._done = self._running = self._held = 0
         self._attempts: dict[str, _Attempt] = {}  # by application
         self._partly_bound: set[_Attempt] = set()
         self._newcomers: list[_Attempt] = []
@@ -168,7 +171,7 @@ class _Replay:
             attempt.result.why_not = self._why_waiting(attempt)
 
     def _is_over(self) -> bool:
-        if self._running or self._submitted < len(self._results):
+        if self._running or self._held or self._submitted < len(self._results):
             return False
         given_up_at = self._last_change + PATIENCE_SECONDS
         return not self._attempts or self._simulator.next_deadline > given_up_at
@@ -194,7 +197,23 @@ class _Replay:
         pods = pods_of(result.job, application, limits=self._limits)
         attempt = _Attempt(result, application, list(map(self._store.create, pods)))
         self._attempts[application], self._last_change = attempt, self._clock.now
+        job = result.job
+        if (since := job.submit if job.waits_since is None else job.waits_since) < self._now - 1:
+            # Bare pods have no other way to keep their job's place in line.
+            self._patch(attempt, {"creationTimestamp": format_time(since + self._offset)})
+        if job.held_until is not None and job.held_until > self._now:
+            self._patch(attempt, {"annotations": {keys.HOLD: "true"}})
+            self._held += 1
+            self._clock.at(job.held_until + self._offset, partial(self._release, attempt))
         return attempt
+
+    def _release(self, attempt: _Attempt) -> None:
+        self._patch(attempt, {"annotations": {keys.HOLD: None}})
+        self._held, self._last_change = self._held - 1, self._clock.now
+
+    def _patch(self, attempt: _Attempt, metadata: Json) -> None:
+        for pod in filter(self._store.current, attempt.pods):
+            self._store.patch(pod, {"metadata": metadata})
 
     def _follow(self, kind: str, change: Change, pod: Json) -> None:
         meta = pod["metadata"]
@@ -203,7 +222,8 @@ class _Replay:
         if attempt is None or keys.PLACEHOLDER in labels:
             return
         if change == "drop" or "deletionTimestamp" in meta:
-            self._clock.after(0, partial(self._resubmit, attempt))
+            stopping = 0 if change == "drop" else attempt.result.job.stop_seconds
+            self._clock.after(stopping, partial(self._resubmit, attempt))
         elif has_ended(pod):
             self._ended_early(attempt, pod)
         elif meta["uid"] not in attempt.bound and (node := pod["spec"].get("nodeName")):
@@ -221,9 +241,11 @@ class _Replay:
             named = (str(each.level) for each in read_wishes(job.annotations or {}).wishes)
             attempt.result.spread = spread(self._state.cache, attempt.bound.values(), named)
         self._running += 1
-        phase = "Succeeded" if job.limit is None or job.run <= job.limit else "Failed"
+        tries = len(attempt.result.preempted)
+        run = job.longer_runs[tries] if tries < len(job.longer_runs) else job.run
+        phase = "Succeeded" if job.limit is None or run <= job.limit else "Failed"
         end = partial(self._end, attempt, phase)
-        self._clock.after(min(job.run, job.limit or math.inf), end)
+        self._clock.after(min(run, job.limit or math.inf), end)
 
     def _end(self, attempt: _Attempt, phase: str) -> None:
         if self._attempts.get(attempt.application) is not attempt:
@@ -252,12 +274,15 @@ class _Replay:
 
     def _resubmit(self, attempt: _Attempt) -> None:
         """A rigid job cannot go on without a member, so it loses its run and comes again whole."""
-        if self._attempts.get(attempt.application) is attempt:
+        if not attempt.result.job.comes_back and attempt.start is not None:
+            self._end(attempt, "Failed")
+        elif self._attempts.get(attempt.application) is attempt:
             start = self._now if attempt.start is None else attempt.start
             attempt.result.preempted += ((start, self._now),)
             self._close(attempt)
             self._delete(attempt)
-            self._submit(attempt.result, attempt.application)
+            first = attempt.application.partition(".")[0]
+            self._submit(attempt.result, f"{first}.{len(attempt.result.preempted)}")
 
     def _close(self, attempt: _Attempt) -> None:
         del self._attempts[attempt.application]

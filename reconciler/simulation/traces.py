@@ -1,4 +1,4 @@
-"""Reading a trace: the Standard Workload Format, our CSV, or our log. See docs/simulation.md."""
+"""Reading a trace: SWF, our CSV, or jobs' records. See docs/simulation.md."""
 
 import csv
 import gzip
@@ -52,7 +52,7 @@ def read_trace(path: Path, most: int | None = None) -> Trace:
     reader = _READERS.get(Path(name.removesuffix(".gz")).suffix)
     if reader is None:
         raise BadInput(
-            f"{path}: a trace's name ends in .swf, .csv or .log, and then .gz if gzipped"
+            f"{path}: a trace's name ends in .swf, .csv, .log or .json, and then .gz if gzipped"
         )
     opener = gzip.open if name.endswith(".gz") else open
     try:
@@ -69,7 +69,7 @@ def read_trace(path: Path, most: int | None = None) -> Trace:
         raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from error
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from error
-    trace.jobs.sort(key=lambda job: (job.submit, _naturally(job.id)))
+    trace.jobs.sort(key=lambda job: (job.submit, job.sequence, _naturally(job.id)))
     if most is not None and most < len(trace.jobs):
         del trace.jobs[most:]
         last_line = max(job.line or 0 for job in trace.jobs)
@@ -265,6 +265,7 @@ def _read_log(lines: Iterable[str]) -> Trace:
             trace.jobs.append(each)
         else:
             trace.skipped.append(each)
+    trace.skipped.sort(key=lambda each: each.line or 0)
     return trace
 
 

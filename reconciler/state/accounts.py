@@ -1,4 +1,4 @@
-"""Resource-seconds by queue and user, for as long as pods are bound.
+"""Resource-seconds by queue, user and namespace, for as long as pods are bound.
 
 Every replica has the daily totals up to the time `through`, and the starts and ends since. The
 leader moves that time on and stores it with the totals, in one write. So whoever leads next counts
@@ -18,6 +18,7 @@ from reconciler.model.accounts import (
     add,
     day_of,
     unpack_day,
+    without_namespaces,
 )
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, accumulate
@@ -39,7 +40,7 @@ class Accounts:
         self.packed: dict[str, str] = {}  # by day, as stored
         self.open: dict[str, Totals] = {}  # the days that this replica adds to, with every user
         self.uncounted: Totals = {}  # added up, and not yet in `counted`
-        self.counted: Totals = {}  # by this process, as leader
+        self.counted: Totals = {}  # by this process, as leader, with no namespaces
         self.problem: tuple[float, str] | None = None  # the last, and when it was seen
         self._rates: dict[Payer, dict[str, int]] = {}
         self._charges: dict[str, _Change] = {}  # of each bound pod
@@ -77,6 +78,12 @@ class Accounts:
         self.packed, self.open = packed, {}
         self._move_to(max(through, self.through or 0))
 
+    def set_back(self, through: float) -> None:
+        """Count on from an earlier time, at the present rates."""
+        self.through, self._changes = through, []
+        for charge in self._charges.values():
+            charge.time = min(charge.time, through)
+
     def since_stored(self, now: float) -> Iterator[tuple[str, Totals]]:
         """What is not yet in the totals, by day."""
         start = max(now if self.through is None else self.through, now - MAX_DAYS * DAY_SECONDS)
@@ -97,7 +104,7 @@ class Accounts:
 
     def count(self) -> None:
         """Only once it is stored, or a successor would count the same seconds again."""
-        for payer, seconds in self.uncounted.items():
+        for payer, seconds in without_namespaces(self.uncounted).items():
             named = payer in self.counted or len(self.counted) < MAX_COUNTED
             by_queue = Payer(payer.queue, OTHERS)
             if not (named or by_queue in self.counted or len(self.counted) < 2 * MAX_COUNTED):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from reconciler.model.config.findings import Finding
 from reconciler.state.accounts import Accounts
 from reconciler.state.cache import Cache
+from reconciler.state.history.history import History
 from reconciler.state.leader import LeaderState
 
 
@@ -37,3 +38,4 @@ class Replica:
     lease_holder: Callable[[], str | None] = lambda: None  # an identity, as last seen
     tally: Counter[str] = field(default_factory=Counter)  # what it has done, over all its terms
     accounts: Accounts = field(default_factory=Accounts)  # of the present cache
+    history: History | None = None  # likewise, once it has an engine

@@ -43,6 +43,7 @@ _OURS = (
     "room",
     "timeline",
     "usage",
+    "history",
     "config",
     "settings",
     "snapshot",

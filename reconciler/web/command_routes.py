@@ -7,6 +7,7 @@ from aiohttp.typedefs import Handler
 from reconciler.model.json import Json
 from reconciler.model.tuning import Tuning
 from reconciler.web.forwarding import from_the_leader
+from reconciler.web.history import history
 from reconciler.web.jobs.explaining import explain_job
 from reconciler.web.jobs.extending import judge_extension
 from reconciler.web.jobs.listing import list_jobs
@@ -25,6 +26,7 @@ def command_routes() -> dict[str, Handler]:
         "room": list_room,
         "explain/{namespace}/{kind}/{name:[^/]+}": explain_job,
         "settings": _settings,
+        "history": history,
     }
     return {
         f"/ws/v1/reconciler/{path}": from_the_leader(handler, only=True)

@@ -108,7 +108,7 @@ _COUNTERS = {
     "volume timeouts": "Times that room was given up because a volume was late.",
     "volume refusals": "Times that a volume was refused on the chosen node.",
     "events dropped": "Events that could not be written.",
-    "account faults": "Times that the accounts' ConfigMap was damaged, deleted or not written.",
+    "account faults": "Times that the accounts or history were damaged, deleted or not written.",
     "faults": "Objects or work set aside because of a bug. The log has the traceback.",
 }
 _COMMON_REASONS = ("Unschedulable", "OverQuota", "WaitingForGang")
@@ -214,7 +214,7 @@ def _tallies(tally: Counter[str]) -> Iterator[Metric]:
 
 def _usage(totals: Totals) -> Metric:
     values = {
-        (*payer, resource_name(resource), model): amount
+        (payer.queue, payer.user, resource_name(resource), model): amount
         for payer, seconds in totals.items()
         for model, part in by_model(seconds).items()
         for resource, amount in part.items()

@@ -5,23 +5,21 @@ from datetime import date
 
 from aiohttp import web
 
-from reconciler.model.accounts import DAY_SECONDS, Totals, add, by_model, unpack_day
+from reconciler.model.accounts import DAY_SECONDS, Payer, Totals, add, by_model, unpack_day
 from reconciler.model.config.findings import quote
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.scheduler.guarantees import cluster_size
 from reconciler.web.replies import send
 from reconciler.web.site import SITE
-from reconciler.web.viewer import VIEWER
+from reconciler.web.viewer import VIEWER, Viewer
 
 
 async def usage(request: web.Request) -> web.StreamResponse:
-    site, asked = request.app[SITE], request.query.get("since")
-    try:
-        since = date.fromisoformat(asked).isoformat() if asked else ""
-    except ValueError:
-        text = f"since is {quote(asked or '')}, and must be a day such as 2026-01-31"
-        raise web.HTTPBadRequest(text=text) from None
+    site, viewer = request.app[SITE], request[VIEWER]
+    since, until = _day(request, "since") or "", _day(request, "until") or date.max.isoformat()
+    if (by := request.query.get("by")) not in (None, "namespace"):
+        raise web.HTTPBadRequest(text=f"by is {quote(by)}, and can only be namespace")
     books, now, nodes = site.replica.accounts, site.clock(), site.cache.nodes
     packed, recent = dict(books.packed), dict(books.since_stored(now))
     for day, totals in books.open.items():
@@ -32,11 +30,11 @@ async def usage(request: web.Request) -> web.StreamResponse:
 
     def items() -> Iterator[Json]:
         for day in days:
-            if day >= since:
+            if since <= day <= until:
                 totals: Totals = recent.get(day, {})
                 for payer, seconds in unpack_day(packed[day]).items() if day in packed else ():
                     add(totals, payer, seconds)
-                yield from _rows(day, request[VIEWER].accounts(totals))
+                yield from _rows(day, viewer.accounts(totals), viewer if by else None)
 
     names.update(name for totals in recent.values() for row in totals.values() for name in row)
     seen, problem = books.problem or (0, "")
@@ -50,8 +48,28 @@ async def usage(request: web.Request) -> web.StreamResponse:
     return await send(request, reply)
 
 
-def _rows(day: str, totals: Totals) -> Iterator[Json]:
-    for payer in sorted(totals):
-        for model, seconds in by_model(totals[payer]).items():
+def _day(request: web.Request, name: str) -> str | None:
+    asked = request.query.get(name)
+    try:
+        return date.fromisoformat(asked).isoformat() if asked else None
+    except ValueError:
+        text = f"{name} is {quote(asked or '')}, and must be a day such as 2026-01-31"
+        raise web.HTTPBadRequest(text=text) from None
+
+
+def _rows(day: str, totals: Totals, viewer: Viewer | None) -> Iterator[Json]:
+    """With a viewer, the namespaces that it may see are told apart."""
+    sums: Totals = {}
+    for (queue, user, namespace), seconds in totals.items():
+        add(
+            sums,
+            Payer(queue, user, namespace if viewer and viewer.sees(namespace) else ""),
+            seconds,
+        )
+    for payer in sorted(sums):
+        row: Json = {"day": day, "queue": payer.queue, "user": payer.user}
+        if viewer is not None:
+            row["namespace"] = payer.namespace or None
+        for model, seconds in by_model(sums[payer]).items():
             rounded = {name: round(amount, 3) for name, amount in seconds.items()}
-            yield {"day": day, **payer._asdict(), "model": model or None, "seconds": rounded}
+            yield row | {"model": model or None, "seconds": rounded}

@@ -20,7 +20,7 @@ from tests.support.commands import Ran
 def site(world):
     replica = Replica("leader", world.now, world.cache, world.board, ready=True)
     replica.lease_holder = lambda: replica.identity
-    replica.accounts = world.engine.replica.accounts
+    replica.accounts, replica.history = world.engine.replica.accounts, world.engine.replica.history
     return Site(replica, Journal(replica, lambda: world.now), Settings(), clock=lambda: world.now)
 
 

@@ -1,10 +1,9 @@
-"""Daily totals, their ConfigMap, and the record of each finished job."""
+"""Daily totals and their ConfigMap."""
 
 import base64
 import gzip
 import json
 import random
-from collections import Counter
 
 import pytest
 import structlog
@@ -14,6 +13,7 @@ from reconciler.kube.errors import Fenced
 from reconciler.model import accounts
 from reconciler.model.accounts import DAY_SECONDS, OTHERS, Payer, day_of
 from reconciler.state.accounts import MAX_COUNTED, Accounts
+from tests.support.failover import fail_over_to_one_that_watches
 from tests.support.manifests import GPU, config_map, gang_job, pod
 from tests.support.queues import queue, queues_yaml, submitted_by
 
@@ -34,7 +34,7 @@ def stored(world, resource=GPU):
         (key.removesuffix(".json.gz"), path, user): seconds[resource]
         for key, text in world.store.current(STORE)["binaryData"].items()
         if key != "state.json.gz"
-        for path, user, seconds in json.loads(gzip.decompress(base64.b64decode(text)))
+        for path, user, seconds, _ in json.loads(gzip.decompress(base64.b64decode(text)))
         if resource in seconds
     }
 
@@ -61,7 +61,7 @@ def test_usage_is_kept_by_day_queue_user_and_model(world):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_standby_counts_on_exactly_where_the_leader_stopped(world, logged, seed):
+def test_a_standby_counts_on_exactly_where_the_leader_stopped(world, seed):
     rng, expected = random.Random(seed), 0
     world.add_nodes(4, gpus=8)
     world.advance(0.5)  # times are cut to whole seconds
@@ -71,41 +71,27 @@ def test_a_standby_counts_on_exactly_where_the_leader_stopped(world, logged, see
         world.advance(rng.randint(0, 20))
         expected += 2 * seconds
         if rng.random() < 0.4:
-            _fail_over_to_one_that_watches(world, after=15)
+            fail_over_to_one_that_watches(world, after=15)
     world.advance(120)
     assert total(world) == pytest.approx(expected, abs=0.01)
-    assert Counter(each["name"] for each in logged("job finished")) == {
-        f"p-{number}": 1 for number in range(12)
-    }
 
 
-def test_a_deposed_leader_neither_logs_nor_counts_what_it_could_not_store(world, logged):
+def test_a_deposed_leader_does_not_count_what_it_could_not_store(world):
     world.add_nodes(1, gpus=8)
     world.add(pod("done", gpus=1, run_seconds=15))
     world.advance(10)
     counted = dict(world.engine.replica.accounts.counted)
     world.send = lambda write, answer: answer(Fenced("this replica does not lead"))
     world.advance(20)
-    assert not logged("job finished")
     assert world.engine.replica.accounts.counted == counted
 
     del world.send
-    _fail_over_to_one_that_watches(world, after=1)
+    fail_over_to_one_that_watches(world, after=1)
     world.advance(20)
-    assert [each["name"] for each in logged("job finished")] == ["done"]
+    assert total(world) == pytest.approx(15, abs=0.1)
 
 
-def _fail_over_to_one_that_watches(world, after):
-    """The world's own standby reads its watch only when it leads."""
-    world.resign()
-    for _ in range(after * 10):
-        world.advance(0.1)
-        while world._watch(0):
-            pass
-    world.lead()
-
-
-def test_a_crash_with_no_standby_loses_under_a_minute_and_counts_nothing_twice(world, logged):
+def test_a_crash_with_no_standby_loses_under_a_minute_and_counts_nothing_twice(world):
     world.add_nodes(1, gpus=8)
     world.add(pod("stays", gpus=1), pod("goes", gpus=1), pod("done", gpus=1, run_seconds=100))
     world.advance(200)
@@ -116,10 +102,9 @@ def test_a_crash_with_no_standby_loses_under_a_minute_and_counts_nothing_twice(w
     world.delete("stays")
     world.advance(10)
     assert 900 - 60 <= total(world) <= 900.1
-    assert [each["name"] for each in logged("job finished")] == ["done", "stays"]
 
 
-def test_a_pod_that_finished_while_no_replica_ran_is_counted_and_logged(world, logged):
+def test_a_pod_that_finished_while_no_replica_ran_is_counted(world):
     world.add_nodes(1, gpus=8)
     world.add(gang_job("g", 2, gpus=2))
     world.advance(50)
@@ -140,37 +125,18 @@ def test_a_pod_that_finished_while_no_replica_ran_is_counted_and_logged(world, l
     world.restart(after=500)
     world.advance(10)
     assert total(world) == pytest.approx(800, abs=4)
-    (record,) = logged("job finished")
-    assert (record["name"], record["members"], record["resources"][GPU]) == ("g", 2, "4")
 
 
-def test_a_record_says_what_became_of_its_job(world, logged):
-    world.configure(queues_yaml(queue("a")))
+def test_the_days_of_earlier_formats_have_no_namespace_and_are_counted_on(world):
+    day = packed(f'[["root.a", "ana", {{"{GPU}": 5}}]]')
+    data = {"state.json.gz": packed(f'{{"through": {world.now}}}'), "2027-01-15.json.gz": day}
+    world.add(STORE | {"binaryData": data})
+    world.restart()
     world.add_nodes(1, gpus=8)
-    fields = {"queue": "a", "annotations": submitted_by("ana")}
-    world.add(pod("good", gpus=2, run_seconds=60, activeDeadlineSeconds=90, **fields))
-    world.add(pod("late", activeDeadlineSeconds=30, **fields), pod("huge", cpu=99, **fields))
-    world.add(pod("lost", queue="nowhere"))
-    world.advance(20)
-    world.delete("huge")
-    world.advance(60)
-    records = {each["name"]: each for each in logged("job finished")}
-    assert {name: (each["outcome"], bool(each["start"])) for name, each in records.items()} == {
-        "good": ("Succeeded", True),
-        "late": ("Failed", True),
-        "huge": ("Cancelled", False),
-        "lost": ("Rejected", False),
-    }
-    assert (
-        records["good"].items()
-        >= {
-            "user": "ana",
-            "queue": "root.a",
-            "submit": "2027-01-15T08:00:00Z",
-            "end": "2027-01-15T08:01:00Z",
-            "limit": 90,
-        }.items()
-    )
+    world.add(pod("new", gpus=1, run_seconds=50))
+    world.advance(100)
+    totals = accounts.unpack_day(world.store.current(STORE)["binaryData"]["2027-01-15.json.gz"])
+    assert {payer.namespace: row[GPU] for payer, row in totals.items()} == {"": 5, "default": 50}
 
 
 def packed(text):

@@ -13,6 +13,7 @@ const SECTIONS = {
   jobs: "Jobs",
   timeline: "Timeline",
   nodes: "Nodes",
+  history: "History",
   usage: "Usage",
   config: "Config",
 };

@@ -3,6 +3,7 @@
 
 import { ApiError } from "../lib/api.js";
 import * as config from "./config.js";
+import * as history from "./history.js";
 import * as job from "./job.js";
 import * as jobs from "./jobs.js";
 import * as node from "./node.js";
@@ -10,6 +11,7 @@ import * as nodes from "./nodes.js";
 import * as pod from "./pod.js";
 import * as queue from "./queue.js";
 import * as queues from "./queues.js";
+import * as story from "./story.js";
 import * as timeline from "./timeline.js";
 import * as usage from "./usage.js";
 
@@ -22,6 +24,8 @@ const PAGES = [
   [/^timeline\/?$/, "timeline", timeline],
   [/^nodes\/?$/, "nodes", nodes],
   [/^nodes\/([^/]+)$/, "nodes", node],
+  [/^history\/?$/, "history", history],
+  [/^history\/([^/]+)\/([^/]+)$/, "history", story],
   [/^usage\/?$/, "usage", usage],
   [/^config\/?$/, "config", config],
 ];

@@ -23,6 +23,7 @@ import { gangCard } from "./gang.js";
 import { queueOf } from "./jobs.js";
 import { podCell } from "./pod.js";
 import { reservationCard } from "./reservations.js";
+import { storyHref } from "./story.js";
 
 const PAGE_SIZE = 100;
 const STEP_TONES = { Submitted: "plain", Started: "good", Resumed: "good", PodFailed: "bad" };
@@ -83,7 +84,7 @@ export function view({ job, why }, { query, overview: { now } }) {
         : empty("No pods", job.application ? "They have all been deleted." : "It has none now."),
       pager(query, PAGE_SIZE, job.memberCount),
     ),
-    card("History", history(job.steps, now)),
+    card("History", history(job.steps, now), h("p", link(storyHref(job), "Its waits and runs"))),
   ];
 }
 

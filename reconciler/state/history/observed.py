@@ -1,0 +1,64 @@
+"""What has been seen of a job since its story was last told, and that its objects will not show."""
+
+from msgspec import Struct
+
+from reconciler.model.declaration import Declaration
+from reconciler.model.pod import Pod
+from reconciler.model.records import Requeue
+from reconciler.state.jobs.job import Job
+
+_SKEW_SECONDS = 60.0
+
+
+class Stay(Struct, gc=False):
+    """A pod, for as long as it waited or held room."""
+
+    pod: Pod
+    start: float | None
+    end: float | None = None
+    seen: float = 0  # when its end was
+
+
+class Waiting(Struct, gc=False):
+    """From this time on the job waited for this reason or, with none, did not."""
+
+    since: float
+    reason: str
+
+
+class Observed(Struct, eq=False, gc=False):
+    """The cycle collector skips it, so nothing here may lead back to it."""
+
+    job: Job
+    id: str  # of its story
+    application: str = ""
+    declared: Declaration | None = None
+    ended: list[Stay] | None = None
+    waits: tuple[Waiting, ...] = ()
+    reason: str | None = None  # the last of those, also once it is told
+    speaker: str = ""  # the UID of the pod whose reason is the job's
+    requeues: tuple[Requeue, ...] = ()
+    is_matched: bool = False  # a story that another process has begun was looked for
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the job's objects show all that has happened since it was last told."""
+        return not (self.waits or self.ended or self.requeues)
+
+
+def is_over(pod: Pod) -> bool:
+    """Return whether the pod neither waits nor holds room. One that is being stopped holds it."""
+    return pod.terminal or (pod.deleting and pod.node is None)
+
+
+def start_of(pod: Pod, now: float) -> float | None:
+    """Return when the pod was bound. A status can say anything."""
+    if pod.node is None:
+        return None
+    said = pod.ours.bound_at or pod.created
+    return said if pod.created <= said <= now + _SKEW_SECONDS else pod.created
+
+
+def end_of(job: Job, now: float) -> float | None:
+    """Return when the job ended, likewise."""
+    return None if job.end is None else max(min(job.end.at or now, now), job.submitted) // 1
