@@ -190,7 +190,7 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
             self.due.mark_at(Chore.REVIEW, now + _REVIEW_SECONDS)
 
     def _apply(self, plan: Preempt, now: float) -> None:
-        ask, cause = plan.ask, partial(explain.cause_of, plan)
+        ask, cause = plan.ask, partial(explain.cause_of, self._state.cache, plan)
         self._table.set(ask.owner, self._begin(plan.victims, cause, now, plan))
         if plan.victims:
             pods, reader = [pod for group in plan.victims for pod in group.pods], ask.lead.namespace
@@ -208,7 +208,8 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         victims, not_before = clear_for(self._candidates(now), held, now)
         if victims:
             cause = "as opportunistic, for {}, whose reserved room it used".format
-            self._begin(victims, lambda reader: cause(explain.name_of(held.ask, reader)), now)
+            name = partial(explain.name_of, state.cache, held.ask)
+            self._begin(victims, lambda reader: cause(name(reader)), now)
         self.due.mark_at(key, not_before or now + state.cache.tuning.preemption_retry_seconds)
 
     def _enforce_max(self, path: str, now: float) -> None:

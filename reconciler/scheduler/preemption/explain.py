@@ -10,6 +10,7 @@ from reconciler.scheduler.preemption import outcomes, policy
 from reconciler.scheduler.preemption.plan import eligible_flavors
 from reconciler.scheduler.preemption.victims import Protected, Protection
 from reconciler.state.backlog import Ask
+from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
 
 _MOST_QUEUES, _MOST_PODS = 3, 10
@@ -32,7 +33,7 @@ def why_not(state: LeaderState, ask: Ask, now: float) -> str | None:
     if ask.line is not None and isinstance(ask.line.no_victims, outcomes.Refusal):
         return describe(ask.line.no_victims, now)
     if ask.line is not None and (head := ask.line.head).lead is not ask.lead:
-        return f"{name_of(head, ask.lead.namespace)} is ahead of it"
+        return f"{name_of(state.cache, head, ask.lead.namespace)} is ahead of it"
     return None
 
 
@@ -69,11 +70,14 @@ def describe(refusal: outcomes.Refusal, now: float) -> str:
     assert_never(refusal)
 
 
-def name_of(ask: Ask, reader: str) -> str:
+def name_of(cache: Cache, ask: Ask, reader: str) -> str:
     """Return the ask's name, for a reader in a namespace. Others' work has none."""
     if ask.lead.namespace != reader:
         return "a gang" if ask.is_gang else "a pod"
-    return f"gang {ask.app.name}" if ask.is_gang else f"pod {ask.lead.namespace}/{ask.lead.name}"
+    if not ask.is_gang:
+        return f"pod {reader}/{ask.lead.name}"
+    job = cache.all_jobs.of_pod.get(ask.lead.uid)
+    return f"gang {reader}/{job.name if job else ask.app.key.id}"
 
 
 def names_of(pods: Sequence[Pod], reader: str) -> str:
@@ -82,7 +86,7 @@ def names_of(pods: Sequence[Pod], reader: str) -> str:
     return ", ".join([*own[:_MOST_PODS], *foreign])
 
 
-def cause_of(plan: outcomes.Preempt, reader: str) -> str:
+def cause_of(cache: Cache, plan: outcomes.Preempt, reader: str) -> str:
     ask = plan.ask
     if policy.is_daemon(ask):
         ground = "must run on this node"
@@ -90,7 +94,9 @@ def cause_of(plan: outcomes.Preempt, reader: str) -> str:
         ground = "is under its guarantee"
     else:
         ground = f"has a higher priority ({ask.priority})"
-    return f"for {name_of(ask, reader)} in queue {ask.app.account.queue.path}, which {ground}"
+    return (
+        f"for {name_of(cache, ask, reader)} in queue {ask.app.account.queue.path}, which {ground}"
+    )
 
 
 def _protections(protected: frozenset[Protected]) -> list[str]:

@@ -143,6 +143,14 @@ async def test_a_requeued_job_keeps_its_row_and_age_and_says_when_why_and_for_wh
     ]
 
 
+async def test_a_requeue_names_a_gang_as_its_owner_did(world, site, detail):
+    shared_cluster(world, nodes=2)
+    started(world, c.Job.of(world, "train", 2), 2)
+    started(world, c.PyTorchJob.of(world, "urgent", 2, marks=GANG, queue="owner"), 2)
+
+    assert "for gang default/urgent in queue" in (await detail("train"))["requeue"]["message"]
+
+
 async def test_a_tenant_is_not_told_whose_job_theirs_made_way_for(world, site, detail):
     shared_cluster(world, nodes=1)
     started(world, c.Job.of(world, "train", 1), 1)
