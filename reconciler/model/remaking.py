@@ -1,12 +1,12 @@
 """Whether failing a pod ends its work, or only has its owner make another like it."""
 
 from reconciler.model.pod import Pod
-from reconciler.model.sources import jobset, volcano
+from reconciler.model.sources import jobset, kubeflow, volcano
 
 # These give up after some failures, as does every kind whose name ends in Job.
 _OWNERS_THAT_GIVE_UP = ("SparkApplication", "Workflow", "TaskRun")
 # Unless they are part of a workload that may then start over, as often as its owner likes.
-_RESTARTING = frozenset((jobset.NAME, volcano.JOB_NAME))
+_RESTARTING = frozenset((jobset.NAME, kubeflow.NAME, volcano.JOB_NAME))
 
 
 def is_made_again(pod: Pod) -> bool:

@@ -63,7 +63,7 @@ def test_a_waiting_pod_of_a_running_application_is_not_failed_however_new_it_is(
     ("kind", "phase"),
     [
         *((kind, "Pending") for kind in ("RayCluster", "Notebook")),
-        *((kind, "Failed") for kind in ("PyTorchJob", "SparkApplication", "Workflow")),
+        *((kind, "Failed") for kind in ("SparkApplication", "Workflow")),
     ],
 )
 def test_a_rejected_pod_fails_only_if_its_owner_then_gives_up(world, kind, phase):

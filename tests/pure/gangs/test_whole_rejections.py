@@ -50,8 +50,12 @@ def test_a_gang_that_is_sent_again_is_judged_afresh(world):
 
 @pytest.mark.parametrize(
     "workload",
-    [op.ray_cluster("g", 3), op.jobset("g", op.replicated_job("w", 2, 2))],
-    ids=["RayCluster", "JobSet"],
+    [
+        op.ray_cluster("g", 3),
+        op.jobset("g", op.replicated_job("w", 2, 2)),
+        op.training_job("PyTorchJob"),  # under OnFailure, its operator replaces a failed pod
+    ],
+    ids=lambda workload: workload["kind"],
 )
 def test_an_operators_gang_waits_for_its_queue_to_grow(world, workload):
     submit(world, merged(workload, {"metadata": {"annotations": GANG}}))
