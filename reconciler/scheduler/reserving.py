@@ -201,7 +201,8 @@ def _on_new_nodes(
 ) -> Choice:
     """Reserve the nodes that have joined since, for a gang that is too big for the cluster."""
     ask, cache = timeline.ask, state.cache
-    if not ask.is_gang or (ask.layout and _scattered(state, timeline).whole):
+    may_scatter = ask.layout and not ask.layout.is_exclusive
+    if not ask.is_gang or (may_scatter and _scattered(state, timeline).whole):
         # A gang that lacks only a domain has no use for new nodes.
         return Choice(NoReservation.NO_END_IN_SIGHT, timeline.widens_at)
     if sum(each.for_new_nodes for each in ahead) >= MAX_AWAITING_NODES:

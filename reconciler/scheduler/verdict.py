@@ -69,7 +69,7 @@ def _on_nodes(cache: Cache, ask: Ask, room: Amounts, best: Plan) -> Fits | NoRoo
     """The ask has been refused, with that plan. This finds the cause."""
     if ask.layout is None:
         return NoRoom(best, room)
-    loose = plan(cache, room, ask.occupants)
+    loose = best if ask.layout.is_exclusive else plan(cache, room, ask.occupants)
     if not ask.layout.bundles:
         return Fits(loose) if loose.whole else NoRoom(loose, room)
     if not loose.whole and all(each.tie is Tie.MODEL for each in ask.layout.bundles):

@@ -76,6 +76,11 @@ class Layout(NamedTuple):
     by_rank: tuple[int, ...] = ()  # the slots
 
     @property
+    def is_exclusive(self) -> bool:
+        """Whether the pods' own affinities demand its domains, so that they never fit without."""
+        return any(each.exclusive for each in self.bundles)
+
+    @property
     def essentials(self) -> "Layout":
         """All that decides whether it fits."""
         return Layout(self.bundles)

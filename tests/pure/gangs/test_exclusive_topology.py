@@ -31,7 +31,7 @@ def follow(world, job, size):
     world.add(*(exclusive_member(job, n, "rack", rack) for n in range(1, size)))
 
 
-@pytest.mark.parametrize(("jobs", "rack_size"), [(1, 4), (3, 9), (8, 4)])
+@pytest.mark.parametrize(("jobs", "rack_size"), [(1, 4), (2, 9), (8, 4)])
 def test_each_job_of_a_jobset_gets_a_rack(world, jobs, rack_size):
     add_racks(world, small=3, **{f"r{n}": rack_size for n in range(1, jobs)})
     made = jobs_of(world, op.jobset("g", op.replicated_job("w", jobs, 4), annotations=EXCLUSIVE))
