@@ -43,6 +43,7 @@ class Case(StrEnum):
     LARGE_GANG = "large-gang"
     MIXED = "mixed"
     TEN_TIMES_THE_MIXED = "mixed-x10"
+    WINDOWS = "windows"
     NEIGHBOURS = "neighbours"
     NEW_LABEL = "new-label"
     BUDGETS = "budgets"
@@ -189,6 +190,7 @@ _CASES: dict[Case, Callable[[float], tuple[Cluster, list[Target]]]] = {
     Case.LARGE_GANG: lambda scale: _large_gang(_scaled(10_000, scale)),
     Case.MIXED: lambda scale: rules.mixed(_scaled(100, scale), 15),
     Case.TEN_TIMES_THE_MIXED: lambda scale: rules.mixed(_scaled(1000, scale), 30),
+    Case.WINDOWS: lambda scale: rules.mixed(_scaled(100, scale), 18, windows=200),
     Case.NEIGHBOURS: lambda scale: rules.neighbours(_scaled(1000, scale)),
     Case.NEW_LABEL: lambda scale: rules.new_label(_scaled(1000, scale)),
     Case.BUDGETS: lambda scale: rules.preempting(_scaled(1000, scale), budgets=True),
@@ -223,8 +225,10 @@ def report(results: dict[Case, list[Target]], path: Path) -> str:
         (Case.GANGS, Case.TEN_TIMES_THE_GANGS, 3),
         (Case.SIZES, Case.TEN_TIMES_THE_SIZES, 3),
         (Case.MIXED, Case.TEN_TIMES_THE_MIXED, 2),
+        (Case.MIXED, Case.WINDOWS, 1.2),
     ):
         if small in results and large in results:
             ratio = results[large][0].measured / results[small][0].measured
-            targets.append(Target(f"Ten times the {small}: times the cost", ratio, most))
+            more = "With the windows" if large is Case.WINDOWS else f"Ten times the {small}"
+            targets.append(Target(f"{more}: times the cost", ratio, most))
     return save(path, [], targets)

@@ -6,6 +6,8 @@ from bench.report import Target
 from bench.stage import BenchError
 from bench.timed import SETTLING_SECONDS, Cluster
 from reconciler.kube.api import Json
+from reconciler.sandbox.nodes import HOSTNAME
+from tests.support.calendars import calendar, window
 from tests.support.fabric import MODEL, PREFERRED, RACK, REQUIRED
 from tests.support.manifests import GPU, gang, node, pod, pods, task_group
 from tests.support.queues import budget, queue, queues_yaml
@@ -14,7 +16,7 @@ _MODELS, _TEAMS, _RACK_NODES = ("H100", "A100"), 4, 10
 _Measured = tuple[Cluster, list[Target]]
 
 
-def mixed(count: int, bound: float) -> _Measured:
+def mixed(count: int, bound: float, windows: int = 0) -> _Measured:
     """Each team runs a little more than its guarantee, and five jobs wait for each node."""
     chance, share = random.Random(0), count * 8 // len(_MODELS) // _TEAMS
     teams = (
@@ -26,6 +28,8 @@ def mixed(count: int, bound: float) -> _Measured:
         for team in range(_TEAMS)
     )
     cluster, running = Cluster(_fabric(count), queues_yaml(*teams)), list[Json]()
+    if windows:
+        cluster.store.patch(cluster.config, {"data": _rolling_maintenance(cluster, windows)})
     for index in range(2 * count):
         name, limit = f"run-{index}", chance.randint(3600, 36_000)
         fields = _shunning(name) if index % 4 == 0 else {"labels": {"job": name}}
@@ -54,7 +58,20 @@ def mixed(count: int, bound: float) -> _Measured:
             *pods(name, members, app=name, gpus=gpus, queue=f"team-{index % _TEAMS}", **fields)
         )
     name = f"{count:,} nodes with every kind of rule: ms an ending"
+    name = f"The same with {windows} windows: ms an ending" if windows else name
     return cluster, [Target(name, cluster.per_ending(running), bound)]
+
+
+def _rolling_maintenance(cluster: Cluster, count: int) -> Json:
+    """Node after node, for an hour each, from two hours ahead on."""
+    nodes = list(cluster.store.objects["Node"].values())
+    labels = ({HOSTNAME: nodes[n % len(nodes)]["metadata"]["name"]} for n in range(count))
+    return calendar(
+        *(
+            window(f"w{n}", cluster.now + (n + 2) * 3600, 3600, nodes=each)
+            for n, each in enumerate(labels)
+        )
+    )
 
 
 def neighbours(count: int) -> _Measured:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from reconciler.commands.calendar import calendar
 from reconciler.commands.cleanup import cleanup
 from reconciler.commands.demo import demo
 from reconciler.commands.explain import explain
@@ -49,6 +50,7 @@ for command in (
     jobs,
     queues,
     nodes,
+    calendar,
     usage,
     history,
     explain,

@@ -47,6 +47,9 @@ def simulate(
     queues: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A queues.yaml, or its ConfigMap.")
     ] = None,
+    calendar: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A calendar.yaml, on the trace's clock.")
+    ] = None,
     jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N.")] = None,
     no_limits: Annotated[
         bool, typer.Option("--no-limits", help="Hide the time limits from the scheduler.")
@@ -63,20 +66,22 @@ def simulate(
     # Imported here, so that the other commands start without NumPy.
     from reconciler.garbage import tune_collector
     from reconciler.settings import BadSettings, read_settings
+    from reconciler.simulation.calendar import outside
     from reconciler.simulation.jobs import BadInput
-    from reconciler.simulation.manifests import read_queues
+    from reconciler.simulation.manifests import read_calendar, read_queues
     from reconciler.simulation.replay import replay
     from reconciler.simulation.report import render
     from reconciler.simulation.summary import summarise, write_rows
     from reconciler.simulation.traces import read_trace
 
-    _check_outputs([out, report], [trace, queues, Path(nodes) if nodes else None])
+    _check_outputs([out, report], [trace, queues, calendar, Path(nodes) if nodes else None])
     try:
         tuning = read_settings()
         config, warnings = read_queues(queues) if queues else (None, [])
         workload = read_trace(trace, jobs)
         cluster = _nodes(nodes, trace, workload)
-        for each in warnings:
+        _, windows, remarks = read_calendar(calendar) if calendar else (None, (), [])
+        for each in (*warnings, *remarks, *outside(windows, workload.jobs)):
             warn(each)
         tune_collector()
         with _progress_bar() as progress:
@@ -86,6 +91,7 @@ def simulate(
                 config,
                 limits=not no_limits,
                 tuning=tuning,
+                calendar=windows,
                 progress=progress,
             )
     except (BadInput, BadSettings) as error:

@@ -28,6 +28,9 @@ async def what_if(
     queues: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A new queues.yaml, or its ConfigMap.")
     ] = None,
+    calendar: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new calendar.yaml, or its ConfigMap.")
+    ] = None,
     filename: Annotated[
         list[Path] | None,
         typer.Option("--filename", "-f", metavar="MANIFEST", help="Work to submit."),
@@ -50,10 +53,12 @@ async def what_if(
     from reconciler.quiet import without_logs
     from reconciler.simulation import what_if as simulation
     from reconciler.simulation.jobs import BadInput
-    from reconciler.simulation.manifests import read_queues
+    from reconciler.simulation.manifests import read_calendar, read_queues
 
-    if not (queues or filename or add_nodes or without_nodes):
-        raise typer.BadParameter("name a change: --queues, -f, --add-nodes or --without-nodes")
+    if not (queues or calendar or filename or add_nodes or without_nodes):
+        raise typer.BadParameter(
+            "name a change: --queues, --calendar, -f, --add-nodes or --without-nodes"
+        )
     tune_collector()  # again, for what these imports have made
     more_nodes, began = _more_nodes(add_nodes or []), time.monotonic()
     try:
@@ -61,13 +66,14 @@ async def what_if(
             config, warnings = read_queues(queues) if queues else (None, [])
             namespace = namespace or scheduler.users_namespace()
             objects = list(_objects(filename or [], namespace))
-            change = simulation.Change(config, objects, more_nodes, without_nodes or ())
+            windows, _, remarks = read_calendar(calendar) if calendar else (None, (), [])
+            change = simulation.Change(config, objects, more_nodes, without_nodes or (), windows)
             snapshot = await take_snapshot(scheduler, change, namespace)
             budget = simulation.BUDGET_SECONDS - (time.monotonic() - began)
             result = simulation.what_if(snapshot, change, budget)
     except BadInput as error:
         fail(error)
-    result["warnings"][:0] = warnings
+    result["warnings"][:0] = [*warnings, *remarks]
     if output in (Form.JSON, Form.YAML):
         typer.echo(as_data(result, output))
     else:

@@ -21,7 +21,9 @@ from reconciler.controllers.writes import Computation, Event, Request
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import CONFIG_MAPS, Subject
 from reconciler.model import keys
-from reconciler.model.config.configmaps import Config, read_config
+from reconciler.model.config import calendar_checks
+from reconciler.model.config.calendar import KEY as CALENDAR_KEY
+from reconciler.model.config.configmaps import Config, read_config, with_calendar_of
 from reconciler.model.config.findings import Finding
 from reconciler.model.config.tree import Partition
 from reconciler.model.json import Json
@@ -133,7 +135,8 @@ class ConfigPublisher(Controller[str]):
             cache.changes.node.subscribe(lambda name, replaced: self._nodes_changed())
 
     def _nodes_changed(self) -> None:
-        if self._limited[1]:
+        config = self._replica.cache.config
+        if self._limited[1] or (config and config.calendar):
             self.due.mark_at(_LIMITS, self._replica.cache.now + _NODES_SETTLE_SECONDS)
 
     def reconcile(self, key: str, now: float) -> Sequence[Request | Event]:
@@ -190,6 +193,11 @@ class ConfigPublisher(Controller[str]):
         if self._limited[0] is not (partition := cache.apps.tree.partition):
             self._limited, self._unknown = (partition, limited_names(partition)), set()
         found = list(islice(unknown_limits(cache, self._limited[1]), MOST_NAMED))
+        if cache.config and (calendar := cache.config.calendar):
+            nodes = list(cache.nodes)
+            found += calendar_checks.ended(calendar, now)[:MOST_NAMED]
+            found += calendar_checks.collisions(calendar, now, nodes)
+            found += calendar_checks.shortfalls(calendar, now, nodes)
         notes = [str(each) for each in found if each not in self._unknown]
         self._unknown = set(found)
         for note in notes:
@@ -210,7 +218,11 @@ def _read(names: tuple[str, str], present: Sources, good: Sources | None) -> _Re
     vanished = tuple(name for name in good or () if name not in present)
     sources = {**(good or {}), **{name: _content(each) for name, each in present.items()}}
     report = read_config(*map(sources.get, names))
-    verdict = ConfigVerdict(report.errors, report.warnings, vanished)
+    verdict = ConfigVerdict((*report.errors, *report.calendar_errors), report.warnings, vanished)
+    if report.config is not None and report.calendar_errors:
+        sources = {n: with_calendar_of(each, (good or {}).get(n)) for n, each in sources.items()}
+        config = read_config(*map(sources.get, names), stored=True).config
+        return _Reading(present, sources, config, verdict)
     if report.config is not None or good is None:
         return _Reading(present, sources if report.config else None, report.config, verdict)
     return _Reading(present, good, read_config(*map(good.get, names), stored=True).config, verdict)
@@ -224,6 +236,8 @@ def _complaint(replica: Replica) -> str:
         if in_force
         else "There is no earlier good config, so nothing is scheduled"
     )
+    if in_force and not causes and all(each.source == CALENDAR_KEY for each in verdict.errors):
+        consequence = "The last good calendar stays in force, and all else is applied"
     return f"{consequence}: {'; '.join([*causes, *map(str, verdict.errors)])}"
 
 

@@ -12,6 +12,7 @@ import structlog
 from reconciler.controllers.accounts import Bookkeeper
 from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.binding import BindingController
+from reconciler.controllers.calendar.controller import CalendarController
 from reconciler.controllers.charges import ChargeController
 from reconciler.controllers.config import ConfigController, ConfigPublisher
 from reconciler.controllers.deadlines import DeadlineController
@@ -149,6 +150,7 @@ class Engine:
             observe=replica.observe,
         )
         before_grants: list[Controller[Any]] = [
+            CalendarController(state),
             IntakeController(state),
             PlaceholderController(state, gangs),
             FairShareController(state),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.time_limit import LONGEST_SECONDS, format_duration
+from reconciler.scheduler import windows
 from reconciler.state.jobs import clock
 from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
@@ -31,7 +32,11 @@ def object_to(state: LeaderState, job: Job, seconds: int, now: float) -> Objecti
         return Objection("it has reached its time limit")
     if job.extension + seconds > LONGEST_SECONDS // 2:
         return Objection(f"the most is {format_duration(LONGEST_SECONDS // 2)} in all")
-    cause = _past_the_maximum(state, job, list(ends), seconds) or _in_the_way(state, ends, seconds)
+    cause = (
+        _past_the_maximum(state, job, list(ends), seconds)
+        or _into_a_window(state, ends, seconds)
+        or _in_the_way(state, ends, seconds)
+    )
     return Objection(cause, binds_operators=False) if cause else None
 
 
@@ -44,6 +49,21 @@ def _past_the_maximum(state: LeaderState, job: Job, pods: list[Pod], seconds: in
                 f"its limit would be {format_duration(limit + seconds)}, and time-limit.max of "
                 f"queue {queue.path} is {format_duration(most)}"
             )
+    return None
+
+
+def _into_a_window(state: LeaderState, ends: dict[Pod, float], seconds: int) -> str | None:
+    cache = state.cache
+    for opening, kept in sorted(windows.openings(state), key=lambda pair: pair[0].start):
+        for pod, end in ends.items():
+            app = cache.apps.of_pod[pod.uid]
+            gone = end + cache.grace_after_limit(pod, app, pod.own_limit or 1)
+            reaches = (
+                pod.node in kept.rooms and opening.start < gone + seconds and end < opening.end
+            )
+            if reaches and not kept.holder.is_for(app.account.queue):
+                when = format_time(opening.start)
+                return f"the window {opening.window.name} takes its nodes from {when}"
     return None
 
 

@@ -67,6 +67,8 @@ def keeps_from(holder: Holder, ask: Ask) -> bool:
     """Whether a holder that is no waiting request goes before this one."""
     if ask.tier < holder.tier or ask.priority > holder.priority:
         return False
+    if holder.queues and holder.is_for(ask.app.account.queue):
+        return False
     queues = ask.app.account.queue.lineage() if holder.yields_to_guarantees else ()
     return not any(is_under_guarantee(each, ask.requests) for each in queues)
 

@@ -30,6 +30,7 @@ class Doubt(Enum):
     MAX_APPLICATIONS = "other applications may reach a maxapplications first"
     OTHER_PODS = "its volumes, its devices, or rules about other pods, may stop it"
     DRIVER = "it waits for a driver, whose executors may go ahead of it"
+    BOOKING = "work of a booking on its nodes may outlast that booking"
     GUARANTEE = "it does not fit an unused guarantee, and a queue with one may go ahead of it"
 
 
@@ -57,6 +58,11 @@ def judge(state: LeaderState, reservation: Reservation, now: float) -> Promise |
     awaited = (cache.pods.get(key) for key in reservation.awaited if isinstance(key, str))
     if any(pod and pod.is_head for pod in awaited):
         return Doubt.DRIVER
+    for booking in state.commitments.for_queues.values():
+        is_before = (booking.start or 0) <= (reservation.start or 0)
+        shares = is_before and not booking.rooms.keys().isdisjoint(reservation.rooms)
+        if shares and not booking.holder.is_for(ask.app.account.queue):
+            return Doubt.BOOKING
     owed_to = drawn_on(ask, reservation.charge, promised=bool(ask.promise))
     own = set(ask.app.account.queue.lineage())
     for queue in cache.apps.tree.queues.values():

@@ -18,7 +18,7 @@ from reconciler.scheduler.reservations import available, turned_away_by
 from reconciler.scheduler.verdict import NoRoom, OverQuota
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
-from reconciler.state.commitments import AnyCommitment, Purpose
+from reconciler.state.commitments import AnyCommitment, Holder, Purpose
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts
 from reconciler.state.reports import UNSCHEDULABLE, WaitReason
@@ -26,6 +26,8 @@ from reconciler.state.trial import Trial
 
 _RESERVED = "reserved for work ahead in line"
 _KEPT_FOR = {
+    Purpose.MAINTENANCE: "kept for the maintenance window {}",
+    Purpose.BOOKING: "kept for the booking {}",
     Purpose.NOMINATION: "kept for a pod that another scheduler is placing",
     Purpose.REPLACEMENT: "kept for a gang's lost member",
     Purpose.PREEMPTION: _RESERVED,
@@ -63,7 +65,9 @@ def left_by(cache: Cache, ask: Ask, ahead: Sequence[AnyCommitment]) -> dict[str,
     for words in dict.fromkeys(_KEPT_FOR.values()) if ahead else ():
         if more := [each for each in ahead if _KEPT_FOR[each.purpose] == words]:
             so_far += more
-            left[words] = available(cache, ask, so_far).room
+            first = min(more, key=lambda each: each.start or 0).holder
+            name = first.name if isinstance(first, Holder) else ""
+            left[words.format(name)] = available(cache, ask, so_far).room
     return left
 
 

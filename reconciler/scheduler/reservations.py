@@ -3,6 +3,7 @@
 A request is bound only by those that go before it, so reservations cannot deadlock.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
@@ -27,7 +28,7 @@ from reconciler.scheduler.quota import shortages
 from reconciler.scheduler.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Promise, Tier
 from reconciler.state.cache import Cache
-from reconciler.state.commitments import AnyCommitment, Holder, Rooms
+from reconciler.state.commitments import AnyCommitment, Commitment, Holder, Rooms
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, NodeTable, add_at
 from reconciler.state.queues import Meter
@@ -93,7 +94,28 @@ def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
                 found.append(other)
         elif ask.tier is Tier.PREEMPTOR and (part := _kept_from_preemptor(state, other, ask)):
             found.append(part)
-    return found
+    return outside_its_own(state, ask, found)
+
+
+def outside_its_own(state: LeaderState, ask: Ask, ahead: list[Reservation]) -> list[Reservation]:
+    """Return the reservations without the nodes that are now kept for the request's queue.
+
+    On those it goes first, but for the work of the other queues that they are kept for.
+    """
+    for own in state.commitments.kept_for(ask.app.account.queue) if ahead else ():
+        if (own.start or 0) <= state.cache.now:
+            ahead = [each if _is_apart(each, own) else _without(each, own.rooms) for each in ahead]
+    return ahead
+
+
+def _is_apart(reservation: Reservation, own: Commitment[Holder]) -> bool:
+    is_fellow = own.holder.is_for(reservation.ask.app.account.queue)
+    return is_fellow or own.rooms.keys().isdisjoint(reservation.rooms)
+
+
+def _without(reservation: Reservation, nodes: Rooms) -> Reservation:
+    rooms = {node: room for node, room in reservation.rooms.items() if node not in nodes}
+    return replace(reservation, rooms=rooms, meters=())
 
 
 def _kept_from_preemptor(state: LeaderState, other: Reservation, ask: Ask) -> Reservation | None:
@@ -142,9 +164,10 @@ def passing(state: LeaderState, ask: Ask, kept: AnyCommitment, now: float) -> Pa
         return Passing.BACKFILL
     if ask.parent is not None and _is_waited_for(state, ask, kept):
         return Passing.DEPENDENT
-    if duration.grace is None or not kept.awaited or switched_off(state.cache):
+    if duration.grace is None or switched_off(state.cache):
         return None
-    return Passing.OPPORTUNISTIC if start is None or now + duration.grace < start else None
+    lent_until = (start or math.inf) if kept.awaited else kept.lent_until
+    return Passing.OPPORTUNISTIC if now + duration.grace < lent_until else None
 
 
 def _is_waited_for(state: LeaderState, ask: Ask, kept: AnyCommitment) -> bool:

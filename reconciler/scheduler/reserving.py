@@ -26,6 +26,7 @@ from reconciler.scheduler.reservations import (
     columns_of,
     is_owed_before,
     on_nodes,
+    outside_its_own,
     room_kept,
     rooms_of,
     usable_nodes,
@@ -129,8 +130,10 @@ def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> Choice:
     rivals = [each for each in ahead if each.rooms and usable[columns_of(nodes, each)].any()]
     if not _within_share(state, ask, rivals, usable):
         return Choice(NoReservation.BEHIND_OTHERS)
-    beside = timeline.beside(rivals)
+    beside, horizon = timeline.beside(rivals), state.cache.tuning.reservation_horizon
     if start := _start(state, beside, terms, quota_at):
+        if timeline.now < (in_sight := start.time - horizon) and start.time < SOMETIME:
+            return Choice(NoReservation.NO_END_IN_SIGHT, in_sight)  # it is behind a window
         made = on_nodes(state.cache, ask, rooms_of(nodes, ask.occupants, start.plan))
         return Choice(
             _timed(made, beside, start, short, room_kept(nodes, [made]), first=not rivals)
@@ -144,6 +147,7 @@ def _ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
     """Return those that it reserves beside. Its own tier must not count, or that could flip."""
     own, others = order.position(ask, with_promise=False), state.reservations.concerning(ask)
     ahead = [each for each in others if order.reserves_before(each.holder, ask, own)]
+    ahead = outside_its_own(state, ask, ahead)
     owed = ahead and drawn_on(ask, ask.requests, promised=bool(ask.promise))
     return [r for r in ahead if not is_owed_before(ask, r)] if owed else ahead
 
@@ -239,6 +243,7 @@ def _timed(
         strict=proven and (is_due or bool(ask.promise)),
         start=start.time if known else None,
         end=start.time + (ask.duration.limit or math.inf) if proven else math.inf,
+        lent_until=start.time if known and timeline.is_reopening(start.time) else -math.inf,
         proven=proven,
         unguessed=bool(timeline.unguessed[awaited].any()),
         awaited=timeline.keys(awaited),

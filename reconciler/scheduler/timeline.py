@@ -28,7 +28,7 @@ from reconciler.scheduler.quota import APPLICATIONS, Shortage, shortages
 from reconciler.scheduler.reservations import fixed_ahead_of, quota_kept_from, room_kept
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Tier
-from reconciler.state.commitments import AnyCommitment
+from reconciler.state.commitments import AnyCommitment, Holder
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, Scores, add_at
 from reconciler.state.queues import Meter
@@ -207,6 +207,10 @@ class Timeline:
             ended = self._conflicting[self.ends[self._conflicting] <= time]
             helps[list(self._in_the_way(plan, ended))] = True
         return helps & (self.ends <= time)
+
+    def is_reopening(self, time: float) -> bool:
+        """Whether room comes free then that is kept for no request, such as a window's."""
+        return any(c.end == time and isinstance(c.holder, Holder) for c in self.commitments)
 
     def keys(self, which: Mask) -> list[Hashable]:
         return [self._cache.endings.keys[row] for row in which.nonzero()[0].tolist()]

@@ -9,6 +9,7 @@ from itertools import count
 from reconciler.kube.kinds import CONFIG_MAPS, Kind
 from reconciler.model import keys
 from reconciler.model.accounts import State
+from reconciler.model.config.calendar import KEY as CALENDAR_KEY
 from reconciler.model.config.configmaps import OVERRIDES_NAME
 from reconciler.model.config.service import POLICY_GROUP
 from reconciler.model.json import Json
@@ -111,6 +112,9 @@ class Future:
     def configure(self, queues: str) -> None:
         key = f"{self._snapshot.config.get(POLICY_GROUP, '').strip() or 'queues'}.yaml"
         self._store.patch(self._config, {"data": {key: queues}})
+
+    def set_calendar(self, calendar: str) -> None:
+        self._store.patch(self._config, {"data": {CALENDAR_KEY: calendar}})
 
     def add_nodes(self, like: str, number: int) -> None:
         """With the model's CSI drivers and devices, and its DaemonSet and static pods."""

@@ -5,6 +5,8 @@ from pathlib import Path
 import orjson
 import yaml
 
+from reconciler.model.config.calendar import Calendar
+from reconciler.model.config.calendar_checks import collisions
 from reconciler.model.config.document import MAX_BYTES as MAX_CONFIG_BYTES
 from reconciler.model.config.files import read_file
 from reconciler.model.config.validate import DEFAULT_TEXT
@@ -54,7 +56,19 @@ def read_queues(path: Path) -> tuple[str, list[str]]:
     report = read_file(_read(path, MAX_CONFIG_BYTES))
     if report.partition is None:
         raise BadInput("\n".join(f"{path}: {error}" for error in report.errors))
+    if not report.has_queues:
+        raise BadInput(f"{path}: it is a calendar, and has no queues; give it as --calendar")
     return report.partition.text or DEFAULT_TEXT, [f"{path}: {each}" for each in report.warnings]
+
+
+def read_calendar(path: Path) -> tuple[str, Calendar, list[str]]:
+    """The calendar.yaml in any file that `validate` takes, its windows, and its warnings."""
+    report = read_file(_read(path, MAX_CONFIG_BYTES))
+    faults = list(map(str, (*report.errors, *collisions(report.calendar, now=0, nodes=None))))
+    if faults or not report.calendar_text:
+        causes = faults or ["it has no windows, and no key calendar.yaml"]
+        raise BadInput("\n".join(f"{path}: {cause}" for cause in causes))
+    return report.calendar_text, report.calendar, [f"{path}: {each}" for each in report.warnings]
 
 
 def _read(path: Path, most: int) -> bytes:

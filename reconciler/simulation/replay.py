@@ -12,6 +12,8 @@ from functools import partial
 from operator import attrgetter
 
 from reconciler.model import keys
+from reconciler.model.config.calendar import KEY as CALENDAR_KEY
+from reconciler.model.config.calendar import Calendar
 from reconciler.model.config.configmaps import OVERRIDES_NAME, read_data
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
@@ -23,6 +25,7 @@ from reconciler.sandbox.objects import Change, uid_of
 from reconciler.scheduler import promises
 from reconciler.scheduler.estimates import estimate
 from reconciler.scheduler.placement.levels import spread
+from reconciler.simulation.calendar import shifted
 from reconciler.simulation.driver import EPOCH
 from reconciler.simulation.jobs import BadInput, Job, Skipped, pods_of
 from reconciler.simulation.nodes import MAX_NODES, Capacity
@@ -90,9 +93,13 @@ def replay(
     *,
     limits: bool = True,
     tuning: Tuning | None = None,
+    calendar: Calendar = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Replayed:
-    """`queues` is a queues.yaml. With none, each queue that a job names exists, with no limit."""
+    """`queues` is a queues.yaml. With none, each queue that a job names exists, with no limit.
+
+    The calendar's times are on the trace's clock.
+    """
     config = {"queues.yaml": queues or ANY_QUEUE}
     if errors := read_data(config).errors:
         raise BadInput("\n".join(map(str, errors)))
@@ -103,6 +110,10 @@ def replay(
             skipped.append(Skipped(job.id, job.line, reason))
         else:
             results.append(Result(job, job.queue or "root.default"))
+    if calendar and results:
+        config[CALENDAR_KEY] = shifted(calendar, _offset_of(results))
+        if errors := read_data(config).calendar_errors:
+            raise BadInput("\n".join(f"{each.path}: {each.message}" for each in errors))
     simulator = Simulator((tuning or Tuning()).model_copy(update=_FIXED))
     names = {simulator.store.namespace, *(job.namespace for job in in_order if job.namespace)}
     namespaces = ({"kind": "Namespace", "metadata": {"name": name}} for name in sorted(names))
@@ -113,6 +124,11 @@ def replay(
         with without_logs():
             _Replay(simulator, results, limits, progress).run()
     return Replayed(results, skipped, capacity.nodes, capacity.total, simulator.faults)
+
+
+def _offset_of(results: Sequence[Result]) -> float:
+    """The nodes were there long before, so that none counts as just bought for a gang."""
+    return EPOCH + PATIENCE_SECONDS - math.floor(results[0].job.submit)
 
 
 @dataclass(slots=True, eq=False)
@@ -142,8 +158,7 @@ class _Replay:
         self._newcomers: list[_Attempt] = []
         self._ended: list[Json] = []  # to delete, once the scheduler has seen them
         self._last_change = self._clock.now
-        # The nodes were there long before, so that none counts as just bought for a gang.
-        self._offset = EPOCH + PATIENCE_SECONDS - math.floor(results[0].job.submit)
+        self._offset = _offset_of(results)
         self._store.changed.subscribe(self._follow)
 
     def run(self) -> None:
@@ -173,7 +188,12 @@ class _Replay:
     def _is_over(self) -> bool:
         if self._running or self._held or self._submitted < len(self._results):
             return False
-        given_up_at = self._last_change + PATIENCE_SECONDS
+        # A job may wait for the end of any window's next opening.
+        config, since = self._state.cache.config, self._last_change
+        openings = (
+            next(each.openings(since), None) for each in (config.calendar if config else ())
+        )
+        given_up_at = max([since, *(each.end for each in openings if each)]) + PATIENCE_SECONDS
         return not self._attempts or self._simulator.next_deadline > given_up_at
 
     @property

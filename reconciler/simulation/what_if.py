@@ -1,18 +1,23 @@
 """What a change would do to a live cluster: one copy gets it, another does not, and both run on."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from reconciler.model.config import calendar_checks
 from reconciler.model.config.tree import Partition
 from reconciler.model.json import Json
+from reconciler.model.meta import format_time
 from reconciler.model.quantity import show_amount
 from reconciler.model.resources import Resources
 from reconciler.policy.supply_by_model import size_by_model
 from reconciler.quiet import without_logs
+from reconciler.scheduler import promises
 from reconciler.scheduler.guarantees import cluster_size
 from reconciler.simulation.future import Fate, Future, Snapshot
+from reconciler.simulation.jobs import BadInput
 
 HORIZON_SECONDS = 7 * 86_400
 BUDGET_SECONDS = 20.0  # of the user's time
@@ -26,6 +31,7 @@ class Change:
     objects: Sequence[Json] = ()
     more_nodes: Mapping[str, int] = field(default_factory=dict)  # by the node to copy
     without_nodes: Sequence[str] = ()  # label selectors
+    calendar: str | None = None
 
 
 def what_if(snapshot: Snapshot, change: Change, budget: float = BUDGET_SECONDS) -> Json:
@@ -39,8 +45,11 @@ def what_if(snapshot: Snapshot, change: Change, budget: float = BUDGET_SECONDS) 
             changed.remove_nodes(selector)
         if change.queues is not None:
             changed.configure(change.queues)
-        changed.simulator.settle()
-        warnings = [*_dropped_queues(unchanged, changed)]
+        if change.calendar is not None:
+            changed.set_calendar(change.calendar)
+        for future in futures:
+            future.simulator.settle()
+        warnings = [*_dropped_queues(unchanged, changed), *_calendar_findings(unchanged, changed)]
         changed.apply(change.objects)
         for future in futures:
             future.simulator.settle()
@@ -120,6 +129,28 @@ def _dropped_queues(unchanged: Future, changed: Future) -> Iterator[str]:
     for path, pods in sorted(running.items()):
         if pods and path in old and path not in new:
             yield f"queue {path} is no longer in the config; its {pods} running pod(s) go on in it"
+
+
+def _calendar_findings(unchanged: Future, changed: Future) -> Iterator[str]:
+    """Raises BadInput for a calendar that the scheduler would not take."""
+    if errors := changed.simulator.engine.replica.config.errors:
+        raise BadInput("\n".join(map(str, errors)))
+    old, new = (
+        each.cache.config.calendar if each.cache.config else () for each in (unchanged, changed)
+    )
+    if new == old:
+        return
+    now, nodes = changed.cache.now, list(changed.cache.nodes)
+    yield from map(str, calendar_checks.ended(new, now, old))
+    yield from map(str, calendar_checks.collisions(new, now, nodes))
+    yield from map(str, calendar_checks.shortfalls(new, now, nodes))
+    for before in unchanged.simulator.state.reservations:
+        lead, promised = before.ask.lead, promises.starts_by(before)
+        after = (r for r in changed.simulator.state.reservations if r.ask.lead.uid == lead.uid)
+        is_kept = any((promises.starts_by(each) or math.inf) <= (promised or 0) for each in after)
+        if promised and not is_kept:
+            name = f"{lead.namespace}/{lead.name}"
+            yield f"it breaks the start promised to {name} for {format_time(promised)}"
 
 
 def _unreachable_limits(partition: Partition, cluster: Resources) -> Iterator[str]:

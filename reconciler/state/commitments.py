@@ -9,11 +9,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
 from operator import attrgetter
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from reconciler.model.resources import Resources, accumulate
 from reconciler.state.backlog import Ask, Duration, Tier
-from reconciler.state.queues import Meter
+from reconciler.state.queues import Meter, Queue
 from reconciler.state.signals import Table
 
 Rooms = Mapping[str, Resources]  # by node
@@ -24,6 +24,8 @@ class Purpose(Enum):
     PREEMPTION = auto()  # for a request whose victims are leaving
     REPLACEMENT = auto()  # for the pod that is to replace a gang's lost member
     NOMINATION = auto()  # for a pod that another scheduler is about to bind
+    MAINTENANCE = auto()  # for nobody: a window of the calendar
+    BOOKING = auto()  # for some queues: likewise
 
 
 class Holder(NamedTuple):
@@ -34,6 +36,11 @@ class Holder(NamedTuple):
     tier: Tier = Tier.DAEMON  # requests of an earlier tier go before it
     priority: float = math.inf  # and those of a higher priority
     yields_to_guarantees: bool = False  # and, if so, those within their queue's guarantee
+    queues: tuple[str, ...] = ()  # and those of these queues
+    name: str = ""  # if people know it by one
+
+    def is_for(self, leaf: Queue) -> bool:
+        return bool(self.queues) and any(each.path in self.queues for each in leaf.lineage())
 
 
 H_co = TypeVar("H_co", bound=Ask | Holder, covariant=True)
@@ -49,6 +56,7 @@ class Commitment(Generic[H_co]):
     start: float | None = None  # work that is gone by then may use it meanwhile
     end: float = math.inf  # when it is free again. Its maker removes it then.
     lead: float = math.inf  # for how long before the start it keeps off work with no limit
+    lent_until: float = -math.inf  # opportunistic work may use it, if it can be gone by then
     proven: bool = True  # the start rests on no guess
     strict: bool = True  # only a limit gets work past it, and a guess does not
     awaited: Sequence[Hashable] = ()  # what must end before the start, by its keys in the ledger
@@ -104,11 +112,22 @@ class CommitmentTable(Table[K, C]):
 class Commitments(CommitmentTable[Hashable, AnyCommitment]):
     """All of them. Any controller may make some, and changes only its own."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.for_queues: dict[Hashable, Commitment[Holder]] = {}
+
+    def kept_for(self, leaf: Queue) -> list[Commitment[Holder]]:
+        """Return those that are there for the queue's work to use."""
+        return [each for each in self.for_queues.values() if each.holder.is_for(leaf)]
+
     def put(self, owner: Hashable, new: AnyCommitment | None) -> None:
         """Set, replace or (with None) remove what is kept for an owner."""
         old = self._rows.get(owner)
         if old is new or (old and new and type(new) is Commitment and _terms(old) == _terms(new)):
             return  # a loop may put the same one at each turn, and must not wake others by that
+        self.for_queues.pop(owner, None)
+        if new is not None and isinstance(new.holder, Holder) and new.holder.queues:
+            self.for_queues[owner] = cast(Commitment[Holder], new)
         if new is None:
             del self._rows[owner]
         else:

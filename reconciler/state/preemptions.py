@@ -9,7 +9,7 @@ from reconciler.model.records import Preempting
 from reconciler.state.backlog import Ask
 from reconciler.state.commitments import Rooms
 
-PREEMPTED, STALLED = "Preempted", "Stalled"
+PREEMPTED, STALLED, CLEARED = "Preempted", "Stalled", "Cleared"
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)

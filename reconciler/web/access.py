@@ -41,6 +41,7 @@ _OURS = (
     "nodes",
     "nodes/{name}",
     "room",
+    "calendar",
     "timeline",
     "usage",
     "history",

@@ -6,6 +6,7 @@ from aiohttp.typedefs import Handler
 
 from reconciler.model.json import Json
 from reconciler.model.tuning import Tuning
+from reconciler.web.calendar import list_windows
 from reconciler.web.forwarding import from_the_leader
 from reconciler.web.history import history
 from reconciler.web.jobs.explaining import explain_job
@@ -24,6 +25,7 @@ def command_routes() -> dict[str, Handler]:
         "jobs/{namespace}/{name:[^/]+}/extension": judge_extension,
         "queues": list_queues,
         "room": list_room,
+        "calendar": list_windows,
         "explain/{namespace}/{kind}/{name:[^/]+}": explain_job,
         "settings": _settings,
         "history": history,

@@ -23,6 +23,7 @@ from reconciler.scheduler.fair_share import describe_children
 from reconciler.scheduler.guarantees import cluster_size
 from reconciler.scheduler.reservations import room_kept
 from reconciler.state.leader import LeaderState
+from reconciler.web import calendar
 from reconciler.web.families import counter, gauge
 from reconciler.web.replies import compress_if_accepted
 from reconciler.web.site import VERSION, Site
@@ -168,6 +169,7 @@ class Metrics:
         yield from yunikorn.counters(site)
         if (leading := site.replica.leading) is not None:
             yield from _of_the_leader(leading)
+            yield from calendar.gauges(leading)
             yield from yunikorn.gauges(site)
 
     def _of_this_replica(self) -> Iterator[Metric]:

@@ -1,5 +1,6 @@
 """What the scheduler has reserved. The checker is told nothing else of its state."""
 
+from reconciler.scheduler import windows
 from tests.support.invariants.fitting import Kept
 
 
@@ -17,6 +18,9 @@ def reserved(world):
             is_ordinary=each.ask.tier.name in ("RESERVED", "QUEUED"),
         )
         for each in world.board.reservations
+    ] + [
+        Kept(opening, {node: _thousandths(r) for node, r in each.rooms.items()}, {}, each.start)
+        for opening, each in windows.openings(world.board)
     ]
 
 
@@ -26,7 +30,7 @@ class ReservationLog:
         self._last = ()
 
     def look_at(self, world):
-        if (present := tuple(world.board.reservations)) != self._last:
+        if (present := tuple(world.board.commitments)) != self._last:
             self._last = present
             self.changes.append((len(world.history), reserved(world)))
 

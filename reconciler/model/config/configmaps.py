@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 
 import orjson
 
+from reconciler.model.config.calendar import KEY as CALENDAR_KEY
+from reconciler.model.config.calendar import Calendar, read_calendar
 from reconciler.model.config.document import MAX_BYTES
 from reconciler.model.config.findings import Finding, Findings, clip
 from reconciler.model.config.service import POLICY_GROUP, Service, read_service
@@ -27,6 +29,7 @@ class Config:
     service: Service
     data: Mapping[str, str] = field(repr=False)  # the merged keys; `read_data` reads them back
     checksum: str  # of the merged keys
+    calendar: Calendar = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,8 @@ class ConfigReport:
     config: Config | None  # None exactly when there are errors
     errors: tuple[Finding, ...] = ()
     warnings: tuple[Finding, ...] = ()
+    calendar_errors: tuple[Finding, ...] = ()  # with these, the config has no windows
+    calendar_text: str = field(default="", repr=False)
 
 
 def read_config(
@@ -55,10 +60,40 @@ def _read(data: dict[str, str], findings: Findings) -> ConfigReport:
     report = read_queues(data.get(key, ""), findings.stored)
     errors = (*findings.errors, *(replace(each, source=key) for each in report.errors))
     warnings = (*findings.warnings, *(replace(each, source=key) for each in report.warnings))
+    calendar, faults, remarks = _calendar(data, None if findings.stored else report.partition)
+    warnings += remarks
     if errors or report.partition is None:
-        return ConfigReport(None, errors, warnings)
+        return ConfigReport(None, errors, warnings, faults, data.get(CALENDAR_KEY, ""))
     checksum = hashlib.sha256(orjson.dumps(data, option=orjson.OPT_SORT_KEYS)).hexdigest().upper()
-    return ConfigReport(Config(report.partition, service, data, checksum), (), warnings)
+    config = Config(report.partition, service, data, checksum, calendar)
+    return ConfigReport(config, (), warnings, faults, data.get(CALENDAR_KEY, ""))
+
+
+def with_calendar_of(configmap: Json, other: Json | None) -> Json:
+    """Return the ConfigMap with the other's calendar, or with none, in place of its own."""
+    parts = {}
+    for part in ("data", "binaryData"):
+        own, theirs = (((each or {}).get(part) or {}).items() for each in (configmap, other))
+        kept = {key: text for key, text in own if not _is_calendar(key)}
+        parts[part] = kept | {key: text for key, text in theirs if _is_calendar(key)}
+    return configmap | parts
+
+
+def _is_calendar(key: str) -> bool:
+    return key in (CALENDAR_KEY, f"{CALENDAR_KEY}.gz")
+
+
+def _calendar(
+    data: Mapping[str, str], partition: Partition | None
+) -> tuple[Calendar, tuple[Finding, ...], tuple[Finding, ...]]:
+    """Return the windows, unless there are errors; the errors; and the warnings."""
+    findings = Findings()
+    calendar = read_calendar(data.get(CALENDAR_KEY, ""), partition, findings)
+    errors, warnings = (
+        tuple(replace(each, source=CALENDAR_KEY) for each in found)
+        for found in (findings.errors, findings.warnings)
+    )
+    return () if errors else calendar, errors, warnings
 
 
 def keys_of(configmap: Json | None, findings: Findings) -> dict[str, str]:

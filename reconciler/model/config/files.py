@@ -1,4 +1,4 @@
-"""A file as an operator has it: a queues.yaml, ConfigMap manifests, their data, or Helm values."""
+"""A file as an operator has it: queues, a calendar, ConfigMaps, their data, or Helm values."""
 
 import re
 from dataclasses import replace
@@ -6,6 +6,8 @@ from dataclasses import replace
 import orjson
 import yaml
 
+from reconciler.model.config.calendar import KEY as CALENDAR_KEY
+from reconciler.model.config.calendar import windows_in
 from reconciler.model.config.configmaps import DEFAULTS_NAME, OVERRIDES_NAME, read_config
 from reconciler.model.config.document import MAX_BYTES, TOO_LARGE, Node, read_documents
 from reconciler.model.config.findings import Finding, Findings, clip, quote
@@ -46,6 +48,10 @@ def read_file(content: bytes) -> Report:
     keys = _entries(documents[0]) if documents else {}
     if not documents or "partitions" in keys:
         return report_on(documents, text, findings)
+    if "windows" in keys:
+        calendar = windows_in(documents[0], None, findings)
+        partition = None if findings.errors else DEFAULT_PARTITION
+        return Report(partition, findings.errors, findings.warnings, calendar, text, False)
     if "kind" in keys or "apiVersion" in keys:
         return _read_configmaps(_find_configmaps(documents, findings), findings)
     if any(key in keys for key in _BODY):
@@ -116,11 +122,15 @@ def _read_configmaps(manifests: list[Node], findings: Findings) -> Report:
     places: dict[str, Node] = {}
     configmaps = (_as_json(each, places, findings) for each in manifests)
     report = read_config(next(configmaps, None), next(configmaps, None))
-    errors = (*findings.errors, *(_relocate(each, places) for each in report.errors))
+    faults = (*report.errors, *report.calendar_errors)
+    errors = (*findings.errors, *(_relocate(each, places) for each in faults))
     warnings = (*findings.warnings, *(_relocate(each, places) for each in report.warnings))
-    return Report(
-        report.config.partition if report.config and not errors else None, errors, warnings
-    )
+    if report.config is None or errors:
+        return Report(None, errors, warnings)
+    node = places.get(CALENDAR_KEY)
+    above = node.start if node and node.style == "|" else 0
+    calendar = tuple(replace(each, line=each.line + above) for each in report.config.calendar)
+    return Report(report.config.partition, (), warnings, calendar, report.calendar_text)
 
 
 def _as_json(manifest: Node, places: dict[str, Node], findings: Findings) -> Json:

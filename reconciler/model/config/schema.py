@@ -1,4 +1,4 @@
-"""The keys of queues.yaml and their types. Decoding keeps lines, and goes on past faults."""
+"""The keys of our YAML files, and their types. Decoding keeps lines, and goes on past faults."""
 
 import math
 import re
@@ -53,6 +53,14 @@ _TEXTS = _MapOf("text")
 _NAMES = _ListOf("text")
 _SECTIONS: dict[str, dict[str, _Type]] = {
     "file": {"partitions": _ListOf("partition"), "checksum": "text"},
+    "calendar": {"windows": _ListOf("window")},
+    "window": {
+        **dict.fromkeys(("name", "start", "duration", "every", "lead"), "text"),
+        "nodes": _TEXTS,
+        "resources": _TEXTS,
+        "queues": _NAMES,
+        "evict": "flag",
+    },
     "partition": {
         "name": "text",
         "queues": _ListOf("queue"),
@@ -95,6 +103,7 @@ _SECTIONS: dict[str, dict[str, _Type]] = {
         "maxapplications": "count",
     },
 }
+_OF_CALENDAR = ("calendar", "window")
 _OCTAL = re.compile(r"0[0-7]{1,21}")
 _PREFIXED = re.compile(r"0(?:x[0-9a-fA-F]{1,16}|o[0-7]{1,22}|b[01]{1,64})")
 
@@ -130,8 +139,8 @@ _SCALARS: dict[str, tuple[str, Callable[[str], Any]]] = {
 }
 
 
-def decode(document: Node, findings: Findings) -> Section | None:
-    decoded: Section | None = _Decoder(findings).value(document, "file", "", "")
+def decode(document: Node, findings: Findings, kind: str = "file") -> Section | None:
+    decoded: Section | None = _Decoder(findings).value(document, kind, "", "")
     return decoded
 
 
@@ -223,7 +232,8 @@ class _Decoder:
         return section
 
     def _unknown(self, line: int, key: str, kind: str, path: str, field: str) -> None:
-        homes = [home for home, keys in _SECTIONS.items() if key in keys and home != "file"]
+        kin = (home for home in _SECTIONS if (home in _OF_CALENDAR) == (kind in _OF_CALENDAR))
+        homes = [home for home in kin if key in _SECTIONS[home] and home != "file"]
         hint = self._findings.suggest(key, _SECTIONS[kind])
         if homes:
             hint = f"; it is a key of {' or '.join(homes)}, so check the indentation{hint}"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from reconciler.model.config.calendar import KEY as CALENDAR_KEY
 from reconciler.model.config.findings import Findings, clip, quote
 from reconciler.model.config.patterns import PatternError, Patterns
 from reconciler.model.config.values import boolean, integer, one_of, positive_duration
@@ -141,7 +142,7 @@ def read_service(data: Mapping[str, str], queues_key: str, findings: Findings) -
             else:
                 findings.error(None, key, str(error))
 
-    known = (*_KEYS, *_UNUSED, POLICY_GROUP, queues_key)
+    known = (*_KEYS, *_UNUSED, POLICY_GROUP, queues_key, CALENDAR_KEY)
     unused = []
     for key in sorted(data):
         if key in _UNUSED or _SUBSYSTEM_LEVEL.fullmatch(key):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from reconciler.model.config.amounts import warn_if_unknown
+from reconciler.model.config.calendar import Calendar
 from reconciler.model.config.document import Node, read_documents
 from reconciler.model.config.findings import Finding, Findings, clip, quote
 from reconciler.model.config.queues import QueueTree
@@ -37,6 +38,10 @@ class Report:
     partition: Partition | None  # None exactly when there are errors
     errors: tuple[Finding, ...] = ()
     warnings: tuple[Finding, ...] = ()
+    # Of a file:
+    calendar: Calendar = ()
+    calendar_text: str = ""
+    has_queues: bool = True  # or it is a calendar alone
 
 
 # The webhook has usually just read the text that a reload reads, and a change to another key of

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 from reconciler.model.config.configmaps import ConfigReport, read_config
 from reconciler.model.json import Json
+from reconciler.policy.webhooks.calendar import Outlook, check_calendar
 from reconciler.policy.webhooks.review import Admitted, Denied, Request
 
 
 def validate_config(
-    request: Request, namespace: str, prefix: str, stored: Mapping[str, Json]
+    request: Request, namespace: str, prefix: str, stored: Mapping[str, Json], outlook: Outlook
 ) -> Admitted:
     """Judge the ConfigMap together with its stored partner. A large config takes a second."""
     new, old = request.object, request.old_object
@@ -32,6 +33,7 @@ def validate_config(
         raise Denied("\n  ".join([f"ConfigMap {name} is invalid:", *map(str, own)]))
     partner = names[names[0] == name]
     pending = [f"not in force until {partner} is mended: {error}" for error in report.errors]
+    pending += check_calendar(name, report, read_with(old), outlook)
     return Admitted([], [*pending, *map(str, report.warnings)])
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from reconciler.scheduler.preemption.commitments import open_in_turn
 from reconciler.scheduler.preemption.floors import Wanted
 from reconciler.scheduler.preemption.grace import grace_of
 from reconciler.scheduler.preemption.victim_set import VictimSet
 from reconciler.scheduler.preemption.victims import Candidates, Scope, VictimGroup, is_opportunistic
+from reconciler.scheduler.reservations import available, blocking
 from reconciler.scheduler.verdict import Fits, does_it_fit
 from reconciler.state.reservations import Reservation
 
@@ -27,13 +27,15 @@ def clear_for(candidates: Candidates, held: Reservation, now: float) -> Clearing
     others = [key for key in held.awaited if key not in borrowers]
     if others and not (held.proven and held.start is not None):
         return Clearing([])
-    if others and held.start is not None:  # they have to be gone when the others' limits end
+    # They have to be gone when the others' limits end, or the window that the holder waits for.
+    if (others or now < held.lent_until) and held.start is not None:
         due = held.start - max(grace_of(cache, pod) for group in groups for pod in group.pods)
         if now < due:
             return Clearing([], due)
 
     def fits() -> bool:
-        return isinstance(does_it_fit(cache, held.ask, open_in_turn(state, held.ask, now)), Fits)
+        kept = [each for each in blocking(state, held.ask, now) if each.end > held.lent_until]
+        return isinstance(does_it_fit(cache, held.ask, available(cache, held.ask, kept)), Fits)
 
     with VictimSet(candidates, Wanted()) as trial:
         for key in others:

@@ -23,6 +23,7 @@ from reconciler.model.config.service import Service
 from reconciler.model.config.user import User
 from reconciler.model.json import Json, Unreadable
 from reconciler.model.resources import Resources
+from reconciler.policy.webhooks.calendar import outlook_of
 from reconciler.policy.webhooks.config import validate_config
 from reconciler.policy.webhooks.queues import Queues
 from reconciler.policy.webhooks.review import Admitted, Denied, Request
@@ -164,6 +165,7 @@ class Judges:
             self._settings.namespace,
             self._settings.config_prefix,
             dict(self._config_maps),
+            outlook_of(self._cache, time.time()),
             limiter=self._config_readers,
         )
 

@@ -10,6 +10,7 @@ from reconciler.simulation.jobs import BadInput
 from reconciler.simulation.what_if import HORIZON_SECONDS, Change, what_if
 from tests.support import devices
 from tests.support import operators as op
+from tests.support.calendars import calendar, window
 from tests.support.manifests import GPU, HOSTNAME, gang_job, job, manifest, pod, pods
 
 
@@ -243,3 +244,14 @@ def test_it_names_the_pods_that_a_rename_would_strand_and_applying_it_does_that(
     waiting = world.pods(phase="Pending")
     stranded = [each for each in waiting if world.condition(each)["reason"] == "Stranded"]
     assert {each["metadata"]["name"] for each in stranded} == changes(result).keys()
+
+
+def test_a_new_window_names_the_promise_that_it_breaks(world, ask):
+    world.add_nodes(1, cpu=1)
+    world.add(*pods("job", 2, activeDeadlineSeconds=3600))
+    world.advance(120)
+    result = ask(calendar=calendar(window("firmware", world.now + 4000, 600))["calendar.yaml"])
+    assert result["pods"]["job-1"]["change"] == "later"
+    assert result["warnings"][0].startswith("it breaks the start promised to default/job-1")
+    with pytest.raises(BadInput, match="line 1: w: the window has no start"):
+        ask(calendar="windows: [{name: w}]")

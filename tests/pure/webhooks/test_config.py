@@ -1,5 +1,6 @@
 import pytest
 
+from reconciler.policy.webhooks.calendar import Outlook
 from reconciler.policy.webhooks.config import validate_config
 from reconciler.policy.webhooks.review import Denied, Request
 from tests.support.manifests import config_map
@@ -21,7 +22,7 @@ def judge(data, *, old=None, defaults=None, name="pool-configs", namespace="sche
         }
     )
     stored = {"pool-defaults": config_map("pool-defaults", defaults)} if defaults else {}
-    return validate_config(request, "scheduling", "pool", stored).warnings
+    return validate_config(request, "scheduling", "pool", stored, Outlook(now=0)).warnings
 
 
 def test_every_fault_is_reported_at_once():

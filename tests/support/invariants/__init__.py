@@ -8,7 +8,8 @@ Nothing here imports `reconciler`, so a mistake in its arithmetic cannot hide it
     I4  placeholders.py, records.py            I8  waiting.py, reasons.py, job_reasons.py
     I10, I13  ending.py, time_limits.py        I11  domains.py
     I12  devices.py, allocations.py            I14  order.py
-    I15  guarantees.py                         I17  requeues.py
+    I15  guarantees.py                         I16  windows.py
+    I17  requeues.py
 
 I9 (one bad object holds up nothing else) is shown by scenario tests: a history does not say what
 would have happened without that object. timeline.py says which races are excused.
@@ -37,11 +38,12 @@ from tests.support.invariants.securing import Securing
 from tests.support.invariants.timeline import Timeline
 from tests.support.invariants.topology import Topology
 from tests.support.invariants.waiting import Waiting
+from tests.support.invariants.windows import Windows
 from tests.support.invariants.world import World
 
 __all__ = ["INVARIANTS", "KNOWN_INVALID", "follower", "violations"]
 
-INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), *range(10, 16), 17))
+INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), *range(10, 18)))
 
 
 def follower(times, model_label):
@@ -108,6 +110,7 @@ def violations(
         Reasons(world),
         JobReasons(world),
         Requeues(world),
+        Windows(world),
     ]
     found, quiet = [], {} if reservations is None else rests(times)
     for index, event in enumerate(history):

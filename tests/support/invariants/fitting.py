@@ -3,6 +3,7 @@
 Every placement is tried, so the answer is exact, and this is for small clusters only.
 """
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
@@ -85,6 +86,8 @@ class Cluster:
         others = [(pod, pod.node) for pod in self._running]
         devices = {name: list(each) for name, each in self._devices.items()}
         holders = []
+        for name in self._in_windows(work):
+            free[name] = Counter()
         for each in kept:
             slots = self._slots_of(each.holder)
             for name, room in each.rooms.items():
@@ -95,6 +98,14 @@ class Cluster:
                         devices[name] = []  # which of them the holder is to get is left open
         search = _Search(self, work, free, devices, others, holders)
         return search.extend([]) if search.may_hold() else iter(())
+
+    def _in_windows(self, work):
+        """The nodes that a window may keep from it. A booked amount may lie on any of its nodes."""
+        for window in self._world.calendar.current or ():
+            stay = window.lead if work.longest_run == math.inf else work.longest_run
+            if not window.is_for(work.queue) and self._now + stay >= window.next_start(self._now):
+                labels = window.labels.items()
+                yield from (name for name, its in self._labels.items() if labels <= its.items())
 
     def _slots_of(self, uid):
         """One of each group. A reservation does not say which member is to go where."""

@@ -27,6 +27,8 @@ class Guarantees(Check):
         config, before, self._owed = self.world.config.current, self._owed, {}
         if not (config and config.preempts and any(q.guaranteed for q in config.queues.values())):
             return
+        if self.world.calendar.current:
+            return  # a window goes before a guarantee
         if self.world.losses and self.world.losses[-1] >= moment.began:
             before = {}  # a node that is lost, even for an instant, can undo a plan
         for work in moment.waiting:

@@ -85,6 +85,10 @@ class Order(Check):
         own_side = queues.keys() & set(lineage(first.queue)) - set(lineage(work.queue))
         return (
             first.is_privileged
+            or any(
+                each.is_for(first.queue) and each.next_start(moment.now) <= moment.now
+                for each in self.world.calendar.current or ()
+            )
             or not all(each.is_ordinary for each in own)  # it preempts, or has begun
             # Its gang has begun, it replaces a lost member, or its driver waits for it.
             or (first.group and first.app.attempt.begun < moment.began)

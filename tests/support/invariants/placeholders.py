@@ -72,6 +72,10 @@ class Placeholders(Check):
             and app.last_came_or_left < old.created
             and app.attempt_of(old).used[old.group] < app.groups[old.group].members
             and self.world.undisturbed_since(old.bound)
+            and not any(
+                each.next_start(left := self.time.latest[old.left]) <= left + old.grace
+                for each in self.world.calendar.current or ()
+            )
         )
 
     def _check_ended(self, pod):

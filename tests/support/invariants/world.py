@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 
 from tests.support.invariants.apps import Apps
+from tests.support.invariants.calendar import read_windows
 from tests.support.invariants.config import ConfigMaps, entries_of
 from tests.support.invariants.inventory import DEVICE_KINDS, Inventory
 from tests.support.invariants.jobs import Jobs, is_workload
@@ -54,7 +55,7 @@ class World:
         self.nodes, self.namespaces, self.claims, self.volumes = (
             defaultdict(lambda: Versions(timeline)) for _ in range(4)
         )
-        self.config = Versions(timeline)
+        self.config, self.calendar = Versions(timeline), Versions(timeline)
         self.completions, self.parallelism = {}, {}  # by Job
         self.gang_objects = defaultdict(lambda: Versions(timeline))  # by group, namespace and name
         self.budgets = {}  # their selectors, by namespace and name
@@ -117,6 +118,11 @@ class World:
             data = (obj.get("data") or {}) if there else {}
             if name.endswith("-jobs") and self.jobs.apply_records(data):
                 self.losses.append(event)  # an operator may extend a job past a promise
+            if name == "yunikorn-configs" and there:
+                windows = read_windows(dict(entries_of(obj)).get("calendar.yaml", ""))
+                if windows is not None and self.calendar.set(windows or None):
+                    self.upset = event
+                    self.losses.append(event)
             config = self._config_maps.apply(obj, there)
             self._reconfigured = self._reconfigured if config is None else event
             if config is not None and self.config.set(config):

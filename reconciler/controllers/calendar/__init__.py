@@ -1,0 +1,1 @@
+"""The windows of the calendar: keeping their room, and clearing it."""
