@@ -43,6 +43,7 @@ ifndef ARGS
 	$(BIN)/python -m bench offline -p topology -p devices
 	$(BIN)/python -m bench sharing
 	$(BIN)/python -m bench commands
+	$(BIN)/python -m bench history
 	$(BIN)/python -m bench replays $(if $(TRACES),"$(TRACES)/KTH-SP2.swf" "$(TRACES)/philly.csv")
 	$(if $(TRACES),$(BIN)/python -m bench racks "$(TRACES)/philly.csv" --skip 54000)
 	$(if $(TRACES),$(BIN)/python -m bench teams "$(TRACES)/philly.csv")

@@ -134,7 +134,7 @@ def _run_burst(
     )
     changes = zip(world.times[seen:], world.history[seen:], strict=True)
     writes = [at for at, (_, _, obj) in changes if "-history-" in obj["metadata"]["name"]]
-    least = min(later - earlier for earlier, later in pairwise(writes))
+    least = min((later - earlier for earlier, later in pairwise(writes)), default=60)
     yield Target("Writes a second, at most", 1 / least, 1)
     longest = max(max(each, default=0) for each in steps.values())
     yield Target("The longest step of keeping it, ms of CPU", 1000 * longest, 100)

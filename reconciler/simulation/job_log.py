@@ -8,7 +8,7 @@ from itertools import chain
 
 import msgspec
 
-from reconciler.model.history import Story, read_story, seconds_of
+from reconciler.model.history import Story, seconds_of
 from reconciler.model.keys import JOB_RECORD
 from reconciler.simulation.jobs import BadInput, Job, Skipped
 from reconciler.simulation.stories import jobs_of
@@ -17,6 +17,7 @@ _RECORD = re.compile(rf'"event"\s*:\s*"{JOB_RECORD}"|^\s*\{{.*"submit"\s*:')
 # A list, an indented object, or the reply of `history`. A log's lines begin otherwise.
 _DOCUMENT = re.compile(r'\s*(\[\s*(\{|\]|$)|\{\s*($|"(now|items|total|accelerators)"))')
 _NOT_SPACE = re.compile(r"\S")
+_DECODER = msgspec.json.Decoder(Story, strict=False)  # other tools write 2 as 2.0 or "2"
 
 Found = Iterator[tuple[int, Story] | Skipped]
 
@@ -63,7 +64,7 @@ def _in_lines(lines: Iterable[str]) -> Found:
     for line, text in enumerate(lines, 1):
         if _RECORD.search(text):
             try:
-                yield line, read_story(text[max(text.find("{"), 0) :])
+                yield line, _DECODER.decode(text[max(text.find("{"), 0) :])
             except msgspec.ValidationError as error:
                 raise _bad_record(line, error) from error
             except (msgspec.DecodeError, RecursionError) as error:
@@ -86,7 +87,7 @@ def _in_document(text: str) -> Found:
             if (found := text.find('"uid"', place, end)) >= 0:  # the decoder tells no places
                 line, place = line + text.count("\n", place, found), found + 1
             try:
-                yield line, msgspec.convert(item, Story)
+                yield line, msgspec.convert(item, Story, strict=False)
             except msgspec.ValidationError as error:
                 raise _bad_record(line, error) from error
 

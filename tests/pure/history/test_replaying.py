@@ -118,6 +118,7 @@ def test_what_jq_makes_of_it_is_read_and_a_replay_in_which_nothing_runs_fails(
     stories, path = stored_stories(world), tmp_path / "jobs.json"
     forms = [json.dumps(stories), json.dumps({"accelerators": [], "items": stories})]
     forms += ["\n".join(json.dumps(each, indent=i) for each in stories) for i in (None, 2)]
+    forms += [each.replace('"members": 1,', '"members": 1.0,') for each in forms]
     for text in forms:
         path.write_text(f"\ufeff\n{text}\n", newline="\r\n")
         assert [job.id for job in read_trace(path).jobs] == ["default/a", "default/b"]

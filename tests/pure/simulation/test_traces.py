@@ -115,7 +115,7 @@ def test_swf_rows_that_cannot_run_are_named(read):
         ("a.csv", "", "it is empty"),
         ("a.swf", SWF + swf_row(3, 1, -7, 1), r"line 4: field 4 \(run time\) is -7"),
         ("a.swf", SWF + "3 1 2\n", "line 4: a job has 18 fields, not 3"),
-        ("a.dat", CSV, "ends in .swf, .csv or .log"),
+        ("a.dat", CSV, "ends in .swf, .csv, .log or .json"),
     ],
 )
 def test_a_faulty_trace_is_refused_with_its_line(read, name, text, message):
