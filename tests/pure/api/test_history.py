@@ -65,9 +65,9 @@ async def test_filters_choose_by_period_user_queue_and_state(night, run):
         assert (await run("history", *bad)).code == 2
 
 
-async def test_explain_tells_the_story_of_a_job_that_is_there_or_long_gone(night, world, run):
+async def test_explain_tells_the_story_of_a_job_that_is_there_or_long_gone(night, site, run):
     assert "Has waited 5s: Unschedulable 5s" in (await run("explain", "waits")).out
-    world.cache.all_jobs.departed.clear()
+    site.journal.departed.clear()
     title, _, *lines = (await run("explain", "job/train")).out.splitlines()
     assert title == "Job train in default is Completed"
     assert [line[11:].partition(": ")[0] for line in lines] == [
