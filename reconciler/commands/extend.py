@@ -44,9 +44,7 @@ async def extend(
     by: Annotated[str, typer.Option(metavar="DURATION", help="Such as 2h, 90m or 1d.")],
     force: Annotated[
         bool,
-        typer.Option(
-            "--force", help="Pass the queue's maximum and promised starts. For operators."
-        ),
+        typer.Option("--force", help="Pass the queue's maximum, promises and windows."),
     ] = False,
     namespace: UsersNamespace = None,
 ) -> None:

@@ -1,4 +1,4 @@
-"""The demo's last scene: a short job uses the room that lies reserved for a large gang."""
+"""A scene of the demo: a short job uses the room that lies reserved for a large gang."""
 
 from reconciler.kube.kinds import PODS
 from reconciler.model import keys

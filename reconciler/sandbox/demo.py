@@ -32,6 +32,7 @@ from reconciler.sandbox.rack_scene import show_racks
 from reconciler.sandbox.replica import Replica
 from reconciler.sandbox.requeue_scene import show_requeue
 from reconciler.sandbox.stage import NODE_COUNT, NODE_SIZE, RACK, RACK_SIZE, Stage, read_manifests
+from reconciler.sandbox.window_scene import show_window
 
 LEASE_SECONDS = 3
 STEP_SECONDS = 60
@@ -147,6 +148,7 @@ class Demo:
         await self._fail_over(leader, standby)
         await self._start_executors()
         await show_backfill(self._stage, self.evidence, standby, self._until)
+        await show_window(self._stage, self.evidence, standby, self._until)
 
     async def stay(self) -> None:
         survivor = self._replicas[-1]

@@ -92,6 +92,7 @@ async def test_the_demo_runs_each_gang_in_its_queue_backfills_and_leaves_nothing
         ("short", "10m", "1"),
     ]
     assert re.search(r"all [23] members of `large` started", demo.log())
+    assert "kept for the maintenance window firmware" in demo.log()
     assert list(scratch.iterdir()) == []
 
 

@@ -3,7 +3,9 @@ from playwright.async_api import expect
 
 from reconciler.state.replica import ConfigVerdict
 from tests.cluster.dashboard.helpers import link, region, row, shows
+from tests.support.calendars import calendar, window
 from tests.support.manifests import gang_job, job
+from tests.support.queues import queue, queues_yaml
 
 
 def limit(text):
@@ -69,3 +71,26 @@ async def test_waiting_work_comes_first_with_every_start_under_an_axis_that_stay
 
     await page.get_by_role("searchbox").fill("small-11")
     await expect(page.locator(".lane .name a")).to_have_text(["small-11"])
+
+
+async def test_a_window_is_a_band_that_waiting_work_starts_after(world, site, page, visit):
+    world.add_nodes(2, gpus=8)
+    world.add(job("endless", 1, gpus=1))
+    world.advance(5)
+    firmware = window("firmware", world.now + 3600, 3600)
+    paper = window("paper", world.now + 30 * 86400, 3600, queues=["nlp"], every=7 * 86400)
+    world.configure(queues_yaml(queue("default"), queue("nlp")), **calendar(firmware, paper))
+    world.add(job("long", 1, gpus=8, **limit("5h")))
+    world.advance(60)
+
+    await visit("timeline")
+
+    await shows(
+        region(page, "Calendar"),
+        "maintenance, opens in 59 min for 1 h · in its way: endless",
+        "booked for root.nlp",
+    )
+    lane = page.locator(".lane").filter(has=link(page, "long"))
+    opens, closes = await edges(lane.locator(".band"))
+    starts, _ = await edges(lane.locator(".span:is(.held, .warn)"))
+    assert opens + 100 < starts == pytest.approx(closes, abs=3)

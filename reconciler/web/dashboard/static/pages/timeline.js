@@ -6,6 +6,7 @@ import { amounts, count, duration, number, relative, words } from "../lib/format
 import { hiddenWork, jobHref, link, podHref } from "../lib/links.js";
 import { badge, choice, empty, heading, legend, muted, searchBox, subline } from "../lib/parts.js";
 import { flatten } from "./queue-tree.js";
+import { bands, windowLane } from "./windows.js";
 
 const HOUR = 3600;
 const DAY = 24 * HOUR;
@@ -20,11 +21,15 @@ const SPANS = [
 export const title = () => "Timeline";
 
 export async function load(api, { queue, search }) {
-  const [timeline, root] = await Promise.all([
+  const [timeline, calendar, root] = await Promise.all([
     api.own(["timeline"], { queue, search }).catch(unlessNoLeader),
+    api.own(["calendar"]).catch(unlessNoLeader),
     api.partition(["queues"]),
   ]);
-  return { timeline, queues: flatten(root).map((each) => each.path) };
+  return {
+    timeline: timeline && { ...timeline, windows: calendar?.items ?? [] },
+    queues: flatten(root).map((each) => each.path),
+  };
 }
 
 export function view({ timeline, queues }, { query }) {
@@ -59,8 +64,8 @@ function sumOfOthers(state, { count: jobs, resources }) {
 
 function content(timeline, span, filtered) {
   if (!timeline) return empty("No leader answered", "The timeline is back as soon as one leads.");
-  const { now, running, runningCount, waiting, waitingCount } = timeline;
-  if (!runningCount && !waitingCount) {
+  const { now, running, runningCount, waiting, waitingCount, windows } = timeline;
+  if (!runningCount && !waitingCount && (filtered || !windows.length)) {
     return empty(`Nothing ${filtered ? "that matches " : ""}runs or waits for room`);
   }
   const axis = axisOf(timeline, span);
@@ -68,6 +73,7 @@ function content(timeline, span, filtered) {
   const reserved = waiting.filter((work) => work.reserved).sort(byStart);
   const starts = reserved.map((work) => work.expectedStart).filter(Boolean);
   const guides = [
+    bands(windows, axis),
     axis.mark("guide.now", now),
     [...new Set(starts)].map((start) => axis.mark("guide.start", start)),
   ];
@@ -84,6 +90,13 @@ function content(timeline, span, filtered) {
   return h(
     "div.timeline",
     h("div.lane.axis", { "aria-hidden": "true" }, h("div"), h("div.track", axis.labels)),
+    windows.length > 0 &&
+      h(
+        "section",
+        { "aria-label": "Calendar" },
+        h("h3", "Calendar"),
+        windows.map((each) => windowLane(each, axis, now)),
+      ),
     part("Reserved", reserved, describeWaiting, 0),
     part("Expected", unreserved, describeWaiting, waitingCount - waiting.length),
     part("Running", running, describeRunning, runningCount - running.length),
@@ -92,12 +105,15 @@ function content(timeline, span, filtered) {
 
 const runOf = (work) => work.expectedSeconds ?? work.limitSeconds;
 
-/** One step of the past, and enough of the future for every start, and for the first ends. */
-function axisOf({ now, running, waiting }, span) {
+/** One step of the past, and enough future for each start, the first ends and near windows. */
+function axisOf({ now, running, waiting, windows }, span) {
   const starts = waiting.filter((work) => work.expectedStart);
   const ends = starts.length
     ? starts.map(({ expectedStart: start, ...work }) => start + Math.min(runOf(work), start - now))
     : running.map((work) => work.expectedEnd);
+  for (const { start, end } of windows) {
+    if (start < now + DAY) ends.push(Math.min(end, start + DAY));
+  }
   const ahead = span > 0 ? span : Math.max(60, ...ends.map((end) => end - now));
   const step = STEPS.find((each) => each * STEPS_AHEAD >= ahead) ?? STEPS.at(-1);
   const steps = Math.min(STEPS_AHEAD, Math.ceil(ahead / step));
@@ -112,7 +128,7 @@ function axisOf({ now, running, waiting }, span) {
   const labels = Array.from({ length: steps }, (_, index) =>
     mark("label", now + index * step, index ? `+${duration(index * step)}` : "now"),
   );
-  return { mark, bar, labels };
+  return { mark, bar, labels, to };
 }
 
 function describeRunning(work, axis, now) {
