@@ -239,6 +239,8 @@ def _barred(
     for each in commitments:
         if not (each.rooms and isinstance(holder := each.holder, Ask)):
             continue
+        if ask.tier is Tier.PREEMPTOR and holder.tier >= Tier.RESERVED and not holder.promise:
+            continue  # the holder keeps out of the preemptor's way, and both cannot wait
         if has_rules or any(s.pod_rules or s.devices for s in holder.shapes):
             columns = columns_of(cache.nodes, each)
             for held, pod in product(most_particular(holder.examples), own):

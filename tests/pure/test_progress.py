@@ -68,6 +68,10 @@ def test_promised_work_takes_nothing_that_an_earlier_promise_needs(seed):
     assert not traffic.violations()
 
 
+def test_a_preemptor_and_its_leafs_holder_do_not_bar_each_other():
+    play(MixedTraffic, [204])
+
+
 def test_starvation_is_noticed(monkeypatch):
     monkeypatch.setattr(Traffic, "patience_seconds", 600)
     with pytest.raises(AssertionError, match="starved"):
