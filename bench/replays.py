@@ -12,7 +12,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
-from bench import baselines, streams
+from bench import baselines, streams, windows
 from bench.report import Target, figure, progress, save, table
 from reconciler import garbage
 from reconciler.kube.api import Json
@@ -48,9 +48,10 @@ class Policy(StrEnum):
     DEFAULT = "default"
     RESPONSIVE = "responsive"
     NO_LIMITS = "no-limits"
+    WINDOWS = "windows"
 
 
-_OF_LIMITS = (Policy.EASY, Policy.NO_LIMITS)  # Philly has none
+_OF_LIMITS = (Policy.EASY, Policy.NO_LIMITS, Policy.WINDOWS)  # Philly has none
 
 
 class Row(NamedTuple):
@@ -108,13 +109,16 @@ def _replay(path: Path, policy: Policy, most: int | None) -> Row:
     else:
         jobs, nodes = read_trace(path, most).jobs, equal_nodes(100, PROCESSOR)
     garbage.tune_collector()
-    began = time.process_time()
+    began, more = time.process_time(), {}
     if policy in (Policy.FCFS, Policy.EASY):
         replayed = baselines.replay(jobs, nodes, backfill=policy is Policy.EASY)
+    elif policy is Policy.WINDOWS:
+        replayed = replay(jobs, nodes, calendar=(window := windows.monthly(jobs),))
+        more = windows.losses(replayed.results, window, len(nodes))
     else:
         queues = _RESPONSIVE if policy is Policy.RESPONSIVE else None
         replayed = replay(jobs, nodes, queues, limits=policy is not Policy.NO_LIMITS)
-    return Row(path.name, policy, summarise(replayed), time.process_time() - began)
+    return Row(path.name, policy, summarise(replayed) | more, time.process_time() - began)
 
 
 def report(
@@ -145,6 +149,9 @@ def _targets(rows: Sequence[Row]) -> Iterator[Target]:
             if times is None or (log, times) in summaries:
                 bound = most * (summaries[log, times][key] if times else 1)
                 yield Target(f"{log}, {policy}: {key}", summary[key], bound)
+        if policy is Policy.WINDOWS:
+            name = f"{log}: processor-hours lost before windows, beside half of a cordon's"
+            yield Target(name, summary["hoursLost"], summary["hoursLostToCordons"] / 2)
         if (log, policy) in _TARGETS:
             share = 100 * summary["estimates"] / summary["jobsThatWaited"]
             name = f"{log}, {policy}: % with an estimate"
@@ -155,8 +162,8 @@ def violations(rows: Sequence[Row]) -> list[str]:
     return [
         f"{row.log}, {row.policy}: {key} is {row.summary[key]}"
         for row in rows
-        for key in baselines.MUST_BE_NONE
-        if row.summary[key]
+        for key in (*baselines.MUST_BE_NONE, "jobsInWindows")
+        if row.summary.get(key)
     ]
 
 
