@@ -6,6 +6,7 @@ import time
 import pytest
 
 from reconciler.sandbox.errors import SandboxError
+from reconciler.scheduler.promises import MARGIN_SECONDS
 from tests.support.calendars import calendar, window
 from tests.support.chart import start_with_webhooks
 from tests.support.commands import reconciler
@@ -54,7 +55,7 @@ async def test_maintenance_holds_across_a_killed_leader(cluster):
         return json.loads(marks.get("gang-reconciler/reservation", "{}")).get("promised")
 
     promise = await cluster.until(promised)
-    assert start + 5 <= promise <= start + 16
+    assert promise == start + 5
     leader.kill()
     await free_lease(cluster)
     await cluster.start_scheduler()
@@ -62,7 +63,7 @@ async def test_maintenance_holds_across_a_killed_leader(cluster):
     await cluster.until(lambda: nodes_of(cluster, "train") == sorted([other, spare]))
     assert time.time() >= start
     await cluster.until(lambda: cluster.node_of("long"))
-    assert start + 5 <= time.time() <= promise
+    assert start + 5 <= time.time() <= promise + MARGIN_SECONDS
     assert "failed" not in (await cluster.get(job("train", 2)))["status"]
 
 
@@ -70,22 +71,21 @@ async def test_a_booked_gang_starts_when_its_window_opens_though_the_room_was_le
     await cluster.create(configs(cluster, TREE))
     await cluster.add_nodes(2, gpus=8)
     scheduler = await cluster.start_scheduler()
-    start = await plan(cluster, 12, 3600, queues=["root.nlp"])
+    start = await plan(cluster, 8, 3600, queues=["root.nlp"])
     await cluster.until(lambda: len(cluster.events(reason="ConfigApplied")) > 1)
     lent = {"annotations": OPPORTUNISTIC, "terminationGracePeriodSeconds": 2, "stop_seconds": 1.5}
     await cluster.create(job("fill", 4, gpus=4, **lent))
     await cluster.until(lambda: len(nodes_of(cluster, "fill")) == 4)
-    await cluster.create(job("paper", 2, annotations=GANG, gpus=8, queue="nlp"))
-    listed = await reconciler(
-        "calendar", "--url", scheduler.url, kubeconfig=cluster.plane.kubeconfig
-    )
-    assert [row["FOR"] for row in listed.rows] == ["root.nlp"]
 
-    await cluster.until(lambda: len(nodes_of(cluster, "fill")) < 4)
-    assert time.time() >= start - 3
+    await cluster.until(lambda: time.time() >= start)
+    assert len(nodes_of(cluster, "fill")) == 4
+    await cluster.create(job("paper", 2, annotations=GANG, gpus=8, queue="nlp"))
     await cluster.until(lambda: len(nodes_of(cluster, "paper")) == 2)
     print(f"seconds from the opening until it ran: {time.time() - start:.1f}")
     assert time.time() < start + 5
+    where = {"kubeconfig": cluster.plane.kubeconfig}
+    [row] = (await reconciler("calendar", "--url", scheduler.url, **where)).rows
+    assert (row["FOR"], row["OPENS-IN"], row["NODES"]) == ("root.nlp", "open", "2")
 
 
 async def test_a_bad_calendar_is_refused_with_its_line(cluster):
