@@ -24,7 +24,7 @@ def object_to(state: LeaderState, job: Job, seconds: int, now: float) -> Objecti
         return Objection(f"it is {job.state}, and only a job that runs can be extended")
     for pod in bound:
         end = ends.get(pod, 0) + seconds
-        if pod.deadline and (pod.started or now) + pod.deadline < max(end, now + seconds):
+        if pod.deadline and (pod not in ends or (pod.started or now) + pod.deadline < end):
             return Objection(f"pod {pod.name} has activeDeadlineSeconds, which cannot be raised")
     if not ends:
         return Objection("it has no time limit")

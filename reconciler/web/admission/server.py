@@ -16,6 +16,7 @@ from aiohttp.typedefs import Handler, Middleware
 from anyio.abc import TaskStatus
 
 from reconciler.kube.api import Api
+from reconciler.kube.clock import CLOCK
 from reconciler.kube.errors import ApiError
 from reconciler.kube.kinds import NAMESPACES, PODS, Kind
 from reconciler.model import keys
@@ -155,7 +156,7 @@ class Judges:
             pod = await self._find(PODS.path(request.namespace), name)
             guard_binding(pod, tuning.scheduler_names)
         else:
-            guard(request, time.time())
+            guard(request, CLOCK.now())
         return Admitted()
 
     async def config(self, request: Request) -> Admitted:
@@ -165,7 +166,7 @@ class Judges:
             self._settings.namespace,
             self._settings.config_prefix,
             dict(self._config_maps),
-            outlook_of(self._cache, time.time()),
+            outlook_of(self._cache, CLOCK.now()),
             limiter=self._config_readers,
         )
 

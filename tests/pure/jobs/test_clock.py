@@ -232,6 +232,7 @@ def test_an_operator_extends_past_the_maximum_but_not_past_the_kubelet(world):
     job, fixed = job_named(world, "train"), job_named(world, "fixed")
     assert not object_to(world.board, job, 7200, world.now).binds_operators
     assert object_to(world.board, fixed, 60, world.now).binds_operators
+    assert "has activeDeadlineSeconds" in object_to(world.board, fixed, 60, world.now).cause
 
     entry = Extension(namespace="default", name="train", at=world.now, seconds=7200)
     world.add(config_map("yunikorn-jobs", {f"{job.key}.extension": entry.text}))
