@@ -88,17 +88,21 @@ async def test_a_booked_gang_starts_when_its_window_opens_though_the_room_was_le
     assert (row["FOR"], row["OPENS-IN"], row["NODES"]) == ("root.nlp", "open", "2")
 
 
-async def test_a_bad_calendar_is_refused_with_its_line(cluster):
+async def test_a_bad_calendar_is_refused_with_its_line(cluster, tmp_path):
     async def apply(*windows):
-        await cluster.plane.kubectl(
-            "apply", "-f", "-", stdin=json.dumps(configs(cluster, TREE, **calendar(*windows)))
-        )
+        (file := tmp_path / "calendar.yaml").write_text(calendar(*windows)["calendar.yaml"])
+        kubectl, named = cluster.plane.kubectl, ("configmap", "yunikorn-configs")
+        made = await kubectl("create", *named, f"--from-file={file}", "--dry-run=client", "-oyaml")
+        where = f"--namespace={cluster.scheduler_namespace}"
+        await kubectl(where, "patch", *named, "--patch-file", "/dev/stdin", stdin=made)
 
     await cluster.add_nodes(1, gpus=8)
+    await cluster.plane.kubectl("apply", "-f", "-", stdin=json.dumps(configs(cluster, TREE)))
     await start_with_webhooks(cluster)
     booking = {"queues": ["root.nlp"], "resources": {"nvidia.com/gpu": 6}}
     first = window("first", time.time() + 600, 3600, **booking)
     await apply(first)
+    assert (await cluster.get(configs(cluster, TREE)))["data"]["queues.yaml"] == TREE
     with pytest.raises(SandboxError, match=r"calendar.yaml line \d+: second: .*beside first.*12"):
         await apply(first, first | {"name": "second"})
     with pytest.raises(SandboxError, match=r"calendar.yaml line \d+: old: it has already ended"):
