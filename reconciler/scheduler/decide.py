@@ -62,7 +62,7 @@ def decide(
     """
     # 1. What is kept for work that goes before it, unless it has a ground to pass that?
     matters = reservations.may_be_in_the_way(state, ask)
-    ahead = reservations.ahead_of(state, ask) if matters else []
+    ahead = reservations.ahead_of(state, ask, now) if matters else []
     grounds = {each: reservations.passing(state, ask, each, now) for each in ahead}
     blocking = [each for each in ahead if not grounds[each]]
 

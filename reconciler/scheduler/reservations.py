@@ -34,6 +34,7 @@ from reconciler.state.nodes import Amounts, Mask, NodeTable, add_at
 from reconciler.state.queues import Meter
 from reconciler.state.reservations import Reservation
 
+_NEAR_SECONDS = 3600.0  # work that ends longer before a window does not count as backfill
 _YIELDING = (Tier.REPLACEMENT, Tier.RESERVED, Tier.QUEUED)  # to a guarantee
 
 
@@ -45,7 +46,7 @@ class Passing(Enum):
 
 def blocking(state: LeaderState, ask: Ask, now: float) -> list[AnyCommitment]:
     """Return the commitments that this request must leave alone."""
-    return [each for each in ahead_of(state, ask) if passing(state, ask, each, now) is None]
+    return [each for each in ahead_of(state, ask, now) if passing(state, ask, each, now) is None]
 
 
 def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
@@ -66,17 +67,24 @@ def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
     )
 
 
-def ahead_of(state: LeaderState, ask: Ask) -> list[AnyCommitment]:
-    """Return the commitments in force whose holders go before this request."""
-    return [*reserved_ahead_of(state, ask), *fixed_ahead_of(state, ask)]
+def ahead_of(state: LeaderState, ask: Ask, now: float) -> list[AnyCommitment]:
+    """Return the commitments in force whose holders go before this request, but for far windows."""
+    return [*reserved_ahead_of(state, ask), *fixed_ahead_of(state, ask, now + _NEAR_SECONDS)]
 
 
-def fixed_ahead_of(state: LeaderState, ask: Ask) -> list[AnyCommitment]:
-    """Return those of them that are no reservations, and so stay whatever the request does."""
-    if len(state.commitments) == len(state.reservations):
-        return []
-    others = state.commitments.concerning(ask)
-    return [c for c in others if isinstance(c.holder, Holder) and order.keeps_from(c.holder, ask)]
+def fixed_ahead_of(state: LeaderState, ask: Ask, by: float = math.inf) -> list[AnyCommitment]:
+    """Return those of them that are no reservations, and that it would meet if it started by then.
+
+    They stay, whatever the request does.
+    """
+    meters = ask.app.account.meters
+    return [
+        each
+        for each in state.commitments.fixed(ask.duration, by)
+        if (each.rooms or not each.meters or any(meter in meters for meter in each.meters))
+        and each.holder.owner != ask.owner
+        and order.keeps_from(each.holder, ask)
+    ]
 
 
 def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:

@@ -28,7 +28,7 @@ from reconciler.scheduler.quota import APPLICATIONS, Shortage, shortages
 from reconciler.scheduler.reservations import fixed_ahead_of, quota_kept_from, room_kept
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Tier
-from reconciler.state.commitments import AnyCommitment, Holder
+from reconciler.state.commitments import AnyCommitment
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, Scores, add_at
 from reconciler.state.queues import Meter
@@ -65,6 +65,8 @@ class Timeline:
         cache = self._cache = state.cache
         self.ask, self.now, self.nodes = ask, now, cache.nodes
         self.free, self.commitments = cache.nodes.free, fixed_ahead_of(state, ask)
+        self._closes = np.array([each.last_backfill(ask.duration) for each in self.commitments])
+        self._reopens = np.array([each.end for each in self.commitments])
         self.columns, self._accounts, self.amounts, times = cache.endings.current()
         self.started, by, expected, evictable = times
         self.by, self.limited, self.evictable = by, by < math.inf, evictable > 0
@@ -102,11 +104,7 @@ class Timeline:
 
     def free_at(self, time: float) -> Amounts:
         """Return what the request could start on at that time, if nothing more were started."""
-        if (freed := self._freed.get(time)) is None:
-            (gone,), freed = (self.ends <= time).nonzero(), np.zeros_like(self.free)
-            add_at(freed, self.columns[gone], self.amounts.take(gone, axis=1))
-            self._freed[time] = freed
-        return self._uncommitted(time) + freed
+        return self._uncommitted(time) + self._freed_by(time)
 
     def plan_at(self, time: float, ranker: Ranker | None = None) -> Plan:
         """Place the request in the cluster as it will be at that time."""
@@ -132,13 +130,24 @@ class Timeline:
         Of the nodes that will do it takes the busiest, so that what is free now stays of use. A
         `likely` time is tested first, which usually saves the search.
         """
-        since, duration = max(since, self.now), self.ask.duration
-        closes = (math.nextafter(c.last_backfill(duration), math.inf) for c in self.commitments)
-        changes = {*closes, *(each.end for each in self.commitments)}
+        since, changes = max(since, self.now), np.empty(0)
+        if self.commitments:
+            since = self._enough_ended(since, likely)
+            changes = np.unique([*np.nextafter(self._closes, math.inf), *self._reopens])
         # Between those times capacity only comes free, so each stretch can be bisected.
-        bounds = [since, *sorted(each for each in changes if since < each < SOMETIME), SOMETIME]
+        bounds = [since, *changes[(since < changes) & (changes < SOMETIME)].tolist(), SOMETIME]
         starts = (self._earliest_between(*each, likely) for each in pairwise(bounds))
         return next(filter(None, starts), None)
+
+    def _enough_ended(self, since: float, likely: float | None) -> float:
+        """Return a time before which it could not start even if there were no commitments."""
+
+        def suffices(time: float) -> bool:
+            return has_slots(self.nodes, self.free + self._freed_by(time), self.ask.members)
+
+        later = self.ends[(self.ends > since) & (self.ends < SOMETIME)]
+        times = [since, *np.unique(later).tolist()]
+        return times[min(_first(times, suffices, likely), len(times) - 1)]
 
     def _earliest_between(self, since: float, until: float, likely: float | None) -> Start | None:
         later = self.ends[(self.ends > since) & (self.ends < until)]
@@ -210,15 +219,24 @@ class Timeline:
 
     def is_reopening(self, time: float) -> bool:
         """Whether room comes free then that is kept for no request, such as a window's."""
-        return any(c.end == time and isinstance(c.holder, Holder) for c in self.commitments)
+        return time in self._reopens
 
     def keys(self, which: Mask) -> list[Hashable]:
         return [self._cache.endings.keys[row] for row in which.nonzero()[0].tolist()]
 
     def _commitments_at(self, time: float) -> list[AnyCommitment]:
         """Return those that the request would run into if it started then."""
-        duration = self.ask.duration
-        return [each for each in self.commitments if each.last_backfill(duration) < time < each.end]
+        if not self.commitments:
+            return []
+        (met,) = ((self._closes < time) & (time < self._reopens)).nonzero()
+        return [self.commitments[each] for each in met.tolist()]
+
+    def _freed_by(self, time: float) -> Amounts:
+        if (freed := self._freed.get(time)) is None:
+            (gone,), freed = (self.ends <= time).nonzero(), np.zeros_like(self.free)
+            add_at(freed, self.columns[gone], self.amounts.take(gone, axis=1))
+            self._freed[time] = freed
+        return freed
 
     def _uncommitted(self, time: float) -> Amounts:
         kept = self._commitments_at(time)

@@ -5,6 +5,7 @@ bound only by those whose holders go before it.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
@@ -115,6 +116,19 @@ class Commitments(CommitmentTable[Hashable, AnyCommitment]):
     def __init__(self) -> None:
         super().__init__()
         self.for_queues: dict[Hashable, Commitment[Holder]] = {}
+        self._fixed: dict[Hashable, Commitment[Holder]] = {}
+        # Being strict, they close in one order for work with a limit, and in one for the rest.
+        self._in_order: dict[bool, list[Commitment[Holder]]] = {}
+
+    def fixed(self, duration: Duration, by: float = math.inf) -> list[Commitment[Holder]]:
+        """Return those that are no reservations, and that work would meet if it started by then."""
+
+        def closes(kept: AnyCommitment) -> float:
+            return kept.last_backfill(duration)
+
+        if (in_order := self._in_order.get(limited := bool(duration.limit))) is None:
+            in_order = self._in_order[limited] = sorted(self._fixed.values(), key=closes)
+        return in_order[: bisect_left(in_order, by, key=closes)]
 
     def kept_for(self, leaf: Queue) -> list[Commitment[Holder]]:
         """Return those that are there for the queue's work to use."""
@@ -125,9 +139,14 @@ class Commitments(CommitmentTable[Hashable, AnyCommitment]):
         old = self._rows.get(owner)
         if old is new or (old and new and type(new) is Commitment and _terms(old) == _terms(new)):
             return  # a loop may put the same one at each turn, and must not wake others by that
-        self.for_queues.pop(owner, None)
-        if new is not None and isinstance(new.holder, Holder) and new.holder.queues:
-            self.for_queues[owner] = cast(Commitment[Holder], new)
+        if self._fixed.pop(owner, None):
+            self.for_queues.pop(owner, None)
+            self._in_order.clear()
+        if new is not None and isinstance(new.holder, Holder):
+            self._fixed[owner] = cast(Commitment[Holder], new)
+            self._in_order.clear()
+            if new.holder.queues:
+                self.for_queues[owner] = self._fixed[owner]
         if new is None:
             del self._rows[owner]
         else:

@@ -91,11 +91,7 @@ def _needed_back(
     ]
 
     def fits(ask: Ask) -> bool:
-        others = [
-            each
-            for each in fixed_ahead_of(state, ask)
-            if each.last_backfill(ask.duration) < opens < each.end
-        ]
+        others = [each for each in fixed_ahead_of(state, ask, opens) if opens < each.end]
         return isinstance(does_it_fit(cache, ask, available(cache, ask, others)), Fits)
 
     with Trial(cache.ledger, without=gone) as trial:

@@ -72,7 +72,9 @@ def give_way(sync: GangSync) -> None:
     """
     state, gang = sync.state, sync.gang
     if gang in sync.peers.outgrown and (ask := state.backlog.asks.get(gang.app)):
-        awaited = (key for each in reservations.ahead_of(state, ask) for key in each.awaited)
+        awaited = (
+            key for each in reservations.reserved_ahead_of(state, ask) for key in each.awaited
+        )
         binding = sync.grows_singly  # then a seat with a member waits for no other
         idle = dict.fromkeys(seat for seat in gang.seats if not (binding and seat.member))
         if any(key in idle for key in awaited):

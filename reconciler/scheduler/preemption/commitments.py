@@ -13,7 +13,6 @@ from reconciler.scheduler.reservations import (
 )
 from reconciler.scheduler.verdict import Available
 from reconciler.state.backlog import Ask, Tier
-from reconciler.state.commitments import AnyCommitment
 from reconciler.state.leader import LeaderState
 from reconciler.state.reservations import Reservation
 
@@ -25,7 +24,7 @@ def open_to_preemptor(state: LeaderState, ask: Ask, *, evicts: bool) -> Availabl
     earlier work of its own leaf has gathered. Without victims it gets past none, not even by
     backfill, since the room that it would hold has no end.
     """
-    cache, held, earlier = state.cache, _fixed(state, ask), []
+    cache, held, earlier = state.cache, fixed_ahead_of(state, ask, state.cache.now), []
     if ask.own_tier is Tier.DAEMON:
         return available(cache, ask, held)
     ahead = set(reserved_ahead_of(state, ask))
@@ -50,12 +49,7 @@ def open_in_turn(state: LeaderState, ask: Ask, now: float) -> Available:
 def open_after_plans(state: LeaderState, ask: Ask) -> Available:
     """Return what the preemptors and begun gangs that are ahead of the ask leave to it."""
     under_way = filter(_is_under_way, reserved_ahead_of(state, ask))
-    return available(state.cache, ask, [*under_way, *_fixed(state, ask)])
-
-
-def _fixed(state: LeaderState, ask: Ask) -> list[AnyCommitment]:
-    now = state.cache.now
-    return [each for each in fixed_ahead_of(state, ask) if now > each.last_backfill(ask.duration)]
+    return available(state.cache, ask, [*under_way, *fixed_ahead_of(state, ask, state.cache.now)])
 
 
 def _is_under_way(reservation: Reservation) -> bool:
