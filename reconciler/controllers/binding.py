@@ -227,7 +227,7 @@ def _run_time(cache: Cache, seat: Seat, pod: Pod) -> dict[str, str]:
     limit, spent = cache.time_limit(pod, seat.app) if left else None, 0
     limit = None if limit == pod.deadline else limit  # that one is the kubelet's to enforce
     if limit and left:
-        job = cache.all_jobs.of_pod[pod.uid]
+        job = cache.jobs.of_pod[pod.uid]
         spent = clock.spent(job, seat.app, pod, limit, cache.now)
         # Its extension may have been granted beside a shorter limit, or in another queue.
         if job.extension and (most := seat.app.account.queue.spec.properties.max_time_limit):

@@ -47,7 +47,7 @@ class DeadlineController(Controller[str]):
 
     def __init__(self, state: LeaderState) -> None:
         super().__init__()
-        self._state, self._jobs = state, state.cache.all_jobs
+        self._state, self._jobs = state, state.cache.jobs
         self._refused: set[str] = set()  # pods whose activeDeadlineSeconds we may not set
         self._listed_by = state.cache.now + _LISTING_SECONDS
         changes = state.cache.changes

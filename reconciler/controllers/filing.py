@@ -84,7 +84,7 @@ def new_ask(
         tier = min(tier, Tier.TOP)
     ask = Ask(owner, app, lead, needs, requests, priority, tier, kind, order, duration, penalty)
     ask.topped = topped or 0
-    if job := cache.all_jobs.of_pod.get(lead.uid):
+    if job := cache.jobs.of_pod.get(lead.uid):
         ask.requeued_age = job.age_of(lead, math.inf)
     return ask
 

@@ -97,7 +97,7 @@ def feeds_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Fee
                 cache.put_workload(kind, obj)
 
         def drop(namespace: str, name: str, uid: str) -> None:
-            cache.all_jobs.drop_workload(uid, cache.now)
+            cache.jobs.drop_workload(uid, cache.now)
             cache.drop_job(uid)
             if kind in APIS:
                 cache.drop_source(kind, namespace, name)

@@ -51,7 +51,7 @@ def _held_pods(cache: Cache, app: Application, pod: Pod) -> int:
     """A gang starts whole, so it is held whole, even if it is made of several jobs."""
     if app.is_gang:
         return len(app.held or ())
-    job = cache.all_jobs.of_pod.get(pod.uid)
+    job = cache.jobs.of_pod.get(pod.uid)
     return job.held if job else 0
 
 

@@ -21,7 +21,7 @@ _MOST_NAMED = 5
 
 def stopped(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
     """Return why the pod may not start, even as a member of a gang that has started."""
-    if (job := cache.all_jobs.of_pod.get(pod.uid)) is None:
+    if (job := cache.jobs.of_pod.get(pod.uid)) is None:
         return None
     if job.workload is not None and job.end is not None:
         detail = f"{job.kind} {job.name} is {job.end.outcome}, and gets no room"
@@ -43,7 +43,7 @@ def stopped(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
 
 def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
     """Return why the pod's job keeps it from waiting for room."""
-    jobs = cache.all_jobs
+    jobs = cache.jobs
     if (job := jobs.of_pod.get(pod.uid)) is None:
         return None
     if wait := stopped(cache, pod, now):
@@ -75,7 +75,7 @@ def is_a_timed_out_task(cache: Cache, job: Job, pod: Pod) -> bool:
     tasks = job.record.timed_out_tasks if job.record else ()
     if (index := pod.labels.get(COMPLETION_INDEX)) is not None:
         return index in tasks
-    if not tasks or (batch_job := cache.jobs.get(job.origin.uid)) is None:
+    if not tasks or (batch_job := cache.batch_jobs.get(job.origin.uid)) is None:
         return False
     # From the newest on, so that most pods are told apart after a few steps.
     places = max(job.pending + job.running - batch_job.wanted + len(tasks), 0)

@@ -123,10 +123,10 @@ def in_the_way(state: LeaderState, kept: Commitment[Holder]) -> list[Pod]:
 def going_together(state: LeaderState, pods: Sequence[Pod]) -> list[list[Pod]]:
     """Return the pods in groups, each with the rest of a gang or job that is lost with it."""
     cache, groups, grouped = state.cache, list[list[Pod]](), set[str]()
-    for pod in sorted(pods, key=lambda pod: not cache.all_jobs.of_pod[pod.uid].is_vital(pod)):
+    for pod in sorted(pods, key=lambda pod: not cache.jobs.of_pod[pod.uid].is_vital(pod)):
         if pod.uid in grouped:
             continue
-        job, app = cache.all_jobs.of_pod[pod.uid], cache.apps.of_pod[pod.uid]
+        job, app = cache.jobs.of_pod[pod.uid], cache.apps.of_pod[pod.uid]
         gang, others = state.gangs.get(app), list(job.pods.values()) if job.is_vital(pod) else []
         if gang and gang.declaration and (pod.is_head or not is_elastic(app, [pod])):
             others += app.pods.values()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from reconciler.model.job import parse_job
+from reconciler.model.batch_job import parse_job
 from reconciler.model.json import Json
 from reconciler.model.pod import parse_pod
 from reconciler.model.sources.base import whole_number

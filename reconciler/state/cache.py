@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from reconciler.model import keys
+from reconciler.model.batch_job import BatchJob, parse_job
 from reconciler.model.budget import Budget, parse_budget
 from reconciler.model.config.configmaps import Config
 from reconciler.model.config.placement import NamespaceQuota, parse_namespace_quota
 from reconciler.model.config.validate import DEFAULT_PARTITION
-from reconciler.model.job import Job, parse_job
 from reconciler.model.json import Json, read
 from reconciler.model.models import named_by_model
 from reconciler.model.node import Node, NodeRules, parse_node
@@ -38,7 +38,7 @@ from reconciler.state.devices.survey import Survey
 from reconciler.state.endings import Ending, Endings
 from reconciler.state.gang_sources import GangSources, enrolment
 from reconciler.state.jobs import clock
-from reconciler.state.jobs import job as jobs
+from reconciler.state.jobs.job import Job
 from reconciler.state.jobs.registry import Jobs
 from reconciler.state.ledger import Entry, Ledger
 from reconciler.state.namespaces import NamespaceUsage
@@ -76,8 +76,8 @@ class Changes:
         self.limit: Signal[[Pod]] = Signal()  # a bound pod has a new time limit
         self.protection: Signal[[]] = Signal()  # a disruption budget changed
         self.nominated: Signal[[Pod]] = Signal()  # its row in `nominated` has changed
-        self.job: Signal[[jobs.Job, bool]] = Signal()  # as `Jobs.changed`
-        self.job_pod: Signal[[jobs.Job, Pod | None, Pod | None]] = Signal()
+        self.job: Signal[[Job, bool]] = Signal()  # as `Jobs.changed`
+        self.job_pod: Signal[[Job, Pod | None, Pod | None]] = Signal()
         self.job_records: Signal[[]] = Signal()  # the stored ones have been read anew
 
 
@@ -101,13 +101,13 @@ class Cache:
         self.apps = Applications(DEFAULT_PARTITION)
         self.apps.unique_ids = tuning.unique_app_ids
         self.namespaces = NamespaceUsage()
-        self.jobs: dict[str, Job] = {}  # by UID
-        self.sources = GangSources(self.jobs, self.apps.infers_gangs, self.namespaces)
+        self.batch_jobs: dict[str, BatchJob] = {}  # by UID
+        self.sources = GangSources(self.batch_jobs, self.apps.infers_gangs, self.namespaces)
         self._names = tuning.scheduler_names
-        self.all_jobs = Jobs(self.apps, self._names)
-        self.all_jobs.changed.subscribe(self._job_changed)
-        self.all_jobs.pod_changed.subscribe(lambda *change: self.changes.job_pod.emit(*change))
-        self.apps.batch_job_of = self.all_jobs.workloads.batch_job_of
+        self.jobs = Jobs(self.apps, self._names)
+        self.jobs.changed.subscribe(self._job_changed)
+        self.jobs.pod_changed.subscribe(lambda *change: self.changes.job_pod.emit(*change))
+        self.apps.batch_job_of = self.jobs.workloads.batch_job_of
         self.budgets: dict[str, dict[str, Budget]] = {}  # by namespace and name
         self.namespace_meta: dict[str, Json] = {}  # labels, annotations and uid
         self.preemptible_classes: dict[str, bool] = {}  # PriorityClasses that say
@@ -238,7 +238,7 @@ class Cache:
 
     def put_workload(self, kind: str, obj: Json) -> None:
         workload = read(read_workload, ADAPTERS[kind], obj)
-        uids = self.all_jobs.put_workload(workload, self.now)
+        uids = self.jobs.put_workload(workload, self.now)
         self._reenrol(uids)
         for pod in [self.pods[uid] for uid in uids]:
             if pod.pending and self.apps.key_of(pod) != self.apps.of_pod[pod.uid].key:
@@ -246,8 +246,8 @@ class Cache:
 
     def put_job(self, obj: Json) -> None:
         meta, job = obj["metadata"], read(parse_job, obj)
-        if (old := self.jobs.get(meta["uid"])) != job:
-            self.jobs[meta["uid"]] = job
+        if (old := self.batch_jobs.get(meta["uid"])) != job:
+            self.batch_jobs[meta["uid"]] = job
             ref = Ref(job_source.KIND, meta["namespace"], meta["uid"])
             if job.wishes != (old.wishes if old else NO_WISHES):
                 self._note_wishes()
@@ -256,7 +256,7 @@ class Cache:
             self.changes.namespace.emit(meta["namespace"])
 
     def drop_job(self, uid: str) -> None:
-        self.jobs.pop(uid, None)
+        self.batch_jobs.pop(uid, None)
 
     def put_daemon_set(self, obj: Json) -> None:
         self._judge_again(self._daemons.put(obj["metadata"]["uid"], read(parse_daemon_set, obj)))
@@ -308,14 +308,14 @@ class Cache:
 
     def run_time(self, pod: Pod, app: Application) -> tuple[int | None, int | None]:
         """Return what is left of its limit, and the guess, for a waiting pod that is bound now."""
-        job, limit = self.all_jobs.of_pod.get(pod.uid), self.time_limit(pod, app)
+        job, limit = self.jobs.of_pod.get(pod.uid), self.time_limit(pod, app)
         if job and limit and limit != pod.deadline:
             limit += job.extension - clock.spent(job, app, pod, limit, self.now)
             limit = min(max(limit, 1), pod.deadline or LONGEST_SECONDS)
         endless = limit is None and pod.restarts_always
         expected = None if endless else self.run_times.expected(app, pod)
         # A Job's own deadline can be raised at any time, so it proves nothing.
-        batch_job = self.jobs.get(pod.owner.uid) if pod.owner else None
+        batch_job = self.batch_jobs.get(pod.owner.uid) if pod.owner else None
         if batch_job and (left := batch_job.seconds_left(self.now)):
             expected = min(expected or left, left)
         return limit, min(expected, limit) if expected and limit else expected
@@ -323,7 +323,7 @@ class Cache:
     def time_limit(self, pod: Pod, app: Application) -> int | None:
         """Return the whole limit that a waiting pod would be bound with, before any extension."""
         properties, asked = app.account.queue.spec.properties, self.asked_limit(pod)
-        batch_job = self.jobs.get(pod.owner.uid) if pod.owner else None
+        batch_job = self.batch_jobs.get(pod.owner.uid) if pod.owner else None
         if asked is None and batch_job and batch_job.deadline:  # the queue's default is not for it
             return None if pod.permanent else properties.max_time_limit
         return limit_in_queue(pod, properties, asked)
@@ -331,12 +331,12 @@ class Cache:
     def waits_since(self, pod: Pod, app: Application) -> float:
         """Return the time from which a pod counts as waiting, for its place in line."""
         since = pod.created if app.implicit else app.submitted
-        job = self.all_jobs.of_pod.get(pod.uid)
+        job = self.jobs.of_pod.get(pod.uid)
         return job.age_of(pod, since) if job and (job.record or job.last_timeout) else since
 
     def asked_limit(self, pod: Pod) -> int | None:
         """Return the tightest limit that the pod or its workload asks for."""
-        job, own = self.all_jobs.of_pod.get(pod.uid), pod.own_limit
+        job, own = self.jobs.of_pod.get(pod.uid), pod.own_limit
         shared = job.time_limit if job else None
         return min(own, shared) if own and shared else own or shared
 
@@ -354,7 +354,7 @@ class Cache:
         else:
             limit, expected = pod.deadline, work.expected_seconds if work else None
             started = pod.started or (work and work.bound_at) or self.now
-            if job := self.all_jobs.of_pod.get(pod.uid):
+            if job := self.jobs.of_pod.get(pod.uid):
                 enforced = clock.ends_at(job, pod)
         if enforced is not None:
             left = max(math.ceil(enforced - started), 1)
@@ -383,7 +383,7 @@ class Cache:
         return Entry(node, pod, pod.shape.requests) if node else None
 
     def _enrolled(self, pod: Pod, earlier: Pod | None) -> Pod:
-        if pod.work and pod.owner and (creator := self.all_jobs.workloads.creator_of(pod)):
+        if pod.work and pod.owner and (creator := self.jobs.workloads.creator_of(pod)):
             pod = as_its_creators(pod, creator)
         if self.tuning.disable_gangs:
             self.sources.forget(pod.uid)
@@ -461,7 +461,7 @@ class Cache:
         if any(moved):
             self.endings.update(key for app in apps for key in app.pods)
         if apps:
-            self.all_jobs.follow_pod(old, new, apps[0], self.now)
+            self.jobs.follow_pod(old, new, apps[0], self.now)
         if pod.work is not None:
             self.changes.pod.emit(old, new)
         self.ledger.enter(pod.uid, self._entry(new) if new else None)
@@ -476,7 +476,7 @@ class Cache:
         if pod.namespace in self.namespaces.quotas and not (old and new and new.live):
             self.changes.namespace.emit(pod.namespace)
 
-    def _job_changed(self, job: jobs.Job, has_new_terms: bool) -> None:
+    def _job_changed(self, job: Job, has_new_terms: bool) -> None:
         if has_new_terms and job.running and (job.time_limit or job.extension):
             for pod in job.live_pods():
                 if pod.node:
@@ -537,7 +537,7 @@ class Cache:
             for pod in [app.pods[uid] for uid in uids]:
                 if apps.key_of(pod) != app.key:
                     self._set_pod(pod, pod)
-        self.all_jobs.follow_config()
+        self.jobs.follow_config()
         self.endings.reset()
         self.changes.config.emit()
 

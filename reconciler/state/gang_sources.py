@@ -6,7 +6,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from reconciler.model import keys
-from reconciler.model.job import Job
+from reconciler.model.batch_job import BatchJob
 from reconciler.model.pod import Pod
 from reconciler.model.sizing import least_of
 from reconciler.model.sources import catalog, job, leader_worker_set, ray, volcano
@@ -30,7 +30,7 @@ _NOTHING = Demand()
 
 class GangSources:
     def __init__(
-        self, jobs: dict[str, Job], infers: Callable[[Pod], bool], namespaces: NamespaceUsage
+        self, jobs: dict[str, BatchJob], infers: Callable[[Pod], bool], namespaces: NamespaceUsage
     ) -> None:
         self.objects: dict[Ref, Stored] = {}
         self.priorities: dict[str, int] = {}  # by PriorityClass

@@ -120,7 +120,7 @@ class Journal:
         self._config: Config | None = None
         self._replica, self._clock = replica, clock
         replica.cache.on_pod, replica.cache.on_node = self._pod_changed, self._node_changed
-        replica.cache.all_jobs.removed.subscribe(self._job_removed)
+        replica.cache.jobs.removed.subscribe(self._job_removed)
 
     def __iter__(self) -> Iterator[AppRecord]:
         return chain(self.ended.values(), self.live.values())

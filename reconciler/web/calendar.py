@@ -72,7 +72,7 @@ def _next_openings(state: LeaderState) -> list[tuple[Opening, Commitment[Holder]
 
 
 def _jobs_in_the_way(state: LeaderState, kept: Commitment[Holder]) -> list[Job]:
-    of_pod = state.cache.all_jobs.of_pod
+    of_pod = state.cache.jobs.of_pod
     return list(dict.fromkeys(of_pod[pod.uid] for pod in windows.in_the_way(state, kept)))
 
 

@@ -98,7 +98,7 @@ class JobTraffic:
         self._advance(60)
         for each in self.submitted:
             self._check(each)
-        return sum(job.last_requeue.count for job in world.cache.all_jobs if job.last_requeue)
+        return sum(job.last_requeue.count for job in world.cache.jobs if job.last_requeue)
 
     def violations(self):
         """The checker knows a pod's own age, and not that of its requeued job (I14)."""

@@ -41,7 +41,7 @@ class JobController(Controller[Job]):
 
     def __init__(self, state: LeaderState) -> None:
         super().__init__()
-        self._state, self._jobs = state, state.cache.all_jobs
+        self._state, self._jobs = state, state.cache.jobs
         self._sent: dict[Job, _Sent] = {}
         self._judged: dict[Job, set[str]] = {}  # the extensions that have been asked for
         self._inherited: dict[Job, float] = {}  # asked for before this term: when to judge them
@@ -152,7 +152,7 @@ class JobController(Controller[Job]):
         if workload.facts.get("retriesByIndex"):
             message = "Its task has reached its time limit, and is not started again"
             return [filing.fail(state, pod, job_holds.TIMED_OUT, message, {}) for pod in spent]
-        batch_job = cache.jobs.get(workload.uid)
+        batch_job = cache.batch_jobs.get(workload.uid)
         if batch_job and 0 < batch_job.wanted <= len(spent):
             self._jobs.revise(job, now, timed_out=now)
         return []

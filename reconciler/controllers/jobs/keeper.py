@@ -26,7 +26,7 @@ class JobRecordKeeper(Controller[str]):
 
     def __init__(self, cache: Cache, namespace: str) -> None:
         super().__init__()
-        self._cache, self._namespace, self._jobs = cache, namespace, cache.all_jobs
+        self._cache, self._namespace, self._jobs = cache, namespace, cache.jobs
         self._store_name = f"{cache.tuning.scheduler_name}-jobs"
         self._store: Json | None = None
         self._texts: dict[str, tuple[_Record, str]] = {}  # so that only a change is coded

@@ -140,7 +140,7 @@ def check_clock(sync: GangSync) -> bool:
         return False
     waiting = bool(members) or any(each.blocked for each in sync.slots)
     stranded = waiting or not (gang.allocation.secured or sync.has_started)
-    jobs = state.cache.all_jobs.of_pod
+    jobs = state.cache.jobs.of_pod
     # Our own requeue must not be what fails a gang, or splits it.
     if stranded and (gang.style == "Wait" or any(jobs[p.uid].last_requeue for p in roster.live)):
         return False

@@ -63,7 +63,7 @@ def gathering(sync: GangSync) -> WaitReason | None:
     tuning = state.cache.tuning
     made = Counter(pod.owner.uid for pod in roster.live if pod.owner and pod.owner.kind == "Job")
     # A Job that the watch has not shown yet is newer than its pods' gather window.
-    jobs = state.cache.jobs
+    jobs = state.cache.batch_jobs
     more_to_come = any(uid not in jobs or jobs[uid].wanted > count for uid, count in made.items())
     quiet = tuning.gang_gather_seconds
     if more_to_come:

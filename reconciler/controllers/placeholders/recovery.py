@@ -94,7 +94,7 @@ def _missing(sync: GangSync) -> int:
         return 0
     # Members that have succeeded may have been deleted since. Their Job still knows.
     owner = running[0].owner
-    job = sync.state.cache.jobs.get(owner.uid) if owner else None
+    job = sync.state.cache.batch_jobs.get(owner.uid) if owner else None
     if job is not None and job.succeeded and all(pod.owner == owner for pod in running):
         return max(min(missing, job.wanted - len(running)), 0)
     return missing
@@ -102,7 +102,7 @@ def _missing(sync: GangSync) -> int:
 
 def _timeout(sync: GangSync) -> _Timeout:
     """By default no gang is evicted that would not come back."""
-    running, jobs = sync.roster.running, sync.state.cache.all_jobs.of_pod
+    running, jobs = sync.roster.running, sync.state.cache.jobs.of_pod
     texts = (pod.ours.marks.get(keys.RECOVERY_TIMEOUT) for pod in running)
     if asked := next(filter(None, (read_recovery_timeout(text)[0] for text in texts)), None):
         return _Timeout(asked, is_own=True)

@@ -35,7 +35,7 @@ def owed_slots(sync: GangSync, ended: bool) -> list[Slots]:
 def _still_to_run(sync: GangSync, live: list[Pod]) -> int:
     """At most how many of a group's pods wait or can yet come, if its Job is near its end."""
     owner = live[0].owner if live else None
-    job = sync.state.cache.jobs.get(owner.uid) if owner else None
+    job = sync.state.cache.batch_jobs.get(owner.uid) if owner else None
     if job is None or job.completions is None or any(pod.owner != owner for pod in live):
         return sys.maxsize
     seen = sum(pod.phase == "Succeeded" and pod.owner == owner for pod in sync.roster.ended)

@@ -25,7 +25,7 @@ class RequeueRecorder(Controller[Job]):
 
     def __init__(self, state: LeaderState, is_to_go: Callable[[str], bool]) -> None:
         super().__init__()
-        self._cache, self._jobs, self._is_to_go = state.cache, state.cache.all_jobs, is_to_go
+        self._cache, self._jobs, self._is_to_go = state.cache, state.cache.jobs, is_to_go
         self._open: dict[Job, list[str]] = {}  # the UIDs of the victims of its last requeue
         state.cache.changes.job.subscribe(self._job_changed)
         for job in self._jobs:

@@ -48,7 +48,7 @@ class Requeueing:
             for job, victims in by_job.items():
                 going = _running(job) if _edits(job, victims) else victims
                 self.recorder.record(preemption, job, going, now)
-        until, records = self.recorded_at + _STORING_SECONDS, self.state.cache.all_jobs.records
+        until, records = self.recorded_at + _STORING_SECONDS, self.state.cache.jobs.records
         if now < until and not all(records.is_stored(job.key) for job in self.recorded):
             return until
         self.recorded.clear()
@@ -119,7 +119,7 @@ class Requeueing:
         self.state.reports.notify(Notice(pod, "Preempted", "NotRequeued", note, True), now)
 
     def _by_job(self, pods: Iterable[Pod]) -> dict[Job, list[Pod]]:
-        of_pod, by_job = self.state.cache.all_jobs.of_pod, defaultdict[Job, list[Pod]](list)
+        of_pod, by_job = self.state.cache.jobs.of_pod, defaultdict[Job, list[Pod]](list)
         for pod in pods:
             if pod.live and (job := of_pod.get(pod.uid)) and job.end is None:
                 by_job[job].append(pod)

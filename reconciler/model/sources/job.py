@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from reconciler.model.job import Job
+from reconciler.model.batch_job import BatchJob
 from reconciler.model.sources import volcano
 from reconciler.model.sources.base import MEMBERS, Demand, Mark, Marked, Owner, Ref, Role
 from reconciler.model.wishes import NO_WISHES
@@ -22,6 +22,6 @@ def mark_of(pod: Marked) -> Mark | None:
     return Mark(f"{owner.name}.job-{owner.uid[-6:]}", ref=Ref(KIND, pod.namespace, owner.uid))
 
 
-def demand_of(job: Job) -> Demand:
+def demand_of(job: BatchJob) -> Demand:
     role = Role(max(job.wanted, 0), runs=job.completions or 2**31, done=job.succeeded)
     return Demand({MEMBERS: role}, wishes=() if job.wishes is NO_WISHES else (job.wishes,))

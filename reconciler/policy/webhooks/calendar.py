@@ -38,7 +38,7 @@ class Outlook(NamedTuple):
 
 def outlook_of(cache: Cache, now: float) -> Outlook:
     promised = []
-    for uid, job in cache.all_jobs.of_pod.items():
+    for uid, job in cache.jobs.of_pod.items():
         pod = cache.pods[uid]
         if pod.pending and (reserved := pod.ours.reserved) and reserved.promised:
             app, columns = cache.apps.of_pod[uid], np.flatnonzero(allowed(cache.nodes, pod.shape))

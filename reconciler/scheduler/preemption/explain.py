@@ -76,7 +76,7 @@ def name_of(cache: Cache, ask: Ask, reader: str) -> str:
         return "a gang" if ask.is_gang else "a pod"
     if not ask.is_gang:
         return f"pod {reader}/{ask.lead.name}"
-    job = cache.all_jobs.of_pod.get(ask.lead.uid)
+    job = cache.jobs.of_pod.get(ask.lead.uid)
     return f"gang {reader}/{job.name if job else ask.app.key.id}"
 
 

@@ -147,7 +147,7 @@ class Candidates:
                 yield self._alone(app, scope, Loss.GRACE, pod)
         running = [pod for pod in bound if pod.live]
         ripe = [pod for pod in running if in_scope(pod) and not self._is_young(app, pod)]
-        gang, jobs = self.state.gangs.get(app), self._cache.all_jobs.of_pod
+        gang, jobs = self.state.gangs.get(app), self._cache.jobs.of_pod
         if gang is None or gang.declaration is None:
             vital: dict[Job, None] = {}
             for pod in ripe:
@@ -220,7 +220,7 @@ class Candidates:
         if allows is None:
             allows = cache.preemptible_classes.get(pod.priority_class)
         opted_out, minutes = pod.live and allows is False, (grace_of(cache, pod) + 59) // 60 or 1
-        for_good = pod.live and cache.all_jobs.of_pod[pod.uid].why_not_requeued(pod) is not None
+        for_good = pod.live and cache.jobs.of_pod[pod.uid].why_not_requeued(pod) is not None
         seniority = -pod.created, -pod.sequence
         cost = Cost(0, True, opted_out, for_good, loss, minutes, pod.priority, 1, seniority)
         charge = cache.ledger.charge_of(cache.ledger.entries[pod.uid])

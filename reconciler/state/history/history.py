@@ -36,7 +36,7 @@ class History:
 
     def follow(self) -> None:
         """Begin to follow the cache's jobs. Simulations do not."""
-        jobs = self._cache.all_jobs
+        jobs = self._cache.jobs
         jobs.pod_changed.subscribe(self._pod_changed)
         jobs.changed.subscribe(self._job_changed)
         jobs.removed.subscribe(self._job_removed)
@@ -88,7 +88,7 @@ class History:
         An owner that we do not watch may make another pod, and a listing may split a job in two.
         """
         job = seen.job
-        for other in self._cache.all_jobs.named(job.namespace, job.origin.name):
+        for other in self._cache.jobs.named(job.namespace, job.origin.name):
             if other.end is None and (found := self.observed.get(other)):
                 self.row_of(found)
                 if found.id == seen.id:
@@ -172,7 +172,7 @@ class History:
                 self.note_told(self.observed[job])
 
     def _wait_changed(self, uid: str, not_before: float) -> None:
-        job, leading = self._cache.all_jobs.of_pod.get(uid), self._leading
+        job, leading = self._cache.jobs.of_pod.get(uid), self._leading
         if job is None or leading is None:
             return
         seen, waits = self._of(job), leading.reports.waits

@@ -54,7 +54,7 @@ def insight_routes() -> dict[str, Handler]:
 async def _overview(request: web.Request) -> web.StreamResponse:
     site, viewer = request.app[SITE], request[VIEWER]
     states, in_other_words = Counter[str](), Counter[str]()
-    async for jobs in in_turns((*site.journal.departed, *site.cache.all_jobs)):
+    async for jobs in in_turns((*site.journal.departed, *site.cache.jobs)):
         states.update(job.state.value for job in jobs)
         in_other_words.update(map(applications.state_of, jobs))
     replica, table, live = site.replica, site.cache.nodes, site.journal.live.values()

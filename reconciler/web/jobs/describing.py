@@ -95,7 +95,7 @@ class Describer:
         """A name means a job that goes on before one that has ended, so those need no tag."""
         key = job.namespace, job.origin.name, job.end is not None
         if (counts := self._namesakes.get(key)) is None:
-            rivals = self._cache.all_jobs.named(job.namespace, job.origin.name)
+            rivals = self._cache.jobs.named(job.namespace, job.origin.name)
             if job.end is not None:
                 rivals += tuple(self._departed.get(key[:2], ()))
             if len(rivals) < 2:
@@ -181,7 +181,7 @@ def application_of(cache: Cache, job: Job) -> Application | None:
 def job_of_pod(cache: Cache, pod: Pod) -> Job | None:
     """A placeholder is in no job, and counts for that of its gang."""
     if not pod.is_placeholder:
-        return cache.all_jobs.of_pod.get(pod.uid)
+        return cache.jobs.of_pod.get(pod.uid)
     app = cache.apps.of_pod.get(pod.uid)
     return job_of_gang(cache, app) if app else None
 
@@ -192,7 +192,7 @@ def job_of_gang(cache: Cache, app: Application) -> Job | None:
     if first is None or not first.live:
         live = [pod for pod in app.pods.values() if pod.live]
         first = min(live, key=_age) if live else max(app.pods.values(), key=_age, default=None)
-    return cache.all_jobs.of_pod.get(first.uid) if first else None
+    return cache.jobs.of_pod.get(first.uid) if first else None
 
 
 def leads_its_gang(cache: Cache, job: Job, app: Application) -> bool:
@@ -260,7 +260,7 @@ def _time_limit(cache: Cache, job: Job, running: list[Pod]) -> int | None:
     if limit is None and (workload := job.workload):
         asked = _least(workload.time_limit, workload.template_time_limit)
         limit = asked and asked + job.extension
-    batch_job = cache.jobs.get(job.origin.uid)
+    batch_job = cache.batch_jobs.get(job.origin.uid)
     # To end a Job at its limit, we give it a deadline of 1 s.
     return _least(limit, batch_job.deadline if batch_job and batch_job.deadline != 1 else None)
 

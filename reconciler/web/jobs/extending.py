@@ -22,7 +22,7 @@ async def judge_extension(request: web.Request) -> web.StreamResponse:
     bound = [pod for pod in job.live_pods() if pod.node]
     # The pod that carries the last request takes the next, so that no two pods disagree.
     pod = min(bound, key=lambda pod: (not pod.ours.extend, pod.age_order), default=None)
-    forced = site.cache.all_jobs.records.extensions.get(job.key)
+    forced = site.cache.jobs.records.extensions.get(job.key)
     reply = {
         "now": site.clock(),
         "job": Describer(site).reply(job).as_json(),

@@ -29,7 +29,7 @@ SETS_OF_STATES: dict[str, Test] = {
 async def visible_jobs(request: web.Request, namespace: str | None = None) -> list[Job]:
     """Return the jobs that the caller may see, with those that have only just been deleted."""
     site, viewer = request.app[SITE], request[VIEWER]
-    everything = chain(site.journal.departed, site.cache.all_jobs)
+    everything = chain(site.journal.departed, site.cache.jobs)
     if namespace:
         return await sift(
             everything, lambda job: job.namespace == namespace and viewer.sees(namespace)

@@ -27,7 +27,7 @@ async def list_queues(request: web.Request) -> web.StreamResponse:
     jobs = await _count_jobs(site)
     asked_in = defaultdict[str, dict[str, int]](dict)
     limits = defaultdict[str, Counter[str]](Counter)
-    async for batch in in_turns(site.cache.all_jobs):
+    async for batch in in_turns(site.cache.jobs):
         for job in batch:
             if not job.pending or (app := application_of(site.cache, job)) is None:
                 continue
@@ -84,7 +84,7 @@ def _order(queue: Queue) -> str:
 async def _count_jobs(site: Site) -> dict[str, dict[str, int]]:
     """Return how many run and wait in each queue and below it. A suspended job does neither."""
     by_leaf = Counter[tuple[str, State]]()
-    async for batch in in_turns(site.cache.all_jobs):
+    async for batch in in_turns(site.cache.jobs):
         by_leaf.update((job.queue, job.state) for job in batch)
     counts = defaultdict[str, dict[str, int]](lambda: {"running": 0, "waiting": 0})
     for (leaf, state), count in by_leaf.items():

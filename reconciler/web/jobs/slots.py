@@ -22,7 +22,7 @@ _STATES = ("bound", "done", "placeholder", "held", "waiting", "released")
 
 def groups_of(cache: Cache, job: Job, app: Application, gang: GangStatus | None) -> list[Json]:
     """Without the leader's `gang`, they are told from the pods alone."""
-    of_pod = cache.all_jobs.of_pod
+    of_pod = cache.jobs.of_pod
 
     def is_of_this_gang(pod: Pod) -> bool:
         """Jobs that go on at one time share their gang. One that has ended has had its own."""

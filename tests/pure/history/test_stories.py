@@ -133,7 +133,7 @@ def test_a_requeued_job_has_one_story_that_says_for_whom(world, take_over, logge
 def test_a_requeue_that_is_called_off_is_taken_out_of_the_story(world):
     world.add_nodes(1)
     started(world, c.Job.of(world, "train", 1), 1)
-    jobs, job = world.cache.all_jobs, c.job_named(world, "train")
+    jobs, job = world.cache.jobs, c.job_named(world, "train")
     for requeue, told in ((Requeue(at=world.now), 1), (None, 0)):
         jobs.revise(job, world.now, requeue=requeue)
         world.advance(130)

@@ -19,7 +19,7 @@ def listed(world):
 
     def rows():
         world.advance(1)
-        return sorted((job.kind, job.name, job.state) for job in world.cache.all_jobs)
+        return sorted((job.kind, job.name, job.state) for job in world.cache.jobs)
 
     before = rows()
     world.restart()
@@ -64,7 +64,7 @@ def test_runs_of_bare_pods_under_one_id_are_separate_jobs(world):
         world.finish(*(f"run-{run}-{n}" for n in range(2) if phase), phase=phase)
         world.advance(10)
     assert [state for *_, state in listed(world)] == ["Completed", "Failed", "Running"]
-    assert len({job.uid for job in world.cache.all_jobs}) == 3
+    assert len({job.uid for job in world.cache.jobs}) == 3
 
 
 def test_a_job_that_is_created_suspended_is_listed_in_its_queue(world):

@@ -148,5 +148,5 @@ def running(controller):
 
 def job_named(world, name):
     """The scheduler's one job of that name."""
-    (job,) = (job for job in world.cache.all_jobs if job.name == name)
+    (job,) = (job for job in world.cache.jobs if job.name == name)
     return job

@@ -55,7 +55,7 @@ def index_of(cache: Cache, pod: Occupant) -> int | None:
     if (index := _number(labels.get(label))) is None:
         return None
     if job_index := _number(labels.get(_JOB_INDEX)):
-        if (job := cache.jobs.get(pod.owner.uid if pod.owner else "")) is None:
+        if (job := cache.batch_jobs.get(pod.owner.uid if pod.owner else "")) is None:
             return None
         index += job_index * (job.completions or job.wanted)
     offset = _number(pod.ours.marks.get(RANK_OFFSET))

@@ -7,7 +7,7 @@ from reconciler.model.meta import parse_time
 from reconciler.model.wishes import NO_WISHES, Wishes, read_wishes
 
 
-class Job(NamedTuple):
+class BatchJob(NamedTuple):
     wanted: int  # how many pods its controller is trying to keep running
     completions: int | None
     succeeded: int
@@ -21,7 +21,7 @@ class Job(NamedTuple):
         return max(round((self.started or now) + self.deadline - now), 1)
 
 
-def parse_job(job: Json) -> Job:
+def parse_job(job: Json) -> BatchJob:
     spec, status = job["spec"], job.get("status", {})
     completions, succeeded = spec.get("completions"), status.get("succeeded", 0)
     succeeded += len(status.get("uncountedTerminatedPods", {}).get("succeeded", ()))
@@ -37,7 +37,9 @@ def parse_job(job: Json) -> Job:
         wanted = 0
     started = parse_time(status["startTime"]) if status.get("startTime") else None
     wishes = read_wishes(job["metadata"].get("annotations") or {})
-    return Job(wanted, completions, succeeded, spec.get("activeDeadlineSeconds"), started, wishes)
+    return BatchJob(
+        wanted, completions, succeeded, spec.get("activeDeadlineSeconds"), started, wishes
+    )
 
 
 def _count(indexes: str) -> int:
