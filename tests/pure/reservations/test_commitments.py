@@ -104,7 +104,7 @@ def test_what_a_bug_in_the_sieve_has_missed_is_tried_again(world, monkeypatch):
     world.add(*pods("job", 2, gpus=8))
     world.advance(10)
     monkeypatch.setattr(ParkedLines, "sift", lambda *_: 1 / 0)
-    world.finish("job-0")
+    world.delete("job-0")
     world.settle()
     assert world.board.tally["faults"]
     assert not world.node_of("job-1")
