@@ -211,7 +211,7 @@ def _ends_in_time(state: LeaderState, seat: Seat, pod: Pod) -> bool:
     """Its owner may have raised the time limit for which it was granted reserved room."""
     if seat.limit is None or pod.is_placeholder:
         return True
-    limit = state.cache.run_time(pod, seat.app)[0]
+    limit = state.cache.timing.run_time(pod, seat.app)[0]
     return limit is not None and limit <= seat.limit
 
 
@@ -223,8 +223,8 @@ def _is_overfull(state: LeaderState, seat: Seat) -> bool:
 
 
 def _run_time(cache: Cache, seat: Seat, pod: Pod) -> dict[str, str]:
-    left, expected = cache.run_time(pod, seat.app)
-    limit, spent = cache.time_limit(pod, seat.app) if left else None, 0
+    left, expected = cache.timing.run_time(pod, seat.app)
+    limit, spent = cache.timing.time_limit(pod, seat.app) if left else None, 0
     limit = None if limit == pod.deadline else limit  # that one is the kubelet's to enforce
     if limit and left:
         job = cache.jobs.of_pod[pod.uid]

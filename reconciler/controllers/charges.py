@@ -41,7 +41,7 @@ class ChargeController(Controller[str]):
         if pod is None or not _lacks_record(pod):
             return ()
         app = self._cache.apps.of_pod[key]
-        limit = self._cache.time_limit(pod, app) if key in self._newcomers else None
+        limit = self._cache.timing.time_limit(pod, app) if key in self._newcomers else None
         records = {
             keys.RECORDED_QUEUE: app.account.queue.path,
             keys.RECORDED_USER: app.user_info or "{}",

@@ -28,7 +28,7 @@ from reconciler.model.config.findings import Finding
 from reconciler.model.config.tree import Partition
 from reconciler.model.json import Json
 from reconciler.policy.unknown_limits import MOST_NAMED, limited_names, unknown_limits
-from reconciler.state.cache import Changes
+from reconciler.state.changes import Changes
 from reconciler.state.replica import ConfigVerdict, Replica
 from reconciler.state.signals import Signal
 

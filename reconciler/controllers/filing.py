@@ -79,7 +79,7 @@ def new_ask(
     penalty = durations.size_penalty_of(cache, app, requests, duration)
     if old is not None and old.kind == kind and _still_holds(old.duration, duration):
         duration, penalty = old.duration, old.size_penalty
-    order = cache.waits_since(lead, app) + penalty, *lead.age_order
+    order = cache.timing.waits_since(lead, app) + penalty, *lead.age_order
     if (topped := cache.apps.topped.get(lead.uid)) is not None:
         tier = min(tier, Tier.TOP)
     ask = Ask(owner, app, lead, needs, requests, priority, tier, kind, order, duration, penalty)

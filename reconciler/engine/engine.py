@@ -41,7 +41,7 @@ from reconciler.kube.kinds import Kind
 from reconciler.model.json import Json
 from reconciler.scheduler.order import new_backlog
 from reconciler.state.backlog import Owner
-from reconciler.state.cache import Changes
+from reconciler.state.changes import Changes
 from reconciler.state.commitments import Commitments
 from reconciler.state.leader import LeaderState
 from reconciler.state.replica import Replica

@@ -30,11 +30,15 @@ def duration_of(cache: Cache, app: Application, occupants: Sequence[Occupant]) -
     for pod in occupants:
         if not isinstance(pod, Pod):
             return _UNKNOWN
-        limit, expected = cache.run_time(pod, app)
+        limit, expected = cache.timing.run_time(pod, app)
         before = cache.tuning.volume_bind_timeout_seconds if pod.claims else 0
         if pod.shape.devices and cache.devices.inventory.attaching:
             before = max(before, ATTACH_SECONDS)
-        after = cache.grace_after_limit(pod, app, limit) + STARTING_SECONDS if limit else math.inf
+        after = (
+            cache.timing.grace_after_limit(pod, app, limit) + STARTING_SECONDS
+            if limit
+            else math.inf
+        )
         limits.append(before + (limit or 0) + after)
         guesses.append(expected or math.inf)
         # A pod that a disruption budget could keep is lent nothing.

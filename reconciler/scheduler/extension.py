@@ -57,7 +57,7 @@ def _into_a_window(state: LeaderState, ends: dict[Pod, float], seconds: int) -> 
     for opening, kept in sorted(windows.openings(state), key=lambda pair: pair[0].start):
         for pod, end in ends.items():
             app = cache.apps.of_pod[pod.uid]
-            gone = end + cache.grace_after_limit(pod, app, pod.own_limit or 1)
+            gone = end + cache.timing.grace_after_limit(pod, app, pod.own_limit or 1)
             reaches = (
                 pod.node in kept.rooms and opening.start < gone + seconds and end < opening.end
             )
@@ -77,7 +77,7 @@ def _in_the_way(state: LeaderState, ends: dict[Pod, float], seconds: int) -> str
         for pod, end in ends.items():
             app = cache.apps.of_pod[pod.uid]
             shares = pod.node in kept.rooms or not set(kept.meters).isdisjoint(app.account.meters)
-            gone = end + cache.grace_after_limit(pod, app, pod.own_limit or 1)
+            gone = end + cache.timing.grace_after_limit(pod, app, pod.own_limit or 1)
             if (
                 pod.uid in awaited or (shares and gone <= kept.start)
             ) and gone + seconds > kept.start:

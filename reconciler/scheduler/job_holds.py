@@ -92,7 +92,7 @@ def _has_lost_its_owner(cache: Cache, pod: Pod) -> bool:
 
 def _is_past_its_limit(cache: Cache, job: Job, pod: Pod, now: float) -> bool:
     app = cache.apps.of_pod[pod.uid]
-    limit = cache.time_limit(pod, app)
+    limit = cache.timing.time_limit(pod, app)
     return limit is not None and clock.has_run_out(job, app, pod, limit, now)
 
 

@@ -4,7 +4,6 @@ Start-up, a relist and a watch event all go through the same `put` and `drop` me
 replica leads, controllers subscribe to its changes, and the seats that they grant count in it.
 """
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -24,20 +23,17 @@ from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.sources import job as job_source
 from reconciler.model.sources.base import Ref
 from reconciler.model.sources.catalog import APIS, read_object
-from reconciler.model.storage import ClaimKey
-from reconciler.model.time_limit import LONGEST_SECONDS
 from reconciler.model.trust import as_charged, as_its_creators, claims_its_node, parse_daemon_set
 from reconciler.model.tuning import Tuning
 from reconciler.model.wishes import NO_WISHES
 from reconciler.model.workloads.catalog import ADAPTERS, read_workload
 from reconciler.state.applications import Application, Applications
 from reconciler.state.awaited import AwaitedPods
+from reconciler.state.changes import Changes
 from reconciler.state.daemons import Daemons
 from reconciler.state.devices.catalog import Concerned, Devices
-from reconciler.state.devices.survey import Survey
-from reconciler.state.endings import Ending, Endings
+from reconciler.state.endings import Endings
 from reconciler.state.gang_sources import GangSources, enrolment
-from reconciler.state.jobs import clock
 from reconciler.state.jobs.job import Job
 from reconciler.state.jobs.registry import Jobs
 from reconciler.state.ledger import Entry, Ledger
@@ -46,39 +42,8 @@ from reconciler.state.nodes import NodeTable
 from reconciler.state.run_times import RunTimes
 from reconciler.state.signals import Signal
 from reconciler.state.storage import Storage
-from reconciler.state.time_limits import grace_after, limit_in_queue
+from reconciler.state.timing import Timing
 from reconciler.state.topology import Topology
-
-
-class Changes:
-    """What can be subscribed to. It is replaced when a term as leader ends."""
-
-    def __init__(self) -> None:
-        # One of our pods, before and after, just before it is entered in the ledger.
-        self.pod: Signal[[Pod | None, Pod | None]] = Signal()
-        # It gained, lost or changed a pod; and whether it moved to another queue or user.
-        self.app: Signal[[Application, bool]] = Signal()
-        # Its name; and whether the node of this name, if there was one, is gone.
-        self.node: Signal[[str, bool]] = Signal()
-        self.ledger: Signal[[Entry | None, Entry | None]] = Signal()
-        self.namespace: Signal[[str]] = Signal()  # its ResourceQuotas, their usage or its Jobs
-        self.namespace_quota: Signal[[str]] = Signal()  # its annotations
-        self.namespace_labels: Signal[[]] = Signal()
-        self.claims: Signal[[str]] = Signal()  # what this pending pod's claims depend on
-        self.devices: Signal[[str | None]] = (
-            Signal()
-        )  # freed apart from the ledger: on a node, or any
-        self.long_survey: Signal[[Survey]] = Signal()  # it is to go on in the background
-        self.device_claim: Signal[[ClaimKey]] = Signal()
-        self.seated_devices: Signal[[str]] = Signal()  # those of this node's seats were rechosen
-        self.source: Signal[[Ref]] = Signal()  # a pod group or workload, or one of its pods
-        self.config: Signal[[]] = Signal()
-        self.limit: Signal[[Pod]] = Signal()  # a bound pod has a new time limit
-        self.protection: Signal[[]] = Signal()  # a disruption budget changed
-        self.nominated: Signal[[Pod]] = Signal()  # its row in `nominated` has changed
-        self.job: Signal[[Job, bool]] = Signal()  # as `Jobs.changed`
-        self.job_pod: Signal[[Job, Pod | None, Pod | None]] = Signal()
-        self.job_records: Signal[[]] = Signal()  # the stored ones have been read anew
 
 
 class Cache:
@@ -95,7 +60,6 @@ class Cache:
         self.devices.on_unfinished = lambda survey: self.changes.long_survey.emit(survey)
         self.ledger = Ledger(self.nodes, self.topology, [self.storage], self.devices)
         self.ledger.on_change = self._ledger_changed
-        self.endings = Endings(self.ledger, self.nodes, self._ending)
         self.run_times = RunTimes()
         self.pods: dict[str, Pod] = {}
         self.apps = Applications(DEFAULT_PARTITION)
@@ -108,6 +72,8 @@ class Cache:
         self.jobs.changed.subscribe(self._job_changed)
         self.jobs.pod_changed.subscribe(lambda *change: self.changes.job_pod.emit(*change))
         self.apps.batch_job_of = self.jobs.workloads.batch_job_of
+        self.timing = Timing(self.jobs, self.batch_jobs, self.run_times, lambda: self.now)
+        self.endings = Endings(self.ledger, self.nodes, self.timing.ending)
         self.budgets: dict[str, dict[str, Budget]] = {}  # by namespace and name
         self.namespace_meta: dict[str, Json] = {}  # labels, annotations and uid
         self.preemptible_classes: dict[str, bool] = {}  # PriorityClasses that say
@@ -306,71 +272,6 @@ class Cache:
         self._written_off.add(pod.uid)
         self.charge(pod)
 
-    def run_time(self, pod: Pod, app: Application) -> tuple[int | None, int | None]:
-        """Return what is left of its limit, and the guess, for a waiting pod that is bound now."""
-        job, limit = self.jobs.of_pod.get(pod.uid), self.time_limit(pod, app)
-        if job and limit and limit != pod.deadline:
-            limit += job.extension - clock.spent(job, app, pod, limit, self.now)
-            limit = min(max(limit, 1), pod.deadline or LONGEST_SECONDS)
-        endless = limit is None and pod.restarts_always
-        expected = None if endless else self.run_times.expected(app, pod)
-        # A Job's own deadline can be raised at any time, so it proves nothing.
-        batch_job = self.batch_jobs.get(pod.owner.uid) if pod.owner else None
-        if batch_job and (left := batch_job.seconds_left(self.now)):
-            expected = min(expected or left, left)
-        return limit, min(expected, limit) if expected and limit else expected
-
-    def time_limit(self, pod: Pod, app: Application) -> int | None:
-        """Return the whole limit that a waiting pod would be bound with, before any extension."""
-        properties, asked = app.account.queue.spec.properties, self.asked_limit(pod)
-        batch_job = self.batch_jobs.get(pod.owner.uid) if pod.owner else None
-        if asked is None and batch_job and batch_job.deadline:  # the queue's default is not for it
-            return None if pod.permanent else properties.max_time_limit
-        return limit_in_queue(pod, properties, asked)
-
-    def waits_since(self, pod: Pod, app: Application) -> float:
-        """Return the time from which a pod counts as waiting, for its place in line."""
-        since = pod.created if app.implicit else app.submitted
-        job = self.jobs.of_pod.get(pod.uid)
-        return job.age_of(pod, since) if job and (job.record or job.last_timeout) else since
-
-    def asked_limit(self, pod: Pod) -> int | None:
-        """Return the tightest limit that the pod or its workload asks for."""
-        job, own = self.jobs.of_pod.get(pod.uid), pod.own_limit
-        shared = job.time_limit if job else None
-        return min(own, shared) if own and shared else own or shared
-
-    def grace_after_limit(self, pod: Pod, app: Application | None, limit: int) -> float:
-        """Return the seconds for which the pod can outlive that limit, which may be infinite."""
-        return grace_after(pod, app.account.queue.spec.properties if app else None, limit)
-
-    def _ending(self, entry: Entry) -> Ending:
-        pod = entry.occupant
-        if not isinstance(pod, Pod):
-            return Ending(self.now)
-        work, started, enforced = pod.work, self.now, None
-        if pod.node is None and entry.app is not None:
-            limit, expected = self.run_time(pod, entry.app)
-        else:
-            limit, expected = pod.deadline, work.expected_seconds if work else None
-            started = pod.started or (work and work.bound_at) or self.now
-            if job := self.jobs.of_pod.get(pod.uid):
-                enforced = clock.ends_at(job, pod)
-        if enforced is not None:
-            left = max(math.ceil(enforced - started), 1)
-            limit = min(limit or left, left)
-        stay = limit + self.grace_after_limit(pod, entry.app, limit) if limit else math.inf
-        by = min(started + stay, pod.gone_by or math.inf)
-        if pod.permanent or (pod.restarts_always and by == math.inf):
-            return Ending(started, by, math.inf)
-        return Ending(started, by, expected or math.nan, bool(work and work.borrowed and pod.live))
-
-    def _learn(self, old: Pod, new: Pod | None, app: Application) -> None:
-        began = old.started or old.ours.bound_at
-        ran_its_course = new is not None and new.terminal and not new.deleting
-        if began and ran_its_course and not (old.is_placeholder or old.restarts_always):
-            self.run_times.note(app, old, max(self.now - began, 0))
-
     def _entry(self, pod: Pod) -> Entry | None:
         if pod.terminal or pod.uid in self.carried:
             return None
@@ -450,7 +351,7 @@ class Cache:
         left = self.apps.of_pod.get(pod.uid)
         self._index(old, new)
         if left and old and old.node and old.live and not (new and new.live):
-            self._learn(old, new, left)
+            self.timing.learn(old, new, left)
         joined = None
         if new is not None and new.work is not None:
             joined = self.apps.file(new)

@@ -78,7 +78,7 @@ class Seats:
 
     def grant(self, seat: Seat) -> None:
         if seat.backfilled and isinstance(seat.occupant, Pod):
-            seat.limit = self._cache.run_time(seat.occupant, seat.app)[0]
+            seat.limit = self._cache.timing.run_time(seat.occupant, seat.app)[0]
         self._on_node.setdefault(seat.node, {})[seat] = None
         self._occupy(seat, seat.occupant)
         self.granted.emit(seat)

@@ -86,7 +86,7 @@ class RequeueRecorder(Controller[Job]):
         other = self._jobs.of_pod.get(lead.uid) if lead else None
         # If it kept its place, a gang whose pods do not start would take the room back at once.
         is_at_fault = preemption.reason == STALLED and any(p.phase == "Pending" for p in going)
-        ages = (cache.waits_since(pod, cache.apps.of_pod[pod.uid]) for pod in going)
+        ages = (cache.timing.waits_since(pod, cache.apps.of_pod[pod.uid]) for pod in going)
         return Requeue(
             at=now,
             count=last.count + 1 if last else 1,

@@ -43,7 +43,7 @@ def outlook_of(cache: Cache, now: float) -> Outlook:
         if pod.pending and (reserved := pod.ours.reserved) and reserved.promised:
             app, columns = cache.apps.of_pod[uid], np.flatnonzero(allowed(cache.nodes, pod.shape))
             usable = list(filter(None, (cache.nodes.nodes[each] for each in columns.tolist())))
-            name, limit = f"{job.namespace}/{job.name}", cache.time_limit(pod, app)
+            name, limit = f"{job.namespace}/{job.name}", cache.timing.time_limit(pod, app)
             promised.append(
                 Promised(name, app.account.queue.path, reserved.promised, limit, usable)
             )

@@ -40,7 +40,7 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
         return wait
     queue = cache.apps.of_pod[pod.uid].account.queue
     most = queue.spec.properties.max_time_limit
-    asked = most and cache.asked_limit(pod)
+    asked = most and cache.timing.asked_limit(pod)
     if most and asked and asked > most:
         allowed = f"time-limit.max of queue {queue.path} is {format_duration(most)}"
         detail = f"it asks for {format_duration(asked)}, and {allowed}"

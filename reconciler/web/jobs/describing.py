@@ -250,7 +250,7 @@ def _time_limit(cache: Cache, job: Job, running: list[Pod]) -> int | None:
 
     def limit_of(pod: Pod) -> int | None:
         if pod.pending:
-            asked = cache.time_limit(pod, cache.apps.of_pod[pod.uid])
+            asked = cache.timing.time_limit(pod, cache.apps.of_pod[pod.uid])
             return asked and asked + job.extension
         return _least(clock.limit_of(job, pod), pod.deadline if pod.own_limit else None)
 

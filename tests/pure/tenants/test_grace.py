@@ -54,7 +54,7 @@ def test_the_grace_that_counts_after_a_limit(world, name, limit, grace, counted)
     world.add(pod("p", queue=name, terminationGracePeriodSeconds=grace))
     world.settle()
     cache, uid = world.cache, uid_of(world.pod("p"))
-    assert cache.grace_after_limit(cache.pods[uid], cache.apps.of_pod[uid], limit) == counted
+    assert cache.timing.grace_after_limit(cache.pods[uid], cache.apps.of_pod[uid], limit) == counted
 
 
 def test_a_grace_period_that_overflows_does_not_end_in_the_past(world):

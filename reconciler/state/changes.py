@@ -1,0 +1,40 @@
+"""The signals of the cache."""
+
+from reconciler.model.pod import Pod
+from reconciler.model.sources.base import Ref
+from reconciler.model.storage import ClaimKey
+from reconciler.state.applications import Application
+from reconciler.state.devices.survey import Survey
+from reconciler.state.jobs.job import Job
+from reconciler.state.ledger import Entry
+from reconciler.state.signals import Signal
+
+
+class Changes:
+    """What can be subscribed to. It is replaced when a term as leader ends."""
+
+    def __init__(self) -> None:
+        # One of our pods, before and after, just before it is entered in the ledger.
+        self.pod: Signal[[Pod | None, Pod | None]] = Signal()
+        # It gained, lost or changed a pod; and whether it moved to another queue or user.
+        self.app: Signal[[Application, bool]] = Signal()
+        # Its name; and whether the node of this name, if there was one, is gone.
+        self.node: Signal[[str, bool]] = Signal()
+        self.ledger: Signal[[Entry | None, Entry | None]] = Signal()
+        self.namespace: Signal[[str]] = Signal()  # its ResourceQuotas, their usage or its Jobs
+        self.namespace_quota: Signal[[str]] = Signal()  # its annotations
+        self.namespace_labels: Signal[[]] = Signal()
+        self.claims: Signal[[str]] = Signal()  # what this pending pod's claims depend on
+        # Some were freed apart from the ledger: on this node, or on any.
+        self.devices: Signal[[str | None]] = Signal()
+        self.long_survey: Signal[[Survey]] = Signal()  # it is to go on in the background
+        self.device_claim: Signal[[ClaimKey]] = Signal()
+        self.seated_devices: Signal[[str]] = Signal()  # those of this node's seats were rechosen
+        self.source: Signal[[Ref]] = Signal()  # a pod group or workload, or one of its pods
+        self.config: Signal[[]] = Signal()
+        self.limit: Signal[[Pod]] = Signal()  # a bound pod has a new time limit
+        self.protection: Signal[[]] = Signal()  # a disruption budget changed
+        self.nominated: Signal[[Pod]] = Signal()  # its row in `nominated` has changed
+        self.job: Signal[[Job, bool]] = Signal()  # as `Jobs.changed`
+        self.job_pod: Signal[[Job, Pod | None, Pod | None]] = Signal()
+        self.job_records: Signal[[]] = Signal()  # the stored ones have been read anew
