@@ -1,6 +1,5 @@
 """Teams that preempt each other's jobs, of every kind and with no retries, while things break."""
 
-import itertools
 import random
 from dataclasses import dataclass
 from functools import partial
@@ -60,7 +59,6 @@ class JobTraffic:
     def __init__(self, seed):
         chance = self.chance = random.Random(seed)
         world = self.world = _MortalWorld()
-        c._serials = itertools.count()  # pods are listed by name, so a seed repeats only with these
         self.is_rough, self.submitted, self._is_over = bool(seed % 2), [], False
         cpu = chance.choice((1, 2))
         size = len(world.add_nodes(chance.randint(5, 7) // cpu + cpu - 1, cpu=cpu)) * cpu

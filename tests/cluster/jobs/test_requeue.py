@@ -6,7 +6,9 @@ import time
 import pytest
 
 from reconciler.kube.kinds import JOBS
+from reconciler.model.meta import parse_time
 from reconciler.sandbox.objects import name_of, uid_of
+from tests.support.commands import reconciler
 from tests.support.leases import free_lease
 from tests.support.manifests import job, manifest, pod, pod_template
 from tests.support.operators import GANG
@@ -40,7 +42,14 @@ def ever_bound(cluster, prefix):
 async def test_a_gang_with_no_retries_is_preempted_five_times_and_completes(cluster):
     leader = await start(cluster, nodes=3)
     train = await cluster.create(job("train", 3, annotations=GANG, stop_seconds=0.5))
-    waits = []
+    waits, own = [], (uid_of(train), parse_time(train["metadata"]["creationTimestamp"]))
+
+    async def row():
+        rows = (await leader.ask(f"jobs?namespace={cluster.namespace}"))["items"]
+        (found,) = (each for each in rows if each["name"] == "train")
+        assert (found["uid"], found["submitted"]) == own
+        return found["state"], found["requeue"]["count"]
+
     for turn in range(5):
         await cluster.until(lambda: len(cluster.running()) == len(live(cluster, None)) == 3)
         victims = live(cluster, None)
@@ -55,6 +64,8 @@ async def test_a_gang_with_no_retries_is_preempted_five_times_and_completes(clus
             leader.kill()
             await free_lease(cluster)
             leader = await cluster.start_scheduler(preemption_retry_seconds=0.5)
+        await cluster.until_running(f"urgent-{turn}")
+        assert await row() == ("Waiting", turn + 1)
         await cluster.finish(f"urgent-{turn}")
         freed = time.monotonic()
         await cluster.until(lambda: len(live(cluster, None)) == 3, timeout=15)
@@ -67,6 +78,13 @@ async def test_a_gang_with_no_retries_is_preempted_five_times_and_completes(clus
     status = (await cluster.get(train))["status"]
     assert (status["succeeded"], status.get("failed", 0)) == (3, 0)
     assert len(ever_bound(cluster, "train")) == 18
+
+    await cluster.delete(train)
+    await cluster.until(lambda: not cluster.pods("train"))
+    told = await reconciler("explain", "job/train", "-n", cluster.namespace, "--url", leader.url)
+    assert "is Completed" in told.out.splitlines()[0], told
+    for turn in range(5):
+        assert f"Requeued for {cluster.namespace}/urgent-{turn}: " in told.out, told.out
 
 
 async def test_a_hung_job_ends_once_at_its_limit(cluster):
