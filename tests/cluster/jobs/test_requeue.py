@@ -45,7 +45,7 @@ async def test_a_gang_with_no_retries_is_preempted_five_times_and_completes(clus
     waits, own = [], (uid_of(train), parse_time(train["metadata"]["creationTimestamp"]))
 
     async def row():
-        rows = (await leader.ask(f"jobs?namespace={cluster.namespace}"))["items"]
+        rows = (await leader.ask(f"/ws/v1/reconciler/jobs?namespace={cluster.namespace}"))["items"]
         (found,) = (each for each in rows if each["name"] == "train")
         assert (found["uid"], found["submitted"]) == own
         return found["state"], found["requeue"]["count"]
