@@ -41,6 +41,7 @@ def ever_bound(cluster, prefix):
 
 async def test_a_gang_with_no_retries_is_preempted_five_times_and_completes(cluster):
     leader = await start(cluster, nodes=3)
+    standby = await cluster.start_scheduler(preemption_retry_seconds=0.5)
     train = await cluster.create(job("train", 3, annotations=GANG, stop_seconds=0.5))
     waits, own = [], (uid_of(train), parse_time(train["metadata"]["creationTimestamp"]))
 
@@ -63,7 +64,7 @@ async def test_a_gang_with_no_retries_is_preempted_five_times_and_completes(clus
         if turn == 2:
             leader.kill()
             await free_lease(cluster)
-            leader = await cluster.start_scheduler(preemption_retry_seconds=0.5)
+            await (leader := standby).until_leader()
         await cluster.until_running(f"urgent-{turn}")
         assert await row() == ("Waiting", turn + 1)
         await cluster.finish(f"urgent-{turn}")
