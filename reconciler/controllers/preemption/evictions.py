@@ -19,7 +19,7 @@ from reconciler.controllers.preemption.requeueing import Requeueing
 from reconciler.controllers.preemption.retracking import Retracker
 from reconciler.controllers.preemption.steps import Eviction, Step, Tracking
 from reconciler.controllers.writes import EditWorkload, PatchPod
-from reconciler.kube.errors import ApiError, Refused, Unknown, is_final
+from reconciler.kube.errors import ApiError, Refused, Unknown, is_final, is_outdated
 from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
@@ -315,7 +315,7 @@ class Evictor(Controller[Preemption]):
         progress = self._progress[preemption]
         progress.failures += 1
         progress.retry_at = now + (error.retry_after or backoff(progress.failures, 0.2, longest=30))
-        final = isinstance(error, Refused) and not error.retry_after
+        final = isinstance(error, Refused) and not (error.retry_after or is_outdated(error))
         if not (final or progress.failures >= _DOUBTFUL_TRIES):
             return
         by_budget = _by_budget(error) and pod.uid not in progress.steps

@@ -125,6 +125,16 @@ def test_a_brief_failure_of_the_write_that_prepares_a_job_is_waited_out(world, k
     assert (work.outcome, work.retries_spent) == (None, 0)
 
 
+def test_an_eviction_that_meets_a_conflict_is_tried_again_at_once(world):
+    conflicts = iter([Fate(None, refusal(409))] * 2)
+    shared_cluster(world)
+    started(world, c.Job.of(world, "train", 4, marks=GANG))
+    world.fate = lambda write: next(conflicts, Fate()) if isinstance(write, Eviction) else Fate()
+    began = world.now
+    intrude(world, "urgent")
+    assert world.now - began < 3
+
+
 def test_a_budget_over_a_pod_that_only_the_operator_would_delete_holds_too(world):
     def guard_the_master(write):
         is_guarded = isinstance(write, Eviction) and write.pod.name == "train-master-0"
