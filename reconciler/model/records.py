@@ -126,6 +126,7 @@ class JobRecord(Record):
     timed_out_tasks: tuple[str, ...] = ()  # of a sweep: their indexes, or else their pods' names
     extension: Count = 0  # seconds that its owner was granted
     met: tuple[str, ...] = ()  # its dependencies that had completed before they were deleted
+    spent: dict[int, Count] = {}  # while it is suspended: the seconds on its clocks, by their limit
 
 
 class Extension(Record):

@@ -61,6 +61,8 @@ class JobController(Controller[Job]):
             return ()
         self._release_held_pods(job, now)
         self._remember_what_is_met(job, now)
+        if (spent := clock.to_record(job)) is not None:
+            self._jobs.revise(job, now, spent=spent)
         self._judge_extensions(job, now)
         if workload is None or not job.is_wanted:
             self._sent.pop(job, None)
@@ -111,6 +113,8 @@ class JobController(Controller[Job]):
         if not is_ours or workload.under_kueue or workload.status.end is not None:
             self._told_stuck.pop(job, None)
             return [adapter.let_go(workload)]
+        if workload.generation > suspension.generation:  # so that no two other edits add up to that
+            return [adapter.mark_again(workload, suspension)]
         # An operator that is resumed sooner counts the pods that are still stopping as failures.
         if job.running or job.pending:
             return ()
@@ -243,7 +247,8 @@ class JobController(Controller[Job]):
 def _needs_care(job: Job) -> bool:
     workload, record = job.workload, job.record
     is_timed_out = record and (record.timed_out or record.timed_out_tasks)
-    return bool(workload and (workload.suspension or is_timed_out)) or _has_met_more(job)
+    has_news = _has_met_more(job) or clock.to_record(job) is not None
+    return bool(workload and (workload.suspension or is_timed_out)) or has_news
 
 
 def _has_met_more(job: Job) -> bool:

@@ -145,6 +145,12 @@ class Suspending(Adapter):
         body = {"metadata": meta, "spec": self.suspended_spec(workload)}
         return [workload.patch(body, exact=True)]
 
+    def mark_again(self, workload: Workload, suspension: Suspension) -> Edit:
+        """Return what says that the suspension is still ours in this generation."""
+        mark = suspension.model_copy(update={"generation": workload.generation})
+        meta = {"annotations": {keys.SUSPENSION: mark.text}}
+        return workload.patch({"metadata": meta}, exact=True)
+
     def resume(self, workload: Workload, suspension: Suspension) -> Edit:
         body = {"metadata": _UNMARKED, "spec": self.resumed_spec(workload, suspension)}
         return self.refund(workload, suspension) or workload.patch(body, exact=True)

@@ -27,8 +27,20 @@ def spent(job: Job, app: Application, pod: Pod, limit: int, now: float) -> int:
     """Return the seconds that are on the clock of a pod which is about to be bound."""
     clock = job.clocks.get(_key(job, app, pod, limit)) if job.clocks else None
     if clock is None:
-        return 0
+        return job.record.spent.get(limit, 0) if job.record else 0
     return max(int((now if clock.pods else clock.stopped) - clock.began), 0)
+
+
+def to_record(job: Job) -> dict[int, int] | None:
+    """Return what its record should say is spent, if it does not. Suspended, it has no pods."""
+    wanted = recorded = job.record.spent if job.record else {}
+    if job.is_suspended and job.clocks:
+        stopped = ((key, each) for key, each in job.clocks.items() if not each.pods)
+        shared = ((key, each) for key, each in stopped if isinstance(key, int))
+        wanted = recorded | {limit: max(int(c.stopped - c.began), 0) for limit, c in shared}
+    elif recorded and job.running:
+        wanted = {}
+    return None if wanted == recorded else wanted
 
 
 def limit_of(job: Job, pod: Pod) -> int | None:

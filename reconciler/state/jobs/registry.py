@@ -360,7 +360,8 @@ class Jobs:
         if workload and record and record.timed_out_tasks:  # which pods stand for those changes
             stops += (workload.version, record.timed_out_tasks)
         own = workload and (workload.bad_time_limit, workload.suspension, workload.status)
-        return state, record, (*stops, job.time_limit, job.extension, own)
+        edits = workload and workload.suspension and workload.generation
+        return state, record, (*stops, job.time_limit, job.extension, own), edits
 
     def _remove(self, job: Job, *, merged: bool) -> None:
         path = path_of(job.namespace, job.origin.name)

@@ -70,14 +70,28 @@ def finished(world):
     return {"containerStatuses": [{"name": "main", "state": ended}]}
 
 
-def test_the_clock_stands_while_its_owner_has_suspended_the_job(world):
+@pytest.mark.parametrize("change", ["settle", "restart"])
+def test_the_clock_stands_while_its_owner_has_suspended_the_job(world, change):
     shared_cluster(world)
     work = started(world, c.Job.of(world, "train", 4, marks=GANG | {LIMIT: "10m"}))
     world.advance(400)
     world.patch(work.obj, {"spec": {"suspend": True}})
     world.advance(5000)
+    getattr(world, change)()
     world.patch(work.obj, {"spec": {"suspend": False}})
     assert 195 < world.until(lambda: work.outcome) < 210
+
+
+def test_what_was_spent_before_a_suspension_is_not_held_against_a_preempted_job(world):
+    shared_cluster(world)
+    work = started(world, c.Job.of(world, "train", 4, marks=GANG | {LIMIT: "10m"}, run_seconds=590))
+    for suspend in (True, False):
+        world.advance(100)
+        world.patch(work.obj, {"spec": {"suspend": suspend}})
+    world.advance(100)
+    intrude(world, "urgent")
+    assert world.until(lambda: work.outcome) > 500
+    assert work.outcome == "Complete"
 
 
 def test_a_job_that_we_have_requeued_gets_its_whole_limit_again(world):

@@ -156,6 +156,17 @@ def test_a_job_that_its_owner_has_suspended_anew_is_not_resumed(world):
     assert job_named(world, "train").state == "Suspended"
 
 
+def test_other_edits_during_our_suspension_do_not_leave_a_job_suspended(world):
+    shared_cluster(world)
+    work = started(world, c.PyTorchJob.of(world, "train", 4, stop_seconds=10))
+    world.add(pod("urgent", queue="owner", run_seconds=5))
+    world.until(lambda: work.has("Suspended"))
+    for seconds in (60, 120, 180):
+        world.patch(work.obj, {"spec": {"runPolicy": {"ttlSecondsAfterFinished": seconds}}})
+        world.advance(1)
+    world.until(lambda: not work.spec["runPolicy"]["suspend"], within=30)
+
+
 def test_a_ray_job_gets_back_what_was_changed_to_suspend_it(world):
     shared_cluster(world)
     work = started(world, c.RayJob.of(world, "train", 4))
