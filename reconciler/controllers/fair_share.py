@@ -17,7 +17,7 @@ from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.shares import part_of
 
-_PAUSE_PER_ITEM = 0.001  # a review visits every line, queue and user
+_PAUSE_PER_ITEM = 0.001  # a review visits every class, queue and user
 _REVIEW = "review"
 
 
@@ -53,14 +53,17 @@ class FairShareController(Controller[str]):
             for standing in shares:
                 shares.follow(standing, cluster, now)
         firsts = [
-            min((line.head for line in lines), key=lambda ask: (ask.in_vain, order.age(ask)))
-            for lines in self._backlog.peers.values()
+            min(
+                (eq_class.head for eq_class in classes),
+                key=lambda ask: (ask.in_vain, order.age(ask)),
+            )
+            for classes in self._backlog.peers.values()
         ]
         holders = {each.ask: None for each in self._reservations}
         before = sorted({*firsts, *holders}, key=order.position)
         shares.review(now)
         for queue in queues:
-            if (own := queue.meter.standing) and is_under_guarantee(queue):
+            if (own := queue.quota.standing) and is_under_guarantee(queue):
                 own.turn = 0, own.turn[1]
         order.review_fronts(queues, firsts)
         self._backlog.reorder(_has_a_holder_been_passed(before, holders))
@@ -92,7 +95,7 @@ class FairShareController(Controller[str]):
                 self._shares.note_run(part_of(cluster, old.requests), max(now - began, 1))
 
     def _app_changed(self, app: Application, moved: bool) -> None:
-        if moved and app.usage:  # it has left some meters, which are not known here
+        if moved and app.usage:  # it has left some quotas, which are not known here
             self._outdate_all()
 
     def _config_changed(self) -> None:

@@ -15,7 +15,7 @@ from reconciler.state.backlog import Duration
 from reconciler.state.cache import Cache
 
 STARTING_SECONDS = 2.0  # from a grant until the kubelet's clock runs, and its end is reported
-_GUESSES_PER_DOUBLING = 8  # asks with nearly the same guess share a line
+_GUESSES_PER_DOUBLING = 8  # asks with nearly the same guess share a class
 _LONGEST_PENALTY_SECONDS = 86_400.0
 _FULL_PENALTY_SECONDS = 1800.0  # of the whole cluster
 _MOST_RUNS_OF_PENALTY = 30  # so that where all jobs are short, so are the waits

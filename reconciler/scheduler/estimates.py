@@ -19,23 +19,23 @@ import numpy as np
 from reconciler.model.pod import Pod
 from reconciler.model.resources import split_model
 from reconciler.scheduler import order, promises
-from reconciler.scheduler.flavors import variants
-from reconciler.scheduler.line import merged
+from reconciler.scheduler.flavors import flavors_of
+from reconciler.scheduler.place_in_line import merged
 from reconciler.scheduler.placement.fit import with_room
 from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.profile import Part, Profile
 from reconciler.scheduler.promises import Doubt
 from reconciler.scheduler.reservations import room_kept, rooms_of, usable_nodes
 from reconciler.scheduler.timeline import FIRST_GUESS_SECONDS, SOMETIME, Basis, Start, Timeline
-from reconciler.state.backlog import Ask, Line, Owner, Tier
+from reconciler.state.backlog import Ask, EquivalenceClass, Owner, Tier
 from reconciler.state.leader import LeaderState
-from reconciler.state.queues import Meter
+from reconciler.state.queues import QuotaUsage
 from reconciler.state.ranking import SortKey
 from reconciler.state.reservations import Reservation
 
 LAID_OUT = 200  # requests ahead, one by one
 SHOWN = 10
-_LOOKED_AT = 2000  # lines, for the requests that are laid out
+_LOOKED_AT = 2000  # classes, for the requests that are laid out
 _SAMPLED = 256  # requests, for the sum of the work ahead of one that is far back
 
 
@@ -60,7 +60,7 @@ class Estimate(NamedTuple):
 
 def estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
     """Return the request's expected start, on the model where it would start first."""
-    found = (_estimate(state, each, now) for each in variants(state.cache, ask))
+    found = (_estimate(state, each, now) for each in flavors_of(state.cache, ask))
     return min(found, key=lambda each: each.expected_start or math.inf)
 
 
@@ -74,7 +74,7 @@ def expected_starts(
     """
     contests: dict[Hashable, dict[Owner, Ask]] = {}
     for ask in filter(lambda each: _waits(state, each), asks):
-        for each in variants(state.cache, ask):
+        for each in flavors_of(state.cache, ask):
             contests.setdefault(_contest(state, each), {})[ask.owner] = each
         yield None
     # In turns, so that a caller who stops early has the first of every contest.
@@ -200,8 +200,8 @@ def _walk(
             return
 
 
-def _limits(ask: Ask) -> tuple[Meter, ...]:
-    return tuple(meter for meter in ask.app.account.meters if meter.limited)
+def _limits(ask: Ask) -> tuple[QuotaUsage, ...]:
+    return tuple(quota for quota in ask.app.account.quotas if quota.limited)
 
 
 def _seconds(ask: Ask) -> float:
@@ -218,10 +218,10 @@ class _WorkAhead:
         self._shares_nodes: dict[Hashable, bool] = {}
         self._own_limits = _limits(ask)
         parts: list[Part] = [(None, name) for name in ask.requests if name in nodes.rows]
-        for meter in self._own_limits:
-            parts += [(meter, name) for name in meter.limit.resources if name in ask.requests]
+        for quota in self._own_limits:
+            parts += [(quota, name) for name in quota.limit.resources if name in ask.requests]
         self._profile = Profile(timeline, parts, self._usable)
-        self._other_limits: dict[Meter, Profile] = {}
+        self._other_limits: dict[QuotaUsage, Profile] = {}
         self._needs: dict[Hashable, np.ndarray] = {}
         self._stride = len(state.backlog.asks) // _SAMPLED + 1
 
@@ -229,14 +229,18 @@ class _WorkAhead:
         """Yield the competing requests that would start before this one, in order."""
         own, in_turns = order.position(ask), _goes_by_turns(ask)
 
-        def may_be_ahead(line: Line) -> bool:
-            takes_turns = in_turns and (line is ask.line or order.by_past_usage(line.head, ask))
-            return (takes_turns or order.position(line.head) < own) and self._competes(line)
+        def may_be_ahead(eq_class: EquivalenceClass) -> bool:
+            takes_turns = in_turns and (
+                eq_class is ask.eq_class or order.by_past_usage(eq_class.head, ask)
+            )
+            return (takes_turns or order.position(eq_class.head) < own) and self._competes(eq_class)
 
-        everything = self._state.backlog.lines()
-        foremost = heapq.nsmallest(_LOOKED_AT, everything, lambda line: order.position(line.head))
-        lines = list(filter(may_be_ahead, foremost))
-        in_order = merged(self._state.cache, [line.asks for line in lines])
+        everything = self._state.backlog.classes()
+        foremost = heapq.nsmallest(
+            _LOOKED_AT, everything, lambda eq_class: order.position(eq_class.head)
+        )
+        classes = list(filter(may_be_ahead, foremost))
+        in_order = merged(self._state.cache, [eq_class.asks for eq_class in classes])
         if in_turns:
             return takewhile(lambda each: each.owner != ask.owner, in_order)
         return takewhile(lambda each: order.position(each) < own, in_order)
@@ -285,7 +289,7 @@ class _WorkAhead:
         positions = {
             ask: order.position(ask)
             for ask in waiting
-            if ask.line and self._competes(ask.line) and _seconds(ask) < SOMETIME
+            if ask.eq_class and self._competes(ask.eq_class) and _seconds(ask) < SOMETIME
         }
         sample = sorted(positions, key=positions.__getitem__)
         needs = [
@@ -306,31 +310,32 @@ class _WorkAhead:
 
     def _profiles(self, ask: Ask) -> list[Profile]:
         others = [each for each in _limits(ask) if each not in self._own_limits]
-        for meter in others:
-            if meter not in self._other_limits:
-                parts = [(meter, name) for name in meter.limit.resources]
-                self._other_limits[meter] = Profile(self._timeline, parts, self._usable)
+        for quota in others:
+            if quota not in self._other_limits:
+                parts = [(quota, name) for name in quota.limit.resources]
+                self._other_limits[quota] = Profile(self._timeline, parts, self._usable)
         return [self._profile, *map(self._other_limits.__getitem__, others)]
 
     def _need(self, ask: Ask, profile: Profile) -> np.ndarray:
         key = profile, ask.app.account, ask.kind, *ask.requests
         if (known := self._needs.get(key)) is not None:
             return known
-        meters, asked, shares = ask.app.account.meters, ask.requests, self._can_share_nodes(ask)
+        quotas, asked, shares = ask.app.account.quotas, ask.requests, self._can_share_nodes(ask)
         # Work that can use the same nodes is taken to run on the same model.
         on_model = shares and profile is self._profile
         amounts = [
             asked.get(name, asked.get(split_model(name)[0], 0) * on_model)
-            * (meter in meters if meter else shares)
-            for meter, name in profile.parts
+            * (quota in quotas if quota else shares)
+            for quota, name in profile.parts
         ]
         return self._needs.setdefault(key, np.array(amounts, float))
 
-    def _competes(self, line: Line) -> bool:
-        if line is self._timeline.ask.line:
+    def _competes(self, eq_class: EquivalenceClass) -> bool:
+        if eq_class is self._timeline.ask.eq_class:
             return True
-        return not line.head.in_vain and (
-            self._can_share_nodes(line.head) or any(m in self._own_limits for m in line.meters)
+        return not eq_class.head.in_vain and (
+            self._can_share_nodes(eq_class.head)
+            or any(m in self._own_limits for m in eq_class.quotas)
         )
 
     def _can_share_nodes(self, ask: Ask) -> bool:

@@ -12,7 +12,7 @@ from reconciler.model.pod import Pod
 from reconciler.scheduler import reasons, reservations
 from reconciler.scheduler.decide import Assign, Wait, decide
 from reconciler.scheduler.estimates import Estimate, estimate
-from reconciler.scheduler.line import place_of
+from reconciler.scheduler.place_in_line import place_of
 from reconciler.scheduler.placement import fit, obstacles
 from reconciler.scheduler.placement.levels import spread
 from reconciler.scheduler.preemption.explain import why_not
@@ -123,7 +123,7 @@ def describe_reservation(reservation: Reservation) -> Json:
         "proven": reservation.proven,
         "resources": ask.requests,
         "nodes": reservation.rooms,
-        "limits": [meter.name for meter in reservation.meters],
+        "limits": [quota.name for quota in reservation.quotas],
     }
 
 
@@ -191,8 +191,8 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
         verdict, wait = decision.reason, reasons.in_words(state, ask, decision)
         backfill_by = reasons.backfill_deadline(state, ask, decision)
         # Pods ahead of it, which wait for nodes too, may use up its quota.
-        if isinstance(verdict, NoRoom) and ask.line:
-            wait = ask.line.over_quota_for(ask) or wait
+        if isinstance(verdict, NoRoom) and ask.eq_class:
+            wait = ask.eq_class.over_quota_for(ask) or wait
     else:
         assert isinstance(decision, Assign)
         verdict = Fits(decision.plan)
@@ -210,7 +210,7 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
         state.cache, reasons.left_by(state.cache, ask, ahead), hardest.occupant
     )
     gang = state.gangs.get(ask.app)
-    own, meters = state.reservations.get(ask.owner), set(ask.app.account.meters)
+    own, quotas = state.reservations.get(ask.owner), set(ask.app.account.quotas)
     nodes = state.cache.nodes
     usable = reservations.usable_nodes(nodes, ask)
     return wait, {
@@ -228,7 +228,7 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
             describe_reservation(each)
             for each in ahead
             if isinstance(each, Reservation)
-            and (usable[reservations.columns_of(nodes, each)].any() or meters & {*each.meters})
+            and (usable[reservations.columns_of(nodes, each)].any() or quotas & {*each.quotas})
         ],
         "preemption": _preemption(state, ask, now),
         "backfillBy": _time(backfill_by),
@@ -245,7 +245,7 @@ def _preemption(state: LeaderState, ask: Ask, now: float) -> str | None:
 
 def _limit(shortage: Shortage) -> Json:
     return {
-        "name": shortage.meter.name,
+        "name": shortage.quota.name,
         "resource": shortage.resource or "applications",
         "max": shortage.limit,
         "used": shortage.used,

@@ -76,7 +76,7 @@ def _in_the_way(state: LeaderState, ends: dict[Pod, float], seconds: int) -> str
         awaited = set(kept.awaited)
         for pod, end in ends.items():
             app = cache.apps.of_pod[pod.uid]
-            shares = pod.node in kept.rooms or not set(kept.meters).isdisjoint(app.account.meters)
+            shares = pod.node in kept.rooms or not set(kept.quotas).isdisjoint(app.account.quotas)
             gone = end + cache.timing.grace_after_limit(pod, app, pod.own_limit or 1)
             if (
                 pod.uid in awaited or (shares and gone <= kept.start)

@@ -10,13 +10,13 @@ from reconciler.state.shares import Standing
 
 def describe_standing(cache: Cache, queue: Queue) -> Json | None:
     """None unless its parent has a half-life. For many queues, use `describe_children`."""
-    if queue.parent is None or queue.meter.standing is None:
+    if queue.parent is None or queue.quota.standing is None:
         return None
     return describe_children(cache, queue.parent)[queue.spec.name]
 
 
 def describe_children(cache: Cache, parent: Queue) -> dict[str, Json]:
-    return _describe(cache, (each.meter.standing for each in parent.children.values()))
+    return _describe(cache, (each.quota.standing for each in parent.children.values()))
 
 
 def describe_users(cache: Cache, leaf: Queue) -> dict[str, Json]:

@@ -19,12 +19,12 @@ from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
 from reconciler.state.layout import NO_MODEL, Bundle, Layout, Tie
 from reconciler.state.nodes import Amounts, Mask
-from reconciler.state.queues import Account, Meter, Queue
+from reconciler.state.queues import Account, Queue, QuotaUsage
 
 _MOST_FLAVORS = 32
 
 
-def variants(cache: Cache, ask: Ask) -> list[Ask]:
+def flavors_of(cache: Cache, ask: Ask) -> list[Ask]:
     """Return its flavors: first those that its queue is guaranteed, then the most idle."""
     if cache.ledger.named_by_model.isdisjoint(ask.requests):
         return [ask]
@@ -42,7 +42,7 @@ def variants(cache: Cache, ask: Ask) -> list[Ask]:
 
 
 def flavor_requests(cache: Cache, ask: Ask) -> list[Resources]:
-    """Return what each flavor counts against limits. It is far cheaper than `variants`."""
+    """Return what each flavor counts against limits. It is far cheaper than `flavors_of`."""
     if cache.ledger.named_by_model.isdisjoint(ask.requests):
         return [ask.requests]
     options = _options(cache, ask)
@@ -79,13 +79,16 @@ class _Options:
 
 
 def _options(cache: Cache, ask: Ask) -> _Options:
-    """Return the options that the request's line keeps, unless it is a copy that differs."""
-    line, current = ask.line, (cache.nodes.epoch, cache.ledger.named_by_model)
-    if line is None or (ask.layout, ask.requests) != (line.head.layout, line.head.requests):
+    """Return the options that the request's class keeps, unless it is a copy that differs."""
+    eq_class, current = ask.eq_class, (cache.nodes.epoch, cache.ledger.named_by_model)
+    if eq_class is None or (ask.layout, ask.requests) != (
+        eq_class.head.layout,
+        eq_class.head.requests,
+    ):
         return _Options(cache, ask)
-    if not isinstance(line.flavors, _Options) or line.flavors.made_for != current:
-        line.flavors = _Options(cache, ask)
-    return line.flavors
+    if not isinstance(eq_class.flavors, _Options) or eq_class.flavors.made_for != current:
+        eq_class.flavors = _Options(cache, ask)
+    return eq_class.flavors
 
 
 def _combinations(
@@ -94,7 +97,7 @@ def _combinations(
     """Return a model for each group, in every way or, if there are many, in the likeliest."""
     if math.prod(map(len, choices)) <= _MOST_FLAVORS:
         return product(*choices)
-    nodes, meters, steps = cache.nodes, ask.app.account.meters, 0
+    nodes, quotas, steps = cache.nodes, ask.app.account.quotas, 0
 
     def holds(models: tuple[str, ...], supply: Amounts, *, beside_usage: bool) -> bool:
         asked = by_model(cache, zip(models, sizes, strict=False))
@@ -103,9 +106,9 @@ def _combinations(
             row, among = nodes.rows.get(resource), nodes_of(cache, model or NO_MODEL)
             if row is None or supply[row].sum(where=among, dtype=float) < amount:
                 return False
-            for meter in meters:
-                used = meter.used.get(name, 0) if beside_usage else 0
-                if used + amount > meter.limit.resources.get(name, math.inf):
+            for quota in quotas:
+                used = quota.used.get(name, 0) if beside_usage else 0
+                if used + amount > quota.limit.resources.get(name, math.inf):
                     return False
         return True
 
@@ -169,18 +172,18 @@ def all_models(cache: Cache) -> set[str]:
 def quota_left(account: Account, model: str) -> dict[str, int]:
     """Return what is left of its limits for that model, by resource."""
     left: dict[str, int] = {}
-    for meter in account.meters:
-        for name, most in meter.limit.resources.items():
+    for quota in account.quotas:
+        for name, most in quota.limit.resources.items():
             resource, of = split_model(name)
             if of and of == model:
-                left[resource] = min(left.get(resource, most), most - meter.used.get(name, 0))
+                left[resource] = min(left.get(resource, most), most - quota.used.get(name, 0))
     return left
 
 
-def idle_under(cache: Cache, meters: Iterable[Meter]) -> Iterator[str]:
-    """Yield the nodes whose free room these meters' limits by model may have kept work from."""
+def idle_under(cache: Cache, quotas: Iterable[QuotaUsage]) -> Iterator[str]:
+    """Yield the nodes whose free room these quotas' limits by model may have kept work from."""
     nodes = cache.nodes
-    for resource, model in {split_model(n) for each in meters for n in each.limit.resources}:
+    for resource, model in {split_model(n) for each in quotas for n in each.limit.resources}:
         if model and resource in nodes.rows:
             idle = nodes_of(cache, model) & (nodes.free[nodes.rows[resource]] > 0)
             yield from (nodes.names[column] for column in np.flatnonzero(idle).tolist())
@@ -212,7 +215,7 @@ def _by_preference(cache: Cache, ask: Ask, size: Resources, models: list[str]) -
 
     def is_owed(queue: Queue, name: str, model: str) -> bool:
         part = of_model(name, model)
-        return queue.meter.used.get(part, 0) + size[name] <= queue.spec.guaranteed.get(part, 0)
+        return queue.quota.used.get(part, 0) + size[name] <= queue.spec.guaranteed.get(part, 0)
 
     def idle(name: str, model: str) -> float:
         row, among = nodes.rows.get(name), nodes_of(cache, model)

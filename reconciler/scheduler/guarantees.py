@@ -21,7 +21,7 @@ def is_under_guarantee(
         resource, model = split_model(name)
         if not model or models is None or model in models:
             more = asked.get(name, asked.get(resource, 1)) if asked else 1
-            (by_model if model else plain).append(queue.meter.used.get(name, 0) + more <= amount)
+            (by_model if model else plain).append(queue.quota.used.get(name, 0) + more <= amount)
     return all(plain) and (any(by_model) if by_model else bool(plain))
 
 
@@ -30,7 +30,7 @@ def share(nodes: NodeTable, queue: Queue, models: Container[str] | None = None) 
 
     Where it has guarantees for the `models` in question, the one that it uses least counts.
     """
-    cluster, guaranteed, used = cluster_size(nodes), queue.spec.guaranteed, queue.meter.used
+    cluster, guaranteed, used = cluster_size(nodes), queue.spec.guaranteed, queue.quota.used
     by_model: dict[str, float] = {}
     for name, amount in guaranteed.items() if models else ():
         resource, model = split_model(name)

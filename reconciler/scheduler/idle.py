@@ -15,9 +15,9 @@ def idle_share(nodes: NodeTable, reservation: Reservation) -> float:
     """
     if not reservation.rooms:
         shares = (
-            min(reservation.charge.get(name, 0), most - meter.used.get(name, 0)) / most
-            for meter in reservation.meters
-            for name, most in meter.limit.resources.items()
+            min(reservation.charge.get(name, 0), most - quota.used.get(name, 0)) / most
+            for quota in reservation.quotas
+            for name, most in quota.limit.resources.items()
             if most
         )
         return max(0.0, *shares, 0.0)
@@ -32,9 +32,9 @@ def shortfall(nodes: NodeTable, reservation: Reservation) -> float:
     requests = reservation.charge
     missing = dict(reservation.ask.requests) if reservation.rooms else {}
     accumulate(missing, nodes.totals(_gathered(nodes, reservation)), -1)
-    for meter in reservation.meters:
-        for name, most in meter.limit.resources.items():
-            over = meter.used.get(name, 0) + requests.get(name, 0) - most
+    for quota in reservation.quotas:
+        for name, most in quota.limit.resources.items():
+            over = quota.used.get(name, 0) + requests.get(name, 0) - most
             accumulate(missing, {name: max(over, 0)})
     return sum(amount / requests[name] for name, amount in missing.items() if name in requests)
 

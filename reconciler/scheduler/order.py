@@ -21,7 +21,7 @@ from functools import partial
 
 from reconciler.scheduler.flavors import models_of
 from reconciler.scheduler.guarantees import application_share, is_under_guarantee, share
-from reconciler.state.backlog import Ask, Backlog, Branch, Line, Promise, SortKeys, Tier
+from reconciler.state.backlog import Ask, Backlog, Branch, EquivalenceClass, Promise, SortKeys, Tier
 from reconciler.state.cache import Cache
 from reconciler.state.commitments import Holder
 from reconciler.state.leader import LeaderState
@@ -160,11 +160,11 @@ def with_usage(among: Queue | None, ask: Ask, usage: SortKey) -> SortKey:
     return -ask.priority * by_priority, *usage, *ask.order
 
 
-def next_to_try(state: LeaderState) -> Line | None:
-    """Return the line to try next. What follows a holder in its leaf is tried shortest first."""
+def next_to_try(state: LeaderState) -> EquivalenceClass | None:
+    """Return the class to try next. What follows a holder in its leaf is tried shortest first."""
     backlog = state.backlog
     ahead, branch = backlog.first_ahead(), backlog.first_branch(state.cache.apps.tree.root)
-    queued = branch.first_line if branch else None
+    queued = branch.first_class if branch else None
     if not (branch and queued) or (ahead and goes_before(ahead.head, queued.head)):
         return ahead
     short = branch.shortest.first
@@ -173,31 +173,33 @@ def next_to_try(state: LeaderState) -> Line | None:
     return queued
 
 
-def overtaker_of(backlog: Backlog, line: Line) -> Line | None:
-    """Return the queued line in a holder's own leaf that goes before the holder, or None."""
-    branch = backlog.first_branch(line.queue) if line.tier is Tier.RESERVED else None
-    first = branch.first_line if branch else None
-    return first if first and not goes_before(line.head, first.head) else None
+def overtaker_of(backlog: Backlog, eq_class: EquivalenceClass) -> EquivalenceClass | None:
+    """Return the queued class in a holder's own leaf that goes before the holder, or None."""
+    branch = backlog.first_branch(eq_class.queue) if eq_class.tier is Tier.RESERVED else None
+    first = branch.first_class if branch else None
+    return first if first and not goes_before(eq_class.head, first.head) else None
 
 
 def new_backlog(cache: Cache) -> Backlog:
-    keys = SortKeys(lambda line: trial_key(line.head), partial(rank_branch, cache), _for_backfill)
+    keys = SortKeys(
+        lambda eq_class: trial_key(eq_class.head), partial(rank_branch, cache), _for_backfill
+    )
     ours = ((uid, pod.work) for uid, pod in cache.pods.items())
     return Backlog(keys, {uid for uid, work in ours if work and (work.reserved or work.preempting)})
 
 
 def rank_branch(cache: Cache, branch: Branch) -> SortKey:
-    """Return its key among its siblings, and note on it the priority and age of its first line."""
+    """Return its key among its siblings, and note on it the priority and age of its first class."""
     queue, first, shares = branch.queue, branch.entries.first, cache.apps.shares
     assert first is not None
-    if isinstance(first, Line):
+    if isinstance(first, EquivalenceClass):
         branch.priority, branch.age = first.head.priority, first.head.order
     else:
         branch.priority, branch.age = first.priority, first.age
     if branch.user and (standing := branch.user.standing):
         return _key(queue, branch.priority, (shares.level(standing, cache.now), *branch.age))
     branch.priority = _offset(queue, branch.priority)
-    models, standing = _models_next(cache, branch), queue.meter.standing
+    models, standing = _models_next(cache, branch), queue.quota.standing
     served = not is_under_guarantee(queue, models=models)
     used = (
         shares.level(standing, cache.now)
@@ -238,8 +240,8 @@ def _among_queued(ask: Ask, with_promise: bool) -> SortKey:
 def _seen_from(above: Queue, ask: Ask) -> tuple[int, SortKey]:
     """Return the priority that a queue sees in a request under it, and the rest of its key."""
     account, priority, rest = ask.app.account, ask.priority, age(ask)
-    if account.user_meter and account.user_meter.standing:
-        rest = account.user_meter.standing.turn + rest
+    if account.user_quota and account.user_quota.standing:
+        rest = account.user_quota.standing.turn + rest
     for queue in account.queue.lineage():
         if queue is above:
             break
@@ -248,8 +250,8 @@ def _seen_from(above: Queue, ask: Ask) -> tuple[int, SortKey]:
             hides_priority |= not queue.spec.properties.sort_by_priority
             rest = queue.front.age + (_key(queue, priority, rest) if hides_priority else rest)
         priority = _priority_above([queue], priority)
-        if queue.meter.standing:
-            rest = queue.meter.standing.turn + rest
+        if queue.quota.standing:
+            rest = queue.quota.standing.turn + rest
     return priority, rest
 
 
@@ -257,8 +259,8 @@ def _is_behind_a_holder(state: LeaderState, ask: Ask) -> bool:
     holders = (each.ask for each in state.reservations.concerning(ask) if each.awaited)
     return any(
         each.app.account.queue is ask.app.account.queue
-        and each.line
-        and each.line.is_set_aside
+        and each.eq_class
+        and each.eq_class.is_set_aside
         and reserves_before(each, ask)
         for each in holders
     )
@@ -305,8 +307,8 @@ def _take_turns(one: Ask, other: Ask) -> bool:
     return by_age or by_past_usage(one, other)
 
 
-def _for_backfill(line: Line) -> SortKey | None:
-    ask, properties = line.head, line.queue.spec.properties
+def _for_backfill(eq_class: EquivalenceClass) -> SortKey | None:
+    ask, properties = eq_class.head, eq_class.queue.spec.properties
     if properties.fair or not (seconds := ask.duration.length):
         return None
     return -ask.priority * properties.sort_by_priority, seconds, *ask.order
@@ -316,5 +318,5 @@ def _models_next(cache: Cache, branch: Branch) -> Container[str] | None:
     """Return the models that its next work could run on, if guarantees name any."""
     if not (cache.ledger.named_by_model and branch.queue.spec.guaranteed):
         return None
-    first = branch.first_line
+    first = branch.first_class
     return models_of(cache, first.head) if first else None

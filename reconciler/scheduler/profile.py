@@ -11,9 +11,9 @@ from reconciler.scheduler.reservations import quota_kept, room_kept
 from reconciler.scheduler.timeline import SOMETIME, Timeline
 from reconciler.state.commitments import AnyCommitment
 from reconciler.state.nodes import Mask
-from reconciler.state.queues import Meter
+from reconciler.state.queues import QuotaUsage
 
-Part = tuple[Meter | None, str]  # a resource under a limit or, with None, on the nodes
+Part = tuple[QuotaUsage | None, str]  # a resource under a limit or, with None, on the nodes
 
 
 class Profile:
@@ -27,10 +27,10 @@ class Profile:
         )
         self.used = np.zeros((len(parts), len(timeline.ends)))  # by each running pod
         self._free = np.zeros((len(parts), len(self._times)))
-        for index, (meter, name) in enumerate(parts):
-            if meter:
-                self.used[index] = timeline.counted_by(meter, name)
-                now: float = meter.limit.resources[name] - meter.used.get(name, 0)
+        for index, (quota, name) in enumerate(parts):
+            if quota:
+                self.used[index] = timeline.counted_by(quota, name)
+                now: float = quota.limit.resources[name] - quota.used.get(name, 0)
             else:
                 row = nodes.rows[split_model(name)[0]]
                 self.used[index] = timeline.amounts[row] * usable[timeline.columns]
@@ -87,7 +87,7 @@ def _amounts(
     rooms, kept_quota = room_kept(timeline.nodes, kept).sum(axis=1, where=usable), quota_kept(kept)
     rows = timeline.nodes.rows
     amounts = (
-        kept_quota.get(meter, {}).get(name, 0) if meter else rooms[rows[split_model(name)[0]]]
-        for meter, name in parts
+        kept_quota.get(quota, {}).get(name, 0) if quota else rooms[rows[split_model(name)[0]]]
+        for quota, name in parts
     )
     return np.fromiter(amounts, float)

@@ -51,7 +51,7 @@ def judge(state: LeaderState, reservation: Reservation, now: float) -> Promise |
         return Doubt.WORK_AHEAD
     if order.age(ask)[0] > now:
         return Doubt.SMALLER_WORK
-    if any(meter.limit.max_applications for meter in ask.app.account.meters):
+    if any(quota.limit.max_applications for quota in ask.app.account.quotas):
         return Doubt.MAX_APPLICATIONS
     if any(with_claims(each) or fit.changing_rules(cache, each) for each in ask.examples):
         return Doubt.OTHER_PODS
@@ -75,7 +75,7 @@ def judge(state: LeaderState, reservation: Reservation, now: float) -> Promise |
 def is_worth_precedence(state: LeaderState, ask: Ask, promise: Promise | Doubt) -> bool:
     """Whether to make a reservation firm for its promise: that must cost no queue its turn."""
     own = ask.app.account.queue.spec.properties
-    alone = len(state.backlog.lines_in) == 1 or promise is Promise.BY_GUARANTEE
+    alone = len(state.backlog.classes_in) == 1 or promise is Promise.BY_GUARANTEE
     return isinstance(promise, Promise) and alone and not (own.fair or own.half_life)
 
 
@@ -105,8 +105,8 @@ def _overtakers(
 ) -> Iterator[Doubt]:
     """Yield a doubt for the waiting work that goes first, and could take what is reserved."""
     ask = reservation.ask
-    for lines in state.backlog.peers.values():
-        peer = next(iter(lines)).head
+    for classes in state.backlog.peers.values():
+        peer = next(iter(classes)).head
         if peer.own_tier < Tier.RESERVED:
             doubt = Doubt.WORK_AHEAD
         elif _is_outside(peer.app.account.queue, owed_to):
@@ -117,7 +117,7 @@ def _overtakers(
             doubt = Doubt.LIGHTER_USERS
         else:
             continue
-        if any(_competes(state, line.head, reservation) for line in lines):
+        if any(_competes(state, eq_class.head, reservation) for eq_class in classes):
             yield doubt
 
 
@@ -126,5 +126,5 @@ def _competes(state: LeaderState, other: Ask, reservation: Reservation) -> bool:
         return False
     nodes = state.cache.nodes
     usable = usable_nodes(nodes, other)
-    shares_quota = not set(reservation.meters).isdisjoint(other.app.account.meters)
+    shares_quota = not set(reservation.quotas).isdisjoint(other.app.account.quotas)
     return bool(usable.any() if shares_quota else usable[columns_of(nodes, reservation)].any())

@@ -1,6 +1,6 @@
-"""The sieve: parked lines as columns of arrays, so that a few operations find those that may fit.
+"""The sieve: parked classes as columns of arrays, so that a few operations find those that may fit.
 
-A line is an equivalence class of requests. Every test here is one that a line passes if a try
+A class holds equivalent requests. Every test here is one that a class passes if a try
 would grant it capacity, so the others need not be tried.
 """
 
@@ -21,22 +21,22 @@ from reconciler.scheduler.placement import node_rules
 from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.placement.plan import capacity
 from reconciler.scheduler.reservations import quota_kept, reserved_ahead_of, room_kept
-from reconciler.state.backlog import Line, Tier
+from reconciler.state.backlog import EquivalenceClass, Tier
 from reconciler.state.cache import Cache
 from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask
-from reconciler.state.queues import Account, Meter, Queue
+from reconciler.state.queues import Account, Queue, QuotaUsage
 from reconciler.state.reservations import Reservation
 
 Index = NDArray[np.intp]
 
-_MOST_CELLS = 500_000  # in one comparison of lines with nodes; past that a coarser test is used
+_MOST_CELLS = 500_000  # in one comparison of classes with nodes; past that a coarser test is used
 _PLENTY = 2**62
 
 
 class _Fact(IntEnum):
-    MEMBERS = 0  # of the size that found no node; 0 for a line that is parked on quota
+    MEMBERS = 0  # of the size that found no node; 0 for a class that is parked on quota
     LIMIT = 1  # seconds after which it is gone, for backfill
     EXPECTED = 2
     RANK = 3  # this and the next four are its place in its leaf
@@ -48,7 +48,7 @@ class _Fact(IntEnum):
 
 
 class _Code(IntEnum):
-    BOUNDS = 0  # equal for lines that the same reservations and limits are ahead of
+    BOUNDS = 0  # equal for classes that the same reservations and limits are ahead of
     RULES = 1
     SIZE = 2
     LEAF = 3
@@ -63,37 +63,37 @@ class _DomainWanted(NamedTuple):
     members: int
 
 
-class ParkedLines:
+class ParkedClasses:
     def __init__(self, state: LeaderState) -> None:
         self._state, self._nodes = state, state.cache.nodes
         self._clear()
 
     def _clear(self) -> None:
-        self.lines: list[Line] = []
-        self._places: dict[Line, int] = {}
-        self._hardest: dict[Line, Shape | None] = {}
-        self._ahead: dict[Line, None] = {}  # of the queues
+        self.classes: list[EquivalenceClass] = []
+        self._places: dict[EquivalenceClass, int] = {}
+        self._hardest: dict[EquivalenceClass, Shape | None] = {}
+        self._ahead: dict[EquivalenceClass, None] = {}  # of the queues
         self._values: list[dict[Hashable, int]] = [{} for _ in range(_Code.USER)]
-        self._bounds_on: dict[Meter, set[int]] = {}
+        self._bounds_on: dict[QuotaUsage, set[int]] = {}
         self._hopeful: Mask = np.zeros(16, np.bool_)
         self._facts, self._codes = np.zeros((len(_Fact), 16)), np.zeros((len(_Code), 16), np.intp)
         # The least that any member asks for, and what the hardest one does; or else the whole ask.
         self._least, self._need = np.zeros((2, len(self._nodes.rows), 16), np.int64)
 
-    def add(self, line: Line, hardest: Shape | None) -> None:
-        """`hardest` is the member that found no node, unless the line is parked on quota."""
-        bloated = sum(map(len, self._values)) > 8 * len(self.lines) + 1024
+    def add(self, eq_class: EquivalenceClass, hardest: Shape | None) -> None:
+        """`hardest` is the member that found no node, unless the class is parked on quota."""
+        bloated = sum(map(len, self._values)) > 8 * len(self.classes) + 1024
         if bloated or len(self._need) != len(self._nodes.rows):
             self._rebuild()
-        ask, rows, place = line.head, self._nodes.rows, len(self.lines)
+        ask, rows, place = eq_class.head, self._nodes.rows, len(self.classes)
         if place == len(self._hopeful):
             self._hopeful, self._facts, self._codes, self._least, self._need = (
                 np.concatenate((each, each[..., : place // 4]), axis=-1) for each in self._arrays
             )
-        self.lines.append(line)
-        self._places[line], self._hardest[line] = place, hardest
-        if line.tier is not Tier.QUEUED:
-            self._ahead[line] = None
+        self.classes.append(eq_class)
+        self._places[eq_class], self._hardest[eq_class] = place, hardest
+        if eq_class.tier is not Tier.QUEUED:
+            self._ahead[eq_class] = None
         requests = hardest.requests if hardest else ask.requests
         self._need[:, place] = self._least[:, place] = _vector(requests, rows)
         if hardest and len(ask.shapes) > 1:
@@ -108,50 +108,52 @@ class ParkedLines:
         in_leaf = -ask.priority, *ask.order, ask.duration.length or math.inf
         self._facts[:, place] = members, *seconds, *in_leaf, age(ask)[0]
         passes = ask.parent is not None or grace is not None
-        standing = line if line.tier is not Tier.QUEUED else (line.queue, ask.priority, passes)
+        standing = (
+            eq_class if eq_class.tier is not Tier.QUEUED else (eq_class.queue, ask.priority, passes)
+        )
         values = (
-            (standing, line.meters and ask.app.account, line.meters),
+            (standing, eq_class.quotas and ask.app.account, eq_class.quotas),
             tuple(shape.node_rules for shape in ask.shapes),
             tuple(requests.items()) if members > 1 else None,
-            line.queue,
-            ask.app.account if _minds_models(self._state.cache, line) else None,
-            _domain_wanted(line, hardest),
+            eq_class.queue,
+            ask.app.account if _minds_models(self._state.cache, eq_class) else None,
+            _domain_wanted(eq_class, hardest),
         )
         codes = [
             known.setdefault(each, len(known))
             for known, each in zip(self._values, values, strict=True)
         ]
-        codes.append(line.user.standing.slot if line.user and line.user.standing else 0)
+        codes.append(eq_class.user.standing.slot if eq_class.user and eq_class.user.standing else 0)
         self._codes[:, place], self._hopeful[place] = codes, False
-        for meter in line.meters:
-            self._bounds_on.setdefault(meter, set()).add(codes[_Code.BOUNDS])
+        for quota in eq_class.quotas:
+            self._bounds_on.setdefault(quota, set()).add(codes[_Code.BOUNDS])
 
-    def remove(self, line: Line) -> None:
-        if (place := self._places.pop(line, None)) is None:
+    def remove(self, eq_class: EquivalenceClass) -> None:
+        if (place := self._places.pop(eq_class, None)) is None:
             return
-        del self._hardest[line]
-        self._ahead.pop(line, None)
-        moved = self.lines.pop()
-        if place < (last := len(self.lines)):
-            self.lines[place], self._places[moved] = moved, place
+        del self._hardest[eq_class]
+        self._ahead.pop(eq_class, None)
+        moved = self.classes.pop()
+        if place < (last := len(self.classes)):
+            self.classes[place], self._places[moved] = moved, place
             for each in self._arrays:
                 each[..., place] = each[..., last]
 
-    def raise_hopes(self, *, nodes: bool, meters: Iterable[Meter]) -> None:
-        """Note that capacity has come free on some nodes, or in these meters."""
-        hopeful, used = self._hopeful[: len(self.lines)], slice(len(self.lines))
+    def raise_hopes(self, *, nodes: bool, quotas: Iterable[QuotaUsage]) -> None:
+        """Note that capacity has come free on some nodes, or in these quotas."""
+        hopeful, used = self._hopeful[: len(self.classes)], slice(len(self.classes))
         if nodes:
             hopeful |= self._facts[_Fact.MEMBERS, used] > 0
-        if codes := [code for meter in meters for code in self._bounds_on.get(meter, ())]:
+        if codes := [code for quota in quotas for code in self._bounds_on.get(quota, ())]:
             helped = np.zeros(len(self._values[_Code.BOUNDS]), np.bool_)
             helped[codes] = True
             hopeful |= helped[self._codes[_Code.BOUNDS, used]]
 
     def sift(self, freed: Index, now: float) -> Index:
-        """Return the hopeful lines that may fit now. The others wait for more capacity."""
+        """Return the hopeful classes that may fit now. The others wait for more capacity."""
         if len(self._need) != len(self._nodes.rows):
             self._rebuild()
-        places = np.flatnonzero(self._hopeful[: len(self.lines)])
+        places = np.flatnonzero(self._hopeful[: len(self.classes)])
         self._hopeful[places] = False
         if not places.size:
             return places
@@ -161,9 +163,9 @@ class ParkedLines:
             on_nodes = self._with_a_domain(self._allowed_on(on_nodes, freed))
         places = self._with_a_model(np.concatenate((places[on_quota], on_nodes)), freed)
         passing = [places[:0]]
-        for among, meters, ahead in self._by_reservations(places, now):
-            if meters:
-                passing.append(self._with_quota(among, meters, ahead))
+        for among, quotas, ahead in self._by_reservations(places, now):
+            if quotas:
+                passing.append(self._with_quota(among, quotas, ahead))
             elif ahead:
                 room = self._nodes.free - room_kept(self._nodes, ahead)
                 passing.append(self._with_room(among, room, freed))
@@ -173,14 +175,14 @@ class ParkedLines:
         self._hopeful[places] = True
         return places
 
-    def foremost(self, places: Index, count: int) -> list[Line]:
+    def foremost(self, places: Index, count: int) -> list[EquivalenceClass]:
         """Return at least the first so many of each leaf, in each order of trying them."""
         chosen: list[int] = []
-        ahead = [line for line in self._ahead if self._hopeful[self._places[line]]]
+        ahead = [eq_class for eq_class in self._ahead if self._hopeful[self._places[eq_class]]]
         count += len(ahead)  # which may be among the first
         leaves = self._first_leaves(_split(places, self._codes[_Code.LEAF, places]), count)
         for among in (part for leaf in leaves for part in self._by_first_users(leaf, count)):
-            leaf: Queue = self.lines[among[0]].queue
+            leaf: Queue = self.classes[among[0]].queue
             if len(among) <= 2 * count or leaf.spec.properties.fair:
                 chosen += among.tolist()
                 continue
@@ -190,7 +192,7 @@ class ParkedLines:
             chosen += _smallest(among, (*first, *created), count)
             if (timed := among[length[among] < math.inf]).size:
                 chosen += _smallest(timed, (rank * by_priority, length, turn, *created), count)
-        return ahead + [self.lines[place] for place in chosen]
+        return ahead + [self.classes[place] for place in chosen]
 
     def _first_leaves(self, leaves: list[Index], count: int) -> list[Index]:
         """Return the leaves that fewer than `count` siblings are ahead of, by past usage."""
@@ -201,8 +203,8 @@ class ParkedLines:
         rivals: dict[str, list[tuple[tuple[float, float], Index]]] = {}
         for among in leaves:
             places = among.tolist()
-            leaf = self.lines[places[0]].queue
-            if (standing := leaf.meter.standing) and goes_by_priority_and_usage(leaf):
+            leaf = self.classes[places[0]].queue
+            if (standing := leaf.quota.standing) and goes_by_priority_and_usage(leaf):
                 turn = min(ranks[place] for place in places), shares.level(standing, cache.now)
                 rivals.setdefault(standing.among, []).append((turn, among))
             else:
@@ -213,8 +215,8 @@ class ParkedLines:
         return kept
 
     def _by_first_users(self, places: Index, count: int) -> list[Index]:
-        """Return the lines of each of the leaf's first `count` users, if it orders users."""
-        cache, properties = self._state.cache, self.lines[places[0]].queue.spec.properties
+        """Return the classes of each of the leaf's first `count` users, if it orders users."""
+        cache, properties = self._state.cache, self.classes[places[0]].queue.spec.properties
         if not properties.half_life or properties.fair or len(places) <= 2 * count:
             return [places]
         users = self._codes[_Code.USER, places]
@@ -257,7 +259,7 @@ class ParkedLines:
 
     def _allowed_on(self, places: Index, freed: Index) -> Index:
         examples, kinds = _examples(places, self._codes[_Code.RULES, places])
-        shapes = (self.lines[place].head.shapes for place in examples.tolist())
+        shapes = (self.classes[place].head.shapes for place in examples.tolist())
         allowed = [
             any(node_rules.allowed(self._nodes, s)[freed].any() for s in each) for each in shapes
         ]
@@ -299,68 +301,71 @@ class ParkedLines:
         return places.compress(passing)
 
     def _with_quota(
-        self, places: Index, meters: tuple[Meter, ...], ahead: Sequence[Reservation]
+        self, places: Index, quotas: tuple[QuotaUsage, ...], ahead: Sequence[Reservation]
     ) -> Index:
         kept, rows = quota_kept(ahead), self._nodes.rows
-        for meter in meters:
-            for name in meter.limit.resources.keys() & rows.keys():
-                taken = meter.used.get(name, 0) + kept.get(meter, {}).get(name, 0)
+        for quota in quotas:
+            for name in quota.limit.resources.keys() & rows.keys():
+                taken = quota.used.get(name, 0) + kept.get(quota, {}).get(name, 0)
                 places = places[
-                    self._need[rows[name], places] <= max(meter.limit.resources[name] - taken, 0)
+                    self._need[rows[name], places] <= max(quota.limit.resources[name] - taken, 0)
                 ]
         return places
 
     def _by_reservations(
         self, places: Index, now: float
-    ) -> Iterator[tuple[Index, tuple[Meter, ...], Sequence[Reservation]]]:
-        """Yield groups of lines, with their meters and the firm reservations that stop them."""
-        groups: dict[tuple[tuple[Meter, ...], tuple[Reservation, ...]], list[Index]] = {}
+    ) -> Iterator[tuple[Index, tuple[QuotaUsage, ...], Sequence[Reservation]]]:
+        """Yield groups of classes, with their quotas and the firm reservations that stop them."""
+        groups: dict[tuple[tuple[QuotaUsage, ...], tuple[Reservation, ...]], list[Index]] = {}
         all_firm = [each for each in self._state.reservations if each.firm]
         for among in _split(places, self._codes[_Code.BOUNDS, places]):
-            line = self._first_to_reserve(among) if all_firm else self.lines[among[0]]
-            passes = line.head.parent is not None or line.head.duration.grace is not None
-            ahead = reserved_ahead_of(self._state, line.head) if all_firm and not passes else []
-            firm = [r for r in ahead if r.firm and not was_promised_after(r.ask, line.head)]
+            eq_class = self._first_to_reserve(among) if all_firm else self.classes[among[0]]
+            passes = eq_class.head.parent is not None or eq_class.head.duration.grace is not None
+            ahead = reserved_ahead_of(self._state, eq_class.head) if all_firm and not passes else []
+            firm = [r for r in ahead if r.firm and not was_promised_after(r.ask, eq_class.head)]
             firm.sort(key=lambda each: each.start or 0)
-            groups.setdefault((line.meters, tuple(firm)), []).append(among)
-        for (meters, holders), parts in groups.items():
+            groups.setdefault((eq_class.quotas, tuple(firm)), []).append(among)
+        for (quotas, holders), parts in groups.items():
             among = np.concatenate(parts)
             if not holders:
-                yield among, meters, ()
+                yield among, quotas, ()
                 continue
             strict, lenient = ([r for r in holders if r.strict is each] for each in (True, False))
             counts = self._overrun(among, strict, _Fact.LIMIT, now) * (len(lenient) + 1)
             counts += self._overrun(among, lenient, _Fact.EXPECTED, now)
             for count in np.flatnonzero(np.bincount(counts)).tolist():
                 of_strict, of_lenient = divmod(count, len(lenient) + 1)
-                yield among[counts == count], meters, strict[:of_strict] + lenient[:of_lenient]
+                yield among[counts == count], quotas, strict[:of_strict] + lenient[:of_lenient]
 
     def _overrun(
         self, places: Index, by_start: list[Reservation], fact: _Fact, now: float
     ) -> Index:
-        """Return for each line past how many of these starts it would run."""
+        """Return for each class past how many of these starts it would run."""
         if not by_start:
             return np.zeros_like(places)
         ends: NDArray[np.float64] = now + self._facts[fact, places]
         return np.searchsorted([each.start or 0 for each in by_start], ends)
 
-    def _first_to_reserve(self, places: Index) -> Line:
+    def _first_to_reserve(self, places: Index) -> EquivalenceClass:
         """Return the one of these that the fewest reservations are ahead of."""
         if len(places) == 1:
-            return self.lines[places.item()]
-        if self.lines[places[0]].user:
+            return self.classes[places.item()]
+        if self.classes[places[0]].user:
             turns = self._state.cache.apps.shares.reviewed[self._codes[_Code.USER, places]]
             places = places[turns == turns.min()]
-        return self.lines[
+        return self.classes[
             _smallest(places, (self._facts[_Fact.AGE], self._facts[_Fact.SEQUENCE]), 1)[0]
         ]
 
     def _rebuild(self) -> None:
         """Make the arrays afresh, for a new resource or to drop the codes of what is gone."""
-        hardest, hopeful = [(line, self._hardest[line]) for line in self.lines], self._hopeful
+        hardest, hopeful = (
+            [(eq_class, self._hardest[eq_class]) for eq_class in self.classes],
+            self._hopeful,
+        )
         self._clear()
-        for line, shape in hardest:
-            self.add(line, shape)
+        for eq_class, shape in hardest:
+            self.add(eq_class, shape)
         self._hopeful[: len(hardest)] = hopeful[: len(hardest)]
 
     @property
@@ -368,27 +373,27 @@ class ParkedLines:
         return self._hopeful, self._facts, self._codes, self._least, self._need
 
 
-def _minds_models(cache: Cache, line: Line) -> bool:
+def _minds_models(cache: Cache, eq_class: EquivalenceClass) -> bool:
     """Whether limits by model can rule it out. Not if several groups may take several models."""
-    ask = line.head
+    ask = eq_class.head
     return (
         not cache.ledger.named_by_model.isdisjoint(ask.requests)
-        and any(split_model(n)[1] for each in ask.app.account.meters for n in each.limit.resources)
-        and not (line.meters and len({need.group for need in ask.needs}) > 1)
+        and any(split_model(n)[1] for each in ask.app.account.quotas for n in each.limit.resources)
+        and not (eq_class.quotas and len({need.group for need in ask.needs}) > 1)
     )
 
 
-def _domain_wanted(line: Line, hardest: Shape | None) -> _DomainWanted | None:
-    ask = line.head
+def _domain_wanted(eq_class: EquivalenceClass, hardest: Shape | None) -> _DomainWanted | None:
+    ask = eq_class.head
     if not (
         hardest
         and ask.layout
         and ask.layout.bundles
-        and line.wait
-        and line.wait.reason == NO_DOMAIN
+        and eq_class.wait
+        and eq_class.wait.reason == NO_DOMAIN
     ):
         return None
-    if line.tier is Tier.BEGUN or (ask.minds_one_slot and not ask.some_slot_fits):
+    if eq_class.tier is Tier.BEGUN or (ask.minds_one_slot and not ask.some_slot_fits):
         return None
     bundle = max(ask.layout.bundles, key=lambda each: (each.tie is not Tie.MODEL, len(each.slots)))
     members = sum(ask.needs[slot].occupant.shape is hardest for slot in bundle.slots)

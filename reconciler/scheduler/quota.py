@@ -7,7 +7,7 @@ from typing import NamedTuple
 from reconciler.model.quantity import show_amount
 from reconciler.model.resources import Resources
 from reconciler.state.applications import Application
-from reconciler.state.queues import Meter
+from reconciler.state.queues import QuotaUsage
 from reconciler.state.reports import WaitReason
 
 OVER_QUOTA = "OverQuota"
@@ -15,19 +15,19 @@ APPLICATIONS = ""  # stands in for a resource name when the limit is maxapplicat
 
 
 class Shortage(NamedTuple):
-    meter: Meter
+    quota: QuotaUsage
     resource: str
     asked: int
     kept: int  # for work ahead in line
 
     @property
     def limit(self) -> int:
-        limit = self.meter.limit
+        limit = self.quota.limit
         return limit.resources[self.resource] if self.resource else limit.max_applications
 
     @property
     def used(self) -> int:
-        return self.meter.used.get(self.resource, 0) if self.resource else self.meter.applications
+        return self.quota.used.get(self.resource, 0) if self.resource else self.quota.applications
 
     @property
     def amount(self) -> int:
@@ -35,7 +35,7 @@ class Shortage(NamedTuple):
 
     @property
     def wait(self) -> WaitReason:
-        name, resource = self.meter.name, self.resource
+        name, resource = self.quota.name, self.resource
         return _in_words(name, resource, self.asked, self.kept, self.used, self.limit)
 
 
@@ -55,24 +55,24 @@ def _in_words(name: str, resource: str, asked: int, kept: int, used: int, limit:
 
 
 def shortages(
-    app: Application, requests: Resources, kept: Mapping[Meter, Resources] | None = None
+    app: Application, requests: Resources, kept: Mapping[QuotaUsage, Resources] | None = None
 ) -> list[Shortage]:
     """Return the limits that the requests would pass, from the leaf to the root."""
     found = []
-    for meter in app.account.meters:
-        limit = meter.limit
+    for quota in app.account.quotas:
+        limit = quota.limit
         if (
             limit.max_applications
             and requests
             and not app.usage
-            and meter.applications >= limit.max_applications
+            and quota.applications >= limit.max_applications
         ):
-            found.append(Shortage(meter, APPLICATIONS, 1, 0))
+            found.append(Shortage(quota, APPLICATIONS, 1, 0))
         for name, most in limit.resources.items():
             if asked := requests.get(name):
-                ahead = kept.get(meter, {}).get(name, 0) if kept else 0
-                if meter.used.get(name, 0) + ahead + asked > most:
-                    found.append(Shortage(meter, name, asked, ahead))
+                ahead = kept.get(quota, {}).get(name, 0) if kept else 0
+                if quota.used.get(name, 0) + ahead + asked > most:
+                    found.append(Shortage(quota, name, asked, ahead))
     return found
 
 

@@ -31,7 +31,7 @@ from reconciler.state.cache import Cache
 from reconciler.state.commitments import AnyCommitment, Commitment, Holder, Rooms
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, NodeTable, add_at
-from reconciler.state.queues import Meter
+from reconciler.state.queues import QuotaUsage
 from reconciler.state.reservations import Reservation
 
 _NEAR_SECONDS = 3600.0  # work that ends longer before a window does not count as backfill
@@ -77,11 +77,11 @@ def fixed_ahead_of(state: LeaderState, ask: Ask, by: float = math.inf) -> list[A
 
     They stay, whatever the request does.
     """
-    meters = ask.app.account.meters
+    quotas = ask.app.account.quotas
     return [
         each
         for each in state.commitments.fixed(ask.duration, by)
-        if (each.rooms or not each.meters or any(meter in meters for meter in each.meters))
+        if (each.rooms or not each.quotas or any(quota in quotas for quota in each.quotas))
         and each.holder.owner != ask.owner
         and order.keeps_from(each.holder, ask)
     ]
@@ -97,7 +97,7 @@ def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
     for other in state.reservations.concerning(ask):
         if order.goes_before(other.holder, ask, own):
             # A tentative one does not hold while its holder may fit: the queues' order decides.
-            in_force = other.firm or ((line := other.holder.line) and line.is_set_aside)
+            in_force = other.firm or ((eq_class := other.holder.eq_class) and eq_class.is_set_aside)
             if in_force and not (may_be_owed and is_owed_before(ask, other)):
                 found.append(other)
         elif ask.tier is Tier.PREEMPTOR and (part := _kept_from_preemptor(state, other, ask)):
@@ -123,7 +123,7 @@ def _is_apart(reservation: Reservation, own: Commitment[Holder]) -> bool:
 
 def _without(reservation: Reservation, nodes: Rooms) -> Reservation:
     rooms = {node: room for node, room in reservation.rooms.items() if node not in nodes}
-    return replace(reservation, rooms=rooms, meters=())
+    return replace(reservation, rooms=rooms, quotas=())
 
 
 def _kept_from_preemptor(state: LeaderState, other: Reservation, ask: Ask) -> Reservation | None:
@@ -200,7 +200,7 @@ def available(cache: Cache, ask: Ask, blocking: Sequence[AnyCommitment]) -> Avai
     ahead = (
         each
         for each in blocking
-        if each.meters and (isinstance(each.holder, Holder) or order.goes_before(each.holder, ask))
+        if each.quotas and (isinstance(each.holder, Holder) or order.goes_before(each.holder, ask))
     )
     return Available(free, quota_kept_from(ask, ahead))
 
@@ -213,13 +213,13 @@ def in_the_way(
     own = on_nodes(state.cache, ask, rooms_of(nodes, ask.occupants, chosen))
     taken = room_kept(nodes, [own])
     lacking = np.logical_or.reduce((taken > 0) & (taken > left.room))
-    meters = {each.meter for each in shortages(ask.app, own.charge, left.kept)}
+    quotas = {each.quota for each in shortages(ask.app, own.charge, left.kept)}
     barring = {each for each, barred in _barred(state.cache, ask, among) if lacking[barred].any()}
     return [
         each
         for each in among
         if lacking[columns_of(nodes, each)].any()
-        or not meters.isdisjoint(each.meters)
+        or not quotas.isdisjoint(each.quotas)
         or each in barring
     ]
 
@@ -258,10 +258,10 @@ def _barred(
 
 def on_nodes(cache: Cache, ask: Ask, rooms: Rooms) -> Reservation:
     """Return a reservation of these amounts. They are no use without quota, so it has that too."""
-    meters = tuple(meter for meter in ask.app.account.meters if meter.limit.resources)
+    quotas = tuple(quota for quota in ask.app.account.quotas if quota.limit.resources)
     models = cache.ledger.models if cache.ledger.named_by_model else {}
     parts = ((models[node], room) for node, room in rooms.items() if node in models)
-    return Reservation(ask, rooms=rooms, meters=meters, by_model=by_model(cache, parts))
+    return Reservation(ask, rooms=rooms, quotas=quotas, by_model=by_model(cache, parts))
 
 
 def usable_nodes(nodes: NodeTable, ask: Ask) -> Mask:
@@ -303,15 +303,17 @@ def _as_arrays(nodes: NodeTable, epoch: int, kept: AnyCommitment) -> tuple[np.nd
     return np.array(list(rooms), np.intp), np.array(amounts, np.int64)
 
 
-def quota_kept_from(ask: Ask, ahead: Iterable[AnyCommitment]) -> Mapping[Meter, dict[str, int]]:
+def quota_kept_from(
+    ask: Ask, ahead: Iterable[AnyCommitment]
+) -> Mapping[QuotaUsage, dict[str, int]]:
     return quota_kept(each for each in ahead if not order.was_promised_after(each.holder, ask))
 
 
-def quota_kept(commitments: Iterable[AnyCommitment]) -> Mapping[Meter, dict[str, int]]:
-    kept: dict[Meter, dict[str, int]] = {}
+def quota_kept(commitments: Iterable[AnyCommitment]) -> Mapping[QuotaUsage, dict[str, int]]:
+    kept: dict[QuotaUsage, dict[str, int]] = {}
     for each in commitments:
-        for meter in each.meters:
-            accumulate(kept.setdefault(meter, {}), each.charge)
+        for quota in each.quotas:
+            accumulate(kept.setdefault(quota, {}), each.charge)
     return kept
 
 

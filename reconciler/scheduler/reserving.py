@@ -17,7 +17,7 @@ import numpy as np
 
 from reconciler.model.resources import split_model, total
 from reconciler.scheduler import order
-from reconciler.scheduler.flavors import flavor_requests, variants
+from reconciler.scheduler.flavors import flavor_requests, flavors_of
 from reconciler.scheduler.new_nodes import rooms_on_new_nodes
 from reconciler.scheduler.placement.plan import Plan, plan
 from reconciler.scheduler.promises import drawn_on
@@ -73,7 +73,7 @@ def choose(state: LeaderState, ask: Ask, now: float, terms: Terms) -> Choice:
 
 def fits_when_work_ends(state: LeaderState, ask: Ask, now: float) -> bool:
     """Whether waiting in line is all that the request needs."""
-    for flavor in variants(state.cache, ask):
+    for flavor in flavors_of(state.cache, ask):
         timeline = Timeline(state, flavor, now, Basis.LIMITS_OR_GUESSES)
         short = [s for s in timeline.shortages() if s.resource != APPLICATIONS]
         if timeline.quota_at(short) < math.inf and timeline.plan_at(SOMETIME).whole:
@@ -85,7 +85,7 @@ def contest_of(state: LeaderState, ask: Ask) -> Hashable:
     """Return a key that is equal for requests which wait for the same limits, or else nodes."""
     short = [shortages(ask.app, each) for each in flavor_requests(state.cache, ask)]
     if all(short):
-        return frozenset((each.meter, split_model(each.resource)[1]) for each in chain(*short))
+        return frozenset((each.quota, split_model(each.resource)[1]) for each in chain(*short))
     usable = np.packbits(usable_nodes(state.cache.nodes, ask)).tobytes()
     return _shared((*sorted(ask.requests), usable))
 
@@ -98,7 +98,7 @@ def _shared(contest: Hashable) -> Hashable:
 
 def _on_any_model(state: LeaderState, ask: Ask, now: float, basis: Basis, terms: Terms) -> Choice:
     held, choices = state.reservations.get(ask.owner), []
-    for flavor in variants(state.cache, ask):
+    for flavor in flavors_of(state.cache, ask):
         timeline = Timeline(state, flavor, now, basis, state.cache.tuning.reservation_horizon)
         choice = _choose(state, timeline, terms)
         if flavor is not ask and isinstance(made := choice.outcome, Reservation):
@@ -180,19 +180,19 @@ def _in_quota(
     ahead: Sequence[Reservation],
 ) -> Choice:
     """Reserve quota, if it is first in line at those limits and that would let it run."""
-    ask, meters = timeline.ask, {each.meter for each in short}
+    ask, quotas = timeline.ask, {each.quota for each in short}
     models = {each.resource for each in short if split_model(each.resource)[1]}
     only_models = len(models) == len({each.resource for each in short})
     rivals = (each for each in ahead if not (only_models and models.isdisjoint(each.by_model)))
-    if any(not meters.isdisjoint(each.meters) for each in rivals):
+    if any(not quotas.isdisjoint(each.quotas) for each in rivals):
         return Choice(NoReservation.BEHIND_OTHERS)
     quota_at = timeline.quota_at(short)
     start = _start(state, timeline, terms, quota_at) if quota_at < math.inf else None
     if start is None:
         return Choice(NoReservation.NO_END_IN_SIGHT, timeline.widens_at)
     held = state.reservations.get(ask.owner)
-    meters.update(held.meters if held else ())
-    made = Reservation(ask, meters=tuple(m for m in ask.app.account.meters if m in meters))
+    quotas.update(held.quotas if held else ())
+    made = Reservation(ask, quotas=tuple(m for m in ask.app.account.quotas if m in quotas))
     wanted = None
     if start.time > quota_at:  # the quota is of no use before the nodes are free too
         rooms = rooms_of(timeline.nodes, ask.occupants, start.plan)

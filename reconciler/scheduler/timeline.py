@@ -31,7 +31,7 @@ from reconciler.state.backlog import Ask, Tier
 from reconciler.state.commitments import AnyCommitment
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, Scores, add_at
-from reconciler.state.queues import Meter
+from reconciler.state.queues import QuotaUsage
 from reconciler.state.reservations import Reservation
 from reconciler.state.trial import Trial
 
@@ -192,12 +192,12 @@ class Timeline:
             time = max(time, ends[in_order[last]] if last < len(ends) else math.inf)
         return float(time)
 
-    def counted_by(self, meter: Meter, name: str) -> Amounts:
+    def counted_by(self, quota: QuotaUsage, name: str) -> Amounts:
         """Return how much each running pod uses of one limit."""
         (resource, model), accounts = split_model(name), self._cache.endings.account_codes
         if (row := self.nodes.rows.get(resource)) is None:
             return np.zeros(len(self.ends), np.int64)
-        charged = np.array([bool(each and meter in each.meters) for each in accounts], bool)
+        charged = np.array([bool(each and quota in each.quotas) for each in accounts], bool)
         amounts: Amounts = self.amounts[row] * charged.take(self._accounts)
         return amounts * nodes_of(self._cache, model)[self.columns] if model else amounts
 
@@ -207,7 +207,7 @@ class Timeline:
         """Return the pods that have to end by then for the quota, the amounts and the plan."""
         helps = np.zeros(len(self.ends), np.bool_)
         for each in short:
-            helps |= self.counted_by(each.meter, each.resource or "pods") > 0
+            helps |= self.counted_by(each.quota, each.resource or "pods") > 0
         if wanted is not None:
             missing = (wanted > 0) & (wanted > self._uncommitted(time))
             for row in np.flatnonzero(missing.any(axis=1)).tolist():
@@ -244,10 +244,10 @@ class Timeline:
 
     def _given_back(self, shortage: Shortage) -> tuple[np.ndarray, np.ndarray]:
         """Return the times at which some of a limit comes free, and how much."""
-        amounts = self.counted_by(shortage.meter, shortage.resource or "pods")
+        amounts = self.counted_by(shortage.quota, shortage.resource or "pods")
         (charged,) = amounts.nonzero()
         if shortage.resource != APPLICATIONS:
-            kept = [c for c in self._commitments_at(self.now) if shortage.meter in c.meters]
+            kept = [c for c in self._commitments_at(self.now) if shortage.quota in c.quotas]
             ends = np.append(self.ends[charged], [each.end for each in kept])
             parts = [each.charge.get(shortage.resource, 0) for each in kept]
             return ends, np.append(amounts[charged], np.array(parts, np.int64))

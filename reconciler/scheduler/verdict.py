@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from reconciler.model.resources import Resources
-from reconciler.scheduler.flavors import variants
+from reconciler.scheduler.flavors import flavors_of
 from reconciler.scheduler.placement.domains.search import Misfit, misfit, place
 from reconciler.scheduler.placement.plan import Plan, has_slots, plan
 from reconciler.scheduler.quota import Shortage, shortages
@@ -12,14 +12,14 @@ from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
 from reconciler.state.layout import Tie
 from reconciler.state.nodes import Amounts
-from reconciler.state.queues import Meter
+from reconciler.state.queues import QuotaUsage
 
 
 class Available(NamedTuple):
     """What the asker may use."""
 
     room: Amounts
-    kept: Mapping[Meter, Resources] | None = None  # of quotas, for others
+    kept: Mapping[QuotaUsage, Resources] | None = None  # of quotas, for others
 
 
 class Fits(NamedTuple):
@@ -48,7 +48,7 @@ def does_it_fit(
     if not (diagnose or has_slots(cache.nodes, room, ask.members)):
         return NoRoom(Plan([None] * len(ask.needs)), room)
     refused, short = [], []
-    for each in variants(cache, ask) if quotas else [ask]:
+    for each in flavors_of(cache, ask) if quotas else [ask]:
         if each is not ask and (lacking := shortages(ask.app, each.requests, kept)):
             short += lacking
         elif (best := place(cache, room, each, best=True)).whole:

@@ -1,9 +1,9 @@
 """The work that waits for room, kept in the order in which it is to be tried.
 
 An ask is one pod, or all the unseated slots of one gang. Asks that would get the same answer
-share a line, and only a line's head is ever tried. A line that got no for an answer is parked
-until something changes that could help it. The other lines hang in their queues, and each queue
-keeps its lines and children sorted, so a pick walks one path and a grant re-sorts only that path.
+share a class, and only its head is ever tried. A class that got no for an answer is parked
+until something changes that could help it. The other classes hang in their queues, and each queue
+keeps its classes and children sorted, so a pick walks one path and a grant re-sorts only that path.
 In a leaf that orders its users, each user is one more step on that path.
 """
 
@@ -22,14 +22,14 @@ from reconciler.model.resources import Resources, accumulate
 from reconciler.model.shape import Shape
 from reconciler.state.applications import Application
 from reconciler.state.layout import Layout
-from reconciler.state.queues import Meter, Queue
+from reconciler.state.queues import Queue, QuotaUsage
 from reconciler.state.ranking import Ranking, SortKey
 from reconciler.state.reports import WaitReason
 from reconciler.state.signals import Signal
 
 Owner = str | Application  # a pod's UID, or a gang
 _by_order = attrgetter("order")
-_LINES_PER_STEP = 4000
+_CLASSES_PER_STEP = 4000
 
 
 class Tier(IntEnum):
@@ -96,7 +96,7 @@ class Ask:
     overdue: bool = False  # for that, so its account's usage holds it back no more
     topped: float = 0  # when it was moved to the front
     layout: Layout | None = None
-    line: "Line | None" = None
+    eq_class: "EquivalenceClass | None" = None
     wait: WaitReason | None = None  # None until it has been tried
     some_slot_fits: bool = False
     own_tier: Tier = field(init=False)  # without what a reservation or a preemption adds
@@ -137,21 +137,21 @@ class Ask:
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
-class Line:
+class EquivalenceClass:
     key: Hashable
     tier: Tier
     queue: Queue
     head: Ask  # the first of `asks`, and the last to have been that once there are none
-    user: Meter | None = None  # if its leaf orders users
+    user: QuotaUsage | None = None  # if its leaf orders users
     asks: list[Ask] = field(default_factory=list)  # by `order`
     untold: dict[Ask, None] = field(default_factory=dict)  # have not been given `wait`
-    wait: WaitReason | None = None  # the last refusal, kept while the line is tried again
+    wait: WaitReason | None = None  # the last refusal, kept while the class is tried again
     over_quota: tuple[SortKey, WaitReason] | None = (
         None  # what the asks from that order on are told
     )
     parked: bool = False
     offered: bool = False  # though parked, it is ranked, because it may fit now
-    meters: tuple[Meter, ...] = ()  # what it is parked on; none means nodes
+    quotas: tuple[QuotaUsage, ...] = ()  # what it is parked on; none means nodes
     peers_key: Hashable = None
     no_victims: object = None  # the last search's, one of `scheduler/preemption/outcomes.py`
     flavors: object = None  # a memo of `scheduler/flavors.py`
@@ -170,24 +170,26 @@ class Branch:
     """The part of a queue, or of one user's work in a leaf, that has something to try."""
 
     queue: Queue
-    user: Meter | None = None
-    entries: Ranking["Line | Branch"] = field(default_factory=Ranking)
-    shortest: Ranking[Line] = field(default_factory=Ranking)  # its lines that have a duration
+    user: QuotaUsage | None = None
+    entries: Ranking["EquivalenceClass | Branch"] = field(default_factory=Ranking)
+    shortest: Ranking[EquivalenceClass] = field(
+        default_factory=Ranking
+    )  # its classes that have a duration
     priority: int = 0
     age: SortKey = ()
 
     @property
-    def first_line(self) -> Line | None:
+    def first_class(self) -> EquivalenceClass | None:
         first = self.entries.first
-        return first.first_line if isinstance(first, Branch) else first
+        return first.first_class if isinstance(first, Branch) else first
 
 
 class SortKeys(NamedTuple):
     """The backlog compares nothing itself: these come from `scheduler/order.py`."""
 
-    of_line: Callable[[Line], SortKey]
+    of_class: Callable[[EquivalenceClass], SortKey]
     of_branch: Callable[[Branch], SortKey]
-    for_backfill: Callable[[Line], SortKey | None]
+    for_backfill: Callable[[EquivalenceClass], SortKey | None]
 
 
 class Backlog:
@@ -195,26 +197,28 @@ class Backlog:
         self.inherited = inherited  # the pods that had a record when this term began
         self.asks: dict[Owner, Ask] = {}
         self.incomplete: dict[Ask, None] = {}  # of begun gangs, and replacements
-        self.peers: dict[Hashable, dict[Line, None]] = {}  # of one account, priority and tier
-        self.lines_in: dict[Queue, int] = {}  # by leaf
+        self.peers: dict[
+            Hashable, dict[EquivalenceClass, None]
+        ] = {}  # of one account, priority and tier
+        self.classes_in: dict[Queue, int] = {}  # by leaf
         self.filed: Signal[[Ask]] = Signal()
         self.withdrawn: Signal[[Owner]] = Signal()  # it waits for room no more
         self.outdated: Signal[[Owner]] = Signal()  # it is to be filed again
-        self.parked: Signal[[Line]] = Signal()
-        self.unparked: Signal[[Line]] = Signal()
+        self.parked: Signal[[EquivalenceClass]] = Signal()
+        self.unparked: Signal[[EquivalenceClass]] = Signal()
         self.told: Signal[[Ask]] = Signal()  # its `wait` or `some_slot_fits` changed
         self.reordered: Signal[[bool]] = Signal()  # ranks are new; and whether their order is
         self._outdated: set[Owner] = set()
         self._keys = keys
-        self._lines: dict[Hashable, Line] = {}
-        self._ahead: Ranking[Line] = Ranking()
-        self._branches: dict[Queue | Meter, Branch] = {}
-        self._fair_lines: dict[Application, dict[Line, None]] = {}
-        self._stale_lines: dict[Line, None] = {}
-        self._stale_branches: dict[Queue | Meter, None] = {}
+        self._classes: dict[Hashable, EquivalenceClass] = {}
+        self._ahead: Ranking[EquivalenceClass] = Ranking()
+        self._branches: dict[Queue | QuotaUsage, Branch] = {}
+        self._fair_classes: dict[Application, dict[EquivalenceClass, None]] = {}
+        self._stale_classes: dict[EquivalenceClass, None] = {}
+        self._stale_branches: dict[Queue | QuotaUsage, None] = {}
 
-    def lines(self) -> Iterator[Line]:
-        return iter(self._lines.values())
+    def classes(self) -> Iterator[EquivalenceClass]:
+        return iter(self._classes.values())
 
     def file(self, ask: Ask) -> None:
         self._outdated.discard(ask.owner)
@@ -236,7 +240,7 @@ class Backlog:
         self._remove(ask.owner)
         account = ask.app.account
         fair = account.queue.spec.properties.fair
-        per_app = fair or any(meter.limit.max_applications for meter in account.meters)
+        per_app = fair or any(quota.limit.max_applications for quota in account.quotas)
         alone = ask.tier is not Tier.QUEUED
         key = (
             ask
@@ -251,47 +255,51 @@ class Backlog:
                 ask.app if per_app else None,
             )
         )
-        line = self._lines.get(key)
-        if line is None:
-            line = self._lines[key] = Line(key, ask.tier, account.queue, ask, account.user_meter)
-            accumulate(self.lines_in, {line.queue: 1})
-            line.peers_key = account, ask.priority, ask.own_tier
-            self.peers.setdefault(line.peers_key, {})[line] = None
+        eq_class = self._classes.get(key)
+        if eq_class is None:
+            eq_class = self._classes[key] = EquivalenceClass(
+                key, ask.tier, account.queue, ask, account.user_quota
+            )
+            accumulate(self.classes_in, {eq_class.queue: 1})
+            eq_class.peers_key = account, ask.priority, ask.own_tier
+            self.peers.setdefault(eq_class.peers_key, {})[eq_class] = None
             if fair:
-                self._fair_lines.setdefault(ask.app, {})[line] = None
+                self._fair_classes.setdefault(ask.app, {})[eq_class] = None
         self.asks[ask.owner] = ask
-        ask.line = line
+        ask.eq_class = eq_class
         if ask.own_tier in (Tier.BEGUN, Tier.REPLACEMENT):
             self.incomplete[ask] = None
-        insort(line.asks, ask, key=_by_order)
-        line.untold[ask] = None
-        if line.asks[0] is ask:
-            line.head = ask
-            self.wake(line)
+        insort(eq_class.asks, ask, key=_by_order)
+        eq_class.untold[ask] = None
+        if eq_class.asks[0] is ask:
+            eq_class.head = ask
+            self.wake(eq_class)
 
     def _remove(self, owner: Owner) -> Ask | None:
         ask = self.asks.pop(owner, None)
-        if ask is None or ask.line is None:
+        if ask is None or ask.eq_class is None:
             return None
-        line, ask.line = ask.line, None
+        eq_class, ask.eq_class = ask.eq_class, None
         self.incomplete.pop(ask, None)
-        asks = line.asks
-        place = 0 if ask is line.head else bisect_left(asks, ask.order, key=_by_order)
+        asks = eq_class.asks
+        place = 0 if ask is eq_class.head else bisect_left(asks, ask.order, key=_by_order)
         del asks[asks.index(ask, place)]
-        line.untold.pop(ask, None)
-        if ask is line.head:
-            line.head = asks[0] if asks else ask
-            self.wake(line)  # the next head may be old enough to reserve, or have a clock to start
-        if not line.asks:
-            del self._lines[line.key]
-            accumulate(self.lines_in, {line.queue: -1})
-            del self.peers[line.peers_key][line]
-            if not self.peers[line.peers_key]:
-                del self.peers[line.peers_key]
-            if (lines := self._fair_lines.get(ask.app)) is not None:
-                lines.pop(line, None)
-                if not lines:
-                    del self._fair_lines[ask.app]
+        eq_class.untold.pop(ask, None)
+        if ask is eq_class.head:
+            eq_class.head = asks[0] if asks else ask
+            self.wake(
+                eq_class
+            )  # the next head may be old enough to reserve, or have a clock to start
+        if not eq_class.asks:
+            del self._classes[eq_class.key]
+            accumulate(self.classes_in, {eq_class.queue: -1})
+            del self.peers[eq_class.peers_key][eq_class]
+            if not self.peers[eq_class.peers_key]:
+                del self.peers[eq_class.peers_key]
+            if (classes := self._fair_classes.get(ask.app)) is not None:
+                classes.pop(eq_class, None)
+                if not classes:
+                    del self._fair_classes[ask.app]
         return ask
 
     def move(self, ask: Ask, tier: Tier) -> None:
@@ -299,20 +307,20 @@ class Backlog:
             ask.tier = tier
             self._add(ask)
 
-    def park(self, line: Line, meters: tuple[Meter, ...]) -> None:
-        self.wake(line)
-        line.parked, line.meters = True, meters
-        self.parked.emit(line)
+    def park(self, eq_class: EquivalenceClass, quotas: tuple[QuotaUsage, ...]) -> None:
+        self.wake(eq_class)
+        eq_class.parked, eq_class.quotas = True, quotas
+        self.parked.emit(eq_class)
 
-    def offer(self, line: Line, offered: bool = True) -> None:
-        line.offered = offered
-        self._stale_lines[line] = None
+    def offer(self, eq_class: EquivalenceClass, offered: bool = True) -> None:
+        eq_class.offered = offered
+        self._stale_classes[eq_class] = None
 
-    def wake(self, line: Line) -> None:
-        self._stale_lines[line] = None
-        if line.parked:
-            line.parked = line.offered = False
-            self.unparked.emit(line)
+    def wake(self, eq_class: EquivalenceClass) -> None:
+        self._stale_classes[eq_class] = None
+        if eq_class.parked:
+            eq_class.parked = eq_class.offered = False
+            self.unparked.emit(eq_class)
 
     def usage_changed(self, app: Application) -> None:
         queue: Queue | None = app.account.queue
@@ -320,24 +328,24 @@ class Backlog:
             queue = queue.parent
         if queue is not None:
             self._stale_branches[queue] = None
-        if (user := app.account.user_meter) in self._branches:
+        if (user := app.account.user_quota) in self._branches:
             self._stale_branches[user] = None
-        if app in self._fair_lines:
-            self._stale_lines.update(self._fair_lines[app])
+        if app in self._fair_classes:
+            self._stale_classes.update(self._fair_classes[app])
 
     def reorder(self, changed: bool) -> None:
-        """Sort afresh the lines that are ahead of the queues, since positions have moved."""
-        self._stale_lines.update(dict.fromkeys(self._ahead))
+        """Sort afresh the classes that are ahead of the queues, since positions have moved."""
+        self._stale_classes.update(dict.fromkeys(self._ahead))
         self.reordered.emit(changed)
 
     def set_promise(self, ask: Ask, promise: Promise) -> None:
         if ask.promise is not promise:
             ask.promise = promise
-            if ask.line is not None:
-                self._stale_lines[ask.line] = None
+            if ask.eq_class is not None:
+                self._stale_classes[ask.eq_class] = None
 
-    def first_ahead(self) -> Line | None:
-        """Return the first line to try of those that are ahead of the queues."""
+    def first_ahead(self) -> EquivalenceClass | None:
+        """Return the first class to try of those that are ahead of the queues."""
         self._refile()
         return self._ahead.first
 
@@ -351,29 +359,33 @@ class Backlog:
 
     @property
     def has_much_to_sort(self) -> bool:
-        return len(self._stale_lines) > _LINES_PER_STEP
+        return len(self._stale_classes) > _CLASSES_PER_STEP
 
     def sort_some(self) -> None:
         """Do a part of the sorting that the next look at the backlog would do in one step."""
-        lines = list(islice(self._stale_lines, _LINES_PER_STEP))
-        self._refile_lines(lines)
-        for line in lines:
-            del self._stale_lines[line]
+        classes = list(islice(self._stale_classes, _CLASSES_PER_STEP))
+        self._refile_classes(classes)
+        for eq_class in classes:
+            del self._stale_classes[eq_class]
 
-    def _refile_lines(self, lines: Collection[Line]) -> None:
-        for line in lines:
-            rank = self._keys.of_line(line) if line.asks and not line.is_set_aside else None
-            if line.tier is Tier.QUEUED:
-                self._file(line, rank, line.queue, line.user)
-                self._file_by_duration(line, rank)
+    def _refile_classes(self, classes: Collection[EquivalenceClass]) -> None:
+        for eq_class in classes:
+            rank = (
+                self._keys.of_class(eq_class)
+                if eq_class.asks and not eq_class.is_set_aside
+                else None
+            )
+            if eq_class.tier is Tier.QUEUED:
+                self._file(eq_class, rank, eq_class.queue, eq_class.user)
+                self._file_by_duration(eq_class, rank)
             elif rank is None:
-                self._ahead.discard(line)
+                self._ahead.discard(eq_class)
             else:
-                self._ahead.put(line, rank)
+                self._ahead.put(eq_class, rank)
 
     def _refile(self) -> None:
-        self._refile_lines(self._stale_lines)
-        self._stale_lines.clear()
+        self._refile_classes(self._stale_classes)
+        self._stale_classes.clear()
         while self._stale_branches:
             key, _ = self._stale_branches.popitem()
             branch = self._branches.get(key)
@@ -385,15 +397,19 @@ class Backlog:
             if above := branch.queue if branch.user else branch.queue.parent:
                 self._file(branch, None if empty else self._keys.of_branch(branch), above)
 
-    def _file_by_duration(self, line: Line, rank: SortKey | None) -> None:
-        if branch := self._branches.get(line.user or line.queue):
-            if key := rank and self._keys.for_backfill(line):
-                branch.shortest.put(line, key)
+    def _file_by_duration(self, eq_class: EquivalenceClass, rank: SortKey | None) -> None:
+        if branch := self._branches.get(eq_class.user or eq_class.queue):
+            if key := rank and self._keys.for_backfill(eq_class):
+                branch.shortest.put(eq_class, key)
             else:
-                branch.shortest.discard(line)
+                branch.shortest.discard(eq_class)
 
     def _file(
-        self, entry: Line | Branch, rank: SortKey | None, queue: Queue, user: Meter | None = None
+        self,
+        entry: EquivalenceClass | Branch,
+        rank: SortKey | None,
+        queue: Queue,
+        user: QuotaUsage | None = None,
     ) -> None:
         """With no rank, the entry has nothing to try."""
         branch = self._branches.get(key := user or queue)

@@ -14,7 +14,7 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 from reconciler.model.resources import Resources, accumulate
 from reconciler.state.backlog import Ask, Duration, Tier
-from reconciler.state.queues import Meter, Queue
+from reconciler.state.queues import Queue, QuotaUsage
 from reconciler.state.signals import Table
 
 Rooms = Mapping[str, Resources]  # by node
@@ -52,7 +52,7 @@ class Commitment(Generic[H_co]):
     holder: H_co
     purpose: Purpose = Purpose.RESERVATION
     rooms: Rooms = field(default_factory=dict)
-    meters: tuple[Meter, ...] = ()  # each keeps all that the holder requests
+    quotas: tuple[QuotaUsage, ...] = ()  # each keeps all that the holder requests
     by_model: Resources = field(default_factory=dict)  # and that, under the names of its models
     start: float | None = None  # work that is gone by then may use it meanwhile
     end: float = math.inf  # when it is free again. Its maker removes it then.
@@ -84,30 +84,30 @@ class CommitmentTable(Table[K, C]):
     def __init__(self) -> None:
         super().__init__()
         self.on_nodes: dict[Hashable, C] = {}  # or waiting for new ones
-        self.by_meter: dict[Meter, dict[Hashable, C]] = {}
-        self.in_quota: dict[Meter, dict[str, int]] = {}  # their sums
+        self.by_quota: dict[QuotaUsage, dict[Hashable, C]] = {}
+        self.in_quota: dict[QuotaUsage, dict[str, int]] = {}  # their sums
         self.changed.subscribe(self._index)
 
     def concerning(self, ask: Ask) -> list[C]:
         """Return what is kept for others on any node, or in a quota of the request's."""
         found = dict(self.on_nodes)
-        for meter in ask.app.account.meters if self.by_meter else ():
-            found.update(self.by_meter.get(meter, ()))
+        for quota in ask.app.account.quotas if self.by_quota else ():
+            found.update(self.by_quota.get(quota, ()))
         found.pop(ask.owner, None)
         return list(found.values())
 
     def _index(self, owner: K, old: C | None, new: C | None) -> None:
         self.on_nodes.pop(owner, None)
-        for meter in old.meters if old else ():
-            accumulate(self.in_quota[meter], self.by_meter[meter].pop(owner).charge, -1)
-            if not self.by_meter[meter]:
-                del self.by_meter[meter], self.in_quota[meter]
+        for quota in old.quotas if old else ():
+            accumulate(self.in_quota[quota], self.by_quota[quota].pop(owner).charge, -1)
+            if not self.by_quota[quota]:
+                del self.by_quota[quota], self.in_quota[quota]
         if new is not None:
-            if new.rooms or not new.meters:
+            if new.rooms or not new.quotas:
                 self.on_nodes[owner] = new
-            for meter in new.meters:
-                self.by_meter.setdefault(meter, {})[owner] = new
-                accumulate(self.in_quota.setdefault(meter, {}), new.charge)
+            for quota in new.quotas:
+                self.by_quota.setdefault(quota, {})[owner] = new
+                accumulate(self.in_quota.setdefault(quota, {}), new.charge)
 
 
 class Commitments(CommitmentTable[Hashable, AnyCommitment]):

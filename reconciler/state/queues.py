@@ -1,7 +1,7 @@
 """The queue tree with its usage.
 
-Every limit, whether a queue's, a user's or a group's, is a meter. An account is the list of
-meters that one user's work in one queue counts against. The tree is a function of the config
+Every limit, whether a queue's, a user's or a group's, is a quota. An account is the list of
+quotas that one user's work in one queue counts against. The tree is a function of the config
 and the applications, and is built anew when either the config or a namespace's quota changes.
 """
 
@@ -24,7 +24,7 @@ from reconciler.state.shares import Shares, Standing
 
 
 @dataclass(slots=True, eq=False)
-class Meter:
+class QuotaUsage:
     name: str  # for messages: `queue root.ml`, `user ana in queue root.ml`
     limit: Limit
     used: dict[str, int] = field(default_factory=dict)
@@ -51,12 +51,12 @@ _NO_FRONT = Front(0, (math.inf, 0))
 class Queue:
     spec: QueueSpec
     parent: "Queue | None"
-    meter: Meter
+    quota: QuotaUsage
     children: dict[str, "Queue"] = field(default_factory=dict)
     accounts: dict[User, "Account"] = field(default_factory=dict)
-    limit_meters: dict[tuple[str, str], Meter] = field(default_factory=dict)
+    limit_quotas: dict[tuple[str, str], QuotaUsage] = field(default_factory=dict)
     quota_namespace: str | None = None  # whose annotations size this dynamic queue
-    user_meters: dict[str, Meter] = field(default_factory=dict)  # in a leaf with a half-life
+    user_quotas: dict[str, QuotaUsage] = field(default_factory=dict)  # in a leaf with a half-life
     top_offset: float = -math.inf  # the highest `priority.offset` of its children
     front: Front = _NO_FRONT  # as of the last review, if it has an order of its own
     is_plain: bool = field(init=False)  # pods' priority and age order all from here to the root
@@ -83,9 +83,9 @@ class Account:
     queue: Queue
     user: User
     group: str | None
-    meters: tuple[Meter, ...]
+    quotas: tuple[QuotaUsage, ...]
     holders: int = 0
-    user_meter: Meter | None = None  # if its leaf orders users. It is one of `meters`.
+    user_quota: QuotaUsage | None = None  # if its leaf orders users. It is one of `quotas`.
     standings: tuple[Standing, ...] = ()  # from the root down
 
     def is_rival_of(self, other: "Account") -> bool:
@@ -97,20 +97,20 @@ class Account:
 
     @property
     def limited(self) -> bool:
-        return any(meter.limited for meter in self.meters)
+        return any(quota.limited for quota in self.quotas)
 
     @property
     def is_over_a_limit(self) -> bool:
         return any(
-            0 < meter.limit.max_applications < meter.applications
-            or any(meter.used.get(name, 0) > most for name, most in meter.limit.resources.items())
-            for meter in self.meters
+            0 < quota.limit.max_applications < quota.applications
+            or any(quota.used.get(name, 0) > most for name, most in quota.limit.resources.items())
+            for quota in self.quotas
         )
 
     def charge(self, requests: Resources, sign: int, applications: int) -> None:
-        for meter in self.meters:
-            accumulate(meter.used, requests, sign)
-            meter.applications += applications
+        for quota in self.quotas:
+            accumulate(quota.used, requests, sign)
+            quota.applications += applications
 
 
 class QueueTree:
@@ -140,17 +140,17 @@ class QueueTree:
             return
         queue = account.queue
         del queue.accounts[account.user]
-        for meter in account.meters:
-            meter.accounts -= 1
-        if account.user_meter and not account.user_meter.accounts:
-            _detach(queue.user_meters.pop(account.user.name))
+        for quota in account.quotas:
+            quota.accounts -= 1
+        if account.user_quota and not account.user_quota.accounts:
+            _detach(queue.user_quotas.pop(account.user.name))
         for each in queue.lineage():
             for key in (("user", account.user.name), ("group", account.group or "")):
-                if key in each.limit_meters and not each.limit_meters[key].accounts:
-                    del each.limit_meters[key]
+                if key in each.limit_quotas and not each.limit_quotas[key].accounts:
+                    del each.limit_quotas[key]
         while queue.parent and queue.spec.dynamic and not (queue.accounts or queue.children):
             del self.queues[queue.path], queue.parent.children[queue.path]
-            _detach(queue.meter)
+            _detach(queue.quota)
             queue = queue.parent
 
     def _size_dynamic_leaf(
@@ -165,7 +165,7 @@ class QueueTree:
             queue.spec = queue_spec(self.partition, queue.path)
         else:
             return
-        queue.meter.limit = Limit(queue.spec.max, queue.spec.max_applications)
+        queue.quota.limit = Limit(queue.spec.max, queue.spec.max_applications)
 
     def _add(self, spec: QueueSpec) -> Queue:
         parent = None
@@ -173,42 +173,42 @@ class QueueTree:
             parent = self.queues.get(spec.parent) or self._add(
                 dynamic_parent(self.partition, spec.parent)
             )
-        meter = Meter(f"queue {spec.path}", Limit(spec.max, spec.max_applications))
-        queue = self.queues[spec.path] = Queue(spec, parent, meter)
+        quota = QuotaUsage(f"queue {spec.path}", Limit(spec.max, spec.max_applications))
+        queue = self.queues[spec.path] = Queue(spec, parent, quota)
         if parent:
             parent.children[spec.path] = queue
             parent.top_offset = max(parent.top_offset, spec.properties.priority_offset)
             if not parent.spec.leaf and (half_life := parent.spec.properties.half_life):
-                meter.standing = self._shares.attach(
-                    parent.path, spec.name, half_life, spec.properties.weight, meter.used
+                quota.standing = self._shares.attach(
+                    parent.path, spec.name, half_life, spec.properties.weight, quota.used
                 )
         return queue
 
 
-def _detach(meter: Meter) -> None:
-    if meter.standing:
-        meter.standing.used = None
+def _detach(quota: QuotaUsage) -> None:
+    if quota.standing:
+        quota.standing.used = None
 
 
 def _account(leaf: Queue, user: User, shares: Shares) -> Account:
     group = charged_group((queue.spec for queue in leaf.lineage()), user.groups)
-    meters = []
+    quotas = []
     for queue in leaf.lineage():
-        meters.append(queue.meter)
+        quotas.append(queue.quota)
         for kind, name, limit in (
             ("user", user.name, queue.spec.user_limit(user.name)),
             ("group", group or "", queue.spec.group_limits.get(group or "")),
         ):
             if limit is not None:
-                fresh = Meter(f"{kind} {name} in queue {queue.path}", limit)
-                meters.append(queue.limit_meters.setdefault((kind, name), fresh))
+                fresh = QuotaUsage(f"{kind} {name} in queue {queue.path}", limit)
+                quotas.append(queue.limit_quotas.setdefault((kind, name), fresh))
     own = None
     if leaf.spec.leaf and (half_life := leaf.spec.properties.half_life):
-        fresh = Meter(f"user {user.name} in queue {leaf.path}", Limit())
-        own = leaf.user_meters.setdefault(user.name, fresh)
+        fresh = QuotaUsage(f"user {user.name} in queue {leaf.path}", Limit())
+        own = leaf.user_quotas.setdefault(user.name, fresh)
         own.standing = shares.attach(leaf.path, user.name, half_life, 1, own.used)
-        meters.insert(0, own)
-    for meter in meters:
-        meter.accounts += 1
-    standings = tuple(meter.standing for meter in reversed(meters) if meter.standing)
-    return Account(leaf, user, group, tuple(meters), user_meter=own, standings=standings)
+        quotas.insert(0, own)
+    for quota in quotas:
+        quota.accounts += 1
+    standings = tuple(quota.standing for quota in reversed(quotas) if quota.standing)
+    return Account(leaf, user, group, tuple(quotas), user_quota=own, standings=standings)

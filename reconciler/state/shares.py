@@ -30,7 +30,7 @@ class Standing:
     slot: int
     half_life: float = 1.0
     weight: float = 1.0
-    used: Resources | None = None  # its meter's, while it has one
+    used: Resources | None = None  # its quota's, while it has one
     usage: float = 0.0
     rate: float = 0.0  # the part of the cluster in use
     at: float = 0.0  # when `usage` was true
@@ -140,7 +140,7 @@ class Shares:
         self.keep_only(state.shares)
 
     def keep_only(self, remembered: Mapping[str, Remembered]) -> None:
-        """And those that have a meter."""
+        """And those that have a quota."""
         for each in [each for each in self if each.used is None]:
             if each.among not in remembered or each.name not in remembered[each.among].usage:
                 self._free_slots.append(self._standings.pop((each.among, each.name)).slot)

@@ -241,5 +241,5 @@ def _gang(name: str, size: int) -> dict[str, str]:
 
 def _is_over_a_personal_limit(ask: Ask) -> bool:
     """A stand-in's user has an alias, which no such limit would stop."""
-    queues = {queue.meter for queue in ask.app.account.queue.lineage()}
-    return any(short.meter not in queues for short in shortages(ask.app, ask.requests))
+    queues = {queue.quota for queue in ask.app.account.queue.lineage()}
+    return any(short.quota not in queues for short in shortages(ask.app, ask.requests))

@@ -77,5 +77,5 @@ def test_usage_equals_a_recount_on_nodes_and_in_queues(seed):
             {name: table.amounts(used, at).get("cpu", 0) for name, at in table.columns.items()}
         )
         assert in_queues == Counter(
-            {path: q.meter.used.get("cpu", 0) for path, q in queues.items()}
+            {path: q.quota.used.get("cpu", 0) for path, q in queues.items()}
         )

@@ -44,7 +44,7 @@ def test_a_binding_never_takes_a_pod_past_the_limit_on_annotations(world, size, 
     assert runs or "262101 bytes of annotations" in world.why_pending("fat")
 
 
-def test_users_that_have_come_and_gone_leave_no_meters(world):
+def test_users_that_have_come_and_gone_leave_no_quotas(world):
     limits = [{"limit": "each", "users": ["*"], "maxresources": {"vcore": 4}}]
     world.configure(queues_yaml(queue("default", limits=limits), root={"limits": limits}))
     world.add_nodes(1)
@@ -52,7 +52,7 @@ def test_users_that_have_come_and_gone_leave_no_meters(world):
     world.settle()
     world.delete(*world.pods()[1:])
     world.settle()
-    assert [len(each.limit_meters) for each in world.cache.apps.tree.queues.values()] == [1, 1]
+    assert [len(each.limit_quotas) for each in world.cache.apps.tree.queues.values()] == [1, 1]
 
 
 def test_an_object_that_cannot_be_read_is_counted_and_changes_nothing(world):

@@ -1,4 +1,4 @@
-"""Each grant goes to the work that trying every line would have chosen at that moment.
+"""Each grant goes to the work that trying every class would have chosen at that moment.
 
 Two whole runs cannot be compared instead: a real try in vain may refresh a guess or begin a
 reservation. `--seeds 3000` tries more clusters than the suite does.
@@ -14,7 +14,7 @@ from reconciler.controllers.scheduling.controller import SchedulingController
 from reconciler.scheduler import order
 from reconciler.scheduler.decide import Assign, decide
 from reconciler.scheduler.order import new_backlog, rank_branch
-from reconciler.scheduler.queue import ParkedLines
+from reconciler.scheduler.queue import ParkedClasses
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.traffic import Traffic
 
@@ -25,10 +25,10 @@ class Grant(NamedTuple):
     first_of_those_that_fit: str
 
 
-def first_to_start(state, lines, fitting):
+def first_to_start(state, classes, fitting):
     """They are tried in turn, as copies in a backlog of their own."""
     backlog = new_backlog(state.cache)
-    copies = {line: replace(line, parked=False, offered=False) for line in lines}
+    copies = {eq_class: replace(eq_class, parked=False, offered=False) for eq_class in classes}
     for copy in copies.values():
         backlog.wake(copy)
 
@@ -36,24 +36,24 @@ def first_to_start(state, lines, fitting):
         holders = (each.ask for each in state.reservations.concerning(ask) if each.awaited)
         return any(
             each.app.account.queue is ask.app.account.queue
-            and each.line
-            and (each.line not in copies or copies[each.line].parked)
+            and each.eq_class
+            and (each.eq_class not in copies or copies[each.eq_class].parked)
             and order.reserves_before(each, ask)
             for each in holders
         )
 
     while True:
         with patch.object(order, "_is_behind_a_holder", is_behind_a_holder):
-            line = order.next_to_try(replace(state, backlog=backlog))
-        if line.head.line in fitting:
-            line = order.overtaker_of(backlog, line) or line
-        if line.head.line in fitting:
-            return line.head.lead.name
-        backlog.park(line, ())
+            eq_class = order.next_to_try(replace(state, backlog=backlog))
+        if eq_class.head.eq_class in fitting:
+            eq_class = order.overtaker_of(backlog, eq_class) or eq_class
+        if eq_class.head.eq_class in fitting:
+            return eq_class.head.lead.name
+        backlog.park(eq_class, ())
 
 
 def rank_with_ties_by_name(cache, branch):
-    """Equal queues go by their oldest line to try, which need not be one that fits."""
+    """Equal queues go by their oldest class to try, which need not be one that fits."""
     rank = rank_branch(cache, branch)
     return rank if branch.user else (*rank[:4], *branch.queue.path.encode())
 
@@ -63,9 +63,13 @@ def grants_in(monkeypatch):
     seen, grant = [], SchedulingController._grant
 
     def noting(self, ask, decision, now):
-        state, lines = self._state, list(self._state.backlog.lines())
-        fitting = [line for line in lines if isinstance(decide(state, line.head, now), Assign)]
-        firsts = (first_to_start(state, among, fitting) for among in (lines, fitting))
+        state, classes = self._state, list(self._state.backlog.classes())
+        fitting = [
+            eq_class
+            for eq_class in classes
+            if isinstance(decide(state, eq_class.head, now), Assign)
+        ]
+        firsts = (first_to_start(state, among, fitting) for among in (classes, fitting))
         seen.append(Grant(ask.lead.name, *firsts))
         grant(self, ask, decision, now)
 
@@ -97,7 +101,7 @@ def test_the_short_cuts_choose_what_trying_every_line_would(grants_in, seeds):
 
 @pytest.mark.timeout(0)
 def test_with_models_and_fair_share_they_leave_out_only_lines_that_cannot_start(grants_in, seeds):
-    """A queue's place can depend on its next line, so one that cannot start may hold it back."""
+    """A queue's place can depend on its next class, so one that cannot start may hold it back."""
     for seed in (*seeds, 35, 77):
         for each in out_of_turn(grants_in(GpuTraffic(seed))):
             assert each.pod == each.first_of_those_that_fit, f"The seed is {seed}."
@@ -105,7 +109,7 @@ def test_with_models_and_fair_share_they_leave_out_only_lines_that_cannot_start(
 
 def test_a_short_cut_that_passes_over_a_line_is_noticed(grants_in, monkeypatch):
     def last_parked(self, places, count):
-        return [self.lines[place] for place in places[-1:]]
+        return [self.classes[place] for place in places[-1:]]
 
-    monkeypatch.setattr(ParkedLines, "foremost", last_parked)
+    monkeypatch.setattr(ParkedClasses, "foremost", last_parked)
     assert any(out_of_turn(grants_in(Traffic(seed))) for seed in range(20))

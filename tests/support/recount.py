@@ -20,12 +20,12 @@ def assert_ledger_adds_up(cache):
     for app in cache.apps:
         assert app.usage == by_app[app], app.name
         assert cache.apps.tree.queues[app.account.queue.path] is app.account.queue
-        for meter in app.account.meters:
-            used[meter].update(by_app[app])
-            running[meter] += bool(by_app[app])
+        for quota in app.account.quotas:
+            used[quota].update(by_app[app])
+            running[quota] += bool(by_app[app])
     for queue in cache.apps.tree.queues.values():
-        for meter in (queue.meter, *queue.limit_meters.values()):
-            assert (meter.used, meter.applications) == (used[meter], running[meter]), meter.name
+        for quota in (queue.quota, *queue.limit_quotas.values()):
+            assert (quota.used, quota.applications) == (used[quota], running[quota]), quota.name
 
     for pod in cache.pods.values():
         if pod.node and not pod.terminal:

@@ -10,8 +10,8 @@ def reserved(world):
             holder=each.ask.lead.uid,
             rooms={node: _thousandths(room) for node, room in each.rooms.items()},
             quota={
-                meter.name.replace(" in queue ", " in "): _thousandths(each.charge)
-                for meter in each.meters
+                quota.name.replace(" in queue ", " in "): _thousandths(each.charge)
+                for quota in each.quotas
             },
             start=each.start,
             is_strict=each.strict,

@@ -16,7 +16,7 @@ from reconciler.model.config.calendar import Opening, Window
 from reconciler.model.resources import Resources, total
 from reconciler.scheduler import windows
 from reconciler.scheduler.timeline import SOMETIME
-from reconciler.state.backlog import Line, Tier
+from reconciler.state.backlog import EquivalenceClass, Tier
 from reconciler.state.commitments import Commitment, Holder, Purpose, Rooms
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
@@ -157,9 +157,9 @@ class CalendarController(Controller[Chore | Opening]):
             elif entry.node in kept.rooms:
                 self._look_soon([opening])
 
-    def _parked(self, line: Line) -> None:
+    def _parked(self, eq_class: EquivalenceClass) -> None:
         if self._near:
-            self._look_soon([e for e in self._near if self._kept[e].holder.is_for(line.queue)])
+            self._look_soon([e for e in self._near if self._kept[e].holder.is_for(eq_class.queue)])
 
     def _look_soon(self, openings: Iterable[Opening]) -> None:
         for each in openings:

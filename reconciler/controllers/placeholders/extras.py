@@ -67,7 +67,7 @@ def _keep_quota(sync: GangSync, lost: dict[str, int]) -> None:
     kept, until = None, gang.losses.quota_kept_until
     if lost and sync.slots and sync.is_before(until):
         requests = total(gang.grant.unclaimed(name, count) for name, count in lost.items())
-        meters = tuple(each for each in gang.app.account.meters if each.limit.resources)
-        if requests and meters:
-            kept = Commitment(Holder(gang, requests), Purpose.REPLACEMENT, meters=meters, end=until)
+        quotas = tuple(each for each in gang.app.account.quotas if each.limit.resources)
+        if requests and quotas:
+            kept = Commitment(Holder(gang, requests), Purpose.REPLACEMENT, quotas=quotas, end=until)
     state.commitments.put(gang, kept)

@@ -5,7 +5,7 @@ from reconciler.controllers.placeholders import attempts
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.resources import Resources, scaled, total
 from reconciler.scheduler import holds, job_holds
-from reconciler.scheduler.flavors import variants
+from reconciler.scheduler.flavors import flavors_of
 from reconciler.state.reports import WaitReason
 
 
@@ -42,7 +42,7 @@ def pause(sync: GangSync, wait: WaitReason) -> None:
 def is_shut_out(sync: GangSync) -> bool:
     """Then its timeout does not end the attempt."""
     state, lead, ask = sync.state, sync.roster.lead, sync.state.backlog.asks.get(sync.gang.app)
-    options = [each.requests for each in variants(state.cache, ask)] if ask else [{}]
+    options = [each.requests for each in flavors_of(state.cache, ask)] if ask else [{}]
     return lead is not None and all(
         holds.is_shut_out(state.cache, sync.gang.app, lead, requests) for requests in options
     )

@@ -72,7 +72,7 @@ def _keeps_others_waiting(sync: GangSync) -> bool:
     """Return whether some work that does not fit now would without the gang."""
     cache, app = sync.state.cache, sync.gang.app
     lines = dict.fromkeys(
-        ask.line for ask in sync.state.backlog.asks.values() if ask.app is not app
+        ask.eq_class for ask in sync.state.backlog.asks.values() if ask.app is not app
     )
     asks = [
         line.head for line in islice(filter(None, lines), _MOST_TRIED) if line.head.app is not app

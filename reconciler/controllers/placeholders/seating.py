@@ -20,12 +20,12 @@ from reconciler.scheduler.placement.domains.ranks import index_of
 from reconciler.scheduler.placement.fit import fits_on
 from reconciler.scheduler.quota import shortages
 from reconciler.state.backlog import Need
-from reconciler.state.queues import Meter
+from reconciler.state.queues import QuotaUsage
 from reconciler.state.seats import Seat
 from reconciler.state.trial import Trial
 
 _SEATS_TRIED = 32  # for one member, before it is planned afresh
-_Kept = Mapping[Meter, Resources]
+_Kept = Mapping[QuotaUsage, Resources]
 
 
 def seat_gang(sync: GangSync, inherited: bool) -> list[Need]:

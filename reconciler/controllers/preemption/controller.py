@@ -39,7 +39,7 @@ from reconciler.scheduler.preemption.plan import (
     is_resuming,
 )
 from reconciler.scheduler.preemption.victims import Candidates, Loss, VictimGroup
-from reconciler.state.backlog import Ask, Line, Owner, Tier
+from reconciler.state.backlog import Ask, EquivalenceClass, Owner, Tier
 from reconciler.state.commitments import AnyCommitment
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Preemption
@@ -48,7 +48,7 @@ from reconciler.state.reservations import Reservation
 
 RECORD_SECONDS = 3600.0
 _FRESH_SECONDS = 0.2  # a plan is not questioned before its evictions have had a chance
-_RETRY_SECONDS_PER_LINE, _RETRY_SECONDS_PER_POD = 0.02, 0.002  # so that retries cost about 1%
+_RETRY_SECONDS_PER_CLASS, _RETRY_SECONDS_PER_POD = 0.02, 0.002  # so that retries cost about 1%
 _REVIEW_SECONDS = 10.0
 
 
@@ -63,8 +63,8 @@ class Chore(Enum):
     REVIEW = auto()  # which queues still wait for disruption budgets
 
 
-class PreemptionController(Controller[Line | Borrowers | Chore | str]):
-    """A key is a parked line, or as a str the path of a queue whose max is enforced."""
+class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str]):
+    """A key is a parked class, or as a str the path of a queue whose max is enforced."""
 
     name = "preemption"
 
@@ -77,8 +77,8 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         super().__init__()
         self._state, self._table, self._patience = state, table, patience
         self._over_max_since: dict[str, float] = {}
-        self._awaiting_change: WeakKeyDictionary[Line, None] = WeakKeyDictionary()
-        self._awaiting_budgets: WeakKeyDictionary[Line, None] = WeakKeyDictionary()
+        self._awaiting_change: WeakKeyDictionary[EquivalenceClass, None] = WeakKeyDictionary()
+        self._awaiting_budgets: WeakKeyDictionary[EquivalenceClass, None] = WeakKeyDictionary()
         self._retry_at = 0.0
         self._known: Candidates | None = None
         self._evictor = Evictor(state, on_refusal=self._eviction_refused)
@@ -98,10 +98,12 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         if patience.since:
             self.due.mark(Chore.REVIEW)
 
-    def reconcile(self, key: Line | Borrowers | Chore | str, now: float) -> Sequence[Write]:
+    def reconcile(
+        self, key: EquivalenceClass | Borrowers | Chore | str, now: float
+    ) -> Sequence[Write]:
         if key is Chore.RETRY:
-            for line in list(self._awaiting_change):
-                self.due.mark(line)
+            for eq_class in list(self._awaiting_change):
+                self.due.mark(eq_class)
             self._awaiting_change.clear()
         elif key is Chore.REVIEW:
             self._review_patience(now)
@@ -119,30 +121,30 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
             self._known = Candidates(self._state, underway, now)
         return self._known
 
-    def _preempt_for(self, line: Line, now: float) -> None:
-        state, ask = self._state, line.head
+    def _preempt_for(self, eq_class: EquivalenceClass, now: float) -> None:
+        state, ask = self._state, eq_class.head
         current, retry = self._table.get(ask.owner), state.cache.tuning.preemption_retry_seconds
         if current is not None and self._still_holds(ask, current, now):
-            self.due.mark_at(line, now + retry)
+            self.due.mark_at(eq_class, now + retry)
             return
-        if not (resuming := is_resuming(state, ask)) and line in self._awaiting_change:
+        if not (resuming := is_resuming(state, ask)) and eq_class in self._awaiting_change:
             return
         if current is not None:
             self._call_off(current)
-        self._awaiting_budgets.pop(line, None)
+        self._awaiting_budgets.pop(eq_class, None)
         if (outcome := self._decide(ask, now)) is None:
-            self.due.mark_at(line, now + retry)  # it keeps its turn until it is tried
+            self.due.mark_at(eq_class, now + retry)  # it keeps its turn until it is tried
             return
         state.tally["victim searches"] += isinstance(outcome, Preempt | NoVictims | BudgetDelay)
         if isinstance(outcome, Preempt):
-            line.no_victims = None
+            eq_class.no_victims = None
             self._apply(outcome, now)
-            self.due.mark_at(ask.line or line, now + retry)
+            self.due.mark_at(ask.eq_class or eq_class, now + retry)
             return
         if isinstance(outcome, Delayed):
-            self.due.mark_at(line, outcome.until)
+            self.due.mark_at(eq_class, outcome.until)
         elif not isinstance(outcome, Ineligible):
-            self._wait_for_a_change(line, outcome, now)
+            self._wait_for_a_change(eq_class, outcome, now)
         if resuming:
             self._end(ask.owner)
 
@@ -155,16 +157,16 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
             return decision.no_preemption
         return decision if isinstance(decision, Preempt) else None
 
-    def _wait_for_a_change(self, line: Line, refusal: Refusal, now: float) -> None:
+    def _wait_for_a_change(self, eq_class: EquivalenceClass, refusal: Refusal, now: float) -> None:
         cache, expires = self._state.cache, self._candidates(now).expires
-        line.no_victims, self._awaiting_change[line] = refusal, None
-        work = len(self._awaiting_change) * _RETRY_SECONDS_PER_LINE
+        eq_class.no_victims, self._awaiting_change[eq_class] = refusal, None
+        work = len(self._awaiting_change) * _RETRY_SECONDS_PER_CLASS
         work += len(cache.ledger.entries) * _RETRY_SECONDS_PER_POD
         self._retry_at = now + max(cache.tuning.preemption_retry_seconds, work)
         if isinstance(refusal, BudgetDelay):
-            self._awaiting_budgets[line], expires = None, min(expires, refusal.review_at)
+            self._awaiting_budgets[eq_class], expires = None, min(expires, refusal.review_at)
             when = f"at {format_time(refusal.until)}"
-            self._be_patient(line.head, refusal.guarded, when, now)
+            self._be_patient(eq_class.head, refusal.guarded, when, now)
         if expires < math.inf:
             self.due.mark_at(Chore.RETRY, max(expires, self._retry_at))
 
@@ -183,7 +185,7 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
             notify(Notice(pod, "PreemptionPending", "BudgetDelay", note, True), now)
 
     def _review_patience(self, now: float) -> None:
-        delayed = (line.head for line in self._awaiting_budgets if line.asks)
+        delayed = (eq_class.head for eq_class in self._awaiting_budgets if eq_class.asks)
         asks = (*delayed, *(each.ask for each in self._table if each.ask))
         self._patience.review({ask.app.account.queue.path for ask in asks}, now)
         if self._patience.since:
@@ -292,17 +294,20 @@ class PreemptionController(Controller[Line | Borrowers | Chore | str]):
         elif old is not None and new is None:
             self._changed()
 
-    def _parked(self, line: Line) -> None:
-        if line.tier is not Tier.QUEUED or policy.ineligible(self._state, line.head) is None:
-            self.due.mark(line)
+    def _parked(self, eq_class: EquivalenceClass) -> None:
+        if (
+            eq_class.tier is not Tier.QUEUED
+            or policy.ineligible(self._state, eq_class.head) is None
+        ):
+            self.due.mark(eq_class)
 
     def _eviction_refused(self, preemption: Preemption, guarded: Pod | None, now: float) -> None:
         """A budget that comes only when its pods are chosen starts the clock like any other."""
         self._changed()
         ask = self._state.backlog.asks.get(preemption.ask.owner) if preemption.ask else None
-        if ask is None or ask.line is None:
+        if ask is None or ask.eq_class is None:
             return
-        self.due.mark(ask.line)
+        self.due.mark(ask.eq_class)
         app = guarded and self._state.cache.apps.of_pod.get(guarded.uid)
         if guarded and app and policy.may_wait_out(ask, app.account.queue):
             self._be_patient(ask, [guarded], "within preemption.budget-patience", now)

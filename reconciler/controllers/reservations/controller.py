@@ -26,7 +26,7 @@ from reconciler.state.commitments import AnyCommitment, Purpose
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.preemptions import Preemption
-from reconciler.state.queues import Meter
+from reconciler.state.queues import QuotaUsage
 from reconciler.state.reservations import Reservation
 from reconciler.state.seats import Seat
 
@@ -60,7 +60,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         self._resting: dict[Owner, Reservation] = {}  # given up, for they kept too much idle
         self._chosen_at: dict[Owner, float] = {}  # the earliest first
         self._changed_nodes: set[str] = set()
-        self._changed_meters: set[Meter] = set()
+        self._changed_quotas: set[QuotaUsage] = set()
         self._repick_due = 0.0
         self._last_withdrawn: tuple[Owner, float] | None = None  # a grant withdraws the ask first
         self._outbox = Outbox("reservation records", state.reports)
@@ -68,7 +68,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         table.changed.subscribe(lambda owner, old, new: state.commitments.put(owner, new))
         follow_nominations(state)
         state.commitments.changed.subscribe(self._commitment_changed)
-        state.backlog.parked.subscribe(lambda line: self.due.mark(line.head.owner))
+        state.backlog.parked.subscribe(lambda eq_class: self.due.mark(eq_class.head.owner))
         state.backlog.filed.subscribe(self._filed)
         state.backlog.withdrawn.subscribe(self._withdrawn)
         state.backlog.reordered.subscribe(self._reordered)
@@ -78,7 +78,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         state.cache.changes.node.subscribe(lambda name, replaced: self._capacity_changed(name, ()))
         state.cache.changes.protection.subscribe(self._budgets_changed)
         state.cache.changes.limit.subscribe(
-            lambda pod: self._capacity_changed(pod.node, self._meters_of(pod.uid))
+            lambda pod: self._capacity_changed(pod.node, self._quotas_of(pod.uid))
         )
 
     def reconcile(self, key: Owner | Review | Chore, now: float) -> Sequence[Write]:
@@ -101,15 +101,15 @@ class ReservationController(Controller[Owner | Review | Chore]):
         self._no_end_in_sight.pop(owner, None)
         if self._chosen_at.pop(owner, None):
             self._chosen_at[owner] = now
-        if ask and ask.line and ask.line.head is not ask:
+        if ask and ask.eq_class and ask.eq_class.head is not ask:
             self._end(owner)
-        elif ask and ask.line and ask.line.parked:
+        elif ask and ask.eq_class and ask.eq_class.parked:
             self._decide(ask, contest, now)
         if successor := self._contests.next_after(owner, contest):
             self.due.mark(successor)
 
     def _decide(self, ask: Ask, contest: Hashable, now: float) -> None:
-        """Apply the decision about the head of a parked line, which was first in that contest."""
+        """Apply the decision about the head of a parked class, which was first in that contest."""
         state, held = self._state, self._table.get(ask.owner)
         preempts = ask.tier is Tier.PREEMPTOR or state.preemptions.get(ask.owner)
         may_reserve = not preempts and bool(held or self._may_begin(ask, now))
@@ -140,9 +140,9 @@ class ReservationController(Controller[Owner | Review | Chore]):
                 self._put(each, now, firm=True)
 
     def _may_begin(self, ask: Ask, now: float) -> bool:
-        assert ask.line is not None
+        assert ask.eq_class is not None
         due = (self._clocks.get(ask.owner) or self._new_clock(ask)).rests_until(now)
-        if ask.tier is Tier.QUEUED and not ask.line.meters:  # quota that is given away is gone
+        if ask.tier is Tier.QUEUED and not ask.eq_class.quotas:  # quota that is given away is gone
             delay = self._state.cache.tuning.reservation_delay_seconds
             due = max(due, ask.lead.waiting_since + delay)
         if now < due:
@@ -185,7 +185,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
             if not order.reserves_before(ask, other.ask):
                 continue
             overlaps = not wanted.rooms.keys().isdisjoint(other.rooms)
-            if held is None and (other.first or overlaps or other.meters):
+            if held is None and (other.first or overlaps or other.quotas):
                 self._mark_from(other.ask.owner, 0 if other.first else self._after_pause(now))
             elif overlaps:
                 self._repick(other, now)
@@ -198,7 +198,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
             self._clocks[owner].rests_until(now)
             for owner, each in self._resting.items()
             if not wanted.rooms.keys().isdisjoint(each.rooms)
-            or not (wanted.rooms or set(wanted.meters).isdisjoint(each.meters))
+            or not (wanted.rooms or set(wanted.quotas).isdisjoint(each.quotas))
         ]
         if (until := max(rests, default=0)) <= now:
             return None
@@ -212,7 +212,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         firm = firm or promises.is_worth_precedence(state, ask, judged)
         self._promise(ask, judged if firm and isinstance(judged, Promise) else Promise.NONE)
         # A gang that has begun has its own clock, and a preemptor waits for its victims.
-        if firm and (reservation.rooms or reservation.meters) and ask.tier > Tier.PREEMPTOR:
+        if firm and (reservation.rooms or reservation.quotas) and ask.tier > Tier.PREEMPTOR:
             earlier, expires = clock.record, self._expiry(reservation, clock, now)
             if earlier is None or (earlier.deadline <= now and not (held and held.firm)):
                 state.reports.notify(notices.reserved(reservation), now)
@@ -299,13 +299,13 @@ class ReservationController(Controller[Owner | Review | Chore]):
             self.due.mark_at(key, when)
 
     def _mark_affected(self, now: float) -> None:
-        nodes, meters, table = self._changed_nodes, self._changed_meters, self._state.reservations
-        self._changed_nodes, self._changed_meters = set(), set()
+        nodes, quotas, table = self._changed_nodes, self._changed_quotas, self._state.reservations
+        self._changed_nodes, self._changed_quotas = set(), set()
         self._repick_due = self._after_pause(now)
         affected = [
             r for r in table.on_nodes.values() if _follows_all(r) or not nodes.isdisjoint(r.rooms)
         ]
-        affected += [r for m in meters for r in table.by_meter.get(m, {}).values() if not r.rooms]
+        affected += [r for m in quotas for r in table.by_quota.get(m, {}).values() if not r.rooms]
         for each in sorted(affected, key=lambda each: order.position(each.ask)):
             self._repick(each, now)
 
@@ -332,10 +332,10 @@ class ReservationController(Controller[Owner | Review | Chore]):
     def _filed(self, ask: Ask) -> None:
         if (held := self._table.get(ask.owner)) is not None:
             self._table.set(ask.owner, replace(held, holder=ask))
-        if ask.line is None or ask.line.head is not ask:
+        if ask.eq_class is None or ask.eq_class.head is not ask:
             return
-        if len(ask.line.asks) > 1:
-            self.due.mark(ask.line.asks[1].owner)  # only a head reserves
+        if len(ask.eq_class.asks) > 1:
+            self.due.mark(ask.eq_class.asks[1].owner)  # only a head reserves
         for each in self._table:  # a promise must not hold up work that outranks it
             if each.ask.promise and order.outranks(ask, each.ask):
                 self.due.mark(each.ask.owner)
@@ -380,14 +380,14 @@ class ReservationController(Controller[Owner | Review | Chore]):
         on_node = [each for each in reservations.on_nodes.values() if seat.node in each.rooms]
         if on_node or (first and first.start):
             self._capacity_changed(seat.node, ())
-        in_quota = (reservations.by_meter.get(meter, {}) for meter in seat.app.account.meters)
+        in_quota = (reservations.by_quota.get(quota, {}) for quota in seat.app.account.quotas)
         for each in (*on_node, *(r for of in in_quota for r in of.values() if not r.rooms)):
             if not (each.firm or seat.backfilled) and each.ask.owner in self._clocks:
                 self._clocks[each.ask.owner].overtaken += 1
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
         if entry := old or (new if new and new.app is None else None):
-            self._capacity_changed(entry.node, entry.app.account.meters if entry.app else ())
+            self._capacity_changed(entry.node, entry.app.account.quotas if entry.app else ())
 
     def _commitment_changed(
         self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None
@@ -395,22 +395,22 @@ class ReservationController(Controller[Owner | Review | Chore]):
         for each in (old, new):
             if each is not None and not isinstance(each, Reservation):
                 self._changed_nodes.update(each.rooms)
-                self._capacity_changed(None, each.meters)
+                self._capacity_changed(None, each.quotas)
 
     def _budgets_changed(self) -> None:
         for each in self._table:
             if each.borrowers or not each.proven:
                 self.due.mark_at(each.ask.owner, self._state.cache.now + _REPICK_SECONDS)
 
-    def _meters_of(self, uid: str) -> Sequence[Meter]:
+    def _quotas_of(self, uid: str) -> Sequence[QuotaUsage]:
         app = self._state.cache.apps.of_pod.get(uid)
-        return app.account.meters if app else ()
+        return app.account.quotas if app else ()
 
-    def _capacity_changed(self, node: str | None, meters: Sequence[Meter]) -> None:
+    def _capacity_changed(self, node: str | None, quotas: Sequence[QuotaUsage]) -> None:
         now, unseen = self._state.cache.now, len(self._no_end_in_sight)
         if self._table:
             self._changed_nodes.add(node or "")
-            self._changed_meters.update(meters)
+            self._changed_quotas.update(quotas)
             self._mark_from(Chore.REPICK, self._repick_due)
         if unseen or self._table:
             self.due.mark_at(Chore.REFRESH, now + _REFRESH_SECONDS + 0.05 * unseen)

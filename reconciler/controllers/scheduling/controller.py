@@ -21,18 +21,18 @@ from reconciler.scheduler import order, reasons
 from reconciler.scheduler.decide import Assign, Wait, decide
 from reconciler.scheduler.reservations import Passing
 from reconciler.scheduler.verdict import NoRoom, OverQuota
-from reconciler.state.backlog import Ask, Line, Owner, Tier
+from reconciler.state.backlog import Ask, EquivalenceClass, Owner, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
-from reconciler.state.queues import Meter
+from reconciler.state.queues import QuotaUsage
 from reconciler.state.reports import WaitReason
 from reconciler.state.seats import Seat
 
-# What visits every parked line is done less often the more there are.
-_DEMAND_SECONDS, _DEMAND_SECONDS_PER_LINE, _REVISION_SECONDS_PER_LINE = 0.25, 0.002, 0.02
-_DEMAND_LINES_PER_STEP = 1000
-_FEW_LINES, _RETRY_SECONDS_PER_LINE = 64, 0.05
-_RECHECK_SECONDS, _RECHECK_SECONDS_PER_LINE = 5.0, 0.5
+# What visits every parked class is done less often the more there are.
+_DEMAND_SECONDS, _DEMAND_SECONDS_PER_CLASS, _REVISION_SECONDS_PER_CLASS = 0.25, 0.002, 0.02
+_DEMAND_CLASSES_PER_STEP = 1000
+_FEW_CLASSES, _RETRY_SECONDS_PER_CLASS = 64, 0.05
+_RECHECK_SECONDS, _RECHECK_SECONDS_PER_CLASS = 5.0, 0.5
 _FAULT = WaitReason("SchedulerError", "The scheduler has met a bug", "1 try failed; see its log")
 
 
@@ -50,7 +50,7 @@ class Chore(Enum):
     PICK = auto()  # marked to have the backlog looked at
 
 
-class SchedulingController(Controller[Line | Chore]):
+class SchedulingController(Controller[EquivalenceClass | Chore]):
     name = "scheduling"
 
     def __init__(self, state: LeaderState, deference: Deference, *, net: bool = True) -> None:
@@ -61,21 +61,21 @@ class SchedulingController(Controller[Line | Chore]):
         self._selector_epoch = state.cache.topology.selector_epoch
         self._told_apart_by = state.cache.topology.told_apart_by
         self._net = Net(state, self._waker.parked) if net else None
-        self._untold: dict[Line, None] = {}
-        self._sharing_quota: dict[Line, None] = {}  # parked on nodes, under some limit
+        self._untold: dict[EquivalenceClass, None] = {}
+        self._sharing_quota: dict[EquivalenceClass, None] = {}  # parked on nodes, under some limit
         self._apportioned = 0.0
-        self._apportioning: Iterator[Line] = iter(())
+        self._apportioning: Iterator[EquivalenceClass] = iter(())
         self._nodes_changed = self._waking_all = False
         deference.ended.subscribe(self._look)
         state.backlog.filed.subscribe(self._filed)
         state.backlog.withdrawn.subscribe(self._withdrawn)
-        state.backlog.unparked.subscribe(lambda line: self._sharing_quota.pop(line, None))
+        state.backlog.unparked.subscribe(lambda eq_class: self._sharing_quota.pop(eq_class, None))
         state.cache.changes.ledger.subscribe(self._ledger_changed)
         state.cache.changes.node.subscribe(self._node_changed)
         state.reservations.changed.subscribe(lambda owner, old, new: self._rank(owner))
         state.preemptions.changed.subscribe(lambda owner, old, new: self._rank(owner, wake=not new))
 
-    def next_key(self, now: float) -> Line | Chore | None:
+    def next_key(self, now: float) -> EquivalenceClass | Chore | None:
         if self._deference.must_wait(now):
             return None
         if self._selector_epoch != self._state.cache.topology.selector_epoch:
@@ -86,8 +86,8 @@ class SchedulingController(Controller[Line | Chore]):
             return Chore.OFFER
         if self._backlog.has_much_to_sort:
             return Chore.SORT
-        if line := order.next_to_try(self._state):
-            return line
+        if eq_class := order.next_to_try(self._state):
+            return eq_class
         if self._waker.neighbours_changed:
             return Chore.WAKE_FOR_NEIGHBOURS
         return Chore.TELL if self._untold else self.due.pop(now)
@@ -96,11 +96,11 @@ class SchedulingController(Controller[Line | Chore]):
     def next_deadline(self) -> float | None:
         return self._deference.until or self.due.next_deadline
 
-    def reconcile(self, key: Line | Chore, now: float) -> Sequence[Write]:
+    def reconcile(self, key: EquivalenceClass | Chore, now: float) -> Sequence[Write]:
         match key:
-            case Line() if key.asks and not key.is_set_aside:
+            case EquivalenceClass() if key.asks and not key.is_set_aside:
                 self._try(key, now)
-            case Line():
+            case EquivalenceClass():
                 self._backlog.wake(key)
             case Chore.REFILE:
                 self._refile()
@@ -116,41 +116,41 @@ class SchedulingController(Controller[Line | Chore]):
                 self._waker.wake_for_neighbours()
             case Chore.WAKE_ALL:
                 self._nodes_changed = self._waking_all = False
-                for line in self._waker.parked.lines[::-1]:
-                    self._backlog.wake(line)
+                for eq_class in self._waker.parked.classes[::-1]:
+                    self._backlog.wake(eq_class)
             case Chore.TELL:
                 self._tell(self._untold.popitem()[0])
             case Chore.APPORTION_DEMAND:
-                lines, self._apportioned = self._sharing_quota, now
-                self._apportioning = telling.apportion_demand(self._state.cache, lines)
+                classes, self._apportioned = self._sharing_quota, now
+                self._apportioning = telling.apportion_demand(self._state.cache, classes)
                 self._apportion_some()
             case Chore.GO_ON_APPORTIONING:
                 self._apportion_some()
         return ()
 
-    def set_aside(self, key: Line | Chore, until: float) -> None:
-        if isinstance(key, Line) and key.asks:
+    def set_aside(self, key: EquivalenceClass | Chore, until: float) -> None:
+        if isinstance(key, EquivalenceClass) and key.asks:
             self._park(key, _FAULT)
-        super().set_aside(key if isinstance(key, Line) else Chore.WAKE_ALL, until)
+        super().set_aside(key if isinstance(key, EquivalenceClass) else Chore.WAKE_ALL, until)
 
-    def _try(self, line: Line, now: float) -> None:
-        """Grant the line's head its room, or park the line with the reason."""
-        state, ask = self._state, line.head
+    def _try(self, eq_class: EquivalenceClass, now: float) -> None:
+        """Grant the class's head its room, or park the class with the reason."""
+        state, ask = self._state, eq_class.head
         state.tally["tries"] += 1
-        self._backlog.wake(line)
+        self._backlog.wake(eq_class)
         self._waker.note_try()
         match decision := decide(state, ask, now, diagnose=True):
-            case Assign() if overtaker := order.overtaker_of(self._backlog, line):
+            case Assign() if overtaker := order.overtaker_of(self._backlog, eq_class):
                 self._try(overtaker, now)  # only a holder that fits has a turn to give up
             case Assign():
                 self._grant(ask, decision, now)
             case Wait(OverQuota(short)):
-                meters = dict.fromkeys(each.meter for each in short)
-                self._park(line, reasons.in_words(state, ask, decision), *meters)
-                self._waker.note_parked(line, None)
+                quotas = dict.fromkeys(each.quota for each in short)
+                self._park(eq_class, reasons.in_words(state, ask, decision), *quotas)
+                self._waker.note_parked(eq_class, None)
             case Wait(NoRoom() as verdict):
                 if not (ask.tier is Tier.BEGUN and rescue(state, ask, now)):
-                    self._park_on_nodes(line, verdict, reasons.in_words(state, ask, decision))
+                    self._park_on_nodes(eq_class, verdict, reasons.in_words(state, ask, decision))
 
     def _grant(self, ask: Ask, decision: Assign, now: float) -> None:
         state, names, (chosen, grounds) = self._state, self._state.cache.nodes.names, decision
@@ -167,28 +167,28 @@ class SchedulingController(Controller[Line | Chore]):
         if isinstance(ask.owner, str):
             state.reports.clear(ask.owner)
 
-    def _park_on_nodes(self, line: Line, verdict: NoRoom, told: WaitReason) -> None:
-        ask = line.head
+    def _park_on_nodes(self, eq_class: EquivalenceClass, verdict: NoRoom, told: WaitReason) -> None:
+        ask = eq_class.head
         if ask.minds_one_slot and verdict.plan.placed and not ask.some_slot_fits:
             ask.some_slot_fits = True
             self._backlog.told.emit(ask)
-        self._park(line, told)
+        self._park(eq_class, told)
         hardest = ask.needs[verdict.plan.columns.index(None)].occupant.shape
-        self._waker.note_parked(line, hardest, lacks_a_domain=verdict.fits_scattered)
+        self._waker.note_parked(eq_class, hardest, lacks_a_domain=verdict.fits_scattered)
 
-    def _park(self, line: Line, wait: WaitReason, *meters: Meter) -> None:
-        self._backlog.park(line, meters)
+    def _park(self, eq_class: EquivalenceClass, wait: WaitReason, *quotas: QuotaUsage) -> None:
+        self._backlog.park(eq_class, quotas)
         if self._net:
             self.due.mark_at(Chore.NET, self._state.cache.now + NET_SECONDS)
-        is_new = line.head.wait is None or line.asks[-1].wait is None
-        is_news = is_new or bool(line.wait and line.wait.reason != wait.reason)
-        line.wait, line.untold[line.head] = wait, None
-        if not meters and line.head.app.account.limited:
-            self._sharing_quota[line] = None
+        is_new = eq_class.head.wait is None or eq_class.asks[-1].wait is None
+        is_news = is_new or bool(eq_class.wait and eq_class.wait.reason != wait.reason)
+        eq_class.wait, eq_class.untold[eq_class.head] = wait, None
+        if not quotas and eq_class.head.app.account.limited:
+            self._sharing_quota[eq_class] = None
             self._demand_changed(is_news=is_news)
         else:
-            telling.divide(line, len(line.asks))
-            self._tell(line)
+            telling.divide(eq_class, len(eq_class.asks))
+            self._tell(eq_class)
 
     def _refile(self) -> None:
         """File afresh the requests that a newly seen selector can tell from their equals."""
@@ -204,38 +204,40 @@ class SchedulingController(Controller[Line | Chore]):
         """File afresh the requests of a user whose first run has just ended."""
         peers = self._backlog.peers.values()
         own = (each for each in peers if next(iter(each)).head.app.account.user.name == user)
-        for ask in [ask for lines in own for line in lines for ask in line.asks]:
+        for ask in [ask for classes in own for eq_class in classes for ask in eq_class.asks]:
             if ask.duration.expected is None:
                 self._backlog.outdate(ask.owner)
 
     def _apportion_some(self) -> None:
-        lines = list(islice(self._apportioning, _DEMAND_LINES_PER_STEP))
-        self._untold.update((line, None) for line in lines if line.untold)
-        if len(lines) == _DEMAND_LINES_PER_STEP:
+        classes = list(islice(self._apportioning, _DEMAND_CLASSES_PER_STEP))
+        self._untold.update((eq_class, None) for eq_class in classes if eq_class.untold)
+        if len(classes) == _DEMAND_CLASSES_PER_STEP:
             self.due.mark(Chore.GO_ON_APPORTIONING)
 
-    def _tell(self, line: Line) -> None:
-        if line.parked:
-            telling.tell_some(self._state, line)
-            if line.untold:
-                self._untold[line] = None
+    def _tell(self, eq_class: EquivalenceClass) -> None:
+        if eq_class.parked:
+            telling.tell_some(self._state, eq_class)
+            if eq_class.untold:
+                self._untold[eq_class] = None
 
     def _look(self) -> None:
         self.due.mark(Chore.PICK)
 
     def _demand_changed(self, *, is_news: bool = False) -> None:
         """Pods that have been told nothing yet are not kept waiting as long as the others."""
-        if lines := len(self._sharing_quota):
-            pause = lines * (_DEMAND_SECONDS_PER_LINE if is_news else _REVISION_SECONDS_PER_LINE)
+        if classes := len(self._sharing_quota):
+            pause = classes * (
+                _DEMAND_SECONDS_PER_CLASS if is_news else _REVISION_SECONDS_PER_CLASS
+            )
             self.due.mark_at(
                 Chore.APPORTION_DEMAND, self._apportioned + max(_DEMAND_SECONDS, pause)
             )
 
     def _filed(self, ask: Ask) -> None:
-        if ask.line in self._sharing_quota:
+        if ask.eq_class in self._sharing_quota:
             self._demand_changed(is_news=True)
-        elif ask.line is not None and ask.line.parked and ask.line.untold:
-            self._untold[ask.line] = None
+        elif ask.eq_class is not None and ask.eq_class.parked and ask.eq_class.untold:
+            self._untold[ask.eq_class] = None
         self._look()
 
     def _withdrawn(self, owner: Owner) -> None:
@@ -249,17 +251,17 @@ class SchedulingController(Controller[Line | Chore]):
             if app is (run_times := self._state.cache.run_times).first_of_its_user:
                 run_times.first_of_its_user = None
                 self._refile_for_a_guess(app.account.user.name)
-        if new is not None and (lines := len(self._waker.lacking_a_domain)):
-            pause = _RECHECK_SECONDS + lines * _RECHECK_SECONDS_PER_LINE
+        if new is not None and (classes := len(self._waker.lacking_a_domain)):
+            pause = _RECHECK_SECONDS + classes * _RECHECK_SECONDS_PER_CLASS
             self.due.mark_at(Chore.RECHECK_DOMAINS, self._state.cache.now + pause)
 
     def _node_changed(self, name: str, replaced: bool) -> None:
-        if (lines := len(self._waker.parked.lines)) > _FEW_LINES:
+        if (classes := len(self._waker.parked.classes)) > _FEW_CLASSES:
             self._waking_all = True
             self.due.mark_at(
-                Chore.WAKE_ALL, self._state.cache.now + lines * _RETRY_SECONDS_PER_LINE
+                Chore.WAKE_ALL, self._state.cache.now + classes * _RETRY_SECONDS_PER_CLASS
             )
-        elif lines:
+        elif classes:
             self._nodes_changed = True
             self._look()
 
@@ -267,6 +269,6 @@ class SchedulingController(Controller[Line | Chore]):
         ask = self._backlog.asks.get(owner)
         if ask is not None and (wake or ask.tier is not precedence(self._state, ask)):
             self._backlog.move(ask, precedence(self._state, ask))
-            if wake and ask.line is not None:
-                self._backlog.wake(ask.line)
+            if wake and ask.eq_class is not None:
+                self._backlog.wake(ask.eq_class)
             self._filed(ask)

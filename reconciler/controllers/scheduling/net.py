@@ -1,9 +1,9 @@
-"""The net under the sieve: all parked lines are decided afresh now and then, a few at a time."""
+"""The net under the sieve: all parked classes are decided afresh now and then, a few at a time."""
 
 from reconciler.scheduler import reasons
 from reconciler.scheduler.decide import Wait, decide
-from reconciler.scheduler.queue import ParkedLines
-from reconciler.state.backlog import Line
+from reconciler.scheduler.queue import ParkedClasses
+from reconciler.state.backlog import EquivalenceClass
 from reconciler.state.leader import LeaderState
 
 NET_SECONDS = 300.0  # as often as kube-scheduler tries its unschedulable pods
@@ -11,30 +11,30 @@ _MEMBERS_PER_STEP, _PAUSE_SECONDS = 32, 0.05
 
 
 class Net:
-    def __init__(self, state: LeaderState, parked: ParkedLines) -> None:
+    def __init__(self, state: LeaderState, parked: ParkedClasses) -> None:
         self._state, self._parked = state, parked
-        self._left: list[Line] = []  # in this round
+        self._left: list[EquivalenceClass] = []  # in this round
         self._next_round = 0.0
 
     def cast(self, now: float, *, counts: bool) -> float:
-        """Wake those of the next few lines whose answer has changed, and return when to go on.
+        """Wake those of the next few classes whose answer has changed, and return when to go on.
 
-        A line that fits `counts` as missed by the sieve, unless all are about to be woken anyway.
+        A class that fits `counts` as missed by the sieve, unless all are about to be woken anyway.
         """
         state, members = self._state, 0
         if not self._left:
-            self._left, self._next_round = list(self._parked.lines), now + NET_SECONDS
+            self._left, self._next_round = list(self._parked.classes), now + NET_SECONDS
         while self._left and members < _MEMBERS_PER_STEP:
-            line = self._left.pop()
-            members += len(line.head.needs)
-            if not (line.asks and line.is_set_aside):
+            eq_class = self._left.pop()
+            members += len(eq_class.head.needs)
+            if not (eq_class.asks and eq_class.is_set_aside):
                 continue
-            if not isinstance(decision := decide(state, line.head, now, diagnose=True), Wait):
+            if not isinstance(decision := decide(state, eq_class.head, now, diagnose=True), Wait):
                 state.tally["grants found by the net"] += counts
-                state.backlog.wake(line)
+                state.backlog.wake(eq_class)
                 break  # what follows has to see its grant
-            if not reasons.in_words(state, line.head, decision).repeats(line.wait):
-                state.backlog.wake(line)
+            if not reasons.in_words(state, eq_class.head, decision).repeats(eq_class.wait):
+                state.backlog.wake(eq_class)
         if self._left:
             return now + _PAUSE_SECONDS
-        return max(self._next_round, now + 1) if self._parked.lines else float("inf")
+        return max(self._next_round, now + 1) if self._parked.classes else float("inf")

@@ -1,6 +1,6 @@
-"""Which parked lines are worth trying again after a change.
+"""Which parked classes are worth trying again after a change.
 
-When room comes free, only the foremost of the lines that may fit are offered to the backlog. They
+When room comes free, only the foremost of the classes that may fit are offered to the backlog. They
 are chosen again after as many tries as each leaf has offered, so the order is that of trying all.
 """
 
@@ -13,30 +13,32 @@ from reconciler.model.resources import excess
 from reconciler.model.shape import Shape
 from reconciler.scheduler.flavors import idle_under
 from reconciler.scheduler.placement import conflicts, fit
-from reconciler.scheduler.queue import ParkedLines
+from reconciler.scheduler.queue import ParkedClasses
 from reconciler.state.applications import Application
-from reconciler.state.backlog import Ask, Line
+from reconciler.state.backlog import Ask, EquivalenceClass
 from reconciler.state.cache import Cache
 from reconciler.state.commitments import AnyCommitment
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
-from reconciler.state.queues import Meter
+from reconciler.state.queues import QuotaUsage
 
-_MOST_MOVED = 64  # past this many, trying a line costs less than looking at each
+_MOST_MOVED = 64  # past this many, trying a class costs less than looking at each
 
 
 class Waker:
     def __init__(self, state: LeaderState, on_change: Callable[[], None]) -> None:
         self.neighbours_changed = False
-        self.parked = ParkedLines(state)
+        self.parked = ParkedClasses(state)
         self._state, self._backlog, self._on_change = state, state.backlog, on_change
-        self.lacking_a_domain: dict[Line, None] = {}  # and nothing else
-        self._mind_neighbours: dict[Line, None] = {}  # a rule about other pods may hold them back
+        self.lacking_a_domain: dict[EquivalenceClass, None] = {}  # and nothing else
+        self._mind_neighbours: dict[
+            EquivalenceClass, None
+        ] = {}  # a rule about other pods may hold them back
         self._moved: list[Occupant] | None = []  # neighbours that came or went; None for any
         self._news_nodes: set[str] = set()  # freed since hopes were last raised
-        self._news_meters: set[Meter] = set()
-        self._freed: set[str] = set()  # since no line was hopeful
-        self._offered: list[Line] = []
+        self._news_quotas: set[QuotaUsage] = set()
+        self._freed: set[str] = set()  # since no class was hopeful
+        self._offered: list[EquivalenceClass] = []
         self._batch = self._tries_left = 0
         changes = state.cache.changes
         changes.ledger.subscribe(self._ledger_changed)
@@ -54,70 +56,72 @@ class Waker:
         spent = self._offered and (
             self._tries_left <= 0 or not any(each.offered for each in self._offered)
         )
-        return bool(self._news_nodes or self._news_meters or spent)
+        return bool(self._news_nodes or self._news_quotas or spent)
 
-    def note_parked(self, line: Line, hardest: Shape | None, lacks_a_domain: bool = False) -> None:
-        self.parked.add(line, hardest)
+    def note_parked(
+        self, eq_class: EquivalenceClass, hardest: Shape | None, lacks_a_domain: bool = False
+    ) -> None:
+        self.parked.add(eq_class, hardest)
         if lacks_a_domain:
-            self.lacking_a_domain[line] = None
-        if hardest and _minds_neighbours(self._state, line.head):
-            self._mind_neighbours[line] = None
+            self.lacking_a_domain[eq_class] = None
+        if hardest and _minds_neighbours(self._state, eq_class.head):
+            self._mind_neighbours[eq_class] = None
 
     def note_try(self) -> None:
         self._tries_left -= 1
 
     def offer(self, now: float) -> None:
-        nodes, meters, self._news_nodes, self._news_meters = (
+        nodes, quotas, self._news_nodes, self._news_quotas = (
             self._news_nodes,
-            self._news_meters,
+            self._news_quotas,
             set(),
             set(),
         )
         offered, self._offered = self._offered, []
-        for line in offered:
-            if line.offered:
-                self._backlog.offer(line, False)
-        self._batch = self._tries_left = 1 if nodes or meters else 2 * self._batch
+        for eq_class in offered:
+            if eq_class.offered:
+                self._backlog.offer(eq_class, False)
+        self._batch = self._tries_left = 1 if nodes or quotas else 2 * self._batch
         if self._state.cache.ledger.named_by_model:
-            nodes.update(idle_under(self._state.cache, meters))
+            nodes.update(idle_under(self._state.cache, quotas))
         self._freed |= nodes
-        self.parked.raise_hopes(nodes=bool(nodes), meters=meters)
+        self.parked.raise_hopes(nodes=bool(nodes), quotas=quotas)
         table = self._state.cache.nodes
         freed = np.array([table.columns[name] for name in self._freed if table.get(name)], np.intp)
         self._offered = self.parked.foremost(self.parked.sift(freed, now), self._batch)
-        for line in self._offered:
-            self._backlog.offer(line)
+        for eq_class in self._offered:
+            self._backlog.offer(eq_class)
         if not self._offered:
             self._freed.clear()
 
     def wake_for_neighbours(self) -> None:
         topology, moved = self._state.cache.topology, self._moved
         self.neighbours_changed, self._moved = False, []
-        for line in list(self._mind_neighbours):
+        for eq_class in list(self._mind_neighbours):
             if (
                 moved is None
-                or len(line.head.shapes) > conflicts.MOST_KINDS
+                or len(eq_class.head.shapes) > conflicts.MOST_KINDS
                 or any(
                     with_claims(pod) or conflicts.are_related(topology, pod, other)
-                    for pod in line.head.examples
+                    for pod in eq_class.head.examples
                     for other in moved
                 )
             ):
-                self._backlog.wake(line)
+                self._backlog.wake(eq_class)
 
     def wake_those_lacking_a_domain(self) -> None:
-        for line in list(self.lacking_a_domain):
-            self._backlog.wake(line)
+        for eq_class in list(self.lacking_a_domain):
+            self._backlog.wake(eq_class)
 
-    def _unparked(self, line: Line) -> None:
-        self.parked.remove(line)
-        self._mind_neighbours.pop(line, None)
-        self.lacking_a_domain.pop(line, None)
+    def _unparked(self, eq_class: EquivalenceClass) -> None:
+        self.parked.remove(eq_class)
+        self._mind_neighbours.pop(eq_class, None)
+        self.lacking_a_domain.pop(eq_class, None)
 
-    def _note_freed(self, nodes: Iterable[str], meters: Iterable[Meter]) -> None:
-        if self.parked.lines:
+    def _note_freed(self, nodes: Iterable[str], quotas: Iterable[QuotaUsage]) -> None:
+        if self.parked.classes:
             self._news_nodes.update(nodes)
-            self._news_meters.update(meters)
+            self._news_quotas.update(quotas)
             self._on_change()
 
     def _neighbours_changed(self, moved: list[Occupant] | None) -> None:
@@ -133,8 +137,8 @@ class Waker:
         if node is not None:
             self._note_freed([node], ())
             return
-        for line in [e for e in self.parked.lines if any(s.devices for s in e.head.shapes)]:
-            self._backlog.wake(line)
+        for eq_class in [e for e in self.parked.classes if any(s.devices for s in e.head.shapes)]:
+            self._backlog.wake(eq_class)
             self._on_change()
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
@@ -145,24 +149,26 @@ class Waker:
             for plan in self._state.preemptions if old.terminating else ():
                 self._note_freed(plan.rooms, ())
             self._note_freed(
-                [old.node] if old.node else (), old.app.account.meters if old.app else ()
+                [old.node] if old.node else (), old.app.account.quotas if old.app else ()
             )
             if old.app and self._state.commitments and _is_newly_owed(self._state.cache, old):
                 self._reordered(changed=True)  # its queue's work may now pass some
 
     def _app_changed(self, app: Application, moved: bool) -> None:
-        if moved and app.usage:  # it has left some meters, which are not known here
-            self._note_freed((), {meter for line in self.parked.lines for meter in line.meters})
+        if moved and app.usage:  # it has left some quotas, which are not known here
+            self._note_freed(
+                (), {quota for eq_class in self.parked.classes for quota in eq_class.quotas}
+            )
 
     def _claims_changed(self, uid: str) -> None:
         for owner in (uid, self._state.cache.apps.of_pod[uid]):
-            if (ask := self._backlog.asks.get(owner)) is not None and ask.line is not None:
-                self._backlog.wake(ask.line)
+            if (ask := self._backlog.asks.get(owner)) is not None and ask.eq_class is not None:
+                self._backlog.wake(ask.eq_class)
                 self._on_change()
 
     def _reordered(self, changed: bool) -> None:
         for each in self._state.commitments if changed else ():
-            self._note_freed(each.rooms, each.meters)
+            self._note_freed(each.rooms, each.quotas)
 
     def _commitment_changed(
         self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None
@@ -173,10 +179,10 @@ class Waker:
         if self._mind_neighbours and (is_easier or (new and new.rooms != old.rooms)):
             self._neighbours_changed([*old.holder.examples] if isinstance(old.holder, Ask) else [])
         if new is None or is_easier:
-            self._note_freed(old.rooms, old.meters)
+            self._note_freed(old.rooms, old.quotas)
         elif new.rooms is not old.rooms:
             given_up = [node for node, room in old.rooms.items() if new.rooms.get(node) != room]
-            self._note_freed(given_up, set(old.meters) - set(new.meters))
+            self._note_freed(given_up, set(old.quotas) - set(new.quotas))
 
 
 def _minds_neighbours(state: LeaderState, ask: Ask) -> bool:
@@ -196,7 +202,7 @@ def _is_newly_owed(cache: Cache, gone: Entry) -> bool:
     """Whether the entry's going has taken some queue below a guarantee."""
     charge = cache.ledger.charge_of(gone)
     return gone.app is not None and any(
-        0 < amount - queue.meter.used.get(name, 0) <= charge.get(name, 0)
+        0 < amount - queue.quota.used.get(name, 0) <= charge.get(name, 0)
         for queue in gone.app.account.queue.lineage()
         for name, amount in queue.spec.guaranteed.items()
     )

@@ -30,9 +30,9 @@ def why_not(state: LeaderState, ask: Ask, now: float) -> str | None:
         return None
     if not isinstance(refusal := eligible_flavors(state, ask, now), list):
         return describe(refusal, now)
-    if ask.line is not None and isinstance(ask.line.no_victims, outcomes.Refusal):
-        return describe(ask.line.no_victims, now)
-    if ask.line is not None and (head := ask.line.head).lead is not ask.lead:
+    if ask.eq_class is not None and isinstance(ask.eq_class.no_victims, outcomes.Refusal):
+        return describe(ask.eq_class.no_victims, now)
+    if ask.eq_class is not None and (head := ask.eq_class.head).lead is not ask.lead:
         return f"{name_of(state.cache, head, ask.lead.namespace)} is ahead of it"
     return None
 
@@ -45,8 +45,8 @@ def describe(refusal: outcomes.Refusal, now: float) -> str:
             return "its preemptionPolicy is Never"
         case outcomes.Unguaranteed(queue):
             return f"queue {queue} is guaranteed none of the resources that it asks for"
-        case outcomes.OverLimit(meter):
-            return f"evicting others would not get it past the limit of {meter}"
+        case outcomes.OverLimit(quota):
+            return f"evicting others would not get it past the limit of {quota}"
         case outcomes.PastGuarantee(queue, name, used, asked, guaranteed):
             has, asks, most = (show_amount(name, each) for each in (used, asked, guaranteed))
             return (

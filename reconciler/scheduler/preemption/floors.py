@@ -53,7 +53,7 @@ def wanted_by(cache: Cache, ask: Ask, room: Amounts, among: Mask) -> Wanted:
 
 
 def excess(queue: Queue, name: str) -> int:
-    return queue.meter.used.get(name, 0) - queue.spec.guaranteed[name]
+    return queue.quota.used.get(name, 0) - queue.spec.guaranteed[name]
 
 
 def has_borrowed_nothing(queue: Queue, wanted: Wanted) -> bool:

@@ -33,7 +33,7 @@ class Unguaranteed:
 
 @dataclass(frozen=True, slots=True)
 class OverLimit:
-    meter: str
+    quota: str
 
 
 @dataclass(frozen=True, slots=True)

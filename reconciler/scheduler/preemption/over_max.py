@@ -8,7 +8,7 @@ from reconciler.state.queues import Queue
 
 
 def excess_of(queue: Queue) -> dict[str, int]:
-    used = queue.meter.used
+    used = queue.quota.used
     return {n: used[n] - most for n, most in queue.spec.max.items() if used.get(n, 0) > most}
 
 

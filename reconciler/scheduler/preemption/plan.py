@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from reconciler.model.resources import accumulate, excess
-from reconciler.scheduler.flavors import flavor_requests, variants
+from reconciler.scheduler.flavors import flavor_requests, flavors_of
 from reconciler.scheduler.preemption import floors, policy
 from reconciler.scheduler.preemption.commitments import (
     open_after_plans,
@@ -49,7 +49,7 @@ def eligible_flavors(state: LeaderState, ask: Ask, now: float) -> list[Ask] | Re
     limits = [policy.past_limit(state, ask, each) for each in flavor_requests(state.cache, ask)]
     if past := limits[0] if all(limits) else _too_soon(state, ask, now):
         return past
-    flavors = variants(state.cache, ask)
+    flavors = flavors_of(state.cache, ask)
     if any(limits):
         flavors = [each for each in flavors if not policy.past_limit(state, ask, each.requests)]
     return flavors or next(filter(None, limits))
@@ -159,10 +159,10 @@ def _awaits_a_victim(candidates: Candidates, ask: Ask, rooms: Rooms) -> bool:
     That is held for it, or a borrower could keep it out by replacing one pod after another.
     """
     scope_of, apps = policy.scopes_of(candidates.state, ask), candidates.state.cache.apps.of_pod
-    full = {each.meter for each in shortages(ask.app, ask.requests)}
+    full = {each.quota for each in shortages(ask.app, ask.requests)}
     for pod in candidates.leaving.values():
         app = apps.get(pod.uid)
-        if app and (pod.node in rooms or not full.isdisjoint(app.account.meters)):
+        if app and (pod.node in rooms or not full.isdisjoint(app.account.quotas)):
             scope = scope_of(app.account.queue)
             if isinstance(scope, Scope) and pod.priority <= scope.max_priority:
                 return True

@@ -56,11 +56,11 @@ def past_limit(
 ) -> OverLimit | PastGuarantee | Unguaranteed | None:
     """Return why the ask cannot preempt for the requests of one flavor, given what is in use."""
     leaf = ask.app.account.queue
-    queue_meters = {queue.meter for queue in leaf.lineage()}
+    queue_quotas = {queue.quota for queue in leaf.lineage()}
     for each in shortages(ask.app, requests):
-        own_limit = each.meter not in queue_meters or each.resource == APPLICATIONS
+        own_limit = each.quota not in queue_quotas or each.resource == APPLICATIONS
         if own_limit or each.asked > each.limit or is_daemon(ask):
-            return OverLimit(each.meter.name)
+            return OverLimit(each.quota.name)
     if is_daemon(ask) or leaf.spec.properties.preempt_within:
         return None
     for queue in leaf.lineage():
@@ -75,7 +75,7 @@ def scopes_of(state: LeaderState, ask: Ask) -> ScopeOf:
         return lambda queue: Scope(max_priority=ask.priority)
     leaf = ask.app.account.queue
     ancestors = list(leaf.lineage())
-    full = {each.meter for each in shortages(ask.app, ask.requests)}
+    full = {each.quota for each in shortages(ask.app, ask.requests)}
     # The ancestors below which it may reclaim, each with its priority as seen from there.
     priorities: dict[Queue, int] = {}
     guaranteed = fenced = False
@@ -83,7 +83,7 @@ def scopes_of(state: LeaderState, ask: Ask) -> ScopeOf:
         if guaranteed:
             priorities[queue] = _priority_of(ancestors[:depth])
         fenced = queue.spec.properties.preemption_policy == "fence"
-        if fenced or queue.meter in full or _past_guarantee(state, ask, ask.requests, queue):
+        if fenced or queue.quota in full or _past_guarantee(state, ask, ask.requests, queue):
             break
         guaranteed = guaranteed or bool(ask.requests.keys() & queue.spec.guaranteed.keys())
     passed = ancestors[: depth + 1]
@@ -126,8 +126,8 @@ def _past_guarantee(
     if not (guaranteed := queue.spec.guaranteed):
         return None
     others = (each.ask for each in state.preemptions if each.ask and each.ask.owner != ask.owner)
-    coming = (each.requests for each in others if queue.meter in each.app.account.meters)
-    used = total([queue.meter.used, *coming]) if state.preemptions else queue.meter.used
+    coming = (each.requests for each in others if queue.quota in each.app.account.quotas)
+    used = total([queue.quota.used, *coming]) if state.preemptions else queue.quota.used
     for name in sorted(guaranteed.keys() & requests.keys()):
         if (has := used.get(name, 0)) + requests[name] > guaranteed[name]:
             return PastGuarantee(queue.path, name, has, requests[name], guaranteed[name])

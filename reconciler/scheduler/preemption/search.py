@@ -26,7 +26,7 @@ from reconciler.state.backlog import Ask, Need
 from reconciler.state.cache import Cache
 from reconciler.state.layout import Bundle, Tie
 from reconciler.state.nodes import Amounts, Mask, Scores
-from reconciler.state.queues import Meter
+from reconciler.state.queues import QuotaUsage
 from reconciler.state.trial import Trial
 
 _MAX_DEAD_ENDS = 128  # nodes that looked clearable and were not, in one search
@@ -45,7 +45,7 @@ class Search:
         ask: Ask,
         trial: VictimSet,
         reserved: Amounts,
-        kept: Mapping[Meter, Resources] | None,
+        kept: Mapping[QuotaUsage, Resources] | None,
     ) -> None:
         """The room that is `reserved` and the quota that is `kept` are not the ask's to use."""
         self.cache, self.nodes, self.ask, self.trial = cache, cache.nodes, ask, trial
@@ -358,8 +358,8 @@ class Search:
         groups = iter(self.costs)
         while short := self._shortages():
             for group in groups:
-                meters = group.app.account.meters
-                names = {each.resource: each.amount for each in short if each.meter in meters}
+                quotas = group.app.account.quotas
+                names = {each.resource: each.amount for each in short if each.quota in quotas}
                 if self._helps(group.keys, names) and self.trial.try_take(group):
                     break
             else:

@@ -46,7 +46,7 @@ class VictimSet(Trial):
                 self.protected.add(Protected(scope, leaf.path))
             elif any(floors.has_borrowed_nothing(queue, self._wanted) for queue in scope.floors):
                 self.protected.add(Protected(Protection.GUARANTEE, leaf.path))
-                count += leaf.meter.used.get("pods", 0)
+                count += leaf.quota.used.get("pods", 0)
             else:
                 groups += (found := self._candidates.in_queue(leaf, scope))
                 count += len({pod for group in found for pod in group.pods})
@@ -66,7 +66,7 @@ class VictimSet(Trial):
             charge = total(ledger.charge_of(ledger.entries[key]) for key in keys)
         for queue in group.scope.floors:
             if queue not in self._before:
-                self._before[queue] = dict(queue.meter.used)
+                self._before[queue] = dict(queue.quota.used)
             if not floors.keeps_floor(queue, self._before[queue], charge, self._wanted):
                 if not (queue in self.crossable and floors.may_cross(queue, charge, self._wanted)):
                     self.protected.add(Protected(Protection.GUARANTEE, queue.path))

@@ -8,7 +8,7 @@ from reconciler.model.resources import Resources, accumulate, excess, largest
 from reconciler.policy.webhooks.review import Denied, Request
 from reconciler.scheduler.quota import shortages
 from reconciler.state.cache import Cache
-from reconciler.state.queues import Meter
+from reconciler.state.queues import QuotaUsage
 
 _UNSEEN_SECONDS = 10.0  # by then the watch has shown a resize, or it was not stored
 
@@ -44,13 +44,13 @@ class Resizes:
             most = largest([requests, earlier.requests if earlier else {}])
             self._admitted[uid] = _Admitted(most, now + _UNSEEN_SECONDS)
 
-    def _unseen(self, cache: Cache, but: str) -> dict[Meter, dict[str, int]]:
-        by_meter: dict[Meter, dict[str, int]] = {}
+    def _unseen(self, cache: Cache, but: str) -> dict[QuotaUsage, dict[str, int]]:
+        by_quota: dict[QuotaUsage, dict[str, int]] = {}
         for uid, each in self._admitted.items():
             app = cache.apps.of_pod.get(uid)
-            for meter in app.account.meters if app and uid != but else ():
-                accumulate(by_meter.setdefault(meter, {}), _growth(cache, uid, each.requests))
-        return by_meter
+            for quota in app.account.quotas if app and uid != but else ():
+                accumulate(by_quota.setdefault(quota, {}), _growth(cache, uid, each.requests))
+        return by_quota
 
 
 def _growth(cache: Cache, uid: str, requests: Resources) -> Resources:

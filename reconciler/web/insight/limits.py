@@ -10,7 +10,7 @@ from reconciler.scheduler.decide import Wait, decide
 from reconciler.scheduler.quota import APPLICATIONS, OVER_QUOTA, Shortage, shortages
 from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState
-from reconciler.state.queues import Meter, Queue
+from reconciler.state.queues import Queue, QuotaUsage
 from reconciler.web.draining import draining_queues
 from reconciler.web.replies import in_turns, send
 from reconciler.web.site import SITE
@@ -18,31 +18,31 @@ from reconciler.web.viewer import VIEWER
 
 _MOST_PER_QUEUE = 10
 
-Reached = dict[tuple[Meter, str], bool]  # by meter and resource: whether work waits for it
+Reached = dict[tuple[QuotaUsage, str], bool]  # by quota and resource: whether work waits for it
 
 
 async def limits(request: web.Request) -> web.StreamResponse:
     site, viewer = request.app[SITE], request[VIEWER]
     leading, draining = site.replica.leading, draining_queues(site.cache)
     blocking: dict[Queue, Reached] = defaultdict(dict)
-    asks = [line.head for line in leading.backlog.lines()] if leading else []
+    asks = [line.head for line in leading.backlog.classes()] if leading else []
     decided = set[Hashable]()
     async for batch in in_turns(asks):
         for ask in batch:
             for short in _in_the_way(leading, ask, decided, site.clock()) if leading else ():
-                blocking[ask.app.account.queue][short.meter, short.resource] = True
+                blocking[ask.app.account.queue][short.quota, short.resource] = True
 
     # A user's or a group's limit has that name in its own.
-    shown = {queue.meter for queue in site.cache.apps.tree.queues.values()}
+    shown = {queue.quota for queue in site.cache.apps.tree.queues.values()}
     for record in viewer.records(site.journal.live.values()) if viewer.namespaces else ():
-        shown.update(record.app.account.meters)
+        shown.update(record.app.account.quotas)
 
     def describe(queue: Queue) -> Json:
         reached = dict.fromkeys(_exhausted(queue), False) | blocking.get(queue, {})
         if viewer.namespaces is not None:
             reached = {key: waits for key, waits in reached.items() if key[0] in shown}
         if queue.path in draining:
-            reached = {key: waits for key, waits in reached.items() if key[0] is not queue.meter}
+            reached = {key: waits for key, waits in reached.items() if key[0] is not queue.quota}
         first = sorted(reached, key=reached.__getitem__, reverse=True)[:_MOST_PER_QUEUE]
         return {
             "queue": queue.path,
@@ -65,31 +65,31 @@ def _in_the_way(
     """
     if plain := shortages(ask.app, ask.requests):
         return plain
-    line, wait = ask.line, ask.wait
-    if line is None or wait is None or not (line.meters or wait.reason == OVER_QUOTA):
+    line, wait = ask.eq_class, ask.wait
+    if line is None or wait is None or not (line.quotas or wait.reason == OVER_QUOTA):
         return ()
-    if (told := (line.queue, line.meters, wait.headline)) in decided:
+    if (told := (line.queue, line.quotas, wait.headline)) in decided:
         return ()
     decided.add(told)
     decision = decide(state, ask, now, diagnose=True)
     return decision.reason.shortages if isinstance(decision, Wait) else ()
 
 
-def _exhausted(queue: Queue) -> Iterator[tuple[Meter, str]]:
+def _exhausted(queue: Queue) -> Iterator[tuple[QuotaUsage, str]]:
     """A max of zero forbids a resource, which is no news until something asks for it."""
-    for meter in (*(each.meter for each in queue.lineage()), *queue.limit_meters.values()):
-        if 0 < meter.limit.max_applications <= meter.applications:
-            yield meter, APPLICATIONS
-        for resource, most in meter.limit.resources.items():
-            if meter.used.get(resource, 0) >= max(most, 1):
-                yield meter, resource
+    for quota in (*(each.quota for each in queue.lineage()), *queue.limit_quotas.values()):
+        if 0 < quota.limit.max_applications <= quota.applications:
+            yield quota, APPLICATIONS
+        for resource, most in quota.limit.resources.items():
+            if quota.used.get(resource, 0) >= max(most, 1):
+                yield quota, resource
 
 
-def _limit(meter: Meter, resource: str, blocking: bool) -> Json:
+def _limit(quota: QuotaUsage, resource: str, blocking: bool) -> Json:
     return {
-        "name": meter.name,
+        "name": quota.name,
         "resource": resource or "applications",
-        "max": meter.limit.resources.get(resource) if resource else meter.limit.max_applications,
-        "used": meter.used.get(resource, 0) if resource else meter.applications,
+        "max": quota.limit.resources.get(resource) if resource else quota.limit.max_applications,
+        "used": quota.used.get(resource, 0) if resource else quota.applications,
         "blocking": blocking,
     }

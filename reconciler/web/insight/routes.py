@@ -91,7 +91,7 @@ async def _overview(request: web.Request) -> web.StreamResponse:
 async def _models(request: web.Request) -> web.StreamResponse:
     cache = request.app[SITE].cache
     used = {
-        path: {name: amount for name, amount in queue.meter.used.items() if split_model(name)[1]}
+        path: {name: amount for name, amount in queue.quota.used.items() if split_model(name)[1]}
         for path, queue in cache.apps.tree.queues.items()
     }
     return await send(request, {"capacity": size_by_model(cache), "used": used})

@@ -12,7 +12,7 @@ from reconciler.model.json import Json
 from reconciler.model.resources import total
 from reconciler.scheduler.estimates import expected_starts
 from reconciler.scheduler.guarantees import cluster_size
-from reconciler.scheduler.line import places
+from reconciler.scheduler.place_in_line import places
 from reconciler.state.backlog import Ask, Owner
 from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState

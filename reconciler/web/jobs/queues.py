@@ -54,7 +54,7 @@ async def list_queues(request: web.Request) -> web.StreamResponse:
                 for name, each in describe_users(site.cache, queue).items()
                 if viewer.knows(name)
             },
-            "used": queue.meter.used,
+            "used": queue.quota.used,
             "guaranteed": queue.spec.guaranteed,
             "max": queue.spec.max,
             "pending": asked[path],

@@ -62,9 +62,9 @@ class AllocationLog:
     def _of_quota(self, pod: Pod) -> list[str]:
         app = self._app
         short = shortages(app, self._pending if app.is_gang else pod.shape.charge)
-        of_queues = {queue.meter for queue in app.account.queue.lineage()}
+        of_queues = {queue.quota for queue in app.account.queue.lineage()}
         phrases = {
-            _QUEUE_QUOTA if each.meter in of_queues else _USER_QUOTA
+            _QUEUE_QUOTA if each.quota in of_queues else _USER_QUOTA
             for each in short
             if each.resource != APPLICATIONS
         }

@@ -14,7 +14,7 @@ def health(site: Site) -> Json:
     verdict, faults = replica.config, replica.tally["faults"]
     overfull = np.flatnonzero((nodes.free < 0).any(axis=0) & nodes.present)[:_NAMED]
     queues = site.cache.apps.tree.queues.values()
-    overdrawn = [each.path for each in queues if min(each.meter.used.values(), default=0) < 0]
+    overdrawn = [each.path for each in queues if min(each.quota.used.values(), default=0) < 0]
     checks = [
         _check(
             "Scheduling errors",

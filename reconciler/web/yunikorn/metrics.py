@@ -128,7 +128,7 @@ def _queue_resources(site: Site) -> Iterator[tuple[tuple[str, ...], int]]:
         for state, resources in (
             ("guaranteed", spec.guaranteed),
             ("max", most),
-            ("allocated", amounts(zeros) | usage(queue.meter.used, zeros)),
+            ("allocated", amounts(zeros) | usage(queue.quota.used, zeros)),
             ("pending", zeros | totals[path].pending),
             ("maxRunningApps", {"apps": spec.max_applications} if spec.max_applications else {}),
         ):

@@ -33,7 +33,7 @@ def cluster_id(site: Site) -> str:
 
 def partition(site: Site) -> Json:
     cache, tree = site.cache, site.cache.apps.tree
-    capacity, used = cluster_size(cache.nodes), tree.root.meter.used
+    capacity, used = cluster_size(cache.nodes), tree.root.quota.used
     states = Counter(state_of(site, record).value for record in site.journal)
     weights = tree.partition.weights or {name: cache.nodes.weight(name) for name in capacity}
     return {
@@ -96,11 +96,11 @@ def whole_tree(site: Site) -> Json:
 
 
 def _queue(site: Site, queue: Queue, totals: QueueTotals) -> Json:
-    spec, properties, used = queue.spec, queue.spec.properties, queue.meter.used
+    spec, properties, used = queue.spec, queue.spec.properties, queue.quota.used
     headroom: dict[str, int] = {}
     for each in queue.lineage():
         for name, most in own_max(site, each).items():
-            left = most - each.meter.used.get(name, 0)
+            left = most - each.quota.used.get(name, 0)
             headroom[name] = min(left, headroom.get(name, left))
     return {
         "queuename": spec.path,

@@ -158,7 +158,7 @@ def test_pods_that_name_one_claim_share_its_devices_and_their_node(world):
     world.advance(1)
     assert len({world.node_of(f"p-{i}") for i in range(3)} - {None}) == 1
     assert len(world.resource_claim("c")["status"]["reservedFor"]) == 3
-    usage = world.cache.apps.tree.root.meter.used
+    usage = world.cache.apps.tree.root.quota.used
     for ended, devices in (("p-0", 2), ("p-1", 2), ("p-2", 0)):
         world.finish(ended)
         world.settle()

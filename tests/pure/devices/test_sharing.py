@@ -60,7 +60,7 @@ def test_usage_is_the_same_after_a_restart_and_follows_a_renamed_class(world):
     world.add(*pods("p", 3, **ONE))
     world.settle()
     world.restart()
-    used = lambda: world.cache.apps.tree.root.meter.used  # noqa: E731
+    used = lambda: world.cache.apps.tree.root.quota.used  # noqa: E731
     assert used()[BY_CLASS] == 3
     world.patch(device_class(), {"spec": {"extendedResourceName": GPU}})
     world.settle()

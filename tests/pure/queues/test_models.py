@@ -212,7 +212,7 @@ def test_usage_follows_a_label_that_comes_after_the_pods(world):
 
     world.finish("early")
     world.settle()
-    assert world.cache.apps.tree.root.meter.used[H100] == 4
+    assert world.cache.apps.tree.root.quota.used[H100] == 4
 
 
 @pytest.mark.tuning(model_label="example.com/kind")

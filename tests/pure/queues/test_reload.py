@@ -80,9 +80,9 @@ def picture(cache):
     queues = {
         path: (
             each.spec,
-            each.meter.used,
-            each.meter.applications,
-            {key: meter.used for key, meter in each.limit_meters.items() if meter.used},
+            each.quota.used,
+            each.quota.applications,
+            {key: quota.used for key, quota in each.limit_quotas.items() if quota.used},
         )
         for path, each in cache.apps.tree.queues.items()
     }

@@ -3,7 +3,7 @@
 import pytest
 
 from reconciler.engine.engine import FAULT_RETRY_SECONDS
-from reconciler.scheduler.queue import ParkedLines
+from reconciler.scheduler.queue import ParkedClasses
 from reconciler.state.commitments import Commitment, Holder, Purpose
 from tests.pure.reservations.helpers import HOUR, limited, told
 from tests.support.manifests import GPU, gang_job, pod, pods
@@ -103,7 +103,7 @@ def test_what_a_bug_in_the_sieve_has_missed_is_tried_again(world, monkeypatch):
     world.add_nodes(1, gpus=8)
     world.add(*pods("job", 2, gpus=8))
     world.advance(10)
-    monkeypatch.setattr(ParkedLines, "sift", lambda *_: 1 / 0)
+    monkeypatch.setattr(ParkedClasses, "sift", lambda *_: 1 / 0)
     world.delete("job-0")
     world.settle()
     assert world.board.tally["faults"]

@@ -86,7 +86,7 @@ def test_a_node_whose_gpus_may_yet_come_is_kept_once(world):
 
 
 def test_the_net_finds_and_counts_a_grant_that_the_sieve_has_missed(monkeypatch):
-    monkeypatch.setattr(Waker, "_note_freed", lambda self, nodes, meters: None)
+    monkeypatch.setattr(Waker, "_note_freed", lambda self, nodes, quotas: None)
     world = World()
     world.add_nodes(1, cpu=1)
     world.add(pod("first", run_seconds=10), pod("second"))

@@ -5,7 +5,7 @@ import yaml
 
 from reconciler.sandbox.objects import name_of
 from reconciler.scheduler import promises
-from reconciler.scheduler.queue import ParkedLines
+from reconciler.scheduler.queue import ParkedClasses
 from reconciler.state.backlog import Promise
 from tests.support.queues import submitted_by
 from tests.support.traffic import Traffic
@@ -55,6 +55,6 @@ def test_offering_only_the_first_queues_and_users_changes_no_bind(monkeypatch):
     monkeypatch.setattr(Traffic, "_disturb", lambda self: None)
     with_short_cuts = binds()
     monkeypatch.setattr(
-        ParkedLines, "foremost", lambda self, places, count: [self.lines[each] for each in places]
+        ParkedClasses, "foremost", lambda self, places, count: [self.lines[each] for each in places]
     )
     assert binds() == with_short_cuts

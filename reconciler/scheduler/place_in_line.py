@@ -46,21 +46,21 @@ def merged(
 
 
 def place_of(state: LeaderState, ask: Ask) -> tuple[int, Iterator[Ask]]:
-    """Return how many go before it, and those in order. It searches each line, and sorts none."""
+    """Return how many go before it, and those in order. It searches each class, and sorts none."""
     count, runs, in_turns = 0, list[Iterator[Ask]](), list[Ask]()
-    for line in state.backlog.lines():
-        if line.tier is not Tier.QUEUED:
-            before = int(order.starts_before(line.head, ask))
-        elif ask.tier is not Tier.QUEUED or line.queue is not ask.app.account.queue:
+    for eq_class in state.backlog.classes():
+        if eq_class.tier is not Tier.QUEUED:
+            before = int(order.starts_before(eq_class.head, ask))
+        elif ask.tier is not Tier.QUEUED or eq_class.queue is not ask.app.account.queue:
             continue
-        elif line.user:
-            in_turns += line.asks
+        elif eq_class.user:
+            in_turns += eq_class.asks
             continue
         else:
-            before = bisect_left(line.asks, order.in_leaf(ask), key=order.in_leaf)
+            before = bisect_left(eq_class.asks, order.in_leaf(ask), key=order.in_leaf)
         if before:
             count += before
-            runs.append(islice(line.asks, before))
+            runs.append(islice(eq_class.asks, before))
     in_turns = list(takewhile(lambda each: each is not ask, _in_order(state, in_turns)))
     in_order = heapq.merge(*runs, key=lambda each: (each.tier, order.trial_key(each)))
     return count + len(in_turns), chain(in_order, in_turns)
@@ -69,8 +69,8 @@ def place_of(state: LeaderState, ask: Ask) -> tuple[int, Iterator[Ask]]:
 def places(state: LeaderState) -> Iterator[tuple[Ask, int]]:
     """Yield each request with its place, from 1. It goes by a copy, so the caller may pause."""
     leaves = defaultdict[Queue | None, list[Ask]](list)
-    for line in state.backlog.lines():
-        leaves[line.queue if line.tier is Tier.QUEUED else None] += line.asks
+    for eq_class in state.backlog.classes():
+        leaves[eq_class.queue if eq_class.tier is Tier.QUEUED else None] += eq_class.asks
     bypassing = sorted(leaves.pop(None, []), key=order.position)
     yield from ((ask, place) for place, ask in enumerate(bypassing, 1))
     for asks in leaves.values():
@@ -81,7 +81,7 @@ def places(state: LeaderState) -> Iterator[tuple[Ask, int]]:
 def _in_order(state: LeaderState, of_one_leaf: Iterable[Ask]) -> Iterator[Ask]:
     by_user = defaultdict[object, list[Ask]](list)
     for ask in sorted(of_one_leaf, key=order.in_leaf):
-        by_user[ask.app.account.user_meter].append(ask)
+        by_user[ask.app.account.user_quota].append(ask)
     return merged(state.cache, by_user.values(), order.in_leaf)
 
 
