@@ -55,6 +55,8 @@ def test_offering_only_the_first_queues_and_users_changes_no_bind(monkeypatch):
     monkeypatch.setattr(Traffic, "_disturb", lambda self: None)
     with_short_cuts = binds()
     monkeypatch.setattr(
-        ParkedClasses, "foremost", lambda self, places, count: [self.lines[each] for each in places]
+        ParkedClasses,
+        "foremost",
+        lambda self, places, count: [self.classes[each] for each in places],
     )
     assert binds() == with_short_cuts
