@@ -19,14 +19,14 @@ def test_deadlines_that_have_passed_are_taken_a_few_at_a_time(monkeypatch):
 
 
 def test_a_backlog_is_sorted_in_parts_before_any_of_it_starts(world, monkeypatch):
-    parts, refile = [], backlog.Backlog._refile_lines
+    parts, refile = [], backlog.Backlog._refile_classes
 
     def noting(self, lines):
         parts.append(len(lines))
         refile(self, lines)
 
-    monkeypatch.setattr(backlog, "_LINES_PER_STEP", 4)
-    monkeypatch.setattr(backlog.Backlog, "_refile_lines", noting)
+    monkeypatch.setattr(backlog, "_CLASSES_PER_STEP", 4)
+    monkeypatch.setattr(backlog.Backlog, "_refile_classes", noting)
     world.add(*(pod(f"size-{n}", cpu=f"{1001 + n}m", priority=n) for n in range(20)))
     world.settle()
     world.add_nodes(1, cpu=2)
