@@ -7,6 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from reconciler.model import keys
+from reconciler.policy.webhooks.calendar import Outlook
 from reconciler.policy.webhooks.config import validate_config
 from reconciler.policy.webhooks.review import Denied, Request
 from reconciler.policy.webhooks.workloads import mutate, verify
@@ -52,5 +53,5 @@ def test_a_wrongly_typed_field_is_refused_before_any_webhook_reads_it(obj):
                 with suppress(Denied):
                     webhook(review, under)
             with suppress(Denied):
-                validate_config(review, "team", "yunikorn", {})
+                validate_config(review, "team", "yunikorn", {}, Outlook(now=0))
     assert refused
