@@ -33,6 +33,7 @@ _DEMAND_SECONDS, _DEMAND_SECONDS_PER_CLASS, _REVISION_SECONDS_PER_CLASS = 0.25, 
 _DEMAND_CLASSES_PER_STEP = 1000
 _FEW_CLASSES, _RETRY_SECONDS_PER_CLASS = 64, 0.05
 _RECHECK_SECONDS, _RECHECK_SECONDS_PER_CLASS = 5.0, 0.5
+_MOST_REFILED = 32  # for a guess. Nothing is granted meanwhile, and a sweep can be of any size.
 _FAULT = WaitReason("SchedulerError", "The scheduler has met a bug", "1 try failed; see its log")
 
 
@@ -201,10 +202,11 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
                 self._backlog.outdate(owner)
 
     def _refile_for_a_guess(self, user: str) -> None:
-        """File afresh the requests of a user whose first run has just ended."""
+        """File afresh the first requests of a user whose first run has just ended."""
         peers = self._backlog.peers.values()
         own = (each for each in peers if next(iter(each)).head.app.account.user.name == user)
-        for ask in [ask for classes in own for eq_class in classes for ask in eq_class.asks]:
+        asks = (ask for classes in own for eq_class in classes for ask in eq_class.asks)
+        for ask in list(islice(asks, _MOST_REFILED)):
             if ask.duration.expected is None:
                 self._backlog.outdate(ask.owner)
 
