@@ -119,6 +119,8 @@ settings:
   reservationMaxShare: 0.25
   reservationHorizon: 7d
   nodeWarmupSeconds: 120
+  autoscaler: auto
+  scaleUpTimeout: 20m
   preemptionRetrySeconds: 5
   volumeBindTimeoutSeconds: null
   requireCsiNode: true

@@ -19,6 +19,7 @@ from reconciler.kube.kinds import CONFIG_MAPS, NAMESPACES, NODES, PODS
 from reconciler.kube.lease import Elector
 from reconciler.logs import configure_logs
 from reconciler.loops.access import AccessCheck
+from reconciler.loops.autoscaler import AutoscalerSearch
 from reconciler.loops.clock import check_clock, keep_checking_clock
 from reconciler.loops.discovery import Discovery
 from reconciler.loops.leading import Leader
@@ -154,6 +155,8 @@ async def _run_loops(
         loops.start_soon(named, "clock check", keep_checking_clock, reads)
         discovery = Discovery(engine, reads)
         loops.start_soon(named, "discovery", discovery.run)
+        search = AutoscalerSearch(engine, reads)
+        loops.start_soon(named, "autoscaler search", search.run)
         for kind, mirror in mirrors.items():
             if kind is PODS:  # last, so that each pod is placed in its queue only once
                 await mirrors[CONFIG_MAPS].synced.wait()
@@ -172,6 +175,7 @@ async def _run_loops(
         leader = Leader(engine, settings, mirrors, writes, status, discovery)
         loops.start_soon(named, "timekeeping", metrics.keep_time)
         await discovery.first_lists()
+        await search.first_look()
         loops.start_soon(named, "election", elector.run, leader.lead)
 
 

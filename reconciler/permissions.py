@@ -17,6 +17,8 @@ WATCHED = (
     kinds.DISRUPTION_BUDGETS,
     *STORAGE_KINDS,
 )
+VERDICT_NEEDS = [Need("list", kinds.CORE_EVENTS), Need("watch", kinds.CORE_EVENTS)]
+"""To quote an autoscaler, and to try another zone as soon as it refuses one."""
 
 
 def needs(namespace: str) -> list[Need]:
@@ -36,6 +38,15 @@ def needs(namespace: str) -> list[Need]:
             for verb in ("list", "watch", "create", "update")
         ),
         Need("get", kinds.LEASES, namespace=namespace),
+    ]
+
+
+def provisioning_needs(namespace: str) -> list[Need]:
+    """Without them, nodes are asked for with placeholders."""
+    return [
+        Need(verb, kind, namespace=namespace)
+        for kind in (kinds.POD_TEMPLATES, kinds.PROVISIONING_REQUESTS)
+        for verb in ("list", "watch", "create", "delete")
     ]
 
 

@@ -41,7 +41,10 @@ rules:
     resourceNames: [{{ quote $scheduler }}]
     verbs: [get, delete]
   - apiGroups: [""]
-    resources: [configmaps]
+    resources: [configmaps, podtemplates]
+    verbs: [list, delete]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
     verbs: [list, delete]
 {{- include "reconciler.bindings" (list . "-cleanup") }}
 ---

@@ -96,6 +96,16 @@ rules:
   - apiGroups: [bus.volcano.sh]
     resources: [commands]
     verbs: [create]
+  {{- if ne .Values.settings.autoscaler "none" }}
+  # To find cluster-autoscaler, and to read what an autoscaler says of waiting pods.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
+  {{- end }}
   {{- if .Values.webhooks.enabled }}
   - apiGroups: [authentication.k8s.io]
     resources: [selfsubjectreviews]
@@ -122,4 +132,11 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update]
+  # To ask cluster-autoscaler for all of a gang's nodes at once.
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [list, watch, create, delete]
 {{- include "reconciler.bindings" (list . "") }}

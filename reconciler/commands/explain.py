@@ -152,6 +152,12 @@ def _about_the_pod(answer: Json, now: float) -> Iterator[tuple[str, str]]:
         yield "Kept", f"for {_owner(each)}: {_reservation(each, now)}"
     if answer["preemption"]:
         yield "Preemption", answer["preemption"]
+    if asked := answer.get("scaleUp"):
+        yield "Autoscaler", asked["message"]
+        if asked["stage"] == "asking":
+            how = ", all at once" if asked["atomic"] else ""
+            yield "", f"for {asked['members']} pod(s){how}; {asked['lacking']} still lack room"
+            yield "", f"given up at {_moment(parse_time(asked['until']), now)}, unless a node joins"
     if timeout := answer["timeout"]:
         yield "Timeout", _timeout(timeout, now)
 

@@ -16,9 +16,11 @@ from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.records import RunTime
 from reconciler.model.resources import excess
+from reconciler.model.scale_up import PROTECTION
 from reconciler.policy.backoff import backoff
 from reconciler.scheduler.placement import claims, node_rules
 from reconciler.scheduler.placement.obstacles import halt
+from reconciler.scheduler.preemption.victims import is_elastic
 from reconciler.state.applications import Application
 from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
@@ -76,7 +78,7 @@ class BindingController(Controller[Seat]):
             return ()
         if seat.sent and seat.recalled:
             return [PatchPod(cache.pods[seat.sent.uid], {keys.FENCE: str(seat.sent.version)})]
-        if not seat.sent and _awaits(state, seat):
+        if not seat.sent and (_awaits(state, seat) or _still_asks_for_nodes(state, seat, now)):
             return self._later(seat, now + _RECHECK_SECONDS)
         pod = cache.pods[seat.sent.uid] if seat.sent else _ready_pod(state, seat)
         if pod is None or halt(cache):
@@ -207,6 +209,12 @@ def _awaits(state: LeaderState, seat: Seat) -> bool:
     return any(uid in state.cache.ledger.entries for uid in seat.awaiting)
 
 
+def _still_asks_for_nodes(state: LeaderState, seat: Seat, now: float) -> bool:
+    """With its room taken, an autoscaler would buy more for the placeholders that asked for it."""
+    until = state.withdrawing
+    return bool(until) and now < max(until.get(seat.app, 0), until.get(seat.member, 0))
+
+
 def _ends_in_time(state: LeaderState, seat: Seat, pod: Pod) -> bool:
     """Its owner may have raised the time limit for which it was granted reserved room."""
     if seat.limit is None or pod.is_placeholder:
@@ -251,4 +259,8 @@ def _records(state: LeaderState, seat: Seat, pod: Pod) -> dict[str, str]:
         records |= _run_time(state.cache, seat, pod)
     if (gang := state.gangs.get(app)) is not None:
         records[keys.ATTEMPT] = gang.attempt.text
+        is_unprotected = state.cache.autoscaler.name and not pod.ours.instructs_autoscalers
+        has_fellows = pod.ours.group and gang.declaration and gang.declaration.size > 1
+        if is_unprotected and has_fellows and not is_elastic(app, [app.originator or pod, pod]):
+            records |= PROTECTION  # to lose one member would cost the work of all
     return records

@@ -28,6 +28,8 @@ from reconciler.controllers.preemption.controller import PreemptionController
 from reconciler.controllers.preemption.patience import Patience
 from reconciler.controllers.reservations.controller import ReservationController
 from reconciler.controllers.run_times import RunTimeKeeper
+from reconciler.controllers.scale_up.controller import ScaleUpController
+from reconciler.controllers.scale_up.keeper import ScaleUpKeeper
 from reconciler.controllers.scheduling.controller import SchedulingController
 from reconciler.controllers.scheduling.deference import Deference
 from reconciler.controllers.status import ConditionController, EventController, SetAsideController
@@ -84,8 +86,12 @@ class Engine:
         self._patience = Patience(replica.cache.tuning.scheduler_name, namespace)
         self._job_records = JobRecordKeeper(replica.cache, namespace)
         self._historian = Historian(replica, namespace)
+        self._scale_ups = ScaleUpKeeper(replica.cache.tuning.scheduler_name, namespace)
+        self.cache.autoscaler.namespace = namespace
         readers = self.config, self._run_times, self._top, self._bookkeeper, self._patience
-        self.feeds = feeds_of(replica.cache, (*readers, self._job_records, self._historian))
+        self.feeds = feeds_of(
+            replica.cache, (*readers, self._job_records, self._historian, self._scale_ups)
+        )
         self.faulted: Signal[[Exception]] = Signal()
         self.forbidden: Signal[[]] = Signal()  # a write was
         # A controller has missed a signal. At this time, the driver is to resign and lead again.
@@ -133,7 +139,7 @@ class Engine:
 
     def _controllers(self) -> list[Controller[Any]]:
         cache, replica = self.cache, self.replica
-        gangs, preemptions, refusals = (OwnedTable[Any, Any]() for _ in range(3))
+        gangs, preemptions, refusals, scale_ups = (OwnedTable[Any, Any]() for _ in range(4))
         reservations = _OwnedReservations()
         state = replica.leading = LeaderState(
             cache=cache,
@@ -148,6 +154,7 @@ class Engine:
             refusals=refusals,
             tally=replica.tally,
             observe=replica.observe,
+            scale_ups=scale_ups,
         )
         before_grants: list[Controller[Any]] = [
             CalendarController(state),
@@ -161,6 +168,7 @@ class Engine:
         deciders: list[Controller[Any]] = [
             *before_grants,
             SchedulingController(state, deference, net=self._reporting),
+            ScaleUpController(state, scale_ups, self._scale_ups),
             VolumeController(state),
             DeviceController(state),
             BindingController(state, refusals),

@@ -104,7 +104,10 @@ def feeds_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Fee
 
         return Feed(put, drop)
 
-    storage = cache.storage
+    def of_requests(kind: str) -> Feed:
+        return Feed(partial(autoscaler.put, kind), by_name(partial(autoscaler.drop, kind)))
+
+    storage, autoscaler = cache.storage, cache.autoscaler
     return {
         kinds.CONFIG_MAPS: Feed(put_config_map, by_name(drop_config_map)),
         kinds.NAMESPACES: Feed(cache.put_namespace, by_name(cache.drop_namespace)),
@@ -122,6 +125,9 @@ def feeds_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Fee
         },
         **{kind: of_workloads(kind.name) for kind in WORKLOAD_KINDS},
         **{kind: of_devices(kind.name) for kind in kinds.DEVICE_KINDS},
+        kinds.CORE_EVENTS: Feed(autoscaler.put_event, by_uid(autoscaler.drop_event)),
+        kinds.POD_TEMPLATES: of_requests(kinds.POD_TEMPLATES.name),
+        kinds.PROVISIONING_REQUESTS: of_requests(kinds.PROVISIONING_REQUESTS.name),
         kinds.PODS: Feed(lambda obj: cache.put_pod(obj, cache.now), by_uid(cache.drop_pod)),
     }
 

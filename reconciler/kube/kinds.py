@@ -66,6 +66,13 @@ DEVICE_TAINT_RULES = Kind("resource.k8s.io/v1", "DeviceTaintRule", "devicetaintr
 RESOURCE_SLICES = Kind("resource.k8s.io/v1", "ResourceSlice", "resourceslices")
 RESOURCE_CLAIMS = Kind("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
 CLAIM_TEMPLATES = Kind("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
+CORE_EVENTS = Kind("v1", "Event", "events")  # which can be selected by their source
+POD_TEMPLATES = Kind("v1", "PodTemplate", "podtemplates")
+PROVISIONING_REQUESTS = Kind(
+    "autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests"
+)
+
+AUTOSCALER_KINDS = (CORE_EVENTS, POD_TEMPLATES, PROVISIONING_REQUESTS)  # watched only beside one
 
 # Classes come first, since a change to one has every slice looked at again.
 DEVICE_KINDS = (

@@ -10,7 +10,14 @@ import anyio
 
 from reconciler.kube.api import Api
 from reconciler.kube.errors import Refused
-from reconciler.kube.kinds import CONFIG_MAPS, LEASES, PODS, Kind
+from reconciler.kube.kinds import (
+    CONFIG_MAPS,
+    LEASES,
+    POD_TEMPLATES,
+    PODS,
+    PROVISIONING_REQUESTS,
+    Kind,
+)
 from reconciler.lifecycle.access import WRITES_AT_ONCE, Failed, each_listed
 from reconciler.lifecycle.devices import return_devices
 from reconciler.lifecycle.jobs import release_jobs
@@ -20,7 +27,7 @@ from reconciler.settings import Settings
 
 _POLL_SECONDS = 0.25
 _HANDOVER_SECONDS = 2.0  # a standby takes a Lease that was given up well within this
-_STORES = "last-good-config|run-times|accounts|top|reclaims|jobs|history-[0-9]+"
+_STORES = "last-good-config|run-times|accounts|top|reclaims|jobs|scale-up|history-[0-9]+"
 
 
 class Leftover(NamedTuple):
@@ -45,7 +52,8 @@ async def clean_up(
     if not dry_run:
         await until_stopped(api, settings, wait)
     leftovers = await _placeholders(api, settings.scheduler_name)
-    count = len(leftovers)
+    leftovers += await _requests_for_nodes(api, settings, say)
+    count = sum(each.kind is PODS for each in leftovers)
     if purge:
         leftovers += await _own_state(api, settings)
     verb, refusals = "would delete" if dry_run else "deleted", 0
@@ -108,6 +116,24 @@ async def _placeholders(api: Api, scheduler_name: str) -> list[Leftover]:
         async for pod in pods
         if keys.YUNIKORN_PLACEHOLDER in pod["metadata"].get("annotations", {})
     ]
+
+
+async def _requests_for_nodes(
+    api: Api, settings: Settings, say: Callable[[str], None]
+) -> list[Leftover]:
+    found: list[Leftover] = []
+    ours = f"{keys.SCALE_UP},{keys.INSTANCE}={settings.scheduler_name}"
+    for kind in (PODS, PROVISIONING_REQUESTS, POD_TEMPLATES):
+        try:
+            listed = await api.get(kind.path(settings.namespace), {"labelSelector": ours})
+        except Refused as refusal:
+            if refusal.code not in (403, 404):
+                raise
+            if refusal.code == 403:
+                say(f"cannot look for {kind.plural} that ask for nodes: {refusal}")
+            break  # with no ProvisioningRequests there are no templates of ours
+        found += (_leftover(kind, each) for each in listed["items"])
+    return found
 
 
 async def _own_state(api: Api, settings: Settings) -> list[Leftover]:

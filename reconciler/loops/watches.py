@@ -6,7 +6,7 @@ from reconciler.engine.engine import Engine
 from reconciler.engine.feeds import OPTIONAL_KINDS, identity_of
 from reconciler.kube.api import Api
 from reconciler.kube.clock import CLOCK
-from reconciler.kube.kinds import CONFIG_MAPS, Kind
+from reconciler.kube.kinds import AUTOSCALER_KINDS, CONFIG_MAPS, Kind
 from reconciler.kube.watch import Mirror, in_slices
 from reconciler.model.json import Json
 
@@ -40,5 +40,5 @@ def mirrors_of(engine: Engine, api: Api) -> dict[Kind, Mirror]:
     return {
         kind: Mirror(api, kind, EngineSink(engine, kind), namespace=home.get(kind))
         for kind in engine.feeds
-        if kind not in OPTIONAL_KINDS
+        if kind not in (*OPTIONAL_KINDS, *AUTOSCALER_KINDS)
     }

@@ -38,6 +38,7 @@ PLACEHOLDER = PREFIX + "placeholder"
 INSTANCE = PREFIX + "instance"
 ATTEMPT_NUMBER = PREFIX + "attempt"
 GROUP = PREFIX + "group"
+SCALE_UP = PREFIX + "scale-up"  # on one that only asks for a node: which request it is part of
 
 # Annotations that only the scheduler writes. docs/architecture.md gives their formats.
 STANDS_FOR = PREFIX + "stands-for"

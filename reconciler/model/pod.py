@@ -18,6 +18,7 @@ from reconciler.model.meta import parse_time
 from reconciler.model.pod_rules import HostPort
 from reconciler.model.ray import ray_job_id
 from reconciler.model.records import Attempt, Preempting, Reserved, RunTime, StandsFor, read_record
+from reconciler.model.scale_up import PROTECTION
 from reconciler.model.shape import Shape, Template, make_shape, shape_of, with_pod_rules
 from reconciler.model.sources.base import Member, Owner
 from reconciler.model.sources.catalog import marks_of
@@ -88,6 +89,7 @@ class Work(Struct, eq=False, gc=False):
     after: tuple[str, ...] = ()
     tracked: bool = False  # its Job's controller will count how it ends
     untracked: bool = False  # it would, had we not removed its finalizer
+    instructs_autoscalers: bool = False  # an annotation says whether they may evict it
 
 
 class Pod(Struct, eq=False, gc=False):
@@ -360,6 +362,7 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
         after=read_after(annotations[keys.AFTER]) if keys.AFTER in annotations else (),
         tracked=TRACKING_FINALIZER in meta.get("finalizers", ()),
         untracked=annotations.get(keys.UNTRACKED) == meta["uid"],
+        instructs_autoscalers=not annotations.keys().isdisjoint(PROTECTION),
     )
 
 

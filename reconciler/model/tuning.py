@@ -90,6 +90,9 @@ class Tuning(BaseModel):
     reservation_horizon: Duration = Field("7d", validate_default=True)  # in seconds
     node_warmup_seconds: Seconds = 120
 
+    autoscaler: Literal["auto", "cluster-autoscaler", "karpenter", "none"] = "auto"
+    scale_up_timeout: Duration = Field("20m", validate_default=True)  # in seconds
+
     preemption_retry_seconds: PositiveSeconds = 5
 
     volume_bind_timeout_seconds: PositiveSeconds = 120

@@ -17,6 +17,7 @@ from reconciler.scheduler.placement import fit, obstacles
 from reconciler.scheduler.placement.levels import spread
 from reconciler.scheduler.preemption.explain import why_not
 from reconciler.scheduler.quota import Shortage
+from reconciler.scheduler.scale_up.words import describe_scale_up, reworded
 from reconciler.scheduler.verdict import Fits, NoRoom, OverQuota, does_it_fit
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
@@ -49,6 +50,7 @@ def explain(state: LeaderState, pod: Pod, now: float) -> Json:
         "reservation": None,
         "keptForOthers": [],
         "preemption": None,
+        "scaleUp": None,
         "timeout": None,
         "expectedStart": None,
         "startsBy": None,
@@ -174,7 +176,7 @@ def _waiting(state: LeaderState, pod: Pod, app: Application, now: float) -> Json
         # A gang's other pods, and one whose Binding was refused, wait for something else.
         asked_for = any(isinstance(each, Pod) and each.uid == pod.uid for each in ask.occupants)
         if told is None or (asked_for and not obstacles.refused(state, pod, now)):
-            wait = found
+            wait = found and reworded(state, pod.uid, found)
     wait = wait or told or _IN_LINE
     return facts | {"reason": wait.reason, "message": wait.message}
 
@@ -231,6 +233,7 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
             and (usable[reservations.columns_of(nodes, each)].any() or quotas & {*each.quotas})
         ],
         "preemption": _preemption(state, ask, now),
+        "scaleUp": (row := state.scale_ups.get(ask.owner)) and describe_scale_up(row),
         "backfillBy": _time(backfill_by),
         **describe_estimate(estimate(state, ask, now)),
     }

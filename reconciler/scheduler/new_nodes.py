@@ -8,20 +8,25 @@ from reconciler.model.pod import Occupant
 from reconciler.model.shape import Template, make_shape
 from reconciler.scheduler.placement.fit import with_room
 from reconciler.scheduler.placement.plan import plan
-from reconciler.scheduler.reservations import rooms_of
+from reconciler.scheduler.reservations import rooms_of, usable_nodes
+from reconciler.scheduler.scale_up.pins import newest, nodes_in
+from reconciler.state.autoscaler import ScaleUp
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
 from reconciler.state.commitments import Rooms
-from reconciler.state.nodes import Amounts
+from reconciler.state.nodes import Amounts, Mask, NodeTable
 
 
 def rooms_on_new_nodes(
-    cache: Cache, ask: Ask, left: Amounts, since: float, now: float
+    cache: Cache, ask: Ask, left: Amounts, since: float, now: float, asked: ScaleUp | None
 ) -> tuple[Rooms, float | None]:
     """Return what to keep, and when the first that is kept for its GPUs has had its time."""
     nodes, lead, occupants = cache.nodes, ask.lead, ask.occupants
     after = max((lead.created, lead.seen), (since // 1, since))
-    new = [node for node in nodes if (node.created, node.seen) > after]
+    counted_on = asked.nodes if asked else ()
+    new = [node for node in nodes if (node.created, node.seen) > after or node.name in counted_on]
+    if asked:
+        left = left * _asked_for(nodes, asked)
     if not new:
         return {}, None
 
@@ -53,6 +58,18 @@ def rooms_on_new_nodes(
         rooms |= rooms_of(nodes, rest, second)
         warm_at = min(node.created for node in warming) + warmup
     return rooms, warm_at
+
+
+def has_got_a_node(nodes: NodeTable, ask: Ask, asked: ScaleUp) -> bool:
+    """Whether a node that it can use has joined where it has asked for some, since it did."""
+    among = usable_nodes(nodes, ask) & _asked_for(nodes, asked)
+    return asked.since is not None and newest(nodes, among) > asked.since
+
+
+def _asked_for(nodes: NodeTable, asked: ScaleUp) -> Mask:
+    known = ({label: value for label, value in each.items() if value} for each in asked.pins)
+    mask: Mask = np.logical_or.reduce([nodes_in(nodes, each) for each in known])
+    return mask
 
 
 def _without(occupant: Occupant, resources: set[str]) -> Template:

@@ -18,7 +18,7 @@ import numpy as np
 from reconciler.model.resources import split_model, total
 from reconciler.scheduler import order
 from reconciler.scheduler.flavors import flavor_requests, flavors_of
-from reconciler.scheduler.new_nodes import rooms_on_new_nodes
+from reconciler.scheduler.new_nodes import has_got_a_node, rooms_on_new_nodes
 from reconciler.scheduler.placement.plan import Plan, plan
 from reconciler.scheduler.promises import drawn_on
 from reconciler.scheduler.quota import APPLICATIONS, Shortage, shortages
@@ -127,6 +127,9 @@ def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> Choice:
     quota_at = timeline.quota_at(short)
     if short and not _is_back_in_time(state, timeline, quota_at):
         return _in_quota(state, timeline, terms, short, ahead)
+    asked = state.scale_ups.get(ask.owner) if ask.is_gang and not ask.promise else None
+    if asked and asked.awaits_nodes and has_got_a_node(nodes, ask, asked):
+        return _on_new_nodes(state, timeline, terms, ahead)  # the rest will soon follow that one
     rivals = [each for each in ahead if each.rooms and usable[columns_of(nodes, each)].any()]
     if not _within_share(state, ask, rivals, usable):
         return Choice(NoReservation.BEHIND_OTHERS)
@@ -205,14 +208,18 @@ def _on_new_nodes(
 ) -> Choice:
     """Reserve the nodes that have joined since, for a gang that is too big for the cluster."""
     ask, cache = timeline.ask, state.cache
-    may_scatter = ask.layout and not ask.layout.is_exclusive
-    if not ask.is_gang or (may_scatter and _scattered(state, timeline).whole):
-        # A gang that lacks only a domain has no use for new nodes.
+    row = state.scale_ups.get(ask.owner)
+    asked = row if row and row.awaits_nodes else None
+    may_scatter = ask.layout and not ask.layout.is_exclusive and not asked
+    if not ask.is_gang or row is not asked or (may_scatter and _scattered(state, timeline).whole):
+        # Nodes that join are not for a gang that is getting none, or lacks only a domain.
         return Choice(NoReservation.NO_END_IN_SIGHT, timeline.widens_at)
     if sum(each.for_new_nodes for each in ahead) >= MAX_AWAITING_NODES:
         return Choice(NoReservation.BEHIND_OTHERS)
-    left = timeline.free_at(SOMETIME) - room_kept(cache.nodes, ahead)
-    rooms, warm_at = rooms_on_new_nodes(cache, ask, left, terms.new_nodes_since, timeline.now)
+    left = timeline.free_at(timeline.now if asked else SOMETIME) - room_kept(cache.nodes, ahead)
+    rooms, warm_at = rooms_on_new_nodes(
+        cache, ask, left, terms.new_nodes_since, timeline.now, asked
+    )
     made = Reservation(ask, firm=True, rooms=rooms, for_new_nodes=True)
     return Choice(made, min(warm_at or math.inf, timeline.widens_at))
 

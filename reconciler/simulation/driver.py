@@ -57,6 +57,7 @@ class Driver:
         self.event_written: Signal[[Event]] = Signal()
         self._reporting = reporting
         self._suspects: set[str] = set()
+        self._autoscaler: tuple[str, bool] | None = None
         self._loops: list[_Loop] = []
         self._running: _Loop | None = None
         self._keys_left = 0
@@ -80,6 +81,13 @@ class Driver:
             for _, obj in sorted(self.store.objects[kind.name].items()):
                 self.engine.put(kind, obj, self.now)
         self.engine.cache.devices.set_listed(None)
+        if self._autoscaler:
+            self.find_autoscaler(self._autoscaler[0], takes_requests=self._autoscaler[1])
+
+    def find_autoscaler(self, name: str, *, takes_requests: bool = False) -> None:
+        """Have this process, and each that starts later, know of one."""
+        self._autoscaler = name, takes_requests
+        self.engine.cache.autoscaler.note_found(name, takes_requests=takes_requests)
 
     def lead(self) -> None:
         """Catch up, as a new leader does, and run the loops."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
-from reconciler.kube.kinds import CONFIG_MAPS, Kind
+from reconciler.kube.kinds import AUTOSCALER_KINDS, CONFIG_MAPS, Kind
 from reconciler.model import keys
 from reconciler.model.accounts import State
 from reconciler.model.config.calendar import KEY as CALENDAR_KEY
@@ -40,7 +40,7 @@ def listed_kinds() -> list[Kind]:
     """All that the engine is fed, but for the ConfigMaps, which the scheduler itself gives."""
     simulator = Simulator(Tuning())
     simulator.start()
-    return [kind for kind in simulator.engine.feeds if kind is not CONFIG_MAPS]
+    return [kind for kind in simulator.engine.feeds if kind not in (CONFIG_MAPS, *AUTOSCALER_KINDS)]
 
 
 @dataclass(frozen=True, slots=True)

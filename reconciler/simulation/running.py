@@ -10,6 +10,8 @@ from reconciler.state.leader import LeaderState
 
 class Simulator(Driver):
     def __init__(self, tuning: Tuning, now: float = EPOCH) -> None:
+        """It has no autoscaler, whatever the live cluster has, until it is told of one."""
+        tuning = tuning.model_copy(update={"autoscaler": "none"})
         super().__init__(tuning, reporting=False, now=now)
         self.keys_per_turn = 10_000
         self.faults = Counter[str]()  # by traceback

@@ -28,6 +28,7 @@ from reconciler.model.tuning import Tuning
 from reconciler.model.wishes import NO_WISHES
 from reconciler.model.workloads.catalog import ADAPTERS, read_workload
 from reconciler.state.applications import Application, Applications
+from reconciler.state.autoscaler import Autoscaler
 from reconciler.state.awaited import AwaitedPods
 from reconciler.state.changes import Changes
 from reconciler.state.daemons import Daemons
@@ -90,6 +91,7 @@ class Cache:
         self.awaited = AwaitedPods(self.nodes, tuning.trusts)
         self.awaited.on_change = self._nomination_changed
         self.nominated = self.awaited.nominated
+        self.autoscaler = Autoscaler(tuning, lambda name: self.changes.autoscaler.emit(name))
         self._written_off: set[str] = set()
 
     def configure(self, config: Config) -> None:
@@ -401,6 +403,8 @@ class Cache:
             self._written_off.discard(old.uid)
         if (pod := new or old) and pod.work is None:
             self.awaited.follow_pod(old, new, self.now)
+        if pod and keys.SCALE_UP in pod.labels:
+            self.autoscaler.follow_pod(pod, exists=new is not None)
 
     def _nomination_changed(self, old: Pod | None, new: Pod | None) -> None:
         if pod := new or old:

@@ -4,6 +4,7 @@ from reconciler.model.pod import Pod
 from reconciler.model.sources.base import Ref
 from reconciler.model.storage import ClaimKey
 from reconciler.state.applications import Application
+from reconciler.state.autoscaler import Name
 from reconciler.state.devices.survey import Survey
 from reconciler.state.jobs.job import Job
 from reconciler.state.ledger import Entry
@@ -38,3 +39,4 @@ class Changes:
         self.job: Signal[[Job, bool]] = Signal()  # as `Jobs.changed`
         self.job_pod: Signal[[Job, Pod | None, Pod | None]] = Signal()
         self.job_records: Signal[[]] = Signal()  # the stored ones have been read anew
+        self.autoscaler: Signal[[Name | None]] = Signal()  # what we show it, or else what it says

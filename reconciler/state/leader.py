@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from reconciler.model.pod import Pod
 from reconciler.state.applications import Application
+from reconciler.state.autoscaler import ScaleUp
 from reconciler.state.backlog import Backlog, Owner
 from reconciler.state.cache import Cache
 from reconciler.state.commitments import Commitments
@@ -47,3 +48,6 @@ class LeaderState:
     observe: Callable[[str, float], None]  # and timings
     # Running pods that are to be requeued together; a word for why, and the rest of that sentence.
     requeue_wanted: Signal[[Sequence[Pod], str, str]] = field(default_factory=Signal)
+    scale_ups: Table[Owner, ScaleUp] = field(default_factory=Table)
+    # Work whose request for nodes an autoscaler can still see, and until when its Bindings wait.
+    withdrawing: dict[Owner | None, float] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """What we have to tell users: why each pod waits, and events."""
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from reconciler.model.pod import Condition, Pod
@@ -48,14 +49,28 @@ class Reports:
         self.changed: Signal[[str, float]] = Signal()  # a pod's wait, and when it is worth a write
         self.cleared: Signal[[str]] = Signal()
         self.noticed: Signal[[Notice, float]] = Signal()
+        self._reword: Callable[[str, WaitReason], WaitReason] | None = None
+        self._given: dict[str, WaitReason] = {}  # before that
+
+    def reword_with(self, reword: Callable[[str, WaitReason], WaitReason]) -> None:
+        """Pass each pod's wait through this. Beside an autoscaler, a reason is also a purchase."""
+        self._reword, self._given = reword, dict(self.waits)
+        self.tell_again(self._given)
+
+    def tell_again(self, uids: Iterable[str]) -> None:
+        for uid in filter(self._given.__contains__, uids):
+            self.wait(uid, self._given[uid])
 
     def wait(self, uid: str, wait: WaitReason, not_before: float = 0) -> None:
+        if self._reword is not None:
+            self._given[uid], wait = wait, self._reword(uid, wait)
         earlier = self.waits.get(uid)
         self.waits[uid] = wait
         if not wait.repeats(earlier):
             self.changed.emit(uid, not_before)
 
     def clear(self, uid: str) -> None:
+        self._given.pop(uid, None)
         if self.waits.pop(uid, None):
             self.cleared.emit(uid)
 

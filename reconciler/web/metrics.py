@@ -23,7 +23,7 @@ from reconciler.scheduler.fair_share import describe_children
 from reconciler.scheduler.guarantees import cluster_size
 from reconciler.scheduler.reservations import room_kept
 from reconciler.state.leader import LeaderState
-from reconciler.web import calendar
+from reconciler.web import calendar, scale_up
 from reconciler.web.families import counter, gauge
 from reconciler.web.replies import compress_if_accepted
 from reconciler.web.site import VERSION, Site
@@ -166,10 +166,12 @@ class Metrics:
         yield from self._of_this_replica()
         yield from _tallies(site.replica.tally)
         yield _usage(viewer.accounts(site.replica.accounts.counted))
+        yield from scale_up.counters(site.replica.tally)
         yield from yunikorn.counters(site)
         if (leading := site.replica.leading) is not None:
             yield from _of_the_leader(leading)
             yield from calendar.gauges(leading)
+            yield from scale_up.gauges(leading)
             yield from yunikorn.gauges(site)
 
     def _of_this_replica(self) -> Iterator[Metric]:

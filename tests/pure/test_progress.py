@@ -5,6 +5,7 @@
 
 import pytest
 
+from tests.support.cloud_traffic import CloudTraffic
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.mixed_traffic import MixedTraffic
 from tests.support.tenant_traffic import TenantTraffic
@@ -42,6 +43,11 @@ def test_large_work_starts_under_an_endless_stream_of_small_work(seeds, kind, ba
 @pytest.mark.parametrize("batch", range(_BATCHES))
 def test_guarantees_are_met_whatever_a_tenant_tries(seeds, batch):
     play(TenantTraffic, seeds[batch::_BATCHES])
+
+
+@pytest.mark.timeout(0)
+def test_all_work_starts_in_a_cluster_that_grows_and_shrinks(seeds):
+    play(CloudTraffic, seeds[::6])
 
 
 RARE = {

@@ -69,6 +69,14 @@ _JOBSET_SPEC = _fields(
     ),
 )
 
+_POD_SET = _fields("count", "podTemplateRef", count=_COUNT, podTemplateRef=_fields(name=_TEXT))
+PROVISIONING_REQUEST = _crd(
+    "autoscaling.x-k8s.io/v1",
+    "ProvisioningRequest",
+    _fields(
+        "podSets", "provisioningClassName", podSets=_list(_POD_SET), provisioningClassName=_TEXT
+    ),
+)
 VOLCANO_GROUP = _crd(
     VOLCANO,
     "PodGroup",

@@ -214,6 +214,7 @@ class World(Driver, View):
             promises=self._promises,
             reservations=self._reservations and self._reservations.changes,
             model_label=self.tuning.model_label,
+            scale_up_timeout=self.cache.autoscaler.name and self.tuning.scale_up_timeout,
             linger=self.tuning.placeholder_linger_seconds,
             **options,
         )

@@ -53,6 +53,7 @@ class PlaceholderController(Controller[Application | Chore]):
         changes.node.subscribe(self._node_changed)
         changes.namespace.subscribe(self._namespace_changed)
         changes.config.subscribe(self._mark_all)
+        changes.autoscaler.subscribe(lambda name: self._mark_those_with_unbound_placeholders())
         changes.config.subscribe(self._recheck_clocks)
         changes.ledger.subscribe(self._ledger_changed)
         seats.granted.subscribe(self._granted)
@@ -138,6 +139,10 @@ class PlaceholderController(Controller[Application | Chore]):
     def _mark_all(self) -> None:
         for app in self._state.cache.apps:
             self._mark(app)
+
+    def _mark_those_with_unbound_placeholders(self) -> None:
+        for gang in self.peers.unseated_placeholders:
+            self.due.mark(gang.app)
 
     def _mark_outgrown(self) -> None:
         for gang in self.peers.outgrown:

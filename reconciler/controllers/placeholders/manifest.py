@@ -12,6 +12,7 @@ from reconciler.model.meta import digest, is_label_value, is_qualified_name
 from reconciler.model.pod import Pod
 from reconciler.model.records import StandsFor
 from reconciler.model.resources import format_resources
+from reconciler.model.scale_up import PROTECTION
 from reconciler.model.shape import PLACEMENT_FIELDS
 from reconciler.model.tuning import Tuning
 
@@ -19,8 +20,7 @@ _NO_SIDECARS = {"sidecar.istio.io/inject": "false"}
 _ANNOTATIONS = {
     **_NO_SIDECARS,
     "linkerd.io/inject": "disabled",
-    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-    "karpenter.sh/do-not-disrupt": "true",
+    **PROTECTION,
     keys.YUNIKORN_PLACEHOLDER: "true",
 }
 

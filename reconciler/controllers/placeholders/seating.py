@@ -15,11 +15,14 @@ from reconciler.controllers.placeholders.roster import Slots
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import Resources, describe, excess, total
+from reconciler.model.scale_up import REMOVAL_TAINTS
 from reconciler.model.shape import Template
 from reconciler.scheduler.placement.domains.ranks import index_of
 from reconciler.scheduler.placement.fit import fits_on
+from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.quota import shortages
 from reconciler.state.backlog import Need
+from reconciler.state.cache import Cache
 from reconciler.state.queues import QuotaUsage
 from reconciler.state.seats import Seat
 from reconciler.state.trial import Trial
@@ -32,7 +35,9 @@ def seat_gang(sync: GangSync, inherited: bool) -> list[Need]:
     """Returns the slots that have no seat."""
     by_group: dict[str | None, list[Seat]] = {each.group.name: [] for each in sync.slots}
     for seat in list(sync.gang.seats):
-        if seat.group in by_group and not _is_stuck(sync, seat):
+        if seat.sent is None and _is_being_removed(sync.state.cache, seat.node, seat.occupant):
+            sync.state.seats.release(seat, "moved")
+        elif seat.group in by_group and not _is_stuck(sync, seat):
             by_group[seat.group].append(seat)
         else:
             sync.state.seats.release(seat)
@@ -41,6 +46,14 @@ def seat_gang(sync: GangSync, inherited: bool) -> list[Need]:
         _mention_size(sync, each)
         needs += _Seating(sync, each).run(by_group[each.group.name], inherited)
     return needs
+
+
+def _is_being_removed(cache: Cache, name: str, occupant: Occupant) -> bool:
+    """Whether an autoscaler drains the node. A placeholder, which it may not evict, stalls that."""
+    node = cache.nodes.get(name)
+    if node is None or not any(each.key in REMOVAL_TAINTS for each in node.taints):
+        return False
+    return not allowed(cache.nodes, occupant.shape)[cache.nodes.columns[name]]
 
 
 def _is_stuck(sync: GangSync, seat: Seat) -> bool:
@@ -116,6 +129,8 @@ class _Seating:
             if self.full:
                 return
             is_bound = pod.node and self._is_spare(pod) and self.cache.nodes.get(pod.node)
+            if pod.node and is_bound and _is_being_removed(self.cache, pod.node, pod):
+                continue
             if pod.node and is_bound and (self.sync.taking_over or self._was_granted(pod)):
                 seat = self._grant(pod.node, Template(pod.namespace, pod.labels, pod.shape))
                 self.state.seats.attach(seat, pod)

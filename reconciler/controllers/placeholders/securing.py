@@ -162,6 +162,8 @@ def _nominations(sync: GangSync) -> list[PatchPod]:
 def _signals_wanted(sync: GangSync, slots: Slots, missing: int) -> int:
     """How many unbound placeholders should show autoscalers the members that are missing."""
     state = sync.state
+    if state.cache.autoscaler.name:
+        return 0  # what one that is known sees is for the scale-up controller to decide
     ask = state.backlog.asks.get(sync.gang.app)
     unbound = sum(p.node is None and p.uid not in state.seats.of_pod for p in slots.placeholders)
     if (ask is not None and ask.wait is None) or (sync.roster.lead is None and slots.owed):

@@ -73,6 +73,7 @@ class ReservationController(Controller[Owner | Review | Chore]):
         state.backlog.withdrawn.subscribe(self._withdrawn)
         state.backlog.reordered.subscribe(self._reordered)
         state.preemptions.changed.subscribe(self._preemption_changed)
+        state.scale_ups.changed.subscribe(lambda owner, old, new: self.due.mark(owner))
         state.seats.granted.subscribe(self._granted)
         state.cache.changes.ledger.subscribe(self._ledger_changed)
         state.cache.changes.node.subscribe(lambda name, replaced: self._capacity_changed(name, ()))

@@ -15,6 +15,7 @@ from reconciler.model.time_limit import format_duration
 from reconciler.model.workloads.base import End, Outcome
 from reconciler.scheduler import job_holds
 from reconciler.scheduler.explain import explain, owed_by_group
+from reconciler.scheduler.scale_up.words import reworded
 from reconciler.state.applications import REJECTED, Application, is_refused, read_user
 from reconciler.state.cache import Cache
 from reconciler.state.jobs import clock
@@ -212,7 +213,9 @@ def wait_of(site: Site, job: Job, app: Application) -> WaitReason | None:
     if leading is None or pod is None:
         return None
     ask = leading.backlog.asks.get(app)
-    return (ask and ask.wait) or leading.reports.waits.get(pod.uid)
+    if ask and ask.wait:
+        return reworded(leading, pod.uid, ask.wait)
+    return leading.reports.waits.get(pod.uid)
 
 
 def failed_pods(job: Job) -> Iterator[Pod]:

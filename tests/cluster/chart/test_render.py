@@ -85,6 +85,8 @@ async def test_values_reach_the_daemon_and_leave_the_config_map_its_say(plane, m
 async def test_the_account_may_do_what_the_daemon_needs_and_no_more(plane):
     optional = [need for kind in OPTIONAL_KINDS for need in permissions.optional_needs(kind)]
     basic = needed([*permissions.needs("scheduling"), *optional])
+    basic |= needed([*permissions.VERDICT_NEEDS, *permissions.provisioning_needs("scheduling")])
+    basic.add(("list", "", "configmaps", None))  # only cluster-autoscaler's status, by its name
     basic.add(("patch", "", "pods", None))  # for time limits, and not required at start-up either
     assert (
         granted(await render(plane, webhooks={"enabled": False}, settings={"requireToken": False}))

@@ -9,12 +9,13 @@ Nothing here imports `reconciler`, so a mistake in its arithmetic cannot hide it
     I10, I13  ending.py, time_limits.py        I11  domains.py
     I12  devices.py, allocations.py            I14  order.py
     I15  guarantees.py                         I16  windows.py
-    I17  requeues.py
+    I17  requeues.py                           I18  buying.py
 
 I9 (one bad object holds up nothing else) is shown by scenario tests: a history does not say what
 would have happened without that object. timeline.py says which races are excused.
 """
 
+from tests.support.invariants.buying import Buying
 from tests.support.invariants.config import KNOWN_INVALID
 from tests.support.invariants.deletions import Deletions
 from tests.support.invariants.devices import Devices
@@ -43,7 +44,7 @@ from tests.support.invariants.world import World
 
 __all__ = ["INVARIANTS", "KNOWN_INVALID", "follower", "violations"]
 
-INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), *range(10, 18)))
+INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), *range(10, 19)))
 
 
 def follower(times, model_label):
@@ -68,6 +69,7 @@ def violations(
     reservations=None,
     model_label="nvidia.com/gpu.product",
     watches_operators=False,
+    scale_up_timeout=None,
 ):
     """One line for each violation in a list of (kind, "put" or "drop", object), oldest first.
 
@@ -84,6 +86,7 @@ def violations(
                        With these and `times`, the cluster is also judged whenever it is at rest.
     model_label        the node label that limits by model go by
     watches_operators  the history has every change of every workload, and not only of Jobs
+    scale_up_timeout   in seconds, if the scheduler knows of an autoscaler
     """
     history = list(history)
     timeline = Timeline(history, namespace, times, always_running, lag, patience)
@@ -111,6 +114,7 @@ def violations(
         JobReasons(world),
         Requeues(world),
         Windows(world),
+        Buying(world, scale_up_timeout),
     ]
     found, quiet = [], {} if reservations is None else rests(times)
     for index, event in enumerate(history):

@@ -6,6 +6,7 @@ leaves a DisruptionTarget condition. We write that ourselves only to pass a disr
 not before the patience is over.
 """
 
+from tests.support.invariants.buying import request_of
 from tests.support.invariants.time_limits import has_run_out, may_be_stopped
 from tests.support.invariants.world import Check
 
@@ -25,6 +26,7 @@ class Deletions(Check):
         marks = pod.disruptions
         if not (
             (pod.ours and pod.is_placeholder)
+            or request_of(pod)
             or marks
             or pod.uid in world.deleted_by_others
             or pod.meta.get("ownerReferences")

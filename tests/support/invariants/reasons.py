@@ -12,7 +12,7 @@ from tests.support.invariants.implied import implied_reservations
 from tests.support.invariants.pods import OURS
 from tests.support.invariants.world import Check
 
-_NO_ROOM = ("Unschedulable", "NoDomainFits")
+_NO_ROOM = ("Unschedulable", "NoDomainFits", "WaitingForNodes")
 _RESERVED = "reserved for work ahead in line"
 _NOMINATED = "kept for a pod that another scheduler is placing"
 _MESSAGE_LAG_SECONDS = 300  # all that waits is tried again, and told, this often

@@ -26,6 +26,7 @@ export function explanation(why, now, title) {
       ],
       ["Place in line", line && number(line.position)],
       ["Preemption", why.preemption],
+      ["Autoscaler", why.scaleUp?.message],
     ]),
     start(why, now),
     why.waitsFor.length > 0 && part("Running work that it waits for", awaited(why.waitsFor, now)),

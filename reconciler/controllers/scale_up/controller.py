@@ -1,0 +1,202 @@
+"""The scale-up controller: when the waiting work is reviewed, and what follows from that.
+
+Until an autoscaler is found it follows no change, and only deletes what an earlier leader has left.
+"""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import partial
+from statistics import median_low
+
+import structlog
+
+from reconciler.controllers.base import Controller, OwnedTable
+from reconciler.controllers.scale_up import tries as clock
+from reconciler.controllers.scale_up.keeper import ScaleUpKeeper
+from reconciler.controllers.scale_up.review import MOST_ASKS, Books, Review, request_of
+from reconciler.controllers.scale_up.showing import Showcase
+from reconciler.controllers.writes import Write
+from reconciler.kube.kinds import PODS
+from reconciler.model.scale_up import ScaleUps
+from reconciler.scheduler.placement.levels import levels
+from reconciler.scheduler.scale_up.pins import places_of
+from reconciler.scheduler.scale_up.words import reworded, sentence
+from reconciler.state.autoscaler import Name, ScaleUp
+from reconciler.state.backlog import Owner
+from reconciler.state.leader import LeaderState
+from reconciler.state.seats import Seat
+
+log = structlog.get_logger()
+
+_FIRST_BOOT_SECONDS, _BOOTS_KEPT = 180, 9
+_MOST_PLACES = 256
+_PAUSE_SECONDS, _PAUSE_PER_CLASS, _PAUSE_PER_ROW = 0.1, 0.0005, 0.02
+_REFILING_SECONDS = 15.0  # after a change of leader or config, a gang asks again within this
+_WITHDRAWAL_SECONDS = 5.0  # the longest that Bindings wait for a request's objects to go
+_REFUSED_SECONDS = 300.0
+
+
+class Chore(Enum):
+    REVIEW = auto()
+
+
+class ScaleUpController(Controller[Chore]):
+    name = "scale-up"
+
+    def __init__(
+        self, state: LeaderState, table: OwnedTable[Owner, ScaleUp], keeper: ScaleUpKeeper
+    ) -> None:
+        super().__init__()
+        self._state, self._table, self._keeper = state, table, keeper
+        self._autoscaler, self._showcase = state.cache.autoscaler, Showcase(state.cache)
+        self.senders = [self._showcase, keeper]
+        keeper.begin_term()
+        stored = keeper.stored
+        self._books = Books(dict(stored.tries), stored.places, stored.unanswered_until)
+        self._boots = stored.boots
+        self._judged: dict[Owner, str] = {}
+        self._last_seen = dict.fromkeys(stored.tries, state.cache.now)
+        self._withdrawn: dict[Owner, tuple[str, float]] = {}  # with its lead, and its `since`
+        self._used: set[str] = set()  # new nodes, by the requests just withdrawn
+        self._not_before, self._is_following = 0.0, False
+        self._showcase.refused.subscribe(self._refused)
+        state.cache.changes.autoscaler.subscribe(self._autoscaler_changed)
+        if self._autoscaler.name or self._autoscaler.shown:
+            self._autoscaler_changed(None)
+
+    def reconcile(self, key: Chore, now: float) -> Sequence[Write]:
+        state, books = self._state, self._books
+        if not self._autoscaler.name:
+            self._showcase.show({}, ())
+            return ()
+        self._autoscaler.boot_seconds = median_low(self._boots or [_FIRST_BOOT_SECONDS])
+        self._remember_places()
+        review = Review(state, books, now)
+        review.run()
+        self._judged = review.judged
+        self._showcase.show(review.wanted, self._tidy(now))
+        for owner in {*self._table.keys(), *review.rows}:
+            self._publish(owner, review.rows.get(owner))
+        self._let_bind(now)
+        self._keeper.keep(
+            ScaleUps(
+                tries=dict(books.tries),
+                places=books.places,
+                boots=self._boots,
+                unanswered_until=books.unanswered_until,
+            )
+        )
+        classes = sum(state.backlog.classes_in.values())
+        pause = _PAUSE_SECONDS + classes * _PAUSE_PER_CLASS + len(review.judged) * _PAUSE_PER_ROW
+        self._not_before = now + pause
+        self.due.mark_at(key, max(review.again_at, self._not_before))
+        return ()
+
+    def _autoscaler_changed(self, name: Name | None) -> None:
+        state = self._state
+        if self._autoscaler.name and not self._is_following:
+            self._is_following = True
+            state.reports.reword_with(partial(reworded, state))
+            state.backlog.parked.subscribe(lambda eq_class: self._mark())
+            state.backlog.told.subscribe(lambda ask: self._mark())
+            state.backlog.withdrawn.subscribe(self._ask_withdrawn)
+            state.reports.changed.subscribe(lambda uid, not_before: self._mark())
+            state.commitments.changed.subscribe(lambda owner, old, new: self._mark())
+            state.seats.granted.subscribe(self._granted)
+            state.cache.changes.node.subscribe(lambda name, replaced: self._mark())
+            state.cache.changes.ledger.subscribe(lambda old, new: self._mark_if_asking())
+            state.cache.changes.pod.subscribe(lambda old, new: self._mark_if_asking())
+        if name is not None and name not in self._autoscaler.shown:
+            self._let_bind(state.cache.now)
+        self._mark()
+
+    def _mark(self) -> None:
+        self.due.mark_at(Chore.REVIEW, self._not_before)
+
+    def _mark_if_asking(self) -> None:
+        if self._table or self._autoscaler.shown or self._books.tries:
+            self._mark()
+
+    def _publish(self, owner: Owner, row: ScaleUp | None) -> None:
+        if (old := self._table.get(owner)) == row:
+            return
+        self._table.set(owner, row)
+        if not (old and row and (sentence(old), old.themselves) == (sentence(row), row.themselves)):
+            self._state.reports.tell_again([owner] if isinstance(owner, str) else owner.pods)
+
+    def _tidy(self, now: float) -> set[str]:
+        """Drop the records of work that waits no more. Returns the requests that may come back."""
+        records, judged, spared = self._books.tries, set(self._judged.values()), set()
+        self._last_seen = {u: now if u in judged else self._last_seen.get(u, 0) for u in records}
+        for uid, tries in list(records.items()):
+            pod, due = self._state.cache.pods.get(uid), self._last_seen[uid] + _REFILING_SECONDS
+            if tries.since and uid in judged:
+                continue
+            if tries.since and pod and pod.live and now < due:
+                spared.add(request_of(uid))
+                self.due.mark_at(Chore.REVIEW, due)
+            elif tries.failures and pod and (pod.pending or uid in judged):
+                records[uid] = clock.withdrawn(tries)
+            else:
+                del records[uid]
+        for uid in [uid for uid in records if uid not in judged][MOST_ASKS:]:
+            del records[uid]
+        return spared
+
+    def _remember_places(self) -> None:
+        """A group that has shrunk to nothing leaves no other trace of its labels."""
+        cache, books = self._state.cache, self._books
+        pinned = (label for each in books.tries.values() for pins in each.pins for label in pins)
+        known = (label for each in books.places for label in each)
+        labels = {"topology.kubernetes.io/zone", cache.tuning.model_label, *levels(cache)}
+        labels = labels.union(pinned, known) - {"kubernetes.io/hostname"}
+        present = places_of(cache.nodes, tuple(sorted(labels)))[:_MOST_PLACES]
+        if new := [each for each in present if each not in books.places]:
+            gone = [each for each in books.places if each not in present]
+            kept = [each for each in books.places if each in present]
+            books.places = [*gone, *kept, *new][-_MOST_PLACES:]
+
+    def _ask_withdrawn(self, owner: Owner) -> None:
+        """It may have been given its room. An autoscaler would then buy for its placeholders."""
+        uid = self._judged.pop(owner, "")
+        if (tries := self._books.tries.get(uid)) and tries.since:
+            self._books.tries[uid] = clock.withdrawn(tries)
+            self._withdrawn[owner] = uid, tries.since
+            self._state.withdrawing[owner] = self._state.cache.now + _WITHDRAWAL_SECONDS
+            self._let_bind(self._state.cache.now, forget=False)
+            self.due.mark(Chore.REVIEW)
+        self._mark()
+
+    def _let_bind(self, now: float, *, forget: bool = True) -> None:
+        withdrawing = self._state.withdrawing
+        shown = {each.request for each in self._autoscaler.shown.values()} if withdrawing else ()
+        for owner, (uid, _) in list(self._withdrawn.items()):
+            if request_of(uid) not in shown or now >= withdrawing.get(owner, 0):
+                withdrawing.pop(owner, None)
+                if forget:
+                    del self._withdrawn[owner]
+        if not self._withdrawn:
+            self._used.clear()
+
+    def _granted(self, seat: Seat) -> None:
+        owner = seat.member if seat.member in self._withdrawn else seat.app
+        node, tally = self._state.cache.nodes.get(seat.node), self._state.tally
+        if not (owner and node and (found := self._withdrawn.get(owner))):
+            return
+        uid, since = found
+        if (node.created, node.seen) > (since // 1, since) and node.name not in self._used:
+            tally["scale-up nodes used"] += 1
+            if uid not in self._used:
+                tally["scale-ups met"] += 1
+                self._boots = [*self._boots, round(seat.granted - since)][-_BOOTS_KEPT:]
+            self._used |= {node.name, uid}
+
+    def _refused(self, kind: str, cause: str) -> None:
+        log.warning("cannot ask for nodes", kind=kind, cause=cause)
+        until = round(self._state.cache.now + _REFUSED_SECONDS)
+        if kind == PODS.name:
+            self._books.no_placeholders_until = until
+        else:
+            self._books.unanswered_until = until
+        self._mark()
+        self.due.mark_at(Chore.REVIEW, until)

@@ -1,0 +1,234 @@
+"""One pass over the waiting work, in the queues' order: what each asks of the autoscaler."""
+
+import heapq
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from reconciler.controllers.scale_up import tries as clock
+from reconciler.controllers.scale_up.manifests import manifests
+from reconciler.kube.kinds import PODS, PROVISIONING_REQUESTS
+from reconciler.model.json import Json
+from reconciler.model.meta import digest
+from reconciler.model.pod import Pod
+from reconciler.model.scale_up import Pins, Tries, Verdict
+from reconciler.model.time_limit import format_duration
+from reconciler.scheduler.order import position
+from reconciler.scheduler.scale_up.demand import Buy, Demand, Part, asks_alone, has_stand_in
+from reconciler.scheduler.scale_up.words import where
+from reconciler.state.autoscaler import Name, ScaleUp, Stage
+from reconciler.state.backlog import Ask, EquivalenceClass, Owner
+from reconciler.state.leader import LeaderState
+from reconciler.state.reports import UNSCHEDULABLE, Notice
+
+MOST_ASKS = 256  # gangs and kinds of pod in one pass, and pods of one kind that are held back
+_FILLERS = "fillers"  # stands for a request, so that they outlast the pod that is first in line
+_NO_PLACEHOLDERS = "placeholders cannot be made in the scheduler's namespace (see its log)"
+_OVERDUE_SECONDS = 60.0  # past a boot, work that was about to get room asks after all
+_UNANSWERED_SECONDS, _RETRY_REQUESTS_SECONDS = 45.0, 3600.0
+
+
+@dataclass(slots=True)
+class Books:
+    """What outlasts a pass."""
+
+    tries: dict[str, Tries]
+    places: list[Pins]
+    unanswered_until: float
+    no_placeholders_until: float = 0
+    deferred_since: dict[Owner, float] = field(default_factory=dict)
+
+
+def request_of(lead_uid: str) -> str:
+    return digest(lead_uid)
+
+
+class Review:
+    def __init__(self, state: LeaderState, books: Books, now: float) -> None:
+        self._state, self._cache, self._books, self._now = state, state.cache, books, now
+        self._autoscaler, self._timeout = (
+            state.cache.autoscaler,
+            state.cache.tuning.scale_up_timeout,
+        )
+        self._demand = Demand(state, now, self._autoscaler.boot_seconds, books.places)
+        self._deferred_before, books.deferred_since = books.deferred_since, {}
+        self.rows: dict[Owner, ScaleUp] = {}
+        self.wanted: dict[Name, Json] = {}
+        self.judged: dict[Owner, str] = {}  # and the UID under which its record is
+        self.again_at = math.inf
+
+    def run(self) -> None:
+        for ask in heapq.nsmallest(MOST_ASKS, self._candidates(), key=position):
+            if not asks_alone(ask):
+                self.judged[ask.owner] = ask.lead.uid
+                self._judge(ask)
+            elif ask.eq_class is not None:
+                self._judge_pods(ask.eq_class)
+
+    def _candidates(self) -> Iterator[Ask]:
+        by_model = self._cache.ledger.named_by_model
+        for eq_class in self._state.backlog.classes():
+            if not asks_alone(eq_class.head):
+                # A model for which it has quota may have no node yet.
+                if not (
+                    eq_class.parked
+                    and eq_class.quotas
+                    and by_model.isdisjoint(eq_class.head.requests)
+                ):
+                    yield from islice(eq_class.asks, MOST_ASKS)
+            elif eq_class.wait is not None and eq_class.wait.reason == UNSCHEDULABLE:
+                yield eq_class.head
+
+    def _judge_pods(self, eq_class: EquivalenceClass) -> None:
+        """Equal pods that ask alone. Those within their quota do, unless they get a row here."""
+        head, asks, demand = eq_class.head, eq_class.asks, self._demand
+        over = eq_class.over_quota
+        count = bisect_left(asks, over[0], key=lambda each: each.order) if over else len(asks)
+        if not count:
+            return
+        demand.claim(head, count)
+        stage, deferred = self._deferral(asks[: min(count, MOST_ASKS)])
+        self.rows |= {each.owner: ScaleUp(stage) for each in asks[:deferred]}
+        if deferred < count and (part := demand.fillers_for(head)):
+            self._show(_FILLERS, head.lead, [(part, part.fillers)], atomic=False)
+
+    def _deferral(self, asks: Sequence[Ask]) -> tuple[Stage, int]:
+        """Return how many of some equal requests are about to get room with no new node."""
+        first, now = asks[0], self._now
+        if self._state.preemptions.get(first.owner):
+            return Stage.PREEMPTING, len(asks)
+        since = self._deferred_before.get(first.owner, now)
+        end = since + self._autoscaler.boot_seconds + _OVERDUE_SECONDS
+        stage, count = Stage.ENDING_SOON, 0
+        if now < end and self._demand.may_preempt(first):
+            stage, count = Stage.PREEMPTING, len(asks)
+            self._look_again(now + 1)  # a search that fails signals nothing
+        elif now < end:
+            count = self._demand.start_soon(asks)
+        if count or now >= end:
+            self._books.deferred_since[first.owner] = since
+            self._look_again(end)
+        return stage, count
+
+    def _judge(self, ask: Ask) -> None:
+        demand, uid, now = self._demand, ask.lead.uid, self._now
+        tries = self._books.tries.get(uid) or Tries()
+        if tries.since is None and ask.wait is None:
+            return  # it has not been tried, and may fit
+        self._books.tries[uid] = clock.withdrawn(tries)
+        if not demand.has_quota(ask):
+            return
+        if now < tries.resumes:
+            self._back_off(ask, tries)
+            return
+        if tries.since is None or self._state.preemptions.get(ask.owner):
+            stage, deferred = self._deferral([ask])
+            if deferred:
+                demand.claim(ask)
+                self.rows[ask.owner] = ScaleUp(stage)
+                return
+        if (buy := demand.buy(ask, tries)) is None:
+            if tries.failed:
+                self._back_off(ask, clock.after_the_round(tries, self._timeout, now))
+        elif tries.since or tries.failed or any(each.lacking for each in buy.parts):
+            self._ask(ask, tries, buy)
+
+    def _ask(self, ask: Ask, tries: Tries, buy: Buy) -> None:
+        cache, books, now = self._cache, self._books, self._now
+        members = [each for part in buy.parts for each in part.members]
+        pinned, is_new = any(buy.pins), tries.since is None
+        atomic = (is_new or tries.atomic) and self._may_be_atomic(ask, buy)
+        if pinned and not atomic and now < (until := books.no_placeholders_until):
+            # Its own pods cannot be pinned, and nodes in the wrong place are worse than none.
+            self.rows[ask.owner] = ScaleUp(Stage.BACKING_OFF, until=until, said=_NO_PLACEHOLDERS)
+            self._look_again(until)
+            return
+        since = tries.since or round(now, 3)
+        tries = tries.model_copy(update={"since": since, "pins": buy.pins, "atomic": atomic})
+        themselves = frozenset(
+            each.uid for each in members if isinstance(each, Pod) and not (pinned or atomic)
+        )
+        counts = []
+        for part in buy.parts:
+            absent = (m for m in part.members if not (isinstance(m, Pod) and m.uid in themselves))
+            counts.append((part, part.fillers + sum(has_stand_in(cache, each) for each in absent)))
+        # Were both seen, even for a second, nodes would be bought for both.
+        if any(_still_asks(cache.pods.get(getattr(m, "uid", "")), themselves) for m in members):
+            counts = []
+            self._look_again(now + 0.5)
+        names = self._show(request_of(ask.lead.uid), ask.lead, counts, atomic=atomic)
+        verdict = clock.verdict_among(self._verdicts(names, themselves), since)
+        until = clock.deadline(tries, buy, verdict, self._timeout)
+        lacking, said = sum(each.lacking for each in buy.parts), verdict.text if verdict else ""
+        row = ScaleUp(
+            Stage.ASKING, since, until, (*buy.pins,), len(members), lacking, buy.nodes, themselves
+        )._replace(atomic=atomic, said=said, refused=bool(verdict and verdict.refused))
+        if now >= until:
+            for name in names:
+                del self.wanted[name]
+            self._give_up(ask, tries, buy, row)
+            return
+        books.tries[ask.lead.uid], self.rows[ask.owner] = tries, row
+        self._look_again(until)
+        if is_new:
+            self._state.tally["scale-ups made"] += 1
+            note = f"Asking for nodes{where(row)}: {lacking} of {len(members)} pod(s) lack room"
+            self._state.reports.notify(Notice(ask.lead, "ScaleUp", "NodesRequested", note), now)
+
+    def _give_up(self, ask: Ask, tries: Tries, buy: Buy, row: ScaleUp) -> None:
+        waited = format_duration(self._timeout)
+        cause = f"{row.lacking} of {row.members} pod(s) got no node{where(row)}"
+        cause += f' (the autoscaler said "{row.said}")' if row.refused else f" in {waited}"
+        self._back_off(ask, clock.given_up(tries, buy, cause, self._now))
+        self._state.tally["scale-ups given up"] += 1
+        notice = Notice(ask.lead, "ScaleUp", "NodesNotProvided", f"Giving up, as {cause}", True)
+        self._state.reports.notify(notice, self._now)
+
+    def _back_off(self, ask: Ask, tries: Tries) -> None:
+        self._books.tries[ask.lead.uid] = tries
+        self.rows[ask.owner] = ScaleUp(Stage.BACKING_OFF, until=tries.resumes, said=tries.cause)
+        self.again_at = min(self.again_at, tries.resumes)
+
+    def _may_be_atomic(self, ask: Ask, buy: Buy) -> bool:
+        return (
+            self._autoscaler.takes_requests
+            and self._now >= self._books.unanswered_until
+            and len(ask.needs) > 1
+            and all(has_stand_in(self._cache, each) for each in ask.occupants)
+        )
+
+    def _show(
+        self, request: str, lead: Pod, counts: list[tuple[Part, int]], *, atomic: bool
+    ) -> list[Name]:
+        tuning = self._cache.tuning
+        size = len(self.wanted) + sum(count for _, count in counts)
+        is_barred = self._now < self._books.no_placeholders_until
+        if not atomic and (is_barred or size > tuning.max_unbound_placeholders):
+            return []
+        made = dict(manifests(tuning, request, lead, counts, atomic=atomic))
+        self.wanted |= made
+        return list(made)
+
+    def _verdicts(self, names: list[Name], pods: frozenset[str]) -> Iterator[Verdict | None]:
+        autoscaler, books = self._autoscaler, self._books
+        yield from map(autoscaler.verdict_on, pods)
+        for (kind, _), shown in ((name, autoscaler.shown.get(name)) for name in names):
+            if shown is None:
+                continue
+            yield autoscaler.verdict_on(shown.uid) if kind == PODS.name else shown.answer
+            if kind == PROVISIONING_REQUESTS.name and shown.answer is None:
+                # The CRD can be there while the autoscaler lacks the flag that has it read them.
+                if self._now >= (due := shown.created + _UNANSWERED_SECONDS):
+                    books.unanswered_until = round(self._now + _RETRY_REQUESTS_SECONDS)
+                self.again_at = min(self.again_at, due)
+
+    def _look_again(self, when: float) -> None:
+        if when > self._now:
+            self.again_at = min(self.again_at, when)
+
+
+def _still_asks(pod: Pod | None, allowed: frozenset[str]) -> bool:
+    condition = pod.ours.condition if pod and pod.uid not in allowed else None
+    return condition is not None and condition.reason == UNSCHEDULABLE

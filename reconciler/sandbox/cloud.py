@@ -1,0 +1,326 @@
+"""A stand-in for a cluster autoscaler and its cloud. It does no I/O, and is handed the time.
+
+Like the real ones it sees only pods that say Unschedulable, fits them into free room and into the
+nodes that are booting, buys for the rest, and keeps every node that one of them would fit.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from reconciler.model.json import Json
+from reconciler.model.node import Taint, parse_node_rules
+from reconciler.model.requests import effective_requests
+from reconciler.model.resources import Resources, parse_resources
+from reconciler.model.scale_up import PROTECTION
+from reconciler.model.selectors import matches, parse_label_selector
+from reconciler.sandbox.nodes import HOSTNAME, ready_node
+from reconciler.sandbox.objects import annotations_of, labels_of, name_of, uid_of
+
+ZONE = "topology.kubernetes.io/zone"
+SCAN_SECONDS = 10.0
+BOOKING_SECONDS = 600.0
+_NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+_NO_GROUP = "no node group that fits can grow"
+
+Seconds = Annotated[float, Field(ge=0, le=86_400)]
+
+
+def _check_amounts(amounts: dict[str, str]) -> dict[str, str]:
+    parse_resources(amounts)
+    return amounts
+
+
+class NodeGroup(BaseModel):
+    """Equal nodes, of which there are none at first."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        populate_by_name=True,
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+    )
+
+    name: str = Field(pattern=r"^[a-z0-9][-a-z0-9]{0,39}$")
+    allocatable: Annotated[dict[str, str], AfterValidator(_check_amounts)]
+    max: int = Field(ge=0, le=100_000)  # in each zone
+    zones: tuple[str, ...] = ()
+    labels: dict[str, str] = {}
+    boot_seconds: Seconds = 300
+    idle_seconds: Seconds = 600  # for which an unneeded node stays
+    price: float = Field(0, ge=0, le=1e9)  # of a node for an hour
+    fails: Literal["no capacity", "never ready"] | None = None
+
+    def node(self, name: str, zone: str | None) -> Json:
+        return ready_node(name, self.allocatable, self.labels | ({ZONE: zone} if zone else {}))
+
+
+@dataclass(slots=True, eq=False)
+class Machine:
+    """A node that has been bought, and its bill."""
+
+    group: NodeGroup
+    zone: str | None
+    name: str
+    ordered: float
+    has_booted: bool = False
+    removed: float | None = None
+    unneeded_since: float | None = None
+
+
+class AddNode(NamedTuple):
+    node: Json
+
+
+class RemoveNode(NamedTuple):
+    name: str
+    evicted: Sequence[Json] = ()
+
+
+class Say(NamedTuple):
+    """An event about a pod."""
+
+    pod: Json
+    reason: str
+    message: str
+
+
+class Answer(NamedTuple):
+    request: Json
+    provisioned: bool
+    message: str
+
+
+Action = AddNode | RemoveNode | Say | Answer
+
+
+class _Pod:
+    def __init__(self, obj: Json) -> None:
+        spec = obj["spec"]
+        self.obj, self.labels = obj, labels_of(obj)
+        self.requests, self.rules = effective_requests(spec, {}), parse_node_rules(spec)
+        apart = (spec.get("affinity") or {}).get("podAntiAffinity") or {}
+        self.shuns = [
+            parse_label_selector(each.get("labelSelector"))
+            for each in apart.get("requiredDuringSchedulingIgnoredDuringExecution", ())
+            if each["topologyKey"] == HOSTNAME
+        ]
+
+
+@dataclass(slots=True, eq=False)
+class _Bin:
+    name: str
+    labels: dict[str, str]
+    taints: list[Taint]
+    free: dict[str, int]
+    pods: list[_Pod] = field(default_factory=list)
+
+    def takes(self, pod: _Pod) -> bool:
+        rules = pod.rules
+        return (
+            all(self.free.get(name, 0) >= amount for name, amount in pod.requests.items())
+            and matches(rules.selector, self.labels)
+            and any(matches(term, self.labels) for term in rules.required or [()])
+            and all(any(each.tolerates(t) for each in rules.tolerations) for t in self.taints)
+            and not any(matches(each, other.labels) for each in pod.shuns for other in self.pods)
+        )
+
+    def add(self, pod: _Pod, sign: int = 1) -> None:
+        (self.pods.append if sign > 0 else self.pods.remove)(pod)
+        for name, amount in pod.requests.items():
+            self.free[name] = self.free.get(name, 0) - sign * amount
+
+
+class Cloud:
+    def __init__(self, groups: Iterable[NodeGroup], *, consolidates: bool = False) -> None:
+        """One that `consolidates` also removes a node whose pods would fit on the others."""
+        self.groups, self.consolidates = list(groups), consolidates
+        self.machines: list[Machine] = []  # all that there have been
+        self.running: dict[str, Machine] = {}
+        self.next_due = math.inf  # when to scan again if nothing changes
+        self._numbers = count()
+        self._pods: dict[str, _Pod] = {}
+        self._sizes: dict[str, Resources] = {}
+        self._said: dict[str, tuple[bool, float]] = {}  # by UID: whether it got nodes, and when
+
+    def scan(
+        self,
+        now: float,
+        nodes: Iterable[Json],
+        bound: Iterable[Json],
+        unschedulable: Iterable[Json],
+        requests: Iterable[tuple[Json, Json]] = (),
+    ) -> list[Action]:
+        """`requests` are ProvisioningRequests of one pod set, each with its template."""
+        self.next_due, known, self._pods = math.inf, self._pods, {}
+        bins = {name_of(node): self._bin(node) for node in nodes}
+        actions = list(self._boot(now, bins))
+
+        def read(pod: Json) -> _Pod:
+            found = self._pods[uid_of(pod)] = known.get(uid_of(pod)) or _Pod(pod)
+            found.obj = pod
+            return found
+
+        for pod in bound:
+            if (home := bins.get(pod["spec"]["nodeName"])) is not None:
+                home.add(read(pod))
+        said, self._said = self._said, {}
+        for request, template in requests:
+            actions += self._provision(now, request, template, bins, said.get(uid_of(request)))
+        for pod in unschedulable:
+            before, uid = len(bins), uid_of(pod)
+            is_placed = self._place(now, read(pod), bins) is not None
+            if len(bins) > before:
+                actions.append(Say(pod, "TriggeredScaleUp", f"bought {next(reversed(bins))}"))
+            elif not is_placed:
+                self._said[uid] = False, now
+                actions += [] if uid in said else [Say(pod, "NotTriggerScaleUp", _NO_GROUP)]
+        actions += self._shrink(now, bins)
+        return actions
+
+    def _bin(self, node: Json) -> _Bin:
+        name, spec = name_of(node), node.get("spec") or {}
+        if name not in self._sizes:
+            self._sizes[name] = parse_resources(node["status"]["allocatable"])
+        taints = [
+            Taint(each["key"], each.get("value", ""), each["effect"])
+            for each in spec.get("taints") or ()
+            if each["key"] != _NOT_READY["key"]  # such a node is counted on
+        ]
+        free = {} if spec.get("unschedulable") else dict(self._sizes[name])
+        return _Bin(name, labels_of(node), taints, free)
+
+    def _boot(self, now: float, bins: dict[str, _Bin]) -> Iterator[Action]:
+        for each in list(self.running.values()):
+            group = each.group
+            if each.has_booted:
+                if each.name not in bins:  # it was lost, as a spot node is
+                    self.running.pop(each.name).removed = now
+                continue
+            node = group.node(each.name, each.zone)
+            bins[each.name] = self._bin(node)
+            if now < each.ordered + group.boot_seconds:
+                self.next_due = min(self.next_due, each.ordered + group.boot_seconds)
+            else:
+                each.has_booted = True
+                yield AddNode(node | {"spec": {"taints": [_NOT_READY]}} if group.fails else node)
+
+    def _place(self, now: float, pod: _Pod, bins: dict[str, _Bin]) -> _Bin | None:
+        """Fit it, or buy it a node: the cheapest, in the zone that has the fewest."""
+        home = next((each for each in bins.values() if each.takes(pod)), None)
+        if home is None:
+            sizes = Counter((each.group.name, each.zone) for each in self.running.values())
+            options = [
+                (group, zone)
+                for group in self.groups
+                for zone in group.zones or (None,)
+                if group.fails != "no capacity" and sizes[group.name, zone] < group.max
+                if self._bin(group.node(group.name, zone)).takes(pod)
+            ]
+            if not options:
+                return None
+            group, zone = min(options, key=lambda o: (o[0].price, sizes[o[0].name, o[1]]))
+            name = f"{group.name}-{next(self._numbers)}"
+            self.running[name] = Machine(group, zone, name, now)
+            self.machines.append(self.running[name])
+            self.next_due = min(self.next_due, now + group.boot_seconds)
+            home = bins[name] = self._bin(group.node(name, zone))
+        home.add(pod)
+        return home
+
+    def _provision(
+        self,
+        now: float,
+        request: Json,
+        template: Json,
+        bins: dict[str, _Bin],
+        said: tuple[bool, float] | None,
+    ) -> Iterator[Action]:
+        """All of its pods get room, or none does. That room is then booked, and never replaced."""
+        pod, uid = _Pod(template["template"]), uid_of(request)
+        wanted = request["spec"]["podSets"][0]["count"]
+        if said and said[0]:
+            self._said[uid] = said
+            if now < said[1] + BOOKING_SECONDS:
+                self.next_due = min(self.next_due, said[1] + BOOKING_SECONDS)
+                for _ in range(wanted):
+                    if home := next((each for each in bins.values() if each.takes(pod)), None):
+                        home.add(pod)
+            return
+        before = len(self.machines)
+        homes = [self._place(now, pod, bins) for _ in range(wanted)]
+        self._said[uid] = all(homes), now
+        if all(homes):
+            yield Answer(request, True, f"bought {len(self.machines) - before} node(s)")
+            return
+        for home in filter(None, homes):
+            home.add(pod, -1)
+        while len(self.machines) > before:
+            name = self.machines.pop().name
+            del self.running[name], bins[name]
+        if not said:
+            yield Answer(request, False, _NO_GROUP)
+
+    def _shrink(self, now: float, bins: dict[str, _Bin]) -> Iterator[Action]:
+        for each in [each for each in self.running.values() if each.has_booted]:
+            own = bins[each.name]
+            if own.pods and not (self.consolidates and self._move_away(own, bins)):
+                each.unneeded_since = None
+                continue
+            each.unneeded_since = each.unneeded_since or now
+            if now < (due := each.unneeded_since + each.group.idle_seconds):
+                self.next_due = min(self.next_due, due)
+            else:
+                self.running.pop(each.name).removed = now
+                del bins[each.name], self._sizes[each.name]
+                yield RemoveNode(each.name, [pod.obj for pod in own.pods])
+
+    def _move_away(self, own: _Bin, bins: dict[str, _Bin]) -> bool:
+        """Set room aside for its pods on the other nodes, and return whether all have some."""
+        homes: list[_Bin] = []
+        for pod in own.pods:
+            home = next(
+                (each for each in bins.values() if each is not own and each.takes(pod)), None
+            )
+            is_kept = PROTECTION.items() & annotations_of(pod.obj).items()
+            if home is None or is_kept or pod.obj["spec"].get("nodeName") != own.name:
+                for moved, each in zip(own.pods, homes, strict=False):
+                    each.add(moved, -1)
+                return False
+            home.add(pod)
+            homes.append(home)
+        return True
+
+
+def is_unschedulable(pod: Json) -> bool:
+    conditions = pod["status"].get("conditions", ())
+    return any(
+        (c["type"], c.get("reason")) == ("PodScheduled", "Unschedulable") for c in conditions
+    )
+
+
+def event_for(said: Say, name: str, stamp: str) -> Json:
+    meta = said.pod["metadata"]
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": name, "namespace": meta["namespace"]},
+        "involvedObject": {"kind": "Pod", **{k: meta[k] for k in ("namespace", "name", "uid")}},
+        "source": {"component": "cluster-autoscaler"},
+        "reason": said.reason,
+        "message": said.message,
+        "lastTimestamp": stamp,
+    }
+
+
+def status_for(answer: Answer) -> Json:
+    provisioned = {"type": "Provisioned", "status": str(answer.provisioned)}
+    conditions = [{"type": "Accepted", "status": "True"}, provisioned | {"message": answer.message}]
+    return {"status": {"conditions": conditions}}

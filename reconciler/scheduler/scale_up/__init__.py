@@ -1,0 +1,1 @@
+"""What waiting work asks of an autoscaler."""

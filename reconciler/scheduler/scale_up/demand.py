@@ -1,0 +1,212 @@
+"""Which waiting work asks for nodes, and with which pods. It changes nothing.
+
+An autoscaler first fits the pods that it sees into all free room, and buys for the rest. So work
+shows it every member, which also keeps the nodes that have come. Where free room is reserved for
+others, it shows as many more pods as that room would swallow.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.model.pod import Occupant, Pod
+from reconciler.model.resources import Resources, accumulate
+from reconciler.model.scale_up import ANY_OTHER, Pins, Tries
+from reconciler.model.storage import EVERYWHERE, ClaimKey
+from reconciler.scheduler import reservations
+from reconciler.scheduler.placement import node_rules
+from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
+from reconciler.scheduler.placement.domains.search import place
+from reconciler.scheduler.placement.fit import with_room
+from reconciler.scheduler.placement.plan import Plan, capacity, has_slots, plan
+from reconciler.scheduler.preemption.outcomes import Delayed
+from reconciler.scheduler.preemption.plan import eligible_flavors
+from reconciler.scheduler.quota import shortages
+from reconciler.scheduler.scale_up.pins import Cell, Chooser, cells_of, newest, nodes_in
+from reconciler.scheduler.timeline import Basis, Timeline
+from reconciler.state.backlog import Ask
+from reconciler.state.cache import Cache
+from reconciler.state.commitments import AnyCommitment, Purpose
+from reconciler.state.leader import LeaderState
+from reconciler.state.nodes import Amounts, Mask
+from reconciler.state.queues import QuotaUsage
+from reconciler.state.reservations import Reservation
+
+MOST_FILLERS = 256  # for one kind of pod
+_HOSTNAME = "kubernetes.io/hostname"
+
+
+class Part(NamedTuple):
+    """Equal members with the same pins."""
+
+    members: Sequence[Occupant]
+    pins: Pins
+    shunned: dict[str, list[str]]  # by each label that is pinned to `ANY_OTHER`
+    lacking: int  # of them, that have no room
+    fillers: int  # more like them, for the room that is reserved for others
+    last_node: float = 0  # when the newest node that could take one was created
+
+
+class Buy(NamedTuple):
+    parts: list[Part]
+    pins: list[Pins]  # of each cell
+    nodes: frozenset[str]  # whose free room it counts on
+
+
+def asks_alone(ask: Ask) -> bool:
+    """Whether it is a pod that any node which fits it would start. It needs no pin and no clock."""
+    bundles = ask.layout.bundles if ask.layout else ()
+    return not (ask.is_gang or any(each.domain or each.absent for each in bundles))
+
+
+def has_stand_in(cache: Cache, occupant: Occupant) -> bool:
+    """Whether a pod of another namespace, and so without its claims, would get the same nodes."""
+    if occupant.shape.devices:
+        return False
+    for each in occupant.claims if isinstance(occupant, Pod) else ():
+        claim = cache.storage.claims.get(ClaimKey(occupant.namespace, each.name))
+        volume = cache.storage.volumes.get(claim.volume or "") if claim else None
+        if volume is not None and (volume.zones or volume.reach != EVERYWHERE):
+            return False
+    return True
+
+
+class Demand:
+    """Give it the waiting work in the queues' order. Each gets what those before it have left."""
+
+    def __init__(self, state: LeaderState, now: float, boot: float, places: Sequence[Pins]) -> None:
+        self._state, self._cache, self._nodes = state, state.cache, state.cache.nodes
+        self._now, self._booted, self._places = now, now + boot, places
+        self._spare = self._nodes.free.copy()  # in which the autoscaler has no pod of ours yet
+        self._awaited = np.zeros_like(self._spare)  # by work that waits for running work to end
+        self._claimed: dict[QuotaUsage, dict[str, int]] = {}
+        by = self._cache.endings.current()[3][1]
+        self._some_end_soon = bool((by <= self._booted).any())
+
+    def has_quota(self, ask: Ask) -> bool:
+        if not ask.app.account.limited:
+            return True
+        kept = reservations.available(self._cache, ask, self._blocking(ask)).kept
+        return not any(shortages(ask.app, ask.requests, each) for each in (kept, self._claimed))
+
+    def claim(self, ask: Ask, count: int = 1, by_model: Resources | None = None) -> None:
+        """Set aside the quota of so many such requests."""
+        for quota in ask.app.account.quotas if ask.app.account.limited else ():
+            amounts = {**ask.requests, **(by_model or {})}
+            accumulate(self._claimed.setdefault(quota, {}), amounts, count)
+
+    def may_preempt(self, ask: Ask) -> bool:
+        """Whether a search for victims is to come before a node could boot, and could succeed."""
+        if ask.eq_class is None or ask.eq_class.no_victims is not None:
+            return False
+        outcome = eligible_flavors(self._state, ask, self._now)
+        is_due = isinstance(outcome, Delayed) and outcome.until <= self._booted
+        return (is_due or isinstance(outcome, list)) and has_slots(
+            self._nodes, self._nodes.allocatable, ask.members
+        )
+
+    def start_soon(self, asks: Sequence[Ask]) -> int:
+        """Return how many of some equal requests time limits will start before a node boots."""
+        if not self._some_end_soon:
+            return 0
+        cache, first = self._cache, asks[0]
+        timeline = Timeline(self._state, first, self._now, Basis.LIMITS)
+        later = timeline.free_at(self._booted)
+        ahead = [each for each in self._blocking(first) if isinstance(each, Reservation)]
+        room = later - np.maximum(reservations.room_kept(self._nodes, ahead), self._awaited)
+        occupants = [occupant for each in asks for occupant in each.occupants]
+        with timeline.cluster_at(self._booted):
+            found = place(cache, room, first) if len(asks) == 1 else self._plan(room, occupants)
+        if len(asks) == 1 and not found.whole:
+            return 0
+        self._take(self._awaited, occupants, found, sign=-1)
+        return found.placed // len(first.needs)
+
+    def fillers_for(self, ask: Ask) -> Part | None:
+        """Return what a pod that asks alone has to show beside itself."""
+        (pod,) = ask.occupants
+        if not (self._state.commitments and has_stand_in(self._cache, pod)):
+            return None
+        count = self._fill(pod, self._nodes.present, self._blocking(ask))
+        return Part([pod], {}, {}, 1, count) if count else None
+
+    def buy(self, ask: Ask, tries: Tries) -> Buy | None:
+        """Return what it has to show, or None if no choice is left in which it could run."""
+        cache, nodes, blocking = self._cache, self._nodes, self._blocking(ask)
+        cells = cells_of(cache, ask)
+        if _closes_all(blocking, nodes.count):
+            return None
+        if not all(has_stand_in(cache, each) for each in ask.occupants) or any(
+            bundle.label == _HOSTNAME for cell in cells for bundle in cell.bundles
+        ):
+            if ask.wait is not None and ask.wait.reason == NO_DOMAIN:
+                return None
+            cells = [Cell(tuple(range(len(ask.needs))), ())]  # nothing can be pinned
+        room = np.minimum(reservations.available(cache, ask, blocking).room, self._spare)
+        before, chooser = room.copy(), Chooser(cache, ask, tries, self._places, self._claimed)
+        earlier = tries.pins if tries.since and len(tries.pins) == len(cells) else None
+        parts, chosen = list[Part](), list[Pins]()
+        for number, cell in enumerate(cells):
+            if (pins := chooser.choose(cell, room, earlier[number] if earlier else None)) is None:
+                return None
+            chosen.append(pins)
+            members = [ask.needs[slot].occupant for slot in cell.slots]
+            if ANY_OTHER not in pins.values():
+                parts += self._parts(members, pins, room)
+            elif not any(each.shunned for each in parts):
+                parts.append(Part(members[:1], pins, chooser.shunned(cell, pins), 1, 0))
+        self._spare -= before - room
+        self._awaited += before - room
+        self.claim(ask, by_model=chooser.by_model)
+        for number, each in enumerate(parts):
+            if each.lacking and not each.shunned and has_stand_in(cache, each.members[0]):
+                count = self._fill(each.members[0], nodes_in(nodes, each.pins), blocking)
+                parts[number] = each._replace(fillers=count)
+        used = np.flatnonzero((before != room).any(axis=0)).tolist()
+        return Buy(parts, chosen, frozenset(nodes.names[column] for column in used))
+
+    def _parts(self, members: list[Occupant], pins: Pins, room: Amounts) -> Iterator[Part]:
+        nodes, among = self._nodes, nodes_in(self._nodes, pins)
+        found = self._plan(room * among, members)
+        self._take(room, members, found)
+        unplaced = zip(members, found.columns, strict=True)
+        lacking = Counter(each.shape for each, column in unplaced if column is None)
+        for shape in dict.fromkeys(each.shape for each in members):
+            allowed = among & node_rules.allowed(nodes, shape)
+            last = newest(nodes, with_room(nodes, nodes.allocatable, shape.requests, allowed))
+            alike = [each for each in members if each.shape is shape]
+            yield Part(alike, pins, {}, lacking[shape], 0, last)
+
+    def _fill(self, like: Occupant, among: Mask, blocking: Sequence[AnyCommitment]) -> int:
+        """A window would close new nodes too, and so would a gang that reserves all that join."""
+        nodes, reserved = self._nodes, np.zeros_like(among)
+        for each in blocking:
+            if isinstance(each, Reservation) and not each.for_new_nodes:
+                reserved[reservations.columns_of(nodes, each)] = True
+        among = among & reserved & node_rules.allowed(nodes, like.shape)
+        count = int(capacity(nodes, self._spare, like.shape.requests, among).sum())
+        if not 0 < count <= MOST_FILLERS:
+            return 0
+        found = self._plan(self._spare * among, [like] * count)
+        self._take(self._spare, [like] * count, found)
+        return found.placed
+
+    def _blocking(self, ask: Ask) -> list[AnyCommitment]:
+        return reservations.blocking(self._state, ask, self._now)
+
+    def _plan(self, room: Amounts, occupants: Sequence[Occupant]) -> Plan:
+        nodes, sizes = self._nodes, {each.shape for each in occupants}
+        if any(with_room(nodes, room, each.requests, nodes.present).any() for each in sizes):
+            return plan(self._cache, room, occupants)
+        return Plan([None] * len(occupants))
+
+    def _take(self, room: Amounts, members: Sequence[Occupant], at: Plan, sign: int = 1) -> None:
+        for member, column in zip(members, at.columns, strict=True):
+            for name, amount in member.shape.requests.items() if column is not None else ():
+                room[self._nodes.rows[name], column] -= sign * amount
+
+
+def _closes_all(blocking: Sequence[AnyCommitment], nodes: int) -> bool:
+    return any(c.purpose is Purpose.MAINTENANCE and len(c.rooms) >= nodes > 1 for c in blocking)

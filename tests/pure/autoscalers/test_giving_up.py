@@ -1,0 +1,212 @@
+"""Requests for nodes that are not met, that outlive a leader, or whose job has gone."""
+
+from itertools import pairwise
+
+import pytest
+
+from reconciler.commands.explain import as_text
+from reconciler.controllers.writes import request_of
+from reconciler.kube import kinds
+from reconciler.sandbox.objects import uid_of
+from reconciler.scheduler.explain import explain
+from reconciler.simulation.store import refusal
+from reconciler.web import scale_up
+from tests.support.clouds import IN_ONE_ZONE, autoscale, bought, group, training
+from tests.support.manifests import ZONE, gang, pod, task_group
+from tests.support.world import Fate
+
+TIMEOUT, BOOT, IDLE = 1200, 300, 600
+
+
+def in_zones(world, *zones):
+    for zone in zones:
+        world.add_nodes(1, cpu="100m", zone=zone)
+
+
+def too_large(world):
+    world.add(training(members=6))
+    return group(most=4)
+
+
+def mistyped(world):
+    typo = {"nodeSelector": {"pool": "drvier"}}
+    groups = task_group("driver", 1, **typo), task_group("executors", 3, gpus=8)
+    marks = gang(*groups, style="Hard", timeout=86_400)
+    world.add(pod("train-0", app="train", annotations=marks, **typo))
+    return group()
+
+
+def never_ready(world):
+    in_zones(world, "a")
+    world.add_nodes(3, gpus=8, zone="a")
+    world.add(training(annotations=IN_ONE_ZONE))
+    return group(zones=("a",), fails="never ready")
+
+
+@pytest.mark.parametrize(
+    ("scene", "said"),
+    [(too_large, "no node group"), (mistyped, "no node group"), (never_ready, "in 20m")],
+)
+def test_a_gang_that_cannot_be_met_lets_its_nodes_go_and_says_why(world, scene, said):
+    cloud = autoscale(world, scene(world))
+    world.until(lambda: cloud.cloud.running)
+    assert world.until(lambda: not cloud.cloud.running) < BOOT + TIMEOUT + IDLE + 200
+    assert said in world.why_pending("train-0")
+    assert world.condition("train-0")["reason"] == "WaitingForNodes"
+    assert world.events("train-0", action="NodesNotProvided")
+
+    world.advance(3 * 3600)
+    orders = sorted({each.ordered for each in cloud.cloud.machines})
+    first, second, *_ = (later - earlier for earlier, later in pairwise(orders))
+    assert second >= first + TIMEOUT >= 2 * TIMEOUT
+
+
+def test_with_a_provisioning_request_it_buys_none(world):
+    cloud = autoscale(world, too_large(world), requests="answered")
+    world.advance(60)
+    assert "no node group" in world.why_pending("train-0")
+    world.advance(900)
+    assert not bought(cloud)
+
+
+def test_a_gang_that_is_refused_takes_no_node_that_is_bought_for_another(world):
+    autoscale(world, group(most=4, boot_seconds=30), requests="answered")
+    world.add(training("large", 6))
+    world.advance(15)
+    world.add(training())
+    assert world.until(lambda: world.running("train")) < 50
+
+
+def test_provisioning_requests_that_nothing_answers_give_way_to_pods(world):
+    cloud = autoscale(world, group(), requests="ignored")
+    world.add(training())
+    assert world.until(lambda: world.running("train")) < BOOT + 80
+    world.add(training("next"))
+    assert world.until(lambda: world.running("next")) < BOOT + 30
+    assert len(bought(cloud)) == 8
+    assert not world.all(kinds.PROVISIONING_REQUESTS)
+
+
+@pytest.mark.parametrize("requests", [None, "answered"])
+def test_the_next_zone_is_tried_when_one_is_refused(world, requests):
+    in_zones(world, "a", "b")
+    groups = group("a", zones=("a",), fails="no capacity"), group("b", zones=("b",))
+    cloud = autoscale(world, *groups, requests=requests)
+    world.add(training(annotations=IN_ONE_ZONE))
+    assert world.until(lambda: world.running("train")) < BOOT + 180
+    assert bought(cloud) == [("b", "b")] * 4
+
+
+def test_a_zone_that_no_node_has_shown_is_found(world):
+    in_zones(world, "a")
+    cloud = autoscale(world, group(zones=("b",)))
+    world.add(training(annotations=IN_ONE_ZONE))
+    world.until(lambda: world.running("train"))
+    assert bought(cloud) == [("gpu", "b")] * 4
+
+
+@pytest.mark.parametrize("change", ["fail_over", "restart"])
+def test_a_new_leader_keeps_the_request_and_its_clock(world, change):
+    in_zones(world, "a")
+    autoscale(world, group(zones=("a",), boot_seconds=86_400))
+    world.add(training(annotations=IN_ONE_ZONE))
+    world.advance(600)
+    before = list(map(uid_of, world.placeholders()))
+    getattr(world, change)(after=20)
+    world.advance(100)
+    assert list(map(uid_of, world.placeholders())) == before
+    assert world.until(lambda: not world.placeholders()) == pytest.approx(TIMEOUT - 720, abs=3)
+
+
+@pytest.mark.parametrize("requests", [None, "answered"])
+@pytest.mark.parametrize("leader", ["stays", "is away"])
+def test_nothing_is_left_of_a_job_that_has_gone(world, requests, leader):
+    def left():
+        kinds_shown = kinds.PODS, kinds.POD_TEMPLATES, kinds.PROVISIONING_REQUESTS
+        return [each for kind in kinds_shown for each in world.all(kind)]
+
+    in_zones(world, "a")
+    autoscale(world, group(zones=("a",)), requests=requests)
+    world.add(training(annotations=IN_ONE_ZONE))
+    world.advance(60)
+    world.delete(*world.pods())
+    assert left()
+    if leader == "is away":
+        world.restart(after=5)
+    world.advance(5)
+    assert not left()
+    assert "tries" not in str(world.store.objects["ConfigMap"]["default", "yunikorn-scale-up"])
+
+
+def test_no_member_is_bound_while_its_placeholders_still_ask(world):
+    in_zones(world, "a")
+    cloud = autoscale(world, group(zones=("a",)))
+    world.fate = lambda write: Fate(2 if request_of(write).verb == "delete" else 0)
+    world.add(training(annotations=IN_ONE_ZONE))
+    world.until(lambda: world.bound("train"))
+    assert not world.placeholders()
+    assert len(bought(cloud)) == 4
+
+
+def test_a_gang_is_told_if_its_placeholders_are_refused(world):
+    def fate(write):
+        request = request_of(write)
+        return Fate(None, refusal(403)) if request.verb == "create" else Fate()
+
+    in_zones(world, "a")
+    autoscale(world, group(zones=("a",)))
+    world.fate = fate
+    world.add(training(annotations=IN_ONE_ZONE))
+    world.advance(60)
+    assert "placeholders cannot be made" in world.why_pending("train-0")
+    world.fate = lambda write: Fate()
+    world.until(lambda: world.running("train"))
+
+
+def test_explain_and_the_metrics_say_what_was_asked_for(world):
+    def metrics():
+        families = (*scale_up.counters(world.board.tally), *scale_up.gauges(world.board))
+        samples = (each for family in families for each in family.samples)
+        return {(each.name, *each.labels.values()): each.value for each in samples}
+
+    world.add_nodes(1, gpus=8, zone="a")
+    autoscale(world, group(zones=("a",)))
+    world.add(training(annotations=IN_ONE_ZONE))
+    world.advance(60)
+    answer = explain(world.board, world.cache.pods[uid_of(world.pod("train-0"))], world.now)
+    assert answer["reason"] == "WaitingForNodes"
+    assert answer["scaleUp"]["labels"] == [{ZONE: "a"}]
+    text = as_text(answer, world.now)
+    assert f"Nodes with {ZONE}=a have been asked for since" in text
+    assert 'the autoscaler says "bought gpu-' in text
+    assert "for 4 pod(s); 3 still lack room" in text
+    assert metrics()["reconciler_scale_up_lacking_pods",] == 3
+    assert metrics()["reconciler_scale_up_idle_nodes",] == 1
+
+    world.until(lambda: world.running("train"))
+    assert metrics()["reconciler_scale_up_nodes_used_total",] == 3
+    assert metrics()["reconciler_scale_ups_total", "met"] == 1
+
+
+@pytest.mark.parametrize("fault", ["past the timeout", "for no work"])
+def test_the_checker_notices_a_request_that_is_not_withdrawn(world, fault):
+    in_zones(world, "a")
+    autoscale(world, group(zones=("a",), boot_seconds=86_400))
+    world.add(training(annotations=IN_ONE_ZONE))
+    world.advance(60)
+    world.stalled.add("scale-up")
+    if fault == "for no work":
+        world.delete(*world.pods())
+    world.advance(TIMEOUT)
+    assert any(line.startswith("I18") and fault in line for line in world.violations())
+    world.excused.add("I18")
+
+
+def test_the_checker_notices_placeholders_with_no_zone(world, monkeypatch):
+    monkeypatch.setattr("reconciler.scheduler.scale_up.pins.Chooser.choose", lambda *_: {"x": "y"})
+    in_zones(world, "a")
+    autoscale(world)
+    world.add(training(annotations=IN_ONE_ZONE))
+    world.advance(5)
+    assert any("has not chosen" in line for line in world.violations())
+    world.excused.add("I18")

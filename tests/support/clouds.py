@@ -1,0 +1,32 @@
+"""Node groups, and the stand-in autoscaler beside a `world`."""
+
+from reconciler.sandbox.cloud import Cloud, NodeGroup
+from reconciler.simulation.autoscaler import Autoscaler
+from tests.support.manifests import GPU, ZONE, gang_job
+
+MODEL, RACK = "nvidia.com/gpu.product", "example.com/rack"
+REQUIRED = "gang-reconciler/required-topology"
+IN_ONE_ZONE = {REQUIRED: ZONE}
+
+
+def group(name="gpu", *, most=20, gpus=8, model=None, labels=None, **fields):
+    size = {"cpu": "8", "memory": "32Gi"} | ({GPU: str(gpus)} if gpus else {})
+    labels = (labels or {}) | ({MODEL: model} if model else {})
+    return NodeGroup(name=name, allocatable=size, max=most, labels=labels, **fields)
+
+
+def autoscale(world, *groups, requests=None, consolidates=False):
+    """ProvisioningRequests are not served, unless `requests` is "answered" or "ignored"."""
+    cloud = Cloud(groups, consolidates=consolidates)
+    world.find_autoscaler("cluster-autoscaler", takes_requests=requests is not None)
+    return Autoscaler(world.store, cloud, answers=requests == "answered")
+
+
+def training(name="train", members=4, **fields):
+    """A gang of whole nodes that waits for as long as it takes."""
+    marks = {"annotations": {}} | fields
+    return gang_job(name, members, **{"gpus": 8, "style": "Hard", "timeout": 86_400, **marks})
+
+
+def bought(autoscaler):
+    return [(each.group.name, each.zone) for each in autoscaler.cloud.machines]
