@@ -44,6 +44,10 @@ def simulate(
             show_default=f"MaxProcs for SWF, {_DEFAULT_SERVERS} otherwise",
         ),
     ] = None,
+    node_groups: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Nodes that an autoscaler buys, with their prices."),
+    ] = None,
     queues: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A queues.yaml, or its ConfigMap.")
     ] = None,
@@ -69,17 +73,21 @@ def simulate(
     from reconciler.simulation.calendar import outside
     from reconciler.simulation.jobs import BadInput
     from reconciler.simulation.manifests import read_calendar, read_queues
+    from reconciler.simulation.nodes import read_node_groups
     from reconciler.simulation.replay import replay
     from reconciler.simulation.report import render
     from reconciler.simulation.summary import summarise, write_rows
     from reconciler.simulation.traces import read_trace
 
-    _check_outputs([out, report], [trace, queues, calendar, Path(nodes) if nodes else None])
+    _check_outputs(
+        [out, report], [trace, queues, calendar, node_groups, Path(nodes) if nodes else None]
+    )
     try:
         tuning = read_settings()
         config, warnings = read_queues(queues) if queues else (None, [])
         workload = read_trace(trace, jobs)
-        cluster = _nodes(nodes, trace, workload)
+        groups = read_node_groups(node_groups) if node_groups else []
+        cluster = _nodes(nodes, trace, workload) if nodes or not groups else []
         _, windows, remarks = read_calendar(calendar) if calendar else (None, (), [])
         for each in (*warnings, *remarks, *outside(windows, workload.jobs)):
             warn(each)
@@ -92,13 +100,14 @@ def simulate(
                 limits=not no_limits,
                 tuning=tuning,
                 calendar=windows,
+                groups=groups,
                 progress=progress,
             )
     except (BadInput, BadSettings) as error:
         fail(error)
     replayed.skipped = sorted(workload.skipped + replayed.skipped, key=lambda row: row.line or 0)
     summary = summarise(replayed)
-    if closed := len(cluster) - replayed.nodes:
+    if not groups and (closed := len(cluster) - replayed.nodes):
         warn(f"{closed} of {len(cluster)} nodes are cordoned or tainted, and take no job")
     _name_jobs(trace, summary["skipped"], "is skipped")
     _name_jobs(trace, summary["neverStarted"], "never started")

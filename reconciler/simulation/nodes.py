@@ -4,9 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
 from reconciler.model.json import Json
 from reconciler.model.node import Node, Taint, Toleration, parse_node, parse_node_rules
 from reconciler.model.resources import Resources, describe, scaled, total
+from reconciler.sandbox.cloud import NodeGroup
 from reconciler.sandbox.nodes import GPU, ready_node
 from reconciler.simulation.jobs import GPU_TOLERATION, BadInput, Group, Job
 from reconciler.simulation.manifests import read_objects
@@ -14,6 +18,8 @@ from reconciler.simulation.manifests import read_objects
 MAX_NODES = 200_000
 PROCESSOR = {"cpu": "1"}
 GPU_SERVER = {"cpu": "64", "memory": "512Gi", GPU: "8"}
+_MAX_GROUPS_BYTES = 1 << 20
+_GROUPS = TypeAdapter(dict[str, list[NodeGroup]])
 _TOLERATED = Toleration(value="", **GPU_TOLERATION)
 _STAMP = {"uid": "", "creationTimestamp": "2000-01-01T00:00:00Z"}
 
@@ -44,6 +50,32 @@ def read_nodes(path: Path) -> list[Json]:
     if len(nodes) > MAX_NODES:
         raise BadInput(f"{path}: it has {len(nodes):,} nodes, and the most is {MAX_NODES:,}")
     return list(nodes.values())
+
+
+def read_node_groups(path: Path) -> list[NodeGroup]:
+    """From a YAML file with a list of them under `nodeGroups`."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_GROUPS_BYTES + 1)
+        if len(content) > _MAX_GROUPS_BYTES:
+            raise BadInput(f"{path}: it is over the limit of {_MAX_GROUPS_BYTES >> 20} MiB")
+        match yaml.safe_load(content):
+            case {"nodeGroups": [_, *_]} as document if len(document) == 1:
+                groups = _GROUPS.validate_python(document)["nodeGroups"]
+            case _:
+                raise BadInput(f"{path}: it needs a list under `nodeGroups`, and nothing else")
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from error
+    except yaml.YAMLError as error:
+        raise BadInput(f"{path}: {' '.join(str(error).split())}") from error
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        raise BadInput("\n".join(f"{path}: {each}" for each in faults)) from error
+    if twice := [name for name, n in Counter(each.name for each in groups).items() if n > 1]:
+        raise BadInput(f"{path}: there are two node groups named {twice[0]}")
+    if (size := sum(each.max * max(len(each.zones), 1) for each in groups)) > MAX_NODES:
+        raise BadInput(f"{path}: they can grow to {size:,} nodes, and the most is {MAX_NODES:,}")
+    return groups
 
 
 def _essentials(obj: Json) -> Json:

@@ -21,10 +21,12 @@ from reconciler.model.resources import Resources
 from reconciler.model.tuning import Tuning
 from reconciler.model.wishes import read_wishes
 from reconciler.quiet import without_logs
+from reconciler.sandbox.cloud import Cloud, NodeGroup, is_unschedulable
 from reconciler.sandbox.objects import Change, uid_of
 from reconciler.scheduler import promises
 from reconciler.scheduler.estimates import estimate
 from reconciler.scheduler.placement.levels import spread
+from reconciler.simulation.autoscaler import Autoscaler, Bill
 from reconciler.simulation.calendar import shifted
 from reconciler.simulation.driver import EPOCH
 from reconciler.simulation.jobs import BadInput, Job, Skipped, pods_of
@@ -32,6 +34,7 @@ from reconciler.simulation.nodes import MAX_NODES, Capacity
 from reconciler.simulation.running import Simulator
 from reconciler.simulation.store import has_ended
 from reconciler.state.leader import LeaderState
+from reconciler.state.reports import UNSCHEDULABLE
 
 PATIENCE_SECONDS = 86_400
 """How long jobs may wait on an idle cluster, after the last has come, before the replay ends."""
@@ -84,6 +87,7 @@ class Replayed:
     nodes: int
     capacity: Resources
     faults: Counter[str]  # bugs that the engine met and contained, by traceback
+    bills: Mapping[str, Bill] = field(default_factory=dict)  # by node group
 
 
 def replay(
@@ -94,17 +98,19 @@ def replay(
     limits: bool = True,
     tuning: Tuning | None = None,
     calendar: Calendar = (),
+    groups: Sequence[NodeGroup] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Replayed:
     """`queues` is a queues.yaml. With none, each queue that a job names exists, with no limit.
 
-    The calendar's times are on the trace's clock.
+    The calendar's times are on the trace's clock. An autoscaler grows and shrinks the `groups`.
     """
     config = {"queues.yaml": queues or ANY_QUEUE}
     if errors := read_data(config).errors:
         raise BadInput("\n".join(map(str, errors)))
     in_order = sorted(jobs, key=attrgetter("submit"))
-    capacity, results, skipped = Capacity(nodes, in_order), [], []
+    at_most = (n for g in groups for n in [g.node(g.name, None)] * g.max * max(len(g.zones), 1))
+    capacity, results, skipped = Capacity([*nodes, *at_most], in_order), [], []
     for job in in_order:
         if reason := capacity.too_small_for(job):
             skipped.append(Skipped(job.id, job.line, reason))
@@ -120,10 +126,42 @@ def replay(
     config_map = {"kind": "ConfigMap", "metadata": {"name": OVERRIDES_NAME}, "data": config}
     for obj in (*namespaces, config_map, *nodes):
         simulator.store.create(obj)
+    bills = {}
     if results:
         with without_logs():
+            simulator.start()
+            simulator.lead()
+            is_hidden = tuning is not None and tuning.autoscaler == "none"
+            autoscaler = _autoscale(simulator, groups, is_hidden=is_hidden) if groups else None
             _Replay(simulator, results, limits, progress).run()
-    return Replayed(results, skipped, capacity.nodes, capacity.total, simulator.faults)
+            bills = _last_bills(simulator, autoscaler) if autoscaler else {}
+    return Replayed(results, skipped, capacity.nodes, capacity.total, simulator.faults, bills)
+
+
+def _autoscale(simulator: Simulator, groups: Sequence[NodeGroup], *, is_hidden: bool) -> Autoscaler:
+    """No conditions are written here, so the autoscaler reads what they would say."""
+    reports = simulator.state.reports
+
+    def asks(pod: Json) -> bool:
+        wait = reports.waits.get(uid_of(pod))
+        return wait.reason == UNSCHEDULABLE if wait else is_unschedulable(pod)
+
+    if not is_hidden:
+        simulator.find_autoscaler("cluster-autoscaler")
+    autoscaler = Autoscaler(simulator.store, Cloud(groups), asks=asks)
+    reports.changed.subscribe(lambda uid, not_before: autoscaler.wake())
+    return autoscaler
+
+
+def _last_bills(simulator: Simulator, autoscaler: Autoscaler) -> dict[str, Bill]:
+    """The last nodes are paid for until they are removed."""
+    for pod in list(simulator.store.objects["Pod"].values()):
+        simulator.store.delete(pod)
+    simulator.settle()
+    while autoscaler.cloud.running and simulator.next_deadline < math.inf:
+        simulator.move_to(simulator.next_deadline)
+        simulator.settle()
+    return autoscaler.bills()
 
 
 def _offset_of(results: Sequence[Result]) -> float:
@@ -163,8 +201,6 @@ class _Replay:
 
     def run(self) -> None:
         simulator = self._simulator
-        simulator.start()
-        simulator.lead()
         self._submit_due()
         while True:
             simulator.settle()

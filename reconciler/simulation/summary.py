@@ -71,6 +71,15 @@ def summarise(replayed: Replayed) -> Json:
         "seconds": round(last - first, 3),
         **figures(results),
         "queues": {queue: figures(group) for queue, group in by_queue(results).items()},
+        "nodeGroups": {
+            name: {
+                "nodesBought": each.bought,
+                "nodeHours": round(each.hours, 3),
+                "idleNodeHours": round(each.idle_hours, 3),
+                "cost": round(each.cost, 2),
+            }
+            for name, each in replayed.bills.items()
+        },
         "skipped": [each._asdict() for each in replayed.skipped],
         "neverStarted": [
             {"id": each.job.id, "line": each.job.line, "reason": each.why_not}
@@ -122,6 +131,16 @@ def headline(summary: Json) -> str:
         if summary["estimates"]
         else ""
     )
+    spreads = (
+        f"\n{each['inOne']:,} of {each['gangs']:,} gang(s) on several nodes lay in one {label}, "
+        f"and the mean was {each['meanDomains']:.2f}."
+        for label, each in summary["spread"].items()
+    )
+    bills = (
+        f"\nNode group {name} bought {each['nodesBought']:,} node(s) for {each['nodeHours']:,.1f} "
+        f"node-hours, {each['idleNodeHours']:,.1f} of them idle, and cost {each['cost']:,.2f}."
+        for name, each in summary["nodeGroups"].items()
+    )
     return (
         f"{summary['jobs'] - never:,} job(s) ran on {summary['nodes']:,} node(s) in "
         f"{summary['seconds'] / 86_400:,.1f} days; {skipped:,} skipped, {never:,} never started. "
@@ -129,11 +148,7 @@ def headline(summary: Json) -> str:
         f"{summary['estimates']:,} of the {summary['jobsThatWaited']:,} that waited had an "
         f"expected start{errors}. "
         f"{summary['brokenPromises']:,} of {summary['promises']:,} promised start(s) were missed."
-    ) + "".join(
-        f"\n{each['inOne']:,} of {each['gangs']:,} gang(s) on several nodes lay in one {label}, "
-        f"and the mean was {each['meanDomains']:.2f}."
-        for label, each in summary["spread"].items()
-    )
+    ) + "".join((*spreads, *bills))
 
 
 def span_of(replayed: Replayed) -> tuple[float, float]:
