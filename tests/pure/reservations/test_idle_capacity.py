@@ -89,7 +89,7 @@ def test_the_net_finds_and_counts_a_grant_that_the_sieve_has_missed(monkeypatch)
     monkeypatch.setattr(Waker, "_note_freed", lambda self, nodes, quotas: None)
     world = World()
     world.add_nodes(1, cpu=1)
-    world.add(pod("first", run_seconds=10), pod("second"))
+    world.add(pod("first", run_seconds=10), pod("second", annotations=submitted_by("ana")))
 
     assert world.until(lambda: world.node_of("second")) == pytest.approx(300, abs=1)
     assert world.board.tally["grants found by the net"] == 1
