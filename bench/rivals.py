@@ -56,11 +56,15 @@ async def prepare_volcano(stage: Stage, rivals: Rivals, pods: list[Json]) -> Non
         queue = manifest(_VOLCANO_API, "Queue", name, spec={"weight": 1, **spec})
         stored = await stage.api.create(queues, queue)
         await stage.api.replace(f"{queues}/{name}/status", stored | {"status": {"state": "Open"}})
+    await stage.create(pod_groups(pods))
+
+
+def pod_groups(pods: list[Json]) -> list[Json]:
     sizes = {labels_of(pod)[keys.APP_ID]: _gang_size(pod) for pod in pods}
-    await stage.create(
+    return [
         manifest(_VOLCANO_API, "PodGroup", name, spec={"minMember": size, "queue": "default"})
         for name, size in sizes.items()
-    )
+    ]
 
 
 def for_volcano(pod: Json) -> Json:
