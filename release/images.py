@@ -61,6 +61,14 @@ class Builder:
         self._buildah("config", "--env=PATH=/usr/bin:/bin", *config, container)
         self._buildah("commit", "--rm", container, name)
 
+    def extend(self, name: str, base: str, content: dict[str, Path], *config: str) -> None:
+        """`content` has the file or folder to copy to each path of the image."""
+        container = self._buildah("from", base).strip()
+        for destination, source in content.items():
+            self._buildah("copy", container, source, destination)
+        self._buildah("config", *config, container)
+        self._buildah("commit", "--rm", container, name)
+
     def from_dockerfile(self, name: str, source: Path, base: str, *labels: str) -> None:
         """The host's pip fetches the wheels, so the build needs none of its index settings."""
         wheels, pip_config = self._folder / "wheels", self._folder / "pip.conf"

@@ -1,4 +1,4 @@
-"""Builds the images that the test runs: the checkout's, the last release's, and a workload."""
+"""Builds the images that the test runs: the checkout's, the last release's, and workloads."""
 
 import shutil
 import tempfile
@@ -7,6 +7,7 @@ from pathlib import Path
 from release.images import Builder, bootstrap_debian
 from release.tools import ROOT, exit_after, export
 from tests.image.host import ARCHIVES, BUILT, REPOSITORY, SLEEPER, check_host
+from tests.image.spark.image import build_spark
 from tests.upgrade.released import COMMIT
 
 BASE = "localhost/debian-python"
@@ -29,6 +30,7 @@ def main():
         builder.save(SLEEPER, ARCHIVES[SLEEPER])
 
         builder.from_scratch(BASE, debian)
+        build_spark(builder, BASE, scratch)
         sources = {"current": ROOT}
         if not (built := BUILT / f"previous-is-{COMMIT}").exists():
             sources["previous"] = export(COMMIT, scratch / "previous")

@@ -12,7 +12,11 @@ CNI_PLUGINS = Path("/usr/lib/cni")
 CGROUPS = Path("/sys/fs/cgroup")
 REPOSITORY = "localhost/gang-reconciler"
 SLEEPER = "localhost/sleeper:1"  # the pause image, the placeholders' and every workload's
+SPARK_VERSION = "4.1.4"
+SPARK = f"localhost/spark:{SPARK_VERSION}"
+SPARK_HOME = BUILT / f"spark-{SPARK_VERSION}/pyspark"
 ARCHIVES = {
+    SPARK: BUILT / f"spark-{SPARK_VERSION}.tar",
     SLEEPER: BUILT / "sleeper.tar",
     f"{REPOSITORY}:previous": BUILT / "previous.tar",
     f"{REPOSITORY}:current": BUILT / "current.tar",
@@ -22,6 +26,7 @@ _PROGRAMS = {
     "containerd": "containerd",
     "ip": "iproute2",
     "iptables": "iptables",
+    "java": "openjdk-17-jre-headless",
     "prometheus": "prometheus",
     "runc": "runc",
     os.fspath(CNI_PLUGINS / "bridge"): "containernetworking-plugins",
