@@ -166,17 +166,13 @@ def fail(
 
 
 def _still_holds(old: Duration, new: Duration) -> bool:
-    """A guess keeps its place in line as others' work ends, and a Job's deadline only nears."""
+    """Work keeps the guess that it came with, or its lack of one. A Job's deadline only nears."""
     bounded = (
         old.limit is not None
         and new.limit is not None
         and 0.9 * old.limit <= new.limit <= old.limit
     )
-    return (
-        (bounded or old.limit == new.limit)
-        and old.grace == new.grace
-        and bool(old.expected or not new.expected)
-    )
+    return (bounded or old.limit == new.limit) and old.grace == new.grace
 
 
 def _essence(ask: Ask) -> tuple[object, ...]:

@@ -20,7 +20,6 @@ class RunTimes:
 
     def __init__(self) -> None:
         self.learned: Signal[[]] = Signal()
-        self.first_of_its_user: Application | None = None  # the last to be that, until it is taken
         self._recent: OrderedDict[str, list[int]] = OrderedDict()
         self._last_job: dict[str, int] = {}
 
@@ -32,8 +31,6 @@ class RunTimes:
 
     def note(self, app: Application, pod: Pod, seconds: float) -> None:
         job = hash((pod.uid if app.implicit else app.key, app.submitted))
-        if _user_key(app) not in self._recent:
-            self.first_of_its_user = app
         for key in (_user_key(app), _size_key(_user_key(app), pod.shape, pod.own_limit)):
             runs = self._recent.pop(key, [])
             if self._last_job.get(key) == job:  # a job's many pods make one run

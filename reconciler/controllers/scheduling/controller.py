@@ -33,7 +33,6 @@ _DEMAND_SECONDS, _DEMAND_SECONDS_PER_CLASS, _REVISION_SECONDS_PER_CLASS = 0.25, 
 _DEMAND_CLASSES_PER_STEP = 1000
 _FEW_CLASSES, _RETRY_SECONDS_PER_CLASS = 64, 0.05
 _RECHECK_SECONDS, _RECHECK_SECONDS_PER_CLASS = 5.0, 0.5
-_MOST_REFILED = 32  # for a guess. Nothing is granted meanwhile, and a sweep can be of any size.
 _FAULT = WaitReason("SchedulerError", "The scheduler has met a bug", "1 try failed; see its log")
 
 
@@ -201,15 +200,6 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
             if has_namespaces != had_namespaces or any(labelled):
                 self._backlog.outdate(owner)
 
-    def _refile_for_a_guess(self, user: str) -> None:
-        """File afresh the first requests of a user whose first run has just ended."""
-        peers = self._backlog.peers.values()
-        own = (each for each in peers if next(iter(each)).head.app.account.user.name == user)
-        asks = (ask for classes in own for eq_class in classes for ask in eq_class.asks)
-        for ask in list(islice(asks, _MOST_REFILED)):
-            if ask.duration.expected is None:
-                self._backlog.outdate(ask.owner)
-
     def _apportion_some(self) -> None:
         classes = list(islice(self._apportioning, _DEMAND_CLASSES_PER_STEP))
         self._untold.update((eq_class, None) for eq_class in classes if eq_class.untold)
@@ -250,9 +240,6 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
         if app := (new and new.app) or (old and old.app):
             self._backlog.usage_changed(app)
             self._demand_changed()
-            if app is (run_times := self._state.cache.run_times).first_of_its_user:
-                run_times.first_of_its_user = None
-                self._refile_for_a_guess(app.account.user.name)
         if new is not None and (classes := len(self._waker.lacking_a_domain)):
             pause = _RECHECK_SECONDS + classes * _RECHECK_SECONDS_PER_CLASS
             self.due.mark_at(Chore.RECHECK_DOMAINS, self._state.cache.now + pause)

@@ -216,17 +216,3 @@ def test_a_guess_gets_work_past_a_proven_start_only_until_that_can_be_promised(
     assert bool(world.node_of("modest")) == passes
     assert (told(world, "large")["startsBy"] is None) == passes
     world.until(lambda: told(world, "large")["startsBy"], within=400)
-
-
-def test_waiting_work_gets_a_guess_when_its_users_first_job_ends(world):
-    (spare,) = world.add_nodes(1)
-    teach(world, "slow", 1000)
-    world.delete(world.node(spare))
-    world.add_nodes(1, cpu=4)
-    world.add(pod("blocker", annotations=submitted_by("slow")))
-    world.add(pod("first", annotations=submitted_by("new"), run_seconds=50))
-    world.settle()
-    world.add(pod("large", cpu=4))
-    world.advance(5)
-    world.add(pod("second", annotations=submitted_by("new")))
-    assert world.until(lambda: world.node_of("second")) == pytest.approx(45, abs=1)
