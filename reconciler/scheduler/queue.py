@@ -21,8 +21,9 @@ from reconciler.scheduler.placement import node_rules
 from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.placement.plan import capacity
 from reconciler.scheduler.reservations import quota_kept, reserved_ahead_of, room_kept
-from reconciler.state.backlog import EquivalenceClass, Tier
+from reconciler.state.backlog import Duration, EquivalenceClass, Tier
 from reconciler.state.cache import Cache
+from reconciler.state.commitments import Commitment, Holder, Purpose
 from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask
@@ -45,6 +46,7 @@ class _Fact(IntEnum):
     SEQUENCE = 6
     LENGTH = 7
     AGE = 8  # by which it reserves
+    STAY = 9  # its limit, or minus infinity if a window may let it pass whatever that is
 
 
 class _Code(IntEnum):
@@ -106,7 +108,8 @@ class ParkedClasses:
         limit, expected, grace = ask.duration
         seconds = limit or math.inf, expected or limit or math.inf
         in_leaf = -ask.priority, *ask.order, ask.duration.length or math.inf
-        self._facts[:, place] = members, *seconds, *in_leaf, age(ask)[0]
+        stay = seconds[0] if grace is None and ask.tier is not Tier.DAEMON else -math.inf
+        self._facts[:, place] = members, *seconds, *in_leaf, age(ask)[0], stay
         passes = ask.parent is not None or grace is not None
         standing = (
             eq_class if eq_class.tier is not Tier.QUEUED else (eq_class.queue, ask.priority, passes)
@@ -159,6 +162,8 @@ class ParkedClasses:
             return places
         on_quota = self._facts[_Fact.MEMBERS, places] == 0
         on_nodes = self._with_room(places[~on_quota], self._nodes.free, freed)
+        if on_nodes.size and len(self._state.commitments) > len(self._state.reservations):
+            on_nodes = self._outside_maintenance(on_nodes, freed, now)
         if on_nodes.size:
             on_nodes = self._with_a_domain(self._allowed_on(on_nodes, freed))
         places = self._with_a_model(np.concatenate((places[on_quota], on_nodes)), freed)
@@ -256,6 +261,25 @@ class ParkedClasses:
             several[several] = slots[kinds] < members[several]
             places = places[~several]
         return places
+
+    def _outside_maintenance(self, places: Index, freed: Index, now: float) -> Index:
+        """Keep those that have room without the windows into which they would run."""
+
+        def maintenance(duration: Duration, by: float) -> list[Commitment[Holder]]:
+            met = self._state.commitments.fixed(duration, by)
+            return [each for each in met if each.purpose is Purpose.MAINTENANCE]
+
+        def beside(among: Index, windows: list[Commitment[Holder]]) -> Index:
+            room = self._nodes.free - room_kept(self._nodes, windows)
+            return self._with_room(among, room, freed)
+
+        ends = now + self._facts[_Fact.STAY, places]
+        passing = [beside(places[ends == math.inf], maintenance(Duration(), now))]
+        places, ends = places[ends < math.inf], ends[ends < math.inf]
+        windows = maintenance(Duration(limit=1), ends.max(initial=now))
+        counts = np.searchsorted([each.start or 0 for each in windows], ends)
+        passing += (beside(places[counts == n], windows[:n]) for n in np.unique(counts).tolist())
+        return np.concatenate(passing)
 
     def _allowed_on(self, places: Index, freed: Index) -> Index:
         examples, kinds = _examples(places, self._codes[_Code.RULES, places])
