@@ -170,11 +170,11 @@ def test_an_idle_scheduler_wakes_only_to_store_the_accounts_and_to_cast_the_net(
     world.stalled.add("accounts")
     world.add_nodes(1)
     world.add(pod("runs", cpu=8), *pods("waits", 3, cpu=8), pod("huge", cpu=99))
-    world.advance(60)
+    world.advance(150)  # the jobs' stories are stored by then
     tries, writes = world.board.tally["tries"], len(world.writes)
-    assert world.next_deadline - world.now == pytest.approx(240, abs=3)
+    assert world.next_deadline - world.now == pytest.approx(150, abs=3)
 
-    world.advance(241)
+    world.advance(151)
     assert (world.board.tally["tries"], len(world.writes)) == (tries, writes)
 
 
