@@ -44,6 +44,10 @@ async def test_a_tenant_signs_in_and_sees_only_their_own(cluster, release):
     await cluster.until(lambda: all(c["status"]["phase"] == "Bound" for c in cluster.all(CLAIMS)))
     ana = with_a_certificate(cluster, "ana", "vision")
 
+    async def signs_in():  # no token is believed in the policy's first seconds
+        return (await reconciler("queues", kubeconfig=ana)).code == 0
+
+    await cluster.until(signs_in)
     await commands_work(cluster, partial(reconciler, kubeconfig=ana))
     await impersonation_works(cluster, leader)
     await the_dashboard_is_relayed_only_with_its_key(ana)

@@ -74,7 +74,8 @@ async def test_after_a_kill_timeouts_end_when_they_would_have(cluster):
     )
     held = await until_held(cluster, 2)
     (holder,) = await cluster.until(lambda: cluster.running("holding"))
-    lacking = await cluster.create(*workers("lacking", 3, timeout=timeout, style="Hard"))
+    # It does not fit in the slots that the first frees at its timeout either.
+    lacking = await cluster.create(*workers("lacking", 5, timeout=timeout, style="Hard"))
     await cluster.until(lambda: attempt_on(cluster.pod(lacking[0])).get("clock"))
     scheduler.kill()
     clocks = [attempt_on(cluster.pod(each))["clock"] for each in (holder, lacking[0])]
