@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-# What one object may cost. The time is four times the limit, as CPU time doubles on a busy machine.
-STEP_SECONDS, STEP_MIB = 1.0, 50
+STEP_SECONDS, STEP_MIB = 0.25, 50  # what one object may cost
+RUNAWAY_SECONDS = 4 * STEP_SECONDS  # for one measurement, as CPU time doubles on a busy machine
 
 
 @dataclass

@@ -7,7 +7,7 @@ from tests.pure.devices.helpers import ONE, equip
 from tests.pure.devices.test_bad_input import HUNDRED, why_stopped
 from tests.pure.devices.test_bad_input import OWN as DRIVERS
 from tests.pure.devices.test_selectors import GPU, OWN, verdicts
-from tests.support.costs import STEP_MIB, STEP_SECONDS, measured
+from tests.support.costs import RUNAWAY_SECONDS, STEP_MIB, measured
 from tests.support.devices import claim_template, device, from_templates, request, resource_slice
 from tests.support.manifests import pod
 
@@ -47,7 +47,7 @@ def test_a_costly_selector_is_refused_quickly(case):
     verdicts("true", GPU)  # loads the library
     with measured() as cost, pytest.raises(SelectorError, match=cause):
         verdicts(expression, GPU)
-    assert cost.seconds < STEP_SECONDS
+    assert cost.seconds < RUNAWAY_SECONDS
     assert cost.mib < STEP_MIB
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from reconciler.decoding.objects import MAX_VALUES, UNREAD, decode, read_page
-from tests.support.costs import STEP_MIB, STEP_SECONDS, measured
+from tests.support.costs import RUNAWAY_SECONDS, STEP_MIB, measured
 
 TRICKY = 'a \\ud800 \\\\" ]]} é' + "[" * 40
 ODD = {
@@ -34,7 +34,7 @@ def test_in_a_reply_an_event_and_a_list(case):
     before, text, after = stored("before"), stored("odd", odd), stored("after")
     with measured() as cost:
         event = decode(b'{"type":"ADDED","object":%s}' % text)
-    assert cost.seconds < STEP_SECONDS
+    assert cost.seconds < RUNAWAY_SECONDS
     assert cost.mib < STEP_MIB
     outline = decode(text)
     assert event == {"type": "ADDED", "object": outline}

@@ -12,7 +12,7 @@ from reconciler.model.requests import effective_requests
 from reconciler.sandbox.nodes import HOSTNAME
 from tests.pure.devices.helpers import ONE, equip
 from tests.support import operators as op
-from tests.support.costs import STEP_MIB, STEP_SECONDS, measured
+from tests.support.costs import RUNAWAY_SECONDS, STEP_MIB, measured
 from tests.support.devices import allocated, from_claims, opaque, resource_claim
 from tests.support.manifests import container, gang, manifest, pod, task_group
 from tests.support.queues import queue, queues_yaml
@@ -110,7 +110,7 @@ def test_a_gang_is_limited_by_its_members_times_what_each_brings(world, fields, 
     world.add(pod("costly", app="costly", annotations=gang(*groups)), pod("plain"))
     with measured() as cost:
         world.advance(5)
-    assert cost.seconds < STEP_SECONDS
+    assert cost.seconds < RUNAWAY_SECONDS
     assert world.node_of("plain")
     assert excess in world.pod("costly")["status"]["message"]
 
@@ -166,7 +166,7 @@ def test_init_containers_beside_a_large_sidecar_take_linear_time():
     early = [container(name, cpu=2) for name in names(3000)]
     with measured() as cost:
         requests = effective_requests({"initContainers": [sidecar, *early], "containers": []}, {})
-    assert cost.seconds < STEP_SECONDS
+    assert cost.seconds < RUNAWAY_SECONDS
     assert requests == {"cpu": 3000, "pods": 1, **offered}
 
 

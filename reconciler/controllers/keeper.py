@@ -1,0 +1,62 @@
+"""A base for loops that keep one text in a ConfigMap of their own, for the next leader."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from reconciler.controllers.base import Controller
+from reconciler.controllers.writes import Request
+from reconciler.kube.errors import ApiError, Refused
+from reconciler.kube.kinds import CONFIG_MAPS
+from reconciler.model import keys
+from reconciler.model.json import Json
+
+
+class Keeper(Controller[str]):
+    """Every replica reads the ConfigMap, and only the leader runs the loop."""
+
+    subject: str  # ends the ConfigMap's name, and names its one key
+    apart_seconds: float  # between writes
+
+    def __init__(self, scheduler_name: str, namespace: str) -> None:
+        super().__init__()
+        self._instance, self._namespace = scheduler_name, namespace
+        self._store_name, self._key = f"{scheduler_name}-{self.subject}", f"{self.subject}.json"
+        self._exists, self._not_before = False, 0.0
+
+    @abstractmethod
+    def restore(self, text: str) -> None:
+        """Take on what is stored. Raises ValidationError, and the store then counts as lost."""
+
+    @abstractmethod
+    def text(self) -> str:
+        """Return what is to be stored."""
+
+    def write_soon(self, at: float = 0) -> None:
+        self.due.mark_at(self._store_name, max(at, self._not_before))
+
+    def put(self, config_map: Json) -> None:
+        if config_map["metadata"]["name"] == self._store_name:
+            self._exists = True
+            with suppress(ValidationError):
+                self.restore((config_map.get("data") or {}).get(self._key) or "{}")
+
+    def drop(self, name: str) -> None:
+        if name == self._store_name:
+            self._exists = False
+
+    def reconcile(self, key: str, now: float) -> Sequence[Request]:
+        self._not_before = now + self.apart_seconds
+        meta = {"name": key, "labels": {keys.INSTANCE: self._instance}}
+        body = {"metadata": meta, "data": {self._key: self.text()}}
+        if self._exists:
+            return [Request("replace", CONFIG_MAPS, self._namespace, key, body)]
+        return [Request("create", CONFIG_MAPS, self._namespace, None, body)]
+
+    def answered(self, key: str, write: Request, error: ApiError | None, now: float) -> None:
+        if error is None or (isinstance(error, Refused) and error.code in (404, 409)):
+            self._exists = not (isinstance(error, Refused) and error.code == 404)
+        if error is not None:
+            self.write_soon()
