@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from reconciler.controllers.base import Controller
 from reconciler.controllers.writes import Request
-from reconciler.kube.errors import ApiError, Refused
+from reconciler.kube.errors import ApiError, Refused, is_outdated
 from reconciler.kube.kinds import CONFIG_MAPS
 from reconciler.model import keys
 from reconciler.model.json import Json
@@ -18,7 +18,8 @@ class Keeper(Controller[str]):
     """Every replica reads the ConfigMap, and only the leader runs the loop."""
 
     subject: str  # ends the ConfigMap's name, and names its one key
-    apart_seconds: float  # between writes
+    apart_seconds = 0.0  # between writes
+    retry_seconds = 0.0  # from a write that has failed
 
     def __init__(self, scheduler_name: str, namespace: str) -> None:
         super().__init__()
@@ -56,7 +57,7 @@ class Keeper(Controller[str]):
         return [Request("create", CONFIG_MAPS, self._namespace, None, body)]
 
     def answered(self, key: str, write: Request, error: ApiError | None, now: float) -> None:
-        if error is None or (isinstance(error, Refused) and error.code in (404, 409)):
+        if error is None or is_outdated(error):
             self._exists = not (isinstance(error, Refused) and error.code == 404)
         if error is not None:
-            self.write_soon()
+            self.write_soon(now + self.retry_seconds)

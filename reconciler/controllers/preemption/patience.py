@@ -4,24 +4,16 @@ A clock belongs to the queue that waits, so nothing that a borrower replaces can
 kept in a ConfigMap, where a successor finds it and no tenant can write it.
 """
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable
 from itertools import islice
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from reconciler.controllers.base import Controller
-from reconciler.controllers.writes import Request
-from reconciler.kube.errors import ApiError, Refused, is_outdated
-from reconciler.kube.kinds import CONFIG_MAPS
-from reconciler.model import keys
-from reconciler.model.json import Json
+from reconciler.controllers.keeper import Keeper
 from reconciler.model.pod import Pod
 from reconciler.model.records import Record, Time
 
-_KEY = "reclaims.json"
 _LAPSE_SECONDS = 60.0  # longer than a queue's next request takes to be filed and searched for
-_RETRY_SECONDS = 2.0
 _MOST_STORED = 400  # of the longest paths, so many fit in a ConfigMap
 
 
@@ -29,31 +21,28 @@ class Reclaims(Record):
     blocked_since: dict[str, Time] = Field(default_factory=dict)  # by the path of a leaf queue
 
 
-class Patience(Controller[str]):
-    """Every replica reads the ConfigMap, and only the leader runs the clocks and this loop."""
+class Patience(Keeper):
+    """Only the leader runs the clocks. If what is stored cannot be read, they start again."""
 
-    name = "patience"
+    name, subject, retry_seconds = "patience", "reclaims", 2.0
 
     def __init__(self, scheduler_name: str, namespace: str) -> None:
-        super().__init__()
+        super().__init__(scheduler_name, namespace)
         self.since: dict[str, float] = {}
-        self._scheduler, self._namespace = scheduler_name, namespace
-        self._store_name = f"{scheduler_name}-reclaims"
-        self._stored, self._exists = Reclaims(), False
+        self._stored = Reclaims()
         self._renewed: dict[str, float] = {}
         self._warned: dict[str, set[str]] = {}
 
-    def put(self, config_map: Json) -> None:
-        if config_map["metadata"]["name"] == self._store_name:
-            text, self._exists = (config_map.get("data") or {}).get(_KEY), True
-            with suppress(ValidationError):  # the clocks then start again
-                self._stored = Reclaims.model_validate_json(text or "{}")
+    def restore(self, text: str) -> None:
+        self._stored = Reclaims.model_validate_json(text)
+
+    def text(self) -> str:
+        return Reclaims(blocked_since=dict(islice(self.since.items(), _MOST_STORED))).text
 
     def drop(self, name: str) -> None:
-        if name == self._store_name:
-            self._exists = False
-            if self.since:
-                self.due.mark(name)
+        super().drop(name)
+        if name == self._store_name and self.since:
+            self.due.mark(name)
 
     def begin_term(self, now: float) -> None:
         self.since = {path: min(time, now) for path, time in self._stored.blocked_since.items()}
@@ -77,17 +66,3 @@ class Patience(Controller[str]):
             del self.since[path], self._renewed[path]
             self._warned.pop(path, None)
             self.due.mark(self._store_name)
-
-    def reconcile(self, key: str, now: float) -> Sequence[Request]:
-        record = Reclaims(blocked_since=dict(islice(self.since.items(), _MOST_STORED)))
-        meta = {"name": key, "labels": {keys.INSTANCE: self._scheduler}}
-        body = {"metadata": meta, "data": {_KEY: record.text}}
-        if self._exists:
-            return [Request("replace", CONFIG_MAPS, self._namespace, key, body)]
-        return [Request("create", CONFIG_MAPS, self._namespace, None, body)]
-
-    def answered(self, key: str, write: Request, error: ApiError | None, now: float) -> None:
-        if error is None or is_outdated(error):
-            self._exists = not (isinstance(error, Refused) and error.code == 404)
-        if error is not None:
-            self.due.mark_at(key, now + _RETRY_SECONDS)
