@@ -145,13 +145,15 @@ class Timeline:
         def suffices(time: float) -> bool:
             return has_slots(self.nodes, self.free + self._freed_by(time), self.ask.members)
 
-        later = self.ends[(self.ends > since) & (self.ends < SOMETIME)]
-        times = [since, *np.unique(later).tolist()]
+        times = self._times_between(since, SOMETIME)
         return times[min(_first(times, suffices, likely), len(times) - 1)]
 
+    def _times_between(self, since: float, until: float) -> list[float]:
+        """Return `since`, and each later time before `until` at which a pod ends."""
+        return [since, *np.unique(self.ends[(self.ends > since) & (self.ends < until)]).tolist()]
+
     def _earliest_between(self, since: float, until: float, likely: float | None) -> Start | None:
-        later = self.ends[(self.ends > since) & (self.ends < until)]
-        times, members = [since, *np.unique(later).tolist()], self.ask.members
+        times, members = self._times_between(since, until), self.ask.members
         plans: dict[float, Plan] = {}
 
         def is_planned(time: float) -> bool:

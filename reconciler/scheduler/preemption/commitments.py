@@ -5,7 +5,6 @@ import numpy as np
 from reconciler.scheduler import order
 from reconciler.scheduler.reservations import (
     available,
-    blocking,
     fixed_ahead_of,
     reserved_ahead_of,
     room_kept,
@@ -39,11 +38,6 @@ def open_to_preemptor(state: LeaderState, ask: Ask, *, evicts: bool) -> Availabl
     if earlier and all(uid in cache.ledger.entries for uid in victims_of(state, ask)):
         room = room - np.minimum(room_kept(cache.nodes, earlier), room.clip(0))
     return Available(room, kept)
-
-
-def open_in_turn(state: LeaderState, ask: Ask, now: float) -> Available:
-    """Return the room and quota that the ask could be granted."""
-    return available(state.cache, ask, blocking(state, ask, now))
 
 
 def open_after_plans(state: LeaderState, ask: Ask) -> Available:
