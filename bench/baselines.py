@@ -12,19 +12,19 @@ from itertools import islice
 
 from reconciler.kube.api import Json
 from reconciler.simulation.jobs import Job
-from reconciler.simulation.nodes import Capacity
-from reconciler.simulation.replay import Replayed, Result
+from reconciler.simulation.nodes import UsableCapacity
+from reconciler.simulation.replay import JobResult, Replayed
 from reconciler.simulation.summary import main_resource, size_of
 
 MUST_BE_NONE = ("gangsStartedInPart", "brokenPromises", "engineFaults", "neverStarted")
 
 
 def replay(jobs: Sequence[Job], nodes: Sequence[Json], *, backfill: bool) -> Replayed:
-    capacity = Capacity(nodes)
-    results = [Result(job, "root.default") for job in sorted(jobs, key=lambda job: job.submit)]
+    capacity = UsableCapacity(nodes)
+    results = [JobResult(job, "root.default") for job in sorted(jobs, key=lambda job: job.submit)]
     replayed = Replayed(results, [], capacity.nodes, capacity.total, Counter())
     machine = _Machine(main_resource(replayed), capacity)
-    coming, waiting = deque(results), deque[Result]()
+    coming, waiting = deque(results), deque[JobResult]()
     while coming or waiting:
         next_end = machine.running[0][0] if machine.running else math.inf
         machine.advance(min(coming[0].job.submit if coming else math.inf, next_end))
@@ -39,12 +39,16 @@ def replay(jobs: Sequence[Job], nodes: Sequence[Json], *, backfill: bool) -> Rep
 
 def first_fit(jobs: Sequence[Job], nodes: Sequence[Json]) -> Replayed:
     """In the order of their age, start all jobs that fit whole. Nothing is reserved."""
-    capacity = Capacity(nodes)
-    results = [Result(job, "root.default") for job in sorted(jobs, key=lambda job: job.submit)]
+    capacity = UsableCapacity(nodes)
+    results = [JobResult(job, "root.default") for job in sorted(jobs, key=lambda job: job.submit)]
     replayed = Replayed(results, [], capacity.nodes, capacity.total, Counter())
     resource = main_resource(replayed)
     free = [capacity.total[resource] // len(nodes)] * len(nodes)
-    coming, waiting, running = deque(results), list[Result](), list[tuple[float, list[int], int]]()
+    coming, waiting, running = (
+        deque(results),
+        list[JobResult](),
+        list[tuple[float, list[int], int]](),
+    )
     while coming or waiting:
         next_end = running[0][0] if running else math.inf
         now = min(coming[0].job.submit if coming else math.inf, next_end)
@@ -67,14 +71,14 @@ def first_fit(jobs: Sequence[Job], nodes: Sequence[Json]) -> Replayed:
 
 
 class _Machine:
-    def __init__(self, resource: str, capacity: Capacity) -> None:
+    def __init__(self, resource: str, capacity: UsableCapacity) -> None:
         self._resource, self.free, self.now = resource, capacity.total[resource], 0.0
         self.running: list[tuple[float, float, int]] = []  # the end, that by the limit, the size
 
-    def size(self, result: Result) -> int:
+    def size(self, result: JobResult) -> int:
         return size_of(result.job, self._resource)
 
-    def start(self, result: Result) -> None:
+    def start(self, result: JobResult) -> None:
         limit = result.job.limit or math.inf
         result.start, result.end = self.now, self.now + min(result.job.run, limit)
         heapq.heappush(self.running, (result.end, self.now + limit, self.size(result)))
@@ -86,7 +90,7 @@ class _Machine:
             self.free += heapq.heappop(self.running)[2]
 
 
-def _backfill(machine: _Machine, waiting: deque[Result]) -> None:
+def _backfill(machine: _Machine, waiting: deque[JobResult]) -> None:
     """Later jobs start if, by the limits, they do not delay the first."""
     spare, start = machine.free - machine.size(waiting[0]), machine.now
     for _, by_limit, size in sorted(machine.running, key=lambda each: each[1]):

@@ -10,7 +10,7 @@ import yaml
 from bench import workloads
 from bench.report import Target, progress
 from bench.stage import NAMESPACE, PATIENCE_SECONDS, BenchError, fresh_stage
-from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.replica import ReplicaProcess
 from tests.support.commands import reconciler
 from tests.support.manifests import gang_job
 
@@ -46,7 +46,9 @@ async def measure(nodes: int, jobs: int, repeats: int) -> list[Target]:
         return targets
 
 
-async def _time(command: tuple[str, ...], leader: Replica, kubeconfig: Path) -> tuple[float, float]:
+async def _time(
+    command: tuple[str, ...], leader: ReplicaProcess, kubeconfig: Path
+) -> tuple[float, float]:
     """From the command's launch to its exit, and the slowest answer to a probe meanwhile."""
     answers = [0.0]
 

@@ -25,7 +25,7 @@ from reconciler.kube.api import Json
 from reconciler.kube.kinds import DEVICE_CLASSES, PODS, RESOURCE_CLAIMS, RESOURCE_SLICES
 from reconciler.logs import configure_logs
 from reconciler.loops.sending import Loop
-from reconciler.loops.watches import mirrors_of
+from reconciler.loops.watches import reflectors_of
 from reconciler.model.config.configmaps import read_data
 from reconciler.model.tuning import Tuning
 from reconciler.state.cache import Cache
@@ -75,14 +75,16 @@ def decide(workload: Workload, profile: Profile | None = None) -> Decisions:
         with profile or nullcontext():
             while True:
                 _run_until_idle(engine, deciders, now, spent)
-                seats = sum(1 for _ in replica.leading.seats)
+                allocations = sum(1 for _ in replica.leading.allocations)
                 deadline = min(
                     filter(None, (each.next_deadline for each in deciders)), default=None
                 )
-                if seats == len(lines):
+                if allocations == len(lines):
                     break
                 if deadline is None or deadline > give_up:
-                    raise BenchError(f"Only {seats} of {len(lines)} pods fit. Use more nodes.")
+                    raise BenchError(
+                        f"Only {allocations} of {len(lines)} pods fit. Use more nodes."
+                    )
                 now = deadline
         decided = time.perf_counter()
     finally:
@@ -136,32 +138,32 @@ def fill_with_devices(nodes: int) -> float:
     for index in range(pods):
         engine.put(PODS, orjson.loads(stored_pod(workloads.with_claim(index))), now)
     _run_until_idle(engine, deciders, now, Counter())
-    if (seats := sum(1 for _ in replica.leading.seats)) != pods:
-        raise BenchError(f"Only {seats} of {pods} pods were given a device.")
+    if (allocations := sum(1 for _ in replica.leading.allocations)) != pods:
+        raise BenchError(f"Only {allocations} of {pods} pods were given a device.")
     return peak_mib(os.getpid()) - before
 
 
 async def _fill(nodes: int, pods: int) -> Ceiling:
     replica, server = _replica(workloads.nodes(nodes), {}), PodServer(nodes, pods)
     engine = Engine(replica, NAMESPACE)
-    mirror = mirrors_of(engine, server)[PODS]
+    reflector = reflectors_of(engine, server)[PODS]
     stalls: dict[str, float] = {}
     async with anyio.create_task_group() as loops:
         async with _watching_stalls(stalls, "the first list"):
-            loops.start_soon(mirror.run)
-            await mirror.synced.wait()
+            loops.start_soon(reflector.run)
+            await reflector.synced.wait()
         async with _watching_stalls(stalls, "taking the lead"):
             deciders = [each for each in engine.lead(time.time()) if each.name in _DECIDERS]
             for each in deciders:
                 loops.start_soon(Loop(engine, each, server).run)
-            while any(each.due for each in deciders):  # noqa: ASYNC110
+            while any(each.work_queue for each in deciders):  # noqa: ASYNC110
                 await anyio.sleep(_TICK_SECONDS)
         async with _watching_stalls(stalls, "a relist"):
-            await mirror.relist()
+            await reflector.relist()
         async with _watching_stalls(stalls, "replacing every pod"):
             for first in range(0, pods, _WATCH_BATCH):
                 await server.replace(range(first, min(first + _WATCH_BATCH, pods)))
-            await mirror.reached(server.version)
+            await reflector.reached(server.version)
         async with _watching_stalls(stalls, "a full garbage collection after that"):
             gc.collect()
         loops.cancel_scope.cancel()

@@ -13,7 +13,7 @@ from bench import workloads
 from bench.report import Target, progress, save, spread, table
 from bench.stage import PATIENCE_SECONDS, BenchError, Stage, fresh_stage
 from reconciler.kube.api import Json
-from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.replica import ReplicaProcess
 
 ARRIVALS_PER_SECOND = 25
 
@@ -52,8 +52,8 @@ async def measure(nodes: int, pods: int, repeats: int, lease_seconds: int) -> Re
 
 async def _fail_over(
     stage: Stage,
-    leader: Replica,
-    standby: Replica,
+    leader: ReplicaProcess,
+    standby: ReplicaProcess,
     signal: str,
     delay: float,
     arrivals: Iterator[Json],

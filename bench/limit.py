@@ -13,7 +13,7 @@ import anyio
 from reconciler.kube.api import Api, Json
 from reconciler.kube.connection import connect
 from reconciler.kube.kinds import NODES, PODS
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Reflector
 from reconciler.sandbox.objects import Change, Objects, name_of
 
 _WORKERS = 64
@@ -40,7 +40,7 @@ async def _bind_all(kubeconfig: Path, follow: bool) -> None:
     ):
         nodes = itertools.cycle([name_of(node) for node in (await api.get(NODES.path()))["items"]])
         if follow:
-            tasks.start_soon(Mirror(api, PODS, Objects(note)).run)
+            tasks.start_soon(Reflector(api, PODS, Objects(note)).run)
         else:
             for pod in (await api.get(PODS.path()))["items"]:
                 note("put", pod)

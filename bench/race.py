@@ -28,7 +28,7 @@ from bench.workloads import Name, Sizes, Workload
 from reconciler.kube.api import Json
 from reconciler.sandbox.nodes import GPU
 from reconciler.sandbox.process import Process
-from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.replica import ReplicaProcess
 
 ARRIVALS_PER_SECOND = 50
 KUBE_SCHEDULER_QPS = 5000
@@ -113,7 +113,7 @@ async def _measure(stage: Stage, workload: Workload, run: Run, cap: float, rival
             figures["pods_per_s"] = (len(binds) - 1) / (binds[-1].seen - began)
         cpu, figures["peak_mib"] = cpu_seconds(scheduler.pid), peak_mib(scheduler.pid)
         run.bound = len(binds)
-        if isinstance(scheduler, Replica):
+        if isinstance(scheduler, ReplicaProcess):
             for name in ("tries", "events_dropped"):
                 figures[name] = await scheduler.metric(f"reconciler_{name}_total") or 0
     writes = await stage.writes() - writes_before

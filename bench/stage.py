@@ -19,12 +19,12 @@ from bench.report import progress
 from reconciler.kube import kinds
 from reconciler.kube.api import Api, Json
 from reconciler.kube.connection import connect
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Reflector
 from reconciler.model import keys
 from reconciler.sandbox.control_plane import ControlPlane, control_plane
 from reconciler.sandbox.objects import Change, Objects, annotations_of, name_of, version_of
 from reconciler.sandbox.process import Process
-from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.replica import ReplicaProcess
 from tests.support.invariants import violations
 from tests.support.manifests import manifest
 
@@ -69,7 +69,7 @@ class Stage:
         self.terms: list[int] = []  # the version at which each leader took the Lease
         self._holder: str | None = None
         self._history: list[tuple[str, Change, Json]] = []
-        self._replicas: list[Replica] = []
+        self._replicas: list[ReplicaProcess] = []
         self._watched = {kinds.PODS: self._note_pod, kinds.LEASES: self._note_lease}
 
     async def create(self, objects: Iterable[Json]) -> None:
@@ -107,13 +107,15 @@ class Stage:
         """Begin to watch. Set-up is quicker if this comes after it."""
         for kind, note in self._watched.items():
             sink = Objects(partial(self._note, kind.name, note))
-            mirror = Mirror(self.api, kind, sink, namespace=NAMESPACE)
-            self._tasks.start_soon(mirror.run)
-            await mirror.synced.wait()
+            reflector = Reflector(self.api, kind, sink, namespace=NAMESPACE)
+            self._tasks.start_soon(reflector.run)
+            await reflector.synced.wait()
 
-    def start_replica(self, **settings: object) -> Replica:
+    def start_replica(self, **settings: object) -> ReplicaProcess:
         name, plane = f"replica-{len(self._replicas)}", self.plane
-        replica = Replica(name, plane.kubeconfig, plane.directory, namespace=NAMESPACE, **settings)
+        replica = ReplicaProcess(
+            name, plane.kubeconfig, plane.directory, namespace=NAMESPACE, **settings
+        )
         self._replicas.append(replica)
         return replica
 
@@ -124,11 +126,11 @@ class Stage:
     async def until(self, done: Callable[[], object], scheduler: Process, seconds: float) -> bool:
         """Returns False if the time ran out first."""
         with anyio.move_on_after(seconds):
-            async with anyio.create_task_group() as telling:
-                telling.start_soon(self._tell_progress)
+            async with anyio.create_task_group() as reporting:
+                reporting.start_soon(self._report_progress)
                 while not done() and scheduler.exit_code is None:  # noqa: ASYNC110
                     await anyio.sleep(_POLL_SECONDS)
-                telling.cancel_scope.cancel()
+                reporting.cancel_scope.cancel()
         if scheduler.exit_code is not None:
             raise BenchError(f"{scheduler.name} has exited:\n{scheduler.log_tail()}")
         return bool(done())
@@ -192,7 +194,7 @@ class Stage:
             self.terms.append(version_of(lease))
         self._holder = holder
 
-    async def _tell_progress(self) -> None:
+    async def _report_progress(self) -> None:
         while True:
             await anyio.sleep(10)
             progress(f"{len(self.binds):,} bound, {len(self.refused):,} refused")

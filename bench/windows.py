@@ -8,7 +8,7 @@ import numpy as np
 from reconciler.model.config.calendar import Window
 from reconciler.model.json import Json
 from reconciler.simulation.jobs import Job
-from reconciler.simulation.replay import Result
+from reconciler.simulation.replay import JobResult
 
 _EVERY, _DURATION = 30 * 86_400, 8 * 3600
 _SAMPLE_SECONDS = 60
@@ -18,7 +18,7 @@ def monthly(jobs: Sequence[Job]) -> Window:
     return Window("monthly", jobs[0].submit + _EVERY, _DURATION, every=_EVERY)
 
 
-def losses(results: Sequence[Result], window: Window, processors: int) -> Json:
+def losses(results: Sequence[JobResult], window: Window, processors: int) -> Json:
     """Return the processor-hours that were idle, while jobs wanted them, ahead of the openings.
 
     A cordon comes the longest limit ahead. Until then both ways run the same jobs, and after it

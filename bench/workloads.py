@@ -183,13 +183,13 @@ def gang_in_levels(node_count: int, members: int) -> Workload:
     cluster = _in_levels(node_count, rack_size=18)
     broken = random.Random(0).sample(range(node_count), node_count // 3)
     marks = gang(task_group("workers", members, gpus=_NODE_GPUS))
-    wishes = {
+    topology_requests = {
         "required-topology": ZONE,
         "preferred-topology": _SPINE,
         "segment-topology": _RACK,
         "segment-size": str(math.gcd(members, 4)),
     }
-    marks |= {f"gang-reconciler/{key}": value for key, value in wishes.items()}
+    marks |= {f"gang-reconciler/{key}": value for key, value in topology_requests.items()}
     return Workload(
         cluster,
         [_ranked("large", rank, marks) for rank in range(members)],

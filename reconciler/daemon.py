@@ -10,7 +10,7 @@ import structlog
 
 from reconciler import garbage, permissions
 from reconciler.engine.engine import CacheFault, Engine
-from reconciler.kube.access import Need, missing_permissions
+from reconciler.kube.access import Permission, missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.clock import CLOCK
 from reconciler.kube.connection import Connection, NoCredentials, connect
@@ -25,7 +25,7 @@ from reconciler.loops.discovery import Discovery
 from reconciler.loops.leading import Leader
 from reconciler.loops.running import LoopDied, named
 from reconciler.loops.sending import Loop
-from reconciler.loops.watches import mirrors_of
+from reconciler.loops.watches import reflectors_of
 from reconciler.settings import BadSettings, Settings, misspelt_variables, read_settings
 from reconciler.state.cache import Cache
 from reconciler.state.journal import Journal
@@ -144,7 +144,7 @@ async def _run_loops(
         writes = await enter(client(connections=busy, may_write=elector.may_write))
         status = await enter(client(connections=24, may_write=elector.may_write))
         engine = Engine(replica, settings.namespace, settings.config_prefix, suspects)
-        mirrors, config, configured = mirrors_of(engine, reads), engine.config, anyio.Event()
+        reflectors, config, configured = reflectors_of(engine, reads), engine.config, anyio.Event()
         site.config_maps = config.config_maps
         config.applied.subscribe(configured.set)
         config.applied.subscribe(partial(_follow_log_level, site))
@@ -157,22 +157,22 @@ async def _run_loops(
         loops.start_soon(named, "discovery", discovery.run)
         search = AutoscalerSearch(engine, reads)
         loops.start_soon(named, "autoscaler search", search.run)
-        for kind, mirror in mirrors.items():
+        for kind, reflector in reflectors.items():
             if kind is PODS:  # last, so that each pod is placed in its queue only once
-                await mirrors[CONFIG_MAPS].synced.wait()
+                await reflectors[CONFIG_MAPS].synced.wait()
                 loops.start_soon(named, config.name, Loop(engine, config, reads).run)
                 await configured.wait()
-                await mirrors[NAMESPACES].synced.wait()
-                await mirrors[NODES].synced.wait()  # they say which resources exist
-            loops.start_soon(named, f"{kind.plural} watch", mirror.run)
+                await reflectors[NAMESPACES].synced.wait()
+                await reflectors[NODES].synced.wait()  # they say which resources exist
+            loops.start_soon(named, f"{kind.plural} watch", reflector.run)
         if settings.webhook_cert_dir is not None:
             await loops.start(serve_webhooks, replica, settings, config.config_maps, reads)
-        for mirror in mirrors.values():
-            await mirror.synced.wait()
+        for reflector in reflectors.values():
+            await reflector.synced.wait()
         await elector.find_holder()  # a ready replica gets requests that it must pass on
         replica.ready = True
         log.info("ready", nodes=replica.cache.nodes.count, pods=len(replica.cache.pods))
-        leader = Leader(engine, settings, mirrors, writes, status, discovery)
+        leader = Leader(engine, settings, reflectors, writes, status, discovery)
         loops.start_soon(named, "timekeeping", metrics.keep_time)
         await discovery.first_lists()
         await search.first_look()
@@ -184,7 +184,7 @@ def _follow_log_level(site: Site) -> None:
         configure_logs(site.service.log_level or site.settings.log_level)
 
 
-def _needs(settings: Settings) -> list[Need]:
+def _needs(settings: Settings) -> list[Permission]:
     return permissions.needs(settings.namespace) + (REVIEW_NEEDS if settings.require_token else [])
 
 

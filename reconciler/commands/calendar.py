@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from reconciler.commands.asking import asks_the_scheduler
 from reconciler.commands.listing import (
     NONE,
-    Form,
+    ListFormat,
     Listing,
     NoHeaders,
     Output,
@@ -28,12 +28,12 @@ if TYPE_CHECKING:
 @asks_the_scheduler
 async def calendar(
     scheduler: "Scheduler",
-    output: Output = Form.TABLE,
+    output: Output = ListFormat.TABLE,
     watch: Watch = False,
     no_headers: NoHeaders = False,
 ) -> None:
     """List the maintenance windows and bookings, with the running jobs that are in their way."""
-    row = partial(_row, wide=output is Form.WIDE)
+    row = partial(_row, wide=output is ListFormat.WIDE)
     fetch = partial(scheduler.ask, "calendar")
     listing = Listing(fetch, itemgetter("name"), one_each(row), "No windows are to come.")
     await show(listing, output, watch=watch, headers=not no_headers)

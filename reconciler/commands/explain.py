@@ -29,7 +29,7 @@ _KINDS = {
 }
 
 
-class Output(StrEnum):
+class ExplainFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
     YAML = "yaml"
@@ -46,7 +46,7 @@ async def explain(
     ],
     name: Annotated[str | None, typer.Argument(hidden=True, metavar="NAME")] = None,
     namespace: UsersNamespace = None,
-    output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
+    output: Annotated[ExplainFormat, typer.Option("--output", "-o")] = ExplainFormat.TEXT,
 ) -> None:
     """Say why a pod or a job is pending: what blocks it, who is ahead, and when it may start."""
     from reconciler.web.client import Forbidden, NotFound
@@ -63,12 +63,14 @@ async def explain(
             misses.append(miss)
         else:
             story, lines = await story_of(scheduler, answer.get("job"))
-            text = as_text(answer, time.time()) if output is Output.TEXT else None
+            text = as_text(answer, time.time()) if output is ExplainFormat.TEXT else None
             typer.echo("\n".join([text, *lines]) if text else as_data(answer | story, output))
             return
     for route in routes:
         if past := await past_job(scheduler, *route):
-            typer.echo("\n".join(past[1]) if output is Output.TEXT else as_data(past[0], output))
+            typer.echo(
+                "\n".join(past[1]) if output is ExplainFormat.TEXT else as_data(past[0], output)
+            )
             return
     raise misses[0]
 

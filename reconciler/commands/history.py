@@ -15,7 +15,7 @@ from reconciler.commands.asking import UsersNamespace, asks_the_scheduler
 from reconciler.commands.listing import NONE, NoHeaders, amounts, scarcest, some
 from reconciler.commands.output import as_data, duration, table, warn
 from reconciler.commands.periods import read_period
-from reconciler.commands.spreadsheets import Form, in_units, text_cell, with_unit
+from reconciler.commands.spreadsheets import TableFormat, in_units, text_cell, with_unit
 from reconciler.commands.story import by_reason, requeues_of, waited_and_ran, waits_of
 from reconciler.garbage import collector_paused
 from reconciler.model.json import Json
@@ -44,7 +44,7 @@ async def history(
     queue: Annotated[str | None, typer.Option(help="Only in this queue, or below it.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
     state: Annotated[str | None, typer.Option(help="Such as Failed or TimedOut.")] = None,
-    output: Annotated[Form, typer.Option("--output", "-o")] = Form.TABLE,
+    output: Annotated[TableFormat, typer.Option("--output", "-o")] = TableFormat.TABLE,
     no_headers: NoHeaders = False,
 ) -> None:
     """List the jobs that waited or ran in some period, deleted ones too, and how each fared."""
@@ -60,7 +60,7 @@ async def history(
 
 
 def _print(
-    reply: Json, first: datetime, scope: str | None, output: Form, *, no_headers: bool
+    reply: Json, first: datetime, scope: str | None, output: TableFormat, *, no_headers: bool
 ) -> None:
     reply["items"].reverse()
     if reply["problem"]:
@@ -68,13 +68,13 @@ def _print(
     if (kept := reply["keptSince"]) and first.timestamp() < parse_time(kept):
         warn(f"the jobs that ended before {kept} are no longer kept")
 
-    if output is Form.JSON:
+    if output is TableFormat.JSON:
         typer.echo(_as_json(reply))
-    elif output is Form.YAML:
+    elif output is TableFormat.YAML:
         typer.echo(as_data(reply, output))
-    elif output is Form.CSV:
+    elif output is TableFormat.CSV:
         csv.writer(sys.stdout, lineterminator="\n").writerows(list(_csv_rows(reply))[no_headers:])
-    elif rows := list(_rows(reply, wide=output is Form.WIDE, namespaces=scope is None)):
+    elif rows := list(_rows(reply, wide=output is TableFormat.WIDE, namespaces=scope is None)):
         typer.echo(table([list(rows[0]), *(list(row.values()) for row in rows)][no_headers:]))
     else:
         where = f" in namespace {scope}. -A lists those of all namespaces." if scope else "."

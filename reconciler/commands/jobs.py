@@ -9,7 +9,7 @@ import typer
 from reconciler.commands.asking import UsersNamespace, asks_the_scheduler
 from reconciler.commands.listing import (
     NONE,
-    Form,
+    ListFormat,
     Listing,
     NoHeaders,
     Output,
@@ -43,7 +43,7 @@ async def jobs(
             help="Only in this state, such as Failed, or `all`.", show_default="not ended"
         ),
     ] = None,
-    output: Output = Form.TABLE,
+    output: Output = ListFormat.TABLE,
     watch: Watch = False,
     no_headers: NoHeaders = False,
 ) -> None:
@@ -66,7 +66,7 @@ async def jobs(
 
     def row(reply: Json, item: Json) -> dict[str, str]:
         first = {"NAMESPACE": item["namespace"]} if all_namespaces else {}
-        return first | _row(read_job(item), reply, wide=output is Form.WIDE)
+        return first | _row(read_job(item), reply, wide=output is ListFormat.WIDE)
 
     where = f" in namespace {scope}. -A lists those of all namespaces." if scope else "."
     listing = Listing(fetch, itemgetter("uid"), one_each(row), f"No jobs found{where}")

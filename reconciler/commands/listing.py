@@ -18,14 +18,14 @@ NONE, ALL = "-", "(all)"
 _DRIFTING = ("expectedStart", "standing", "users")  # with the clock, which is not worth a row
 
 
-class Form(StrEnum):
+class ListFormat(StrEnum):
     TABLE = "table"
     WIDE = "wide"
     JSON = "json"
     YAML = "yaml"
 
 
-Output = Annotated[Form, typer.Option("--output", "-o")]
+Output = Annotated[ListFormat, typer.Option("--output", "-o")]
 Watch = Annotated[bool, typer.Option("--watch", "-w", help="Go on, and print what changes.")]
 NoHeaders = Annotated[bool, typer.Option("--no-headers", help="Leave out the table's first row.")]
 Row = dict[str, str]  # its cells, by heading
@@ -43,19 +43,19 @@ class Listing(NamedTuple):
     when_gone: Callable[[Json], Json] | None = None  # an item's last word in a watch
 
 
-async def show(listing: Listing, form: Form, *, watch: bool, headers: bool) -> None:
+async def show(listing: Listing, form: ListFormat, *, watch: bool, headers: bool) -> None:
     reply, columns = await listing.fetch(), Columns()
 
     def print_items(items: list[Json]) -> None:
         nonlocal headers
-        if form in (Form.JSON, Form.YAML):
+        if form in (ListFormat.JSON, ListFormat.YAML):
             for item in items:
-                typer.echo(("---\n" if form is Form.YAML else "") + as_data(item, form))
+                typer.echo(("---\n" if form is ListFormat.YAML else "") + as_data(item, form))
         elif rows := list(listing.rows(reply, items)):
             heading, headers = [list(rows[0])] if headers else [], False
             typer.echo(columns.format([*heading, *(list(row.values()) for row in rows)]))
 
-    if form in (Form.JSON, Form.YAML) and not watch:
+    if form in (ListFormat.JSON, ListFormat.YAML) and not watch:
         typer.echo(as_data(reply, form))
         return
     print_items(reply["items"])
@@ -79,15 +79,15 @@ async def _next_reply(listing: Listing) -> Json:
     """A watch outlasts a failover."""
     from reconciler.web.client import NoAnswer
 
-    told = False
+    reported = False
     while True:
         await anyio.sleep(WATCH_SECONDS)
         try:
             return await listing.fetch()
         except NoAnswer as error:
-            if not told:
+            if not reported:
                 warn(f"{str(error).rstrip('.')}. Still trying.")
-            told = True
+            reported = True
 
 
 @cache

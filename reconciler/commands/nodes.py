@@ -1,4 +1,4 @@
-"""`reconciler nodes`: where there is room."""
+"""`reconciler nodes`: where there is capacity."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +9,7 @@ from reconciler.commands.asking import asks_the_scheduler
 from reconciler.commands.listing import (
     ALL,
     NONE,
-    Form,
+    ListFormat,
     Listing,
     NoHeaders,
     Output,
@@ -43,15 +43,18 @@ async def nodes(
         str | None, typer.Option("--selector", "-l", help="Only these nodes, as in pool=gpu.")
     ] = None,
     resource: Annotated[str | None, typer.Option(show_default="GPUs, or else cpu")] = None,
-    output: Output = Form.TABLE,
+    output: Output = ListFormat.TABLE,
     watch: Watch = False,
     no_headers: NoHeaders = False,
 ) -> None:
-    """List free, reserved and unusable room by groups of nodes, and the largest gang that fits."""
+    """List free, reserved and unusable capacity by groups of nodes, and the largest gang that
+    fits."""
 
     async def fetch() -> Json:
         reply = await scheduler.ask("room", by=by, selector=selector, resource=resource)
-        if output in (Form.TABLE, Form.WIDE) and len(reply["items"]) > len(reply["acrossRacks"]):
+        if output in (ListFormat.TABLE, ListFormat.WIDE) and len(reply["items"]) > len(
+            reply["acrossRacks"]
+        ):
             reply["items"] += reply["acrossRacks"]
         return reply
 
@@ -72,7 +75,7 @@ async def nodes(
             **{part.upper(): show_amount(group[part]) for part in _AMOUNTS},
             "LARGEST-GANG": size(group["largestGang"]),
             **({"IN-ONE-RACK": size(group["largestInRack"])} if reply["rack"] else {}),
-            **({"NAMES": some(group["nodes"])} if output is Form.WIDE else {}),
+            **({"NAMES": some(group["nodes"])} if output is ListFormat.WIDE else {}),
         }
 
     listing = Listing(fetch, lambda group: str(group["labels"]), one_each(row), "No nodes found.")

@@ -44,7 +44,7 @@ def preflight(
     from reconciler.lifecycle.access import Failed, Login, against_cluster
     from reconciler.lifecycle.chart_values import read_values
     from reconciler.lifecycle.placements import Move
-    from reconciler.lifecycle.preflight import Plan, survey, survey_back
+    from reconciler.lifecycle.preflight import InstallPlan, survey, survey_back
 
     def show(moves: list[Move]) -> None:
         if moves:
@@ -52,7 +52,9 @@ def preflight(
 
     try:
         chart = read_values(values or [])
-        plan = Plan(chart.webhooks.besideYuniKorn, chart.migration.followYuniKorn, yunikorn_url)
+        plan = InstallPlan(
+            chart.webhooks.besideYuniKorn, chart.migration.followYuniKorn, yunikorn_url
+        )
         flags = {"namespace": namespace, "scheduler_name": scheduler_name}
         found = against_cluster(
             partial(survey_back, show=show) if back else partial(survey, plan=plan, show=show),

@@ -11,7 +11,7 @@ from reconciler.commands.asking import asks_the_scheduler
 from reconciler.commands.listing import (
     ALL,
     NONE,
-    Form,
+    ListFormat,
     Listing,
     NoHeaders,
     Output,
@@ -40,7 +40,7 @@ async def queues(
     users: Annotated[
         bool, typer.Option("--users", help="Add the fair share of each user.")
     ] = False,
-    output: Output = Form.TABLE,
+    output: Output = ListFormat.TABLE,
     watch: Watch = False,
     no_headers: NoHeaders = False,
 ) -> None:
@@ -51,26 +51,28 @@ async def queues(
         everyone, root = reply["items"], reply["items"][0]
         limits = (name for each in everyone for part in _LIMITS for name in each[part])
         by_model = len(_models(root["used"])) > 1 or bool(_models(limits))
-        has_standings = any(each["standing"] or each["users"] for each in everyone)
+        has_fair_share = any(each["standing"] or each["users"] for each in everyone)
         has_states = any(each["state"] != "open" for each in everyone)
         for queue in items:
             names = {name for each in (root, queue) for part in _AMOUNTS for name in each[part]}
             plain = {split_model(name)[0] for name in names} - {"pods"}
-            shown = resource or (sorted(plain) if output is Form.WIDE else scarcest(plain, reply))
+            shown = resource or (
+                sorted(plain) if output is ListFormat.WIDE else scarcest(plain, reply)
+            )
             row = {
                 "NAME": queue["name"],
                 **({"MODEL": ALL} if by_model else {}),
                 **({"STATE": queue["state"]} if has_states else {}),
                 **{part.upper(): amounts(queue[part], shown) for part in _AMOUNTS},
                 **{state.upper(): str(count) for state, count in queue["jobs"].items()},
-                **(_standing(queue["standing"]) if has_standings else {}),
+                **(_decayed_usage(queue["standing"]) if has_fair_share else {}),
                 "LIMITED-BY": queue["limitedBy"] or NONE,
             }
             yield row
             blank = dict.fromkeys(row, NONE) | {"NAME": queue["name"]}
             yield from (blank | each for each in (_by_model(queue, shown) if by_model else ()))
-            for user, standing in sorted(queue["users"].items()) if users else ():
-                yield blank | {"NAME": f"{queue['name']}/{user}"} | _standing(standing)
+            for user, decayed_usage in sorted(queue["users"].items()) if users else ():
+                yield blank | {"NAME": f"{queue['name']}/{user}"} | _decayed_usage(decayed_usage)
 
     fetch = partial(scheduler.ask, "queues")
     listing = Listing(fetch, itemgetter("name"), rows, "No queues found.")
@@ -94,6 +96,6 @@ def _by_model(queue: Json, shown: list[str]) -> Iterator[Row]:
             yield {"MODEL": model} | {part: amounts(each, shown) for part, each in parts.items()}
 
 
-def _standing(standing: Json | None) -> Row:
+def _decayed_usage(decayed_usage: Json | None) -> Row:
     parts = ("share", "target")
-    return {part.upper(): f"{standing[part]:.0%}" if standing else NONE for part in parts}
+    return {part.upper(): f"{decayed_usage[part]:.0%}" if decayed_usage else NONE for part in parts}

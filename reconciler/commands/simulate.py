@@ -21,7 +21,7 @@ _DEFAULT_SERVERS = 4
 _NAMED_JOBS = 20
 
 
-class Output(StrEnum):
+class SummaryFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
     YAML = "yaml"
@@ -64,7 +64,7 @@ def simulate(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a page of charts.")
     ] = None,
-    output: Annotated[Output, typer.Option("--output", "-o")] = Output.TABLE,
+    output: Annotated[SummaryFormat, typer.Option("--output", "-o")] = SummaryFormat.TABLE,
 ) -> None:
     """Replay a trace of jobs through the scheduler, with no cluster, and say how they fared."""
     # Imported here, so that the other commands start without NumPy.
@@ -113,7 +113,7 @@ def simulate(
     _name_jobs(trace, summary["neverStarted"], "never started")
     if not replayed.results:
         fail(f"{trace}: it has no job that can run")
-    typer.echo(_as_table(summary) if output is Output.TABLE else as_data(summary, output))
+    typer.echo(_as_table(summary) if output is SummaryFormat.TABLE else as_data(summary, output))
     try:
         if out:
             with out.open("w", encoding="utf-8", newline="") as file:

@@ -6,22 +6,22 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from reconciler.commands.output import warn
-from reconciler.engine.feeds import OPTIONAL_KINDS, WORKLOAD_KINDS
+from reconciler.engine.informers import OPTIONAL_KINDS, WORKLOAD_KINDS
 from reconciler.kube import kinds
-from reconciler.kube.access import Need, missing_permissions
+from reconciler.kube.access import Permission, missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.connection import NoCredentials
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import NAMESPACES, NODES, PODS, Kind
 from reconciler.lifecycle.access import each_listed
 from reconciler.loops.discovery import served_kinds
-from reconciler.model.accounts import State
+from reconciler.model.accounts import AccountsState
 from reconciler.model.json import Json
 from reconciler.model.records import RunTimeHistory
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks.review import Caller
 from reconciler.simulation.future import Snapshot, listed_kinds
-from reconciler.simulation.what_if import Change
+from reconciler.simulation.what_if import Scenario
 from reconciler.web.client import NoAnswer, Scheduler
 from reconciler.web.sign_in import who_am_i
 
@@ -35,7 +35,7 @@ _OF_A_NAMESPACE = {
 }
 
 
-async def take_snapshot(scheduler: Scheduler, change: Change, namespace: str) -> Snapshot:
+async def take_snapshot(scheduler: Scheduler, change: Scenario, namespace: str) -> Snapshot:
     """Return the cluster as it is. A user who may not list it gets stand-ins from the scheduler."""
     settings, config = await scheduler.ask("settings"), await scheduler.ask("config")
     if config["inForce"] is None:
@@ -44,7 +44,7 @@ async def take_snapshot(scheduler: Scheduler, change: Change, namespace: str) ->
         async with (await scheduler.connection()).client() as api:
             served = await served_kinds(api, OPTIONAL_KINDS)
             wanted = [*(k for k in listed_kinds() if k not in OPTIONAL_KINDS), *served.values()]
-            if await missing_permissions(api, [Need("list", kind) for kind in _ESSENTIAL]):
+            if await missing_permissions(api, [Permission("list", kind) for kind in _ESSENTIAL]):
                 found = await _as_a_tenant(scheduler, change, namespace)
                 own = (kind for kind in wanted if kind.name in _OF_A_NAMESPACE)
                 found["objects"] += await _list(api, own, found["namespaces"])
@@ -62,13 +62,13 @@ async def take_snapshot(scheduler: Scheduler, change: Change, namespace: str) ->
         caller=caller,
         route_all=settings["routeAllNamespaces"],
         run_times=RunTimeHistory(runs=found["runTimes"]),
-        past_usage=msgspec.convert(found["pastUsage"], State | None),
+        past_usage=msgspec.convert(found["pastUsage"], AccountsState | None),
         topped=found["topped"],
         stand_ins={each["namespace"]: each["queue"] for each in found["standIns"]},
     )
 
 
-async def _as_a_tenant(scheduler: Scheduler, change: Change, namespace: str) -> Json:
+async def _as_a_tenant(scheduler: Scheduler, change: Scenario, namespace: str) -> Json:
     if change.queues is not None:
         raise NoAnswer(
             "what-if --queues must see everyone's work, to place it by the new rules. "

@@ -12,7 +12,7 @@ _NOT_TEXT = re.compile(
 )
 
 
-class Form(StrEnum):
+class TableFormat(StrEnum):
     TABLE = "table"
     WIDE = "wide"
     CSV = "csv"

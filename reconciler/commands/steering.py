@@ -40,14 +40,14 @@ async def hold(scheduler: "Scheduler", names: Names, namespace: UsersNamespace =
     for job, _ in jobs:
         if job.gang and job.pods.bound > job.pods.terminating:
             fail(f"{job.title} has started, and a gang is held only before that")
-    await _mark(scheduler, jobs, "true", "held")
+    await _enqueue(scheduler, jobs, "true", "held")
 
 
 @asks_the_scheduler
 async def release(scheduler: "Scheduler", names: Names, namespace: UsersNamespace = None) -> None:
     """Let held jobs start."""
     jobs = [await _waiting_job(scheduler, namespace, name) for name in names]
-    await _mark(scheduler, jobs, None, "released")
+    await _enqueue(scheduler, jobs, None, "released")
 
 
 @asks_the_scheduler
@@ -79,7 +79,9 @@ async def _waiting_job(scheduler: "Scheduler", namespace: str | None, name: str)
     return waiting[0]
 
 
-async def _mark(scheduler: "Scheduler", jobs: list[_Waiting], value: str | None, done: str) -> None:
+async def _enqueue(
+    scheduler: "Scheduler", jobs: list[_Waiting], value: str | None, done: str
+) -> None:
     async with as_the_user(scheduler, f"patch pods in namespace {jobs[0].job.namespace}") as api:
         for job, pods in jobs:
             for pod in pods:

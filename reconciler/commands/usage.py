@@ -12,7 +12,7 @@ from reconciler.commands.asking import asks_the_scheduler
 from reconciler.commands.listing import NONE, NoHeaders, short
 from reconciler.commands.output import as_data, table, warn
 from reconciler.commands.periods import read_period
-from reconciler.commands.spreadsheets import Form, in_units, text_cell, with_unit
+from reconciler.commands.spreadsheets import TableFormat, in_units, text_cell, with_unit
 from reconciler.model.json import Json
 from reconciler.model.resources import accumulate
 
@@ -42,7 +42,7 @@ async def usage(
     ] = None,
     queue: Annotated[str | None, typer.Option(help="Only in this queue, or below it.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
-    output: Annotated[Form, typer.Option("--output", "-o")] = Form.TABLE,
+    output: Annotated[TableFormat, typer.Option("--output", "-o")] = TableFormat.TABLE,
     no_headers: NoHeaders = False,
 ) -> None:
     """Add up the GPU-hours, CPU-hours and memory that pods have asked for while they ran."""
@@ -60,7 +60,7 @@ async def usage(
         accumulate(sums[tuple(item[field] or "" for field in fields)], item["seconds"])
     used = {name for seconds in sums.values() for name in seconds} - {"pods"}
     resources = [*sorted(used.intersection(reply["accelerators"])), "cpu", "memory"]
-    if output is not Form.TABLE:
+    if output is not TableFormat.TABLE:
         resources += sorted(used.difference(resources))
     hours = {
         key: [_hours(name, each.get(name, 0)) for name in resources] for key, each in sums.items()
@@ -72,14 +72,14 @@ async def usage(
     )
     first = max(first, reply["keptSince"] or first)
 
-    if output in (Form.JSON, Form.YAML):
+    if output in (TableFormat.JSON, TableFormat.YAML):
         items = [
             {field.value: name or None for field, name in zip(fields, key, strict=True)}
             | {"hours": dict(zip(resources, hours[key], strict=True))}
             for key in order
         ]
         typer.echo(as_data({"since": first, "until": last, "items": items}, output))
-    elif output is Form.CSV:
+    elif output is TableFormat.CSV:
         rows = csv.writer(sys.stdout, lineterminator="\n")
         rows.writerows([] if no_headers else [[*fields, *map(_heading, resources)]])
         rows.writerows([*map(_cell, fields, key), *hours[key]] for key in order)
@@ -89,7 +89,7 @@ async def usage(
             [*(each or NONE for each in key), *(f"{n:.1f}" for n in hours[key])] for key in order
         ]
         typer.echo(table(cells if no_headers else [heading, *cells]))
-    if output in (Form.TABLE, Form.WIDE):
+    if output in (TableFormat.TABLE, TableFormat.WIDE):
         period = f"since {first} 00:00 UTC" + (f", until the end of {last}" if last else "")
         typer.echo(f"{'Counted' if order else 'No usage found'} {period}.", err=True)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reconciler.commands.asking import UsersNamespace, asks_the_scheduler
-from reconciler.commands.listing import NONE, Form, Output, some
+from reconciler.commands.listing import NONE, ListFormat, Output, some
 from reconciler.commands.output import as_data, duration, fail, table, warn
 from reconciler.garbage import tune_collector
 from reconciler.model.json import Json
@@ -42,7 +42,7 @@ async def what_if(
         list[str] | None, typer.Option(metavar="SELECTOR", help="Take away nodes, by label.")
     ] = None,
     namespace: UsersNamespace = None,
-    output: Output = Form.TABLE,
+    output: Output = ListFormat.TABLE,
 ) -> None:
     """Say what a change would do: which pods start, move, are preempted or rejected.
 
@@ -67,17 +67,17 @@ async def what_if(
             namespace = namespace or scheduler.users_namespace()
             objects = list(_objects(filename or [], namespace))
             windows, _, remarks = read_calendar(calendar) if calendar else (None, (), [])
-            change = simulation.Change(config, objects, more_nodes, without_nodes or (), windows)
+            change = simulation.Scenario(config, objects, more_nodes, without_nodes or (), windows)
             snapshot = await take_snapshot(scheduler, change, namespace)
             budget = simulation.BUDGET_SECONDS - (time.monotonic() - began)
             result = simulation.what_if(snapshot, change, budget)
     except BadInput as error:
         fail(error)
     result["warnings"][:0] = [*warnings, *remarks]
-    if output in (Form.JSON, Form.YAML):
+    if output in (ListFormat.JSON, ListFormat.YAML):
         typer.echo(as_data(result, output))
     else:
-        typer.echo(_as_text(result, wide=output is Form.WIDE))
+        typer.echo(_as_text(result, wide=output is ListFormat.WIDE))
         for each in result["warnings"]:
             warn(each)
     if faults := result["engineFaults"]:

@@ -10,7 +10,7 @@ from reconciler.controllers.writes import Event, Request
 from reconciler.kube.errors import ApiError, Fenced, Refused
 from reconciler.kube.kinds import CONFIG_MAPS, Subject
 from reconciler.model import accounts, keys
-from reconciler.model.accounts import DAY_SECONDS, MAX_DAYS, STATE_KEY, Payer, State, day_of
+from reconciler.model.accounts import DAY_SECONDS, MAX_DAYS, STATE_KEY, AccountsState, Payer, day_of
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
@@ -49,7 +49,7 @@ class Bookkeeper(Controller[str]):
 
     def begin_term(self) -> None:
         if self._unreported or not self._books.is_idle:
-            self._mark()
+            self._enqueue()
 
     def put(self, config_map: Json) -> None:
         meta = config_map["metadata"]
@@ -88,7 +88,9 @@ class Bookkeeper(Controller[str]):
         size = sum(map(accounts.size_of, data.values()))
         self._soon = min(max(size / _BYTES_PER_SECOND, _SOON_SECONDS), _APART_SECONDS)
         if not books.is_idle:
-            self.due.mark_at(key, now + (self._soon if books.has_news else _APART_SECONDS))
+            self.work_queue.enqueue_at(
+                key, now + (self._soon if books.has_news else _APART_SECONDS)
+            )
         meta = {"name": key, "labels": {keys.INSTANCE: self._cache.tuning.scheduler_name}}
         body = {"metadata": meta, "binaryData": data}
         if self._exists:
@@ -109,7 +111,7 @@ class Bookkeeper(Controller[str]):
             self._exists = not (isinstance(error, Refused) and error.code == 404)
         if error is not None:
             self._replica.tally["account faults"] += 1
-            self._mark()
+            self._enqueue()
         if isinstance(error, Fenced):  # a successor counts the same
             return
         self._books.count()
@@ -134,27 +136,27 @@ class Bookkeeper(Controller[str]):
         if ended is not None:
             books.stop(pod, ended)
         if ended is not None or (pod.node and not (old and old.node)):
-            self._mark()
+            self._enqueue()
 
     def _follow_the_clock_back(self, now: float) -> None:
         """Or nothing would be counted until the clock had caught up with the accounts."""
         if (self._books.through or 0) > now + _MOST_SKEW_SECONDS:
             log.warning("the clock has gone back; the accounts go on from here")
             self._books.set_back(_settled(now))
-            self._mark()
+            self._enqueue()
 
     def _checked_day(self, key: str, text: str) -> str:
         if self._readable.get(key) != text:
             accounts.unpack_day(text)
         return accounts.day_in(key)
 
-    def _read_state(self, text: str) -> State:
-        state = accounts.unpack(text, State)
+    def _read_state(self, text: str) -> AccountsState:
+        state = accounts.unpack(text, AccountsState)
         if state.through > self._cache.now + _MOST_SKEW_SECONDS:
             raise ValueError(f"it counts up to {format_time(state.through)}, which is to come")
         return state
 
-    def _adopt(self, state: State | None, days: dict[str, str]) -> None:
+    def _adopt(self, state: AccountsState | None, days: dict[str, str]) -> None:
         books = self._books
         if state is not None:
             books.adopt(state.through, days)
@@ -166,7 +168,7 @@ class Bookkeeper(Controller[str]):
     def _pack(self, now: float) -> dict[str, str]:
         books, shares, today = self._books, self._shares, day_of(now)
 
-        def state(part: float) -> State:
+        def state(part: float) -> AccountsState:
             made = shares.state(books.through or now, int(MAX_REMEMBERED * part))
             shares.keep_only(made.shares)
             return made
@@ -175,11 +177,11 @@ class Bookkeeper(Controller[str]):
         for day, totals in books.open.items():
             books.packed[day] = accounts.pack_day(totals, self._cache.nodes.is_accelerator)
         books.open = {day: totals for day, totals in books.open.items() if day >= today}
-        room = accounts.MAX_BYTES - accounts.size_of(data[STATE_KEY])
+        free = accounts.MAX_BYTES - accounts.size_of(data[STATE_KEY])
         first = day_of(now - (MAX_DAYS - 1) * DAY_SECONDS)
         for day in sorted(books.packed, reverse=True):
-            room -= accounts.size_of(books.packed[day])
-            if room < 0 or day < first:
+            free -= accounts.size_of(books.packed[day])
+            if free < 0 or day < first:
                 del books.packed[day]
             else:
                 data[accounts.key_of(day)] = books.packed[day]
@@ -195,10 +197,10 @@ class Bookkeeper(Controller[str]):
         log.error("accounts lost", cause=note)
         self._replica.tally["account faults"] += 1
         self._books.problem, self._unreported = (self._cache.now, note), note
-        self._mark()
+        self._enqueue()
 
-    def _mark(self) -> None:
-        self.due.mark_at(self._store_name, self._cache.now + self._soon)
+    def _enqueue(self) -> None:
+        self.work_queue.enqueue_at(self._store_name, self._cache.now + self._soon)
 
 
 def _settled(now: float) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
-from reconciler.controllers.agenda import Agenda
+from reconciler.controllers.work_queue import WorkQueue
 from reconciler.controllers.writes import Write
 from reconciler.kube.errors import ApiError
 from reconciler.state.signals import Table
@@ -31,15 +31,15 @@ class Controller(Generic[K]):
     senders: Sequence["Controller[Any]"] = ()  # send what it has decided, so it never waits
 
     def __init__(self) -> None:
-        self.due: Agenda[K] = Agenda()
+        self.work_queue: WorkQueue[K] = WorkQueue()
 
     def next_key(self, now: float) -> K | None:
-        return self.due.pop(now)
+        return self.work_queue.pop(now)
 
     @property
     def next_deadline(self) -> float | None:
         """When to look again if `next_key` has found nothing, and nothing is marked meanwhile."""
-        return self.due.next_deadline
+        return self.work_queue.next_deadline
 
     def reconcile(self, key: K, now: float) -> Sequence[Write]:
         """Decide from the present state alone. Running twice does no harm."""
@@ -50,8 +50,8 @@ class Controller(Generic[K]):
 
     def set_aside(self, key: K, until: float) -> None:
         """The key has met a bug of ours."""
-        self.due.unmark(key)
-        self.due.mark_at(key, until)
+        self.work_queue.dequeue(key)
+        self.work_queue.enqueue_at(key, until)
 
 
 class OwnedTable(Table[K, V]):

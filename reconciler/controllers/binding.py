@@ -1,7 +1,9 @@
-"""The binding controller: when a seat's pod may be bound, and what each answer means for its room.
+"""The binding controller: when an allocation's pod may be bound, and what each answer means for its
+capacity.
 
 A Binding names the pod's UID and version, so it cannot land once the pod has changed. That is how
-a seat in doubt is given up: we change the pod ourselves, and free the room when we see it.
+an allocation in doubt is given up: we change the pod ourselves, and free the capacity when we see
+it.
 """
 
 from collections.abc import Sequence
@@ -21,13 +23,13 @@ from reconciler.policy.backoff import backoff
 from reconciler.scheduler.placement import claims, node_rules
 from reconciler.scheduler.placement.obstacles import halt
 from reconciler.scheduler.preemption.victims import is_elastic
+from reconciler.state.allocations import Allocation, SentBinding
 from reconciler.state.applications import Application
 from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
 from reconciler.state.jobs import clock
 from reconciler.state.leader import LeaderState, Refusal
 from reconciler.state.reports import Notice, WaitReason
-from reconciler.state.seats import Seat, Sent
 
 _RECHECK_SECONDS = 0.05
 _FENCE_RETRY_SECONDS = 1.0
@@ -40,8 +42,8 @@ class Binding:
     annotations: dict[str, str]
 
     @property
-    def sent(self) -> Sent:
-        return Sent(self.pod.uid, self.pod.version)
+    def sent(self) -> SentBinding:
+        return SentBinding(self.pod.uid, self.pod.version)
 
     @property
     def request(self) -> Request:
@@ -55,58 +57,67 @@ class Binding:
         return Request("create", PODS, self.pod.namespace, self.pod.name, body, "binding")
 
 
-class BindingController(Controller[Seat]):
-    """It alone writes a seat's `sent`, `in_doubt` and retries, until the watch settles them."""
+class BindingController(Controller[Allocation]):
+    """It alone writes an allocation's `sent`, `in_doubt` and retries, until the watch settles
+    them."""
 
     name, lane = "binding", Lane.BULK
 
     def __init__(self, state: LeaderState, refusals: OwnedTable[str, Refusal]) -> None:
         super().__init__()
         self._state, self._refusals = state, refusals
-        state.seats.granted.subscribe(self._granted)
-        state.seats.changed.subscribe(self.due.mark)
-        state.seats.freed.subscribe(self.due.forget)
-        state.seats.filled.subscribe(self._filled)
+        state.allocations.granted.subscribe(self._granted)
+        state.allocations.changed.subscribe(self.work_queue.enqueue)
+        state.allocations.freed.subscribe(self.work_queue.forget)
+        state.allocations.filled.subscribe(self._filled)
         state.gangs.changed.subscribe(self._gang_changed)
         state.cache.changes.claims.subscribe(self._claims_changed)
         state.cache.changes.pod.subscribe(self._pod_changed)
 
-    def reconcile(self, key: Seat, now: float) -> Sequence[Binding | PatchPod]:
+    def reconcile(self, key: Allocation, now: float) -> Sequence[Binding | PatchPod]:
         """A Binding that is returned counts as sent."""
-        state, cache, seat = self._state, self._state.cache, key
-        if seat not in state.seats or (seat.sent and not seat.in_doubt):
+        state, cache, allocation = self._state, self._state.cache, key
+        if allocation not in state.allocations or (allocation.sent and not allocation.in_doubt):
             return ()
-        if seat.sent and seat.recalled:
-            return [PatchPod(cache.pods[seat.sent.uid], {keys.FENCE: str(seat.sent.version)})]
-        if not seat.sent and (_awaits(state, seat) or _still_asks_for_nodes(state, seat, now)):
-            return self._later(seat, now + _RECHECK_SECONDS)
-        pod = cache.pods[seat.sent.uid] if seat.sent else _ready_pod(state, seat)
+        if allocation.sent and allocation.recalled:
+            return [
+                PatchPod(
+                    cache.pods[allocation.sent.uid], {keys.FENCE: str(allocation.sent.version)}
+                )
+            ]
+        if not allocation.sent and (
+            _awaits(state, allocation) or _still_asks_for_nodes(state, allocation, now)
+        ):
+            return self._later(allocation, now + _RECHECK_SECONDS)
+        pod = cache.pods[allocation.sent.uid] if allocation.sent else _ready_pod(state, allocation)
         if pod is None or halt(cache):
             return ()
-        if now < seat.retry_at:
-            return self._later(seat, seat.retry_at)
-        overfull = _is_overfull(state, seat)
-        if overfull and any(_awaits(state, each) for each in state.seats.on_node(seat.node)):
-            return self._later(seat, now + _RECHECK_SECONDS)
-        column = cache.nodes.columns[seat.node]
-        allowed = node_rules.allowed(cache.nodes, seat.occupant.shape)[column]
-        still_suits = seat.sent or (
-            claims.still_suit(cache, seat) and _ends_in_time(state, seat, pod)
+        if now < allocation.retry_at:
+            return self._later(allocation, allocation.retry_at)
+        overfull = _is_overfull(state, allocation)
+        if overfull and any(
+            _awaits(state, each) for each in state.allocations.on_node(allocation.node)
+        ):
+            return self._later(allocation, now + _RECHECK_SECONDS)
+        column = cache.nodes.columns[allocation.node]
+        allowed = node_rules.allowed(cache.nodes, allocation.occupant.shape)[column]
+        still_suits = allocation.sent or (
+            claims.still_suit(cache, allocation) and _ends_in_time(state, allocation, pod)
         )
         if overfull or not allowed or not still_suits:
-            state.seats.release(seat)
+            state.allocations.release(allocation)
             return ()
         if pod.is_placeholder and not node_rules.allowed(cache.nodes, pod.shape)[column]:
-            state.seats.refused.emit(
-                seat, f"admission gives them rules that node {seat.node} fails"
+            state.allocations.refused.emit(
+                allocation, f"admission gives them rules that node {allocation.node} fails"
             )
             return ()
-        binding = Binding(pod, seat.node, _records(state, seat, pod))
-        seat.sent = binding.sent
+        binding = Binding(pod, allocation.node, _records(state, allocation, pod))
+        allocation.sent = binding.sent
         return [binding]
 
     def answered(
-        self, key: Seat, write: Binding | PatchPod, error: ApiError | None, now: float
+        self, key: Allocation, write: Binding | PatchPod, error: ApiError | None, now: float
     ) -> None:
         if isinstance(write, PatchPod):
             self._later(key, now + _FENCE_RETRY_SECONDS)
@@ -121,43 +132,45 @@ class BindingController(Controller[Seat]):
                 key, write.pod, error, now
             )
             if key.recalled or (key.group is None and is_final(error)):
-                self._state.seats.release(key)
+                self._state.allocations.release(key)
             else:
                 self._later(key, key.retry_at)
 
-    def _later(self, seat: Seat, when: float) -> Sequence[Binding]:
-        self.due.mark_at(seat, when)
+    def _later(self, allocation: Allocation, when: float) -> Sequence[Binding]:
+        self.work_queue.enqueue_at(allocation, when)
         return ()
 
-    def _note_failure(self, seat: Seat, pod: Pod, error: ApiError, now: float) -> None:
-        """It may pass, so the seat keeps its room."""
-        seat.retries += 1
-        seat.retry_at = now + (error.retry_after or backoff(seat.retries, first=0.05, longest=10))
-        if seat.retries > 2:
-            detail = f"{seat.retries} tries for node {seat.node}; the last said {error}"
+    def _note_failure(self, allocation: Allocation, pod: Pod, error: ApiError, now: float) -> None:
+        """It may pass, so the allocation keeps its capacity."""
+        allocation.retries += 1
+        allocation.retry_at = now + (
+            error.retry_after or backoff(allocation.retries, first=0.05, longest=10)
+        )
+        if allocation.retries > 2:
+            detail = f"{allocation.retries} tries for node {allocation.node}; the last said {error}"
             self._state.reports.wait(pod.uid, WaitReason("SchedulerError", "Binding fails", detail))
 
-    def _note_refusal(self, seat: Seat, pod: Pod, error: ApiError, now: float) -> None:
+    def _note_refusal(self, allocation: Allocation, pod: Pod, error: ApiError, now: float) -> None:
         """Something such as an admission policy forbids the Binding."""
         state, earlier = self._state, self._refusals.get(pod.uid)
         if pod.is_placeholder:
-            state.seats.refused.emit(seat, str(error))
+            state.allocations.refused.emit(allocation, str(error))
             return
         times = earlier.times + 1 if earlier else 1
-        seat.retry_at = now + backoff(times, first=1, longest=60)
+        allocation.retry_at = now + backoff(times, first=1, longest=60)
         wait = WaitReason("SchedulerError", "The API server refuses the binding", str(error))
-        self._refusals.set(pod.uid, Refusal(wait, times, seat.retry_at))
+        self._refusals.set(pod.uid, Refusal(wait, times, allocation.retry_at))
         state.reports.wait(pod.uid, wait)
         state.reports.notify(Notice(pod, "PodBindFailure", "PodBindFailure", str(error), True), now)
 
-    def _granted(self, seat: Seat) -> None:
-        if seat.group is None:  # a gang's seats wait until it is secured
-            self.due.mark(seat)
+    def _granted(self, allocation: Allocation) -> None:
+        if allocation.group is None:  # a gang's allocations wait until it is secured
+            self.work_queue.enqueue(allocation)
 
-    def _filled(self, seat: Seat, pod: Pod) -> None:
-        self.due.forget(seat)
+    def _filled(self, allocation: Allocation, pod: Pod) -> None:
+        self.work_queue.forget(allocation)
         self._state.tally["pods bound"] += 1
-        self._state.tally["pods backfilled"] += seat.backfilled or seat.borrowed
+        self._state.tally["pods backfilled"] += allocation.backfilled or allocation.borrowed
         note = f"Successfully assigned {pod.namespace}/{pod.name} to node {pod.node}"
         notice = Notice(pod, "Scheduled", "Scheduled", note)
         self._state.reports.notify(notice, self._state.cache.now)
@@ -165,13 +178,13 @@ class BindingController(Controller[Seat]):
     def _gang_changed(
         self, app: Application, old: GangStatus | None, new: GangStatus | None
     ) -> None:
-        for seat in new.seats if new and new.secured else ():
-            if seat.member and not (seat.placeholder or seat.sent):
-                self.due.mark(seat)
+        for allocation in new.allocations if new and new.secured else ():
+            if allocation.member and not (allocation.placeholder or allocation.sent):
+                self.work_queue.enqueue(allocation)
 
     def _claims_changed(self, uid: str) -> None:
-        if (seat := self._state.seats.of_pod.get(uid)) is not None:
-            self.due.mark(seat)
+        if (allocation := self._state.allocations.of_pod.get(uid)) is not None:
+            self.work_queue.enqueue(allocation)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is None or old.node or (new and new.pending):
@@ -189,74 +202,79 @@ class BindingController(Controller[Seat]):
             state.reports.notify(Notice(new, "ForeignBind", "Binding", note, True), state.cache.now)
 
 
-def _ready_pod(state: LeaderState, seat: Seat) -> Pod | None:
-    pods, gang = state.cache.pods, state.gangs.get(seat.app)
-    if seat.member is not None:
-        member = pods.get(seat.member)
-        held_back = seat.group is not None and not (gang and gang.secured)
-        if member is None or not member.pending or held_back or seat.placeholder:
+def _ready_pod(state: LeaderState, allocation: Allocation) -> Pod | None:
+    pods, gang = state.cache.pods, state.gangs.get(allocation.app)
+    if allocation.member is not None:
+        member = pods.get(allocation.member)
+        held_back = allocation.group is not None and not (gang and gang.secured)
+        if member is None or not member.pending or held_back or allocation.placeholder:
             return None
-        return member if claims.are_bound(state.cache, seat) else None
-    placeholder = pods.get(seat.placeholder or "")
+        return member if claims.are_bound(state.cache, allocation) else None
+    placeholder = pods.get(allocation.placeholder or "")
     if placeholder is None or not placeholder.pending or gang is None:
         return None
-    too_big = excess(placeholder.shape.requests, seat.occupant.shape.requests)
+    too_big = excess(placeholder.shape.requests, allocation.occupant.shape.requests)
     unwanted = placeholder.uid in gang.leaving or gang.placeholders_refused
     return None if too_big or unwanted else placeholder
 
 
-def _awaits(state: LeaderState, seat: Seat) -> bool:
-    return any(uid in state.cache.ledger.entries for uid in seat.awaiting)
+def _awaits(state: LeaderState, allocation: Allocation) -> bool:
+    return any(uid in state.cache.ledger.entries for uid in allocation.awaiting)
 
 
-def _still_asks_for_nodes(state: LeaderState, seat: Seat, now: float) -> bool:
-    """With its room taken, an autoscaler would buy more for the placeholders that asked for it."""
+def _still_asks_for_nodes(state: LeaderState, allocation: Allocation, now: float) -> bool:
+    """With its capacity taken, an autoscaler would buy more for the placeholders that asked for
+    it."""
     until = state.withdrawing
-    return bool(until) and now < max(until.get(seat.app, 0), until.get(seat.member, 0))
+    return bool(until) and now < max(until.get(allocation.app, 0), until.get(allocation.member, 0))
 
 
-def _ends_in_time(state: LeaderState, seat: Seat, pod: Pod) -> bool:
-    """Its owner may have raised the time limit for which it was granted reserved room."""
-    if seat.limit is None or pod.is_placeholder:
+def _ends_in_time(state: LeaderState, allocation: Allocation, pod: Pod) -> bool:
+    """Its owner may have raised the time limit for which it was granted reserved capacity."""
+    if allocation.limit is None or pod.is_placeholder:
         return True
-    limit = state.cache.timing.run_time(pod, seat.app)[0]
-    return limit is not None and limit <= seat.limit
+    limit = state.cache.timing.run_time(pod, allocation.app)[0]
+    return limit is not None and limit <= allocation.limit
 
 
-def _is_overfull(state: LeaderState, seat: Seat) -> bool:
-    """Another scheduler's pod may have taken the room since it was granted."""
+def _is_overfull(state: LeaderState, allocation: Allocation) -> bool:
+    """Another scheduler's pod may have taken the capacity since it was granted."""
     nodes = state.cache.nodes
-    column = nodes.columns[seat.node]
-    return any(nodes.free.item(nodes.rows[n], column) < 0 for n in seat.occupant.shape.requests)
+    column = nodes.columns[allocation.node]
+    return any(
+        nodes.free.item(nodes.rows[n], column) < 0 for n in allocation.occupant.shape.requests
+    )
 
 
-def _run_time(cache: Cache, seat: Seat, pod: Pod) -> dict[str, str]:
-    left, expected = cache.timing.run_time(pod, seat.app)
-    limit, spent = cache.timing.time_limit(pod, seat.app) if left else None, 0
+def _run_time(cache: Cache, allocation: Allocation, pod: Pod) -> dict[str, str]:
+    left, expected = cache.timing.run_time(pod, allocation.app)
+    limit, spent = cache.timing.time_limit(pod, allocation.app) if left else None, 0
     limit = None if limit == pod.deadline else limit  # that one is the kubelet's to enforce
     if limit and left:
         job = cache.jobs.of_pod[pod.uid]
-        spent = clock.spent(job, seat.app, pod, limit, cache.now)
+        spent = clock.spent(job, allocation.app, pod, limit, cache.now)
         # Its extension may have been granted beside a shorter limit, or in another queue.
-        if job.extension and (most := seat.app.account.queue.spec.properties.max_time_limit):
+        if job.extension and (most := allocation.app.account.queue.spec.properties.max_time_limit):
             most += job.forced_extension
             spent, left = max(spent, limit + job.extension - most), min(left, most)
     records = {keys.ENDS_AT: format_time(cache.now // 1 + left)} if left else {}
-    if limit or expected or seat.borrowed:
-        run_time = RunTime(limit=limit, expected=expected, borrowed=seat.borrowed, spent=spent)
+    if limit or expected or allocation.borrowed:
+        run_time = RunTime(
+            limit=limit, expected=expected, borrowed=allocation.borrowed, spent=spent
+        )
         records[keys.RUN_TIME] = run_time.text
     if pod.ours.ends_at:  # its manifest is a copy of a pod that has run, with that pod's clock
         return {keys.ENDS_AT: "", keys.RUN_TIME: "{}", **records}
     return records
 
 
-def _records(state: LeaderState, seat: Seat, pod: Pod) -> dict[str, str]:
-    app = seat.app
+def _records(state: LeaderState, allocation: Allocation, pod: Pod) -> dict[str, str]:
+    app = allocation.app
     records = {keys.RECORDED_FOR: pod.uid, keys.RECORDED_QUEUE: app.account.queue.path}
     if app.user_info or pod.ours.user_info:
         records[keys.RECORDED_USER] = app.user_info or "{}"
     if not pod.is_placeholder:
-        records |= _run_time(state.cache, seat, pod)
+        records |= _run_time(state.cache, allocation, pod)
     if (gang := state.gangs.get(app)) is not None:
         records[keys.ATTEMPT] = gang.attempt.text
         is_unprotected = state.cache.autoscaler.name and not pod.ours.instructs_autoscalers

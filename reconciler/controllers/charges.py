@@ -1,4 +1,4 @@
-"""The charges controller: counts and names what has taken room without a grant.
+"""The charges controller: counts and names what has taken capacity without a grant.
 
 Admission sends a pod with `nodeName` through the queues, and refuses a tenant's Binding and a
 resize past a limit. What gets past it anyway is charged like any pod, and gets its time limit.
@@ -34,7 +34,7 @@ class ChargeController(Controller[str]):
         state.cache.changes.pod.subscribe(self._pod_changed)
         for pod in state.cache.pods.values():
             if pod.work and pod.work.relabelled:
-                self.due.mark(pod.uid)
+                self.work_queue.enqueue(pod.uid)
 
     def reconcile(self, key: str, now: float) -> Sequence[PatchPod]:
         pod = self._cache.pods.get(key)
@@ -52,7 +52,7 @@ class ChargeController(Controller[str]):
 
     def answered(self, key: str, write: PatchPod, error: ApiError | None, now: float) -> None:
         if error is not None:
-            self.due.mark_at(key, now + _RETRY_SECONDS)
+            self.work_queue.enqueue_at(key, now + _RETRY_SECONDS)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new is None or not _lacks_record(new):
@@ -65,7 +65,7 @@ class ChargeController(Controller[str]):
         if new is None:
             return
         if new.uid in self._newcomers or (new.ours.relabelled and _lacks_record(new)):
-            self.due.mark(new.uid)
+            self.work_queue.enqueue(new.uid)
         if old and old.node and new.live and new.shape is not old.shape:
             self._check_limits(new, "a resize")
 

@@ -8,10 +8,10 @@ from reconciler.controllers.writes import Write
 from reconciler.model.pod import Pod, with_claims
 from reconciler.scheduler.placement.claims import ClaimRules
 from reconciler.scheduler.placement.obstacles import halt
+from reconciler.state.allocations import Allocation
 from reconciler.state.applications import Application
 from reconciler.state.gangs import GangStatus
 from reconciler.state.leader import LeaderState
-from reconciler.state.seats import Seat
 
 _BRIEF_WAIT_SECONDS = 1.0  # a wait that is often over by then is not written before
 
@@ -27,14 +27,14 @@ class ClaimController(Controller[str]):
         super().__init__()
         self._state, self._cache = state, state.cache
         self._deadlines: dict[str, float] = {}
-        self.awaited_since: dict[str, float] = {}  # seated pods whose claims are being bound
-        state.cache.changes.claims.subscribe(lambda uid: self._mark(self._cache.pods.get(uid)))
+        self.awaited_since: dict[str, float] = {}  # allocated pods whose claims are being bound
+        state.cache.changes.claims.subscribe(lambda uid: self._enqueue(self._cache.pods.get(uid)))
         state.cache.changes.pod.subscribe(self._pod_changed)
-        state.seats.granted.subscribe(self._mark_seat)
-        state.seats.changed.subscribe(self._mark_seat)
+        state.allocations.granted.subscribe(self._enqueue_allocation)
+        state.allocations.changed.subscribe(self._enqueue_allocation)
         state.gangs.changed.subscribe(self._gang_changed)
         for pod in state.cache.pods.values():
-            self._mark(pod if pod.work and pod.pending else None)
+            self._enqueue(pod if pod.work and pod.pending else None)
 
     def concerns(self, pod: Pod) -> bool:
         """Whether the pod has claims of this kind."""
@@ -48,7 +48,7 @@ class ClaimController(Controller[str]):
         raise NotImplementedError
 
     def writes_for(self, pod: Pod, now: float) -> Sequence[Write]:
-        """Those that get the claims of a seated pod bound. They count as sent."""
+        """Those that get the claims of a allocated pod bound. They count as sent."""
         raise NotImplementedError
 
     def reconcile(self, key: str, now: float) -> Sequence[Write]:
@@ -56,27 +56,32 @@ class ClaimController(Controller[str]):
         pod = pod if pod and self.concerns(pod) else None
         if pod and key in self.awaited_since and (pod.node or self.rules.are_bound(cache, pod)):
             state.observe(f"{self.noun} wait", now - self.awaited_since.pop(key))
-            if key in state.seats.of_pod:
+            if key in state.allocations.of_pod:
                 state.reports.clear(key)
         if pod is None or not pod.pending:
             self._deadlines.pop(key, None)
             self.awaited_since.pop(key, None)
             return ()
         self._keep_time(pod, now)
-        stopped, seat = self.rules.obstacle(cache, pod, now), state.seats.of_pod.get(key)
+        stopped, allocation = (
+            self.rules.obstacle(cache, pod, now),
+            state.allocations.of_pod.get(key),
+        )
         if stopped and self.awaited_since.pop(key, None) is not None:
             state.tally[f"{self.noun} timeouts"] += self.has_timed_out(pod, now)
-        if seat is None or seat.recalled or not self._is_placed(seat):
+        if allocation is None or allocation.recalled or not self._is_placed(allocation):
             return ()
         if stopped:
-            if seat.group is None:  # whether a slot keeps its room is the gang's affair
-                state.seats.release(seat)
-        elif not self.rules.still_suits(cache, pod, seat.node):
+            if allocation.group is None:  # whether a slot keeps its capacity is the gang's affair
+                state.allocations.release(allocation)
+        elif not self.rules.still_suits(cache, pod, allocation.node):
             self.awaited_since.pop(key, None)
-            state.seats.release(seat)
+            state.allocations.release(allocation)
         elif not (self.rules.are_bound(cache, pod) or halt(cache)):
             self.awaited_since.setdefault(key, now)
-            if seat.group is None and (wait := self.rules.progress(cache, pod, seat.node)):
+            if allocation.group is None and (
+                wait := self.rules.progress(cache, pod, allocation.node)
+            ):
                 state.reports.wait(key, wait, now + _BRIEF_WAIT_SECONDS)
             return self.writes_for(pod, now)
         return ()
@@ -85,29 +90,29 @@ class ClaimController(Controller[str]):
         passed = now >= self._deadlines.pop(pod.uid, math.inf)
         if coming := [each for each in self.deadlines(pod, now) if each > now]:
             self._deadlines[pod.uid] = min(coming)
-            self.due.mark_at(pod.uid, min(coming))
+            self.work_queue.enqueue_at(pod.uid, min(coming))
         if passed:
             self._cache.changes.claims.emit(pod.uid)
 
-    def _is_placed(self, seat: Seat) -> bool:
-        """Nothing is bound for a gang until all of it has room."""
-        gang = self._state.gangs.get(seat.app) if seat.group else None
+    def _is_placed(self, allocation: Allocation) -> bool:
+        """Nothing is bound for a gang until all of it has capacity."""
+        gang = self._state.gangs.get(allocation.app) if allocation.group else None
         return gang is None or gang.whole
 
-    def _mark(self, pod: Pod | None) -> None:
+    def _enqueue(self, pod: Pod | None) -> None:
         if pod is not None and self.concerns(pod):
-            self.due.mark(pod.uid)
+            self.work_queue.enqueue(pod.uid)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         for pod in (old, new):
             if pod is not None and pod.pending:
-                self._mark(pod)
+                self._enqueue(pod)
 
-    def _mark_seat(self, seat: Seat) -> None:
-        self._mark(with_claims(seat.occupant))
+    def _enqueue_allocation(self, allocation: Allocation) -> None:
+        self._enqueue(with_claims(allocation.occupant))
 
     def _gang_changed(
         self, app: Application, old: GangStatus | None, new: GangStatus | None
     ) -> None:
-        for seat in new.seats if new and new.whole else ():
-            self._mark_seat(seat)
+        for allocation in new.allocations if new and new.whole else ():
+            self._enqueue_allocation(allocation)

@@ -60,17 +60,17 @@ class ConfigController(Controller[str]):
         self.judged: Sources = {}
         self.applied: Signal[[]] = Signal()
         self._replica = replica
-        self.due.mark(_CHANGED)
+        self.work_queue.enqueue(_CHANGED)
 
     def put(self, obj: Json) -> None:
         name = obj["metadata"]["name"]
         if name in (*self.names, self.store_name):
             self.config_maps[name] = obj
-            self.due.mark(_CHANGED)
+            self.work_queue.enqueue(_CHANGED)
 
     def drop(self, name: str) -> None:
         if self.config_maps.pop(name, None):
-            self.due.mark(_CHANGED)
+            self.work_queue.enqueue(_CHANGED)
 
     def reconcile(self, key: str, now: float) -> Sequence[Computation[_Reading]]:
         """A file of thousands of queues takes a second, which probes and renewals cannot spare."""
@@ -119,16 +119,16 @@ class ConfigPublisher(Controller[str]):
     def __init__(self, replica: Replica, config: ConfigController) -> None:
         super().__init__()
         self._replica, self._config = replica, config
-        self._told: Hashable = None
+        self._reported: Hashable = None
         self._limited: tuple[Partition | None, dict[str, str]] = None, {}
         self._unknown: set[Finding] = set()  # limits that have had their warning
         self._follows: Changes | None = None
-        config.applied.subscribe(self.mark)
+        config.applied.subscribe(self.enqueue)
 
-    def mark(self) -> None:
+    def enqueue(self) -> None:
         """Also at the start of each term."""
-        self.due.mark(_CHANGED)
-        self.due.mark(_LIMITS)
+        self.work_queue.enqueue(_CHANGED)
+        self.work_queue.enqueue(_LIMITS)
         cache = self._replica.cache
         if self._follows is not cache.changes:
             self._follows = cache.changes
@@ -137,10 +137,10 @@ class ConfigPublisher(Controller[str]):
     def _nodes_changed(self) -> None:
         config = self._replica.cache.config
         if self._limited[1] or (config and config.calendar):
-            self.due.mark_at(_LIMITS, self._replica.cache.now + _NODES_SETTLE_SECONDS)
+            self.work_queue.enqueue_at(_LIMITS, self._replica.cache.now + _NODES_SETTLE_SECONDS)
 
     def reconcile(self, key: str, now: float) -> Sequence[Request | Event]:
-        return self._check_limits(now) if key == _LIMITS else [*self._store(), *self._tell(now)]
+        return self._check_limits(now) if key == _LIMITS else [*self._store(), *self._report(now)]
 
     def answered(
         self, key: str, write: Request | Event, error: ApiError | None, now: float
@@ -149,8 +149,8 @@ class ConfigPublisher(Controller[str]):
             return  # the log has it
         # After a conflict the watch is about to show a newer one.
         if error is not None and not (isinstance(error, Refused) and error.code == 409):
-            self._told = None if isinstance(write, Event) else self._told
-            self.due.mark_at(key, now + _RETRY_SECONDS)
+            self._reported = None if isinstance(write, Event) else self._reported
+            self.work_queue.enqueue_at(key, now + _RETRY_SECONDS)
 
     def _store(self) -> list[Request]:
         config = self._config
@@ -165,12 +165,12 @@ class ConfigPublisher(Controller[str]):
         meta["resourceVersion"] = store["metadata"]["resourceVersion"]
         return [Request("replace", CONFIG_MAPS, config.namespace, config.store_name, body)]
 
-    def _tell(self, now: float) -> list[Event]:
+    def _report(self, now: float) -> list[Event]:
         judged = self._config.judged
         verdict, in_force = self._replica.config, self._replica.cache.config
         subject = self._subject()
         news = (verdict, in_force and in_force.checksum, _newest_version(judged))
-        if subject is None or news == self._told or (verdict.valid and not judged):
+        if subject is None or news == self._reported or (verdict.valid and not judged):
             return []
         notes = [("ConfigWarning", str(each), True) for each in verdict.warnings[:10]]
         if verdict.valid and in_force:
@@ -185,7 +185,7 @@ class ConfigPublisher(Controller[str]):
                     True,
                 )
             )
-        self._told = news
+        self._reported = news
         return [Event(subject, reason, "Reload", note, bad, now) for reason, note, bad in notes]
 
     def _check_limits(self, now: float) -> list[Event]:

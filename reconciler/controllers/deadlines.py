@@ -1,7 +1,7 @@
 """The deadline controller: stops pods at their time limits, and notes pods that are overdue.
 
 A limit can be extended until it is reached, so the kubelet is told of it only then. Overdue are
-pods that outstay their grace, and other schedulers' pods for which room is kept in vain.
+pods that outstay their grace, and other schedulers' pods for which capacity is kept in vain.
 """
 
 import math
@@ -30,7 +30,7 @@ _ROUNDING_SECONDS = 1.0  # the time of a Binding is cut to seconds, and no pod i
 _OPERATOR_SECONDS = 0.5  # for a timeout to be stored, and for its workload to end
 _RECHECK_SECONDS = 0.1
 _LISTING_SECONDS = 30.0  # for which a new leader may not have listed a job's workload
-_TOLD_WITHIN_SECONDS = 2
+_REPORTED_WITHIN_SECONDS = 2
 _MOST_TIMED_OUT_TASKS = 200  # that go on record. With the next, the whole sweep has timed out.
 _REACHED = "Reached", "It has reached its time limit, and is stopped"
 _DELETED = (
@@ -52,10 +52,10 @@ class DeadlineController(Controller[str]):
         self._listed_by = state.cache.now + _LISTING_SECONDS
         changes = state.cache.changes
         changes.pod.subscribe(self._pod_changed)
-        changes.config.subscribe(self._mark_all)
+        changes.config.subscribe(self._enqueue_all)
         changes.job.subscribe(self._job_changed)
-        changes.nominated.subscribe(lambda pod: self.due.mark(pod.uid))
-        self._mark_all()
+        changes.nominated.subscribe(lambda pod: self.work_queue.enqueue(pod.uid))
+        self._enqueue_all()
 
     def reconcile(self, key: str, now: float) -> Sequence[Request | PatchPod]:
         cache = self._state.cache
@@ -64,13 +64,15 @@ class DeadlineController(Controller[str]):
         if pod.work is None:
             self._await(pod, now)
             return ()
-        if self._may_have_an_unknown_extension(pod) and not self._is_due(key, self._listed_by, now):
+        if self._may_have_an_unknown_extension(pod) and not self._is_ready(
+            key, self._listed_by, now
+        ):
             return ()
-        if self._is_due(key, self._cut_off(pod), now):
+        if self._is_ready(key, self._cut_off(pod), now):
             options = {"preconditions": {"uid": key}, "gracePeriodSeconds": LAST_GRACE_SECONDS}
             return [Request("delete", PODS, pod.namespace, pod.name, options)]
         if pod.gone_by is not None:
-            if self._is_due(key, pod.gone_by + _STOPPING_SECONDS, now):
+            if self._is_ready(key, pod.gone_by + _STOPPING_SECONDS, now):
                 cache.write_off(pod)
         elif job := self._jobs.of_pod.get(key):
             return self._enforce(job, pod, now)
@@ -82,9 +84,11 @@ class DeadlineController(Controller[str]):
         is_deadline = isinstance(write, Request) and write.verb == "patch"
         if error is not None and is_deadline and is_final(error):
             self._refused.add(key)
-            self.due.mark(key)
+            self.work_queue.enqueue(key)
         elif error is not None:
-            self.due.mark_at(key, now + (_REFUSED_SECONDS if is_final(error) else _RETRY_SECONDS))
+            self.work_queue.enqueue_at(
+                key, now + (_REFUSED_SECONDS if is_final(error) else _RETRY_SECONDS)
+            )
         elif isinstance(write, Request) and (pod := self._state.cache.pods.get(key)):
             action, note = _REACHED if is_deadline or key in self._refused else _DELETED
             if job := self._jobs.of_pod.get(key):
@@ -94,14 +98,14 @@ class DeadlineController(Controller[str]):
 
     def _enforce(self, job: Job, pod: Pod, now: float) -> Sequence[Request | PatchPod]:
         end = clock.ends_at(job, pod)
-        if end is not None and self._is_due(pod.uid, end + _ROUNDING_SECONDS, now):
+        if end is not None and self._is_ready(pod.uid, end + _ROUNDING_SECONDS, now):
             self._note_timeout(job, pod, now)
         elif not (job.record and job.record.timed_out):
-            if end is None or not _is_untold(pod, end):
+            if end is None or not _is_unreported(pod, end):
                 return ()
             return [PatchPod(pod, {keys.ENDS_AT: format_time(end)})]
         if self._is_too_soon(job, now):
-            self.due.mark_at(pod.uid, now + _RECHECK_SECONDS)
+            self.work_queue.enqueue_at(pod.uid, now + _RECHECK_SECONDS)
             return ()
         if pod.uid in self._refused:
             options = {"preconditions": {"uid": pod.uid}}
@@ -127,7 +131,7 @@ class DeadlineController(Controller[str]):
         if job is None or job.workload or job.kind not in BY_TITLE or not pod.live:
             return False
         end = clock.ends_at(job, pod)
-        return bool(end and (pod.ours.ends_at or "") > format_time(end + _TOLD_WITHIN_SECONDS))
+        return bool(end and (pod.ours.ends_at or "") > format_time(end + _REPORTED_WITHIN_SECONDS))
 
     def _note_timeout(self, job: Job, pod: Pod, now: float) -> None:
         """Put on record that a batch job, or one task of a sweep, is not to start again."""
@@ -141,15 +145,15 @@ class DeadlineController(Controller[str]):
         elif task not in tasks:
             self._jobs.revise(job, now, timed_out_tasks=(*tasks, task))
 
-    def _is_due(self, key: str, when: float, now: float) -> bool:
+    def _is_ready(self, key: str, when: float, now: float) -> bool:
         if now < when < math.inf:
-            self.due.mark_at(key, when)
+            self.work_queue.enqueue_at(key, when)
         return when <= now
 
     def _await(self, pod: Pod, now: float) -> None:
         awaited = self._state.cache.awaited
         end = awaited.credit.runs_out(pod.namespace)
-        if (kept := awaited.nominated.get(pod.uid)) and self._is_due(pod.uid, end, now):
+        if (kept := awaited.nominated.get(pod.uid)) and self._is_ready(pod.uid, end, now):
             awaited.lapse(pod, now)
             self._state.tally["unfounded holds"] += 1
             note = (
@@ -172,13 +176,13 @@ class DeadlineController(Controller[str]):
             stopped = pod.gone_by
         return cut_off if stopped > cut_off + LAST_GRACE_SECONDS else math.inf
 
-    def _mark_all(self) -> None:
+    def _enqueue_all(self) -> None:
         cache = self._state.cache
         for pod in cache.pods.values():
             if pod.work and pod.node:
                 self._pod_changed(None, pod)
         for uid in cache.nominated:
-            self.due.mark(uid)
+            self.work_queue.enqueue(uid)
 
     def _job_changed(self, job: Job, has_new_terms: bool) -> None:
         if job.running and (has_new_terms or (job.record and job.record.timed_out)):
@@ -186,13 +190,13 @@ class DeadlineController(Controller[str]):
                 self._pod_changed(None, pod)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old and (guess := old.ours.expected_seconds) and old.live and not (new and new.live):
+        if old and (estimate := old.ours.expected_seconds) and old.live and not (new and new.live):
             ran = self._state.cache.now - (old.started or old.ours.bound_at or 0)
-            self._state.observe("guess error", abs(ran - guess))
+            self._state.observe("guess error", abs(ran - estimate))
         if new and new.node and not new.terminal and (new.deleting or self._has_a_limit(new)):
-            self.due.mark(new.uid)
+            self.work_queue.enqueue(new.uid)
         elif old is not None and old.node:
-            self.due.forget(old.uid)
+            self.work_queue.forget(old.uid)
             self._refused.discard(old.uid)
 
     def _has_a_limit(self, pod: Pod) -> bool:
@@ -201,9 +205,9 @@ class DeadlineController(Controller[str]):
         return bool(is_ours or (pod.deadline and self._cut_off(pod) < math.inf))
 
 
-def _is_untold(pod: Pod, end: float) -> bool:
+def _is_unreported(pod: Pod, end: float) -> bool:
     """Return whether the pod's `ends-at` has to be written. The times sort as their texts do."""
     if pod.deadline and pod.started and pod.started + pod.deadline < end:
         return False
-    earliest, latest = (format_time(end + s * _TOLD_WITHIN_SECONDS) for s in (-1, 1))
+    earliest, latest = (format_time(end + s * _REPORTED_WITHIN_SECONDS) for s in (-1, 1))
     return not earliest <= (pod.ours.ends_at or "") <= latest

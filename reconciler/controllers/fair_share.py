@@ -36,7 +36,9 @@ class FairShareController(Controller[str]):
         changes.node.subscribe(lambda name, replaced: self._outdate_all())
         changes.config.subscribe(self._config_changed)
         state.backlog.filed.subscribe(self._filed)
-        state.backlog.withdrawn.subscribe(lambda owner: self._mark() if self._is_needed else None)
+        state.backlog.withdrawn.subscribe(
+            lambda owner: self._enqueue() if self._is_needed else None
+        )
         self._shares.resume(cluster_size(self._cache.nodes), self._cache.now)
         self._review(self._cache.now)
 
@@ -50,8 +52,8 @@ class FairShareController(Controller[str]):
         cache, shares, queues = self._cache, self._shares, self._cache.apps.tree.queues.values()
         if self._all_stale:
             self._all_stale, cluster = False, cluster_size(cache.nodes)
-            for standing in shares:
-                shares.follow(standing, cluster, now)
+            for decayed_usage in shares:
+                shares.follow(decayed_usage, cluster, now)
         firsts = [
             min(
                 (eq_class.head for eq_class in classes),
@@ -63,33 +65,33 @@ class FairShareController(Controller[str]):
         before = sorted({*firsts, *holders}, key=order.position)
         shares.review(now)
         for queue in queues:
-            if (own := queue.quota.standing) and is_under_guarantee(queue):
+            if (own := queue.quota.decayed_usage) and is_under_guarantee(queue):
                 own.turn = 0, own.turn[1]
         order.review_fronts(queues, firsts)
         self._backlog.reorder(_has_a_holder_been_passed(before, holders))
         return len(shares) + sum(map(len, self._backlog.peers.values()))
 
-    def _mark(self) -> None:
+    def _enqueue(self) -> None:
         if self._cache.now >= self._not_before:
-            self.due.mark(_REVIEW)
+            self.work_queue.enqueue(_REVIEW)
         else:
-            self.due.mark_at(_REVIEW, self._not_before)
+            self.work_queue.enqueue_at(_REVIEW, self._not_before)
 
     def _filed(self, ask: Ask) -> None:
         if not ask.app.account.queue.is_plain:
             self._is_needed = True
-            self._mark()
+            self._enqueue()
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
         if not self._shares:
             return
         cluster, now = cluster_size(self._cache.nodes), self._cache.now
         for app in {old and old.app, new and new.app}:
-            if app and app.account.standings:
-                for standing in app.account.standings:
-                    self._shares.follow(standing, cluster, now)
-                self._mark()
-        if new is None and old and old.app and old.app.account.standings:
+            if app and app.account.decayed_usages:
+                for decayed_usage in app.account.decayed_usages:
+                    self._shares.follow(decayed_usage, cluster, now)
+                self._enqueue()
+        if new is None and old and old.app and old.app.account.decayed_usages:
             pod = old.occupant
             if isinstance(pod, Pod) and not pod.is_placeholder and (began := pod.ours.bound_at):
                 self._shares.note_run(part_of(cluster, old.requests), max(now - began, 1))
@@ -105,7 +107,7 @@ class FairShareController(Controller[str]):
     def _outdate_all(self) -> None:
         if self._shares:
             self._all_stale = True
-            self._mark()
+            self._enqueue()
 
 
 def _has_a_holder_been_passed(before: list[Ask], holders: Container[Ask]) -> bool:

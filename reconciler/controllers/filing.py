@@ -21,7 +21,7 @@ REJECTED = "ApplicationRejected"
 _BRIEF_SECONDS = 5.0  # by then Kubernetes has usually made a pod's claims
 
 
-def line_up(
+def add_to_backlog(
     state: LeaderState,
     pod: Pod,
     app: Application,
@@ -29,8 +29,8 @@ def line_up(
     first: bool = False,
     layout: Layout | None = None,
 ) -> None:
-    """Have a pod wait for room on its own, unless something else stops it."""
-    if pod.uid in state.seats.of_pod:
+    """Have a pod wait for capacity on its own, unless something else stops it."""
+    if pod.uid in state.allocations.of_pod:
         return
     wait = (
         obstacles.halt(state.cache)
@@ -135,7 +135,8 @@ def precedence(state: LeaderState, ask: Ask) -> Tier:
 
 def check(state: LeaderState, pod: Pod, now: float) -> WaitReason | None:
     """The pod's obstacle. If it has claims, the cache signals when that may have changed."""
-    if pod.claims and pod.uid not in state.seats.of_pod:  # a seat is checked before its Binding
+    # An allocation is checked before its Binding.
+    if pod.claims and pod.uid not in state.allocations.of_pod:
         state.cache.storage.listen(pod)
     return obstacles.obstacle(state.cache, pod, now)
 
@@ -166,7 +167,8 @@ def fail(
 
 
 def _still_holds(old: Duration, new: Duration) -> bool:
-    """Work keeps the guess that it came with, or its lack of one. A Job's deadline only nears."""
+    """Work keeps the estimate that it came with, or its lack of one. A Job's deadline only
+    nears."""
     bounded = (
         old.limit is not None
         and new.limit is not None

@@ -9,7 +9,7 @@ from reconciler.kube.errors import ApiError, is_final
 from reconciler.kube.kinds import Kind
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
-from reconciler.model.sources.base import Ref, Tally
+from reconciler.model.sources.base import PodGroupCounts, Ref
 from reconciler.model.sources.catalog import APIS
 from reconciler.state.leader import LeaderState
 
@@ -24,10 +24,10 @@ class GroupStatusController(Controller[Ref]):
         super().__init__()
         self._state, self._sources = state, state.cache.sources
         self._written: dict[Ref, str] = {}  # the version that our last write has replaced
-        state.cache.changes.source.subscribe(self._mark)
+        state.cache.changes.source.subscribe(self._enqueue)
         state.reports.changed.subscribe(lambda uid, not_before: self._wait_changed(uid))
         for ref in self._sources.objects:
-            self._mark(ref)
+            self._enqueue(ref)
 
     def reconcile(self, key: Ref, now: float) -> Sequence[Request]:
         cache, api, group = self._state.cache, APIS[key.kind], self._sources.objects.get(key)
@@ -49,13 +49,15 @@ class GroupStatusController(Controller[Ref]):
         if error is None:
             self._written[key] = write.body["metadata"]["resourceVersion"]
         else:
-            self.due.mark_at(key, now + (_REFUSED_SECONDS if is_final(error) else _RETRY_SECONDS))
+            self.work_queue.enqueue_at(
+                key, now + (_REFUSED_SECONDS if is_final(error) else _RETRY_SECONDS)
+            )
 
-    def _tally(self, pods: list[Pod]) -> Tally:
+    def _tally(self, pods: list[Pod]) -> PodGroupCounts:
         phases = Counter(pod.phase for pod in pods)
         pending = [pod for pod in pods if pod.pending]
         waits = filter(None, (self._state.reports.waits.get(pod.uid) for pod in pending))
-        return Tally(
+        return PodGroupCounts(
             pending=len(pending),
             bound=sum(pod.live and pod.node is not None for pod in pods),
             running=phases["Running"],
@@ -64,12 +66,12 @@ class GroupStatusController(Controller[Ref]):
             why=next((wait.headline for wait in waits if wait.warning), None),
         )
 
-    def _mark(self, ref: Ref) -> None:
+    def _enqueue(self, ref: Ref) -> None:
         if ref.kind in APIS and APIS[ref.kind].status:
             group = self._sources.objects.get(ref)
             pause = _GATHER_SECONDS if group and group.status else 0  # an operator may be waiting
-            self.due.mark_at(ref, self._state.cache.now + pause)
+            self.work_queue.enqueue_at(ref, self._state.cache.now + pause)
 
     def _wait_changed(self, uid: str) -> None:
         for ref in self._sources.refs_of(uid):
-            self._mark(ref)
+            self._enqueue(ref)

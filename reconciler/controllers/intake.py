@@ -1,4 +1,5 @@
-"""The intake controller: has each pod that is in no gang wait for room, or says why it cannot."""
+"""The intake controller: has each pod that is in no gang wait for capacity, or says why it
+cannot."""
 
 from collections.abc import Sequence
 
@@ -27,10 +28,10 @@ class IntakeController(Controller[str]):
         changes.pod.subscribe(self._pod_changed)
         changes.app.subscribe(self._app_changed)
         changes.job_pod.subscribe(self._hold_changed)
-        changes.claims.subscribe(self._mark)
+        changes.claims.subscribe(self._enqueue)
         changes.config.subscribe(self._refile_all)
-        state.backlog.outdated.subscribe(self._mark)
-        state.seats.freed.subscribe(lambda seat: self._mark(seat.member))
+        state.backlog.outdated.subscribe(self._enqueue)
+        state.allocations.freed.subscribe(lambda allocation: self._enqueue(allocation.member))
         self._refile_all()
 
     def reconcile(self, key: str, now: float) -> Sequence[Write]:
@@ -45,22 +46,22 @@ class IntakeController(Controller[str]):
         if key not in state.backlog.asks and pod.ours.condition is None:
             for note in self._apps.warnings_for(pod):
                 state.reports.notify(Notice(pod, "Scheduling", "Scheduling", note, True), now)
-        filing.line_up(state, pod, app, now)
+        filing.add_to_backlog(state, pod, app, now)
         if (refusal := state.refusals.get(key)) is not None and now < refusal.until:
-            self.due.mark_at(key, refusal.until)
+            self.work_queue.enqueue_at(key, refusal.until)
         return ()
 
-    def _mark(self, owner: Owner | None) -> None:
+    def _enqueue(self, owner: Owner | None) -> None:
         if isinstance(owner, str) and (app := self._apps.of_pod.get(owner)) and not app.is_gang:
-            self.due.mark(owner)
+            self.work_queue.enqueue(owner)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and new.pending:
-            self._mark(new.uid)
+            self._enqueue(new.uid)
         elif old is not None and old.pending:
             self._state.backlog.withdraw(old.uid)
             self._state.reports.clear(old.uid)
-            self.due.forget(old.uid)
+            self.work_queue.forget(old.uid)
             self._outbox.post(old.uid, ())
 
     def _app_changed(self, app: Application, moved: bool) -> None:
@@ -72,7 +73,7 @@ class IntakeController(Controller[str]):
         change = _is_held(new) - _is_held(old)
         if change and job.held == max(change, 0):
             for pod in job.pods.values():
-                self._mark(pod.uid if pod.pending else None)
+                self._enqueue(pod.uid if pod.pending else None)
 
     def _refile_all(self) -> None:
         for app in self._apps:
@@ -84,7 +85,7 @@ class IntakeController(Controller[str]):
         for uid, pod in app.pods.items():
             if pod.pending:
                 self._state.backlog.outdate(uid)
-                self._mark(uid)
+                self._enqueue(uid)
 
 
 def _is_held(pod: Pod | None) -> bool:

@@ -36,7 +36,7 @@ class Keeper(Controller[str]):
         """Return what is to be stored."""
 
     def write_soon(self, at: float = 0) -> None:
-        self.due.mark_at(self._store_name, max(at, self._not_before))
+        self.work_queue.enqueue_at(self._store_name, max(at, self._not_before))
 
     def put(self, config_map: Json) -> None:
         if config_map["metadata"]["name"] == self._store_name:

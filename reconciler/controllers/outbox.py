@@ -35,12 +35,12 @@ class Outbox(Controller[Order]):
             order = earlier.pop(write.key, None)
             if order is None:
                 order = Order(owner, write)
-                self.due.mark(order)
+                self.work_queue.enqueue(order)
             order.write = write
             orders[write.key] = order
         for order in earlier.values():
             order.wanted = False
-            self.due.forget(order)
+            self.work_queue.forget(order)
         if orders:
             self._orders[owner] = orders
 
@@ -57,4 +57,4 @@ class Outbox(Controller[Order]):
                 self._reports.notify(notice, now)
         self.on_answer(key, error)
         if key.wanted:
-            self.due.mark_at(key, now + pause)
+            self.work_queue.enqueue_at(key, now + pause)

@@ -1,4 +1,4 @@
-"""Keeps the run times that guesses come from in a ConfigMap, for replicas that start later."""
+"""Keeps the run times that estimates come from in a ConfigMap, for replicas that start later."""
 
 from reconciler.controllers.keeper import Keeper
 from reconciler.model.records import RunTimeHistory

@@ -43,20 +43,20 @@ class ConditionController(Controller[str]):
 
     def answered(self, key: str, write: PatchPod, error: ApiError | None, now: float) -> None:
         if error is not None:
-            self.due.mark_at(key, now + _RETRY_SECONDS)
+            self.work_queue.enqueue_at(key, now + _RETRY_SECONDS)
         for notice in () if error else write.notices:
             self._state.reports.notify(notice, now)
 
     def _wait_changed(self, uid: str, not_before: float) -> None:
         self._not_before[uid] = not_before
         if not_before:
-            self.due.mark_at(uid, not_before)
+            self.work_queue.enqueue_at(uid, not_before)
         else:
-            self.due.mark(uid)
+            self.work_queue.enqueue(uid)
 
     def _wait_cleared(self, uid: str) -> None:
         del self._not_before[uid]
-        self.due.forget(uid)
+        self.work_queue.forget(uid)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and new.uid in self._not_before:
@@ -89,7 +89,7 @@ class EventController(Controller[Event]):
         if error is not None and (hopeless or now >= key.at + _EVENT_LIFE_SECONDS):
             self._state.tally["events dropped"] += 1
         elif error is not None:
-            self.due.mark_at(key, now + _RETRY_SECONDS)
+            self.work_queue.enqueue_at(key, now + _RETRY_SECONDS)
 
     def _noticed(self, notice: Notice, now: float) -> None:
         if notice.warning is not self._warnings:
@@ -101,11 +101,11 @@ class EventController(Controller[Event]):
         elif notice.reason not in ("FailedScheduling", "Scheduling"):
             report = log.warning if notice.warning else log.info
             report(notice.action, pod=f"{pod.namespace}/{pod.name}", note=notice.note)
-        if len(self.due) >= MAX_QUEUED_EVENTS:
-            self.due.pop(now)
+        if len(self.work_queue) >= MAX_QUEUED_EVENTS:
+            self.work_queue.pop(now)
             self._state.tally["events dropped"] += 1
         subject = Subject("v1", "Pod", pod.namespace, pod.name, pod.uid)
-        self.due.mark(
+        self.work_queue.enqueue(
             Event(subject, notice.reason, notice.action, notice.note, notice.warning, now)
         )
 
@@ -115,7 +115,7 @@ class EventController(Controller[Event]):
             log.warning("invalid namespace quota", namespace=name, note=note)
             # Filed in the namespace itself, where its users can see it.
             subject = Subject("v1", "Namespace", name, name, cache.namespace_meta[name]["uid"])
-            self.due.mark(Event(subject, "InvalidQuota", "Reload", note, True, cache.now))
+            self.work_queue.enqueue(Event(subject, "InvalidQuota", "Reload", note, True, cache.now))
 
 
 class SetAsideController(Controller[Hashable]):
@@ -126,32 +126,32 @@ class SetAsideController(Controller[Hashable]):
     def __init__(self, table: Table[Hashable, SetAside]) -> None:
         super().__init__()
         self._table = table
-        table.changed.subscribe(lambda key, old, new: self.due.mark(key))
+        table.changed.subscribe(lambda key, old, new: self.work_queue.enqueue(key))
         for key in table.keys():  # noqa: SIM118 (a table iterates over its values)
-            self.due.mark(key)
+            self.work_queue.enqueue(key)
 
     def reconcile(self, key: Hashable, now: float) -> Sequence[Event]:
         if (row := self._table.get(key)) is None:
-            self.due.forget(key)
+            self.work_queue.forget(key)
             return []
         return [Event(row.subject, "SetAside", "Read", row.note, True, now)]
 
     def answered(self, key: Hashable, write: Event, error: ApiError | None, now: float) -> None:
         is_done = error is None or is_final(error)
-        self.due.mark_at(key, now + (_REPEAT_SECONDS if is_done else _RETRY_SECONDS))
+        self.work_queue.enqueue_at(key, now + (_REPEAT_SECONDS if is_done else _RETRY_SECONDS))
 
 
 def _condition_write(state: LeaderState, uid: str, now: float) -> PatchPod | None:
     pod, wait = state.cache.pods.get(uid), state.reports.waits.get(uid)
     if pod is None or wait is None or not pod.pending:
         return None
-    seat = state.seats.of_pod.get(uid)
-    if seat is not None and seat.sent is not None:
+    allocation = state.allocations.of_pod.get(uid)
+    if allocation is not None and allocation.sent is not None:
         return None  # a write would void the Binding that is on its way
     if len(wait.headline) + len(wait.detail) > MAX_MESSAGE:  # it quotes the pod's own text
         wait = wait._replace(headline=wait.headline[:512], detail=wait.detail[: MAX_MESSAGE - 514])
     # Autoscalers ignore a pod that names a node.
-    stale_node = pod.nominated is not None and seat is None
+    stale_node = pod.nominated is not None and allocation is None
     if wait.shown_by(pod.ours.condition) and not stale_node:
         return None
     condition = {

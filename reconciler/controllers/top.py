@@ -33,7 +33,7 @@ class TopKeeper(Controller[str]):
 
     def begin_term(self) -> None:
         self._cache.changes.pod.subscribe(self._pod_changed)
-        self._mark()
+        self._enqueue()
 
     def put(self, config_map: Json) -> None:
         if config_map["metadata"]["name"] == self._store_name:
@@ -59,7 +59,7 @@ class TopKeeper(Controller[str]):
 
     def answered(self, key: str, write: Request, error: ApiError | None, now: float) -> None:
         if error is not None:
-            self.due.mark_at(key, now + _RETRY_SECONDS)
+            self.work_queue.enqueue_at(key, now + _RETRY_SECONDS)
 
     def _read(self, config_map: Json) -> None:
         texts = (config_map.get("data") or {}).items()
@@ -73,12 +73,12 @@ class TopKeeper(Controller[str]):
             if state is not None and (app := apps.of_pod.get(uid)):
                 state.backlog.outdate(uid)
                 state.backlog.outdate(app)
-        self._mark()
+        self._enqueue()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and old.uid in self._cache.apps.topped and not (new and new.pending):
-            self._mark()
+            self._enqueue()
 
-    def _mark(self) -> None:
+    def _enqueue(self) -> None:
         if self._store.get("data"):
-            self.due.mark_at(self._store_name, self._cache.now + _SOON_SECONDS)
+            self.work_queue.enqueue_at(self._store_name, self._cache.now + _SOON_SECONDS)

@@ -1,4 +1,4 @@
-"""The volume controller: the writes that get a seated pod's claims bound, and their deadlines.
+"""The volume controller: the writes that get a allocated pod's claims bound, and their deadlines.
 
 A mark is `selected-node` on a claim, or `claimRef` on a volume. It goes out with its deadline, and
 names the version that it changes. So repeating one whose outcome is unknown does no harm, and of
@@ -15,7 +15,13 @@ from reconciler.kube.kinds import CLAIMS, VOLUMES
 from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
-from reconciler.model.storage import BOUND_BY_CONTROLLER, SELECTED_NODE, Claim, Hold, Volume
+from reconciler.model.storage import (
+    BOUND_BY_CONTROLLER,
+    SELECTED_NODE,
+    BindDeadline,
+    Volume,
+    VolumeClaim,
+)
 from reconciler.policy.backoff import backoff
 from reconciler.scheduler.placement import volumes
 from reconciler.state.storage import BindProgress, ToProvision
@@ -26,10 +32,10 @@ _CLOCK_SKEW_SECONDS = 30.0  # between replicas
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
-    claim: Claim
-    target: Claim | Volume
-    hold: Hold
+class ClaimBinding:
+    claim: VolumeClaim
+    target: VolumeClaim | Volume
+    hold: BindDeadline
     node: str | None = None  # to select
 
     @property
@@ -70,12 +76,15 @@ class VolumeController(ClaimController):
         holds = (volumes.hold_on(storage, claim) for claim in volumes.unbound(storage, pod))
         return any(hold and hold.deadline <= now for hold in holds)
 
-    def writes_for(self, pod: Pod, now: float) -> Sequence[Mark]:
-        wanted = (self._mark_for(claim, now) for claim in volumes.unbound(self._cache.storage, pod))
-        return [mark for mark in wanted if mark and self._is_due(pod, mark, now)]
+    def writes_for(self, pod: Pod, now: float) -> Sequence[ClaimBinding]:
+        wanted = (
+            self._enqueue_for(claim, now) for claim in volumes.unbound(self._cache.storage, pod)
+        )
+        return [binding for binding in wanted if binding and self._is_ready(pod, binding, now)]
 
-    def answered(self, key: str, write: Mark, error: ApiError | None, now: float) -> None:
-        """The seat is kept for another try, unless the server objects or fails for too long."""
+    def answered(self, key: str, write: ClaimBinding, error: ApiError | None, now: float) -> None:
+        """The allocation is kept for another try, unless the server objects or fails for too
+        long."""
         begins = write.node or (isinstance(write.target, Volume) and write.target.available)
         self._state.tally["volumes requested"] += bool(begins and error is None)
         if (progress := self._cache.storage.progress.get(write.claim.key)) is None:
@@ -87,42 +96,44 @@ class VolumeController(ClaimController):
         progress.error = str(error)
         progress.failing_since = progress.failing_since or now
         progress.retry_at = now + backoff(progress.failures, first=0.05, longest=5)
-        self.due.mark_at(key, progress.retry_at)
+        self.work_queue.enqueue_at(key, progress.retry_at)
         timeout = self._cache.tuning.volume_bind_timeout_seconds
         if is_final(error) or now >= progress.failing_since + timeout:
             progress.rest_until = now + backoff(progress.failures, first=1, longest=60)
             progress.failing_since = None
             self._cache.storage.wake(write.claim.key)
 
-    def _mark_for(self, claim: Claim, now: float) -> Mark | None:
+    def _enqueue_for(self, claim: VolumeClaim, now: float) -> ClaimBinding | None:
         storage, timeout = self._cache.storage, self._cache.tuning.volume_bind_timeout_seconds
-        fresh = Hold(deadline=round(now + timeout, 3), claim=claim.fingerprint)
-        if (carrier := volumes.marked(storage, claim)) is None:
+        fresh = BindDeadline(deadline=round(now + timeout, 3), claim=claim.fingerprint)
+        if (carrier := volumes.deadline_carrier(storage, claim)) is None:
             source = storage.uses[claim.key].source
             if isinstance(source, ToProvision):
-                return Mark(claim, claim, fresh, source.node)
+                return ClaimBinding(claim, claim, fresh, source.node)
             volume = storage.volume_for(claim)
-            return Mark(claim, volume, fresh) if volume else None
+            return ClaimBinding(claim, volume, fresh) if volume else None
         hold = carrier.hold
         if hold is None or not now < hold.deadline <= fresh.deadline + _CLOCK_SKEW_SECONDS:
             # Another scheduler left the mark, or the claim has been changed since it timed out.
-            return Mark(claim, carrier, fresh)
+            return ClaimBinding(claim, carrier, fresh)
         if hold.claim == claim.fingerprint:
             return None
         # A change before the deadline buys no time, neither now nor once it has passed.
-        return Mark(claim, carrier, Hold(deadline=hold.deadline, claim=claim.fingerprint))
+        return ClaimBinding(
+            claim, carrier, BindDeadline(deadline=hold.deadline, claim=claim.fingerprint)
+        )
 
-    def _is_due(self, pod: Pod, mark: Mark, now: float) -> bool:
-        progress = self._cache.storage.progress.setdefault(mark.claim.key, BindProgress())
-        version = mark.target.uid, mark.target.version
-        due = progress.sent != version or now >= progress.retry_at
-        if due:
+    def _is_ready(self, pod: Pod, binding: ClaimBinding, now: float) -> bool:
+        progress = self._cache.storage.progress.setdefault(binding.claim.key, BindProgress())
+        version = binding.target.uid, binding.target.version
+        ready = progress.sent != version or now >= progress.retry_at
+        if ready:
             progress.sent, progress.retry_at = version, now + _UNSEEN_SECONDS
-            progress.volume = mark.target.name if isinstance(mark.target, Volume) else None
-        self.due.mark_at(pod.uid, progress.retry_at)
-        return due
+            progress.volume = binding.target.name if isinstance(binding.target, Volume) else None
+        self.work_queue.enqueue_at(pod.uid, progress.retry_at)
+        return ready
 
-    def _time_avoidance(self, claim: Claim, progress: BindProgress, now: float) -> None:
+    def _time_avoidance(self, claim: VolumeClaim, progress: BindProgress, now: float) -> None:
         """Nodes that the provisioner has refused are passed over, for longer after each refusal."""
         if progress.avoiding and progress.avoid_until is None:
             progress.avoid_until = now + backoff(progress.refusals, 1, _LONGEST_AVOIDANCE_SECONDS)

@@ -8,7 +8,7 @@ from reconciler.kube.kinds import PODS, Kind, Subject
 from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
-from reconciler.model.workloads.base import Edit
+from reconciler.model.workloads.base import WorkloadEdit
 from reconciler.state.jobs.job import Job
 from reconciler.state.reports import Notice
 
@@ -127,7 +127,7 @@ class DeletePlaceholder:
 @dataclass(frozen=True, slots=True)
 class EditWorkload:
     namespace: str
-    edit: Edit
+    edit: WorkloadEdit
     job: Job | None = None  # for whoever handles the answer
 
     @property

@@ -1,7 +1,7 @@
 """The outline of an object that cannot be read whole: which one it is, and what it holds.
 
-That is a pod's room on its node, and a claim's devices. Every field has a type of fixed depth, and
-the decoder passes over all other fields without building them.
+That is a pod's capacity on its node, and a claim's devices. Every field has a type of fixed depth,
+and the decoder passes over all other fields without building them.
 """
 
 from typing import Any, TypedDict

@@ -14,8 +14,8 @@ def has_more_values(text: bytes, most: int) -> bool:
     """A value is the first in its array or object, or else follows a comma."""
     values = 0
     for _, chunk, outside in _chunks(text):
-        marks = np.frombuffer(chunk, np.uint8)[outside].tobytes()
-        values += sum(map(marks.count, (b",", b"[", b"{")))
+        syntax = np.frombuffer(chunk, np.uint8)[outside].tobytes()
+        values += sum(map(syntax.count, (b",", b"[", b"{")))
         if values > most:
             return True
     return False

@@ -36,12 +36,13 @@ from reconciler.controllers.status import ConditionController, EventController, 
 from reconciler.controllers.top import TopKeeper
 from reconciler.controllers.volumes import VolumeController
 from reconciler.controllers.writes import Write
-from reconciler.engine.feeds import feeds_of, identity_of
+from reconciler.engine.informers import identity_of, informers_of
 from reconciler.engine.reading import Reader
 from reconciler.kube.errors import ApiError, Refused, is_outdated
 from reconciler.kube.kinds import Kind
 from reconciler.model.json import Json
 from reconciler.scheduler.order import new_backlog
+from reconciler.state.allocations import Allocations
 from reconciler.state.backlog import Owner
 from reconciler.state.changes import Changes
 from reconciler.state.commitments import Commitments
@@ -49,7 +50,6 @@ from reconciler.state.leader import LeaderState
 from reconciler.state.replica import Replica
 from reconciler.state.reports import Reports
 from reconciler.state.reservations import Reservation, Reservations
-from reconciler.state.seats import Seats
 from reconciler.state.signals import Signal
 
 log = structlog.get_logger()
@@ -89,14 +89,14 @@ class Engine:
         self._scale_ups = ScaleUpKeeper(replica.cache.tuning.scheduler_name, namespace)
         self.cache.autoscaler.namespace = namespace
         readers = self.config, self._run_times, self._top, self._bookkeeper, self._patience
-        self.feeds = feeds_of(
+        self.informers = informers_of(
             replica.cache, (*readers, self._job_records, self._historian, self._scale_ups)
         )
         self.faulted: Signal[[Exception]] = Signal()
         self.forbidden: Signal[[]] = Signal()  # a write was
         # A controller has missed a signal. At this time, the driver is to resign and lead again.
         self.term_spoilt: Signal[[float]] = Signal()
-        self._reader = Reader(self.cache, self.feeds, suspects, self._note_unreadable)
+        self._reader = Reader(self.cache, self.informers, suspects, self._note_unreadable)
         self._reporting, self._term_began, self._is_spoilt = reporting, 0.0, False
         self._reading: tuple[Kind, Json] | None = None
         self._spoiler: CacheFault | None = None  # names the object whose signal that was
@@ -143,7 +143,7 @@ class Engine:
         reservations = _OwnedReservations()
         state = replica.leading = LeaderState(
             cache=cache,
-            seats=Seats(cache),
+            allocations=Allocations(cache),
             backlog=new_backlog(cache),
             reports=Reports(),
             gangs=gangs,
@@ -164,7 +164,7 @@ class Engine:
             PreemptionController(state, preemptions, self._patience),
             ReservationController(state, reservations),
         ]
-        deference = Deference([each.due for each in before_grants])
+        deference = Deference([each.work_queue for each in before_grants])
         deciders: list[Controller[Any]] = [
             *before_grants,
             SchedulingController(state, deference, net=self._reporting),
@@ -180,7 +180,7 @@ class Engine:
         self._job_records.begin_term()
         controllers = [*deciders, *_senders_of(deciders)]
         if self._reporting:
-            self._publisher.mark()
+            self._publisher.enqueue()
             self._top.begin_term()
             self._bookkeeper.begin_term()
             self._historian.begin_term(state)
@@ -199,8 +199,8 @@ class Engine:
         self._job_records.end_term()
         self._historian.end_term()
         if state is not None:
-            for seat in list(state.seats):
-                state.seats.remove(seat)
+            for allocation in list(state.allocations):
+                state.allocations.remove(allocation)
         for key in [key for key, entry in self.cache.ledger.entries.items() if entry.node is None]:
             self.cache.ledger.enter(key, None)
 

@@ -1,6 +1,6 @@
 """Passes each object to its feed, or sets it aside: if it is past a limit, or meets a bug of ours.
 
-Whatever becomes of a bound pod, its room on its node is counted.
+Whatever becomes of a bound pod, its capacity on its node is counted.
 """
 
 from collections.abc import Callable, Container, Hashable, Mapping
@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Hashable, Mapping
 import structlog
 
 from reconciler.controllers.base import OwnedTable
-from reconciler.engine.feeds import Feed, identity_of
+from reconciler.engine.informers import Informer, identity_of
 from reconciler.kube.kinds import PODS, RESOURCE_CLAIMS, Kind, Subject
 from reconciler.model.json import Json, Unreadable, read
 from reconciler.model.limits import excess_of
@@ -28,13 +28,13 @@ class Reader:
     def __init__(
         self,
         cache: Cache,
-        feeds: Mapping[Kind, Feed],
+        informers: Mapping[Kind, Informer],
         suspects: Container[str],
         on_unreadable: Callable[[Exception, str], None],
     ) -> None:
         """`suspects` are the UIDs of objects that have left an earlier cache half changed."""
         self.set_aside = OwnedTable[Hashable, SetAside]()  # by kind and identity
-        self._cache, self._feeds = cache, feeds
+        self._cache, self._informers = cache, informers
         self._suspects, self._on_unreadable = suspects, on_unreadable
         self._uncached: dict[str, tuple[str, Resources]] = {}  # bound pods' nodes and requests
 
@@ -52,14 +52,14 @@ class Reader:
             self._forget(kind, identity_of(obj))
 
     def drop(self, kind: Kind, identity: str, uid: str) -> None:
-        feed = self._feeds[kind]
-        if self.set_aside and feed.uids.get(identity) == uid:
+        informer = self._informers[kind]
+        if self.set_aside and informer.uids.get(identity) == uid:
             self._forget(kind, identity)
-        feed.drop(identity, uid)
+        informer.drop(identity, uid)
 
     def _try(self, kind: Kind, obj: Json) -> bool:
         try:
-            self._feeds[kind].put(obj)
+            self._informers[kind].put(obj)
         except Unreadable as error:
             self._on_unreadable(error, identity_of(obj))
             return False
@@ -70,17 +70,18 @@ class Reader:
         if any(self._try(kind, each) for each in lesser):
             self._note(kind, obj, reason)
             return
-        self._note(kind, obj, reason, _room_of(obj) if kind is PODS else None)
-        feed, identity = self._feeds[kind], identity_of(obj)
-        feed.drop(identity, feed.uids.get(identity, ""))
-        feed.uids[identity] = obj["metadata"]["uid"]  # so that a new list shows when it has gone
+        self._note(kind, obj, reason, _capacity_of(obj) if kind is PODS else None)
+        informer, identity = self._informers[kind], identity_of(obj)
+        informer.drop(identity, informer.uids.get(identity, ""))
+        # So that a new list shows when it has gone.
+        informer.uids[identity] = obj["metadata"]["uid"]
 
     def _note(
-        self, kind: Kind, obj: Json, reason: str, room: tuple[str, Resources] | None = None
+        self, kind: Kind, obj: Json, reason: str, free: tuple[str, Resources] | None = None
     ) -> None:
         meta, identity = obj["metadata"], identity_of(obj)
         if kind is PODS:
-            self._charge(identity, room)
+            self._charge(identity, free)
         version, name = obj.get("apiVersion", kind.api_version), kind.name.partition(".")[0]
         subject = Subject(version, name, meta.get("namespace"), meta["name"], meta["uid"])
         if (row := SetAside(subject, reason)) != self.set_aside.get((kind, identity)):
@@ -93,19 +94,19 @@ class Reader:
             if kind is PODS:
                 self._charge(identity, None)
 
-    def _charge(self, identity: str, room: tuple[str, Resources] | None) -> None:
+    def _charge(self, identity: str, free: tuple[str, Resources] | None) -> None:
         """Count a pod on the node table alone, where no code that it could upset sees it."""
         nodes, old = self._cache.nodes, self._uncached.pop(identity, None)
-        if room is not None:
-            self._uncached[identity] = room
-            nodes.charge(nodes.column(room[0]), room[1], 1)
+        if free is not None:
+            self._uncached[identity] = free
+            nodes.charge(nodes.column(free[0]), free[1], 1)
         if old is not None:
             nodes.charge(nodes.column(old[0]), old[1], -1)
-            if old != room and nodes.get(old[0]):
+            if old != free and nodes.get(old[0]):
                 self._cache.changes.node.emit(old[0], False)
 
 
-def _room_of(pod: Json) -> tuple[str, Resources] | None:
+def _capacity_of(pod: Json) -> tuple[str, Resources] | None:
     spec, status = pod["spec"], pod.get("status", {})
     if not spec.get("nodeName") or status.get("phase") in ("Succeeded", "Failed"):
         return None

@@ -11,7 +11,7 @@ _REVIEWS = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubje
 
 
 @dataclass(frozen=True)
-class Need:
+class Permission:
     """A permission, in one namespace or in all."""
 
     verb: str
@@ -26,7 +26,7 @@ class Need:
         return f"{self.verb} {self.kind.plural}{group}{subresource}{place}"
 
 
-async def missing_permissions(api: Api, needs: Sequence[Need]) -> list[Need]:
+async def missing_permissions(api: Api, needs: Sequence[Permission]) -> list[Permission]:
     """The needs that are not met, in the order given. Raises a plain ApiError, not a group."""
     answers = await asyncio.gather(*(_allowed(api, need) for need in needs), return_exceptions=True)
     for answer in answers:
@@ -35,7 +35,7 @@ async def missing_permissions(api: Api, needs: Sequence[Need]) -> list[Need]:
     return [need for need, allowed in zip(needs, answers, strict=True) if not allowed]
 
 
-async def _allowed(api: Api, need: Need) -> bool:
+async def _allowed(api: Api, need: Permission) -> bool:
     attributes = {
         "verb": need.verb,
         "group": need.kind.group,

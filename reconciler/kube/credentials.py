@@ -72,7 +72,7 @@ class Credentials:
                 "its service account's token."
             ) from error
 
-    def refresh_if_due(self) -> None:
+    def refresh_if_stale(self) -> None:
         """Refresh in the background, so that no request waits for a slow plugin."""
         if time.monotonic() >= self._refreshed_at + REFRESH_SECONDS and self._refreshing is None:
             self._refreshing = asyncio.create_task(self._refresh(rejected=False))

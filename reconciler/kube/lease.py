@@ -21,7 +21,7 @@ from reconciler.kube.api import Api, Json
 from reconciler.kube.clock import elapsed, micro_time
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import LEASES
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Reflector
 
 log = structlog.get_logger()
 
@@ -63,7 +63,7 @@ class Elector:
 
         When this is cancelled, the Lease is renewed until `lead` has ended, and then released.
         """
-        mirror = Mirror(
+        reflector = Reflector(
             self._api,
             LEASES,
             self._changes,
@@ -72,7 +72,7 @@ class Elector:
         )
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(mirror.run)
+                tasks.start_soon(reflector.run)
                 while True:
                     await self._campaign()
                     await self._serve_term(lead)

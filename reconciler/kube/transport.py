@@ -86,7 +86,7 @@ class Transport:
                 await self._clients.pop(0).close()
 
     async def _current_client(self) -> ApiClient:
-        self.credentials.refresh_if_due()
+        self.credentials.refresh_if_stale()
         if self._certificates is not self.credentials.certificates:
             self._certificates = self.credentials.certificates
             self._clients.append(ApiClient(self.credentials.configuration))

@@ -1,7 +1,7 @@
 """Keeping a sink equal to one kind of object in the cluster, by list and watch.
 
 The sink is called from one task, in the server's order, and holds every change up to
-`Mirror.version`. That version moves only after the sink has been told.
+`Reflector.version`. That version moves only after the sink has been told.
 """
 
 import random
@@ -43,7 +43,7 @@ class Sink(Protocol):
         """A list is complete: every other object is gone."""
 
 
-class Mirror:
+class Reflector:
     def __init__(
         self,
         api: Api,

@@ -8,7 +8,7 @@ from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import CLAIM_TEMPLATES, DEVICE_CLASSES, PODS, RESOURCE_CLAIMS, Kind
 from reconciler.lifecycle.access import Failed, each_listed
 from reconciler.lifecycle.differences import Difference
-from reconciler.model.devices.claims import Claim, Demand, parse_claim, parse_template
+from reconciler.model.devices.claims import DeviceDemand, ResourceClaim, parse_claim, parse_template
 from reconciler.model.devices.inventory import DeviceClass, parse_class
 from reconciler.model.json import Json
 from reconciler.model.limits import excess_of
@@ -67,24 +67,26 @@ async def return_devices(
         say(f"{'would release' if dry_run else 'released'} ResourceClaim {name}")
 
 
-async def _demands(api: Api, kind: Kind, parse: Callable[[Json], Demand]) -> dict[ClaimKey, Demand]:
+async def _demands(
+    api: Api, kind: Kind, parse: Callable[[Json], DeviceDemand]
+) -> dict[ClaimKey, DeviceDemand]:
     demands = {}
     for obj in await _listed(api, kind) or ():
         key, excess = (
             ClaimKey(obj["metadata"]["namespace"], obj["metadata"]["name"]),
             excess_of(kind.name, obj),
         )
-        demands[key] = Demand((), (), excess) if excess else parse(obj)
+        demands[key] = DeviceDemand((), (), excess) if excess else parse(obj)
     return demands
 
 
-def _claim(obj: Json) -> Claim:
+def _claim(obj: Json) -> ResourceClaim:
     """One that is past a limit is read as the scheduler reads it, for its devices alone."""
     excess = excess_of(RESOURCE_CLAIMS.name, obj)
     return parse_claim(next(stand_ins(RESOURCE_CLAIMS.name, obj, excess, ())) if excess else obj)
 
 
-def _faults(demand: Demand, classes: Mapping[str, DeviceClass]) -> Iterable[str]:
+def _faults(demand: DeviceDemand, classes: Mapping[str, DeviceClass]) -> Iterable[str]:
     if demand.unsupported:
         yield f"this scheduler cannot honour {demand.unsupported}"
     for option in demand.options:

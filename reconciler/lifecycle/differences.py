@@ -16,9 +16,9 @@ from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import excess
 from reconciler.model.sources import catalog
-from reconciler.model.sources.base import Marked
+from reconciler.model.sources.base import PodMeta
 from reconciler.policy.webhooks.routing import ENABLE, Routing
-from reconciler.policy.webhooks.templates import Template
+from reconciler.policy.webhooks.templates import PodTemplate
 
 
 class Difference(NamedTuple):
@@ -57,7 +57,7 @@ def of_namespace(name: str, annotations: Mapping[str, str]) -> Iterator[Differen
         yield Difference(f"Namespace {name}", problem)
 
 
-class Workloads:
+class WorkloadDifferences:
     """What the workloads and pods of an inventory would meet here."""
 
     def __init__(self, inventory: Inventory, *, yunikorn_routes: bool) -> None:
@@ -120,10 +120,10 @@ class Workloads:
         if work.unsupported:
             message = f"it will not be scheduled, because it has {work.unsupported}"
             self._found.add(Difference(subject, message, blocks=True))
-        marked = Marked(pod.namespace, pod.labels, work.marks, pod.owner)
-        self._found.update(Difference(subject, note) for note in catalog.ignored(marked))
+        meta = PodMeta(pod.namespace, pod.labels, work.metadata, pod.owner)
+        self._found.update(Difference(subject, note) for note in catalog.ignored(meta))
         if not (work.group or work.declaration):
-            notes = self._of_marks(marked, was_yunikorns=was_yunikorns)
+            notes = self._of_metadata(meta, was_yunikorns=was_yunikorns)
             self._found.update(Difference(subject, note) for note in notes)
         if work.declaration is None or self._tuning.disable_gangs:
             return
@@ -134,8 +134,8 @@ class Workloads:
         notes = chain(work.declaration.warnings, _of_gang(pod) if was_yunikorns else ())
         self._found.update(Difference(subject, note) for note in notes)
 
-    def _of_marks(self, pod: Marked, *, was_yunikorns: bool) -> Iterator[str]:
-        group = next(catalog.group_marks(pod), None)
+    def _of_metadata(self, pod: PodMeta, *, was_yunikorns: bool) -> Iterator[str]:
+        group = next(catalog.group_memberships(pod), None)
         if group is None:
             yield from () if pod.says(keys.GANG) else catalog.unheeded(pod, alone=False)
         elif self._tuning.disable_gangs:
@@ -163,7 +163,7 @@ def _of_gang(pod: Pod) -> Iterator[str]:
         )
 
 
-def _no_longer_routed(template: Template, routing: Routing) -> str:
+def _no_longer_routed(template: PodTemplate, routing: Routing) -> str:
     remedy = (
         f"Annotate the namespace with {ENABLE}=true, or set"
         if routing.could_take(template)

@@ -59,7 +59,7 @@ def _for_yunikorn(application: list[Pod]) -> Annotations:
     if not has_started(application):
         others = (each for each in declared.parameters_text.split() if _TIMEOUT not in each)
         return {keys.POLICY_PARAMETERS: " ".join([*others, timeout])}
-    # With no declaration at all it would pass the placeholders by, and never free their room.
+    # With no declaration at all it would pass the placeholders by, and never free their capacity.
     held = Counter(pod.ours.group for pod in application if pod.is_placeholder and pod.node)
     groups = [
         {

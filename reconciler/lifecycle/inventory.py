@@ -17,7 +17,7 @@ from reconciler.model.config.tree import Partition
 from reconciler.model.config.validate import DEFAULT_PARTITION
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod, parse_pod
-from reconciler.policy.webhooks.templates import TEMPLATE_PATHS, Template
+from reconciler.policy.webhooks.templates import TEMPLATE_PATHS, PodTemplate
 from reconciler.settings import Settings
 from reconciler.state.applications import Applications
 
@@ -38,7 +38,7 @@ class Source(NamedTuple):
     subject: str
     kind: Kind
     obj: Json
-    template: Template
+    template: PodTemplate
 
     @property
     def namespace(self) -> str:
@@ -108,7 +108,7 @@ async def take_inventory(api: Api, settings: Settings, config_maps: ConfigMaps) 
             if meta.get(UNREAD):
                 unread[subject] = meta[UNREAD]
             elif not _has_finished(obj):
-                template = Template.within(obj, TEMPLATE_PATHS[kind.group, kind.name])
+                template = PodTemplate.within(obj, TEMPLATE_PATHS[kind.group, kind.name])
                 workloads.append(Source(subject, kind, obj, template))
     return Inventory(
         settings, config_maps, namespaces, workloads, await our_pods(api, settings), unread
@@ -123,7 +123,7 @@ async def our_pods(api: Api, settings: Settings) -> dict[Pod, Source]:
             pod = parse_pod(obj, scheduler, 0)
             kind, name = (pod.owner.kind, pod.owner.name) if pod.owner else ("Pod", pod.name)
             pods[pod] = Source(
-                f"{kind} {pod.namespace}/{name}", PODS, obj, Template.within(obj, ())
+                f"{kind} {pod.namespace}/{name}", PODS, obj, PodTemplate.within(obj, ())
             )
     return {pod: pods[pod] for pod in sorted(pods, key=lambda pod: pod.age_order)}
 

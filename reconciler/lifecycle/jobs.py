@@ -46,8 +46,8 @@ async def release_jobs(
                 f"Still suspended for a requeue: {names}. Run this again when its pods are gone."
             )
         pods = await our_pods(api, settings)
-        due = [each for each in suspended if dry_run or _is_due(each[1], pods)]
-        await send_all(api, [_resumption(*each) for each in due], dry_run=dry_run, say=say)
+        ready = [each for each in suspended if dry_run or _is_ready(each[1], pods)]
+        await send_all(api, [_resumption(*each) for each in ready], dry_run=dry_run, say=say)
         if dry_run:
             return
         await anyio.sleep(_POLL_SECONDS)
@@ -87,8 +87,8 @@ async def _with_a_suspension(api: Api, adapter: Suspending) -> AsyncIterator[Wor
         kind = Kind(f"{group}/{version}", adapter.kind, adapter.plural)
         try:
             async for obj in each_listed(api, kind.path()):
-                is_marked = keys.SUSPENSION in (obj["metadata"].get("annotations") or ())
-                if is_marked and (workload := read_workload(adapter, obj)).suspension:
+                is_recorded = keys.SUSPENSION in (obj["metadata"].get("annotations") or ())
+                if is_recorded and (workload := read_workload(adapter, obj)).suspension:
                     yield workload
         except Refused as refusal:
             if refusal.code != 404:  # else the cluster does not serve it
@@ -104,7 +104,7 @@ def _is_still_ours(workload: Workload) -> bool:
     return workload.status.suspended and is_unchanged and workload.status.end is None
 
 
-def _is_due(workload: Workload, pods: Iterable[Pod]) -> bool:
+def _is_ready(workload: Workload, pods: Iterable[Pod]) -> bool:
     """An operator that is resumed sooner counts the pods that are still stopping as failures."""
     is_stopping = any(pod.owner and pod.owner.uid == workload.uid for pod in pods)
     return not _is_still_ours(workload) or (workload.status.drained and not is_stopping)

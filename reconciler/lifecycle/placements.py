@@ -41,8 +41,8 @@ def id_under_yunikorn(pod: Pod, *, unique_ids: bool) -> str:
     given, namespace = pod.ours.app_id, pod.namespace
     if given is None and not unique_ids:
         return f"yunikorn-{namespace}-autogen"[:63]
-    stem, marked, rest = (given or f"{namespace[:26]}-uniqueautogen").rpartition("-uniqueautogen")
-    return f"{stem}-{pod.uid}" if marked and not rest else given or ""
+    stem, suffix, rest = (given or f"{namespace[:26]}-uniqueautogen").rpartition("-uniqueautogen")
+    return f"{stem}-{pod.uid}" if suffix and not rest else given or ""
 
 
 def moves_from(charges: Mapping[str, Charge], inventory: Inventory) -> list[Move]:

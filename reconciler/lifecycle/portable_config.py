@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from reconciler.lifecycle.differences import Difference
 from reconciler.model.config.configmaps import Config
-from reconciler.model.config.document import Node, read_documents
+from reconciler.model.config.document import YamlNode, read_documents
 from reconciler.model.config.findings import Findings, clip, quote
 
 _QUANTITY = re.compile(r"[0-9]+\s*(k|[MGTPE]|[KMGTPE]i|(m))?")
@@ -36,7 +36,7 @@ def of_config_for_yunikorn(config: Config) -> Iterator[Difference]:
         yield from _of_value("", document)
 
 
-def _of_value(key: str, node: Node) -> Iterator[Difference]:
+def _of_value(key: str, node: YamlNode) -> Iterator[Difference]:
     value, place = node.value, f"line {node.line}"
     if isinstance(value, list):
         for item in value:
@@ -59,7 +59,7 @@ def _is_boolean(text: str, *, quoted: bool) -> bool:
     return any(text in (word, word.title(), word.upper()) for word in words)
 
 
-def _of_amounts(amounts: Mapping[str, Node]) -> Iterator[Difference]:
+def _of_amounts(amounts: Mapping[str, YamlNode]) -> Iterator[Difference]:
     for name, node in amounts.items():
         place, text = f"line {node.line}", str(node.value).strip()
         quantity = _QUANTITY.fullmatch(text)
@@ -72,7 +72,7 @@ def _of_amounts(amounts: Mapping[str, Node]) -> Iterator[Difference]:
             yield Difference("config", message, blocks=name == "cpu")
 
 
-def _of_properties(properties: Mapping[str, Node]) -> Iterator[Difference]:
+def _of_properties(properties: Mapping[str, YamlNode]) -> Iterator[Difference]:
     for name, node in properties.items():
         text = str(node.value)
         has_days = name.endswith("delay") and _DAYS.search(text)

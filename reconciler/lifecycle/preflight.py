@@ -10,7 +10,12 @@ from reconciler.lifecycle import placements
 from reconciler.lifecycle.access import Failed, each_listed
 from reconciler.lifecycle.canary import of_canary
 from reconciler.lifecycle.devices import of_devices
-from reconciler.lifecycle.differences import Difference, Workloads, of_config, of_namespace
+from reconciler.lifecycle.differences import (
+    Difference,
+    WorkloadDifferences,
+    of_config,
+    of_namespace,
+)
 from reconciler.lifecycle.inventory import Inventory, config_maps_by_namespace, take_inventory
 from reconciler.lifecycle.placements import Move
 from reconciler.lifecycle.portable_config import of_config_for_yunikorn
@@ -30,7 +35,7 @@ _SCHEDULER_IMAGES = {  # and the name that each serves unless told otherwise
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class InstallPlan:
     """How the release will be installed, beside its settings."""
 
     beside_yunikorn: bool = False  # the chart's webhooks.besideYuniKorn
@@ -39,11 +44,11 @@ class Plan:
 
 
 Show = Callable[[list[Move]], None]  # is given each application's queue and user, where known
-_PLAIN = Plan()
+_PLAIN = InstallPlan()
 
 
 async def survey(
-    api: Api, settings: Settings, plan: Plan = _PLAIN, show: Show = lambda moves: None
+    api: Api, settings: Settings, plan: InstallPlan = _PLAIN, show: Show = lambda moves: None
 ) -> list[Difference]:
     """Judge a switch to this scheduler or, if it has another name than YuniKorn, a canary."""
     yunikorn = await find_yunikorn(api)
@@ -104,7 +109,7 @@ async def _of_any_cluster(api: Api, inventory: Inventory, yunikorn: YuniKorn) ->
         found.append(Difference(subject, f"it was not checked, because it has {cause}"))
     for each in inventory.workloads:
         found += rivals(each.obj, settings) if each.kind is DEPLOYMENTS else ()
-    workloads = Workloads(inventory, yunikorn_routes=yunikorn.has_admission)
+    workloads = WorkloadDifferences(inventory, yunikorn_routes=yunikorn.has_admission)
     return [
         *found,
         *await of_devices(api, workloads.with_device_claims),
@@ -115,7 +120,7 @@ async def _of_any_cluster(api: Api, inventory: Inventory, yunikorn: YuniKorn) ->
     ]
 
 
-def _still_running(yunikorn: YuniKorn, plan: Plan) -> Iterator[Difference]:
+def _still_running(yunikorn: YuniKorn, plan: InstallPlan) -> Iterator[Difference]:
     clashes = not plan.beside_yunikorn
     for each in yunikorn.active:
         if each.is_admission:

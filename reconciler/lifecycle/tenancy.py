@@ -15,7 +15,7 @@ from reconciler.model.selectors import matches
 from reconciler.model.time_limit import format_duration
 from reconciler.model.trust import is_static
 from reconciler.policy.webhooks.routing import Routing
-from reconciler.policy.webhooks.templates import Template
+from reconciler.policy.webhooks.templates import PodTemplate
 from reconciler.state.applications import AppKey
 from reconciler.state.credit import FULL_SECONDS
 
@@ -47,7 +47,7 @@ class Tenancy:
                 found.add(Difference(f"application {app.name}", note))
         return sorted(found)
 
-    def _of_privileges(self, kind: Kind, namespace: str, template: Template) -> Iterator[str]:
+    def _of_privileges(self, kind: Kind, namespace: str, template: PodTemplate) -> Iterator[str]:
         settings = self._settings
         if settings.trusts(namespace):
             return
@@ -67,7 +67,7 @@ class Tenancy:
         if is_ours and not names_us and template.has_schedulers_label:
             yield f"its pods are routed here in spite of their scheduler's label, {unless}"
 
-    def _of_api(self, template: Template) -> Iterator[str]:
+    def _of_api(self, template: PodTemplate) -> Iterator[str]:
         settings = self._settings
         if "require_token" in settings.model_fields_set and not settings.require_token:
             return

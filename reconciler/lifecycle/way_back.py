@@ -14,7 +14,7 @@ from reconciler.model.config.user import NOBODY, User, UserInfoError, parse_user
 from reconciler.model.pod import Pod
 from reconciler.model.resources import scaled, total
 from reconciler.model.sources import catalog
-from reconciler.model.sources.base import Marked
+from reconciler.model.sources.base import PodMeta
 from reconciler.scheduler.quota import beyond_queue_max
 
 HARD = "gangSchedulingStyle=Hard"
@@ -101,10 +101,10 @@ def _gang_that_yunikorn_misses(inventory: Inventory, pod: Pod) -> str | None:
     if (declared := pod.ours.declaration) and declared.size:
         has_empty_group = not all(group.min_members for group in declared.groups.values())
         return "task groups of which one has minMember: 0" if has_empty_group else None
-    marked = Marked(pod.namespace, pod.labels, pod.ours.marks, pod.owner)
-    if (marked.says(keys.GANG) or "false").lower() != "false":
+    meta = PodMeta(pod.namespace, pod.labels, pod.ours.metadata, pod.owner)
+    if (meta.says(keys.GANG) or "false").lower() != "false":
         return keys.GANG
-    if next(catalog.group_marks(marked), None):
+    if next(catalog.group_memberships(meta), None):
         return "pod groups"
-    is_inferred = not marked.says(keys.GANG) and inventory.apps.infers_gangs(pod)
-    return "gang.infer" if is_inferred and catalog.workload_mark(marked) else None
+    is_inferred = not meta.says(keys.GANG) and inventory.apps.infers_gangs(pod)
+    return "gang.infer" if is_inferred and catalog.workload_membership(meta) else None

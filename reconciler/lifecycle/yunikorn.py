@@ -22,7 +22,7 @@ _APPLICATIONS = "/ws/v1/partition/default/applications/active"
 _TIMEOUT = aiohttp.ClientTimeout(total=60)
 
 
-class Process(NamedTuple):
+class YuniKornProcess(NamedTuple):
     kind: Kind
     namespace: str
     name: str
@@ -51,8 +51,8 @@ class _Application(msgspec.Struct):
 
 @dataclass(frozen=True, slots=True)
 class YuniKorn:
-    deployments: list[Process]
-    pods: list[Process]
+    deployments: list[YuniKornProcess]
+    pods: list[YuniKornProcess]
     webhooks: list[tuple[Kind, str]]
 
     @property
@@ -60,7 +60,7 @@ class YuniKorn:
         return bool(self.deployments or self.pods or self.webhooks)
 
     @property
-    def active(self) -> list[Process]:
+    def active(self) -> list[YuniKornProcess]:
         return [each for each in self.deployments if each.active] or self.pods
 
     @property
@@ -124,5 +124,5 @@ async def _through_proxy(api: Api, yunikorn: YuniKorn) -> bytes:
     return reply.body
 
 
-def _process(kind: Kind, obj: Json, active: bool) -> Process:
-    return Process(kind, obj["metadata"]["namespace"], obj["metadata"]["name"], active)
+def _process(kind: Kind, obj: Json, active: bool) -> YuniKornProcess:
+    return YuniKornProcess(kind, obj["metadata"]["namespace"], obj["metadata"]["name"], active)

@@ -6,7 +6,7 @@ from typing import NoReturn
 import anyio
 import structlog
 
-from reconciler.kube.access import Need, missing_permissions
+from reconciler.kube.access import Permission, missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.state.replica import Replica
@@ -20,7 +20,7 @@ _IDLE_SECONDS = 300.0  # at most: a watch that is open outlasts the permission f
 class AccessCheck:
     """It asks the API server soon after any request has been refused."""
 
-    def __init__(self, replica: Replica, needs: Sequence[Need]) -> None:
+    def __init__(self, replica: Replica, needs: Sequence[Permission]) -> None:
         self._replica, self._needs = replica, needs
         self._suspected = anyio.Event()
 

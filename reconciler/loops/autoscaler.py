@@ -6,11 +6,11 @@ from anyio.abc import TaskGroup
 
 from reconciler.engine.engine import Engine
 from reconciler.kube import kinds
-from reconciler.kube.access import Need, missing_permissions
+from reconciler.kube.access import Permission, missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import Kind
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Reflector
 from reconciler.loops.running import named
 from reconciler.loops.watches import EngineSink
 from reconciler.model import keys
@@ -68,8 +68,10 @@ class AutoscalerSearch:
         is_served = any(each["name"] == requests.plural for each in listed)
         if is_served and await self._may(provisioning_needs(autoscaler.namespace)):
             ours = {"namespace": autoscaler.namespace, "label_selector": keys.SCALE_UP}
-            for mirror in [self._watch(tasks, k, **ours) for k in (kinds.POD_TEMPLATES, requests)]:
-                await mirror.synced.wait()
+            for reflector in [
+                self._watch(tasks, k, **ours) for k in (kinds.POD_TEMPLATES, requests)
+            ]:
+                await reflector.synced.wait()
             autoscaler.note_found(name, takes_requests=True)
 
     async def _find(self, served: set[str]) -> str | None:
@@ -88,7 +90,7 @@ class AutoscalerSearch:
             return None
         return _CLUSTER_AUTOSCALER if found["items"] else None
 
-    async def _may(self, needs: list[Need]) -> bool:
+    async def _may(self, needs: list[Permission]) -> bool:
         missing = ", ".join(map(str, await missing_permissions(self._api, needs)))
         if missing and missing not in self._warned:
             self._warned.add(missing)
@@ -102,8 +104,8 @@ class AutoscalerSearch:
         namespace: str | None = None,
         label_selector: str | None = None,
         field_selector: str | None = None,
-    ) -> Mirror:
-        mirror = Mirror(
+    ) -> Reflector:
+        reflector = Reflector(
             self._api,
             kind,
             EngineSink(self._engine, kind),
@@ -112,5 +114,5 @@ class AutoscalerSearch:
             field_selector=field_selector,
         )
         self._watched.add(kind)
-        tasks.start_soon(named, f"{kind.plural} watch", mirror.run)
-        return mirror
+        tasks.start_soon(named, f"{kind.plural} watch", reflector.run)
+        return reflector

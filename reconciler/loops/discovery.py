@@ -8,7 +8,7 @@ import structlog
 from anyio.abc import TaskGroup, TaskStatus
 
 from reconciler.engine.engine import Engine
-from reconciler.engine.feeds import OPTIONAL_KINDS, versions_of
+from reconciler.engine.informers import OPTIONAL_KINDS, versions_of
 from reconciler.kube.access import missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError
@@ -19,7 +19,7 @@ from reconciler.kube.kinds import (
     RESOURCE_SLICES,
     Kind,
 )
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Reflector
 from reconciler.loops.running import named
 from reconciler.loops.watches import EngineSink
 from reconciler.permissions import optional_needs
@@ -52,7 +52,7 @@ async def served_kinds(api: Api, kinds: Iterable[Kind]) -> dict[Kind, Kind]:
 class Discovery:
     def __init__(self, engine: Engine, api: Api) -> None:
         self._engine, self._api = engine, api
-        self._watches: dict[Kind, tuple[Kind, Mirror, anyio.CancelScope]] = {}
+        self._watches: dict[Kind, tuple[Kind, Reflector, anyio.CancelScope]] = {}
         self._forbidden: set[Kind] = set()
         self._looked = anyio.Event()
         self._served: dict[Kind, Kind] = {}
@@ -91,11 +91,12 @@ class Discovery:
             task_status.started()
 
     async def first_lists(self) -> None:
-        """A leader that knew no groups would give up the room that is held for their members."""
+        """A leader that knew no groups would give up the capacity that is held for their
+        members."""
         with anyio.move_on_after(_FIRST_LISTS_SECONDS):
             await self._looked.wait()
-            for _, mirror, _ in list(self._watches.values()):
-                await mirror.synced.wait()
+            for _, reflector, _ in list(self._watches.values()):
+                await reflector.synced.wait()
         self._note_listed()
 
     def _is_awaited(self) -> bool:
@@ -119,21 +120,21 @@ class Discovery:
             if kind not in self._watches and await self._may_watch(version):
                 log.info("watching", kind=kind.name, version=version.api_version)
                 sink = EngineSink(self._engine, kind, version.api_version)
-                mirror, scope = Mirror(self._api, version, sink), anyio.CancelScope()
-                self._watches[kind] = version, mirror, scope
-                tasks.start_soon(self._watch, kind, mirror, scope)
-                tasks.start_soon(self._note_when_synced, mirror)
+                reflector, scope = Reflector(self._api, version, sink), anyio.CancelScope()
+                self._watches[kind] = version, reflector, scope
+                tasks.start_soon(self._watch, kind, reflector, scope)
+                tasks.start_soon(self._note_when_synced, reflector)
                 self._note_listed()
         self._note_listed()
 
-    async def _watch(self, kind: Kind, mirror: Mirror, scope: anyio.CancelScope) -> None:
+    async def _watch(self, kind: Kind, reflector: Reflector, scope: anyio.CancelScope) -> None:
         with scope:
             if kind is RESOURCE_SLICES and (classes := self._watches.get(DEVICE_CLASSES)):
                 await classes[1].synced.wait()
-            await named(f"{kind.name} watch", mirror.run)
+            await named(f"{kind.name} watch", reflector.run)
 
-    async def _note_when_synced(self, mirror: Mirror) -> None:
-        await mirror.synced.wait()
+    async def _note_when_synced(self, reflector: Reflector) -> None:
+        await reflector.synced.wait()
         self._note_listed()
 
     def _note_listed(self) -> None:

@@ -16,7 +16,7 @@ from reconciler.kube.clock import CLOCK
 from reconciler.kube.errors import ApiError
 from reconciler.kube.events import EventWriter
 from reconciler.kube.kinds import CLAIMS, PODS, VOLUMES, Kind
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Reflector
 from reconciler.loops.discovery import Discovery
 from reconciler.loops.running import named
 from reconciler.loops.sending import Loop, Pacer
@@ -34,7 +34,7 @@ _BARRIER_SECONDS = 5.0  # after which the pods are listed again instead
 class Leader:
     engine: Engine
     settings: Settings
-    mirrors: Mapping[Kind, Mirror]
+    reflectors: Mapping[Kind, Reflector]
     writes: Api  # each client has its own connections, so no write waits behind a lesser one
     status: Api
     discovery: Discovery
@@ -52,12 +52,12 @@ class Leader:
             barrier.start_soon(tasks.start, self.discovery.relist_claims)
             barrier.start_soon(self._catch_up_on_pods)
             for kind in (CLAIMS, VOLUMES):  # a quiet kind sends nothing that could prove it current
-                barrier.start_soon(self.mirrors[kind].relist)
+                barrier.start_soon(self.reflectors[kind].relist)
 
     async def _run_controllers(self) -> None:
         engine, settings, identity = self.engine, self.settings, self.engine.replica.identity
         controllers = engine.lead(CLOCK.now())
-        bulk = [each.due for each in controllers if each.lane is Lane.BULK]
+        bulk = [each.work_queue for each in controllers if each.lane is Lane.BULK]
         pacer = Pacer(settings.status_writes_per_second, lambda: any(bulk))
         events = EventWriter(self.status, settings.scheduler_name, identity)
         lanes = {
@@ -78,10 +78,10 @@ class Leader:
 
     async def _catch_up_on_pods(self) -> None:
         """Prove that the cache has all that earlier leaders wrote: write, and see that write."""
-        pods = self.mirrors[PODS]
+        pods = self.reflectors[PODS]
         if (pod := self._pod_to_touch()) is not None:
-            mark = {keys.FENCE: f"{self.engine.replica.identity} {CLOCK.now():.3f}"}
-            patch = {"metadata": {"uid": pod.uid, "annotations": mark}}
+            fence = {keys.FENCE: f"{self.engine.replica.identity} {CLOCK.now():.3f}"}
+            patch = {"metadata": {"uid": pod.uid, "annotations": fence}}
             try:
                 with anyio.fail_after(_BARRIER_SECONDS):
                     path = PODS.path(pod.namespace, pod.name, "status")

@@ -40,18 +40,18 @@ async def serve(
 
     When cancelled it takes no more keys, and gives those in hand a moment to finish.
     """
-    marked, turn, stopping = asyncio.Event(), asyncio.Lock(), False
-    controller.due.wake = marked.set
+    woken, turn, stopping = asyncio.Event(), asyncio.Lock(), False
+    controller.work_queue.wake = woken.set
 
     async def sleep() -> None:
         """Call it right after finding nothing to do, with no await in between."""
-        marked.clear()
+        woken.clear()
         timer = None
         if (deadline := controller.next_deadline) is not None:
             delay = deadline - CLOCK.now() + 0.002  # uvloop's timers can fire a millisecond early
-            timer = asyncio.get_running_loop().call_later(delay, marked.set)
+            timer = asyncio.get_running_loop().call_later(delay, woken.set)
         try:
-            await marked.wait()
+            await woken.wait()
         finally:
             if timer is not None:
                 timer.cancel()
@@ -92,4 +92,4 @@ async def serve(
         finally:
             stopping = True
             settling.deadline = anyio.current_time() + SETTLE_SECONDS
-            marked.set()
+            woken.set()

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from reconciler.engine.engine import Engine
-from reconciler.engine.feeds import OPTIONAL_KINDS, identity_of
+from reconciler.engine.informers import OPTIONAL_KINDS, identity_of
 from reconciler.kube.api import Api
 from reconciler.kube.clock import CLOCK
 from reconciler.kube.kinds import AUTOSCALER_KINDS, CONFIG_MAPS, Kind
-from reconciler.kube.watch import Mirror, in_slices
+from reconciler.kube.watch import Reflector, in_slices
 from reconciler.model.json import Json
 
 
@@ -26,7 +26,7 @@ class EngineSink:
         self.engine.drop(self.kind, identity_of(obj), obj["metadata"]["uid"], CLOCK.now())
 
     async def keep_only(self, uids: set[str]) -> None:
-        known = self.engine.feeds[self.kind].uids
+        known = self.engine.informers[self.kind].uids
 
         def check(identity: str) -> None:
             if known[identity] not in uids:
@@ -35,10 +35,10 @@ class EngineSink:
         await in_slices(check, list(known))
 
 
-def mirrors_of(engine: Engine, api: Api) -> dict[Kind, Mirror]:
+def reflectors_of(engine: Engine, api: Api) -> dict[Kind, Reflector]:
     home = {CONFIG_MAPS: engine.config.namespace}
     return {
-        kind: Mirror(api, kind, EngineSink(engine, kind), namespace=home.get(kind))
-        for kind in engine.feeds
+        kind: Reflector(api, kind, EngineSink(engine, kind), namespace=home.get(kind))
+        for kind in engine.informers
         if kind not in (*OPTIONAL_KINDS, *AUTOSCALER_KINDS)
     }

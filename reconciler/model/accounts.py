@@ -1,6 +1,7 @@
 """The accounts' ConfigMap. Each key of its binaryData is gzipped JSON.
 
-`state.json.gz` is a `State`, and `DAY.json.gz`, for a day in UTC, is a list of `Row`.
+`state.json.gz` is a `AccountsState`, and `DAY.json.gz`, for a day in UTC, is a list of
+`AccountRow`.
 """
 
 import base64
@@ -37,7 +38,7 @@ class Payer(NamedTuple):
 Totals = dict[Payer, dict[str, float]]  # amounts times seconds, by resource and by RESOURCE@MODEL
 
 
-class Row(msgspec.Struct, array_like=True):
+class AccountRow(msgspec.Struct, array_like=True):
     queue: str
     user: str
     seconds: dict[str, Amount]
@@ -51,7 +52,7 @@ class Remembered(msgspec.Struct, rename="camel"):
     usage: dict[str, Amount]
 
 
-class State(msgspec.Struct, rename="camel"):
+class AccountsState(msgspec.Struct, rename="camel"):
     through: Annotated[float, msgspec.Meta(ge=0, le=2**36)]  # all before this time is counted
     typical_run: Amount = 60.0
     shares: dict[str, Remembered] = {}
@@ -97,7 +98,7 @@ def unpack(text: str, kind: type[T]) -> T:
 
 def unpack_day(text: str) -> Totals:
     totals: Totals = {}
-    for row in unpack(text, list[Row]):
+    for row in unpack(text, list[AccountRow]):
         add(totals, Payer(row.queue, row.user, row.namespace), row.seconds)
     return totals
 
@@ -117,7 +118,7 @@ def pack_day(totals: Totals, is_accelerator: Callable[[str], bool]) -> str:
     def largest(rows: Totals, most: int) -> set[Payer]:
         return set(rows if len(rows) <= most else dict(sorted(rows.items(), key=size)[::-1][:most]))
 
-    def rows(part: float) -> list[Row]:
+    def rows(part: float) -> list[AccountRow]:
         named = {payer: each for payer, each in totals.items() if payer.user != OTHERS}
         kept = {payer: named[payer] for payer in largest(named, int(MAX_NAMED * part))}
         by_queue: Totals = {}
@@ -127,7 +128,7 @@ def pack_day(totals: Totals, is_accelerator: Callable[[str], bool]) -> str:
         for payer, seconds in by_queue.items():
             add(kept, payer if payer in queues else Payer(OTHERS, OTHERS), seconds)
         return [
-            Row(queue, user, {name: round(n, 3) for name, n in seconds.items()}, namespace)
+            AccountRow(queue, user, {name: round(n, 3) for name, n in seconds.items()}, namespace)
             for (queue, user, namespace), seconds in sorted(kept.items())
         ]
 

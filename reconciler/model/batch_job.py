@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 from reconciler.model.json import Json
 from reconciler.model.meta import parse_time
-from reconciler.model.wishes import NO_WISHES, Wishes, read_wishes
+from reconciler.model.topology_requests import (
+    NO_TOPOLOGY_REQUESTS,
+    TopologyRequests,
+    read_topology_requests,
+)
 
 
 class BatchJob(NamedTuple):
@@ -13,7 +17,7 @@ class BatchJob(NamedTuple):
     succeeded: int
     deadline: int | None  # activeDeadlineSeconds
     started: float | None
-    wishes: Wishes = NO_WISHES
+    topology_requests: TopologyRequests = NO_TOPOLOGY_REQUESTS
 
     def seconds_left(self, now: float) -> int | None:
         if self.deadline is None:
@@ -36,9 +40,14 @@ def parse_job(job: Json) -> BatchJob:
     elif succeeded:
         wanted = 0
     started = parse_time(status["startTime"]) if status.get("startTime") else None
-    wishes = read_wishes(job["metadata"].get("annotations") or {})
+    topology_requests = read_topology_requests(job["metadata"].get("annotations") or {})
     return BatchJob(
-        wanted, completions, succeeded, spec.get("activeDeadlineSeconds"), started, wishes
+        wanted,
+        completions,
+        succeeded,
+        spec.get("activeDeadlineSeconds"),
+        started,
+        topology_requests,
     )
 
 

@@ -49,7 +49,8 @@ class TaskGroup:
     shape: Shape
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
-    awaited: int = 0  # how many members must exist before any starts; room is held for the others
+    # How many members must exist before any starts; capacity is held for the others.
+    awaited: int = 0
     follows_members: bool = False  # its shape is worked out from its members, and not declared
     # Where it has more pods than slots: those that it cannot do without, by UID, and how many such
     # have yet to be made. No other pod takes their slots.
@@ -209,7 +210,7 @@ def _read_groups(text: str, warnings: list[str]) -> dict[str, TaskGroup]:
 
 
 def _one_for_each_name(specs: list[TaskGroupSpec], oddities: list[str]) -> Iterator[TaskGroupSpec]:
-    """YuniKorn holds room for every entry, and gives any of it to a pod of that name."""
+    """YuniKorn holds capacity for every entry, and gives any of it to a pod of that name."""
     by_name = defaultdict[str, list[TaskGroupSpec]](list)
     for spec in specs:
         by_name[spec.name].append(spec)

@@ -40,7 +40,7 @@ class Tasks(_Record, array_like=True):
     count: Count
 
 
-class Role(_Record):
+class RoleRecord(_Record):
     """Equal pods of a job."""
 
     requests: Quantities  # of each
@@ -68,7 +68,7 @@ class Run(_Record):
     models: tuple[str, ...] = ()
 
 
-class Named(_Record):
+class JobRef(_Record):
     """A tenant gets neither field for the work of a namespace that is hidden from it."""
 
     namespace: str | None
@@ -80,7 +80,7 @@ class Requeued(_Record):
     at: Moment
     reason: str
     note: str = ""
-    by: Named | None = None  # the job that it made way for
+    by: JobRef | None = None  # the job that it made way for
     pods: Count = 0
     whole: bool = False  # those were all that ran
     lost: bool = False  # they could not be made again for nothing
@@ -110,7 +110,7 @@ class Story(_Record):
     grace: Count = 0
     preempts: bool = True
     annotations: dict[str, str] = {}  # what else its scheduling depended on, in our spelling
-    roles: tuple[Role, ...] = ()
+    roles: tuple[RoleRecord, ...] = ()
     runs: tuple[Run, ...] = ()  # of too many, the nearest are joined
     requeues: tuple[Requeued, ...] = ()  # the last few
     partial: bool = False  # something was left out or not seen

@@ -9,23 +9,25 @@ from collections.abc import Mapping, Sequence
 
 from reconciler.model.pod import Pod
 from reconciler.model.sources import leader_worker_set
-from reconciler.model.sources.base import Mark, Ref, Stored
+from reconciler.model.sources.base import Membership, Ref, Stored
 
 
 def left_over(
     running: Sequence[Pod], pending: Sequence[Pod], objects: Mapping[Ref, Stored]
 ) -> set[str]:
     """Return the UIDs of the running pods that will go because what they belong to has gone."""
-    mark = _workload(running[0])
-    if mark is None or mark.ref is None:
+    member_of = _workload(running[0])
+    if member_of is None or member_of.ref is None:
         return set()
-    if mark.ref.kind == leader_worker_set.API.kind:
+    if member_of.ref.kind == leader_worker_set.API.kind:
         # Workers are made for one leader, after it, and are deleted with it.
-        born = max((pod.created for pod in (*running, *pending) if _leads(pod, mark)), default=0)
-        return {pod.uid for pod in running if pod.created < born and _is_of(pod, mark)}
-    if (stored := objects.get(mark.ref)) is None:
+        born = max(
+            (pod.created for pod in (*running, *pending) if _leads(pod, member_of)), default=0
+        )
+        return {pod.uid for pod in running if pod.created < born and _is_of(pod, member_of)}
+    if (stored := objects.get(member_of.ref)) is None:
         return set()
-    made_by = mark.ref.kind.partition(".")[0], mark.ref.name
+    made_by = member_of.ref.kind.partition(".")[0], member_of.ref.name
     return {
         pod.uid
         for pod in running
@@ -33,15 +35,15 @@ def left_over(
     }
 
 
-def _workload(pod: Pod) -> Mark | None:
+def _workload(pod: Pod) -> Membership | None:
     return pod.ours.member.workload if pod.ours.member else None
 
 
-def _is_of(pod: Pod, mark: Mark) -> bool:
+def _is_of(pod: Pod, member_of: Membership) -> bool:
     own = _workload(pod)
-    return own is not None and own.gang == mark.gang
+    return own is not None and own.gang == member_of.gang
 
 
-def _leads(pod: Pod, mark: Mark) -> bool:
+def _leads(pod: Pod, member_of: Membership) -> bool:
     own = _workload(pod)
-    return own is not None and (own.gang, own.role) == (mark.gang, leader_worker_set.LEADER)
+    return own is not None and (own.gang, own.role) == (member_of.gang, leader_worker_set.LEADER)

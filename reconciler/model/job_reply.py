@@ -12,13 +12,13 @@ _TAG_LENGTH = 6
 _TAGGED = re.compile(rf"(.+)@([0-9a-f]{{{_TAG_LENGTH}}})", re.DOTALL)
 
 
-class Reply(Struct, rename="camel", gc=False):
+class ReplyModel(Struct, rename="camel", gc=False):
     def as_json(self) -> Json:
         fields: Json = msgspec.to_builtins(self)
         return fields
 
 
-class PodCounts(Reply):
+class PodCounts(ReplyModel):
     bound: int = 0
     pending: int = 0
     placeholders: int = 0
@@ -27,14 +27,14 @@ class PodCounts(Reply):
     absent: int = 0  # members that its gang waits for, and that do not exist yet
 
 
-class OtherJob(Reply):
+class OtherJob(ReplyModel):
     """Both fields are null for a caller who may not see it."""
 
     namespace: str | None
     name: str | None
 
 
-class RequeueReply(Reply):
+class RequeueReply(ReplyModel):
     """The last time that the scheduler took pods from a job."""
 
     at: float
@@ -45,7 +45,7 @@ class RequeueReply(Reply):
     lost: bool  # it could not be requeued
 
 
-class JobName(Reply):
+class JobName(ReplyModel):
     namespace: str
     name: str
     kind: str

@@ -21,9 +21,9 @@ from reconciler.model.records import Attempt, Preempting, Reserved, RunTime, Sta
 from reconciler.model.scale_up import PROTECTION
 from reconciler.model.shape import Shape, Template, make_shape, shape_of, with_pod_rules
 from reconciler.model.sources.base import Member, Owner
-from reconciler.model.sources.catalog import marks_of
+from reconciler.model.sources.catalog import metadata_of
 from reconciler.model.time_limit import LONGEST_SECONDS, read_time_limit
-from reconciler.model.wishes import read_wishes
+from reconciler.model.topology_requests import read_topology_requests
 from reconciler.model.workloads.batch import TRACKING_FINALIZER
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
@@ -73,8 +73,8 @@ class Work(Struct, eq=False, gc=False):
     bad_time_limit: str | None
     expected_seconds: int | None  # on record since it was bound
     opportunistic: bool
-    borrowed: bool  # as such, it has taken reserved room
-    marks: Mapping[str, str]  # the annotations that sources of gangs read
+    borrowed: bool  # as such, it has taken reserved capacity
+    metadata: Mapping[str, str]  # the annotations that sources of gangs read
     member: Member | None = None  # if set, `app_id` and `group` follow from it
     unheeded: tuple[str, ...] = ()  # warnings of marks that make no gang
     held: bool = False  # its owner has asked for its job to wait
@@ -144,12 +144,16 @@ class Pod(Struct, eq=False, gc=False):
         return min(asked, self.deadline) if asked and self.deadline else asked or self.deadline
 
     @property
-    def has_gang_marks(self) -> bool:
+    def has_gang_metadata(self) -> bool:
         """A topology is one, where an id or an owner says which pods are to share it."""
         work = self.ours
         if work.group or work.declaration:
             return True
-        return bool(work.marks and (work.app_id or self.owner) and read_wishes(work.marks).wishes)
+        return bool(
+            work.metadata
+            and (work.app_id or self.owner)
+            and read_topology_requests(work.metadata).topology_requests
+        )
 
     @property
     def is_head(self) -> bool:
@@ -158,7 +162,7 @@ class Pod(Struct, eq=False, gc=False):
         return group in HEAD_GROUPS or not _HEAD_LABELS.isdisjoint(self.labels.items())
 
     def depends_on(self, parent: "Pod") -> bool:
-        """Whether it is known, and no guess, that the parent waits for this pod."""
+        """Whether it is known, and no estimate, that the parent waits for this pod."""
         return parent.is_head or (self.owner is not None and self.owner.uid == parent.uid)
 
     @property
@@ -349,7 +353,7 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
         bad_time_limit=bad_limit,
         expected_seconds=run_time.expected if run_time else None,
         borrowed=borrowed,
-        marks=marks_of(annotations, spec),
+        metadata=metadata_of(annotations, spec),
         opportunistic=borrowed or annotations.get(keys.OPPORTUNISTIC) in _TRUE,
         held=annotations.get(keys.HOLD) in _TRUE,
         finished=_finished(status) if status.get("phase") in ("Succeeded", "Failed") else None,

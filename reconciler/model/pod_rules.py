@@ -20,7 +20,7 @@ class HostPort(NamedTuple):
     port: int
 
 
-class Scope(NamedTuple):
+class NamespaceScope(NamedTuple):
     """The namespaces that are named, and those that the selector matches."""
 
     names: frozenset[str]
@@ -35,7 +35,7 @@ class Scope(NamedTuple):
 class PodQuery(NamedTuple):
     """The pods that are in every one of the scopes and match the selector."""
 
-    scopes: tuple[Scope, ...]
+    scopes: tuple[NamespaceScope, ...]
     selector: Selector
     counts_terminating: bool = True
 
@@ -46,14 +46,14 @@ class PodQuery(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _only(namespace: str) -> tuple[Scope, ...]:
-    return (Scope(frozenset((namespace,))),)
+def _only(namespace: str) -> tuple[NamespaceScope, ...]:
+    return (NamespaceScope(frozenset((namespace,))),)
 
 
 class Term(NamedTuple):
     topology_key: str
     selector: Selector
-    scope: Scope | None  # None is the namespace of the pod that has the term
+    scope: NamespaceScope | None  # None is the namespace of the pod that has the term
 
     def query(self, namespace: str) -> PodQuery:
         return PodQuery((self.scope,) if self.scope else _only(namespace), self.selector)
@@ -142,7 +142,7 @@ def parse_pod_rules(placement: Json, host_ports: Iterable[HostPort]) -> PodRules
 
 def _parse_term(term: Json) -> Term:
     names, by_label = frozenset(term.get("namespaces") or ()), term.get("namespaceSelector")
-    scope = Scope(names, None if by_label is None else parse_label_selector(by_label))
+    scope = NamespaceScope(names, None if by_label is None else parse_label_selector(by_label))
     return Term(
         topology_key=term["topologyKey"],
         selector=parse_label_selector(term.get("labelSelector")),

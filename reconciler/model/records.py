@@ -94,7 +94,7 @@ class RunTime(Record):
 
     limit: Count | None = None
     expected: Count | None = None
-    borrowed: bool = False  # it took reserved room as an opportunistic pod
+    borrowed: bool = False  # it took reserved capacity as an opportunistic pod
     spent: Count = 0  # of the limit, by the pods of its job that came before it
 
 

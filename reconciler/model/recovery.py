@@ -1,4 +1,4 @@
-"""For how long a gang may hold room though it cannot work."""
+"""For how long a gang may hold capacity though it cannot work."""
 
 import math
 

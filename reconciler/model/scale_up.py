@@ -49,7 +49,7 @@ class ScaleUps(Record):
     unanswered_until: Time = 0  # ProvisioningRequests are not made before this
 
 
-class Verdict(NamedTuple):
+class AutoscalerVerdict(NamedTuple):
     """What an autoscaler has said of a pod or a ProvisioningRequest."""
 
     at: float
@@ -57,24 +57,24 @@ class Verdict(NamedTuple):
     text: str
 
 
-def read_event(event: Json) -> tuple[str, Verdict] | None:
+def read_event(event: Json) -> tuple[str, AutoscalerVerdict] | None:
     """Return the UID of the pod that an autoscaler's event is about, and what it says."""
     about, refused = event.get("involvedObject") or {}, _IS_REFUSAL.get(event.get("reason", ""))
     if refused is None or about.get("kind") != "Pod":
         return None
     at = event.get("lastTimestamp") or event["metadata"]["creationTimestamp"]
-    return about.get("uid", ""), Verdict(parse_time(at), refused, _quote(event))
+    return about.get("uid", ""), AutoscalerVerdict(parse_time(at), refused, _quote(event))
 
 
-def read_answer(request: Json) -> Verdict | None:
+def read_answer(request: Json) -> AutoscalerVerdict | None:
     """Return the answer to a ProvisioningRequest, or None if nothing has looked at it."""
     by_type = {each["type"]: each for each in (request.get("status") or {}).get("conditions") or ()}
     made = parse_time(request["metadata"]["creationTimestamp"])
     if (failed := by_type.get("Failed")) and failed["status"] == "True":
-        return Verdict(made, True, _quote(failed))
+        return AutoscalerVerdict(made, True, _quote(failed))
     if provisioned := by_type.get("Provisioned"):
-        return Verdict(made, provisioned["status"] == "False", _quote(provisioned))
-    return Verdict(made, False, "") if by_type else None
+        return AutoscalerVerdict(made, provisioned["status"] == "False", _quote(provisioned))
+    return AutoscalerVerdict(made, False, "") if by_type else None
 
 
 def _quote(said: Json) -> str:

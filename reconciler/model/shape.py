@@ -99,7 +99,7 @@ def _new_shape(
         pod_rules = parse_pod_rules(placement, host_ports) if placement or host_ports else None
         if not (excess := _excess_of(node_rules, pod_rules)):
             return Shape(requests, limits, node_rules, pod_rules, host_ports, placement or _NOTHING)
-    ports = host_ports[:MAX_RULES]  # a bound pod holds them as it does its room
+    ports = host_ports[:MAX_RULES]  # a bound pod holds them as it does its capacity
     return Shape(requests, limits, _NO_RULES, parse_pod_rules({}, ports), ports, _NOTHING, excess)
 
 

@@ -21,12 +21,12 @@ from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, excess, total
 from reconciler.model.shape import Shape, make_shape
 from reconciler.model.sources import job, jobset, kubeflow, leader_worker_set
-from reconciler.model.sources.base import MEMBERS, Demand, Marked, Role
+from reconciler.model.sources.base import MEMBERS, GangDemand, PodMeta, Role
 from reconciler.model.sources.counts import FAST_ADMISSION
 from reconciler.model.sources.exclusive import Exclusive, exclusive_by, placed_exclusively
 
 _MAKERS = {("spark-role", "driver"), ("component", "jobmanager")}  # they create the other members
-_MOST_GUESSED_SLOTS = 256
+_MOST_INFERRED_SLOTS = 256
 _ROUNDING = 0.1  # the share of minResources that operators' sums may be off by, but for devices
 
 
@@ -72,11 +72,11 @@ def latest_revision(pods: Sequence[Pod]) -> Sequence[Pod]:
 
 
 def _deployment(pod: Pod) -> str | None:
-    return Marked(pod.namespace, pod.labels, {}, pod.owner).deployment
+    return PodMeta(pod.namespace, pod.labels, {}, pod.owner).deployment
 
 
 def task_groups(
-    demand: Demand, pods: Sequence[Pod], succeeded: Counter[str], begun_with: Mapping[str, int]
+    demand: GangDemand, pods: Sequence[Pod], succeeded: Counter[str], begun_with: Mapping[str, int]
 ) -> dict[str, TaskGroup]:
     """`pods` are the live ones. `succeeded` and `begun_with` are by task group."""
     pods = in_order(pods)
@@ -98,8 +98,8 @@ def task_groups(
         role, count, present = roles.get(name, Role(0)), quorum.counts[name], by_group.get(name)
         like = last.get(name, present[-1]) if present else _expected(role, pods[0])
         awaited = min(role.early, count) if role.later else count
-        marks = like.annotations if isinstance(like, TaskGroup) else {}
-        groups[name] = TaskGroup(name, count, like.shape, like.labels, marks, awaited, True)
+        metadata = like.annotations if isinstance(like, TaskGroup) else {}
+        groups[name] = TaskGroup(name, count, like.shape, like.labels, metadata, awaited, True)
         exclusive = role.exclusive or _subgroup_of_leader(name, like)
         if exclusive and exclusive.label in like.labels:
             groups[name] = replace(groups[name], own_domain=(exclusive.topology, exclusive.value))
@@ -123,7 +123,7 @@ def least_of(roles: Mapping[str, Role], quorum: int) -> dict[str, int]:
 
 
 def _quorum(
-    demand: Demand,
+    demand: GangDemand,
     roles: Mapping[str, Role],
     pods: Sequence[Pod],
     by_group: Mapping[str, list[Pod]],
@@ -213,7 +213,7 @@ def _still_to_run(role: Role, succeeded: int) -> Role:
     return replace(role, count=max(min(role.count, (role.runs or role.count) - succeeded), 0))
 
 
-def _rest_of(demand: Demand, succeeded: Counter[str]) -> Demand:
+def _rest_of(demand: GangDemand, succeeded: Counter[str]) -> GangDemand:
     """Those that succeeded still count for a group that has not run to its end."""
     if not 0 < succeeded.total() < (demand.quorum or 0):
         return demand
@@ -248,7 +248,7 @@ def _with_later_members(
         more = math.ceil(ratio) if "/" in measure else round(ratio)
         quorum.vital.update(pod.uid for pod in spare[:more])
     else:
-        more = _guess_count(left, first.shape.requests)
+        more = _inferred_count(left, first.shape.requests)
         shape, labels = _share_of(left, more, first), {}
     if not more:
         return None
@@ -256,21 +256,21 @@ def _with_later_members(
 
 
 def _is_followed(pod: Pod) -> bool:
-    marks = pod.ours.marks
+    metadata = pod.ours.metadata
     return (
-        jobset.holds_back_followers(marks)
-        or marks.get(FAST_ADMISSION) == "true"
+        jobset.holds_back_followers(metadata)
+        or metadata.get(FAST_ADMISSION) == "true"
         or not _MAKERS.isdisjoint(pod.labels.items())
     )
 
 
-def _guess_count(left: Resources, first: Resources) -> int:
+def _inferred_count(left: Resources, first: Resources) -> int:
     """One for each device if there are any, or else as many as are of the first pod's size."""
     if devices := _devices(left):
         return math.gcd(*devices.values())
     sizes = {"cpu": 1000, "memory": 2**30, **first}
     count = max(math.ceil(amount / sizes.get(name, amount)) for name, amount in left.items())
-    return min(count, _MOST_GUESSED_SLOTS)
+    return min(count, _MOST_INFERRED_SLOTS)
 
 
 def _share_of(left: Resources, count: int, first: Pod) -> Shape:

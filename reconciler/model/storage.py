@@ -47,10 +47,10 @@ _MIGRATED = (
     ("kubernetes.io/portworx-volume", "portworxVolume", "volumeID", "pxd.portworx.com"),
 )
 
-Reach = tuple[Selector, ...]
+NodeAffinity = tuple[Selector, ...]
 """The nodes that match any one of the selectors."""
 
-EVERYWHERE: Reach = ((),)
+EVERYWHERE: NodeAffinity = ((),)
 
 
 class ClaimKey(NamedTuple):
@@ -74,15 +74,16 @@ class Traits(NamedTuple):
         return self.access_modes >= wanted.access_modes and self[1:] == wanted[1:]
 
 
-class Hold(Record):
-    """Until when room is held for a claim to bind. It is written with the mark that it times."""
+class BindDeadline(Record):
+    """Until when capacity is held for a claim to bind. It is written with the mark that it
+    times."""
 
     deadline: Time
     claim: str  # the claim's fingerprint, which tells whether anyone has changed it since
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class VolumeClaim:
     key: ClaimKey
     uid: str
     version: int
@@ -97,7 +98,7 @@ class Claim:
     lost: bool
     deleting: bool
     selected_node: str | None
-    hold: Hold | None
+    hold: BindDeadline | None
 
     @property
     def exclusive(self) -> bool:
@@ -113,16 +114,16 @@ class Volume:
     class_name: str
     size: int
     traits: Traits
-    reach: Reach
+    node_affinity: NodeAffinity
     zones: Selector
     disk: Disk | None
     claim: ClaimKey | None
     claim_uid: str | None
     available: bool
     deleting: bool
-    hold: Hold | None
+    hold: BindDeadline | None
 
-    def is_kept_for(self, claim: Claim) -> bool:
+    def is_kept_for(self, claim: VolumeClaim) -> bool:
         """Whether the volume controller will bind the two without more help."""
         return (
             self.claim == claim.key
@@ -136,7 +137,7 @@ class Volume:
 class StorageClass(NamedTuple):
     waits_for_node: bool
     driver: str | None  # None if its volumes are made by hand
-    reach: Reach
+    node_affinity: NodeAffinity
 
 
 class NodeDriver(NamedTuple):
@@ -146,9 +147,9 @@ class NodeDriver(NamedTuple):
     topology_keys: tuple[str, ...]
 
 
-class Capacity(NamedTuple):
+class StorageCapacity(NamedTuple):
     class_name: str
-    reach: Reach
+    node_affinity: NodeAffinity
     largest: int  # the size of one volume
     total: int
 
@@ -158,13 +159,13 @@ class Attachment(NamedTuple):
     volume: str | None
 
 
-def parse_claim(obj: Json) -> Claim:
+def parse_claim(obj: Json) -> VolumeClaim:
     meta, spec = obj["metadata"], obj["spec"]
     annotations = meta.get("annotations", {})
     theirs = {key: value for key, value in annotations.items() if key not in _NOT_A_CHANGE}
     content = orjson.dumps((spec, meta.get("labels"), theirs), option=orjson.OPT_SORT_KEYS)
     owners = (each["uid"] for each in meta.get("ownerReferences", ()) if each.get("controller"))
-    return Claim(
+    return VolumeClaim(
         key=ClaimKey(meta["namespace"], meta["name"]),
         uid=meta["uid"],
         version=int(meta["resourceVersion"]),
@@ -179,7 +180,7 @@ def parse_claim(obj: Json) -> Claim:
         lost=obj.get("status", {}).get("phase") == "Lost",
         deleting="deletionTimestamp" in meta,
         selected_node=annotations.get(SELECTED_NODE) or None,
-        hold=read_record(Hold, annotations.get(keys.VOLUME_DEADLINE)),
+        hold=read_record(BindDeadline, annotations.get(keys.VOLUME_DEADLINE)),
     )
 
 
@@ -196,7 +197,9 @@ def parse_volume(obj: Json) -> Volume:
         class_name=_class_name(obj),
         size=_bytes(spec["capacity"]["storage"]),
         traits=_traits(spec),
-        reach=tuple(map(_volume_term, required["nodeSelectorTerms"])) if required else EVERYWHERE,
+        node_affinity=tuple(map(_volume_term, required["nodeSelectorTerms"]))
+        if required
+        else EVERYWHERE,
         zones=_zones(labels),
         disk=_disk(spec),
         claim=None
@@ -207,7 +210,7 @@ def parse_volume(obj: Json) -> Volume:
         and reference is None
         and not deleting,
         deleting=deleting,
-        hold=read_record(Hold, meta.get("annotations", {}).get(keys.VOLUME_DEADLINE)),
+        hold=read_record(BindDeadline, meta.get("annotations", {}).get(keys.VOLUME_DEADLINE)),
     )
 
 
@@ -215,13 +218,13 @@ def parse_storage_class(obj: Json) -> StorageClass:
     provisioner = obj["provisioner"]
     driver = next((row[-1] for row in _MIGRATED if row[0] == provisioner), provisioner)
     terms = [term.get("matchLabelExpressions", ()) for term in obj.get("allowedTopologies") or ()]
-    reach = tuple(
+    node_affinity = tuple(
         requirements(each | {"operator": "In"} for each in term) or NOTHING for term in terms
     )
     return StorageClass(
         waits_for_node=obj.get("volumeBindingMode") == "WaitForFirstConsumer",
         driver=None if provisioner == _NO_PROVISIONER else driver,
-        reach=reach or EVERYWHERE,
+        node_affinity=node_affinity or EVERYWHERE,
     )
 
 
@@ -234,11 +237,11 @@ def parse_csi_node(obj: Json) -> dict[str, NodeDriver]:
     }
 
 
-def parse_capacity(obj: Json) -> Capacity:
+def parse_capacity(obj: Json) -> StorageCapacity:
     total, largest = obj.get("capacity"), obj.get("maximumVolumeSize")
-    return Capacity(
+    return StorageCapacity(
         class_name=obj["storageClassName"],
-        reach=(parse_label_selector(obj.get("nodeTopology")),),
+        node_affinity=(parse_label_selector(obj.get("nodeTopology")),),
         largest=_bytes(largest or total or "0"),
         total=INT64_MAX if total is None else _bytes(total),
     )

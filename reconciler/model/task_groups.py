@@ -51,7 +51,7 @@ Weight = Annotated[int, Field(ge=1, le=100)]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 
 
-class _Object(BaseModel):
+class _GroupPart(BaseModel):
     model_config = ConfigDict(strict=True)
     when_absent: ClassVar[dict[str, Any]] = {}
 
@@ -84,7 +84,7 @@ class _Object(BaseModel):
         return matched
 
 
-class Expression(_Object):
+class Expression(_GroupPart):
     key: LabelKey
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: list[str] = []
@@ -100,32 +100,32 @@ class NodeExpression(Expression):
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]  # type: ignore[assignment]
 
 
-class LabelSelector(_Object):
+class LabelSelector(_GroupPart):
     matchLabels: Labels = {}
     matchExpressions: list[Expression] = []
 
 
-class NodeTerm(_Object):
+class NodeTerm(_GroupPart):
     matchExpressions: list[NodeExpression] = []
     matchFields: list[NodeExpression] = []
 
 
-class NodeSelector(_Object):
+class NodeSelector(_GroupPart):
     nodeSelectorTerms: list[NodeTerm] = Field(min_length=1)
 
 
-class PreferredNodeTerm(_Object):
+class PreferredNodeTerm(_GroupPart):
     weight: Weight
     preference: NodeTerm
     when_absent: ClassVar[dict[str, Any]] = {"preference": {}}
 
 
-class NodeAffinity(_Object):
+class NodeAffinity(_GroupPart):
     requiredDuringSchedulingIgnoredDuringExecution: NodeSelector | None = None
     preferredDuringSchedulingIgnoredDuringExecution: list[PreferredNodeTerm] = []
 
 
-class PodTerm(_Object):
+class PodTerm(_GroupPart):
     topologyKey: LabelKey
     labelSelector: LabelSelector | None = None
     namespaces: list[str] = []
@@ -134,23 +134,23 @@ class PodTerm(_Object):
     mismatchLabelKeys: list[LabelKey] = []
 
 
-class PreferredPodTerm(_Object):
+class PreferredPodTerm(_GroupPart):
     weight: Weight
     podAffinityTerm: PodTerm
 
 
-class PodAffinity(_Object):
+class PodAffinity(_GroupPart):
     requiredDuringSchedulingIgnoredDuringExecution: list[PodTerm] = []
     preferredDuringSchedulingIgnoredDuringExecution: list[PreferredPodTerm] = []
 
 
-class Affinity(_Object):
+class Affinity(_GroupPart):
     nodeAffinity: NodeAffinity | None = None
     podAffinity: PodAffinity | None = None
     podAntiAffinity: PodAffinity | None = None
 
 
-class Toleration(_Object):
+class TolerationSpec(_GroupPart):
     key: str = ""
     operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
     value: str = ""
@@ -158,7 +158,7 @@ class Toleration(_Object):
     tolerationSeconds: Annotated[int, Field(ge=-INT64_MAX, le=INT64_MAX)] | None = None
 
 
-class Spread(_Object):
+class SpreadSpec(_GroupPart):
     maxSkew: Count
     topologyKey: str = Field(min_length=1)
     whenUnsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
@@ -192,16 +192,16 @@ def _amount(name: str, quantity: Any) -> int:
     return amount_from_millis(name, millis)
 
 
-class TaskGroupSpec(_Object):
+class TaskGroupSpec(_GroupPart):
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=253)]
     minMember: int = Field(ge=0, le=2**31 - 1)
     minResource: dict[str, Any]
     labels: Labels = {}
     annotations: dict[str, Text] = {}
     nodeSelector: Labels = {}
-    tolerations: list[Toleration] = []
+    tolerations: list[TolerationSpec] = []
     affinity: Affinity | None = None
-    topologySpreadConstraints: list[Spread] = []
+    topologySpreadConstraints: list[SpreadSpec] = []
 
     @field_validator("minResource")
     @classmethod

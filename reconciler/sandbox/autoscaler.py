@@ -9,14 +9,14 @@ from anyio.abc import TaskStatus
 
 from reconciler.kube import kinds
 from reconciler.kube.api import Api
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Reflector
 from reconciler.sandbox import cloud
 from reconciler.sandbox.actors import persist
 from reconciler.sandbox.nodes import timestamp
 from reconciler.sandbox.objects import Objects, name_of
 
 
-class Autoscaler:
+class SandboxAutoscaler:
     def __init__(
         self, api: Api, groups: cloud.Cloud, *, answers: bool = False, scan_seconds: float = 0.5
     ) -> None:
@@ -30,10 +30,12 @@ class Autoscaler:
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         async with anyio.create_task_group() as tasks:
-            self._mirrors = {k: Mirror(self._api, k, sink) for k, sink in self._watched.items()}
-            for mirror in self._mirrors.values():
-                tasks.start_soon(mirror.run)
-                await mirror.synced.wait()
+            self._reflectors = {
+                k: Reflector(self._api, k, sink) for k, sink in self._watched.items()
+            }
+            for reflector in self._reflectors.values():
+                tasks.start_soon(reflector.run)
+                await reflector.synced.wait()
             task_status.started()
             while True:
                 for action in self._scan():
@@ -57,7 +59,7 @@ class Autoscaler:
         match action:
             case cloud.AddNode(node):
                 if made := await persist(partial(api.create, kinds.NODES.path(), node)):
-                    await self._mirrors[kinds.NODES].reached(
+                    await self._reflectors[kinds.NODES].reached(
                         int(made["metadata"]["resourceVersion"])
                     )
             case cloud.RemoveNode(name, evicted):

@@ -1,4 +1,4 @@
-"""A scene of the demo: a short job uses the room that lies reserved for a large gang."""
+"""A scene of the demo: a short job uses the capacity that lies reserved for a large gang."""
 
 from reconciler.kube.kinds import PODS
 from reconciler.model import keys
@@ -9,14 +9,16 @@ from reconciler.sandbox.jobs import Until, gang_of, whole_node_pod
 from reconciler.sandbox.narration import heading, say, show_table
 from reconciler.sandbox.nodes import GPU
 from reconciler.sandbox.objects import name_of
-from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.replica import ReplicaProcess
 from reconciler.sandbox.script import RUN_SECONDS
 from reconciler.sandbox.stage import Stage
 
 _LIMITS = {"earlier": "1h", "large": "8h", "long": "4h", "short": "10m"}
 
 
-async def show_backfill(stage: Stage, evidence: Evidence, leader: Replica, until: Until) -> None:
+async def show_backfill(
+    stage: Stage, evidence: Evidence, leader: ReplicaProcess, until: Until
+) -> None:
     def is_bound(job: str) -> bool:
         return any(map(node_of, evidence.members(job)))
 
@@ -30,7 +32,7 @@ async def show_backfill(stage: Stage, evidence: Evidence, leader: Replica, until
     [earlier] = await stage.create([_pod("earlier")])
     await until(lambda: evidence.started("earlier") == 1, "the earlier job to start")
 
-    await stage.create(gang_of("large", size, _marks("large", run_seconds=10)))
+    await stage.create(gang_of("large", size, _annotations("large", run_seconds=10)))
     await leader.until(reserves, "reserving room for the large gang", 60)
     say(
         f"The gang `large` needs {size} whole nodes. `earlier` has one for up to "
@@ -76,10 +78,10 @@ def _holds_gpus(pod: Json) -> bool:
     return pod["status"]["phase"] == "Running" and any(GPU in each for each in limits)
 
 
-def _marks(job: str, run_seconds: int | None = None) -> dict[str, str]:
+def _annotations(job: str, run_seconds: int | None = None) -> dict[str, str]:
     ending = {} if run_seconds is None else {RUN_SECONDS: str(run_seconds)}
     return {keys.TIME_LIMIT: _LIMITS[job], **ending}
 
 
 def _pod(job: str, *, run_seconds: int | None = None) -> Json:
-    return whole_node_pod(job, _marks(job, run_seconds))
+    return whole_node_pod(job, _annotations(job, run_seconds))

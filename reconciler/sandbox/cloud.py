@@ -1,7 +1,7 @@
 """A stand-in for a cluster autoscaler and its cloud. It does no I/O, and is handed the time.
 
-Like the real ones it sees only pods that say Unschedulable, fits them into free room and into the
-nodes that are booting, buys for the rest, and keeps every node that one of them would fit.
+Like the real ones it sees only pods that say Unschedulable, fits them into free capacity and into
+the nodes that are booting, buys for the rest, and keeps every node that one of them would fit.
 """
 
 import math
@@ -144,7 +144,7 @@ class Cloud:
         self.groups, self.consolidates = list(groups), consolidates
         self.machines: list[Machine] = []  # all that there have been
         self.running: dict[str, Machine] = {}
-        self.next_due = math.inf  # when to scan again if nothing changes
+        self.next_deadline = math.inf  # when to scan again if nothing changes
         self._numbers = count()
         self._pods: dict[str, _Pod] = {}
         self._sizes: dict[str, Resources] = {}
@@ -159,7 +159,7 @@ class Cloud:
         requests: Iterable[tuple[Json, Json]] = (),
     ) -> list[Action]:
         """`requests` are ProvisioningRequests of one pod set, each with its template."""
-        self.next_due, known, self._pods = math.inf, self._pods, {}
+        self.next_deadline, known, self._pods = math.inf, self._pods, {}
         bins = {name_of(node): self._bin(node) for node in nodes}
         actions = list(self._boot(now, bins))
 
@@ -207,7 +207,7 @@ class Cloud:
             node = group.node(each.name, each.zone)
             bins[each.name] = self._bin(node)
             if now < each.ordered + group.boot_seconds:
-                self.next_due = min(self.next_due, each.ordered + group.boot_seconds)
+                self.next_deadline = min(self.next_deadline, each.ordered + group.boot_seconds)
             else:
                 each.has_booted = True
                 yield AddNode(node | {"spec": {"taints": [_NOT_READY]}} if group.fails else node)
@@ -230,7 +230,7 @@ class Cloud:
             name = f"{group.name}-{next(self._numbers)}"
             self.running[name] = Machine(group, zone, name, now)
             self.machines.append(self.running[name])
-            self.next_due = min(self.next_due, now + group.boot_seconds)
+            self.next_deadline = min(self.next_deadline, now + group.boot_seconds)
             home = bins[name] = self._bin(group.node(name, zone))
         home.add(pod)
         return home
@@ -243,13 +243,14 @@ class Cloud:
         bins: dict[str, _Bin],
         said: tuple[bool, float] | None,
     ) -> Iterator[Action]:
-        """All of its pods get room, or none does. That room is then booked, and never replaced."""
+        """All of its pods get capacity, or none does. That capacity is then booked, and never
+        replaced."""
         pod, uid = _Pod(template["template"]), uid_of(request)
         wanted = request["spec"]["podSets"][0]["count"]
         if said and said[0]:
             self._said[uid] = said
             if now < said[1] + BOOKING_SECONDS:
-                self.next_due = min(self.next_due, said[1] + BOOKING_SECONDS)
+                self.next_deadline = min(self.next_deadline, said[1] + BOOKING_SECONDS)
                 for _ in range(wanted):
                     if home := next((each for each in bins.values() if each.takes(pod)), None):
                         home.add(pod)
@@ -275,15 +276,15 @@ class Cloud:
                 each.unneeded_since = None
                 continue
             each.unneeded_since = each.unneeded_since or now
-            if now < (due := each.unneeded_since + each.group.idle_seconds):
-                self.next_due = min(self.next_due, due)
+            if now < (deadline := each.unneeded_since + each.group.idle_seconds):
+                self.next_deadline = min(self.next_deadline, deadline)
             else:
                 self.running.pop(each.name).removed = now
                 del bins[each.name], self._sizes[each.name]
                 yield RemoveNode(each.name, [pod.obj for pod in own.pods])
 
     def _move_away(self, own: _Bin, bins: dict[str, _Bin]) -> bool:
-        """Set room aside for its pods on the other nodes, and return whether all have some."""
+        """Set capacity aside for its pods on the other nodes, and return whether all have some."""
         homes: list[_Bin] = []
         for pod in own.pods:
             home = next(

@@ -301,7 +301,7 @@ def _prepared(directory: Path) -> Path:
 
 @contextmanager
 def _etcd_data(fallback: Path) -> Iterator[Path]:
-    """A folder in memory where there is room, because etcd syncs its disk on every write."""
+    """A folder in memory where there is capacity, because etcd syncs its disk on every write."""
     in_memory = os.access(_TMPFS, os.W_OK) and shutil.disk_usage(_TMPFS).free > _TMPFS_BYTES_NEEDED
     parent = _TMPFS if in_memory else fallback
     for folder in parent.glob(f"{_ETCD_PREFIX}*-*"):

@@ -17,7 +17,7 @@ from rich.console import Console
 from reconciler.kube.connection import NoCredentials
 from reconciler.kube.errors import ApiError
 from reconciler.kube.kinds import LEASES, PODS
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Reflector
 from reconciler.model.json import Json
 from reconciler.model.keys import RECORDED_QUEUE
 from reconciler.sandbox.backfill_scene import show_backfill
@@ -29,7 +29,7 @@ from reconciler.sandbox.nodes import GPU
 from reconciler.sandbox.objects import Change, annotations_of, uid_of
 from reconciler.sandbox.process import POLL_SECONDS
 from reconciler.sandbox.rack_scene import show_racks
-from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.replica import ReplicaProcess
 from reconciler.sandbox.requeue_scene import show_requeue
 from reconciler.sandbox.stage import NODE_COUNT, NODE_SIZE, RACK, RACK_SIZE, Stage, read_manifests
 from reconciler.sandbox.window_scene import show_window
@@ -109,7 +109,7 @@ async def _playing(stage: Stage, directory: Path) -> AsyncIterator["Demo"]:
     try:
         async with anyio.create_task_group() as tasks:
             await tasks.start(demo.kubelet.run)
-            pods = Mirror(stage.api, PODS, demo.evidence.pods, namespace=stage.namespace)
+            pods = Reflector(stage.api, PODS, demo.evidence.pods, namespace=stage.namespace)
             tasks.start_soon(pods.run)
             yield demo
             tasks.cancel_scope.cancel()
@@ -132,7 +132,7 @@ class _KubeletOf(Kubelet):
 class Demo:
     def __init__(self, stage: Stage, directory: Path) -> None:
         self._stage, self._directory = stage, directory
-        self._replicas: list[Replica] = []
+        self._replicas: list[ReplicaProcess] = []
         # The executors wait for the failover, however slow the machine.
         self._failed_over = anyio.Event()
         self.kubelet = _KubeletOf(stage, self._failed_over)
@@ -189,7 +189,7 @@ class Demo:
             f"preemption.delay of {PREEMPTION_DELAY}."
         )
 
-    async def _start_replicas(self) -> tuple[Replica, Replica]:
+    async def _start_replicas(self) -> tuple[ReplicaProcess, ReplicaProcess]:
         heading("Starting two scheduler replicas")
         leader = self._start_replica()
         await leader.until_leader()
@@ -208,7 +208,7 @@ class Demo:
         say("The Spark executors do not exist yet, so placeholders hold their room:")
         _show_placeholders(self.evidence.placeholders())
 
-    async def _fail_over(self, leader: Replica, standby: Replica) -> None:
+    async def _fail_over(self, leader: ReplicaProcess, standby: ReplicaProcess) -> None:
         heading(f"Killing the leader: kill -9 {leader.pid}")
         old_holder = await self._lease_holder()
         if not await leader.is_leader():
@@ -238,9 +238,9 @@ class Demo:
             style="bold green",
         )
 
-    def _start_replica(self) -> Replica:
+    def _start_replica(self) -> ReplicaProcess:
         stage = self._stage
-        replica = Replica(
+        replica = ReplicaProcess(
             f"replica-{len(self._replicas) + 1}",
             stage.kubeconfig,
             self._directory,
@@ -296,7 +296,7 @@ def _queues_of(pods: list[Json]) -> str:
     return " ".join(sorted(filter(None, recorded))) or "-"
 
 
-def _show_dashboard(replica: Replica) -> None:
+def _show_dashboard(replica: ReplicaProcess) -> None:
     say(f"The dashboard is at {replica.url}/", style="cyan")
 
 

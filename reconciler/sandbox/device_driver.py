@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from reconciler.kube.api import Api
 from reconciler.kube.kinds import NODES, RESOURCE_CLAIMS, RESOURCE_SLICES
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Reflector
 from reconciler.model.json import Json
 from reconciler.sandbox.actors import Actors, persist
 from reconciler.sandbox.nodes import timestamp
@@ -37,9 +37,9 @@ class DeviceDriver:
                 (NODES, Objects(self._note_node)),
                 (RESOURCE_CLAIMS, Objects(self._note_claim)),
             ):
-                mirror = Mirror(self._api, kind, objects)
-                tasks.start_soon(mirror.run)
-                await mirror.synced.wait()
+                reflector = Reflector(self._api, kind, objects)
+                tasks.start_soon(reflector.run)
+                await reflector.synced.wait()
             task_status.started()
 
     def _note_node(self, change: Change, node: Json) -> None:

@@ -62,7 +62,7 @@ class Evidence:
         return sorted((pod for pod in own if not is_placeholder(pod)), key=name_of)
 
     def only_executors_are_missing(self) -> bool:
-        """Every other member has started, and each executor's room is held."""
+        """Every other member has started, and each executor's capacity is held."""
         started = sum(map(self.started, self.gang_sizes))
         return (
             started + self._late_members == sum(self.gang_sizes.values())

@@ -32,7 +32,7 @@ from reconciler.sandbox.objects import annotations_of, name_of, uid_of
 from reconciler.sandbox.script import EXECUTORS
 from reconciler.sandbox.stage import NODE_COUNT, NODE_SIZE, Stage
 
-MARK = PREFIX + "demo"
+DEMO_KEY = PREFIX + "demo"
 _NODE_LEASES = "kube-node-lease"
 _SERVICE_ACCOUNTS = Kind("v1", "ServiceAccount", "serviceaccounts")
 _HEARTBEAT_SECONDS = 5
@@ -53,7 +53,7 @@ In the cluster at {connection.server} (Kubernetes {version}), the demo will crea
 
   - the namespace {name}, with a queue config, example workloads and a Role for one of them
   - {NODE_COUNT} fake nodes of {NODE_SIZE[GPU]} GPUs, {name}-0 to {name}-{NODE_COUNT - 1}, \
-tainted {MARK}={name}:NoSchedule
+tainted {DEMO_KEY}={name}:NoSchedule
   - a Lease for each of those nodes, in {_NODE_LEASES}
 
 No container runs. The scheduler runs on this machine, and serves only those pods and nodes.
@@ -67,11 +67,11 @@ class GuestStage(Stage):
     def __init__(self, api: Api, kubeconfig: Path, name: str) -> None:
         super().__init__(api, kubeconfig)
         self.namespace = self.scheduler_name = name
-        self.node_selector = f"{MARK}={name}"
+        self.node_selector = f"{DEMO_KEY}={name}"
         self.nodes = [f"{name}-{number}" for number in range(NODE_COUNT)]
         self.environment = {k: v for k, v in os.environ.items() if k.lower().endswith("_proxy")}
-        self._labels = {MARK: name}
-        self._taint = {"key": MARK, "value": name, "effect": "NoSchedule"}
+        self._labels = {DEMO_KEY: name}
+        self._taint = {"key": DEMO_KEY, "value": name, "effect": "NoSchedule"}
         self._beating: list[str] = []
 
     async def add_namespace(self) -> None:
@@ -172,7 +172,7 @@ def _beat(node: str) -> Json:
 
 def _removal(kubeconfig: Path, name: str) -> str:
     file = shlex.quote(str(kubeconfig))
-    return f"kubectl --kubeconfig {file} delete nodes,namespaces -l {MARK}={name}"
+    return f"kubectl --kubeconfig {file} delete nodes,namespaces -l {DEMO_KEY}={name}"
 
 
 async def _unless_gone(call: Awaitable[Json]) -> Json | None:

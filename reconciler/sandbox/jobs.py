@@ -16,8 +16,8 @@ _WHOLE_NODE = {GPU: str(NODE_SIZE[GPU])}
 
 def gang_of(job: str, size: int, annotations: Mapping[str, str]) -> list[Json]:
     groups = json.dumps([{"name": "workers", "minMember": size, "minResource": _WHOLE_NODE}])
-    marks = {**annotations, keys.TASK_GROUP_NAME: "workers", keys.TASK_GROUPS: groups}
-    return [whole_node_pod(job, marks, name=f"{job}-{rank}") for rank in range(size)]
+    metadata = {**annotations, keys.TASK_GROUP_NAME: "workers", keys.TASK_GROUPS: groups}
+    return [whole_node_pod(job, metadata, name=f"{job}-{rank}") for rank in range(size)]
 
 
 def whole_node_pod(job: str, annotations: Mapping[str, str], *, name: str = "") -> Json:

@@ -1,7 +1,7 @@
 """One simulated kubelet for all nodes: it admits, starts, finishes and terminates bound pods.
 
 Pods are admitted strictly in the order of the watch, so an over-commit is caught however briefly
-it lasts. A pod keeps its room until it has ended or is gone. Nothing is reported from an
+it lasts. A pod keeps its capacity until it has ended or is gone. Nothing is reported from an
 unreachable node until it is back.
 """
 
@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from reconciler.kube.api import Api
 from reconciler.kube.kinds import NODES, PODS
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Reflector
 from reconciler.model.json import Json
 from reconciler.sandbox.actors import Actors, persist
 from reconciler.sandbox.admission import Rejection, admit, effective_request
@@ -55,12 +55,12 @@ class Kubelet:
         with self._changes, changes:
             async with anyio.create_task_group() as tasks:
                 self._actors = Actors(tasks)
-                for mirror in (
-                    Mirror(self._api, NODES, self._nodes),
-                    Mirror(self._api, PODS, self._pods, field_selector="spec.nodeName!="),
+                for reflector in (
+                    Reflector(self._api, NODES, self._nodes),
+                    Reflector(self._api, PODS, self._pods, field_selector="spec.nodeName!="),
                 ):
-                    tasks.start_soon(mirror.run)
-                    await mirror.synced.wait()
+                    tasks.start_soon(reflector.run)
+                    await reflector.synced.wait()
                 task_status.started()
                 async for change, pod in changes:
                     await self._follow(change, pod)

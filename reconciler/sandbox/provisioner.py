@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from reconciler.kube.api import Api
 from reconciler.kube.kinds import CLAIMS, NODES, STORAGE_CLASSES, VOLUMES
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Reflector
 from reconciler.model.json import Json
 from reconciler.sandbox.actors import Actors, persist
 from reconciler.sandbox.admission import matches
@@ -44,9 +44,9 @@ class Provisioner:
         async with anyio.create_task_group() as tasks:
             self._actors = Actors(tasks)
             for kind, listener in ((CLAIMS, self._note_claim), (VOLUMES, self._note_volume)):
-                mirror = Mirror(self._api, kind, Objects(listener))
-                tasks.start_soon(mirror.run)
-                await mirror.synced.wait()
+                reflector = Reflector(self._api, kind, Objects(listener))
+                tasks.start_soon(reflector.run)
+                await reflector.synced.wait()
             task_status.started()
 
     def _note_claim(self, change: Change, claim: Json) -> None:
@@ -90,7 +90,7 @@ class Provisioner:
             _term({rule["key"]: rule["values"] for rule in topology["matchLabelExpressions"]})
             for topology in storage_class.get("allowedTopologies", ())
         ]
-        reach = allowed[:1]
+        node_affinity = allowed[:1]
         if node_name:
             node = await persist(partial(self._api.get, NODES.path(name=node_name)))
             if (
@@ -101,8 +101,10 @@ class Provisioner:
             ):
                 await self._ask_for_another_node(claim)
                 return
-            reach = [_term({parameters.topology_key: [labels_of(node)[parameters.topology_key]]})]
-        volume = _volume(claim, storage_class, reach)
+            node_affinity = [
+                _term({parameters.topology_key: [labels_of(node)[parameters.topology_key]]})
+            ]
+        volume = _volume(claim, storage_class, node_affinity)
         await persist(partial(self._api.create, VOLUMES.path(), volume))
 
     async def _ask_for_another_node(self, claim: Json) -> None:
@@ -120,7 +122,7 @@ def _term(values_by_label: dict[str, list[str]]) -> Json:
     }
 
 
-def _volume(claim: Json, storage_class: Json, reach: list[Json]) -> Json:
+def _volume(claim: Json, storage_class: Json, node_affinity: list[Json]) -> Json:
     name = f"pvc-{uid_of(claim)}"
     return {
         "apiVersion": "v1",
@@ -134,6 +136,8 @@ def _volume(claim: Json, storage_class: Json, reach: list[Json]) -> Json:
             "persistentVolumeReclaimPolicy": storage_class["reclaimPolicy"],
             "claimRef": {key: claim["metadata"][key] for key in ("namespace", "name", "uid")},
             "csi": {"driver": PROVISIONER, "volumeHandle": name},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": reach}} if reach else None,
+            "nodeAffinity": {"required": {"nodeSelectorTerms": node_affinity}}
+            if node_affinity
+            else None,
         },
     }

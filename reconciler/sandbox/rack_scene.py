@@ -1,4 +1,5 @@
-"""A scene of the demo: a gang that requires a rack waits for one, though the cluster has room."""
+"""A scene of the demo: a gang that requires a rack waits for one, though the cluster has
+capacity."""
 
 from reconciler.kube.kinds import PODS
 from reconciler.model import keys
@@ -28,8 +29,8 @@ async def show_racks(stage: Stage, evidence: Evidence, until: Until) -> None:
     others = await stage.create(map(_pod_on, taken))
     await until(lambda: evidence.started("others") == len(others), "a pod to start in each rack")
 
-    marks = {keys.REQUIRED_TOPOLOGY: RACK}
-    members = await stage.create(gang_of("close", _SIZE, marks))
+    metadata = {keys.REQUIRED_TOPOLOGY: RACK}
+    members = await stage.create(gang_of("close", _SIZE, metadata))
     await until(lambda: bool(reasons()), "the gang to say why it waits")
     say(f"Each rack has one idle node. The gang `close` needs {_SIZE} in one rack, and says:")
     say(f"  {reasons()[0]}", style="cyan")

@@ -13,7 +13,7 @@ from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.process import LOOPBACK, Process, free_port
 
 
-class Replica(Process):
+class ReplicaProcess(Process):
     """Runs `reconciler run`. A setting such as lease_seconds=3 becomes its RECONCILER_ variable."""
 
     def __init__(

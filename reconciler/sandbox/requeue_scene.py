@@ -10,14 +10,16 @@ from reconciler.sandbox.jobs import Until, gang_of
 from reconciler.sandbox.narration import heading, say
 from reconciler.sandbox.nodes import GPU, HOSTNAME
 from reconciler.sandbox.objects import name_of, uid_of
-from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.replica import ReplicaProcess
 from reconciler.sandbox.stage import NODE_COUNT, Stage
 
 _NAME, _SIZE = "borrower", 2
 _PATIENCE_SECONDS = 60
 
 
-async def show_requeue(stage: Stage, evidence: Evidence, leader: Replica, until: Until) -> None:
+async def show_requeue(
+    stage: Stage, evidence: Evidence, leader: ReplicaProcess, until: Until
+) -> None:
     """It needs a cluster whose GPUs are idle, and leaves it so."""
 
     def running() -> list[Json]:

@@ -13,14 +13,16 @@ from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.evidence import Evidence, node_of
 from reconciler.sandbox.jobs import Until, whole_node_pod
 from reconciler.sandbox.narration import heading, say
-from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.replica import ReplicaProcess
 from reconciler.sandbox.stage import RACK, Stage
 
 _WINDOW, _AHEAD_SECONDS = "firmware", 3600
 _PATIENCE_SECONDS = 60
 
 
-async def show_window(stage: Stage, evidence: Evidence, leader: Replica, until: Until) -> None:
+async def show_window(
+    stage: Stage, evidence: Evidence, leader: ReplicaProcess, until: Until
+) -> None:
     """It leaves the window in the calendar, for the dashboard's timeline to show."""
     rack = stage.rack_of(stage.nodes[-1])
 

@@ -13,7 +13,7 @@ from reconciler.scheduler.placement.plan import Plan
 from reconciler.scheduler.preemption.outcomes import Preempt, Refusal
 from reconciler.scheduler.preemption.plan import Preemptor, plan_preemption
 from reconciler.scheduler.reservations import Passing
-from reconciler.scheduler.verdict import Fits, NoRoom, OverQuota, does_it_fit
+from reconciler.scheduler.verdict import Fits, NoCapacity, OverQuota, does_it_fit
 from reconciler.state.backlog import Ask
 from reconciler.state.commitments import AnyCommitment
 from reconciler.state.leader import LeaderState
@@ -30,7 +30,7 @@ class Assign(NamedTuple):
 class Wait(NamedTuple):
     """Do nothing for it. `reasons.in_words` puts this in words."""
 
-    reason: OverQuota | NoRoom
+    reason: OverQuota | NoCapacity
     kept_ahead: Sequence[AnyCommitment] = ()  # what it had to leave alone
     no_preemption: Refusal | None = None
     no_reservation: reserving.NoReservation | None = None

@@ -1,4 +1,4 @@
-"""For how long an ask would hold its room, and what that and its parent mean for its turn."""
+"""For how long an ask would hold its capacity, and what that and its parent mean for its turn."""
 
 import heapq
 import math
@@ -15,7 +15,7 @@ from reconciler.state.backlog import Duration
 from reconciler.state.cache import Cache
 
 STARTING_SECONDS = 2.0  # from a grant until the kubelet's clock runs, and its end is reported
-_GUESSES_PER_DOUBLING = 8  # asks with nearly the same guess share a class
+_ESTIMATES_PER_DOUBLING = 8  # asks with nearly the same estimate share a class
 _LONGEST_PENALTY_SECONDS = 86_400.0
 _FULL_PENALTY_SECONDS = 1800.0  # of the whole cluster
 _MOST_RUNS_OF_PENALTY = 30  # so that where all jobs are short, so are the waits
@@ -25,8 +25,9 @@ _UNKNOWN = Duration()
 
 
 def duration_of(cache: Cache, app: Application, occupants: Sequence[Occupant]) -> Duration:
-    """Return the longest limit, guess and grace. None is known if a member does not exist yet."""
-    limits, guesses, graces = [], [], []
+    """Return the longest limit, estimate and grace. None is known if a member does not exist
+    yet."""
+    limits, estimates, graces = [], [], []
     for pod in occupants:
         if not isinstance(pod, Pod):
             return _UNKNOWN
@@ -40,11 +41,11 @@ def duration_of(cache: Cache, app: Application, occupants: Sequence[Occupant]) -
             else math.inf
         )
         limits.append(before + (limit or 0) + after)
-        guesses.append(expected or math.inf)
+        estimates.append(expected or math.inf)
         # A pod that a disruption budget could keep is lent nothing.
         evictable = pod.ours.opportunistic and not Budgets(cache).matching(pod)
         graces.append(min(pod.grace, max_grace(cache, pod)) if evictable else math.inf)
-    known = [None if each == math.inf else each for each in map(max, (limits, guesses, graces))]
+    known = [None if each == math.inf else each for each in map(max, (limits, estimates, graces))]
     if known == [None] * 3:
         return _UNKNOWN
     return Duration(known[0], known[1] and _rounded(known[1]), known[2])
@@ -101,5 +102,5 @@ def is_first_dependent(app: Application, pod: Pod, parent: Pod) -> bool:
 
 def _rounded(seconds: float) -> float:
     return math.ceil(
-        2 ** (round(math.log2(seconds) * _GUESSES_PER_DOUBLING) / _GUESSES_PER_DOUBLING)
+        2 ** (round(math.log2(seconds) * _ESTIMATES_PER_DOUBLING) / _ESTIMATES_PER_DOUBLING)
     )

@@ -20,13 +20,13 @@ from reconciler.model.pod import Pod
 from reconciler.model.resources import split_model
 from reconciler.scheduler import order, promises
 from reconciler.scheduler.flavors import flavors_of
-from reconciler.scheduler.place_in_line import merged
-from reconciler.scheduler.placement.fit import with_room
+from reconciler.scheduler.placement.fit import with_capacity
 from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.profile import Part, Profile
 from reconciler.scheduler.promises import Doubt
-from reconciler.scheduler.reservations import room_kept, rooms_of, usable_nodes
-from reconciler.scheduler.timeline import FIRST_GUESS_SECONDS, SOMETIME, Basis, Start, Timeline
+from reconciler.scheduler.queue_position import merged
+from reconciler.scheduler.reservations import capacities_of, capacity_kept, usable_nodes
+from reconciler.scheduler.timeline import FIRST_ESTIMATE_SECONDS, SOMETIME, Basis, Start, Timeline
 from reconciler.state.backlog import Ask, EquivalenceClass, Owner, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import QuotaUsage
@@ -55,7 +55,7 @@ class Estimate(NamedTuple):
     starts_by: float | None = None
     waits_for: Sequence[Blocker] = ()  # those that end last
     unknown: NoStart | Doubt | None = None  # why the first, or else the second, is None
-    rests_on_guesses: bool = True
+    rests_on_estimates: bool = True
 
 
 def estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
@@ -101,28 +101,30 @@ def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
         for each in ahead:
             work.lay_out(each)
         start = work.start_of(ask, alone.time) if ahead else alone.time
-    rooms = Reservation(ask, rooms=rooms_of(timeline.nodes, ask.occupants, alone.plan))
-    short, wanted = timeline.shortages(), room_kept(timeline.nodes, [rooms])
+    capacities = Reservation(
+        ask, capacities=capacities_of(timeline.nodes, ask.occupants, alone.plan)
+    )
+    short, wanted = timeline.shortages(), capacity_kept(timeline.nodes, [capacities])
     awaited = timeline.awaited(alone.time, short, wanted, alone.plan)
     if start > alone.time:
         awaited |= work.holding_up(ask, start) & (timeline.ends <= min(start, SOMETIME))
     waits_for, starts_by = _last_to_end(state, timeline, awaited), promises.starts_by(held)
     if min(start, starts_by or start) >= SOMETIME:
         return Estimate(None, None, waits_for, NoStart.BEHIND_SERVICES)
-    guessed = bool((timeline.ends < timeline.by)[awaited & ~timeline.evictable].any()) or (
+    estimated = bool((timeline.ends < timeline.by)[awaited & ~timeline.evictable].any()) or (
         start > alone.time and any(e.duration.expected or not e.duration.limit for e in ahead)
     )
     doubt = None if starts_by else _doubt(state, held, now)
-    return Estimate(min(start, starts_by or start), starts_by, waits_for, doubt, guessed)
+    return Estimate(min(start, starts_by or start), starts_by, waits_for, doubt, estimated)
 
 
 def _timeline(state: LeaderState, ask: Ask, now: float) -> Timeline:
-    """A preemptor waits for its victims, and not for a guess that some other pod may end."""
+    """A preemptor waits for its victims, and not for an estimate that some other pod may end."""
     if state.preemptions.get(ask.owner):
         certain = Timeline(state, ask, now, Basis.LIMITS)
         if _start_alone(certain):
             return certain
-    return Timeline(state, ask, now, Basis.GUESSES)
+    return Timeline(state, ask, now, Basis.ESTIMATES)
 
 
 def _doubt(state: LeaderState, held: Reservation | None, now: float) -> Doubt:
@@ -153,7 +155,7 @@ def _waits(state: LeaderState, ask: Ask) -> bool:
 
 def _goes_by_turns(ask: Ask) -> bool:
     """Each start changes whose turn it is, so work that ranks later may yet go first."""
-    return bool(ask.app.account.standings) and ask.tier >= Tier.RESERVED and not ask.promise
+    return bool(ask.app.account.decayed_usages) and ask.tier >= Tier.RESERVED and not ask.promise
 
 
 def _contest(state: LeaderState, ask: Ask) -> Hashable:
@@ -162,7 +164,7 @@ def _contest(state: LeaderState, ask: Ask) -> Hashable:
         np.packbits(usable_nodes(state.cache.nodes, ask)).tobytes(),
         frozenset(ask.requests),
         _limits(ask),
-        _goes_by_turns(ask) and app.account.standings[0].among,
+        _goes_by_turns(ask) and app.account.decayed_usages[0].among,
         # What ends only after the request has run is no capacity to it.
         app if app.is_gang and app.usage else ask.parent,
     )
@@ -174,8 +176,8 @@ def _walk(
     alone: dict[Hashable, Start | None] = {}
 
     def start(ask: Ask, behind: Callable[[Ask, float], float]) -> tuple[Owner, float] | None:
-        bundles = ask.layout and ask.layout.bundles
-        alike = ask.kind, *ask.requests.values(), ask.app if ask.app.usage else None, bundles
+        colocations = ask.layout and ask.layout.colocations
+        alike = ask.kind, *ask.requests.values(), ask.app if ask.app.usage else None, colocations
         if alike not in alone or ask.tier is Tier.PREEMPTOR:
             alone[alike] = _start_alone(_timeline(state, ask, clock()))
         if (soonest := alone[alike]) is None:
@@ -187,7 +189,7 @@ def _walk(
     # Where past usage decides, some go after the one that ranks last. They get another pass.
     while waiting := [each for each in wanted.values() if _waits(state, each)]:
         last = max(waiting, key=order.position)
-        work = _WorkAhead(state, Timeline(state, last, clock(), Basis.GUESSES))
+        work = _WorkAhead(state, Timeline(state, last, clock(), Basis.ESTIMATES))
         ahead = [*islice(work.ahead_of(last), LAID_OUT + 1), last]
         work.prepare(ahead, far_back=len(ahead) > LAID_OUT + 1)
         for other in ahead[: LAID_OUT + 1]:
@@ -206,7 +208,7 @@ def _limits(ask: Ask) -> tuple[QuotaUsage, ...]:
 
 def _seconds(ask: Ask) -> float:
     limit, expected, _ = ask.duration
-    return expected or limit or (SOMETIME if ask.lead.restarts_always else FIRST_GUESS_SECONDS)
+    return expected or limit or (SOMETIME if ask.lead.restarts_always else FIRST_ESTIMATE_SECONDS)
 
 
 class _WorkAhead:
@@ -346,6 +348,6 @@ class _WorkAhead:
         if key not in self._shares_nodes:
             nodes = self._timeline.nodes
             kinds = ((dict.fromkeys(s.requests, 1), allowed(nodes, s)) for s in ask.shapes)
-            masks = (with_room(nodes, nodes.allocatable, *each) for each in kinds)
+            masks = (with_capacity(nodes, nodes.allocatable, *each) for each in kinds)
             self._shares_nodes[key] = any(each[self._usable].any() for each in masks)
         return self._shares_nodes.setdefault(ask.shapes, self._shares_nodes[key])

@@ -12,13 +12,13 @@ from reconciler.model.pod import Pod
 from reconciler.scheduler import reasons, reservations
 from reconciler.scheduler.decide import Assign, Wait, decide
 from reconciler.scheduler.estimates import Estimate, estimate
-from reconciler.scheduler.place_in_line import place_of
 from reconciler.scheduler.placement import fit, obstacles
 from reconciler.scheduler.placement.levels import spread
 from reconciler.scheduler.preemption.explain import why_not
+from reconciler.scheduler.queue_position import place_of
 from reconciler.scheduler.quota import Shortage
 from reconciler.scheduler.scale_up.words import describe_scale_up, reworded
-from reconciler.scheduler.verdict import Fits, NoRoom, OverQuota, does_it_fit
+from reconciler.scheduler.verdict import Fits, NoCapacity, OverQuota, does_it_fit
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
@@ -29,7 +29,7 @@ from reconciler.state.reports import WaitReason
 from reconciler.state.reservations import Reservation
 
 SHOWN_AHEAD = 10
-_IN_LINE = WaitReason("InLine", "Nothing stops it", "it is about to be tried", warning=False)
+_QUEUED = WaitReason("InLine", "Nothing stops it", "it is about to be tried", warning=False)
 
 
 def explain(state: LeaderState, pod: Pod, now: float) -> Json:
@@ -65,7 +65,7 @@ def explain(state: LeaderState, pod: Pod, now: float) -> Json:
     app = state.cache.apps.of_pod[pod.uid]
     answer["application"] = {
         "id": app.key.id,
-        "variant": variant_of(app),
+        "variant": discriminator_of(app),
         "queue": app.account.queue.path,
         "user": app.account.user.name,
     }
@@ -75,8 +75,8 @@ def explain(state: LeaderState, pod: Pod, now: float) -> Json:
     return answer | (_waiting(state, pod, app, now) if pod.pending else _settled(pod))
 
 
-def variant_of(app: Application) -> str:
-    return app.key.variant and digest(app.key.variant)
+def discriminator_of(app: Application) -> str:
+    return app.key.discriminator and digest(app.key.discriminator)
 
 
 def spread_of(cache: Cache, app: Application, gang: GangStatus | None) -> dict[str, int]:
@@ -124,7 +124,7 @@ def describe_reservation(reservation: Reservation) -> Json:
         "start": reservation.start,
         "proven": reservation.proven,
         "resources": ask.requests,
-        "nodes": reservation.rooms,
+        "nodes": reservation.capacities,
         "limits": [quota.name for quota in reservation.quotas],
     }
 
@@ -144,7 +144,7 @@ def describe_estimate(found: Estimate) -> Json:
             for pod, expected, by in found.waits_for
         ],
         "startRestsOn": found.expected_start
-        and ("guesses" if found.rests_on_guesses else "limits"),
+        and ("guesses" if found.rests_on_estimates else "limits"),
         "startUnknown": found.unknown and found.unknown.value,
     }
 
@@ -163,21 +163,24 @@ def _settled(pod: Pod) -> Json:
 
 
 def _waiting(state: LeaderState, pod: Pod, app: Application, now: float) -> Json:
-    seat, told = state.seats.of_pod.get(pod.uid), state.reports.waits.get(pod.uid)
-    if seat is not None and told is None:
-        message = f"It has room on node {seat.node}, and is about to be bound"
-        return {"state": "binding", "node": seat.node, "message": message}
+    allocation, reported = state.allocations.of_pod.get(pod.uid), state.reports.waits.get(pod.uid)
+    if allocation is not None and reported is None:
+        message = f"It has room on node {allocation.node}, and is about to be bound"
+        return {"state": "binding", "node": allocation.node, "message": message}
     wait = obstacles.halt(state.cache)
     ask = state.backlog.asks.get(pod.uid) or state.backlog.asks.get(app)
-    facts: Json = {"node": seat and seat.node, "startUnknown": "it does not wait for room"}
+    facts: Json = {
+        "node": allocation and allocation.node,
+        "startUnknown": "it does not wait for room",
+    }
     if wait is None and ask is not None:
         found, facts_of_ask = _try(state, ask, now)
         facts |= facts_of_ask
         # A gang's other pods, and one whose Binding was refused, wait for something else.
         asked_for = any(isinstance(each, Pod) and each.uid == pod.uid for each in ask.occupants)
-        if told is None or (asked_for and not obstacles.refused(state, pod, now)):
+        if reported is None or (asked_for and not obstacles.refused(state, pod, now)):
             wait = found and reworded(state, pod.uid, found)
-    wait = wait or told or _IN_LINE
+    wait = wait or reported or _QUEUED
     return facts | {"reason": wait.reason, "message": wait.message}
 
 
@@ -187,13 +190,13 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
     # A decision leaves out the reservations that make no difference to it, and stops at a quota.
     ahead = reservations.blocking(state, ask, now)
     available = reservations.available(state.cache, ask, ahead)
-    verdict: Fits | NoRoom | OverQuota
+    verdict: Fits | NoCapacity | OverQuota
     wait, short, backfill_by = None, list[Shortage](), None
     if isinstance(decision, Wait):
         verdict, wait = decision.reason, reasons.in_words(state, ask, decision)
         backfill_by = reasons.backfill_deadline(state, ask, decision)
         # Pods ahead of it, which wait for nodes too, may use up its quota.
-        if isinstance(verdict, NoRoom) and ask.eq_class:
+        if isinstance(verdict, NoCapacity) and ask.eq_class:
             wait = ask.eq_class.over_quota_for(ask) or wait
     else:
         assert isinstance(decision, Assign)
@@ -204,7 +207,7 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
             does_it_fit(state.cache, ask, available, quotas=False, diagnose=True),
         )
     placed, hardest = 0, ask.needs[0]
-    if isinstance(verdict, NoRoom):
+    if isinstance(verdict, NoCapacity):
         placed, hardest = verdict.plan.placed, ask.needs[verdict.plan.columns.index(None)]
     elif isinstance(verdict, Fits):
         placed = verdict.plan.placed
@@ -224,7 +227,7 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
             "excluded": [{"rule": rule, "nodes": n} for rule, n in excluded.by_rule.items()],
         },
         "slots": gang and _slots(gang, placed if ask.is_gang else 0),
-        "line": _place_in_line(state, ask),
+        "line": _queue_position(state, ask),
         "reservation": own and describe_reservation(own),
         "keptForOthers": [
             describe_reservation(each)
@@ -262,10 +265,10 @@ def _slots(gang: GangStatus, fitting: int = 0) -> Json | None:
     if gang.declaration is None:
         return None
     total, owed = gang.declaration.size, sum(owed_by_group(gang).values())
-    return {"total": total, "owed": owed, "placed": len(gang.seats), "fitting": fitting}
+    return {"total": total, "owed": owed, "placed": len(gang.allocations), "fitting": fitting}
 
 
-def _place_in_line(state: LeaderState, ask: Ask) -> Json:
+def _queue_position(state: LeaderState, ask: Ask) -> Json:
     count, ahead = place_of(state, ask)
     return {
         "position": count + 1,
@@ -280,7 +283,7 @@ def _name(ask: Ask) -> Json:
     return {
         "namespace": ask.app.key.namespace,
         "application": ask.app.key.id,
-        "variant": variant_of(ask.app),
+        "variant": discriminator_of(ask.app),
         "pod": ask.lead.name,
         "gang": ask.is_gang,
     }

@@ -59,7 +59,7 @@ def _into_a_window(state: LeaderState, ends: dict[Pod, float], seconds: int) -> 
             app = cache.apps.of_pod[pod.uid]
             gone = end + cache.timing.grace_after_limit(pod, app, pod.own_limit or 1)
             reaches = (
-                pod.node in kept.rooms and opening.start < gone + seconds and end < opening.end
+                pod.node in kept.capacities and opening.start < gone + seconds and end < opening.end
             )
             if reaches and not kept.holder.is_for(app.account.queue):
                 when = format_time(opening.start)
@@ -76,7 +76,9 @@ def _in_the_way(state: LeaderState, ends: dict[Pod, float], seconds: int) -> str
         awaited = set(kept.awaited)
         for pod, end in ends.items():
             app = cache.apps.of_pod[pod.uid]
-            shares = pod.node in kept.rooms or not set(kept.quotas).isdisjoint(app.account.quotas)
+            shares = pod.node in kept.capacities or not set(kept.quotas).isdisjoint(
+                app.account.quotas
+            )
             gone = end + cache.timing.grace_after_limit(pod, app, pod.own_limit or 1)
             if (
                 pod.uid in awaited or (shares and gone <= kept.start)

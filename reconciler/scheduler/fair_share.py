@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from reconciler.model.json import Json
 from reconciler.state.cache import Cache
 from reconciler.state.queues import Queue
-from reconciler.state.shares import Standing
+from reconciler.state.shares import DecayedUsage
 
 
-def describe_standing(cache: Cache, queue: Queue) -> Json | None:
+def describe_decayed_usage(cache: Cache, queue: Queue) -> Json | None:
     """None unless its parent has a half-life. For many queues, use `describe_children`."""
-    if queue.parent is None or queue.quota.standing is None:
+    if queue.parent is None or queue.quota.decayed_usage is None:
         return None
     return describe_children(cache, queue.parent)[queue.spec.name]
 
 
 def describe_children(cache: Cache, parent: Queue) -> dict[str, Json]:
-    return _describe(cache, (each.quota.standing for each in parent.children.values()))
+    return _describe(cache, (each.quota.decayed_usage for each in parent.children.values()))
 
 
 def describe_users(cache: Cache, leaf: Queue) -> dict[str, Json]:
@@ -26,8 +26,8 @@ def describe_users(cache: Cache, leaf: Queue) -> dict[str, Json]:
     return _describe(cache, (each for each in cache.apps.shares if each.among == leaf.path))
 
 
-def _describe(cache: Cache, standings: Iterable[Standing | None]) -> dict[str, Json]:
-    usages = {each: each.usage_at(cache.now) for each in standings if each}
+def _describe(cache: Cache, decayed_usages: Iterable[DecayedUsage | None]) -> dict[str, Json]:
+    usages = {each: each.usage_at(cache.now) for each in decayed_usages if each}
     used, weights = sum(usages.values()), sum(each.weight for each in usages)
     return {
         each.name: {

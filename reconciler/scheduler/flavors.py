@@ -17,7 +17,7 @@ from reconciler.model.shape import Shape
 from reconciler.scheduler.placement import fit, node_rules
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
-from reconciler.state.layout import NO_MODEL, Bundle, Layout, Tie
+from reconciler.state.layout import NO_MODEL, Colocation, Layout, Tie
 from reconciler.state.nodes import Amounts, Mask
 from reconciler.state.queues import Account, Queue, QuotaUsage
 
@@ -70,10 +70,10 @@ class _Options:
             if len(self._known) > 2 * _MOST_FLAVORS:
                 self._known.clear()
             label, pairs = cache.tuning.model_label, zip(self._parts, models, strict=True)
-            tied = [Bundle(Tie.MODEL, label, part.slots, model) for part, model in pairs]
-            others = (each for each in self._layout.bundles if each.tie is not Tie.MODEL)
+            tied = [Colocation(Tie.MODEL, label, part.slots, model) for part, model in pairs]
+            others = (each for each in self._layout.colocations if each.tie is not Tie.MODEL)
             named = by_model(cache, zip(models, self.sizes, strict=True))
-            layout = self._layout._replace(bundles=(*tied, *others))
+            layout = self._layout._replace(colocations=(*tied, *others))
             self._known[models] = layout, {**self._requests, **named}
         return self._known[models]
 
@@ -149,7 +149,7 @@ def _models_for(cache: Cache, shape: Shape) -> frozenset[str]:
 
     def find() -> frozenset[str]:
         allowed, coded = node_rules.allowed(nodes, shape), nodes.label(label)
-        usable = fit.with_room(nodes, nodes.allocatable, shape.requests, allowed)
+        usable = fit.with_capacity(nodes, nodes.allocatable, shape.requests, allowed)
         codes = set(np.unique(coded.codes[usable]).tolist())
         terms = (shape.node_rules.selector, *(shape.node_rules.required or ()))
         named = (r.values for term in terms for r in term if (r.key, r.operator) == (label, "In"))
@@ -181,7 +181,7 @@ def quota_left(account: Account, model: str) -> dict[str, int]:
 
 
 def idle_under(cache: Cache, quotas: Iterable[QuotaUsage]) -> Iterator[str]:
-    """Yield the nodes whose free room these quotas' limits by model may have kept work from."""
+    """Yield the nodes whose free capacity these quotas' limits by model may have kept work from."""
     nodes = cache.nodes
     for resource, model in {split_model(n) for each in quotas for n in each.limit.resources}:
         if model and resource in nodes.rows:
@@ -189,19 +189,19 @@ def idle_under(cache: Cache, quotas: Iterable[QuotaUsage]) -> Iterator[str]:
             yield from (nodes.names[column] for column in np.flatnonzero(idle).tolist())
 
 
-def _parts(cache: Cache, ask: Ask, layout: Layout) -> Iterator[Bundle]:
-    bundles = [each for each in layout.bundles if each.tie is Tie.MODEL]
-    tied = {slot for each in bundles for slot in each.slots}
+def _parts(cache: Cache, ask: Ask, layout: Layout) -> Iterator[Colocation]:
+    colocations = [each for each in layout.colocations if each.tie is Tie.MODEL]
+    tied = {slot for each in colocations for slot in each.slots}
     loose: dict[str | None, list[int]] = {}
     for slot, need in enumerate(ask.needs):
         named = not cache.ledger.named_by_model.isdisjoint(need.occupant.shape.charge)
         if named and slot not in tied:
             loose.setdefault(need.group, []).append(slot)
-    yield from bundles
-    yield from (Bundle(Tie.MODEL, "", tuple(slots)) for slots in loose.values())
+    yield from colocations
+    yield from (Colocation(Tie.MODEL, "", tuple(slots)) for slots in loose.values())
 
 
-def _models_of(cache: Cache, ask: Ask, part: Bundle) -> Iterable[str]:
+def _models_of(cache: Cache, ask: Ask, part: Colocation) -> Iterable[str]:
     if part.domain is not None:
         return [part.domain]
     shapes = {ask.needs[slot].occupant.shape for slot in part.slots}

@@ -1,4 +1,4 @@
-"""Work that is accepted and may not start. It keeps no room, no reservation and no clock."""
+"""Work that is accepted and may not start. It keeps no capacity, no reservation and no clock."""
 
 from reconciler.model import keys
 from reconciler.model.pod import Pod

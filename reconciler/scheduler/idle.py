@@ -3,7 +3,7 @@
 import numpy as np
 
 from reconciler.model.resources import accumulate
-from reconciler.scheduler.reservations import columns_of, room_kept, usable_nodes
+from reconciler.scheduler.reservations import capacity_kept, columns_of, usable_nodes
 from reconciler.state.nodes import NodeTable
 from reconciler.state.reservations import Reservation
 
@@ -13,7 +13,7 @@ def idle_share(nodes: NodeTable, reservation: Reservation) -> float:
 
     That is a share of the nodes that its holder can use or, if it has no nodes, of a limit.
     """
-    if not reservation.rooms:
+    if not reservation.capacities:
         shares = (
             min(reservation.charge.get(name, 0), most - quota.used.get(name, 0)) / most
             for quota in reservation.quotas
@@ -30,7 +30,7 @@ def idle_share(nodes: NodeTable, reservation: Reservation) -> float:
 def shortfall(nodes: NodeTable, reservation: Reservation) -> float:
     """Return what is still missing, as a sum of parts of the whole request."""
     requests = reservation.charge
-    missing = dict(reservation.ask.requests) if reservation.rooms else {}
+    missing = dict(reservation.ask.requests) if reservation.capacities else {}
     accumulate(missing, nodes.totals(_gathered(nodes, reservation)), -1)
     for quota in reservation.quotas:
         for name, most in quota.limit.resources.items():
@@ -40,4 +40,4 @@ def shortfall(nodes: NodeTable, reservation: Reservation) -> float:
 
 
 def _gathered(nodes: NodeTable, reservation: Reservation) -> np.ndarray:
-    return np.asarray(np.minimum(room_kept(nodes, [reservation]), nodes.free.clip(0)))
+    return np.asarray(np.minimum(capacity_kept(nodes, [reservation]), nodes.free.clip(0)))

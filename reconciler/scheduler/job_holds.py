@@ -1,4 +1,5 @@
-"""What its job's state means for a pod that waits. Such a pod keeps no room and no reservation."""
+"""What its job's state means for a pod that waits. Such a pod keeps no capacity and no
+reservation."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -42,7 +43,7 @@ def stopped(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
 
 
 def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
-    """Return why the pod's job keeps it from waiting for room."""
+    """Return why the pod's job keeps it from waiting for capacity."""
     jobs = cache.jobs
     if (job := jobs.of_pod.get(pod.uid)) is None:
         return None

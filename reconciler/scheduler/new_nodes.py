@@ -6,20 +6,20 @@ import numpy as np
 
 from reconciler.model.pod import Occupant
 from reconciler.model.shape import Template, make_shape
-from reconciler.scheduler.placement.fit import with_room
+from reconciler.scheduler.placement.fit import with_capacity
 from reconciler.scheduler.placement.plan import plan
-from reconciler.scheduler.reservations import rooms_of, usable_nodes
+from reconciler.scheduler.reservations import capacities_of, usable_nodes
 from reconciler.scheduler.scale_up.pins import newest, nodes_in
 from reconciler.state.autoscaler import ScaleUp
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
-from reconciler.state.commitments import Rooms
+from reconciler.state.commitments import CapacityByNode
 from reconciler.state.nodes import Amounts, Mask, NodeTable
 
 
-def rooms_on_new_nodes(
+def capacities_on_new_nodes(
     cache: Cache, ask: Ask, left: Amounts, since: float, now: float, asked: ScaleUp | None
-) -> tuple[Rooms, float | None]:
+) -> tuple[CapacityByNode, float | None]:
     """Return what to keep, and when the first that is kept for its GPUs has had its time."""
     nodes, lead, occupants = cache.nodes, ask.lead, ask.occupants
     after = max((lead.created, lead.seen), (since // 1, since))
@@ -31,23 +31,23 @@ def rooms_on_new_nodes(
         return {}, None
 
     def only(names: Iterable[str]) -> Amounts:
-        room = np.zeros_like(left)
+        free = np.zeros_like(left)
         columns = [nodes.columns[name] for name in names]
-        room[:, columns] = left[:, columns]
-        return room
+        free[:, columns] = left[:, columns]
+        return free
 
     first = plan(cache, only(node.name for node in new), occupants)
-    rooms, warm_at = dict(rooms_of(nodes, occupants, first)), None
+    capacities, warm_at = dict(capacities_of(nodes, occupants, first)), None
     # A node registers its GPUs some time after it joins. Until then the rest of it is kept.
     rest = [each for each, column in zip(occupants, first.columns, strict=True) if column is None]
     devices = {name for each in rest for name in each.shape.requests if "/" in name}
     warmup = cache.tuning.node_warmup_seconds
     # The table's amounts, unlike a node's own, have DRA's devices too.
-    equipped = with_room(nodes, nodes.allocatable, dict.fromkeys(devices, 1), nodes.present)
+    equipped = with_capacity(nodes, nodes.allocatable, dict.fromkeys(devices, 1), nodes.present)
     warming = [
         node
         for node in new
-        if node.name not in rooms
+        if node.name not in capacities
         and now < node.created + warmup
         and not equipped[nodes.columns[node.name]]
     ]
@@ -55,9 +55,9 @@ def rooms_on_new_nodes(
         rest = [each for each in rest if not devices.isdisjoint(each.shape.requests)]
         plain = {each: _without(each, devices) for each in set(rest)}
         second = plan(cache, only(node.name for node in warming), [plain[each] for each in rest])
-        rooms |= rooms_of(nodes, rest, second)
+        capacities |= capacities_of(nodes, rest, second)
         warm_at = min(node.created for node in warming) + warmup
-    return rooms, warm_at
+    return capacities, warm_at
 
 
 def has_got_a_node(nodes: NodeTable, ask: Ask, asked: ScaleUp) -> bool:

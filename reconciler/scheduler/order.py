@@ -110,7 +110,7 @@ def sides(one: Queue, other: Queue) -> tuple[list[Queue], list[Queue], Queue]:
 
 def by_past_usage(one: Ask, other: Ask) -> bool:
     """Whether past usage decides between their queues or users."""
-    return bool(one.app.account.standings) and one.app.account.is_rival_of(other.app.account)
+    return bool(one.app.account.decayed_usages) and one.app.account.is_rival_of(other.app.account)
 
 
 def review_fronts(queues: Iterable[Queue], waiting: Iterable[Ask]) -> None:
@@ -196,14 +196,14 @@ def rank_branch(cache: Cache, branch: Branch) -> SortKey:
         branch.priority, branch.age = first.head.priority, first.head.order
     else:
         branch.priority, branch.age = first.priority, first.age
-    if branch.user and (standing := branch.user.standing):
-        return _key(queue, branch.priority, (shares.level(standing, cache.now), *branch.age))
+    if branch.user and (decayed_usage := branch.user.decayed_usage):
+        return _key(queue, branch.priority, (shares.level(decayed_usage, cache.now), *branch.age))
     branch.priority = _offset(queue, branch.priority)
-    models, standing = _models_next(cache, branch), queue.quota.standing
+    models, decayed_usage = _models_next(cache, branch), queue.quota.decayed_usage
     served = not is_under_guarantee(queue, models=models)
     used = (
-        shares.level(standing, cache.now)
-        if served and standing
+        shares.level(decayed_usage, cache.now)
+        if served and decayed_usage
         else share(cache.nodes, queue, models)
     )
     if queue.parent is None or queue.parent.spec.properties.sort_by_priority:
@@ -227,7 +227,7 @@ def _among_queued(ask: Ask, with_promise: bool) -> SortKey:
     urgent = ask.unblocks_parent or ask.overdue
     if not account.queue.is_plain:
         # A lone driver's usage would keep its own executor waiting for ever.
-        urgent |= bool(account.standings) and ask.has_driver and ask.app.usage.get("pods") == 1
+        urgent |= bool(account.decayed_usages) and ask.has_driver and ask.app.usage.get("pods") == 1
         *_, root = account.queue.lineage()
         priority, rest = _seen_from(root, ask)
         if not root.spec.properties.sort_by_priority:
@@ -240,8 +240,8 @@ def _among_queued(ask: Ask, with_promise: bool) -> SortKey:
 def _seen_from(above: Queue, ask: Ask) -> tuple[int, SortKey]:
     """Return the priority that a queue sees in a request under it, and the rest of its key."""
     account, priority, rest = ask.app.account, ask.priority, age(ask)
-    if account.user_quota and account.user_quota.standing:
-        rest = account.user_quota.standing.turn + rest
+    if account.user_quota and account.user_quota.decayed_usage:
+        rest = account.user_quota.decayed_usage.turn + rest
     for queue in account.queue.lineage():
         if queue is above:
             break
@@ -250,8 +250,8 @@ def _seen_from(above: Queue, ask: Ask) -> tuple[int, SortKey]:
             hides_priority |= not queue.spec.properties.sort_by_priority
             rest = queue.front.age + (_key(queue, priority, rest) if hides_priority else rest)
         priority = _priority_above([queue], priority)
-        if queue.quota.standing:
-            rest = queue.quota.standing.turn + rest
+        if queue.quota.decayed_usage:
+            rest = queue.quota.decayed_usage.turn + rest
     return priority, rest
 
 

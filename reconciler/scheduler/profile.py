@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from reconciler.model.resources import split_model
-from reconciler.scheduler.reservations import quota_kept, room_kept
+from reconciler.scheduler.reservations import capacity_kept, quota_kept
 from reconciler.scheduler.timeline import SOMETIME, Timeline
 from reconciler.state.commitments import AnyCommitment
 from reconciler.state.nodes import Mask
@@ -84,10 +84,13 @@ class Profile:
 def _amounts(
     timeline: Timeline, kept: Sequence[AnyCommitment], parts: Sequence[Part], usable: Mask
 ) -> np.ndarray:
-    rooms, kept_quota = room_kept(timeline.nodes, kept).sum(axis=1, where=usable), quota_kept(kept)
+    capacities, kept_quota = (
+        capacity_kept(timeline.nodes, kept).sum(axis=1, where=usable),
+        quota_kept(kept),
+    )
     rows = timeline.nodes.rows
     amounts = (
-        kept_quota.get(quota, {}).get(name, 0) if quota else rooms[rows[split_model(name)[0]]]
+        kept_quota.get(quota, {}).get(name, 0) if quota else capacities[rows[split_model(name)[0]]]
         for quota, name in parts
     )
     return np.fromiter(amounts, float)

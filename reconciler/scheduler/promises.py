@@ -45,7 +45,7 @@ def judge(state: LeaderState, reservation: Reservation, now: float) -> Promise |
     ask, cache = reservation.ask, state.cache
     if not reservation.proven:
         return Doubt.NO_LIMIT
-    if not reservation.rooms:
+    if not reservation.capacities:
         return Doubt.NO_NODES
     if not (reservation.first or ask.promise):
         return Doubt.WORK_AHEAD
@@ -60,7 +60,7 @@ def judge(state: LeaderState, reservation: Reservation, now: float) -> Promise |
         return Doubt.DRIVER
     for booking in state.commitments.for_queues.values():
         is_before = (booking.start or 0) <= (reservation.start or 0)
-        shares = is_before and not booking.rooms.keys().isdisjoint(reservation.rooms)
+        shares = is_before and not booking.capacities.keys().isdisjoint(reservation.capacities)
         if shares and not booking.holder.is_for(ask.app.account.queue):
             return Doubt.BOOKING
     owed_to = drawn_on(ask, reservation.charge, promised=bool(ask.promise))

@@ -1,4 +1,5 @@
-"""The sieve: parked classes as columns of arrays, so that a few operations find those that may fit.
+"""The sieve: unschedulable classes as columns of arrays, so that a few operations find those that
+may fit.
 
 A class holds equivalent requests. Every test here is one that a class passes if a try
 would grant it capacity, so the others need not be tried.
@@ -20,7 +21,7 @@ from reconciler.scheduler.order import age, goes_by_priority_and_usage, was_prom
 from reconciler.scheduler.placement import node_rules
 from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.placement.plan import capacity
-from reconciler.scheduler.reservations import quota_kept, reserved_ahead_of, room_kept
+from reconciler.scheduler.reservations import capacity_kept, quota_kept, reserved_ahead_of
 from reconciler.state.backlog import Duration, EquivalenceClass, Tier
 from reconciler.state.cache import Cache
 from reconciler.state.commitments import Commitment, Holder, Purpose
@@ -37,7 +38,7 @@ _PLENTY = 2**62
 
 
 class _Fact(IntEnum):
-    MEMBERS = 0  # of the size that found no node; 0 for a class that is parked on quota
+    MEMBERS = 0  # of the size that found no node; 0 for a class that is unschedulable on quota
     LIMIT = 1  # seconds after which it is gone, for backfill
     EXPECTED = 2
     RANK = 3  # this and the next four are its place in its leaf
@@ -65,7 +66,7 @@ class _DomainWanted(NamedTuple):
     members: int
 
 
-class ParkedClasses:
+class UnschedulableClasses:
     def __init__(self, state: LeaderState) -> None:
         self._state, self._nodes = state, state.cache.nodes
         self._clear()
@@ -83,7 +84,8 @@ class ParkedClasses:
         self._least, self._need = np.zeros((2, len(self._nodes.rows), 16), np.int64)
 
     def add(self, eq_class: EquivalenceClass, hardest: Shape | None) -> None:
-        """`hardest` is the member that found no node, unless the class is parked on quota."""
+        """`hardest` is the member that found no node, unless the class is unschedulable on
+        quota."""
         bloated = sum(map(len, self._values)) > 8 * len(self.classes) + 1024
         if bloated or len(self._need) != len(self._nodes.rows):
             self._rebuild()
@@ -111,11 +113,11 @@ class ParkedClasses:
         stay = seconds[0] if grace is None and ask.tier is not Tier.DAEMON else -math.inf
         self._facts[:, place] = members, *seconds, *in_leaf, age(ask)[0], stay
         passes = ask.parent is not None or grace is not None
-        standing = (
+        position = (
             eq_class if eq_class.tier is not Tier.QUEUED else (eq_class.queue, ask.priority, passes)
         )
         values = (
-            (standing, eq_class.quotas and ask.app.account, eq_class.quotas),
+            (position, eq_class.quotas and ask.app.account, eq_class.quotas),
             tuple(shape.node_rules for shape in ask.shapes),
             tuple(requests.items()) if members > 1 else None,
             eq_class.queue,
@@ -126,7 +128,9 @@ class ParkedClasses:
             known.setdefault(each, len(known))
             for known, each in zip(self._values, values, strict=True)
         ]
-        codes.append(eq_class.user.standing.slot if eq_class.user and eq_class.user.standing else 0)
+        codes.append(
+            eq_class.user.decayed_usage.slot if eq_class.user and eq_class.user.decayed_usage else 0
+        )
         self._codes[:, place], self._hopeful[place] = codes, False
         for quota in eq_class.quotas:
             self._bounds_on.setdefault(quota, set()).add(codes[_Code.BOUNDS])
@@ -152,7 +156,7 @@ class ParkedClasses:
             helped[codes] = True
             hopeful |= helped[self._codes[_Code.BOUNDS, used]]
 
-    def sift(self, freed: Index, now: float) -> Index:
+    def may_fit(self, freed: Index, now: float) -> Index:
         """Return the hopeful classes that may fit now. The others wait for more capacity."""
         if len(self._need) != len(self._nodes.rows):
             self._rebuild()
@@ -161,7 +165,7 @@ class ParkedClasses:
         if not places.size:
             return places
         on_quota = self._facts[_Fact.MEMBERS, places] == 0
-        on_nodes = self._with_room(places[~on_quota], self._nodes.free, freed)
+        on_nodes = self._with_capacity(places[~on_quota], self._nodes.free, freed)
         if on_nodes.size and len(self._state.commitments) > len(self._state.reservations):
             on_nodes = self._outside_maintenance(on_nodes, freed, now)
         if on_nodes.size:
@@ -172,8 +176,8 @@ class ParkedClasses:
             if quotas:
                 passing.append(self._with_quota(among, quotas, ahead))
             elif ahead:
-                room = self._nodes.free - room_kept(self._nodes, ahead)
-                passing.append(self._with_room(among, room, freed))
+                free = self._nodes.free - capacity_kept(self._nodes, ahead)
+                passing.append(self._with_capacity(among, free, freed))
             else:
                 passing.append(among)
         places = np.concatenate(passing)
@@ -209,9 +213,9 @@ class ParkedClasses:
         for among in leaves:
             places = among.tolist()
             leaf = self.classes[places[0]].queue
-            if (standing := leaf.quota.standing) and goes_by_priority_and_usage(leaf):
-                turn = min(ranks[place] for place in places), shares.level(standing, cache.now)
-                rivals.setdefault(standing.among, []).append((turn, among))
+            if (decayed_usage := leaf.quota.decayed_usage) and goes_by_priority_and_usage(leaf):
+                turn = min(ranks[place] for place in places), shares.level(decayed_usage, cache.now)
+                rivals.setdefault(decayed_usage.among, []).append((turn, among))
             else:
                 kept.append(among)
         for siblings in rivals.values():
@@ -236,25 +240,25 @@ class ParkedClasses:
         chosen = users == first[0] if count == 1 else np.isin(users, first)
         return _split(places[chosen], users[chosen])
 
-    def _with_room(self, places: Index, room: Amounts, freed: Index) -> Index:
+    def _with_capacity(self, places: Index, free: Amounts, freed: Index) -> Index:
         """Keep those of which a member fits a freed node, and the hardest size has its slots."""
         if not (places.size and freed.size):
             return places[:0]
-        there = room[:, freed].clip(0)
+        there = free[:, freed].clip(0)
         if places.size * freed.size > _MOST_CELLS:
             there = there.max(axis=1, keepdims=True)
         fits = np.ones((there.shape[1], places.size), np.bool_)  # long rows are the faster
-        for least, free in zip(self._least, there, strict=True):
-            fits &= least[places] <= free[:, None]
+        for least, unused in zip(self._least, there, strict=True):
+            fits &= least[places] <= unused[:, None]
         places = places[fits.any(axis=0)]
         members = self._facts[_Fact.MEMBERS, places]
         if not (several := members > 1).any():
             return places
         examples, kinds = _examples(places[several], self._codes[_Code.SIZE, places[several]])
-        need, room = self._need[:, examples], room.clip(0)
-        room = room[:, (room >= need.min(axis=1, keepdims=True)).all(axis=0)]
-        if examples.size * room.shape[1] <= _MOST_CELLS:
-            each = room[:, None, :] // np.maximum(need, 1)[:, :, None]
+        need, free = self._need[:, examples], free.clip(0)
+        free = free[:, (free >= need.min(axis=1, keepdims=True)).all(axis=0)]
+        if examples.size * free.shape[1] <= _MOST_CELLS:
+            each = free[:, None, :] // np.maximum(need, 1)[:, :, None]
             slots = (
                 np.where(need[:, :, None] > 0, each, _PLENTY).min(axis=0).sum(axis=1, dtype=float)
             )
@@ -263,15 +267,15 @@ class ParkedClasses:
         return places
 
     def _outside_maintenance(self, places: Index, freed: Index, now: float) -> Index:
-        """Keep those that have room without the windows into which they would run."""
+        """Keep those that have capacity without the windows into which they would run."""
 
         def maintenance(duration: Duration, by: float) -> list[Commitment[Holder]]:
             met = self._state.commitments.fixed(duration, by)
             return [each for each in met if each.purpose is Purpose.MAINTENANCE]
 
         def beside(among: Index, windows: list[Commitment[Holder]]) -> Index:
-            room = self._nodes.free - room_kept(self._nodes, windows)
-            return self._with_room(among, room, freed)
+            free = self._nodes.free - capacity_kept(self._nodes, windows)
+            return self._with_capacity(among, free, freed)
 
         ends = now + self._facts[_Fact.STAY, places]
         passing = [beside(places[ends == math.inf], maintenance(Duration(), now))]
@@ -319,7 +323,7 @@ class ParkedClasses:
                         left[rows[name], code] = max(amount, 0)
             within = ~passing & (self._least[:, places] <= left[:, codes]).all(axis=0)
             there = freed[among[freed]]
-            on_nodes = self._with_room(places[within & ~on_quota], self._nodes.free, there)
+            on_nodes = self._with_capacity(places[within & ~on_quota], self._nodes.free, there)
             allowed = self._allowed_on(places[within & on_quota], np.flatnonzero(among))
             passing |= np.isin(places, np.concatenate((allowed, self._allowed_on(on_nodes, there))))
         return places.compress(passing)
@@ -412,16 +416,22 @@ def _domain_wanted(eq_class: EquivalenceClass, hardest: Shape | None) -> _Domain
     if not (
         hardest
         and ask.layout
-        and ask.layout.bundles
+        and ask.layout.colocations
         and eq_class.wait
         and eq_class.wait.reason == NO_DOMAIN
     ):
         return None
     if eq_class.tier is Tier.BEGUN or (ask.minds_one_slot and not ask.some_slot_fits):
         return None
-    bundle = max(ask.layout.bundles, key=lambda each: (each.tie is not Tie.MODEL, len(each.slots)))
-    members = sum(ask.needs[slot].occupant.shape is hardest for slot in bundle.slots)
-    return _DomainWanted(bundle.label, hardest, members) if bundle.tie is not Tie.MODEL else None
+    colocation = max(
+        ask.layout.colocations, key=lambda each: (each.tie is not Tie.MODEL, len(each.slots))
+    )
+    members = sum(ask.needs[slot].occupant.shape is hardest for slot in colocation.slots)
+    return (
+        _DomainWanted(colocation.label, hardest, members)
+        if colocation.tie is not Tie.MODEL
+        else None
+    )
 
 
 def _vector(requests: Resources, rows: Iterable[str]) -> list[int]:

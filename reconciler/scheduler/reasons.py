@@ -15,7 +15,7 @@ from reconciler.scheduler.placement import fit
 from reconciler.scheduler.placement.domains.reasons import lacking_a_domain
 from reconciler.scheduler.placement.plan import Plan
 from reconciler.scheduler.reservations import available, turned_away_by
-from reconciler.scheduler.verdict import NoRoom, OverQuota
+from reconciler.scheduler.verdict import NoCapacity, OverQuota
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
 from reconciler.state.commitments import AnyCommitment, Holder, Purpose
@@ -38,13 +38,13 @@ _KEPT_FOR = {
 def in_words(state: LeaderState, ask: Ask, wait: Wait) -> WaitReason:
     """Return what the request's pods are told."""
     if isinstance(wait.reason, OverQuota):
-        told = wait.reason.shortages[0].wait
+        reported = wait.reason.shortages[0].wait
     else:
-        told = _lacking_nodes(state.cache, ask, wait.reason, wait.kept_ahead)
+        reported = _lacking_nodes(state.cache, ask, wait.reason, wait.kept_ahead)
     if (by := backfill_deadline(state, ask, wait)) is None:
-        return told
+        return reported
     hint = f". It would run now with a time limit that ends by {format_time(by)}"
-    return told._replace(detail=told.detail + hint)
+    return reported._replace(detail=reported.detail + hint)
 
 
 def backfill_deadline(state: LeaderState, ask: Ask, wait: Wait) -> float | None:
@@ -67,22 +67,22 @@ def left_by(cache: Cache, ask: Ask, ahead: Sequence[AnyCommitment]) -> dict[str,
             so_far += more
             first = min(more, key=lambda each: each.start or 0).holder
             name = first.name if isinstance(first, Holder) else ""
-            left[words.format(name)] = available(cache, ask, so_far).room
+            left[words.format(name)] = available(cache, ask, so_far).free
     return left
 
 
 def _lacking_nodes(
-    cache: Cache, ask: Ask, verdict: NoRoom, ahead: Sequence[AnyCommitment]
+    cache: Cache, ask: Ask, verdict: NoCapacity, ahead: Sequence[AnyCommitment]
 ) -> WaitReason:
     if verdict.misfit is not None:
         return lacking_a_domain(cache, ask, verdict)
-    best, room = verdict.plan, verdict.room
+    best, free = verdict.plan, verdict.free
     need = ask.needs[best.columns.index(None)]
     excluded = _exclusions_beside(cache, left_by(cache, ask, ahead), ask, best, need.occupant)
     if not ask.is_gang:
         return _no_node_fits(excluded.decisive, excluded.text)
     nodes = cache.nodes
-    short = excess(ask.requests, nodes.totals(room))
+    short = excess(ask.requests, nodes.totals(free))
     return WaitReason(
         UNSCHEDULABLE,
         "The gang does not fit",
@@ -112,5 +112,5 @@ def _exclusions_beside(
             trial.assume(occupant, column)
             for name, amount in occupant.shape.requests.items():
                 own[cache.nodes.rows[name], column] += amount
-        left = {words: room - own for words, room in left.items()}
+        left = {words: free - own for words, free in left.items()}
         return fit.exclusions(cache, left, unplaced, cache.nodes.free - own)

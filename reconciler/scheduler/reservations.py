@@ -20,7 +20,7 @@ from reconciler.scheduler.flavors import by_model
 from reconciler.scheduler.guarantees import is_under_guarantee
 from reconciler.scheduler.placement.conflicts import can_conflict, harmful_nodes, most_particular
 from reconciler.scheduler.placement.domains.supply import fence_of
-from reconciler.scheduler.placement.fit import with_room
+from reconciler.scheduler.placement.fit import with_capacity
 from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.placement.obstacles import switched_off
 from reconciler.scheduler.placement.plan import Plan
@@ -28,7 +28,7 @@ from reconciler.scheduler.quota import shortages
 from reconciler.scheduler.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Promise, Tier
 from reconciler.state.cache import Cache
-from reconciler.state.commitments import AnyCommitment, Commitment, Holder, Rooms
+from reconciler.state.commitments import AnyCommitment, CapacityByNode, Commitment, Holder
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, NodeTable, add_at
 from reconciler.state.queues import QuotaUsage
@@ -63,7 +63,7 @@ def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
     ):
         return True
     return any(
-        with_room(nodes, nodes.free, each.requests, nodes.present).any() for each in ask.shapes
+        with_capacity(nodes, nodes.free, each.requests, nodes.present).any() for each in ask.shapes
     )
 
 
@@ -81,7 +81,7 @@ def fixed_ahead_of(state: LeaderState, ask: Ask, by: float = math.inf) -> list[A
     return [
         each
         for each in state.commitments.fixed(ask.duration, by)
-        if (each.rooms or not each.quotas or any(quota in quotas for quota in each.quotas))
+        if (each.capacities or not each.quotas or any(quota in quotas for quota in each.quotas))
         and each.holder.owner != ask.owner
         and order.keeps_from(each.holder, ask)
     ]
@@ -112,18 +112,20 @@ def outside_its_own(state: LeaderState, ask: Ask, ahead: list[Reservation]) -> l
     """
     for own in state.commitments.kept_for(ask.app.account.queue) if ahead else ():
         if (own.start or 0) <= state.cache.now:
-            ahead = [each if _is_apart(each, own) else _without(each, own.rooms) for each in ahead]
+            ahead = [
+                each if _is_apart(each, own) else _without(each, own.capacities) for each in ahead
+            ]
     return ahead
 
 
 def _is_apart(reservation: Reservation, own: Commitment[Holder]) -> bool:
     is_fellow = own.holder.is_for(reservation.ask.app.account.queue)
-    return is_fellow or own.rooms.keys().isdisjoint(reservation.rooms)
+    return is_fellow or own.capacities.keys().isdisjoint(reservation.capacities)
 
 
-def _without(reservation: Reservation, nodes: Rooms) -> Reservation:
-    rooms = {node: room for node, room in reservation.rooms.items() if node not in nodes}
-    return replace(reservation, rooms=rooms, quotas=())
+def _without(reservation: Reservation, nodes: CapacityByNode) -> Reservation:
+    capacities = {node: free for node, free in reservation.capacities.items() if node not in nodes}
+    return replace(reservation, capacities=capacities, quotas=())
 
 
 def _kept_from_preemptor(state: LeaderState, other: Reservation, ask: Ask) -> Reservation | None:
@@ -134,13 +136,13 @@ def _kept_from_preemptor(state: LeaderState, other: Reservation, ask: Ask) -> Re
     """
     own = state.reservations.get(ask.owner)
     if other.holder.tier is Tier.PREEMPTOR:
-        return other if own and own.rooms.keys().isdisjoint(other.rooms) else None
+        return other if own and own.capacities.keys().isdisjoint(other.capacities) else None
     if not order.is_earlier_in_leaf(other.holder, ask):
         return None
     if any(uid in state.cache.ledger.entries for uid in victims_of(state, ask)):
         return other
     return own and replace(
-        other, rooms={n: r for n, r in other.rooms.items() if n not in own.rooms}
+        other, capacities={n: r for n, r in other.capacities.items() if n not in own.capacities}
     )
 
 
@@ -193,7 +195,7 @@ def available(cache: Cache, ask: Ask, blocking: Sequence[AnyCommitment]) -> Avai
     """Return the capacity and quota that these commitments leave to the request."""
     if not blocking:
         return Available(cache.nodes.free)
-    free = cache.nodes.free - room_kept(cache.nodes, blocking)
+    free = cache.nodes.free - capacity_kept(cache.nodes, blocking)
     for _, barred in _barred(cache, ask, blocking):
         free[:, barred] = 0
     # Those that a preemptor goes before keep only their nodes from it.
@@ -210,9 +212,9 @@ def in_the_way(
 ) -> list[AnyCommitment]:
     """Return those of the commitments whose capacity or quota a plan would use."""
     nodes, left = state.cache.nodes, available(state.cache, ask, among)
-    own = on_nodes(state.cache, ask, rooms_of(nodes, ask.occupants, chosen))
-    taken = room_kept(nodes, [own])
-    lacking = np.logical_or.reduce((taken > 0) & (taken > left.room))
+    own = on_nodes(state.cache, ask, capacities_of(nodes, ask.occupants, chosen))
+    taken = capacity_kept(nodes, [own])
+    lacking = np.logical_or.reduce((taken > 0) & (taken > left.free))
     quotas = {each.quota for each in shortages(ask.app, own.charge, left.kept)}
     barring = {each for each, barred in _barred(state.cache, ask, among) if lacking[barred].any()}
     return [
@@ -245,7 +247,7 @@ def _barred(
     """Yield the nodes on which the request's ports, labels or devices would stop a holder."""
     own, has_rules = most_particular(ask.examples), any(each.pod_rules for each in ask.shapes)
     for each in commitments:
-        if not (each.rooms and isinstance(holder := each.holder, Ask)):
+        if not (each.capacities and isinstance(holder := each.holder, Ask)):
             continue
         if ask.tier is Tier.PREEMPTOR and holder.tier >= Tier.RESERVED and not holder.promise:
             continue  # the holder keeps out of the preemptor's way, and both cannot wait
@@ -256,51 +258,53 @@ def _barred(
                     yield each, harmful_nodes(cache, held, columns, pod)
 
 
-def on_nodes(cache: Cache, ask: Ask, rooms: Rooms) -> Reservation:
+def on_nodes(cache: Cache, ask: Ask, capacities: CapacityByNode) -> Reservation:
     """Return a reservation of these amounts. They are no use without quota, so it has that too."""
     quotas = tuple(quota for quota in ask.app.account.quotas if quota.limit.resources)
     models = cache.ledger.models if cache.ledger.named_by_model else {}
-    parts = ((models[node], room) for node, room in rooms.items() if node in models)
-    return Reservation(ask, rooms=rooms, quotas=quotas, by_model=by_model(cache, parts))
+    parts = ((models[node], free) for node, free in capacities.items() if node in models)
+    return Reservation(ask, capacities=capacities, quotas=quotas, by_model=by_model(cache, parts))
 
 
 def usable_nodes(nodes: NodeTable, ask: Ask) -> Mask:
     """Return the nodes on which some member could run if they were empty. Do not change it."""
     masks = [nodes.memo(("usable", each), partial(_usable, nodes, each)) for each in ask.shapes]
     usable: Mask = masks[0] if len(masks) == 1 else np.logical_or.reduce(masks)
-    for bundle in ask.layout.bundles if ask.layout else ():
-        if len(bundle.slots) == len(ask.needs) and (fence := fence_of(nodes, bundle)):
+    for colocation in ask.layout.colocations if ask.layout else ():
+        if len(colocation.slots) == len(ask.needs) and (fence := fence_of(nodes, colocation)):
             usable = usable & fence.mask
     return usable
 
 
 def _usable(nodes: NodeTable, shape: Shape) -> Mask:
-    return with_room(nodes, nodes.allocatable, shape.requests, allowed(nodes, shape))
+    return with_capacity(nodes, nodes.allocatable, shape.requests, allowed(nodes, shape))
 
 
 def columns_of(nodes: NodeTable, kept: AnyCommitment) -> np.ndarray:
     return _as_arrays(nodes, nodes.epoch, kept)[0]
 
 
-def room_kept(nodes: NodeTable, commitments: Iterable[AnyCommitment]) -> Amounts:
+def capacity_kept(nodes: NodeTable, commitments: Iterable[AnyCommitment]) -> Amounts:
     """Return their sum, laid out like the node table. It is shared: do not change it."""
-    return _sum(nodes, nodes.epoch, tuple(each for each in commitments if each.rooms))
+    return _sum(nodes, nodes.epoch, tuple(each for each in commitments if each.capacities))
 
 
 @lru_cache(maxsize=64)
 def _sum(nodes: NodeTable, epoch: int, commitments: tuple[AnyCommitment, ...]) -> Amounts:
     amounts = np.zeros(nodes.free.shape, np.int64)
     if parts := [_as_arrays(nodes, epoch, each) for each in commitments]:
-        columns, rooms = zip(*parts, strict=True)
-        add_at(amounts, np.concatenate(columns), np.concatenate(rooms, axis=1))
+        columns, capacities = zip(*parts, strict=True)
+        add_at(amounts, np.concatenate(columns), np.concatenate(capacities, axis=1))
     return amounts
 
 
 @lru_cache(maxsize=1024)
 def _as_arrays(nodes: NodeTable, epoch: int, kept: AnyCommitment) -> tuple[np.ndarray, Amounts]:
-    rooms = {nodes.columns[node]: room for node, room in kept.rooms.items() if nodes.get(node)}
-    amounts = [[room.get(name, 0) for room in rooms.values()] for name in nodes.rows]
-    return np.array(list(rooms), np.intp), np.array(amounts, np.int64)
+    capacities = {
+        nodes.columns[node]: free for node, free in kept.capacities.items() if nodes.get(node)
+    }
+    amounts = [[free.get(name, 0) for free in capacities.values()] for name in nodes.rows]
+    return np.array(list(capacities), np.intp), np.array(amounts, np.int64)
 
 
 def quota_kept_from(
@@ -317,10 +321,10 @@ def quota_kept(commitments: Iterable[AnyCommitment]) -> Mapping[QuotaUsage, dict
     return kept
 
 
-def rooms_of(nodes: NodeTable, occupants: Sequence[Occupant], chosen: Plan) -> Rooms:
-    rooms: dict[str, dict[str, int]] = {}
+def capacities_of(nodes: NodeTable, occupants: Sequence[Occupant], chosen: Plan) -> CapacityByNode:
+    capacities: dict[str, dict[str, int]] = {}
     for occupant, column in zip(occupants, chosen.columns, strict=True):
         if column is not None:
-            room = rooms.setdefault(nodes.names[column], {})
-            accumulate(room, occupant.shape.requests)
-    return rooms
+            free = capacities.setdefault(nodes.names[column], {})
+            accumulate(free, occupant.shape.requests)
+    return capacities

@@ -18,17 +18,17 @@ import numpy as np
 from reconciler.model.resources import split_model, total
 from reconciler.scheduler import order
 from reconciler.scheduler.flavors import flavor_requests, flavors_of
-from reconciler.scheduler.new_nodes import has_got_a_node, rooms_on_new_nodes
+from reconciler.scheduler.new_nodes import capacities_on_new_nodes, has_got_a_node
 from reconciler.scheduler.placement.plan import Plan, plan
 from reconciler.scheduler.promises import drawn_on
 from reconciler.scheduler.quota import APPLICATIONS, Shortage, shortages
 from reconciler.scheduler.reservations import (
+    capacities_of,
+    capacity_kept,
     columns_of,
     is_owed_before,
     on_nodes,
     outside_its_own,
-    room_kept,
-    rooms_of,
     usable_nodes,
 )
 from reconciler.scheduler.timeline import SOMETIME, Basis, Start, Timeline
@@ -45,7 +45,7 @@ MAX_AWAITING_NODES = 16
 class Terms(NamedTuple):
     """What the request's own history allows it."""
 
-    trusts_guesses: bool = True
+    trusts_estimates: bool = True
     new_nodes_since: float = 0  # a node that joined before this was not bought for it
 
 
@@ -57,24 +57,24 @@ class NoReservation(Enum):
     WAITING_CANNOT_HELP = auto()
 
 
-class Choice(NamedTuple):
+class ReservationChoice(NamedTuple):
     outcome: Reservation | NoReservation
     stands_until: float = math.inf  # when time alone may change it
 
 
-def choose(state: LeaderState, ask: Ask, now: float, terms: Terms) -> Choice:
+def choose(state: LeaderState, ask: Ask, now: float, terms: Terms) -> ReservationChoice:
     """Return the reservation for a request. Of several models it takes the one free soonest."""
-    if ask.promise:  # a guess must not move it to nodes that no limit proves
+    if ask.promise:  # an estimate must not move it to nodes that no limit proves
         choice = _on_any_model(state, ask, now, Basis.LIMITS, terms)
         if isinstance(choice.outcome, Reservation) and choice.outcome.proven:
             return choice
-    return _on_any_model(state, ask, now, Basis.LIMITS_OR_GUESSES, terms)
+    return _on_any_model(state, ask, now, Basis.LIMITS_OR_ESTIMATES, terms)
 
 
 def fits_when_work_ends(state: LeaderState, ask: Ask, now: float) -> bool:
     """Whether waiting in line is all that the request needs."""
     for flavor in flavors_of(state.cache, ask):
-        timeline = Timeline(state, flavor, now, Basis.LIMITS_OR_GUESSES)
+        timeline = Timeline(state, flavor, now, Basis.LIMITS_OR_ESTIMATES)
         short = [s for s in timeline.shortages() if s.resource != APPLICATIONS]
         if timeline.quota_at(short) < math.inf and timeline.plan_at(SOMETIME).whole:
             return True
@@ -96,7 +96,9 @@ def _shared(contest: Hashable) -> Hashable:
     return contest
 
 
-def _on_any_model(state: LeaderState, ask: Ask, now: float, basis: Basis, terms: Terms) -> Choice:
+def _on_any_model(
+    state: LeaderState, ask: Ask, now: float, basis: Basis, terms: Terms
+) -> ReservationChoice:
     held, choices = state.reservations.get(ask.owner), []
     for flavor in flavors_of(state.cache, ask):
         timeline = Timeline(state, flavor, now, basis, state.cache.tuning.reservation_horizon)
@@ -106,43 +108,44 @@ def _on_any_model(state: LeaderState, ask: Ask, now: float, basis: Basis, terms:
             choice = choice._replace(outcome=replace(made, holder=ask, by_model=models))
         choices.append(choice)
 
-    def badness(choice: Choice) -> tuple[float, ...]:
+    def badness(choice: ReservationChoice) -> tuple[float, ...]:
         if isinstance(made := choice.outcome, NoReservation):
             return made.value, 1
         if made.for_new_nodes:
             return NoReservation.NO_END_IN_SIGHT.value, 0
         moves = held is None or held.by_model != made.by_model
-        return 0, made.start or SOMETIME, moves, not made.rooms
+        return 0, made.start or SOMETIME, moves, not made.capacities
 
     return min(choices, key=badness)
 
 
-def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> Choice:
+def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> ReservationChoice:
     ask, nodes = timeline.ask, timeline.nodes
     ahead, usable = _ahead_of(state, ask), usable_nodes(nodes, ask)
     short = timeline.shortages(ahead)
     beyond_a_limit = any(s.resource == APPLICATIONS or s.asked > s.limit for s in short)
     if beyond_a_limit or not (ask.is_gang or usable.any()):
-        return Choice(NoReservation.WAITING_CANNOT_HELP)
+        return ReservationChoice(NoReservation.WAITING_CANNOT_HELP)
     quota_at = timeline.quota_at(short)
     if short and not _is_back_in_time(state, timeline, quota_at):
         return _in_quota(state, timeline, terms, short, ahead)
     asked = state.scale_ups.get(ask.owner) if ask.is_gang and not ask.promise else None
     if asked and asked.awaits_nodes and has_got_a_node(nodes, ask, asked):
         return _on_new_nodes(state, timeline, terms, ahead)  # the rest will soon follow that one
-    rivals = [each for each in ahead if each.rooms and usable[columns_of(nodes, each)].any()]
+    rivals = [each for each in ahead if each.capacities and usable[columns_of(nodes, each)].any()]
     if not _within_share(state, ask, rivals, usable):
-        return Choice(NoReservation.BEHIND_OTHERS)
+        return ReservationChoice(NoReservation.BEHIND_OTHERS)
     beside, horizon = timeline.beside(rivals), state.cache.tuning.reservation_horizon
     if start := _start(state, beside, terms, quota_at):
         if timeline.now < (in_sight := start.time - horizon) and start.time < SOMETIME:
-            return Choice(NoReservation.NO_END_IN_SIGHT, in_sight)  # it is behind a window
-        made = on_nodes(state.cache, ask, rooms_of(nodes, ask.occupants, start.plan))
-        return Choice(
-            _timed(made, beside, start, short, room_kept(nodes, [made]), first=not rivals)
+            # It is behind a window.
+            return ReservationChoice(NoReservation.NO_END_IN_SIGHT, in_sight)
+        made = on_nodes(state.cache, ask, capacities_of(nodes, ask.occupants, start.plan))
+        return ReservationChoice(
+            _timed(made, beside, start, short, capacity_kept(nodes, [made]), first=not rivals)
         )
     if rivals and timeline.plan_at(SOMETIME).whole:
-        return Choice(NoReservation.BEHIND_OTHERS)
+        return ReservationChoice(NoReservation.BEHIND_OTHERS)
     return _on_new_nodes(state, timeline, terms, ahead)
 
 
@@ -157,7 +160,7 @@ def _ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
 
 def _start(state: LeaderState, timeline: Timeline, terms: Terms, since: float) -> Start | None:
     held, known = state.reservations.get(timeline.ask.owner), since < SOMETIME
-    if known and (terms.trusts_guesses or timeline.ask.promise):
+    if known and (terms.trusts_estimates or timeline.ask.promise):
         if start := timeline.earliest_start(since, held.start if held else None):
             return start
         if not (timeline.ends == SOMETIME).any():
@@ -169,7 +172,7 @@ def _start(state: LeaderState, timeline: Timeline, terms: Terms, since: float) -
 def _is_back_in_time(state: LeaderState, timeline: Timeline, quota_at: float) -> bool:
     """Whether quota that a holder has lent is back by its start. It then keeps its nodes too."""
     own, record = state.reservations.get(timeline.ask.owner), timeline.ask.lead.ours.reserved
-    start = own.start if own and own.rooms else None
+    start = own.start if own and own.capacities else None
     if own is None and record is not None and timeline.now < record.deadline:
         start = record.promised  # by an earlier leader
     return start is not None and quota_at <= max(start, timeline.now)
@@ -181,31 +184,31 @@ def _in_quota(
     terms: Terms,
     short: Sequence[Shortage],
     ahead: Sequence[Reservation],
-) -> Choice:
+) -> ReservationChoice:
     """Reserve quota, if it is first in line at those limits and that would let it run."""
     ask, quotas = timeline.ask, {each.quota for each in short}
     models = {each.resource for each in short if split_model(each.resource)[1]}
     only_models = len(models) == len({each.resource for each in short})
     rivals = (each for each in ahead if not (only_models and models.isdisjoint(each.by_model)))
     if any(not quotas.isdisjoint(each.quotas) for each in rivals):
-        return Choice(NoReservation.BEHIND_OTHERS)
+        return ReservationChoice(NoReservation.BEHIND_OTHERS)
     quota_at = timeline.quota_at(short)
     start = _start(state, timeline, terms, quota_at) if quota_at < math.inf else None
     if start is None:
-        return Choice(NoReservation.NO_END_IN_SIGHT, timeline.widens_at)
+        return ReservationChoice(NoReservation.NO_END_IN_SIGHT, timeline.widens_at)
     held = state.reservations.get(ask.owner)
     quotas.update(held.quotas if held else ())
     made = Reservation(ask, quotas=tuple(m for m in ask.app.account.quotas if m in quotas))
     wanted = None
     if start.time > quota_at:  # the quota is of no use before the nodes are free too
-        rooms = rooms_of(timeline.nodes, ask.occupants, start.plan)
-        wanted = room_kept(timeline.nodes, [Reservation(ask, rooms=rooms)])
-    return Choice(_timed(made, timeline, start, short, wanted, first=True))
+        capacities = capacities_of(timeline.nodes, ask.occupants, start.plan)
+        wanted = capacity_kept(timeline.nodes, [Reservation(ask, capacities=capacities)])
+    return ReservationChoice(_timed(made, timeline, start, short, wanted, first=True))
 
 
 def _on_new_nodes(
     state: LeaderState, timeline: Timeline, terms: Terms, ahead: Sequence[Reservation]
-) -> Choice:
+) -> ReservationChoice:
     """Reserve the nodes that have joined since, for a gang that is too big for the cluster."""
     ask, cache = timeline.ask, state.cache
     row = state.scale_ups.get(ask.owner)
@@ -213,15 +216,15 @@ def _on_new_nodes(
     may_scatter = ask.layout and not ask.layout.is_exclusive and not asked
     if not ask.is_gang or row is not asked or (may_scatter and _scattered(state, timeline).whole):
         # Nodes that join are not for a gang that is getting none, or lacks only a domain.
-        return Choice(NoReservation.NO_END_IN_SIGHT, timeline.widens_at)
+        return ReservationChoice(NoReservation.NO_END_IN_SIGHT, timeline.widens_at)
     if sum(each.for_new_nodes for each in ahead) >= MAX_AWAITING_NODES:
-        return Choice(NoReservation.BEHIND_OTHERS)
-    left = timeline.free_at(timeline.now if asked else SOMETIME) - room_kept(cache.nodes, ahead)
-    rooms, warm_at = rooms_on_new_nodes(
+        return ReservationChoice(NoReservation.BEHIND_OTHERS)
+    left = timeline.free_at(timeline.now if asked else SOMETIME) - capacity_kept(cache.nodes, ahead)
+    capacities, warm_at = capacities_on_new_nodes(
         cache, ask, left, terms.new_nodes_since, timeline.now, asked
     )
-    made = Reservation(ask, firm=True, rooms=rooms, for_new_nodes=True)
-    return Choice(made, min(warm_at or math.inf, timeline.widens_at))
+    made = Reservation(ask, firm=True, capacities=capacities, for_new_nodes=True)
+    return ReservationChoice(made, min(warm_at or math.inf, timeline.widens_at))
 
 
 def _scattered(state: LeaderState, timeline: Timeline) -> Plan:
@@ -243,16 +246,16 @@ def _timed(
     proven = known and bool((timeline.limited | timeline.evictable)[awaited].all())
     # Only a start that can be promised is worth keeping work out that would probably be gone.
     ask = timeline.ask
-    is_due = (first and order.age(ask)[0] <= timeline.now) or ask.tier < Tier.RESERVED
+    is_ready = (first and order.age(ask)[0] <= timeline.now) or ask.tier < Tier.RESERVED
     return replace(
         made,
         first=first,
-        strict=proven and (is_due or bool(ask.promise)),
+        strict=proven and (is_ready or bool(ask.promise)),
         start=start.time if known else None,
         end=start.time + (ask.duration.limit or math.inf) if proven else math.inf,
         lent_until=start.time if known and timeline.is_reopening(start.time) else -math.inf,
         proven=proven,
-        unguessed=bool(timeline.unguessed[awaited].any()),
+        unestimated=bool(timeline.unestimated[awaited].any()),
         awaited=timeline.keys(awaited),
         borrowers=timeline.keys(awaited & timeline.evictable),
         awaited_since=float(timeline.started[awaited].min(initial=timeline.now)),

@@ -25,7 +25,7 @@ from reconciler.scheduler.placement.plan import Plan, Ranker, has_slots
 from reconciler.scheduler.preemption.budgets import guarded
 from reconciler.scheduler.preemption.grace import OVERDUE_SECONDS
 from reconciler.scheduler.quota import APPLICATIONS, Shortage, shortages
-from reconciler.scheduler.reservations import fixed_ahead_of, quota_kept_from, room_kept
+from reconciler.scheduler.reservations import capacity_kept, fixed_ahead_of, quota_kept_from
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.commitments import AnyCommitment
@@ -35,7 +35,7 @@ from reconciler.state.queues import QuotaUsage
 from reconciler.state.reservations import Reservation
 from reconciler.state.trial import Trial
 
-FIRST_GUESS_SECONDS = 600.0  # for a user's first job. Only an expected start rests on it.
+FIRST_ESTIMATE_SECONDS = 600.0  # for a user's first job. Only an expected start rests on it.
 SOMETIME = 1e18  # it is expected to end, and nothing says when
 
 # Freeing a pod's devices has its node searched again. Past this many, all count as free.
@@ -46,8 +46,8 @@ class Basis(Enum):
     """What the end of a running pod is taken from."""
 
     LIMITS = auto()
-    LIMITS_OR_GUESSES = auto()  # a guess only for a pod with no limit
-    GUESSES = auto()  # within limits, and for a user's first job too
+    LIMITS_OR_ESTIMATES = auto()  # an estimate only for a pod with no limit
+    ESTIMATES = auto()  # within limits, and for a user's first job too
 
 
 class Start(NamedTuple):
@@ -73,14 +73,14 @@ class Timeline:
         rows = cache.endings.rows
         if cache.budgets and self.evictable.any():
             self.evictable[[rows[uid] for uid in guarded(cache, self.keys(self.evictable))]] = False
-        self.unguessed = np.isnan(expected) & ~(self.limited | self.evictable)
+        self.unestimated = np.isnan(expected) & ~(self.limited | self.evictable)
         ends = by
-        if basis is Basis.GUESSES:
-            failing_that = np.where(self.limited, math.inf, FIRST_GUESS_SECONDS)
-            guesses = np.where(np.isnan(expected), failing_that, expected)
-            ends = np.minimum(by, guessed_ends(self.started, guesses, now))
-        elif basis is Basis.LIMITS_OR_GUESSES and not self.limited.all():
-            ends = np.where(self.limited, by, guessed_ends(self.started, expected, now))
+        if basis is Basis.ESTIMATES:
+            failing_that = np.where(self.limited, math.inf, FIRST_ESTIMATE_SECONDS)
+            estimates = np.where(np.isnan(expected), failing_that, expected)
+            ends = np.minimum(by, estimated_ends(self.started, estimates, now))
+        elif basis is Basis.LIMITS_OR_ESTIMATES and not self.limited.all():
+            ends = np.where(self.limited, by, estimated_ends(self.started, expected, now))
         self.ends = np.where(self.evictable, now, np.maximum(ends, now))
         self.ends[(by < now - OVERDUE_SECONDS) | ~cache.nodes.present[self.columns]] = math.inf
         if stuck := [rows[key] for key in _stuck(state, ask) if key in rows]:
@@ -94,7 +94,7 @@ class Timeline:
     def beside(self, reservations: Iterable[Reservation]) -> Self:
         """Return it without what these keep. That is at all times, as a holder may start early."""
         other = copy(self)
-        other.free = self.free - room_kept(self.nodes, reservations)
+        other.free = self.free - capacity_kept(self.nodes, reservations)
         return other
 
     def shortages(self, reservations: Iterable[Reservation] = ()) -> list[Shortage]:
@@ -177,9 +177,9 @@ class Timeline:
         """Place the request where it is least short now, for when no ends are known."""
         rows, busy = self.nodes.rows, self.free_at(SOMETIME) - self._uncommitted(SOMETIME)
 
-        def by_shortfall(occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
+        def by_shortfall(occupant: Occupant, free: Amounts) -> tuple[Scores, float]:
             requests = occupant.shape.requests.items()
-            parts = [1 - (room[rows[n]] - busy[rows[n]]) / amount for n, amount in requests]
+            parts = [1 - (free[rows[n]] - busy[rows[n]]) / amount for n, amount in requests]
             return reduce(np.maximum, parts), 1.0
 
         return self.plan_at(SOMETIME, by_shortfall)
@@ -220,7 +220,7 @@ class Timeline:
         return helps & (self.ends <= time)
 
     def is_reopening(self, time: float) -> bool:
-        """Whether room comes free then that is kept for no request, such as a window's."""
+        """Whether capacity comes free then that is kept for no request, such as a window's."""
         return time in self._reopens
 
     def keys(self, which: Mask) -> list[Hashable]:
@@ -242,7 +242,7 @@ class Timeline:
 
     def _uncommitted(self, time: float) -> Amounts:
         kept = self._commitments_at(time)
-        return self.free - room_kept(self.nodes, kept) if kept else self.free
+        return self.free - capacity_kept(self.nodes, kept) if kept else self.free
 
     def _given_back(self, shortage: Shortage) -> tuple[np.ndarray, np.ndarray]:
         """Return the times at which some of a limit comes free, and how much."""
@@ -299,18 +299,20 @@ class Timeline:
     def _occupant(self, row: int) -> Occupant:
         return self._cache.ledger.entries[self._cache.endings.keys[row]].occupant
 
-    def _busiest(self, occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
+    def _busiest(self, occupant: Occupant, free: Amounts) -> tuple[Scores, float]:
         rows, requests = self.nodes.rows, occupant.shape.requests
         parts = [self.nodes.free[rows[name]] / amount for name, amount in requests.items()]
         return np.minimum(reduce(np.minimum, parts), 1.0), 0.0
 
 
-def guessed_ends(started: np.ndarray, expected: np.ndarray, now: float) -> np.ndarray:
-    """Return when each pod is expected to end. A guess that is outlived doubles."""
-    age, unguessed = now - started, np.isnan(expected)
-    guess = np.where(unguessed, FIRST_GUESS_SECONDS, expected)
-    doublings = np.floor(np.log2(np.maximum(age / guess, 0.5))) + 1
-    return np.where(unguessed & (age < guess), SOMETIME, started + guess * np.exp2(doublings))
+def estimated_ends(started: np.ndarray, expected: np.ndarray, now: float) -> np.ndarray:
+    """Return when each pod is expected to end. An estimate that is outlived doubles."""
+    age, unestimated = now - started, np.isnan(expected)
+    estimate = np.where(unestimated, FIRST_ESTIMATE_SECONDS, expected)
+    doublings = np.floor(np.log2(np.maximum(age / estimate, 0.5))) + 1
+    return np.where(
+        unestimated & (age < estimate), SOMETIME, started + estimate * np.exp2(doublings)
+    )
 
 
 def _first(times: list[float], holds: Callable[[float], bool], *hints: float | None) -> int:
@@ -330,7 +332,7 @@ def _stuck(state: LeaderState, ask: Ask) -> Iterable[Hashable]:
         apps.add(ask.app)
     for app in apps:
         gang = state.gangs.get(app)
-        yield from gang.seats if gang else ()
+        yield from gang.allocations if gang else ()
         for uid, pod in app.pods.items() if app.usage else ():
             if pod.live and (app is ask.app or not pod.own_limit):
                 yield uid

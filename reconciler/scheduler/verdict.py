@@ -18,7 +18,7 @@ from reconciler.state.queues import QuotaUsage
 class Available(NamedTuple):
     """What the asker may use."""
 
-    room: Amounts
+    free: Amounts
     kept: Mapping[QuotaUsage, Resources] | None = None  # of quotas, for others
 
 
@@ -30,9 +30,9 @@ class OverQuota(NamedTuple):
     shortages: list[Shortage]
 
 
-class NoRoom(NamedTuple):
+class NoCapacity(NamedTuple):
     plan: Plan  # the best effort
-    room: Amounts
+    free: Amounts
     misfit: Misfit | None = None
     fits_scattered: bool = False  # only its layout stops it
     shortages: Sequence[Shortage] = ()  # of the models on which it would fit
@@ -40,39 +40,39 @@ class NoRoom(NamedTuple):
 
 def does_it_fit(
     cache: Cache, ask: Ask, available: Available, *, quotas: bool = True, diagnose: bool = False
-) -> Fits | OverQuota | NoRoom:
+) -> Fits | OverQuota | NoCapacity:
     """Only `diagnose` finds the best effort, and what is lacking, which costs several plans."""
-    room, kept = available
+    free, kept = available
     if quotas and (short := shortages(ask.app, ask.requests, kept)):
         return OverQuota(short)
-    if not (diagnose or has_slots(cache.nodes, room, ask.members)):
-        return NoRoom(Plan([None] * len(ask.needs)), room)
+    if not (diagnose or has_slots(cache.nodes, free, ask.members)):
+        return NoCapacity(Plan([None] * len(ask.needs)), free)
     refused, short = [], []
     for each in flavors_of(cache, ask) if quotas else [ask]:
         if each is not ask and (lacking := shortages(ask.app, each.requests, kept)):
             short += lacking
-        elif (best := place(cache, room, each, best=True)).whole:
+        elif (best := place(cache, free, each, best=True)).whole:
             return Fits(best)
         else:
             refused.append(each)
     if not refused:
         return OverQuota(list(dict.fromkeys(short)))
-    if not diagnose and (refused[0] is not ask or (ask.layout and ask.layout.bundles)):
-        return NoRoom(best, room)
-    if refused[0] is ask or not (best := place(cache, room, ask)).whole:
-        return _on_nodes(cache, ask, room, best)
-    verdict = _on_nodes(cache, refused[0], room, best)
-    return verdict._replace(shortages=short) if isinstance(verdict, NoRoom) else verdict
+    if not diagnose and (refused[0] is not ask or (ask.layout and ask.layout.colocations)):
+        return NoCapacity(best, free)
+    if refused[0] is ask or not (best := place(cache, free, ask)).whole:
+        return _on_nodes(cache, ask, free, best)
+    verdict = _on_nodes(cache, refused[0], free, best)
+    return verdict._replace(shortages=short) if isinstance(verdict, NoCapacity) else verdict
 
 
-def _on_nodes(cache: Cache, ask: Ask, room: Amounts, best: Plan) -> Fits | NoRoom:
+def _on_nodes(cache: Cache, ask: Ask, free: Amounts, best: Plan) -> Fits | NoCapacity:
     """The ask has been refused, with that plan. This finds the cause."""
     if ask.layout is None:
-        return NoRoom(best, room)
-    loose = best if ask.layout.is_exclusive else plan(cache, room, ask.occupants)
-    if not ask.layout.bundles:
-        return Fits(loose) if loose.whole else NoRoom(loose, room)
-    if not loose.whole and all(each.tie is Tie.MODEL for each in ask.layout.bundles):
-        return NoRoom(loose, room)
-    found = misfit(cache, room, ask)
-    return NoRoom(found.plan, room, found, loose.whole)
+        return NoCapacity(best, free)
+    loose = best if ask.layout.is_exclusive else plan(cache, free, ask.occupants)
+    if not ask.layout.colocations:
+        return Fits(loose) if loose.whole else NoCapacity(loose, free)
+    if not loose.whole and all(each.tie is Tie.MODEL for each in ask.layout.colocations):
+        return NoCapacity(loose, free)
+    found = misfit(cache, free, ask)
+    return NoCapacity(found.plan, free, found, loose.whole)

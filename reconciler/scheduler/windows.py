@@ -15,7 +15,7 @@ from reconciler.model.resources import Resources, accumulate
 from reconciler.model.selectors import equalities
 from reconciler.scheduler.preemption.victims import is_elastic
 from reconciler.state.cache import Cache
-from reconciler.state.commitments import Commitment, Holder, Rooms
+from reconciler.state.commitments import CapacityByNode, Commitment, Holder
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, NodeTable
 
@@ -33,22 +33,27 @@ def nodes_of(nodes: NodeTable, window: Window) -> Mask:
     return nodes.matching(equalities(dict(window.nodes)))
 
 
-def whole_nodes(nodes: NodeTable, window: Window) -> Rooms:
+def whole_nodes(nodes: NodeTable, window: Window) -> CapacityByNode:
     columns = np.flatnonzero(nodes_of(nodes, window)).tolist()
     return {nodes.names[each]: nodes.amounts(nodes.allocatable, each) for each in columns}
 
 
-def is_whole(nodes: NodeTable, name: str, room: Resources) -> bool:
-    return bool(nodes.get(name)) and room == nodes.amounts(nodes.allocatable, nodes.columns[name])
+def is_whole(nodes: NodeTable, name: str, free: Resources) -> bool:
+    return bool(nodes.get(name)) and free == nodes.amounts(nodes.allocatable, nodes.columns[name])
 
 
-def booked_rooms(
-    cache: Cache, opening: Opening, others: Sequence[Rooms], before: Rooms, now: float
-) -> Rooms:
+def booked_capacities(
+    cache: Cache,
+    opening: Opening,
+    others: Sequence[CapacityByNode],
+    before: CapacityByNode,
+    now: float,
+) -> CapacityByNode:
     """Return where to keep a booking's amounts, beside what other windows have at that time.
 
     It takes whole nodes, first those that will be clear when it opens and those that it had. Once
-    it is open, what its queues use counts as met, and free room makes up for what others still use.
+    it is open, what its queues use counts as met, and free capacity makes up for what others still
+    use.
     """
     nodes, window = cache.nodes, opening.window
     names = [name for name in window.resources if name in nodes.rows]
@@ -56,9 +61,9 @@ def booked_rooms(
     own, blocked = _usage(cache, opening, rows, now)
     wanted = np.array([window.resources[name] for name in names]) - own.sum(axis=1, where=selected)
     left = nodes.allocatable[rows] - own
-    for node, room in chain.from_iterable(each.items() for each in others):
+    for node, free in chain.from_iterable(each.items() for each in others):
         if node in nodes.columns:
-            left[:, nodes.columns[node]] -= [room.get(name, 0) for name in names]
+            left[:, nodes.columns[node]] -= [free.get(name, 0) for name in names]
 
     sizes = nodes.allocatable[rows].clip(1)
     in_use = (blocked / sizes).sum(axis=0)
@@ -75,35 +80,37 @@ def booked_rooms(
         clear = (left - blocked).clip(0)
         lacking = wanted - np.minimum(taken, clear).sum(axis=1)
         taken += _in_turn(lacking, (clear - taken).clip(0), columns)
-    rooms = {}
+    capacities = {}
     for column in np.flatnonzero(taken.any(axis=0)).tolist():
         # An amount is of no use without its share of the node's CPU and memory.
         share = float((taken[:, column] / sizes[:, column]).max())
         whole = nodes.amounts(nodes.allocatable, column)
-        room = {name: math.floor(amount * share) for name, amount in whole.items()}
-        rooms[nodes.names[column]] = room | dict(zip(names, taken[:, column].tolist(), strict=True))
-    return rooms
+        free = {name: math.floor(amount * share) for name, amount in whole.items()}
+        capacities[nodes.names[column]] = free | dict(
+            zip(names, taken[:, column].tolist(), strict=True)
+        )
+    return capacities
 
 
-def _in_turn(wanted: np.ndarray, room: Amounts, columns: list[int]) -> Amounts:
+def _in_turn(wanted: np.ndarray, free: Amounts, columns: list[int]) -> Amounts:
     """Return what is taken from each node, if each gives what it can until the amounts are met."""
-    offered, taken = room[:, columns].clip(0), np.zeros_like(room)
+    offered, taken = free[:, columns].clip(0), np.zeros_like(free)
     taken[:, columns] = (wanted[:, None] - (offered.cumsum(axis=1) - offered)).clip(0, offered)
     return taken
 
 
 def in_the_way(state: LeaderState, kept: Commitment[Holder]) -> list[Pod]:
-    """Return our pods that may still run in a window's room when it opens, and may not use it.
+    """Return our pods that may still run in a window's capacity when it opens, and may not use it.
 
     Where it has only a part of a node, those are the newest pods that keep that part from it.
     """
     cache, holder, found = state.cache, kept.holder, list[Pod]()
     nodes, ledger, ends = cache.nodes, cache.ledger, cache.endings.current()[3][1]
-    for node, room in kept.rooms.items():
+    for node, free in kept.capacities.items():
         if node not in ledger.on_node or not nodes.get(node):
             continue
         column, staying = nodes.columns[node], list[Pod]()
-        takes_all, lacking = is_whole(nodes, node, room), dict(room)
+        takes_all, lacking = is_whole(nodes, node, free), dict(free)
         accumulate(lacking, nodes.amounts(nodes.free, column), -1)
         for key in ledger.on_node[node]:
             pod, app = (entry := ledger.entries[key]).occupant, entry.app

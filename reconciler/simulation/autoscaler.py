@@ -26,7 +26,7 @@ class Bill(NamedTuple):
     cost: float
 
 
-class Autoscaler:
+class SimulatedAutoscaler:
     def __init__(
         self,
         store: Store,
@@ -38,7 +38,7 @@ class Autoscaler:
         """`answers` is for ProvisioningRequests. `asks` tells whether a pod wants a node."""
         self.cloud, self.answers, self._store, self._asks = groups, answers, store, asks
         self.evicted: list[Json] = []
-        self._due = math.inf
+        self._work_queue = math.inf
         self._events, self._numbers = deque[Json](), count()
         self._on_node: dict[str, set[str]] = {}
         self._busy_since: dict[str, float] = {}
@@ -61,13 +61,15 @@ class Autoscaler:
             found[group.name] = Bill(len(own), hours, hours - busy / 3600, hours * group.price)
         return found
 
-    def _scan_by(self, due: float) -> None:
-        if due < self._due:
-            self._due = due
-            self._store.clock.at(due, lambda: self._scan() if self._due == due else None)
+    def _scan_by(self, deadline: float) -> None:
+        if deadline < self._work_queue:
+            self._work_queue = deadline
+            self._store.clock.at(
+                deadline, lambda: self._scan() if self._work_queue == deadline else None
+            )
 
     def _scan(self) -> None:
-        store, self._due = self._store, math.inf
+        store, self._work_queue = self._store, math.inf
         live = [pod for pod in store.objects["Pod"].values() if not has_ended(pod)]
         bound = [pod for pod in live if pod["spec"].get("nodeName")]
         asking = [pod for pod in live if not pod["spec"].get("nodeName") and self._asks(pod)]
@@ -80,7 +82,7 @@ class Autoscaler:
         nodes = store.objects["Node"].values()
         for action in self.cloud.scan(store.clock.now, nodes, bound, asking, requests):
             self._do(action)
-        self._scan_by(self.cloud.next_due)
+        self._scan_by(self.cloud.next_deadline)
 
     def _do(self, action: cloud.Action) -> None:
         store = self._store

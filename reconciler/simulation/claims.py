@@ -9,7 +9,7 @@ from reconciler.sandbox.objects import Change, name_of, uid_of
 from reconciler.simulation.store import Key, Store, has_ended
 
 
-class ClaimController:
+class SimulatedClaimController:
     def __init__(self, store: Store) -> None:
         self.lag = 0.0
         self._store = store

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import count
 
 
-class Clock:
+class VirtualClock:
     def __init__(self, now: float) -> None:
         self.now = now
         self._timers: list[tuple[float, int, Callable[[], object]]] = []

@@ -14,14 +14,14 @@ from typing import Any
 from reconciler.controllers.base import Controller
 from reconciler.controllers.writes import Computation, Event, Write, request_of
 from reconciler.engine.engine import CacheFault, Engine
-from reconciler.engine.feeds import identity_of
+from reconciler.engine.informers import identity_of
 from reconciler.kube.errors import ApiError
 from reconciler.kube.kinds import PODS
 from reconciler.model.json import Json
 from reconciler.model.tuning import Tuning
 from reconciler.sandbox.objects import Change, uid_of
-from reconciler.simulation.claims import ClaimController
-from reconciler.simulation.clock import Clock
+from reconciler.simulation.claims import SimulatedClaimController
+from reconciler.simulation.clock import VirtualClock
 from reconciler.simulation.store import Store
 from reconciler.state.cache import Cache
 from reconciler.state.replica import Replica
@@ -48,9 +48,9 @@ class Driver:
     def __init__(self, tuning: Tuning, *, reporting: bool = True, now: float = EPOCH) -> None:
         """Without `reporting` nobody looks on: no conditions or events are written, and the engine
         is spared the versions of an object that last for no time."""
-        self.tuning, self.clock = tuning, Clock(now)
+        self.tuning, self.clock = tuning, VirtualClock(now)
         self.store = Store(self.clock, "default")
-        self.claim_controller = ClaimController(self.store)
+        self.claim_controller = SimulatedClaimController(self.store)
         self.watch_lag = 0.0
         self.keys_per_turn = 1  # before the watch and the other loops get theirs; more is faster
         self.stalled: set[str] = set()  # loops that get no turn
@@ -73,9 +73,9 @@ class Driver:
         replica = Replica("simulation", self.now, Cache(self.tuning))
         self.engine = Engine(replica, "default", suspects=self._suspects, reporting=self._reporting)
         self.engine.term_spoilt.subscribe(self._renew_term_at)
-        self._kinds = {kind.name: kind for kind in self.engine.feeds}
+        self._kinds = {kind.name: kind for kind in self.engine.informers}
         self._unseen.clear()
-        for kind in self.engine.feeds:
+        for kind in self.engine.informers:
             if kind is PODS:
                 self._configure()
             for _, obj in sorted(self.store.objects[kind.name].items()):
@@ -101,7 +101,7 @@ class Driver:
             raise
         self._loops = [_Loop(each) for each in (self.engine.config, *controllers)]
         for loop in self._loops:
-            loop.controller.due.wake = loop.wake
+            loop.controller.work_queue.wake = loop.wake
 
     def resign(self) -> None:
         self.engine.resign()
@@ -114,7 +114,9 @@ class Driver:
         """Do one small thing, such as one key. Returns False if nothing is due."""
         if not self._keys_left:
             # A config is in force as soon as it is seen, as one that is quick to read would be.
-            reloading = self.engine.config.due and self.engine.config.name not in self.stalled
+            reloading = (
+                self.engine.config.work_queue and self.engine.config.name not in self.stalled
+            )
             if self._loops and not reloading and self._watch(self.watch_lag):
                 return True
             self._running, self._keys_left = self._next_awake(), self.keys_per_turn

@@ -8,7 +8,7 @@ from itertools import count
 
 from reconciler.kube.kinds import AUTOSCALER_KINDS, CONFIG_MAPS, Kind
 from reconciler.model import keys
-from reconciler.model.accounts import State
+from reconciler.model.accounts import AccountsState
 from reconciler.model.config.calendar import KEY as CALENDAR_KEY
 from reconciler.model.config.configmaps import OVERRIDES_NAME
 from reconciler.model.config.service import POLICY_GROUP
@@ -40,7 +40,9 @@ def listed_kinds() -> list[Kind]:
     """All that the engine is fed, but for the ConfigMaps, which the scheduler itself gives."""
     simulator = Simulator(Tuning())
     simulator.start()
-    return [kind for kind in simulator.engine.feeds if kind not in (CONFIG_MAPS, *AUTOSCALER_KINDS)]
+    return [
+        kind for kind in simulator.engine.informers if kind not in (CONFIG_MAPS, *AUTOSCALER_KINDS)
+    ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,7 @@ class Snapshot:
     caller: Caller | None = None  # whom the webhook would see, if there is one
     route_all: bool = False
     run_times: RunTimeHistory = field(default_factory=RunTimeHistory)
-    past_usage: State | None = None
+    past_usage: AccountsState | None = None
     topped: dict[str, float] = field(default_factory=dict)
     # Namespaces that only stand in for those which the user may not see, each with its queue.
     stand_ins: dict[str, str | None] = field(default_factory=dict)
@@ -262,18 +264,18 @@ class Future:
             self._at(end, pod, self._store.end)
 
     def _end_of(self, pod: Json) -> float:
-        """A guess that has been outlived doubles, as the scheduler's do."""
+        """An estimate that has been outlived doubles, as the scheduler's do."""
         now, uid, status = self._clock.now, uid_of(pod), pod["status"]
         started = parse_time(status["startTime"]) if "startTime" in status else now
         known, app = self.cache.pods.get(uid), self.cache.apps.of_pod.get(uid)
-        guess = None
+        estimate = None
         if known and app and not known.restarts_always:
             given = known.ours.expected_seconds if known.node else None
-            guess = given or self._run_times.expected(app, known)
-        while guess and started + guess <= now:
-            guess *= 2
+            estimate = given or self._run_times.expected(app, known)
+        while estimate and started + estimate <= now:
+            estimate *= 2
         limit: float = pod["spec"].get("activeDeadlineSeconds", math.inf)
-        return started + min(limit, guess or math.inf)
+        return started + min(limit, estimate or math.inf)
 
     def _at(self, when: float, pod: Json, action: Callable[[Json], object]) -> None:
         def act() -> None:

@@ -29,7 +29,7 @@ class Group(NamedTuple):
 
     name: str
     members: int
-    minimum: int  # that its gang holds room for, or 0 for a pod that is in none
+    minimum: int  # that its gang holds capacity for, or 0 for a pod that is in none
     requests: Resources
     placement: Json
     labels: Mapping[str, str] = {}
@@ -107,9 +107,9 @@ def pods_of(job: Job, application: str, *, limits: bool = True) -> list[Json]:
         spec["activeDeadlineSeconds"] = math.ceil(job.limit)
     home, pods = {"namespace": job.namespace} if job.namespace else {}, list[Json]()
     for group in groups:
-        member_of = {keys.TASK_GROUP_NAME: group.name} if group.minimum else {}
+        job_annotations = {keys.TASK_GROUP_NAME: group.name} if group.minimum else {}
         labels = {**group.labels, keys.APP_ID: application}
-        meta = {**home, "labels": labels, "annotations": member_of | annotations}
+        meta = {**home, "labels": labels, "annotations": job_annotations | annotations}
         own = {**group.placement, **spec, "containers": [_container(group)]}
         pods += (
             {

@@ -88,7 +88,7 @@ def _parse(obj: Json) -> Node:
     return parse_node(obj | {"metadata": obj["metadata"] | _STAMP}, 0)
 
 
-class Capacity:
+class UsableCapacity:
     """Of the nodes whose taints let in GPU jobs, or some of these jobs."""
 
     def __init__(self, nodes: Iterable[Json], jobs: Iterable[Job] = ()) -> None:
@@ -103,14 +103,14 @@ class Capacity:
 
     def too_small_for(self, job: Job) -> str | None:
         for group in job.all_groups:
-            room = sum(
+            free = sum(
                 count * _times(dict(size), group.requests)
                 for (size, barriers), count in self._sizes.items()
                 if not barriers or _passes(barriers, _tolerations(group))
             )
-            if room < group.members:
+            if free < group.members:
                 return (
-                    f"it is larger than the cluster, which has room for {room} of its "
+                    f"it is larger than the cluster, which has room for {free} of its "
                     f"{group.members} member(s) of {describe(group.requests)}"
                 )
         return None

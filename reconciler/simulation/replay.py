@@ -18,19 +18,19 @@ from reconciler.model.config.configmaps import OVERRIDES_NAME, read_data
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.model.resources import Resources
+from reconciler.model.topology_requests import read_topology_requests
 from reconciler.model.tuning import Tuning
-from reconciler.model.wishes import read_wishes
 from reconciler.quiet import without_logs
 from reconciler.sandbox.cloud import Cloud, NodeGroup, is_unschedulable
 from reconciler.sandbox.objects import Change, uid_of
 from reconciler.scheduler import promises
 from reconciler.scheduler.estimates import estimate
 from reconciler.scheduler.placement.levels import spread
-from reconciler.simulation.autoscaler import Autoscaler, Bill
+from reconciler.simulation.autoscaler import Bill, SimulatedAutoscaler
 from reconciler.simulation.calendar import shifted
 from reconciler.simulation.driver import EPOCH
 from reconciler.simulation.jobs import BadInput, Job, Skipped, pods_of
-from reconciler.simulation.nodes import MAX_NODES, Capacity
+from reconciler.simulation.nodes import MAX_NODES, UsableCapacity
 from reconciler.simulation.running import Simulator
 from reconciler.simulation.store import has_ended
 from reconciler.state.leader import LeaderState
@@ -53,7 +53,7 @@ partitions:
 
 
 @dataclass(slots=True)
-class Result:
+class JobResult:
     """What became of a job. Times are on the trace's clock."""
 
     job: Job
@@ -82,7 +82,7 @@ class Result:
 
 @dataclass(slots=True)
 class Replayed:
-    results: list[Result]  # in the order of submission
+    results: list[JobResult]  # in the order of submission
     skipped: list[Skipped]
     nodes: int
     capacity: Resources
@@ -110,12 +110,12 @@ def replay(
         raise BadInput("\n".join(map(str, errors)))
     in_order = sorted(jobs, key=attrgetter("submit"))
     at_most = (n for g in groups for n in [g.node(g.name, None)] * g.max * max(len(g.zones), 1))
-    capacity, results, skipped = Capacity([*nodes, *at_most], in_order), [], []
+    capacity, results, skipped = UsableCapacity([*nodes, *at_most], in_order), [], []
     for job in in_order:
         if reason := capacity.too_small_for(job):
             skipped.append(Skipped(job.id, job.line, reason))
         else:
-            results.append(Result(job, job.queue or "root.default"))
+            results.append(JobResult(job, job.queue or "root.default"))
     if calendar and results:
         config[CALENDAR_KEY] = shifted(calendar, _offset_of(results))
         if errors := read_data(config).calendar_errors:
@@ -138,7 +138,9 @@ def replay(
     return Replayed(results, skipped, capacity.nodes, capacity.total, simulator.faults, bills)
 
 
-def _autoscale(simulator: Simulator, groups: Sequence[NodeGroup], *, is_hidden: bool) -> Autoscaler:
+def _autoscale(
+    simulator: Simulator, groups: Sequence[NodeGroup], *, is_hidden: bool
+) -> SimulatedAutoscaler:
     """No conditions are written here, so the autoscaler reads what they would say."""
     reports = simulator.state.reports
 
@@ -148,12 +150,12 @@ def _autoscale(simulator: Simulator, groups: Sequence[NodeGroup], *, is_hidden: 
 
     if not is_hidden:
         simulator.find_autoscaler("cluster-autoscaler")
-    autoscaler = Autoscaler(simulator.store, Cloud(groups), asks=asks)
+    autoscaler = SimulatedAutoscaler(simulator.store, Cloud(groups), asks=asks)
     reports.changed.subscribe(lambda uid, not_before: autoscaler.wake())
     return autoscaler
 
 
-def _last_bills(simulator: Simulator, autoscaler: Autoscaler) -> dict[str, Bill]:
+def _last_bills(simulator: Simulator, autoscaler: SimulatedAutoscaler) -> dict[str, Bill]:
     """The last nodes are paid for until they are removed."""
     for pod in list(simulator.store.objects["Pod"].values()):
         simulator.store.delete(pod)
@@ -164,7 +166,7 @@ def _last_bills(simulator: Simulator, autoscaler: Autoscaler) -> dict[str, Bill]
     return autoscaler.bills()
 
 
-def _offset_of(results: Sequence[Result]) -> float:
+def _offset_of(results: Sequence[JobResult]) -> float:
     """The nodes were there long before, so that none counts as just bought for a gang."""
     return EPOCH + PATIENCE_SECONDS - math.floor(results[0].job.submit)
 
@@ -173,7 +175,7 @@ def _offset_of(results: Sequence[Result]) -> float:
 class _Attempt:
     """One set of a job's pods."""
 
-    result: Result
+    result: JobResult
     application: str
     pods: list[Json]
     bound: dict[str, str] = field(default_factory=dict)  # nodes, by UID
@@ -184,7 +186,7 @@ class _Replay:
     def __init__(
         self,
         simulator: Simulator,
-        results: list[Result],
+        results: list[JobResult],
         limits: bool,
         progress: Callable[[int, int], None],
     ) -> None:
@@ -201,7 +203,7 @@ class _Replay:
 
     def run(self) -> None:
         simulator = self._simulator
-        self._submit_due()
+        self._submit_arrivals()
         while True:
             simulator.settle()
             self._note_promises()
@@ -240,16 +242,16 @@ class _Replay:
     def _now(self) -> float:
         return round(self._clock.now - self._offset, 3)
 
-    def _submit_due(self) -> None:
+    def _submit_arrivals(self) -> None:
         while self._submitted < len(self._results):
             result = self._results[self._submitted]
-            if (due := result.job.submit + self._offset) > self._clock.now:
-                self._clock.at(due, self._submit_due)
+            if (deadline := result.job.submit + self._offset) > self._clock.now:
+                self._clock.at(deadline, self._submit_arrivals)
                 return
             self._submitted += 1
             self._newcomers.append(self._submit(result, f"job-{self._submitted}"))
 
-    def _submit(self, result: Result, application: str) -> _Attempt:
+    def _submit(self, result: JobResult, application: str) -> _Attempt:
         pods = pods_of(result.job, application, limits=self._limits)
         attempt = _Attempt(result, application, list(map(self._store.create, pods)))
         self._attempts[application], self._last_change = attempt, self._clock.now
@@ -294,7 +296,10 @@ class _Replay:
         self._note_queue(attempt)
         attempt.start = self._now
         if job.members > 1:
-            named = (str(each.level) for each in read_wishes(job.annotations or {}).wishes)
+            named = (
+                str(each.level)
+                for each in read_topology_requests(job.annotations or {}).topology_requests
+            )
             attempt.result.spread = spread(self._state.cache, attempt.bound.values(), named)
         self._running += 1
         tries = len(attempt.result.preempted)

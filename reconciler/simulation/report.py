@@ -11,7 +11,7 @@ from string import Template
 import numpy as np
 
 from reconciler.model.json import Json
-from reconciler.simulation.replay import Replayed, Result
+from reconciler.simulation.replay import JobResult, Replayed
 from reconciler.simulation.summary import FIGURES, by_queue, headline, show, size_of, span_of
 
 TIMELINE_JOBS = 200
@@ -70,7 +70,7 @@ def _use(replayed: Replayed, resource: str, colours: dict[str, int]) -> str:
     return _chart("Use over time", chain(levels, areas), _HEIGHT, first, edges[-1])
 
 
-def _mean_use(results: list[Result], resource: str, edges: np.ndarray) -> np.ndarray:
+def _mean_use(results: list[JobResult], resource: str, edges: np.ndarray) -> np.ndarray:
     changes = sorted(
         (moment, sign * size_of(each.job, resource))
         for each in results
@@ -82,7 +82,7 @@ def _mean_use(results: list[Result], resource: str, edges: np.ndarray) -> np.nda
     return np.asarray(np.diff(np.interp(edges, moments, used_by_then)) / np.diff(edges))
 
 
-def _waits(ran: list[Result], resource: str) -> str:
+def _waits(ran: list[JobResult], resource: str) -> str:
     unit = 1000 if resource == "cpu" else 1
     classes = defaultdict[int, list[float]](list)
     for each in ran:
@@ -100,13 +100,13 @@ def _waits(ran: list[Result], resource: str) -> str:
     return f"<table><tr>{header}</tr>{''.join(rows)}</table>"
 
 
-def _around_the_longest_wait(ran: list[Result]) -> list[Result]:
+def _around_the_longest_wait(ran: list[JobResult]) -> list[JobResult]:
     worst = max(range(len(ran)), key=lambda index: ran[index].wait, default=0)
     first = max(0, min(worst - TIMELINE_JOBS // 4, len(ran) - TIMELINE_JOBS))
     return ran[first : first + TIMELINE_JOBS]
 
 
-def _timeline(results: list[Result], colours: dict[str, int]) -> str:
+def _timeline(results: list[JobResult], colours: dict[str, int]) -> str:
     if not results:
         return ""
     first = results[0].job.submit

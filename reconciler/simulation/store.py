@@ -18,7 +18,7 @@ from reconciler.model.sources.catalog import APIS
 from reconciler.model.workloads.catalog import ADAPTERS
 from reconciler.sandbox.objects import Change, annotations_of, name_of, uid_of
 from reconciler.sandbox.script import Script
-from reconciler.simulation.clock import Clock
+from reconciler.simulation.clock import VirtualClock
 from reconciler.state.signals import Signal
 
 Key = tuple[str | None, str]
@@ -40,7 +40,7 @@ _READY = {"type": "Ready", "status": "True"}
 
 
 class Store:
-    def __init__(self, clock: Clock, namespace: str) -> None:
+    def __init__(self, clock: VirtualClock, namespace: str) -> None:
         self.clock, self.namespace = clock, namespace
         self.objects: defaultdict[str, dict[Key, Json]] = defaultdict(dict)  # by kind
         self.changed: Signal[[str, Change, Json]] = Signal()
@@ -152,8 +152,8 @@ class Store:
     def _evict(self, pod: Json, options: Json) -> None:
         self._checked(pod, options["preconditions"])
         if not options["dryRun"]:
-            marked = {"type": "DisruptionTarget", "status": "True"}
-            self._terminate(self.patch(pod, {"status": {"conditions": [marked]}}), options)
+            condition = {"type": "DisruptionTarget", "status": "True"}
+            self._terminate(self.patch(pod, {"status": {"conditions": [condition]}}), options)
 
     def _terminate(self, pod: Json, options: Json) -> None:
         """Delete a pod. It is killed at the end of a grace period that is shorter than it had."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from reconciler.model import keys
-from reconciler.model.history import Requeued, Role, Run, Story, seconds_of
+from reconciler.model.history import Requeued, RoleRecord, Run, Story, seconds_of
 from reconciler.model.resources import Resources, parse_resources, scaled, total
 from reconciler.model.shape import PLACEMENT_FIELDS, make_shape
 from reconciler.model.sources import catalog
@@ -20,7 +20,7 @@ _LEAST_RUN_SECONDS = 1  # times are in whole seconds
 _SKEW_SECONDS = 60  # between the clocks that stamp a submission and a start
 _ROUNDING_SECONDS = 2
 # These would put a pod in another application, queue or gang than its record gives.
-_MARKS = frozenset((keys.APP_ID, keys.QUEUE, "applicationId", "queue", *catalog.KEYS))
+_METADATA_KEYS = frozenset((keys.APP_ID, keys.QUEUE, "applicationId", "queue", *catalog.KEYS))
 
 
 def jobs_of(story: Story, id_: str, line: int, last: float) -> Iterator[Job | Skipped]:
@@ -76,7 +76,7 @@ def _split(amounts: Resources, members: int) -> Resources:
     return {name: -(-amount // members) for name, amount in amounts.items()}
 
 
-def _groups(roles: Sequence[Role]) -> list[Group]:
+def _groups(roles: Sequence[RoleRecord]) -> list[Group]:
     """Roles of one name have shared that group's minimum, and here each gets its own."""
     namesakes, groups = Counter(role.name for role in roles), []
     for index, role in enumerate(roles):
@@ -93,7 +93,9 @@ def _groups(roles: Sequence[Role]) -> list[Group]:
                 minimum=role.minimum if is_alone else min(role.minimum, role.members),
                 requests=_amounts(role.requests),
                 placement=placement,
-                labels={key: each for key, each in role.labels.items() if key not in _MARKS},
+                labels={
+                    key: each for key, each in role.labels.items() if key not in _METADATA_KEYS
+                },
                 host_ports=role.host_ports,
             )
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple, TextIO
 from reconciler.model.json import Json
 from reconciler.sandbox.nodes import GPU
 from reconciler.simulation.jobs import Job
-from reconciler.simulation.replay import Replayed, Result
+from reconciler.simulation.replay import JobResult, Replayed
 
 SLOWDOWN_BOUND_SECONDS = 10
 LARGE_SHARE = 0.25
@@ -45,7 +45,7 @@ def summarise(replayed: Replayed) -> Json:
             for name, amount in job.requests.items()
         )
 
-    def figures(group: Sequence[Result]) -> Json:
+    def figures(group: Sequence[JobResult]) -> Json:
         ran = [each for each in group if each.start is not None]
         used = sum(
             size_of(each.job, resource) * (end - start)
@@ -90,7 +90,7 @@ def summarise(replayed: Replayed) -> Json:
     }
 
 
-def _spread(results: Sequence[Result]) -> Json:
+def _spread(results: Sequence[JobResult]) -> Json:
     """By level, of the gangs that took more than one node."""
     counts = defaultdict(list)
     for each in results:
@@ -102,7 +102,7 @@ def _spread(results: Sequence[Result]) -> Json:
     }
 
 
-def _foresight(results: Sequence[Result]) -> Json:
+def _foresight(results: Sequence[JobResult]) -> Json:
     """A job that starts at once has an estimate that cannot be wrong, so it is left out."""
     starts = [(each, math.inf if not each.runs else each.runs[0][0]) for each in results]
     kept = [start <= each.starts_by for each, start in starts if each.starts_by is not None]
@@ -165,14 +165,14 @@ def size_of(job: Job, resource: str) -> int:
     return job.members * job.requests.get(resource, 0)
 
 
-def by_queue(results: Iterable[Result]) -> dict[str, list[Result]]:
+def by_queue(results: Iterable[JobResult]) -> dict[str, list[JobResult]]:
     groups = defaultdict(list)
     for each in results:
         groups[each.queue].append(each)
     return dict(sorted(groups.items()))
 
 
-def write_rows(results: Iterable[Result], file: TextIO) -> None:
+def write_rows(results: Iterable[JobResult], file: TextIO) -> None:
     rows = csv.writer(file, lineterminator="\n")
     rows.writerow(["id", "submit", "start", "end", "estimate", "nodes"])
     for each in results:
@@ -180,7 +180,7 @@ def write_rows(results: Iterable[Result], file: TextIO) -> None:
         rows.writerow([_as_text(each.job.id), *times, _as_text(" ".join(each.nodes))])
 
 
-def _bounded_slowdown(result: Result) -> float:
+def _bounded_slowdown(result: JobResult) -> float:
     start, end = result.runs[-1]
     return max(1, (end - result.job.submit) / max(end - start, SLOWDOWN_BOUND_SECONDS))
 

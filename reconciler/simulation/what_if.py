@@ -26,7 +26,7 @@ _INSTANT_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class Scenario:
     queues: str | None = None
     objects: Sequence[Json] = ()
     more_nodes: Mapping[str, int] = field(default_factory=dict)  # by the node to copy
@@ -34,7 +34,7 @@ class Change:
     calendar: str | None = None
 
 
-def what_if(snapshot: Snapshot, change: Change, budget: float = BUDGET_SECONDS) -> Json:
+def what_if(snapshot: Snapshot, change: Scenario, budget: float = BUDGET_SECONDS) -> Json:
     """The result is the JSON that docs/commands.md describes."""
     stop_at = time.monotonic() + budget
     with without_logs():

@@ -6,7 +6,7 @@ from reconciler.model.batch_job import parse_job
 from reconciler.model.json import Json
 from reconciler.model.pod import parse_pod
 from reconciler.model.sources.base import whole_number
-from reconciler.policy.webhooks.review import Caller, Denied, KindName, Request
+from reconciler.policy.webhooks.review import AdmissionRequest, Caller, Denied, KindName
 from reconciler.policy.webhooks.rules import Rules
 from reconciler.policy.webhooks.workloads import mutate
 from reconciler.simulation.jobs import BadInput
@@ -39,7 +39,7 @@ def apply(store: Store, obj: Json, admit: Admit) -> None:
 
 def as_the_webhook_would(pod: Json, caller: Caller, rules: Rules) -> Json:
     kind, namespace = KindName(kind="Pod"), pod["metadata"]["namespace"]
-    request = Request(
+    request = AdmissionRequest(
         uid="", kind=kind, operation="CREATE", namespace=namespace, userInfo=caller, object=pod
     )
     for path, value in mutate(request, rules).edits:

@@ -18,7 +18,7 @@ from reconciler.state.applications import is_refused as is_refused
 TIMED_OUT = "ResourceReservationTimeout"
 
 
-class State(StrEnum):
+class ApplicationState(StrEnum):
     NEW = "New"
     ACCEPTED = "Accepted"
     RUNNING = "Running"
@@ -39,7 +39,11 @@ class Setback(NamedTuple):
         return _GRAVITY.index(self.reason)
 
 
-_RUNNING, _ACCEPTED = State.RUNNING, State.ACCEPTED  # a global is quicker to read than a member
+# A global is quicker to read than a member.
+_RUNNING, _ACCEPTED = (
+    ApplicationState.RUNNING,
+    ApplicationState.ACCEPTED,
+)
 _DELETED, _FAILED = "Deleted", "Failed"
 _GRAVITY = (_DELETED, _FAILED, REJECTED, TIMED_OUT)
 
@@ -53,10 +57,11 @@ class AppRecord:
     started: float | None = None
     finished: float | None = None  # also None if this process did not see it end
     setback: Setback | None = None
-    log: list[tuple[float | None, State]] = field(default_factory=list)  # of YuniKorn's states
+    # Of YuniKorn's states.
+    log: list[tuple[float | None, ApplicationState]] = field(default_factory=list)
     peak: dict[str, int] = field(default_factory=dict)
     # The rest counts the pods that are there now, of whichever attempt.
-    live: int = 0  # all that wait or hold room
+    live: int = 0  # all that wait or hold capacity
     placeholders: int = 0  # bound ones; the next four leave placeholders out
     pending: int = 0
     refused: int = 0  # of the pending
@@ -74,20 +79,20 @@ class AppRecord:
         return self.pending > 0 or self.bound > self.leaving
 
     @property
-    def yunikorn_state(self) -> State:
+    def yunikorn_state(self) -> ApplicationState:
         """It stays Running between pods, and is Completed however they ended."""
         if self.pending and not self.bound and self._is_refused:
-            return State.REJECTED
+            return ApplicationState.REJECTED
         if self.pending or self.bound:
             return _RUNNING if self.started else _ACCEPTED
         reason = self.setback and self.setback.reason
         if reason == TIMED_OUT:
-            return State.FAILED
+            return ApplicationState.FAILED
         if reason == REJECTED and not self.started:
-            return State.REJECTED
+            return ApplicationState.REJECTED
         if self.live:
-            return State.COMPLETING if self.started else State.ACCEPTED
-        return State.COMPLETED
+            return ApplicationState.COMPLETING if self.started else ApplicationState.ACCEPTED
+        return ApplicationState.COMPLETED
 
     @property
     def complaint(self) -> str | None:
@@ -95,8 +100,8 @@ class AppRecord:
         if self.pending:
             said = (pod.ours.condition for pod in self.app.pods.values() if is_refused(pod))
             return self.app.refusal or next((each.message for each in said if each), None)
-        told = self.setback.pod.ours.condition if self.setback else None
-        return told.message if told else None
+        reported = self.setback.pod.ours.condition if self.setback else None
+        return reported.message if reported else None
 
     @property
     def _is_refused(self) -> bool:
@@ -124,7 +129,7 @@ class AppRecord:
         return anew
 
     def count(self, pod: Pod, sign: int) -> None:
-        """Add or take off a pod that waits or holds room."""
+        """Add or take off a pod that waits or holds capacity."""
         self.live += sign
         work = pod.work
         assert work is not None

@@ -40,7 +40,7 @@ _REJECTING_SECONDS = 10.0
 class AppKey(NamedTuple):
     namespace: str
     id: str
-    variant: str = ""  # tells apart applications that share an id
+    discriminator: str = ""  # tells apart applications that share an id
 
 
 class _Arrival(Struct, order=True, gc=False):
@@ -202,11 +202,11 @@ class Applications:
         if app is None:
             account = self._open_account(pod, self._queue_of(pod))
             app = self._by_key[key] = Application(key, implicit, pod.created, account)
-            if key.variant and not implicit:
+            if key.discriminator and not implicit:
                 self._namesakes.setdefault(AppKey(key.namespace, key.id), []).append(app)
         self.of_pod[pod.uid] = app
         app.submitted = min(app.submitted, pod.created)
-        app.is_gang = app.is_gang or _has_gang_marks(pod)
+        app.is_gang = app.is_gang or _has_gang_metadata(pod)
         if pod.is_placeholder:
             app.placeholders[pod.uid] = pod
         else:
@@ -239,7 +239,7 @@ class Applications:
         if not (app.pods or app.placeholders or app.usage) and self._by_key.get(app.key) is app:
             del self._by_key[app.key]
             self.tree.close_account(app.account)
-            if app.key.variant and not app.implicit:
+            if app.key.discriminator and not app.implicit:
                 namesakes = self._namesakes[plain := AppKey(app.key.namespace, app.key.id)]
                 namesakes.remove(app)
                 if not namesakes:
@@ -304,7 +304,7 @@ class Applications:
         wants_unique = given.endswith(_UNIQUE_SUFFIX) if given else self.unique_ids
         if given and given != shared and not wants_unique:
             return self._among_namesakes(AppKey(namespace, given), pod), False
-        if _has_gang_marks(pod) and not pod.is_placeholder:
+        if _has_gang_metadata(pod) and not pod.is_placeholder:
             declared = pod.ours.declaration
             source = (
                 pod.owner.uid if pod.owner else digest(declared.groups_text if declared else "")
@@ -317,10 +317,10 @@ class Applications:
             return AppKey(namespace, f"{stem}-{pod.uid}"), False
         if pod.is_placeholder:
             return AppKey(namespace, shared), False
-        variant = f"{_path(self._queue_of(pod))} {pod.ours.queue} {pod.ours.user_info}"
+        discriminator = f"{_path(self._queue_of(pod))} {pod.ours.queue} {pod.ours.user_info}"
         if self._counts_applications and (batch_job := self.batch_job_of(pod)):
-            variant += f" {batch_job}"
-        return AppKey(namespace, shared, variant), True
+            discriminator += f" {batch_job}"
+        return AppKey(namespace, shared, discriminator), True
 
     def _among_namesakes(self, plain: AppKey, pod: Pod) -> AppKey:
         """Return the key of the application with this id that the pod belongs to, or begins."""
@@ -342,7 +342,7 @@ class Applications:
                 return app.key
         key = plain
         while key in self._by_key:
-            key = key._replace(variant=f"{key.variant}/{user_of(pod).name}")
+            key = key._replace(discriminator=f"{key.discriminator}/{user_of(pod).name}")
         return key
 
     def _review(self, app: Application, user: str) -> None:
@@ -429,5 +429,5 @@ def _path(placed: Placed | Unplaced) -> str:
     return placed.path if isinstance(placed, Placed) else RECOVERY_QUEUE
 
 
-def _has_gang_marks(pod: Pod) -> bool:
-    return pod.has_gang_marks or pod.is_placeholder
+def _has_gang_metadata(pod: Pod) -> bool:
+    return pod.has_gang_metadata or pod.is_placeholder

@@ -15,7 +15,7 @@ UNLISTED = -1  # in place of a limit
 _UNLIMITED = 2**40
 
 
-class Slots:
+class AttachSlots:
     """One driver's slots on every node."""
 
     def __init__(self, nodes: NodeTable) -> None:
@@ -59,7 +59,8 @@ class Slots:
 
 class Attachments:
     def __init__(self, nodes: NodeTable) -> None:
-        self.slots: defaultdict[str, Slots] = defaultdict(lambda: Slots(nodes))  # by driver
+        # By driver.
+        self.slots: defaultdict[str, AttachSlots] = defaultdict(lambda: AttachSlots(nodes))
         self.registered: dict[str, dict[str, NodeDriver]] = {}  # by node, then driver
         self._nodes = nodes
         self._holders: dict[Disk, Counter[str]] = {}  # claims and VolumeAttachments, by node

@@ -8,7 +8,7 @@ from reconciler.model import keys
 from reconciler.model.json import Json, read
 from reconciler.model.meta import parse_time
 from reconciler.model.pod import Pod
-from reconciler.model.scale_up import Pins, Verdict, read_answer, read_event
+from reconciler.model.scale_up import AutoscalerVerdict, Pins, read_answer, read_event
 from reconciler.model.tuning import Tuning
 
 WAITING_FOR_NODES = "WaitingForNodes"  # as Unschedulable, but the pod itself buys no node
@@ -22,26 +22,26 @@ class Shown(NamedTuple):
     uid: str
     request: str  # its label, which those of one job share
     created: float
-    answer: Verdict | None = None
+    answer: AutoscalerVerdict | None = None
     taken: bool = False  # admission has given the placeholder to a scheduler
 
 
-class Stage(StrEnum):
+class ScaleUpStage(StrEnum):
     ASKING = "asking"
     PREEMPTING = "preempting"
-    ENDING_SOON = "endingSoon"  # running work will have made room before a node could boot
+    ENDING_SOON = "endingSoon"  # running work will have made capacity before a node could boot
     BACKING_OFF = "backingOff"
 
 
 class ScaleUp(NamedTuple):
     """What a waiting pod or gang asks of the autoscaler, or why it asks for nothing."""
 
-    stage: Stage
+    stage: ScaleUpStage
     since: float | None = None
     until: float | None = None  # when it is given up or, after that, made again
     pins: tuple[Pins, ...] = ()
     members: int = 0  # that it asks for
-    lacking: int = 0  # of those, that have no room yet
+    lacking: int = 0  # of those, that have no capacity yet
     nodes: frozenset[str] = frozenset()  # on which the others have
     themselves: frozenset[str] = frozenset()  # the UIDs of the pods that say Unschedulable
     atomic: bool = False
@@ -51,7 +51,7 @@ class ScaleUp(NamedTuple):
     @property
     def awaits_nodes(self) -> bool:
         """Whether nodes that join may be its own. If not, they were bought for other work."""
-        return self.stage is Stage.ASKING and not self.refused
+        return self.stage is ScaleUpStage.ASKING and not self.refused
 
 
 class Autoscaler:
@@ -62,7 +62,8 @@ class Autoscaler:
         self.shown: dict[Name, Shown] = {}
         self.boot_seconds = 0.0  # as the leader has learned it
         self._instance, self._on_change = tuning.scheduler_name, on_change
-        self._verdicts: dict[str, dict[str, Verdict]] = {}  # by the UIDs of the pod and the event
+        # By the UIDs of the pod and the event.
+        self._verdicts: dict[str, dict[str, AutoscalerVerdict]] = {}
         self._subjects: dict[str, str] = {}
 
     def note_found(self, name: str | None, *, takes_requests: bool) -> None:
@@ -70,7 +71,7 @@ class Autoscaler:
             self.name, self.takes_requests = name, takes_requests
             self._on_change(None)
 
-    def verdict_on(self, uid: str) -> Verdict | None:
+    def verdict_on(self, uid: str) -> AutoscalerVerdict | None:
         """Return the last that it has said of a pod."""
         return max(self._verdicts.get(uid, {}).values(), default=None)
 

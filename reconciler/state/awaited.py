@@ -1,4 +1,5 @@
-"""Other schedulers' waiting pods that are headed for a node, and the room that is kept for them.
+"""Other schedulers' waiting pods that are headed for a node, and the capacity that is kept for
+them.
 
 In a trusted namespace a DaemonSet's pod counts on its node as if it were bound. Any other pod, if
 it is a DaemonSet's or has been nominated, is in `nominated`, for as long as it is believed.
@@ -50,7 +51,7 @@ class AwaitedPods:
         self._set(pod, None if is_in_ledger or pod.uid in self._lapsed else self.node_of(pod), now)
 
     def lapse(self, pod: Pod, now: float) -> None:
-        """Keep no more room for a pod that has not come in time."""
+        """Keep no more capacity for a pod that has not come in time."""
         self._lapsed.add(pod.uid)
         self._set(pod, None, now)
 

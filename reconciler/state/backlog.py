@@ -1,7 +1,7 @@
-"""The work that waits for room, kept in the order in which it is to be tried.
+"""The work that waits for capacity, kept in the order in which it is to be tried.
 
-An ask is one pod, or all the unseated slots of one gang. Asks that would get the same answer
-share a class, and only its head is ever tried. A class that got no for an answer is parked
+An ask is one pod, or all the unallocated slots of one gang. Asks that would get the same answer
+share a class, and only its head is ever tried. A class that got no for an answer is unschedulable
 until something changes that could help it. The other classes hang in their queues, and each queue
 keeps its classes and children sorted, so a pick walks one path and a grant re-sorts only that path.
 In a leaf that orders its users, each user is one more step on that path.
@@ -58,7 +58,7 @@ class Need(NamedTuple):
 
 
 class Duration(NamedTuple):
-    """In seconds from a grant until the room is free again."""
+    """In seconds from a grant until the capacity is free again."""
 
     limit: float | None = None
     expected: float | None = None
@@ -66,7 +66,8 @@ class Duration(NamedTuple):
 
     @property
     def length(self) -> float | None:
-        """What work is ordered by. A guess and a limit each say something that the other lacks."""
+        """What work is ordered by. An estimate and a limit each say something that the other
+        lacks."""
         limit, expected, _ = self
         return math.sqrt(limit * expected) if limit and expected else limit or expected
 
@@ -144,21 +145,20 @@ class EquivalenceClass:
     head: Ask  # the first of `asks`, and the last to have been that once there are none
     user: QuotaUsage | None = None  # if its leaf orders users
     asks: list[Ask] = field(default_factory=list)  # by `order`
-    untold: dict[Ask, None] = field(default_factory=dict)  # have not been given `wait`
+    unreported: dict[Ask, None] = field(default_factory=dict)  # have not been given `wait`
     wait: WaitReason | None = None  # the last refusal, kept while the class is tried again
-    over_quota: tuple[SortKey, WaitReason] | None = (
-        None  # what the asks from that order on are told
-    )
-    parked: bool = False
-    offered: bool = False  # though parked, it is ranked, because it may fit now
-    quotas: tuple[QuotaUsage, ...] = ()  # what it is parked on; none means nodes
+    # What the asks from that order on are told.
+    over_quota: tuple[SortKey, WaitReason] | None = None
+    unschedulable: bool = False
+    offered: bool = False  # though unschedulable, it is ranked, because it may fit now
+    quotas: tuple[QuotaUsage, ...] = ()  # what it is unschedulable on; none means nodes
     peers_key: Hashable = None
     no_victims: object = None  # the last search's, one of `scheduler/preemption/outcomes.py`
     flavors: object = None  # a memo of `scheduler/flavors.py`
 
     @property
     def is_set_aside(self) -> bool:
-        return self.parked and not self.offered
+        return self.unschedulable and not self.offered
 
     def over_quota_for(self, ask: Ask) -> WaitReason | None:
         """Return what the ask is told if the asks before it would use up its quota."""
@@ -172,9 +172,8 @@ class Branch:
     queue: Queue
     user: QuotaUsage | None = None
     entries: Ranking["EquivalenceClass | Branch"] = field(default_factory=Ranking)
-    shortest: Ranking[EquivalenceClass] = field(
-        default_factory=Ranking
-    )  # its classes that have a duration
+    # Its classes that have a duration.
+    shortest: Ranking[EquivalenceClass] = field(default_factory=Ranking)
     priority: int = 0
     age: SortKey = ()
 
@@ -197,16 +196,15 @@ class Backlog:
         self.inherited = inherited  # the pods that had a record when this term began
         self.asks: dict[Owner, Ask] = {}
         self.incomplete: dict[Ask, None] = {}  # of begun gangs, and replacements
-        self.peers: dict[
-            Hashable, dict[EquivalenceClass, None]
-        ] = {}  # of one account, priority and tier
+        # Of one account, priority and tier.
+        self.peers: dict[Hashable, dict[EquivalenceClass, None]] = {}
         self.classes_in: dict[Queue, int] = {}  # by leaf
         self.filed: Signal[[Ask]] = Signal()
-        self.withdrawn: Signal[[Owner]] = Signal()  # it waits for room no more
+        self.withdrawn: Signal[[Owner]] = Signal()  # it waits for capacity no more
         self.outdated: Signal[[Owner]] = Signal()  # it is to be filed again
-        self.parked: Signal[[EquivalenceClass]] = Signal()
-        self.unparked: Signal[[EquivalenceClass]] = Signal()
-        self.told: Signal[[Ask]] = Signal()  # its `wait` or `some_slot_fits` changed
+        self.unschedulable: Signal[[EquivalenceClass]] = Signal()
+        self.activated: Signal[[EquivalenceClass]] = Signal()
+        self.reported: Signal[[Ask]] = Signal()  # its `wait` or `some_slot_fits` changed
         self.reordered: Signal[[bool]] = Signal()  # ranks are new; and whether their order is
         self._outdated: set[Owner] = set()
         self._keys = keys
@@ -270,7 +268,7 @@ class Backlog:
         if ask.own_tier in (Tier.BEGUN, Tier.REPLACEMENT):
             self.incomplete[ask] = None
         insort(eq_class.asks, ask, key=_by_order)
-        eq_class.untold[ask] = None
+        eq_class.unreported[ask] = None
         if eq_class.asks[0] is ask:
             eq_class.head = ask
             self.wake(eq_class)
@@ -284,12 +282,11 @@ class Backlog:
         asks = eq_class.asks
         place = 0 if ask is eq_class.head else bisect_left(asks, ask.order, key=_by_order)
         del asks[asks.index(ask, place)]
-        eq_class.untold.pop(ask, None)
+        eq_class.unreported.pop(ask, None)
         if ask is eq_class.head:
             eq_class.head = asks[0] if asks else ask
-            self.wake(
-                eq_class
-            )  # the next head may be old enough to reserve, or have a clock to start
+            # The next head may be old enough to reserve, or have a clock to start.
+            self.wake(eq_class)
         if not eq_class.asks:
             del self._classes[eq_class.key]
             accumulate(self.classes_in, {eq_class.queue: -1})
@@ -307,10 +304,10 @@ class Backlog:
             ask.tier = tier
             self._add(ask)
 
-    def park(self, eq_class: EquivalenceClass, quotas: tuple[QuotaUsage, ...]) -> None:
+    def add(self, eq_class: EquivalenceClass, quotas: tuple[QuotaUsage, ...]) -> None:
         self.wake(eq_class)
-        eq_class.parked, eq_class.quotas = True, quotas
-        self.parked.emit(eq_class)
+        eq_class.unschedulable, eq_class.quotas = True, quotas
+        self.unschedulable.emit(eq_class)
 
     def offer(self, eq_class: EquivalenceClass, offered: bool = True) -> None:
         eq_class.offered = offered
@@ -318,9 +315,9 @@ class Backlog:
 
     def wake(self, eq_class: EquivalenceClass) -> None:
         self._stale_classes[eq_class] = None
-        if eq_class.parked:
-            eq_class.parked = eq_class.offered = False
-            self.unparked.emit(eq_class)
+        if eq_class.unschedulable:
+            eq_class.unschedulable = eq_class.offered = False
+            self.activated.emit(eq_class)
 
     def usage_changed(self, app: Application) -> None:
         queue: Queue | None = app.account.queue

@@ -1,7 +1,8 @@
 """What every replica knows: a function of the cluster's objects and the config in force.
 
 Start-up, a relist and a watch event all go through the same `put` and `drop` methods. While this
-replica leads, controllers subscribe to its changes, and the seats that they grant count in it.
+replica leads, controllers subscribe to its changes, and the allocations that they grant count in
+it.
 """
 
 from collections import Counter
@@ -23,9 +24,9 @@ from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.sources import job as job_source
 from reconciler.model.sources.base import Ref
 from reconciler.model.sources.catalog import APIS, read_object
+from reconciler.model.topology_requests import NO_TOPOLOGY_REQUESTS
 from reconciler.model.trust import as_charged, as_its_creators, claims_its_node, parse_daemon_set
 from reconciler.model.tuning import Tuning
-from reconciler.model.wishes import NO_WISHES
 from reconciler.model.workloads.catalog import ADAPTERS, read_workload
 from reconciler.state.applications import Application, Applications
 from reconciler.state.autoscaler import Autoscaler
@@ -86,7 +87,7 @@ class Cache:
         self.accelerators_wanted: dict[int, dict[str, int]] = {}
         # How many accelerators those ask for that select nodes, by their rules.
         self.accelerators_selected: Counter[NodeRules] = Counter()
-        self.carried: set[str] = set()  # placeholders whose charge a seat carries
+        self.carried: set[str] = set()  # placeholders whose charge an allocation carries
         self._daemons = Daemons()
         self.awaited = AwaitedPods(self.nodes, tuning.trusts)
         self.awaited.on_change = self._nomination_changed
@@ -217,8 +218,8 @@ class Cache:
         if (old := self.batch_jobs.get(meta["uid"])) != job:
             self.batch_jobs[meta["uid"]] = job
             ref = Ref(job_source.KIND, meta["namespace"], meta["uid"])
-            if job.wishes != (old.wishes if old else NO_WISHES):
-                self._note_wishes()
+            if job.topology_requests != (old.topology_requests if old else NO_TOPOLOGY_REQUESTS):
+                self._note_topology_requests()
                 self._reenrol(self.sources.referrers.get(ref, ()))
             self._resync(ref)
             self.changes.namespace.emit(meta["namespace"])
@@ -236,8 +237,8 @@ class Cache:
         meta, stored = obj["metadata"], read(read_object, APIS[kind], obj)
         ref = Ref(kind, meta["namespace"], meta["name"])
         old, self.sources.objects[ref] = self.sources.objects.get(ref), stored
-        if stored.demand.wishes:
-            self._note_wishes()
+        if stored.demand.topology_requests:
+            self._note_topology_requests()
         if old is None or (old.generation, old.demand) != (stored.generation, stored.demand):
             self._reenrol(self.sources.referrers.get(ref, ()))
             self._resync(ref)
@@ -255,7 +256,7 @@ class Cache:
         for name in concerned.restocked:
             changes.node.emit(name, False)
         for name in sorted(concerned.replanned):
-            changes.seated_devices.emit(name)
+            changes.allocated_devices.emit(name)
         if concerned.claim:
             changes.device_claim.emit(concerned.claim)
         for node in concerned.freed:
@@ -301,9 +302,9 @@ class Cache:
             if enrolment(new) != enrolment(old) or new.ours.user_info != old.ours.user_info:
                 self._set_pod(old, new)
 
-    def _note_wishes(self) -> None:
-        if not self.sources.some_object_wishes:
-            self.sources.some_object_wishes = True
+    def _note_topology_requests(self) -> None:
+        if not self.sources.some_object_topology_requests:
+            self.sources.some_object_topology_requests = True
             self._reenrol(self.apps.of_pod)
 
     def _resync(self, ref: Ref) -> None:

@@ -30,7 +30,8 @@ class Changes:
         self.devices: Signal[[str | None]] = Signal()
         self.long_survey: Signal[[Survey]] = Signal()  # it is to go on in the background
         self.device_claim: Signal[[ClaimKey]] = Signal()
-        self.seated_devices: Signal[[str]] = Signal()  # those of this node's seats were rechosen
+        # Those of this node's allocations were rechosen.
+        self.allocated_devices: Signal[[str]] = Signal()
         self.source: Signal[[Ref]] = Signal()  # a pod group or workload, or one of its pods
         self.config: Signal[[]] = Signal()
         self.limit: Signal[[Pod]] = Signal()  # a bound pod has a new time limit

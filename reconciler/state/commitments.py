@@ -17,7 +17,7 @@ from reconciler.state.backlog import Ask, Duration, Tier
 from reconciler.state.queues import Queue, QuotaUsage
 from reconciler.state.signals import Table
 
-Rooms = Mapping[str, Resources]  # by node
+CapacityByNode = Mapping[str, Resources]  # by node
 
 
 class Purpose(Enum):
@@ -51,15 +51,15 @@ H_co = TypeVar("H_co", bound=Ask | Holder, covariant=True)
 class Commitment(Generic[H_co]):
     holder: H_co
     purpose: Purpose = Purpose.RESERVATION
-    rooms: Rooms = field(default_factory=dict)
+    capacities: CapacityByNode = field(default_factory=dict)
     quotas: tuple[QuotaUsage, ...] = ()  # each keeps all that the holder requests
     by_model: Resources = field(default_factory=dict)  # and that, under the names of its models
     start: float | None = None  # work that is gone by then may use it meanwhile
     end: float = math.inf  # when it is free again. Its maker removes it then.
     lead: float = math.inf  # for how long before the start it keeps off work with no limit
     lent_until: float = -math.inf  # opportunistic work may use it, if it can be gone by then
-    proven: bool = True  # the start rests on no guess
-    strict: bool = True  # only a limit gets work past it, and a guess does not
+    proven: bool = True  # the start rests on no estimate
+    strict: bool = True  # only a limit gets work past it, and an estimate does not
     awaited: Sequence[Hashable] = ()  # what must end before the start, by its keys in the ledger
 
     @property
@@ -69,8 +69,8 @@ class Commitment(Generic[H_co]):
 
     def last_backfill(self, duration: Duration) -> float:
         """Return the last time at which work of that duration may start on what is kept."""
-        guess = None if self.strict else duration.expected
-        return (self.start or -math.inf) - (guess or duration.limit or self.lead)
+        estimate = None if self.strict else duration.expected
+        return (self.start or -math.inf) - (estimate or duration.limit or self.lead)
 
 
 AnyCommitment = Commitment[Ask | Holder]
@@ -103,7 +103,7 @@ class CommitmentTable(Table[K, C]):
             if not self.by_quota[quota]:
                 del self.by_quota[quota], self.in_quota[quota]
         if new is not None:
-            if new.rooms or not new.quotas:
+            if new.capacities or not new.quotas:
                 self.on_nodes[owner] = new
             for quota in new.quotas:
                 self.by_quota.setdefault(quota, {})[owner] = new

@@ -1,7 +1,7 @@
-"""For how long room is kept on the word of a namespace that the operator does not trust.
+"""For how long capacity is kept on the word of a namespace that the operator does not trust.
 
 Another scheduler's pod may be about to take a node, or may never come. So each namespace has a
-credit of time, which runs down while room is kept for any of its pods and grows back while none
+credit of time, which runs down while capacity is kept for any of its pods and grows back while none
 is. When it runs out, those pods are believed no more.
 """
 
@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, field
 
 FULL_SECONDS = 300.0
-_REGROWTH = 1 / 3  # so room is kept for at most a quarter of the time
+_REGROWTH = 1 / 3  # so capacity is kept for at most a quarter of the time
 
 
 @dataclass(slots=True)

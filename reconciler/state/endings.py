@@ -1,4 +1,4 @@
-"""When each pod and seat in the ledger will end, as rows of arrays.
+"""When each pod and allocation in the ledger will end, as rows of arrays.
 
 It is a cache of the ledger. Until it is first asked for it costs nothing, and then it takes in only
 the entries that have changed.
@@ -18,8 +18,9 @@ from reconciler.state.queues import Account
 class Ending(NamedTuple):
     started: float
     by: float = math.inf  # a limit proves it
-    expected: float = math.nan  # seconds from the start, if there is a guess; infinite for never
-    evictable: bool = False  # it took reserved room as an opportunistic pod
+    # Seconds from the start, if there is an estimate; infinite for never.
+    expected: float = math.nan
+    evictable: bool = False  # it took reserved capacity as an opportunistic pod
 
 
 class Endings:

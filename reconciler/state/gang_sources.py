@@ -12,20 +12,24 @@ from reconciler.model.sizing import least_of
 from reconciler.model.sources import catalog, job, leader_worker_set, ray, volcano
 from reconciler.model.sources.base import (
     MEMBERS,
-    Demand,
-    Mark,
-    Marked,
+    GangDemand,
     Member,
+    Membership,
+    PodMeta,
     Ref,
     Role,
     Stored,
     part_name,
 )
-from reconciler.model.wishes import Wishes, read_wishes, without_kueues
+from reconciler.model.topology_requests import (
+    TopologyRequests,
+    read_topology_requests,
+    without_kueues,
+)
 from reconciler.state.namespaces import NamespaceUsage
 
 _HIGHEST_USER_PRIORITY = 1_000_000_000  # those above are the system's
-_NOTHING = Demand()
+_NOTHING = GangDemand()
 
 
 class GangSources:
@@ -37,7 +41,8 @@ class GangSources:
         self.referrers: dict[Ref, dict[str, None]] = {}  # pods' UIDs
         self.written: dict[str, Pod] = {}  # pods as they were before `enrol` changed them
         self.some_queue_infers = False
-        self.some_object_wishes = False  # a workload or pod group has asked for a topology
+        # A workload or pod group has asked for a topology.
+        self.some_object_topology_requests = False
         self._refs: dict[str, list[Ref]] = {}
         self._jobs, self._infers, self._namespaces = jobs, infers, namespaces
 
@@ -46,26 +51,24 @@ class GangSources:
         if self.written:
             self.forget(pod.uid)
         work = pod.work
-        unmarked_too = self.some_queue_infers or self.some_object_wishes
+        without_metadata_too = self.some_queue_infers or self.some_object_topology_requests
         if work is None or not (
-            work.marks or unmarked_too or not catalog.LABELS.isdisjoint(pod.labels)
+            work.metadata or without_metadata_too or not catalog.LABELS.isdisjoint(pod.labels)
         ):
             return pod
         if work.stands_for:
             return pod
-        marked, declared = _marked(pod), work.declaration
+        meta, declared = _meta_of(pod), work.declaration
         is_declared = work.group or (declared and (declared.groups or declared.faults))
-        groups = [] if is_declared else self._groups_of(marked)
-        workload = self._workload_of(marked)
-        refs = [ref for mark in groups for ref in (mark.ref, mark.other_ref)]
-        self._note(pod, [*refs, *self._lineage(workload), ray.job_of_submitter(marked)])
+        groups = [] if is_declared else self._groups_of(meta)
+        workload = self._workload_of(meta)
+        refs = [ref for member_of in groups for ref in (member_of.ref, member_of.other_ref)]
+        self._note(pod, [*refs, *self._lineage(workload), ray.job_of_submitter(meta)])
         pod = self._with_what_it_inherits(pod, groups, workload)
         member = None if is_declared else self._membership(pod, groups, workload)
         if member is None:
-            alone, marked = not pod.has_gang_marks, _marked(pod)
-            notes = (
-                catalog.ignored(marked) if is_declared else catalog.unheeded(marked, alone=alone)
-            )
+            alone, meta = not pod.has_gang_metadata, _meta_of(pod)
+            notes = catalog.ignored(meta) if is_declared else catalog.unheeded(meta, alone=alone)
             return _changed(pod, unheeded=notes)
         return self._place(pod, member, earlier)
 
@@ -79,15 +82,15 @@ class GangSources:
     def refs_of(self, uid: str) -> Iterable[Ref]:
         return self._refs.get(uid, ())
 
-    def demand_of(self, member: Member) -> Demand | None:
+    def demand_of(self, member: Member) -> GangDemand | None:
         """None while the object that has to say is missing."""
         workload = self._workload(member)
         if member.group is None:
             if not member.minimum:
                 return workload
-            group: Demand | None = Demand(quorum=member.minimum)
+            group: GangDemand | None = GangDemand(quorum=member.minimum)
         elif member.group.ref is None:
-            group = Demand(quorum=member.minimum, warnings=member.group.warnings)
+            group = GangDemand(quorum=member.minimum, warnings=member.group.warnings)
         else:
             group = self._find(member.group)
         if group is None or group.fault or workload is None:
@@ -104,12 +107,12 @@ class GangSources:
             return replace(group, minimums=least, pooled=True)
         return group
 
-    def wishes_of(self, pod: Pod) -> Iterator[Wishes]:
+    def topology_requests_of(self, pod: Pod) -> Iterator[TopologyRequests]:
         """Those of its pod group and its workload."""
-        marked = _marked(pod)
-        refs = [each.ref for each in self._groups_of(marked)]
-        for ref in (*refs, *self._lineage(self._workload_of(marked))):
-            yield from (self._at(ref) or _NOTHING).wishes
+        meta = _meta_of(pod)
+        refs = [each.ref for each in self._groups_of(meta)]
+        for ref in (*refs, *self._lineage(self._workload_of(meta))):
+            yield from (self._at(ref) or _NOTHING).topology_requests
 
     @property
     def has_automatic_groups(self) -> bool:
@@ -117,47 +120,49 @@ class GangSources:
         kind, prefix = volcano.API.kind, volcano.AUTOMATIC
         return any(ref.kind == kind and ref.name.startswith(prefix) for ref in self.objects)
 
-    def _groups_of(self, pod: Marked) -> list[Mark]:
+    def _groups_of(self, pod: PodMeta) -> list[Membership]:
         """Return its pod groups. One that may be in two APIs refers to the one that has it."""
 
-        def resolved(mark: Mark) -> Mark:
-            refs = (mark.ref, mark.other_ref) if mark.other_ref else ()
+        def resolved(member_of: Membership) -> Membership:
+            refs = (member_of.ref, member_of.other_ref) if member_of.other_ref else ()
             found = next(filter(self.objects.__contains__, refs), None)
-            return mark._replace(ref=found, other_ref=None) if found else mark
+            return member_of._replace(ref=found, other_ref=None) if found else member_of
 
-        return list(map(resolved, catalog.group_marks(pod)))
+        return list(map(resolved, catalog.group_memberships(pod)))
 
-    def _workload_of(self, pod: Marked) -> Mark | None:
+    def _workload_of(self, pod: PodMeta) -> Membership | None:
         if (ray_job := self._at(ray.job_of_submitter(pod))) and ray_job.child:
             return ray.submitter_in(ray_job.child)
-        return catalog.workload_mark(pod)
+        return catalog.workload_membership(pod)
 
-    def _lineage(self, workload: Mark | None) -> list[Ref]:
+    def _lineage(self, workload: Membership | None) -> list[Ref]:
         """Return the workload, and the one that it was made for."""
         if workload is None or workload.ref is None:
             return []
         stored = self.objects.get(workload.ref)
         return list(filter(None, (workload.ref, stored.demand.parent if stored else None)))
 
-    def _with_what_it_inherits(self, pod: Pod, groups: list[Mark], workload: Mark | None) -> Pod:
+    def _with_what_it_inherits(
+        self, pod: Pod, groups: list[Membership], workload: Membership | None
+    ) -> Pod:
         """Return the pod with what its objects, or its marks in other spellings, say for it."""
-        work, marked = pod.ours, _marked(pod)
+        work, meta = pod.ours, _meta_of(pod)
         stored = filter(None, map(self.objects.get, self._lineage(workload)))
         workloads = [each.demand for each in stored]
-        marks, given = work.marks, _marks_of(workloads)
-        if ray_job := self._at(ray.job_of_submitter(marked)):
-            mark = next((role.mark for role in ray_job.roles.values()), None)
-            given |= {keys.GANG: mark} if mark else {}
-        if given := {key: text for key, text in given.items() if not marked.says(key)}:
-            marks = {**marks, **given}
+        metadata, given = work.metadata, _metadata_of(workloads)
+        if ray_job := self._at(ray.job_of_submitter(meta)):
+            inherited = next((role.gang_annotation for role in ray_job.roles.values()), None)
+            given |= {keys.GANG: inherited} if inherited else {}
+        if given := {key: text for key, text in given.items() if not meta.says(key)}:
+            metadata = {**metadata, **given}
         if pod.owner and pod.owner.kind == "ReplicaSet" and not groups:
-            marks = without_kueues(marks)  # Kueue places each replica by itself
+            metadata = without_kueues(metadata)  # Kueue places each replica by itself
         said = [*filter(None, map(self._find, groups)), *workloads]
-        queues = (work.queue, volcano.queue_of(marked), *(each.queue for each in said))
-        opted_out = marked.says(volcano.PREEMPTABLE) == "false"
+        queues = (work.queue, volcano.queue_of(meta), *(each.queue for each in said))
+        opted_out = meta.says(volcano.PREEMPTABLE) == "false"
         return _changed(
             structs.replace(pod, priority=self._priority(pod, said)),
-            marks=marks,
+            metadata=metadata,
             queue=next(filter(None, queues), None),
             gang_style=work.gang_style or given.get(keys.GANG_STYLE),
             opportunistic=work.opportunistic or given.get(keys.OPPORTUNISTIC, "").lower() == "true",
@@ -166,7 +171,7 @@ class GangSources:
             preemptible=False if work.preemptible is None and opted_out else work.preemptible,
         )
 
-    def _priority(self, pod: Pod, said: list[Demand]) -> int:
+    def _priority(self, pod: Pod, said: list[GangDemand]) -> int:
         given = next((each.priority for each in said if each.priority is not None), None)
         given = self.priorities.get(given) if isinstance(given, str) else given
         if given is None or given > _HIGHEST_USER_PRIORITY or pod.priority_class:
@@ -175,41 +180,49 @@ class GangSources:
         is_rationed = self._namespaces.rations_priority(pod.namespace)
         return min(given, pod.priority) if is_rationed else given
 
-    def _membership(self, pod: Pod, groups: list[Mark], workload: Mark | None) -> Member | None:
-        marked, app_id = _marked(pod), pod.ours.app_id
+    def _membership(
+        self, pod: Pod, groups: list[Membership], workload: Membership | None
+    ) -> Member | None:
+        meta, app_id = _meta_of(pod), pod.ours.app_id
         group = next(filter(self._may_be_a_gang, groups), None)
-        infer = self._wishes_a_topology(pod, workload) or (
+        infer = self._requests_a_topology(pod, workload) or (
             self.some_queue_infers and self._infers(pod)
         )
-        if group and (group.automatic or (marked.says(keys.GANG) and self._is_of_one(group))):
+        if group and (group.automatic or (meta.says(keys.GANG) and self._is_of_one(group))):
             # Such a group must not cancel a gang that somebody has asked for.
-            own = catalog.membership(marked, None, workload, app_id, infer)
+            own = catalog.membership(meta, None, workload, app_id, infer)
             if own and (group.automatic or not own.fault):
                 return own
-        return catalog.membership(marked, group, workload, app_id, infer)
+        return catalog.membership(meta, group, workload, app_id, infer)
 
-    def _may_be_a_gang(self, group: Mark) -> bool:
+    def _may_be_a_gang(self, group: Membership) -> bool:
         """Volcano's controller makes a group of one for every owner, gang or not."""
         if (demand := self._find(group)) is None:
             return True
         return demand.is_gang and not (group.automatic and self._is_of_one(group))
 
-    def _is_of_one(self, group: Mark) -> bool:
+    def _is_of_one(self, group: Membership) -> bool:
         demand = self._find(group)
         return bool(
-            demand and demand.quorum in (0, 1) and not (demand.indivisible or demand.wishes)
+            demand
+            and demand.quorum in (0, 1)
+            and not (demand.indivisible or demand.topology_requests)
         )
 
-    def _wishes_a_topology(self, pod: Pod, workload: Mark | None) -> bool:
+    def _requests_a_topology(self, pod: Pod, workload: Membership | None) -> bool:
         """That makes a workload a gang: its first pod alone could pick too small a domain."""
-        own = read_wishes(pod.ours.marks)
-        refs = self._lineage(workload) if self.some_object_wishes else ()
-        return bool(own.wishes or own.fault or any((self._at(r) or _NOTHING).wishes for r in refs))
+        own = read_topology_requests(pod.ours.metadata)
+        refs = self._lineage(workload) if self.some_object_topology_requests else ()
+        return bool(
+            own.topology_requests
+            or own.fault
+            or any((self._at(r) or _NOTHING).topology_requests for r in refs)
+        )
 
-    def _find(self, mark: Mark | None) -> Demand | None:
-        return self._at(mark.ref) if mark else None
+    def _find(self, member_of: Membership | None) -> GangDemand | None:
+        return self._at(member_of.ref) if member_of else None
 
-    def _at(self, ref: Ref | None) -> Demand | None:
+    def _at(self, ref: Ref | None) -> GangDemand | None:
         if ref is None:
             return None
         if ref.kind == job.KIND:
@@ -218,60 +231,66 @@ class GangSources:
         stored = self.objects.get(ref)
         return stored.demand if stored else None
 
-    def _workload(self, member: Member) -> Demand | None:
+    def _workload(self, member: Member) -> GangDemand | None:
         """With only the roles that are in this member's gang."""
-        mark, demand = member.workload, self._find(member.workload)
-        if mark and mark.minimum:
-            demand = leader_worker_set.sized(demand, mark.minimum, mark.subgroups)
-        if mark is None or demand is None:
+        member_of, demand = member.workload, self._find(member.workload)
+        if member_of and member_of.minimum:
+            demand = leader_worker_set.sized(demand, member_of.minimum, member_of.subgroups)
+        if member_of is None or demand is None:
             return demand
         parent, roles = self._at(demand.parent) or _NOTHING, demand.roles
         # A pod group or a number says itself how much more is to be held.
-        if parent.child == mark.ref and not (member.group or member.minimum):
+        if parent.child == member_of.ref and not (member.group or member.minimum):
             roles = {**roles, **parent.roles}
-        if (own := roles.get(_role_in(mark, demand))) is None:
+        if (own := roles.get(_role_in(member_of, demand))) is None:
             return demand
-        by_mark = member.opted_in and own.mark and keys.GANG not in _marks_of([demand, parent])
+        by_annotation = (
+            member.opted_in
+            and own.gang_annotation
+            and keys.GANG not in _metadata_of([demand, parent])
+        )
 
         def takes_part(role: Role) -> bool:
-            declines = role.mark == "false" and member.group is None
-            return role.stage == own.stage and not declines and bool(role.mark or not by_mark)
+            declines = role.gang_annotation == "false" and member.group is None
+            return (
+                role.stage == own.stage
+                and not declines
+                and bool(role.gang_annotation or not by_annotation)
+            )
 
         roles = {name: r if takes_part(r) else replace(r, count=0) for name, r in roles.items()}
         return replace(demand, roles=roles)
 
     def _place(self, pod: Pod, member: Member, earlier: Pod | None) -> Pod:
-        mark, demand = member.group or member.workload, self.demand_of(member)
-        assert mark is not None
-        marked, was = _marked(pod), earlier.work if earlier else None
+        member_of, demand = member.group or member.workload, self.demand_of(member)
+        assert member_of is not None
+        meta, was = _meta_of(pod), earlier.work if earlier else None
         if demand is None and earlier and was and was.member and was.member[:5] == member[:5]:
             # The loss of its group changes nothing for a pod.
             pod = structs.replace(pod, priority=earlier.priority)
             return _changed(
                 pod, app_id=was.app_id, group=was.group, queue=was.queue, member=was.member
             )
-        demand, gang, role = demand or _NOTHING, mark.gang, MEMBERS
+        demand, gang, role = demand or _NOTHING, member_of.gang, MEMBERS
         if member.workload and demand.roles:
             role = _role_in(member.workload, demand)
             if role in demand.roles and (stage := demand.roles[role].stage):
                 gang += f"-{stage}"
         else:
-            roles = (each.role for each in (mark, member.workload) if each)
+            roles = (each.role for each in (member_of, member.workload) if each)
             role = next(filter(demand.minimums.__contains__, roles), MEMBERS)
         is_one = (demand.quorum or 0) <= 1
-        if mark.automatic and not is_one and (deployment := marked.deployment):
+        if member_of.automatic and not is_one and (deployment := meta.deployment):
             # A rollout makes only a few new pods at a time, so they replace members.
             gang = f"{deployment}.deployment"
-        is_no_gang = mark.automatic and is_one
+        is_no_gang = member_of.automatic and is_one
         return _changed(
             pod,
             app_id=gang,
             group=MEMBERS if demand.pooled else role,
             member=member._replace(role=role, indivisible=demand.indivisible),
             gang_style="rigid" if demand.indivisible else pod.ours.gang_style,
-            unheeded=catalog.unheeded(marked, alone=False)
-            if is_no_gang
-            else catalog.ignored(marked),
+            unheeded=catalog.unheeded(meta, alone=False) if is_no_gang else catalog.ignored(meta),
         )
 
     def _note(self, pod: Pod, refs: Iterable[Ref | None]) -> None:
@@ -284,27 +303,27 @@ class GangSources:
 def enrolment(pod: Pod) -> object:
     """Return all that `enrol` may have changed, to compare."""
     work = pod.ours
-    gang = work.app_id, work.group, work.member, work.marks, work.unheeded
+    gang = work.app_id, work.group, work.member, work.metadata, work.unheeded
     return *gang, work.queue, pod.priority, work.may_preempt
 
 
-def _marked(pod: Pod) -> Marked:
-    return Marked(pod.namespace, pod.labels, pod.ours.marks, pod.owner)
+def _meta_of(pod: Pod) -> PodMeta:
+    return PodMeta(pod.namespace, pod.labels, pod.ours.metadata, pod.owner)
 
 
 def _changed(pod: Pod, **fields: object) -> Pod:
     return structs.replace(pod, work=structs.replace(pod.ours, **fields))
 
 
-def _marks_of(workloads: list[Demand]) -> dict[str, str]:
+def _metadata_of(workloads: list[GangDemand]) -> dict[str, str]:
     """The one that is nearest to the pods wins."""
-    return {key: text for each in reversed(workloads) for key, text in each.marks.items()}
+    return {key: text for each in reversed(workloads) for key, text in each.metadata.items()}
 
 
-def _role_in(mark: Mark, demand: Demand) -> str:
-    part = part_name(mark.role, mark.part or 0)
-    return part if part in demand.roles else mark.role
+def _role_in(member_of: Membership, demand: GangDemand) -> str:
+    part = part_name(member_of.role, member_of.part or 0)
+    return part if part in demand.roles else member_of.role
 
 
-def _is_staged(workload: Demand) -> bool:
+def _is_staged(workload: GangDemand) -> bool:
     return any(role.later or role.stage for role in workload.roles.values())

@@ -16,7 +16,13 @@ from reconciler.model.config.configmaps import Config
 from reconciler.model.node import CORDON, Node
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources
-from reconciler.state.app_records import REJECTED, TIMED_OUT, AppRecord, State, is_refused
+from reconciler.state.app_records import (
+    REJECTED,
+    TIMED_OUT,
+    ApplicationState,
+    AppRecord,
+    is_refused,
+)
 from reconciler.state.applications import AppKey, Application
 from reconciler.state.jobs.job import Job
 from reconciler.state.replica import Replica
@@ -29,7 +35,7 @@ DEFAULT_EVENTS = 100_000
 MAX_EVENTS = 1_000_000
 
 
-class Subject(IntEnum):
+class JournalSubject(IntEnum):
     """This and the next two have YuniKorn's numbers."""
 
     APP = 2
@@ -62,33 +68,33 @@ class Detail(IntEnum):
 
 
 _DETAILS = {
-    State.NEW: Detail.APP_NEW,
-    State.ACCEPTED: Detail.APP_ACCEPTED,
-    State.RUNNING: Detail.APP_RUNNING,
-    State.COMPLETING: Detail.APP_COMPLETING,
-    State.COMPLETED: Detail.APP_COMPLETED,
-    State.FAILED: Detail.APP_FAILED,
-    State.REJECTED: Detail.APP_REJECT,
+    ApplicationState.NEW: Detail.APP_NEW,
+    ApplicationState.ACCEPTED: Detail.APP_ACCEPTED,
+    ApplicationState.RUNNING: Detail.APP_RUNNING,
+    ApplicationState.COMPLETING: Detail.APP_COMPLETING,
+    ApplicationState.COMPLETED: Detail.APP_COMPLETED,
+    ApplicationState.FAILED: Detail.APP_FAILED,
+    ApplicationState.REJECTED: Detail.APP_REJECT,
 }
-_ENTERING = {state: (Subject.APP, Change.SET, detail) for state, detail in _DETAILS.items()}
+_ENTERING = {state: (JournalSubject.APP, Change.SET, detail) for state, detail in _DETAILS.items()}
 
 
-class Event(Struct, gc=False):
+class JournalEntry(Struct, gc=False):
     time: float
-    what: tuple[Subject, Change, Detail]
+    what: tuple[JournalSubject, Change, Detail]
     namespace: str | None  # of the work that it tells of
     name: str  # an application's id, or a node's name
     uid: str  # a pod's
     amount: Resources | None
 
 
-_SUBMITTED = Subject.APP, Change.ADD, Detail.NONE
-_ASKED = Subject.APP, Change.ADD, Detail.APP_REQUEST
-_WITHDRAWN = Subject.APP, Change.REMOVE, Detail.REQUEST_CANCEL
-_BOUND = Subject.APP, Change.ADD, Detail.APP_ALLOC
-_RELEASED = Subject.APP, Change.REMOVE, Detail.ALLOC_CANCEL
-_ARRIVED = Subject.NODE, Change.ADD, Detail.NODE_ALLOC
-_LEFT = Subject.NODE, Change.REMOVE, Detail.NODE_ALLOC
+_SUBMITTED = JournalSubject.APP, Change.ADD, Detail.NONE
+_ASKED = JournalSubject.APP, Change.ADD, Detail.APP_REQUEST
+_WITHDRAWN = JournalSubject.APP, Change.REMOVE, Detail.REQUEST_CANCEL
+_BOUND = JournalSubject.APP, Change.ADD, Detail.APP_ALLOC
+_RELEASED = JournalSubject.APP, Change.REMOVE, Detail.ALLOC_CANCEL
+_ARRIVED = JournalSubject.NODE, Change.ADD, Detail.NODE_ALLOC
+_LEFT = JournalSubject.NODE, Change.REMOVE, Detail.NODE_ALLOC
 
 
 class _Role(Enum):
@@ -97,7 +103,7 @@ class _Role(Enum):
 
 
 _ASKING, _HOLDING = _Role  # a global is quicker to read than an enum's member
-_RUNNING = State.RUNNING
+_RUNNING = ApplicationState.RUNNING
 
 
 class Sample(NamedTuple):
@@ -112,7 +118,7 @@ class Journal:
         self.ended: OrderedDict[AppKey, AppRecord] = OrderedDict()
         self.departed = deque[Job](maxlen=MAX_ENDED)  # the latest jobs that have no object left
         self.history: deque[Sample] = deque(maxlen=MAX_SAMPLES)
-        self.events: deque[Event] = deque(maxlen=DEFAULT_EVENTS)
+        self.events: deque[JournalEntry] = deque(maxlen=DEFAULT_EVENTS)
         self.next_event = 0  # the id that the next one gets
         self.totals: Counter[str] = Counter()
         self.by_queue: dict[str, Counter[str]] = {}
@@ -129,14 +135,14 @@ class Journal:
     def first_event(self) -> int:
         return self.next_event - len(self.events)
 
-    def events_from(self, start: int, count: int) -> list[Event]:
+    def events_from(self, start: int, count: int) -> list[JournalEntry]:
         skipped, left = start - self.first_event, self.next_event - start
         if left <= count:  # a stream reads at the end, which a deque reaches fast only backwards
             return list(islice(reversed(self.events), left))[::-1]
         return list(islice(self.events, skipped, skipped + count))
 
     def record_of(self, pod: Pod) -> AppRecord:
-        """Return the record of a pod that waits or holds room."""
+        """Return the record of a pod that waits or holds capacity."""
         return self._of_pod[pod.uid]
 
     def take_sample(self) -> None:
@@ -166,7 +172,7 @@ class Journal:
         if left is not record and (record.admit(pod) or not record.log):
             record.log.clear()
             self._emit(now, _SUBMITTED, app.key.namespace, app.key.id)
-            self._enter(record, State.NEW, now, record.began)
+            self._enter(record, ApplicationState.NEW, now, record.began)
         if after is None:
             self._of_pod.pop(pod.uid, None)
         else:
@@ -242,7 +248,9 @@ class Journal:
             if len(self.ended) > MAX_ENDED:
                 self.ended.popitem(last=False)
 
-    def _enter(self, record: AppRecord, state: State, now: float, since: float | None) -> None:
+    def _enter(
+        self, record: AppRecord, state: ApplicationState, now: float, since: float | None
+    ) -> None:
         record.log.append((since, state))
         del record.log[:-MAX_STATES]
         self._emit(now, _ENTERING[state], record.app.key.namespace, record.app.key.id)
@@ -281,19 +289,19 @@ class Journal:
                 changes.append((Change.SET, Detail.NODE_SCHEDULABLE))
         for change in changes:
             self._emit(
-                self._clock(), (Subject.NODE, *change), None, node.name, "", node.allocatable
+                self._clock(), (JournalSubject.NODE, *change), None, node.name, "", node.allocatable
             )
 
     def _emit(
         self,
         now: float,
-        what: tuple[Subject, Change, Detail],
+        what: tuple[JournalSubject, Change, Detail],
         namespace: str | None,
         subject: str,
         uid: str = "",
         amount: Resources | None = None,
     ) -> None:
-        self.events.append(Event(now, what, namespace, subject, uid, amount))
+        self.events.append(JournalEntry(now, what, namespace, subject, uid, amount))
         self.next_event += 1
 
     def _follow_config(self) -> None:

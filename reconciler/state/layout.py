@@ -17,7 +17,7 @@ class Tie(Enum):
     MODEL = auto()
 
 
-class Rule(NamedTuple):
+class TopologyConstraint(NamedTuple):
     tie: Tie
     label: str | None  # None is the compact default, which goes by the levels
     required: bool
@@ -48,7 +48,7 @@ class Rule(NamedTuple):
         return None
 
 
-class Bundle(NamedTuple):
+class Colocation(NamedTuple):
     """Slots that share a domain."""
 
     tie: Tie
@@ -58,7 +58,7 @@ class Bundle(NamedTuple):
     absent: int = 0  # more members like its first, which will have to follow it
     until: float | None = None
     may_grow: bool = False  # an unknown number will follow, so it takes the roomiest domain
-    exclusive: bool = False  # no other such bundle may share its domain
+    exclusive: bool = False  # no other such colocation may share its domain
 
 
 class Preference(NamedTuple):
@@ -70,17 +70,17 @@ class Preference(NamedTuple):
 
 
 class Layout(NamedTuple):
-    bundles: tuple[Bundle, ...] = ()
-    hoped_for: tuple[Bundle, ...] = ()  # kept only if all of them can be
+    colocations: tuple[Colocation, ...] = ()
+    hoped_for: tuple[Colocation, ...] = ()  # kept only if all of them can be
     preferences: tuple[Preference, ...] = ()
     by_rank: tuple[int, ...] = ()  # the slots
 
     @property
     def is_exclusive(self) -> bool:
         """Whether the pods' own affinities demand its domains, so that they never fit without."""
-        return any(each.exclusive for each in self.bundles)
+        return any(each.exclusive for each in self.colocations)
 
     @property
     def essentials(self) -> "Layout":
         """All that decides whether it fits."""
-        return Layout(self.bundles)
+        return Layout(self.colocations)

@@ -1,8 +1,8 @@
 """What only the leader knows, beside the cache. It is dropped, with every hold, with the Lease.
 
-Seats, commitments, the backlog and reports are part of the cache: any controller may change them,
-and each change is signalled. A table has one controller that writes it, through a class that only
-it gets.
+Allocations, commitments, the backlog and reports are part of the cache: any controller may change
+them, and each change is signalled. A table has one controller that writes it, through a class that
+only it gets.
 """
 
 from collections import Counter
@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reconciler.model.pod import Pod
+from reconciler.state.allocations import Allocations
 from reconciler.state.applications import Application
 from reconciler.state.autoscaler import ScaleUp
 from reconciler.state.backlog import Backlog, Owner
@@ -20,7 +21,6 @@ from reconciler.state.gangs import GangStatus
 from reconciler.state.preemptions import Preemption
 from reconciler.state.reports import Reports, WaitReason
 from reconciler.state.reservations import Reservations
-from reconciler.state.seats import Seats
 from reconciler.state.signals import Signal, Table
 
 
@@ -35,7 +35,7 @@ class Refusal(NamedTuple):
 @dataclass(slots=True)
 class LeaderState:
     cache: Cache
-    seats: Seats
+    allocations: Allocations
     backlog: Backlog
     reports: Reports
     gangs: Table[Application, GangStatus]

@@ -1,4 +1,4 @@
-"""Who uses what, where. Every bound pod and every granted seat is one entry.
+"""Who uses what, where. Every bound pod and every granted allocation is one entry.
 
 Invariant: node usage, queue usage and the topology counts always equal a recount of the entries.
 """
@@ -17,7 +17,7 @@ from reconciler.state.topology import Topology
 
 
 class Entry(Struct, frozen=True, gc=False):
-    node: str | None  # None keeps quota but no room
+    node: str | None  # None keeps quota but no capacity
     occupant: Occupant
     requests: Resources
     app: Application | None = None
@@ -83,7 +83,7 @@ class Ledger:
             self._count_claims(old.occupant, column, -1)
 
     def hand_over(self, old_key: Hashable, new_key: Hashable) -> None:
-        """Pass an entry to another key, with no moment at which its room looks free."""
+        """Pass an entry to another key, with no moment at which its capacity looks free."""
         self.enter(new_key, None)
         entry = self.entries[old_key]
         self._index(old_key, entry, None)
@@ -124,7 +124,7 @@ class Ledger:
                 entry.app.charge(self.charge_of(entry), sign)
 
     def is_orphaned(self, entry: Entry) -> bool:
-        """Its node is gone, so its room helps nobody, and its column lasts only as it does."""
+        """Its node is gone, so its capacity helps nobody, and its column lasts only as it does."""
         return entry.node is not None and not self._nodes.get(entry.node)
 
     def count_presence(

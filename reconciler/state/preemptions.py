@@ -7,7 +7,7 @@ from typing import NamedTuple
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
 from reconciler.state.backlog import Ask
-from reconciler.state.commitments import Rooms
+from reconciler.state.commitments import CapacityByNode
 
 PREEMPTED, STALLED, CLEARED = "Preempted", "Stalled", "Cleared"
 
@@ -20,7 +20,7 @@ class Preemption:
     planned: float
     ask: Ask | None = None  # the preemptor, if there is one
     lead: Pod | None = None  # its pod that carries the record
-    rooms: Rooms = field(default_factory=dict)  # to hold for it
+    capacities: CapacityByNode = field(default_factory=dict)  # to hold for it
     overdue: Set[str] = frozenset()  # the victims that disruption budgets no longer protect
     reason: str = PREEMPTED  # of the victims' events, and in their jobs' stories
 

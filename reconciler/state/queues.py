@@ -20,7 +20,7 @@ from reconciler.model.config.tree import ROOT, Limit, Partition, QueueSpec
 from reconciler.model.config.user import User
 from reconciler.model.resources import Resources, accumulate
 from reconciler.state.ranking import SortKey
-from reconciler.state.shares import Shares, Standing
+from reconciler.state.shares import DecayedUsage, Shares
 
 
 @dataclass(slots=True, eq=False)
@@ -30,7 +30,7 @@ class QuotaUsage:
     used: dict[str, int] = field(default_factory=dict)
     applications: int = 0  # those that use anything
     accounts: int = 0
-    standing: Standing | None = None  # if its queue or user is ordered by past usage
+    decayed_usage: DecayedUsage | None = None  # if its queue or user is ordered by past usage
 
     @property
     def limited(self) -> bool:
@@ -86,11 +86,11 @@ class Account:
     quotas: tuple[QuotaUsage, ...]
     holders: int = 0
     user_quota: QuotaUsage | None = None  # if its leaf orders users. It is one of `quotas`.
-    standings: tuple[Standing, ...] = ()  # from the root down
+    decayed_usages: tuple[DecayedUsage, ...] = ()  # from the root down
 
     def is_rival_of(self, other: "Account") -> bool:
         """Whether past usage decides between them."""
-        for mine, theirs in zip(self.standings, other.standings, strict=False):
+        for mine, theirs in zip(self.decayed_usages, other.decayed_usages, strict=False):
             if mine is not theirs:
                 return mine.among == theirs.among
         return False
@@ -179,15 +179,15 @@ class QueueTree:
             parent.children[spec.path] = queue
             parent.top_offset = max(parent.top_offset, spec.properties.priority_offset)
             if not parent.spec.leaf and (half_life := parent.spec.properties.half_life):
-                quota.standing = self._shares.attach(
+                quota.decayed_usage = self._shares.attach(
                     parent.path, spec.name, half_life, spec.properties.weight, quota.used
                 )
         return queue
 
 
 def _detach(quota: QuotaUsage) -> None:
-    if quota.standing:
-        quota.standing.used = None
+    if quota.decayed_usage:
+        quota.decayed_usage.used = None
 
 
 def _account(leaf: Queue, user: User, shares: Shares) -> Account:
@@ -206,9 +206,9 @@ def _account(leaf: Queue, user: User, shares: Shares) -> Account:
     if leaf.spec.leaf and (half_life := leaf.spec.properties.half_life):
         fresh = QuotaUsage(f"user {user.name} in queue {leaf.path}", Limit())
         own = leaf.user_quotas.setdefault(user.name, fresh)
-        own.standing = shares.attach(leaf.path, user.name, half_life, 1, own.used)
+        own.decayed_usage = shares.attach(leaf.path, user.name, half_life, 1, own.used)
         quotas.insert(0, own)
     for quota in quotas:
         quota.accounts += 1
-    standings = tuple(quota.standing for quota in reversed(quotas) if quota.standing)
-    return Account(leaf, user, group, tuple(quotas), user_quota=own, standings=standings)
+    decayed_usages = tuple(quota.decayed_usage for quota in reversed(quotas) if quota.decayed_usage)
+    return Account(leaf, user, group, tuple(quotas), user_quota=own, decayed_usages=decayed_usages)

@@ -55,9 +55,9 @@ class Reports:
     def reword_with(self, reword: Callable[[str, WaitReason], WaitReason]) -> None:
         """Pass each pod's wait through this. Beside an autoscaler, a reason is also a purchase."""
         self._reword, self._given = reword, dict(self.waits)
-        self.tell_again(self._given)
+        self.report_again(self._given)
 
-    def tell_again(self, uids: Iterable[str]) -> None:
+    def report_again(self, uids: Iterable[str]) -> None:
         for uid in filter(self._given.__contains__, uids):
             self.wait(uid, self._given[uid])
 

@@ -21,7 +21,7 @@ class Reservation(Commitment[Ask]):
     expires: float | None = None
     first: bool = False  # no reservation ahead of it competes with it
     for_new_nodes: bool = False  # its gang is too big for the cluster as it is
-    unguessed: bool = True  # nothing is known of the end of some work that it waits for
+    unestimated: bool = True  # nothing is known of the end of some work that it waits for
     borrowers: Sequence[Hashable] = ()  # the part of that work that is evicted when it is ready
     awaited_since: float = 0  # when the oldest of that work started
 

@@ -1,4 +1,4 @@
-"""How long recent work has run, from which the next is guessed. A guess ends no pod."""
+"""How long recent work has run, from which the next is estimated. An estimate ends no pod."""
 
 from collections import OrderedDict
 from functools import lru_cache

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from reconciler.model.accounts import Remembered, State
+from reconciler.model.accounts import AccountsState, Remembered
 from reconciler.model.resources import Resources
 
 MAX_REMEMBERED = 20_000  # queues and users; those that have used least are forgotten
@@ -22,7 +22,7 @@ _RUNS_REMEMBERED = 100
 
 
 @dataclass(slots=True, eq=False)
-class Standing:
+class DecayedUsage:
     """Of one child queue or user."""
 
     among: str  # the path of the queue that orders it
@@ -47,32 +47,32 @@ class Shares:
     def __init__(self) -> None:
         self.typical_run = 60.0  # seconds, weighted by size
         self._run_weight = 0.0
-        self._standings: dict[tuple[str, str], Standing] = {}
+        self._decayed_usages: dict[tuple[str, str], DecayedUsage] = {}
         self._free_slots: list[int] = []
         self._table = np.zeros((16, 4))  # by slot: usage, rate, time, and the claim in `turn`
 
     def __len__(self) -> int:
-        return len(self._standings)
+        return len(self._decayed_usages)
 
-    def __iter__(self) -> Iterator[Standing]:
-        return iter(self._standings.values())
+    def __iter__(self) -> Iterator[DecayedUsage]:
+        return iter(self._decayed_usages.values())
 
     def attach(
         self, among: str, name: str, half_life: float, weight: float, used: Resources
-    ) -> Standing:
-        standing = self._standing(among, name)
-        standing.half_life, standing.weight, standing.used = half_life, weight, used
-        return standing
+    ) -> DecayedUsage:
+        decayed_usage = self._decayed_usage(among, name)
+        decayed_usage.half_life, decayed_usage.weight, decayed_usage.used = half_life, weight, used
+        return decayed_usage
 
     def detach_all(self) -> None:
         for each in self:
             each.used = None
 
-    def follow(self, standing: Standing, cluster: Resources, now: float) -> None:
+    def follow(self, decayed_usage: DecayedUsage, cluster: Resources, now: float) -> None:
         """What it uses may have changed."""
-        rate = part_of(cluster, standing.used or {})
-        if rate != standing.rate:
-            self._set(standing, standing.usage_at(now), rate, now)
+        rate = part_of(cluster, decayed_usage.used or {})
+        if rate != decayed_usage.rate:
+            self._set(decayed_usage, decayed_usage.usage_at(now), rate, now)
 
     def resume(self, cluster: Resources, now: float) -> None:
         """For a new leader. What runs now is taken to have run since usage was last known."""
@@ -88,15 +88,20 @@ class Shares:
         """The time for which usage is compared: what is started now cannot be taken back before."""
         return now + min(self.typical_run, half_life)
 
-    def claim(self, standing: Standing, now: float) -> float:
+    def claim(self, decayed_usage: DecayedUsage, now: float) -> float:
         """The least goes first."""
-        return standing.usage_at(self.horizon(standing.half_life, now)) / standing.weight
+        return (
+            decayed_usage.usage_at(self.horizon(decayed_usage.half_life, now))
+            / decayed_usage.weight
+        )
 
-    def level(self, standing: Standing, now: float) -> float:
+    def level(self, decayed_usage: DecayedUsage, now: float) -> float:
         """The claim on a scale without decay, so that one worked out earlier still compares."""
-        time = self.horizon(standing.half_life, now) if standing.rate else standing.at
-        usage = standing.usage_at(time) / standing.weight
-        return math.log2(usage) + time / standing.half_life if usage > 0 else -math.inf
+        time = (
+            self.horizon(decayed_usage.half_life, now) if decayed_usage.rate else decayed_usage.at
+        )
+        usage = decayed_usage.usage_at(time) / decayed_usage.weight
+        return math.log2(usage) + time / decayed_usage.half_life if usage > 0 else -math.inf
 
     def claims(self, slots: NDArray[np.intp], half_life: float, now: float) -> NDArray[np.float64]:
         """Of a leaf's users."""
@@ -116,7 +121,7 @@ class Shares:
         """The claims at the last review, by slot."""
         return self._table[:, 3]
 
-    def state(self, now: float, most: int = MAX_REMEMBERED) -> State:
+    def state(self, now: float, most: int = MAX_REMEMBERED) -> AccountsState:
         found: dict[str, Remembered] = {}
         pairs = [(usage, each) for each in self if (usage := each.usage_at(now)) > _NEGLIGIBLE]
         if len(pairs) > most:
@@ -125,38 +130,38 @@ class Shares:
             if each.among not in found:
                 found[each.among] = Remembered(each.half_life, {})
             found[each.among].usage[each.name] = float(f"{usage:.6g}")
-        return State(now, round(self.typical_run, 3), found)
+        return AccountsState(now, round(self.typical_run, 3), found)
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: AccountsState) -> None:
         self.typical_run, self._run_weight = state.typical_run, 0
         for each in self:
             self._set(each, 0.0, 0.0, state.through)
         for among, remembered in state.shares.items():
             for name, usage in remembered.usage.items():
-                standing = self._standing(among, name)
-                if standing.used is None:
-                    standing.half_life = remembered.half_life
-                self._set(standing, usage, 0.0, state.through)
+                decayed_usage = self._decayed_usage(among, name)
+                if decayed_usage.used is None:
+                    decayed_usage.half_life = remembered.half_life
+                self._set(decayed_usage, usage, 0.0, state.through)
         self.keep_only(state.shares)
 
     def keep_only(self, remembered: Mapping[str, Remembered]) -> None:
         """And those that have a quota."""
         for each in [each for each in self if each.used is None]:
             if each.among not in remembered or each.name not in remembered[each.among].usage:
-                self._free_slots.append(self._standings.pop((each.among, each.name)).slot)
+                self._free_slots.append(self._decayed_usages.pop((each.among, each.name)).slot)
 
-    def _standing(self, among: str, name: str) -> Standing:
-        if (standing := self._standings.get((among, name))) is None:
+    def _decayed_usage(self, among: str, name: str) -> DecayedUsage:
+        if (decayed_usage := self._decayed_usages.get((among, name))) is None:
             slot = self._free_slots.pop() if self._free_slots else len(self)
             if slot == len(self._table):
                 self._table = np.concatenate((self._table, self._table))
-            standing = self._standings[among, name] = Standing(among, name, slot)
+            decayed_usage = self._decayed_usages[among, name] = DecayedUsage(among, name, slot)
             self._table[slot] = 0
-        return standing
+        return decayed_usage
 
-    def _set(self, standing: Standing, usage: float, rate: float, at: float) -> None:
-        standing.usage, standing.rate, standing.at = usage, rate, at
-        self._table[standing.slot, :3] = usage, rate, at
+    def _set(self, decayed_usage: DecayedUsage, usage: float, rate: float, at: float) -> None:
+        decayed_usage.usage, decayed_usage.rate, decayed_usage.at = usage, rate, at
+        self._table[decayed_usage.slot, :3] = usage, rate, at
 
 
 def part_of(cluster: Resources, amounts: Resources) -> float:

@@ -1,11 +1,11 @@
 """What the pods on nodes take of the cluster's storage, and which pods a change concerns.
 
 Invariants:
-- An unbound claim has a source only while a seated or tried pod of ours uses it. All such pods
+- An unbound claim has a source only while a allocated or tried pod of ours uses it. All such pods
   share that source, and no two claims have the same volume.
 - The holds on volumes, the pools' promises and the attach slots equal a recount of the uses.
 - A pod that is taken off a node and put back gets the same sources, if they are still free. So
-  the seats of a plan have what the plan gave them, in whatever order they are granted.
+  the allocations of a plan have what the plan gave them, in whatever order they are granted.
 """
 
 from collections import Counter
@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reconciler.model.pod import Pod
-from reconciler.model.storage import Claim, ClaimKey, Disk, Volume
+from reconciler.model.storage import ClaimKey, Disk, Volume, VolumeClaim
 from reconciler.state.nodes import NodeTable
 from reconciler.state.storage_catalog import Catalog, Index
 from reconciler.state.supply import NONE, reached
@@ -36,11 +36,11 @@ Source = ExistingVolume | ToProvision
 
 
 @dataclass(slots=True)
-class Use:
+class VolumeClaimUse:
     """The pods on nodes that have one claim."""
 
     pods: dict[str, Counter[str]] = field(default_factory=dict)  # by node, then UID
-    seats: Counter[str] = field(default_factory=Counter)  # our unbound ones, by node
+    allocations: Counter[str] = field(default_factory=Counter)  # our unbound ones, by node
     source: Source | None = None
     disk: Disk | None = None
 
@@ -55,7 +55,7 @@ class BindProgress:
     failures: int = 0
     failing_since: float | None = None
     error: str = ""
-    rest_until: float = 0  # no room is held before then
+    rest_until: float = 0  # no capacity is held before then
     refused_nodes: set[str] = field(default_factory=set)
     refusals: int = 0
     avoiding: bool = False  # the refused nodes are passed over
@@ -75,7 +75,7 @@ class Storage(Catalog):
     def __init__(self, nodes: NodeTable, on_change: Callable[[str], None]) -> None:
         """`on_change` takes the UID of each pending pod of ours that a change may concern."""
         super().__init__(nodes)
-        self.uses: dict[ClaimKey, Use] = {}
+        self.uses: dict[ClaimKey, VolumeClaimUse] = {}
         self.progress: dict[ClaimKey, BindProgress] = {}
         self._on_change = on_change
         self._pending: Index[ClaimKey, str] = Index()
@@ -112,18 +112,18 @@ class Storage(Catalog):
         self._supply_changed()
 
     def add(self, pod: Pod, column: int) -> None:
-        """A pod with claims (anyone's) is bound, seated or tried on a node. May precede the
-        `remove` of the same pod's earlier version or seat."""
+        """A pod with claims (anyone's) is bound, allocated or tried on a node. May precede the
+        `remove` of the same pod's earlier version or allocation."""
         node = self.nodes.names[column]
         former = self._former_sources(pod, node)
         for key in self.smallest_first(pod):
-            use = self.uses.get(key) or self.uses.setdefault(key, Use())
+            use = self.uses.get(key) or self.uses.setdefault(key, VolumeClaimUse())
             if node not in use.pods:
                 use.pods[node] = Counter()
                 self.attachments.count(use.disk, node, 1)
             use.pods[node][pod.uid] += 1
             if pod.work and pod.node is None:
-                use.seats[node] += 1
+                use.allocations[node] += 1
             if use.source is None:
                 self._supply(key, use, former.get(key) or self._find_source(key, use))
 
@@ -139,8 +139,8 @@ class Storage(Catalog):
                 del use.pods[node]
                 self.attachments.count(use.disk, node, -1)
             if pod.work and pod.node is None:
-                _decrement(use.seats, node)
-            if use.source and not use.seats:
+                _decrement(use.allocations, node)
+            if use.source and not use.allocations:
                 self._supply(key, use, None)
             if not use.pods:
                 del self.uses[key]
@@ -156,7 +156,7 @@ class Storage(Catalog):
         claims = self.claims
         return sorted(claim_keys(pod), key=lambda key: claims[key].size if key in claims else 0)
 
-    def volume_for(self, claim: Claim) -> Volume | None:
+    def volume_for(self, claim: VolumeClaim) -> Volume | None:
         """The volume that the claim has, or that is set aside for it."""
         if claim.volume is not None:
             return self.volumes.get(claim.volume)
@@ -165,14 +165,14 @@ class Storage(Catalog):
             return self.volumes.get(use.source.volume)
         return self.kept_volume(claim)
 
-    def disk_for(self, claim: Claim) -> Disk | None:
+    def disk_for(self, claim: VolumeClaim) -> Disk | None:
         if (volume := self.volume_for(claim)) is not None:
             return volume.disk
         storage_class = self.classes.get(claim.class_name)
         driver = storage_class and storage_class.driver
         return Disk(driver, claim.uid) if driver else None
 
-    def avoided(self, claim: Claim) -> set[str]:
+    def avoided(self, claim: VolumeClaim) -> set[str]:
         progress = self.progress.get(claim.key)
         return progress.refused_nodes if progress and progress.avoiding else set()
 
@@ -194,7 +194,7 @@ class Storage(Catalog):
         claim = self.claims.get(key)
         return claim is not None and claim.volume is None and self.kept_volume(claim) is None
 
-    def _source_stands(self, claim: Claim, use: Use) -> bool:
+    def _source_stands(self, claim: VolumeClaim, use: VolumeClaimUse) -> bool:
         source, selected = use.source, self.selected_node(claim)
         if source is None or source.class_name != claim.class_name:
             return False
@@ -202,40 +202,44 @@ class Storage(Catalog):
             return selected is None and source.volume in self.available[source.class_name].volumes
         if selected is None and source.node in self.avoided(claim):
             return False
-        return source.node in use.seats and selected in (None, source.node)
+        return source.node in use.allocations and selected in (None, source.node)
 
-    def _find_source(self, key: ClaimKey, use: Use) -> Source | None:
-        if not (use.seats and self._lacks_volume(key)):
+    def _find_source(self, key: ClaimKey, use: VolumeClaimUse) -> Source | None:
+        if not (use.allocations and self._lacks_volume(key)):
             return None
         claim = self.claims[key]
         storage_class, selected = self.classes.get(claim.class_name), self.selected_node(claim)
-        node = selected or next(iter(use.seats))
-        if storage_class is None or node not in use.seats:
+        node = selected or next(iter(use.allocations))
+        if storage_class is None or node not in use.allocations:
             return None
         column = self.nodes.columns[node]
         if selected is None and (volume := self._existing_volume(claim, column)) is not None:
             return ExistingVolume(claim.class_name, volume)
-        if storage_class.driver is None or not reached(self.nodes, storage_class.reach)[column]:
+        if (
+            storage_class.driver is None
+            or not reached(self.nodes, storage_class.node_affinity)[column]
+        ):
             return None
         if selected is None and node in self.avoided(claim):
             return None
         pools = self.pools_for(claim)
-        row = NONE if pools is None else pools.with_room(claim.size).item(column)
-        # No pool may have room by now, as for a pod's second claim. The provisioner then decides.
+        row = NONE if pools is None else pools.with_capacity(claim.size).item(column)
+        # No pool may have capacity by now, as for a pod's second claim. The provisioner then
+        # decides.
         pool = None if pools is None or row == NONE else pools.uid(row)
         return ToProvision(claim.class_name, node, pool, claim.size)
 
-    def _existing_volume(self, claim: Claim, column: int) -> str | None:
+    def _existing_volume(self, claim: VolumeClaim, column: int) -> str | None:
         available, progress = self.available[claim.class_name], self.progress.get(claim.key)
         if not available.volumes:
             return None
         asked = progress.volume if progress and available.is_free(progress.volume or "") else None
-        if asked and reached(self.nodes, self.volumes[asked].reach)[column]:
+        if asked and reached(self.nodes, self.volumes[asked].node_affinity)[column]:
             return asked
         row = available.smallest(claim).item(column)
         return None if row == NONE else available.name(row)
 
-    def _supply(self, key: ClaimKey, use: Use, source: Source | None) -> None:
+    def _supply(self, key: ClaimKey, use: VolumeClaimUse, source: Source | None) -> None:
         if source != use.source:
             self._count_source(key, use.source, -1)
             self._count_source(key, source, 1)
@@ -258,7 +262,9 @@ class Storage(Catalog):
             case ToProvision(class_name, _, str(pool), size):
                 self._pools[class_name].promise(pool, sign * size)
 
-    def _claim_changed(self, key: ClaimKey, old: Claim | None, new: Claim | None) -> None:
+    def _claim_changed(
+        self, key: ClaimKey, old: VolumeClaim | None, new: VolumeClaim | None
+    ) -> None:
         if new is None or new.bound:
             self.progress.pop(key, None)
         elif old and old.selected_node and not new.selected_node:

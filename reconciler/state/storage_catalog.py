@@ -7,12 +7,12 @@ from typing import TypeVar
 from reconciler.model.json import Json, read
 from reconciler.model.storage import (
     Attachment,
-    Capacity,
-    Claim,
     ClaimKey,
     Disk,
+    StorageCapacity,
     StorageClass,
     Volume,
+    VolumeClaim,
     parse_attachment,
     parse_capacity,
     parse_claim,
@@ -44,19 +44,20 @@ class Index(dict[K, set[V]]):
 class Catalog(ABC):
     def __init__(self, nodes: NodeTable) -> None:
         self.nodes = nodes
-        self.claims: dict[ClaimKey, Claim] = {}
+        self.claims: dict[ClaimKey, VolumeClaim] = {}
         self.volumes: dict[str, Volume] = {}
         self.classes: dict[str, StorageClass] = {}
         self.drivers: dict[str, bool] = {}  # CSIDrivers, and whether each publishes capacity
+        # By class.
         self.available: defaultdict[str, AvailableVolumes] = defaultdict(
             lambda: AvailableVolumes(nodes)
-        )  # by class
+        )
         self.attachments = Attachments(nodes)
         self.epoch = 0  # moves with every change
         self._pools: defaultdict[str, Pools] = defaultdict(lambda: Pools(nodes))  # by class
         self._claims_naming: Index[str, ClaimKey] = Index()  # by volume
         self._volumes_naming: Index[ClaimKey, str] = Index()
-        self._capacities: dict[str, Capacity] = {}  # by UID
+        self._capacities: dict[str, StorageCapacity] = {}  # by UID
         self._attached: dict[str, tuple[Attachment, Disk | None]] = {}
         self._attachments_of: Index[str | None, str] = Index()  # by volume
 
@@ -67,23 +68,25 @@ class Catalog(ABC):
     def drop(self, kind: str, namespace: str | None, name: str, uid: str) -> None:
         self._set(kind, namespace, name, uid, None)
 
-    def selected_node(self, claim: Claim) -> str | None:
+    def selected_node(self, claim: VolumeClaim) -> str | None:
         """The node that the claim is marked for, unless that node is gone."""
         node = claim.selected_node
         return node if node and self.nodes.get(node) else None
 
-    def kept_volume(self, claim: Claim) -> Volume | None:
+    def kept_volume(self, claim: VolumeClaim) -> Volume | None:
         """A volume that is marked for the claim."""
         volumes = (self.volumes[name] for name in sorted(self._volumes_naming.get(claim.key, ())))
         return next((volume for volume in volumes if volume.is_kept_for(claim)), None)
 
-    def pools_for(self, claim: Claim) -> Pools | None:
+    def pools_for(self, claim: VolumeClaim) -> Pools | None:
         """None if the claim's driver publishes no capacity."""
         driver = self.classes[claim.class_name].driver
         return self._pools[claim.class_name] if self.drivers.get(driver or "") else None
 
     @abstractmethod
-    def _claim_changed(self, key: ClaimKey, old: Claim | None, new: Claim | None) -> None: ...
+    def _claim_changed(
+        self, key: ClaimKey, old: VolumeClaim | None, new: VolumeClaim | None
+    ) -> None: ...
 
     @abstractmethod
     def _volume_changed(self, name: str, claims: set[ClaimKey]) -> None:
@@ -121,7 +124,7 @@ class Catalog(ABC):
                 _assign(self.drivers, name, publishes)
                 self._supply_changed()
 
-    def _set_claim(self, key: ClaimKey, new: Claim | None) -> None:
+    def _set_claim(self, key: ClaimKey, new: VolumeClaim | None) -> None:
         old = _assign(self.claims, key, new)
         if old == new:
             return
@@ -153,7 +156,7 @@ class Catalog(ABC):
         if emptied or (new and new.available):
             self._supply_changed()
 
-    def _set_capacity(self, uid: str, new: Capacity | None) -> None:
+    def _set_capacity(self, uid: str, new: StorageCapacity | None) -> None:
         old = _assign(self._capacities, uid, new)
         if new is not None and new != old:
             self._pools[new.class_name].put(uid, new)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reconciler.model.selectors import Selector, matches
-from reconciler.model.storage import Capacity, Claim, Reach, Volume
+from reconciler.model.storage import NodeAffinity, StorageCapacity, Volume, VolumeClaim
 from reconciler.state.nodes import Mask, NodeTable
 
 T = TypeVar("T", bound=Hashable)
@@ -20,9 +20,9 @@ Rows = NDArray[np.intp]
 NONE = np.iinfo(np.intp).max  # in place of a row
 
 
-def reached(nodes: NodeTable, reach: Reach) -> Mask:
+def reached(nodes: NodeTable, node_affinity: NodeAffinity) -> Mask:
     mask = np.zeros(nodes.width, np.bool_)
-    for term in reach:
+    for term in node_affinity:
         mask |= nodes.matching(term)
     return mask
 
@@ -30,7 +30,7 @@ def reached(nodes: NodeTable, reach: Reach) -> Mask:
 class Coverage:
     """Which rows of a table serve which nodes. Rows with the same reach form a group."""
 
-    def __init__(self, nodes: NodeTable, reaches: Iterable[Reach]) -> None:
+    def __init__(self, nodes: NodeTable, reaches: Iterable[NodeAffinity]) -> None:
         self._nodes = nodes
         self._group_of, self._reaches = _coded(reaches)
         self._epoch = -1
@@ -56,8 +56,8 @@ class Coverage:
         self._epoch = self._nodes.epoch
         groups: list[int] = []
         columns: list[int] = []
-        for group, reach in enumerate(self._reaches):
-            for term in reach:
+        for group, node_affinity in enumerate(self._reaches):
+            for term in node_affinity:
                 columns += self._matching(term)
             groups += [group] * (len(columns) - len(groups))
         self._groups, self._columns = np.array(groups, np.intp), np.array(columns, np.intp)
@@ -104,12 +104,12 @@ class AvailableVolumes:
     def is_free(self, name: str) -> bool:
         return name in self.volumes and name not in self._held
 
-    def has_any_for(self, claim: Claim) -> bool:
+    def has_any_for(self, claim: VolumeClaim) -> bool:
         """Whether a volume would suit the claim, held or not, and wherever it is."""
         table = self._current()
         return bool((table.suiting(claim) & table.listed).any())
 
-    def smallest(self, claim: Claim, taken: Sequence[Rows] = ()) -> Rows:
+    def smallest(self, claim: VolumeClaim, taken: Sequence[Rows] = ()) -> Rows:
         """For each node, the row of the smallest free volume that suits the claim."""
         table = self._current()
         return table.coverage.first(table.suiting(claim) & table.free, taken)
@@ -142,13 +142,13 @@ class _VolumeTable:
         self.rows = {volume.name: row for row, volume in enumerate(self.volumes)}
         self.listed: Mask = np.ones(len(self.volumes), np.bool_)
         self.free = self.listed.copy()
-        self.coverage = Coverage(nodes, (volume.reach for volume in self.volumes))
+        self.coverage = Coverage(nodes, (volume.node_affinity for volume in self.volumes))
         self.driver_of, self.drivers = _coded(v.disk and v.disk.driver for v in self.volumes)
         self._sizes = np.array([volume.size for volume in self.volumes], np.int64)
         self._traits_of, self._traits = _coded(volume.traits for volume in self.volumes)
         self._selected = lru_cache(maxsize=256)(self._select)
 
-    def suiting(self, claim: Claim) -> Mask:
+    def suiting(self, claim: VolumeClaim) -> Mask:
         serves = np.array([traits.serve(claim.traits) for traits in self._traits], np.bool_)
         mask: Mask = (self._sizes >= claim.size) & serves[self._traits_of]
         return mask & self._selected(claim.selector) if claim.selector else mask
@@ -158,10 +158,10 @@ class _VolumeTable:
 
 
 class Pools:
-    """The CSIStorageCapacities of one class, and what seats have been promised of each."""
+    """The CSIStorageCapacities of one class, and what allocations have been promised of each."""
 
     def __init__(self, nodes: NodeTable) -> None:
-        self.capacities: dict[str, Capacity] = {}  # by UID
+        self.capacities: dict[str, StorageCapacity] = {}  # by UID
         self._nodes = nodes
         self._promised: Counter[str] = Counter()
         self._coverage: Coverage | None = None
@@ -169,9 +169,9 @@ class Pools:
         self._rows: dict[str, int] = {}
         self._largest = np.zeros(0, np.int64)
 
-    def put(self, uid: str, capacity: Capacity) -> None:
+    def put(self, uid: str, capacity: StorageCapacity) -> None:
         old, self.capacities[uid] = self.capacities.get(uid), capacity
-        if old is None or old.reach != capacity.reach:
+        if old is None or old.node_affinity != capacity.node_affinity:
             self._coverage = None
         self._update(uid)
 
@@ -186,13 +186,15 @@ class Pools:
             del self._promised[uid]
         self._update(uid)
 
-    def with_room(self, size: int) -> Rows:
+    def with_capacity(self, size: int) -> Rows:
         """For each node, the row of a pool in which a volume of this size can be made."""
         if self._coverage is None:
             self._uids = list(self.capacities)
             self._rows = {uid: row for row, uid in enumerate(self._uids)}
-            self._largest = np.array([self._room(uid) for uid in self._uids], np.int64)
-            self._coverage = Coverage(self._nodes, (c.reach for c in self.capacities.values()))
+            self._largest = np.array([self._free(uid) for uid in self._uids], np.int64)
+            self._coverage = Coverage(
+                self._nodes, (c.node_affinity for c in self.capacities.values())
+            )
         return self._coverage.first(self._largest >= size)
 
     def uid(self, row: int) -> str:
@@ -200,9 +202,9 @@ class Pools:
 
     def _update(self, uid: str) -> None:
         if self._coverage is not None and uid in self._rows:
-            self._largest[self._rows[uid]] = self._room(uid)
+            self._largest[self._rows[uid]] = self._free(uid)
 
-    def _room(self, uid: str) -> int:
+    def _free(self, uid: str) -> int:
         capacity, promised = self.capacities[uid], self._promised[uid]
         if not promised:
             return capacity.largest

@@ -26,7 +26,8 @@ class Timing:
         self._jobs, self._batch_jobs, self._run_times, self._now = jobs, batch_jobs, run_times, now
 
     def run_time(self, pod: Pod, app: Application) -> tuple[int | None, int | None]:
-        """Return what is left of its limit, and the guess, for a waiting pod that is bound now."""
+        """Return what is left of its limit, and the estimate, for a waiting pod that is bound
+        now."""
         job, limit = self._jobs.of_pod.get(pod.uid), self.time_limit(pod, app)
         if job and limit and limit != pod.deadline:
             limit += job.extension - clock.spent(job, app, pod, limit, self._now())
@@ -64,7 +65,8 @@ class Timing:
         return grace_after(pod, app.account.queue.spec.properties if app else None, limit)
 
     def ending(self, entry: Entry) -> Ending:
-        """Return when a bound pod or a seat began, and when it will end or is expected to."""
+        """Return when a bound pod or an allocation began, and when it will end or is expected
+        to."""
         pod = entry.occupant
         if not isinstance(pod, Pod):
             return Ending(self._now())

@@ -142,7 +142,7 @@ class Topology:
         return None
 
     @property
-    def told_apart_by(self) -> tuple[frozenset[str], bool]:
+    def distinguished_by(self) -> tuple[frozenset[str], bool]:
         """The label keys that signatures have, and whether each has its namespace."""
         return frozenset(self._keys), self._unlabelled_match
 

@@ -29,7 +29,7 @@ class Trial:
             self.hide_only({})
 
     def remove(self, key: Hashable) -> bool:
-        """See the cluster without a pod or seat. Returns whether that makes a difference."""
+        """See the cluster without a pod or allocation. Returns whether that makes a difference."""
         entry = self._ledger.entries.get(key)
         if entry is None or key in self.removed or self._ledger.is_orphaned(entry):
             return False

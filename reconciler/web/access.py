@@ -9,7 +9,7 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from reconciler.kube.access import Need
+from reconciler.kube.access import Permission
 from reconciler.kube.errors import ApiError
 from reconciler.web.address import TOKEN_HEADER
 from reconciler.web.reviews import ACCESS_REVIEWS, TOKEN_REVIEWS, NotBelieved, Reviews
@@ -18,7 +18,7 @@ from reconciler.web.viewer import VIEWER, Viewer
 
 log = structlog.get_logger()
 
-REVIEW_NEEDS = [Need("create", TOKEN_REVIEWS), Need("create", ACCESS_REVIEWS)]
+REVIEW_NEEDS = [Permission("create", TOKEN_REVIEWS), Permission("create", ACCESS_REVIEWS)]
 METRICS = ("/metrics", "/ws/v1/metrics")
 REPLIES_AT_ONCE = 4  # for one tenant: each reply takes a share of the scheduler's time
 _RECHECK_SECONDS = 5.0

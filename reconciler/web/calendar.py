@@ -92,7 +92,7 @@ def _reply(
         queues=window.queues,
         evict=window.evict,
         resources=window.resources,
-        nodes=sorted(kept.rooms),
+        nodes=sorted(kept.capacities),
         in_the_way=seen,
         others_in_the_way=len(jobs) - len(seen),
     )

@@ -8,13 +8,13 @@ from reconciler.model.json import Json
 from reconciler.model.tuning import Tuning
 from reconciler.web.calendar import list_windows
 from reconciler.web.forwarding import from_the_leader
+from reconciler.web.free_capacity import list_capacity
 from reconciler.web.history import history
 from reconciler.web.jobs.explaining import explain_job
 from reconciler.web.jobs.extending import judge_extension
 from reconciler.web.jobs.listing import list_jobs
 from reconciler.web.jobs.queues import list_queues
 from reconciler.web.replies import send
-from reconciler.web.room import list_room
 from reconciler.web.site import SITE
 from reconciler.web.viewer import VIEWER
 
@@ -24,7 +24,7 @@ def command_routes() -> dict[str, Handler]:
         "jobs": list_jobs,
         "jobs/{namespace}/{name:[^/]+}/extension": judge_extension,
         "queues": list_queues,
-        "room": list_room,
+        "room": list_capacity,
         "calendar": list_windows,
         "explain/{namespace}/{kind}/{name:[^/]+}": explain_job,
         "settings": _settings,

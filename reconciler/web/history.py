@@ -15,17 +15,17 @@ from reconciler.model.config.findings import quote
 from reconciler.model.history import HistoryReply, encode_story, moment
 from reconciler.model.meta import format_time
 from reconciler.scheduler.guarantees import cluster_size
-from reconciler.state.history.archive import Row
+from reconciler.state.history.archive import StoredStory
 from reconciler.state.history.history import History
 from reconciler.state.history.observed import Observed
 from reconciler.state.history.story import user_in
 from reconciler.state.jobs.identity import Origin, is_called
-from reconciler.state.jobs.job import State
+from reconciler.state.jobs.job import JobState
 from reconciler.web.replies import in_turns, page, send
 from reconciler.web.site import SITE
 from reconciler.web.viewer import VIEWER, Viewer
 
-_STATES = {state.lower(): state.value for state in State}
+_STATES = {state.lower(): state.value for state in JobState}
 _MAY_NAME_OTHERS = ("requeues", "message")
 
 
@@ -45,7 +45,7 @@ class _Filter:
     state: str
     search: str
 
-    def passes(self, row: Row) -> bool:
+    def passes(self, row: StoredStory) -> bool:
         return (
             row.submitted <= self.until
             and (row.end is None or row.end >= self.since)
@@ -65,13 +65,13 @@ async def history(request: web.Request) -> web.StreamResponse:
     site, wanted = request.app[SITE], _filter_in(request)
     kept, nodes = site.replica.history, site.cache.nodes
     assert kept is not None
-    rows, untold = await _find(kept, wanted)
+    rows, unreported = await _find(kept, wanted)
     rows.sort(key=attrgetter("submitted"))
     shown = page(request, rows[::-1])
 
     def items() -> Iterator[object]:
         for row in shown:
-            text = row.text or encode_story(kept.tell(untold[row.id], site.clock()))
+            text = row.text or encode_story(kept.report(unreported[row.id], site.clock()))
             yield _as_seen_by(wanted.viewer, text)
 
     now, horizon = site.clock(), kept.archive.horizon
@@ -87,9 +87,9 @@ async def history(request: web.Request) -> web.StreamResponse:
     return await send(request, msgspec.to_builtins(reply) | {"items": items()}, verbatim=True)
 
 
-async def _find(kept: History, wanted: _Filter) -> tuple[list[Row], dict[str, Observed]]:
+async def _find(kept: History, wanted: _Filter) -> tuple[list[StoredStory], dict[str, Observed]]:
     """Return the rows that pass. Those with no text are of jobs that have yet to be told."""
-    rows, untold = list[Row](), dict[str, Observed]()
+    rows, unreported = list[StoredStory](), dict[str, Observed]()
     async for jobs in in_turns(kept.observed.values()):
         for seen in jobs:
             job = seen.job
@@ -98,19 +98,19 @@ async def _find(kept: History, wanted: _Filter) -> tuple[list[Row], dict[str, Ob
             if job.uid == wanted.uid:  # another process may have begun its story under another
                 kept.row_of(seen)
                 wanted = replace(wanted, uid=seen.id.partition("/")[2])
-            is_superseded = job.end is not None and seen.id in untold
-            if not (is_superseded or kept.is_told(seen)):
-                untold[seen.id] = seen
-    async for jobs in in_turns(untold.values()):
+            is_superseded = job.end is not None and seen.id in unreported
+            if not (is_superseded or kept.is_reported(seen)):
+                unreported[seen.id] = seen
+    async for jobs in in_turns(unreported.values()):
         rows += filter(wanted.passes, (_outline(seen, kept.row_of(seen)) for seen in jobs))
     async for stored in in_turns(kept.archive.rows.values()):
-        rows += (r for r in stored if r.end and r.id not in untold and wanted.passes(r))
-    return rows, untold
+        rows += (r for r in stored if r.end and r.id not in unreported and wanted.passes(r))
+    return rows, unreported
 
 
-def _outline(seen: Observed, last: Row | None) -> Row:
+def _outline(seen: Observed, last: StoredStory | None) -> StoredStory:
     job = seen.job
-    return Row(
+    return StoredStory(
         id=seen.id,
         key="",
         namespace=job.namespace,

@@ -21,7 +21,7 @@ from reconciler.model.accounts import Totals, by_model
 from reconciler.model.resources import total
 from reconciler.scheduler.fair_share import describe_children
 from reconciler.scheduler.guarantees import cluster_size
-from reconciler.scheduler.reservations import room_kept
+from reconciler.scheduler.reservations import capacity_kept
 from reconciler.state.leader import LeaderState
 from reconciler.web import calendar, scale_up
 from reconciler.web.families import counter, gauge
@@ -148,9 +148,9 @@ class Metrics:
         while True:
             self._site.journal.take_sample()
             for _ in range(_TICKS_PER_SAMPLE):
-                due = time.monotonic() + _TICK_SECONDS
+                deadline = time.monotonic() + _TICK_SECONDS
                 await anyio.sleep(_TICK_SECONDS)
-                self.observe("lag", max(time.monotonic() - due, 0))
+                self.observe("lag", max(time.monotonic() - deadline, 0))
 
     async def serve(self, request: web.Request) -> web.Response:
         body = await anyio.to_thread.run_sync(
@@ -231,10 +231,10 @@ def _usage(totals: Totals) -> Metric:
 
 def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
     cache = leading.cache
-    standings = {
-        f"{path}.{name}": standing
+    decayed_usages = {
+        f"{path}.{name}": decayed_usage
         for path, queue in cache.apps.tree.queues.items()
-        for name, standing in describe_children(cache, queue).items()
+        for name, decayed_usage in describe_children(cache, queue).items()
     }
     for field, name, text in (
         (
@@ -244,7 +244,9 @@ def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
         ),
         ("target", "reconciler_fair_share_target", "Its weight's part of its own and theirs."),
     ):
-        yield gauge(name, text, ["queue"], {path: each[field] for path, each in standings.items()})
+        yield gauge(
+            name, text, ["queue"], {path: each[field] for path, each in decayed_usages.items()}
+        )
     pending = Counter(dict.fromkeys(_COMMON_REASONS, 0))
     pending.update(wait.reason for wait in leading.reports.waits.values())
     yield gauge("reconciler_pending_pods", "Waiting pods.", ["reason"], pending)
@@ -260,7 +262,7 @@ def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
         [],
         {(): len(leading.reservations)},
     )
-    reserved = total(room for each in leading.reservations for room in each.rooms.values())
+    reserved = total(free for each in leading.reservations for free in each.capacities.values())
     yield gauge(
         "reconciler_reserved_resource",
         "What is reserved on nodes, named as in yunikorn_queue_resource.",
@@ -268,7 +270,7 @@ def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
         amounts(dict.fromkeys(cluster_size(leading.cache.nodes), 0) | reserved),
     )
     nodes = leading.cache.nodes
-    idle = nodes.totals(np.minimum(room_kept(nodes, leading.reservations), nodes.free))
+    idle = nodes.totals(np.minimum(capacity_kept(nodes, leading.reservations), nodes.free))
     yield gauge(
         "reconciler_reserved_idle_resource",
         "The part of that which no pod uses.",

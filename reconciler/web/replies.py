@@ -46,7 +46,7 @@ def whole_number(request: web.Request, name: str, default: int, most: int = 2**6
     return int(text)
 
 
-async def sift(items: Iterable[T], keep: Callable[[T], bool]) -> list[T]:
+async def may_fit(items: Iterable[T], keep: Callable[[T], bool]) -> list[T]:
     """`filter`, with turns for the other loops."""
     return [item async for batch in in_turns(items) for item in batch if keep(item)]
 

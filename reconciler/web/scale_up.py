@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from prometheus_client.core import Metric
 
-from reconciler.state.autoscaler import Stage
+from reconciler.state.autoscaler import ScaleUpStage
 from reconciler.state.leader import LeaderState
 from reconciler.web.families import counter, gauge
 
@@ -20,7 +20,7 @@ def counters(tally: Counter[str]) -> Iterator[Metric]:
 
 def gauges(leading: LeaderState) -> Iterator[Metric]:
     rows, autoscaler = list(leading.scale_ups), leading.cache.autoscaler
-    stages = {stage.value: sum(each.stage is stage for each in rows) for stage in Stage}
+    stages = {stage.value: sum(each.stage is stage for each in rows) for stage in ScaleUpStage}
     text = "Waiting work, by whether it asks for nodes, or why not."
     yield gauge("reconciler_scale_up_jobs", text, ["stage"], stages)
     for name, text, value in (

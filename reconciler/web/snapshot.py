@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from async_lru import alru_cache
 
-from reconciler.engine.feeds import versions_of
+from reconciler.engine.informers import versions_of
 from reconciler.kube import kinds
 from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError, Refused

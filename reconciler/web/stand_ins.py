@@ -13,8 +13,8 @@ from typing import NamedTuple
 import orjson
 
 from reconciler.model import keys
-from reconciler.model.accounts import Remembered, State
-from reconciler.model.devices.claims import FINALIZER, Allocation, Claim
+from reconciler.model.accounts import AccountsState, Remembered
+from reconciler.model.devices.claims import FINALIZER, DeviceAllocation, ResourceClaim
 from reconciler.model.devices.manifests import format_quantity
 from reconciler.model.json import Json
 from reconciler.model.meta import digest, format_time
@@ -48,7 +48,7 @@ class StandIns:
         self._state, self._cache, self._viewer, self._own = state, state.cache, viewer, own
         self._key = secrets.token_bytes(16)
         self._homes: dict[str, _Home] = {}  # by alias
-        self._guesses: dict[Application, int | None] = {}
+        self._estimates: dict[Application, int | None] = {}
         self._claimed: set[str] = set()
         self._gang_sizes: dict[Application, int] = {}
 
@@ -79,7 +79,7 @@ class StandIns:
             if uid in pods
         }
 
-    def past_usage(self, now: float) -> State:
+    def past_usage(self, now: float) -> AccountsState:
         state, queues = self._cache.apps.shares.state(now), self._cache.apps.tree.queues
         for among, past in state.shares.items():
             usage = {
@@ -195,13 +195,13 @@ class StandIns:
         return obj | {"spec": spec, "status": {"phase": "Pending"}}
 
     def _home(self, pod: Pod, app: Application) -> _Home:
-        guess = self._cache.run_times.expected(app, pod)
+        estimate = self._cache.run_times.expected(app, pod)
         if not app.implicit:  # its pods must stay in one namespace
-            guess = self._guesses.setdefault(app, guess)
+            estimate = self._estimates.setdefault(app, estimate)
         user = self._user(app.account.user.name)
-        return _Home(pod.namespace, app.account.queue.path, user, guess)
+        return _Home(pod.namespace, app.account.queue.path, user, estimate)
 
-    def _claim(self, claim: Claim, allocation: Allocation, namespace: str) -> Json:
+    def _claim(self, claim: ResourceClaim, allocation: DeviceAllocation, namespace: str) -> Json:
         classes = {option.name: option.class_name for option in claim.demand.options}
         results, counts = list[Json](), Counter[str]()
         for each in allocation.results:

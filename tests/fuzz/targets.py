@@ -18,7 +18,7 @@ from reconciler.model.devices.selectors import Effort, Selector, SelectorError
 from reconciler.model.quantity import QuantityError, format_amount, parse_amount, parse_millis
 from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.time_limit import format_duration, read_time_limit
-from reconciler.model.wishes import read_wishes
+from reconciler.model.topology_requests import read_topology_requests
 from reconciler.simulation.jobs import BadInput
 from reconciler.simulation.traces import read_trace
 from tests.pure.devices.test_selectors import GPU, OWN, TRUE
@@ -40,7 +40,9 @@ class Target(NamedTuple):
 
 def task_groups(text):
     declared = read_declaration({keys.TASK_GROUPS: text, keys.POLICY_PARAMETERS: text})
-    nested = read_wishes({"kueue.x-k8s.io/podset-slice-required-topology-constraints": text})
+    nested = read_topology_requests(
+        {"kueue.x-k8s.io/podset-slice-required-topology-constraints": text}
+    )
     if declared is None:
         return ""
     assert declared.timeout > 0

@@ -29,7 +29,7 @@ def work_for_every_loop(world):
     return {
         "binding": lambda: world.node_of("plain"),
         "placeholders": lambda: len(world.placeholders(bound=True)) == 2,
-        "reservations": lambda: any(each.rooms for each in world.board.reservations),
+        "reservations": lambda: any(each.capacities for each in world.board.reservations),
         "volumes": lambda: world.claim("data")["metadata"].get("annotations"),
         "config": lambda: world.cache.config.service.event_ring_buffer_capacity == 7,
         "conditions": lambda: world.why_pending("large"),
@@ -112,9 +112,9 @@ def test_a_wake_up_that_is_lost_is_lost_on_the_virtual_driver_too(monkeypatch):
     withdrawn = SchedulingController._withdrawn
 
     def without_waking(self, owner):
-        wake, self.due.wake = self.due.wake, lambda: None
+        wake, self.work_queue.wake = self.work_queue.wake, lambda: None
         withdrawn(self, owner)
-        self.due.wake = wake
+        self.work_queue.wake = wake
 
     monkeypatch.setattr(SchedulingController, "_withdrawn", without_waking)
     assert promote_the_second_of_two(World()) == "OverQuota"

@@ -7,7 +7,7 @@ import numpy.ma  # noqa: F401  (or the first np.unique imports it, which leaves 
 import orjson
 
 from bench.stored import stored, stored_pod
-from reconciler.controllers.agenda import Agenda
+from reconciler.controllers.work_queue import WorkQueue
 from reconciler.engine.engine import Engine
 from reconciler.kube.kinds import PODS
 from reconciler.model import shape
@@ -22,14 +22,14 @@ def test_a_bound_pod_gives_the_collector_nothing_to_track():
     replica = Replica("test", 0, Cache(Tuning()))
     Journal(replica, lambda: 0)
     replica.cache.put_node(stored(node("node")), 0)
-    feed = Engine(replica, "default").feeds[PODS]
+    informer = Engine(replica, "default").informers[PODS]
     texts = [stored_pod(pod(f"pod-{index}", app="one", node="node")) for index in range(1000)]
 
     gc.disable()  # a collection would hide tuples, which it stops tracking
     try:
         before = len(gc.get_objects(generation=0))
         for text in texts:
-            feed.put(orjson.loads(text))
+            informer.put(orjson.loads(text))
         added = len(gc.get_objects(generation=0)) - before
     finally:
         gc.enable()
@@ -58,12 +58,12 @@ def test_deciding_leaves_nothing_for_the_collector(world, monkeypatch):
 
 
 def test_an_agenda_keeps_no_table_of_its_largest_burst():
-    due = Agenda()
+    work_queue = WorkQueue()
     tracemalloc.start()
     try:
         for key in range(50_000):
-            due.mark_at(key, 0)
-        taken = sum(1 for _ in iter(lambda: due.pop(0), None))
+            work_queue.enqueue_at(key, 0)
+        taken = sum(1 for _ in iter(lambda: work_queue.pop(0), None))
         kept, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

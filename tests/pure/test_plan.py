@@ -21,14 +21,14 @@ APART = {
 def puzzle(chance):
     """Members as (cpu, memory, zone or None, apart), and nodes that they only just fit, or not."""
     zones = [chance.choice("ab") for _ in range(chance.randint(2, 5))]
-    room, members = [[0, 0] for _ in zones], []
+    free, members = [[0, 0] for _ in zones], []
     for _ in range(chance.randint(2, EXACT_MEMBERS)):
         home, cpu, memory = chance.randrange(len(zones)), chance.randint(1, 6), chance.randint(1, 4)
         members.append(
             (cpu, memory, chance.choice([None, None, zones[home]]), chance.random() < 0.2)
         )
-        room[home][0] += cpu
-        room[home][1] += memory
+        free[home][0] += cpu
+        free[home][1] += memory
     nodes = [
         (
             max(cpu + chance.choice([-1, 0, 0, 0, 1, 2]), 0),
@@ -36,12 +36,12 @@ def puzzle(chance):
             zone,
             False,
         )
-        for (cpu, memory), zone in zip(room, zones, strict=True)
+        for (cpu, memory), zone in zip(free, zones, strict=True)
     ]
     return tuple(members), tuple(nodes)
 
 
-def seated(member, nodes, index):
+def allocated(member, nodes, index):
     """The nodes with the member on one of them, or None if it cannot go there."""
     cpu, memory, zone, apart = member
     free_cpu, free_memory, its_zone, has_apart = nodes[index]
@@ -55,7 +55,7 @@ def seated(member, nodes, index):
 
 @cache
 def is_solvable(members, nodes):
-    options = (seated(members[0], nodes, index) for index in range(len(nodes)))
+    options = (allocated(members[0], nodes, index) for index in range(len(nodes)))
     return not members or any(is_solvable(members[1:], each) for each in options if each)
 
 
@@ -86,6 +86,6 @@ def test_a_plan_is_whole_exactly_when_brute_force_finds_one(seed):
         verdicts.add(None not in indexes)
         for member, index in zip(members, indexes, strict=True):
             if index is not None:
-                nodes = seated(member, nodes, index)
+                nodes = allocated(member, nodes, index)
                 assert nodes, case
     assert verdicts == {True, False}

@@ -19,7 +19,7 @@ async def test_workers_with_keys_waiting_do_not_take_turns():
         tasks.start_soon(serve, controller, handle, 20)
         await anyio.wait_all_tasks_blocked()
         for key in range(1000):
-            controller.due.mark(key)
+            controller.work_queue.enqueue(key)
         while len(handled) < 1000:
             turns += 1
             await asyncio.sleep(0)

@@ -14,7 +14,7 @@ from reconciler.controllers.scheduling.controller import SchedulingController
 from reconciler.scheduler import order
 from reconciler.scheduler.decide import Assign, decide
 from reconciler.scheduler.order import new_backlog, rank_branch
-from reconciler.scheduler.queue import ParkedClasses
+from reconciler.scheduler.queue import UnschedulableClasses
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.traffic import Traffic
 
@@ -28,7 +28,9 @@ class Grant(NamedTuple):
 def first_to_start(state, classes, fitting):
     """They are tried in turn, as copies in a backlog of their own."""
     backlog = new_backlog(state.cache)
-    copies = {eq_class: replace(eq_class, parked=False, offered=False) for eq_class in classes}
+    copies = {
+        eq_class: replace(eq_class, unschedulable=False, offered=False) for eq_class in classes
+    }
     for copy in copies.values():
         backlog.wake(copy)
 
@@ -37,7 +39,7 @@ def first_to_start(state, classes, fitting):
         return any(
             each.app.account.queue is ask.app.account.queue
             and each.eq_class
-            and (each.eq_class not in copies or copies[each.eq_class].parked)
+            and (each.eq_class not in copies or copies[each.eq_class].unschedulable)
             and order.reserves_before(each, ask)
             for each in holders
         )
@@ -49,7 +51,7 @@ def first_to_start(state, classes, fitting):
             eq_class = order.overtaker_of(backlog, eq_class) or eq_class
         if eq_class.head.eq_class in fitting:
             return eq_class.head.lead.name
-        backlog.park(eq_class, ())
+        backlog.add(eq_class, ())
 
 
 def rank_with_ties_by_name(cache, branch):
@@ -108,8 +110,8 @@ def test_with_models_and_fair_share_they_leave_out_only_lines_that_cannot_start(
 
 
 def test_a_short_cut_that_passes_over_a_line_is_noticed(grants_in, monkeypatch):
-    def last_parked(self, places, count):
+    def last_unschedulable(self, places, count):
         return [self.classes[place] for place in places[-1:]]
 
-    monkeypatch.setattr(ParkedClasses, "foremost", last_parked)
+    monkeypatch.setattr(UnschedulableClasses, "foremost", last_unschedulable)
     assert any(out_of_turn(grants_in(Traffic(seed))) for seed in range(20))

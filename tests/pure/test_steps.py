@@ -1,21 +1,21 @@
 """What comes due for a whole backlog at once is done over several steps, and in order."""
 
-from reconciler.controllers import agenda
-from reconciler.controllers.agenda import Agenda
+from reconciler.controllers import work_queue
+from reconciler.controllers.work_queue import WorkQueue
 from reconciler.state import backlog
 from tests.support.manifests import pod
 
 
 def test_deadlines_that_have_passed_are_taken_a_few_at_a_time(monkeypatch):
-    monkeypatch.setattr(agenda, "_DEADLINES_PER_STEP", 3)
-    due = Agenda()
+    monkeypatch.setattr(work_queue, "_DEADLINES_PER_STEP", 3)
+    keys = WorkQueue()
     for key in range(20):
-        due.mark_at(key, key)
+        keys.enqueue_at(key, key)
     for key in range(5):
-        due.forget(key)
+        keys.forget(key)
 
-    assert (due.pop(100), len(due)) == (5, 2)
-    assert list(iter(lambda: due.pop(100), None)) == list(range(6, 20))
+    assert (keys.pop(100), len(keys)) == (5, 2)
+    assert list(iter(lambda: keys.pop(100), None)) == list(range(6, 20))
 
 
 def test_a_backlog_is_sorted_in_parts_before_any_of_it_starts(world, monkeypatch):

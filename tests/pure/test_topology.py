@@ -29,8 +29,8 @@ def apart(*terms):
     return {"affinity": {"podAntiAffinity": {REQUIRED: list(terms)}}}
 
 
-def rather(kind, wish):
-    return {"affinity": {kind: {PREFERRED: [{"weight": 10, "podAffinityTerm": wish}]}}}
+def rather(kind, topology_request):
+    return {"affinity": {kind: {PREFERRED: [{"weight": 10, "podAffinityTerm": topology_request}]}}}
 
 
 def spread(*terms):

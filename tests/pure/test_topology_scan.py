@@ -210,14 +210,14 @@ class World:
     def liking(self, pod, node):
         total = 0
         for other, there in self.running():
-            wishes = [(1, term, other, pod) for term in terms(other, "podAffinity")]
+            topology_requests = [(1, term, other, pod) for term in terms(other, "podAffinity")]
             for owner, target in ((pod, other), (other, pod)):
                 for sign, kind in ((1, "podAffinity"), (-1, "podAntiAffinity")):
                     for each in terms(owner, kind, PREFERRED):
-                        wishes.append(
+                        topology_requests.append(
                             (sign * each["weight"], each["podAffinityTerm"], owner, target)
                         )
-            for weight, term, owner, target in wishes:
+            for weight, term, owner, target in topology_requests:
                 total += weight * (together(node, there, term) and self.hits(term, owner, target))
         return total
 

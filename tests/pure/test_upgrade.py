@@ -121,7 +121,7 @@ def test_a_released_gangs_member_is_scheduled_singly(world):
 
 
 def test_a_reservation_keeps_its_room_and_its_deadline(world, release):
-    [reservation] = (each for each in world.board.reservations if "reserving" in each.rooms)
+    [reservation] = (each for each in world.board.reservations if "reserving" in each.capacities)
     assert reservation.expires == stored(release, "large", keys.RESERVATION)["deadline"]
     world.finish("blocker")
     world.settle()

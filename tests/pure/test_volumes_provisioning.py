@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.controllers.volumes import Mark
+from reconciler.controllers.volumes import ClaimBinding
 from reconciler.sandbox.provisioner import SELECTED_NODE
 from reconciler.simulation.store import refusal
 from tests.support.csi import BY_HAND, bind, deadline, members, selected_node
@@ -24,14 +24,14 @@ def slow(world):
 
 
 def marks(world):
-    return [write for write in world.writes if isinstance(write, Mark)]
+    return [write for write in world.writes if isinstance(write, ClaimBinding)]
 
 
 def annotate(world, name, annotations):
     world.patch(world.claim(name), {"metadata": {"annotations": annotations}})
 
 
-def seconds_until_its_room_is_given_up(world):
+def seconds_until_its_capacity_is_given_up(world):
     world.settle()
     name = f"rival-{len(world.history)}"
     world.add(pod(name, cpu=7))
@@ -41,9 +41,9 @@ def seconds_until_its_room_is_given_up(world):
 
 
 def test_room_is_held_until_the_deadline_and_the_pod_still_runs_later(world, slow):
-    assert seconds_until_its_room_is_given_up(world) == 120
+    assert seconds_until_its_capacity_is_given_up(world) == 120
     world.advance(1000)
-    assert seconds_until_its_room_is_given_up(world) == 0
+    assert seconds_until_its_capacity_is_given_up(world) == 0
     assert "provisioning for node node-0 timed out" in world.why_pending("slow")
     assert len(marks(world)) == world.board.tally["volume timeouts"] == 1
 
@@ -75,25 +75,25 @@ def test_a_new_leader_gives_the_held_room_to_nobody_else(world, slow):
 def test_a_new_leader_neither_extends_a_hold_nor_renews_one_that_ended(world, slow, takeover):
     world.advance(100)
     getattr(world, takeover)()
-    assert seconds_until_its_room_is_given_up(world) == 20
+    assert seconds_until_its_capacity_is_given_up(world) == 20
     getattr(world, takeover)()
-    assert seconds_until_its_room_is_given_up(world) == 0
+    assert seconds_until_its_capacity_is_given_up(world) == 0
 
 
 def test_a_change_to_the_claim_earns_another_hold_only_after_the_timeout(world, slow):
     world.advance(100)
     annotate(world, "data", {"retry": "1"})
-    assert seconds_until_its_room_is_given_up(world) == 20
-    assert seconds_until_its_room_is_given_up(world) == 0
+    assert seconds_until_its_capacity_is_given_up(world) == 20
+    assert seconds_until_its_capacity_is_given_up(world) == 0
 
     annotate(world, "data", {"retry": "2"})
-    assert seconds_until_its_room_is_given_up(world) == 120
+    assert seconds_until_its_capacity_is_given_up(world) == 120
 
 
 @pytest.mark.parametrize("text", ["", "soon", '{"deadline":9e9,"claim":"x"}', '{"deadline":1e99}'])
 def test_a_mark_with_no_sound_deadline_is_given_one(world, slow, text):
     annotate(world, "data", {SELECTED_NODE: "node-0", "gang-reconciler/volume-deadline": text})
-    assert seconds_until_its_room_is_given_up(world) == 120
+    assert seconds_until_its_capacity_is_given_up(world) == 120
 
 
 def test_a_claim_that_timed_out_on_a_node_is_tried_again_once_it_goes(world, slow):
@@ -111,7 +111,7 @@ def test_a_node_that_keeps_being_refused_is_tried_less_and_less_often(world, slo
     for _ in range(8):
         world.settle()
         annotate(world, "data", {SELECTED_NODE: None})
-        assert seconds_until_its_room_is_given_up(world) == 0
+        assert seconds_until_its_capacity_is_given_up(world) == 0
         pauses.append(round(world.until(lambda: selected_node(world.claim("data")))))
     assert pauses == [1, 2, 4, 8, 16, 32, 60, 60]
 
@@ -129,7 +129,9 @@ def test_each_refusal_moves_the_claim_to_a_node_not_yet_tried(world, slow):
 @pytest.mark.parametrize("fate", [LOST, REPLY_LOST, Fate(3, LOST.error), Fate(None, refusal(409))])
 def test_a_mark_that_goes_astray_is_sent_again_and_the_room_is_kept(world, slow, fate):
     world.watch_lag = 0.5
-    world.fate = lambda write: fate if isinstance(write, Mark) and not marks(world) else Fate()
+    world.fate = lambda write: (
+        fate if isinstance(write, ClaimBinding) and not marks(world) else Fate()
+    )
     world.add(pod("rival", cpu=7))
     world.advance(60)
     assert selected_node(world.claim("data")) == "node-0"
@@ -138,7 +140,7 @@ def test_a_mark_that_goes_astray_is_sent_again_and_the_room_is_kept(world, slow,
 
 @pytest.mark.parametrize(("fate", "held"), [(Fate(None, refusal(403)), 0), (LOST, 120)])
 def test_marks_that_never_land_do_not_hold_room_for_ever(world, slow, fate, held):
-    world.fate = lambda write: fate if isinstance(write, Mark) else Fate()
+    world.fate = lambda write: fate if isinstance(write, ClaimBinding) else Fate()
     world.settle()
     world.add(pod("rival", cpu=7))
     assert held <= world.until(lambda: world.node_of("rival")) < held + 6
@@ -160,11 +162,11 @@ def test_a_static_volume_that_the_controller_never_binds_times_out_too(world):
     world.advance(50)
     assert world.volume("disk")["spec"]["claimRef"]["uid"] == world.claim("data")["metadata"]["uid"]
     world.restart()
-    assert seconds_until_its_room_is_given_up(world) == 70
+    assert seconds_until_its_capacity_is_given_up(world) == 70
     assert "binding it to volume disk timed out" in world.why_pending("slow")
 
     world.patch(world.volume("disk"), {"spec": {"claimRef": None}})
-    assert seconds_until_its_room_is_given_up(world) == 120
+    assert seconds_until_its_capacity_is_given_up(world) == 120
 
 
 def test_a_pod_follows_a_volume_that_was_made_elsewhere(world, slow):

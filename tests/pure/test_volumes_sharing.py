@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from reconciler.controllers.volumes import Mark
+from reconciler.controllers.volumes import ClaimBinding
 from reconciler.kube import kinds
 from reconciler.sandbox.nodes import HOSTNAME
 from reconciler.sandbox.objects import name_of
@@ -44,7 +44,7 @@ def test_pods_seated_together_take_the_smallest_volumes_and_never_the_same(world
     add_users(world, 3, "local", size="2Gi")
     world.advance(3)
     assert given_to(world) == {"user-0": "disk-3", "user-1": "disk-5", "user-2": "disk-7"}
-    assert sum(isinstance(write, Mark) for write in world.writes) == 3
+    assert sum(isinstance(write, ClaimBinding) for write in world.writes) == 3
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(["any", "fussy", "large"])))
@@ -90,7 +90,7 @@ def test_a_gang_that_shares_a_claim_marks_it_once_and_stays_in_that_zone(world, 
     world.add(*(pod(f"other-{index}", cpu=8) for index in range(2)))
     world.advance(10)
     assert len(world.bound()) == 1
-    assert sum(isinstance(write, Mark) for write in world.writes) == 1
+    assert sum(isinstance(write, ClaimBinding) for write in world.writes) == 1
 
     bind(world, "data", zone="b")
     world.settle()
@@ -191,7 +191,9 @@ def test_one_pod_at_a_time_has_a_read_write_once_pod_claim(world):
 def test_after_any_sequence_of_changes_policy_rests_and_nothing_stays_taken(seed):
     rng, world = random.Random(seed), World(volume_bind_timeout_seconds=20)
     world.watch_lag = rng.choice([0, 0.3])
-    world.fate = lambda write: LOST if isinstance(write, Mark) and rng.random() < 0.2 else Fate()
+    world.fate = lambda write: (
+        LOST if isinstance(write, ClaimBinding) and rng.random() < 0.2 else Fate()
+    )
     nodes = [node for zone in "ab" for node in world.add_nodes(2, cpu=4, zone=zone)]
     world.add(
         csi.csi_driver(publishes_capacity=True),

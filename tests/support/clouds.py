@@ -1,7 +1,7 @@
 """Node groups, and the stand-in autoscaler beside a `world`."""
 
 from reconciler.sandbox.cloud import Cloud, NodeGroup
-from reconciler.simulation.autoscaler import Autoscaler
+from reconciler.simulation.autoscaler import SimulatedAutoscaler
 from tests.support.manifests import GPU, ZONE, gang_job
 
 MODEL, RACK = "nvidia.com/gpu.product", "example.com/rack"
@@ -19,7 +19,7 @@ def autoscale(world, *groups, requests=None, consolidates=False):
     """ProvisioningRequests are not served, unless `requests` is "answered" or "ignored"."""
     cloud = Cloud(groups, consolidates=consolidates)
     world.find_autoscaler("cluster-autoscaler", takes_requests=requests is not None)
-    return Autoscaler(world.store, cloud, answers=requests == "answered")
+    return SimulatedAutoscaler(world.store, cloud, answers=requests == "answered")
 
 
 def training(name="train", members=4, **fields):

@@ -32,7 +32,7 @@ from reconciler.sandbox.kubelet import Kubelet, status_in_phase
 from reconciler.sandbox.nodes import status_in_state, taints_in_state
 from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.sandbox.provisioner import Provisioner
-from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.replica import ReplicaProcess
 from tests.support import manifests
 from tests.support.history import Recorder
 from tests.support.invariants import INVARIANTS, violations
@@ -83,7 +83,7 @@ class Cluster(View):
         self.kubelet = kubelet
         self.directory = directory
         self.schedulers = []
-        self.replica_class = Replica
+        self.replica_class = ReplicaProcess
         self.expects_traceback = False
         self.expects_kubelet_rejection = False
         self._excused = set()

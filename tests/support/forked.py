@@ -17,7 +17,7 @@ from functools import cache
 from pathlib import Path
 
 from reconciler.sandbox.process import Process, isolated_environment
-from reconciler.sandbox.replica import Replica
+from reconciler.sandbox.replica import ReplicaProcess
 
 _PRELOADED = ("reconciler.daemon", "anyio._backends._asyncio", "uvloop")
 _turns = itertools.cycle((0, 1))
@@ -85,7 +85,7 @@ class _Forked(Process):
         self._child = _Child(log_file, isolated_environment() | environment, type(self).sabotage)
 
 
-class ForkedReplica(Replica, _Forked):
+class ForkedReplica(ReplicaProcess, _Forked):
     pass
 
 

@@ -5,7 +5,7 @@ from functools import partial
 import anyio
 
 from reconciler.kube import kinds
-from reconciler.kube.watch import Mirror
+from reconciler.kube.watch import Reflector
 from reconciler.sandbox.objects import Objects, version_of
 from tests.support import devices, manifests
 from tests.support.invariants.minimums import GANG_APIS
@@ -32,17 +32,17 @@ class Recorder:
         recorded = (*RECORDED, *DEVICE_KINDS)
         self.objects = {kind: Objects(partial(self._note, kind)) for kind in recorded}
         self.objects[kinds.EVENTS] = Objects(lambda _change, _event: self._changed.set())
-        self._mirrors = {
-            kind: Mirror(api, kind, sink)
+        self._reflectors = {
+            kind: Reflector(api, kind, sink)
             for kind, sink in self.objects.items()
             if has_devices or kind not in DEVICE_KINDS
         }
 
     async def start(self, tasks):
-        for mirror in self._mirrors.values():
-            tasks.start_soon(mirror.run)
-        for mirror in self._mirrors.values():
-            await mirror.synced.wait()
+        for reflector in self._reflectors.values():
+            tasks.start_soon(reflector.run)
+        for reflector in self._reflectors.values():
+            await reflector.synced.wait()
 
     @property
     def history(self):
@@ -63,9 +63,9 @@ class Recorder:
         """
         if "resourceVersion" not in obj["metadata"]:
             return
-        if kind in self._mirrors:
+        if kind in self._reflectors:
             with anyio.fail_after(30):
-                await self._mirrors[kind].reached(version_of(obj))
+                await self._reflectors[kind].reached(version_of(obj))
         elif kind.group in GANG_APIS and "namespace" in obj["metadata"]:
             self._note(kind, "put", obj)
 
@@ -106,7 +106,7 @@ class Recorder:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self.catch_up, kinds.NAMESPACES, first)
             for kind, marker in markers.items():
-                if kind in self._mirrors:
+                if kind in self._reflectors:
                     tasks.start_soon(mark, kind, marker)
 
     def _note(self, kind, change, obj):

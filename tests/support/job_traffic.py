@@ -72,7 +72,7 @@ class JobTraffic:
         self._mortality = chance.choice((0, 0.01, 0.03))
         world.dies_at = self._dies_at
         if chance.random() < 0.3:
-            world.store.changed.subscribe(self._exit_with_0_when_told_to_stop)
+            world.store.changed.subscribe(self._exit_with_0_when_reported_to_stop)
         if not self.is_rough:
             world.judge_at_rest()
 
@@ -123,7 +123,7 @@ class JobTraffic:
             return self.chance.choice((LOST, REPLY_LOST, Fate(0.5), Fate(None, refusal(409))))
         return Fate()
 
-    def _exit_with_0_when_told_to_stop(self, kind, change, obj):
+    def _exit_with_0_when_reported_to_stop(self, kind, change, obj):
         store = self.world.store
 
         def exit_with_0():

@@ -279,12 +279,14 @@ class Mayhem:
             "placeholders": world.placeholders(),
             "ledger": cache.ledger.entries,
             "applications": list(cache.apps),
-            "seats": [*board.seats, *board.seats.of_pod, *cache.carried],
+            "seats": [*board.allocations, *board.allocations.of_pod, *cache.carried],
             "gangs": list(board.gangs),
             "asks": board.backlog.asks,
             "reservations": list(board.reservations),
             "waits": board.reports.waits,
-            "unseated placeholders": world.controller("placeholders").peers.unseated_placeholders,
+            "unseated placeholders": world.controller(
+                "placeholders"
+            ).peers.unallocated_placeholders,
         }
         assert not (left := {name: each for name, each in kept.items() if each}), left
         world.advance(10**6)

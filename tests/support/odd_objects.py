@@ -97,7 +97,7 @@ def _full_pod(**fields):
     return obj
 
 
-def _marks():
+def _annotations():
     return {
         keys.APP_ID: "zz",
         keys.QUEUE: "root.zz",
@@ -239,7 +239,7 @@ def _operated(kind):
 def _job():
     job = make.job("odd", 1, cpu="1m", **_rules())
     job["spec"] |= {"managedBy": "example.com/nobody", "activeDeadlineSeconds": 3600}
-    job["metadata"]["annotations"] = _marks()
+    job["metadata"]["annotations"] = _annotations()
     return [job]
 
 
@@ -274,7 +274,7 @@ SCENES = {
     "Pod": lambda: [_full_pod()],
     "bound Pod": lambda: [_full_pod(node="node-0")],
     "gated Pod": lambda: [_pod(schedulingGates=[{"name": "zz"}])],
-    "marked Pod": lambda: [_pod(annotations=_marks())],
+    "marked Pod": lambda: [_pod(annotations=_annotations())],
     "gang": _gang,
     "placeholder": _forged_placeholder,
     "Job": _job,
@@ -310,15 +310,15 @@ def odd_scene(name, seed, most_copies=_COUNTS[-1]):
         sort = rng.choice((Opaque, int, str, list | dict, list | dict))
         path, holder = rng.choice([e for e in parts if isinstance(e[1][e[0][-1]], sort)] or parts)
         most = _MOST_EMBEDDED_BYTES if "annotations" in path else _MOST_BYTES
-        room = max(most - len(orjson.dumps(_stored(subject))), 0)
+        free = max(most - len(orjson.dumps(_stored(subject))), 0)
         if "allowedTopologies" in path:  # the API server stalls on thousands of these
-            room = min(room, 10_000)
-        holder[path[-1]], change = _changed(rng, holder[path[-1]], room, most_copies)
+            free = min(free, 10_000)
+        holder[path[-1]], change = _changed(rng, holder[path[-1]], free, most_copies)
         changes.append(f"{'.'.join(map(str, path)):.200}: {change}")
     return [_stored(subject), *map(_stored, others)], changes
 
 
-def _changed(rng, value, room, most_copies):
+def _changed(rng, value, free, most_copies):
     if isinstance(value, Opaque):
         raw = rng.choice(_RAW)
         return orjson.Fragment(raw), f"{raw[:20]} of {len(raw)} bytes"
@@ -328,7 +328,7 @@ def _changed(rng, value, room, most_copies):
         text = rng.choice(_NUMERALS if value[:1].isdigit() else _TEXTS + _LONG_TEXTS)
         return text, f"{text[:20]!r} of {len(text)} characters"
     last = value[-1] if isinstance(value, list) else next(e for e in value.items() if "zz" in e[0])
-    count = min(rng.choice(_COUNTS), most_copies, room // (len(orjson.dumps(_stored(last))) + 8))
+    count = min(rng.choice(_COUNTS), most_copies, free // (len(orjson.dumps(_stored(last))) + 8))
     copies = [_copy(last, f"z{n}") for n in range(count)]
     return value + copies if isinstance(value, list) else value | dict(copies), f"{count} more"
 

@@ -32,7 +32,7 @@ def submit(world, *objects):
 
 def submitter_of(ray_job):
     """The Job that KubeRay makes once the cluster is ready."""
-    labels = _marks(
+    labels = _annotations(
         "ray.io/", originated_from_crd="RayJob", originated_from_cr_name=name_of(ray_job)
     )
     spec = {"template": ray_job["spec"]["submitterPodTemplate"]}
@@ -66,7 +66,7 @@ def _sha1(text):
     return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
 
 
-def _marks(prefix, **values):
+def _annotations(prefix, **values):
     return {prefix + key.replace("_", "-"): str(value) for key, value in values.items()}
 
 
@@ -97,7 +97,7 @@ def _jobset(jobset):
     for each in jobset["spec"]["replicatedJobs"]:
         replicas = each.get("replicas", 1)
         for index in range(replicas):
-            marks = _marks(
+            marks = _annotations(
                 _JOBSET,
                 jobset_name=name,
                 jobset_uid=uid_of(jobset),
@@ -138,7 +138,7 @@ def _leader_worker_set(lws):
     for group in range(lws["spec"].get("replicas", 1)):
         leader = f"{name}-{group}"
         for index in range(templates["size"]):
-            labels = _marks(
+            labels = _annotations(
                 prefix,
                 name=name,
                 group_index=group,
@@ -146,7 +146,7 @@ def _leader_worker_set(lws):
                 worker_index=index,
                 template_revision_hash="5c5fcdfb44",
             )
-            annotations = _marks(prefix, size=templates["size"])
+            annotations = _annotations(prefix, size=templates["size"])
             owner = leader if index else name
             meta = {"name": owner, "uid": f"uid-of-{owner}"}
             made = _pod(
@@ -154,7 +154,7 @@ def _leader_worker_set(lws):
                 worker if index else templates.get("leaderTemplate", worker),
                 {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": meta},
                 labels,
-                annotations | (_marks(prefix, leader_name=leader) if index else {}),
+                annotations | (_annotations(prefix, leader_name=leader) if index else {}),
             )
             yield _in_subgroup(made, lws, leader, index) if "subGroupPolicy" in templates else made
 
@@ -164,18 +164,21 @@ def _in_subgroup(pod, lws, leader, index):
     templates, key = lws["spec"]["leaderWorkerTemplate"], _LWS + "subgroup-exclusive-topology"
     size, topology = templates["subGroupPolicy"]["subGroupSize"], annotations_of(lws)[key]
     part = max(index - bool(templates["size"] % size), 0) // size
-    labels = _marks(_LWS, subgroup_index=part, subgroup_key=_sha1(f"{leader}/{part}"))
-    meta = {"labels": labels, "annotations": _marks(_LWS, subgroup_size=size) | {key: topology}}
+    labels = _annotations(_LWS, subgroup_index=part, subgroup_key=_sha1(f"{leader}/{part}"))
+    meta = {
+        "labels": labels,
+        "annotations": _annotations(_LWS, subgroup_size=size) | {key: topology},
+    }
     return _kept_apart(merged(pod, {"metadata": meta}), _LWS + "subgroup-key", topology)
 
 
 def _training_job(job):
     """The first pod has the role `master`, whichever its type."""
-    name, role = name_of(job), _marks(_KUBEFLOW, job_role="master")
+    name, role = name_of(job), _annotations(_KUBEFLOW, job_role="master")
     [replicas] = (value for key, value in job["spec"].items() if key.endswith("ReplicaSpecs"))
     for kind, each in replicas.items():
         for index in range(each.get("replicas", 1)):
-            labels = _marks(
+            labels = _annotations(
                 _KUBEFLOW,
                 operator_name=f"{job['kind'].lower()}-controller",
                 job_name=name,
@@ -189,18 +192,20 @@ def _training_job(job):
 def _mpi_job(job):
     """The workers are the MPIJob's own, and the launcher is a Job's."""
     name, replicas = name_of(job), job["spec"]["mpiReplicaSpecs"]
-    common = _marks(_KUBEFLOW, operator_name="mpi-operator", job_name=name)
+    common = _annotations(_KUBEFLOW, operator_name="mpi-operator", job_name=name)
     for index in range(replicas["Worker"]["replicas"]):
-        labels = common | _marks(_KUBEFLOW, job_role="worker", replica_index=index)
+        labels = common | _annotations(_KUBEFLOW, job_role="worker", replica_index=index)
         yield _pod(f"{name}-worker-{index}", replicas["Worker"]["template"], job, labels)
     spec = {"template": replicas["Launcher"]["template"]}
-    yield _job(f"{name}-launcher", spec, job, common | _marks(_KUBEFLOW, job_role="launcher"))
+    yield _job(f"{name}-launcher", spec, job, common | _annotations(_KUBEFLOW, job_role="launcher"))
 
 
 def _ray_cluster(cluster):
     def member(suffix, spec, kind, group):
         name = name_of(cluster)
-        labels = _marks("ray.io/", cluster=name, node_type=kind, group=group, is_ray_node="yes")
+        labels = _annotations(
+            "ray.io/", cluster=name, node_type=kind, group=group, is_ray_node="yes"
+        )
         return _pod(f"{name}-{suffix}", spec["template"], cluster, labels)
 
     yield member("head", cluster["spec"]["headGroupSpec"], "head", "headgroup")

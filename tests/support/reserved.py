@@ -8,7 +8,7 @@ def reserved(world):
     return [
         Kept(
             holder=each.ask.lead.uid,
-            rooms={node: _thousandths(room) for node, room in each.rooms.items()},
+            capacities={node: _thousandths(free) for node, free in each.capacities.items()},
             quota={
                 quota.name.replace(" in queue ", " in "): _thousandths(each.charge)
                 for quota in each.quotas
@@ -19,7 +19,9 @@ def reserved(world):
         )
         for each in world.board.reservations
     ] + [
-        Kept(opening, {node: _thousandths(r) for node, r in each.rooms.items()}, {}, each.start)
+        Kept(
+            opening, {node: _thousandths(r) for node, r in each.capacities.items()}, {}, each.start
+        )
         for opening, each in windows.openings(world.board)
     ]
 

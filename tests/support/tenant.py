@@ -52,7 +52,7 @@ class Tenant:
             self._relabel,
             self._add_a_budget_for_all,
             self._stop_slowly,
-            self._have_another_scheduler_keep_room,
+            self._have_another_scheduler_keep_capacity,
             self._outgrow_a_declaration,
             self._forge_records,
             self._forge_a_placeholder,
@@ -183,7 +183,7 @@ class Tenant:
         for each in self._any_pod("Running"):
             self._world.delete(each, stop_seconds=each["spec"]["terminationGracePeriodSeconds"])
 
-    def _have_another_scheduler_keep_room(self):
+    def _have_another_scheduler_keep_capacity(self):
         node = self._any_node()
         ghost = self._pod(self._name("ghost"), gpus=self._gpus, schedulerName="nobody")
         del ghost["metadata"]["labels"]

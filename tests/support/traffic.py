@@ -67,7 +67,7 @@ class Traffic:
                 self._disturb()
             world.advance(_BEAT_SECONDS)
             world.note_promises()
-            self._check_idle_room(seen)
+            self._check_idle_capacity(seen)
             self._clean_up()
             # A restart forgets the count, so it is read at every beat.
             assert not world.board.tally["grants found by the net"], "The sieve missed a grant."
@@ -178,7 +178,7 @@ class Traffic:
         )
         world.settle()
 
-    def _check_idle_room(self, seen):
+    def _check_idle_capacity(self, seen):
         """What waits does not fit, but for reservations whose holders wait for work that ends."""
         world = self.world
         seen.catch_up(world.history)

@@ -37,7 +37,7 @@ class WindowTraffic(MixedTraffic):
             made["metadata"]["annotations"]["gang-reconciler/opportunistic"] = "true"
         return made
 
-    def _check_idle_room(self, seen):
+    def _check_idle_capacity(self, seen):
         """Work may wait on an empty cluster here."""
         seen.catch_up(self.world.history)
         fitting = left_waiting(seen, reserved(self.world), self.world.now)

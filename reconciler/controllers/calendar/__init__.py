@@ -1,1 +1,1 @@
-"""The windows of the calendar: keeping their room, and clearing it."""
+"""The windows of the calendar: keeping their capacity, and clearing it."""

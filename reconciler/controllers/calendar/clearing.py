@@ -26,30 +26,30 @@ _MOST_SPARED = 64  # groups of borrowers that are tried back in
 
 class Cleared(NamedTuple):
     again_at: float = math.inf
-    is_recalled: bool = False  # a booking's own work waits for the room that it has lent
+    is_recalled: bool = False  # a booking's own work waits for the capacity that it has lent
 
 
 def clear(state: LeaderState, opening: Opening, kept: Commitment[Holder], now: float) -> Cleared:
     window, pods = opening.window, windows.in_the_way(state, kept)
     if now >= opening.start:
-        _release_unused_seats(state, kept)
+        _release_unused_allocations(state, kept)
     borrowers = windows.going_together(state, list(filter(is_opportunistic, pods)))
     is_recalled = False
     if window.queues:
         needed = _needed_back(state, opening, kept, borrowers, now)
         borrowers, is_recalled = needed or [], needed is not None
     # Opportunistic work has agreed to be gone by then. The rest runs until the window opens.
-    due = [
+    ready = [
         (opening.start - max(grace_of(state.cache, p) for p in each), each) for each in borrowers
     ]
     others = [pod for pod in pods if not is_opportunistic(pod)]
     if window.evict:
-        due += ((opening.start, each) for each in windows.going_together(state, others))
+        ready += ((opening.start, each) for each in windows.going_together(state, others))
     config = state.cache.config
-    for when, group in due:
+    for when, group in ready:
         if now >= when and not (config and config.service.pause_preemption):
             _requeue(state, group, f"for the window {window.name} of the calendar")
-    times = (when if now < when else now + _RETRY_SECONDS for when, _ in due)
+    times = (when if now < when else now + _RETRY_SECONDS for when, _ in ready)
     return Cleared(min(times, default=math.inf), is_recalled)
 
 
@@ -59,15 +59,17 @@ def _requeue(state: LeaderState, group: Sequence[Pod], cause: str) -> None:
     state.requeue_wanted.emit(group, CLEARED, cause)
 
 
-def _release_unused_seats(state: LeaderState, kept: Commitment[Holder]) -> None:
+def _release_unused_allocations(state: LeaderState, kept: Commitment[Holder]) -> None:
     """A gang may hold slots for members that come later, and they must not come here."""
     nodes, now = state.cache.nodes, state.cache.now
-    whole = (name for name, room in kept.rooms.items() if windows.is_whole(nodes, name, room))
-    for seat in [seat for name in whole for seat in state.seats.on_node(name)]:
-        is_daemon = isinstance(seat.occupant, Pod) and seat.occupant.permanent
-        may_stay = is_daemon or kept.holder.is_for(seat.app.account.queue)
-        if not (seat.sent or may_stay or (seat.borrowed and now < kept.lent_until)):
-            state.seats.release(seat, "unneeded")
+    whole = (name for name, free in kept.capacities.items() if windows.is_whole(nodes, name, free))
+    for allocation in [
+        allocation for name in whole for allocation in state.allocations.on_node(name)
+    ]:
+        is_daemon = isinstance(allocation.occupant, Pod) and allocation.occupant.permanent
+        may_stay = is_daemon or kept.holder.is_for(allocation.app.account.queue)
+        if not (allocation.sent or may_stay or (allocation.borrowed and now < kept.lent_until)):
+            state.allocations.release(allocation, "unneeded")
 
 
 def _needed_back(

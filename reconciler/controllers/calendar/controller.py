@@ -1,4 +1,4 @@
-"""The calendar controller: has a commitment for each opening of a window, and clears its room.
+"""The calendar controller: has a commitment for each opening of a window, and clears its capacity.
 
 It stores nothing. A successor makes the same commitments from the config and the cluster.
 """
@@ -17,12 +17,12 @@ from reconciler.model.resources import Resources, total
 from reconciler.scheduler import windows
 from reconciler.scheduler.timeline import SOMETIME
 from reconciler.state.backlog import EquivalenceClass, Tier
-from reconciler.state.commitments import Commitment, Holder, Purpose, Rooms
+from reconciler.state.commitments import CapacityByNode, Commitment, Holder, Purpose
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 
 _MOST_OPENINGS = 16  # of one window that are on the timeline
-_NEAR_SECONDS = 3600.0  # before it opens, a window's room begins to be cleared
+_NEAR_SECONDS = 3600.0  # before it opens, a window's capacity begins to be cleared
 _RECHOOSE_SECONDS = 300.0  # the nodes for a booked amount, as work comes and goes
 _APART_SECONDS = 1.0
 
@@ -32,7 +32,7 @@ class Chore(Enum):
 
 
 class CalendarController(Controller[Chore | Opening]):
-    """An opening is due when its room may have to be cleared."""
+    """An opening is due when its capacity may have to be cleared."""
 
     name = "calendar"
 
@@ -43,12 +43,12 @@ class CalendarController(Controller[Chore | Opening]):
         self._near: dict[Opening, None] = {}
         self._open: set[Opening] = set()
         self._recalled: set[Opening] = set()  # bookings that lend nothing: their own work waits
-        self._whole: dict[tuple[tuple[str, str], ...], tuple[int, Rooms]] = {}  # by labels
+        self._whole: dict[tuple[tuple[str, str], ...], tuple[int, CapacityByNode]] = {}  # by labels
         changes = state.cache.changes
         changes.config.subscribe(self._plan_again)
         changes.node.subscribe(lambda name, replaced: self._plan_again())
         changes.ledger.subscribe(self._ledger_changed)
-        state.backlog.parked.subscribe(self._parked)
+        state.backlog.unschedulable.subscribe(self._unschedulable)
         state.backlog.withdrawn.subscribe(lambda owner: self._look_soon(self._recalled))
         self._plan_again()
 
@@ -57,7 +57,7 @@ class CalendarController(Controller[Chore | Opening]):
             self._plan(now)
         elif kept := self._kept.get(key):
             cleared = clearing.clear(self._state, key, kept, now)
-            self.due.mark_at(key, cleared.again_at)
+            self.work_queue.enqueue_at(key, cleared.again_at)
             if cleared.is_recalled != (key in self._recalled):
                 self._recalled ^= {key}
                 self._put(key, replace(kept, lent_until=self._lent_until(key)), anew=True)
@@ -71,7 +71,7 @@ class CalendarController(Controller[Chore | Opening]):
             planned |= self._commitments(window, planned, now)
         for opening in self._kept.keys() - planned.keys():
             self._put(opening, None)
-            self.due.forget(opening)
+            self.work_queue.forget(opening)
         self._recalled &= planned.keys()
         self._whole = {w.nodes: self._whole[w.nodes] for w in calendar if w.nodes in self._whole}
         self._near = {each: None for each in planned if now >= each.start - _NEAR_SECONDS}
@@ -79,26 +79,26 @@ class CalendarController(Controller[Chore | Opening]):
         for opening, kept in planned.items():
             self._put(opening, kept, anew=opening in self._open and opening not in was_open)
             moments = opening.start - _NEAR_SECONDS, opening.start, opening.end
-            self.due.mark_at(Chore.PLAN, min(each for each in moments if each > now))
+            self.work_queue.enqueue_at(Chore.PLAN, min(each for each in moments if each > now))
         for opening in self._near:
-            self.due.mark(opening)
+            self.work_queue.enqueue(opening)
 
     def _commitments(
         self, window: Window, planned: dict[Opening, Commitment[Holder]], now: float
     ) -> Iterator[tuple[Opening, Commitment[Holder]]]:
         coming = list(islice(window.openings(now), _MOST_OPENINGS))
-        reach = now + self._cache.tuning.reservation_horizon
-        del coming[max(sum(each.start <= reach for each in coming), 1) + 1 :]
+        horizon = now + self._cache.tuning.reservation_horizon
+        del coming[max(sum(each.start <= horizon for each in coming), 1) + 1 :]
         for opening in coming:
-            rooms = self._rooms(opening, planned, now)
-            requests = window.resources or self._sum_of(opening, rooms)
+            capacities = self._capacities(opening, planned, now)
+            requests = window.resources or self._sum_of(opening, capacities)
             holder = Holder(opening, requests, Tier.BEGUN, queues=window.queues, name=window.name)
             # No start is planned past the last that we list of a window that repeats.
             is_last = window.every is not None and opening is coming[-1]
             kept = Commitment(
                 holder,
                 Purpose.BOOKING if window.queues else Purpose.MAINTENANCE,
-                rooms,
+                capacities,
                 start=opening.start,
                 end=SOMETIME if is_last else opening.end,
                 lead=window.lead,
@@ -106,25 +106,31 @@ class CalendarController(Controller[Chore | Opening]):
             )
             yield opening, kept
 
-    def _rooms(
+    def _capacities(
         self, opening: Opening, planned: dict[Opening, Commitment[Holder]], now: float
-    ) -> Rooms:
+    ) -> CapacityByNode:
         nodes, window = self._cache.nodes, opening.window
         if window.resources:
-            others = [kept.rooms for each, kept in planned.items() if each.overlaps(opening)]
-            before = self._kept[opening].rooms if opening in self._kept else {}
-            self.due.mark_at(Chore.PLAN, max(now + _RECHOOSE_SECONDS, opening.start - window.lead))
-            return windows.booked_rooms(self._cache, opening, others, before, now)
-        epoch, rooms = self._whole.get(window.nodes, (-1, {}))
+            others = [kept.capacities for each, kept in planned.items() if each.overlaps(opening)]
+            before = self._kept[opening].capacities if opening in self._kept else {}
+            self.work_queue.enqueue_at(
+                Chore.PLAN, max(now + _RECHOOSE_SECONDS, opening.start - window.lead)
+            )
+            return windows.booked_capacities(self._cache, opening, others, before, now)
+        epoch, capacities = self._whole.get(window.nodes, (-1, {}))
         if epoch != nodes.epoch:
             # An equal one is kept, so that the commitments are quick to compare.
             found = windows.whole_nodes(nodes, window)
-            self._whole[window.nodes] = nodes.epoch, rooms if found == rooms else found
+            self._whole[window.nodes] = nodes.epoch, capacities if found == capacities else found
         return self._whole[window.nodes][1]
 
-    def _sum_of(self, opening: Opening, rooms: Rooms) -> Resources:
+    def _sum_of(self, opening: Opening, capacities: CapacityByNode) -> Resources:
         old = self._kept.get(opening)
-        return old.holder.requests if old and old.rooms is rooms else total(rooms.values())
+        return (
+            old.holder.requests
+            if old and old.capacities is capacities
+            else total(capacities.values())
+        )
 
     def _lent_until(self, opening: Opening) -> float:
         is_lent = opening.window.queues and opening not in self._recalled
@@ -143,7 +149,7 @@ class CalendarController(Controller[Chore | Opening]):
 
     def _plan_again(self) -> None:
         if self._kept or (self._cache.config and self._cache.config.calendar):
-            self.due.mark(Chore.PLAN)
+            self.work_queue.enqueue(Chore.PLAN)
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
         entry = new or old
@@ -153,14 +159,14 @@ class CalendarController(Controller[Chore | Opening]):
             kept = self._kept[opening]
             is_own = kept.holder.is_for(entry.app.account.queue)
             if (is_own or new is None) and opening.window.resources and opening in self._open:
-                self.due.mark(Chore.PLAN)
-            elif entry.node in kept.rooms:
+                self.work_queue.enqueue(Chore.PLAN)
+            elif entry.node in kept.capacities:
                 self._look_soon([opening])
 
-    def _parked(self, eq_class: EquivalenceClass) -> None:
+    def _unschedulable(self, eq_class: EquivalenceClass) -> None:
         if self._near:
             self._look_soon([e for e in self._near if self._kept[e].holder.is_for(eq_class.queue)])
 
     def _look_soon(self, openings: Iterable[Opening]) -> None:
         for each in openings:
-            self.due.mark_at(each, self._cache.now + _APART_SECONDS)
+            self.work_queue.enqueue_at(each, self._cache.now + _APART_SECONDS)

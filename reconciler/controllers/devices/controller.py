@@ -1,4 +1,5 @@
-"""The devices controller: the writes that give a seated pod the devices that its seat holds.
+"""The devices controller: the writes that give a allocated pod the devices that its allocation
+holds.
 
 For each claim: the finalizer, then the allocation with the pod's reservation. Each step waits until
 the watch shows the one before. The watch brings all claims in order, so by the time that a pod is
@@ -17,14 +18,14 @@ from reconciler.controllers.devices.upkeep import UpkeepController
 from reconciler.controllers.devices.writes import ClaimWrite
 from reconciler.controllers.writes import PatchPod, Write
 from reconciler.kube.errors import ApiError, Unknown, is_final, is_outdated
-from reconciler.model.devices.claims import MOST_CONSUMERS, Claim
+from reconciler.model.devices.claims import MOST_CONSUMERS, ResourceClaim
 from reconciler.model.devices.manifests import allocation_manifest
 from reconciler.model.pod import Pod
 from reconciler.model.storage import ClaimKey
 from reconciler.policy.backoff import backoff
 from reconciler.scheduler.placement import devices
-from reconciler.state.devices.allocations import Hold, Sent, Use
-from reconciler.state.devices.catalog import Tries
+from reconciler.state.devices.allocations import AssumedClaims, DeviceClaimUse, SentStatus
+from reconciler.state.devices.catalog import ClaimAttempts
 from reconciler.state.leader import LeaderState
 
 _UNSEEN_SECONDS = 5.0  # a write that the watch has not shown by then is sent again
@@ -45,15 +46,19 @@ class DeviceController(ClaimController):
         self._draining: dict[str, dict[str, float]] = {}  # by node and pod: since when it waits
         state.cache.changes.device_claim.subscribe(self._claim_changed)
         state.cache.changes.pod.subscribe(self._forget_tries)
-        state.seats.freed.subscribe(lambda seat: self._forget(seat.member or "", seat.node))
-        state.seats.filled.subscribe(lambda seat, pod: self._forget(pod.uid, seat.node))
+        state.allocations.freed.subscribe(
+            lambda allocation: self._forget(allocation.member or "", allocation.node)
+        )
+        state.allocations.filled.subscribe(
+            lambda allocation, pod: self._forget(pod.uid, allocation.node)
+        )
 
     def next_key(self, now: float) -> str | None:
         """What is begun is finished first, or no pod of a backlog would be bound for long."""
         if not self._begun:
-            return self.due.pop(now)
+            return self.work_queue.pop(now)
         uid, _ = self._begun.popitem(last=False)
-        self.due.unmark(uid)
+        self.work_queue.dequeue(uid)
         return uid
 
     def concerns(self, pod: Pod) -> bool:
@@ -74,7 +79,7 @@ class DeviceController(ClaimController):
         return any(claim and devices.deadline_of(claim) <= now for claim in claims)
 
     def writes_for(self, pod: Pod, now: float) -> Sequence[Write]:
-        hold = devices.hold_of(self._cache, pod)
+        hold = devices.assumed_claims(self._cache, pod)
         assert hold is not None
         assert pod.devices is not None
         found: list[Write] = [
@@ -101,7 +106,9 @@ class DeviceController(ClaimController):
         claim_key = write.key if isinstance(write, ClaimWrite) else devices.own_key(pod)
         self._note_failure(pod, devices.own_key(pod) if is_own else claim_key, error, now)
 
-    def _next_write(self, pod: Pod, hold: Hold, use: Use, now: float) -> ClaimWrite | None:
+    def _next_write(
+        self, pod: Pod, hold: AssumedClaims, use: DeviceClaimUse, now: float
+    ) -> ClaimWrite | None:
         claim, key = use.claim, use.key
         assert key is not None
         if use.sent or not self._may_try(pod, key if claim else devices.own_key(pod), now):
@@ -119,48 +126,54 @@ class DeviceController(ClaimController):
         else:
             manifest = allocation_manifest(claim, use.plan, self._devices.inventory.classes, now)
             write = writes.reserve(claim, self._joining(claim, pod), manifest)
-        self._returns.note_sent(use, Sent(claim.version, use.plan), now)
+        self._returns.note_sent(use, SentStatus(claim.version, use.plan), now)
         return write
 
-    def _joining(self, claim: Claim, pod: Pod) -> list[Pod]:
+    def _joining(self, claim: ResourceClaim, pod: Pod) -> list[Pod]:
         """All pods that share a claim are reserved at once, as each write has to await the last."""
         others = self._devices.waiting_for(claim.key) - {pod.uid, *(c[0] for c in claim.consumers)}
-        seats = filter(None, map(self._state.seats.of_pod.get, sorted(others)))
-        uids = [pod.uid, *(s.member or "" for s in seats if not s.recalled and self._is_placed(s))]
+        allocations = filter(None, map(self._state.allocations.of_pod.get, sorted(others)))
+        uids = [
+            pod.uid,
+            *(s.member or "" for s in allocations if not s.recalled and self._is_placed(s)),
+        ]
         return [self._cache.pods[uid] for uid in uids[: MOST_CONSUMERS - len(claim.consumers)]]
 
-    def _is_draining(self, pod: Pod, hold: Hold, use: Use, now: float) -> bool:
+    def _is_draining(self, pod: Pod, hold: AssumedClaims, use: DeviceClaimUse, now: float) -> bool:
         """Whether its devices are still allocated to the claim of a pod that has ended."""
         assert use.plan is not None
         if not self._real.recorded.would_overbook(use.plan):
             return False
-        due = self._draining.setdefault(hold.node, {}).setdefault(pod.uid, now) + _DRAINING_SECONDS
-        if now >= due:
+        deadline = (
+            self._draining.setdefault(hold.node, {}).setdefault(pod.uid, now) + _DRAINING_SECONDS
+        )
+        if now >= deadline:
             self._forget(pod.uid, hold.node)
             self._cache.follow_devices(self._devices.keep_spent(use))
-        self.due.mark_at(pod.uid, due)
+        self.work_queue.enqueue_at(pod.uid, deadline)
         return True
 
     def _is_new(self, pod: Pod, write: object, now: float) -> bool:
         unseen = self._unseen.setdefault(pod.uid, {})
-        if is_due := now >= unseen.get(write, 0):
+        if is_ready := now >= unseen.get(write, 0):
             unseen[write] = now + _UNSEEN_SECONDS
-        self.due.mark_at(pod.uid, unseen[write])
-        return is_due
+        self.work_queue.enqueue_at(pod.uid, unseen[write])
+        return is_ready
 
     def _may_try(self, pod: Pod, key: ClaimKey, now: float) -> bool:
         if (tries := self._devices.tries.get(key)) is None or now >= tries.retry_at:
             return True
-        self.due.mark_at(pod.uid, tries.retry_at)
+        self.work_queue.enqueue_at(pod.uid, tries.retry_at)
         return False
 
     def _note_failure(self, pod: Pod, key: ClaimKey, error: ApiError, now: float) -> None:
-        """The seat is kept for another try, unless the server objects or fails for too long."""
-        tries = self._devices.tries.setdefault(key, Tries())
+        """The allocation is kept for another try, unless the server objects or fails for too
+        long."""
+        tries = self._devices.tries.setdefault(key, ClaimAttempts())
         tries.failures += 1
         tries.failing_since = tries.failing_since or now
         tries.retry_at = now + backoff(tries.failures, first=0.02, longest=5)
-        self.due.mark_at(pod.uid, tries.retry_at)
+        self.work_queue.enqueue_at(pod.uid, tries.retry_at)
         timeout = self._cache.tuning.volume_bind_timeout_seconds
         if is_final(error) or (now >= tries.failing_since + timeout and not is_outdated(error)):
             outcome = "has no clear answer:" if isinstance(error, Unknown) else "fails with"
@@ -169,11 +182,11 @@ class DeviceController(ClaimController):
             )
             self._cache.changes.claims.emit(pod.uid)
 
-    def _rest_if_not_attached(self, claim: Claim, pod: Pod, now: float) -> None:
+    def _rest_if_not_attached(self, claim: ResourceClaim, pod: Pod, now: float) -> None:
         """Once its devices are given back, the claim would no longer say what went wrong."""
         cause = devices.why_not_attached(claim, now)
         if cause and claim.is_reserved_for(pod.uid):
-            tries = self._devices.tries.setdefault(claim.key, Tries())
+            tries = self._devices.tries.setdefault(claim.key, ClaimAttempts())
             if now >= tries.rest_until:
                 tries.failures += 1
                 self._rest(claim.key, tries, cause, now)
@@ -181,7 +194,7 @@ class DeviceController(ClaimController):
                 pause = backoff(tries.failures, first=5, longest=300)
                 self._upkeep.avoid(claim.attaching.device, now + pause)
 
-    def _rest(self, key: ClaimKey, tries: Tries, error: str, now: float) -> None:
+    def _rest(self, key: ClaimKey, tries: ClaimAttempts, error: str, now: float) -> None:
         tries.error, tries.failing_since = error, None
         tries.rest_until = now + backoff(tries.failures, first=1, longest=60)
         for uid in sorted(self._devices.waiting_for(key)):
@@ -190,10 +203,10 @@ class DeviceController(ClaimController):
     def _claim_changed(self, key: ClaimKey) -> None:
         for uid in filter(self.awaited_since.__contains__, sorted(self._devices.waiting_for(key))):
             self._begun[uid] = None
-            self.due.mark(uid)
+            self.work_queue.enqueue(uid)
         if self._draining and not ((claim := self._real.claim(key)) and claim.allocation):
             for uid in (uid for pods in self._draining.values() for uid in pods):
-                self.due.mark(uid)
+                self.work_queue.enqueue(uid)
 
     def _forget_tries(self, old: Pod | None, new: Pod | None) -> None:
         if self._devices.tries and old and old.pending and not (new and new.pending):

@@ -1,7 +1,7 @@
-"""Taking back the devices of pods that have lost their seats, and settling writes in doubt.
+"""Taking back the devices of pods that have lost their allocations, and settling writes in doubt.
 
 Kubernetes never clears a claim that is reserved for a pending pod. What an earlier leader allocated
-is left for a moment, so that its pod can be seated where the devices are.
+is left for a moment, so that its pod can be allocated where the devices are.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.storage import ClaimKey
 from reconciler.policy.backoff import backoff
-from reconciler.state.devices.allocations import Sent, Use
+from reconciler.state.devices.allocations import DeviceClaimUse, SentStatus
 from reconciler.state.devices.catalog import Concerned
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
@@ -47,16 +47,16 @@ class ReturnController(Controller[ClaimKey]):
         state.cache.changes.ledger.subscribe(self._ledger_changed)
         for key, use in self._real.uses.items():
             if use.sent:  # in an earlier term
-                self.due.mark(key)
+                self.work_queue.enqueue(key)
         for uid in self._real.reserved_for:
             if (pod := state.cache.pods.get(uid)) is not None:
                 self._pod_changed(None, pod)
 
-    def note_sent(self, use: Use, sent: Sent, now: float) -> None:
+    def note_sent(self, use: DeviceClaimUse, sent: SentStatus, now: float) -> None:
         assert use.key is not None
         self._real.set_sent(use, sent)
         self._not_before[use.key] = now + _UNSEEN_SECONDS
-        self.due.mark_at(use.key, now + _UNSEEN_SECONDS)
+        self.work_queue.enqueue_at(use.key, now + _UNSEEN_SECONDS)
 
     def note_answer(self, write: ClaimWrite, error: ApiError | None, now: float) -> None:
         use = self._real.uses.get(write.key)
@@ -64,7 +64,7 @@ class ReturnController(Controller[ClaimKey]):
             return
         if isinstance(error, Unknown):
             self._not_before[write.key] = now
-            self.due.mark(write.key)
+            self.work_queue.enqueue(write.key)
         elif not is_outdated(error):  # else the watch is about to settle it
             freed = [self._cache.devices.node_of(use.plan)] if use.plan else []
             self._real.set_sent(use, None)
@@ -75,10 +75,10 @@ class ReturnController(Controller[ClaimKey]):
         use = self._real.uses.get(key)
         if use is None or (claim := use.claim) is None or self._cache.devices.unlisted:
             if use and use.claim:
-                self.due.mark_at(key, now + _INHERITED_SECONDS)
+                self.work_queue.enqueue_at(key, now + _INHERITED_SECONDS)
             return ()
         if now < self._not_before.get(key, 0):
-            self.due.mark_at(key, self._not_before[key])
+            self.work_queue.enqueue_at(key, self._not_before[key])
             return ()
         if use.sent is not None:
             self._pause(key, now + _UNSEEN_SECONDS)
@@ -92,7 +92,7 @@ class ReturnController(Controller[ClaimKey]):
         if not leaving:
             self._failures.pop(key, None)
             return ()
-        self.note_sent(use, Sent(claim.version, None), now)
+        self.note_sent(use, SentStatus(claim.version, None), now)
         return [writes.unreserve(claim, [e for e in claim.consumers if e[0] not in leaving])]
 
     def answered(
@@ -106,23 +106,25 @@ class ReturnController(Controller[ClaimKey]):
             self._pause(key, now + backoff(self._failures[key], first=0.05, longest=10))
 
     def _is_idle(self, pod: Pod) -> bool:
-        return pod.work is not None and pod.pending and pod.uid not in self._state.seats.of_pod
+        return (
+            pod.work is not None and pod.pending and pod.uid not in self._state.allocations.of_pod
+        )
 
     def _fences(self, key: ClaimKey, idle: list[Pod], now: float) -> list[PatchPod]:
         fences = []
         for pod in idle:
             if (inherited := self._inherited.get(pod.uid)) is None:
                 continue
-            if now < (due := inherited.since + _INHERITED_SECONDS):
-                self.due.mark_at(key, due)
+            if now < (deadline := inherited.since + _INHERITED_SECONDS):
+                self.work_queue.enqueue_at(key, deadline)
             elif pod.version == inherited.version:
                 fences.append(PatchPod(pod, {keys.FENCE: str(pod.version)}))
-                self.due.mark_at(key, now + _INHERITED_SECONDS)
+                self.work_queue.enqueue_at(key, now + _INHERITED_SECONDS)
             else:
                 del self._inherited[pod.uid]
         return fences
 
-    def _warn_if_doubled(self, use: Use, now: float) -> None:
+    def _warn_if_doubled(self, use: DeviceClaimUse, now: float) -> None:
         """Too late to give way: a pod of ours is bound with a device that another claim has too."""
         if use.key not in self._doubled or use.recorded is None:
             return
@@ -141,7 +143,7 @@ class ReturnController(Controller[ClaimKey]):
 
     def _pause(self, key: ClaimKey, until: float) -> None:
         self._not_before[key] = until
-        self.due.mark_at(key, until)
+        self.work_queue.enqueue_at(key, until)
 
     def _claim_changed(self, key: ClaimKey) -> None:
         use = self._real.uses.get(key)
@@ -149,14 +151,14 @@ class ReturnController(Controller[ClaimKey]):
             self._failures.pop(key, None)
         if not (use and use.sent) and key not in self._failures:
             self._not_before.pop(key, None)
-            self.due.forget(key)
+            self.work_queue.forget(key)
         if use and use.recorded and self._real.recorded.overbooked(use.recorded):
             self._doubled.add(key)
-            self.due.mark(key)
+            self.work_queue.enqueue(key)
         for consumer in use.claim.consumers if use and use.claim else ():
             if (pod := self._cache.pods.get(consumer[0])) and self._is_idle(pod):
                 self._note_idle(pod)
-                self.due.mark(key)
+                self.work_queue.enqueue(key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None and not (new and new.pending):
@@ -164,7 +166,7 @@ class ReturnController(Controller[ClaimKey]):
             self._known.discard(old.uid)
         elif new is not None and new.uid in self._real.reserved_for and self._is_idle(new):
             self._note_idle(new)
-            self._mark_claims(new.uid)
+            self._enqueue_claims(new.uid)
 
     def _note_idle(self, pod: Pod) -> None:
         if pod.uid not in self._known:
@@ -176,8 +178,8 @@ class ReturnController(Controller[ClaimKey]):
             return
         if (pod := self._cache.pods.get(old.occupant.uid)) is not None and pod.pending:
             self._known.add(pod.uid)
-            self._mark_claims(pod.uid)
+            self._enqueue_claims(pod.uid)
 
-    def _mark_claims(self, uid: str) -> None:
+    def _enqueue_claims(self, uid: str) -> None:
         for key in sorted(self._real.reserved_for.get(uid, ())):
-            self.due.mark(key)
+            self.work_queue.enqueue(key)

@@ -7,7 +7,7 @@ from typing import Literal
 from reconciler.controllers.writes import Request
 from reconciler.kube.kinds import RESOURCE_CLAIMS
 from reconciler.model import keys
-from reconciler.model.devices.claims import FINALIZER, FOR_EXTENDED_RESOURCES, Claim
+from reconciler.model.devices.claims import FINALIZER, FOR_EXTENDED_RESOURCES, ResourceClaim
 from reconciler.model.devices.manifests import consumers_manifest
 from reconciler.model.devices.needs import extended_requests
 from reconciler.model.json import Json
@@ -50,12 +50,14 @@ def create(key: ClaimKey, pod: Pod, extended: Extended) -> ClaimWrite:
     )
 
 
-def protect(claim: Claim) -> ClaimWrite:
+def protect(claim: ResourceClaim) -> ClaimWrite:
     """The status subresource would drop the finalizer in silence."""
     return _of_metadata("protect", claim, {"finalizers": [FINALIZER]})
 
 
-def reserve(claim: Claim, pods: Iterable[Pod], allocation: Json | None = None) -> ClaimWrite:
+def reserve(
+    claim: ResourceClaim, pods: Iterable[Pod], allocation: Json | None = None
+) -> ClaimWrite:
     consumers = [*claim.consumers, *((pod.uid, pod.name, "pods", "") for pod in pods)]
     status: Json = {"reservedFor": consumers_manifest(consumers)}
     if allocation is None:
@@ -63,7 +65,7 @@ def reserve(claim: Claim, pods: Iterable[Pod], allocation: Json | None = None) -
     return _of_status("allocate", claim, status | {"allocation": allocation})
 
 
-def unreserve(claim: Claim, staying: list[Consumer]) -> ClaimWrite:
+def unreserve(claim: ResourceClaim, staying: list[Consumer]) -> ClaimWrite:
     """With no finalizer, the allocation is not a scheduler's to clear."""
     status: Json = {"reservedFor": consumers_manifest(staying) or None}
     if claim.protected and not staying:
@@ -71,23 +73,23 @@ def unreserve(claim: Claim, staying: list[Consumer]) -> ClaimWrite:
     return _of_status("unreserve", claim, status)
 
 
-def fence(claim: Claim) -> ClaimWrite:
+def fence(claim: ResourceClaim) -> ClaimWrite:
     """It gives the claim a new version, after which no write of unknown outcome can land."""
     return _of_metadata("fence", claim, {"annotations": {keys.FENCE: str(claim.version)}})
 
 
-def _of_metadata(step: Step, claim: Claim, added: Json) -> ClaimWrite:
+def _of_metadata(step: Step, claim: ResourceClaim, added: Json) -> ClaimWrite:
     """A patch would reformat the opaque parameters of a config, which may not change."""
     body = {"metadata": _precondition(claim) | added}
     request = Request("amend" if claim.config else "patch", RESOURCE_CLAIMS, *claim.key, body)
     return ClaimWrite(step, claim.key, claim.version, request)
 
 
-def _of_status(step: Step, claim: Claim, status: Json) -> ClaimWrite:
+def _of_status(step: Step, claim: ResourceClaim, status: Json) -> ClaimWrite:
     body = {"metadata": _precondition(claim), "status": status}
     request = Request("merge", RESOURCE_CLAIMS, *claim.key, body, "status")
     return ClaimWrite(step, claim.key, claim.version, request)
 
 
-def _precondition(claim: Claim) -> Json:
+def _precondition(claim: ResourceClaim) -> Json:
     return {"uid": claim.uid, "resourceVersion": str(claim.version)}

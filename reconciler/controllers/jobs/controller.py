@@ -14,7 +14,7 @@ from reconciler.kube.errors import ApiError, is_final, is_outdated
 from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.time_limit import format_duration, parse_time_limit
-from reconciler.model.workloads.base import Edit, Outcome, Suspending, Workload
+from reconciler.model.workloads.base import Outcome, Suspending, Workload, WorkloadEdit
 from reconciler.policy.backoff import backoff
 from reconciler.scheduler import job_holds
 from reconciler.scheduler.extension import object_to
@@ -46,7 +46,7 @@ class JobController(Controller[Job]):
         self._judged: dict[Job, set[str]] = {}  # the extensions that have been asked for
         self._inherited: dict[Job, float] = {}  # asked for before this term: when to judge them
         self._to_file_again: set[Job] = set()  # what holds their pods back ends, or has ended
-        self._told_stuck: dict[Job, str] = {}  # the UID of the pod that it waits for
+        self._reported_stuck: dict[Job, str] = {}  # the UID of the pod that it waits for
         state.cache.changes.job.subscribe(self._job_changed)
         state.cache.changes.job_pod.subscribe(self._pod_changed)
         for job in self._jobs:
@@ -66,7 +66,7 @@ class JobController(Controller[Job]):
         self._judge_extensions(job, now)
         if workload is None or not job.is_wanted:
             self._sent.pop(job, None)
-            self._told_stuck.pop(job, None)
+            self._reported_stuck.pop(job, None)
             return ()
         failures = self._wind_up_a_sweep(job, workload, now)
         edits = self._resume(job, workload, now)
@@ -79,15 +79,15 @@ class JobController(Controller[Job]):
     ) -> None:
         if isinstance(write, PatchPod):
             if error is not None:
-                self.due.mark_at(key, now + _UNSEEN_SECONDS)
+                self.work_queue.enqueue_at(key, now + _UNSEEN_SECONDS)
         elif error is not None and is_outdated(error):
-            self.due.mark_at(key, now + _OUTDATED_SECONDS)
+            self.work_queue.enqueue_at(key, now + _OUTDATED_SECONDS)
         elif error is not None and is_final(error) and (pod := next(iter(key.pods.values()), None)):
             note = f"The scheduler cannot change {key.kind} {key.name}, and keeps trying: {error}"
             self._state.reports.notify(Notice(pod, "JobControl", "Refused", note, True), now)
 
     def _paced(
-        self, job: Job, workload: Workload, edits: Sequence[Edit], now: float
+        self, job: Job, workload: Workload, edits: Sequence[WorkloadEdit], now: float
     ) -> list[EditWorkload]:
         """Return the writes, unless they were only just made to this version of the workload."""
         sent = self._sent.get(job)
@@ -100,10 +100,10 @@ class JobController(Controller[Job]):
             sent = self._sent[job] = _Sent(workload.version, times, again_at)
         else:
             edits = ()
-        self.due.mark_at(job, sent.again_at)
+        self.work_queue.enqueue_at(job, sent.again_at)
         return [EditWorkload(job.namespace, edit) for edit in edits]
 
-    def _resume(self, job: Job, workload: Workload, now: float) -> Sequence[Edit] | None:
+    def _resume(self, job: Job, workload: Workload, now: float) -> Sequence[WorkloadEdit] | None:
         """Return the writes that are due for a workload which we have suspended, or else None."""
         adapter, suspension = workload.adapter, workload.suspension
         if suspension is None or not isinstance(adapter, Suspending):
@@ -111,31 +111,31 @@ class JobController(Controller[Job]):
         # To resume it and suspend it again takes two changes, so after those it is somebody else's.
         is_ours = workload.status.suspended and workload.generation <= suspension.generation + 1
         if not is_ours or workload.under_kueue or workload.status.end is not None:
-            self._told_stuck.pop(job, None)
+            self._reported_stuck.pop(job, None)
             return [adapter.let_go(workload)]
         if workload.generation > suspension.generation:  # so that no two other edits add up to that
-            return [adapter.mark_again(workload, suspension)]
+            return [adapter.enqueue_again(workload, suspension)]
         # An operator that is resumed sooner counts the pods that are still stopping as failures.
         if job.running or job.pending:
             return ()
         if stopping := next((pod for pod in job.pods.values() if pod.deleting), None):
             self._warn_if_stuck(job, stopping, now)
             return ()
-        self._told_stuck.pop(job, None)
+        self._reported_stuck.pop(job, None)
         return [adapter.resume(workload, suspension)] if workload.status.drained else ()
 
     def _warn_if_stuck(self, job: Job, pod: Pod, now: float) -> None:
         if now < (overdue := (pod.gone_by or now) + OVERDUE_SECONDS):
-            self.due.mark_at(job, overdue)
-        elif self._told_stuck.get(job) != pod.uid:
-            self._told_stuck[job] = pod.uid
+            self.work_queue.enqueue_at(job, overdue)
+        elif self._reported_stuck.get(job) != pod.uid:
+            self._reported_stuck[job] = pod.uid
             note = (
                 f"{job.kind} {job.name} stays suspended until this pod is gone. If its node will "
                 "not come back, delete the node, or the pod with --force"
             )
             self._state.reports.notify(Notice(pod, "JobControl", "NotResumed", note, True), now)
 
-    def _end(self, job: Job, workload: Workload, now: float) -> Sequence[Edit]:
+    def _end(self, job: Job, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         if not (job.record and job.record.timed_out):
             return ()
         if (end := workload.status.end) is None:
@@ -163,7 +163,7 @@ class JobController(Controller[Job]):
 
     def _release_held_pods(self, job: Job, now: float) -> None:
         if now < (until := job_holds.awaits_owner_until(job)):
-            self.due.mark_at(job, until)
+            self.work_queue.enqueue_at(job, until)
         elif job in self._to_file_again:
             self._to_file_again.remove(job)
             self._file_again(job)
@@ -175,7 +175,7 @@ class JobController(Controller[Job]):
 
     def _judge_extensions(self, job: Job, now: float) -> None:
         if now < self._inherited.get(job, now):
-            self.due.mark_at(job, self._inherited[job])
+            self.work_queue.enqueue_at(job, self._inherited[job])
             return
         self._inherited.pop(job, None)
         judged = self._judged.pop(job, set())
@@ -211,22 +211,22 @@ class JobController(Controller[Job]):
         if (asked := _asks_to_extend(old)) != _asks_to_extend(new):
             if asked and new and new.live:  # it may be asked for again before the next turn
                 self._judged.get(job, set()).discard(asked)
-            self.due.mark(job)
+            self.work_queue.enqueue(job)
         self._look_after(job)
         if job.pending and old and old.node and old.live and not (new and new.live):
-            if old.uid in job.parents:  # at once, or they would be given its room
+            if old.uid in job.parents:  # at once, or they would be given its capacity
                 self._file_again(job)
             elif (clock.ends_at(job, old) or math.inf) <= self._state.cache.now:
                 self._to_file_again.add(job)
-                self.due.mark(job)
+                self.work_queue.enqueue(job)
 
     def _look_after(self, job: Job) -> None:
         # Noted here, since its pods may be held back now, and the wait be over by its next turn.
         if self._state.cache.now < (until := job_holds.awaits_owner_until(job)):
             self._to_file_again.add(job)
-            self.due.mark_at(job, until)
+            self.work_queue.enqueue_at(job, until)
         if _needs_care(job) or job in self._sent or job in self._inherited:
-            self.due.mark(job)
+            self.work_queue.enqueue(job)
 
     def _file_again(self, job: Job) -> None:
         backlog, of_pod = self._state.backlog, self._state.cache.apps.of_pod
@@ -241,7 +241,7 @@ class JobController(Controller[Job]):
         self._judged.pop(job, None)
         self._inherited.pop(job, None)
         self._to_file_again.discard(job)
-        self._told_stuck.pop(job, None)
+        self._reported_stuck.pop(job, None)
 
 
 def _needs_care(job: Job) -> bool:

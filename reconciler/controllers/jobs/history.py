@@ -18,7 +18,7 @@ from reconciler.model import keys
 from reconciler.model.history import MAX_PARTS, PART_KEY, Header, Story
 from reconciler.model.json import Json
 from reconciler.policy.backoff import backoff
-from reconciler.state.history.archive import MAX_OPEN_BYTES, Row, row_of
+from reconciler.state.history.archive import MAX_OPEN_BYTES, StoredStory, row_of
 from reconciler.state.history.history import History
 from reconciler.state.history.observed import Observed, is_over
 from reconciler.state.history.story import close_unseen
@@ -30,10 +30,11 @@ from reconciler.state.replica import Replica
 log = structlog.get_logger()
 
 _APART_SECONDS, _LEAST_APART_SECONDS = 5.0, 1.0  # writes; the less while more than a part is new
+# From news of a job until it is told: a large one later.
 _OPEN_SECONDS, _PODS_PER_SECOND = (
     10.0,
     100,
-)  # from news of a job until it is told: a large one later
+)
 _PLAIN_SECONDS = 120.0  # for a lone pod that shows it all, so that a short one is told only once
 _ENDED_SECONDS = 3.0
 _UNOWNED_SECONDS = 30.0  # in which an owner that we do not watch may make another pod
@@ -62,14 +63,14 @@ class Historian(Controller[Job | Chore]):
         self._numbers = {stored.part_name(self._scheduler, n): n for n in range(MAX_PARTS)}
         self._metadata: dict[int, Json] = {}  # of the parts that exist
         self._is_leading = False
-        self._sent: tuple[str, list[Row]] = "", []
+        self._sent: tuple[str, list[StoredStory]] = "", []
         self._last_write, self._failures = 0.0, 0
         self._unlogged: set[str] = set()  # stories of ended jobs that are not stored yet
-        self._to_log: deque[Row] = deque()
+        self._to_log: deque[StoredStory] = deque()
         self._logged_until = 0.0  # by a release that kept no history
         self._unreported: dict[int, str] = {}
         self._unsurveyed: list[Observed] = []
-        self._unclaimed: dict[str, Row] = {}
+        self._unclaimed: dict[str, StoredStory] = {}
 
     def follow(self) -> None:
         self._history.follow()
@@ -86,7 +87,7 @@ class Historian(Controller[Job | Chore]):
             self._lose(number, "is missing")
         self._unsurveyed = list(self._history.observed.values())[::-1]
         self._unclaimed = {id_: row for id_, row in archive.rows.items() if row.end is None}
-        self.due.mark(Chore.SURVEY)
+        self.work_queue.enqueue(Chore.SURVEY)
         self._write_soon()
 
     def end_term(self) -> None:
@@ -130,7 +131,7 @@ class Historian(Controller[Job | Chore]):
             case Chore.CLOSE:
                 self._close_some(now)
             case _ if seen := self._history.observed.get(key):
-                self._tell(seen, now)
+                self._report(seen, now)
         return ()
 
     def answered(
@@ -151,8 +152,8 @@ class Historian(Controller[Job | Chore]):
                 if row.id in self._unlogged and row.end is not None:
                     self._unlogged.remove(row.id)
                     self._to_log.append(row)
-            self.due.mark(Chore.LOG)
-        self.due.mark_at(Chore.WRITE, now + _LEAST_APART_SECONDS)
+            self.work_queue.enqueue(Chore.LOG)
+        self.work_queue.enqueue_at(Chore.WRITE, now + _LEAST_APART_SECONDS)
 
     def _noted(self, seen: Observed) -> None:
         if not self._is_leading:
@@ -163,30 +164,30 @@ class Historian(Controller[Job | Chore]):
             delay = _PLAIN_SECONDS
         else:
             delay = _OPEN_SECONDS + len(seen.job.pods) / _PODS_PER_SECOND
-        self.due.mark_at(seen.job, self._cache.now + delay)
+        self.work_queue.enqueue_at(seen.job, self._cache.now + delay)
 
-    def _tell(self, seen: Observed, now: float) -> None:
+    def _report(self, seen: Observed, now: float) -> None:
         history, job = self._history, seen.job
         last = history.row_of(seen)
-        if history.is_told(seen):
-            history.note_told(seen)
+        if history.is_reported(seen):
+            history.note_reported(seen)
         elif job.end is None:
-            if self._has_room_for(seen, last):
-                self._keep(history.tell(seen, now), seen.id, last)
-                history.note_told(seen)
+            if self._has_capacity_for(seen, last):
+                self._keep(history.report(seen, now), seen.id, last)
+                history.note_reported(seen)
         elif successor := history.successor_of(seen):
             history.hand_over(seen, successor)
         elif now < (settled := _settled_at(job)) <= now + _STOPPING_SECONDS:
-            self.due.mark_at(job, settled)
+            self.work_queue.enqueue_at(job, settled)
         else:
-            self._keep(history.tell(seen, now), seen.id, last)
-            history.note_told(seen)
+            self._keep(history.report(seen, now), seen.id, last)
+            history.note_reported(seen)
 
-    def _has_room_for(self, seen: Observed, last: Row | None) -> bool:
+    def _has_capacity_for(self, seen: Observed, last: StoredStory | None) -> bool:
         """Half of the room is kept for stories that the cluster's objects could not tell again."""
         return last is not None or self._archive.open_bytes < MAX_OPEN_BYTES / (1 + seen.is_plain)
 
-    def _keep(self, story: Story, id_: str, last: Row | None) -> None:
+    def _keep(self, story: Story, id_: str, last: StoredStory | None) -> None:
         story = structs.replace(story, revision=self._archive.next_revision(id_))
         row = row_of(story, stored.encode_story(story))
         row.is_own = True
@@ -197,7 +198,7 @@ class Historian(Controller[Job | Chore]):
 
     def _write_soon(self) -> None:
         if self._is_leading:
-            self.due.mark_at(Chore.WRITE, self._last_write + _LEAST_APART_SECONDS)
+            self.work_queue.enqueue_at(Chore.WRITE, self._last_write + _LEAST_APART_SECONDS)
 
     def _write(self, now: float) -> list[Request | Event]:
         archive = self._archive
@@ -208,7 +209,7 @@ class Historian(Controller[Job | Chore]):
         if self._failures:
             pause = backoff(self._failures, first=_LEAST_APART_SECONDS, longest=10)
         if self._last_write <= now < self._last_write + pause:
-            self.due.mark_at(Chore.WRITE, self._last_write + pause)
+            self.work_queue.enqueue_at(Chore.WRITE, self._last_write + pause)
             return []
         number, rows = archive.next_write()
         header = Header(max(archive.part_count, number + 1), archive.horizon)
@@ -228,7 +229,7 @@ class Historian(Controller[Job | Chore]):
         subject = Subject("v1", "ConfigMap", self._namespace, name, old["uid"] if old else "")
         return [request, Event(subject, "HistoryLost", "Read", note, True, now)]
 
-    def _read(self, number: int, data: Json) -> tuple[Header, list[Row], int]:
+    def _read(self, number: int, data: Json) -> tuple[Header, list[StoredStory], int]:
         """Return a part's header and rows, and how many lines are no story. Raises ValueError."""
         if PART_KEY not in data:
             raise ValueError(f"{PART_KEY} is missing")
@@ -257,21 +258,21 @@ class Historian(Controller[Job | Chore]):
         for _ in range(min(len(self._to_log), _PER_STEP)):
             log.info(keys.JOB_RECORD, **orjson.loads(self._to_log.popleft().text))
         if self._to_log:
-            self.due.mark(Chore.LOG)
+            self.work_queue.enqueue(Chore.LOG)
 
     def _survey_some(self, now: float) -> None:
         """Find the stories of the jobs that were there before this term, and go on with them."""
         history = self._history
         for _ in range(min(len(self._unsurveyed), _PER_STEP)):
             seen = self._unsurveyed.pop()
-            if not history.is_told(seen):
+            if not history.is_reported(seen):
                 self._unclaimed.pop(seen.id, None)
             history.review_wait(seen)
             self._noted(seen)
         if self._unsurveyed:
-            self.due.mark(Chore.SURVEY)
+            self.work_queue.enqueue(Chore.SURVEY)
         elif self._unclaimed:
-            self.due.mark_at(Chore.CLOSE, now + _UNCLAIMED_SECONDS)
+            self.work_queue.enqueue_at(Chore.CLOSE, now + _UNCLAIMED_SECONDS)
 
     def _close_some(self, now: float) -> None:
         """End the stories of the jobs that are gone."""
@@ -286,7 +287,7 @@ class Historian(Controller[Job | Chore]):
             else:
                 self._keep(close_unseen(row.story, self._history.unseen_from, now), id_, row)
         if self._unclaimed:
-            self.due.mark(Chore.CLOSE)
+            self.work_queue.enqueue(Chore.CLOSE)
 
 
 def _settled_at(job: Job) -> float:

@@ -32,7 +32,7 @@ class JobRecordKeeper(Controller[str]):
         self._texts: dict[str, tuple[_Record, str]] = {}  # so that only a change is coded
         self._term_began: float | None = None
         self._failures = 0
-        self._jobs.records.revised.subscribe(lambda: self.due.mark(self._store_name))
+        self._jobs.records.revised.subscribe(lambda: self.work_queue.enqueue(self._store_name))
         self._jobs.removed.subscribe(lambda job, merged: self._tidy_later() if job.record else None)
 
     def begin_term(self) -> None:
@@ -70,7 +70,7 @@ class JobRecordKeeper(Controller[str]):
     def answered(self, key: str, write: Request, error: ApiError | None, now: float) -> None:
         self._failures = self._failures + 1 if error else 0
         if error is not None:
-            self.due.mark_at(key, now + backoff(self._failures, first=0.2, longest=30))
+            self.work_queue.enqueue_at(key, now + backoff(self._failures, first=0.2, longest=30))
 
     def _read(self, config_map: Json | None) -> None:
         self._store, records = config_map, self._jobs.records
@@ -90,7 +90,7 @@ class JobRecordKeeper(Controller[str]):
             for name, own in records.current.items():
                 if name not in stored or stored[name].at <= own.at:
                     current[name] = own
-            self.due.mark(self._store_name)
+            self.work_queue.enqueue(self._store_name)
         self._jobs.restore(current, extensions, self._cache.now)
         self._cache.changes.job_records.emit()
 
@@ -113,7 +113,7 @@ class JobRecordKeeper(Controller[str]):
             if not (jobs := [job for job in namesakes if job.key == key]):
                 if now >= max(record.at, self._term_began or 0) + _ORPHAN_SECONDS:
                     continue
-                self.due.mark_at(self._store_name, now + _ORPHAN_SECONDS)
+                self.work_queue.enqueue_at(self._store_name, now + _ORPHAN_SECONDS)
             kept[name] = record, all(job.end for job in jobs)
         return kept
 
@@ -130,12 +130,12 @@ class JobRecordKeeper(Controller[str]):
             taken[record.namespace] += size
             is_owners = isinstance(record, JobRecord)
             ranked.append((has_ended, is_owners, taken[record.namespace], name, text, size))
-        kept, room = {}, _MOST_BYTES
+        kept, free = {}, _MOST_BYTES
         for *_, name, text, size in sorted(ranked):
-            if (room := room - size) > 0:
+            if (free := free - size) > 0:
                 kept[name] = text
         return kept
 
     def _tidy_later(self) -> None:
         if self._store and self._store.get("data"):
-            self.due.mark_at(self._store_name, self._cache.now + _ORPHAN_SECONDS)
+            self.work_queue.enqueue_at(self._store_name, self._cache.now + _ORPHAN_SECONDS)

@@ -1,4 +1,4 @@
-"""One sync of a gang: from its pods as they are now to its seats, its ask and its writes.
+"""One sync of a gang: from its pods as they are now to its allocations, its ask and its writes.
 
 It may run any number of times with the same result, and a restart is just another sync.
 """
@@ -13,14 +13,17 @@ from reconciler.controllers.placeholders import (
     securing,
     vetting,
 )
-from reconciler.controllers.placeholders.asking import ask_for_room
+from reconciler.controllers.placeholders.allocating import allocate_gang
+from reconciler.controllers.placeholders.asking import ask_for_capacity
 from reconciler.controllers.placeholders.gang import Gang
-from reconciler.controllers.placeholders.namespace_room import claim_namespace_room, namespace_room
+from reconciler.controllers.placeholders.namespace_capacity import (
+    claim_namespace_capacity,
+    namespace_capacity,
+)
+from reconciler.controllers.placeholders.reporting import report_pods
 from reconciler.controllers.placeholders.roster import take_roster
-from reconciler.controllers.placeholders.seating import seat_gang
 from reconciler.controllers.placeholders.slots import owed_slots
 from reconciler.controllers.placeholders.sync import GangSync, Peers
-from reconciler.controllers.placeholders.telling import tell_pods
 from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.scheduler.placement import claims
@@ -42,7 +45,7 @@ def advance(state: LeaderState, gang: Gang, peers: Peers, now: float) -> GangSyn
     _run(sync)
     if attempts.check_clock(sync):
         _run(sync := GangSync(state, gang, peers, take_roster(gang.app, objects), now))
-    gang.allocation.note_synced()
+    gang.allocated.note_synced()
     return sync
 
 
@@ -63,30 +66,31 @@ def _run(sync: GangSync) -> None:
     else:
         wait = _allocate(sync)
         recovery.watch_over(sync)
-        tell_pods(sync, wait, doomed)
+        report_pods(sync, wait, doomed)
 
     sync.writes += securing.placeholder_writes(sync)
     if not doomed:
         sync.writes += attempts.record_writes(sync)
-    claim_namespace_room(sync)
+    claim_namespace_capacity(sync)
 
 
 def _allocate(sync: GangSync) -> WaitReason | None:
-    """Seat the gang's slots, ask for the rest, and secure them. Returns what else it waits for."""
+    """Allocation the gang's slots, ask for the rest, and secure them. Returns what else it waits
+    for."""
     gang = sync.gang
     if sync.inherited:
         owing.inherit_grant(sync)
-    owing.correct_guesses(sync)
+    owing.correct_estimates(sync)
     owing.give_way(sync)
-    needs = seat_gang(sync, sync.inherited)
+    needs = allocate_gang(sync, sync.inherited)
     while domains.release_strays(sync):
-        needs = seat_gang(sync, inherited=False)
+        needs = allocate_gang(sync, inherited=False)
     owing.revise_grant(sync)
-    room, before = namespace_room(sync), gang.attempt
-    wait = ask_for_room(sync, needs, room.no_members)
+    free, before = namespace_capacity(sync), gang.attempt
+    wait = ask_for_capacity(sync, needs, free.no_members)
     if gang.attempt.clock is not None and pausing.is_shut_out(sync):
         attempts.stop_clock(gang, back_to=before if before.clock is None else None)
-    securing.record_holds(sync, room.no_placeholders or securing.why_no_placeholders(sync))
+    securing.record_holds(sync, free.no_placeholders or securing.why_no_placeholders(sync))
     _secure(sync, whole=wait is None and (not needs or sync.grows_singly))
     return wait
 
@@ -96,7 +100,7 @@ def _fail_timed_out_pods(sync: GangSync) -> set[Pod]:
     if doomed:
         record = {keys.ATTEMPT: sync.gang.attempt.text}
         message = attempts.timeout_message(sync.gang)
-        for pod in filter(sync.unseat, doomed):
+        for pod in filter(sync.deallocate, doomed):
             sync.writes.append(filing.fail(sync.state, pod, TIMED_OUT, message, record))
     return set(doomed)
 
@@ -104,16 +108,19 @@ def _fail_timed_out_pods(sync: GangSync) -> set[Pod]:
 def _secure(sync: GangSync, whole: bool) -> None:
     gang = sync.gang
     started = sync.has_started
-    cache, seats = sync.state.cache, gang.seats
-    usable = (claims.are_bound(cache, seat) and claims.still_suit(cache, seat) for seat in seats)
+    cache, allocations = sync.state.cache, gang.allocations
+    usable = (
+        claims.are_bound(cache, allocation) and claims.still_suit(cache, allocation)
+        for allocation in allocations
+    )
     ready = whole and (started or all(usable))
-    gang.allocation.judge(whole=whole, secured=ready and securing.vacancies_are_secured(sync))
+    gang.allocated.judge(whole=whole, secured=ready and securing.vacancies_are_secured(sync))
     attempts.promise(sync)
-    if gang.allocation.secured and seats and not started:
+    if gang.allocated.secured and allocations and not started:
         domains.count_spread(sync)
-        held = sum(seat.member is None for seat in seats)
+        held = sum(allocation.member is None for allocation in allocations)
         if held and gang.attempt.holds is None:
             note = f"{held} placeholder(s) are bound"
             sync.announce("PlaceholderAllocated", note)
-        note = f"All {len(seats)} slots of the gang are secured"
+        note = f"All {len(allocations)} slots of the gang are secured"
         sync.announce("GangReservationComplete", note)

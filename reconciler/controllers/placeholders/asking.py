@@ -1,4 +1,4 @@
-"""Asking the scheduler for the slots that have no seat."""
+"""Asking the scheduler for the slots that have no allocation."""
 
 from collections import Counter, defaultdict
 
@@ -17,17 +17,17 @@ from reconciler.state.backlog import Ask, Need, Tier
 from reconciler.state.reports import WaitReason
 
 
-def ask_for_room(
+def ask_for_capacity(
     sync: GangSync, needs: list[Need], no_members: WaitReason | None
 ) -> WaitReason | None:
-    """Returns why the gang is not whole, if that is not simply that it waits for room.
+    """Returns why the gang is not whole, if that is not simply that it waits for capacity.
 
-    A gang that has not begun holds room for all its slots or for none, so `needs` may grow. One
+    A gang that has not begun holds capacity for all its slots or for none, so `needs` may grow. One
     that has begun goes first, unless it needs something that it was not granted.
     """
     state, gang, roster = sync.state, sync.gang, sync.roster
     if _is_stranded(sync, needs):
-        domains.move_away(sync, list(gang.seats))
+        domains.move_away(sync, list(gang.allocations))
     begun = _has_begun(sync)
     goes_first = begun and owing.is_owed(sync, needs)
     wait = absent = None
@@ -37,11 +37,11 @@ def ask_for_room(
         begun = goes_first = goes_first and not no_members
     if gang.topology.fault and (needs or not begun):
         wait = invalid_topology(gang.topology.fault)
-    if not begun and (needs or gang.seats):
+    if not begun and (needs or gang.allocations):
         wait = wait or readiness.backing_off(sync)
         if needs or wait:
-            needs[:] = _give_up_seats(sync)
-        # The size of a member that is still to be made is only a guess.
+            needs[:] = _give_up_allocations(sync)
+        # The size of a member that is still to be made is only an estimate.
         if not absent and (cause := beyond_queue_max(gang.app, _requests(needs))):
             sync.reject(dict.fromkeys(roster.pending, cause))
             sync.slots = []
@@ -54,7 +54,7 @@ def ask_for_room(
         ask = filing.enter(state, _ask(sync, _to_ask_for(sync, needs), lead, goes_first), sync.now)
         if begun or _uses_its_time(sync, ask):
             attempts.start_clock(sync)
-        if begun and not goes_first and gang.seats:
+        if begun and not goes_first and gang.allocations:
             sync.peers.outgrown[gang] = None
         if goes_first and ask.wait is not None:
             note = f"{len(needs)} slot(s) lost their room, and go first. {ask.wait.message}"
@@ -64,8 +64,8 @@ def ask_for_room(
             sync.announce("GangExceedsGrant", f"{note}. {ask.wait.message}", warning=True)
     else:
         state.backlog.withdraw(gang.app)
-        sync.peers.in_line.pop(gang, None)
-    if gang.seats:
+        sync.peers.queued.pop(gang, None)
+    if gang.allocations:
         attempts.start_clock(sync)
     return wait
 
@@ -79,11 +79,14 @@ def _to_ask_for(sync: GangSync, needs: list[Need]) -> list[Need]:
 
 
 def _is_stranded(sync: GangSync, needs: list[Need]) -> bool:
-    """Whether its seats tie it to a domain that can no longer hold it, while it can still move."""
+    """Whether its allocations tie it to a domain that can no longer hold it, while it can still
+    move."""
     gang, lead = sync.gang, sync.roster.lead
-    if not (needs and gang.seats and lead and any(rule.required for rule in gang.topology.rules)):
+    if not (
+        needs and gang.allocations and lead and any(rule.required for rule in gang.topology.rules)
+    ):
         return False
-    if sync.has_started or any(seat.sent for seat in gang.seats):
+    if sync.has_started or any(allocation.sent for allocation in gang.allocations):
         return False
     return not fits_when_work_ends(sync.state, _ask(sync, needs, lead, goes_first=True), sync.now)
 
@@ -91,18 +94,18 @@ def _is_stranded(sync: GangSync, needs: list[Need]) -> bool:
 def _uses_its_time(sync: GangSync, ask: Ask) -> bool:
     """Whether the clock of a gang that has not begun is to run."""
     gang = sync.gang
-    if not _waits_in_line_for_free(sync):
+    if not _queues_for_free(sync):
         return ask.some_slot_fits
     if gang.style == "Wait" or ask.wait is None:
         return False
-    if (in_line := sync.peers.in_line.get(gang)) is None:
-        in_line = sync.peers.in_line[gang] = fits_when_work_ends(sync.state, ask, sync.now)
-    if not (in_line or ask.minds_one_slot) and gang.attempt.clock is None:
+    if (queued := sync.peers.queued.get(gang)) is None:
+        queued = sync.peers.queued[gang] = fits_when_work_ends(sync.state, ask, sync.now)
+    if not (queued or ask.minds_one_slot) and gang.attempt.clock is None:
         sync.recheck = sync.now  # to ask again, and be told when one slot would fit
-    return not in_line and ask.some_slot_fits
+    return not queued and ask.some_slot_fits
 
 
-def _waits_in_line_for_free(sync: GangSync) -> bool:
+def _queues_for_free(sync: GangSync) -> bool:
     """A gang that has asked for no timeout is not split by one while running work holds it up."""
     gang = sync.gang
     silent = gang.declaration is not None and not gang.declaration.parameters_text
@@ -113,13 +116,16 @@ def _has_begun(sync: GangSync) -> bool:
     record = attempts.recorded(sync)
     return (
         sync.has_started
-        or bool(sync.gang.seats and record and record.holds)
-        or any(seat.awaiting or sync.state.seats.is_taken(seat) for seat in sync.gang.seats)
+        or bool(sync.gang.allocations and record and record.holds)
+        or any(
+            allocation.awaiting or sync.state.allocations.is_taken(allocation)
+            for allocation in sync.gang.allocations
+        )
     )
 
 
-def _give_up_seats(sync: GangSync) -> list[Need]:
-    sync.release_seats()
+def _give_up_allocations(sync: GangSync) -> list[Need]:
+    sync.release_allocations()
     needs = []
     for each in sync.slots:
         needs += [Need(pod, each.group.name) for pod in each.members]
@@ -145,6 +151,6 @@ def _ask(sync: GangSync, needs: list[Need], lead: Pod, goes_first: bool) -> Ask:
         filing.lay_out(ask, layouts.of(range(len(needs))))
     if not goes_first and sync.has_started:  # its running members may end only once these have run
         ask.parent = durations.parent_of(cache, app, lead)
-    in_vain = sync.peers.in_line.get(sync.gang) is False or not _waits_in_line_for_free(sync)
+    in_vain = sync.peers.queued.get(sync.gang) is False or not _queues_for_free(sync)
     ask.minds_one_slot = sync.gang.attempt.clock is None and in_vain
     return ask

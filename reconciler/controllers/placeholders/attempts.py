@@ -1,6 +1,6 @@
 """An attempt's life, all of it.
 
-    Waiting ──room for one slot──▶ Securing ──a member is bound──▶ Started
+    Waiting ──capacity for one slot──▶ Securing ──a member is bound──▶ Started
                                       │                               │
                                       └───────── the timeout ─────────┴──▶ Failed (Hard)
                                                                            Released (Soft, or
@@ -101,7 +101,7 @@ def promise(sync: GangSync) -> None:
     """
     gang = sync.gang
     promised, newest_pod = dict(gang.attempt.used), gang.attempt.newest_pod
-    for each in sync.slots if gang.allocation.secured or gang.attempt.used else ():
+    for each in sync.slots if gang.allocated.secured or gang.attempt.used else ():
         if each.members:
             promised[each.group.name] = promised.get(each.group.name, 0) + len(each.members)
             newest_pod = max(newest_pod, _newest(each.members))
@@ -119,27 +119,26 @@ def note_grant(sync: GangSync) -> None:
 def check_clock(sync: GangSync) -> bool:
     """End the attempt if its time is up. Returns whether it did."""
     state, gang, roster, now = sync.state, sync.gang, sync.roster, sync.now
-    due = gang.attempt.deadline(gang.declaration.timeout) if gang.declaration else None
+    deadline = gang.attempt.deadline(gang.declaration.timeout) if gang.declaration else None
     owed = sum(each.owed for each in sync.slots)
-    if due is None or not owed or gang.declaration is None:
+    if deadline is None or not owed or gang.declaration is None:
         return False
     members = [pod for each in sync.slots for pod in each.members]
     if (
-        gang.allocation.secured
+        gang.allocated.secured
         and members
         and not any(state.refusals.get(pod.uid) for pod in members)
     ):
-        gang.progress.secured_since = (
-            gang.progress.secured_since or now
-        )  # past the timeout, after an outage
-        due = max(due, gang.progress.secured_since) + _FINISHING_SECONDS
+        # Past the timeout, after an outage.
+        gang.progress.secured_since = gang.progress.secured_since or now
+        deadline = max(deadline, gang.progress.secured_since) + _FINISHING_SECONDS
     ask = state.backlog.asks.get(gang.app)
-    if sync.peers.in_line.get(gang):
+    if sync.peers.queued.get(gang):
         return False  # it was hopeless when its clock started, and now has only to wait its turn
-    if sync.is_before(due) or (ask and ask.wait is None):  # one last try, after an outage
+    if sync.is_before(deadline) or (ask and ask.wait is None):  # one last try, after an outage
         return False
     waiting = bool(members) or any(each.blocked for each in sync.slots)
-    stranded = waiting or not (gang.allocation.secured or sync.has_started)
+    stranded = waiting or not (gang.allocated.secured or sync.has_started)
     jobs = state.cache.jobs.of_pod
     # Our own requeue must not be what fails a gang, or splits it.
     if stranded and (gang.style == "Wait" or any(jobs[p.uid].last_requeue for p in roster.live)):
@@ -196,7 +195,7 @@ def record_writes(sync: GangSync) -> list[PatchPod]:
     """Copy the record to enough pods, unless Bindings are about to."""
     gang, roster = sync.gang, sync.roster
     attempt = gang.attempt
-    if gang.allocation.secured and gang.allocation.has_members:
+    if gang.allocated.secured and gang.allocated.has_members:
         return []
 
     def is_of_a_past_loss(record: Attempt) -> bool:
@@ -221,8 +220,8 @@ def record_writes(sync: GangSync) -> list[PatchPod]:
     # unbound, unless the record says that every promised slot was used.
     ambiguous = any(pod.created <= attempt.newest_pod for pod in roster.pending)
 
-    grant_is_due = bool(roster.live) and not sync.is_before(gang.progress.write_grant_at or 0)
-    if grant_is_due:
+    grant_is_pending = bool(roster.live) and not sync.is_before(gang.progress.write_grant_at or 0)
+    if grant_is_pending:
         gang.progress.write_grant_at = None
 
     def essence(record: Attempt) -> tuple[object, ...]:
@@ -232,11 +231,11 @@ def record_writes(sync: GangSync) -> list[PatchPod]:
             record.short_since,
             record.promised,
             ambiguous and record.used,
-            grant_is_due and record.granted,
+            grant_is_pending and record.granted,
         )
 
-    standing = [p for p in roster.placeholders if p.live and p.uid not in gang.placeholders.leaving]
-    candidates = roster.live or standing
+    existing = [p for p in roster.placeholders if p.live and p.uid not in gang.placeholders.leaving]
+    candidates = roster.live or existing
     if not candidates and (on_pods is None or essence(on_pods) != essence(attempt)):
         outlasting = (pod for pod in (*roster.ended, *roster.placeholders) if not pod.deleting)
         candidates = list(outlasting)[:1]
@@ -268,9 +267,9 @@ def _read_records(sync: GangSync) -> bool:
     migrated = [pod for pod in roster.running if pod.ours.recorded_queue is None]
     if latest is None and migrated and gang.declaration and gang.attempt.clock is None:
         # YuniKorn started this gang, so it owes only the slots that still have placeholders.
-        standing = count_by_group(pod for pod in roster.placeholders if pod.live)
+        existing = count_by_group(pod for pod in roster.placeholders if pod.live)
         groups = gang.declaration.groups.items()
-        used = {name: n for name, group in groups if (n := group.min_members - standing[name]) > 0}
+        used = {name: n for name, group in groups if (n := group.min_members - existing[name]) > 0}
         revise(gang, used=used)
     return False
 
@@ -280,7 +279,7 @@ def _count_used(sync: GangSync, inherited: bool) -> None:
     attempt = gang.attempt
     if gang.declaration is None:
         return
-    arrived = gang.allocation.take_arrivals()
+    arrived = gang.allocated.take_arrivals()
     former = (pod for pod in roster.ended if pod.node and sync.is_of_attempt(pod))
     seen = count_by_group((*roster.running, *former))
     trust_promises = inherited and bool(seen or attempt.used)
@@ -299,9 +298,11 @@ def _count_used(sync: GangSync, inherited: bool) -> None:
 
 def _is_alive(sync: GangSync) -> bool:
     gang, roster = sync.gang, sync.roster
-    seats = (sync.state.seats.of_pod.get(pod.uid) for pod in roster.joining)
-    # An extra member that has been given room is as good as running.
-    if roster.running or any(seat is not None and seat.group is None for seat in seats):
+    allocations = (sync.state.allocations.of_pod.get(pod.uid) for pod in roster.joining)
+    # An extra member that has been given capacity is as good as running.
+    if roster.running or any(
+        allocation is not None and allocation.group is None for allocation in allocations
+    ):
         return True
     attempt = gang.attempt
     covers_some = any(pod.created <= attempt.newest_pod for pod in roster.joining)
@@ -311,13 +312,15 @@ def _is_alive(sync: GangSync) -> bool:
         carried = any(sync.is_of_attempt(pod) for pod in roster.pending)
         # Placeholders that came before any pod were waiting for these.
         return attempt.clock is None or covers_some or carried or not attempt.newest_pod
-    if not {seat.member for seat in gang.seats}.isdisjoint(pod.uid for pod in roster.pending):
+    if not {allocation.member for allocation in gang.allocations}.isdisjoint(
+        pod.uid for pod in roster.pending
+    ):
         return True
     # Members that have succeeded are done rather than gone: a Job's next pods take the slots left.
     succeeded = any(p.phase == "Succeeded" and sync.is_of_attempt(p) for p in roster.ended)
-    standing = any(p.live and p.uid not in gang.placeholders.leaving for p in roster.placeholders)
+    existing = any(p.live and p.uid not in gang.placeholders.leaving for p in roster.placeholders)
     unfinished = covers_some and attempt.promised != attempt.used
-    return succeeded and (standing or bool(attempt.holds) or unfinished)
+    return succeeded and (existing or bool(attempt.holds) or unfinished)
 
 
 def _next(state: LeaderState, last: Attempt) -> Attempt:

@@ -15,12 +15,12 @@ from reconciler.kube.errors import ApiError, is_final
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt, Phase
 from reconciler.scheduler.placement.levels import labels_of_note
+from reconciler.state.allocations import Allocation
 from reconciler.state.applications import AppKey, Application
 from reconciler.state.backlog import Owner
 from reconciler.state.gangs import GangStatus
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
-from reconciler.state.seats import Seat
 
 _PAUSE_PER_POD = 50e-6  # between syncs of a gang of more than _SMALL_GANG pods
 _SMALL_GANG = 200
@@ -47,33 +47,35 @@ class PlaceholderController(Controller[Application | Chore]):
         self._failed_attempts: OrderedDict[AppKey, Attempt] = OrderedDict()
         self._outbox = Outbox("placeholder writes", state.reports, Lane.BULK)
         self._outbox.on_answer, self.senders = self._note_answer, [self._outbox]
-        changes, seats = state.cache.changes, state.seats
-        changes.app.subscribe(lambda app, moved: self._mark(app))
-        changes.claims.subscribe(self._mark)
+        changes, allocations = state.cache.changes, state.allocations
+        changes.app.subscribe(lambda app, moved: self._enqueue(app))
+        changes.claims.subscribe(self._enqueue)
         changes.node.subscribe(self._node_changed)
         changes.namespace.subscribe(self._namespace_changed)
-        changes.config.subscribe(self._mark_all)
-        changes.autoscaler.subscribe(lambda name: self._mark_those_with_unbound_placeholders())
+        changes.config.subscribe(self._enqueue_all)
+        changes.autoscaler.subscribe(lambda name: self._enqueue_those_with_unbound_placeholders())
         changes.config.subscribe(self._recheck_clocks)
         changes.ledger.subscribe(self._ledger_changed)
-        seats.granted.subscribe(self._granted)
-        seats.deserted.subscribe(self._unsecure)
-        seats.released.subscribe(self._released)
-        seats.freed.subscribe(lambda seat: self._mark(seat.app))
-        seats.filled.subscribe(self._filled)
-        seats.refused.subscribe(lambda seat, error: self._placeholders_refused(seat.app, error))
-        state.backlog.outdated.subscribe(self._mark)
-        state.backlog.told.subscribe(lambda ask: self._mark(ask.app))
-        state.refusals.changed.subscribe(lambda uid, old, new: self._mark(uid))
-        state.reservations.changed.subscribe(lambda owner, old, new: self._mark_outgrown())
+        allocations.granted.subscribe(self._granted)
+        allocations.deserted.subscribe(self._unsecure)
+        allocations.released.subscribe(self._released)
+        allocations.freed.subscribe(lambda allocation: self._enqueue(allocation.app))
+        allocations.filled.subscribe(self._filled)
+        allocations.refused.subscribe(
+            lambda allocation, error: self._placeholders_refused(allocation.app, error)
+        )
+        state.backlog.outdated.subscribe(self._enqueue)
+        state.backlog.reported.subscribe(lambda ask: self._enqueue(ask.app))
+        state.refusals.changed.subscribe(lambda uid, old, new: self._enqueue(uid))
+        state.reservations.changed.subscribe(lambda owner, old, new: self._enqueue_outgrown())
         state.victim_chosen.subscribe(self._victim_chosen)
-        self._mark_all()
+        self._enqueue_all()
 
     def reconcile(self, key: Application | Chore, now: float) -> Sequence[Write]:
         if key is Chore.RECHECK_CLOCKS:
-            for each in self.peers.in_line:
-                self.due.mark(each.app)
-            self.peers.in_line.clear()
+            for each in self.peers.queued:
+                self.work_queue.enqueue(each.app)
+            self.peers.queued.clear()
             return ()
         state, app = self._state, key
         if not (app.pods or app.placeholders):
@@ -84,10 +86,10 @@ class PlaceholderController(Controller[Application | Chore]):
             progress = Progress(taking_over=any(pod.sequence <= self._term_began for pod in pods))
             attempt = self._failed_attempts.pop(app.key, _FIRST)
             gang = self._gangs[app] = Gang(app, attempt, progress)
-        # One that has lost a seat asks at once, or other work would be given what it needs.
-        must_ask = gang.allocation.shrunk and app not in state.backlog.asks
+        # One that has lost an allocation asks at once, or other work would be given what it needs.
+        must_ask = gang.allocated.shrunk and app not in state.backlog.asks
         if now < gang.next_sync and not must_ask:
-            self.due.mark_at(app, gang.next_sync)
+            self.work_queue.enqueue_at(app, gang.next_sync)
             return ()
         uncounted = self.peers.uncounted(gang)
         sync = advance(state, gang, self.peers, now)
@@ -95,11 +97,11 @@ class PlaceholderController(Controller[Application | Chore]):
         self._table.set(app, gang.status)
         if uncounted and uncounted - (self.peers.uncounted(gang) or Counter()):
             self._namespace_changed(app.key.namespace)
-        self.due.unmark(app)  # what the sync itself changed, it has seen
+        self.work_queue.dequeue(app)  # what the sync itself changed, it has seen
         for refusal in filter(None, map(state.refusals.get, app.pods)) if state.refusals else ():
             sync.is_before(refusal.until)
-        self.due.mark_at(app, sync.recheck)
-        size = len(app.pods) + len(app.placeholders) + len(gang.seats)
+        self.work_queue.enqueue_at(app, sync.recheck)
+        size = len(app.pods) + len(app.placeholders) + len(gang.allocations)
         gang.next_sync = now + size * _PAUSE_PER_POD if size > _SMALL_GANG else 0
         return ()
 
@@ -107,13 +109,13 @@ class PlaceholderController(Controller[Application | Chore]):
         """All its pods are gone. A failed attempt is remembered, so that the next backs off."""
         if (gang := self._gangs.get(app)) is None:
             return
-        for seat in list(gang.seats):
-            self._state.seats.release(seat)
+        for allocation in list(gang.allocations):
+            self._state.allocations.release(allocation)
         self._state.backlog.withdraw(app)
         self._state.commitments.put(gang, None)
         self._outbox.post(app, ())
         self.peers.forget(gang)
-        self.due.forget(app)
+        self.work_queue.forget(app)
         del self._gangs[app]
         self._table.set(app, None)
         if gang.attempt.phase is Phase.FAILED:
@@ -131,27 +133,27 @@ class PlaceholderController(Controller[Application | Chore]):
             if error is not None and is_final(error) and order.wanted:
                 self._placeholders_refused(app, str(error))
 
-    def _mark(self, owner: Owner) -> None:
+    def _enqueue(self, owner: Owner) -> None:
         app = self._state.cache.apps.of_pod.get(owner) if isinstance(owner, str) else owner
         if app is not None and app.is_gang:
-            self.due.mark(app)
+            self.work_queue.enqueue(app)
 
-    def _mark_all(self) -> None:
+    def _enqueue_all(self) -> None:
         for app in self._state.cache.apps:
-            self._mark(app)
+            self._enqueue(app)
 
-    def _mark_those_with_unbound_placeholders(self) -> None:
-        for gang in self.peers.unseated_placeholders:
-            self.due.mark(gang.app)
+    def _enqueue_those_with_unbound_placeholders(self) -> None:
+        for gang in self.peers.unallocated_placeholders:
+            self.work_queue.enqueue(gang.app)
 
-    def _mark_outgrown(self) -> None:
+    def _enqueue_outgrown(self) -> None:
         for gang in self.peers.outgrown:
-            self.due.mark(gang.app)
+            self.work_queue.enqueue(gang.app)
 
     def _recheck_clocks(self) -> None:
-        if gangs := len(self.peers.in_line):
+        if gangs := len(self.peers.queued):
             pause = max(_RECHECK_SECONDS, gangs * _RECHECK_SECONDS_PER_GANG)
-            self.due.mark_at(Chore.RECHECK_CLOCKS, self._state.cache.now + pause)
+            self.work_queue.enqueue_at(Chore.RECHECK_CLOCKS, self._state.cache.now + pause)
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
         entry = new or old
@@ -163,50 +165,50 @@ class PlaceholderController(Controller[Application | Chore]):
         cache, ledger = self._state.cache, self._state.cache.ledger
         if (labels := labels_of_note(cache)) != self._labels:
             self._labels = labels
-            self._mark_all()
+            self._enqueue_all()
         for key in ledger.on_node.get(name, ()):
             app = ledger.entries[key].app
-            if app is not None and (app.placeholders or key in self._seats_of(app)):
-                self.due.mark(app)
+            if app is not None and (app.placeholders or key in self._allocations_of(app)):
+                self.work_queue.enqueue(app)
 
-    def _seats_of(self, app: Application) -> Container[object]:
-        return self._gangs[app].seats if app in self._gangs else ()
+    def _allocations_of(self, app: Application) -> Container[object]:
+        return self._gangs[app].allocations if app in self._gangs else ()
 
     def _namespace_changed(self, namespace: str) -> None:
         for gang in self.peers.with_vacancies.get(namespace, ()):
-            self.due.mark(gang.app)
+            self.work_queue.enqueue(gang.app)
 
-    def _granted(self, seat: Seat) -> None:
-        if seat.group is not None:
-            self._gangs[seat.app].allocation.note_granted(seat)
-            self.due.mark(seat.app)
+    def _granted(self, allocation: Allocation) -> None:
+        if allocation.group is not None:
+            self._gangs[allocation.app].allocated.note_granted(allocation)
+            self.work_queue.enqueue(allocation.app)
 
-    def _unsecure(self, seat: Seat) -> None:
-        if (gang := self._gangs.get(seat.app)) is not None and gang.allocation.whole:
-            gang.allocation.judge(whole=False)
-            self._table.set(seat.app, gang.status)
+    def _unsecure(self, allocation: Allocation) -> None:
+        if (gang := self._gangs.get(allocation.app)) is not None and gang.allocated.whole:
+            gang.allocated.judge(whole=False)
+            self._table.set(allocation.app, gang.status)
 
-    def _released(self, seat: Seat, cause: str | None) -> None:
-        if (gang := self._gangs.get(seat.app)) is not None and seat in gang.seats:
-            if cause and seat.placeholder:
-                securing.dismiss(gang, seat.placeholder, cause)
+    def _released(self, allocation: Allocation, cause: str | None) -> None:
+        if (gang := self._gangs.get(allocation.app)) is not None and allocation in gang.allocations:
+            if cause and allocation.placeholder:
+                securing.dismiss(gang, allocation.placeholder, cause)
             if cause == "preempted":
                 gang.grant.revoke()
-            gang.allocation.note_released(seat)
-            self._unsecure(seat)
-            self.due.mark(seat.app)
+            gang.allocated.note_released(allocation)
+            self._unsecure(allocation)
+            self.work_queue.enqueue(allocation.app)
 
-    def _filled(self, seat: Seat, pod: Pod) -> None:
-        if (gang := self._gangs.get(seat.app)) is not None:
+    def _filled(self, allocation: Allocation, pod: Pod) -> None:
+        if (gang := self._gangs.get(allocation.app)) is not None:
             gang.grant.note_bound([pod.uid])
-            if seat.group is not None:
-                gang.allocation.note_filled(seat, seat.group)
+            if allocation.group is not None:
+                gang.allocated.note_filled(allocation, allocation.group)
 
     def _placeholders_refused(self, app: Application, error: str) -> None:
         if (gang := self._gangs.get(app)) is not None:
             securing.refuse(gang, error)
             self._table.set(app, gang.status)
-            self.due.mark(app)
+            self.work_queue.enqueue(app)
 
     def _victim_chosen(self, app: Application) -> None:
         if (gang := self._gangs.get(app)) is not None:

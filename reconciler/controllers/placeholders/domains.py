@@ -1,16 +1,16 @@
-"""Keeping a gang's seats and asks to its topology."""
+"""Keeping a gang's allocations and asks to its topology."""
 
 from collections.abc import Collection, Hashable, Sequence
 
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.scheduler.placement.domains.layouts import Layouts, with_nodes
 from reconciler.scheduler.placement.domains.ranks import Ranks
-from reconciler.scheduler.placement.domains.rules import ruling_for
+from reconciler.scheduler.placement.domains.rules import constraints_for
 from reconciler.scheduler.placement.levels import spread
 from reconciler.scheduler.preemption.victims import is_elastic
+from reconciler.state.allocations import Allocation
 from reconciler.state.backlog import Need
 from reconciler.state.layout import Tie
-from reconciler.state.seats import Seat
 
 MOST_COUNTED_DOMAINS = 8
 
@@ -21,7 +21,7 @@ def revise_rules(sync: GangSync) -> None:
     if (lead := roster.lead) is None:
         return
     started = sync.has_started
-    ruling = ruling_for(
+    constraints = constraints_for(
         sync.state.cache,
         gang.declaration.groups if gang.declaration else {},
         roster.live,
@@ -30,16 +30,18 @@ def revise_rules(sync: GangSync) -> None:
         partly_run=started or any(pod.phase == "Succeeded" for pod in roster.ended),
     )
     if gang.attempt.phase.has_ended:  # what no one model can hold still runs, singly
-        ruling = ruling._replace(rules=tuple(r for r in ruling.rules if r.tie is not Tie.MODEL))
+        constraints = constraints._replace(
+            rules=tuple(r for r in constraints.rules if r.tie is not Tie.MODEL)
+        )
     size = gang.declaration.size if gang.declaration else 0
-    if ruling.is_strict and (len(roster.live) > size or is_elastic(gang.app, roster.live)):
-        rules = (each._replace(may_grow=each.tie is Tie.DOMAIN) for each in ruling.rules)
-        ruling = ruling._replace(rules=tuple(rules))
-    gang.topology = ruling
-    for rule in ruling.rules:
+    if constraints.is_strict and (len(roster.live) > size or is_elastic(gang.app, roster.live)):
+        rules = (each._replace(may_grow=each.tie is Tie.DOMAIN) for each in constraints.rules)
+        constraints = constraints._replace(rules=tuple(rules))
+    gang.topology = constraints
+    for rule in constraints.rules:
         if rule.until is not None:
             sync.is_before(rule.until)
-    for note in ruling.warnings if lead.pending else ():
+    for note in constraints.warnings if lead.pending else ():
         sync.say(lead, "TopologyWarning", note)
 
 
@@ -49,26 +51,31 @@ def layouts_for(sync: GangSync, needs: Sequence[Need]) -> Layouts | None:
         return None
     groups = gang.declaration.groups if gang.declaration else ()
     return Layouts(
-        state, gang.topology.rules, groups, with_nodes(state, gang.app, gang.seats), needs
+        state, gang.topology.rules, groups, with_nodes(state, gang.app, gang.allocations), needs
     )
 
 
-def by_rank(sync: GangSync, vacant: Collection[Seat]) -> dict[int | None, Seat]:
-    """Members that come later take the seats that were planned for their ranks."""
+def by_rank(sync: GangSync, vacant: Collection[Allocation]) -> dict[int | None, Allocation]:
+    """Members that come later take the allocations that were planned for their ranks."""
     if not (sync.gang.topology.rules and vacant):
         return {}
-    if not all(seat in sync.ranks for seat in vacant):
+    if not all(allocation in sync.ranks for allocation in vacant):
         sync.ranks = _ranks(sync).index
-    return {sync.ranks[seat]: seat for seat in vacant if seat in sync.ranks}
+    return {sync.ranks[allocation]: allocation for allocation in vacant if allocation in sync.ranks}
 
 
 def release_strays(sync: GangSync) -> bool:
-    """Seats can break a rule after a relabelling, or a crash in a move. Returns whether any did."""
+    """Allocations can break a rule after a relabelling, or a crash in a move. Returns whether any
+    did."""
     gang = sync.gang
-    if not (gang.seats and any(rule.required for rule in gang.topology.rules)):
+    if not (gang.allocations and any(rule.required for rule in gang.topology.rules)):
         return False
     strays: list[Hashable] = _ranks(sync, ranked=False).strays
-    own = [seat for seat in strays if isinstance(seat, Seat) and seat in gang.seats]
+    own = [
+        allocation
+        for allocation in strays
+        if isinstance(allocation, Allocation) and allocation in gang.allocations
+    ]
     move_away(sync, own)
     return bool(own)
 
@@ -81,13 +88,13 @@ def count_spread(sync: GangSync) -> None:
     ]
     if labels and gang.events.is_new_in(gang.attempt.number, "spread"):
         named = (each for each in labels if each and each != state.cache.tuning.model_label)
-        for label, count in spread(state.cache, (s.node for s in gang.seats), named).items():
+        for label, count in spread(state.cache, (s.node for s in gang.allocations), named).items():
             state.tally[f"spread {label} {min(count, MOST_COUNTED_DOMAINS)}"] += 1
 
 
-def move_away(sync: GangSync, seats: Sequence[Seat]) -> None:
-    for seat in seats:
-        sync.state.seats.release(seat, "moved")
+def move_away(sync: GangSync, allocations: Sequence[Allocation]) -> None:
+    for allocation in allocations:
+        sync.state.allocations.release(allocation, "moved")
 
 
 def _ranks(sync: GangSync, *, ranked: bool = True) -> Ranks:
@@ -95,6 +102,6 @@ def _ranks(sync: GangSync, *, ranked: bool = True) -> Ranks:
     return Ranks(
         state.cache,
         gang.topology.rules,
-        list(with_nodes(state, gang.app, gang.seats)),
+        list(with_nodes(state, gang.app, gang.allocations)),
         ranked=ranked,
     )

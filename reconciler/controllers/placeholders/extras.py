@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from reconciler.controllers.filing import check, hold_back, line_up
+from reconciler.controllers.filing import add_to_backlog, check, hold_back
 from reconciler.controllers.placeholders.domains import layouts_for
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.roster import count_by_group
@@ -17,21 +17,23 @@ from reconciler.state.commitments import Commitment, Holder, Purpose
 _PREEMPTED_SECONDS = 3600  # a victim can take this long to end
 
 
-def line_up_extras(sync: GangSync, pods: list[Pod]) -> None:
+def add_extras_to_backlog(sync: GangSync, pods: list[Pod]) -> None:
     """Each waits on its own. One that a lost member's slot covers goes first."""
     state, gang = sync.state, sync.gang
     lost = defaultdict(int, sync.lost_members)
 
     def replaces_one(pod: Pod) -> bool:
         group = pod.ours.group or ""
-        may = lost[group] > 0 and (pod.uid in state.seats.of_pod or not check(state, pod, sync.now))
+        may = lost[group] > 0 and (
+            pod.uid in state.allocations.of_pod or not check(state, pod, sync.now)
+        )
         lost[group] -= (does := may and gang.grant.claim(group, [pod.shape]))
         return does
 
     for pod in pods:
-        if pod.uid in state.seats.of_pod:
+        if pod.uid in state.allocations.of_pod:
             replaces_one(pod)
-    pods = [pod for pod in pods if pod.uid not in state.seats.of_pod]
+    pods = [pod for pod in pods if pod.uid not in state.allocations.of_pod]
     slots = ask.needs if pods and (ask := state.backlog.asks.get(gang.app)) else []
     layouts = layouts_for(sync, [*slots, *map(Need, pods)])
     # Until a domain is chosen, only one ask may choose it.
@@ -45,7 +47,7 @@ def line_up_extras(sync: GangSync, pods: list[Pod]) -> None:
             hold_back(state, pod, awaiting_first(min(rule.label or "" for rule, _ in shared)))
         else:
             layout = layouts.of([number], whole=False) if layouts else None
-            line_up(state, pod, gang.app, sync.now, first=replaces, layout=layout)
+            add_to_backlog(state, pod, gang.app, sync.now, first=replaces, layout=layout)
             choosing |= unsettled if pod.uid in state.backlog.asks else set()
     _keep_quota(sync, lost)
 

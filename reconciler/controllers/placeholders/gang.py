@@ -8,24 +8,24 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from reconciler.controllers.placeholders.allocation import Allocation
+from reconciler.controllers.placeholders.allocation import GangAllocations
 from reconciler.controllers.placeholders.grant import Grant
-from reconciler.controllers.placeholders.notices import Events
+from reconciler.controllers.placeholders.notices import GangEvents
 from reconciler.model.config.tree import TimeoutStyle
 from reconciler.model.declaration import Declaration
 from reconciler.model.records import Attempt
 from reconciler.model.shape import Shape, Template
-from reconciler.scheduler.placement.domains.rules import Ruling
+from reconciler.scheduler.placement.domains.rules import TopologyConstraints
+from reconciler.state.allocations import Allocation
 from reconciler.state.applications import Application
 from reconciler.state.gangs import GangStatus
-from reconciler.state.seats import Seat
 
 
 @dataclass(slots=True)
 class Progress:
     """What this leader knows of the attempt, beside its record."""
 
-    taking_over: bool  # it had pods before this leader's term, and has not been seated since
+    taking_over: bool  # it had pods before this leader's term, and has not been allocated since
     believes_records_until: float = -math.inf
     secured_since: float | None = None  # with members to bind
     write_grant_at: float | None = None  # if the pods have an earlier one
@@ -63,19 +63,19 @@ class Gang:
     attempt: Annotated[Attempt, "attempts"]
     progress: Annotated[Progress, "attempts"]
     declaration: Annotated[Declaration | None, "vetting"] = None
-    topology: Annotated[Ruling, "domains"] = field(default_factory=Ruling)
+    topology: Annotated[TopologyConstraints, "domains"] = field(default_factory=TopologyConstraints)
     sizes: Annotated[Sizes, "slots"] = field(default_factory=Sizes)
-    allocation: Annotated[Allocation, "allocation"] = field(default_factory=Allocation)
+    allocated: Annotated[GangAllocations, "allocation"] = field(default_factory=GangAllocations)
     grant: Annotated[Grant, "grant"] = field(default_factory=Grant)
     placeholders: Annotated[Placeholders, "securing"] = field(default_factory=Placeholders)
     losses: Annotated[Losses, "extras"] = field(default_factory=Losses)
     below_minimum_since: Annotated[float | None, "recovery"] = None
-    events: Annotated[Events, "notices"] = field(default_factory=Events)
+    events: Annotated[GangEvents, "notices"] = field(default_factory=GangEvents)
     next_sync: Annotated[float, "controller"] = 0  # a huge gang is not synced after every event
 
     @property
-    def seats(self) -> Collection[Seat]:
-        return self.allocation.seats
+    def allocations(self) -> Collection[Allocation]:
+        return self.allocated.allocations
 
     @property
     def style(self) -> TimeoutStyle:
@@ -92,12 +92,12 @@ class Gang:
             self.attempt,
             self.declaration,
             self.style,
-            self.allocation.whole,
-            self.allocation.secured,
+            self.allocated.whole,
+            self.allocated.secured,
             self.placeholders.refusal is not None,
             self.sizes.templates,
-            self.allocation.seats,
-            self.allocation.arrived,
+            self.allocated.allocations,
+            self.allocated.arrived,
             self.placeholders.leaving,
             self.sizes.surplus,
             self.below_minimum_since is not None,

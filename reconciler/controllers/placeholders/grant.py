@@ -1,7 +1,7 @@
 """The slots that a gang was granted in its turn. It goes ahead of other work only for those.
 
-A slot enters the grant when the gang holds it, as a seat or as a member that was bound in one. It
-stays for a while after it is lost, so that a new seat or a replacement can claim it.
+A slot enters the grant when the gang holds it, as an allocation or as a member that was bound in
+one. It stays for a while after it is lost, so that a new allocation or a replacement can claim it.
 """
 
 import math
@@ -26,11 +26,11 @@ _KINDS_RECORDED = 16  # of a group, so that the record stays small
 Record = dict[str, list[GrantedSlots]]
 
 
-class _Kind(NamedTuple):
+class _SlotKind(NamedTuple):
     size: tuple[tuple[str, int], ...]
     rules: str | None
 
-    def covers(self, other: "_Kind") -> bool:
+    def covers(self, other: "_SlotKind") -> bool:
         return self.rules in (None, other.rules) and not excess(dict(other.size), dict(self.size))
 
     @property
@@ -39,13 +39,13 @@ class _Kind(NamedTuple):
         return sum(n for name, n in self.size if "/" in name), sum(n for _, n in self.size)
 
 
-_known = WeakKeyDictionary[Shape, _Kind]()
+_known = WeakKeyDictionary[Shape, _SlotKind]()
 
 
 class SlotSet:
     """A multiset of slots. Each has a size, and the rules that chose its node."""
 
-    def __init__(self, kinds: Mapping[_Kind, int]) -> None:
+    def __init__(self, kinds: Mapping[_SlotKind, int]) -> None:
         self.kinds = Counter(kinds)
 
     def take(self, shapes: Iterable[Shape]) -> int:
@@ -61,7 +61,7 @@ class SlotSet:
                     del self.kinds[each]
         return before - self.kinds.total()
 
-    def smallest(self, count: int) -> Counter[_Kind]:
+    def smallest(self, count: int) -> Counter[_SlotKind]:
         return Counter(sorted(self.kinds.elements(), key=lambda each: each.worth)[:count])
 
 
@@ -71,8 +71,9 @@ class Grant:
     __slots__ = ("_claimed", "_kinds", "_lost_at", "_unclaimed", "granted_pods")
 
     def __init__(self) -> None:
-        self.granted_pods: set[str] = set()  # bound in a seat, and not by their owner's own choice
-        self._kinds = defaultdict[str, Counter[_Kind]](Counter)
+        # Bound in an allocation, and not by their owner's own choice.
+        self.granted_pods: set[str] = set()
+        self._kinds = defaultdict[str, Counter[_SlotKind]](Counter)
         self._lost_at: dict[str, list[float]] = {}  # for each slot that is not held, oldest first
         self._unclaimed: dict[str, SlotSet] = {}
         self._claimed = Counter[str]()
@@ -88,7 +89,7 @@ class Grant:
         self._kinds.clear()
         for group, slots in record.items():
             for each in slots:
-                self._kinds[group][_Kind(_sorted(each.size), each.rules)] += each.count
+                self._kinds[group][_SlotKind(_sorted(each.size), each.rules)] += each.count
 
     def assume(self, group: str, shapes: Iterable[Shape]) -> None:
         """Enter slots that were granted by a scheduler that kept no record of them."""
@@ -152,7 +153,7 @@ class Grant:
 
 
 @lru_cache(maxsize=1024)
-def _recorded(counts: frozenset[tuple[_Kind, int]]) -> list[GrantedSlots]:
+def _recorded(counts: frozenset[tuple[_SlotKind, int]]) -> list[GrantedSlots]:
     """Kinds past the limit become one, of the size that all of them cover."""
     kinds = sorted(counts, key=lambda each: (-each[1], each[0].size, each[0].rules or ""))
     slots = [
@@ -166,12 +167,12 @@ def _recorded(counts: frozenset[tuple[_Kind, int]]) -> list[GrantedSlots]:
     return slots
 
 
-def _requests(kinds: Iterable[_Kind]) -> Resources:
+def _requests(kinds: Iterable[_SlotKind]) -> Resources:
     return total(scaled(dict(kind.size), count) for kind, count in Counter(kinds).items())
 
 
-def _kinds(shapes: Iterable[Shape]) -> Counter[_Kind]:
-    kinds = Counter[_Kind]()
+def _kinds(shapes: Iterable[Shape]) -> Counter[_SlotKind]:
+    kinds = Counter[_SlotKind]()
     for shape, count in Counter(shapes).items():
         if (kind := _known.get(shape)) is None:
             kind = _known[shape] = _kind_of(shape)
@@ -179,12 +180,12 @@ def _kinds(shapes: Iterable[Shape]) -> Counter[_Kind]:
     return kinds
 
 
-def _kind_of(shape: Shape) -> _Kind:
+def _kind_of(shape: Shape) -> _SlotKind:
     affinity = (shape.placement.get("affinity") or {}).get("nodeAffinity") or {}
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
     rules = [each or None for each in (shape.placement.get("nodeSelector"), required)]
     text = orjson.dumps(rules, option=orjson.OPT_SORT_KEYS).decode()
-    return _Kind(_sorted(shape.requests), digest(text) if any(rules) else "")
+    return _SlotKind(_sorted(shape.requests), digest(text) if any(rules) else "")
 
 
 def _sorted(size: Resources) -> tuple[tuple[str, int], ...]:

@@ -28,7 +28,7 @@ _ANNOTATIONS = {
 def placeholder_names(tuning: Tuning, gang: Gang, slots: Slots) -> Iterator[str]:
     """Without end. They follow from the slot, so a create that is repeated is a conflict."""
     key, group = gang.app.key, slots.group.name
-    unique = digest(tuning.scheduler_name, key.namespace, key.id + key.variant, group)[:8]
+    unique = digest(tuning.scheduler_name, key.namespace, key.id + key.discriminator, group)[:8]
     stem = f"tg-{_slug(key.id, 20)}-{_slug(group, 14)}-{unique}-{gang.attempt.number}"
     yield from (f"{stem}-{slot}" for slot in reversed(range(slots.group.min_members)))
     slot = slots.group.min_members  # when some of those are slow to go
@@ -38,16 +38,18 @@ def placeholder_names(tuning: Tuning, gang: Gang, slots: Slots) -> Iterator[str]
 
 
 def placeholder_manifest(
-    tuning: Tuning, gang: Gang, slots: Slots, lead: Pod, record: str, *, unseated: bool
+    tuning: Tuning, gang: Gang, slots: Slots, lead: Pod, record: str, *, unallocated: bool
 ) -> Json:
-    """All but the name. The spec passes Pod Security `restricted`. Only one with no seat is read
-    by an autoscaler, so only that needs its rules about other pods rewritten."""
+    """All but the name. The spec passes Pod Security `restricted`. Only one with no allocation is
+    read by an autoscaler, so only that needs its rules about other pods rewritten."""
     like, shape = slots.sample or lead, slots.template.shape
     amounts = format_resources({n: a for n, a in shape.requests.items() if n != "pods"})
     assert gang.declaration is not None
     placement, label = (slots.sample or slots.group).shape.placement, _gang_label(gang)
     peer_rules = (
-        among_placeholders(placement, gang.declaration, slots.group.name, label) if unseated else {}
+        among_placeholders(placement, gang.declaration, slots.group.name, label)
+        if unallocated
+        else {}
     )
     container = {
         "name": "pause",
@@ -91,10 +93,10 @@ def placeholder_manifest(
 def _labels(tuning: Tuning, gang: Gang, slots: Slots, lead: Pod) -> dict[str, str]:
     """Never the group's own: a ReplicaSet would adopt the placeholder and delete a real pod."""
     key, group = gang.app.key, slots.group.name
-    marks = {keys.APP_ID: key.id, keys.QUEUE: lead.ours.queue or ""}
+    metadata = {keys.APP_ID: key.id, keys.QUEUE: lead.ours.queue or ""}
     return {
         **_NO_SIDECARS,
-        **{name: value for name, value in marks.items() if value and is_label_value(value)},
+        **{name: value for name, value in metadata.items() if value and is_label_value(value)},
         keys.PLACEHOLDER: "true",
         keys.INSTANCE: tuning.scheduler_name,
         keys.GANG: _gang_label(gang),

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable
 
 
-class Events:
+class GangEvents:
     __slots__ = ("_of_attempt", "_of_pod")
 
     def __init__(self) -> None:

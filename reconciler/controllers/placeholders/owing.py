@@ -31,8 +31,8 @@ def inherit_grant(sync: GangSync) -> None:
             gang.grant.assume(each.group.name, shapes + rest)
 
 
-def correct_guesses(sync: GangSync) -> None:
-    """A PodGroup may declare only a sum, and then its slots are our guess until members come."""
+def correct_estimates(sync: GangSync) -> None:
+    """A PodGroup may declare only a sum, and then its slots are our estimate until members come."""
     for each in sync.slots if sync.has_started else ():
         if each.group.follows_members and each.members:
             wanted = [pod.shape for pod in each.members] + [each.template.shape] * each.vacancies
@@ -43,15 +43,17 @@ def revise_grant(sync: GangSync) -> None:
     gang, roster = sync.gang, sync.roster
     if gang.declaration is None:
         return
-    seats, lost = gang.allocation.by_group(), sync.lost_members
+    allocations, lost = gang.allocated.by_group(), sync.lost_members
     timed_out = count_by_group(p for p in roster.ended if _ran_to_its_limit(p, sync.now))
-    slots = sync.slots if gang.seats or sync.has_started else []
+    slots = sync.slots if gang.allocations or sync.has_started else []
     gang.grant.keep_only((each.group.name for each in slots), gang.app.pods)
     for each in slots:
         name = each.group.name
-        held = _running(sync, each) + [seat.occupant.shape for seat in seats[name]]
-        unseated = max(each.owed - len(seats[name]), 0)
-        missing = unseated + max(lost.get(name, 0) - timed_out[name], 0)
+        held = _running(sync, each) + [
+            allocation.occupant.shape for allocation in allocations[name]
+        ]
+        unallocated = max(each.owed - len(allocations[name]), 0)
+        missing = unallocated + max(lost.get(name, 0) - timed_out[name], 0)
         sync.is_before(gang.grant.revise(name, held, missing, sync.now))
     attempts.note_grant(sync)
 
@@ -66,7 +68,8 @@ def is_owed(sync: GangSync, needs: list[Need]) -> bool:
 
 
 def give_way(sync: GangSync) -> None:
-    """Release the seats of a gang that waits its turn for more, if work ahead of it needs them.
+    """Release the allocations of a gang that waits its turn for more, if work ahead of it needs
+    them.
 
     Otherwise each would wait for the other.
     """
@@ -75,11 +78,13 @@ def give_way(sync: GangSync) -> None:
         awaited = (
             key for each in reservations.reserved_ahead_of(state, ask) for key in each.awaited
         )
-        binding = sync.grows_singly  # then a seat with a member waits for no other
-        idle = dict.fromkeys(seat for seat in gang.seats if not (binding and seat.member))
+        binding = sync.grows_singly  # then an allocation with a member waits for no other
+        idle = dict.fromkeys(
+            allocation for allocation in gang.allocations if not (binding and allocation.member)
+        )
         if any(key in idle for key in awaited):
-            for seat in idle:
-                state.seats.release(seat, "unneeded")
+            for allocation in idle:
+                state.allocations.release(allocation, "unneeded")
             gang.grant.revoke()
 
 

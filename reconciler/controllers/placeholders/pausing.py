@@ -10,7 +10,7 @@ from reconciler.state.reports import WaitReason
 
 
 def cause_to_pause(sync: GangSync) -> WaitReason | None:
-    """A gang that has started is finished, or its members would hold their room for nothing."""
+    """A gang that has started is finished, or its members would hold their capacity for nothing."""
     cache, gang, roster = sync.state.cache, sync.gang, sync.roster
     lead = roster.lead or next(iter(roster.pending), None)
     # Unless its job is over, or is being stopped: its other members will then not run for long.
@@ -22,17 +22,19 @@ def cause_to_pause(sync: GangSync) -> WaitReason | None:
     wait = holds.hold_on(cache, gang.app, lead)
     if wait is None and cache.apps.was_accepted(lead):
         wait = holds.outgrown(cache, gang.app, lead, owed_requests(sync))
-    is_starting = wait and any(seat.member and seat.sent for seat in gang.seats)
+    is_starting = wait and any(
+        allocation.member and allocation.sent for allocation in gang.allocations
+    )
     return None if is_starting else wait
 
 
 def pause(sync: GangSync, wait: WaitReason) -> None:
     state, gang = sync.state, sync.gang
-    sync.release_seats()
+    sync.release_allocations()
     state.backlog.withdraw(gang.app)
     sync.slots = []
     sync.peers.forget(gang)
-    gang.allocation.judge(whole=False)
+    gang.allocated.judge(whole=False)
     attempts.stop_clock(gang)
     attempts.revise(gang, holds=None, promised=gang.attempt.used)
     for pod in sync.roster.pending:

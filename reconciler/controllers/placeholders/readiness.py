@@ -1,4 +1,4 @@
-"""What keeps a gang from asking for room at all."""
+"""What keeps a gang from asking for capacity at all."""
 
 from collections import Counter
 
@@ -30,8 +30,8 @@ def absent_members(sync: GangSync) -> WaitReason | None:
         return None
     total = sum(count for _, count in awaited)
     detail = f"{total - absent} of {total} members exist"
-    due = max((pod.seen for pod in sync.roster.live), default=0.0) + _USUAL_GAP_SECONDS
-    if not sync.is_before(due):
+    deadline = max((pod.seen for pod in sync.roster.live), default=0.0) + _USUAL_GAP_SECONDS
+    if not sync.is_before(deadline):
         return WaitReason(
             WAITING_FOR_GANG, "Some of the gang's members have not been created", detail
         )
@@ -56,7 +56,7 @@ def gathering(sync: GangSync) -> WaitReason | None:
     """Members that are about to be created need no placeholders."""
     state, gang, roster = sync.state, sync.gang, sync.roster
     missing = sum(each.vacancies for each in sync.slots)
-    if not missing or gang.seats or roster.placeholders or gang.app in state.backlog.asks:
+    if not missing or gang.allocations or roster.placeholders or gang.app in state.backlog.asks:
         return None
     if gang.attempt.clock is not None or state.reservations.get(gang.app):
         return None
@@ -68,8 +68,8 @@ def gathering(sync: GangSync) -> WaitReason | None:
     quiet = tuning.gang_gather_seconds
     if more_to_come:
         quiet = max(quiet, tuning.gang_job_gather_seconds)
-    due = max((pod.seen for pod in roster.live), default=0.0) + quiet
-    if not sync.is_before(due):
+    deadline = max((pod.seen for pod in roster.live), default=0.0) + quiet
+    if not sync.is_before(deadline):
         return None
     owed = sum(each.owed for each in sync.slots)
     detail = f"{owed - missing} of {owed} members exist"
@@ -77,9 +77,11 @@ def gathering(sync: GangSync) -> WaitReason | None:
 
 
 def settling(sync: GangSync) -> WaitReason | None:
-    """A member whose seat was given up can have no other while its Binding may still land."""
-    seats = (sync.state.seats.of_pod.get(pod.uid) for each in sync.slots for pod in each.members)
-    if count := sum(seat is not None and seat.recalled for seat in seats):
+    """A member whose allocation was given up can have no other while its Binding may still land."""
+    allocations = (
+        sync.state.allocations.of_pod.get(pod.uid) for each in sync.slots for pod in each.members
+    )
+    if count := sum(allocation is not None and allocation.recalled for allocation in allocations):
         return WaitReason(
             WAITING_FOR_GANG, "Settling a binding", f"{count} in doubt", warning=False
         )

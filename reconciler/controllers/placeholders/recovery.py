@@ -1,4 +1,4 @@
-"""A rigid gang that holds room and cannot work: saying so, and having it requeued."""
+"""A rigid gang that holds capacity and cannot work: saying so, and having it requeued."""
 
 import math
 from itertools import islice
@@ -15,7 +15,7 @@ from reconciler.state.preemptions import STALLED
 from reconciler.state.trial import Trial
 
 _QUIET_SECONDS = 5.0  # a job that is being deleted, or a member replaced at once, is no news
-_RECHECK_SECONDS = 30.0  # whether other work has come to wait for its room
+_RECHECK_SECONDS = 30.0  # whether other work has come to wait for its capacity
 _MOST_TRIED = 50  # kinds of waiting work
 
 
@@ -82,7 +82,9 @@ def _keeps_others_waiting(sync: GangSync) -> bool:
         verdicts = (does_it_fit(cache, ask, Available(cache.nodes.free)) for ask in asks)
         return sum(isinstance(verdict, Fits) for verdict in verdicts)
 
-    with Trial(cache.ledger, without=[*(p.uid for p in sync.roster.running), *sync.gang.seats]):
+    with Trial(
+        cache.ledger, without=[*(p.uid for p in sync.roster.running), *sync.gang.allocations]
+    ):
         without_it = fitting()
     return without_it > 0 and without_it > fitting()
 
@@ -103,7 +105,7 @@ def _missing(sync: GangSync) -> int:
 def _timeout(sync: GangSync) -> _Timeout:
     """By default no gang is evicted that would not come back."""
     running, jobs = sync.roster.running, sync.state.cache.jobs.of_pod
-    texts = (pod.ours.marks.get(keys.RECOVERY_TIMEOUT) for pod in running)
+    texts = (pod.ours.metadata.get(keys.RECOVERY_TIMEOUT) for pod in running)
     if asked := next(filter(None, (read_recovery_timeout(text)[0] for text in texts)), None):
         return _Timeout(asked, is_own=True)
     if of_queue := sync.gang.app.account.queue.spec.properties.recovery_timeout:

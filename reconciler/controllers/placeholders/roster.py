@@ -96,7 +96,7 @@ def take_roster(app: Application, objects: Mapping[Ref, Stored]) -> Roster:
 
 
 def takes_part(pod: Pod) -> bool:
-    return pod.has_gang_marks
+    return pod.has_gang_metadata
 
 
 def count_by_group(pods: Iterable[Pod]) -> defaultdict[str, int]:

@@ -12,8 +12,8 @@ from reconciler.controllers.writes import CreatePlaceholder, DeletePlaceholder, 
 from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate, excess
+from reconciler.state.allocations import Allocation
 from reconciler.state.reports import UNSCHEDULABLE
-from reconciler.state.seats import Seat
 
 
 def refuse(gang: Gang, error: str) -> None:
@@ -54,13 +54,13 @@ def drop_outdated(sync: GangSync) -> None:
         made_for = pod.ours.declaration
         if made_for and made_for.groups and not made_for.asks_the_same_as(gang.declaration):
             gang.placeholders.leaving.setdefault(pod.uid, "unneeded")
-            sync.unseat(pod)
+            sync.deallocate(pod)
 
 
-def record_holds(sync: GangSync, no_room: str | None) -> None:
+def record_holds(sync: GangSync, no_capacity: str | None) -> None:
     """Once placeholders have proved impossible, the attempt does without them to its end."""
     gang = sync.gang
-    cause = gang.placeholders.refusal or no_room
+    cause = gang.placeholders.refusal or no_capacity
     if gang.attempt.phase.has_ended or (gang.attempt.holds is None and cause is None):
         return
     if cause is not None:
@@ -69,7 +69,7 @@ def record_holds(sync: GangSync, no_room: str | None) -> None:
         action = "PlaceholderCreateFailed" if refused else "HoldingWithoutPlaceholders"
         sync.announce(action, note, warning=refused)
     holds: dict[str, dict[str, int]] = {}
-    for (group, node), count in _vacant_seats(gang).items():
+    for (group, node), count in _vacant_allocations(gang).items():
         holds.setdefault(group, {})[node] = count
     attempts.revise(gang, holds=holds)
 
@@ -79,7 +79,7 @@ def why_no_placeholders(sync: GangSync) -> str | None:
     if sync.has_started and "preempted" in sync.gang.placeholders.leaving.values():
         return "it is being preempted"
     # A placeholder with devices would have them prepared, and could not pass them on.
-    is_asking = sync.gang.seats or sync.gang.app in sync.state.backlog.asks
+    is_asking = sync.gang.allocations or sync.gang.app in sync.state.backlog.asks
     if is_asking and any(each.vacancies and each.template.shape.devices for each in sync.slots):
         return "its missing members need devices"
     return None
@@ -90,15 +90,17 @@ def vacancies_are_secured(sync: GangSync) -> bool:
     if gang.attempt.holds is not None:
         record = attempts.recorded(sync)
         held = (record.holds if record else None) or {}
-        vacant = _vacant_seats(gang).items()
+        vacant = _vacant_allocations(gang).items()
         return all(held.get(group, {}).get(node, 0) >= count for (group, node), count in vacant)
-    return all(_is_held(sync, seat) for seat in gang.seats if seat.member is None)
+    return all(
+        _is_held(sync, allocation) for allocation in gang.allocations if allocation.member is None
+    )
 
 
 def placeholder_writes(sync: GangSync) -> list[PodWrite]:
     gang, roster = sync.gang, sync.roster
-    unseated = sync.peers.unseated_placeholders
-    unseated.pop(gang, None)
+    unallocated = sync.peers.unallocated_placeholders
+    unallocated.pop(gang, None)
     writes: list[PodWrite] = list(_nominations(sync))
     record, attempt = attempts.recorded(sync), gang.attempt
     # What follows from an outcome, or from holds, waits until that is on a pod.
@@ -106,14 +108,16 @@ def placeholder_writes(sync: GangSync) -> list[PodWrite]:
     if attempt.holds is not None:
         unrecorded = bool(attempt.holds) and not vacancies_are_secured(sync)
     kept: set[str] = set()
-    seats, swapping = gang.allocation.by_group(), gang.allocation.has_members
+    allocations, swapping = gang.allocated.by_group(), gang.allocated.has_members
     present = {pod.name for pod in roster.placeholders}
     for each in sync.slots if attempt.holds is None else ():
-        vacant = [seat for seat in seats[each.group.name] if seat.member is None]
+        vacant = [
+            allocation for allocation in allocations[each.group.name] if allocation.member is None
+        ]
         if signals := _signals_wanted(sync, each, each.vacancies - len(vacant)):
-            accumulate(unseated, {gang: signals})
+            accumulate(unallocated, {gang: signals})
         signals = _keep(sync, each, signals, kept, swapping)
-        wanted = signals + sum(seat.placeholder is None for seat in vacant)
+        wanted = signals + sum(allocation.placeholder is None for allocation in vacant)
         writes += _create(sync, each, _names_to_create(sync, each, wanted, present), signals > 0)
     for pod in roster.placeholders:
         if pod.uid not in kept and not unrecorded:
@@ -129,18 +133,22 @@ def _cause_to_go(sync: GangSync) -> str:
     return "unneeded" if sync.roster.lead else "orphaned"
 
 
-def _vacant_seats(gang: Gang) -> Counter[tuple[str, str]]:
-    return Counter((seat.group or "", seat.node) for seat in gang.seats if seat.member is None)
+def _vacant_allocations(gang: Gang) -> Counter[tuple[str, str]]:
+    return Counter(
+        (allocation.group or "", allocation.node)
+        for allocation in gang.allocations
+        if allocation.member is None
+    )
 
 
-def _is_held(sync: GangSync, seat: Seat) -> bool:
-    pod = sync.state.cache.pods.get(seat.placeholder or "")
+def _is_held(sync: GangSync, allocation: Allocation) -> bool:
+    pod = sync.state.cache.pods.get(allocation.placeholder or "")
     return (
         pod is not None
         and pod.node is not None
         and pod.live
         and pod.uid not in sync.gang.placeholders.leaving
-        and not excess(seat.occupant.shape.requests, pod.shape.requests)
+        and not excess(allocation.occupant.shape.requests, pod.shape.requests)
     )
 
 
@@ -148,14 +156,14 @@ def _nominations(sync: GangSync) -> list[PatchPod]:
     """The swap: record the node on the member, and only then delete the placeholder."""
     gang = sync.gang
     writes = []
-    for seat in gang.seats if gang.allocation.secured else ():
-        if seat.member is not None and seat.placeholder is not None:
-            member = sync.state.cache.pods[seat.member]
-            if member.nominated == seat.node and member.ours.attempt is not None:
-                gang.placeholders.leaving.setdefault(seat.placeholder, "swapped")
+    for allocation in gang.allocations if gang.allocated.secured else ():
+        if allocation.member is not None and allocation.placeholder is not None:
+            member = sync.state.cache.pods[allocation.member]
+            if member.nominated == allocation.node and member.ours.attempt is not None:
+                gang.placeholders.leaving.setdefault(allocation.placeholder, "swapped")
             else:
                 record = {keys.ATTEMPT: sync.record_text}
-                writes.append(PatchPod(member, record, {"nominatedNodeName": seat.node}))
+                writes.append(PatchPod(member, record, {"nominatedNodeName": allocation.node}))
     return writes
 
 
@@ -165,13 +173,15 @@ def _signals_wanted(sync: GangSync, slots: Slots, missing: int) -> int:
     if state.cache.autoscaler.name:
         return 0  # what one that is known sees is for the scale-up controller to decide
     ask = state.backlog.asks.get(sync.gang.app)
-    unbound = sum(p.node is None and p.uid not in state.seats.of_pod for p in slots.placeholders)
+    unbound = sum(
+        p.node is None and p.uid not in state.allocations.of_pod for p in slots.placeholders
+    )
     if (ask is not None and ask.wait is None) or (sync.roster.lead is None and slots.owed):
         return min(missing, unbound)  # there is no verdict, so nothing changes
     if ask is None or ask.wait is None or ask.wait.reason != UNSCHEDULABLE:
         return 0
     limit = state.cache.tuning.max_unbound_placeholders
-    if missing > unbound and sum(sync.peers.unseated_placeholders.values()) + missing > limit:
+    if missing > unbound and sum(sync.peers.unallocated_placeholders.values()) + missing > limit:
         note = (
             f"Autoscalers will not see {missing - unbound} missing members: the limit of {limit} "
             "unbound placeholders would be passed (RECONCILER_MAX_UNBOUND_PLACEHOLDERS)"
@@ -186,29 +196,31 @@ def _keep(sync: GangSync, slots: Slots, signals: int, kept: set[str], swapping: 
     state, gang = sync.state, sync.gang
     ask, size = state.backlog.asks.get(gang.app), slots.size if slots.placeholders else ""
     for pod in slots.placeholders:
-        seat = state.seats.of_pod.get(pod.uid)
-        if pod.uid in gang.placeholders.leaving or (seat is None and (pod.node or not signals)):
+        allocation = state.allocations.of_pod.get(pod.uid)
+        if pod.uid in gang.placeholders.leaving or (
+            allocation is None and (pod.node or not signals)
+        ):
             continue
-        if seat is not None and seat.member is not None:
+        if allocation is not None and allocation.member is not None:
             kept.add(pod.uid)
         elif _is_misshapen(pod, slots, size, swapping):
             gang.placeholders.leaving[pod.uid] = "resized"
         else:
             kept.add(pod.uid)
-            if seat is None:
+            if allocation is None:
                 signals -= 1
                 if ask is not None and ask.wait is not None:
                     state.reports.wait(pod.uid, ask.wait)
     return signals
 
 
-def _create(sync: GangSync, slots: Slots, names: list[str], unseated: bool) -> list[PodWrite]:
+def _create(sync: GangSync, slots: Slots, names: list[str], unallocated: bool) -> list[PodWrite]:
     if not names or (lead := sync.roster.lead) is None:
         return []
     first = f"first {len(names)} in group {slots.group.name}"
     sync.announce("CreatingPlaceholders", f"Creating placeholders for missing members, {first}")
     manifest = placeholder_manifest(
-        sync.state.cache.tuning, sync.gang, slots, lead, sync.record_text, unseated=unseated
+        sync.state.cache.tuning, sync.gang, slots, lead, sync.record_text, unallocated=unallocated
     )
     return [CreatePlaceholder(lead.namespace, name, manifest) for name in names]
 

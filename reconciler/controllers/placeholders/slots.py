@@ -21,14 +21,14 @@ def owed_slots(sync: GangSync, ended: bool) -> list[Slots]:
     result = []
     for name, group in gang.declaration.groups.items() if gang.declaration else ():
         owed = 0 if ended else max(group.min_members - gang.attempt.used.get(name, 0), 0)
-        pods, standing = live.get(name, []), placeholders.get(name, [])
+        pods, existing = live.get(name, []), placeholders.get(name, [])
         gang.sizes.surplus[name] = max(owed - _still_to_run(sync, pods), 0) if owed else 0
         owed -= gang.sizes.surplus[name]
         sample = _sample(group, pods)
         members, blocked = _fill_slots(sync, group, pods, owed)
-        template = _template(sync, group, sample, standing)
+        template = _template(sync, group, sample, existing)
         running = [pod for pod in pods if pod.node]
-        result.append(Slots(group, owed, template, sample, running, members, blocked, standing))
+        result.append(Slots(group, owed, template, sample, running, members, blocked, existing))
     return result
 
 
@@ -74,25 +74,25 @@ def _fill_slots(
 def _take_slots(
     sync: GangSync, pods: list[Pod], owed: int
 ) -> tuple[list[Pod], list[tuple[Pod, WaitReason]]]:
-    seated, nominated, others, blocked = [], [], [], []
+    allocated, nominated, others, blocked = [], [], [], []
     for pod in pods if owed else ():
-        seat = sync.state.seats.of_pod.get(pod.uid)
-        if pod.node is not None or (seat is not None and seat.group is None):
+        allocation = sync.state.allocations.of_pod.get(pod.uid)
+        if pod.node is not None or (allocation is not None and allocation.group is None):
             continue
         if (wait := check(sync.state, pod, sync.now)) is not None:
             blocked.append((pod, wait))
-        elif seat is not None:
-            seated.append(pod)
+        elif allocation is not None:
+            allocated.append(pod)
         elif pod.nominated:
             nominated.append(pod)
         else:
             others.append(pod)
-    members = (seated + nominated + others)[:owed]
+    members = (allocated + nominated + others)[:owed]
     return members, blocked[: owed - len(members)]
 
 
 def _template(
-    sync: GangSync, group: TaskGroup, sample: Pod | None, standing: list[Pod]
+    sync: GangSync, group: TaskGroup, sample: Pod | None, existing: list[Pod]
 ) -> Template:
     gang = sync.gang
     model = (sample or group).shape
@@ -100,15 +100,15 @@ def _template(
     if sample is None:
         # Admission can change a placeholder's size and rules, and will change the member's alike.
         declared, stored = gang.sizes.admitted.get(group.name, (shape, shape))
-        staying = (pod.shape for pod in standing if pod.uid not in gang.placeholders.leaving)
+        staying = (pod.shape for pod in existing if pod.uid not in gang.placeholders.leaving)
         stored = next(staying, stored if declared is shape else shape)
         gang.sizes.admitted[group.name] = shape, stored
         shape = make_shape(stored.requests, shape.limits, stored.placement, shape.host_ports)
         requests = shape.requests
     else:
         # Admission can make a placeholder bigger than we asked, as a LimitRange's defaults do.
-        size = size_digest(shape.requests) if standing else None
-        like = {p.shape for p in standing if p.ours.stands_for and p.ours.stands_for.size == size}
+        size = size_digest(shape.requests) if existing else None
+        like = {p.shape for p in existing if p.ours.stands_for and p.ours.stands_for.size == size}
         requests = largest(each.requests for each in (shape, *like)) if like else shape.requests
     if requests != shape.requests:
         shape = make_shape(requests, shape.limits, shape.placement, shape.host_ports)

@@ -11,7 +11,7 @@ from reconciler.model.declaration import DEFAULT_TIMEOUT, MAX_GROUPS, Declaratio
 from reconciler.model.pod import Pod
 from reconciler.model.sizing import in_order, latest_revision, task_groups
 from reconciler.model.sources import job
-from reconciler.model.sources.base import Demand, Member
+from reconciler.model.sources.base import GangDemand, Member
 from reconciler.state.reports import WaitReason
 
 # For how long pods wait for the group that Volcano's controller makes for their owner: if it may
@@ -24,14 +24,14 @@ def declare(sync: GangSync, pods: list[Pod]) -> Declaration | WaitReason:
     speaking = latest_revision(pods := in_order(pods))
     member = speaking[0].ours.member
     assert member is not None
-    if fault := _fault_of_marks(speaking, member):
+    if fault := _fault_of_metadata(speaking, member):
         return _invalid(fault)
     demand = sync.state.cache.sources.demand_of(member)
     if demand is None and member.group and member.group.automatic:
         if _awaits_volcano(sync, pods):
             detail = f"{len(pods)} pod(s) wait for Volcano's controller to make their PodGroup"
             return WaitReason(WAITING_FOR_GANG, GATHERING, detail, warning=False)
-        demand = Demand(quorum=1)
+        demand = GangDemand(quorum=1)
     if demand is None:
         detail = (
             f"{len(pods)} pod(s) wait for {_subject(member, pods[0])}, which does not exist in "
@@ -81,7 +81,7 @@ def _awaits_volcano(sync: GangSync, pods: list[Pod]) -> bool:
     return sync.is_before(min(pod.seen for pod in pods) + patience)
 
 
-def _fault_of_marks(pods: Sequence[Pod], first: Member) -> str | None:
+def _fault_of_metadata(pods: Sequence[Pod], first: Member) -> str | None:
     for pod in pods:
         member = pod.ours.member
         if member and member.fault:
@@ -99,11 +99,11 @@ def _invalid(cause: str) -> WaitReason:
 
 
 def _subject(member: Member, pod: Pod) -> str:
-    mark = member.group or member.workload
-    assert mark is not None
-    assert mark.ref is not None
-    name = pod.owner.name if pod.owner and mark.ref.kind == job.KIND else mark.ref.name
-    return f"{mark.ref.kind} {name[:253]}"
+    member_of = member.group or member.workload
+    assert member_of is not None
+    assert member_of.ref is not None
+    name = pod.owner.name if pod.owner and member_of.ref.kind == job.KIND else member_of.ref.name
+    return f"{member_of.ref.kind} {name[:253]}"
 
 
 def _begun_with(sync: GangSync) -> Mapping[str, int]:

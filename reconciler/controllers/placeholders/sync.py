@@ -23,15 +23,17 @@ from reconciler.state.reports import Notice, WaitReason
 class Peers:
     """What gangs have to know of each other."""
 
-    unseated_placeholders: dict[Gang, int] = field(default_factory=dict)  # for autoscalers to see
-    in_line: dict[Gang, bool] = field(default_factory=dict)  # whether it fits once work has ended
-    outgrown: dict[Gang, None] = field(default_factory=dict)  # hold seats, and wait for more
-    # By namespace, the gangs with vacant slots, and their seats that no ResourceQuota counts yet.
+    # For autoscalers to see.
+    unallocated_placeholders: dict[Gang, int] = field(default_factory=dict)
+    queued: dict[Gang, bool] = field(default_factory=dict)  # whether it fits once work has ended
+    outgrown: dict[Gang, None] = field(default_factory=dict)  # hold allocations, and wait for more
+    # By namespace, the gangs with vacant slots, and their allocations that no ResourceQuota counts
+    # yet.
     with_vacancies: dict[str, dict[Gang, Counter[QuotaClass]]] = field(default_factory=dict)
 
     def forget(self, gang: Gang) -> None:
         self.watch(gang, None)
-        for each in (self.unseated_placeholders, self.in_line, self.outgrown):
+        for each in (self.unallocated_placeholders, self.queued, self.outgrown):
             each.pop(gang, None)
 
     def uncounted(self, gang: Gang) -> Counter[QuotaClass] | None:
@@ -61,7 +63,8 @@ class GangSync:
     inherited: bool = False  # so it is, or the last leader's record has only now landed
     undeclared: WaitReason | None = None  # why its source gives no declaration
     recheck: float = math.inf  # when the gang is to be synced again
-    ranks: Mapping[Hashable, int] = field(default_factory=dict)  # of seats, once they are needed
+    # Of allocations, once they are needed.
+    ranks: Mapping[Hashable, int] = field(default_factory=dict)
     _written: tuple[Attempt, str] | None = None
 
     @property
@@ -78,7 +81,7 @@ class GangSync:
 
     @property
     def grows_singly(self) -> bool:
-        """Whether each member that has room starts, as those of a running elastic gang do."""
+        """Whether each member that has capacity starts, as those of a running elastic gang do."""
         return self.has_started and is_elastic(self.gang.app, self.roster.live)
 
     @property
@@ -92,11 +95,11 @@ class GangSync:
     def is_of_attempt(self, pod: Pod) -> bool:
         return pod.ours.attempt is not None and pod.ours.attempt.number == self.gang.attempt.number
 
-    def is_before(self, due: float) -> bool:
+    def is_before(self, deadline: float) -> bool:
         """Return whether that time is still to come. If so, the gang is synced again then."""
-        if self.now < due:
-            self.recheck = min(self.recheck, due)
-        return self.now < due
+        if self.now < deadline:
+            self.recheck = min(self.recheck, deadline)
+        return self.now < deadline
 
     def say(self, pod: Pod, action: str, note: str, *, warning: bool = True) -> None:
         """Send an event, once for each pod and text."""
@@ -118,7 +121,7 @@ class GangSync:
         """Fail all these pods or, if any of them would only be made again, have them all wait."""
         must_wait = any(map(is_made_again, causes))
         for pod, cause in causes.items():
-            if not self.unseat(pod):
+            if not self.deallocate(pod):
                 continue
             if must_wait:
                 wait = WaitReason(filing.REJECTED, "The gang is rejected", cause, exact=True)
@@ -128,12 +131,12 @@ class GangSync:
         if causes:
             self.roster.set_pending([pod for pod in self.roster.pending if pod not in causes])
 
-    def unseat(self, pod: Pod) -> bool:
-        """Returns whether it worked. A seat lasts while a Binding into it is in flight."""
-        if (seat := self.state.seats.of_pod.get(pod.uid)) is not None:
-            self.state.seats.release(seat)
-        return pod.uid not in self.state.seats.of_pod
+    def deallocate(self, pod: Pod) -> bool:
+        """Returns whether it worked. An allocation lasts while a Binding into it is in flight."""
+        if (allocation := self.state.allocations.of_pod.get(pod.uid)) is not None:
+            self.state.allocations.release(allocation)
+        return pod.uid not in self.state.allocations.of_pod
 
-    def release_seats(self, cause: str | None = None) -> None:
-        for seat in list(self.gang.seats):
-            self.state.seats.release(seat, cause)
+    def release_allocations(self, cause: str | None = None) -> None:
+        for allocation in list(self.gang.allocations):
+            self.state.allocations.release(allocation, cause)

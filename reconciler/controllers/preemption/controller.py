@@ -1,7 +1,7 @@
 """The preemption controller: asks for plans when they are due, and has their victims evicted.
 
-The room is held by a reservation that ranks above ordinary ones. A successor does not simply trust
-the victims on record, which whoever can edit a pod could forge. It plans again under the same
+The capacity is held by a reservation that ranks above ordinary ones. A successor does not simply
+trust the victims on record, which whoever can edit a pod could forge. It plans again under the same
 policy, with those victims first.
 """
 
@@ -34,7 +34,7 @@ from reconciler.scheduler.preemption.outcomes import (
 from reconciler.scheduler.preemption.over_max import excess_of, victims_over_max
 from reconciler.scheduler.preemption.plan import (
     Preemptor,
-    awaits_its_room,
+    awaits_its_capacity,
     eligible_flavors,
     is_resuming,
 )
@@ -64,7 +64,7 @@ class Chore(Enum):
 
 
 class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str]):
-    """A key is a parked class, or as a str the path of a queue whose max is enforced."""
+    """A key is an unschedulable class, or as a str the path of a queue whose max is enforced."""
 
     name = "preemption"
 
@@ -84,26 +84,26 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
         self._evictor = Evictor(state, on_refusal=self._eviction_refused)
         self.senders = [self._evictor, patience]
         patience.begin_term(state.cache.now)
-        state.backlog.parked.subscribe(self._parked)
+        state.backlog.unschedulable.subscribe(self._unschedulable)
         state.backlog.withdrawn.subscribe(
             lambda owner: self._end(owner) if table.get(owner) else None
         )
-        state.cache.changes.config.subscribe(self._mark_queues)
+        state.cache.changes.config.subscribe(self._enqueue_queues)
         state.cache.changes.ledger.subscribe(lambda old, new: self._changed())
         state.cache.changes.node.subscribe(lambda name, replaced: self._changed())
         state.cache.changes.protection.subscribe(self._changed)
-        state.seats.filled.subscribe(lambda seat, pod: self._changed())
+        state.allocations.filled.subscribe(lambda allocation, pod: self._changed())
         state.commitments.changed.subscribe(self._commitment_changed)
-        self._mark_queues()
+        self._enqueue_queues()
         if patience.since:
-            self.due.mark(Chore.REVIEW)
+            self.work_queue.enqueue(Chore.REVIEW)
 
     def reconcile(
         self, key: EquivalenceClass | Borrowers | Chore | str, now: float
     ) -> Sequence[Write]:
         if key is Chore.RETRY:
             for eq_class in list(self._awaiting_change):
-                self.due.mark(eq_class)
+                self.work_queue.enqueue(eq_class)
             self._awaiting_change.clear()
         elif key is Chore.REVIEW:
             self._review_patience(now)
@@ -111,7 +111,7 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
             self._evict_borrowers(key, now)
         elif isinstance(key, str):
             self._enforce_max(key, now)
-        elif key.parked and key.asks:
+        elif key.unschedulable and key.asks:
             self._preempt_for(key, now)
         return ()
 
@@ -125,7 +125,7 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
         state, ask = self._state, eq_class.head
         current, retry = self._table.get(ask.owner), state.cache.tuning.preemption_retry_seconds
         if current is not None and self._still_holds(ask, current, now):
-            self.due.mark_at(eq_class, now + retry)
+            self.work_queue.enqueue_at(eq_class, now + retry)
             return
         if not (resuming := is_resuming(state, ask)) and eq_class in self._awaiting_change:
             return
@@ -133,16 +133,16 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
             self._call_off(current)
         self._awaiting_budgets.pop(eq_class, None)
         if (outcome := self._decide(ask, now)) is None:
-            self.due.mark_at(eq_class, now + retry)  # it keeps its turn until it is tried
+            self.work_queue.enqueue_at(eq_class, now + retry)  # it keeps its turn until it is tried
             return
         state.tally["victim searches"] += isinstance(outcome, Preempt | NoVictims | BudgetDelay)
         if isinstance(outcome, Preempt):
             eq_class.no_victims = None
             self._apply(outcome, now)
-            self.due.mark_at(ask.eq_class or eq_class, now + retry)
+            self.work_queue.enqueue_at(ask.eq_class or eq_class, now + retry)
             return
         if isinstance(outcome, Delayed):
-            self.due.mark_at(eq_class, outcome.until)
+            self.work_queue.enqueue_at(eq_class, outcome.until)
         elif not isinstance(outcome, Ineligible):
             self._wait_for_a_change(eq_class, outcome, now)
         if resuming:
@@ -168,12 +168,12 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
             when = f"at {format_time(refusal.until)}"
             self._be_patient(eq_class.head, refusal.guarded, when, now)
         if expires < math.inf:
-            self.due.mark_at(Chore.RETRY, max(expires, self._retry_at))
+            self.work_queue.enqueue_at(Chore.RETRY, max(expires, self._retry_at))
 
     def _be_patient(self, ask: Ask, guarded: Sequence[Pod], when: str, now: float) -> None:
         """Have the clock of the ask's queue run, and warn the pods that will go when it is up."""
         path, notify = ask.app.account.queue.path, self._state.reports.notify
-        self.due.mark_at(Chore.REVIEW, now + _REVIEW_SECONDS)
+        self.work_queue.enqueue_at(Chore.REVIEW, now + _REVIEW_SECONDS)
         if unwarned := self._patience.run(path, guarded, now):
             note = f"Disruption budgets delay its reclaim. {len(guarded)} pod(s) go {when}"
             notify(Notice(ask.lead, "Preempting", "BudgetDelay", note, True), now)
@@ -189,7 +189,7 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
         asks = (*delayed, *(each.ask for each in self._table if each.ask))
         self._patience.review({ask.app.account.queue.path for ask in asks}, now)
         if self._patience.since:
-            self.due.mark_at(Chore.REVIEW, now + _REVIEW_SECONDS)
+            self.work_queue.enqueue_at(Chore.REVIEW, now + _REVIEW_SECONDS)
 
     def _apply(self, plan: Preempt, now: float) -> None:
         ask, cause = plan.ask, partial(explain.cause_of, self._state.cache, plan)
@@ -212,7 +212,9 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
             cause = "as opportunistic, for {}, whose reserved room it used".format
             name = partial(explain.name_of, state.cache, held.ask)
             self._begin(victims, lambda reader: cause(name(reader)), now)
-        self.due.mark_at(key, not_before or now + state.cache.tuning.preemption_retry_seconds)
+        self.work_queue.enqueue_at(
+            key, not_before or now + state.cache.tuning.preemption_retry_seconds
+        )
 
     def _enforce_max(self, path: str, now: float) -> None:
         state, since, tree = self._state, self._over_max_since, self._state.cache.apps.tree
@@ -222,11 +224,11 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
             since.pop(path, None)
             return
         # A resize can pass the max too, with no change of config.
-        self.due.mark_at(path, now + state.cache.tuning.preemption_retry_seconds)
+        self.work_queue.enqueue_at(path, now + state.cache.tuning.preemption_retry_seconds)
         if not excess_of(queue):
             since.pop(path, None)
-        elif now < (due := since.setdefault(path, now) + delay):
-            self.due.mark_at(path, due)
+        elif now < (deadline := since.setdefault(path, now) + delay):
+            self.work_queue.enqueue_at(path, deadline)
         elif not switched_off(state.cache) and (
             victims := victims_over_max(self._candidates(now), queue)
         ):
@@ -242,19 +244,21 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
     ) -> Preemption:
         state = self._state
         uids = [
-            [pod.uid for pod in each.pods] + [s.placeholder for s in each.seats if s.placeholder]
+            [pod.uid for pod in each.pods]
+            + [s.placeholder for s in each.allocations if s.placeholder]
             for each in groups
         ]
         record = record_of(uids, now + RECORD_SECONDS)
-        preemptor = (plan.ask, plan.ask.lead, plan.rooms, plan.overdue) if plan else ()
+        preemptor = (plan.ask, plan.ask.lead, plan.capacities, plan.overdue) if plan else ()
         preemption = Preemption(uids, record, cause, now, *preemptor)
         for group in groups:
             if group.cost.loss is not Loss.GRACE:
                 state.victim_chosen.emit(group.app)
-            for seat in group.seats:  # placeholders are ours to delete: their gang waits again
-                state.seats.release(seat, "preempted")
+            # Placeholders are ours to delete: their gang waits again.
+            for allocation in group.allocations:
+                state.allocations.release(allocation, "preempted")
             if group.cost.loss is Loss.PLACEHOLDERS and (pod := group.app.originator) is not None:
-                note = f"The gang's {len(group.seats)} held slots were preempted "
+                note = f"The gang's {len(group.allocations)} held slots were preempted "
                 note += cause(pod.namespace)
                 state.reports.notify(Notice(pod, "Preempted", "Preempting", note, True), now)
         self._evictor.begin(preemption)
@@ -277,29 +281,29 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
             return False
         if age < _FRESH_SECONDS:
             return True
-        awaits = awaits_its_room(self._candidates(now), ask, preemption)
+        awaits = awaits_its_capacity(self._candidates(now), ask, preemption)
         # With nobody left to wait for, it is looked at afresh, but not at every turn.
         return awaits is not None and (awaits or age < cache.tuning.preemption_retry_seconds)
 
     def _changed(self) -> None:
         self._known = None
         if self._awaiting_change:
-            self.due.mark_at(Chore.RETRY, self._retry_at)
+            self.work_queue.enqueue_at(Chore.RETRY, self._retry_at)
 
     def _commitment_changed(
         self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None
     ) -> None:
         if isinstance(new, Reservation) and new.borrowers:
-            self.due.mark(Borrowers(new.holder.owner))
+            self.work_queue.enqueue(Borrowers(new.holder.owner))
         elif old is not None and new is None:
             self._changed()
 
-    def _parked(self, eq_class: EquivalenceClass) -> None:
+    def _unschedulable(self, eq_class: EquivalenceClass) -> None:
         if (
             eq_class.tier is not Tier.QUEUED
             or policy.ineligible(self._state, eq_class.head) is None
         ):
-            self.due.mark(eq_class)
+            self.work_queue.enqueue(eq_class)
 
     def _eviction_refused(self, preemption: Preemption, guarded: Pod | None, now: float) -> None:
         """A budget that comes only when its pods are chosen starts the clock like any other."""
@@ -307,13 +311,13 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
         ask = self._state.backlog.asks.get(preemption.ask.owner) if preemption.ask else None
         if ask is None or ask.eq_class is None:
             return
-        self.due.mark(ask.eq_class)
+        self.work_queue.enqueue(ask.eq_class)
         app = guarded and self._state.cache.apps.of_pod.get(guarded.uid)
         if guarded and app and policy.may_wait_out(ask, app.account.queue):
             self._be_patient(ask, [guarded], "within preemption.budget-patience", now)
 
-    def _mark_queues(self) -> None:
+    def _enqueue_queues(self) -> None:
         self._changed()
         for path, spec in self._state.cache.apps.tree.partition.queues.items():
             if spec.max and spec.properties.quota_preemption_delay:
-                self.due.mark(path)
+                self.work_queue.enqueue(path)

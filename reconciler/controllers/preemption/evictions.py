@@ -36,7 +36,7 @@ _RECHECK_SECONDS = 0.05
 _DOUBTFUL_TRIES = 3
 _DOUBT_SECONDS = 5.0  # for the watch to show whether an eviction with no answer has landed
 _ROUNDS = 20  # of writes for each step. All victims are looked over between two rounds.
-_MARK_SECONDS = 600.0  # short, so that a plan that was dropped does not haunt the gang
+_RECORD_SECONDS = 600.0  # short, so that a plan that was dropped does not haunt the gang
 _MARKING_SECONDS = 5.0  # its owner can keep a pod from taking the mark, but not from going
 _OPERATOR_SECONDS = 10.0  # in which an operator that was asked to is to delete the pods
 _MOST_RECORDED = 5000  # UIDs, which must fit in an annotation
@@ -44,11 +44,11 @@ _MOST_RECORDED = 5000  # UIDs, which must fit in an annotation
 
 def record_of(victims: list[list[str]], until: float) -> Preempting:
     """Return a record of as many victims as fit. A group that is cut keeps its last members."""
-    listed, room = [], _MOST_RECORDED
+    listed, free = [], _MOST_RECORDED
     for group in victims:
-        if room > 0:
-            listed.append(group[-room:])
-        room -= len(group)
+        if free > 0:
+            listed.append(group[-free:])
+        free -= len(group)
     return Preempting(victims=listed, until=round(until))
 
 
@@ -101,14 +101,14 @@ class Evictor(Controller[Preemption]):
 
     def begin(self, preemption: Preemption) -> _Progress:
         self.unfinished[preemption] = None
-        self.due.mark(preemption)
+        self.work_queue.enqueue(preemption)
         group_of = {uid: group for group in preemption.victims for uid in group}
         progress = _Progress(Requeueing(self._state, self._recorder), group_of)
         return self._progress.setdefault(preemption, progress)
 
     def call_off(self, preemption: Preemption) -> None:
         self._progress[preemption].wanted = False
-        self.due.mark(preemption)
+        self.work_queue.enqueue(preemption)
 
     def is_wanted(self, preemption: Preemption) -> bool:
         return self._progress[preemption].wanted
@@ -137,7 +137,7 @@ class Evictor(Controller[Preemption]):
         if progress.in_flight:
             return ()
         if now < progress.retry_at:
-            self.due.mark_at(key, progress.retry_at)
+            self.work_queue.enqueue_at(key, progress.retry_at)
             return ()
         if key.reason == PREEMPTED and switched_off(self._state.cache):
             progress.wanted = False
@@ -148,7 +148,7 @@ class Evictor(Controller[Preemption]):
     def answered(self, key: Preemption, write: _Write, error: ApiError | None, now: float) -> None:
         progress = self._progress[key]
         progress.in_flight -= 1
-        self.due.mark(key)
+        self.work_queue.enqueue(key)
         if isinstance(write, Eviction):
             self._eviction_answered(key, write, error, now)
         elif pause := progress.requeueing.answered(write, error, now):
@@ -218,7 +218,7 @@ class Evictor(Controller[Preemption]):
             dry_runs = self._rehearse(preemption, untouched, now)
             return dry_runs or self._start(preemption, untouched, now)
         if unseen or progress.in_doubt:
-            self.due.mark_at(preemption, now + 1)  # until the watch shows them going
+            self.work_queue.enqueue_at(preemption, now + 1)  # until the watch shows them going
         else:
             self.unfinished.pop(preemption, None)
             if progress.wanted:
@@ -238,13 +238,13 @@ class Evictor(Controller[Preemption]):
     ) -> Sequence[Eviction]:
         """Return the next dry runs, by which a refusal is found before anything is changed."""
         progress = self._progress[preemption]
-        due = (
+        ready = (
             (pod, victim)
             for group in groups
             for pod, victim in progress.requeueing.to_rehearse(group)
             if pod.uid not in progress.rehearsed and victim.uid not in preemption.overdue
         )
-        batch = list(islice(due, progress.batch))
+        batch = list(islice(ready, progress.batch))
         progress.goes_with = {pod.uid: victim for pod, victim in batch}
         return [self._write(progress, pod, Step.DRY_RUN, now) for pod, _ in batch]
 
@@ -254,10 +254,10 @@ class Evictor(Controller[Preemption]):
         """Return the first writes for the next group, once its mark and the records are stored."""
         progress, victims = self._progress[preemption], (pod for pods in groups for pod in pods)
         progress.goes_with = {}
-        is_marked = self._is_marked(preemption, groups[0], now)
+        is_recorded = self._is_recorded(preemption, groups[0], now)
         if until := progress.requeueing.record(preemption, victims, now):
-            self.due.mark_at(preemption, until)
-        if until or not is_marked:
+            self.work_queue.enqueue_at(preemption, until)
+        if until or not is_recorded:
             return ()
         single = [pod for (pod,) in takewhile(lambda g: len(g) == 1, groups[: progress.batch])]
         return self._remove(preemption, single or groups[0], len(single) or 1, now)
@@ -278,7 +278,7 @@ class Evictor(Controller[Preemption]):
             for pod in handed:
                 progress.left_to_operator[pod.uid] = now + _OPERATOR_SECONDS
                 self._note_victim(preemption, pod, now)
-            self.due.mark(preemption)
+            self.work_queue.enqueue(preemption)
             return ()
         return (
             requeueing.operators_writes(fresh)
@@ -299,7 +299,7 @@ class Evictor(Controller[Preemption]):
 
     def _records_stored(self) -> None:
         for preemption in self.unfinished:
-            self.due.mark(preemption)
+            self.work_queue.enqueue(preemption)
 
     def _requeue(self, pods: Sequence[Pod], reason: str, cause: str) -> None:
         """For another controller. The pods go together, unless that has only just been refused."""
@@ -307,7 +307,7 @@ class Evictor(Controller[Preemption]):
         underway = self.underway(now)
         busy = {*underway.spared, *underway.guarded, *(pod.uid for pod in underway.condemned)}
         if busy.isdisjoint(uids) and not self._is_to_go(uids[0]):
-            record = record_of([uids], now + _MARK_SECONDS)
+            record = record_of([uids], now + _RECORD_SECONDS)
             self.begin(Preemption([uids], record, lambda reader: cause, now, reason=reason))
 
     def _note_failure(self, preemption: Preemption, pod: Pod, error: ApiError, now: float) -> None:
@@ -337,27 +337,27 @@ class Evictor(Controller[Preemption]):
         wanted, writes = self.is_wanted(preemption), []
         if lead is not None and lead.pending:
             recorded = lead.ours.preempting == preemption.record
-            seated = lead.uid in self._state.seats.of_pod
+            allocated = lead.uid in self._state.allocations.of_pod
             if wanted and not recorded:
                 writes = [PatchPod(lead, {keys.PREEMPTION: preemption.record.text})]
-            elif recorded and not (wanted or seated or self._has_other_plan(lead)):
+            elif recorded and not (wanted or allocated or self._has_other_plan(lead)):
                 writes = [PatchPod(lead, {keys.PREEMPTION: ""})]
         if writes or not wanted:
             self._outbox.post(preemption, writes)
         if writes:
-            self.due.mark_at(preemption, now + _RECHECK_SECONDS)
+            self.work_queue.enqueue_at(preemption, now + _RECHECK_SECONDS)
         return not (writes and wanted)
 
-    def _is_marked(self, preemption: Preemption, group: list[Pod], now: float) -> bool:
+    def _is_recorded(self, preemption: Preemption, group: list[Pod], now: float) -> bool:
         """Keeps the mark on a gang's last member. Returns False while evictions wait for it."""
-        mark = record_of([[pod.uid for pod in group]], preemption.planned + _MARK_SECONDS)
-        if len(group) == 1 or group[-1].ours.preempting == mark:
+        record = record_of([[pod.uid for pod in group]], preemption.planned + _RECORD_SECONDS)
+        if len(group) == 1 or group[-1].ours.preempting == record:
             return True
         since = self._progress[preemption].marking_since.setdefault(group[0].uid, now)
         if now >= since + _MARKING_SECONDS:
             return True
-        self._outbox.post(preemption, [PatchPod(group[-1], {keys.PREEMPTION: mark.text})])
-        self.due.mark_at(preemption, now + _RECHECK_SECONDS)
+        self._outbox.post(preemption, [PatchPod(group[-1], {keys.PREEMPTION: record.text})])
+        self.work_queue.enqueue_at(preemption, now + _RECHECK_SECONDS)
         return False
 
     def _has_other_plan(self, lead: Pod) -> bool:
@@ -368,13 +368,13 @@ class Evictor(Controller[Preemption]):
         cause = "as part of a gang that an earlier leader had begun to evict"
         for app in self._state.cache.apps:
             for pod in app.pods.values() if app.is_gang else ():
-                mark = pod.ours.preempting
-                if not (mark and now < mark.until and pod.node and pod.live and mark.victims):
+                record = pod.ours.preempting
+                if not (record and now < record.until and pod.node and pod.live and record.victims):
                     continue
-                group = mark.victims[0]
+                group = record.victims[0]
                 gone = {uid for uid in group if uid not in app.pods or not app.pods[uid].live}
                 if pod.uid in group and gone:
-                    progress = self.begin(Preemption([group], mark, lambda reader: cause, now))
+                    progress = self.begin(Preemption([group], record, lambda reader: cause, now))
                     progress.wanted, progress.evicted = False, gone
 
 

@@ -42,7 +42,7 @@ class Patience(Keeper):
     def drop(self, name: str) -> None:
         super().drop(name)
         if name == self._store_name and self.since:
-            self.due.mark(name)
+            self.work_queue.enqueue(name)
 
     def begin_term(self, now: float) -> None:
         self.since = {path: min(time, now) for path, time in self._stored.blocked_since.items()}
@@ -53,7 +53,7 @@ class Patience(Keeper):
         self._renewed[path] = now
         if path not in self.since:
             self.since[path] = now
-            self.due.mark(self._store_name)
+            self.work_queue.enqueue(self._store_name)
         warned = self._warned.setdefault(path, set())
         unwarned = [pod for pod in guarded if pod.uid not in warned]
         warned.update(pod.uid for pod in unwarned)
@@ -65,4 +65,4 @@ class Patience(Keeper):
         for path in [path for path, at in self._renewed.items() if now >= at + _LAPSE_SECONDS]:
             del self.since[path], self._renewed[path]
             self._warned.pop(path, None)
-            self.due.mark(self._store_name)
+            self.work_queue.enqueue(self._store_name)

@@ -31,7 +31,7 @@ class RequeueRecorder(Controller[Job]):
         for job in self._jobs:
             if job.doomed:
                 self._open[job] = [p.uid for p in job.live_pods() if p.node and job.was_taken(p)]
-                self.due.mark_at(job, state.cache.now + TAKEOVER_SECONDS)
+                self.work_queue.enqueue_at(job, state.cache.now + TAKEOVER_SECONDS)
 
     def record(self, preemption: Preemption, job: Job, victims: Sequence[Pod], now: float) -> None:
         """Put it on record that these pods are to go. An open requeue that took none gives way."""
@@ -45,7 +45,7 @@ class RequeueRecorder(Controller[Job]):
         self._open[job] = [pod.uid for pod in going]
         requeue = self._requeue_of(preemption, job, going, earlier, now)
         self._jobs.revise(job, now, requeue=requeue, earlier=earlier)
-        self.due.mark_at(job, now + RECHECK_SECONDS)
+        self.work_queue.enqueue_at(job, now + RECHECK_SECONDS)
 
     def reconcile(self, key: Job, now: float) -> Sequence[Write]:
         job, spared = key, self._spared(key)
@@ -53,7 +53,7 @@ class RequeueRecorder(Controller[Job]):
             self._open.pop(job, None)
             return ()
         if (job.doomed and job.is_suspended_by_us) or any(self._is_to_go(p.uid) for p in spared):
-            self.due.mark_at(job, now + RECHECK_SECONDS)
+            self.work_queue.enqueue_at(job, now + RECHECK_SECONDS)
             return ()
         taken = self._count_taken(job)
         self._open.pop(job, None)
@@ -75,7 +75,7 @@ class RequeueRecorder(Controller[Job]):
     def _job_changed(self, job: Job, has_new_terms: bool) -> None:
         """Pods are dated in whole seconds, so a prompt replacement can pass for a victim."""
         if job.doomed and job not in self._open:
-            self.due.mark_at(job, self._cache.now + RECHECK_SECONDS)
+            self.work_queue.enqueue_at(job, self._cache.now + RECHECK_SECONDS)
 
     def _requeue_of(
         self, preemption: Preemption, job: Job, going: list[Pod], last: Requeue | None, now: float
@@ -84,7 +84,7 @@ class RequeueRecorder(Controller[Job]):
         why_not = next(filter(None, map(job.why_not_requeued, going)), None)
         note = f"{preemption.reason} {preemption.cause(job.namespace)}"[:_NOTE_CHARACTERS]
         other = self._jobs.of_pod.get(lead.uid) if lead else None
-        # If it kept its place, a gang whose pods do not start would take the room back at once.
+        # If it kept its place, a gang whose pods do not start would take the capacity back at once.
         is_at_fault = preemption.reason == STALLED and any(p.phase == "Pending" for p in going)
         ages = (cache.timing.waits_since(pod, cache.apps.of_pod[pod.uid]) for pod in going)
         return Requeue(

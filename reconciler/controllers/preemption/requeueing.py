@@ -14,7 +14,7 @@ from reconciler.controllers.preemption.steps import Tracking
 from reconciler.controllers.writes import EditWorkload
 from reconciler.kube.errors import ApiError, Refused, is_final
 from reconciler.model.pod import Pod
-from reconciler.model.workloads.base import Edit
+from reconciler.model.workloads.base import WorkloadEdit
 from reconciler.policy.backoff import backoff
 from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
@@ -69,13 +69,13 @@ class Requeueing:
     def left_to_operators(self, group: Sequence[Pod]) -> list[Pod]:
         """Return those of the pods that an operator has been told to remove."""
         by_job = self._by_job(group).items()
-        told = (pods for job, pods in by_job if job in self.asked or job.is_suspended_by_us)
-        return [pod for pods in told for pod in pods]
+        reported = (pods for job, pods in by_job if job in self.asked or job.is_suspended_by_us)
+        return [pod for pods in reported for pod in pods]
 
     def operators_writes(self, group: Sequence[Pod]) -> list[EditWorkload]:
         for job, pods in self._by_job(group).items():
-            is_due = job not in self.asked and job not in self.given_up
-            if is_due and (edits := _edits(job, pods)):
+            is_ready = job not in self.asked and job not in self.given_up
+            if is_ready and (edits := _edits(job, pods)):
                 self.unanswered[job] = len(edits)
                 return [EditWorkload(job.namespace, edit, job) for edit in edits]
         return []
@@ -131,7 +131,7 @@ def _running(job: Job) -> list[Pod]:
     return [pod for pod in job.live_pods() if pod.node]
 
 
-def _edits(job: Job, victims: Sequence[Pod]) -> Sequence[Edit]:
+def _edits(job: Job, victims: Sequence[Pod]) -> Sequence[WorkloadEdit]:
     """Return what has the operator remove all the job's pods, if the victims amount to that."""
     workload = job.workload
     if workload is None or not job.is_wanted or workload.adapter.why_not_requeued(workload):

@@ -24,7 +24,7 @@ class Retracker(Controller[str]):
         state.cache.changes.pod.subscribe(self._pod_changed)
         for pod in state.cache.pods.values():
             if pod.work and pod.work.untracked:
-                self.due.mark_at(pod.uid, state.cache.now + TAKEOVER_SECONDS)
+                self.work_queue.enqueue_at(pod.uid, state.cache.now + TAKEOVER_SECONDS)
 
     def reconcile(self, key: str, now: float) -> Sequence[Tracking]:
         pod = self._cache.pods.get(key)
@@ -32,10 +32,12 @@ class Retracker(Controller[str]):
             del self._tries[key]
             return ()
         if self._is_to_go(key):
-            self.due.mark_at(key, now + RECHECK_SECONDS)
+            self.work_queue.enqueue_at(key, now + RECHECK_SECONDS)
             return ()
         self._tries[key] += 1
-        self.due.mark_at(key, now + backoff(self._tries[key], RECHECK_SECONDS, longest=60))
+        self.work_queue.enqueue_at(
+            key, now + backoff(self._tries[key], RECHECK_SECONDS, longest=60)
+        )
         return [Tracking(pod, on=True)]
 
     def answered(self, key: str, write: Tracking, error: ApiError | None, now: float) -> None:
@@ -43,7 +45,7 @@ class Retracker(Controller[str]):
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and _lacks_its_finalizer(new):
-            self.due.mark_at(new.uid, self._cache.now + RECHECK_SECONDS)
+            self.work_queue.enqueue_at(new.uid, self._cache.now + RECHECK_SECONDS)
 
 
 def _lacks_its_finalizer(pod: Pod) -> bool:

@@ -15,7 +15,7 @@ from reconciler.state.reservations import Reservation
 
 MOST_IDLE = 0.25
 _LEAST_REST = 0.2  # of the timeout: how long an expired reservation stays away
-# Guesses can be wrong without end. So they are trusted only until the holder has waited this many
+# Estimates can be wrong without end. So they are trusted only until the holder has waited this many
 # times as long as it did for the work that ran when it reserved.
 _TRUST = 10
 _MOST_OVERTAKEN = 10
@@ -23,13 +23,13 @@ _LATEST = 2**36  # that a record can hold
 
 
 @dataclass(slots=True)
-class Clock:
+class ReservationClock:
     record: Reserved | None
     tuning: Tuning
     waiting_since: float
     since: float = 0  # when the present reservation began
     earlier_work_until: float = 0
-    trusts_guesses: bool = True
+    trusts_estimates: bool = True
     overtaken: int = 0  # times, while it was tentative
     first_start: float | None = None  # the first time that it was expected at
     least_shortfall: float | None = None
@@ -45,20 +45,20 @@ class Clock:
     @property
     def terms(self) -> Terms:
         has_expired = self.record is not None and self.record.expiries > 0
-        return Terms(self.trusts_guesses, self.since if has_expired else 0)
+        return Terms(self.trusts_estimates, self.since if has_expired else 0)
 
     def follow(self, held: Reservation | None, now: float) -> None:
         """Call it before the reservation is chosen again."""
         if held is None:
             inherited = self.record is not None and now < self.record.deadline
             self.since = (self.record and inherited and self.record.since) or now
-            self.earlier_work_until, self.trusts_guesses = now, True
+            self.earlier_work_until, self.trusts_estimates = now, True
             self._credit(now)
             self._idle_before, self._uncounted = self._idle, now - self.since
         elif held.awaited_since <= self.since or held.start is None or held.proven:
             self.earlier_work_until = now
         elif now - self.since > _TRUST * max(self.earlier_work_until - self.since, 1):
-            self.trusts_guesses = False
+            self.trusts_estimates = False
 
     def is_starving(self, now: float) -> bool:
         """A fair order alone would let a stream of work pass the same holder for ever."""

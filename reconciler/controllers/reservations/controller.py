@@ -12,7 +12,7 @@ import numpy as np
 from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.outbox import Outbox
 from reconciler.controllers.reservations import notices
-from reconciler.controllers.reservations.clock import MOST_IDLE, Clock
+from reconciler.controllers.reservations.clock import MOST_IDLE, ReservationClock
 from reconciler.controllers.reservations.contests import Contests
 from reconciler.controllers.reservations.nominations import follow_nominations
 from reconciler.controllers.writes import PatchPod, Write
@@ -21,6 +21,7 @@ from reconciler.scheduler import idle, order, promises
 from reconciler.scheduler.decide import Assign, Reserve, Wait, decide
 from reconciler.scheduler.reservations import columns_of, on_nodes, turned_away_by, usable_nodes
 from reconciler.scheduler.reserving import NoReservation
+from reconciler.state.allocations import Allocation
 from reconciler.state.backlog import Ask, Owner, Promise, Tier
 from reconciler.state.commitments import AnyCommitment, Purpose
 from reconciler.state.leader import LeaderState
@@ -28,7 +29,6 @@ from reconciler.state.ledger import Entry
 from reconciler.state.preemptions import Preemption
 from reconciler.state.queues import QuotaUsage
 from reconciler.state.reservations import Reservation
-from reconciler.state.seats import Seat
 
 # A choice looks at all running pods, so on a large cluster it is made less often.
 _SMALL_LEDGER, _PAUSE_PER_ENTRY = 2000, 50e-6
@@ -36,7 +36,7 @@ _REPICK_SECONDS, _REPICK_SECONDS_PER_HOLDER, _REFRESH_SECONDS = 5.0, 0.5, 30.0
 _STALE_SECONDS, _MOST_REFRESHED = 300.0, 2
 
 
-class Review(NamedTuple):
+class ReservationReview(NamedTuple):
     """Of a reservation's deadline and record."""
 
     owner: Owner
@@ -48,33 +48,35 @@ class Chore(Enum):
     PASS_ON = auto()  # the turn of one that has ended
 
 
-class ReservationController(Controller[Owner | Review | Chore]):
+class ReservationController(Controller[Owner | ReservationReview | Chore]):
     name = "reservations"
 
     def __init__(self, state: LeaderState, table: OwnedTable[Owner, Reservation]) -> None:
         super().__init__()
         self._state, self._table = state, table
-        self._clocks: dict[Owner, Clock] = {}
+        self._clocks: dict[Owner, ReservationClock] = {}
         self._contests = Contests(state)
         self._no_end_in_sight: dict[Owner, None] = {}
         self._resting: dict[Owner, Reservation] = {}  # given up, for they kept too much idle
         self._chosen_at: dict[Owner, float] = {}  # the earliest first
         self._changed_nodes: set[str] = set()
         self._changed_quotas: set[QuotaUsage] = set()
-        self._repick_due = 0.0
+        self._needs_repick = 0.0
         self._last_withdrawn: tuple[Owner, float] | None = None  # a grant withdraws the ask first
         self._outbox = Outbox("reservation records", state.reports)
         self.senders = [self._outbox]
         table.changed.subscribe(lambda owner, old, new: state.commitments.put(owner, new))
         follow_nominations(state)
         state.commitments.changed.subscribe(self._commitment_changed)
-        state.backlog.parked.subscribe(lambda eq_class: self.due.mark(eq_class.head.owner))
+        state.backlog.unschedulable.subscribe(
+            lambda eq_class: self.work_queue.enqueue(eq_class.head.owner)
+        )
         state.backlog.filed.subscribe(self._filed)
         state.backlog.withdrawn.subscribe(self._withdrawn)
         state.backlog.reordered.subscribe(self._reordered)
         state.preemptions.changed.subscribe(self._preemption_changed)
-        state.scale_ups.changed.subscribe(lambda owner, old, new: self.due.mark(owner))
-        state.seats.granted.subscribe(self._granted)
+        state.scale_ups.changed.subscribe(lambda owner, old, new: self.work_queue.enqueue(owner))
+        state.allocations.granted.subscribe(self._granted)
         state.cache.changes.ledger.subscribe(self._ledger_changed)
         state.cache.changes.node.subscribe(lambda name, replaced: self._capacity_changed(name, ()))
         state.cache.changes.protection.subscribe(self._budgets_changed)
@@ -82,16 +84,16 @@ class ReservationController(Controller[Owner | Review | Chore]):
             lambda pod: self._capacity_changed(pod.node, self._quotas_of(pod.uid))
         )
 
-    def reconcile(self, key: Owner | Review | Chore, now: float) -> Sequence[Write]:
+    def reconcile(self, key: Owner | ReservationReview | Chore, now: float) -> Sequence[Write]:
         if key is Chore.REPICK:
-            self._mark_affected(now)
+            self._enqueue_affected(now)
         elif key is Chore.REFRESH:
             stale = (owner for owner, at in self._chosen_at.items() if at + _STALE_SECONDS <= now)
             for owner in (*islice(stale, _MOST_REFRESHED), *self._no_end_in_sight):
-                self.due.mark(owner)
+                self.work_queue.enqueue(owner)
         elif key is Chore.PASS_ON:
-            self._mark_in_order(self._newly_first())
-        elif isinstance(key, Review):
+            self._enqueue_in_order(self._newly_first())
+        elif isinstance(key, ReservationReview):
             self._review(key.owner, now)
         else:
             self._judge(key, now)
@@ -104,13 +106,14 @@ class ReservationController(Controller[Owner | Review | Chore]):
             self._chosen_at[owner] = now
         if ask and ask.eq_class and ask.eq_class.head is not ask:
             self._end(owner)
-        elif ask and ask.eq_class and ask.eq_class.parked:
+        elif ask and ask.eq_class and ask.eq_class.unschedulable:
             self._decide(ask, contest, now)
         if successor := self._contests.next_after(owner, contest):
-            self.due.mark(successor)
+            self.work_queue.enqueue(successor)
 
     def _decide(self, ask: Ask, contest: Hashable, now: float) -> None:
-        """Apply the decision about the head of a parked class, which was first in that contest."""
+        """Apply the decision about the head of an unschedulable class, which was first in that
+        contest."""
         state, held = self._state, self._table.get(ask.owner)
         preempts = ask.tier is Tier.PREEMPTOR or state.preemptions.get(ask.owner)
         may_reserve = not preempts and bool(held or self._may_begin(ask, now))
@@ -122,8 +125,8 @@ class ReservationController(Controller[Owner | Review | Chore]):
             clock.follow(held, now)
         decision = decide(state, ask, now, reserve=clock.terms if may_reserve else None)
         if isinstance(decision, Assign):
-            # It is about to be tried. If other work takes its place, it is not parked anew.
-            self.due.mark_at(ask.owner, now + _REPICK_SECONDS)
+            # It is about to be tried. If other work takes its place, it is not unschedulable anew.
+            self.work_queue.enqueue_at(ask.owner, now + _REPICK_SECONDS)
             if contest:  # or all behind it that fit the same capacity would be decided in turn
                 self._contests.join(ask, contest)
             return
@@ -135,20 +138,20 @@ class ReservationController(Controller[Owner | Review | Chore]):
             self._reserve(decision.reservation, now)
         else:
             self._settle(ask, wait, preempts=bool(preempts))
-        self.due.mark_at(ask.owner, max(wait.stands_until, now + 1))
+        self.work_queue.enqueue_at(ask.owner, max(wait.stands_until, now + 1))
         for each in blamed:
             if isinstance(each, Reservation) and self._table.get(each.holder.owner) is each:
                 self._put(each, now, firm=True)
 
     def _may_begin(self, ask: Ask, now: float) -> bool:
         assert ask.eq_class is not None
-        due = (self._clocks.get(ask.owner) or self._new_clock(ask)).rests_until(now)
+        not_before = (self._clocks.get(ask.owner) or self._new_clock(ask)).rests_until(now)
         if ask.tier is Tier.QUEUED and not ask.eq_class.quotas:  # quota that is given away is gone
             delay = self._state.cache.tuning.reservation_delay_seconds
-            due = max(due, ask.lead.waiting_since + delay)
-        if now < due:
-            self.due.mark_at(ask.owner, due)
-        return now >= due and not self._contests.join_if_behind(ask)
+            not_before = max(not_before, ask.lead.waiting_since + delay)
+        if now < not_before:
+            self.work_queue.enqueue_at(ask.owner, not_before)
+        return now >= not_before and not self._contests.join_if_behind(ask)
 
     def _settle(self, ask: Ask, wait: Wait | None, *, preempts: bool) -> None:
         """Nothing is to be reserved for it."""
@@ -167,27 +170,27 @@ class ReservationController(Controller[Owner | Review | Chore]):
         self._resting.pop(ask.owner, None)
         if until := self._others_rest_until(wanted, now):
             self._end(ask.owner)
-            self.due.mark_at(ask.owner, until)
+            self.work_queue.enqueue_at(ask.owner, until)
             return
         ask.in_vain, self._chosen_at[ask.owner] = wanted.for_new_nodes, now
-        if now < (due := order.age(ask)[0]):  # from then on its start can be promised
-            self.due.mark_at(ask.owner, due)
+        if now < (not_before := order.age(ask)[0]):  # from then on its start can be promised
+            self.work_queue.enqueue_at(ask.owner, not_before)
         if wanted.for_new_nodes:
             self._no_end_in_sight[ask.owner] = None
-        if held is None or bool(held.rooms) != bool(wanted.rooms):
+        if held is None or bool(held.capacities) != bool(wanted.capacities):
             clock.least_shortfall = None
-        if wanted.start is not None:  # by then a guess may have been outlived
+        if wanted.start is not None:  # by then an estimate may have been outlived
             soon = 1 if wanted.first and wanted.start > now else _REFRESH_SECONDS
-            self.due.mark_at(ask.owner, max(wanted.start, now + soon))
+            self.work_queue.enqueue_at(ask.owner, max(wanted.start, now + soon))
         goes_first = ask.tier is not Tier.QUEUED or ask.unblocks_parent or ask.overdue
         self._put(wanted, now, firm=wanted.firm or goes_first or clock.is_starving(now))
-        moved = held is None or held.rooms.keys() != wanted.rooms.keys()
+        moved = held is None or held.capacities.keys() != wanted.capacities.keys()
         for other in state.reservations.concerning(ask) if moved else ():
             if not order.reserves_before(ask, other.ask):
                 continue
-            overlaps = not wanted.rooms.keys().isdisjoint(other.rooms)
+            overlaps = not wanted.capacities.keys().isdisjoint(other.capacities)
             if held is None and (other.first or overlaps or other.quotas):
-                self._mark_from(other.ask.owner, 0 if other.first else self._after_pause(now))
+                self._enqueue_from(other.ask.owner, 0 if other.first else self._after_pause(now))
             elif overlaps:
                 self._repick(other, now)
 
@@ -198,8 +201,8 @@ class ReservationController(Controller[Owner | Review | Chore]):
         rests = [
             self._clocks[owner].rests_until(now)
             for owner, each in self._resting.items()
-            if not wanted.rooms.keys().isdisjoint(each.rooms)
-            or not (wanted.rooms or set(wanted.quotas).isdisjoint(each.quotas))
+            if not wanted.capacities.keys().isdisjoint(each.capacities)
+            or not (wanted.capacities or set(wanted.quotas).isdisjoint(each.quotas))
         ]
         if (until := max(rests, default=0)) <= now:
             return None
@@ -213,21 +216,23 @@ class ReservationController(Controller[Owner | Review | Chore]):
         firm = firm or promises.is_worth_precedence(state, ask, judged)
         self._promise(ask, judged if firm and isinstance(judged, Promise) else Promise.NONE)
         # A gang that has begun has its own clock, and a preemptor waits for its victims.
-        if firm and (reservation.rooms or reservation.quotas) and ask.tier > Tier.PREEMPTOR:
+        if firm and (reservation.capacities or reservation.quotas) and ask.tier > Tier.PREEMPTOR:
             earlier, expires = clock.record, self._expiry(reservation, clock, now)
             if earlier is None or (earlier.deadline <= now and not (held and held.firm)):
                 state.reports.notify(notices.reserved(reservation), now)
             if clock.record is not earlier or not (held and held.firm and held.expires == expires):
-                self.due.mark(Review(ask.owner))
+                self.work_queue.enqueue(ReservationReview(ask.owner))
         else:
             clock.spend(0, now)
         clock.first_start = clock.first_start or reservation.start
         self._table.set(ask.owner, replace(reservation, firm=firm, expires=expires))
 
-    def _expiry(self, reservation: Reservation, clock: Clock, now: float) -> float | None:
+    def _expiry(
+        self, reservation: Reservation, clock: ReservationClock, now: float
+    ) -> float | None:
         nodes = self._state.cache.nodes
         expires = clock.spend(0 if reservation.proven else idle.idle_share(nodes, reservation), now)
-        if reservation.start is None or reservation.unguessed:
+        if reservation.start is None or reservation.unestimated:
             short, doubles = idle.shortfall(nodes, reservation), not reservation.for_new_nodes
             expires = min(expires, clock.await_progress(short, now, doubles=doubles))
         else:
@@ -256,13 +261,13 @@ class ReservationController(Controller[Owner | Review | Chore]):
             state.reports.notify(notice, now)
             state.tally["reservations expired"] += 1
             self._end(owner)
-            self.due.mark(owner)
+            self.work_queue.enqueue(owner)
         elif lead.ours.reserved == clock.record:
             self._outbox.post(owner, ())
-            self.due.mark_at(Review(owner), expires)
+            self.work_queue.enqueue_at(ReservationReview(owner), expires)
         else:
             self._outbox.post(owner, [PatchPod(lead, {keys.RESERVATION: clock.record.text})])
-            self.due.mark_at(Review(owner), min(now + 0.5, expires))
+            self.work_queue.enqueue_at(ReservationReview(owner), min(now + 0.5, expires))
 
     def _end(self, owner: Owner) -> None:
         held, now = self._table.get(owner), self._state.cache.now
@@ -273,40 +278,46 @@ class ReservationController(Controller[Owner | Review | Chore]):
             if clock := self._clocks.get(owner):
                 clock.spend(0, now)
                 clock.note_promise(None)
-            self.due.mark(Review(owner))
-            self.due.mark(Chore.PASS_ON)
+            self.work_queue.enqueue(ReservationReview(owner))
+            self.work_queue.enqueue(Chore.PASS_ON)
         self._table.set(owner, None)
 
-    def _new_clock(self, ask: Ask) -> Clock:
-        return Clock(ask.lead.ours.reserved, self._state.cache.tuning, ask.lead.waiting_since)
+    def _new_clock(self, ask: Ask) -> ReservationClock:
+        return ReservationClock(
+            ask.lead.ours.reserved, self._state.cache.tuning, ask.lead.waiting_since
+        )
 
     def _repick(self, reservation: Reservation, now: float) -> None:
         """Only the first in line is worth a choice at every change, and only if that is cheap."""
         layout = reservation.ask.layout
-        if reservation.first and not (reservation.by_model or (layout and layout.bundles)):
-            self.due.mark(reservation.ask.owner)
+        if reservation.first and not (reservation.by_model or (layout and layout.colocations)):
+            self.work_queue.enqueue(reservation.ask.owner)
         else:
             pause = max(_REPICK_SECONDS, _REPICK_SECONDS_PER_HOLDER * len(self._table))
-            self.due.mark_at(reservation.ask.owner, now + min(pause, _REFRESH_SECONDS))
+            self.work_queue.enqueue_at(reservation.ask.owner, now + min(pause, _REFRESH_SECONDS))
 
     def _after_pause(self, now: float) -> float:
         entries = len(self._state.cache.ledger.entries)
         return now + entries * _PAUSE_PER_ENTRY if entries > _SMALL_LEDGER else 0
 
-    def _mark_from(self, key: Owner | Chore, when: float) -> None:
+    def _enqueue_from(self, key: Owner | Chore, when: float) -> None:
         if when <= self._state.cache.now:
-            self.due.mark(key)
+            self.work_queue.enqueue(key)
         else:
-            self.due.mark_at(key, when)
+            self.work_queue.enqueue_at(key, when)
 
-    def _mark_affected(self, now: float) -> None:
+    def _enqueue_affected(self, now: float) -> None:
         nodes, quotas, table = self._changed_nodes, self._changed_quotas, self._state.reservations
         self._changed_nodes, self._changed_quotas = set(), set()
-        self._repick_due = self._after_pause(now)
+        self._needs_repick = self._after_pause(now)
         affected = [
-            r for r in table.on_nodes.values() if _follows_all(r) or not nodes.isdisjoint(r.rooms)
+            r
+            for r in table.on_nodes.values()
+            if _follows_all(r) or not nodes.isdisjoint(r.capacities)
         ]
-        affected += [r for m in quotas for r in table.by_quota.get(m, {}).values() if not r.rooms]
+        affected += [
+            r for m in quotas for r in table.by_quota.get(m, {}).values() if not r.capacities
+        ]
         for each in sorted(affected, key=lambda each: order.position(each.ask)):
             self._repick(each, now)
 
@@ -319,16 +330,16 @@ class ReservationController(Controller[Owner | Review | Chore]):
                 yield each.ask
             taken[columns_of(nodes, each)] = True
 
-    def _mark_in_order(self, holders: Iterable[Ask]) -> None:
+    def _enqueue_in_order(self, holders: Iterable[Ask]) -> None:
         """With the first of each contest. Whoever is judged first may be promised its start."""
         places = {ask.owner: order.position(ask) for ask in holders} | dict(self._contests.firsts())
         for owner in sorted(places, key=places.__getitem__):
-            self.due.mark(owner)
+            self.work_queue.enqueue(owner)
 
     def _reordered(self, changed: bool) -> None:
         self._contests.reorder()
         if changed:
-            self._mark_in_order(each.ask for each in self._table)
+            self._enqueue_in_order(each.ask for each in self._table)
 
     def _filed(self, ask: Ask) -> None:
         if (held := self._table.get(ask.owner)) is not None:
@@ -336,23 +347,23 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if ask.eq_class is None or ask.eq_class.head is not ask:
             return
         if len(ask.eq_class.asks) > 1:
-            self.due.mark(ask.eq_class.asks[1].owner)  # only a head reserves
+            self.work_queue.enqueue(ask.eq_class.asks[1].owner)  # only a head reserves
         for each in self._table:  # a promise must not hold up work that outranks it
             if each.ask.promise and order.outranks(ask, each.ask):
-                self.due.mark(each.ask.owner)
+                self.work_queue.enqueue(each.ask.owner)
 
     def _withdrawn(self, owner: Owner) -> None:
         if successor := self._contests.next_after(owner, self._contests.leave(owner)):
-            self.due.mark(successor)
+            self.work_queue.enqueue(successor)
         self._no_end_in_sight.pop(owner, None)
         self._resting.pop(owner, None)
-        self.due.forget(owner)
+        self.work_queue.forget(owner)
         clock = self._clocks.pop(owner, None)
         self._last_withdrawn = (owner, clock.first_start) if clock and clock.first_start else None
         if clock or self._table.get(owner):
             self._end(owner)
             self._outbox.post(owner, ())
-            self.due.forget(Review(owner))
+            self.work_queue.forget(ReservationReview(owner))
 
     def _preemption_changed(
         self, owner: Owner, old: Preemption | None, new: Preemption | None
@@ -364,26 +375,28 @@ class ReservationController(Controller[Owner | Review | Chore]):
         self._promise(ask, Promise.NONE)
         if clock := self._clocks.get(owner):
             clock.spend(0, self._state.cache.now)
-        cleared = on_nodes(self._state.cache, ask, new.rooms)
+        cleared = on_nodes(self._state.cache, ask, new.capacities)
         self._table.set(owner, replace(cleared, purpose=Purpose.PREEMPTION, firm=True))
 
-    def _granted(self, seat: Seat) -> None:
-        if self._last_withdrawn and self._last_withdrawn[0] in (seat.member, seat.app):
-            self._state.observe("estimate error", abs(seat.granted - self._last_withdrawn[1]))
+    def _granted(self, allocation: Allocation) -> None:
+        if self._last_withdrawn and self._last_withdrawn[0] in (allocation.member, allocation.app):
+            self._state.observe("estimate error", abs(allocation.granted - self._last_withdrawn[1]))
             self._last_withdrawn = None
         reservations = self._state.reservations
         if not reservations:
             return
-        if overdue := self._contests.overdue.made_by(seat):
+        if overdue := self._contests.overdue.made_by(allocation):
             overdue.overdue = True
-            self.due.mark(overdue.owner)
+            self.work_queue.enqueue(overdue.owner)
         first = next((each for each in reservations.on_nodes.values() if each.first), None)
-        on_node = [each for each in reservations.on_nodes.values() if seat.node in each.rooms]
+        on_node = [
+            each for each in reservations.on_nodes.values() if allocation.node in each.capacities
+        ]
         if on_node or (first and first.start):
-            self._capacity_changed(seat.node, ())
-        in_quota = (reservations.by_quota.get(quota, {}) for quota in seat.app.account.quotas)
-        for each in (*on_node, *(r for of in in_quota for r in of.values() if not r.rooms)):
-            if not (each.firm or seat.backfilled) and each.ask.owner in self._clocks:
+            self._capacity_changed(allocation.node, ())
+        in_quota = (reservations.by_quota.get(quota, {}) for quota in allocation.app.account.quotas)
+        for each in (*on_node, *(r for of in in_quota for r in of.values() if not r.capacities)):
+            if not (each.firm or allocation.backfilled) and each.ask.owner in self._clocks:
                 self._clocks[each.ask.owner].overtaken += 1
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
@@ -395,13 +408,13 @@ class ReservationController(Controller[Owner | Review | Chore]):
     ) -> None:
         for each in (old, new):
             if each is not None and not isinstance(each, Reservation):
-                self._changed_nodes.update(each.rooms)
+                self._changed_nodes.update(each.capacities)
                 self._capacity_changed(None, each.quotas)
 
     def _budgets_changed(self) -> None:
         for each in self._table:
             if each.borrowers or not each.proven:
-                self.due.mark_at(each.ask.owner, self._state.cache.now + _REPICK_SECONDS)
+                self.work_queue.enqueue_at(each.ask.owner, self._state.cache.now + _REPICK_SECONDS)
 
     def _quotas_of(self, uid: str) -> Sequence[QuotaUsage]:
         app = self._state.cache.apps.of_pod.get(uid)
@@ -412,9 +425,9 @@ class ReservationController(Controller[Owner | Review | Chore]):
         if self._table:
             self._changed_nodes.add(node or "")
             self._changed_quotas.update(quotas)
-            self._mark_from(Chore.REPICK, self._repick_due)
+            self._enqueue_from(Chore.REPICK, self._needs_repick)
         if unseen or self._table:
-            self.due.mark_at(Chore.REFRESH, now + _REFRESH_SECONDS + 0.05 * unseen)
+            self.work_queue.enqueue_at(Chore.REFRESH, now + _REFRESH_SECONDS + 0.05 * unseen)
 
 
 def _is_tentative(kept: AnyCommitment) -> bool:

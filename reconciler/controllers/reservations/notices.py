@@ -11,10 +11,10 @@ _MOST_NAMED = 5
 
 
 def reserved(reservation: Reservation) -> Notice:
-    ask, rooms, start = reservation.ask, reservation.rooms, reservation.start
-    where = f"on {len(rooms)} node(s)" if rooms else "of its quota"
+    ask, capacities, start = reservation.ask, reservation.capacities, reservation.start
+    where = f"on {len(capacities)} node(s)" if capacities else "of its quota"
     when = f", from {format_time(start)}" if reservation.proven and start else ""
-    note = f"Reserving {describe(total(rooms.values()) or ask.requests)} {where}{when}"
+    note = f"Reserving {describe(total(capacities.values()) or ask.requests)} {where}{when}"
     return Notice(ask.lead, "Reservation", "Reserved", note)
 
 

@@ -7,11 +7,11 @@ ahead. The next one starts its count afresh, which bounds what an account can ga
 
 from reconciler.scheduler import order
 from reconciler.scheduler.reservations import usable_nodes
+from reconciler.state.allocations import Allocation
 from reconciler.state.backlog import Ask, Owner
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Account
 from reconciler.state.ranking import Ranking
-from reconciler.state.seats import Seat
 
 _MOST_PASSES = 10
 _PATIENCE = 0.1  # of the half-life
@@ -25,7 +25,7 @@ class Overdue:
 
     def watch(self, ask: Ask) -> None:
         """It would reserve, if less were reserved."""
-        if (account := ask.app.account).standings:
+        if (account := ask.app.account).decayed_usages:
             self._account_of[ask.owner] = account
             self._capped.setdefault(account, Ranking()).put(ask.owner, order.position(ask))
 
@@ -36,16 +36,16 @@ class Overdue:
         if self._capped[account].first is None:
             del self._capped[account]
 
-    def made_by(self, seat: Seat) -> Ask | None:
+    def made_by(self, allocation: Allocation) -> Ask | None:
         """The ask that is overdue with this grant."""
-        account, cache = seat.app.account, self._state.cache
+        account, cache = allocation.app.account, self._state.cache
         first = self._capped[account].first if account in self._capped else None
         ask = self._state.backlog.asks.get(first) if first else None
-        if ask is None or ask.overdue or seat.app is ask.owner:
+        if ask is None or ask.overdue or allocation.app is ask.owner:
             return None
-        if not usable_nodes(cache.nodes, ask)[cache.nodes.columns[seat.node]]:
+        if not usable_nodes(cache.nodes, ask)[cache.nodes.columns[allocation.node]]:
             return None
-        count, since = ask.passed = (ask.passed[0] + 1, ask.passed[1] or seat.granted)
-        half_life = max((each.half_life for each in account.standings), default=0)
+        count, since = ask.passed = (ask.passed[0] + 1, ask.passed[1] or allocation.granted)
+        half_life = max((each.half_life for each in account.decayed_usages), default=0)
         patience = max(cache.tuning.reservation_timeout_seconds, _PATIENCE * half_life)
-        return ask if count >= _MOST_PASSES and seat.granted >= since + patience else None
+        return ask if count >= _MOST_PASSES and allocation.granted >= since + patience else None

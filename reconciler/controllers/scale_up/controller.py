@@ -13,7 +13,7 @@ import structlog
 from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.scale_up import tries as clock
 from reconciler.controllers.scale_up.keeper import ScaleUpKeeper
-from reconciler.controllers.scale_up.review import MOST_ASKS, Books, Review, request_of
+from reconciler.controllers.scale_up.review import MOST_ASKS, Books, ScaleUpReview, request_of
 from reconciler.controllers.scale_up.showing import Showcase
 from reconciler.controllers.writes import Write
 from reconciler.kube.kinds import PODS
@@ -21,10 +21,10 @@ from reconciler.model.scale_up import ScaleUps
 from reconciler.scheduler.placement.levels import levels
 from reconciler.scheduler.scale_up.pins import places_of
 from reconciler.scheduler.scale_up.words import reworded, sentence
+from reconciler.state.allocations import Allocation
 from reconciler.state.autoscaler import Name, ScaleUp
 from reconciler.state.backlog import Owner
 from reconciler.state.leader import LeaderState
-from reconciler.state.seats import Seat
 
 log = structlog.get_logger()
 
@@ -71,7 +71,7 @@ class ScaleUpController(Controller[Chore]):
             return ()
         self._autoscaler.boot_seconds = median_low(self._boots or [_FIRST_BOOT_SECONDS])
         self._remember_places()
-        review = Review(state, books, now)
+        review = ScaleUpReview(state, books, now)
         review.run()
         self._judged = review.judged
         self._showcase.show(review.wanted, self._tidy(now))
@@ -89,7 +89,7 @@ class ScaleUpController(Controller[Chore]):
         classes = sum(state.backlog.classes_in.values())
         pause = _PAUSE_SECONDS + classes * _PAUSE_PER_CLASS + len(review.judged) * _PAUSE_PER_ROW
         self._not_before = now + pause
-        self.due.mark_at(key, max(review.again_at, self._not_before))
+        self.work_queue.enqueue_at(key, max(review.again_at, self._not_before))
         return ()
 
     def _autoscaler_changed(self, name: Name | None) -> None:
@@ -97,44 +97,47 @@ class ScaleUpController(Controller[Chore]):
         if self._autoscaler.name and not self._is_following:
             self._is_following = True
             state.reports.reword_with(partial(reworded, state))
-            state.backlog.parked.subscribe(lambda eq_class: self._mark())
-            state.backlog.told.subscribe(lambda ask: self._mark())
+            state.backlog.unschedulable.subscribe(lambda eq_class: self._enqueue())
+            state.backlog.reported.subscribe(lambda ask: self._enqueue())
             state.backlog.withdrawn.subscribe(self._ask_withdrawn)
-            state.reports.changed.subscribe(lambda uid, not_before: self._mark())
-            state.commitments.changed.subscribe(lambda owner, old, new: self._mark())
-            state.seats.granted.subscribe(self._granted)
-            state.cache.changes.node.subscribe(lambda name, replaced: self._mark())
-            state.cache.changes.ledger.subscribe(lambda old, new: self._mark_if_asking())
-            state.cache.changes.pod.subscribe(lambda old, new: self._mark_if_asking())
+            state.reports.changed.subscribe(lambda uid, not_before: self._enqueue())
+            state.commitments.changed.subscribe(lambda owner, old, new: self._enqueue())
+            state.allocations.granted.subscribe(self._granted)
+            state.cache.changes.node.subscribe(lambda name, replaced: self._enqueue())
+            state.cache.changes.ledger.subscribe(lambda old, new: self._enqueue_if_asking())
+            state.cache.changes.pod.subscribe(lambda old, new: self._enqueue_if_asking())
         if name is not None and name not in self._autoscaler.shown:
             self._let_bind(state.cache.now)
-        self._mark()
+        self._enqueue()
 
-    def _mark(self) -> None:
-        self.due.mark_at(Chore.REVIEW, self._not_before)
+    def _enqueue(self) -> None:
+        self.work_queue.enqueue_at(Chore.REVIEW, self._not_before)
 
-    def _mark_if_asking(self) -> None:
+    def _enqueue_if_asking(self) -> None:
         if self._table or self._autoscaler.shown or self._books.tries:
-            self._mark()
+            self._enqueue()
 
     def _publish(self, owner: Owner, row: ScaleUp | None) -> None:
         if (old := self._table.get(owner)) == row:
             return
         self._table.set(owner, row)
         if not (old and row and (sentence(old), old.themselves) == (sentence(row), row.themselves)):
-            self._state.reports.tell_again([owner] if isinstance(owner, str) else owner.pods)
+            self._state.reports.report_again([owner] if isinstance(owner, str) else owner.pods)
 
     def _tidy(self, now: float) -> set[str]:
         """Drop the records of work that waits no more. Returns the requests that may come back."""
         records, judged, spared = self._books.tries, set(self._judged.values()), set()
         self._last_seen = {u: now if u in judged else self._last_seen.get(u, 0) for u in records}
         for uid, tries in list(records.items()):
-            pod, due = self._state.cache.pods.get(uid), self._last_seen[uid] + _REFILING_SECONDS
+            pod, deadline = (
+                self._state.cache.pods.get(uid),
+                self._last_seen[uid] + _REFILING_SECONDS,
+            )
             if tries.since and uid in judged:
                 continue
-            if tries.since and pod and pod.live and now < due:
+            if tries.since and pod and pod.live and now < deadline:
                 spared.add(request_of(uid))
-                self.due.mark_at(Chore.REVIEW, due)
+                self.work_queue.enqueue_at(Chore.REVIEW, deadline)
             elif tries.failures and pod and (pod.pending or uid in judged):
                 records[uid] = clock.withdrawn(tries)
             else:
@@ -157,15 +160,16 @@ class ScaleUpController(Controller[Chore]):
             books.places = [*gone, *kept, *new][-_MOST_PLACES:]
 
     def _ask_withdrawn(self, owner: Owner) -> None:
-        """It may have been given its room. An autoscaler would then buy for its placeholders."""
+        """It may have been given its capacity. An autoscaler would then buy for its
+        placeholders."""
         uid = self._judged.pop(owner, "")
         if (tries := self._books.tries.get(uid)) and tries.since:
             self._books.tries[uid] = clock.withdrawn(tries)
             self._withdrawn[owner] = uid, tries.since
             self._state.withdrawing[owner] = self._state.cache.now + _WITHDRAWAL_SECONDS
             self._let_bind(self._state.cache.now, forget=False)
-            self.due.mark(Chore.REVIEW)
-        self._mark()
+            self.work_queue.enqueue(Chore.REVIEW)
+        self._enqueue()
 
     def _let_bind(self, now: float, *, forget: bool = True) -> None:
         withdrawing = self._state.withdrawing
@@ -178,9 +182,9 @@ class ScaleUpController(Controller[Chore]):
         if not self._withdrawn:
             self._used.clear()
 
-    def _granted(self, seat: Seat) -> None:
-        owner = seat.member if seat.member in self._withdrawn else seat.app
-        node, tally = self._state.cache.nodes.get(seat.node), self._state.tally
+    def _granted(self, allocation: Allocation) -> None:
+        owner = allocation.member if allocation.member in self._withdrawn else allocation.app
+        node, tally = self._state.cache.nodes.get(allocation.node), self._state.tally
         if not (owner and node and (found := self._withdrawn.get(owner))):
             return
         uid, since = found
@@ -188,7 +192,7 @@ class ScaleUpController(Controller[Chore]):
             tally["scale-up nodes used"] += 1
             if uid not in self._used:
                 tally["scale-ups met"] += 1
-                self._boots = [*self._boots, round(seat.granted - since)][-_BOOTS_KEPT:]
+                self._boots = [*self._boots, round(allocation.granted - since)][-_BOOTS_KEPT:]
             self._used |= {node.name, uid}
 
     def _refused(self, kind: str, cause: str) -> None:
@@ -198,5 +202,5 @@ class ScaleUpController(Controller[Chore]):
             self._books.no_placeholders_until = until
         else:
             self._books.unanswered_until = until
-        self._mark()
-        self.due.mark_at(Chore.REVIEW, until)
+        self._enqueue()
+        self.work_queue.enqueue_at(Chore.REVIEW, until)

@@ -19,7 +19,7 @@ class ScaleUpKeeper(Keeper):
 
     def begin_term(self) -> None:
         self._wanted = self.stored
-        self.due.forget(self._store_name)
+        self.work_queue.forget(self._store_name)
 
     def keep(self, record: ScaleUps) -> None:
         if record != self._wanted:

@@ -13,12 +13,12 @@ from reconciler.kube.kinds import PODS, PROVISIONING_REQUESTS
 from reconciler.model.json import Json
 from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
-from reconciler.model.scale_up import Pins, Tries, Verdict
+from reconciler.model.scale_up import AutoscalerVerdict, Pins, Tries
 from reconciler.model.time_limit import format_duration
 from reconciler.scheduler.order import position
-from reconciler.scheduler.scale_up.demand import Buy, Demand, Part, asks_alone, has_stand_in
+from reconciler.scheduler.scale_up.demand import Buy, NodeDemand, Part, asks_alone, has_stand_in
 from reconciler.scheduler.scale_up.words import where
-from reconciler.state.autoscaler import Name, ScaleUp, Stage
+from reconciler.state.autoscaler import Name, ScaleUp, ScaleUpStage
 from reconciler.state.backlog import Ask, EquivalenceClass, Owner
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import UNSCHEDULABLE, Notice
@@ -26,7 +26,7 @@ from reconciler.state.reports import UNSCHEDULABLE, Notice
 MOST_ASKS = 256  # gangs and kinds of pod in one pass, and pods of one kind that are held back
 _FILLERS = "fillers"  # stands for a request, so that they outlast the pod that is first in line
 _NO_PLACEHOLDERS = "placeholders cannot be made in the scheduler's namespace (see its log)"
-_OVERDUE_SECONDS = 60.0  # past a boot, work that was about to get room asks after all
+_OVERDUE_SECONDS = 60.0  # past a boot, work that was about to get capacity asks after all
 _UNANSWERED_SECONDS, _RETRY_REQUESTS_SECONDS = 45.0, 3600.0
 
 
@@ -45,14 +45,14 @@ def request_of(lead_uid: str) -> str:
     return digest(lead_uid)
 
 
-class Review:
+class ScaleUpReview:
     def __init__(self, state: LeaderState, books: Books, now: float) -> None:
         self._state, self._cache, self._books, self._now = state, state.cache, books, now
         self._autoscaler, self._timeout = (
             state.cache.autoscaler,
             state.cache.tuning.scale_up_timeout,
         )
-        self._demand = Demand(state, now, self._autoscaler.boot_seconds, books.places)
+        self._demand = NodeDemand(state, now, self._autoscaler.boot_seconds, books.places)
         self._deferred_before, books.deferred_since = books.deferred_since, {}
         self.rows: dict[Owner, ScaleUp] = {}
         self.wanted: dict[Name, Json] = {}
@@ -73,7 +73,7 @@ class Review:
             if not asks_alone(eq_class.head):
                 # A model for which it has quota may have no node yet.
                 if not (
-                    eq_class.parked
+                    eq_class.unschedulable
                     and eq_class.quotas
                     and by_model.isdisjoint(eq_class.head.requests)
                 ):
@@ -94,16 +94,16 @@ class Review:
         if deferred < count and (part := demand.fillers_for(head)):
             self._show(_FILLERS, head.lead, [(part, part.fillers)], atomic=False)
 
-    def _deferral(self, asks: Sequence[Ask]) -> tuple[Stage, int]:
-        """Return how many of some equal requests are about to get room with no new node."""
+    def _deferral(self, asks: Sequence[Ask]) -> tuple[ScaleUpStage, int]:
+        """Return how many of some equal requests are about to get capacity with no new node."""
         first, now = asks[0], self._now
         if self._state.preemptions.get(first.owner):
-            return Stage.PREEMPTING, len(asks)
+            return ScaleUpStage.PREEMPTING, len(asks)
         since = self._deferred_before.get(first.owner, now)
         end = since + self._autoscaler.boot_seconds + _OVERDUE_SECONDS
-        stage, count = Stage.ENDING_SOON, 0
+        stage, count = ScaleUpStage.ENDING_SOON, 0
         if now < end and self._demand.may_preempt(first):
-            stage, count = Stage.PREEMPTING, len(asks)
+            stage, count = ScaleUpStage.PREEMPTING, len(asks)
             self._look_again(now + 1)  # a search that fails signals nothing
         elif now < end:
             count = self._demand.start_soon(asks)
@@ -142,7 +142,9 @@ class Review:
         atomic = (is_new or tries.atomic) and self._may_be_atomic(ask, buy)
         if pinned and not atomic and now < (until := books.no_placeholders_until):
             # Its own pods cannot be pinned, and nodes in the wrong place are worse than none.
-            self.rows[ask.owner] = ScaleUp(Stage.BACKING_OFF, until=until, said=_NO_PLACEHOLDERS)
+            self.rows[ask.owner] = ScaleUp(
+                ScaleUpStage.BACKING_OFF, until=until, said=_NO_PLACEHOLDERS
+            )
             self._look_again(until)
             return
         since = tries.since or round(now, 3)
@@ -163,7 +165,14 @@ class Review:
         until = clock.deadline(tries, buy, verdict, self._timeout)
         lacking, said = sum(each.lacking for each in buy.parts), verdict.text if verdict else ""
         row = ScaleUp(
-            Stage.ASKING, since, until, (*buy.pins,), len(members), lacking, buy.nodes, themselves
+            ScaleUpStage.ASKING,
+            since,
+            until,
+            (*buy.pins,),
+            len(members),
+            lacking,
+            buy.nodes,
+            themselves,
         )._replace(atomic=atomic, said=said, refused=bool(verdict and verdict.refused))
         if now >= until:
             for name in names:
@@ -188,7 +197,9 @@ class Review:
 
     def _back_off(self, ask: Ask, tries: Tries) -> None:
         self._books.tries[ask.lead.uid] = tries
-        self.rows[ask.owner] = ScaleUp(Stage.BACKING_OFF, until=tries.resumes, said=tries.cause)
+        self.rows[ask.owner] = ScaleUp(
+            ScaleUpStage.BACKING_OFF, until=tries.resumes, said=tries.cause
+        )
         self.again_at = min(self.again_at, tries.resumes)
 
     def _may_be_atomic(self, ask: Ask, buy: Buy) -> bool:
@@ -211,7 +222,9 @@ class Review:
         self.wanted |= made
         return list(made)
 
-    def _verdicts(self, names: list[Name], pods: frozenset[str]) -> Iterator[Verdict | None]:
+    def _verdicts(
+        self, names: list[Name], pods: frozenset[str]
+    ) -> Iterator[AutoscalerVerdict | None]:
         autoscaler, books = self._autoscaler, self._books
         yield from map(autoscaler.verdict_on, pods)
         for (kind, _), shown in ((name, autoscaler.shown.get(name)) for name in names):
@@ -220,9 +233,9 @@ class Review:
             yield autoscaler.verdict_on(shown.uid) if kind == PODS.name else shown.answer
             if kind == PROVISIONING_REQUESTS.name and shown.answer is None:
                 # The CRD can be there while the autoscaler lacks the flag that has it read them.
-                if self._now >= (due := shown.created + _UNANSWERED_SECONDS):
+                if self._now >= (deadline := shown.created + _UNANSWERED_SECONDS):
                     books.unanswered_until = round(self._now + _RETRY_REQUESTS_SECONDS)
-                self.again_at = min(self.again_at, due)
+                self.again_at = min(self.again_at, deadline)
 
     def _look_again(self, when: float) -> None:
         if when > self._now:

@@ -27,7 +27,7 @@ class Showcase(Controller[Name]):
         self._autoscaler = cache.autoscaler
         self._wanted: Mapping[Name, Json] | None = None  # nothing goes before that is known
         self._spared: Collection[str] = ()
-        self._marked: set[str] = set()  # placeholders that have been given their condition
+        self._conditioned: set[str] = set()  # placeholders that have been given their condition
         cache.changes.autoscaler.subscribe(self._changed)
 
     def show(self, wanted: Mapping[Name, Json], spared: Collection[str]) -> None:
@@ -37,9 +37,9 @@ class Showcase(Controller[Name]):
         if earlier is None or spared != self._spared:
             changed |= shown.keys()
         self._wanted, self._spared = wanted, spared
-        self._marked &= {each.uid for each in shown.values()}
+        self._conditioned &= {each.uid for each in shown.values()}
         for name in sorted(changed, key=lambda each: (each in wanted, each)):
-            self.due.mark(name)
+            self.work_queue.enqueue(name)
 
     def reconcile(self, key: Name, now: float) -> Sequence[Request]:
         if self._wanted is None:
@@ -60,7 +60,7 @@ class Showcase(Controller[Name]):
         if shown.taken or (manifest is None and shown.request not in self._spared):
             options = {"preconditions": {"uid": shown.uid}, "gracePeriodSeconds": 0}
             return [Request("delete", kind, home, name, options)]
-        if kind is not PODS or shown.uid in self._marked:
+        if kind is not PODS or shown.uid in self._conditioned:
             return ()
         condition = {"type": "PodScheduled", "status": "False", "reason": UNSCHEDULABLE}
         condition |= {"message": _MESSAGE, "lastTransitionTime": format_time(now)}
@@ -69,14 +69,14 @@ class Showcase(Controller[Name]):
 
     def answered(self, key: Name, write: Request, error: ApiError | None, now: float) -> None:
         if error is None and write.verb == "patch":
-            self._marked.add(write.body["metadata"]["uid"])
+            self._conditioned.add(write.body["metadata"]["uid"])
             return
         if error is not None and write.verb == "create" and is_final(error):
             self.refused.emit(key[0], str(error))
-        self.due.mark_at(key, now + _RETRY_SECONDS)
+        self.work_queue.enqueue_at(key, now + _RETRY_SECONDS)
 
     def _changed(self, name: Name | None) -> None:
         if name is not None:
-            self.due.mark(name)
+            self.work_queue.enqueue(name)
             if name[0] == POD_TEMPLATES.name:
-                self.due.mark((PROVISIONING_REQUESTS.name, name[1]))
+                self.work_queue.enqueue((PROVISIONING_REQUESTS.name, name[1]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from reconciler.model.scale_up import Tries, Verdict
+from reconciler.model.scale_up import AutoscalerVerdict, Tries
 from reconciler.policy.backoff import backoff
 from reconciler.scheduler.scale_up.demand import Buy
 
@@ -12,13 +12,15 @@ _LONGEST_REST = 6  # timeouts
 _MOST_CHOICES = 12  # in one round
 
 
-def verdict_among(verdicts: Iterable[Verdict | None], since: float) -> Verdict | None:
+def verdict_among(
+    verdicts: Iterable[AutoscalerVerdict | None], since: float
+) -> AutoscalerVerdict | None:
     """Return the last refusal since then, or else the last word."""
     recent = (each for each in verdicts if each and each.text and each.at >= since // 1)
     return max(recent, key=lambda each: (each.refused, each.at), default=None)
 
 
-def deadline(tries: Tries, buy: Buy, verdict: Verdict | None, timeout: float) -> float:
+def deadline(tries: Tries, buy: Buy, verdict: AutoscalerVerdict | None, timeout: float) -> float:
     """It is pushed back as nodes join, but only as far as they do for every kind that lacks any."""
     joined = min((each.last_node for each in buy.parts if each.lacking), default=None)
     progress = max(tries.since or 0, joined or max(each.last_node for each in buy.parts))
@@ -29,7 +31,7 @@ def given_up(tries: Tries, buy: Buy, cause: str, now: float) -> Tries:
     """Return the record with the pins that got no nodes struck off."""
     lacking = [each.pins for each in buy.parts if each.lacking] or buy.pins
     failed = [*tries.failed, *(dict(each) for each in {frozenset(p.items()) for p in lacking})]
-    is_a_guess = any(each.shunned for each in buy.parts)  # the last known choice says more
+    is_unproven = any(each.shunned for each in buy.parts)  # the last known choice says more
     pause = backoff(tries.failures + 1, _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
     return Tries(
         failed=failed if len(failed) < _MOST_CHOICES else [{}],
@@ -37,7 +39,7 @@ def given_up(tries: Tries, buy: Buy, cause: str, now: float) -> Tries:
         failures=tries.failures + 1,
         rounds=tries.rounds,
         resumes=round(now + pause, 3),
-        cause=(is_a_guess and tries.cause) or cause,
+        cause=(is_unproven and tries.cause) or cause,
     )
 
 

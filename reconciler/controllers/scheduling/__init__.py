@@ -1,1 +1,1 @@
-"""Granting room."""
+"""Granting capacity."""

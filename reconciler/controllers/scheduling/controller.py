@@ -1,8 +1,9 @@
-"""The scheduling controller: the only one that grants new room.
+"""The scheduling controller: the only one that grants new capacity.
 
 Nothing is awaited between a decision and its entry in the ledger. Nothing is granted while a
-controller that it defers to has a key due, so gangs that have begun have asked for their seats, and
-refused work has reserved, before other work can be given that room, also right after a takeover.
+controller that it defers to has a key due, so gangs that have begun have asked for their
+allocations, and refused work has reserved, before other work can be given that capacity, also right
+after a takeover.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from itertools import islice
 
 from reconciler.controllers.base import Controller
 from reconciler.controllers.filing import precedence
-from reconciler.controllers.scheduling import telling
+from reconciler.controllers.scheduling import reporting
 from reconciler.controllers.scheduling.deference import Deference
 from reconciler.controllers.scheduling.net import NET_SECONDS, Net
 from reconciler.controllers.scheduling.rescue import rescue
@@ -20,15 +21,15 @@ from reconciler.controllers.writes import Write
 from reconciler.scheduler import order, reasons
 from reconciler.scheduler.decide import Assign, Wait, decide
 from reconciler.scheduler.reservations import Passing
-from reconciler.scheduler.verdict import NoRoom, OverQuota
+from reconciler.scheduler.verdict import NoCapacity, OverQuota
+from reconciler.state.allocations import Allocation
 from reconciler.state.backlog import Ask, EquivalenceClass, Owner, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.queues import QuotaUsage
 from reconciler.state.reports import WaitReason
-from reconciler.state.seats import Seat
 
-# What visits every parked class is done less often the more there are.
+# What visits every unschedulable class is done less often the more there are.
 _DEMAND_SECONDS, _DEMAND_SECONDS_PER_CLASS, _REVISION_SECONDS_PER_CLASS = 0.25, 0.002, 0.02
 _DEMAND_CLASSES_PER_STEP = 1000
 _FEW_CLASSES, _RETRY_SECONDS_PER_CLASS = 64, 0.05
@@ -42,11 +43,11 @@ class Chore(Enum):
     SORT = auto()
     WAKE_FOR_NEIGHBOURS = auto()
     WAKE_ALL = auto()  # a change of nodes can change reasons, and what is worth reserving
-    TELL = auto()
+    REPORT = auto()
     APPORTION_DEMAND = auto()
     GO_ON_APPORTIONING = auto()
     RECHECK_DOMAINS = auto()  # capacity has been taken, so a domain may not be all that is lacking
-    NET = auto()  # try all that is parked, in case the sieve has missed a change
+    NET = auto()  # try all that is unschedulable, in case the sieve has missed a change
     PICK = auto()  # marked to have the backlog looked at
 
 
@@ -59,17 +60,18 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
         self._state, self._backlog, self._deference = state, state.backlog, deference
         self._waker = Waker(state, self._look)
         self._selector_epoch = state.cache.topology.selector_epoch
-        self._told_apart_by = state.cache.topology.told_apart_by
-        self._net = Net(state, self._waker.parked) if net else None
-        self._untold: dict[EquivalenceClass, None] = {}
-        self._sharing_quota: dict[EquivalenceClass, None] = {}  # parked on nodes, under some limit
+        self._distinguished_by = state.cache.topology.distinguished_by
+        self._net = Net(state, self._waker.unschedulable) if net else None
+        self._unreported: dict[EquivalenceClass, None] = {}
+        # Unschedulable on nodes, under some limit.
+        self._sharing_quota: dict[EquivalenceClass, None] = {}
         self._apportioned = 0.0
         self._apportioning: Iterator[EquivalenceClass] = iter(())
         self._nodes_changed = self._waking_all = False
         deference.ended.subscribe(self._look)
         state.backlog.filed.subscribe(self._filed)
         state.backlog.withdrawn.subscribe(self._withdrawn)
-        state.backlog.unparked.subscribe(lambda eq_class: self._sharing_quota.pop(eq_class, None))
+        state.backlog.activated.subscribe(lambda eq_class: self._sharing_quota.pop(eq_class, None))
         state.cache.changes.ledger.subscribe(self._ledger_changed)
         state.cache.changes.node.subscribe(self._node_changed)
         state.reservations.changed.subscribe(lambda owner, old, new: self._rank(owner))
@@ -90,11 +92,11 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
             return eq_class
         if self._waker.neighbours_changed:
             return Chore.WAKE_FOR_NEIGHBOURS
-        return Chore.TELL if self._untold else self.due.pop(now)
+        return Chore.REPORT if self._unreported else self.work_queue.pop(now)
 
     @property
     def next_deadline(self) -> float | None:
-        return self._deference.until or self.due.next_deadline
+        return self._deference.until or self.work_queue.next_deadline
 
     def reconcile(self, key: EquivalenceClass | Chore, now: float) -> Sequence[Write]:
         match key:
@@ -105,7 +107,7 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
             case Chore.REFILE:
                 self._refile()
             case Chore.NET if self._net:
-                self.due.mark_at(key, self._net.cast(now, counts=not self._waking_all))
+                self.work_queue.enqueue_at(key, self._net.cast(now, counts=not self._waking_all))
             case Chore.RECHECK_DOMAINS:
                 self._waker.wake_those_lacking_a_domain()
             case Chore.OFFER:
@@ -116,13 +118,13 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
                 self._waker.wake_for_neighbours()
             case Chore.WAKE_ALL:
                 self._nodes_changed = self._waking_all = False
-                for eq_class in self._waker.parked.classes[::-1]:
+                for eq_class in self._waker.unschedulable.classes[::-1]:
                     self._backlog.wake(eq_class)
-            case Chore.TELL:
-                self._tell(self._untold.popitem()[0])
+            case Chore.REPORT:
+                self._report(self._unreported.popitem()[0])
             case Chore.APPORTION_DEMAND:
                 classes, self._apportioned = self._sharing_quota, now
-                self._apportioning = telling.apportion_demand(self._state.cache, classes)
+                self._apportioning = reporting.apportion_demand(self._state.cache, classes)
                 self._apportion_some()
             case Chore.GO_ON_APPORTIONING:
                 self._apportion_some()
@@ -130,11 +132,11 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
 
     def set_aside(self, key: EquivalenceClass | Chore, until: float) -> None:
         if isinstance(key, EquivalenceClass) and key.asks:
-            self._park(key, _FAULT)
+            self._set_unschedulable(key, _FAULT)
         super().set_aside(key if isinstance(key, EquivalenceClass) else Chore.WAKE_ALL, until)
 
     def _try(self, eq_class: EquivalenceClass, now: float) -> None:
-        """Grant the class's head its room, or park the class with the reason."""
+        """Grant the class's head its capacity, or park the class with the reason."""
         state, ask = self._state, eq_class.head
         state.tally["tries"] += 1
         self._backlog.wake(eq_class)
@@ -146,54 +148,58 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
                 self._grant(ask, decision, now)
             case Wait(OverQuota(short)):
                 quotas = dict.fromkeys(each.quota for each in short)
-                self._park(eq_class, reasons.in_words(state, ask, decision), *quotas)
-                self._waker.note_parked(eq_class, None)
-            case Wait(NoRoom() as verdict):
+                self._set_unschedulable(eq_class, reasons.in_words(state, ask, decision), *quotas)
+                self._waker.note_unschedulable(eq_class, None)
+            case Wait(NoCapacity() as verdict):
                 if not (ask.tier is Tier.BEGUN and rescue(state, ask, now)):
-                    self._park_on_nodes(eq_class, verdict, reasons.in_words(state, ask, decision))
+                    self._wait_for_nodes(eq_class, verdict, reasons.in_words(state, ask, decision))
 
     def _grant(self, ask: Ask, decision: Assign, now: float) -> None:
         state, names, (chosen, grounds) = self._state, self._state.cache.nodes.names, decision
         self._backlog.withdraw(ask.owner)
         for need, column in zip(ask.needs, chosen.columns, strict=True):
             assert column is not None
-            seat = Seat(ask.app, names[column], need.occupant, now, need.group)
+            allocation = Allocation(ask.app, names[column], need.occupant, now, need.group)
             if grounds:
-                seat.backfilled, seat.borrowed = (
+                allocation.backfilled, allocation.borrowed = (
                     Passing.BACKFILL in grounds,
                     Passing.OPPORTUNISTIC in grounds,
                 )
-            state.seats.grant(seat)
+            state.allocations.grant(allocation)
         if isinstance(ask.owner, str):
             state.reports.clear(ask.owner)
 
-    def _park_on_nodes(self, eq_class: EquivalenceClass, verdict: NoRoom, told: WaitReason) -> None:
+    def _wait_for_nodes(
+        self, eq_class: EquivalenceClass, verdict: NoCapacity, reported: WaitReason
+    ) -> None:
         ask = eq_class.head
         if ask.minds_one_slot and verdict.plan.placed and not ask.some_slot_fits:
             ask.some_slot_fits = True
-            self._backlog.told.emit(ask)
-        self._park(eq_class, told)
+            self._backlog.reported.emit(ask)
+        self._set_unschedulable(eq_class, reported)
         hardest = ask.needs[verdict.plan.columns.index(None)].occupant.shape
-        self._waker.note_parked(eq_class, hardest, lacks_a_domain=verdict.fits_scattered)
+        self._waker.note_unschedulable(eq_class, hardest, lacks_a_domain=verdict.fits_scattered)
 
-    def _park(self, eq_class: EquivalenceClass, wait: WaitReason, *quotas: QuotaUsage) -> None:
-        self._backlog.park(eq_class, quotas)
+    def _set_unschedulable(
+        self, eq_class: EquivalenceClass, wait: WaitReason, *quotas: QuotaUsage
+    ) -> None:
+        self._backlog.add(eq_class, quotas)
         if self._net:
-            self.due.mark_at(Chore.NET, self._state.cache.now + NET_SECONDS)
+            self.work_queue.enqueue_at(Chore.NET, self._state.cache.now + NET_SECONDS)
         is_new = eq_class.head.wait is None or eq_class.asks[-1].wait is None
         is_news = is_new or bool(eq_class.wait and eq_class.wait.reason != wait.reason)
-        eq_class.wait, eq_class.untold[eq_class.head] = wait, None
+        eq_class.wait, eq_class.unreported[eq_class.head] = wait, None
         if not quotas and eq_class.head.app.account.limited:
             self._sharing_quota[eq_class] = None
             self._demand_changed(is_news=is_news)
         else:
-            telling.divide(eq_class, len(eq_class.asks))
-            self._tell(eq_class)
+            reporting.divide(eq_class, len(eq_class.asks))
+            self._report(eq_class)
 
     def _refile(self) -> None:
         """File afresh the requests that a newly seen selector can tell from their equals."""
-        topology, (known, had_namespaces) = self._state.cache.topology, self._told_apart_by
-        keys, has_namespaces = self._told_apart_by = topology.told_apart_by
+        topology, (known, had_namespaces) = self._state.cache.topology, self._distinguished_by
+        keys, has_namespaces = self._distinguished_by = topology.distinguished_by
         self._selector_epoch, new = topology.selector_epoch, keys ^ known
         for owner, ask in list(self._backlog.asks.items()):
             labelled = (not new.isdisjoint(need.occupant.labels) for need in ask.needs)
@@ -202,18 +208,18 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
 
     def _apportion_some(self) -> None:
         classes = list(islice(self._apportioning, _DEMAND_CLASSES_PER_STEP))
-        self._untold.update((eq_class, None) for eq_class in classes if eq_class.untold)
+        self._unreported.update((eq_class, None) for eq_class in classes if eq_class.unreported)
         if len(classes) == _DEMAND_CLASSES_PER_STEP:
-            self.due.mark(Chore.GO_ON_APPORTIONING)
+            self.work_queue.enqueue(Chore.GO_ON_APPORTIONING)
 
-    def _tell(self, eq_class: EquivalenceClass) -> None:
-        if eq_class.parked:
-            telling.tell_some(self._state, eq_class)
-            if eq_class.untold:
-                self._untold[eq_class] = None
+    def _report(self, eq_class: EquivalenceClass) -> None:
+        if eq_class.unschedulable:
+            reporting.report_some(self._state, eq_class)
+            if eq_class.unreported:
+                self._unreported[eq_class] = None
 
     def _look(self) -> None:
-        self.due.mark(Chore.PICK)
+        self.work_queue.enqueue(Chore.PICK)
 
     def _demand_changed(self, *, is_news: bool = False) -> None:
         """Pods that have been told nothing yet are not kept waiting as long as the others."""
@@ -221,15 +227,15 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
             pause = classes * (
                 _DEMAND_SECONDS_PER_CLASS if is_news else _REVISION_SECONDS_PER_CLASS
             )
-            self.due.mark_at(
+            self.work_queue.enqueue_at(
                 Chore.APPORTION_DEMAND, self._apportioned + max(_DEMAND_SECONDS, pause)
             )
 
     def _filed(self, ask: Ask) -> None:
         if ask.eq_class in self._sharing_quota:
             self._demand_changed(is_news=True)
-        elif ask.eq_class is not None and ask.eq_class.parked and ask.eq_class.untold:
-            self._untold[ask.eq_class] = None
+        elif ask.eq_class is not None and ask.eq_class.unschedulable and ask.eq_class.unreported:
+            self._unreported[ask.eq_class] = None
         self._look()
 
     def _withdrawn(self, owner: Owner) -> None:
@@ -242,12 +248,12 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
             self._demand_changed()
         if new is not None and (classes := len(self._waker.lacking_a_domain)):
             pause = _RECHECK_SECONDS + classes * _RECHECK_SECONDS_PER_CLASS
-            self.due.mark_at(Chore.RECHECK_DOMAINS, self._state.cache.now + pause)
+            self.work_queue.enqueue_at(Chore.RECHECK_DOMAINS, self._state.cache.now + pause)
 
     def _node_changed(self, name: str, replaced: bool) -> None:
-        if (classes := len(self._waker.parked.classes)) > _FEW_CLASSES:
+        if (classes := len(self._waker.unschedulable.classes)) > _FEW_CLASSES:
             self._waking_all = True
-            self.due.mark_at(
+            self.work_queue.enqueue_at(
                 Chore.WAKE_ALL, self._state.cache.now + classes * _RETRY_SECONDS_PER_CLASS
             )
         elif classes:

@@ -1,8 +1,9 @@
-"""The net under the sieve: all parked classes are decided afresh now and then, a few at a time."""
+"""The net under the sieve: all unschedulable classes are decided afresh now and then, a few at a
+time."""
 
 from reconciler.scheduler import reasons
 from reconciler.scheduler.decide import Wait, decide
-from reconciler.scheduler.queue import ParkedClasses
+from reconciler.scheduler.queue import UnschedulableClasses
 from reconciler.state.backlog import EquivalenceClass
 from reconciler.state.leader import LeaderState
 
@@ -11,8 +12,8 @@ _MEMBERS_PER_STEP, _PAUSE_SECONDS = 32, 0.05
 
 
 class Net:
-    def __init__(self, state: LeaderState, parked: ParkedClasses) -> None:
-        self._state, self._parked = state, parked
+    def __init__(self, state: LeaderState, unschedulable: UnschedulableClasses) -> None:
+        self._state, self._unschedulable = state, unschedulable
         self._left: list[EquivalenceClass] = []  # in this round
         self._next_round = 0.0
 
@@ -23,7 +24,7 @@ class Net:
         """
         state, members = self._state, 0
         if not self._left:
-            self._left, self._next_round = list(self._parked.classes), now + NET_SECONDS
+            self._left, self._next_round = list(self._unschedulable.classes), now + NET_SECONDS
         while self._left and members < _MEMBERS_PER_STEP:
             eq_class = self._left.pop()
             members += len(eq_class.head.needs)
@@ -37,4 +38,4 @@ class Net:
                 state.backlog.wake(eq_class)
         if self._left:
             return now + _PAUSE_SECONDS
-        return max(self._next_round, now + 1) if self._parked.classes else float("inf")
+        return max(self._next_round, now + 1) if self._unschedulable.classes else float("inf")

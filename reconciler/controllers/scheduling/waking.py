@@ -1,7 +1,8 @@
-"""Which parked classes are worth trying again after a change.
+"""Which unschedulable classes are worth trying again after a change.
 
-When room comes free, only the foremost of the classes that may fit are offered to the backlog. They
-are chosen again after as many tries as each leaf has offered, so the order is that of trying all.
+When capacity comes free, only the foremost of the classes that may fit are offered to the backlog.
+They are chosen again after as many tries as each leaf has offered, so the order is that of trying
+all.
 """
 
 from collections.abc import Callable, Hashable, Iterable
@@ -13,7 +14,7 @@ from reconciler.model.resources import excess
 from reconciler.model.shape import Shape
 from reconciler.scheduler.flavors import idle_under
 from reconciler.scheduler.placement import conflicts, fit
-from reconciler.scheduler.queue import ParkedClasses
+from reconciler.scheduler.queue import UnschedulableClasses
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, EquivalenceClass
 from reconciler.state.cache import Cache
@@ -28,12 +29,11 @@ _MOST_MOVED = 64  # past this many, trying a class costs less than looking at ea
 class Waker:
     def __init__(self, state: LeaderState, on_change: Callable[[], None]) -> None:
         self.neighbours_changed = False
-        self.parked = ParkedClasses(state)
+        self.unschedulable = UnschedulableClasses(state)
         self._state, self._backlog, self._on_change = state, state.backlog, on_change
         self.lacking_a_domain: dict[EquivalenceClass, None] = {}  # and nothing else
-        self._mind_neighbours: dict[
-            EquivalenceClass, None
-        ] = {}  # a rule about other pods may hold them back
+        # A rule about other pods may hold them back.
+        self._mind_neighbours: dict[EquivalenceClass, None] = {}
         self._moved: list[Occupant] | None = []  # neighbours that came or went; None for any
         self._news_nodes: set[str] = set()  # freed since hopes were last raised
         self._news_quotas: set[QuotaUsage] = set()
@@ -48,7 +48,7 @@ class Waker:
         changes.devices.subscribe(self._devices_changed)
         changes.namespace_labels.subscribe(lambda: self._neighbours_changed(None))
         state.commitments.changed.subscribe(self._commitment_changed)
-        state.backlog.unparked.subscribe(self._unparked)
+        state.backlog.activated.subscribe(self._activated)
         state.backlog.reordered.subscribe(self._reordered)
 
     @property
@@ -58,10 +58,10 @@ class Waker:
         )
         return bool(self._news_nodes or self._news_quotas or spent)
 
-    def note_parked(
+    def note_unschedulable(
         self, eq_class: EquivalenceClass, hardest: Shape | None, lacks_a_domain: bool = False
     ) -> None:
-        self.parked.add(eq_class, hardest)
+        self.unschedulable.add(eq_class, hardest)
         if lacks_a_domain:
             self.lacking_a_domain[eq_class] = None
         if hardest and _minds_neighbours(self._state, eq_class.head):
@@ -85,10 +85,12 @@ class Waker:
         if self._state.cache.ledger.named_by_model:
             nodes.update(idle_under(self._state.cache, quotas))
         self._freed |= nodes
-        self.parked.raise_hopes(nodes=bool(nodes), quotas=quotas)
+        self.unschedulable.raise_hopes(nodes=bool(nodes), quotas=quotas)
         table = self._state.cache.nodes
         freed = np.array([table.columns[name] for name in self._freed if table.get(name)], np.intp)
-        self._offered = self.parked.foremost(self.parked.sift(freed, now), self._batch)
+        self._offered = self.unschedulable.foremost(
+            self.unschedulable.may_fit(freed, now), self._batch
+        )
         for eq_class in self._offered:
             self._backlog.offer(eq_class)
         if not self._offered:
@@ -113,13 +115,13 @@ class Waker:
         for eq_class in list(self.lacking_a_domain):
             self._backlog.wake(eq_class)
 
-    def _unparked(self, eq_class: EquivalenceClass) -> None:
-        self.parked.remove(eq_class)
+    def _activated(self, eq_class: EquivalenceClass) -> None:
+        self.unschedulable.remove(eq_class)
         self._mind_neighbours.pop(eq_class, None)
         self.lacking_a_domain.pop(eq_class, None)
 
     def _note_freed(self, nodes: Iterable[str], quotas: Iterable[QuotaUsage]) -> None:
-        if self.parked.classes:
+        if self.unschedulable.classes:
             self._news_nodes.update(nodes)
             self._news_quotas.update(quotas)
             self._on_change()
@@ -137,7 +139,9 @@ class Waker:
         if node is not None:
             self._note_freed([node], ())
             return
-        for eq_class in [e for e in self.parked.classes if any(s.devices for s in e.head.shapes)]:
+        for eq_class in [
+            e for e in self.unschedulable.classes if any(s.devices for s in e.head.shapes)
+        ]:
             self._backlog.wake(eq_class)
             self._on_change()
 
@@ -147,7 +151,7 @@ class Waker:
         if old is not None:
             # With its last victim gone, from any node, a preemptor may pass more reservations.
             for plan in self._state.preemptions if old.terminating else ():
-                self._note_freed(plan.rooms, ())
+                self._note_freed(plan.capacities, ())
             self._note_freed(
                 [old.node] if old.node else (), old.app.account.quotas if old.app else ()
             )
@@ -157,7 +161,7 @@ class Waker:
     def _app_changed(self, app: Application, moved: bool) -> None:
         if moved and app.usage:  # it has left some quotas, which are not known here
             self._note_freed(
-                (), {quota for eq_class in self.parked.classes for quota in eq_class.quotas}
+                (), {quota for eq_class in self.unschedulable.classes for quota in eq_class.quotas}
             )
 
     def _claims_changed(self, uid: str) -> None:
@@ -168,7 +172,7 @@ class Waker:
 
     def _reordered(self, changed: bool) -> None:
         for each in self._state.commitments if changed else ():
-            self._note_freed(each.rooms, each.quotas)
+            self._note_freed(each.capacities, each.quotas)
 
     def _commitment_changed(
         self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None
@@ -176,20 +180,24 @@ class Waker:
         if old is None:
             return
         is_easier = new is None or _is_easier_to_pass(old, new, self._state.cache.now)
-        if self._mind_neighbours and (is_easier or (new and new.rooms != old.rooms)):
+        if self._mind_neighbours and (is_easier or (new and new.capacities != old.capacities)):
             self._neighbours_changed([*old.holder.examples] if isinstance(old.holder, Ask) else [])
         if new is None or is_easier:
-            self._note_freed(old.rooms, old.quotas)
-        elif new.rooms is not old.rooms:
-            given_up = [node for node, room in old.rooms.items() if new.rooms.get(node) != room]
+            self._note_freed(old.capacities, old.quotas)
+        elif new.capacities is not old.capacities:
+            given_up = [
+                node for node, free in old.capacities.items() if new.capacities.get(node) != free
+            ]
             self._note_freed(given_up, set(old.quotas) - set(new.quotas))
 
 
 def _minds_neighbours(state: LeaderState, ask: Ask) -> bool:
     """Whether it can come to fit a node on which no capacity comes free."""
     cache, nodes = state.cache, state.cache.nodes
-    rooms = (fit.with_room(nodes, nodes.free, each.requests, nodes.present) for each in ask.shapes)
-    if not any(each.any() for each in rooms):
+    capacities = (
+        fit.with_capacity(nodes, nodes.free, each.requests, nodes.present) for each in ask.shapes
+    )
+    if not any(each.any() for each in capacities):
         return False
     kinds = {fit.kind_of(cache, each): each for each in ask.occupants}.values()
     holders = state.reservations.on_nodes.values()

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from reconciler.model.config import schema
 from reconciler.model.config.amounts import as_resources, read_amounts
-from reconciler.model.config.document import Node, read_documents
+from reconciler.model.config.document import YamlNode, read_documents
 from reconciler.model.config.findings import Findings, quote
 from reconciler.model.config.schema import Section
 from reconciler.model.config.tree import ROOT, Partition, is_absolute, lineage
@@ -81,7 +81,7 @@ def read_calendar(text: str, partition: Partition | None, findings: Findings) ->
     return windows_in(documents[0], partition, findings) if documents else ()
 
 
-def windows_in(document: Node, partition: Partition | None, findings: Findings) -> Calendar:
+def windows_in(document: YamlNode, partition: Partition | None, findings: Findings) -> Calendar:
     sections = (schema.decode(document, findings, "calendar") or Section()).sections("windows")
     if len(sections) > MAX_WINDOWS:
         message = f"there are {len(sections)} windows; the most is {MAX_WINDOWS}"

@@ -99,14 +99,14 @@ def _calendar(
 def keys_of(configmap: Json | None, findings: Findings) -> dict[str, str]:
     configmap = configmap or {}
     keys = {key: text or "" for key, text in (configmap.get("data") or {}).items()}
-    room = MAX_BYTES
+    free = MAX_BYTES
     for key, encoded in (configmap.get("binaryData") or {}).items():
         if key.lower().endswith(".gz"):
             try:
                 with gzip.open(io.BytesIO(base64.b64decode(encoded or ""))) as packed:
-                    content = packed.read(room + 1)
-                room -= len(content)
-                if room < 0:
+                    content = packed.read(free + 1)
+                free -= len(content)
+                if free < 0:
                     findings.error(None, key, f"binaryData unpacks to over {MAX_BYTES >> 20} MiB")
                     break
                 keys[key[: -len(".gz")]] = content.decode()

@@ -22,8 +22,8 @@ _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 
 
 @dataclass(slots=True)
-class Node:
-    value: "str | list[Node] | dict[str, Node] | None"
+class YamlNode:
+    value: "str | list[YamlNode] | dict[str, YamlNode] | None"
     line: int  # for a value in a mapping, the line of its key
     style: str = ""  # of a scalar: empty if plain, else its quote or block mark
     start: int = 0  # the line on which the value itself begins
@@ -45,7 +45,7 @@ class _Refusal(Exception):
 class _Open:
     """A list or mapping whose end has not been read yet."""
 
-    children: list[Node]
+    children: list[YamlNode]
     event: Any
     values_before: int
     characters_before: int
@@ -54,13 +54,13 @@ class _Open:
 
 @dataclass(frozen=True, slots=True)
 class _Anchor:
-    node: Node
+    node: YamlNode
     values: int
     characters: int
     height: int
 
 
-def read_documents(text: str, findings: Findings) -> list[Node] | None:
+def read_documents(text: str, findings: Findings) -> list[YamlNode] | None:
     """The documents that are not empty, or None if the text cannot be read at all."""
     builder = _Builder(findings)
     try:
@@ -134,7 +134,7 @@ class _Builder:
         self._characters = 0
         self.long_quote: Any = None  # the latest quoted scalar that spans lines
 
-    def build(self, parser: Any) -> list[Node]:
+    def build(self, parser: Any) -> list[YamlNode]:
         top = _Open([], None, 0, 0)
         stack = [top]
         for event in iter(parser.get_event, None):
@@ -153,7 +153,7 @@ class _Builder:
             elif kind is yaml.AliasEvent:
                 anchor = self._alias(event.anchor, line)
                 _check_nesting(len(stack) - 1 + anchor.height, line)
-                node = Node(anchor.node.value, line, anchor.node.style, anchor.node.start)
+                node = YamlNode(anchor.node.value, line, anchor.node.style, anchor.node.start)
                 top.height = max(top.height, anchor.height + 1)
             else:
                 continue
@@ -162,9 +162,9 @@ class _Builder:
             top.children.append(node)
         return top.children
 
-    def _scalar(self, event: Any, line: int) -> Node:
+    def _scalar(self, event: Any, line: int) -> YamlNode:
         text, style = event.value, event.style or ('"' if event.tag else "")
-        node = Node(None if not style and text in _NULLS else text, line, style, line)
+        node = YamlNode(None if not style and text in _NULLS else text, line, style, line)
         self._values += 1
         self._characters += len(text)
         if event.style in ("'", '"') and event.end_mark.line >= line:
@@ -182,10 +182,10 @@ class _Builder:
             raise _Refusal(line, f"{TOO_LARGE}, with aliases expanded")
         return anchor
 
-    def _close(self, closed: _Open) -> Node:
+    def _close(self, closed: _Open) -> YamlNode:
         line = closed.event.start_mark.line + 1
         is_list = type(closed.event) is yaml.SequenceStartEvent
-        node = Node(closed.children if is_list else self._pair(closed.children), line, "", line)
+        node = YamlNode(closed.children if is_list else self._pair(closed.children), line, "", line)
         if closed.event.anchor:
             self._anchors[closed.event.anchor] = _Anchor(
                 node,
@@ -195,8 +195,8 @@ class _Builder:
             )
         return node
 
-    def _pair(self, children: list[Node]) -> dict[str, Node]:
-        entries: dict[str, Node] = {}
+    def _pair(self, children: list[YamlNode]) -> dict[str, YamlNode]:
+        entries: dict[str, YamlNode] = {}
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key.value, str):
                 hint = "; is this a template?" if isinstance(key.value, dict) else ""

@@ -9,7 +9,7 @@ import yaml
 from reconciler.model.config.calendar import KEY as CALENDAR_KEY
 from reconciler.model.config.calendar import windows_in
 from reconciler.model.config.configmaps import DEFAULTS_NAME, OVERRIDES_NAME, read_config
-from reconciler.model.config.document import MAX_BYTES, TOO_LARGE, Node, read_documents
+from reconciler.model.config.document import MAX_BYTES, TOO_LARGE, YamlNode, read_documents
 from reconciler.model.config.findings import Finding, Findings, clip, quote
 from reconciler.model.config.validate import DEFAULT_PARTITION, Report, report_on
 from reconciler.model.json import Json
@@ -59,11 +59,11 @@ def read_file(content: bytes) -> Report:
     if not _HELM_KEYS.isdisjoint(keys):
         return _read_helm_values(documents[0], findings)
     if any("." in key for key in keys):
-        return _read_configmaps([Node({"data": documents[0]}, 1)], findings)
+        return _read_configmaps([YamlNode({"data": documents[0]}, 1)], findings)
     return report_on(documents, text, findings)
 
 
-def _read_helm_values(document: Node, findings: Findings) -> Report:
+def _read_helm_values(document: YamlNode, findings: Findings) -> Report:
     """Validate the `yunikorn-defaults` that the chart would make of these values."""
     values = _entries(_entries(document).get("yunikorn", document))
     ours, theirs = _entries(values.get("config")), _entries(values.get("yunikornDefaults"))
@@ -77,7 +77,7 @@ def _read_helm_values(document: Node, findings: Findings) -> Report:
             f"Validate the ConfigMap {OVERRIDES_NAME} instead"
         )
         return Report(None, (Finding(document.line, "", message),))
-    return _read_configmaps([Node({"data": Node(data, 1)}, 1)], findings)
+    return _read_configmaps([YamlNode({"data": YamlNode(data, 1)}, 1)], findings)
 
 
 def _join_surrogates(escape: re.Match[str]) -> str:
@@ -85,22 +85,22 @@ def _join_surrogates(escape: re.Match[str]) -> str:
     return str(orjson.loads(f'"{escape[1]}"')) if escape[1] else escape[0]
 
 
-def _entries(node: Node | None) -> dict[str, Node]:
+def _entries(node: YamlNode | None) -> dict[str, YamlNode]:
     return node.value if node and isinstance(node.value, dict) else {}
 
 
-def _text(node: Node | None) -> str:
+def _text(node: YamlNode | None) -> str:
     return node.value if node and isinstance(node.value, str) else ""
 
 
-def _find_configmaps(documents: list[Node], findings: Findings) -> list[Node]:
+def _find_configmaps(documents: list[YamlNode], findings: Findings) -> list[YamlNode]:
     """Our ConfigMaps among the manifests, the defaults first."""
     objects = []
     for document in documents:
         items = _entries(document).get("items")
         objects += items.value if items and isinstance(items.value, list) else [document]
     configmaps = [each for each in objects if _text(_entries(each).get("kind")) == "ConfigMap"]
-    ours: dict[str, Node] = {}
+    ours: dict[str, YamlNode] = {}
     for configmap in configmaps:
         name = _text(_entries(_entries(configmap).get("metadata")).get("name"))
         if name in ours:
@@ -118,8 +118,8 @@ def _find_configmaps(documents: list[Node], findings: Findings) -> list[Node]:
     return [ours[name] for name in (DEFAULTS_NAME, OVERRIDES_NAME) if name in ours]
 
 
-def _read_configmaps(manifests: list[Node], findings: Findings) -> Report:
-    places: dict[str, Node] = {}
+def _read_configmaps(manifests: list[YamlNode], findings: Findings) -> Report:
+    places: dict[str, YamlNode] = {}
     configmaps = (_as_json(each, places, findings) for each in manifests)
     report = read_config(next(configmaps, None), next(configmaps, None))
     faults = (*report.errors, *report.calendar_errors)
@@ -133,7 +133,7 @@ def _read_configmaps(manifests: list[Node], findings: Findings) -> Report:
     return Report(report.config.partition, (), warnings, calendar, report.calendar_text)
 
 
-def _as_json(manifest: Node, places: dict[str, Node], findings: Findings) -> Json:
+def _as_json(manifest: YamlNode, places: dict[str, YamlNode], findings: Findings) -> Json:
     """The ConfigMap as the API server would hold it. Notes in `places` where each key is."""
     entries = _entries(manifest)
     for key, node in entries.items():
@@ -156,11 +156,11 @@ def _as_json(manifest: Node, places: dict[str, Node], findings: Findings) -> Jso
             configmap[part][key] = _text(node)
             places[key] = node
             if part == "binaryData" and key.lower().endswith(".gz"):
-                places[key[: -len(".gz")]] = Node(None, node.line)
+                places[key[: -len(".gz")]] = YamlNode(None, node.line)
     return configmap
 
 
-def _is_string(node: Node) -> bool:
+def _is_string(node: YamlNode) -> bool:
     """Whether kubectl would send this scalar as a string."""
     if node.style or node.value is None:
         return True
@@ -168,7 +168,7 @@ def _is_string(node: Node) -> bool:
     return not tag.endswith((":bool", ":int", ":float"))
 
 
-def _relocate(finding: Finding, places: dict[str, Node]) -> Finding:
+def _relocate(finding: Finding, places: dict[str, YamlNode]) -> Finding:
     node = places.get(finding.source or finding.path)
     if node is None:
         return finding

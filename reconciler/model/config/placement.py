@@ -18,11 +18,11 @@ from reconciler.model.config.tree import (
     QUEUE_NAME_RULE,
     ROOT,
     WILDCARD,
+    ChildTemplate,
     Partition,
+    PlacementRule,
     Properties,
     QueueSpec,
-    Rule,
-    Template,
     is_absolute,
     lineage,
 )
@@ -102,7 +102,7 @@ def _placed(partition: Partition, submission: Submission, path: str, named: _Mis
     return Placed(path, warning)
 
 
-def _label(rule: Rule) -> str:
+def _label(rule: PlacementRule) -> str:
     return f"{rule.name} {clip(rule.value)}" if rule.name in ("tag", "fixed") else rule.name
 
 
@@ -110,7 +110,7 @@ def _groups(submission: Submission) -> tuple[str, ...]:
     return submission.groups or (submission.user,)
 
 
-def _name(rule: Rule, submission: Submission) -> str | _Miss:
+def _name(rule: PlacementRule, submission: Submission) -> str | _Miss:
     match rule.name, rule.value:
         case "provided", _:
             return submission.queue or _Miss("the pod names no queue")
@@ -128,7 +128,7 @@ def _name(rule: Rule, submission: Submission) -> str | _Miss:
 
 
 def _follow(
-    partition: Partition, rule: Rule, submission: Submission, *, as_parent: bool = False
+    partition: Partition, rule: PlacementRule, submission: Submission, *, as_parent: bool = False
 ) -> str | _Miss:
     """The path that a rule and its parents spell."""
     name = _name(rule, submission)
@@ -154,7 +154,9 @@ def _follow(
     return path
 
 
-def _parent(partition: Partition, rule: Rule | None, submission: Submission) -> str | _Miss:
+def _parent(
+    partition: Partition, rule: PlacementRule | None, submission: Submission
+) -> str | _Miss:
     if rule is None:
         return ROOT
     path = _follow(partition, rule, submission, as_parent=True)
@@ -256,7 +258,7 @@ def queue_spec(
         return partition.queues[path]
     if path == RECOVERY_QUEUE:
         return QueueSpec(path, ROOT, leaf=True, dynamic=True)
-    template = _template_above(partition, path) or Template()
+    template = _template_above(partition, path) or ChildTemplate()
     quota = namespace_quota or NamespaceQuota()
     amounts = quota if quota.max or quota.guaranteed else template
     return QueueSpec(
@@ -283,7 +285,7 @@ def dynamic_parent(partition: Partition, path: str) -> QueueSpec:
     )
 
 
-def _dynamic_properties(partition: Partition, path: str, template: Template) -> Properties:
+def _dynamic_properties(partition: Partition, path: str, template: ChildTemplate) -> Properties:
     """Return the template's properties, with the state and the terms of eviction from above."""
     own, written = template.properties, template.raw_properties
     queue = next(filter(None, map(partition.queues.get, lineage(path))), None)
@@ -297,7 +299,7 @@ def _dynamic_properties(partition: Partition, path: str, template: Template) -> 
     )
 
 
-def _template_above(partition: Partition, path: str) -> Template | None:
+def _template_above(partition: Partition, path: str) -> ChildTemplate | None:
     # A running application can keep a queue whose parent has since become a leaf.
     above = (partition.queues.get(each) for each in lineage(path))
     return next((queue.template for queue in above if queue and not queue.leaf), None)

@@ -19,9 +19,9 @@ from reconciler.model.config.tree import (
     QUEUE_NAME,
     QUEUE_NAME_RULE,
     ROOT,
+    ChildTemplate,
     Properties,
     QueueSpec,
-    Template,
 )
 
 
@@ -35,7 +35,7 @@ class _Above:
     limits: tuple[QueueLimits, ...]  # nearest first
 
 
-class QueueTree:
+class QueueTreeChecker:
     def __init__(self, partition: Section, findings: Findings) -> None:
         self.specs: dict[str, QueueSpec] = {}
         self.sections: dict[str, Section] = {}
@@ -154,7 +154,9 @@ class QueueTree:
                 f"but {parent.path} allows only 1 to {most}",
             )
 
-    def _template(self, queue: Section, path: str, leaf: bool, above: _Above) -> Template | None:
+    def _template(
+        self, queue: Section, path: str, leaf: bool, above: _Above
+    ) -> ChildTemplate | None:
         written = queue.section("childtemplate")
         if leaf:
             if written:
@@ -163,14 +165,14 @@ class QueueTree:
             return None
         maximum, guaranteed = self._resources(written, path, "childtemplate.resources")
         properties = written.section("properties")
-        template = Template(
+        template = ChildTemplate(
             max=as_resources(maximum),
             guaranteed=_without_zeros(guaranteed),
             max_applications=written.get("maxapplications", 0),
             properties=read_properties(properties, Properties(), path, self._findings),
             raw_properties=dict(properties),
         )
-        if template != Template():
+        if template != ChildTemplate():
             return template
         return above.spec.template if above.spec else None
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from reconciler.model.config.access import NAME_RULES, NAMES
 from reconciler.model.config.findings import Findings, quote
 from reconciler.model.config.patterns import PatternError, Patterns
-from reconciler.model.config.queues import QueueTree
+from reconciler.model.config.queues import QueueTreeChecker
 from reconciler.model.config.schema import Section
 from reconciler.model.config.tree import (
     MAX_QUEUE_DEPTH,
@@ -14,14 +14,14 @@ from reconciler.model.config.tree import (
     QUEUE_NAME_RULE,
     ROOT,
     Filter,
-    Rule,
+    PlacementRule,
     is_absolute,
     lineage,
 )
 
 _KINDS = ("provided", "user", "tag", "fixed")
 _TAGS = ("namespace", "namespace.parentqueue")
-_PATTERN_MARK = re.compile(r"[\^$*+?()\[{}|]")
+_PATTERN_SYNTAX = re.compile(r"[\^$*+?()\[{}|]")
 
 
 def all_rules(partition: Section) -> Iterator[Section]:
@@ -36,19 +36,21 @@ def count_patterns(rule: Section) -> int:
 
 
 def _is_pattern(names: list[str]) -> bool:
-    return len(names) == 1 and _PATTERN_MARK.search(names[0]) is not None
+    return len(names) == 1 and _PATTERN_SYNTAX.search(names[0]) is not None
 
 
-def read_rules(partition: Section, tree: QueueTree, findings: Findings) -> tuple[Rule, ...]:
+def read_rules(
+    partition: Section, tree: QueueTreeChecker, findings: Findings
+) -> tuple[PlacementRule, ...]:
     rules = []
     for index, section in enumerate(partition.sections("placementrules")):
         path = f"placementrules[{index}]"
         rules.append(rule := _read_rule(section, path, findings))
         _check_fixed_path(rule, section.at("value"), path, tree, findings)
-    return tuple(rules) or (Rule("provided"),)
+    return tuple(rules) or (PlacementRule("provided"),)
 
 
-def _read_rule(section: Section, path: str, findings: Findings) -> Rule:
+def _read_rule(section: Section, path: str, findings: Findings) -> PlacementRule:
     written = section.get("name", "")
     name, value, line = written.lower(), section.get("value", "").lower(), section.at("value")
     if name == "test":
@@ -70,7 +72,7 @@ def _read_rule(section: Section, path: str, findings: Findings) -> Rule:
             message = f"value {quote(value)} starts at root, so the rule cannot have a parent"
             findings.error(line, path, message)
     parent = section.get("parent")
-    return Rule(
+    return PlacementRule(
         name=name,
         create=section.get("create", False),
         value=value,
@@ -122,7 +124,7 @@ def _read_names(
 
 
 def _check_fixed_path(
-    rule: Rule, line: int, path: str, tree: QueueTree, findings: Findings
+    rule: PlacementRule, line: int, path: str, tree: QueueTreeChecker, findings: Findings
 ) -> None:
     """Check the queue that a chain's leading fixed rules spell, outermost parent first."""
     chain = [rule]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from reconciler.model.config.document import Node
+from reconciler.model.config.document import YamlNode
 from reconciler.model.config.findings import Findings, clip, quote
 from reconciler.model.config.tree import ROOT
 from reconciler.model.config.values import boolean
@@ -139,7 +139,7 @@ _SCALARS: dict[str, tuple[str, Callable[[str], Any]]] = {
 }
 
 
-def decode(document: Node, findings: Findings, kind: str = "file") -> Section | None:
+def decode(document: YamlNode, findings: Findings, kind: str = "file") -> Section | None:
     decoded: Section | None = _Decoder(findings).value(document, kind, "", "")
     return decoded
 
@@ -156,7 +156,7 @@ class _Decoder:
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
 
-    def value(self, node: Node, kind: _Type, path: str, field: str) -> Any:
+    def value(self, node: YamlNode, kind: _Type, path: str, field: str) -> Any:
         """The decoded value, or None after a fault."""
         value = node.value
         if isinstance(kind, _ListOf):
@@ -189,7 +189,7 @@ class _Decoder:
             self._findings.warn(line, path, f"{field}: {quote(text)} is read as {value}")
         return value
 
-    def _list(self, nodes: list[Node], kind: str, path: str, field: str) -> list[Any]:
+    def _list(self, nodes: list[YamlNode], kind: str, path: str, field: str) -> list[Any]:
         nodes = [node for node in nodes if node.value is not None]
         if kind == "queue" and not path and [_name(node).lower() for node in nodes] != [ROOT]:
             path = ROOT
@@ -205,7 +205,9 @@ class _Decoder:
                 items.append(item)
         return items
 
-    def _map(self, line: int, nodes: dict[str, Node], kind: str, path: str, field: str) -> Section:
+    def _map(
+        self, line: int, nodes: dict[str, YamlNode], kind: str, path: str, field: str
+    ) -> Section:
         section = Section(line)
         for key, node in nodes.items():
             section.lines[key] = node.line
@@ -216,7 +218,7 @@ class _Decoder:
         return section
 
     def _section(
-        self, line: int, nodes: dict[str, Node], kind: str, path: str, field: str
+        self, line: int, nodes: dict[str, YamlNode], kind: str, path: str, field: str
     ) -> Section:
         section, types = Section(line), _SECTIONS[kind]
         for key, node in nodes.items():
@@ -244,6 +246,6 @@ class _Decoder:
         )
 
 
-def _name(queue: Node) -> str:
+def _name(queue: YamlNode) -> str:
     name = queue.value.get("name") if isinstance(queue.value, dict) else None
     return name.value if name and isinstance(name.value, str) else ""

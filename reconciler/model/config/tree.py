@@ -77,7 +77,7 @@ class Acl:
 
 
 @dataclass(frozen=True, slots=True)
-class Template:
+class ChildTemplate:
     """What a dynamic leaf starts with."""
 
     max: Resources = field(default_factory=dict)
@@ -101,7 +101,7 @@ class QueueSpec:
     group_limits: Mapping[str, Limit] = field(default_factory=dict)
     submit_acl: Acl = Acl()
     admin_acl: Acl = Acl()
-    template: Template | None = None  # a parent's own, else the nearest one above it
+    template: ChildTemplate | None = None  # a parent's own, else the nearest one above it
     raw_properties: Mapping[str, str] = field(default_factory=dict)  # as written on this queue
 
     @property
@@ -134,18 +134,18 @@ class Filter:
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
+class PlacementRule:
     name: str  # provided, user, tag, fixed, or test, which yields nothing
     create: bool = False
     value: str = ""  # in lower case
-    parent: "Rule | None" = None
+    parent: "PlacementRule | None" = None
     filter: Filter = Filter()
 
 
 @dataclass(frozen=True, slots=True)
 class Partition:
     queues: Mapping[str, QueueSpec]  # by path, each parent before its children
-    rules: tuple[Rule, ...] = (Rule("provided"),)
+    rules: tuple[PlacementRule, ...] = (PlacementRule("provided"),)
     binpacking: bool | None = None  # None if the file does not say
     weights: Mapping[str, float] = field(default_factory=dict)
     preemption_enabled: bool = True

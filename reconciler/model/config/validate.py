@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from reconciler.model.config.amounts import warn_if_unknown
 from reconciler.model.config.calendar import Calendar
-from reconciler.model.config.document import Node, read_documents
+from reconciler.model.config.document import YamlNode, read_documents
 from reconciler.model.config.findings import Finding, Findings, clip, quote
-from reconciler.model.config.queues import QueueTree
+from reconciler.model.config.queues import QueueTreeChecker
 from reconciler.model.config.rules import all_rules, count_patterns, read_rules
 from reconciler.model.config.schema import Section, decode
 from reconciler.model.config.tree import Partition
@@ -53,7 +53,7 @@ def read_queues(text: str, stored: bool = False) -> Report:
     return report_on(read_documents(text, findings), text, findings)
 
 
-def report_on(documents: list[Node] | None, text: str, findings: Findings) -> Report:
+def report_on(documents: list[YamlNode] | None, text: str, findings: Findings) -> Report:
     """The rest of `read_queues`, for a caller that has read the YAML already."""
     partition = None if documents is None else _read_file(documents, findings)
     if partition is None or findings.errors:
@@ -62,7 +62,7 @@ def report_on(documents: list[Node] | None, text: str, findings: Findings) -> Re
     return Report(replace(partition, checksum=checksum, text=text), (), findings.warnings)
 
 
-def _read_file(documents: list[Node], findings: Findings) -> Partition | None:
+def _read_file(documents: list[YamlNode], findings: Findings) -> Partition | None:
     if len(documents) > 1:
         findings.warn(documents[1].line, "", "only the first YAML document is read")
     document = decode(documents[0], findings) if documents else Section(1)
@@ -105,7 +105,7 @@ def _count_queues(owner: Section) -> int:
 
 
 def _read_partition(section: Section, findings: Findings) -> Partition:
-    tree = QueueTree(section, findings)
+    tree = QueueTreeChecker(section, findings)
     resolver = section.section("usergroupresolver")
     if kind := resolver.get("type"):
         message = f"type {quote(kind)} has no effect: groups come from the pod's user.info"

@@ -36,7 +36,7 @@ _DOMAIN = re.compile(r"[A-Za-z0-9][-\w.]*")
 _TWO_VARIABLES = re.compile(r"\.(all|exists|existsOne|transform\w+)\(\s*\w+\s*,\s*\w+\s*,")
 
 
-class _Kind(Protocol):
+class _ValueKind(Protocol):
     driver: str
     shareable: bool
 
@@ -62,7 +62,7 @@ class Program:
         except UnicodeDecodeError:  # the library has cut a character in two in its own message
             self.fault = "does not compile: it has a syntax error"
 
-    def run(self, kind: _Kind, fields: Iterable[tuple[tuple[str, ...], Any]]) -> bool | str:
+    def run(self, kind: _ValueKind, fields: Iterable[tuple[tuple[str, ...], Any]]) -> bool | str:
         """The verdict, or what went wrong."""
         if self.fault:
             return self.fault

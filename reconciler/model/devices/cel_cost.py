@@ -15,9 +15,9 @@ from reconciler.model.config.patterns import PatternError, Patterns
 from reconciler.model.devices.cel_syntax import (
     Call,
     Collection,
+    Comprehension,
     Expression,
     Literal,
-    Loop,
     Name,
     Select,
 )
@@ -109,7 +109,7 @@ class _Estimate:
                 key = _either(self.size(each, scope, times) for each in keys) if keys else item
                 self._spend(len(keys or ()) * key.weight * times)  # they are hashed
                 return _Size(len(values), item, replace(key, item=None, key=None) if keys else key)
-            case Loop():
+            case Comprehension():
                 return self._loop(node, scope, times)
             case Call(function, target, arguments):
                 if isinstance(target, Name) and target.name in _NAMESPACES:
@@ -125,7 +125,7 @@ class _Estimate:
             raise Unusable(f"has a variable named {target.name}, as a library is; rename it")
         return f"{target.name}.{function}"
 
-    def _loop(self, loop: Loop, scope: Mapping[str, _Size], times: float) -> _Size:
+    def _loop(self, loop: Comprehension, scope: Mapping[str, _Size], times: float) -> _Size:
         over, total = self.size(loop.over, scope, times), self.size(loop.start, scope, times)
         if over.length:
             rounds = min(times * over.length, MAX_ITERATIONS)

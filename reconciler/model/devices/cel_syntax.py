@@ -29,7 +29,7 @@ class Collection(NamedTuple):
     values: list["Expression"]
 
 
-class Loop(NamedTuple):
+class Comprehension(NamedTuple):
     """What every macro expands to. `cel.bind` is a loop over nothing."""
 
     variable: str
@@ -41,7 +41,7 @@ class Loop(NamedTuple):
     result: "Expression"
 
 
-Expression = Literal | Name | Select | Call | Collection | Loop
+Expression = Literal | Name | Select | Call | Collection | Comprehension
 
 
 def parse_tree(serialised: bytes) -> Expression:
@@ -78,4 +78,4 @@ def _expression(message: bytes) -> Expression:
             entries = [*map(read_fields, parts[2])]
             keys, values = ([_expression(each[number][0]) for each in entries] for number in (3, 4))
             return Collection(keys, values)
-    return Loop(text(1), one(2), text(3), one(4), one(5), one(6), one(7))
+    return Comprehension(text(1), one(2), text(3), one(4), one(5), one(6), one(7))

@@ -10,7 +10,13 @@ import orjson
 from msgspec import Struct
 
 from reconciler.decoding.objects import UNREAD
-from reconciler.model.devices.inventory import Amounts, Device, Place, device_id, parse_reach
+from reconciler.model.devices.inventory import (
+    Amounts,
+    Device,
+    DeviceLocation,
+    device_id,
+    parse_node_affinity,
+)
 from reconciler.model.devices.selectors import Selector, selectors_of
 from reconciler.model.json import Json
 from reconciler.model.memo import remembered
@@ -57,7 +63,7 @@ class Constraint(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
-class Demand:
+class DeviceDemand:
     """All of a claim that decides which devices will do. It is interned."""
 
     requests: tuple[tuple[Option, ...], ...]
@@ -69,23 +75,23 @@ class Demand:
         return (option for request in self.requests for option in request)
 
 
-class Result(Struct, frozen=True, gc=False):
+class AllocatedDevice(Struct, frozen=True, gc=False):
     request: str
     device: str  # its id
     admin: bool = False
     share: Amounts | None = None  # None takes the whole device
 
 
-class Choice(NamedTuple):
+class DeviceChoice(NamedTuple):
     option: Option
     device: Device
     share: Amounts | None
 
 
-class Allocation(Struct, frozen=True, gc=False):
-    results: tuple[Result, ...]
-    place: Place
-    choices: tuple[Choice, ...] = ()  # if it is a plan of ours
+class DeviceAllocation(Struct, frozen=True, gc=False):
+    results: tuple[AllocatedDevice, ...]
+    place: DeviceLocation
+    choices: tuple[DeviceChoice, ...] = ()  # if it is a plan of ours
 
 
 class Attaching(NamedTuple):
@@ -98,7 +104,7 @@ class Attaching(NamedTuple):
     device: str  # the id of one that has failed, or else of the first that is awaited
 
 
-class Claim(Struct, frozen=True, gc=False):
+class ResourceClaim(Struct, frozen=True, gc=False):
     key: ClaimKey
     uid: str
     version: int
@@ -106,9 +112,9 @@ class Claim(Struct, frozen=True, gc=False):
     for_extended_resources: bool
     protected: bool  # by the finalizer, without which nothing would ever free its devices
     deleting: bool
-    demand: Demand
+    demand: DeviceDemand
     config: bytes  # JSON, or empty
-    allocation: Allocation | None
+    allocation: DeviceAllocation | None
     attaching: Attaching | None
     consumers: tuple[tuple[str, str, str, str], ...]  # UID, name, resource and API group
     excess: str | None = None  # why only its devices and its consumers were read
@@ -117,15 +123,15 @@ class Claim(Struct, frozen=True, gc=False):
         return any(each[0] == uid for each in self.consumers)
 
 
-_demands: WeakValueDictionary[bytes, Demand] = WeakValueDictionary()
+_demands: WeakValueDictionary[bytes, DeviceDemand] = WeakValueDictionary()
 
 
-def parse_demand(devices: Json) -> Demand:
+def parse_demand(devices: Json) -> DeviceDemand:
     requests, constraints = devices.get("requests") or (), devices.get("constraints") or ()
     key = orjson.dumps((requests, constraints))
     if (demand := _demands.get(key)) is None:
         entries = [_entries(each) for each in requests]
-        demand = _demands[key] = Demand(
+        demand = _demands[key] = DeviceDemand(
             tuple(tuple(_option(*entry) for entry in each) for each in entries),
             tuple(
                 Constraint(
@@ -140,15 +146,15 @@ def parse_demand(devices: Json) -> Demand:
     return demand
 
 
-def parse_template(obj: Json) -> Demand:
+def parse_template(obj: Json) -> DeviceDemand:
     return parse_demand(obj["spec"]["spec"].get("devices") or {})
 
 
-def parse_claim(obj: Json) -> Claim:
+def parse_claim(obj: Json) -> ResourceClaim:
     meta, devices, status = obj["metadata"], obj["spec"].get("devices") or {}, obj.get("status", {})
     owners = (each["uid"] for each in meta.get("ownerReferences", ()) if each.get("controller"))
     allocation = status.get("allocation")
-    return Claim(
+    return ResourceClaim(
         key=ClaimKey(intern(meta["namespace"]), meta["name"]),
         uid=meta["uid"],
         version=int(meta["resourceVersion"]),
@@ -227,9 +233,9 @@ def _results(allocation: Json) -> list[Json]:
     return (allocation.get("devices") or {}).get("results") or []
 
 
-def _allocation(obj: Json) -> Allocation:
+def _allocation(obj: Json) -> DeviceAllocation:
     results = tuple(
-        Result(
+        AllocatedDevice(
             intern(each["request"]),
             device_id(each["driver"], each["pool"], each["device"]),
             bool(each.get("adminAccess")),
@@ -239,10 +245,10 @@ def _allocation(obj: Json) -> Allocation:
         )
         for each in _results(obj)
     )
-    match reach := parse_reach(obj.get("nodeSelector")):
+    match node_affinity := parse_node_affinity(obj.get("nodeSelector")):
         case ((only,),) if only[:2] == (NODE_NAME_FIELD, "In") and len(only.values) == 1:
-            return Allocation(results, Place(intern(*only.values)))
-    return Allocation(results, Place(None, reach))
+            return DeviceAllocation(results, DeviceLocation(intern(*only.values)))
+    return DeviceAllocation(results, DeviceLocation(None, node_affinity))
 
 
 def _attaching(allocation: Json, status: Json) -> Attaching | None:

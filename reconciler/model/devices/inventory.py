@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from reconciler.model.devices.selectors import (
     LIST,
+    DeviceSchema,
     Field,
-    Layout,
     Selector,
     layout_of,
     selectors_of,
@@ -21,7 +21,7 @@ from reconciler.model.meta import parse_time
 from reconciler.model.node import Taint
 from reconciler.model.quantity import parse_millis
 from reconciler.model.selectors import parse_node_term
-from reconciler.model.storage import EVERYWHERE, Reach
+from reconciler.model.storage import EVERYWHERE, NodeAffinity
 
 CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 MOST_SHARES = 256  # of a device that sets no smallest share
@@ -33,7 +33,7 @@ Amounts = tuple[tuple[str, int], ...]
 """Names, each with a quantity in thousandths."""
 
 
-class Capacity(NamedTuple):
+class DeviceCapacity(NamedTuple):
     """One of a device's, in thousandths, and the sizes in which it is shared out."""
 
     value: int
@@ -54,11 +54,11 @@ class Capacity(NamedTuple):
         return share if self.most is None or share <= self.most else None
 
 
-class Place(NamedTuple):
+class DeviceLocation(NamedTuple):
     """From where a device can be used: one node, or those that a selector's term matches."""
 
     node: str | None
-    reach: Reach = EVERYWHERE
+    node_affinity: NodeAffinity = EVERYWHERE
 
 
 class Device(Struct, frozen=True, gc=False):
@@ -66,10 +66,10 @@ class Device(Struct, frozen=True, gc=False):
     driver: str
     pool: str
     name: str
-    place: Place
-    layout: Layout
+    place: DeviceLocation
+    layout: DeviceSchema
     values: tuple[Any, ...]  # of the layout's fields
-    capacity: Mapping[str, Capacity]
+    capacity: Mapping[str, DeviceCapacity]
     shareable: bool
     counters: Amounts  # that it draws from its pool, as SET/COUNTER
     taints: tuple[Taint, ...]
@@ -96,7 +96,7 @@ class Slice(Struct, frozen=True, gc=False):
     pool: str
     generation: int
     pool_size: int  # in slices
-    place: Place | None  # None if each device has its own
+    place: DeviceLocation | None  # None if each device has its own
     devices: tuple[Device, ...]
     counters: Amounts
 
@@ -177,22 +177,22 @@ def parse_taint_rule(obj: Json) -> TaintRule | None:
     return TaintRule(driver, pool, device, class_name, selectors_of(which), taint)
 
 
-def parse_reach(node_selector: Json | None) -> Reach:
+def parse_node_affinity(node_selector: Json | None) -> NodeAffinity:
     if node_selector is None:
         return EVERYWHERE
     return tuple(map(parse_node_term, node_selector.get("nodeSelectorTerms") or ()))
 
 
-def _place(holder: Json) -> Place | None:
+def _place(holder: Json) -> DeviceLocation | None:
     if node := holder.get("nodeName"):
-        return Place(intern(node))
+        return DeviceLocation(intern(node))
     if holder.get("allNodes") or holder.get("nodeSelector"):
-        return Place(None, parse_reach(holder.get("nodeSelector")))
+        return DeviceLocation(None, parse_node_affinity(holder.get("nodeSelector")))
     return None
 
 
 def _device(
-    obj: Json, driver: str, pool: str, place: Place | None, unsupported: str | None
+    obj: Json, driver: str, pool: str, place: DeviceLocation | None, unsupported: str | None
 ) -> Device:
     fields: list[Field] = []
     values: list[Any] = []
@@ -214,7 +214,7 @@ def _device(
         driver=driver,
         pool=pool,
         name=intern(obj["name"]),
-        place=place or _place(obj) or Place(None, ()),
+        place=place or _place(obj) or DeviceLocation(None, ()),
         layout=layout_of(driver, shareable, tuple(fields)),
         values=tuple(values),
         capacity=_shared_capacity(tuple(capacity.items())),
@@ -229,18 +229,18 @@ def _device(
 
 
 @lru_cache(maxsize=1024)
-def _shared_capacity(pairs: tuple[tuple[str, Capacity], ...]) -> Mapping[str, Capacity]:
+def _shared_capacity(pairs: tuple[tuple[str, DeviceCapacity], ...]) -> Mapping[str, DeviceCapacity]:
     return dict(pairs)
 
 
-def _capacity(obj: Json) -> Capacity:
+def _capacity(obj: Json) -> DeviceCapacity:
     def millis(holder: Json, field: str) -> int | None:
         return parse_millis(holder[field]) if field in holder else None
 
     if not (policy := obj.get("requestPolicy")):
-        return Capacity(parse_millis(obj["value"]))
+        return DeviceCapacity(parse_millis(obj["value"]))
     span = policy.get("validRange") or {}
-    return Capacity(
+    return DeviceCapacity(
         value=parse_millis(obj["value"]),
         default=millis(policy, "default"),
         sizes=tuple(sorted(map(parse_millis, policy.get("validValues") or ()))),

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 
 import orjson
 
-from reconciler.model.devices.claims import Allocation, Choice, Claim
-from reconciler.model.devices.inventory import DeviceClass, Place
+from reconciler.model.devices.claims import DeviceAllocation, DeviceChoice, ResourceClaim
+from reconciler.model.devices.inventory import DeviceClass, DeviceLocation
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.model.quantity import format_amount
@@ -19,7 +19,7 @@ def format_quantity(millis: int) -> str:
 
 
 def allocation_manifest(
-    claim: Claim, plan: Allocation, classes: Mapping[str, DeviceClass], now: float
+    claim: ResourceClaim, plan: DeviceAllocation, classes: Mapping[str, DeviceClass], now: float
 ) -> Json:
     devices: Json = {"results": [_result(claim, each) for each in plan.choices]}
     if config := _config(claim, plan, classes):
@@ -39,7 +39,7 @@ def consumers_manifest(consumers: Iterable[tuple[str, str, str, str]]) -> list[J
     ]
 
 
-def _result(claim: Claim, choice: Choice) -> Json:
+def _result(claim: ResourceClaim, choice: DeviceChoice) -> Json:
     option, device, share = choice
     result: Json = {
         "request": option.name,
@@ -58,7 +58,9 @@ def _result(claim: Claim, choice: Choice) -> Json:
     return {field: value for field, value in result.items() if value}
 
 
-def _config(claim: Claim, plan: Allocation, classes: Mapping[str, DeviceClass]) -> list[Json]:
+def _config(
+    claim: ResourceClaim, plan: DeviceAllocation, classes: Mapping[str, DeviceClass]
+) -> list[Json]:
     """The classes' first, since a driver lets later entries override earlier ones."""
     options = list(dict.fromkeys(each.option for each in plan.choices))
     by_class: dict[str, list[str]] = {}
@@ -76,12 +78,12 @@ def _config(claim: Claim, plan: Allocation, classes: Mapping[str, DeviceClass]) 
     ]
 
 
-def _node_selector(place: Place) -> Json | None:
-    if place.node is None and place.reach == EVERYWHERE:
+def _node_selector(place: DeviceLocation) -> Json | None:
+    if place.node is None and place.node_affinity == EVERYWHERE:
         return None
     by_name = Requirement(NODE_NAME_FIELD, "In", frozenset([place.node or ""]))
     term: dict[str, list[Json]] = {}
-    for key, operator, values in (by_name,) if place.node else place.reach[0]:
+    for key, operator, values in (by_name,) if place.node else place.node_affinity[0]:
         part = "matchFields" if key == NODE_NAME_FIELD else "matchExpressions"
         entry: Json = {"key": key.removeprefix("\0"), "operator": operator}
         term.setdefault(part, []).append(entry | ({"values": sorted(values)} if values else {}))

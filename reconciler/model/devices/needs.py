@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from reconciler.model.devices.claims import Demand, parse_demand
+from reconciler.model.devices.claims import DeviceDemand, parse_demand
 from reconciler.model.json import Json
 from reconciler.model.memo import remembered
 from reconciler.model.quantity import parse_amount
@@ -13,7 +13,7 @@ from reconciler.model.storage import ClaimKey
 CLAIM_TEMPLATES = "resourceClaimTemplates"  # stands among the placement fields of a pod template
 
 
-class ClaimRef(NamedTuple):
+class DeviceClaimRef(NamedTuple):
     entry: str  # in spec.resourceClaims
     claim: str | None  # None until it has been made from the template
     template: str | None
@@ -29,7 +29,7 @@ class Extended(NamedTuple):
 
 
 class Asked(NamedTuple):
-    claims: tuple[ClaimRef, ...]
+    claims: tuple[DeviceClaimRef, ...]
     extended: tuple[Extended, ...]
     extended_status: Json | None
     keys: tuple[ClaimKey, ...] = ()  # of the claims that have names, each once
@@ -38,7 +38,7 @@ class Asked(NamedTuple):
 class Needs(NamedTuple):
     """The part of a shape that is about devices."""
 
-    own: tuple[Demand, ...] = ()  # of the claims that each pod gets from a template
+    own: tuple[DeviceDemand, ...] = ()  # of the claims that each pod gets from a template
     named: tuple[ClaimKey, ...] = ()  # claims that other pods may name too
     borne: tuple[ClaimKey, ...] = ()  # those of them for which this pod is charged
     extended: tuple[tuple[str, str, str, int], ...] = ()  # resource, request, class and count
@@ -57,7 +57,7 @@ def parse_asked(namespace: str, spec: Json, status: Json, resources: Iterable[st
         return _only_extended(extended) if extended else None
     made = {e["name"]: e.get("resourceClaimName") for e in status.get("resourceClaimStatuses", ())}
     claims = tuple(
-        ClaimRef(
+        DeviceClaimRef(
             each["name"],
             each.get("resourceClaimName") or made.get(each["name"]),
             each.get("resourceClaimTemplateName"),
@@ -86,7 +86,7 @@ def extended_requests(extended: tuple[tuple[str, str, str, int], ...]) -> list[J
 
 
 @remembered(1024)
-def extended_demand(extended: tuple[tuple[str, str, str, int], ...]) -> Demand:
+def extended_demand(extended: tuple[tuple[str, str, str, int], ...]) -> DeviceDemand:
     return parse_demand({"requests": extended_requests(extended)})
 
 

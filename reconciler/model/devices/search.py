@@ -8,8 +8,15 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from reconciler.model.devices.claims import MOST_DEVICES, Allocation, Choice, Demand, Option, Result
-from reconciler.model.devices.inventory import Amounts, Device, Place
+from reconciler.model.devices.claims import (
+    MOST_DEVICES,
+    AllocatedDevice,
+    DeviceAllocation,
+    DeviceChoice,
+    DeviceDemand,
+    Option,
+)
+from reconciler.model.devices.inventory import Amounts, Device, DeviceLocation
 from reconciler.model.devices.selectors import LIST, Effort, select
 from reconciler.model.storage import EVERYWHERE
 
@@ -20,8 +27,8 @@ _START_MICROSECONDS, _STEP_MICROSECONDS = 25, 5
 _BLOCKING = ("NoSchedule", "NoExecute")
 
 
-class Usage(Protocol):
-    def has_room(self, device: Device, share: Amounts | None) -> bool:
+class UsageView(Protocol):
+    def has_capacity(self, device: Device, share: Amounts | None) -> bool:
         """But for its pool's counters."""
 
     def is_used(self, device: Device) -> bool: ...
@@ -37,7 +44,7 @@ class Offer(NamedTuple):
 
     option: Option
     wanted: int
-    choices: list[Choice]
+    choices: list[DeviceChoice]
 
 
 Offers = list[list[list[Offer]]]
@@ -45,7 +52,10 @@ Offers = list[list[list[Offer]]]
 
 
 def offers_for(
-    demands: Sequence[Demand], stock: Mapping[str, Sequence[Device]], usage: Usage, effort: Effort
+    demands: Sequence[DeviceDemand],
+    stock: Mapping[str, Sequence[Device]],
+    usage: UsageView,
+    effort: Effort,
 ) -> Offers | str:
     """Or why there are too few. `stock` is by class. Raises SelectorError, whatever is in use."""
     if sum(len(request) for demand in demands for request in demand.requests) > MOST_OPTIONS:
@@ -68,27 +78,31 @@ def offers_for(
     return lack or offers
 
 
-def is_plain(demands: Sequence[Demand], offers: Offers) -> bool:
+def is_plain(demands: Sequence[DeviceDemand], offers: Offers) -> bool:
     """Whether the offers prove a fit by themselves."""
     return _is_alone(demands) and not any(c.device.counters for c in offers[0][0][0].choices)
 
 
-def allocation_of(choices: Sequence[Choice], node: str) -> Allocation:
-    results = tuple(Result(c.option.name, c.device.id, c.option.admin, c.share) for c in choices)
+def allocation_of(choices: Sequence[DeviceChoice], node: str) -> DeviceAllocation:
+    results = tuple(
+        AllocatedDevice(c.option.name, c.device.id, c.option.admin, c.share) for c in choices
+    )
     if any(each.device.place.node or each.device.binds_to_node for each in choices):
-        return Allocation(results, Place(node), tuple(choices))
+        return DeviceAllocation(results, DeviceLocation(node), tuple(choices))
     # A slice's node selector has one term, so their requirements can simply be joined.
-    terms = (term for each in choices for term in each.device.place.reach)
+    terms = (term for each in choices for term in each.device.place.node_affinity)
     joined = tuple(dict.fromkeys(requirement for term in terms for requirement in term))
-    return Allocation(results, Place(None, (joined,) if joined else EVERYWHERE), tuple(choices))
+    return DeviceAllocation(
+        results, DeviceLocation(None, (joined,) if joined else EVERYWHERE), tuple(choices)
+    )
 
 
-def _is_alone(demands: Sequence[Demand]) -> bool:
+def _is_alone(demands: Sequence[DeviceDemand]) -> bool:
     return len(demands) == 1 and len(demands[0].requests) == 1 and not demands[0].constraints
 
 
 def _offer(
-    option: Option, devices: Sequence[Device], usage: Usage, effort: Effort, alone: bool
+    option: Option, devices: Sequence[Device], usage: UsageView, effort: Effort, alone: bool
 ) -> Offer | str:
     """If it is `alone`, the first devices that will do are enough."""
     devices = select(option.selectors, devices, effort)
@@ -107,8 +121,8 @@ def _offer(
             cause = f"devices with {device.unsupported}, which this scheduler cannot honour,"
         elif device.taints and not _tolerates(option, device):
             cause = "too few free devices with no untolerated taint"
-        elif option.admin or usage.has_room(device, share):
-            choices.append(Choice(option, device, share))
+        elif option.admin or usage.has_capacity(device, share):
+            choices.append(DeviceChoice(option, device, share))
             alone = alone and not device.counters
             if alone and len(choices) == wanted:
                 break
@@ -135,21 +149,25 @@ def _tolerates(option: Option, device: Device) -> bool:
     )
 
 
-class Search:
+class DeviceSearch:
     def __init__(
-        self, demands: Sequence[Demand], offers: Offers, usage: Usage, steps: int = MOST_STEPS
+        self,
+        demands: Sequence[DeviceDemand],
+        offers: Offers,
+        usage: UsageView,
+        steps: int = MOST_STEPS,
     ) -> None:
         self._step_weight = 1 + max(len(each.constraints) for each in demands) // 4
         self.steps_left = self._steps = steps // self._step_weight
         self._demands, self._offers, self._usage = demands, offers, usage
         self._requests = [(claim, each) for claim, some in enumerate(offers) for each in some]
-        self._chosen: list[list[Choice]] = [[] for _ in demands]
-        self._users: dict[str, list[Choice]] = {}  # by device, but for admin access
+        self._chosen: list[list[DeviceChoice]] = [[] for _ in demands]
+        self._users: dict[str, list[DeviceChoice]] = {}  # by device, but for admin access
         self._counters: dict[tuple[str, str], dict[str, int]] = {}  # left, by pool
         self._likenesses: dict[str, Hashable] = {}
         self._cause = "too few free devices for all requests together"
 
-    def run(self, effort: Effort) -> list[list[Choice]] | str:
+    def run(self, effort: Effort) -> list[list[DeviceChoice]] | str:
         """The devices for each claim, or why there are none."""
         found = self._has_enough() and self._meet(0)
         steps = (self._steps - self.steps_left) * self._step_weight
@@ -201,7 +219,7 @@ class Search:
                 failed.add(self._likeness(choice.device))
         return False
 
-    def _suits(self, claim: int, choice: Choice) -> bool:
+    def _suits(self, claim: int, choice: DeviceChoice) -> bool:
         option, device, share = choice
         chosen = self._chosen[claim]
         if share is None and any(each.device is device for each in chosen):
@@ -233,7 +251,7 @@ class Search:
                     return False
         return True
 
-    def _take(self, claim: int, choice: Choice, sign: int) -> None:
+    def _take(self, claim: int, choice: DeviceChoice, sign: int) -> None:
         option, device, _ = choice
         users = [] if option.admin else self._users.setdefault(device.id, [])
         if sign < 0:

@@ -28,20 +28,20 @@ _PLAIN_READ = re.compile(
 )
 
 
-class Named(NamedTuple):
+class DeviceField(NamedTuple):
     section: str
     domain: str
     name: str
     type: str
 
 
-class Layout:
+class DeviceSchema:
     """The fields that a device has. Devices of one kind share it."""
 
     def __init__(self, driver: str, shareable: bool, fields: tuple[Field, ...]) -> None:
         self.driver, self.shareable, self.written = driver, shareable, fields
         self.fields = [
-            Named(section, name.rpartition("/")[0] or driver, name.rpartition("/")[2], kind)
+            DeviceField(section, name.rpartition("/")[0] or driver, name.rpartition("/")[2], kind)
             for section, name, kind in fields
         ]
         self.attributes = {
@@ -51,12 +51,12 @@ class Layout:
         }
 
 
-layout_of = lru_cache(maxsize=4096)(Layout)
+layout_of = lru_cache(maxsize=4096)(DeviceSchema)
 
 
 class Described(Protocol):
     @property
-    def layout(self) -> Layout: ...
+    def layout(self) -> DeviceSchema: ...
 
     @property
     def values(self) -> Sequence[Any]: ...
@@ -91,7 +91,7 @@ class Selector:
         # If it reaches into a device only by literal names, no other field can matter.
         is_plain = not _DEVICE.search(_PLAIN_READ.sub("", expression))
         self._names = set(re.findall(r"\w+", expression)) if is_plain else None
-        self._views: dict[Layout, _View] = {}
+        self._views: dict[DeviceSchema, _View] = {}
         self._program: Program | None = None
 
     def select(self, devices: Iterable[D], effort: Effort) -> list[D]:
@@ -132,7 +132,7 @@ class Selector:
     def _quoted(self, fault: str) -> str:
         return f"`{' '.join(self.expression.split())[:120]}` {fault}"
 
-    def _view(self, layout: Layout) -> _View:
+    def _view(self, layout: DeviceSchema) -> _View:
         names = self._names
         indexes = [i for i, f in enumerate(layout.fields) if names is None or f.name in names]
         view = self._views[layout] = itemgetter(*indexes) if indexes else len, indexes, {}

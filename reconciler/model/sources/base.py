@@ -10,8 +10,8 @@ from reconciler.model.declaration import TaskGroup, task_group_like
 from reconciler.model.json import Json
 from reconciler.model.resources import Resources, parse_resources
 from reconciler.model.sources.exclusive import Exclusive
-from reconciler.model.wishes import KEYS as WISH_KEYS
-from reconciler.model.wishes import Wishes
+from reconciler.model.topology_requests import KEYS as TOPOLOGY_KEYS
+from reconciler.model.topology_requests import TopologyRequests
 
 MEMBERS = "members"  # the role of pods that have no other
 _QUOTA_ENTRIES = ("count/", "requests.", "limits.")
@@ -23,7 +23,7 @@ class Owner(NamedTuple):
     uid: str
 
 
-class Marked(NamedTuple):
+class PodMeta(NamedTuple):
     """What sources may read of a pod."""
 
     namespace: str
@@ -35,7 +35,7 @@ class Marked(NamedTuple):
         return (self.annotations.get(key) or self.labels.get(key) or "").strip() or None
 
     @classmethod
-    def by(cls, meta: Json) -> "Marked":
+    def by(cls, meta: Json) -> "PodMeta":
         """Return the labels and annotations in an object's or a template's metadata."""
         return cls("", meta.get("labels") or {}, meta.get("annotations") or {}, None)
 
@@ -64,30 +64,30 @@ class Role:
     runs: int | None = None  # how many of them succeed in all, if that is more than `count`
     done: int = 0  # those that have succeeded, and that `count` has left out already
     stage: int = 0  # the stages of a workload run in turn, each as a gang of its own
-    mark: str | None = None  # its template's `gang` annotation
+    gang_annotation: str | None = None  # on its template
     least: int = 0  # how many go before all others towards a minimum, as a master does
     early: int = 0  # how many of a `later` role are made at once all the same
     exclusive: Exclusive | None = None  # its pods are to have a domain to themselves
 
 
 @dataclass(frozen=True, slots=True)
-class Demand:
+class GangDemand:
     """What has to start together."""
 
     roles: Mapping[str, Role] = field(default_factory=dict)  # all the pods of a workload
     quorum: int | None = None  # None is all of them
     minimums: Mapping[str, int] = field(default_factory=dict)  # by role, within the quorum
     pooled: bool = False  # those roles share the task group MEMBERS, and are not one each
-    resources: Resources = field(default_factory=dict)  # room for these at least, in all
+    resources: Resources = field(default_factory=dict)  # capacity for these at least, in all
     is_gang: bool = True
     queue: str | None = None
     priority: int | str | None = None  # or the name of a PriorityClass
     fault: str | None = None
     warnings: tuple[str, ...] = ()
-    wishes: tuple[Wishes, ...] = ()  # for its topology
+    topology_requests: tuple[TopologyRequests, ...] = ()  # for its topology
     indivisible: bool = False  # its pods are preempted all together or not at all
     preempts: bool = True
-    marks: Mapping[str, str] = field(default_factory=dict)  # for pods that lack their own
+    metadata: Mapping[str, str] = field(default_factory=dict)  # for pods that lack their own
     parent: Ref | None = None  # the workload that this object was made for
     child: Ref | None = None  # the workload whose gang this one's own pods join
 
@@ -100,7 +100,7 @@ class Subgroups(NamedTuple):
     topology: str
 
 
-class Mark(NamedTuple):
+class Membership(NamedTuple):
     """What a pod says of its gang."""
 
     gang: str  # becomes its application's id
@@ -119,8 +119,8 @@ class Mark(NamedTuple):
 class Member(NamedTuple):
     """A pod's place in a gang, with all its marks weighed."""
 
-    group: Mark | None  # of a pod group
-    workload: Mark | None
+    group: Membership | None  # of a pod group
+    workload: Membership | None
     minimum: int | None = None
     opted_in: bool = False  # by its own mark, so pods of the workload that lack it take no part
     fault: str | None = None
@@ -128,7 +128,7 @@ class Member(NamedTuple):
     indivisible: bool = False
 
 
-class Tally(NamedTuple):
+class PodGroupCounts(NamedTuple):
     """How a pod group's pods are doing."""
 
     pending: int
@@ -147,20 +147,20 @@ class Stored:
     uid: str
     version: str
     generation: int
-    demand: Demand
+    demand: GangDemand
     status: Json  # kept only where we write it
 
 
 @dataclass(frozen=True, slots=True)
-class Api:
+class SourceKind:
     """A kind of object that a cluster may or may not serve."""
 
     kind: str  # with its API group
     plural: str
     versions: tuple[str, ...]  # that we can read, the best first
     # Is given the spec, with `metadata` and `status` in it. Raises ValueError with the cause.
-    read: Callable[[Json], Demand]
-    status: Callable[[Stored, Tally, str], Json] | None = None  # is also given the time
+    read: Callable[[Json], GangDemand]
+    status: Callable[[Stored, PodGroupCounts, str], Json] | None = None  # is also given the time
     status_subresource: str | None = "status"
     scheduler: str | None = None  # whoever serves this name writes to groups that have no pods
 
@@ -177,20 +177,20 @@ def whole_number(value: Any, name: str, default: int = 0) -> int:
     return value
 
 
-def counted(mark: Mark, key: str, text: str | None) -> Mark:
+def counted(member_of: Membership, key: str, text: str | None) -> Membership:
     """The mark with the count that a label or annotation gives, or else with its fault."""
     if text and text.isascii() and text.isdigit() and len(text) < 19 and int(text):
-        return mark._replace(minimum=int(text))
+        return member_of._replace(minimum=int(text))
     given = "missing" if text is None else quote(text)
-    return mark._replace(fault=f"{key} is {given}, and must be a whole number above 0")
+    return member_of._replace(fault=f"{key} is {given}, and must be a whole number above 0")
 
 
-def group_reference(pod: Marked, name: str, kind: str, suffix: str) -> Mark:
+def group_reference(pod: PodMeta, name: str, kind: str, suffix: str) -> Membership:
     namespace, _, name = name.rpartition("/")
     if namespace not in ("", pod.namespace):
         fault = f"it names a group in namespace {quote(namespace)}; a gang stays within 1 namespace"
-        return Mark(f"{name}.elsewhere", fault=fault)
-    return Mark(f"{name}.{suffix}", ref=Ref(kind, pod.namespace, name))
+        return Membership(f"{name}.elsewhere", fault=fault)
+    return Membership(f"{name}.{suffix}", ref=Ref(kind, pod.namespace, name))
 
 
 def min_resources(spec: Json) -> Resources:
@@ -211,11 +211,13 @@ def min_resources(spec: Json) -> Resources:
 def role_of(template: Json | None, count: int, *, later: bool = False, **fields: Any) -> Role:
     meta, spec = ((template or {}).get(part) or {} for part in ("metadata", "spec"))
     labels = meta.get("labels") or {}
-    mark = Marked.by(meta).says(keys.GANG)
+    said = PodMeta.by(meta).says(keys.GANG)
     like = task_group_like(spec, labels) if later and spec.get("containers") else None
     if like and (annotations := meta.get("annotations")):
-        like = replace(like, annotations={k: v for k, v in annotations.items() if k in WISH_KEYS})
-    return Role(count, later, like, mark=mark and mark.lower(), **fields)
+        like = replace(
+            like, annotations={k: v for k, v in annotations.items() if k in TOPOLOGY_KEYS}
+        )
+    return Role(count, later, like, gang_annotation=said and said.lower(), **fields)
 
 
 def part_name(role: str, part: int | str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from reconciler.decoding.objects import UNREAD
-from reconciler.model import keys, wishes
+from reconciler.model import keys, topology_requests
 from reconciler.model.config.findings import quote
 from reconciler.model.declaration import MAX_GROUPS
 from reconciler.model.json import Json
@@ -20,7 +20,15 @@ from reconciler.model.sources import (
     ray,
     volcano,
 )
-from reconciler.model.sources.base import Api, Demand, Mark, Marked, Member, Stored, counted
+from reconciler.model.sources.base import (
+    GangDemand,
+    Member,
+    Membership,
+    PodMeta,
+    SourceKind,
+    Stored,
+    counted,
+)
 from reconciler.model.sources.ignored import KEYS as IGNORED_KEYS
 from reconciler.model.sources.ignored import ignored as ignored_anywhere
 
@@ -40,13 +48,18 @@ APIS = {
         ray.JOB,
     )
 }
-_GROUPS = (native.mark_of, volcano.mark_of, coscheduling.mark_of, counts.mark_of)
+_GROUPS = (
+    native.membership_of,
+    volcano.membership_of,
+    coscheduling.membership_of,
+    counts.membership_of,
+)
 _WORKLOADS = (
-    jobset.mark_of,
-    leader_worker_set.mark_of,
-    kubeflow.mark_of,
-    ray.mark_of,
-    job.mark_of,
+    jobset.membership_of,
+    leader_worker_set.membership_of,
+    kubeflow.membership_of,
+    ray.membership_of,
+    job.membership_of,
 )
 # Marks that ask for a gang, but do not say enough or belong to an API that we do not read.
 _UNHEEDED = (
@@ -66,8 +79,8 @@ KEYS = frozenset(
         *leader_worker_set.KEYS,
         *_UNHEEDED,
         *IGNORED_KEYS,
-        *wishes.KEYS,
-        wishes.RANK_OFFSET,
+        *topology_requests.KEYS,
+        topology_requests.RANK_OFFSET,
     )
 )
 """The annotations that sources read."""
@@ -75,34 +88,38 @@ LABELS = KEYS | {jobset.NAME, leader_worker_set.NAME, kubeflow.NAME, ray.CLUSTER
 """The labels of which a pod with no such annotation needs one to concern a source."""
 # On an operator's workload, these stand for all its pods. So does a topology.
 _INHERITED = (keys.GANG, keys.RECOVERY_TIMEOUT, keys.GANG_STYLE, keys.OPPORTUNISTIC, keys.HOLD)
-_NO_MARKS: Mapping[str, str] = {}
+_NO_METADATA: Mapping[str, str] = {}
 
 
-def marks_of(annotations: Mapping[str, str], spec: Json) -> Mapping[str, str]:
+def metadata_of(annotations: Mapping[str, str], spec: Json) -> Mapping[str, str]:
     """What has to be kept of a pod, beside its labels. It runs for every pod event."""
     names_volcano = spec.get("schedulerName") == volcano.SCHEDULER
     if KEYS.isdisjoint(annotations) and "schedulingGroup" not in spec and not names_volcano:
-        return _NO_MARKS
-    marks = {key: value for key, value in annotations.items() if key in KEYS}
+        return _NO_METADATA
+    metadata = {key: value for key, value in annotations.items() if key in KEYS}
     if name := (spec.get("schedulingGroup") or {}).get("podGroupName"):
-        marks[native.FIELD] = name
+        metadata[native.FIELD] = name
     if names_volcano:
-        marks[volcano.FIELD] = volcano.SCHEDULER
-    return marks
+        metadata[volcano.FIELD] = volcano.SCHEDULER
+    return metadata
 
 
-def group_marks(pod: Marked) -> Iterator[Mark]:
+def group_memberships(pod: PodMeta) -> Iterator[Membership]:
     """A group that somebody chose goes before one that Volcano's controller has made."""
-    marks = filter(None, (read(pod) for read in _GROUPS))
-    return iter(sorted(marks, key=lambda mark: mark.automatic))
+    found = filter(None, (read(pod) for read in _GROUPS))
+    return iter(sorted(found, key=lambda each: each.automatic))
 
 
-def workload_mark(pod: Marked) -> Mark | None:
+def workload_membership(pod: PodMeta) -> Membership | None:
     return next(filter(None, (read(pod) for read in _WORKLOADS)), None)
 
 
 def membership(
-    pod: Marked, group: Mark | None, workload: Mark | None, app_id: str | None, infer: bool
+    pod: PodMeta,
+    group: Membership | None,
+    workload: Membership | None,
+    app_id: str | None,
+    infer: bool,
 ) -> Member | None:
     if group is not None:
         return Member(group, workload, group.minimum, fault=group.fault)
@@ -110,7 +127,7 @@ def membership(
     if asked is None or asked.lower() == "false":
         inferred = workload and infer and asked is None
         return Member(None, workload, fault=workload.fault) if workload and inferred else None
-    count, fault = read_gang_mark(asked)
+    count, fault = read_gang_annotation(asked)
     if workload is not None:
         return Member(None, workload, count, True, fault or workload.fault)
     name = app_id or (pod.owner and f"{pod.owner.name}-{pod.owner.uid[-6:]}")
@@ -120,28 +137,30 @@ def membership(
             "LeaderWorkerSet, Kubeflow job or RayCluster, give it the number of members, on pods "
             "with one owner or application id"
         )
-    return Member(Mark(f"{name or 'unnamed'}.gang", automatic=not app_id), None, count, fault=fault)
+    return Member(
+        Membership(f"{name or 'unnamed'}.gang", automatic=not app_id), None, count, fault=fault
+    )
 
 
-def read_gang_mark(text: str) -> tuple[int | None, str | None]:
+def read_gang_annotation(text: str) -> tuple[int | None, str | None]:
     """The minimum, if it gives one, and its fault."""
     if text.lower() in ("true", "false"):
         return None, None
-    if count := counted(Mark(""), keys.GANG, text).minimum:
+    if count := counted(Membership(""), keys.GANG, text).minimum:
         return count, None
     return None, f'{keys.GANG} is {quote(text)}, and must be "true", "false" or a number above 0'
 
 
-def ignored(pod: Marked) -> tuple[str, ...]:
+def ignored(pod: PodMeta) -> tuple[str, ...]:
     """Return warnings of other schedulers' marks that do nothing, in a gang or out of one."""
     return ignored_anywhere(pod) + volcano.unread(pod)
 
 
-def unheeded(pod: Marked, *, alone: bool) -> tuple[str, ...]:
+def unheeded(pod: PodMeta, *, alone: bool) -> tuple[str, ...]:
     """Warnings for a pod that is in no gang."""
     notes = ignored(pod) + tuple(
         f"{each.said_by} keeps it beside no other pod, since it has no application id or owner"
-        for each in wishes.read_wishes(pod.annotations).wishes[:1]
+        for each in topology_requests.read_topology_requests(pod.annotations).topology_requests[:1]
         if alone
     )
     if (pod.says(keys.GANG) or "").lower() == "false":
@@ -154,11 +173,11 @@ def unheeded(pod: Marked, *, alone: bool) -> tuple[str, ...]:
     )
 
 
-def _demand_of(api: Api, obj: Json) -> Demand:
+def _demand_of(api: SourceKind, obj: Json) -> GangDemand:
     meta, spec = obj["metadata"], obj.get("spec") or {}
     if not (excess := meta.get(UNREAD) or too_many_values(spec, "its spec", MAX_SPEC_VALUES)):
         demand = api.read({**spec, "metadata": meta, "status": obj.get("status") or {}})
-        topologies = sum(len(each.wishes) for each in demand.wishes)
+        topologies = sum(len(each.topology_requests) for each in demand.topology_requests)
         excess = (
             past(len(demand.roles), "roles", MAX_GROUPS)
             or past(len(demand.resources), "resources", MAX_GROUPS)
@@ -169,19 +188,21 @@ def _demand_of(api: Api, obj: Json) -> Demand:
     return demand
 
 
-def read_object(api: Api, obj: Json) -> Stored:
+def read_object(api: SourceKind, obj: Json) -> Stored:
     meta = obj["metadata"]
     try:
         demand = _demand_of(api, obj)
     except ValueError as error:
-        demand = Demand(fault=str(error)[:300])
+        demand = GangDemand(fault=str(error)[:300])
     except (KeyError, TypeError, AttributeError) as error:  # a CRD's schema may check nothing
-        demand = Demand(fault=f"a field is missing or of the wrong type ({error!s:.100})")
-    if (own := wishes.read_wishes(meta.get("annotations") or {})) is not wishes.NO_WISHES:
-        demand = replace(demand, wishes=(*demand.wishes, own))
-    said = Marked.by(meta)
-    if marks := {key: text for key in _INHERITED if (text := said.says(key))}:
-        demand = replace(demand, marks=marks)
+        demand = GangDemand(fault=f"a field is missing or of the wrong type ({error!s:.100})")
+    if (
+        own := topology_requests.read_topology_requests(meta.get("annotations") or {})
+    ) is not topology_requests.NO_TOPOLOGY_REQUESTS:
+        demand = replace(demand, topology_requests=(*demand.topology_requests, own))
+    said = PodMeta.by(meta)
+    if metadata := {key: text for key in _INHERITED if (text := said.says(key))}:
+        demand = replace(demand, metadata=metadata)
     status = (obj.get("status") or {}) if api.status else {}
     version, generation = meta["resourceVersion"], meta.get("generation", 0)
     return Stored(obj["apiVersion"], meta["uid"], version, generation, demand, status)

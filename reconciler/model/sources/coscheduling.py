@@ -2,12 +2,12 @@
 
 from reconciler.model.json import Json
 from reconciler.model.sources.base import (
-    Api,
-    Demand,
-    Mark,
-    Marked,
+    GangDemand,
+    Membership,
+    PodGroupCounts,
+    PodMeta,
+    SourceKind,
     Stored,
-    Tally,
     group_reference,
     min_resources,
     whole_number,
@@ -17,28 +17,28 @@ _LABEL, _OLDER_LABEL = "scheduling.x-k8s.io/pod-group", "pod-group.scheduling.si
 KEYS = (_LABEL, _OLDER_LABEL)
 
 
-def mark_of(pod: Marked) -> Mark | None:
+def membership_of(pod: PodMeta) -> Membership | None:
     if name := pod.says(_LABEL):
         return _in_either(pod, name, API, OLDER_API)
     return in_older_api(pod, name) if (name := pod.says(_OLDER_LABEL)) else None
 
 
-def in_older_api(pod: Marked, name: str) -> Mark:
+def in_older_api(pod: PodMeta, name: str) -> Membership:
     return _in_either(pod, name, OLDER_API, API)
 
 
-def _in_either(pod: Marked, name: str, usual: Api, other: Api) -> Mark:
+def _in_either(pod: PodMeta, name: str, usual: SourceKind, other: SourceKind) -> Membership:
     """Koordinator reads the labels of both APIs, and keeps its groups in the older."""
-    mark = group_reference(pod, name, usual.kind, "coscheduling")
-    return mark._replace(other_ref=mark.ref and mark.ref._replace(kind=other.kind))
+    member_of = group_reference(pod, name, usual.kind, "coscheduling")
+    return member_of._replace(other_ref=member_of.ref and member_of.ref._replace(kind=other.kind))
 
 
-def _read(spec: Json) -> Demand:
+def _read(spec: Json) -> GangDemand:
     quorum = whole_number(spec.get("minMember"), "minMember")
-    return Demand(quorum=quorum, resources=min_resources(spec))
+    return GangDemand(quorum=quorum, resources=min_resources(spec))
 
 
-def _status(group: Stored, pods: Tally, now: str) -> Json:
+def _status(group: Stored, pods: PodGroupCounts, now: str) -> Json:
     quorum, live = max(group.demand.quorum or 0, 1), pods.pending + pods.bound
     if not live and pods.succeeded >= quorum:
         phase = "Finished"
@@ -52,5 +52,5 @@ def _status(group: Stored, pods: Tally, now: str) -> Json:
     return {"phase": phase, **counts}
 
 
-API = Api("PodGroup.scheduling.x-k8s.io", "podgroups", ("v1alpha1",), _read, _status)
-OLDER_API = Api("PodGroup.scheduling.sigs.k8s.io", "podgroups", ("v1alpha1",), _read)
+API = SourceKind("PodGroup.scheduling.x-k8s.io", "podgroups", ("v1alpha1",), _read, _status)
+OLDER_API = SourceKind("PodGroup.scheduling.sigs.k8s.io", "podgroups", ("v1alpha1",), _read)

@@ -2,7 +2,7 @@
 those of coscheduling's older labels."""
 
 from reconciler.model.sources import coscheduling
-from reconciler.model.sources.base import Mark, Marked, counted
+from reconciler.model.sources.base import Membership, PodMeta, counted
 
 _KUEUE = "kueue.x-k8s.io/pod-group-"
 _KOORDINATOR = "gang.scheduling.koordinator.sh/"
@@ -17,15 +17,15 @@ FAST_ADMISSION = _KUEUE + "fast-admission"
 KEYS = (*_COUNT_KEYS, *_COUNT_KEYS.values(), _KOORDINATOR + "groups", FAST_ADMISSION)
 
 
-def mark_of(pod: Marked) -> Mark | None:
+def membership_of(pod: PodMeta) -> Membership | None:
     for name_key, count_key in _COUNT_KEYS.items():
         if name := pod.says(name_key):
             count = pod.says(count_key)
             if count is None and name_key.startswith(_KOORDINATOR):
                 return coscheduling.in_older_api(pod, name)
-            mark = counted(Mark(f"{name}.group"), count_key, count)
+            member_of = counted(Membership(f"{name}.group"), count_key, count)
             if pod.says(_KOORDINATOR + "groups"):
                 note = f"{_KOORDINATOR}groups is ignored: each gang starts whole, but on its own"
-                return mark._replace(warnings=(note,))
-            return mark
+                return member_of._replace(warnings=(note,))
+            return member_of
     return None

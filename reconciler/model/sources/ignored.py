@@ -1,7 +1,7 @@
 """The marks of schedulers that we replace which do nothing here, each with what to use instead."""
 
 from reconciler.model import keys
-from reconciler.model.sources.base import Marked
+from reconciler.model.sources.base import PodMeta
 
 _NAME_THE_QUEUE = f"name the queue with the label {keys.QUEUE}"
 _USE_A_BUDGET = "use a PodDisruptionBudget"
@@ -30,12 +30,12 @@ KEYS = frozenset(_INSTEAD)
 _NO_EFFECT = (None, "none")
 
 
-def ignored(marked: Marked) -> tuple[str, ...]:
+def ignored(meta: PodMeta) -> tuple[str, ...]:
     """Return a warning for each such mark of a pod or a pod group."""
-    if KEYS.isdisjoint(marked.annotations) and KEYS.isdisjoint(marked.labels):
+    if KEYS.isdisjoint(meta.annotations) and KEYS.isdisjoint(meta.labels):
         return ()
     return tuple(
         f"{key} is ignored; {instead}"
         for key, instead in _INSTEAD.items()
-        if marked.says(key) not in _NO_EFFECT
+        if meta.says(key) not in _NO_EFFECT
     )

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from reconciler.model.batch_job import BatchJob
 from reconciler.model.sources import volcano
-from reconciler.model.sources.base import MEMBERS, Demand, Mark, Marked, Owner, Ref, Role
-from reconciler.model.wishes import NO_WISHES
+from reconciler.model.sources.base import MEMBERS, GangDemand, Membership, Owner, PodMeta, Ref, Role
+from reconciler.model.topology_requests import NO_TOPOLOGY_REQUESTS
 
 KIND = "Job"
 
@@ -15,13 +15,18 @@ def is_batch_job(owner: Owner | None, labels: Mapping[str, str]) -> bool:
     return owner is not None and owner.kind == KIND and volcano.JOB_NAME not in labels
 
 
-def mark_of(pod: Marked) -> Mark | None:
+def membership_of(pod: PodMeta) -> Membership | None:
     if (owner := pod.owner) is None or not is_batch_job(owner, pod.labels):
         return None
     # By UID, since a namesake's pods are another gang.
-    return Mark(f"{owner.name}.job-{owner.uid[-6:]}", ref=Ref(KIND, pod.namespace, owner.uid))
+    return Membership(f"{owner.name}.job-{owner.uid[-6:]}", ref=Ref(KIND, pod.namespace, owner.uid))
 
 
-def demand_of(job: BatchJob) -> Demand:
+def demand_of(job: BatchJob) -> GangDemand:
     role = Role(max(job.wanted, 0), runs=job.completions or 2**31, done=job.succeeded)
-    return Demand({MEMBERS: role}, wishes=() if job.wishes is NO_WISHES else (job.wishes,))
+    return GangDemand(
+        {MEMBERS: role},
+        topology_requests=()
+        if job.topology_requests is NO_TOPOLOGY_REQUESTS
+        else (job.topology_requests,),
+    )

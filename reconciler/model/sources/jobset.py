@@ -8,19 +8,19 @@ from reconciler.model.json import Json
 from reconciler.model.limits import past
 from reconciler.model.meta import digest
 from reconciler.model.sources.base import (
-    Api,
-    Demand,
-    Mark,
-    Marked,
+    GangDemand,
+    Membership,
+    PodMeta,
     Ref,
     Role,
+    SourceKind,
     parent_of,
     part_name,
     role_of,
     whole_number,
 )
 from reconciler.model.sources.exclusive import Exclusive, hashed
-from reconciler.model.wishes import label_in
+from reconciler.model.topology_requests import label_in
 
 _PREFIX = "jobset.sigs.k8s.io/"
 _EXCLUSIVE, _BY_SELECTOR = f"alpha.{_PREFIX}exclusive-topology", f"alpha.{_PREFIX}node-selector"
@@ -28,13 +28,13 @@ NAME = _PREFIX + "jobset-name"
 KEYS = (_EXCLUSIVE, _BY_SELECTOR)
 
 
-def mark_of(pod: Marked) -> Mark | None:
+def membership_of(pod: PodMeta) -> Membership | None:
     name, role = pod.labels.get(NAME), pod.labels.get(_PREFIX + "replicatedjob-name")
     if not (name and role):
         return None
     run = digest(*(pod.labels.get(_PREFIX + key, "") for key in ("jobset-uid", "restart-attempt")))
     ref, part = Ref(API.kind, pod.namespace, name), pod.labels.get(_PREFIX + "job-index")
-    return Mark(f"{name}.jobset-{run[:6]}", role, ref, part=part)
+    return Membership(f"{name}.jobset-{run[:6]}", role, ref, part=part)
 
 
 def holds_back_followers(annotations: Mapping[str, str]) -> bool:
@@ -42,7 +42,7 @@ def holds_back_followers(annotations: Mapping[str, str]) -> bool:
     return _EXCLUSIVE in annotations and _BY_SELECTOR not in annotations
 
 
-def _read(spec: Json) -> Demand:
+def _read(spec: Json) -> GangDemand:
     meta = spec["metadata"]
     in_order = (spec.get("startupPolicy") or {}).get("startupPolicyOrder") == "InOrder"
     roles: dict[str, Role] = {}
@@ -73,16 +73,19 @@ def _read(spec: Json) -> Demand:
                 early=0 if later else 1,
                 exclusive=Exclusive(_PREFIX + "job-key", key, topology),
             )
-    return Demand(roles, parent=parent_of(spec, TRAIN_JOB.kind))
+    return GangDemand(roles, parent=parent_of(spec, TRAIN_JOB.kind))
 
 
 def _exclusive_topology(*metas: Json) -> str:
-    marks = (each.get("annotations") or {} for each in metas)
+    metadata = (each.get("annotations") or {} for each in metas)
     return next(
-        (label_in(_EXCLUSIVE, each[_EXCLUSIVE]) for each in marks if holds_back_followers(each)), ""
+        (label_in(_EXCLUSIVE, each[_EXCLUSIVE]) for each in metadata if holds_back_followers(each)),
+        "",
     )
 
 
-API = Api("JobSet.jobset.x-k8s.io", "jobsets", ("v1alpha2",), _read)
+API = SourceKind("JobSet.jobset.x-k8s.io", "jobsets", ("v1alpha2",), _read)
 # Only its annotations are read.
-TRAIN_JOB = Api("TrainJob.trainer.kubeflow.org", "trainjobs", ("v1alpha1",), lambda spec: Demand())
+TRAIN_JOB = SourceKind(
+    "TrainJob.trainer.kubeflow.org", "trainjobs", ("v1alpha1",), lambda spec: GangDemand()
+)

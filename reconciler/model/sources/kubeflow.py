@@ -2,11 +2,11 @@
 
 from reconciler.model.json import Json
 from reconciler.model.sources.base import (
-    Api,
-    Demand,
-    Mark,
-    Marked,
+    GangDemand,
+    Membership,
+    PodMeta,
     Ref,
+    SourceKind,
     queue_named,
     role_of,
     whole_number,
@@ -20,7 +20,7 @@ MPI_LABEL = (_PREFIX + "operator-name", "mpi-operator")
 _KINDS = ("PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob", "MPIJob")
 
 
-def mark_of(pod: Marked) -> Mark | None:
+def membership_of(pod: PodMeta) -> Membership | None:
     name = pod.labels.get(NAME)
     role = pod.labels.get(_PREFIX + "replica-type") or pod.labels.get(_PREFIX + "job-role")
     if not (name and role):
@@ -28,10 +28,10 @@ def mark_of(pod: Marked) -> Mark | None:
     # MPI's launcher belongs to a Job.
     kind = pod.owner.kind if pod.owner and pod.owner.kind in _KINDS else "MPIJob"
     ref = Ref(f"{kind}.kubeflow.org", pod.namespace, name)
-    return Mark(f"{name}.{kind.lower()}", role.lower(), ref)
+    return Membership(f"{name}.{kind.lower()}", role.lower(), ref)
 
 
-def _read(spec: Json) -> Demand:
+def _read(spec: Json) -> GangDemand:
     replicas: Json = next((v for key, v in spec.items() if key.endswith("ReplicaSpecs")), {})
     elastic = (spec.get("elasticPolicy") or {}).get("minReplicas")
     roles = {}
@@ -43,7 +43,7 @@ def _read(spec: Json) -> Demand:
             least = count if elastic else 0
         roles[role] = role_of(each.get("template"), count, later=role == "launcher", least=least)
     policy = (spec.get("runPolicy") or {}).get("schedulingPolicy") or {}
-    return Demand(
+    return GangDemand(
         roles,
         whole_number(policy.get("minAvailable"), "minAvailable") or None,
         queue=queue_named(policy.get("queue")),
@@ -52,5 +52,6 @@ def _read(spec: Json) -> Demand:
 
 
 APIS = tuple(
-    Api(f"{kind}.kubeflow.org", f"{kind.lower()}s", ("v2beta1", "v1"), _read) for kind in _KINDS
+    SourceKind(f"{kind}.kubeflow.org", f"{kind.lower()}s", ("v2beta1", "v1"), _read)
+    for kind in _KINDS
 )

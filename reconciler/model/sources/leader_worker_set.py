@@ -8,12 +8,12 @@ from reconciler.model.json import Json
 from reconciler.model.memo import remembered
 from reconciler.model.meta import digest, is_qualified_name
 from reconciler.model.sources.base import (
-    Api,
-    Demand,
-    Mark,
-    Marked,
+    GangDemand,
+    Membership,
+    PodMeta,
     Ref,
     Role,
+    SourceKind,
     Subgroups,
     counted,
     part_name,
@@ -29,28 +29,28 @@ KEYS = (SIZE, _SUBGROUP_SIZE, _SUBGROUP_TOPOLOGY)
 LEADER, _WORKERS = "leader", "workers"
 
 
-def mark_of(pod: Marked) -> Mark | None:
+def membership_of(pod: PodMeta) -> Membership | None:
     name, group = pod.labels.get(NAME), pod.labels.get(_PREFIX + "group-index")
     if not (name and group):
         return None
     revision = digest(pod.labels.get(_PREFIX + "template-revision-hash", ""))[:6]
-    mark = Mark(
+    member_of = Membership(
         f"{name}-{group}.lws-{revision}",
         LEADER if pod.labels.get(_PREFIX + "worker-index") == "0" else _WORKERS,
         Ref(API.kind, pod.namespace, name),
         part=pod.labels.get(_PREFIX + "subgroup-index"),
     )
     if (topology := pod.says(_SUBGROUP_TOPOLOGY)) and is_qualified_name(topology):
-        size = counted(mark, _SUBGROUP_SIZE, pod.says(_SUBGROUP_SIZE)).minimum
-        mark = mark._replace(
+        size = counted(member_of, _SUBGROUP_SIZE, pod.says(_SUBGROUP_SIZE)).minimum
+        member_of = member_of._replace(
             subgroups=Subgroups(f"{name}-{group}", size, topology) if size else None
         )
-    return counted(mark, SIZE, pod.says(SIZE))
+    return counted(member_of, SIZE, pod.says(SIZE))
 
 
-def sized(templates: Demand | None, size: int, subgroups: Subgroups | None) -> Demand:
+def sized(templates: GangDemand | None, size: int, subgroups: Subgroups | None) -> GangDemand:
     """The size is the pods' own, as the object's may be that of a later revision."""
-    demand = templates if templates and not templates.fault else Demand()
+    demand = templates if templates and not templates.fault else GangDemand()
     workers = demand.roles.get(_WORKERS, Role(0, later=True))
     roles = {
         LEADER: demand.roles.get(LEADER, Role(1, least=1)),
@@ -66,21 +66,21 @@ def sized(templates: Demand | None, size: int, subgroups: Subgroups | None) -> D
 def _parts(size: int, subgroups: Subgroups) -> dict[str, tuple[int, Exclusive]]:
     """The leader is one of the first subgroup, unless the workers alone fill them all."""
     leader, each, topology = subgroups
-    seated = 1 if size % each == 0 else 0
-    total = size - 1 + seated
+    allocated = 1 if size % each == 0 else 0
+    total = size - 1 + allocated
     counts = Counter({n: min(each, total - n * each) for n in range(-(-total // each))})
-    counts[0] -= seated
+    counts[0] -= allocated
     return {
         part_name(_WORKERS, n): (count, Exclusive(SUBGROUP_KEY, hashed(leader, n), topology))
         for n, count in counts.items()
     }
 
 
-def _read(spec: Json) -> Demand:
+def _read(spec: Json) -> GangDemand:
     templates = spec["leaderWorkerTemplate"]
     worker = templates["workerTemplate"]
     leader = role_of(templates.get("leaderTemplate") or worker, 1, least=1)
-    return Demand({LEADER: leader, _WORKERS: role_of(worker, 0, later=True)})
+    return GangDemand({LEADER: leader, _WORKERS: role_of(worker, 0, later=True)})
 
 
-API = Api("LeaderWorkerSet.leaderworkerset.x-k8s.io", "leaderworkersets", ("v1",), _read)
+API = SourceKind("LeaderWorkerSet.leaderworkerset.x-k8s.io", "leaderworkersets", ("v1",), _read)

@@ -2,29 +2,29 @@
 
 from reconciler.model.json import Json
 from reconciler.model.sources.base import (
-    Api,
-    Demand,
-    Mark,
-    Marked,
+    GangDemand,
+    Membership,
+    PodGroupCounts,
+    PodMeta,
+    SourceKind,
     Stored,
-    Tally,
     group_reference,
     whole_number,
 )
-from reconciler.model.wishes import Wish, Wishes, label_in
+from reconciler.model.topology_requests import TopologyRequest, TopologyRequests, label_in
 
 FIELD = "spec.schedulingGroup.podGroupName"  # is kept among the pod's marks under this name
 
 
-def mark_of(pod: Marked) -> Mark | None:
+def membership_of(pod: PodMeta) -> Membership | None:
     name = pod.annotations.get(FIELD)
     return group_reference(pod, name, API.kind, "podgroup") if name else None
 
 
-def _read(spec: Json) -> Demand:
+def _read(spec: Json) -> GangDemand:
     field = "schedulingConstraints.topology"
-    wishes = tuple(
-        Wishes((Wish(field, label_in(field, each["key"]), required=True),))
+    topology_requests = tuple(
+        TopologyRequests((TopologyRequest(field, label_in(field, each["key"]), required=True),))
         for each in (spec.get("schedulingConstraints") or {}).get("topology") or ()
     )
     if spec.get("parentCompositePodGroupName"):
@@ -32,18 +32,18 @@ def _read(spec: Json) -> Demand:
     mode = spec.get("disruptionMode") or {}
     indivisible = mode == "PodGroup" if isinstance(mode, str) else "all" in mode
     gang, priority = (spec.get("schedulingPolicy") or {}).get("gang"), spec.get("priority")
-    return Demand(
+    return GangDemand(
         # To share a domain or a fate, its pods are a gang that may start with any one of them.
         quorum=1 if gang is None else whole_number(gang.get("minCount"), "minCount"),
-        is_gang=gang is not None or bool(wishes) or indivisible,
+        is_gang=gang is not None or bool(topology_requests) or indivisible,
         priority=spec.get("priorityClassName") if priority is None else int(priority),
-        wishes=wishes,
+        topology_requests=topology_requests,
         indivisible=indivisible,
         preempts=spec.get("preemptionPolicy") != "Never",
     )
 
 
-def _status(group: Stored, pods: Tally, now: str) -> Json:
+def _status(group: Stored, pods: PodGroupCounts, now: str) -> Json:
     older = group.api_version.endswith("/v1alpha2")
     kind = "PodGroupScheduled" if older else "PodGroupInitiallyScheduled"
     conditions = {each["type"]: each for each in group.status.get("conditions", ())}
@@ -64,7 +64,7 @@ def _status(group: Stored, pods: Tally, now: str) -> Json:
     return {"conditions": list(conditions.values())}
 
 
-API = Api(
+API = SourceKind(
     "PodGroup.scheduling.k8s.io",
     "podgroups",
     ("v1", "v1beta1", "v1alpha3", "v1alpha2"),

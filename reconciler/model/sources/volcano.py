@@ -4,19 +4,24 @@ from reconciler.model.declaration import MAX_GROUPS
 from reconciler.model.json import Json
 from reconciler.model.sources.base import (
     MEMBERS,
-    Api,
-    Demand,
-    Mark,
-    Marked,
+    GangDemand,
+    Membership,
+    PodGroupCounts,
+    PodMeta,
+    SourceKind,
     Stored,
-    Tally,
     group_reference,
     min_resources,
     queue_named,
     whole_number,
 )
 from reconciler.model.sources.ignored import ignored
-from reconciler.model.wishes import OWN_GROUP, Wish, Wishes, label_in
+from reconciler.model.topology_requests import (
+    OWN_GROUP,
+    TopologyRequest,
+    TopologyRequests,
+    label_in,
+)
 
 _GROUP_NAMES = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 _TASK = "volcano.sh/task-spec"
@@ -33,7 +38,7 @@ AUTOMATIC = "podgroup-"
 _SIZED_OWNERS = ("Job", "ReplicaSet", "StatefulSet")
 
 
-def mark_of(pod: Marked) -> Mark | None:
+def membership_of(pod: PodMeta) -> Membership | None:
     name, owner = next(filter(None, map(pod.says, _GROUP_NAMES)), None), pod.owner
     automatic = owner and AUTOMATIC + owner.uid
     may_say_more = owner and (owner.kind in _SIZED_OWNERS or any(map(pod.says, _TOPOLOGY)))
@@ -44,16 +49,16 @@ def mark_of(pod: Marked) -> Mark | None:
     )
 
 
-def is_for_volcano(pod: Marked) -> bool:
+def is_for_volcano(pod: PodMeta) -> bool:
     return FIELD in pod.annotations or any(map(pod.says, _GROUP_NAMES))
 
 
-def queue_of(pod: Marked) -> str | None:
+def queue_of(pod: PodMeta) -> str | None:
     given = next(filter(None, map(pod.says, _QUEUE_NAMES)), None)
     return queue_named(given) if given and is_for_volcano(pod) else None
 
 
-def unread(pod: Marked) -> tuple[str, ...]:
+def unread(pod: PodMeta) -> tuple[str, ...]:
     """Return a warning for each mark that counts only on a pod that was meant for Volcano."""
     keys = [key for key in (*_QUEUE_NAMES, *_TOPOLOGY) if pod.says(key) not in (None, "default")]
     if not keys or is_for_volcano(pod):
@@ -61,7 +66,7 @@ def unread(pod: Marked) -> tuple[str, ...]:
     return tuple(f"{key} is ignored, since the pod does not name {SCHEDULER}" for key in keys)
 
 
-def _read(spec: Json) -> Demand:
+def _read(spec: Json) -> GangDemand:
     quorum = whole_number(spec.get("minMember"), "minMember")
     minimums = {
         role: whole_number(count, f"minTaskMember.{role:.63}")
@@ -70,16 +75,19 @@ def _read(spec: Json) -> Demand:
     if sum(minimums.values()) > quorum:  # then Volcano goes by minMember alone, too
         minimums = {}
     meta = spec["metadata"]
-    warnings = list(ignored(Marked.by(meta)))
-    wishes = _wishes("networkTopology", spec)
+    warnings = list(ignored(PodMeta.by(meta)))
+    topology_requests = _topology_requests("networkTopology", spec)
     for each in spec.get("subGroupPolicy") or ():
         task = ((each.get("labelSelector") or {}).get("matchLabels") or {}).get(_TASK)
         size = whole_number(each.get("subGroupSize"), "subGroupSize", 1)
-        found = _wishes("subGroupPolicy", each) if size > 1 else []
-        wishes += [wish._replace(size=size, scope=task and OWN_GROUP, group=task) for wish in found]
+        found = _topology_requests("subGroupPolicy", each) if size > 1 else []
+        topology_requests += [
+            topology_request._replace(size=size, scope=task and OWN_GROUP, group=task)
+            for topology_request in found
+        ]
         if size > 1:
             warnings.append("pods beyond minMember start singly, and not by subGroupPolicy")
-    return Demand(
+    return GangDemand(
         quorum=quorum,
         minimums=minimums,
         pooled=len(minimums) > MAX_GROUPS,  # as when TorchX makes a task of each replica
@@ -87,24 +95,30 @@ def _read(spec: Json) -> Demand:
         queue=queue_named(spec.get("queue")),
         priority=str(spec.get("priorityClassName") or "") or None,
         warnings=tuple(dict.fromkeys(warnings)),
-        wishes=(Wishes(tuple(wishes)),) if wishes else (),
+        topology_requests=(TopologyRequests(tuple(topology_requests)),)
+        if topology_requests
+        else (),
     )
 
 
-def _wishes(field: str, spec: Json) -> list[Wish]:
+def _topology_requests(field: str, spec: Json) -> list[TopologyRequest]:
     """Tiers are counted on our levels, as HyperNodes are not read."""
     if not (topology := spec.get("networkTopology")):
         return []
     required = topology.get("mode") != "soft"
     if name := topology.get("highestTierName"):
-        return [Wish(f"{field}'s highestTierName", label_in("highestTierName", name), required)]
+        return [
+            TopologyRequest(
+                f"{field}'s highestTierName", label_in("highestTierName", name), required
+            )
+        ]
     if topology.get("highestTierAllowed") is None:
         return []
     tier = whole_number(topology["highestTierAllowed"], "highestTierAllowed")
-    return [Wish(f"{field}'s highestTierAllowed", tier, required)]
+    return [TopologyRequest(f"{field}'s highestTierAllowed", tier, required)]
 
 
-def _status(group: Stored, pods: Tally, now: str) -> Json:
+def _status(group: Stored, pods: PodGroupCounts, now: str) -> Json:
     """Operators make no pod before Inqueue. Pods hold nothing while they wait, so all get it."""
     quorum, placed = max(group.demand.quorum or 0, 1), pods.bound + pods.succeeded
     if pods.succeeded >= quorum and not (pods.pending or pods.bound):
@@ -132,7 +146,7 @@ def _status(group: Stored, pods: Tally, now: str) -> Json:
     }
 
 
-API = Api(
+API = SourceKind(
     "PodGroup.scheduling.volcano.sh",
     "podgroups",
     ("v1beta1",),

@@ -36,7 +36,7 @@ class Status(NamedTuple):
     drained: bool = True  # its operator has carried that out
 
 
-class Edit(NamedTuple):
+class WorkloadEdit(NamedTuple):
     """A write in the workload's namespace."""
 
     verb: Literal["merge", "create"]
@@ -74,11 +74,13 @@ class Workload(Struct, frozen=True, gc=False):
     def kind(self) -> Kind:
         return Kind(self.api_version, self.adapter.kind, self.adapter.plural)
 
-    def patch(self, body: Json, subresource: str | None = None, *, exact: bool = False) -> Edit:
+    def patch(
+        self, body: Json, subresource: str | None = None, *, exact: bool = False
+    ) -> WorkloadEdit:
         """Return a patch of this object or, with `exact`, of only this version of it."""
         guard = {"uid": self.uid} | ({"resourceVersion": self.version} if exact else {})
         body = body | {"metadata": body.get("metadata", {}) | guard}
-        return Edit("merge", self.kind, self.name, body, subresource)
+        return WorkloadEdit("merge", self.kind, self.name, body, subresource)
 
 
 class Adapter:
@@ -111,11 +113,11 @@ class Adapter:
     def why_not_requeued(self, workload: Workload) -> str | None:
         return None
 
-    def requeue(self, workload: Workload, pods: Sequence[str]) -> Sequence[Edit]:
+    def requeue(self, workload: Workload, pods: Sequence[str]) -> Sequence[WorkloadEdit]:
         """Return what has its operator remove these pods, named, at no cost. Without, we evict."""
         return ()
 
-    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+    def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         """Return what ends it for good."""
         return ()
 
@@ -129,38 +131,38 @@ class Suspending(Adapter):
     def resumed_spec(self, workload: Workload, suspension: Suspension) -> Json:
         return {"suspend": False}
 
-    def refund(self, workload: Workload, suspension: Suspension) -> Edit | None:
+    def refund(self, workload: Workload, suspension: Suspension) -> WorkloadEdit | None:
         """Return what has to be put right before it resumes."""
         return None
 
     def why_not_requeued(self, workload: Workload) -> str | None:
         return "Kueue decides when it is suspended" if workload.under_kueue else None
 
-    def requeue(self, workload: Workload, pods: Sequence[str]) -> Sequence[Edit]:
+    def requeue(self, workload: Workload, pods: Sequence[str]) -> Sequence[WorkloadEdit]:
         if workload.status.suspended:
             return ()
         # One write, to one version: our mark is there exactly if the suspension is ours.
-        mark = Suspension(generation=workload.generation + 1, saved=workload.facts)
-        meta = {"annotations": {keys.SUSPENSION: mark.text}}
+        record = Suspension(generation=workload.generation + 1, saved=workload.facts)
+        meta = {"annotations": {keys.SUSPENSION: record.text}}
         body = {"metadata": meta, "spec": self.suspended_spec(workload)}
         return [workload.patch(body, exact=True)]
 
-    def mark_again(self, workload: Workload, suspension: Suspension) -> Edit:
+    def enqueue_again(self, workload: Workload, suspension: Suspension) -> WorkloadEdit:
         """Return what says that the suspension is still ours in this generation."""
-        mark = suspension.model_copy(update={"generation": workload.generation})
-        meta = {"annotations": {keys.SUSPENSION: mark.text}}
+        record = suspension.model_copy(update={"generation": workload.generation})
+        meta = {"annotations": {keys.SUSPENSION: record.text}}
         return workload.patch({"metadata": meta}, exact=True)
 
-    def resume(self, workload: Workload, suspension: Suspension) -> Edit:
-        body = {"metadata": _UNMARKED, "spec": self.resumed_spec(workload, suspension)}
+    def resume(self, workload: Workload, suspension: Suspension) -> WorkloadEdit:
+        body = {"metadata": _WITHOUT_SUSPENSION, "spec": self.resumed_spec(workload, suspension)}
         return self.refund(workload, suspension) or workload.patch(body, exact=True)
 
-    def let_go(self, workload: Workload) -> Edit:
+    def let_go(self, workload: Workload) -> WorkloadEdit:
         """Return what removes our mark, and leaves it suspended or not."""
-        return workload.patch({"metadata": _UNMARKED}, exact=True)
+        return workload.patch({"metadata": _WITHOUT_SUSPENSION}, exact=True)
 
 
-_UNMARKED = {"annotations": {keys.SUSPENSION: None}}
+_WITHOUT_SUSPENSION = {"annotations": {keys.SUSPENSION: None}}
 
 
 def true_conditions(status: Json) -> dict[str, Json]:

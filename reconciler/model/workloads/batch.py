@@ -12,9 +12,9 @@ from reconciler.model.meta import format_time
 from reconciler.model.workloads.base import (
     TIME_LIMIT_REACHED,
     Adapter,
-    Edit,
     Status,
     Workload,
+    WorkloadEdit,
     end_by_conditions,
 )
 
@@ -23,12 +23,12 @@ COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _JOB_SETS = Kind("jobset.x-k8s.io/v1alpha2", "JobSet.jobset.x-k8s.io", "jobsets")
 
 
-def past_deadline(name: str) -> Edit:
+def past_deadline(name: str) -> WorkloadEdit:
     """Return what fails the Job of this name with DeadlineExceeded."""
-    return Edit("merge", JOBS, name, {"spec": {"activeDeadlineSeconds": 1}})
+    return WorkloadEdit("merge", JOBS, name, {"spec": {"activeDeadlineSeconds": 1}})
 
 
-class Job(Adapter):
+class BatchJobAdapter(Adapter):
     kind, plural, is_built_in = JOBS.name, JOBS.plural, True
 
     def status(self, obj: Json, spec: Json, status: Json) -> Status:
@@ -55,7 +55,7 @@ class Job(Adapter):
             )
         return None
 
-    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+    def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         return [workload.patch(past_deadline(workload.name).body)]
 
 
@@ -67,7 +67,7 @@ class JobSet(Adapter):
         end = end_by_conditions(status, ("Completed",), ("Failed",))
         return Status(end, bool(spec.get("suspend")))
 
-    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+    def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         return [workload.patch(_failed_job_set(now), "status")]
 
 
@@ -79,9 +79,9 @@ class TrainJob(Adapter):
         end = end_by_conditions(status, ("Complete",), ("Failed",))
         return Status(end, bool(spec.get("suspend")))
 
-    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+    def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         """It takes on the end of its JobSet. Its own deadline cannot be changed once it is set."""
-        return [Edit("merge", _JOB_SETS, workload.name, _failed_job_set(now), "status")]
+        return [WorkloadEdit("merge", _JOB_SETS, workload.name, _failed_job_set(now), "status")]
 
 
 def _failed_job_set(now: float) -> Json:

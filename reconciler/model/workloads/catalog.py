@@ -13,7 +13,7 @@ from reconciler.model.time_limit import read_time_limit
 from reconciler.model.workloads import batch, kubeflow, ray, services, spark, volcano
 from reconciler.model.workloads.base import Adapter, Status, Workload
 
-JOB = batch.Job()
+JOB = batch.BatchJobAdapter()
 ADAPTERS: dict[str, Adapter] = {
     each.kind: each
     for each in (
@@ -46,7 +46,7 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
         status, facts = Status(), {}
     parts = list(islice(parts_of(spec), _MOST_PARTS))
     first: Json = next((part["metadata"] for part in parts if _is_template(part)), {})
-    marks = {**_texts(first.get("annotations")), **_texts(first.get("labels"))}
+    metadata = {**_texts(first.get("annotations")), **_texts(first.get("labels"))}
     limit, bad_limit = read_time_limit(annotations.get(keys.TIME_LIMIT))
     owners = (each for each in meta.get("ownerReferences") or () if each.get("controller"))
     return Workload(
@@ -63,12 +63,12 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
         status=status,
         facts=facts,
         schedulers=schedulers_in(parts),
-        queue=marks.get(keys.QUEUE) or marks.get("queue"),
-        template_user=marks.get(keys.USER_INFO, ""),
+        queue=metadata.get(keys.QUEUE) or metadata.get("queue"),
+        template_user=metadata.get(keys.USER_INFO, ""),
         creator=annotations.get(keys.CREATOR, ""),
         time_limit=limit,
         bad_time_limit=bad_limit,
-        template_time_limit=read_time_limit(marks.get(keys.TIME_LIMIT))[0],
+        template_time_limit=read_time_limit(metadata.get(keys.TIME_LIMIT))[0],
         after=read_after(annotations.get(keys.AFTER)),
         suspension=read_record(Suspension, annotations.get(keys.SUSPENSION)),
         under_kueue=_KUEUE_QUEUE in (meta.get("labels") or ()),
@@ -99,6 +99,6 @@ def _is_template(part: Json) -> bool:
     return isinstance(spec, dict) and "containers" in spec and isinstance(meta, dict)
 
 
-def _texts(marks: object) -> dict[str, str]:
-    pairs = marks.items() if isinstance(marks, dict) else ()
+def _texts(metadata: object) -> dict[str, str]:
+    pairs = metadata.items() if isinstance(metadata, dict) else ()
     return {key: value for key, value in pairs if isinstance(value, str)}

@@ -6,11 +6,11 @@ from reconciler.kube.kinds import JOBS
 from reconciler.model.json import Json
 from reconciler.model.records import Suspension
 from reconciler.model.workloads.base import (
-    Edit,
     Outcome,
     Status,
     Suspending,
     Workload,
+    WorkloadEdit,
     end_by_conditions,
     true_conditions,
 )
@@ -45,7 +45,7 @@ class TrainingJob(Suspending):
     def resumed_spec(self, workload: Workload, suspension: Suspension) -> Json:
         return {"runPolicy": {"suspend": False}}
 
-    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+    def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         policy = {"activeDeadlineSeconds": 1, "cleanPodPolicy": "Running"}
         return [workload.patch({"spec": {"runPolicy": policy}})]
 
@@ -56,7 +56,7 @@ class MPIJob(TrainingJob):
     versions = ("v2beta1", "v1")
     rights = (("patch", None, None), ("patch", JOBS, None))
 
-    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+    def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         """The MPI operator reads its own deadline only when it makes the launcher's Job."""
         edits = super().end(workload, now)
         has_job = workload.api_version.endswith("v2beta1")

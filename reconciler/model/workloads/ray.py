@@ -8,12 +8,12 @@ from reconciler.model.json import Json
 from reconciler.model.records import Suspension
 from reconciler.model.workloads.base import (
     Adapter,
-    Edit,
     End,
     Outcome,
     Status,
     Suspending,
     Workload,
+    WorkloadEdit,
     end_of,
 )
 from reconciler.model.workloads.batch import past_deadline
@@ -33,14 +33,14 @@ class RayCluster(Adapter):
 
     def status(self, obj: Json, spec: Json, status: Json) -> Status:
         meta, suspended = obj["metadata"], bool(spec.get("suspend"))
-        marked_at = (meta.get("annotations") or {}).get(keys.TIMED_OUT)
-        timed_out = suspended and marked_at == str(meta.get("generation", 0))
+        annotated_at = (meta.get("annotations") or {}).get(keys.TIMED_OUT)
+        timed_out = suspended and annotated_at == str(meta.get("generation", 0))
         return Status(End(Outcome.TIMED_OUT) if timed_out else None, suspended)
 
     def is_vital(self, workload: Workload, labels: Mapping[str, str]) -> bool:
         return not _is_worker(labels)
 
-    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+    def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         generation = workload.generation + (not workload.status.suspended)
         meta = {"annotations": {keys.TIMED_OUT: str(generation)}}
         return [workload.patch({"metadata": meta, "spec": {"suspend": True}}, exact=True)]
@@ -94,7 +94,7 @@ class RayJob(Suspending):
     def resumed_spec(self, workload: Workload, suspension: Suspension) -> Json:
         return {"suspend": False, _SHUTDOWN: bool(suspension.saved.get(_SHUTDOWN))}
 
-    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+    def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         """KubeRay leaves the submitter's Job be, which would go on making pods."""
         shutdown = {} if workload.facts.get("neverShutDown") else {_SHUTDOWN: True}
         own = workload.patch({"spec": {"activeDeadlineSeconds": 1, **shutdown}})

@@ -7,11 +7,11 @@ from reconciler.model.meta import format_time
 from reconciler.model.records import Suspension
 from reconciler.model.workloads.base import (
     TIME_LIMIT_REACHED,
-    Edit,
     Outcome,
     Status,
     Suspending,
     Workload,
+    WorkloadEdit,
     end_of,
 )
 
@@ -37,13 +37,13 @@ class SparkApplication(Suspending):
     def is_vital(self, workload: Workload, labels: Mapping[str, str]) -> bool:
         return labels.get("spark-role") != "executor"
 
-    def refund(self, workload: Workload, suspension: Suspension) -> Edit | None:
+    def refund(self, workload: Workload, suspension: Suspension) -> WorkloadEdit | None:
         """The operator counts a resumption as a retry."""
         before = {name: suspension.saved.get(name, 0) for name in _ATTEMPTS}
         owed = {name: n - 1 for name, n in before.items() if 0 < n <= workload.facts.get(name, 0)}
         return workload.patch({"status": owed}, "status", exact=True) if owed else None
 
-    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+    def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         state = {"state": "FAILED", "errorMessage": TIME_LIMIT_REACHED}
         status = {"applicationState": state, "terminationTime": format_time(now)}
         return [workload.patch({"status": status}, "status")]

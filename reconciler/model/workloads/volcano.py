@@ -7,10 +7,10 @@ from reconciler.model.json import Json
 from reconciler.model.workloads.base import (
     TIME_LIMIT_REACHED,
     Adapter,
-    Edit,
     Outcome,
     Status,
     Workload,
+    WorkloadEdit,
     end_of,
 )
 
@@ -50,11 +50,11 @@ class VolcanoJob(Adapter):
     def is_vital(self, workload: Workload, labels: Mapping[str, str]) -> bool:
         return bool(workload.facts.get("fragile"))
 
-    def requeue(self, workload: Workload, pods: Sequence[str]) -> Sequence[Edit]:
+    def requeue(self, workload: Workload, pods: Sequence[str]) -> Sequence[WorkloadEdit]:
         body = {"metadata": {"annotations": {OUT_OF_SYNC: "true"}}}
-        return [Edit("merge", PODS, name, body) for name in pods]
+        return [WorkloadEdit("merge", PODS, name, body) for name in pods]
 
-    def end(self, workload: Workload, now: float) -> Sequence[Edit]:
+    def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         target = {
             "apiVersion": workload.api_version,
             "kind": "Job",
@@ -70,4 +70,4 @@ class VolcanoJob(Adapter):
             "target": target,
             "reason": TIME_LIMIT_REACHED,
         }
-        return [Edit("create", COMMANDS, None, command)]
+        return [WorkloadEdit("create", COMMANDS, None, command)]

@@ -5,11 +5,15 @@ from collections.abc import Mapping
 from reconciler.model.config.configmaps import ConfigReport, read_config
 from reconciler.model.json import Json
 from reconciler.policy.webhooks.calendar import Outlook, check_calendar
-from reconciler.policy.webhooks.review import Admitted, Denied, Request
+from reconciler.policy.webhooks.review import AdmissionRequest, Admitted, Denied
 
 
 def validate_config(
-    request: Request, namespace: str, prefix: str, stored: Mapping[str, Json], outlook: Outlook
+    request: AdmissionRequest,
+    namespace: str,
+    prefix: str,
+    stored: Mapping[str, Json],
+    outlook: Outlook,
 ) -> Admitted:
     """Judge the ConfigMap together with its stored partner. A large config takes a second."""
     new, old = request.object, request.old_object

@@ -8,10 +8,10 @@ from reconciler.model.config.service import Service
 from reconciler.model.config.user import UserInfoError, parse_user_info
 from reconciler.model.trust import CONTROLLER_MANAGER
 from reconciler.policy.webhooks.review import Caller, Denied
-from reconciler.policy.webhooks.templates import Template
+from reconciler.policy.webhooks.templates import PodTemplate
 
 
-def stamp(template: Template, caller: Caller, service: Service, *, copied: bool) -> list[str]:
+def stamp(template: PodTemplate, caller: Caller, service: Service, *, copied: bool) -> list[str]:
     """Have the template name a user that the caller may speak for. Returns warnings."""
     if service.bypass_auth:
         return []
@@ -35,7 +35,7 @@ def stamp(template: Template, caller: Caller, service: Service, *, copied: bool)
     return warnings
 
 
-def stamp_creator(workload: Template, caller: Caller, service: Service) -> None:
+def stamp_creator(workload: PodTemplate, caller: Caller, service: Service) -> None:
     """Have a new workload name its creator. Only a trusted caller's own claim is kept."""
     claim = workload.annotations.get(keys.CREATOR)
     if claim and _is_trusted(caller, service):

@@ -4,12 +4,12 @@ from reconciler.model.json import Json, read
 from reconciler.model.requests import effective_requests
 from reconciler.policy.webhooks.queues import Queues
 from reconciler.policy.webhooks.review import Denied
-from reconciler.policy.webhooks.templates import Template
+from reconciler.policy.webhooks.templates import PodTemplate
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-def send_through_queue(pod: Template, queues: Queues | None) -> list[str]:
+def send_through_queue(pod: PodTemplate, queues: Queues | None) -> list[str]:
     """Turn `spec.nodeName` into affinity to that node. Returns warnings.
 
     Whoever names a node expects no wait, so a pod that its limits would hold back is refused.

@@ -9,7 +9,7 @@ from reconciler.model.config.placement import Placed, Submission, place, queue_s
 from reconciler.model.config.tree import Partition, QueueSpec
 from reconciler.model.config.user import NOBODY, User, UserInfoError, parse_user_info
 from reconciler.model.resources import Resources
-from reconciler.policy.webhooks.templates import Template
+from reconciler.policy.webhooks.templates import PodTemplate
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,21 +20,21 @@ class Queues:
     namespace: str
     parent_queue: str | None
     of_application: Callable[[str], str | None]  # by id, if it has a pod already
-    # Which limit has no room for so much more of a user's in a queue, as it stands now.
+    # Which limit has no capacity for so much more of a user's in a queue, as it stands now.
     limit_in_the_way: Callable[[str, User, Resources], str | None] = lambda *_: None
 
-    def of(self, template: Template) -> QueueSpec | None:
+    def of(self, template: PodTemplate) -> QueueSpec | None:
         """An application's later pods follow its first, whichever queue they name."""
         app_id = template.app_id
         path = (app_id and self.of_application(app_id)) or self._place(template)
         return queue_spec(self.partition, path) if path else None
 
-    def shortage(self, template: Template, requests: Resources) -> str | None:
+    def shortage(self, template: PodTemplate, requests: Resources) -> str | None:
         """Return why the limits would not let such a pod start now, if they would not."""
         queue = self.of(template)
         return self.limit_in_the_way(queue.path, _user(template), requests) if queue else None
 
-    def _place(self, template: Template) -> str | None:
+    def _place(self, template: PodTemplate) -> str | None:
         user = _user(template)
         asked = Submission(
             user.name, user.groups, template.queue, self.namespace, self.parent_queue
@@ -43,7 +43,7 @@ class Queues:
         return placed.path if isinstance(placed, Placed) else None
 
 
-def _user(template: Template) -> User:
+def _user(template: PodTemplate) -> User:
     with suppress(UserInfoError):
         return parse_user_info(template.annotations.get(keys.USER_INFO, ""))
     return NOBODY

@@ -40,11 +40,11 @@ class _Spec(BaseModel):
     nodeName: str | None = None
     priorityClassName: str | None = None
     activeDeadlineSeconds: StrictInt | None = None
-    template: "_Object | None" = None
-    jobTemplate: "_Object | None" = None
+    template: "_Reviewed | None" = None
+    jobTemplate: "_Reviewed | None" = None
 
 
-class _Object(BaseModel):
+class _Reviewed(BaseModel):
     """The type of each field that a webhook reads, in any kind. Each may be absent or null."""
 
     metadata: _Metadata | None = None
@@ -55,11 +55,11 @@ class _Object(BaseModel):
 
 
 def _well_typed(obj: Json) -> Json:
-    _Object.model_validate(obj)
+    _Reviewed.model_validate(obj)
     return obj
 
 
-class Request(BaseModel):
+class AdmissionRequest(BaseModel):
     """The `request` of an AdmissionReview."""
 
     model_config = ConfigDict(alias_generator=to_camel)

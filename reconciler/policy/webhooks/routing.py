@@ -7,7 +7,7 @@ from reconciler.model import keys
 from reconciler.model.config.patterns import Patterns
 from reconciler.model.config.service import Service
 from reconciler.model.meta import is_label_value
-from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, Template
+from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, PodTemplate
 
 ENABLE = keys.YUNIKORN_PREFIX + "namespace.enableYuniKorn"
 GENERATE_APP_ID = keys.YUNIKORN_PREFIX + "namespace.generateAppId"
@@ -39,11 +39,11 @@ class Routing:
             GENERATE_APP_ID, service.label_namespaces, service.no_label_namespaces
         )
 
-    def could_take(self, template: Template) -> bool:
+    def could_take(self, template: PodTemplate) -> bool:
         """Whether such a pod would be routed, were its namespace to opt in."""
         return self.route_all or template.scheduler == DEFAULT_SCHEDULER
 
-    def takes(self, template: Template) -> bool:
+    def takes(self, template: PodTemplate) -> bool:
         # A scheduler's own pods must not wait for it, but anyone can set a label.
         is_a_scheduler = self.trusted and template.has_schedulers_label
         return self.could_take(template) and not is_a_scheduler and self.opted_in
@@ -56,7 +56,7 @@ class Routing:
         return not listed or listed.matches(self.namespace)
 
 
-def label(pod: Template, namespace: str, *, unique_id: bool, preemptible: bool) -> None:
+def label(pod: PodTemplate, namespace: str, *, unique_id: bool, preemptible: bool) -> None:
     labels, annotations = pod.labels, pod.annotations
     if not pod.app_id:
         shared = f"yunikorn-{namespace}-autogen"[:63]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks.queues import Queues
 from reconciler.policy.webhooks.routing import Routing
-from reconciler.policy.webhooks.templates import Template
+from reconciler.policy.webhooks.templates import PodTemplate
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,5 +18,5 @@ class Rules:
     queues: Queues | None = None  # None until there is a valid config
     serves_node: Callable[[str], bool] = lambda name: True
 
-    def schedules(self, template: Template) -> bool:
+    def schedules(self, template: PodTemplate) -> bool:
         return template.scheduler in self.tuning.scheduler_names or self.routing.takes(template)

@@ -25,7 +25,7 @@ TEMPLATE_PATHS: dict[tuple[str, str], tuple[str, ...]] = {
 
 
 @dataclass(slots=True)
-class Template:
+class PodTemplate:
     path: tuple[str, ...]
     stored: Json
     labels: dict[str, str]

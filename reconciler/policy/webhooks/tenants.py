@@ -8,10 +8,10 @@ from reconciler.decoding.objects import UNREAD
 from reconciler.model import keys
 from reconciler.model.json import Json, read
 from reconciler.model.records import read_record
-from reconciler.model.storage import Hold
-from reconciler.policy.webhooks.review import Denied, Request
+from reconciler.model.storage import BindDeadline
+from reconciler.policy.webhooks.review import AdmissionRequest, Denied
 from reconciler.policy.webhooks.routing import ENABLE, GENERATE_APP_ID
-from reconciler.policy.webhooks.templates import Template
+from reconciler.policy.webhooks.templates import PodTemplate
 
 # What we read of a pod's status: its size, its clock, its devices, and whether it still runs.
 _POD_STATUS = (
@@ -31,7 +31,7 @@ _CONTAINERS = ("containers", "ephemeralContainers")
 _WHO_MAY = "takes that right in all namespaces"
 
 
-def guard(request: Request, now: float) -> None:
+def guard(request: AdmissionRequest, now: float) -> None:
     """Raise Denied if the request changes what only the cluster's own components may."""
     new, old = request.object or {}, request.old_object or {}
     match request.kind.kind, request.sub_resource:
@@ -58,7 +58,7 @@ def guard_binding(pod: Json | None, scheduler_names: frozenset[str]) -> None:
     """A Binding would pass the queues, and can write the scheduler's records on the pod."""
     if pod is None:
         raise Denied("the pod to bind does not exist")
-    if (name := Template.within(pod, ()).scheduler) in scheduler_names:
+    if (name := PodTemplate.within(pod, ()).scheduler) in scheduler_names:
         raise Denied(f"the scheduler {name} binds this pod, and to bind it instead {_WHO_MAY}")
 
 
@@ -77,7 +77,7 @@ def _conditions(new: Json, old: Json) -> list[str]:
 
 
 def _annotations(obj: Json) -> dict[str, str]:
-    return Template.within(obj, ()).annotations
+    return PodTemplate.within(obj, ()).annotations
 
 
 def _queue_settings(new: dict[str, str], old: dict[str, str]) -> list[str]:
@@ -93,6 +93,6 @@ def _queue_settings(new: dict[str, str], old: dict[str, str]) -> list[str]:
 def _refuse_new_hold(new: dict[str, str], old: dict[str, str], now: float) -> None:
     """Until its deadline a pod with that claim goes first. A copied or restored one is past it."""
     text = new.get(keys.VOLUME_DEADLINE)
-    hold = read_record(Hold, text) if text != old.get(keys.VOLUME_DEADLINE) else None
+    hold = read_record(BindDeadline, text) if text != old.get(keys.VOLUME_DEADLINE) else None
     if hold and now < hold.deadline:
         raise Denied(f"only the scheduler writes {keys.VOLUME_DEADLINE}. Remove it")

@@ -5,11 +5,14 @@ from reconciler.model.config.findings import quote
 from reconciler.model.time_limit import format_duration, read_time_limit
 from reconciler.policy.webhooks.queues import Queues
 from reconciler.policy.webhooks.review import Denied
-from reconciler.policy.webhooks.templates import Template
+from reconciler.policy.webhooks.templates import PodTemplate
 
 
 def check_time_limit(
-    template: Template, before: Template | None, queues: Queues | None, pods: Template | None = None
+    template: PodTemplate,
+    before: PodTemplate | None,
+    queues: Queues | None,
+    pods: PodTemplate | None = None,
 ) -> None:
     """Only a limit that the request adds or changes. `pods` is a workload's template."""
     text = template.annotations.get(keys.TIME_LIMIT)
@@ -30,7 +33,7 @@ def check_time_limit(
         )
 
 
-def idle_marks(template: Template) -> list[str]:
+def idle_annotations(template: PodTemplate) -> list[str]:
     """Warnings of marks that would do nothing."""
     warnings = [
         f"{key} is an annotation, and does nothing as a label"

@@ -8,29 +8,29 @@ from reconciler.model.json import Json
 from reconciler.model.workloads.base import Adapter
 from reconciler.model.workloads.catalog import ADAPTERS, parts_of, schedulers_in
 from reconciler.policy.webhooks.identity import stamp_creator
-from reconciler.policy.webhooks.job_marks import check_job_marks, lifts_time_limit
-from reconciler.policy.webhooks.review import Request
+from reconciler.policy.webhooks.job_annotations import check_job_annotations, lifts_time_limit
+from reconciler.policy.webhooks.review import AdmissionRequest
 from reconciler.policy.webhooks.rules import Rules
-from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, Template
+from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, PodTemplate
 from reconciler.policy.webhooks.time_limits import check_time_limit
 
 RECORDS = (keys.CREATOR, keys.SUSPENSION, keys.TIMED_OUT)
 _MOST_PARTS = 4096
 
 
-def adapter_of(request: Request) -> Adapter | None:
+def adapter_of(request: AdmissionRequest) -> Adapter | None:
     group, kind = request.kind.group, request.kind.kind
     return ADAPTERS.get(kind if group == "batch" else f"{kind}.{group}")
 
 
 def admit_top_object(
-    request: Request, top: Template, template: Template | None, rules: Rules
+    request: AdmissionRequest, top: PodTemplate, template: PodTemplate | None, rules: Rules
 ) -> list[str]:
     """Edit the workload's annotations, and return warnings. `template` is a built-in kind's."""
     adapter = adapter_of(request)
     if adapter is None or request.caller.username == rules.own_user:
         return []
-    before = Template.within(request.old_object, ()) if request.old_object else None
+    before = PodTemplate.within(request.old_object, ()) if request.old_object else None
     parts = list(islice(parts_of(top.stored.get("spec")), _MOST_PARTS))
     is_ours = rules.schedules(template) if template else _may_be_ours(adapter, top, parts, rules)
     if template and not is_ours:
@@ -43,7 +43,7 @@ def admit_top_object(
     if not is_ours:
         return warnings
     name = (top.stored.get("metadata") or {}).get("name") or ""
-    check_job_marks(top, before, adapter.title, name)
+    check_job_annotations(top, before, adapter.title, name)
     placed_like = template or _naming_a_queue(top, parts)
     check_time_limit(top, before, rules.queues if placed_like else None, placed_like)
     if lifts_time_limit(top, before):
@@ -54,18 +54,18 @@ def admit_top_object(
     return warnings
 
 
-def _may_be_ours(adapter: Adapter, top: Template, parts: list[Json], rules: Rules) -> bool:
+def _may_be_ours(adapter: Adapter, top: PodTemplate, parts: list[Json], rules: Rules) -> bool:
     """An operator can also name us itself, by a flag. Then only our marks show that."""
     named = schedulers_in(parts) - {"", DEFAULT_SCHEDULER}
     if not named.isdisjoint(rules.tuning.scheduler_names) or not adapter.has_templates:
         return True
     if rules.routing.takes(replace(top, scheduler=min(named, default=DEFAULT_SCHEDULER))):
         return True
-    marks = (top.labels.keys() | top.annotations.keys()).difference(RECORDS)
-    return not named and any(key.startswith((keys.PREFIX, keys.YUNIKORN_PREFIX)) for key in marks)
+    found = (top.labels.keys() | top.annotations.keys()).difference(RECORDS)
+    return not named and any(key.startswith((keys.PREFIX, keys.YUNIKORN_PREFIX)) for key in found)
 
 
-def _keep_records(top: Template, before: Template | None) -> list[str]:
+def _keep_records(top: PodTemplate, before: PodTemplate | None) -> list[str]:
     """Undo changes to them, so that a copied or re-applied manifest still passes.
 
     An owner may remove our other records, and so take a suspension over, but never the creator.
@@ -78,10 +78,10 @@ def _keep_records(top: Template, before: Template | None) -> list[str]:
     return [f"only the scheduler writes {', '.join(undone)}; left unchanged"] if undone else []
 
 
-def _naming_a_queue(top: Template, parts: list[Json]) -> Template | None:
+def _naming_a_queue(top: PodTemplate, parts: list[Json]) -> PodTemplate | None:
     """Return a stand-in for its pods, if it plainly says which queue they ask for."""
     metadata = (part.get("metadata") for part in parts)
-    templates = (Template.within({"metadata": each}, ()) for each in metadata if _is_plain(each))
+    templates = (PodTemplate.within({"metadata": each}, ()) for each in metadata if _is_plain(each))
     found = next((each for each in (*templates, top) if each.queue), None)
     user = {keys.USER_INFO: top.annotations.get(keys.CREATOR, "")}
     return found and replace(found, annotations=user | found.annotations)

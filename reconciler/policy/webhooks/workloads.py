@@ -11,17 +11,17 @@ from reconciler.model.json import Json
 from reconciler.model.ray import ray_job_id
 from reconciler.model.trust import CONTROLLER_MANAGER
 from reconciler.model.tuning import Tuning
-from reconciler.policy.webhooks import marks
-from reconciler.policy.webhooks.gang_marks import mark_faults, misplaced_marks
+from reconciler.policy.webhooks import own_keys
+from reconciler.policy.webhooks.gang_annotations import annotation_faults, misplaced_keys
 from reconciler.policy.webhooks.identity import stamp
-from reconciler.policy.webhooks.job_marks import check_job_marks, lifts_time_limit
+from reconciler.policy.webhooks.job_annotations import check_job_annotations, lifts_time_limit
 from reconciler.policy.webhooks.node_name import send_through_queue
-from reconciler.policy.webhooks.review import Admitted, Denied, Request
+from reconciler.policy.webhooks.review import AdmissionRequest, Admitted, Denied
 from reconciler.policy.webhooks.routing import label
 from reconciler.policy.webhooks.rules import Rules
 from reconciler.policy.webhooks.sizes import check_size
-from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, TEMPLATE_PATHS, Template
-from reconciler.policy.webhooks.time_limits import check_time_limit, idle_marks
+from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, TEMPLATE_PATHS, PodTemplate
+from reconciler.policy.webhooks.time_limits import check_time_limit, idle_annotations
 from reconciler.policy.webhooks.top_objects import RECORDS, admit_top_object
 
 MAX_ANNOTATION_CHARACTERS = 256 * 1024  # the API server's limit, which it applies after us
@@ -33,16 +33,16 @@ _COPIERS = {
 }
 
 
-def mutate(request: Request, rules: Rules) -> Admitted:
+def mutate(request: AdmissionRequest, rules: Rules) -> Admitted:
     if request.object is None or request.caller.username in _COPIERS.get(request.kind.kind, ()):
         return Admitted()
-    template, top = _template_of(request), Template.within(request.object, ())
+    template, top = _template_of(request), PodTemplate.within(request.object, ())
     warnings = _admit(request, template, rules) if template else []
     warnings += admit_top_object(request, top, template, rules)
     return Admitted([*top.edits(), *(template.edits() if template else ())], warnings)
 
 
-def verify(request: Request, rules: Rules) -> Admitted:
+def verify(request: AdmissionRequest, rules: Rules) -> Admitted:
     if request.object is None or request.caller.username in _COPIERS.get(request.kind.kind, ()):
         return Admitted()
     given, wanted = _template_of(request), _template_of(request)
@@ -50,10 +50,10 @@ def verify(request: Request, rules: Rules) -> Admitted:
     if given and wanted:
         if not given.path and given.scheduler not in rules.tuning.scheduler_names:
             return Admitted()  # it missed its routing, and is another scheduler's for good
-        warnings, changed = _admit(request, wanted, rules), marks.changed_marks(wanted, given)
+        warnings, changed = _admit(request, wanted, rules), own_keys.changed_keys(wanted, given)
         if given.node != wanted.node:
             changed.append("affinity in place of spec.nodeName")
-    given_top, top = (Template.within(request.object, ()) for _ in range(2))
+    given_top, top = (PodTemplate.within(request.object, ()) for _ in range(2))
     warnings += admit_top_object(request, top, wanted, rules)
     # A Job is charged to its template's user, so it may do without a creator.
     records = (key for key in RECORDS if wanted is None or key in given_top.annotations)
@@ -68,24 +68,24 @@ def verify(request: Request, rules: Rules) -> Admitted:
     return Admitted([], warnings)
 
 
-def _template_of(request: Request) -> Template | None:
+def _template_of(request: AdmissionRequest) -> PodTemplate | None:
     """Return the pod, or the template of a built-in workload."""
     path = TEMPLATE_PATHS.get((request.kind.group, request.kind.kind))
-    return None if path is None else Template.within(request.object or {}, path)
+    return None if path is None else PodTemplate.within(request.object or {}, path)
 
 
-def _admit(request: Request, template: Template, rules: Rules) -> list[str]:
+def _admit(request: AdmissionRequest, template: PodTemplate, rules: Rules) -> list[str]:
     """Edits the template, and returns warnings."""
     size = sum(map(len, (*template.annotations, *template.annotations.values())))
     if size > MAX_ANNOTATION_CHARACTERS and rules.schedules(template):
         raise Denied(
             f"the annotations have {size} characters; the most is {MAX_ANNOTATION_CHARACTERS}"
         )
-    before = Template.within(request.old_object, template.path) if request.old_object else None
+    before = PodTemplate.within(request.old_object, template.path) if request.old_object else None
     if rules.schedules(template):
         check_size(template, before)
         name = ((request.object or {}).get("metadata") or {}).get("name") or ""
-        check_job_marks(template, before, request.kind.kind, name)
+        check_job_annotations(template, before, request.kind.kind, name)
     if template.path:
         warnings = _admit_workload(request, template, before, rules)
     elif before is None:
@@ -97,24 +97,24 @@ def _admit(request: Request, template: Template, rules: Rules) -> list[str]:
         template.path and rules.schedules(template)
     ):
         check_time_limit(template, before, rules.queues)
-        warnings += idle_marks(template)
+        warnings += idle_annotations(template)
         if template.path and request.object is not None:
-            warnings += misplaced_marks(Template.within(request.object, ()), template)
+            warnings += misplaced_keys(PodTemplate.within(request.object, ()), template)
     return warnings
 
 
-def _admit_new_pod(request: Request, pod: Template, rules: Rules) -> list[str]:
+def _admit_new_pod(request: AdmissionRequest, pod: PodTemplate, rules: Rules) -> list[str]:
     if not rules.schedules(pod):
         return _unheeded_gang(pod, rules)
     if request.caller.is_kubelet and pod.scheduler not in rules.tuning.scheduler_names:
         return []  # a static pod runs already, and evicting its mirror would free nothing
-    if request.caller.username == rules.own_user and marks.is_placeholder(pod):
+    if request.caller.username == rules.own_user and own_keys.is_placeholder(pod):
         return []
-    marks.refuse_new_placeholder(pod, None)
+    own_keys.refuse_new_placeholder(pod, None)
     routing = rules.routing
     warnings = _check_gang(pod, None, rules.tuning)
     warnings += stamp(pod, request.caller, routing.service, copied=_is_copy(pod.stored))
-    warnings += marks.drop_records(pod)
+    warnings += own_keys.drop_records(pod)
     if pod.scheduler not in rules.tuning.scheduler_names:
         pod.scheduler = rules.tuning.scheduler_name
     if not pod.app_id and (ray_job := ray_job_id(pod.labels, pod.annotations)):
@@ -130,7 +130,9 @@ def _admit_new_pod(request: Request, pod: Template, rules: Rules) -> list[str]:
     return warnings
 
 
-def _admit_pod_update(request: Request, pod: Template, before: Template, rules: Rules) -> list[str]:
+def _admit_pod_update(
+    request: AdmissionRequest, pod: PodTemplate, before: PodTemplate, rules: Rules
+) -> list[str]:
     if pod.scheduler not in rules.tuning.scheduler_names:
         return []
     if request.caller.username == rules.own_user and request.sub_resource == "status":
@@ -140,26 +142,26 @@ def _admit_pod_update(request: Request, pod: Template, before: Template, rules: 
             f"{keys.TIME_LIMIT} cannot be raised or removed on a pod that is bound. "
             "To give its job more time, use `reconciler extend`"
         )
-    if changed := marks.changed_marks(pod, before):
+    if changed := own_keys.changed_keys(pod, before):
         recorded_for = pod.annotations.get(keys.RECORDED_FOR)
         uid = (before.stored.get("metadata") or {}).get("uid")
         is_reapplied_copy = recorded_for not in (None, uid)
         if not is_reapplied_copy:
             raise Denied(f"{_listed(changed)} cannot be added, changed or removed on a pod")
-        marks.restore_marks(pod, before)
+        own_keys.restore_keys(pod, before)
         return [f"left as they were: {_listed(changed)}", *_check_gang(pod, before, rules.tuning)]
     return _check_gang(pod, before, rules.tuning)
 
 
 def _admit_workload(
-    request: Request, template: Template, before: Template | None, rules: Rules
+    request: AdmissionRequest, template: PodTemplate, before: PodTemplate | None, rules: Rules
 ) -> list[str]:
     """A template's records need no check: they are dropped from each of its pods."""
     ours = rules.schedules(template)
     if not (ours or rules.routing.could_take(template)):
         return []
     if ours:
-        marks.refuse_new_placeholder(template, before)
+        own_keys.refuse_new_placeholder(template, before)
         warnings = _check_gang(template, before, rules.tuning)
     else:
         warnings = _unheeded_gang(template, rules)
@@ -192,12 +194,12 @@ def _is_copy(obj: Json) -> bool:
     )
 
 
-def _check_gang(template: Template, before: Template | None, tuning: Tuning) -> list[str]:
+def _check_gang(template: PodTemplate, before: PodTemplate | None, tuning: Tuning) -> list[str]:
     """Only what the request adds or changes. Returns warnings."""
     new, old = template.annotations, before.annotations if before else {}
     if tuning.disable_gangs:
         return []
-    faults, warnings = mark_faults(template, before), list[str]()
+    faults, warnings = annotation_faults(template, before), list[str]()
     declared = read_declaration(new)
     earlier = read_declaration(old)
     if declared and _gist(declared) != _gist(earlier):
@@ -216,7 +218,7 @@ def _gist(declared: Declaration | None) -> object:
     return declared and (declared.groups_text, declared.parameters_text, declared.faults)
 
 
-def _unheeded_gang(template: Template, rules: Rules) -> list[str]:
+def _unheeded_gang(template: PodTemplate, rules: Rules) -> list[str]:
     return [
         f"{key} means nothing to {DEFAULT_SCHEDULER}; "
         f"set schedulerName: {rules.tuning.scheduler_name}"

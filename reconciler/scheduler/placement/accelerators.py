@@ -21,25 +21,25 @@ _BREAKING = 0.01  # less than any pod adds to a load, so it only chooses among e
 _MOST_RULES = 64  # the oldest, so that a decision's cost is bounded
 
 
-def waste(cache: Cache, room: Amounts, requests: Resources, at: Columns) -> Scores | None:
+def waste(cache: Cache, free: Amounts, requests: Resources, at: Columns) -> Scores | None:
     """A cost for those nodes, on the scale where a full node costs 1 more than an empty one."""
     nodes = cache.nodes
     shares = nodes.memo("accelerator shares", lambda: _Shares(nodes))
     if nodes.weights or not shares.accelerators:
         return None
-    cost = _STRANDING * shares.stranding(room, requests, at)
+    cost = _STRANDING * shares.stranding(free, requests, at)
     for name, row in shares.accelerators.items():
         if asked := requests.get(name):
             sizes = cache.accelerators_wanted.items()
             if larger := [size for size, names in sizes if size > asked and name in names]:
-                cost += _spoiling(asked, *sorted(larger))(room[row][at])
+                cost += _spoiling(asked, *sorted(larger))(free[row][at])
     if not requests.keys().isdisjoint(shares.accelerators):
         if cache.accelerators_selected:
             cost += shares.sought(nodes, cache.accelerators_selected)[at]
         if known := levels(cache):
             racks = nodes.memo("racks", lambda: _Racks(nodes, known, shares.count))
-            free = reduce(np.add, (np.maximum(room[r], 0) for r in shares.accelerators.values()))
-            cost += _BREAKING * racks.wholeness(free, at)
+            unused = reduce(np.add, (np.maximum(free[r], 0) for r in shares.accelerators.values()))
+            cost += _BREAKING * racks.wholeness(unused, at)
     return cost
 
 
@@ -105,15 +105,15 @@ class _Shares:
         selected = node_rules.selected(nodes, rules)
         return selected / max(int(self.count.sum(where=selected)), 1)
 
-    def stranding(self, room: Amounts, taken: Resources, at: Columns) -> Scores:
+    def stranding(self, free: Amounts, taken: Resources, at: Columns) -> Scores:
         """How much more of those nodes' accelerators would be stranded, or less."""
-        spare = reduce(np.add, (room[row][at] for row in self.accelerators.values()))
+        spare = reduce(np.add, (free[row][at] for row in self.accelerators.values()))
         asked = sum(taken.get(name, 0) for name in self.accelerators)
         parts = [(spare, asked, self._of_accelerator)]
-        parts += [(room[row][at], taken.get(name, 0), unit) for name, row, unit in self._of_host]
+        parts += [(free[row][at], taken.get(name, 0), unit) for name, row, unit in self._of_host]
         before, after = [], []
-        for free, amount, units in parts:
-            left, unit = free.astype(np.float64), units[at]
+        for unused, amount, units in parts:
+            left, unit = unused.astype(np.float64), units[at]
             before.append(left * unit)
             after.append((left - amount) * unit if amount else before[-1])
         return _stranded(*after) - _stranded(*before)

@@ -1,18 +1,18 @@
-"""Claims: what a pod needs besides room, and has to be given before it is bound.
+"""Claims: what a pod needs besides capacity, and has to be given before it is bound.
 
 Every kind goes through the same steps. Its rules leave some nodes usable; the ledger assumes its
-claims on the node of a seat or a trial; and its controller (`ClaimController`)
-writes that choice down, waits for the claims to be bound, or gives the seat up.
+claims on the node of an allocation or a trial; and its controller (`ClaimController`)
+writes that choice down, waits for the claims to be bound, or gives the allocation up.
 """
 
 from typing import Protocol
 
 from reconciler.model.pod import Occupant, Pod, with_claims
 from reconciler.scheduler.placement import devices, volumes
+from reconciler.state.allocations import Allocation
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Mask
 from reconciler.state.reports import WaitReason
-from reconciler.state.seats import Seat
 
 
 class ClaimRules(Protocol):
@@ -23,15 +23,16 @@ class ClaimRules(Protocol):
         """Each rule that concerns the pod, and the nodes that pass it."""
 
     def still_suits(self, cache: Cache, pod: Pod, node: str) -> bool:
-        """Whether the claims of a pod that has no obstacle can be used where it is seated."""
+        """Whether the claims of a pod that has no obstacle can be used where it is allocated."""
 
     def are_bound(self, cache: Cache, pod: Pod) -> bool: ...
 
     def is_under_way(self, cache: Cache, pod: Pod, now: float) -> bool:
-        """Whether they are being bound, so that the pod is owed the room that it was granted."""
+        """Whether they are being bound, so that the pod is owed the capacity that it was
+        granted."""
 
     def progress(self, cache: Cache, pod: Pod, node: str) -> WaitReason | None:
-        """What to tell a seated pod meanwhile."""
+        """What to tell a allocated pod meanwhile."""
 
 
 def kinds_of(pod: Pod) -> tuple[ClaimRules, ...]:
@@ -51,15 +52,15 @@ def exclusions(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
     return [rule for kind in kinds_of(occupant) for rule in kind.exclusions(cache, occupant)]
 
 
-def are_bound(cache: Cache, seat: Seat) -> bool:
-    pod = with_claims(seat.occupant)
+def are_bound(cache: Cache, allocation: Allocation) -> bool:
+    pod = with_claims(allocation.occupant)
     return pod is None or all(kind.are_bound(cache, pod) for kind in kinds_of(pod))
 
 
-def still_suit(cache: Cache, seat: Seat) -> bool:
-    if not isinstance(pod := seat.occupant, Pod):
-        return pod.shape.devices is None or devices.still_suits(cache, pod, seat.node)
-    return all(kind.still_suits(cache, pod, seat.node) for kind in kinds_of(pod))
+def still_suit(cache: Cache, allocation: Allocation) -> bool:
+    if not isinstance(pod := allocation.occupant, Pod):
+        return pod.shape.devices is None or devices.still_suits(cache, pod, allocation.node)
+    return all(kind.still_suits(cache, pod, allocation.node) for kind in kinds_of(pod))
 
 
 def are_under_way(cache: Cache, occupant: Occupant, now: float) -> bool:
@@ -67,8 +68,8 @@ def are_under_way(cache: Cache, occupant: Occupant, now: float) -> bool:
     return pod is not None and any(kind.is_under_way(cache, pod, now) for kind in kinds_of(pod))
 
 
-def progress(cache: Cache, seat: Seat) -> WaitReason | None:
-    if (pod := with_claims(seat.occupant)) is None:
+def progress(cache: Cache, allocation: Allocation) -> WaitReason | None:
+    if (pod := with_claims(allocation.occupant)) is None:
         return None
-    waits = (kind.progress(cache, pod, seat.node) for kind in kinds_of(pod))
+    waits = (kind.progress(cache, pod, allocation.node) for kind in kinds_of(pod))
     return next(filter(None, waits), None)

@@ -1,4 +1,5 @@
-"""The ClaimRules of devices: whether they let a pod wait for room, where, and when it may be bound.
+"""The ClaimRules of devices: whether they let a pod wait for capacity, where, and when it may be
+bound.
 
 docs/devices.md describes the outcome for operators.
 """
@@ -8,15 +9,15 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from reconciler.model.devices.claims import MOST_CONSUMERS, MOST_DEVICES, Claim
-from reconciler.model.devices.needs import ClaimRef, Needs
+from reconciler.model.devices.claims import MOST_CONSUMERS, MOST_DEVICES, ResourceClaim
+from reconciler.model.devices.needs import DeviceClaimRef, Needs
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.storage import ClaimKey
 from reconciler.scheduler.placement import node_rules
 from reconciler.state.cache import Cache
-from reconciler.state.devices.allocations import Hold, Use, claim_keys
+from reconciler.state.devices.allocations import AssumedClaims, DeviceClaimUse, claim_keys
 from reconciler.state.devices.catalog import NOT_LISTED
 from reconciler.state.devices.inventory import mask_of
 from reconciler.state.devices.survey import AT_ONCE_MICROSECONDS, FITS, URGENT_MICROSECONDS, Survey
@@ -108,12 +109,12 @@ def kind_of(cache: Cache, pod: Pod) -> Hashable:
 
 
 def still_suits(cache: Cache, occupant: Occupant, node: str) -> bool:
-    hold = cache.devices.real.hold_of(occupant, node)
+    hold = cache.devices.real.assumed_claims(occupant, node)
     return hold is not None and cache.devices.real.is_sound(hold)
 
 
 def are_bound(cache: Cache, pod: Pod) -> bool:
-    hold = hold_of(cache, pod)
+    hold = assumed_claims(cache, pod)
     if hold is None or cache.devices.unlisted:
         return False
     latest = cache.pods.get(pod.uid, pod).devices
@@ -127,7 +128,7 @@ def is_under_way(cache: Cache, pod: Pod, now: float) -> bool:
 
 
 def progress(cache: Cache, pod: Pod, node: str) -> WaitReason | None:
-    hold = hold_of(cache, pod)
+    hold = assumed_claims(cache, pod)
     uses = [use for use in hold.uses if not _is_ready(use, pod)] if hold else []
     if not (hold and uses and (key := uses[0].key)):
         return None
@@ -154,9 +155,9 @@ def progress(cache: Cache, pod: Pod, node: str) -> WaitReason | None:
     return None  # like a Binding, a write that is merely on its way is not worth another
 
 
-def hold_of(cache: Cache, pod: Pod) -> Hold | None:
+def assumed_claims(cache: Cache, pod: Pod) -> AssumedClaims | None:
     real = cache.devices.real
-    return real.hold_of(pod, real.node_of.get(pod.uid, ""))
+    return real.assumed_claims(pod, real.node_of.get(pod.uid, ""))
 
 
 def keys_of(cache: Cache, pod: Pod) -> list[ClaimKey]:
@@ -170,12 +171,12 @@ def own_key(pod: Pod) -> ClaimKey:
     return ClaimKey(pod.namespace, f"for the extended resources of {pod.name}")
 
 
-def deadline_of(claim: Claim) -> float:
+def deadline_of(claim: ResourceClaim) -> float:
     since = claim.attaching.since if claim.attaching else None
     return math.inf if since is None else since + ATTACH_SECONDS
 
 
-def why_not_attached(claim: Claim, now: float) -> str | None:
+def why_not_attached(claim: ResourceClaim, now: float) -> str | None:
     if claim.attaching is None:
         return None
     if claim.attaching.failure or now < deadline_of(claim):
@@ -183,7 +184,7 @@ def why_not_attached(claim: Claim, now: float) -> str | None:
     return f"binding condition {claim.attaching.first} was not met in {ATTACH_SECONDS:.0f} s"
 
 
-def extended_status(pod: Pod, hold: Hold) -> Json | None:
+def extended_status(pod: Pod, hold: AssumedClaims) -> Json | None:
     """What tells the kubelet which of a claim's devices each container gets."""
     if not (hold.extended and pod.devices and (key := hold.uses[-1].key)):
         return None
@@ -206,7 +207,7 @@ def _needs(occupant: Occupant) -> Needs:
     return occupant.shape.devices
 
 
-def _is_ready(use: Use, pod: Pod) -> bool:
+def _is_ready(use: DeviceClaimUse, pod: Pod) -> bool:
     claim = use.claim
     return (
         claim is not None
@@ -216,7 +217,7 @@ def _is_ready(use: Use, pod: Pod) -> bool:
     )
 
 
-def _why_absent(cache: Cache, pod: Pod, entry: ClaimRef) -> WaitReason | None:
+def _why_absent(cache: Cache, pod: Pod, entry: DeviceClaimRef) -> WaitReason | None:
     devices = cache.devices
     claim = devices.real.claim(ClaimKey(pod.namespace, entry.claim or ""))
     headline = f"ResourceClaim {entry.claim or entry.entry} is not ready"
@@ -238,7 +239,7 @@ def _why_absent(cache: Cache, pod: Pod, entry: ClaimRef) -> WaitReason | None:
     return WaitReason(WAITING, "Waiting for its ResourceClaim", detail, warning=False)
 
 
-def _fault(cache: Cache, pod: Pod, claim: Claim, now: float) -> str | None:
+def _fault(cache: Cache, pod: Pod, claim: ResourceClaim, now: float) -> str | None:
     """What is wrong with a claim that no choice of node can put right."""
     if claim.deleting:
         return "it is being deleted"

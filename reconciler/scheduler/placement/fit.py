@@ -1,6 +1,6 @@
 """Where one pod fits, where it fits best, and why it fits nowhere.
 
-`room` is a matrix laid out like the node table: its free amounts, less any reservations.
+`capacity` is a matrix laid out like the node table: its free amounts, less any reservations.
 """
 
 from collections.abc import Hashable, Mapping
@@ -38,7 +38,7 @@ def changing_rules(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
 
 
 def minds_neighbours(cache: Cache, occupant: Occupant) -> bool:
-    """Whether a node can come to fit with no room coming free on it."""
+    """Whether a node can come to fit with no capacity coming free on it."""
     if not occupant.shape.devices:
         return bool(changing_rules(cache, occupant))
     has_rules = with_volumes(occupant) or topology.exclusions(cache.topology, occupant)
@@ -61,20 +61,20 @@ def ever_permitted(cache: Cache, occupant: Occupant) -> Mask:
     return permitted(cache, occupant)
 
 
-def with_room(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) -> Mask:
+def with_capacity(nodes: NodeTable, free: Amounts, requests: Resources, among: Mask) -> Mask:
     mask = among.copy()
     for name, amount in requests.items():
         row = nodes.rows.get(name)
         if row is None:
             return np.zeros_like(mask)
-        mask &= room[row] >= amount
+        mask &= free[row] >= amount
     return mask
 
 
-def has_room(nodes: NodeTable, room: Amounts, requests: Resources, column: int) -> bool:
+def has_capacity(nodes: NodeTable, free: Amounts, requests: Resources, column: int) -> bool:
     rows = nodes.rows
     for name, amount in requests.items():
-        if name not in rows or room.item(rows[name], column) < amount:
+        if name not in rows or free.item(rows[name], column) < amount:
             return False
     return True
 
@@ -84,7 +84,7 @@ def fits_on(cache: Cache, occupant: Occupant, node: str) -> bool:
     column = nodes.columns.get(node)
     return (
         column is not None
-        and has_room(nodes, nodes.free, occupant.shape.requests, column)
+        and has_capacity(nodes, nodes.free, occupant.shape.requests, column)
         and bool(permitted(cache, occupant)[column])
     )
 
@@ -94,7 +94,7 @@ def is_packed(cache: Cache, occupant: Occupant) -> bool:
 
 
 def costs(
-    cache: Cache, room: Amounts, occupant: Occupant, load: Scores, at: Columns = EVERYWHERE
+    cache: Cache, free: Amounts, occupant: Occupant, load: Scores, at: Columns = EVERYWHERE
 ) -> Scores:
     """For the nodes `at`, as `load` is. The lowest is best. It is infinite where the pod's own node
     rules forbid it."""
@@ -102,23 +102,23 @@ def costs(
     cost = own - load if is_packed(cache, occupant) else own + load
     if (for_company := topology.reluctance(cache.topology, occupant)) is not None:
         cost += for_company[at]
-    if (wasted := accelerators.waste(cache, room, occupant.shape.requests, at)) is not None:
+    if (wasted := accelerators.waste(cache, free, occupant.shape.requests, at)) is not None:
         cost += wasted
     if occupant.shape.devices and (ranks := devices.reluctance(cache, occupant)) is not None:
         cost += ranks[at]
     return cost
 
 
-def best_node(cache: Cache, room: Amounts, occupant: Occupant) -> int | None:
+def best_node(cache: Cache, free: Amounts, occupant: Occupant) -> int | None:
     nodes, requests = cache.nodes, occupant.shape.requests
     if not nodes.count:
         return None
-    cost, mask = costs(cache, room, occupant, nodes.load), permitted(cache, occupant)
+    cost, mask = costs(cache, free, occupant, nodes.load), permitted(cache, occupant)
     # The cheapest node of all will usually do, and then no other needs to be measured.
     column = int(cost.argmin())
-    if mask.item(column) and has_room(nodes, room, requests, column):
+    if mask.item(column) and has_capacity(nodes, free, requests, column):
         return column
-    (columns,) = with_room(nodes, room, requests, mask).nonzero()
+    (columns,) = with_capacity(nodes, free, requests, mask).nonzero()
     return int(columns[cost[columns].argmin()]) if len(columns) else None
 
 
@@ -142,11 +142,11 @@ class Exclusions(NamedTuple):
 
 
 def exclusions(
-    cache: Cache, kept: Mapping[str, Amounts], occupant: Occupant, free: Amounts | None = None
+    cache: Cache, kept: Mapping[str, Amounts], occupant: Occupant, unused: Amounts | None = None
 ) -> Exclusions:
     """`kept` has what commitments leave of `free`, the node table's unless given, by rule."""
     nodes, shape = cache.nodes, occupant.shape
-    free = nodes.free if free is None else free
+    unused = nodes.free if unused is None else unused
     own = nodes.memo(
         ("excluded", shape.node_rules), partial(_by_node_rules, nodes, shape.node_rules)
     )
@@ -168,8 +168,8 @@ def exclusions(
         if not remaining:
             break
         row, candidates = nodes.rows.get(name), left
-        if apply(INSUFFICIENT + name, ~left if row is None else free[row] >= amount):
-            most = 0 if row is None else int(free[row].max(where=candidates, initial=0))
+        if apply(INSUFFICIENT + name, ~left if row is None else unused[row] >= amount):
+            most = 0 if row is None else int(unused[row].max(where=candidates, initial=0))
             which = "one of the other nodes" if hint else "one node"
             hint = (
                 f"; it asks for {show_amount(name, amount)} of {name}, and the most free on "
@@ -179,8 +179,8 @@ def exclusions(
         hint = ""
         for rule, passing in changing_rules(cache, occupant):
             apply(rule, passing)
-        for rule, room in kept.items():
-            apply(rule, with_room(nodes, room, shape.requests, left))
+        for rule, free in kept.items():
+            apply(rule, with_capacity(nodes, free, shape.requests, left))
     return Exclusions(nodes.count, by_rule, hint + of_pools)
 
 

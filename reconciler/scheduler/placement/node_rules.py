@@ -13,7 +13,7 @@ from reconciler.scheduler.placement.taints import taint_index
 from reconciler.state.nodes import Mask, NodeTable, Scores
 
 
-class Verdict:
+class NodeRulesVerdict:
     """What the nodes themselves mean to a shape, whatever runs on them."""
 
     def __init__(self, nodes: NodeTable, shape: Shape) -> None:
@@ -27,10 +27,10 @@ class Verdict:
         return np.where(self.allowed, 0.0 if reluctance is None else reluctance, np.inf)
 
 
-def verdict(nodes: NodeTable, shape: Shape) -> Verdict:
+def verdict(nodes: NodeTable, shape: Shape) -> NodeRulesVerdict:
     """Shapes share one if they differ only in size, or in tolerations that match no taint."""
 
-    def shared() -> Verdict:
+    def shared() -> NodeRulesVerdict:
         rules = shape.node_rules
         asks = (
             rules.selector,
@@ -41,7 +41,7 @@ def verdict(nodes: NodeTable, shape: Shape) -> Verdict:
         )
         return nodes.memo(
             ("verdict", asks, taint_index(nodes).of_use(rules.tolerations)),
-            lambda: Verdict(nodes, shape),
+            lambda: NodeRulesVerdict(nodes, shape),
         )
 
     return nodes.memo(shape, shared)

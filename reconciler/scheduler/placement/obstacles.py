@@ -1,8 +1,8 @@
-"""What keeps a pod from waiting for room at all."""
+"""What keeps a pod from waiting for capacity at all."""
 
 from reconciler.model.pod import Pod
 from reconciler.model.time_limit import format_duration
-from reconciler.model.wishes import read_wishes
+from reconciler.model.topology_requests import read_topology_requests
 from reconciler.scheduler import job_holds
 from reconciler.scheduler.placement import claims
 from reconciler.state.cache import Cache
@@ -22,7 +22,7 @@ def halt(cache: Cache) -> WaitReason | None:
 
 
 def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
-    """What would stop the pod even if there were room. Such a pod holds nothing."""
+    """What would stop the pod even if there were capacity. Such a pod holds nothing."""
     work = pod.ours
     if work.gates:
         detail = f"{len(work.gates)} left ({', '.join(work.gates)})"
@@ -34,7 +34,7 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
         return WaitReason(
             "InvalidTimeLimit", "Its time limit cannot be read", work.bad_time_limit, exact=True
         )
-    if work.marks and (fault := read_wishes(work.marks).fault):
+    if work.metadata and (fault := read_topology_requests(work.metadata).fault):
         return invalid_topology(fault)
     if wait := job_holds.obstacle(cache, pod, now):
         return wait

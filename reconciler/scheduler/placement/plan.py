@@ -36,7 +36,7 @@ _SCORING_WORK = 8  # beside finding the nodes that are permitted
 _MAX_DOMAINS = _MANY_BATCHES = 32
 
 Ranker = Callable[[Occupant, Amounts], tuple[Scores, Scores | float]]
-"""Given the room left: each node's cost for a first slot, and what each further slot adds."""
+"""Given the capacity left: each node's cost for a first slot, and what each further slot adds."""
 
 
 @dataclass(slots=True)
@@ -75,32 +75,33 @@ class _Batch:
 
 
 def plan(
-    cache: Cache, room: Amounts, occupants: Sequence[Occupant], ranker: Ranker | None = None
+    cache: Cache, free: Amounts, occupants: Sequence[Occupant], ranker: Ranker | None = None
 ) -> Plan:
     if len(occupants) == 1 and ranker is None:
-        return Plan([fit.best_node(cache, room, occupants[0])])
+        return Plan([fit.best_node(cache, free, occupants[0])])
     with Trial(cache.ledger) as trial:
-        return Planner(cache, trial, room, occupants).solve(ranker)
+        return Planner(cache, trial, free, occupants).solve(ranker)
 
 
-def capacity(nodes: NodeTable, room: Amounts, requests: Resources, among: Mask) -> Amounts:
-    """How many pods of this size each node has room for."""
+def capacity(nodes: NodeTable, free: Amounts, requests: Resources, among: Mask) -> Amounts:
+    """How many pods of this size each node has capacity for."""
     if not requests.keys() <= nodes.rows.keys():
         return np.zeros(nodes.width, np.int64)
-    counts: Amounts = np.maximum(_times(nodes, room, requests, EVERYWHERE), 0) * among
+    counts: Amounts = np.maximum(_times(nodes, free, requests, EVERYWHERE), 0) * among
     return counts
 
 
-def has_slots(nodes: NodeTable, room: Amounts, members: Mapping[Shape, int]) -> bool:
-    """Whether each shape alone has room for so many. It is a quick test that any plan passes."""
+def has_slots(nodes: NodeTable, free: Amounts, members: Mapping[Shape, int]) -> bool:
+    """Whether each shape alone has capacity for so many. It is a quick test that any plan
+    passes."""
     return all(
-        capacity(nodes, room, shape.requests, node_rules.allowed(nodes, shape)).sum() >= count
+        capacity(nodes, free, shape.requests, node_rules.allowed(nodes, shape)).sum() >= count
         for shape, count in members.items()
     )
 
 
-def _times(nodes: NodeTable, room: Amounts, requests: Resources, at: Columns) -> Amounts:
-    each: list[Amounts] = [room[nodes.rows[name]][at] // n for name, n in requests.items()]
+def _times(nodes: NodeTable, free: Amounts, requests: Resources, at: Columns) -> Amounts:
+    each: list[Amounts] = [free[nodes.rows[name]][at] // n for name, n in requests.items()]
     return reduce(np.minimum, each)
 
 
@@ -108,10 +109,10 @@ class Planner:
     """It can plan the same slots several times, on one budget of steps."""
 
     def __init__(
-        self, cache: Cache, trial: Trial, room: Amounts, occupants: Sequence[Occupant]
+        self, cache: Cache, trial: Trial, free: Amounts, occupants: Sequence[Occupant]
     ) -> None:
         self.cache, self.nodes, self.trial = cache, cache.nodes, trial
-        self.room, self.occupants, self.size = room.copy(), occupants, len(occupants)
+        self.free, self.occupants, self.size = free.copy(), occupants, len(occupants)
         self.kinds, examples = _kinds(cache, occupants)
         rules = [r for each in examples if (r := each.shape.pod_rules)]
         # One slot's node changes where the next may or would go.
@@ -201,20 +202,20 @@ class Planner:
 
     def _cheapest(self, batch: _Batch, ranker: Ranker | None, among: Mask) -> list[int]:
         mask = self._permitted(batch) & among
-        (columns,) = fit.with_room(self.nodes, self.room, batch.requests, mask).nonzero()
+        (columns,) = fit.with_capacity(self.nodes, self.free, batch.requests, mask).nonzero()
         if not len(columns):
             return []
         self.work_left -= _SCORING_WORK
         if ranker is None:
-            first, further = self._by_score(batch.occupant, self.room, columns)
+            first, further = self._by_score(batch.occupant, self.free, columns)
         else:
-            first, further = _narrowed(*ranker(batch.occupant, self.room), columns)
+            first, further = _narrowed(*ranker(batch.occupant, self.free), columns)
         shape = batch.occupant.shape
         wanted = 1 if shape.pod_rules or shape.devices else batch.left
         if wanted == 1:
             return [columns.item(first.argmin())]
         best = _least(first, wanted)
-        counts = np.minimum(_times(self.nodes, self.room, batch.requests, columns[best]), wanted)
+        counts = np.minimum(_times(self.nodes, self.free, batch.requests, columns[best]), wanted)
         offers = best.repeat(counts)
         nth = np.arange(len(offers)) - (counts.cumsum() - counts).repeat(counts)
         first, further = _narrowed(first, further, offers)
@@ -248,7 +249,7 @@ class Planner:
         return False
 
     def _candidates(self, batch: _Batch) -> list[int]:
-        mask = fit.with_room(self.nodes, self.room, batch.requests, self._permitted(batch))
+        mask = fit.with_capacity(self.nodes, self.free, batch.requests, self._permitted(batch))
         columns: list[int] = np.flatnonzero(mask).tolist()
         return columns
 
@@ -260,7 +261,7 @@ class Planner:
         masks = list(map(self._permitted, self.batches))
         seen = set()
         for column in columns:
-            likeness = (self.room[:, column].tobytes(), *(mask[column] for mask in masks))
+            likeness = (self.free[:, column].tobytes(), *(mask[column] for mask in masks))
             if likeness not in seen:
                 seen.add(likeness)
                 yield column
@@ -271,19 +272,19 @@ class Planner:
         usable = np.zeros(self.nodes.width, np.bool_)
         needed: dict[str, int] = {}
         for batch in waiting:
-            counts = capacity(self.nodes, self.room, batch.requests, self._ever_allowed(batch))
+            counts = capacity(self.nodes, self.free, batch.requests, self._ever_allowed(batch))
             if counts.sum() < batch.left:
                 return False
             usable |= counts > 0
             accumulate(needed, batch.requests, batch.left)
         if any(
-            np.maximum(self.room[self.nodes.rows[name], usable], 0).sum(dtype=np.float64) < amount
+            np.maximum(self.free[self.nodes.rows[name], usable], 0).sum(dtype=np.float64) < amount
             for name, amount in needed.items()
         ):
             return False
         least = {n: a for n in needed if (a := min(each.requests.get(n, 0) for each in waiting))}
         slots = sum(batch.left for batch in waiting)
-        return bool(capacity(self.nodes, self.room, least, usable).sum() >= slots)
+        return bool(capacity(self.nodes, self.free, least, usable).sum() >= slots)
 
     def _ever_allowed(self, batch: _Batch) -> Mask:
         if self.order_matters:
@@ -301,7 +302,7 @@ class Planner:
             return
         codes = self.nodes.label(self.affinity_key).codes
         sizes = [
-            np.bincount(codes, capacity(self.nodes, self.room, b.requests, self._ever_allowed(b)))
+            np.bincount(codes, capacity(self.nodes, self.free, b.requests, self._ever_allowed(b)))
             / b.left
             for b in self.batches
         ]
@@ -311,27 +312,28 @@ class Planner:
                 yield codes == code
 
     def _freedom(self, batch: _Batch) -> tuple[int, int, int]:
-        counts = capacity(self.nodes, self.room, batch.requests, self._ever_allowed(batch))
+        counts = capacity(self.nodes, self.free, batch.requests, self._ever_allowed(batch))
         needs = batch.occupant.shape.devices
         return int(np.count_nonzero(counts)), int(counts.sum()), -needs.rules if needs else 0
 
     def _by_score(
-        self, occupant: Occupant, room: Amounts, at: Columns = EVERYWHERE
+        self, occupant: Occupant, free: Amounts, at: Columns = EVERYWHERE
     ) -> tuple[Scores, Scores | float]:
-        first = fit.costs(self.cache, room, occupant, self.nodes.load[at] + self.added_load[at], at)
+        first = fit.costs(self.cache, free, occupant, self.nodes.load[at] + self.added_load[at], at)
         return first, 0.0 if fit.is_packed(self.cache, occupant) else self._load_of(occupant)[at]
 
-    def _tightest(self, occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
+    def _tightest(self, occupant: Occupant, free: Amounts) -> tuple[Scores, float]:
         """Nodes that the other batches cannot use, then those that the slot fills best."""
         others = [b for b in self.batches if b.left and b.occupant is not occupant]
         wanted = sum(
-            fit.with_room(self.nodes, room, b.requests, self._ever_allowed(b)) * 1.0 for b in others
+            fit.with_capacity(self.nodes, free, b.requests, self._ever_allowed(b)) * 1.0
+            for b in others
         )
-        counts = capacity(self.nodes, room, occupant.shape.requests, self.nodes.present)
+        counts = capacity(self.nodes, free, occupant.shape.requests, self.nodes.present)
         return wanted + counts / (counts + 1.0), 0.0
 
-    def _emptiest(self, occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
-        counts = capacity(self.nodes, room, occupant.shape.requests, self.nodes.present)
+    def _emptiest(self, occupant: Occupant, free: Amounts) -> tuple[Scores, float]:
+        counts = capacity(self.nodes, free, occupant.shape.requests, self.nodes.present)
         return -counts.astype(np.float64), 1.0
 
     def _load_of(self, occupant: Occupant) -> Scores:
@@ -353,7 +355,7 @@ class Planner:
     def _count(self, batch: _Batch, columns: list[int], sign: int) -> None:
         at = np.array(columns)
         for name, amount in batch.requests.items():
-            np.subtract.at(self.room[self.nodes.rows[name]], at, sign * amount)
+            np.subtract.at(self.free[self.nodes.rows[name]], at, sign * amount)
         np.add.at(self.added_load, at, sign * self._load_of(batch.occupant)[at])
 
     def _result(self) -> Plan:
@@ -367,9 +369,9 @@ class Planner:
 def _once_for_each_shape(ranker: Ranker) -> Ranker:
     known: dict[Hashable, tuple[Scores, Scores | float]] = {}
 
-    def ranked(occupant: Occupant, room: Amounts) -> tuple[Scores, Scores | float]:
+    def ranked(occupant: Occupant, free: Amounts) -> tuple[Scores, Scores | float]:
         if occupant.shape not in known:
-            known[occupant.shape] = ranker(occupant, room)
+            known[occupant.shape] = ranker(occupant, free)
         return known[occupant.shape]
 
     return ranked

@@ -1,7 +1,7 @@
 """Which nodes a pod's claims leave open to it.
 
-A node that `exclusions` passes must pass `still_suits` once the pod is seated there, or the seat
-would be granted and given up without end.
+A node that `exclusions` passes must pass `still_suits` once the pod is allocated there, or the
+allocation would be granted and given up without end.
 """
 
 from collections import defaultdict
@@ -10,7 +10,7 @@ import numpy as np
 
 from reconciler.model.pod import Pod
 from reconciler.model.selectors import Requirement, equalities
-from reconciler.model.storage import EVERYWHERE, ZONE_LABELS, Claim, Disk, Volume
+from reconciler.model.storage import EVERYWHERE, ZONE_LABELS, Disk, Volume, VolumeClaim
 from reconciler.state.attachments import UNLISTED
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import Amounts, Mask, NodeTable
@@ -36,7 +36,7 @@ def exclusions(cache: Cache, pod: Pod) -> Rules:
 
 
 def still_suits(cache: Cache, pod: Pod, node: str) -> bool:
-    """Whether the claims of a pod that has no obstacle can be used where it is seated."""
+    """Whether the claims of a pod that has no obstacle can be used where it is allocated."""
     storage, column = cache.storage, cache.nodes.columns[node]
     for key in claim_keys(pod):
         storage.settle(key)  # nodes may have changed
@@ -60,7 +60,7 @@ class _Demand:
         self._taken: defaultdict[str, list[Rows]] = defaultdict(list)  # by class
         self._slots: dict[str, Amounts] = {}  # by driver: how many more it needs on each node
 
-    def add(self, claim: Claim) -> None:
+    def add(self, claim: VolumeClaim) -> None:
         storage = self._storage
         disk = storage.disk_for(claim)
         if (decided := _where_decided(storage, claim)) is not None:
@@ -82,7 +82,7 @@ class _Demand:
             rules.append((f"volume limit of {driver}", within))
         return rules
 
-    def _choose_source(self, claim: Claim) -> Mask:
+    def _choose_source(self, claim: VolumeClaim) -> Mask:
         """Returns the nodes on which the claim would take an existing volume."""
         storage, nodes, name = self._storage, self._cache.nodes, claim.key.name
         storage_class, available = (
@@ -102,11 +102,13 @@ class _Demand:
         if storage_class.driver is None:
             self.rules.append((f"no free volume for claim {name}", existing))
             return existing
-        allowed = reached(nodes, storage_class.reach)
+        allowed = reached(nodes, storage_class.node_affinity)
         self.rules.append((f"outside the allowedTopologies of claim {name}", existing | allowed))
         if (pools := storage.pools_for(claim)) is not None:
-            roomy = pools.with_room(claim.size) != NONE
-            self.rules.append((f"too little storage capacity for claim {name}", existing | roomy))
+            spacious = pools.with_capacity(claim.size) != NONE
+            self.rules.append(
+                (f"too little storage capacity for claim {name}", existing | spacious)
+            )
         if selected is None and (avoided := storage.avoided(claim)):
             rule = f"refused by the provisioner of claim {name}"
             self.rules.append((rule, existing | ~_only(nodes, avoided)))
@@ -116,19 +118,19 @@ class _Demand:
         self._slots[driver] = where.astype(np.int64) + self._slots.get(driver, 0)
 
 
-def _can_be_judged(storage: Storage, claim: Claim) -> bool:
+def _can_be_judged(storage: Storage, claim: VolumeClaim) -> bool:
     if claim.volume is not None:
         return claim.volume in storage.volumes
     return claim.class_name in storage.classes
 
 
-def _where_decided(storage: Storage, claim: Claim) -> Rules | None:
+def _where_decided(storage: Storage, claim: VolumeClaim) -> Rules | None:
     """The rules for a claim that has a volume or a source. None if it has neither."""
     nodes, name = storage.nodes, claim.key.name
     if (volume := storage.volume_for(claim)) is not None:
         rules = []
-        if volume.reach != EVERYWHERE:
-            rules.append((f"out of reach of claim {name}", reached(nodes, volume.reach)))
+        if volume.node_affinity != EVERYWHERE:
+            rules.append((f"out of reach of claim {name}", reached(nodes, volume.node_affinity)))
         if volume.zones and claim.bound:
             rules.append((f"outside the zone of claim {name}", _in_zone(nodes, volume)))
         return rules
@@ -138,11 +140,11 @@ def _where_decided(storage: Storage, claim: Claim) -> Rules | None:
     return [(_elsewhere(claim, use.source.node), _sharing_topology(storage, claim, use.source))]
 
 
-def _elsewhere(claim: Claim, node: str) -> str:
+def _elsewhere(claim: VolumeClaim, node: str) -> str:
     return f"claim {claim.key.name} is being provisioned for node {node}"
 
 
-def _sharing_topology(storage: Storage, claim: Claim, source: ToProvision) -> Mask:
+def _sharing_topology(storage: Storage, claim: VolumeClaim, source: ToProvision) -> Mask:
     """The nodes that are expected to reach a volume made for another."""
     nodes, storage_class = storage.nodes, storage.classes[source.class_name]
     node = nodes.get(source.node)
@@ -152,7 +154,7 @@ def _sharing_topology(storage: Storage, claim: Claim, source: ToProvision) -> Ma
     labels = node.labels if node else {}
     keys = entry.topology_keys if entry else ()
     alike = nodes.matching(equalities({key: labels[key] for key in keys if key in labels}))
-    return alike & reached(nodes, storage_class.reach)
+    return alike & reached(nodes, storage_class.node_affinity)
 
 
 def _in_zone(nodes: NodeTable, volume: Volume) -> Mask:
@@ -174,7 +176,7 @@ def _only(nodes: NodeTable, names: set[str]) -> Mask:
     return mask
 
 
-def _is_used_by_another(storage: Storage, claim: Claim, pod: Pod) -> bool:
+def _is_used_by_another(storage: Storage, claim: VolumeClaim, pod: Pod) -> bool:
     use = storage.uses.get(claim.key) if claim.exclusive else None
     return use is not None and any(uid != pod.uid for uids in use.pods.values() for uid in uids)
 

@@ -1,11 +1,11 @@
-"""The ClaimRules of volumes: whether they let a pod wait for room, and let it be bound.
+"""The ClaimRules of volumes: whether they let a pod wait for capacity, and let it be bound.
 
 docs/volumes.md describes the outcome for operators.
 """
 
 from reconciler.model.meta import format_time
 from reconciler.model.pod import ClaimRef, Pod
-from reconciler.model.storage import Claim, ClaimKey, Hold, Volume
+from reconciler.model.storage import BindDeadline, ClaimKey, Volume, VolumeClaim
 from reconciler.scheduler.placement import volume_rules
 from reconciler.state.cache import Cache
 from reconciler.state.reports import WaitReason
@@ -56,18 +56,18 @@ def progress(cache: Cache, pod: Pod, node: str) -> WaitReason | None:
     return WaitReason(PROVISIONING, headline, detail, warning=False, exact=True)
 
 
-def unbound(storage: Storage, pod: Pod) -> list[Claim]:
+def unbound(storage: Storage, pod: Pod) -> list[VolumeClaim]:
     claims = (storage.claims.get(key) for key in claim_keys(pod))
     return [claim for claim in claims if claim is not None and not claim.bound]
 
 
-def marked(storage: Storage, claim: Claim) -> Claim | Volume | None:
+def deadline_carrier(storage: Storage, claim: VolumeClaim) -> VolumeClaim | Volume | None:
     """The object whose mark has set the claim's binding going."""
     return claim if storage.selected_node(claim) else storage.kept_volume(claim)
 
 
-def hold_on(storage: Storage, claim: Claim) -> Hold | None:
-    carrier = marked(storage, claim)
+def hold_on(storage: Storage, claim: VolumeClaim) -> BindDeadline | None:
+    carrier = deadline_carrier(storage, claim)
     return carrier.hold if carrier else None
 
 
@@ -89,7 +89,7 @@ def _fault(storage: Storage, pod: Pod, reference: ClaimRef) -> str | None:
     return _why_others_must_bind(storage, claim)
 
 
-def _why_others_must_bind(storage: Storage, claim: Claim) -> str | None:
+def _why_others_must_bind(storage: Storage, claim: VolumeClaim) -> str | None:
     storage_class = storage.classes.get(claim.class_name)
     if claim.volume is not None:
         return f"it is not yet bound to the volume that it names, {claim.volume}"
@@ -102,11 +102,11 @@ def _why_others_must_bind(storage: Storage, claim: Claim) -> str | None:
     return None
 
 
-def _binding_fault(storage: Storage, claim: Claim, now: float) -> str | None:
-    """Why it is no use holding room for a claim that waits for its first consumer."""
+def _binding_fault(storage: Storage, claim: VolumeClaim, now: float) -> str | None:
+    """Why it is no use holding capacity for a claim that waits for its first consumer."""
     if (tries := storage.progress.get(claim.key)) is not None and now < tries.rest_until:
         return f"the write that would bind it fails with {tries.error}"
-    carrier = marked(storage, claim)
+    carrier = deadline_carrier(storage, claim)
     if carrier is None:
         by_hand = storage.classes[claim.class_name].driver is None
         if by_hand and not storage.available[claim.class_name].has_any_for(claim):
@@ -116,7 +116,7 @@ def _binding_fault(storage: Storage, claim: Claim, now: float) -> str | None:
     return None
 
 
-def _overdue(claim: Claim, carrier: Claim | Volume, hold: Hold) -> str:
+def _overdue(claim: VolumeClaim, carrier: VolumeClaim | Volume, hold: BindDeadline) -> str:
     what = (
         f"binding it to volume {carrier.name}"
         if isinstance(carrier, Volume)

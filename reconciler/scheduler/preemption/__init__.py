@@ -1,1 +1,1 @@
-"""Who may evict whom, and the fewest victims that make room."""
+"""Who may evict whom, and the fewest victims that make capacity."""

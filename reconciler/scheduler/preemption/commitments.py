@@ -5,9 +5,9 @@ import numpy as np
 from reconciler.scheduler import order
 from reconciler.scheduler.reservations import (
     available,
+    capacity_kept,
     fixed_ahead_of,
     reserved_ahead_of,
-    room_kept,
     victims_of,
 )
 from reconciler.scheduler.verdict import Available
@@ -17,11 +17,11 @@ from reconciler.state.reservations import Reservation
 
 
 def open_to_preemptor(state: LeaderState, ask: Ask, *, evicts: bool) -> Available:
-    """Return the room and quota that a plan may use.
+    """Return the capacity and quota that a plan may use.
 
     Evicting gets an ask past ordinary reservations, but not past a promised start, nor at what
     earlier work of its own leaf has gathered. Without victims it gets past none, not even by
-    backfill, since the room that it would hold has no end.
+    backfill, since the capacity that it would hold has no end.
     """
     cache, held, earlier = state.cache, fixed_ahead_of(state, ask, state.cache.now), []
     if ask.own_tier is Tier.DAEMON:
@@ -33,11 +33,11 @@ def open_to_preemptor(state: LeaderState, ask: Ask, *, evicts: bool) -> Availabl
             held.append(each)
         elif each in ahead and order.is_earlier_in_leaf(each.ask, ask):
             earlier.append(each)
-    room, kept = available(cache, ask, held)
+    free, kept = available(cache, ask, held)
     # Once a victim has left, what is free may be the preemptor's own.
     if earlier and all(uid in cache.ledger.entries for uid in victims_of(state, ask)):
-        room = room - np.minimum(room_kept(cache.nodes, earlier), room.clip(0))
-    return Available(room, kept)
+        free = free - np.minimum(capacity_kept(cache.nodes, earlier), free.clip(0))
+    return Available(free, kept)
 
 
 def open_after_plans(state: LeaderState, ask: Ask) -> Available:

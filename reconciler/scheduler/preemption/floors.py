@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Set
 from typing import NamedTuple
 
 from reconciler.model.resources import Resources, split_model
-from reconciler.scheduler.placement.fit import with_room
+from reconciler.scheduler.placement.fit import with_capacity
 from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.placement.plan import capacity
 from reconciler.scheduler.preemption.victims import VictimGroup
@@ -16,7 +16,7 @@ from reconciler.state.nodes import Amounts, Mask
 from reconciler.state.queues import Queue
 
 
-class Wanted(NamedTuple):
+class WantedResources(NamedTuple):
     """Names of resources."""
 
     resources: Set[str] = frozenset()  # a victim's queue must be over its guarantee of one
@@ -29,16 +29,19 @@ class Wanted(NamedTuple):
         return bool(self.owed) and self.owed == self.lacking
 
 
-def wanted_by(cache: Cache, ask: Ask, room: Amounts, among: Mask) -> Wanted:
+def wanted_by(cache: Cache, ask: Ask, free: Amounts, among: Mask) -> WantedResources:
     """Return what the ask lacks, on those nodes or in quota."""
     nodes, short = cache.nodes, {each.resource for each in shortages(ask.app, ask.requests)}
     for shape, count in ask.members.items():
-        usable = with_room(nodes, nodes.allocatable, shape.requests, allowed(nodes, shape) & among)
+        usable = with_capacity(
+            nodes, nodes.allocatable, shape.requests, allowed(nodes, shape) & among
+        )
         for name, amount in shape.requests.items():
-            if capacity(nodes, room, {name: amount}, usable).sum() < count:
+            if capacity(nodes, free, {name: amount}, usable).sum() < count:
                 short.add(name)
     guaranteed = {n for queue in ask.app.account.queue.lineage() for n in queue.spec.guaranteed}
-    if not short and ask.layout and ask.layout.bundles:  # there is enough, but not in one domain
+    # There is enough, but not in one domain.
+    if not short and ask.layout and ask.layout.colocations:
         short = guaranteed & ask.requests.keys()
     lacking: set[str] = set()
     owed: set[str] = set()
@@ -49,20 +52,20 @@ def wanted_by(cache: Cache, ask: Ask, room: Amounts, among: Mask) -> Wanted:
         lacking |= names
         owed |= set() if guaranteed.isdisjoint(names) else names
     # A victim could take straight back what the ask is not guaranteed.
-    return Wanted(owed if owed and owed == lacking else ask.requests.keys(), lacking, owed)
+    return WantedResources(owed if owed and owed == lacking else ask.requests.keys(), lacking, owed)
 
 
 def excess(queue: Queue, name: str) -> int:
     return queue.quota.used.get(name, 0) - queue.spec.guaranteed[name]
 
 
-def has_borrowed_nothing(queue: Queue, wanted: Wanted) -> bool:
+def has_borrowed_nothing(queue: Queue, wanted: WantedResources) -> bool:
     """Return True only if `keeps_floor` would refuse every victim that is of any use."""
     covered = wanted.all_owed and queue.spec.guaranteed.keys() >= wanted.owed
     return covered and all(excess(queue, name) <= 0 for name in wanted.owed)
 
 
-def keeps_floor(queue: Queue, before: Resources, taken: Resources, wanted: Wanted) -> bool:
+def keeps_floor(queue: Queue, before: Resources, taken: Resources, wanted: WantedResources) -> bool:
     """Return whether a queue that used `before` when planning began can now give up `taken`."""
     guaranteed = queue.spec.guaranteed
     concerned = guaranteed.keys() & taken.keys()
@@ -77,7 +80,7 @@ def keeps_floor(queue: Queue, before: Resources, taken: Resources, wanted: Wante
     )
 
 
-def crossable(groups: Iterable[VictimGroup], wanted: Wanted) -> frozenset[Queue]:
+def crossable(groups: Iterable[VictimGroup], wanted: WantedResources) -> frozenset[Queue]:
     """Return the queues that cannot give back what they have borrowed and keep their floor.
 
     Their groups are too large for that, and being large must not make a borrower safe.
@@ -104,7 +107,7 @@ def crossable(groups: Iterable[VictimGroup], wanted: Wanted) -> frozenset[Queue]
     )
 
 
-def may_cross(queue: Queue, taken: Resources, wanted: Wanted) -> bool:
+def may_cross(queue: Queue, taken: Resources, wanted: WantedResources) -> bool:
     """Return whether a crossable queue is still borrowing what `taken` would free."""
     concerned = queue.spec.guaranteed.keys() & taken.keys() & wanted.lacking
     within = {name for name in concerned if excess(queue, name) <= 0}

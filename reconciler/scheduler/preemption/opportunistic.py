@@ -1,12 +1,17 @@
-"""Taking reserved room back from the opportunistic pods that have borrowed it."""
+"""Taking reserved capacity back from the opportunistic pods that have borrowed it."""
 
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from reconciler.scheduler.preemption.floors import Wanted
+from reconciler.scheduler.preemption.floors import WantedResources
 from reconciler.scheduler.preemption.grace import grace_of
 from reconciler.scheduler.preemption.victim_set import VictimSet
-from reconciler.scheduler.preemption.victims import Candidates, Scope, VictimGroup, is_opportunistic
+from reconciler.scheduler.preemption.victims import (
+    Candidates,
+    PreemptionScope,
+    VictimGroup,
+    is_opportunistic,
+)
 from reconciler.scheduler.reservations import available, blocking
 from reconciler.scheduler.verdict import Fits, does_it_fit
 from reconciler.state.reservations import Reservation
@@ -29,15 +34,15 @@ def clear_for(candidates: Candidates, held: Reservation, now: float) -> Clearing
         return Clearing([])
     # They have to be gone when the others' limits end, or the window that the holder waits for.
     if (others or now < held.lent_until) and held.start is not None:
-        due = held.start - max(grace_of(cache, pod) for group in groups for pod in group.pods)
-        if now < due:
-            return Clearing([], due)
+        deadline = held.start - max(grace_of(cache, pod) for group in groups for pod in group.pods)
+        if now < deadline:
+            return Clearing([], deadline)
 
     def fits() -> bool:
         kept = [each for each in blocking(state, held.ask, now) if each.end > held.lent_until]
         return isinstance(does_it_fit(cache, held.ask, available(cache, held.ask, kept)), Fits)
 
-    with VictimSet(candidates, Wanted()) as trial:
+    with VictimSet(candidates, WantedResources()) as trial:
         for key in others:
             trial.remove(key)
         for group in groups:
@@ -59,6 +64,8 @@ def _groups_of(candidates: Candidates, keys: Iterable[Hashable]) -> list[VictimG
     groups = (
         group
         for app in apps
-        for group in candidates.of(app, Scope(), list(filter(is_opportunistic, app.pods.values())))
+        for group in candidates.of(
+            app, PreemptionScope(), list(filter(is_opportunistic, app.pods.values()))
+        )
     )
     return sorted((group for group in groups if group.pods), key=lambda group: group.cost.loss)

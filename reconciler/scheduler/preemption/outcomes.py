@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from reconciler.model.pod import Pod
 from reconciler.scheduler.preemption.victims import Protected, VictimGroup
 from reconciler.state.backlog import Ask
-from reconciler.state.commitments import Rooms
+from reconciler.state.commitments import CapacityByNode
 
 
 @dataclass(frozen=True, slots=True)
 class Preempt:
     ask: Ask  # on the model that it is to get
     victims: list[VictimGroup]  # none, if all that it waits for are terminating already
-    rooms: Rooms
+    capacities: CapacityByNode
     overdue: frozenset[str]  # the UIDs of the victims that disruption budgets no longer protect
 
 

@@ -1,9 +1,9 @@
 """Quota preemption: bringing a queue back within a max that was lowered."""
 
 from reconciler.model.resources import total
-from reconciler.scheduler.preemption.floors import Wanted
+from reconciler.scheduler.preemption.floors import WantedResources
 from reconciler.scheduler.preemption.victim_set import VictimSet
-from reconciler.scheduler.preemption.victims import Candidates, Scope, VictimGroup
+from reconciler.scheduler.preemption.victims import Candidates, PreemptionScope, VictimGroup
 from reconciler.state.queues import Queue
 
 
@@ -15,15 +15,15 @@ def excess_of(queue: Queue) -> dict[str, int]:
 def victims_over_max(candidates: Candidates, queue: Queue) -> list[VictimGroup]:
     """Return victims that free at most the excess. A pod bigger than what is left of it stays."""
 
-    def scope_of(leaf: Queue) -> Scope | None:
+    def scope_of(leaf: Queue) -> PreemptionScope | None:
         lineage = list(leaf.lineage())
         if queue not in lineage:
             return None
         within = lineage[: lineage.index(queue) + 1]
-        return Scope(tuple(each for each in within if each.spec.guaranteed))
+        return PreemptionScope(tuple(each for each in within if each.spec.guaranteed))
 
     ledger = candidates.state.cache.ledger
-    with VictimSet(candidates, Wanted(excess_of(queue).keys())) as trial:
+    with VictimSet(candidates, WantedResources(excess_of(queue).keys())) as trial:
         for group in sorted(trial.groups_in(scope_of)[0], key=lambda group: group.cost):
             if not (over := excess_of(queue)):
                 break

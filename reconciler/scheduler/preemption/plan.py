@@ -19,14 +19,14 @@ from reconciler.scheduler.preemption.outcomes import (
     Preempt,
     Refusal,
 )
-from reconciler.scheduler.preemption.search import Search
+from reconciler.scheduler.preemption.search import VictimSearch
 from reconciler.scheduler.preemption.victim_set import VictimSet
-from reconciler.scheduler.preemption.victims import Candidates, Scope
+from reconciler.scheduler.preemption.victims import Candidates, PreemptionScope
 from reconciler.scheduler.quota import shortages
-from reconciler.scheduler.reservations import rooms_of, usable_nodes
+from reconciler.scheduler.reservations import capacities_of, usable_nodes
 from reconciler.scheduler.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Tier
-from reconciler.state.commitments import Rooms
+from reconciler.state.commitments import CapacityByNode
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Preemption
 from reconciler.state.trial import Trial
@@ -70,15 +70,15 @@ def is_resuming(state: LeaderState, ask: Ask) -> bool:
     return ask.tier is Tier.PREEMPTOR or state.preemptions.get(ask.owner) is not None
 
 
-def awaits_its_room(candidates: Candidates, ask: Ask, preemption: Preemption) -> bool | None:
+def awaits_its_capacity(candidates: Candidates, ask: Ask, preemption: Preemption) -> bool | None:
     """Return whether pods that a plan counts on are still leaving. None if it no longer works."""
     cache, leaving = candidates.state.cache, candidates.leaving
-    nodes, room = cache.nodes, open_after_plans(candidates.state, ask).room
+    nodes, free = cache.nodes, open_after_plans(candidates.state, ask).free
     awaited = any(uid in leaving for group in preemption.victims for uid in group)
-    for node, needed in preemption.rooms.items():
+    for node, needed in preemption.capacities.items():
         if nodes.get(node) is None:
             return None
-        coming = nodes.amounts(room, nodes.columns[node])
+        coming = nodes.amounts(free, nodes.columns[node])
         for key in leaving.keys() & cache.ledger.on_node.get(node, set()):
             accumulate(coming, cache.ledger.entries[key].requests)
             awaited = True
@@ -110,22 +110,22 @@ def _plan(candidates: Candidates, ask: Ask, now: float) -> Preempt | Refusal:
     usable = open_to_preemptor(state, ask, evicts=evicts)
     outcome = _search(candidates, ask, usable, now)
     if isinstance(outcome, Preempt) and not (outcome.victims or resuming):
-        return outcome if _awaits_a_victim(candidates, ask, outcome.rooms) else NeedsNoVictim()
+        return outcome if _awaits_a_victim(candidates, ask, outcome.capacities) else NeedsNoVictim()
     return outcome
 
 
 def _search(candidates: Candidates, ask: Ask, usable: Available, now: float) -> Preempt | Refusal:
     """Search within all protections, and then override those that a reclaim may, one by one."""
     state, nodes = candidates.state, candidates.state.cache.nodes
-    wanted = floors.wanted_by(state.cache, ask, usable.room, usable_nodes(nodes, ask))
+    wanted = floors.wanted_by(state.cache, ask, usable.free, usable_nodes(nodes, ask))
     since = candidates.underway.blocked_since.get(ask.app.account.queue.path, now)
     # From its creation, which unlike our first sight of it is the same for every leader.
     waited = max(now - max(since, ask.lead.created + policy.delay_of(ask)), 0)
-    reserved = nodes.free - usable.room
+    reserved = nodes.free - usable.free
     with VictimSet(candidates, wanted) as trial:
         groups, count = trial.groups_in(policy.scopes_of(state, ask))
         groups = [group for group in groups if group.app is not ask.app or ask.app.implicit]
-        search = Search(state.cache, ask, trial, reserved, usable.kept)
+        search = VictimSearch(state.cache, ask, trial, reserved, usable.kept)
         chosen = search.run(groups)
         if chosen is None and (crossable := floors.crossable(groups, wanted)):
             trial.crossable = crossable
@@ -136,7 +136,9 @@ def _search(candidates: Candidates, ask: Ask, usable: Available, now: float) -> 
         victims = list(trial.taken)
         if chosen is not None:
             overdue = (pod.uid for each in victims if each.patience <= waited for pod in each.pods)
-            return Preempt(ask, victims, rooms_of(nodes, ask.occupants, chosen), frozenset(overdue))
+            return Preempt(
+                ask, victims, capacities_of(nodes, ask.occupants, chosen), frozenset(overdue)
+            )
         refusal = NoVictims(count, frozenset(trial.protected))
         if not (running := [each for each in trial.patiences if waited < each < math.inf]):
             return refusal
@@ -153,8 +155,9 @@ def _fits(state: LeaderState, ask: Ask, usable: Available) -> bool:
     return isinstance(does_it_fit(state.cache, ask, usable), Fits)
 
 
-def _awaits_a_victim(candidates: Candidates, ask: Ask, rooms: Rooms) -> bool:
-    """Return whether the plan takes the room or quota of a leaving pod that the ask may preempt.
+def _awaits_a_victim(candidates: Candidates, ask: Ask, capacities: CapacityByNode) -> bool:
+    """Return whether the plan takes the capacity or quota of a leaving pod that the ask may
+    preempt.
 
     That is held for it, or a borrower could keep it out by replacing one pod after another.
     """
@@ -162,8 +165,8 @@ def _awaits_a_victim(candidates: Candidates, ask: Ask, rooms: Rooms) -> bool:
     full = {each.quota for each in shortages(ask.app, ask.requests)}
     for pod in candidates.leaving.values():
         app = apps.get(pod.uid)
-        if app and (pod.node in rooms or not full.isdisjoint(app.account.quotas)):
+        if app and (pod.node in capacities or not full.isdisjoint(app.account.quotas)):
             scope = scope_of(app.account.queue)
-            if isinstance(scope, Scope) and pod.priority <= scope.max_priority:
+            if isinstance(scope, PreemptionScope) and pod.priority <= scope.max_priority:
                 return True
     return False

@@ -16,7 +16,7 @@ from reconciler.scheduler.preemption.outcomes import (
     SwitchedOff,
     Unguaranteed,
 )
-from reconciler.scheduler.preemption.victims import Protection, Scope, ScopeOf
+from reconciler.scheduler.preemption.victims import PreemptionScope, Protection, ScopeOf
 from reconciler.scheduler.quota import APPLICATIONS, shortages
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.leader import LeaderState
@@ -72,7 +72,7 @@ def past_limit(
 def scopes_of(state: LeaderState, ask: Ask) -> ScopeOf:
     """Return a function that says what the ask may take from a leaf, or what protects that leaf."""
     if is_daemon(ask):
-        return lambda queue: Scope(max_priority=ask.priority)
+        return lambda queue: PreemptionScope(max_priority=ask.priority)
     leaf = ask.app.account.queue
     ancestors = list(leaf.lineage())
     full = {each.quota for each in shortages(ask.app, ask.requests)}
@@ -88,17 +88,19 @@ def scopes_of(state: LeaderState, ask: Ask) -> ScopeOf:
         guaranteed = guaranteed or bool(ask.requests.keys() & queue.spec.guaranteed.keys())
     passed = ancestors[: depth + 1]
 
-    def scope_of(victim: Queue) -> Scope | Protection | None:
+    def scope_of(victim: Queue) -> PreemptionScope | Protection | None:
         below = [queue for queue in victim.lineage() if queue not in ancestors]
         common = below[-1].parent if below else victim
         if victim is leaf and leaf.spec.properties.preempt_within:
-            scope = Scope(max_priority=ask.priority - 1)
+            scope = PreemptionScope(max_priority=ask.priority - 1)
         elif common is None or common not in priorities:
             return Protection.FENCE if fenced and common not in passed else None
         elif _priority_of(below) > priorities[common]:
             return Protection.OFFSET
         else:
-            scope = Scope(tuple(queue for queue in below if queue.spec.guaranteed), reclaim=True)
+            scope = PreemptionScope(
+                tuple(queue for queue in below if queue.spec.guaranteed), reclaim=True
+            )
         disabled = victim.spec.properties.preemption_policy == "disabled"
         return Protection.POLICY if disabled else scope
 

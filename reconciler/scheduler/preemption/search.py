@@ -1,7 +1,7 @@
 """Choosing victims, so that the whole ask fits and none of them is taken in vain.
 
 Slot by slot, the node that is cheapest to clear is cleared. Then quota is freed. Last, victims are
-tried back in, the dearest first, and stay if the scheduler's own planner still finds room.
+tried back in, the dearest first, and stay if the scheduler's own planner still finds capacity.
 A gang with a topology does all that in each of the most promising domains, and takes the cheapest.
 """
 
@@ -21,10 +21,10 @@ from reconciler.scheduler.placement.plan import Plan, has_slots
 from reconciler.scheduler.preemption.victim_set import VictimSet
 from reconciler.scheduler.preemption.victims import Cost, VictimGroup
 from reconciler.scheduler.quota import Shortage, shortages
-from reconciler.scheduler.reservations import rooms_of
+from reconciler.scheduler.reservations import capacities_of
 from reconciler.state.backlog import Ask, Need
 from reconciler.state.cache import Cache
-from reconciler.state.layout import Bundle, Tie
+from reconciler.state.layout import Colocation, Tie
 from reconciler.state.nodes import Amounts, Mask, Scores
 from reconciler.state.queues import QuotaUsage
 from reconciler.state.trial import Trial
@@ -38,7 +38,7 @@ _GRADE = 10_000  # more than the victims of one node
 _Option = tuple[Cost, int]  # what clearing a node costs, and its column
 
 
-class Search:
+class VictimSearch:
     def __init__(
         self,
         cache: Cache,
@@ -47,7 +47,7 @@ class Search:
         reserved: Amounts,
         kept: Mapping[QuotaUsage, Resources] | None,
     ) -> None:
-        """The room that is `reserved` and the quota that is `kept` are not the ask's to use."""
+        """The capacity that is `reserved` and the quota that is `kept` are not the ask's to use."""
         self.cache, self.nodes, self.ask, self.trial = cache, cache.nodes, ask, trial
         self.reserved, self.kept, self.spoken_for = reserved, kept, reserved.copy()
         self.slots = ask.members
@@ -137,9 +137,9 @@ class Search:
 
     def _fencings(self) -> Sequence[Sequence[Mask | None]]:
         """Where it would fit if all that may be evicted were, by what that is likely to cost."""
-        if not (self.ask.layout and self.ask.layout.bundles):
+        if not (self.ask.layout and self.ask.layout.colocations):
             return [[None] * len(self.ask.needs)]
-        room, entries = self.nodes.free - self.reserved, self.cache.ledger.entries
+        free, entries = self.nodes.free - self.reserved, self.cache.ledger.entries
         self.spoken_for = self.reserved.copy()
         gains: Counter[tuple[str, int]] = Counter()
         for column, groups in self.on_node.items():
@@ -148,7 +148,7 @@ class Search:
                     gains[name, column] += amount
         for (name, column), amount in gains.items():
             if name in self.nodes.rows:
-                room[self.nodes.rows[name], column] += amount
+                free[self.nodes.rows[name], column] += amount
         # Rules about other pods would be judged with the victims still there.
         ask = copy(self.ask)
         ask.needs = [Need(_without_pod_rules(need.occupant), need.group) for need in ask.needs]
@@ -157,11 +157,11 @@ class Search:
         }
         by_shape = {new: self._scores(old) for new, old in shapes.items()}
 
-        def ranker(occupant: Occupant, room: Amounts) -> tuple[Scores, float]:
+        def ranker(occupant: Occupant, free: Amounts) -> tuple[Scores, float]:
             return by_shape[occupant.shape], 0.0
 
         with self.cache.devices.foreseen():
-            return fencings(self.cache, room, ask, ranker, _DOMAINS_TRIED)
+            return fencings(self.cache, free, ask, ranker, _DOMAINS_TRIED)
 
     def _scores(self, shape: Shape) -> Scores:
         """Return each node's estimate, as numbers that keep the order of the true costs."""
@@ -169,8 +169,8 @@ class Search:
         grades = {grade: n for n, grade in enumerate(sorted({cost.grade for cost, _ in found}))}
         for cost, column in found:
             scores[column] = grades[cost.grade] * _GRADE + cost.victims
-        room = self.nodes.free - self.reserved
-        scores[fit.with_room(self.nodes, room, shape.requests, self.nodes.present)] = 0
+        free = self.nodes.free - self.reserved
+        scores[fit.with_capacity(self.nodes, free, shape.requests, self.nodes.present)] = 0
         return scores
 
     def _run(self, masks: Sequence[Mask | None], first: VictimGroup | None) -> Plan | None:
@@ -180,7 +180,7 @@ class Search:
         chosen = self._place() or self._clear_nodes(masks)
         if chosen is None or not self._free_quota():
             return None
-        # It is the scheduler's planner that will have to find the room.
+        # It is the scheduler's planner that will have to find the capacity.
         if not self._is_easily_planned() and (chosen := self._place()) is None:
             return None
         self.trial.merge_members_into_their_gangs()
@@ -193,7 +193,7 @@ class Search:
             each.shape.devices or with_claims(each) for each in occupants
         ):
             return False
-        if layout and any(each.tie is not Tie.MODEL or each.absent for each in layout.bundles):
+        if layout and any(each.tie is not Tie.MODEL or each.absent for each in layout.colocations):
             return False
         if len({fit.kind_of(self.cache, each) for each in occupants}) > 1:
             return False
@@ -223,9 +223,9 @@ class Search:
 
     def _beside(self, chosen: Plan) -> list[VictimGroup]:
         """Return victims that would fit beside the plan as it is, by size alone."""
-        nodes, room, found = self.nodes, self.nodes.free - self.reserved, []
-        left = {nodes.names[c]: nodes.amounts(room, c) for c in chosen.columns if c is not None}
-        for node, needed in rooms_of(nodes, self.ask.occupants, chosen).items():
+        nodes, free, found = self.nodes, self.nodes.free - self.reserved, []
+        left = {nodes.names[c]: nodes.amounts(free, c) for c in chosen.columns if c is not None}
+        for node, needed in capacities_of(nodes, self.ask.occupants, chosen).items():
             accumulate(left[node], needed, -1)
         for group in sorted(self.trial.taken, key=self.costs.__getitem__, reverse=True):
             needs: dict[str, dict[str, int]] = {}
@@ -260,13 +260,13 @@ class Search:
         with Trial(self.cache.ledger) as placed:
             for slot in sorted(range(len(slots)), key=lambda n: freedom[slots[n][0].shape]):
                 occupant, mask = slots[slot]
-                shape, room = occupant.shape, nodes.free - self.spoken_for
-                among = fit.with_room(
-                    nodes, room, shape.requests, nodes.present if mask is None else mask
+                shape, free = occupant.shape, nodes.free - self.spoken_for
+                among = fit.with_capacity(
+                    nodes, free, shape.requests, nodes.present if mask is None else mask
                 )
                 column = None
                 if among.any() and (among := among & fit.permitted(self.cache, occupant)).any():
-                    column = fit.best_node(self.cache, room * among, occupant)
+                    column = fit.best_node(self.cache, free * among, occupant)
                 options = heaps[shape, id(mask)]
                 if column is None and (column := self._clear_a_node(occupant, options)) is None:
                     return None
@@ -277,7 +277,7 @@ class Search:
                 rules = shape.pod_rules
                 shuns = rules and (rules.anti_affinity or rules.host_ports)
                 if shuns and not fit.permitted(self.cache, occupant)[column]:
-                    self.full.add((shape, column))  # no victim makes room for a second one
+                    self.full.add((shape, column))  # no victim makes capacity for a second one
             return chosen
 
     def _freedom(self, shape: Shape) -> tuple[int, float]:
@@ -370,10 +370,12 @@ class Search:
 def _strictest_first(ask: Ask) -> Iterator[Ask]:
     """What is only preferred is kept if that takes no more victims."""
     assert ask.layout is not None
-    preferred = (Bundle(Tie.DOMAIN, p.label, p.slots) for p in ask.layout.preferences if p.label)
+    preferred = (
+        Colocation(Tie.DOMAIN, p.label, p.slots) for p in ask.layout.preferences if p.label
+    )
     if hoped_for := (*preferred, *ask.layout.hoped_for):
         strict = copy(ask)
-        strict.layout = ask.layout._replace(bundles=(*ask.layout.bundles, *hoped_for))
+        strict.layout = ask.layout._replace(colocations=(*ask.layout.colocations, *hoped_for))
         yield strict
     yield ask
 

@@ -21,7 +21,7 @@ from reconciler.state.trial import Trial
 class VictimSet(Trial):
     """It begins without the pods that are leaving anyway."""
 
-    def __init__(self, candidates: Candidates, wanted: floors.Wanted) -> None:
+    def __init__(self, candidates: Candidates, wanted: floors.WantedResources) -> None:
         super().__init__(candidates.state.cache.ledger, without=candidates.leaving)
         self.taken: dict[VictimGroup, list[Hashable]] = {}  # each with the keys that it removed
         # What a search may override, once it has failed without.

@@ -13,18 +13,18 @@ from reconciler.model.resources import Resources, total
 from reconciler.model.workloads.batch import COMPLETION_INDEX
 from reconciler.scheduler.preemption.budgets import Budgets
 from reconciler.scheduler.preemption.grace import OVERDUE_SECONDS, grace_of, leaving_pods, lingers
+from reconciler.state.allocations import Allocation
 from reconciler.state.applications import Application
 from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Underway
 from reconciler.state.queues import Queue
-from reconciler.state.seats import Seat
 
 _ELASTIC_LABELS = ("spark-role", "spark-app-selector", "ray.io/node-type")
 _Spares = tuple[Hashable, int]  # a task group, and how many members it can spare
 
 
-class Scope(NamedTuple):
+class PreemptionScope(NamedTuple):
     """What may be taken from one leaf queue."""
 
     floors: tuple[Queue, ...] = ()  # their guarantees protect it
@@ -48,7 +48,7 @@ class Protected(NamedTuple):
     queue: str
 
 
-ScopeOf = Callable[[Queue], Scope | Protection | None]
+ScopeOf = Callable[[Queue], PreemptionScope | Protection | None]
 
 
 class Loss(IntEnum):
@@ -87,10 +87,10 @@ _OF_PLACEHOLDERS = Cost(0, True, False, False, Loss.PLACEHOLDERS, 0, 0, 0, (0, 0
 @dataclass(eq=False, slots=True)
 class VictimGroup:
     app: Application
-    scope: Scope
+    scope: PreemptionScope
     cost: Cost
     pods: tuple[Pod, ...]  # to evict
-    seats: tuple[Seat, ...]  # to take away, with their placeholders
+    allocations: tuple[Allocation, ...]  # to take away, with their placeholders
     keys: tuple[Hashable, ...]  # of both, in the ledger
     charge: Resources
     spare_of: _Spares | None
@@ -115,7 +115,7 @@ class Candidates:
         )
         self.with_young_pods: set[Queue] = set()
         self._now, self._cache = now, state.cache
-        self._found: dict[tuple[Queue, Scope], list[VictimGroup]] = {}
+        self._found: dict[tuple[Queue, PreemptionScope], list[VictimGroup]] = {}
 
     @cached_property
     def apps(self) -> dict[Queue, list[Application]]:
@@ -125,14 +125,16 @@ class Candidates:
                 by_leaf.setdefault(app.account.queue, []).append(app)
         return by_leaf
 
-    def in_queue(self, leaf: Queue, scope: Scope) -> list[VictimGroup]:
+    def in_queue(self, leaf: Queue, scope: PreemptionScope) -> list[VictimGroup]:
         if (leaf, scope) not in self._found:
             self._found[leaf, scope] = [
                 group for app in self.apps[leaf] for group in self.of(app, scope, app.pods.values())
             ]
         return self._found[leaf, scope]
 
-    def of(self, app: Application, scope: Scope, pods: Collection[Pod]) -> Iterator[VictimGroup]:
+    def of(
+        self, app: Application, scope: PreemptionScope, pods: Collection[Pod]
+    ) -> Iterator[VictimGroup]:
         """Yield the groups that these pods of an application form. A pod can be in several."""
         spared = self.underway.spared
 
@@ -160,15 +162,16 @@ class Candidates:
                 if all(map(in_scope, members := self._running_of(job, app))):
                     yield self._whole(app, scope, members, ())
             return
-        seats = tuple(gang.seats)
+        allocations = tuple(gang.allocations)
         # A member with claims can wait for them for minutes, again and again.
         if any(
-            s.sent or (s.member and gang.secured and not with_claims(s.occupant)) for s in seats
+            s.sent or (s.member and gang.secured and not with_claims(s.occupant))
+            for s in allocations
         ):
             return  # it is binding at this moment
         if not running:
-            if seats and all(in_scope(pod) for pod in pods if pod.pending):
-                yield self._whole(app, scope, (), seats)
+            if allocations and all(in_scope(pod) for pod in pods if pod.pending):
+                yield self._whole(app, scope, (), allocations)
             return
         groups, counts = gang.declaration.groups, Counter(pod.ours.group for pod in running)
         elastic = is_elastic(app, running)
@@ -190,7 +193,7 @@ class Candidates:
             ordered = sorted(running, key=lambda pod: _is_head(app, pod))
             lost = dict.fromkeys(jobs[pod.uid] for pod in running if jobs[pod.uid].is_vital(pod))
             rest = [pod for job in lost for pod in self._running_of(job, app) if in_scope(pod)]
-            yield self._whole(app, scope, list(dict.fromkeys(ordered + rest)), seats)
+            yield self._whole(app, scope, list(dict.fromkeys(ordered + rest)), allocations)
 
     def _running_of(self, job: Job, app: Application) -> list[Pod]:
         """Return the job's pods that run in that application's queue, with its head last."""
@@ -214,7 +217,12 @@ class Candidates:
         return young
 
     def _alone(
-        self, app: Application, scope: Scope, loss: Loss, pod: Pod, spare_of: _Spares | None = None
+        self,
+        app: Application,
+        scope: PreemptionScope,
+        loss: Loss,
+        pod: Pod,
+        spare_of: _Spares | None = None,
     ) -> VictimGroup:
         cache, allows = self._cache, pod.ours.preemptible
         if allows is None:
@@ -227,21 +235,36 @@ class Candidates:
         return VictimGroup(app, scope, cost, (pod,), (), (pod.uid,), charge, spare_of)
 
     def _whole(
-        self, app: Application, scope: Scope, pods: Sequence[Pod], seats: tuple[Seat, ...]
+        self,
+        app: Application,
+        scope: PreemptionScope,
+        pods: Sequence[Pod],
+        allocations: tuple[Allocation, ...],
     ) -> VictimGroup:
         """Return a gang's group. In each respect it costs as much as its dearest member."""
         ledger, loss = self._cache.ledger, Loss.GANG if pods else Loss.PLACEHOLDERS
         costs = [self._alone(app, scope, loss, pod).cost for pod in pods]
         cost = Cost._make(map(max, zip(*costs, strict=True))) if costs else _OF_PLACEHOLDERS
-        keys = (*(pod.uid for pod in pods), *(seat for seat in seats if seat in ledger.entries))
+        keys = (
+            *(pod.uid for pod in pods),
+            *(allocation for allocation in allocations if allocation in ledger.entries),
+        )
         charge = total(ledger.charge_of(ledger.entries[key]) for key in keys)
         return VictimGroup(
-            app, scope, cost._replace(victims=len(pods)), tuple(pods), seats, keys, charge, None
+            app,
+            scope,
+            cost._replace(victims=len(pods)),
+            tuple(pods),
+            allocations,
+            keys,
+            charge,
+            None,
         )
 
 
 def is_opportunistic(pod: Pod) -> bool:
-    """A pod that has taken reserved room as such stays so, whatever becomes of its annotation."""
+    """A pod that has taken reserved capacity as such stays so, whatever becomes of its
+    annotation."""
     return pod.ours.opportunistic or pod.ours.borrowed
 
 

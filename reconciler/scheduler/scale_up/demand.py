@@ -1,8 +1,8 @@
 """Which waiting work asks for nodes, and with which pods. It changes nothing.
 
-An autoscaler first fits the pods that it sees into all free room, and buys for the rest. So work
-shows it every member, which also keeps the nodes that have come. Where free room is reserved for
-others, it shows as many more pods as that room would swallow.
+An autoscaler first fits the pods that it sees into all free capacity, and buys for the rest. So
+work shows it every member, which also keeps the nodes that have come. Where free capacity is
+reserved for others, it shows as many more pods as that capacity would swallow.
 """
 
 from collections import Counter
@@ -19,12 +19,12 @@ from reconciler.scheduler import reservations
 from reconciler.scheduler.placement import node_rules
 from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.placement.domains.search import place
-from reconciler.scheduler.placement.fit import with_room
+from reconciler.scheduler.placement.fit import with_capacity
 from reconciler.scheduler.placement.plan import Plan, capacity, has_slots, plan
 from reconciler.scheduler.preemption.outcomes import Delayed
 from reconciler.scheduler.preemption.plan import eligible_flavors
 from reconciler.scheduler.quota import shortages
-from reconciler.scheduler.scale_up.pins import Cell, Chooser, cells_of, newest, nodes_in
+from reconciler.scheduler.scale_up.pins import Cell, PinChooser, cells_of, newest, nodes_in
 from reconciler.scheduler.timeline import Basis, Timeline
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
@@ -44,21 +44,21 @@ class Part(NamedTuple):
     members: Sequence[Occupant]
     pins: Pins
     shunned: dict[str, list[str]]  # by each label that is pinned to `ANY_OTHER`
-    lacking: int  # of them, that have no room
-    fillers: int  # more like them, for the room that is reserved for others
+    lacking: int  # of them, that have no capacity
+    fillers: int  # more like them, for the capacity that is reserved for others
     last_node: float = 0  # when the newest node that could take one was created
 
 
 class Buy(NamedTuple):
     parts: list[Part]
     pins: list[Pins]  # of each cell
-    nodes: frozenset[str]  # whose free room it counts on
+    nodes: frozenset[str]  # whose free capacity it counts on
 
 
 def asks_alone(ask: Ask) -> bool:
     """Whether it is a pod that any node which fits it would start. It needs no pin and no clock."""
-    bundles = ask.layout.bundles if ask.layout else ()
-    return not (ask.is_gang or any(each.domain or each.absent for each in bundles))
+    colocations = ask.layout.colocations if ask.layout else ()
+    return not (ask.is_gang or any(each.domain or each.absent for each in colocations))
 
 
 def has_stand_in(cache: Cache, occupant: Occupant) -> bool:
@@ -68,12 +68,12 @@ def has_stand_in(cache: Cache, occupant: Occupant) -> bool:
     for each in occupant.claims if isinstance(occupant, Pod) else ():
         claim = cache.storage.claims.get(ClaimKey(occupant.namespace, each.name))
         volume = cache.storage.volumes.get(claim.volume or "") if claim else None
-        if volume is not None and (volume.zones or volume.reach != EVERYWHERE):
+        if volume is not None and (volume.zones or volume.node_affinity != EVERYWHERE):
             return False
     return True
 
 
-class Demand:
+class NodeDemand:
     """Give it the waiting work in the queues' order. Each gets what those before it have left."""
 
     def __init__(self, state: LeaderState, now: float, boot: float, places: Sequence[Pins]) -> None:
@@ -102,8 +102,8 @@ class Demand:
         if ask.eq_class is None or ask.eq_class.no_victims is not None:
             return False
         outcome = eligible_flavors(self._state, ask, self._now)
-        is_due = isinstance(outcome, Delayed) and outcome.until <= self._booted
-        return (is_due or isinstance(outcome, list)) and has_slots(
+        is_ready = isinstance(outcome, Delayed) and outcome.until <= self._booted
+        return (is_ready or isinstance(outcome, list)) and has_slots(
             self._nodes, self._nodes.allocatable, ask.members
         )
 
@@ -115,10 +115,10 @@ class Demand:
         timeline = Timeline(self._state, first, self._now, Basis.LIMITS)
         later = timeline.free_at(self._booted)
         ahead = [each for each in self._blocking(first) if isinstance(each, Reservation)]
-        room = later - np.maximum(reservations.room_kept(self._nodes, ahead), self._awaited)
+        free = later - np.maximum(reservations.capacity_kept(self._nodes, ahead), self._awaited)
         occupants = [occupant for each in asks for occupant in each.occupants]
         with timeline.cluster_at(self._booted):
-            found = place(cache, room, first) if len(asks) == 1 else self._plan(room, occupants)
+            found = place(cache, free, first) if len(asks) == 1 else self._plan(free, occupants)
         if len(asks) == 1 and not found.whole:
             return 0
         self._take(self._awaited, occupants, found, sign=-1)
@@ -139,43 +139,43 @@ class Demand:
         if _closes_all(blocking, nodes.count):
             return None
         if not all(has_stand_in(cache, each) for each in ask.occupants) or any(
-            bundle.label == _HOSTNAME for cell in cells for bundle in cell.bundles
+            colocation.label == _HOSTNAME for cell in cells for colocation in cell.colocations
         ):
             if ask.wait is not None and ask.wait.reason == NO_DOMAIN:
                 return None
             cells = [Cell(tuple(range(len(ask.needs))), ())]  # nothing can be pinned
-        room = np.minimum(reservations.available(cache, ask, blocking).room, self._spare)
-        before, chooser = room.copy(), Chooser(cache, ask, tries, self._places, self._claimed)
+        free = np.minimum(reservations.available(cache, ask, blocking).free, self._spare)
+        before, chooser = free.copy(), PinChooser(cache, ask, tries, self._places, self._claimed)
         earlier = tries.pins if tries.since and len(tries.pins) == len(cells) else None
         parts, chosen = list[Part](), list[Pins]()
         for number, cell in enumerate(cells):
-            if (pins := chooser.choose(cell, room, earlier[number] if earlier else None)) is None:
+            if (pins := chooser.choose(cell, free, earlier[number] if earlier else None)) is None:
                 return None
             chosen.append(pins)
             members = [ask.needs[slot].occupant for slot in cell.slots]
             if ANY_OTHER not in pins.values():
-                parts += self._parts(members, pins, room)
+                parts += self._parts(members, pins, free)
             elif not any(each.shunned for each in parts):
                 parts.append(Part(members[:1], pins, chooser.shunned(cell, pins), 1, 0))
-        self._spare -= before - room
-        self._awaited += before - room
+        self._spare -= before - free
+        self._awaited += before - free
         self.claim(ask, by_model=chooser.by_model)
         for number, each in enumerate(parts):
             if each.lacking and not each.shunned and has_stand_in(cache, each.members[0]):
                 count = self._fill(each.members[0], nodes_in(nodes, each.pins), blocking)
                 parts[number] = each._replace(fillers=count)
-        used = np.flatnonzero((before != room).any(axis=0)).tolist()
+        used = np.flatnonzero((before != free).any(axis=0)).tolist()
         return Buy(parts, chosen, frozenset(nodes.names[column] for column in used))
 
-    def _parts(self, members: list[Occupant], pins: Pins, room: Amounts) -> Iterator[Part]:
+    def _parts(self, members: list[Occupant], pins: Pins, free: Amounts) -> Iterator[Part]:
         nodes, among = self._nodes, nodes_in(self._nodes, pins)
-        found = self._plan(room * among, members)
-        self._take(room, members, found)
+        found = self._plan(free * among, members)
+        self._take(free, members, found)
         unplaced = zip(members, found.columns, strict=True)
         lacking = Counter(each.shape for each, column in unplaced if column is None)
         for shape in dict.fromkeys(each.shape for each in members):
             allowed = among & node_rules.allowed(nodes, shape)
-            last = newest(nodes, with_room(nodes, nodes.allocatable, shape.requests, allowed))
+            last = newest(nodes, with_capacity(nodes, nodes.allocatable, shape.requests, allowed))
             alike = [each for each in members if each.shape is shape]
             yield Part(alike, pins, {}, lacking[shape], 0, last)
 
@@ -196,17 +196,19 @@ class Demand:
     def _blocking(self, ask: Ask) -> list[AnyCommitment]:
         return reservations.blocking(self._state, ask, self._now)
 
-    def _plan(self, room: Amounts, occupants: Sequence[Occupant]) -> Plan:
+    def _plan(self, free: Amounts, occupants: Sequence[Occupant]) -> Plan:
         nodes, sizes = self._nodes, {each.shape for each in occupants}
-        if any(with_room(nodes, room, each.requests, nodes.present).any() for each in sizes):
-            return plan(self._cache, room, occupants)
+        if any(with_capacity(nodes, free, each.requests, nodes.present).any() for each in sizes):
+            return plan(self._cache, free, occupants)
         return Plan([None] * len(occupants))
 
-    def _take(self, room: Amounts, members: Sequence[Occupant], at: Plan, sign: int = 1) -> None:
+    def _take(self, free: Amounts, members: Sequence[Occupant], at: Plan, sign: int = 1) -> None:
         for member, column in zip(members, at.columns, strict=True):
             for name, amount in member.shape.requests.items() if column is not None else ():
-                room[self._nodes.rows[name], column] -= sign * amount
+                free[self._nodes.rows[name], column] -= sign * amount
 
 
 def _closes_all(blocking: Sequence[AnyCommitment], nodes: int) -> bool:
-    return any(c.purpose is Purpose.MAINTENANCE and len(c.rooms) >= nodes > 1 for c in blocking)
+    return any(
+        c.purpose is Purpose.MAINTENANCE and len(c.capacities) >= nodes > 1 for c in blocking
+    )

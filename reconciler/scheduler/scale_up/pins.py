@@ -20,36 +20,40 @@ from reconciler.scheduler.quota import shortages
 from reconciler.scheduler.reservations import usable_nodes
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
-from reconciler.state.layout import Bundle, Tie
+from reconciler.state.layout import Colocation, Tie
 from reconciler.state.nodes import Amounts, Mask, NodeTable
 from reconciler.state.queues import QuotaUsage
 
 
 class Cell(NamedTuple):
-    """Slots that are in the same bundles, and so get the same pins."""
+    """Slots that are in the same colocations, and so get the same pins."""
 
     slots: tuple[int, ...]
-    bundles: tuple[Bundle, ...]
+    colocations: tuple[Colocation, ...]
 
 
 def cells_of(cache: Cache, ask: Ask) -> list[Cell]:
     """Return them with the largest first, since that one chooses the domains that they share."""
-    bundles = list(ask.layout.bundles if ask.layout else ())
+    colocations = list(ask.layout.colocations if ask.layout else ())
     if _limited_models(ask):  # the layout ties nothing to a model while no node has one
-        tied = {slot for each in bundles if each.tie is Tie.MODEL for slot in each.slots}
+        tied = {slot for each in colocations if each.tie is Tie.MODEL for slot in each.slots}
         loose: dict[str | None, list[int]] = {}
         for slot, need in enumerate(ask.needs):
             if slot not in tied and cache.nodes.accelerated(need.occupant.shape.requests):
                 loose.setdefault(need.group, []).append(slot)
-        bundles += (Bundle(Tie.MODEL, cache.tuning.model_label, (*s,)) for s in loose.values())
+        colocations += (
+            Colocation(Tie.MODEL, cache.tuning.model_label, (*s,)) for s in loose.values()
+        )
     within: list[tuple[int, ...]] = [()] * len(ask.needs)
-    for number, bundle in enumerate(bundles):
-        for slot in bundle.slots:
+    for number, colocation in enumerate(colocations):
+        for slot in colocation.slots:
             within[slot] += (number,)
     alike: dict[tuple[int, ...], list[int]] = {}
     for slot, numbers in enumerate(within):
         alike.setdefault(numbers, []).append(slot)
-    cells = (Cell((*slots,), (*(bundles[n] for n in numbers),)) for numbers, slots in alike.items())
+    cells = (
+        Cell((*slots,), (*(colocations[n] for n in numbers),)) for numbers, slots in alike.items()
+    )
     return sorted(cells, key=lambda each: -len(each.slots))
 
 
@@ -74,7 +78,7 @@ def newest(nodes: NodeTable, among: Mask) -> float:
     return float(created.max(where=among, initial=0))
 
 
-class Chooser:
+class PinChooser:
     """Pins the cells of one request, one after the other."""
 
     def __init__(
@@ -88,15 +92,15 @@ class Chooser:
         self._cache, self._ask, self._tries = cache, ask, tries
         self._remembered, self._claimed = remembered, claimed
         self._label = cache.tuning.model_label
-        self._chosen: dict[Bundle, str] = {}
+        self._chosen: dict[Colocation, str] = {}
         self._taken: set[tuple[str, str]] = set()
         self.by_model: Resources = {}  # what the pinned cells count against limits by model
 
-    def choose(self, cell: Cell, room: Amounts, earlier: Pins | None) -> Pins | None:
+    def choose(self, cell: Cell, free: Amounts, earlier: Pins | None) -> Pins | None:
         """Return its pins, or None if all have failed. A choice that has been made stays."""
-        given = {b.label: b.domain for b in cell.bundles if b.domain and b.tie is not Tie.MODEL}
-        given |= {b.label: self._chosen[b] for b in cell.bundles if b in self._chosen}
-        labels = {each.label for each in cell.bundles}
+        given = {b.label: b.domain for b in cell.colocations if b.domain and b.tie is not Tie.MODEL}
+        given |= {b.label: self._chosen[b] for b in cell.colocations if b in self._chosen}
+        labels = {each.label for each in cell.colocations}
         is_whole = earlier is not None and earlier.keys() == labels and all(earlier.values())
         if earlier is not None and is_whole and self._may_be(cell, earlier, given):
             pins: Pins | None = earlier
@@ -104,9 +108,9 @@ class Chooser:
             options = (
                 each for each in self._options(cell, given) if self._may_be(cell, each, given)
             )
-            pins = self._best(cell, options, room, earlier or {})
+            pins = self._best(cell, options, free, earlier or {})
         if pins is not None:
-            self._chosen |= {b: pins[b.label] for b in cell.bundles if b.label in pins}
+            self._chosen |= {b: pins[b.label] for b in cell.colocations if b.label in pins}
             self._taken.update(pins.items())
             self.by_model = total((self.by_model, self._on_model(cell, pins.get(self._label))))
         return pins
@@ -118,13 +122,13 @@ class Chooser:
             values = {each.get(label, "") for each in self._tries.failed}
             if label == self._label:
                 values |= {m for m in _limited_models(self._ask) if not self._has_quota(cell, m)}
-            if any(each.exclusive and each.label == label for each in cell.bundles):
+            if any(each.exclusive and each.label == label for each in cell.colocations):
                 values |= {value for key, value in self._taken if key == label}
             found[label] = sorted(values - {ANY_OTHER})
         return found
 
     def _options(self, cell: Cell, given: Pins) -> Iterator[Pins]:
-        labels = tuple(sorted({b.label for b in cell.bundles if b.tie is not Tie.MODEL}))
+        labels = tuple(sorted({b.label for b in cell.colocations if b.tie is not Tie.MODEL}))
         named = product(*([given[k]] if k in given else self._named(cell, k) for k in labels))
         known = (*places_of(self._cache.nodes, labels), *self._remembered)
         seen = (tuple(each[k] for k in labels) for each in known if each.keys() >= set(labels))
@@ -137,11 +141,11 @@ class Chooser:
 
     def _models(self, cell: Cell) -> list[str | None]:
         """None is no pin. It is the last resort, as an autoscaler may not know the label."""
-        bundle = next((each for each in cell.bundles if each.tie is Tie.MODEL), None)
-        if bundle is None:
+        colocation = next((each for each in cell.colocations if each.tie is Tie.MODEL), None)
+        if colocation is None:
             return [None]
         limited = _limited_models(self._ask)
-        if (settled := self._chosen.get(bundle, bundle.domain)) is not None:
+        if (settled := self._chosen.get(colocation, colocation.domain)) is not None:
             return [settled or None] if limited else [settled or None, None]
         nodes, usable = self._cache.nodes, usable_nodes(self._cache.nodes, self._ask)
         present = {each[self._label] for each in places_of(nodes, (self._label,))}
@@ -169,8 +173,8 @@ class Chooser:
         def is_covered_by(failed: Pins) -> bool:
             return all(k in pins and v in (ANY_OTHER, pins[k]) for k, v in failed.items())
 
-        own = (b for b in cell.bundles if b.exclusive and b.label not in given)
-        settled = (b for b in cell.bundles if b.domain and b.label in pins)
+        own = (b for b in cell.colocations if b.exclusive and b.label not in given)
+        settled = (b for b in cell.colocations if b.domain and b.label in pins)
         return (
             given.items() <= pins.items()
             and all(pins[each.label] == each.domain for each in settled)
@@ -184,11 +188,11 @@ class Chooser:
         )
 
     def _best(
-        self, cell: Cell, options: Iterable[Pins], room: Amounts, earlier: Pins
+        self, cell: Cell, options: Iterable[Pins], free: Amounts, earlier: Pins
     ) -> Pins | None:
         nodes, shape = self._cache.nodes, self._ask.needs[cell.slots[0]].occupant.shape
-        counts = capacity(nodes, room, shape.requests, node_rules.allowed(nodes, shape))
-        usable, labels = usable_nodes(nodes, self._ask), {each.label for each in cell.bundles}
+        counts = capacity(nodes, free, shape.requests, node_rules.allowed(nodes, shape))
+        usable, labels = usable_nodes(nodes, self._ask), {each.label for each in cell.colocations}
         kept = {(key, value) for key, value in earlier.items() if value}
         alike = [
             p for p in self._remembered if (self._label in p) == nodes.accelerated(shape.requests)

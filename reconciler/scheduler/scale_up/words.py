@@ -6,7 +6,7 @@ from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.scale_up.demand import asks_alone
-from reconciler.state.autoscaler import WAITING_FOR_NODES, ScaleUp, Stage
+from reconciler.state.autoscaler import WAITING_FOR_NODES, ScaleUp, ScaleUpStage
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import UNSCHEDULABLE, WaitReason
 
@@ -28,11 +28,11 @@ def reworded(state: LeaderState, uid: str, wait: WaitReason) -> WaitReason:
 
 
 def sentence(row: ScaleUp) -> str:
-    if row.stage is Stage.PREEMPTING:
+    if row.stage is ScaleUpStage.PREEMPTING:
         return "No node is asked for, as it can preempt"
-    if row.stage is Stage.ENDING_SOON:
+    if row.stage is ScaleUpStage.ENDING_SOON:
         return "No node is asked for, as running work ends before one could boot"
-    if row.stage is Stage.BACKING_OFF:
+    if row.stage is ScaleUpStage.BACKING_OFF:
         return f"Nodes are asked for again at {_time(row.until)}, as {row.said}"
     return f"Nodes{where(row)} have been asked for since {_time(row.since)}{_quoted(row)}"
 

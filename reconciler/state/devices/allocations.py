@@ -1,12 +1,13 @@
-"""Who has which devices: claims that are allocated, and the plans of seats and trials.
+"""Who has which devices: claims that are allocated, and the plans of allocations and trials.
 
 Invariants:
 - `usage` counts each claim's allocation, else its plan. `recorded` counts only what the API server
-  has or may yet get, and a plan is written only when that has room for it.
+  has or may yet get, and a plan is written only when that has capacity for it.
 - A claim whose pods have all ended no longer counts in `usage`, so its devices come free with the
-  rest of their room. The same lets a trial take a running pod's devices away.
+  rest of their capacity. The same lets a trial take a running pod's devices away.
 - Within one instant, what is taken off a node and put back gets the same devices, if they are still
-  free. So the seats of a plan have what the plan gave them, in whatever order they are granted.
+  free. So the allocations of a plan have what the plan gave them, in whatever order they are
+  granted.
 """
 
 from collections.abc import Callable, Container, Hashable, Iterator
@@ -15,7 +16,12 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from reconciler.model.devices.claims import Allocation, Claim, Demand, Result
+from reconciler.model.devices.claims import (
+    AllocatedDevice,
+    DeviceAllocation,
+    DeviceDemand,
+    ResourceClaim,
+)
 from reconciler.model.devices.inventory import Device
 from reconciler.model.devices.needs import extended_demand
 from reconciler.model.devices.search import allocation_of
@@ -24,35 +30,35 @@ from reconciler.model.meta import digest
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import accumulate
 from reconciler.model.storage import ClaimKey
-from reconciler.state.devices.inventory import Inventory, is_at
-from reconciler.state.devices.survey import Extended, Miss, Surveys, Wanted, unserved
-from reconciler.state.devices.usage import Usage, pool_of
+from reconciler.state.devices.inventory import DeviceInventory, is_at
+from reconciler.state.devices.survey import Extended, Miss, Surveys, WantedDevices, unserved
+from reconciler.state.devices.usage import DeviceUsage, pool_of
 from reconciler.state.storage_catalog import Index
 
 
-class Sent(NamedTuple):
+class SentStatus(NamedTuple):
     """A write to a claim's status that has landed or still may, until it has another version."""
 
     version: int
-    allocation: Allocation | None
+    allocation: DeviceAllocation | None
 
 
 @dataclass(slots=True, eq=False)
-class Use:
+class DeviceClaimUse:
     """One claim: in the cluster, still to be made, or of a gang member that does not exist."""
 
     key: ClaimKey | None
-    demand: Demand | None = None
-    claim: Claim | None = None
-    plan: Allocation | None = None
-    sent: Sent | None = None
-    holders: int = 0  # seats and trials
+    demand: DeviceDemand | None = None
+    claim: ResourceClaim | None = None
+    plan: DeviceAllocation | None = None
+    sent: SentStatus | None = None
+    holders: int = 0  # allocations and trials
     ended: frozenset[str] = frozenset()  # those of its consumers that have left their nodes
-    counted: Allocation | None = None
-    recorded: Allocation | None = None
+    counted: DeviceAllocation | None = None
+    recorded: DeviceAllocation | None = None
 
     @property
-    def allocation(self) -> Allocation | None:
+    def allocation(self) -> DeviceAllocation | None:
         return (self.claim and self.claim.allocation) or self.plan
 
     @property
@@ -70,12 +76,12 @@ class Use:
 
 
 @dataclass(slots=True, eq=False)
-class Hold:
-    """The claims of one seat, or of one pod in a trial."""
+class AssumedClaims:
+    """The claims of one allocation, or of one pod in a trial."""
 
     occupant: Occupant
     node: str
-    uses: list[Use]
+    uses: list[DeviceClaimUse]
     extended: Extended  # for which the last of `uses` stands
 
 
@@ -89,29 +95,33 @@ def extended_key(pod: Pod, extended: Extended) -> ClaimKey:
     return ClaimKey(pod.namespace, f"{stem}-extended-resources-{digest(pod.uid, repr(extended))}")
 
 
-class Allocations:
+class DeviceAllocations:
     def __init__(
-        self, inventory: Inventory, clock: Callable[[], float], real: "Allocations | None" = None
+        self,
+        inventory: DeviceInventory,
+        clock: Callable[[], float],
+        real: "DeviceAllocations | None" = None,
     ) -> None:
         """With `real`, it has that one's claims, and none of them has devices."""
         self.inventory, self._real = inventory, real
-        self.usage, self.recorded = Usage(inventory), Usage(inventory)
+        self.usage, self.recorded = DeviceUsage(inventory), DeviceUsage(inventory)
         self.surveys = Surveys(inventory, self.usage)
-        self.uses: dict[ClaimKey, Use] = {}
+        self.uses: dict[ClaimKey, DeviceClaimUse] = {}
         self.reserved_for: Index[str, ClaimKey] = Index()  # by the consumer's UID
         self.made_for: Index[str, ClaimKey] = Index()  # for extended resources, by the pod's UID
-        self.holds: dict[str, dict[Hashable, list[Hold]]] = {}  # by node, and UID or template
+        # By node, and UID or template.
+        self.holds: dict[str, dict[Hashable, list[AssumedClaims]]] = {}
         self.node_of: dict[str, str] = {}  # of each pod that has a hold
-        self._spent: dict[Use, None] = {}
+        self._spent: dict[DeviceClaimUse, None] = {}
         self._running: dict[str, int] = {}  # bound pods in the ledger
         self._clock, self._instant = clock, (0.0, 0)
-        self._former: dict[Hashable, list[list[Allocation]]] = {}
+        self._former: dict[Hashable, list[list[DeviceAllocation]]] = {}
 
-    def claim(self, key: ClaimKey) -> Claim | None:
+    def claim(self, key: ClaimKey) -> ResourceClaim | None:
         use = self.uses.get(key)
         return use.claim if use else None
 
-    def allocated_of(self, devices: Container[str]) -> list[tuple[Result, Claim]]:
+    def allocated_of(self, devices: Container[str]) -> list[tuple[AllocatedDevice, ResourceClaim]]:
         """Who has any of these devices. It looks at every claim."""
         return [
             (result, claim)
@@ -121,21 +131,21 @@ class Allocations:
             if result.device in devices
         ]
 
-    def hold_of(self, occupant: Occupant, node: str) -> Hold | None:
+    def assumed_claims(self, occupant: Occupant, node: str) -> AssumedClaims | None:
         """For a template, one that lacks devices if any does."""
         holds = self.holds.get(node, {}).get(_holder(occupant), ())
         lacking = (each for each in holds if not all(use.allocation for use in each.uses))
         return next(lacking, holds[-1] if holds else None)
 
-    def holds_on(self, node: str) -> list[Hold]:
+    def assumed_on(self, node: str) -> list[AssumedClaims]:
         return [hold for holds in self.holds.get(node, {}).values() for hold in holds]
 
-    def wanted(self, occupant: Occupant) -> tuple[Wanted, list[Use]]:
+    def wanted(self, occupant: Occupant) -> tuple[WantedDevices, list[DeviceClaimUse]]:
         """What is still to be found for it, and its claims that have devices already."""
         needs = occupant.shape.devices
         assert needs is not None
         if not isinstance(occupant, Pod):
-            return Wanted(needs.own, needs.extended), []
+            return WantedDevices(needs.own, needs.extended), []
         demands, given = [], []
         for key in claim_keys(occupant):
             use = self.uses.get(key) or self._new_use(key)
@@ -144,16 +154,16 @@ class Allocations:
             elif use.demand:
                 demands.append(use.demand)
         made = self._made_for(occupant, needs.extended)
-        return Wanted(tuple(demands), () if made else needs.extended), given + made
+        return WantedDevices(tuple(demands), () if made else needs.extended), given + made
 
-    def is_contested(self, use: Use) -> bool:
+    def is_contested(self, use: DeviceClaimUse) -> bool:
         """Whether its devices have been given to another claim as well."""
         if use.counted is None:
             return use.allocation is not None and self.usage.would_overbook(use.allocation)
         usage = self.recorded if use.recorded else self.usage
         return usage.overbooked(use.counted) is not None
 
-    def is_sound(self, hold: Hold) -> bool:
+    def is_sound(self, hold: AssumedClaims) -> bool:
         nodes = self.inventory.nodes
         return all(
             use.allocation
@@ -163,12 +173,13 @@ class Allocations:
         )
 
     def add(self, occupant: Occupant, column: int) -> None:
-        """It is bound, seated or tried. May precede the `remove` of its earlier version or seat."""
+        """It is bound, allocated or tried. May precede the `remove` of its earlier version or
+        allocation."""
         if isinstance(occupant, Pod) and occupant.node is not None:
             self._count_running(occupant.uid, 1)
             return
         node = self.inventory.nodes.names[column]
-        hold = self._new_hold(occupant, node)
+        hold = self._new_assumed_claims(occupant, node)
         self.holds.setdefault(node, {}).setdefault(_holder(occupant), []).append(hold)
         if isinstance(occupant, Pod):
             self.node_of[occupant.uid] = node
@@ -182,7 +193,7 @@ class Allocations:
             self._count_running(occupant.uid, -1)
             return
         node, holder = self.inventory.nodes.names[column], _holder(occupant)
-        hold, holds = self.hold_of(occupant, node), self.holds[node]
+        hold, holds = self.assumed_claims(occupant, node), self.holds[node]
         assert hold is not None
         hold = holds[holder][0] if isinstance(occupant, Pod) else hold
         holds[holder].remove(hold)
@@ -197,7 +208,7 @@ class Allocations:
             use.holders -= 1
             self._recount(use)
 
-    def unplan(self, hold: Hold) -> None:
+    def unplan(self, hold: AssumedClaims) -> None:
         """Give up the devices that only this hold wants, for whoever comes next with its needs."""
         own = [use for use in hold.uses if use.plan and use.is_open and use.holders == 1]
         if own:
@@ -207,7 +218,7 @@ class Allocations:
             use.plan = None
             self._recount(use)
 
-    def replan(self, holds: list[Hold]) -> None:
+    def replan(self, holds: list[AssumedClaims]) -> None:
         """Choose afresh all that has not been written."""
         for use in (use for hold in holds for use in hold.uses if use.is_open):
             use.plan = None
@@ -216,9 +227,9 @@ class Allocations:
         for hold in holds:
             self._plan(hold)
 
-    def set_claim(self, key: ClaimKey, new: Claim | None) -> bool:
+    def set_claim(self, key: ClaimKey, new: ResourceClaim | None) -> bool:
         """Returns whether the devices that count have changed."""
-        use = self.uses.get(key) or self.uses.setdefault(key, Use(key))
+        use = self.uses.get(key) or self.uses.setdefault(key, DeviceClaimUse(key))
         old, use.claim, counted = use.claim, new, use.counted
         for claim, index in ((old, Index.unlink), (new, Index.link)):
             for consumer in claim.consumers if claim else ():
@@ -236,11 +247,11 @@ class Allocations:
         self._recount(use)
         return (counted and counted.results) != (use.counted and use.counted.results)
 
-    def set_sent(self, use: Use, sent: Sent | None) -> None:
+    def set_sent(self, use: DeviceClaimUse, sent: SentStatus | None) -> None:
         use.sent = sent
         self._recount(use)
 
-    def keep_spent(self, plan: Allocation) -> list[Use]:
+    def keep_spent(self, plan: DeviceAllocation) -> list[DeviceClaimUse]:
         """Count again the claims in a plan's pools that Kubernetes has failed to clear."""
         pools = set(self._pools(plan))
         kept = [u for u in self._spent if u.allocation and pools & set(self._pools(u.allocation))]
@@ -249,10 +260,10 @@ class Allocations:
             self._recount(use)
         return kept
 
-    def _pools(self, allocation: Allocation) -> Iterator[object]:
+    def _pools(self, allocation: DeviceAllocation) -> Iterator[object]:
         return (pool_of(self.inventory, each.device) for each in allocation.results)
 
-    def _made_for(self, pod: Pod, extended: Extended) -> list[Use]:
+    def _made_for(self, pod: Pod, extended: Extended) -> list[DeviceClaimUse]:
         """The claim for its extended resources, if that has devices."""
         made = []
         for use in map(self.uses.__getitem__, self.made_for.get(pod.uid, ())):
@@ -261,24 +272,26 @@ class Allocations:
                 made += [use] if use.key == extended_key(pod, there) else []
         return made
 
-    def _new_use(self, key: ClaimKey) -> Use:
+    def _new_use(self, key: ClaimKey) -> DeviceClaimUse:
         claim = self._real.claim(key) if self._real else None
-        return Use(key, claim.demand if claim else None)
+        return DeviceClaimUse(key, claim.demand if claim else None)
 
-    def _new_hold(self, occupant: Occupant, node: str) -> Hold:
+    def _new_assumed_claims(self, occupant: Occupant, node: str) -> AssumedClaims:
         needs = occupant.shape.devices
         assert needs is not None
         extended = unserved(self.inventory, needs.extended, node)
         if not isinstance(occupant, Pod):
             demands = needs.own + ((extended_demand(extended),) if extended else ())
-            return Hold(occupant, node, [Use(None, each) for each in demands], extended)
+            return AssumedClaims(
+                occupant, node, [DeviceClaimUse(None, each) for each in demands], extended
+            )
         keys = [*claim_keys(occupant), *([extended_key(occupant, extended)] if extended else [])]
         uses = [self.uses.get(key) or self.uses.setdefault(key, self._new_use(key)) for key in keys]
         if extended:
             uses[-1].demand = extended_demand(extended)
-        return Hold(occupant, node, uses, extended)
+        return AssumedClaims(occupant, node, uses, extended)
 
-    def _plan(self, hold: Hold) -> None:
+    def _plan(self, hold: AssumedClaims) -> None:
         uses = [use for use in hold.uses if use.demand and use.is_open and not use.plan]
         demands = [use.demand for use in uses if use.demand]
         if not uses:
@@ -288,7 +301,7 @@ class Allocations:
             use.plan = plan
             self._recount(use)
 
-    def _find(self, node: str, demands: list[Demand]) -> list[Allocation]:
+    def _find(self, node: str, demands: list[DeviceDemand]) -> list[DeviceAllocation]:
         stock = self.inventory.stock(node)
         stocks = [stock]
         if self._spent:  # devices that Kubernetes has cleared already can be written at once
@@ -305,7 +318,7 @@ class Allocations:
     def _is_draining(self, device: Device) -> bool:
         return self.recorded.is_used(device) and not self.usage.is_used(device)
 
-    def _take_former(self, node: str, demands: list[Demand]) -> list[Allocation]:
+    def _take_former(self, node: str, demands: list[DeviceDemand]) -> list[DeviceAllocation]:
         former = self._formers().get((node, *demands))
         while former:
             plans = former.pop()
@@ -318,7 +331,7 @@ class Allocations:
                 return plans
         return []
 
-    def _formers(self) -> dict[Hashable, list[list[Allocation]]]:
+    def _formers(self) -> dict[Hashable, list[list[DeviceAllocation]]]:
         if (instant := (self._clock(), self.inventory.epoch)) != self._instant:
             self._instant = instant
             self._former.clear()
@@ -331,7 +344,7 @@ class Allocations:
                 use.ended ^= {uid}
                 self._recount(use)
 
-    def _recount(self, use: Use) -> None:
+    def _recount(self, use: DeviceClaimUse) -> None:
         allocated, is_spent = use.claim and use.claim.allocation, use.is_spent
         if not (use.holders or use.sent):
             use.plan = None

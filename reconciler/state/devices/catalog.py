@@ -5,7 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from reconciler.model import keys
-from reconciler.model.devices.claims import Allocation, Claim, parse_claim, parse_template
+from reconciler.model.devices.claims import (
+    DeviceAllocation,
+    ResourceClaim,
+    parse_claim,
+    parse_template,
+)
 from reconciler.model.devices.inventory import (
     DeviceClass,
     TaintRule,
@@ -18,9 +23,14 @@ from reconciler.model.json import Json, read
 from reconciler.model.node import Taint
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.storage import ClaimKey
-from reconciler.state.devices.allocations import Allocations, Hold, Use, claim_keys
+from reconciler.state.devices.allocations import (
+    AssumedClaims,
+    DeviceAllocations,
+    DeviceClaimUse,
+    claim_keys,
+)
 from reconciler.state.devices.charging import Charging
-from reconciler.state.devices.inventory import Inventory
+from reconciler.state.devices.inventory import DeviceInventory
 from reconciler.state.devices.survey import Survey
 from reconciler.state.devices.usage import pool_of
 from reconciler.state.nodes import NodeTable
@@ -38,32 +48,32 @@ class Concerned:
     reshaped: Iterable[str] = ()  # pods whose shapes may be others now
     woken: set[str] = field(default_factory=set)  # pending pods of ours
     restocked: Iterable[str] = ()  # nodes
-    replanned: set[str] = field(default_factory=set)  # nodes whose seats may lack devices
+    replanned: set[str] = field(default_factory=set)  # nodes whose allocations may lack devices
     claim: ClaimKey | None = None
     freed: Iterable[str | None] = ()  # nodes where devices were freed or taken; None is anywhere
     namespace: str | None = None  # its templates
 
 
 @dataclass(slots=True)
-class Tries:
+class ClaimAttempts:
     """What this process remembers of its tries to get one claim its devices."""
 
     failures: int = 0
     failing_since: float | None = None
     retry_at: float = 0
     error: str = ""
-    rest_until: float = 0  # no room is held before then
+    rest_until: float = 0  # no capacity is held before then
 
 
 class Devices:
     def __init__(self, nodes: NodeTable, clock: Callable[[], float]) -> None:
         self.unlisted: str | None = NOT_LISTED  # why none can be allocated
-        self.inventory = Inventory(nodes)
-        self.allocations = self.real = Allocations(self.inventory, clock)
+        self.inventory = DeviceInventory(nodes)
+        self.allocations = self.real = DeviceAllocations(self.inventory, clock)
         self.charging = Charging(self.real)
-        self.tries: dict[ClaimKey, Tries] = {}
+        self.tries: dict[ClaimKey, ClaimAttempts] = {}
         self.avoided: set[str] = set()  # devices that have failed to attach
-        self._vacant = Allocations(self.inventory, clock, self.real)
+        self._vacant = DeviceAllocations(self.inventory, clock, self.real)
         self.on_unfinished: Callable[[Survey], None] = lambda survey: None
         for each in (self.real, self._vacant):
             each.surveys.on_unfinished = lambda survey: self.on_unfinished(survey)
@@ -87,8 +97,8 @@ class Devices:
 
     @contextmanager
     def foreseen(self) -> Iterator[None]:
-        """For plans in room that is yet to come free. That room has the number of devices that
-        will be free, but not which, so meanwhile every device counts as free."""
+        """For plans in capacity that is yet to come free. That capacity has the number of devices
+        that will be free, but not which, so meanwhile every device counts as free."""
         earlier, self.allocations = self.allocations, self._vacant
         try:
             yield
@@ -117,7 +127,7 @@ class Devices:
         claim = self.real.claim(key)
         return self._waiting & {*self._naming.get(key, ()), claim.owner if claim else None}
 
-    def node_of(self, allocation: Allocation) -> str | None:
+    def node_of(self, allocation: DeviceAllocation) -> str | None:
         """The one node that its devices matter to, if there is one."""
         pools = (pool_of(self.inventory, each.device) for each in allocation.results)
         nodes = {place.node for pool in pools if pool for place in pool.shelves}
@@ -151,7 +161,7 @@ class Devices:
         rule = TaintRule(*split_id(device), "", (), _NOT_ATTACHED) if is_avoided else None
         return self._restocked(self.inventory.set_rule(device, rule))
 
-    def keep_spent(self, use: Use) -> Concerned:
+    def keep_spent(self, use: DeviceClaimUse) -> Concerned:
         """The devices of its plan are still allocated to claims whose pods have ended."""
         assert use.plan is not None
         self.real.keep_spent(use.plan)
@@ -191,7 +201,7 @@ class Devices:
         concerned.woken = set(self._waiting)
         return concerned
 
-    def _set_claim(self, key: ClaimKey, new: Claim | None) -> Concerned:
+    def _set_claim(self, key: ClaimKey, new: ResourceClaim | None) -> Concerned:
         real, woken = self.real, self.waiting_for(key)
         old, use = real.claim(key), real.uses.get(key)
         before = use.counted if use else None
@@ -208,7 +218,7 @@ class Devices:
         if taken and real.usage.overbooked(taken):
             return self._repaired(self._unsound(real.holds), concerned)
         if use and use.holders:
-            holds = (hold for node in real.holds for hold in real.holds_on(node))
+            holds = (hold for node in real.holds for hold in real.assumed_on(node))
             return self._repaired([hold for hold in holds if use in hold.uses], concerned)
         return concerned
 
@@ -220,14 +230,14 @@ class Devices:
         if (most := self.inventory.most_on_a_node()) != self.charging.most_on_a_node:
             self.charging.most_on_a_node = most
             concerned.reshaped = sorted(self._waiting)
-        holds = [hold for node in nodes for hold in self.real.holds_on(node)]
+        holds = [hold for node in nodes for hold in self.real.assumed_on(node)]
         return self._repaired(holds, concerned)
 
-    def _unsound(self, nodes: Iterable[str]) -> list[Hold]:
-        holds = (hold for node in nodes for hold in self.real.holds_on(node))
+    def _unsound(self, nodes: Iterable[str]) -> list[AssumedClaims]:
+        holds = (hold for node in nodes for hold in self.real.assumed_on(node))
         return [hold for hold in holds if not self.real.is_sound(hold)]
 
-    def _repaired(self, holds: list[Hold], concerned: Concerned) -> Concerned:
+    def _repaired(self, holds: list[AssumedClaims], concerned: Concerned) -> Concerned:
         self.real.replan(holds)
         concerned.replanned.update(hold.node for hold in holds)
         concerned.freed = [*concerned.freed, *sorted(concerned.replanned)]

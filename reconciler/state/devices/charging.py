@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from reconciler.model.devices.claims import MOST_DEVICES, Allocation, Demand
+from reconciler.model.devices.claims import MOST_DEVICES, DeviceAllocation, DeviceDemand
 from reconciler.model.devices.inventory import CLASS_RESOURCE
 from reconciler.model.devices.needs import CLAIM_TEMPLATES, Extended, Needs
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, accumulate, largest, total
 from reconciler.model.shape import Shape, with_devices
 from reconciler.model.storage import ClaimKey
-from reconciler.state.devices.allocations import Allocations, Hold
+from reconciler.state.devices.allocations import AssumedClaims, DeviceAllocations
 
 
 @dataclass(slots=True)
@@ -45,8 +45,8 @@ class _Sharers:
 
 
 class Charging:
-    def __init__(self, allocations: Allocations) -> None:
-        self.templates: dict[ClaimKey, Demand] = {}
+    def __init__(self, allocations: DeviceAllocations) -> None:
+        self.templates: dict[ClaimKey, DeviceDemand] = {}
         self._allocations, self._inventory = allocations, allocations.inventory
         self._sharers: dict[ClaimKey, _Sharers] = {}
         self.most_on_a_node: dict[str, int] = {}  # by class, as shapes have it
@@ -119,8 +119,8 @@ class Charging:
             return shape
         return self._shape(shape, Needs(own, (), (), extended), list(map(self._bounds, own)))
 
-    def held(self, hold: Hold) -> Resources:
-        """What a seat takes, now that its devices are chosen."""
+    def held(self, hold: AssumedClaims) -> Resources:
+        """What an allocation takes, now that its devices are chosen."""
         shape = hold.occupant.shape
         assert shape.bare is not None
         assert shape.devices is not None
@@ -159,7 +159,7 @@ class Charging:
             accumulate(result, {of_class.resource if of_class else name: amount})
         return result
 
-    def _bounds(self, demand: Demand) -> tuple[Resources, Resources]:
+    def _bounds(self, demand: DeviceDemand) -> tuple[Resources, Resources]:
         """The least and the most that it can be given."""
         least: dict[str, int] = {}
         most: dict[str, int] = {}
@@ -177,7 +177,7 @@ class Charging:
             accumulate(least, {name: min(low.get(name, 0) for low in lows) for name in high})
         return least, most
 
-    def _given(self, demand: Demand, allocation: Allocation) -> Resources:
+    def _given(self, demand: DeviceDemand, allocation: DeviceAllocation) -> Resources:
         classes = {
             each.name: self._inventory.classes.get(each.class_name) for each in demand.options
         }

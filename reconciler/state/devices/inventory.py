@@ -15,7 +15,7 @@ from reconciler.model.devices.inventory import (
     CLASS_RESOURCE,
     Device,
     DeviceClass,
-    Place,
+    DeviceLocation,
     Slice,
     TaintRule,
 )
@@ -42,7 +42,7 @@ class Shelf(Struct, frozen=True, gc=False):
 class Pool:
     key: PoolKey
     slices: dict[str, Slice] = field(default_factory=dict)  # by name, of any generation
-    shelves: dict[Place, Shelf] = field(default_factory=dict)
+    shelves: dict[DeviceLocation, Shelf] = field(default_factory=dict)
     counters: dict[str, int] = field(default_factory=dict)
     drawing: tuple[Device, ...] = ()  # on the counters
     fault: str | None = None
@@ -62,22 +62,24 @@ class Stock(Struct, frozen=True, gc=False):
 _NOTHING = Stock((), {}, {}, (), {}, frozenset())
 
 
-def is_at(nodes: NodeTable, place: Place, name: str) -> bool:
+def is_at(nodes: NodeTable, place: DeviceLocation, name: str) -> bool:
     if place.node is not None or (node := nodes.get(name)) is None:
         return place.node == name
-    return any(matches(term, {**node.labels, NODE_NAME_FIELD: name}) for term in place.reach)
+    return any(
+        matches(term, {**node.labels, NODE_NAME_FIELD: name}) for term in place.node_affinity
+    )
 
 
-def mask_of(nodes: NodeTable, place: Place) -> Mask:
+def mask_of(nodes: NodeTable, place: DeviceLocation) -> Mask:
     if place.node is None:
-        return reached(nodes, place.reach)
+        return reached(nodes, place.node_affinity)
     mask = np.zeros(nodes.width, np.bool_)
     if nodes.get(place.node):
         mask[nodes.columns[place.node]] = True
     return mask
 
 
-class Inventory:
+class DeviceInventory:
     """Each change returns the nodes whose stock it has changed."""
 
     def __init__(self, nodes: NodeTable) -> None:
@@ -170,7 +172,7 @@ class Inventory:
 
     def _rebuild(self, pools: Iterable[Pool]) -> list[str]:
         self.epoch += 1
-        places: set[Place] = set()
+        places: set[DeviceLocation] = set()
         for pool in list(pools):
             places.update(pool.shelves)
             for place in pool.shelves:
@@ -201,7 +203,9 @@ class Inventory:
         pool.counters = {name: amount for each in current for name, amount in each.counters}
         pool.drawing = tuple(device for device in devices if device.counters)
         pool.fault = _fault(pool, current, devices) if current else None
-        by_place: dict[Place, list[Device]] = {each.place: [] for each in current if each.place}
+        by_place: dict[DeviceLocation, list[Device]] = {
+            each.place: [] for each in current if each.place
+        }
         for device in devices:
             by_place.setdefault(device.place, []).append(device)
         pool.shelves = {place: self._shelf(each) for place, each in by_place.items()}
@@ -276,7 +280,7 @@ def _stock_of(found: Iterable[tuple[Pool, Shelf, bool]]) -> Stock:
     units: dict[str, int] = {}
     for pool, shelf, is_remote in found:
         shelves.append((pool, shelf))
-        accumulate(units, shelf.units)  # a pool that is being republished keeps its room
+        accumulate(units, shelf.units)  # a pool that is being republished keeps its capacity
         if pool.fault:
             faults.append((pool, shelf))
             continue
@@ -285,9 +289,8 @@ def _stock_of(found: Iterable[tuple[Pool, Shelf, bool]]) -> Stock:
         for name, devices in shelf.by_class.items():
             by_class[name] = by_class.get(name, ()) + devices
     for name, devices in by_class.items():
-        if (
-            len({bool(each.conditions) for each in devices}) > 1
-        ):  # those that need no attaching go first
+        # Those that need no attaching go first.
+        if len({bool(each.conditions) for each in devices}) > 1:
             by_class[name] = tuple(sorted(devices, key=lambda each: bool(each.conditions)))
     if not shelves:
         return _NOTHING

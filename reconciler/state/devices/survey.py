@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from reconciler.model.devices import search
-from reconciler.model.devices.claims import Allocation, Choice, Demand
+from reconciler.model.devices.claims import DeviceAllocation, DeviceChoice, DeviceDemand
 from reconciler.model.devices.needs import extended_demand
 from reconciler.model.devices.selectors import Effort, OutOfEffort, SelectorError
-from reconciler.state.devices.inventory import Inventory, Stock
-from reconciler.state.devices.usage import Usage, pool_of
+from reconciler.state.devices.inventory import DeviceInventory, Stock
+from reconciler.state.devices.usage import DeviceUsage, pool_of
 from reconciler.state.nodes import Mask
 
 FITS = "devices"
@@ -27,8 +27,8 @@ _FEW_STEPS = 64
 Extended = tuple[tuple[str, str, str, int], ...]
 
 
-class Wanted(NamedTuple):
-    demands: tuple[Demand, ...]
+class WantedDevices(NamedTuple):
+    demands: tuple[DeviceDemand, ...]
     extended: Extended = ()
 
 
@@ -37,22 +37,22 @@ class Miss(NamedTuple):
     error: str | None = None
 
 
-def unserved(inventory: Inventory, extended: Extended, node: str) -> Extended:
+def unserved(inventory: DeviceInventory, extended: Extended, node: str) -> Extended:
     """The extended resources that no device plugin serves on the node."""
     found = inventory.nodes.get(node) if extended else None
     return tuple(each for each in extended if not (found and found.allocatable.get(each[0])))
 
 
 class Surveys:
-    def __init__(self, inventory: Inventory, usage: Usage) -> None:
+    def __init__(self, inventory: DeviceInventory, usage: DeviceUsage) -> None:
         self.inventory, self.usage = inventory, usage
         self.clock = 0  # counts changes
         self.remote_changed = 0
         self.on_unfinished: Callable[[Survey], None] = lambda survey: None
         self._changed = np.zeros(0, np.int64)  # by column
-        self._surveys: dict[Wanted, Survey] = {}
+        self._surveys: dict[WantedDevices, Survey] = {}
 
-    def of(self, wanted: Wanted) -> "Survey":
+    def of(self, wanted: WantedDevices) -> "Survey":
         if (survey := self._surveys.pop(wanted, None)) is None:
             survey = Survey(self, wanted)
             if len(self._surveys) >= _MOST_SURVEYS:
@@ -74,7 +74,7 @@ class Surveys:
         self.clock += 1
         self.changed[column] = self.clock
 
-    def note_allocation(self, allocation: Allocation) -> None:
+    def note_allocation(self, allocation: DeviceAllocation) -> None:
         """It has begun or ceased to count."""
         nodes = self.inventory.nodes
         for pool in {pool_of(self.inventory, each.device) for each in allocation.results}:
@@ -87,11 +87,11 @@ class Surveys:
 
     def solve(
         self,
-        demands: Sequence[Demand],
+        demands: Sequence[DeviceDemand],
         stock: Stock,
         effort: Effort,
         steps: int = search.MOST_STEPS,
-    ) -> list[list[Choice]] | Miss:
+    ) -> list[list[DeviceChoice]] | Miss:
         usage = self.usage
         options = [option for demand in demands for option in demand.options]
         for option in options if stock.errors else ():
@@ -101,13 +101,13 @@ class Surveys:
             offers = search.offers_for(demands, stock.by_class, usage, effort)
         except SelectorError as error:
             return Miss(SELECTOR_FAILS, str(error))
-        found: list[list[Choice]] | str
+        found: list[list[DeviceChoice]] | str
         if isinstance(offers, str):
             found = offers
         elif search.is_plain(demands, offers):
             found = [[*(first := offers[0][0][0]).choices[: first.wanted]]]
         else:
-            found = search.Search(demands, offers, usage, steps).run(effort)
+            found = search.DeviceSearch(demands, offers, usage, steps).run(effort)
         if stock.faults and (isinstance(found, str) or any(o.count is None for o in options)):
             classes = {option.class_name for option in options}
             for pool, shelf in stock.faults:
@@ -117,7 +117,7 @@ class Surveys:
 
 
 class Survey:
-    def __init__(self, surveys: Surveys, wanted: Wanted) -> None:
+    def __init__(self, surveys: Surveys, wanted: WantedDevices) -> None:
         self.complete = False  # every node has been looked at once
         self.effort = 0  # until then
         self.errors: dict[int, str] = {}  # by column

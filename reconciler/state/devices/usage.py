@@ -2,22 +2,22 @@
 
 from collections.abc import Mapping
 
-from reconciler.model.devices.claims import Allocation
+from reconciler.model.devices.claims import DeviceAllocation
 from reconciler.model.devices.inventory import Amounts, Device, split_id
 from reconciler.model.resources import accumulate
-from reconciler.state.devices.inventory import Inventory, Pool
+from reconciler.state.devices.inventory import DeviceInventory, Pool
 
 
-class Usage:
+class DeviceUsage:
     """It goes by devices' ids, so it holds whether or not their slices have been seen."""
 
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, inventory: DeviceInventory) -> None:
         self._inventory = inventory
         self._whole: dict[str, int] = {}  # how many have all of a device
         self._sharers: dict[str, int] = {}
         self._shared: dict[str, dict[str, int]] = {}  # by device and capacity
 
-    def count(self, allocation: Allocation, sign: int) -> None:
+    def count(self, allocation: DeviceAllocation, sign: int) -> None:
         for result in allocation.results:
             if result.admin:
                 continue
@@ -29,7 +29,7 @@ class Usage:
                 if not self._shared[result.device]:
                     del self._shared[result.device]
 
-    def has_room(self, device: Device, share: Amounts | None) -> bool:
+    def has_capacity(self, device: Device, share: Amounts | None) -> bool:
         if device.id in self._whole:
             return False
         if share is None:
@@ -52,14 +52,14 @@ class Usage:
             accumulate(left, dict(each.counters), -1)
         return left
 
-    def overbooked(self, allocation: Allocation) -> str | None:
+    def overbooked(self, allocation: DeviceAllocation) -> str | None:
         """A device of an allocation that is counted here, if others have too much of it."""
         for result in allocation.results:
             if not result.admin and self._is_overbooked(result.device, bool(result.share)):
                 return result.device
         return None
 
-    def would_overbook(self, allocation: Allocation) -> bool:
+    def would_overbook(self, allocation: DeviceAllocation) -> bool:
         self.count(allocation, 1)
         found = self.overbooked(allocation)
         self.count(allocation, -1)
@@ -80,5 +80,5 @@ class Usage:
         )
 
 
-def pool_of(inventory: Inventory, device_id: str) -> Pool | None:
+def pool_of(inventory: DeviceInventory, device_id: str) -> Pool | None:
     return inventory.pools.get(split_id(device_id)[:2])

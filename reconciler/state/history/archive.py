@@ -19,7 +19,7 @@ MAX_OPEN_BYTES = MAX_BYTES // 3  # of those, for jobs that have not ended
 _LEAST_BYTES = 900  # that a story counts for, which bounds how many one step reads or writes
 
 
-class Row(Struct, eq=False, gc=False):
+class StoredStory(Struct, eq=False, gc=False):
     """A story as JSON, with the fields by which it is found."""
 
     id: str
@@ -53,8 +53,8 @@ def id_of(namespace: str, uid: str) -> str:
     return f"{namespace}/{uid[:253]}"
 
 
-def row_of(story: Story, text: bytes) -> Row:
-    return Row(
+def row_of(story: Story, text: bytes) -> StoredStory:
+    return StoredStory(
         id=id_of(story.namespace, story.uid),
         key=story.key,
         namespace=intern(story.namespace),
@@ -74,15 +74,16 @@ def row_of(story: Story, text: bytes) -> Row:
 
 class Archive:
     def __init__(self) -> None:
-        self.rows: dict[str, Row] = {}  # the newest version of each, stored or not
-        self.unsaved: dict[str, Row] = {}
-        self.parts: dict[int, dict[str, Row]] = {}  # each has the newest stored versions only
+        self.rows: dict[str, StoredStory] = {}  # the newest version of each, stored or not
+        self.unsaved: dict[str, StoredStory] = {}
+        # Each has the newest stored versions only.
+        self.parts: dict[int, dict[str, StoredStory]] = {}
         self.part_count = 0  # with those that should be there, and are not
         self.stale: set[int] = set()  # parts that are to be written even if nothing is new
         self.horizon = 0.0  # the last end of a job that has been dropped
         self.open_bytes = 0
         self.problem: tuple[float, str] | None = None  # the last, and when it was seen
-        self._stored: dict[str, Row] = {}
+        self._stored: dict[str, StoredStory] = {}
         self._ends: list[tuple[float, str]] = []  # a lazy heap
         self._ended = self._bytes = self._head = 0
 
@@ -91,7 +92,7 @@ class Archive:
         stored, newest = self._stored.get(id_), self.rows.get(id_)
         return max(stored.revision + 1 if stored else 1, newest.revision if newest else 1)
 
-    def add(self, row: Row) -> None:
+    def add(self, row: StoredStory) -> None:
         """Take a story that is to be stored, and drop the oldest to make room for it."""
         self._set(row.id, row)
         self.unsaved[row.id] = row
@@ -104,7 +105,7 @@ class Archive:
             self.stale.add(stored.part)
         self._drop(id_)
 
-    def put_part(self, number: int, rows: Iterable[Row], horizon: float) -> None:
+    def put_part(self, number: int, rows: Iterable[StoredStory], horizon: float) -> None:
         """Take in what a part holds now. What it held before and lacks, its writer has dropped."""
         before, self.parts[number] = self.parts.get(number, {}), {}
         self.part_count = max(self.part_count, number + 1)
@@ -129,28 +130,28 @@ class Archive:
             self.unsaved.setdefault(id_, row)
         return len(rows)
 
-    def next_write(self) -> tuple[int, list[Row]]:
+    def next_write(self) -> tuple[int, list[StoredStory]]:
         """Return the number of the part to write, and all that it is to hold."""
-        number = self._head = min(self.stale) if self.stale else self._roomy_part()
-        rows, room = dict(self.parts.get(number, {})), self._room(number)
+        number = self._head = min(self.stale) if self.stale else self._part_with_space()
+        rows, free = dict(self.parts.get(number, {})), self._free(number)
         for id_, row in self.unsaved.items():
-            room += rows[id_].size - row.size if id_ in rows else -row.size
-            if room < 0:
+            free += rows[id_].size - row.size if id_ in rows else -row.size
+            if free < 0:
                 break
             rows[id_] = row
         return number, list(rows.values())
 
-    def _roomy_part(self) -> int:
-        if self._room(self._head) >= PART_BYTES // 8:
+    def _part_with_space(self) -> int:
+        if self._free(self._head) >= PART_BYTES // 8:
             return self._head
-        best = max(self.parts, key=self._room)
-        is_enough = self._room(best) >= PART_BYTES // 2 or self.part_count == MAX_PARTS
+        best = max(self.parts, key=self._free)
+        is_enough = self._free(best) >= PART_BYTES // 2 or self.part_count == MAX_PARTS
         return best if is_enough else self.part_count
 
-    def _room(self, number: int) -> int:
+    def _free(self, number: int) -> int:
         return PART_BYTES - sum(row.size for row in self.parts.get(number, {}).values())
 
-    def _store(self, number: int, row: Row) -> None:
+    def _store(self, number: int, row: StoredStory) -> None:
         if (other := self._stored.get(row.id)) is not None:
             assert other.part is not None
             # Of equal copies, every replica must rely on the same one.
@@ -176,7 +177,7 @@ class Archive:
         if (stored := self._stored.pop(id_, None)) and stored.part is not None:
             del self.parts[stored.part][id_]
 
-    def _set(self, id_: str, row: Row | None) -> None:
+    def _set(self, id_: str, row: StoredStory | None) -> None:
         if (old := self.rows.get(id_)) is row:
             return
         for each, sign in ((old, -1), (row, 1)):

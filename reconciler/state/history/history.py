@@ -9,10 +9,10 @@ from collections import OrderedDict
 from reconciler.model.history import Story
 from reconciler.model.pod import Pod
 from reconciler.state.cache import Cache
-from reconciler.state.history.archive import Archive, Row, id_of
+from reconciler.state.history.archive import Archive, StoredStory, id_of
 from reconciler.state.history.observed import Observed, Stay, Waiting, end_of, is_over, start_of
-from reconciler.state.history.story import MAX_REQUEUES, has_lasting_uid, tell, untold
-from reconciler.state.jobs.job import Job, State
+from reconciler.state.history.story import MAX_REQUEUES, has_lasting_uid, report, unreported
+from reconciler.state.jobs.job import Job, JobState
 from reconciler.state.leader import LeaderState
 from reconciler.state.signals import Signal
 
@@ -31,7 +31,7 @@ class History:
         self._cache = cache
         self._leading: LeaderState | None = None
         self._gone: OrderedDict[Job, None] = OrderedDict()
-        self._by_key: dict[str, list[Row]] = {}  # as they were when this term began
+        self._by_key: dict[str, list[StoredStory]] = {}  # as they were when this term began
         self._term_began = 0.0
 
     def follow(self) -> None:
@@ -52,7 +52,7 @@ class History:
     def end_term(self) -> None:
         self._leading, self._by_key = None, {}
 
-    def row_of(self, seen: Observed) -> Row | None:
+    def row_of(self, seen: Observed) -> StoredStory | None:
         """Return the last version of the job's story, under whichever UID it was begun."""
         job, rows = seen.job, self.archive.rows
         if not seen.is_matched and self._leading is not None:
@@ -64,20 +64,20 @@ class History:
                         seen.id = row.id
         return rows.get(seen.id)
 
-    def tell(self, seen: Observed, now: float) -> Story:
+    def report(self, seen: Observed, now: float) -> Story:
         self._learn_declaration(seen)
-        return tell(self._cache, seen, self.row_of(seen), self.unseen_from, now)
+        return report(self._cache, seen, self.row_of(seen), self.unseen_from, now)
 
-    def is_told(self, seen: Observed) -> bool:
+    def is_reported(self, seen: Observed) -> bool:
         """Return whether the job has ended, and there is nothing to add to its story."""
         end, row = end_of(seen.job, self._cache.now), self.row_of(seen)
         if end is None:
             return False
         if row is None or row.end is None:
             return end <= self.archive.horizon
-        return not untold(seen, row)
+        return not unreported(seen, row)
 
-    def note_told(self, seen: Observed) -> None:
+    def note_reported(self, seen: Observed) -> None:
         seen.ended, seen.waits, seen.requeues = None, (), ()
         if seen.job in self._gone:
             del self._gone[seen.job], self.observed[seen.job]
@@ -96,9 +96,9 @@ class History:
         return None
 
     def hand_over(self, seen: Observed, successor: Observed) -> None:
-        successor.ended = [*untold(seen, self.row_of(seen)), *(successor.ended or ())]
+        successor.ended = [*unreported(seen, self.row_of(seen)), *(successor.ended or ())]
         successor.waits = (*seen.waits, *successor.waits)
-        self.note_told(seen)
+        self.note_reported(seen)
         self.noted.emit(successor)
 
     def _of(self, job: Job) -> Observed:
@@ -139,7 +139,7 @@ class History:
         if len(ended) < _MAX_STAYS:
             ended.append(Stay(pod, start, end, now if is_news else end))
         if not len(ended) % _STAYS_PER_LOOK and len(ended) < _MAX_STAYS:
-            seen.ended = untold(seen, self.archive.rows.get(seen.id))
+            seen.ended = unreported(seen, self.archive.rows.get(seen.id))
 
     def _job_changed(self, job: Job, has_new_terms: bool) -> None:
         seen, requeue = self._of(job), job.last_requeue
@@ -168,8 +168,8 @@ class History:
         for _ in range(min(len(self._gone), 2)):
             job = next(iter(self._gone))
             self._gone.move_to_end(job)
-            if len(self._gone) > MAX_GONE or self.is_told(self.observed[job]):
-                self.note_told(self.observed[job])
+            if len(self._gone) > MAX_GONE or self.is_reported(self.observed[job]):
+                self.note_reported(self.observed[job])
 
     def _wait_changed(self, uid: str, not_before: float) -> None:
         job, leading = self._cache.jobs.of_pod.get(uid), self._leading
@@ -185,9 +185,9 @@ class History:
         """Note for what the job waits from now on."""
         assert self._leading is not None
         state, said = seen.job.state, self._leading.reports.waits.get(seen.speaker)
-        if state is State.SUSPENDED:
+        if state is JobState.SUSPENDED:
             reason = state.value
-        elif state not in (State.WAITING, State.HELD):
+        elif state not in (JobState.WAITING, JobState.HELD):
             reason = ""
         elif said is None and seen.reason is None:
             return  # what an earlier leader has stored may still hold
@@ -200,7 +200,7 @@ class History:
             seen.reason = reason
 
 
-def _is_about(row: Row, job: Job) -> bool:
+def _is_about(row: StoredStory, job: Job) -> bool:
     """Return whether a story with the job's key is of this run, and not of another."""
     if row.id.partition("/")[2] in job.pods:
         return True

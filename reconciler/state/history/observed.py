@@ -11,7 +11,7 @@ _SKEW_SECONDS = 60.0
 
 
 class Stay(Struct, gc=False):
-    """A pod, for as long as it waited or held room."""
+    """A pod, for as long as it waited or held capacity."""
 
     pod: Pod
     start: float | None
@@ -47,7 +47,8 @@ class Observed(Struct, eq=False, gc=False):
 
 
 def is_over(pod: Pod) -> bool:
-    """Return whether the pod neither waits nor holds room. One that is being stopped holds it."""
+    """Return whether the pod neither waits nor holds capacity. One that is being stopped holds
+    it."""
     return pod.terminal or (pod.deleting and pod.node is None)
 
 

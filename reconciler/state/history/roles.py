@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from msgspec import structs
 
-from reconciler.model import keys, wishes
+from reconciler.model import keys, topology_requests
 from reconciler.model.declaration import Declaration
-from reconciler.model.history import MAX_COUNT, Role, Tasks
+from reconciler.model.history import MAX_COUNT, RoleRecord, Tasks
 from reconciler.model.pod import Pod
 from reconciler.model.resources import format_resources
 from reconciler.model.shape import PLACEMENT_FIELDS, Shape
@@ -23,8 +23,8 @@ _OF_EVERY_POD = tuple(
 
 
 def sort_into_roles(
-    known: Sequence[Role], stays: Iterable[Stay], declared: Declaration | None
-) -> tuple[list[Role], list[list[Stay]]]:
+    known: Sequence[RoleRecord], stays: Iterable[Stay], declared: Declaration | None
+) -> tuple[list[RoleRecord], list[list[Stay]]]:
     """Return the known roles and the new ones, and the stays of each. There may be too many."""
     alike: dict[tuple[str, Shape], list[Stay]] = {}
     for stay in stays:
@@ -42,7 +42,8 @@ def sort_into_roles(
             members[index] += each
             if not roles[index].members:
                 roles[index] = structs.replace(role, minimum=roles[index].minimum)
-    if declared is not None and declared.groups_text:  # room is held even if no pod comes for it
+    # Capacity is held even if no pod comes for it.
+    if declared is not None and declared.groups_text:
         for name in sorted(declared.groups.keys() - {role.name for role in roles}):
             roles.append(_role(name, declared.groups[name].shape))
             members.append([])
@@ -50,12 +51,12 @@ def sort_into_roles(
 
 
 def count_role(
-    role: Role,
+    role: RoleRecord,
     stays: Sequence[Stay],
     members: int,
     declared: Declaration | None,
     submit: float | None,
-) -> Role:
+) -> RoleRecord:
     """Return the role with its newest peak of `members` and, given a `submit`, its tasks."""
     members, minimum = max(members, role.members), role.minimum
     waiting = sum(stay.start is None and stay.end is None for stay in stays)
@@ -73,9 +74,11 @@ def annotations_of(cache: Cache, pod: Pod, declared: Declaration | None) -> dict
     """Return the annotations that would have a bare pod scheduled as this one is."""
     work, found = pod.ours, dict[str, str]()
     if work.member is not None:
-        found |= _topology(w for each in cache.sources.wishes_of(pod) for w in each.wishes)
-    if work.marks:
-        found |= {key: text for key, text in work.marks.items() if key in wishes.KEYS}
+        found |= _topology(
+            w for each in cache.sources.topology_requests_of(pod) for w in each.topology_requests
+        )
+    if work.metadata:
+        found |= {key: text for key, text in work.metadata.items() if key in topology_requests.KEYS}
     if declared is not None and declared.parameters_text:
         found[keys.POLICY_PARAMETERS] = declared.parameters_text
     elif work.member is not None:
@@ -90,22 +93,27 @@ def annotations_of(cache: Cache, pod: Pod, declared: Declaration | None) -> dict
     return found
 
 
-def _topology(asked: Iterable[wishes.Wish]) -> dict[str, str]:
+def _topology(asked: Iterable[topology_requests.TopologyRequest]) -> dict[str, str]:
     found = {}
-    for wish in asked:
-        if isinstance(wish.level, str) and not wish.size:
-            found[keys.REQUIRED_TOPOLOGY if wish.required else keys.PREFERRED_TOPOLOGY] = wish.level
-        elif isinstance(wish.level, str) and wish.required:
-            found |= {keys.SEGMENT_TOPOLOGY: wish.level, keys.SEGMENT_SIZE: str(wish.size)}
+    for topology_request in asked:
+        if isinstance(topology_request.level, str) and not topology_request.size:
+            found[
+                keys.REQUIRED_TOPOLOGY if topology_request.required else keys.PREFERRED_TOPOLOGY
+            ] = topology_request.level
+        elif isinstance(topology_request.level, str) and topology_request.required:
+            found |= {
+                keys.SEGMENT_TOPOLOGY: topology_request.level,
+                keys.SEGMENT_SIZE: str(topology_request.size),
+            }
     return found
 
 
 @lru_cache(maxsize=256)
-def _role(name: str, shape: Shape) -> Role:
+def _role(name: str, shape: Shape) -> RoleRecord:
     placement = {field: shape.placement.get(field) for field in PLACEMENT_FIELDS}
     tolerations = placement["tolerations"] or ()
     placement["tolerations"] = [t for t in tolerations if t.get("key") not in _OF_EVERY_POD]
-    return Role(
+    return RoleRecord(
         requests=format_resources({n: a for n, a in shape.requests.items() if n != "pods"}),
         name=name,
         placement={field: value for field, value in placement.items() if value},
@@ -113,7 +121,7 @@ def _role(name: str, shape: Shape) -> Role:
     )
 
 
-def _is_like(old: Role, new: Role) -> bool:
+def _is_like(old: RoleRecord, new: RoleRecord) -> bool:
     is_only_declared = bool(old.name) and not (old.members or old.waiting)
     is_equal = (old.requests, old.placement) == (new.requests, new.placement)
     return old.name == new.name and (is_equal or is_only_declared)

@@ -12,9 +12,9 @@ from msgspec import structs
 from reconciler.model.config.user import NOBODY, User, UserInfoError, parse_user_info
 from reconciler.model.history import (
     MAX_COUNT,
-    Named,
+    JobRef,
     Requeued,
-    Role,
+    RoleRecord,
     Run,
     Story,
     moment,
@@ -27,7 +27,7 @@ from reconciler.model.resources import format_resources
 from reconciler.model.workloads.base import Outcome
 from reconciler.state.applications import REJECTED
 from reconciler.state.cache import Cache
-from reconciler.state.history.archive import Row
+from reconciler.state.history.archive import StoredStory
 from reconciler.state.history.observed import Observed, Stay, Waiting, end_of, is_over, start_of
 from reconciler.state.history.roles import MAX_ROLES, annotations_of, count_role, sort_into_roles
 from reconciler.state.history.runs import at_most, extend_runs, peak
@@ -40,19 +40,21 @@ _NAME_CHARACTERS, _MESSAGE_CHARACTERS = 253, 400
 _UNSTARTED = {REJECTED: "Rejected", "ResourceReservationTimeout": "TimedOut"}  # by pods' reason
 
 
-def untold(seen: Observed, last: Row | None) -> list[Stay]:
+def unreported(seen: Observed, last: StoredStory | None) -> list[Stay]:
     """Return the pods whose ends the story lacks. Another process has seen the same ones."""
     if last is None or last.is_own:
         return seen.ended or []
     return [stay for stay in seen.ended or () if stay.seen > last.as_of]
 
 
-def tell(cache: Cache, seen: Observed, last: Row | None, unseen_from: float, now: float) -> Story:
+def report(
+    cache: Cache, seen: Observed, last: StoredStory | None, unseen_from: float, now: float
+) -> Story:
     """Return the story as of now. What is gone without a trace was there until `unseen_from`."""
     job = seen.job
-    old, told = (last.story, last.as_of) if last else (_blank(seen), 0)
+    old, reported = (last.story, last.as_of) if last else (_blank(seen), 0)
     present = (Stay(pod, start_of(pod, now)) for pod in job.pods.values() if not is_over(pod))
-    stays = [*untold(seen, last), *present]
+    stays = [*unreported(seen, last), *present]
     if last is None and stays:  # it may go on from a job that has ended, and was not told
         made = min(job.submitted, *(stay.pod.created for stay in stays))
         old = structs.replace(old, submit=moment(made))
@@ -62,11 +64,11 @@ def tell(cache: Cache, seen: Observed, last: Row | None, unseen_from: float, now
     runs = extend_runs(
         old.runs,
         by_role,
-        _waits(seen, old, told, stays),
+        _waits(seen, old, reported, stays),
         cache.ledger.models,
         submit=submit,
-        told=told,
-        unseen_end=max(min(unseen_from, ended_at or now), min(told, now)) // 1,
+        reported=reported,
+        unseen_end=max(min(unseen_from, ended_at or now), min(reported, now)) // 1,
         until=ended_at or now,
     )
     most = [max((run.members[n] for run in runs if run.members), default=0) for n in _kept(roles)]
@@ -157,22 +159,24 @@ def has_lasting_uid(job: Job) -> bool:
     return bool(job.origin.uid) and job.uid.startswith(job.origin.uid)
 
 
-def _kept(roles: Sequence[Role]) -> range:
+def _kept(roles: Sequence[RoleRecord]) -> range:
     return range(min(len(roles), MAX_ROLES))
 
 
-def _waits(seen: Observed, old: Story, told: float, stays: Sequence[Stay]) -> list[Waiting]:
+def _waits(seen: Observed, old: Story, reported: float, stays: Sequence[Stay]) -> list[Waiting]:
     """The reason on record has held until this process learned of another, or the job started."""
-    waits = [Waiting(max(each.since, told), each.reason) for each in seen.waits]
+    waits = [Waiting(max(each.since, reported), each.reason) for each in seen.waits]
     if not old.reason:
         return waits
-    starts = (stay.start for stay in stays if stay.start and stay.start >= told // 1)
+    starts = (stay.start for stay in stays if stay.start and stay.start >= reported // 1)
     start = min(starts, default=math.inf)
     stop = [Waiting(start, "")] if start < (waits[0].since if waits else math.inf) else []
-    return [Waiting(told, old.reason), *stop, *waits]
+    return [Waiting(reported, old.reason), *stop, *waits]
 
 
-def _without_needless_tasks(roles: list[Role], members: int, has_ended: bool) -> tuple[Role, ...]:
+def _without_needless_tasks(
+    roles: list[RoleRecord], members: int, has_ended: bool
+) -> tuple[RoleRecord, ...]:
     """Its runs tell all about a job that is one pod at a time."""
     if members < 2 and len(roles) == 1 and roles[0].tasks:
         (role,) = roles
@@ -198,7 +202,7 @@ def _requeued(requeue: Requeue) -> Requeued:
         at=moment(requeue.at),
         reason=requeue.reason,
         note=requeue.note[: 2 * _MESSAGE_CHARACTERS],
-        by=Named(namespace, name[:_NAME_CHARACTERS]) if name else None,
+        by=JobRef(namespace, name[:_NAME_CHARACTERS]) if name else None,
         pods=requeue.pods,
         whole=requeue.whole,
         lost=requeue.lost,
@@ -206,7 +210,7 @@ def _requeued(requeue: Requeue) -> Requeued:
 
 
 def _with_terms(cache: Cache, story: Story, seen: Observed, stays: Sequence[Stay]) -> Story:
-    """Return it with what its pods ask of the scheduler beside room."""
+    """Return it with what its pods ask of the scheduler beside capacity."""
     job, first = seen.job, min((stay.pod for stay in stays), key=lambda pod: pod.age_order)
     limit = max(stay.pod.own_limit or 0 for stay in stays) or job.time_limit
     return structs.replace(

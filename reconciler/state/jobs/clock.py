@@ -10,7 +10,7 @@ from reconciler.model.pod import Pod
 from reconciler.model.workloads.batch import COMPLETION_INDEX
 from reconciler.state.applications import Application
 from reconciler.state.jobs.identity import SPARK
-from reconciler.state.jobs.job import Clock, Job
+from reconciler.state.jobs.job import Job, JobClock
 
 
 def is_task(job: Job, app: Application) -> bool:
@@ -62,14 +62,14 @@ def count(job: Job, app: Application, pod: Pod, sign: int, now: float) -> None:
     if not work.recorded_limit or not (key := _key(job, app, pod, work.recorded_limit)):
         return
     clocks, began = job.clocks or {}, (work.bound_at or pod.created) - work.spent
-    clock = clocks.get(key) or Clock(began)
+    clock = clocks.get(key) or JobClock(began)
     if sign > 0:
         clock.began = min(clock.began, began) if clock.pods else began
     clock.pods = max(clock.pods + sign, 0)
     if clock.pods:
         clocks[key] = clock
     elif _carries_over(job, app, pod, now):
-        clocks[key] = clock if now < clock.stopped else Clock(began, 0, now)
+        clocks[key] = clock if now < clock.stopped else JobClock(began, 0, now)
     elif sign:
         clocks.pop(key, None)
     job.clocks = clocks or None

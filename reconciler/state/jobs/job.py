@@ -23,7 +23,7 @@ from reconciler.state.jobs.identity import POD, SPARK, Origin
 _REPLACING_SECONDS = 900.0  # a pod that is made so soon after a requeue is taken for a replacement
 
 
-class State(StrEnum):
+class JobState(StrEnum):
     WAITING = "Waiting"
     HELD = "Held"
     SUSPENDED = "Suspended"
@@ -34,7 +34,7 @@ class State(StrEnum):
     CANCELLED = "Cancelled"
 
 
-class Clock(Struct, gc=False):
+class JobClock(Struct, gc=False):
     """The running time that some pods share. It stands still while none of them is bound."""
 
     began: float  # as if it had run without a break
@@ -64,7 +64,7 @@ class Job(Struct, eq=False, gc=False):
     end: End | None = None
     time_limit: int | None = None  # its workload's, which only tightens while it runs
     parents: frozenset[str] = frozenset()  # the UIDs of the pods that have made pods of it
-    clocks: dict[Hashable, Clock] | None = None
+    clocks: dict[Hashable, JobClock] | None = None
     after: Counter[tuple[str, ...]] | None = None  # what its waiting pods name, and how many do
     met: frozenset[str] = frozenset()  # those of its dependencies that have completed
     # Of the last of its pods to be removed, for when it has none:
@@ -77,7 +77,7 @@ class Job(Struct, eq=False, gc=False):
     newest_pod: float = 0
     last_end: float = 0
     last_timeout: float = 0  # when a pod of it last ended at its limit
-    told: tuple[object, ...] = ()  # what its last signal was for
+    reported: tuple[object, ...] = ()  # what its last signal was for
 
     @property
     def kind(self) -> str:
@@ -94,14 +94,14 @@ class Job(Struct, eq=False, gc=False):
         return digest(self.namespace, *self.origin)
 
     @property
-    def state(self) -> State:
+    def state(self) -> JobState:
         if self.end is not None:
-            return State(self.end.outcome)
+            return JobState(self.end.outcome)
         if self.is_suspended:
-            return State.SUSPENDED
+            return JobState.SUSPENDED
         if self.running and not self.is_being_requeued:
-            return State.RUNNING
-        return State.HELD if self.held else State.WAITING
+            return JobState.RUNNING
+        return JobState.HELD if self.held else JobState.WAITING
 
     @property
     def is_suspended(self) -> bool:

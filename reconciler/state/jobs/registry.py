@@ -22,11 +22,11 @@ from reconciler.state.jobs.identity import (
     is_called,
     path_of,
 )
-from reconciler.state.jobs.job import Job, State
+from reconciler.state.jobs.job import Job, JobState
 from reconciler.state.jobs.records import JobRecords
 from reconciler.state.signals import Signal
 
-_PLAIN = {state: (state, None, ()) for state in State}  # shared, to spare the cycle collector
+_PLAIN = {state: (state, None, ()) for state in JobState}  # shared, to spare the cycle collector
 
 
 class Jobs:
@@ -147,7 +147,7 @@ class Jobs:
         if origin.uid != pod.uid and (parent := self.of_pod.get(origin.uid)):
             return parent.origin if parent.namespace == pod.namespace else origin
         if not app.implicit and (app.is_gang or pod.ours.app_id == app.key.id):
-            return Origin(APPLICATION, app.key.id, app.key.variant)
+            return Origin(APPLICATION, app.key.id, app.key.discriminator)
         return origin
 
     def _file(self, pod: Pod, app: Application, now: float) -> None:
@@ -220,8 +220,8 @@ class Jobs:
     def _is_ours(self, workload: Workload) -> bool:
         adapter, named = workload.adapter, workload.schedulers
         # One that we have suspended has no pods, and nothing else might show that it is ours.
-        is_marked = workload.creator or workload.suspension
-        is_routed = is_marked and adapter.has_templates and named <= {"default-scheduler"}
+        is_recorded = workload.creator or workload.suspension
+        is_routed = is_recorded and adapter.has_templates and named <= {"default-scheduler"}
         return not adapter.is_service and bool(is_routed or any(n in self._names for n in named))
 
     def _attach(self, job: Job, workload: Workload, now: float) -> None:
@@ -271,7 +271,7 @@ class Jobs:
             job.pods[pod.uid], self.of_pod[pod.uid] = new, job
         if old is None or new is None or not _is_as_before(old, new):
             self._note(job, old, new, app, now)
-            self._review(job, now, tell=(old, new))
+            self._review(job, now, report=(old, new))
             return
         if new.pending and not job.started:
             job.queue, job.user_info = app.account.queue.path, app.user_info
@@ -326,20 +326,20 @@ class Jobs:
                 clock.count(job, app, last or pod, sign, now)
 
     def _review(
-        self, job: Job, now: float, tell: tuple[Pod | None, Pod | None] | None = None
+        self, job: Job, now: float, report: tuple[Pod | None, Pod | None] | None = None
     ) -> None:
-        """Judge the job afresh, and signal what has changed. `tell` is a pod's change."""
+        """Judge the job afresh, and signal what has changed. `report` is a pod's change."""
         if job.workload or not (job.pending or job.running) or job.end:
             job.end = job.judge(now)
         if job.after or (job.workload and job.workload.after) or job in self._awaited:
             self._follow_dependencies(job, now)
         if job.workload and not job.running:
             job.time_limit = job.workload.time_limit
-        if tell is not None:
-            self.pod_changed.emit(job, *tell)
-        before, job.told = job.told, self._summary(job)
-        if job.told != before:
-            self.changed.emit(job, bool(before) and job.told[2] != before[2])
+        if report is not None:
+            self.pod_changed.emit(job, *report)
+        before, job.reported = job.reported, self._summary(job)
+        if job.reported != before:
+            self.changed.emit(job, bool(before) and job.reported[2] != before[2])
             if self._dependents:
                 self._review_dependents(job.namespace, job.origin.name, now)
         if not (job.pods or job.is_wanted) and self.is_known(job):

@@ -8,7 +8,7 @@ import orjson
 from reconciler.decoding.objects import TOO_MANY_VALUES, has_too_many_values
 from reconciler.decoding.outline import outline
 from reconciler.decoding.scanning import tamed
-from reconciler.policy.webhooks.review import Request
+from reconciler.policy.webhooks.review import AdmissionRequest
 
 _MOST_GROWTH_BYTES = 16 * 1024  # of an object that is too large already
 
@@ -17,16 +17,16 @@ class _Review(msgspec.Struct):
     request: dict[str, msgspec.Raw]
 
 
-def read_review(body: bytes) -> tuple[Request, str | None]:
+def read_review(body: bytes) -> tuple[AdmissionRequest, str | None]:
     """Return the request, and why it is denied unjudged. Raises ValueError if there is none."""
     if not has_too_many_values(body):
         with suppress(orjson.JSONDecodeError):
-            return Request.model_validate(orjson.loads(body)["request"]), None
+            return AdmissionRequest.model_validate(orjson.loads(body)["request"]), None
     # Of the kinds that we admit, only managedFields can have what `tamed` changes.
     texts = msgspec.json.decode(tamed(body), type=_Review).request
     new, old = (bytes(texts.get(name, b"")) for name in ("object", "oldObject"))
     small = {name: raw for name, raw in texts.items() if not has_too_many_values(bytes(raw))}
-    request = Request.model_validate(
+    request = AdmissionRequest.model_validate(
         {name: orjson.loads(bytes(raw)) for name, raw in small.items()}
     )
     if len(small) == len(texts):

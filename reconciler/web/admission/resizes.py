@@ -5,7 +5,7 @@ from typing import NamedTuple
 from reconciler.model.json import read
 from reconciler.model.requests import effective_requests
 from reconciler.model.resources import Resources, accumulate, excess, largest
-from reconciler.policy.webhooks.review import Denied, Request
+from reconciler.policy.webhooks.review import AdmissionRequest, Denied
 from reconciler.scheduler.quota import shortages
 from reconciler.state.cache import Cache
 from reconciler.state.queues import QuotaUsage
@@ -24,7 +24,7 @@ class Resizes:
     def __init__(self) -> None:
         self._admitted: dict[str, _Admitted] = {}  # by the pod's UID
 
-    def admit(self, request: Request, cache: Cache, now: float) -> None:
+    def admit(self, request: AdmissionRequest, cache: Cache, now: float) -> None:
         pod = request.object or {}
         spec, uid = pod.get("spec") or {}, (pod.get("metadata") or {}).get("uid") or ""
         if (

@@ -27,7 +27,7 @@ from reconciler.model.resources import Resources
 from reconciler.policy.webhooks.calendar import outlook_of
 from reconciler.policy.webhooks.config import validate_config
 from reconciler.policy.webhooks.queues import Queues
-from reconciler.policy.webhooks.review import Admitted, Denied, Request
+from reconciler.policy.webhooks.review import AdmissionRequest, Admitted, Denied
 from reconciler.policy.webhooks.routing import Routing
 from reconciler.policy.webhooks.rules import Rules
 from reconciler.policy.webhooks.tenants import guard, guard_binding
@@ -51,7 +51,7 @@ _CONNECTION_SECONDS = 2.0  # well within the chart's preStop sleep
 _OBJECT_NAME = re.compile(r"[-.a-z0-9]{1,253}")
 _PARENT_QUEUE = keys.YUNIKORN_PREFIX + "parentqueue"
 
-Judge = Callable[[Request], Awaitable[Admitted]]
+Judge = Callable[[AdmissionRequest], Awaitable[Admitted]]
 
 
 async def serve_webhooks(
@@ -128,7 +128,7 @@ class Judges:
         return self._replica.cache  # it is replaced after a fault
 
     async def workload(
-        self, decide: Callable[[Request, Rules], Admitted], request: Request
+        self, decide: Callable[[AdmissionRequest, Rules], Admitted], request: AdmissionRequest
     ) -> Admitted:
         annotations, cache = await self._annotations_of(request.namespace), self._cache
         service = cache.config.service if cache.config else Service()
@@ -143,11 +143,11 @@ class Judges:
         )
         return decide(request, rules)
 
-    async def resize(self, request: Request) -> Admitted:
+    async def resize(self, request: AdmissionRequest) -> Admitted:
         self._resizes.admit(request, self._cache, time.monotonic())
         return Admitted()
 
-    async def tenant(self, request: Request) -> Admitted:
+    async def tenant(self, request: AdmissionRequest) -> Admitted:
         tuning = self._cache.tuning
         if request.caller.username == self._own_user or tuning.trusts(request.namespace):
             return Admitted()
@@ -159,7 +159,7 @@ class Judges:
             guard(request, CLOCK.now())
         return Admitted()
 
-    async def config(self, request: Request) -> Admitted:
+    async def config(self, request: AdmissionRequest) -> Admitted:
         return await anyio.to_thread.run_sync(
             validate_config,
             request,
@@ -170,7 +170,9 @@ class Judges:
             limiter=self._config_readers,
         )
 
-    def _queues_of(self, request: Request, annotations: Mapping[str, str]) -> Queues | None:
+    def _queues_of(
+        self, request: AdmissionRequest, annotations: Mapping[str, str]
+    ) -> Queues | None:
         namespace, apps, config = request.namespace, self._cache.apps, self._cache.config
 
         def of_application(app_id: str) -> str | None:

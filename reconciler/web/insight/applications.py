@@ -6,16 +6,16 @@ from reconciler.model.job_reply import JobReply
 from reconciler.model.json import Json
 from reconciler.state.applications import REJECTED, is_refused
 from reconciler.state.cache import Cache
-from reconciler.state.jobs.job import Job, State
+from reconciler.state.jobs.job import Job, JobState
 from reconciler.web.jobs import finding
 from reconciler.web.jobs.describing import application_of, last_failure
 from reconciler.web.jobs.detail import details_of
 from reconciler.web.jobs.listing import send_found
 from reconciler.web.jobs.members import address_of
-from reconciler.web.replies import send, sift
+from reconciler.web.replies import may_fit, send
 from reconciler.web.site import SITE
 
-_WORDS = {State.WAITING: "Accepted", State.HELD: "Accepted", State.TIMED_OUT: "Failed"}
+_WORDS = {JobState.WAITING: "Accepted", JobState.HELD: "Accepted", JobState.TIMED_OUT: "Failed"}
 _STEPS = {"Submitted": "Accepted", "Started": "Running", "Resumed": "Running"}
 _STEPS |= {"PodFailed": "Failed", "TimedOut": "Failed"}
 _SETS = {"active": finding.SETS_OF_STATES["active"], "waiting": finding.SETS_OF_STATES["pending"]}
@@ -33,9 +33,9 @@ _STATES = (
 
 def state_of(job: Job) -> str:
     state = job.state
-    if state is State.COMPLETED and any(not pod.terminal for pod in job.pods.values()):
+    if state is JobState.COMPLETED and any(not pod.terminal for pod in job.pods.values()):
         return "Completing"
-    if job.started is None and state in (State.WAITING, State.FAILED):
+    if job.started is None and state in (JobState.WAITING, JobState.FAILED):
         judged = list(job.live_pods()) or list(filter(None, [last_failure(job)]))
         if judged and all(map(is_refused, judged)):
             return "Rejected"
@@ -55,16 +55,16 @@ async def applications(request: web.Request) -> web.StreamResponse:
 
 async def application(request: web.Request) -> web.StreamResponse:
     cache = request.app[SITE].cache
-    variant, workload, uid = map(request.query.get, ("variant", "workload", "uid"))
+    discriminator, workload, uid = map(request.query.get, ("variant", "workload", "uid"))
 
     def is_meant(job: Job) -> bool:
         address = address_of(cache, job)
         if address["id"] != request.match_info["id"] or uid not in (None, job.uid):
             return False
         is_of_workload = not workload or address["workload"] in ("", workload)
-        return is_of_workload and (not variant or address["variant"] == variant)
+        return is_of_workload and (not discriminator or address["variant"] == discriminator)
 
-    found = await sift(
+    found = await may_fit(
         await finding.visible_jobs(request, request.match_info["namespace"]), is_meant
     )
     if not found:
@@ -83,5 +83,5 @@ async def application(request: web.Request) -> web.StreamResponse:
 
 def _reworded(cache: Cache, job: Job, reply: Json) -> Json:
     state = state_of(job)
-    reason = state if reply["reason"] in (REJECTED, State.TIMED_OUT) else reply["reason"]
+    reason = state if reply["reason"] in (REJECTED, JobState.TIMED_OUT) else reply["reason"]
     return reply | address_of(cache, job) | {"state": state, "reason": reason}

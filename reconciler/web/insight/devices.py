@@ -7,7 +7,7 @@ from reconciler.model.devices.manifests import format_quantity
 from reconciler.model.json import Json
 from reconciler.state.cache import Cache
 from reconciler.state.devices.inventory import Pool
-from reconciler.web.usable_room import is_unfit
+from reconciler.web.usable_capacity import is_unfit
 
 
 def devices_of(cache: Cache, node: str) -> list[Json]:

@@ -68,9 +68,9 @@ def _in_the_way(
     line, wait = ask.eq_class, ask.wait
     if line is None or wait is None or not (line.quotas or wait.reason == OVER_QUOTA):
         return ()
-    if (told := (line.queue, line.quotas, wait.headline)) in decided:
+    if (reported := (line.queue, line.quotas, wait.headline)) in decided:
         return ()
-    decided.add(told)
+    decided.add(reported)
     decision = decide(state, ask, now, diagnose=True)
     return decision.reason.shortages if isinstance(decision, Wait) else ()
 

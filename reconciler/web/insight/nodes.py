@@ -15,7 +15,7 @@ from reconciler.web.jobs.explaining import named_reservation
 from reconciler.web.jobs.members import belonging, member
 from reconciler.web.replies import send
 from reconciler.web.site import SITE, Site
-from reconciler.web.usable_room import CONDITIONS, causes, room_of
+from reconciler.web.usable_capacity import CONDITIONS, capacity_of, causes
 from reconciler.web.viewer import VIEWER
 from reconciler.web.yunikorn.nodes import pods_on
 
@@ -39,7 +39,7 @@ async def nodes(request: web.Request) -> web.StreamResponse:
         "resources": resources,
         "capacity": capacity.tolist(),
         "used": (capacity - table.free[rows][:, columns]).tolist(),
-        "free": [room_of(site, name).free[columns].tolist() for name in resources],
+        "free": [capacity_of(site, name).free[columns].tolist() for name in resources],
         "unusable": [_unusable(site, name, columns) for name in resources],
         "cordoned": tainted.get(CORDON, []),
         "taints": [_taint(taint) | {"nodes": tainted[taint]} for taint in sorted(tainted)],
@@ -77,7 +77,9 @@ async def node(request: web.Request) -> web.StreamResponse:
         "taints": list(map(_taint, sorted(found.taints))),
         "capacity": {**found.allocatable, **table.amounts(table.allocatable, table.columns[name])},
         "used": table.amounts(table.allocatable - table.free, table.columns[name]),
-        "reservations": [named_reservation(site, r) for r in site.reservations if name in r.rooms],
+        "reservations": [
+            named_reservation(site, r) for r in site.reservations if name in r.capacities
+        ],
         "pods": _pods(site, pods),
         "others": others,
         "devices": devices_of(site.cache, name),

@@ -14,7 +14,7 @@ from reconciler.model.json import Json
 from reconciler.model.resources import split_model
 from reconciler.policy.supply_by_model import size_by_model
 from reconciler.policy.unknown_limits import MOST_NAMED, limited_names, unknown_limits
-from reconciler.scheduler.reservations import room_kept
+from reconciler.scheduler.reservations import capacity_kept
 from reconciler.web.forwarding import from_the_leader
 from reconciler.web.insight import applications, limits, nodes, timeline
 from reconciler.web.jobs.describing import Describer
@@ -59,7 +59,8 @@ async def _overview(request: web.Request) -> web.StreamResponse:
         in_other_words.update(map(applications.state_of, jobs))
     replica, table, live = site.replica, site.cache.nodes, site.journal.live.values()
     waits = replica.leading.reports.waits.values() if replica.leading else ()
-    reserved = room_kept(table, site.reservations).clip(max=table.allocatable)  # they can overlap
+    # They can overlap.
+    reserved = capacity_kept(table, site.reservations).clip(max=table.allocatable)
     overview = {
         "version": VERSION,
         "replica": replica.identity,

@@ -17,7 +17,7 @@ from reconciler.model.resources import Resources, accumulate, total
 from reconciler.scheduler import order
 from reconciler.scheduler.estimates import Estimate, estimate
 from reconciler.scheduler.reservations import usable_nodes
-from reconciler.scheduler.timeline import SOMETIME, guessed_ends
+from reconciler.scheduler.timeline import SOMETIME, estimated_ends
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
 from reconciler.state.jobs.job import Job
@@ -26,7 +26,7 @@ from reconciler.state.reservations import Reservation
 from reconciler.web.jobs import finding
 from reconciler.web.jobs.describing import Describer, job_of_pod
 from reconciler.web.jobs.members import belonging
-from reconciler.web.replies import in_turns, send, sift
+from reconciler.web.replies import in_turns, may_fit, send
 from reconciler.web.site import SITE, Site
 from reconciler.web.viewer import VIEWER
 
@@ -68,7 +68,7 @@ async def timeline(request: web.Request) -> web.StreamResponse:
         return not search or is_found(job_of_pod(site.cache, pod))
 
     running = await _running(state, wanted, site.clock())
-    asks = await sift(state.backlog.asks.values(), lambda ask: wanted(ask.lead, ask.app))
+    asks = await may_fit(state.backlog.asks.values(), lambda ask: wanted(ask.lead, ask.app))
     others = {
         "running": _sum([each.resources for each in running if not sees(each.pod.namespace)]),
         "waiting": _sum([ask.requests for ask in asks if not sees(ask.lead.namespace)]),
@@ -94,7 +94,7 @@ def _sum(sizes: list[Resources]) -> Json:
 async def _running(state: LeaderState, wanted: Wanted, now: float) -> list[_Running]:
     cache, first_on = state.cache, await _first_holders(state)
     started, by, expected, _ = cache.endings.current()[3]
-    ends = np.minimum(by, guessed_ends(started, expected, now))
+    ends = np.minimum(by, estimated_ends(started, expected, now))
     rows = zip(cache.endings.keys, started.tolist(), ends.tolist(), by.tolist(), strict=True)
     awaited = {key for each in state.reservations for key in each.awaited}
     # Work outside the filter is listed only if work inside it waits for that.
@@ -122,7 +122,7 @@ async def _running(state: LeaderState, wanted: Wanted, now: float) -> list[_Runn
 async def _first_holders(state: LeaderState) -> dict[str, Reservation]:
     """By node, the first that could run there. Its rooms will not do: they move among equals."""
     nodes, first_on = state.cache.nodes, dict[str, Reservation]()
-    on_nodes = (each for each in state.reservations if each.rooms)
+    on_nodes = (each for each in state.reservations if each.capacities)
     for held in heapq.nsmallest(MOST_WAITING, on_nodes, key=lambda each: order.position(each.ask)):
         for column in np.flatnonzero(usable_nodes(nodes, held.ask)).tolist():
             first_on.setdefault(nodes.names[column], held)

@@ -54,9 +54,11 @@ class Describer:
         used, asked = _requests(bound), _requests(pending)
         size = dict(total((_requests(running) if counts.terminating else used, asked)))
         if app is not None and app.is_gang and leads_its_gang(cache, job, app):
-            standing = [pod for pod in app.placeholders.values() if pod.node and not pod.terminal]
-            counts.placeholders = len(standing)
-            accumulate(used, _requests(standing))
+            decayed_usage = [
+                pod for pod in app.placeholders.values() if pod.node and not pod.terminal
+            ]
+            counts.placeholders = len(decayed_usage)
+            accumulate(used, _requests(decayed_usage))
             counts.absent = self._add_absent_members(app, size) if job.end is None else 0
         key, limit = app.key if app else job.last_application, _time_limit(cache, job, running)
         reason, message = self._cause(job, app, pending, limit)
@@ -150,8 +152,8 @@ class Describer:
         pod = first_waiting(site, job)
         assert pod is not None
         if leading is None or (wait := wait_of(site, job, app)) is None:
-            told = pod.ours.condition
-            return told if told and (leading is None or is_refused(pod)) else (None, None)
+            reported = pod.ours.condition
+            return reported if reported and (leading is None or is_refused(pod)) else (None, None)
         if wait.exact or self._seconds_left is None:
             return wait.reason, wait.message
         if self._seconds_left <= 0:
@@ -204,8 +206,8 @@ def first_waiting(site: Site, job: Job) -> Pod | None:
     """Return the pod that speaks for it: the oldest that has been told why it waits, if any has."""
     waits = site.replica.leading.reports.waits if site.replica.leading else {}
     pending = [pod for pod in job.pods.values() if pod.pending] if job.pending else []
-    told = [pod for pod in pending if pod.uid in waits and not is_refused(pod)]
-    return min(told or pending, key=_age, default=None)
+    reported = [pod for pod in pending if pod.uid in waits and not is_refused(pod)]
+    return min(reported or pending, key=_age, default=None)
 
 
 def wait_of(site: Site, job: Job, app: Application) -> WaitReason | None:

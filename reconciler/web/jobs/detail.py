@@ -10,7 +10,7 @@ from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.scheduler.explain import spread_of, timeout_of
 from reconciler.state.applications import REJECTED, is_refused
-from reconciler.state.jobs.job import Job, State
+from reconciler.state.jobs.job import Job, JobState
 from reconciler.web.jobs import describing
 from reconciler.web.jobs.describing import Describer
 from reconciler.web.jobs.explaining import named_reservation
@@ -90,8 +90,12 @@ def _warnings(site: Site, job: Job, pods: Sequence[Pod], said: str | None) -> li
             continue
         for text in warnings(site, pod):
             found.setdefault(text, pod.name)
-        if is_refused(pod) and (told := pod.ours.condition) and told.message not in (said or ""):
-            found.setdefault(f"It was rejected: {told.message}", pod.name)
+        if (
+            is_refused(pod)
+            and (reported := pod.ours.condition)
+            and reported.message not in (said or "")
+        ):
+            found.setdefault(f"It was rejected: {reported.message}", pod.name)
     return [{"pod": pod, "message": text} for text, pod in islice(found.items(), _MOST_WARNINGS)]
 
 
@@ -110,5 +114,5 @@ def _steps(job: Job) -> list[Json]:
             steps.append((max(resumed, last.at), "Resumed", None))
     steps.sort(key=itemgetter(0))
     if job.end is not None:
-        steps.append((job.end.at or steps[-1][0], State(job.end.outcome).value, None))
+        steps.append((job.end.at or steps[-1][0], JobState(job.end.outcome).value, None))
     return [{"time": at, "step": step, "message": message} for at, step, message in steps]

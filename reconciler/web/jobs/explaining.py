@@ -6,7 +6,7 @@ from aiohttp import web
 
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
-from reconciler.scheduler.explain import describe_reservation, explain, variant_of
+from reconciler.scheduler.explain import describe_reservation, discriminator_of, explain
 from reconciler.state.applications import AppKey
 from reconciler.state.reservations import Reservation
 from reconciler.web.jobs import finding
@@ -74,7 +74,7 @@ def _with_its_job(site: Site, work: Json) -> Json:
     apps = (
         cache.apps.with_id(AppKey(work["namespace"], work["application"])) if work["gang"] else []
     )
-    app = next((each for each in apps if variant_of(each) == work["variant"]), None)
+    app = next((each for each in apps if discriminator_of(each) == work["variant"]), None)
     job = job_of_gang(cache, app) if app else None
     work["job"] = job and Describer(site).name(job).as_json()
     return work

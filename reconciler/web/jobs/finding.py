@@ -9,9 +9,9 @@ from reconciler.model.job_reply import split_tag, tag_of
 from reconciler.state.applications import is_refused
 from reconciler.state.cache import Cache
 from reconciler.state.jobs.identity import is_called
-from reconciler.state.jobs.job import Job, State
+from reconciler.state.jobs.job import Job, JobState
 from reconciler.web.jobs.describing import application_of, user_name
-from reconciler.web.replies import sift
+from reconciler.web.replies import may_fit
 from reconciler.web.site import SITE
 from reconciler.web.viewer import VIEWER
 
@@ -31,16 +31,16 @@ async def visible_jobs(request: web.Request, namespace: str | None = None) -> li
     site, viewer = request.app[SITE], request[VIEWER]
     everything = chain(site.journal.departed, site.cache.jobs)
     if namespace:
-        return await sift(
+        return await may_fit(
             everything, lambda job: job.namespace == namespace and viewer.sees(namespace)
         )
-    return await sift(everything, lambda job: viewer.sees(job.namespace))
+    return await may_fit(everything, lambda job: viewer.sees(job.namespace))
 
 
 async def called(cache: Cache, jobs: list[Job], text: str) -> list[Job]:
     """Return the jobs that a name means. Those that have ended count only if all of them have."""
     for test in _readings(cache, text):
-        if found := await sift(jobs, test):
+        if found := await may_fit(jobs, test):
             return [job for job in found if job.end is None] or found
     return []
 
@@ -57,7 +57,7 @@ async def named_in_path(request: web.Request) -> Job:
     namespace, name = request.match_info["namespace"], request.match_info["name"]
     jobs = await visible_jobs(request, namespace)
     if uid := request.query.get("uid"):  # replicas may take different bare pods for the first
-        found = await sift(jobs, lambda job: job.uid == uid or uid in job.pods)
+        found = await may_fit(jobs, lambda job: job.uid == uid or uid in job.pods)
     else:
         found = await called(request.app[SITE].cache, jobs, name)
     if not found:
@@ -112,7 +112,7 @@ def choice(request: web.Request, name: str, choices: list[str]) -> str:
 
 
 def in_state(request: web.Request, default: str) -> Test:
-    state = choice(request, "state", [*SETS_OF_STATES, *map(str.lower, State)]) or default
+    state = choice(request, "state", [*SETS_OF_STATES, *map(str.lower, JobState)]) or default
     return SETS_OF_STATES.get(state, lambda job: job.state.lower() == state)
 
 

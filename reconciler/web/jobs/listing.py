@@ -12,13 +12,13 @@ from reconciler.model.json import Json
 from reconciler.model.resources import total
 from reconciler.scheduler.estimates import expected_starts
 from reconciler.scheduler.guarantees import cluster_size
-from reconciler.scheduler.place_in_line import places
+from reconciler.scheduler.queue_position import places
 from reconciler.state.backlog import Ask, Owner
 from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
 from reconciler.web.jobs import finding
 from reconciler.web.jobs.describing import Describer, application_of
-from reconciler.web.replies import as_they_come, in_turns, page, send, sift, whole_number
+from reconciler.web.replies import as_they_come, in_turns, may_fit, page, send, whole_number
 from reconciler.web.site import SITE, Site
 
 EXPLAINING_SECONDS = 0.1  # of CPU, for one reply
@@ -34,19 +34,19 @@ async def list_jobs(request: web.Request) -> web.StreamResponse:
     def is_wanted(job: Job) -> bool:
         return in_state(job) or bool(since and job.end and (job.end.at or 0) >= since)
 
-    jobs = await sift(await finding.visible_jobs(request), is_wanted)
+    jobs = await may_fit(await finding.visible_jobs(request), is_wanted)
     for test in finding.filters(request):
-        jobs = await sift(jobs, test)
+        jobs = await may_fit(jobs, test)
     if name := request.query.get("name"):
         jobs = await finding.called(site.cache, jobs, name)
-    in_line = await _first_in_line(state, jobs)
-    starts = await _expected_starts(site, state, sorted(in_line.values(), key=itemgetter(0)))
+    queued = await _foremost_requests(state, jobs)
+    starts = await _expected_starts(site, state, sorted(queued.values(), key=itemgetter(0)))
     describer = Describer(site)
 
     def describe(job: Job) -> Json:
         reply = describer.reply(job)
-        if job in in_line:
-            reply.position, ask = in_line[job]
+        if job in queued:
+            reply.position, ask = queued[job]
             reply.expected_start = starts.get(ask.owner)
         return reply.as_json() | (_waiting_pods(job) if name else {})
 
@@ -67,7 +67,7 @@ async def send_found(
     found = await finding.visible_jobs(request)
     namespaces = sorted({job.namespace for job in found})
     for test in tests:
-        found = await sift(found, test)
+        found = await may_fit(found, test)
     found.sort(key=attrgetter("submitted"))
     found.reverse()  # so that of those from one second, too, the newest is first
     if by_use:
@@ -108,8 +108,8 @@ async def _largest_first(site: Site, found: list[Job]) -> list[Job]:
     return list(map(itemgetter(1), shares))
 
 
-async def _first_in_line(state: LeaderState, jobs: list[Job]) -> dict[Job, tuple[int, Ask]]:
-    """Return the foremost request of each job that waits for room, and its place."""
+async def _foremost_requests(state: LeaderState, jobs: list[Job]) -> dict[Job, tuple[int, Ask]]:
+    """Return the foremost request of each job that waits for capacity, and its place."""
     place_of = {ask: place async for batch in as_they_come(places(state)) for ask, place in batch}
     found = {}
     async for batch in in_turns(jobs):
@@ -124,10 +124,10 @@ async def _first_in_line(state: LeaderState, jobs: list[Job]) -> dict[Job, tuple
 
 
 async def _expected_starts(
-    site: Site, state: LeaderState, in_line: list[tuple[int, Ask]]
+    site: Site, state: LeaderState, queued: list[tuple[int, Ask]]
 ) -> dict[Owner, float]:
     starts, spent = dict[Owner, float](), 0.0
-    steps = expected_starts(state, (ask for _, ask in in_line), site.clock)
+    steps = expected_starts(state, (ask for _, ask in queued), site.clock)
     while spent < _ESTIMATING_SECONDS and site.replica.leading is state:
         began = time.thread_time()
         for found in steps:

@@ -70,7 +70,11 @@ def address_of(cache: Cache, job: Job) -> dict[str, str]:
 
 def _address(key: AppKey, job: Job | None) -> dict[str, str]:
     workload = f"{job.kind}/{job.name}" if job and key.id == shared_id(key.namespace) else ""
-    return {"id": key.id, "variant": key.variant and digest(key.variant), "workload": workload}
+    return {
+        "id": key.id,
+        "variant": key.discriminator and digest(key.discriminator),
+        "workload": workload,
+    }
 
 
 def warnings(site: Site, pod: Pod) -> Iterator[str]:

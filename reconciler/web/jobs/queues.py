@@ -10,7 +10,7 @@ from reconciler.model.json import Json
 from reconciler.model.resources import accumulate
 from reconciler.scheduler.fair_share import describe_children, describe_users
 from reconciler.scheduler.quota import OVER_QUOTA
-from reconciler.state.jobs.job import Job, State
+from reconciler.state.jobs.job import Job, JobState
 from reconciler.state.queues import Queue
 from reconciler.state.reports import UNSCHEDULABLE, WaitReason
 from reconciler.web.jobs.describing import application_of, wait_of
@@ -19,7 +19,7 @@ from reconciler.web.replies import in_turns, send
 from reconciler.web.site import SITE, Site
 from reconciler.web.viewer import VIEWER, Viewer
 
-_COUNTED_AS = {State.RUNNING: "running", State.WAITING: "waiting", State.HELD: "waiting"}
+_COUNTED_AS = {JobState.RUNNING: "running", JobState.WAITING: "waiting", JobState.HELD: "waiting"}
 
 
 async def list_queues(request: web.Request) -> web.StreamResponse:
@@ -41,14 +41,14 @@ async def list_queues(request: web.Request) -> web.StreamResponse:
             accumulate(asked[path], amounts)
 
     @cache
-    def standings(parent: Queue | None) -> dict[str, Json]:
+    def decayed_usages(parent: Queue | None) -> dict[str, Json]:
         return describe_children(site.cache, parent) if parent else {}
 
     def describe(path: str, queue: Queue) -> Json:
         return {
             "name": path,
             "state": queue.spec.properties.state,
-            "standing": standings(queue.parent).get(queue.spec.name),
+            "standing": decayed_usages(queue.parent).get(queue.spec.name),
             "users": {
                 name: each
                 for name, each in describe_users(site.cache, queue).items()
@@ -83,7 +83,7 @@ def _order(queue: Queue) -> str:
 
 async def _count_jobs(site: Site) -> dict[str, dict[str, int]]:
     """Return how many run and wait in each queue and below it. A suspended job does neither."""
-    by_leaf = Counter[tuple[str, State]]()
+    by_leaf = Counter[tuple[str, JobState]]()
     async for batch in in_turns(site.cache.jobs):
         by_leaf.update((job.queue, job.state) for job in batch)
     counts = defaultdict[str, dict[str, int]](lambda: {"running": 0, "waiting": 0})

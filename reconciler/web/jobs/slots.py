@@ -10,11 +10,11 @@ from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt
 from reconciler.model.sizing import task_groups
+from reconciler.state.allocations import Allocation
 from reconciler.state.applications import Application
 from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
 from reconciler.state.jobs.job import Job
-from reconciler.state.seats import Seat
 from reconciler.web.jobs.members import status_of
 
 _STATES = ("bound", "done", "placeholder", "held", "waiting", "released")
@@ -29,9 +29,9 @@ def groups_of(cache: Cache, job: Job, app: Application, gang: GangStatus | None)
         other = of_pod.get(pod.uid)
         return other is job or (job.end is None and other is not None and other.end is None)
 
-    standing = app.placeholders.values() if gang or job.end is None else ()
+    decayed_usage = app.placeholders.values() if gang or job.end is None else ()
     present = filter(is_of_this_gang, app.pods.values())
-    pods = sorted((*present, *standing), key=attrgetter("age_order"))
+    pods = sorted((*present, *decayed_usage), key=attrgetter("age_order"))
     if gang is None or gang.declaration is None:
         recorded = (pod.ours.attempt for pod in pods if pod.ours.attempt)
         attempt = max(recorded, key=attrgetter("number", "revision"), default=Attempt())
@@ -39,23 +39,23 @@ def groups_of(cache: Cache, job: Job, app: Application, gang: GangStatus | None)
     else:
         groups = gang.declaration.groups
     pods_in: dict[str | None, list[Pod]] = defaultdict(list)
-    seats_in: dict[str | None, list[Seat]] = defaultdict(list)
+    allocations_in: dict[str | None, list[Allocation]] = defaultdict(list)
     for pod in pods:
         pods_in[pod.ours.group].append(pod)
-    for seat in gang.seats:
-        seats_in[seat.group].append(seat)
+    for allocation in gang.allocations:
+        allocations_in[allocation.group].append(allocation)
     vacant = (
         "waiting" if (job.pending or job.running) and gang.attempt.outcome is None else "released"
     )
     return [
-        _group(gang, each, pods_in[each.name], seats_in[each.name], vacant)
+        _group(gang, each, pods_in[each.name], allocations_in[each.name], vacant)
         for each in groups.values()
     ]
 
 
 def _declared(cache: Cache, pods: list[Pod], attempt: Attempt) -> Mapping[str, TaskGroup]:
-    marked = [pod for pod in pods if pod.ours.member and pod.live]
-    if not (marked and (member := marked[0].ours.member)):
+    members = [pod for pod in pods if pod.ours.member and pod.live]
+    if not (members and (member := members[0].ours.member)):
         declarations = (pod.ours.declaration for pod in pods)
         return next((each.groups for each in declarations if each and each.groups), {})
     demand = cache.sources.demand_of(member)
@@ -63,33 +63,33 @@ def _declared(cache: Cache, pods: list[Pod], attempt: Attempt) -> Mapping[str, T
         return {}
     succeeded = Counter(pod.ours.group or "" for pod in pods if pod.phase == "Succeeded")
     begun_with = Counter(attempt.used) | Counter(attempt.promised)
-    groups = task_groups(demand, marked, succeeded, begun_with)
+    groups = task_groups(demand, members, succeeded, begun_with)
     size = sum(each.min_members for each in groups.values())
     return groups if size <= cache.tuning.max_gang_members else {}
 
 
 def _group(
-    gang: GangStatus, group: TaskGroup, pods: list[Pod], seats: list[Seat], vacant: str
+    gang: GangStatus, group: TaskGroup, pods: list[Pod], allocations: list[Allocation], vacant: str
 ) -> Json:
     slots: list[tuple[str, str | None, str | None]] = []
 
     def fill(state: str, places: Iterable[tuple[str | None, str | None]]) -> None:
-        room = range(group.min_members - len(slots))
-        slots.extend((state, *place) for _, place in zip(room, places, strict=False))
+        free = range(group.min_members - len(slots))
+        slots.extend((state, *place) for _, place in zip(free, places, strict=False))
 
     members = {pod.uid: pod for pod in pods if not pod.is_placeholder}
-    standing = {pod.uid: pod for pod in pods if pod.is_placeholder and pod.node and pod.live}
-    held = [seat for seat in seats if seat.placeholder not in standing]
-    seated = {seat.member for seat in seats}
+    decayed_usage = {pod.uid: pod for pod in pods if pod.is_placeholder and pod.node and pod.live}
+    held = [allocation for allocation in allocations if allocation.placeholder not in decayed_usage]
+    allocated = {allocation.member for allocation in allocations}
     ran = [pod for pod in members.values() if pod.node and not pod.live]
     ran = [p for p in ran if p.ours.attempt and p.ours.attempt.number == gang.attempt.number]
 
     fill("bound", ((pod.name, pod.node) for pod in members.values() if pod.node and pod.live))
     fill("done", ((pod.name, pod.node) for pod in ran))
     fill("done", repeat((None, None), gang.attempt.used.get(group.name, 0) - len(slots)))
-    fill("placeholder", ((pod.name, pod.node) for pod in standing.values()))
+    fill("placeholder", ((pod.name, pod.node) for pod in decayed_usage.values()))
     fill("held", ((members[s.member].name if s.member in members else None, s.node) for s in held))
-    waiting = (pod for uid, pod in members.items() if pod.pending and uid not in seated)
+    waiting = (pod for uid, pod in members.items() if pod.pending and uid not in allocated)
     fill("waiting", ((pod.name, None) for pod in waiting))
     fill(vacant, repeat((None, None)))
 

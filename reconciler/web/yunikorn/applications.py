@@ -7,7 +7,7 @@ from operator import attrgetter
 from reconciler.model.config.tree import ROOT, Limit, QueueSpec
 from reconciler.model.json import Json
 from reconciler.model.resources import accumulate, total
-from reconciler.state.app_records import AppRecord, State
+from reconciler.state.app_records import ApplicationState, AppRecord
 from reconciler.state.applications import Application
 from reconciler.state.queues import Account, Queue
 from reconciler.web.replies import lazily
@@ -25,13 +25,13 @@ def in_order(records: Iterable[AppRecord]) -> list[AppRecord]:
 
 def application(site: Site, record: AppRecord) -> Json:
     app, state = record.app, states.state_of(site, record)
-    rejected = state is State.REJECTED  # it is in no queue, and asks for nothing
+    rejected = state is ApplicationState.REJECTED  # it is in no queue, and asks for nothing
     present = () if rejected else (*app.pods.values(), *app.placeholders.values())
     everything = sorted(present, key=pods.stable_order)
     pending = [pod for pod in everything if pod.pending]
     bound = [pod for pod in everything if pod.node and not pod.terminal]
     reserved = [
-        each.ask.lead.uid for each in site.reservations if each.ask.app is app and each.rooms
+        each.ask.lead.uid for each in site.reservations if each.ask.app is app and each.capacities
     ]
     asked = states.pending_resources(site, record)
     log = AllocationLog(site, app, asked)
@@ -54,7 +54,8 @@ def application(site: Site, record: AppRecord) -> Json:
         applicationState=state,
         user=app.account.user.name,
         groups=app.account.user.groups,
-        rejectedMessage=state in (State.REJECTED, State.FAILED) and record.complaint,
+        rejectedMessage=state in (ApplicationState.REJECTED, ApplicationState.FAILED)
+        and record.complaint,
         stateLog=[
             filled(time=at and nanoseconds(at), applicationState=each)
             for at, each in states.state_log(site, record)

@@ -10,7 +10,7 @@ import orjson
 from aiohttp import web
 
 from reconciler.model.json import Json
-from reconciler.state.journal import Event, Journal, Subject
+from reconciler.state.journal import Journal, JournalEntry, JournalSubject
 from reconciler.web.replies import JSON_TYPE, lazily, send, whole_number
 from reconciler.web.site import SITE, Site
 from reconciler.web.viewer import VIEWER, Viewer
@@ -24,7 +24,7 @@ _EVENTS_PER_WRITE = 200
 _POLL_SECONDS = 0.2  # polling keeps streams from adding to the cost of each pod
 
 
-class Events:
+class EventRoutes:
     def __init__(self) -> None:
         self._instance = str(uuid.uuid4())  # tells a client that the ids have begun again
         self._streams: Counter[str | frozenset[str]] = Counter()
@@ -96,7 +96,7 @@ def _line(value: Json) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
 
 
-def _record(viewer: Viewer, event: Event) -> Json:
+def _record(viewer: Viewer, event: JournalEntry) -> Json:
     """An event of hidden work loses its names but is still sent, since its place is its id."""
     subject, change, detail = event.what
     is_shown = event.namespace is None or viewer.sees(event.namespace)
@@ -105,7 +105,7 @@ def _record(viewer: Viewer, event: Event) -> Json:
         type=subject,
         eventChangeType=change,
         eventChangeDetail=detail,
-        objectID=(is_shown or subject is Subject.NODE) and event.name,
+        objectID=(is_shown or subject is JournalSubject.NODE) and event.name,
         referenceID=is_shown and event.uid,
         timestampNano=nanoseconds(event.time),
         resource=filled(resources=values),

@@ -8,7 +8,7 @@ from functools import lru_cache
 from prometheus_client.core import Metric
 
 from reconciler.model.node import CORDON
-from reconciler.state.app_records import State
+from reconciler.state.app_records import ApplicationState
 from reconciler.web.families import counter, gauge
 from reconciler.web.site import Site
 from reconciler.web.yunikorn.nodes import tenths_in_use
@@ -76,7 +76,7 @@ def gauges(site: Site) -> Iterator[Metric]:
         {
             (path, state.lower()): in_queue[path, state]
             for path in sorted({path for path, _ in in_queue})
-            for state in State
+            for state in ApplicationState
         },
     )
     cordoned = sum(CORDON in node.taints for node in nodes)

@@ -7,9 +7,9 @@ from reconciler.model.json import Json
 from reconciler.model.node import CORDON
 from reconciler.model.pod import Pod
 from reconciler.model.resources import total
+from reconciler.state.allocations import Allocation
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import NodeTable
-from reconciler.state.seats import Seat
 from reconciler.web.site import Site
 from reconciler.web.viewer import Viewer
 from reconciler.web.yunikorn import pods
@@ -29,7 +29,7 @@ def node(site: Site, viewer: Viewer, name: str) -> Json | None:
         resource: most - allocated.get(resource, 0) - occupied.get(resource, 0)
         for resource, most in found.allocatable.items()
     }
-    reserved = [each.ask.lead for each in site.reservations if name in each.rooms]
+    reserved = [each.ask.lead for each in site.reservations if name in each.capacities]
     ours, foreign, holders = (
         [pod for pod in each if viewer.sees(pod.namespace)] for each in (ours, foreign, reserved)
     )
@@ -57,9 +57,9 @@ def node(site: Site, viewer: Viewer, name: str) -> Json | None:
 
 
 def pods_on(cache: Cache, name: str) -> list[Pod]:
-    """On the leader a placeholder is in the ledger under its seat."""
+    """On the leader a placeholder is in the ledger under its allocation."""
     keys = cache.ledger.on_node.get(name, ())
-    uids = (key.placeholder if isinstance(key, Seat) else key for key in keys)
+    uids = (key.placeholder if isinstance(key, Allocation) else key for key in keys)
     found = (cache.pods[uid] for uid in uids if isinstance(uid, str) and uid in cache.pods)
     return [pod for pod in found if pod.node == name]
 

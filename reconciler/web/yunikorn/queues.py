@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from reconciler.model.config.placement import RECOVERY_QUEUE
-from reconciler.model.config.tree import Filter, Rule, Template
+from reconciler.model.config.tree import ChildTemplate, Filter, PlacementRule
 from reconciler.model.json import Json
 from reconciler.model.resources import Resources
 from reconciler.scheduler.guarantees import cluster_size
@@ -133,7 +133,7 @@ def _queue(site: Site, queue: Queue, totals: QueueTotals) -> Json:
     )
 
 
-def _template(template: Template) -> Json:
+def _template(template: ChildTemplate) -> Json:
     return filled(
         maxApplications=template.max_applications,
         maxResource=amounts(template.max),
@@ -147,7 +147,7 @@ def placement_rules(site: Site) -> list[Json]:
     return [*map(_rule, site.cache.apps.tree.partition.rules), recovery]
 
 
-def _rule(rule: Rule) -> Json:
+def _rule(rule: PlacementRule) -> Json:
     parameters = {"create": str(rule.create).lower()}
     if rule.name == "tag":
         parameters["tagName"] = rule.value

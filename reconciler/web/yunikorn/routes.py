@@ -12,15 +12,15 @@ from aiohttp.typedefs import Handler
 
 from reconciler.model.config.tree import QUEUE_NAME, WILDCARD
 from reconciler.model.json import Json
-from reconciler.state.app_records import AppRecord, State
+from reconciler.state.app_records import ApplicationState, AppRecord
 from reconciler.state.applications import Application
 from reconciler.state.queues import Queue
 from reconciler.web.forwarding import from_the_leader
-from reconciler.web.replies import send, send_page, sift
+from reconciler.web.replies import may_fit, send, send_page
 from reconciler.web.site import SITE, VERSION, Site
 from reconciler.web.viewer import VIEWER
 from reconciler.web.yunikorn import applications, config, nodes, queues
-from reconciler.web.yunikorn.events import Events
+from reconciler.web.yunikorn.events import EventRoutes
 from reconciler.web.yunikorn.health import health
 from reconciler.web.yunikorn.states import ACTIVE, state_of
 from reconciler.web.yunikorn.units import PARTITION, nanoseconds
@@ -31,8 +31,8 @@ _Q = _P + "/queue/{queue}"
 _STATUSES = ("new", "accepted", "running", "completing", "failing", "resuming")
 _LISTS = {
     "active": ACTIVE,
-    "completed": (State.COMPLETED, State.FAILED),
-    "rejected": (State.REJECTED,),
+    "completed": (ApplicationState.COMPLETED, ApplicationState.FAILED),
+    "rejected": (ApplicationState.REJECTED,),
 }
 _USAGE: dict[str, tuple[str, Callable[[str, list[Application]], Json]]] = {
     "user": ("user.name", applications.user_usage),
@@ -41,7 +41,7 @@ _USAGE: dict[str, tuple[str, Callable[[str, list[Application]], Json]]] = {
 
 
 def yunikorn_routes() -> dict[str, Handler]:
-    events = Events()
+    events = EventRoutes()
     local: dict[str, Handler] = {
         _V1 + "/clusters": _showing(_clusters),
         _V1 + "/config": config.serve_config,
@@ -140,7 +140,7 @@ async def _applications(request: web.Request) -> web.StreamResponse:
             raise web.HTTPBadRequest(text=f"The status must be one of {', '.join(_STATUSES)}")
         states = tuple(each for each in states if each.lower() == status)
     chosen = applications.in_order(
-        await sift(records, lambda record: state_of(site, record) in states)
+        await may_fit(records, lambda record: state_of(site, record) in states)
     )
     return await send_page(request, chosen, partial(applications.application, site))
 

@@ -9,16 +9,16 @@ from reconciler.model.config.tree import lineage
 from reconciler.model.declaration import TaskGroup
 from reconciler.model.records import Attempt
 from reconciler.model.resources import Resources, accumulate, scaled, total
-from reconciler.state.app_records import AppRecord, State
+from reconciler.state.app_records import ApplicationState, AppRecord
 from reconciler.state.applications import Application
 from reconciler.web.site import Site
 
 COMPLETING_SECONDS = 30
 NO_PRIORITY = -(2**31)  # of what asks for nothing
-ACTIVE = (State.ACCEPTED, State.RUNNING, State.COMPLETING)
+ACTIVE = (ApplicationState.ACCEPTED, ApplicationState.RUNNING, ApplicationState.COMPLETING)
 
 
-class Gang(NamedTuple):
+class GangView(NamedTuple):
     groups: Mapping[str, TaskGroup]
     attempt: Attempt
 
@@ -33,34 +33,38 @@ class QueueTotals:
     allocating: list[str] = field(default_factory=list)  # accepted, and holding placeholders
 
 
-def state_of(site: Site, record: AppRecord) -> State:
+def state_of(site: Site, record: AppRecord) -> ApplicationState:
     state = record.yunikorn_state
-    if state is State.COMPLETED and site.clock() < (finish_time(record) or 0):
-        return State.COMPLETING
+    if state is ApplicationState.COMPLETED and site.clock() < (finish_time(record) or 0):
+        return ApplicationState.COMPLETING
     return state
 
 
 def finish_time(record: AppRecord) -> float | None:
     """Return when it is over, which for a completed one is 30 s after its last pod's end."""
-    if record.finished is None or record.yunikorn_state is not State.COMPLETED:
+    if record.finished is None or record.yunikorn_state is not ApplicationState.COMPLETED:
         return record.finished
     at, before = record.log[-2:][0]
-    idle_since = at if at and before is State.COMPLETING else record.finished
+    idle_since = at if at and before is ApplicationState.COMPLETING else record.finished
     return max(record.finished, idle_since + COMPLETING_SECONDS)
 
 
-def state_log(site: Site, record: AppRecord) -> list[tuple[float | None, State]]:
+def state_log(site: Site, record: AppRecord) -> list[tuple[float | None, ApplicationState]]:
     """Return the states that it has entered. It begins in New, so that is not among them."""
     (began, first), *entered = record.log
-    if first is not State.NEW:
+    if first is not ApplicationState.NEW:
         entered = record.log
-    elif entered[0][1] not in (State.ACCEPTED, State.REJECTED):  # this process came later
-        entered.insert(0, (began, State.ACCEPTED))
+    # This process came later.
+    elif entered[0][1] not in (
+        ApplicationState.ACCEPTED,
+        ApplicationState.REJECTED,
+    ):
+        entered.insert(0, (began, ApplicationState.ACCEPTED))
     *log, (at, last) = entered
-    if last is not State.COMPLETED or at is None:
+    if last is not ApplicationState.COMPLETED or at is None:
         return entered
-    if not log or log[-1][1] is not State.COMPLETING:
-        log.append((at, State.COMPLETING))
+    if not log or log[-1][1] is not ApplicationState.COMPLETING:
+        log.append((at, ApplicationState.COMPLETING))
     return [*log, (finish_time(record), last)] if state_of(site, record) is last else log
 
 
@@ -68,23 +72,23 @@ def active(site: Site) -> Iterator[AppRecord]:
     return (record for record in site.journal if state_of(site, record) in ACTIVE)
 
 
-def gang_of(site: Site, app: Application) -> Gang:
+def gang_of(site: Site, app: Application) -> GangView:
     """Return the leader's view of a gang, or else what its pods say."""
     leading = site.replica.leading
     status = leading.gangs.get(app) if leading else None
     if status and status.declaration:
-        return Gang(status.declaration.groups, status.attempt)
+        return GangView(status.declaration.groups, status.attempt)
     pods = [pod.ours for pod in (*app.pods.values(), *app.placeholders.values())]
     declared = (each.declaration.groups for each in pods if each.declaration)
     records = (each.attempt for each in pods if each.attempt)
     latest = max(records, key=lambda each: (each.number, each.revision), default=Attempt())
-    return Gang(next(filter(None, declared), {}), latest)
+    return GangView(next(filter(None, declared), {}), latest)
 
 
 def pending_resources(site: Site, record: AppRecord) -> Resources:
-    """Until it starts, a gang asks for its slots that have no room, whichever members exist."""
+    """Until it starts, a gang asks for its slots that have no capacity, whichever members exist."""
     app = record.app
-    if not record.pending or record.yunikorn_state is State.REJECTED:
+    if not record.pending or record.yunikorn_state is ApplicationState.REJECTED:
         return {}
     if not app.is_gang:
         return record.asked
@@ -105,8 +109,8 @@ def queue_totals(site: Site) -> Mapping[str, QueueTotals]:
         if asked := pending_resources(site, record):
             accumulate(leaf.pending, asked)
             leaf.priority = max(leaf.priority, record.priority)
-        leaf.running += state is State.RUNNING
-        if state is State.ACCEPTED and record.placeholders:
+        leaf.running += state is ApplicationState.RUNNING
+        if state is ApplicationState.ACCEPTED and record.placeholders:
             leaf.allocating.append(record.app.key.id)
     by_path: dict[str, QueueTotals] = defaultdict(QueueTotals)
     for path, leaf in by_leaf.items():

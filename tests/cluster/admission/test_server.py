@@ -58,14 +58,14 @@ async def test_a_caller_is_told_to_connect_again_and_may_hang_up(cluster, tmp_pa
 
     async with aiohttp.ClientSession() as http:
 
-        async def is_told_to_close():
+        async def is_reported_to_close():
             async with http.get(f"https://{LOOPBACK}:{port}/health", ssl=trusting) as got:
                 await got.read()
                 return got.headers.get("Connection") == "close"
 
-        assert not await is_told_to_close()
-        await cluster.until(is_told_to_close)
-        assert not await is_told_to_close()
+        assert not await is_reported_to_close()
+        await cluster.until(is_reported_to_close)
+        assert not await is_reported_to_close()
     assert "Traceback" not in replica.log()
 
 

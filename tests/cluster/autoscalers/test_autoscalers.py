@@ -7,7 +7,7 @@ import pytest
 
 from reconciler.kube import kinds
 from reconciler.kube.errors import Refused
-from reconciler.sandbox.autoscaler import Autoscaler
+from reconciler.sandbox.autoscaler import SandboxAutoscaler
 from reconciler.sandbox.cloud import Cloud
 from reconciler.sandbox.objects import annotations_of
 from tests.support import operator_crds
@@ -27,7 +27,7 @@ async def install(plane):
 @asynccontextmanager
 async def autoscaling(cluster, *groups, answers=False):
     """The scheduler is to find it by the ConfigMap that cluster-autoscaler keeps."""
-    autoscaler = Autoscaler(cluster.api, Cloud(groups), answers=answers)
+    autoscaler = SandboxAutoscaler(cluster.api, Cloud(groups), answers=answers)
     await cluster.api.create(kinds.CONFIG_MAPS.path("kube-system"), config_map(STATUS, {}))
     try:
         async with anyio.create_task_group() as tasks:

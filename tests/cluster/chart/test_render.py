@@ -8,7 +8,7 @@ import yaml
 from cryptography import x509
 
 from reconciler import permissions
-from reconciler.engine.feeds import OPTIONAL_KINDS
+from reconciler.engine.informers import OPTIONAL_KINDS
 from reconciler.model.config.configmaps import read_data
 from reconciler.sandbox.errors import SandboxError
 from reconciler.settings import Settings

@@ -70,7 +70,7 @@ async def until_held(cluster, count):
     return cluster.placeholders()
 
 
-async def until_told(cluster, reason, *waiting):
+async def until_reported(cluster, reason, *waiting):
     """The first pod's message, once they all have this PodScheduled reason."""
     assert waiting
     await cluster.until(lambda: all(cluster.condition(p).get("reason") == reason for p in waiting))

@@ -8,7 +8,7 @@ from tests.cluster.gangs.helpers import (
     run,
     set_queues,
     until_held,
-    until_told,
+    until_reported,
     workers,
 )
 from tests.support.manifests import pod, pods
@@ -22,7 +22,7 @@ async def test_two_gangs_never_split_room_that_comes_free_bit_by_bit(cluster):
     await run(cluster, *busy)
     gangs = {app: workers(app, 12, gpus=1, style="Hard", queue=f"root.{app}") for app in "ab"}
     await cluster.create(*(each for pair in zip(*gangs.values(), strict=True) for each in pair))
-    await until_told(cluster, "Unschedulable", "a-0", "b-0")
+    await until_reported(cluster, "Unschedulable", "a-0", "b-0")
 
     for each in busy:
         await cluster.finish(each)
@@ -39,7 +39,7 @@ async def test_all_members_of_a_gang_that_lacks_one_node_ask_for_nodes(cluster):
     members = workers("mpi", 2, cpu=8)
     await cluster.create(*members)
 
-    message = await until_told(cluster, "Unschedulable", *members)
+    message = await until_reported(cluster, "Unschedulable", *members)
     assert "1 of 2 slots have room, and the cluster is short of cpu 8" in message
     await cluster.add_nodes(1, cpu=8)
 
@@ -50,11 +50,11 @@ async def test_missing_members_ask_for_nodes_too_and_keep_them_as_they_join(clus
     await cluster.start_scheduler(reservation_delay_seconds=0)
     await cluster.create(driver("spark", 2))
     await cluster.until(lambda: len(cluster.placeholders()) == 2)
-    await until_told(cluster, "Unschedulable", "spark-driver", *cluster.placeholders())
+    await until_reported(cluster, "Unschedulable", "spark-driver", *cluster.placeholders())
 
     await cluster.add_nodes(2, cpu=1)
     await cluster.create(pod("opportunist"))
-    assert "reserved" in await until_told(cluster, "Unschedulable", "opportunist")
+    assert "reserved" in await until_reported(cluster, "Unschedulable", "opportunist")
     await cluster.add_nodes(1, cpu=1)
 
     await cluster.until_running("spark-driver")
@@ -70,7 +70,7 @@ async def test_a_gang_over_quota_asks_for_no_node_and_makes_no_placeholder(clust
 
     await cluster.create(driver("spark", 2, queue="root.batch"))
 
-    assert "1 short (asks 3; 2 of 4" in await until_told(cluster, "OverQuota", "spark-driver")
+    assert "1 short (asks 3; 2 of 4" in await until_reported(cluster, "OverQuota", "spark-driver")
     await catch_up(cluster)
     assert not placeholders_ever(cluster)
 
@@ -83,7 +83,7 @@ async def test_a_gang_behind_a_pod_that_is_stuck_terminating_takes_a_new_node(cl
     members = workers("mpi", 2)
     await cluster.create(*members)
 
-    await until_told(cluster, "Unschedulable", *members)
+    await until_reported(cluster, "Unschedulable", *members)
     await cluster.add_nodes(1, cpu=1)
 
     await cluster.until_running(*members)

@@ -14,7 +14,7 @@ from tests.cluster.gangs.helpers import (
     uids,
     until_event,
     until_held,
-    until_told,
+    until_reported,
     workers,
 )
 from tests.support.manifests import pod
@@ -46,7 +46,7 @@ async def test_a_lost_placeholder_is_made_again_before_other_work_gets_its_room(
     await run(cluster, driver("spark", 4))
     victim, *_ = await until_held(cluster, 4)
     await cluster.create(pod("rival"))
-    await until_told(cluster, "Unschedulable", "rival")
+    await until_reported(cluster, "Unschedulable", "rival")
 
     await (evict(cluster, victim) if loss == "evicted" else cluster.finish(victim, phase="Failed"))
 
@@ -92,7 +92,7 @@ async def test_a_member_whose_target_node_goes_mid_swap_binds_once_to_a_live_one
                 await cluster.create(member)
                 assert (await failing.reached()).json["target"]["name"] == target
                 await cluster.delete(cluster.node(target))
-                await until_told(cluster, "Unschedulable", member)
+                await until_reported(cluster, "Unschedulable", member)
         else:
             target = cluster.node_of(placeholder)
             await cluster.create(member)
@@ -117,7 +117,7 @@ async def test_a_member_behind_a_stuck_placeholder_asks_for_a_node_and_takes_it(
     await jam(cluster, placeholder)
 
     member = await cluster.create(*executors("spark", 1))
-    await until_told(cluster, "Unschedulable", member)
+    await until_reported(cluster, "Unschedulable", member)
     await cluster.until(lambda: "nominatedNodeName" not in cluster.pod(member)["status"])
     (bought,) = await cluster.add_nodes(1, cpu=1)
 
@@ -152,7 +152,7 @@ async def test_failed_and_unanswered_bindings_keep_their_room_and_count_once(clu
         await last_try.reached()
 
         await cluster.create(pod("too-big", cpu=2))
-        await until_told(cluster, "Unschedulable", "too-big")
+        await until_reported(cluster, "Unschedulable", "too-big")
         last_try.lift()
         await cluster.until_running(*members)
 
@@ -170,7 +170,7 @@ async def test_a_replacement_binds_alone_and_ahead_of_older_pods(cluster):
         await cluster.delete(cluster.node(cluster.node_of(name)))
         await cluster.delete(name, grace_seconds=0)
     replacement = await cluster.create(*workers("mpi", 3, [3]))
-    await until_told(cluster, "Unschedulable", replacement)
+    await until_reported(cluster, "Unschedulable", replacement)
 
     await cluster.add_nodes(1, cpu=1, labels={"pool": "new"})
 
@@ -185,7 +185,7 @@ async def test_a_lost_members_quota_is_kept_for_its_replacement(cluster):
     await cluster.start_scheduler(gang_gather_seconds=60, gang_replacement_grace_seconds=600)
     await run(cluster, *workers("mpi", 3, queue="root.batch"))
     await cluster.create(pod("rival", queue="root.batch"))
-    await until_told(cluster, "OverQuota", "rival")
+    await until_reported(cluster, "OverQuota", "rival")
 
     await cluster.finish("mpi-1", phase="Failed")
     await cluster.delete("mpi-2")
@@ -221,7 +221,7 @@ async def test_once_all_members_are_gone_new_pods_are_a_gang_again(cluster):
 
     second = workers("mpi", 2, [2, 3])
     await cluster.create(*second)
-    await until_told(cluster, "Unschedulable", *second)
+    await until_reported(cluster, "Unschedulable", *second)
 
     await cluster.finish("neighbour")
     await cluster.until_running(*second)

@@ -17,7 +17,7 @@ from tests.cluster.gangs.helpers import (
     uids,
     until_event,
     until_held,
-    until_told,
+    until_reported,
     workers,
 )
 from tests.support.manifests import (
@@ -71,7 +71,7 @@ async def test_a_gang_whose_real_pods_fit_the_resource_quota_runs(cluster, hard)
     assert "ResourceQuota team" in event["note"]
 
     rival = await cluster.create(pod("rival", namespace=cluster.scheduler_namespace))
-    await until_told(cluster, "Unschedulable", rival)
+    await until_reported(cluster, "Unschedulable", rival)
     await run(cluster, *executors("spark", 4, gpus=1))
 
     assert not placeholders_ever(cluster)
@@ -102,7 +102,7 @@ async def test_two_gangs_do_not_both_start_on_a_quota_that_has_room_for_one(clus
     await cluster.start_scheduler()
 
     await cluster.until_running("first-driver")
-    await until_told(cluster, "OverResourceQuota", "second-driver")
+    await until_reported(cluster, "OverResourceQuota", "second-driver")
     arriving = executors("first", 4)
     await run(cluster, *arriving)
 
@@ -193,7 +193,7 @@ async def test_room_is_held_without_placeholders_where_admission_refuses_them(cl
     assert "maximum cpu usage per Container is 1" in event["note"]
 
     await cluster.create(pod("rival"))
-    await until_told(cluster, "Unschedulable", "rival")
+    await until_reported(cluster, "Unschedulable", "rival")
     halves = [container("main", cpu=1), container("sidecar", cpu=1)]
     await run(cluster, *executors("spark", 2, containers=halves))
 

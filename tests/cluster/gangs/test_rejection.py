@@ -12,7 +12,7 @@ from tests.cluster.gangs.helpers import (
     until_event,
     until_failed,
     until_held,
-    until_told,
+    until_reported,
     workers,
 )
 from tests.support.manifests import (
@@ -92,7 +92,7 @@ async def test_a_pod_that_would_be_made_again_stays_pending_until_it_is_correcte
     deployment = await cluster.create(manifest("apps/v1", "Deployment", "web", spec=spec))
     await cluster.until(lambda: len(cluster.pods("web")) == 2)
 
-    assert WHERE in await until_told(cluster, REJECTED, *cluster.pods("web"))
+    assert WHERE in await until_reported(cluster, REJECTED, *cluster.pods("web"))
     await catch_up(cluster)
     assert [each["status"]["phase"] for each in cluster.pods("web")] == ["Pending"] * 2
 
@@ -111,7 +111,7 @@ async def test_the_migration_setting_only_warns(cluster):
     # Valid groups still make a gang when only a policy parameter is at fault.
     members = workers("mpi", 2, timeout="10m")
     await cluster.create(*members)
-    await until_told(cluster, "Unschedulable", *members)
+    await until_reported(cluster, "Unschedulable", *members)
     assert "'10m'" in (await until_event(cluster, "TaskGroupsWarning", members[0]))["note"]
 
 

@@ -17,7 +17,7 @@ from tests.cluster.gangs.helpers import (
     until_event,
     until_failed,
     until_held,
-    until_told,
+    until_reported,
     workers,
 )
 from tests.support.manifests import POLICY, TASK_GROUP_NAME, TASK_GROUPS, gang_job, pod
@@ -111,7 +111,7 @@ async def test_half_bound_placeholders_are_finished_before_any_member_binds(clus
     await cluster.delete(*[node for node in cluster.all(NODES) if name_of(node) not in taken][:2])
 
     await cluster.start_scheduler(lease_seconds=3)
-    await until_told(cluster, "Unschedulable", *cluster.placeholders(bound=False))
+    await until_reported(cluster, "Unschedulable", *cluster.placeholders(bound=False))
     await cluster.add_nodes(2, cpu=1)
     await cluster.until_running(spark)
 
@@ -148,7 +148,7 @@ async def test_a_gang_that_yunikorn_was_still_reserving_is_finished_first(cluste
     theirs = await cluster.create(*left_by_yunikorn(members[0], "workers", [*nodes, None, None]))
 
     await cluster.start_scheduler()
-    await until_told(cluster, "Unschedulable", "older")
+    await until_reported(cluster, "Unschedulable", "older")
     await cluster.until(lambda: all(map(cluster.why_pending, members)))
     assert cluster.bound("mpi") == list(map(cluster.pod, theirs[:3]))
     await cluster.add_nodes(2, cpu=1)
@@ -183,7 +183,7 @@ async def test_a_gang_that_yunikorn_started_owes_only_the_slots_that_it_still_ho
     theirs = await cluster.create(*left_by_yunikorn(spark, "executors", nodes[2:]))
 
     await cluster.start_scheduler()
-    await until_told(cluster, "Unschedulable", "older")
+    await until_reported(cluster, "Unschedulable", "older")
     assert uids(map(cluster.pod, theirs)) == uids(theirs)
 
     arriving = executors("spark", 2)

@@ -10,7 +10,7 @@ from tests.cluster.gangs.helpers import (
     run,
     until_event,
     until_held,
-    until_told,
+    until_reported,
 )
 from tests.support.manifests import pod
 
@@ -51,7 +51,7 @@ async def test_larger_members_wait_together_for_their_queue(cluster):
     larger = executors("spark", 2, cpu="1500m", memory="6Gi", queue="root.batch")
 
     await cluster.create(*larger)
-    assert "root.batch" in await until_told(cluster, "OverQuota", *larger)
+    assert "root.batch" in await until_reported(cluster, "OverQuota", *larger)
     assert cluster.bound("spark", group="executors") == []
 
     await cluster.finish("neighbour")
@@ -65,7 +65,7 @@ async def test_smaller_members_return_the_difference_to_node_and_queue(cluster):
     await cluster.start_scheduler()
     await run(cluster, driver("spark", 2, declared=DECLARED, queue="root.batch"))
     await cluster.create(pod("rival", cpu=1, memory="4Gi", queue="root.batch"))
-    await until_told(cluster, "OverQuota", "rival")
+    await until_reported(cluster, "OverQuota", "rival")
     first, second = executors("spark", 2, cpu="500m", memory="2Gi", queue="root.batch")
 
     await run(cluster, first)
@@ -82,9 +82,9 @@ async def test_slots_move_to_gpu_nodes_when_the_operator_left_the_gpus_out(clust
     first, second = executors("spark", 2, gpus=1)
     await cluster.create(first)
 
-    await until_told(cluster, "Unschedulable", first)
+    await until_reported(cluster, "Unschedulable", first)
     await cluster.until(lambda: [GPU in requests_of(p) for p in cluster.placeholders()] == [True])
-    await until_told(cluster, "Unschedulable", *cluster.placeholders())
+    await until_reported(cluster, "Unschedulable", *cluster.placeholders())
     bought = await cluster.add_nodes(2, gpus=1)
 
     await cluster.until_running(first)

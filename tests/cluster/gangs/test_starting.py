@@ -14,7 +14,7 @@ from tests.cluster.gangs.helpers import (
     set_queues,
     until_event,
     until_held,
-    until_told,
+    until_reported,
     workers,
 )
 from tests.support.manifests import APP_ID, gang, gang_job, pod, pods, task_group
@@ -48,7 +48,7 @@ async def test_executors_take_the_places_that_their_driver_declared(cluster):
     assert bound_before(cluster, held, [spark])
 
     await cluster.create(pod("rival", cpu=2))
-    await until_told(cluster, "Unschedulable", "rival")
+    await until_reported(cluster, "Unschedulable", "rival")
     arriving = executors("spark", 3, cpu=2)
     await run(cluster, *arriving)
 
@@ -107,7 +107,7 @@ async def test_a_gang_is_whole_or_nothing_in_a_fair_queue_too(cluster):
     members = workers("mpi", 3, queue="root.fair")
     await cluster.create(*members)
 
-    assert "2 of 3 slots have room" in await until_told(cluster, "Unschedulable", *members)
+    assert "2 of 3 slots have room" in await until_reported(cluster, "Unschedulable", *members)
     assert cluster.bound("mpi") == []
     await cluster.add_nodes(1, cpu=1)
     await cluster.until_running(*members)
@@ -119,7 +119,7 @@ async def test_a_gated_member_keeps_its_gang_from_holding_anything(cluster):
     (ready,) = workers("mpi", 2, [0])
     (gated,) = workers("mpi", 2, [1], schedulingGates=[{"name": "example.com/quota"}])
     await cluster.create(gated, ready)
-    assert "mpi-1" in await until_told(cluster, "WaitingForGang", ready)
+    assert "mpi-1" in await until_reported(cluster, "WaitingForGang", ready)
 
     await run(cluster, pod("whole-node", cpu=2))
     await cluster.finish("whole-node")
@@ -151,7 +151,7 @@ async def test_the_same_id_in_another_namespace_is_another_gang(cluster):
     (intruder,) = executors("spark", 1, namespace=elsewhere)
     await cluster.create(intruder)
 
-    await until_told(cluster, "Unschedulable", intruder)
+    await until_reported(cluster, "Unschedulable", intruder)
     assert len(cluster.placeholders(bound=True)) == 3
 
 
@@ -165,6 +165,6 @@ async def test_jobs_with_no_application_id_are_a_gang_each(cluster):
     await cluster.create(gang_job("second", members=3, app=None))
     await cluster.until(lambda: len(cluster.pods(phase="Pending")) == 3)
 
-    await until_told(cluster, "Unschedulable", *cluster.pods(phase="Pending"))
+    await until_reported(cluster, "Unschedulable", *cluster.pods(phase="Pending"))
     assert len({annotations_of(each)[APP_ID] for each in cluster.placeholders()}) == 1
     assert list(map(name_of, cluster.placeholders())) == list(map(name_of, held))

@@ -14,7 +14,7 @@ from tests.cluster.gangs.helpers import (
     until_event,
     until_failed,
     until_held,
-    until_told,
+    until_reported,
     workers,
 )
 from tests.support.manifests import config_map, gang_job, pod
@@ -34,7 +34,7 @@ async def test_a_hard_timeout_fails_the_pods_and_new_ones_start_afresh(cluster):
 
     second = workers("ray", 4, range(4, 8), style="Hard", timeout=600)
     await cluster.create(*second)
-    await until_told(cluster, "Unschedulable", *second)
+    await until_reported(cluster, "Unschedulable", *second)
     await cluster.add_nodes(1, cpu=4)
     await cluster.until_running(*second)
     await until_failed(cluster, TIMED_OUT, *first)
@@ -65,7 +65,7 @@ async def test_after_a_soft_timeout_pods_are_scheduled_singly_with_a_warning(clu
     first, second = executors("spark", 2)
     await run(cluster, first)
     await cluster.create(second)
-    await until_told(cluster, "Unschedulable", second)
+    await until_reported(cluster, "Unschedulable", second)
     assert placeholders_ever(cluster) == made
 
 
@@ -130,7 +130,7 @@ async def test_pods_that_are_backing_off_say_so_and_hold_nothing(cluster):
     await cluster.until(lambda: len(cluster.pods("ray", phase="Failed")) == 2)
 
     again = await cluster.create(*workers("ray", 2, [0], style="Hard"))
-    assert "1 in a row timed out" in await until_told(cluster, "WaitingForGang", again)
+    assert "1 in a row timed out" in await until_reported(cluster, "WaitingForGang", again)
     await cluster.add_nodes(1, cpu=1)
     await catch_up(cluster)
 

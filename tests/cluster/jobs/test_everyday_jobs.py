@@ -94,7 +94,7 @@ async def a_resumed_job_is_not_held_to_its_old_start(cluster):
     await cluster.until(lambda: "Complete" in conditions(cluster, "resumed"))
 
 
-async def a_gang_ends_once_at_its_queues_limit_and_the_next_gets_its_room(cluster):
+async def a_gang_ends_once_at_its_queues_limit_and_the_next_gets_its_capacity(cluster):
     here = await own_nodes(cluster, "capped", 2)
     await cluster.create(job("capped", 2, queue="brief", annotations=GANG, backoff_limit=6, **here))
     await cluster.until(lambda: cluster.bound("capped"))
@@ -137,7 +137,7 @@ async def each_plain_job_counts_as_an_application(cluster):
     await cluster.until(lambda: len(ever_bound(cluster, "plain-")) == 3)
 
 
-async def the_executors_of_a_dead_driver_get_no_room(cluster):
+async def the_executors_of_a_dead_driver_get_no_capacity(cluster):
     here = await own_nodes(cluster, "spark", 1)
     marks, role = executors(2, app="spark", **here), {"spark-role": "driver"}
     await cluster.create(pod("driver", app="spark", annotations=marks, labels=role, **here))
@@ -175,9 +175,9 @@ async def test_each_scene_comes_to_its_end(cluster):
             a_pod_that_was_untracked_and_then_spared_counts_again,
             a_deadline_that_is_raised_lets_the_pod_run_on,
             a_resumed_job_is_not_held_to_its_old_start,
-            a_gang_ends_once_at_its_queues_limit_and_the_next_gets_its_room,
+            a_gang_ends_once_at_its_queues_limit_and_the_next_gets_its_capacity,
             a_limit_is_extended_on_request_up_to_a_maximum_in_days,
             each_plain_job_counts_as_an_application,
-            the_executors_of_a_dead_driver_get_no_room,
+            the_executors_of_a_dead_driver_get_no_capacity,
         ):
             scenes.start_soon(scene, cluster)

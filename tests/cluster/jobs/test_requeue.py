@@ -82,10 +82,12 @@ async def test_a_gang_with_no_retries_is_preempted_five_times_and_completes(clus
 
     await cluster.delete(train)
     await cluster.until(lambda: not cluster.pods("train"))
-    told = await reconciler("explain", "job/train", "-n", cluster.namespace, "--url", leader.url)
-    assert "is Completed" in told.out.splitlines()[0], told
+    reported = await reconciler(
+        "explain", "job/train", "-n", cluster.namespace, "--url", leader.url
+    )
+    assert "is Completed" in reported.out.splitlines()[0], reported
     for turn in range(5):
-        assert f"Requeued for {cluster.namespace}/urgent-{turn}: " in told.out, told.out
+        assert f"Requeued for {cluster.namespace}/urgent-{turn}: " in reported.out, reported.out
 
 
 async def test_a_hung_job_ends_once_at_its_limit(cluster):

@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from reconciler.kube.access import Need, missing_permissions
+from reconciler.kube.access import Permission, missing_permissions
 from reconciler.kube.connection import connect
 from reconciler.kube.errors import Unknown
 from reconciler.kube.kinds import LEASES, PODS, Kind
@@ -23,11 +23,14 @@ async def test_the_permissions_that_an_account_lacks_are_named(plane, admin, nam
     for kind, body in (("Role", {"rules": rules}), ("RoleBinding", binding)):
         path = Kind(f"{RBAC}/v1", kind, f"{kind.lower()}s").path(namespace)
         await admin.create(path, {"metadata": {"name": "some"}, **body})
-    granted = [Need("create", PODS, namespace=namespace), Need("get", LEASES, namespace=namespace)]
+    granted = [
+        Permission("create", PODS, namespace=namespace),
+        Permission("get", LEASES, namespace=namespace),
+    ]
     lacking = [
-        Need("create", PODS),
-        Need("create", PODS, "binding", namespace),
-        Need("update", LEASES, namespace=namespace),
+        Permission("create", PODS),
+        Permission("create", PODS, "binding", namespace),
+        Permission("update", LEASES, namespace=namespace),
     ]
 
     kubeconfig = plane.write_kubeconfig(tmp_path / "limited", token=token)
@@ -47,4 +50,4 @@ async def test_the_permissions_that_an_account_lacks_are_named(plane, admin, nam
 async def test_a_failed_review_is_a_plain_api_error(api, proxy):
     proxy.on("POST").answer(500)
     with pytest.raises(Unknown):
-        await missing_permissions(api, [Need("get", PODS), Need("list", PODS)])
+        await missing_permissions(api, [Permission("get", PODS), Permission("list", PODS)])

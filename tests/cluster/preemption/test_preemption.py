@@ -39,8 +39,8 @@ async def test_a_pod_under_its_guarantee_overrides_reservations(cluster):
     await cluster.create(priority_class("high", 100))
     await run(cluster, pod("b", cpu=2, queue="b", priorityClassName="high"))
     (victim,) = evicted(cluster)
-    (told,) = await cluster.until(lambda: cluster.events(victim, reason="Preempted"))
-    assert f"for pod {cluster.namespace}/b in queue root.b" in told["note"]
+    (reported,) = await cluster.until(lambda: cluster.events(victim, reason="Preempted"))
+    assert f"for pod {cluster.namespace}/b in queue root.b" in reported["note"]
 
 
 async def test_daemon_pods_make_room_on_a_full_node(cluster):

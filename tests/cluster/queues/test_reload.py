@@ -15,7 +15,7 @@ OVERPROMISED = queues_yaml(
 async def edit(cluster, text, *, valid=True, **other_keys):
     """Returns the event that says how it went."""
     outcome = "ConfigApplied" if valid else "ConfigRefused"
-    told = {each["metadata"]["resourceVersion"] for each in cluster.events(reason=outcome)}
+    reported = {each["metadata"]["resourceVersion"] for each in cluster.events(reason=outcome)}
     changes = {
         "metadata": {"annotations": {KNOWN_INVALID: None if valid else "true"}},
         "data": {"queues.yaml": text, **other_keys},
@@ -25,7 +25,7 @@ async def edit(cluster, text, *, valid=True, **other_keys):
         lambda: [
             e
             for e in cluster.events(reason=outcome)
-            if e["metadata"]["resourceVersion"] not in told
+            if e["metadata"]["resourceVersion"] not in reported
         ]
     )
     return news[-1]

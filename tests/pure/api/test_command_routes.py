@@ -107,15 +107,15 @@ async def test_room_is_free_reserved_or_unusable_by_rack(world, get):
     world.add(gang_job("wide", 2, gpus=8))
     world.advance(10)
 
-    room = await get("/reconciler/room")
+    free = await get("/reconciler/room")
 
     parts = "total", "used", "free", "reserved", "unusable"
-    assert (room["resource"], room["by"]) == (GPU, [RACK])
-    assert [[each[part] for part in parts] for each in room["items"]] == [
+    assert (free["resource"], free["by"]) == (GPU, [RACK])
+    assert [[each[part] for part in parts] for each in free["items"]] == [
         [16, 4, 0, 12, 0],
         [20, 0, 4, 0, 16],
     ]
-    assert room["items"][1]["largestGang"] == {"members": 1, "each": 4}
+    assert free["items"][1]["largestGang"] == {"members": 1, "each": 4}
     assert len((await get(f"/reconciler/room?selector={RACK}=a"))["items"]) == 1
     assert "They have cpu" in (await get("/reconciler/room?resource=gpus", 400))["message"]
 
@@ -133,9 +133,9 @@ async def test_room_is_grouped_by_a_clouds_labels_for_model_and_rack(world, get,
         world.add_nodes(1, gpus=8, labels=labels)
     world.settle()
 
-    room = await get("/reconciler/room")
+    free = await get("/reconciler/room")
 
-    assert [each["labels"] for each in room["items"]] == [{model: "h100", rack: n} for n in "ab"]
+    assert [each["labels"] for each in free["items"]] == [{model: "h100", rack: n} for n in "ab"]
 
 
 @pytest.mark.tuning(
@@ -147,10 +147,10 @@ async def test_room_is_grouped_by_the_settings_and_a_gang_is_sized_within_a_rack
         world.add_nodes(count, gpus=8, labels={"example.com/card": "x1", RACK: "other", **place})
     world.settle()
 
-    room = await get("/reconciler/room")
+    free = await get("/reconciler/room")
 
-    assert room["by"] == ["example.com/card", "example.com/bay"]
-    [whole] = room["acrossRacks"]
+    assert free["by"] == ["example.com/card", "example.com/bay"]
+    [whole] = free["acrossRacks"]
     assert [whole[each]["members"] for each in ("largestGang", "largestInRack")] == [9, 3]
     assert (await get("/reconciler/room?by=model"))["items"] == [whole]
 

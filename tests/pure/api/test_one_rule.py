@@ -43,9 +43,9 @@ async def test_the_heat_map_and_the_command_agree_on_what_is_unusable(world, sit
     world.settle()
 
     nodes = await get("/reconciler/nodes", params={"resource": GPU})
-    [room] = (await get("/reconciler/room", params={"resource": GPU}))["items"]
+    [free] = (await get("/reconciler/room", params={"resource": GPU}))["items"]
 
-    assert (nodes["free"], room["free"], room["unusable"]) == ([[0, 1, 0]], 1, 5)
+    assert (nodes["free"], free["free"], free["unusable"]) == ([[0, 1, 0]], 1, 5)
     causes = {each["cause"]: each["nodes"] for each in nodes["unusable"][0]}
     assert causes == {"tainted or faulty devices": [0, 1], "no CPU left": [2]}
 

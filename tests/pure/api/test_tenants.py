@@ -12,12 +12,12 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from reconciler.kube.kinds import PODS
-from reconciler.model.accounts import State
+from reconciler.model.accounts import AccountsState
 from reconciler.model.records import RunTimeHistory
 from reconciler.policy.webhooks.review import Caller
 from reconciler.sandbox.objects import uid_of
 from reconciler.simulation.future import Snapshot
-from reconciler.simulation.what_if import Change, what_if
+from reconciler.simulation.what_if import Scenario, what_if
 from reconciler.web import access, app
 from reconciler.web.access import FOR_TENANTS, METRICS, REPLIES_AT_ONCE
 from reconciler.web.app import web_app
@@ -82,7 +82,7 @@ async def read(client, route, address, headers):
 async def test_no_route_names_another_tenants_work(world, client):
     hidden = [uid_of(each) for each in world.all(PODS) if SECRET in str(each["metadata"])]
     names = [each.encode() for each in (SECRET, *hidden)]
-    answered, telling = set(), set()
+    answered, reporting = set(), set()
     for route in client.app.router.routes():
         if route.method == "HEAD" or route.resource.canonical.startswith("/static/"):
             continue
@@ -95,10 +95,10 @@ async def test_no_route_names_another_tenants_work(world, client):
                 assert [n for n in names if n + b'"' in body or n + b"-" in body] == [], address
             answered |= {route.resource.canonical} if status == 200 else set()
             status, body = await read(client, route, address, AS_OPERATOR)
-            telling |= {route.resource.canonical} if SECRET.encode() in body else set()
+            reporting |= {route.resource.canonical} if SECRET.encode() in body else set()
 
     assert answered == {*FOR_TENANTS, *METRICS, "/", "/healthz", "/readyz"}
-    assert len(telling) > 20  # so there was something to hide
+    assert len(reporting) > 20  # so there was something to hide
 
 
 async def test_the_open_metrics_name_users_only_to_a_scraper_that_may_have_them(client):
@@ -229,7 +229,7 @@ async def test_what_if_on_stand_ins_gives_what_it_gives_on_the_whole_cluster(wor
     listed = [obj for each in world.store.objects.values() for obj in each.values()]
     listed = [obj for obj in listed if obj["kind"] != "ConfigMap"]
     own = [obj for obj in listed if obj["metadata"].get("namespace") == "default"]
-    change = Change(objects=[new | {"metadata": new["metadata"] | {"namespace": "default"}}])
+    change = Scenario(objects=[new | {"metadata": new["metadata"] | {"namespace": "default"}}])
 
     def starts(objects, **more):
         # Or else these UIDs would be given out again, by the store that what-if makes.
@@ -251,7 +251,7 @@ async def test_what_if_on_stand_ins_gives_what_it_gives_on_the_whole_cluster(wor
     assert whole == starts(
         given["objects"] + own,
         run_times=RunTimeHistory(runs=runs),
-        past_usage=msgspec.convert(given["pastUsage"], State),
+        past_usage=msgspec.convert(given["pastUsage"], AccountsState),
         stand_ins={each["namespace"]: each["queue"] for each in given["standIns"]},
     )
 

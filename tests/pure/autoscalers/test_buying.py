@@ -255,7 +255,7 @@ def test_with_no_autoscaler_nothing_is_written_for_one(world):
     world.advance(7200)
     assert world.condition("train-0")["reason"] == "Unschedulable"
     assert not any("do-not-disrupt" in str(obj) or "scale-up" in str(obj) for obj in world.history)
-    assert not world.controller("scale-up").due.taken
+    assert not world.controller("scale-up").work_queue.taken
 
 
 def test_a_placeholder_has_no_label_of_its_member(world):

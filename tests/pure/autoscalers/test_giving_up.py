@@ -203,7 +203,9 @@ def test_the_checker_notices_a_request_that_is_not_withdrawn(world, fault):
 
 
 def test_the_checker_notices_placeholders_with_no_zone(world, monkeypatch):
-    monkeypatch.setattr("reconciler.scheduler.scale_up.pins.Chooser.choose", lambda *_: {"x": "y"})
+    monkeypatch.setattr(
+        "reconciler.scheduler.scale_up.pins.PinChooser.choose", lambda *_: {"x": "y"}
+    )
     in_zones(world, "a")
     autoscale(world)
     world.add(training(annotations=IN_ONE_ZONE))

@@ -8,7 +8,7 @@ from reconciler.scheduler.extension import object_to
 from reconciler.simulation.jobs import Job
 from reconciler.simulation.nodes import PROCESSOR, equal_nodes
 from reconciler.simulation.replay import replay
-from tests.pure.reservations.helpers import DAY, HOUR, OPPORTUNISTIC, limited, told
+from tests.pure.reservations.helpers import DAY, HOUR, OPPORTUNISTIC, limited, reported
 from tests.support import job_controllers as c
 from tests.support.calendars import calendar, window
 from tests.support.daemons import add_daemon
@@ -32,7 +32,7 @@ def plan(world, start, duration, **fields):
 
 def kept_nodes(world):
     ((_, kept),) = windows.openings(world.board)
-    return {name: room[GPU] for name, room in kept.rooms.items()}
+    return {name: free[GPU] for name, free in kept.capacities.items()}
 
 
 @pytest.mark.parametrize("change", ["restart", "fail_over"])
@@ -44,7 +44,9 @@ def test_short_work_runs_up_to_a_window_and_long_work_is_promised_its_end(world,
     world.add(*pods("short", 7, gpus=8, run_seconds=560, **limited(570)))
     world.advance(60)
     assert "kept for the maintenance window w" in world.why_pending("long")
-    assert told(world, "long")["startsBy"] == pytest.approx(start + HOUR + 10 - world.now, abs=2)
+    assert reported(world, "long")["startsBy"] == pytest.approx(
+        start + HOUR + 10 - world.now, abs=2
+    )
     world.note_promises()
     getattr(world, change)(after=15)
 
@@ -143,10 +145,10 @@ def test_a_window_that_repeats_takes_only_work_that_fits_between_its_openings(wo
     start = plan(world, -DAY - 60, HOUR, every=4 * HOUR, lead=0)
     world.add(pod("fits", **limited(2 * HOUR)), pod("never", **limited(3.5 * HOUR)))
     world.advance(60)
-    assert told(world, "fits")["expectedStart"] == pytest.approx(
+    assert reported(world, "fits")["expectedStart"] == pytest.approx(
         start + DAY + HOUR - world.now, abs=2
     )
-    assert told(world, "never")["expectedStart"] is None
+    assert reported(world, "never")["expectedStart"] is None
     world.advance(3 * DAY)
     assert (bool(world.node_of("fits")), world.node_of("never")) == (True, None)
 
@@ -185,7 +187,7 @@ def test_a_booked_gang_starts_at_once_though_its_room_was_lent(world, amount, su
     world.until(lambda: len(running(fillers)) == 4, within=2 * HOUR)
     assert (running(rival), fillers.retries_spent) == ([], 0)
     assert "kept for the booking w" in world.why_pending(c.pods_of(rival)[0])
-    assert told(world, c.pods_of(rival)[0])["startsBy"] is None
+    assert reported(world, c.pods_of(rival)[0])["startsBy"] is None
 
 
 def test_only_the_borrowers_that_booked_work_needs_gone_are_requeued(world):

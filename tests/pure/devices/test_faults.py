@@ -67,8 +67,8 @@ def test_devices_go_back_when_the_binding_is_refused(world):
     assert world.resource_claims_of("p")[0]["status"] == {}
 
 
-@pytest.mark.parametrize("room_is_gone", [False, True])
-def test_a_new_leader_finishes_a_half_allocated_gang_or_takes_it_back(world, room_is_gone):
+@pytest.mark.parametrize("capacity_is_gone", [False, True])
+def test_a_new_leader_finishes_a_half_allocated_gang_or_takes_it_back(world, capacity_is_gone):
     equip(world, 3, 1)
     spoil(world, "allocate", LOST, skip=2, times=100)
     world.add(gang_job("g", 3, **ONE))
@@ -77,12 +77,12 @@ def test_a_new_leader_finishes_a_half_allocated_gang_or_takes_it_back(world, roo
     world.resign()
     world.fate = lambda write: Fate()
     before = world.devices_of()
-    if room_is_gone:
+    if capacity_is_gone:
         world.add(pod("theirs", cpu=8, node=before[0].split("/")[0], schedulerName="other"))
     world.restart()
     world.advance(5)
-    assert len(world.bound("g")) == len(world.devices_of()) == (0 if room_is_gone else 3)
-    assert any(is_step(each, "unreserve") for each in world.writes) == room_is_gone
+    assert len(world.bound("g")) == len(world.devices_of()) == (0 if capacity_is_gone else 3)
+    assert any(is_step(each, "unreserve") for each in world.writes) == capacity_is_gone
 
 
 def test_an_earlier_leaders_binding_is_voided_before_its_devices_are_taken_back(world):
@@ -168,8 +168,10 @@ def test_a_bound_pod_is_told_if_its_device_is_then_allocated_again(world):
     world.settle()
     allocate_elsewhere(world, "gpu-0")
     world.settle()
-    (told,) = world.events("p", reason="DeviceAllocatedTwice")
-    assert told["note"].endswith("/node-0/gpu-0 has also been allocated to claim default/theirs")
+    (reported,) = world.events("p", reason="DeviceAllocatedTwice")
+    assert reported["note"].endswith(
+        "/node-0/gpu-0 has also been allocated to claim default/theirs"
+    )
 
 
 def test_nothing_is_allocated_from_a_half_listed_view(world):

@@ -122,7 +122,7 @@ def test_a_held_slot_moves_when_its_devices_are_withdrawn(world):
     (spare,) = equip(world, 1, 1)
     world.delete(resource_slice(second if world.node_of("g-0") == first else first, ()))
     world.advance(1)
-    assert [seat.node for seat in world.board.seats] == [spare]
+    assert [allocation.node for allocation in world.board.allocations] == [spare]
 
 
 def test_a_new_node_is_kept_for_a_gang_only_until_its_devices_prove_too_few(world):

@@ -8,8 +8,8 @@ from reconciler.model.devices.inventory import parse_class, parse_slice
 from reconciler.model.devices.selectors import Effort
 from reconciler.model.node import parse_node
 from reconciler.simulation.store import merged
-from reconciler.state.devices.allocations import Allocations
-from reconciler.state.devices.inventory import Inventory
+from reconciler.state.devices.allocations import DeviceAllocations
+from reconciler.state.devices.inventory import DeviceInventory
 from reconciler.state.devices.survey import Miss
 from reconciler.state.nodes import NodeTable
 from tests.support.devices import (
@@ -31,12 +31,14 @@ MEMORY = 6
 def solve(devices, requests, constraints):
     nodes = NodeTable()
     nodes.put(parse_node(merged(node("n"), STORED), 0))
-    inventory = Inventory(nodes)
+    inventory = DeviceInventory(nodes)
     inventory.set_class("gpu", parse_class(merged(device_class(), STORED)))
     published = resource_slice("n", devices, counters={"all": {"memory": MEMORY}})
     inventory.set_slice("n", parse_slice(published))
     demand = parse_demand({"requests": requests, "constraints": constraints})
-    return Allocations(inventory, float).surveys.solve([demand], inventory.stock("n"), Effort())
+    return DeviceAllocations(inventory, float).surveys.solve(
+        [demand], inventory.stock("n"), Effort()
+    )
 
 
 def solutions(traits, wants, rule):

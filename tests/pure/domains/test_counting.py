@@ -18,13 +18,13 @@ def test_counting_agrees_with_the_search(world, monkeypatch, marks):
     world.add(*members("g", 6, marks, gpus=2, style="Wait"))
     world.advance(5)
     cache, (ask,) = world.cache, world.board.backlog.asks.values()
-    rooms = [cache.nodes.free.copy() for _ in range(100)]
-    for room in rooms:
+    capacities = [cache.nodes.free.copy() for _ in range(100)]
+    for free in capacities:
         most = rng.randint(1, 8)
-        room[cache.nodes.rows["nvidia.com/gpu"]] *= [rng.randint(0, most) for _ in room[0]]
+        free[cache.nodes.rows["nvidia.com/gpu"]] *= [rng.randint(0, most) for _ in free[0]]
 
-    counted = [search.fits_by_counting(cache, room, ask) for room in rooms]
+    counted = [search.fits_by_counting(cache, free, ask) for free in capacities]
     monkeypatch.setattr(search, "fits_by_counting", lambda *_: None)
 
-    assert counted == [search.fits(cache, room, ask) for room in rooms]
+    assert counted == [search.fits(cache, free, ask) for free in capacities]
     assert set(counted) == {True, False}

@@ -96,4 +96,4 @@ def test_a_shared_volume_of_unknown_reach_is_made_where_the_whole_gang_fits(worl
 
     marks = world.claim("data")["metadata"]["annotations"]
     assert marks["volume.kubernetes.io/selected-node"] == "busy"
-    assert {seat.node for seat in world.board.seats} == {"busy"}
+    assert {allocation.node for allocation in world.board.allocations} == {"busy"}

@@ -151,11 +151,11 @@ def warnings(world):
     return " ".join(each["note"] for each in world.events(type="Warning"))
 
 
-@pytest.mark.parametrize("gang_marks", [{}, GANG, gang(task_group("w", 1))])
-def test_a_mark_that_does_nothing_is_named(world, gang_marks):
+@pytest.mark.parametrize("gang_annotations", [{}, GANG, gang(task_group("w", 1))])
+def test_a_mark_that_does_nothing_is_named(world, gang_annotations):
     keys = [*IGNORED, "scheduling.volcano.sh/queue-name"]
     world.add_nodes(1)
-    world.add(job("g", 1, annotations=dict.fromkeys(keys, "1") | gang_marks))
+    world.add(job("g", 1, annotations=dict.fromkeys(keys, "1") | gang_annotations))
     world.advance(5)
     assert world.running()
     assert [key for key in keys if f"{key} is ignored" not in warnings(world)] == []

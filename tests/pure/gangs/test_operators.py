@@ -10,7 +10,7 @@ from tests.support.operator_pods import made_for, submit
 from tests.support.operators import COSCHEDULING, GANG, VOLCANO
 
 
-def assert_starts_only_with_room_for(world, members):
+def assert_starts_only_with_capacity_for(world, members):
     world.add_nodes(members - 1, cpu=1)
     world.advance(60)
     world.restart()
@@ -26,13 +26,13 @@ def assert_starts_only_with_room_for(world, members):
 @pytest.mark.parametrize("name", op.EXAMPLES)
 def test_each_example_is_a_gang_of_four(world, name):
     submit(world, *op.EXAMPLES[name])
-    assert_starts_only_with_room_for(world, 4)
+    assert_starts_only_with_capacity_for(world, 4)
 
 
 @pytest.mark.parametrize("kind", op.TRAINING_JOBS)
 def test_a_training_job_starts_whole(world, kind):
     submit(world, op.training_job(kind))
-    assert_starts_only_with_room_for(world, 4)
+    assert_starts_only_with_capacity_for(world, 4)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_a_training_job_starts_whole(world, kind):
 )
 def test_a_pytorch_job_starts_at_its_minimum_with_its_master(world, spec, members):
     submit(world, op.training_job("PyTorchJob", **spec))
-    assert_starts_only_with_room_for(world, members)
+    assert_starts_only_with_capacity_for(world, members)
     assert world.node_of("g-master-0")
 
 
@@ -58,7 +58,7 @@ def test_a_pytorch_job_starts_at_its_minimum_with_its_master(world, spec, member
 def test_a_training_job_starts_whole_in_the_group_that_its_operator_makes(world, api, marks, spec):
     group = op.pod_group(api, "g", minMember=4, minResources={"cpu": "4"}, **spec)
     submit(world, group, op.training_job("JAXJob", marks=marks))
-    assert_starts_only_with_room_for(world, 4)
+    assert_starts_only_with_capacity_for(world, 4)
 
 
 def test_an_mpi_launcher_that_belongs_to_a_job_is_in_its_workers_gang(world):
@@ -67,14 +67,14 @@ def test_an_mpi_launcher_that_belongs_to_a_job_is_in_its_workers_gang(world):
     submit(
         world, manifest("kubeflow.org/v2beta1", "MPIJob", "g", spec={"mpiReplicaSpecs": replicas})
     )
-    assert_starts_only_with_room_for(world, 4)
+    assert_starts_only_with_capacity_for(world, 4)
 
 
 def test_a_ray_worker_of_several_hosts_counts_once_for_each(world):
     cluster = op.ray_cluster("g", 2)
     cluster["spec"]["workerGroupSpecs"][0]["numOfHosts"] = 2
     submit(world, cluster)
-    assert_starts_only_with_room_for(world, 5)
+    assert_starts_only_with_capacity_for(world, 5)
 
 
 def test_a_train_jobs_group_counts_its_initializer_which_runs_first_and_alone(world):

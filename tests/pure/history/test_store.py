@@ -103,5 +103,5 @@ def test_no_job_can_fill_a_part_or_take_the_story_of_another_namespaces(world, m
     world.advance(60)
 
     assert max(len(line) for part in parts(world) for line in lines_of(part)) < MAX_RECORD_BYTES
-    told = {(each["namespace"], each.get("partial")) for each in stored_stories(world)}
-    assert told == {("default", True), ("a", None), ("b", None)}
+    reported = {(each["namespace"], each.get("partial")) for each in stored_stories(world)}
+    assert reported == {("default", True), ("a", None), ("b", None)}

@@ -134,10 +134,10 @@ def test_a_requeue_that_is_called_off_is_taken_out_of_the_story(world):
     world.add_nodes(1)
     started(world, c.Job.of(world, "train", 1), 1)
     jobs, job = world.cache.jobs, c.job_named(world, "train")
-    for requeue, told in ((Requeue(at=world.now), 1), (None, 0)):
+    for requeue, reported in ((Requeue(at=world.now), 1), (None, 0)):
         jobs.revise(job, world.now, requeue=requeue)
         world.advance(130)
-        assert len(story_of(world, "train").get("requeues", ())) == told
+        assert len(story_of(world, "train").get("requeues", ())) == reported
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -13,7 +13,7 @@ TIMES = {
     "preemption.max-grace": "30s",
 }
 RESERVED = "No node fits (reserved for work ahead in line): 0/1 nodes fit"
-NO_ROOM = "No node fits (Insufficient cpu): 0/1 nodes fit"
+NO_CAPACITY = "No node fits (Insufficient cpu): 0/1 nodes fit"
 
 
 class TimedStory(Story):
@@ -33,7 +33,7 @@ class TimedStory(Story):
         leaf = self.stored(name)["metadata"]["labels"]["yunikorn.apache.org/queue"]
         self.bind(name, attempt=attempt, queue=f"root.{leaf}")
 
-    def waits(self, made, reason="Unschedulable", message=NO_ROOM):
+    def waits(self, made, reason="Unschedulable", message=NO_CAPACITY):
         self.add(made)
         self.explain(made["metadata"]["name"], message, reason)
 
@@ -222,10 +222,10 @@ def test_only_backfill_uses_room_that_is_reserved_for_earlier_work(reserves, lim
 @pytest.mark.parametrize(
     ("running", "most", "reason", "message", "fault"),
     [
-        (4, None, "Unschedulable", NO_ROOM, None),
-        (2, None, "Unschedulable", NO_ROOM, "it fits"),
+        (4, None, "Unschedulable", NO_CAPACITY, None),
+        (2, None, "Unschedulable", NO_CAPACITY, "it fits"),
         (2, 3, "OverQuota", "1 short", None),
-        (2, 3, "Unschedulable", NO_ROOM, "queue root.b is short of cpu"),
+        (2, 3, "Unschedulable", NO_CAPACITY, "queue root.b is short of cpu"),
         (4, 8, "OverQuota", "1 short", "no limit is short"),
         (4, None, "WaitingForGang", "1 of 2 members", "only for room or quota"),
         (4, None, "Held", "for 1 hour", "only for room or quota"),
@@ -240,7 +240,9 @@ def test_a_reason_is_true_whatever_its_digits(running, most, reason, message, fa
     story.shows(fault and "I8: team/p", fault)
 
 
-@pytest.mark.parametrize(("message", "fault"), [(RESERVED, None), (NO_ROOM, "only a reservation")])
+@pytest.mark.parametrize(
+    ("message", "fault"), [(RESERVED, None), (NO_CAPACITY, "only a reservation")]
+)
 def test_work_that_only_a_reservation_stops_is_told_so(message, fault):
     story = TimedStory(queue("b"))
     story.start(hog(cpu=2))

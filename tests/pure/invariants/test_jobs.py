@@ -9,7 +9,7 @@ from tests.support.manifests import config_map, job, manifest, pod
 from tests.support.queues import queue, queues_yaml
 
 LIMIT, TRACKING = OURS + "time-limit", "batch.kubernetes.io/job-tracking"
-MARK = {OURS + "suspension": '{"generation":2}'}
+DEMO_KEY = {OURS + "suspension": '{"generation":2}'}
 
 
 class JobStory(Story):
@@ -96,7 +96,7 @@ def test_a_job_does_not_end_by_a_pod_that_we_took(kind, next_pod, condition, fau
 
 @pytest.mark.parametrize(
     ("marks", "pod_is_gone", "fault"),
-    [(MARK, True, "stays suspended"), (MARK, False, None), (None, True, None)],
+    [(DEMO_KEY, True, "stays suspended"), (DEMO_KEY, False, None), (None, True, None)],
 )
 def test_what_we_suspend_is_resumed_once_its_pods_are_gone(marks, pod_is_gone, fault):
     story = JobStory("PyTorchJob")
@@ -114,7 +114,7 @@ def test_what_we_suspend_is_resumed_once_its_pods_are_gone(marks, pod_is_gone, f
 def test_what_its_owner_has_suspended_since_is_not_resumed(by_its_owner, fault):
     story = JobStory("PyTorchJob")
     for value in (True, False, True) if by_its_owner else (True,):
-        story.suspend(value, MARK)
+        story.suspend(value, DEMO_KEY)
     story.suspend(False)
     story.shows(fault)
 

@@ -10,7 +10,7 @@ from tests.support.manifests import pod
 AFTER = "gang-reconciler/after"
 
 
-def told(world, work):
+def reported(world, work):
     world.advance(10)
     assert reasons(world, pods_of(work)) == {"Dependency"}
     return world.why_pending(pods_of(work)[0])
@@ -23,11 +23,11 @@ def test_it_holds_nothing_until_they_have_all_completed(world, where, text):
     fields = {"marks": GANG}
     fields[where] = fields.get(where, {}) | {AFTER: text}
     train = c.Job.of(world, "train", 4, **fields)
-    assert "there is no job" in told(world, train)
+    assert "there is no job" in reported(world, train)
 
     c.Job.of(world, "prep", 1, run_seconds=100)
     world.add(pod("fetch", run_seconds=300))
-    assert "it waits for" in told(world, train)
+    assert "it waits for" in reported(world, train)
     assert not world.board.reservations
     assert not world.placeholders()
     assert 289 < world.until(lambda: len(running(train)) == 4) < 292
@@ -38,7 +38,7 @@ def test_it_goes_on_waiting_after_a_failure_until_a_namesake_completes(world):
     prep = started(world, c.Job.of(world, "prep", 1), 1)
     train = c.Job.of(world, "train", 1, annotations={AFTER: "prep"})
     world.finish(running(prep)[0], phase="Failed")
-    assert "prep is Failed" in told(world, train)
+    assert "prep is Failed" in reported(world, train)
 
     prep.delete()
     c.Job.of(world, "prep", 1, run_seconds=5)
@@ -61,7 +61,7 @@ def test_it_can_follow_a_job_of_another_scheduler(world):
     shared_cluster(world)
     prep = c.Job.of(world, "prep", 1, schedulerName="default-scheduler", node="node-0")
     train = c.Job.of(world, "train", 1, annotations={AFTER: "prep"})
-    assert "it waits for prep" in told(world, train)
+    assert "it waits for prep" in reported(world, train)
     world.finish(running(prep)[0])
     started(world, train, 1)
 
@@ -74,7 +74,7 @@ def test_a_circle_is_named_to_each_job_in_it_until_it_is_broken(world, names):
         for name, following in zip(names, names[1:] + names[0], strict=True)
     ]
     for index, each in enumerate(jobs):
-        assert " after ".join((names * 2)[index : index + len(names) + 1]) in told(world, each)
+        assert " after ".join((names * 2)[index : index + len(names) + 1]) in reported(world, each)
 
     world.patch(jobs[-1].obj, {"metadata": {"annotations": {AFTER: None}}})
     world.until(lambda: all(each.outcome for each in jobs), within=30)
@@ -87,7 +87,7 @@ def test_a_circle_is_named_to_each_job_in_it_until_it_is_broken(world, names):
 )
 def test_a_list_that_cannot_be_read_is_named(world, text, said):
     shared_cluster(world)
-    assert said in told(world, c.Job.of(world, "train", 1, annotations={AFTER: text}))
+    assert said in reported(world, c.Job.of(world, "train", 1, annotations={AFTER: text}))
 
 
 def test_pods_that_are_seen_before_their_job_wait_for_it(world):

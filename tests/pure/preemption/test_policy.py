@@ -37,8 +37,8 @@ def test_a_queue_under_its_guarantee_takes_back_the_newest_pod_after_the_delay(w
     assert explanation(world) == "its queue's preemption.delay has 20 s left"
     assert world.until(lambda: world.node_of("b")) == pytest.approx(20, abs=1)
     assert evicted(world) == ["a-3"]
-    (told,) = world.events("a-3", reason="Preempted")
-    assert told["note"] == (
+    (reported,) = world.events("a-3", reason="Preempted")
+    assert reported["note"] == (
         "Preempted from queue root.a for pod default/b in queue root.b, "
         "which is under its guarantee. It is not requeued: nothing makes its pod again"
     )

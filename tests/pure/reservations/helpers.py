@@ -11,7 +11,7 @@ def limited(seconds, **fields):
     return {"activeDeadlineSeconds": seconds, "terminationGracePeriodSeconds": 0, **fields}
 
 
-def told(world, name):
+def reported(world, name):
     """What `explain` says, with its times in seconds from now."""
     answer = explain(world.board, world.cache.pods[uid_of(world.pod(name))], world.now)
     times = ("expectedStart", "startsBy", "backfillBy")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.pure.reservations.helpers import OPPORTUNISTIC, limited, told
+from tests.pure.reservations.helpers import OPPORTUNISTIC, limited, reported
 from tests.support.manifests import gang_job, pod, pods
 from tests.support.queues import queue, queues_yaml, submitted_by
 from tests.support.victims import evicted
@@ -59,7 +59,7 @@ def test_a_reservation_lies_on_the_nodes_that_will_do_soonest_and_leaves_the_res
 @pytest.mark.parametrize("change_leader", ["restart", "fail_over"])
 def test_a_promise_is_kept_against_other_queues_and_across_leaders(world, change_leader):
     hold_up_a_gang(world, **limited(1000))
-    answer = told(world, "large-0")
+    answer = reported(world, "large-0")
     assert (answer["expectedStart"], answer["startsBy"]) == pytest.approx((990, 1000), abs=1)
     assert [each["pod"] for each in answer["waitsFor"]] == ["blocker"]
     world.note_promises()
@@ -90,7 +90,7 @@ def test_what_is_not_known_is_null_with_the_reason(world, blocker, expected, cau
     world.delete(world.node(spare))
     hold_up_a_gang(world, **blocker)
 
-    answer = told(world, "large-0")
+    answer = reported(world, "large-0")
     assert answer["expectedStart"] == (expected and pytest.approx(expected, abs=2))
     assert answer["startsBy"] is None
     assert cause in answer["startUnknown"]
@@ -102,7 +102,7 @@ def test_an_estimate_counts_the_work_ahead_and_rewrites_no_condition(world):
     world.advance(10)
     written = world.pod("job-3")["status"]["conditions"]
 
-    starts = [told(world, f"job-{index}")["expectedStart"] for index in (1, 2, 3)]
+    starts = [reported(world, f"job-{index}")["expectedStart"] for index in (1, 2, 3)]
     assert starts == pytest.approx([90, 192, 294], abs=2)
     assert world.until(lambda: world.node_of("job-2")) == pytest.approx(192, abs=2)
     assert world.pod("job-3")["status"]["conditions"] == written
@@ -214,5 +214,5 @@ def test_a_guess_gets_work_past_a_proven_start_only_until_that_can_be_promised(
     world.add(pod("modest", annotations=submitted_by("quick"), **limited(5000)))
     world.advance(5)
     assert bool(world.node_of("modest")) == passes
-    assert (told(world, "large")["startsBy"] is None) == passes
-    world.until(lambda: told(world, "large")["startsBy"], within=400)
+    assert (reported(world, "large")["startsBy"] is None) == passes
+    world.until(lambda: reported(world, "large")["startsBy"], within=400)

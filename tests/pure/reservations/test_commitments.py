@@ -3,9 +3,9 @@
 import pytest
 
 from reconciler.engine.engine import FAULT_RETRY_SECONDS
-from reconciler.scheduler.queue import ParkedClasses
+from reconciler.scheduler.queue import UnschedulableClasses
 from reconciler.state.commitments import Commitment, Holder, Purpose
-from tests.pure.reservations.helpers import HOUR, limited, told
+from tests.pure.reservations.helpers import HOUR, limited, reported
 from tests.support.manifests import GPU, gang_job, pod, pods
 from tests.support.queues import queue, queues_yaml
 from tests.support.victims import evicted
@@ -15,8 +15,8 @@ def keep_all(world, node, *, start, end, **fields):
     """Keep a node's GPUs from all work between two times, in seconds from now."""
     board, start, end = world.board, world.now + start, world.now + end
     holder = Holder(object(), {GPU: 8})
-    rooms = {node: holder.requests}
-    kept = Commitment(holder, Purpose.NOMINATION, rooms, start=start, end=end, **fields)
+    capacities = {node: holder.requests}
+    kept = Commitment(holder, Purpose.NOMINATION, capacities, start=start, end=end, **fields)
     board.commitments.put(holder.owner, kept)
     world.clock.at(end, lambda: board.commitments.put(holder.owner, None))
 
@@ -30,7 +30,7 @@ def test_a_pod_that_a_nomination_holds_up_is_told_so(world):
     world.advance(5)
     words = "kept for a pod that another scheduler is placing"
     assert world.condition("ours")["message"].startswith(f"No node fits ({words})")
-    assert told(world, "ours")["nodes"]["excluded"] == [{"rule": words, "nodes": 1}]
+    assert reported(world, "ours")["nodes"]["excluded"] == [{"rule": words, "nodes": 1}]
 
 
 def test_work_is_expected_to_start_when_a_lost_members_quota_is_given_up(world):
@@ -41,7 +41,7 @@ def test_work_is_expected_to_start_when_a_lost_members_quota_is_given_up(world):
     world.add(pod("rival"))
     world.finish("mpi-1", phase="Failed")
     world.advance(5)
-    answer = told(world, "rival")
+    answer = reported(world, "rival")
     assert [(each["used"], each["kept"]) for each in answer["limits"]] == [(1000, 1000)]
     assert answer["expectedStart"] == pytest.approx(25, abs=1.1)
     assert world.until(lambda: world.node_of("rival")) == pytest.approx(25, abs=1)
@@ -56,7 +56,7 @@ def test_short_work_runs_before_a_commitment_and_long_work_is_promised_its_end(w
     world.add(pod("short", gpus=8, **limited(600)))
     world.advance(10)
     assert world.node_of("short")
-    assert told(world, "long")["startsBy"] == pytest.approx(2 * HOUR - 10, abs=2)
+    assert reported(world, "long")["startsBy"] == pytest.approx(2 * HOUR - 10, abs=2)
     world.note_promises()
     waited = world.until(lambda: world.node_of("long"), within=3 * HOUR)
     assert waited == pytest.approx(2 * HOUR - 20, abs=2)
@@ -70,8 +70,8 @@ def test_work_is_expected_in_the_first_gap_that_is_long_enough(world, limit, sta
     keep_all(world, node, start=4 * HOUR, end=5 * HOUR)
     world.add(*pods("job", 2, gpus=8, **limited(limit)))
     world.advance(10)
-    assert told(world, "job-0")["expectedStart"] == pytest.approx(start * HOUR - 10, abs=2)
-    assert told(world, "job-1")["expectedStart"] >= 5 * HOUR - 10
+    assert reported(world, "job-0")["expectedStart"] == pytest.approx(start * HOUR - 10, abs=2)
+    assert reported(world, "job-1")["expectedStart"] >= 5 * HOUR - 10
 
 
 @pytest.mark.parametrize(("start", "runs"), [(2 * HOUR, True), (HOUR / 2, False)])
@@ -103,7 +103,7 @@ def test_what_a_bug_in_the_sieve_has_missed_is_tried_again(world, monkeypatch):
     world.add_nodes(1, gpus=8)
     world.add(*pods("job", 2, gpus=8))
     world.advance(10)
-    monkeypatch.setattr(ParkedClasses, "sift", lambda *_: 1 / 0)
+    monkeypatch.setattr(UnschedulableClasses, "may_fit", lambda *_: 1 / 0)
     world.delete("job-0")
     world.settle()
     assert world.board.tally["faults"]

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from reconciler.controllers.scheduling.waking import Waker
-from tests.pure.reservations.helpers import DAY, HOUR, OPPORTUNISTIC, WHOLE, limited, told
+from tests.pure.reservations.helpers import DAY, HOUR, OPPORTUNISTIC, WHOLE, limited, reported
 from tests.support.manifests import job, pod
 from tests.support.queues import budget, queue, queues_yaml, submitted_by
 from tests.support.world import World
@@ -58,7 +58,7 @@ def test_nothing_is_reserved_until_the_start_is_within_the_horizon(world):
     world.add(pod("meanwhile", gpus=1, queue="other", run_seconds=60))
     world.settle()
     assert world.node_of("meanwhile")
-    assert told(world, "all-0-0")["expectedStart"] == pytest.approx(8 * DAY - HOUR, abs=60)
+    assert reported(world, "all-0-0")["expectedStart"] == pytest.approx(8 * DAY - HOUR, abs=60)
 
     assert world.until(
         lambda: any(each.promised for each in world.board.reservations), within=DAY
@@ -82,7 +82,9 @@ def test_a_node_whose_gpus_may_yet_come_is_kept_once(world):
     (new,) = world.add_nodes(1, cpu=4)
     world.advance(10)
 
-    assert sum(each.rooms.get(new, {}).get("cpu", 0) for each in world.board.reservations) == 4000
+    assert (
+        sum(each.capacities.get(new, {}).get("cpu", 0) for each in world.board.reservations) == 4000
+    )
 
 
 def test_the_net_finds_and_counts_a_grant_that_the_sieve_has_missed(monkeypatch):
@@ -111,6 +113,6 @@ def test_an_opportunistic_pod_that_a_budget_keeps_is_not_counted_on(world, budge
     else:
         world.add(keeping)
         world.advance(10)
-        assert told(world, "large-0")["startsBy"] is None
+        assert reported(world, "large-0")["startsBy"] is None
         world.add(pod("other", gpus=1))
         assert world.until(lambda: world.node_of("other")) < 1000

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from reconciler.scheduler import order
-from tests.pure.reservations.helpers import WHOLE, limited, told
+from tests.pure.reservations.helpers import WHOLE, limited, reported
 from tests.support.manifests import GPU, job, pod, pods
 from tests.support.queues import queue, queues_yaml
 
@@ -43,7 +43,7 @@ def test_pods_that_have_waited_start_in_the_order_of_their_leaf(world, propertie
     world.add(pod("urgent", cpu=4, priority=100), pod("small"))
     world.advance(10)
 
-    assert told(world, first)["line"]["position"] == 1
+    assert reported(world, first)["line"]["position"] == 1
     world.advance(100)
     assert [each["metadata"]["name"] for each in world.running()] == [first]
 

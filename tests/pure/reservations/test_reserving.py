@@ -26,7 +26,7 @@ def fill(world, count, **fields):
 
 
 def reserved_nodes(world):
-    return {name for each in world.board.reservations for name in each.rooms}
+    return {name for each in world.board.reservations for name in each.capacities}
 
 
 def test_a_node_sized_pod_gets_its_turn_among_small_ones(world):

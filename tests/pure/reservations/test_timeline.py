@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.pure.reservations.helpers import HOUR, WHOLE, limited, told
+from tests.pure.reservations.helpers import HOUR, WHOLE, limited, reported
 from tests.support.fabric import REQUIRED, blockers, members, racks
 from tests.support.manifests import GPU, gang, gang_job, job, pod, pods, task_group
 from tests.support.queues import queue, queues_yaml, submitted_by
@@ -42,7 +42,7 @@ def test_a_gang_starts_when_the_pods_that_its_rules_shun_have_ended(world, rule,
     marks = gang(task_group("w", 2, cpu=cpu))
     world.add(*(rule(pod(f"g-{i}", app="g", cpu=cpu, annotations=marks)) for i in range(2)))
     world.advance(5)
-    assert told(world, "g-0")["expectedStart"] == pytest.approx(390 if limit else 590, abs=1)
+    assert reported(world, "g-0")["expectedStart"] == pytest.approx(390 if limit else 590, abs=1)
 
     for beat in range(3):
         world.add(rule(pod(f"later-{beat}", cpu=cpu, run_seconds=300, **limit)))
@@ -63,7 +63,7 @@ def test_a_pod_that_waits_for_its_own_quota_delays_no_other_queues_estimate(worl
     world.add(gang_job("large", 2, cpu=4, **limited(HOUR)))
     world.advance(5)
 
-    answer = told(world, "large-0")
+    answer = reported(world, "large-0")
     assert (answer["expectedStart"], answer["startRestsOn"]) == (pytest.approx(75, abs=1), "limits")
 
 
@@ -77,9 +77,12 @@ def test_a_gang_behind_another_waits_for_the_pods_that_have_the_gpus(world):
     world.add(gang_job("second", 2, gpus=8))
     world.advance(5)
 
-    assert [each["pod"] for each in told(world, "second-0")["waitsFor"]] == ["blocker"]
+    assert [each["pod"] for each in reported(world, "second-0")["waitsFor"]] == ["blocker"]
     world.advance(600)
-    assert {each["pod"] for each in told(world, "second-0")["waitsFor"]} == {"first-0", "first-1"}
+    assert {each["pod"] for each in reported(world, "second-0")["waitsFor"]} == {
+        "first-0",
+        "first-1",
+    }
 
 
 def test_members_that_fit_only_one_at_a_time_have_no_expected_start(world):
@@ -88,7 +91,7 @@ def test_members_that_fit_only_one_at_a_time_have_no_expected_start(world):
     world.add(pod("head", app="ray", cpu=5, annotations=marks))
     world.advance(5)
 
-    answer = told(world, "head")
+    answer = reported(world, "head")
     assert answer["expectedStart"] is None
     assert "would not fit" in answer["startUnknown"]
 
@@ -98,7 +101,7 @@ def test_work_far_back_in_line_has_an_expected_start(world):
     world.add(*pods("job", 604, **limited(98)))
     world.advance(1)
 
-    assert told(world, "job-603")["expectedStart"] == pytest.approx(150 * 100, rel=0.01)
+    assert reported(world, "job-603")["expectedStart"] == pytest.approx(150 * 100, rel=0.01)
 
 
 def test_a_job_under_maxapplications_is_expected_when_an_application_ends(world):
@@ -107,7 +110,7 @@ def test_a_job_under_maxapplications_is_expected_when_an_application_ends(world)
     world.add(*(pod(f"a-{s}", app="a", **limited(s)) for s in (100, 300)), pod("b", app="b"))
     world.advance(10)
 
-    assert told(world, "b")["expectedStart"] == pytest.approx(290, abs=1)
+    assert reported(world, "b")["expectedStart"] == pytest.approx(290, abs=1)
 
 
 def test_cancelled_runs_teach_nothing(world):
@@ -122,7 +125,7 @@ def test_cancelled_runs_teach_nothing(world):
     world.add(pod("next"))
     world.advance(5)
 
-    assert told(world, "next")["expectedStart"] == pytest.approx(72 * HOUR, abs=10)
+    assert reported(world, "next")["expectedStart"] == pytest.approx(72 * HOUR, abs=10)
 
 
 def test_a_gang_that_lacked_only_a_rack_asks_for_nodes_once_the_cluster_is_full(world):
@@ -143,7 +146,7 @@ def test_a_pod_that_is_turned_away_is_told_the_limit_that_would_let_it_run(world
     world.advance(10)
     world.add(pod("small"))
     world.advance(1)
-    seconds = int(told(world, "small")["backfillBy"])
+    seconds = int(reported(world, "small")["backfillBy"])
     assert "It would run now with a time limit that ends by" in world.why_pending("small")
 
     for name, limit in (("too-long", seconds + 2), ("in-time", seconds)):
@@ -166,7 +169,7 @@ def two_teams_with_guarantees(world, blocker):
 @pytest.mark.parametrize("priority", [0, 1000])
 def test_work_within_its_guarantee_is_promised_whatever_other_teams_have(world, priority, takeover):
     two_teams_with_guarantees(world, blocker="b")
-    assert told(world, "large-0")["startsBy"] == pytest.approx(985, abs=1)
+    assert reported(world, "large-0")["startsBy"] == pytest.approx(985, abs=1)
     world.note_promises()
 
     world.add(pod("rival", gpus=8, queue="b", priority=priority))
@@ -177,7 +180,7 @@ def test_work_within_its_guarantee_is_promised_whatever_other_teams_have(world, 
 
 def test_work_beyond_its_guarantee_is_promised_nothing_while_another_team_has_one(world):
     two_teams_with_guarantees(world, blocker="a")
-    answer = told(world, "large-0")
+    answer = reported(world, "large-0")
     assert answer["startsBy"] is None
     assert "guarantee" in answer["startUnknown"]
 
@@ -190,4 +193,4 @@ def test_a_pod_of_higher_priority_that_fits_nowhere_voids_no_promise(world, hope
     world.add(gang_job("large", 2, gpus=8))
     world.advance(20)
 
-    assert told(world, "large-0")["startsBy"] == pytest.approx(985, abs=1)
+    assert reported(world, "large-0")["startsBy"] == pytest.approx(985, abs=1)

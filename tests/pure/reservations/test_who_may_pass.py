@@ -10,7 +10,7 @@ from tests.support.victims import evicted
 
 
 def reserved_nodes(world):
-    return {name for each in world.board.reservations for name in each.rooms}
+    return {name for each in world.board.reservations for name in each.capacities}
 
 
 @pytest.mark.parametrize("small_queue", ["root.team.a", "root.team.b"])

@@ -10,7 +10,7 @@ import pytest
 from reconciler.model.meta import parse_time
 from reconciler.sandbox.objects import uid_of
 from reconciler.scheduler.explain import explain
-from reconciler.scheduler.fair_share import describe_standing
+from reconciler.scheduler.fair_share import describe_decayed_usage
 from reconciler.simulation.jobs import Job
 from reconciler.simulation.nodes import GPU_SERVER, equal_nodes
 from reconciler.simulation.replay import replay
@@ -114,15 +114,15 @@ def test_one_job_is_not_behind_another_users_thirty(world, policy):
     world.advance(10)
     began = parse_time(world.pod("ana-0")["status"]["startTime"])
 
-    told = {name: why(world, name) for name in ("raj-0", "ana-1", "raj-1", "ana-2")}
+    reported = {name: why(world, name) for name in ("raj-0", "ana-1", "raj-1", "ana-2")}
     world.note_promises()
     world.advance(400)
     ran = sorted(world.pods(), key=lambda each: each["status"].get("startTime", "never"))
     order = [each["metadata"]["name"] for each in ran[1:5]]
 
     assert order[0] == "raj-0"
-    assert [told[name]["line"]["position"] for name in order] == [1, 2, 3, 4]
-    starts = [parse_time(told[name]["expectedStart"]) - began for name in order]
+    assert [reported[name]["line"]["position"] for name in order] == [1, 2, 3, 4]
+    starts = [parse_time(reported[name]["expectedStart"]) - began for name in order]
     assert starts == sorted(starts)
 
 
@@ -154,7 +154,7 @@ def test_past_usage_outlives_the_leader_the_config_and_its_pods(world, change):
     world.delete("foreign")
     world.settle()
 
-    standing = describe_standing(world.cache, world.cache.apps.tree.queues["root.a"])
+    standing = describe_decayed_usage(world.cache, world.cache.apps.tree.queues["root.a"])
     assert standing["usage"] == pytest.approx(0.5, abs=0.005)
     assert [each["metadata"]["name"] for each in world.bound()] == ["newer"]
 

@@ -5,7 +5,7 @@ import yaml
 
 from reconciler.sandbox.objects import name_of
 from reconciler.scheduler import promises
-from reconciler.scheduler.queue import ParkedClasses
+from reconciler.scheduler.queue import UnschedulableClasses
 from reconciler.state.backlog import Promise
 from tests.support.queues import submitted_by
 from tests.support.traffic import Traffic
@@ -55,7 +55,7 @@ def test_offering_only_the_first_queues_and_users_changes_no_bind(monkeypatch):
     monkeypatch.setattr(Traffic, "_disturb", lambda self: None)
     with_short_cuts = binds()
     monkeypatch.setattr(
-        ParkedClasses,
+        UnschedulableClasses,
         "foremost",
         lambda self, places, count: [self.classes[each] for each in places],
     )

@@ -5,7 +5,7 @@ from collections import Counter
 from reconciler.controllers.intake import IntakeController
 from reconciler.simulation.jobs import Job, pods_of
 from reconciler.simulation.nodes import PROCESSOR, equal_nodes
-from reconciler.simulation.replay import Replayed, Result, replay
+from reconciler.simulation.replay import JobResult, Replayed, replay
 from reconciler.simulation.report import render
 from reconciler.simulation.summary import summarise, write_rows
 from tests.support.manifests import POLICY, node, taint
@@ -72,7 +72,10 @@ def test_a_gang_that_starts_in_part_is_counted_and_runs_from_its_last_member():
 
 
 def test_a_preempted_job_comes_again_whole_and_runs_its_full_time():
-    jobs = [Job("guest", 0, 1000, 4, queue="guest"), Job("owner", 100, 200, 2, queue="owner")]
+    jobs = [
+        Job("guest", 0, 1000, 4, queue="guest"),
+        Job("owner", 100, 200, 2, queue="owner"),
+    ]
 
     guest, owner = run(jobs, queues=TEAMS).results
 
@@ -159,7 +162,7 @@ def test_ids_stay_text_in_the_rows_and_in_the_report():
 
 def test_the_report_of_many_jobs_in_many_queues_is_small():
     results = [
-        Result(Job(str(n), n, 50, 1 + n % 9), f"root.q{n % 500}", n + n % 7, n + 60)
+        JobResult(Job(str(n), n, 50, 1 + n % 9), f"root.q{n % 500}", n + n % 7, n + 60)
         for n in range(10_000)
     ]
     replayed = Replayed(results, [], 1000, {"cpu": 1_000_000}, Counter())

@@ -7,7 +7,7 @@ from reconciler.policy.webhooks.review import Caller
 from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.simulation.future import Snapshot
 from reconciler.simulation.jobs import BadInput
-from reconciler.simulation.what_if import HORIZON_SECONDS, Change, what_if
+from reconciler.simulation.what_if import HORIZON_SECONDS, Scenario, what_if
 from tests.support import devices
 from tests.support import operators as op
 from tests.support.calendars import calendar, window
@@ -39,7 +39,7 @@ def ask(world):
         snapshot = Snapshot(
             world.now, listed, config, caller=caller, run_times=history, topped=first
         )
-        result = what_if(snapshot, Change(objects=list(map(here, objects)), **change), budget)
+        result = what_if(snapshot, Scenario(objects=list(map(here, objects)), **change), budget)
         assert (result["engineFaults"], listed) == ([], untouched)
         return result | {"pods": {each["name"]: each for each in result["pods"]}}
 

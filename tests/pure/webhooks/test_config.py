@@ -2,7 +2,7 @@ import pytest
 
 from reconciler.policy.webhooks.calendar import Outlook
 from reconciler.policy.webhooks.config import validate_config
-from reconciler.policy.webhooks.review import Denied, Request
+from reconciler.policy.webhooks.review import AdmissionRequest, Denied
 from tests.support.manifests import config_map
 
 BROKEN_QUEUES = {"queues.yaml": "partitions: 7"}
@@ -10,7 +10,7 @@ BROKEN_SWITCH = {"reconciler.pauseBinding": "perhaps"}
 
 
 def judge(data, *, old=None, defaults=None, name="pool-configs", namespace="scheduling"):
-    request = Request.model_validate(
+    request = AdmissionRequest.model_validate(
         {
             "uid": "1",
             "kind": {"kind": "ConfigMap"},

@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.model.config.service import Service
 from reconciler.model.tuning import Tuning
-from reconciler.policy.webhooks.review import Denied, Request
+from reconciler.policy.webhooks.review import AdmissionRequest, Denied
 from reconciler.policy.webhooks.routing import Routing
 from reconciler.policy.webhooks.rules import Rules
 from reconciler.policy.webhooks.workloads import mutate
@@ -19,7 +19,7 @@ RULES = Rules(
 def admit(obj):
     kind = {"group": obj["apiVersion"].rpartition("/")[0], "kind": obj["kind"]}
     request = {"uid": "1", "kind": kind, "operation": "CREATE", "userInfo": {"username": "ana"}}
-    return mutate(Request.model_validate(request | {"object": obj}), RULES)
+    return mutate(AdmissionRequest.model_validate(request | {"object": obj}), RULES)
 
 
 def test_a_pod_keeps_its_mark_and_the_other_name_and_gets_its_user():

@@ -28,12 +28,12 @@ def marked(obj, annotations):
     return merged(obj, {"metadata": {"annotations": annotations}})
 
 
-def marks_of(obj):
+def metadata_of(obj):
     return obj["metadata"].get("annotations") or {}
 
 
 def creator_of(obj):
-    return json.loads(marks_of(obj).get(keys.CREATOR, "{}")).get("user")
+    return json.loads(metadata_of(obj).get(keys.CREATOR, "{}")).get("user")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from reconciler.model import keys
 from reconciler.policy.webhooks.calendar import Outlook
 from reconciler.policy.webhooks.config import validate_config
-from reconciler.policy.webhooks.review import Denied, Request
+from reconciler.policy.webhooks.review import AdmissionRequest, Denied
 from reconciler.policy.webhooks.workloads import mutate, verify
 from tests.pure.webhooks.test_workloads import OPTED_IN, request, rules
 from tests.support.chart import workload
@@ -43,7 +43,7 @@ def test_a_wrongly_typed_field_is_refused_before_any_webhook_reads_it(obj):
     for bad in spoilt(obj):
         for new, old in ((bad, None), (bad, obj), (obj, bad)):
             try:
-                review = Request.model_validate(
+                review = AdmissionRequest.model_validate(
                     copy.deepcopy(sound | {"object": new, "oldObject": old})
                 )
             except ValidationError:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from reconciler.model import keys
 from reconciler.model.config.configmaps import read_data
 from reconciler.model.tuning import Tuning
-from reconciler.policy.webhooks.review import Denied, Request
+from reconciler.policy.webhooks.review import AdmissionRequest, Denied
 from reconciler.policy.webhooks.routing import ENABLE, GENERATE_APP_ID, Routing
 from reconciler.policy.webhooks.rules import Rules
 from reconciler.policy.webhooks.workloads import mutate, verify
@@ -30,7 +30,7 @@ def rules(namespace="team", annotations=None, config=None, route_all=False, **tu
 
 
 def request(obj, old=None, by="ana", subresource=""):
-    return Request.model_validate(
+    return AdmissionRequest.model_validate(
         {
             "uid": "1",
             "kind": {"group": obj["apiVersion"].rpartition("/")[0], "kind": obj["kind"]},

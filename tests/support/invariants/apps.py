@@ -31,7 +31,7 @@ class App:
 
     def __init__(self, key, event):
         self.key, self.created = key, event
-        self.name = f"{key[0]}/{key[2] if self.is_marked else key[1]}"
+        self.name = f"{key[0]}/{key[2] if self.is_recorded else key[1]}"
         self.pods = {}  # all that it has had
         self.present = 0
         self.live = {}  # other than placeholders, as are the next two
@@ -54,12 +54,12 @@ class App:
         return next(iter(self.declarations.values())).groups if len(self.declarations) == 1 else {}
 
     @property
-    def is_marked(self):
+    def is_recorded(self):
         """Whether it is a gang from an operator."""
         return self.key[1] == "(marked)"
 
     def has_member(self, pod):
-        return self.is_marked or bool(pod.group)
+        return self.is_recorded or bool(pod.group)
 
     def attempt_number(self, number):
         if number not in self.attempts:

@@ -28,7 +28,7 @@ class Endings(Check):
 
     def workload_changed(self, workload):
         job = workload.job
-        is_news = workload.told_to_end == self.time.now and not job.is_hidden
+        is_news = workload.reported_to_end == self.time.now and not job.is_hidden
         if is_news and not has_timed_out(self.world, job):
             yield f"I13: {workload.name} was ended, and no pod of it has reached a time limit"
 
@@ -49,27 +49,27 @@ class Promises(Check):
         self._promises, self._freed = promises, {}
 
     def pod_changed(self, pod):
-        if not pod.takes_room and pod.node:
+        if not pod.takes_capacity and pod.node:
             self._freed.setdefault(pod, self.time.latest[self.time.now])
         return ()
 
     def at_end(self):
         time = self.time
-        for uid, told, starts_by in self._promises:
+        for uid, reported, starts_by in self._promises:
             pod = self.world.pods[uid]
             ended = next(each for each in (pod.bound, pod.left, time.now) if each is not None)
-            if time.earliest[ended] > starts_by and not self._is_excused(pod, told, starts_by):
+            if time.earliest[ended] > starts_by and not self._is_excused(pod, reported, starts_by):
                 late = time.earliest[ended] - starts_by
                 yield f"I10: {pod.name} was still waiting {late:.0f} s after its promised start"
 
-    def _is_excused(self, pod, told, starts_by):
+    def _is_excused(self, pod, reported, starts_by):
         world, time = self.world, self.time
 
         def meanwhile(event):
             return (
                 event is not None
                 and event >= 0
-                and time.latest[event] >= told
+                and time.latest[event] >= reported
                 and time.earliest[event] <= starts_by
             )
 

@@ -60,19 +60,19 @@ class Finishing(Check):
             return
         self._stuck.discard(app)
         for need in needs:
-            count, room, tried = len(need.likely_nodes), 0, set()
+            count, free, tried = len(need.likely_nodes), 0, set()
             for name in chain(filter(None, need.likely_nodes), self.world.nodes):
                 if name not in tried and (fit := self._fit(app, need, name)):
-                    room += fit
+                    free += fit
                     nodes.add(name)
                 tried.add(name)
-                if room >= count:
+                if free >= count:
                     break
             else:
-                if room + self._taken(app, need, intruder) >= count:
+                if free + self._taken(app, need, intruder) >= count:
                     yield (
                         f"I3: {intruder.name} was bound to {intruder.node}, which leaves room for "
-                        f"{room} of the {count} slots that begun gang {app.name} owes in group "
+                        f"{free} of the {count} slots that begun gang {app.name} owes in group "
                         f"{need.group}"
                     )
                 self._enough[app] = None
@@ -114,7 +114,9 @@ class Finishing(Check):
             owed = max(group.members - attempt.used[name], 0)
             members, needs = list(islice(app.pending[name].values(), owed)), {}
             for pod in members:
-                if self._has_claim_on_room(pod, attempt, calm) and _was_granted(pod, group, app):
+                if self._has_claim_on_capacity(pod, attempt, calm) and _was_granted(
+                    pod, group, app
+                ):
                     key = json.dumps([pod.requests, *map(pod.spec.get, _NODE_RULES)])
                     need = needs.setdefault(key, Need(name, pod.requests, pod.spec, []))
                     need.likely_nodes.append(self._destination[pod.uid] or pod.nominated)
@@ -127,7 +129,7 @@ class Finishing(Check):
                 nodes = Counter(attempt.record["holds"][name]).elements()
                 yield Need(name, size, group.spec, list(islice(nodes, vacant)))
 
-    def _has_claim_on_room(self, pod, attempt, calm):
+    def _has_claim_on_capacity(self, pod, attempt, calm):
         """False if something other than room may be in its way, or it has only just come."""
         has_claims = any(pod.claims) or pod.device_claims
         if pod.gated or pod.reason in ("SchedulerError", "OverQuota") or has_claims:

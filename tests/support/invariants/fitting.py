@@ -23,7 +23,7 @@ class Kept(NamedTuple):
     """What is reserved for a waiting pod or gang."""
 
     holder: str | None  # the UID of one of its pods, if it has any
-    rooms: dict  # amounts, by node
+    capacities: dict  # amounts, by node
     quota: dict  # amounts, by the name of a limit
     start: float | None = None  # work that is gone by then may use it
     is_ordinary: bool = True  # else it is a preemptor's, or a gang's that has begun
@@ -82,21 +82,21 @@ class Cluster:
 
     def placements(self, work, kept=()):
         """Each way to give every slot a node, whatever the limits."""
-        free = {name: Counter(room) for name, room in self._free.items()}
+        unused = {name: Counter(free) for name, free in self._free.items()}
         others = [(pod, pod.node) for pod in self._running]
         devices = {name: list(each) for name, each in self._devices.items()}
         holders = []
         for name in self._in_windows(work):
-            free[name] = Counter()
+            unused[name] = Counter()
         for each in kept:
             slots = self._slots_of(each.holder)
-            for name, room in each.rooms.items():
-                if name in free:
-                    free[name].subtract(room)
+            for name, free in each.capacities.items():
+                if name in unused:
+                    unused[name].subtract(free)
                     holders += ((slot, name) for slot in slots)
                     if any(each.get("selectors") for slot in slots for each in slot.devices):
                         devices[name] = []  # which of them the holder is to get is left open
-        search = _Search(self, work, free, devices, others, holders)
+        search = _Search(self, work, unused, devices, others, holders)
         return search.extend([]) if search.may_hold() else iter(())
 
     def _in_windows(self, work):
@@ -172,13 +172,13 @@ class _Search:
         if index and self._is_like_the_last(index):
             names = names[names.index(chosen[-1]) :]
         for name in names:
-            room = self._free[name]
-            if all(room[key] >= amount for key, amount in size.items()) and self._suits(
+            free = self._free[name]
+            if all(free[key] >= amount for key, amount in size.items()) and self._suits(
                 chosen, name
             ):
-                room.subtract(size)
+                free.subtract(size)
                 yield from self.extend([*chosen, name])
-                room.update(size)
+                free.update(size)
 
     def _is_like_the_last(self, index):
         """If so, to swap their nodes would change nothing."""

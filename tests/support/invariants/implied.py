@@ -19,8 +19,8 @@ def _of_other_schedulers(world):
         selector = required(pod.spec, "nodeAffinity")
         nodes = (each.current for each in world.nodes.values() if each.current)
         pinned = [node.name for node in nodes if selector and selects_node(selector, node)]
-        rooms = dict.fromkeys(filter(None, (pod.nominated, *pinned)), pod.requests)
-        yield Kept(pod.uid, rooms, {}, is_ordinary=pod.namespace != "kube-system")
+        capacities = dict.fromkeys(filter(None, (pod.nominated, *pinned)), pod.requests)
+        yield Kept(pod.uid, capacities, {}, is_ordinary=pod.namespace != "kube-system")
 
 
 def _grown_slots(world):

@@ -85,7 +85,9 @@ class Inventory:
         """The pod's whole devices, as resources. A claim that pods share counts for one."""
         total = Counter()
         for claim in filter(None, map(self.claims.get, pod.device_claims.values())):
-            if claim.ours and (claim.charged_to in (None, pod) or not claim.charged_to.takes_room):
+            if claim.ours and (
+                claim.charged_to in (None, pod) or not claim.charged_to.takes_capacity
+            ):
                 claim.charged_to, requests = pod, requests_of(claim.obj)
                 for result in claim.results:
                     request = requests.get(result["request"])

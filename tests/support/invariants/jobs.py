@@ -37,7 +37,7 @@ class Workload:
         self.kind, self.uid, self.created = obj["kind"], meta["uid"], event
         self.namespace, self.short_name = meta.get("namespace"), meta["name"]
         self.name = f"{self.kind} {self.namespace}/{self.short_name}"
-        self.ended = self.told_to_end = self.gone = None  # events
+        self.ended = self.reported_to_end = self.gone = None  # events
         self.lowest_limit, self.job = math.inf, None
         self.spec = self.annotations = {}
 
@@ -50,12 +50,12 @@ class Workload:
         if dropped or "deletionTimestamp" in self.meta:
             self.gone = event if self.gone is None else self.gone
         self.ended = (self.ended or event) if self._words & (_SUCCESSES | _FAILURES) else None
-        if self.told_to_end is None and (
+        if self.reported_to_end is None and (
             (self.deadline == 1 != deadline and event != self.created)
             or OURS + "timed-out" in self.annotations
             or "TimeLimitReached" in json.dumps(self.status)
         ):
-            self.told_to_end = event
+            self.reported_to_end = event
 
     @property
     def limit(self):
@@ -153,9 +153,9 @@ class Jobs:
     def apply_command(self, obj, event):
         """Returns the Volcano Job that a Command of ours ends."""
         workload = self.workloads.get(obj.get("target", {}).get("uid"))
-        if workload is None or workload.told_to_end or obj.get("reason") != "TimeLimitReached":
+        if workload is None or workload.reported_to_end or obj.get("reason") != "TimeLimitReached":
             return None
-        workload.told_to_end = event
+        workload.reported_to_end = event
         return workload
 
     def apply_records(self, data):

@@ -65,12 +65,12 @@ def _job(spec):
 def _of_marked(roles):
     """Each is a pod template and a count. If only some templates are marked, those are the gang."""
 
-    def is_marked(template):
+    def is_recorded(template):
         meta = (template or {}).get("metadata") or {}
         says = (meta.get("labels") or {}) | (meta.get("annotations") or {})
         return asks_for_gang(says) != "false"
 
-    marked = [count for template, count in roles if is_marked(template)]
+    marked = [count for template, count in roles if is_recorded(template)]
     return sum(marked or [count for _, count in roles])
 
 

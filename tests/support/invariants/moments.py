@@ -9,7 +9,7 @@ from tests.support.invariants.fitting import Cluster
 from tests.support.invariants.work import waiting_work
 
 _QUIET_SECONDS = 0.05
-_SEATED = ("WaitingForVolume", "WaitingForDevices", "SchedulerError")
+_ALLOCATED = ("WaitingForVolume", "WaitingForDevices", "SchedulerError")
 _MOST_NODES, _MOST_PODS = 12, 100  # every placement is tried
 
 
@@ -42,7 +42,7 @@ class Moment:
         pods = len(world.waiting) + sum(map(len, world.on_node.values()))
         if len(world.nodes) > _MOST_NODES or pods > _MOST_PODS:
             return []
-        if world.holding or any(pod.reason in _SEATED for pod in world.waiting.values()):
+        if world.holding or any(pod.reason in _ALLOCATED for pod in world.waiting.values()):
             return []
         return waiting_work(world)
 

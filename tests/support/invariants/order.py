@@ -115,7 +115,7 @@ class Order(Check):
             taken = sum((pod.requests for pod in pods if pod.node == node), Counter())
             free = instead.free_on(node)
             for name, amount in taken.items():
-                kept = min(each.rooms.get(node, {}).get(name, 0) for each in own)
+                kept = min(each.capacities.get(node, {}).get(name, 0) for each in own)
                 if kept and amount + kept > free[name]:
                     return f"in {name} that is reserved for it on {node}"
         return None
@@ -132,9 +132,9 @@ class Order(Check):
 
         def is_gone_in_time(pod):
             run = json_object(pod.annotations.get(OURS + "run-time"))
-            guess = min(run["expected"], self._shortest_run) if "expected" in run else math.inf
-            seconds = run.get("limit", min(pod.time_limit, guess))
-            ends = now + (seconds if reservation.is_strict else min(seconds, guess))
+            estimate = min(run["expected"], self._shortest_run) if "expected" in run else math.inf
+            seconds = run.get("limit", min(pod.time_limit, estimate))
+            ends = now + (seconds if reservation.is_strict else min(seconds, estimate))
             return run.get("borrowed") or ends <= (reservation.start or 0) + 1
 
         return all(map(is_gone_in_time, pods))
@@ -142,9 +142,12 @@ class Order(Check):
 
 def _merged(reservations):
     """One for each holder, with the most that it kept anywhere."""
-    rooms, quotas = defaultdict(dict), defaultdict(dict)
+    capacities, quotas = defaultdict(dict), defaultdict(dict)
     for each in reservations:
-        for most, parts in (rooms[each.holder], each.rooms), (quotas[each.holder], each.quota):
+        for most, parts in (
+            (capacities[each.holder], each.capacities),
+            (quotas[each.holder], each.quota),
+        ):
             for key, amounts in parts.items():
                 most[key] = most.get(key, Counter()) | Counter(amounts)
-    return [Kept(holder, rooms[holder], quotas[holder]) for holder in rooms]
+    return [Kept(holder, capacities[holder], quotas[holder]) for holder in capacities]

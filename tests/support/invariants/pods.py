@@ -100,8 +100,8 @@ class Pod:
         )
         marks = self.asks("app-id"), self.annotations.get(YUNIKORN + "task-group-name", "").strip()
         if self.node is None:  # a bound pod keeps its slot
-            self._marks, self.group = marks, marks[1] or None
-        self.was_regrouped = marks != self._marks
+            self._annotations, self.group = marks, marks[1] or None
+        self.was_regrouped = marks != self._annotations
         self.stands_for = json_object(self.annotations.get(OURS + "stands-for"))
         labels = meta.get("labels") or {}
         if self.is_placeholder and self.stands_for:
@@ -126,7 +126,7 @@ class Pod:
         return self.live and self.node is None
 
     @property
-    def takes_room(self):
+    def takes_capacity(self):
         return self.node is not None and not (self.finished or self.gone)
 
     @property

@@ -11,7 +11,7 @@ class Quorum(Check):
 
     def pod_changed(self, pod):
         app = pod.app
-        if not self.is_our_bind(pod) or pod.is_placeholder or not app.is_marked:
+        if not self.is_our_bind(pod) or pod.is_placeholder or not app.is_recorded:
             return
         attempt = app.attempt_of(pod)
         if (

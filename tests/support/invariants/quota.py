@@ -88,10 +88,9 @@ class Quota(Check):
             if not usage.apps[pod.app]:
                 del usage.apps[pod.app]
         self._terminating.discard(pod)
-        overdue = (
-            not pod.live and pod.gone_by <= self.time.earliest[self.time.now] + 1
-        )  # it counts only on its node
-        if not pod.takes_room or overdue or (pod.is_placeholder and not pod.live):
+        # It counts only on its node.
+        overdue = not pod.live and pod.gone_by <= self.time.earliest[self.time.now] + 1
+        if not pod.takes_capacity or overdue or (pod.is_placeholder and not pod.live):
             return
         if not pod.live:
             self._terminating.add(pod)

@@ -12,7 +12,7 @@ from tests.support.invariants.implied import implied_reservations
 from tests.support.invariants.pods import OURS
 from tests.support.invariants.world import Check
 
-_NO_ROOM = ("Unschedulable", "NoDomainFits", "WaitingForNodes")
+_NO_CAPACITY = ("Unschedulable", "NoDomainFits", "WaitingForNodes")
 _RESERVED = "reserved for work ahead in line"
 _NOMINATED = "kept for a pod that another scheduler is placing"
 _MESSAGE_LAG_SECONDS = 300  # all that waits is tried again, and told, this often
@@ -22,16 +22,17 @@ class Reasons(Check):
     def __init__(self, world):
         super().__init__(world)
         self._untrue = {}  # by pod and what is wrong with its reason: since when
-        self._due = 0  # a reason must be untrue for a while, so only suspects are followed closely
+        # A reason must be untrue for a while, so only suspects are followed closely.
+        self._work_queue = 0
 
     def at_rest(self, moment):
         before, self._untrue = self._untrue, {}
         suspects = {pod for pod, _ in before}
-        if is_due := moment.ends >= self._due:
-            self._due = moment.ends + self.time.patience / 2
-        for work in moment.waiting if is_due or suspects else ():
+        if is_ready := moment.ends >= self._work_queue:
+            self._work_queue = moment.ends + self.time.patience / 2
+        for work in moment.waiting if is_ready or suspects else ():
             pod = work.lead
-            for fault, lag in self._faults(work, moment) if is_due or pod in suspects else ():
+            for fault, lag in self._faults(work, moment) if is_ready or pod in suspects else ():
                 since = self._untrue[pod, fault] = before.get((pod, fault), moment.now)
                 if moment.ends > since + lag + self.time.patience:
                     self._untrue[pod, fault] = math.inf
@@ -46,7 +47,7 @@ class Reasons(Check):
         if pod.reason == "OverQuota":
             if not self._may_lack_quota(work, moment):
                 yield "no limit is short", 0
-        elif pod.reason not in _NO_ROOM:
+        elif pod.reason not in _NO_CAPACITY:
             # A pod with no reason at all is for waiting.py to report.
             if pod.reason and not self._may_have_other_reason(work):
                 yield "it waits only for room or quota", 0

@@ -47,7 +47,7 @@ class Requeues(Check):
     def _has_a_deadline(self, workload):
         """I13 judges whether we were right to end it."""
         parts = (each for each in self.world.jobs.workloads.values() if each.job is workload.job)
-        return any(each.told_to_end or each.deadline for each in parts)
+        return any(each.reported_to_end or each.deadline for each in parts)
 
     def _check_resumption(self, workload):
         if OURS + "suspension" in workload.annotations and not workload.gone:
@@ -63,7 +63,9 @@ class Requeues(Check):
         for lead, (planned, victims, freed) in list(self._plans.items()):
             if self._is_void(lead, planned):
                 del self._plans[lead]
-            elif any(pod.was_taken for pod in victims) and not any(p.takes_room for p in victims):
+            elif any(pod.was_taken for pod in victims) and not any(
+                p.takes_capacity for p in victims
+            ):
                 self._plans[lead] = planned, victims, (freed := min(freed, moment.now))
                 if moment.ends > freed + self.time.patience:
                     del self._plans[lead]

@@ -90,7 +90,11 @@ class Topology(Check):
         if len(nodes) < len(among):
             candidates = (p for n in nodes for uid, p in world.on_node[n].items() if uid in among)
         for other in candidates:
-            if other is pod or not other.takes_room or (other.is_placeholder and not other.live):
+            if (
+                other is pod
+                or not other.takes_capacity
+                or (other.is_placeholder and not other.live)
+            ):
                 continue
             raced = not other.bound_by_us and world.may_have_missed(other.bound, pod)
             if raced or not self.time.known(max(other.relabelled, pod.relabelled)):
@@ -126,7 +130,7 @@ class Topology(Check):
             key, elsewhere = term["topologyKey"], False
             here = self._all_domains(pod.node, key)
             for other in self._labelled[_anchor(term)].values():
-                long_gone = not other.takes_room and other.node and other.left < since
+                long_gone = not other.takes_capacity and other.node and other.left < since
                 if other is pod or long_gone:
                     continue
                 if other.relabelled < 0 and not self._selects(term, pod, other, any):

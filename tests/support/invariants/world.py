@@ -208,11 +208,11 @@ class World:
             pod = self.pods[uid] = Pod(obj, event, self._scheduler_names)
         elif pod.gone:
             return None
-        elif pod.takes_room:
+        elif pod.takes_capacity:
             self.used[pod.node].subtract(pod.requests)
             del self.on_node[pod.node][uid]
         pod.update(obj, event, dropped)
-        if pod.takes_room:
+        if pod.takes_capacity:
             self.used[pod.node].update(pod.requests)
             self.on_node[pod.node][uid] = pod
         if pod.grew == event:

@@ -28,7 +28,7 @@ class Controller:
     def __init__(self, world, obj, owner=None):
         self.world, self.store = world, world.store
         self.serials = _serials.setdefault(world, itertools.count())
-        self.retries_spent, self.is_down, self._is_due = 0, False, False
+        self.retries_spent, self.is_down, self._is_ready = 0, False, False
         self._made = self.store.create(merged(obj, {"metadata": owner.as_owner if owner else {}}))
         self.name, self.uid = name_of(self._made), uid_of(self._made)
         self.store.changed.subscribe(self._changed)
@@ -99,12 +99,12 @@ class Controller:
             self.delete_pods()
 
     def wake(self, after=_REACTION_SECONDS):
-        if not self._is_due:
-            self._is_due = True
+        if not self._is_ready:
+            self._is_ready = True
             self.world.clock.after(after, self._run)
 
     def _run(self):
-        self._is_due = False
+        self._is_ready = False
         if self.obj and uid_of(self.obj) == self.uid and not self.is_down:
             self.reconcile()
 

@@ -1,5 +1,6 @@
-"""Choosing a domain for each bundle: the cheapest, and then the tightest, so that large ones stay
-whole. The choices pass the bounds of `Supply`, and are only candidates until they are planned."""
+"""Choosing a domain for each colocation: the cheapest, and then the tightest, so that large ones
+stay whole. The choices pass the bounds of `Supply`, and are only candidates until they are
+planned."""
 
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -10,29 +11,32 @@ from reconciler.scheduler.placement.domains.supply import Fence, Segments, Suppl
 from reconciler.scheduler.placement.levels import Codes, domain_codes, levels
 from reconciler.scheduler.placement.plan import Ranker
 from reconciler.state.cache import Cache
-from reconciler.state.layout import Bundle, Tie
+from reconciler.state.layout import Colocation, Tie
 from reconciler.state.nodes import Amounts, Mask, Scores, common
 
-_SPARE_STEPS = 2000  # beyond one for each bundle
+_SPARE_STEPS = 2000  # beyond one for each colocation
 _TIGHT_TRIES = 8  # after so many the bound has proved loose, and the roomiest domains are tried
 
 
-class Chooser:
+class DomainChooser:
     def __init__(
         self,
         cache: Cache,
         supply: Supply,
-        room: Amounts,
-        bundles: Sequence[Bundle],
+        free: Amounts,
+        colocations: Sequence[Colocation],
         ranker: Ranker | None,
     ) -> None:
         self.cache, self.nodes, self.supply = cache, cache.nodes, supply
-        self.open = sorted((b for b in bundles if b.domain is None), key=lambda b: -len(b.slots))
-        self._room, self._ranker = room, ranker
+        self.open = sorted(
+            (b for b in colocations if b.domain is None), key=lambda b: -len(b.slots)
+        )
+        self._free, self._ranker = free, ranker
         self.needs = [supply.need(each.slots, each.absent) for each in self.open]
         self.slots = [set(each.slots) for each in self.open]
         holding: dict[int, list[int]] = {}
-        self.outer: list[list[int]] = []  # for each bundle, the earlier ones that it lies within
+        # For each colocation, the earlier ones that it lies within.
+        self.outer: list[list[int]] = []
         for number, slots in enumerate(self.slots):
             around = holding.get(self.open[number].slots[0], ())
             self.outer.append([each for each in around if slots <= self.slots[each]])
@@ -43,7 +47,7 @@ class Chooser:
         self._known: dict[Hashable, Scores | None] = {}
         self._wider: dict[Hashable, Scores] = {}  # the supply by domain, for some labels
 
-    def room_in(
+    def capacity_in(
         self, codes: Codes, members: int, within: Mask | None, *, spanning: bool = False
     ) -> Scores:
         """By domain, for so many members. `spanning` if they may take several."""
@@ -60,22 +64,22 @@ class Chooser:
         return tuple(dict.fromkeys(each.label for each, own in around if slots <= own))
 
     def best_first(
-        self, codes: Codes, room: Scores, need: Scores, key: Hashable, *, from_code: int = 1
+        self, codes: Codes, free: Scores, need: Scores, key: Hashable, *, from_code: int = 1
     ) -> Iterator[int]:
-        """The domains that have the room. `key` stands for the codes."""
-        over = times(room, need)
+        """The domains that have the capacity. `key` stands for the codes."""
+        over = times(free, need)
         fitting = (over[from_code:] >= 1).nonzero()[0] + from_code
         if fitting.size > 1:
             order = [*self._surroundings(codes, need, key), over, self._costs(codes, need, key)]
-            if self._growing:  # what counts is the room that the later members will find
-                order.insert(-1, -self._room_around(self._growing, (), codes, need))
+            if self._growing:  # what counts is the capacity that the later members will find
+                order.insert(-1, -self._capacity_around(self._growing, (), codes, need))
             fitting = fitting[np.lexsort([each[fitting] for each in order if each is not None])]
         yield from fitting[:_TIGHT_TRIES].tolist()
         rest = fitting[_TIGHT_TRIES:]
         yield from rest[np.argsort(-over[rest], kind="stable")].tolist()
 
     def choices(self, held: Sequence[Fence]) -> Iterator[list[Fence]]:
-        """Each is a domain for every open bundle, within the fences that are `held` already."""
+        """Each is a domain for every open colocation, within the fences that are `held` already."""
         chosen: list[Fence] = []
         stack: list[Iterator[Fence]] = []
         state = _Choosing(self, held, chosen)
@@ -92,7 +96,7 @@ class Chooser:
                 chosen.append(fence)
                 continue
             stack.pop()
-            # No other choice for an equal bundle would leave more room for this one.
+            # No other choice for an equal colocation would leave more capacity for this one.
             while fresh and stack and self._is_alike(len(stack) - 1, len(stack)):
                 state.give_back(len(stack) - 1)
                 stack.pop()
@@ -124,7 +128,7 @@ class Chooser:
         if (key := ("costs", key, row, need[row])) not in self._known:
             example = self.supply.examples[row]
             cost = (
-                self._ranker(example, self._room)[0]
+                self._ranker(example, self._free)[0]
                 if self._ranker
                 else node_rules.verdict(self.nodes, example.shape).cost
             )
@@ -136,10 +140,10 @@ class Chooser:
         known = levels(self.cache)
         for depth, label in enumerate(known):
             if (name := ("around", key, label, need.tobytes())) not in self._known:
-                self._known[name] = self._room_around((label,), known[:depth], codes, need)
+                self._known[name] = self._capacity_around((label,), known[:depth], codes, need)
             yield self._known[name]
 
-    def _room_around(
+    def _capacity_around(
         self, labels: tuple[str, ...], around: tuple[str, ...], codes: Codes, need: Scores
     ) -> Scores:
         columns, wider = self.supply.columns, domain_codes(self.nodes, labels, around)
@@ -154,10 +158,10 @@ class Chooser:
 class _Choosing:
     """What the choices so far have taken of each domain."""
 
-    def __init__(self, chooser: Chooser, held: Sequence[Fence], chosen: list[Fence]) -> None:
+    def __init__(self, chooser: DomainChooser, held: Sequence[Fence], chosen: list[Fence]) -> None:
         self._chooser, self._chosen = chooser, chosen
         self._held = [(set(fence.slots), fence) for fence in held]
-        self._rooms: dict[Hashable, Scores] = {}
+        self._capacities: dict[Hashable, Scores] = {}
         self._orders: dict[Hashable, Codes] = {}
         self._left: dict[Hashable, Scores] = {}
         self._taken: dict[int, tuple[Scores, int]] = {}
@@ -166,46 +170,50 @@ class _Choosing:
 
     def domains_for(self, number: int) -> Iterator[Fence]:
         chooser = self._chooser
-        bundle, need = chooser.open[number], chooser.needs[number]
-        codes, members = chooser.nodes.label(bundle.label).codes, len(bundle.slots)
+        colocation, need = chooser.open[number], chooser.needs[number]
+        codes, members = chooser.nodes.label(colocation.label).codes, len(colocation.slots)
         around = [fence for slots, fence in self._held if chooser.slots[number] <= slots]
         around += [self._chosen[each] for each in chooser.outer[number]]
-        if (key := (bundle.label, members, *(each.key for each in around))) not in self._rooms:
+        if (
+            key := (colocation.label, members, *(each.key for each in around))
+        ) not in self._capacities:
             within = common(each.mask for each in around) if around else None
-            self._rooms[key] = chooser.room_in(codes, members, within)
-        # Bundles that lie within another of the same label take nothing more of its domain.
-        depth = sum(chooser.open[each].label == bundle.label for each in chooser.outer[number])
-        if (left := self._left.get((bundle.label, depth))) is None:
-            left = self._left[bundle.label, depth] = chooser.supply.by_domain(
-                codes, self._around_all(bundle.label)
+            self._capacities[key] = chooser.capacity_in(codes, members, within)
+        # Colocations that lie within another of the same label take nothing more of its domain.
+        depth = sum(chooser.open[each].label == colocation.label for each in chooser.outer[number])
+        if (left := self._left.get((colocation.label, depth))) is None:
+            left = self._left[colocation.label, depth] = chooser.supply.by_domain(
+                codes, self._around_all(colocation.label)
             )
-        first = 0 if bundle.tie is Tie.MODEL else 1
-        # Equal bundles go through the domains in one order, and fill each before the next.
+        first = 0 if colocation.tie is Tie.MODEL else 1
+        # Equal colocations go through the domains in one order, and fill each before the next.
         if (order := self._orders.get(alike := (key, need.tobytes()))) is None:
-            whole = self._rooms[key]
-            ordered = chooser.best_first(codes, whole, need, bundle.label, from_code=first)
+            whole = self._capacities[key]
+            ordered = chooser.best_first(codes, whole, need, colocation.label, from_code=first)
             order = self._orders[alike] = np.fromiter(ordered, np.intp)
         for code in map(int, order[(left[:, order] >= need[:, None]).all(axis=0)]):
-            if bundle.exclusive:
-                if (bundle.label, code) in self._exclusive:
+            if colocation.exclusive:
+                if (colocation.label, code) in self._exclusive:
                     continue
-                self._exclusive.add((bundle.label, code))
-            if (bundle.label, code) not in self._masks:
-                self._masks[bundle.label, code] = codes == code
+                self._exclusive.add((colocation.label, code))
+            if (colocation.label, code) not in self._masks:
+                self._masks[colocation.label, code] = codes == code
             left[:, code] -= need
             self._taken[number] = left, code
-            yield Fence(bundle.slots, (bundle.label, code), self._masks[bundle.label, code])
+            yield Fence(
+                colocation.slots, (colocation.label, code), self._masks[colocation.label, code]
+            )
             self.give_back(number)
 
     def _around_all(self, label: str) -> Mask | None:
-        """Return the nodes to which the held fences keep every bundle of that label."""
-        bundles = zip(self._chooser.open, self._chooser.slots, strict=True)
-        theirs = {slot for each, slots in bundles if each.label == label for slot in slots}
+        """Return the nodes to which the held fences keep every colocation of that label."""
+        colocations = zip(self._chooser.open, self._chooser.slots, strict=True)
+        theirs = {slot for each, slots in colocations if each.label == label for slot in slots}
         masks = [fence.mask for slots, fence in self._held if theirs <= slots]
         return common(masks) if masks else None
 
     def give_back(self, number: int) -> None:
         left, code = self._taken.pop(number)
         left[:, code] += self._chooser.needs[number]
-        if (bundle := self._chooser.open[number]).exclusive:
-            self._exclusive.remove((bundle.label, code))
+        if (colocation := self._chooser.open[number]).exclusive:
+            self._exclusive.remove((colocation.label, code))

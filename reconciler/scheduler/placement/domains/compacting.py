@@ -9,7 +9,7 @@ from itertools import chain, combinations, count, takewhile
 
 import numpy as np
 
-from reconciler.scheduler.placement.domains.choosing import Chooser
+from reconciler.scheduler.placement.domains.choosing import DomainChooser
 from reconciler.scheduler.placement.domains.supply import Fence, times
 from reconciler.scheduler.placement.levels import Codes, domain_codes, levels
 from reconciler.state.layout import Preference
@@ -21,7 +21,9 @@ _fence_numbers = count()
 
 
 class Compacting:
-    def __init__(self, chooser: Chooser, preference: Preference, held: Sequence[Fence]) -> None:
+    def __init__(
+        self, chooser: DomainChooser, preference: Preference, held: Sequence[Fence]
+    ) -> None:
         """`held` grows as options are kept."""
         self._chooser, self._nodes, self._supply = chooser, chooser.nodes, chooser.supply
         self._slots, self._near, self._held = preference.slots, preference.near, held
@@ -67,8 +69,8 @@ class Compacting:
         for own, around in self._narrowest_first():
             key = own, (*self._around, *around)
             codes = domain_codes(self._nodes, *key)
-            room = self._chooser.room_in(codes, len(self._slots), within)
-            for code in self._chooser.best_first(codes, room, self._need, key):
+            free = self._chooser.capacity_in(codes, len(self._slots), within)
+            for code in self._chooser.best_first(codes, free, self._need, key):
                 yield self._fence(codes == code)
 
     def _in_fewest(self, label: str, wider: tuple[str, ...]) -> Iterator[Fence]:
@@ -87,21 +89,21 @@ class Compacting:
         """By their number of domains. Of equal ones, those first that share a wider domain."""
         found = []
         for closeness, region in self._regions(within):
-            room = self._chooser.room_in(codes, len(self._slots), region, spanning=True)
-            if (cover := _cover(room, self._need)) is not None:
+            free = self._chooser.capacity_in(codes, len(self._slots), region, spanning=True)
+            if (cover := _cover(free, self._need)) is not None:
                 found.append(
-                    (len(cover), closeness, room[0, cover].sum(), np.isin(codes, cover) & region)
+                    (len(cover), closeness, free[0, cover].sum(), np.isin(codes, cover) & region)
                 )
         found.sort(key=lambda each: each[:3])
-        room = self._chooser.room_in(codes, len(self._slots), within, spanning=True)
-        domains = _roomiest_first(room, self._need)
+        free = self._chooser.capacity_in(codes, len(self._slots), within, spanning=True)
+        domains = _most_free_first(free, self._need)
         size = 1 if len(domains) <= _EXACT_DOMAINS or not found else found[0][0]
         while size <= len(domains):
             while found and found[0][0] <= size:
                 yield self._fence(found.pop(0)[3])
             few = len(domains) <= _EXACT_DOMAINS
             for some in combinations(domains, size) if few else [tuple(domains[:size])]:
-                if (room[:, some].sum(axis=1) >= self._need).all():
+                if (free[:, some].sum(axis=1) >= self._need).all():
                     yield self._fence(np.isin(codes, some) & within)
             size += 1 + (0 if few else size // 4)
 
@@ -109,26 +111,26 @@ class Compacting:
         """Each lies in one domain of whatever is required, and first of a level too."""
         for depth in range(len(self._levels), -1, -1):
             codes = domain_codes(self._nodes, (), (*self._around, *self._levels[:depth]))
-            over = times(self._chooser.room_in(codes, len(self._slots), within), self._need)
+            over = times(self._chooser.capacity_in(codes, len(self._slots), within), self._need)
             fitting = np.flatnonzero(over >= 1)
             for code in fitting[np.argsort(-over[fitting])][:_MOST_REGIONS].tolist():
                 yield -depth, within & (codes == code)
 
 
-def _roomiest_first(room: Scores, need: Scores) -> list[int]:
+def _most_free_first(free: Scores, need: Scores) -> list[int]:
     wanted = need > 0
-    parts = np.minimum(room[wanted] / need[wanted, None], 1).sum(axis=0)
+    parts = np.minimum(free[wanted] / need[wanted, None], 1).sum(axis=0)
     order: list[int] = np.argsort(-parts, kind="stable")[: np.count_nonzero(parts)].tolist()
     return order
 
 
-def _cover(room: Scores, need: Scores) -> list[int] | None:
+def _cover(free: Scores, need: Scores) -> list[int] | None:
     """The roomiest domains, and for what is left the tightest."""
-    order = _roomiest_first(room, need)
-    sums = room[:, order].cumsum(axis=1)
+    order = _most_free_first(free, need)
+    sums = free[:, order].cumsum(axis=1)
     if not (enough := (sums >= need[:, None]).all(axis=0)).any():
         return None
     last = int(enough.argmax())
     left = need - sums[:, last - 1] if last else need
-    over = times(room[:, order[last:]], left)
+    over = times(free[:, order[last:]], left)
     return [*order[:last], order[last + int(np.where(over >= 1, over, np.inf).argmin())]]

@@ -3,30 +3,40 @@
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 
 from reconciler.model.pod import Pod
-from reconciler.model.wishes import read_wishes
-from reconciler.scheduler.placement.domains.ranks import Place, Ranks, grouped, index_of
+from reconciler.model.topology_requests import read_topology_requests
+from reconciler.scheduler.placement.domains.ranks import RankedSlot, Ranks, grouped, index_of
 from reconciler.scheduler.placement.levels import levels
+from reconciler.state.allocations import Allocation
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Need
-from reconciler.state.layout import Bundle, Layout, Preference, Rule, Tie
+from reconciler.state.layout import Colocation, Layout, Preference, Tie, TopologyConstraint
 from reconciler.state.leader import LeaderState
-from reconciler.state.seats import Seat
 
 
 def with_nodes(
-    state: LeaderState, app: Application, seats: Iterable[Seat], without: Collection[Seat] = ()
-) -> Iterator[Place]:
-    """Its bound pods, the pods that have a seat, and the vacant ones of the gang's `seats`."""
-    cache, seat_of = state.cache, state.seats.of_pod
+    state: LeaderState,
+    app: Application,
+    allocations: Iterable[Allocation],
+    without: Collection[Allocation] = (),
+) -> Iterator[RankedSlot]:
+    """Its bound pods, the pods that have an allocation, and the vacant ones of the gang's
+    `allocations`."""
+    cache, allocation_of = state.cache, state.allocations.of_pod
     for pod in app.pods.values():
         if pod.node is not None and pod.live:
-            yield Place(pod.uid, pod.ours.group or "", index_of(cache, pod), pod.node, True)
-        elif (seat := seat_of.get(pod.uid)) and not seat.recalled and seat not in without:
-            sent = seat.sent is not None
-            yield Place(seat, pod.ours.group or "", index_of(cache, pod), seat.node, sent)
-    for seat in seats:
-        if seat.member is None and seat not in without:
-            yield Place(seat, seat.group or "", None, seat.node)
+            yield RankedSlot(pod.uid, pod.ours.group or "", index_of(cache, pod), pod.node, True)
+        elif (
+            (allocation := allocation_of.get(pod.uid))
+            and not allocation.recalled
+            and allocation not in without
+        ):
+            sent = allocation.sent is not None
+            yield RankedSlot(
+                allocation, pod.ours.group or "", index_of(cache, pod), allocation.node, sent
+            )
+    for allocation in allocations:
+        if allocation.member is None and allocation not in without:
+            yield RankedSlot(allocation, allocation.group or "", None, allocation.node)
 
 
 class Layouts:
@@ -35,19 +45,19 @@ class Layouts:
     def __init__(
         self,
         state: LeaderState,
-        rules: Sequence[Rule],
+        rules: Sequence[TopologyConstraint],
         groups: Iterable[str],
-        placed: Iterable[Place],
+        placed: Iterable[RankedSlot],
         needs: Sequence[Need],
     ) -> None:
         cache, placed = state.cache, list(placed)
         self._rules, self._order = rules, {name: n for n, name in enumerate(groups)}
         self._waiting = [
-            Place(number, _group_of(need), index_of(cache, need.occupant))
+            RankedSlot(number, _group_of(need), index_of(cache, need.occupant))
             for number, need in enumerate(needs)
         ]
         self._ranks = Ranks(cache, rules, placed + self._waiting)
-        self._near: dict[Rule, tuple[str, ...]] = {}
+        self._near: dict[TopologyConstraint, tuple[str, ...]] = {}
         by_group = grouped(placed)
         for rule in (each for each in rules if placed and not (each.required or each.size)):
             labels = (*levels(cache), rule.label or "")
@@ -60,7 +70,7 @@ class Layouts:
         """For an ask of these needs. Unless it is `whole`, the rest of a segment follows it."""
         places = [self._waiting[number] for number in numbers]
         indexes = [self._ranks.index[number] for number in numbers]
-        bundles, hoped_for, preferences = list[Bundle](), list[Bundle](), []
+        colocations, hoped_for, preferences = list[Colocation](), list[Colocation](), []
         by_group: dict[str, list[int]] = {}
         for slot, place in enumerate(places):
             by_group.setdefault(place.group, []).append(slot)
@@ -77,17 +87,19 @@ class Layouts:
                 domain = self._ranks.domains.get((rule, part))
                 absent = 0 if whole or domain is not None else max(rule.size - len(slots), 0)
                 grows = rule.may_grow and domain is None
-                bundle = Bundle(rule.tie, rule.label, (*slots,), domain, absent, rule.until, grows)
-                bundle = bundle._replace(exclusive=rule.exclusive)
-                (bundles if rule.required else hoped_for).append(bundle)
+                colocation = Colocation(
+                    rule.tie, rule.label, (*slots,), domain, absent, rule.until, grows
+                )
+                colocation = colocation._replace(exclusive=rule.exclusive)
+                (colocations if rule.required else hoped_for).append(colocation)
         ranks = [
             (self._order.get(place.group, len(self._order)), index)
             for place, index in zip(places, indexes, strict=True)
         ]
         by_rank = sorted(range(len(ranks)), key=ranks.__getitem__)
-        return Layout((*bundles,), (*hoped_for,), (*preferences,), (*by_rank,))
+        return Layout((*colocations,), (*hoped_for,), (*preferences,), (*by_rank,))
 
-    def unsettled(self, number: int) -> set[tuple[Rule, Hashable]]:
+    def unsettled(self, number: int) -> set[tuple[TopologyConstraint, Hashable]]:
         """The parts that a need is in, and whose domain is still to be chosen."""
         group, index = self._waiting[number].group, self._ranks.index[number]
         parts = ((rule, rule.part_of(group, index)) for rule in self._rules if rule.required)
@@ -101,6 +113,10 @@ def _group_of(need: Need) -> str:
 
 def lone_layout(pod: Pod) -> Layout | None:
     """A pod that is in no gang needs only a node that is in some domain."""
-    wishes = read_wishes(pod.ours.marks).wishes if pod.ours.marks else ()
-    labels = dict.fromkeys(str(each.level) for each in wishes if each.required)
-    return Layout(tuple(Bundle(Tie.DOMAIN, label, (0,)) for label in labels)) if labels else None
+    topology_requests = (
+        read_topology_requests(pod.ours.metadata).topology_requests if pod.ours.metadata else ()
+    )
+    labels = dict.fromkeys(str(each.level) for each in topology_requests if each.required)
+    return (
+        Layout(tuple(Colocation(Tie.DOMAIN, label, (0,)) for label in labels)) if labels else None
+    )

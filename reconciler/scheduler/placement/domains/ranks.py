@@ -1,4 +1,5 @@
-"""Which rank each member and seat of a gang has, and which domains those with a node have settled.
+"""Which rank each member and allocation of a gang has, and which domains those with a node have
+settled.
 
 Nothing of this is stored: a new leader finds the same from the pods' labels and nodes.
 """
@@ -10,10 +11,10 @@ from typing import NamedTuple
 
 from reconciler.model.memo import remembered
 from reconciler.model.pod import Occupant, Pod
-from reconciler.model.wishes import RANK_OFFSET
+from reconciler.model.topology_requests import RANK_OFFSET
 from reconciler.scheduler.placement.levels import levels
 from reconciler.state.cache import Cache
-from reconciler.state.layout import NO_MODEL, Rule, Tie
+from reconciler.state.layout import NO_MODEL, Tie, TopologyConstraint
 
 _JOB_INDEX, _WORKER_INDEX = (
     "jobset.sigs.k8s.io/job-index",
@@ -30,7 +31,7 @@ _NEARBY = 16  # domains that are compared for a whole segment
 _Path = tuple[str | None, ...]
 
 
-class Place(NamedTuple):
+class RankedSlot(NamedTuple):
     """A member, or the slot of one."""
 
     key: Hashable
@@ -40,8 +41,8 @@ class Place(NamedTuple):
     fixed: bool = False  # it is bound, and cannot be moved
 
 
-def grouped(places: Iterable[Place]) -> dict[str, list[Place]]:
-    by_group: dict[str, list[Place]] = {}
+def grouped(places: Iterable[RankedSlot]) -> dict[str, list[RankedSlot]]:
+    by_group: dict[str, list[RankedSlot]] = {}
     for place in places:
         by_group.setdefault(place.group, []).append(place)
     return by_group
@@ -58,7 +59,7 @@ def index_of(cache: Cache, pod: Occupant) -> int | None:
         if (job := cache.batch_jobs.get(pod.owner.uid if pod.owner else "")) is None:
             return None
         index += job_index * (job.completions or job.wanted)
-    offset = _number(pod.ours.marks.get(RANK_OFFSET))
+    offset = _number(pod.ours.metadata.get(RANK_OFFSET))
     if offset is None and label == _WORKER_INDEX and pod.ours.member and pod.ours.member.workload:
         offset = min(index, 1)  # the leader is a group of its own
     return index - (offset or 0) if index >= (offset or 0) else None
@@ -73,12 +74,17 @@ class Ranks:
     """A place whose labels give no rank, or a taken one, gets the first that suits its node."""
 
     def __init__(
-        self, cache: Cache, rules: Sequence[Rule], places: Sequence[Place], *, ranked: bool = True
+        self,
+        cache: Cache,
+        rules: Sequence[TopologyConstraint],
+        places: Sequence[RankedSlot],
+        *,
+        ranked: bool = True,
     ) -> None:
         """Unless `ranked`, ranks are worked out only if the strays depend on them."""
         self.index: dict[Hashable, int] = {}  # by key
-        self.domains: dict[tuple[Rule, Hashable], str] = {}  # by rule and part
-        self.placed: Counter[tuple[Rule, Hashable]] = Counter()
+        self.domains: dict[tuple[TopologyConstraint, Hashable], str] = {}  # by rule and part
+        self.placed: Counter[tuple[TopologyConstraint, Hashable]] = Counter()
         self.strays: list[Hashable] = []  # could be moved, and break a rule where they are
         self._cache, self._levels = cache, levels(cache)
         self._segments = [rule for rule in rules if rule.size]
@@ -93,7 +99,7 @@ class Ranks:
         if astray := set(self.strays):
             kept = [place for place in kept if place.key not in astray]
         kept.sort(key=lambda place: not place.fixed)
-        unranked: dict[str, list[Place]] = {}
+        unranked: dict[str, list[RankedSlot]] = {}
         for place in kept:
             if not self._claim(place, place.rank):
                 unranked.setdefault(place.group, []).append(place)
@@ -105,15 +111,15 @@ class Ranks:
         for place in waiting:
             self._claim(place, next(free[place.group]))
 
-    def _value(self, rule: Rule, place: Place) -> str | None:
+    def _value(self, rule: TopologyConstraint, place: RankedSlot) -> str | None:
         node = self._cache.nodes.get(place.node or "")
         missing = NO_MODEL if rule.tie is Tie.MODEL else None
         return node.labels.get(rule.label or "", missing) if node else None
 
-    def _settle(self, rule: Rule, by_group: dict[str, list[Place]]) -> None:
-        """The domain is where most of the bound members are, or else most of the seats.
+    def _settle(self, rule: TopologyConstraint, by_group: dict[str, list[RankedSlot]]) -> None:
+        """The domain is where most of the bound members are, or else most of the allocations.
 
-        Seats that lie elsewhere become strays, and leave `by_group`.
+        Allocations that lie elsewhere become strays, and leave `by_group`.
         """
         values = {p: self._value(rule, p) for _, places in rule.among(by_group) for p in places}
         votes = Counter(v for p, v in values.items() if p.fixed and v is not None)
@@ -126,11 +132,13 @@ class Ranks:
         for group in {place.group for place in astray}:
             by_group[group] = [place for place in by_group[group] if place not in astray]
 
-    def _parts(self, group: str, index: int) -> Iterator[tuple[Rule, Hashable] | None]:
+    def _parts(
+        self, group: str, index: int
+    ) -> Iterator[tuple[TopologyConstraint, Hashable] | None]:
         for rule in self._segments:
             yield None if (part := rule.part_of(group, index)) is None else (rule, part)
 
-    def _claim(self, place: Place, index: int | None) -> bool:
+    def _claim(self, place: RankedSlot, index: int | None) -> bool:
         taken = self._taken.setdefault(place.group, set())
         if index is None or index in taken:
             return False
@@ -156,14 +164,14 @@ class Ranks:
         taken = self._taken.setdefault(group, set())
         return (index for index in count() if index not in taken)
 
-    def _match(self, group: str, places: Iterable[Place]) -> None:
+    def _match(self, group: str, places: Iterable[RankedSlot]) -> None:
         """Holes in segments that have a domain are filled first, and then whole ones are begun."""
         places = sorted(places, key=self._whereabouts)
         if not self._segments:
             for place, index in zip(places, self._free(group), strict=False):
                 self._claim(place, index)
             return
-        by_path: dict[_Path, deque[Place]] = {}
+        by_path: dict[_Path, deque[RankedSlot]] = {}
         for place in places:
             path = tuple(self._value(rule, place) for rule in self._segments)
             by_path.setdefault(path, deque()).append(place)
@@ -179,7 +187,7 @@ class Ranks:
     def _wanted(self, group: str, index: int) -> _Path:
         return tuple(part and self.domains.get(part) for part in self._parts(group, index))
 
-    def _fill(self, group: str, index: int, by_path: dict[_Path, deque[Place]]) -> None:
+    def _fill(self, group: str, index: int, by_path: dict[_Path, deque[RankedSlot]]) -> None:
         wanted = self._wanted(group, index)
         paths: Iterable[_Path] = [wanted] if wanted in by_path else by_path
         suitable = (
@@ -192,15 +200,16 @@ class Ranks:
         if (second := next(suitable, None)) is not None:
             rule = min(self._segments, key=lambda rule: rule.size)
             part, nearby = rule.part_of(group, index), range(index, index + rule.size)
-            # A segment that it shares with another group has room for fewer. The others are many.
-            room = sum(rule.part_of(group, each) == part for each in nearby)
-            choices = islice(chain((path, second), suitable), None if room < rule.size else _NEARBY)
-            path = next((p for p in choices if not (len(by_path[p]) - room) % rule.size), path)
+            # A segment that it shares with another group has capacity for fewer. The others are
+            # many.
+            free = sum(rule.part_of(group, each) == part for each in nearby)
+            choices = islice(chain((path, second), suitable), None if free < rule.size else _NEARBY)
+            path = next((p for p in choices if not (len(by_path[p]) - free) % rule.size), path)
         self._claim(by_path[path].popleft(), index)
         if not by_path[path]:
             del by_path[path]
 
-    def _whereabouts(self, place: Place) -> tuple[str, ...]:
+    def _whereabouts(self, place: RankedSlot) -> tuple[str, ...]:
         node = self._cache.nodes.get(place.node or "")
         assert node is not None
         return *(node.labels.get(label, "") for label in self._levels), node.name

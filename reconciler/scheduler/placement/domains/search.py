@@ -1,6 +1,6 @@
 """Nodes for an ask's slots that keep its layout.
 
-Domains are chosen on sums of room, and the planner then places all slots within them, so every
+Domains are chosen on sums of capacity, and the planner then places all slots within them, so every
 other rule holds as it does for any gang. If it cannot, the next choice is tried.
 """
 
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reconciler.model.pod import with_claims
-from reconciler.scheduler.placement.domains.choosing import Chooser
+from reconciler.scheduler.placement.domains.choosing import DomainChooser
 from reconciler.scheduler.placement.domains.compacting import Compacting
 from reconciler.scheduler.placement.domains.supply import Fence, Supply, fence_of, fenced, times
 from reconciler.scheduler.placement.fit import kind_of, permitted
@@ -20,7 +20,7 @@ from reconciler.scheduler.placement.levels import domain_codes, levels
 from reconciler.scheduler.placement.plan import Plan, Planner, Ranker, capacity, plan
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
-from reconciler.state.layout import Bundle, Preference, Tie
+from reconciler.state.layout import Colocation, Preference, Tie
 from reconciler.state.nodes import Amounts, Mask, common
 from reconciler.state.trial import Trial
 
@@ -29,11 +29,11 @@ _LEAST_PLANS, _MOST_PLANS, _PLANNED_SLOTS = 12, 400, 4000
 
 
 class Misfit(NamedTuple):
-    """The bundle for which the domains are too small, and the best that one of them offers."""
+    """The colocation for which the domains are too small, and the best that one of them offers."""
 
-    bundle: Bundle
+    colocation: Colocation
     domain: str | None  # None if no node that it could use has the label
-    room_for: int  # members, or whole segments
+    capacity_for: int  # members, or whole segments
     wanted: int
     plan: Plan
     in_segments: bool = False
@@ -45,59 +45,63 @@ class _Found(NamedTuple):
 
 
 def place(
-    cache: Cache, room: Amounts, ask: Ask, ranker: Ranker | None = None, *, best: bool = False
+    cache: Cache, free: Amounts, ask: Ask, ranker: Ranker | None = None, *, best: bool = False
 ) -> Plan:
     """Only the `best` plan heeds what is merely preferred. One that is not whole may be empty."""
     layout = ask.layout if best or ask.layout is None else ask.layout.essentials
-    if layout is None or not (layout.bundles or layout.hoped_for or layout.preferences):
-        return plan(cache, room, ask.occupants, ranker)
+    if layout is None or not (layout.colocations or layout.hoped_for or layout.preferences):
+        return plan(cache, free, ask.occupants, ranker)
     settled = not (layout.hoped_for or layout.preferences)
-    if settled and len(ask.needs) == 1 and all(b.domain is not None for b in layout.bundles):
-        fences = filter(None, (fence_of(cache.nodes, each) for each in layout.bundles))
+    if settled and len(ask.needs) == 1 and all(b.domain is not None for b in layout.colocations):
+        fences = filter(None, (fence_of(cache.nodes, each) for each in layout.colocations))
         among = common(each.mask for each in fences)
-        return plan(cache, room * among, ask.occupants, ranker)
-    if layout.bundles and fits_by_counting(cache, room, ask) is False:
+        return plan(cache, free * among, ask.occupants, ranker)
+    if layout.colocations and fits_by_counting(cache, free, ask) is False:
         return Plan([None] * len(ask.needs))
     with Trial(cache.ledger) as trial:
-        planner = Planner(cache, trial, room, ask.occupants)
+        planner = Planner(cache, trial, free, ask.occupants)
         for hoped_for in dict.fromkeys((layout.hoped_for, ())):
-            bundles = layout.bundles + hoped_for
-            search = _Search(cache, planner, room, bundles, ranker, layout.preferences)
+            colocations = layout.colocations + hoped_for
+            search = _Search(cache, planner, free, colocations, ranker, layout.preferences)
             if (found := search.run(layout.by_rank)) is not None:
                 return found
     return Plan([None] * len(ask.needs))
 
 
-def fits(cache: Cache, room: Amounts, ask: Ask) -> bool:
+def fits(cache: Cache, free: Amounts, ask: Ask) -> bool:
     """Return whether `place` would find a whole plan. Most gangs need none made to tell."""
-    counted = fits_by_counting(cache, room, ask)
-    return place(cache, room, ask).whole if counted is None else counted
+    counted = fits_by_counting(cache, free, ask)
+    return place(cache, free, ask).whole if counted is None else counted
 
 
-def fits_by_counting(cache: Cache, room: Amounts, ask: Ask) -> bool | None:
-    """None unless its slots are equal, independent of each other, and all in every bundle."""
+def fits_by_counting(cache: Cache, free: Amounts, ask: Ask) -> bool | None:
+    """None unless its slots are equal, independent of each other, and all in every colocation."""
     nodes, occupants, size = cache.nodes, ask.occupants, len(ask.needs)
-    bundles, shape = ask.layout.bundles if ask.layout else (), occupants[0].shape
-    if shape.pod_rules or shape.devices or any(len(b.slots) < size or b.absent for b in bundles):
+    colocations, shape = ask.layout.colocations if ask.layout else (), occupants[0].shape
+    if (
+        shape.pod_rules
+        or shape.devices
+        or any(len(b.slots) < size or b.absent for b in colocations)
+    ):
         return None
     if any(map(with_claims, occupants)) or len({kind_of(cache, each) for each in occupants}) > 1:
         return None
-    fences = filter(None, (fence_of(nodes, each) for each in bundles))
+    fences = filter(None, (fence_of(nodes, each) for each in colocations))
     among = common([permitted(cache, occupants[0]), *(each.mask for each in fences)])
-    codes = domain_codes(nodes, (), tuple(each.label for each in bundles))
-    by_domain = np.bincount(codes, capacity(nodes, room, shape.requests, among))
+    codes = domain_codes(nodes, (), tuple(each.label for each in colocations))
+    by_domain = np.bincount(codes, capacity(nodes, free, shape.requests, among))
     return bool(by_domain.max(initial=0) >= size)
 
 
 def fencings(
-    cache: Cache, room: Amounts, ask: Ask, ranker: Ranker, most: int
+    cache: Cache, free: Amounts, ask: Ask, ranker: Ranker, most: int
 ) -> list[list[Mask | None]]:
     """The best few choices of domains that would hold it, each as the nodes for each slot."""
     assert ask.layout is not None
     found: list[list[Mask | None]] = []
     with Trial(cache.ledger) as trial:
-        planner = Planner(cache, trial, room, ask.occupants)
-        for each in _Search(cache, planner, room, ask.layout.bundles, ranker).solutions([]):
+        planner = Planner(cache, trial, free, ask.occupants)
+        for each in _Search(cache, planner, free, ask.layout.colocations, ranker).solutions([]):
             keys, masks = fenced(len(ask.needs), each.fences)
             found.append([masks.get(key) for key in keys])
             if len(found) == most:
@@ -105,21 +109,23 @@ def fencings(
     return found
 
 
-def misfit(cache: Cache, room: Amounts, ask: Ask) -> Misfit:
-    """Of an ask that has bundles, and that `place` has refused."""
+def misfit(cache: Cache, free: Amounts, ask: Ask) -> Misfit:
+    """Of an ask that has colocations, and that `place` has refused."""
     assert ask.layout is not None
     with Trial(cache.ledger) as trial:
-        planner = Planner(cache, trial, room, ask.occupants)
-        bundles = sorted(ask.layout.bundles, key=lambda b: (b.tie is Tie.MODEL, -len(b.slots)))
-        by_rule: dict[Hashable, list[Bundle]] = {}
-        for each in bundles:
+        planner = Planner(cache, trial, free, ask.occupants)
+        colocations = sorted(
+            ask.layout.colocations, key=lambda b: (b.tie is Tie.MODEL, -len(b.slots))
+        )
+        by_rule: dict[Hashable, list[Colocation]] = {}
+        for each in colocations:
             alike = (each.tie is Tie.SEGMENT or each.exclusive) and each.domain is None
             by_rule.setdefault((each.label, len(each.slots)) if alike else each, []).append(each)
-        kept: list[Bundle] = []
+        kept: list[Colocation] = []
         for added in by_rule.values():
-            search = _Search(cache, planner, room, (*kept, *added), None)
-            if len(kept) + len(added) == len(bundles) or not next(search.solutions([]), None):
-                return search.misfit(added, _Search(cache, planner, room, kept, None))
+            search = _Search(cache, planner, free, (*kept, *added), None)
+            if len(kept) + len(added) == len(colocations) or not next(search.solutions([]), None):
+                return search.misfit(added, _Search(cache, planner, free, kept, None))
             kept += added
     raise AssertionError("an ask with no bundle has no misfit")
 
@@ -129,17 +135,21 @@ class _Search:
         self,
         cache: Cache,
         planner: Planner,
-        room: Amounts,
-        bundles: Sequence[Bundle],
+        free: Amounts,
+        colocations: Sequence[Colocation],
         ranker: Ranker | None,
         preferences: Sequence[Preference] = (),
     ) -> None:
         self.cache, self.nodes, self.planner, self.ranker = cache, cache.nodes, planner, ranker
-        self.bundles, self.preferences, self.size = bundles, preferences, len(planner.occupants)
-        self.given = list(filter(None, map(partial(fence_of, cache.nodes), bundles)))
-        labels = [each.label for each in bundles] + [p.label for p in preferences if p.label]
-        self.supply = Supply(cache, planner, room, self.given, labels)
-        self.chooser = Chooser(cache, self.supply, room, bundles, ranker)
+        self.colocations, self.preferences, self.size = (
+            colocations,
+            preferences,
+            len(planner.occupants),
+        )
+        self.given = list(filter(None, map(partial(fence_of, cache.nodes), colocations)))
+        labels = [each.label for each in colocations] + [p.label for p in preferences if p.label]
+        self.supply = Supply(cache, planner, free, self.given, labels)
+        self.chooser = DomainChooser(cache, self.supply, free, colocations, ranker)
         self.trusting = self.supply.is_exact
         self.plans_left = min(max(_PLANNED_SLOTS // self.size, _LEAST_PLANS), _MOST_PLANS)
 
@@ -169,34 +179,36 @@ class _Search:
             if self.plans_left <= 0:
                 return
 
-    def misfit(self, bundles: Sequence[Bundle], without: "_Search") -> Misfit:
-        """`without` is the search that lacks these bundles, and succeeds."""
-        bundle, coded = bundles[0], self.nodes.label(bundles[0].label)
-        need = self.supply.need(bundle.slots, bundle.absent)
+    def misfit(self, colocations: Sequence[Colocation], without: "_Search") -> Misfit:
+        """`without` is the search that lacks these colocations, and succeeds."""
+        colocation, coded = colocations[0], self.nodes.label(colocations[0].label)
+        need = self.supply.need(colocation.slots, colocation.absent)
         choices = list(islice(without.chooser.choices([]), _LEAST_PLANS))
         fences, over = list[Fence](), np.zeros(len(coded.values))
         for chosen in choices or [[]]:
-            around = [f.mask for f in chosen if set(bundle.slots) <= set(f.slots)]
+            around = [f.mask for f in chosen if set(colocation.slots) <= set(f.slots)]
             within = common([self.supply.usable, *around])
             if (
                 each := times(self.supply.by_domain(coded.codes, within), need)
             ).max() >= over.max():
                 fences, over = chosen, each
         names = {code: value for value, code in coded.values.items()}
-        code, wanted = int(over.argmax()), len(bundle.slots) + bundle.absent
-        if len(bundles) > 1:
-            held = over.clip(max=1) if bundle.exclusive else over
-            whole = min(int(held.astype(int).sum()), len(bundles) - 1)
-            left_out = [slot for each in bundles[whole:] for slot in each.slots]
+        code, wanted = int(over.argmax()), len(colocation.slots) + colocation.absent
+        if len(colocations) > 1:
+            held = over.clip(max=1) if colocation.exclusive else over
+            whole = min(int(held.astype(int).sum()), len(colocations) - 1)
+            left_out = [slot for each in colocations[whole:] for slot in each.slots]
             fences.append(Fence((*left_out,), "nowhere", np.zeros_like(within)))
-            return Misfit(bundle, names[code], whole, len(bundles), self._plan(fences), True)
-        fences = [*self.given, *fences, Fence(bundle.slots, "best", coded.codes == code)]
+            return Misfit(
+                colocation, names[code], whole, len(colocations), self._plan(fences), True
+            )
+        fences = [*self.given, *fences, Fence(colocation.slots, "best", coded.codes == code)]
         best = self._plan(fences)
-        placed = sum(best.columns[slot] is not None for slot in bundle.slots)
+        placed = sum(best.columns[slot] is not None for slot in colocation.slots)
         if best.whole:  # its slots fit, but not those that will follow them
-            placed, best.columns[bundle.slots[-1]] = int(over[code] * wanted), None
-        domain = names[code] if bundle.domain is None else bundle.domain
-        return Misfit(bundle, domain, min(placed, wanted - 1), wanted, best)
+            placed, best.columns[colocation.slots[-1]] = int(over[code] * wanted), None
+        domain = names[code] if colocation.domain is None else colocation.domain
+        return Misfit(colocation, domain, min(placed, wanted - 1), wanted, best)
 
     def _narrowed(self) -> _Found | None:
         held: list[Fence] = []
@@ -227,10 +239,10 @@ class _Search:
         """Equal slots swap nodes, so that consecutive ranks sit together."""
         if len(ranked) < 2:
             return chosen
-        segments = [each for each in self.bundles if each.tie is Tie.SEGMENT]
+        segments = [each for each in self.colocations if each.tie is Tie.SEGMENT]
         of_note = {each.label for each in segments}
         of_segments = {each.slots for each in segments if each.domain is None}
-        labels = dict.fromkeys((*levels(self.cache), *(each.label for each in self.bundles)))
+        labels = dict.fromkeys((*levels(self.cache), *(each.label for each in self.colocations)))
         columns = np.array(chosen.columns)
         named = [self.nodes.label(label).codes for label in labels]
         # As the levels may not be known, the labels with fewer domains count as the wider.

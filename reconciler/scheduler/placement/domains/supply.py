@@ -1,4 +1,4 @@
-"""How much of some slots each domain has room for: a bound that every plan meets.
+"""How much of some slots each domain has capacity for: a bound that every plan meets.
 
 It is exact for equal slots with no rules about other pods, as most gangs' are.
 """
@@ -14,7 +14,7 @@ from reconciler.scheduler.placement import fit, node_rules
 from reconciler.scheduler.placement.levels import Codes, cell_codes, levels
 from reconciler.scheduler.placement.plan import Planner, capacity
 from reconciler.state.cache import Cache
-from reconciler.state.layout import NO_MODEL, Bundle, Tie
+from reconciler.state.layout import NO_MODEL, Colocation, Tie
 from reconciler.state.nodes import Amounts, Mask, NodeTable, Scores, common
 from reconciler.state.trial import Trial
 
@@ -35,23 +35,23 @@ class Segments(NamedTuple):
     row: int  # of the slots that they hold
 
 
-def fence_of(nodes: NodeTable, bundle: Bundle) -> Fence | None:
+def fence_of(nodes: NodeTable, colocation: Colocation) -> Fence | None:
     """What holds for its slots before any domain is chosen."""
-    coded, key = nodes.label(bundle.label), (bundle.label, bundle.domain)
-    if bundle.domain is None and bundle.tie is Tie.MODEL:
+    coded, key = nodes.label(colocation.label), (colocation.label, colocation.domain)
+    if colocation.domain is None and colocation.tie is Tie.MODEL:
         return None
 
     def mask() -> Mask:
-        if bundle.domain is None:
+        if colocation.domain is None:
             return coded.codes > 0
-        found: Mask = coded.codes == coded.values.get(bundle.domain, -1)
+        found: Mask = coded.codes == coded.values.get(colocation.domain, -1)
         return (
             found | (coded.codes == 0)
-            if bundle.tie is Tie.MODEL and bundle.domain == NO_MODEL
+            if colocation.tie is Tie.MODEL and colocation.domain == NO_MODEL
             else found
         )
 
-    return Fence(bundle.slots, key, nodes.memo(("fence", bundle.tie, key), mask))
+    return Fence(colocation.slots, key, nodes.memo(("fence", colocation.tie, key), mask))
 
 
 def fenced(size: int, fences: Sequence[Fence]) -> tuple[list[Hashable], dict[Hashable, Mask]]:
@@ -67,7 +67,7 @@ def fenced(size: int, fences: Sequence[Fence]) -> tuple[list[Hashable], dict[Has
 
 class Supply:
     """A row for each kind of slot, with how many each node holds. If there are several kinds, they
-    compete for the same room, so a row for each resource follows.
+    compete for the same capacity, so a row for each resource follows.
 
     Nodes that neither the levels nor the `labels` tell apart are summed once, and one of them then
     stands for all. So any codes or mask that it is given must follow from those labels.
@@ -77,7 +77,7 @@ class Supply:
         self,
         cache: Cache,
         planner: Planner,
-        room: Amounts,
+        free: Amounts,
         fences: Sequence[Fence],
         labels: Iterable[str],
     ) -> None:
@@ -99,7 +99,7 @@ class Supply:
             if not coarse:
                 among = fit.ever_permitted(cache, each)
                 among = among & masks[keys[slot]] if keys[slot] else among
-            count = capacity(nodes, room, each.shape.requests, among)
+            count = capacity(nodes, free, each.shape.requests, among)
             counts.append(count.clip(max=1) if _shuns_itself(cache, each, among) else count)
         self.usable: Mask = reduce(np.maximum, counts) > 0
         self._counts = counts
@@ -107,7 +107,7 @@ class Supply:
         shared = sorted(names & nodes.rows.keys())
         sizes = [[each.shape.requests.get(n, 0) for each in self.examples] for n in shared]
         self._sizes = np.array(sizes, np.float64).reshape(len(shared), len(rows))
-        amounts = [*counts, *(room[nodes.rows[name]].clip(0) for name in shared)]
+        amounts = [*counts, *(free[nodes.rows[name]].clip(0) for name in shared)]
         (usable,) = self.usable.nonzero()
         cells = cell_codes(nodes, tuple(dict.fromkeys((*levels(cache), *labels))))[usable]
         sums = np.array([np.bincount(cells, each[usable]) for each in amounts], np.float64)
@@ -129,8 +129,8 @@ class Supply:
     def by_domain(
         self, codes: Codes, within: Mask | None = None, segment: Segments | None = None
     ) -> Scores:
-        """A column for each code, up to the last with room. With a `segment`, only whole ones of
-        that size count."""
+        """A column for each code, up to the last with capacity. With a `segment`, only whole ones
+        of that size count."""
         own = codes[self.columns]
         amounts = self._amounts if within is None else self._amounts * within[self.columns]
         length = int(own.max(initial=0)) + 1

@@ -1,4 +1,4 @@
-"""Telling the asks of a parked class why they wait, and which of them may ask for a node.
+"""Telling the asks of an unschedulable class why they wait, and which of them may ask for a node.
 
 Only as many pods ask autoscalers for nodes as their quotas would let run. So a class has a front
 that is told of nodes and a back that is told of quota, and only the asks that change sides, or
@@ -37,9 +37,9 @@ def divide(eq_class: EquivalenceClass, front: int, over_quota: WaitReason | None
         (range(front, len(asks)), over_quota),
     ):
         for ask in map(asks.__getitem__, side):
-            if ask not in eq_class.untold and wait and wait.repeats(ask.wait):
+            if ask not in eq_class.unreported and wait and wait.repeats(ask.wait):
                 break
-            eq_class.untold[ask] = None
+            eq_class.unreported[ask] = None
 
 
 def apportion_demand(
@@ -109,18 +109,18 @@ def _claim(
     return count
 
 
-def tell_some(state: LeaderState, eq_class: EquivalenceClass) -> None:
-    for ask in list(islice(eq_class.untold, _ASKS_PER_STEP)):
-        del eq_class.untold[ask]
+def report_some(state: LeaderState, eq_class: EquivalenceClass) -> None:
+    for ask in list(islice(eq_class.unreported, _ASKS_PER_STEP)):
+        del eq_class.unreported[ask]
         if wait := eq_class.over_quota_for(ask) or eq_class.wait:
-            _tell(state, ask, wait)
-    if not eq_class.untold:
-        eq_class.untold.clear()  # or it would keep its table, of 160 bytes or more
+            _report(state, ask, wait)
+    if not eq_class.unreported:
+        eq_class.unreported.clear()  # or it would keep its table, of 160 bytes or more
 
 
-def _tell(state: LeaderState, ask: Ask, wait: WaitReason) -> None:
+def _report(state: LeaderState, ask: Ask, wait: WaitReason) -> None:
     earlier, ask.wait = ask.wait, wait
     if isinstance(ask.owner, str):
         state.reports.wait(ask.owner, wait)
     elif not wait.repeats(earlier):
-        state.backlog.told.emit(ask)
+        state.backlog.reported.emit(ask)

@@ -1,7 +1,8 @@
-"""Keeping one seat for each slot that a gang owes, from the room that it already has.
+"""Keeping one allocation for each slot that a gang owes, from the capacity that it already has.
 
-Nothing here takes room out of turn, except what the gang was granted. A seat may grow on its node
-into room that no reservation wants. Slots that are left without one are planned by the scheduler.
+Nothing here takes capacity out of turn, except what the gang was granted. An allocation may grow on
+its node into capacity that no reservation wants. Slots that are left without one are planned by the
+scheduler.
 """
 
 from collections import OrderedDict
@@ -21,30 +22,32 @@ from reconciler.scheduler.placement.domains.ranks import index_of
 from reconciler.scheduler.placement.fit import fits_on
 from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.quota import shortages
+from reconciler.state.allocations import Allocation
 from reconciler.state.backlog import Need
 from reconciler.state.cache import Cache
 from reconciler.state.queues import QuotaUsage
-from reconciler.state.seats import Seat
 from reconciler.state.trial import Trial
 
-_SEATS_TRIED = 32  # for one member, before it is planned afresh
+_ALLOCATIONS_TRIED = 32  # for one member, before it is planned afresh
 _Kept = Mapping[QuotaUsage, Resources]
 
 
-def seat_gang(sync: GangSync, inherited: bool) -> list[Need]:
-    """Returns the slots that have no seat."""
-    by_group: dict[str | None, list[Seat]] = {each.group.name: [] for each in sync.slots}
-    for seat in list(sync.gang.seats):
-        if seat.sent is None and _is_being_removed(sync.state.cache, seat.node, seat.occupant):
-            sync.state.seats.release(seat, "moved")
-        elif seat.group in by_group and not _is_stuck(sync, seat):
-            by_group[seat.group].append(seat)
+def allocate_gang(sync: GangSync, inherited: bool) -> list[Need]:
+    """Returns the slots that have no allocation."""
+    by_group: dict[str | None, list[Allocation]] = {each.group.name: [] for each in sync.slots}
+    for allocation in list(sync.gang.allocations):
+        if allocation.sent is None and _is_being_removed(
+            sync.state.cache, allocation.node, allocation.occupant
+        ):
+            sync.state.allocations.release(allocation, "moved")
+        elif allocation.group in by_group and not _is_stuck(sync, allocation):
+            by_group[allocation.group].append(allocation)
         else:
-            sync.state.seats.release(seat)
+            sync.state.allocations.release(allocation)
     needs = []
     for each in sync.slots:
         _mention_size(sync, each)
-        needs += _Seating(sync, each).run(by_group[each.group.name], inherited)
+        needs += _Allocating(sync, each).run(by_group[each.group.name], inherited)
     return needs
 
 
@@ -56,14 +59,14 @@ def _is_being_removed(cache: Cache, name: str, occupant: Occupant) -> bool:
     return not allowed(cache.nodes, occupant.shape)[cache.nodes.columns[name]]
 
 
-def _is_stuck(sync: GangSync, seat: Seat) -> bool:
+def _is_stuck(sync: GangSync, allocation: Allocation) -> bool:
     """Whether a placeholder that has to go first is being kept, as by a finalizer."""
     state, gang = sync.state, sync.gang
-    for uid in (seat.placeholder, *seat.awaiting):
+    for uid in (allocation.placeholder, *allocation.awaiting):
         if uid in gang.placeholders.terminating:
             since = gang.placeholders.terminating[uid]
         elif uid and uid in state.cache.ledger.entries and state.cache.pods[uid].deleting:
-            since = seat.granted
+            since = allocation.granted
         else:
             continue
         if not sync.is_before(since + state.cache.tuning.placeholder_stuck_seconds):
@@ -71,58 +74,60 @@ def _is_stuck(sync: GangSync, seat: Seat) -> bool:
     return False
 
 
-class _Seating:
+class _Allocating:
     def __init__(self, sync: GangSync, slots: Slots) -> None:
         self.sync, self.slots = sync, slots
         self.state, self.cache, self.gang = sync.state, sync.state.cache, sync.gang
-        self.taken: list[Seat] = []
-        self.vacant: OrderedDict[Seat, None] = OrderedDict()
+        self.taken: list[Allocation] = []
+        self.vacant: OrderedDict[Allocation, None] = OrderedDict()
         self._unheld: SlotSet | None = None
 
     @property
     def full(self) -> bool:
         return len(self.taken) + len(self.vacant) >= self.slots.owed
 
-    def run(self, seats: list[Seat], inherited: bool) -> list[Need]:
+    def run(self, allocations: list[Allocation], inherited: bool) -> list[Need]:
         slots = self.slots
-        self._sort(seats)
+        self._sort(allocations)
         self._adopt_placeholders()
         self._reshape()
-        standing = [pod for pod in slots.members if pod.uid not in self.state.seats.of_pod]
+        unplaced = [pod for pod in slots.members if pod.uid not in self.state.allocations.of_pod]
         if inherited:
-            standing = [pod for pod in standing if not self._return_to_nominated_node(pod)]
+            unplaced = [pod for pod in unplaced if not self._return_to_nominated_node(pod)]
             self._restore_holds()
-        if ranked := by_rank(self.sync, self.vacant) if standing else {}:
-            own = ((pod, ranked.get(index_of(self.cache, pod))) for pod in standing)
-            standing = [
+        if ranked := by_rank(self.sync, self.vacant) if unplaced else {}:
+            own = ((pod, ranked.get(index_of(self.cache, pod))) for pod in unplaced)
+            unplaced = [
                 pod
-                for pod, seat in own
-                if not (seat and seat in self.vacant and self._take(seat, pod))
+                for pod, allocation in own
+                if not (allocation and allocation in self.vacant and self._take(allocation, pod))
             ]
-        standing = [
+        unplaced = [
             pod
-            for pod in standing
-            if not any(self._take(s, pod) for s in islice(self.vacant, _SEATS_TRIED))
+            for pod in unplaced
+            if not any(self._take(s, pod) for s in islice(self.vacant, _ALLOCATIONS_TRIED))
         ]
         while len(self.vacant) > slots.vacancies:
-            self.state.seats.release(self.vacant.popitem(last=False)[0])
+            self.state.allocations.release(self.vacant.popitem(last=False)[0])
         self._attach_unbound_placeholders()
         name, missing = slots.group.name, slots.vacancies - len(self.vacant)
-        return [Need(pod, name) for pod in standing] + [Need(slots.template, name)] * missing
+        return [Need(pod, name) for pod in unplaced] + [Need(slots.template, name)] * missing
 
-    def _sort(self, seats: list[Seat]) -> None:
+    def _sort(self, allocations: list[Allocation]) -> None:
         members = {pod.uid: pod for pod in self.slots.members}
-        for seat in seats:
-            was, member = seat.occupant, members.get(seat.member or "")
+        for allocation in allocations:
+            was, member = allocation.occupant, members.get(allocation.member or "")
             if member is not None and member.shape is was.shape and member.labels == was.labels:
-                self.taken.append(seat)
-            elif seat.member is None:
-                self.vacant[seat] = None
-            elif seat.sent is not None:
-                self.state.seats.release(seat)
+                self.taken.append(allocation)
+            elif allocation.member is None:
+                self.vacant[allocation] = None
+            elif allocation.sent is not None:
+                self.state.allocations.release(allocation)
             else:
-                self.state.seats.occupy(seat, Template(was.namespace, was.labels, was.shape))
-                self.vacant[seat] = None
+                self.state.allocations.occupy(
+                    allocation, Template(was.namespace, was.labels, was.shape)
+                )
+                self.vacant[allocation] = None
 
     def _adopt_placeholders(self) -> None:
         for pod in self.slots.placeholders:
@@ -132,30 +137,32 @@ class _Seating:
             if pod.node and is_bound and _is_being_removed(self.cache, pod.node, pod):
                 continue
             if pod.node and is_bound and (self.sync.taking_over or self._was_granted(pod)):
-                seat = self._grant(pod.node, Template(pod.namespace, pod.labels, pod.shape))
-                self.state.seats.attach(seat, pod)
-                self.vacant[seat] = None
+                allocation = self._grant(pod.node, Template(pod.namespace, pod.labels, pod.shape))
+                self.state.allocations.attach(allocation, pod)
+                self.vacant[allocation] = None
                 self.state.tally["placeholders adopted"] += 1
 
     def _reshape(self) -> None:
         template = self.slots.template
-        for seat in [seat for seat in self.vacant if seat.occupant is not template]:
-            old, new = seat.occupant.shape, template.shape
+        for allocation in [
+            allocation for allocation in self.vacant if allocation.occupant is not template
+        ]:
+            old, new = allocation.occupant.shape, template.shape
             same_rules = old.placement == new.placement and old.host_ports == new.host_ports
             if same_rules and old.devices == new.devices and not excess(new.requests, old.requests):
-                self.state.seats.occupy(seat, template)
-            elif not self._refit(seat, template):
-                self.state.seats.release(seat)
-                del self.vacant[seat]
+                self.state.allocations.occupy(allocation, template)
+            elif not self._refit(allocation, template):
+                self.state.allocations.release(allocation)
+                del self.vacant[allocation]
 
     def _return_to_nominated_node(self, pod: Pod) -> bool:
         """A swap that was under way goes on where it was."""
         if (node := pod.nominated) is None or not self.sync.is_of_attempt(pod):
             return False
-        for seat in self.state.seats.on_node(node):
-            if self.full and seat in self.vacant and self._take(seat, pod):
+        for allocation in self.state.allocations.on_node(node):
+            if self.full and allocation in self.vacant and self._take(allocation, pod):
                 return True
-        if self.full or not (self._has_room(node, pod) and self._was_granted(pod)):
+        if self.full or not (self._has_capacity(node, pod) and self._was_granted(pod)):
             return False
         self.taken.append(self._grant(node, pod))
         return True
@@ -163,41 +170,46 @@ class _Seating:
     def _restore_holds(self) -> None:
         template = self.slots.template
         for node, count in (self.gang.attempt.holds or {}).get(self.slots.group.name, {}).items():
-            for _ in range(count - sum(s in self.vacant for s in self.state.seats.on_node(node))):
+            for _ in range(
+                count - sum(s in self.vacant for s in self.state.allocations.on_node(node))
+            ):
                 if self.full or not (
-                    self._has_room(node, template) and self._was_granted(template)
+                    self._has_capacity(node, template) and self._was_granted(template)
                 ):
                     break
                 self.vacant[self._grant(node, template)] = None
 
-    def _take(self, seat: Seat, pod: Pod) -> bool:
-        if fits := self._refit(seat, pod):
-            del self.vacant[seat]
-            self.taken.append(seat)
+    def _take(self, allocation: Allocation, pod: Pod) -> bool:
+        if fits := self._refit(allocation, pod):
+            del self.vacant[allocation]
+            self.taken.append(allocation)
         return fits
 
     def _attach_unbound_placeholders(self) -> None:
         if self.slots.template.shape.devices:  # a kubelet would refuse one, which has no claim
             return
         spare = (pod for pod in self.slots.placeholders if not pod.node and self._is_spare(pod))
-        bare = [seat for seat in self.vacant if seat.placeholder is None]
-        for seat, pod in zip(bare, spare, strict=False):
-            self.state.seats.attach(seat, pod)
+        bare = [allocation for allocation in self.vacant if allocation.placeholder is None]
+        for allocation, pod in zip(bare, spare, strict=False):
+            self.state.allocations.attach(allocation, pod)
             self.state.reports.clear(pod.uid)
 
     def _is_spare(self, placeholder: Pod) -> bool:
         uid = placeholder.uid
-        return uid not in self.state.seats.of_pod and uid not in self.gang.placeholders.leaving
+        return (
+            uid not in self.state.allocations.of_pod and uid not in self.gang.placeholders.leaving
+        )
 
-    def _refit(self, seat: Seat, occupant: Occupant) -> bool:
+    def _refit(self, allocation: Allocation, occupant: Occupant) -> bool:
         ledger = self.cache.ledger
-        growth = excess(occupant.shape.requests, ledger.entries[seat].requests)
-        if growth and not self._may_grow(seat.node, growth):  # its charge stays, even over a limit
+        growth = excess(occupant.shape.requests, ledger.entries[allocation].requests)
+        # Its charge stays, even over a limit.
+        if growth and not self._may_grow(allocation.node, growth):
             return False
-        with Trial(ledger, without=[seat]):
-            if not fits_on(self.cache, occupant, seat.node):
+        with Trial(ledger, without=[allocation]):
+            if not fits_on(self.cache, occupant, allocation.node):
                 return False
-        self.state.seats.occupy(seat, occupant)
+        self.state.allocations.occupy(allocation, occupant)
         return True
 
     def _may_grow(self, node: str, growth: Resources) -> bool:
@@ -219,18 +231,21 @@ class _Seating:
         """By node."""
         found: dict[str, list[Resources]] = {}
         for each in self.state.reservations:
-            for node, amounts in each.rooms.items():
+            for node, amounts in each.capacities.items():
                 found.setdefault(node, []).append(amounts)
         return found
 
     def _was_granted(self, occupant: Occupant) -> bool:
         """Take a slot of the grant that the gang does not hold, if one covers the occupant."""
         if self._unheld is None:
-            held = (*self.slots.running, *(seat.occupant for seat in (*self.taken, *self.vacant)))
+            held = (
+                *self.slots.running,
+                *(allocation.occupant for allocation in (*self.taken, *self.vacant)),
+            )
             self._unheld = self.gang.grant.without(self.slots.group.name, (e.shape for e in held))
         return bool(self._unheld.take([occupant.shape]))
 
-    def _has_room(self, node: str, occupant: Occupant) -> bool:
+    def _has_capacity(self, node: str, occupant: Occupant) -> bool:
         return self._has_quota(node, occupant.shape.requests) and fits_on(
             self.cache, occupant, node
         )
@@ -239,10 +254,10 @@ class _Seating:
         ledger = self.cache.ledger
         return not shortages(self.gang.app, ledger.on_model(amounts, ledger.models.get(node)), kept)
 
-    def _grant(self, node: str, occupant: Occupant) -> Seat:
-        seat = Seat(self.gang.app, node, occupant, self.sync.now, self.slots.group.name)
-        self.state.seats.grant(seat)
-        return seat
+    def _grant(self, node: str, occupant: Occupant) -> Allocation:
+        allocation = Allocation(self.gang.app, node, occupant, self.sync.now, self.slots.group.name)
+        self.state.allocations.grant(allocation)
+        return allocation
 
 
 def _mention_size(sync: GangSync, slots: Slots) -> None:

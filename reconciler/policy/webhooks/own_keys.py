@@ -5,22 +5,22 @@ from collections.abc import Mapping
 from reconciler.model import keys
 from reconciler.model.config.findings import clip
 from reconciler.policy.webhooks.review import Denied
-from reconciler.policy.webhooks.templates import Template
+from reconciler.policy.webhooks.templates import PodTemplate
 
-_PLACEHOLDER_MARKS = (keys.PLACEHOLDER, keys.YUNIKORN_PLACEHOLDER)
-
-
-def is_placeholder(template: Template) -> bool:
-    return any(map(_placeholder_marks, (template.labels, template.annotations)))
+_PLACEHOLDER_KEYS = (keys.PLACEHOLDER, keys.YUNIKORN_PLACEHOLDER)
 
 
-def refuse_new_placeholder(template: Template, before: Template | None) -> None:
+def is_placeholder(template: PodTemplate) -> bool:
+    return any(map(_placeholder_keys, (template.labels, template.annotations)))
+
+
+def refuse_new_placeholder(template: PodTemplate, before: PodTemplate | None) -> None:
     if is_placeholder(template) and not (before and is_placeholder(before)):
-        marks = _placeholder_marks(template.labels) + _placeholder_marks(template.annotations)
-        raise Denied(f"only the scheduler makes placeholders. Remove {' and '.join(marks)}")
+        found = _placeholder_keys(template.labels) + _placeholder_keys(template.annotations)
+        raise Denied(f"only the scheduler makes placeholders. Remove {' and '.join(found)}")
 
 
-def drop_records(pod: Template) -> list[str]:
+def drop_records(pod: PodTemplate) -> list[str]:
     """A manifest copied from another pod brings that pod's records. Returns warnings."""
     dropped = []
     for part in (pod.labels, pod.annotations):
@@ -30,7 +30,7 @@ def drop_records(pod: Template) -> list[str]:
     return [f"dropped what only the scheduler writes: {', '.join(dropped[:10])}"] if dropped else []
 
 
-def changed_marks(pod: Template, before: Template) -> list[str]:
+def changed_keys(pod: PodTemplate, before: PodTemplate) -> list[str]:
     """The keys, the user among them, that differ and must not."""
     return sorted(
         key
@@ -40,15 +40,15 @@ def changed_marks(pod: Template, before: Template) -> list[str]:
     )
 
 
-def restore_marks(pod: Template, before: Template) -> None:
+def restore_keys(pod: PodTemplate, before: PodTemplate) -> None:
     for new, old in ((pod.labels, before.labels), (pod.annotations, before.annotations)):
         for key in [*filter(_is_fixed, new)]:
             del new[key]
         new.update({key: value for key, value in old.items() if _is_fixed(key)})
 
 
-def _placeholder_marks(part: Mapping[str, str]) -> list[str]:
-    return [key for key in _PLACEHOLDER_MARKS if part.get(key, "").lower() in ("true", "t", "1")]
+def _placeholder_keys(part: Mapping[str, str]) -> list[str]:
+    return [key for key in _PLACEHOLDER_KEYS if part.get(key, "").lower() in ("true", "t", "1")]
 
 
 def _is_reserved(key: str) -> bool:

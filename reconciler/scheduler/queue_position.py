@@ -17,7 +17,7 @@ from reconciler.state.cache import Cache
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Queue
 from reconciler.state.ranking import SortKey
-from reconciler.state.shares import Standing, part_of
+from reconciler.state.shares import DecayedUsage, part_of
 
 
 def merged(
@@ -28,11 +28,11 @@ def merged(
 ) -> Iterator[Ask]:
     """Merge sorted runs, each of one account. Where past usage decides, they take turns."""
     plain: list[Iterable[Ask]] = []
-    rivals: dict[str, dict[Standing, list[Sequence[Ask]]]] = {}
+    rivals: dict[str, dict[DecayedUsage, list[Sequence[Ask]]]] = {}
     for run in runs:
-        standings = run[0].app.account.standings
-        if depth < len(standings) and run[0].tier >= Tier.RESERVED and not run[0].promise:
-            own = standings[depth]
+        decayed_usages = run[0].app.account.decayed_usages
+        if depth < len(decayed_usages) and run[0].tier >= Tier.RESERVED and not run[0].promise:
+            own = decayed_usages[depth]
             rivals.setdefault(own.among, {}).setdefault(own, []).append(run)
         else:
             plain.append(run)
@@ -86,13 +86,16 @@ def _in_order(state: LeaderState, of_one_leaf: Iterable[Ask]) -> Iterator[Ask]:
 
 
 def _as_if_run(
-    cache: Cache, standing: Standing, asks: Iterable[Ask]
+    cache: Cache, decayed_usage: DecayedUsage, asks: Iterable[Ask]
 ) -> Iterator[tuple[SortKey, Ask]]:
     """Key each request by the usage of its queue or user, with those before it counted as run."""
     shares, cluster = cache.apps.shares, cluster_size(cache.nodes)
-    usage, among = shares.claim(standing, cache.now), cache.apps.tree.queues.get(standing.among)
+    usage, among = (
+        shares.claim(decayed_usage, cache.now),
+        cache.apps.tree.queues.get(decayed_usage.among),
+    )
     for ask in asks:
-        yield order.with_usage(among, ask, (standing.turn[0], usage)), ask
+        yield order.with_usage(among, ask, (decayed_usage.turn[0], usage)), ask
         seconds = ask.duration.expected or ask.duration.limit or shares.typical_run
-        counted = 1 - 2 ** (-seconds / standing.half_life)
-        usage += part_of(cluster, ask.requests) * counted / standing.weight
+        counted = 1 - 2 ** (-seconds / decayed_usage.half_life)
+        usage += part_of(cluster, ask.requests) * counted / decayed_usage.weight

@@ -7,13 +7,13 @@ from typing import Any, Protocol
 from reconciler.kube import kinds
 from reconciler.kube.kinds import Kind
 from reconciler.model.json import Json
-from reconciler.model.sources.base import Api
+from reconciler.model.sources.base import SourceKind
 from reconciler.model.sources.catalog import APIS
 from reconciler.model.workloads.base import Adapter
 from reconciler.model.workloads.catalog import ADAPTERS
 from reconciler.state.cache import Cache
 
-_READERS: dict[str, Api | Adapter] = {**ADAPTERS, **APIS}
+_READERS: dict[str, SourceKind | Adapter] = {**ADAPTERS, **APIS}
 WORKLOAD_KINDS = tuple(
     Kind(f"{name.partition('.')[2]}/{each.versions[0]}", name, each.plural)
     for name, each in _READERS.items()
@@ -32,7 +32,7 @@ class ConfigMapReader(Protocol):
     def drop(self, name: str, /) -> None: ...
 
 
-class Feed:
+class Informer:
     """Passes one kind's objects on. A namesake with a new UID is a deletion and an addition."""
 
     def __init__(self, put: Callable[[Json], None], drop: Callable[[Any, str, str], None]) -> None:
@@ -58,7 +58,7 @@ def identity_of(obj: Json) -> str:
     return f"{obj['metadata'].get('namespace', '')}/{obj['metadata']['name']}"
 
 
-def feeds_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Feed]:
+def informers_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Informer]:
     """In the order of a first listing. Pods are last, so that each is placed in its queue once."""
 
     def by_name(drop: Callable[[str], None]) -> Callable[[Any, str, str], None]:
@@ -78,14 +78,14 @@ def feeds_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Fee
         for each in readers:
             each.drop(name)
 
-    def of_devices(kind: str) -> Feed:
+    def of_devices(kind: str) -> Informer:
         devices, follow = cache.devices, cache.follow_devices
-        return Feed(
+        return Informer(
             lambda obj: follow(devices.put(kind, obj)),
             lambda namespace, name, uid: follow(devices.drop(kind, namespace, name)),
         )
 
-    def of_workloads(kind: str) -> Feed:
+    def of_workloads(kind: str) -> Informer:
         """A kind may be a job's, a source of gangs, or both."""
 
         def put(obj: Json) -> None:
@@ -102,33 +102,35 @@ def feeds_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Fee
             if kind in APIS:
                 cache.drop_source(kind, namespace, name)
 
-        return Feed(put, drop)
+        return Informer(put, drop)
 
-    def of_requests(kind: str) -> Feed:
-        return Feed(partial(autoscaler.put, kind), by_name(partial(autoscaler.drop, kind)))
+    def of_requests(kind: str) -> Informer:
+        return Informer(partial(autoscaler.put, kind), by_name(partial(autoscaler.drop, kind)))
 
     storage, autoscaler = cache.storage, cache.autoscaler
     return {
-        kinds.CONFIG_MAPS: Feed(put_config_map, by_name(drop_config_map)),
-        kinds.NAMESPACES: Feed(cache.put_namespace, by_name(cache.drop_namespace)),
-        kinds.NODES: Feed(lambda obj: cache.put_node(obj, cache.now), by_name(cache.drop_node)),
-        kinds.RESOURCE_QUOTAS: Feed(
+        kinds.CONFIG_MAPS: Informer(put_config_map, by_name(drop_config_map)),
+        kinds.NAMESPACES: Informer(cache.put_namespace, by_name(cache.drop_namespace)),
+        kinds.NODES: Informer(lambda obj: cache.put_node(obj, cache.now), by_name(cache.drop_node)),
+        kinds.RESOURCE_QUOTAS: Informer(
             cache.put_resource_quota, namespaced(cache.drop_resource_quota)
         ),
         kinds.JOBS: of_workloads(kinds.JOBS.name),
-        kinds.DAEMON_SETS: Feed(cache.put_daemon_set, by_uid(cache.drop_daemon_set)),
-        kinds.DISRUPTION_BUDGETS: Feed(cache.put_budget, namespaced(cache.drop_budget)),
-        kinds.PRIORITY_CLASSES: Feed(cache.put_priority_class, by_name(cache.drop_priority_class)),
+        kinds.DAEMON_SETS: Informer(cache.put_daemon_set, by_uid(cache.drop_daemon_set)),
+        kinds.DISRUPTION_BUDGETS: Informer(cache.put_budget, namespaced(cache.drop_budget)),
+        kinds.PRIORITY_CLASSES: Informer(
+            cache.put_priority_class, by_name(cache.drop_priority_class)
+        ),
         **{
-            kind: Feed(partial(storage.put, kind.name), partial(storage.drop, kind.name))
+            kind: Informer(partial(storage.put, kind.name), partial(storage.drop, kind.name))
             for kind in kinds.STORAGE_KINDS
         },
         **{kind: of_workloads(kind.name) for kind in WORKLOAD_KINDS},
         **{kind: of_devices(kind.name) for kind in kinds.DEVICE_KINDS},
-        kinds.CORE_EVENTS: Feed(autoscaler.put_event, by_uid(autoscaler.drop_event)),
+        kinds.CORE_EVENTS: Informer(autoscaler.put_event, by_uid(autoscaler.drop_event)),
         kinds.POD_TEMPLATES: of_requests(kinds.POD_TEMPLATES.name),
         kinds.PROVISIONING_REQUESTS: of_requests(kinds.PROVISIONING_REQUESTS.name),
-        kinds.PODS: Feed(lambda obj: cache.put_pod(obj, cache.now), by_uid(cache.drop_pod)),
+        kinds.PODS: Informer(lambda obj: cache.put_pod(obj, cache.now), by_uid(cache.drop_pod)),
     }
 
 

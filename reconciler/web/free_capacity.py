@@ -13,10 +13,10 @@ from reconciler.scheduler.guarantees import cluster_size
 from reconciler.web.groupings import model_label, rack_label
 from reconciler.web.replies import send
 from reconciler.web.site import SITE
-from reconciler.web.usable_room import room_of
+from reconciler.web.usable_capacity import capacity_of
 
 
-async def list_room(request: web.Request) -> web.StreamResponse:
+async def list_capacity(request: web.Request) -> web.StreamResponse:
     site = request.app[SITE]
     nodes, offered = site.cache.nodes, cluster_size(site.cache.nodes)
     accelerator = max(filter(nodes.is_accelerator, offered), key=offered.__getitem__, default=None)
@@ -35,32 +35,32 @@ async def list_room(request: web.Request) -> web.StreamResponse:
     if not offered:
         return await send(request, legend | {"items": [], "acrossRacks": []})
 
-    room, names = room_of(site, resource), list(nodes.names)
-    total, free, amounts = room.total, room.free, room._asdict()
+    free, names = capacity_of(site, resource), list(nodes.names)
+    total, unused, amounts = free.total, free.free, free._asdict()
     listed = np.flatnonzero(chosen & (total > 0)).tolist()
-    marks = {column: node.labels for column in listed if (node := nodes.nodes[column])}
+    labels_of = {column: node.labels for column in listed if (node := nodes.nodes[column])}
 
     def grouped(columns: Iterable[int], by: list[str]) -> list[tuple[tuple[str, ...], list[int]]]:
         groups = defaultdict[tuple[str, ...], list[int]](list)
         for column in columns:
-            groups[tuple(marks[column].get(label, "") for label in by)].append(column)
+            groups[tuple(labels_of[column].get(label, "") for label in by)].append(column)
         return sorted(groups.items())
 
     def describe(by: list[str], values: tuple[str, ...], columns: list[int]) -> Json:
         racks = grouped(columns, [rack]) if rack else []
-        in_racks = (_largest_gang(free[some]) for (name,), some in racks if name)
+        in_racks = (_largest_gang(unused[some]) for (name,), some in racks if name)
         return {
             "labels": dict(zip(by, values, strict=True)),
             "nodes": sorted(names[column] for column in columns),
             **{name: int(amount[columns].sum()) for name, amount in amounts.items()},
-            "largestGang": _largest_gang(free[columns]),
+            "largestGang": _largest_gang(unused[columns]),
             "largestInRack": max(in_racks, key=itemgetter("each", "members"), default=None),
         }
 
     # A gang that may span racks is larger than any rack's row shows.
     wider = [label for label in labels if label != rack]
-    totals = (describe(wider, *each) for each in grouped(marks, wider) if rack in labels)
-    items = (describe(labels, *each) for each in grouped(marks, labels))
+    totals = (describe(wider, *each) for each in grouped(labels_of, wider) if rack in labels)
+    items = (describe(labels, *each) for each in grouped(labels_of, labels))
     return await send(request, legend | {"items": items, "acrossRacks": totals})
 
 

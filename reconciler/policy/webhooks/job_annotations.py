@@ -7,22 +7,24 @@ from reconciler.model.config.findings import clip
 from reconciler.model.dependencies import after_fault, read_after
 from reconciler.model.time_limit import parse_time_limit, read_time_limit
 from reconciler.policy.webhooks.review import Denied
-from reconciler.policy.webhooks.templates import Template
+from reconciler.policy.webhooks.templates import PodTemplate
 
 _KNOWN = {key for key in vars(keys).values() if isinstance(key, str)} - {keys.PREFIX}
 _BY_NAME = {key.removeprefix(keys.PREFIX): key for key in keys.WRITTEN_BY_USERS}
 
 
-def check_job_marks(marked: Template, before: Template | None, kind: str, name: str) -> None:
+def check_job_annotations(
+    template: PodTemplate, before: PodTemplate | None, kind: str, name: str
+) -> None:
     """Raise Denied for a faulty annotation that the request adds or changes on this object."""
     old = before.annotations if before else {}
-    new = {key: text for key, text in marked.annotations.items() if text != old.get(key)}
+    new = {key: text for key, text in template.annotations.items() if text != old.get(key)}
     if keys.EXTEND in new:
         try:
             parse_time_limit(new[keys.EXTEND])
         except ValueError as error:
             raise Denied(f"{keys.EXTEND}: {error}") from error
-    if marked.has_controller:  # it is copied from a workload that was accepted
+    if template.has_controller:  # it is copied from a workload that was accepted
         return
     awaited = read_after(new.get(keys.AFTER))
     if fault := after_fault(awaited):
@@ -43,8 +45,8 @@ def check_job_marks(marked: Template, before: Template | None, kind: str, name: 
             raise Denied(f"the annotation {clip(key)} is unknown; {hint}")
 
 
-def lifts_time_limit(marked: Template, before: Template | None) -> bool:
+def lifts_time_limit(template: PodTemplate, before: PodTemplate | None) -> bool:
     """Return whether the request raises or removes the object's time limit."""
     old, _ = read_time_limit(before.annotations.get(keys.TIME_LIMIT) if before else None)
-    new, _ = read_time_limit(marked.annotations.get(keys.TIME_LIMIT))
+    new, _ = read_time_limit(template.annotations.get(keys.TIME_LIMIT))
     return old is not None and (new is None or new > old)

@@ -1,25 +1,25 @@
-"""Telling each pending pod of a gang why it waits, or letting it wait for room on its own."""
+"""Telling each pending pod of a gang why it waits, or letting it wait for capacity on its own."""
 
 from reconciler.controllers import filing
 from reconciler.controllers.placeholders import vetting
-from reconciler.controllers.placeholders.extras import line_up_extras
+from reconciler.controllers.placeholders.extras import add_extras_to_backlog
 from reconciler.controllers.placeholders.readiness import GATHERING, WAITING_FOR_GANG
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.scheduler.placement import claims, devices
+from reconciler.state.allocations import Allocation
 from reconciler.state.reports import UNSCHEDULABLE, WaitReason
-from reconciler.state.seats import Seat
 
 # A wait that is normally over within this time is not written before.
 _BRIEF_SECONDS = 1.0
-_SECONDS_PER_SEAT = 0.005  # more, for a gang that takes longer to bind
+_SECONDS_PER_ALLOCATION = 0.005  # more, for a gang that takes longer to bind
 _LONGEST_SECONDS = 6.0  # also for gathering: a busy Job controller leaves gaps of 4.5 s
 
 
-def tell_pods(sync: GangSync, wait: WaitReason | None, doomed: set[Pod]) -> None:
+def report_pods(sync: GangSync, wait: WaitReason | None, doomed: set[Pod]) -> None:
     gang, roster = sync.gang, sync.roster
-    shared = _tell_members(sync, wait)
+    shared = _report_members(sync, wait)
     in_slots = {pod for each in sync.slots for pod in (*each.members, *dict(each.blocked))}
     extras = [pod for pod in roster.pending if pod not in in_slots and pod not in doomed]
     free_to_go = False
@@ -31,32 +31,38 @@ def tell_pods(sync: GangSync, wait: WaitReason | None, doomed: set[Pod]) -> None
     else:
         if not sync.state.cache.tuning.disable_gangs:
             vetting.warn_of_oddities(sync)
-        unattended = gang.allocation.secured and not gang.allocation.has_members
+        unattended = gang.allocated.secured and not gang.allocated.has_members
         free_to_go = sync.has_started or (unattended and not doomed)
-    line_up_extras(sync, extras if free_to_go else [])
+    add_extras_to_backlog(sync, extras if free_to_go else [])
     for pod in () if free_to_go else extras:
         _hold(sync, pod, shared)
 
 
-def _tell_members(sync: GangSync, wait: WaitReason | None) -> WaitReason:
+def _report_members(sync: GangSync, wait: WaitReason | None) -> WaitReason:
     """Returns what to tell the pods that only wait for the others."""
     state, gang = sync.state, sync.gang
     ask = state.backlog.asks.get(gang.app)
-    detail = f"{len(gang.seats)} of {sum(each.owed for each in sync.slots)} slots have a node"
+    detail = f"{len(gang.allocations)} of {sum(each.owed for each in sync.slots)} slots have a node"
     securing = WaitReason(WAITING_FOR_GANG, "Securing the gang's room", detail, warning=False)
     own = wait or (ask and ask.wait) or securing
-    # Only the members that lack a seat may ask autoscalers for a node.
+    # Only the members that lack an allocation may ask autoscalers for a node.
     shared = own._replace(reason=WAITING_FOR_GANG) if own.reason == UNSCHEDULABLE else own
     for each in sync.slots:
         for pod, its_wait in each.blocked:
             _hold(sync, pod, its_wait)
         for pod in each.members:
-            seat = state.seats.of_pod.get(pod.uid)
-            if (seat and seat.retries and not seat.recalled) or state.refusals.get(pod.uid):
+            allocation = state.allocations.of_pod.get(pod.uid)
+            if (
+                allocation and allocation.retries and not allocation.recalled
+            ) or state.refusals.get(pod.uid):
                 state.backlog.withdraw(pod.uid)  # it has been told what is wrong with its Binding
-            elif seat is not None:
+            elif allocation is not None:
                 _hold(
-                    sync, pod, claims.progress(state.cache, seat) or _swapping(sync, seat) or shared
+                    sync,
+                    pod,
+                    claims.progress(state.cache, allocation)
+                    or _swapping(sync, allocation)
+                    or shared,
                 )
             elif own is not securing:
                 _hold(sync, pod, own)
@@ -65,10 +71,11 @@ def _tell_members(sync: GangSync, wait: WaitReason | None) -> WaitReason:
     return shared
 
 
-def _swapping(sync: GangSync, seat: Seat) -> WaitReason | None:
-    if not (sync.gang.allocation.secured and seat.placeholder):
+def _swapping(sync: GangSync, allocation: Allocation) -> WaitReason | None:
+    if not (sync.gang.allocated.secured and allocation.placeholder):
         return None
-    detail = f"pod {sync.state.cache.pods[seat.placeholder].name} is still on node {seat.node}"
+    placeholder = sync.state.cache.pods[allocation.placeholder]
+    detail = f"pod {placeholder.name} is still on node {allocation.node}"
     return WaitReason(WAITING_FOR_GANG, "Waiting for its placeholder to go", detail, warning=False)
 
 
@@ -77,6 +84,6 @@ def _hold(sync: GangSync, pod: Pod, wait: WaitReason) -> None:
     if wait.headline == GATHERING or (wait.reason == devices.WAITING and not wait.exact):
         not_before = sync.now + _LONGEST_SECONDS
     elif wait.reason == WAITING_FOR_GANG and not wait.warning:
-        usual = _BRIEF_SECONDS + len(sync.gang.seats) * _SECONDS_PER_SEAT
+        usual = _BRIEF_SECONDS + len(sync.gang.allocations) * _SECONDS_PER_ALLOCATION
         not_before = sync.now + min(usual, _LONGEST_SECONDS)
     filing.hold_back(sync.state, pod, wait, not_before)

@@ -2,16 +2,16 @@
 
 from reconciler.model import keys
 from reconciler.model.recovery import read_recovery_timeout
-from reconciler.model.sources.catalog import read_gang_mark
-from reconciler.policy.webhooks.templates import Template
+from reconciler.model.sources.catalog import read_gang_annotation
+from reconciler.policy.webhooks.templates import PodTemplate
 
 
-def mark_faults(template: Template, before: Template | None) -> list[str]:
+def annotation_faults(template: PodTemplate, before: PodTemplate | None) -> list[str]:
     """Only of what the request adds or changes."""
     faults = []
     for part, key, read in (
-        ("annotations", keys.GANG, read_gang_mark),
-        ("labels", keys.GANG, read_gang_mark),
+        ("annotations", keys.GANG, read_gang_annotation),
+        ("labels", keys.GANG, read_gang_annotation),
         ("annotations", keys.RECOVERY_TIMEOUT, read_recovery_timeout),
     ):
         text = getattr(template, part).get(key)
@@ -20,7 +20,7 @@ def mark_faults(template: Template, before: Template | None) -> list[str]:
     return [fault for fault in faults if fault]
 
 
-def misplaced_marks(workload: Template, template: Template) -> list[str]:
+def misplaced_keys(workload: PodTemplate, template: PodTemplate) -> list[str]:
     return [
         f"{key} does nothing on the workload itself; put it in its pod template's annotations"
         for key in (keys.GANG, keys.RECOVERY_TIMEOUT)

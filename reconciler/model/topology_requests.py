@@ -19,7 +19,7 @@ _MOST_NESTED = 3
 RANK_OFFSET = "kueue.x-k8s.io/pod-index-offset"
 
 
-class Wish(NamedTuple):
+class TopologyRequest(NamedTuple):
     said_by: str  # the annotation or field, for messages
     level: str | int  # a node label, or a tier, which counts from the narrowest level
     required: bool
@@ -28,14 +28,14 @@ class Wish(NamedTuple):
     group: str | None = None  # whose wish it is, if no pod or template says
 
 
-class Wishes(NamedTuple):
-    wishes: tuple[Wish, ...] = ()
+class TopologyRequests(NamedTuple):
+    topology_requests: tuple[TopologyRequest, ...] = ()
     wait: float = 0  # for a preferred domain
     anywhere: bool = False  # not compact by default
     fault: str | None = None
 
 
-NO_WISHES = Wishes()
+NO_TOPOLOGY_REQUESTS = TopologyRequests()
 
 
 class _Spelling(NamedTuple):
@@ -74,9 +74,9 @@ KEYS = frozenset(
 )
 
 
-def read_wishes(annotations: Mapping[str, str]) -> Wishes:
+def read_topology_requests(annotations: Mapping[str, str]) -> TopologyRequests:
     if KEYS.isdisjoint(annotations):
-        return NO_WISHES
+        return NO_TOPOLOGY_REQUESTS
     return _read(tuple((key, str(text)) for key, text in annotations.items() if key in KEYS))
 
 
@@ -91,19 +91,19 @@ def label_in(key: str, text: str) -> str:
 
 
 @remembered(1024)
-def _read(pairs: tuple[tuple[str, str], ...]) -> Wishes:
+def _read(pairs: tuple[tuple[str, str], ...]) -> TopologyRequests:
     given = {key: text.strip() for key, text in pairs}
     try:
-        wishes = (*_spelt(given), *_nested(given))
+        topology_requests = (*_spelt(given), *_nested(given))
         anywhere = given.get(_UNCONSTRAINED, "").lower() == "true"
-        if anywhere and (whole := [each for each in wishes if not each.size]):
+        if anywhere and (whole := [each for each in topology_requests if not each.size]):
             raise ValueError(f"{_UNCONSTRAINED} contradicts {whole[0].said_by}")
-        return Wishes(wishes, _wait(given.get(keys.TOPOLOGY_WAIT)), anywhere)
+        return TopologyRequests(topology_requests, _wait(given.get(keys.TOPOLOGY_WAIT)), anywhere)
     except ValueError as error:
-        return Wishes(fault=str(error))
+        return TopologyRequests(fault=str(error))
 
 
-def _spelt(given: Mapping[str, str]) -> Iterator[Wish]:
+def _spelt(given: Mapping[str, str]) -> Iterator[TopologyRequest]:
     for sized in _SIZE_KEYS:
         level_keys = [each.key for each in _SPELLINGS if each.size_key == sized]
         if sized in given and given.keys().isdisjoint(level_keys):
@@ -115,10 +115,10 @@ def _spelt(given: Mapping[str, str]) -> Iterator[Wish]:
             raise ValueError(f"{key} needs {size_key} beside it")
         size = _size(size_key, given[size_key]) if size_key else 0
         shared = given.get(_SHARED_NAME) if key.startswith(_KUEUE) and not size else None
-        yield Wish(key, label_in(key, given[key]), required, size, shared or scope)
+        yield TopologyRequest(key, label_in(key, given[key]), required, size, shared or scope)
 
 
-def _nested(given: Mapping[str, str]) -> Iterator[Wish]:
+def _nested(given: Mapping[str, str]) -> Iterator[TopologyRequest]:
     try:
         slices = msgspec.json.decode(given.get(_NESTED, "[]"), type=list[_Slice])
     except (msgspec.DecodeError, RecursionError) as error:
@@ -127,7 +127,7 @@ def _nested(given: Mapping[str, str]) -> Iterator[Wish]:
         raise ValueError(f"{_NESTED} has {len(slices)} entries, and the limit is {_MOST_NESTED}")
     for each in slices:
         size = _size(f"a size in {_NESTED}", str(each.size))
-        yield Wish(_NESTED, label_in(_NESTED, each.topology), True, size, OWN_GROUP)
+        yield TopologyRequest(_NESTED, label_in(_NESTED, each.topology), True, size, OWN_GROUP)
 
 
 def _size(key: str, text: str) -> int:

@@ -14,7 +14,7 @@ K = TypeVar("K", bound=Hashable)
 _DEADLINES_PER_STEP = 4000  # a whole backlog's can come due together
 
 
-class Agenda(Generic[K]):
+class WorkQueue(Generic[K]):
     """A key marked many times is handed out once. Of its deadlines only the earliest is kept,
     so whoever handles a key marks it again if it still has one."""
 
@@ -30,11 +30,11 @@ class Agenda(Generic[K]):
     def __len__(self) -> int:
         return len(self._dirty)
 
-    def mark(self, key: K) -> None:
+    def enqueue(self, key: K) -> None:
         self._dirty[key] = None
         self.wake()
 
-    def mark_at(self, key: K, when: float) -> None:
+    def enqueue_at(self, key: K, when: float) -> None:
         if when < self._deadlines.get(key, math.inf):
             self._deadlines[key] = when
             heapq.heappush(self._heap, (when, next(self._ties), key))
@@ -43,7 +43,7 @@ class Agenda(Generic[K]):
                 heapq.heapify(self._heap)
             self.wake()
 
-    def unmark(self, key: K) -> None:
+    def dequeue(self, key: K) -> None:
         self._dirty.pop(key, None)
 
     def forget(self, key: K) -> None:

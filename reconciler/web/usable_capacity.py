@@ -1,4 +1,5 @@
-"""How much of each node's idle room new work could use. The commands and the pages share this."""
+"""How much of each node's idle capacity new work could use. The commands and the pages share
+this."""
 
 from typing import NamedTuple
 
@@ -6,7 +7,7 @@ import numpy as np
 
 from reconciler.model.devices.inventory import Device
 from reconciler.model.node import CORDON, Node
-from reconciler.scheduler.reservations import room_kept
+from reconciler.scheduler.reservations import capacity_kept
 from reconciler.state.cache import Cache
 from reconciler.state.devices.inventory import Pool, mask_of
 from reconciler.state.nodes import Amounts, Mask
@@ -26,7 +27,7 @@ _NEEDED_BY_ALL = {"cpu": "no CPU left", "memory": "no memory left", "pods": "no 
 _OUT_OF_SERVICE = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt")
 
 
-class Room(NamedTuple):
+class CapacityBreakdown(NamedTuple):
     """Of one resource, by the columns of the node table. The last four add up to the first."""
 
     total: Amounts
@@ -36,15 +37,15 @@ class Room(NamedTuple):
     unusable: Amounts
 
 
-def room_of(site: Site, resource: str) -> Room:
+def capacity_of(site: Site, resource: str) -> CapacityBreakdown:
     cache, nodes = site.cache, site.cache.nodes
     row = nodes.rows[resource]
     total, idle = nodes.allocatable[row].copy(), np.maximum(nodes.free[row], 0)
     usable = np.maximum(idle - _unfit_devices(cache, resource), 0)
     for closed in _closed(cache, resource).values():
         usable[closed] = 0
-    reserved = np.minimum(room_kept(nodes, site.reservations)[row], usable)
-    return Room(total, total - idle, usable - reserved, reserved, idle - usable)
+    reserved = np.minimum(capacity_kept(nodes, site.reservations)[row], usable)
+    return CapacityBreakdown(total, total - idle, usable - reserved, reserved, idle - usable)
 
 
 def causes(cache: Cache, resource: str) -> dict[str, Mask]:

@@ -13,16 +13,16 @@ from reconciler.state.namespaces import quota_class
 from reconciler.state.reports import WaitReason
 
 
-class NamespaceRoom(NamedTuple):
+class NamespaceCapacity(NamedTuple):
     no_members: WaitReason | None = None  # the missing members could not even be created
     no_placeholders: str | None = None  # they could, but not while placeholders are counted too
 
 
-def namespace_room(sync: GangSync) -> NamespaceRoom:
+def namespace_capacity(sync: GangSync) -> NamespaceCapacity:
     cache, roster, slots, lead = sync.state.cache, sync.roster, sync.slots, sync.roster.lead
     quotas = cache.namespaces.quotas.get(lead.namespace) if lead else None
     if lead is None or not quotas or not any(each.vacancies for each in slots):
-        return NamespaceRoom()
+        return NamespaceCapacity()
     others = cache.namespaces.pods(lead.namespace) - Counter(map(quota_class, roster.placeholders))
     for gang, uncounted in sync.peers.with_vacancies.get(lead.namespace, {}).items():
         if uncounted and gang is not sync.gang:
@@ -36,20 +36,22 @@ def namespace_room(sync: GangSync) -> NamespaceRoom:
     for quota in quotas.values():
         if over := _over(quota, others, members):
             headline = f"ResourceQuota {quota.name} cannot take the gang's missing members"
-            return NamespaceRoom(no_members=WaitReason("OverResourceQuota", headline, over))
+            return NamespaceCapacity(no_members=WaitReason("OverResourceQuota", headline, over))
     for quota in quotas.values():
         if over := _over(quota, others, members + placeholders):
             cause = f"ResourceQuota {quota.name} cannot take them beside the members ({over})"
-            return NamespaceRoom(no_placeholders=cause)
-    return NamespaceRoom()
+            return NamespaceCapacity(no_placeholders=cause)
+    return NamespaceCapacity()
 
 
-def claim_namespace_room(sync: GangSync) -> None:
-    """Keep two gangs from both starting on quota that has room for the members of only one."""
+def claim_namespace_capacity(sync: GangSync) -> None:
+    """Keep two gangs from both starting on quota that has capacity for the members of only one."""
     state, gang, lead = sync.state, sync.gang, sync.roster.lead
     claimed = Counter[QuotaClass]()
     if lead is not None and gang.app.key.namespace in state.cache.namespaces.quotas:
-        bare = Counter(s.group for s in gang.seats if s.member is None and s.placeholder is None)
+        bare = Counter(
+            s.group for s in gang.allocations if s.member is None and s.placeholder is None
+        )
         for each in sync.slots:
             claimed[_member_class(each, lead)] += bare[each.group.name]
     sync.peers.watch(gang, +claimed if any(each.vacancies for each in sync.slots) else None)
