@@ -9,10 +9,10 @@ import anyio
 import structlog
 
 from reconciler import garbage, permissions
+from reconciler.clock import CLOCK
 from reconciler.engine.engine import CacheFault, Engine
 from reconciler.kube.access import Permission, missing_permissions
 from reconciler.kube.api import Api
-from reconciler.kube.clock import CLOCK
 from reconciler.kube.connection import Connection, NoCredentials, connect
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import CONFIG_MAPS, NAMESPACES, NODES, PODS

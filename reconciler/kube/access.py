@@ -27,11 +27,8 @@ class Permission:
 
 
 async def missing_permissions(api: Api, needs: Sequence[Permission]) -> list[Permission]:
-    """The needs that are not met, in the order given. Raises a plain ApiError, not a group."""
-    answers = await asyncio.gather(*(_allowed(api, need) for need in needs), return_exceptions=True)
-    for answer in answers:
-        if isinstance(answer, BaseException):
-            raise answer
+    """Return the needs that are not met, in order. Raises a plain ApiError, not a group."""
+    answers = await asyncio.gather(*(_allowed(api, need) for need in needs))
     return [need for need, allowed in zip(needs, answers, strict=True) if not allowed]
 
 

@@ -94,17 +94,11 @@ class Api:
         return await self._call(verb, path, body, decode, patient=False)
 
     async def delete(
-        self,
-        path: str,
-        *,
-        uid: str | None = None,
-        resource_version: int | str | None = None,
-        grace_seconds: int | None = None,
+        self, path: str, *, uid: str | None = None, grace_seconds: int | None = None
     ) -> Json:
-        """Delete an object, provided that it still has the given UID and resourceVersion."""
-        version = None if resource_version is None else str(resource_version)
+        """Delete an object, provided that it still has the given UID."""
         options = {
-            "preconditions": {"uid": uid, "resourceVersion": version},
+            "preconditions": {"uid": uid},
             "gracePeriodSeconds": grace_seconds,
             "propagationPolicy": "Background",  # a Job's default is to orphan its pods
         }

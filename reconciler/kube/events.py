@@ -4,6 +4,8 @@ import random
 from collections import OrderedDict
 from dataclasses import dataclass
 
+import msgspec
+
 from reconciler.kube.api import Api
 from reconciler.kube.clock import micro_time
 from reconciler.kube.errors import Refused
@@ -56,13 +58,7 @@ class EventWriter:
             "note": note,
             "reportingController": self._controller,
             "reportingInstance": self._instance,
-            "regarding": {
-                "apiVersion": subject.api_version,
-                "kind": subject.kind,
-                "namespace": subject.namespace,
-                "name": subject.name,
-                "uid": subject.uid,
-            },
+            "regarding": msgspec.to_builtins(subject),
         }
         await self._api.create(EVENTS.path(namespace), event)
 

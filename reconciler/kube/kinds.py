@@ -1,8 +1,9 @@
 """The kinds of object that we read or write, and their URL paths."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 from urllib.parse import quote
+
+import msgspec
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Kind:
         return f"{path}/{subresource}" if subresource else path
 
 
-class Subject(NamedTuple):
+class Subject(msgspec.Struct, frozen=True, rename="camel"):
     """The object that an event is about."""
 
     api_version: str

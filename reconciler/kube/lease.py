@@ -101,7 +101,7 @@ class Elector:
     async def _serve_term(self, lead: Callable[[], Awaitable[None]]) -> None:
         renewals = anyio.CancelScope(shield=True)  # they go on while `lead` winds down
 
-        async def hold(term: anyio.CancelScope) -> None:
+        async def renew(term: anyio.CancelScope) -> None:
             with renewals:
                 await self._renew_until_lost()
                 self._write_until = -math.inf
@@ -110,7 +110,7 @@ class Elector:
 
         self._log.info("acquired the lease")
         async with anyio.create_task_group() as term:
-            term.start_soon(hold, term.cancel_scope)
+            term.start_soon(renew, term.cancel_scope)
             try:
                 await lead()
                 await anyio.sleep_forever()

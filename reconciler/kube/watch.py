@@ -1,7 +1,7 @@
 """Keeping a sink equal to one kind of object in the cluster, by list and watch.
 
 The sink is called from one task, in the server's order, and holds every change up to
-`Reflector.version`. That version moves only after the sink has been told.
+`Reflector.version`. That version moves only after the sink has had the change.
 """
 
 import random
@@ -67,7 +67,7 @@ class Reflector:
         self._page_size = page_size
         self._watch_seconds = watch_seconds
         self._lists_begun = 0
-        self._list_held = 0  # lists are numbered as they begin
+        self._list_applied = 0  # lists are numbered as they begin
         self._list_wanted = 1
         self._watching = anyio.CancelScope()
         self._progress: anyio.Event | None = None
@@ -82,7 +82,7 @@ class Reflector:
             except ApiError as error:
                 self._note_failure(error)
                 retry_after = error.retry_after or 0.0
-            advanced = self.version != version and self._list_held >= self._list_wanted
+            advanced = self.version != version and self._list_applied >= self._list_wanted
             if advanced or anyio.current_time() - began > LONGEST_PAUSE_SECONDS:
                 pause = FIRST_PAUSE_SECONDS
             await anyio.sleep(max(retry_after, pause * random.uniform(0.5, 1)))
@@ -91,7 +91,7 @@ class Reflector:
     async def reached(self, version: int) -> None:
         """Wait until the sink has everything up to this resourceVersion.
 
-        Take the version from a write to an object that this mirror selects. Any other is
+        Take the version from a write to an object that this reflector selects. Any other is
         reached only with the next change or bookmark.
         """
         await self._until(lambda: self.version >= version)
@@ -100,12 +100,12 @@ class Reflector:
         """Wait until the sink has a consistent list that was begun after this call."""
         wanted = self._list_wanted = self._lists_begun + 1
         self._watching.cancel()
-        await self._until(lambda: self._list_held >= wanted)
+        await self._until(lambda: self._list_applied >= wanted)
 
     async def _follow(self) -> None:
         """List when one is wanted, and watch until the watch ends."""
         while True:
-            while self._list_held < self._list_wanted:
+            while self._list_applied < self._list_wanted:
                 await self._list()
             with anyio.CancelScope() as self._watching:
                 return await self._watch()
@@ -128,7 +128,7 @@ class Reflector:
             params["continue"] = page.metadata["continue"]
         version = int(page.metadata["resourceVersion"])
         await self._sink.keep_only(uids)
-        self.version, self._list_held = version, self._lists_begun
+        self.version, self._list_applied = version, self._lists_begun
         self.synced.set()
         self._announce()
         log.debug("listed", kind=self._kind.plural, objects=len(uids), version=version)

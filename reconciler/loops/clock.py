@@ -5,8 +5,8 @@ from email.utils import parsedate_to_datetime
 import anyio
 import structlog
 
+from reconciler.clock import CLOCK
 from reconciler.kube.api import Api
-from reconciler.kube.clock import CLOCK
 from reconciler.kube.errors import ApiError
 
 log = structlog.get_logger()

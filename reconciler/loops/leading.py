@@ -9,10 +9,10 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
+from reconciler.clock import CLOCK
 from reconciler.controllers.base import Lane
 from reconciler.engine.engine import Engine
 from reconciler.kube.api import Api
-from reconciler.kube.clock import CLOCK
 from reconciler.kube.errors import ApiError
 from reconciler.kube.events import EventWriter
 from reconciler.kube.kinds import CLAIMS, PODS, VOLUMES, Kind

@@ -8,8 +8,8 @@ from typing import TypeVar
 import anyio
 import anyio.lowlevel
 
+from reconciler.clock import CLOCK
 from reconciler.controllers.base import Controller
-from reconciler.kube.clock import CLOCK
 
 K = TypeVar("K", bound=Hashable)
 

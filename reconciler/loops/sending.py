@@ -9,11 +9,11 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
+from reconciler.clock import CLOCK
 from reconciler.controllers.base import Controller
 from reconciler.controllers.writes import Computation, Event, Write, request_of
 from reconciler.engine.engine import Engine
 from reconciler.kube.api import Api
-from reconciler.kube.clock import CLOCK
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.events import EventWriter
 from reconciler.loops.running import serve

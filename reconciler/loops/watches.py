@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from reconciler.clock import CLOCK
 from reconciler.engine.engine import Engine
 from reconciler.engine.informers import OPTIONAL_KINDS, identity_of
 from reconciler.kube.api import Api
-from reconciler.kube.clock import CLOCK
 from reconciler.kube.kinds import AUTOSCALER_KINDS, CONFIG_MAPS, Kind
 from reconciler.kube.watch import Reflector, in_slices
 from reconciler.model.json import Json

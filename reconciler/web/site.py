@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from aiohttp import web
 
-from reconciler.kube.clock import CLOCK
+from reconciler.clock import CLOCK
 from reconciler.model.config.service import Service
 from reconciler.model.json import Json
 from reconciler.settings import Settings

@@ -15,8 +15,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from anyio.abc import TaskStatus
 
+from reconciler.clock import CLOCK
 from reconciler.kube.api import Api
-from reconciler.kube.clock import CLOCK
 from reconciler.kube.errors import ApiError
 from reconciler.kube.kinds import NAMESPACES, PODS, Kind
 from reconciler.model import keys

@@ -2,7 +2,8 @@ import time
 
 import pytest
 
-from reconciler.kube.clock import SteadyClock, elapsed
+from reconciler.clock import SteadyClock
+from reconciler.kube.clock import elapsed
 from reconciler.loops import clock
 
 

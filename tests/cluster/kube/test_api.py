@@ -39,11 +39,10 @@ async def test_a_dry_run_stores_nothing(api, namespace):
     assert await map_names(api, namespace) == set()
 
 
-@pytest.mark.parametrize("stale", [{"uid": "another"}, {"resource_version": 1}])
-async def test_a_delete_with_a_stale_precondition_is_refused(api, namespace, stale):
+async def test_a_delete_of_a_namesake_is_refused(api, namespace):
     await add_map(api, namespace, "a")
     with pytest.raises(Refused, match="409 Conflict"):
-        await api.delete(CONFIG_MAPS.path(namespace, "a"), **stale)
+        await api.delete(CONFIG_MAPS.path(namespace, "a"), uid="another")
     assert await map_names(api, namespace) == {"a"}
 
 

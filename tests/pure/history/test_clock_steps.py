@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.kube.clock import SteadyClock
+from reconciler.clock import SteadyClock
 from reconciler.model.accounts import DAY_SECONDS, unpack_day
 from reconciler.simulation.driver import Driver
 from tests.support.manifests import GPU, pod
