@@ -6,10 +6,11 @@ from functools import lru_cache
 import structlog
 
 from reconciler.controllers.base import Controller
+from reconciler.controllers.keeper import store
 from reconciler.controllers.writes import Event, Request
 from reconciler.kube.errors import ApiError, Fenced, Refused
-from reconciler.kube.kinds import CONFIG_MAPS, Subject
-from reconciler.model import accounts, keys
+from reconciler.kube.kinds import Subject
+from reconciler.model import accounts
 from reconciler.model.accounts import DAY_SECONDS, MAX_DAYS, STATE_KEY, AccountsState, Payer, day_of
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
@@ -91,12 +92,8 @@ class Bookkeeper(Controller[str]):
             self.work_queue.enqueue_at(
                 key, now + (self._soon if books.has_news else _APART_SECONDS)
             )
-        meta = {"name": key, "labels": {keys.INSTANCE: self._cache.tuning.scheduler_name}}
-        body = {"metadata": meta, "binaryData": data}
-        if self._exists:
-            writes.append(Request("replace", CONFIG_MAPS, self._namespace, key, body))
-        else:
-            writes.append(Request("create", CONFIG_MAPS, self._namespace, None, body))
+        instance, old = self._cache.tuning.scheduler_name, Json() if self._exists else None
+        writes.append(store(instance, self._namespace, key, {"binaryData": data}, old))
         if self._unreported and self._subject:
             writes.append(Event(self._subject, "AccountsLost", "Read", self._unreported, True, now))
         self._unreported = None

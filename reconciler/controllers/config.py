@@ -17,10 +17,10 @@ import orjson
 import structlog
 
 from reconciler.controllers.base import Controller, Lane
+from reconciler.controllers.keeper import store
 from reconciler.controllers.writes import Computation, Event, Request
 from reconciler.kube.errors import ApiError, Refused
-from reconciler.kube.kinds import CONFIG_MAPS, Subject
-from reconciler.model import keys
+from reconciler.kube.kinds import Subject
 from reconciler.model.config import calendar_checks
 from reconciler.model.config.calendar import KEY as CALENDAR_KEY
 from reconciler.model.config.configmaps import Config, read_config, with_calendar_of
@@ -157,13 +157,10 @@ class ConfigPublisher(Controller[str]):
         if config.good is None or config.good == config.stored():
             return []
         packed = gzip.compress(orjson.dumps(config.good), mtime=0)
-        labels = {keys.INSTANCE: self._replica.cache.tuning.scheduler_name}
-        meta: Json = {"name": config.store_name, "labels": labels}
-        body = {"metadata": meta, "binaryData": {_STORED_KEY: base64.b64encode(packed).decode()}}
-        if (store := config.config_maps.get(config.store_name)) is None:
-            return [Request("create", CONFIG_MAPS, config.namespace, None, body)]
-        meta["resourceVersion"] = store["metadata"]["resourceVersion"]
-        return [Request("replace", CONFIG_MAPS, config.namespace, config.store_name, body)]
+        content = {"binaryData": {_STORED_KEY: base64.b64encode(packed).decode()}}
+        instance, name = self._replica.cache.tuning.scheduler_name, config.store_name
+        old = config.config_maps.get(name)
+        return [store(instance, config.namespace, name, content, old and old["metadata"])]
 
     def _report(self, now: float) -> list[Event]:
         judged = self._config.judged

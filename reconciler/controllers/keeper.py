@@ -14,6 +14,20 @@ from reconciler.model import keys
 from reconciler.model.json import Json
 
 
+def store(instance: str, namespace: str, name: str, content: Json, old: Json | None) -> Request:
+    """Return the write that gives one of the scheduler's ConfigMaps this content.
+
+    `old` is its metadata, or None if it does not exist. If that has a resourceVersion, only that
+    version is replaced.
+    """
+    meta: Json = {"name": name, "labels": {keys.INSTANCE: instance}}
+    if old is None:
+        return Request("create", CONFIG_MAPS, namespace, None, {"metadata": meta, **content})
+    if version := old.get("resourceVersion"):
+        meta["resourceVersion"] = version
+    return Request("replace", CONFIG_MAPS, namespace, name, {"metadata": meta, **content})
+
+
 class Keeper(Controller[str]):
     """Every replica reads the ConfigMap, and only the leader runs the loop."""
 
@@ -50,11 +64,8 @@ class Keeper(Controller[str]):
 
     def reconcile(self, key: str, now: float) -> Sequence[Request]:
         self._not_before = now + self.apart_seconds
-        meta = {"name": key, "labels": {keys.INSTANCE: self._instance}}
-        body = {"metadata": meta, "data": {self._key: self.text()}}
-        if self._exists:
-            return [Request("replace", CONFIG_MAPS, self._namespace, key, body)]
-        return [Request("create", CONFIG_MAPS, self._namespace, None, body)]
+        content = {"data": {self._key: self.text()}}
+        return [store(self._instance, self._namespace, key, content, {} if self._exists else None)]
 
     def answered(self, key: str, write: Request, error: ApiError | None, now: float) -> None:
         if error is None or is_outdated(error):

@@ -10,9 +10,10 @@ import structlog
 from msgspec import structs
 
 from reconciler.controllers.base import Controller
+from reconciler.controllers.keeper import store
 from reconciler.controllers.writes import Event, Request
 from reconciler.kube.errors import ApiError, Fenced, Refused
-from reconciler.kube.kinds import CONFIG_MAPS, Subject
+from reconciler.kube.kinds import Subject
 from reconciler.model import history as stored
 from reconciler.model import keys
 from reconciler.model.history import MAX_PARTS, PART_KEY, Header, Story
@@ -217,13 +218,8 @@ class Historian(Controller[Job | Chore]):
         self._sent, self._last_write = (text, rows), now
         self._unlogged.intersection_update(archive.rows)
         name = stored.part_name(self._scheduler, number)
-        meta = {"name": name, "labels": {keys.INSTANCE: self._scheduler}}
-        body = {"metadata": meta, "binaryData": {PART_KEY: text}}
-        if (old := self._metadata.get(number)) is None:
-            request = Request("create", CONFIG_MAPS, self._namespace, None, body)
-        else:
-            meta["resourceVersion"] = old["resourceVersion"]
-            request = Request("replace", CONFIG_MAPS, self._namespace, name, body)
+        old, content = self._metadata.get(number), {"binaryData": {PART_KEY: text}}
+        request = store(self._scheduler, self._namespace, name, content, old)
         if (note := self._unreported.pop(number, None)) is None:
             return [request]
         subject = Subject("v1", "ConfigMap", self._namespace, name, old["uid"] if old else "")

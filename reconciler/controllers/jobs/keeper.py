@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from reconciler.controllers.base import Controller
+from reconciler.controllers.keeper import store
 from reconciler.controllers.writes import Request
 from reconciler.kube.errors import ApiError
-from reconciler.kube.kinds import CONFIG_MAPS
-from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.records import EXTENSION_SUFFIX, Extension, JobRecord, read_record
 from reconciler.policy.backoff import backoff
@@ -60,12 +59,8 @@ class JobRecordKeeper(Controller[str]):
         data = self._texts_that_fit(entries)
         if data == ((self._store or {}).get("data") or {}):
             return ()
-        meta = {"name": key, "labels": {keys.INSTANCE: self._cache.tuning.scheduler_name}}
-        body = {"metadata": meta, "data": data}
-        if self._store is None:
-            return [Request("create", CONFIG_MAPS, self._namespace, None, body)]
-        meta["resourceVersion"] = self._store["metadata"]["resourceVersion"]
-        return [Request("replace", CONFIG_MAPS, self._namespace, key, body)]
+        instance, old = self._cache.tuning.scheduler_name, self._store and self._store["metadata"]
+        return [store(instance, self._namespace, key, {"data": data}, old)]
 
     def answered(self, key: str, write: Request, error: ApiError | None, now: float) -> None:
         self._failures = self._failures + 1 if error else 0
