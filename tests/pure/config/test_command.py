@@ -132,7 +132,8 @@ def test_a_slip_in_the_file_is_named(content, code, message):
 
 
 def test_the_example_and_the_manuals_configs_are_valid_without_warnings():
-    manual = (REPOSITORY / "docs/queues.md").read_text()
+    pages = (REPOSITORY / f"docs/concepts/{name}.md" for name in ("queues", "order"))
+    manual = "".join(page.read_text() for page in pages)
     blocks = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
     assert blocks
     for text in [*blocks, (REPOSITORY / "examples/queues/yunikorn-configs.yaml").read_text()]:

@@ -189,7 +189,7 @@ def test_no_start_is_promised_while_a_lighter_user_may_yet_go_first(world):
 
 
 def test_the_manuals_three_teams_get_what_it_says():
-    page = (Path(__file__).parents[3] / "docs/sharing.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/concepts/order.md").read_text()
     config = re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]
     arrivals = {"vision": (0, 70), "speech": (6, 25), "serving": (16, 10)}
     work = [
