@@ -1,6 +1,8 @@
 """The limit: binds every pod round-robin, decides nothing and writes no event.
 
 It lists once and watches nothing, unless it is told to `follow` pods as they arrive.
+
+That flatters it: any scheduler needs a watch, and takes CPU from a control plane on the same cores.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""The Philly trace on racks, with the compact default and without."""
+"""The Philly trace on racks, with the compact default and without.
+
+The cluster has 56 nodes of 8 GPUs in 7 racks, and no job asks for a domain. The replay does not
+slow a job that is spread.
+"""
 
 import time
 from pathlib import Path

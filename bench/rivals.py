@@ -1,4 +1,12 @@
-"""YuniKorn and Volcano as contenders. Their programs are the caller's own builds."""
+"""YuniKorn and Volcano as contenders. Their programs are the caller's own builds.
+
+Volcano has its default plugins, and its PodGroups are made beforehand. YuniKorn listens on every
+address, so the race needs a network of its own:
+
+    unshare -rn sh -c 'ip link set lo up; exec python -m bench throughput -w plain -w gangs
+      --nodes 500 --pods 1000 --repeats 1 --cap 30
+      --yunikorn SHIM --volcano VC_SCHEDULER --volcano-crds CRD_FOLDER'
+"""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,10 @@
-"""Every workload for every contender, in alternation, and the ratios between them."""
+"""Every workload for every contender, in alternation, and the ratios between them.
+
+Each is timed from its first bind to its last, and its CPU includes events. A ratio is taken within
+each round. kube-scheduler and Volcano may send 5,000 requests a second, and YuniKorn gets the best
+of three limits. On gangs YuniKorn is timed from its first placeholder's bind, and placeholders do
+not count as pods.
+"""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""What maintenance costs a log's cluster before it begins, with a calendar and with cordons."""
+"""What maintenance costs a log's cluster before it begins, with a calendar and with cordons.
+
+All nodes have a window of 8 hours every 30 days. A cordon has to come the log's longest limit
+ahead, which is 60 hours for KTH-SP2.
+"""
 
 from collections.abc import Sequence
 from itertools import takewhile

@@ -1,4 +1,9 @@
-"""`make release`: the wheel, the chart and the image of the current commit. It uploads nothing."""
+"""`make release`: the wheel, the chart and the image of the current commit. It uploads nothing.
+
+It stops if the checkout has uncommitted changes, if the changelog lacks the version, or if a pinned
+dependency has no wheel for Linux on x86-64 or arm64. The image is for the machine that builds it.
+Its base is made from Debian 12's packages, so no registry is needed.
+"""
 
 import argparse
 import hashlib

@@ -5,6 +5,10 @@ them by pausing the leader, and not by killing it.
 
 Three things go on at once, each on nodes of its own: gangs' lives (lives.py), batches of plain pods
 and gangs, and teams that keep a GPU cluster full (teams.py).
+
+An hour with `--seed 1229` ran 18,499 batch pods. The replicas ended at about 147 MiB, and grew by
+16 MiB in the second half. That does not tell a slow leak from the filling of the API's bounded
+history.
 """
 
 import itertools

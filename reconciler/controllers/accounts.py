@@ -1,4 +1,9 @@
-"""Keeps the accounts and past usage in a ConfigMap."""
+"""Keeps the accounts and past usage in a ConfigMap.
+
+With no standby, a pod that is deleted before the next start loses its time since the last write,
+which is under a minute. A damaged or deleted ConfigMap is written again from memory. If it is
+deleted while no replica runs, that looks like a first start.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache

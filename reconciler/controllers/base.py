@@ -1,4 +1,9 @@
-"""What every controller is to its driver."""
+"""What every controller is to its driver.
+
+A handler of a signal runs at once, so it only updates its own controller's state and enqueues its
+own keys. A key is anything hashable but None. A controller that only reports belongs under
+`_reporting` in the engine, so that simulations are spared it.
+"""
 
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto

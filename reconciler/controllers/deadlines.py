@@ -2,6 +2,9 @@
 
 A limit can be extended until it is reached, so the kubelet is told of it only then. Overdue are
 pods that outstay their grace, and other schedulers' pods for which capacity is kept in vain.
+
+A pod is stopped by setting its `activeDeadlineSeconds`, or is deleted if that is refused. One that
+still runs `preemption.max-grace` after its queue's `time-limit.max` is deleted at once.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""The jobs that an operator has moved to the front, from a ConfigMap that no tenant can write."""
+"""The jobs that an operator has moved to the front, from a ConfigMap that no tenant can write.
+
+An entry lists the UIDs of the job's waiting pods, so that no later pod can borrow it. The latest
+entry goes first. It passes priorities and reservations, promised or not, but no limit and no hold.
+"""
 
 from collections.abc import Sequence
 

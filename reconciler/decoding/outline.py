@@ -2,6 +2,9 @@
 
 That is a pod's capacity on its node, and a claim's devices. Every field has a type of fixed depth,
 and the decoder passes over all other fields without building them.
+
+A new field of a pod that decides its charge goes here too, and such an annotation in
+model/stand_ins.py.
 """
 
 from typing import Any, TypedDict

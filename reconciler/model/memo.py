@@ -1,4 +1,7 @@
-"""Remembering what users' text was read as, in bounded memory."""
+"""Remembering what users' text was read as, in bounded memory.
+
+A cache that is keyed by a tenant's text uses `remembered`, and not `lru_cache`.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache

@@ -1,4 +1,8 @@
-"""Which members a gang wishes to have in one domain, in our spelling, Kueue's and KAI's."""
+"""Which members a gang wishes to have in one domain, in our spelling, Kueue's and KAI's.
+
+Kueue's apply to the pod's own group, or to all groups with one `group-name`. They do not tie a
+Deployment's replicas together, since Kueue places each by itself.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple

@@ -4,6 +4,10 @@ Any user may ask for a token of one ServiceAccount that has no rights. An admiss
 (helm/templates/sign-in.yaml) lets that through only if the token's audiences spell out the user
 who asks. So it works for every kind of credential and for impersonation, and since the API server
 is not among those audiences, the token opens nothing else.
+
+An aggregated API would also serve client certificates, but while it is down no namespace in the
+cluster can be deleted. Our webhook cannot vouch for a caller either, since anyone who reaches its
+port can send it a made-up review.
 """
 
 from collections.abc import Iterable

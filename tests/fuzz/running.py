@@ -1,4 +1,9 @@
-"""Trying inputs on one parser, and judging what it does with them."""
+"""Trying inputs on one parser, and judging what it does with them.
+
+An input fails if it raises anything but the parser's own error, takes 250 ms or 50 MiB, draws a
+message of over 4,096 characters, or is read as a wrong value. What has been found is in
+tests/pure/limits/test_parsers.py.
+"""
 
 import random
 import re

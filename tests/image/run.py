@@ -1,4 +1,10 @@
-"""Runs the image's tests in namespaces and cgroups of their own. The arguments are pytest's."""
+"""Runs the image's tests in namespaces and cgroups of their own. The arguments are pytest's.
+
+They have no route out, and leave the host's sysctls alone. Their processes end with the command,
+even after `kill -9`. The images and the last run's logs stay in build/image/. The first run
+downloads pyspark (450 MB), and the host's Java must be version 17 or 21, in a build that runs on
+Debian 12.
+"""
 
 import os
 import shutil

@@ -1,6 +1,14 @@
 """The job controller: resumes what we have suspended, and ends what has reached its time limit.
 
 It works from what is on the workloads and on record, so a successor goes on where a leader died.
+
+Only a workload with our `suspension` annotation is resumed. An owner who sets `suspend` while we
+have it set changes nothing, and so goes unnoticed. A pod that never goes, as on an unreachable
+node, keeps its workload suspended, and gets the warning NotResumed.
+
+The next pod of a sweep's timed-out task waits, and so takes one place of the Job's `parallelism`.
+With `backoffLimitPerIndex` it is failed instead, and the sweep keeps its width. The timeout itself
+counts against the Job's `backoffLimit`.
 """
 
 import math

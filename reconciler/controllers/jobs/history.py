@@ -1,4 +1,16 @@
-"""Tells jobs' stories, stores them in ConfigMaps, and logs each job that has ended."""
+"""Tells jobs' stories, stores them in ConfigMaps, and logs each job that has ended.
+
+An end is stored within 10 s, or within a minute if pods are still stopping or an owner that we do
+not watch may make another. A new reason or a requeue is stored within 15 s, and a second later for
+each 100 pods. A failover can lose that much of the reasons.
+
+A job that is deleted while no replica runs is Cancelled, or is missing if it had not been stored
+yet. A job can be logged twice with one `uid`, if a write is lost just before a failover or its
+owner takes it up again.
+
+A damaged or deleted ConfigMap loses only its own records, and none while a replica runs. If all are
+deleted while none runs, that looks like a first start.
+"""
 
 from collections import deque
 from collections.abc import Sequence

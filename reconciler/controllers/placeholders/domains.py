@@ -1,4 +1,9 @@
-"""Keeping a gang's allocations and asks to its topology."""
+"""Keeping a gang's allocations and asks to its topology.
+
+A gang that loses a node before any member is bound fills the gap in its domain. It moves whole if
+another domain has the capacity, or if its own never will. Once a member is bound, the domain is
+settled, also for members above the minimum.
+"""
 
 from collections.abc import Collection, Hashable, Sequence
 

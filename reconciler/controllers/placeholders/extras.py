@@ -1,4 +1,8 @@
-"""The pods of a gang's application that take no slot: extra members, strays and replacements."""
+"""The pods of a gang's application that take no slot: extra members, strays and replacements.
+
+The quota that is kept for a lost member's replacement is not stored, so a change of leader frees
+it.
+"""
 
 from collections import defaultdict
 

@@ -2,6 +2,10 @@
 
 A slot enters the grant when the gang holds it, as an allocation or as a member that was bound in
 one. It stays for a while after it is lost, so that a new allocation or a replacement can claim it.
+
+A slot is granted at one size, and for one node selector and required node affinity. The slot of a
+member that has succeeded, reached its time limit or been preempted cannot be claimed. A new leader
+starts the time for claims again.
 """
 
 import math

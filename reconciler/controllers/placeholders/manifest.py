@@ -1,4 +1,9 @@
-"""A placeholder pod's name and manifest."""
+"""A placeholder pod's name and manifest.
+
+A placeholder has no owner and none of its group's labels, so no ReplicaSet adopts it and no Service
+or disruption budget counts it. It has no volumes, so a later member whose volume none of its
+placeholders can reach is placed afresh.
+"""
 
 import re
 from collections.abc import Iterator

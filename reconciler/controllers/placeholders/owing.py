@@ -1,4 +1,9 @@
-"""Keeping a gang's grant up to date with what it holds, and telling what it is owed."""
+"""Keeping a gang's grant up to date with what it holds, and telling what it is owed.
+
+A member's own `spec.nodeName` or nomination adds nothing to the grant, and nor does a placeholder
+or a record that we did not write. A new leader cannot tell such forgeries from its predecessor's
+writes if they were made between the two terms. Only admission stops that.
+"""
 
 from collections import defaultdict
 

@@ -1,4 +1,10 @@
-"""A rigid gang that holds capacity and cannot work: saying so, and having it requeued."""
+"""A rigid gang that holds capacity and cannot work: saying so, and having it requeued.
+
+By default it is requeued only if waiting work would fit in its place, and only if it would come
+back. A queue's `gang.recovery-timeout` also applies to gangs that would not. The gang's own
+annotation applies even if nothing waits. Disruption budgets hold, and a pause of preemption
+suspends all this.
+"""
 
 import math
 from itertools import islice

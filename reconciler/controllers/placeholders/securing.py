@@ -1,4 +1,8 @@
-"""Securing the slots that have no member yet, with placeholders or with recorded holds."""
+"""Securing the slots that have no member yet, with placeholders or with recorded holds.
+
+Past the limit on unbound placeholders, a gang still starts when it fits, but autoscalers see only
+the members that exist.
+"""
 
 from collections import Counter
 from itertools import islice

@@ -1,4 +1,8 @@
-"""The slots that each group of a gang still owes, their size, and the members that take them."""
+"""The slots that each group of a gang still owes, their size, and the members that take them.
+
+When a member differs from its declaration, the group's remaining slots take its size and placement
+rules. A gang near the end of its Job owes only the pods that the Job can still make.
+"""
 
 import sys
 from collections.abc import Iterable

@@ -1,4 +1,9 @@
-"""Which declaration a gang goes by, and which of its pods are rejected for a faulty one."""
+"""Which declaration a gang goes by, and which of its pods are rejected for a faulty one.
+
+Where pods disagree, the oldest one's declaration holds, and a gang that has started keeps it. If
+the faulty pod is the gang's first, the pods that wait with it are rejected too. A faulty latecomer
+is rejected alone.
+"""
 
 from reconciler.controllers.placeholders import sourcing
 from reconciler.controllers.placeholders.roster import AGE, Roster, takes_part

@@ -3,6 +3,9 @@
 The capacity is held by a reservation that ranks above ordinary ones. A successor does not simply
 trust the victims on record, which whoever can edit a pod could forge. It plans again under the same
 policy, with those victims first.
+
+A search that finds nothing is repeated only after a change. The delay for a lowered max is kept in
+memory, so a new leader starts it again.
 """
 
 import math

@@ -2,6 +2,9 @@
 
 A clock belongs to the queue that waits, so nothing that a borrower replaces can restart it. It is
 kept in a ConfigMap, where a successor finds it and no tenant can write it.
+
+Work that already waits shares its queue's clock. Work that comes later counts from the end of its
+own `preemption.delay`.
 """
 
 from collections.abc import Iterable

@@ -3,6 +3,9 @@
 In this order: the requeue goes on record; an operator that can remove the pods itself is asked to;
 and pods that the Job controller counts are untracked. No step can hold a preemption up for long,
 since a victim's owner could arrange for it to fail.
+
+If the workload may not be changed, its writes keep failing, or its operator deletes nothing, the
+pods are evicted anyway, with the warning NotRequeued.
 """
 
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""Gives the Job controller's finalizer back to a pod that lost it, and was then not evicted."""
+"""Gives the Job controller's finalizer back to a pod that lost it, and was then not evicted.
+
+If a leader dies between untracking a pod and evicting it, and the pod succeeds before the next
+leader has given the finalizer back, its work runs again.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence

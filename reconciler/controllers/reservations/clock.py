@@ -3,6 +3,9 @@
 Its holder earns credit at a quarter of the time that it waits, and spends it at the share of its
 nodes that it keeps idle. So a drain that idles under a quarter of them is never cut short, and a
 larger one takes turns with other work.
+
+A holder starts with one reservation timeout of credit, and can save up a quarter of the horizon.
+Once its credit is spent, it rests until it has earned twice what it used.
 """
 
 import math

@@ -3,6 +3,8 @@
 An account's small jobs can fill the gaps that others leave, and so keep it over its share for ever.
 Its large job would then never come to reserve. So the first one in line that they keep passing goes
 ahead. The next one starts its count afresh, which bounds what an account can gain by that.
+
+The count is not stored, so a failover starts it again.
 """
 
 from reconciler.scheduler import order

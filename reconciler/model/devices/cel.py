@@ -2,6 +2,9 @@
 
 The library takes no Python objects as values. So a quantity or a version is bytes with a tag, in a
 canonical form, which makes `==` compare values.
+
+Quantities are exact to a thousandth. `==` between a version and a string is false, where Kubernetes
+gives an error.
 """
 
 import operator

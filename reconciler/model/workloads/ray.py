@@ -1,4 +1,8 @@
-"""KubeRay's RayCluster and RayJob."""
+"""KubeRay's RayCluster and RayJob.
+
+A RayJob can be suspended only with `shutdownAfterJobFinishes: true`. One that its owner keeps
+suspended after a requeue therefore keeps that field too.
+"""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,8 @@
-"""Whose pod it is: the caller's, unless the caller is trusted to name someone else."""
+"""Whose pod it is: the caller's, unless the caller is trusted to name someone else.
+
+A workload that is older than the webhooks, or than its namespace's opt-in, has no user. Its pods
+run as the controller that makes them.
+"""
 
 import orjson
 

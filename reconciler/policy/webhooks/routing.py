@@ -1,4 +1,9 @@
-"""Which pods are sent to this scheduler without naming it, and the labels that they get."""
+"""Which pods are sent to this scheduler without naming it, and the labels that they get.
+
+A namespace's annotation decides first, then `bypassNamespaces`, then `processNamespaces`, and last
+the setting that routes all. A pod that names a third scheduler is taken only under that setting, as
+YuniKorn takes it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Admitting a workload's own metadata: who created it, our records on it, and its job's marks."""
+"""Admitting a workload's own metadata: who created it, our records on it, and its job's marks.
+
+An operator's pod templates are not judged here, but when the operator creates the pods. So its
+workload is held to `time-limit.max` only if it names its queue.
+"""
 
 from dataclasses import replace
 from itertools import islice

@@ -1,4 +1,14 @@
-"""The HTTPS server of the admission webhooks. Every replica runs one."""
+"""The HTTPS server of the admission webhooks. Every replica runs one.
+
+- /mutate refuses bad gangs and forgeries, names the submitting user, and routes pods here.
+- /validate repeats those checks on the final object, after every other webhook.
+- /validate-resize refuses a resize past a limit.
+- /validate-tenant refuses a tenant's Binding, and writes to what only the cluster may report.
+- /validate-conf refuses an invalid config.
+
+A pod may get its `schedulerName` from another webhook, as the Spark operator's do. So the chart
+registers /mutate a second time, under a name that sorts last.
+"""
 
 import base64
 import re

@@ -1,4 +1,9 @@
-"""Applications, and what each user and group has running."""
+"""Applications, and what each user and group has running.
+
+Each application also has a field `namespace`, since an id belongs to one. A waiting gang's
+`requests` are its real pods, and placeholders for the members that do not exist yet. One that
+YuniKorn rejected before a switch shows as Completed.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable

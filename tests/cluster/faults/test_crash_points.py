@@ -1,4 +1,9 @@
-"""`kill -9` of the leader at one write of a gang's life, with a rival waiting for the room."""
+"""`kill -9` of the leader at one write of a gang's life, with a rival waiting for the room.
+
+Before a write, the API server never sees it, and the successor starts cold. After one, it lands
+with no reply, and the successor is a warm standby. Events and Lease renewals are no crash points.
+Their number varies a little, because some conditions are written only if a wait lasts.
+"""
 
 import itertools
 

@@ -1,4 +1,8 @@
-"""Whatever the API server stores, the leader goes on, and no step takes much time or memory."""
+"""Whatever the API server stores, the leader goes on, and no step takes much time or memory.
+
+No step may take 250 ms of CPU, and memory may not rise by 50 MiB. The cluster is small, so this
+does not show costs that grow with it. `--odd-rounds 10` tries more objects than the suite does.
+"""
 
 import itertools
 import re

@@ -1,4 +1,8 @@
-"""I11: the live members of a gang keep to the domains that it requires."""
+"""I11: the live members of a gang keep to the domains that it requires.
+
+It takes required domains from pods' annotations, and not from workloads or PodGroups. It does not
+judge our segments in a gang of several roles, or gangs made by `gang.infer`.
+"""
 
 import json
 import math

@@ -1,4 +1,8 @@
-"""Jobs: the workload at the top of each pod's owners, what it says, and which pods we took."""
+"""Jobs: the workload at the top of each pod's owners, what it says, and which pods we took.
+
+Of a real cluster's workloads it sees only Jobs, and on virtual time every kind. It knows a pod's
+age and not a requeued job's, so the jobs' traffic leaves out I14.
+"""
 
 import json
 import math
