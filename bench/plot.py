@@ -1,4 +1,4 @@
-"""The plots of the manual."""
+"""The plots that go beside the results."""
 
 from collections.abc import Sequence
 from pathlib import Path

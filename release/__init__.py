@@ -1,1 +1,1 @@
-"""Builds what a release consists of. docs/releasing.md has the steps."""
+"""Builds what a release consists of. docs/contributing.md has the steps."""

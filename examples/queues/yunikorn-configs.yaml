@@ -1,5 +1,5 @@
 # Three teams on 4 nodes, each with 64 CPU, 512Gi and 8 GPUs: 256 CPU, 2Ti and 32 GPUs in all.
-# Apply it in the scheduler's namespace. docs/queues.md explains every key.
+# Apply it in the scheduler's namespace. docs/reference/queue-config.md explains every key.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -3,6 +3,8 @@
 Another scheduler's pod may be about to take a node, or may never come. So each namespace has a
 credit of time, which runs down while capacity is kept for any of its pods and grows back while none
 is. When it runs out, those pods are believed no more.
+
+Such capacity is never kept from work that is within its queue's guarantee.
 """
 
 import math

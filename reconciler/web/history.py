@@ -1,4 +1,4 @@
-"""The history's route. docs/history.md describes it."""
+"""The history's route. docs/reference/api.md describes it."""
 
 import math
 from collections.abc import Iterator

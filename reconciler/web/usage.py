@@ -1,4 +1,4 @@
-"""The accounts' route. docs/sharing.md describes it."""
+"""The accounts' route. docs/reference/api.md describes it."""
 
 from collections.abc import Iterator
 from datetime import date

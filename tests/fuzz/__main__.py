@@ -1,4 +1,4 @@
-"""Fuzz our own parsers: `python -m tests.fuzz --minutes 60`. See docs/faults.md."""
+"""Fuzz our own parsers: `python -m tests.fuzz --minutes 60`."""
 
 import argparse
 import faulthandler

@@ -17,7 +17,7 @@ def lines_of(part):
 
 
 def stored_stories(world):
-    """The newest version of each, read as docs/architecture.md describes it."""
+    """The newest version of each, read as docs/reference/stored.md describes it."""
     records = [json.loads(line) for part in parts(world) for line in lines_of(part)[1:]]
     records.sort(key=lambda each: each["revision"])
     return list({(each["namespace"], each["uid"]): each for each in records}.values())

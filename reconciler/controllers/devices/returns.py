@@ -2,6 +2,9 @@
 
 Kubernetes never clears a claim that is reserved for a pending pod. What an earlier leader allocated
 is left for a moment, so that its pod can be allocated where the devices are.
+
+When a pod ends, its devices are granted again at once, but are written only once Kubernetes has
+cleared its claim.
 """
 
 from collections.abc import Sequence

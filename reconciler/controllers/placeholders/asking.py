@@ -1,4 +1,9 @@
-"""Asking the scheduler for the slots that have no allocation."""
+"""Asking the scheduler for the slots that have no allocation.
+
+A started gang that waits for more keeps the slots that it holds, and its timeout runs on. A member
+with a scheduling gate or a missing claim keeps the whole gang waiting before the start, and waits
+alone after it.
+"""
 
 from collections import Counter, defaultdict
 

@@ -1,4 +1,7 @@
-"""A gang that is held, or that a change of the config has left no way to start."""
+"""A gang that is held, or that a change of the config has left no way to start.
+
+Its clock stops meanwhile, and starts afresh when it may go on.
+"""
 
 from reconciler.controllers import filing
 from reconciler.controllers.placeholders import attempts

@@ -1,1 +1,1 @@
-"""What the admission webhooks decide. docs/admission.md gives the rules."""
+"""What the admission webhooks decide. docs/concepts/tenants.md has an overview."""

@@ -29,7 +29,7 @@ def logged(monkeypatch):
 
 
 def stored(world, resource=GPU):
-    """By day, queue and user, read as docs/architecture.md describes it."""
+    """By day, queue and user, read as docs/reference/stored.md describes it."""
     return {
         (key.removesuffix(".json.gz"), path, user): seconds[resource]
         for key, text in world.store.current(STORE)["binaryData"].items()

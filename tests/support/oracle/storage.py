@@ -1,6 +1,6 @@
 """Random storage, and one way to give a pod claims for each volume rule.
 
-It leaves out the cases that docs/volumes.md lists as different from kube-scheduler.
+It leaves out the cases in which scheduler/placement/volume_rules.py differs from kube-scheduler.
 """
 
 import itertools
