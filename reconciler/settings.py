@@ -1,4 +1,9 @@
-"""The daemon's settings, read from RECONCILER_* environment variables."""
+"""The daemon's settings, read from RECONCILER_* environment variables.
+
+Each setting is also a value of the chart: `RECONCILER_LEASE_SECONDS` is `settings.leaseSeconds`. A
+bad value stops start-up, with the variable's name. A name that is close to a real one gets a
+warning. Where a ConfigMap key sets the same thing, the variable wins.
+"""
 
 import os
 from difflib import get_close_matches
@@ -31,18 +36,38 @@ class Settings(BaseSettings, Tuning):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
     namespace: str = Field(default_factory=_own_namespace, pattern=_DNS_LABEL)
+    """The namespace of the Lease and the ConfigMaps. By default it is the pod's own, or `default`
+    outside a pod. The chart sets it."""
     config_prefix: str = Field("yunikorn", pattern=_DNS_LABEL)
+    """The config is read from the ConfigMaps `PREFIX-configs` and `PREFIX-defaults`."""
     bind_address: IPvAnyAddress = IPv4Address("127.0.0.1")
+    """The address on which both ports listen. The chart sets `0.0.0.0`. Use `::` in an IPv6
+    cluster."""
     http_port: Port = 9080
+    """The port of the probes, the metrics, the REST API and the dashboard."""
     webhook_port: Port = 9089
+    """The port of the admission webhooks."""
     webhook_cert_dir: DirectoryPath | None = None
+    """The folder of `tls.crt` and `tls.key`, which are read again when they change. Without it, no
+    webhooks are served. The chart sets it."""
     route_all_namespaces: bool = False
+    """Route pods to this scheduler as YuniKorn's webhook does, without a namespace opting in. That
+    includes pods which name a third scheduler."""
     require_token: bool = False
+    """Ask the API's callers for a token, and show each the namespaces in which they may list pods.
+    The chart turns it on. Without it, anyone who reaches the port sees everything."""
     metrics_require_token: bool = False
+    """With `RECONCILER_REQUIRE_TOKEN`, serve the metrics only to callers who may `get` the
+    non-resource URL `/metrics`."""
     lease_seconds: int = Field(15, ge=2, le=3600)
+    """How long a silent leader keeps the Lease. It stops writing well before that."""
     log_level: LogLevel = "info"
+    """Logs are JSON lines on standard error. The ConfigMap key `log.level` also sets the level."""
     concurrent_writes: int = Field(64, ge=1, le=1024)
+    """How many Bindings may be in flight. As many writes of placeholders may be in flight beside
+    them."""
     status_writes_per_second: float = Field(500, gt=0)
+    """The cap on writes of conditions and events together."""
 
 
 def read_settings() -> Settings:

@@ -1,4 +1,22 @@
-"""What the commands that ask a running scheduler share: its options, and their errors."""
+"""What the commands that ask a running scheduler share: its options, and their errors.
+
+With the chart's defaults you need only your kubeconfig, and the right to list pods in one
+namespace. You see the work of the namespaces in which you have that right. A command reaches the
+scheduler in one of three ways:
+
+- If the chart installed it, the command reads the ConfigMap `kube-public/yunikorn-sign-in`, signs
+  in, and goes through the API server's proxy to the Service. Your own credentials go only to the
+  API server. You must be in one of the chart's `signIn.groups`, as everyone is by default.
+- If its API is open, or it runs without the chart, the command reads the Lease. It then goes
+  through the proxy to the leader's pod, or straight to a leader on this machine. You need `get` on
+  the Lease and on `pods/proxy`, as the chart's viewer Role gives. Add `--scheduler-namespace`
+  unless you may list Leases in all namespaces.
+- With `--url`, it asks that replica, and signs in with your kubeconfig if the replica requires it.
+  You need a route there, such as `kubectl port-forward` or an Ingress.
+
+A command warns if the scheduler has another version than its own. The exit code is 0 if the
+scheduler answered, 1 if it did not, and 2 for a bad option.
+"""
 
 import gc
 import inspect
@@ -18,7 +36,8 @@ if TYPE_CHECKING:
     from reconciler.web.client import Scheduler
 
 UsersNamespace = Annotated[
-    str | None, typer.Option("--namespace", "-n", help="By default, the kubeconfig's.")
+    str | None,
+    typer.Option("--namespace", "-n", help="The namespace. By default, the kubeconfig's."),
 ]
 # As `kubectl get nodes` does, a command about the whole cluster takes -n and ignores it.
 _IDLE_NAMESPACE = inspect.Parameter(
@@ -32,7 +51,7 @@ _option = partial(typer.Option, rich_help_panel="Finding the scheduler")
 
 def _find(
     url: Annotated[
-        str | None, _option(envvar="RECONCILER_URL", help="Its address, instead of a kubeconfig.")
+        str | None, _option(envvar="RECONCILER_URL", help="The scheduler's address.")
     ] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -46,7 +65,8 @@ def _find(
         _option(envvar="RECONCILER_NAMESPACE", help="Where its Lease is. By default, it is found."),
     ] = None,
     token: Annotated[
-        str | None, _option(envvar="RECONCILER_TOKEN", help="To send in place of signing in.")
+        str | None,
+        _option(envvar="RECONCILER_TOKEN", help="A token to send, instead of signing in."),
     ] = None,
 ) -> "Scheduler":
     # Imported here, so that the other commands start without the Kubernetes client.

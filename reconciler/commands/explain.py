@@ -46,9 +46,32 @@ async def explain(
     ],
     name: Annotated[str | None, typer.Argument(hidden=True, metavar="NAME")] = None,
     namespace: UsersNamespace = None,
-    output: Annotated[ExplainFormat, typer.Option("--output", "-o")] = ExplainFormat.TEXT,
+    output: Annotated[
+        ExplainFormat, typer.Option("--output", "-o", help="The format of the output.")
+    ] = ExplainFormat.TEXT,
 ) -> None:
-    """Say why a pod or a job is pending: what blocks it, who is ahead, and when it may start."""
+    """Say why a pod or a job is pending: what blocks it, who is ahead, and when it may start.
+    \f
+    A bare name means the pod of that name, or else the job. A job is explained by its pod that has
+    waited longest, and any member of a gang describes all of it. For a job that runs, has ended or
+    has no pod, it gives the state and the cause. For one that was requeued, it says when, why and
+    for whom.
+
+    `Expected` is an estimate, and `Starts by` is a promise. The figures are current, while a pod's
+    condition is rewritten only when its cause changes. The exit code is 0 whatever the pod's state.
+
+    Each node counts under the first of these rules that it fails:
+
+    1. `node selector or affinity`, `cordoned`, `untolerated taint`: the pod may not use it.
+    2. `Insufficient cpu`, or another resource: it has too little free.
+    3. `host port`, `pod affinity`, `pod anti-affinity`, `anti-affinity of running pods`,
+       `topology spread`: other pods rule it out.
+    4. A rule about volumes: it cannot reach or attach one of the pod's volumes.
+    5. `kept for the maintenance window NAME`, `kept for the booking NAME`: the pod could still run
+       there when that window opens.
+    6. `reserved for work ahead in line`: it has the capacity, but that is kept for an older or more
+       important pod or gang.
+    """
     from reconciler.web.client import Forbidden, NotFound
 
     prefix, _, name = (f"{subject}/{name}" if name else subject).strip().rpartition("/")

@@ -48,7 +48,19 @@ async def extend(
     ] = False,
     namespace: UsersNamespace = None,
 ) -> None:
-    """Give a running job more time, before it reaches its time limit."""
+    """Give a running job more time, before it reaches its time limit.
+    \f
+    It asks the leader first, so a refusal changes nothing. It then writes the request with your
+    kubeconfig, and waits until the job's end has moved. If the leader refuses after all, or has not
+    answered in 30 s, it takes the request back and exits with 1.
+
+    An owner can extend up to the queue's `time-limit.max`, and up to any window or promised start
+    on the job's nodes. That writes `gang-reconciler/extend` on one running pod, and needs `patch`
+    on pods. `--force` passes those limits. It writes to the ConfigMap `yunikorn-jobs`, and needs
+    `create` and `patch` on ConfigMaps in the scheduler's namespace.
+
+    Nothing extends a pod's own `activeDeadlineSeconds`, which Kubernetes lets nobody raise.
+    """
     from reconciler.model.time_limit import parse_time_limit
 
     try:

@@ -36,18 +36,33 @@ _amount, _duration, _text_cell = cache(parse_amount), cache(duration), cache(tex
 async def history(
     scheduler: "Scheduler",
     namespace: UsersNamespace = None,
-    all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A")] = False,
+    all_namespaces: Annotated[
+        bool, typer.Option("--all-namespaces", "-A", help="In all namespaces that you may see.")
+    ] = False,
     since: Annotated[
         str, typer.Option(help="Such as 12h, 7d, 2026-01-31 or 2026-01-31T08:00, in UTC.")
     ] = "24h",
-    until: Annotated[str | None, typer.Option(help="Likewise.", show_default="now")] = None,
+    until: Annotated[
+        str | None,
+        typer.Option(help="The end of the period, given as for --since.", show_default="now"),
+    ] = None,
     queue: Annotated[str | None, typer.Option(help="Only in this queue, or below it.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
-    state: Annotated[str | None, typer.Option(help="Such as Failed or TimedOut.")] = None,
-    output: Annotated[TableFormat, typer.Option("--output", "-o")] = TableFormat.TABLE,
+    state: Annotated[
+        str | None, typer.Option(help="Only in this state, such as Failed or TimedOut.")
+    ] = None,
+    output: Annotated[
+        TableFormat, typer.Option("--output", "-o", help="The format of the output.")
+    ] = TableFormat.TABLE,
     no_headers: NoHeaders = False,
 ) -> None:
-    """List the jobs that waited or ran in some period, deleted ones too, and how each fared."""
+    """List the jobs that waited or ran in some period, deleted ones too, and how each fared.
+    \f
+    `-o wide` adds the start, the end, the nodes, the waits by reason and the last message.
+    `-o json` gives the jobs' [records](stored.md#story) under `items`, and is a trace for
+    `simulate`. YAML is slow for thousands of jobs. In CSV, text that a spreadsheet would take for a
+    formula, a number or a date gets a leading `'`.
+    """
     first, last = read_period(since, until)
     scope = None if all_namespaces else namespace or scheduler.users_namespace()
     period = {"since": first.isoformat(), "until": last.isoformat() if last else None}

@@ -34,7 +34,9 @@ _LAG_SECONDS = 60  # by which a workload may be late in telling of its end
 async def jobs(
     scheduler: "Scheduler",
     namespace: UsersNamespace = None,
-    all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A")] = False,
+    all_namespaces: Annotated[
+        bool, typer.Option("--all-namespaces", "-A", help="In all namespaces that you may see.")
+    ] = False,
     queue: Annotated[str | None, typer.Option(help="Only in this queue, or below it.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
     state: Annotated[
@@ -47,7 +49,27 @@ async def jobs(
     watch: Watch = False,
     no_headers: NoHeaders = False,
 ) -> None:
-    """List the jobs that run, and those that wait, with their place, expected start and reason."""
+    """List the jobs that run, and those that wait, with their place, expected start and reason.
+    \f
+    Without `--state`, it lists the jobs that have not ended. A job that has ended is listed while
+    its objects exist, and for a while after they are deleted. The columns are:
+
+    - `NAME`: the shortest name that means no other job.
+    - `PODS`: its running pods, out of all that wait, run or are still to be created for its gang.
+    - `SIZE`: the accelerators of all those pods, or else their CPUs.
+    - `WAITED`: from its submission until its first start, or until now if it does not run. A
+      requeued job keeps its age.
+    - `LEFT`: the time until its running pods reach their limit.
+    - `PLACE`: its place in line. That counts the work ahead in its own queue, and the work that
+      goes before all queues: trusted DaemonSet pods, gangs that have begun, preemptors,
+      replacements for lost members, and holders of reservations. Other queues take turns, so their
+      work is not counted. Work that is behind can still start first, if it fits and the work ahead
+      does not.
+    - `START`: in how long it is expected to start. The leader spends 0.4 s on these estimates, from
+      the front of each line. `explain` works out any other.
+    - `REASON`: why it waits. `-o wide` adds the message, and for whom a requeued job made way.
+    - `REQUEUED`: `2x,5m` means that it was requeued twice, last 5 minutes ago.
+    """
     scope = None if all_namespaces else namespace or scheduler.users_namespace()
     last: Json = {"items": []}
 

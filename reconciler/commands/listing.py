@@ -25,8 +25,13 @@ class ListFormat(StrEnum):
     YAML = "yaml"
 
 
-Output = Annotated[ListFormat, typer.Option("--output", "-o")]
-Watch = Annotated[bool, typer.Option("--watch", "-w", help="Go on, and print what changes.")]
+Output = Annotated[ListFormat, typer.Option("--output", "-o", help="The format of the output.")]
+Watch = Annotated[
+    bool,
+    typer.Option(
+        "--watch", "-w", help="Ask every 2 s, and print what changes. It outlasts a failover."
+    ),
+]
 NoHeaders = Annotated[bool, typer.Option("--no-headers", help="Leave out the table's first row.")]
 Row = dict[str, str]  # its cells, by heading
 

@@ -42,13 +42,25 @@ async def nodes(
     selector: Annotated[
         str | None, typer.Option("--selector", "-l", help="Only these nodes, as in pool=gpu.")
     ] = None,
-    resource: Annotated[str | None, typer.Option(show_default="GPUs, or else cpu")] = None,
+    resource: Annotated[
+        str | None, typer.Option(help="The resource to count.", show_default="GPUs, or else cpu")
+    ] = None,
     output: Output = ListFormat.TABLE,
     watch: Watch = False,
     no_headers: NoHeaders = False,
 ) -> None:
-    """List free, reserved and unusable capacity by groups of nodes, and the largest gang that
-    fits."""
+    """List the free, reserved and unusable capacity by groups of nodes.
+    \f
+    The label for `model` is `RECONCILER_MODEL_LABEL`. That for `rack` is the topology level that
+    means a rack, or else the narrowest level.
+
+    - `RESERVED`: idle, and kept for work that waits. Short work may still be backfilled there.
+    - `UNUSABLE`: idle on nodes that are cordoned, not ready, being removed, or out of CPU, memory
+      or pod slots. Also idle devices that are tainted or faulty.
+    - `LARGEST-GANG`: `3x8` means that no node has more than 8 free, and that 3 nodes have 8. Quotas
+      and a site's own taints are not counted.
+    - `IN-ONE-RACK`: the same, in the rack where it is largest.
+    """
 
     async def fetch() -> Json:
         reply = await scheduler.ask("room", by=by, selector=selector, resource=resource)

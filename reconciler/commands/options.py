@@ -20,8 +20,10 @@ SchedulerName = Annotated[
 ]
 
 _as_in_kubectl = partial(typer.Option, rich_help_panel="As in kubectl")
-Kubeconfig = Annotated[Path | None, _as_in_kubectl(help="By default, KUBECONFIG.")]
-Context = Annotated[str | None, _as_in_kubectl(help="By default, the current one.")]
+Kubeconfig = Annotated[
+    Path | None, _as_in_kubectl(help="The kubeconfig file. By default, KUBECONFIG.")
+]
+Context = Annotated[str | None, _as_in_kubectl(help="The context. By default, the current one.")]
 AsUser = Annotated[str | None, _as_in_kubectl("--as", help="The user to impersonate.")]
 AsGroups = Annotated[
     list[str] | None, _as_in_kubectl("--as-group", help="One of that user's groups. It repeats.")

@@ -35,7 +35,10 @@ _LIMITS = ("guaranteed", "max")
 async def queues(
     scheduler: "Scheduler",
     resource: Annotated[
-        list[str] | None, typer.Option(help="Can be repeated.", show_default="GPUs, or else cpu")
+        list[str] | None,
+        typer.Option(
+            help="The resource to show. Can be repeated.", show_default="GPUs, or else cpu"
+        ),
     ] = None,
     users: Annotated[
         bool, typer.Option("--users", help="Add the fair share of each user.")
@@ -44,7 +47,21 @@ async def queues(
     watch: Watch = False,
     no_headers: NoHeaders = False,
 ) -> None:
-    """List the queues: their use, guarantee and max, their fair share, and the limit that binds."""
+    """List the queues: their use, guarantee and max, their fair share, and the limit that binds.
+    \f
+    Amounts are of accelerators, or else of CPUs, and `-o wide` shows all resources. A parent
+    includes its children. Some columns appear only where the cluster has a use for them.
+
+    - `RUNNING`, `WAITING`: counts of jobs. A held job waits, and a suspended one does neither.
+    - `LIMITED-BY`: the limit for which most of its jobs wait, or `Nodes`. For jobs that you may not
+      see it is just `Quota`.
+    - `MODEL`: under the row for `(all)`, a queue has one for each model that it uses or that its
+      limits name.
+    - `STATE`: `open`, `held` or `closed`.
+    - `SHARE`: its part of its own and its siblings' past usage.
+    - `TARGET`: the part that its weight gives it. The further its share is below that, the sooner
+      its turn comes.
+    """
 
     def rows(reply: Json, items: list[Json]) -> Iterator[Row]:
         # The columns follow from all the queues, so that those of a watch stay put.

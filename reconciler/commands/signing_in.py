@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @asks_the_scheduler
 async def token(
     scheduler: "Scheduler",
-    duration: Annotated[str, typer.Option(help="From 10m to 8h.")] = "1h",
+    duration: Annotated[str, typer.Option(help="How long it is valid, from 10m to 8h.")] = "1h",
 ) -> None:
     """Print a token that tells the scheduler who you are, and is good for nothing else."""
     from reconciler.model.time_limit import read_time_limit
@@ -31,7 +31,9 @@ async def token(
 @asks_the_scheduler
 async def dashboard(
     scheduler: "Scheduler",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="By default, a free one.")] = 0,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to serve on. By default, a free one.")
+    ] = 0,
     browser: Annotated[bool, typer.Option(help="Open the address in a browser.")] = True,
 ) -> None:
     """Serve the dashboard on this machine, signed in as you, until you press Ctrl-C."""

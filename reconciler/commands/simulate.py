@@ -64,7 +64,9 @@ def simulate(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a page of charts.")
     ] = None,
-    output: Annotated[SummaryFormat, typer.Option("--output", "-o")] = SummaryFormat.TABLE,
+    output: Annotated[
+        SummaryFormat, typer.Option("--output", "-o", help="The format of the summary.")
+    ] = SummaryFormat.TABLE,
 ) -> None:
     """Replay a trace of jobs through the scheduler, with no cluster, and say how they fared."""
     # Imported here, so that the other commands start without NumPy.

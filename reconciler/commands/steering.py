@@ -35,7 +35,11 @@ class _Waiting(NamedTuple):
 
 @asks_the_scheduler
 async def hold(scheduler: "Scheduler", names: Names, namespace: UsersNamespace = None) -> None:
-    """Keep waiting jobs from starting. They keep their place in line."""
+    """Keep waiting jobs from starting. They keep their place in line.
+    \f
+    It annotates the job's waiting pods with your own kubeconfig, also with `--url`. So you need
+    `patch` on pods in its namespace, and the hold outlasts a failover.
+    """
     jobs = [await _waiting_job(scheduler, namespace, name) for name in names]
     for job, _ in jobs:
         if job.gang and job.pods.bound > job.pods.terminating:
@@ -45,7 +49,10 @@ async def hold(scheduler: "Scheduler", names: Names, namespace: UsersNamespace =
 
 @asks_the_scheduler
 async def release(scheduler: "Scheduler", names: Names, namespace: UsersNamespace = None) -> None:
-    """Let held jobs start."""
+    """Let held jobs start.
+    \f
+    You need `patch` on pods in their namespace.
+    """
     jobs = [await _waiting_job(scheduler, namespace, name) for name in names]
     await _enqueue(scheduler, jobs, None, "released")
 
@@ -56,7 +63,12 @@ async def top(
     name: Annotated[str, typer.Argument(metavar="JOB", help=JOB_HELP)],
     namespace: UsersNamespace = None,
 ) -> None:
-    """Move a waiting job to the front of all queues. It is for the scheduler's operators."""
+    """Move a waiting job to the front of all queues. It is for the scheduler's operators.
+    \f
+    The job goes ahead of the queues' order, of priorities and of reservations. It passes no limit
+    and no hold, and evicts nothing. You need `create` and `patch` on ConfigMaps in the scheduler's
+    namespace.
+    """
     from reconciler.model.records import MAX_TOP_PODS, Topped
 
     job, pods = await _waiting_job(scheduler, namespace, name)

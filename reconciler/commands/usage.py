@@ -38,14 +38,22 @@ async def usage(
         str | None, typer.Option(help="The last day, given likewise.", show_default="today")
     ] = None,
     by: Annotated[
-        list[By] | None, typer.Option(help="Can be repeated.", show_default="queue")
+        list[By] | None,
+        typer.Option(help="What to add up by. Can be repeated.", show_default="queue"),
     ] = None,
     queue: Annotated[str | None, typer.Option(help="Only in this queue, or below it.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
-    output: Annotated[TableFormat, typer.Option("--output", "-o")] = TableFormat.TABLE,
+    output: Annotated[
+        TableFormat, typer.Option("--output", "-o", help="The format of the output.")
+    ] = TableFormat.TABLE,
     no_headers: NoHeaders = False,
 ) -> None:
-    """Add up the GPU-hours, CPU-hours and memory that pods have asked for while they ran."""
+    """Add up the GPU-hours, CPU-hours and memory that pods have asked for while they ran.
+    \f
+    Only accelerators have a model. Unless you may see all namespaces, other users are added up as
+    `(others)`. Every format but `table` has all resources. In CSV, a name that a spreadsheet would
+    take for a formula, a number or a date gets a leading `'`.
+    """
     (start, end), fields = read_period(since, until), list(dict.fromkeys(by or [By.QUEUE]))
     first, last = start.date().isoformat(), end.date().isoformat() if end else None
     split = By.NAMESPACE.value if By.NAMESPACE in fields else None

@@ -17,7 +17,15 @@ def validate(
         ),
     ],
 ) -> None:
-    """Check a queue config as the scheduler would. Exits with 1 if it is invalid."""
+    """Check a queue config as the scheduler would. Exits with 1 if it is invalid.
+    \f
+    It needs no cluster, and warnings alone do not fail it. The file is YAML or JSON in UTF-8. The
+    Helm values may be those of YuniKorn's chart or of ours. To check the config in force:
+
+    ```sh
+    kubectl -n scheduling get configmap yunikorn-configs -o yaml | reconciler validate -
+    ```
+    """
     # Imported here, so that the other commands start without the config's schema.
     from reconciler.model.config import calendar_checks
     from reconciler.model.config.document import MAX_BYTES

@@ -47,6 +47,50 @@ async def what_if(
     """Say what a change would do: which pods start, move, are preempted or rejected.
 
     It runs the scheduler here, on a listing of the cluster, and writes nothing.
+    \f
+    It runs two copies of the cluster, one with the change and one without, and prints the pods that
+    fare differently. The options combine, and all but `--queues` and `--calendar` repeat. `-f`
+    takes Pods, Jobs, Deployments, ReplicaSets and StatefulSets, with any PodGroups and claims
+    beside them. They are submitted as you, and their pods are named `NAME-0` and so on. An added
+    node has the devices and DaemonSet pods of its original. `CHANGE` is one of:
+
+    - `rejected`: the pod is new, and has no open queue, or its gang is larger than its queue's
+      `max`.
+    - `stranded`: it was accepted, and no queue takes it any more.
+    - `evicted`, `preempted`: it loses its node, or is a victim. If it has an owner, another pod
+      takes its place.
+    - `fails`: it meets its gang's Hard timeout.
+    - `waits`, `starts`: it does not start within the time covered, or it does.
+    - `later`, `earlier`: it starts at another time.
+    - `moved`: it is in another queue.
+    - `spared`: it would be preempted without the change.
+
+    Warnings name the limits that ask for more than the cluster has, and the queues that are dropped
+    while pods run in them. `-o json` gives the `seconds` covered, `warnings`, `engineFaults`,
+    `pods` and `others`. Each pod has `namespace`, `name`, `change`, `before` and `after`. The last
+    two have `queue`, `node`, `startsIn`, `lostIn` and `message`.
+
+    The copies differ from the real cluster in these ways:
+
+    - They look 7 days ahead, or as far as they get in 20 s. The output says how far that is.
+    - A pod ends when the scheduler expects it to, or else at its limit, or else never. No new work
+      arrives.
+    - No other scheduler, autoscaler, volume provisioner or operator runs. A Job makes only its
+      first pods, and disruption budgets stay as they were listed. Of admission, only this
+      scheduler's webhook is applied.
+    - Kinds that you may not list are left out, with a warning.
+
+    If you may not list pods, nodes and namespaces in the whole cluster, the command lists your own
+    namespaces, and the scheduler supplies the rest. Each pod of another namespace becomes a
+    nameless stand-in, and what your change does to those is counted under `(others)`.
+
+    - A stand-in has its pod's queue, size, priority, time limits, host ports, devices and gang. One
+      that waits also has its rules about nodes.
+    - It lacks the pod's labels, rules about other pods, topology, volumes, device selectors and
+      disruption budgets. Others' work that waits for a user's or a group's limit, or for anything
+      but capacity and quota, is left out. Where those matter, the real start can differ.
+    - Classes, devices and volumes are up to 30 s old.
+    - `--queues` is refused, since new rules cannot place work whose namespace and user are hidden.
     """
     # Imported here, so that the other commands start without NumPy.
     from reconciler.commands.snapshot import take_snapshot

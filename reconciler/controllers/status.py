@@ -20,7 +20,9 @@ from reconciler.state.signals import Table
 log = structlog.get_logger()
 
 MAX_QUEUED_EVENTS = 100_000
-MAX_MESSAGE = 4096  # characters in a condition
+"""Conditions and events that wait to be written. Further events are dropped, and counted."""
+MAX_MESSAGE = 4096
+"""Characters in the message of a pod's condition. A longer one is cut."""
 _RETRY_SECONDS = 2.0
 _REPEAT_SECONDS = 1800.0  # the API server keeps an event for an hour
 _EVENT_LIFE_SECONDS = 300.0  # an event that could not be written for this long is dropped

@@ -14,7 +14,10 @@ import orjson
 
 Json = dict[str, Any]
 
-MAX_VALUES = 100_000  # in one object. A ResourceSlice at all of Kubernetes' limits has 30,000.
+MAX_VALUES = 100_000
+"""Values in any object. A ResourceSlice at all of Kubernetes' own limits has 30,000. An object is
+also set aside if its JSON is nested over 1,024 deep, or has half a surrogate pair, invalid UTF-8 or
+an infinite number."""
 TOO_MANY_VALUES = f"over {MAX_VALUES:,} JSON values, which is the limit"
 UNREAD = "unread"
 """The key in an outline's metadata that says why it is one. The API server stores no such key."""

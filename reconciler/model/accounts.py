@@ -1,8 +1,4 @@
-"""The accounts' ConfigMap. Each key of its binaryData is gzipped JSON.
-
-`state.json.gz` is a `AccountsState`, and `DAY.json.gz`, for a day in UTC, is a list of
-`AccountRow`.
-"""
+"""The accounts' ConfigMap. Each key of its binaryData is gzipped JSON."""
 
 import base64
 import gzip
@@ -15,10 +11,18 @@ from typing import Annotated, NamedTuple, TypeVar
 import msgspec
 
 MAX_DAYS = 92
-MAX_NAMED = 1000  # rows with a user's name in a day
-MAX_QUEUES = 4000  # in a day, for the users past those
+"""Days in the accounts. The oldest are dropped."""
+MAX_NAMED = 1000
+"""Rows of queue, user and namespace in a day of the accounts. Those that used least become the user
+`(others)`."""
+MAX_QUEUES = 4000
+"""Further rows in a day, for the users past those. Those that used least become the queue
+`(others)`. The day's sum stays right."""
 MAX_BYTES = 900 << 10
-MAX_PART_BYTES = 300 << 10  # of one key
+"""The accounts, gzipped. The oldest days are dropped. With 1,000 users on each day, about a month
+fits."""
+MAX_PART_BYTES = 300 << 10
+"""One key of the accounts, gzipped."""
 OTHERS = "(others)"
 DAY_SECONDS = 86_400
 STATE_KEY = "state.json.gz"
@@ -39,23 +43,43 @@ Totals = dict[Payer, dict[str, float]]  # amounts times seconds, by resource and
 
 
 class AccountRow(msgspec.Struct, array_like=True):
+    """What one user has used in one queue on one day.
+
+    `DAY.json.gz`, for a day in UTC, is a gzipped list of these in the `binaryData` of the ConfigMap
+    `NAME-accounts`. Since format 2.
+    """
+
     queue: str
+    """The queue's path."""
     user: str
+    """The user's name."""
     seconds: dict[str, Amount]
+    """Amounts times seconds, by resource. `RESOURCE@MODEL` is a part of `RESOURCE`."""
     namespace: str = ""
+    """Since format 3. Rows of format 2 are read with none."""
 
 
 class Remembered(msgspec.Struct, rename="camel"):
     """The past usage of one queue's children or users."""
 
     half_life: Annotated[float, msgspec.Meta(ge=1)]
+    """The queue's half-life, in seconds."""
     usage: dict[str, Amount]
+    """The usage of each child or user, as a share of the cluster."""
 
 
 class AccountsState(msgspec.Struct, rename="camel"):
-    through: Annotated[float, msgspec.Meta(ge=0, le=2**36)]  # all before this time is counted
+    """How far the accounts have been counted, and the past usage for fair share.
+
+    It is `state.json.gz` in the `binaryData` of the ConfigMap `NAME-accounts`. Since format 2.
+    """
+
+    through: Annotated[float, msgspec.Meta(ge=0, le=2**36)]
+    """All usage before this time is counted."""
     typical_run: Amount = 60.0
+    """The typical run time, in seconds."""
     shares: dict[str, Remembered] = {}
+    """The past usage at the time `through`, by the path of a queue."""
 
 
 def day_of(time: float) -> str:

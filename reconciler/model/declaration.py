@@ -30,9 +30,17 @@ from reconciler.model.task_groups import MAX_ODDITIES, TaskGroupSpec, near_miss
 DEFAULT_TIMEOUT = 900
 _STYLES: dict[str, TimeoutStyle] = {"hard": "Hard", "soft": "Soft", "wait": "Wait"}
 MAX_GROUPS = 256
-MAX_VALUES = 10_000  # in the JSON of the groups
-MAX_MEMBER_RULES = 10_000  # members with rules about other pods are placed one by one
-MAX_MEMBER_MIB = 256  # each placeholder has a copy of its group's labels, annotations and rules
+"""Groups in a `task-groups` annotation. Also the roles, the resources and the topology constraints
+of a PodGroup or an operator's workload."""
+MAX_VALUES = 10_000
+"""Values in a `task-groups` annotation."""
+MAX_MEMBER_RULES = 10_000
+"""A gang's members times their host ports and terms about other pods, such as 5,000 members with
+two terms. Four requirements, or 100 labels, count as a term. Such members are placed one by one, in
+a single step."""
+MAX_MEMBER_MIB = 256
+"""MiB for a gang's members times the size of their labels, annotations and rules. Each placeholder
+has a copy of those."""
 _MAX_SUSPECT_KEYS = 16
 _SUSPECT_KEY = re.compile(r"yuni|korn|apache\.org")
 _SURROGATE = re.compile("[\ud800-\udfff]")

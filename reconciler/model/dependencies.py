@@ -7,6 +7,7 @@ from reconciler.model.config.findings import quote
 from reconciler.model.memo import remembered
 
 MAX_DEPENDENCIES = 100
+"""Jobs that one `gang-reconciler/after` names."""
 _NAME = re.compile(r"(?:[A-Za-z]{1,63}/)?[A-Za-z0-9][-A-Za-z0-9_.]{0,252}")
 _SEPARATOR = re.compile(r"[,\s]+")
 

@@ -1,4 +1,4 @@
-"""A job as the API gives it, to the commands and the dashboard alike. docs/commands.md has it."""
+"""A job as the API gives it, to the commands and the dashboard alike."""
 
 import re
 
@@ -19,12 +19,17 @@ class ReplyModel(Struct, rename="camel", gc=False):
 
 
 class PodCounts(ReplyModel):
+    """How many pods of a job are in each state."""
+
     bound: int = 0
     pending: int = 0
     placeholders: int = 0
-    rejected: int = 0  # of the pending
-    terminating: int = 0  # of the bound
-    absent: int = 0  # members that its gang waits for, and that do not exist yet
+    rejected: int = 0
+    """These count among the `pending`."""
+    terminating: int = 0
+    """These count among the `bound`."""
+    absent: int = 0
+    """Members that its gang waits for, and that do not exist yet."""
 
 
 class OtherJob(ReplyModel):
@@ -39,18 +44,24 @@ class RequeueReply(ReplyModel):
 
     at: float
     count: int
+    """How often the job has been requeued."""
     reason: str
     message: str
     for_job: OtherJob | None
-    lost: bool  # it could not be requeued
+    """The job that it made way for."""
+    lost: bool
+    """Whether it could not be requeued."""
 
 
 class JobName(ReplyModel):
+    """A job, where a reply only names it."""
+
     namespace: str
     name: str
     kind: str
     uid: str
-    ref: str  # the shortest text that means it, and none of its namesakes, to a command
+    ref: str
+    """The shortest text that means only this job to a command."""
 
     @property
     def title(self) -> str:
@@ -60,26 +71,39 @@ class JobName(ReplyModel):
 
 
 class JobReply(JobName):
+    """A job, with its state."""
+
     state: str
-    application: str | None  # the id. A job that has never had a pod has none.
+    """`Waiting`, `Held`, `Suspended`, `Running`, `Completed`, `Failed`, `TimedOut` or
+    `Cancelled`."""
+    application: str | None
+    """Its pods' application id, or null if the replica has seen no pod of it."""
     user: str
     queue: str
     gang: bool
     pods: PodCounts
     used: dict[str, int]
+    """The requests of its bound pods and placeholders."""
     pending: dict[str, int]
-    size: dict[str, int]  # of its bound, pending and absent pods
+    """The requests of its pending pods."""
+    size: dict[str, int]
+    """The requests of its bound, pending and absent pods."""
     nodes: list[str]
     submitted: float
     started: float | None
     finished: float | None
-    time_limit: int | None  # with its extension
+    time_limit: int | None
+    """In seconds, with any extension."""
     ends_by: float | None
+    """When its running pods reach their time limit."""
     requeue: RequeueReply | None
     reason: str | None
+    """Why its oldest pending pod waits, why it has no pod, or why it did not complete."""
     message: str | None
     position: int | None = None
+    """Its place in line. Only the route `jobs` fills it."""
     expected_start: float | None = None
+    """An estimate. Only the route `jobs` fills it."""
 
 
 def read_job(item: Json) -> JobReply:

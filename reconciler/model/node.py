@@ -16,7 +16,8 @@ from reconciler.model.selectors import (
 )
 
 MAX_AMOUNT = 2**52
-"""Requests are cut to this, and nodes to just below it, so that int64 sums cannot overflow."""
+"""The amount of a resource. Requests are cut to this, and nodes to just below it, so that sums
+cannot overflow 64 bits."""
 
 
 FEATURES = "declaredFeatures"  # stands among a pod's placement fields for those that it needs

@@ -9,6 +9,7 @@ from reconciler.model.meta import is_label_value, is_qualified_name
 
 NODE_NAME_FIELD = "\0metadata.name"  # no label has this key, so a field can sit among labels
 MAX_SELECTOR_LENGTH = 4096
+"""Characters in a label selector that is given as text."""
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _REQUIREMENT = re.compile(r"(!?)\s*([^\s=!]+)(?:\s*(==|=|!=)\s*(\S*)|\s+(in|notin)\s*\((.*)\))?")
 _OPERATORS = {

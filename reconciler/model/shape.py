@@ -17,10 +17,18 @@ from reconciler.model.requests import effective_limits, effective_requests, is_s
 from reconciler.model.resources import Resources
 
 PLACEMENT_FIELDS = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
-MAX_RULES = 1000  # each costs a pass over the nodes
-MAX_POD_TERMS = 64  # each costs a pass over the pods
-MAX_COMPARISONS = 32  # Gt and Lt, which look at each value that a label has
-MAX_RULE_VALUES = 20_000  # enough to list the nodes of the largest cluster
+MAX_RULES = 1000
+"""Requirements, tolerations and host ports of a pod, a task group or a template. Each costs a pass
+over the nodes."""
+MAX_POD_TERMS = 64
+"""Its affinity terms and spread constraints about other pods. Each costs a pass over the pods. A
+rule that must look at every pod, such as `NotIn` across all namespaces, takes longer the more pods
+run."""
+MAX_COMPARISONS = 32
+"""Its requirements with `Gt` or `Lt`, which look at each value that a label has."""
+MAX_RULE_VALUES = 20_000
+"""Values in its placement rules, which is enough to list the nodes of the largest cluster. Also
+namespaces times label values, summed over its terms about other pods."""
 _MOST_SPECS = 10_000  # whose shapes are remembered; the others' are worked out again
 
 

@@ -22,7 +22,8 @@ from pydantic import (
 from reconciler.model.meta import is_label_value, is_qualified_name
 from reconciler.model.quantity import INT64_MAX, amount_from_millis, parse_millis
 
-MAX_ODDITIES = 5  # of one sort, in one annotation. The search for a typo is slow.
+MAX_ODDITIES = 5
+"""Warnings of one sort about one annotation. The search for a typo is slow."""
 
 
 def near_miss(name: str, known: list[str]) -> str | None:

@@ -14,6 +14,7 @@ from reconciler.model.json import Json
 from reconciler.simulation.jobs import BadInput
 
 MAX_BYTES = 512 << 20
+"""A file of nodes or manifests."""
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 

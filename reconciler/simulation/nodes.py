@@ -16,6 +16,7 @@ from reconciler.simulation.jobs import GPU_TOLERATION, BadInput, Group, Job
 from reconciler.simulation.manifests import read_objects
 
 MAX_NODES = 200_000
+"""Nodes in a simulation."""
 PROCESSOR = {"cpu": "1"}
 GPU_SERVER = {"cpu": "64", "memory": "512Gi", GPU: "8"}
 _MAX_GROUPS_BYTES = 1 << 20

@@ -15,7 +15,8 @@ from reconciler.model.shape import PLACEMENT_FIELDS, make_shape
 from reconciler.model.sources import catalog
 from reconciler.simulation.jobs import Group, Job, Skipped
 
-MAX_TASKS = 100_000  # of one job
+MAX_TASKS = 100_000
+"""Pods of one recorded job that start singly. A job with more is skipped."""
 _LEAST_RUN_SECONDS = 1  # times are in whole seconds
 _SKEW_SECONDS = 60  # between the clocks that stamp a submission and a start
 _ROUNDING_SECONDS = 2

@@ -22,8 +22,10 @@ from reconciler.sandbox.nodes import GPU
 from reconciler.simulation.job_log import read_job_records
 from reconciler.simulation.jobs import ONE_CPU, BadInput, Job, Skipped
 
-MAX_BYTES = 4 << 30  # unpacked
-MAX_SECONDS = 10**10  # so Unix time fits, and Unix time in milliseconds does not
+MAX_BYTES = 4 << 30
+"""A trace, unpacked, which is some 40 million jobs. The whole trace is held in memory."""
+MAX_SECONDS = 10**10
+"""Any time in a trace, in seconds. Unix time fits, and Unix time in milliseconds does not."""
 
 _REQUIRED = ["id", "submit", "run"]
 _COLUMNS = [*_REQUIRED, "members", "cpu", "memory", "gpus", "limit", "user", "queue"]

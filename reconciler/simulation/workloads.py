@@ -13,6 +13,7 @@ from reconciler.simulation.jobs import BadInput
 from reconciler.simulation.store import Store, merged
 
 MAX_PODS = 100_000
+"""Pods that one workload makes in `what-if`."""
 _REPLICATED = ("Deployment", "ReplicaSet", "StatefulSet")
 WORKLOADS = ("Pod", "Job", *_REPLICATED)
 Admit = Callable[[Json], Json]

@@ -1,6 +1,24 @@
-"""Everything that is served on the HTTP port."""
+"""Everything that is served on the HTTP port.
+
+Every replica serves the API on `RECONCILER_HTTP_PORT`. It is read-only, and sends no CORS headers.
+
+```sh
+kubectl -n scheduling port-forward service/gang-reconciler 9080 &
+curl -sH "Authorization: Bearer $(kubectl gang token)" localhost:9080/ws/v1/reconciler/jobs
+```
+
+- An error has the fields `status_code`, `message` and `description`.
+- Until a replica has filled its cache, all routes but the probes, the metrics and `validate-conf`
+  answer 503.
+- A large reply is sent in pieces, with scheduling going on in between. So a long list is not a
+  snapshot of one instant. Sorting and totalling the applications is one piece, which grows with
+  their number. A reply is compressed if the client accepts that.
+- The headers `X-Reconciler-Replica` and `X-Reconciler-Version` say who answered.
+- A path that ends in a slash is redirected.
+"""
 
 from collections.abc import AsyncIterator
+from functools import wraps
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -51,6 +69,7 @@ def web_app(site: Site, metrics: Metrics, reviews: Api) -> web.Application:
 
 
 def _once_ready(handler: Handler) -> Handler:
+    @wraps(handler)
     async def handle(request: web.Request) -> web.StreamResponse:
         if not request.app[SITE].replica.ready:
             raise web.HTTPServiceUnavailable(text="The cache is not filled yet")

@@ -20,28 +20,34 @@ from reconciler.web.viewer import VIEWER, Viewer
 
 
 class JobInTheWay(Struct):
+    """A job that may still run on a window's nodes when that opens."""
+
     namespace: str
     kind: str
     name: str
 
 
 class WindowReply(Struct, rename="camel"):
-    """Of a window's present or next opening. Times are Unix seconds."""
+    """A window's present or next opening."""
 
     name: str
     start: float
     end: float
     every: float | None
+    """The seconds from one opening to the next."""
     is_open: bool
     queues: tuple[str, ...]
+    """The queues of a booking. Maintenance has none."""
     evict: bool
     resources: Resources
     nodes: list[str]
     in_the_way: list[JobInTheWay]
-    others_in_the_way: int  # jobs that the caller may not see
+    others_in_the_way: int
+    """How many jobs are in its way that the caller may not see."""
 
 
 async def list_windows(request: web.Request) -> web.StreamResponse:
+    """Return each window's present or next opening, with the jobs that are in its way."""
     site = request.app[SITE]
     state, items = site.replica.leading, []
     assert state is not None
@@ -60,7 +66,7 @@ def gauges(state: LeaderState) -> Iterator[Metric]:
     now = state.cache.now
     near = (each for each in _next_openings(state) if now >= each[0].start - each[0].window.lead)
     counts = {opening.window.name: len(_jobs_in_the_way(state, kept)) for opening, kept in near}
-    text = "Jobs that may still run in a window's room when it opens, from its lead time on."
+    text = "Jobs that may still run on a window's nodes when it opens, from its lead time on."
     yield gauge("reconciler_window_jobs_in_the_way", text, ["window"], counts)
 
 

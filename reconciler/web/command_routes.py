@@ -37,7 +37,7 @@ def command_routes() -> dict[str, Handler]:
 
 
 async def _settings(request: web.Request) -> web.StreamResponse:
-    """Where `top` writes, and what `what-if` needs in order to decide as this scheduler does."""
+    """Return where `top` writes, and what `what-if` needs to decide as this scheduler does."""
     site = request.app[SITE]
     settings = site.settings
     reply: Json = {

@@ -1,6 +1,16 @@
-"""A standby passes requests on to the leader, which alone knows what waits."""
+"""A standby passes requests on to the leader, which alone knows what waits.
+
+Only the leader knows why a pod waits and what is reserved. So a standby forwards most requests to
+it, with the caller's token. The leader's address is part of its identity in the Lease, as in
+`host_1a2b3c4d@10.0.3.7:9080`, and a NetworkPolicy must let replicas reach each other there.
+
+When no leader answers, a route that needs one answers 503 with the cause. For the other routes the
+standby gives its own answer, which lacks reservations and held slots. Add `?local` to get a
+replica's own answer.
+"""
 
 from contextlib import suppress
+from functools import wraps
 
 import aiohttp
 from aiohttp import web
@@ -39,6 +49,7 @@ def new_session() -> aiohttp.ClientSession:
 def from_the_leader(handler: Handler, *, only: bool = False) -> Handler:
     """Unless it is for the leader `only`, the handler runs here when no leader answers."""
 
+    @wraps(handler)
     async def handle(request: web.Request) -> web.StreamResponse:
         if request.app[SITE].replica.leading is None:
             try:

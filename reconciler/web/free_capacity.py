@@ -1,4 +1,4 @@
-"""Where one resource is free, by groups of nodes. docs/commands.md describes the route."""
+"""Where one resource is free, by groups of nodes."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,6 +17,13 @@ from reconciler.web.usable_capacity import capacity_of
 
 
 async def list_capacity(request: web.Request) -> web.StreamResponse:
+    """Return where one resource is free, by groups of nodes.
+
+    Query:
+    - `resource`: The resource. By default it is the most plentiful accelerator, or else `cpu`.
+    - `by` (repeated): A node label to group by, `model` or `rack`. The default is those two.
+    - `selector`: A label selector for the nodes.
+    """
     site = request.app[SITE]
     nodes, offered = site.cache.nodes, cluster_size(site.cache.nodes)
     accelerator = max(filter(nodes.is_accelerator, offered), key=offered.__getitem__, default=None)

@@ -1,4 +1,4 @@
-"""The history's route. docs/reference/api.md describes it."""
+"""The history's route."""
 
 import math
 from collections.abc import Iterator
@@ -62,6 +62,16 @@ class _Filter:
 
 
 async def history(request: web.Request) -> web.StreamResponse:
+    """Return the records of jobs, deleted ones too, newest first.
+
+    Query:
+    - `since`, `until`: Keeps the jobs that waited or ran between these times, such as
+      `2026-01-31T08:00:00Z`.
+    - `namespace`, `name`, `kind`, `uid`, `user`, `state`: Keeps the jobs with this value.
+    - `queue`: Keeps the jobs in this queue, or below it.
+    - `search`: Keeps the jobs with this text in their namespace, UID, name or user.
+    - `offset`, `limit` (integer): A page. By default all are returned.
+    """
     site, wanted = request.app[SITE], _filter_in(request)
     kept, nodes = site.replica.history, site.cache.nodes
     assert kept is not None

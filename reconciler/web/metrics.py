@@ -1,6 +1,16 @@
 """/metrics. Figures are read from the cache when they are scraped.
 
-Only the leader reports on the cluster, so a sum over replicas has each figure once.
+Every replica serves Prometheus metrics at `/metrics` and `/ws/v1/metrics`. Scrape them all and sum.
+Only the leader reports gauges about the cluster, and a replica counts scheduling only while it
+leads, so nothing is counted twice. No label names a pod or an application. The usual `process_*`
+series are there too.
+
+The metrics need no token, unless `RECONCILER_METRICS_REQUIRE_TOKEN` is set. Where the API needs
+one, the label `user` is `(others)` unless the scraper sends a token that may `get` the non-resource
+URL `/metrics`.
+
+The chart has Prometheus rules in `helm/files/alerts.yaml`, and a Grafana dashboard in
+`helm/files/grafana-dashboard.json`. Both assume one installation for each Prometheus.
 """
 
 import time
@@ -45,36 +55,73 @@ _HISTOGRAMS = {  # by the name that loops give to `observe`
     ),
     "device wait": (
         _WAITS,
-        {"reconciler_device_wait_seconds": "How long room was held while devices were allocated."},
+        {
+            "reconciler_device_wait_seconds": (
+                "How long a pod kept its node while its devices were allocated."
+            ),
+        },
     ),
     "volume wait": (
         _WAITS,
-        {"reconciler_volume_wait_seconds": "How long room was held while volumes were bound."},
+        {
+            "reconciler_volume_wait_seconds": (
+                "How long a pod kept its node while its volumes were bound."
+            ),
+        },
     ),
     "estimate error": (
         _WAITS,
-        {"reconciler_start_estimate_error_seconds": "A start's gap to the first estimate."},
+        {
+            "reconciler_start_estimate_error_seconds": (
+                "How far a start was from the first one that its reservation expected."
+            ),
+        },
     ),
     "guess error": (
         _WAITS,
-        {"reconciler_run_time_estimate_error_seconds": "A run time's gap to its guess."},
+        {
+            "reconciler_run_time_estimate_error_seconds": (
+                "How far a pod's run time was from its estimate."
+            ),
+        },
     ),
-    "lag": (_LAGS, {"reconciler_event_loop_lag_seconds": "How late a timer fires."}),
+    "lag": (
+        _LAGS,
+        {
+            "reconciler_event_loop_lag_seconds": (
+                "How late a timer fires on each replica, sampled once a second."
+            ),
+        },
+    ),
     "scheduling": (
         _WORK,
         {
-            "reconciler_loop_duration_seconds": "One turn of the scheduling loop.",
-            "yunikorn_scheduler_scheduling_cycle_milliseconds": "The same, also in seconds.",
-            "yunikorn_scheduler_scheduling_latency_milliseconds": "The same, also in seconds.",
+            "reconciler_loop_duration_seconds": (
+                "One turn of the scheduling loop, which can place many pods."
+            ),
+            "yunikorn_scheduler_scheduling_cycle_milliseconds": (
+                "One turn of the scheduling loop, in seconds."
+            ),
+            "yunikorn_scheduler_scheduling_latency_milliseconds": (
+                "One turn of the scheduling loop, in seconds."
+            ),
         },
     ),
     "try": (
         _WORK,
-        {"yunikorn_scheduler_trynode_latency_milliseconds": "One try for nodes, in seconds."},
+        {
+            "yunikorn_scheduler_trynode_latency_milliseconds": (
+                "One try of a pod or gang against all nodes, in seconds."
+            ),
+        },
     ),
     "preemption": (
         _WORK,
-        {"yunikorn_scheduler_trypreemption_latency_milliseconds": "One search, in seconds."},
+        {
+            "yunikorn_scheduler_trypreemption_latency_milliseconds": (
+                "One search for victims, in seconds."
+            ),
+        },
     ),
 }
 _PLACEHOLDER_EVENTS = (
@@ -90,25 +137,35 @@ _PLACEHOLDER_EVENTS = (
     "preempted",
 )
 _COUNTERS = {
-    "pods bound": "Pods bound, placeholders aside.",
-    "pods backfilled": "Pods bound in room that is reserved for work ahead of them.",
+    "pods bound": "Pods bound. Placeholders are not counted.",
+    "pods backfilled": "Pods bound in capacity that is reserved for work ahead of them.",
     "tries": "Times that a pod or gang was tried against the nodes.",
     "gangs timed out": "Gangs that were not whole when their timeout ended.",
-    "gang recovery timeouts": "Gangs that were evicted because they stayed below their minimum.",
+    "gang recovery timeouts": (
+        "Gangs that were requeued because a member stayed lost, or never ran."
+    ),
     "reservations expired": "Reservations given up, as they kept other work waiting for too long.",
-    "grants found by the net": "Starts that only the periodic retry of all waiting work found.",
+    "grants found by the net": (
+        "Starts that only the retry of all waiting work, every 5 minutes, found. Each is a bug."
+    ),
     "foreign binds": "Pods of ours that something else has bound.",
-    "pods placed by others": "Pods of ours that reached a node without a grant.",
+    "pods placed by others": (
+        "Pods of ours that reached a node by nodeName or by another's Binding."
+    ),
     "limits passed": "Pods that passed a limit by nodeName, another's Binding or a resize.",
-    "unfounded holds": "Other schedulers' untrusted pods for which room was kept in vain.",
+    "unfounded holds": (
+        "Other schedulers' pods, outside trusted namespaces, for which capacity was kept in vain."
+    ),
     "device claims allocated": "ResourceClaims that were given devices.",
-    "device claims returned": "Times that a claim was taken back from a pod that lost its room.",
-    "device timeouts": "Times that room was given up because a binding condition stayed unmet.",
+    "device claims returned": "Times that a claim was taken back from a pod that lost its node.",
+    "device timeouts": (
+        "Times that a pod gave up its node because a binding condition stayed unmet."
+    ),
     "devices allocated twice": "Bound pods whose device another scheduler then allocated too.",
     "volumes requested": "Claims for which binding or provisioning was begun.",
-    "volume timeouts": "Times that room was given up because a volume was late.",
+    "volume timeouts": "Times that a pod gave up its node because a volume was late.",
     "volume refusals": "Times that a volume was refused on the chosen node.",
-    "events dropped": "Events that could not be written.",
+    "events dropped": "Kubernetes events that could not be written.",
     "account faults": "Times that the accounts or history were damaged, deleted or not written.",
     "faults": "Objects or work set aside because of a bug. The log has the traceback.",
 }
@@ -153,6 +210,7 @@ class Metrics:
                 self.observe("lag", max(time.monotonic() - deadline, 0))
 
     async def serve(self, request: web.Request) -> web.Response:
+        """Return the Prometheus metrics."""
         body = await anyio.to_thread.run_sync(
             generate_latest, _Scraped(list(self._collect(request[VIEWER])))
         )
@@ -176,9 +234,17 @@ class Metrics:
 
     def _of_this_replica(self) -> Iterator[Metric]:
         replica, config = self._site.replica, self._site.cache.config
-        yield gauge("reconciler_build_info", "The release.", ["version"], {VERSION: 1})
         yield gauge(
-            "reconciler_leader", "1 on the replica that schedules.", [], {(): bool(replica.leading)}
+            "reconciler_build_info",
+            "1 on each replica, with its release.",
+            ["version"],
+            {VERSION: 1},
+        )
+        yield gauge(
+            "reconciler_leader",
+            "1 on the replica that schedules, and 0 on a standby.",
+            [],
+            {(): bool(replica.leading)},
         )
         yield gauge(
             "reconciler_config_valid",
@@ -187,10 +253,19 @@ class Metrics:
             {(): replica.config.valid},
         )
         in_force = {config.checksum: 1} if config else {}
-        yield gauge("reconciler_config_info", "The config in force.", ["checksum"], in_force)
+        yield gauge(
+            "reconciler_config_info",
+            "1 on each replica, with the checksum of its config.",
+            ["checksum"],
+            in_force,
+        )
         yield counter(
             "reconciler_api_requests",
-            "Calls to the API server.",
+            (
+                "Each replica's calls to the API server. The outcome is ok, refused (4xx), "
+                "unreachable, unknown (a timeout or 5xx), or fenced (not sent, because the Lease "
+                "had run out)."
+            ),
             ["verb", "outcome"],
             self._requests,
         )
@@ -204,10 +279,20 @@ def _tallies(tally: Counter[str]) -> Iterator[Metric]:
 
     placeholders = dict.fromkeys(_PLACEHOLDER_EVENTS, 0) | by_suffix("placeholders ")
     yield counter(
-        "reconciler_placeholders", "What became of placeholders.", ["event"], placeholders
+        "reconciler_placeholders",
+        (
+            "Placeholders that were created, adopted from an earlier leader, or deleted as "
+            "swapped for a member, expired, orphaned, resized, moved, failed, unneeded or "
+            "preempted."
+        ),
+        ["event"],
+        placeholders,
     )
     yield counter(
-        "reconciler_preemption_victims", "Pods evicted, by queue.", ["queue"], by_suffix("victims ")
+        "reconciler_preemption_victims",
+        "Pods that were preempted, by the victim's queue.",
+        ["queue"],
+        by_suffix("victims "),
     )
     spreads = {tuple(key.split()): count for key, count in by_suffix("spread ").items()}
     text = "Gangs that have started, by how many domains of a level they lie in. 8 is 8 or more."
@@ -224,7 +309,11 @@ def _usage(totals: Totals) -> Metric:
         for resource, amount in part.items()
         if resource != "pods"
     }
-    text = "What bound pods have asked for, named as in yunikorn_queue_resource, times seconds."
+    text = (
+        "The requests of bound pods, times seconds, as the accounts store them: in steps "
+        "of up to 30 s. CPU is vcore, in millicores. Series do not overlap, and model is "
+        "empty where there is none."
+    )
     labels = ["queue", "user", "resource", "model"]
     return counter("reconciler_usage_resource_seconds", text, labels, values)
 
@@ -242,14 +331,23 @@ def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
             "reconciler_fair_share",
             "A queue's part of its own and its siblings' past usage.",
         ),
-        ("target", "reconciler_fair_share_target", "Its weight's part of its own and theirs."),
+        (
+            "target",
+            "reconciler_fair_share_target",
+            "A queue's weight, as a part of its own and its siblings' weights.",
+        ),
     ):
         yield gauge(
             name, text, ["queue"], {path: each[field] for path, each in decayed_usages.items()}
         )
     pending = Counter(dict.fromkeys(_COMMON_REASONS, 0))
     pending.update(wait.reason for wait in leading.reports.waits.values())
-    yield gauge("reconciler_pending_pods", "Waiting pods.", ["reason"], pending)
+    yield gauge(
+        "reconciler_pending_pods",
+        "Waiting pods, by the reason in their condition.",
+        ["reason"],
+        pending,
+    )
     yield gauge(
         "reconciler_gangs_below_minimum",
         "Rigid gangs that have lost members, while the rest runs.",
@@ -265,7 +363,7 @@ def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
     reserved = total(free for each in leading.reservations for free in each.capacities.values())
     yield gauge(
         "reconciler_reserved_resource",
-        "What is reserved on nodes, named as in yunikorn_queue_resource.",
+        "What is reserved on nodes. CPU is vcore, in millicores.",
         ["resource"],
         amounts(dict.fromkeys(cluster_size(leading.cache.nodes), 0) | reserved),
     )
@@ -273,7 +371,7 @@ def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
     idle = nodes.totals(np.minimum(capacity_kept(nodes, leading.reservations), nodes.free))
     yield gauge(
         "reconciler_reserved_idle_resource",
-        "The part of that which no pod uses.",
+        "The part of reconciler_reserved_resource that no pod uses.",
         ["resource"],
         amounts(dict.fromkeys(cluster_size(nodes), 0) | idle),
     )

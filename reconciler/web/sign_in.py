@@ -1,13 +1,31 @@
-"""Sign-in tokens, by which the API server tells the scheduler who a caller is.
+"""Sign-in tokens, by which the API server vouches for a caller to the scheduler.
 
-Any user may ask for a token of one ServiceAccount that has no rights. An admission policy
-(helm/templates/sign-in.yaml) lets that through only if the token's audiences spell out the user
-who asks. So it works for every kind of credential and for impersonation, and since the API server
-is not among those audiences, the token opens nothing else.
+Send a token as `Authorization: Bearer TOKEN`. Through the API server's proxy, which drops that
+header, send `X-Reconciler-Token: TOKEN`. Any token that the API server accepts will do. But the
+port is plain HTTP, so prefer one of these, which open nothing else:
 
-An aggregated API would also serve client certificates, but while it is down no namespace in the
-cluster can be deleted. Our webhook cannot vouch for a caller either, since anyone who reaches its
-port can send it a made-up review.
+- `kubectl gang token` prints a *sign-in token* for anyone with a kubeconfig: a client certificate,
+  an exec plug-in, OIDC or `--as`. The commands get one by themselves.
+- A program with a service account uses a token with the audience `gang-reconciler`: a projected
+  one, or `kubectl create token ACCOUNT --audience gang-reconciler`.
+
+A certificate cannot be passed on to the scheduler, so a sign-in token is made like this:
+
+1. The command asks who it is, as `kubectl auth whoami` does.
+2. It requests a token of the ServiceAccount `yunikorn-sign-in`, which has no rights. The token's
+   audiences are `gang-reconciler` and the caller's name, UID, groups and extras. The API server is
+   not among them.
+3. The ValidatingAdmissionPolicy `yunikorn-sign-in` refuses the request unless those are exactly the
+   caller's.
+4. The scheduler has the token reviewed, and asks what that user may do.
+
+The names follow `settings.schedulerName`. The chart lets the members of `signIn.groups` request
+that token, read the Lease and the ConfigMap `kube-public/yunikorn-sign-in`, and `get` the Service's
+proxy. A token keeps the groups that its user had when it was made.
+
+The scheduler believes a sign-in token only if the token is younger than the policy, and only while
+the policy refuses a forgery that the scheduler tries itself. Never give that ServiceAccount a
+right.
 """
 
 from collections.abc import Iterable

@@ -55,6 +55,12 @@ def snapshot_route(api: Api) -> Handler:
         return [obj for kind in _FIELDS for obj in await _list(api, kind)]
 
     async def snapshot(request: web.Request) -> web.StreamResponse:
+        """Return the cluster for a tenant's `what-if`, with stand-ins for others' work.
+
+        Query:
+        - `namespace` (repeated): For a caller who may see everything, a namespace that it will list
+          itself.
+        """
         site, viewer = request.app[SITE], request[VIEWER]
         try:
             shared = await list_shared()

@@ -1,4 +1,4 @@
-"""The accounts' route. docs/reference/api.md describes it."""
+"""The accounts' route."""
 
 from collections.abc import Iterator
 from datetime import date
@@ -16,6 +16,13 @@ from reconciler.web.viewer import VIEWER, Viewer
 
 
 async def usage(request: web.Request) -> web.StreamResponse:
+    """Return the accounts: what was used on each day, by queue, user and model.
+
+    Query:
+    - `since`: The first day, such as `2026-01-31`, in UTC.
+    - `until`: The last day.
+    - `by`: With `namespace`, rows are split by namespace too.
+    """
     site, viewer = request.app[SITE], request[VIEWER]
     since, until = _day(request, "since") or "", _day(request, "until") or date.max.isoformat()
     if (by := request.query.get("by")) not in (None, "namespace"):

@@ -37,6 +37,23 @@ _QUALIFIED_NAME = re.compile(r"(?<![\w./-])([a-z0-9-]{1,63})/[\w.-]*\w")
 
 @dataclass
 class Viewer:
+    """One caller, and the namespaces in which it may list pods.
+
+    - Jobs, applications, pods, allocations, the history, and YuniKorn's usage by user and group are
+      only those of the tenant's namespaces, in searches and page counts too. Naming another
+      namespace gets 403, whether or not it exists.
+    - Other work that its own refers to, such as what is ahead in line, has only its queue,
+      priority, size, nodes and times. Its `namespace` and all other fields are null or empty.
+    - On a node and in the timeline, other work is a sum under `others`.
+    - It gets all events, so that their ids stay in step. Those of hidden work lack the
+      application's id and the pod's UID.
+    - In the accounts it sees its own user, and for each queue the rest as the user `(others)`.
+    - It sees the limits and fair shares of all queues, and of the users and groups with pods in its
+      namespaces.
+    - It sees all queues, nodes, devices and totals, and the config. That includes a queue that is
+      named after a namespace or a user, and the names in ACLs and limits.
+    """
+
     user: str | None = None  # None if the caller has given no identity
     namespaces: frozenset[str] | None = None  # None for all
     _cache: Cache | None = None

@@ -21,7 +21,14 @@ _MOST_STORED = 400  # of the longest paths, so many fit in a ConfigMap
 
 
 class Reclaims(Record):
-    blocked_since: dict[str, Time] = Field(default_factory=dict)  # by the path of a leaf queue
+    """The clocks of `preemption.budget-patience`.
+
+    It is `reclaims.json` in the ConfigMap `NAME-reclaims`. If it is lost, the clocks start again.
+    Since format 3.
+    """
+
+    blocked_since: dict[str, Time] = Field(default_factory=dict)
+    """By the path of a leaf queue: since when disruption budgets have delayed its reclaims."""
 
 
 class Patience(Keeper):

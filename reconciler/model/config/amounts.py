@@ -10,6 +10,7 @@ from reconciler.model.meta import is_label_value
 from reconciler.model.quantity import show_amount
 
 MAX_RESOURCE_TYPES = 128
+"""Resources in one map."""
 _MODEL_RULE = "a model is a label's value, of 1 to 63 letters, digits or - _ . as in NVIDIA-H100"
 _USUAL = ("vcore", "cpu", "memory", "pods", "ephemeral-storage")
 

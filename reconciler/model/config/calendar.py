@@ -18,7 +18,9 @@ from reconciler.model.meta import is_label_value, is_qualified_name
 from reconciler.model.resources import Resources
 
 KEY = "calendar.yaml"
+"""The [calendar](#calendar) of maintenance windows and bookings."""
 MAX_WINDOWS = 500
+"""Windows in the calendar."""
 _DEFAULT_LEAD_SECONDS = 86_400.0
 _SHORTEST_PERIOD_SECONDS = 60
 _TIME = re.compile(

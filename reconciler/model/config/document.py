@@ -13,8 +13,11 @@ import yaml
 from reconciler.model.config.findings import Findings, quote
 
 MAX_BYTES = 8 * 2**20
+"""The text, also after gunzip or with aliases expanded."""
 MAX_NESTING = 100
+"""Levels of nesting in the YAML."""
 MAX_VALUES = 500_000
+"""Keys and values in the YAML, with aliases expanded."""
 TOO_LARGE = f"the text is larger than {MAX_BYTES // 2**20} MiB"
 
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # as YAML counts lines

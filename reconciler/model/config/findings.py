@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 MAX_FINDINGS = 200
+"""Errors that are shown for one text, and as many warnings."""
 _LONGEST_VALUE = 80
 
 

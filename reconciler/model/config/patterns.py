@@ -6,10 +6,13 @@ from typing import Any, Self
 import re2  # type: ignore[import-untyped]
 
 MAX_PATTERN_LENGTH = 4096
+"""Characters in a regular expression. It may compile to 256 KiB. Matching takes linear time."""
 MAX_PATTERNS = 1000
-# Compiling is what costs time: these bound it for one list.
+"""Regular expressions in one filter list or ConfigMap key."""
 MAX_UNICODE_CLASSES = 10
+"""Unicode classes in one such list. They are slow to compile."""
 MAX_INSTRUCTIONS = 50_000
+"""Instructions that one such list compiles to."""
 
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False

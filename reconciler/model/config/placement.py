@@ -15,6 +15,7 @@ from typing import Any
 
 import orjson
 
+from reconciler.model import keys
 from reconciler.model.config.findings import clip, quote
 from reconciler.model.config.tree import (
     MAX_QUEUE_DEPTH,
@@ -36,7 +37,6 @@ from reconciler.model.resources import Resources
 
 DEFAULT_QUEUE = "root.default"
 RECOVERY_QUEUE = "root.@recovery@"
-_PREFIX = "yunikorn.apache.org/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +126,7 @@ def _name(rule: PlacementRule, submission: Submission) -> str | _Miss:
             return submission.namespace
         case "tag", "namespace.parentqueue":
             return submission.parent_queue or _Miss(
-                f"namespace {submission.namespace} has no {_PREFIX}parentqueue annotation"
+                f"namespace {submission.namespace} has no {keys.PARENT_QUEUE} annotation"
             )
     return _Miss("it yields no name")
 
@@ -204,9 +204,9 @@ class NamespaceQuota:
 def parse_namespace_quota(annotations: Mapping[str, str] | None) -> NamespaceQuota:
     """A bad value is left out and reported. The good ones beside it still apply."""
     ours = {
-        key.removeprefix(_PREFIX): text.strip()
+        key: text.strip()
         for key, text in (annotations or {}).items()
-        if key.startswith(_PREFIX) and text.strip()
+        if key.startswith(keys.YUNIKORN_PREFIX) and text.strip()
     }
     problems: list[str] = []
 
@@ -218,7 +218,7 @@ def parse_namespace_quota(annotations: Mapping[str, str] | None) -> NamespaceQuo
                     raise ValueError('it must be a quantity such as "8"')
                 result[resource_name(name)] = quota_amount(name, str(quantity))
             except ValueError as error:
-                problems.append(f"{_PREFIX}{key}: {clip(name)} is ignored: {error}")
+                problems.append(f"{key}: {clip(name)} is ignored: {error}")
         return result
 
     def json_amounts(key: str) -> dict[str, int]:
@@ -229,27 +229,27 @@ def parse_namespace_quota(annotations: Mapping[str, str] | None) -> NamespaceQuo
         if isinstance(decoded, dict):
             return amounts(key, decoded)
         problems.append(
-            f"{_PREFIX}{key} is ignored: {quote(ours[key])} is not a JSON object such as "
+            f"{key} is ignored: {quote(ours[key])} is not a JSON object such as "
             '{"cpu": "8", "memory": "32Gi"}'
         )
         return {}
 
-    maximum = json_amounts("namespace.quota")
-    if "namespace.quota" not in ours:
-        for name in ("cpu", "memory"):
-            if (key := f"namespace.max.{name}") in ours:
+    maximum = json_amounts(keys.NAMESPACE_QUOTA)
+    if keys.NAMESPACE_QUOTA not in ours:
+        for name, key in (("cpu", keys.NAMESPACE_MAX_CPU), ("memory", keys.NAMESPACE_MAX_MEMORY)):
+            if key in ours:
                 maximum |= amounts(key, {name: ours[key]})
-    guaranteed = {name: n for name, n in json_amounts("namespace.guaranteed").items() if n}
+    guaranteed = {name: n for name, n in json_amounts(keys.NAMESPACE_GUARANTEED).items() if n}
     max_applications = 0
     try:
-        max_applications = integer(0, INT64_MAX)(ours.get("namespace.maxApps", "0"))
+        max_applications = integer(0, INT64_MAX)(ours.get(keys.NAMESPACE_MAX_APPS, "0"))
     except ValueError as error:
-        problems.append(f"{_PREFIX}namespace.maxApps is ignored: {error}")
+        problems.append(f"{keys.NAMESPACE_MAX_APPS} is ignored: {error}")
     return NamespaceQuota(
         max=maximum or None,
         guaranteed=guaranteed or None,
         max_applications=max_applications or None,
-        parent_queue=ours.get("parentqueue"),
+        parent_queue=ours.get(keys.PARENT_QUEUE),
         problems=tuple(problems),
     )
 

@@ -1,4 +1,13 @@
-"""The keys of our YAML files, and their types. Decoding keeps lines, and goes on past faults."""
+"""The keys of our YAML files, and their types. Decoding keeps lines, and goes on past faults.
+
+Resources have their Kubernetes names and quantities, such as `memory: 1.5Gi` or `pods: 100`. CPU is
+`vcore` or `cpu`, and is the only resource with fractions. `nvidia.com/gpu@NVIDIA-H100` is that
+resource on the nodes of one model.
+
+Names keep their spelling, so `no` and `010` need no quotes. The wildcard does: `"*"`. Anchors and
+`<<` work. A repeated or unknown key is an error. Whether a queue file is valid never depends on the
+size of the cluster.
+"""
 
 import math
 import re
@@ -52,54 +61,186 @@ _Type = str | _ListOf | _MapOf
 _TEXTS = _MapOf("text")
 _NAMES = _ListOf("text")
 _SECTIONS: dict[str, dict[str, _Type]] = {
-    "file": {"partitions": _ListOf("partition"), "checksum": "text"},
-    "calendar": {"windows": _ListOf("window")},
+    #: The top level of `queues.yaml`. With no file, or an empty one, anyone may submit, and each
+    #: namespace gets a queue with no limits.
+    "file": {
+        #: One must be named `default`, and only that one is used.
+        "partitions": _ListOf("partition"),
+        #: Accepted, with no effect.
+        "checksum": "text",
+    },
+    #: The top level of `calendar.yaml`. A bad calendar leaves the last good one in force, and the
+    #: rest of the ConfigMap is applied.
+    "calendar": {
+        #: The maintenance windows and bookings.
+        "windows": _ListOf("window"),
+    },
+    #: Nodes that are set aside for some time: for nobody, which is maintenance, or for some queues,
+    #: which is a booking.
     "window": {
-        **dict.fromkeys(("name", "start", "duration", "every", "lead"), "text"),
+        #: Required. Up to 63 letters, digits, `-`, `_` and `.`.
+        "name": "text",
+        #: Required. A date, a time and an offset, such as `2027-03-02T05:00:00Z` or
+        #: `2027-03-02 06:00 +01:00`.
+        "start": "text",
+        #: Required. Such as `90m`, `4h` or `3d`, up to a year.
+        "duration": "text",
+        #: The time from one opening to the next. It is exact, and does not follow daylight saving.
+        #: Up to 16 openings are planned. By default the window opens once.
+        "every": "text",
+        #: For how long before the window work with no time limit is kept off its nodes. The default
+        #: is `24h`.
+        "lead": "text",
+        #: The labels of its nodes. Nodes that join later count too. By default it has all nodes.
         "nodes": _TEXTS,
+        #: How much of those nodes a booking has. By default it has all of them.
         "resources": _TEXTS,
+        #: The queues that it is booked for, with those below them. Leave it out for maintenance.
         "queues": _NAMES,
+        #: With `true`, work that is in the way is requeued when the window opens.
         "evict": "flag",
     },
+    #: The queue tree, and the rules that apply to all of it.
     "partition": {
+        #: `default` if left out. Two partitions must differ in more than case.
         "name": "text",
+        #: The tree. Unless this is a single `root`, a `root` with no ACL is put on top. `root` is
+        #: written in lower case, and has no `max` or `guaranteed`.
         "queues": _ListOf("queue"),
+        #: The rules that choose an application's queue. Without any, the one rule is `provided`.
         "placementrules": _ListOf("rule"),
+        #: The same as `limits` on `root`. If both are set, they must be equal.
         "limits": _ListOf("limit"),
+        #: Which kinds of preemption are on.
         "preemption": "preemption",
+        #: How a node is chosen.
         "nodesortpolicy": "nodesortpolicy",
+        #: Accepted, with no effect.
         "usergroupresolver": "usergroupresolver",
     },
-    "preemption": {"enabled": "flag", "quotapreemptionenabled": "flag"},
-    "nodesortpolicy": {"type": "text", "resourceweights": _MapOf("number")},
-    "usergroupresolver": {"type": "text"},
+    #: The switches for preemption.
+    "preemption": {
+        #: With `false`, nothing is preempted. The default is `true`.
+        "enabled": "flag",
+        #: With `true`, a queue that is above a lowered `max` loses pods after its
+        #: `quota.preemption.delay`. The default is `false`.
+        "quotapreemptionenabled": "flag",
+    },
+    #: How a node is chosen. `RECONCILER_NODE_SCORING` wins over its `type`.
+    "nodesortpolicy": {
+        #: `fair` spreads pods, and `binpacking` packs them.
+        "type": "text",
+        #: How much each resource counts in a node's load.
+        "resourceweights": _MapOf("number"),
+    },
+    #: A user's groups always come from the pod's `user.info`.
+    "usergroupresolver": {
+        #: Accepted, with no effect.
+        "type": "text",
+    },
+    #: One queue of the tree. Only leaves take applications.
     "queue": {
+        #: 1 to 64 letters, digits or `_ : # / @ -`. Case does not count: `TeamA` is `root.teama`.
         "name": "text",
+        #: `true` makes a queue with no children a parent, for dynamic queues.
         "parent": "flag",
+        #: Its children.
         "queues": _ListOf("queue"),
+        #: Its guarantee and its maximum.
         "resources": "resources",
+        #: How many applications may run at once in the subtree. 0 is unlimited. Each batch job with
+        #: no application id counts as one. If a parent sets it, each child must set it too, and no
+        #: higher.
         "maxapplications": "count",
+        #: See [Queue properties](#queue-properties).
         "properties": _TEXTS,
+        #: Who may submit: users, one space, and then groups, as in `"ana,raj ops"`, or `" ops"` for
+        #: groups alone. `"*"` is everyone. A match on any queue above is enough. Nothing can deny,
+        #: so `"*"` on `root` opens every queue.
         "submitacl": "text",
+        #: Has the same form and the same effect as `submitacl`.
         "adminacl": "text",
+        #: What the dynamic queues below it start with.
         "childtemplate": "childtemplate",
+        #: Limits for users and groups.
         "limits": _ListOf("limit"),
     },
-    "resources": {"guaranteed": _TEXTS, "max": _TEXTS},
-    "childtemplate": {"maxapplications": "count", "properties": _TEXTS, "resources": "resources"},
+    #: A queue's guarantee and maximum. Both cover its subtree.
+    "resources": {
+        #: The amount that the queue is served first for, and may preempt to get. It is no higher
+        #: than its `max`. The children's sum must fit the parent's guarantee, and every `max`
+        #: above.
+        "guaranteed": _TEXTS,
+        #: The most that it may use. An unlisted resource is unlimited, and 0 forbids one. It is no
+        #: higher than any `max` above it.
+        "max": _TEXTS,
+    },
+    #: A leaf that a rule creates takes these from the nearest template above it. The annotations of
+    #: its namespace go before the template. Of its parent's own properties it inherits only `state`
+    #: and, unless the template sets them, `preemption.max-grace` and `preemption.budget-patience`.
+    "childtemplate": {
+        #: As on a queue.
+        "maxapplications": "count",
+        #: As on a queue.
+        "properties": _TEXTS,
+        #: As on a queue. If the namespace sets either `max` or `guaranteed`, both of the template's
+        #: are dropped.
+        "resources": "resources",
+    },
+    #: A placement rule. Rules are tried in order, until one gives a leaf that the user may submit
+    #: to. If none does, the application goes to `root.default`, provided that this leaf exists and
+    #: admits the user. Otherwise it is rejected, with a message that says what each rule did. An
+    #: invalid queue name, or a path below a configured leaf, rejects it without trying later rules.
+    #:
+    #: A name that begins with `root.` is a full path, except from the rule `user`. Any other name
+    #: goes under the result of the `parent` rule, or under `root`. Its dots become `_dot_`, except
+    #: in the rule `fixed`.
+    #:
+    #: If a pod names a queue and is placed in another, it runs there. It gets a Warning event with
+    #: both queues, the cause and, for a likely typo, the nearest leaf's name.
     "rule": {
+        #: Where the queue's name comes from. `provided` takes the queue that the pod names, and
+        #: `user` the submitting user. `tag` and `fixed` need a `value`.
         "name": "text",
+        #: With `true`, the rule may give a queue that is not in the file.
         "create": "flag",
+        #: For `tag`: `namespace`, or `namespace.parentqueue` for the namespace's annotation
+        #: `yunikorn.apache.org/parentqueue`. For `fixed`: a queue that exists or may be created,
+        #: and is not below a leaf. That queue has `parent: true` exactly when this is the parent of
+        #: another kind of rule.
         "value": "text",
+        #: The rule that gives the parent queue. A `fixed` value that starts at `root` has none.
         "parent": "rule",
+        #: Whom the rule is for. By default it is for everyone.
         "filter": "filter",
     },
-    "filter": {"type": "text", "users": _NAMES, "groups": _NAMES},
-    "limit": {
-        "limit": "text",
+    #: The users and groups of a rule. A list of one entry that has any of `^$*+?()[{}|` is an
+    #: unanchored regular expression in Go's syntax.
+    "filter": {
+        #: With `deny`, the rule is for everyone else.
+        "type": "text",
+        #: Users' names.
         "users": _NAMES,
+        #: Groups' names. A user with no groups is in one group of the same name.
         "groups": _NAMES,
+    },
+    #: What users or groups may use in the queue's subtree. Every limit on the path applies. A limit
+    #: must name a user or group, and limit something. It must fit the queue's own `max` and
+    #: `maxapplications`, and the limit above it for that name, or else for `*`. Each name appears
+    #: once in a queue, with `*` last.
+    "limit": {
+        #: A description, for people.
+        "limit": "text",
+        #: Each of these gets the whole amount. `*` stands for each user who is not named on this
+        #: queue.
+        "users": _NAMES,
+        #: A group's members share its amount. An application counts against one group: going up
+        #: from its leaf, the first listed group that its user is in. `*` is one shared amount, and
+        #: must follow a named group.
+        "groups": _NAMES,
+        #: The most that they may use.
         "maxresources": _TEXTS,
+        #: How many of their applications may run at once.
         "maxapplications": "count",
     },
 }

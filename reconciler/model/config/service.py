@@ -1,4 +1,10 @@
-"""The ConfigMap keys beside the queue file."""
+"""The ConfigMap keys beside the queue file.
+
+`yunikorn-configs` overrides `yunikorn-defaults` key by key. A large value can be gzipped and put in
+`binaryData`, as `queues.yaml.gz` for example. Lists of namespaces, users and groups are regular
+expressions, separated by commas. A bad value under `log.` or `event.` gets a warning, and any other
+is an error.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -11,6 +17,7 @@ from reconciler.model.config.patterns import PatternError, Patterns
 from reconciler.model.config.values import boolean, integer, one_of, positive_duration
 
 POLICY_GROUP = "service.policyGroup"
+"""The key of the queue file, without `.yaml`. The default is `queues`."""
 _NO_PATTERNS = Patterns()
 _KUBE_SYSTEM = Patterns.compile("^kube-system$")
 _CONTROLLERS = Patterns.compile("^system:serviceaccount:kube-system:")
@@ -82,32 +89,61 @@ _level = one_of(
 _FILTERING = "admissionController.filtering"
 _ACCESS = "admissionController.accessControl"
 _KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    #: The cluster's name in the REST API.
     "service.clusterId": ("cluster_id", str),
+    #: A duration that stands in for `RECONCILER_VOLUME_BIND_TIMEOUT_SECONDS`.
     "service.volumeBindTimeout": ("volume_bind_timeout", positive_duration),
+    #: Stands in for `RECONCILER_DISABLE_GANGS`.
     "service.disableGangScheduling": ("disable_gang_scheduling", boolean),
+    #: Stands in for `RECONCILER_PLACEHOLDER_IMAGE`.
     "service.placeholderImage": ("placeholder_image", _image),
+    #: Stands in for `RECONCILER_PLACEHOLDER_RUN_AS_USER`.
     "service.placeholderRunAsUser": ("placeholder_run_as_user", _identity),
+    #: Stands in for `RECONCILER_PLACEHOLDER_RUN_AS_GROUP`.
     "service.placeholderRunAsGroup": ("placeholder_run_as_group", _identity),
+    #: Stands in for `RECONCILER_PLACEHOLDER_FS_GROUP`.
     "service.placeholderFsGroup": ("placeholder_fs_group", _identity),
+    #: `DEBUG`, `INFO`, `WARN` or `ERROR`. Stands in for `RECONCILER_LOG_LEVEL`.
     "log.level": ("log_level", _level),
+    #: With `false`, the REST API keeps no history of events.
     "event.trackingEnabled": ("event_tracking_enabled", boolean),
+    #: Accepted, with no effect.
     "event.requestCapacity": ("event_request_capacity", _capacity),
-    "event.ringbufferCapacity": ("event_ring_buffer_capacity", _capacity),  # as its docs spell it
+    #: The next key, as YuniKorn's manual spells it.
+    "event.ringbufferCapacity": ("event_ring_buffer_capacity", _capacity),
+    #: How many events each replica keeps for the REST API. The default is 100,000.
     "event.ringBufferCapacity": ("event_ring_buffer_capacity", _capacity),
+    #: The most event streams that are open at once. The default is 100.
     "event.maxStreams": ("event_max_streams", _capacity),
+    #: The most event streams that are open to one host name, or to one tenant. The default is 15.
     "event.maxStreamsPerHost": ("event_max_streams_per_host", _capacity),
+    #: The most events in one reply.
     "event.RESTResponseSize": ("event_rest_response_size", _capacity),
+    #: With `true`, a generated application id is for one pod, not for its whole namespace.
     f"{_FILTERING}.generateUniqueAppId": ("generate_unique_app_id", boolean),
+    #: The namespaces whose pods the webhook routes to this scheduler. If it is set and empty, that
+    #: is all of them.
     f"{_FILTERING}.processNamespaces": ("process_namespaces", _patterns),
+    #: The namespaces whose pods are not routed. The default is `^kube-system$`.
     f"{_FILTERING}.bypassNamespaces": ("bypass_namespaces", _patterns),
+    #: The routed namespaces whose pods get an application id. By default, all do.
     f"{_FILTERING}.labelNamespaces": ("label_namespaces", _patterns),
+    #: The routed namespaces whose pods get no application id.
     f"{_FILTERING}.noLabelNamespaces": ("no_label_namespaces", _patterns),
+    #: With `true`, anyone may set `user.info`, and the webhook does not write it.
     f"{_ACCESS}.bypassAuth": ("bypass_auth", boolean),
+    #: With `false`, `systemUsers` does not apply.
     f"{_ACCESS}.trustControllers": ("trust_controllers", boolean),
+    #: The controllers that may set `user.info`. The default is
+    #: `^system:serviceaccount:kube-system:`.
     f"{_ACCESS}.systemUsers": ("system_users", _patterns),
+    #: Other users who may set `user.info`, such as an Airflow that submits on behalf of people.
     f"{_ACCESS}.externalUsers": ("external_users", _patterns),
+    #: The groups whose members may set `user.info`.
     f"{_ACCESS}.externalGroups": ("external_groups", _patterns),
+    #: With `"true"`, no pod is bound.
     "reconciler.pauseBinding": ("pause_binding", boolean),
+    #: With `"true"`, no pod is preempted, and none is requeued for a window or a recovery timeout.
     "reconciler.pausePreemption": ("pause_preemption", boolean),
 }
 _UNUSED = (

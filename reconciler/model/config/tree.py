@@ -15,6 +15,7 @@ from reconciler.model.resources import Resources
 ROOT = "root"
 WILDCARD = "*"
 MAX_QUEUE_DEPTH = 32
+"""Levels of queues, with `root`."""
 QUEUE_NAME = re.compile(r"[a-zA-Z0-9_:#/@-]{1,64}")
 QUEUE_NAME_RULE = "1 to 64 letters, digits or _ : # / @ -"
 

@@ -16,9 +16,13 @@ from reconciler.model.config.tree import Partition
 from reconciler.model.config.values import resource_name
 
 MAX_QUEUES = 20_000
+"""Queues."""
 MAX_PARTITIONS = 100
-MAX_RULES = 1000  # parent rules included
+"""Partitions."""
+MAX_RULES = 1000
+"""Placement rules, with their parent rules."""
 MAX_FILTER_PATTERNS = 200
+"""Regular expressions in the filters of all rules."""
 DEFAULT_TEXT = """\
 partitions:
   - name: default

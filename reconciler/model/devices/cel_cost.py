@@ -23,8 +23,17 @@ from reconciler.model.devices.cel_syntax import (
 )
 
 MAX_COST = 10_000_000
-MAX_ITERATIONS = 10_000  # the library ends an evaluation there
-MAX_NESTING = 16  # of lists and maps
+"""Nanoseconds, and bytes, that a device selector may take for one device. The CEL library cannot be
+interrupted, so the worst case is worked out from the selector's syntax, for a device with 32
+attributes of 64 characters. Comparisons, lists of hundreds of UUIDs and loops over attributes are
+far within it. It refuses lists or strings that are multiplied by repeated joining, `replace` or
+`format`; `map` or `filter` over more than about 700 items; `lists.range` of anything but literals,
+`size()` and their sums; and a regular expression that is computed, or that compiles to over 256
+KiB."""
+MAX_ITERATIONS = 10_000
+"""Iterations in one evaluation of a device selector."""
+MAX_NESTING = 16
+"""Levels of lists and maps in a device selector."""
 _NODE, _SLOT, _PYTHON_CALL = 80, 32, 5000
 _MOST_FIELDS, _LONGEST_TEXT = 32, 64  # of a device, as Kubernetes limits them
 

@@ -21,7 +21,10 @@ from reconciler.model.devices.selectors import LIST, Effort, select
 from reconciler.model.storage import EVERYWHERE
 
 MOST_STEPS = 2000
-MOST_OPTIONS, MOST_FOR_A_POD = 256, 128  # in all of its claims: entries of requests, and devices
+MAX_OPTIONS = 256
+"""Requests in all the claims of one pod, counting each entry of a `firstAvailable`."""
+MAX_FOR_A_POD = 128
+"""Devices in all the claims of one pod."""
 GAVE_UP = "too many combinations of devices to search"
 _START_MICROSECONDS, _STEP_MICROSECONDS = 25, 5
 _BLOCKING = ("NoSchedule", "NoExecute")
@@ -58,8 +61,8 @@ def offers_for(
     effort: Effort,
 ) -> Offers | str:
     """Or why there are too few. `stock` is by class. Raises SelectorError, whatever is in use."""
-    if sum(len(request) for demand in demands for request in demand.requests) > MOST_OPTIONS:
-        return f"past the limit of {MOST_OPTIONS} device requests for one pod"
+    if sum(len(request) for demand in demands for request in demand.requests) > MAX_OPTIONS:
+        return f"past the limit of {MAX_OPTIONS} device requests for one pod"
     offers: Offers = []
     lack, alone, wanted = None, _is_alone(demands), 0
     for demand in demands:
@@ -73,8 +76,8 @@ def offers_for(
             if not offers[-1][-1]:
                 lack = lack or f"{found[-1]} for request {request[-1].name}"
             wanted += max((each.wanted for each in offers[-1][-1]), default=0)
-    if wanted > MOST_FOR_A_POD:
-        return f"past the limit of {MOST_FOR_A_POD} devices for one pod"
+    if wanted > MAX_FOR_A_POD:
+        return f"past the limit of {MAX_FOR_A_POD} devices for one pod"
     return lack or offers
 
 

@@ -33,6 +33,7 @@ from reconciler.model.sources.ignored import KEYS as IGNORED_KEYS
 from reconciler.model.sources.ignored import ignored as ignored_anywhere
 
 MAX_SPEC_VALUES = 30_000
+"""Values in the spec of a PodGroup or of an operator's workload."""
 APIS = {
     api.kind: api
     for api in (

@@ -24,7 +24,9 @@ from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, TEMPLATE_PAT
 from reconciler.policy.webhooks.time_limits import check_time_limit, idle_annotations
 from reconciler.policy.webhooks.top_objects import RECORDS, admit_top_object
 
-MAX_ANNOTATION_CHARACTERS = 256 * 1024  # the API server's limit, which it applies after us
+MAX_ANNOTATION_CHARACTERS = 256 * 1024
+"""Characters in the annotations of a pod or template. This is the API server's limit, which it
+applies only after the webhook."""
 
 # These copy a template that we have seen. One whose copy we changed would make another, and so on.
 _COPIERS = {

@@ -54,12 +54,12 @@ from reconciler.web.server import listening
 
 log = structlog.get_logger()
 
-MAX_REVIEW_BYTES = 8 * 2**20  # a review holds two objects of up to 3 MiB
+MAX_REVIEW_BYTES = 8 * 2**20
+"""One request to a webhook. It holds two objects of up to 3 MiB."""
 _SELF_REVIEWS = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
 _RETRY_SECONDS = 1.0
 _CONNECTION_SECONDS = 2.0  # well within the chart's preStop sleep
 _OBJECT_NAME = re.compile(r"[-.a-z0-9]{1,253}")
-_PARENT_QUEUE = keys.YUNIKORN_PREFIX + "parentqueue"
 
 Judge = Callable[[AdmissionRequest], Awaitable[Admitted]]
 
@@ -199,7 +199,7 @@ class Judges:
 
         if config is None:
             return None
-        parent = annotations.get(_PARENT_QUEUE, "").strip() or None
+        parent = annotations.get(keys.PARENT_QUEUE, "").strip() or None
         return Queues(config.partition, namespace, parent, of_application, limit_in_the_way)
 
     async def _annotations_of(self, namespace: str) -> Mapping[str, str]:

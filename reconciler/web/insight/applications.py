@@ -43,6 +43,18 @@ def state_of(job: Job) -> str:
 
 
 async def applications(request: web.Request) -> web.StreamResponse:
+    """Return a page of jobs, with their applications' ids and states.
+
+    A job that is `Waiting` or `Held` is `Accepted`, and one that is `TimedOut` is `Failed`. One
+    that never started and has a faulty declaration or no queue is `Rejected`. One that is
+    `Completed`, with pods that have yet to stop, is `Completing`.
+
+    Query:
+    - `state`: One of those states, `active` for all that have not ended, or `waiting` for those
+      with pods that wait.
+    - `search`, `namespace`, `user`, `queue`, `gang`, `sort`: As for `jobs/search`.
+    - `offset`, `limit` (integer): As for `jobs/search`.
+    """
     cache = request.app[SITE].cache
     state = finding.choice(request, "state", [*_SETS, *_STATES])
 
@@ -54,6 +66,12 @@ async def applications(request: web.Request) -> web.StreamResponse:
 
 
 async def application(request: web.Request) -> web.StreamResponse:
+    """Return one job in full, by its application's id.
+
+    Query:
+    - `variant`, `workload`, `uid`: Chooses among the jobs with this id, by the field of that name.
+    - `offset`, `limit` (integer): A page of `members`. The default limit is 1,000.
+    """
     cache = request.app[SITE].cache
     discriminator, workload, uid = map(request.query.get, ("variant", "workload", "uid"))
 

@@ -22,6 +22,10 @@ Reached = dict[tuple[QuotaUsage, str], bool]  # by quota and resource: whether w
 
 
 async def limits(request: web.Request) -> web.StreamResponse:
+    """Return the queues that are held, closed or at a limit.
+
+    The limit is the queue's own, one above it, or that of one of its users or groups.
+    """
     site, viewer = request.app[SITE], request[VIEWER]
     leading, draining = site.replica.leading, draining_queues(site.cache)
     blocking: dict[Queue, Reached] = defaultdict(dict)

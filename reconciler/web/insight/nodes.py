@@ -21,6 +21,12 @@ from reconciler.web.yunikorn.nodes import pods_on
 
 
 async def nodes(request: web.Request) -> web.StreamResponse:
+    """Return all nodes as columns, in order of name.
+
+    Query:
+    - `resource` (repeated): Keeps only the rows of this resource.
+    - `label`: Fills `labelValues` with each node's value of this label.
+    """
     site = request.app[SITE]
     table, names = site.cache.nodes, site.node_names()
     offered, wanted = sorted(table.totals(table.allocatable)), request.query.getall("resource", [])
@@ -66,6 +72,7 @@ def _taint(taint: Taint) -> Json:
 
 
 async def node(request: web.Request) -> web.StreamResponse:
+    """Return one node, with its pods, reservations and devices."""
     site, name = request.app[SITE], request.match_info["name"]
     table = site.cache.nodes
     if (found := table.get(name)) is None:

@@ -52,6 +52,7 @@ def insight_routes() -> dict[str, Handler]:
 
 
 async def _overview(request: web.Request) -> web.StreamResponse:
+    """Return the totals of the cluster, and who answers and who asks."""
     site, viewer = request.app[SITE], request[VIEWER]
     states, in_other_words = Counter[str](), Counter[str]()
     async for jobs in in_turns((*site.journal.departed, *site.cache.jobs)):
@@ -90,6 +91,7 @@ async def _overview(request: web.Request) -> web.StreamResponse:
 
 
 async def _models(request: web.Request) -> web.StreamResponse:
+    """Return the cluster's accelerators by model, and what each queue uses of them."""
     cache = request.app[SITE].cache
     used = {
         path: {name: amount for name, amount in queue.quota.used.items() if split_model(name)[1]}
@@ -99,6 +101,7 @@ async def _models(request: web.Request) -> web.StreamResponse:
 
 
 async def _config(request: web.Request) -> web.StreamResponse:
+    """Return the config that is in force on this replica, and any that it has refused."""
     site = request.app[SITE]
     config, verdict = site.cache.config, site.replica.config
     names = (f"{site.settings.config_prefix}-{suffix}" for suffix in ("defaults", "configs"))
@@ -127,5 +130,6 @@ def _finding(finding: Finding) -> Json:
 
 
 async def _pod(request: web.Request) -> web.StreamResponse:
+    """Return one pod, with its job and its application."""
     site, pod = request.app[SITE], pod_in_path(request)
     return await send(request, member(site, pod) | belonging(site, Describer(site), pod))

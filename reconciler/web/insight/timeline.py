@@ -52,6 +52,13 @@ class _Running:
 
 
 async def timeline(request: web.Request) -> web.StreamResponse:
+    """Return what runs and until when, and what waits for capacity and until when.
+
+    A filter keeps the work that matches, and the running work that its reservations wait for.
+
+    Query:
+    - `queue`, `search`: As for `jobs/search`.
+    """
     site, queue = request.app[SITE], finding.given(request, "queue")
     search, describer = finding.given(request, "search"), Describer(site)
     state, sees = site.replica.leading, request[VIEWER].sees

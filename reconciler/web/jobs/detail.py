@@ -27,6 +27,12 @@ _MOST_FAILURES = 10
 
 
 async def job_in_full(request: web.Request) -> web.StreamResponse:
+    """Return one job in full: its gang's slots, its pods, and what has happened to it.
+
+    Query:
+    - `uid`: Finds the job by its UID, instead of by the name.
+    - `offset`, `limit` (integer): A page of `members`. The default limit is 1,000.
+    """
     job = await named_in_path(request)
     return await send(request, await details_of(request, job, job.pods.values()))
 

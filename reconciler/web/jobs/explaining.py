@@ -20,6 +20,7 @@ _age = attrgetter("age_order")
 
 
 async def explain_pod(request: web.Request) -> web.StreamResponse:
+    """Return why a pod waits, and when it may start."""
     site, pod = request.app[SITE], pod_in_path(request)
     job = job_of_pod(site.cache, pod)
     described = {"job": job and Describer(site).reply(job).as_json()}
@@ -27,7 +28,10 @@ async def explain_pod(request: web.Request) -> web.StreamResponse:
 
 
 async def explain_job(request: web.Request) -> web.StreamResponse:
-    """By the pod that has waited longest. A gang's member speaks for all of it."""
+    """Return why a job waits, by its pod that has waited longest.
+
+    For a job with no pod, `pod` is null, and the fields about the pod are left out.
+    """
     site, describer = request.app[SITE], Describer(request.app[SITE])
     namespace, kind, name = itemgetter("namespace", "kind", "name")(request.match_info)
     jobs = await finding.visible_jobs(request, namespace)

@@ -11,7 +11,16 @@ from reconciler.web.site import SITE
 
 
 async def judge_extension(request: web.Request) -> web.StreamResponse:
-    """It changes nothing. The leader judges a request again when it sees that on a pod."""
+    """Return whether a job's time limit can be extended, and what to write in order to ask.
+
+    It changes nothing. The leader judges a request again when it sees that on a pod.
+
+    Query:
+    - `by` (integer): The seconds to add.
+    - `total` (integer): Instead of `by`, the sum of all extensions. The reply then says whether
+      that has been `granted`.
+    - `uid`: Finds the job by its UID, instead of by the name.
+    """
     site, job = request.app[SITE], await named_in_path(request)
     if (state := site.replica.leading) is None:
         raise web.HTTPServiceUnavailable(text="This replica has just stopped leading")

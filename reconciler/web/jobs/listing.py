@@ -28,6 +28,14 @@ _JOBS_PER_PAGE = 100
 
 
 async def list_jobs(request: web.Request) -> web.StreamResponse:
+    """Return jobs with their places in line and their expected starts.
+
+    Query:
+    - `state`: As for `jobs/search`, but the default is `active`.
+    - `endedSince` (integer): Adds the jobs that have ended since this time.
+    - `name`: Keeps the jobs that this name means to a command, and adds their `waitingPods`.
+    - `search`, `namespace`, `user`, `queue`, `gang`: As for `jobs/search`.
+    """
     site, state = leader_of(request)
     in_state, since = finding.in_state(request, "active"), whole_number(request, "endedSince", 0)
 
@@ -54,6 +62,25 @@ async def list_jobs(request: web.Request) -> web.StreamResponse:
 
 
 async def search_jobs(request: web.Request) -> web.StreamResponse:
+    """Return a page of jobs.
+
+    It covers the jobs whose objects exist, and the last that this replica saw deleted. Messages
+    have the figures that `explain` would give, until the reply has spent 0.1 s on those.
+
+    Query:
+    - `search`: Keeps the jobs with this text, in any case, in a name, `NAMESPACE/NAME`, the queue,
+      the user, or a pod's name.
+    - `namespace`: Keeps the jobs of this namespace.
+    - `user`: Keeps the jobs of this user.
+    - `queue`: Keeps the jobs in this queue, or below it.
+    - `state`: A job's state, `active` for all that have not ended, `pending` for those with pods
+      that wait, or `all`, the default.
+    - `gang`: `true` keeps the gangs, and `false` the other jobs.
+    - `sort`: `newest` first, the default, or by `use`: the greatest share of any of the cluster's
+      resources.
+    - `offset` (integer): How many jobs to skip.
+    - `limit` (integer): How many jobs to return. The default is 100.
+    """
     in_state = finding.in_state(request, "all")
     return await send_found(request, in_state, lambda job, reply: reply.as_json())
 

@@ -23,6 +23,7 @@ _COUNTED_AS = {JobState.RUNNING: "running", JobState.WAITING: "waiting", JobStat
 
 
 async def list_queues(request: web.Request) -> web.StreamResponse:
+    """Return the queues, with their usage, limits, jobs and fair shares."""
     (site, _), viewer = leader_of(request), request[VIEWER]
     jobs = await _count_jobs(site)
     asked_in = defaultdict[str, dict[str, int]](dict)
@@ -67,7 +68,7 @@ async def list_queues(request: web.Request) -> web.StreamResponse:
 
 
 async def queue_facts(request: web.Request) -> web.StreamResponse:
-    """What YuniKorn's tree of queues lacks, and any replica knows."""
+    """Return each queue's order and counts of jobs, which YuniKorn's tree lacks."""
     site = request.app[SITE]
     jobs = await _count_jobs(site)
     facts = (

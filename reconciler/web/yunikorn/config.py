@@ -61,6 +61,8 @@ def validator() -> Handler:
     one_at_a_time = anyio.CapacityLimiter(1)  # each thread takes a share of the interpreter
 
     async def validate(request: web.Request) -> web.StreamResponse:
+        """Check the config in the body, which is anything that `reconciler validate` reads. The
+        reply also has `warnings`."""
         try:
             content = await request.content.readexactly(MAX_BYTES + 1)
         except asyncio.IncompleteReadError as whole:

@@ -1,4 +1,10 @@
-"""YuniKorn's scheduler and queue series, under its names, so that its dashboards keep working."""
+"""YuniKorn's scheduler and queue series, under its names, so that its dashboards keep working.
+
+As in YuniKorn, the histograms hold seconds despite their names, and CPU is `vcore`, in millicores.
+The series with a queue in their name are those of YuniKorn 1.7 and older. There is no counterpart
+to `scheduler_trynode_evaluation_milliseconds`, `scheduler_node_sorting_latency_milliseconds`,
+`runtime_go_*` or `go_*`.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -25,7 +31,7 @@ def counters(site: Site) -> Iterator[Metric]:
     totals, by_queue = site.journal.totals, site.journal.by_queue
     yield counter(
         "yunikorn_scheduler_container_allocation_attempt",
-        "Pods bound, released and failed before binding, and faults.",
+        "Pods that were allocated, released, or rejected before a bind. An error is a bug.",
         ["state"],
         {
             "allocated": totals["allocated"],
@@ -42,7 +48,7 @@ def counters(site: Site) -> Iterator[Metric]:
     )
     yield counter(
         "yunikorn_queue_app",
-        "Applications that have ended.",
+        "Applications that have ended, by queue.",
         ["queue", "state"],
         {(path, state): counts[state] for path, counts in by_queue.items() for state in _ENDINGS},
     )
@@ -65,7 +71,7 @@ def gauges(site: Site) -> Iterator[Metric]:
         by_state[state.lower()] += count
     yield gauge(
         "yunikorn_scheduler_application_total",
-        "Applications by state.",
+        "Applications by state. Of those that have ended, it counts those still in memory.",
         ["state"],
         {state: by_state[state] for state in _STATES},
     )
@@ -82,7 +88,7 @@ def gauges(site: Site) -> Iterator[Metric]:
     cordoned = sum(CORDON in node.taints for node in nodes)
     yield gauge(
         "yunikorn_scheduler_node",
-        "Nodes by state.",
+        "Nodes by state. A cordoned node is draining, and failed is always 0.",
         ["state"],
         {
             "active": nodes.count - cordoned,
@@ -100,7 +106,7 @@ def gauges(site: Site) -> Iterator[Metric]:
         )
     yield from _by_queue(
         "queue_resource",
-        "A queue's limits, usage and demand.",
+        "A queue's limits, usage and demand. There is no state preempting.",
         ["resource", "state"],
         dict(_queue_resources(site)),
     )

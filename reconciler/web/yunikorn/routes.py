@@ -1,4 +1,14 @@
-"""From each path to the objects that it returns."""
+"""From each path to the objects that it returns.
+
+Field names and units are YuniKorn's: CPU is `vcore` in millicores, times are Unix nanoseconds, and
+most fields are left out when zero or empty. The only partition is `default`. The names of queues,
+users and groups may be escaped twice, as YuniKorn needs.
+
+Lists of applications, nodes, users and groups take `offset` and `limit`, each below 2^63. The
+header `X-Total-Count` has the length of the whole list. Applications are in order of submission,
+and the rest by name. Each replica keeps the histories, the events and the ended applications in
+memory, and loses them when it restarts.
+"""
 
 import platform
 import time
@@ -43,30 +53,53 @@ _USAGE: dict[str, tuple[str, Callable[[str, list[Application]], Json]]] = {
 def yunikorn_routes() -> dict[str, Handler]:
     events = EventRoutes()
     local: dict[str, Handler] = {
+        #: The scheduler's version and start time.
         _V1 + "/clusters": _showing(_clusters),
+        #: The config in force, as YAML, or as JSON with `Accept: application/json`.
         _V1 + "/config": config.serve_config,
+        #: The replica's health checks.
         _V1 + "/scheduler/healthcheck": _showing(health),
+        #: Events as they happen, after the last `count` past ones.
         _V1 + "/events/stream": events.stream,
     }
     shared: dict[str, Handler] = {
+        #: The partition, with its capacity and counts.
         _V1 + "/partitions": _showing(lambda site: [queues.partition(site)]),
+        #: The placement rules.
         _P + "/placementrules": _showing(queues.placement_rules),
+        #: The whole tree of queues.
         _P + "/queues": _showing(queues.whole_tree),
+        #: One queue. With `subtree`, also the queues below it.
         _Q: _queue,
+        #: The queue's active applications. `status` keeps those in one state.
         _Q + "/applications": _applications,
+        #: The same. The state must be `active`.
         _Q + "/applications/{state}": _applications,
+        #: The `active`, `completed` or `rejected` applications. `status` narrows the active ones.
         _P + "/applications/{state}": _applications,
+        #: One active application of the queue. `namespace` chooses among those with one id.
         _Q + "/application/{id:[^/]+}": _application,
+        #: One active application. `namespace` chooses among those with one id.
         _P + "/application/{id:[^/]+}": _application,
+        #: All nodes, with their allocations.
         _P + "/nodes": _nodes,
+        #: One node.
         _P + "/node/{name}": _node,
+        #: The usage of all `users` or `groups`.
         _P + "/usage/{kind:user|group}s": _usages,
+        #: The usage of one `user` or `group`.
         _P + "/usage/{kind:user|group}/{name:[^/]+}": _usage,
+        #: The number of running applications, minute by minute.
         _V1 + "/history/apps": _showing(_app_history),
+        #: The number of running pods, minute by minute.
         _V1 + "/history/containers": _showing(_container_history),
+        #: For each resource, the nodes by the share that is in use.
         _V1 + "/scheduler/node-utilizations": _showing(lambda site: [nodes.utilizations(site)]),
+        #: Up to `count` events, from the id `start`.
         _V1 + "/events/batch": events.batch,
+        #: The partition, applications, nodes, queues and config in one reply.
         _V1 + "/fullstatedump": _dump,
+        #: The same as `/ws/v1/fullstatedump`.
         "/debug/fullstatedump": _dump,
     }
     return local | {path: from_the_leader(handler) for path, handler in shared.items()}

@@ -1,18 +1,13 @@
 """Replays a cluster's history and reports what breaks the scheduler's invariants.
 
-Nothing here imports `reconciler`, so a mistake in its arithmetic cannot hide itself.
+A checker replays the history of the API server after every cluster test, and that of the in-memory
+store after tests on virtual time. It imports nothing of `reconciler`, so a mistake in the
+scheduler's arithmetic cannot hide itself. `timeline.py` says which races are excused.
 
-    I1  placement.py, topology.py, quota.py    I5  waiting.py
-    I2  securing.py, quorum.py                 I6  placeholders.py
-    I3  finishing.py                           I7  deletions.py
-    I4  placeholders.py, records.py            I8  waiting.py, reasons.py, job_reasons.py
-    I10, I13  ending.py, time_limits.py        I11  domains.py
-    I12  devices.py, allocations.py            I14  order.py
-    I15  guarantees.py                         I16  windows.py
-    I17  requeues.py                           I18  buying.py
-
-I9 (one bad object holds up nothing else) is shown by scenario tests: a history does not say what
-would have happened without that object. timeline.py says which races are excused.
+I14, I15 and the truth of a reason are judged whenever a cluster on virtual time is at rest, in
+tests that call `world.judge_at_rest()`. The checker tries every placement, so it does this for up
+to 12 nodes and 100 pods. It leaves out work with volumes, gangs from operators, `maxapplications`,
+and the order that fair share gives.
 """
 
 from tests.support.invariants.buying import Buying
@@ -44,7 +39,66 @@ from tests.support.invariants.world import World
 
 __all__ = ["INVARIANTS", "KNOWN_INVALID", "follower", "violations"]
 
-INVARIANTS = frozenset(f"I{number}" for number in (*range(1, 9), *range(10, 19)))
+INVARIANTS = {
+    #: No Binding takes a node, queue, user or group past its limit, or breaks a hard placement
+    #: rule.
+    "I1",
+    #: No pod of a gang is bound until all its slots are secured, except after a Soft timeout.
+    "I2",
+    #: A gang that has begun gets the slots that it was granted before other work does, across any
+    #: crash.
+    "I3",
+    #: A change of leader removes no needed placeholder, leaves no duplicate, moves no pod to
+    #: another queue and extends no timer.
+    "I4",
+    #: Nothing is reserved for a pod that a volume, a gate or a limit would stop anyway.
+    "I5",
+    #: Every placeholder ends.
+    "I6",
+    #: The scheduler deletes only its own placeholders, chosen victims, and pods that have reached a
+    #: time limit. It cuts the grace period of the last short only `preemption.max-grace` after that
+    #: limit. It passes a disruption budget only after `preemption.budget-patience`.
+    "I7",
+    #: Every waiting pod has a reason, and the reason is true. `OverQuota` means that a limit is
+    #: short. `Unschedulable`, `NoDomainFits` and `WaitingForNodes` mean that none is, and that the
+    #: work does not fit. A message that blames a reservation means that the work would fit
+    #: otherwise. A reason about a job, such as `Suspended`, agrees with the job's own objects. A
+    #: reason may lag by 10 s, and its message by 5 minutes.
+    "I8",
+    #: One bad object, refused write or slow volume never holds up unrelated work. Scenario tests
+    #: show this, since a history does not say what would have happened without that object.
+    "I9",
+    #: A promised start is kept. The exceptions are that nodes or quota are lost, a pod outstays its
+    #: grace period, the work is held, an operator extends a job or changes the calendar, or work
+    #: that outranks it arrives or is moved to the front. It is checked on virtual time.
+    "I10",
+    #: The live members of a gang keep to the domains that it requires.
+    "I11",
+    #: Each allocation of devices is valid, no device is given twice, and none stays with a pod that
+    #: waits.
+    "I12",
+    #: The scheduler stops a running pod, or ends its workload, only as I7 allows, or at a time
+    #: limit of the pod, its workload or its queue, with its extensions.
+    "I13",
+    #: No work takes capacity that earlier work would have fitted, or has reserved, except on one of
+    #: the documented grounds, such as backfill. Earlier means of higher priority where their queues
+    #: part, or older in a `fifo` leaf.
+    "I14",
+    #: Work that fits its leaf's unused guarantee, and would fit without the borrowers, starts
+    #: within the preemption delay, the budgets' patience, the grace period and 10 s. The exceptions
+    #: are that nodes or quota are lost, or the operator has protected the borrower. It is not
+    #: judged while there is a calendar.
+    "I15",
+    #: Nothing is bound into a window that it may not use.
+    "I16",
+    #: No job fails, is taken for complete or stays suspended because the scheduler requeued it.
+    #: None is evicted unless the work that it makes way for then starts, which is judged at rest.
+    "I17",
+    #: Beside a known autoscaler, no placeholder asks for a node outside its gang's required domain,
+    #: past a limit, or for work that has gone. No gang asks for longer than the timeout with no
+    #: node joining. It is checked on virtual time.
+    "I18",
+}
 
 
 def follower(times, model_label):
