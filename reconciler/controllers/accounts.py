@@ -37,7 +37,7 @@ _shared_payer = lru_cache(maxsize=4096)(Payer)  # or the collector would track o
 
 
 class Bookkeeper(Controller[str]):
-    """Every replica follows the pods and the ConfigMap, and only the leader runs this loop."""
+    """Counts usage and stores it. Every replica counts along, and only the leader writes."""
 
     name = "accounts"
 
@@ -49,7 +49,7 @@ class Bookkeeper(Controller[str]):
         self._store_name = f"{replica.cache.tuning.scheduler_name}-accounts"
         self._subject: Subject | None = None  # the ConfigMap, while it exists
         self._exists = False
-        self._readable: dict[str, str] = {}  # its keys that are known to be
+        self._readable: dict[str, str] = {}  # its keys that are known to be readable
         self._unreported: str | None = None
         self._soon = _SOON_SECONDS
 
@@ -141,7 +141,7 @@ class Bookkeeper(Controller[str]):
             self._enqueue()
 
     def _follow_the_clock_back(self, now: float) -> None:
-        """Or nothing would be counted until the clock had caught up with the accounts."""
+        """Restart the accounts if the clock has gone back, or nothing would count until then."""
         if (self._books.through or 0) > now + _MOST_SKEW_SECONDS:
             log.warning("the clock has gone back; the accounts go on from here")
             self._books.set_back(_settled(now))
@@ -210,7 +210,11 @@ def _settled(now: float) -> float:
 
 
 def _time(stamp: float | None, pod: Pod, now: float, *, is_news: bool) -> float:
-    """A pod's own times are the same for every replica, also for one that starts later."""
+    """Return when to count a pod's start or end.
+
+    It goes by the pod's own times, which are the same for every replica, also for one that starts
+    later.
+    """
     if not is_news:
         return min(stamp or pod.created, now)
     return min(max(stamp or now // 1, _settled(now) + 1), now)

@@ -29,7 +29,10 @@ class Lane(Enum):
 
 
 class Controller(Generic[K]):
-    """It marks only its own keys: when it subscribes to a change, or sets itself a deadline."""
+    """The logic of one control loop: it takes keys from its work queue, and returns writes.
+
+    It enqueues only its own keys, on a signal or for a deadline.
+    """
 
     name: str
     lane = Lane.SERIAL
@@ -43,25 +46,27 @@ class Controller(Generic[K]):
 
     @property
     def next_deadline(self) -> float | None:
-        """When to look again if `next_key` has found nothing, and nothing is marked meanwhile."""
+        """Return when to call `next_key` again, if no key is enqueued meanwhile."""
         return self.work_queue.next_deadline
 
     def reconcile(self, key: K, now: float) -> Sequence[Write]:
-        """Decide from the present state alone. Running twice does no harm."""
+        """Return the writes that the key needs, from the present state. Rerunning is harmless."""
         raise NotImplementedError
 
     def answered(self, key: K, write: Any, error: ApiError | None, now: float) -> None:
-        """Called once for each write that `reconcile` has returned."""
+        """Handle the outcome of a write. It is called once for each that `reconcile` returned."""
 
     def set_aside(self, key: K, until: float) -> None:
-        """The key has met a bug of ours."""
+        """Put off a key that has met a bug of ours."""
         self.work_queue.dequeue(key)
         self.work_queue.enqueue_at(key, until)
 
 
 class OwnedTable(Table[K, V]):
+    """A table as its one writer has it."""
+
     def set(self, key: K, value: V | None) -> None:
-        """None removes the row. Subscribers hear of the decision even if it changes nothing."""
+        """Set a row or, with None, remove it. Subscribers hear even if nothing changes."""
         old = self._rows.get(key)
         if value is None:
             self._rows.pop(key, None)

@@ -70,7 +70,10 @@ class ChargeController(Controller[str]):
             self._check_limits(new, "a resize")
 
     def _check_limits(self, pod: Pod, means: str) -> None:
-        """The ledger does not have this version of the pod yet."""
+        """Warn if a pod that took no grant has passed a limit.
+
+        The ledger does not have this version of the pod yet.
+        """
         ledger, app = self._cache.ledger, self._cache.apps.of_pod[pod.uid]
         entry = ledger.entries.get(pod.uid)
         growth = excess(pod.shape.requests, entry.requests if entry else {})

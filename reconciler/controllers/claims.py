@@ -17,7 +17,7 @@ _BRIEF_WAIT_SECONDS = 1.0  # a wait that is often over by then is not written be
 
 
 class ClaimController(Controller[str]):
-    """A key is the UID of a pod that has claims."""
+    """Gets one kind of claim bound for allocated pods. A key is a pod's UID."""
 
     lane = Lane.FEW
     rules: ClaimRules
@@ -37,18 +37,18 @@ class ClaimController(Controller[str]):
             self._enqueue(pod if pod.work and pod.pending else None)
 
     def concerns(self, pod: Pod) -> bool:
-        """Whether the pod has claims of this kind."""
+        """Return whether the pod has claims of this kind."""
         raise NotImplementedError
 
     def deadlines(self, pod: Pod, now: float) -> list[float]:
-        """When the rules' answers for the pod change with nothing but the time."""
+        """Return the times at which the rules' answers for the pod change with no other event."""
         raise NotImplementedError
 
     def has_timed_out(self, pod: Pod, now: float) -> bool:
         raise NotImplementedError
 
     def writes_for(self, pod: Pod, now: float) -> Sequence[Write]:
-        """Those that get the claims of a allocated pod bound. They count as sent."""
+        """Return the writes that get an allocated pod's claims bound. They count as sent."""
         raise NotImplementedError
 
     def reconcile(self, key: str, now: float) -> Sequence[Write]:
@@ -95,7 +95,7 @@ class ClaimController(Controller[str]):
             self._cache.changes.claims.emit(pod.uid)
 
     def _is_placed(self, allocation: Allocation) -> bool:
-        """Nothing is bound for a gang until all of it has capacity."""
+        """Return whether the allocation's claims may be bound: in a gang, once it is whole."""
         gang = self._state.gangs.get(allocation.app) if allocation.group else None
         return gang is None or gang.whole
 

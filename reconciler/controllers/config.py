@@ -1,4 +1,4 @@
-"""The config controllers: every replica applies the ConfigMaps, and the leader says how that went.
+"""The config controllers: every replica applies the ConfigMaps, and the leader reports.
 
 The leader also keeps the last good pair in a ConfigMap of its own. Its binaryData key
 `sources.json.gz` is a JSON object from each ConfigMap's name to that ConfigMap, cut down to its
@@ -73,7 +73,10 @@ class ConfigController(Controller[str]):
             self.work_queue.enqueue(_CHANGED)
 
     def reconcile(self, key: str, now: float) -> Sequence[Computation[_Reading]]:
-        """A file of thousands of queues takes a second, which probes and renewals cannot spare."""
+        """Parse the ConfigMaps in a thread.
+
+        A file of thousands of queues takes a second, which probes and renewals cannot spare.
+        """
         present = {name: self.config_maps[name] for name in self.names if name in self.config_maps}
         known = [each for each in (self.good, self.stored()) if each is not None]
         good = max(known, key=_newest_version, default=None)
@@ -112,7 +115,10 @@ class ConfigController(Controller[str]):
 
 
 class ConfigPublisher(Controller[str]):
-    """The leader's. It outlives a term, so that the next repeats no event."""
+    """Stores the last good config, and sends the events about it, on the leader.
+
+    It outlives a term, so that the next repeats no event.
+    """
 
     name, lane = "config events", Lane.SERIAL
 
@@ -126,7 +132,7 @@ class ConfigPublisher(Controller[str]):
         config.applied.subscribe(self.enqueue)
 
     def enqueue(self) -> None:
-        """Also at the start of each term."""
+        """Enqueue all its keys. It is also called at the start of each term."""
         self.work_queue.enqueue(_CHANGED)
         self.work_queue.enqueue(_LIMITS)
         cache = self._replica.cache

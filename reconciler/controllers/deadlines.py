@@ -1,6 +1,6 @@
 """The deadline controller: stops pods at their time limits, and notes pods that are overdue.
 
-A limit can be extended until it is reached, so the kubelet is told of it only then. Overdue are
+A limit can be extended until it is reached, so the kubelet gets it only then. Overdue are
 pods that outstay their grace, and other schedulers' pods for which capacity is kept in vain.
 
 A pod is stopped by setting its `activeDeadlineSeconds`, or is deleted if that is refused. One that
@@ -129,7 +129,10 @@ class DeadlineController(Controller[str]):
         return now < record.at + _OPERATOR_SECONDS and not self._jobs.records.is_stored(job.key)
 
     def _may_have_an_unknown_extension(self, pod: Pod) -> bool:
-        """A record is found by the job's workload. Till then, only the pod tells of its end."""
+        """Return whether the pod's `ends-at` shows an extension whose record is not found yet.
+
+        A record is found by the job's workload, which a new leader may not have listed.
+        """
         job = self._jobs.of_pod.get(pod.uid)
         if job is None or job.workload or job.kind not in BY_TITLE or not pod.live:
             return False

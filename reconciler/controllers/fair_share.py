@@ -1,7 +1,7 @@
 """The fair-share controller: keeps past usage up to date, and reviews the order of reservations.
 
-The backlog picks by usage as it is at that moment. Reservations need one order that changes only
-when they are told, so they go by the last review, as Slurm's priorities do.
+The backlog picks by usage as it is at that moment. Reservations need one order that changes only at
+a signal, so they go by the last review, as Slurm's priorities do.
 """
 
 from collections.abc import Container, Sequence
@@ -48,12 +48,12 @@ class FairShareController(Controller[str]):
         return ()
 
     def _review(self, now: float) -> int:
-        """Give queues and users their turns, and return how many items that took a look at."""
+        """Set each queue's and user's turn, and return how many items were visited."""
         cache, shares, queues = self._cache, self._shares, self._cache.apps.tree.queues.values()
         if self._all_stale:
             self._all_stale, cluster = False, cluster_size(cache.nodes)
-            for decayed_usage in shares:
-                shares.follow(decayed_usage, cluster, now)
+            for share in shares:
+                shares.follow(share, cluster, now)
         firsts = [
             min(
                 (eq_class.head for eq_class in classes),
@@ -88,8 +88,8 @@ class FairShareController(Controller[str]):
         cluster, now = cluster_size(self._cache.nodes), self._cache.now
         for app in {old and old.app, new and new.app}:
             if app and app.account.decayed_usages:
-                for decayed_usage in app.account.decayed_usages:
-                    self._shares.follow(decayed_usage, cluster, now)
+                for share in app.account.decayed_usages:
+                    self._shares.follow(share, cluster, now)
                 self._enqueue()
         if new is None and old and old.app and old.app.account.decayed_usages:
             pod = old.occupant
@@ -111,7 +111,10 @@ class FairShareController(Controller[str]):
 
 
 def _has_a_holder_been_passed(before: list[Ask], holders: Container[Ask]) -> bool:
-    """Other changes of the order leave every reservation as it is."""
+    """Return whether the new order puts any request ahead of a holder that it was behind.
+
+    Other changes of the order leave every reservation as it is.
+    """
     latest = -1  # of the earlier places of those that are now ahead
     for place, ask in sorted(enumerate(before), key=lambda pair: order.position(pair[1])):
         if ask in holders and latest > place:

@@ -40,7 +40,7 @@ def add_to_backlog(
     )
     if wait is not None:
         is_brief = wait.reason == devices.WAITING
-        hold_back(state, pod, wait, now + _BRIEF_SECONDS if is_brief else 0)
+        set_waiting(state, pod, wait, now + _BRIEF_SECONDS if is_brief else 0)
         return
     tier = Tier.DAEMON if pod.daemon_node else Tier.REPLACEMENT if first else Tier.QUEUED
     ask = new_ask(
@@ -77,7 +77,7 @@ def new_ask(
     cache, old = state.cache, state.backlog.asks.get(owner)
     duration = durations.duration_of(cache, app, [need.occupant for need in needs])
     penalty = durations.size_penalty_of(cache, app, requests, duration)
-    if old is not None and old.kind == kind and _still_holds(old.duration, duration):
+    if old is not None and old.kind == kind and _keeps_duration(old.duration, duration):
         duration, penalty = old.duration, old.size_penalty
     order = cache.timing.waits_since(lead, app) + penalty, *lead.age_order
     if (topped := cache.apps.topped.get(lead.uid)) is not None:
@@ -95,7 +95,7 @@ def lay_out(ask: Ask, layout: Layout | None) -> None:
 
 
 def enter(state: LeaderState, ask: Ask, now: float) -> Ask:
-    """File an ask, which inherits its forerunner's reservation. Returns the one that stands."""
+    """File an ask, which inherits its forerunner's reservation, and return the one in force."""
     if any(claims.are_under_way(state.cache, need.occupant, now) for need in ask.needs):
         ask.tier = ask.own_tier = min(ask.tier, Tier.REPLACEMENT)
     old, held = state.backlog.asks.get(ask.owner), state.reservations.get(ask.owner)
@@ -115,7 +115,7 @@ def enter(state: LeaderState, ask: Ask, now: float) -> Ask:
 
 
 def _restore(ask: Ask, now: float, *, refiled: bool) -> None:
-    """What an earlier leader recorded holds until its controller has judged the ask afresh."""
+    """Restore the tier and promise that an earlier leader recorded, until the ask is judged."""
     reserved, preempting = ask.lead.ours.reserved, ask.lead.ours.preempting
     if preempting and now < preempting.until and not refiled:
         ask.tier = min(ask.tier, Tier.PREEMPTOR)
@@ -134,21 +134,22 @@ def precedence(state: LeaderState, ask: Ask) -> Tier:
 
 
 def check(state: LeaderState, pod: Pod, now: float) -> WaitReason | None:
-    """The pod's obstacle. If it has claims, the cache signals when that may have changed."""
+    """Return the pod's obstacle. If it has claims, the cache signals when that may change."""
     # An allocation is checked before its Binding.
     if pod.claims and pod.uid not in state.allocations.of_pod:
         state.cache.storage.listen(pod)
     return obstacles.obstacle(state.cache, pod, now)
 
 
-def hold_back(state: LeaderState, pod: Pod, wait: WaitReason, not_before: float = 0) -> None:
+def set_waiting(state: LeaderState, pod: Pod, wait: WaitReason, not_before: float = 0) -> None:
+    """Take a pod out of the backlog, and report why it waits."""
     state.backlog.withdraw(pod.uid)
     state.reports.wait(pod.uid, wait, not_before)
 
 
 def reject(state: LeaderState, pod: Pod, cause: str) -> list[PatchPod]:
     if is_made_again(pod):
-        hold_back(
+        set_waiting(
             state, pod, WaitReason(REJECTED, "The application is rejected", cause, exact=True)
         )
         return []
@@ -166,9 +167,11 @@ def fail(
     return PatchPod(pod, records, status, (notice,))
 
 
-def _still_holds(old: Duration, new: Duration) -> bool:
-    """Work keeps the estimate that it came with, or its lack of one. A Job's deadline only
-    nears."""
+def _keeps_duration(old: Duration, new: Duration) -> bool:
+    """Return whether a refiled ask keeps its old duration.
+
+    Work keeps the estimate that it came with, or its lack of one, and a Job's deadline only nears.
+    """
     bounded = (
         old.limit is not None
         and new.limit is not None

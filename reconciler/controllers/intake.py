@@ -1,5 +1,4 @@
-"""The intake controller: has each pod that is in no gang wait for capacity, or says why it
-cannot."""
+"""The intake controller: puts each pod that is in no gang in the backlog, or says why not."""
 
 from collections.abc import Sequence
 
@@ -69,7 +68,7 @@ class IntakeController(Controller[str]):
             self._refile(app)
 
     def _hold_changed(self, job: Job, old: Pod | None, new: Pod | None) -> None:
-        """The first of a job's pods to be held, and the last to be released, decide for all."""
+        """Enqueue a job's pods when the first of them is held, or the last is released."""
         change = _is_held(new) - _is_held(old)
         if change and job.held == max(change, 0):
             for pod in job.pods.values():
@@ -80,7 +79,7 @@ class IntakeController(Controller[str]):
             self._refile(app)
 
     def _refile(self, app: Application) -> None:
-        """Its queue, its user or their limits are other than they were."""
+        """File an application's waiting pods again, as its queue, user or limits have changed."""
         self._state.backlog.outdate(app)
         for uid, pod in app.pods.items():
             if pod.pending:

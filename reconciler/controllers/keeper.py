@@ -29,7 +29,7 @@ def store(instance: str, namespace: str, name: str, content: Json, old: Json | N
 
 
 class Keeper(Controller[str]):
-    """Every replica reads the ConfigMap, and only the leader runs the loop."""
+    """Stores one text in a ConfigMap. Every replica reads it, and only the leader writes."""
 
     subject: str  # ends the ConfigMap's name, and names its one key
     apart_seconds = 0.0  # between writes
@@ -43,7 +43,7 @@ class Keeper(Controller[str]):
 
     @abstractmethod
     def restore(self, text: str) -> None:
-        """Take on what is stored. Raises ValidationError, and the store then counts as lost."""
+        """Load the stored text. If this raises ValidationError, the text counts as lost."""
 
     @abstractmethod
     def text(self) -> str:

@@ -24,7 +24,7 @@ _RETRY_SECONDS = 30.0
 
 
 class TopKeeper(Controller[str]):
-    """Every replica reads the ConfigMap. The leader runs this loop, which prunes it."""
+    """Prunes the ConfigMap on the leader. Every replica reads it."""
 
     name = "top"
 

@@ -1,6 +1,6 @@
-"""The volume controller: the writes that get a allocated pod's claims bound, and their deadlines.
+"""The volume controller: the writes that bind an allocated pod's claims, and their deadlines.
 
-A mark is `selected-node` on a claim, or `claimRef` on a volume. It goes out with its deadline, and
+A write sets `selected-node` on a claim, or `claimRef` on a volume. It carries its deadline, and
 names the version that it changes. So repeating one whose outcome is unknown does no harm, and of
 two that race for a volume only one lands. A pod is bound only once its claims are seen to be.
 """
@@ -26,7 +26,7 @@ from reconciler.policy.backoff import backoff
 from reconciler.scheduler.placement import volumes
 from reconciler.state.storage import BindProgress, ToProvision
 
-_UNSEEN_SECONDS = 5.0  # a mark that the watch has not shown by then is sent again
+_UNSEEN_SECONDS = 5.0  # a write that the watch has not shown by then is sent again
 _LONGEST_AVOIDANCE_SECONDS = 60.0
 _CLOCK_SKEW_SECONDS = 30.0  # between replicas
 
@@ -35,13 +35,13 @@ _CLOCK_SKEW_SECONDS = 30.0  # between replicas
 class ClaimBinding:
     claim: VolumeClaim
     target: VolumeClaim | Volume
-    hold: BindDeadline
+    record: BindDeadline
     node: str | None = None  # to select
 
     @property
     def request(self) -> Request:
         target, claim = self.target, self.claim
-        annotations = {keys.VOLUME_DEADLINE: self.hold.text}
+        annotations = {keys.VOLUME_DEADLINE: self.record.text}
         meta = {"uid": target.uid, "resourceVersion": str(target.version)}
         patch: Json = {"metadata": meta | {"annotations": annotations}}
         if self.node is not None:
@@ -64,8 +64,8 @@ class VolumeController(ClaimController):
     def deadlines(self, pod: Pod, now: float) -> list[float]:
         storage, found = self._cache.storage, []
         for claim in volumes.unbound(storage, pod):
-            if hold := volumes.hold_on(storage, claim):
-                found.append(hold.deadline)
+            if record := volumes.bind_deadline_of(storage, claim):
+                found.append(record.deadline)
             if progress := storage.progress.get(claim.key):
                 self._time_avoidance(claim, progress, now)
                 found += [progress.rest_until, progress.avoid_until or 0]
@@ -73,18 +73,22 @@ class VolumeController(ClaimController):
 
     def has_timed_out(self, pod: Pod, now: float) -> bool:
         storage = self._cache.storage
-        holds = (volumes.hold_on(storage, claim) for claim in volumes.unbound(storage, pod))
-        return any(hold and hold.deadline <= now for hold in holds)
+        records = (
+            volumes.bind_deadline_of(storage, claim) for claim in volumes.unbound(storage, pod)
+        )
+        return any(record and record.deadline <= now for record in records)
 
     def writes_for(self, pod: Pod, now: float) -> Sequence[ClaimBinding]:
         wanted = (
-            self._enqueue_for(claim, now) for claim in volumes.unbound(self._cache.storage, pod)
+            self._binding_for(claim, now) for claim in volumes.unbound(self._cache.storage, pod)
         )
         return [binding for binding in wanted if binding and self._is_ready(pod, binding, now)]
 
     def answered(self, key: str, write: ClaimBinding, error: ApiError | None, now: float) -> None:
-        """The allocation is kept for another try, unless the server objects or fails for too
-        long."""
+        """Back off after a failed write.
+
+        The allocation is kept for another try, unless the server objects or fails for too long.
+        """
         begins = write.node or (isinstance(write.target, Volume) and write.target.available)
         self._state.tally["volumes requested"] += bool(begins and error is None)
         if (progress := self._cache.storage.progress.get(write.claim.key)) is None:
@@ -103,7 +107,7 @@ class VolumeController(ClaimController):
             progress.failing_since = None
             self._cache.storage.wake(write.claim.key)
 
-    def _enqueue_for(self, claim: VolumeClaim, now: float) -> ClaimBinding | None:
+    def _binding_for(self, claim: VolumeClaim, now: float) -> ClaimBinding | None:
         storage, timeout = self._cache.storage, self._cache.tuning.volume_bind_timeout_seconds
         fresh = BindDeadline(deadline=round(now + timeout, 3), claim=claim.fingerprint)
         if (carrier := volumes.deadline_carrier(storage, claim)) is None:
@@ -112,15 +116,15 @@ class VolumeController(ClaimController):
                 return ClaimBinding(claim, claim, fresh, source.node)
             volume = storage.volume_for(claim)
             return ClaimBinding(claim, volume, fresh) if volume else None
-        hold = carrier.hold
-        if hold is None or not now < hold.deadline <= fresh.deadline + _CLOCK_SKEW_SECONDS:
-            # Another scheduler left the mark, or the claim has been changed since it timed out.
+        record = carrier.bind_deadline
+        if record is None or not now < record.deadline <= fresh.deadline + _CLOCK_SKEW_SECONDS:
+            # Another scheduler began the binding, or the claim has been changed since it timed out.
             return ClaimBinding(claim, carrier, fresh)
-        if hold.claim == claim.fingerprint:
+        if record.claim == claim.fingerprint:
             return None
         # A change before the deadline buys no time, neither now nor once it has passed.
         return ClaimBinding(
-            claim, carrier, BindDeadline(deadline=hold.deadline, claim=claim.fingerprint)
+            claim, carrier, BindDeadline(deadline=record.deadline, claim=claim.fingerprint)
         )
 
     def _is_ready(self, pod: Pod, binding: ClaimBinding, now: float) -> bool:
@@ -134,7 +138,7 @@ class VolumeController(ClaimController):
         return ready
 
     def _time_avoidance(self, claim: VolumeClaim, progress: BindProgress, now: float) -> None:
-        """Nodes that the provisioner has refused are passed over, for longer after each refusal."""
+        """Start or end the avoidance of nodes that the provisioner refused, longer each time."""
         if progress.avoiding and progress.avoid_until is None:
             progress.avoid_until = now + backoff(progress.refusals, 1, _LONGEST_AVOIDANCE_SECONDS)
             self._state.tally["volume refusals"] += 1

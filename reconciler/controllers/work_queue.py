@@ -11,12 +11,15 @@ from reconciler.state.signals import Signal
 
 K = TypeVar("K", bound=Hashable)
 
-_DEADLINES_PER_STEP = 4000  # a whole backlog's can come due together
+_DEADLINES_PER_STEP = 4000  # a whole backlog's can pass together
 
 
 class WorkQueue(Generic[K]):
-    """A key marked many times is handed out once. Of its deadlines only the earliest is kept,
-    so whoever handles a key marks it again if it still has one."""
+    """Keys to reconcile, now or at a deadline. A key enqueued many times is handed out once.
+
+    Of a key's deadlines only the earliest is kept, so whoever handles the key enqueues it again if
+    it still has one.
+    """
 
     def __init__(self) -> None:
         self.wake: Callable[[], None] = lambda: None

@@ -98,7 +98,7 @@ class VolumeClaim:
     lost: bool
     deleting: bool
     selected_node: str | None
-    hold: BindDeadline | None
+    bind_deadline: BindDeadline | None
 
     @property
     def exclusive(self) -> bool:
@@ -121,7 +121,7 @@ class Volume:
     claim_uid: str | None
     available: bool
     deleting: bool
-    hold: BindDeadline | None
+    bind_deadline: BindDeadline | None
 
     def is_kept_for(self, claim: VolumeClaim) -> bool:
         """Whether the volume controller will bind the two without more help."""
@@ -180,7 +180,7 @@ def parse_claim(obj: Json) -> VolumeClaim:
         lost=obj.get("status", {}).get("phase") == "Lost",
         deleting="deletionTimestamp" in meta,
         selected_node=annotations.get(SELECTED_NODE) or None,
-        hold=read_record(BindDeadline, annotations.get(keys.VOLUME_DEADLINE)),
+        bind_deadline=read_record(BindDeadline, annotations.get(keys.VOLUME_DEADLINE)),
     )
 
 
@@ -210,7 +210,9 @@ def parse_volume(obj: Json) -> Volume:
         and reference is None
         and not deleting,
         deleting=deleting,
-        hold=read_record(BindDeadline, meta.get("annotations", {}).get(keys.VOLUME_DEADLINE)),
+        bind_deadline=read_record(
+            BindDeadline, meta.get("annotations", {}).get(keys.VOLUME_DEADLINE)
+        ),
     )
 
 

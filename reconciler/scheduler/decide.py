@@ -21,14 +21,14 @@ from reconciler.state.reservations import Reservation
 
 
 class Assign(NamedTuple):
-    """Give each member its node now."""
+    """The decision to give each member its node now."""
 
     plan: Plan
     grounds: frozenset[Passing] = frozenset()  # on which it uses what is kept for others
 
 
 class Wait(NamedTuple):
-    """Do nothing for it. `reasons.in_words` puts this in words."""
+    """The decision to do nothing for the request. `reasons.in_words` makes its message."""
 
     reason: OverQuota | NoCapacity
     kept_ahead: Sequence[AnyCommitment] = ()  # what it had to leave alone
@@ -38,7 +38,7 @@ class Wait(NamedTuple):
 
 
 class Reserve(NamedTuple):
-    """Keep capacity or quota for it as that comes free."""
+    """The decision to keep capacity or quota for the request as that comes free."""
 
     reservation: Reservation
     meanwhile: Wait

@@ -1,4 +1,4 @@
-"""For how long an ask would hold its capacity, and what that and its parent mean for its turn."""
+"""For how long an ask would use its capacity, and what that and its parent mean for its turn."""
 
 import heapq
 import math
@@ -25,8 +25,7 @@ _UNKNOWN = Duration()
 
 
 def duration_of(cache: Cache, app: Application, occupants: Sequence[Occupant]) -> Duration:
-    """Return the longest limit, estimate and grace. None is known if a member does not exist
-    yet."""
+    """Return the members' longest limit, estimate and grace. If one does not exist yet, none."""
     limits, estimates, graces = [], [], []
     for pod in occupants:
         if not isinstance(pod, Pod):
@@ -56,7 +55,7 @@ def size_penalty_of(
 ) -> float:
     """Return how much later work counts as submitted, in a responsive queue.
 
-    So the small goes first, and nothing is overtaken by what has come over a day after it.
+    So small work goes first, and nothing is overtaken by what has come over a day after it.
     """
     if app.account.queue.spec.properties.order != "responsive":
         return 0
@@ -84,9 +83,9 @@ def parent_of(cache: Cache, app: Application, pod: Pod) -> str | None:
 
 
 def is_in_proportion(pod: Pod, parent: Pod) -> bool:
-    """Whether what its parent keeps idle is worth its going first.
+    """Return whether the pod is small enough, beside its idle parent, to go first.
 
-    Or anyone could put a tiny pod in front of each large one, and never wait in line.
+    Otherwise anyone could skip the queue by putting a tiny pod in front of each large one.
     """
     idle = parent.shape.requests
     return all(
@@ -95,7 +94,7 @@ def is_in_proportion(pod: Pod, parent: Pod) -> bool:
 
 
 def is_first_dependent(app: Application, pod: Pod, parent: Pod) -> bool:
-    """Whether it is the oldest pod of its application after a parent that waits for it."""
+    """Return whether the pod is its application's oldest after a parent that waits for it."""
     first_two = heapq.nsmallest(2, app.by_age[:3])
     return pod.depends_on(parent) and [each.uid for each in first_two] == [parent.uid, pod.uid]
 

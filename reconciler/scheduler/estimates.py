@@ -1,7 +1,7 @@
 """When waiting work is expected to start. It is worked out when asked for, and decides nothing.
 
-The work ahead in line is laid out in order on the timeline's sums, and the request takes the first
-gap that is long enough. Only the request itself is fitted to nodes. Far back in line, it
+The work ahead of a request is laid out in order on the timeline's sums, and the request takes the
+first gap that is long enough. Only the request itself is fitted to nodes. Far back in the queue, it
 starts when the work ahead of it could be done.
 """
 
@@ -88,7 +88,7 @@ def expected_starts(
 
 
 def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
-    timeline, held = _timeline(state, ask, now), state.reservations.get(ask.owner)
+    timeline, reservation = _timeline(state, ask, now), state.reservations.get(ask.owner)
     if (alone := _start_alone(timeline)) is None:
         return Estimate(unknown=NoStart.NEVER_FITS)
     work = _WorkAhead(state, timeline)
@@ -101,25 +101,26 @@ def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
         for each in ahead:
             work.lay_out(each)
         start = work.start_of(ask, alone.time) if ahead else alone.time
-    capacities = Reservation(
-        ask, capacities=capacities_of(timeline.nodes, ask.occupants, alone.plan)
-    )
-    short, wanted = timeline.shortages(), capacity_kept(timeline.nodes, [capacities])
+    own = Reservation(ask, capacities=capacities_of(timeline.nodes, ask.occupants, alone.plan))
+    short, wanted = timeline.shortages(), capacity_kept(timeline.nodes, [own])
     awaited = timeline.awaited(alone.time, short, wanted, alone.plan)
     if start > alone.time:
-        awaited |= work.holding_up(ask, start) & (timeline.ends <= min(start, SOMETIME))
-    waits_for, starts_by = _last_to_end(state, timeline, awaited), promises.starts_by(held)
+        awaited |= work.delaying(ask, start) & (timeline.ends <= min(start, SOMETIME))
+    waits_for, starts_by = _last_to_end(state, timeline, awaited), promises.starts_by(reservation)
     if min(start, starts_by or start) >= SOMETIME:
         return Estimate(None, None, waits_for, NoStart.BEHIND_SERVICES)
     estimated = bool((timeline.ends < timeline.by)[awaited & ~timeline.evictable].any()) or (
         start > alone.time and any(e.duration.expected or not e.duration.limit for e in ahead)
     )
-    doubt = None if starts_by else _doubt(state, held, now)
+    doubt = None if starts_by else _doubt(state, reservation, now)
     return Estimate(min(start, starts_by or start), starts_by, waits_for, doubt, estimated)
 
 
 def _timeline(state: LeaderState, ask: Ask, now: float) -> Timeline:
-    """A preemptor waits for its victims, and not for an estimate that some other pod may end."""
+    """Return the timeline from which the request's start is estimated.
+
+    A preemptor waits for its victims, and not for an estimate that some other pod may end.
+    """
     if state.preemptions.get(ask.owner):
         certain = Timeline(state, ask, now, Basis.LIMITS)
         if _start_alone(certain):
@@ -127,8 +128,8 @@ def _timeline(state: LeaderState, ask: Ask, now: float) -> Timeline:
     return Timeline(state, ask, now, Basis.ESTIMATES)
 
 
-def _doubt(state: LeaderState, held: Reservation | None, now: float) -> Doubt:
-    judged = promises.judge(state, held, now) if held else Doubt.NO_RESERVATION
+def _doubt(state: LeaderState, reservation: Reservation | None, now: float) -> Doubt:
+    judged = promises.judge(state, reservation, now) if reservation else Doubt.NO_RESERVATION
     return judged if isinstance(judged, Doubt) else Doubt.TENTATIVE
 
 
@@ -154,7 +155,7 @@ def _waits(state: LeaderState, ask: Ask) -> bool:
 
 
 def _goes_by_turns(ask: Ask) -> bool:
-    """Each start changes whose turn it is, so work that ranks later may yet go first."""
+    """Return whether past usage orders the request, so that later work may yet go first."""
     return bool(ask.app.account.decayed_usages) and ask.tier >= Tier.RESERVED and not ask.promise
 
 
@@ -248,7 +249,7 @@ class _WorkAhead:
         return takewhile(lambda each: order.position(each) < own, in_order)
 
     def prepare(self, asks: Iterable[Ask], *, far_back: bool) -> None:
-        """Read all that will be needed of the timeline, which a pause outdates."""
+        """Read all that will be needed from the timeline now, since a pause outdates it."""
         if far_back:
             _ = self._work_by_position
         for ask in asks:
@@ -286,7 +287,7 @@ class _WorkAhead:
 
     @cached_property
     def _work_by_position(self) -> tuple[list[SortKey], list[Ask], np.ndarray]:
-        """A sample of the waiting requests with their positions, and all work before each."""
+        """Return a sample of the backlog: positions, requests, and the work before each."""
         waiting = islice(self._state.backlog.asks.values(), 0, None, self._stride)
         positions = {
             ask: order.position(ask)
@@ -305,7 +306,7 @@ class _WorkAhead:
             (np.array(needs) * seconds[:, None]).cumsum(axis=0),
         )
 
-    def holding_up(self, ask: Ask, start: float) -> np.ndarray:
+    def delaying(self, ask: Ask, start: float) -> np.ndarray:
         """Return the running pods that use something of which the request has too little."""
         scarce = self._profile.scarce(self._need(ask, self._profile), start)
         return np.asarray(self._profile.used[scarce].any(axis=0))
@@ -341,7 +342,10 @@ class _WorkAhead:
         )
 
     def _can_share_nodes(self, ask: Ask) -> bool:
-        """It goes by rules and kinds of resource, not sizes, so few requests need a look."""
+        """Return whether the request could use any of the same nodes.
+
+        It goes by rules and kinds of resource, not sizes, so few requests need a look.
+        """
         if (known := self._shares_nodes.get(ask.shapes)) is not None:
             return known
         key = tuple((each.node_rules, *each.requests) for each in ask.shapes)

@@ -80,14 +80,14 @@ def discriminator_of(app: Application) -> str:
 
 
 def spread_of(cache: Cache, app: Application, gang: GangStatus | None) -> dict[str, int]:
-    """How many domains its running pods are in, at each level and by the labels that it names."""
+    """Return how many domains the running pods are in, by level and by the gang's labels."""
     nodes = (pod.node for pod in app.pods.values() if pod.node and pod.live)
     rules = gang.rules if gang else ()
     return spread(cache, nodes, (r.label for r in rules if r.label and r.tie is not Tie.MODEL))
 
 
 def owed_by_group(gang: GangStatus) -> dict[str, int]:
-    """The slots in which no member has been bound, unless the timeout has ended the attempt."""
+    """Return, by group, the slots in which no member was bound. An ended attempt owes none."""
     if gang.declaration is None or gang.attempt.phase.has_ended:
         return {}
     return {
@@ -185,7 +185,7 @@ def _waiting(state: LeaderState, pod: Pod, app: Application, now: float) -> Json
 
 
 def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, Json]:
-    """Return the reason for the decision that it would get now, and the facts behind that."""
+    """Return the reason that a decision would give the ask now, and the facts behind it."""
     decision = decide(state, ask, now, diagnose=True)
     # A decision leaves out the reservations that make no difference to it, and stops at a quota.
     ahead = reservations.blocking(state, ask, now)

@@ -68,7 +68,10 @@ def _into_a_window(state: LeaderState, ends: dict[Pod, float], seconds: int) -> 
 
 
 def _in_the_way(state: LeaderState, ends: dict[Pod, float], seconds: int) -> str | None:
-    """A start that is promised has counted on the pods that end before it, and on no others."""
+    """Return the objection if the extension would break a promised start.
+
+    A promise counts on the pods that end before it, and on no others.
+    """
     cache, broken = state.cache, list[float]()
     for kept in state.reservations:
         if not kept.promised or kept.start is None:

@@ -9,7 +9,10 @@ from reconciler.state.shares import DecayedUsage
 
 
 def describe_decayed_usage(cache: Cache, queue: Queue) -> Json | None:
-    """None unless its parent has a half-life. For many queues, use `describe_children`."""
+    """Return the queue's fair share, or None unless its parent has a half-life.
+
+    For many queues, use `describe_children`.
+    """
     if queue.parent is None or queue.quota.decayed_usage is None:
         return None
     return describe_children(cache, queue.parent)[queue.spec.name]
@@ -20,7 +23,7 @@ def describe_children(cache: Cache, parent: Queue) -> dict[str, Json]:
 
 
 def describe_users(cache: Cache, leaf: Queue) -> dict[str, Json]:
-    """Those that have work in it, or had lately."""
+    """Return the fair share of each user who has work in the leaf, or had lately."""
     if not (leaf.spec.leaf and leaf.spec.properties.half_life):
         return {}
     return _describe(cache, (each for each in cache.apps.shares if each.among == leaf.path))

@@ -25,7 +25,7 @@ _MOST_FLAVORS = 32
 
 
 def flavors_of(cache: Cache, ask: Ask) -> list[Ask]:
-    """Return its flavors: first those that its queue is guaranteed, then the most idle."""
+    """Return the ask's flavors: first those that its queue is guaranteed, then the most idle."""
     if cache.ledger.named_by_model.isdisjoint(ask.requests):
         return [ask]
     options = _options(cache, ask)
@@ -99,7 +99,7 @@ def _combinations(
         return product(*choices)
     nodes, quotas, steps = cache.nodes, ask.app.account.quotas, 0
 
-    def holds(models: tuple[str, ...], supply: Amounts, *, beside_usage: bool) -> bool:
+    def is_enough(models: tuple[str, ...], supply: Amounts, *, beside_usage: bool) -> bool:
         asked = by_model(cache, zip(models, sizes, strict=False))
         for name, amount in asked.items():
             resource, model = split_model(name)
@@ -126,7 +126,7 @@ def _combinations(
     found: dict[tuple[str, ...], None] = {}
     most_steps = 4 * _MOST_FLAVORS + sum(map(len, choices))
     for supply, now in ((nodes.free, True), (nodes.allocatable, True), (nodes.allocatable, False)):
-        steps, test = 0, partial(holds, supply=supply, beside_usage=now)
+        steps, test = 0, partial(is_enough, supply=supply, beside_usage=now)
         found |= dict.fromkeys(islice(extended((), test), _MOST_FLAVORS // 2))
     return list(found)[:_MOST_FLAVORS] or [tuple(each[0] for each in choices)]
 
@@ -144,7 +144,7 @@ def models_of(cache: Cache, ask: Ask) -> frozenset[str]:
 
 
 def _models_for(cache: Cache, shape: Shape) -> frozenset[str]:
-    """Return the models of the nodes that could hold it, or else those that it names."""
+    """Return the models of the nodes that the shape could fit, or else those that it names."""
     nodes, label = cache.nodes, cache.tuning.model_label
 
     def find() -> frozenset[str]:
@@ -170,7 +170,7 @@ def all_models(cache: Cache) -> set[str]:
 
 
 def quota_left(account: Account, model: str) -> dict[str, int]:
-    """Return what is left of its limits for that model, by resource."""
+    """Return what is left of the account's limits for that model, by resource."""
     left: dict[str, int] = {}
     for quota in account.quotas:
         for name, most in quota.limit.resources.items():
@@ -181,7 +181,7 @@ def quota_left(account: Account, model: str) -> dict[str, int]:
 
 
 def idle_under(cache: Cache, quotas: Iterable[QuotaUsage]) -> Iterator[str]:
-    """Yield the nodes whose free capacity these quotas' limits by model may have kept work from."""
+    """Yield the nodes with free resources that these quotas' model limits may have kept idle."""
     nodes = cache.nodes
     for resource, model in {split_model(n) for each in quotas for n in each.limit.resources}:
         if model and resource in nodes.rows:

@@ -11,7 +11,7 @@ from reconciler.state.queues import Queue
 def is_under_guarantee(
     queue: Queue, asked: Resources | None = None, models: Container[str] | None = None
 ) -> bool:
-    """Whether the queue is within its guarantee, and would stay so with what is `asked`.
+    """Return whether the queue is within its guarantee, and would be with what is `asked`.
 
     Of its guarantees by model, it is enough that one of the `models` in question has some left.
     """

@@ -12,7 +12,7 @@ HELD, QUEUE_HELD, STRANDED = "Held", "QueueHeld", "Stranded"
 
 
 def hold_on(cache: Cache, app: Application, pod: Pod) -> WaitReason | None:
-    """What keeps the pod's job from starting."""
+    """Return why the pod may not start: its job or queue is held, or its queue is gone."""
     if app.refusal is not None:
         headline = "It was accepted, but no queue takes it since the config changed"
         return WaitReason(STRANDED, headline, f"0 queues fit; {app.refusal}", exact=True)
@@ -27,7 +27,7 @@ def hold_on(cache: Cache, app: Application, pod: Pod) -> WaitReason | None:
 
 
 def outgrown(cache: Cache, app: Application, lead: Pod, requests: Resources) -> WaitReason | None:
-    """A gang that fitted its queue's max when it came."""
+    """Return a reason if the gang fitted its queue's max when it came, and no longer does."""
     if cache.apps.was_accepted(lead) and (cause := beyond_queue_max(app, requests)):
         return WaitReason(
             OVER_QUOTA, "Its queue has become too small for the gang", cause, exact=True
@@ -36,7 +36,7 @@ def outgrown(cache: Cache, app: Application, lead: Pod, requests: Resources) -> 
 
 
 def is_shut_out(cache: Cache, app: Application, lead: Pod, requests: Resources) -> bool:
-    """Whether a limit that has come since it was accepted leaves the gang no way to be whole."""
+    """Return whether a limit set since the gang was accepted keeps it from ever being whole."""
     if not cache.apps.was_accepted(lead):
         return False
     most = app.account.queue.spec.properties.max_time_limit
@@ -48,7 +48,10 @@ def is_shut_out(cache: Cache, app: Application, lead: Pod, requests: Resources) 
 
 
 def _held_pods(cache: Cache, app: Application, pod: Pod) -> int:
-    """A gang starts whole, so it is held whole, even if it is made of several jobs."""
+    """Return how many pods of the pod's job or gang are held.
+
+    A gang starts whole, so it is held whole, even if it is made of several jobs.
+    """
     if app.is_gang:
         return len(app.held or ())
     job = cache.jobs.of_pod.get(pod.uid)
@@ -56,7 +59,10 @@ def _held_pods(cache: Cache, app: Application, pod: Pod) -> int:
 
 
 def _keeps_a_driver_waiting(cache: Cache, app: Application, pod: Pod) -> bool:
-    """A running driver would never end without its executors, nor the queue drain."""
+    """Return whether a running driver waits for the pod.
+
+    Such a pod passes a queue's hold, or the driver would never end, nor the queue drain.
+    """
     if pod.owner and (parent := cache.pods.get(pod.owner.uid)):
         return parent.live and parent.node is not None
     first = None if app.implicit else app.originator

@@ -1,5 +1,4 @@
-"""What its job's state means for a pod that waits. Such a pod keeps no capacity and no
-reservation."""
+"""Why a job's state stops a waiting pod. Such a pod keeps no capacity and no reservation."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -69,9 +68,9 @@ def awaits_owner_until(job: Job) -> float:
 
 
 def is_a_timed_out_task(cache: Cache, job: Job, pod: Pod) -> bool:
-    """Return whether a waiting pod of a sweep would run a task again that has reached its limit.
+    """Return whether a sweep's waiting pod would rerun a task that has reached its limit.
 
-    Tasks with no index are all alike, so for each that has timed out the newest pod stands.
+    Tasks with no index are all alike, so the newest pods stand for those that timed out.
     """
     tasks = job.record.timed_out_tasks if job.record else ()
     if (index := pod.labels.get(COMPLETION_INDEX)) is not None:
@@ -85,7 +84,10 @@ def is_a_timed_out_task(cache: Cache, job: Job, pod: Pod) -> bool:
 
 
 def _has_lost_its_owner(cache: Cache, pod: Pod) -> bool:
-    """A pod that only launches others may well succeed before they start. A driver does not."""
+    """Return whether the pod that made this one is gone or has ended.
+
+    A pod that only launches others may well succeed before they start. A driver may not.
+    """
     assert pod.owner is not None
     owner = cache.pods.get(pod.owner.uid)
     return owner is None or not (owner.live or (owner.phase == "Succeeded" and not owner.is_head))

@@ -20,7 +20,7 @@ from reconciler.state.nodes import Amounts, Mask, NodeTable
 def capacities_on_new_nodes(
     cache: Cache, ask: Ask, left: Amounts, since: float, now: float, asked: ScaleUp | None
 ) -> tuple[CapacityByNode, float | None]:
-    """Return what to keep, and when the first that is kept for its GPUs has had its time."""
+    """Return what to keep on new nodes, and until when the first may wait for its GPUs."""
     nodes, lead, occupants = cache.nodes, ask.lead, ask.occupants
     after = max((lead.created, lead.seen), (since // 1, since))
     counted_on = asked.nodes if asked else ()
@@ -61,7 +61,7 @@ def capacities_on_new_nodes(
 
 
 def has_got_a_node(nodes: NodeTable, ask: Ask, asked: ScaleUp) -> bool:
-    """Whether a node that it can use has joined where it has asked for some, since it did."""
+    """Return whether a usable node has joined, where and since the request asked for one."""
     among = usable_nodes(nodes, ask) & _asked_for(nodes, asked)
     return asked.since is not None and newest(nodes, among) > asked.since
 

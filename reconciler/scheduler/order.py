@@ -41,10 +41,10 @@ def position(ask: Ask, *, with_promise: bool = True) -> SortKey:
 
 
 def goes_before(holder: Ask, ask: Ask, own: SortKey = ()) -> bool:
-    """Whether the holder of a reservation goes before another request.
+    """Return whether the holder of a reservation goes before another request.
 
-    That is by position, but age alone takes no queued request past another queue's holder. Or a
-    queue with a long backlog would keep all others from their share.
+    That is by position, but age alone takes no queued request past another queue's holder.
+    Otherwise a queue with a long backlog would keep all others from their share.
     """
     if ask.tier is _QUEUED and not (_take_turns(ask, holder) or outranks(ask, holder)):
         return True
@@ -52,7 +52,7 @@ def goes_before(holder: Ask, ask: Ask, own: SortKey = ()) -> bool:
 
 
 def reserves_before(holder: Ask, ask: Ask, own: SortKey = ()) -> bool:
-    """Whether a request has to reserve beside the holder, and not in its place.
+    """Return whether a request has to reserve beside the holder, and not in its place.
 
     A promise keeps the holder's own nodes, against preemptors too, and gives it nobody else's. Work
     that outranks the holder ends the promise first. A caller with many holders passes the request's
@@ -64,7 +64,7 @@ def reserves_before(holder: Ask, ask: Ask, own: SortKey = ()) -> bool:
 
 
 def keeps_from(holder: Holder, ask: Ask) -> bool:
-    """Whether a holder that is no waiting request goes before this one."""
+    """Return whether a holder that is no waiting request goes before this one."""
     if ask.tier < holder.tier or ask.priority > holder.priority:
         return False
     if holder.queues and holder.is_for(ask.app.account.queue):
@@ -74,21 +74,21 @@ def keeps_from(holder: Holder, ask: Ask) -> bool:
 
 
 def is_earlier_in_leaf(holder: Ask, ask: Ask) -> bool:
-    """Whether the holder goes before a request of its own leaf, but for that one's preempting."""
+    """Return whether the holder is in the ask's leaf, and goes first unless the ask preempts."""
     ordinary = holder.tier >= Tier.RESERVED and ask.own_tier >= Tier.RESERVED
     same_leaf = holder.app.account.queue is ask.app.account.queue
     return ordinary and same_leaf and position(holder) < _among_queued(ask, with_promise=False)
 
 
 def was_promised_after(holder: Ask | Holder, ask: Ask) -> bool:
-    """Whether both are promised, and the holder's start allows for the other's quota already."""
+    """Return whether both are promised, and the holder's start allows for the ask's quota."""
     if not (ask.promise and isinstance(holder, Ask) and holder.promise):
         return False
     return position(ask, with_promise=False) < position(holder, with_promise=False)
 
 
 def outranks(one: Ask, other: Ask) -> bool:
-    """Whether the first has the higher priority where their paths through the queues part."""
+    """Return whether the first has the higher priority where their queues' paths part."""
     mine, theirs = one.app.account.queue, other.app.account.queue
     if mine.is_plain and theirs.is_plain:
         return one.priority > other.priority
@@ -109,15 +109,15 @@ def sides(one: Queue, other: Queue) -> tuple[list[Queue], list[Queue], Queue]:
 
 
 def by_past_usage(one: Ask, other: Ask) -> bool:
-    """Whether past usage decides between their queues or users."""
+    """Return whether past usage decides between their queues or users."""
     return bool(one.app.account.decayed_usages) and one.app.account.is_rival_of(other.app.account)
 
 
 def review_fronts(queues: Iterable[Queue], waiting: Iterable[Ask]) -> None:
     """Note on each queue that has an order of its own which request is first in it.
 
-    To other queues all its work has that one's age. With each request's own, three requests could
-    go before one another in a circle.
+    To other queues all its work has that request's age. If each request kept its own age,three
+    requests could go before one another in a circle.
     """
     below: dict[Queue, list[Ask]] = {queue: [] for queue in queues if _has_own_order(queue)}
     for ask in waiting if below else ():
@@ -131,7 +131,7 @@ def review_fronts(queues: Iterable[Queue], waiting: Iterable[Ask]) -> None:
 
 
 def age(ask: Ask) -> SortKey:
-    """Return the age of its own first pod, not of its application, whose pods may never end."""
+    """Return the age of the ask's first pod, not of its application, which may never end."""
     since = min(ask.lead.created, ask.requeued_age) + ask.size_penalty
     # A new leader cannot tell which pod of one second came first, but for who had reserved.
     return since, ask.lead.sequence - _EARLIER * ask.restored
@@ -145,23 +145,23 @@ def in_leaf(ask: Ask) -> SortKey:
 
 
 def starts_before(ahead: Ask, ask: Ask) -> bool:
-    """Whether a request that is ahead of the queues has an earlier place in line than another."""
+    """Return whether a request that is ahead of the queues would start before another."""
     return goes_before(ahead, ask) if ask.tier is Tier.QUEUED else position(ahead) < position(ask)
 
 
 def trial_key(ask: Ask) -> SortKey:
-    """Return the key by which it is tried: in its leaf, or among what is ahead of the queues."""
+    """Return the key by which the ask is tried: in its leaf, or ahead of the queues."""
     return in_leaf(ask) if ask.tier is Tier.QUEUED else position(ask)
 
 
 def with_usage(among: Queue | None, ask: Ask, usage: SortKey) -> SortKey:
-    """Return its key among a queue's children or users, if its own had used so much."""
+    """Return the ask's key among a queue's children or users, if its own had that usage."""
     by_priority = among is None or among.spec.properties.sort_by_priority
     return -ask.priority * by_priority, *usage, *ask.order
 
 
 def next_to_try(state: LeaderState) -> EquivalenceClass | None:
-    """Return the class to try next. What follows a holder in its leaf is tried shortest first."""
+    """Return the class to try next. Behind a reservation in its leaf, the shortest goes first."""
     backlog = state.backlog
     ahead, branch = backlog.first_ahead(), backlog.first_branch(state.cache.apps.tree.root)
     queued = branch.first_class if branch else None
@@ -189,7 +189,7 @@ def new_backlog(cache: Cache) -> Backlog:
 
 
 def rank_branch(cache: Cache, branch: Branch) -> SortKey:
-    """Return its key among its siblings, and note on it the priority and age of its first class."""
+    """Return the branch's key among its siblings, and set its priority and age."""
     queue, first, shares = branch.queue, branch.entries.first, cache.apps.shares
     assert first is not None
     if isinstance(first, EquivalenceClass):
@@ -212,7 +212,7 @@ def rank_branch(cache: Cache, branch: Branch) -> SortKey:
 
 
 def goes_by_priority_and_usage(leaf: Queue) -> bool:
-    """Whether its siblings need know only its past usage and the highest priority in it."""
+    """Return whether past usage and its highest priority alone rank the leaf among siblings."""
     own = leaf.spec.properties
     return (
         not (leaf.spec.guaranteed or own.priority_offset or own.priority_fence)
@@ -267,12 +267,12 @@ def _is_behind_a_holder(state: LeaderState, ask: Ask) -> bool:
 
 
 def _is_outranked(queue: Queue) -> bool:
-    """Whether the operator has put a sibling before it. No pod's priority beats a guarantee."""
+    """Return whether a sibling has a higher offset. No pod's priority beats a guarantee."""
     return bool(queue.parent and queue.spec.properties.priority_offset < queue.parent.top_offset)
 
 
 def _has_own_order(queue: Queue) -> bool:
-    """Whether it orders its work in a way that its parent does not carry on."""
+    """Return whether the queue orders its work in a way that its parent does not carry on."""
     if queue.parent is None:
         return False
     own, above = queue.spec.properties, queue.parent.spec.properties
@@ -301,7 +301,7 @@ def _offset(queue: Queue, priority: int) -> int:
 
 
 def _take_turns(one: Ask, other: Ask) -> bool:
-    """Whether their positions say all: in one leaf that goes by age, or by past usage."""
+    """Return whether position alone orders them: by age in one leaf, or by past usage."""
     leaf = one.app.account.queue
     by_age = leaf is other.app.account.queue and not leaf.spec.properties.fair
     return by_age or by_past_usage(one, other)
@@ -315,7 +315,7 @@ def _for_backfill(eq_class: EquivalenceClass) -> SortKey | None:
 
 
 def _models_next(cache: Cache, branch: Branch) -> Container[str] | None:
-    """Return the models that its next work could run on, if guarantees name any."""
+    """Return the models that the branch's next work could run on, if guarantees name any."""
     if not (cache.ledger.named_by_model and branch.queue.spec.guaranteed):
         return None
     first = branch.first_class

@@ -67,7 +67,7 @@ class Profile:
         return np.asarray(self._lacks(need)[:, self._times < until].any(axis=1))
 
     def drained(self, work: np.ndarray) -> float:
-        """Return when so many amounts times seconds are done, if they left nothing idle."""
+        """Return when so much work, in amounts times seconds, is done if it leaves nothing idle."""
         (times, free), latest = self._unplanned, float(self._times[0])
         for rates, amount in zip(free[work > 0].clip(0), work[work > 0], strict=True):
             done = np.append(0, (rates[:-1] * np.diff(times)).cumsum())

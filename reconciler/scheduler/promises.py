@@ -73,14 +73,14 @@ def judge(state: LeaderState, reservation: Reservation, now: float) -> Promise |
 
 
 def is_worth_precedence(state: LeaderState, ask: Ask, promise: Promise | Doubt) -> bool:
-    """Whether to make a reservation firm for its promise: that must cost no queue its turn."""
+    """Return whether to make a reservation firm for its promise, at no cost to another's turn."""
     own = ask.app.account.queue.spec.properties
     alone = len(state.backlog.classes_in) == 1 or promise is Promise.BY_GUARANTEE
     return isinstance(promise, Promise) and alone and not (own.fair or own.half_life)
 
 
 def drawn_on(ask: Ask, asked: Resources, *, promised: bool) -> Queue | None:
-    """Return the lowest of its queues whose unused guarantee holds all that is asked, or None.
+    """Return the ask's lowest queue whose unused guarantee covers all that is asked, or None.
 
     What the queue starts after a promise does not void that, so then all of the guarantee counts.
     """

@@ -1,8 +1,7 @@
-"""The sieve: unschedulable classes as columns of arrays, so that a few operations find those that
-may fit.
+"""Queueing hints: which unschedulable classes may fit now.
 
-A class holds equivalent requests. Every test here is one that a class passes if a try
-would grant it capacity, so the others need not be tried.
+The classes are columns of arrays, so that a few operations test them all. A class passes every test
+here whenever a try would grant it capacity, so the others need not be tried.
 """
 
 import heapq
@@ -57,7 +56,7 @@ class _Code(IntEnum):
     LEAF = 3
     MODELS = 4  # its account, if that has limits by model
     DOMAIN = 5  # what it needs of one domain, if only that stops it
-    USER = 6  # the slot of its standing, if its leaf orders users
+    USER = 6  # the slot of its decayed usage, if its leaf orders users
 
 
 class _DomainWanted(NamedTuple):
@@ -67,6 +66,8 @@ class _DomainWanted(NamedTuple):
 
 
 class UnschedulableClasses:
+    """The classes that were refused, with what each needs before it is worth another try."""
+
     def __init__(self, state: LeaderState) -> None:
         self._state, self._nodes = state, state.cache.nodes
         self._clear()
@@ -84,8 +85,7 @@ class UnschedulableClasses:
         self._least, self._need = np.zeros((2, len(self._nodes.rows), 16), np.int64)
 
     def add(self, eq_class: EquivalenceClass, hardest: Shape | None) -> None:
-        """`hardest` is the member that found no node, unless the class is unschedulable on
-        quota."""
+        """Add a class. `hardest` is the member that found no node, or None if quota stopped it."""
         bloated = sum(map(len, self._values)) > 8 * len(self.classes) + 1024
         if bloated or len(self._need) != len(self._nodes.rows):
             self._rebuild()
@@ -185,7 +185,7 @@ class UnschedulableClasses:
         return places
 
     def foremost(self, places: Index, count: int) -> list[EquivalenceClass]:
-        """Return at least the first so many of each leaf, in each order of trying them."""
+        """Return at least the first `count` classes of each leaf, in each order of trying them."""
         chosen: list[int] = []
         ahead = [eq_class for eq_class in self._ahead if self._hopeful[self._places[eq_class]]]
         count += len(ahead)  # which may be among the first
@@ -229,9 +229,9 @@ class UnschedulableClasses:
         if not properties.half_life or properties.fair or len(places) <= 2 * count:
             return [places]
         users = self._codes[_Code.USER, places]
-        claims = cache.apps.shares.claims(users, properties.half_life, cache.now)
+        scores = cache.apps.shares.scores(users, properties.half_life, cache.now)
         rank, *rest = self._facts[_Fact.RANK : _Fact.LENGTH, places]
-        keys = (rank, claims, *rest) if properties.sort_by_priority else (claims, rank, *rest)
+        keys = (rank, scores, *rest) if properties.sort_by_priority else (scores, rank, *rest)
         if count == 1:
             first = users[_smallest(np.arange(len(places)), keys, 1)]
         else:
@@ -241,7 +241,7 @@ class UnschedulableClasses:
         return _split(places[chosen], users[chosen])
 
     def _with_capacity(self, places: Index, free: Amounts, freed: Index) -> Index:
-        """Keep those of which a member fits a freed node, and the hardest size has its slots."""
+        """Keep the classes with a member that fits a freed node, and slots for the hardest size."""
         if not (places.size and freed.size):
             return places[:0]
         there = free[:, freed].clip(0)
@@ -267,7 +267,7 @@ class UnschedulableClasses:
         return places
 
     def _outside_maintenance(self, places: Index, freed: Index, now: float) -> Index:
-        """Keep those that have capacity without the windows into which they would run."""
+        """Keep the classes that fit outside the maintenance windows into which they would run."""
 
         def maintenance(duration: Duration, by: float) -> list[Commitment[Holder]]:
             met = self._state.commitments.fixed(duration, by)
@@ -308,7 +308,7 @@ class UnschedulableClasses:
         return places.compress(fitting[codes])
 
     def _with_a_model(self, places: Index, freed: Index) -> Index:
-        """Keep those with a model that has quota and, if they wait for nodes, freed capacity."""
+        """Keep the classes with a model that has quota and, if they wait for nodes, freed space."""
         cache, accounts = self._state.cache, list(self._values[_Code.MODELS])
         if not cache.ledger.named_by_model or not places.size:
             return places
@@ -375,7 +375,7 @@ class UnschedulableClasses:
         return np.searchsorted([each.start or 0 for each in by_start], ends)
 
     def _first_to_reserve(self, places: Index) -> EquivalenceClass:
-        """Return the one of these that the fewest reservations are ahead of."""
+        """Return the class among these that the fewest reservations are ahead of."""
         if len(places) == 1:
             return self.classes[places.item()]
         if self.classes[places[0]].user:
@@ -402,7 +402,10 @@ class UnschedulableClasses:
 
 
 def _minds_models(cache: Cache, eq_class: EquivalenceClass) -> bool:
-    """Whether limits by model can rule it out. Not if several groups may take several models."""
+    """Return whether limits by model can rule the class out.
+
+    They cannot if it has several groups, which may take several models.
+    """
     ask = eq_class.head
     return (
         not cache.ledger.named_by_model.isdisjoint(ask.requests)

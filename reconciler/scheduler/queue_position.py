@@ -30,9 +30,9 @@ def merged(
     plain: list[Iterable[Ask]] = []
     rivals: dict[str, dict[DecayedUsage, list[Sequence[Ask]]]] = {}
     for run in runs:
-        decayed_usages = run[0].app.account.decayed_usages
-        if depth < len(decayed_usages) and run[0].tier >= Tier.RESERVED and not run[0].promise:
-            own = decayed_usages[depth]
+        path = run[0].app.account.decayed_usages
+        if depth < len(path) and run[0].tier >= Tier.RESERVED and not run[0].promise:
+            own = path[depth]
             rivals.setdefault(own.among, {}).setdefault(own, []).append(run)
         else:
             plain.append(run)
@@ -46,7 +46,7 @@ def merged(
 
 
 def place_of(state: LeaderState, ask: Ask) -> tuple[int, Iterator[Ask]]:
-    """Return how many go before it, and those in order. It searches each class, and sorts none."""
+    """Return how many requests go before the ask, and those in order, without sorting them."""
     count, runs, in_turns = 0, list[Iterator[Ask]](), list[Ask]()
     for eq_class in state.backlog.classes():
         if eq_class.tier is not Tier.QUEUED:
@@ -86,16 +86,16 @@ def _in_order(state: LeaderState, of_one_leaf: Iterable[Ask]) -> Iterator[Ask]:
 
 
 def _as_if_run(
-    cache: Cache, decayed_usage: DecayedUsage, asks: Iterable[Ask]
+    cache: Cache, share: DecayedUsage, asks: Iterable[Ask]
 ) -> Iterator[tuple[SortKey, Ask]]:
     """Key each request by the usage of its queue or user, with those before it counted as run."""
     shares, cluster = cache.apps.shares, cluster_size(cache.nodes)
     usage, among = (
-        shares.claim(decayed_usage, cache.now),
-        cache.apps.tree.queues.get(decayed_usage.among),
+        shares.score(share, cache.now),
+        cache.apps.tree.queues.get(share.among),
     )
     for ask in asks:
-        yield order.with_usage(among, ask, (decayed_usage.turn[0], usage)), ask
+        yield order.with_usage(among, ask, (share.turn[0], usage)), ask
         seconds = ask.duration.expected or ask.duration.limit or shares.typical_run
-        counted = 1 - 2 ** (-seconds / decayed_usage.half_life)
-        usage += part_of(cluster, ask.requests) * counted / decayed_usage.weight
+        counted = 1 - 2 ** (-seconds / share.half_life)
+        usage += part_of(cluster, ask.requests) * counted / share.weight

@@ -18,7 +18,7 @@ class Shortage(NamedTuple):
     quota: QuotaUsage
     resource: str
     asked: int
-    kept: int  # for work ahead in line
+    kept: int  # for work ahead of it
 
     @property
     def limit(self) -> int:

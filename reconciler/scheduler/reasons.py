@@ -1,4 +1,4 @@
-"""A decision to wait, in words and figures. Nothing reads them back."""
+"""The message for a decision to wait. No code reads it back."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -36,15 +36,15 @@ _KEPT_FOR = {
 
 
 def in_words(state: LeaderState, ask: Ask, wait: Wait) -> WaitReason:
-    """Return what the request's pods are told."""
+    """Return the reason and message for the request's pods."""
     if isinstance(wait.reason, OverQuota):
-        reported = wait.reason.shortages[0].wait
+        reason = wait.reason.shortages[0].wait
     else:
-        reported = _lacking_nodes(state.cache, ask, wait.reason, wait.kept_ahead)
+        reason = _lacking_nodes(state.cache, ask, wait.reason, wait.kept_ahead)
     if (by := backfill_deadline(state, ask, wait)) is None:
-        return reported
+        return reason
     hint = f". It would run now with a time limit that ends by {format_time(by)}"
-    return reported._replace(detail=reported.detail + hint)
+    return reason._replace(detail=reason.detail + hint)
 
 
 def backfill_deadline(state: LeaderState, ask: Ask, wait: Wait) -> float | None:
@@ -60,7 +60,7 @@ def backfill_deadline(state: LeaderState, ask: Ask, wait: Wait) -> float | None:
 
 
 def left_by(cache: Cache, ask: Ask, ahead: Sequence[AnyCommitment]) -> dict[str, Amounts]:
-    """Return what is left as each purpose's commitments are taken off, by the words for it."""
+    """Return the free resources left after each purpose's commitments, by that purpose's words."""
     left, so_far = {}, list[AnyCommitment]()
     for words in dict.fromkeys(_KEPT_FOR.values()) if ahead else ():
         if more := [each for each in ahead if _KEPT_FOR[each.purpose] == words]:
@@ -94,14 +94,14 @@ def _lacking_nodes(
 
 @lru_cache(maxsize=4096)
 def _no_node_fits(decisive: str, detail: str) -> WaitReason:
-    """Each waiting pod keeps its own, and many are told the same."""
+    """Return the reason for a pod that fits no node. It is cached, since many pods share it."""
     return WaitReason(UNSCHEDULABLE, intern(f"No node fits ({decisive})"), detail)
 
 
 def _exclusions_beside(
     cache: Cache, left: dict[str, Amounts], ask: Ask, best: Plan, unplaced: Occupant
 ) -> fit.Exclusions:
-    """Judges a slot as the planner did: with the slots that did find a node in place."""
+    """Count a slot's exclusions as the planner met them: with the placed slots on their nodes."""
     pairs = zip(ask.occupants, best.columns, strict=True)
     placed = [(occupant, column) for occupant, column in pairs if column is not None]
     if not placed:

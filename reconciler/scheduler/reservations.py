@@ -19,7 +19,7 @@ from reconciler.scheduler import order
 from reconciler.scheduler.flavors import by_model
 from reconciler.scheduler.guarantees import is_under_guarantee
 from reconciler.scheduler.placement.conflicts import can_conflict, harmful_nodes, most_particular
-from reconciler.scheduler.placement.domains.supply import fence_of
+from reconciler.scheduler.placement.domains.supply import bounds_of
 from reconciler.scheduler.placement.fit import with_capacity
 from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.placement.obstacles import switched_off
@@ -68,14 +68,14 @@ def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
 
 
 def ahead_of(state: LeaderState, ask: Ask, now: float) -> list[AnyCommitment]:
-    """Return the commitments in force whose holders go before this request, but for far windows."""
+    """Return the commitments in force that go before this request, except distant windows."""
     return [*reserved_ahead_of(state, ask), *fixed_ahead_of(state, ask, now + _NEAR_SECONDS)]
 
 
 def fixed_ahead_of(state: LeaderState, ask: Ask, by: float = math.inf) -> list[AnyCommitment]:
-    """Return those of them that are no reservations, and that it would meet if it started by then.
+    """Return the commitments ahead of the request, other than reservations.
 
-    They stay, whatever the request does.
+    Only those count that it would meet if it started by then. They stay, whatever it does.
     """
     quotas = ask.app.account.quotas
     return [
@@ -88,7 +88,7 @@ def fixed_ahead_of(state: LeaderState, ask: Ask, by: float = math.inf) -> list[A
 
 
 def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
-    """Return those of them that are reservations."""
+    """Return the reservations in force that go before this request."""
     if not state.reservations or ask.tier is Tier.DAEMON:
         return []
     may_be_owed = any(each.spec.guaranteed for each in ask.app.account.queue.lineage())
@@ -96,7 +96,7 @@ def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
     found, own = [], order.position(ask, with_promise=False)
     for other in state.reservations.concerning(ask):
         if order.goes_before(other.holder, ask, own):
-            # A tentative one does not hold while its holder may fit: the queues' order decides.
+            # A tentative one is not in force while its holder may fit: the queues' order decides.
             in_force = other.firm or ((eq_class := other.holder.eq_class) and eq_class.is_set_aside)
             if in_force and not (may_be_owed and is_owed_before(ask, other)):
                 found.append(other)
@@ -108,7 +108,7 @@ def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
 def outside_its_own(state: LeaderState, ask: Ask, ahead: list[Reservation]) -> list[Reservation]:
     """Return the reservations without the nodes that are now kept for the request's queue.
 
-    On those it goes first, but for the work of the other queues that they are kept for.
+    On those nodes it goes first, except against other queues that they are also kept for.
     """
     for own in state.commitments.kept_for(ask.app.account.queue) if ahead else ():
         if (own.start or 0) <= state.cache.now:
@@ -124,7 +124,9 @@ def _is_apart(reservation: Reservation, own: Commitment[Holder]) -> bool:
 
 
 def _without(reservation: Reservation, nodes: CapacityByNode) -> Reservation:
-    capacities = {node: free for node, free in reservation.capacities.items() if node not in nodes}
+    capacities = {
+        node: there for node, there in reservation.capacities.items() if node not in nodes
+    }
     return replace(reservation, capacities=capacities, quotas=())
 
 
@@ -147,15 +149,15 @@ def _kept_from_preemptor(state: LeaderState, other: Reservation, ask: Ask) -> Re
 
 
 def victims_of(state: LeaderState, ask: Ask) -> Iterable[str]:
-    """Return the UIDs of those that this leader, or else an earlier one, has chosen for it."""
+    """Return the UIDs of the victims that this leader, or an earlier one, chose for the ask."""
     plan = state.preemptions.get(ask.owner) or ask.lead.ours.preempting
     return chain.from_iterable(plan.victims if plan else ())
 
 
 def is_owed_before(ask: Ask, reservation: Reservation) -> bool:
-    """Whether a guarantee lets the request take what is reserved for another queue.
+    """Return whether a guarantee lets the request take what is reserved for another queue.
 
-    It does if, below where their queues part, only the request's side has one to draw on.
+    It does if, below where their queues part, only the request's side is under a guarantee.
     """
     holder = reservation.ask
     if holder.tier not in _YIELDING or holder.promise is Promise.BY_GUARANTEE:
@@ -181,7 +183,7 @@ def passing(state: LeaderState, ask: Ask, kept: AnyCommitment, now: float) -> Pa
 
 
 def _is_waited_for(state: LeaderState, ask: Ask, kept: AnyCommitment) -> bool:
-    """Whether the holder waits for pods that cannot end before this one has run."""
+    """Return whether the holder waits for pods that cannot end before this one has run."""
     parent, entries = state.cache.pods.get(ask.parent or ""), state.cache.ledger.entries
     if parent is None or not parent.live:
         return False
@@ -232,7 +234,7 @@ def turned_away_by(
     blocking: Sequence[AnyCommitment],
     among: Callable[[AnyCommitment], bool],
 ) -> list[AnyCommitment]:
-    """Return those of some commitments but for which a refused request would have fitted."""
+    """Return the commitments, of those that `among` accepts, that alone stop a request."""
     cache, others = state.cache, [each for each in blocking if not among(each)]
     if len(others) == len(blocking):
         return []
@@ -253,16 +255,16 @@ def _barred(
             continue  # the holder keeps out of the preemptor's way, and both cannot wait
         if has_rules or any(s.pod_rules or s.devices for s in holder.shapes):
             columns = columns_of(cache.nodes, each)
-            for held, pod in product(most_particular(holder.examples), own):
-                if can_conflict(held) or can_conflict(pod):
-                    yield each, harmful_nodes(cache, held, columns, pod)
+            for theirs, pod in product(most_particular(holder.examples), own):
+                if can_conflict(theirs) or can_conflict(pod):
+                    yield each, harmful_nodes(cache, theirs, columns, pod)
 
 
 def on_nodes(cache: Cache, ask: Ask, capacities: CapacityByNode) -> Reservation:
-    """Return a reservation of these amounts. They are no use without quota, so it has that too."""
+    """Return a reservation of these amounts, and of the quota without which they are no use."""
     quotas = tuple(quota for quota in ask.app.account.quotas if quota.limit.resources)
     models = cache.ledger.models if cache.ledger.named_by_model else {}
-    parts = ((models[node], free) for node, free in capacities.items() if node in models)
+    parts = ((models[node], there) for node, there in capacities.items() if node in models)
     return Reservation(ask, capacities=capacities, quotas=quotas, by_model=by_model(cache, parts))
 
 
@@ -271,8 +273,8 @@ def usable_nodes(nodes: NodeTable, ask: Ask) -> Mask:
     masks = [nodes.memo(("usable", each), partial(_usable, nodes, each)) for each in ask.shapes]
     usable: Mask = masks[0] if len(masks) == 1 else np.logical_or.reduce(masks)
     for colocation in ask.layout.colocations if ask.layout else ():
-        if len(colocation.slots) == len(ask.needs) and (fence := fence_of(nodes, colocation)):
-            usable = usable & fence.mask
+        if len(colocation.slots) == len(ask.needs) and (bounds := bounds_of(nodes, colocation)):
+            usable = usable & bounds.mask
     return usable
 
 
@@ -285,7 +287,7 @@ def columns_of(nodes: NodeTable, kept: AnyCommitment) -> np.ndarray:
 
 
 def capacity_kept(nodes: NodeTable, commitments: Iterable[AnyCommitment]) -> Amounts:
-    """Return their sum, laid out like the node table. It is shared: do not change it."""
+    """Return the commitments' sum, laid out like the node table. It is shared: do not change it."""
     return _sum(nodes, nodes.epoch, tuple(each for each in commitments if each.capacities))
 
 
@@ -301,9 +303,9 @@ def _sum(nodes: NodeTable, epoch: int, commitments: tuple[AnyCommitment, ...]) -
 @lru_cache(maxsize=1024)
 def _as_arrays(nodes: NodeTable, epoch: int, kept: AnyCommitment) -> tuple[np.ndarray, Amounts]:
     capacities = {
-        nodes.columns[node]: free for node, free in kept.capacities.items() if nodes.get(node)
+        nodes.columns[node]: there for node, there in kept.capacities.items() if nodes.get(node)
     }
-    amounts = [[free.get(name, 0) for free in capacities.values()] for name in nodes.rows]
+    amounts = [[there.get(name, 0) for there in capacities.values()] for name in nodes.rows]
     return np.array(list(capacities), np.intp), np.array(amounts, np.int64)
 
 
@@ -325,6 +327,6 @@ def capacities_of(nodes: NodeTable, occupants: Sequence[Occupant], chosen: Plan)
     capacities: dict[str, dict[str, int]] = {}
     for occupant, column in zip(occupants, chosen.columns, strict=True):
         if column is not None:
-            free = capacities.setdefault(nodes.names[column], {})
-            accumulate(free, occupant.shape.requests)
+            there = capacities.setdefault(nodes.names[column], {})
+            accumulate(there, occupant.shape.requests)
     return capacities

@@ -43,7 +43,7 @@ MAX_AWAITING_NODES = 16
 
 
 class Terms(NamedTuple):
-    """What the request's own history allows it."""
+    """What a request's earlier reservations allow its next one."""
 
     trusts_estimates: bool = True
     new_nodes_since: float = 0  # a node that joined before this was not bought for it
@@ -72,7 +72,7 @@ def choose(state: LeaderState, ask: Ask, now: float, terms: Terms) -> Reservatio
 
 
 def fits_when_work_ends(state: LeaderState, ask: Ask, now: float) -> bool:
-    """Whether waiting in line is all that the request needs."""
+    """Return whether the request would fit once the running work has ended."""
     for flavor in flavors_of(state.cache, ask):
         timeline = Timeline(state, flavor, now, Basis.LIMITS_OR_ESTIMATES)
         short = [s for s in timeline.shortages() if s.resource != APPLICATIONS]
@@ -92,14 +92,14 @@ def contest_of(state: LeaderState, ask: Ask) -> Hashable:
 
 @lru_cache(maxsize=1024)
 def _shared(contest: Hashable) -> Hashable:
-    """Each waiting request keeps its contest, and most have the same."""
+    """Return one shared copy of a key, since each waiting request keeps one and most are equal."""
     return contest
 
 
 def _on_any_model(
     state: LeaderState, ask: Ask, now: float, basis: Basis, terms: Terms
 ) -> ReservationChoice:
-    held, choices = state.reservations.get(ask.owner), []
+    current, choices = state.reservations.get(ask.owner), []
     for flavor in flavors_of(state.cache, ask):
         timeline = Timeline(state, flavor, now, basis, state.cache.tuning.reservation_horizon)
         choice = _choose(state, timeline, terms)
@@ -113,7 +113,7 @@ def _on_any_model(
             return made.value, 1
         if made.for_new_nodes:
             return NoReservation.NO_END_IN_SIGHT.value, 0
-        moves = held is None or held.by_model != made.by_model
+        moves = current is None or current.by_model != made.by_model
         return 0, made.start or SOMETIME, moves, not made.capacities
 
     return min(choices, key=badness)
@@ -150,7 +150,10 @@ def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> Reservation
 
 
 def _ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
-    """Return those that it reserves beside. Its own tier must not count, or that could flip."""
+    """Return the reservations that the ask has to reserve beside.
+
+    Its own tier must not count, since reserving changes that and the answer could flip.
+    """
     own, others = order.position(ask, with_promise=False), state.reservations.concerning(ask)
     ahead = [each for each in others if order.reserves_before(each.holder, ask, own)]
     ahead = outside_its_own(state, ask, ahead)
@@ -159,9 +162,9 @@ def _ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
 
 
 def _start(state: LeaderState, timeline: Timeline, terms: Terms, since: float) -> Start | None:
-    held, known = state.reservations.get(timeline.ask.owner), since < SOMETIME
+    current, known = state.reservations.get(timeline.ask.owner), since < SOMETIME
     if known and (terms.trusts_estimates or timeline.ask.promise):
-        if start := timeline.earliest_start(since, held.start if held else None):
+        if start := timeline.earliest_start(since, current.start if current else None):
             return start
         if not (timeline.ends == SOMETIME).any():
             return None
@@ -170,7 +173,7 @@ def _start(state: LeaderState, timeline: Timeline, terms: Terms, since: float) -
 
 
 def _is_back_in_time(state: LeaderState, timeline: Timeline, quota_at: float) -> bool:
-    """Whether quota that a holder has lent is back by its start. It then keeps its nodes too."""
+    """Return whether quota that a holder has lent is back by its start, so it keeps its nodes."""
     own, record = state.reservations.get(timeline.ask.owner), timeline.ask.lead.ours.reserved
     start = own.start if own and own.capacities else None
     if own is None and record is not None and timeline.now < record.deadline:
@@ -185,7 +188,7 @@ def _in_quota(
     short: Sequence[Shortage],
     ahead: Sequence[Reservation],
 ) -> ReservationChoice:
-    """Reserve quota, if it is first in line at those limits and that would let it run."""
+    """Reserve quota, if the request is first at those limits and that would let it run."""
     ask, quotas = timeline.ask, {each.quota for each in short}
     models = {each.resource for each in short if split_model(each.resource)[1]}
     only_models = len(models) == len({each.resource for each in short})
@@ -196,8 +199,8 @@ def _in_quota(
     start = _start(state, timeline, terms, quota_at) if quota_at < math.inf else None
     if start is None:
         return ReservationChoice(NoReservation.NO_END_IN_SIGHT, timeline.widens_at)
-    held = state.reservations.get(ask.owner)
-    quotas.update(held.quotas if held else ())
+    current = state.reservations.get(ask.owner)
+    quotas.update(current.quotas if current else ())
     made = Reservation(ask, quotas=tuple(m for m in ask.app.account.quotas if m in quotas))
     wanted = None
     if start.time > quota_at:  # the quota is of no use before the nodes are free too
@@ -263,7 +266,7 @@ def _timed(
 
 
 def _within_share(state: LeaderState, ask: Ask, rivals: list[Reservation], usable: Mask) -> bool:
-    """Whether it may reserve beside these. Whoever is first in line may reserve any amount."""
+    """Return whether the ask may reserve beside these. The first may reserve any amount."""
     # What a preemptor clears was in use, so it adds nothing to what lies idle.
     rivals = [each for each in rivals if each.holder.tier is not Tier.PREEMPTOR]
     if ask.tier < Tier.RESERVED or ask.promise or not rivals:

@@ -56,7 +56,7 @@ class Start(NamedTuple):
 
 
 class Timeline:
-    """The ends and the commitments that matter to one request. It holds until either changes."""
+    """The ends and commitments that matter to one request. It is valid until either changes."""
 
     def __init__(
         self, state: LeaderState, ask: Ask, now: float, basis: Basis, horizon: float = math.inf
@@ -92,13 +92,13 @@ class Timeline:
         self._freed: dict[float, Amounts] = {}  # by the times that have been asked about
 
     def beside(self, reservations: Iterable[Reservation]) -> Self:
-        """Return it without what these keep. That is at all times, as a holder may start early."""
+        """Return the timeline less these reservations, at all times: a holder may start early."""
         other = copy(self)
         other.free = self.free - capacity_kept(self.nodes, reservations)
         return other
 
     def shortages(self, reservations: Iterable[Reservation] = ()) -> list[Shortage]:
-        """Return the quota that the request lacks now, beside these."""
+        """Return the quota that the request lacks now, beside these reservations."""
         kept = quota_kept_from(self.ask, (*reservations, *self._commitments_at(self.now)))
         return shortages(self.ask.app, self.ask.requests, kept)
 
@@ -220,14 +220,14 @@ class Timeline:
         return helps & (self.ends <= time)
 
     def is_reopening(self, time: float) -> bool:
-        """Whether capacity comes free then that is kept for no request, such as a window's."""
+        """Return whether a commitment other than a reservation, such as a window, ends then."""
         return time in self._reopens
 
     def keys(self, which: Mask) -> list[Hashable]:
         return [self._cache.endings.keys[row] for row in which.nonzero()[0].tolist()]
 
     def _commitments_at(self, time: float) -> list[AnyCommitment]:
-        """Return those that the request would run into if it started then."""
+        """Return the commitments that the request would run into if it started then."""
         if not self.commitments:
             return []
         (met,) = ((self._closes < time) & (time < self._reopens)).nonzero()
@@ -261,7 +261,7 @@ class Timeline:
 
     @cached_property
     def _conflicting(self) -> np.ndarray:
-        """The rows of the pods that may stop the request by more than their size."""
+        """Return the rows of the pods that may stop the request by more than their size."""
         topology, examples, rows = self._cache.topology, self.ask.examples, set[int]()
         for pod in conflicts.most_particular(examples):
             if columns := list(conflicts.columns_in_conflict(topology, pod)):
@@ -315,14 +315,14 @@ def estimated_ends(started: np.ndarray, expected: np.ndarray, now: float) -> np.
     )
 
 
-def _first(times: list[float], holds: Callable[[float], bool], *hints: float | None) -> int:
-    """Return the index of the first time from which on something holds."""
+def _first(times: list[float], test: Callable[[float], bool], *hints: float | None) -> int:
+    """Return the index of the first time from which on the test is true."""
     low, high = 0, len(times)
     for near in (bisect_left(times, hint) for hint in hints if hint is not None):
         for index in (near, near - 1):
             if low <= index < high:
-                low, high = (low, index) if holds(times[index]) else (index + 1, high)
-    return bisect_left(times, True, low, high, key=lambda time: bool(holds(time)))
+                low, high = (low, index) if test(times[index]) else (index + 1, high)
+    return bisect_left(times, True, low, high, key=lambda time: bool(test(time)))
 
 
 def _stuck(state: LeaderState, ask: Ask) -> Iterable[Hashable]:

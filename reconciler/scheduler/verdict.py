@@ -16,7 +16,7 @@ from reconciler.state.queues import QuotaUsage
 
 
 class Available(NamedTuple):
-    """What the asker may use."""
+    """The free resources and the quota that one request may use."""
 
     free: Amounts
     kept: Mapping[QuotaUsage, Resources] | None = None  # of quotas, for others
@@ -41,7 +41,10 @@ class NoCapacity(NamedTuple):
 def does_it_fit(
     cache: Cache, ask: Ask, available: Available, *, quotas: bool = True, diagnose: bool = False
 ) -> Fits | OverQuota | NoCapacity:
-    """Only `diagnose` finds the best effort, and what is lacking, which costs several plans."""
+    """Return a plan for the ask, or the quota or capacity that it lacks.
+
+    Only `diagnose` finds the best effort and the domain that is lacking, which costs several plans.
+    """
     free, kept = available
     if quotas and (short := shortages(ask.app, ask.requests, kept)):
         return OverQuota(short)
@@ -66,7 +69,7 @@ def does_it_fit(
 
 
 def _on_nodes(cache: Cache, ask: Ask, free: Amounts, best: Plan) -> Fits | NoCapacity:
-    """The ask has been refused, with that plan. This finds the cause."""
+    """Return why the nodes refused an ask, given the plan with which it was refused."""
     if ask.layout is None:
         return NoCapacity(best, free)
     loose = best if ask.layout.is_exclusive else plan(cache, free, ask.occupants)

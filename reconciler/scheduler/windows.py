@@ -38,8 +38,10 @@ def whole_nodes(nodes: NodeTable, window: Window) -> CapacityByNode:
     return {nodes.names[each]: nodes.amounts(nodes.allocatable, each) for each in columns}
 
 
-def is_whole(nodes: NodeTable, name: str, free: Resources) -> bool:
-    return bool(nodes.get(name)) and free == nodes.amounts(nodes.allocatable, nodes.columns[name])
+def is_whole(nodes: NodeTable, name: str, amounts: Resources) -> bool:
+    return bool(nodes.get(name)) and amounts == nodes.amounts(
+        nodes.allocatable, nodes.columns[name]
+    )
 
 
 def booked_capacities(
@@ -61,9 +63,9 @@ def booked_capacities(
     own, blocked = _usage(cache, opening, rows, now)
     wanted = np.array([window.resources[name] for name in names]) - own.sum(axis=1, where=selected)
     left = nodes.allocatable[rows] - own
-    for node, free in chain.from_iterable(each.items() for each in others):
+    for node, amounts in chain.from_iterable(each.items() for each in others):
         if node in nodes.columns:
-            left[:, nodes.columns[node]] -= [free.get(name, 0) for name in names]
+            left[:, nodes.columns[node]] -= [amounts.get(name, 0) for name in names]
 
     sizes = nodes.allocatable[rows].clip(1)
     in_use = (blocked / sizes).sum(axis=0)
@@ -85,8 +87,8 @@ def booked_capacities(
         # An amount is of no use without its share of the node's CPU and memory.
         share = float((taken[:, column] / sizes[:, column]).max())
         whole = nodes.amounts(nodes.allocatable, column)
-        free = {name: math.floor(amount * share) for name, amount in whole.items()}
-        capacities[nodes.names[column]] = free | dict(
+        amounts = {name: math.floor(amount * share) for name, amount in whole.items()}
+        capacities[nodes.names[column]] = amounts | dict(
             zip(names, taken[:, column].tolist(), strict=True)
         )
     return capacities
@@ -100,17 +102,17 @@ def _in_turn(wanted: np.ndarray, free: Amounts, columns: list[int]) -> Amounts:
 
 
 def in_the_way(state: LeaderState, kept: Commitment[Holder]) -> list[Pod]:
-    """Return our pods that may still run in a window's capacity when it opens, and may not use it.
+    """Return our pods that may still be running in a window when it opens, and may not use it.
 
     Where it has only a part of a node, those are the newest pods that keep that part from it.
     """
     cache, holder, found = state.cache, kept.holder, list[Pod]()
     nodes, ledger, ends = cache.nodes, cache.ledger, cache.endings.current()[3][1]
-    for node, free in kept.capacities.items():
+    for node, amounts in kept.capacities.items():
         if node not in ledger.on_node or not nodes.get(node):
             continue
         column, staying = nodes.columns[node], list[Pod]()
-        takes_all, lacking = is_whole(nodes, node, free), dict(free)
+        takes_all, lacking = is_whole(nodes, node, amounts), dict(amounts)
         accumulate(lacking, nodes.amounts(nodes.free, column), -1)
         for key in ledger.on_node[node]:
             pod, app = (entry := ledger.entries[key]).occupant, entry.app
@@ -145,7 +147,7 @@ def going_together(state: LeaderState, pods: Sequence[Pod]) -> list[list[Pod]]:
 
 
 def _usage(cache: Cache, opening: Opening, rows: list[int], now: float) -> tuple[Amounts, Amounts]:
-    """Return what an open booking's queues use, and what others keep from it."""
+    """Return, by node, what an open booking's queues use, and what others keep from it."""
     nodes, queues = cache.nodes, set(opening.window.queues)
     columns, codes, amounts, (_, by, _, borrowed) = cache.endings.current()
     accounts = (each.queue.lineage() if each else () for each in cache.endings.account_codes)

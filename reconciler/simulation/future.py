@@ -16,7 +16,7 @@ from reconciler.model.json import Json
 from reconciler.model.meta import parse_time
 from reconciler.model.records import RunTimeHistory
 from reconciler.model.selectors import matches, parse_selector_text
-from reconciler.model.trust import claims_its_node
+from reconciler.model.trust import says_it_is_resident
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks.review import Caller
 from reconciler.policy.webhooks.routing import Routing
@@ -129,7 +129,9 @@ class Future:
         slices = self._store.objects["ResourceSlice"].values()
         devices = [each for each in slices if each["spec"].get("nodeName") == like]
         residents = [
-            pod for pod in self._pods_on({like}) if claims_its_node(self.cache.pods[uid_of(pod)])
+            pod
+            for pod in self._pods_on({like})
+            if says_it_is_resident(self.cache.pods[uid_of(pod)])
         ]
         names = (f"{like}-new-{each}" for each in count(1))
         for _ in range(number):

@@ -23,7 +23,7 @@ from reconciler.model.accounts import (
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, accumulate
 
-MAX_CHANGES = 200_000  # that wait for a leader to store them; past that they are added up here
+MAX_CHANGES = 200_000  # changes that wait to be stored; past that they are added up here
 MAX_COUNTED = 2000  # pairs of queue and user with Prometheus series of their own
 
 
@@ -58,7 +58,7 @@ class Accounts:
         return pod.uid in self._charges
 
     def start(self, pod: Pod, payer: Payer, amounts: Resources, since: float, now: float) -> None:
-        """Or go on at another size."""
+        """Start charging a pod, or go on charging it at a new size or to a new payer."""
         if (old := self._charges.get(pod.uid)) is not None:
             if old.payer == payer and old.amounts == amounts:
                 return
@@ -74,18 +74,21 @@ class Accounts:
             self._note(_Change(max(time, old.time), old.payer, old.amounts, -1))
 
     def adopt(self, through: float, packed: dict[str, str]) -> None:
-        """What a leader has stored. Changes before our own time are forgotten already."""
+        """Replace the totals with those that a leader has stored.
+
+        `through` never moves back, since the changes before it are forgotten.
+        """
         self.packed, self.open = packed, {}
         self._move_to(max(through, self.through or 0))
 
     def set_back(self, through: float) -> None:
-        """Count on from an earlier time, at the present rates."""
+        """Move `through` back to an earlier time, and count from there at the present rates."""
         self.through, self._changes = through, []
         for charge in self._charges.values():
             charge.time = min(charge.time, through)
 
     def since_stored(self, now: float) -> Iterator[tuple[str, Totals]]:
-        """What is not yet in the totals, by day."""
+        """Yield each day's usage that is not yet in the totals."""
         start = max(now if self.through is None else self.through, now - MAX_DAYS * DAY_SECONDS)
         while start < now:
             end = min((start // DAY_SECONDS + 1) * DAY_SECONDS, now)
@@ -94,6 +97,7 @@ class Accounts:
             start = end
 
     def add_up(self, now: float) -> None:
+        """Add the usage since `through` to the daily totals, and move `through` to now."""
         for day, totals in self.since_stored(now):
             if day not in self.open:
                 self.open[day] = unpack_day(self.packed[day]) if day in self.packed else {}
@@ -103,7 +107,10 @@ class Accounts:
         self._move_to(max(now, self.through or 0))
 
     def count(self) -> None:
-        """Only once it is stored, or a successor would count the same seconds again."""
+        """Add the uncounted usage to the Prometheus counters.
+
+        Call it only once that usage is stored, or the next leader would count it again.
+        """
         for payer, seconds in without_namespaces(self.uncounted).items():
             named = payer in self.counted or len(self.counted) < MAX_COUNTED
             by_queue = Payer(payer.queue, OTHERS)
@@ -113,7 +120,7 @@ class Accounts:
         self.uncounted = {}
 
     def _between(self, start: float, end: float) -> Totals:
-        """As if all had run as it does now, less what each change makes of that."""
+        """Return the usage between two times: the present rates, corrected for each change."""
         totals: Totals = {}
         for payer, rates in self._rates.items():
             totals[payer] = {name: rate * (end - start) for name, rate in rates.items()}

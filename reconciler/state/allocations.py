@@ -1,5 +1,4 @@
-"""Allocations: capacity that the leader has granted on a node, until the watch shows a pod bound in
-it.
+"""Allocations: capacity granted on a node, until the watch shows a pod bound in it.
 
 An allocation is for a pod, or for a gang member that does not exist yet. It may have a placeholder,
 and then carries that pod's charge as well, so the capacity never looks free during a swap.
@@ -26,6 +25,8 @@ class SentBinding(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Allocation:
+    """Capacity granted on one node, like kube-scheduler's assumed pod."""
+
     app: Application
     node: str
     occupant: Occupant
@@ -45,19 +46,22 @@ class Allocation:
 
 
 class Allocations:
+    """The leader's allocations, kept in step with the ledger and with their pods and nodes."""
+
     def __init__(self, cache: Cache) -> None:
         self.of_pod: dict[str, Allocation] = {}  # by member and by placeholder
         self._on_node: dict[str, dict[Allocation, None]] = {}
         self._cache = cache
         self.granted: Signal[[Allocation]] = Signal()
         self.changed: Signal[[Allocation]] = Signal()  # or its pod did
-        # A gang's member left it, or no longer suits it.
+        # A gang's member left the allocation, or no longer suits it.
         self.deserted: Signal[[Allocation]] = Signal()
-        # And why its placeholder has to go.
+        # An allocation is given up. The text says why its placeholder has to go.
         self.released: Signal[[Allocation, str | None]] = Signal()
-        self.freed: Signal[[Allocation]] = Signal()  # some time after that
+        # It has left the ledger, some time after its release.
+        self.freed: Signal[[Allocation]] = Signal()
         self.filled: Signal[[Allocation, Pod]] = Signal()  # its member is bound
-        # Its placeholder may not be bound, and why.
+        # An allocation's placeholder may not be bound. The text says why.
         self.refused: Signal[[Allocation, str]] = Signal()
         cache.changes.pod.subscribe(self._follow_pod)
         cache.changes.node.subscribe(self._follow_node)
@@ -73,7 +77,7 @@ class Allocations:
         return list(self._on_node.get(node, ()))
 
     def is_taken(self, allocation: Allocation) -> bool:
-        """By a Binding on its way, a bound placeholder, or a member that is replacing one."""
+        """Return whether a Binding, a bound placeholder or a nominated member is using it."""
         placeholder = self._cache.pods.get(allocation.placeholder or "")
         member = self._cache.pods.get(allocation.member or "")
         return bool(
@@ -88,8 +92,10 @@ class Allocations:
         self.granted.emit(allocation)
 
     def release(self, allocation: Allocation, cause: str | None = None) -> None:
-        """Give an allocation up. Its capacity stays held while a Binding into it could still
-        land."""
+        """Give an allocation up.
+
+        It stays in the ledger while a Binding into it could still land.
+        """
         self.released.emit(allocation, cause)
         if allocation not in self:
             return
@@ -108,9 +114,9 @@ class Allocations:
         self.of_pod.pop(allocation.member or "", None)
         real = self._cache.devices.real
         if allocation in self._cache.ledger.entries and (
-            hold := real.assumed_claims(allocation.occupant, allocation.node)
+            assumed := real.assumed_claims(allocation.occupant, allocation.node)
         ):
-            real.unplan(hold)  # its devices pass to the next occupant
+            real.unplan(assumed)  # its devices pass to the next occupant
         allocation.occupant, allocation.member = (
             occupant,
             occupant.uid if isinstance(occupant, Pod) else None,
@@ -147,9 +153,9 @@ class Allocations:
         )
         devices = self._cache.devices
         if allocation.occupant.shape.most and (
-            hold := devices.real.assumed_claims(allocation.occupant, allocation.node)
+            assumed := devices.real.assumed_claims(allocation.occupant, allocation.node)
         ):
-            requests = largest([requests, devices.charging.held(hold)])
+            requests = largest([requests, devices.charging.charge_of(assumed)])
             self._cache.ledger.enter(
                 allocation, Entry(allocation.node, allocation.occupant, requests, allocation.app)
             )
@@ -208,7 +214,7 @@ class Allocations:
             self.release(allocation)
 
     def _follow_config(self) -> None:
-        """Capacity that was only granted, and not yet taken, has to fit the new limits."""
+        """Release allocations that are not taken yet, since they have to fit the new limits."""
         allocations = list(self)
         over = {
             app

@@ -50,6 +50,8 @@ _GRAVITY = (_DELETED, _FAILED, REJECTED, TIMED_OUT)
 
 @dataclass(slots=True, eq=False)
 class AppRecord:
+    """What YuniKorn's routes show of an application's present attempt."""
+
     app: Application
     founder: Pod  # the attempt's first pod
     began: float
@@ -57,11 +59,11 @@ class AppRecord:
     started: float | None = None
     finished: float | None = None  # also None if this process did not see it end
     setback: Setback | None = None
-    # Of YuniKorn's states.
+    # When it entered each of YuniKorn's states.
     log: list[tuple[float | None, ApplicationState]] = field(default_factory=list)
     peak: dict[str, int] = field(default_factory=dict)
     # The rest counts the pods that are there now, of whichever attempt.
-    live: int = 0  # all that wait or hold capacity
+    live: int = 0  # all that are waiting or bound
     placeholders: int = 0  # bound ones; the next four leave placeholders out
     pending: int = 0
     refused: int = 0  # of the pending
@@ -80,7 +82,7 @@ class AppRecord:
 
     @property
     def yunikorn_state(self) -> ApplicationState:
-        """It stays Running between pods, and is Completed however they ended."""
+        """Return YuniKorn's state: Running between pods, and Completed however they ended."""
         if self.pending and not self.bound and self._is_refused:
             return ApplicationState.REJECTED
         if self.pending or self.bound:
@@ -96,12 +98,12 @@ class AppRecord:
 
     @property
     def complaint(self) -> str | None:
-        """Why it is Rejected or Failed."""
+        """Return why the application is Rejected or Failed."""
         if self.pending:
             said = (pod.ours.condition for pod in self.app.pods.values() if is_refused(pod))
             return self.app.refusal or next((each.message for each in said if each), None)
-        reported = self.setback.pod.ours.condition if self.setback else None
-        return reported.message if reported else None
+        condition = self.setback.pod.ours.condition if self.setback else None
+        return condition.message if condition else None
 
     @property
     def _is_refused(self) -> bool:
@@ -111,7 +113,7 @@ class AppRecord:
         return not pod.live and pod.created < self.submitted and not _related(pod, self.founder)
 
     def admit(self, pod: Pod) -> bool:
-        """A pod that is new to the record, before it is counted. Does it begin another attempt?"""
+        """Take in a new pod before it is counted, and return whether it begins another attempt."""
         if pod.is_placeholder:
             return False
         founder, anew = self.founder, False
@@ -129,7 +131,7 @@ class AppRecord:
         return anew
 
     def count(self, pod: Pod, sign: int) -> None:
-        """Add or take off a pod that waits or holds capacity."""
+        """Add or subtract a pod that is waiting or bound."""
         self.live += sign
         work = pod.work
         assert work is not None
@@ -148,7 +150,10 @@ class AppRecord:
             self.leaving += sign * pod.deleting
 
     def note_end(self, pod: Pod, at: float | None) -> None:
-        """The pod has just ended, or begun to be deleted, or with no time, was first seen so."""
+        """Record a setback if the pod did not succeed.
+
+        The pod has just ended or begun to be deleted. With no `at`, it was first seen so.
+        """
         is_old = at is None and self.is_from_earlier(pod)
         if pod.is_placeholder or is_old or pod.phase == "Succeeded":
             return

@@ -51,6 +51,8 @@ class _Arrival(Struct, order=True, gc=False):
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
 class Application:
+    """YuniKorn's unit of quota and of gangs: pods with one id, queue and user."""
+
     key: AppKey
     implicit: bool  # unrelated pods with no id, which have only their queue and user in common
     submitted: float
@@ -83,7 +85,7 @@ class Application:
         return None
 
     def includes(self, pod: Pod) -> bool:
-        """Whether a pod with its id is to be charged to its queue and user."""
+        """Return whether a pod with this application's id is charged to its queue and user."""
         work, creator = pod.ours, user_of(pod).name
         is_own, is_filed = creator == self.account.user.name, pod.uid in self.pods
         if pod.terminal:
@@ -100,7 +102,10 @@ class Application:
         )
 
     def would_follow(self, pod: Pod) -> bool:
-        """Whether the pod would decide its queue and user. Pods are listed in any order."""
+        """Return whether the pod would decide this application's queue and user.
+
+        Pods are listed in any order, so the oldest may be seen last.
+        """
         first = self.originator
         return not self.recorded and bool(
             first is None
@@ -119,6 +124,8 @@ class Application:
 
 
 class Applications:
+    """All applications, and the queue tree in which they are placed."""
+
     def __init__(self, partition: Partition) -> None:
         self.shares = Shares()
         self.tree = QueueTree(partition, self.shares)
@@ -130,7 +137,7 @@ class Applications:
         # The UIDs of the pods that an earlier config or process had accepted, and of their owners.
         self._accepted: set[str] = set()
         self._by_key: dict[AppKey, Application] = {}
-        self._namesakes: dict[AppKey, list[Application]] = {}  # by the key with no variant
+        self._namesakes: dict[AppKey, list[Application]] = {}  # by the key with no discriminator
         self.misfiled: list[str] = []  # pods that may belong to a namesake now, to be filed again
         # Where `maxapplications` counts them, each batch job with no id is an application.
         self.batch_job_of: Callable[[Pod], str | None] = lambda pod: None
@@ -144,7 +151,7 @@ class Applications:
         return len(self._by_key)
 
     def with_id(self, plain: AppKey) -> list[Application]:
-        """Return the applications with the key's namespace and id, but for implicit ones."""
+        """Return the applications with the key's namespace and id, except implicit ones."""
         first = self._by_key.get(plain)
         return [*([first] if first else ()), *self._namesakes.get(plain, ())]
 
@@ -165,24 +172,27 @@ class Applications:
         return self._identify(pod)[0]
 
     def infers_gangs(self, pod: Pod) -> bool:
-        """Whether the pod's queue does. It may be a dynamic one that does not exist yet."""
+        """Return whether the pod's queue infers gangs. A dynamic queue need not exist yet."""
         path = _path(self._queue_of(pod))
         return queue_spec(self.tree.partition, path).properties.infer_gangs
 
     def warnings_for(self, pod: Pod) -> list[str]:
-        """What a waiting pod says of its application or queue that is not acted on."""
+        """Return warnings about a waiting pod's labels and annotations that are not acted on."""
         placed = self.placement_of(pod) if pod.ours.queue else None
         misplaced = placed.warning if isinstance(placed, Placed) else None
         return [each for each in (pod.ours.conflict, misplaced, *pod.ours.unheeded) if each]
 
     def was_accepted(self, pod: Pod) -> bool:
-        """Before the config last changed. That goes for a job's later pods, not for a service's."""
+        """Return whether the pod, or its owner, was accepted before the config last changed.
+
+        A job's later pods inherit that acceptance. A service's do not.
+        """
         return pod.uid in self._accepted or (
             pod.owner is not None and pod.owner.uid in self._accepted and not pod.restarts_always
         )
 
     def rejection(self, app: Application, pod: Pod) -> str | None:
-        """Why no queue takes a waiting pod, unless its job was taken before."""
+        """Return why no queue takes a waiting pod, or None if one does or took its job before."""
         closed = app.account.queue.spec.properties.closed_by
         cause = app.refusal or (closed and f"queue {closed} is closed, and takes no new work")
         if not cause or self.was_accepted(pod):
@@ -191,7 +201,10 @@ class Applications:
         return None if first and (app.usage or first.node or self.was_accepted(first)) else cause
 
     def file(self, pod: Pod) -> Application:
-        """Enter a pod, or a new version of it. The caller tidies the application it has left."""
+        """Put a pod, or a new version of it, in its application, and return that.
+
+        The caller tidies the application that the pod has left.
+        """
         key, implicit = self._identify(pod)
         app = self.of_pod.get(pod.uid)
         if app is None and _shows_acceptance(pod):
@@ -246,7 +259,7 @@ class Applications:
                     del self._namesakes[plain]
 
     def settle(self, app: Application, *, rebuilding: bool = False) -> bool:
-        """Work out the application's queue and user. Returns whether they changed."""
+        """Work out the application's queue and user, and return whether they changed."""
         pod = (
             next(iter(app.recorded.values()), None)
             or app.originator
@@ -382,16 +395,20 @@ def shared_id(namespace: str) -> str:
 
 
 def is_refused(pod: Pod) -> bool:
-    """A rejected pod that would be replaced without end is not failed, but left pending."""
+    """Return whether the pod's condition says that its application is rejected.
+
+    Such a pod is left pending if failing it would have it replaced without end.
+    """
     condition = pod.ours.condition
     return condition is not None and condition.reason == REJECTED
 
 
 def _shows_acceptance(pod: Pod) -> bool:
-    """To a process that sees it for the first time. The API server itself tells of gates.
+    """Return whether a pod that this process has not seen before was accepted earlier.
 
-    YuniKorn writes no record, and no condition on a pod that waits for quota. It rejects at once,
-    though, so a pod that has lived for a while was not rejected.
+    The condition of a gated pod proves nothing, since the API server writes it. YuniKorn writes no
+    record, and no condition on a pod that waits for quota. It rejects at once, though, so a pod
+    that has lived for a while was not rejected.
     """
     condition = pod.ours.condition
     if condition is None or not pod.live:
@@ -425,7 +442,7 @@ def read_user(user_info: str) -> User:
 
 
 def _path(placed: Placed | Unplaced) -> str:
-    """Running pods that no rule places still have to be counted somewhere."""
+    """Return the queue's path, or the recovery queue's: running pods must count somewhere."""
     return placed.path if isinstance(placed, Placed) else RECOVERY_QUEUE
 
 

@@ -28,7 +28,7 @@ class AttachSlots:
         self._arrays: Amounts = np.zeros((2, 0), np.int64)
 
     def limits_and_use(self) -> Amounts:
-        """Two rows, with a column for each node."""
+        """Return two rows, the limits and the slots in use, with a column for each node."""
         nodes = self._nodes
         if self._epoch != nodes.epoch:
             self._epoch = nodes.epoch
@@ -72,7 +72,7 @@ class Attachments:
             self.registered[node] = drivers
 
     def count(self, disk: Disk | None, node: str, sign: int) -> None:
-        """A disk takes one slot on a node, however many hold it there."""
+        """Count a user of a disk on a node. The disk takes one slot there, however many use it."""
         if disk is None:
             return
         holders = self._holders.setdefault(disk, Counter())
@@ -88,7 +88,7 @@ class Attachments:
         return self._holders[disk][node] if disk in self._holders else 0
 
     def lacking(self, disk: Disk) -> Mask:
-        """The nodes on which the disk would take a further slot."""
+        """Return the nodes on which the disk would take a further slot."""
         mask, columns = self._nodes.present.copy(), self._nodes.columns
         mask[[columns[node] for node in self._holders.get(disk, ()) if node in columns]] = False
         return mask

@@ -29,7 +29,7 @@ class Shown(NamedTuple):
 class ScaleUpStage(StrEnum):
     ASKING = "asking"
     PREEMPTING = "preempting"
-    ENDING_SOON = "endingSoon"  # running work will have made capacity before a node could boot
+    ENDING_SOON = "endingSoon"  # running work will free capacity before a node could boot
     BACKING_OFF = "backingOff"
 
 
@@ -42,7 +42,7 @@ class ScaleUp(NamedTuple):
     pins: tuple[Pins, ...] = ()
     members: int = 0  # that it asks for
     lacking: int = 0  # of those, that have no capacity yet
-    nodes: frozenset[str] = frozenset()  # on which the others have
+    nodes: frozenset[str] = frozenset()  # on which the other members have capacity
     themselves: frozenset[str] = frozenset()  # the UIDs of the pods that say Unschedulable
     atomic: bool = False
     said: str = ""  # the autoscaler's verdict, or why the last request was given up
@@ -50,7 +50,7 @@ class ScaleUp(NamedTuple):
 
     @property
     def awaits_nodes(self) -> bool:
-        """Whether nodes that join may be its own. If not, they were bought for other work."""
+        """Return whether nodes that join may be its own. If not, they were bought for others."""
         return self.stage is ScaleUpStage.ASKING and not self.refused
 
 
@@ -62,7 +62,7 @@ class Autoscaler:
         self.shown: dict[Name, Shown] = {}
         self.boot_seconds = 0.0  # as the leader has learned it
         self._instance, self._on_change = tuning.scheduler_name, on_change
-        # By the UIDs of the pod and the event.
+        # The verdicts, by the UIDs of the pod and of the event.
         self._verdicts: dict[str, dict[str, AutoscalerVerdict]] = {}
         self._subjects: dict[str, str] = {}
 
@@ -72,7 +72,7 @@ class Autoscaler:
             self._on_change(None)
 
     def verdict_on(self, uid: str) -> AutoscalerVerdict | None:
-        """Return the last that it has said of a pod."""
+        """Return the autoscaler's latest verdict on a pod."""
         return max(self._verdicts.get(uid, {}).values(), default=None)
 
     def follow_pod(self, pod: Pod, *, exists: bool) -> None:

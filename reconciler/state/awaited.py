@@ -1,5 +1,4 @@
-"""Other schedulers' waiting pods that are headed for a node, and the capacity that is kept for
-them.
+"""Other schedulers' waiting pods that are headed for a node, and need capacity kept there.
 
 In a trusted namespace a DaemonSet's pod counts on its node as if it were bound. Any other pod, if
 it is a DaemonSet's or has been nominated, is in `nominated`, for as long as it is believed.

@@ -1,10 +1,10 @@
 """The work that waits for capacity, kept in the order in which it is to be tried.
 
 An ask is one pod, or all the unallocated slots of one gang. Asks that would get the same answer
-share a class, and only its head is ever tried. A class that got no for an answer is unschedulable
-until something changes that could help it. The other classes hang in their queues, and each queue
-keeps its classes and children sorted, so a pick walks one path and a grant re-sorts only that path.
-In a leaf that orders its users, each user is one more step on that path.
+share an equivalence class, and only its head is ever tried. A class that was refused is
+unschedulable until something changes that could help it. The other classes are filed under their
+queues, and each queue keeps its classes and children sorted, so a pick walks one path and a grant
+re-sorts only that path. In a leaf that orders its users, each user is one more step on that path.
 """
 
 import math
@@ -45,7 +45,7 @@ class Tier(IntEnum):
 
 
 class Promise(IntEnum):
-    """What an ask has been told of its start."""
+    """The grounds on which an ask's start is promised."""
 
     NONE = 0
     BY_LIMITS = 1  # time limits prove it
@@ -58,7 +58,7 @@ class Need(NamedTuple):
 
 
 class Duration(NamedTuple):
-    """In seconds from a grant until the capacity is free again."""
+    """The seconds from a grant until the capacity is free again."""
 
     limit: float | None = None
     expected: float | None = None
@@ -66,14 +66,19 @@ class Duration(NamedTuple):
 
     @property
     def length(self) -> float | None:
-        """What work is ordered by. An estimate and a limit each say something that the other
-        lacks."""
+        """Return the run time by which work is ordered.
+
+        With both a limit and an estimate it is their geometric mean, since each says something that
+        the other lacks.
+        """
         limit, expected, _ = self
         return math.sqrt(limit * expected) if limit and expected else limit or expected
 
 
 @dataclass(slots=True, eq=False)
 class Ask:
+    """A request for capacity: one pod, or all the unallocated slots of one gang."""
+
     owner: Owner
     app: Application
     lead: Pod  # gives the ask its age, and carries its reservation's record
@@ -94,7 +99,7 @@ class Ask:
     restored: bool = False  # it had a reservation under an earlier leader
     in_vain: bool = False  # waiting was of no use to it when it last tried to reserve
     passed: tuple[int, float] = (0, 0)  # by its own account's work: how often, and since when
-    overdue: bool = False  # for that, so its account's usage holds it back no more
+    overdue: bool = False  # passed so often that its account's usage delays it no more
     topped: float = 0  # when it was moved to the front
     layout: Layout | None = None
     eq_class: "EquivalenceClass | None" = None
@@ -108,7 +113,7 @@ class Ask:
         self.shapes = tuple(dict.fromkeys(need.occupant.shape for need in self.needs))
 
     def __copy__(self) -> "Ask":
-        """Several times as fast as the default, and each flavor of a request is a copy."""
+        """Copy the ask several times as fast as the default, since each flavor is a copy."""
         other = object.__new__(Ask)
         for name in self.__slots__:
             setattr(other, name, getattr(self, name))
@@ -139,6 +144,8 @@ class Ask:
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
 class EquivalenceClass:
+    """Asks that would get the same answer, so that only the first needs to be tried."""
+
     key: Hashable
     tier: Tier
     queue: Queue
@@ -147,11 +154,11 @@ class EquivalenceClass:
     asks: list[Ask] = field(default_factory=list)  # by `order`
     unreported: dict[Ask, None] = field(default_factory=dict)  # have not been given `wait`
     wait: WaitReason | None = None  # the last refusal, kept while the class is tried again
-    # What the asks from that order on are told.
+    # The reason that is reported for the asks from that sort key on.
     over_quota: tuple[SortKey, WaitReason] | None = None
     unschedulable: bool = False
     offered: bool = False  # though unschedulable, it is ranked, because it may fit now
-    quotas: tuple[QuotaUsage, ...] = ()  # what it is unschedulable on; none means nodes
+    quotas: tuple[QuotaUsage, ...] = ()  # those that make it unschedulable; none means nodes
     peers_key: Hashable = None
     no_victims: object = None  # the last search's, one of `scheduler/preemption/outcomes.py`
     flavors: object = None  # a memo of `scheduler/flavors.py`
@@ -161,7 +168,7 @@ class EquivalenceClass:
         return self.unschedulable and not self.offered
 
     def over_quota_for(self, ask: Ask) -> WaitReason | None:
-        """Return what the ask is told if the asks before it would use up its quota."""
+        """Return the ask's reason if the asks before it in this class would use up its quota."""
         return self.over_quota[1] if self.over_quota and ask.order >= self.over_quota[0] else None
 
 
@@ -172,7 +179,7 @@ class Branch:
     queue: Queue
     user: QuotaUsage | None = None
     entries: Ranking["EquivalenceClass | Branch"] = field(default_factory=Ranking)
-    # Its classes that have a duration.
+    # The branch's classes that have a duration, in the order for backfill.
     shortest: Ranking[EquivalenceClass] = field(default_factory=Ranking)
     priority: int = 0
     age: SortKey = ()
@@ -192,11 +199,13 @@ class SortKeys(NamedTuple):
 
 
 class Backlog:
+    """The scheduling queue: every ask, in its equivalence class, in the order of trying."""
+
     def __init__(self, keys: SortKeys, inherited: Container[str]) -> None:
         self.inherited = inherited  # the pods that had a record when this term began
         self.asks: dict[Owner, Ask] = {}
         self.incomplete: dict[Ask, None] = {}  # of begun gangs, and replacements
-        # Of one account, priority and tier.
+        # The classes by account, priority and tier.
         self.peers: dict[Hashable, dict[EquivalenceClass, None]] = {}
         self.classes_in: dict[Queue, int] = {}  # by leaf
         self.filed: Signal[[Ask]] = Signal()
@@ -229,7 +238,7 @@ class Backlog:
             self.withdrawn.emit(owner)
 
     def outdate(self, owner: Owner) -> None:
-        """Its ask no longer holds. What is reserved for it is kept until it is filed again."""
+        """Remove an ask that is out of date. Its reservation is kept until it is filed again."""
         if self._remove(owner):
             self._outdated.add(owner)
             self.outdated.emit(owner)
@@ -304,12 +313,14 @@ class Backlog:
             ask.tier = tier
             self._add(ask)
 
-    def add(self, eq_class: EquivalenceClass, quotas: tuple[QuotaUsage, ...]) -> None:
+    def set_unschedulable(self, eq_class: EquivalenceClass, quotas: tuple[QuotaUsage, ...]) -> None:
+        """Make a class unschedulable until those quotas or, with none, the nodes change."""
         self.wake(eq_class)
         eq_class.unschedulable, eq_class.quotas = True, quotas
         self.unschedulable.emit(eq_class)
 
     def offer(self, eq_class: EquivalenceClass, offered: bool = True) -> None:
+        """Rank an unschedulable class because it may fit now, or stop doing so."""
         eq_class.offered = offered
         self._stale_classes[eq_class] = None
 
@@ -408,7 +419,7 @@ class Backlog:
         queue: Queue,
         user: QuotaUsage | None = None,
     ) -> None:
-        """With no rank, the entry has nothing to try."""
+        """Rank an entry in its branch or, with no rank, remove it as having nothing to try."""
         branch = self._branches.get(key := user or queue)
         if rank is not None:
             branch = branch or self._branches.setdefault(key, Branch(queue, user))

@@ -25,7 +25,12 @@ from reconciler.model.sources import job as job_source
 from reconciler.model.sources.base import Ref
 from reconciler.model.sources.catalog import APIS, read_object
 from reconciler.model.topology_requests import NO_TOPOLOGY_REQUESTS
-from reconciler.model.trust import as_charged, as_its_creators, claims_its_node, parse_daemon_set
+from reconciler.model.trust import (
+    as_charged,
+    as_its_creators,
+    parse_daemon_set,
+    says_it_is_resident,
+)
 from reconciler.model.tuning import Tuning
 from reconciler.model.workloads.catalog import ADAPTERS, read_workload
 from reconciler.state.applications import Application, Applications
@@ -49,6 +54,8 @@ from reconciler.state.topology import Topology
 
 
 class Cache:
+    """The cluster's objects as the informers last showed them, with their indexes and usage."""
+
     def __init__(self, tuning: Tuning) -> None:
         self.tuning = self._from_environment = tuning
         self.config: Config | None = None  # None until there has been a valid one
@@ -250,7 +257,7 @@ class Cache:
         self._announce([ref])
 
     def follow_devices(self, concerned: Concerned) -> None:
-        """Pass on what a change to `devices` means."""
+        """Reshape the pods and emit the signals that a change to `devices` calls for."""
         changes = self.changes
         self._reshape(concerned.reshaped)
         for name in concerned.restocked:
@@ -271,7 +278,7 @@ class Cache:
         self.ledger.enter(pod.uid, self._entry(pod))
 
     def write_off(self, pod: Pod) -> None:
-        """It has outstayed its grace period. It still counts on its node, but against no quota."""
+        """Stop charging quotas for a pod past its grace period. It still counts on its node."""
         self._written_off.add(pod.uid)
         self.charge(pod)
 
@@ -295,7 +302,7 @@ class Cache:
         return self.sources.enrol(pod, earlier)
 
     def _reenrol(self, uids: Iterable[str]) -> None:
-        """What a pod's gang, queue or priority follows from has changed."""
+        """Work out these pods' gang, queue and priority again, since a source has changed."""
         for uid in [uid for uid in uids if not self.pods[uid].ours.relabelled]:
             old = self.pods[uid]
             new = self._enrolled(self.sources.written.get(uid, old), old)
@@ -303,8 +310,8 @@ class Cache:
                 self._set_pod(old, new)
 
     def _note_topology_requests(self) -> None:
-        if not self.sources.some_object_topology_requests:
-            self.sources.some_object_topology_requests = True
+        if not self.sources.topology_is_requested:
+            self.sources.topology_is_requested = True
             self._reenrol(self.apps.of_pod)
 
     def _resync(self, ref: Ref) -> None:
@@ -337,7 +344,7 @@ class Cache:
 
     def _replace_pod(self, old: Pod | None, new: Pod | None) -> None:
         rivals: Iterable[str] = ()
-        if (new and claims_its_node(new)) or (old and claims_its_node(old)):
+        if (new and says_it_is_resident(new)) or (old and says_it_is_resident(old)):
             rivals = self._daemons.follow_pod(old, new)
             new = new and self._daemons.judged(new, self.tuning)
         if (new and new.devices) or (old and old.devices):

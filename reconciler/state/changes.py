@@ -12,25 +12,25 @@ from reconciler.state.signals import Signal
 
 
 class Changes:
-    """What can be subscribed to. It is replaced when a term as leader ends."""
+    """The signals that controllers subscribe to. They are replaced when a term as leader ends."""
 
     def __init__(self) -> None:
         # One of our pods, before and after, just before it is entered in the ledger.
         self.pod: Signal[[Pod | None, Pod | None]] = Signal()
-        # It gained, lost or changed a pod; and whether it moved to another queue or user.
+        # An application gained, lost or changed a pod. True if it moved to another queue or user.
         self.app: Signal[[Application, bool]] = Signal()
-        # Its name; and whether the node of this name, if there was one, is gone.
+        # A node changed. True if the earlier node of this name, if there was one, is gone.
         self.node: Signal[[str, bool]] = Signal()
         self.ledger: Signal[[Entry | None, Entry | None]] = Signal()
         self.namespace: Signal[[str]] = Signal()  # its ResourceQuotas, their usage or its Jobs
         self.namespace_quota: Signal[[str]] = Signal()  # its annotations
         self.namespace_labels: Signal[[]] = Signal()
         self.claims: Signal[[str]] = Signal()  # what this pending pod's claims depend on
-        # Some were freed apart from the ledger: on this node, or on any.
+        # Devices were freed outside the ledger: on this node or, with None, on any.
         self.devices: Signal[[str | None]] = Signal()
         self.long_survey: Signal[[Survey]] = Signal()  # it is to go on in the background
         self.device_claim: Signal[[ClaimKey]] = Signal()
-        # Those of this node's allocations were rechosen.
+        # The devices of this node's allocations were chosen again.
         self.allocated_devices: Signal[[str]] = Signal()
         self.source: Signal[[Ref]] = Signal()  # a pod group or workload, or one of its pods
         self.config: Signal[[]] = Signal()

@@ -49,6 +49,8 @@ H_co = TypeVar("H_co", bound=Ask | Holder, covariant=True)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Commitment(Generic[H_co]):
+    """Capacity and quota that are kept for one holder, against the requests behind it."""
+
     holder: H_co
     purpose: Purpose = Purpose.RESERVATION
     capacities: CapacityByNode = field(default_factory=dict)
@@ -68,7 +70,7 @@ class Commitment(Generic[H_co]):
         return {**requests, **self.by_model} if self.by_model else requests
 
     def last_backfill(self, duration: Duration) -> float:
-        """Return the last time at which work of that duration may start on what is kept."""
+        """Return the last time at which work of that duration may backfill this commitment."""
         estimate = None if self.strict else duration.expected
         return (self.start or -math.inf) - (estimate or duration.limit or self.lead)
 
@@ -79,7 +81,7 @@ C = TypeVar("C", bound=AnyCommitment)
 
 
 class CommitmentTable(Table[K, C]):
-    """By the holder's owner, and indexed by what is kept."""
+    """Commitments by their holders' owners, indexed by the nodes and quotas that they keep."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -89,7 +91,7 @@ class CommitmentTable(Table[K, C]):
         self.changed.subscribe(self._index)
 
     def concerning(self, ask: Ask) -> list[C]:
-        """Return what is kept for others on any node, or in a quota of the request's."""
+        """Return others' commitments that are on any node, or in one of the ask's quotas."""
         found = dict(self.on_nodes)
         for quota in ask.app.account.quotas if self.by_quota else ():
             found.update(self.by_quota.get(quota, ()))
@@ -111,7 +113,7 @@ class CommitmentTable(Table[K, C]):
 
 
 class Commitments(CommitmentTable[Hashable, AnyCommitment]):
-    """All of them. Any controller may make some, and changes only its own."""
+    """All commitments. Any controller may make some, and changes only its own."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -121,7 +123,7 @@ class Commitments(CommitmentTable[Hashable, AnyCommitment]):
         self._in_order: dict[bool, list[Commitment[Holder]]] = {}
 
     def fixed(self, duration: Duration, by: float = math.inf) -> list[Commitment[Holder]]:
-        """Return those that are no reservations, and that work would meet if it started by then."""
+        """Return the commitments, reservations aside, that work would meet if it began by then."""
 
         def closes(kept: AnyCommitment) -> float:
             return kept.last_backfill(duration)
@@ -131,7 +133,7 @@ class Commitments(CommitmentTable[Hashable, AnyCommitment]):
         return in_order[: bisect_left(in_order, by, key=closes)]
 
     def kept_for(self, leaf: Queue) -> list[Commitment[Holder]]:
-        """Return those that are there for the queue's work to use."""
+        """Return the commitments that the queue's work may use, such as its bookings."""
         return [each for each in self.for_queues.values() if each.holder.is_for(leaf)]
 
     def put(self, owner: Hashable, new: AnyCommitment | None) -> None:

@@ -14,12 +14,15 @@ _Owner = tuple[str, str]  # a namespace, and the UID that its pods name
 
 
 class Daemons:
-    """Each method that changes it returns the UIDs of the pods whose verdict may have changed."""
+    """The DaemonSets, and the pods that name them as their owner.
+
+    Each method that changes it returns the UIDs of the pods whose verdict may have changed.
+    """
 
     def __init__(self) -> None:
         self._sets: dict[str, DaemonSet] = {}  # by UID
         # Live pods, by the DaemonSet that they name, by their node and by their UID.
-        self._claimants: dict[_Owner, dict[str, dict[str, Pod]]] = {}
+        self._candidates: dict[_Owner, dict[str, dict[str, Pod]]] = {}
 
     def put(self, uid: str, daemon_set: DaemonSet | None) -> list[str]:
         old = self._sets.pop(uid, None)
@@ -27,21 +30,21 @@ class Daemons:
             self._sets[uid] = daemon_set
         if old == daemon_set or (either := daemon_set or old) is None:
             return []
-        by_node = self._claimants.get((either.namespace, uid), {})
+        by_node = self._candidates.get((either.namespace, uid), {})
         return [pod for rivals in by_node.values() for pod in rivals]
 
     def follow_pod(self, old: Pod | None, new: Pod | None) -> list[str]:
         places = list(dict.fromkeys(filter(None, map(_place, (old, new)))))
         before = {uid for place in places for uid in self._believed(*place)}
         if old and (place := _place(old)) and old.uid in self._rivals(*place):
-            by_node = self._claimants[place[0]]
+            by_node = self._candidates[place[0]]
             del by_node[place[1]][old.uid]
             if not by_node[place[1]]:
                 del by_node[place[1]]
             if not by_node:
-                del self._claimants[place[0]]
+                del self._candidates[place[0]]
         if new and (place := _place(new)) and len(self._rivals(*place)) < _MOST_RIVALS:
-            self._claimants.setdefault(place[0], {}).setdefault(place[1], {})[new.uid] = new
+            self._candidates.setdefault(place[0], {}).setdefault(place[1], {})[new.uid] = new
         after = {uid for place in places for uid in self._believed(*place)}
         return sorted((before ^ after) - {pod.uid for pod in (old, new) if pod})
 
@@ -50,16 +53,19 @@ class Daemons:
         return pod.uid in self._believed(*place) if place else is_static(pod)
 
     def judged(self, pod: Pod, tuning: Tuning) -> Pod:
-        """Return the pod with the verdicts on it."""
+        """Return the pod with `resident` and `permanent` set."""
         resident = self.bears_out(pod)
         permanent = resident and tuning.trusts(pod.namespace)
         return structs.replace(pod, resident=resident, permanent=permanent)
 
     def _rivals(self, owner: _Owner, node: str) -> dict[str, Pod]:
-        return self._claimants.get(owner, {}).get(node, {})
+        return self._candidates.get(owner, {}).get(node, {})
 
     def _believed(self, owner: _Owner, node: str) -> list[str]:
-        """Of several pods for one node, a DaemonSet keeps the oldest that is bound."""
+        """Return the UIDs of the pods that the DaemonSet would keep on the node.
+
+        Of several it keeps the oldest that is bound.
+        """
         if (daemon_set := self._sets.get(owner[1])) is None:
             return []
         rivals = self._rivals(owner, node).values()

@@ -40,12 +40,12 @@ class Endings:
         self._times = np.zeros((len(Ending._fields), 16))
 
     def update(self, keys: Iterable[Hashable]) -> None:
-        """Their applications have moved to another account."""
+        """Have these entries read again, since their account or time limit has changed."""
         if self._ledger.changed_keys is not None:
             self._ledger.changed_keys.update(dict.fromkeys(keys))
 
     def current(self) -> tuple[np.ndarray, np.ndarray, Amounts, np.ndarray]:
-        """Each entry's node column, account code, amounts and Ending, in the order of `keys`."""
+        """Return each entry's node column, account code, amounts and Ending, in `keys` order."""
         outdated = self._ledger.changed_keys is None or len(self._amounts) != len(self._nodes.rows)
         if outdated or len(self.account_codes) > 4 * len(self.keys) + 1024:
             self.reset()

@@ -1,4 +1,4 @@
-"""Which gang each pod is in by its marks, and the objects that say what those gangs need."""
+"""Which gang each pod's labels and annotations put it in, and what those gangs need."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -33,6 +33,8 @@ _NOTHING = GangDemand()
 
 
 class GangSources:
+    """The pod groups and workloads that declare gangs, and the pods that refer to them."""
+
     def __init__(
         self, jobs: dict[str, BatchJob], infers: Callable[[Pod], bool], namespaces: NamespaceUsage
     ) -> None:
@@ -42,18 +44,18 @@ class GangSources:
         self.written: dict[str, Pod] = {}  # pods as they were before `enrol` changed them
         self.some_queue_infers = False
         # A workload or pod group has asked for a topology.
-        self.some_object_topology_requests = False
+        self.topology_is_requested = False
         self._refs: dict[str, list[Ref]] = {}
         self._jobs, self._infers, self._namespaces = jobs, infers, namespaces
 
     def enrol(self, pod: Pod, earlier: Pod | None) -> Pod:
-        """The pod with its gang's id, role, queue and priority, as if it had named them itself."""
+        """Return the pod with its gang's id, role, queue and priority, as if it had named them."""
         if self.written:
             self.forget(pod.uid)
         work = pod.work
-        without_metadata_too = self.some_queue_infers or self.some_object_topology_requests
+        any_pod_may_join = self.some_queue_infers or self.topology_is_requested
         if work is None or not (
-            work.metadata or without_metadata_too or not catalog.LABELS.isdisjoint(pod.labels)
+            work.metadata or any_pod_may_join or not catalog.LABELS.isdisjoint(pod.labels)
         ):
             return pod
         if work.stands_for:
@@ -62,7 +64,7 @@ class GangSources:
         is_declared = work.group or (declared and (declared.groups or declared.faults))
         groups = [] if is_declared else self._groups_of(meta)
         workload = self._workload_of(meta)
-        refs = [ref for member_of in groups for ref in (member_of.ref, member_of.other_ref)]
+        refs = [ref for source in groups for ref in (source.ref, source.other_ref)]
         self._note(pod, [*refs, *self._lineage(workload), ray.job_of_submitter(meta)])
         pod = self._with_what_it_inherits(pod, groups, workload)
         member = None if is_declared else self._membership(pod, groups, workload)
@@ -83,7 +85,7 @@ class GangSources:
         return self._refs.get(uid, ())
 
     def demand_of(self, member: Member) -> GangDemand | None:
-        """None while the object that has to say is missing."""
+        """Return what the member's gang needs, or None while the object that says so is missing."""
         workload = self._workload(member)
         if member.group is None:
             if not member.minimum:
@@ -108,7 +110,7 @@ class GangSources:
         return group
 
     def topology_requests_of(self, pod: Pod) -> Iterator[TopologyRequests]:
-        """Those of its pod group and its workload."""
+        """Yield the topology requests of the pod's group and of its workload."""
         meta = _meta_of(pod)
         refs = [each.ref for each in self._groups_of(meta)]
         for ref in (*refs, *self._lineage(self._workload_of(meta))):
@@ -116,17 +118,17 @@ class GangSources:
 
     @property
     def has_automatic_groups(self) -> bool:
-        """Whether Volcano's controller has been seen to make groups for pods that name none."""
+        """Return whether Volcano's controller has made groups for pods that name none."""
         kind, prefix = volcano.API.kind, volcano.AUTOMATIC
         return any(ref.kind == kind and ref.name.startswith(prefix) for ref in self.objects)
 
     def _groups_of(self, pod: PodMeta) -> list[Membership]:
-        """Return its pod groups. One that may be in two APIs refers to the one that has it."""
+        """Return the pod's groups. One that may be in two APIs refers to the one that has it."""
 
-        def resolved(member_of: Membership) -> Membership:
-            refs = (member_of.ref, member_of.other_ref) if member_of.other_ref else ()
+        def resolved(source: Membership) -> Membership:
+            refs = (source.ref, source.other_ref) if source.other_ref else ()
             found = next(filter(self.objects.__contains__, refs), None)
-            return member_of._replace(ref=found, other_ref=None) if found else member_of
+            return source._replace(ref=found, other_ref=None) if found else source
 
         return list(map(resolved, catalog.group_memberships(pod)))
 
@@ -145,7 +147,7 @@ class GangSources:
     def _with_what_it_inherits(
         self, pod: Pod, groups: list[Membership], workload: Membership | None
     ) -> Pod:
-        """Return the pod with what its objects, or its marks in other spellings, say for it."""
+        """Return the pod with what its workloads, groups and other schedulers' keys say for it."""
         work, meta = pod.ours, _meta_of(pod)
         stored = filter(None, map(self.objects.get, self._lineage(workload)))
         workloads = [each.demand for each in stored]
@@ -196,7 +198,10 @@ class GangSources:
         return catalog.membership(meta, group, workload, app_id, infer)
 
     def _may_be_a_gang(self, group: Membership) -> bool:
-        """Volcano's controller makes a group of one for every owner, gang or not."""
+        """Return whether a pod group may be a gang.
+
+        Volcano's controller makes a group of one for every owner, gang or not.
+        """
         if (demand := self._find(group)) is None:
             return True
         return demand.is_gang and not (group.automatic and self._is_of_one(group))
@@ -210,17 +215,20 @@ class GangSources:
         )
 
     def _requests_a_topology(self, pod: Pod, workload: Membership | None) -> bool:
-        """That makes a workload a gang: its first pod alone could pick too small a domain."""
+        """Return whether the pod or its workload requests a topology.
+
+        That makes a workload a gang, since its first pod alone could pick too small a domain.
+        """
         own = read_topology_requests(pod.ours.metadata)
-        refs = self._lineage(workload) if self.some_object_topology_requests else ()
+        refs = self._lineage(workload) if self.topology_is_requested else ()
         return bool(
             own.topology_requests
             or own.fault
             or any((self._at(r) or _NOTHING).topology_requests for r in refs)
         )
 
-    def _find(self, member_of: Membership | None) -> GangDemand | None:
-        return self._at(member_of.ref) if member_of else None
+    def _find(self, source: Membership | None) -> GangDemand | None:
+        return self._at(source.ref) if source else None
 
     def _at(self, ref: Ref | None) -> GangDemand | None:
         if ref is None:
@@ -232,17 +240,17 @@ class GangSources:
         return stored.demand if stored else None
 
     def _workload(self, member: Member) -> GangDemand | None:
-        """With only the roles that are in this member's gang."""
-        member_of, demand = member.workload, self._find(member.workload)
-        if member_of and member_of.minimum:
-            demand = leader_worker_set.sized(demand, member_of.minimum, member_of.subgroups)
-        if member_of is None or demand is None:
+        """Return the demand of the member's workload, with only the roles in the member's gang."""
+        source, demand = member.workload, self._find(member.workload)
+        if source and source.minimum:
+            demand = leader_worker_set.sized(demand, source.minimum, source.subgroups)
+        if source is None or demand is None:
             return demand
         parent, roles = self._at(demand.parent) or _NOTHING, demand.roles
-        # A pod group or a number says itself how much more is to be held.
-        if parent.child == member_of.ref and not (member.group or member.minimum):
+        # A pod group or a number says itself how much more is to be allocated.
+        if parent.child == source.ref and not (member.group or member.minimum):
             roles = {**roles, **parent.roles}
-        if (own := roles.get(_role_in(member_of, demand))) is None:
+        if (own := roles.get(_role_in(source, demand))) is None:
             return demand
         by_annotation = (
             member.opted_in
@@ -262,8 +270,8 @@ class GangSources:
         return replace(demand, roles=roles)
 
     def _place(self, pod: Pod, member: Member, earlier: Pod | None) -> Pod:
-        member_of, demand = member.group or member.workload, self.demand_of(member)
-        assert member_of is not None
+        source, demand = member.group or member.workload, self.demand_of(member)
+        assert source is not None
         meta, was = _meta_of(pod), earlier.work if earlier else None
         if demand is None and earlier and was and was.member and was.member[:5] == member[:5]:
             # The loss of its group changes nothing for a pod.
@@ -271,19 +279,19 @@ class GangSources:
             return _changed(
                 pod, app_id=was.app_id, group=was.group, queue=was.queue, member=was.member
             )
-        demand, gang, role = demand or _NOTHING, member_of.gang, MEMBERS
+        demand, gang, role = demand or _NOTHING, source.gang, MEMBERS
         if member.workload and demand.roles:
             role = _role_in(member.workload, demand)
             if role in demand.roles and (stage := demand.roles[role].stage):
                 gang += f"-{stage}"
         else:
-            roles = (each.role for each in (member_of, member.workload) if each)
+            roles = (each.role for each in (source, member.workload) if each)
             role = next(filter(demand.minimums.__contains__, roles), MEMBERS)
         is_one = (demand.quorum or 0) <= 1
-        if member_of.automatic and not is_one and (deployment := meta.deployment):
+        if source.automatic and not is_one and (deployment := meta.deployment):
             # A rollout makes only a few new pods at a time, so they replace members.
             gang = f"{deployment}.deployment"
-        is_no_gang = member_of.automatic and is_one
+        is_no_gang = source.automatic and is_one
         return _changed(
             pod,
             app_id=gang,
@@ -316,13 +324,13 @@ def _changed(pod: Pod, **fields: object) -> Pod:
 
 
 def _metadata_of(workloads: list[GangDemand]) -> dict[str, str]:
-    """The one that is nearest to the pods wins."""
+    """Return the workloads' labels and annotations. The workload nearest to the pods wins."""
     return {key: text for each in reversed(workloads) for key, text in each.metadata.items()}
 
 
-def _role_in(member_of: Membership, demand: GangDemand) -> str:
-    part = part_name(member_of.role, member_of.part or 0)
-    return part if part in demand.roles else member_of.role
+def _role_in(source: Membership, demand: GangDemand) -> str:
+    part = part_name(source.role, source.part or 0)
+    return part if part in demand.roles else source.role
 
 
 def _is_staged(workload: GangDemand) -> bool:

@@ -36,7 +36,7 @@ MAX_EVENTS = 1_000_000
 
 
 class JournalSubject(IntEnum):
-    """This and the next two have YuniKorn's numbers."""
+    """What an event is about. This and the next two enums have YuniKorn's numbers."""
 
     APP = 2
     NODE = 3
@@ -82,7 +82,7 @@ _ENTERING = {state: (JournalSubject.APP, Change.SET, detail) for state, detail i
 class JournalEntry(Struct, gc=False):
     time: float
     what: tuple[JournalSubject, Change, Detail]
-    namespace: str | None  # of the work that it tells of
+    namespace: str | None  # of the work that it is about
     name: str  # an application's id, or a node's name
     uid: str  # a pod's
     amount: Resources | None
@@ -99,10 +99,10 @@ _LEFT = JournalSubject.NODE, Change.REMOVE, Detail.NODE_ALLOC
 
 class _Role(Enum):
     ASKING = auto()
-    HOLDING = auto()
+    BOUND = auto()
 
 
-_ASKING, _HOLDING = _Role  # a global is quicker to read than an enum's member
+_IS_ASKING, _IS_BOUND = _Role  # a global is quicker to read than an enum's member
 _RUNNING = ApplicationState.RUNNING
 
 
@@ -142,7 +142,7 @@ class Journal:
         return list(islice(self.events, skipped, skipped + count))
 
     def record_of(self, pod: Pod) -> AppRecord:
-        """Return the record of a pod that waits or holds capacity."""
+        """Return the record of a pod that is waiting or bound."""
         return self._of_pod[pod.uid]
 
     def take_sample(self) -> None:
@@ -211,7 +211,7 @@ class Journal:
         self, record: AppRecord, pod: Pod, before: _Role | None, after: _Role | None, now: float
     ) -> None:
         namespace, name, requests = pod.namespace, record.app.key.id, pod.shape.requests
-        if after is _ASKING:
+        if after is _IS_ASKING:
             self._emit(now, _ASKED, namespace, name, pod.uid, requests)
         elif pod.node is None:
             self._emit(now, _WITHDRAWN, namespace, name, pod.uid, requests)
@@ -318,12 +318,12 @@ def _role(pod: Pod | None) -> _Role | None:
     if pod is None or pod.terminal:
         return None
     if pod.node is not None:
-        return _HOLDING
-    return None if pod.deleting else _ASKING
+        return _IS_BOUND
+    return None if pod.deleting else _IS_ASKING
 
 
 def _same_for_us(old: Pod, new: Pod) -> bool:
-    """As most changes to a pod's status leave it."""
+    """Return whether the journal can ignore this change, as it can most changes of status."""
     return (
         old.node == new.node
         and old.terminal == new.terminal
@@ -335,7 +335,7 @@ def _same_for_us(old: Pod, new: Pod) -> bool:
 
 
 def _last_change(pod: Pod) -> float | None:
-    """Of a pod that is seen for the first time. When it ended is not known."""
+    """Return when a newly seen pod began to wait or was bound, or None if it has ended."""
     if pod.terminal or pod.deleting:
         return None
     return pod.waiting_since if pod.node is None else pod.ours.bound_at

@@ -18,6 +18,8 @@ class Tie(Enum):
 
 
 class TopologyConstraint(NamedTuple):
+    """A rule that some of a gang's members must, or prefer to, share a domain or a model."""
+
     tie: Tie
     label: str | None  # None is the compact default, which goes by the levels
     required: bool
@@ -33,7 +35,7 @@ class TopologyConstraint(NamedTuple):
         return ((name, by_group[name]) for name in names if name in by_group)
 
     def part_of(self, group: str, index: int) -> Hashable:
-        """Equal for members that are to be together, and None for one that is not concerned."""
+        """Return a key that is equal for members that go together, or None if not concerned."""
         if self.groups is None:
             return (group, index // self.size) if self.size else 0
         first = 0
@@ -57,7 +59,7 @@ class Colocation(NamedTuple):
     domain: str | None = None  # if members that have a node have settled that
     absent: int = 0  # more members like its first, which will have to follow it
     until: float | None = None
-    may_grow: bool = False  # an unknown number will follow, so it takes the roomiest domain
+    may_grow: bool = False  # an unknown number will follow, so it takes the freest domain
     exclusive: bool = False  # no other such colocation may share its domain
 
 
@@ -70,6 +72,8 @@ class Preference(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """A gang's topology constraints, applied to the slots of one ask."""
+
     colocations: tuple[Colocation, ...] = ()
     hoped_for: tuple[Colocation, ...] = ()  # kept only if all of them can be
     preferences: tuple[Preference, ...] = ()
@@ -77,10 +81,10 @@ class Layout(NamedTuple):
 
     @property
     def is_exclusive(self) -> bool:
-        """Whether the pods' own affinities demand its domains, so that they never fit without."""
+        """Return whether the pods' own affinities demand its domains, so nothing else can fit."""
         return any(each.exclusive for each in self.colocations)
 
     @property
     def essentials(self) -> "Layout":
-        """All that decides whether it fits."""
+        """Return the layout with only what decides whether it fits."""
         return Layout(self.colocations)

@@ -1,8 +1,8 @@
-"""What only the leader knows, beside the cache. It is dropped, with every hold, with the Lease.
+"""What only the leader knows, beside the cache. All of it is dropped with the Lease.
 
-Allocations, commitments, the backlog and reports are part of the cache: any controller may change
-them, and each change is signalled. A table has one controller that writes it, through a class that
-only it gets.
+Allocations, commitments, the backlog and reports are shared like the cache: any controller may
+change them, and each change is signalled. A table has one controller that writes it, through a
+class that only it gets.
 """
 
 from collections import Counter
@@ -25,7 +25,7 @@ from reconciler.state.signals import Signal, Table
 
 
 class Refusal(NamedTuple):
-    """The API server would not bind a pod."""
+    """The API server's refusal to bind a pod, and until when the pod backs off."""
 
     wait: WaitReason
     times: int
@@ -40,13 +40,13 @@ class LeaderState:
     reports: Reports
     gangs: Table[Application, GangStatus]
     reservations: Reservations
-    commitments: Commitments  # those too
+    commitments: Commitments  # the reservations among them
     preemptions: Table[Owner, Preemption]  # until their owners are placed
     victim_chosen: Signal[[Application]]
     refusals: Table[str, Refusal]  # by the pod's UID
     tally: Counter[str]  # counts of what was done, for metrics
     observe: Callable[[str, float], None]  # and timings
-    # Running pods that are to be requeued together; a word for why, and the rest of that sentence.
+    # Running pods that are to be requeued together, the reason, and the rest of its sentence.
     requeue_wanted: Signal[[Sequence[Pod], str, str]] = field(default_factory=Signal)
     scale_ups: Table[Owner, ScaleUp] = field(default_factory=Table)
     # Work whose request for nodes an autoscaler can still see, and until when its Bindings wait.

@@ -17,6 +17,8 @@ from reconciler.state.topology import Topology
 
 
 class Entry(Struct, frozen=True, gc=False):
+    """What one bound pod or allocation uses, and on which node."""
+
     node: str | None  # None keeps quota but no capacity
     occupant: Occupant
     requests: Resources
@@ -53,7 +55,7 @@ class Ledger:
         self.on_change: Callable[[Entry | None, Entry | None], None] = lambda old, new: None
         self.changed_keys: dict[Hashable, None] | None = None  # for Endings, once it is in use
         self.models: dict[str, str] = {}  # by node. One that is gone keeps it while it has pods.
-        self.named_by_model: Set[str] = frozenset()  # the resources that the queue config does
+        self.named_by_model: Set[str] = frozenset()  # the resources that the queue config names so
         self._nodes = nodes
         self._topology = topology
         self._claims, self._devices = claims, devices
@@ -90,11 +92,11 @@ class Ledger:
         self._index(new_key, None, entry)
 
     def charge_of(self, entry: Entry) -> Resources:
-        """What it counts against quotas."""
+        """Return what the entry counts against quotas."""
         return self.on_model(entry.requests, self.models.get(entry.node or ""))
 
     def on_model(self, requests: Resources, model: str | None) -> Resources:
-        """With the parts that count a second time, under the name of a node's model."""
+        """Return the requests plus their parts that count again as `RESOURCE@MODEL`."""
         if not model:
             return requests
         named = self.named_by_model
@@ -124,7 +126,10 @@ class Ledger:
                 entry.app.charge(self.charge_of(entry), sign)
 
     def is_orphaned(self, entry: Entry) -> bool:
-        """Its node is gone, so its capacity helps nobody, and its column lasts only as it does."""
+        """Return whether the entry's node is gone.
+
+        Its capacity then helps nobody, and the node's column lasts only as long as its entries.
+        """
         return entry.node is not None and not self._nodes.get(entry.node)
 
     def count_presence(
@@ -143,7 +148,7 @@ class Ledger:
             (self._devices.add if sign > 0 else self._devices.remove)(occupant, column)
 
     def count(self, entry: Entry, sign: int) -> None:
-        """Apart from `enter`, only for a Trial."""
+        """Add or subtract an entry's usage. Outside the ledger, only a Trial may call this."""
         if entry.node is not None:
             column = self._nodes.column(entry.node)
             self.count_presence(entry.occupant, column, sign, entry.terminating)

@@ -23,7 +23,7 @@ class NamespaceUsage:
         return self._pods.get(namespace) or Counter()
 
     def rations_priority(self, namespace: str) -> bool:
-        """Whether a quota limits the namespace's pods by their PriorityClass."""
+        """Return whether a quota limits the namespace's pods by their PriorityClass."""
         quotas = self.quotas.get(namespace, {}).values()
         return any(each.key == "PriorityClass" for quota in quotas for each in quota.scope)
 

@@ -84,7 +84,7 @@ class NodeTable:
         self._recycle(column)
 
     def supply(self, name: str, devices: Resources) -> None:
-        """Count them among what a node offers, but for a resource that it lists itself."""
+        """Add devices to what a node offers, except for resources that the node lists itself."""
         if self._supplied.get(name, {}) != devices:
             self._supplied.pop(name, None)
             if devices:
@@ -135,7 +135,7 @@ class NodeTable:
 
     @property
     def load(self) -> Scores:
-        """Each node's weighted mean share in use, from 0 to 1."""
+        """Return each node's weighted mean share in use, from 0 to 1."""
         if self._stale_load:
             weighted = self.memo("weighted rows", self._weighted_rows)
             for column in self._stale_load:
@@ -149,7 +149,7 @@ class NodeTable:
         return self._load
 
     def load_of(self, requests: Resources) -> Scores:
-        """What a pod of this size adds to each node's load."""
+        """Return what a pod of this size adds to each node's load."""
 
         def compute() -> Scores:
             added, weights = np.zeros(self.width), np.zeros(self.width)
@@ -162,7 +162,7 @@ class NodeTable:
         return self.memo(("load of", *requests.items()), compute)
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """A value that depends only on the nodes themselves, kept until one changes."""
+        """Return a value that depends only on the nodes themselves, cached until one changes."""
         try:
             value: T = self._memos[key]
         except KeyError:
@@ -188,7 +188,7 @@ class NodeTable:
         return coded
 
     def matching(self, selector: Selector) -> Mask:
-        """The nodes that exist and match. The result is shared: do not change it."""
+        """Return the nodes that exist and match. The result is shared: do not change it."""
 
         def compute() -> Mask:
             mask = self.present.copy()
@@ -280,13 +280,13 @@ class NodeTable:
 
 
 def add_at(matrix: Amounts, columns: NDArray[np.intp], amounts: Amounts) -> None:
-    """In place, to a contiguous matrix. A column may come several times."""
+    """Add amounts to these columns of a contiguous matrix, in place. A column may repeat."""
     cells = np.arange(0, matrix.size, max(matrix.shape[1], 1))[:, None] + columns
     np.add.at(matrix.reshape(-1), cells.reshape(-1), amounts.reshape(-1))
 
 
 def common(masks: Iterable[Mask]) -> Mask:
-    """The nodes that are in all of them. It may be one of them: do not change it."""
+    """Return the nodes that are in every mask. It may be one of the masks: do not change it."""
     return reduce(np.logical_and, masks)
 
 

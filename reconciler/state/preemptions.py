@@ -14,13 +14,15 @@ PREEMPTED, STALLED, CLEARED = "Preempted", "Stalled", "Cleared"
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Preemption:
+    """The victims that have been chosen for one preemptor, and the capacity that they free."""
+
     victims: list[list[str]]  # UIDs, in groups that go whole
-    record: Preempting  # as many of them as an annotation holds
+    record: Preempting  # as many of them as fit in an annotation
     cause: Callable[[str], str]  # for the victims' events, given their namespace
     planned: float
     ask: Ask | None = None  # the preemptor, if there is one
     lead: Pod | None = None  # its pod that carries the record
-    capacities: CapacityByNode = field(default_factory=dict)  # to hold for it
+    capacities: CapacityByNode = field(default_factory=dict)  # to keep for the preemptor
     overdue: Set[str] = frozenset()  # the victims that disruption budgets no longer protect
     reason: str = PREEMPTED  # of the victims' events, and in their jobs' stories
 

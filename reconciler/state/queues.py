@@ -1,8 +1,8 @@
 """The queue tree with its usage.
 
-Every limit, whether a queue's, a user's or a group's, is a quota. An account is the list of
-quotas that one user's work in one queue counts against. The tree is a function of the config
-and the applications, and is built anew when either the config or a namespace's quota changes.
+Every limit, whether a queue's, a user's or a group's, is a `QuotaUsage`. An account is the list of
+quotas that one user's work in one queue counts against. The tree is a function of the config and
+the applications, and is built anew when either the config or a namespace's quota changes.
 """
 
 import math
@@ -25,6 +25,8 @@ from reconciler.state.shares import DecayedUsage, Shares
 
 @dataclass(slots=True, eq=False)
 class QuotaUsage:
+    """One limit of a queue, user or group, with its usage."""
+
     name: str  # for messages: `queue root.ml`, `user ana in queue root.ml`
     limit: Limit
     used: dict[str, int] = field(default_factory=dict)
@@ -80,6 +82,8 @@ class Queue:
 
 @dataclass(slots=True, eq=False)
 class Account:
+    """The quotas that one user's work in one leaf queue counts against."""
+
     queue: Queue
     user: User
     group: str | None
@@ -89,7 +93,7 @@ class Account:
     decayed_usages: tuple[DecayedUsage, ...] = ()  # from the root down
 
     def is_rival_of(self, other: "Account") -> bool:
-        """Whether past usage decides between them."""
+        """Return whether past usage decides which of the two accounts goes first."""
         for mine, theirs in zip(self.decayed_usages, other.decayed_usages, strict=False):
             if mine is not theirs:
                 return mine.among == theirs.among

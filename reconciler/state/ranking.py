@@ -12,7 +12,7 @@ _arrivals = count()
 
 
 class Ranking(Generic[T]):
-    """Of equal ranks, the one that was given first goes first."""
+    """Items by rank, of which the least is `first`. Of equal ranks, the earlier put wins."""
 
     __slots__ = ("_heap", "_places", "first")
 
@@ -26,7 +26,7 @@ class Ranking(Generic[T]):
 
     @property
     def least(self) -> SortKey:
-        """The rank of the first."""
+        """Return the rank of the first item."""
         return self._heap[0][0]
 
     def put(self, item: T, rank: SortKey) -> None:
@@ -38,7 +38,7 @@ class Ranking(Generic[T]):
         self._tidy()
 
     def discard(self, item: T) -> bool:
-        """Returns whether it was there."""
+        """Remove an item, and return whether it was there."""
         if self._places.pop(item, None) is None:
             return False
         self._tidy()

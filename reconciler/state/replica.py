@@ -13,7 +13,7 @@ from reconciler.state.leader import LeaderState
 
 @dataclass(frozen=True, slots=True)
 class ConfigVerdict:
-    """On the ConfigMaps as they are now, which are not always what is in force."""
+    """The verdict on the ConfigMaps as they are now, which are not always what is in force."""
 
     errors: tuple[Finding, ...] = ()
     warnings: tuple[Finding, ...] = ()

@@ -1,4 +1,4 @@
-"""What we have to tell users: why each pod waits, and events."""
+"""What is reported to users: why each pod waits, and events."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -10,8 +10,11 @@ UNSCHEDULABLE = "Unschedulable"  # the one reason for which autoscalers buy node
 
 
 class WaitReason(NamedTuple):
-    """Why a pod is not bound. Only a new reason or headline is worth a write, so the headline
-    has no figure that drifts; those go in the detail."""
+    """Why a pod is not bound.
+
+    Only a new reason or headline is worth a write, so the headline has no figure that drifts. Those
+    go in the detail.
+    """
 
     reason: str
     headline: str
@@ -53,7 +56,7 @@ class Reports:
         self._given: dict[str, WaitReason] = {}  # before that
 
     def reword_with(self, reword: Callable[[str, WaitReason], WaitReason]) -> None:
-        """Pass each pod's wait through this. Beside an autoscaler, a reason is also a purchase."""
+        """Reword every pod's reason with this, since an autoscaler buys nodes for some reasons."""
         self._reword, self._given = reword, dict(self.waits)
         self.report_again(self._given)
 

@@ -13,7 +13,10 @@ from reconciler.state.commitments import Commitment, CommitmentTable
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Reservation(Commitment[Ask]):
-    """Its start and its end are the latest: the holder starts as soon as it fits."""
+    """A commitment for a waiting request.
+
+    Its start and its end are the latest possible: the holder starts as soon as it fits.
+    """
 
     proven: bool = False
     strict: bool = False

@@ -16,7 +16,11 @@ _KEPT = 2
 
 
 class RunTimes:
-    """Work is similar if its user, namespace, size and limit are. Failing that, the first two."""
+    """Recent run times, by kind of work.
+
+    Work is of one kind if its user, namespace, size and limit are equal or, failing that, its user
+    and namespace.
+    """
 
     def __init__(self) -> None:
         self.learned: Signal[[]] = Signal()
@@ -44,7 +48,7 @@ class RunTimes:
         return RunTimeHistory(runs=self._recent)
 
     def restore(self, history: RunTimeHistory) -> None:
-        """What this process has seen itself is newer."""
+        """Add stored run times, except where this process has seen newer ones itself."""
         for key, runs in reversed(history.runs.items()):
             if runs and key not in self._recent:
                 self._recent[key] = runs[-_KEPT:]

@@ -23,7 +23,7 @@ _RUNS_REMEMBERED = 100
 
 @dataclass(slots=True, eq=False)
 class DecayedUsage:
-    """Of one child queue or user."""
+    """The past usage of one child queue or user, which decays with a half-life."""
 
     among: str  # the path of the queue that orders it
     name: str
@@ -34,7 +34,7 @@ class DecayedUsage:
     usage: float = 0.0
     rate: float = 0.0  # the part of the cluster in use
     at: float = 0.0  # when `usage` was true
-    turn: tuple[float, float] = (1, 0.0)  # at the last review: past its guarantee, and its claim
+    turn: tuple[float, float] = (1, 0.0)  # at the last review: past its guarantee, and its score
 
     def usage_at(self, time: float) -> float:
         kept: float = 2 ** (min(self.at - time, 0) / self.half_life)
@@ -42,40 +42,43 @@ class DecayedUsage:
 
 
 class Shares:
-    """It outlives the queue tree. Only the leader keeps it up to date."""
+    """The decayed usage of every queue and user.
+
+    It outlives the queue tree, and only the leader keeps it up to date.
+    """
 
     def __init__(self) -> None:
         self.typical_run = 60.0  # seconds, weighted by size
         self._run_weight = 0.0
-        self._decayed_usages: dict[tuple[str, str], DecayedUsage] = {}
+        self._shares: dict[tuple[str, str], DecayedUsage] = {}
         self._free_slots: list[int] = []
-        self._table = np.zeros((16, 4))  # by slot: usage, rate, time, and the claim in `turn`
+        self._table = np.zeros((16, 4))  # by slot: usage, rate, time, and the score in `turn`
 
     def __len__(self) -> int:
-        return len(self._decayed_usages)
+        return len(self._shares)
 
     def __iter__(self) -> Iterator[DecayedUsage]:
-        return iter(self._decayed_usages.values())
+        return iter(self._shares.values())
 
     def attach(
         self, among: str, name: str, half_life: float, weight: float, used: Resources
     ) -> DecayedUsage:
-        decayed_usage = self._decayed_usage(among, name)
-        decayed_usage.half_life, decayed_usage.weight, decayed_usage.used = half_life, weight, used
-        return decayed_usage
+        share = self._share(among, name)
+        share.half_life, share.weight, share.used = half_life, weight, used
+        return share
 
     def detach_all(self) -> None:
         for each in self:
             each.used = None
 
-    def follow(self, decayed_usage: DecayedUsage, cluster: Resources, now: float) -> None:
-        """What it uses may have changed."""
-        rate = part_of(cluster, decayed_usage.used or {})
-        if rate != decayed_usage.rate:
-            self._set(decayed_usage, decayed_usage.usage_at(now), rate, now)
+    def follow(self, share: DecayedUsage, cluster: Resources, now: float) -> None:
+        """Bring the share's rate up to date with what its queue or user uses now."""
+        rate = part_of(cluster, share.used or {})
+        if rate != share.rate:
+            self._set(share, share.usage_at(now), rate, now)
 
     def resume(self, cluster: Resources, now: float) -> None:
-        """For a new leader. What runs now is taken to have run since usage was last known."""
+        """Set the rates for a new leader, as if what runs now had run since the last update."""
         for each in self:
             self._set(each, each.usage, part_of(cluster, each.used or {}), each.at or now)
 
@@ -85,40 +88,35 @@ class Shares:
             self.typical_run += (seconds - self.typical_run) * part / self._run_weight
 
     def horizon(self, half_life: float, now: float) -> float:
-        """The time for which usage is compared: what is started now cannot be taken back before."""
+        """Return the time at which usage is compared: a start now cannot be undone before it."""
         return now + min(self.typical_run, half_life)
 
-    def claim(self, decayed_usage: DecayedUsage, now: float) -> float:
-        """The least goes first."""
-        return (
-            decayed_usage.usage_at(self.horizon(decayed_usage.half_life, now))
-            / decayed_usage.weight
-        )
+    def score(self, share: DecayedUsage, now: float) -> float:
+        """Return the usage at the horizon, divided by the weight. The least score goes first."""
+        return share.usage_at(self.horizon(share.half_life, now)) / share.weight
 
-    def level(self, decayed_usage: DecayedUsage, now: float) -> float:
-        """The claim on a scale without decay, so that one worked out earlier still compares."""
-        time = (
-            self.horizon(decayed_usage.half_life, now) if decayed_usage.rate else decayed_usage.at
-        )
-        usage = decayed_usage.usage_at(time) / decayed_usage.weight
-        return math.log2(usage) + time / decayed_usage.half_life if usage > 0 else -math.inf
+    def level(self, share: DecayedUsage, now: float) -> float:
+        """Return the score on a scale without decay, so that an earlier one still compares."""
+        time = self.horizon(share.half_life, now) if share.rate else share.at
+        usage = share.usage_at(time) / share.weight
+        return math.log2(usage) + time / share.half_life if usage > 0 else -math.inf
 
-    def claims(self, slots: NDArray[np.intp], half_life: float, now: float) -> NDArray[np.float64]:
-        """Of a leaf's users."""
+    def scores(self, slots: NDArray[np.intp], half_life: float, now: float) -> NDArray[np.float64]:
+        """Return the scores of a leaf's users, by their slots."""
         usage, rate, at = self._table[slots, :3].T
         kept = np.exp2(np.minimum(at - self.horizon(half_life, now), 0) / half_life)
-        claims: NDArray[np.float64] = rate + (usage - rate) * kept
-        return claims
+        scores: NDArray[np.float64] = rate + (usage - rate) * kept
+        return scores
 
     def review(self, now: float) -> None:
-        """Give each its turn, as if none had a guarantee."""
+        """Set each share's `turn` from its present score, as if none had a guarantee."""
         for each in self:
-            each.turn = 1, self.claim(each, now)
+            each.turn = 1, self.score(each, now)
         self._table[[each.slot for each in self], 3] = [each.turn[1] for each in self]
 
     @property
     def reviewed(self) -> NDArray[np.float64]:
-        """The claims at the last review, by slot."""
+        """Return the scores at the last review, by slot."""
         return self._table[:, 3]
 
     def state(self, now: float, most: int = MAX_REMEMBERED) -> AccountsState:
@@ -138,34 +136,34 @@ class Shares:
             self._set(each, 0.0, 0.0, state.through)
         for among, remembered in state.shares.items():
             for name, usage in remembered.usage.items():
-                decayed_usage = self._decayed_usage(among, name)
-                if decayed_usage.used is None:
-                    decayed_usage.half_life = remembered.half_life
-                self._set(decayed_usage, usage, 0.0, state.through)
+                share = self._share(among, name)
+                if share.used is None:
+                    share.half_life = remembered.half_life
+                self._set(share, usage, 0.0, state.through)
         self.keep_only(state.shares)
 
     def keep_only(self, remembered: Mapping[str, Remembered]) -> None:
-        """And those that have a quota."""
+        """Forget the shares that are not remembered and have no quota."""
         for each in [each for each in self if each.used is None]:
             if each.among not in remembered or each.name not in remembered[each.among].usage:
-                self._free_slots.append(self._decayed_usages.pop((each.among, each.name)).slot)
+                self._free_slots.append(self._shares.pop((each.among, each.name)).slot)
 
-    def _decayed_usage(self, among: str, name: str) -> DecayedUsage:
-        if (decayed_usage := self._decayed_usages.get((among, name))) is None:
+    def _share(self, among: str, name: str) -> DecayedUsage:
+        if (share := self._shares.get((among, name))) is None:
             slot = self._free_slots.pop() if self._free_slots else len(self)
             if slot == len(self._table):
                 self._table = np.concatenate((self._table, self._table))
-            decayed_usage = self._decayed_usages[among, name] = DecayedUsage(among, name, slot)
+            share = self._shares[among, name] = DecayedUsage(among, name, slot)
             self._table[slot] = 0
-        return decayed_usage
+        return share
 
-    def _set(self, decayed_usage: DecayedUsage, usage: float, rate: float, at: float) -> None:
-        decayed_usage.usage, decayed_usage.rate, decayed_usage.at = usage, rate, at
-        self._table[decayed_usage.slot, :3] = usage, rate, at
+    def _set(self, share: DecayedUsage, usage: float, rate: float, at: float) -> None:
+        share.usage, share.rate, share.at = usage, rate, at
+        self._table[share.slot, :3] = usage, rate, at
 
 
 def part_of(cluster: Resources, amounts: Resources) -> float:
-    """The largest part of any one resource. The cluster's size names no models."""
+    """Return the largest part of the cluster that is used of any resource, models aside."""
     most = 0.0
     for name, amount in amounts.items():
         if (size := cluster.get(name)) and amount > most * size:

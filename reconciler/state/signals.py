@@ -9,7 +9,10 @@ V = TypeVar("V")
 
 
 class Signal(Generic[P]):
-    """Handlers run at once. They keep their own books and mark their own keys, and no more."""
+    """A list of handlers, which run at once when it is emitted.
+
+    A handler only updates its own state and enqueues its own keys.
+    """
 
     __slots__ = ("_handlers", "on_fault")
 

@@ -1,11 +1,11 @@
 """What the pods on nodes take of the cluster's storage, and which pods a change concerns.
 
 Invariants:
-- An unbound claim has a source only while a allocated or tried pod of ours uses it. All such pods
+- An unbound claim has a source only while an allocated or tried pod of ours uses it. All such pods
   share that source, and no two claims have the same volume.
-- The holds on volumes, the pools' promises and the attach slots equal a recount of the uses.
-- A pod that is taken off a node and put back gets the same sources, if they are still free. So
-  the allocations of a plan have what the plan gave them, in whatever order they are granted.
+- The assumed volumes, the pools' promises and the attach slots equal a recount of the uses.
+- A pod that is taken off a node and put back gets the same sources, if they are still free. So the
+  allocations of a plan have what the plan gave them, in whatever order they are granted.
 """
 
 from collections import Counter
@@ -55,7 +55,7 @@ class BindProgress:
     failures: int = 0
     failing_since: float | None = None
     error: str = ""
-    rest_until: float = 0  # no capacity is held before then
+    rest_until: float = 0  # its pods get no allocation before then
     refused_nodes: set[str] = field(default_factory=set)
     refusals: int = 0
     avoiding: bool = False  # the refused nodes are passed over
@@ -73,7 +73,7 @@ def claim_keys(pod: Pod) -> list[ClaimKey]:
 
 class Storage(Catalog):
     def __init__(self, nodes: NodeTable, on_change: Callable[[str], None]) -> None:
-        """`on_change` takes the UID of each pending pod of ours that a change may concern."""
+        """`on_change` is called with the UID of each pending pod of ours that a change concerns."""
         super().__init__(nodes)
         self.uses: dict[ClaimKey, VolumeClaimUse] = {}
         self.progress: dict[ClaimKey, BindProgress] = {}
@@ -84,7 +84,7 @@ class Storage(Catalog):
         self._departures: dict[str, _Departure] = {}
 
     def follow_pod(self, old: Pod | None, new: Pod | None) -> None:
-        """A pod of ours that has claims came, changed or went."""
+        """Index the claims of a pod of ours that came, changed or went."""
         if new is not None and new.pending:
             for key in claim_keys(new):
                 self._pending.link(key, new.uid)
@@ -100,7 +100,7 @@ class Storage(Catalog):
             self._listening.add(pod.uid)
 
     def is_pending(self, pod: Pod) -> bool:
-        """Whether it still is, in its latest version."""
+        """Return whether the latest version of the pod is still pending."""
         return pod.uid in self._pending.get(ClaimKey(pod.namespace, pod.claims[0].name), ())
 
     def wake(self, key: ClaimKey) -> None:
@@ -108,12 +108,14 @@ class Storage(Catalog):
             self._on_change(uid)
 
     def node_gone(self) -> None:
-        """A claim that had selected it is free to go elsewhere."""
+        """Wake the waiting pods, since a claim that had selected the node may now go elsewhere."""
         self._supply_changed()
 
     def add(self, pod: Pod, column: int) -> None:
-        """A pod with claims (anyone's) is bound, allocated or tried on a node. May precede the
-        `remove` of the same pod's earlier version or allocation."""
+        """Count the claims of anyone's pod that is bound, allocated or tried on a node.
+
+        This may precede the `remove` of the same pod's earlier version or allocation.
+        """
         node = self.nodes.names[column]
         former = self._former_sources(pod, node)
         for key in self.smallest_first(pod):
@@ -152,12 +154,12 @@ class Storage(Catalog):
             self._supply(key, use, use.source if stands else self._find_source(key, use))
 
     def smallest_first(self, pod: Pod) -> list[ClaimKey]:
-        """The order in which a pod's claims choose among volumes."""
+        """Return the pod's claims in the order in which they choose among volumes."""
         claims = self.claims
         return sorted(claim_keys(pod), key=lambda key: claims[key].size if key in claims else 0)
 
     def volume_for(self, claim: VolumeClaim) -> Volume | None:
-        """The volume that the claim has, or that is set aside for it."""
+        """Return the volume that the claim has, or that is set aside for it."""
         if claim.volume is not None:
             return self.volumes.get(claim.volume)
         use = self.uses.get(claim.key)
@@ -254,10 +256,10 @@ class Storage(Catalog):
     def _count_source(self, key: ClaimKey, source: Source | None, sign: int) -> None:
         match source:
             case ExistingVolume(class_name, volume) if sign > 0:
-                self.available[class_name].hold(volume)
+                self.available[class_name].assume(volume)
                 self._holder_of[volume] = key
             case ExistingVolume(class_name, volume):
-                self.available[class_name].let_go(volume)
+                self.available[class_name].forget(volume)
                 del self._holder_of[volume]
             case ToProvision(class_name, _, str(pool), size):
                 self._pools[class_name].promise(pool, sign * size)

@@ -29,7 +29,7 @@ V = TypeVar("V")
 
 
 class Index(dict[K, set[V]]):
-    """Holds no empty set."""
+    """A dict of sets, none of which is empty."""
 
     def link(self, key: K, value: V) -> None:
         self.setdefault(key, set()).add(value)
@@ -69,17 +69,17 @@ class Catalog(ABC):
         self._set(kind, namespace, name, uid, None)
 
     def selected_node(self, claim: VolumeClaim) -> str | None:
-        """The node that the claim is marked for, unless that node is gone."""
+        """Return the node that is selected for the claim, unless that node is gone."""
         node = claim.selected_node
         return node if node and self.nodes.get(node) else None
 
     def kept_volume(self, claim: VolumeClaim) -> Volume | None:
-        """A volume that is marked for the claim."""
+        """Return a volume whose `claimRef` names the claim."""
         volumes = (self.volumes[name] for name in sorted(self._volumes_naming.get(claim.key, ())))
         return next((volume for volume in volumes if volume.is_kept_for(claim)), None)
 
     def pools_for(self, claim: VolumeClaim) -> Pools | None:
-        """None if the claim's driver publishes no capacity."""
+        """Return the pools of the claim's class, or None if its driver publishes no capacity."""
         driver = self.classes[claim.class_name].driver
         return self._pools[claim.class_name] if self.drivers.get(driver or "") else None
 
@@ -90,14 +90,14 @@ class Catalog(ABC):
 
     @abstractmethod
     def _volume_changed(self, name: str, claims: set[ClaimKey]) -> None:
-        """`claims` name the volume or are named by it, now or before the change."""
+        """Follow a change to a volume. `claims` name it or are named by it, now or before."""
 
     @abstractmethod
     def _class_changed(self, name: str) -> None: ...
 
     @abstractmethod
     def _supply_changed(self) -> None:
-        """Any pod's verdict may be different."""
+        """Follow a change after which any pod's verdict may be different."""
 
     def _set(self, kind: str, namespace: str | None, name: str, uid: str, obj: Json | None) -> None:
         self.epoch += 1

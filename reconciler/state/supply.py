@@ -1,6 +1,6 @@
 """Where an unbound claim's volume can come from: those that exist, and capacity to make one.
 
-A cluster with local disks has one or more of these for each node, so both are held as arrays.
+A cluster with local disks has one or more of these for each node, so both are kept as arrays.
 """
 
 from collections import Counter
@@ -28,20 +28,20 @@ def reached(nodes: NodeTable, node_affinity: NodeAffinity) -> Mask:
 
 
 class Coverage:
-    """Which rows of a table serve which nodes. Rows with the same reach form a group."""
+    """Which rows of a table serve which nodes. Rows with the same node affinity form a group."""
 
-    def __init__(self, nodes: NodeTable, reaches: Iterable[NodeAffinity]) -> None:
+    def __init__(self, nodes: NodeTable, affinities: Iterable[NodeAffinity]) -> None:
         self._nodes = nodes
-        self._group_of, self._reaches = _coded(reaches)
+        self._group_of, self._affinities = _coded(affinities)
         self._epoch = -1
         self._groups = self._columns = np.zeros(0, np.intp)  # a pair for each node of each group
 
     def first(self, usable: Mask, taken: Sequence[Rows] = ()) -> Rows:
-        """For each node, the first usable row that serves it and is not taken there."""
+        """Return, for each node, the first usable row that serves it and is not taken there."""
         self._follow_nodes()
         best, rows = np.full(self._nodes.width, NONE), np.flatnonzero(usable)
         for _ in range(len(taken) + 1):  # each taken row can push a group on to its next
-            heads = np.full(len(self._reaches), NONE)
+            heads = np.full(len(self._affinities), NONE)
             np.minimum.at(heads, self._group_of[rows], rows)
             offers = heads[self._groups]
             for earlier in taken:
@@ -56,14 +56,14 @@ class Coverage:
         self._epoch = self._nodes.epoch
         groups: list[int] = []
         columns: list[int] = []
-        for group, node_affinity in enumerate(self._reaches):
+        for group, node_affinity in enumerate(self._affinities):
             for term in node_affinity:
                 columns += self._matching(term)
             groups += [group] * (len(columns) - len(groups))
         self._groups, self._columns = np.array(groups, np.intp), np.array(columns, np.intp)
 
     def _matching(self, term: Selector) -> list[int]:
-        """Most terms name one host, and then no other node is looked at."""
+        """Return the columns of the nodes that match. A term that names one host scans no other."""
         nodes = self._nodes
         for key, operator, values in term:
             if operator == "In" and len(values) == 1:
@@ -82,7 +82,7 @@ class AvailableVolumes:
     def __init__(self, nodes: NodeTable) -> None:
         self.volumes: dict[str, Volume] = {}
         self._nodes = nodes
-        self._held: set[str] = set()
+        self._assumed: set[str] = set()
         self._table: _VolumeTable | None = None
 
     def put(self, volume: Volume) -> None:
@@ -93,24 +93,24 @@ class AvailableVolumes:
         del self.volumes[name]
         self._update(name)
 
-    def hold(self, name: str) -> None:
-        self._held.add(name)
+    def assume(self, name: str) -> None:
+        self._assumed.add(name)
         self._update(name)
 
-    def let_go(self, name: str) -> None:
-        self._held.remove(name)
+    def forget(self, name: str) -> None:
+        self._assumed.remove(name)
         self._update(name)
 
     def is_free(self, name: str) -> bool:
-        return name in self.volumes and name not in self._held
+        return name in self.volumes and name not in self._assumed
 
     def has_any_for(self, claim: VolumeClaim) -> bool:
-        """Whether a volume would suit the claim, held or not, and wherever it is."""
+        """Return whether a volume would suit the claim, assumed or not, and wherever it is."""
         table = self._current()
         return bool((table.suiting(claim) & table.listed).any())
 
     def smallest(self, claim: VolumeClaim, taken: Sequence[Rows] = ()) -> Rows:
-        """For each node, the row of the smallest free volume that suits the claim."""
+        """Return, for each node, the row of the smallest free volume that suits the claim."""
         table = self._current()
         return table.coverage.first(table.suiting(claim) & table.free, taken)
 
@@ -118,7 +118,7 @@ class AvailableVolumes:
         return self._current().volumes[row].name
 
     def by_driver(self, rows: Rows) -> Iterable[tuple[str, Mask]]:
-        """Each CSI driver, and the nodes whose row is a volume of that driver."""
+        """Return each CSI driver, and the nodes whose row is a volume of that driver."""
         table = self._current()
         codes = np.append(table.driver_of, -1).take(rows, mode="clip")
         return [(driver, codes == code) for code, driver in enumerate(table.drivers) if driver]
@@ -126,7 +126,7 @@ class AvailableVolumes:
     def _current(self) -> "_VolumeTable":
         if self._table is None:
             self._table = _VolumeTable(self._nodes, self.volumes.values())
-            for name in self._held:
+            for name in self._assumed:
                 self._update(name)
         return self._table
 
@@ -161,7 +161,7 @@ class Pools:
     """The CSIStorageCapacities of one class, and what allocations have been promised of each."""
 
     def __init__(self, nodes: NodeTable) -> None:
-        self.capacities: dict[str, StorageCapacity] = {}  # by UID
+        self.by_uid: dict[str, StorageCapacity] = {}
         self._nodes = nodes
         self._promised: Counter[str] = Counter()
         self._coverage: Coverage | None = None
@@ -170,31 +170,29 @@ class Pools:
         self._largest = np.zeros(0, np.int64)
 
     def put(self, uid: str, capacity: StorageCapacity) -> None:
-        old, self.capacities[uid] = self.capacities.get(uid), capacity
+        old, self.by_uid[uid] = self.by_uid.get(uid), capacity
         if old is None or old.node_affinity != capacity.node_affinity:
             self._coverage = None
         self._update(uid)
 
     def drop(self, uid: str) -> None:
-        del self.capacities[uid]
+        del self.by_uid[uid]
         self._coverage = None
 
     def promise(self, uid: str, size: int) -> None:
-        """A negative size takes a promise back."""
+        """Promise some of a pool's capacity or, with a negative size, take a promise back."""
         self._promised[uid] += size
         if not self._promised[uid]:
             del self._promised[uid]
         self._update(uid)
 
     def with_capacity(self, size: int) -> Rows:
-        """For each node, the row of a pool in which a volume of this size can be made."""
+        """Return, for each node, the row of a pool in which a volume of this size can be made."""
         if self._coverage is None:
-            self._uids = list(self.capacities)
+            self._uids = list(self.by_uid)
             self._rows = {uid: row for row, uid in enumerate(self._uids)}
             self._largest = np.array([self._free(uid) for uid in self._uids], np.int64)
-            self._coverage = Coverage(
-                self._nodes, (c.node_affinity for c in self.capacities.values())
-            )
+            self._coverage = Coverage(self._nodes, (c.node_affinity for c in self.by_uid.values()))
         return self._coverage.first(self._largest >= size)
 
     def uid(self, row: int) -> str:
@@ -205,14 +203,14 @@ class Pools:
             self._largest[self._rows[uid]] = self._free(uid)
 
     def _free(self, uid: str) -> int:
-        capacity, promised = self.capacities[uid], self._promised[uid]
+        capacity, promised = self.by_uid[uid], self._promised[uid]
         if not promised:
             return capacity.largest
         return max(min(capacity.largest, capacity.total - promised), 0)
 
 
 def _coded(values: Iterable[T]) -> tuple[Rows, list[T]]:
-    """A code for each value, and the value that each code stands for."""
+    """Return a code for each value, and the value that each code stands for."""
     codes: dict[T, int] = {}
     return np.array([codes.setdefault(v, len(codes)) for v in values], np.intp), list(codes)
 

@@ -49,7 +49,7 @@ class Timing:
         return limit_in_queue(pod, properties, asked)
 
     def waits_since(self, pod: Pod, app: Application) -> float:
-        """Return the time from which a pod counts as waiting, for its place in line."""
+        """Return the time from which a pod counts as waiting, for its place in the queue."""
         since = pod.created if app.implicit else app.submitted
         job = self._jobs.of_pod.get(pod.uid)
         return job.age_of(pod, since) if job and (job.record or job.last_timeout) else since

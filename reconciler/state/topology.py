@@ -58,7 +58,7 @@ class Domains:
         self._masks: dict[bytes, Mask] = {}
 
     def members(self, chosen: Mask) -> Mask:
-        """The nodes of the domains chosen by code. It may be shared: do not change it."""
+        """Return the nodes of the domains chosen by code. It may be shared: do not change it."""
         if self._solitary:
             return chosen[1:] & self._labelled
         key = chosen.tobytes()
@@ -70,7 +70,7 @@ class Domains:
         return mask
 
     def clear_of(self, sums: Counts) -> Mask:
-        """The nodes whose domain has a sum of zero, and those that are in none."""
+        """Return the nodes whose domain has a sum of zero, and those that are in none."""
         return np.equal(sums[1:], 0) if self._solitary else ~self.members(sums > 0)
 
 
@@ -116,12 +116,12 @@ class Topology:
             self._count(neighbour, column, terminating, -1)
 
     def replace(self, old: Neighbour, new: Neighbour, column: int, terminating: bool) -> None:
-        """With one that no rule can tell from it."""
+        """Replace a neighbour with one that no rule can distinguish from it."""
         self._pods.add(_Entry(new, column, terminating))
         self._pods.remove(_Entry(old, column, terminating))
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
-        """A namespace that is not known counts as one without labels."""
+        """Set a namespace's labels. One that is not known counts as having none."""
         before, after = self._namespaces.pop(name, {}), labels or {}
         if after:
             self._namespaces[name] = after
@@ -131,7 +131,7 @@ class Topology:
                     self._queries.drop(query)
 
     def signature(self, neighbour: Neighbour) -> Hashable:
-        """Equal for pods of one shape that no known rule can tell apart."""
+        """Return a key that is equal for pods of one shape that no known rule distinguishes."""
         rules = neighbour.shape.pod_rules
         if rules:
             self._learn(neighbour.shape, rules)
@@ -143,7 +143,7 @@ class Topology:
 
     @property
     def distinguished_by(self) -> tuple[frozenset[str], bool]:
-        """The label keys that signatures have, and whether each has its namespace."""
+        """Return the label keys that signatures have, and whether each has its namespace."""
         return frozenset(self._keys), self._unlabelled_match
 
     def selects(self, query: PodQuery, neighbour: Neighbour) -> bool:
@@ -154,7 +154,7 @@ class Topology:
         return self._covers(query, neighbour.namespace)
 
     def matching(self, query: PodQuery) -> Tally:
-        """Where the pods are that the query selects. Ask again after any change."""
+        """Return a tally of the pods that the query selects. Ask again after any change."""
         tallies = self._queries.tallies
         tally = tallies.get(query)
         if tally is not None:
@@ -170,11 +170,11 @@ class Topology:
         return tally
 
     def bans(self, neighbour: Neighbour) -> list[tuple[ExistingTerm, Tally]]:
-        """The required anti-affinity terms of running pods that select this one."""
+        """Return the required anti-affinity terms of running pods that select this one."""
         return self._terms(self._bans, neighbour) if self._bans.tallies else []
 
     def preferences(self, neighbour: Neighbour) -> list[tuple[ExistingTerm, Tally]]:
-        """The other terms of running pods that select this one."""
+        """Return the affinity and preferred terms of running pods that select this one."""
         return self._terms(self._preferences, neighbour) if self._preferences.tallies else []
 
     def clashes(self, port: HostPort) -> list[Tally]:
@@ -183,7 +183,7 @@ class Topology:
         return [tally for tally in found if tally]
 
     def sums(self, tally: Tally, domains: Domains) -> Counts:
-        """The tally by domain code, with 0 for code 0. It is shared: do not change it."""
+        """Return the tally by domain code, with 0 for code 0. It is shared: do not change it."""
         sums = tally.sums.get(domains)
         if sums is None:
             if self._epoch != self.nodes.epoch or len(self._summed) >= _MAX_SUMS:
@@ -209,9 +209,9 @@ class Topology:
         return True
 
     def _terms(
-        self, held: "_Tallies[ExistingTerm]", pod: Neighbour
+        self, terms: "_Tallies[ExistingTerm]", pod: Neighbour
     ) -> list[tuple[ExistingTerm, Tally]]:
-        return [each for each in held.near(pod) if self.selects(each[0].query, pod)]
+        return [each for each in terms.near(pod) if self.selects(each[0].query, pod)]
 
     def _count(self, pod: Neighbour, column: int, terminating: bool, sign: int) -> None:
         if self._epoch != self.nodes.epoch:
@@ -230,11 +230,11 @@ class Topology:
                 if not tally.columns:
                     del self._ports[key]
         for term in rules.anti_affinity:
-            _hold(self._bans, _existing_term(term, pod, 0), column, sign)
+            _count_term(self._bans, _existing_term(term, pod, 0), column, sign)
         for term in rules.affinity:  # does not bind a newcomer, but draws it with the least weight
-            _hold(self._preferences, _existing_term(term, pod, 1), column, sign)
+            _count_term(self._preferences, _existing_term(term, pod, 1), column, sign)
         for weight, term in rules.preferred:
-            _hold(self._preferences, _existing_term(term, pod, weight), column, sign)
+            _count_term(self._preferences, _existing_term(term, pod, weight), column, sign)
 
     def _learn(self, shape: Shape, rules: PodRules) -> None:
         if shape in self._shapes:
@@ -258,11 +258,13 @@ def _existing_term(term: Term, owner: Neighbour, weight: int) -> ExistingTerm:
     return ExistingTerm(term.query(owner.namespace), term.topology_key, weight)
 
 
-def _hold(held: "_Tallies[ExistingTerm]", term: ExistingTerm, column: int, sign: int) -> None:
-    tally = held.tallies.get(term) or held.open(term, term.query)
+def _count_term(
+    terms: "_Tallies[ExistingTerm]", term: ExistingTerm, column: int, sign: int
+) -> None:
+    tally = terms.tallies.get(term) or terms.open(term, term.query)
     _bump(tally, column, sign)
     if not tally.columns:
-        held.drop(term)
+        terms.drop(term)
 
 
 def _bump(tally: Tally, column: int, sign: int) -> None:
@@ -302,7 +304,7 @@ class _Tallies(Generic[K]):
                     del self._filed[namespace]
 
     def near(self, pod: Neighbour) -> list[tuple[K, Tally]]:
-        """Each tally whose query may select the pod, once."""
+        """Return each tally whose query may select the pod, once."""
         found: list[tuple[K, Tally]] = []
         for namespace in (pod.namespace, None):
             if filed := self._filed.get(namespace):
@@ -320,7 +322,7 @@ class _Tallies(Generic[K]):
 
 
 def _anchorings(query: PodQuery) -> list[list[_Anchor]]:
-    """Ways to file a query, in each of which a pod that it selects has exactly one anchor."""
+    """Return the ways to file a query, in each of which a selected pod has exactly one anchor."""
     namespaces: Collection[str | None] = query.namespaces or (None,)
     choices: list[list[tuple[str | None, str | None]]] = [
         [(each.key, value) for value in each.values]
@@ -340,7 +342,10 @@ class _Namespace:
     by_label: dict[str, dict[str, set[_Entry]]] = field(default_factory=dict)
 
     def index(self, key: str) -> dict[str, set[_Entry]]:
-        """Made on first use, so that labels which no query names cost nothing."""
+        """Return the pods by their value of a label.
+
+        It is built on first use, so labels that no query names cost nothing.
+        """
         by_value = self.by_label.get(key)
         if by_value is None:
             if len(self.by_label) >= _SPARE_KEYS:
@@ -381,7 +386,7 @@ class _PodIndex:
             del self.namespaces[pod.namespace]
 
     def find(self, namespace: str, query: PodQuery) -> Iterator[tuple[int, int]]:
-        """The column and number of copies of each pod in the namespace that matches."""
+        """Yield the column and number of copies of each pod in the namespace that matches."""
         space = self.namespaces.get(namespace)
         if space is None:
             return

@@ -1,4 +1,4 @@
-"""The one way to try a change to the cluster and undo it. Nobody is told of either."""
+"""The one way to try a change to the cluster and undo it. Neither emits a signal."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Self
@@ -8,7 +8,10 @@ from reconciler.state.ledger import Ledger
 
 
 class Trial:
-    """Leaving its `with` block undoes everything. The ledger must not be entered meanwhile."""
+    """A change to the ledger that is undone when its `with` block ends.
+
+    The ledger must not be entered meanwhile.
+    """
 
     def __init__(self, ledger: Ledger, without: Iterable[Hashable] = ()) -> None:
         self.removed: dict[Hashable, None] = {}
@@ -29,7 +32,7 @@ class Trial:
             self.hide_only({})
 
     def remove(self, key: Hashable) -> bool:
-        """See the cluster without a pod or allocation. Returns whether that makes a difference."""
+        """Take a pod or allocation out, and return whether that makes a difference."""
         entry = self._ledger.entries.get(key)
         if entry is None or key in self.removed or self._ledger.is_orphaned(entry):
             return False

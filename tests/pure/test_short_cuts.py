@@ -51,7 +51,7 @@ def first_to_start(state, classes, fitting):
             eq_class = order.overtaker_of(backlog, eq_class) or eq_class
         if eq_class.head.eq_class in fitting:
             return eq_class.head.lead.name
-        backlog.add(eq_class, ())
+        backlog.set_unschedulable(eq_class, ())
 
 
 def rank_with_ties_by_name(cache, branch):

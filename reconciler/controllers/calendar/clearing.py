@@ -1,4 +1,4 @@
-"""Having the work requeued that is in a window's way, if the window or that work allows it."""
+"""Requeues the work that is in a window's way, if the window or that work allows it."""
 
 import heapq
 import math
@@ -39,17 +39,17 @@ def clear(state: LeaderState, opening: Opening, kept: Commitment[Holder], now: f
         needed = _needed_back(state, opening, kept, borrowers, now)
         borrowers, is_recalled = needed or [], needed is not None
     # Opportunistic work has agreed to be gone by then. The rest runs until the window opens.
-    ready = [
+    evictions = [
         (opening.start - max(grace_of(state.cache, p) for p in each), each) for each in borrowers
     ]
     others = [pod for pod in pods if not is_opportunistic(pod)]
     if window.evict:
-        ready += ((opening.start, each) for each in windows.going_together(state, others))
+        evictions += ((opening.start, each) for each in windows.going_together(state, others))
     config = state.cache.config
-    for when, group in ready:
+    for when, group in evictions:
         if now >= when and not (config and config.service.pause_preemption):
             _requeue(state, group, f"for the window {window.name} of the calendar")
-    times = (when if now < when else now + _RETRY_SECONDS for when, _ in ready)
+    times = (when if now < when else now + _RETRY_SECONDS for when, _ in evictions)
     return Cleared(min(times, default=math.inf), is_recalled)
 
 
@@ -60,7 +60,7 @@ def _requeue(state: LeaderState, group: Sequence[Pod], cause: str) -> None:
 
 
 def _release_unused_allocations(state: LeaderState, kept: Commitment[Holder]) -> None:
-    """A gang may hold slots for members that come later, and they must not come here."""
+    """Release unused allocations on a window's nodes, so that no late member starts there."""
     nodes, now = state.cache.nodes, state.cache.now
     whole = (name for name, free in kept.capacities.items() if windows.is_whole(nodes, name, free))
     for allocation in [
@@ -79,10 +79,10 @@ def _needed_back(
     borrowers: list[list[Pod]],
     now: float,
 ) -> list[list[Pod]] | None:
-    """Return the borrowers without which some work of the booking fits. None if no such waits."""
+    """Return the borrowers to evict so that a booking's work fits, or None if none can fit."""
     cache = state.cache
-    lines = chain.from_iterable(state.backlog.peers.values())
-    heads = (line.head for line in lines if kept.holder.is_for(line.queue))
+    classes = chain.from_iterable(state.backlog.peers.values())
+    heads = (each.head for each in classes if kept.holder.is_for(each.queue))
     asks = heapq.nsmallest(_MOST_TRIED, heads, key=order.position)
     if not asks:
         return None

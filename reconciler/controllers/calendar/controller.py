@@ -1,4 +1,4 @@
-"""The calendar controller: has a commitment for each opening of a window, and clears its capacity.
+"""The calendar controller: keeps a commitment for each opening of a window, and clears it.
 
 It stores nothing. A successor makes the same commitments from the config and the cluster.
 """
@@ -32,7 +32,7 @@ class Chore(Enum):
 
 
 class CalendarController(Controller[Chore | Opening]):
-    """An opening is due when its capacity may have to be cleared."""
+    """Plans the windows. An opening is enqueued when its capacity may have to be cleared."""
 
     name = "calendar"
 
@@ -139,7 +139,7 @@ class CalendarController(Controller[Chore | Opening]):
     def _put(
         self, opening: Opening, kept: Commitment[Holder] | None, *, anew: bool = False
     ) -> None:
-        """`anew` has the work that waits for its nodes tried again, though they are the same."""
+        """Set or remove an opening's commitment. `anew` retries the work that waits for it."""
         if kept is None or anew:
             self._kept.pop(opening, None)
             self._state.commitments.put(opening, None)

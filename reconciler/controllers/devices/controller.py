@@ -1,5 +1,4 @@
-"""The devices controller: the writes that give a allocated pod the devices that its allocation
-holds.
+"""The devices controller: writes the devices planned for an allocated pod into its claims.
 
 For each claim: the finalizer, then the allocation with the pod's reservation. Each step waits until
 the watch shows the one before. The watch brings all claims in order, so by the time that a pod is
@@ -54,7 +53,7 @@ class DeviceController(ClaimController):
         )
 
     def next_key(self, now: float) -> str | None:
-        """What is begun is finished first, or no pod of a backlog would be bound for long."""
+        """Return the next key, begun pods first, or a backlog would keep all of them unbound."""
         if not self._begun:
             return self.work_queue.pop(now)
         uid, _ = self._begun.popitem(last=False)
@@ -79,14 +78,14 @@ class DeviceController(ClaimController):
         return any(claim and devices.deadline_of(claim) <= now for claim in claims)
 
     def writes_for(self, pod: Pod, now: float) -> Sequence[Write]:
-        hold = devices.assumed_claims(self._cache, pod)
-        assert hold is not None
+        assumed = devices.assumed_claims(self._cache, pod)
+        assert assumed is not None
         assert pod.devices is not None
         found: list[Write] = [
-            write for use in hold.uses if (write := self._next_write(pod, hold, use, now))
+            write for use in assumed.uses if (write := self._next_write(pod, assumed, use, now))
         ]
-        status = devices.extended_status(pod, hold)
-        is_made = not hold.extended or hold.uses[-1].claim is not None
+        status = devices.extended_status(pod, assumed)
+        is_made = not assumed.extended or assumed.uses[-1].claim is not None
         if status != pod.devices.extended_status and is_made:
             patch = PatchPod(pod, status={"extendedResourceClaimStatus": status})
             if self._may_try(pod, devices.own_key(pod), now) and self._is_new(pod, patch.key, now):
@@ -107,21 +106,23 @@ class DeviceController(ClaimController):
         self._note_failure(pod, devices.own_key(pod) if is_own else claim_key, error, now)
 
     def _next_write(
-        self, pod: Pod, hold: AssumedClaims, use: DeviceClaimUse, now: float
+        self, pod: Pod, assumed: AssumedClaims, use: DeviceClaimUse, now: float
     ) -> ClaimWrite | None:
         claim, key = use.claim, use.key
         assert key is not None
         if use.sent or not self._may_try(pod, key if claim else devices.own_key(pod), now):
             return None
         if claim is None:
-            return writes.create(key, pod, hold.extended) if self._is_new(pod, key, now) else None
+            return (
+                writes.create(key, pod, assumed.extended) if self._is_new(pod, key, now) else None
+            )
         if claim.allocation is not None:
             if claim.is_reserved_for(pod.uid):
                 return None
             write = writes.reserve(claim, self._joining(claim, pod))
         elif not claim.protected:
             return writes.protect(claim) if self._is_new(pod, (key, claim.version), now) else None
-        elif use.plan is None or self._is_draining(pod, hold, use, now):
+        elif use.plan is None or self._is_draining(pod, assumed, use, now):
             return None
         else:
             manifest = allocation_manifest(claim, use.plan, self._devices.inventory.classes, now)
@@ -130,7 +131,10 @@ class DeviceController(ClaimController):
         return write
 
     def _joining(self, claim: ResourceClaim, pod: Pod) -> list[Pod]:
-        """All pods that share a claim are reserved at once, as each write has to await the last."""
+        """Return the allocated pods that share a claim, to be reserved in one write.
+
+        Each write has to await the last.
+        """
         others = self._devices.waiting_for(claim.key) - {pod.uid, *(c[0] for c in claim.consumers)}
         allocations = filter(None, map(self._state.allocations.of_pod.get, sorted(others)))
         uids = [
@@ -139,16 +143,18 @@ class DeviceController(ClaimController):
         ]
         return [self._cache.pods[uid] for uid in uids[: MOST_CONSUMERS - len(claim.consumers)]]
 
-    def _is_draining(self, pod: Pod, hold: AssumedClaims, use: DeviceClaimUse, now: float) -> bool:
-        """Whether its devices are still allocated to the claim of a pod that has ended."""
+    def _is_draining(
+        self, pod: Pod, assumed: AssumedClaims, use: DeviceClaimUse, now: float
+    ) -> bool:
+        """Return whether the planned devices are still allocated to an ended pod's claim."""
         assert use.plan is not None
         if not self._real.recorded.would_overbook(use.plan):
             return False
         deadline = (
-            self._draining.setdefault(hold.node, {}).setdefault(pod.uid, now) + _DRAINING_SECONDS
+            self._draining.setdefault(assumed.node, {}).setdefault(pod.uid, now) + _DRAINING_SECONDS
         )
         if now >= deadline:
-            self._forget(pod.uid, hold.node)
+            self._forget(pod.uid, assumed.node)
             self._cache.follow_devices(self._devices.keep_spent(use))
         self.work_queue.enqueue_at(pod.uid, deadline)
         return True
@@ -167,8 +173,10 @@ class DeviceController(ClaimController):
         return False
 
     def _note_failure(self, pod: Pod, key: ClaimKey, error: ApiError, now: float) -> None:
-        """The allocation is kept for another try, unless the server objects or fails for too
-        long."""
+        """Back off after a failed write to a claim.
+
+        The allocation is kept for another try, unless the server objects or fails for too long.
+        """
         tries = self._devices.tries.setdefault(key, ClaimAttempts())
         tries.failures += 1
         tries.failing_since = tries.failing_since or now
@@ -183,7 +191,10 @@ class DeviceController(ClaimController):
             self._cache.changes.claims.emit(pod.uid)
 
     def _rest_if_not_attached(self, claim: ResourceClaim, pod: Pod, now: float) -> None:
-        """Once its devices are given back, the claim would no longer say what went wrong."""
+        """Back off from a claim whose devices failed to attach, and remember why.
+
+        Once its devices are given back, the claim no longer says what went wrong.
+        """
         cause = devices.why_not_attached(claim, now)
         if cause and claim.is_reserved_for(pod.uid):
             tries = self._devices.tries.setdefault(claim.key, ClaimAttempts())

@@ -85,12 +85,12 @@ class ReturnController(Controller[ClaimKey]):
             return ()
         if use.sent is not None:
             self._pause(key, now + _UNSEEN_SECONDS)
-            return [writes.fence(claim)]
+            return [writes.touch(claim)]
         self._warn_if_doubled(use, now)
         pods = (self._cache.pods.get(each[0]) for each in claim.consumers)
         idle = [pod for pod in pods if pod and self._is_idle(pod)]
-        if fences := self._fences(key, idle, now):
-            return fences
+        if touches := self._touches(key, idle, now):
+            return touches
         leaving = {pod.uid for pod in idle if pod.uid not in self._inherited}
         if not leaving:
             self._failures.pop(key, None)
@@ -113,22 +113,22 @@ class ReturnController(Controller[ClaimKey]):
             pod.work is not None and pod.pending and pod.uid not in self._state.allocations.of_pod
         )
 
-    def _fences(self, key: ClaimKey, idle: list[Pod], now: float) -> list[PatchPod]:
-        fences = []
+    def _touches(self, key: ClaimKey, idle: list[Pod], now: float) -> list[PatchPod]:
+        touches = []
         for pod in idle:
             if (inherited := self._inherited.get(pod.uid)) is None:
                 continue
             if now < (deadline := inherited.since + _INHERITED_SECONDS):
                 self.work_queue.enqueue_at(key, deadline)
             elif pod.version == inherited.version:
-                fences.append(PatchPod(pod, {keys.FENCE: str(pod.version)}))
+                touches.append(PatchPod(pod, {keys.FENCE: str(pod.version)}))
                 self.work_queue.enqueue_at(key, now + _INHERITED_SECONDS)
             else:
                 del self._inherited[pod.uid]
-        return fences
+        return touches
 
     def _warn_if_doubled(self, use: DeviceClaimUse, now: float) -> None:
-        """Too late to give way: a pod of ours is bound with a device that another claim has too."""
+        """Warn if a pod of ours is already bound with a device that another claim has too."""
         if use.key not in self._doubled or use.recorded is None:
             return
         self._doubled.discard(use.key)

@@ -1,5 +1,8 @@
-"""Work on devices that writes nothing: long surveys, allocations that have lost their devices, and
-devices that are avoided for a while."""
+"""Work on devices that writes nothing.
+
+It continues long surveys, releases allocations that have lost their devices, and ends the time for
+which a device is avoided.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -71,8 +74,8 @@ class UpkeepController(Controller[str | Survey | _Node | _Avoided]):
                 self._waiting.setdefault(survey, set()).add(key)
                 self.work_queue.enqueue(survey)
             elif (
-                reported := self._state.reports.waits.get(key)
-            ) and reported.headline == devices.LOOKING:
+                earlier := self._state.reports.waits.get(key)
+            ) and earlier.headline == devices.LOOKING:
                 self._wake(key)
                 self.work_queue.dequeue(key)
         return ()
@@ -91,7 +94,10 @@ class UpkeepController(Controller[str | Survey | _Node | _Avoided]):
             self._cache.changes.claims.emit(uid)
 
     def _release_bare_allocations(self, node: str) -> None:
-        """Those with no member. A member's allocation is the affair of the devices controller."""
+        """Release the node's vacant allocations that have lost their devices.
+
+        Those with a member are left to the devices controller.
+        """
         for allocation in self._state.allocations.on_node(node):
             needs_devices = (
                 allocation.member is None and allocation.occupant.shape.devices is not None

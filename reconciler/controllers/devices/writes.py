@@ -16,7 +16,7 @@ from reconciler.model.storage import ClaimKey
 from reconciler.state.devices.survey import Extended
 
 Consumer = tuple[str, str, str, str]
-Step = Literal["create", "protect", "allocate", "reserve", "unreserve", "fence"]
+Step = Literal["create", "protect", "allocate", "reserve", "unreserve", "touch"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ def create(key: ClaimKey, pod: Pod, extended: Extended) -> ClaimWrite:
 
 
 def protect(claim: ResourceClaim) -> ClaimWrite:
-    """The status subresource would drop the finalizer in silence."""
+    """Return the write that adds the finalizer, which the status subresource would drop."""
     return _of_metadata("protect", claim, {"finalizers": [FINALIZER]})
 
 
@@ -66,20 +66,27 @@ def reserve(
 
 
 def unreserve(claim: ResourceClaim, staying: list[Consumer]) -> ClaimWrite:
-    """With no finalizer, the allocation is not a scheduler's to clear."""
+    """Return the write that leaves only these consumers and, with none, clears the allocation.
+
+    With no finalizer, the allocation is not a scheduler's to clear.
+    """
     status: Json = {"reservedFor": consumers_manifest(staying) or None}
     if claim.protected and not staying:
         status |= {"allocation": None, "devices": None}
     return _of_status("unreserve", claim, status)
 
 
-def fence(claim: ResourceClaim) -> ClaimWrite:
-    """It gives the claim a new version, after which no write of unknown outcome can land."""
-    return _of_metadata("fence", claim, {"annotations": {keys.FENCE: str(claim.version)}})
+def touch(claim: ResourceClaim) -> ClaimWrite:
+    """Return a write that gives the claim a new version, so that no write in doubt can land."""
+    return _of_metadata("touch", claim, {"annotations": {keys.FENCE: str(claim.version)}})
 
 
 def _of_metadata(step: Step, claim: ResourceClaim, added: Json) -> ClaimWrite:
-    """A patch would reformat the opaque parameters of a config, which may not change."""
+    """Return a write to the metadata.
+
+    It amends a claim that has a config, since a patch would reformat the opaque parameters, which
+    may not change.
+    """
     body = {"metadata": _precondition(claim) | added}
     request = Request("amend" if claim.config else "patch", RESOURCE_CLAIMS, *claim.key, body)
     return ClaimWrite(step, claim.key, claim.version, request)

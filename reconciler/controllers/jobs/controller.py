@@ -53,7 +53,7 @@ class JobController(Controller[Job]):
         self._sent: dict[Job, _Sent] = {}
         self._judged: dict[Job, set[str]] = {}  # the extensions that have been asked for
         self._inherited: dict[Job, float] = {}  # asked for before this term: when to judge them
-        self._to_file_again: set[Job] = set()  # what holds their pods back ends, or has ended
+        self._to_file_again: set[Job] = set()  # what stops their pods ends, or has ended
         self._reported_stuck: dict[Job, str] = {}  # the UID of the pod that it waits for
         state.cache.changes.job.subscribe(self._job_changed)
         state.cache.changes.job_pod.subscribe(self._pod_changed)
@@ -67,7 +67,7 @@ class JobController(Controller[Job]):
         if not self._jobs.is_known(job):
             self._forget(job)
             return ()
-        self._release_held_pods(job, now)
+        self._refile_stopped_pods(job, now)
         self._remember_what_is_met(job, now)
         if (spent := clock.to_record(job)) is not None:
             self._jobs.revise(job, now, spent=spent)
@@ -112,7 +112,7 @@ class JobController(Controller[Job]):
         return [EditWorkload(job.namespace, edit) for edit in edits]
 
     def _resume(self, job: Job, workload: Workload, now: float) -> Sequence[WorkloadEdit] | None:
-        """Return the writes that are due for a workload which we have suspended, or else None."""
+        """Return the next writes for a workload that we have suspended, or None for any other."""
         adapter, suspension = workload.adapter, workload.suspension
         if suspension is None or not isinstance(adapter, Suspending):
             return None
@@ -153,7 +153,7 @@ class JobController(Controller[Job]):
         return ()
 
     def _wind_up_a_sweep(self, job: Job, workload: Workload, now: float) -> list[PatchPod]:
-        """End it once only timed-out tasks are left. Where it counts by index, fail those."""
+        """End a sweep once only timed-out tasks are left or, if it retries by index, fail those."""
         state, cache = self._state, self._state.cache
         if job.end or job.is_suspended or not (job.record and job.record.timed_out_tasks):
             return []
@@ -169,7 +169,7 @@ class JobController(Controller[Job]):
             self._jobs.revise(job, now, timed_out=now)
         return []
 
-    def _release_held_pods(self, job: Job, now: float) -> None:
+    def _refile_stopped_pods(self, job: Job, now: float) -> None:
         if now < (until := job_holds.awaits_owner_until(job)):
             self.work_queue.enqueue_at(job, until)
         elif job in self._to_file_again:
@@ -177,7 +177,7 @@ class JobController(Controller[Job]):
             self._file_again(job)
 
     def _remember_what_is_met(self, job: Job, now: float) -> None:
-        """A dependency that has completed may be deleted, and a successor would wait for it."""
+        """Record the dependencies that have completed, since they may be deleted later."""
         if _has_met_more(job):
             self._jobs.revise(job, now, met=tuple(sorted(job.met)))
 
@@ -196,7 +196,7 @@ class JobController(Controller[Job]):
                 self._state.reports.notify(Notice(pod, "TimeLimit", "NotExtended", note, True), now)
 
     def _extend(self, job: Job, pod: Pod, text: str, now: float) -> str | None:
-        """Grant an extension of so much in all, or return why not."""
+        """Extend the job's limit by `text` in all, or return why not."""
         try:
             total = parse_time_limit(text)
         except ValueError as error:
@@ -229,7 +229,7 @@ class JobController(Controller[Job]):
                 self.work_queue.enqueue(job)
 
     def _look_after(self, job: Job) -> None:
-        # Noted here, since its pods may be held back now, and the wait be over by its next turn.
+        # Noted here, since its pods may be stopped now, and the wait be over by its next turn.
         if self._state.cache.now < (until := job_holds.awaits_owner_until(job)):
             self._to_file_again.add(job)
             self.work_queue.enqueue_at(job, until)
@@ -242,7 +242,7 @@ class JobController(Controller[Job]):
         waiting = (pod.uid for pod in job.pods.values() if pod.pending) if job.pending else ()
         for owner in (*waiting, *(app for app in apps if app.is_gang)):
             backlog.outdate(owner)
-            backlog.outdated.emit(owner)  # what is held back has no request to outdate
+            backlog.outdated.emit(owner)  # a pod that is not in the backlog has no ask to outdate
 
     def _forget(self, job: Job) -> None:
         self._sent.pop(job, None)

@@ -1,4 +1,4 @@
-"""Tells jobs' stories, stores them in ConfigMaps, and logs each job that has ended.
+"""Writes jobs' stories, stores them in ConfigMaps, and logs each job that has ended.
 
 An end is stored within 10 s, or within a minute if pods are still stopping or an owner that we do
 not watch may make another. A new reason or a requeue is stored within 15 s, and a second later for
@@ -43,16 +43,16 @@ from reconciler.state.replica import Replica
 log = structlog.get_logger()
 
 _APART_SECONDS, _LEAST_APART_SECONDS = 5.0, 1.0  # writes; the less while more than a part is new
-# From news of a job until it is told: a large one later.
+# From news of a job until its story is written: later for a large one.
 _OPEN_SECONDS, _PODS_PER_SECOND = (
     10.0,
     100,
 )
-_PLAIN_SECONDS = 120.0  # for a lone pod that shows it all, so that a short one is told only once
+_PLAIN_SECONDS = 120.0  # for a lone pod that shows it all, so a short one is written only once
 _ENDED_SECONDS = 3.0
 _UNOWNED_SECONDS = 30.0  # in which an owner that we do not watch may make another pod
 _STOPPING_SECONDS = 45.0  # for which the pods of a job that has ended are waited for
-_UNCLAIMED_SECONDS = 30.0  # for a new leader to find the job of each story
+_UNMATCHED_SECONDS = 30.0  # for a new leader to find the job of each story
 _PER_STEP = 100
 
 
@@ -64,7 +64,7 @@ class Chore(Enum):
 
 
 class Historian(Controller[Job | Chore]):
-    """Every replica reads the ConfigMaps, and only the leader runs this loop."""
+    """Keeps the history. Every replica reads the ConfigMaps, and only the leader writes."""
 
     name = "history"
 
@@ -83,7 +83,7 @@ class Historian(Controller[Job | Chore]):
         self._logged_until = 0.0  # by a release that kept no history
         self._unreported: dict[int, str] = {}
         self._unsurveyed: list[Observed] = []
-        self._unclaimed: dict[str, StoredStory] = {}
+        self._unmatched: dict[str, StoredStory] = {}
 
     def follow(self) -> None:
         self._history.follow()
@@ -99,12 +99,12 @@ class Historian(Controller[Job | Chore]):
         for number in set(range(archive.part_count)) - archive.parts.keys():
             self._lose(number, "is missing")
         self._unsurveyed = list(self._history.observed.values())[::-1]
-        self._unclaimed = {id_: row for id_, row in archive.rows.items() if row.end is None}
+        self._unmatched = {id_: row for id_, row in archive.rows.items() if row.end is None}
         self.work_queue.enqueue(Chore.SURVEY)
         self._write_soon()
 
     def end_term(self) -> None:
-        self._is_leading, self._unsurveyed, self._unclaimed = False, [], {}
+        self._is_leading, self._unsurveyed, self._unmatched = False, [], {}
         self._history.end_term()
 
     def put(self, config_map: Json) -> None:
@@ -155,7 +155,7 @@ class Historian(Controller[Job | Chore]):
         self._failures = self._failures + 1 if error else 0
         number = self._numbers[write.body["metadata"]["name"]]
         if error is None and write.verb == "create" and number:
-            self._archive.stale.add(0)  # so that another part tells of it, should it be lost
+            self._archive.stale.add(0)  # so that another part lists it, should it be lost
         is_outdated = isinstance(error, Refused) and error.code in (404, 409)
         if error is not None and not is_outdated:
             self._replica.tally["account faults"] += 1
@@ -185,7 +185,7 @@ class Historian(Controller[Job | Chore]):
         if history.is_reported(seen):
             history.note_reported(seen)
         elif job.end is None:
-            if self._has_capacity_for(seen, last):
+            if self._has_space_for(seen, last):
                 self._keep(history.report(seen, now), seen.id, last)
                 history.note_reported(seen)
         elif successor := history.successor_of(seen):
@@ -196,8 +196,11 @@ class Historian(Controller[Job | Chore]):
             self._keep(history.report(seen, now), seen.id, last)
             history.note_reported(seen)
 
-    def _has_capacity_for(self, seen: Observed, last: StoredStory | None) -> bool:
-        """Half of the room is kept for stories that the cluster's objects could not tell again."""
+    def _has_space_for(self, seen: Observed, last: StoredStory | None) -> bool:
+        """Return whether the archive has space for an open job's story.
+
+        Half of the space is kept for stories that could not be rebuilt from the cluster's objects.
+        """
         return last is not None or self._archive.open_bytes < MAX_OPEN_BYTES / (1 + seen.is_plain)
 
     def _keep(self, story: Story, id_: str, last: StoredStory | None) -> None:
@@ -274,19 +277,19 @@ class Historian(Controller[Job | Chore]):
         for _ in range(min(len(self._unsurveyed), _PER_STEP)):
             seen = self._unsurveyed.pop()
             if not history.is_reported(seen):
-                self._unclaimed.pop(seen.id, None)
+                self._unmatched.pop(seen.id, None)
             history.review_wait(seen)
             self._noted(seen)
         if self._unsurveyed:
             self.work_queue.enqueue(Chore.SURVEY)
-        elif self._unclaimed:
-            self.work_queue.enqueue_at(Chore.CLOSE, now + _UNCLAIMED_SECONDS)
+        elif self._unmatched:
+            self.work_queue.enqueue_at(Chore.CLOSE, now + _UNMATCHED_SECONDS)
 
     def _close_some(self, now: float) -> None:
         """End the stories of the jobs that are gone."""
         archive = self._archive
-        for _ in range(min(len(self._unclaimed), _PER_STEP)):
-            id_, row = self._unclaimed.popitem()
+        for _ in range(min(len(self._unmatched), _PER_STEP)):
+            id_, row = self._unmatched.popitem()
             if archive.rows.get(id_) is not row:
                 continue
             if row.as_of <= archive.horizon:  # an old copy, of a story that has been dropped
@@ -294,7 +297,7 @@ class Historian(Controller[Job | Chore]):
                 self._write_soon()
             else:
                 self._keep(close_unseen(row.story, self._history.unseen_from, now), id_, row)
-        if self._unclaimed:
+        if self._unmatched:
             self.work_queue.enqueue(Chore.CLOSE)
 
 

@@ -19,7 +19,7 @@ _Record = JobRecord | Extension
 
 
 class JobRecordKeeper(Controller[str]):
-    """Every replica reads the ConfigMap, and only the leader runs this loop."""
+    """Stores the records. Every replica reads the ConfigMap, and only the leader writes."""
 
     name = "job records"
 
@@ -39,7 +39,7 @@ class JobRecordKeeper(Controller[str]):
         self._tidy_later()
 
     def end_term(self) -> None:
-        """What it had not stored, its successor does not know."""
+        """Drop the records that were not stored, since the next leader does not know them."""
         self._term_began = None
         self._read(self._store)
 
@@ -113,9 +113,10 @@ class JobRecordKeeper(Controller[str]):
         return kept
 
     def _texts_that_fit(self, entries: dict[str, tuple[_Record, bool]]) -> dict[str, str]:
-        """Return those of jobs that go on first. Of too many, the fullest namespace's oldest go.
+        """Return the texts that fit in the ConfigMap, those of live jobs first.
 
-        So no tenant can crowd out another's records. The leader still knows those left out.
+        Of too many, the fullest namespace's oldest go, so no tenant can crowd out another's
+        records. The leader still knows those left out.
         """
         ranked, taken = [], Counter[str]()
         for name in sorted(entries, key=lambda name: (entries[name][1], -entries[name][0].at)):

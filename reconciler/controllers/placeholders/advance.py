@@ -17,7 +17,7 @@ from reconciler.controllers.placeholders.allocating import allocate_gang
 from reconciler.controllers.placeholders.asking import ask_for_capacity
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.namespace_capacity import (
-    claim_namespace_capacity,
+    count_against_namespace,
     namespace_capacity,
 )
 from reconciler.controllers.placeholders.reporting import report_pods
@@ -40,7 +40,7 @@ def advance(state: LeaderState, gang: Gang, peers: Peers, now: float) -> GangSyn
     if (halted := halt(state.cache)) is not None:
         state.backlog.withdraw(gang.app)
         for pod in sync.roster.pending:
-            filing.hold_back(state, pod, halted)
+            filing.set_waiting(state, pod, halted)
         return sync
     _run(sync)
     if attempts.check_clock(sync):
@@ -71,12 +71,11 @@ def _run(sync: GangSync) -> None:
     sync.writes += securing.placeholder_writes(sync)
     if not doomed:
         sync.writes += attempts.record_writes(sync)
-    claim_namespace_capacity(sync)
+    count_against_namespace(sync)
 
 
 def _allocate(sync: GangSync) -> WaitReason | None:
-    """Allocation the gang's slots, ask for the rest, and secure them. Returns what else it waits
-    for."""
+    """Allocate and secure the gang's slots, or ask for them. Returns what else it waits for."""
     gang = sync.gang
     if sync.inherited:
         owing.inherit_grant(sync)
@@ -118,9 +117,9 @@ def _secure(sync: GangSync, whole: bool) -> None:
     attempts.promise(sync)
     if gang.allocated.secured and allocations and not started:
         domains.count_spread(sync)
-        held = sum(allocation.member is None for allocation in allocations)
-        if held and gang.attempt.holds is None:
-            note = f"{held} placeholder(s) are bound"
+        vacant = sum(allocation.member is None for allocation in allocations)
+        if vacant and gang.attempt.holds is None:
+            note = f"{vacant} placeholder(s) are bound"
             sync.announce("PlaceholderAllocated", note)
         note = f"All {len(allocations)} slots of the gang are secured"
         sync.announce("GangReservationComplete", note)

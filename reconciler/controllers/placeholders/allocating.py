@@ -33,7 +33,7 @@ _Kept = Mapping[QuotaUsage, Resources]
 
 
 def allocate_gang(sync: GangSync, inherited: bool) -> list[Need]:
-    """Returns the slots that have no allocation."""
+    """Match the gang's allocations to its slots, and return the slots that have none."""
     by_group: dict[str | None, list[Allocation]] = {each.group.name: [] for each in sync.slots}
     for allocation in list(sync.gang.allocations):
         if allocation.sent is None and _is_being_removed(
@@ -52,7 +52,7 @@ def allocate_gang(sync: GangSync, inherited: bool) -> list[Need]:
 
 
 def _is_being_removed(cache: Cache, name: str, occupant: Occupant) -> bool:
-    """Whether an autoscaler drains the node. A placeholder, which it may not evict, stalls that."""
+    """Return whether an autoscaler drains the node. A placeholder there would stall that."""
     node = cache.nodes.get(name)
     if node is None or not any(each.key in REMOVAL_TAINTS for each in node.taints):
         return False
@@ -60,7 +60,7 @@ def _is_being_removed(cache: Cache, name: str, occupant: Occupant) -> bool:
 
 
 def _is_stuck(sync: GangSync, allocation: Allocation) -> bool:
-    """Whether a placeholder that has to go first is being kept, as by a finalizer."""
+    """Return whether a placeholder that has to go first is stuck, as on a finalizer."""
     state, gang = sync.state, sync.gang
     for uid in (allocation.placeholder, *allocation.awaiting):
         if uid in gang.placeholders.terminating:
@@ -80,7 +80,7 @@ class _Allocating:
         self.state, self.cache, self.gang = sync.state, sync.state.cache, sync.gang
         self.taken: list[Allocation] = []
         self.vacant: OrderedDict[Allocation, None] = OrderedDict()
-        self._unheld: SlotSet | None = None
+        self._unused: SlotSet | None = None
 
     @property
     def full(self) -> bool:
@@ -156,7 +156,7 @@ class _Allocating:
                 del self.vacant[allocation]
 
     def _return_to_nominated_node(self, pod: Pod) -> bool:
-        """A swap that was under way goes on where it was."""
+        """Resume a swap that was under way on the pod's nominated node. Returns whether it did."""
         if (node := pod.nominated) is None or not self.sync.is_of_attempt(pod):
             return False
         for allocation in self.state.allocations.on_node(node):
@@ -213,13 +213,16 @@ class _Allocating:
         return True
 
     def _may_grow(self, node: str, growth: Resources) -> bool:
-        """A leader that is taking over does not know yet what is reserved."""
+        """Return whether an allocation may grow by this much within reservations and quota.
+
+        A leader that is taking over does not know yet what is reserved, so allows none.
+        """
         if self.sync.taking_over or self._would_take_reserved(node, growth):
             return False
         return self._has_quota(node, growth, self.state.commitments.in_quota)
 
     def _would_take_reserved(self, node: str, growth: Resources) -> bool:
-        """Whether less would be free than is reserved there, of a resource that grows."""
+        """Return whether the growth would leave less free on the node than is reserved there."""
         if not (reserved := self._reserved.get(node)):
             return False
         nodes = self.cache.nodes
@@ -228,7 +231,7 @@ class _Allocating:
 
     @cached_property
     def _reserved(self) -> dict[str, list[Resources]]:
-        """By node."""
+        """Return the reserved amounts, by node."""
         found: dict[str, list[Resources]] = {}
         for each in self.state.reservations:
             for node, amounts in each.capacities.items():
@@ -236,14 +239,17 @@ class _Allocating:
         return found
 
     def _was_granted(self, occupant: Occupant) -> bool:
-        """Take a slot of the grant that the gang does not hold, if one covers the occupant."""
-        if self._unheld is None:
-            held = (
+        """Take an unused slot of the grant that covers the occupant.
+
+        Returns whether there is one.
+        """
+        if self._unused is None:
+            in_use = (
                 *self.slots.running,
                 *(allocation.occupant for allocation in (*self.taken, *self.vacant)),
             )
-            self._unheld = self.gang.grant.without(self.slots.group.name, (e.shape for e in held))
-        return bool(self._unheld.take([occupant.shape]))
+            self._unused = self.gang.grant.without(self.slots.group.name, (e.shape for e in in_use))
+        return bool(self._unused.take([occupant.shape]))
 
     def _has_capacity(self, node: str, occupant: Occupant) -> bool:
         return self._has_quota(node, occupant.shape.requests) and fits_on(

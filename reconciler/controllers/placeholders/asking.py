@@ -25,10 +25,10 @@ from reconciler.state.reports import WaitReason
 def ask_for_capacity(
     sync: GangSync, needs: list[Need], no_members: WaitReason | None
 ) -> WaitReason | None:
-    """Returns why the gang is not whole, if that is not simply that it waits for capacity.
+    """Ask for the unallocated slots, and return what the gang waits for besides capacity.
 
-    A gang that has not begun holds capacity for all its slots or for none, so `needs` may grow. One
-    that has begun goes first, unless it needs something that it was not granted.
+    A gang that has not begun has allocations for all its slots or for none, so `needs` may grow.
+    One that has begun goes first, unless it needs something that it was not granted.
     """
     state, gang, roster = sync.state, sync.gang, sync.roster
     if _is_stranded(sync, needs):
@@ -84,8 +84,7 @@ def _to_ask_for(sync: GangSync, needs: list[Need]) -> list[Need]:
 
 
 def _is_stranded(sync: GangSync, needs: list[Need]) -> bool:
-    """Whether its allocations tie it to a domain that can no longer hold it, while it can still
-    move."""
+    """Return whether a gang that can still move is tied to a domain that it no longer fits."""
     gang, lead = sync.gang, sync.roster.lead
     if not (
         needs and gang.allocations and lead and any(rule.required for rule in gang.topology.rules)
@@ -97,21 +96,24 @@ def _is_stranded(sync: GangSync, needs: list[Need]) -> bool:
 
 
 def _uses_its_time(sync: GangSync, ask: Ask) -> bool:
-    """Whether the clock of a gang that has not begun is to run."""
+    """Return whether the clock of a gang that has not begun is to run."""
     gang = sync.gang
-    if not _queues_for_free(sync):
+    if not _waits_off_the_clock(sync):
         return ask.some_slot_fits
     if gang.style == "Wait" or ask.wait is None:
         return False
     if (queued := sync.peers.queued.get(gang)) is None:
         queued = sync.peers.queued[gang] = fits_when_work_ends(sync.state, ask, sync.now)
     if not (queued or ask.minds_one_slot) and gang.attempt.clock is None:
-        sync.recheck = sync.now  # to ask again, and be told when one slot would fit
+        sync.recheck = sync.now  # to ask again, and hear when one slot would fit
     return not queued and ask.some_slot_fits
 
 
-def _queues_for_free(sync: GangSync) -> bool:
-    """A gang that has asked for no timeout is not split by one while running work holds it up."""
+def _waits_off_the_clock(sync: GangSync) -> bool:
+    """Return whether the gang's clock stands still while it only waits for running work.
+
+    A gang that has asked for no timeout must not be split by one for that.
+    """
     gang = sync.gang
     silent = gang.declaration is not None and not gang.declaration.parameters_text
     return gang.style == "Wait" or (silent and not is_elastic(gang.app, sync.roster.live))
@@ -156,6 +158,6 @@ def _ask(sync: GangSync, needs: list[Need], lead: Pod, goes_first: bool) -> Ask:
         filing.lay_out(ask, layouts.of(range(len(needs))))
     if not goes_first and sync.has_started:  # its running members may end only once these have run
         ask.parent = durations.parent_of(cache, app, lead)
-    in_vain = sync.peers.queued.get(sync.gang) is False or not _queues_for_free(sync)
+    in_vain = sync.peers.queued.get(sync.gang) is False or not _waits_off_the_clock(sync)
     ask.minds_one_slot = sync.gang.attempt.clock is None and in_vain
     return ask

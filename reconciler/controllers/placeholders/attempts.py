@@ -6,7 +6,7 @@
                                                                            Released (Soft, or
                                                                            only leftovers)
 
-The record is the same on the pods and in memory; the copy with the highest revision holds.
+The record is the same on the pods and in memory; the copy with the highest revision wins.
 A leader reads it only as it takes a gang over. After that it is the only writer, and puts its own
 record over any other.
 When none of an attempt's pods is left, new pods of the application begin the next one.
@@ -52,13 +52,13 @@ def resume(sync: GangSync) -> None:
         gang.attempt, progress.secured_since = _next(sync.state, gang.attempt), None
         gang.grant.revoke()
         sync.inherited = False
-    holding = gang.attempt.holds or any(pod.live for pod in roster.placeholders)
-    idle = holding and roster.lead is None
+    keeps_capacity = gang.attempt.holds or any(pod.live for pod in roster.placeholders)
+    idle = keeps_capacity and roster.lead is None
     revise(gang, idle=min(gang.attempt.idle or math.inf, round(sync.now, 3)) if idle else None)
 
 
 def revise(gang: Gang, **changes: Any) -> None:
-    """The only way in which an attempt changes."""
+    """Change the attempt and check the transition. This is the only way in which one changes."""
     old = gang.attempt
     if not changes.items() <= vars(old).items():
         new = old.model_copy(update={**changes, "revision": old.revision + 1})
@@ -88,7 +88,7 @@ def start_clock(sync: GangSync) -> None:
 
 
 def stop_clock(gang: Gang, back_to: Attempt | None = None) -> None:
-    """It starts afresh when the gang may go on. `back_to` undoes a start that was never written."""
+    """Stop the clock, to start afresh later. `back_to` undoes a start that was never written."""
     gang.attempt, gang.progress.secured_since = back_to or gang.attempt, None
     if not gang.attempt.phase.has_ended:
         revise(gang, clock=None)
@@ -173,7 +173,7 @@ def timeout_message(gang: Gang) -> str:
 
 
 def doomed(sync: GangSync) -> list[Pod]:
-    """The pods that a Hard timeout fails. Those made after it are not its concern."""
+    """Return the pods that a Hard timeout fails. Those made after it are spared."""
     attempt = sync.gang.attempt
     if attempt.phase is not Phase.FAILED:
         return []
@@ -181,7 +181,7 @@ def doomed(sync: GangSync) -> list[Pod]:
 
 
 def recorded(sync: GangSync) -> Attempt | None:
-    """The latest copy of this attempt that is on a pod."""
+    """Return the latest copy of this attempt that is on a pod."""
     latest, own = sync.roster.record, sync.gang.attempt
     is_copy = latest and latest.number == own.number and not _is_foreign(latest, own)
     return latest if is_copy else None
@@ -192,14 +192,14 @@ def _is_foreign(record: Attempt, own: Attempt) -> bool:
 
 
 def record_writes(sync: GangSync) -> list[PatchPod]:
-    """Copy the record to enough pods, unless Bindings are about to."""
+    """Return the writes that copy the record to enough pods, unless Bindings are about to."""
     gang, roster = sync.gang, sync.roster
     attempt = gang.attempt
     if gang.allocated.secured and gang.allocated.has_members:
         return []
 
     def is_of_a_past_loss(record: Attempt) -> bool:
-        """Left on any pod, its time would cut short the next loss's timeout."""
+        """Return whether a record has an earlier loss's time, which would cut the next short."""
         is_current = record.short_since in (None, attempt.short_since)
         return record.number == attempt.number and not is_current
 

@@ -106,7 +106,7 @@ class PlaceholderController(Controller[Application | Chore]):
         return ()
 
     def _close(self, app: Application) -> None:
-        """All its pods are gone. A failed attempt is remembered, so that the next backs off."""
+        """Forget a gang whose pods are gone, except a failed attempt, so the next backs off."""
         if (gang := self._gangs.get(app)) is None:
             return
         for allocation in list(gang.allocations):

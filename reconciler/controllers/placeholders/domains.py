@@ -21,7 +21,7 @@ MOST_COUNTED_DOMAINS = 8
 
 
 def revise_rules(sync: GangSync) -> None:
-    """Placeholders that have outlived the pods keep the rules that those had."""
+    """Set the gang's topology constraints. Placeholders that outlive the pods keep the last."""
     gang, roster = sync.gang, sync.roster
     if (lead := roster.lead) is None:
         return
@@ -34,7 +34,7 @@ def revise_rules(sync: GangSync) -> None:
         waiting_since=None if started else lead.waiting_since,
         partly_run=started or any(pod.phase == "Succeeded" for pod in roster.ended),
     )
-    if gang.attempt.phase.has_ended:  # what no one model can hold still runs, singly
+    if gang.attempt.phase.has_ended:  # what fits no one model still runs, singly
         constraints = constraints._replace(
             rules=tuple(r for r in constraints.rules if r.tie is not Tie.MODEL)
         )
@@ -61,7 +61,7 @@ def layouts_for(sync: GangSync, needs: Sequence[Need]) -> Layouts | None:
 
 
 def by_rank(sync: GangSync, vacant: Collection[Allocation]) -> dict[int | None, Allocation]:
-    """Members that come later take the allocations that were planned for their ranks."""
+    """Return the vacant allocations by rank, so that late members take those planned for them."""
     if not (sync.gang.topology.rules and vacant):
         return {}
     if not all(allocation in sync.ranks for allocation in vacant):
@@ -70,8 +70,10 @@ def by_rank(sync: GangSync, vacant: Collection[Allocation]) -> dict[int | None, 
 
 
 def release_strays(sync: GangSync) -> bool:
-    """Allocations can break a rule after a relabelling, or a crash in a move. Returns whether any
-    did."""
+    """Release the allocations that break a constraint, and return whether there were any.
+
+    That can follow a relabelling, or a crash in a move.
+    """
     gang = sync.gang
     if not (gang.allocations and any(rule.required for rule in gang.topology.rules)):
         return False
@@ -86,7 +88,7 @@ def release_strays(sync: GangSync) -> bool:
 
 
 def count_spread(sync: GangSync) -> None:
-    """Once for each attempt of a gang that has a topology, its own or the default."""
+    """Count how many domains a gang with a topology spans, once for each attempt."""
     state, gang = sync.state, sync.gang
     labels = [
         rule.label for rule in gang.topology.rules if rule.tie is not Tie.MODEL or not rule.required

@@ -6,7 +6,7 @@ it.
 
 from collections import defaultdict
 
-from reconciler.controllers.filing import add_to_backlog, check, hold_back
+from reconciler.controllers.filing import add_to_backlog, check, set_waiting
 from reconciler.controllers.placeholders.domains import layouts_for
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.roster import count_by_group
@@ -22,7 +22,7 @@ _PREEMPTED_SECONDS = 3600  # a victim can take this long to end
 
 
 def add_extras_to_backlog(sync: GangSync, pods: list[Pod]) -> None:
-    """Each waits on its own. One that a lost member's slot covers goes first."""
+    """File each pod on its own. One that a lost member's slot covers goes first."""
     state, gang = sync.state, sync.gang
     lost = defaultdict(int, sync.lost_members)
 
@@ -31,7 +31,7 @@ def add_extras_to_backlog(sync: GangSync, pods: list[Pod]) -> None:
         may = lost[group] > 0 and (
             pod.uid in state.allocations.of_pod or not check(state, pod, sync.now)
         )
-        lost[group] -= (does := may and gang.grant.claim(group, [pod.shape]))
+        lost[group] -= (does := may and gang.grant.retake(group, [pod.shape]))
         return does
 
     for pod in pods:
@@ -46,9 +46,9 @@ def add_extras_to_backlog(sync: GangSync, pods: list[Pod]) -> None:
         replaces = replaces_one(pod)
         unsettled = layouts.unsettled(number) if layouts else set()
         if gang.topology.fault:
-            hold_back(state, pod, invalid_topology(gang.topology.fault))
+            set_waiting(state, pod, invalid_topology(gang.topology.fault))
         elif shared := unsettled & choosing:
-            hold_back(state, pod, awaiting_first(min(rule.label or "" for rule, _ in shared)))
+            set_waiting(state, pod, awaiting_first(min(rule.label or "" for rule, _ in shared)))
         else:
             layout = layouts.of([number], whole=False) if layouts else None
             add_to_backlog(state, pod, gang.app, sync.now, first=replaces, layout=layout)
@@ -61,7 +61,7 @@ def note_preempted(gang: Gang, now: float) -> None:
 
 
 def _keep_quota(sync: GangSync, lost: dict[str, int]) -> None:
-    """For a while, so that other work does not take it before a controller has reacted."""
+    """Keep lost members' quota for a while, so that their controller can replace them."""
     state, gang, now = sync.state, sync.gang, sync.now
     lost = excess(lost, count_by_group(p for p in sync.roster.ended if p.node and not p.terminal))
     count = sum(lost.values())
@@ -72,7 +72,7 @@ def _keep_quota(sync: GangSync, lost: dict[str, int]) -> None:
     gang.losses.unreplaced = count
     kept, until = None, gang.losses.quota_kept_until
     if lost and sync.slots and sync.is_before(until):
-        requests = total(gang.grant.unclaimed(name, count) for name, count in lost.items())
+        requests = total(gang.grant.lost_requests(name, count) for name, count in lost.items())
         quotas = tuple(each for each in gang.app.account.quotas if each.limit.resources)
         if requests and quotas:
             kept = Commitment(Holder(gang, requests), Purpose.REPLACEMENT, quotas=quotas, end=until)

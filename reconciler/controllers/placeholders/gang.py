@@ -33,7 +33,7 @@ class Progress:
 
 @dataclass(slots=True)
 class Sizes:
-    """By group."""
+    """The sizes of a gang's slots, by group."""
 
     templates: dict[str, Template] = field(default_factory=dict)  # a slot's real size
     admitted: dict[str, tuple[Shape, Shape]] = field(default_factory=dict)  # as declared, as stored
@@ -59,6 +59,8 @@ class Losses:
 
 @dataclass(slots=True, eq=False)
 class Gang:
+    """The leader's state of one gang, in parts that have one writer each."""
+
     app: Application
     attempt: Annotated[Attempt, "attempts"]
     progress: Annotated[Progress, "attempts"]
@@ -83,7 +85,7 @@ class Gang:
         default = self.declaration.default_style if self.declaration else "Soft"
         style = declared or self.app.account.queue.spec.properties.timeout_style or default
         # Singly, its first pod could pick too small a domain.
-        waits = self.topology.holds_out or (style == "Soft" and self.topology.is_strict)
+        waits = self.topology.waits_for_preferred or (style == "Soft" and self.topology.is_strict)
         return "Wait" if waits else style
 
     @property

@@ -1,11 +1,11 @@
 """The slots that a gang was granted in its turn. It goes ahead of other work only for those.
 
-A slot enters the grant when the gang holds it, as an allocation or as a member that was bound in
-one. It stays for a while after it is lost, so that a new allocation or a replacement can claim it.
+A slot enters the grant when the gang has it, as an allocation or as a member that was bound in
+one. It stays for a while after it is lost, so that a new allocation or a replacement can retake it.
 
 A slot is granted at one size, and for one node selector and required node affinity. The slot of a
-member that has succeeded, reached its time limit or been preempted cannot be claimed. A new leader
-starts the time for claims again.
+member that has succeeded, reached its time limit or been preempted cannot be retaken. A new leader
+starts the time for that again.
 """
 
 import math
@@ -23,7 +23,7 @@ from reconciler.model.records import GrantedSlots
 from reconciler.model.resources import Resources, excess, scaled, total
 from reconciler.model.shape import Shape
 
-CLAIM_SECONDS = 600.0  # a Job waits for up to 6 minutes before it replaces a pod
+RETAKE_SECONDS = 600.0  # a Job waits for up to 6 minutes before it replaces a pod
 _KINDS_TRIED = 32  # for a shape that no slot has exactly
 _KINDS_RECORDED = 16  # of a group, so that the record stays small
 
@@ -39,7 +39,7 @@ class _SlotKind(NamedTuple):
 
     @property
     def worth(self) -> tuple[int, int]:
-        """Devices count before all else."""
+        """Return a key that orders slots by size, with devices before all else."""
         return sum(n for name, n in self.size if "/" in name), sum(n for _, n in self.size)
 
 
@@ -53,7 +53,7 @@ class SlotSet:
         self.kinds = Counter(kinds)
 
     def take(self, shapes: Iterable[Shape]) -> int:
-        """Remove a slot that covers each shape, an equal one if there is. Returns how many."""
+        """Remove a slot that covers each shape, preferring equal ones, and return how many."""
         wanted, before = _kinds(shapes), self.kinds.total()
         self.kinds, wanted = self.kinds - wanted, wanted - self.kinds
         for kind, count in wanted.items():
@@ -70,23 +70,23 @@ class SlotSet:
 
 
 class Grant:
-    """All by group."""
+    """A gang's granted slots by group: those in use, and those that it lost recently."""
 
-    __slots__ = ("_claimed", "_kinds", "_lost_at", "_unclaimed", "granted_pods")
+    __slots__ = ("_kinds", "_lost", "_lost_at", "_retaken", "granted_pods")
 
     def __init__(self) -> None:
         # Bound in an allocation, and not by their owner's own choice.
         self.granted_pods: set[str] = set()
         self._kinds = defaultdict[str, Counter[_SlotKind]](Counter)
-        self._lost_at: dict[str, list[float]] = {}  # for each slot that is not held, oldest first
-        self._unclaimed: dict[str, SlotSet] = {}
-        self._claimed = Counter[str]()
+        self._lost_at: dict[str, list[float]] = {}  # for each slot that is lost, oldest first
+        self._lost: dict[str, SlotSet] = {}
+        self._retaken = Counter[str]()
 
     def note_bound(self, uids: Iterable[str]) -> None:
         self.granted_pods.update(uids)
 
     def revoke(self) -> None:
-        """Forget all slots. Those that the gang still holds return at the next `revise`."""
+        """Forget all slots. Those that the gang still uses return at the next `revise`."""
         self._kinds.clear()
 
     def load(self, record: Record) -> None:
@@ -99,54 +99,54 @@ class Grant:
         """Enter slots that were granted by a scheduler that kept no record of them."""
         self._kinds[group] = _kinds(shapes)
 
-    def recut(self, group: str, held: Sequence[Shape], wanted: Sequence[Shape]) -> None:
-        """Exchange the slots beside those `held` for those `wanted`, if they add up to as much."""
-        left, kinds = self.without(group, held), _kinds(wanted)
+    def recut(self, group: str, in_use: Sequence[Shape], wanted: Sequence[Shape]) -> None:
+        """Exchange the slots beside those `in_use` for those `wanted`, if those are no more."""
+        left, kinds = self.without(group, in_use), _kinds(wanted)
         rules = {each.rules for each in kinds}
         alike = (each for each in left.kinds.elements() if rules == {each.rules})
         suffice = not excess(_requests(kinds.elements()), _requests(alike))
         if suffice and left.take(wanted) < len(wanted):
-            self._kinds[group] = _kinds(held) + kinds
+            self._kinds[group] = _kinds(in_use) + kinds
 
-    def without(self, group: str, held: Iterable[Shape]) -> SlotSet:
-        """Return the group's slots that are left beside those that it holds."""
+    def without(self, group: str, in_use: Iterable[Shape]) -> SlotSet:
+        """Return the group's slots that are left beside those in use."""
         left = SlotSet(self._kinds.get(group, {}))
-        left.take(held)
+        left.take(in_use)
         return left
 
-    def revise(self, group: str, held: Sequence[Shape], missing: int, now: float) -> float:
-        """Make the group's slots those that it holds, and at most `missing` of those that it lost.
+    def revise(self, group: str, in_use: Sequence[Shape], missing: int, now: float) -> float:
+        """Make the group's slots those in use, and at most `missing` of those that it lost.
 
-        Returns when the next of these lapses, unless it is claimed.
+        Returns when the next lost slot lapses, unless it is retaken.
         """
-        claimed = self._claimed.pop(group, 0)
+        retaken = self._retaken.pop(group, 0)
         if not missing:
-            self._kinds[group], self._lost_at[group] = _kinds(held), []
-            self._unclaimed.pop(group, None)
+            self._kinds[group], self._lost_at[group] = _kinds(in_use), []
+            self._lost.pop(group, None)
             return math.inf
-        left = self.without(group, held)
+        left = self.without(group, in_use)
         missing = min(missing, left.kinds.total())
         lost_at = (self._lost_at.get(group, []) + [now] * missing)[:missing]
-        fresh = [each for each in lost_at if now < each + CLAIM_SECONDS]
-        self._lost_at[group] = lost_at = lost_at[max(missing - max(claimed, len(fresh)), 0) :]
-        self._unclaimed[group] = SlotSet(left.smallest(len(lost_at)))
-        self._kinds[group] = _kinds(held) + self._unclaimed[group].kinds
-        return fresh[0] + CLAIM_SECONDS if fresh else math.inf
+        fresh = [each for each in lost_at if now < each + RETAKE_SECONDS]
+        self._lost_at[group] = lost_at = lost_at[max(missing - max(retaken, len(fresh)), 0) :]
+        self._lost[group] = SlotSet(left.smallest(len(lost_at)))
+        self._kinds[group] = _kinds(in_use) + self._lost[group].kinds
+        return fresh[0] + RETAKE_SECONDS if fresh else math.inf
 
-    def claim(self, group: str, shapes: Sequence[Shape]) -> bool:
+    def retake(self, group: str, shapes: Sequence[Shape]) -> bool:
         """Give lost slots to these shapes until the next `revise`. Returns whether all got one."""
-        taken = self._unclaimed[group].take(shapes) if group in self._unclaimed else 0
-        self._claimed[group] += taken
+        taken = self._lost[group].take(shapes) if group in self._lost else 0
+        self._retaken[group] += taken
         return taken == len(shapes)
 
-    def unclaimed(self, group: str, most: int) -> Resources:
-        """Return the requests of so many lost slots that nothing has claimed."""
-        kinds = self._unclaimed[group].smallest(most).elements() if group in self._unclaimed else ()
+    def lost_requests(self, group: str, most: int) -> Resources:
+        """Return the requests of up to `most` lost slots that nothing has retaken."""
+        kinds = self._lost[group].smallest(most).elements() if group in self._lost else ()
         return _requests(kinds)
 
     def keep_only(self, groups: Iterable[str], pods: Iterable[str]) -> None:
         for group in self._kinds.keys() - groups:
-            for each in (self._kinds, self._lost_at, self._unclaimed, self._claimed):
+            for each in (self._kinds, self._lost_at, self._lost, self._retaken):
                 each.pop(group, None)
         self.granted_pods.intersection_update(pods)
 
@@ -158,7 +158,7 @@ class Grant:
 
 @lru_cache(maxsize=1024)
 def _recorded(counts: frozenset[tuple[_SlotKind, int]]) -> list[GrantedSlots]:
-    """Kinds past the limit become one, of the size that all of them cover."""
+    """Return the slots to record. Kinds past the limit become one, of their least size."""
     kinds = sorted(counts, key=lambda each: (-each[1], each[0].size, each[0].rules or ""))
     slots = [
         GrantedSlots(count=count, size=dict(kind.size), rules=kind.rules)

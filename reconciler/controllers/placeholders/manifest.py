@@ -31,7 +31,7 @@ _ANNOTATIONS = {
 
 
 def placeholder_names(tuning: Tuning, gang: Gang, slots: Slots) -> Iterator[str]:
-    """Without end. They follow from the slot, so a create that is repeated is a conflict."""
+    """Yield names without end. They follow from the slot, so a repeated create is a conflict."""
     key, group = gang.app.key, slots.group.name
     unique = digest(tuning.scheduler_name, key.namespace, key.id + key.discriminator, group)[:8]
     stem = f"tg-{_slug(key.id, 20)}-{_slug(group, 14)}-{unique}-{gang.attempt.number}"
@@ -45,8 +45,11 @@ def placeholder_names(tuning: Tuning, gang: Gang, slots: Slots) -> Iterator[str]
 def placeholder_manifest(
     tuning: Tuning, gang: Gang, slots: Slots, lead: Pod, record: str, *, unallocated: bool
 ) -> Json:
-    """All but the name. The spec passes Pod Security `restricted`. Only one with no allocation is
-    read by an autoscaler, so only that needs its rules about other pods rewritten."""
+    """Return a placeholder's manifest, without its name. It passes Pod Security `restricted`.
+
+    Only one with no allocation is read by an autoscaler, so only that needs its rules about other
+    pods rewritten.
+    """
     like, shape = slots.sample or lead, slots.template.shape
     amounts = format_resources({n: a for n, a in shape.requests.items() if n != "pods"})
     assert gang.declaration is not None
@@ -96,7 +99,11 @@ def placeholder_manifest(
 
 
 def _labels(tuning: Tuning, gang: Gang, slots: Slots, lead: Pod) -> dict[str, str]:
-    """Never the group's own: a ReplicaSet would adopt the placeholder and delete a real pod."""
+    """Return a placeholder's labels.
+
+    They never include the group's own, or a ReplicaSet would adopt the placeholder and delete a
+    real pod.
+    """
     key, group = gang.app.key, slots.group.name
     metadata = {keys.APP_ID: key.id, keys.QUEUE: lead.ours.queue or ""}
     return {

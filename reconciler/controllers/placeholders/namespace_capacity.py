@@ -44,17 +44,20 @@ def namespace_capacity(sync: GangSync) -> NamespaceCapacity:
     return NamespaceCapacity()
 
 
-def claim_namespace_capacity(sync: GangSync) -> None:
-    """Keep two gangs from both starting on quota that has capacity for the members of only one."""
+def count_against_namespace(sync: GangSync) -> None:
+    """Count the gang's missing members against its namespace's ResourceQuotas.
+
+    Otherwise two gangs could both start on quota that is enough for the members of only one.
+    """
     state, gang, lead = sync.state, sync.gang, sync.roster.lead
-    claimed = Counter[QuotaClass]()
+    uncounted = Counter[QuotaClass]()
     if lead is not None and gang.app.key.namespace in state.cache.namespaces.quotas:
         bare = Counter(
             s.group for s in gang.allocations if s.member is None and s.placeholder is None
         )
         for each in sync.slots:
-            claimed[_member_class(each, lead)] += bare[each.group.name]
-    sync.peers.watch(gang, +claimed if any(each.vacancies for each in sync.slots) else None)
+            uncounted[_member_class(each, lead)] += bare[each.group.name]
+    sync.peers.watch(gang, +uncounted if any(each.vacancies for each in sync.slots) else None)
 
 
 def _member_class(slots: Slots, lead: Pod) -> QuotaClass:

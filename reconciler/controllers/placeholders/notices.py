@@ -16,7 +16,7 @@ class GangEvents:
         return last != attempt
 
     def is_new_for(self, uid: str, event: Hashable, pods: Collection[str]) -> bool:
-        """The same for one of the gang's `pods`."""
+        """Note the event, and return whether this one of the gang's `pods` has not had it."""
         if event in self._of_pod.get(uid, ()):
             return False
         if len(self._of_pod) > 2 * len(pods):

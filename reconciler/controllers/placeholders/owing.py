@@ -1,4 +1,4 @@
-"""Keeping a gang's grant up to date with what it holds, and telling what it is owed.
+"""Keeps a gang's grant up to date with the slots that it has, and says what it is owed.
 
 A member's own `spec.nodeName` or nomination adds nothing to the grant, and nor does a placeholder
 or a record that we did not write. A new leader cannot tell such forgeries from its predecessor's
@@ -37,7 +37,10 @@ def inherit_grant(sync: GangSync) -> None:
 
 
 def correct_estimates(sync: GangSync) -> None:
-    """A PodGroup may declare only a sum, and then its slots are our estimate until members come."""
+    """Recut the grant to the members' real sizes.
+
+    A PodGroup may declare only a sum, and then its slots are our estimate until members come.
+    """
     for each in sync.slots if sync.has_started else ():
         if each.group.follows_members and each.members:
             wanted = [pod.shape for pod in each.members] + [each.template.shape] * each.vacancies
@@ -54,27 +57,26 @@ def revise_grant(sync: GangSync) -> None:
     gang.grant.keep_only((each.group.name for each in slots), gang.app.pods)
     for each in slots:
         name = each.group.name
-        held = _running(sync, each) + [
+        in_use = _running(sync, each) + [
             allocation.occupant.shape for allocation in allocations[name]
         ]
         unallocated = max(each.owed - len(allocations[name]), 0)
         missing = unallocated + max(lost.get(name, 0) - timed_out[name], 0)
-        sync.is_before(gang.grant.revise(name, held, missing, sync.now))
+        sync.is_before(gang.grant.revise(name, in_use, missing, sync.now))
     attempts.note_grant(sync)
 
 
 def is_owed(sync: GangSync, needs: list[Need]) -> bool:
-    """Claim lost slots of the grant for the needs. Returns whether each got one."""
+    """Give lost slots of the grant to the needs, and return whether each got one."""
     shapes = defaultdict[str, list[Shape]](list)
     for need in needs:
         shapes[need.group or ""].append(need.occupant.shape)
-    claimed = [sync.gang.grant.claim(group, each) for group, each in shapes.items()]
-    return all(claimed)
+    retaken = [sync.gang.grant.retake(group, each) for group, each in shapes.items()]
+    return all(retaken)
 
 
 def give_way(sync: GangSync) -> None:
-    """Release the allocations of a gang that waits its turn for more, if work ahead of it needs
-    them.
+    """Release the allocations of a gang that waits for more, if work ahead of it needs them.
 
     Otherwise each would wait for the other.
     """
@@ -94,7 +96,7 @@ def give_way(sync: GangSync) -> None:
 
 
 def _running(sync: GangSync, slots: Slots) -> list[Shape]:
-    """The members that run in the group's slots. One that named its own node adds nothing."""
+    """Return the shapes of the members that run in granted slots, not by their own `nodeName`."""
     grant, name = sync.gang.grant, slots.group.name
     granted = [pod.shape for pod in slots.running if pod.uid in grant.granted_pods]
     return granted[: sync.gang.attempt.used.get(name, 0)]

@@ -13,7 +13,10 @@ from reconciler.state.reports import WaitReason
 
 
 def cause_to_pause(sync: GangSync) -> WaitReason | None:
-    """A gang that has started is finished, or its members would hold their capacity for nothing."""
+    """Return why the gang is paused, or None.
+
+    A gang that has started is let finish, or its members would keep their capacity for nothing.
+    """
     cache, gang, roster = sync.state.cache, sync.gang, sync.roster
     lead = roster.lead or next(iter(roster.pending), None)
     # Unless its job is over, or is being stopped: its other members will then not run for long.
@@ -41,11 +44,11 @@ def pause(sync: GangSync, wait: WaitReason) -> None:
     attempts.stop_clock(gang)
     attempts.revise(gang, holds=None, promised=gang.attempt.used)
     for pod in sync.roster.pending:
-        filing.hold_back(state, pod, wait)
+        filing.set_waiting(state, pod, wait)
 
 
 def is_shut_out(sync: GangSync) -> bool:
-    """Then its timeout does not end the attempt."""
+    """Return whether a new limit keeps the gang from being whole, so it must not time out."""
     state, lead, ask = sync.state, sync.roster.lead, sync.state.backlog.asks.get(sync.gang.app)
     options = [each.requests for each in flavors_of(state.cache, ask)] if ask else [{}]
     return lead is not None and all(

@@ -1,4 +1,4 @@
-"""A placeholder's rules about other pods, as those must read them who see only its spec.
+"""Rewrites a placeholder's rules about other pods for autoscalers, which see only its spec.
 
 A placeholder has none of its group's labels, so a rule that selects the gang's members would miss
 it, and an autoscaler would find that all fit one node. Such rules are made to select placeholders.
@@ -19,7 +19,7 @@ def group_label(name: str) -> str:
 
 
 def among_placeholders(placement: Json, declaration: Declaration, group: str, gang: str) -> Json:
-    """The fields of the placement that have to differ."""
+    """Return the fields of the placement that have to change to select placeholders."""
 
     def twin(rule: Json, *, of_any_group: bool = False) -> Json | None:
         selector = parse_label_selector(rule.get("labelSelector"))

@@ -24,7 +24,10 @@ def blocked_member(slots: list[Slots]) -> WaitReason | None:
 
 
 def absent_members(sync: GangSync) -> WaitReason | None:
-    """Members that do not need the others to run have to exist before any starts."""
+    """Return a reason to wait if members that must exist before any starts are missing.
+
+    Those are the members that are created whether or not the others run.
+    """
     awaited = [(each, min(each.group.awaited, each.owed)) for each in sync.slots]
     if not (absent := sum(max(count - len(each.members), 0) for each, count in awaited)):
         return None
@@ -53,7 +56,7 @@ def backing_off(sync: GangSync) -> WaitReason | None:
 
 
 def gathering(sync: GangSync) -> WaitReason | None:
-    """Members that are about to be created need no placeholders."""
+    """Return a reason to wait for members that are about to come, and need no placeholders."""
     state, gang, roster = sync.state, sync.gang, sync.roster
     missing = sum(each.vacancies for each in sync.slots)
     if not missing or gang.allocations or roster.placeholders or gang.app in state.backlog.asks:
@@ -77,7 +80,7 @@ def gathering(sync: GangSync) -> WaitReason | None:
 
 
 def settling(sync: GangSync) -> WaitReason | None:
-    """A member whose allocation was given up can have no other while its Binding may still land."""
+    """Return a reason to wait while a Binding into a member's lost allocation may still land."""
     allocations = (
         sync.state.allocations.of_pod.get(pod.uid) for each in sync.slots for pod in each.members
     )

@@ -1,4 +1,4 @@
-"""A rigid gang that holds capacity and cannot work: saying so, and having it requeued.
+"""Reports and requeues a rigid gang that uses capacity and cannot work.
 
 By default it is requeued only if waiting work would fit in its place, and only if it would come
 back. A queue's `gang.recovery-timeout` also applies to gangs that would not. The gang's own
@@ -27,7 +27,7 @@ _MOST_TRIED = 50  # kinds of waiting work
 
 class _Timeout(NamedTuple):
     seconds: float
-    is_own: bool = False  # its owner has asked for it, so it holds though nobody waits
+    is_own: bool = False  # its owner has asked for it, so it applies though nobody waits
 
 
 def watch_over(sync: GangSync) -> None:
@@ -77,11 +77,11 @@ def _requeue_if_overdue(sync: GangSync, timeout: _Timeout, since: float, fault: 
 def _keeps_others_waiting(sync: GangSync) -> bool:
     """Return whether some work that does not fit now would without the gang."""
     cache, app = sync.state.cache, sync.gang.app
-    lines = dict.fromkeys(
+    classes = dict.fromkeys(
         ask.eq_class for ask in sync.state.backlog.asks.values() if ask.app is not app
     )
     asks = [
-        line.head for line in islice(filter(None, lines), _MOST_TRIED) if line.head.app is not app
+        each.head for each in islice(filter(None, classes), _MOST_TRIED) if each.head.app is not app
     ]
 
     def fitting() -> int:
@@ -109,7 +109,7 @@ def _missing(sync: GangSync) -> int:
 
 
 def _timeout(sync: GangSync) -> _Timeout:
-    """By default no gang is evicted that would not come back."""
+    """Return the gang's recovery timeout. By default a gang that cannot be requeued has none."""
     running, jobs = sync.roster.running, sync.state.cache.jobs.of_pod
     texts = (pod.ours.metadata.get(keys.RECOVERY_TIMEOUT) for pod in running)
     if asked := next(filter(None, (read_recovery_timeout(text)[0] for text in texts)), None):

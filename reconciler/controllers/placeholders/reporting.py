@@ -1,4 +1,4 @@
-"""Telling each pending pod of a gang why it waits, or letting it wait for capacity on its own."""
+"""Reports why each pending pod of a gang waits, or lets it wait for capacity on its own."""
 
 from reconciler.controllers import filing
 from reconciler.controllers.placeholders import vetting
@@ -35,11 +35,11 @@ def report_pods(sync: GangSync, wait: WaitReason | None, doomed: set[Pod]) -> No
         free_to_go = sync.has_started or (unattended and not doomed)
     add_extras_to_backlog(sync, extras if free_to_go else [])
     for pod in () if free_to_go else extras:
-        _hold(sync, pod, shared)
+        _report_wait(sync, pod, shared)
 
 
 def _report_members(sync: GangSync, wait: WaitReason | None) -> WaitReason:
-    """Returns what to tell the pods that only wait for the others."""
+    """Report each member's reason, and return that of the pods that only wait for the others."""
     state, gang = sync.state, sync.gang
     ask = state.backlog.asks.get(gang.app)
     detail = f"{len(gang.allocations)} of {sum(each.owed for each in sync.slots)} slots have a node"
@@ -49,15 +49,15 @@ def _report_members(sync: GangSync, wait: WaitReason | None) -> WaitReason:
     shared = own._replace(reason=WAITING_FOR_GANG) if own.reason == UNSCHEDULABLE else own
     for each in sync.slots:
         for pod, its_wait in each.blocked:
-            _hold(sync, pod, its_wait)
+            _report_wait(sync, pod, its_wait)
         for pod in each.members:
             allocation = state.allocations.of_pod.get(pod.uid)
             if (
                 allocation and allocation.retries and not allocation.recalled
             ) or state.refusals.get(pod.uid):
-                state.backlog.withdraw(pod.uid)  # it has been told what is wrong with its Binding
+                state.backlog.withdraw(pod.uid)  # its reason says what is wrong with its Binding
             elif allocation is not None:
-                _hold(
+                _report_wait(
                     sync,
                     pod,
                     claims.progress(state.cache, allocation)
@@ -65,7 +65,7 @@ def _report_members(sync: GangSync, wait: WaitReason | None) -> WaitReason:
                     or shared,
                 )
             elif own is not securing:
-                _hold(sync, pod, own)
+                _report_wait(sync, pod, own)
             else:
                 state.backlog.withdraw(pod.uid)
     return shared
@@ -79,11 +79,11 @@ def _swapping(sync: GangSync, allocation: Allocation) -> WaitReason | None:
     return WaitReason(WAITING_FOR_GANG, "Waiting for its placeholder to go", detail, warning=False)
 
 
-def _hold(sync: GangSync, pod: Pod, wait: WaitReason) -> None:
+def _report_wait(sync: GangSync, pod: Pod, wait: WaitReason) -> None:
     not_before = 0.0
     if wait.headline == GATHERING or (wait.reason == devices.WAITING and not wait.exact):
         not_before = sync.now + _LONGEST_SECONDS
     elif wait.reason == WAITING_FOR_GANG and not wait.warning:
         usual = _BRIEF_SECONDS + len(sync.gang.allocations) * _SECONDS_PER_ALLOCATION
         not_before = sync.now + min(usual, _LONGEST_SECONDS)
-    filing.hold_back(sync.state, pod, wait, not_before)
+    filing.set_waiting(sync.state, pod, wait, not_before)

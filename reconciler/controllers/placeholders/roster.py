@@ -23,7 +23,7 @@ _SENIORITY = attrgetter("created", "name")
 
 @dataclass(slots=True)
 class Roster:
-    """Each list is in order of age.
+    """A gang's pods by what they are doing, each list in order of age.
 
     A pod with the gang's id but no gang annotation waits for the gang's start and shares its
     failure, but neither begins an attempt nor keeps one alive.
@@ -107,6 +107,6 @@ def count_by_group(pods: Iterable[Pod]) -> defaultdict[str, int]:
 
 
 def size_digest(requests: Resources) -> str:
-    """Placeholders store it, so the text that is digested must never change."""
+    """Return a digest of the requests. Placeholders store it, so its text must never change."""
     parts = (f"{name} {text}" for name, text in sorted(format_resources(requests).items()))
     return digest(", ".join(parts) or "nothing")

@@ -1,4 +1,4 @@
-"""Securing the slots that have no member yet, with placeholders or with recorded holds.
+"""Securing the slots that have no member yet, with placeholders or in the attempt's record.
 
 Past the limit on unbound placeholders, a gang still starts when it fits, but autoscalers see only
 the members that exist.
@@ -50,7 +50,7 @@ def note_departures(sync: GangSync, is_new_attempt: bool) -> None:
 
 
 def drop_outdated(sync: GangSync) -> None:
-    """A job that is sent again with other groups cannot use what was held for the old ones."""
+    """Dismiss the placeholders that were made for an earlier declaration with other groups."""
     gang = sync.gang
     if gang.declaration is None or sync.has_started:
         return
@@ -62,7 +62,10 @@ def drop_outdated(sync: GangSync) -> None:
 
 
 def record_holds(sync: GangSync, no_capacity: str | None) -> None:
-    """Once placeholders have proved impossible, the attempt does without them to its end."""
+    """Record the vacant allocations in the attempt's `holds`, if placeholders are impossible.
+
+    Once they have proved so, the attempt does without them to its end.
+    """
     gang = sync.gang
     cause = gang.placeholders.refusal or no_capacity
     if gang.attempt.phase.has_ended or (gang.attempt.holds is None and cause is None):
@@ -93,11 +96,13 @@ def vacancies_are_secured(sync: GangSync) -> bool:
     gang = sync.gang
     if gang.attempt.holds is not None:
         record = attempts.recorded(sync)
-        held = (record.holds if record else None) or {}
+        recorded = (record.holds if record else None) or {}
         vacant = _vacant_allocations(gang).items()
-        return all(held.get(group, {}).get(node, 0) >= count for (group, node), count in vacant)
+        return all(recorded.get(group, {}).get(node, 0) >= count for (group, node), count in vacant)
     return all(
-        _is_held(sync, allocation) for allocation in gang.allocations if allocation.member is None
+        _has_bound_placeholder(sync, allocation)
+        for allocation in gang.allocations
+        if allocation.member is None
     )
 
 
@@ -145,7 +150,7 @@ def _vacant_allocations(gang: Gang) -> Counter[tuple[str, str]]:
     )
 
 
-def _is_held(sync: GangSync, allocation: Allocation) -> bool:
+def _has_bound_placeholder(sync: GangSync, allocation: Allocation) -> bool:
     pod = sync.state.cache.pods.get(allocation.placeholder or "")
     return (
         pod is not None
@@ -157,7 +162,10 @@ def _is_held(sync: GangSync, allocation: Allocation) -> bool:
 
 
 def _nominations(sync: GangSync) -> list[PatchPod]:
-    """The swap: record the node on the member, and only then delete the placeholder."""
+    """Return the writes that nominate members to their placeholders' nodes.
+
+    A placeholder is deleted only once that is seen.
+    """
     gang = sync.gang
     writes = []
     for allocation in gang.allocations if gang.allocated.secured else ():
@@ -172,7 +180,7 @@ def _nominations(sync: GangSync) -> list[PatchPod]:
 
 
 def _signals_wanted(sync: GangSync, slots: Slots, missing: int) -> int:
-    """How many unbound placeholders should show autoscalers the members that are missing."""
+    """Return how many unbound placeholders should show autoscalers the missing members."""
     state = sync.state
     if state.cache.autoscaler.name:
         return 0  # what one that is known sees is for the scale-up controller to decide
@@ -196,7 +204,7 @@ def _signals_wanted(sync: GangSync, slots: Slots, missing: int) -> int:
 
 
 def _keep(sync: GangSync, slots: Slots, signals: int, kept: set[str], swapping: bool) -> int:
-    """Add those that stay to `kept`. Returns how many of the `signals` are still to be made."""
+    """Add the placeholders that stay to `kept`, and return how many `signals` are still needed."""
     state, gang = sync.state, sync.gang
     ask, size = state.backlog.asks.get(gang.app), slots.size if slots.placeholders else ""
     for pod in slots.placeholders:
@@ -230,7 +238,10 @@ def _create(sync: GangSync, slots: Slots, names: list[str], unallocated: bool) -
 
 
 def _names_to_create(sync: GangSync, slots: Slots, wanted: int, present: set[str]) -> list[str]:
-    """Those that were ordered before come first: they may exist, though the watch has not said."""
+    """Return the names of the placeholders to create.
+
+    Those that were ordered before come first: they may exist, though the watch has not shown them.
+    """
     gang = sync.gang
     key = gang.attempt.number, slots.group.name
     if not (wanted or key in gang.placeholders.ordered):
@@ -245,7 +256,10 @@ def _names_to_create(sync: GangSync, slots: Slots, wanted: int, present: set[str
 
 
 def _is_misshapen(pod: Pod, slots: Slots, size: str, swapping: bool) -> bool:
-    """One that is too big is made again too, but not while members are waiting to bind."""
+    """Return whether a placeholder has the wrong size, and is to be made again.
+
+    One that is too big stays while members are waiting to bind.
+    """
     if excess(slots.template.shape.requests, pod.shape.requests):
         return True
     asked = pod.ours.stands_for.size if pod.ours.stands_for else ""

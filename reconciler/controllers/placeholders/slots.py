@@ -18,7 +18,7 @@ from reconciler.state.reports import WaitReason
 
 
 def owed_slots(sync: GangSync, ended: bool) -> list[Slots]:
-    """One entry for each declared group. An attempt that has `ended` owes nothing."""
+    """Return the slots of each declared group. An attempt that has `ended` owes none."""
     gang, roster = sync.gang, sync.roster
     live = _by_group(sorted(roster.live, key=AGE))
     placeholders = _by_group(pod for pod in roster.placeholders if pod.live)
@@ -37,7 +37,7 @@ def owed_slots(sync: GangSync, ended: bool) -> list[Slots]:
 
 
 def _still_to_run(sync: GangSync, live: list[Pod]) -> int:
-    """At most how many of a group's pods wait or can yet come, if its Job is near its end."""
+    """Return at most how many of a group's pods wait or can yet come, as its Job nears its end."""
     owner = live[0].owner if live else None
     job = sync.state.cache.batch_jobs.get(owner.uid) if owner else None
     if job is None or job.completions is None or any(pod.owner != owner for pod in live):
@@ -56,7 +56,10 @@ def _by_group(pods: Iterable[Pod]) -> dict[str | None, list[Pod]]:
 
 
 def _sample(group: TaskGroup, members: list[Pod]) -> Pod | None:
-    """Declared sizes are often wrong, so the first member that differs speaks for the rest."""
+    """Return the member whose size the group's slots take.
+
+    Declared sizes are often wrong, so the first member that differs speaks for the rest.
+    """
     if group.follows_members:
         return next((pod for pod in members if pod.shape is group.shape), None)
     differing = (pod for pod in members if pod.shape.requests != group.shape.requests)

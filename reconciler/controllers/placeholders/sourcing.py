@@ -20,7 +20,7 @@ _AUTOMATIC_GROUP_SECONDS, _BUSY_CONTROLLER_SECONDS = 2.0, 30.0
 
 
 def declare(sync: GangSync, pods: list[Pod]) -> Declaration | WaitReason:
-    """`pods` are its live members."""
+    """Return the declaration that these live members' sources give, or why there is none."""
     speaking = latest_revision(pods := in_order(pods))
     member = speaking[0].ours.member
     assert member is not None
@@ -99,15 +99,15 @@ def _invalid(cause: str) -> WaitReason:
 
 
 def _subject(member: Member, pod: Pod) -> str:
-    member_of = member.group or member.workload
-    assert member_of is not None
-    assert member_of.ref is not None
-    name = pod.owner.name if pod.owner and member_of.ref.kind == job.KIND else member_of.ref.name
-    return f"{member_of.ref.kind} {name[:253]}"
+    source = member.group or member.workload
+    assert source is not None
+    assert source.ref is not None
+    name = pod.owner.name if pod.owner and source.ref.kind == job.KIND else source.ref.name
+    return f"{source.ref.kind} {name[:253]}"
 
 
 def _begun_with(sync: GangSync) -> Mapping[str, int]:
-    """The size of each group of a gang that runs."""
+    """Return the size with which each group began, if the gang runs."""
     if not sync.roster.running:
         return {}
     if sync.gang.declaration is not None and sync.has_started:
@@ -117,7 +117,7 @@ def _begun_with(sync: GangSync) -> Mapping[str, int]:
 
 
 def _capped(group: TaskGroup, begun_with: Mapping[str, int], settled: bool) -> TaskGroup:
-    """A gang that runs may shrink. Were it to grow, its new members would pass all that wait."""
+    """Return the group, no larger than it began. New members would pass all work that waits."""
     most = begun_with.get(group.name, 0)
     awaited = min(group.awaited, most)
     count = awaited + group.min_members - group.awaited

@@ -23,10 +23,10 @@ from reconciler.state.reports import Notice, WaitReason
 class Peers:
     """What gangs have to know of each other."""
 
-    # For autoscalers to see.
+    # How many of each gang's placeholders are unbound, for autoscalers to see.
     unallocated_placeholders: dict[Gang, int] = field(default_factory=dict)
     queued: dict[Gang, bool] = field(default_factory=dict)  # whether it fits once work has ended
-    outgrown: dict[Gang, None] = field(default_factory=dict)  # hold allocations, and wait for more
+    outgrown: dict[Gang, None] = field(default_factory=dict)  # have allocations, and wait for more
     # By namespace, the gangs with vacant slots, and their allocations that no ResourceQuota counts
     # yet.
     with_vacancies: dict[str, dict[Gang, Counter[QuotaClass]]] = field(default_factory=dict)
@@ -40,7 +40,7 @@ class Peers:
         return self.with_vacancies.get(gang.app.key.namespace, {}).get(gang)
 
     def watch(self, gang: Gang, uncounted: Counter[QuotaClass] | None) -> None:
-        """Unless that is None, the gang is synced when its namespace's quotas or Jobs change."""
+        """Have the gang synced when its namespace's quotas or Jobs change or, with None, not."""
         namespace = gang.app.key.namespace
         if uncounted is not None:
             self.with_vacancies.setdefault(namespace, {})[gang] = uncounted
@@ -63,13 +63,13 @@ class GangSync:
     inherited: bool = False  # so it is, or the last leader's record has only now landed
     undeclared: WaitReason | None = None  # why its source gives no declaration
     recheck: float = math.inf  # when the gang is to be synced again
-    # Of allocations, once they are needed.
+    # The rank of each allocation, once that is needed.
     ranks: Mapping[Hashable, int] = field(default_factory=dict)
     _written: tuple[Attempt, str] | None = None
 
     @property
     def record_text(self) -> str:
-        """The attempt as it goes on pods. It can be long, and one sync may write it often."""
+        """Return the attempt's text, cached: it can be long, and one sync may write it often."""
         if self._written is None or self._written[0] is not self.gang.attempt:
             self._written = self.gang.attempt, self.gang.attempt.text
         return self._written[1]
@@ -81,12 +81,12 @@ class GangSync:
 
     @property
     def grows_singly(self) -> bool:
-        """Whether each member that has capacity starts, as those of a running elastic gang do."""
+        """Return whether each member starts as soon as it fits, as in a running elastic gang."""
         return self.has_started and is_elastic(self.gang.app, self.roster.live)
 
     @property
     def lost_members(self) -> dict[str, int]:
-        """How many members of each group were bound, and neither run nor have succeeded."""
+        """Return how many members of each group were bound, and neither run nor have succeeded."""
         running, ended = self.roster.running, self.roster.ended
         succeeded = (pod for pod in ended if pod.phase == "Succeeded" and self.is_of_attempt(pod))
         present = count_by_group((*running, *succeeded))
@@ -125,14 +125,17 @@ class GangSync:
                 continue
             if must_wait:
                 wait = WaitReason(filing.REJECTED, "The gang is rejected", cause, exact=True)
-                filing.hold_back(self.state, pod, wait)
+                filing.set_waiting(self.state, pod, wait)
             else:
                 self.writes.append(filing.fail(self.state, pod, filing.REJECTED, cause, {}))
         if causes:
             self.roster.set_pending([pod for pod in self.roster.pending if pod not in causes])
 
     def deallocate(self, pod: Pod) -> bool:
-        """Returns whether it worked. An allocation lasts while a Binding into it is in flight."""
+        """Release the pod's allocation, and return whether it is gone.
+
+        It lasts while a Binding into it is in flight.
+        """
         if (allocation := self.state.allocations.of_pod.get(pod.uid)) is not None:
             self.state.allocations.release(allocation)
         return pod.uid not in self.state.allocations.of_pod

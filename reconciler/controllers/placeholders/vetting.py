@@ -25,7 +25,7 @@ def revise_declaration(sync: GangSync) -> None:
 
 
 def _declaration(sync: GangSync) -> Declaration | None:
-    """The first pod's. A pod that has ended speaks only when no other does."""
+    """Return the first pod's declaration. An ended pod's counts only if no other has one."""
     gang, roster = sync.gang, sync.roster
     tuning = sync.state.cache.tuning
     if tuning.disable_gangs:
@@ -51,7 +51,7 @@ def _declaration(sync: GangSync) -> Declaration | None:
 
 
 def rejections(sync: GangSync) -> dict[Pod, str]:
-    """The pending pods to reject, each with the cause. What is running is never rejected."""
+    """Return the pending pods to reject, each with the cause. A running pod is never rejected."""
     state, gang, roster = sync.state, sync.gang, sync.roster
     tuning = state.cache.tuning
     faults = {pod: fault for pod in roster.pending if (fault := _fault(state, pod))}

@@ -1,6 +1,6 @@
-"""The preemption controller: asks for plans when they are due, and has their victims evicted.
+"""The preemption controller: asks for plans as delays end, and has their victims evicted.
 
-The capacity is held by a reservation that ranks above ordinary ones. A successor does not simply
+The capacity is kept by a reservation that ranks above ordinary ones. A successor does not simply
 trust the victims on record, which whoever can edit a pod could forge. It plans again under the same
 policy, with those victims first.
 
@@ -127,7 +127,7 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
     def _preempt_for(self, eq_class: EquivalenceClass, now: float) -> None:
         state, ask = self._state, eq_class.head
         current, retry = self._table.get(ask.owner), state.cache.tuning.preemption_retry_seconds
-        if current is not None and self._still_holds(ask, current, now):
+        if current is not None and self._is_still_valid(ask, current, now):
             self.work_queue.enqueue_at(eq_class, now + retry)
             return
         if not (resuming := is_resuming(state, ask)) and eq_class in self._awaiting_change:
@@ -174,7 +174,7 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
             self.work_queue.enqueue_at(Chore.RETRY, max(expires, self._retry_at))
 
     def _be_patient(self, ask: Ask, guarded: Sequence[Pod], when: str, now: float) -> None:
-        """Have the clock of the ask's queue run, and warn the pods that will go when it is up."""
+        """Run the budget patience of the ask's queue, and warn the pods that go when it is up."""
         path, notify = ask.app.account.queue.path, self._state.reports.notify
         self.work_queue.enqueue_at(Chore.REVIEW, now + _REVIEW_SECONDS)
         if unwarned := self._patience.run(path, guarded, now):
@@ -207,13 +207,13 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
             self._state.reports.notify(Notice(ask.lead, "Preempting", "Preempting", note), now)
 
     def _evict_borrowers(self, key: Borrowers, now: float) -> None:
-        state, held = self._state, self._state.reservations.get(key.owner)
-        if held is None or not held.borrowers or switched_off(state.cache):
+        state, reservation = self._state, self._state.reservations.get(key.owner)
+        if reservation is None or not reservation.borrowers or switched_off(state.cache):
             return
-        victims, not_before = clear_for(self._candidates(now), held, now)
+        victims, not_before = clear_for(self._candidates(now), reservation, now)
         if victims:
             cause = "as opportunistic, for {}, whose reserved room it used".format
-            name = partial(explain.name_of, state.cache, held.ask)
+            name = partial(explain.name_of, state.cache, reservation.ask)
             self._begin(victims, lambda reader: cause(name(reader)), now)
         self.work_queue.enqueue_at(
             key, not_before or now + state.cache.tuning.preemption_retry_seconds
@@ -277,7 +277,7 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
             self._call_off(preemption)
         self._table.set(owner, None)
 
-    def _still_holds(self, ask: Ask, preemption: Preemption, now: float) -> bool:
+    def _is_still_valid(self, ask: Ask, preemption: Preemption, now: float) -> bool:
         """Return whether waiting is all that the plan still needs."""
         cache, age = self._state.cache, now - preemption.planned
         if not self._evictor.is_wanted(preemption) or switched_off(cache):
@@ -309,7 +309,10 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
             self.work_queue.enqueue(eq_class)
 
     def _eviction_refused(self, preemption: Preemption, guarded: Pod | None, now: float) -> None:
-        """A budget that comes only when its pods are chosen starts the clock like any other."""
+        """Plan again after a refused eviction.
+
+        A budget that appears only when its pods are chosen starts the clock like any other.
+        """
         self._changed()
         ask = self._state.backlog.asks.get(preemption.ask.owner) if preemption.ask else None
         if ask is None or ask.eq_class is None:

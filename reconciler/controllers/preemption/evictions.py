@@ -1,7 +1,7 @@
 """Carrying a preemption out: the record, dry runs, what requeues the victims, and evictions.
 
-A gang that is to go whole is marked on the member that goes last. Whoever leads next finishes it
-from that mark, whatever has become of the preemptor. Only the gang's own users could forge one.
+A gang that is to go whole is recorded on the member that goes last. Whoever leads next finishes it
+from that record, whatever has become of the preemptor. Only the gang's own users could forge one.
 
 A victim whose budget is out of patience is offered to the Eviction API like any other. If that
 refuses, it is given the condition that an eviction leaves, and deleted.
@@ -37,7 +37,7 @@ _DOUBTFUL_TRIES = 3
 _DOUBT_SECONDS = 5.0  # for the watch to show whether an eviction with no answer has landed
 _ROUNDS = 20  # of writes for each step. All victims are looked over between two rounds.
 _RECORD_SECONDS = 600.0  # short, so that a plan that was dropped does not haunt the gang
-_MARKING_SECONDS = 5.0  # its owner can keep a pod from taking the mark, but not from going
+_RECORDING_SECONDS = 5.0  # its owner can keep a pod from taking the record, but not from going
 _OPERATOR_SECONDS = 10.0  # in which an operator that was asked to is to delete the pods
 _MOST_RECORDED = 5000  # UIDs, which must fit in an annotation
 
@@ -64,13 +64,15 @@ class _Progress:
     in_doubt: dict[str, tuple[Pod, float]] = field(default_factory=dict)  # and until when
     goes_with: dict[str, Pod] = field(default_factory=dict)  # a victim, by each pod of a dry run
     steps: dict[str, Step] = field(default_factory=dict)  # of the pods that are to be deleted
-    marking_since: dict[str, float] = field(default_factory=dict)  # by the pod that is to carry it
+    recording_since: dict[str, float] = field(
+        default_factory=dict
+    )  # by the pod that is to carry it
     failures: int = 0
     retry_at: float = 0
 
     @property
     def batch(self) -> int:
-        """How many dry runs or evictions are sent in one round."""
+        """Return how many dry runs or evictions are sent in one round."""
         return 1 if self.failures else len(self.group_of) // _ROUNDS + 1
 
 
@@ -78,7 +80,7 @@ _Write = Eviction | Tracking | EditWorkload
 
 
 class Evictor(Controller[Preemption]):
-    """Through the Eviction API, so that budgets hold, and in turn for each preemption."""
+    """Evicts each preemption's victims, through the Eviction API so that budgets apply."""
 
     name, lane = "evictions", Lane.FEW
 
@@ -209,7 +211,7 @@ class Evictor(Controller[Preemption]):
             left = [pod for pod in pods if self._is_left(progress, pod, now)]
             is_begun = not progress.evicted.isdisjoint(group)
             if left and (is_begun or requeueing.left_to_operators(left)):
-                # The last member has the mark, and goes only when all the others have.
+                # The last member has the record, and goes only when all the others have.
                 return self._remove(preemption, left, min(progress.batch, len(left) - 1) or 1, now)
             unseen = unseen or bool(pods and (is_begun or progress.wanted))
             if left and progress.wanted:
@@ -238,20 +240,20 @@ class Evictor(Controller[Preemption]):
     ) -> Sequence[Eviction]:
         """Return the next dry runs, by which a refusal is found before anything is changed."""
         progress = self._progress[preemption]
-        ready = (
+        untried = (
             (pod, victim)
             for group in groups
             for pod, victim in progress.requeueing.to_rehearse(group)
             if pod.uid not in progress.rehearsed and victim.uid not in preemption.overdue
         )
-        batch = list(islice(ready, progress.batch))
+        batch = list(islice(untried, progress.batch))
         progress.goes_with = {pod.uid: victim for pod, victim in batch}
         return [self._write(progress, pod, Step.DRY_RUN, now) for pod, _ in batch]
 
     def _start(
         self, preemption: Preemption, groups: list[list[Pod]], now: float
     ) -> Sequence[_Write]:
-        """Return the first writes for the next group, once its mark and the records are stored."""
+        """Return the first writes for the next group, once it and its requeues are recorded."""
         progress, victims = self._progress[preemption], (pod for pods in groups for pod in pods)
         progress.goes_with = {}
         is_recorded = self._is_recorded(preemption, groups[0], now)
@@ -263,7 +265,11 @@ class Evictor(Controller[Preemption]):
         return self._remove(preemption, single or groups[0], len(single) or 1, now)
 
     def _is_left(self, progress: _Progress, pod: Pod, now: float) -> bool:
-        """An operator may not act, and does not cut a grace period short."""
+        """Return whether we still have to evict the pod.
+
+        One that was left to its operator returns to us if that does not act, or leaves it a long
+        grace period.
+        """
         if until := progress.left_to_operator.get(pod.uid):
             return pod.deleting or now >= until
         return not (pod.uid in progress.evicted or pod.is_placeholder)
@@ -302,7 +308,7 @@ class Evictor(Controller[Preemption]):
             self.work_queue.enqueue(preemption)
 
     def _requeue(self, pods: Sequence[Pod], reason: str, cause: str) -> None:
-        """For another controller. The pods go together, unless that has only just been refused."""
+        """Evict these pods together for another controller, unless that was only just refused."""
         now, uids = self._state.cache.now, [pod.uid for pod in pods]
         underway = self.underway(now)
         busy = {*underway.spared, *underway.guarded, *(pod.uid for pod in underway.condemned)}
@@ -311,7 +317,10 @@ class Evictor(Controller[Preemption]):
             self.begin(Preemption([uids], record, lambda reader: cause, now, reason=reason))
 
     def _note_failure(self, preemption: Preemption, pod: Pod, error: ApiError, now: float) -> None:
-        """A refusal leads to a new plan without that victim. A gang half gone is retried."""
+        """Back off after a failed eviction.
+
+        A refusal leads to a new plan without that victim, but a gang that is half gone is retried.
+        """
         progress = self._progress[preemption]
         progress.failures += 1
         progress.retry_at = now + (error.retry_after or backoff(progress.failures, 0.2, longest=30))
@@ -332,7 +341,7 @@ class Evictor(Controller[Preemption]):
             self._on_refusal(preemption, pod if by_budget else None, now)
 
     def _is_on_record(self, preemption: Preemption, now: float) -> bool:
-        """Keeps the record on the preemptor. Returns False while evictions must wait for it."""
+        """Write the record on the preemptor, and return False while evictions must wait for it."""
         lead = self._pods.get(preemption.lead.uid) if preemption.lead else None
         wanted, writes = self.is_wanted(preemption), []
         if lead is not None and lead.pending:
@@ -349,12 +358,12 @@ class Evictor(Controller[Preemption]):
         return not (writes and wanted)
 
     def _is_recorded(self, preemption: Preemption, group: list[Pod], now: float) -> bool:
-        """Keeps the mark on a gang's last member. Returns False while evictions wait for it."""
+        """Write the record on a gang's last member, and return False while evictions await it."""
         record = record_of([[pod.uid for pod in group]], preemption.planned + _RECORD_SECONDS)
         if len(group) == 1 or group[-1].ours.preempting == record:
             return True
-        since = self._progress[preemption].marking_since.setdefault(group[0].uid, now)
-        if now >= since + _MARKING_SECONDS:
+        since = self._progress[preemption].recording_since.setdefault(group[0].uid, now)
+        if now >= since + _RECORDING_SECONDS:
             return True
         self._outbox.post(preemption, [PatchPod(group[-1], {keys.PREEMPTION: record.text})])
         self.work_queue.enqueue_at(preemption, now + _RECHECK_SECONDS)
@@ -379,7 +388,10 @@ class Evictor(Controller[Preemption]):
 
 
 def _by_budget(error: ApiError) -> bool:
-    """The Eviction API answers 429 for a budget that is spent, and 500 for a pod under two."""
+    """Return whether a disruption budget caused the error.
+
+    The Eviction API answers 429 for a budget that is spent, and 500 for a pod under two.
+    """
     if isinstance(error, Refused):
         return error.code == 429
     return "PodDisruptionBudget" in str(error)

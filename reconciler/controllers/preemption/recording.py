@@ -34,7 +34,7 @@ class RequeueRecorder(Controller[Job]):
                 self.work_queue.enqueue_at(job, state.cache.now + TAKEOVER_SECONDS)
 
     def record(self, preemption: Preemption, job: Job, victims: Sequence[Pod], now: float) -> None:
-        """Put it on record that these pods are to go. An open requeue that took none gives way."""
+        """Put on record that these pods are to go, in place of an open requeue that took none."""
         if job.is_being_requeued and job in self._open:
             return
         earlier = job.last_requeue
@@ -73,7 +73,10 @@ class RequeueRecorder(Controller[Job]):
         return max(job.last_requeue.pods - len(self._spared(job)), 0) if job.last_requeue else 0
 
     def _job_changed(self, job: Job, has_new_terms: bool) -> None:
-        """Pods are dated in whole seconds, so a prompt replacement can pass for a victim."""
+        """Review a job that seems to have victims left, with no open requeue.
+
+        Pods are dated in whole seconds, so a prompt replacement can pass for a victim.
+        """
         if job.doomed and job not in self._open:
             self.work_queue.enqueue_at(job, self._cache.now + RECHECK_SECONDS)
 

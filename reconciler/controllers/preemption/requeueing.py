@@ -30,7 +30,7 @@ _TRYING_SECONDS = 30.0  # for a write that keeps failing, as while an operator's
 
 @dataclass(slots=True)
 class Requeueing:
-    """Of one preemption."""
+    """The progress of one preemption in preparing its victims' jobs."""
 
     state: LeaderState
     recorder: RequeueRecorder
@@ -70,10 +70,10 @@ class Requeueing:
             yield from ((pod, victims[0]) for pod in _running(job) if pod.uid not in chosen)
 
     def left_to_operators(self, group: Sequence[Pod]) -> list[Pod]:
-        """Return those of the pods that an operator has been told to remove."""
+        """Return those of the pods that an operator has been asked to remove."""
         by_job = self._by_job(group).items()
-        reported = (pods for job, pods in by_job if job in self.asked or job.is_suspended_by_us)
-        return [pod for pods in reported for pod in pods]
+        handed = (pods for job, pods in by_job if job in self.asked or job.is_suspended_by_us)
+        return [pod for pods in handed for pod in pods]
 
     def operators_writes(self, group: Sequence[Pod]) -> list[EditWorkload]:
         for job, pods in self._by_job(group).items():
@@ -84,7 +84,7 @@ class Requeueing:
         return []
 
     def untracking_writes(self, group: Sequence[Pod]) -> list[Tracking]:
-        """All of a group, as the first eviction may well make the other members fail.
+        """Return the writes that untrack a whole group, as one eviction may fail the others.
 
         A pod that seems untracked is included, since its finalizer may be on its way back.
         """
@@ -96,7 +96,7 @@ class Requeueing:
         ]
 
     def answered(self, write: EditWorkload | Tracking, error: ApiError | None, now: float) -> float:
-        """Returns the seconds to wait before the next write."""
+        """Note a write's outcome, and return the seconds to wait before the next."""
         subject = write.pod.uid if isinstance(write, Tracking) else write.job
         assert subject is not None
         if error is None or (isinstance(error, Refused) and error.code == 404):
@@ -135,7 +135,7 @@ def _running(job: Job) -> list[Pod]:
 
 
 def _edits(job: Job, victims: Sequence[Pod]) -> Sequence[WorkloadEdit]:
-    """Return what has the operator remove all the job's pods, if the victims amount to that."""
+    """Return the edits that have an operator remove all the job's pods, if all are to go."""
     workload = job.workload
     if workload is None or not job.is_wanted or workload.adapter.why_not_requeued(workload):
         return ()

@@ -17,7 +17,7 @@ from reconciler.state.leader import LeaderState
 
 
 class Retracker(Controller[str]):
-    """A key is a pod's UID. Without the finalizer its success would not count."""
+    """Restores the finalizer, without which a pod's success would not count. A key is a UID."""
 
     name, lane = "retracking", Lane.FEW
 
@@ -45,7 +45,7 @@ class Retracker(Controller[str]):
         return [Tracking(pod, on=True)]
 
     def answered(self, key: str, write: Tracking, error: ApiError | None, now: float) -> None:
-        """Whatever the answer, the pod is looked at again."""
+        """Do nothing: whatever the answer, the pod is looked at again."""
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and _lacks_its_finalizer(new):
@@ -53,5 +53,8 @@ class Retracker(Controller[str]):
 
 
 def _lacks_its_finalizer(pod: Pod) -> bool:
-    """Anyone can write our mark, and only a Job's controller would remove the finalizer again."""
+    """Return whether a Job's live pod has our `untracked` annotation.
+
+    Anyone can write that, and only a Job's controller would remove the finalizer again.
+    """
     return pod.ours.untracked and pod.live and pod.owner is not None and pod.owner.kind == "Job"

@@ -57,7 +57,7 @@ class Eviction:
 
 @dataclass(frozen=True, slots=True)
 class Tracking:
-    """Has the Job controller count a pod's end, or not. Our mark comes and goes with that."""
+    """The write that has the Job controller count a pod's end or not, with our annotation."""
 
     pod: Pod
     on: bool

@@ -1,1 +1,1 @@
-"""Who holds what, from when on, and until when."""
+"""Which waiting work reserves what, from when on, and until when."""

@@ -22,7 +22,7 @@ _LEAST_REST = 0.2  # of the timeout: how long an expired reservation stays away
 # times as long as it did for the work that ran when it reserved.
 _TRUST = 10
 _MOST_OVERTAKEN = 10
-_LATEST = 2**36  # that a record can hold
+_LATEST = 2**36  # that a record can have
 
 
 @dataclass(slots=True)
@@ -51,7 +51,7 @@ class ReservationClock:
         return Terms(self.trusts_estimates, self.since if has_expired else 0)
 
     def follow(self, held: Reservation | None, now: float) -> None:
-        """Call it before the reservation is chosen again."""
+        """Update how far estimates are trusted. Call it before the reservation is chosen again."""
         if held is None:
             inherited = self.record is not None and now < self.record.deadline
             self.since = (self.record and inherited and self.record.since) or now
@@ -64,7 +64,10 @@ class ReservationClock:
             self.trusts_estimates = False
 
     def is_starving(self, now: float) -> bool:
-        """A fair order alone would let a stream of work pass the same holder for ever."""
+        """Return whether the holder has been overtaken too often, and for too long.
+
+        A fair order alone would let a stream of work pass the same holder for ever.
+        """
         return self.overtaken >= _MOST_OVERTAKEN and now >= self.since + self._timeout
 
     def rests_until(self, now: float) -> float:
@@ -81,7 +84,7 @@ class ReservationClock:
         )
 
     def outlast(self, start: float, promised: bool, now: float) -> None:
-        """Have the record last past a known start, and say whether that is promised."""
+        """Have the record last past a known start, and note whether that is promised."""
         self.least_shortfall, record = None, self.record
         if record is None or record.deadline < max(start, now) + _LEAST_REST * self._timeout:
             self._set(max(start, now) + self._timeout)
@@ -110,7 +113,7 @@ class ReservationClock:
             self.record = record.model_copy(update={"promised": start and math.ceil(start)})
 
     def expire(self, now: float) -> None:
-        """Rest until it has earned twice what this try has used up."""
+        """End this try, and rest until the holder has earned twice the credit that it used."""
         self.spend(0, now)
         credit = self._credit(now)
         used = self._idle - self._idle_before - MOST_IDLE * (now - self.since)

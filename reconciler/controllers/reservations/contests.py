@@ -1,4 +1,4 @@
-"""The requests that would reserve if less were reserved, in line for what they wait for."""
+"""The requests that would reserve if less were reserved, queued by what they wait for."""
 
 from collections.abc import Hashable, Iterator
 
@@ -10,7 +10,7 @@ from reconciler.state.ranking import Ranking, SortKey
 
 
 class Contests:
-    """Only the first of each contest is worth a decision when a reservation ends."""
+    """The queues of such requests. Only each one's first is decided when a reservation ends."""
 
     def __init__(self, state: LeaderState) -> None:
         self.overdue, self._state = Overdue(state), state
@@ -23,7 +23,7 @@ class Contests:
         self.overdue.watch(ask)
 
     def join_if_behind(self, ask: Ask) -> bool:
-        """Put a queued request in line if an earlier one waits there. Returns whether one does."""
+        """Queue a request if an earlier one waits in its contest, and return whether one does."""
         if not self._waiting or ask.tier is not Tier.QUEUED:
             return False
         waiting = self._waiting.get(contest := reserving.contest_of(self._state, ask))
@@ -32,7 +32,7 @@ class Contests:
         return behind
 
     def leave(self, owner: Owner) -> Hashable:
-        """Take a request out of line, and return its contest if it was first there."""
+        """Take a request out of its contest, and return that if the request was first there."""
         if (contest := self._contest_of.pop(owner, None)) is None:
             return None
         self.overdue.forget(owner)

@@ -1,4 +1,4 @@
-"""The events that tell a holder of its reservation."""
+"""The events about a holder's reservation."""
 
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
@@ -28,7 +28,10 @@ def expired(cache: Cache, reservation: Reservation, lead: Pod, resumes: float) -
 
 
 def _blockers(cache: Cache, reservation: Reservation) -> list[str]:
-    """An event is read in the holder's namespace, so other namespaces' pods have no name in it."""
+    """Return the awaited pods that have no limit, in words.
+
+    An event is read in the holder's namespace, so other namespaces' pods have no name in it.
+    """
     names: dict[str, None] = {}
     for entry in filter(None, map(cache.ledger.entries.get, reservation.awaited)):
         if not isinstance(pod := entry.occupant, Pod) or pod.own_limit or pod.deleting:

@@ -26,7 +26,7 @@ class Overdue:
         self._account_of: dict[Owner, Account] = {}
 
     def watch(self, ask: Ask) -> None:
-        """It would reserve, if less were reserved."""
+        """Count from now on what passes an ask that would reserve if less were reserved."""
         if (account := ask.app.account).decayed_usages:
             self._account_of[ask.owner] = account
             self._capped.setdefault(account, Ranking()).put(ask.owner, order.position(ask))
@@ -39,7 +39,7 @@ class Overdue:
             del self._capped[account]
 
     def made_by(self, allocation: Allocation) -> Ask | None:
-        """The ask that is overdue with this grant."""
+        """Count a grant against the ask that it passes, and return that ask if it is overdue."""
         account, cache = allocation.app.account, self._state.cache
         first = self._capped[account].first if account in self._capped else None
         ask = self._state.backlog.asks.get(first) if first else None

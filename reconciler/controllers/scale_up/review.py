@@ -23,8 +23,8 @@ from reconciler.state.backlog import Ask, EquivalenceClass, Owner
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import UNSCHEDULABLE, Notice
 
-MOST_ASKS = 256  # gangs and kinds of pod in one pass, and pods of one kind that are held back
-_FILLERS = "fillers"  # stands for a request, so that they outlast the pod that is first in line
+MOST_ASKS = 256  # gangs and kinds of pod in one pass, and pods of one kind that are deferred
+_FILLERS = "fillers"  # stands for a request, so that they outlast the pod that is first
 _NO_PLACEHOLDERS = "placeholders cannot be made in the scheduler's namespace (see its log)"
 _OVERDUE_SECONDS = 60.0  # past a boot, work that was about to get capacity asks after all
 _UNANSWERED_SECONDS, _RETRY_REQUESTS_SECONDS = 45.0, 3600.0
@@ -82,13 +82,13 @@ class ScaleUpReview:
                 yield eq_class.head
 
     def _judge_pods(self, eq_class: EquivalenceClass) -> None:
-        """Equal pods that ask alone. Those within their quota do, unless they get a row here."""
+        """Judge a class of lone pods. Those within quota ask for nodes, unless they get a row."""
         head, asks, demand = eq_class.head, eq_class.asks, self._demand
         over = eq_class.over_quota
         count = bisect_left(asks, over[0], key=lambda each: each.order) if over else len(asks)
         if not count:
             return
-        demand.claim(head, count)
+        demand.set_aside_quota(head, count)
         stage, deferred = self._deferral(asks[: min(count, MOST_ASKS)])
         self.rows |= {each.owner: ScaleUp(stage) for each in asks[:deferred]}
         if deferred < count and (part := demand.fillers_for(head)):
@@ -126,7 +126,7 @@ class ScaleUpReview:
         if tries.since is None or self._state.preemptions.get(ask.owner):
             stage, deferred = self._deferral([ask])
             if deferred:
-                demand.claim(ask)
+                demand.set_aside_quota(ask)
                 self.rows[ask.owner] = ScaleUp(stage)
                 return
         if (buy := demand.buy(ask, tries)) is None:

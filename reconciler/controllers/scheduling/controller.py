@@ -1,9 +1,9 @@
 """The scheduling controller: the only one that grants new capacity.
 
 Nothing is awaited between a decision and its entry in the ledger. Nothing is granted while a
-controller that it defers to has a key due, so gangs that have begun have asked for their
-allocations, and refused work has reserved, before other work can be given that capacity, also right
-after a takeover.
+controller that it defers to has a key in its work queue, so gangs that have begun have asked for
+their allocations, and refused work has reserved, before other work can be given that capacity, also
+right after a takeover.
 """
 
 from collections.abc import Iterator, Sequence
@@ -47,15 +47,15 @@ class Chore(Enum):
     APPORTION_DEMAND = auto()
     GO_ON_APPORTIONING = auto()
     RECHECK_DOMAINS = auto()  # capacity has been taken, so a domain may not be all that is lacking
-    NET = auto()  # try all that is unschedulable, in case the sieve has missed a change
-    PICK = auto()  # marked to have the backlog looked at
+    NET = auto()  # try all that is unschedulable, in case a hint was missed
+    PICK = auto()  # enqueued to have the backlog looked at
 
 
 class SchedulingController(Controller[EquivalenceClass | Chore]):
     name = "scheduling"
 
     def __init__(self, state: LeaderState, deference: Deference, *, net: bool = True) -> None:
-        """A simulation goes without the `net`, which would be most of its work."""
+        """With `net`, retry all classes now and then. That would be most of a simulation's work."""
         super().__init__()
         self._state, self._backlog, self._deference = state, state.backlog, deference
         self._waker = Waker(state, self._look)
@@ -136,7 +136,7 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
         super().set_aside(key if isinstance(key, EquivalenceClass) else Chore.WAKE_ALL, until)
 
     def _try(self, eq_class: EquivalenceClass, now: float) -> None:
-        """Grant the class's head its capacity, or park the class with the reason."""
+        """Grant the class's head its capacity, or make the class unschedulable with the reason."""
         state, ask = self._state, eq_class.head
         state.tally["tries"] += 1
         self._backlog.wake(eq_class)
@@ -170,20 +170,20 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
             state.reports.clear(ask.owner)
 
     def _wait_for_nodes(
-        self, eq_class: EquivalenceClass, verdict: NoCapacity, reported: WaitReason
+        self, eq_class: EquivalenceClass, verdict: NoCapacity, wait: WaitReason
     ) -> None:
         ask = eq_class.head
         if ask.minds_one_slot and verdict.plan.placed and not ask.some_slot_fits:
             ask.some_slot_fits = True
             self._backlog.reported.emit(ask)
-        self._set_unschedulable(eq_class, reported)
+        self._set_unschedulable(eq_class, wait)
         hardest = ask.needs[verdict.plan.columns.index(None)].occupant.shape
         self._waker.note_unschedulable(eq_class, hardest, lacks_a_domain=verdict.fits_scattered)
 
     def _set_unschedulable(
         self, eq_class: EquivalenceClass, wait: WaitReason, *quotas: QuotaUsage
     ) -> None:
-        self._backlog.add(eq_class, quotas)
+        self._backlog.set_unschedulable(eq_class, quotas)
         if self._net:
             self.work_queue.enqueue_at(Chore.NET, self._state.cache.now + NET_SECONDS)
         is_new = eq_class.head.wait is None or eq_class.asks[-1].wait is None
@@ -197,7 +197,7 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
             self._report(eq_class)
 
     def _refile(self) -> None:
-        """File afresh the requests that a newly seen selector can tell from their equals."""
+        """File afresh the requests that a newly seen selector distinguishes from their equals."""
         topology, (known, had_namespaces) = self._state.cache.topology, self._distinguished_by
         keys, has_namespaces = self._distinguished_by = topology.distinguished_by
         self._selector_epoch, new = topology.selector_epoch, keys ^ known
@@ -222,7 +222,7 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
         self.work_queue.enqueue(Chore.PICK)
 
     def _demand_changed(self, *, is_news: bool = False) -> None:
-        """Pods that have been told nothing yet are not kept waiting as long as the others."""
+        """Enqueue the division of quota among waiting pods, sooner if some have no reason yet."""
         if classes := len(self._sharing_quota):
             pause = classes * (
                 _DEMAND_SECONDS_PER_CLASS if is_news else _REVISION_SECONDS_PER_CLASS

@@ -7,21 +7,21 @@ from typing import Any
 from reconciler.controllers.work_queue import WorkQueue
 from reconciler.state.signals import Signal
 
-PATIENCE_SECONDS = 2.0  # a loop that has keys due, and takes none for this long, has stalled
+PATIENCE_SECONDS = 2.0  # a loop that has keys, and takes none for this long, has stalled
 
 
 class Deference:
-    def __init__(self, agendas: Sequence[WorkQueue[Any]]) -> None:
+    def __init__(self, work_queues: Sequence[WorkQueue[Any]]) -> None:
         self.until: float | None = None  # set while it waits
         self.ended: Signal[[]] = Signal()  # it may have
-        self._agendas = agendas
+        self._work_queues = work_queues
         self._seen: dict[WorkQueue[Any], tuple[int, float]] = {}  # keys taken, and since when
-        for work_queue in agendas:
+        for work_queue in work_queues:
             work_queue.drained.subscribe(partial(self._drained, work_queue))
 
     def must_wait(self, now: float) -> bool:
         self.until = None
-        for work_queue in filter(None, self._agendas):
+        for work_queue in filter(None, self._work_queues):
             taken, since = self._seen.get(work_queue, (-1, now))
             if taken != work_queue.taken:
                 _, since = self._seen[work_queue] = work_queue.taken, now

@@ -1,5 +1,4 @@
-"""The net under the sieve: all unschedulable classes are decided afresh now and then, a few at a
-time."""
+"""A safety net for missed queueing hints: it retries all unschedulable classes now and then."""
 
 from reconciler.scheduler import reasons
 from reconciler.scheduler.decide import Wait, decide
@@ -18,9 +17,9 @@ class Net:
         self._next_round = 0.0
 
     def cast(self, now: float, *, counts: bool) -> float:
-        """Wake those of the next few classes whose answer has changed, and return when to go on.
+        """Retry a few classes, wake those whose answer has changed, and return when to go on.
 
-        A class that fits `counts` as missed by the sieve, unless all are about to be woken anyway.
+        A class that fits `counts` as missed by the hints, unless all are about to be woken anyway.
         """
         state, members = self._state, 0
         if not self._left:

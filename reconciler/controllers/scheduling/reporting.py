@@ -1,8 +1,8 @@
-"""Telling the asks of an unschedulable class why they wait, and which of them may ask for a node.
+"""Reports why the asks of an unschedulable class wait, and which of them may ask for a node.
 
-Only as many pods ask autoscalers for nodes as their quotas would let run. So a class has a front
-that is told of nodes and a back that is told of quota, and only the asks that change sides, or
-are new, are visited.
+Only as many pods ask autoscalers for nodes as their quotas would let run. So the front of a class
+reports a lack of nodes and the back a lack of quota. Only the asks that change sides, or are new,
+are visited.
 """
 
 import heapq
@@ -27,7 +27,7 @@ _FINEST_PART = 64  # of the asks so far is the shortest turn, so that long class
 
 
 def divide(eq_class: EquivalenceClass, front: int, over_quota: WaitReason | None = None) -> None:
-    """Have the first so many asks told the class's own wait, and the rest `over_quota`."""
+    """Have the first `front` asks report the class's own reason, and the rest `over_quota`."""
     asks, front = eq_class.asks, min(front, len(eq_class.asks))
     eq_class.over_quota = (
         (asks[front].order, over_quota) if over_quota and front < len(asks) else None
@@ -64,8 +64,11 @@ def _highest_with_limits(leaf: Queue) -> Queue | None:
 def _in_turns(
     cache: Cache, classes: list[EquivalenceClass], waiting: Collection[EquivalenceClass]
 ) -> Iterator[EquivalenceClass]:
-    """Divide it ask by ask. If whole classes took turns, all would change sides with the heads."""
-    claimed: dict[QuotaUsage, dict[str, int]] = {}
+    """Divide quota ask by ask, in order.
+
+    If whole classes took turns, all their asks would change sides with the heads.
+    """
+    set_aside: dict[QuotaUsage, dict[str, int]] = {}
     turns = [(position(eq_class.head), tie, 0) for tie, eq_class in enumerate(classes)]
     heapq.heapify(turns)
     taken = 0
@@ -82,30 +85,30 @@ def _in_turns(
             end = bisect_left(asks, turns[0][0], least, key=position)
         taken -= front
         for each in options:
-            front += _claim(eq_class.head.app, each, max(end - front, 0), claimed)
+            front += _set_quota_aside(eq_class.head.app, each, max(end - front, 0), set_aside)
         taken += front
         if front == end < len(asks):
             heapq.heappush(turns, (position(asks[front]), tie, front))
             continue
-        short = shortages(eq_class.head.app, options[0], claimed) if front < end else []
+        short = shortages(eq_class.head.app, options[0], set_aside) if front < end else []
         divide(eq_class, front if short else sys.maxsize, short[0].wait if short else None)
         yield eq_class
 
 
-def _claim(
-    app: Application, requests: Resources, count: int, claimed: dict[QuotaUsage, dict[str, int]]
+def _set_quota_aside(
+    app: Application, requests: Resources, count: int, set_aside: dict[QuotaUsage, dict[str, int]]
 ) -> int:
     """Set quota aside for up to so many such requests, and return for how many there was."""
-    if not count or shortages(app, requests, claimed):
+    if not count or shortages(app, requests, set_aside):
         return 0
     quotas = [quota for quota in app.account.quotas if quota.limit.resources]
     for quota in quotas if count > 1 else ():
         for name, most in quota.limit.resources.items():
-            left = most - quota.used.get(name, 0) - claimed.get(quota, {}).get(name, 0)
+            left = most - quota.used.get(name, 0) - set_aside.get(quota, {}).get(name, 0)
             if asked := requests.get(name):
                 count = min(count, left // asked)
     for quota in quotas:
-        accumulate(claimed.setdefault(quota, {}), requests, count)
+        accumulate(set_aside.setdefault(quota, {}), requests, count)
     return count
 
 

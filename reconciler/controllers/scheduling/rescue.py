@@ -1,7 +1,7 @@
 """Finishing a gang that has begun, when its missing slots fit nowhere.
 
 First its own allocations are shuffled. Failing that, younger gangs that are stuck too give up
-theirs, so that two gangs never each hold what the other needs.
+theirs, so that two gangs never each have what the other needs.
 """
 
 from collections import Counter
@@ -21,7 +21,7 @@ from reconciler.state.trial import Trial
 
 
 def rescue(state: LeaderState, ask: Ask, now: float) -> bool:
-    """Returns whether every slot now has an allocation."""
+    """Move or take allocations to place a begun gang's slots, and return whether it worked."""
     for yielded, moved in _options(state, ask):
         needs = ask.needs + [Need(allocation.occupant, allocation.group) for allocation in moved]
         if (nodes := _nodes_without(state, ask, needs, yielded + moved)) is None:
@@ -53,7 +53,7 @@ def _nodes_without(
 
 
 def _options(state: LeaderState, ask: Ask) -> Iterator[tuple[list[Allocation], list[Allocation]]]:
-    """The younger gangs' allocations to take and its own to move, with the least upheaval first."""
+    """Yield younger gangs' allocations to take and its own to move, the least upheaval first."""
     own = _movable(state, ask.app)
     begun = (each for each in state.backlog.incomplete if each.tier is Tier.BEGUN)
     theirs = [

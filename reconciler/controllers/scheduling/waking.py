@@ -32,7 +32,7 @@ class Waker:
         self.unschedulable = UnschedulableClasses(state)
         self._state, self._backlog, self._on_change = state, state.backlog, on_change
         self.lacking_a_domain: dict[EquivalenceClass, None] = {}  # and nothing else
-        # A rule about other pods may hold them back.
+        # The classes that a rule about other pods may stop.
         self._mind_neighbours: dict[EquivalenceClass, None] = {}
         self._moved: list[Occupant] | None = []  # neighbours that came or went; None for any
         self._news_nodes: set[str] = set()  # freed since hopes were last raised
@@ -192,12 +192,12 @@ class Waker:
 
 
 def _minds_neighbours(state: LeaderState, ask: Ask) -> bool:
-    """Whether it can come to fit a node on which no capacity comes free."""
+    """Return whether the ask can come to fit a node on which no resources come free."""
     cache, nodes = state.cache, state.cache.nodes
-    capacities = (
+    fitting = (
         fit.with_capacity(nodes, nodes.free, each.requests, nodes.present) for each in ask.shapes
     )
-    if not any(each.any() for each in capacities):
+    if not any(each.any() for each in fitting):
         return False
     kinds = {fit.kind_of(cache, each): each for each in ask.occupants}.values()
     holders = state.reservations.on_nodes.values()
@@ -207,7 +207,7 @@ def _minds_neighbours(state: LeaderState, ask: Ask) -> bool:
 
 
 def _is_newly_owed(cache: Cache, gone: Entry) -> bool:
-    """Whether the entry's going has taken some queue below a guarantee."""
+    """Return whether the entry's going has taken some queue below a guarantee."""
     charge = cache.ledger.charge_of(gone)
     return gone.app is not None and any(
         0 < amount - queue.quota.used.get(name, 0) <= charge.get(name, 0)

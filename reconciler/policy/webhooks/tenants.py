@@ -46,7 +46,7 @@ def guard(request: AdmissionRequest, now: float) -> None:
         case "Namespace", _:
             changed = _queue_settings(_annotations(new), _annotations(old))
         case "PersistentVolumeClaim", _:
-            _refuse_new_hold(_annotations(new), _annotations(old), now)
+            _refuse_new_bind_deadline(_annotations(new), _annotations(old), now)
             return
         case _:
             return
@@ -90,9 +90,9 @@ def _queue_settings(new: dict[str, str], old: dict[str, str]) -> list[str]:
     )
 
 
-def _refuse_new_hold(new: dict[str, str], old: dict[str, str], now: float) -> None:
+def _refuse_new_bind_deadline(new: dict[str, str], old: dict[str, str], now: float) -> None:
     """Until its deadline a pod with that claim goes first. A copied or restored one is past it."""
     text = new.get(keys.VOLUME_DEADLINE)
-    hold = read_record(BindDeadline, text) if text != old.get(keys.VOLUME_DEADLINE) else None
-    if hold and now < hold.deadline:
+    record = read_record(BindDeadline, text) if text != old.get(keys.VOLUME_DEADLINE) else None
+    if record and now < record.deadline:
         raise Denied(f"only the scheduler writes {keys.VOLUME_DEADLINE}. Remove it")

@@ -22,7 +22,10 @@ _MOST_RULES = 64  # the oldest, so that a decision's cost is bounded
 
 
 def waste(cache: Cache, free: Amounts, requests: Resources, at: Columns) -> Scores | None:
-    """A cost for those nodes, on the scale where a full node costs 1 more than an empty one."""
+    """Return each node's cost in wasted accelerators, if the pod were placed on it.
+
+    A full node costs 1 more than an empty one on this scale.
+    """
     nodes = cache.nodes
     shares = nodes.memo("accelerator shares", lambda: _Shares(nodes))
     if nodes.weights or not shares.accelerators:
@@ -45,7 +48,7 @@ def waste(cache: Cache, free: Amounts, requests: Resources, at: Columns) -> Scor
 
 @lru_cache(maxsize=256)
 def _spoiling(asked: int, *larger: int) -> Callable[[Amounts], Scores]:
-    """By a node's free accelerators: which larger pods would fit there no more."""
+    """Return a function from a node's free accelerators to the cost of shutting out larger pods."""
     sizes = np.array(larger)
     steps = np.union1d(sizes, sizes + asked)
     spoilt = (sizes <= steps[:, None]) & (steps[:, None] < sizes + asked)
@@ -69,7 +72,7 @@ class _Racks:
             self._levels.append((codes[firsts], weights))
 
     def wholeness(self, free: Amounts, at: Columns) -> Scores:
-        """From 0 to 1: how free the domains around those nodes are."""
+        """Return how free the domains around those nodes are, from 0 to 1."""
         sums = np.bincount(self._of_node, free)
         parts = ((np.bincount(codes, sums) * weights)[codes] for codes, weights in self._levels)
         result: Scores = reduce(np.add, parts)[self._of_node[at]]
@@ -92,7 +95,7 @@ class _Shares:
         self._of_host = [(n, rows[n], 1 / np.maximum(size[rows[n]], 1)) for n in ("cpu", "memory")]
 
     def sought(self, nodes: NodeTable, wanted: Mapping[NodeRules, int]) -> Scores:
-        """For each node, the accelerators that pods with rules wait for, per one they could use."""
+        """Return, by node, the accelerators that pods selecting it want, per usable one."""
         if (rules := list(islice(wanted, _MOST_RULES))) != self._rules:
             parts = [nodes.memo(("part", each), partial(self._part, nodes, each)) for each in rules]
             self._rules, self._parts = rules, np.array(parts)
@@ -101,12 +104,12 @@ class _Shares:
         return sums
 
     def _part(self, nodes: NodeTable, rules: NodeRules) -> Scores:
-        """What part one accelerator is of those that the rules select, and 0 elsewhere."""
+        """Return one accelerator's part of all that the rules select, and 0 on other nodes."""
         selected = node_rules.selected(nodes, rules)
         return selected / max(int(self.count.sum(where=selected)), 1)
 
     def stranding(self, free: Amounts, taken: Resources, at: Columns) -> Scores:
-        """How much more of those nodes' accelerators would be stranded, or less."""
+        """Return how much the pod would change the stranded part of each node's accelerators."""
         spare = reduce(np.add, (free[row][at] for row in self.accelerators.values()))
         asked = sum(taken.get(name, 0) for name in self.accelerators)
         parts = [(spare, asked, self._of_accelerator)]
@@ -120,7 +123,7 @@ class _Shares:
 
 
 def _stranded(accelerators: Scores, cpu: Scores, memory: Scores) -> Scores:
-    """By how much the free share of accelerators passes that of CPU or of memory.
+    """Return by how much the free share of accelerators passes that of CPU or of memory.
 
     It rises steeply as one of those runs out, since then no pod at all can use them.
     """

@@ -17,22 +17,21 @@ from reconciler.state.reports import WaitReason
 
 class ClaimRules(Protocol):
     def obstacle(self, cache: Cache, pod: Pod, now: float) -> WaitReason | None:
-        """Why the pod's claims would stop it on any node."""
+        """Return why the pod's claims would stop it on any node."""
 
     def exclusions(self, cache: Cache, pod: Pod) -> list[tuple[str, Mask]]:
-        """Each rule that concerns the pod, and the nodes that pass it."""
+        """Return each rule that concerns the pod, and the nodes that pass it."""
 
     def still_suits(self, cache: Cache, pod: Pod, node: str) -> bool:
-        """Whether the claims of a pod that has no obstacle can be used where it is allocated."""
+        """Return whether a pod with no obstacle can use its claims on its allocated node."""
 
     def are_bound(self, cache: Cache, pod: Pod) -> bool: ...
 
     def is_under_way(self, cache: Cache, pod: Pod, now: float) -> bool:
-        """Whether they are being bound, so that the pod is owed the capacity that it was
-        granted."""
+        """Return whether the claims are being bound, so that the pod is owed its allocation."""
 
     def progress(self, cache: Cache, pod: Pod, node: str) -> WaitReason | None:
-        """What to tell a allocated pod meanwhile."""
+        """Return the reason to report for an allocated pod while its claims are bound."""
 
 
 def kinds_of(pod: Pod) -> tuple[ClaimRules, ...]:
@@ -46,7 +45,10 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
 
 
 def exclusions(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
-    """A member that does not exist yet has no volumes, but its devices may be known."""
+    """Return the claims' rules, each with the nodes that pass it.
+
+    A member that does not exist yet has no volumes, but its devices may be known.
+    """
     if not isinstance(occupant, Pod):
         return devices.exclusions(cache, occupant) if occupant.shape.devices else []
     return [rule for kind in kinds_of(occupant) for rule in kind.exclusions(cache, occupant)]

@@ -35,7 +35,7 @@ def conflicts(topology: Topology, pod: Occupant, other: Occupant) -> Iterator[st
 
 
 def are_related(topology: Topology, pod: Occupant, other: Occupant) -> bool:
-    """Whether the other pod's coming or going can change the nodes that this one may use."""
+    """Return whether the other pod's coming or going can change the nodes this one may use."""
     rules = pod.shape.pod_rules
     sought = rules and rules.affinity and rules.affinity_query(pod.namespace)
     return bool(

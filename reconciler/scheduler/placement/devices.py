@@ -1,8 +1,4 @@
-"""The ClaimRules of devices: whether they let a pod wait for capacity, where, and when it may be
-bound.
-
-docs/devices.md describes the outcome for operators.
-"""
+"""The ClaimRules of devices: whether a pod may wait, for which nodes, and when it may bind."""
 
 import math
 from collections.abc import Hashable
@@ -76,25 +72,25 @@ def exclusions(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
 
 
 def are_local(cache: Cache, occupant: Occupant) -> bool:
-    """Whether no pod's end on one node can make another node fit."""
+    """Return whether a pod's end on one node can never make another node fit the occupant."""
     wanted, _ = cache.devices.real.wanted(occupant)
     return cache.devices.real.surveys.of(wanted).is_local
 
 
 def unsound_pools(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
-    """The rules that explain why a node seems to have too few devices."""
+    """Return the rules that explain why a node seems to have too few devices."""
     return [rule for rule in exclusions(cache, occupant) if rule[0].endswith(" device pool")]
 
 
 def describe_pool(cache: Cache, among: Mask) -> str:
-    """What is wrong with one of the pools of these nodes."""
+    """Return a clause that says what is wrong with one of these nodes' pools, if anything is."""
     stocks = (cache.devices.inventory.stock(cache.nodes.names[i]) for i in np.flatnonzero(among))
     pool = next((pool for stock in stocks for pool, _ in stock.faults), None)
     return f"; pool {pool.key[1]} of driver {pool.key[0]} is {pool.fault}" if pool else ""
 
 
 def reluctance(cache: Cache, occupant: Occupant) -> Scores | None:
-    """Nodes that can give an earlier entry of a `firstAvailable` are preferred."""
+    """Return a cost by node that prefers those with an earlier entry of a `firstAvailable`."""
     allocations = cache.devices.allocations
     wanted, _ = allocations.wanted(occupant)
     ranks = allocations.surveys.of(wanted).ranks() if wanted.demands else None
@@ -102,24 +98,24 @@ def reluctance(cache: Cache, occupant: Occupant) -> Scores | None:
 
 
 def kind_of(cache: Cache, pod: Pod) -> Hashable:
-    """What tells pods of one shape apart: claims of their own that have devices already."""
+    """Return the pod's UID if its own claims have devices already, which makes it unique."""
     real, named = cache.devices.real, _needs(pod).named
     own = (real.uses.get(key) for key in keys_of(cache, pod) if key not in named)
     return pod.uid if any(use and (use.recorded or use.sent) for use in own) else None
 
 
 def still_suits(cache: Cache, occupant: Occupant, node: str) -> bool:
-    hold = cache.devices.real.assumed_claims(occupant, node)
-    return hold is not None and cache.devices.real.is_sound(hold)
+    assumed = cache.devices.real.assumed_claims(occupant, node)
+    return assumed is not None and cache.devices.real.is_sound(assumed)
 
 
 def are_bound(cache: Cache, pod: Pod) -> bool:
-    hold = assumed_claims(cache, pod)
-    if hold is None or cache.devices.unlisted:
+    assumed = assumed_claims(cache, pod)
+    if assumed is None or cache.devices.unlisted:
         return False
     latest = cache.pods.get(pod.uid, pod).devices
-    return all(_is_ready(use, pod) for use in hold.uses) and (
-        latest is not None and latest.extended_status == extended_status(pod, hold)
+    return all(_is_ready(use, pod) for use in assumed.uses) and (
+        latest is not None and latest.extended_status == extended_status(pod, assumed)
     )
 
 
@@ -128,15 +124,15 @@ def is_under_way(cache: Cache, pod: Pod, now: float) -> bool:
 
 
 def progress(cache: Cache, pod: Pod, node: str) -> WaitReason | None:
-    hold = assumed_claims(cache, pod)
-    uses = [use for use in hold.uses if not _is_ready(use, pod)] if hold else []
-    if not (hold and uses and (key := uses[0].key)):
+    assumed = assumed_claims(cache, pod)
+    uses = [use for use in assumed.uses if not _is_ready(use, pod)] if assumed else []
+    if not (assumed and uses and (key := uses[0].key)):
         return None
-    claim, held = uses[0].claim, f"room on node {node} is held"
+    claim, kept = uses[0].claim, f"room on node {node} is held"
     if claim and claim.attaching:
         unmet, first = claim.attaching[:2]
         until = f" until {format_time(end)}" if (end := deadline_of(claim)) < math.inf else ""
-        detail = f"{unmet} binding condition(s) unmet, such as {first}; {held}{until}"
+        detail = f"{unmet} binding condition(s) unmet, such as {first}; {kept}{until}"
         return WaitReason(
             WAITING, f"Waiting for the devices of claim {key.name}", detail, False, True
         )
@@ -144,14 +140,14 @@ def progress(cache: Cache, pod: Pod, node: str) -> WaitReason | None:
     if any(
         use.plan and use.is_open and devices.real.recorded.would_overbook(use.plan) for use in uses
     ):
-        detail = f"Kubernetes has yet to clear the claim of a pod that has ended; {held}"
+        detail = f"Kubernetes has yet to clear the claim of a pod that has ended; {kept}"
         return WaitReason(
             WAITING, f"Waiting for the devices of {len(uses)} claim(s)", detail, False
         )
     keys = (use.key if use.claim else own_key(pod) for use in uses)
     tries = max((t.failures for k in keys if k and (t := devices.tries.get(k))), default=0)
     if tries > 2:
-        return WaitReason(WAITING, "Allocating its devices fails", f"{tries} tries so far; {held}")
+        return WaitReason(WAITING, "Allocating its devices fails", f"{tries} tries so far; {kept}")
     return None  # like a Binding, a write that is merely on its way is not worth another
 
 
@@ -161,13 +157,13 @@ def assumed_claims(cache: Cache, pod: Pod) -> AssumedClaims | None:
 
 
 def keys_of(cache: Cache, pod: Pod) -> list[ClaimKey]:
-    """Its claims, with any that are for its extended resources."""
+    """Return the keys of the pod's claims, with any that are for its extended resources."""
     made = cache.devices.real.made_for.get(pod.uid, ())
     return [*claim_keys(pod), *sorted(made), *([own_key(pod)] if _needs(pod).extended else [])]
 
 
 def own_key(pod: Pod) -> ClaimKey:
-    """Stands for the claim of a pod's extended resources before there is one."""
+    """Return a key that stands for the claim of a pod's extended resources until it exists."""
     return ClaimKey(pod.namespace, f"for the extended resources of {pod.name}")
 
 
@@ -184,11 +180,11 @@ def why_not_attached(claim: ResourceClaim, now: float) -> str | None:
     return f"binding condition {claim.attaching.first} was not met in {ATTACH_SECONDS:.0f} s"
 
 
-def extended_status(pod: Pod, hold: AssumedClaims) -> Json | None:
-    """What tells the kubelet which of a claim's devices each container gets."""
-    if not (hold.extended and pod.devices and (key := hold.uses[-1].key)):
+def extended_status(pod: Pod, assumed: AssumedClaims) -> Json | None:
+    """Return the pod status from which the kubelet learns which devices each container gets."""
+    if not (assumed.extended and pod.devices and (key := assumed.uses[-1].key)):
         return None
-    requests = {request for _, request, _, _ in hold.extended}
+    requests = {request for _, request, _, _ in assumed.extended}
     mappings = [
         {"containerName": container, "resourceName": resource, "requestName": request}
         for container, resource, _, request in pod.devices.extended
@@ -240,7 +236,7 @@ def _why_absent(cache: Cache, pod: Pod, entry: DeviceClaimRef) -> WaitReason | N
 
 
 def _fault(cache: Cache, pod: Pod, claim: ResourceClaim, now: float) -> str | None:
-    """What is wrong with a claim that no choice of node can put right."""
+    """Return what is wrong with a claim that no choice of node can put right."""
     if claim.deleting:
         return "it is being deleted"
     if claim.excess:

@@ -1,6 +1,6 @@
 """Where one pod fits, where it fits best, and why it fits nowhere.
 
-`capacity` is a matrix laid out like the node table: its free amounts, less any reservations.
+`free` is a matrix laid out like the node table: its free amounts, less any reservations.
 """
 
 from collections.abc import Hashable, Mapping
@@ -21,7 +21,7 @@ INSUFFICIENT = "Insufficient "
 
 
 def kind_of(cache: Cache, occupant: Occupant) -> Hashable:
-    """Equal for pods that fit the same nodes, and that weigh the same on those that follow."""
+    """Return a key that is equal for pods that fit the same nodes, and affect later pods alike."""
     pod = with_claims(occupant)
     own = pod and (pod.uid if pod.claims else devices.kind_of(cache, pod))
     signature = cache.topology.signature(occupant)
@@ -31,14 +31,14 @@ def kind_of(cache: Cache, occupant: Occupant) -> Hashable:
 
 
 def changing_rules(cache: Cache, occupant: Occupant) -> list[tuple[str, Mask]]:
-    """The rules whose verdict depends on other pods, each with the nodes that pass."""
+    """Return the rules whose verdict depends on other pods, each with the nodes that pass."""
     rules = topology.exclusions(cache.topology, occupant)
     has_claims = occupant.shape.devices or with_claims(occupant)
     return rules + claims.exclusions(cache, occupant) if has_claims else rules
 
 
 def minds_neighbours(cache: Cache, occupant: Occupant) -> bool:
-    """Whether a node can come to fit with no capacity coming free on it."""
+    """Return whether a node can come to fit the pod with no resources coming free on it."""
     if not occupant.shape.devices:
         return bool(changing_rules(cache, occupant))
     has_rules = with_volumes(occupant) or topology.exclusions(cache.topology, occupant)
@@ -46,7 +46,7 @@ def minds_neighbours(cache: Cache, occupant: Occupant) -> bool:
 
 
 def permitted(cache: Cache, occupant: Occupant) -> Mask:
-    """The nodes that every rule but size allows. It may be shared: do not change it."""
+    """Return the nodes that every rule but size allows. It may be shared: do not change it."""
     mask = node_rules.allowed(cache.nodes, occupant.shape)
     for _, passing in changing_rules(cache, occupant):
         mask = mask & passing
@@ -54,7 +54,7 @@ def permitted(cache: Cache, occupant: Occupant) -> Mask:
 
 
 def ever_permitted(cache: Cache, occupant: Occupant) -> Mask:
-    """As `permitted`, but for the rules that a gang's other members may yet meet."""
+    """Return `permitted`, leaving out the rules that a gang's other members may yet meet."""
     rules = occupant.shape.pod_rules
     if rules and (rules.affinity or rules.spread):
         return node_rules.allowed(cache.nodes, occupant.shape)
@@ -96,8 +96,10 @@ def is_packed(cache: Cache, occupant: Occupant) -> bool:
 def costs(
     cache: Cache, free: Amounts, occupant: Occupant, load: Scores, at: Columns = EVERYWHERE
 ) -> Scores:
-    """For the nodes `at`, as `load` is. The lowest is best. It is infinite where the pod's own node
-    rules forbid it."""
+    """Return the cost of placing the pod on each of the nodes `at`, whose loads are `load`.
+
+    The lowest is best. It is infinite where the pod's own node rules forbid it.
+    """
     own = node_rules.verdict(cache.nodes, occupant.shape).cost[at]
     cost = own - load if is_packed(cache, occupant) else own + load
     if (for_company := topology.reluctance(cache.topology, occupant)) is not None:
@@ -131,7 +133,7 @@ class Exclusions(NamedTuple):
 
     @property
     def decisive(self) -> str:
-        """The rule that turned away the nodes that came closest."""
+        """Return the rule that turned away the nodes that came closest."""
         return next(reversed(self.by_rule), "no nodes")
 
     @property
@@ -144,7 +146,10 @@ class Exclusions(NamedTuple):
 def exclusions(
     cache: Cache, kept: Mapping[str, Amounts], occupant: Occupant, unused: Amounts | None = None
 ) -> Exclusions:
-    """`kept` has what commitments leave of `free`, the node table's unless given, by rule."""
+    """Count the nodes that each rule turns away from the pod.
+
+    `kept` has, by rule, what commitments leave of `unused`, which defaults to the free resources.
+    """
     nodes, shape = cache.nodes, occupant.shape
     unused = nodes.free if unused is None else unused
     own = nodes.memo(
@@ -185,7 +190,7 @@ def exclusions(
 
 
 def _by_node_rules(nodes: NodeTable, rules: NodeRules) -> tuple[Mask, dict[str, int]]:
-    """The nodes that are left, and how many each rule turns away."""
+    """Return the nodes that pass the node rules, and how many each rule turns away."""
     left, by_rule = nodes.present, {}
     for rule, test in (
         ("node selector or affinity", node_rules.selected),

@@ -29,7 +29,7 @@ WELL_KNOWN = (
 
 
 def levels(cache: Cache) -> tuple[str, ...]:
-    """Those that some node has, widest first."""
+    """Return the level labels that some node has, widest first."""
     nodes, listed = cache.nodes, cache.tuning.topology_levels
 
     def find() -> tuple[str, ...]:
@@ -38,7 +38,7 @@ def levels(cache: Cache) -> tuple[str, ...]:
         return tuple(sorted(filter(nodes.any_has, WELL_KNOWN), key=narrowness))
 
     def narrowness(label: str) -> float:
-        """Two labellers' levels interleave, and the smaller domains are the narrower."""
+        """Return a key that sorts by mean domain size, since two labellers' levels interleave."""
         codes = nodes.label(label).codes
         labelled = codes[codes > 0]
         outer = WELL_KNOWN[0] == label  # a small zone may hold no part of a large rack
@@ -48,7 +48,7 @@ def levels(cache: Cache) -> tuple[str, ...]:
 
 
 def domain_codes(nodes: NodeTable, own: tuple[str, ...], around: tuple[str, ...] = ()) -> Codes:
-    """One for each combination of the labels' values. It is 0 where one of `own` is missing."""
+    """Return a code by node for its values of the labels: 0 where one of `own` is missing."""
 
     def combine() -> Codes:
         codes = np.zeros(nodes.width, np.intp)
@@ -64,7 +64,7 @@ def domain_codes(nodes: NodeTable, own: tuple[str, ...], around: tuple[str, ...]
 
 
 def cell_codes(nodes: NodeTable, labels: tuple[str, ...]) -> Codes:
-    """Equal for nodes that the labels cannot tell apart. One that lacks any stands alone."""
+    """Return codes that are equal for nodes with equal labels. One lacking any stands alone."""
 
     def find() -> Codes:
         codes = domain_codes(nodes, tuple(filter(nodes.any_has, labels)))
@@ -74,14 +74,17 @@ def cell_codes(nodes: NodeTable, labels: tuple[str, ...]) -> Codes:
 
 
 def labels_of_note(cache: Cache) -> list[str]:
-    """When these change, so may the rules of any gang. It is cheap enough for every node event."""
+    """Return the level and model labels that nodes have.
+
+    When these change, so may the rules of any gang. It is cheap enough for every node event.
+    """
     listed = cache.tuning.topology_levels
     labels = (*(listed.split(",") if listed else WELL_KNOWN), cache.tuning.model_label)
     return list(filter(cache.nodes.any_has, labels))
 
 
 def spread(cache: Cache, node_names: Iterable[str], more: Iterable[str] = ()) -> dict[str, int]:
-    """How many domains the nodes lie in, at each level and by `more` labels that any of them has.
+    """Return how many domains the nodes lie in, at each level and by any `more` labels.
 
     A node that lacks a label counts as a domain of its own.
     """

@@ -14,7 +14,7 @@ from reconciler.state.nodes import Mask, NodeTable, Scores
 
 
 class NodeRulesVerdict:
-    """What the nodes themselves mean to a shape, whatever runs on them."""
+    """The nodes that a shape's node rules allow, and their costs, whatever runs on them."""
 
     def __init__(self, nodes: NodeTable, shape: Shape) -> None:
         self._nodes, self._shape = nodes, shape
@@ -22,13 +22,16 @@ class NodeRulesVerdict:
 
     @cached_property
     def cost(self) -> Scores:
-        """On the scale where a full node costs 1 more than an empty one. Infinite if forbidden."""
+        """Return each node's cost from the pod's preferences: infinite if it is forbidden.
+
+        A full node costs 1 more than an empty one on this scale.
+        """
         reluctance = _reluctance(self._nodes, self._shape)
         return np.where(self.allowed, 0.0 if reluctance is None else reluctance, np.inf)
 
 
 def verdict(nodes: NodeTable, shape: Shape) -> NodeRulesVerdict:
-    """Shapes share one if they differ only in size, or in tolerations that match no taint."""
+    """Return the shape's verdict, shared with those that differ in size or idle tolerations."""
 
     def shared() -> NodeRulesVerdict:
         rules = shape.node_rules
@@ -52,7 +55,7 @@ def allowed(nodes: NodeTable, shape: Shape) -> Mask:
 
 
 def selected(nodes: NodeTable, rules: NodeRules) -> Mask:
-    """The nodes that pass the node selector and the required node affinity."""
+    """Return the nodes that pass the node selector and the required node affinity."""
     mask = nodes.matching(rules.selector)
     for feature in rules.features:
         mask = mask & nodes.memo(("declaring", feature), partial(_declaring, nodes, feature))
@@ -65,7 +68,7 @@ def selected(nodes: NodeTable, rules: NodeRules) -> Mask:
 
 
 def tolerated(nodes: NodeTable, rules: NodeRules) -> Mask:
-    """The nodes with no taint that blocks the pod. A cordon counts as a taint."""
+    """Return the nodes with no taint that blocks the pod. A cordon counts as a taint."""
     index = taint_index(nodes)
     useful = index.of_use(rules.tolerations)
 
@@ -84,7 +87,7 @@ def uncordoned(nodes: NodeTable, rules: NodeRules) -> Mask:
 
 
 def _declaring(nodes: NodeTable, feature: str) -> Mask:
-    """Where no node declares any feature, the cluster does not go by the older ones."""
+    """Return the nodes that declare a feature. If none declares any, all have the older ones."""
     if feature in OLDER_FEATURES and not any(node.features for node in nodes):
         return nodes.present
     return np.array([bool(node and feature in node.features) for node in nodes.nodes], np.bool_)

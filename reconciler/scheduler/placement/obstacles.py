@@ -11,7 +11,7 @@ from reconciler.state.reports import WaitReason
 
 
 def halt(cache: Cache) -> WaitReason | None:
-    """Why nothing at all is being scheduled."""
+    """Return why nothing at all is being scheduled, or None."""
     if cache.config is None:
         detail = "its ConfigMap is invalid (see its events), and 0 good ones are stored"
         return WaitReason("NoValidConfig", "The scheduler has no valid queue config", detail)
@@ -22,7 +22,7 @@ def halt(cache: Cache) -> WaitReason | None:
 
 
 def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
-    """What would stop the pod even if there were capacity. Such a pod holds nothing."""
+    """Return what would stop the pod even if there were capacity. Nothing is kept for it."""
     work = pod.ours
     if work.gates:
         detail = f"{len(work.gates)} left ({', '.join(work.gates)})"
@@ -60,7 +60,7 @@ def refused(state: LeaderState, pod: Pod, now: float) -> WaitReason | None:
 
 
 def switched_off(cache: Cache) -> str | None:
-    """Why nothing is evicted."""
+    """Return why no pod may be evicted at present, or None."""
     config = cache.config
     if config is None or halt(cache):
         return "scheduling is halted"

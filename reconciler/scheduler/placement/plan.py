@@ -41,6 +41,8 @@ Ranker = Callable[[Occupant, Amounts], tuple[Scores, Scores | float]]
 
 @dataclass(slots=True)
 class Plan:
+    """A node for each slot of a request, as far as one was found."""
+
     columns: list[int | None]  # for each slot; None where the best effort found no node
 
     @property
@@ -62,7 +64,7 @@ class _Batch:
 
     @property
     def occupant(self) -> Occupant:
-        """The next to be placed. They are alike, but each has device claims of its own."""
+        """Return the next to be placed. They are alike, but each has device claims of its own."""
         return self.occupants[min(len(self.columns), len(self.occupants) - 1)]
 
     @property
@@ -77,6 +79,7 @@ class _Batch:
 def plan(
     cache: Cache, free: Amounts, occupants: Sequence[Occupant], ranker: Ranker | None = None
 ) -> Plan:
+    """Return the best nodes for these pods within `free`, or the best effort if not all fit."""
     if len(occupants) == 1 and ranker is None:
         return Plan([fit.best_node(cache, free, occupants[0])])
     with Trial(cache.ledger) as trial:
@@ -84,7 +87,7 @@ def plan(
 
 
 def capacity(nodes: NodeTable, free: Amounts, requests: Resources, among: Mask) -> Amounts:
-    """How many pods of this size each node has capacity for."""
+    """Return how many pods of this size fit on each node."""
     if not requests.keys() <= nodes.rows.keys():
         return np.zeros(nodes.width, np.int64)
     counts: Amounts = np.maximum(_times(nodes, free, requests, EVERYWHERE), 0) * among
@@ -92,8 +95,7 @@ def capacity(nodes: NodeTable, free: Amounts, requests: Resources, among: Mask) 
 
 
 def has_slots(nodes: NodeTable, free: Amounts, members: Mapping[Shape, int]) -> bool:
-    """Whether each shape alone has capacity for so many. It is a quick test that any plan
-    passes."""
+    """Return whether each shape alone has enough slots: a quick test that any plan passes."""
     return all(
         capacity(nodes, free, shape.requests, node_rules.allowed(nodes, shape)).sum() >= count
         for shape, count in members.items()
@@ -106,7 +108,7 @@ def _times(nodes: NodeTable, free: Amounts, requests: Resources, at: Columns) ->
 
 
 class Planner:
-    """It can plan the same slots several times, on one budget of steps."""
+    """Finds nodes for some slots. It can plan them several times, on one budget of steps."""
 
     def __init__(
         self, cache: Cache, trial: Trial, free: Amounts, occupants: Sequence[Occupant]
@@ -130,7 +132,7 @@ class Planner:
         self.dead_ends: set[Hashable] = set()
 
     def solve(self, ranker: Ranker | None, masks: Sequence[Mask | None] | None = None) -> Plan:
-        """With `masks`, each slot keeps to its own nodes, and the planner can be used again."""
+        """Return a plan. With `masks`, each slot keeps to its own nodes, and it can be rerun."""
         batches: dict[tuple[int, int], _Batch] = {}
         for slot, kind in enumerate(self.kinds):
             mask = masks[slot] if masks else None
@@ -254,7 +256,7 @@ class Planner:
         return columns
 
     def _distinct(self, columns: list[int]) -> Iterator[int]:
-        """Of nodes that no slot can tell apart, only one is worth trying."""
+        """Yield one of each set of nodes that no slot can distinguish: the rest need no try."""
         if self.coupled:
             yield from columns
             return
@@ -267,7 +269,7 @@ class Planner:
                 yield column
 
     def _may_fit(self) -> bool:
-        """Cheap conditions that any solution meets."""
+        """Return whether the unplaced slots meet some cheap conditions that any plan meets."""
         waiting = [batch for batch in self.batches if batch.left]
         usable = np.zeros(self.nodes.width, np.bool_)
         needed: dict[str, int] = {}
@@ -297,7 +299,10 @@ class Planner:
         return fit.permitted(self.cache, occupant) & batch.among
 
     def _affinity_domains(self) -> Iterator[Mask]:
-        """The first of a gang that seeks itself decides for all, so the roomiest are each tried."""
+        """Yield the domains to try for a gang with pod affinity to itself, the freest first.
+
+        Its first slot decides the domain for all.
+        """
         if self.affinity_key is None:
             return
         codes = self.nodes.label(self.affinity_key).codes
@@ -306,9 +311,9 @@ class Planner:
             / b.left
             for b in self.batches
         ]
-        roominess = np.minimum.reduce(sizes)
-        for code in np.argsort(-roominess, kind="stable")[:_MAX_DOMAINS]:
-            if code and roominess[code] >= 1:
+        freeness = np.minimum.reduce(sizes)
+        for code in np.argsort(-freeness, kind="stable")[:_MAX_DOMAINS]:
+            if code and freeness[code] >= 1:
                 yield codes == code
 
     def _freedom(self, batch: _Batch) -> tuple[int, int, int]:
@@ -323,7 +328,7 @@ class Planner:
         return first, 0.0 if fit.is_packed(self.cache, occupant) else self._load_of(occupant)[at]
 
     def _tightest(self, occupant: Occupant, free: Amounts) -> tuple[Scores, float]:
-        """Nodes that the other batches cannot use, then those that the slot fills best."""
+        """Prefer nodes that other batches cannot use, then those that the slot fills best."""
         others = [b for b in self.batches if b.left and b.occupant is not occupant]
         wanted = sum(
             fit.with_capacity(self.nodes, free, b.requests, self._ever_allowed(b)) * 1.0
@@ -346,7 +351,7 @@ class Planner:
         self._count(batch, columns, 1)
 
     def _undo(self, batch: _Batch, count: int) -> None:
-        """Either the slots that were taken last, or in turn those of every batch."""
+        """Take back a batch's last slots. Undo either the latest taken, or every batch in turn."""
         if count:
             self.trial.forget(count if self.coupled else 0)
             self._count(batch, batch.columns[-count:], -1)
@@ -382,7 +387,7 @@ def _narrowed(first: Scores, further: Scores | float, at: Columns) -> tuple[Scor
 
 
 def _least(costs: Scores, count: int) -> NDArray[np.intp]:
-    """Where the lowest costs are, in order. `argpartition` is slow when most of them are equal."""
+    """Return the indexes of the lowest costs. `argpartition` is slow when most are equal."""
     if len(costs) <= count:
         return np.arange(len(costs))
     bar = np.partition(costs, count - 1)[count - 1]
@@ -391,7 +396,7 @@ def _least(costs: Scores, count: int) -> NDArray[np.intp]:
 
 
 def _kinds(cache: Cache, occupants: Sequence[Occupant]) -> tuple[list[int], list[Occupant]]:
-    """For each slot the number of its kind, and for each kind one of its slots."""
+    """Return the number of each slot's kind, and one slot of each kind."""
     # A first pass teaches the topology every slot's selectors, on which the kinds depend.
     for occupant in {each.shape: each for each in occupants}.values():
         fit.kind_of(cache, occupant)

@@ -12,7 +12,7 @@ Tolerations = tuple[Toleration, ...]
 
 
 class TaintIndex:
-    """It holds until a node changes."""
+    """The nodes by taint. It is valid until a node changes."""
 
     def __init__(self, nodes: NodeTable) -> None:
         self._columns: dict[Taint, list[int]] = {}
@@ -28,11 +28,11 @@ class TaintIndex:
         self._all = {soft: self.count(self._columns, soft=soft) for soft in (False, True)}
 
     def of_use(self, tolerations: Tolerations) -> Tolerations:
-        """Those that match some taint."""
+        """Return the tolerations that match some taint."""
         return tuple(filter(self._matching, tolerations)) if self._columns else ()
 
     def untolerated(self, tolerations: Tolerations, *, soft: bool) -> Amounts:
-        """For each node, how many of its PreferNoSchedule taints, or of the others, are left."""
+        """Count each node's untolerated taints: PreferNoSchedule if `soft`, else the others."""
         borne = {taint for each in tolerations for taint in self._matching(each)}
         return self._all[soft] - self.count(borne, soft=soft) if borne else self._all[soft]
 

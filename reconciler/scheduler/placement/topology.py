@@ -19,7 +19,7 @@ _COST_RANGE = 4.0
 
 
 def exclusions(topology: Topology, neighbour: Neighbour) -> list[tuple[str, Mask]]:
-    """The name of each kind of hard rule that concerns the pod, and the nodes that pass it."""
+    """Return the name of each hard rule that concerns the pod, and the nodes that pass it."""
     verdicts = []
     if rules := neighbour.shape.pod_rules:
         if rules.host_ports:
@@ -43,7 +43,10 @@ def exclusions(topology: Topology, neighbour: Neighbour) -> list[tuple[str, Mask
 
 
 def reluctance(topology: Topology, neighbour: Neighbour) -> Scores | None:
-    """A cost for each node, on the scale where a full node costs 1 more than an empty one."""
+    """Return each node's cost from the pod's preferred affinities and spread.
+
+    A full node costs 1 more than an empty one on this scale.
+    """
     rules = neighbour.shape.pod_rules
     cost = _affinity_cost(topology, neighbour)
     if rules and rules.preferred_spread:
@@ -141,7 +144,11 @@ def _domains(nodes: NodeTable, key: str) -> Domains:
 def _spread_domains(
     nodes: NodeTable, pod: Neighbour, spread: Spread, spreads: tuple[Spread, ...]
 ) -> Domains:
-    """Only nodes with the keys of all the pod's constraints count, under the two policies."""
+    """Return the domains over which a constraint spreads the pod.
+
+    A node counts only if it has the keys of all the pod's constraints, and passes the affinity and
+    taint policies.
+    """
     rules = pod.shape.node_rules
     keys = tuple(each.topology_key for each in spreads)
 

@@ -21,7 +21,7 @@ Rules = list[tuple[str, Mask]]
 
 
 def exclusions(cache: Cache, pod: Pod) -> Rules:
-    """Each volume rule that concerns the pod, and the nodes that pass it."""
+    """Return each volume rule that concerns the pod, and the nodes that pass it."""
     storage, nodes = cache.storage, cache.nodes
     demand = _Demand(cache)
     for key in storage.smallest_first(pod):
@@ -36,7 +36,7 @@ def exclusions(cache: Cache, pod: Pod) -> Rules:
 
 
 def still_suits(cache: Cache, pod: Pod, node: str) -> bool:
-    """Whether the claims of a pod that has no obstacle can be used where it is allocated."""
+    """Return whether a pod with no obstacle can use its claims on its allocated node."""
     storage, column = cache.storage, cache.nodes.columns[node]
     for key in claim_keys(pod):
         storage.settle(key)  # nodes may have changed
@@ -83,7 +83,7 @@ class _Demand:
         return rules
 
     def _choose_source(self, claim: VolumeClaim) -> Mask:
-        """Returns the nodes on which the claim would take an existing volume."""
+        """Add an unbound claim's rules, and return the nodes where it takes an existing volume."""
         storage, nodes, name = self._storage, self._cache.nodes, claim.key.name
         storage_class, available = (
             storage.classes[claim.class_name],
@@ -125,7 +125,7 @@ def _can_be_judged(storage: Storage, claim: VolumeClaim) -> bool:
 
 
 def _where_decided(storage: Storage, claim: VolumeClaim) -> Rules | None:
-    """The rules for a claim that has a volume or a source. None if it has neither."""
+    """Return the rules for a claim that has a volume or a source, or None if it has neither."""
     nodes, name = storage.nodes, claim.key.name
     if (volume := storage.volume_for(claim)) is not None:
         rules = []
@@ -145,7 +145,7 @@ def _elsewhere(claim: VolumeClaim, node: str) -> str:
 
 
 def _sharing_topology(storage: Storage, claim: VolumeClaim, source: ToProvision) -> Mask:
-    """The nodes that are expected to reach a volume made for another."""
+    """Return the nodes that are expected to reach a volume made for another node."""
     nodes, storage_class = storage.nodes, storage.classes[source.class_name]
     node = nodes.get(source.node)
     entry = storage.attachments.registered.get(source.node, {}).get(storage_class.driver or "")
@@ -182,7 +182,7 @@ def _is_used_by_another(storage: Storage, claim: VolumeClaim, pod: Pod) -> bool:
 
 
 def _is_counted(cache: Cache, driver: str) -> bool:
-    """A provisioner that is no CSI driver has no attach slots."""
+    """Return whether the driver has attach slots. A provisioner that is not CSI has none."""
     return driver in cache.storage.drivers or cache.storage.attachments.slots[driver].ever_listed
 
 

@@ -1,7 +1,4 @@
-"""The ClaimRules of volumes: whether they let a pod wait for capacity, and let it be bound.
-
-docs/volumes.md describes the outcome for operators.
-"""
+"""The ClaimRules of volumes: whether they let a pod wait for capacity, and let it be bound."""
 
 from reconciler.model.meta import format_time
 from reconciler.model.pod import ClaimRef, Pod
@@ -40,17 +37,17 @@ def are_bound(cache: Cache, pod: Pod) -> bool:
 
 
 def is_under_way(cache: Cache, pod: Pod, now: float) -> bool:
-    holds = (hold_on(cache.storage, claim) for claim in unbound(cache.storage, pod))
-    return any(hold is not None and now < hold.deadline for hold in holds)
+    records = (bind_deadline_of(cache.storage, claim) for claim in unbound(cache.storage, pod))
+    return any(record is not None and now < record.deadline for record in records)
 
 
 def progress(cache: Cache, pod: Pod, node: str) -> WaitReason | None:
     claims = unbound(cache.storage, pod)
-    if not claims or (hold := hold_on(cache.storage, claims[0])) is None:
+    if not claims or (record := bind_deadline_of(cache.storage, claims[0])) is None:
         return None
     detail = (
         f"{len(claims)} of {len(pod.claims)} claim(s) unbound; room on node {node} is held "
-        f"until {format_time(hold.deadline)}"
+        f"until {format_time(record.deadline)}"
     )
     headline = f"Waiting for claim {claims[0].key.name} to bind"
     return WaitReason(PROVISIONING, headline, detail, warning=False, exact=True)
@@ -62,17 +59,17 @@ def unbound(storage: Storage, pod: Pod) -> list[VolumeClaim]:
 
 
 def deadline_carrier(storage: Storage, claim: VolumeClaim) -> VolumeClaim | Volume | None:
-    """The object whose mark has set the claim's binding going."""
+    """Return the claim or volume that was written to start the claim's binding."""
     return claim if storage.selected_node(claim) else storage.kept_volume(claim)
 
 
-def hold_on(storage: Storage, claim: VolumeClaim) -> BindDeadline | None:
+def bind_deadline_of(storage: Storage, claim: VolumeClaim) -> BindDeadline | None:
     carrier = deadline_carrier(storage, claim)
-    return carrier.hold if carrier else None
+    return carrier.bind_deadline if carrier else None
 
 
 def _fault(storage: Storage, pod: Pod, reference: ClaimRef) -> str | None:
-    """What is wrong with a claim that no choice of node can put right."""
+    """Return what is wrong with a claim that no choice of node can put right."""
     claim = storage.claims.get(ClaimKey(pod.namespace, reference.name))
     if claim is None:
         by_whom = "; the ephemeral volume controller creates it" if reference.ephemeral else ""
@@ -103,7 +100,7 @@ def _why_others_must_bind(storage: Storage, claim: VolumeClaim) -> str | None:
 
 
 def _binding_fault(storage: Storage, claim: VolumeClaim, now: float) -> str | None:
-    """Why it is no use holding capacity for a claim that waits for its first consumer."""
+    """Return why it is no use keeping capacity for a claim that waits for its first consumer."""
     if (tries := storage.progress.get(claim.key)) is not None and now < tries.rest_until:
         return f"the write that would bind it fails with {tries.error}"
     carrier = deadline_carrier(storage, claim)
@@ -111,18 +108,22 @@ def _binding_fault(storage: Storage, claim: VolumeClaim, now: float) -> str | No
         by_hand = storage.classes[claim.class_name].driver is None
         if by_hand and not storage.available[claim.class_name].has_any_for(claim):
             return f"no available volume of class {claim.class_name} suits it, and none is made"
-    elif (hold := carrier.hold) and hold.claim == claim.fingerprint and now >= hold.deadline:
-        return _overdue(claim, carrier, hold)
+    elif (
+        (record := carrier.bind_deadline)
+        and record.claim == claim.fingerprint
+        and now >= record.deadline
+    ):
+        return _overdue(claim, carrier, record)
     return None
 
 
-def _overdue(claim: VolumeClaim, carrier: VolumeClaim | Volume, hold: BindDeadline) -> str:
+def _overdue(claim: VolumeClaim, carrier: VolumeClaim | Volume, record: BindDeadline) -> str:
     what = (
         f"binding it to volume {carrier.name}"
         if isinstance(carrier, Volume)
         else f"provisioning for node {claim.selected_node}"
     )
     return (
-        f"{what} timed out at {format_time(hold.deadline)}; no room is held until it binds or "
+        f"{what} timed out at {format_time(record.deadline)}; no room is held until it binds or "
         "is changed"
     )

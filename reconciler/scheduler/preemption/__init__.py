@@ -1,1 +1,1 @@
-"""Who may evict whom, and the fewest victims that make capacity."""
+"""Who may evict whom, and the fewest victims that free enough capacity."""

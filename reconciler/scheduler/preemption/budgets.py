@@ -15,7 +15,7 @@ _Index = dict[tuple[str, str] | None, list[Budget]]
 
 
 class Budgets:
-    """It holds until a budget or a pod's labels change."""
+    """The disruption budgets that select each pod, valid until a budget or a label changes."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
@@ -23,11 +23,11 @@ class Budgets:
         self._found: dict[str, list[Budget]] = {}
 
     def selecting(self, pod: Pod) -> list[Budget]:
-        """Return those that the Eviction API consults: none for a pod that is not running."""
+        """Return the budgets that the Eviction API consults: none for a pod that is not running."""
         return self.matching(pod) if pod.live and pod.phase != "Pending" else []
 
     def matching(self, pod: Pod) -> list[Budget]:
-        """Return those that select the pod, or will once it runs."""
+        """Return the budgets that select the pod, or will once it runs."""
         if not (budgets := self._cache.budgets.get(pod.namespace)):
             return []
         if pod.uid not in self._found:
@@ -49,7 +49,7 @@ class Budgets:
         return costs
 
     def forbid(self, pods: Collection[Pod], spent: Counter[Budget]) -> bool:
-        """Return whether one would be refused, as a pod that two budgets select always is."""
+        """Return whether an eviction would be refused, as it is for a pod in two budgets."""
         if not self._cache.budgets:
             return False
         return any(len(self.selecting(pod)) > 1 for pod in pods) or any(
@@ -58,7 +58,7 @@ class Budgets:
 
 
 def guarded(cache: Cache, keys: Iterable[Hashable]) -> list[str]:
-    """Return the UIDs of those of these pods that budgets would keep, if all were evicted."""
+    """Return the UIDs of the pods that budgets would keep, if all of these were evicted."""
     budgets, kept = Budgets(cache), []
     spent: Counter[Budget] = Counter()
     for key in keys if cache.budgets else ():

@@ -19,21 +19,21 @@ from reconciler.state.reservations import Reservation
 def open_to_preemptor(state: LeaderState, ask: Ask, *, evicts: bool) -> Available:
     """Return the capacity and quota that a plan may use.
 
-    Evicting gets an ask past ordinary reservations, but not past a promised start, nor at what
-    earlier work of its own leaf has gathered. Without victims it gets past none, not even by
-    backfill, since the capacity that it would hold has no end.
+    Evicting gets an ask past ordinary reservations. It does not get it past a promised start, or
+    what earlier work of its own leaf has gathered. Without victims it gets past none, not even by
+    backfill, since the capacity that it would keep has no end.
     """
-    cache, held, earlier = state.cache, fixed_ahead_of(state, ask, state.cache.now), []
+    cache, in_force, earlier = state.cache, fixed_ahead_of(state, ask, state.cache.now), []
     if ask.own_tier is Tier.DAEMON:
-        return available(cache, ask, held)
+        return available(cache, ask, in_force)
     ahead = set(reserved_ahead_of(state, ask))
     for each in state.reservations.concerning(ask):
         promised = each.promised and each.ask.tier >= Tier.RESERVED
         if _is_under_way(each) or (each in ahead and (promised or not evicts)):
-            held.append(each)
+            in_force.append(each)
         elif each in ahead and order.is_earlier_in_leaf(each.ask, ask):
             earlier.append(each)
-    free, kept = available(cache, ask, held)
+    free, kept = available(cache, ask, in_force)
     # Once a victim has left, what is free may be the preemptor's own.
     if earlier and all(uid in cache.ledger.entries for uid in victims_of(state, ask)):
         free = free - np.minimum(capacity_kept(cache.nodes, earlier), free.clip(0))

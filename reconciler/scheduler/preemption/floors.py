@@ -17,7 +17,7 @@ from reconciler.state.queues import Queue
 
 
 class WantedResources(NamedTuple):
-    """Names of resources."""
+    """The names of the resources that a preemptor wants, lacks and is owed."""
 
     resources: Set[str] = frozenset()  # a victim's queue must be over its guarantee of one
     lacking: Set[str] = frozenset()
@@ -25,7 +25,7 @@ class WantedResources(NamedTuple):
 
     @property
     def all_owed(self) -> bool:
-        """Whether no guarantee of another resource protects a victim."""
+        """Return whether all that it lacks is owed, so no other guarantee protects a victim."""
         return bool(self.owed) and self.owed == self.lacking
 
 

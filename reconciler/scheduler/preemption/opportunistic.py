@@ -24,23 +24,31 @@ class Clearing(NamedTuple):
     not_before: float | None = None  # if there are none only because it is too early
 
 
-def clear_for(candidates: Candidates, held: Reservation, now: float) -> Clearing:
-    """Return the opportunistic pods without which the holder can start, or none if it cannot."""
-    state, cache, borrowers = candidates.state, candidates.state.cache, set(held.borrowers)
-    if not (groups := _groups_of(candidates, held.borrowers)):
+def clear_for(candidates: Candidates, reservation: Reservation, now: float) -> Clearing:
+    """Return the opportunistic pods to evict so that the holder can start: none if it cannot."""
+    state, cache, borrowers = candidates.state, candidates.state.cache, set(reservation.borrowers)
+    if not (groups := _groups_of(candidates, reservation.borrowers)):
         return Clearing([])
-    others = [key for key in held.awaited if key not in borrowers]
-    if others and not (held.proven and held.start is not None):
+    others = [key for key in reservation.awaited if key not in borrowers]
+    if others and not (reservation.proven and reservation.start is not None):
         return Clearing([])
     # They have to be gone when the others' limits end, or the window that the holder waits for.
-    if (others or now < held.lent_until) and held.start is not None:
-        deadline = held.start - max(grace_of(cache, pod) for group in groups for pod in group.pods)
-        if now < deadline:
-            return Clearing([], deadline)
+    if (others or now < reservation.lent_until) and reservation.start is not None:
+        evict_at = reservation.start - max(
+            grace_of(cache, pod) for group in groups for pod in group.pods
+        )
+        if now < evict_at:
+            return Clearing([], evict_at)
 
     def fits() -> bool:
-        kept = [each for each in blocking(state, held.ask, now) if each.end > held.lent_until]
-        return isinstance(does_it_fit(cache, held.ask, available(cache, held.ask, kept)), Fits)
+        kept = [
+            each
+            for each in blocking(state, reservation.ask, now)
+            if each.end > reservation.lent_until
+        ]
+        return isinstance(
+            does_it_fit(cache, reservation.ask, available(cache, reservation.ask, kept)), Fits
+        )
 
     with VictimSet(candidates, WantedResources()) as trial:
         for key in others:
@@ -52,13 +60,16 @@ def clear_for(candidates: Candidates, held: Reservation, now: float) -> Clearing
             return Clearing([])
         trial.merge_members_into_their_gangs()
         dearest = sorted(trial.taken, key=lambda group: group.cost, reverse=True)
-        for group in dearest[: max(_RECONSIDERED_SLOTS // len(held.ask.needs), 1)]:
+        for group in dearest[: max(_RECONSIDERED_SLOTS // len(reservation.ask.needs), 1)]:
             trial.spare([group], fits)
         return Clearing(list(trial.taken))
 
 
 def _groups_of(candidates: Candidates, keys: Iterable[Hashable]) -> list[VictimGroup]:
-    """Other pods of their applications stay: they have not agreed to go, and protect nobody."""
+    """Return the victim groups of these opportunistic pods, the least loss first.
+
+    Other pods of their applications stay: they have not agreed to go, and protect nobody.
+    """
     of_pod = candidates.state.cache.apps.of_pod
     apps = dict.fromkeys(of_pod[key] for key in keys if isinstance(key, str) and key in of_pod)
     groups = (

@@ -156,10 +156,10 @@ def _fits(state: LeaderState, ask: Ask, usable: Available) -> bool:
 
 
 def _awaits_a_victim(candidates: Candidates, ask: Ask, capacities: CapacityByNode) -> bool:
-    """Return whether the plan takes the capacity or quota of a leaving pod that the ask may
-    preempt.
+    """Return whether the plan takes the place of a leaving pod that the ask may preempt.
 
-    That is held for it, or a borrower could keep it out by replacing one pod after another.
+    That capacity or quota is kept for the ask, or a borrower could keep it out by replacing one pod
+    after another.
     """
     scope_of, apps = policy.scopes_of(candidates.state, ask), candidates.state.cache.apps.of_pod
     full = {each.quota for each in shortages(ask.app, ask.requests)}

@@ -124,7 +124,10 @@ def _priority_of(leaf_upwards: Iterable[Queue]) -> int:
 def _past_guarantee(
     state: LeaderState, ask: Ask, requests: Resources, queue: Queue
 ) -> PastGuarantee | None:
-    """What other preemptors in the queue are about to use counts as used."""
+    """Return how the requests would pass the queue's guarantee, or None if they would not.
+
+    What other preemptors in the queue are about to use counts as used.
+    """
     if not (guaranteed := queue.spec.guaranteed):
         return None
     others = (each.ask for each in state.preemptions if each.ask and each.ask.owner != ask.owner)

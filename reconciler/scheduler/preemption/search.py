@@ -16,7 +16,7 @@ from reconciler.model.pod import Occupant, with_claims
 from reconciler.model.resources import Resources, accumulate, excess
 from reconciler.model.shape import Shape, Template, make_shape, with_pod_rules
 from reconciler.scheduler.placement import fit, node_rules
-from reconciler.scheduler.placement.domains.search import fencings, place
+from reconciler.scheduler.placement.domains.search import domain_choices, place
 from reconciler.scheduler.placement.plan import Plan, has_slots
 from reconciler.scheduler.preemption.victim_set import VictimSet
 from reconciler.scheduler.preemption.victims import Cost, VictimGroup
@@ -39,6 +39,8 @@ _Option = tuple[Cost, int]  # what clearing a node costs, and its column
 
 
 class VictimSearch:
+    """Finds the cheapest victims without which one ask fits."""
+
     def __init__(
         self,
         cache: Cache,
@@ -60,7 +62,7 @@ class VictimSearch:
         self.on_node: dict[int, list[tuple[VictimGroup, list[Hashable]]]] = {}
 
     def run(self, groups: Sequence[VictimGroup]) -> Plan | None:
-        """Return the plan that the victims left in the trial make possible. Else none are left."""
+        """Return a plan and leave its victims in the trial, or return None and leave none."""
         self._index(groups)
         self.trial.below_floor.clear()
         if chosen := self._search():
@@ -82,7 +84,7 @@ class VictimSearch:
         work, least = 0, next(iter(self.costs.values()), None)
         for ask in _strictest_first(asked):
             self.ask, enough = ask, len(outcomes) + _DOMAINS_COMPARED
-            for masks in self._fencings():
+            for masks in self._domain_choices():
                 chosen = self._run(masks, first)
                 work += self.effort + len(trial.taken)
                 if chosen is not None:
@@ -135,8 +137,8 @@ class VictimSearch:
         dearest = max((self.costs[group].grade for group in victims), default=())
         return dearest, sum(len(group.pods) for group in victims)
 
-    def _fencings(self) -> Sequence[Sequence[Mask | None]]:
-        """Where it would fit if all that may be evicted were, by what that is likely to cost."""
+    def _domain_choices(self) -> Sequence[Sequence[Mask | None]]:
+        """Return the domains in which the ask would fit with all victims gone, cheapest first."""
         if not (self.ask.layout and self.ask.layout.colocations):
             return [[None] * len(self.ask.needs)]
         free, entries = self.nodes.free - self.reserved, self.cache.ledger.entries
@@ -161,7 +163,7 @@ class VictimSearch:
             return by_shape[occupant.shape], 0.0
 
         with self.cache.devices.foreseen():
-            return fencings(self.cache, free, ask, ranker, _DOMAINS_TRIED)
+            return domain_choices(self.cache, free, ask, ranker, _DOMAINS_TRIED)
 
     def _scores(self, shape: Shape) -> Scores:
         """Return each node's estimate, as numbers that keep the order of the true costs."""
@@ -277,7 +279,7 @@ class VictimSearch:
                 rules = shape.pod_rules
                 shuns = rules and (rules.anti_affinity or rules.host_ports)
                 if shuns and not fit.permitted(self.cache, occupant)[column]:
-                    self.full.add((shape, column))  # no victim makes capacity for a second one
+                    self.full.add((shape, column))  # no victim makes space for a second one
             return chosen
 
     def _freedom(self, shape: Shape) -> tuple[int, float]:
@@ -302,7 +304,10 @@ class VictimSearch:
         return None
 
     def _option(self, shape: Shape, column: int, check: bool = False) -> _Option | None:
-        """An estimate, by size alone. With `check`, it heeds what the victims so far have spent."""
+        """Estimate, by size alone, what it costs to clear a node for one slot.
+
+        With `check`, it heeds what the victims so far have spent of guarantees and budgets.
+        """
         short, chosen = self._short(shape, column), []
         entries, removed = self.cache.ledger.entries, self.trial.removed
         counted: set[Hashable] = set()
@@ -368,7 +373,10 @@ class VictimSearch:
 
 
 def _strictest_first(ask: Ask) -> Iterator[Ask]:
-    """What is only preferred is kept if that takes no more victims."""
+    """Yield the ask with its preferred domains made required, and then the ask as it is.
+
+    So a preference is kept if that takes no more victims.
+    """
     assert ask.layout is not None
     preferred = (
         Colocation(Tie.DOMAIN, p.label, p.slots) for p in ask.layout.preferences if p.label

@@ -1,4 +1,4 @@
-"""The cluster as it would be without some victims, within the guarantees and disruption budgets."""
+"""The cluster as it would be without some victims, within guarantees and disruption budgets."""
 
 import math
 from collections import Counter
@@ -19,14 +19,14 @@ from reconciler.state.trial import Trial
 
 
 class VictimSet(Trial):
-    """It begins without the pods that are leaving anyway."""
+    """A trial without the victims taken so far, and without the pods that are leaving anyway."""
 
     def __init__(self, candidates: Candidates, wanted: floors.WantedResources) -> None:
         super().__init__(candidates.state.cache.ledger, without=candidates.leaving)
         self.taken: dict[VictimGroup, list[Hashable]] = {}  # each with the keys that it removed
         # What a search may override, once it has failed without.
         self.crossable: frozenset[Queue] = frozenset()
-        self.waited = -math.inf  # budgets hold where the patience is longer than this
+        self.waited = -math.inf  # budgets protect a group whose patience is longer than this
         # What has been in the way.
         self.protected: set[Protected] = set()
         self.patiences: set[float] = set()
@@ -100,7 +100,7 @@ class VictimSet(Trial):
                 self.restore(key)
 
     def spare(self, groups: Iterable[VictimGroup], works: Callable[[], bool]) -> bool:
-        """Give these groups back if the plan works without them. Returns whether it does."""
+        """Give these groups back if the plan works without them, and return whether it does."""
         self.give_back(*(groups := list(groups)))
         if not (needless := works()):
             for group in groups:
@@ -108,7 +108,7 @@ class VictimSet(Trial):
         return needless
 
     def merge_members_into_their_gangs(self) -> None:
-        """A member taken before its whole gang was must not be spared on its own."""
+        """Merge members taken before their whole gang into it, so that none is spared alone."""
         for gang in [group for group in self.taken if group.cost.loss is Loss.GANG]:
             if len(self.taken[gang]) < len(gang.keys):
                 keys = set(gang.keys)

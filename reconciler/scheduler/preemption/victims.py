@@ -63,7 +63,7 @@ class Loss(IntEnum):
 
 
 class Cost(NamedTuple):
-    """The lowest goes first."""
+    """What evicting a group costs, compared field by field. The lowest goes first."""
 
     overrides: int  # 1 for its queue's guarantee, 2 for a disruption budget
     unrecorded: bool  # no earlier leader chose it
@@ -77,7 +77,7 @@ class Cost(NamedTuple):
 
     @property
     def grade(self) -> tuple[float, ...]:
-        """The part that outweighs any number of victims."""
+        """Return the part of the cost that outweighs any number of victims."""
         return self[:7]
 
 
@@ -86,6 +86,8 @@ _OF_PLACEHOLDERS = Cost(0, True, False, False, Loss.PLACEHOLDERS, 0, 0, 0, (0, 0
 
 @dataclass(eq=False, slots=True)
 class VictimGroup:
+    """Pods and allocations that are evicted together or not at all."""
+
     app: Application
     scope: PreemptionScope
     cost: Cost
@@ -97,13 +99,13 @@ class VictimGroup:
 
     @property
     def patience(self) -> float:
-        """For how long disruption budgets protect it."""
+        """Return for how long disruption budgets protect the group."""
         own = self.app.account.queue.spec.properties.budget_patience
         return own if self.scope.reclaim else math.inf
 
 
 class Candidates:
-    """The groups that could be evicted. It holds until the cluster changes, or until `expires`."""
+    """The groups that could be evicted. It is valid until the cluster changes, or `expires`."""
 
     def __init__(self, state: LeaderState, underway: Underway, now: float) -> None:
         self.state, self.underway, self.budgets = state, underway, Budgets(state.cache)
@@ -207,7 +209,10 @@ class Candidates:
         return sorted(pods, key=lambda pod: pod.is_head)
 
     def _is_young(self, app: Application, pod: Pod) -> bool:
-        """An opportunistic pod has given up that protection, or it could hold up a promise."""
+        """Return whether `preemption.min-runtime` still protects the pod.
+
+        An opportunistic pod has given up that protection, or it could delay a promised start.
+        """
         leaf = app.account.queue
         if not (min_runtime := leaf.spec.properties.min_runtime) or is_opportunistic(pod):
             return False
@@ -263,8 +268,7 @@ class Candidates:
 
 
 def is_opportunistic(pod: Pod) -> bool:
-    """A pod that has taken reserved capacity as such stays so, whatever becomes of its
-    annotation."""
+    """Return whether the pod is opportunistic, or was when it took reserved capacity."""
     return pod.ours.opportunistic or pod.ours.borrowed
 
 

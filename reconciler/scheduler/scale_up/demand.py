@@ -56,32 +56,37 @@ class Buy(NamedTuple):
 
 
 def asks_alone(ask: Ask) -> bool:
-    """Whether it is a pod that any node which fits it would start. It needs no pin and no clock."""
+    """Return whether any node that fits the pod would start it, so it needs no pin or clock."""
     colocations = ask.layout.colocations if ask.layout else ()
     return not (ask.is_gang or any(each.domain or each.absent for each in colocations))
 
 
 def has_stand_in(cache: Cache, occupant: Occupant) -> bool:
-    """Whether a pod of another namespace, and so without its claims, would get the same nodes."""
+    """Return whether a copy in another namespace, without its claims, would get the same nodes."""
     if occupant.shape.devices:
         return False
     for each in occupant.claims if isinstance(occupant, Pod) else ():
-        claim = cache.storage.claims.get(ClaimKey(occupant.namespace, each.name))
-        volume = cache.storage.volumes.get(claim.volume or "") if claim else None
+        set_aside_quota = cache.storage.claims.get(ClaimKey(occupant.namespace, each.name))
+        volume = (
+            cache.storage.volumes.get(set_aside_quota.volume or "") if set_aside_quota else None
+        )
         if volume is not None and (volume.zones or volume.node_affinity != EVERYWHERE):
             return False
     return True
 
 
 class NodeDemand:
-    """Give it the waiting work in the queues' order. Each gets what those before it have left."""
+    """Works out what each request asks for.
+
+    Give it the requests in the queues' order. Each gets what those before it have left.
+    """
 
     def __init__(self, state: LeaderState, now: float, boot: float, places: Sequence[Pins]) -> None:
         self._state, self._cache, self._nodes = state, state.cache, state.cache.nodes
         self._now, self._booted, self._places = now, now + boot, places
         self._spare = self._nodes.free.copy()  # in which the autoscaler has no pod of ours yet
         self._awaited = np.zeros_like(self._spare)  # by work that waits for running work to end
-        self._claimed: dict[QuotaUsage, dict[str, int]] = {}
+        self._set_aside: dict[QuotaUsage, dict[str, int]] = {}
         by = self._cache.endings.current()[3][1]
         self._some_end_soon = bool((by <= self._booted).any())
 
@@ -89,16 +94,16 @@ class NodeDemand:
         if not ask.app.account.limited:
             return True
         kept = reservations.available(self._cache, ask, self._blocking(ask)).kept
-        return not any(shortages(ask.app, ask.requests, each) for each in (kept, self._claimed))
+        return not any(shortages(ask.app, ask.requests, each) for each in (kept, self._set_aside))
 
-    def claim(self, ask: Ask, count: int = 1, by_model: Resources | None = None) -> None:
+    def set_aside_quota(self, ask: Ask, count: int = 1, by_model: Resources | None = None) -> None:
         """Set aside the quota of so many such requests."""
         for quota in ask.app.account.quotas if ask.app.account.limited else ():
             amounts = {**ask.requests, **(by_model or {})}
-            accumulate(self._claimed.setdefault(quota, {}), amounts, count)
+            accumulate(self._set_aside.setdefault(quota, {}), amounts, count)
 
     def may_preempt(self, ask: Ask) -> bool:
-        """Whether a search for victims is to come before a node could boot, and could succeed."""
+        """Return whether preemption will be tried before a node could boot, and may succeed."""
         if ask.eq_class is None or ask.eq_class.no_victims is not None:
             return False
         outcome = eligible_flavors(self._state, ask, self._now)
@@ -108,7 +113,7 @@ class NodeDemand:
         )
 
     def start_soon(self, asks: Sequence[Ask]) -> int:
-        """Return how many of some equal requests time limits will start before a node boots."""
+        """Return how many of these equal requests will start by time limits before a node boots."""
         if not self._some_end_soon:
             return 0
         cache, first = self._cache, asks[0]
@@ -125,7 +130,7 @@ class NodeDemand:
         return found.placed // len(first.needs)
 
     def fillers_for(self, ask: Ask) -> Part | None:
-        """Return what a pod that asks alone has to show beside itself."""
+        """Return the fillers that a pod which asks alone has to show the autoscaler beside it."""
         (pod,) = ask.occupants
         if not (self._state.commitments and has_stand_in(self._cache, pod)):
             return None
@@ -133,7 +138,7 @@ class NodeDemand:
         return Part([pod], {}, {}, 1, count) if count else None
 
     def buy(self, ask: Ask, tries: Tries) -> Buy | None:
-        """Return what it has to show, or None if no choice is left in which it could run."""
+        """Return what to show the autoscaler for the ask, or None if no choice is left for it."""
         cache, nodes, blocking = self._cache, self._nodes, self._blocking(ask)
         cells = cells_of(cache, ask)
         if _closes_all(blocking, nodes.count):
@@ -145,7 +150,7 @@ class NodeDemand:
                 return None
             cells = [Cell(tuple(range(len(ask.needs))), ())]  # nothing can be pinned
         free = np.minimum(reservations.available(cache, ask, blocking).free, self._spare)
-        before, chooser = free.copy(), PinChooser(cache, ask, tries, self._places, self._claimed)
+        before, chooser = free.copy(), PinChooser(cache, ask, tries, self._places, self._set_aside)
         earlier = tries.pins if tries.since and len(tries.pins) == len(cells) else None
         parts, chosen = list[Part](), list[Pins]()
         for number, cell in enumerate(cells):
@@ -159,7 +164,7 @@ class NodeDemand:
                 parts.append(Part(members[:1], pins, chooser.shunned(cell, pins), 1, 0))
         self._spare -= before - free
         self._awaited += before - free
-        self.claim(ask, by_model=chooser.by_model)
+        self.set_aside_quota(ask, by_model=chooser.by_model)
         for number, each in enumerate(parts):
             if each.lacking and not each.shunned and has_stand_in(cache, each.members[0]):
                 count = self._fill(each.members[0], nodes_in(nodes, each.pins), blocking)
@@ -180,7 +185,10 @@ class NodeDemand:
             yield Part(alike, pins, {}, lacking[shape], 0, last)
 
     def _fill(self, like: Occupant, among: Mask, blocking: Sequence[AnyCommitment]) -> int:
-        """A window would close new nodes too, and so would a gang that reserves all that join."""
+        """Return how many pods like this one it takes to fill the free space reserved for others.
+
+        Windows and gangs that reserve all new nodes get no fillers: they would close new nodes too.
+        """
         nodes, reserved = self._nodes, np.zeros_like(among)
         for each in blocking:
             if isinstance(each, Reservation) and not each.for_new_nodes:

@@ -33,7 +33,7 @@ class Cell(NamedTuple):
 
 
 def cells_of(cache: Cache, ask: Ask) -> list[Cell]:
-    """Return them with the largest first, since that one chooses the domains that they share."""
+    """Return the ask's cells, the largest first, since that one chooses the shared domains."""
     colocations = list(ask.layout.colocations if ask.layout else ())
     if _limited_models(ask):  # the layout ties nothing to a model while no node has one
         tied = {slot for each in colocations if each.tie is Tie.MODEL for slot in each.slots}
@@ -87,17 +87,17 @@ class PinChooser:
         ask: Ask,
         tries: Tries,
         remembered: Sequence[Pins],
-        claimed: Mapping[QuotaUsage, Resources],
+        set_aside: Mapping[QuotaUsage, Resources],
     ) -> None:
         self._cache, self._ask, self._tries = cache, ask, tries
-        self._remembered, self._claimed = remembered, claimed
+        self._remembered, self._set_aside = remembered, set_aside
         self._label = cache.tuning.model_label
         self._chosen: dict[Colocation, str] = {}
         self._taken: set[tuple[str, str]] = set()
         self.by_model: Resources = {}  # what the pinned cells count against limits by model
 
     def choose(self, cell: Cell, free: Amounts, earlier: Pins | None) -> Pins | None:
-        """Return its pins, or None if all have failed. A choice that has been made stays."""
+        """Return the cell's pins, or None if all have failed. A choice that has been made stays."""
         given = {b.label: b.domain for b in cell.colocations if b.domain and b.tie is not Tie.MODEL}
         given |= {b.label: self._chosen[b] for b in cell.colocations if b in self._chosen}
         labels = {each.label for each in cell.colocations}
@@ -140,7 +140,10 @@ class PinChooser:
                 yield domains if model is None else domains | {self._label: model}
 
     def _models(self, cell: Cell) -> list[str | None]:
-        """None is no pin. It is the last resort, as an autoscaler may not know the label."""
+        """Return the models to try for a cell.
+
+        None is no pin, and the last resort: an autoscaler may not know the label.
+        """
         colocation = next((each for each in cell.colocations if each.tie is Tie.MODEL), None)
         if colocation is None:
             return [None]
@@ -222,7 +225,7 @@ class PinChooser:
         if not (model and self._ask.app.account.limited):
             return True
         asked = total((self.by_model, self._on_model(cell, model)))
-        return not shortages(self._ask.app, asked, self._claimed)
+        return not shortages(self._ask.app, asked, self._set_aside)
 
 
 def _limited_models(ask: Ask) -> set[str]:

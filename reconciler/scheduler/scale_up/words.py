@@ -14,7 +14,7 @@ _MOST_NAMED = 4
 
 
 def reworded(state: LeaderState, uid: str, wait: WaitReason) -> WaitReason:
-    """Return what a pod is told. It says Unschedulable only if it is itself to buy a node."""
+    """Return the pod's reason, which is Unschedulable only if the pod itself is to buy a node."""
     if wait.reason not in (UNSCHEDULABLE, NO_DOMAIN) or not state.cache.autoscaler.name:
         return wait
     asks, app = state.backlog.asks, state.cache.apps.of_pod.get(uid)

@@ -45,7 +45,7 @@ class SentStatus(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class DeviceClaimUse:
-    """One claim: in the cluster, still to be made, or of a gang member that does not exist."""
+    """The state of one claim, which may not exist yet or be for a member that does not."""
 
     key: ClaimKey | None
     demand: DeviceDemand | None = None
@@ -63,7 +63,7 @@ class DeviceClaimUse:
 
     @property
     def is_spent(self) -> bool:
-        """Kubernetes is about to take its devices back."""
+        """Return whether all its pods have ended, so that Kubernetes will free its devices."""
         claim = self.claim
         if self.holders or not (self.ended and claim and claim.protected and claim.consumers):
             return False
@@ -71,7 +71,7 @@ class DeviceClaimUse:
 
     @property
     def is_open(self) -> bool:
-        """Its devices can still be chosen."""
+        """Return whether its devices can still be chosen."""
         return self.sent is None and not (self.claim and self.claim.allocation)
 
 
@@ -90,7 +90,10 @@ def claim_keys(pod: Pod) -> tuple[ClaimKey, ...]:
 
 
 def extended_key(pod: Pod, extended: Extended) -> ClaimKey:
-    """The name follows from the content, so a create that is repeated is a conflict."""
+    """Return the key of the claim for a pod's extended resources.
+
+    The name follows from the content, so a create that is repeated is a conflict.
+    """
     stem = pod.name[:200].rstrip("-.")
     return ClaimKey(pod.namespace, f"{stem}-extended-resources-{digest(pod.uid, repr(extended))}")
 
@@ -102,16 +105,16 @@ class DeviceAllocations:
         clock: Callable[[], float],
         real: "DeviceAllocations | None" = None,
     ) -> None:
-        """With `real`, it has that one's claims, and none of them has devices."""
+        """With `real`, this is a view of that one's claims in which none has devices."""
         self.inventory, self._real = inventory, real
         self.usage, self.recorded = DeviceUsage(inventory), DeviceUsage(inventory)
         self.surveys = Surveys(inventory, self.usage)
         self.uses: dict[ClaimKey, DeviceClaimUse] = {}
         self.reserved_for: Index[str, ClaimKey] = Index()  # by the consumer's UID
         self.made_for: Index[str, ClaimKey] = Index()  # for extended resources, by the pod's UID
-        # By node, and UID or template.
-        self.holds: dict[str, dict[Hashable, list[AssumedClaims]]] = {}
-        self.node_of: dict[str, str] = {}  # of each pod that has a hold
+        # By node, and then by pod UID or template.
+        self.assumed: dict[str, dict[Hashable, list[AssumedClaims]]] = {}
+        self.node_of: dict[str, str] = {}  # of each pod that has assumed claims
         self._spent: dict[DeviceClaimUse, None] = {}
         self._running: dict[str, int] = {}  # bound pods in the ledger
         self._clock, self._instant = clock, (0.0, 0)
@@ -122,7 +125,7 @@ class DeviceAllocations:
         return use.claim if use else None
 
     def allocated_of(self, devices: Container[str]) -> list[tuple[AllocatedDevice, ResourceClaim]]:
-        """Who has any of these devices. It looks at every claim."""
+        """Return each allocation of these devices, with its claim. It looks at every claim."""
         return [
             (result, claim)
             for use in self.uses.values()
@@ -132,16 +135,16 @@ class DeviceAllocations:
         ]
 
     def assumed_claims(self, occupant: Occupant, node: str) -> AssumedClaims | None:
-        """For a template, one that lacks devices if any does."""
-        holds = self.holds.get(node, {}).get(_holder(occupant), ())
-        lacking = (each for each in holds if not all(use.allocation for use in each.uses))
-        return next(lacking, holds[-1] if holds else None)
+        """Return the occupant's claims on the node. For a template, prefer any lacking devices."""
+        entries = self.assumed.get(node, {}).get(_holder(occupant), ())
+        lacking = (each for each in entries if not all(use.allocation for use in each.uses))
+        return next(lacking, entries[-1] if entries else None)
 
     def assumed_on(self, node: str) -> list[AssumedClaims]:
-        return [hold for holds in self.holds.get(node, {}).values() for hold in holds]
+        return [assumed for entries in self.assumed.get(node, {}).values() for assumed in entries]
 
     def wanted(self, occupant: Occupant) -> tuple[WantedDevices, list[DeviceClaimUse]]:
-        """What is still to be found for it, and its claims that have devices already."""
+        """Return the devices that the occupant still needs, and its claims that have theirs."""
         needs = occupant.shape.devices
         assert needs is not None
         if not isinstance(occupant, Pod):
@@ -157,78 +160,80 @@ class DeviceAllocations:
         return WantedDevices(tuple(demands), () if made else needs.extended), given + made
 
     def is_contested(self, use: DeviceClaimUse) -> bool:
-        """Whether its devices have been given to another claim as well."""
+        """Return whether the claim's devices have been given to another claim as well."""
         if use.counted is None:
             return use.allocation is not None and self.usage.would_overbook(use.allocation)
         usage = self.recorded if use.recorded else self.usage
         return usage.overbooked(use.counted) is not None
 
-    def is_sound(self, hold: AssumedClaims) -> bool:
+    def is_sound(self, assumed: AssumedClaims) -> bool:
         nodes = self.inventory.nodes
         return all(
             use.allocation
-            and is_at(nodes, use.allocation.place, hold.node)
+            and is_at(nodes, use.allocation.place, assumed.node)
             and not self.is_contested(use)
-            for use in hold.uses
+            for use in assumed.uses
         )
 
     def add(self, occupant: Occupant, column: int) -> None:
-        """It is bound, allocated or tried. May precede the `remove` of its earlier version or
-        allocation."""
+        """Count a pod or template that is bound, allocated or tried on a node.
+
+        This may precede the `remove` of its earlier version or allocation.
+        """
         if isinstance(occupant, Pod) and occupant.node is not None:
             self._count_running(occupant.uid, 1)
             return
         node = self.inventory.nodes.names[column]
-        hold = self._new_assumed_claims(occupant, node)
-        self.holds.setdefault(node, {}).setdefault(_holder(occupant), []).append(hold)
+        assumed = self._new_assumed_claims(occupant, node)
+        self.assumed.setdefault(node, {}).setdefault(_holder(occupant), []).append(assumed)
         if isinstance(occupant, Pod):
             self.node_of[occupant.uid] = node
-        for use in hold.uses:
+        for use in assumed.uses:
             use.holders += 1
             self._recount(use)
-        self._plan(hold)
+        self._plan(assumed)
 
     def remove(self, occupant: Occupant, column: int) -> None:
         if isinstance(occupant, Pod) and occupant.node is not None:
             self._count_running(occupant.uid, -1)
             return
         node, holder = self.inventory.nodes.names[column], _holder(occupant)
-        hold, holds = self.assumed_claims(occupant, node), self.holds[node]
-        assert hold is not None
-        hold = holds[holder][0] if isinstance(occupant, Pod) else hold
-        holds[holder].remove(hold)
-        if not holds[holder]:
-            del holds[holder]
+        assumed, entries = self.assumed_claims(occupant, node), self.assumed[node]
+        assert assumed is not None
+        assumed = entries[holder][0] if isinstance(occupant, Pod) else assumed
+        entries[holder].remove(assumed)
+        if not entries[holder]:
+            del entries[holder]
             if isinstance(occupant, Pod) and self.node_of.get(occupant.uid) == node:
                 del self.node_of[occupant.uid]
-        if not holds:
-            del self.holds[node]
-        self.unplan(hold)
-        for use in hold.uses:
+        if not entries:
+            del self.assumed[node]
+        self.unplan(assumed)
+        for use in assumed.uses:
             use.holders -= 1
             self._recount(use)
 
-    def unplan(self, hold: AssumedClaims) -> None:
-        """Give up the devices that only this hold wants, for whoever comes next with its needs."""
-        own = [use for use in hold.uses if use.plan and use.is_open and use.holders == 1]
+    def unplan(self, assumed: AssumedClaims) -> None:
+        """Free the devices planned only for these claims, for the next with the same needs."""
+        own = [use for use in assumed.uses if use.plan and use.is_open and use.holders == 1]
         if own:
-            former = self._formers().setdefault((hold.node, *(use.demand for use in own)), [])
+            former = self._formers().setdefault((assumed.node, *(use.demand for use in own)), [])
             former.append([use.plan for use in own if use.plan])
         for use in own:
             use.plan = None
             self._recount(use)
 
-    def replan(self, holds: list[AssumedClaims]) -> None:
-        """Choose afresh all that has not been written."""
-        for use in (use for hold in holds for use in hold.uses if use.is_open):
+    def replan(self, entries: list[AssumedClaims]) -> None:
+        """Choose devices afresh for all of these claims that have not been written."""
+        for use in (use for assumed in entries for use in assumed.uses if use.is_open):
             use.plan = None
             self._recount(use)
         self._former.clear()
-        for hold in holds:
-            self._plan(hold)
+        for assumed in entries:
+            self._plan(assumed)
 
     def set_claim(self, key: ClaimKey, new: ResourceClaim | None) -> bool:
-        """Returns whether the devices that count have changed."""
+        """Set or remove a claim, and return whether the devices that count have changed."""
         use = self.uses.get(key) or self.uses.setdefault(key, DeviceClaimUse(key))
         old, use.claim, counted = use.claim, new, use.counted
         for claim, index in ((old, Index.unlink), (new, Index.link)):
@@ -264,7 +269,7 @@ class DeviceAllocations:
         return (pool_of(self.inventory, each.device) for each in allocation.results)
 
     def _made_for(self, pod: Pod, extended: Extended) -> list[DeviceClaimUse]:
-        """The claim for its extended resources, if that has devices."""
+        """Return the claim for the pod's extended resources, if that has devices."""
         made = []
         for use in map(self.uses.__getitem__, self.made_for.get(pod.uid, ())):
             if use.allocation:
@@ -291,12 +296,12 @@ class DeviceAllocations:
             uses[-1].demand = extended_demand(extended)
         return AssumedClaims(occupant, node, uses, extended)
 
-    def _plan(self, hold: AssumedClaims) -> None:
-        uses = [use for use in hold.uses if use.demand and use.is_open and not use.plan]
+    def _plan(self, assumed: AssumedClaims) -> None:
+        uses = [use for use in assumed.uses if use.demand and use.is_open and not use.plan]
         demands = [use.demand for use in uses if use.demand]
         if not uses:
             return
-        plans = self._take_former(hold.node, demands) or self._find(hold.node, demands)
+        plans = self._take_former(assumed.node, demands) or self._find(assumed.node, demands)
         for use, plan in zip(uses, plans, strict=False):
             use.plan = plan
             self._recount(use)

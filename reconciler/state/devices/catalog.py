@@ -1,4 +1,4 @@
-"""The objects of dynamic resource allocation, and which pods and nodes a change to one concerns."""
+"""The objects of dynamic resource allocation, and which pods and nodes their changes concern."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -62,10 +62,12 @@ class ClaimAttempts:
     failing_since: float | None = None
     retry_at: float = 0
     error: str = ""
-    rest_until: float = 0  # no capacity is held before then
+    rest_until: float = 0  # its pods get no allocation before then
 
 
 class Devices:
+    """The devices' part of the cache. Each change returns what it concerns."""
+
     def __init__(self, nodes: NodeTable, clock: Callable[[], float]) -> None:
         self.unlisted: str | None = NOT_LISTED  # why none can be allocated
         self.inventory = DeviceInventory(nodes)
@@ -86,7 +88,7 @@ class Devices:
 
     @property
     def are_awaited(self) -> bool:
-        """Whether some pod waits for the API, or for our permission to list it."""
+        """Return whether some pod waits for the API, or for our permission to list it."""
         return self.unlisted is not None and bool(self._listening)
 
     def add(self, occupant: Occupant, column: int) -> None:
@@ -97,8 +99,10 @@ class Devices:
 
     @contextmanager
     def foreseen(self) -> Iterator[None]:
-        """For plans in capacity that is yet to come free. That capacity has the number of devices
-        that will be free, but not which, so meanwhile every device counts as free."""
+        """Count every device as free meanwhile, to plan in capacity that is yet to come free.
+
+        That capacity says how many devices will be free, but not which.
+        """
         earlier, self.allocations = self.allocations, self._vacant
         try:
             yield
@@ -106,7 +110,7 @@ class Devices:
             self.allocations = earlier
 
     def follow_pod(self, old: Pod | None, new: Pod | None) -> set[str]:
-        """Returns the other pods whose shapes change with it."""
+        """Index a pod's claims, and return the other pods whose shapes change with it."""
         for pod, sign in ((old, False), (new, True)):
             if pod is not None and pod.devices is not None:
                 self._index(pod, sign)
@@ -128,7 +132,7 @@ class Devices:
         return self._waiting & {*self._naming.get(key, ()), claim.owner if claim else None}
 
     def node_of(self, allocation: DeviceAllocation) -> str | None:
-        """The one node that its devices matter to, if there is one."""
+        """Return the one node that can use these devices, if there is only one."""
         pools = (pool_of(self.inventory, each.device) for each in allocation.results)
         nodes = {place.node for pool in pools if pool for place in pool.shelves}
         return nodes.pop() if len(nodes) == 1 else None
@@ -138,7 +142,7 @@ class Devices:
         return Concerned(woken=set(self._waiting if changed else ()), freed=[None] * changed)
 
     def follow_node(self, name: str) -> Concerned:
-        """It has come, changed or gone."""
+        """Update the devices of a node that has come, changed or gone."""
         if not self.inventory.classes and not self.inventory.pools:
             return Concerned()
         before = self.inventory.stock(name).shelves
@@ -156,16 +160,16 @@ class Devices:
         return self._set(kind, namespace, name, None)
 
     def avoid(self, device: str, is_avoided: bool) -> Concerned:
-        """It counts as tainted meanwhile."""
+        """Taint a device that has failed to attach, or remove that taint."""
         (self.avoided.add if is_avoided else self.avoided.discard)(device)
         rule = TaintRule(*split_id(device), "", (), _NOT_ATTACHED) if is_avoided else None
         return self._restocked(self.inventory.set_rule(device, rule))
 
     def keep_spent(self, use: DeviceClaimUse) -> Concerned:
-        """The devices of its plan are still allocated to claims whose pods have ended."""
+        """Plan again around the planned devices that ended pods' claims still have."""
         assert use.plan is not None
         self.real.keep_spent(use.plan)
-        return self._repaired(self._unsound(self.real.holds), Concerned(freed=[None]))
+        return self._repaired(self._unsound(self.real.assumed), Concerned(freed=[None]))
 
     def _set(self, kind: str, namespace: str | None, name: str, obj: Json | None) -> Concerned:
         inventory, key = self.inventory, ClaimKey(namespace or "", name)
@@ -216,10 +220,12 @@ class Devices:
         taken = new.allocation if new else None
         concerned.freed = {self.node_of(each) for each in (before, taken) if each}
         if taken and real.usage.overbooked(taken):
-            return self._repaired(self._unsound(real.holds), concerned)
+            return self._repaired(self._unsound(real.assumed), concerned)
         if use and use.holders:
-            holds = (hold for node in real.holds for hold in real.assumed_on(node))
-            return self._repaired([hold for hold in holds if use in hold.uses], concerned)
+            entries = (assumed for node in real.assumed for assumed in real.assumed_on(node))
+            return self._repaired(
+                [assumed for assumed in entries if use in assumed.uses], concerned
+            )
         return concerned
 
     def _restocked(self, nodes: list[str]) -> Concerned:
@@ -230,18 +236,18 @@ class Devices:
         if (most := self.inventory.most_on_a_node()) != self.charging.most_on_a_node:
             self.charging.most_on_a_node = most
             concerned.reshaped = sorted(self._waiting)
-        holds = [hold for node in nodes for hold in self.real.assumed_on(node)]
-        return self._repaired(holds, concerned)
+        entries = [assumed for node in nodes for assumed in self.real.assumed_on(node)]
+        return self._repaired(entries, concerned)
 
     def _unsound(self, nodes: Iterable[str]) -> list[AssumedClaims]:
-        holds = (hold for node in nodes for hold in self.real.assumed_on(node))
-        return [hold for hold in holds if not self.real.is_sound(hold)]
+        entries = (assumed for node in nodes for assumed in self.real.assumed_on(node))
+        return [assumed for assumed in entries if not self.real.is_sound(assumed)]
 
-    def _repaired(self, holds: list[AssumedClaims], concerned: Concerned) -> Concerned:
-        self.real.replan(holds)
-        concerned.replanned.update(hold.node for hold in holds)
+    def _repaired(self, entries: list[AssumedClaims], concerned: Concerned) -> Concerned:
+        self.real.replan(entries)
+        concerned.replanned.update(assumed.node for assumed in entries)
         concerned.freed = [*concerned.freed, *sorted(concerned.replanned)]
-        occupants = (hold.occupant for hold in holds)
+        occupants = (assumed.occupant for assumed in entries)
         concerned.woken |= self._waiting & {e.uid for e in occupants if isinstance(e, Pod)}
         return concerned
 

@@ -52,7 +52,7 @@ class Charging:
         self.most_on_a_node: dict[str, int] = {}  # by class, as shapes have it
 
     def follow_pod(self, old: Pod | None, new: Pod | None) -> set[str]:
-        """Returns the pods that a shared claim's charge has moved from or to."""
+        """Follow a pod, and return the pods that a shared claim's charge has moved from or to."""
         before, after = _shares(old), _shares(new)
         moved: set[str] = set()
         if before == after and not (before and old and new and _party(old) != _party(new)):
@@ -103,7 +103,7 @@ class Charging:
         return self._shape(bare, Needs(tuple(own), tuple(named), tuple(borne), extended), charges)
 
     def for_members(self, namespace: str, shape: Shape, like: Shape) -> Shape:
-        """The shape of members that do not exist yet. They will have the templates of `like`."""
+        """Return the shape of members that do not exist yet, with the templates of `like`."""
         if not (self._inventory.classes or like.devices):
             return shape
         keys = (ClaimKey(namespace, name) for name in like.placement.get(CLAIM_TEMPLATES, ()))
@@ -119,21 +119,21 @@ class Charging:
             return shape
         return self._shape(shape, Needs(own, (), (), extended), list(map(self._bounds, own)))
 
-    def held(self, hold: AssumedClaims) -> Resources:
-        """What an allocation takes, now that its devices are chosen."""
-        shape = hold.occupant.shape
+    def charge_of(self, assumed: AssumedClaims) -> Resources:
+        """Return what an allocation is charged, now that its devices are chosen."""
+        shape = assumed.occupant.shape
         assert shape.bare is not None
         assert shape.devices is not None
         free = set(shape.devices.named) - set(shape.devices.borne)
         given = (
             self._given(use.demand, use.allocation)
-            for use in hold.uses[: -1 if hold.extended else None]
+            for use in assumed.uses[: -1 if assumed.extended else None]
             if use.demand and use.allocation and use.key not in free
         )
         return largest([shape.requests, total([self._renamed(shape.bare.requests), *given])])
 
     def _extended(self, asked: Iterable[Extended]) -> tuple[tuple[str, str, str, int], ...]:
-        """Those that some node serves with the devices of a class."""
+        """Return the extended resources that some node serves with the devices of a class."""
         if not self.most_on_a_node:
             return ()
         found = (
@@ -152,7 +152,7 @@ class Charging:
         return with_devices(bare, needs, least, most)
 
     def _renamed(self, requests: Resources) -> Resources:
-        """A class that has an extended resource's name also answers to its own."""
+        """Return the requests with each device class under its extended resource's name, if any."""
         result: dict[str, int] = {}
         for name, amount in requests.items():
             of_class = self._inventory.class_for(name) if name.startswith(CLASS_RESOURCE) else None
@@ -160,7 +160,7 @@ class Charging:
         return result
 
     def _bounds(self, demand: DeviceDemand) -> tuple[Resources, Resources]:
-        """The least and the most that it can be given."""
+        """Return the least and the most devices that the demand can be given."""
         least: dict[str, int] = {}
         most: dict[str, int] = {}
         for request in demand.requests:
@@ -198,7 +198,7 @@ def _shares(pod: Pod | None) -> list[ClaimKey]:
 
 
 def _party(pod: Pod) -> Hashable:
-    """None for a pod that is bound."""
+    """Return the gang or UID under which a waiting pod shares claims, or None if it is bound."""
     if pod.node is not None:
         return None
     return (pod.work.app_id,) if pod.work and pod.work.group and pod.work.app_id else pod.uid

@@ -80,7 +80,7 @@ def mask_of(nodes: NodeTable, place: DeviceLocation) -> Mask:
 
 
 class DeviceInventory:
-    """Each change returns the nodes whose stock it has changed."""
+    """The devices that each node can use. Each change returns the nodes whose stock it changed."""
 
     def __init__(self, nodes: NodeTable) -> None:
         self.nodes = nodes
@@ -100,11 +100,11 @@ class DeviceInventory:
         return self._stocks.get(node, _NOTHING)
 
     def most_on_a_node(self) -> dict[str, int]:
-        """For each class that some node has devices of."""
+        """Return the most devices that one node has, for each class that has any."""
         return {name: max(sizes) for name, sizes in self._sizes.items() if sizes}
 
     def class_for(self, resource: str) -> DeviceClass | None:
-        """Of several that stand behind one extended resource, the newest does."""
+        """Return the class that serves an extended resource: of several, the newest."""
         if resource.startswith(CLASS_RESOURCE):
             return self.classes.get(resource.removeprefix(CLASS_RESOURCE))
         named = [each for each in self.classes.values() if each.extended_resource == resource]
@@ -146,7 +146,7 @@ class DeviceInventory:
         return self._rebuild(dict.fromkeys(pools))
 
     def restock(self, node: str) -> None:
-        """Also when the node itself has come, changed or gone."""
+        """Work out a node's stock again, after a change to its pools or to the node itself."""
         old, stock = self._stocks.pop(node, _NOTHING), _NOTHING
         if self.nodes.get(node):
             pools = {*self._local.get(node, ()), *self._remote}
@@ -241,7 +241,7 @@ class DeviceInventory:
 
 
 def _concerns(shelf: Shelf, name: str, new: DeviceClass | None) -> bool:
-    """Whether any of its devices were in a class, or are now."""
+    """Return whether any of the shelf's devices were in a class, or are now."""
     if name in shelf.by_class or name in shelf.errors:
         return True
     try:

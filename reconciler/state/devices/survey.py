@@ -38,7 +38,7 @@ class Miss(NamedTuple):
 
 
 def unserved(inventory: DeviceInventory, extended: Extended, node: str) -> Extended:
-    """The extended resources that no device plugin serves on the node."""
+    """Return the extended resources that no device plugin serves on the node."""
     found = inventory.nodes.get(node) if extended else None
     return tuple(each for each in extended if not (found and found.allocatable.get(each[0])))
 
@@ -61,7 +61,7 @@ class Surveys:
         return survey
 
     def forget(self, class_name: str) -> None:
-        """Those that have been given up as too costly get another chance."""
+        """Drop the surveys of a class, so that those given up as too costly are tried again."""
         self._surveys = {k: v for k, v in self._surveys.items() if class_name not in v.classes}
 
     @property
@@ -75,7 +75,7 @@ class Surveys:
         self.changed[column] = self.clock
 
     def note_allocation(self, allocation: DeviceAllocation) -> None:
-        """It has begun or ceased to count."""
+        """Make stale the nodes that an allocation concerns, as it has begun or ceased to count."""
         nodes = self.inventory.nodes
         for pool in {pool_of(self.inventory, each.device) for each in allocation.results}:
             for place in pool.shelves if pool else ():
@@ -117,6 +117,8 @@ class Surveys:
 
 
 class Survey:
+    """For some wanted devices, whether each node can supply them, and if not, why."""
+
     def __init__(self, surveys: Surveys, wanted: WantedDevices) -> None:
         self.complete = False  # every node has been looked at once
         self.effort = 0  # until then
@@ -133,13 +135,13 @@ class Survey:
         self._seen = np.zeros(0, np.int64)
 
     def rules(self) -> list[tuple[str, Mask]]:
-        """Each cause that turns some node away, with the nodes that pass it."""
+        """Return each cause that turns some node away, with the nodes that pass it."""
         self.look(URGENT_MICROSECONDS)
         rules = [(rule, self._verdicts != code) for rule, code in self._codes.items() if code]
         return rules if self.complete else [*rules, (UNSURVEYED, self._seen >= 0)]
 
     def ranks(self) -> np.ndarray | None:
-        """How far down their `firstAvailable` lists the requests have to go on each node."""
+        """Return how far down their `firstAvailable` lists the requests must go on each node."""
         if not self._ranked:
             return None
         self.look(URGENT_MICROSECONDS)
@@ -147,7 +149,7 @@ class Survey:
 
     @property
     def is_local(self) -> bool:
-        """Whether only what happens on a node changes its verdict."""
+        """Return whether only what happens on a node changes its verdict."""
         return not self._remote.any()
 
     @property
@@ -155,7 +157,7 @@ class Survey:
         return not self.complete and self.effort < _MOST_MICROSECONDS
 
     def look(self, first_effort: int) -> None:
-        """Catch up. What takes more effort goes on in the background."""
+        """Bring the survey up to date. What takes more effort goes on in the background."""
         if self.complete:
             self.advance(effort := Effort(URGENT_MICROSECONDS))
             if self._clock != self._surveys.clock:
@@ -169,7 +171,7 @@ class Survey:
                 self._surveys.on_unfinished(self)
 
     def advance(self, effort: Effort) -> None:
-        """Bring it up to date, as far as the effort goes."""
+        """Survey the stale nodes until the effort is spent."""
         surveys, began = self._surveys, effort.spent
         if self._clock == surveys.clock and len(self._seen) == self._nodes.width:
             return

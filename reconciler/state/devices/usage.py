@@ -9,7 +9,7 @@ from reconciler.state.devices.inventory import DeviceInventory, Pool
 
 
 class DeviceUsage:
-    """It goes by devices' ids, so it holds whether or not their slices have been seen."""
+    """How much of each device is allocated. It goes by id, so needs no slice to be seen."""
 
     def __init__(self, inventory: DeviceInventory) -> None:
         self._inventory = inventory
@@ -53,7 +53,7 @@ class DeviceUsage:
         return left
 
     def overbooked(self, allocation: DeviceAllocation) -> str | None:
-        """A device of an allocation that is counted here, if others have too much of it."""
+        """Return a device of a counted allocation that is given out beyond its capacity."""
         for result in allocation.results:
             if not result.admin and self._is_overbooked(result.device, bool(result.share)):
                 return result.device

@@ -1,1 +1,1 @@
-"""The stories of jobs: what is seen of them, how that is told, and what is kept."""
+"""Jobs' stories: what is observed of each job, how that becomes a story, and what is kept."""

@@ -1,8 +1,8 @@
 """The stories that are kept, and the part of the store in which each one is.
 
-A write replaces one part with the stories that it still holds and those that are new. A story's
-older copies stay in their parts until those are written again, so no story is ever in none.
-Only the watch makes a story count as stored, on the leader as on a standby.
+A write replaces one part with the stories that it still has and those that are new. A story's older
+copies stay in their parts until those are written again, so no story is ever in none. Only the
+watch makes a story count as stored, on the leader as on a standby.
 """
 
 import heapq
@@ -14,7 +14,7 @@ from msgspec import Struct
 from reconciler.model.history import MAX_PARTS, PART_BYTES, Story, read_story, seconds_of
 
 MAX_ENDED = 25_000
-MAX_BYTES = MAX_PARTS * PART_BYTES * 5 // 6  # so that some part always has room
+MAX_BYTES = MAX_PARTS * PART_BYTES * 5 // 6  # so that some part always has space
 MAX_OPEN_BYTES = MAX_BYTES // 3  # of those, for jobs that have not ended
 _LEAST_BYTES = 900  # that a story counts for, which bounds how many one step reads or writes
 
@@ -36,7 +36,7 @@ class StoredStory(Struct, eq=False, gc=False):
     as_of: float
     text: bytes
     size: int
-    is_own: bool = False  # this process has told it
+    is_own: bool = False  # this process has written it
     part: int | None = None
 
     @property
@@ -49,7 +49,7 @@ class StoredStory(Struct, eq=False, gc=False):
 
 
 def id_of(namespace: str, uid: str) -> str:
-    """Return a story's id. A pod can claim any UID for its job, but no other namespace."""
+    """Return a story's id. A pod can give any UID for its job, but no other namespace."""
     return f"{namespace}/{uid[:253]}"
 
 
@@ -76,7 +76,7 @@ class Archive:
     def __init__(self) -> None:
         self.rows: dict[str, StoredStory] = {}  # the newest version of each, stored or not
         self.unsaved: dict[str, StoredStory] = {}
-        # Each has the newest stored versions only.
+        # The stories by part and id: only their newest stored versions.
         self.parts: dict[int, dict[str, StoredStory]] = {}
         self.part_count = 0  # with those that should be there, and are not
         self.stale: set[int] = set()  # parts that are to be written even if nothing is new
@@ -88,12 +88,12 @@ class Archive:
         self._ended = self._bytes = self._head = 0
 
     def next_revision(self, id_: str) -> int:
-        """Return one more than the stored one, which a deposed leader's drafts then cannot pass."""
+        """Return one more than the stored revision, so that a deposed leader's drafts lose."""
         stored, newest = self._stored.get(id_), self.rows.get(id_)
         return max(stored.revision + 1 if stored else 1, newest.revision if newest else 1)
 
     def add(self, row: StoredStory) -> None:
-        """Take a story that is to be stored, and drop the oldest to make room for it."""
+        """Queue a story to be stored, and drop the oldest ones if the archive is full."""
         self._set(row.id, row)
         self.unsaved[row.id] = row
         while self._ends and (self._ended > MAX_ENDED or self._bytes > MAX_BYTES):
@@ -106,7 +106,7 @@ class Archive:
         self._drop(id_)
 
     def put_part(self, number: int, rows: Iterable[StoredStory], horizon: float) -> None:
-        """Take in what a part holds now. What it held before and lacks, its writer has dropped."""
+        """Take in a part's present stories. Any that it had and now lacks, its writer dropped."""
         before, self.parts[number] = self.parts.get(number, {}), {}
         self.part_count = max(self.part_count, number + 1)
         self.stale.discard(number)
@@ -121,7 +121,7 @@ class Archive:
             self._drop_oldest()
 
     def lose_part(self, number: int) -> int:
-        """Have a part's stories stored again. Returns how many of them this process knows."""
+        """Have a lost part's stories stored again, and return how many this process knows."""
         rows, self.parts[number] = self.parts.get(number, {}), {}
         self.part_count = max(self.part_count, number + 1)
         self.stale.add(number)
@@ -131,7 +131,7 @@ class Archive:
         return len(rows)
 
     def next_write(self) -> tuple[int, list[StoredStory]]:
-        """Return the number of the part to write, and all that it is to hold."""
+        """Return the number of the part to write, and all the stories that it is to have."""
         number = self._head = min(self.stale) if self.stale else self._part_with_space()
         rows, free = dict(self.parts.get(number, {})), self._free(number)
         for id_, row in self.unsaved.items():

@@ -42,7 +42,7 @@ def sort_into_roles(
             members[index] += each
             if not roles[index].members:
                 roles[index] = structs.replace(role, minimum=roles[index].minimum)
-    # Capacity is held even if no pod comes for it.
+    # A declared group takes capacity even if no pod comes for it.
     if declared is not None and declared.groups_text:
         for name in sorted(declared.groups.keys() - {role.name for role in roles}):
             roles.append(_role(name, declared.groups[name].shape))
@@ -95,15 +95,15 @@ def annotations_of(cache: Cache, pod: Pod, declared: Declaration | None) -> dict
 
 def _topology(asked: Iterable[topology_requests.TopologyRequest]) -> dict[str, str]:
     found = {}
-    for topology_request in asked:
-        if isinstance(topology_request.level, str) and not topology_request.size:
-            found[
-                keys.REQUIRED_TOPOLOGY if topology_request.required else keys.PREFERRED_TOPOLOGY
-            ] = topology_request.level
-        elif isinstance(topology_request.level, str) and topology_request.required:
+    for request in asked:
+        if isinstance(request.level, str) and not request.size:
+            found[keys.REQUIRED_TOPOLOGY if request.required else keys.PREFERRED_TOPOLOGY] = (
+                request.level
+            )
+        elif isinstance(request.level, str) and request.required:
             found |= {
-                keys.SEGMENT_TOPOLOGY: topology_request.level,
-                keys.SEGMENT_SIZE: str(topology_request.size),
+                keys.SEGMENT_TOPOLOGY: request.level,
+                keys.SEGMENT_SIZE: str(request.size),
             }
     return found
 
@@ -128,7 +128,10 @@ def _is_like(old: RoleRecord, new: RoleRecord) -> bool:
 
 
 def _tasks(known: Sequence[Tasks], stays: Sequence[Stay], submit: float) -> tuple[Tasks, ...]:
-    """Those that were running when the story was last told are among the stays again."""
+    """Return a role's tasks: the known ones that have ended, and these stays.
+
+    Those that were running at the last story are among the stays again.
+    """
     ended = Counter({(t.after, t.waited, t.ran): t.count for t in known if t.ran is not None})
     running = Counter[tuple[int, int, int]]()
     for stay in stays:

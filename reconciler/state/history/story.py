@@ -1,4 +1,4 @@
-"""Telling a job's story: its last version, and what has been seen since, make the next.
+"""Writing a job's story: its last version, and what has been seen since, make the next.
 
 So a leader that has just taken over goes on from the stored version as it would from its own.
 """
@@ -55,7 +55,7 @@ def report(
     old, reported = (last.story, last.as_of) if last else (_blank(seen), 0)
     present = (Stay(pod, start_of(pod, now)) for pod in job.pods.values() if not is_over(pod))
     stays = [*unreported(seen, last), *present]
-    if last is None and stays:  # it may go on from a job that has ended, and was not told
+    if last is None and stays:  # it may continue a job that ended before its story was written
         made = min(job.submitted, *(stay.pod.created for stay in stays))
         old = structs.replace(old, submit=moment(made))
     submit = old.submit.timestamp()
@@ -109,7 +109,7 @@ def report(
 
 
 def close_unseen(story: Story, at: float, now: float) -> Story:
-    """Return the story of a job that had not ended when it was last told, and is gone."""
+    """Return the story of a job that is gone, and had not ended when it was last written."""
     end = moment(min(max(at, seconds_of(story.as_of) or 0), now))
     runs = (structs.replace(r, end=end) if r.start and not r.end else r for r in story.runs)
     return structs.replace(
@@ -164,7 +164,10 @@ def _kept(roles: Sequence[RoleRecord]) -> range:
 
 
 def _waits(seen: Observed, old: Story, reported: float, stays: Sequence[Stay]) -> list[Waiting]:
-    """The reason on record has held until this process learned of another, or the job started."""
+    """Return the job's waits since its last story.
+
+    The stored reason lasts until this process learned of another, or the job started.
+    """
     waits = [Waiting(max(each.since, reported), each.reason) for each in seen.waits]
     if not old.reason:
         return waits
@@ -177,7 +180,7 @@ def _waits(seen: Observed, old: Story, reported: float, stays: Sequence[Stay]) -
 def _without_needless_tasks(
     roles: list[RoleRecord], members: int, has_ended: bool
 ) -> tuple[RoleRecord, ...]:
-    """Its runs tell all about a job that is one pod at a time."""
+    """Return the roles without tasks if the job is one pod at a time, since its runs say all."""
     if members < 2 and len(roles) == 1 and roles[0].tasks:
         (role,) = roles
         if has_ended or role.tasks[0].ran is None:
@@ -210,7 +213,7 @@ def _requeued(requeue: Requeue) -> Requeued:
 
 
 def _with_terms(cache: Cache, story: Story, seen: Observed, stays: Sequence[Stay]) -> Story:
-    """Return it with what its pods ask of the scheduler beside capacity."""
+    """Return the story with its pods' limit, priority, grace and scheduling annotations."""
     job, first = seen.job, min((stay.pod for stay in stays), key=lambda pod: pod.age_order)
     limit = max(stay.pod.own_limit or 0 for stay in stays) or job.time_limit
     return structs.replace(

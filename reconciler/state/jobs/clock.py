@@ -1,7 +1,7 @@
 """Whose running time a pod's limit counts, and when that limit is reached.
 
 A pod carries its limit, and the time that was on its clock when it was bound. So its end can be
-read from the pod, and a clock is needed only to tell the next pod what is left.
+read from the pod, and a clock is needed only to work out what is left for the next pod.
 """
 
 from collections.abc import Hashable
@@ -32,7 +32,10 @@ def spent(job: Job, app: Application, pod: Pod, limit: int, now: float) -> int:
 
 
 def to_record(job: Job) -> dict[int, int] | None:
-    """Return what its record should say is spent, if it does not. Suspended, it has no pods."""
+    """Return the spent seconds to store in the job's record, or None if that is up to date.
+
+    They are stored while the job is suspended, since it then has no pods to carry them.
+    """
     wanted = recorded = job.record.spent if job.record else {}
     if job.is_suspended and job.clocks:
         stopped = ((key, each) for key, each in job.clocks.items() if not each.pods)
@@ -57,7 +60,7 @@ def ends_at(job: Job, pod: Pod) -> float | None:
 
 
 def count(job: Job, app: Application, pod: Pod, sign: int, now: float) -> None:
-    """Have a bound pod run its clock, or stop doing so at `now`. With 0, it had stopped by then."""
+    """Start (1) or stop (-1) a bound pod's part in its clock. With 0, it had stopped by `now`."""
     work = pod.ours
     if not work.recorded_limit or not (key := _key(job, app, pod, work.recorded_limit)):
         return
@@ -82,9 +85,10 @@ def has_run_out(job: Job, app: Application, pod: Pod, limit: int, now: float) ->
 
 
 def _carries_over(job: Job, app: Application, last: Pod, now: float) -> bool:
-    """What we preempted may have to do its work again, and a service's next pod is new work.
+    """Return whether the job's next pod gets only what the last one left of the limit.
 
-    A gang that has stalled gets only what is left, since its owner can make it stall.
+    What we preempted may have to do its work again, and a service's next pod is new work, so those
+    start afresh. A gang that has stalled does not, since its owner can make it stall.
     """
     requeue = job.last_requeue
     is_preempted = requeue and requeue.reason != "Stalled" and job.was_taken(last)
@@ -94,7 +98,10 @@ def _carries_over(job: Job, app: Application, last: Pod, now: float) -> bool:
 
 
 def _key(job: Job, app: Application, pod: Pod, limit: int) -> Hashable:
-    """Roles with different limits have different clocks, or a short last stage would get none."""
+    """Return the key of the clock that the pod shares, if it shares one.
+
+    Roles with different limits have different clocks, or a short last stage would get no time.
+    """
     if has_one_clock(job, app):
         return limit if job.is_batch else (limit, app.key)
     index = pod.labels.get(COMPLETION_INDEX) if job.is_sweep else None

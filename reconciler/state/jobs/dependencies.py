@@ -15,7 +15,7 @@ Find = Callable[[str, str], Job | Workload | None]
 
 
 class Cause(Enum):
-    """The gravest first."""
+    """Why a dependency is not met, with the gravest cause first."""
 
     INVALID = auto()
     CIRCLE = auto()

@@ -67,13 +67,13 @@ class Workloads:
         return Origin(POD, owner.name, owner.uid) if owner else Origin(POD, pod.name, pod.uid)
 
     def batch_job_of(self, pod: Pod) -> str | None:
-        """Return what tells the pod's job from others, if its kind runs to an end."""
+        """Return what distinguishes the pod's job from others, if its kind runs to an end."""
         origin = self.origin_of(pod)
         adapter = BY_TITLE.get(origin.kind)
         return origin.uid or origin.name if adapter and not adapter.is_service else None
 
     def creator_of(self, pod: Pod) -> str:
-        """Return whom admission has stamped on the operator's object that led to the pod."""
+        """Return the creator that admission stamped on the operator's object above the pod."""
         top = self.by_uid.get(self.origin_of(pod).uid)
         is_stamped = top and top.namespace == pod.namespace and not top.adapter.is_built_in
         return top.creator if top and is_stamped else ""
@@ -108,7 +108,7 @@ def path_of(namespace: str, name: str) -> str:
 
 
 def is_called(origin: Origin, text: str) -> bool:
-    """Return whether NAME or KIND/NAME means it. A kind may be written as kubectl takes it."""
+    """Return whether NAME or KIND/NAME means the origin. A kind is spelled as for kubectl."""
     kind, _, name = text.rpartition("/")
     adapter = BY_TITLE.get(origin.kind)
     kinds = ("", origin.kind.lower(), *((adapter.plural, *adapter.aliases) if adapter else ()))

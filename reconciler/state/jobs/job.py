@@ -2,7 +2,7 @@
 
     Waiting ⇄ Held, Suspended    Waiting ⇄ Running → Completed | Failed | TimedOut | Cancelled
 
-Where a workload tells the state, its pods are not asked. The result does not depend on the order
+Where a workload gives the state, its pods are not asked. The result does not depend on the order
 in which objects are seen, so a replica that starts agrees with one that has watched all along.
 """
 
@@ -43,11 +43,14 @@ class JobClock(Struct, gc=False):
 
 
 class Job(Struct, eq=False, gc=False):
-    """Only `Jobs` changes it. The cycle collector skips it, so nothing here may lead back to it."""
+    """What an owner submitted, with its pods and its state.
+
+    Only `Jobs` changes it. The cycle collector skips it, so nothing here may lead back to it.
+    """
 
     namespace: str
     origin: Origin
-    uid: str  # tells it from its namesakes: its origin's, or else its first pod's
+    uid: str  # distinguishes it from namesakes: its origin's, or else its first pod's
     submitted: float
     workload: Workload | None = None  # the last version, also once it is deleted
     deleted: float | None = None  # when we saw its workload go
@@ -71,13 +74,13 @@ class Job(Struct, eq=False, gc=False):
     last_application: AppKey | None = None
     was_gang: bool = False
     last_limit: int | None = None
-    # What its pods tell, for want of a workload:
+    # What its pods show, for want of a workload:
     failure: End | None = None  # the last. A pod that is made at its time or later makes up for it.
     succeeded: bool = False
     newest_pod: float = 0
     last_end: float = 0
     last_timeout: float = 0  # when a pod of it last ended at its limit
-    reported: tuple[object, ...] = ()  # what its last signal was for
+    last_summary: tuple[object, ...] = ()  # what its last signal was for
 
     @property
     def kind(self) -> str:
@@ -90,7 +93,7 @@ class Job(Struct, eq=False, gc=False):
 
     @property
     def key(self) -> str:
-        """The same in every process. Successive runs of bare pods under one id share it."""
+        """Return a key that every process agrees on. Runs of bare pods under one id share it."""
         return digest(self.namespace, *self.origin)
 
     @property
@@ -105,7 +108,7 @@ class Job(Struct, eq=False, gc=False):
 
     @property
     def is_suspended(self) -> bool:
-        """By its owner, or by Kueue. A suspension of ours is part of a requeue."""
+        """Return whether its owner or Kueue has suspended it. Ours is part of a requeue."""
         workload = self.workload
         return workload is not None and workload.status.suspended and not workload.suspension
 
@@ -116,12 +119,12 @@ class Job(Struct, eq=False, gc=False):
 
     @property
     def is_batch(self) -> bool:
-        """Whether it has a workload that runs to an end, and that we can end."""
+        """Return whether it has a workload that runs to an end, and that we can end."""
         return self.workload is not None and not self.workload.adapter.is_service
 
     @property
     def is_sweep(self) -> bool:
-        """Whether it is a Job of several pods, each of which is a task unless they are a gang."""
+        """Return whether it is a Job of several pods, which are tasks unless they are a gang."""
         return self.workload is not None and bool(self.workload.facts.get("sweep"))
 
     @property
@@ -134,7 +137,7 @@ class Job(Struct, eq=False, gc=False):
 
     @property
     def is_being_requeued(self) -> bool:
-        """Whether it is to go whole, and the removal of its pods has begun and is not done."""
+        """Return whether it is being requeued whole, and not all of its pods have gone yet."""
         if self.workload is not None and self.workload.suspension:
             return self.workload.status.suspended
         requeue = self.last_requeue
@@ -142,7 +145,7 @@ class Job(Struct, eq=False, gc=False):
 
     @property
     def is_wanted(self) -> bool:
-        """Whether it has a workload that still asks for it."""
+        """Return whether it has a workload that still asks for it."""
         workload, part = self.workload, self.origin.part
         if workload is None or workload.deleting or self.deleted:
             return False
@@ -150,7 +153,7 @@ class Job(Struct, eq=False, gc=False):
 
     @property
     def dependencies(self) -> tuple[str, ...]:
-        """The jobs that it names, until it has started."""
+        """Return the names of the jobs that it must wait for, or none once it has started."""
         own = self.workload.after if self.workload else ()
         if not (own or self.after) or self.started or self.last_requeue or self.end:
             return ()
@@ -166,7 +169,7 @@ class Job(Struct, eq=False, gc=False):
         return was_running and (requeue.whole or is_leaving)
 
     def age_of(self, pod: Pod, usual: float) -> float:
-        """Return since when a pod counts as waiting, given what would hold for a new job's."""
+        """Return since when a pod counts as waiting. `usual` is the answer for a new job."""
         requeue = self.last_requeue
         if self.last_timeout and not self.is_batch:  # a service's next pod is new work
             usual = max(usual, min(pod.created, self.last_timeout))
@@ -200,7 +203,7 @@ class Job(Struct, eq=False, gc=False):
         return (pod for pod in self.pods.values() if pod.live)
 
     def judge(self, now: float) -> End | None:
-        """Return how it has ended, if it has."""
+        """Return how the job has ended, or None if it has not."""
         workload, record = self.workload, self.record
         timed_out = record.timed_out if record else None
         if workload is None:
@@ -219,7 +222,7 @@ class Job(Struct, eq=False, gc=False):
         return end if end.at else end._replace(at=self.end.at if self.end else now)
 
     def note_end(self, pod: Pod, at: float) -> None:
-        """Take in that a pod has ended, has begun to be deleted, or is gone."""
+        """Record that a pod has ended, has begun to be deleted, or is gone."""
         self.last_end = max(self.last_end, at)
         if pod.ours.expired:
             self.last_timeout = max(self.last_timeout, at)
@@ -259,6 +262,6 @@ class Job(Struct, eq=False, gc=False):
 
 
 def _is_graver(one: End, other: End) -> bool:
-    """Of the ends of pods that ran together, the likelier cause of the others."""
+    """Return whether, of two pods that ran together, the first's end likelier caused the other."""
     causes = (Outcome.FAILED, Outcome.CANCELLED, Outcome.TIMED_OUT)
     return causes.index(one.outcome) > causes.index(other.outcome)

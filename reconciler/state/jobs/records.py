@@ -1,4 +1,4 @@
-"""What jobs' objects cannot tell, and is on record: requeues, timeouts and extensions."""
+"""What is on record because jobs' objects cannot show it: requeues, timeouts and extensions."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ from reconciler.state.signals import Signal
 
 
 class JobRecords:
-    """By the key of a job. The leader's own are ahead of those that are stored."""
+    """The records, by job key. The leader's `current` ones are ahead of the `stored` ones."""
 
     def __init__(self) -> None:
         self.current: dict[str, JobRecord] = {}

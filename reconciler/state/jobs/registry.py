@@ -30,16 +30,16 @@ _PLAIN = {state: (state, None, ()) for state in JobState}  # shared, to spare th
 
 
 class Jobs:
-    """Its signals run on every replica, after the change."""
+    """All jobs, by pod and by name. Its signals run on every replica, after the change."""
 
     def __init__(self, apps: Applications, scheduler_names: Container[str]) -> None:
         self.of_pod: dict[str, Job] = {}
         self.workloads, self.records = Workloads(), JobRecords()
         self.unmet: dict[Job, Unmet] = {}
         self.pod_changed: Signal[[Job, Pod | None, Pod | None]] = Signal()
-        # Its state or record; or, with True, what decides whether and for how long its pods run.
+        # A job's state or record changed. True if that bears on whether or how long its pods run.
         self.changed: Signal[[Job, bool]] = Signal()
-        # It has no object left; or, with True, it has proved to be a part of another job.
+        # A job has no object left or, with True, has proved to be a part of another job.
         self.removed: Signal[[Job, bool]] = Signal()
         self._apps, self._names = apps, scheduler_names
         self._named: dict[str, tuple[Job, ...]] = {}  # by the path of their origin, oldest first
@@ -71,7 +71,7 @@ class Jobs:
         return found is None or (isinstance(found, Job) and found.deleted is not None)
 
     def follow_pod(self, old: Pod | None, new: Pod | None, app: Application, now: float) -> None:
-        """`app` is the application that the pod is in, or has left."""
+        """Update the pod's job. `app` is the application that the pod is in, or has left."""
         pod = new or old
         assert pod is not None
         job = self.of_pod.get(pod.uid)
@@ -83,7 +83,7 @@ class Jobs:
             self._file(new, app, now)
 
     def put_workload(self, workload: Workload, now: float) -> list[str]:
-        """Returns the UIDs of the pods that it has moved to another job, or given a workload."""
+        """Take in a workload, and return the UIDs of the pods that it has moved to another job."""
         old = self.workloads.by_uid.get(workload.uid)
         self.workloads.put(workload)
         moved = []
@@ -121,7 +121,7 @@ class Jobs:
         """Change the job's record. Only the leader does."""
         blank = JobRecord(namespace=job.namespace, name=job.origin.name, at=0)
         record = job.record or blank
-        # Of two copies the later holds, so no two may have one time.
+        # Of two copies the later wins, so no two may have one time.
         at = max(round(now, 3), record.at + 0.001, job.submitted)
         job.record = self.records.current[job.key] = record.model_copy(update=changes | {"at": at})
         _count_doomed(job)
@@ -131,7 +131,7 @@ class Jobs:
     def restore(
         self, current: dict[str, JobRecord], extensions: Mapping[str, Extension], now: float
     ) -> None:
-        """Take on these records in place of the present ones."""
+        """Replace the records and extensions with these, and review the jobs that they change."""
         records = self.records
         news = {*_differing(records.current, current), *_differing(records.extensions, extensions)}
         records.current, records.extensions = current, extensions
@@ -205,7 +205,7 @@ class Jobs:
         return [job for job in namesakes if job.origin.uid == workload.uid]
 
     def _top_to_open(self, workload: Workload) -> Origin | None:
-        """Return the origin of its job, if that is to be listed before it has a pod.
+        """Return the origin of the workload's job, if that is to be listed before it has a pod.
 
         A TrainJob names no scheduler, and its JobSet, a namesake, may be listed before it.
         """
@@ -244,7 +244,10 @@ class Jobs:
         job.queue = self._apps.queue_for(job.namespace, workload.queue, job.user_info)
 
     def _take_records(self, job: Job) -> None:
-        """Of successive runs under one key, a record is of the last that had begun by its time."""
+        """Give the job its record and extension.
+
+        Of successive runs under one key, a record belongs to the last that had begun by its time.
+        """
         runs = [each for each in self.named(job.namespace, job.origin.name) if each.key == job.key]
 
         def is_its_own(at: float) -> bool:
@@ -271,7 +274,7 @@ class Jobs:
             job.pods[pod.uid], self.of_pod[pod.uid] = new, job
         if old is None or new is None or not _is_as_before(old, new):
             self._note(job, old, new, app, now)
-            self._review(job, now, report=(old, new))
+            self._review(job, now, pod_change=(old, new))
             return
         if new.pending and not job.started:
             job.queue, job.user_info = app.account.queue.path, app.user_info
@@ -309,7 +312,7 @@ class Jobs:
     def _count(
         self, job: Job, pod: Pod, sign: int, app: Application, now: float, last: Pod | None = None
     ) -> None:
-        """`last` is the version with which a pod that is taken off has ended."""
+        """Add or subtract a pod in the job's counts. `last` is the version that it ended with."""
         work = pod.ours
         if pod.pending:
             job.pending += sign
@@ -326,20 +329,20 @@ class Jobs:
                 clock.count(job, app, last or pod, sign, now)
 
     def _review(
-        self, job: Job, now: float, report: tuple[Pod | None, Pod | None] | None = None
+        self, job: Job, now: float, pod_change: tuple[Pod | None, Pod | None] | None = None
     ) -> None:
-        """Judge the job afresh, and signal what has changed. `report` is a pod's change."""
+        """Judge the job afresh, and signal what has changed. `pod_change` goes first."""
         if job.workload or not (job.pending or job.running) or job.end:
             job.end = job.judge(now)
         if job.after or (job.workload and job.workload.after) or job in self._awaited:
             self._follow_dependencies(job, now)
         if job.workload and not job.running:
             job.time_limit = job.workload.time_limit
-        if report is not None:
-            self.pod_changed.emit(job, *report)
-        before, job.reported = job.reported, self._summary(job)
-        if job.reported != before:
-            self.changed.emit(job, bool(before) and job.reported[2] != before[2])
+        if pod_change is not None:
+            self.pod_changed.emit(job, *pod_change)
+        before, job.last_summary = job.last_summary, self._summary(job)
+        if job.last_summary != before:
+            self.changed.emit(job, bool(before) and job.last_summary[2] != before[2])
             if self._dependents:
                 self._review_dependents(job.namespace, job.origin.name, now)
         if not (job.pods or job.is_wanted) and self.is_known(job):
@@ -413,7 +416,10 @@ def _is_as_before(old: Pod, new: Pod) -> bool:
 
 
 def _is_of_run(job: Job, pod: Pod) -> bool:
-    """Bare pods under one id are one job for as long as some of them wait or run."""
+    """Return whether the pod belongs to this run of the job.
+
+    Bare pods under one id are one job for as long as some of them wait or run.
+    """
     if job.kind != APPLICATION:
         return True
     if pod.live:
@@ -435,7 +441,7 @@ def _count_doomed(job: Job) -> None:
 
 
 def _ended_at(pod: Pod, now: float) -> float:
-    """Return the end of a pod that had ended before we saw it, as well as its own times tell."""
+    """Return when a pod ended that had ended before we saw it, going by its own times."""
     return min(pod.ours.finished or pod.ours.bound_at or pod.created, now)
 
 

@@ -49,7 +49,7 @@ def test_a_gang_starts_though_a_write_fails(world, step, fate):
 def test_a_device_in_doubt_is_not_given_to_another_until_the_write_cannot_land(world):
     equip(world, 1, 1)
     world.add(resource_claim("c"), pod("first", resourceClaims=from_claims("c")))
-    late = {"allocate": Fate(3, Unknown("timed out")), "fence": LOST}
+    late = {"allocate": Fate(3, Unknown("timed out")), "touch": LOST}
     world.fate = lambda write: late.get(getattr(write, "step", None), Fate())
     world.advance(1)
     world.delete("first")

@@ -95,6 +95,6 @@ def test_all_work_runs_and_no_device_is_left_allocated(world, seed):
     world.until(lambda: all(each["status"]["phase"] == "Succeeded" for each in world.pods()))
     world.advance(10)
     real = world.cache.devices.real
-    assert (world.devices_of(), real.holds, real.reserved_for) == ([], {}, {})
+    assert (world.devices_of(), real.assumed, real.reserved_for) == ([], {}, {})
     assert not any(use.counted or use.recorded for use in real.uses.values())
     assert_ledger_adds_up(world.cache)

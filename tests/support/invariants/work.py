@@ -51,10 +51,10 @@ class Work(NamedTuple):
         """Each label whose value slots must share, with how many consecutive ones do."""
         says, size = self.lead.annotations.get, len(self.slots)
         created = datetime.fromisoformat(self.lead.meta["creationTimestamp"]).timestamp()
-        holds_out = now <= created + 1 + seconds(says(OURS + "topology-wait", ""))
+        waits_for_preferred = now <= created + 1 + seconds(says(OURS + "topology-wait", ""))
         rules = (
             (says(OURS + "required-topology"), size),
-            (holds_out and says(OURS + "preferred-topology"), size),
+            (waits_for_preferred and says(OURS + "preferred-topology"), size),
             (says(OURS + "segment-topology"), int(says(OURS + "segment-size", size))),
         )
         return [(label, count) for label, count in rules if label]

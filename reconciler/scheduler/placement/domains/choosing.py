@@ -1,13 +1,15 @@
-"""Choosing a domain for each colocation: the cheapest, and then the tightest, so that large ones
-stay whole. The choices pass the bounds of `Supply`, and are only candidates until they are
-planned."""
+"""Choosing a domain for each colocation.
+
+The cheapest goes first, and then the tightest, so that large domains stay whole. The choices pass
+the bounds of `Supply`, and are only candidates until they are planned.
+"""
 
 from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
 from reconciler.scheduler.placement import node_rules
-from reconciler.scheduler.placement.domains.supply import Fence, Segments, Supply, times
+from reconciler.scheduler.placement.domains.supply import Bounds, Segments, Supply, times
 from reconciler.scheduler.placement.levels import Codes, domain_codes, levels
 from reconciler.scheduler.placement.plan import Ranker
 from reconciler.state.cache import Cache
@@ -15,7 +17,7 @@ from reconciler.state.layout import Colocation, Tie
 from reconciler.state.nodes import Amounts, Mask, Scores, common
 
 _SPARE_STEPS = 2000  # beyond one for each colocation
-_TIGHT_TRIES = 8  # after so many the bound has proved loose, and the roomiest domains are tried
+_TIGHT_TRIES = 8  # after so many the bound has proved loose, and the freest domains are tried
 
 
 class DomainChooser:
@@ -34,14 +36,14 @@ class DomainChooser:
         self._free, self._ranker = free, ranker
         self.needs = [supply.need(each.slots, each.absent) for each in self.open]
         self.slots = [set(each.slots) for each in self.open]
-        holding: dict[int, list[int]] = {}
+        containing: dict[int, list[int]] = {}
         # For each colocation, the earlier ones that it lies within.
         self.outer: list[list[int]] = []
         for number, slots in enumerate(self.slots):
-            around = holding.get(self.open[number].slots[0], ())
+            around = containing.get(self.open[number].slots[0], ())
             self.outer.append([each for each in around if slots <= self.slots[each]])
             for slot in slots:
-                holding.setdefault(slot, []).append(number)
+                containing.setdefault(slot, []).append(number)
         self._segment = self._innermost_segments()
         self._growing = tuple(dict.fromkeys(each.label for each in self.open if each.may_grow))
         self._known: dict[Hashable, Scores | None] = {}
@@ -50,7 +52,7 @@ class DomainChooser:
     def capacity_in(
         self, codes: Codes, members: int, within: Mask | None, *, spanning: bool = False
     ) -> Scores:
-        """By domain, for so many members. `spanning` if they may take several."""
+        """Return the supply by domain for so many members. `spanning` if they may take several."""
         segment = self._segment if self._segment and members > self._segment.size else None
         if segment and spanning:
             inner, own = segment.codes[self.supply.columns], codes[self.supply.columns]
@@ -59,14 +61,14 @@ class DomainChooser:
         return self.supply.by_domain(codes, within, segment)
 
     def labels_around(self, slots: set[int]) -> tuple[str, ...]:
-        """Those of which all these slots will have one value."""
+        """Return the labels of which all these slots will have one value."""
         around = zip(self.open, self.slots, strict=True)
         return tuple(dict.fromkeys(each.label for each, own in around if slots <= own))
 
     def best_first(
         self, codes: Codes, free: Scores, need: Scores, key: Hashable, *, from_code: int = 1
     ) -> Iterator[int]:
-        """The domains that have the capacity. `key` stands for the codes."""
+        """Yield the domains that have the capacity, best first. `key` stands for the codes."""
         over = times(free, need)
         fitting = (over[from_code:] >= 1).nonzero()[0] + from_code
         if fitting.size > 1:
@@ -78,11 +80,11 @@ class DomainChooser:
         rest = fitting[_TIGHT_TRIES:]
         yield from rest[np.argsort(-over[rest], kind="stable")].tolist()
 
-    def choices(self, held: Sequence[Fence]) -> Iterator[list[Fence]]:
-        """Each is a domain for every open colocation, within the fences that are `held` already."""
-        chosen: list[Fence] = []
-        stack: list[Iterator[Fence]] = []
-        state = _Choosing(self, held, chosen)
+    def choices(self, fixed: Sequence[Bounds]) -> Iterator[list[Bounds]]:
+        """Yield each choice of a domain for every open colocation, within the `fixed` bounds."""
+        chosen: list[Bounds] = []
+        stack: list[Iterator[Bounds]] = []
+        state = _Choosing(self, fixed, chosen)
         for _ in range(_SPARE_STEPS + len(self.open)):
             if fresh := len(stack) == len(chosen):
                 if len(chosen) == len(self.open):
@@ -92,8 +94,8 @@ class DomainChooser:
                     chosen.pop()
                     continue
                 stack.append(state.domains_for(len(chosen)))
-            if (fence := next(stack[-1], None)) is not None:
-                chosen.append(fence)
+            if (bounds := next(stack[-1], None)) is not None:
+                chosen.append(bounds)
                 continue
             stack.pop()
             # No other choice for an equal colocation would leave more capacity for this one.
@@ -113,7 +115,7 @@ class DomainChooser:
         )
 
     def _innermost_segments(self) -> Segments | None:
-        """If they are of one kind of slot, and all such slots are in them."""
+        """Return the smallest segments, if they have all the slots of one kind and no others."""
         if not (segments := [each for each in self.open if each.tie is Tie.SEGMENT]):
             return None
         last, row_of = segments[-1], self.supply.row_of
@@ -136,7 +138,7 @@ class DomainChooser:
         return self._known[key]
 
     def _surroundings(self, codes: Codes, need: Scores, key: Hashable) -> Iterator[Scores | None]:
-        """Between equally tight domains: how roomy those around each are, the widest first."""
+        """Yield, by level from the widest, how free the domains around each are, to break ties."""
         known = levels(self.cache)
         for depth, label in enumerate(known):
             if (name := ("around", key, label, need.tobytes())) not in self._known:
@@ -158,9 +160,11 @@ class DomainChooser:
 class _Choosing:
     """What the choices so far have taken of each domain."""
 
-    def __init__(self, chooser: DomainChooser, held: Sequence[Fence], chosen: list[Fence]) -> None:
+    def __init__(
+        self, chooser: DomainChooser, fixed: Sequence[Bounds], chosen: list[Bounds]
+    ) -> None:
         self._chooser, self._chosen = chooser, chosen
-        self._held = [(set(fence.slots), fence) for fence in held]
+        self._fixed = [(set(bounds.slots), bounds) for bounds in fixed]
         self._capacities: dict[Hashable, Scores] = {}
         self._orders: dict[Hashable, Codes] = {}
         self._left: dict[Hashable, Scores] = {}
@@ -168,11 +172,11 @@ class _Choosing:
         self._masks: dict[Hashable, Mask] = {}
         self._exclusive: set[tuple[str, int]] = set()  # the labels and codes of such domains
 
-    def domains_for(self, number: int) -> Iterator[Fence]:
+    def domains_for(self, number: int) -> Iterator[Bounds]:
         chooser = self._chooser
         colocation, need = chooser.open[number], chooser.needs[number]
         codes, members = chooser.nodes.label(colocation.label).codes, len(colocation.slots)
-        around = [fence for slots, fence in self._held if chooser.slots[number] <= slots]
+        around = [bounds for slots, bounds in self._fixed if chooser.slots[number] <= slots]
         around += [self._chosen[each] for each in chooser.outer[number]]
         if (
             key := (colocation.label, members, *(each.key for each in around))
@@ -200,16 +204,16 @@ class _Choosing:
                 self._masks[colocation.label, code] = codes == code
             left[:, code] -= need
             self._taken[number] = left, code
-            yield Fence(
+            yield Bounds(
                 colocation.slots, (colocation.label, code), self._masks[colocation.label, code]
             )
             self.give_back(number)
 
     def _around_all(self, label: str) -> Mask | None:
-        """Return the nodes to which the held fences keep every colocation of that label."""
+        """Return the nodes to which the fixed bounds keep every colocation of that label."""
         colocations = zip(self._chooser.open, self._chooser.slots, strict=True)
         theirs = {slot for each, slots in colocations if each.label == label for slot in slots}
-        masks = [fence.mask for slots, fence in self._held if theirs <= slots]
+        masks = [bounds.mask for slots, bounds in self._fixed if theirs <= slots]
         return common(masks) if masks else None
 
     def give_back(self, number: int) -> None:

@@ -19,8 +19,7 @@ def with_nodes(
     allocations: Iterable[Allocation],
     without: Collection[Allocation] = (),
 ) -> Iterator[RankedSlot]:
-    """Its bound pods, the pods that have an allocation, and the vacant ones of the gang's
-    `allocations`."""
+    """Yield the gang's members and slots that have a node: bound, allocated or still vacant."""
     cache, allocation_of = state.cache, state.allocations.of_pod
     for pod in app.pods.values():
         if pod.node is not None and pod.live:
@@ -40,7 +39,7 @@ def with_nodes(
 
 
 class Layouts:
-    """For one gang as it is now. `needs` are all its slots and pods that wait, in rank or not."""
+    """Makes the layouts of one gang as it is now. `needs` are all its waiting slots and pods."""
 
     def __init__(
         self,
@@ -67,7 +66,10 @@ class Layouts:
             self._near[rule] = tuple(by_path.values())
 
     def of(self, numbers: Sequence[int], *, whole: bool = True) -> Layout:
-        """For an ask of these needs. Unless it is `whole`, the rest of a segment follows it."""
+        """Return the layout for an ask of these needs.
+
+        Unless it is `whole`, the rest of a segment will follow it.
+        """
         places = [self._waiting[number] for number in numbers]
         indexes = [self._ranks.index[number] for number in numbers]
         colocations, hoped_for, preferences = list[Colocation](), list[Colocation](), []
@@ -100,7 +102,7 @@ class Layouts:
         return Layout((*colocations,), (*hoped_for,), (*preferences,), (*by_rank,))
 
     def unsettled(self, number: int) -> set[tuple[TopologyConstraint, Hashable]]:
-        """The parts that a need is in, and whose domain is still to be chosen."""
+        """Return the parts that a need is in, and whose domain is still to be chosen."""
         group, index = self._waiting[number].group, self._ranks.index[number]
         parts = ((rule, rule.part_of(group, index)) for rule in self._rules if rule.required)
         return {each for each in parts if each[1] is not None and each not in self._ranks.domains}
@@ -112,11 +114,9 @@ def _group_of(need: Need) -> str:
 
 
 def lone_layout(pod: Pod) -> Layout | None:
-    """A pod that is in no gang needs only a node that is in some domain."""
-    topology_requests = (
-        read_topology_requests(pod.ours.metadata).topology_requests if pod.ours.metadata else ()
-    )
-    labels = dict.fromkeys(str(each.level) for each in topology_requests if each.required)
+    """Return the layout of a pod that is in no gang: it needs only a node in some domain."""
+    asked = read_topology_requests(pod.ours.metadata).topology_requests if pod.ours.metadata else ()
+    labels = dict.fromkeys(str(each.level) for each in asked if each.required)
     return (
         Layout(tuple(Colocation(Tie.DOMAIN, label, (0,)) for label in labels)) if labels else None
     )

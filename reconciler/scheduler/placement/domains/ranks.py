@@ -1,5 +1,4 @@
-"""Which rank each member and allocation of a gang has, and which domains those with a node have
-settled.
+"""The rank of each member and allocation of a gang, and the domains that their nodes settle.
 
 Nothing of this is stored: a new leader finds the same from the pods' labels and nodes.
 """
@@ -71,7 +70,10 @@ def _number(text: str | None) -> int | None:
 
 
 class Ranks:
-    """A place whose labels give no rank, or a taken one, gets the first that suits its node."""
+    """The rank of each slot, and the domain of each part that has a member on a node.
+
+    A slot whose labels give no rank, or a taken one, gets the first that suits its node.
+    """
 
     def __init__(
         self,
@@ -101,15 +103,15 @@ class Ranks:
         kept.sort(key=lambda place: not place.fixed)
         unranked: dict[str, list[RankedSlot]] = {}
         for place in kept:
-            if not self._claim(place, place.rank):
+            if not self._take_rank(place, place.rank):
                 unranked.setdefault(place.group, []).append(place)
         waiting = [place for place in places if place.node is None]
-        waiting = [place for place in waiting if not self._claim(place, place.rank)]
+        waiting = [place for place in waiting if not self._take_rank(place, place.rank)]
         for group, each in unranked.items():
             self._match(group, each)
         free = {group: self._free(group) for group in {place.group for place in waiting}}
         for place in waiting:
-            self._claim(place, next(free[place.group]))
+            self._take_rank(place, next(free[place.group]))
 
     def _value(self, rule: TopologyConstraint, place: RankedSlot) -> str | None:
         node = self._cache.nodes.get(place.node or "")
@@ -117,7 +119,7 @@ class Ranks:
         return node.labels.get(rule.label or "", missing) if node else None
 
     def _settle(self, rule: TopologyConstraint, by_group: dict[str, list[RankedSlot]]) -> None:
-        """The domain is where most of the bound members are, or else most of the allocations.
+        """Set the rule's domain to where most bound members are, or else most allocations.
 
         Allocations that lie elsewhere become strays, and leave `by_group`.
         """
@@ -138,7 +140,7 @@ class Ranks:
         for rule in self._segments:
             yield None if (part := rule.part_of(group, index)) is None else (rule, part)
 
-    def _claim(self, place: RankedSlot, index: int | None) -> bool:
+    def _take_rank(self, place: RankedSlot, index: int | None) -> bool:
         taken = self._taken.setdefault(place.group, set())
         if index is None or index in taken:
             return False
@@ -165,11 +167,11 @@ class Ranks:
         return (index for index in count() if index not in taken)
 
     def _match(self, group: str, places: Iterable[RankedSlot]) -> None:
-        """Holes in segments that have a domain are filled first, and then whole ones are begun."""
+        """Rank the slots that have no rank: first the holes in settled segments, then new ones."""
         places = sorted(places, key=self._whereabouts)
         if not self._segments:
             for place, index in zip(places, self._free(group), strict=False):
-                self._claim(place, index)
+                self._take_rank(place, index)
             return
         by_path: dict[_Path, deque[RankedSlot]] = {}
         for place in places:
@@ -200,12 +202,11 @@ class Ranks:
         if (second := next(suitable, None)) is not None:
             rule = min(self._segments, key=lambda rule: rule.size)
             part, nearby = rule.part_of(group, index), range(index, index + rule.size)
-            # A segment that it shares with another group has capacity for fewer. The others are
-            # many.
+            # A segment that it shares with another group has space for fewer. The others are many.
             free = sum(rule.part_of(group, each) == part for each in nearby)
             choices = islice(chain((path, second), suitable), None if free < rule.size else _NEARBY)
             path = next((p for p in choices if not (len(by_path[p]) - free) % rule.size), path)
-        self._claim(by_path[path].popleft(), index)
+        self._take_rank(by_path[path].popleft(), index)
         if not by_path[path]:
             del by_path[path]
 

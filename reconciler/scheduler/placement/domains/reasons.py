@@ -1,4 +1,4 @@
-"""Why work waits that its topology or its model keeps off the nodes, in words and figures."""
+"""Messages for work that waits because its topology or its model keeps it off the nodes."""
 
 from reconciler.model.meta import format_time
 from reconciler.scheduler.placement.domains.search import Misfit, fits
@@ -63,7 +63,10 @@ def _words(cache: Cache, misfit: Misfit) -> tuple[str, str]:
 
 
 def _new_nodes_may_help(cache: Cache, ask: Ask, misfit: Misfit) -> bool:
-    """Not if they would have to join one given domain, or make one larger than any there is."""
+    """Return whether buying nodes could make the colocation fit.
+
+    It cannot if they would have to join one given domain, or make one larger than any there is.
+    """
     nodes, colocation = cache.nodes, misfit.colocation
     if colocation.domain is not None:
         return False

@@ -1,4 +1,4 @@
-"""From the wishes of a gang's pods and objects to its rules, or to what is wrong with them."""
+"""Turns a gang's topology requests into its constraints, or says what is wrong with them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -29,12 +29,12 @@ class TopologyConstraints(NamedTuple):
     warnings: tuple[str, ...] = ()
 
     @property
-    def holds_out(self) -> bool:
+    def waits_for_preferred(self) -> bool:
         return any(rule.until for rule in self.rules)
 
     @property
     def is_strict(self) -> bool:
-        """Whether its pods may never go singly."""
+        """Return whether the gang's pods may never be placed one by one."""
         return bool(self.fault) or any(r.required and r.tie is not Tie.MODEL for r in self.rules)
 
 
@@ -47,7 +47,11 @@ def constraints_for(
     waiting_since: float | None,
     partly_run: bool,
 ) -> TopologyConstraints:
-    """A gang that has started holds out no longer, and one that has partly run has any size."""
+    """Return the constraints that a gang's groups, pods and objects ask for.
+
+    A gang that has started waits for its preferred domain no longer, and segments need not divide
+    one that has partly run.
+    """
     said = tuple(dict.fromkeys(_said(cache, groups, pods)))
     end = None if waiting_since is None else waiting_since + _wait_of(said)
     until = end if end is not None and now < end and _wait_of(said) else None
@@ -55,7 +59,7 @@ def constraints_for(
 
 
 def _wait_of(said: _Said) -> float:
-    return max((topology_requests.wait for _, topology_requests in said), default=0)
+    return max((asked.wait for _, asked in said), default=0)
 
 
 @remembered(64)
@@ -67,11 +71,9 @@ def _constraints(
     until: float | None,
     partly_run: bool,
 ) -> TopologyConstraints:
-    """A gang is synced several times as it starts, and many gangs are alike."""
+    """Build the constraints. It is cached, as a gang is synced often and many gangs are alike."""
     groups = dict(named_groups)
-    if fault := next(
-        (topology_requests.fault for _, topology_requests in said if topology_requests.fault), None
-    ):
+    if fault := next((asked.fault for _, asked in said if asked.fault), None):
         return TopologyConstraints(fault=fault)
     try:
         found = _resolved(cache, groups, said)
@@ -89,7 +91,7 @@ def _constraints(
         else:
             rules.append(rule)
     rules += _exclusive(groups)
-    anywhere = {group for group, topology_requests in said if topology_requests.anywhere}
+    anywhere = {group for group, asked in said if asked.anywhere}
     return TopologyConstraints(
         (*rules, *_defaults(cache, groups, rules, anywhere)), None, tuple(warnings)
     )
@@ -98,39 +100,33 @@ def _constraints(
 def _said(
     cache: Cache, groups: _Groups, pods: Sequence[Pod]
 ) -> Iterator[tuple[str | None, TopologyRequests]]:
-    """Each with the group that says so, if it is no object that speaks for all."""
+    """Yield the topology requests, each with its group, or None if it is for the whole gang."""
     for name, group in groups.items():
-        if (
-            topology_requests := read_topology_requests(group.annotations)
-        ) is not NO_TOPOLOGY_REQUESTS:
-            yield name, topology_requests
+        if (asked := read_topology_requests(group.annotations)) is not NO_TOPOLOGY_REQUESTS:
+            yield name, asked
     for pod in pods:
         if (
             pod.ours.metadata
-            and (topology_requests := read_topology_requests(pod.ours.metadata))
-            is not NO_TOPOLOGY_REQUESTS
+            and (asked := read_topology_requests(pod.ours.metadata)) is not NO_TOPOLOGY_REQUESTS
         ):
-            yield pod.ours.group or "", topology_requests
-    if cache.sources.some_object_topology_requests:
+            yield pod.ours.group or "", asked
+    if cache.sources.topology_is_requested:
         for pod in {(each.owner, each.ours.member): each for each in pods}.values():
-            yield from (
-                (None, topology_requests)
-                for topology_requests in cache.sources.topology_requests_of(pod)
-            )
+            yield from ((None, asked) for asked in cache.sources.topology_requests_of(pod))
 
 
 def _resolved(
     cache: Cache, groups: _Groups, said: _Said
 ) -> dict[TopologyConstraint, TopologyRequest]:
-    """Raises ValueError with the cause."""
+    """Return each request's constraint. Raises ValueError if one is invalid, or two conflict."""
     sharing: dict[str | None, set[str | None]] = {}
-    for group, topology_requests in said:
-        for request in topology_requests.topology_requests:
+    for group, asked in said:
+        for request in asked.topology_requests:
             sharing.setdefault(request.scope, set()).add(group)
     rules: dict[TopologyConstraint, TopologyRequest] = {}
     seen: dict[object, tuple[TopologyConstraint, TopologyRequest]] = {}
-    for group, topology_requests in said:
-        for request in topology_requests.topology_requests:
+    for group, asked in said:
+        for request in asked.topology_requests:
             names = (
                 {request.group or group} if request.scope == OWN_GROUP else sharing[request.scope]
             )
@@ -203,7 +199,10 @@ def _oddities(
 
 
 def _exclusive(groups: _Groups) -> Iterator[TopologyConstraint]:
-    """The members' own affinities say the same, but the planner would have to search for it."""
+    """Yield a constraint for each set of groups that needs a domain to itself.
+
+    The members' own affinities say the same, but the planner would have to search for it.
+    """
     sharing: dict[tuple[str, str], list[tuple[str, int]]] = {}
     for name, group in groups.items():
         if group.own_domain and group.min_members:
@@ -246,7 +245,7 @@ def _names(shape: Shape, label: str) -> bool:
 
 
 def _wants_to_be_apart(shape: Shape) -> bool:
-    """What a user has asked for counts for more than our default."""
+    """Return whether the pods ask to be spread over domains, which overrides our default."""
     affinity = (shape.placement.get("affinity") or {}).get("podAntiAffinity") or {}
     terms = [
         *(shape.placement.get("topologySpreadConstraints") or ()),

@@ -1,7 +1,7 @@
 """Nodes for an ask's slots that keep its layout.
 
 Domains are chosen on sums of capacity, and the planner then places all slots within them, so every
-other rule holds as it does for any gang. If it cannot, the next choice is tried.
+other rule applies as it does for any gang. If it cannot, the next choice is tried.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -14,7 +14,13 @@ import numpy as np
 from reconciler.model.pod import with_claims
 from reconciler.scheduler.placement.domains.choosing import DomainChooser
 from reconciler.scheduler.placement.domains.compacting import Compacting
-from reconciler.scheduler.placement.domains.supply import Fence, Supply, fence_of, fenced, times
+from reconciler.scheduler.placement.domains.supply import (
+    Bounds,
+    Supply,
+    allowed_by,
+    bounds_of,
+    times,
+)
 from reconciler.scheduler.placement.fit import kind_of, permitted
 from reconciler.scheduler.placement.levels import domain_codes, levels
 from reconciler.scheduler.placement.plan import Plan, Planner, Ranker, capacity, plan
@@ -40,21 +46,24 @@ class Misfit(NamedTuple):
 
 
 class _Found(NamedTuple):
-    fences: list[Fence]
+    all_bounds: list[Bounds]
     plan: Plan | None  # None while the bound is trusted
 
 
 def place(
     cache: Cache, free: Amounts, ask: Ask, ranker: Ranker | None = None, *, best: bool = False
 ) -> Plan:
-    """Only the `best` plan heeds what is merely preferred. One that is not whole may be empty."""
+    """Return a plan that keeps the ask's layout.
+
+    One that is not whole may be empty. Only with `best` does it heed what is merely preferred.
+    """
     layout = ask.layout if best or ask.layout is None else ask.layout.essentials
     if layout is None or not (layout.colocations or layout.hoped_for or layout.preferences):
         return plan(cache, free, ask.occupants, ranker)
     settled = not (layout.hoped_for or layout.preferences)
     if settled and len(ask.needs) == 1 and all(b.domain is not None for b in layout.colocations):
-        fences = filter(None, (fence_of(cache.nodes, each) for each in layout.colocations))
-        among = common(each.mask for each in fences)
+        all_bounds = filter(None, (bounds_of(cache.nodes, each) for each in layout.colocations))
+        among = common(each.mask for each in all_bounds)
         return plan(cache, free * among, ask.occupants, ranker)
     if layout.colocations and fits_by_counting(cache, free, ask) is False:
         return Plan([None] * len(ask.needs))
@@ -69,13 +78,16 @@ def place(
 
 
 def fits(cache: Cache, free: Amounts, ask: Ask) -> bool:
-    """Return whether `place` would find a whole plan. Most gangs need none made to tell."""
+    """Return whether `place` would find a whole plan. For most gangs, counting settles that."""
     counted = fits_by_counting(cache, free, ask)
     return place(cache, free, ask).whole if counted is None else counted
 
 
 def fits_by_counting(cache: Cache, free: Amounts, ask: Ask) -> bool | None:
-    """None unless its slots are equal, independent of each other, and all in every colocation."""
+    """Return whether the ask fits, or None if counting cannot settle that.
+
+    It can if the slots are equal, independent of each other, and all in every colocation.
+    """
     nodes, occupants, size = cache.nodes, ask.occupants, len(ask.needs)
     colocations, shape = ask.layout.colocations if ask.layout else (), occupants[0].shape
     if (
@@ -86,23 +98,23 @@ def fits_by_counting(cache: Cache, free: Amounts, ask: Ask) -> bool | None:
         return None
     if any(map(with_claims, occupants)) or len({kind_of(cache, each) for each in occupants}) > 1:
         return None
-    fences = filter(None, (fence_of(nodes, each) for each in colocations))
-    among = common([permitted(cache, occupants[0]), *(each.mask for each in fences)])
+    all_bounds = filter(None, (bounds_of(nodes, each) for each in colocations))
+    among = common([permitted(cache, occupants[0]), *(each.mask for each in all_bounds)])
     codes = domain_codes(nodes, (), tuple(each.label for each in colocations))
     by_domain = np.bincount(codes, capacity(nodes, free, shape.requests, among))
     return bool(by_domain.max(initial=0) >= size)
 
 
-def fencings(
+def domain_choices(
     cache: Cache, free: Amounts, ask: Ask, ranker: Ranker, most: int
 ) -> list[list[Mask | None]]:
-    """The best few choices of domains that would hold it, each as the nodes for each slot."""
+    """Return the best few choices of domains that fit the ask, as the nodes for each slot."""
     assert ask.layout is not None
     found: list[list[Mask | None]] = []
     with Trial(cache.ledger) as trial:
         planner = Planner(cache, trial, free, ask.occupants)
         for each in _Search(cache, planner, free, ask.layout.colocations, ranker).solutions([]):
-            keys, masks = fenced(len(ask.needs), each.fences)
+            keys, masks = allowed_by(len(ask.needs), each.all_bounds)
             found.append([masks.get(key) for key in keys])
             if len(found) == most:
                 break
@@ -110,7 +122,7 @@ def fencings(
 
 
 def misfit(cache: Cache, free: Amounts, ask: Ask) -> Misfit:
-    """Of an ask that has colocations, and that `place` has refused."""
+    """Return the colocation that keeps an ask from fitting, after `place` has refused it."""
     assert ask.layout is not None
     with Trial(cache.ledger) as trial:
         planner = Planner(cache, trial, free, ask.occupants)
@@ -127,7 +139,7 @@ def misfit(cache: Cache, free: Amounts, ask: Ask) -> Misfit:
             if len(kept) + len(added) == len(colocations) or not next(search.solutions([]), None):
                 return search.misfit(added, _Search(cache, planner, free, kept, None))
             kept += added
-    raise AssertionError("an ask with no bundle has no misfit")
+    raise AssertionError("an ask with no colocation has no misfit")
 
 
 class _Search:
@@ -146,7 +158,7 @@ class _Search:
             preferences,
             len(planner.occupants),
         )
-        self.given = list(filter(None, map(partial(fence_of, cache.nodes), colocations)))
+        self.given = list(filter(None, map(partial(bounds_of, cache.nodes), colocations)))
         labels = [each.label for each in colocations] + [p.label for p in preferences if p.label]
         self.supply = Supply(cache, planner, free, self.given, labels)
         self.chooser = DomainChooser(cache, self.supply, free, colocations, ranker)
@@ -157,53 +169,60 @@ class _Search:
         if not self.supply.is_enough:
             return None
         while (found := self._narrowed()) is not None:
-            if (chosen := found.plan or self._plan(found.fences)).whole:
-                return self._in_rank_order(chosen, found.fences, by_rank)
+            if (chosen := found.plan or self._plan(found.all_bounds)).whole:
+                return self._in_rank_order(chosen, found.all_bounds, by_rank)
             self.trusting = False  # two labels' domains overlap in part, which sums cannot show
         return None
 
-    def solutions(self, held: Sequence[Fence]) -> Iterator[_Found]:
+    def solutions(self, fixed: Sequence[Bounds]) -> Iterator[_Found]:
         tried = set()
-        for chosen in self.chooser.choices(held):
-            fences = [*self.given, *held, *chosen]
+        for chosen in self.chooser.choices(fixed):
+            all_bounds = [*self.given, *fixed, *chosen]
             if self.trusting:
-                yield _Found(fences, None)
+                yield _Found(all_bounds, None)
                 continue
-            slots = zip(self.planner.kinds, fenced(self.size, fences)[0], strict=True)
+            slots = zip(self.planner.kinds, allowed_by(self.size, all_bounds)[0], strict=True)
             if (likeness := tuple(sorted(map(hash, slots)))) in tried:
                 continue
             tried.add(likeness)
             self.plans_left -= 1
-            if (attempt := self._plan(fences)).whole:
-                yield _Found(fences, attempt)
+            if (attempt := self._plan(all_bounds)).whole:
+                yield _Found(all_bounds, attempt)
             if self.plans_left <= 0:
                 return
 
     def misfit(self, colocations: Sequence[Colocation], without: "_Search") -> Misfit:
-        """`without` is the search that lacks these colocations, and succeeds."""
+        """Return how close these colocations come to fitting.
+
+        `without` lacks them, and succeeds.
+        """
         colocation, coded = colocations[0], self.nodes.label(colocations[0].label)
         need = self.supply.need(colocation.slots, colocation.absent)
         choices = list(islice(without.chooser.choices([]), _LEAST_PLANS))
-        fences, over = list[Fence](), np.zeros(len(coded.values))
+        all_bounds, over = list[Bounds](), np.zeros(len(coded.values))
         for chosen in choices or [[]]:
             around = [f.mask for f in chosen if set(colocation.slots) <= set(f.slots)]
             within = common([self.supply.usable, *around])
             if (
                 each := times(self.supply.by_domain(coded.codes, within), need)
             ).max() >= over.max():
-                fences, over = chosen, each
+                all_bounds, over = chosen, each
         names = {code: value for value, code in coded.values.items()}
         code, wanted = int(over.argmax()), len(colocation.slots) + colocation.absent
         if len(colocations) > 1:
-            held = over.clip(max=1) if colocation.exclusive else over
-            whole = min(int(held.astype(int).sum()), len(colocations) - 1)
+            fitting = over.clip(max=1) if colocation.exclusive else over
+            whole = min(int(fitting.astype(int).sum()), len(colocations) - 1)
             left_out = [slot for each in colocations[whole:] for slot in each.slots]
-            fences.append(Fence((*left_out,), "nowhere", np.zeros_like(within)))
+            all_bounds.append(Bounds((*left_out,), "nowhere", np.zeros_like(within)))
             return Misfit(
-                colocation, names[code], whole, len(colocations), self._plan(fences), True
+                colocation, names[code], whole, len(colocations), self._plan(all_bounds), True
             )
-        fences = [*self.given, *fences, Fence(colocation.slots, "best", coded.codes == code)]
-        best = self._plan(fences)
+        all_bounds = [
+            *self.given,
+            *all_bounds,
+            Bounds(colocation.slots, "best", coded.codes == code),
+        ]
+        best = self._plan(all_bounds)
         placed = sum(best.columns[slot] is not None for slot in colocation.slots)
         if best.whole:  # its slots fit, but not those that will follow them
             placed, best.columns[colocation.slots[-1]] = int(over[code] * wanted), None
@@ -211,18 +230,18 @@ class _Search:
         return Misfit(colocation, domain, min(placed, wanted - 1), wanted, best)
 
     def _narrowed(self) -> _Found | None:
-        held: list[Fence] = []
+        fixed: list[Bounds] = []
         best: _Found | None = None
         for preference in self.preferences:
-            for options in Compacting(self.chooser, preference, held).stages():
+            for options in Compacting(self.chooser, preference, fixed).stages():
                 for option in options:
                     if best and self.planner.work_left <= 0:
                         return best
                     # An option's sums leave out what the other slots take.
                     self.trusting &= len(option.slots) == self.size
-                    if found := next(self.solutions([*held, option]), None):
+                    if found := next(self.solutions([*fixed, option]), None):
                         best = found
-                        held.append(option)
+                        fixed.append(option)
                         break
                     # Before more options are tried: whether it fits at all.
                     if (best := best or next(self.solutions([]), None)) is None:
@@ -231,12 +250,14 @@ class _Search:
                         return best
         return best or next(self.solutions([]), None)
 
-    def _plan(self, fences: Sequence[Fence]) -> Plan:
-        keys, masks = fenced(self.size, fences)
+    def _plan(self, all_bounds: Sequence[Bounds]) -> Plan:
+        keys, masks = allowed_by(self.size, all_bounds)
         return self.planner.solve(self.ranker, [masks.get(key) for key in keys])
 
-    def _in_rank_order(self, chosen: Plan, fences: Sequence[Fence], ranked: Sequence[int]) -> Plan:
-        """Equal slots swap nodes, so that consecutive ranks sit together."""
+    def _in_rank_order(
+        self, chosen: Plan, all_bounds: Sequence[Bounds], ranked: Sequence[int]
+    ) -> Plan:
+        """Return the plan with equal slots swapped, so that consecutive ranks sit together."""
         if len(ranked) < 2:
             return chosen
         segments = [each for each in self.colocations if each.tie is Tie.SEGMENT]
@@ -248,8 +269,8 @@ class _Search:
         # As the levels may not be known, the labels with fewer domains count as the wider.
         spans = [len(set(codes[columns].tolist())) for codes in named]
         named = [named[n] for n in sorted(range(len(named)), key=spans.__getitem__) if spans[n] > 1]
-        for kept in ([f for f in fences if f.slots not in of_segments], fences):
-            keys = zip(self.planner.kinds, fenced(self.size, kept)[0], strict=True)
+        for kept in ([f for f in all_bounds if f.slots not in of_segments], all_bounds):
+            keys = zip(self.planner.kinds, allowed_by(self.size, kept)[0], strict=True)
             swapped = _sorted_within(list(keys), ranked, columns, named)
             values = {label: self.nodes.label(label).codes[swapped].tolist() for label in of_note}
             if all(len({values[each.label][n] for n in each.slots}) == 1 for each in segments):
@@ -260,7 +281,7 @@ class _Search:
 def _sorted_within(
     classes: list[Hashable], ranked: Sequence[int], columns: np.ndarray, named: list[np.ndarray]
 ) -> np.ndarray:
-    """Each class begins in the domains in which the one before it has ended."""
+    """Return the columns sorted within each class, starting where the class before ended."""
     slots_of: dict[Hashable, list[int]] = {}
     for slot in ranked:
         slots_of.setdefault(classes[slot], []).append(slot)

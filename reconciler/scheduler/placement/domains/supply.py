@@ -21,8 +21,8 @@ from reconciler.state.trial import Trial
 _MOST_ROWS = 32
 
 
-class Fence(NamedTuple):
-    """Some slots may use only these nodes."""
+class Bounds(NamedTuple):
+    """The nodes to which some slots are confined."""
 
     slots: tuple[int, ...]
     key: Hashable  # equal for equal masks
@@ -32,11 +32,11 @@ class Fence(NamedTuple):
 class Segments(NamedTuple):
     codes: Codes
     size: int
-    row: int  # of the slots that they hold
+    row: int  # of the slots that are in them
 
 
-def fence_of(nodes: NodeTable, colocation: Colocation) -> Fence | None:
-    """What holds for its slots before any domain is chosen."""
+def bounds_of(nodes: NodeTable, colocation: Colocation) -> Bounds | None:
+    """Return the nodes to which a colocation's slots are confined before a domain is chosen."""
     coded, key = nodes.label(colocation.label), (colocation.label, colocation.domain)
     if colocation.domain is None and colocation.tie is Tie.MODEL:
         return None
@@ -51,25 +51,29 @@ def fence_of(nodes: NodeTable, colocation: Colocation) -> Fence | None:
             else found
         )
 
-    return Fence(colocation.slots, key, nodes.memo(("fence", colocation.tie, key), mask))
+    return Bounds(colocation.slots, key, nodes.memo(("bounds", colocation.tie, key), mask))
 
 
-def fenced(size: int, fences: Sequence[Fence]) -> tuple[list[Hashable], dict[Hashable, Mask]]:
-    """For each slot a key, and for each key the nodes that all its fences allow."""
+def allowed_by(
+    size: int, all_bounds: Sequence[Bounds]
+) -> tuple[list[Hashable], dict[Hashable, Mask]]:
+    """Return a key for each slot, and for each key the nodes that all its bounds allow."""
     keys: list[tuple[Hashable, ...]] = [()] * size
-    by_key = {fence.key: fence.mask for fence in fences}
-    for fence in fences:
-        for slot in fence.slots:
-            keys[slot] += (fence.key,)
+    by_key = {bounds.key: bounds.mask for bounds in all_bounds}
+    for bounds in all_bounds:
+        for slot in bounds.slots:
+            keys[slot] += (bounds.key,)
     masks: dict[Hashable, Mask] = {k: common(map(by_key.__getitem__, k)) for k in set(keys) if k}
     return list(keys), masks
 
 
 class Supply:
-    """A row for each kind of slot, with how many each node holds. If there are several kinds, they
-    compete for the same capacity, so a row for each resource follows.
+    """How many slots of each kind fit on the nodes, to be summed by domain.
 
-    Nodes that neither the levels nor the `labels` tell apart are summed once, and one of them then
+    It has a row for each kind of slot. If there are several kinds, they compete for the same
+    capacity, so a row for each resource follows.
+
+    Nodes that neither the levels nor the `labels` distinguish are summed once, and one of them then
     stands for all. So any codes or mask that it is given must follow from those labels.
     """
 
@@ -78,11 +82,11 @@ class Supply:
         cache: Cache,
         planner: Planner,
         free: Amounts,
-        fences: Sequence[Fence],
+        all_bounds: Sequence[Bounds],
         labels: Iterable[str],
     ) -> None:
         nodes, occupants = cache.nodes, planner.occupants
-        keys, masks = fenced(len(occupants), fences)
+        keys, masks = allowed_by(len(occupants), all_bounds)
         kinds: list[Hashable] = list(zip(planner.kinds, keys, strict=True))
         if coarse := len(set(kinds)) > _MOST_ROWS:
             kinds = [each.shape for each in occupants]
@@ -123,14 +127,16 @@ class Supply:
 
     @property
     def is_enough(self) -> bool:
-        """In all domains together."""
+        """Return whether all domains together have enough for all the slots."""
         return bool((self._amounts.sum(axis=1) >= self.need(range(len(self.row_of)))).all())
 
     def by_domain(
         self, codes: Codes, within: Mask | None = None, segment: Segments | None = None
     ) -> Scores:
-        """A column for each code, up to the last with capacity. With a `segment`, only whole ones
-        of that size count."""
+        """Return the sums, with a column for each code up to the last that has capacity.
+
+        With a `segment`, only whole segments of that size count.
+        """
         own = codes[self.columns]
         amounts = self._amounts if within is None else self._amounts * within[self.columns]
         length = int(own.max(initial=0)) + 1
@@ -145,7 +151,7 @@ class Supply:
         return sums
 
     def cheapest(self, codes: Codes, row: int, count: float, cost: Scores) -> Scores | None:
-        """What so many slots of a kind would cost in each domain, if nodes differ in cost."""
+        """Return what so many slots of a kind would cost in each domain, if nodes' costs differ."""
         (columns,) = (self._counts[row] > 0).nonzero()
         cost = cost[columns]
         if not columns.size or (cost == cost[0]).all():
@@ -160,14 +166,14 @@ class Supply:
 
 
 def times(supply: Scores, need: Scores) -> Scores:
-    """For each domain, how many times over it has what is needed."""
+    """Return, for each domain, how many times over it has what is needed."""
     (rows,) = (need > 0).nonzero()
     least: Scores = (supply[rows] / need[rows, None]).min(axis=0)
     return least
 
 
 def _shuns_itself(cache: Cache, occupant: Occupant, among: Mask) -> bool:
-    """Whether a node holds one such pod at most, as with a host port."""
+    """Return whether at most one such pod fits on a node, as with a host port."""
     rules = occupant.shape.pod_rules
     if rules is None or rules.affinity or rules.spread or not among.any():
         return False
