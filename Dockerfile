@@ -3,7 +3,7 @@ ARG BASE=python:3.11-slim
 FROM ${BASE} AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
-COPY helm/Chart.yaml helm/
+COPY helm helm
 COPY examples examples
 COPY reconciler reconciler
 RUN python -m venv --without-pip /opt/reconciler \

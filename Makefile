@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 WORKERS ?= 2
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-pure test-faults test-image soak bench bench-quick lint format wheel release constraints clean
+.PHONY: help install demo sandbox test test-pure test-faults test-image soak bench bench-quick lint format wheel release constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^##@/ {print "\n" substr($$0, 5)} /^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -14,6 +14,9 @@ help: ## List the targets
 
 demo: $(INSTALLED) ## Run gangs on a local control plane and kill the leader (ARGS=--keep stays up)
 	$(BIN)/reconciler demo $(ARGS)
+
+sandbox: $(INSTALLED) ## Start an empty local cluster with the scheduler, for docs/tutorial.md
+	$(BIN)/reconciler demo --empty
 
 install: $(INSTALLED) ## Install the project and its tools in .venv
 

@@ -18,8 +18,6 @@ spec:
         yunikorn.apache.org/task-groups: |
           [{"name": "workers", "minMember": 2,
             "minResource": {"cpu": "8", "memory": "32Gi", "nvidia.com/gpu": "8"}}]
-        # Only the sandbox reads this one.
-        sandbox.gang-reconciler/run-seconds: "5"
     spec:
       schedulerName: yunikorn
       restartPolicy: Never

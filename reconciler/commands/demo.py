@@ -15,6 +15,9 @@ def demo(
     keep: Annotated[
         bool, typer.Option("--keep", help="Stay up afterwards, for your own kubectl commands.")
     ] = False,
+    empty: Annotated[
+        bool, typer.Option("--empty", help="Submit nothing, and stay up: for the tutorial.")
+    ] = False,
     kubeconfig: Annotated[
         Path | None,
         typer.Option(
@@ -27,11 +30,17 @@ def demo(
         bool, typer.Option("--yes", "-y", help="With --kubeconfig, do not ask first.")
     ] = False,
 ) -> None:
-    """Run the example gangs on simulated nodes, kill the leader halfway, and backfill."""
+    """Run the example gangs on simulated nodes, kill the leader halfway, and backfill.
+
+    It starts a control plane on loopback, and the scheduler with the chart's rights and webhooks.
+    The API needs no token there. With --kubeconfig there are no webhooks, since that cluster
+    cannot call your machine. It checks what it shows against the API server, and otherwise exits
+    with 1 and keeps its logs. Ctrl-C stops and removes everything.
+    """
     from reconciler.sandbox.demo import run_demo
 
     open_stage = _local() if kubeconfig is None else _guest(kubeconfig.absolute(), ask=not yes)
-    raise typer.Exit(anyio.run(run_demo, open_stage, keep))
+    raise typer.Exit(anyio.run(partial(run_demo, open_stage, keep=keep or empty, scenes=not empty)))
 
 
 def _local() -> "OpenStage":

@@ -18,7 +18,7 @@ FOLDER_VARIABLE = "RECONCILER_SANDBOX_BINARIES"
 VERSION_VARIABLE = "RECONCILER_SANDBOX_KUBERNETES"
 DEFAULT_VERSION = "1.34.3"
 CHANNEL = "conda-forge"
-REQUIRED = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
+REQUIRED = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm")
 
 
 async def find_binaries() -> Path:

@@ -31,7 +31,15 @@ from reconciler.sandbox.process import POLL_SECONDS
 from reconciler.sandbox.rack_scene import show_racks
 from reconciler.sandbox.replica import ReplicaProcess
 from reconciler.sandbox.requeue_scene import show_requeue
-from reconciler.sandbox.stage import NODE_COUNT, NODE_SIZE, RACK, RACK_SIZE, Stage, read_manifests
+from reconciler.sandbox.stage import (
+    NODE_COUNT,
+    NODE_SIZE,
+    RACK_SIZE,
+    Stage,
+    packaged,
+    read_manifests,
+)
+from reconciler.sandbox.webhook_scene import show_webhooks, until_webhooks_answer
 from reconciler.sandbox.window_scene import show_window
 
 LEASE_SECONDS = 3
@@ -42,14 +50,8 @@ OpenStage = Callable[[Path], AbstractAsyncContextManager[Stage]]
 """Is given a folder for its logs."""
 
 
-def examples_folder() -> Path:
-    """A wheel carries the examples beside this file; a checkout has them at its top."""
-    packaged = Path(__file__).with_name("examples")
-    return packaged if packaged.is_dir() else Path(__file__).parents[2] / "examples"
-
-
-async def run_demo(open_stage: OpenStage, keep: bool) -> int:
-    """Run the demo, and return the exit code."""
+async def run_demo(open_stage: OpenStage, *, keep: bool, scenes: bool) -> int:
+    """Run the demo, and return the exit code. Without `scenes` the cluster stays empty."""
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     directory = Path(tempfile.mkdtemp(prefix="gang-reconciler-demo-"))
     shown = False
@@ -66,7 +68,7 @@ async def run_demo(open_stage: OpenStage, keep: bool) -> int:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(stop_on_signal, signals)
                 async with open_stage(directory) as stage, _playing(stage, directory) as demo:
-                    await demo.show()
+                    await (demo.show() if scenes else demo.set_up())
                     shown = True
                     if keep:
                         await demo.stay()
@@ -138,10 +140,15 @@ class Demo:
         self.kubelet = _KubeletOf(stage, self._failed_over)
         self.evidence = Evidence()
 
-    async def show(self) -> None:
+    async def set_up(self) -> None:
         await self._add_nodes()
         await self._add_queues()
-        leader, standby = await self._start_replicas()
+        await self._start_replicas()
+
+    async def show(self) -> None:
+        await self.set_up()
+        leader, standby = self._replicas
+        await show_webhooks(self._stage, leader)
         await show_racks(self._stage, self.evidence, self._until)
         await show_requeue(self._stage, self.evidence, leader, self._until)
         await self._submit_examples()
@@ -152,8 +159,9 @@ class Demo:
 
     async def stay(self) -> None:
         survivor = self._replicas[-1]
-        await self._start_replica().until_ready()
-        heading("The demo stays up, with two replicas")
+        if any(replica.exit_code is not None for replica in self._replicas):
+            await self._start_replica().until_ready()
+        heading("The cluster stays up, with two replicas")
         _show_dashboard(survivor)
         say("In another terminal:")
         for line in (
@@ -178,30 +186,32 @@ class Demo:
         )
 
     async def _add_queues(self) -> None:
-        config = examples_folder() / "queues" / "yunikorn-configs.yaml"
+        config = packaged("examples") / "queues" / "yunikorn-configs.yaml"
         [manifest] = read_manifests(config)
         queues = yaml.safe_load(manifest["data"]["queues.yaml"])
         queues["partitions"][0]["queues"][0]["properties"] = {"preemption.delay": PREEMPTION_DELAY}
         manifest["data"]["queues.yaml"] = yaml.safe_dump(queues, sort_keys=False)
+        manifest["metadata"]["namespace"] = self._stage.scheduler_namespace
         await self._stage.create([manifest])
         say(
-            f"The teams' queues come from {config.relative_to(examples_folder().parent)}, with a "
+            f"The teams' queues come from examples/queues/{config.name}, with a "
             f"preemption.delay of {PREEMPTION_DELAY}."
         )
 
-    async def _start_replicas(self) -> tuple[ReplicaProcess, ReplicaProcess]:
+    async def _start_replicas(self) -> None:
         heading("Starting two scheduler replicas")
         leader = self._start_replica()
         await leader.until_leader()
         standby = self._start_replica()
         await standby.until_ready()
+        if self._stage.has_webhooks:
+            await until_webhooks_answer(self._stage, leader)
         say(f"{leader.name} leads, as {await self._lease_holder()}. {standby.name} stands by.")
         _show_dashboard(standby)
-        return leader, standby
 
     async def _submit_examples(self) -> None:
         heading("Submitting the examples")
-        examples = read_manifests(*sorted(examples_folder().glob("*.yaml")))
+        examples = read_manifests(*sorted(packaged("examples").glob("*.yaml")))
         self.evidence.expect(await self._stage.create(examples))
         await self._until(self.evidence.only_executors_are_missing, "the gangs to start")
         self._show_gangs()
@@ -242,20 +252,17 @@ class Demo:
         stage = self._stage
         replica = ReplicaProcess(
             f"replica-{len(self._replicas) + 1}",
-            stage.kubeconfig,
+            stage.replica_kubeconfig,
             self._directory,
             stage.environment,
-            namespace=stage.namespace,
-            scheduler_name=stage.scheduler_name,
-            node_selector=stage.node_selector,
-            topology_levels=RACK,
             lease_seconds=LEASE_SECONDS,
+            **stage.settings_for_new_replica(),
         )
         self._replicas.append(replica)
         return replica
 
     async def _lease_holder(self) -> str:
-        path = LEASES.path(self._stage.namespace, self._stage.scheduler_name)
+        path = LEASES.path(self._stage.scheduler_namespace, self._stage.scheduler_name)
         return str((await self._stage.api.get(path))["spec"].get("holderIdentity"))
 
     async def _until(self, condition: Callable[[], bool], what: str) -> None:

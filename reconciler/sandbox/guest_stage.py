@@ -66,7 +66,7 @@ All of it is removed at the end, and on Ctrl-C. If the demo is killed, remove it
 class GuestStage(Stage):
     def __init__(self, api: Api, kubeconfig: Path, name: str) -> None:
         super().__init__(api, kubeconfig)
-        self.namespace = self.scheduler_name = name
+        self.namespace = self.scheduler_namespace = self.scheduler_name = name
         self.node_selector = f"{DEMO_KEY}={name}"
         self.nodes = [f"{name}-{number}" for number in range(NODE_COUNT)]
         self.environment = {k: v for k, v in os.environ.items() if k.lower().endswith("_proxy")}

@@ -2,7 +2,8 @@
 
 Pods are admitted strictly in the order of the watch, so an over-commit is caught however briefly
 it lasts. A pod keeps its capacity until it has ended or is gone. Nothing is reported from an
-unreachable node until it is back.
+unreachable node until it is back. `activeDeadlineSeconds` counts from the pod's start, also when it
+is added or lowered later. Host ports and taints are not checked, and no pod waits for its volumes.
 """
 
 import math
@@ -23,7 +24,7 @@ from reconciler.model.json import Json
 from reconciler.sandbox.actors import Actors, persist
 from reconciler.sandbox.admission import Rejection, admit, effective_request
 from reconciler.sandbox.nodes import is_unreachable, timestamp
-from reconciler.sandbox.objects import Change, Objects, annotations_of, name_of, uid_of
+from reconciler.sandbox.objects import Change, Objects, name_of, uid_of
 from reconciler.sandbox.script import Script
 
 ENDED = ("Succeeded", "Failed")
@@ -135,7 +136,7 @@ class Kubelet:
 
     async def _live(self, pod: Json) -> None:
         try:
-            script = Script.model_validate(annotations_of(pod))
+            script = Script.of(pod)
         except ValidationError as error:
             faults = (f"{' '.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             await self._reject(pod, Rejection("InvalidSandboxAnnotation", "; ".join(faults)))
@@ -193,7 +194,7 @@ def _seconds_to_deadline(pod: Json) -> float:
 async def _stop_containers(pod: Json, grace_seconds: float) -> None:
     script = Script()
     with suppress(ValidationError):
-        script = Script.model_validate(annotations_of(pod))
+        script = Script.of(pod)
     await anyio.sleep(min(script.stop_seconds, grace_seconds))
 
 

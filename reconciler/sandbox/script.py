@@ -1,4 +1,9 @@
-"""What a simulated pod does, as its annotations tell it."""
+"""What a simulated pod does. No container runs, so a bound pod is Running until it is stopped.
+
+A pod whose one container runs `sleep N` succeeds after N seconds. Annotations that begin with
+`sandbox.gang-reconciler/` say more: see `Script`. A bad value fails the pod with the reason
+InvalidSandboxAnnotation.
+"""
 
 from typing import Annotated
 
@@ -6,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic import Json as JsonText
 
 from reconciler.model.json import Json
-from reconciler.sandbox.objects import name_of, uid_of
+from reconciler.sandbox.objects import annotations_of, name_of, uid_of
 
 RUN_SECONDS = "sandbox.gang-reconciler/run-seconds"
 STOP_SECONDS = "sandbox.gang-reconciler/stop-seconds"
@@ -47,5 +52,15 @@ class Executors(BaseModel):
 
 class Script(BaseModel):
     run_seconds: Seconds | None = Field(default=None, alias=RUN_SECONDS)
+    """The pod succeeds after this long, counted from when it has made its executors."""
     stop_seconds: Seconds = Field(default=0.1, alias=STOP_SECONDS)
+    """A deleted or expired pod keeps its node this long, at most for its grace period."""
     executors: JsonText[Executors] | None = Field(default=None, alias=EXECUTORS)
+
+    @classmethod
+    def of(cls, pod: Json) -> "Script":
+        commands = [[*c.get("command", ()), *c.get("args", ())] for c in pod["spec"]["containers"]]
+        match commands:
+            case [["sleep", seconds]] if seconds.isdecimal():
+                return cls.model_validate({RUN_SECONDS: seconds, **annotations_of(pod)})
+        return cls.model_validate(annotations_of(pod))

@@ -18,14 +18,26 @@ RACK, RACK_SIZE = "example.com/rack", 2
 class Stage:
     """A cluster that the demo has to itself."""
 
+    has_webhooks = False
+
     def __init__(self, api: Api, kubeconfig: Path) -> None:
-        self.api, self.kubeconfig = api, kubeconfig
-        self.namespace, self.scheduler_name, self.node_selector = "default", "yunikorn", ""
+        self.api = api
+        self.kubeconfig = self.replica_kubeconfig = kubeconfig
+        self.namespace = self.scheduler_namespace = "default"
+        self.scheduler_name, self.node_selector = "yunikorn", ""
         self.nodes = [f"gpu-{number}" for number in range(NODE_COUNT)]
         self.environment: dict[str, str] = {}
         """What a replica needs to reach the cluster, beside the kubeconfig."""
         self.shell_lines: list[str] = []
         """What a terminal needs to run kubectl, beside the kubeconfig."""
+
+    def settings_for_new_replica(self) -> dict[str, object]:
+        return {
+            "namespace": self.scheduler_namespace,
+            "scheduler_name": self.scheduler_name,
+            "node_selector": self.node_selector,
+            "topology_levels": RACK,
+        }
 
     async def add_nodes(self) -> None:
         for name in self.nodes:
@@ -48,7 +60,14 @@ class Stage:
 
     def _path(self, manifest: Json) -> str:
         name = manifest["kind"]  # every kind that the demo has is namespaced, and adds an s
-        return Kind(manifest["apiVersion"], name, f"{name.lower()}s").path(self.namespace)
+        namespace = manifest["metadata"].get("namespace", self.namespace)
+        return Kind(manifest["apiVersion"], name, f"{name.lower()}s").path(namespace)
+
+
+def packaged(folder: str) -> Path:
+    """Return `examples` or `helm`. A wheel has them beside this file, and a checkout at its top."""
+    beside = Path(__file__).with_name(folder)
+    return beside if beside.is_dir() else Path(__file__).parents[2] / folder
 
 
 def read_manifests(*files: Path) -> list[Json]:

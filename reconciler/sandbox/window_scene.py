@@ -38,7 +38,8 @@ async def show_window(
     start = format_time(time.time() + _AHEAD_SECONDS)
     window = {"name": _WINDOW, "start": start, "duration": "2h", "nodes": {RACK: rack}}
     data = {KEY: yaml.safe_dump({"windows": [window]})}
-    await stage.api.patch(CONFIG_MAPS.path(stage.namespace, "yunikorn-configs"), {"data": data})
+    config = CONFIG_MAPS.path(stage.scheduler_namespace, "yunikorn-configs")
+    await stage.api.patch(config, {"data": data})
     await leader.until(is_in_force, "following the calendar", _PATIENCE_SECONDS)
     say(f"{KEY} closes {rack} in an hour, for two. Two jobs ask for that rack.")
 

@@ -11,9 +11,9 @@ import pytest
 
 from reconciler.kube.connection import connect
 from reconciler.kube.kinds import LEASES, NAMESPACES, NODES, PODS
-from reconciler.sandbox.demo import examples_folder
 from reconciler.sandbox.objects import name_of, version_of
 from reconciler.sandbox.process import Process
+from reconciler.sandbox.stage import packaged
 from tests.support.manifests import node, pod
 from tests.support.sweep import sweep
 
@@ -75,6 +75,7 @@ async def test_the_demo_runs_each_gang_in_its_queue_backfills_and_leaves_nothing
     with all_children_end(demo, at_least=4):
         assert await demo.wait(PATIENCE) == 0, demo.log()
 
+    assert re.search(r"webhooks answer:.*gang-reconciler/time-limit", demo.log(), re.DOTALL)
     assert "No example.com/rack has room for the gang" in demo.log()
     assert "When a pod left rack-0, it started there" in demo.log()
     assert re.search(r"`borrower` is Waiting:\s+Preempted for", demo.log())
@@ -157,7 +158,7 @@ async def test_in_a_users_cluster_the_demo_asks_first_and_no_answer_is_no(plane,
 async def test_the_examples_also_run_with_the_default_config(cluster):
     await cluster.add_nodes(4, cpu=64, memory="512Gi", gpus=8)
     await cluster.start_scheduler()
-    await cluster.kubectl("apply", "-f", examples_folder())
+    await cluster.kubectl("apply", "-f", packaged("examples"))
 
     sizes = {"training": 2, "ray": 4, "spark-pi": 5}
     await cluster.until(

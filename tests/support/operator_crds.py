@@ -49,6 +49,11 @@ def _crd(api_version, kind, spec, status=_ANY, *, status_subresource=True):
     return manifest(CRDS.api_version, CRDS.name, f"{plural}.{group}", spec=spec)
 
 
+def schemaless(api_version, kind):
+    """A CRD that takes any spec."""
+    return _crd(api_version, kind, _ANY)
+
+
 _ONE = _COUNT | {"default": 1}
 _RESOURCES = _map({"x-kubernetes-int-or-string": True})
 _TALLY = dict.fromkeys(("running", "succeeded", "failed"), _COUNT)

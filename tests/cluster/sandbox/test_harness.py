@@ -1,7 +1,6 @@
 import pytest
 
 from reconciler.kube import kinds
-from reconciler.sandbox.demo import examples_folder
 from reconciler.sandbox.objects import name_of, version_of
 from tests.support import manifests
 from tests.support.cluster import empty_cluster
@@ -77,8 +76,3 @@ async def test_a_wait_in_vain_shows_the_cluster(cluster):
         await cluster.until_running("large", timeout=0.01)
     assert "large  node=None  Pending  PodScheduled=False  Unschedulable" in str(failure.value)
     assert "Warning  FailedScheduling  large: 0/1 nodes" in str(failure.value)
-
-
-async def test_the_api_server_accepts_the_examples(cluster):
-    await cluster.kubectl("apply", "--validate=strict", "-f", examples_folder())
-    await cluster.until(lambda: len(cluster.pods("training")) + len(cluster.pods("ray")) == 6)
