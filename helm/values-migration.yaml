@@ -1,4 +1,5 @@
-# Behave as YuniKorn does, for a cluster that is moving from it. See docs/migration.md.
+# Behave as YuniKorn does, for a cluster that is moving from it.
+# See docs/operators/migrate.md.
 settings:
   # Route the pods of every namespace that bypassNamespaces does not exclude.
   routeAllNamespaces: true
@@ -13,6 +14,7 @@ webhooks:
   # Its admission controller runs until ours answers, so that no pod goes without a user.
   besideYuniKorn: true
 migration:
+  # yunikorn-service goes on serving the REST API and the dashboard, on ports 9080 and 9889.
   keepService: true
   followYuniKorn: true
 uninstall:

@@ -1,4 +1,5 @@
-# docs/install.md explains these values, and docs/settings.md those under `settings`.
+# See docs/operators/install.md. A misspelt or out-of-range value fails the install, by name.
+# docs/reference/settings.md explains the values under `settings`.
 
 image:
   # No image is published. Build the Dockerfile and push it to your own registry.
@@ -10,7 +11,8 @@ image:
 
 fullnameOverride: ""
 
-# One leads. The others keep a warm cache, and all serve the webhooks and the API.
+# One leads. The others keep a warm cache, and all serve the webhooks and the API. Each caches every
+# pod and node, and uses at most about one core. The default scheduler places them.
 replicas: 2
 resources:
   requests: {cpu: 500m, memory: 512Mi}
@@ -30,6 +32,7 @@ priorityClass:
   name: ""  # the release's own; with create: false, one that exists, or none
 
 # The ConfigMap <configPrefix>-defaults. Your <configPrefix>-configs wins over it, key by key.
+# An upgrade that changes only this restarts nothing, and an invalid config fails it.
 config:
   create: true
   queues: ""  # the text of a queues.yaml: --set-file config.queues=queues.yaml
@@ -53,24 +56,34 @@ webhooks:
   # Where the API server reaches the webhook port, if not through the Service: https://host:port
   url: ""
   annotations: {}  # on the webhook configurations, for a CA injector of your own
+  # Replicas pick up a changed Secret without a restart.
   certificate:
-    source: chart  # or certManager, or secret
+    # chart: made at install, good for ten years, and kept across upgrades. To replace it, delete the
+    #   Secret RELEASE-tls, upgrade, and restart the Deployment. New batch pods are refused meanwhile.
+    # certManager: issued and renewed by cert-manager.
+    # secret: yours. It must name RELEASE-webhook.NAMESPACE.svc.
+    source: chart
     issuerRef: {}  # certManager: your issuer, in place of a self-signed one
     secretName: ""  # secret: one with tls.crt and tls.key
     caBundle: ""  # secret: the PEM of its authority
 
 signIn:
   # Whose members may reach the API with their own kubeconfig, when settings.requireToken is on.
+  # On GKE the default includes every Google account, which can then read the metrics.
+  # To let someone see all namespaces, bind the ClusterRole and Role RELEASE-viewer.
   groups: [system:authenticated]
 
 migration:
   # Also answer at the Service yunikorn-service, once YuniKorn's own is gone.
   keepService: false
-  # Route nothing if YuniKorn, in this namespace, was installed with no admission controller.
+  # Route nothing if YuniKorn, in this namespace, was installed with no admission controller. Helm
+  # looks for its Deployments, which Argo CD and `helm template` cannot do. With those, set
+  # settings.routeAllNamespaces and webhooks.routing to false yourself.
   followYuniKorn: false
 
 uninstall:
-  # Leave the placeholders for YuniKorn, or for a later install, to adopt.
+  # Leave the placeholders for YuniKorn, or for a later install, to adopt. They have no owner, so
+  # they keep their nodes until a scheduler adopts them or you run `reconciler cleanup`.
   keepPlaceholders: false
 
 serviceMonitor:
@@ -86,7 +99,8 @@ grafanaDashboard:
   labels: {grafana_dashboard: "1"}
 networkPolicy:
   enabled: false
-  httpFrom: []  # peers that may reach the HTTP port, beside the replicas
+  # Who may reach the HTTP port, beside the replicas: Prometheus, and the API server for commands.
+  httpFrom: []
   webhookFrom: []  # the API server's addresses; empty means any
 
 # Each becomes a RECONCILER_ variable. One that is null is left to the ConfigMap or its default.

@@ -38,6 +38,15 @@ def preflight(
 ) -> None:
     """List what would change if this scheduler took over, or joined as a canary. Writes nothing.
 
+    It lists each application's queue and user, before and after. YuniKorn stores nowhere where it
+    placed an application, so this scheduler places it again, by today's rules and its oldest pod.
+    If no queue takes it, its running pods count in root.@recovery@ and the others wait as Stranded.
+
+    It then lists the blockers and the changes in the config, the workloads, the users and
+    YuniKorn's release. It sees an operator's objects only through their live pods. It needs the
+    right to list those things, and `get` on pods/proxy to ask YuniKorn. Settings come from
+    --values, or else from the RECONCILER_ variables.
+
     Exits with 1 if something blocks the move, and with 2 if the cluster cannot be read.
     """
     from reconciler.commands.output import table

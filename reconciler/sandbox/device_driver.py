@@ -1,5 +1,6 @@
 """A stand-in for a DRA driver. It publishes the devices that a node's annotation lists, and
-answers their binding conditions: at once, late, with a failure or never."""
+answers their binding conditions: at once, late, with a failure or never. The last three
+are chosen by a device's attributes: `attachSeconds`, `attach: fails` and `attach: never`."""
 
 from functools import partial
 

@@ -29,8 +29,11 @@ log = structlog.get_logger()
 class Parameters(BaseModel):
     delay_seconds: Seconds = Field(default=0, alias="delaySeconds")
     stuck: bool = False
+    """Provisioning never ends."""
     refuse_nodes: str = Field(default="", alias="refuseNodes")
+    """Nodes, with commas, for which the claim's selection is removed, to ask for another."""
     topology_key: str = Field(default=HOSTNAME, alias="topologyKey")
+    """The volume reaches the nodes that share this label's value with the selected node."""
 
     def refuses(self, node_name: str) -> bool:
         return node_name in self.refuse_nodes.replace(",", " ").split()

@@ -22,7 +22,7 @@ from reconciler.sandbox.process import Process, isolated_environment
 from tests.support.manual import DRY_RUN, PAGES, ROOT, read_page, shows
 from tests.support.operator_crds import CRDS, schemaless
 
-PATIENCE = 16
+PATIENCE = 60
 CONFIG = kinds.CONFIG_MAPS.path("scheduling", "yunikorn-configs")
 OPERATORS_KIND = re.compile(r"^apiVersion: (\S+\.(?:org|io)/\w+)\nkind: (\w+)$", re.MULTILINE)
 

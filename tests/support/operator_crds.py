@@ -51,7 +51,9 @@ def _crd(api_version, kind, spec, status=_ANY, *, status_subresource=True):
 
 def schemaless(api_version, kind):
     """A CRD that takes any spec."""
-    return _crd(api_version, kind, _ANY)
+    made = _crd(api_version, kind, _ANY)
+    made["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved"}  # for *.k8s.io
+    return made
 
 
 _ONE = _COUNT | {"default": 1}

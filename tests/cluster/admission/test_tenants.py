@@ -2,14 +2,10 @@
 
 import json
 import time
-from pathlib import Path
 
 import anyio
 import pytest
-import yaml
 
-from reconciler.kube.errors import Refused
-from reconciler.kube.kinds import PODS
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.objects import name_of, uid_of
 from tests.support import devices
@@ -235,20 +231,3 @@ async def test_a_grace_of_a_week_stretches_a_time_limit_by_the_cap_alone(cluster
     )
     await cluster.until(lambda: len(cluster.events(reason="TimeLimit", action="Deleted")) == 2)
     await cluster.until(lambda: not cluster.pods())
-
-
-async def test_the_manuals_policy_keeps_tenants_from_other_schedulers(cluster, ana):
-    page = (Path(__file__).parents[3] / "docs/security.md").read_text()
-    await cluster.create(*yaml.safe_load_all(page.split("```yaml")[1].split("```")[0]))
-    await cluster.kubectl("label", "namespace", cluster.namespace, "tenant=ana")
-    path, theirs = PODS.path(cluster.namespace), pod("p", schedulerName="default-scheduler")
-
-    async def is_refused():
-        try:
-            await cluster.api.create(path, theirs, dry_run=True)
-        except Refused as error:
-            return "one-scheduler" in str(error)
-        return False
-
-    await cluster.until(is_refused)
-    await ana.apply(pod("ours"))

@@ -83,7 +83,7 @@ async def test_the_port_that_the_notes_advise_for_private_gke_is_where_the_webho
         return printed.partition("NOTES:")[2]
 
     [advice] = re.findall(r"GKE.*--set (\S+\d)", await notes(), re.DOTALL)
-    assert f"--set {advice}" in (CHART.parent / "docs/install.md").read_text()
+    assert f"--set {advice}" in (CHART.parent / "docs/operators/install.md").read_text()
     assert "GKE" not in await notes("--set", advice)
 
     rendered = await render(plane, "--set", advice, networkPolicy={"enabled": True})

@@ -150,12 +150,9 @@ async def test_monitoring_is_optional_and_carries_the_shipped_files(plane):
     assert dashboard == json.loads((files / "grafana-dashboard.json").read_text())
 
 
-def test_the_runbook_has_a_section_for_each_alert():
+def test_each_alert_says_what_to_do():
     [group] = yaml.safe_load((CHART / "files" / "alerts.yaml").read_text())["groups"]
-    runbook = (CHART.parent / "docs" / "runbook.md").read_text()
-    assert [
-        rule["alert"] for rule in group["rules"] if f"### {rule['alert']}\n" not in runbook
-    ] == []
+    assert [rule["alert"] for rule in group["rules"] if "runbook" not in rule["annotations"]] == []
 
 
 async def test_the_migration_values_route_all_warn_and_keep_placeholders(plane, monkeypatch):

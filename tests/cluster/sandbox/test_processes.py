@@ -57,7 +57,7 @@ async def test_a_program_that_dies_at_start_is_reported_with_its_log(tmp_path):
 
 async def test_a_named_folder_of_binaries_is_used_if_it_is_complete(plane, tmp_path, monkeypatch):
     monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path))
-    for name in ("etcd", "kube-apiserver", "kubectl"):
+    for name in ("etcd", "kube-apiserver", "kubectl", "helm"):
         (tmp_path / name).symlink_to(plane.binaries / name)
     with pytest.raises(SandboxError, match="has no executable kube-controller-manager"):
         await find_binaries()

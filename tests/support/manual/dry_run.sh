@@ -20,7 +20,7 @@ helm() {
     fi
 }
 
-reconciler() { command reconciler "$@" --help > /dev/null; }
+reconciler() { TYPER_USE_RICH=0 command reconciler "$@" --help > /dev/null; }
 
 make() { grep --quiet "^$1:" Makefile; }
 
