@@ -3,6 +3,11 @@
 A write sets `selected-node` on a claim, or `claimRef` on a volume. It carries its deadline, and
 names the version that it changes. So repeating one whose outcome is unknown does no harm, and of
 two that race for a volume only one lands. A pod is bound only once its claims are seen to be.
+
+The deadline is stored with the write, so a failover neither extends it nor renews one that has
+passed. After it the capacity is released and `selected-node` stays, so that a slow provisioner can
+still finish. Any change to the claim's spec, labels or annotations then buys another try. The nodes
+that a provisioner has refused are forgotten at a failover.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,21 @@
-"""What a pod's word is worth. docs/security.md goes through every field that we read.
+"""What a pod's word is worth.
 
 Whatever a tenant can write is a request. A pod that says it is a DaemonSet's or a static pod is
 believed as far as other objects bear it out, and a bound pod stays what it was when it was charged.
+
+This is the most that a tenant gains by each field:
+
+- A queue's name: that queue, if its ACL admits the user.
+- An application id or task group: membership among the same user's pods in that namespace.
+- A running pod as owner: a way past the reservations that wait for that pod, in the same queue.
+- Any other owner, or an operator's labels: a part in that job, with its age and its clock.
+- Priority: a place in line, up to a fence. It keeps nothing that is borrowed.
+- A time limit: up to the queue's maximum. Raising it forfeits reserved capacity that it was lent.
+- A grace period, or a disruption budget: a bounded delay of a reclaim.
+- A finalizer: nothing, since a pod's capacity is free once its containers have stopped.
+- `user.info`, our records and the pod's status: nothing, since admission guards them.
+
+Nodes, classes, volumes, ResourceSlices and our ConfigMaps are the operator's, and are believed.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,7 @@
-"""For how long an ask would use its capacity, and what that and its parent mean for its turn."""
+"""For how long an ask would use its capacity, and what that and its parent mean for its turn.
+
+A pod with a volume claim needs the longest wait for that claim on top of its limit.
+"""
 
 import heapq
 import math

@@ -2,6 +2,10 @@
 
 A flavor of an ask is tied to one model for each of its groups, and its requests name those, so
 limits, guarantees and the preemption policy apply to it as to any ask.
+
+A pod that names no model tries those that its queue is guaranteed first. A gang's group keeps to
+one model even with no such config. A node affinity that names several models lets it mix them, but
+only until the config names a model of that resource.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Which nodes a window of the calendar takes, and which running work is in its way."""
+"""Which nodes a window of the calendar takes, and which running work is in its way.
+
+A booking's nodes can change until it opens. Its work may outlast it, so others get an expected
+start on those nodes, but no promise.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,9 @@
-"""Which pods the cluster bears out as a DaemonSet's or as static pods."""
+"""Which pods the cluster bears out as a DaemonSet's or as static pods.
+
+A pod is a DaemonSet's only if a DaemonSet of its namespace has its owner's UID and selects its
+labels. It may ask for no more of an extended resource than that template does. It must also be that
+DaemonSet's one pod for its node, or one of two with `maxSurge`.
+"""
 
 import heapq
 

@@ -3,6 +3,9 @@
 Usage is a part of the cluster, averaged over the past with weights that halve in each half-life.
 It moves from its last value towards the part in use now, so it is a closed function of time that
 is touched only when that part changes.
+
+Counting begins when the half-life is set. What runs now counts as if it ran for one more typical
+run. Where the half-life is about as long as a job, the split therefore leans towards even.
 """
 
 import heapq

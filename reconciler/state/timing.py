@@ -1,4 +1,8 @@
-"""For how long a pod has waited, may run and is expected to run."""
+"""For how long a pod has waited, may run and is expected to run.
+
+A change of a queue's limits applies to the pods that are bound from then on. It never applies to
+trusted DaemonSet pods or static pods.
+"""
 
 import math
 from collections.abc import Callable, Mapping

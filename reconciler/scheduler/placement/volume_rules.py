@@ -2,6 +2,20 @@
 
 A node that `exclusions` passes must pass `still_suits` once the pod is allocated there, or the
 allocation would be granted and given up without end.
+
+The rules are kube-scheduler's, but for these cases:
+
+- A node that does not list a known CSI driver takes none of its volumes. A new node would otherwise
+  get more than its limit before the driver registers.
+- A `selected-node` that names a node which is gone is replaced.
+- If a volume has a `claimRef` for an unbound claim, the pod goes only where that volume reaches.
+- Claims that are being provisioned are taken off their CSIStorageCapacity until they bind.
+- An existing CSI volume takes an attach slot as soon as it is chosen.
+- A volume with a VolumeAttachment on a node needs no second slot there.
+
+Only claims take attach slots, and not disks that are named in a pod's spec. A gang's members take
+existing volumes in turn, each the smallest that suits it. So one can take the only volume that
+suits another, and the gang then waits.
 """
 
 from collections import defaultdict

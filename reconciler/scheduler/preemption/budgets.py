@@ -1,4 +1,9 @@
-"""Which disruption budgets select a pod."""
+"""Which disruption budgets select a pod.
+
+A plan counts them by the Eviction API's own rules, so that it is not refused halfway. A ready pod
+takes one of `disruptionsAllowed`, which counts as 0 while the budget's status is out of date. An
+unready pod takes none under `AlwaysAllow`, or while the budget has the healthy pods that it wants.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable

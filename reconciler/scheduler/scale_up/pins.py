@@ -2,6 +2,10 @@
 
 No autoscaler says what it could buy. So the choices are the labels of the nodes that there are or
 have been, and those that the work or its limits name. When none is left, one pod goes ahead.
+
+A running gang asks in its own domain. A pod that goes ahead costs a second boot. A model is named
+only if several are known, the queue limits models, or the gang runs. A pod that is in no gang is
+never pinned, not even to a model for which its queue has quota.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -2,6 +2,9 @@
 
 A claim that pods name, and so may share, is charged once: to the first of them that is bound. Until
 one is, each is charged that could start alone, and one member of each gang.
+
+Before it has a node, a request for `All` or `firstAvailable` counts as the most that it could be
+given. A device counts under the class that the request names. Admin access counts against nothing.
 """
 
 from collections.abc import Hashable, Iterable, Mapping

@@ -2,6 +2,10 @@
 
 A row is an upper bound, since classes can overlap and a device can serve several nodes. It lets
 quotas, reservations and forecasts count devices as they count CPUs. The search has the last word.
+
+Only a pool's latest generation is used, and only while it is complete and valid. A change to a
+class or a slice is taken in at once for all the nodes that it reaches, which pauses scheduling for
+about half a second at 5,000 nodes.
 """
 
 from collections import Counter

@@ -2,6 +2,9 @@
 
 A pod carries its limit, and the time that was on its clock when it was bound. So its end can be
 read from the pod, and a clock is needed only to work out what is left for the next pod.
+
+A sweep's tasks have their clocks only on their pods. So if its owner suspends it and the scheduler
+then restarts, they have their whole limit again.
 """
 
 from collections.abc import Hashable

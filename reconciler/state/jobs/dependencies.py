@@ -1,4 +1,8 @@
-"""What a job that is to start after others still waits for."""
+"""What a job that is to start after others still waits for.
+
+A name means the newest such job in the namespace, under any scheduler. One that has completed stays
+met, even if it is then deleted. One that was deleted before the waiting job was created is missing.
+"""
 
 from collections.abc import Callable
 from enum import Enum, auto

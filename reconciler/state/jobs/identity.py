@@ -1,4 +1,9 @@
-"""Which job a pod or a workload is part of."""
+"""Which job a pod or a workload is part of.
+
+A pod's job is the topmost workload above it, or else its owner. Pods with no owner that share an
+application id are one job for as long as some of them wait or run. Any other pod is a job by
+itself.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -1,6 +1,9 @@
 """The rank of each member and allocation of a gang, and the domains that their nodes settle.
 
 Nothing of this is stored: a new leader finds the same from the pods' labels and nodes.
+
+A rank is a pod's index within its group, after the groups before it. If the segment size does not
+divide the gang, groups with no accelerator, such as a launcher, have no rank.
 """
 
 from collections import Counter, deque

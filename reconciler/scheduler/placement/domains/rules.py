@@ -1,4 +1,9 @@
-"""Turns a gang's topology requests into its constraints, or says what is wrong with them."""
+"""Turns a gang's topology requests into its constraints, or says what is wrong with them.
+
+A gang with accelerators is compact by default, unless it spreads itself over anything wider than
+nodes. Pods that are no gang, and share an application id or an owner, start singly and follow the
+first. A pod with neither is only kept to nodes that have the label.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple

@@ -2,6 +2,10 @@
 
 Domains are chosen on sums of capacity, and the planner then places all slots within them, so every
 other rule applies as it does for any gang. If it cannot, the next choice is tried.
+
+The search is exact for equal members, and for mixed gangs of up to 8 on up to 8 domains. Beyond
+that it has a budget, and can miss a very tight fit. A gang that spends the budget on what it only
+prefers takes the best placement found so far.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
