@@ -45,11 +45,11 @@ _UNHEALTHY_SECONDS = 60.0  # how long a dead loop shows in the probes before we 
 
 
 class CannotStart(Exception):
-    """Its text says what was tried and what to do."""
+    """The daemon cannot start. The text says what was tried and what to do."""
 
 
 def main() -> int:
-    """Returns the exit code."""
+    """Run the daemon, and return the exit code."""
     configure_logs("info")
     garbage.tune_collector()
     code = 1
@@ -90,7 +90,7 @@ async def _run_until_signalled(settings: Settings) -> int:
 async def _run_loops_or_fail(
     site: Site, metrics: Metrics, connection: Connection, daemon: anyio.CancelScope
 ) -> None:
-    """When one loop dies all stop, so the Lease passes to a replica that is whole."""
+    """Run the loops. When one dies all stop, so the Lease passes to a replica that is whole."""
     replica, suspects = site.replica, set[str]()
     while replica.dead_loop is None:
         try:
@@ -224,7 +224,7 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 
 
 def _innermost(death: BaseException) -> BaseException:
-    """The leader's loops run inside the election's."""
+    """Return the loop that died first, since the leader's loops run inside the election's."""
     causes = _leaves(death.__cause__) if death.__cause__ else ()
     inner = next((each for each in causes if isinstance(each, LoopDied)), None)
     return _innermost(inner) if inner else death

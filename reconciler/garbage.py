@@ -10,7 +10,10 @@ from contextlib import contextmanager
 
 
 def tune_collector() -> None:
-    """Call it once the imports are done. What they have made lives for ever, and is left out."""
+    """Make collections rarer and shorter.
+
+    Call it once the imports are done: what they have made lives for ever, and is left out.
+    """
     gc.freeze()
     # Decoded JSON is freed by reference counts, so walking it at every 700th object is waste.
     # The second number keeps a middle collection to some tens of milliseconds.
@@ -19,7 +22,7 @@ def tune_collector() -> None:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For a command that decodes a large reply, in which there is no garbage to find."""
+    """Pause the collector while a command decodes a large reply, which has no garbage."""
     gc.disable()
     try:
         yield

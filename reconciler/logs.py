@@ -17,7 +17,7 @@ _COMMON: list[Processor] = [
 
 
 def configure_logs(level: str) -> None:
-    """May be called again, to change the level."""
+    """Set up JSON logs at this level. It may be called again, to change the level."""
     global debugging
     debugging = level.lower() == "debug"
     structlog.configure(

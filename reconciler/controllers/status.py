@@ -66,7 +66,7 @@ class ConditionController(Controller[str]):
 
 
 class EventController(Controller[Event]):
-    """There is one for warnings, so that they never wait behind routine events."""
+    """Sends events. Warnings have their own, so that they never wait behind routine events."""
 
     lane = Lane.PACED
 
@@ -121,7 +121,7 @@ class EventController(Controller[Event]):
 
 
 class SetAsideController(Controller[Hashable]):
-    """Tells the owner of each object that is set aside why. A key is one of the table's."""
+    """Sends an event that says why an object is set aside. A key is one of the table's."""
 
     name, lane = "set aside", Lane.PACED
 

@@ -1,4 +1,4 @@
-"""Passes each object to its feed, or sets it aside: if it is past a limit, or meets a bug of ours.
+"""Passes each object to its informer, or sets it aside if it is past a limit or meets a bug.
 
 Whatever becomes of a bound pod, its capacity on its node is counted.
 """
@@ -70,18 +70,18 @@ class Reader:
         if any(self._try(kind, each) for each in lesser):
             self._note(kind, obj, reason)
             return
-        self._note(kind, obj, reason, _capacity_of(obj) if kind is PODS else None)
+        self._note(kind, obj, reason, _usage_of(obj) if kind is PODS else None)
         informer, identity = self._informers[kind], identity_of(obj)
         informer.drop(identity, informer.uids.get(identity, ""))
         # So that a new list shows when it has gone.
         informer.uids[identity] = obj["metadata"]["uid"]
 
     def _note(
-        self, kind: Kind, obj: Json, reason: str, free: tuple[str, Resources] | None = None
+        self, kind: Kind, obj: Json, reason: str, usage: tuple[str, Resources] | None = None
     ) -> None:
         meta, identity = obj["metadata"], identity_of(obj)
         if kind is PODS:
-            self._charge(identity, free)
+            self._charge(identity, usage)
         version, name = obj.get("apiVersion", kind.api_version), kind.name.partition(".")[0]
         subject = Subject(version, name, meta.get("namespace"), meta["name"], meta["uid"])
         if (row := SetAside(subject, reason)) != self.set_aside.get((kind, identity)):
@@ -94,19 +94,19 @@ class Reader:
             if kind is PODS:
                 self._charge(identity, None)
 
-    def _charge(self, identity: str, free: tuple[str, Resources] | None) -> None:
+    def _charge(self, identity: str, usage: tuple[str, Resources] | None) -> None:
         """Count a pod on the node table alone, where no code that it could upset sees it."""
         nodes, old = self._cache.nodes, self._uncached.pop(identity, None)
-        if free is not None:
-            self._uncached[identity] = free
-            nodes.charge(nodes.column(free[0]), free[1], 1)
+        if usage is not None:
+            self._uncached[identity] = usage
+            nodes.charge(nodes.column(usage[0]), usage[1], 1)
         if old is not None:
             nodes.charge(nodes.column(old[0]), old[1], -1)
-            if old != free and nodes.get(old[0]):
+            if old != usage and nodes.get(old[0]):
                 self._cache.changes.node.emit(old[0], False)
 
 
-def _capacity_of(pod: Json) -> tuple[str, Resources] | None:
+def _usage_of(pod: Json) -> tuple[str, Resources] | None:
     spec, status = pod["spec"], pod.get("status", {})
     if not spec.get("nodeName") or status.get("phase") in ("Succeeded", "Failed"):
         return None

@@ -18,7 +18,7 @@ _IDLE_SECONDS = 300.0  # at most: a watch that is open outlasts the permission f
 
 
 class AccessCheck:
-    """It asks the API server soon after any request has been refused."""
+    """Checks the permissions now and then, and soon after any request has been refused."""
 
     def __init__(self, replica: Replica, needs: Sequence[Permission]) -> None:
         self._replica, self._needs = replica, needs

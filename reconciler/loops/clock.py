@@ -12,7 +12,7 @@ from reconciler.kube.errors import ApiError
 log = structlog.get_logger()
 
 _LOOK_SECONDS, _ASK_AGAIN_SECONDS = 1.0, 30.0
-_ANSWER_SECONDS = 3.0  # a slower answer tells too little about the time
+_ANSWER_SECONDS = 3.0  # a slower answer says too little about the time
 
 
 async def check_clock(api: Api) -> None:

@@ -33,7 +33,7 @@ _FIRST_LISTS_SECONDS = 5.0
 
 
 async def served_kinds(api: Api, kinds: Iterable[Kind]) -> dict[Kind, Kind]:
-    """Those of the kinds that the cluster has, each with the version in which to ask for it."""
+    """Return the kinds that the cluster serves, each with the version in which to ask for it."""
     groups = (await api.get("/apis"))["groups"]
     offered = {version["groupVersion"] for group in groups for version in group["versions"]}
     plurals: dict[str, set[str]] = {}
@@ -74,7 +74,10 @@ class Discovery:
         raise AssertionError("unreachable")
 
     async def relist_claims(self, *, task_status: TaskStatus[None]) -> None:
-        """For a new leader. It has started once that is done, or is left to do without devices."""
+        """List the ResourceClaims again, for a new leader.
+
+        It reports that it has started once that is done or, after a while, without devices.
+        """
         watch = self._watches.get(RESOURCE_CLAIMS)
         self._relists += 1
         self._note_listed()
@@ -91,8 +94,10 @@ class Discovery:
             task_status.started()
 
     async def first_lists(self) -> None:
-        """A leader that knew no groups would give up the capacity that is held for their
-        members."""
+        """Wait for the first lists of the optional kinds.
+
+        A leader that knew no groups would give up the capacity that is kept for their members.
+        """
         with anyio.move_on_after(_FIRST_LISTS_SECONDS):
             await self._looked.wait()
             for _, reflector, _ in list(self._watches.values()):
@@ -138,7 +143,7 @@ class Discovery:
         self._note_listed()
 
     def _note_listed(self) -> None:
-        """No device is allocated from a view that is not whole."""
+        """Note whether all device kinds are listed. No device is allocated until they are."""
         kinds, why_not = [kind for kind in DEVICE_KINDS if kind in self._served], None
         unwatched = [kind for kind in kinds if kind not in self._watches]
         if RESOURCE_CLAIMS not in kinds:

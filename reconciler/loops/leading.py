@@ -80,8 +80,8 @@ class Leader:
         """Prove that the cache has all that earlier leaders wrote: write, and see that write."""
         pods = self.reflectors[PODS]
         if (pod := self._pod_to_touch()) is not None:
-            fence = {keys.FENCE: f"{self.engine.replica.identity} {CLOCK.now():.3f}"}
-            patch = {"metadata": {"uid": pod.uid, "annotations": fence}}
+            touch = {keys.FENCE: f"{self.engine.replica.identity} {CLOCK.now():.3f}"}
+            patch = {"metadata": {"uid": pod.uid, "annotations": touch}}
             try:
                 with anyio.fail_after(_BARRIER_SECONDS):
                     path = PODS.path(pod.namespace, pod.name, "status")
@@ -92,7 +92,7 @@ class Leader:
         return await pods.relist()
 
     def _pod_to_touch(self) -> Pod | None:
-        """Our own if we run in the cluster, else one that we schedule."""
+        """Return our own pod if we run in the cluster, or else one that we schedule."""
         own, fallback = (self.settings.namespace, socket.gethostname()), None
         for pod in self.engine.replica.cache.pods.values():
             if (pod.namespace, pod.name) == own:

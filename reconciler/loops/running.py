@@ -18,7 +18,7 @@ SETTLE_SECONDS = 2.0  # how long writes in flight may go on once their loop is t
 
 
 class LoopDied(Exception):
-    """Its argument is the loop's name, and its cause what went wrong."""
+    """A loop has ended. The argument is its name, and the cause is what went wrong."""
 
 
 async def named(name: str, loop: Callable[..., Awaitable[object]], *arguments: object) -> None:
@@ -36,7 +36,7 @@ async def serve(
     workers: int,
     on_slice: Callable[[float], None] = lambda seconds: None,
 ) -> None:
-    """Hand each key that is due to one of the workers, for ever.
+    """Hand each key of the work queue to one of the workers, for ever.
 
     When cancelled it takes no more keys, and gives those in hand a moment to finish.
     """
@@ -44,7 +44,7 @@ async def serve(
     controller.work_queue.wake = woken.set
 
     async def sleep() -> None:
-        """Call it right after finding nothing to do, with no await in between."""
+        """Sleep until woken. Call it right after finding no key, with no await in between."""
         woken.clear()
         timer = None
         if (deadline := controller.next_deadline) is not None:

@@ -67,7 +67,7 @@ class Loop:
         return wrote
 
     async def _handle(self, key: Hashable) -> bool:
-        """Returns whether there was anything to send."""
+        """Reconcile a key and send its writes, and return whether there were any."""
         engine, controller = self.engine, self.controller
         writes = engine.reconcile(controller, key, CLOCK.now())
         if writes and self.pacer is not None:

@@ -1,4 +1,4 @@
-"""The watches that tell the engine of the cluster."""
+"""The watches that pass the cluster's objects to the engine."""
 
 from dataclasses import dataclass
 

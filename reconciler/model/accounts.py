@@ -91,7 +91,7 @@ def key_of(day: str) -> str:
 
 
 def day_in(key: str) -> str:
-    """Raises ValueError."""
+    """Return the day that a key names. Raises ValueError."""
     return date.fromisoformat(key.removesuffix(_SUFFIX)).isoformat()
 
 
@@ -100,7 +100,7 @@ def pack(value: object) -> str:
 
 
 def pack_within(make: Callable[[float], object]) -> str:
-    """`make` is told which part of its usual bounds to keep to. Only long names lower that."""
+    """Pack what `make` returns, halving its bounds until it fits. Only long names need that."""
     part = 1.0
     while size_of(text := pack(make(part))) > MAX_PART_BYTES:
         part /= 2
@@ -112,7 +112,7 @@ def size_of(packed: str) -> int:
 
 
 def unpack(text: str, kind: type[T]) -> T:
-    """Raises ValueError."""
+    """Return the value in base64 of gzipped JSON. Raises ValueError."""
     try:
         with gzip.open(io.BytesIO(base64.b64decode(text))) as file:
             return msgspec.json.decode(file.read(_MAX_UNPACKED_BYTES), type=kind)
@@ -166,7 +166,7 @@ def add(totals: Totals, payer: Payer, amounts: Mapping[str, float], times: float
 
 
 def by_model(seconds: Mapping[str, float]) -> dict[str, dict[str, float]]:
-    """Parts that do not overlap. What is of no model is under the empty name."""
+    """Split the seconds by model, with no overlap. What has no model is under the empty name."""
     parts: dict[str, dict[str, float]] = {}
     rest = {name: amount for name, amount in seconds.items() if "@" not in name}
     for name, amount in seconds.items():

@@ -52,6 +52,6 @@ def parse_job(job: Json) -> BatchJob:
 
 
 def _count(indexes: str) -> int:
-    """Of a list such as `1,3-5`."""
+    """Return how many indexes a list such as `1,3-5` has."""
     ranges = (part.split("-") for part in indexes.split(",") if part)
     return sum(int(ends[-1]) - int(ends[0]) + 1 for ends in ranges)

@@ -57,7 +57,7 @@ class TaskGroup:
     shape: Shape
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
-    # How many members must exist before any starts; capacity is held for the others.
+    # How many members must exist before any starts; capacity is kept for the others.
     awaited: int = 0
     follows_members: bool = False  # its shape is worked out from its members, and not declared
     # Where it has more pods than slots: those that it cannot do without, by UID, and how many such
@@ -69,7 +69,7 @@ class TaskGroup:
 
     @property
     def rules_per_member(self) -> int:
-        """Its terms and host ports. Many requirements or labels cost as much as a term does."""
+        """Return how many terms and host ports a member has. Many labels count as a term too."""
         rules = self.shape.pod_rules
         own = max(len(rules.selectors) + len(rules.host_ports), rules.size // 4) if rules else 0
         return own + len(self.labels) // 100
@@ -102,7 +102,7 @@ class Declaration:
 
     @cached_property
     def excess(self) -> str | None:
-        """Why it would cost too much to place, though each of its members is within the limits."""
+        """Return why the gang would cost too much to place, though each member is within limits."""
         groups = [each for each in self.groups.values() if each.min_members]
         rules = sum(each.min_members * each.rules_per_member for each in groups)
         mib = sum(each.min_members * each.bytes_per_member for each in groups) >> 20
@@ -114,7 +114,7 @@ class Declaration:
         return excess and f"it has {excess}"
 
     def asks_the_same_as(self, other: "Declaration") -> bool:
-        """Whether the groups are equal, however they are spelt."""
+        """Return whether the groups are equal, however they are spelt."""
         return self is other or _slots(self) == _slots(other)
 
     def fault(self, max_members: int) -> str | None:
@@ -131,7 +131,7 @@ def _slots(declaration: Declaration) -> dict[str, tuple[int, Shape]]:
 
 
 def read_declaration(annotations: Mapping[str, str]) -> Declaration | None:
-    """None if the annotations say nothing about task groups or policy."""
+    """Return the declaration, or None if the annotations name no task groups or policy."""
     groups = annotations.get(keys.TASK_GROUPS, "")
     parameters = annotations.get(keys.POLICY_PARAMETERS, "")
     typos = _typos(tuple(islice(filter(_is_suspect, annotations), _MAX_SUSPECT_KEYS)))
@@ -141,8 +141,8 @@ def read_declaration(annotations: Mapping[str, str]) -> Declaration | None:
     warnings: list[str] = []
     for key, meant in typos:
         # Ignoring this one would start a gang as if it were none.
-        holds_groups = meant == keys.TASK_GROUPS and "[" in annotations[key]
-        notes = faults if holds_groups and not groups.strip() else warnings
+        has_groups = meant == keys.TASK_GROUPS and "[" in annotations[key]
+        notes = faults if has_groups and not groups.strip() else warnings
         notes.append(f"unknown annotation {key[:120]}; did you mean {meant}?")
     return _read(groups, parameters, tuple(faults), tuple(warnings))
 
@@ -192,7 +192,7 @@ def _read(
 
 
 def _with_plain_spaces(text: str) -> str:
-    """Without the byte order mark of a saved file, or the no-break spaces of a web page."""
+    """Return the text without a saved file's byte order mark or a web page's no-break spaces."""
     return text.removeprefix("\ufeff").replace("\u00a0", " ")
 
 
@@ -218,7 +218,10 @@ def _read_groups(text: str, warnings: list[str]) -> dict[str, TaskGroup]:
 
 
 def _one_for_each_name(specs: list[TaskGroupSpec], oddities: list[str]) -> Iterator[TaskGroupSpec]:
-    """YuniKorn holds capacity for every entry, and gives any of it to a pod of that name."""
+    """Yield one group for each name, merging those that share it.
+
+    YuniKorn keeps capacity for every entry, and gives any of it to a pod of that name.
+    """
     by_name = defaultdict[str, list[TaskGroupSpec]](list)
     for spec in specs:
         by_name[spec.name].append(spec)
@@ -237,7 +240,7 @@ def _decode(text: str, oddities: list[str]) -> Any:
     values = count(1)
 
     def tidy(value: Any) -> Any:
-        """As Go reads it. An object comes as a tuple of pairs."""
+        """Return the value as Go reads it. An object comes as a tuple of pairs."""
         if next(values) > MAX_VALUES:
             raise ValueError(f"it has more than {MAX_VALUES} values, which is the limit")
         if isinstance(value, str):
@@ -295,7 +298,7 @@ def _task_group(spec: TaskGroupSpec) -> TaskGroup:
 
 
 def task_group_like(spec: Json, labels: Mapping[str, str]) -> TaskGroup:
-    """A group of the pods that a template makes. Raises ValueError if it is faulty."""
+    """Return a group of the pods that a template makes. Raises ValueError if it is faulty."""
     own = shape_of(as_stored(spec), {}, {})
     size = format_resources({name: each for name, each in own.requests.items() if name != "pods"})
     fields = {name: spec.get(name) for name in PLACEMENT_FIELDS}
@@ -313,7 +316,7 @@ def task_group_like(spec: Json, labels: Mapping[str, str]) -> TaskGroup:
 
 
 def _read_parameters(text: str, warnings: list[str]) -> tuple[TimeoutStyle | None, int]:
-    """Nothing here is a fault: YuniKorn runs the gang with the defaults."""
+    """Return the style and the timeout. A bad one only warns, as YuniKorn uses the default."""
     given, problems = dict[str, str](), list[str]()
     for token in text.split():
         key, equals, value = token.partition("=")

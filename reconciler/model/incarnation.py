@@ -16,18 +16,18 @@ def left_over(
     running: Sequence[Pod], pending: Sequence[Pod], objects: Mapping[Ref, Stored]
 ) -> set[str]:
     """Return the UIDs of the running pods that will go because what they belong to has gone."""
-    member_of = _workload(running[0])
-    if member_of is None or member_of.ref is None:
+    workload = _workload(running[0])
+    if workload is None or workload.ref is None:
         return set()
-    if member_of.ref.kind == leader_worker_set.API.kind:
+    if workload.ref.kind == leader_worker_set.API.kind:
         # Workers are made for one leader, after it, and are deleted with it.
         born = max(
-            (pod.created for pod in (*running, *pending) if _leads(pod, member_of)), default=0
+            (pod.created for pod in (*running, *pending) if _leads(pod, workload)), default=0
         )
-        return {pod.uid for pod in running if pod.created < born and _is_of(pod, member_of)}
-    if (stored := objects.get(member_of.ref)) is None:
+        return {pod.uid for pod in running if pod.created < born and _is_of(pod, workload)}
+    if (stored := objects.get(workload.ref)) is None:
         return set()
-    made_by = member_of.ref.kind.partition(".")[0], member_of.ref.name
+    made_by = workload.ref.kind.partition(".")[0], workload.ref.name
     return {
         pod.uid
         for pod in running
@@ -39,11 +39,11 @@ def _workload(pod: Pod) -> Membership | None:
     return pod.ours.member.workload if pod.ours.member else None
 
 
-def _is_of(pod: Pod, member_of: Membership) -> bool:
+def _is_of(pod: Pod, workload: Membership) -> bool:
     own = _workload(pod)
-    return own is not None and own.gang == member_of.gang
+    return own is not None and own.gang == workload.gang
 
 
-def _leads(pod: Pod, member_of: Membership) -> bool:
+def _leads(pod: Pod, workload: Membership) -> bool:
     own = _workload(pod)
-    return own is not None and (own.gang, own.role) == (member_of.gang, leader_worker_set.LEADER)
+    return own is not None and (own.gang, own.role) == (workload.gang, leader_worker_set.LEADER)

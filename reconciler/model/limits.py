@@ -76,7 +76,7 @@ def past(count: int, what: str, most: int) -> str | None:
 
 
 def too_many_values(value: Any, where: str, most: int) -> str | None:
-    """Return the excess, if the JSON value holds more than so many others."""
+    """Return the excess, if the JSON value contains more than so many others."""
     count = 0
     for level in _levels(value):
         if (count := count + sum(map(len, level))) > most:
@@ -99,7 +99,10 @@ def excess_of(kind: str, obj: Json) -> str | None:
 
 
 def pod_excess(meta: Json, spec: Json) -> str | None:
-    """Its placement rules are judged with its shape, once for all pods that have them."""
+    """Return why a pod is not to be read whole.
+
+    Its placement rules are judged with its shape, once for all pods that have them.
+    """
     if UNREAD in meta:
         return str(meta[UNREAD])
     for name, most in POD_LISTS.items():

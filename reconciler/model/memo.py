@@ -10,25 +10,25 @@ from typing import ParamSpec, TypeVar, cast
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_SHORT = 2048  # characters; the number of entries bounds what such arguments hold
+_SHORT = 2048  # characters; the number of entries bounds what such arguments take
 _MOST_LONG = 1 << 20
 
 
 def remembered(entries: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """As `lru_cache`, but it starts afresh once its long arguments add up to a MiB.
+    """Return a decorator like `lru_cache` that starts afresh when long arguments reach a MiB.
 
-    A plain one would hold a thousand versions of one pod's annotation of 256 KiB.
+    A plain one would keep a thousand versions of one pod's annotation of 256 KiB.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        held = 0
+        stored = 0
 
         @lru_cache(maxsize=entries)
         def cached(*args: P.args, **kwargs: P.kwargs) -> T:
-            nonlocal held
-            if (length := _length(args)) > _SHORT and (held := held + length) > _MOST_LONG:
+            nonlocal stored
+            if (length := _length(args)) > _SHORT and (stored := stored + length) > _MOST_LONG:
                 cached.cache_clear()
-                held = length
+                stored = length
             return function(*args, **kwargs)
 
         return cast(Callable[P, T], cached)

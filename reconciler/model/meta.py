@@ -20,7 +20,10 @@ def parse_time(text: str) -> float:
 
 @lru_cache(maxsize=16)
 def format_time(seconds: float) -> str:
-    """A time that no calendar has, such as the end of an endless grace period, is the nearest."""
+    """Return the time in RFC 3339.
+
+    One that no calendar has, such as the end of an endless grace period, becomes the nearest.
+    """
     return datetime.fromtimestamp(min(max(seconds, 0), _LAST_SECOND), UTC).strftime(
         "%Y-%m-%dT%H:%M:%SZ"
     )
@@ -31,11 +34,11 @@ def is_label_value(text: str) -> bool:
 
 
 def is_qualified_name(text: str) -> bool:
-    """Whether the text can be a label key, an annotation key or a resource name."""
+    """Return whether the text can be a label key, an annotation key or a resource name."""
     return _QUALIFIED_NAME.fullmatch(text) is not None
 
 
 @remembered(4096)
 def digest(*parts: str) -> str:
-    """A short name for the parts that is safe in labels and object names."""
+    """Return a short name for the parts that is safe in labels and object names."""
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:12]

@@ -5,7 +5,7 @@ from reconciler.model.resources import split_model
 
 
 def named_by_model(partition: Partition) -> frozenset[str]:
-    """The resources of which some limit or guarantee names a model."""
+    """Return the resources of which some limit or guarantee names a model."""
     names: set[str] = set()
     for spec in partition.queues.values():
         limits = (*spec.user_limits.values(), *spec.group_limits.values())

@@ -48,7 +48,7 @@ class Toleration(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """Compares equal as long as nothing that placement reads has changed."""
+    """A node, reduced to what placement reads. It compares equal while none of that changes."""
 
     name: str
     uid: str
@@ -94,7 +94,7 @@ class NodeRules(NamedTuple):
 
     @property
     def only_node(self) -> str | None:
-        """The node that the rules name, in the form that the DaemonSet controller writes."""
+        """Return the node that the rules name, in the form that the DaemonSet controller writes."""
         names = {
             name
             for term in self.required or ()
@@ -110,7 +110,7 @@ OLDER_FEATURES = ("RestartAllContainersOnContainerExits", "UserNamespacesHostNet
 
 
 def features_needed(spec: Json, containers: Iterable[Json]) -> list[str]:
-    """Those that a kubelet has to declare, from Kubernetes 1.35 on, to be given the pod."""
+    """Return the features that a kubelet must declare to get the pod, from Kubernetes 1.35."""
     needed = set()
     for container in containers:
         for rule in container.get("restartPolicyRules", ()):

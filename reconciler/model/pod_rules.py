@@ -41,7 +41,7 @@ class PodQuery(NamedTuple):
 
     @property
     def namespaces(self) -> frozenset[str] | None:
-        """Names that include every namespace covered, or None if only labels can tell."""
+        """Return names that include every namespace covered, or None if that depends on labels."""
         return next((scope.names for scope in self.scopes if scope.selector is None), None)
 
 
@@ -82,7 +82,7 @@ class PodRules:
 
     @property
     def binding(self) -> bool:
-        """Whether any rule can forbid a node."""
+        """Return whether any rule can forbid a node."""
         return bool(self.host_ports or self.affinity or self.anti_affinity or self.spread)
 
     @property
@@ -93,7 +93,7 @@ class PodRules:
 
     @property
     def breadth(self) -> int:
-        """Under how many pairs of a namespace and a label its terms can be indexed."""
+        """Return under how many pairs of a namespace and a label its terms can be indexed."""
 
         def pairs(*terms: Term) -> int:
             namespaces = max(len(term.scope.names) if term.scope else 0 for term in terms)
@@ -112,7 +112,7 @@ class PodRules:
         return [term.selector for term in self._terms] + [spread.selector for spread in spreads]
 
     def affinity_query(self, namespace: str) -> PodQuery:
-        """A pod satisfies required affinity only if it matches all the terms at once."""
+        """Return one query for all required affinity terms, which a pod must match at once."""
         queries = [term.query(namespace) for term in self.affinity]
         return PodQuery(
             tuple(scope for query in queries for scope in query.scopes),
@@ -121,7 +121,7 @@ class PodRules:
 
 
 def parse_pod_rules(placement: Json, host_ports: Iterable[HostPort]) -> PodRules | None:
-    """None if the pod has no such rule. Expects what `resolve_label_keys` returns."""
+    """Return the pod's rules, or None if it has none. Use `resolve_label_keys` first."""
     affinity = placement.get("affinity") or {}
     near, apart = affinity.get("podAffinity") or {}, affinity.get("podAntiAffinity") or {}
     constraints = placement.get(_SPREAD) or ()
@@ -167,7 +167,7 @@ def _parse_spread(constraint: Json) -> Spread:
 
 
 def resolve_label_keys(placement: Json, labels: Mapping[str, str]) -> Json:
-    """A copy whose selectors say what matchLabelKeys and mismatchLabelKeys said.
+    """Return a copy whose selectors say what matchLabelKeys and mismatchLabelKeys said.
 
     The result is the same whether or not the API server has already added them to the selectors.
     """

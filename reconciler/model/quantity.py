@@ -23,7 +23,7 @@ class QuantityError(ValueError):
 
 @remembered(4096)
 def parse_millis(text: str) -> int:
-    """The quantity in thousandths, rounded away from zero as the API server rounds it.
+    """Return the quantity in thousandths, rounded away from zero as the API server does.
 
     The API server stores quantities of any size, so one that is too large saturates.
     """
@@ -47,7 +47,7 @@ def parse_amount(resource: str, text: str) -> int:
 
 
 def format_amount(resource: str, amount: int) -> str:
-    """The shortest usual quantity that reads back as exactly this amount."""
+    """Return the shortest usual quantity that reads back as exactly this amount."""
     resource = resource.partition("@")[0]  # without its model
     if resource == "cpu":
         return f"{amount}m" if amount % 1000 else str(amount // 1000)

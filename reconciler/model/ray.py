@@ -10,7 +10,10 @@ _CLUSTER_SUFFIX = re.compile(r"(-raycluster)?-[a-z0-9]{5}$")
 
 
 def ray_job_id(labels: Mapping[str, str], annotations: Mapping[str, str]) -> str | None:
-    """None unless the pod's gang is a RayJob's, which alone has a group for a submitter."""
+    """Return the application id of a RayJob's pod, or None for any other.
+
+    Only a RayJob's gang has a group for a submitter.
+    """
     declared = read_declaration(annotations)
     if declared is None or "headgroup" not in declared.groups:
         return None

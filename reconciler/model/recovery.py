@@ -1,4 +1,4 @@
-"""For how long a gang may hold capacity though it cannot work."""
+"""For how long a gang may keep its capacity though it cannot work."""
 
 import math
 
@@ -19,7 +19,7 @@ def parse_recovery_timeout(text: str) -> float:
 
 @remembered(1024)
 def read_recovery_timeout(text: str | None) -> tuple[float | None, str | None]:
-    """The seconds that a pod's annotation gives, or else what is wrong with it."""
+    """Return the seconds that a pod's annotation gives, or else what is wrong with it."""
     try:
         return None if text is None else parse_recovery_timeout(text), None
     except ValueError as error:

@@ -9,7 +9,7 @@ from reconciler.model.resources import Resources, accumulate, largest, total
 
 
 def effective_requests(spec: Json, status: Json) -> Resources:
-    """Includes the one `pods` that each pod takes. Zero amounts are left out."""
+    """Return a pod's requests, with the one `pods` that it takes and without zeros."""
     reported = {
         each["name"]: each
         for each in (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
@@ -24,7 +24,7 @@ def effective_requests(spec: Json, status: Json) -> Resources:
         actual = reported.get(container["name"], {})
         if "resources" not in actual:
             return asked
-        # During a resize the kubelet may hold either size.
+        # During a resize the kubelet may have allocated either size.
         allocated = _parse(actual.get("allocatedResources"))
         if infeasible:  # only these two can be resized, whatever the status says
             asked = {name: each for name, each in asked.items() if name not in ("cpu", "memory")}
@@ -32,8 +32,10 @@ def effective_requests(spec: Json, status: Json) -> Resources:
 
     whole_pod = _millis(spec, "requests")
     if whole_pod and "resources" in status:
-        held = largest([_millis(status, "requests"), _parse(status.get("allocatedResources"))])
-        whole_pod = {n: max(0 if infeasible else a, held.get(n, a)) for n, a in whole_pod.items()}
+        allocated = largest([_millis(status, "requests"), _parse(status.get("allocatedResources"))])
+        whole_pod = {
+            n: max(0 if infeasible else a, allocated.get(n, a)) for n, a in whole_pod.items()
+        }
     return {**_combine(spec, "requests", requests_of, whole_pod), "pods": 1}
 
 

@@ -19,7 +19,7 @@ class QuotaClass(NamedTuple):
     terminal: bool = False
 
     def cost(self, entry: str) -> int:
-        """The amount that the pod adds to one entry of a quota, such as `limits.cpu`."""
+        """Return the amount that the pod adds to one entry of a quota, such as `limits.cpu`."""
         if entry == "count/pods":
             return 1
         if self.terminal:

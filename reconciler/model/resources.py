@@ -28,7 +28,7 @@ def format_resources(resources: Resources) -> dict[str, str]:
 
 
 def describe(resources: Resources) -> str:
-    """For messages: `cpu 2, memory 4Gi`."""
+    """Return the amounts for a message: `cpu 2, memory 4Gi`."""
     parts = [f"{name} {show_amount(name, amount)}" for name, amount in sorted(resources.items())]
     return ", ".join(parts) or "nothing"
 
@@ -50,7 +50,7 @@ def total(parts: Iterable[Resources]) -> dict[str, int]:
 
 
 def excess(wanted: Resources, available: Resources) -> dict[str, int]:
-    """By how much each wanted amount passes what is available. Unlisted means none."""
+    """Return by how much each wanted amount passes what is available. Unlisted means none."""
     return {
         name: amount - available.get(name, 0)
         for name, amount in wanted.items()
@@ -59,7 +59,7 @@ def excess(wanted: Resources, available: Resources) -> dict[str, int]:
 
 
 def largest(parts: Iterable[Resources]) -> dict[str, int]:
-    """The greatest amount of each resource."""
+    """Return the greatest amount of each resource."""
     result: dict[str, int] = {}
     for part in parts:
         for name, amount in part.items():
@@ -72,18 +72,18 @@ def scaled(resources: Resources, times: int) -> dict[str, int]:
 
 
 def of_model(resource: str, model: str) -> str:
-    """`nvidia.com/gpu@H100` is the part of `nvidia.com/gpu` that is on nodes of that model."""
+    """Return the name of a resource's part on nodes of one model: `nvidia.com/gpu@H100`."""
     return f"{resource}@{model}"
 
 
 def split_model(name: str) -> tuple[str, str]:
-    """The resource, and the model or else nothing."""
+    """Return the resource, and the model or else an empty text."""
     resource, _, model = name.partition("@")
     return resource, model
 
 
 def accelerator_test(more: str = "") -> Callable[[str], bool]:
-    """Whether a resource is an accelerator. `more` lists further names or patterns, with commas."""
+    """Return a test for accelerators' names. `more` lists further patterns, with commas."""
     patterns = (*_ACCELERATORS, *filter(None, map(str.strip, more.split(","))))
     known = re.compile("|".join(map(fnmatch.translate, patterns)))
     return lru_cache(maxsize=1024)(lambda name: known.match(name) is not None)

@@ -29,7 +29,7 @@ class Requirement(NamedTuple):
     values: frozenset[str]
 
     def accepts(self, value: str | None) -> bool:
-        """Whether a label with this value, or a missing one, meets the requirement."""
+        """Return whether a label with this value, or a missing one, meets the requirement."""
         match self.operator:
             case "In":
                 return value in self.values
@@ -70,14 +70,14 @@ def requirements(expressions: Iterable[Json] | None) -> Selector:
 
 
 def parse_label_selector(selector: Json | None) -> Selector:
-    """A null selector matches nothing and an empty one everything."""
+    """Return the selector. A null one matches nothing, and an empty one everything."""
     if selector is None:
         return NOTHING
     return equalities(selector.get("matchLabels")) + requirements(selector.get("matchExpressions"))
 
 
 def parse_selector_text(text: str) -> Selector:
-    """A selector as kubectl takes it: `pool=gpu,zone in (a,b),!spot`."""
+    """Parse a selector as kubectl takes it: `pool=gpu,zone in (a,b),!spot`."""
     if len(text) > MAX_SELECTOR_LENGTH:
         raise ValueError(f"it has {len(text)} characters; the most is {MAX_SELECTOR_LENGTH}")
     parts = re.split(r",(?![^(]*\))", text) if text.strip() else []
@@ -95,7 +95,7 @@ def _parse_requirement_text(text: str) -> Requirement:
 
 
 def parse_node_term(term: Json) -> Selector:
-    """An empty node selector term matches nothing."""
+    """Return a node selector term as a selector. An empty one matches nothing."""
     fields = requirements(term.get("matchFields"))
     by_name = tuple(each._replace(key=NODE_NAME_FIELD) for each in fields)
     return requirements(term.get("matchExpressions")) + by_name or NOTHING

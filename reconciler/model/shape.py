@@ -34,7 +34,7 @@ _MOST_SPECS = 10_000  # whose shapes are remembered; the others' are worked out 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Shape:
-    """Interned, so shapes are equal only if they are the same object."""
+    """A pod's requests and placement rules. It is interned, so equal ones are the same object."""
 
     requests: Resources
     limits: Resources
@@ -49,7 +49,7 @@ class Shape:
 
     @property
     def charge(self) -> Resources:
-        """What it needs of quotas before it has a node."""
+        """Return what it needs of quotas before it has a node."""
         return self.most or self.requests
 
 
@@ -85,7 +85,7 @@ _NOTHING: Json = {}
 
 
 def _key(value: object) -> bytes:
-    """A digest, since what orjson returns keeps its whole buffer of 4 KiB."""
+    """Return a digest of the value, since what orjson returns keeps its whole buffer of 4 KiB."""
     return blake2b(orjson.dumps(value, option=orjson.OPT_SORT_KEYS), digest_size=16).digest()
 
 
@@ -107,7 +107,7 @@ def _new_shape(
         pod_rules = parse_pod_rules(placement, host_ports) if placement or host_ports else None
         if not (excess := _excess_of(node_rules, pod_rules)):
             return Shape(requests, limits, node_rules, pod_rules, host_ports, placement or _NOTHING)
-    ports = host_ports[:MAX_RULES]  # a bound pod holds them as it does its capacity
+    ports = host_ports[:MAX_RULES]  # a bound pod uses them as it does its capacity
     return Shape(requests, limits, _NO_RULES, parse_pod_rules({}, ports), ports, _NOTHING, excess)
 
 
@@ -141,14 +141,17 @@ def placement_of(spec: Json, labels: Mapping[str, str]) -> Json:
 
 
 def with_pod_rules(placement: Json, rules: Json) -> Json:
-    """With the rules about other pods that `rules` has, and its own rules about nodes."""
+    """Return the placement with these rules about other pods, and its own rules about nodes."""
     if "affinity" in rules and (own := (placement.get("affinity") or {}).get("nodeAffinity")):
         rules = rules | {"affinity": rules["affinity"] | {"nodeAffinity": own}}
     return placement | rules if rules else placement
 
 
 def shape_of(spec: Json, status: Json, labels: Mapping[str, str]) -> Shape:
-    """Runs for every pod event, so a spec seen before costs one dump and one look-up."""
+    """Return a pod's shape.
+
+    It runs for every pod event, so a spec seen before costs one dump and one look-up.
+    """
     placement = placement_of(spec, labels)
     containers = (*spec.get("initContainers", ()), *spec["containers"])
     if features := features_needed(spec, containers):

@@ -78,7 +78,7 @@ def _deployment(pod: Pod) -> str | None:
 def task_groups(
     demand: GangDemand, pods: Sequence[Pod], succeeded: Counter[str], begun_with: Mapping[str, int]
 ) -> dict[str, TaskGroup]:
-    """`pods` are the live ones. `succeeded` and `begun_with` are by task group."""
+    """Return a gang's groups, given its live `pods`. `succeeded` and `begun_with` are by group."""
     pods = in_order(pods)
     roles = {
         name: replace(role, count=role.count + role.done)
@@ -98,8 +98,8 @@ def task_groups(
         role, count, present = roles.get(name, Role(0)), quorum.counts[name], by_group.get(name)
         like = last.get(name, present[-1]) if present else _expected(role, pods[0])
         awaited = min(role.early, count) if role.later else count
-        metadata = like.annotations if isinstance(like, TaskGroup) else {}
-        groups[name] = TaskGroup(name, count, like.shape, like.labels, metadata, awaited, True)
+        annotations = like.annotations if isinstance(like, TaskGroup) else {}
+        groups[name] = TaskGroup(name, count, like.shape, like.labels, annotations, awaited, True)
         exclusive = role.exclusive or _subgroup_of_leader(name, like)
         if exclusive and exclusive.label in like.labels:
             groups[name] = replace(groups[name], own_domain=(exclusive.topology, exclusive.value))
@@ -214,7 +214,7 @@ def _still_to_run(role: Role, succeeded: int) -> Role:
 
 
 def _rest_of(demand: GangDemand, succeeded: Counter[str]) -> GangDemand:
-    """Those that succeeded still count for a group that has not run to its end."""
+    """Return the demand less the members that have succeeded, unless all of the quorum has."""
     if not 0 < succeeded.total() < (demand.quorum or 0):
         return demand
     minimums = Counter[str]() if demand.pooled else Counter(demand.minimums) - succeeded
@@ -256,16 +256,16 @@ def _with_later_members(
 
 
 def _is_followed(pod: Pod) -> bool:
-    metadata = pod.ours.metadata
+    annotations = pod.ours.metadata
     return (
-        jobset.holds_back_followers(metadata)
-        or metadata.get(FAST_ADMISSION) == "true"
+        jobset.delays_followers(annotations)
+        or annotations.get(FAST_ADMISSION) == "true"
         or not _MAKERS.isdisjoint(pod.labels.items())
     )
 
 
 def _inferred_count(left: Resources, first: Resources) -> int:
-    """One for each device if there are any, or else as many as are of the first pod's size."""
+    """Return how many slots the rest is for: by its devices, or else by the first pod's size."""
     if devices := _devices(left):
         return math.gcd(*devices.values())
     sizes = {"cpu": 1000, "memory": 2**30, **first}

@@ -1,4 +1,4 @@
-"""What is read in place of an object that is set aside, so that what it holds still counts."""
+"""What is read in place of an object that is set aside, so that what it uses still counts."""
 
 from collections.abc import Container, Iterator
 from itertools import islice
@@ -58,7 +58,7 @@ def _pod(obj: Json, offered: Container[str]) -> Json:
 
 
 def _requests(claim: Json) -> list[Json]:
-    """Their names and classes, which say what the claim's devices are charged as."""
+    """Return a claim's requests with only their names and classes, which decide its charge."""
 
     def bare(option: Json) -> Json:
         return _only(option, ("name", "deviceClassName", "adminAccess"))

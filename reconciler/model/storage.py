@@ -75,11 +75,10 @@ class Traits(NamedTuple):
 
 
 class BindDeadline(Record):
-    """Until when capacity is held for a claim to bind. It is written with the mark that it
-    times."""
+    """Until when capacity is kept for a claim to bind. It is written as the binding starts."""
 
     deadline: Time
-    claim: str  # the claim's fingerprint, which tells whether anyone has changed it since
+    claim: str  # the claim's fingerprint, which shows whether anyone has changed it since
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +123,7 @@ class Volume:
     bind_deadline: BindDeadline | None
 
     def is_kept_for(self, claim: VolumeClaim) -> bool:
-        """Whether the volume controller will bind the two without more help."""
+        """Return whether the volume controller will bind the two without more help."""
         return (
             self.claim == claim.key
             and self.claim_uid in (None, claim.uid)
@@ -271,7 +270,7 @@ def _traits(spec: Json) -> Traits:
 
 
 def _volume_term(term: Json) -> Selector:
-    """Kubernetes matches a volume against a node's labels alone, so any field passes."""
+    """Return a volume's node term. Kubernetes matches it on labels alone, so any field passes."""
     return requirements(term.get("matchExpressions")) or (
         () if term.get("matchFields") else NOTHING
     )

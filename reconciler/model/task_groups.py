@@ -27,7 +27,7 @@ MAX_ODDITIES = 5
 
 
 def near_miss(name: str, known: list[str]) -> str | None:
-    """The known name that this one is probably a typo of."""
+    """Return the known name that this one is probably a typo of."""
     by_lower = {each.lower(): each for each in known}
     close = get_close_matches(name[:100].lower(), by_lower, n=1, cutoff=0.8)
     return by_lower[close[0]] if close else None
@@ -59,7 +59,10 @@ class _GroupPart(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _match_field_names(cls, given: Any, info: ValidationInfo) -> Any:
-        """Oddities are kept in the context. A typo is a fault only if its field is needed."""
+        """Match the fields in any case, and add oddities to the context.
+
+        A typo is a fault only if its field is required.
+        """
         if not isinstance(given, dict):
             raise ValueError("it must be a JSON object")
         oddities = [] if info.context is None else info.context

@@ -11,7 +11,7 @@ LONGEST_SECONDS = 2**31 - 1  # that activeDeadlineSeconds takes
 
 
 def parse_time_limit(text: str) -> int:
-    """In whole seconds. Raises ValueError with the forms that are accepted."""
+    """Return a time limit in whole seconds. Raises ValueError with the accepted forms."""
     try:
         seconds = duration(text)
     except ValueError:
@@ -25,7 +25,7 @@ def parse_time_limit(text: str) -> int:
 
 @remembered(1024)
 def read_time_limit(text: str | None) -> tuple[int | None, str | None]:
-    """The limit that a pod's annotation gives, or else what is wrong with it."""
+    """Return the limit that a pod's annotation gives, or else what is wrong with it."""
     try:
         return None if text is None else parse_time_limit(text), None
     except ValueError as error:
@@ -33,7 +33,7 @@ def read_time_limit(text: str | None) -> tuple[int | None, str | None]:
 
 
 def format_duration(seconds: float) -> str:
-    """As the annotation would have it: `1h30m`."""
+    """Return the duration as the annotation would have it: `1h30m`."""
     hours, rest = divmod(math.ceil(seconds), 3600)
     parts = zip((hours, *divmod(rest, 60)), "hms", strict=True)
     return "".join(f"{count}{unit}" for count, unit in parts if count) or "0s"

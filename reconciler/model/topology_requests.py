@@ -1,4 +1,4 @@
-"""Which members a gang wishes to have in one domain, in our spelling, Kueue's and KAI's.
+"""Which members a gang asks to have in one domain, in our spelling, Kueue's and KAI's.
 
 Kueue's apply to the pod's own group, or to all groups with one `group-name`. They do not tie a
 Deployment's replicas together, since Kueue places each by itself.
@@ -29,7 +29,7 @@ class TopologyRequest(NamedTuple):
     required: bool
     size: int = 0  # of a segment; 0 is all the members
     scope: str | None = None  # the whole gang, OWN_GROUP, or a name that groups share
-    group: str | None = None  # whose wish it is, if no pod or template says
+    group: str | None = None  # whose request it is, if no pod or template says
 
 
 class TopologyRequests(NamedTuple):
@@ -98,11 +98,11 @@ def label_in(key: str, text: str) -> str:
 def _read(pairs: tuple[tuple[str, str], ...]) -> TopologyRequests:
     given = {key: text.strip() for key, text in pairs}
     try:
-        topology_requests = (*_spelt(given), *_nested(given))
+        requests = (*_spelt(given), *_nested(given))
         anywhere = given.get(_UNCONSTRAINED, "").lower() == "true"
-        if anywhere and (whole := [each for each in topology_requests if not each.size]):
+        if anywhere and (whole := [each for each in requests if not each.size]):
             raise ValueError(f"{_UNCONSTRAINED} contradicts {whole[0].said_by}")
-        return TopologyRequests(topology_requests, _wait(given.get(keys.TOPOLOGY_WAIT)), anywhere)
+        return TopologyRequests(requests, _wait(given.get(keys.TOPOLOGY_WAIT)), anywhere)
     except ValueError as error:
         return TopologyRequests(fault=str(error))
 

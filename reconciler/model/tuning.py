@@ -169,15 +169,18 @@ class Tuning(BaseModel):
 
     @property
     def scheduler_names(self) -> frozenset[str]:
-        """All that it serves."""
+        """Return all the scheduler names that it serves."""
         return _names(self.scheduler_name, self.other_scheduler_names)
 
     def trusts(self, namespace: str) -> bool:
-        """Whether the operator vouches for all who can create pods in the namespace."""
+        """Return whether the operator vouches for all who can create pods in the namespace."""
         return namespace in _names(self.namespace, self.trusted_namespaces)
 
     def packs(self, *, accelerators: bool) -> bool:
-        """Spread over nodes, small pods would leave no node whole for a large one."""
+        """Return whether such pods are packed, as those with accelerators are by default.
+
+        Spread over nodes, small pods would leave no node whole for a large one.
+        """
         return self.node_scoring == "pack" or (
             accelerators and "node_scoring" not in self.model_fields_set
         )

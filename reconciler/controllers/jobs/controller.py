@@ -122,7 +122,7 @@ class JobController(Controller[Job]):
             self._reported_stuck.pop(job, None)
             return [adapter.let_go(workload)]
         if workload.generation > suspension.generation:  # so that no two other edits add up to that
-            return [adapter.enqueue_again(workload, suspension)]
+            return [adapter.renew_suspension(workload, suspension)]
         # An operator that is resumed sooner counts the pods that are still stopping as failures.
         if job.running or job.pending:
             return ()

@@ -105,10 +105,10 @@ def _labels(tuning: Tuning, gang: Gang, slots: Slots, lead: Pod) -> dict[str, st
     real pod.
     """
     key, group = gang.app.key, slots.group.name
-    metadata = {keys.APP_ID: key.id, keys.QUEUE: lead.ours.queue or ""}
+    naming = {keys.APP_ID: key.id, keys.QUEUE: lead.ours.queue or ""}
     return {
         **_NO_SIDECARS,
-        **{name: value for name, value in metadata.items() if value and is_label_value(value)},
+        **{name: value for name, value in naming.items() if value and is_label_value(value)},
         keys.PLACEHOLDER: "true",
         keys.INSTANCE: tuning.scheduler_name,
         keys.GANG: _gang_label(gang),

@@ -32,7 +32,7 @@ class Reclaims(Record):
 
 
 class Patience(Keeper):
-    """Only the leader runs the clocks. If what is stored cannot be read, they start again."""
+    """The queues' clocks, which only the leader runs. If unreadable, they start again."""
 
     name, subject, retry_seconds = "patience", "reclaims", 2.0
 

@@ -111,7 +111,7 @@ def _name_fault(kind: str, name: str, earlier: Mapping[str, WrittenLimit]) -> st
 def check_limits_above(
     limits: QueueLimits, ancestors: Sequence[QueueLimits], findings: Findings
 ) -> None:
-    """Hold each limit against the same name's above it, or else the nearest `*`.
+    """Check each limit against the same name's above it, or else the nearest `*`.
 
     The ancestors come nearest first.
     """

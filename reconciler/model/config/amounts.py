@@ -1,4 +1,4 @@
-"""Maps of resources as a file writes them, and how one is held against another."""
+"""Maps of resources as a file writes them, and how one is checked against another."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -83,7 +83,7 @@ def tightest(first: Amounts, second: Amounts) -> Amounts:
 
 
 def summed(parts: Iterable[Amounts]) -> Amounts:
-    """Each sum carries the place of its last term."""
+    """Return the sums by resource. Each carries the place of its last term."""
     sums: dict[str, Amount] = {}
     for part in parts:
         for name, amount in part.items():
@@ -99,7 +99,7 @@ def check_within(
     for name, amount in amounts.items():
         bound, report = bounds.get(name), findings.error
         if bound is None and name in ("cpu", "vcore"):
-            # YuniKorn accepts this file, and the tighter of the two still holds.
+            # YuniKorn accepts this file, and the tighter of the two still applies.
             bound, report = bounds.get("cpu") or bounds.get("vcore"), findings.warn
         if bound is None and "@" in name:  # a model counts towards its resource too
             bound, report = bounds.get(name.partition("@")[0]), findings.warn

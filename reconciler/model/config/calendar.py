@@ -59,7 +59,7 @@ class Window:
 
 
 class Opening(NamedTuple):
-    """One time of a window."""
+    """One occurrence of a window."""
 
     window: Window
     start: float
@@ -117,7 +117,7 @@ def parse_start(text: str) -> float:
 
 
 class _Reader:
-    """Of one window."""
+    """Reads one window, and reports its faults."""
 
     def __init__(self, section: Section, findings: Findings) -> None:
         self._section, self._findings = section, findings

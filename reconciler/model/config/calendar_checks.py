@@ -23,7 +23,7 @@ def ended(calendar: Calendar, now: float, known: Container[Window] = ()) -> list
 
 
 def collisions(calendar: Calendar, now: float, nodes: Sequence[Node] | None) -> list[Finding]:
-    """Return the bookings that cannot be met beside earlier ones. Without nodes, the sure ones."""
+    """Return the bookings that cannot be met beside earlier ones: without nodes, the sure ones."""
     return list(islice(_Collisions(nodes).among(calendar, now), _MOST_FINDINGS))
 
 

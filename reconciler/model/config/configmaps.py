@@ -86,7 +86,7 @@ def _is_calendar(key: str) -> bool:
 def _calendar(
     data: Mapping[str, str], partition: Partition | None
 ) -> tuple[Calendar, tuple[Finding, ...], tuple[Finding, ...]]:
-    """Return the windows, unless there are errors; the errors; and the warnings."""
+    """Return the windows, the errors and the warnings. With errors there are no windows."""
     findings = Findings()
     calendar = read_calendar(data.get(CALENDAR_KEY, ""), partition, findings)
     errors, warnings = (

@@ -28,7 +28,7 @@ _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 class YamlNode:
     value: "str | list[YamlNode] | dict[str, YamlNode] | None"
     line: int  # for a value in a mapping, the line of its key
-    style: str = ""  # of a scalar: empty if plain, else its quote or block mark
+    style: str = ""  # of a scalar: empty if plain, else its quote or block indicator
     start: int = 0  # the line on which the value itself begins
 
     def describe(self) -> str:
@@ -64,7 +64,7 @@ class _Anchor:
 
 
 def read_documents(text: str, findings: Findings) -> list[YamlNode] | None:
-    """The documents that are not empty, or None if the text cannot be read at all."""
+    """Return the documents that are not empty, or None if the text cannot be read at all."""
     builder = _Builder(findings)
     try:
         if len(text) > MAX_BYTES:
@@ -88,7 +88,7 @@ def read_documents(text: str, findings: Findings) -> list[YamlNode] | None:
 def _unclosed(
     error: yaml.MarkedYAMLError, text: str, line: int, long_quote: Any
 ) -> tuple[int, str] | None:
-    """The parser notices what was left open only on a later line. This is where it began."""
+    """Return the line and cause of an unclosed quote or bracket, which the parser sees late."""
     if long_quote is not None and long_quote.end_mark.line + 1 == line:
         cause = f"the quote that opens here is not closed until line {line}; is one missing?"
         return long_quote.start_mark.line + 1, cause

@@ -81,7 +81,7 @@ def _read_helm_values(document: YamlNode, findings: Findings) -> Report:
 
 
 def _join_surrogates(escape: re.Match[str]) -> str:
-    """JSON is read as YAML for its line numbers, and YAML lacks this one escape."""
+    """Decode a surrogate pair. JSON is read as YAML for its line numbers, and YAML lacks those."""
     return str(orjson.loads(f'"{escape[1]}"')) if escape[1] else escape[0]
 
 
@@ -94,7 +94,7 @@ def _text(node: YamlNode | None) -> str:
 
 
 def _find_configmaps(documents: list[YamlNode], findings: Findings) -> list[YamlNode]:
-    """Our ConfigMaps among the manifests, the defaults first."""
+    """Return our ConfigMaps among the manifests, the defaults first."""
     objects = []
     for document in documents:
         items = _entries(document).get("items")
@@ -134,7 +134,7 @@ def _read_configmaps(manifests: list[YamlNode], findings: Findings) -> Report:
 
 
 def _as_json(manifest: YamlNode, places: dict[str, YamlNode], findings: Findings) -> Json:
-    """The ConfigMap as the API server would hold it. Notes in `places` where each key is."""
+    """Return the ConfigMap as the API server would store it, and note keys' `places`."""
     entries = _entries(manifest)
     for key, node in entries.items():
         if key not in _MANIFEST_KEYS:
@@ -161,7 +161,7 @@ def _as_json(manifest: YamlNode, places: dict[str, YamlNode], findings: Findings
 
 
 def _is_string(node: YamlNode) -> bool:
-    """Whether kubectl would send this scalar as a string."""
+    """Return whether kubectl would send this scalar as a string."""
     if node.style or node.value is None:
         return True
     tag = _RESOLVER.resolve(yaml.ScalarNode, node.value, (True, False))  # type: ignore[no-untyped-call]

@@ -40,7 +40,7 @@ class Findings:
             self._warnings[Finding(line, path, message)] = None
 
     def suggest(self, word: str, choices: Iterable[str]) -> str:
-        """`; did you mean 'max'?`, or nothing. A flood of faults is not worth the search."""
+        """Return `; did you mean 'max'?`, or nothing. A flood of faults is not worth the search."""
         if max(len(self._errors), len(self._warnings)) > MAX_FINDINGS:
             return ""
         by_lower = {choice.lower(): choice for choice in choices}

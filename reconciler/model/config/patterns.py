@@ -50,7 +50,7 @@ class Patterns:
 
     @property
     def size(self) -> int:
-        """How many instructions they compile to."""
+        """Return how many instructions they compile to."""
         return sum(pattern.programsize for pattern in self._compiled)
 
     def matches(self, text: str) -> bool:

@@ -134,7 +134,7 @@ def _name(rule: PlacementRule, submission: Submission) -> str | _Miss:
 def _follow(
     partition: Partition, rule: PlacementRule, submission: Submission, *, as_parent: bool = False
 ) -> str | _Miss:
-    """The path that a rule and its parents spell."""
+    """Return the path that a rule and its parents spell, or why they spell none."""
     name = _name(rule, submission)
     if isinstance(name, _Miss):
         return name
@@ -172,7 +172,7 @@ def _parent(
 
 
 def _enter(partition: Partition, path: str, submission: Submission) -> str | _Miss:
-    """The path, if this submission may run there."""
+    """Return the path if this submission may run there, or else why not."""
     if RECOVERY_QUEUE in lineage(path):
         return _Miss(f"queue {RECOVERY_QUEUE} is reserved")
     configured = [partition.queues[each] for each in lineage(path) if each in partition.queues]
@@ -202,7 +202,10 @@ class NamespaceQuota:
 
 
 def parse_namespace_quota(annotations: Mapping[str, str] | None) -> NamespaceQuota:
-    """A bad value is left out and reported. The good ones beside it still apply."""
+    """Return the quota in a namespace's annotations.
+
+    A bad value is left out and reported, and the good ones beside it still apply.
+    """
     ours = {
         key: text.strip()
         for key, text in (annotations or {}).items()
@@ -257,7 +260,7 @@ def parse_namespace_quota(annotations: Mapping[str, str] | None) -> NamespaceQuo
 def queue_spec(
     partition: Partition, path: str, namespace_quota: NamespaceQuota | None = None
 ) -> QueueSpec:
-    """The configured queue at this path, or else the dynamic leaf that would be made there."""
+    """Return the configured queue at this path, or the dynamic leaf that would be made there."""
     if path in partition.queues:
         return partition.queues[path]
     if path == RECOVERY_QUEUE:
@@ -279,7 +282,7 @@ def queue_spec(
 
 
 def dynamic_parent(partition: Partition, path: str) -> QueueSpec:
-    """The configured queue at this path, or else a parent that only hands the template down."""
+    """Return the configured queue at this path, or a parent that only hands the template down."""
     return partition.queues.get(path) or QueueSpec(
         path,
         path.rpartition(".")[0],
@@ -310,7 +313,7 @@ def _template_above(partition: Partition, path: str) -> ChildTemplate | None:
 
 
 def charged_group(leaf_to_root: Iterable[QueueSpec], groups: Collection[str]) -> str | None:
-    """The one group, or "*", whose limits an application counts against."""
+    """Return the one group, or "*", whose limits an application counts against."""
     for queue in leaf_to_root:
         for group in queue.group_limits:
             if group in groups:

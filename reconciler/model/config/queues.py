@@ -72,7 +72,7 @@ class QueueTreeChecker:
         return root
 
     def _read(self, queue: Section, path: str, above: _Above) -> Amounts:
-        """Read a queue and all below it. Returns what it claims of its parent's guarantee."""
+        """Read a queue and all below it, and return what it takes of its parent's guarantee."""
         findings = self._findings
         maximum, guaranteed = self._resources(queue, path, "resources")
         limits = read_limits(queue, maximum, path, findings)
@@ -110,11 +110,11 @@ class QueueTreeChecker:
 
         ceiling = tightest(above.max, maximum)
         here = _Above(spec, inherited(spec.properties), ceiling, (limits, *above.limits))
-        claims = summed(self._read(child, at, here) for at, child in self._children(queue, path))
+        children = summed(self._read(child, at, here) for at, child in self._children(queue, path))
         subject = "the sum of its children's guaranteed"
-        check_within(claims, subject, guaranteed, "the guarantee", path, findings)
-        check_within(claims, subject, ceiling, "the max", path, findings)
-        return guaranteed or claims
+        check_within(children, subject, guaranteed, "the guarantee", path, findings)
+        check_within(children, subject, ceiling, "the max", path, findings)
+        return guaranteed or children
 
     def _children(self, queue: Section, path: str) -> list[tuple[str, Section]]:
         error, children = self._findings.error, queue.sections("queues")

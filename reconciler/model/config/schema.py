@@ -260,7 +260,7 @@ def _number(text: str) -> float:
 
 
 def _count(text: str) -> int:
-    """Read as Go's YAML reads it, so that an existing file keeps its meaning."""
+    """Return a count as Go's YAML reads it, so that an existing file keeps its meaning."""
     if _OCTAL.fullmatch(text):
         return int(text, 8)
     try:
@@ -286,19 +286,22 @@ def decode(document: YamlNode, findings: Findings, kind: str = "file") -> Sectio
 
 
 def child_path(parent: str, name: str) -> str:
-    """A queue's path for messages, also when its name is missing or far too long."""
+    """Return a queue's path for messages, also when its name is missing or far too long."""
     name = clip(name).lower() or "(unnamed)"
     return f"{parent}.{name}" if parent else name
 
 
 class _Decoder:
-    """`path` is the queue that a value belongs to, and `field` is where it sits in that queue."""
+    """Decodes YAML nodes by the schema.
+
+    `path` is the queue that a value belongs to, and `field` is where it sits in that queue.
+    """
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
 
     def value(self, node: YamlNode, kind: _Type, path: str, field: str) -> Any:
-        """The decoded value, or None after a fault."""
+        """Return the decoded value, or None after a fault."""
         value = node.value
         if isinstance(kind, _ListOf):
             if isinstance(value, list):

@@ -25,7 +25,7 @@ _CONTROLLERS = Patterns.compile("^system:serviceaccount:kube-system:")
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """None means that the key is not set. Durations are in seconds."""
+    """The settings in the ConfigMap's keys. None means unset, and durations are in seconds."""
 
     cluster_id: str | None = None
     volume_bind_timeout: float | None = None

@@ -22,7 +22,11 @@ NOBODY = User("nobody", ("nobody",))
 
 
 def parse_user_info(text: str) -> User:
-    """As in YuniKorn, fields match in any case, and a user with no group gets one of its name."""
+    """Return the user that the annotation names.
+
+    Raises UserInfoError. As in YuniKorn, fields match in any case, and a user with no group gets
+    one of its name.
+    """
     try:
         decoded = orjson.loads(text)
     except orjson.JSONDecodeError as error:

@@ -52,13 +52,13 @@ class Report:
 # the ConfigMap should not pay for the tree again.
 @lru_cache(maxsize=2)
 def read_queues(text: str, stored: bool = False) -> Report:
-    """An empty text means the default config."""
+    """Validate the text of a queues.yaml. An empty text means the default config."""
     text, findings = text or DEFAULT_TEXT, Findings(stored=stored)
     return report_on(read_documents(text, findings), text, findings)
 
 
 def report_on(documents: list[YamlNode] | None, text: str, findings: Findings) -> Report:
-    """The rest of `read_queues`, for a caller that has read the YAML already."""
+    """Do the rest of `read_queues`, for a caller that has read the YAML already."""
     partition = None if documents is None else _read_file(documents, findings)
     if partition is None or findings.errors:
         return Report(None, findings.errors, findings.warnings)

@@ -21,14 +21,14 @@ _BLANKS_BEFORE_UNIT = re.compile(r"(?<=[0-9])\s+(?=[a-zA-Z])")
 
 
 def resource_name(written: str) -> str:
-    """It may be followed by `@MODEL`."""
+    """Return the Kubernetes name of a resource, with any `@MODEL` after it."""
     resource, at, model = written.partition("@")
     return f"cpu{at}{model}" if resource == "vcore" else written
 
 
 @lru_cache(maxsize=1024)
 def quota_amount(resource: str, text: str) -> int:
-    """A Kubernetes quantity, or YuniKorn's form with blanks before the unit."""
+    """Return the amount in a Kubernetes quantity, or in YuniKorn's with blanks before the unit."""
     resource = resource_name(resource).partition("@")[0]
     try:
         millis = parse_millis(_BLANKS_BEFORE_UNIT.sub("", text))

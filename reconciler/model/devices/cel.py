@@ -66,7 +66,7 @@ class Program:
             self.fault = "does not compile: it has a syntax error"
 
     def run(self, kind: _ValueKind, fields: Iterable[tuple[tuple[str, ...], Any]]) -> bool | str:
-        """The verdict, or what went wrong."""
+        """Return the verdict on one device, or what went wrong."""
         if self.fault:
             return self.fault
         device: dict[str, Any] = {"driver": kind.driver, "allowMultipleAllocations": kind.shareable}

@@ -4,7 +4,7 @@ The library limits only iterations, and cannot be interrupted. Kubernetes' own e
 either: it prices the joining of two lists at 1, while this library copies both.
 
 Each value is replaced by a bound on its size. A unit of cost is about a nanosecond, and at least a
-byte of memory, so one limit holds both.
+byte of memory, so one limit bounds both.
 """
 
 import math
@@ -39,7 +39,7 @@ _MOST_FIELDS, _LONGEST_TEXT = 32, 64  # of a device, as Kubernetes limits them
 
 
 class Unusable(Exception):
-    """Its text completes a sentence whose subject is the expression."""
+    """An expression cannot be run. The text completes a sentence whose subject it is."""
 
 
 @dataclass(slots=True)
@@ -222,7 +222,7 @@ def _call(
 
 
 def _matching(pattern: _Size, characters: float) -> float:
-    """The pattern is compiled at each call."""
+    """Return the cost of matching a regular expression, which is compiled at each call."""
     if pattern.texts is None:
         raise Unusable("computes a regular expression; only literal ones have a bounded cost")
     try:

@@ -45,7 +45,7 @@ Expression = Literal | Name | Select | Call | Collection | Comprehension
 
 
 def parse_tree(serialised: bytes) -> Expression:
-    """Return the tree in an `Any` that holds a `cel.expr.ParsedExpr`."""
+    """Return the tree in an `Any` that wraps a `cel.expr.ParsedExpr`."""
     return _expression(read_fields(read_fields(serialised)[2][0])[2][0])
 
 

@@ -34,7 +34,7 @@ Amounts = tuple[tuple[str, int], ...]
 
 
 class DeviceCapacity(NamedTuple):
-    """One of a device's, in thousandths, and the sizes in which it is shared out."""
+    """One capacity of a device, in thousandths, and the sizes in which it is shared out."""
 
     value: int
     default: int | None = None
@@ -44,7 +44,7 @@ class DeviceCapacity(NamedTuple):
     step: int | None = None
 
     def share(self, asked: int | None) -> int | None:
-        """What a request takes, or None if the policy allows no share so large."""
+        """Return what a request takes, or None if the policy allows no share so large."""
         if asked is None:
             return self.value if self.default is None else self.default
         if self.sizes:
@@ -86,7 +86,7 @@ class Device(Struct, frozen=True, gc=False):
         return min([MOST_SHARES, *(value // least for value, least in smallest if least)])
 
     def attribute(self, name: str) -> tuple[str, Any] | None:
-        """The type and value of an attribute, by its full name."""
+        """Return the type and value of an attribute, by its full name."""
         index = self.layout.attributes.get(name)
         return None if index is None else (self.layout.fields[index].type, self.values[index])
 
@@ -111,12 +111,12 @@ class DeviceClass:
 
     @property
     def resource(self) -> str:
-        """What its devices count as, on nodes and against quota."""
+        """Return the resource that its devices count as, on nodes and against quota."""
         return self.extended_resource or CLASS_RESOURCE + self.name
 
 
 class TaintRule(NamedTuple):
-    """An empty field matches every device."""
+    """A DeviceTaintRule. An empty field matches every device."""
 
     driver: str
     pool: str
@@ -127,7 +127,7 @@ class TaintRule(NamedTuple):
 
 
 def device_id(driver: str, pool: str, name: str) -> str:
-    """Only a pool's name can have a slash, so this is unique."""
+    """Return a device's id. Only a pool's name can have a slash, so it is unique."""
     return f"{driver}/{pool}/{name}"
 
 
@@ -167,7 +167,7 @@ def parse_class(obj: Json) -> DeviceClass:
 
 
 def parse_taint_rule(obj: Json) -> TaintRule | None:
-    """One with no selector at all taints nothing."""
+    """Return the rule, or None if it has no selector at all, and so taints nothing."""
     if (which := obj["spec"].get("deviceSelector")) is None:
         return None
     driver, pool, device, class_name = (

@@ -61,7 +61,7 @@ def _result(claim: ResourceClaim, choice: DeviceChoice) -> Json:
 def _config(
     claim: ResourceClaim, plan: DeviceAllocation, classes: Mapping[str, DeviceClass]
 ) -> list[Json]:
-    """The classes' first, since a driver lets later entries override earlier ones."""
+    """Return the allocation's config, the classes' first, since later entries override."""
     options = list(dict.fromkeys(each.option for each in plan.choices))
     by_class: dict[str, list[str]] = {}
     for option in options:

@@ -45,12 +45,15 @@ class Needs(NamedTuple):
 
     @property
     def rules(self) -> int:
-        """How many selectors and constraints narrow its choice."""
+        """Return how many selectors and constraints narrow its choice."""
         return sum(len(d.constraints) + sum(len(o.selectors) for o in d.options) for d in self.own)
 
 
 def parse_asked(namespace: str, spec: Json, status: Json, resources: Iterable[str]) -> Asked | None:
-    """Of extended resources, it notes those that containers ask for if `resources` has any."""
+    """Return the devices that a pod asks for, or None.
+
+    Its containers' extended resources are noted only if `resources` has any.
+    """
     entries, given = spec.get("resourceClaims"), status.get("extendedResourceClaimStatus")
     extended = _extended(spec) if "/" in "".join(resources) else ()
     if not (entries or given):
@@ -75,7 +78,7 @@ def templates_of(spec: Json) -> list[str]:
 
 
 def extended_requests(extended: tuple[tuple[str, str, str, int], ...]) -> list[Json]:
-    """Those of the claim that stands for some extended resources."""
+    """Return the requests of the claim that stands for some extended resources."""
     return [
         {
             "name": request,

@@ -32,14 +32,14 @@ _BLOCKING = ("NoSchedule", "NoExecute")
 
 class UsageView(Protocol):
     def has_capacity(self, device: Device, share: Amounts | None) -> bool:
-        """But for its pool's counters."""
+        """Return whether the device has that share free, its pool's counters aside."""
 
     def is_used(self, device: Device) -> bool: ...
 
     def share_left(self, device: Device, capacity: str) -> int: ...
 
     def counters_left(self, device: Device) -> Mapping[str, int]:
-        """In its pool."""
+        """Return what is left of the counters in the device's pool."""
 
 
 class Offer(NamedTuple):
@@ -60,7 +60,10 @@ def offers_for(
     usage: UsageView,
     effort: Effort,
 ) -> Offers | str:
-    """Or why there are too few. `stock` is by class. Raises SelectorError, whatever is in use."""
+    """Return the devices that each request could take, or why there are too few.
+
+    `stock` is by class. Raises SelectorError, whatever is in use.
+    """
     if sum(len(request) for demand in demands for request in demand.requests) > MAX_OPTIONS:
         return f"past the limit of {MAX_OPTIONS} device requests for one pod"
     offers: Offers = []
@@ -82,7 +85,7 @@ def offers_for(
 
 
 def is_plain(demands: Sequence[DeviceDemand], offers: Offers) -> bool:
-    """Whether the offers prove a fit by themselves."""
+    """Return whether the offers prove a fit by themselves, with no search."""
     return _is_alone(demands) and not any(c.device.counters for c in offers[0][0][0].choices)
 
 
@@ -107,7 +110,7 @@ def _is_alone(demands: Sequence[DeviceDemand]) -> bool:
 def _offer(
     option: Option, devices: Sequence[Device], usage: UsageView, effort: Effort, alone: bool
 ) -> Offer | str:
-    """If it is `alone`, the first devices that will do are enough."""
+    """Return an option's free devices, or why too few are. If `alone`, the first will do."""
     devices = select(option.selectors, devices, effort)
     effort.spent += 0 if alone else len(devices)
     if option.capacity:
@@ -133,7 +136,7 @@ def _offer(
 
 
 def _share(option: Option, device: Device) -> Amounts | None:
-    """What the option would take of each capacity, or None if the device is too small."""
+    """Return what the option would take of each capacity, or None if the device is too small."""
     if not option.capacity.keys() <= device.capacity.keys():
         return None
     shares = []
@@ -171,14 +174,14 @@ class DeviceSearch:
         self._cause = "too few free devices for all requests together"
 
     def run(self, effort: Effort) -> list[list[DeviceChoice]] | str:
-        """The devices for each claim, or why there are none."""
+        """Return the devices for each claim, or why there are none."""
         found = self._has_enough() and self._meet(0)
         steps = (self._steps - self.steps_left) * self._step_weight
         effort.spent += _START_MICROSECONDS + _STEP_MICROSECONDS * steps
         return self._chosen if found else self._cause if self.steps_left > 0 else GAVE_UP
 
     def _has_enough(self) -> bool:
-        """Requests that together want more than there is would otherwise try every split."""
+        """Return whether there are devices for all requests, to spare a hopeless search."""
         wanted, devices = 0, set[str]()
         for _, offers in self._requests:
             choices = [choice for each in offers for choice in each.choices]
@@ -268,7 +271,7 @@ class DeviceSearch:
             users.append(choice)
 
     def _draws_counters(self, device: Device) -> bool:
-        """A device that is shared draws them once."""
+        """Return whether taking the device draws on counters. A shared one draws them once."""
         if not device.counters or self._users.get(device.id):
             return False
         return not self._usage.is_used(device)
@@ -280,7 +283,7 @@ class DeviceSearch:
         return self._counters[pool]
 
     def _likeness(self, device: Device) -> Hashable:
-        """Equal for devices that could swap places in any solution."""
+        """Return a key that is equal for devices that could swap places in any solution."""
         if not self._likenesses:
             offered: dict[str, tuple[Device, list[Option]]] = {}
             for choice in (c for _, offers in self._requests for o in offers for c in o.choices):

@@ -66,11 +66,11 @@ D = TypeVar("D", bound=Described)
 
 
 class SelectorError(Exception):
-    """Its text says what is wrong with the expression."""
+    """A selector cannot be evaluated. The text says what is wrong with the expression."""
 
 
 class OutOfEffort(Exception):
-    """What was worked out so far is kept, so the same work gets further the next time."""
+    """The effort is spent. What was worked out is kept, so the next try gets further."""
 
 
 class Effort:
@@ -84,7 +84,7 @@ _View = tuple[Callable[[Sequence[Any]], Hashable], list[int], dict[Hashable, boo
 
 
 class Selector:
-    """Interned, so selectors are equal only if they are the same object."""
+    """A CEL selector with its verdicts. It is interned, so equal ones are the same object."""
 
     def __init__(self, expression: str) -> None:
         self.expression = expression
@@ -112,7 +112,7 @@ class Selector:
 
     @property
     def fault(self) -> str | None:
-        """Why it cannot be evaluated for any device."""
+        """Return why it cannot be evaluated for any device, or None."""
         fault = self._compiled().fault
         return fault and self._quoted(fault)
 

@@ -1,4 +1,4 @@
-"""What a source is made of: a reader of pods' marks, and perhaps a reader of an object."""
+"""What a source is made of: a reader of pods' labels and annotations, and perhaps of an object."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -41,7 +41,7 @@ class PodMeta(NamedTuple):
 
     @property
     def deployment(self) -> str | None:
-        """The name of the Deployment that the pod is a replica of."""
+        """Return the name of the Deployment that the pod is a replica of."""
         revision = self.labels.get("pod-template-hash")
         if revision and self.owner and self.owner.kind == "ReplicaSet":
             return self.owner.name.removesuffix(f"-{revision}")
@@ -117,12 +117,12 @@ class Membership(NamedTuple):
 
 
 class Member(NamedTuple):
-    """A pod's place in a gang, with all its marks weighed."""
+    """A pod's place in a gang, once all its labels and annotations are weighed."""
 
     group: Membership | None  # of a pod group
     workload: Membership | None
     minimum: int | None = None
-    opted_in: bool = False  # by its own mark, so pods of the workload that lack it take no part
+    opted_in: bool = False  # by its own annotation, so the workload's other pods take no part
     fault: str | None = None
     role: str = MEMBERS  # under which it counts towards the gang's minimums
     indivisible: bool = False
@@ -177,12 +177,12 @@ def whole_number(value: Any, name: str, default: int = 0) -> int:
     return value
 
 
-def counted(member_of: Membership, key: str, text: str | None) -> Membership:
-    """The mark with the count that a label or annotation gives, or else with its fault."""
+def counted(membership: Membership, key: str, text: str | None) -> Membership:
+    """Return the membership with the count that a label or annotation gives, or its fault."""
     if text and text.isascii() and text.isdigit() and len(text) < 19 and int(text):
-        return member_of._replace(minimum=int(text))
+        return membership._replace(minimum=int(text))
     given = "missing" if text is None else quote(text)
-    return member_of._replace(fault=f"{key} is {given}, and must be a whole number above 0")
+    return membership._replace(fault=f"{key} is {given}, and must be a whole number above 0")
 
 
 def group_reference(pod: PodMeta, name: str, kind: str, suffix: str) -> Membership:
@@ -194,7 +194,7 @@ def group_reference(pod: PodMeta, name: str, kind: str, suffix: str) -> Membersh
 
 
 def min_resources(spec: Json) -> Resources:
-    """Without the entries that Volcano adds for the sake of ResourceQuotas."""
+    """Return `minResources`, without the entries that Volcano adds for ResourceQuotas."""
     listed = {
         name: str(amount)
         for name, amount in (spec.get("minResources") or {}).items()
@@ -221,7 +221,7 @@ def role_of(template: Json | None, count: int, *, later: bool = False, **fields:
 
 
 def part_name(role: str, part: int | str) -> str:
-    """Return the name of the role that one Job or subgroup of `role` is. The first keeps its."""
+    """Return the role's name for one Job or subgroup of `role`. The first keeps the plain name."""
     return role if str(part) == "0" else f"{role}.{part}"
 
 
@@ -234,5 +234,5 @@ def parent_of(spec: Json, kind: str) -> Ref | None:
 
 
 def queue_named(name: Any) -> str | None:
-    """Volcano's `default` is what the API server fills in, so it names no queue."""
+    """Return the queue's name, or None for Volcano's `default`, which the API server fills in."""
     return str(name) if name and name != "default" else None

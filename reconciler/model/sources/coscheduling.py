@@ -28,9 +28,14 @@ def in_older_api(pod: PodMeta, name: str) -> Membership:
 
 
 def _in_either(pod: PodMeta, name: str, usual: SourceKind, other: SourceKind) -> Membership:
-    """Koordinator reads the labels of both APIs, and keeps its groups in the older."""
-    member_of = group_reference(pod, name, usual.kind, "coscheduling")
-    return member_of._replace(other_ref=member_of.ref and member_of.ref._replace(kind=other.kind))
+    """Return a membership whose group may be in either API.
+
+    Koordinator reads the labels of both, and keeps its groups in the older.
+    """
+    membership = group_reference(pod, name, usual.kind, "coscheduling")
+    return membership._replace(
+        other_ref=membership.ref and membership.ref._replace(kind=other.kind)
+    )
 
 
 def _read(spec: Json) -> GangDemand:

@@ -1,5 +1,7 @@
-"""Pod groups that need no object, since each pod carries the count: Kueue's, Koordinator's, and
-those of coscheduling's older labels."""
+"""Pod groups that need no object, since each pod carries the count.
+
+These are Kueue's, Koordinator's, and those of coscheduling's older labels.
+"""
 
 from reconciler.model.sources import coscheduling
 from reconciler.model.sources.base import Membership, PodMeta, counted
@@ -23,9 +25,9 @@ def membership_of(pod: PodMeta) -> Membership | None:
             count = pod.says(count_key)
             if count is None and name_key.startswith(_KOORDINATOR):
                 return coscheduling.in_older_api(pod, name)
-            member_of = counted(Membership(f"{name}.group"), count_key, count)
+            membership = counted(Membership(f"{name}.group"), count_key, count)
             if pod.says(_KOORDINATOR + "groups"):
                 note = f"{_KOORDINATOR}groups is ignored: each gang starts whole, but on its own"
-                return member_of._replace(warnings=(note,))
-            return member_of
+                return membership._replace(warnings=(note,))
+            return membership
     return None

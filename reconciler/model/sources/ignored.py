@@ -1,4 +1,4 @@
-"""The marks of schedulers that we replace which do nothing here, each with what to use instead."""
+"""Other schedulers' labels and annotations that do nothing here, and what to use instead."""
 
 from reconciler.model import keys
 from reconciler.model.sources.base import PodMeta
@@ -31,7 +31,7 @@ _NO_EFFECT = (None, "none")
 
 
 def ignored(meta: PodMeta) -> tuple[str, ...]:
-    """Return a warning for each such mark of a pod or a pod group."""
+    """Return a warning for each such key on a pod or a pod group."""
     if KEYS.isdisjoint(meta.annotations) and KEYS.isdisjoint(meta.labels):
         return ()
     return tuple(

@@ -11,7 +11,7 @@ KIND = "Job"
 
 
 def is_batch_job(owner: Owner | None, labels: Mapping[str, str]) -> bool:
-    """Whether a pod's owner is Kubernetes' Job, and not Volcano's kind of that name."""
+    """Return whether a pod's owner is Kubernetes' Job, and not Volcano's kind of that name."""
     return owner is not None and owner.kind == KIND and volcano.JOB_NAME not in labels
 
 

@@ -37,8 +37,8 @@ def membership_of(pod: PodMeta) -> Membership | None:
     return Membership(f"{name}.jobset-{run[:6]}", role, ref, part=part)
 
 
-def holds_back_followers(annotations: Mapping[str, str]) -> bool:
-    """Whether a Job's other pods are refused until its first is bound."""
+def delays_followers(annotations: Mapping[str, str]) -> bool:
+    """Return whether a Job's other pods are refused until its first is bound."""
     return _EXCLUSIVE in annotations and _BY_SELECTOR not in annotations
 
 
@@ -77,9 +77,9 @@ def _read(spec: Json) -> GangDemand:
 
 
 def _exclusive_topology(*metas: Json) -> str:
-    metadata = (each.get("annotations") or {} for each in metas)
+    annotations = (each.get("annotations") or {} for each in metas)
     return next(
-        (label_in(_EXCLUSIVE, each[_EXCLUSIVE]) for each in metadata if holds_back_followers(each)),
+        (label_in(_EXCLUSIVE, each[_EXCLUSIVE]) for each in annotations if delays_followers(each)),
         "",
     )
 

@@ -34,22 +34,25 @@ def membership_of(pod: PodMeta) -> Membership | None:
     if not (name and group):
         return None
     revision = digest(pod.labels.get(_PREFIX + "template-revision-hash", ""))[:6]
-    member_of = Membership(
+    membership = Membership(
         f"{name}-{group}.lws-{revision}",
         LEADER if pod.labels.get(_PREFIX + "worker-index") == "0" else _WORKERS,
         Ref(API.kind, pod.namespace, name),
         part=pod.labels.get(_PREFIX + "subgroup-index"),
     )
     if (topology := pod.says(_SUBGROUP_TOPOLOGY)) and is_qualified_name(topology):
-        size = counted(member_of, _SUBGROUP_SIZE, pod.says(_SUBGROUP_SIZE)).minimum
-        member_of = member_of._replace(
+        size = counted(membership, _SUBGROUP_SIZE, pod.says(_SUBGROUP_SIZE)).minimum
+        membership = membership._replace(
             subgroups=Subgroups(f"{name}-{group}", size, topology) if size else None
         )
-    return counted(member_of, SIZE, pod.says(SIZE))
+    return counted(membership, SIZE, pod.says(SIZE))
 
 
 def sized(templates: GangDemand | None, size: int, subgroups: Subgroups | None) -> GangDemand:
-    """The size is the pods' own, as the object's may be that of a later revision."""
+    """Return the demand of one group of this size.
+
+    The size is the pods' own, as the object's may be that of a later revision.
+    """
     demand = templates if templates and not templates.fault else GangDemand()
     workers = demand.roles.get(_WORKERS, Role(0, later=True))
     roles = {
@@ -64,12 +67,15 @@ def sized(templates: GangDemand | None, size: int, subgroups: Subgroups | None) 
 
 @remembered(256)
 def _parts(size: int, subgroups: Subgroups) -> dict[str, tuple[int, Exclusive]]:
-    """The leader is one of the first subgroup, unless the workers alone fill them all."""
+    """Return each subgroup's number of workers and its exclusive placement, by role.
+
+    The leader is one of the first subgroup, unless the workers alone fill them all.
+    """
     leader, each, topology = subgroups
-    allocated = 1 if size % each == 0 else 0
-    total = size - 1 + allocated
+    leaders = 1 if size % each == 0 else 0
+    total = size - 1 + leaders
     counts = Counter({n: min(each, total - n * each) for n in range(-(-total // each))})
-    counts[0] -= allocated
+    counts[0] -= leaders
     return {
         part_name(_WORKERS, n): (count, Exclusive(SUBGROUP_KEY, hashed(leader, n), topology))
         for n, count in counts.items()

@@ -13,7 +13,7 @@ from reconciler.model.sources.base import (
 )
 from reconciler.model.topology_requests import TopologyRequest, TopologyRequests, label_in
 
-FIELD = "spec.schedulingGroup.podGroupName"  # is kept among the pod's marks under this name
+FIELD = "spec.schedulingGroup.podGroupName"  # is kept among the pod's annotations under this name
 
 
 def membership_of(pod: PodMeta) -> Membership | None:

@@ -59,7 +59,10 @@ def _read_cluster(spec: Json) -> GangDemand:
 
 
 def _read_job(spec: Json) -> GangDemand:
-    """The submitter is a member if it goes to the head's scheduler, and then as the head is."""
+    """Return what a RayJob adds to its cluster's gang.
+
+    The submitter is a member if it goes to the head's scheduler, and then opts in as the head does.
+    """
     cluster, name = spec.get("rayClusterSpec"), spec["status"].get("rayClusterName")
     if not (cluster and name) or spec.get("submissionMode", "K8sJobMode") != "K8sJobMode":
         return GangDemand()
@@ -85,8 +88,8 @@ def _read_job(spec: Json) -> GangDemand:
 
 
 def _with_gang_annotation(meta: Json, value: str | None) -> Json:
-    metadata = {keys.GANG: value} if value else {}
-    return meta | {"annotations": metadata | (meta.get("annotations") or {})}
+    added = {keys.GANG: value} if value else {}
+    return meta | {"annotations": added | (meta.get("annotations") or {})}
 
 
 CLUSTER = SourceKind("RayCluster.ray.io", "rayclusters", ("v1",), _read_cluster)

@@ -30,7 +30,7 @@ _TOPOLOGY = ("volcano.sh/network-topology-mode", "volcano.sh/network-topology-hi
 PREEMPTABLE, JOB_NAME = "volcano.sh/preemptable", "volcano.sh/job-name"
 KEYS = (*_GROUP_NAMES, _TASK, *_QUEUE_NAMES, *_TOPOLOGY, PREEMPTABLE)
 SCHEDULER = "volcano"
-FIELD = "spec.schedulerName"  # is kept among the marks of a pod that names Volcano
+FIELD = "spec.schedulerName"  # is kept among the annotations of a pod that names Volcano
 
 # Volcano's controller makes a group for each owner of pods that have none, and then names it on
 # them. It takes the size from an annotation of these owners.
@@ -59,7 +59,7 @@ def queue_of(pod: PodMeta) -> str | None:
 
 
 def unread(pod: PodMeta) -> tuple[str, ...]:
-    """Return a warning for each mark that counts only on a pod that was meant for Volcano."""
+    """Return a warning for each key that counts only on a pod that was meant for Volcano."""
     keys = [key for key in (*_QUEUE_NAMES, *_TOPOLOGY) if pod.says(key) not in (None, "default")]
     if not keys or is_for_volcano(pod):
         return ()
@@ -76,14 +76,13 @@ def _read(spec: Json) -> GangDemand:
         minimums = {}
     meta = spec["metadata"]
     warnings = list(ignored(PodMeta.by(meta)))
-    topology_requests = _topology_requests("networkTopology", spec)
+    requests = _topology_requests("networkTopology", spec)
     for each in spec.get("subGroupPolicy") or ():
         task = ((each.get("labelSelector") or {}).get("matchLabels") or {}).get(_TASK)
         size = whole_number(each.get("subGroupSize"), "subGroupSize", 1)
         found = _topology_requests("subGroupPolicy", each) if size > 1 else []
-        topology_requests += [
-            topology_request._replace(size=size, scope=task and OWN_GROUP, group=task)
-            for topology_request in found
+        requests += [
+            request._replace(size=size, scope=task and OWN_GROUP, group=task) for request in found
         ]
         if size > 1:
             warnings.append("pods beyond minMember start singly, and not by subGroupPolicy")
@@ -95,14 +94,12 @@ def _read(spec: Json) -> GangDemand:
         queue=queue_named(spec.get("queue")),
         priority=str(spec.get("priorityClassName") or "") or None,
         warnings=tuple(dict.fromkeys(warnings)),
-        topology_requests=(TopologyRequests(tuple(topology_requests)),)
-        if topology_requests
-        else (),
+        topology_requests=(TopologyRequests(tuple(requests)),) if requests else (),
     )
 
 
 def _topology_requests(field: str, spec: Json) -> list[TopologyRequest]:
-    """Tiers are counted on our levels, as HyperNodes are not read."""
+    """Return what `networkTopology` asks for. Tiers are our levels: HyperNodes are not read."""
     if not (topology := spec.get("networkTopology")):
         return []
     required = topology.get("mode") != "soft"
@@ -119,7 +116,10 @@ def _topology_requests(field: str, spec: Json) -> list[TopologyRequest]:
 
 
 def _status(group: Stored, pods: PodGroupCounts, now: str) -> Json:
-    """Operators make no pod before Inqueue. Pods hold nothing while they wait, so all get it."""
+    """Return a PodGroup's status.
+
+    Operators make no pod before Inqueue. Waiting pods take no capacity, so every group gets it.
+    """
     quorum, placed = max(group.demand.quorum or 0, 1), pods.bound + pods.succeeded
     if pods.succeeded >= quorum and not (pods.pending or pods.bound):
         phase = "Completed"

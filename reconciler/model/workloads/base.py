@@ -84,7 +84,10 @@ class Workload(Struct, frozen=True, gc=False):
 
 
 class Adapter:
-    """The defaults are those of a batch workload whose evicted pods are made again for nothing."""
+    """How to read, requeue and end one kind of workload.
+
+    The defaults are those of a batch workload whose evicted pods are made again for nothing.
+    """
 
     kind: str  # with its API group
     plural: str
@@ -114,11 +117,14 @@ class Adapter:
         return None
 
     def requeue(self, workload: Workload, pods: Sequence[str]) -> Sequence[WorkloadEdit]:
-        """Return what has its operator remove these pods, named, at no cost. Without, we evict."""
+        """Return the edits that have its operator remove these pods for free.
+
+        With none, we evict.
+        """
         return ()
 
     def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
-        """Return what ends it for good."""
+        """Return the edits that end the workload for good."""
         return ()
 
 
@@ -132,7 +138,7 @@ class Suspending(Adapter):
         return {"suspend": False}
 
     def refund(self, workload: Workload, suspension: Suspension) -> WorkloadEdit | None:
-        """Return what has to be put right before it resumes."""
+        """Return the edit that gives back a retry that the suspension cost, before it resumes."""
         return None
 
     def why_not_requeued(self, workload: Workload) -> str | None:
@@ -141,14 +147,14 @@ class Suspending(Adapter):
     def requeue(self, workload: Workload, pods: Sequence[str]) -> Sequence[WorkloadEdit]:
         if workload.status.suspended:
             return ()
-        # One write, to one version: our mark is there exactly if the suspension is ours.
+        # One write, to one version: our annotation is there exactly if the suspension is ours.
         record = Suspension(generation=workload.generation + 1, saved=workload.facts)
         meta = {"annotations": {keys.SUSPENSION: record.text}}
         body = {"metadata": meta, "spec": self.suspended_spec(workload)}
         return [workload.patch(body, exact=True)]
 
-    def enqueue_again(self, workload: Workload, suspension: Suspension) -> WorkloadEdit:
-        """Return what says that the suspension is still ours in this generation."""
+    def renew_suspension(self, workload: Workload, suspension: Suspension) -> WorkloadEdit:
+        """Return the edit that says that the suspension is still ours in this generation."""
         record = suspension.model_copy(update={"generation": workload.generation})
         meta = {"annotations": {keys.SUSPENSION: record.text}}
         return workload.patch({"metadata": meta}, exact=True)
@@ -158,7 +164,7 @@ class Suspending(Adapter):
         return self.refund(workload, suspension) or workload.patch(body, exact=True)
 
     def let_go(self, workload: Workload) -> WorkloadEdit:
-        """Return what removes our mark, and leaves it suspended or not."""
+        """Return the edit that removes our annotation, and leaves it suspended or not."""
         return workload.patch({"metadata": _WITHOUT_SUSPENSION}, exact=True)
 
 
@@ -175,7 +181,7 @@ def end_of(outcome: Outcome, at: str | None, message: object = None) -> End:
 
 
 def end_by_conditions(status: Json, completed: Sequence[str], failed: Sequence[str]) -> End | None:
-    """Return the end that the first true condition of these types tells of."""
+    """Return the end that the first true condition of these types gives."""
     conditions = true_conditions(status)
     for name in (*failed, *completed):
         if each := conditions.get(name):

@@ -24,7 +24,7 @@ _JOB_SETS = Kind("jobset.x-k8s.io/v1alpha2", "JobSet.jobset.x-k8s.io", "jobsets"
 
 
 def past_deadline(name: str) -> WorkloadEdit:
-    """Return what fails the Job of this name with DeadlineExceeded."""
+    """Return the edit that fails the Job of this name with DeadlineExceeded."""
     return WorkloadEdit("merge", JOBS, name, {"spec": {"activeDeadlineSeconds": 1}})
 
 
@@ -80,7 +80,7 @@ class TrainJob(Adapter):
         return Status(end, bool(spec.get("suspend")))
 
     def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
-        """It takes on the end of its JobSet. Its own deadline cannot be changed once it is set."""
+        """Fail its JobSet, whose end it takes on. Its own deadline cannot be changed once set."""
         return [WorkloadEdit("merge", _JOB_SETS, workload.name, _failed_job_set(now), "status")]
 
 
@@ -96,7 +96,10 @@ def _failed_job_set(now: float) -> Json:
 
 
 def _fails_on_exit(spec: Json) -> bool:
-    """Such a rule is tried on every pod that ends, whether or not it has the finalizer."""
+    """Return whether a FailJob rule can match an evicted pod.
+
+    Such a rule is tried on every pod that ends, whether or not it has the finalizer.
+    """
     for rule in (spec.get("podFailurePolicy") or {}).get("rules") or ():
         conditions = [each["type"] for each in rule.get("onPodConditions") or ()]
         if "DisruptionTarget" in conditions:

@@ -40,13 +40,13 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
     meta, spec = obj["metadata"], obj.get("spec") or {}
     annotations = meta.get("annotations") or {}
     try:
-        reported = obj.get("status") or {}
-        status, facts = adapter.status(obj, spec, reported), adapter.facts(spec, reported)
+        written = obj.get("status") or {}
+        status, facts = adapter.status(obj, spec, written), adapter.facts(spec, written)
     except (KeyError, TypeError, AttributeError, ValueError):  # a CRD's schema may check nothing
         status, facts = Status(), {}
     parts = list(islice(parts_of(spec), _MOST_PARTS))
     first: Json = next((part["metadata"] for part in parts if _is_template(part)), {})
-    metadata = {**_texts(first.get("annotations")), **_texts(first.get("labels"))}
+    template_keys = {**_texts(first.get("annotations")), **_texts(first.get("labels"))}
     limit, bad_limit = read_time_limit(annotations.get(keys.TIME_LIMIT))
     owners = (each for each in meta.get("ownerReferences") or () if each.get("controller"))
     return Workload(
@@ -63,12 +63,12 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
         status=status,
         facts=facts,
         schedulers=schedulers_in(parts),
-        queue=metadata.get(keys.QUEUE) or metadata.get("queue"),
-        template_user=metadata.get(keys.USER_INFO, ""),
+        queue=template_keys.get(keys.QUEUE) or template_keys.get("queue"),
+        template_user=template_keys.get(keys.USER_INFO, ""),
         creator=annotations.get(keys.CREATOR, ""),
         time_limit=limit,
         bad_time_limit=bad_limit,
-        template_time_limit=read_time_limit(metadata.get(keys.TIME_LIMIT))[0],
+        template_time_limit=read_time_limit(template_keys.get(keys.TIME_LIMIT))[0],
         after=read_after(annotations.get(keys.AFTER)),
         suspension=read_record(Suspension, annotations.get(keys.SUSPENSION)),
         under_kueue=_KUEUE_QUEUE in (meta.get("labels") or ()),
@@ -99,6 +99,6 @@ def _is_template(part: Json) -> bool:
     return isinstance(spec, dict) and "containers" in spec and isinstance(meta, dict)
 
 
-def _texts(metadata: object) -> dict[str, str]:
-    pairs = metadata.items() if isinstance(metadata, dict) else ()
+def _texts(given: object) -> dict[str, str]:
+    pairs = given.items() if isinstance(given, dict) else ()
     return {key: value for key, value in pairs if isinstance(value, str)}

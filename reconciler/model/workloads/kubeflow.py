@@ -35,7 +35,7 @@ class TrainingJob(Suspending):
         return {"elastic": "elasticPolicy" in spec and workers.get("restartPolicy") != "Never"}
 
     def is_vital(self, workload: Workload, labels: Mapping[str, str]) -> bool:
-        """An elastic job's first worker has the rendezvous."""
+        """Return True, except for an elastic job's later workers: the first has the rendezvous."""
         is_spare = labels.get(_ROLE, "").lower() == "worker" and labels.get(_INDEX) != "0"
         return not (is_spare and workload.facts.get("elastic"))
 
@@ -51,13 +51,16 @@ class TrainingJob(Suspending):
 
 
 class MPIJob(TrainingJob):
-    """The MPI operator serves v2beta1, and the training operator v1."""
+    """An MPIJob, which the MPI operator serves as v2beta1, and the training operator as v1."""
 
     versions = ("v2beta1", "v1")
     rights = (("patch", None, None), ("patch", JOBS, None))
 
     def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
-        """The MPI operator reads its own deadline only when it makes the launcher's Job."""
+        """End the launcher's Job too.
+
+        The MPI operator reads its own deadline only when it makes that.
+        """
         edits = super().end(workload, now)
         has_job = workload.api_version.endswith("v2beta1")
         return [*edits, past_deadline(f"{workload.name}-launcher")] if has_job else edits

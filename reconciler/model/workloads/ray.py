@@ -31,7 +31,7 @@ def _is_worker(labels: Mapping[str, str]) -> bool:
 
 
 class RayCluster(Adapter):
-    """It has no failed state, so at its limit it is left suspended, and marked."""
+    """A RayCluster has no failed state, so at its limit it is left suspended, and annotated."""
 
     kind, plural = "RayCluster.ray.io", "rayclusters"
 
@@ -92,14 +92,14 @@ class RayJob(Suspending):
         return super().why_not_requeued(workload)
 
     def suspended_spec(self, workload: Workload) -> Json:
-        """KubeRay fails a job for good that is suspended without the second field."""
+        """Return both fields, since KubeRay fails a job that is suspended without the second."""
         return {"suspend": True, _SHUTDOWN: True}
 
     def resumed_spec(self, workload: Workload, suspension: Suspension) -> Json:
         return {"suspend": False, _SHUTDOWN: bool(suspension.saved.get(_SHUTDOWN))}
 
     def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
-        """KubeRay leaves the submitter's Job be, which would go on making pods."""
+        """End the submitter's Job too, which KubeRay would leave to go on making pods."""
         shutdown = {} if workload.facts.get("neverShutDown") else {_SHUTDOWN: True}
         own = workload.patch({"spec": {"activeDeadlineSeconds": 1, **shutdown}})
         return [own, past_deadline(workload.name)] if workload.facts.get("submitted") else [own]

@@ -25,7 +25,7 @@ class StatefulSet(_Service):
 
 
 class LeaderWorkerSet(_Service):
-    """Each of its groups is a job."""
+    """A LeaderWorkerSet, each of whose groups is a job."""
 
     kind, plural, aliases = "LeaderWorkerSet.leaderworkerset.x-k8s.io", "leaderworkersets", ("lws",)
 

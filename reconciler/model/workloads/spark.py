@@ -38,7 +38,7 @@ class SparkApplication(Suspending):
         return labels.get("spark-role") != "executor"
 
     def refund(self, workload: Workload, suspension: Suspension) -> WorkloadEdit | None:
-        """The operator counts a resumption as a retry."""
+        """Return the edit that gives back the retry that the operator counts for a resumption."""
         before = {name: suspension.saved.get(name, 0) for name in _ATTEMPTS}
         owed = {name: n - 1 for name, n in before.items() if 0 < n <= workload.facts.get(name, 0)}
         return workload.patch({"status": owed}, "status", exact=True) if owed else None

@@ -15,7 +15,7 @@ from reconciler.model.workloads.base import (
 )
 
 COMMANDS = Kind("bus.volcano.sh/v1alpha1", "Command.bus.volcano.sh", "commands")
-# The controller's private mark for a pod that it is to delete and make again.
+# The controller's private annotation for a pod that it is to delete and make again.
 OUT_OF_SYNC = "volcano.sh/controller-out-of-sync"
 _OUTCOMES = {
     **dict.fromkeys(("Completing", "Completed"), Outcome.COMPLETED),
