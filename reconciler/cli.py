@@ -15,6 +15,7 @@ from reconciler.commands.jobs import jobs
 from reconciler.commands.nodes import nodes
 from reconciler.commands.preflight import preflight
 from reconciler.commands.queues import queues
+from reconciler.commands.record import record
 from reconciler.commands.run import run
 from reconciler.commands.signing_in import dashboard, token
 from reconciler.commands.simulate import simulate
@@ -61,6 +62,7 @@ for command in (
     what_if,
     dashboard,
     token,
+    record,
     simulate,
     validate,
     run,

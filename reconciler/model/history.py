@@ -21,6 +21,8 @@ PART_BYTES = 900_000  # of the records in one, before they are compressed
 MAX_RECORD_BYTES = 32_000
 MAX_COUNT = 2**31 - 1
 PART_KEY = "jobs.jsonl.gz"
+# While a job waits for one of these, no scheduler could start it.
+NOT_ELIGIBLE = ("Held", "Suspended", "Dependency", "SchedulingGated", "VolumeNotReady")
 
 Moment = Annotated[datetime, Meta(tz=True)]
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
@@ -66,6 +68,7 @@ class Run(_Record):
     nodes: tuple[str, ...] = ()  # the first few
     node_count: Count = 0
     models: tuple[str, ...] = ()
+    assembly: Count = 0  # seconds for which a gang ran in part. Only a recording has it.
 
 
 class JobRef(_Record):
@@ -113,6 +116,7 @@ class Story(_Record):
     roles: tuple[RoleRecord, ...] = ()
     runs: tuple[Run, ...] = ()  # of too many, the nearest are joined
     requeues: tuple[Requeued, ...] = ()  # the last few
+    gated: bool = False  # Kueue or Volcano admitted it before it had pods. Only a recording has it.
     partial: bool = False  # something was left out or not seen
     key: str = ""  # finds it again, if no object gives it a UID
     revision: Count = 0

@@ -31,7 +31,8 @@ class History:
         self._cache = cache
         self._leading: LeaderState | None = None
         self._gone: OrderedDict[Job, None] = OrderedDict()
-        self._by_key: dict[str, list[StoredStory]] = {}  # as they were when this term began
+        # The stories as they were when this process took them over.
+        self._by_key: dict[str, list[StoredStory]] | None = None
         self._term_began = 0.0
 
     def follow(self) -> None:
@@ -42,20 +43,25 @@ class History:
         jobs.removed.subscribe(self._job_removed)
 
     def begin_term(self, state: LeaderState, unseen_from: float) -> None:
-        self._leading, self._term_began, self.unseen_from = state, self._cache.now, unseen_from
+        self._leading = state
+        self.take_over(unseen_from)
+        state.reports.changed.subscribe(self._wait_changed)
+
+    def take_over(self, unseen_from: float) -> None:
+        """Go on with the archive's stories, whose writer is last known to have run at that time."""
+        self._term_began, self.unseen_from = self._cache.now, unseen_from
         self._by_key = {}
         for row in self.archive.rows.values():
             if row.key:
                 self._by_key.setdefault(row.key, []).append(row)
-        state.reports.changed.subscribe(self._wait_changed)
 
     def end_term(self) -> None:
-        self._leading, self._by_key = None, {}
+        self._leading, self._by_key = None, None
 
     def row_of(self, seen: Observed) -> StoredStory | None:
         """Return the last version of the job's story, under whichever UID it was begun."""
         job, rows = seen.job, self.archive.rows
-        if not seen.is_matched and self._leading is not None:
+        if not seen.is_matched and self._by_key is not None:
             seen.is_matched = True
             is_older = job.submitted <= self._term_began
             if is_older and seen.id not in rows and not has_lasting_uid(job):
@@ -193,6 +199,10 @@ class History:
             return  # what an earlier leader has stored may still hold
         else:
             reason = said.reason if said else ""
+        self.note_wait(seen, reason)
+
+    def note_wait(self, seen: Observed, reason: str) -> None:
+        """Note that the job waits for this reason from now on or, with none, does not."""
         if reason != seen.reason:
             if reason or seen.reason:
                 seen.waits = (*seen.waits[: _MAX_WAITS - 1], Waiting(self._cache.now, reason))

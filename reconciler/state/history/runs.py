@@ -7,13 +7,11 @@ from operator import itemgetter
 
 from msgspec import structs
 
-from reconciler.model.history import Run, moment, seconds_of
+from reconciler.model.history import NOT_ELIGIBLE, Run, moment, seconds_of
 from reconciler.model.resources import accumulate, total
 from reconciler.state.history.observed import Stay, Waiting
 
 MAX_NODES = 16  # that a run names
-# While a job waits for one of these, no scheduler could start it.
-_NOT_ELIGIBLE = ("Held", "Suspended", "Dependency", "SchedulingGated", "VolumeNotReady")
 _NO_RUN = Run()
 
 
@@ -139,7 +137,7 @@ def _wait(known: Run, waits: Sequence[Waiting], begin: float, end: float) -> Run
         until = min(waits[index].since // 1 if index < len(waits) else math.inf, end // 1)
         if wait.reason and (seconds := until - max(wait.since // 1, begin)) > 0:
             waited = waited | {wait.reason: waited.get(wait.reason, 0) + int(seconds)}
-            eligible = moment(until) if wait.reason in _NOT_ELIGIBLE else eligible
+            eligible = moment(until) if wait.reason in NOT_ELIGIBLE else eligible
     return Run(waited, eligible=eligible) if waited else _NO_RUN
 
 

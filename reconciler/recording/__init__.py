@@ -1,0 +1,1 @@
+"""Recording a cluster that any scheduler runs, as a trace that `simulate` replays."""

@@ -1,0 +1,229 @@
+"""Recording jobs: the history's stories, of every scheduler's pods, appended to a file.
+
+A job's last record is kept in memory while the job has an object, since its next is made from it.
+"""
+
+from collections.abc import Iterator
+
+from msgspec import Struct, structs
+
+from reconciler.controllers.work_queue import WorkQueue
+from reconciler.model.history import Story, encode_story, read_story
+from reconciler.model.json import Json
+from reconciler.model.pod import Pod
+from reconciler.model.recording import MERGED
+from reconciler.model.sources import volcano
+from reconciler.model.sources.base import GangDemand
+from reconciler.recording.file import RecordingFile
+from reconciler.recording.gangs import declaration_of, with_assembly
+from reconciler.recording.pseudonyms import Renamer
+from reconciler.state.cache import Cache
+from reconciler.state.history.archive import StoredStory, id_of, row_of
+from reconciler.state.history.history import History
+from reconciler.state.history.observed import Observed, Stay, is_over, start_of
+from reconciler.state.history.story import close_unseen, unreported
+from reconciler.state.jobs.job import Job, JobState
+
+_KUEUE = "kueue.x-k8s.io/"
+_KUEUE_QUEUES = (_KUEUE + "queue-name", _KUEUE + "local-queue-name")
+_DELAY_SECONDS = 5.0  # from news of a job until its record, so that a burst makes one line
+_BYTES_PER_SECOND = 200  # a long record waits longer, which bounds what one busy job appends
+
+
+class _Terms(Struct, gc=False):
+    """What a job's objects said while they were there."""
+
+    demand: GangDemand | None = None
+    kueue_queue: str = ""
+
+
+class JobRecorder:
+    def __init__(self, cache: Cache, file: RecordingFile, renamer: Renamer | None) -> None:
+        self._cache, self._file, self._renamer = cache, file, renamer
+        self._history = History(cache)
+        self._rows = self._history.archive.rows  # no ConfigMap is kept, so nothing is dropped
+        self._changed = WorkQueue[Observed]()
+        self._terms: dict[Observed, _Terms] = {}
+        self._kueue_queues: dict[str, str] = {}  # by a workload's UID
+        cache.jobs.removed.subscribe(self._job_removed)  # before the history forgets it
+        self._history.follow()
+        self._history.noted.subscribe(self._noted)
+        cache.jobs.pod_changed.subscribe(self._pod_changed)
+        cache.jobs.changed.subscribe(lambda job, _: self._note_wait(job, None))
+
+    def __len__(self) -> int:
+        return len(self._history.observed)
+
+    def put_workload(self, obj: Json) -> None:
+        meta = obj["metadata"]
+        if queue := (meta.get("labels") or {}).get(_KUEUE_QUEUES[0]):
+            self._kueue_queues[meta["uid"]] = queue
+
+    def drop_workload(self, uid: str) -> None:
+        self._kueue_queues.pop(uid, None)
+
+    def take_over(self, began: float, unseen_from: float) -> None:
+        """Go on with the file's stories, and end those whose jobs the first listing lacks."""
+        history, now = self._history, self._cache.now
+        history.archive.horizon = began - 1
+        history.unseen_from = unseen_from
+        for row in self._rows_in_file():
+            self._rows[row.id] = row
+        history.take_over(unseen_from)
+        claimed = {row.id for row in map(history.row_of, history.observed.values()) if row}
+        for id_ in sorted(self._rows.keys() - claimed):
+            if (row := self._rows.pop(id_)).end is None:
+                self._append(close_unseen(row.story, unseen_from, now))
+
+    def write_next(self, until: float) -> bool:
+        """Record one job that is to be by `until`. Returns False if none is."""
+        if (seen := self._changed.pop(until)) is None:
+            return False
+        history, job = self._history, seen.job
+        if history.is_reported(seen):
+            history.note_reported(seen)
+        elif job.end is not None and (successor := history.successor_of(seen)):
+            history.hand_over(seen, successor)
+        else:
+            story = self._append(self._story_of(seen))
+            row = self._rows[seen.id] = row_of(story, encode_story(story))
+            row.is_own = True
+            history.note_reported(seen)
+        if not self._cache.jobs.is_known(job):
+            self._forget(seen)
+        return True
+
+    def _noted(self, seen: Observed) -> None:
+        row = self._rows.get(seen.id)
+        longer = len(row.text) / _BYTES_PER_SECOND if row and seen.job.end is None else 0
+        self._changed.enqueue_at(seen, self._cache.now + max(_DELAY_SECONDS, longer))
+
+    def _job_removed(self, job: Job, merged: bool) -> None:
+        if merged and (seen := self._history.observed.get(job)):
+            self._changed.forget(seen)
+            self._terms.pop(seen, None)
+            if (row := self._rows.get(seen.id)) and (row.kind, row.name) == (job.kind, job.name):
+                self._append(structs.replace(self._rows.pop(seen.id).story, state=MERGED))
+
+    def _forget(self, seen: Observed) -> None:
+        self._changed.forget(seen)
+        self._terms.pop(seen, None)
+        namesakes = self._cache.jobs.named(seen.job.namespace, seen.job.origin.name)
+        if all(each.id != seen.id for each in filter(None, map(self._observed, namesakes))):
+            self._rows.pop(seen.id, None)
+
+    def _observed(self, job: Job) -> Observed | None:
+        return self._history.observed.get(job)
+
+    def _pod_changed(self, job: Job, old: Pod | None, new: Pod | None) -> None:
+        if new is None or (seen := self._observed(job)) is None:
+            return
+        if old is None or old.pending:
+            self._note_terms(seen, new)
+            self._note_wait(job, new)
+
+    def _note_terms(self, seen: Observed, pod: Pod) -> None:
+        """A pod group may be deleted with its pods, before their record is made."""
+        member, workload = pod.ours.member, seen.job.workload
+        demand = self._cache.sources.demand_of(member) if member else None
+        if demand and (demand.fault or not _wants_pods(demand)):
+            demand = None
+        queue = self._kueue_queues.get(workload.uid) if workload else None
+        queue = queue or next(filter(None, map(pod.labels.get, _KUEUE_QUEUES)), None)
+        if demand or queue:
+            terms = self._terms.setdefault(seen, _Terms())
+            terms.demand, terms.kueue_queue = demand or terms.demand, queue or terms.kueue_queue
+
+    def _note_wait(self, job: Job, pod: Pod | None) -> None:
+        """Note the waits that no scheduler could end. Kueue's are those of a scheduler."""
+        if (seen := self._observed(job)) is None:
+            return
+        state, reason = job.state, ""
+        if state is JobState.HELD or (job.is_suspended and not _is_kueues(job)):
+            reason = state.value
+        elif job in self._cache.jobs.unmet:
+            reason = "Dependency"
+        elif state is JobState.WAITING and (pod := pod or next(job.live_pods(), None)):
+            is_gated = any(not gate.startswith(_KUEUE) for gate in pod.ours.gates)
+            reason = "SchedulingGated" if is_gated else ""
+        self._history.note_wait(seen, reason)
+
+    def _story_of(self, seen: Observed) -> Story:
+        job, now, last = seen.job, self._cache.now, self._history.row_of(seen)
+        present = (pod for pod in job.pods.values() if not is_over(pod))
+        stays = [*unreported(seen, last), *(Stay(pod, start_of(pod, now)) for pod in present)]
+        if waiting := next((stay.pod for stay in stays if stay.start is None), None):
+            self._note_terms(seen, waiting)
+        terms = self._terms.get(seen) or _Terms()
+        if terms.demand and (members := [stay.pod for stay in stays if stay.pod.ours.member]):
+            seen.declared = declaration_of(terms.demand, members)
+        story = self._history.report(seen, now)
+        if any(role.minimum for role in story.roles):
+            story = with_assembly(story, stays, last.story.runs if last else ())
+        # The cache has placed it by no config of this cluster's. The replay's will place it.
+        works = (stay.pod.ours for stay in sorted(stays, key=lambda stay: stay.pod.age_order))
+        named = next(filter(None, (work.recorded_queue or work.queue for work in works)), None)
+        kueues = terms.kueue_queue or self._kueue_queues.get(job.origin.uid)
+        return structs.replace(
+            story,
+            queue=(named or (last and last.queue) or kueues or "")[:1000],
+            gated=story.gated or _is_gated(job),
+        )
+
+    def _append(self, story: Story) -> Story:
+        """An operator's message may quote a command or a log, so none is kept."""
+        story = structs.replace(story, message="", revision=self._file.lines + 1)
+        self._file.append(encode_story(self._renamer.story(story) if self._renamer else story))
+        return story
+
+    def _rows_in_file(self) -> Iterator[StoredStory]:
+        """Yield the last record of each job that had not ended, or that still has an object."""
+        in_file = self._renamer.name if self._renamer else str
+        present: dict[str, Observed] = {}
+        newest: dict[str, tuple[bytes, Observed | None]] = {}
+        for story in self._file.stories():
+            if not present:
+                for seen in self._history.observed.values():
+                    job = seen.job
+                    present[id_of(in_file(job.namespace), in_file(job.uid))] = seen
+                    present[in_file(job.key)] = seen
+            id_ = id_of(story.namespace, story.uid)
+            found = present.get(id_) or present.get(story.key)
+            if story.state != MERGED and (found or story.end is None):
+                newest[id_] = encode_story(story), found
+            else:
+                newest.pop(id_, None)
+        while newest:
+            text, found = newest.popitem()[1]
+            story = read_story(text)
+            if self._renamer and found:
+                story = self._with_real_names(story, found, self._renamer)
+            yield row_of(story, encode_story(story))
+
+    def _with_real_names(self, story: Story, seen: Observed, renamer: Renamer) -> Story:
+        """Return a story from the file with the names that its job's objects show, put back."""
+        real: dict[str, str] = {}
+
+        def note(name: str) -> str:
+            real[pseudonym := renamer.name(name)] = name
+            return pseudonym
+
+        Renamer(note).story(self._story_of(seen))
+        for uid in seen.job.pods:
+            note(uid)
+        return Renamer(lambda name: real.get(name, name)).story(story)
+
+
+def _wants_pods(demand: GangDemand) -> bool:
+    return not demand.roles or any(role.count for role in demand.roles.values())
+
+
+def _is_kueues(job: Job) -> bool:
+    return job.workload is not None and job.workload.under_kueue
+
+
+def _is_gated(job: Job) -> bool:
+    """Return whether its pods are made only once Kueue or Volcano has admitted it."""
+    if not (job.workload and job.is_batch):
+        return False
+    return _is_kueues(job) or volcano.SCHEDULER in job.workload.schedulers
