@@ -2,15 +2,17 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
+from textwrap import fill
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reconciler.commands.output import as_data, fail, table, warn
+from reconciler.commands.output import as_data, duration, fail, table, warn
 from reconciler.model.json import Json
 from reconciler.model.resources import describe, parse_resources
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_SERVERS = 4
 _NAMED_JOBS = 20
+_PROGRESS_SECONDS = 30  # between lines, where there is no terminal for a bar
 
 
 class SummaryFormat(StrEnum):
@@ -32,7 +35,8 @@ def simulate(
         Path,
         typer.Argument(
             metavar="TRACE",
-            help="The .json of `history`, the scheduler's .log, or a .swf or .csv. Gzipped or not.",
+            help="What `record` or Slurm's `sacct -P` wrote, the .json of `history`, the "
+            "scheduler's .log, or a .swf or .csv. Gzipped or not.",
         ),
     ],
     nodes: Annotated[
@@ -41,7 +45,7 @@ def simulate(
             metavar="FILE|COUNT",
             help="What `kubectl get nodes -o yaml` prints. Or a number of nodes: of one CPU for "
             "SWF, and of 64 CPU, 512Gi and 8 GPUs otherwise.",
-            show_default=f"MaxProcs for SWF, {_DEFAULT_SERVERS} otherwise",
+            show_default=f"a recording's own, MaxProcs for SWF, {_DEFAULT_SERVERS} otherwise",
         ),
     ] = None,
     node_groups: Annotated[
@@ -68,11 +72,15 @@ def simulate(
         SummaryFormat, typer.Option("--output", "-o", help="The format of the summary.")
     ] = SummaryFormat.TABLE,
 ) -> None:
-    """Replay a trace of jobs through the scheduler, with no cluster, and say how they fared."""
+    """Replay a trace of jobs through the scheduler, with no cluster, and say how they fared.
+
+    Where the trace has real starts, what happened stands beside what we would have done.
+    """
     # Imported here, so that the other commands start without NumPy.
     from reconciler.garbage import tune_collector
     from reconciler.settings import BadSettings, read_settings
     from reconciler.simulation.calendar import outside
+    from reconciler.simulation.comparison import compare
     from reconciler.simulation.jobs import BadInput
     from reconciler.simulation.manifests import read_calendar, read_queues
     from reconciler.simulation.nodes import read_node_groups
@@ -90,6 +98,10 @@ def simulate(
         workload = read_trace(trace, jobs)
         groups = read_node_groups(node_groups) if node_groups else []
         cluster = _nodes(nodes, trace, workload) if nodes or not groups else []
+        recording = workload.recording
+        warnings += (f"{trace}: {each}" for each in workload.warnings)
+        if queues and recording and recording.is_anonymous:
+            warnings.append(f"{trace} is anonymized, so only its own names can match {queues}")
         _, windows, remarks = read_calendar(calendar) if calendar else (None, (), [])
         for each in (*warnings, *remarks, *outside(windows, workload.jobs)):
             warn(each)
@@ -103,13 +115,16 @@ def simulate(
                 tuning=tuning,
                 calendar=windows,
                 groups=groups,
+                node_changes=recording.node_changes if recording and not (nodes or groups) else (),
+                namespaces=recording.namespaces if recording else (),
                 progress=progress,
             )
     except (BadInput, BadSettings) as error:
         fail(error)
     replayed.skipped = sorted(workload.skipped + replayed.skipped, key=lambda row: row.line or 0)
     summary = summarise(replayed)
-    if not groups and (closed := len(cluster) - replayed.nodes):
+    summary["comparison"] = compare(workload, replayed)
+    if not (groups or replayed.supply) and (closed := len(cluster) - replayed.nodes):
         warn(f"{closed} of {len(cluster)} nodes are cordoned or tainted, and take no job")
     _name_jobs(trace, summary["skipped"], "is skipped")
     _name_jobs(trace, summary["neverStarted"], "never started")
@@ -151,6 +166,8 @@ def _nodes(given: str | None, path: Path, trace: "Trace") -> list[Json]:
         return read_nodes(Path(given))
     if given:
         return equal_nodes(int(given), PROCESSOR if trace.format == "swf" else GPU_SERVER)
+    if trace.recording:
+        return trace.recording.nodes
     if trace.format != "swf":
         size = describe(parse_resources(GPU_SERVER))
         warn(f"with no --nodes, the cluster is {_DEFAULT_SERVERS} nodes of {size}")
@@ -165,16 +182,30 @@ def _progress_bar() -> Iterator[Callable[[int, int], None]]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    if not sys.stderr.isatty():
+        yield _progress_lines()
+        return
     with Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
-        console=Console(stderr=True, quiet=not sys.stderr.isatty()),
+        console=Console(stderr=True),
         transient=True,
         refresh_per_second=4,
-        disable=not sys.stderr.isatty(),
     ) as bar:
         task = bar.add_task("Jobs", total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _progress_lines() -> Callable[[int, int], None]:
+    began = last = time.monotonic()
+
+    def say(done: int, total: int) -> None:
+        nonlocal last
+        if (now := time.monotonic()) - last >= _PROGRESS_SECONDS:
+            last = now
+            typer.echo(f"{done:,} of {total:,} jobs replayed in {duration(now - began)}", err=True)
+
+    return say
 
 
 def _name_jobs(trace: Path, jobs: list[Json], fate: str) -> None:
@@ -190,4 +221,37 @@ def _as_table(summary: Json) -> str:
     groups = [("all", summary), *summary["queues"].items()]
     rows = [[queue, *(show(name, each[name]) for name in FIGURES)] for queue, each in groups]
     header = ["QUEUE", *(figure.column for figure in FIGURES.values())]
-    return f"{headline(summary)}\n\n{table([header, *rows])}"
+    parts = [headline(summary), table([header, *rows])]
+    if summary["comparison"]:
+        parts += _comparison_parts(summary["comparison"], summary["resource"])
+    return "\n\n".join(parts)
+
+
+def _comparison_parts(comparison: Json, resource: str) -> Iterator[str]:
+    from reconciler.simulation.comparison import WAITS, verdict
+
+    def waits(title: str, groups: Json) -> str:
+        def both(each: Json, name: str) -> str:
+            return " -> ".join(duration(each[side][name]) for side in ("real", "replayed"))
+
+        rows = (
+            [group, f"{each['jobs']:,}", *(both(each, name) for name in WAITS)]
+            for group, each in groups.items()
+        )
+        return table([[title, "JOBS", *(each.upper() for each in WAITS.values())], *rows])
+
+    yield "\n".join(["What happened -> what we would have done", *verdict(comparison)])
+    if comparison["jobs"]:
+        yield waits("QUEUE", {"all": comparison} | comparison["queues"])
+        yield waits(f"SIZE ({resource})", comparison["sizes"])
+    for key, title in (("refused", "WOULD BE REFUSED"), ("cutShort", "WOULD BE CUT SHORT")):
+        if jobs := comparison[key]:
+            rows = [[job["id"], str(job["line"]), job["reason"]] for job in jobs[:_NAMED_JOBS]]
+            more = len(jobs) - len(rows)
+            rest = f"\nand {more:,} more; `-o json` names them all" if more else ""
+            yield table([[title, "LINE", "REASON"], *rows]) + rest
+    notes = (
+        fill(each, 100, initial_indent="- ", subsequent_indent="  ")
+        for each in comparison["unknowns"]
+    )
+    yield "\n".join(["What a replay cannot know:", *notes])

@@ -45,8 +45,13 @@ def read_job_records(lines: Iterable[str]) -> Iterator[Job | Skipped]:
             ".swf or .csv"
         )
     last = max(seconds_of(each.as_of or each.end) or 0 for _, each in newest.values())
+    yield from jobs_of_all(newest.values(), last)
+
+
+def jobs_of_all(stories: Iterable[tuple[int, Story]], last: float) -> Iterator[Job | Skipped]:
+    """Each story comes with its line. `last` is the end of the trace."""
     namesakes = Counter[str]()
-    for line, story in newest.values():
+    for line, story in stories:
         namesakes[name := f"{story.namespace}/{story.name}"] += 1
         id_ = f"{name}#{namesakes[name]}" if namesakes[name] > 1 else name
         try:
@@ -66,7 +71,7 @@ def _in_lines(lines: Iterable[str]) -> Found:
             try:
                 yield line, _DECODER.decode(text[max(text.find("{"), 0) :])
             except msgspec.ValidationError as error:
-                raise _bad_record(line, error) from error
+                raise bad_record(line, error) from error
             except (msgspec.DecodeError, RecursionError) as error:
                 yield Skipped("?", line, f"its record is cut short or garbled: {error}")
 
@@ -89,9 +94,9 @@ def _in_document(text: str) -> Found:
             try:
                 yield line, msgspec.convert(item, Story, strict=False)
             except msgspec.ValidationError as error:
-                raise _bad_record(line, error) from error
+                raise bad_record(line, error) from error
 
 
-def _bad_record(line: int, error: msgspec.ValidationError) -> BadInput:
+def bad_record(line: int, error: msgspec.ValidationError) -> BadInput:
     fault, _, path = str(error).partition(" - at `$.")
     return BadInput(": ".join(filter(None, (f"line {line}", path.rstrip("`"), fault))))

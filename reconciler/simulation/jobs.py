@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import NamedTuple
 
 import orjson
 
 from reconciler.model import keys
 from reconciler.model.json import Json
-from reconciler.model.resources import Resources, format_resources
+from reconciler.model.resources import Resources, format_resources, scaled, total
 from reconciler.sandbox.nodes import GPU
 from reconciler.sandbox.script import STOP_SECONDS
 
+MAX_SECONDS = 10**10
+"""Any time in a trace, in seconds. Unix time fits, and Unix time in milliseconds does not."""
 ONE_CPU: Resources = {"cpu": 1000}
 # What the admission plugin ExtendedResourceToleration gives a pod that asks for GPUs.
 GPU_TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
@@ -22,6 +25,15 @@ _TIME_LIMIT = keys.PREFIX + "time-limit"
 
 class BadInput(Exception):
     """Its text names the place and what is wrong there."""
+
+
+class RealState(Enum):
+    """What had really become of a job when its trace ended."""
+
+    ENDED = auto()
+    RUNNING = auto()
+    WAITING = auto()
+    WITHDRAWN = auto()  # while it waited
 
 
 class Group(NamedTuple):
@@ -64,6 +76,19 @@ class Job:
     comes_back: bool = True  # after a preemption
     longer_runs: Sequence[float] = ()  # of its first tries, if it saves its work when preempted
     started: float | None = None  # when its last run really did
+    real_state: RealState = RealState.ENDED
+    # In any other state: it runs at least until then and, if it never really ran, waits no longer.
+    until: float | None = None
+    was_running: bool = False  # when the trace began
+    ran_on: Sequence[str] = ()  # each member's node, if that is known
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.real_state is RealState.RUNNING
+
+    @property
+    def never_ran(self) -> bool:
+        return self.real_state in (RealState.WAITING, RealState.WITHDRAWN)
 
     @property
     def all_groups(self) -> Sequence[Group]:
@@ -80,6 +105,22 @@ class Skipped(NamedTuple):
     id: str
     line: int | None
     reason: str
+
+
+def torn(line: int, error: Exception) -> str:
+    """Return the warning for a last line that its writer did not finish."""
+    return f"line {line} is the last, is cut short, and is dropped: {error}"
+
+
+def made_of(job: Job, groups: Sequence[Group]) -> Job:
+    """Return the job with these members."""
+    members = sum(group.members for group in groups)
+    requests = total(scaled(group.requests, group.members) for group in groups)
+    return replace(job, groups=groups, members=members, requests=split(requests, members))
+
+
+def split(amounts: Resources, members: int) -> Resources:
+    return {name: -(-amount // members) for name, amount in amounts.items()}
 
 
 def pods_of(job: Job, application: str, *, limits: bool = True) -> list[Json]:

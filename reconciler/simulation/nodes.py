@@ -95,10 +95,12 @@ class UsableCapacity:
     def __init__(self, nodes: Iterable[Json], jobs: Iterable[Job] = ()) -> None:
         tolerated = {_TOLERATED}.union(*(_tolerations(g) for job in jobs for g in job.groups))
         self._sizes = Counter[tuple[tuple[tuple[str, int], ...], frozenset[Taint]]]()
+        self.names: set[str] = set()
         for node in map(_parse, nodes):
             barriers = frozenset(each for each in node.taints if each.effect != "PreferNoSchedule")
             if _passes(barriers, tolerated):
                 self._sizes[tuple(sorted(node.allocatable.items())), barriers] += 1
+                self.names.add(node.name)
         self.nodes = self._sizes.total()
         self.total = total(scaled(dict(size), n) for (size, _), n in self._sizes.items())
 

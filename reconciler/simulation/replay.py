@@ -22,7 +22,7 @@ from reconciler.model.topology_requests import read_topology_requests
 from reconciler.model.tuning import Tuning
 from reconciler.quiet import without_logs
 from reconciler.sandbox.cloud import Cloud, NodeGroup, is_unschedulable
-from reconciler.sandbox.objects import Change, uid_of
+from reconciler.sandbox.objects import Change, name_of, uid_of
 from reconciler.scheduler import promises
 from reconciler.scheduler.estimates import estimate
 from reconciler.scheduler.placement.levels import spread
@@ -30,6 +30,12 @@ from reconciler.simulation.autoscaler import Bill, SimulatedAutoscaler
 from reconciler.simulation.calendar import shifted
 from reconciler.simulation.driver import EPOCH
 from reconciler.simulation.jobs import BadInput, Job, Skipped, pods_of
+from reconciler.simulation.node_changes import (
+    CapacityOverTime,
+    NodeChange,
+    NodePlayer,
+    at_their_best,
+)
 from reconciler.simulation.nodes import MAX_NODES, UsableCapacity
 from reconciler.simulation.running import Simulator
 from reconciler.simulation.store import has_ended
@@ -88,6 +94,11 @@ class Replayed:
     capacity: Resources
     faults: Counter[str]  # bugs that the engine met and contained, by traceback
     bills: Mapping[str, Bill] = field(default_factory=dict)  # by node group
+    supply: CapacityOverTime | None = (
+        None  # if nodes came and went. `nodes` and `capacity` are its peak.
+    )
+    oversized: Sequence[JobResult] = ()  # those of `skipped` that are larger than the cluster
+    never_ran: Sequence[JobResult] = ()  # jobs that really only waited, which are not in `results`
 
 
 def replay(
@@ -99,6 +110,8 @@ def replay(
     tuning: Tuning | None = None,
     calendar: Calendar = (),
     groups: Sequence[NodeGroup] = (),
+    node_changes: Sequence[NodeChange] = (),
+    namespaces: Sequence[Json] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Replayed:
     """`queues` is a queues.yaml. With none, each queue that a job names exists, with no limit.
@@ -110,21 +123,21 @@ def replay(
         raise BadInput("\n".join(map(str, errors)))
     in_order = sorted(jobs, key=attrgetter("submit"))
     at_most = (n for g in groups for n in [g.node(g.name, None)] * g.max * max(len(g.zones), 1))
-    capacity, results, skipped = UsableCapacity([*nodes, *at_most], in_order), [], []
+    capacity = UsableCapacity([*at_their_best(nodes, node_changes), *at_most], in_order)
+    results, oversized = list[JobResult](), list[JobResult]()
     for job in in_order:
-        if reason := capacity.too_small_for(job):
-            skipped.append(Skipped(job.id, job.line, reason))
-        else:
-            results.append(JobResult(job, job.queue or "root.default"))
+        result = JobResult(job, job.queue or "root.default", why_not=capacity.too_small_for(job))
+        (oversized if result.why_not else results).append(result)
     if calendar and results:
         config[CALENDAR_KEY] = shifted(calendar, _offset_of(results))
         if errors := read_data(config).calendar_errors:
             raise BadInput("\n".join(f"{each.path}: {each.message}" for each in errors))
     simulator = Simulator((tuning or Tuning()).model_copy(update=_FIXED))
     names = {simulator.store.namespace, *(job.namespace for job in in_order if job.namespace)}
-    namespaces = ({"kind": "Namespace", "metadata": {"name": name}} for name in sorted(names))
+    spaces = {name: {"kind": "Namespace", "metadata": {"name": name}} for name in sorted(names)}
+    spaces |= {name_of(each): each for each in namespaces}
     config_map = {"kind": "ConfigMap", "metadata": {"name": OVERRIDES_NAME}, "data": config}
-    for obj in (*namespaces, config_map, *nodes):
+    for obj in (*spaces.values(), config_map, *nodes):
         simulator.store.create(obj)
     bills = {}
     if results:
@@ -133,9 +146,20 @@ def replay(
             simulator.lead()
             is_hidden = tuning is not None and tuning.autoscaler == "none"
             autoscaler = _autoscale(simulator, groups, is_hidden=is_hidden) if groups else None
-            _Replay(simulator, results, limits, progress).run()
+            _Replay(simulator, results, limits, progress, node_changes).run()
             bills = _last_bills(simulator, autoscaler) if autoscaler else {}
-    return Replayed(results, skipped, capacity.nodes, capacity.total, simulator.faults, bills)
+    supply = CapacityOverTime(nodes, node_changes, capacity) if node_changes else None
+    return Replayed(
+        results=[each for each in results if not each.job.never_ran],
+        skipped=[Skipped(each.job.id, each.job.line, each.why_not or "") for each in oversized],
+        nodes=supply.nodes if supply else capacity.nodes,
+        capacity={**capacity.total, **supply.peak} if supply else capacity.total,
+        faults=simulator.faults,
+        bills=bills,
+        supply=supply,
+        oversized=oversized,
+        never_ran=[each for each in results if each.job.never_ran],
+    )
 
 
 def _autoscale(
@@ -189,6 +213,7 @@ class _Replay:
         results: list[JobResult],
         limits: bool,
         progress: Callable[[int, int], None],
+        node_changes: Sequence[NodeChange],
     ) -> None:
         self._simulator, self._store, self._clock = simulator, simulator.store, simulator.clock
         self._results, self._limits, self._progress = results, limits, progress
@@ -200,6 +225,8 @@ class _Replay:
         self._last_change = self._clock.now
         self._offset = _offset_of(results)
         self._store.changed.subscribe(self._follow)
+        NodePlayer(simulator, node_changes, self._offset)
+        self._nodes_settle = node_changes[-1].at + self._offset if node_changes else 0
 
     def run(self) -> None:
         simulator = self._simulator
@@ -227,7 +254,7 @@ class _Replay:
         if self._running or self._held or self._submitted < len(self._results):
             return False
         # A job may wait for the end of any window's next opening.
-        config, since = self._state.cache.config, self._last_change
+        config, since = self._state.cache.config, max(self._last_change, self._nodes_settle)
         openings = (
             next(each.openings(since), None) for each in (config.calendar if config else ())
         )
@@ -253,6 +280,8 @@ class _Replay:
 
     def _submit(self, result: JobResult, application: str) -> _Attempt:
         pods = pods_of(result.job, application, limits=self._limits)
+        if result.job.was_running and not result.preempted:
+            pods = self._where_they_ran(pods, result.job.ran_on)
         attempt = _Attempt(result, application, list(map(self._store.create, pods)))
         self._attempts[application], self._last_change = attempt, self._clock.now
         job = result.job
@@ -263,7 +292,21 @@ class _Replay:
             self._patch(attempt, {"annotations": {keys.HOLD: "true"}})
             self._held += 1
             self._clock.at(job.held_until + self._offset, partial(self._release, attempt))
+        if job.never_ran and job.until is not None:
+            self._clock.at(job.until + self._offset, partial(self._withdraw, attempt))
         return attempt
+
+    def _where_they_ran(self, pods: list[Json], nodes: Sequence[str]) -> list[Json]:
+        """Return the pods bound to those nodes, as a switch of schedulers would find them."""
+        present = self._store.objects["Node"]
+        if len(nodes) != len(pods) or any((None, name) not in present for name in nodes):
+            return pods
+        placed = zip(pods, nodes, strict=True)
+        return [pod | {"spec": pod["spec"] | {"nodeName": name}} for pod, name in placed]
+
+    def _withdraw(self, attempt: _Attempt) -> None:
+        if attempt.start is None:
+            self._end(attempt, "Failed")
 
     def _release(self, attempt: _Attempt) -> None:
         self._patch(attempt, {"annotations": {keys.HOLD: None}})
@@ -304,6 +347,8 @@ class _Replay:
         self._running += 1
         tries = len(attempt.result.preempted)
         run = job.longer_runs[tries] if tries < len(job.longer_runs) else job.run
+        if job.until is not None:
+            run = max(run, job.until - self._now)
         phase = "Succeeded" if job.limit is None or run <= job.limit else "Failed"
         end = partial(self._end, attempt, phase)
         self._clock.after(min(run, job.limit or math.inf), end)

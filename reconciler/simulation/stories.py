@@ -9,11 +9,11 @@ from dataclasses import replace
 from datetime import datetime
 
 from reconciler.model import keys
-from reconciler.model.history import Requeued, RoleRecord, Run, Story, seconds_of
-from reconciler.model.resources import Resources, parse_resources, scaled, total
+from reconciler.model.history import NOT_ELIGIBLE, Requeued, RoleRecord, Run, Story, seconds_of
+from reconciler.model.resources import Resources, parse_resources
 from reconciler.model.shape import PLACEMENT_FIELDS, make_shape
 from reconciler.model.sources import catalog
-from reconciler.simulation.jobs import Group, Job, Skipped
+from reconciler.simulation.jobs import Group, Job, RealState, Skipped, made_of, split
 
 MAX_TASKS = 100_000
 """Pods of one recorded job that start singly. A job with more is skipped."""
@@ -26,11 +26,13 @@ _METADATA_KEYS = frozenset((keys.APP_ID, keys.QUEUE, "applicationId", "queue", *
 
 def jobs_of(story: Story, id_: str, line: int, last: float) -> Iterator[Job | Skipped]:
     """What had not ended runs past `last`, the end of the trace. Raises ValueError."""
-    if story.start is None or not story.members:
+    has_started = story.start is not None and story.members > 0
+    if not (has_started or _could_have_started(story)):
         why = f"never started ({story.outcome})" if story.end else "had not started"
         yield Skipped(id_, line, f"it {why}")
         return
-    submit, start = story.submit.timestamp(), story.start.timestamp()
+    submit = story.submit.timestamp()
+    start = _time(story.start, submit)
     end = seconds_of(story.end) or max(last, start) + _ROUNDING_SECONDS
     if not 0 <= submit <= start + _SKEW_SECONDS or end < start:
         raise ValueError("submit, start and end are not in that order")
@@ -39,7 +41,7 @@ def jobs_of(story: Story, id_: str, line: int, last: float) -> Iterator[Job | Sk
         submit=submit,
         run=max(end - start, _LEAST_RUN_SECONDS),
         members=story.members,
-        requests=_split(_amounts(story.resources), story.members),
+        requests=split(_amounts(story.resources), story.members or 1),
         limit=story.limit,
         user=story.user,
         queue=story.queue,
@@ -54,16 +56,52 @@ def jobs_of(story: Story, id_: str, line: int, last: float) -> Iterator[Job | Sk
         started=start,
     )
     runs = [run for run in story.runs if run.start]
-    if sum(each.count for role in story.roles for each in role.tasks) > MAX_TASKS:
+    counts = (each.count for role in story.roles for each in role.tasks)
+    if sum(counts if has_started else (role.waiting for role in story.roles)) > MAX_TASKS:
         yield Skipped(id_, line, f"it has more than {MAX_TASKS:,} pods that start singly")
         return
     groups = _groups(story.roles)
-    if story.application and runs:  # its later pods have the place in line of its first
+    if (
+        story.application and runs and not story.gated
+    ):  # its later pods have the place in line of its first
         whole = replace(whole, waits_since=seconds_of(runs[0].submit))
     gangs = (_gang(whole, story, groups, each, end) for each in _chains(runs, story.requeues))
     pieces = [*(job for each in gangs for job in each), *_tasks(whole, story, groups, end)]
-    for number, piece in enumerate(pieces or [whole], 1):
+    if not has_started:
+        pieces = list(_unstarted(whole, story, groups, end))
+    for number, piece in enumerate(pieces or [_ending(whole, story.end is None, end)], 1):
         yield replace(piece, id=f"{id_}/{number}") if len(pieces) > 1 else piece
+
+
+def _could_have_started(story: Story) -> bool:
+    """Return whether it has had pods that only a scheduler kept waiting."""
+    is_held = story.reason in NOT_ELIGIBLE or story.state in NOT_ELIGIBLE
+    has_pods = any(role.waiting for role in story.roles)
+    return has_pods and not is_held and story.outcome != "Rejected"
+
+
+def _ending(job: Job, is_running: bool, end: float) -> Job:
+    return replace(job, real_state=RealState.RUNNING, until=end) if is_running else job
+
+
+def _waiting(job: Job, story: Story, end: float) -> Job:
+    """How long it would have run is not known, so it runs for as long as it really waited."""
+    fate = RealState.WITHDRAWN if story.end else RealState.WAITING
+    return replace(job, run=_LEAST_RUN_SECONDS, started=None, real_state=fate, until=end)
+
+
+def _unstarted(whole: Job, story: Story, groups: Sequence[Group], end: float) -> Iterator[Job]:
+    held_until = seconds_of(story.runs[-1].eligible) if story.runs else None
+    whole = replace(_waiting(whole, story, end), held_until=held_until)
+    gang, singles = list[Group](), list[Group]()
+    for role, group in zip(story.roles, groups, strict=True):
+        if minimum := role.minimum and (group.minimum or min(role.minimum, role.waiting)):
+            gang.append(group._replace(members=min(role.waiting, minimum), minimum=minimum))
+        else:
+            singles += [group._replace(members=1, minimum=0)] * role.waiting
+    if any(group.members for group in gang):
+        yield made_of(whole, gang)
+    yield from (made_of(whole, [group]) for group in singles)
 
 
 def _amounts(quantities: Mapping[str, str]) -> Resources:
@@ -71,10 +109,6 @@ def _amounts(quantities: Mapping[str, str]) -> Resources:
     if min(amounts.values(), default=0) < 0:
         raise ValueError("resources must not be negative")
     return {name: amount for name, amount in amounts.items() if amount and name != "pods"}
-
-
-def _split(amounts: Resources, members: int) -> Resources:
-    return {name: -(-amount // members) for name, amount in amounts.items()}
 
 
 def _groups(roles: Sequence[RoleRecord]) -> list[Group]:
@@ -124,10 +158,19 @@ def _gang(
 ) -> Iterator[Job]:
     """Yield the gang or the lone pod of these runs, and then each member past a minimum."""
     first, last = chain[0], chain[-1]
-    started, submit = _time(last.start, end), _time(first.submit, whole.submit)
-    lengths = [max(_time(r.end, end) - _time(r.start, end), _LEAST_RUN_SECONDS) for r in chain]
-    members, extras = list[Group](), list[Group]()
+    started, submit = _time(last.start, end) + last.assembly, _time(first.submit, whole.submit)
+    if story.gated and first is story.runs[0]:
+        submit = whole.submit
+    lengths = [
+        max(_time(run.end, end) - _time(run.start, end) - run.assembly, _LEAST_RUN_SECONDS)
+        for run in chain
+    ]
+    members, extras, is_partial = list[Group](), list[Group](), False
+    is_running = last.end is None
     for role, group, count in zip(story.roles, groups, last.members, strict=False):
+        # Another scheduler may have bound a part of a gang, whose other members still wait.
+        lacking = min(role.waiting, max(group.minimum - count, 0)) if is_running else 0
+        is_partial, count = is_partial or lacking > 0, count + lacking
         if group.minimum and (count or not role.members):
             members.append(group._replace(members=min(count, group.minimum)))
             extras += [group._replace(members=1, minimum=0)] * min(count - group.minimum, MAX_TASKS)
@@ -140,8 +183,9 @@ def _gang(
         (run.end - requeue.at).total_seconds() for run, requeue in ended if requeue and run.end
     ]
     saves_its_work = max(lengths[:-1], default=-_ROUNDING_SECONDS) + _ROUNDING_SECONDS > lengths[-1]
-    yield replace(
-        _made_of(whole, members),
+    whole = _ending(whole, is_running, end)
+    gang = replace(
+        made_of(whole, members),
         submit=submit,
         run=lengths[-1],
         held_until=seconds_of(first.eligible),
@@ -149,10 +193,12 @@ def _gang(
         comes_back=ended[-1][1] is None,
         longer_runs=[sum(lengths[n:]) for n in range(len(chain) - 1)] if saves_its_work else (),
         started=started,
+        ran_on=() if extras else _nodes_of(last, members),
     )
+    yield _waiting(gang, story, end) if is_partial else gang
     for group in extras:
         yield replace(
-            _made_of(whole, [group]),
+            made_of(whole, [group]),
             submit=started,
             run=lengths[-1],
             started=None,
@@ -160,29 +206,32 @@ def _gang(
         )
 
 
+def _nodes_of(run: Run, groups: Sequence[Group]) -> Sequence[str]:
+    """Return each member's node, where the run's list of nodes leaves no doubt."""
+    members = sum(group.members for group in groups)
+    if run.node_count == 1:
+        return run.nodes * members
+    return run.nodes if len(groups) == 1 and len(run.nodes) == members else ()
+
+
 def _tasks(whole: Job, story: Story, groups: Sequence[Group], end: float) -> Iterator[Job]:
-    """A task that was preempted does not come back, since its replacement is a task too."""
+    """A task that was requeued does not come back, since its replacement is a task too."""
     held_until = seconds_of(story.runs[0].eligible) if story.runs else None
     for role, group in zip(story.roles, groups, strict=True):
-        one = _made_of(whole, [group._replace(members=1, minimum=0)])
+        one = made_of(whole, [group._replace(members=1, minimum=0)])
         for each in role.tasks:
             submit = whole.submit + each.after
             ran = end - submit - each.waited if each.ran is None else each.ran
+            is_first = story.gated and submit <= _time(story.start, end) + _ROUNDING_SECONDS
             task = replace(
-                one,
-                submit=submit,
+                _ending(one, each.ran is None and story.end is None, end),
+                submit=whole.submit if is_first else submit,
                 run=max(ran, _LEAST_RUN_SECONDS),
                 held_until=held_until,
-                comes_back=False,
+                comes_back=not story.requeues,
                 started=submit + each.waited,
             )
             yield from [task] * each.count
-
-
-def _made_of(job: Job, groups: Sequence[Group]) -> Job:
-    members = sum(group.members for group in groups)
-    requests = total(scaled(group.requests, group.members) for group in groups)
-    return replace(job, groups=groups, members=members, requests=_split(requests, members))
 
 
 def _time(time: datetime | None, otherwise: float) -> float:

@@ -1,4 +1,4 @@
-"""The figures of a replay, and its rows. docs/simulation.md defines each."""
+"""The figures of a replay, and its rows."""
 
 import csv
 import math
@@ -38,6 +38,8 @@ def summarise(replayed: Replayed) -> Json:
     results, (first, last) = replayed.results, span_of(replayed)
     resource = main_resource(replayed)
     offered = replayed.capacity.get(resource, 0) * (last - first)
+    if replayed.supply is not None:
+        offered = replayed.supply.offered(resource, first, last)
 
     def is_large(job: Job) -> bool:
         return any(
@@ -46,7 +48,7 @@ def summarise(replayed: Replayed) -> Json:
         )
 
     def figures(group: Sequence[JobResult]) -> Json:
-        ran = [each for each in group if each.start is not None]
+        ran = [each for each in group if each.start is not None and not each.job.was_running]
         used = sum(
             size_of(each.job, resource) * (end - start)
             for each in group
@@ -55,7 +57,9 @@ def summarise(replayed: Replayed) -> Json:
         return {
             "jobs": len(group),
             "utilisation": round(used / offered, 4) if offered else None,
-            "meanBoundedSlowdown": _mean(map(_bounded_slowdown, ran)),
+            "meanBoundedSlowdown": _mean(
+                _bounded_slowdown(each) for each in ran if not each.job.is_unfinished
+            ),
             "meanWait": _mean(each.wait for each in ran),
             "longestWait": max((round(each.wait, 3) for each in ran), default=None),
             "largeJobsMeanWait": _mean(each.wait for each in ran if is_large(each.job)),
@@ -125,6 +129,7 @@ def show(name: str, figure: float | None) -> str:
 
 def headline(summary: Json) -> str:
     skipped, never = len(summary["skipped"]), len(summary["neverStarted"])
+    unit, units = (86_400, "days") if summary["seconds"] >= 86_400 else (3600, "hours")
     errors = (
         f", off by {summary['medianEstimateError']:,.0f}s at the median and "
         f"{summary['meanEstimateError']:,.0f}s on average"
@@ -143,7 +148,7 @@ def headline(summary: Json) -> str:
     )
     return (
         f"{summary['jobs'] - never:,} job(s) ran on {summary['nodes']:,} node(s) in "
-        f"{summary['seconds'] / 86_400:,.1f} days; {skipped:,} skipped, {never:,} never started. "
+        f"{summary['seconds'] / unit:,.1f} {units}; {skipped:,} skipped, {never:,} never started. "
         f"Utilisation is of {summary['resource']}.\n"
         f"{summary['estimates']:,} of the {summary['jobsThatWaited']:,} that waited had an "
         f"expected start{errors}. "

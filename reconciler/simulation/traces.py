@@ -1,4 +1,4 @@
-"""Reading a trace: SWF, our CSV, or jobs' records. See docs/simulation.md."""
+"""Reading a trace: a recording, jobs' records, Slurm's `sacct`, SWF or our CSV."""
 
 import csv
 import gzip
@@ -6,9 +6,9 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Literal
 
@@ -20,42 +20,63 @@ from reconciler.model.resources import Resources
 from reconciler.model.task_groups import near_miss
 from reconciler.sandbox.nodes import GPU
 from reconciler.simulation.job_log import read_job_records
-from reconciler.simulation.jobs import ONE_CPU, BadInput, Job, Skipped
+from reconciler.simulation.jobs import MAX_SECONDS, ONE_CPU, BadInput, Job, Skipped, torn
+from reconciler.simulation.recordings import Recording, is_heartbeat, read_recording
+from reconciler.simulation.sacct import is_sacct_header, read_sacct
 
 MAX_BYTES = 4 << 30
 """A trace, unpacked, which is some 40 million jobs. The whole trace is held in memory."""
-MAX_SECONDS = 10**10
-"""Any time in a trace, in seconds. Unix time fits, and Unix time in milliseconds does not."""
+COLUMNS = {
+    "id": "Required, and unique.",
+    "submit": "Required. When the job comes, in seconds.",
+    "run": "Required. For how many seconds it runs.",
+    "members": "How many pods start together. The default is 1.",
+    "cpu": "Of each member, as in a pod: `500m`. The default is 1.",
+    "memory": "Of each member, as in a pod: `64Gi`.",
+    "gpus": "Of each member.",
+    "limit": "Its time limit, in seconds.",
+    "user": "The default is `nobody`.",
+    "queue": "The queue that its pods ask for. Placement rules decide.",
+    "priority": "Its pods' priority. The default is 0.",
+    "annotations": "A JSON object of strings, which is put on each pod.",
+}
+"""The columns of a CSV trace, in any order and letter case. Others get a warning."""
 
 _REQUIRED = ["id", "submit", "run"]
-_COLUMNS = [*_REQUIRED, "members", "cpu", "memory", "gpus", "limit", "user", "queue"]
-_COLUMNS += ["priority", "annotations"]
+_HEAD_LINES = 50  # in which a header is looked for
 _NUMERIC = ("submit", "run", "limit", "members", "cpu", "gpus", "priority")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _CSV_SEPARATOR = re.compile(r"[,;\t|]")
 _SWF_SEPARATOR = re.compile(r"\s*+[,;|]\s*|\s+")
 _SWF_SIZE = re.compile(r";\s*Max(Procs|Nodes)\s*:\s*(\d{1,18})\b", re.IGNORECASE)
 _SWF_FIELDS = 18
+_SWF_PARTIAL = (2, 3, 4)  # the statuses of the rows of a job that was checkpointed
 _UNKNOWN = -1
 _NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 @dataclass(slots=True)
 class Trace:
-    format: Literal["swf", "csv", "log"]
+    format: Literal["swf", "csv", "log", "sacct", "recording"]
     jobs: list[Job] = field(default_factory=list)  # by submit time, then by id
     skipped: list[Skipped] = field(default_factory=list)
     processors: int | None = None  # if its header says
+    recording: Recording | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, rows: Iterable[Job | Skipped]) -> "Trace":
+        for each in rows:
+            if isinstance(each, Job):
+                self.jobs.append(each)
+            else:
+                self.skipped.append(each)
+        self.skipped.sort(key=lambda each: each.line or 0)
+        return self
 
 
 def read_trace(path: Path, most: int | None = None) -> Trace:
     """With `most`, the trace ends after that many jobs."""
     name = path.name.lower()
-    reader = _READERS.get(Path(name.removesuffix(".gz")).suffix)
-    if reader is None:
-        raise BadInput(
-            f"{path}: a trace's name ends in .swf, .csv, .log or .json, and then .gz if gzipped"
-        )
     opener = gzip.open if name.endswith(".gz") else open
     try:
         with opener(path, "rb") as raw:
@@ -63,7 +84,8 @@ def read_trace(path: Path, most: int | None = None) -> Trace:
             if raw.read(1):
                 raise BadInput(f"it is over the limit of {MAX_BYTES >> 30} GiB; split it")
         with opener(path, "rt", encoding="utf-8-sig", newline="") as lines:
-            trace = reader(lines)
+            head = list(islice(lines, _HEAD_LINES))
+            trace = _reader_for(name, head)(chain(head, lines))
         _refuse_namesakes(trace.jobs)
     except UnicodeDecodeError as error:
         raise BadInput(f"{path}: it is not UTF-8 text; save it as UTF-8") from error
@@ -77,6 +99,20 @@ def read_trace(path: Path, most: int | None = None) -> Trace:
         last_line = max(job.line or 0 for job in trace.jobs)
         trace.skipped = [each for each in trace.skipped if (each.line or 0) < last_line]
     return trace
+
+
+def _reader_for(name: str, head: list[str]) -> Callable[[Iterable[str]], Trace]:
+    """A recording and `sacct` are known by their first lines, and the others by their names."""
+    if any(map(is_heartbeat, head)):
+        return _read_recording
+    if any(is_sacct_header(text) and not _is_csv_header(text) for text in head):
+        return _read_sacct
+    if reader := _READERS.get(Path(name.removesuffix(".gz")).suffix):
+        return reader
+    raise BadInput(
+        "it is no recording, and has no header of `sacct -P`. The name of any other trace ends in "
+        ".swf, .csv, .log or .json, and then .gz if gzipped"
+    )
 
 
 def _naturally(name: str) -> str:
@@ -93,20 +129,37 @@ def _refuse_namesakes(jobs: list[Job]) -> None:
 
 def _read_swf(lines: Iterable[str]) -> Trace:
     trace, sizes = Trace("swf"), dict[str, int]()
-    for line, text in enumerate(map(str.strip, lines), 1):
-        if size := _SWF_SIZE.match(text):
+    rows, parts = list[Job | Skipped](), dict[str, list[tuple[list[str], int]]]()
+    for line, whole_line in enumerate(lines, 1):
+        if size := _SWF_SIZE.match(text := whole_line.strip()):
             sizes.setdefault(size[1].lower(), int(size[2]))
         elif text.strip(",| \t") and not text.startswith((";", "#")):
+            fields = _SWF_SEPARATOR.split(text.rstrip(",;| \t"))
             try:
-                row = _swf_row(_SWF_SEPARATOR.split(text.rstrip(",;| \t")), line)
+                row = _swf_row(fields, line)
+                if _number("field 11 (status)", fields[10]) in _SWF_PARTIAL:
+                    parts.setdefault(row.id, []).append((fields, line))
+                else:
+                    rows.append(row)
             except ValueError as error:
-                raise BadInput(f"line {line}: {error}") from error
-            if isinstance(row, Job):
-                trace.jobs.append(row)
-            else:
-                trace.skipped.append(row)
+                if not (_is_torn(whole_line) and len(fields) < _SWF_FIELDS):
+                    raise BadInput(f"line {line}: {error}") from error
+                trace.warnings.append(torn(line, error))
+    summed = {row.id for row in rows} if parts else ()
+    rows += (_swf_row_of_parts(each) for id_, each in parts.items() if id_ not in summed)
     trace.processors = sizes.get("procs") or sizes.get("nodes")
-    return trace
+    return trace.add(rows)
+
+
+def _is_torn(last_line: str) -> bool:
+    return not last_line.endswith(("\n", "\r"))
+
+
+def _swf_row_of_parts(parts: list[tuple[list[str], int]]) -> Job | Skipped:
+    """Return a job whose partial runs no row sums up. The first of them has its submission."""
+    fields, line = min(parts, key=lambda part: (float(part[0][1]) < 0, float(part[0][1])))
+    run = min(sum(max(float(each[3]), 0) for each, _ in parts), MAX_SECONDS)
+    return _swf_row([*fields[:3], repr(run), *fields[4:]], line)
 
 
 def _swf_row(fields: list[str], line: int) -> Job | Skipped:
@@ -124,29 +177,50 @@ def _swf_row(fields: list[str], line: int) -> Job | Skipped:
         lacking = "submit time" if submit is None else "processors" if run else "run time"
         return Skipped(fields[0], line, f"it has no {lacking}")
     user = None if fields[11] == str(_UNKNOWN) else fields[11]
-    return Job(
-        fields[0], submit, run, int(members), ONE_CPU, limit, user, "root.default", line=line
-    )
+    job = Job(fields[0], submit, run, int(members), ONE_CPU, limit, user, "root.default", line=line)
+    waited = _number("field 3 (wait time)", fields[2])
+    return replace(job, started=submit + waited) if 0 <= waited <= MAX_SECONDS else job
 
 
-def _read_csv(lines: Iterable[str]) -> Trace:
-    trace, lines, blank = Trace("csv"), iter(lines), 0
+def _is_csv_header(text: str, least: int = len(_REQUIRED)) -> bool:
+    names = {name.strip('" \r\n').lower() for name in _CSV_SEPARATOR.split(text)}
+    return len(names.intersection(_REQUIRED)) >= least
+
+
+def _read_csv(all_lines: Iterable[str]) -> Trace:
+    """A title or the like above the header is passed over."""
+    trace, rest = Trace("csv"), iter(all_lines)
+    head = list(islice(rest, _HEAD_LINES))
+    blank = next((n for n, text in enumerate(head) if _is_csv_header(text, least=2)), 0)
+    lines = chain(head[blank:], rest)
     for header in lines:
         if _CSV_SEPARATOR.sub("", header).strip('" \r\n') not in ("", "sep="):  # Excel's hint
             break
         blank += 1
     else:
         raise BadInput(f"it is empty; its first line is a header such as {','.join(_REQUIRED)}")
+    last = [header]
+
+    def noted() -> Iterator[str]:
+        for last[0] in chain([header], lines):
+            yield last[0]
+
     separator = _CSV_SEPARATOR.search(header)
-    rows = csv.reader(
-        chain([header], lines), delimiter=separator[0] if separator else ",", skipinitialspace=True
-    )
+    rows = csv.reader(noted(), delimiter=separator[0] if separator else ",", skipinitialspace=True)
     line, points = blank + 1, dict[bool, str]()
     try:
         columns = _columns(next(rows))
+        if unread := [name for name in columns if name and name not in COLUMNS]:
+            trace.warnings.append(
+                f"line {line}: the column(s) {', '.join(map(quote, unread[:20]))} are not read; "
+                f"those that are: {', '.join(COLUMNS)}"
+            )
+        needed = 1 + max(map(columns.index, _REQUIRED))
         line = blank + rows.line_num + 1
         for row in rows:
-            if cells := dict(_cells(columns, row)):
+            if any(row) and len(row) < needed and _is_torn(last[0]):
+                trace.warnings.append(torn(line, ValueError(f"it has {len(row)} field(s)")))
+            elif cells := dict(_cells(columns, row)):
                 trace.jobs.append(_csv_job(cells, line))
                 for name in (name for name in _NUMERIC if "." in cells.get(name, "")):
                     place = f"line {line}: {name} is {cells[name]:.80}"
@@ -167,15 +241,16 @@ def _read_csv(lines: Iterable[str]) -> Trace:
 
 def _columns(header: list[str]) -> list[str]:
     columns = [name.strip().lower() for name in header]
+    absent = [name for name in COLUMNS if name not in columns]
     for name in filter(None, columns):
-        if name not in _COLUMNS:
-            meant = near_miss(name, _COLUMNS)
-            hint = f"did you mean {meant}?" if meant else f"the columns are {', '.join(_COLUMNS)}"
-            raise ValueError(f"unknown column {quote(name)}; {hint}")
-        if columns.count(name) > 1:
+        # To pass over a misspelt one would replay other jobs than were meant.
+        if name not in COLUMNS and (meant := near_miss(name, absent)):
+            raise ValueError(f"unknown column {quote(name)}; did you mean {meant}?")
+        if name in COLUMNS and columns.count(name) > 1:
             raise ValueError(f"the column {name} is there twice")
     if missing := [name for name in _REQUIRED if name not in columns]:
-        raise ValueError(f"the header lacks {' and '.join(missing)}")
+        known = ", ".join(COLUMNS)
+        raise ValueError(f"the header lacks {' and '.join(missing)}; the columns are {known}")
     return columns
 
 
@@ -183,7 +258,7 @@ def _cells(columns: list[str], row: list[str]) -> Iterator[tuple[str, str]]:
     for name, text in zip_longest(columns, map(str.strip, row), fillvalue=""):
         if text and not name:
             raise ValueError(f"{quote(text)} is in no column; quote a value that has a separator")
-        if text:
+        if text and name in COLUMNS:
             yield name, unicodedata.normalize("NFC", text)
 
 
@@ -261,14 +336,18 @@ def _count(name: str, text: str) -> int:
 
 
 def _read_log(lines: Iterable[str]) -> Trace:
-    trace = Trace("log")
-    for each in read_job_records(lines):
-        if isinstance(each, Job):
-            trace.jobs.append(each)
-        else:
-            trace.skipped.append(each)
-    trace.skipped.sort(key=lambda each: each.line or 0)
-    return trace
+    return Trace("log").add(read_job_records(lines))
+
+
+def _read_sacct(lines: Iterable[str]) -> Trace:
+    trace = Trace("sacct")
+    return trace.add(read_sacct(lines, trace.warnings.append))
+
+
+def _read_recording(lines: Iterable[str]) -> Trace:
+    trace = Trace("recording")
+    trace.recording, rows = read_recording(lines, trace.warnings.append)
+    return trace.add(rows)
 
 
 _READERS = {".swf": _read_swf, ".csv": _read_csv, ".tsv": _read_csv}
