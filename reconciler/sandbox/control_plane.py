@@ -6,7 +6,7 @@ import secrets
 import shutil
 import ssl
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -42,7 +42,10 @@ _DEVICE_GATES = (
 
 
 class ControlPlane:
-    def __init__(self, directory: Path, binaries: Path, etcd_data: Path) -> None:
+    def __init__(
+        self, directory: Path, binaries: Path, etcd_data: Path, api_flags: Mapping[str, object]
+    ) -> None:
+        self._api_flags = api_flags
         self.directory = directory
         self.binaries = binaries
         self.port = free_port()
@@ -234,6 +237,7 @@ class ControlPlane:
             feature_gates=",".join([*(f"{gate}=true" for gate in self._gates), "WatchList=false"]),
             # With device taints on, the other programs wait until they can list DeviceTaintRules.
             **({"runtime_config": "resource.k8s.io/v1alpha3=true"} if self._gates else {}),
+            **self._api_flags,
         )
 
     def _start_controller_manager(self) -> None:
@@ -276,13 +280,16 @@ class ControlPlane:
 
 @asynccontextmanager
 async def control_plane(
-    directory: Path, *, controllers: bool = True, device_gates: bool = True
+    directory: Path, *, controllers: bool = True, device_gates: bool = True, **api_flags: object
 ) -> AsyncIterator[ControlPlane]:
-    """Run a control plane, with its credentials and logs in the directory."""
+    """Run a control plane, with its credentials and logs in the directory.
+
+    Further keywords are flags of the API server, such as `audit_log_path`.
+    """
     binaries = await find_binaries()
     directory = _prepared(directory)
     with _etcd_data(directory) as etcd_data:
-        plane = ControlPlane(directory, binaries, etcd_data)
+        plane = ControlPlane(directory, binaries, etcd_data, api_flags)
         try:
             await plane._run(controllers=controllers, device_gates=device_gates)
             yield plane
