@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from bench import (
+    autoscaling,
     commands,
     failover,
     full,
@@ -198,6 +199,7 @@ def run_replays(
     _finish(replays.report(rows, of_streams, out, whole=not jobs), out, violations)
 
 
+app.command("autoscaling")(autoscaling.compare)
 app.command("history")(history.run)
 app.command("racks")(racks.compare)
 app.command("teams")(sharing.teams)

@@ -49,6 +49,7 @@ class Case(StrEnum):
     BUDGETS = "budgets"
     SHUNNING_PREEMPTOR = "shunning-preemptor"
     MANY_GROUPS = "many-groups"
+    SCALE_UP = "scale-up"
 
 
 def _gangs(nodes: int, gangs: int, bound: float) -> tuple[Cluster, list[Target]]:
@@ -196,6 +197,7 @@ _CASES: dict[Case, Callable[[float], tuple[Cluster, list[Target]]]] = {
     Case.BUDGETS: lambda scale: rules.preempting(_scaled(1000, scale), budgets=True),
     Case.SHUNNING_PREEMPTOR: lambda scale: rules.preempting(_scaled(1000, scale), budgets=False),
     Case.MANY_GROUPS: lambda scale: rules.many_groups(_scaled(1000, scale)),
+    Case.SCALE_UP: lambda scale: rules.mixed(_scaled(1000, scale), 60, autoscaler=True),
 }
 
 

@@ -6,6 +6,7 @@ from bench.report import Target
 from bench.stage import BenchError
 from bench.timed import SETTLING_SECONDS, Cluster
 from reconciler.kube.api import Json
+from reconciler.model.scale_up import KARPENTER
 from reconciler.sandbox.nodes import HOSTNAME
 from tests.support.calendars import calendar, window
 from tests.support.fabric import MODEL, PREFERRED, RACK, REQUIRED
@@ -16,7 +17,7 @@ _MODELS, _TEAMS, _RACK_NODES = ("H100", "A100"), 4, 10
 _Measured = tuple[Cluster, list[Target]]
 
 
-def mixed(count: int, bound: float, windows: int = 0) -> _Measured:
+def mixed(count: int, bound: float, windows: int = 0, *, autoscaler: bool = False) -> _Measured:
     """Each team runs a little more than its guarantee, and five jobs wait for each node."""
     chance, share = random.Random(0), count * 8 // len(_MODELS) // _TEAMS
     teams = (
@@ -28,6 +29,8 @@ def mixed(count: int, bound: float, windows: int = 0) -> _Measured:
         for team in range(_TEAMS)
     )
     cluster, running = Cluster(_fabric(count), queues_yaml(*teams)), list[Json]()
+    if autoscaler:  # it buys nothing, so all that waits goes on asking
+        cluster.find_autoscaler(KARPENTER)
     if windows:
         cluster.store.patch(cluster.config, {"data": _rolling_maintenance(cluster, windows)})
     for index in range(2 * count):
@@ -59,6 +62,7 @@ def mixed(count: int, bound: float, windows: int = 0) -> _Measured:
         )
     name = f"{count:,} nodes with every kind of rule: ms an ending"
     name = f"The same with {windows} windows: ms an ending" if windows else name
+    name = "The same beside an autoscaler: ms an ending" if autoscaler else name
     return cluster, [Target(name, cluster.per_ending(running), bound)]
 
 
