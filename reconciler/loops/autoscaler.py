@@ -14,12 +14,12 @@ from reconciler.kube.watch import Reflector
 from reconciler.loops.running import named
 from reconciler.loops.watches import EngineSink
 from reconciler.model import keys
+from reconciler.model.scale_up import CLUSTER_AUTOSCALER, KARPENTER
 from reconciler.permissions import VERDICT_NEEDS, provisioning_needs
 
 log = structlog.get_logger()
 
 _PAUSE_SECONDS, _RETRY_SECONDS, _FIRST_LOOK_SECONDS = 60.0, 2.0, 5.0
-_CLUSTER_AUTOSCALER, _KARPENTER = "cluster-autoscaler", "karpenter"  # as their events name them
 
 
 class AutoscalerSearch:
@@ -62,7 +62,7 @@ class AutoscalerSearch:
         autoscaler.note_found(name, takes_requests=autoscaler.takes_requests)
         if kinds.CORE_EVENTS not in self._watched and await self._may(VERDICT_NEEDS):
             self._watch(tasks, kinds.CORE_EVENTS, field_selector=f"source={name}")
-        if name == _KARPENTER or requests in self._watched or requests.api_version not in served:
+        if name == KARPENTER or requests in self._watched or requests.api_version not in served:
             return
         listed = (await self._api.get(f"/apis/{requests.api_version}"))["resources"]
         is_served = any(each["name"] == requests.plural for each in listed)
@@ -76,7 +76,7 @@ class AutoscalerSearch:
 
     async def _find(self, served: set[str]) -> str | None:
         if any(each.startswith("karpenter.sh/") for each in served):
-            return _KARPENTER
+            return KARPENTER
         if not self._may_see_status:
             return None
         try:
@@ -88,7 +88,7 @@ class AutoscalerSearch:
             self._may_see_status = False
             log.warning("cannot tell whether cluster-autoscaler runs; set RECONCILER_AUTOSCALER")
             return None
-        return _CLUSTER_AUTOSCALER if found["items"] else None
+        return CLUSTER_AUTOSCALER if found["items"] else None
 
     async def _may(self, needs: list[Permission]) -> bool:
         missing = ", ".join(map(str, await missing_permissions(self._api, needs)))

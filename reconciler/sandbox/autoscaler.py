@@ -10,6 +10,7 @@ from anyio.abc import TaskStatus
 from reconciler.kube import kinds
 from reconciler.kube.api import Api
 from reconciler.kube.watch import Reflector
+from reconciler.model.json import Json
 from reconciler.sandbox import cloud
 from reconciler.sandbox.actors import persist
 from reconciler.sandbox.nodes import timestamp
@@ -44,7 +45,9 @@ class SandboxAutoscaler:
 
     def _scan(self) -> list[cloud.Action]:
         live = [pod for pod in self._pods if pod["status"]["phase"] in ("Pending", "Running")]
-        bound = [pod for pod in live if pod["spec"].get("nodeName")]
+        bound: dict[str, list[Json]] = {}
+        for pod in live:
+            bound.setdefault(pod["spec"].get("nodeName", ""), []).append(pod)
         requests = [
             (each, template)
             for each in self._requests

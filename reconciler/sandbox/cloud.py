@@ -6,9 +6,9 @@ the nodes that are booting, buys for the rest, and keeps every node that one of 
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -17,8 +17,8 @@ from pydantic.alias_generators import to_camel
 from reconciler.model.json import Json
 from reconciler.model.node import Taint, parse_node_rules
 from reconciler.model.requests import effective_requests
-from reconciler.model.resources import Resources, parse_resources
-from reconciler.model.scale_up import PROTECTION
+from reconciler.model.resources import parse_resources
+from reconciler.model.scale_up import CLUSTER_AUTOSCALER, KARPENTER, PROTECTION
 from reconciler.model.selectors import matches, parse_label_selector
 from reconciler.sandbox.nodes import HOSTNAME, ready_node
 from reconciler.sandbox.objects import annotations_of, labels_of, name_of, uid_of
@@ -28,6 +28,10 @@ SCAN_SECONDS = 10.0
 BOOKING_SECONDS = 600.0
 _NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 _NO_GROUP = "no node group that fits can grow"
+_REASONS = {  # of the events for a purchase and for a refusal
+    CLUSTER_AUTOSCALER: ("TriggeredScaleUp", "NotTriggerScaleUp"),
+    KARPENTER: ("Nominated", "FailedScheduling"),
+}
 
 Seconds = Annotated[float, Field(ge=0, le=86_400)]
 
@@ -88,6 +92,7 @@ class Say(NamedTuple):
     """An event about a pod."""
 
     pod: Json
+    source: str
     reason: str
     message: str
 
@@ -107,11 +112,12 @@ class _Pod:
         self.obj, self.labels = obj, labels_of(obj)
         self.requests, self.rules = effective_requests(spec, {}), parse_node_rules(spec)
         apart = (spec.get("affinity") or {}).get("podAntiAffinity") or {}
-        self.shuns = [
+        self.shuns = tuple(
             parse_label_selector(each.get("labelSelector"))
             for each in apart.get("requiredDuringSchedulingIgnoredDuringExecution", ())
             if each["topologyKey"] == HOSTNAME
-        ]
+        )
+        self.kind: Hashable = frozenset(self.requests.items()), self.rules, self.shuns
 
 
 @dataclass(slots=True, eq=False)
@@ -120,7 +126,9 @@ class _Bin:
     labels: dict[str, str]
     taints: list[Taint]
     free: dict[str, int]
+    is_ready: bool
     pods: list[_Pod] = field(default_factory=list)
+    source: tuple[Json, Sequence[Json]] | None = None  # its node and pods, until it gets others
 
     def takes(self, pod: _Pod) -> bool:
         rules = pod.rules
@@ -133,69 +141,93 @@ class _Bin:
         )
 
     def add(self, pod: _Pod, sign: int = 1) -> None:
+        self.source = None
         (self.pods.append if sign > 0 else self.pods.remove)(pod)
         for name, amount in pod.requests.items():
             self.free[name] = self.free.get(name, 0) - sign * amount
 
 
 class Cloud:
-    def __init__(self, groups: Iterable[NodeGroup], *, consolidates: bool = False) -> None:
-        """One that `consolidates` also removes a node whose pods would fit on the others."""
-        self.groups, self.consolidates = list(groups), consolidates
+    def __init__(
+        self,
+        groups: Iterable[NodeGroup],
+        *,
+        consolidates: bool = False,
+        program: str = CLUSTER_AUTOSCALER,
+    ) -> None:
+        """One that `consolidates` also removes a node whose pods would fit on the others.
+
+        It writes the events that `program` would.
+        """
+        self.groups, self.consolidates, self.program = list(groups), consolidates, program
         self.machines: list[Machine] = []  # all that there have been
         self.running: dict[str, Machine] = {}
         self.next_deadline = math.inf  # when to scan again if nothing changes
         self._numbers = count()
-        self._pods: dict[str, _Pod] = {}
-        self._sizes: dict[str, Resources] = {}
+        self._bins: dict[str, _Bin] = {}  # of the last scan
+        self._waiting: dict[str, _Pod] = {}  # likewise, by UID
         self._said: dict[str, tuple[bool, float]] = {}  # by UID: whether it got nodes, and when
 
     def scan(
         self,
         now: float,
         nodes: Iterable[Json],
-        bound: Iterable[Json],
+        bound: Mapping[str, Sequence[Json]],
         unschedulable: Iterable[Json],
         requests: Iterable[tuple[Json, Json]] = (),
     ) -> list[Action]:
-        """`requests` are ProvisioningRequests of one pod set, each with its template."""
-        self.next_deadline, known, self._pods = math.inf, self._pods, {}
-        bins = {name_of(node): self._bin(node) for node in nodes}
+        """Return what to do. `bound` has the pods by node, in sequences that are never changed.
+
+        `requests` are ProvisioningRequests of one pod set, each with its template.
+        """
+        self.next_deadline = math.inf
+        bins = {(name := name_of(node)): self._bin(node, bound.get(name, ())) for node in nodes}
         actions = list(self._boot(now, bins))
-
-        def read(pod: Json) -> _Pod:
-            found = self._pods[uid_of(pod)] = known.get(uid_of(pod)) or _Pod(pod)
-            found.obj = pod
-            return found
-
-        for pod in bound:
-            if (home := bins.get(pod["spec"]["nodeName"])) is not None:
-                home.add(read(pod))
-        said, self._said = self._said, {}
+        said, self._said, self._bins = self._said, {}, bins
         for request, template in requests:
             actions += self._provision(now, request, template, bins, said.get(uid_of(request)))
-        for pod in unschedulable:
-            before, uid = len(bins), uid_of(pod)
-            is_placed = self._place(now, read(pod), bins) is not None
-            if len(bins) > before:
-                actions.append(Say(pod, "TriggeredScaleUp", f"bought {next(reversed(bins))}"))
-            elif not is_placed:
-                self._said[uid] = False, now
-                actions += [] if uid in said else [Say(pod, "NotTriggerScaleUp", _NO_GROUP)]
-        actions += self._shrink(now, bins)
-        return actions
+        known = self._waiting
+        self._waiting = {(uid := uid_of(p)): known.get(uid) or _Pod(p) for p in unschedulable}
+        actions += self._buy_for_pods(now, bins, said)
+        removals = list(self._shrink(now, bins))
+        if removals and self.program == KARPENTER:
+            actions += self._report_simulation(bins)
+        return actions + removals
 
-    def _bin(self, node: Json) -> _Bin:
-        name, spec = name_of(node), node.get("spec") or {}
-        if name not in self._sizes:
-            self._sizes[name] = parse_resources(node["status"]["allocatable"])
-        taints = [
-            Taint(each["key"], each.get("value", ""), each["effect"])
-            for each in spec.get("taints") or ()
-            if each["key"] != _NOT_READY["key"]  # such a node is counted on
-        ]
-        free = {} if spec.get("unschedulable") else dict(self._sizes[name])
-        return _Bin(name, labels_of(node), taints, free)
+    def _bin(self, node: Json, pods: Sequence[Json]) -> _Bin:
+        last = self._bins.get(name_of(node))
+        if last and last.source and last.source[0] is node and last.source[1] is pods:
+            return last
+        made, known = _empty_bin(node), {id(each.obj): each for each in last.pods} if last else {}
+        for pod in pods:
+            made.add(known.get(id(pod)) or _Pod(pod))
+        made.source = node, pods
+        return made
+
+    def _buy_for_pods(
+        self, now: float, bins: dict[str, _Bin], said: Mapping[str, object]
+    ) -> Iterator[Say]:
+        purchase, refusal = _REASONS[self.program]
+        full: dict[Hashable, int] = {}  # how many of the first bins take no more of a kind of pod
+        for uid, pod in self._waiting.items():
+            before = len(bins)
+            if (home := self._place(now, pod, bins, full.get(pod.kind, 0))) is None:
+                full[pod.kind], self._said[uid] = before, (False, now)
+                if uid not in said:
+                    yield Say(pod.obj, self.program, refusal, _NO_GROUP)
+                continue
+            full[pod.kind] = list(bins).index(home.name)
+            if len(bins) > before:
+                yield Say(pod.obj, self.program, purchase, f"bought {home.name}")
+
+    def _report_simulation(self, bins: dict[str, _Bin]) -> Iterator[Say]:
+        """Whenever Karpenter removes a node, it warns each pod whose own node is still booting."""
+        for each in (each for each in bins.values() if not each.is_ready):
+            text = f"Failed to schedule pod, would schedule against uninitialized {each.name}"
+            waiting = (
+                pod.obj for pod in each.pods if pod.obj["metadata"].get("uid") in self._waiting
+            )
+            yield from (Say(pod, KARPENTER, _REASONS[KARPENTER][1], text) for pod in waiting)
 
     def _boot(self, now: float, bins: dict[str, _Bin]) -> Iterator[Action]:
         for each in list(self.running.values()):
@@ -205,16 +237,16 @@ class Cloud:
                     self.running.pop(each.name).removed = now
                 continue
             node = group.node(each.name, each.zone)
-            bins[each.name] = self._bin(node)
+            bins[each.name] = _empty_bin(node, has_joined=False)
             if now < each.ordered + group.boot_seconds:
                 self.next_deadline = min(self.next_deadline, each.ordered + group.boot_seconds)
             else:
                 each.has_booted = True
                 yield AddNode(node | {"spec": {"taints": [_NOT_READY]}} if group.fails else node)
 
-    def _place(self, now: float, pod: _Pod, bins: dict[str, _Bin]) -> _Bin | None:
+    def _place(self, now: float, pod: _Pod, bins: dict[str, _Bin], skip: int = 0) -> _Bin | None:
         """Fit it, or buy it a node: the cheapest, in the zone that has the fewest."""
-        home = next((each for each in bins.values() if each.takes(pod)), None)
+        home = next((each for each in islice(bins.values(), skip, None) if each.takes(pod)), None)
         if home is None:
             sizes = Counter((each.group.name, each.zone) for each in self.running.values())
             options = [
@@ -222,7 +254,7 @@ class Cloud:
                 for group in self.groups
                 for zone in group.zones or (None,)
                 if group.fails != "no capacity" and sizes[group.name, zone] < group.max
-                if self._bin(group.node(group.name, zone)).takes(pod)
+                if _empty_bin(group.node(group.name, zone)).takes(pod)
             ]
             if not options:
                 return None
@@ -231,7 +263,7 @@ class Cloud:
             self.running[name] = Machine(group, zone, name, now)
             self.machines.append(self.running[name])
             self.next_deadline = min(self.next_deadline, now + group.boot_seconds)
-            home = bins[name] = self._bin(group.node(name, zone))
+            home = bins[name] = _empty_bin(group.node(name, zone), has_joined=False)
         home.add(pod)
         return home
 
@@ -280,7 +312,7 @@ class Cloud:
                 self.next_deadline = min(self.next_deadline, deadline)
             else:
                 self.running.pop(each.name).removed = now
-                del bins[each.name], self._sizes[each.name]
+                del bins[each.name]
                 yield RemoveNode(each.name, [pod.obj for pod in own.pods])
 
     def _move_away(self, own: _Bin, bins: dict[str, _Bin]) -> bool:
@@ -300,6 +332,14 @@ class Cloud:
         return True
 
 
+def _empty_bin(node: Json, *, has_joined: bool = True) -> _Bin:
+    spec = node.get("spec") or {}
+    taints = [Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints") or ()]
+    lasting = [each for each in taints if each.key != _NOT_READY["key"]]  # it is counted on
+    free = {} if spec.get("unschedulable") else dict(parse_resources(node["status"]["allocatable"]))
+    return _Bin(name_of(node), labels_of(node), lasting, free, has_joined and lasting == taints)
+
+
 def is_unschedulable(pod: Json) -> bool:
     conditions = pod["status"].get("conditions", ())
     return any(
@@ -314,7 +354,7 @@ def event_for(said: Say, name: str, stamp: str) -> Json:
         "kind": "Event",
         "metadata": {"name": name, "namespace": meta["namespace"]},
         "involvedObject": {"kind": "Pod", **{k: meta[k] for k in ("namespace", "name", "uid")}},
-        "source": {"component": "cluster-autoscaler"},
+        "source": {"component": said.source},
         "reason": said.reason,
         "message": said.message,
         "lastTimestamp": stamp,

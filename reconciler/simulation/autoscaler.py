@@ -11,7 +11,7 @@ from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.sandbox import cloud
-from reconciler.sandbox.objects import Change, labels_of
+from reconciler.sandbox.objects import Change, labels_of, uid_of
 from reconciler.simulation.store import Store, has_ended
 
 _KEPT_EVENTS = 1000
@@ -38,12 +38,15 @@ class SimulatedAutoscaler:
         """`answers` is for ProvisioningRequests. `asks` tells whether a pod wants a node."""
         self.cloud, self.answers, self._store, self._asks = groups, answers, store, asks
         self.evicted: list[Json] = []
-        self._work_queue = math.inf
+        self._next_scan = math.inf
         self._events, self._numbers = deque[Json](), count()
-        self._on_node: dict[str, set[str]] = {}
+        self._bound: dict[str, list[Json]] = {}  # the pods that have not ended, by node
+        self._unbound: dict[str, Json] = {}  # by UID
         self._busy_since: dict[str, float] = {}
         self._busy_seconds = defaultdict[str, float](float)
         store.changed.subscribe(self._follow)
+        for pod in store.objects["Pod"].values():
+            self._follow("Pod", "put", pod)
         self.wake()
 
     def wake(self) -> None:
@@ -62,17 +65,15 @@ class SimulatedAutoscaler:
         return found
 
     def _scan_by(self, deadline: float) -> None:
-        if deadline < self._work_queue:
-            self._work_queue = deadline
+        if deadline < self._next_scan:
+            self._next_scan = deadline
             self._store.clock.at(
-                deadline, lambda: self._scan() if self._work_queue == deadline else None
+                deadline, lambda: self._scan() if self._next_scan == deadline else None
             )
 
     def _scan(self) -> None:
-        store, self._work_queue = self._store, math.inf
-        live = [pod for pod in store.objects["Pod"].values() if not has_ended(pod)]
-        bound = [pod for pod in live if pod["spec"].get("nodeName")]
-        asking = [pod for pod in live if not pod["spec"].get("nodeName") and self._asks(pod)]
+        store, self._next_scan = self._store, math.inf
+        asking = list(filter(self._asks, self._unbound.values()))
         requests = [
             (each, template)
             for (home, _), each in store.objects[PROVISIONING_REQUESTS.name].items()
@@ -80,7 +81,7 @@ class SimulatedAutoscaler:
             if self.answers and (template := store.objects[POD_TEMPLATES.name].get((home, name)))
         ]
         nodes = store.objects["Node"].values()
-        for action in self.cloud.scan(store.clock.now, nodes, bound, asking, requests):
+        for action in self.cloud.scan(store.clock.now, nodes, self._bound, asking, requests):
             self._do(action)
         self._scan_by(self.cloud.next_deadline)
 
@@ -105,14 +106,19 @@ class SimulatedAutoscaler:
     def _follow(self, kind: str, change: Change, obj: Json) -> None:
         if kind in ("Pod", "Node", PROVISIONING_REQUESTS.name):
             self.wake()
-        node = obj["spec"].get("nodeName") if kind == "Pod" else None
-        if not node or keys.PLACEHOLDER in labels_of(obj):
+        if kind != "Pod":
             return
-        pods, now = self._on_node.setdefault(node, set()), self._store.clock.now
-        if change == "put" and not has_ended(obj):
-            pods.add(obj["metadata"]["uid"])
+        uid, node = uid_of(obj), obj["spec"].get("nodeName")
+        is_live, now = change == "put" and not has_ended(obj), self._store.clock.now
+        if is_live and not node:
+            self._unbound[uid] = obj
+        else:
+            self._unbound.pop(uid, None)
+        if not node:
+            return
+        others = [each for each in self._bound.get(node, ()) if uid_of(each) != uid]
+        pods = self._bound[node] = [*others, obj] if is_live else others
+        if any(keys.PLACEHOLDER not in labels_of(each) for each in pods):
             self._busy_since.setdefault(node, now)
         else:
-            pods.discard(obj["metadata"]["uid"])
-            if not pods:
-                self._busy_seconds[node] += now - self._busy_since.pop(node, now)
+            self._busy_seconds[node] += now - self._busy_since.pop(node, now)

@@ -15,10 +15,10 @@ def group(name="gpu", *, most=20, gpus=8, model=None, labels=None, **fields):
     return NodeGroup(name=name, allocatable=size, max=most, labels=labels, **fields)
 
 
-def autoscale(world, *groups, requests=None, consolidates=False):
+def autoscale(world, *groups, requests=None, **behaviour):
     """ProvisioningRequests are not served, unless `requests` is "answered" or "ignored"."""
-    cloud = Cloud(groups, consolidates=consolidates)
-    world.find_autoscaler("cluster-autoscaler", takes_requests=requests is not None)
+    cloud = Cloud(groups, **behaviour)
+    world.find_autoscaler(cloud.program, takes_requests=requests is not None)
     return SimulatedAutoscaler(world.store, cloud, answers=requests == "answered")
 
 

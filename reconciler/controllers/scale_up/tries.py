@@ -6,7 +6,7 @@ from reconciler.model.scale_up import AutoscalerVerdict, Tries
 from reconciler.policy.backoff import backoff
 from reconciler.scheduler.scale_up.demand import Buy
 
-_REFUSAL_SECONDS = 120.0  # an autoscaler may take back a refusal, as when it tries another group
+REFUSAL_SECONDS = 120.0  # an autoscaler may take back a refusal, as when it tries another group
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 10.0, 300.0
 _LONGEST_REST = 6  # timeouts
 _MOST_CHOICES = 12  # in one round
@@ -15,16 +15,20 @@ _MOST_CHOICES = 12  # in one round
 def verdict_among(
     verdicts: Iterable[AutoscalerVerdict | None], since: float
 ) -> AutoscalerVerdict | None:
-    """Return the last refusal since then, or else the last word."""
+    """Return a refusal since then, or else any verdict.
+
+    The choice goes by text, not by time: each pod gets its own event, and each new quote is a write
+    to every member.
+    """
     recent = (each for each in verdicts if each and each.text and each.at >= since // 1)
-    return max(recent, key=lambda each: (each.refused, each.at), default=None)
+    return min(recent, key=lambda each: (not each.refused, each.text), default=None)
 
 
 def deadline(tries: Tries, buy: Buy, verdict: AutoscalerVerdict | None, timeout: float) -> float:
     """It is pushed back as nodes join, but only as far as they do for every kind that lacks any."""
     joined = min((each.last_node for each in buy.parts if each.lacking), default=None)
     progress = max(tries.since or 0, joined or max(each.last_node for each in buy.parts))
-    return progress + (min(timeout, _REFUSAL_SECONDS) if verdict and verdict.refused else timeout)
+    return progress + (min(timeout, REFUSAL_SECONDS) if verdict and verdict.refused else timeout)
 
 
 def given_up(tries: Tries, buy: Buy, cause: str, now: float) -> Tries:

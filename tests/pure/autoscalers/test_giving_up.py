@@ -7,6 +7,7 @@ import pytest
 from reconciler.commands.explain import as_text
 from reconciler.controllers.writes import request_of
 from reconciler.kube import kinds
+from reconciler.model.scale_up import read_event
 from reconciler.sandbox.objects import uid_of
 from reconciler.scheduler.explain import explain
 from reconciler.simulation.store import refusal
@@ -95,6 +96,38 @@ def test_the_next_zone_is_tried_when_one_is_refused(world, requests):
     world.add(training(annotations=IN_ONE_ZONE))
     assert world.until(lambda: world.running("train")) < BOOT + 180
     assert bought(cloud) == [("b", "b")] * 4
+
+
+def test_karpenters_warning_of_a_node_that_still_boots_is_no_refusal(world):
+    in_zones(world, "a")
+    groups = (
+        group(zones=("a", "b")),
+        group("cpu", gpus=0, labels={"pool": "cpu"}, boot_seconds=10, idle_seconds=150),
+    )
+    cloud = autoscale(world, *groups, program="karpenter")
+    world.add(pod("brief", run_seconds=1, nodeSelector={"pool": "cpu"}))
+    world.add(training(annotations=IN_ONE_ZONE))
+    world.advance(BOOT - 60)
+    assert any("uninitialized" in each.get("message", "") for each in world.all(kinds.CORE_EVENTS))
+    world.until(lambda: world.running("train"))
+    assert not world.events("train-0", action="NodesNotProvided")
+    assert sorted(bought(cloud)) == [("cpu", None)] + [("gpu", "a")] * 4
+
+
+def test_of_karpenters_causes_the_one_about_the_pods_own_pool_is_quoted_first():
+    others = [
+        f"incompatible requirements, key pool, pool In [gpu] not in pool In [{n}]" for n in range(9)
+    ]
+    own = "all available instance types exceed limits for nodepool (NodePool=gpu)"
+    event = {
+        "involvedObject": {"kind": "Pod", "uid": "1"},
+        "lastTimestamp": "2027-01-01T00:00:00Z",
+        "reason": "FailedScheduling",
+        "message": "Failed to schedule pod, " + "; ".join([others[0], *others, own]),
+    }
+    _, verdict = read_event(event)
+    assert verdict.refused
+    assert verdict.text.startswith(f"{own}; {others[0]}; {others[1]}")
 
 
 def test_a_zone_that_no_node_has_shown_is_found(world):
