@@ -1,4 +1,14 @@
-"""What the daemon must be allowed to do, checked at start-up or as an optional kind appears."""
+"""What the daemon must be allowed to do, checked at start-up or as an optional kind appears.
+
+The chart grants the scheduler's ServiceAccount the rights below. The scheduler checks them at
+start-up, and `/readyz` fails while it lacks one that it cannot work without.
+
+It cannot read Secrets or change webhook configurations. It can create pods in any namespace, so
+treat access to its namespace as access to the cluster.
+
+With `settings.requireToken`, it may also get its own sign-in policy and that policy's binding, and
+create tokens of the sign-in account, in order to check that policy.
+"""
 
 from reconciler.kube import kinds
 from reconciler.kube.access import Permission

@@ -46,6 +46,9 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [list, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [list, delete]
 {{- include "reconciler.bindings" (list . "-cleanup") }}
 ---
 apiVersion: batch/v1

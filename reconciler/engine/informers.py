@@ -80,10 +80,19 @@ def informers_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind,
 
     def of_devices(kind: str) -> Informer:
         devices, follow = cache.devices, cache.follow_devices
-        return Informer(
-            lambda obj: follow(devices.put(kind, obj)),
-            lambda namespace, name, uid: follow(devices.drop(kind, namespace, name)),
-        )
+        may_ask_for_nodes = kind == kinds.CLAIM_TEMPLATES.name
+
+        def put(obj: Json) -> None:
+            follow(devices.put(kind, obj))
+            if may_ask_for_nodes and obj["metadata"]["namespace"] == autoscaler.namespace:
+                autoscaler.put(kind, obj)
+
+        def drop(namespace: str, name: str, uid: str) -> None:
+            follow(devices.drop(kind, namespace, name))
+            if may_ask_for_nodes and namespace == autoscaler.namespace:
+                autoscaler.drop(kind, name)
+
+        return Informer(put, drop)
 
     def of_workloads(kind: str) -> Informer:
         """A kind may be a job's, a source of gangs, or both."""

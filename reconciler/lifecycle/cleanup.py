@@ -11,6 +11,7 @@ import anyio
 from reconciler.kube.api import Api
 from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import (
+    CLAIM_TEMPLATES,
     CONFIG_MAPS,
     LEASES,
     POD_TEMPLATES,
@@ -123,7 +124,7 @@ async def _requests_for_nodes(
 ) -> list[Leftover]:
     found: list[Leftover] = []
     ours = f"{keys.SCALE_UP},{keys.INSTANCE}={settings.scheduler_name}"
-    for kind in (PODS, PROVISIONING_REQUESTS, POD_TEMPLATES):
+    for kind in (PODS, CLAIM_TEMPLATES, PROVISIONING_REQUESTS, POD_TEMPLATES):
         try:
             listed = await api.get(kind.path(settings.namespace), {"labelSelector": ours})
         except Refused as refusal:
@@ -131,7 +132,9 @@ async def _requests_for_nodes(
                 raise
             if refusal.code == 403:
                 say(f"cannot look for {kind.plural} that ask for nodes: {refusal}")
-            break  # with no ProvisioningRequests there are no templates of ours
+            if kind is PROVISIONING_REQUESTS:
+                break  # there are then no PodTemplates of ours
+            continue
         found += (_leftover(kind, each) for each in listed["items"])
     return found
 

@@ -69,6 +69,7 @@ class DeviceDemand:
     requests: tuple[tuple[Option, ...], ...]
     constraints: tuple[Constraint, ...]
     unsupported: str | None
+    written: bytes = b""  # its requests and its constraints, as a pair in JSON
 
     @property
     def options(self) -> Iterator[Option]:
@@ -142,6 +143,7 @@ def parse_demand(devices: Json) -> DeviceDemand:
                 for each in constraints
             ),
             next(_unsupported(entries, constraints), None),
+            key,
         )
     return demand
 
