@@ -1,4 +1,4 @@
-"""A one-off command's way to the cluster."""
+"""How a one-off command reads and writes the cluster."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -24,11 +24,11 @@ _PAGE_SIZE = 500
 
 
 class Failed(Exception):
-    """Its text is for the operator."""
+    """A command cannot go on. The text is for the operator."""
 
 
 class Login(NamedTuple):
-    """kubectl's flags of these names."""
+    """The values of kubectl's flags with these names."""
 
     kubeconfig: Path | None
     context: str | None
@@ -39,7 +39,7 @@ class Login(NamedTuple):
 def against_cluster(
     work: Callable[[Api, Settings], Awaitable[T]], login: Login, **options: Any
 ) -> T:
-    """Options that are given win over the RECONCILER_* variables."""
+    """Run `work` against the cluster. `options` win over the RECONCILER_* variables."""
 
     async def run(settings: Settings) -> T:
         async with connect(**login._asdict()) as connection, connection.client() as api:

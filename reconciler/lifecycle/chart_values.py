@@ -20,7 +20,7 @@ class _Migration(BaseModel):
 
 
 class ChartValues(BaseModel):
-    """Those that decide what `preflight` says."""
+    """The Helm values that affect what `preflight` reports."""
 
     settings: dict[str, object] = {}
     webhooks: _Webhooks = _Webhooks()
@@ -28,12 +28,12 @@ class ChartValues(BaseModel):
 
     @property
     def options(self) -> dict[str, object]:
-        """The settings, by the daemon's names."""
+        """Return the chart's settings under the daemon's names."""
         return {to_snake(name): value for name, value in self.settings.items()}
 
 
 def read_values(files: Iterable[IO[bytes]]) -> ChartValues:
-    """As in Helm, a later file wins. Raises Failed."""
+    """Merge files of Helm values, or raise Failed. As in Helm, a later file wins."""
     merged: dict[str, dict[str, object]] = {name: {} for name in ChartValues.model_fields}
     for file in files:
         try:

@@ -82,11 +82,11 @@ async def clean_up(
 
 
 async def until_stopped(api: Api, settings: Settings, wait: float) -> None:
-    """Until the Lease has stood still for as long as it holds, by our own clock."""
+    """Wait until the Lease has gone unrenewed for its whole duration, by our own clock."""
     path = LEASES.path(settings.namespace, settings.scheduler_name)
     give_up = anyio.current_time() + wait
     lease, since = await _find(api, path), anyio.current_time()
-    while lease is not None and anyio.current_time() < since + _seconds_held(lease):
+    while lease is not None and anyio.current_time() < since + _seconds_valid(lease):
         await anyio.sleep(_POLL_SECONDS)
         earlier, lease = lease, await _find(api, path)
         if lease is not None and lease != earlier:
@@ -98,14 +98,14 @@ async def until_stopped(api: Api, settings: Settings, wait: float) -> None:
                 )
 
 
-def _seconds_held(lease: Json) -> float:
+def _seconds_valid(lease: Json) -> float:
     spec = lease["spec"]
-    held = spec.get("leaseDurationSeconds", 0) if spec.get("holderIdentity") else 0
-    return max(float(held), _HANDOVER_SECONDS)
+    duration = spec.get("leaseDurationSeconds", 0) if spec.get("holderIdentity") else 0
+    return max(float(duration), _HANDOVER_SECONDS)
 
 
 async def _placeholders(api: Api, scheduler_name: str) -> list[Leftover]:
-    """Not YuniKorn's, which have no label of ours, nor a pod that merely has the labels."""
+    """Return our placeholders, but not YuniKorn's or a pod that merely has our labels."""
     pods = each_listed(
         api,
         PODS.path(),

@@ -49,7 +49,7 @@ async def hand_back(
 
 
 def _for_yunikorn(application: list[Pod]) -> Annotations:
-    """Return the annotations to set on each of its pods. There are none outside a gang."""
+    """Return the annotations to set on each pod of the application, if it is a gang."""
     declarations = (pod.ours.declaration for pod in application)
     declared = next((each for each in declarations if each and each.groups), None)
     if declared is None:
@@ -60,17 +60,17 @@ def _for_yunikorn(application: list[Pod]) -> Annotations:
         others = (each for each in declared.parameters_text.split() if _TIMEOUT not in each)
         return {keys.POLICY_PARAMETERS: " ".join([*others, timeout])}
     # With no declaration at all it would pass the placeholders by, and never free their capacity.
-    held = Counter(pod.ours.group for pod in application if pod.is_placeholder and pod.node)
+    placed = Counter(pod.ours.group for pod in application if pod.is_placeholder and pod.node)
     groups = [
         {
             "name": name,
-            "minMember": held[name],
+            "minMember": placed[name],
             "minResource": format_resources(
                 {resource: n for resource, n in group.shape.requests.items() if resource != "pods"}
             ),
         }
         for name, group in declared.groups.items()
-        if held[name]
+        if placed[name]
     ]
     return {
         keys.TASK_GROUPS: orjson.dumps(groups).decode() if groups else None,

@@ -77,7 +77,7 @@ class Inventory:
 
     @cached_property
     def apps(self) -> Applications:
-        """As this scheduler would file the pods."""
+        """Return the applications that this scheduler would make of the pods."""
         apps = Applications(self.partition)
         apps.unique_ids = self.settings.with_service(self.service, None).unique_app_ids
         apps.namespace_quotas = {

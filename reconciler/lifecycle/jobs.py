@@ -98,14 +98,20 @@ async def _with_a_suspension(api: Api, adapter: Suspending) -> AsyncIterator[Wor
 
 
 def _is_still_ours(workload: Workload) -> bool:
-    """To resume it and suspend it again takes two changes, so after those it is its owner's."""
+    """Return whether the workload's suspension is still the one that we made.
+
+    To resume it and suspend it again takes two changes, so after two it is its owner's.
+    """
     assert workload.suspension is not None
     is_unchanged = workload.generation <= workload.suspension.generation + 1
     return workload.status.suspended and is_unchanged and workload.status.end is None
 
 
 def _is_ready(workload: Workload, pods: Iterable[Pod]) -> bool:
-    """An operator that is resumed sooner counts the pods that are still stopping as failures."""
+    """Return whether the workload's pods are gone, or its owner has taken it over.
+
+    An operator that is resumed sooner counts the pods that are still stopping as failures.
+    """
     is_stopping = any(pod.owner and pod.owner.uid == workload.uid for pod in pods)
     return not _is_still_ours(workload) or (workload.status.drained and not is_stopping)
 

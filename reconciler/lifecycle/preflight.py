@@ -26,7 +26,7 @@ from reconciler.model.budget import Budget, parse_budget
 from reconciler.model.json import Json
 from reconciler.settings import Settings
 
-_SCHEDULER_IMAGES = {  # and the name that each serves unless told otherwise
+_SCHEDULER_IMAGES = {  # and the name that each serves by default
     "/vc-scheduler": "volcano",
     "/koord-scheduler": "koord-scheduler",
     "kai-scheduler/scheduler": "kai-scheduler",
@@ -158,7 +158,10 @@ async def _budgets(api: Api) -> dict[str, list[Budget]]:
 
 
 def rivals(deployment: Json, settings: Settings) -> list[Difference]:
-    """A scheduler's names are in its own config, so this goes by its image and its flags."""
+    """Return a difference for each of our scheduler names that the Deployment serves too.
+
+    A scheduler's names are in its own config, so this goes by its image and its flags.
+    """
     meta, spec, served = deployment["metadata"], deployment["spec"], set[str]()
     for container in spec["template"]["spec"]["containers"] if spec["replicas"] else ():
         words = " ".join([*container.get("command", ()), *container.get("args", ())])

@@ -37,7 +37,7 @@ class YuniKornProcess(NamedTuple):
 
 
 class Charge(NamedTuple):
-    """What an application counts against."""
+    """The queue and user that an application counts against."""
 
     queue: str
     user: str
@@ -65,7 +65,7 @@ class YuniKorn:
 
     @property
     def has_admission(self) -> bool:
-        """Whether it was installed with its admission controller, which may be stopped now."""
+        """Whether YuniKorn was installed with its admission controller, running or not."""
         processes = (*self.deployments, *self.pods)
         return bool(self.webhooks) or any(each.is_admission for each in processes)
 
@@ -75,7 +75,7 @@ class YuniKorn:
 
 
 async def find_yunikorn(api: Api) -> YuniKorn:
-    """Its chart labels both of its Deployments, and their pods, with app=yunikorn."""
+    """Find YuniKorn's Deployments and pods, by the label app=yunikorn, and its webhooks."""
     its_own = "app=yunikorn,app.kubernetes.io/name!=gang-reconciler"
     deployments = each_listed(api, DEPLOYMENTS.path(), labelSelector=its_own)
     pods = each_listed(api, PODS.path(), labelSelector=its_own, fieldSelector=UNFINISHED)

@@ -2,7 +2,7 @@
 
 Nothing in it is particular to the scheduler that ran the job. Later releases must read it whole:
 add fields with defaults, and never change one's meaning. Of two records with one namespace and
-`uid`, that with the higher `revision`, and then the later `asOf`, holds.
+`uid`, that with the higher `revision`, and then the later `asOf`, wins.
 """
 
 import base64
@@ -178,7 +178,7 @@ def pack_part(header: Header, lines: Iterable[bytes]) -> str:
 
 
 def unpack_part(text: str) -> tuple[Header, list[bytes]]:
-    """Raises ValueError."""
+    """Return a part's header and its lines. Raises ValueError."""
     try:
         with gzip.open(io.BytesIO(base64.b64decode(text))) as file:
             first, *lines = file.read(2 * PART_BYTES).split(b"\n")

@@ -41,7 +41,10 @@ class DaemonSet(NamedTuple):
     pods_per_node: int
 
     def could_have_made(self, pod: Pod) -> bool:
-        """Admission may add a sidecar or default requests to its pods, but no accelerators."""
+        """Return whether the pod fits this DaemonSet's selector and template.
+
+        Admission may add a sidecar or default requests to its pods, but no accelerators.
+        """
         asked = (pod.shape.bare or pod.shape).requests
         return (
             pod.namespace == self.namespace
@@ -69,7 +72,7 @@ def says_it_is_resident(pod: Pod) -> bool:
 
 
 def is_static(pod: Pod) -> bool:
-    """Whether it looks as a kubelet's mirror of a static pod does."""
+    """Return whether the pod looks like a kubelet's mirror of a static pod."""
     return pod.mirror and pod.owner is not None and pod.owner[:2] == ("Node", pod.node)
 
 
@@ -124,7 +127,7 @@ def service_account_user(namespace: str, name: str) -> str:
 
 
 def is_made_for_others(pod: Pod, creator: str, runs_as: tuple[str, ...]) -> bool:
-    """Whether a program made the pod for an application whose pods run as those service accounts.
+    """Return whether a program made the pod for an application that runs as those accounts.
 
     That is one of those pods, as a Spark driver makes executors, or an operator from outside the
     namespace. Anyone else who names an application's id is a colleague, and pays for themselves.

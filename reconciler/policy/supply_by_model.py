@@ -6,7 +6,7 @@ from reconciler.state.cache import Cache
 
 
 def size_by_model(cache: Cache) -> Resources:
-    """Under names such as `nvidia.com/gpu@H100`."""
+    """Return the cluster's accelerators under names such as `nvidia.com/gpu@H100`."""
     nodes = cache.nodes
     models = filter(None, nodes.label(cache.tuning.model_label).values)
     sizes = ((each, nodes.totals(nodes.allocatable * nodes_of(cache, each))) for each in models)

@@ -13,7 +13,7 @@ MOST_NAMED = 10
 
 
 def limited_names(partition: Partition) -> dict[str, str]:
-    """Each with the first queue that has it."""
+    """Return each resource that the config limits or guarantees, with its first queue."""
     found: dict[str, str] = {}
     for path, spec in partition.queues.items():
         limits = (*spec.user_limits.values(), *spec.group_limits.values())
@@ -25,7 +25,7 @@ def limited_names(partition: Partition) -> dict[str, str]:
 
 
 def unknown_limits(cache: Cache, limited: dict[str, str]) -> Iterator[Finding]:
-    """Nothing is said of a cluster with no nodes."""
+    """Yield a warning for each limited name that no node has, if there are any nodes."""
     resources, models = set(cluster_size(cache.nodes)), set(cache.ledger.models.values())
     for name, path in limited.items() if resources else ():
         resource, model = split_model(name)
@@ -43,7 +43,7 @@ def unknown_limits(cache: Cache, limited: dict[str, str]) -> Iterator[Finding]:
 
 
 def _nearest(word: str, choices: set[str], cutoff: float = 0.5) -> str | None:
-    """People write H100 for NVIDIA-H100-80GB-HBM3."""
+    """Return the choice most like the word. People write H100 for NVIDIA-H100-80GB-HBM3."""
     by_lower, word = {each.lower(): each for each in sorted(choices)}, word[:100].lower()
     containing = [each for each in by_lower if word in each]
     close = get_close_matches(word, containing or by_lower, 1, 0 if containing else cutoff)

@@ -177,11 +177,11 @@ async def _admit(request: web.Request, reviews: Reviews) -> Viewer:
         text = "The API server could not be asked about the token; try again"
         raise web.HTTPServiceUnavailable(text=text) from error
     if viewer.namespaces is not None:
-        _hold_to_own(request, viewer)
+        _confine_to_own(request, viewer)
     return viewer
 
 
-def _hold_to_own(request: web.Request, tenant: Viewer) -> None:
+def _confine_to_own(request: web.Request, tenant: Viewer) -> None:
     """Raise 403 unless the route is for tenants, and each namespace that it names is theirs."""
     for named in (request.match_info.get("namespace"), *request.query.getall("namespace", ())):
         if named and not tenant.sees(named.strip().lower()):

@@ -25,7 +25,10 @@ class Address(NamedTuple):
 
 
 def new_identity(bound_to: IPv4Address | IPv6Address, port: int) -> str:
-    """It has no address if the replica listens on all of them and its host name has none."""
+    """Return an identity for the Lease, with this replica's address.
+
+    It has no address if the replica listens on all of them and its host name resolves to none.
+    """
     host = socket.gethostname()
     name = f"{host}_{secrets.token_hex(4)}"
     ip = str(bound_to)

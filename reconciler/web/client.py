@@ -33,19 +33,19 @@ _SERVICES = Kind("v1", "Service", "services")
 
 
 class NoAnswer(Exception):
-    """Its text says what was tried and what to do."""
+    """A question has failed. The text says what was tried and what to do."""
 
 
 class NotFound(NoAnswer):
-    """The scheduler itself says so."""
+    """The scheduler itself has answered 404."""
 
 
 class Forbidden(NoAnswer):
-    """The scheduler itself says so."""
+    """The scheduler itself has answered 403."""
 
 
 class _Installed(NamedTuple):
-    """What the chart says of itself in kube-public, if its API asks for an identity."""
+    """What the chart publishes about itself in kube-public, if the API needs a token."""
 
     namespace: str
     service: str  # NAME:PORT
@@ -53,7 +53,9 @@ class _Installed(NamedTuple):
 
 @dataclass(slots=True)
 class Scheduler:
-    """Without a URL, each question starts from the Lease `name`, so a watch follows a failover.
+    """A client of a running scheduler.
+
+    Without a URL, each question starts from the Lease `name`, so a watch follows a failover.
 
     The kubeconfig's credentials go only to the API server. The scheduler gets a sign-in token.
     """
@@ -73,7 +75,7 @@ class Scheduler:
     _signed_in: tuple[str, float] = ("", 0)  # a token, and when to get the next
 
     def users_namespace(self) -> str:
-        """The one that kubectl would use."""
+        """Return the namespace that kubectl would use."""
         try:
             return context_namespace(self.kubeconfig, self.context)
         except NoCredentials as error:
@@ -118,7 +120,7 @@ class Scheduler:
         return reply
 
     async def sign_in(self, seconds: int) -> str:
-        """Return a new token that tells this scheduler, and nothing else, who the user is."""
+        """Return a new token that proves who the user is, to this scheduler only."""
         async with self._api() as api:
             return await self._new_token(api, seconds)
 
@@ -217,22 +219,22 @@ async def _find_leader(api: Api, name: str, namespace: str | None) -> tuple[str,
         raise NoAnswer(
             f"Cannot read the scheduler's Lease: {error}. {advice}, or use --url."
         ) from error
-    held = {
+    leaders = {
         lease["metadata"]["namespace"]: address
         for lease in leases
         if (address := address_in(lease["spec"].get("holderIdentity") or ""))
     }
-    if not held:
+    if not leaders:
         raise NoAnswer(
             f"No scheduler holds a Lease named {name} in this cluster. If one is running under "
             "another name, give --scheduler-name."
         )
-    if len(held) > 1:
+    if len(leaders) > 1:
         raise NoAnswer(
-            f"Namespaces {', '.join(held)} each have a Lease named {name}. "
+            f"Namespaces {', '.join(leaders)} each have a Lease named {name}. "
             "Choose with --scheduler-namespace."
         )
-    return held.popitem()
+    return leaders.popitem()
 
 
 def _headers(token: str | None) -> dict[str, str]:

@@ -6,7 +6,7 @@ from reconciler.state.cache import Cache
 
 
 def draining_queues(cache: Cache) -> set[str]:
-    """Those that are not configured, and in which the rules would put none of their work now."""
+    """Return the unconfigured queues in which the rules would now place none of their work."""
     apps = cache.apps
     draining = {path for path, queue in apps.tree.queues.items() if queue.spec.dynamic}
     for app in apps if draining else ():

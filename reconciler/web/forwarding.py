@@ -35,7 +35,7 @@ _ANSWERED = (
 
 
 class _NoLeader(Exception):
-    """Its text is the cause."""
+    """No leader can answer. The text is the cause."""
 
 
 def new_session() -> aiohttp.ClientSession:
@@ -47,7 +47,10 @@ def new_session() -> aiohttp.ClientSession:
 
 
 def from_the_leader(handler: Handler, *, only: bool = False) -> Handler:
-    """Unless it is for the leader `only`, the handler runs here when no leader answers."""
+    """Wrap a handler so that a standby forwards its requests to the leader.
+
+    When no leader answers, the handler runs here, unless it is for the leader `only`.
+    """
 
     @wraps(handler)
     async def handle(request: web.Request) -> web.StreamResponse:

@@ -42,8 +42,8 @@ async def list_capacity(request: web.Request) -> web.StreamResponse:
     if not offered:
         return await send(request, legend | {"items": [], "acrossRacks": []})
 
-    free, names = capacity_of(site, resource), list(nodes.names)
-    total, unused, amounts = free.total, free.free, free._asdict()
+    capacity, names = capacity_of(site, resource), list(nodes.names)
+    total, unused, amounts = capacity.total, capacity.free, capacity._asdict()
     listed = np.flatnonzero(chosen & (total > 0)).tolist()
     labels_of = {column: node.labels for column in listed if (node := nodes.nodes[column])}
 

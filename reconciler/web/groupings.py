@@ -31,7 +31,10 @@ _NO_RACKS = ("zone", "region", "hostname", "gce-topology-host")
 
 
 def groupings(cache: Cache) -> dict[str, str]:
-    """The labels by which nodes can be grouped, and what each means. The settings' come first."""
+    """Return the labels by which nodes can be grouped, and what each means.
+
+    Those from the settings come first.
+    """
     known, model = _well_known(cache.nodes), model_label(cache)
     own = {label: known.get(label, _last_part(label)) for label in levels(cache)}
     return (
@@ -45,7 +48,10 @@ def model_label(cache: Cache) -> str | None:
 
 
 def rack_label(cache: Cache) -> str | None:
-    """A label that means a rack, or else the narrowest level. Levels that were set go first."""
+    """Return a label that means a rack, or else the narrowest topology level.
+
+    Levels that were set explicitly go first.
+    """
     inner = [each for each in levels(cache) if _last_part(each) not in _NO_RACKS]
     known = _first(cache.nodes, "rack")
     if known in inner or not (inner and (cache.tuning.topology_levels or known is None)):
@@ -62,7 +68,10 @@ def _last_part(label: str) -> str:
 
 
 def _well_known(nodes: NodeTable) -> dict[str, str]:
-    """Those that some node has, and what each means. A site's own `rack` is one, too."""
+    """Return the well-known labels that some node has, and what each means.
+
+    A site's own label that ends in `rack` counts too.
+    """
 
     def find() -> dict[str, str]:
         present = set[str]().union(*(node.labels for node in nodes))

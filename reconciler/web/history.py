@@ -31,7 +31,7 @@ _MAY_NAME_OTHERS = ("requeues", "message")
 
 @dataclass(frozen=True, slots=True)
 class _Filter:
-    """An empty field lets all pass."""
+    """A request's filter on the history. An empty field lets all pass."""
 
     viewer: Viewer
     since: float
@@ -98,7 +98,10 @@ async def history(request: web.Request) -> web.StreamResponse:
 
 
 async def _find(kept: History, wanted: _Filter) -> tuple[list[StoredStory], dict[str, Observed]]:
-    """Return the rows that pass. Those with no text are of jobs that have yet to be told."""
+    """Return the rows that pass, and the jobs that have no up-to-date record yet.
+
+    The rows of those jobs have no text.
+    """
     rows, unreported = list[StoredStory](), dict[str, Observed]()
     async for jobs in in_turns(kept.observed.values()):
         for seen in jobs:
@@ -139,7 +142,10 @@ def _outline(seen: Observed, last: StoredStory | None) -> StoredStory:
 
 
 def _as_seen_by(viewer: Viewer, text: bytes) -> object:
-    """Most stories name no other work, and are sent as they are stored."""
+    """Return a stored story with the names of hidden work removed.
+
+    Most stories name no other work, and are sent as they are stored.
+    """
     if viewer.namespaces is None or not (b'"requeues":' in text or b'"message":' in text):
         return orjson.Fragment(text)
     story = orjson.loads(text)

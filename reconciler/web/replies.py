@@ -1,4 +1,4 @@
-"""Reading parameters, and sending JSON of any size without holding up the other loops."""
+"""Reading parameters, and sending JSON of any size without blocking the other loops."""
 
 import asyncio
 import time
@@ -46,18 +46,21 @@ def whole_number(request: web.Request, name: str, default: int, most: int = 2**6
     return int(text)
 
 
-async def may_fit(items: Iterable[T], keep: Callable[[T], bool]) -> list[T]:
-    """`filter`, with turns for the other loops."""
+async def filter_in_turns(items: Iterable[T], keep: Callable[[T], bool]) -> list[T]:
+    """Return the items that `keep` accepts, letting the other loops run meanwhile."""
     return [item async for batch in in_turns(items) for item in batch if keep(item)]
 
 
 def in_turns(items: Iterable[T]) -> AsyncIterator[list[T]]:
-    """A copy of the items in batches, between which the other loops get their turns."""
+    """Yield a copy of the items in batches, between which the other loops run."""
     return as_they_come(iter(list(items)))
 
 
 async def as_they_come(items: Iterator[T]) -> AsyncIterator[list[T]]:
-    """As `in_turns`, for an iterator that bears changes to the cache between its items."""
+    """Yield batches as `in_turns` does, with no copy.
+
+    The iterator must tolerate changes to the cache between its items.
+    """
     stop_at = time.monotonic() + _SLICE_SECONDS
     while batch := list(islice(items, _ITEMS_PER_LOOK)):
         yield batch
@@ -74,7 +77,10 @@ def page(request: web.Request, items: Sequence[T], default_limit: int | None = N
 async def send_page(
     request: web.Request, items: Sequence[T], render: Callable[[T], object]
 ) -> web.StreamResponse:
-    """`render` is called as the reply goes out, and gives None for an item that has since gone."""
+    """Send one page of the items.
+
+    `render` is called as the reply goes out, and returns None for an item that has since gone.
+    """
     rendered = (each for each in map(render, page(request, items)) if each is not None)
     return await send(request, rendered, {"X-Total-Count": str(len(items))})
 
@@ -115,7 +121,7 @@ def compress_if_accepted(request: web.Request, response: web.StreamResponse) -> 
 
 
 def lazily(render: Callable[[T], object], items: Iterable[T]) -> Iterator[object] | None:
-    """A generator over a copy of the items, or None if there are none."""
+    """Return a generator over a copy of the items, or None if there are none."""
     copy = list(items)
     return (render(each) for each in copy) if copy else None
 

@@ -35,16 +35,16 @@ _POLICY_KINDS = (
 
 
 class NotBelieved(Exception):
-    """A token proves nothing. The text says why."""
+    """A token is not accepted. The text says why."""
 
 
-class _Claims(msgspec.Struct):
+class _Payload(msgspec.Struct):
     aud: list[str] = []
     iat: float = 0
 
 
 class Reviews:
-    """Each method raises ApiError if the API server cannot be asked."""
+    """Reviews tokens and rights. Each method raises ApiError if the API server cannot be asked."""
 
     def __init__(self, api: Api, site: Site) -> None:
         self._api, self._site = api, site
@@ -63,14 +63,17 @@ class Reviews:
         account = f"system:serviceaccount:{self._site.settings.namespace}:{self._name}"
         if status["user"]["username"] != account:
             return Identity.from_user_info(status["user"])
-        if _claims(token).iat < await self._guarded_since():
+        if _payload(token).iat < await self._guarded_since():
             raise NotBelieved(f"This token is as old as the policy {self._name}; get a new one")
         return Identity.from_audiences(status["audiences"])
 
     async def _review_token(self, token: str) -> Json:
-        """A token for us is checked against its own audiences, any other against the server's."""
-        claimed = _claims(token).aud
-        spec = {"token": token, "audiences": claimed if AUDIENCE in claimed else None}
+        """Return the status of a TokenReview.
+
+        A token for us is checked against its own audiences, and any other against the API server's.
+        """
+        audiences = _payload(token).aud
+        spec = {"token": token, "audiences": audiences if AUDIENCE in audiences else None}
         status: Json = (await self._api.create(TOKEN_REVIEWS.path(), {"spec": spec}))["status"]
         return status
 
@@ -102,7 +105,7 @@ class Reviews:
         return await self._allows(user, nonResourceAttributes={"verb": "get", "path": path})
 
     async def _namespaces_of(self, user: Identity) -> frozenset[str] | None:
-        """Return those in which the user may list pods, or None for all."""
+        """Return the namespaces in which the user may list pods, or None for all."""
         if await self._may_list_pods(user, None):
             return None
 
@@ -123,10 +126,10 @@ class Reviews:
         return bool(verdict["status"]["allowed"])
 
 
-def _claims(token: str) -> _Claims:
-    """Return what a JWT says of itself. That is true only once the token has passed its review."""
+def _payload(token: str) -> _Payload:
+    """Return a JWT's audiences and age. They are true only once it has passed its review."""
     try:
         payload = base64.urlsafe_b64decode(f"{token.split('.')[1]}==")
-        return msgspec.json.decode(payload, type=_Claims)
+        return msgspec.json.decode(payload, type=_Payload)
     except (IndexError, ValueError, RecursionError, msgspec.DecodeError):
-        return _Claims()
+        return _Payload()

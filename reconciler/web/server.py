@@ -12,7 +12,10 @@ _LONGEST_HEADER = 2**16  # an OIDC token lists its user's groups, and can pass t
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """A malformed request gets a 400 that names the cause. Its traceback could quote a token."""
+    """Return False for the log record of a malformed request.
+
+    That gets a 400 that names the cause, and its traceback could quote a token.
+    """
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
@@ -20,7 +23,7 @@ logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
 
 
 class CannotListen(Exception):
-    """Its text says where, and why not."""
+    """A server cannot listen. The text says where, and why not."""
 
 
 @asynccontextmanager

@@ -74,7 +74,7 @@ class Identity(NamedTuple):
 
     @property
     def as_subject(self) -> Json:
-        """The fields that say whom a SubjectAccessReview is about."""
+        """Return the fields that say whom a SubjectAccessReview is about."""
         extra: dict[str, list[str]] = {}
         for key, value in self.extra:
             extra.setdefault(key, []).append(value)

@@ -39,7 +39,7 @@ class Site:
         return list(self.replica.leading.reservations) if self.replica.leading else []
 
     def node_names(self) -> list[str]:
-        """In order. The list is shared: do not change it."""
+        """Return the node names, sorted. The list is shared: do not change it."""
         nodes = self.cache.nodes
         return nodes.memo("sorted names", lambda: sorted(node.name for node in nodes))
 

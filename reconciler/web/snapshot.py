@@ -30,7 +30,7 @@ from reconciler.web.stand_ins import StandIns, bare_object
 from reconciler.web.viewer import VIEWER, Viewer
 
 _LISTING_SECONDS = 30  # for which one listing serves all callers, so that none can cause many
-# What placement reads of each kind. The rest can hold credentials, as a driver's parameters do.
+# What placement reads of each kind. The rest can contain credentials, as a driver's parameters do.
 _FIELDS: dict[Kind, tuple[str, ...]] = {
     kinds.PRIORITY_CLASSES: ("value", "globalDefault", "preemptionPolicy"),
     kinds.STORAGE_CLASSES: ("provisioner", "volumeBindingMode", "allowedTopologies"),

@@ -1,6 +1,6 @@
 """Nameless objects that take the place of other namespaces' work in a tenant's `what-if`.
 
-They are built from the cache field by field, and nothing is copied whole, so they hold only what
+They are built from the cache field by field, and nothing is copied whole, so they contain only what
 is written here: sizes, times, queues, priorities, and the rules by which waiting pods choose nodes.
 """
 
@@ -28,7 +28,7 @@ from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState
 from reconciler.web.viewer import Viewer
 
-_GANG = "gang.scheduling.koordinator.sh/"  # marks that make a gang with no other object
+_GANG = "gang.scheduling.koordinator.sh/"  # labels that make a gang with no other object
 _QUOTA_ANNOTATIONS = f"{keys.YUNIKORN_PREFIX}namespace."
 
 
@@ -42,7 +42,10 @@ class _Home(NamedTuple):
 
 
 class StandIns:
-    """For one reply. Its aliases mean nothing in the next, so no two replies can be joined."""
+    """Makes the stand-ins of one reply.
+
+    Its aliases mean nothing in the next, so no two replies can be joined.
+    """
 
     def __init__(self, state: LeaderState, viewer: Viewer, own: Collection[str]) -> None:
         self._state, self._cache, self._viewer, self._own = state, state.cache, viewer, own
@@ -240,6 +243,9 @@ def _gang(name: str, size: int) -> dict[str, str]:
 
 
 def _is_over_a_personal_limit(ask: Ask) -> bool:
-    """A stand-in's user has an alias, which no such limit would stop."""
+    """Return whether a user's or group's limit blocks the request.
+
+    Its stand-in's user would have an alias, which no such limit would stop.
+    """
     queues = {queue.quota for queue in ask.app.account.queue.lineage()}
     return any(short.quota not in queues for short in shortages(ask.app, ask.requests))

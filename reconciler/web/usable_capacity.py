@@ -13,7 +13,7 @@ from reconciler.state.devices.inventory import Pool, mask_of
 from reconciler.state.nodes import Amounts, Mask
 from reconciler.web.site import Site
 
-CONDITIONS = {  # the taints by which Kubernetes tells schedulers of a node's conditions
+CONDITIONS = {  # the taints by which Kubernetes reports a node's conditions
     "node.kubernetes.io/not-ready": "not ready",
     "node.kubernetes.io/unreachable": "unreachable",
     "node.kubernetes.io/memory-pressure": "memory pressure",
@@ -28,7 +28,7 @@ _OUT_OF_SERVICE = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "kar
 
 
 class CapacityBreakdown(NamedTuple):
-    """Of one resource, by the columns of the node table. The last four add up to the first."""
+    """One resource's amounts, by node table column. The last four add up to the first."""
 
     total: Amounts
     used: Amounts

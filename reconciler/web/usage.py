@@ -65,7 +65,7 @@ def _day(request: web.Request, name: str) -> str | None:
 
 
 def _rows(day: str, totals: Totals, viewer: Viewer | None) -> Iterator[Json]:
-    """With a viewer, the namespaces that it may see are told apart."""
+    """Yield one day's rows. With a viewer, they are split by the namespaces that it may see."""
     sums: Totals = {}
     for (queue, user, namespace), seconds in totals.items():
         add(

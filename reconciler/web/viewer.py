@@ -1,8 +1,8 @@
 """What one caller may see: the work of some namespaces, and only sums and sizes of the rest.
 
-A route takes its applications and pods through the Viewer, so that searches, counts and pages
-are of the caller's own work. Every reply then passes `conceal`, which takes the names out of what
-that work refers to, such as the job ahead of it in line, and out of whatever a route let slip.
+A route takes its applications and pods through the Viewer, so that searches, counts and pages are
+of the caller's own work. Every reply then passes `conceal`, which takes the names out of what that
+work refers to, such as the job queued ahead of it, and out of whatever a route let slip.
 """
 
 import re
@@ -86,7 +86,7 @@ class Viewer:
         return seen
 
     def knows(self, user: str) -> bool:
-        """Whether this is the caller, or has pods in one of the caller's namespaces."""
+        """Return whether the user is the caller, or has pods in the caller's namespaces."""
         return self.namespaces is None or user == self.user or user in self._teammates
 
     @cached_property

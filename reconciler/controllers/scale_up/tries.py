@@ -25,7 +25,10 @@ def verdict_among(
 
 
 def deadline(tries: Tries, buy: Buy, verdict: AutoscalerVerdict | None, timeout: float) -> float:
-    """It is pushed back as nodes join, but only as far as they do for every kind that lacks any."""
+    """Return when to give a request up.
+
+    Nodes that join push that back, but only if they join for every kind of pod that lacks any.
+    """
     joined = min((each.last_node for each in buy.parts if each.lacking), default=None)
     progress = max(tries.since or 0, joined or max(each.last_node for each in buy.parts))
     return progress + (min(timeout, REFUSAL_SECONDS) if verdict and verdict.refused else timeout)
@@ -48,7 +51,10 @@ def given_up(tries: Tries, buy: Buy, cause: str, now: float) -> Tries:
 
 
 def after_the_round(tries: Tries, timeout: float, now: float) -> Tries:
-    """Every choice has failed. If that kept nodes idle, it stays away until they can have gone."""
+    """Return the record after every choice has failed.
+
+    If that kept nodes idle, the work rests until they can have gone.
+    """
     rounds = tries.rounds + tries.wasted
     rest = backoff(rounds, timeout, _LONGEST_REST * timeout) if tries.wasted else 0
     resumes = round(now + rest, 3)

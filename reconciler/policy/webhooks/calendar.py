@@ -19,7 +19,7 @@ _MOST_NAMED = 10
 
 
 class Promised(NamedTuple):
-    """Work that is promised a start. A standby knows that much, and not on which nodes."""
+    """Work that is promised a start time. A standby knows the time, but not the nodes."""
 
     job: str
     queue: str
@@ -53,7 +53,7 @@ def outlook_of(cache: Cache, now: float) -> Outlook:
 def check_calendar(name: str, new: ConfigReport, old: ConfigReport, outlook: Outlook) -> list[str]:
     """Refuse the faults that a change brings, and return warnings.
 
-    Those that it had already must not hold up a change of the queues.
+    Faults that the calendar had already must not block a change of the queues.
     """
     now, nodes, _ = outlook
     calendar, known = (each.config.calendar if each.config else () for each in (new, old))

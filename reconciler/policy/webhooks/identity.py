@@ -22,29 +22,29 @@ def stamp(template: PodTemplate, caller: Caller, service: Service, *, copied: bo
     warnings = []
     if text := template.annotations.get(keys.USER_INFO):
         try:
-            claimed = parse_user_info(text)
+            named = parse_user_info(text)
         except UserInfoError as error:
             raise Denied(str(error)) from error
         if _is_trusted(caller, service):
             return []
-        if claimed.name != caller.username and not copied:
+        if named.name != caller.username and not copied:
             raise Denied(
-                f"{keys.USER_INFO} names {quote(claimed.name)}, and you are "
+                f"{keys.USER_INFO} names {quote(named.name)}, and you are "
                 f"{quote(caller.username)}. Remove the annotation, or ask to be listed in "
                 "admissionController.accessControl.externalUsers or externalGroups"
             )
-        if claimed.name != caller.username or set(claimed.groups) - {*caller.groups, claimed.name}:
+        if named.name != caller.username or set(named.groups) - {*caller.groups, named.name}:
             warnings.append(f"{keys.USER_INFO} is replaced by your own name and groups")
     template.annotations[keys.USER_INFO] = _user_info(caller)
     return warnings
 
 
 def stamp_creator(workload: PodTemplate, caller: Caller, service: Service) -> None:
-    """Have a new workload name its creator. Only a trusted caller's own claim is kept."""
-    claim = workload.annotations.get(keys.CREATOR)
-    if claim and _is_trusted(caller, service):
+    """Record a new workload's creator. Only a trusted caller may name someone else."""
+    named_creator = workload.annotations.get(keys.CREATOR)
+    if named_creator and _is_trusted(caller, service):
         try:
-            parse_user_info(claim)
+            parse_user_info(named_creator)
         except UserInfoError as error:
             raise Denied(str(error).replace(keys.USER_INFO, keys.CREATOR)) from error
     elif not service.bypass_auth:

@@ -12,8 +12,8 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 def send_through_queue(pod: PodTemplate, queues: Queues | None) -> list[str]:
     """Turn `spec.nodeName` into affinity to that node. Returns warnings.
 
-    Whoever names a node expects no wait, so a pod that its limits would hold back is refused.
-    A controller's pod waits instead, since its workload was accepted.
+    Whoever names a node expects no wait, so a pod that its limits would delay is refused. A
+    controller's pod waits instead, since its workload was accepted.
     """
     spec, node = pod.stored["spec"], pod.node
     requests = read(effective_requests, spec, {})

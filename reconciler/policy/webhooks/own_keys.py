@@ -1,4 +1,4 @@
-"""The labels and annotations that only the scheduler writes: records and placeholder marks."""
+"""The labels and annotations that only the scheduler writes: records and placeholder keys."""
 
 from collections.abc import Mapping
 
@@ -21,7 +21,10 @@ def refuse_new_placeholder(template: PodTemplate, before: PodTemplate | None) ->
 
 
 def drop_records(pod: PodTemplate) -> list[str]:
-    """A manifest copied from another pod brings that pod's records. Returns warnings."""
+    """Remove our records from a new pod, and return warnings.
+
+    A manifest that is copied from another pod brings that pod's records.
+    """
     dropped = []
     for part in (pod.labels, pod.annotations):
         for key in [*filter(_is_reserved, part)]:
@@ -31,7 +34,7 @@ def drop_records(pod: PodTemplate) -> list[str]:
 
 
 def changed_keys(pod: PodTemplate, before: PodTemplate) -> list[str]:
-    """The keys, the user among them, that differ and must not."""
+    """Return the keys that differ although they must not change, such as the user."""
     return sorted(
         key
         for new, old in ((pod.labels, before.labels), (pod.annotations, before.annotations))

@@ -14,17 +14,20 @@ from reconciler.policy.webhooks.templates import PodTemplate
 
 @dataclass(frozen=True, slots=True)
 class Queues:
-    """Placement in one namespace."""
+    """Places the pods of one namespace in queues."""
 
     partition: Partition
     namespace: str
     parent_queue: str | None
     of_application: Callable[[str], str | None]  # by id, if it has a pod already
-    # Which limit has no capacity for so much more of a user's in a queue, as it stands now.
+    # Given a queue, a user and requests, it names a limit that those would exceed now.
     limit_in_the_way: Callable[[str, User, Resources], str | None] = lambda *_: None
 
     def of(self, template: PodTemplate) -> QueueSpec | None:
-        """An application's later pods follow its first, whichever queue they name."""
+        """Return the pod's queue.
+
+        An application's later pods follow its first, whichever queue they name.
+        """
         app_id = template.app_id
         path = (app_id and self.of_application(app_id)) or self._place(template)
         return queue_spec(self.partition, path) if path else None

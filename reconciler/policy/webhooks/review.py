@@ -76,7 +76,7 @@ class AdmissionRequest(BaseModel):
 
 
 class Denied(Exception):
-    """Its text is what kubectl shows."""
+    """An admission request is denied. kubectl shows the text."""
 
 
 class Edit(NamedTuple):

@@ -10,7 +10,10 @@ from reconciler.policy.webhooks.templates import PodTemplate
 
 
 def check_size(template: PodTemplate, before: PodTemplate | None) -> None:
-    """One that is too large already may still be changed, or it could never be deleted."""
+    """Raise Denied if the pod or template becomes too large.
+
+    One that is too large already may still be changed, or it could never be deleted.
+    """
     if (excess := _excess(template)) and not (before and _excess(before)):
         raise Denied(f"the {'pod template' if template.path else 'pod'} has {excess}")
 

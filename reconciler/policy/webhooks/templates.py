@@ -71,7 +71,7 @@ class PodTemplate:
         return self.labels.get(key) or self.annotations.get(key) or self.labels.get(old_label)
 
     def edits(self) -> list[Edit]:
-        """What turns the stored object into this one."""
+        """Return the edits that turn the stored object into this one."""
         meta = self.stored.get("metadata") or {}
         parts = {"labels": self.labels, "annotations": self.annotations}
         changed = {name: part for name, part in parts.items() if part != (meta.get(name) or {})}

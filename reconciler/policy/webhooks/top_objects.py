@@ -1,7 +1,7 @@
-"""Admitting a workload's own metadata: who created it, our records on it, and its job's marks.
+"""Admitting a workload's own metadata: who created it, our records on it, and its job annotations.
 
 An operator's pod templates are not judged here, but when the operator creates the pods. So its
-workload is held to `time-limit.max` only if it names its queue.
+workload is checked against `time-limit.max` only if it names its queue.
 """
 
 from dataclasses import replace
@@ -41,7 +41,7 @@ def admit_top_object(
         return []
     warnings = _keep_records(top, before)
     is_stamped = not (adapter.is_service and adapter.is_built_in)
-    # A claim is checked even if the pods go elsewhere today, since that can change.
+    # A named creator is checked even if the pods go elsewhere today, since that can change.
     if before is None and is_stamped and (is_ours or keys.CREATOR in top.annotations):
         stamp_creator(top, request.caller, rules.routing.service)
     if not is_ours:
@@ -59,7 +59,10 @@ def admit_top_object(
 
 
 def _may_be_ours(adapter: Adapter, top: PodTemplate, parts: list[Json], rules: Rules) -> bool:
-    """An operator can also name us itself, by a flag. Then only our marks show that."""
+    """Return whether the workload's pods may come to this scheduler.
+
+    An operator can also name us itself, by a flag. Then only our labels and annotations show that.
+    """
     named = schedulers_in(parts) - {"", DEFAULT_SCHEDULER}
     if not named.isdisjoint(rules.tuning.scheduler_names) or not adapter.has_templates:
         return True
@@ -70,7 +73,7 @@ def _may_be_ours(adapter: Adapter, top: PodTemplate, parts: list[Json], rules: R
 
 
 def _keep_records(top: PodTemplate, before: PodTemplate | None) -> list[str]:
-    """Undo changes to them, so that a copied or re-applied manifest still passes.
+    """Undo changes to our records, so that a copied or re-applied manifest still passes.
 
     An owner may remove our other records, and so take a suspension over, but never the creator.
     """
@@ -92,7 +95,10 @@ def _naming_a_queue(top: PodTemplate, parts: list[Json]) -> PodTemplate | None:
 
 
 def _is_plain(metadata: object) -> bool:
-    """A CRD's schema may check nothing."""
+    """Return whether the labels and annotations are maps of text.
+
+    A CRD's schema may check nothing.
+    """
     if not isinstance(metadata, dict):
         return False
     maps = (metadata.get(part) or {} for part in ("labels", "annotations"))

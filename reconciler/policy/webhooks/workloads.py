@@ -77,7 +77,7 @@ def _template_of(request: AdmissionRequest) -> PodTemplate | None:
 
 
 def _admit(request: AdmissionRequest, template: PodTemplate, rules: Rules) -> list[str]:
-    """Edits the template, and returns warnings."""
+    """Edit the template, and return warnings."""
     size = sum(map(len, (*template.annotations, *template.annotations.values())))
     if size > MAX_ANNOTATION_CHARACTERS and rules.schedules(template):
         raise Denied(
@@ -158,7 +158,10 @@ def _admit_pod_update(
 def _admit_workload(
     request: AdmissionRequest, template: PodTemplate, before: PodTemplate | None, rules: Rules
 ) -> list[str]:
-    """A template's records need no check: they are dropped from each of its pods."""
+    """Edit a workload's template, and return warnings.
+
+    Its records need no check, since they are dropped from each of its pods.
+    """
     ours = rules.schedules(template)
     if not (ours or rules.routing.could_take(template)):
         return []
@@ -168,26 +171,26 @@ def _admit_workload(
     else:
         warnings = _unheeded_gang(template, rules)
 
-    # A claim is checked even if the pods go elsewhere today, since the namespace may opt in.
-    claim = template.annotations.get(keys.USER_INFO)
+    # A named user is checked even if the pods go elsewhere today, since the namespace may opt in.
+    user_info = template.annotations.get(keys.USER_INFO)
     if before and (before.scheduler, rules.schedules(before)) == (template.scheduler, ours):
         # The workload stays its creator's. A new stamp would restart its pods, or be refused.
         earlier = before.annotations.get(keys.USER_INFO)
-        if ours and earlier and not claim and not rules.routing.service.bypass_auth:
+        if ours and earlier and not user_info and not rules.routing.service.bypass_auth:
             template.annotations[keys.USER_INFO] = earlier
-        if not claim or claim == earlier:
+        if not user_info or user_info == earlier:
             return warnings
-    if ours or claim:
+    if ours or user_info:
         assert request.object is not None
-        # Under another scheduler, nobody has checked the claim that the template kept.
-        kept = before is not None and claim == before.annotations.get(keys.USER_INFO)
+        # Under another scheduler, nobody has checked the user that the template kept.
+        kept = before is not None and user_info == before.annotations.get(keys.USER_INFO)
         copied = kept or _is_copy(request.object)
         warnings += stamp(template, request.caller, rules.routing.service, copied=copied)
     return warnings
 
 
 def _is_copy(obj: Json) -> bool:
-    """Whether the user in it is plainly left over from the object that it was made from."""
+    """Return whether the object was plainly copied from another, along with its user."""
     annotations = (obj.get("metadata") or {}).get("annotations") or {}
     return (
         keys.RECORDED_FOR in annotations
@@ -197,7 +200,7 @@ def _is_copy(obj: Json) -> bool:
 
 
 def _check_gang(template: PodTemplate, before: PodTemplate | None, tuning: Tuning) -> list[str]:
-    """Only what the request adds or changes. Returns warnings."""
+    """Check the gang annotations that the request adds or changes, and return warnings."""
     new, old = template.annotations, before.annotations if before else {}
     if tuning.disable_gangs:
         return []

@@ -1,7 +1,7 @@
-"""Every replica follows the jobs, so that whoever leads next can tell what the last one did not.
+"""Every replica follows the jobs, so that the next leader can record what the last one did not.
 
 A pod costs one look-up for each change, and a note when it ends. The rest is done when a story is
-told. Only the leader knows why jobs wait.
+written. Only the leader knows why jobs wait.
 """
 
 from collections import OrderedDict
@@ -16,7 +16,7 @@ from reconciler.state.jobs.job import Job, JobState
 from reconciler.state.leader import LeaderState
 from reconciler.state.signals import Signal
 
-MAX_GONE = 100_000  # jobs that no leader has told of yet; past that the oldest get no record
+MAX_GONE = 100_000  # jobs that no leader has recorded yet; past that the oldest get no record
 _MAX_STAYS, _STAYS_PER_LOOK = 50_000, 1024  # of one job, likewise
 _MAX_WAITS = 64
 _FOR_THE_OTHERS = "WaitingForGang"  # another pod of its job may have a better reason
@@ -131,7 +131,7 @@ class History:
         self.noted.emit(seen)
 
     def _learn_declaration(self, seen: Observed) -> None:
-        """Only the leader knows what a gang's operator asks for."""
+        """Note the declaration of the job's gang. Only the leader knows what an operator asks."""
         pod = next(iter(seen.job.pods.values()), None)
         app = self._cache.apps.of_pod.get(pod.uid) if pod and pod.ours.member else None
         if app and self._leading and (gang := self._leading.gangs.get(app)):
@@ -170,7 +170,7 @@ class History:
             self._forget_some()
 
     def _forget_some(self) -> None:
-        """Drop what the leader has stored meanwhile. Two for each that comes keep up with it."""
+        """Forget up to two gone jobs that the leader has stored, which keeps up with new ones."""
         for _ in range(min(len(self._gone), 2)):
             job = next(iter(self._gone))
             self._gone.move_to_end(job)
@@ -188,7 +188,7 @@ class History:
             self.review_wait(seen)
 
     def review_wait(self, seen: Observed) -> None:
-        """Note for what the job waits from now on."""
+        """Note the reason for which the job waits from now on."""
         assert self._leading is not None
         state, said = seen.job.state, self._leading.reports.waits.get(seen.speaker)
         if state is JobState.SUSPENDED:
@@ -196,7 +196,7 @@ class History:
         elif state not in (JobState.WAITING, JobState.HELD):
             reason = ""
         elif said is None and seen.reason is None:
-            return  # what an earlier leader has stored may still hold
+            return  # what an earlier leader has stored may still be true
         else:
             reason = said.reason if said else ""
         self.note_wait(seen, reason)

@@ -55,7 +55,7 @@ def extend_runs(
     unseen_end: float,
     until: float,
 ) -> list[Run]:
-    """Return the runs with these stays and waits worked in, and a last wait that none has followed.
+    """Return the runs with these stays and waits worked in, and any wait after the last run.
 
     `known` is as of `reported`. If the pods of a run that went on then are nowhere to be seen, it
     is taken to have lasted until `unseen_end`.
@@ -74,7 +74,7 @@ def extend_runs(
 
 
 def at_most(runs: Sequence[Run], most: int) -> tuple[Run, ...]:
-    """Return so many runs, having joined those that have the shortest waits between them."""
+    """Return at most `most` runs, joining those that have the shortest waits between them."""
     if len(runs) <= most:
         return tuple(runs)
 
@@ -131,7 +131,7 @@ def _spans(
 
 
 def _wait(known: Run, waits: Sequence[Waiting], begin: float, end: float) -> Run:
-    """Return a run that has only what was waited for between these times, added to the known."""
+    """Return a run that has only waits: the known ones, and those between these times."""
     waited, eligible = known.waited, known.eligible
     for index, wait in enumerate(waits, 1):
         until = min(waits[index].since // 1 if index < len(waits) else math.inf, end // 1)

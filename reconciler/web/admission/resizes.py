@@ -19,7 +19,11 @@ class _Admitted(NamedTuple):
 
 
 class Resizes:
-    """It counts what it has just admitted, so that resizes sent together cannot share one gap."""
+    """Admits resizes within quota.
+
+    It counts those that it has just admitted, so that resizes sent together cannot share the same
+    headroom.
+    """
 
     def __init__(self) -> None:
         self._admitted: dict[str, _Admitted] = {}  # by the pod's UID

@@ -72,7 +72,7 @@ async def serve_webhooks(
     *,
     task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED,
 ) -> None:
-    """Counts as started once it listens."""
+    """Serve the webhooks. The task counts as started once it listens."""
     assert settings.webhook_cert_dir is not None
     tls = Certificate(settings.webhook_cert_dir).context
     judges = Judges(replica, settings, config_maps, api, await _own_user(api))
@@ -93,8 +93,11 @@ async def serve_webhooks(
 
 
 def _retiring_connections() -> Middleware:
-    """The API server keeps to a connection after its replica has left the Service, and a review
-    that it sends just as that replica stops is lost. A new connection goes to one that stays."""
+    """Return a middleware that closes each connection after a short while.
+
+    The API server keeps to a connection after its replica has left the Service, and a review that
+    it sends just as that replica stops is lost. A new connection goes to one that stays.
+    """
     opened = WeakKeyDictionary[object, float]()
 
     @web.middleware
@@ -118,7 +121,7 @@ async def _own_user(api: Api) -> str:
 
 
 class Judges:
-    """Gathers what the policy needs to know."""
+    """Gathers what the webhooks' policy needs to know, and applies the policy."""
 
     def __init__(
         self,
@@ -210,7 +213,7 @@ class Judges:
         return annotations
 
     async def _find(self, collection: str, name: str) -> Json | None:
-        """We may list these kinds, but not get them."""
+        """Fetch one object with a list request. We may list these kinds, but not get them."""
         if not _OBJECT_NAME.fullmatch(name):
             return None
         found = await self._api.get(collection, {"fieldSelector": f"metadata.name={name}"})

@@ -17,7 +17,10 @@ _LOOPBACK = "127.0.0.1"
 
 @asynccontextmanager
 async def relaying(scheduler: Scheduler, port: int) -> AsyncIterator[str]:
-    """Yield the address to open. It holds a key, since other users and pages can reach a port."""
+    """Yield the address to open.
+
+    It contains a key, since other users and pages can reach a port.
+    """
     key = secrets.token_urlsafe()
 
     async def relay(request: web.Request) -> web.Response:

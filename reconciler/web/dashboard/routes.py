@@ -1,4 +1,4 @@
-"""The dashboard's files. They hold no data about the cluster, so they need no token."""
+"""The dashboard's files. They contain no data about the cluster, so they need no token."""
 
 from hashlib import sha256
 from pathlib import Path
@@ -35,7 +35,7 @@ _HEADERS = {
 
 
 def dashboard_routes() -> list[web.RouteDef]:
-    """The page at /, and one route for each of its files under /static/."""
+    """Return a route for the page at /, and one for each of its files under /static/."""
     return [_route(file) for file in sorted(_FOLDER.rglob("*")) if file.suffix in _TYPES]
 
 

@@ -12,7 +12,7 @@ from reconciler.web.jobs.describing import application_of, last_failure
 from reconciler.web.jobs.detail import details_of
 from reconciler.web.jobs.listing import send_found
 from reconciler.web.jobs.members import address_of
-from reconciler.web.replies import may_fit, send
+from reconciler.web.replies import filter_in_turns, send
 from reconciler.web.site import SITE
 
 _WORDS = {JobState.WAITING: "Accepted", JobState.HELD: "Accepted", JobState.TIMED_OUT: "Failed"}
@@ -82,7 +82,7 @@ async def application(request: web.Request) -> web.StreamResponse:
         is_of_workload = not workload or address["workload"] in ("", workload)
         return is_of_workload and (not discriminator or address["variant"] == discriminator)
 
-    found = await may_fit(
+    found = await filter_in_turns(
         await finding.visible_jobs(request, request.match_info["namespace"]), is_meant
     )
     if not found:

@@ -29,7 +29,7 @@ async def limits(request: web.Request) -> web.StreamResponse:
     site, viewer = request.app[SITE], request[VIEWER]
     leading, draining = site.replica.leading, draining_queues(site.cache)
     blocking: dict[Queue, Reached] = defaultdict(dict)
-    asks = [line.head for line in leading.backlog.classes()] if leading else []
+    asks = [eq_class.head for eq_class in leading.backlog.classes()] if leading else []
     decided = set[Hashable]()
     async for batch in in_turns(asks):
         for ask in batch:
@@ -64,23 +64,26 @@ def _in_the_way(
 ) -> Sequence[Shortage]:
     """Return the limits that the scheduler names for the request.
 
-    Limits by model and quota that is kept for others take a decision, which is made only once
-    for the requests of a queue that have been told the same.
+    Limits by model and quota that is kept for others take a decision, which is made only once for
+    the requests of a queue that wait for the same reason.
     """
     if plain := shortages(ask.app, ask.requests):
         return plain
-    line, wait = ask.eq_class, ask.wait
-    if line is None or wait is None or not (line.quotas or wait.reason == OVER_QUOTA):
+    eq_class, wait = ask.eq_class, ask.wait
+    if eq_class is None or wait is None or not (eq_class.quotas or wait.reason == OVER_QUOTA):
         return ()
-    if (reported := (line.queue, line.quotas, wait.headline)) in decided:
+    if (key := (eq_class.queue, eq_class.quotas, wait.headline)) in decided:
         return ()
-    decided.add(reported)
+    decided.add(key)
     decision = decide(state, ask, now, diagnose=True)
     return decision.reason.shortages if isinstance(decision, Wait) else ()
 
 
 def _exhausted(queue: Queue) -> Iterator[tuple[QuotaUsage, str]]:
-    """A max of zero forbids a resource, which is no news until something asks for it."""
+    """Yield each quota and resource that is used up, in or above the queue.
+
+    A max of zero is left out: it forbids a resource, which is no news until something asks for it.
+    """
     for quota in (*(each.quota for each in queue.lineage()), *queue.limit_quotas.values()):
         if 0 < quota.limit.max_applications <= quota.applications:
             yield quota, APPLICATIONS

@@ -26,7 +26,7 @@ from reconciler.state.reservations import Reservation
 from reconciler.web.jobs import finding
 from reconciler.web.jobs.describing import Describer, job_of_pod
 from reconciler.web.jobs.members import belonging
-from reconciler.web.replies import in_turns, may_fit, send
+from reconciler.web.replies import filter_in_turns, in_turns, send
 from reconciler.web.site import SITE, Site
 from reconciler.web.viewer import VIEWER
 
@@ -66,7 +66,10 @@ async def timeline(request: web.Request) -> web.StreamResponse:
 
     @functools.cache
     def is_found(job: Job | None) -> bool:
-        """The size of hidden work must not tell what that is called."""
+        """Test a job against the search.
+
+        Hidden work never matches, or its size would reveal its name.
+        """
         return job is not None and sees(job.namespace) and finding.mentions(site.cache, job, search)
 
     def wanted(pod: Pod, app: Application | None) -> bool:
@@ -75,7 +78,7 @@ async def timeline(request: web.Request) -> web.StreamResponse:
         return not search or is_found(job_of_pod(site.cache, pod))
 
     running = await _running(state, wanted, site.clock())
-    asks = await may_fit(state.backlog.asks.values(), lambda ask: wanted(ask.lead, ask.app))
+    asks = await filter_in_turns(state.backlog.asks.values(), lambda ask: wanted(ask.lead, ask.app))
     others = {
         "running": _sum([each.resources for each in running if not sees(each.pod.namespace)]),
         "waiting": _sum([ask.requests for ask in asks if not sees(ask.lead.namespace)]),
@@ -121,28 +124,38 @@ async def _running(state: LeaderState, wanted: Wanted, now: float) -> list[_Runn
             work.expected_end, work.ends_by = max(work.expected_end, end), max(work.ends_by, limit)
             accumulate(work.resources, entry.requests)
             work.awaited = work.awaited or key in awaited
-            if (held := first_on.get(pod.node)) and _is_backfill(pod, entry.app, end, held):
-                work.passed = held
+            if (reservation := first_on.get(pod.node)) and _is_backfill(
+                pod, entry.app, end, reservation
+            ):
+                work.passed = reservation
     return list(found.values())
 
 
 async def _first_holders(state: LeaderState) -> dict[str, Reservation]:
-    """By node, the first that could run there. Its rooms will not do: they move among equals."""
+    """Return, by node, the first reservation whose work could run there.
+
+    The reserved nodes will not do, since a reservation moves among equal nodes.
+    """
     nodes, first_on = state.cache.nodes, dict[str, Reservation]()
     on_nodes = (each for each in state.reservations if each.capacities)
-    for held in heapq.nsmallest(MOST_WAITING, on_nodes, key=lambda each: order.position(each.ask)):
-        for column in np.flatnonzero(usable_nodes(nodes, held.ask)).tolist():
-            first_on.setdefault(nodes.names[column], held)
+    for reservation in heapq.nsmallest(
+        MOST_WAITING, on_nodes, key=lambda each: order.position(each.ask)
+    ):
+        for column in np.flatnonzero(usable_nodes(nodes, reservation.ask)).tolist():
+            first_on.setdefault(nodes.names[column], reservation)
         await asyncio.sleep(0)
     return first_on
 
 
-def _is_backfill(pod: Pod, app: Application | None, end: float, held: Reservation) -> bool:
-    """It came after the holder, and runs where the holder could, only until that starts."""
-    ask = held.ask
+def _is_backfill(pod: Pod, app: Application | None, end: float, reservation: Reservation) -> bool:
+    """Return whether the pod was backfilled ahead of the reservation.
+
+    It came after the holder, and runs where the holder could, only until the holder starts.
+    """
+    ask = reservation.ask
     if pod.work is None or (ask.is_gang and app is ask.app) or pod.priority > ask.priority:
         return False
-    in_time = pod.work.borrowed or (held.start is not None and end <= held.start)
+    in_time = pod.work.borrowed or (reservation.start is not None and end <= reservation.start)
     return in_time and pod.age_order > ask.lead.age_order
 
 
@@ -175,21 +188,23 @@ async def _waiting(
             began = time.thread_time()
             found = estimate(state, ask, site.clock())
             seconds_left -= time.thread_time() - began
-            held = state.reservations.get(ask.owner)
+            reservation = state.reservations.get(ask.owner)
             rows.append(
-                _name(site, describer, ask.lead) | _describe_waiting(site, ask, held, found)
+                _name(site, describer, ask.lead) | _describe_waiting(site, ask, reservation, found)
             )
     return rows
 
 
-def _describe_waiting(site: Site, ask: Ask, held: Reservation | None, found: Estimate) -> Json:
+def _describe_waiting(
+    site: Site, ask: Ask, reservation: Reservation | None, found: Estimate
+) -> Json:
     job = job_of_pod(site.cache, ask.lead)
     return {
         "gang": ask.is_gang,
         "pods": len(ask.needs),
         "resources": ask.requests,
         "submitted": job.submitted if job and job.last_requeue else ask.lead.created,
-        "reserved": held is not None,
+        "reserved": reservation is not None,
         "expectedStart": found.expected_start,
         "startsBy": found.starts_by,
         "startUnknown": found.unknown and found.unknown.value,

@@ -30,7 +30,7 @@ Cause = tuple[str | None, str | None]  # a reason and a message
 
 
 class Describer:
-    """It serves one request, and remembers what the jobs of that request have in common.
+    """Makes the job replies of one request, and remembers what the jobs have in common.
 
     A recorded wait has the figures of the last try. Given `explaining_seconds` of CPU, they are
     worked out afresh, as `explain` does, and left out once that time is spent.
@@ -54,11 +54,11 @@ class Describer:
         used, asked = _requests(bound), _requests(pending)
         size = dict(total((_requests(running) if counts.terminating else used, asked)))
         if app is not None and app.is_gang and leads_its_gang(cache, job, app):
-            decayed_usage = [
+            placeholders = [
                 pod for pod in app.placeholders.values() if pod.node and not pod.terminal
             ]
-            counts.placeholders = len(decayed_usage)
-            accumulate(used, _requests(decayed_usage))
+            counts.placeholders = len(placeholders)
+            accumulate(used, _requests(placeholders))
             counts.absent = self._add_absent_members(app, size) if job.end is None else 0
         key, limit = app.key if app else job.last_application, _time_limit(cache, job, running)
         reason, message = self._cause(job, app, pending, limit)
@@ -95,7 +95,11 @@ class Describer:
         return self._replies[job]
 
     def _ref(self, job: Job) -> str:
-        """A name means a job that goes on before one that has ended, so those need no tag."""
+        """Return the shortest name that means this job alone.
+
+        A name means an active job before an ended one, so ended namesakes do not force a tag on an
+        active job.
+        """
         key = job.namespace, job.origin.name, job.end is not None
         if (counts := self._namesakes.get(key)) is None:
             rivals = self._cache.jobs.named(job.namespace, job.origin.name)
@@ -152,8 +156,8 @@ class Describer:
         pod = first_waiting(site, job)
         assert pod is not None
         if leading is None or (wait := wait_of(site, job, app)) is None:
-            reported = pod.ours.condition
-            return reported if reported and (leading is None or is_refused(pod)) else (None, None)
+            condition = pod.ours.condition
+            return condition if condition and (leading is None or is_refused(pod)) else (None, None)
         if wait.exact or self._seconds_left is None:
             return wait.reason, wait.message
         if self._seconds_left <= 0:
@@ -165,7 +169,10 @@ class Describer:
 
 
 def first_start(job: Job) -> float | None:
-    """A replica that never saw the pods that were requeued has only the record of them."""
+    """Return when the job first started, or None.
+
+    A replica that never saw the pods that were requeued has only the record of them.
+    """
     requeues = (job.record.earlier, job.record.requeue) if job.record else ()
     starts = (job.started, *(each.last_bound for each in requeues if each))
     return min(filter(None, starts), default=None)
@@ -182,7 +189,7 @@ def application_of(cache: Cache, job: Job) -> Application | None:
 
 
 def job_of_pod(cache: Cache, pod: Pod) -> Job | None:
-    """A placeholder is in no job, and counts for that of its gang."""
+    """Return the pod's job. A placeholder is in no job, and counts for that of its gang."""
     if not pod.is_placeholder:
         return cache.jobs.of_pod.get(pod.uid)
     app = cache.apps.of_pod.get(pod.uid)
@@ -190,7 +197,10 @@ def job_of_pod(cache: Cache, pod: Pod) -> Job | None:
 
 
 def job_of_gang(cache: Cache, app: Application) -> Job | None:
-    """Several jobs can make one gang. Its slots count for the job of its oldest live member."""
+    """Return the job of the gang's oldest live member.
+
+    Several jobs can make one gang, and its slots count for this one.
+    """
     first = app.originator
     if first is None or not first.live:
         live = [pod for pod in app.pods.values() if pod.live]
@@ -203,11 +213,11 @@ def leads_its_gang(cache: Cache, job: Job, app: Application) -> bool:
 
 
 def first_waiting(site: Site, job: Job) -> Pod | None:
-    """Return the pod that speaks for it: the oldest that has been told why it waits, if any has."""
+    """Return the job's oldest pending pod, preferring one that has a wait reason."""
     waits = site.replica.leading.reports.waits if site.replica.leading else {}
     pending = [pod for pod in job.pods.values() if pod.pending] if job.pending else []
-    reported = [pod for pod in pending if pod.uid in waits and not is_refused(pod)]
-    return min(reported or pending, key=_age, default=None)
+    with_reason = [pod for pod in pending if pod.uid in waits and not is_refused(pod)]
+    return min(with_reason or pending, key=_age, default=None)
 
 
 def wait_of(site: Site, job: Job, app: Application) -> WaitReason | None:
@@ -221,7 +231,7 @@ def wait_of(site: Site, job: Job, app: Application) -> WaitReason | None:
 
 
 def failed_pods(job: Job) -> Iterator[Pod]:
-    """Yield those that failed by themselves, and not because they were deleted or evicted."""
+    """Yield the pods that failed by themselves, and were not deleted or evicted."""
     return (pod for pod in job.pods.values() if pod.phase == "Failed" and not pod.deleting)
 
 

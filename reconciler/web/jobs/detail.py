@@ -52,8 +52,8 @@ async def details_of(request: web.Request, job: Job, pods: Iterable[Pod]) -> Jso
     if timeout and not (job.pending or job.running):
         timeout = timeout | {"ends": None} if timeout["outcome"] else None
     waiting = describing.first_waiting(site, job)
-    held = (r for r in site.reservations if r.ask.owner is app or r.ask.lead.uid in job.pods)
-    reservation = next(held, None) if job.end is None else None
+    its_own = (r for r in site.reservations if r.ask.owner is app or r.ask.lead.uid in job.pods)
+    reservation = next(its_own, None) if job.end is None else None
     shown = page(request, members, _MEMBERS_PER_PAGE)
     return reply.as_json() | {
         "waitingPod": waiting and waiting.name,
@@ -89,7 +89,7 @@ def _is_earlier(job: Job, pod: Pod) -> bool:
 
 
 def _warnings(site: Site, job: Job, pods: Sequence[Pod], said: str | None) -> list[Json]:
-    """Each text once, with the first pod that it is about."""
+    """Return each warning once, with the first pod that it is about."""
     found: dict[str, str] = {}
     for pod in pods[:_MEMBERS_PER_PAGE]:
         if _is_earlier(job, pod):
@@ -98,15 +98,18 @@ def _warnings(site: Site, job: Job, pods: Sequence[Pod], said: str | None) -> li
             found.setdefault(text, pod.name)
         if (
             is_refused(pod)
-            and (reported := pod.ours.condition)
-            and reported.message not in (said or "")
+            and (condition := pod.ours.condition)
+            and condition.message not in (said or "")
         ):
-            found.setdefault(f"It was rejected: {reported.message}", pod.name)
+            found.setdefault(f"It was rejected: {condition.message}", pod.name)
     return [{"pod": pod, "message": text} for text, pod in islice(found.items(), _MOST_WARNINGS)]
 
 
 def _steps(job: Job) -> list[Json]:
-    """Return what its objects and its record tell of its past, so a restart changes none of it."""
+    """Return the job's past steps.
+
+    They come from its objects and its record, so a restart changes none of them.
+    """
     steps: list[tuple[float, str, str | None]] = [(job.submitted, "Submitted", None)]
     if started := describing.first_start(job):
         steps.append((started, "Started", None))

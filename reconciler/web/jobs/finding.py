@@ -11,7 +11,7 @@ from reconciler.state.cache import Cache
 from reconciler.state.jobs.identity import is_called
 from reconciler.state.jobs.job import Job, JobState
 from reconciler.web.jobs.describing import application_of, user_name
-from reconciler.web.replies import may_fit
+from reconciler.web.replies import filter_in_turns
 from reconciler.web.site import SITE
 from reconciler.web.viewer import VIEWER
 
@@ -31,16 +31,16 @@ async def visible_jobs(request: web.Request, namespace: str | None = None) -> li
     site, viewer = request.app[SITE], request[VIEWER]
     everything = chain(site.journal.departed, site.cache.jobs)
     if namespace:
-        return await may_fit(
+        return await filter_in_turns(
             everything, lambda job: job.namespace == namespace and viewer.sees(namespace)
         )
-    return await may_fit(everything, lambda job: viewer.sees(job.namespace))
+    return await filter_in_turns(everything, lambda job: viewer.sees(job.namespace))
 
 
 async def called(cache: Cache, jobs: list[Job], text: str) -> list[Job]:
     """Return the jobs that a name means. Those that have ended count only if all of them have."""
     for test in _readings(cache, text):
-        if found := await may_fit(jobs, test):
+        if found := await filter_in_turns(jobs, test):
             return [job for job in found if job.end is None] or found
     return []
 
@@ -57,7 +57,7 @@ async def named_in_path(request: web.Request) -> Job:
     namespace, name = request.match_info["namespace"], request.match_info["name"]
     jobs = await visible_jobs(request, namespace)
     if uid := request.query.get("uid"):  # replicas may take different bare pods for the first
-        found = await may_fit(jobs, lambda job: job.uid == uid or uid in job.pods)
+        found = await filter_in_turns(jobs, lambda job: job.uid == uid or uid in job.pods)
     else:
         found = await called(request.app[SITE].cache, jobs, name)
     if not found:

@@ -1,4 +1,4 @@
-"""Lists of jobs: the command line's, with each one's place in line, and the dashboard's."""
+"""Lists of jobs: the command line's, with each one's queue position, and the dashboard's."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
 from reconciler.web.jobs import finding
 from reconciler.web.jobs.describing import Describer, application_of
-from reconciler.web.replies import as_they_come, in_turns, may_fit, page, send, whole_number
+from reconciler.web.replies import as_they_come, filter_in_turns, in_turns, page, send, whole_number
 from reconciler.web.site import SITE, Site
 
 EXPLAINING_SECONDS = 0.1  # of CPU, for one reply
@@ -42,9 +42,9 @@ async def list_jobs(request: web.Request) -> web.StreamResponse:
     def is_wanted(job: Job) -> bool:
         return in_state(job) or bool(since and job.end and (job.end.at or 0) >= since)
 
-    jobs = await may_fit(await finding.visible_jobs(request), is_wanted)
+    jobs = await filter_in_turns(await finding.visible_jobs(request), is_wanted)
     for test in finding.filters(request):
-        jobs = await may_fit(jobs, test)
+        jobs = await filter_in_turns(jobs, test)
     if name := request.query.get("name"):
         jobs = await finding.called(site.cache, jobs, name)
     queued = await _foremost_requests(state, jobs)
@@ -94,7 +94,7 @@ async def send_found(
     found = await finding.visible_jobs(request)
     namespaces = sorted({job.namespace for job in found})
     for test in tests:
-        found = await may_fit(found, test)
+        found = await filter_in_turns(found, test)
     found.sort(key=attrgetter("submitted"))
     found.reverse()  # so that of those from one second, too, the newest is first
     if by_use:
@@ -123,7 +123,7 @@ def legend(site: Site) -> Json:
 
 
 async def _largest_first(site: Site, found: list[Job]) -> list[Job]:
-    """By the greatest share of the cluster that each has of any resource."""
+    """Sort jobs by the greatest share of the cluster that each has of any resource."""
     size = cluster_size(site.cache.nodes)
 
     def share(job: Job) -> float:

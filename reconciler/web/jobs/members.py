@@ -62,7 +62,7 @@ def belonging(site: Site, describer: Describer, pod: Pod) -> Json:
 
 
 def address_of(cache: Cache, job: Job) -> dict[str, str]:
-    """Return what the route of applications finds it by."""
+    """Return the parameters by which the applications route finds the job."""
     app = application_of(cache, job)
     key = app.key if app else job.last_application
     return _address(key or AppKey(job.namespace, job.name), job)
@@ -78,7 +78,7 @@ def _address(key: AppKey, job: Job | None) -> dict[str, str]:
 
 
 def warnings(site: Site, pod: Pod) -> Iterator[str]:
-    """What is odd about its labels and annotations, whether or not that stops it."""
+    """Yield what is odd about the pod's labels and annotations, even if it can run."""
     work, leading = pod.work, site.replica.leading
     if work is None or pod.is_placeholder:
         return
@@ -91,7 +91,7 @@ def warnings(site: Site, pod: Pod) -> Iterator[str]:
     declared = (gang and gang.declaration) or work.declaration
     if work.declaration:
         yield from work.declaration.warnings
-        if not (work.condition and work.condition.reason == REJECTED):  # which tells of them
+        if not (work.condition and work.condition.reason == REJECTED):  # which lists them already
             yield from work.declaration.faults
     if work.group and declared and declared.groups and work.group not in declared.groups:
         yield (

@@ -42,14 +42,14 @@ async def list_queues(request: web.Request) -> web.StreamResponse:
             accumulate(asked[path], amounts)
 
     @cache
-    def decayed_usages(parent: Queue | None) -> dict[str, Json]:
+    def fair_shares(parent: Queue | None) -> dict[str, Json]:
         return describe_children(site.cache, parent) if parent else {}
 
     def describe(path: str, queue: Queue) -> Json:
         return {
             "name": path,
             "state": queue.spec.properties.state,
-            "standing": decayed_usages(queue.parent).get(queue.spec.name),
+            "standing": fair_shares(queue.parent).get(queue.spec.name),
             "users": {
                 name: each
                 for name, each in describe_users(site.cache, queue).items()

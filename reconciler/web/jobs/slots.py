@@ -21,17 +21,20 @@ _STATES = ("bound", "done", "placeholder", "held", "waiting", "released")
 
 
 def groups_of(cache: Cache, job: Job, app: Application, gang: GangStatus | None) -> list[Json]:
-    """Without the leader's `gang`, they are told from the pods alone."""
+    """Describe the slots of each task group.
+
+    Without the leader's `gang`, they are worked out from the pods alone.
+    """
     of_pod = cache.jobs.of_pod
 
     def is_of_this_gang(pod: Pod) -> bool:
-        """Jobs that go on at one time share their gang. One that has ended has had its own."""
+        """Test a pod's job. Active jobs share their gang, and an ended one had its own."""
         other = of_pod.get(pod.uid)
         return other is job or (job.end is None and other is not None and other.end is None)
 
-    decayed_usage = app.placeholders.values() if gang or job.end is None else ()
+    placeholders = app.placeholders.values() if gang or job.end is None else ()
     present = filter(is_of_this_gang, app.pods.values())
-    pods = sorted((*present, *decayed_usage), key=attrgetter("age_order"))
+    pods = sorted((*present, *placeholders), key=attrgetter("age_order"))
     if gang is None or gang.declaration is None:
         recorded = (pod.ours.attempt for pod in pods if pod.ours.attempt)
         attempt = max(recorded, key=attrgetter("number", "revision"), default=Attempt())
@@ -78,8 +81,10 @@ def _group(
         slots.extend((state, *place) for _, place in zip(free, places, strict=False))
 
     members = {pod.uid: pod for pod in pods if not pod.is_placeholder}
-    decayed_usage = {pod.uid: pod for pod in pods if pod.is_placeholder and pod.node and pod.live}
-    held = [allocation for allocation in allocations if allocation.placeholder not in decayed_usage]
+    placeholders = {pod.uid: pod for pod in pods if pod.is_placeholder and pod.node and pod.live}
+    in_memory = [
+        allocation for allocation in allocations if allocation.placeholder not in placeholders
+    ]
     allocated = {allocation.member for allocation in allocations}
     ran = [pod for pod in members.values() if pod.node and not pod.live]
     ran = [p for p in ran if p.ours.attempt and p.ours.attempt.number == gang.attempt.number]
@@ -87,8 +92,11 @@ def _group(
     fill("bound", ((pod.name, pod.node) for pod in members.values() if pod.node and pod.live))
     fill("done", ((pod.name, pod.node) for pod in ran))
     fill("done", repeat((None, None), gang.attempt.used.get(group.name, 0) - len(slots)))
-    fill("placeholder", ((pod.name, pod.node) for pod in decayed_usage.values()))
-    fill("held", ((members[s.member].name if s.member in members else None, s.node) for s in held))
+    fill("placeholder", ((pod.name, pod.node) for pod in placeholders.values()))
+    fill(
+        "held",
+        ((members[s.member].name if s.member in members else None, s.node) for s in in_memory),
+    )
     waiting = (pod for uid, pod in members.items() if pod.pending and uid not in allocated)
     fill("waiting", ((pod.name, None) for pod in waiting))
     fill(vacant, repeat((None, None)))

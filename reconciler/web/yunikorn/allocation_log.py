@@ -27,7 +27,7 @@ _FILTERS = {
 
 
 class AllocationLog:
-    """For one reply about one application. Equal pods are judged once."""
+    """Makes the allocation logs of one application in one reply. Equal pods are judged once."""
 
     def __init__(self, site: Site, app: Application, pending: Resources) -> None:
         self._site, self._app, self._pending = site, app, pending

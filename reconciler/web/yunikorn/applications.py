@@ -73,7 +73,10 @@ def application(site: Site, record: AppRecord) -> Json:
 
 
 def _placeholder_data(site: Site, app: Application) -> list[Json]:
-    """A slot counts as a placeholder, whether or not it needed one."""
+    """Return YuniKorn's `placeholderData`.
+
+    Each slot counts as a placeholder, whether or not it needed one.
+    """
     groups, attempt = states.gang_of(site, app)
     replaced = Counter(attempt.used)
     if attempt.ended is not None:  # after a Soft timeout, members are bound with no slot
@@ -97,7 +100,7 @@ def _placeholder_data(site: Site, app: Application) -> list[Json]:
 def running_by(
     records: Iterable[AppRecord], name_of: Callable[[Account], str | None]
 ) -> dict[str, list[Application]]:
-    """The applications that use anything, by user or by group."""
+    """Return the applications that use any resources, by user or by group."""
     found = defaultdict(list)
     for record in records:
         if record.app.usage and (name := name_of(record.app.account)):

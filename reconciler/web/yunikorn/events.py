@@ -33,14 +33,14 @@ class EventRoutes:
         site = _tracking(request)
         journal, most = site.journal, site.service.event_rest_response_size or _BATCH_SIZE
         start, count = whole_number(request, "start", 0, _UINT64), _count(request, most)
-        held = journal.first_event <= start < journal.next_event
+        is_kept = journal.first_event <= start < journal.next_event
         reply = {
             "InstanceUUID": self._instance,
             "LowestID": journal.first_event,
             "HighestID": max(journal.next_event - 1, 0),
             "EventRecords": lazily(
                 partial(_record, request[VIEWER]),
-                journal.events_from(start, min(count, most)) if held else (),
+                journal.events_from(start, min(count, most)) if is_kept else (),
             ),
         }
         return await send(request, reply)
@@ -70,7 +70,7 @@ class EventRoutes:
 async def _follow(
     request: web.Request, response: web.StreamResponse, journal: Journal, position: int
 ) -> None:
-    """Until the client leaves, or falls so far behind that it would miss an event."""
+    """Stream events until the client leaves, or falls so far behind that it would miss one."""
     while request.transport is not None and position >= journal.first_event:
         if events := journal.events_from(position, _EVENTS_PER_WRITE):
             position += len(events)
@@ -97,7 +97,10 @@ def _line(value: Json) -> bytes:
 
 
 def _record(viewer: Viewer, event: JournalEntry) -> Json:
-    """An event of hidden work loses its names but is still sent, since its place is its id."""
+    """Return an event in YuniKorn's form.
+
+    An event of hidden work loses its names but is still sent, since its position is its id.
+    """
     subject, change, detail = event.what
     is_shown = event.namespace is None or viewer.sees(event.namespace)
     values = {each: {"value": value} for each, value in amounts(event.amount or {}).items()}

@@ -115,7 +115,7 @@ def gauges(site: Site) -> Iterator[Metric]:
 def _by_queue(
     name: str, text: str, labels: list[str], values: dict[tuple[str, ...], int]
 ) -> Iterator[Metric]:
-    """With the queue as the first label, and again with it in the name, as up to YuniKorn 1.7."""
+    """Yield a gauge by queue, and again with the queue in its name, as up to YuniKorn 1.7."""
     yield gauge(f"yunikorn_{name}", text, ["queue", *labels], values)
     by_name: dict[str, dict[tuple[str, ...], int]] = defaultdict(dict)
     for key, value in values.items():

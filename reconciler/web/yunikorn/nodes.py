@@ -57,7 +57,10 @@ def node(site: Site, viewer: Viewer, name: str) -> Json | None:
 
 
 def pods_on(cache: Cache, name: str) -> list[Pod]:
-    """On the leader a placeholder is in the ledger under its allocation."""
+    """Return the pods that are bound to the node.
+
+    On the leader, a placeholder is in the ledger under its allocation.
+    """
     keys = cache.ledger.on_node.get(name, ())
     uids = (key.placeholder if isinstance(key, Allocation) else key for key in keys)
     found = (cache.pods[uid] for uid in uids if isinstance(uid, str) and uid in cache.pods)
@@ -65,7 +68,7 @@ def pods_on(cache: Cache, name: str) -> list[Pod]:
 
 
 def tenths_in_use(nodes: NodeTable) -> dict[str, list[NDArray[np.intp]]]:
-    """For each resource, the columns of the nodes that use up to 10% of theirs, up to 20%, ..."""
+    """Return, for each resource, the columns of the nodes that use up to 10%, up to 20%, ..."""
     found = {}
     for name, row in sorted(nodes.rows.items()):
         columns = np.flatnonzero(nodes.allocatable[row] > 0)

@@ -39,7 +39,10 @@ def request(pod: Pod, record: AppRecord) -> Json:
 
 
 def stable_order(pod: Pod) -> tuple[float, str]:
-    """`age_order` breaks ties by what this process happened to see first."""
+    """Return a sort key that is the same on all replicas.
+
+    `age_order` breaks ties by what this process happened to see first.
+    """
     return pod.created, pod.name
 
 

@@ -26,7 +26,7 @@ from reconciler.state.app_records import ApplicationState, AppRecord
 from reconciler.state.applications import Application
 from reconciler.state.queues import Queue
 from reconciler.web.forwarding import from_the_leader
-from reconciler.web.replies import may_fit, send, send_page
+from reconciler.web.replies import filter_in_turns, send, send_page
 from reconciler.web.site import SITE, VERSION, Site
 from reconciler.web.viewer import VIEWER
 from reconciler.web.yunikorn import applications, config, nodes, queues
@@ -119,7 +119,7 @@ def _site(request: web.Request) -> Site:
 
 
 def _name(request: web.Request, part: str) -> str:
-    """YuniKorn unescapes these names twice, so its clients escape them twice."""
+    """Return a name from the path, unescaped again. YuniKorn's clients escape it twice."""
     return unquote(request.match_info[part])
 
 
@@ -173,7 +173,7 @@ async def _applications(request: web.Request) -> web.StreamResponse:
             raise web.HTTPBadRequest(text=f"The status must be one of {', '.join(_STATUSES)}")
         states = tuple(each for each in states if each.lower() == status)
     chosen = applications.in_order(
-        await may_fit(records, lambda record: state_of(site, record) in states)
+        await filter_in_turns(records, lambda record: state_of(site, record) in states)
     )
     return await send_page(request, chosen, partial(applications.application, site))
 

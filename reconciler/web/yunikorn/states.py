@@ -25,12 +25,12 @@ class GangView(NamedTuple):
 
 @dataclass(slots=True)
 class QueueTotals:
-    """Of a queue's applications, those of the queues below it included."""
+    """Totals over the applications in a queue and in the queues below it."""
 
     pending: dict[str, int] = field(default_factory=dict)
     priority: int = NO_PRIORITY
     running: int = 0
-    allocating: list[str] = field(default_factory=list)  # accepted, and holding placeholders
+    allocating: list[str] = field(default_factory=list)  # accepted, and with placeholders
 
 
 def state_of(site: Site, record: AppRecord) -> ApplicationState:
@@ -41,7 +41,7 @@ def state_of(site: Site, record: AppRecord) -> ApplicationState:
 
 
 def finish_time(record: AppRecord) -> float | None:
-    """Return when it is over, which for a completed one is 30 s after its last pod's end."""
+    """Return when the application is over: if it completed, 30 s after its last pod's end."""
     if record.finished is None or record.yunikorn_state is not ApplicationState.COMPLETED:
         return record.finished
     at, before = record.log[-2:][0]
@@ -50,7 +50,10 @@ def finish_time(record: AppRecord) -> float | None:
 
 
 def state_log(site: Site, record: AppRecord) -> list[tuple[float | None, ApplicationState]]:
-    """Return the states that it has entered. It begins in New, so that is not among them."""
+    """Return the states that the application has entered.
+
+    It begins in New, so that is not among them.
+    """
     (began, first), *entered = record.log
     if first is not ApplicationState.NEW:
         entered = record.log
@@ -86,7 +89,10 @@ def gang_of(site: Site, app: Application) -> GangView:
 
 
 def pending_resources(site: Site, record: AppRecord) -> Resources:
-    """Until it starts, a gang asks for its slots that have no capacity, whichever members exist."""
+    """Return what the application still asks for.
+
+    Until a gang starts, that is its slots with no bound placeholder, whichever members exist.
+    """
     app = record.app
     if not record.pending or record.yunikorn_state is ApplicationState.REJECTED:
         return {}
@@ -95,9 +101,9 @@ def pending_resources(site: Site, record: AppRecord) -> Resources:
     groups, attempt = gang_of(site, app)
     if record.started or attempt.outcome or not any(each.min_members for each in groups.values()):
         return total(pod.shape.requests for pod in app.pods.values() if pod.pending)
-    held = Counter(pod.ours.group for pod in app.placeholders.values() if pod.node and pod.live)
+    placed = Counter(pod.ours.group for pod in app.placeholders.values() if pod.node and pod.live)
     return total(
-        scaled(group.shape.requests, max(group.min_members - held[name], 0))
+        scaled(group.shape.requests, max(group.min_members - placed[name], 0))
         for name, group in groups.items()
     )
 

@@ -7,7 +7,7 @@ PARTITION = "default"
 
 
 def filled(**fields: object) -> Json:
-    """Go's `omitempty`."""
+    """Return the fields that are not empty, as Go's `omitempty` does."""
     return {name: value for name, value in fields.items() if value}
 
 
@@ -20,7 +20,10 @@ def amounts(resources: Resources) -> dict[str, int]:
 
 
 def usage(used: Resources, *limits: Resources) -> dict[str, int]:
-    """A model's part would count twice in a client's sums, so it is shown only beside a limit."""
+    """Return usage in YuniKorn's units.
+
+    A model's part would count twice in a client's sums, so it is shown only beside a limit.
+    """
     return amounts(
         {n: a for n, a in used.items() if "@" not in n or any(n in each for each in limits)}
     )
@@ -40,7 +43,7 @@ def nanoseconds(seconds: float) -> int:
 
 
 def duration(seconds: float) -> str:
-    """As Go prints it: `30s`, `2m0s`, `1h0m0s`."""
+    """Format a duration as Go does: `30s`, `2m0s`, `1h0m0s`."""
     minutes, rest = divmod(seconds, 60)
     hours, minutes = divmod(int(minutes), 60)
     return (f"{hours}h{minutes}m" if hours else f"{minutes}m" if minutes else "") + f"{rest:g}s"
