@@ -52,7 +52,7 @@ def needs(namespace: str) -> list[Permission]:
 
 
 def provisioning_needs(namespace: str) -> list[Permission]:
-    """Without them, nodes are asked for with placeholders."""
+    """Return the permissions for ProvisioningRequests. Without them, placeholders are used."""
     return [
         Permission(verb, kind, namespace=namespace)
         for kind in (kinds.POD_TEMPLATES, kinds.PROVISIONING_REQUESTS)
@@ -61,7 +61,7 @@ def provisioning_needs(namespace: str) -> list[Permission]:
 
 
 def optional_needs(kind: Kind) -> list[Permission]:
-    """For a workload, a pod group, or devices. Without them, only those are held up."""
+    """Return the permissions for an optional kind. Without them, only that kind's work waits."""
     if kind.group == kinds.RESOURCE_CLAIMS.group:
         # From Kubernetes 1.36, `binding` is the permission to change an allocation.
         writes: list[tuple[str, str | None]] = [("patch", "status"), ("patch", "binding")]

@@ -86,7 +86,7 @@ def _find(
 
 
 def asks_the_scheduler(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """To Typer, the command has the options of `_find` in place of its first parameter."""
+    """Make a Typer command that has the options of `_find` in place of its first parameter."""
     shared = inspect.signature(_find).parameters
     _, *own = inspect.signature(command).parameters.values()
     idle = [] if any(each.name == "namespace" for each in own) else [_IDLE_NAMESPACE]

@@ -10,7 +10,7 @@ _VARIABLE = "_KUBECTL_GANG_COMPLETE"
 
 
 def complete() -> None:
-    """The last argument is the word to complete. Typer answers as it does for bash."""
+    """Print completions of the last argument. Typer answers as it does for bash."""
     words = ["kubectl-gang", *(sys.argv[1:] or [""])]
     os.environ["COMP_WORDS"], os.environ["COMP_CWORD"] = shlex.join(words), str(len(words) - 1)
     os.environ[_VARIABLE] = "complete_bash"

@@ -99,7 +99,10 @@ async def explain(
 
 
 def _readings(prefix: str, name: str, given: str | None, namespace: str) -> list[tuple[str, ...]]:
-    """The routes that PREFIX/NAME can mean, the likeliest first. A namespace may be called app."""
+    """Return the routes that PREFIX/NAME can mean, the likeliest first.
+
+    A namespace may be called app.
+    """
     if not prefix:
         return [(namespace, name), (namespace, "job", name)]
     kind = _KINDS.get(prefix.lower())

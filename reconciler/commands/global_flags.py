@@ -27,6 +27,6 @@ class FlagsBeforeTheVerb(TyperGroup):
 
 
 def _without_short_equals(argument: str) -> str:
-    """kubectl reads `-n=ml` as ml, and Click as `=ml`."""
+    """Return `-n=ml` as `-nml`. kubectl reads it as ml, and Click would read it as `=ml`."""
     flag, equals, value = argument.partition("=")
     return flag + value if equals and value and flag in ("-n", "-o", "-f", "-l") else argument

@@ -97,7 +97,7 @@ def _print(
 
 
 def _as_json(reply: Json) -> str:
-    """A line for each job, which grep can pick out. Indenting would take seconds."""
+    """Return JSON with a line for each job, for grep. Indenting would take seconds."""
     head = json.dumps({name: value for name, value in reply.items() if name != "items"})
 
     def encode(story: Json) -> str:
@@ -108,7 +108,7 @@ def _as_json(reply: Json) -> str:
 
 
 def _size(story: Json) -> Resources:
-    """Return the most that it held, or else what it asked for."""
+    """Return the most that the job used, or else what it asked for."""
     if story["resources"]:
         return _amounts(story["resources"])
     roles = story.get("roles", ())

@@ -27,7 +27,7 @@ from reconciler.model.json import Json
 if TYPE_CHECKING:
     from reconciler.web.client import Scheduler
 
-_LAG_SECONDS = 60  # by which a workload may be late in telling of its end
+_LAG_SECONDS = 60  # by which a workload may be late in reporting its end
 
 
 @asks_the_scheduler
@@ -74,7 +74,7 @@ async def jobs(
     last: Json = {"items": []}
 
     async def fetch() -> Json:
-        """A watch also gets the jobs that have ended since it last asked, to say how."""
+        """Fetch the jobs. A watch also gets those that have just ended, to say how."""
         nonlocal last
         going_on = {job["uid"] for job in last["items"] if not job["finished"]}
         since = str(int(last["now"] - _LAG_SECONDS)) if going_on and not state else None
@@ -128,7 +128,7 @@ def _row(job: JobReply, reply: Json, *, wide: bool) -> dict[str, str]:
 
 
 def _requeued(job: JobReply, now: float) -> str:
-    """With no space, as in `2x,5m`: how often, and how long ago it last was."""
+    """Return how often and how long ago the job was requeued, with no space: `2x,5m`."""
     last = job.requeue
     return f"{last.count}x,{duration(now - last.at)}" if last and not last.lost else NONE
 

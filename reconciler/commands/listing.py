@@ -81,18 +81,18 @@ def _differs(old: Json, new: Json) -> bool:
 
 
 async def _next_reply(listing: Listing) -> Json:
-    """A watch outlasts a failover."""
+    """Return a watch's next reply, trying again until there is one, as after a failover."""
     from reconciler.web.client import NoAnswer
 
-    reported = False
+    has_warned = False
     while True:
         await anyio.sleep(WATCH_SECONDS)
         try:
             return await listing.fetch()
         except NoAnswer as error:
-            if not reported:
+            if not has_warned:
                 warn(f"{str(error).rstrip('.')}. Still trying.")
-            reported = True
+            has_warned = True
 
 
 @cache
@@ -103,7 +103,7 @@ def amount(resource: str, value: int) -> str:
 
 
 def amounts(resources: Resources, names: Iterable[str]) -> str:
-    """With no space, so that awk and cut see one field."""
+    """Format amounts with no space, so that awk and cut see one field."""
     return ",".join([_named(name, resources[name]) for name in names if name in resources]) or NONE
 
 

@@ -1,4 +1,4 @@
-"""`reconciler nodes`: where there is capacity."""
+"""`reconciler nodes`: where resources are free."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Annotated

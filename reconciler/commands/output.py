@@ -11,14 +11,17 @@ _UNITS = ((86_400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s"))
 
 
 def printable(text: str) -> str:
-    """Names and messages come from users, and must not drive a terminal."""
+    """Escape control characters.
+
+    Names and messages come from users, and must not drive a terminal.
+    """
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 class Columns:
-    """They only ever widen, so that rows which are printed later line up."""
+    """Formats rows as columns. Those only ever widen, so that later rows line up."""
 
     def __init__(self) -> None:
         self._widths: list[int] = []
@@ -30,7 +33,7 @@ class Columns:
         return "\n".join(map(str.rstrip, map("   ".join, zip(*padded, strict=True))))
 
     def _padded(self, index: int, column: Sequence[str]) -> Iterable[str]:
-        """Most cells repeat, so each text is measured once."""
+        """Pad a column's cells. Most cells repeat, so each text is measured once."""
         texts = {cell: printable(cell) for cell in set(column)}
         lengths = {text: len(text) if text.isascii() else cell_len(text) for text in texts.values()}
         width = self._widths[index] = max(self._widths[index], *lengths.values())
@@ -43,7 +46,7 @@ def table(rows: Iterable[Sequence[str]]) -> str:
 
 
 def duration(seconds: float) -> str:
-    """As kubectl gives an age, in at most two units: `3h5m`."""
+    """Format a duration as kubectl gives an age, in at most two units: `3h5m`."""
     whole = max(round(seconds), 0)
     for size, unit, smaller, its_unit in _UNITS:
         if whole >= size:

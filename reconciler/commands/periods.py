@@ -11,7 +11,10 @@ _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def read_period(since: str, until: str | None) -> tuple[datetime, datetime | None]:
-    """Return both in UTC, which a time with no offset is in. A day counts whole."""
+    """Return the period's start and end in UTC.
+
+    A time with no offset is in UTC, and a day counts whole.
+    """
     first = _read("--since", since, time.min)
     last = _read("--until", until, time.max) if until else None
     if last and last < first:

@@ -82,14 +82,14 @@ async def queues(
                 **({"STATE": queue["state"]} if has_states else {}),
                 **{part.upper(): amounts(queue[part], shown) for part in _AMOUNTS},
                 **{state.upper(): str(count) for state, count in queue["jobs"].items()},
-                **(_decayed_usage(queue["standing"]) if has_fair_share else {}),
+                **(_share_cells(queue["standing"]) if has_fair_share else {}),
                 "LIMITED-BY": queue["limitedBy"] or NONE,
             }
             yield row
             blank = dict.fromkeys(row, NONE) | {"NAME": queue["name"]}
             yield from (blank | each for each in (_by_model(queue, shown) if by_model else ()))
-            for user, decayed_usage in sorted(queue["users"].items()) if users else ():
-                yield blank | {"NAME": f"{queue['name']}/{user}"} | _decayed_usage(decayed_usage)
+            for user, fair_share in sorted(queue["users"].items()) if users else ():
+                yield blank | {"NAME": f"{queue['name']}/{user}"} | _share_cells(fair_share)
 
     fetch = partial(scheduler.ask, "queues")
     listing = Listing(fetch, itemgetter("name"), rows, "No queues found.")
@@ -113,6 +113,6 @@ def _by_model(queue: Json, shown: list[str]) -> Iterator[Row]:
             yield {"MODEL": model} | {part: amounts(each, shown) for part, each in parts.items()}
 
 
-def _decayed_usage(decayed_usage: Json | None) -> Row:
+def _share_cells(fair_share: Json | None) -> Row:
     parts = ("share", "target")
-    return {part.upper(): f"{decayed_usage[part]:.0%}" if decayed_usage else NONE for part in parts}
+    return {part.upper(): f"{fair_share[part]:.0%}" if fair_share else NONE for part in parts}

@@ -42,7 +42,7 @@ async def dashboard(
     from reconciler.web.dashboard.relay import relaying
     from reconciler.web.server import CannotListen
 
-    await scheduler.ask("overview")  # so that a refusal is told here, and not in a browser
+    await scheduler.ask("overview")  # so that a refusal is shown here, and not in a browser
     try:
         async with relaying(scheduler, port) as address:
             typer.echo(address)

@@ -149,7 +149,7 @@ def simulate(
 
 
 def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    """Before the replay, which can take minutes."""
+    """Fail if an output cannot be written, before a replay that can take minutes."""
     taken = {path.resolve() for path in inputs if path}
     for path in filter(None, outputs):
         if path.resolve() in taken:

@@ -44,7 +44,7 @@ async def hold(scheduler: "Scheduler", names: Names, namespace: UsersNamespace =
     for job, _ in jobs:
         if job.gang and job.pods.bound > job.pods.terminating:
             fail(f"{job.title} has started, and a gang is held only before that")
-    await _enqueue(scheduler, jobs, "true", "held")
+    await _set_hold(scheduler, jobs, "true", "held")
 
 
 @asks_the_scheduler
@@ -54,7 +54,7 @@ async def release(scheduler: "Scheduler", names: Names, namespace: UsersNamespac
     You need `patch` on pods in their namespace.
     """
     jobs = [await _waiting_job(scheduler, namespace, name) for name in names]
-    await _enqueue(scheduler, jobs, None, "released")
+    await _set_hold(scheduler, jobs, None, "released")
 
 
 @asks_the_scheduler
@@ -91,7 +91,7 @@ async def _waiting_job(scheduler: "Scheduler", namespace: str | None, name: str)
     return waiting[0]
 
 
-async def _enqueue(
+async def _set_hold(
     scheduler: "Scheduler", jobs: list[_Waiting], value: str | None, done: str
 ) -> None:
     async with as_the_user(scheduler, f"patch pods in namespace {jobs[0].job.namespace}") as api:

@@ -16,7 +16,7 @@ _NAMED_NODES = 5
 
 
 def waited_and_ran(story: Json, now: float) -> tuple[float, float]:
-    """Return its seconds with no pod bound, up to its end, and those with some."""
+    """Return the job's seconds with no pod bound, up to its end, and those with some."""
     end = parse_time(story["end"]) if story["end"] else now
     ran = sum(
         (parse_time(run["end"]) if "end" in run else end) - parse_time(run["start"])
@@ -27,7 +27,7 @@ def waited_and_ran(story: Json, now: float) -> tuple[float, float]:
 
 
 def waits_of(story: Json) -> Mapping[str, int]:
-    """Return its seconds by reason."""
+    """Return the seconds that the job has waited, by reason."""
     waits = Counter[str]()
     for run in story.get("runs", ()):
         waits.update(run.get("waited", ()))
@@ -82,7 +82,7 @@ def _lines(story: Json, now: float) -> list[str]:
 
 
 def _events(story: Json, now: float) -> Iterator[tuple[str, tuple[int, int], str]]:
-    """Each has its time, and its place among those of one second."""
+    """Yield each event's time, its order within that second, and its text."""
     submitted = f"Submitted by {story['user']} to queue {story['queue']}"
     yield story["submit"], (-1, 0), submitted
     runs, idle_from = story.get("runs", ()), story["submit"]

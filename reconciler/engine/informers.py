@@ -25,7 +25,7 @@ OPTIONAL_KINDS = (*WORKLOAD_KINDS, *kinds.DEVICE_KINDS)
 
 
 class ConfigMapReader(Protocol):
-    """It is told of all in the scheduler's namespace, and picks its own."""
+    """It is given every ConfigMap in the scheduler's namespace, and picks its own."""
 
     def put(self, config_map: Json, /) -> None: ...
 
@@ -59,7 +59,10 @@ def identity_of(obj: Json) -> str:
 
 
 def informers_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind, Informer]:
-    """In the order of a first listing. Pods are last, so that each is placed in its queue once."""
+    """Return an informer for each kind, in the order of a first listing.
+
+    Pods are last, so that each is placed in its queue once.
+    """
 
     def by_name(drop: Callable[[str], None]) -> Callable[[Any, str, str], None]:
         return lambda namespace, name, uid: drop(name)
@@ -95,7 +98,7 @@ def informers_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind,
         return Informer(put, drop)
 
     def of_workloads(kind: str) -> Informer:
-        """A kind may be a job's, a source of gangs, or both."""
+        """Return the informer for a kind that is a job's, a source of gangs, or both."""
 
         def put(obj: Json) -> None:
             if kind == kinds.JOBS.name:
@@ -144,7 +147,7 @@ def informers_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind,
 
 
 def versions_of(kind: Kind) -> tuple[str, ...]:
-    """Those of an optional kind that we can read, the best first."""
+    """Return the versions of an optional kind that we can read, the best first."""
     if kind is kinds.DEVICE_TAINT_RULES:
         return "v1", "v1beta2", "v1alpha3"
     return ("v1",) if kind in kinds.DEVICE_KINDS else _READERS[kind.name].versions

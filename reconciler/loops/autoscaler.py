@@ -23,7 +23,7 @@ _PAUSE_SECONDS, _RETRY_SECONDS, _FIRST_LOOK_SECONDS = 60.0, 2.0, 5.0
 
 
 class AutoscalerSearch:
-    """What it has found stays found, so that an autoscaler's restart changes no reason."""
+    """Looks for an autoscaler. One that is found stays so, so its restart changes no reason."""
 
     def __init__(self, engine: Engine, api: Api) -> None:
         self._engine, self._api, self._autoscaler = engine, api, engine.cache.autoscaler
@@ -33,7 +33,7 @@ class AutoscalerSearch:
         self._warned: set[str] = set()
 
     async def first_look(self) -> None:
-        """A leader that knew of no autoscaler would have all waiting pods ask for nodes."""
+        """Wait for the first look, or a new leader would have all waiting pods ask for nodes."""
         with anyio.move_on_after(_FIRST_LOOK_SECONDS):
             await self._looked.wait()
 

@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 
 async def persist(call: Callable[[], Awaitable[Json]]) -> Json | None:
-    """Repeat a call until it lands. None if it never can, as when its object is gone."""
+    """Repeat a call until it succeeds. Return None if it never can, as when its object is gone."""
     while True:
         try:
             return await call()

@@ -31,7 +31,7 @@ class Rejection:
 
 
 def admit(pod: Json, node: Json, used: Counter[str]) -> Rejection | None:
-    """Why the node's kubelet would fail this pod, given what its other pods use."""
+    """Return why the node's kubelet would fail this pod, given what its other pods use."""
     allocatable = _rounded(_exact(node["status"].get("allocatable")))
     for resource, amount in effective_request(pod).items():
         if "/" in resource and resource not in allocatable:
@@ -48,7 +48,7 @@ def admit(pod: Json, node: Json, used: Counter[str]) -> Rejection | None:
 
 
 def effective_request(pod: Json) -> Counter[str]:
-    """What the pod takes from its node: millicores of cpu, and whole units of the rest."""
+    """Return what the pod takes from its node: millicores of cpu, whole units of the rest."""
     spec = pod["spec"]
     sidecars: _Exact = {}
     start_up: _Exact = {}
@@ -63,9 +63,9 @@ def effective_request(pod: Json) -> Counter[str]:
 
 
 def _container_request(pod: Json, container: Json) -> _Exact:
-    """While a container is being resized, it counts at the larger of its sizes."""
+    """Return a container's request. During a resize, that is the larger of its sizes."""
     status = pod.get("status", {})
-    held = [
+    sizes = [
         size
         for each in (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
         if each["name"] == container["name"]
@@ -76,7 +76,7 @@ def _container_request(pod: Json, container: Json) -> _Exact:
         (condition["type"], condition.get("reason")) == ("PodResizePending", "Infeasible")
         for condition in status.get("conditions", ())
     )
-    return _largest(held if held and infeasible else [*held, _requests(container)])
+    return _largest(sizes if sizes and infeasible else [*sizes, _requests(container)])
 
 
 def _requests(holder: Json) -> _Exact:
@@ -84,7 +84,7 @@ def _requests(holder: Json) -> _Exact:
 
 
 def _exact(quantities: Mapping[str, str] | None) -> _Exact:
-    """Quantities as the API server returns them, which are always well formed."""
+    """Parse quantities as the API server returns them, which are always well formed."""
     return {
         resource: Fraction(min(Decimal(match[1]), _MOST)) * _SUFFIXES[match[2]]
         for resource, text in (quantities or {}).items()
@@ -121,7 +121,7 @@ def _selects(spec: Json, node: Json) -> bool:
 
 
 def matches(term: Json, node: Json) -> bool:
-    """Whether the node meets a node selector term. An empty term matches nothing."""
+    """Return whether the node meets a node selector term. An empty term matches nothing."""
     labels = labels_of(node)
     verdicts = [
         *(_meets(rule, labels.get(rule["key"])) for rule in term.get("matchExpressions", ())),

@@ -22,7 +22,7 @@ REQUIRED = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "hel
 
 
 async def find_binaries() -> Path:
-    """The folder that holds etcd, the Kubernetes servers, kubectl and helm."""
+    """Return the folder with etcd, the Kubernetes servers, kubectl and helm."""
     if sys.platform != "linux":
         raise SandboxError(
             "The sandbox runs on Linux only, as the Kubernetes servers do. "

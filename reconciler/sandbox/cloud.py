@@ -245,7 +245,7 @@ class Cloud:
                 yield AddNode(node | {"spec": {"taints": [_NOT_READY]}} if group.fails else node)
 
     def _place(self, now: float, pod: _Pod, bins: dict[str, _Bin], skip: int = 0) -> _Bin | None:
-        """Fit it, or buy it a node: the cheapest, in the zone that has the fewest."""
+        """Fit the pod, or buy it a node: the cheapest, in the zone that has the fewest."""
         home = next((each for each in islice(bins.values(), skip, None) if each.takes(pod)), None)
         if home is None:
             sizes = Counter((each.group.name, each.zone) for each in self.running.values())
@@ -275,8 +275,10 @@ class Cloud:
         bins: dict[str, _Bin],
         said: tuple[bool, float] | None,
     ) -> Iterator[Action]:
-        """All of its pods get capacity, or none does. That capacity is then booked, and never
-        replaced."""
+        """Find space for all pods of a ProvisioningRequest, or for none.
+
+        That space is then booked, and never replaced.
+        """
         pod, uid = _Pod(template["template"]), uid_of(request)
         wanted = request["spec"]["podSets"][0]["count"]
         if said and said[0]:
@@ -316,7 +318,7 @@ class Cloud:
                 yield RemoveNode(each.name, [pod.obj for pod in own.pods])
 
     def _move_away(self, own: _Bin, bins: dict[str, _Bin]) -> bool:
-        """Set capacity aside for its pods on the other nodes, and return whether all have some."""
+        """Set space aside for a node's pods on other nodes, and return whether all fit."""
         homes: list[_Bin] = []
         for pod in own.pods:
             home = next(

@@ -68,7 +68,7 @@ class ControlPlane:
     def write_kubeconfig(
         self, path: Path, *, port: int | None = None, token: str | None = None
     ) -> Path:
-        """A kubeconfig for the administrator, or another token; direct, or through a proxy."""
+        """Write a kubeconfig for the administrator or another token, on this or another port."""
         cluster = {
             "server": f"https://{LOOPBACK}:{port or self.port}",
             "certificate-authority": str(self.ca_file),
@@ -155,7 +155,7 @@ class ControlPlane:
             )
 
     async def _offered_gates(self) -> set[str]:
-        """The features of this version that are not stable yet."""
+        """Return the feature gates of this version that are not stable yet."""
         usage = await anyio.run_process(
             [self.binaries / "kube-apiserver", "--help"], env=isolated_environment(), check=False
         )
@@ -308,7 +308,7 @@ def _prepared(directory: Path) -> Path:
 
 @contextmanager
 def _etcd_data(fallback: Path) -> Iterator[Path]:
-    """A folder in memory where there is capacity, because etcd syncs its disk on every write."""
+    """Yield a folder for etcd, in memory if there is space, since etcd syncs on every write."""
     in_memory = os.access(_TMPFS, os.W_OK) and shutil.disk_usage(_TMPFS).free > _TMPFS_BYTES_NEEDED
     parent = _TMPFS if in_memory else fallback
     for folder in parent.glob(f"{_ETCD_PREFIX}*-*"):

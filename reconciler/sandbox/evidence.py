@@ -62,7 +62,7 @@ class Evidence:
         return sorted((pod for pod in own if not is_placeholder(pod)), key=name_of)
 
     def only_executors_are_missing(self) -> bool:
-        """Every other member has started, and each executor's capacity is held."""
+        """Return whether every other member has started, and each executor has a placeholder."""
         started = sum(map(self.started, self.gang_sizes))
         return (
             started + self._late_members == sum(self.gang_sizes.values())
@@ -81,7 +81,7 @@ class Evidence:
         self.held = {uid_of(pod): pod for pod in self.placeholders()}
 
     def faults(self) -> list[str]:
-        """How the time since the kill falls short of a clean adoption."""
+        """Return each way in which the time since the kill falls short of a clean adoption."""
         held = Counter(map(node_of, self.held.values()))
         taken = Counter(filter(None, map(node_of, self._members_since.values())))
         moved = [f"an executor went to {node}, where no room was held" for node in taken - held]

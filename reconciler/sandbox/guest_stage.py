@@ -45,7 +45,7 @@ def new_name() -> str:
 
 
 async def announcement(kubeconfig: Path, name: str) -> str:
-    """What the demo would do there. It writes nothing."""
+    """Return what the demo would do in that cluster. This writes nothing."""
     async with connect(kubeconfig) as connection, connection.client() as api:
         version = (await api.get("/version"))["gitVersion"]
     return f"""\
@@ -99,14 +99,14 @@ class GuestStage(Stage):
             self._beating.append(name)
 
     async def send_heartbeats(self) -> None:
-        """Without them the node lifecycle controller would mark the nodes unreachable."""
+        """Renew the nodes' Leases, or the node lifecycle controller would find them unreachable."""
         while True:
             for name in self._beating:
                 await persist(partial(self.api.patch, LEASES.path(_NODE_LEASES, name), _beat(name)))
             await anyio.sleep(_HEARTBEAT_SECONDS)
 
     def adapted(self, manifest: Json) -> Json:
-        """Its pods, their placeholders and their executors are for our scheduler and nodes."""
+        """Return the manifest with its pods, placeholders and executors sent to our nodes."""
         manifest = deepcopy(manifest)
         pod = manifest.get("spec", {}).get("template", manifest)
         if "containers" in pod.get("spec", {}):
@@ -125,7 +125,7 @@ class GuestStage(Stage):
         return pod["spec"]["nodeName"] in self.nodes
 
     async def remove(self) -> None:
-        """By label, so that what an interrupted request has made goes too."""
+        """Delete the demo's objects by label, so that an interrupted request leaves nothing."""
         selector = {"labelSelector": self.node_selector}
         for kind, namespace in ((NAMESPACES, None), (LEASES, _NODE_LEASES), (NODES, None)):
             for obj in (await self.api.get(kind.path(namespace), selector))["items"]:

@@ -84,8 +84,8 @@ class Kubelet:
 
     async def _follow(self, change: Change, pod: Json) -> None:
         uid, node_name = uid_of(pod), pod["spec"]["nodeName"]
-        held = self._admitted.pop(uid, None)
-        self._used[node_name].subtract(held)
+        charged = self._admitted.pop(uid, None)
+        self._used[node_name].subtract(charged)
         alarm = f"{uid}/deadline"
         self._actors.dismiss(alarm)
         if change == "drop":
@@ -93,7 +93,7 @@ class Kubelet:
             self._actors.dismiss(uid)
             return
         ended = pod["status"]["phase"] in ENDED
-        if not ended and held is None and not await self._admits(pod):
+        if not ended and charged is None and not await self._admits(pod):
             return
         if not ended:
             self._admitted[uid] = effective_request(pod)
@@ -199,7 +199,7 @@ async def _stop_containers(pod: Json, grace_seconds: float) -> None:
 
 
 def status_in_phase(pod: Json, phase: str) -> Json:
-    """The status patch that a kubelet sends for a pod that is Running, Succeeded or Failed."""
+    """Return a kubelet's status patch for a pod that is Running, Succeeded or Failed."""
     now = timestamp()
     running = phase == "Running"
     state = {

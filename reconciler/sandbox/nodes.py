@@ -42,14 +42,14 @@ def ready_node(
 
 
 def status_in_state(state: NodeState) -> Json:
-    """The status patch that a kubelet sends, or the node lifecycle controller for a silent one."""
+    """Return the status patch of a kubelet, or of the node lifecycle controller for a lost one."""
     status, reason = _CONDITIONS[state]
     ready = {"type": "Ready", "status": status, "reason": reason, "lastTransitionTime": timestamp()}
     return {"conditions": [ready]}
 
 
 def taints_in_state(node: Json, state: NodeState) -> list[Json]:
-    """The node's taints, as the node lifecycle controller would leave them."""
+    """Return the node's taints, as the node lifecycle controller would leave them."""
     kept = [each for each in node["spec"].get("taints", ()) if each["key"] not in _TAINTS.values()]
     effects = ("NoSchedule", "NoExecute") if state in _TAINTS else ()
     added = ({"key": _TAINTS[state], "effect": each, "timeAdded": timestamp()} for each in effects)

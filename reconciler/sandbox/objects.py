@@ -29,7 +29,7 @@ def labels_of(obj: Json) -> dict[str, str]:
 
 
 class Objects:
-    """A sink for a Reflector. It tells a listener of each change once, a relist notwithstanding."""
+    """A sink for a Reflector. It calls a listener once for each change, even across a relist."""
 
     def __init__(self, listener: Callable[[Change, Json], None] | None = None) -> None:
         self._by_name: dict[tuple[str | None, str], Json] = {}

@@ -30,7 +30,7 @@ _ports_given: set[int] = set()
 
 
 def free_port() -> int:
-    """A port below the ephemeral range, so no outgoing connection takes it before its server."""
+    """Return a free port below the ephemeral range, where no outgoing connection takes it."""
     while True:
         port = 10_000 + secrets.randbelow(20_000)
         if port not in _ports_given:
@@ -41,7 +41,7 @@ def free_port() -> int:
 
 
 def isolated_environment() -> dict[str, str]:
-    """Our environment, less whatever could lead a child to another cluster or through a proxy."""
+    """Return our environment, less what could lead a child to another cluster or a proxy."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -94,12 +94,12 @@ class Process:
         return "\n".join(self.log().splitlines()[-lines:])
 
     def kill(self) -> None:
-        """SIGKILL. The process is gone on return."""
+        """Send SIGKILL, and wait until the process is gone."""
         self._child.kill()
         self._child.wait()
 
     async def terminate(self, timeout: float = 30) -> int:
-        """SIGTERM, and the exit code."""
+        """Send SIGTERM, and return the exit code."""
         self._child.terminate()
         return await self.wait(timeout)
 

@@ -1,5 +1,4 @@
-"""A scene of the demo: a gang that requires a rack waits for one, though the cluster has
-capacity."""
+"""A scene of the demo: a gang that requires a rack waits for one, though there are idle nodes."""
 
 from reconciler.kube.kinds import PODS
 from reconciler.model import keys
@@ -16,7 +15,7 @@ _SIZE = 2
 
 
 async def show_racks(stage: Stage, evidence: Evidence, until: Until) -> None:
-    """It needs a cluster whose GPUs are idle, and leaves it so."""
+    """Play the scene. It needs a cluster whose GPUs are idle, and leaves it so."""
 
     def reasons() -> list[str]:
         conditions = (

@@ -49,7 +49,7 @@ class ReplicaProcess(Process):
         await self.until(self.is_leader, "the leader", timeout)
 
     async def metric(self, name: str, /, **labels: str) -> float | None:
-        """The sum of the samples with this name and these labels; None if there is none."""
+        """Return the sum of the samples with this name and these labels, or None."""
         page = await self._get("/metrics")
         if page is None:
             raise SandboxError(f"{self.name} does not serve {self.url}/metrics")

@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 60
 async def show_requeue(
     stage: Stage, evidence: Evidence, leader: ReplicaProcess, until: Until
 ) -> None:
-    """It needs a cluster whose GPUs are idle, and leaves it so."""
+    """Play the scene. It needs a cluster whose GPUs are idle, and leaves it so."""
 
     def running() -> list[Json]:
         members = evidence.members(_NAME)
@@ -73,7 +73,7 @@ def _nodes(pods: list[Json]) -> str:
 
 
 def _job() -> Json:
-    """A gang on two nodes, in its namespace's queue, which is guaranteed nothing."""
+    """Return a gang on two nodes, in its namespace's queue, which is guaranteed nothing."""
     labels = {keys.APP_ID: _NAME}
     apart = [{"labelSelector": {"matchLabels": labels}, "topologyKey": HOSTNAME}]
     container = {"name": "main", "image": "busybox:1.37", "resources": {"limits": {GPU: "2"}}}

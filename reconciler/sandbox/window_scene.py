@@ -23,7 +23,7 @@ _PATIENCE_SECONDS = 60
 async def show_window(
     stage: Stage, evidence: Evidence, leader: ReplicaProcess, until: Until
 ) -> None:
-    """It leaves the window in the calendar, for the dashboard's timeline to show."""
+    """Play the scene. It leaves the window in the calendar, for the dashboard's timeline."""
     rack = stage.rack_of(stage.nodes[-1])
 
     async def is_in_force() -> bool:
@@ -53,7 +53,7 @@ async def show_window(
 
 
 def _pod(job: str, limit: str, rack: str) -> Json:
-    """It asks for no GPU, since the scene before may still be using them all."""
+    """Return a pod that asks for no GPU, since the scene before may still use them all."""
     pod = whole_node_pod(job, {keys.TIME_LIMIT: limit})
     pod["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "4"}}
     pod["spec"]["nodeSelector"] = {RACK: rack}

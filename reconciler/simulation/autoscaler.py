@@ -18,7 +18,7 @@ _KEPT_EVENTS = 1000
 
 
 class Bill(NamedTuple):
-    """For one node group. A node costs from when it is ordered until it is removed."""
+    """What one node group has cost. A node costs from when it is ordered until it is removed."""
 
     bought: int
     hours: float
@@ -35,7 +35,7 @@ class SimulatedAutoscaler:
         answers: bool = False,
         asks: Callable[[Json], bool] = cloud.is_unschedulable,
     ) -> None:
-        """`answers` is for ProvisioningRequests. `asks` tells whether a pod wants a node."""
+        """With `answers` it serves ProvisioningRequests. `asks` says if a pod wants a node."""
         self.cloud, self.answers, self._store, self._asks = groups, answers, store, asks
         self.evicted: list[Json] = []
         self._next_scan = math.inf

@@ -19,7 +19,7 @@ class VirtualClock:
         heapq.heappush(self._timers, (when, next(self._ties), action))
 
     def fire(self) -> bool:
-        """Run the timers that are due. Returns whether there was one."""
+        """Run the timers that have expired, and return whether there were any."""
         fired = False
         while self._timers and self._timers[0][0] <= self.now:
             heapq.heappop(self._timers)[2]()

@@ -46,8 +46,11 @@ class Driver:
     engine: Engine
 
     def __init__(self, tuning: Tuning, *, reporting: bool = True, now: float = EPOCH) -> None:
-        """Without `reporting` nobody looks on: no conditions or events are written, and the engine
-        is spared the versions of an object that last for no time."""
+        """Make an empty cluster.
+
+        Without `reporting` no conditions or events are written, and the engine skips the versions
+        of an object that last for no time.
+        """
         self.tuning, self.clock = tuning, VirtualClock(now)
         self.store = Store(self.clock, "default")
         self.claim_controller = SimulatedClaimController(self.store)
@@ -69,7 +72,7 @@ class Driver:
         return self.clock.now
 
     def start(self) -> None:
-        """A new process lists everything."""
+        """Start a new process, which lists every object."""
         replica = Replica("simulation", self.now, Cache(self.tuning))
         self.engine = Engine(replica, "default", suspects=self._suspects, reporting=self._reporting)
         self.engine.term_spoilt.subscribe(self._renew_term_at)
@@ -85,7 +88,7 @@ class Driver:
             self.find_autoscaler(self._autoscaler[0], takes_requests=self._autoscaler[1])
 
     def find_autoscaler(self, name: str, *, takes_requests: bool = False) -> None:
-        """Have this process, and each that starts later, know of one."""
+        """Make an autoscaler known to this process, and to each that starts later."""
         self._autoscaler = name, takes_requests
         self.engine.cache.autoscaler.note_found(name, takes_requests=takes_requests)
 
@@ -111,7 +114,7 @@ class Driver:
         return next(loop.controller for loop in self._loops if loop.controller.name == name)
 
     def step(self) -> bool:
-        """Do one small thing, such as one key. Returns False if nothing is due."""
+        """Do one small thing, such as reconcile one key. Return False if nothing is ready."""
         if not self._keys_left:
             # A config is in force as soon as it is seen, as one that is quick to read would be.
             reloading = (
@@ -138,13 +141,16 @@ class Driver:
         return min(self.clock.next_deadline, seen, *(loop.asleep_until for loop in loops))
 
     def tick(self, end: float = math.inf) -> bool:
-        """Move the clock to the next deadline. If that is past `end`, stop there with False."""
+        """Move the clock to the next deadline, and return True.
+
+        If that is past `end`, stop at `end` and return False.
+        """
         deadline = self.next_deadline
         self.clock.now = max(self.now, end) if deadline > end else max(self.now, deadline) + LATE
         return deadline <= end
 
     def send(self, write: Write, answer: Answer) -> None:
-        """A write lands, and is answered, at once."""
+        """Carry out a write, and answer it at once."""
         try:
             if isinstance(write, Computation):
                 write.run()

@@ -37,7 +37,7 @@ _CORDON = "node.kubernetes.io/unschedulable"
 
 
 def listed_kinds() -> list[Kind]:
-    """All that the engine is fed, but for the ConfigMaps, which the scheduler itself gives."""
+    """Return the kinds that the engine watches, except ConfigMaps and the autoscaler's kinds."""
     simulator = Simulator(Tuning())
     simulator.start()
     return [
@@ -47,7 +47,7 @@ def listed_kinds() -> list[Kind]:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """What the API server and the scheduler have said."""
+    """A live cluster at one moment, as the API server and the scheduler report it."""
 
     now: float
     objects: Sequence[Json]
@@ -64,7 +64,7 @@ class Snapshot:
 
 @dataclass(slots=True)
 class Fate:
-    """Of a pod, and of those that take its place. Times are seconds from the snapshot."""
+    """What becomes of a pod and of its replacements. Times are seconds from the snapshot."""
 
     queue: str | None = None
     start: float | None = None  # unless it is running already
@@ -119,7 +119,7 @@ class Future:
         self._store.patch(self._config, {"data": {CALENDAR_KEY: calendar}})
 
     def add_nodes(self, like: str, number: int) -> None:
-        """With the model's CSI drivers and devices, and its DaemonSet and static pods."""
+        """Add copies of a node, with its CSI drivers, devices, DaemonSet and static pods."""
         if (model := self._store.objects["Node"].get((None, like))) is None:
             raise BadInput(f"--add-nodes: there is no node {like} to copy")
         taints = [each for each in model["spec"].get("taints", ()) if each["key"] != _CORDON]
@@ -169,7 +169,10 @@ class Future:
 
     @property
     def next_moment(self) -> float:
-        """The longer no pod has moved, the later retries may be, so that days pass quickly."""
+        """The time to which the clock moves next.
+
+        The longer no pod has moved, the later retries may be, so that days pass quickly.
+        """
         now, deadline = self._clock.now, self.simulator.next_deadline
         if (quiet := now - self._last_change) > _QUIET_SECONDS:
             deadline = max(deadline, now + quiet * _LATENESS)
@@ -251,7 +254,7 @@ class Future:
         self._last_change = self._clock.now
 
     def _fate_of(self, pod: Json) -> Fate | None:
-        """None for placeholders, and for pods that come and go with their node."""
+        """Return the pod's fate, or None for a placeholder, DaemonSet pod or static pod."""
         owners = (each["kind"] for each in pod["metadata"].get("ownerReferences", ()))
         annotations = pod["metadata"].get("annotations", {})
         if keys.YUNIKORN_PLACEHOLDER in annotations or {"DaemonSet", "Node"}.intersection(owners):
@@ -266,7 +269,10 @@ class Future:
             self._at(end, pod, self._store.end)
 
     def _end_of(self, pod: Json) -> float:
-        """An estimate that has been outlived doubles, as the scheduler's do."""
+        """Return when the pod will end.
+
+        An estimate that has been outlived doubles, as the scheduler's do.
+        """
         now, uid, status = self._clock.now, uid_of(pod), pod["status"]
         started = parse_time(status["startTime"]) if "startTime" in status else now
         known, app = self.cache.pods.get(uid), self.cache.apps.of_pod.get(uid)
@@ -287,7 +293,7 @@ class Future:
         self._clock.at(when, act)
 
     def _replace(self, pod: Json) -> None:
-        """As its controller would, if it has one."""
+        """Replace a pod that is gone as its controller would, if it has one."""
         if pod["metadata"].get("ownerReferences") and not self._store.current(pod):
             new = {"metadata": {"deletionTimestamp": None}, "spec": {"nodeName": None}}
             self._store.create(merged(pod, new | {"status": None}))

@@ -23,7 +23,7 @@ Found = Iterator[tuple[int, Story] | Skipped]
 
 
 def read_job_records(lines: Iterable[str]) -> Iterator[Job | Skipped]:
-    """Of several records of one job, the newest holds."""
+    """Yield the jobs in the records. Of several records of one job, the newest counts."""
     lines, head = iter(lines), [""]
     while not head[-1].strip() and (text := next(lines, None)) is not None:
         head.append(text)
@@ -65,7 +65,10 @@ def _age_order(story: Story) -> tuple[int, float]:
 
 
 def _in_lines(lines: Iterable[str]) -> Found:
-    """Other lines are passed over, and so is what kubectl's --prefix and --timestamps put first."""
+    """Yield the record on each line that has one.
+
+    What kubectl's --prefix and --timestamps put first is skipped.
+    """
     for line, text in enumerate(lines, 1):
         if _RECORD.search(text):
             try:
@@ -77,7 +80,7 @@ def _in_lines(lines: Iterable[str]) -> Found:
 
 
 def _in_document(text: str) -> Found:
-    """Each value is a reply, a list of records or one record, as jq prints them."""
+    """Yield the records in JSON values: replies, lists or single records, as jq prints them."""
     decoder, end = json.JSONDecoder(), 0
     line, place = 1, 0
     while start := _NOT_SPACE.search(text, end):
@@ -89,7 +92,7 @@ def _in_document(text: str) -> Found:
             raise BadInput(f"it is not JSON that can be read: {error}") from error
         items = value.get("items", [value]) if isinstance(value, dict) else value
         for item in items if isinstance(items, list) else [items]:
-            if (found := text.find('"uid"', place, end)) >= 0:  # the decoder tells no places
+            if (found := text.find('"uid"', place, end)) >= 0:  # the decoder gives no positions
                 line, place = line + text.count("\n", place, found), found + 1
             try:
                 yield line, msgspec.convert(item, Story, strict=False)

@@ -24,7 +24,7 @@ _TIME_LIMIT = keys.PREFIX + "time-limit"
 
 
 class BadInput(Exception):
-    """Its text names the place and what is wrong there."""
+    """An input is invalid. The text names the place, and what is wrong there."""
 
 
 class RealState(Enum):
@@ -41,7 +41,7 @@ class Group(NamedTuple):
 
     name: str
     members: int
-    minimum: int  # that its gang holds capacity for, or 0 for a pod that is in none
+    minimum: int  # that its gang needs to start, or 0 for a pod that is in none
     requests: Resources
     placement: Json
     labels: Mapping[str, str] = {}
@@ -63,12 +63,12 @@ class Job:
     priority: int = 0
     annotations: Mapping[str, str] | None = None
     line: int | None = None  # in its file
-    # What only the records of a real cluster tell:
+    # Only the records of a real cluster give the rest.
     namespace: str | None = None
     user_groups: Sequence[str] = ()
     groups: Sequence[Group] = ()  # or else its members are equal
     sequence: int = 0  # orders the jobs of one moment
-    waits_since: float | None = None  # for its place in line, if that is before its submission
+    waits_since: float | None = None  # for its queue position, if that is before its submission
     held_until: float | None = None
     grace: int = 0
     stop_seconds: float = 0  # that its pods take to go when they are evicted
@@ -124,7 +124,7 @@ def split(amounts: Resources, members: int) -> Resources:
 
 
 def pods_of(job: Job, application: str, *, limits: bool = True) -> list[Json]:
-    """In rank order. Those of one group share all but their names."""
+    """Return the job's pods in rank order. Those of one group share all but their names."""
     spec: Json = {
         "schedulerName": "yunikorn",
         "restartPolicy": "Never",
@@ -148,9 +148,9 @@ def pods_of(job: Job, application: str, *, limits: bool = True) -> list[Json]:
         spec["activeDeadlineSeconds"] = math.ceil(job.limit)
     home, pods = {"namespace": job.namespace} if job.namespace else {}, list[Json]()
     for group in groups:
-        job_annotations = {keys.TASK_GROUP_NAME: group.name} if group.minimum else {}
+        of_group = {keys.TASK_GROUP_NAME: group.name} if group.minimum else {}
         labels = {**group.labels, keys.APP_ID: application}
-        meta = {**home, "labels": labels, "annotations": job_annotations | annotations}
+        meta = {**home, "labels": labels, "annotations": of_group | annotations}
         own = {**group.placement, **spec, "containers": [_container(group)]}
         pods += (
             {

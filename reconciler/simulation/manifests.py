@@ -19,7 +19,10 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read_objects(path: Path) -> list[Json]:
-    """YAML documents or JSON, with lists unwrapped. Each object has a kind and a name."""
+    """Return the objects in a YAML or JSON file, with lists unwrapped.
+
+    Each object has a kind and a name.
+    """
     content = _read(path, MAX_BYTES)
     if len(content) > MAX_BYTES:
         raise BadInput(f"{path}: it is over the limit of {MAX_BYTES >> 20} MiB")
@@ -53,7 +56,7 @@ def _named(path: Path, obj: object, kind_of_list: str) -> Json:
 
 
 def read_queues(path: Path) -> tuple[str, list[str]]:
-    """The queues.yaml in any file that `reconciler validate` takes, and its warnings."""
+    """Return the queues.yaml in any file that `reconciler validate` takes, and its warnings."""
     report = read_file(_read(path, MAX_CONFIG_BYTES))
     if report.partition is None:
         raise BadInput("\n".join(f"{path}: {error}" for error in report.errors))
@@ -63,7 +66,7 @@ def read_queues(path: Path) -> tuple[str, list[str]]:
 
 
 def read_calendar(path: Path) -> tuple[str, Calendar, list[str]]:
-    """The calendar.yaml in any file that `validate` takes, its windows, and its warnings."""
+    """Return the calendar.yaml in a file that `validate` takes, its windows and its warnings."""
     report = read_file(_read(path, MAX_CONFIG_BYTES))
     faults = list(map(str, (*report.errors, *collisions(report.calendar, now=0, nodes=None))))
     if faults or not report.calendar_text:

@@ -1,4 +1,4 @@
-"""The nodes of a simulated cluster, and how much they can hold."""
+"""The nodes of a simulated cluster, and their capacity."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -33,7 +33,7 @@ def equal_nodes(count: int, allocatable: Mapping[str, str]) -> list[Json]:
 
 
 def read_nodes(path: Path) -> list[Json]:
-    """From what `kubectl get nodes -o yaml` or `-o json` prints."""
+    """Return the nodes in what `kubectl get nodes -o yaml` or `-o json` prints."""
     nodes: dict[str, Json] = {}
     for obj in read_objects(path):
         name = obj["metadata"]["name"]
@@ -54,7 +54,7 @@ def read_nodes(path: Path) -> list[Json]:
 
 
 def read_node_groups(path: Path) -> list[NodeGroup]:
-    """From a YAML file with a list of them under `nodeGroups`."""
+    """Return the node groups that a YAML file lists under `nodeGroups`."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_GROUPS_BYTES + 1)
@@ -90,7 +90,7 @@ def _parse(obj: Json) -> Node:
 
 
 class UsableCapacity:
-    """Of the nodes whose taints let in GPU jobs, or some of these jobs."""
+    """The capacity of the nodes whose taints let in GPU jobs, or some of the given jobs."""
 
     def __init__(self, nodes: Iterable[Json], jobs: Iterable[Job] = ()) -> None:
         tolerated = {_TOLERATED}.union(*(_tolerations(g) for job in jobs for g in job.groups))

@@ -114,9 +114,10 @@ def replay(
     namespaces: Sequence[Json] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Replayed:
-    """`queues` is a queues.yaml. With none, each queue that a job names exists, with no limit.
+    """Run the jobs on the nodes, and return what became of each.
 
-    The calendar's times are on the trace's clock. An autoscaler grows and shrinks the `groups`.
+    `queues` is a queues.yaml. With none, each queue that a job names exists, with no limit. The
+    calendar's times are on the trace's clock. An autoscaler grows and shrinks the `groups`.
     """
     config = {"queues.yaml": queues or ANY_QUEUE}
     if errors := read_data(config).errors:
@@ -165,7 +166,10 @@ def replay(
 def _autoscale(
     simulator: Simulator, groups: Sequence[NodeGroup], *, is_hidden: bool
 ) -> SimulatedAutoscaler:
-    """No conditions are written here, so the autoscaler reads what they would say."""
+    """Start a simulated autoscaler.
+
+    No conditions are written here, so it reads what they would say.
+    """
     reports = simulator.state.reports
 
     def asks(pod: Json) -> bool:
@@ -180,7 +184,7 @@ def _autoscale(
 
 
 def _last_bills(simulator: Simulator, autoscaler: SimulatedAutoscaler) -> dict[str, Bill]:
-    """The last nodes are paid for until they are removed."""
+    """Run on until the autoscaler has removed its last nodes, and return the bills."""
     for pod in list(simulator.store.objects["Pod"].values()):
         simulator.store.delete(pod)
     simulator.settle()
@@ -191,7 +195,10 @@ def _last_bills(simulator: Simulator, autoscaler: SimulatedAutoscaler) -> dict[s
 
 
 def _offset_of(results: Sequence[JobResult]) -> float:
-    """The nodes were there long before, so that none counts as just bought for a gang."""
+    """Return the simulator's time minus the trace's.
+
+    The nodes are made long before the first job, so that none counts as just bought for a gang.
+    """
     return EPOCH + PATIENCE_SECONDS - math.floor(results[0].job.submit)
 
 
@@ -286,7 +293,7 @@ class _Replay:
         self._attempts[application], self._last_change = attempt, self._clock.now
         job = result.job
         if (since := job.submit if job.waits_since is None else job.waits_since) < self._now - 1:
-            # Bare pods have no other way to keep their job's place in line.
+            # Bare pods have no other way to keep their job's queue position.
             self._patch(attempt, {"creationTimestamp": format_time(since + self._offset)})
         if job.held_until is not None and job.held_until > self._now:
             self._patch(attempt, {"annotations": {keys.HOLD: "true"}})
@@ -372,14 +379,17 @@ class _Replay:
         self._progress(self._done, len(self._results))
 
     def _ended_early(self, attempt: _Attempt, pod: Json) -> None:
-        """It was rejected or timed out, or it met a time limit that the trace does not give."""
+        """End a job whose pod was rejected, timed out, or met a limit not in the trace."""
         if attempt.start is None and attempt.result.why_not is None:
             cause = pod["status"].get("message") or "a member ended before the last was bound"
             attempt.result.why_not = cause
         self._clock.after(0, partial(self._end, attempt, pod["status"]["phase"]))
 
     def _resubmit(self, attempt: _Attempt) -> None:
-        """A rigid job cannot go on without a member, so it loses its run and comes again whole."""
+        """Submit a job again that has lost a member.
+
+        A rigid job cannot go on without one, so it loses its run.
+        """
         if not attempt.result.job.comes_back and attempt.start is not None:
             self._end(attempt, "Failed")
         elif self._attempts.get(attempt.application) is attempt:
@@ -414,7 +424,7 @@ class _Replay:
             attempt.result.estimate = start and round(start - self._offset, 3)
 
     def _note_promises(self) -> None:
-        """Those that stand at rest, which a user could have seen."""
+        """Record the starts that are promised at rest, which a user could have seen."""
         for reservation in self._state.reservations:
             promised = promises.starts_by(reservation)
             if promised and (attempt := self._attempts.get(reservation.ask.app.key.id)):

@@ -10,7 +10,7 @@ from reconciler.state.leader import LeaderState
 
 class Simulator(Driver):
     def __init__(self, tuning: Tuning, now: float = EPOCH) -> None:
-        """It has no autoscaler, whatever the live cluster has, until it is told of one."""
+        """It has no autoscaler, whatever the live cluster has, until `find_autoscaler`."""
         tuning = tuning.model_copy(update={"autoscaler": "none"})
         super().__init__(tuning, reporting=False, now=now)
         self.keys_per_turn = 10_000
@@ -26,13 +26,16 @@ class Simulator(Driver):
         return self.engine.replica.leading
 
     def settle(self) -> None:
-        """Do all that is due now."""
+        """Run until nothing is ready at the present time."""
         step = self.step
         while step():
             pass
 
     def move_to(self, deadline: float) -> None:
-        """Pods come and go on the dot, or waits would creep along a trace."""
+        """Move the clock to the deadline, or to an earlier timer.
+
+        Timers fire on the dot, or waits would creep along a trace.
+        """
         self.clock.now = min(self.clock.next_deadline, max(self.now, deadline) + LATE)
 
     def _note_fault(self, fault: Exception) -> None:

@@ -120,7 +120,10 @@ class Store:
         return new
 
     def delete(self, obj: Json, *, uid: str | None = None, stop_seconds: float | None = 0) -> None:
-        """A pod on a node stays, terminating, for `stop_seconds`; None takes them from the pod."""
+        """Delete an object.
+
+        A pod on a node stays terminating for `stop_seconds`, which None takes from the pod.
+        """
         old = self._checked(obj, {"uid": uid})
         on_node = old["kind"] == "Pod" and old["spec"].get("nodeName") and not has_ended(old)
         if on_node and stop_seconds is None:
@@ -221,7 +224,10 @@ class Store:
 
 
 def kind_of(obj: Json) -> str:
-    """Several APIs have a PodGroup, so an optional kind is named with its API group."""
+    """Return the object's kind.
+
+    Several APIs have a PodGroup, so an optional kind is named with its API group.
+    """
     kind: str = obj["kind"]
     if kind == "Pod":
         return kind
@@ -234,7 +240,10 @@ def refusal(code: int, reason: str = "Refused") -> Refused:
 
 
 def merged(old: Json, changes: Json) -> Json:
-    """A strategic merge patch: None removes a key, and conditions merge by type."""
+    """Return the result of a strategic merge patch.
+
+    None removes a key, and conditions merge by type.
+    """
     new = dict(old)
     for key, value in changes.items():
         if value is None:

@@ -25,7 +25,10 @@ _METADATA_KEYS = frozenset((keys.APP_ID, keys.QUEUE, "applicationId", "queue", *
 
 
 def jobs_of(story: Story, id_: str, line: int, last: float) -> Iterator[Job | Skipped]:
-    """What had not ended runs past `last`, the end of the trace. Raises ValueError."""
+    """Yield the jobs that replay a story, or raise ValueError.
+
+    What had not ended runs past `last`, the end of the trace.
+    """
     has_started = story.start is not None and story.members > 0
     if not (has_started or _could_have_started(story)):
         why = f"never started ({story.outcome})" if story.end else "had not started"
@@ -63,7 +66,7 @@ def jobs_of(story: Story, id_: str, line: int, last: float) -> Iterator[Job | Sk
     groups = _groups(story.roles)
     if (
         story.application and runs and not story.gated
-    ):  # its later pods have the place in line of its first
+    ):  # its later pods have the queue position of its first
         whole = replace(whole, waits_since=seconds_of(runs[0].submit))
     gangs = (_gang(whole, story, groups, each, end) for each in _chains(runs, story.requeues))
     pieces = [*(job for each in gangs for job in each), *_tasks(whole, story, groups, end)]
@@ -112,7 +115,10 @@ def _amounts(quantities: Mapping[str, str]) -> Resources:
 
 
 def _groups(roles: Sequence[RoleRecord]) -> list[Group]:
-    """Roles of one name have shared that group's minimum, and here each gets its own."""
+    """Return a group for each role.
+
+    Roles with one name shared their task group's minimum, and here each gets its own.
+    """
     namesakes, groups = Counter(role.name for role in roles), []
     for index, role in enumerate(roles):
         placement = {key: each for key, each in role.placement.items() if key in PLACEMENT_FIELDS}

@@ -95,7 +95,7 @@ def summarise(replayed: Replayed) -> Json:
 
 
 def _spread(results: Sequence[JobResult]) -> Json:
-    """By level, of the gangs that took more than one node."""
+    """Return how many domains the gangs took at each level, if they took several nodes."""
     counts = defaultdict(list)
     for each in results:
         for label, domains in each.spread.items() if len(set(each.nodes)) > 1 else ():
@@ -107,7 +107,10 @@ def _spread(results: Sequence[JobResult]) -> Json:
 
 
 def _foresight(results: Sequence[JobResult]) -> Json:
-    """A job that starts at once has an estimate that cannot be wrong, so it is left out."""
+    """Return how well promises were kept and starts were estimated.
+
+    A job that starts at once has an estimate that cannot be wrong, so it is left out.
+    """
     starts = [(each, math.inf if not each.runs else each.runs[0][0]) for each in results]
     kept = [start <= each.starts_by for each, start in starts if each.starts_by is not None]
     waited = [(each, start) for each, start in starts if each.job.submit + 1 <= start < math.inf]
@@ -123,7 +126,7 @@ def _foresight(results: Sequence[JobResult]) -> Json:
 
 
 def show(name: str, figure: float | None) -> str:
-    """One of `FIGURES`, for people."""
+    """Format one of `FIGURES` for people."""
     return "-" if figure is None else FIGURES[name].format.format(figure)
 
 
@@ -157,7 +160,7 @@ def headline(summary: Json) -> str:
 
 
 def span_of(replayed: Replayed) -> tuple[float, float]:
-    """From the first submission to the last end."""
+    """Return the times of the first submission and the last end."""
     first = replayed.results[0].job.submit if replayed.results else 0
     return first, max((end for each in replayed.results for _, end in each.runs), default=first)
 
@@ -200,5 +203,5 @@ def _plain(seconds: float | None) -> str:
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run it as a formula."""
+    """Return the cell, quoted if a spreadsheet would run it as a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell

@@ -75,7 +75,7 @@ class Trace:
 
 
 def read_trace(path: Path, most: int | None = None) -> Trace:
-    """With `most`, the trace ends after that many jobs."""
+    """Read a trace, or raise BadInput. With `most`, it ends after that many jobs."""
     name = path.name.lower()
     opener = gzip.open if name.endswith(".gz") else open
     try:
@@ -116,7 +116,7 @@ def _reader_for(name: str, head: list[str]) -> Callable[[Iterable[str]], Trace]:
 
 
 def _naturally(name: str) -> str:
-    """A key by which job-9 comes before job-10."""
+    """Return a sort key by which job-9 comes before job-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) + name
 
 

@@ -20,7 +20,7 @@ Admit = Callable[[Json], Json]
 
 
 def apply(store: Store, obj: Json, admit: Admit) -> None:
-    """A workload makes its first pods at once, named NAME-0 and so on."""
+    """Create the object. A workload makes its first pods at once, named NAME-0 and so on."""
     what = f"{obj['kind']} {obj['metadata']['name']}"
     if store.current(obj):
         raise BadInput(f"{what} exists already; give it another name")
@@ -70,7 +70,10 @@ def _pods_of(obj: Json) -> Iterator[Json]:
 
 
 def _with_defaults(pod: Json) -> Json:
-    """A limit is also the request, unless there is one. YAML makes numbers of some quantities."""
+    """Return the pod with each limit as its request, unless it has one.
+
+    Quantities become text, since YAML makes numbers of some.
+    """
 
     def complete(container: Json) -> Json:
         given = container.get("resources") or {}

@@ -52,7 +52,7 @@ class Option:
     written_tolerations: list[Json]
 
     def is_among(self, names: tuple[str, ...] | list[str]) -> bool:
-        """For the list of requests of a constraint or a config, where none means all."""
+        """Return whether a constraint's or config's list of requests has it. None means all."""
         return not names or self.name in names or self.name.partition("/")[0] in names
 
 
@@ -213,7 +213,10 @@ def _option(name: str, obj: Json) -> Option:
 def _unsupported(
     entries: list[list[tuple[str, Json]]], constraints: list[Json] | tuple[()]
 ) -> Iterator[str]:
-    """A field from a later Kubernetes may narrow the choice, so none is ignored."""
+    """Yield each field that we do not know.
+
+    One from a later Kubernetes may narrow the choice, so none is ignored.
+    """
     if not all(entries):
         yield "a request with neither exactly nor firstAvailable"
     for name, option in (entry for each in entries for entry in each):
