@@ -75,7 +75,9 @@ def compare(
 def costs_of(jobs: Sequence[Job], autoscaler: str) -> Costs:
     garbage.tune_collector()
     began = time.process_time()
-    replayed = replay(jobs, [], groups=[GROUP], tuning=Tuning(autoscaler=autoscaler))
+    replayed = replay(
+        jobs, [], estimates=False, groups=[GROUP], tuning=Tuning(autoscaler=autoscaler)
+    )
     started = [each for each in replayed.results if each.start is not None]
     return Costs(
         *replayed.bills[GROUP.name][:3],

@@ -107,6 +107,7 @@ def replay(
     queues: str | None = None,
     *,
     limits: bool = True,
+    estimates: bool = True,
     tuning: Tuning | None = None,
     calendar: Calendar = (),
     groups: Sequence[NodeGroup] = (),
@@ -118,6 +119,7 @@ def replay(
 
     `queues` is a queues.yaml. With none, each queue that a job names exists, with no limit. The
     calendar's times are on the trace's clock. An autoscaler grows and shrinks the `groups`.
+    Without `estimates` no job's start is predicted, which saves time and changes no decision.
     """
     config = {"queues.yaml": queues or ANY_QUEUE}
     if errors := read_data(config).errors:
@@ -147,7 +149,7 @@ def replay(
             simulator.lead()
             is_hidden = tuning is not None and tuning.autoscaler == "none"
             autoscaler = _autoscale(simulator, groups, is_hidden=is_hidden) if groups else None
-            _Replay(simulator, results, limits, progress, node_changes).run()
+            _Replay(simulator, results, limits, progress, node_changes).run(estimates=estimates)
             bills = _last_bills(simulator, autoscaler) if autoscaler else {}
     supply = CapacityOverTime(nodes, node_changes, capacity) if node_changes else None
     return Replayed(
@@ -235,14 +237,16 @@ class _Replay:
         NodePlayer(simulator, node_changes, self._offset)
         self._nodes_settle = node_changes[-1].at + self._offset if node_changes else 0
 
-    def run(self) -> None:
+    def run(self, *, estimates: bool) -> None:
         simulator = self._simulator
         self._submit_arrivals()
         while True:
             simulator.settle()
             self._note_promises()
             while self._newcomers:
-                self._note_estimate(self._newcomers.pop())
+                newcomer = self._newcomers.pop()
+                if estimates:
+                    self._note_estimate(newcomer)
             while self._partly_bound:
                 self._partly_bound.pop().result.started_in_part = True
             if self._is_over():
