@@ -11,7 +11,7 @@ import numpy as np
 
 from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.outbox import Outbox
-from reconciler.controllers.reservations import notices
+from reconciler.controllers.reservations import notices, repicking
 from reconciler.controllers.reservations.clock import MOST_IDLE, ReservationClock
 from reconciler.controllers.reservations.contests import Contests
 from reconciler.controllers.reservations.nominations import follow_nominations
@@ -28,6 +28,7 @@ from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.preemptions import Preemption
 from reconciler.state.queues import QuotaUsage
+from reconciler.state.ranking import SortKey
 from reconciler.state.reservations import Reservation
 
 # A choice looks at all running pods, so on a large cluster it is made less often.
@@ -42,13 +43,22 @@ class ReservationReview(NamedTuple):
     owner: Owner
 
 
+class Sweep(NamedTuple):
+    """Of the outdated choices, in order, since each one that moves can displace those behind it."""
+
+    after: SortKey = ()
+
+
 class Chore(Enum):
     REPICK = auto()  # those that follow every change, and those whose nodes have changed
     REFRESH = auto()  # the stalest of the others, and the requests for which no end was in sight
     PASS_ON = auto()  # the turn of one that has ended
 
 
-class ReservationController(Controller[Owner | ReservationReview | Chore]):
+Key = Owner | ReservationReview | Sweep | Chore
+
+
+class ReservationController(Controller[Key]):
     name = "reservations"
 
     def __init__(self, state: LeaderState, table: OwnedTable[Owner, Reservation]) -> None:
@@ -59,6 +69,7 @@ class ReservationController(Controller[Owner | ReservationReview | Chore]):
         self._no_end_in_sight: dict[Owner, None] = {}
         self._resting: dict[Owner, Reservation] = {}  # given up, for they kept too much idle
         self._chosen_at: dict[Owner, float] = {}  # the earliest first
+        self._outdated: dict[Owner, SortKey] = {}  # with their positions
         self._changed_nodes: set[str] = set()
         self._changed_quotas: set[QuotaUsage] = set()
         self._needs_repick = 0.0
@@ -84,15 +95,16 @@ class ReservationController(Controller[Owner | ReservationReview | Chore]):
             lambda pod: self._capacity_changed(pod.node, self._quotas_of(pod.uid))
         )
 
-    def reconcile(self, key: Owner | ReservationReview | Chore, now: float) -> Sequence[Write]:
+    def reconcile(self, key: Key, now: float) -> Sequence[Write]:
         if key is Chore.REPICK:
             self._enqueue_affected(now)
         elif key is Chore.REFRESH:
-            stale = (owner for owner, at in self._chosen_at.items() if at + _STALE_SECONDS <= now)
-            for owner in (*islice(stale, _MOST_REFRESHED), *self._no_end_in_sight):
+            for owner in (*islice(self._stale(now), _MOST_REFRESHED), *self._no_end_in_sight):
                 self.work_queue.enqueue(owner)
         elif key is Chore.PASS_ON:
             self._enqueue_in_order(self._newly_first())
+        elif isinstance(key, Sweep):
+            self._sweep(key.after)
         elif isinstance(key, ReservationReview):
             self._review(key.owner, now)
         else:
@@ -102,6 +114,7 @@ class ReservationController(Controller[Owner | ReservationReview | Chore]):
     def _judge(self, owner: Owner, now: float) -> None:
         ask, contest = self._state.backlog.asks.get(owner), self._contests.leave(owner)
         self._no_end_in_sight.pop(owner, None)
+        self._outdated.pop(owner, None)
         if self._chosen_at.pop(owner, None):
             self._chosen_at[owner] = now
         if ask and ask.eq_class and ask.eq_class.head is not ask:
@@ -180,7 +193,8 @@ class ReservationController(Controller[Owner | ReservationReview | Chore]):
         if held is None or bool(held.capacities) != bool(wanted.capacities):
             clock.least_shortfall = None
         if wanted.start is not None:  # by then an estimate may have been outlived
-            soon = 1 if wanted.first and wanted.start > now else _REFRESH_SECONDS
+            soon = 1.0 if wanted.first and wanted.start > now else _REFRESH_SECONDS
+            soon += repicking.slack(wanted, now)
             self.work_queue.enqueue_at(ask.owner, max(wanted.start, now + soon))
         goes_first = ask.tier is not Tier.QUEUED or ask.unblocks_parent or ask.overdue
         self._put(wanted, now, firm=wanted.firm or goes_first or clock.is_starving(now))
@@ -275,6 +289,7 @@ class ReservationController(Controller[Owner | ReservationReview | Chore]):
             self._promise(ask, Promise.NONE)
         if held is not None:
             self._chosen_at.pop(owner, None)
+            self._outdated.pop(owner, None)
             if clock := self._clocks.get(owner):
                 clock.spend(0, now)
                 clock.note_promise(None)
@@ -294,7 +309,22 @@ class ReservationController(Controller[Owner | ReservationReview | Chore]):
             self.work_queue.enqueue(reservation.ask.owner)
         else:
             pause = max(_REPICK_SECONDS, _REPICK_SECONDS_PER_HOLDER * len(self._table))
-            self.work_queue.enqueue_at(reservation.ask.owner, now + min(pause, _REFRESH_SECONDS))
+            pause = max(min(pause, _REFRESH_SECONDS), repicking.slack(reservation, now))
+            self._outdated[reservation.ask.owner] = order.position(reservation.ask)
+            self.work_queue.enqueue_at(Sweep(), now + pause)
+
+    def _sweep(self, after: SortKey) -> None:
+        if left := [owner for owner, position in self._outdated.items() if position > after]:
+            owner = min(left, key=self._outdated.__getitem__)
+            self.work_queue.enqueue(owner)
+            self.work_queue.enqueue(Sweep(self._outdated.pop(owner)))
+
+    def _stale(self, now: float) -> Iterator[Owner]:
+        for owner, at in self._chosen_at.items():
+            if (overdue := now - at - _STALE_SECONDS) < 0:
+                return
+            if (held := self._table.get(owner)) is None or overdue >= repicking.slack(held, now):
+                yield owner
 
     def _after_pause(self, now: float) -> float:
         entries = len(self._state.cache.ledger.entries)
@@ -311,9 +341,7 @@ class ReservationController(Controller[Owner | ReservationReview | Chore]):
         self._changed_nodes, self._changed_quotas = set(), set()
         self._needs_repick = self._after_pause(now)
         affected = [
-            r
-            for r in table.on_nodes.values()
-            if _follows_all(r) or not nodes.isdisjoint(r.capacities)
+            r for r in table.on_nodes.values() if repicking.is_affected(self._state, r, nodes, now)
         ]
         affected += [
             r for m in quotas for r in table.by_quota.get(m, {}).values() if not r.capacities
@@ -432,8 +460,3 @@ class ReservationController(Controller[Owner | ReservationReview | Chore]):
 
 def _is_tentative(kept: AnyCommitment) -> bool:
     return isinstance(kept, Reservation) and not kept.firm
-
-
-def _follows_all(reservation: Reservation) -> bool:
-    """Whether it is chosen again as any node changes. Otherwise nobody relies on it yet."""
-    return reservation.first and (reservation.firm or reservation.proven or not reservation.start)
