@@ -1,4 +1,10 @@
-"""What the Philly trace costs in three zones that scale from zero, if each gang requires a zone."""
+"""What the Philly trace costs in three zones that scale from zero, if each gang requires a zone.
+
+The nodes have 8 GPUs, and the stand-in autoscaler has its default times and no
+ProvisioningRequests. Only 11 of Philly's first 1,000 jobs are gangs. The ideal's idle hours are no
+strict bound: a node with one GPU in use is not idle, so looser packing shows in the node-hours
+instead.
+"""
 
 import math
 import time

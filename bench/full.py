@@ -2,6 +2,13 @@
 
 Pods end twice a second, and all that the engine does meanwhile counts: timers, conditions and
 events too. Each case runs in a process of its own, whose peak memory is then the case's.
+
+A step is what the leader does without yielding. Parsing a config is no step, since the daemon does
+it in a thread. Full garbage collections are left out, because they would also walk the simulated
+API server's objects. They are rare, but take about 0.6 s with 100,000 sizes waiting.
+
+Windows cost CPU because they keep some capacity idle, so more waiting work is tried at each ending,
+and because a reservation is searched for between each two of their edges.
 """
 
 import os
