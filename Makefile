@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 WORKERS ?= 2
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo sandbox test test-pure test-faults test-image soak bench bench-quick lint format wheel release constraints clean
+.PHONY: help install demo sandbox test test-pure test-faults test-image soak bench bench-quick lint docs format reference wheel release constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^##@/ {print "\n" substr($$0, 5)} /^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -62,11 +62,18 @@ lint: $(INSTALLED) ## Run ruff, mypy and import-linter
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
+docs: $(INSTALLED) ## Check the generated reference, and build the manual's site in build/site
+	$(BIN)/python -m manual --check
+	$(BIN)/mkdocs build
+
 ##@ Maintain it
 
 format: $(INSTALLED) ## Format the code
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+reference: $(INSTALLED) ## Generate docs/reference from the code
+	$(BIN)/python -m manual
 
 wheel: $(INSTALLED) ## Build a wheel in dist/
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .

@@ -1,4 +1,4 @@
-{{- /* How a user with no cluster-wide right finds the API and proves who they are: docs/api.md. */}}
+{{- /* How a user with no cluster-wide right finds the API and proves who they are: docs/reference/api.md. */}}
 {{- if .Values.settings.requireToken }}
 {{- $name := print .Values.settings.schedulerName "-sign-in" }}
 {{- $service := printf "%s:http" (include "reconciler.name" .) }}

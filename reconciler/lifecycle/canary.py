@@ -10,7 +10,8 @@ from reconciler.lifecycle.inventory import Inventory, config_maps_by_namespace
 from reconciler.lifecycle.yunikorn import NAME, YuniKorn
 from reconciler.model.config.configmaps import read_config
 from reconciler.model.config.service import Service
-from reconciler.policy.webhooks.routing import ENABLE, Routing
+from reconciler.model.keys import ENABLE_YUNIKORN
+from reconciler.policy.webhooks.routing import Routing
 
 
 async def of_canary(
@@ -33,7 +34,7 @@ async def of_canary(
             yield Difference(
                 f"Namespace {name}",
                 f"YuniKorn's webhook takes its pods, even those that name "
-                f"{settings.scheduler_name}. Annotate it with {ENABLE}=false",
+                f"{settings.scheduler_name}. Annotate it with {ENABLE_YUNIKORN}=false",
                 blocks=True,
             )
 

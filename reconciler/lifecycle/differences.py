@@ -17,7 +17,7 @@ from reconciler.model.pod import Pod
 from reconciler.model.resources import excess
 from reconciler.model.sources import catalog
 from reconciler.model.sources.base import PodMeta
-from reconciler.policy.webhooks.routing import ENABLE, Routing
+from reconciler.policy.webhooks.routing import Routing
 from reconciler.policy.webhooks.templates import PodTemplate
 
 
@@ -165,7 +165,7 @@ def _of_gang(pod: Pod) -> Iterator[str]:
 
 def _no_longer_routed(template: PodTemplate, routing: Routing) -> str:
     remedy = (
-        f"Annotate the namespace with {ENABLE}=true, or set"
+        f"Annotate the namespace with {keys.ENABLE_YUNIKORN}=true, or set"
         if routing.could_take(template)
         else "Set"
     )

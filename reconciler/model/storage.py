@@ -75,10 +75,13 @@ class Traits(NamedTuple):
 
 
 class BindDeadline(Record):
-    """Until when capacity is kept for a claim to bind. It is written as the binding starts."""
+    """Until when a pod keeps its node while a claim is bound. It is written with the annotation
+    that starts the binding."""
 
     deadline: Time
-    claim: str  # the claim's fingerprint, which shows whether anyone has changed it since
+    """When the pod gives up its node."""
+    claim: str
+    """A fingerprint of the claim, which shows whether anyone has changed it since."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,22 @@
-"""Which members a gang asks to have in one domain, in our spelling, Kueue's and KAI's.
+"""Which members a gang wants in one domain, in our spelling, Kueue's and KAI's.
 
-Kueue's apply to the pod's own group, or to all groups with one `group-name`. They do not tie a
-Deployment's replicas together, since Kueue places each by itself.
+Kueue's annotations begin with `kueue.x-k8s.io/podset-`. They apply to the pod's own group, or to
+all groups with one `group-name`. They do not tie a Deployment's replicas together, since Kueue
+places each by itself.
+
+- `required-topology` and `preferred-topology` are as ours.
+- `slice-required-topology` with `slice-size`, or `slice-required-topology-constraints`, makes
+  segments of the group.
+- With `unconstrained-topology: "true"`, the group is not placed compactly by default.
+
+KAI's begin with `kai.scheduler/`.
+
+- `topology-required-placement` and `topology-preferred-placement` apply to the whole gang.
+- `segment-topology-required-placement` or `segment-topology-preferred-placement`, with
+  `segment-size`, makes segments of the group.
+
+The `schedulingConstraints.topology` of Kubernetes' own PodGroup applies to the whole gang.
+`Topology` and `HyperNode` objects are not read.
 """
 
 from collections.abc import Iterator, Mapping

@@ -35,7 +35,7 @@ class Scenario:
 
 
 def what_if(snapshot: Snapshot, change: Scenario, budget: float = BUDGET_SECONDS) -> Json:
-    """The result is the JSON that docs/commands.md describes."""
+    """The result is the JSON that docs/reference/commands.md describes."""
     stop_at = time.monotonic() + budget
     with without_logs():
         futures = unchanged, changed = Future(snapshot), Future(snapshot)

@@ -23,8 +23,12 @@ from reconciler.model.accounts import (
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, accumulate
 
-MAX_CHANGES = 200_000  # changes that wait to be stored; past that they are added up here
-MAX_COUNTED = 2000  # pairs of queue and user with Prometheus series of their own
+MAX_CHANGES = 200_000
+"""Changes of usage that a replica keeps until a leader has stored them. Past that, it adds them
+up."""
+MAX_COUNTED = 2000
+"""Pairs of queue and user with a Prometheus series of their own, and as many further queues. Later
+ones become `(others)`."""
 
 
 class _Change(Struct, gc=False):

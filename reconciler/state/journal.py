@@ -28,11 +28,18 @@ from reconciler.state.jobs.job import Job
 from reconciler.state.replica import Replica
 
 MAX_ENDED = 1000
+"""Completed, failed and rejected applications, and deleted jobs, that the API lists. Those whose
+pods still exist come back after a restart."""
 MAX_SAMPLES = 1440
+"""Samples, one a minute, in the API's history of applications and containers."""
 MAX_STATES = 16
+"""States in an application's `stateLog`. After a restart its times are the pods' own, and an end
+that the replica did not see has none."""
 MAX_COUNTED_QUEUES = 10_000
+"""Queues for which `yunikorn_queue_app_total` is kept. They are the latest."""
 DEFAULT_EVENTS = 100_000
 MAX_EVENTS = 1_000_000
+"""Events that the API keeps, whatever `event.ringBufferCapacity` says."""
 
 
 class JournalSubject(IntEnum):

@@ -11,7 +11,9 @@ from reconciler.model.shape import Shape
 from reconciler.state.applications import Application
 from reconciler.state.signals import Signal
 
-MAX_KINDS = 4096  # of work; the one that has not run for the longest is forgotten
+MAX_KINDS = 4096
+"""Kinds of work whose run times are remembered for estimates. The kind that has not run for the
+longest is forgotten."""
 _KEPT = 2
 
 

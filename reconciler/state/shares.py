@@ -19,7 +19,9 @@ from numpy.typing import NDArray
 from reconciler.model.accounts import AccountsState, Remembered
 from reconciler.model.resources import Resources
 
-MAX_REMEMBERED = 20_000  # queues and users; those that have used least are forgotten
+MAX_REMEMBERED = 20_000
+"""Queues and users whose past usage is stored for fair share. Those that have used least are
+forgotten."""
 _NEGLIGIBLE = 1e-9
 _RUNS_REMEMBERED = 100
 

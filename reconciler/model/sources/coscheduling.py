@@ -1,4 +1,10 @@
-"""The PodGroup of the coscheduling plugin, and the older one that Koordinator uses."""
+"""The PodGroup of the coscheduling plugin, and the older one that Koordinator uses.
+
+A pod names its group in the label `scheduling.x-k8s.io/pod-group`, or in the older
+`pod-group.scheduling.sigs.k8s.io`. Of the group, `minMember` and `minResources` are read.
+`scheduleTimeoutSeconds` has no effect: it bounds the wait of a gang that is partly placed, and
+there is none here. The status of a group in `scheduling.sigs.k8s.io` is not written.
+"""
 
 from reconciler.model.json import Json
 from reconciler.model.sources.base import (

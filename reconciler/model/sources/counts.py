@@ -1,6 +1,11 @@
 """Pod groups that need no object, since each pod carries the count.
 
-These are Kueue's, Koordinator's, and those of coscheduling's older labels.
+- Kueue's: `kueue.x-k8s.io/pod-group-name`, with `kueue.x-k8s.io/pod-group-total-count`.
+- Koordinator's: `gang.scheduling.koordinator.sh/name`, with `min-available` under the same prefix,
+  or else with coscheduling's group of that name. Its `groups` gets a warning, and its
+  `waiting-time` and `mode` have no effect.
+- Older coscheduling's: `pod-group.scheduling.sigs.k8s.io/name`, with `min-available` under the same
+  prefix.
 """
 
 from reconciler.model.sources import coscheduling

@@ -1,4 +1,10 @@
-"""Kubernetes' own PodGroup, from 1.36 on."""
+"""Kubernetes' own PodGroup, from 1.36 on.
+
+A pod names its group in `spec.schedulingGroup.podGroupName`. Of the group, `minCount`, the
+priority, `preemptionPolicy` and `disruptionMode` are read. A `basic` group is no gang. With
+`parentCompositePodGroupName` the pods wait as `InvalidGang`, and with Kubernetes 1.35's
+`spec.workloadRef` as `Unsupported`.
+"""
 
 from reconciler.model.json import Json
 from reconciler.model.sources.base import (

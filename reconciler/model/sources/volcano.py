@@ -1,4 +1,24 @@
-"""Volcano's PodGroup."""
+"""Volcano's PodGroup.
+
+A pod names its group in `scheduling.k8s.io/group-name`. Of the group, `minMember`, `minTaskMember`,
+`minResources`, `queue` and `priorityClassName` are read. The queue `default` names none.
+`minResources` is kept on nodes, and not only counted against the queue. `minSubGroups`, and
+subgroups beyond `minMember`, get a warning.
+
+- `scheduling.volcano.sh/queue-name`, `volcano.sh/queue-name`: the pod's queue, if it names the
+  scheduler `volcano` or is in one of Volcano's groups.
+- `scheduling.volcano.sh/group-min-member`, on a Job, Deployment or StatefulSet: the gang's minimum,
+  by way of the group that Volcano's controller creates.
+- `volcano.sh/network-topology-mode`, `volcano.sh/network-topology-highest-tier`: the gang's
+  topology, in the same way.
+- `volcano.sh/preemptable: "false"`: the same as `yunikorn.apache.org/allow-preemption: "false"`.
+- The group's `networkTopology`, hard or soft, goes by node labels and not by HyperNodes. Tier 1 is
+  the narrowest level, and a tier's name is a label. With neither, it asks for nothing. A
+  `subGroupPolicy` with a `networkTopology` makes segments of `subGroupSize`.
+
+Every group gets the phase `Inqueue` at once, so its pods are created and wait. It is `Running` once
+`minMember` pods are bound, `Unknown` if fewer are and the rest cannot be, and then `Completed`.
+"""
 
 from reconciler.model.declaration import MAX_GROUPS
 from reconciler.model.json import Json

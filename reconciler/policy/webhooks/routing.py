@@ -14,9 +14,6 @@ from reconciler.model.config.service import Service
 from reconciler.model.meta import is_label_value
 from reconciler.policy.webhooks.templates import DEFAULT_SCHEDULER, PodTemplate
 
-ENABLE = keys.YUNIKORN_PREFIX + "namespace.enableYuniKorn"
-GENERATE_APP_ID = keys.YUNIKORN_PREFIX + "namespace.generateAppId"
-
 _OLD_SPELLINGS = {keys.APP_ID: "applicationId", keys.QUEUE: "queue"}
 
 
@@ -35,13 +32,13 @@ class Routing:
         listed = self.service.process_namespaces
         if listed is None and self.route_all:
             listed = Patterns()
-        return self._chosen(ENABLE, listed, self.service.bypass_namespaces)
+        return self._chosen(keys.ENABLE_YUNIKORN, listed, self.service.bypass_namespaces)
 
     @property
     def labelled(self) -> bool:
         service = self.service
         return self.opted_in and self._chosen(
-            GENERATE_APP_ID, service.label_namespaces, service.no_label_namespaces
+            keys.GENERATE_APP_ID, service.label_namespaces, service.no_label_namespaces
         )
 
     def could_take(self, template: PodTemplate) -> bool:

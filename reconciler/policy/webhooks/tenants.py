@@ -10,7 +10,6 @@ from reconciler.model.json import Json, read
 from reconciler.model.records import read_record
 from reconciler.model.storage import BindDeadline
 from reconciler.policy.webhooks.review import AdmissionRequest, Denied
-from reconciler.policy.webhooks.routing import ENABLE, GENERATE_APP_ID
 from reconciler.policy.webhooks.templates import PodTemplate
 
 # What we read of a pod's status: its size, its clock, its devices, and whether it still runs.
@@ -82,7 +81,8 @@ def _annotations(obj: Json) -> dict[str, str]:
 
 def _queue_settings(new: dict[str, str], old: dict[str, str]) -> list[str]:
     """Return the changed annotations that size or place a queue, or that stop routing."""
-    harmless = {GENERATE_APP_ID, *([ENABLE] if new.get(ENABLE) == "true" else ())}
+    opts_in = new.get(keys.ENABLE_YUNIKORN) == "true"
+    harmless = {keys.GENERATE_APP_ID, *([keys.ENABLE_YUNIKORN] if opts_in else ())}
     return sorted(
         key
         for key in (new.keys() | old.keys()) - harmless

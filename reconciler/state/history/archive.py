@@ -14,8 +14,13 @@ from msgspec import Struct
 from reconciler.model.history import MAX_PARTS, PART_BYTES, Story, read_story, seconds_of
 
 MAX_ENDED = 25_000
-MAX_BYTES = MAX_PARTS * PART_BYTES * 5 // 6  # so that some part always has space
-MAX_OPEN_BYTES = MAX_BYTES // 3  # of those, for jobs that have not ended
+"""Jobs in the history that have ended. Those that ended first are dropped."""
+MAX_BYTES = MAX_PARTS * PART_BYTES * 5 // 6
+"""All records of the history. It is less than the ConfigMaps can take, so that one of them always
+has space. A gang of four takes about 0.9 kB."""
+MAX_OPEN_BYTES = MAX_BYTES // 3
+"""The part of that for jobs which have not ended: about 17,000. Further ones are listed, but a
+failover loses their waits so far, and a restart also their pods that are gone."""
 _LEAST_BYTES = 900  # that a story counts for, which bounds how many one step reads or writes
 
 

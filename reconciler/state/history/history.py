@@ -16,7 +16,9 @@ from reconciler.state.jobs.job import Job, JobState
 from reconciler.state.leader import LeaderState
 from reconciler.state.signals import Signal
 
-MAX_GONE = 100_000  # jobs that no leader has recorded yet; past that the oldest get no record
+MAX_GONE = 100_000
+"""Deleted jobs that a replica keeps until a leader has stored them. Past that, the oldest get no
+record."""
 _MAX_STAYS, _STAYS_PER_LOOK = 50_000, 1024  # of one job, likewise
 _MAX_WAITS = 64
 _FOR_THE_OTHERS = "WaitingForGang"  # another pod of its job may have a better reason

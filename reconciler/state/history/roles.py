@@ -16,7 +16,9 @@ from reconciler.state.cache import Cache
 from reconciler.state.history.observed import Stay
 
 MAX_ROLES = 16
-MAX_TASKS = 100  # entries of a role; past that, neighbours are averaged
+"""Roles in a job's record. Further ones are left out."""
+MAX_TASKS = 100
+"""Entries in a role's `tasks`. Past that, neighbours are averaged."""
 _OF_EVERY_POD = tuple(
     f"node.kubernetes.io/{each}" for each in ("not-ready", "unreachable", "memory-pressure")
 )

@@ -11,7 +11,8 @@ from reconciler.model.history import NOT_ELIGIBLE, Run, moment, seconds_of
 from reconciler.model.resources import accumulate, total
 from reconciler.state.history.observed import Stay, Waiting
 
-MAX_NODES = 16  # that a run names
+MAX_NODES = 16
+"""Nodes that one run in a job's record names."""
 _NO_RUN = Run()
 
 

@@ -34,7 +34,10 @@ from reconciler.state.history.runs import at_most, extend_runs, peak
 from reconciler.state.jobs.identity import POD
 from reconciler.state.jobs.job import Job
 
-MAX_RUNS = MAX_REQUEUES = 20
+MAX_RUNS = 20
+"""Runs in a job's record. Past that, the nearest are joined."""
+MAX_REQUEUES = 20
+"""Requeues in a job's record. The last are kept."""
 UNSEEN_END = "It was removed while no scheduler ran, so how it ended is not known"
 _NAME_CHARACTERS, _MESSAGE_CHARACTERS = 253, 400
 _UNSTARTED = {REJECTED: "Rejected", "ResourceReservationTimeout": "TimedOut"}  # by pods' reason

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from reconciler.model import keys
 from reconciler.model.config.configmaps import read_data
+from reconciler.model.keys import ENABLE_YUNIKORN, GENERATE_APP_ID
 from reconciler.model.tuning import Tuning
 from reconciler.policy.webhooks.review import AdmissionRequest, Denied
-from reconciler.policy.webhooks.routing import ENABLE, GENERATE_APP_ID, Routing
+from reconciler.policy.webhooks.routing import Routing
 from reconciler.policy.webhooks.rules import Rules
 from reconciler.policy.webhooks.workloads import mutate, verify
 from tests.support.chart import user_of, workload
@@ -20,7 +21,7 @@ JOB_CONTROLLER = "system:serviceaccount:kube-system:job-controller"
 UNNAMED = {"schedulerName": "default-scheduler"}
 AS_BOB = {keys.USER_INFO: '{"user": "bob"}'}
 BAD_GANG = gang(task_group("workers", -1))
-OPTED_IN = {ENABLE: "true"}
+OPTED_IN = {ENABLE_YUNIKORN: "true"}
 
 
 def rules(namespace="team", annotations=None, config=None, route_all=False, **tuning):
@@ -64,8 +65,8 @@ def template(obj):
     [
         ({}, False),
         ({"annotations": OPTED_IN}, True),
-        ({"annotations": {ENABLE: "True"}}, True),
-        ({"annotations": {ENABLE: "yes"}, "route_all": True}, False),
+        ({"annotations": {ENABLE_YUNIKORN: "True"}}, True),
+        ({"annotations": {ENABLE_YUNIKORN: "yes"}, "route_all": True}, False),
         ({"config": {FILTERING + "processNamespaces": "^ml-, ^team$"}}, True),
         ({"config": {FILTERING + "processNamespaces": "^ml-"}}, False),
         ({"config": {FILTERING + "processNamespaces": "^ml-"}, "route_all": True}, False),
