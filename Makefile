@@ -31,7 +31,7 @@ test-pure: $(INSTALLED) ## Run the tests that need no cluster
 test-faults: $(INSTALLED) ## Crash the leader at every write, not at a sample
 	$(BIN)/pytest tests/cluster/faults --every-crash-point -rP $(ARGS)
 
-test-image: $(INSTALLED) ## Run the image and the chart on a real kubelet (as root; docs/releasing.md)
+test-image: $(INSTALLED) ## Run the image and the chart on a real kubelet (as root; docs/contributing.md)
 	$(BIN)/python -m tests.image.build
 	$(BIN)/python -m tests.image.run $(ARGS)
 

@@ -48,13 +48,25 @@ INVALID_TOPOLOGY = Reason("InvalidTopology")
 not divide the gang. Fix what the message names."""
 VOLUME_NOT_READY = Reason("VolumeNotReady")
 """The named claim is missing, is being deleted, cannot be bound by the scheduler, or timed out. No
-capacity is kept for the pod. See `kubectl describe pvc NAME`."""
+capacity is kept for the pod. See `kubectl describe pvc NAME`.
+
+- An unbound claim with `Immediate` binding waits for its provisioner, and not for the scheduler.
+- If the claim was not made for the pod's ephemeral volume, delete it: it has taken that name.
+- If no available volume suits it, add a PersistentVolume of its class, size and access mode.
+- After a timeout the pod is tried again when the claim binds, or when anyone changes the claim.
+- If a write fails, the message has the API server's answer. Check admission policies and RBAC."""
 WAITING_FOR_VOLUME = Reason("WaitingForVolume")
 """The pod has a node, and its claim is being provisioned or bound. Wait until the time in the
 message. If that passes, look at the provisioner."""
 DEVICES_NOT_READY = Reason("DevicesNotReady")
 """A ResourceClaim, its template or its class is missing, a selector fails, or a device did not
-attach. No capacity is kept for the pod. Fix what the message names."""
+attach. No capacity is kept for the pod. Fix what the message names.
+
+- A selector fails if it errs on any device that the pod could use. Guard attributes with `has()`.
+- Selectors are too costly if trying them on all nodes would take about 5 s.
+- A device that did not attach is avoided for up to 5 minutes. Read its driver's log.
+- If no devices are known, the cluster lacks the API, or the scheduler may not list it.
+- If a write fails, the message has the API server's answer. Check admission policies and RBAC."""
 WAITING_FOR_DEVICES = Reason("WaitingForDevices")
 """The pod's claim is being created, or it has a node and its devices are being allocated or
 attached. If that lasts, look at the controller manager or the driver."""

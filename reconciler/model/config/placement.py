@@ -2,10 +2,6 @@
 
 Everything here is a function of the config, never of the dynamic queues that exist now: that is
 what makes a reload equal to a cold start.
-
-An invalid queue name, or a path below a configured leaf, rejects the application without trying
-later rules. A pod that is placed elsewhere than in the queue that it names runs there, with a
-warning.
 """
 
 from collections.abc import Collection, Iterable, Mapping

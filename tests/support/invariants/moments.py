@@ -1,8 +1,4 @@
-"""The cluster between two bursts of events, when the scheduler has done all that it means to.
-
-What is judged at rest tries every placement, so it is for up to 12 nodes and 100 pods. It leaves
-out work with volumes, gangs from operators, `maxapplications`, and the order that fair share gives.
-"""
+"""The cluster between two bursts of events, when the scheduler has done all that it means to."""
 
 from bisect import bisect_left, bisect_right
 from functools import cached_property
