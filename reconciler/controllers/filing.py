@@ -8,6 +8,7 @@ from reconciler.model.pod import Pod
 from reconciler.model.remaking import is_made_again
 from reconciler.model.resources import Resources
 from reconciler.scheduler import durations, holds, promises
+from reconciler.scheduler.moves.returning import destinations_for
 from reconciler.scheduler.placement import claims, devices, obstacles
 from reconciler.scheduler.placement.domains.layouts import lone_layout
 from reconciler.scheduler.placement.fit import kind_of
@@ -96,7 +97,8 @@ def lay_out(ask: Ask, layout: Layout | None) -> None:
 
 def enter(state: LeaderState, ask: Ask, now: float) -> Ask:
     """File an ask, which inherits its forerunner's reservation, and return the one in force."""
-    if any(claims.are_under_way(state.cache, need.occupant, now) for need in ask.needs):
+    ask.destinations = destinations_for(state, ask)
+    if ask.destinations or any(claims.are_under_way(state.cache, e, now) for e in ask.occupants):
         ask.tier = ask.own_tier = min(ask.tier, Tier.REPLACEMENT)
     old, held = state.backlog.asks.get(ask.owner), state.reservations.get(ask.owner)
     newly_minds = ask.minds_one_slot and not (old and old.minds_one_slot)
@@ -181,4 +183,5 @@ def _keeps_duration(old: Duration, new: Duration) -> bool:
 
 
 def _essence(ask: Ask) -> tuple[object, ...]:
-    return ask.app, ask.own_tier, ask.kind, ask.priority, ask.order, ask.duration, ask.parent
+    place = ask.own_tier, ask.priority, ask.order, ask.destinations
+    return ask.app, ask.kind, ask.duration, ask.parent, place

@@ -25,7 +25,10 @@ from reconciler.controllers.jobs.history import Historian
 from reconciler.controllers.jobs.keeper import JobRecordKeeper
 from reconciler.controllers.placeholders.controller import PlaceholderController
 from reconciler.controllers.preemption.controller import PreemptionController
+from reconciler.controllers.preemption.destinations import DestinationController
+from reconciler.controllers.preemption.moves import MoveController
 from reconciler.controllers.preemption.patience import Patience
+from reconciler.controllers.preemption.plans import Plans
 from reconciler.controllers.reservations.controller import ReservationController
 from reconciler.controllers.run_times import RunTimeKeeper
 from reconciler.controllers.scale_up.controller import ScaleUpController
@@ -156,12 +159,16 @@ class Engine:
             observe=replica.observe,
             scale_ups=scale_ups,
         )
+        plans = Plans(state, preemptions, self._patience)
+        destinations = DestinationController(state, plans)
         before_grants: list[Controller[Any]] = [
             CalendarController(state),
+            destinations,
             IntakeController(state),
             PlaceholderController(state, gangs),
             FairShareController(state),
-            PreemptionController(state, preemptions, self._patience),
+            MoveController(state, plans, destinations),
+            PreemptionController(state, plans),
             ReservationController(state, reservations),
         ]
         deference = Deference([each.work_queue for each in before_grants])

@@ -1,9 +1,9 @@
 """Names of the labels and annotations that we read and write.
 
-On an operator's workload, `gang`, `gang-style`, `recovery-timeout`, `opportunistic`, `hold` and the
-annotations for topology stand for every pod that lacks them. On a plain Job, put the first five on
-the pod template. The webhook refuses an annotation of ours that does not exist, and names the
-nearest one.
+On an operator's workload, `gang`, `gang-style`, `recovery-timeout`, `opportunistic`, `movable`,
+`hold` and the annotations for topology stand for every pod that lacks them. On a plain Job, put the
+first six on the pod template. The webhook refuses an annotation of ours that does not exist, and
+names the nearest one.
 """
 
 YUNIKORN_PREFIX = "yunikorn.apache.org/"
@@ -89,6 +89,11 @@ OPPORTUNISTIC = PREFIX + "opportunistic"
 """With `"true"`, the pod may use capacity that is reserved or booked for other work. It is evicted
 when that work is ready. This does not apply if preemption is off, or a disruption budget selects
 the pod."""
+MOVABLE = PREFIX + "movable"
+"""With `"true"`, the pod may be requeued onto other nodes that are held for it, so that waiting
+work or a window can have its own. With `"false"` it may not, whatever the queue property `moves`
+says. All the pods that would go together must consent. The webhook refuses any other value, and the
+scheduler takes one for `"false"`."""
 GANG = PREFIX + "gang"
 """With `"true"`, the pods of a Job or of an operator's workload start together or not at all. A
 number is the least that must start together. It cannot be changed once a pod exists. On a
@@ -122,6 +127,7 @@ EXTEND = PREFIX + "extend"
 sets this."""
 WRITTEN_BY_USERS = (
     *(GANG, RECOVERY_TIMEOUT, GANG_STYLE, TIME_LIMIT, OPPORTUNISTIC, HOLD, AFTER, EXTEND),
+    MOVABLE,
     *_TOPOLOGY,
 )
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 
 from reconciler.model import keys
+from reconciler.model.consent import Consent, read_consent
 from reconciler.model.declaration import Declaration, read_declaration
 from reconciler.model.dependencies import read_after
 from reconciler.model.devices.needs import Asked, parse_asked
@@ -89,6 +90,7 @@ class Work(Struct, eq=False, gc=False):
     after: tuple[str, ...] = ()
     tracked: bool = False  # its Job's controller will count how it ends
     untracked: bool = False  # it would, had we not removed its finalizer
+    consent: Consent | None = None  # to being moved. None leaves it to its queue.
     instructs_autoscalers: bool = False  # an annotation says whether they may evict it
 
 
@@ -366,6 +368,7 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
         after=read_after(annotations[keys.AFTER]) if keys.AFTER in annotations else (),
         tracked=TRACKING_FINALIZER in meta.get("finalizers", ()),
         untracked=annotations.get(keys.UNTRACKED) == meta["uid"],
+        consent=read_consent(annotations.get(keys.MOVABLE)),
         instructs_autoscalers=not annotations.keys().isdisjoint(PROTECTION),
     )
 

@@ -153,6 +153,26 @@ class RunTime(Record):
     """The seconds of the limit that earlier pods of its job had used. Since format 3."""
 
 
+class HeldSlot(Record):
+    """The capacity that is held for the replacement of one moved pod."""
+
+    node: str
+    """Where it is held."""
+    size: dict[str, Annotated[int, Field(ge=0, lt=2**63)]]
+    """The replacement's requests."""
+
+
+class MoveRecord(Record):
+    """A move that is under way. It is removed once the job's new pods have their nodes."""
+
+    slots: dict[str, HeldSlot]
+    """The destinations, by the UID of the pod that goes."""
+    for_pod: str = ""
+    """The UID of the waiting pod that it makes way for, or of a gang's first. A window has none."""
+    until: Time
+    """When the destinations are given up."""
+
+
 class Requeue(Record):
     """The scheduler has taken running pods from a job. This is stored before the first of them
     goes."""
@@ -179,6 +199,10 @@ class Requeue(Record):
     """When the last of those pods was bound."""
     age: Time = 0
     """From when its next pods count as waiting."""
+    move: MoveRecord | None = None
+    """Where the pods are moving to, while they are."""
+    moved_at: Time | None = None
+    """When the job was last moved, by this requeue or an earlier one."""
 
 
 class JobRecord(Record):

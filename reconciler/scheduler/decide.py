@@ -1,14 +1,16 @@
 """One scheduling decision, from top to bottom. It changes nothing: the controllers apply it.
 
-The last two steps cost far more than the first, and have clocks. So each is taken only if the
-caller asks for it: the scheduling loop asks for neither, and the loops for preemption and for
-reservations for their own.
+The last three steps cost far more than the first, and have clocks. So each is taken only if the
+caller asks for it: the scheduling loop asks for none, and the loops for moves, preemption and
+reservations each for its own.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from reconciler.scheduler import reservations, reserving
+from reconciler.scheduler.moves.outcomes import MoveJobs, NoMove
+from reconciler.scheduler.moves.plan import Mover, plan_move
 from reconciler.scheduler.placement.plan import Plan
 from reconciler.scheduler.preemption.outcomes import Preempt, Refusal
 from reconciler.scheduler.preemption.plan import Preemptor, plan_preemption
@@ -32,6 +34,7 @@ class Wait(NamedTuple):
 
     reason: OverQuota | NoCapacity
     kept_ahead: Sequence[AnyCommitment] = ()  # what it had to leave alone
+    no_move: NoMove | None = None
     no_preemption: Refusal | None = None
     no_reservation: reserving.NoReservation | None = None
     stands_until: float = float("inf")  # when time alone may change that
@@ -44,7 +47,7 @@ class Reserve(NamedTuple):
     meanwhile: Wait
 
 
-Decision = Assign | Preempt | Reserve | Wait
+Decision = Assign | MoveJobs | Preempt | Reserve | Wait
 
 
 def decide(
@@ -53,6 +56,7 @@ def decide(
     now: float,
     *,
     diagnose: bool = False,
+    move: Mover | None = None,
     preempt: Preemptor | None = None,
     reserve: reserving.Terms | None = None,
 ) -> Decision:
@@ -68,7 +72,8 @@ def decide(
 
     # 2. Does it fit its limits and the nodes, in what that leaves?
     left = reservations.available(state.cache, ask, blocking)
-    verdict = does_it_fit(state.cache, ask, left, diagnose=diagnose)
+    held = reservations.on_its_destination(state, ask, left) if ask.destinations else None
+    verdict = held or does_it_fit(state.cache, ask, left, diagnose=diagnose)
     if isinstance(verdict, Fits):
         if len(blocking) == len(ahead):
             return Assign(verdict.plan)
@@ -76,14 +81,20 @@ def decide(
         return Assign(verdict.plan, frozenset(filter(None, map(grounds.get, passed))))
     wait = Wait(verdict, blocking)
 
-    # 3. Would it fit without running work that it has the right to evict?
+    # 3. Would it fit if running jobs that have somewhere else to go went there?
+    if move is not None:
+        if isinstance(moves := plan_move(move, ask, now), MoveJobs):
+            return moves
+        wait = wait._replace(no_move=moves)
+
+    # 4. Would it fit without running work that it has the right to evict?
     if preempt is not None:
         if isinstance(victims := plan_preemption(preempt, now), Preempt):
             return victims
         wait = wait._replace(no_preemption=victims)
 
-    # 4. Will it fit as running work ends, if nothing else takes its place?
-    if reserve is not None:
+    # 5. Will it fit as running work ends, if nothing else takes its place?
+    if reserve is not None and not ask.destinations:
         outcome, stands_until = reserving.choose(state, ask, now, reserve)
         if isinstance(outcome, Reservation):
             return Reserve(outcome, wait._replace(stands_until=stands_until))

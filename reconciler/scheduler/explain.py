@@ -12,6 +12,7 @@ from reconciler.model.pod import Pod
 from reconciler.scheduler import reasons, reservations
 from reconciler.scheduler.decide import Assign, Wait, decide
 from reconciler.scheduler.estimates import Estimate, estimate
+from reconciler.scheduler.moves.explain import explain_moves
 from reconciler.scheduler.placement import fit, obstacles
 from reconciler.scheduler.placement.levels import spread
 from reconciler.scheduler.preemption.explain import why_not
@@ -25,6 +26,7 @@ from reconciler.state.cache import Cache
 from reconciler.state.gangs import GangStatus
 from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState
+from reconciler.state.preemptions import MOVED
 from reconciler.state.reports import WaitReason
 from reconciler.state.reservations import Reservation
 
@@ -50,6 +52,7 @@ def explain(state: LeaderState, pod: Pod, now: float) -> Json:
         "reservation": None,
         "keptForOthers": [],
         "preemption": None,
+        "moves": None,
         "scaleUp": None,
         "timeout": None,
         "expectedStart": None,
@@ -236,6 +239,7 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
             and (usable[reservations.columns_of(nodes, each)].any() or quotas & {*each.quotas})
         ],
         "preemption": _preemption(state, ask, now),
+        "moves": explain_moves(state, ask, now),
         "scaleUp": (row := state.scale_ups.get(ask.owner)) and describe_scale_up(row),
         "backfillBy": _time(backfill_by),
         **describe_estimate(estimate(state, ask, now)),
@@ -244,6 +248,8 @@ def _try(state: LeaderState, ask: Ask, now: float) -> tuple[WaitReason | None, J
 
 def _preemption(state: LeaderState, ask: Ask, now: float) -> str | None:
     if (preemption := state.preemptions.get(ask.owner)) is not None:
+        if preemption.reason == MOVED:
+            return None
         return f"{sum(map(len, preemption.record.victims))} pod(s) are being evicted for it"
     cause = why_not(state, ask, now)
     return cause and f"Nothing is evicted for it: {cause}"

@@ -124,6 +124,8 @@ def _overtakers(
 def _competes(state: LeaderState, other: Ask, reservation: Reservation) -> bool:
     if other.owner == reservation.ask.owner or (other.in_vain and other.tier >= Tier.RESERVED):
         return False
+    if other.destinations:  # it keeps off what is reserved
+        return False
     nodes = state.cache.nodes
     usable = usable_nodes(nodes, other)
     shares_quota = not set(reservation.quotas).isdisjoint(other.app.account.quotas)

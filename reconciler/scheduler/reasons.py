@@ -30,6 +30,7 @@ _KEPT_FOR = {
     Purpose.BOOKING: "kept for the booking {}",
     Purpose.NOMINATION: "kept for a pod that another scheduler is placing",
     Purpose.REPLACEMENT: "kept for a gang's lost member",
+    Purpose.MOVE: "kept for a job that is being moved",
     Purpose.PREEMPTION: _RESERVED,
     Purpose.RESERVATION: _RESERVED,
 }

@@ -18,6 +18,7 @@ from reconciler.model.shape import Shape
 from reconciler.scheduler import order
 from reconciler.scheduler.flavors import by_model
 from reconciler.scheduler.guarantees import is_under_guarantee
+from reconciler.scheduler.moves.returning import held_by_a_move
 from reconciler.scheduler.placement.conflicts import can_conflict, harmful_nodes, most_particular
 from reconciler.scheduler.placement.domains.supply import bounds_of
 from reconciler.scheduler.placement.fit import with_capacity
@@ -83,6 +84,7 @@ def fixed_ahead_of(state: LeaderState, ask: Ask, by: float = math.inf) -> list[A
         for each in state.commitments.fixed(ask.duration, by)
         if (each.capacities or not each.quotas or any(quota in quotas for quota in each.quotas))
         and each.holder.owner != ask.owner
+        and each.holder.owner not in ask.destinations
         and order.keeps_from(each.holder, ask)
     ]
 
@@ -94,12 +96,15 @@ def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
     may_be_owed = any(each.spec.guaranteed for each in ask.app.account.queue.lineage())
 
     found, own = [], order.position(ask, with_promise=False)
+    moving = held_by_a_move(state, ask) if ask.tier < Tier.RESERVED else None
     for other in state.reservations.concerning(ask):
         if order.goes_before(other.holder, ask, own):
             # A tentative one is not in force while its holder may fit: the queues' order decides.
             in_force = other.firm or ((eq_class := other.holder.eq_class) and eq_class.is_set_aside)
             if in_force and not (may_be_owed and is_owed_before(ask, other)):
                 found.append(other)
+        elif moving is not None and ask.tier is not Tier.BEGUN:
+            found.append(_without(other, moving))  # a move gives it a right to those nodes alone
         elif ask.tier is Tier.PREEMPTOR and (part := _kept_from_preemptor(state, other, ask)):
             found.append(part)
     return outside_its_own(state, ask, found)
@@ -209,6 +214,17 @@ def available(cache: Cache, ask: Ask, blocking: Sequence[AnyCommitment]) -> Avai
     return Available(free, quota_kept_from(ask, ahead))
 
 
+def on_its_destination(state: LeaderState, ask: Ask, left: Available) -> Fits | None:
+    """Return the plan for a moved job's request on the nodes that are held for it, if it fits."""
+    nodes = state.cache.nodes
+    held = np.zeros(nodes.width, np.bool_)
+    held[[nodes.columns[name] for name in held_by_a_move(state, ask) or () if nodes.get(name)]] = (
+        True
+    )
+    verdict = does_it_fit(state.cache, ask, left._replace(free=left.free * held))
+    return verdict if isinstance(verdict, Fits) else None
+
+
 def in_the_way(
     state: LeaderState, ask: Ask, chosen: Plan, among: Sequence[AnyCommitment]
 ) -> list[AnyCommitment]:
@@ -249,9 +265,13 @@ def _barred(
     """Yield the nodes on which the request's ports, labels or devices would stop a holder."""
     own, has_rules = most_particular(ask.examples), any(each.pod_rules for each in ask.shapes)
     for each in commitments:
-        if not (each.capacities and isinstance(holder := each.holder, Ask)):
+        if not each.capacities:
             continue
-        if ask.tier is Tier.PREEMPTOR and holder.tier >= Tier.RESERVED and not holder.promise:
+        holder = each.holder
+        is_ordinary = (
+            isinstance(holder, Ask) and holder.tier >= Tier.RESERVED and not holder.promise
+        )
+        if ask.tier is Tier.PREEMPTOR and is_ordinary:
             continue  # the holder keeps out of the preemptor's way, and both cannot wait
         if has_rules or any(s.pod_rules or s.devices for s in holder.shapes):
             columns = columns_of(cache.nodes, each)

@@ -121,7 +121,7 @@ def _on_any_model(
 
 def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> ReservationChoice:
     ask, nodes = timeline.ask, timeline.nodes
-    ahead, usable = _ahead_of(state, ask), usable_nodes(nodes, ask)
+    ahead, usable = ahead_of(state, ask), usable_nodes(nodes, ask)
     short = timeline.shortages(ahead)
     beyond_a_limit = any(s.resource == APPLICATIONS or s.asked > s.limit for s in short)
     if beyond_a_limit or not (ask.is_gang or usable.any()):
@@ -149,7 +149,7 @@ def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> Reservation
     return _on_new_nodes(state, timeline, terms, ahead)
 
 
-def _ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
+def ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
     """Return the reservations that the ask has to reserve beside.
 
     Its own tier must not count, since reserving changes that and the answer could flip.

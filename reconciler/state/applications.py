@@ -180,7 +180,9 @@ class Applications:
         """Return warnings about a waiting pod's labels and annotations that are not acted on."""
         placed = self.placement_of(pod) if pod.ours.queue else None
         misplaced = placed.warning if isinstance(placed, Placed) else None
-        return [each for each in (pod.ours.conflict, misplaced, *pod.ours.unheeded) if each]
+        fault = pod.ours.consent and pod.ours.consent.fault
+        notes = pod.ours.conflict, misplaced, fault and f"{fault}, so the pod is not moved"
+        return [each for each in (*notes, *pod.ours.unheeded) if each]
 
     def was_accepted(self, pod: Pod) -> bool:
         """Return whether the pod, or its owner, was accepted before the config last changed.

@@ -29,6 +29,7 @@ class Shown(NamedTuple):
 class ScaleUpStage(StrEnum):
     ASKING = "asking"
     PREEMPTING = "preempting"
+    MOVING = "moving"  # running jobs may be moved for it, or it is one that has been
     ENDING_SOON = "endingSoon"  # running work will free capacity before a node could boot
     BACKING_OFF = "backingOff"
 

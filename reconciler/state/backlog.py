@@ -101,6 +101,7 @@ class Ask:
     passed: tuple[int, float] = (0, 0)  # by its own account's work: how often, and since when
     overdue: bool = False  # passed so often that its account's usage delays it no more
     topped: float = 0  # when it was moved to the front
+    destinations: tuple[Hashable, ...] = ()  # the owners of what its job's move holds for it
     layout: Layout | None = None
     eq_class: "EquivalenceClass | None" = None
     wait: WaitReason | None = None  # None until it has been tried

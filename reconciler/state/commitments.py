@@ -6,13 +6,15 @@ bound only by those whose holders go before it.
 
 import math
 from bisect import bisect_left
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar, cast
 
+from reconciler.model.pod import Occupant
 from reconciler.model.resources import Resources, accumulate
+from reconciler.model.shape import Shape
 from reconciler.state.backlog import Ask, Duration, Tier
 from reconciler.state.queues import Queue, QuotaUsage
 from reconciler.state.signals import Table
@@ -24,6 +26,7 @@ class Purpose(Enum):
     RESERVATION = auto()  # for a request that does not fit yet
     PREEMPTION = auto()  # for a request whose victims are leaving
     REPLACEMENT = auto()  # for the pod that is to replace a gang's lost member
+    MOVE = auto()  # for the next pods of a job that is being moved
     NOMINATION = auto()  # for a pod that another scheduler is about to bind
     MAINTENANCE = auto()  # for nobody: a window of the calendar
     BOOKING = auto()  # for some queues: likewise
@@ -39,6 +42,11 @@ class Holder(NamedTuple):
     yields_to_guarantees: bool = False  # and, if so, those within their queue's guarantee
     queues: tuple[str, ...] = ()  # and those of these queues
     name: str = ""  # if people know it by one
+    examples: Collection[Occupant] = ()  # of its pods, whose ports and rules others must allow for
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [each.shape for each in self.examples]
 
     def is_for(self, leaf: Queue) -> bool:
         return bool(self.queues) and any(each.path in self.queues for each in leaf.lineage())

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from reconciler.model import keys
 from reconciler.model.batch_job import BatchJob
+from reconciler.model.consent import read_consent
 from reconciler.model.pod import Pod
 from reconciler.model.sizing import least_of
 from reconciler.model.sources import catalog, job, leader_worker_set, ray, volcano
@@ -168,6 +169,7 @@ class GangSources:
             queue=next(filter(None, queues), None),
             gang_style=work.gang_style or given.get(keys.GANG_STYLE),
             opportunistic=work.opportunistic or given.get(keys.OPPORTUNISTIC, "").lower() == "true",
+            consent=work.consent or read_consent(given.get(keys.MOVABLE)),
             held=work.held or given.get(keys.HOLD, "").lower() == "true",
             may_preempt=work.may_preempt and all(each.preempts for each in said),
             preemptible=False if work.preemptible is None and opted_out else work.preemptible,

@@ -18,6 +18,7 @@ from reconciler.state.backlog import Backlog, Owner
 from reconciler.state.cache import Cache
 from reconciler.state.commitments import Commitments
 from reconciler.state.gangs import GangStatus
+from reconciler.state.moves import Moves
 from reconciler.state.preemptions import Preemption
 from reconciler.state.reports import Reports, WaitReason
 from reconciler.state.reservations import Reservations
@@ -48,6 +49,7 @@ class LeaderState:
     observe: Callable[[str, float], None]  # and timings
     # Running pods that are to be requeued together, the reason, and the rest of its sentence.
     requeue_wanted: Signal[[Sequence[Pod], str, str]] = field(default_factory=Signal)
+    moves: Moves = field(default_factory=Moves)
     scale_ups: Table[Owner, ScaleUp] = field(default_factory=Table)
     # Work whose request for nodes an autoscaler can still see, and until when its Bindings wait.
     withdrawing: dict[Owner | None, float] = field(default_factory=dict)

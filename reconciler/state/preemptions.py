@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reconciler.model.pod import Pod
-from reconciler.model.records import Preempting
+from reconciler.model.records import MoveRecord, Preempting
 from reconciler.state.backlog import Ask
 from reconciler.state.commitments import CapacityByNode
+from reconciler.state.jobs.job import Job
 
-PREEMPTED, STALLED, CLEARED = "Preempted", "Stalled", "Cleared"
+PREEMPTED, STALLED, CLEARED, MOVED = "Preempted", "Stalled", "Cleared", "Moved"
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
@@ -25,6 +26,7 @@ class Preemption:
     capacities: CapacityByNode = field(default_factory=dict)  # to keep for the preemptor
     overdue: Set[str] = frozenset()  # the victims that disruption budgets no longer protect
     reason: str = PREEMPTED  # of the victims' events, and in their jobs' stories
+    moves: Mapping[Job, MoveRecord] = field(default_factory=dict)  # if that is MOVED
 
 
 class Underway(NamedTuple):

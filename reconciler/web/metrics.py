@@ -294,6 +294,12 @@ def _tallies(tally: Counter[str]) -> Iterator[Metric]:
         ["queue"],
         by_suffix("victims "),
     )
+    yield counter(
+        "reconciler_moves",
+        "Jobs that were moved to other nodes to make way, by the moved job's queue.",
+        ["queue"],
+        by_suffix("moves "),
+    )
     spreads = {tuple(key.split()): count for key, count in by_suffix("spread ").items()}
     text = "Gangs that have started, by how many domains of a level they lie in. 8 is 8 or more."
     yield counter("reconciler_gang_spread", text, ["level", "domains"], spreads)

@@ -22,14 +22,19 @@ def seeds(request):
 
 
 def play(kind, seeds):
+    """Every third cluster has movable jobs too. Returns how many were moved."""
+    moves = 0
     for seed in seeds:
         traffic = kind(seed)
+        traffic.movable_jobs = 4 * (seed % 3 == 1)
         try:
             traffic.run()
             assert not traffic.violations()
         except Exception as error:
             error.add_note(f"The seed is {seed}.")
             raise
+        moves += len(traffic.world.events(reason="Moved"))
+    return moves
 
 
 @pytest.mark.timeout(0)

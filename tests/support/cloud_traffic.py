@@ -5,7 +5,8 @@ import random
 from reconciler.kube import kinds
 from reconciler.sandbox.objects import name_of
 from tests.support.clouds import IN_ONE_ZONE, autoscale, group, training
-from tests.support.manifests import pods
+from tests.support.manifests import pod, pods
+from tests.support.movable_jobs import add_movable_job
 from tests.support.queues import queue, queues_yaml
 from tests.support.world import World
 
@@ -14,6 +15,8 @@ _ZONES = ("a", "b", "c")
 
 class CloudTraffic:
     """All work starts, no node stays, and few are bought that no pod runs on."""
+
+    movable_jobs = 0  # that come before the other work
 
     def __init__(self, seed):
         chance = self.chance = random.Random(seed)
@@ -40,6 +43,9 @@ class CloudTraffic:
     def run(self):
         world, chance = self.world, self.chance
         for number in range(8):
+            if number < self.movable_jobs:
+                like = pod(name := f"movable-{number}", gpus=chance.choice((1, 5)), queue="open")
+                add_movable_job(world, chance, name, like)
             self._submit(f"job-{number}")
             world.advance(chance.choice((1, 30, 200, 1500)))
             if chance.random() < 0.2:

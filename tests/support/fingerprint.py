@@ -37,4 +37,4 @@ def _parts(value):
 
 
 def _name(key):
-    return repr(key) if isinstance(key, str | int | tuple) else id(key)
+    return repr(key) if isinstance(key, str | int | tuple) else hash(key)

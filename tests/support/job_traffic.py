@@ -20,17 +20,18 @@ _SHORT_TIMES = {
     "preemption.budget-patience": "25s",
     "gang.recovery-timeout": "40s",
 }
+_MOVES = {"moves": "enabled", "moves.min-interval": "20s", "time-limit.default": "2h"}
 _SUCCESSES = ("Complete", "Completed", "COMPLETED", "Succeeded")
 _GUARDED = {"budget": "spent"}
 _ARRIVAL_SECONDS, _BEAT_SECONDS, _PATIENCE_SECONDS = 150, 5, 3000
 _LONGEST_AWAY = 15  # seconds without a leader
 
 
-class _Crash(BaseException):
+class Crash(BaseException):
     """Passes by the engine, which contains every Exception."""
 
 
-class _MortalWorld(World):
+class MortalWorld(World):
     """Its leader can die at a write, before or after that lands."""
 
     dies_at = staticmethod(lambda: None)  # gives whether the write lands, or None to live on
@@ -40,7 +41,7 @@ class _MortalWorld(World):
         if lands is not False:
             super().send(write, answer if lands is None else lambda error: None)
         if lands is not None:
-            raise _Crash
+            raise Crash
 
 
 @dataclass
@@ -56,16 +57,18 @@ class Submission:
 class JobTraffic:
     """A seed chooses everything. With an odd one, writes are spoilt and the watch lags too."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, *, moves=False):
+        """With `moves` the jobs consent, run past what is waited for, and some take whole nodes."""
         chance = self.chance = random.Random(seed)
-        world = self.world = _MortalWorld()
+        world = self.world = MortalWorld()
         self.is_rough, self.submitted, self._is_over = bool(seed % 2), [], False
-        cpu = chance.choice((1, 2))
-        size = len(world.add_nodes(chance.randint(5, 7) // cpu + cpu - 1, cpu=cpu)) * cpu
+        cpu = 2 if moves else chance.choice((1, 2))
+        size = len(world.add_nodes(chance.randint(5, 7) // cpu + cpu - 1 + moves, cpu=cpu)) * cpu
         share = chance.randint(2, size - 2)
         self._guarantees = {"a": share, "b": size - share}
         teams = (queue(name, guaranteed=count) for name, count in self._guarantees.items())
-        world.configure(queues_yaml(*teams, queue("spot"), root={"properties": _SHORT_TIMES}))
+        self._has_moves, properties = moves, _SHORT_TIMES | (_MOVES if moves else {})
+        world.configure(queues_yaml(*teams, queue("spot"), root={"properties": properties}))
         status = {"disruptionsAllowed": 0, "desiredHealthy": 1000}
         world.add(budget("spent", _GUARDED, minAvailable=1000) | {"status": status})
         world.fate, world.watch_lag = self._fate, chance.choice((0, 0.3)) * self.is_rough
@@ -107,7 +110,7 @@ class JobTraffic:
         world, chance = self.world, self.chance
         try:
             world.advance(seconds)
-        except _Crash:
+        except Crash:
             away = chance.choice((0, 3, _LONGEST_AWAY)) if self.is_rough else 0
             chance.choice((world.restart, world.fail_over))(after=away)
 
@@ -135,6 +138,10 @@ class JobTraffic:
 
     def _submit(self, number, team):
         chance = self.chance
+        if self._has_moves and number > 1 and chance.random() < 0.5:
+            work = c.Job.of(self.world, f"job{number}", 1, cpu=2, queue="spot", run_seconds=10)
+            self.submitted.append(Submission(work, hangs=False, has_a_limit=False, after=None))
+            return
         kind = chance.choice((*c.BATCH_KINDS, c.Job, c.Job, c.RayCluster, c.Deployment))
         if kind is c.RayJob and any(type(each.work) is kind for each in self.submitted):
             kind = c.Job  # two clusters could leave no room for either's submitter

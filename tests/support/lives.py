@@ -25,7 +25,8 @@ def queues(*more):
     """A pod that names no queue is in its namespace's."""
     rules = [{"name": "provided"}, {"name": "tag", "value": "namespace", "create": True}]
     owner = queue("owner", guaranteed=_NODES, properties={"preemption.delay": "100ms"})
-    return queues_yaml(queue("lender"), owner, *more, placementrules=rules)
+    prompt = queue("prompt", properties={"preemption.delay": "100ms"})
+    return queues_yaml(queue("lender"), owner, prompt, *more, placementrules=rules)
 
 
 async def prepare(cluster):
@@ -43,13 +44,15 @@ class Life:
         self.namespace = f"{cluster.namespace}-{name}"
         self.rival = None
         self._had_begun = False
-        self._borrowers = []
+        self._borrowers, self._services = [], []
         self._job = self._operator = None
 
     async def set_scene(self, story):
         """Do what comes before the story's own writes, unless that is done."""
         if story == "preemption":
             await self._fill_nodes()
+        elif story == "move" and self._job is None:
+            await self._scatter()
         elif story in ("requeue", "suspension") and self._job is None:
             fields = {"queue": "root.lender", "annotations": GANG, "stop_seconds": 0.3}
             if story == "requeue":
@@ -161,6 +164,44 @@ class Life:
         await self._leave()
         await self.cluster.delete(self._job)
 
+    async def move(self):
+        """A small Job with no retries is moved for a large one, and both complete."""
+        await self.set_scene("move")
+        (old,) = self._members(app="small")
+        large = await self._create(manifests.job("large", 1, queue="root.prompt"))
+
+        def running(app):
+            pods = self._members(app=app, phase="Running")
+            return [each for each in pods if uid_of(each) != uid_of(old)]
+
+        await self._until(lambda: running("large") and running("small"))
+        assert self.cluster.node_of(running("large")[0]) == old["spec"]["nodeName"]
+        await self.cluster.finish(*running("large"), *running("small"))
+        await self.cluster.delete(*self._services, grace_seconds=0)
+
+        def statuses():
+            found = [job["status"] for job in self.cluster.all(kinds.JOBS) if self._is_own(job)]
+            return all("completionTime" in each for each in found) and found
+
+        for status in await self.cluster.until(statuses, timeout=PATIENCE):
+            assert (status.get("succeeded"), status.get("failed")) == (1, None)
+        assert len(self._ever_bound(placeholders=False)) == len(self._services) + 3
+        await self.cluster.delete(self._job, large)
+        await self._until(lambda: not self._members())
+
+    async def _scatter(self):
+        """Each node is half full. Only the Job `small`, on the first, can be moved."""
+        half = {"cpu": "500m", "restartPolicy": "Always"}
+        for number in range(1, _NODES):
+            pod = manifests.pod(
+                f"service-{number}", nodeSelector={HOSTNAME: f"node-{number}"}, **half
+            )
+            self._services.append(await self._create(pod))
+        await self._until(lambda: len(self._members(phase="Running")) == _NODES - 1)
+        movable = {"annotations": {"gang-reconciler/movable": "true"}, "stop_seconds": 0.3}
+        self._job = await self._create(manifests.job("small", 1, cpu="500m", **movable))
+        await self._until(lambda: len(self._members(phase="Running")) == _NODES)
+
     async def time_limit(self):
         """A Job's gang hangs. It is ended at its limit, and none of its retries is started."""
         hung = manifests.job("hung", 2, app=None, annotations=GANG, backoff_limit=6)
@@ -245,7 +286,10 @@ class Life:
             pod["spec"].get("nodeName") or _has_holds(pod)
             for pod in (*self._members(), *self.placeholders())
         )
-        rival = manifests.pod(f"rival-{self.name}", priorityClassName="urgent", run_seconds=0)
+        size = "500m" if self._services else 1  # or it would wait for a job that never ends
+        rival = manifests.pod(
+            f"rival-{self.name}", cpu=size, priorityClassName="urgent", run_seconds=0
+        )
         self.rival = await self.cluster.create(rival)
 
     async def check(self):
@@ -320,7 +364,7 @@ class Life:
 
 STORIES = ("swap", "holds", "volumes", "timeout", "clean_up", "preemption")
 DEVICE_STORIES = ("devices", "rollback")
-JOB_STORIES = ("requeue", "time_limit")
+JOB_STORIES = ("requeue", "time_limit", "move")
 
 
 def stories(has_devices):

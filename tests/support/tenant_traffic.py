@@ -60,7 +60,9 @@ class TenantTraffic(Traffic):
         )
         teams = (queue(name, guaranteed={GPU: n}) for name, n in self.guarantees.items())
         protected = queue("protected", properties=chance.choice(_PROTECTIONS))
-        return queues_yaml(*teams, tenants, protected, root={"properties": SHORT_TIMES})
+        return queues_yaml(
+            *teams, tenants, protected, queue("movers"), root={"properties": SHORT_TIMES}
+        )
 
     def _add_colleague(self):
         """It asks for no GPU, in a queue that the tenant would like to be in."""
@@ -70,6 +72,10 @@ class TenantTraffic(Traffic):
             pod(COLLEAGUE, app=COLLEAGUE, queue=leaf, namespace=TENANT, annotations=marks)
         )
         self.world.settle()
+
+    def _small(self, name):
+        """For movable jobs, which borrow beside the tenant."""
+        return pod(name, gpus=1, queue="movers")
 
     def _stream(self):
         self.tenant.move()

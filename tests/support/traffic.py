@@ -11,6 +11,7 @@ from reconciler.sandbox.objects import labels_of, name_of
 from tests.support.invariants import follower
 from tests.support.invariants.idle import left_waiting
 from tests.support.manifests import APP_ID, executors, gang, job, node, pod, task_group
+from tests.support.movable_jobs import add_movable_job
 from tests.support.queues import queue, queues_yaml
 from tests.support.reserved import reserved
 from tests.support.victims import evicted
@@ -26,6 +27,7 @@ class Traffic:
 
     patience_seconds = 3000
     arrivals = (1, 2, 3)  # the beats at which large work comes
+    movable_jobs = 0  # that come before it
 
     def __init__(self, seed, world=None, **tuning):
         self.chance, self.world = random.Random(seed), world or World(**tuning)
@@ -59,6 +61,7 @@ class Traffic:
         world, began = self.world, self.world.now
         world.judge_at_rest()
         seen = follower(world.times, world.tuning.model_label)
+        self._add_movable_jobs()
         for beat in range(self.patience_seconds // _BEAT_SECONDS):
             self._stream()
             if beat in self.arrivals:
@@ -77,6 +80,12 @@ class Traffic:
 
     def violations(self):
         return self.world.violations()
+
+    def _add_movable_jobs(self):
+        for number in range(self.movable_jobs):
+            like = self._small(name := f"movable-{number}")
+            add_movable_job(self.world, self.chance, name, like)
+            self.world.advance(1)
 
     def _fields(self, pool, name, run):
         limited = self.chance.random() < self.limits

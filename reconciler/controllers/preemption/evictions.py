@@ -5,6 +5,9 @@ from that record, whatever has become of the preemptor. Only the gang's own user
 
 A victim whose budget is out of patience is offered to the Eviction API like any other. If that
 refuses, it is given the condition that an eviction leaves, and deleted.
+
+Nothing is owed a move, so it goes on only if it can cost its jobs nothing: every eviction has
+passed a dry run, the records are stored, and the jobs are prepared. Otherwise it is called off.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -24,11 +27,13 @@ from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
 from reconciler.policy.backoff import backoff
+from reconciler.scheduler.moves.policy import is_paused
 from reconciler.scheduler.placement.obstacles import switched_off
 from reconciler.scheduler.preemption.explain import names_of
 from reconciler.scheduler.preemption.grace import grace_of, lingers
+from reconciler.state.jobs.job import Job
 from reconciler.state.leader import LeaderState
-from reconciler.state.preemptions import PREEMPTED, Preemption, Underway
+from reconciler.state.preemptions import MOVED, PREEMPTED, Preemption, Underway
 from reconciler.state.reports import Notice
 
 SPARED_SECONDS = 60.0
@@ -67,6 +72,7 @@ class _Progress:
     recording_since: dict[str, float] = field(
         default_factory=dict
     )  # by the pod that is to carry it
+    moved: set[Job] = field(default_factory=set)  # have lost a pod to a move
     failures: int = 0
     retry_at: float = 0
 
@@ -95,8 +101,8 @@ class Evictor(Controller[Preemption]):
         self._spared: dict[str, float] = {}  # pods whose eviction was refused, and until when
         self._guarded: dict[str, float] = {}  # the same, where a disruption budget refused
         self._outbox = Outbox("preemption records", state.reports)
-        self._recorder = RequeueRecorder(state, self._is_to_go)
-        self.senders = [self._outbox, self._recorder, Retracker(state, self._is_to_go)]
+        self._recorder = RequeueRecorder(state, self.is_to_go)
+        self.senders = [self._outbox, self._recorder, Retracker(state, self.is_to_go)]
         state.cache.changes.job_records.subscribe(self._records_stored)
         state.requeue_wanted.subscribe(self._requeue)
         self._resume_half_evicted_gangs(state.cache.now)
@@ -105,7 +111,8 @@ class Evictor(Controller[Preemption]):
         self.unfinished[preemption] = None
         self.work_queue.enqueue(preemption)
         group_of = {uid: group for group in preemption.victims for uid in group}
-        progress = _Progress(Requeueing(self._state, self._recorder), group_of)
+        requeueing = Requeueing(self._state, self._recorder, is_optional=bool(preemption.moves))
+        progress = _Progress(requeueing, group_of)
         return self._progress.setdefault(preemption, progress)
 
     def call_off(self, preemption: Preemption) -> None:
@@ -114,6 +121,12 @@ class Evictor(Controller[Preemption]):
 
     def is_wanted(self, preemption: Preemption) -> bool:
         return self._progress[preemption].wanted
+
+    def is_switched_off(self, preemption: Preemption) -> bool:
+        cache = self._state.cache
+        if preemption.reason == MOVED:
+            return is_paused(cache)
+        return preemption.reason == PREEMPTED and switched_off(cache) is not None
 
     def underway(self, now: float) -> Underway:
         self._spared = {uid: until for uid, until in self._spared.items() if now < until}
@@ -128,6 +141,9 @@ class Evictor(Controller[Preemption]):
                 finishing = not (progress.failures or progress.evicted.isdisjoint(group))
                 if progress.wanted or finishing:
                     yield from self._staying(group, now)
+        for job in self._state.moves.destinations:  # an earlier leader's, left to their operators
+            if job.is_suspended_by_us:
+                yield from (p for p in job.live_pods() if p.node and not self.is_to_go(p.uid))
 
     def _staying(self, uids: list[str], now: float) -> Iterator[Pod]:
         for pod in filter(None, map(self._pods.get, uids)):
@@ -141,7 +157,7 @@ class Evictor(Controller[Preemption]):
         if now < progress.retry_at:
             self.work_queue.enqueue_at(key, progress.retry_at)
             return ()
-        if key.reason == PREEMPTED and switched_off(self._state.cache):
+        if self.is_switched_off(key):
             progress.wanted = False
         writes = self._next(key, progress, now) if self._is_on_record(key, now) else ()
         progress.in_flight = len(writes)
@@ -198,7 +214,11 @@ class Evictor(Controller[Preemption]):
         whence = f" from queue {queue}" if reason == PREEMPTED else ""
         note = f"{reason}{whence} {preemption.cause(pod.namespace)}"
         note += ", in spite of a disruption budget" * past_a_budget
-        if job is not None:
+        if job is not None and (move := preemption.moves.get(job)):
+            state.tally[f"moves {queue}"] += job not in progress.moved
+            progress.moved.add(job)
+            note += f". It is requeued, and node {move.slots[pod.uid].node} is held for it"
+        elif job is not None:
             why_not = job.why_not_requeued(pod)
             note += f". It is not requeued: {why_not}" if why_not else ". It is requeued"
         state.reports.notify(Notice(pod, reason, "Preempting", note, warning=True), now)
@@ -261,6 +281,14 @@ class Evictor(Controller[Preemption]):
             self.work_queue.enqueue_at(preemption, until)
         if until or not is_recorded:
             return ()
+        if progress.requeueing.is_optional:
+            pods = [pod for each in groups for pod in each]
+            if unready := progress.requeueing.unprepared(pods):
+                self._refuse(preemption, unready, None, now)
+                self.work_queue.enqueue(preemption)
+                return ()
+            if writes := progress.requeueing.untracking_of_all(pods):
+                return writes
         single = [pod for (pod,) in takewhile(lambda g: len(g) == 1, groups[: progress.batch])]
         return self._remove(preemption, single or groups[0], len(single) or 1, now)
 
@@ -296,7 +324,7 @@ class Evictor(Controller[Preemption]):
         step = progress.steps.get(pod.uid, step)
         return Eviction(pod, step, grace_of(self._state.cache, pod), now)
 
-    def _is_to_go(self, uid: str) -> bool:
+    def is_to_go(self, uid: str) -> bool:
         return any(
             each.wanted or each.in_flight or each.in_doubt or not each.evicted.isdisjoint(group)
             for each in map(self._progress.__getitem__, self.unfinished)
@@ -312,7 +340,7 @@ class Evictor(Controller[Preemption]):
         now, uids = self._state.cache.now, [pod.uid for pod in pods]
         underway = self.underway(now)
         busy = {*underway.spared, *underway.guarded, *(pod.uid for pod in underway.condemned)}
-        if busy.isdisjoint(uids) and not self._is_to_go(uids[0]):
+        if busy.isdisjoint(uids) and not self.is_to_go(uids[0]):
             record = record_of([uids], now + _RECORD_SECONDS)
             self.begin(Preemption([uids], record, lambda reader: cause, now, reason=reason))
 
@@ -328,10 +356,23 @@ class Evictor(Controller[Preemption]):
         if not (final or progress.failures >= _DOUBTFUL_TRIES):
             return
         by_budget = _by_budget(error) and pod.uid not in progress.steps
+        self._refuse(preemption, pod, error, now, by_budget=by_budget)
+
+    def _refuse(
+        self,
+        preemption: Preemption,
+        pod: Pod,
+        error: ApiError | None,
+        now: float,
+        *,
+        by_budget: bool = False,
+    ) -> None:
+        """Call the plan off, and keep the pod out of the next ones for a while."""
+        progress = self._progress[preemption]
         (self._guarded if by_budget else self._spared)[pod.uid] = now + SPARED_SECONDS
         if progress.wanted and (lead := preemption.lead) is not None:
             # The server's message names the victim and its budget.
-            detail = f": {error}" if pod.namespace == lead.namespace else ""
+            detail = f": {error}" if error and pod.namespace == lead.namespace else ""
             note = f"Could not evict {names_of([pod], lead.namespace)}, so it plans again{detail}"
             self._state.reports.notify(
                 Notice(lead, "Preempting", "EvictionRefused", note, True), now

@@ -29,8 +29,10 @@ class RequeueRecorder(Controller[Job]):
         self._open: dict[Job, list[str]] = {}  # the UIDs of the victims of its last requeue
         state.cache.changes.job.subscribe(self._job_changed)
         for job in self._jobs:
-            if job.doomed:
-                self._open[job] = [p.uid for p in job.live_pods() if p.node and job.was_taken(p)]
+            move = job.last_requeue.move if job.last_requeue else None
+            if job.doomed or (move and any(job.pods[u].live for u in move.slots if u in job.pods)):
+                taken = (p.uid for p in job.live_pods() if p.node and job.was_taken(p))
+                self._open[job] = list(move.slots if move else taken)
                 self.work_queue.enqueue_at(job, state.cache.now + TAKEOVER_SECONDS)
 
     def record(self, preemption: Preemption, job: Job, victims: Sequence[Pod], now: float) -> None:
@@ -83,7 +85,7 @@ class RequeueRecorder(Controller[Job]):
     def _requeue_of(
         self, preemption: Preemption, job: Job, going: list[Pod], last: Requeue | None, now: float
     ) -> Requeue:
-        cache, lead = self._cache, preemption.lead
+        cache, lead, move = self._cache, preemption.lead, preemption.moves.get(job)
         why_not = next(filter(None, map(job.why_not_requeued, going)), None)
         note = f"{preemption.reason} {preemption.cause(job.namespace)}"[:_NOTE_CHARACTERS]
         other = self._jobs.of_pod.get(lead.uid) if lead else None
@@ -102,4 +104,6 @@ class RequeueRecorder(Controller[Job]):
             newest_pod=max(pod.created for pod in going),
             last_bound=max(pod.ours.bound_at or now for pod in going),
             age=now if is_at_fault else min(ages),
+            move=move,
+            moved_at=now if move else last.moved_at if last else None,
         )

@@ -34,6 +34,7 @@ class Requeueing:
 
     state: LeaderState
     recorder: RequeueRecorder
+    is_optional: bool = False  # it is called off rather than cost a job anything
     job_of: dict[str, Job] = field(default_factory=dict)  # by UID, also of pods that have gone
     recorded: list[Job] | None = None
     recorded_at: float = 0
@@ -51,7 +52,8 @@ class Requeueing:
             for job, victims in by_job.items():
                 going = _running(job) if _edits(job, victims) else victims
                 self.recorder.record(preemption, job, going, now)
-        until, records = self.recorded_at + _STORING_SECONDS, self.state.cache.jobs.records
+        patience = _TRYING_SECONDS if self.is_optional else _STORING_SECONDS
+        until, records = self.recorded_at + patience, self.state.cache.jobs.records
         if now < until and not all(records.is_stored(job.key) for job in self.recorded):
             return until
         self.recorded.clear()
@@ -63,7 +65,8 @@ class Requeueing:
         Half a gang is the worst outcome, and an operator's deletions pass disruption budgets by.
         """
         asked = {job: pods for job, pods in self._by_job(group).items() if _edits(job, pods)}
-        if asked or len(group) > 1 or (group[0].live and group[0].ours.tracked):
+        is_tracked = group[0].live and group[0].ours.tracked
+        if asked or len(group) > 1 or is_tracked or self.is_optional:
             yield from zip(group, group, strict=True)
         chosen = {pod.uid for pod in group} if asked else ()
         for job, victims in asked.items():
@@ -95,6 +98,19 @@ class Requeueing:
             if pod.uid not in self.untracked and pod.uid not in self.given_up
         ]
 
+    def untracking_of_all(self, pods: Sequence[Pod]) -> list[Tracking]:
+        """Return the writes that untrack all the pods which no operator is to remove."""
+        evicted = (own for job, own in self._by_job(pods).items() if not _edits(job, own))
+        return self.untracking_writes([pod for own in evicted for pod in own])
+
+    def unprepared(self, pods: Sequence[Pod]) -> Pod | None:
+        """Return a pod whose requeue is not stored, or whose job could not be prepared for it."""
+        for job, own in self._by_job(pods).items():
+            stored = self.state.cache.jobs.records.stored.get(job.key)
+            if job in self.given_up or not (stored and stored.requeue and stored.requeue.move):
+                return own[0]
+        return next((pod for pod in pods if pod.uid in self.given_up), None)
+
     def answered(self, write: EditWorkload | Tracking, error: ApiError | None, now: float) -> float:
         """Note a write's outcome, and return the seconds to wait before the next."""
         subject = write.pod.uid if isinstance(write, Tracking) else write.job
@@ -112,7 +128,7 @@ class Requeueing:
             return backoff(failures + 1, first=0.1, longest=2)
         pods = self.state.cache.pods
         pod = pods.get(subject) if isinstance(subject, str) else next(subject.live_pods(), None)
-        if pod is not None and subject not in self.given_up:
+        if pod is not None and subject not in self.given_up and not self.is_optional:
             self.warn(pod, f"The scheduler could not prepare its job for that: {error}", now)
         self.given_up.add(subject)
         return 0

@@ -15,6 +15,7 @@ from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
 from reconciler.model.scale_up import AutoscalerVerdict, Pins, Tries
 from reconciler.model.time_limit import format_duration
+from reconciler.scheduler.moves.returning import is_party_to_a_move
 from reconciler.scheduler.order import position
 from reconciler.scheduler.scale_up.demand import Buy, NodeDemand, Part, asks_alone, has_stand_in
 from reconciler.scheduler.scale_up.words import where
@@ -97,6 +98,8 @@ class ScaleUpReview:
     def _deferral(self, asks: Sequence[Ask]) -> tuple[ScaleUpStage, int]:
         """Return how many of some equal requests are about to get capacity with no new node."""
         first, now = asks[0], self._now
+        if is_party_to_a_move(self._state, first):
+            return ScaleUpStage.MOVING, len(asks)
         if self._state.preemptions.get(first.owner):
             return ScaleUpStage.PREEMPTING, len(asks)
         since = self._deferred_before.get(first.owner, now)
@@ -105,6 +108,9 @@ class ScaleUpReview:
         if now < end and self._demand.may_preempt(first):
             stage, count = ScaleUpStage.PREEMPTING, len(asks)
             self._look_again(now + 1)  # a search that fails signals nothing
+        elif now < end and self._demand.may_move(first):
+            stage, count = ScaleUpStage.MOVING, len(asks)
+            self._look_again(now + 1)
         elif now < end:
             count = self._demand.start_soon(asks)
         if count or now >= end:
@@ -123,7 +129,7 @@ class ScaleUpReview:
         if now < tries.resumes:
             self._back_off(ask, tries)
             return
-        if tries.since is None or self._state.preemptions.get(ask.owner):
+        if tries.since is None or ask.destinations or self._state.preemptions.get(ask.owner):
             stage, deferred = self._deferral([ask])
             if deferred:
                 demand.set_aside_quota(ask)

@@ -181,7 +181,7 @@ class Waker:
             return
         is_easier = new is None or _is_easier_to_pass(old, new, self._state.cache.now)
         if self._mind_neighbours and (is_easier or (new and new.capacities != old.capacities)):
-            self._neighbours_changed([*old.holder.examples] if isinstance(old.holder, Ask) else [])
+            self._neighbours_changed([*old.holder.examples])
         if new is None or is_easier:
             self._note_freed(old.capacities, old.quotas)
         elif new.capacities is not old.capacities:
@@ -200,9 +200,9 @@ def _minds_neighbours(state: LeaderState, ask: Ask) -> bool:
     if not any(each.any() for each in fitting):
         return False
     kinds = {fit.kind_of(cache, each): each for each in ask.occupants}.values()
-    holders = state.reservations.on_nodes.values()
+    holders = state.commitments.on_nodes.values()
     return any(fit.minds_neighbours(cache, each) for each in kinds) or any(
-        shape.pod_rules for each in holders for shape in each.ask.shapes
+        shape.pod_rules for each in holders for shape in each.holder.shapes
     )
 
 

@@ -65,6 +65,13 @@ _PROPERTIES: dict[str, tuple[str, Callable[[str], Any]]] = {
     #: How long disruption budgets in this queue may delay another queue's reclaim: a duration, or
     #: `never` to honour them always. The default is `30m`. YuniKorn lacks it.
     "preemption.budget-patience": ("budget_patience", duration_or_never),
+    #: With `enabled`, the queue's jobs may be moved to other nodes, unless their pods have
+    #: `gang-reconciler/movable: "false"`. With `disabled`, the default, only those with `"true"`
+    #: may. YuniKorn lacks it.
+    "moves": ("moves", _SWITCH),
+    #: The least time between two moves of one job of this queue. The default is `1h`. YuniKorn
+    #: lacks it.
+    "moves.min-interval": ("move_interval", up_to_a_year),
     #: Preemption may take single members of an `elastic` gang, and takes a `rigid` one whole. By
     #: default Spark and Ray gangs are elastic, and all others rigid. YuniKorn lacks it.
     "preemption.gang-style": ("gang_style", one_of({"elastic": "elastic", "rigid": "rigid"})),
@@ -99,6 +106,7 @@ _LIMITS = (
     "preemption.min-runtime",
     "preemption.max-grace",
     "preemption.budget-patience",
+    "moves.min-interval",
     "gang.recovery-timeout",
     "time-limit.default",
     "time-limit.max",

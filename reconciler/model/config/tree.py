@@ -39,6 +39,8 @@ class Properties:
     min_runtime: float = 0.0
     max_grace: int = 600  # the most of its grace period that a victim gets
     budget_patience: float = 1800.0  # how long its disruption budgets delay a reclaim; may be inf
+    moves: bool = False  # its jobs may be moved, unless they decline
+    move_interval: float = 3600.0
     gang_style: GangStyle | None = None
     timeout_style: TimeoutStyle | None = None  # of gangs that do not say
     infer_gangs: bool = False

@@ -88,7 +88,10 @@ KEYS = frozenset(
 LABELS = KEYS | {jobset.NAME, leader_worker_set.NAME, kubeflow.NAME, ray.CLUSTER_NAME, ray.JOB_NAME}
 """The labels of which a pod with no such annotation needs one to concern a source."""
 # On an operator's workload, these stand for all its pods. So does a topology.
-_INHERITED = (keys.GANG, keys.RECOVERY_TIMEOUT, keys.GANG_STYLE, keys.OPPORTUNISTIC, keys.HOLD)
+_INHERITED = (
+    *(keys.GANG, keys.RECOVERY_TIMEOUT, keys.GANG_STYLE),
+    *(keys.OPPORTUNISTIC, keys.MOVABLE, keys.HOLD),
+)
 _NO_METADATA: Mapping[str, str] = {}
 
 

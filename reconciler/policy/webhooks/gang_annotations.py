@@ -23,7 +23,7 @@ def annotation_faults(template: PodTemplate, before: PodTemplate | None) -> list
 def misplaced_keys(workload: PodTemplate, template: PodTemplate) -> list[str]:
     return [
         f"{key} does nothing on the workload itself; put it in its pod template's annotations"
-        for key in (keys.GANG, keys.RECOVERY_TIMEOUT)
+        for key in (keys.GANG, keys.RECOVERY_TIMEOUT, keys.MOVABLE)
         if key in workload.annotations | workload.labels
         and key not in template.annotations | template.labels
     ]

@@ -4,6 +4,7 @@ from difflib import get_close_matches
 
 from reconciler.model import keys
 from reconciler.model.config.findings import clip
+from reconciler.model.consent import read_consent
 from reconciler.model.dependencies import after_fault, read_after
 from reconciler.model.time_limit import parse_time_limit, read_time_limit
 from reconciler.policy.webhooks.review import Denied
@@ -24,6 +25,9 @@ def check_job_annotations(
             parse_time_limit(new[keys.EXTEND])
         except ValueError as error:
             raise Denied(f"{keys.EXTEND}: {error}") from error
+    is_copied = template.has_controller and before is None
+    if not is_copied and (consent := read_consent(new.get(keys.MOVABLE))) and consent.fault:
+        raise Denied(consent.fault)
     if template.has_controller:  # it is copied from a workload that was accepted
         return
     awaited = read_after(new.get(keys.AFTER))

@@ -37,7 +37,7 @@ def idle_annotations(template: PodTemplate) -> list[str]:
     """Warnings of marks that would do nothing."""
     warnings = [
         f"{key} is an annotation, and does nothing as a label"
-        for key in (keys.TIME_LIMIT, keys.OPPORTUNISTIC, keys.RECOVERY_TIMEOUT)
+        for key in (keys.TIME_LIMIT, keys.OPPORTUNISTIC, keys.MOVABLE, keys.RECOVERY_TIMEOUT)
         if key in template.labels and key not in template.annotations
     ]
     value = template.annotations.get(keys.OPPORTUNISTIC, "false")

@@ -67,6 +67,8 @@ def describe(refusal: outcomes.Refusal, now: float) -> str:
                 f"disruption budgets delay the eviction of {len(guarded)} pod(s) until "
                 f"{format_time(until)}, when preemption.budget-patience runs out"
             )
+        case outcomes.BehindMoves():
+            return "the capacity that it is owed is held by moves, which are being called off"
     assert_never(refusal)
 
 

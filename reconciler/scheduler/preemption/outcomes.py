@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from reconciler.model.pod import Pod
 from reconciler.scheduler.preemption.victims import Protected, VictimGroup
 from reconciler.state.backlog import Ask
-from reconciler.state.commitments import CapacityByNode
+from reconciler.state.commitments import AnyCommitment, CapacityByNode
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +75,13 @@ class BudgetDelay:
     review_at: float  # when the first patience runs out, which may allow another plan
 
 
+@dataclass(frozen=True, slots=True)
+class BehindMoves:
+    """A reclaim would work, but for what moves hold for borrowers."""
+
+    commitments: list[AnyCommitment]
+
+
 Ineligible = SwitchedOff | NeverPreempts | Unguaranteed
 Refusal = (
     Ineligible
@@ -85,4 +92,5 @@ Refusal = (
     | NeedsNoVictim
     | NoVictims
     | BudgetDelay
+    | BehindMoves
 )

@@ -7,10 +7,12 @@ from reconciler.model.resources import accumulate, excess
 from reconciler.scheduler.flavors import flavor_requests, flavors_of
 from reconciler.scheduler.preemption import floors, policy
 from reconciler.scheduler.preemption.commitments import (
+    held_for_borrowers,
     open_after_plans,
     open_to_preemptor,
 )
 from reconciler.scheduler.preemption.outcomes import (
+    BehindMoves,
     BudgetDelay,
     Busy,
     Delayed,
@@ -59,7 +61,10 @@ def plan_preemption(preemptor: Preemptor, now: float) -> Preempt | Refusal:
     """Return the victims with which all of some flavor would fit, or why there are none."""
     refusals: list[Refusal] = []
     for flavor in preemptor.flavors:
-        if isinstance(outcome := _plan(preemptor.candidates, flavor, now), Preempt | NeedsNoVictim):
+        if isinstance(
+            outcome := _plan(preemptor.candidates, flavor, now),
+            Preempt | NeedsNoVictim | BehindMoves,
+        ):
             return outcome
         refusals.append(outcome)
     return next((each for each in refusals if isinstance(each, BudgetDelay)), refusals[0])
@@ -111,6 +116,11 @@ def _plan(candidates: Candidates, ask: Ask, now: float) -> Preempt | Refusal:
     outcome = _search(candidates, ask, usable, now)
     if isinstance(outcome, Preempt) and not (outcome.victims or resuming):
         return outcome if _awaits_a_victim(candidates, ask, outcome.capacities) else NeedsNoVictim()
+    if not isinstance(outcome, Preempt) and (held := held_for_borrowers(state, ask)):
+        usable = open_to_preemptor(state, ask, evicts=True, past=held)
+        if isinstance(without := _search(candidates, ask, usable, now), Preempt):
+            there = [e for e in held if not e.capacities.keys().isdisjoint(without.capacities)]
+            return BehindMoves(there or held)
     return outcome
 
 

@@ -110,7 +110,7 @@ class VictimSearch:
         for group in groups:
             if (overrides := self.trial.overrides(group)) is not None:
                 listed = recorded and group.pods and all(p.uid in recorded for p in group.pods)
-                cost = group.cost
+                cost = self._cost(group)
                 if overrides or listed:
                     cost = cost._replace(overrides=overrides, unrecorded=not listed)
                 costs[group] = cost
@@ -124,6 +124,13 @@ class VictimSearch:
                         here.append((group, []))
                     here[-1][1].append(key)
         self.spoken_for, self.estimates = self.reserved.copy(), {}
+
+    def _cost(self, group: VictimGroup) -> Cost:
+        return group.cost
+
+    def _in_order(self, shape: Shape, column: int) -> list[tuple[VictimGroup, list[Hashable]]]:
+        """Return the node's groups, with their keys there, in the order in which they are taken."""
+        return self.on_node[column]
 
     def _estimates(self, shape: Shape) -> list[_Option]:
         """Return what it costs to clear each node for one slot, the cheapest first."""
@@ -311,7 +318,7 @@ class VictimSearch:
         short, chosen = self._short(shape, column), []
         entries, removed = self.cache.ledger.entries, self.trial.removed
         counted: set[Hashable] = set()
-        for group, keys in self.on_node[column]:
+        for group, keys in self._in_order(shape, column):
             if not short:
                 break
             fresh = [key for key in keys if key not in counted and key not in removed]
@@ -328,13 +335,13 @@ class VictimSearch:
         if not chosen:  # it is a rule about other pods that is in the way
             return self.costs[self.on_node[column][0][0]], column
         victims = sum(len(group.pods) for group in chosen)
-        return self.costs[chosen[-1]]._replace(victims=victims), column  # the last is the dearest
+        return max(map(self.costs.__getitem__, chosen))._replace(victims=victims), column
 
     def _clear(self, occupant: Occupant, column: int) -> bool:
         taken = []
         # One that frees nothing that is short may still share a claim with one that does.
         rounds = 2 if occupant.shape.devices else 1
-        for group, keys in self.on_node[column] * rounds:
+        for group, keys in self._in_order(occupant.shape, column) * rounds:
             short = self._short(occupant.shape, column)
             if not short and fit.permitted(self.cache, occupant)[column]:
                 return True

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from reconciler.model.pod import HEAD_GROUPS, Pod, with_claims
 from reconciler.model.resources import Resources, total
 from reconciler.model.workloads.batch import COMPLETION_INDEX
+from reconciler.scheduler.moves.policy import Vacancies, movable_from
 from reconciler.scheduler.preemption.budgets import Budgets
 from reconciler.scheduler.preemption.grace import OVERDUE_SECONDS, grace_of, leaving_pods, lingers
 from reconciler.state.allocations import Allocation
@@ -69,6 +70,7 @@ class Cost(NamedTuple):
     unrecorded: bool  # no earlier leader chose it
     opted_out: bool
     for_good: bool  # its job cannot be requeued
+    must_wait: bool  # it has not consented to a move, or has nowhere to go
     loss: Loss
     grace_minutes: int
     priority: int
@@ -78,10 +80,10 @@ class Cost(NamedTuple):
     @property
     def grade(self) -> tuple[float, ...]:
         """Return the part of the cost that outweighs any number of victims."""
-        return self[:7]
+        return self[:8]
 
 
-_OF_PLACEHOLDERS = Cost(0, True, False, False, Loss.PLACEHOLDERS, 0, 0, 0, (0, 0))
+_OF_PLACEHOLDERS = Cost(0, True, False, False, False, Loss.PLACEHOLDERS, 0, 0, 0, (0, 0))
 
 
 @dataclass(eq=False, slots=True)
@@ -117,6 +119,7 @@ class Candidates:
         )
         self.with_young_pods: set[Queue] = set()
         self._now, self._cache = now, state.cache
+        self._vacancies = Vacancies(state.cache, state.cache.nodes.free.copy())
         self._found: dict[tuple[Queue, PreemptionScope], list[VictimGroup]] = {}
 
     @cached_property
@@ -221,6 +224,13 @@ class Candidates:
             self.with_young_pods.add(leaf)
         return young
 
+    def _could_move(self, pod: Pod) -> bool:
+        return (
+            pod.uid in self.state.moves.consenting
+            and movable_from(self._cache, pod) <= self._now
+            and self._vacancies.exist_for(pod)
+        )
+
     def _alone(
         self,
         app: Application,
@@ -235,7 +245,8 @@ class Candidates:
         opted_out, minutes = pod.live and allows is False, (grace_of(cache, pod) + 59) // 60 or 1
         for_good = pod.live and cache.jobs.of_pod[pod.uid].why_not_requeued(pod) is not None
         seniority = -pod.created, -pod.sequence
-        cost = Cost(0, True, opted_out, for_good, loss, minutes, pod.priority, 1, seniority)
+        waits = pod.live and not self._could_move(pod)
+        cost = Cost(0, True, opted_out, for_good, waits, loss, minutes, pod.priority, 1, seniority)
         charge = cache.ledger.charge_of(cache.ledger.entries[pod.uid])
         return VictimGroup(app, scope, cost, (pod,), (), (pod.uid,), charge, spare_of)
 

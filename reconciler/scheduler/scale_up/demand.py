@@ -16,6 +16,7 @@ from reconciler.model.resources import Resources, accumulate
 from reconciler.model.scale_up import ANY_OTHER, Pins, Tries
 from reconciler.model.storage import EVERYWHERE, ClaimKey
 from reconciler.scheduler import reservations
+from reconciler.scheduler.moves.plan import may_be_moved_for
 from reconciler.scheduler.placement import node_rules
 from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.placement.domains.search import place
@@ -111,6 +112,10 @@ class NodeDemand:
         return (is_ready or isinstance(outcome, list)) and has_slots(
             self._nodes, self._nodes.allocatable, ask.members
         )
+
+    def may_move(self, ask: Ask) -> bool:
+        """Return whether a search for moves comes before a node could boot, and has a chance."""
+        return may_be_moved_for(self._state, ask, self._now, self._booted)
 
     def start_soon(self, asks: Sequence[Ask]) -> int:
         """Return how many of these equal requests will start by time limits before a node boots."""

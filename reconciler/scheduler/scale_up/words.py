@@ -30,6 +30,8 @@ def reworded(state: LeaderState, uid: str, wait: WaitReason) -> WaitReason:
 def sentence(row: ScaleUp) -> str:
     if row.stage is ScaleUpStage.PREEMPTING:
         return "No node is asked for, as it can preempt"
+    if row.stage is ScaleUpStage.MOVING:
+        return "No node is asked for, as moving jobs can give it capacity"
     if row.stage is ScaleUpStage.ENDING_SOON:
         return "No node is asked for, as running work ends before one could boot"
     if row.stage is ScaleUpStage.BACKING_OFF:

@@ -28,6 +28,7 @@ FEWEST_WRITES = {
     "requeue": 11,
     "time_limit": 3,
     "suspension": 9,
+    "move": 7,
 }
 TRIES = 3  # a life that is spared some conditions may end before a write that others reach
 NOT_THE_GANGS = "leases|events|selfsubjectaccessreviews|configmaps"

@@ -15,15 +15,15 @@ from tests.support.world import World
 _SUITE_SEEDS = 60
 
 
-def play(seed):
-    traffic = JobTraffic(seed)
+def play(seed, *, moves=False):
+    traffic = JobTraffic(seed, moves=moves)
     try:
         requeues = traffic.run()
         assert not traffic.violations()
     except Exception as error:
         error.add_note(f"The seed is {seed}.")
         raise
-    return requeues
+    return len(traffic.world.events(reason="Moved")) if moves else requeues
 
 
 @pytest.mark.timeout(0)
@@ -31,6 +31,13 @@ def test_jobs_end_as_they_would_have_without_their_requeues(request):
     count = request.config.getoption("seeds")
     seeds = range(count if count > _SUITE_SEEDS else count // 10)
     assert sum(map(play, seeds)) >= len(seeds)
+
+
+@pytest.mark.timeout(0)
+def test_jobs_end_as_they_would_have_without_their_moves(request):
+    count = request.config.getoption("seeds")
+    seeds = range(count if count > _SUITE_SEEDS else count // 15)
+    assert sum(play(seed, moves=True) for seed in seeds)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from tests.support.invariants.guarantees import Guarantees
 from tests.support.invariants.job_reasons import JobReasons
 from tests.support.invariants.jobs import Workload
 from tests.support.invariants.moments import Moment, rests
+from tests.support.invariants.moves import Moves
 from tests.support.invariants.order import Order
 from tests.support.invariants.placeholders import Placeholders
 from tests.support.invariants.placement import Placement
@@ -93,6 +94,8 @@ INVARIANTS = {
     "I16",
     #: No job fails, is taken for complete or stays suspended because the scheduler requeued it.
     #: None is evicted unless the work that it makes way for then starts, which is judged at rest.
+    #: A job is moved only with consent, at most once in `moves.min-interval`, and never past a
+    #: disruption budget. A lone pod is never moved. A moved job starts again.
     "I17",
     #: Beside a known autoscaler, no placeholder asks for a node outside its gang's required domain,
     #: past a limit, or for work that has gone. No gang asks for longer than the timeout with no
@@ -167,6 +170,7 @@ def violations(
         Reasons(world),
         JobReasons(world),
         Requeues(world),
+        Moves(world),
         Windows(world),
         Buying(world, scale_up_timeout),
     ]

@@ -113,6 +113,7 @@ class Cluster:
             return []
         siblings = pod.app.live.values() if pod.ours and pod.group else [pod]
         members = {each.group: each for each in siblings if each.pending}
+        members = {None: pod} if uid in self._world.jobs.moves else members
         return [*filter(None, (slot_of(self._world, each) for each in members.values()))]
 
     def _selects(self, request, device):

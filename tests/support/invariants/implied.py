@@ -1,5 +1,6 @@
 """Room and quota that may be kept without a reservation, as far as the history shows."""
 
+import math
 from collections import Counter
 from functools import reduce
 from operator import or_
@@ -11,7 +12,19 @@ _LOST_MEMBER_SECONDS = 30
 
 
 def implied_reservations(world):
-    return [*_of_other_schedulers(world), *_grown_slots(world), *_holds(world), *_lost(world)]
+    kinds = _of_other_schedulers, _grown_slots, _holds, _lost, _destinations
+    return [kept for each in kinds for kept in each(world)]
+
+
+def _destinations(world):
+    """A slot may be larger than the pod that it is held for, as a gang declares it."""
+    for uid, move in world.jobs.moves.items():
+        if move.ended == math.inf and (pod := world.pods.get(uid)):
+            size = Counter(
+                {n: a if n == "cpu" else a * 1000 for n, a in move.slots[uid]["size"].items()}
+            )
+            quota = _quota(world, pod, size)
+            yield Kept(uid, {move.slots[uid]["node"]: size}, quota, is_ordinary=False)
 
 
 def _of_other_schedulers(world):

@@ -7,6 +7,7 @@ age and not a requeued job's, so the jobs' traffic leaves out I14.
 import json
 import math
 from collections import defaultdict
+from dataclasses import dataclass
 
 from tests.support.invariants.pods import OURS, json_object, seconds
 from tests.support.invariants.timeline import Versions
@@ -131,6 +132,22 @@ class Job:
         return [pod for pod in self.pods if pod.was_taken]
 
 
+@dataclass
+class Move:
+    """As a job's record has it."""
+
+    slots: dict  # the destination of each pod, by its UID
+    for_pod: str
+    until: float
+    at: float
+    began: int  # the events between which it was on record
+    ended: float = math.inf
+
+    def is_with(self, other):
+        """Whether they are parts of one plan."""
+        return (self.for_pod, self.until) == (other.for_pod, other.until)
+
+
 class Jobs:
     def __init__(self, timeline, deleted_by_others, watches_operators):
         self._time, self._watches_operators = timeline, watches_operators
@@ -139,6 +156,7 @@ class Jobs:
         self.named = defaultdict(list)  # workloads by namespace and name, the oldest first
         self.records = Versions(timeline)  # the entries of the scheduler's ConfigMap about jobs
         self.victims = set()  # the UIDs that some plan has listed
+        self.moves = {}  # the last that listed each pod, by its UID
         self.preempted = set()  # and that a waiting pod's plan has
 
     def apply(self, obj, event, dropped):
@@ -166,8 +184,33 @@ class Jobs:
         """Returns whether an operator has extended a job."""
         before = self.records.current or {}
         self.records.set({key: json_object(text) for key, text in data.items()})
+        self._note_moves()
         forced = (key for key in data if key.endswith(".extension"))
         return any(self.records.current[key] != before.get(key) for key in forced)
+
+    def _note_moves(self):
+        requeues = (each.get("requeue") for each in self.records.current.values())
+        moving = [each for each in requeues if isinstance(each, dict) and "move" in each]
+        stored = [
+            Move(m["slots"], m.get("for_pod", ""), m["until"], each["at"], self._time.now)
+            for each in moving
+            for m in [each["move"]]
+        ]
+        listed = {uid for each in stored for uid in each.slots}
+        for uid, move in self.moves.items():
+            if uid not in listed:
+                move.ended = min(move.ended, self._time.now)
+        for move in stored:
+            for uid in move.slots:
+                known = self.moves.get(uid)
+                if not (known and known.ended == math.inf and known.is_with(move)):
+                    self.moves[uid] = move
+
+    def move_of(self, pod):
+        """The move that took the pod, or None."""
+        move = self.moves.get(pod.uid)
+        is_evicted = pod.was_taken or (pod.disruptions and not pod.was_deleted_by_others)
+        return move if move and is_evicted and pod.left < move.ended else None
 
     def records_of(self, job, entries):
         """Those of the entries that may be about the job."""

@@ -82,6 +82,7 @@ class Order(Check):
     def _has_ground(self, pods, work, own, moment):
         """One that puts them first, whatever is reserved."""
         first, queues = pods[0], self.world.config.current.queues
+        taken = first.job.taken if first.job else []
         own_side = queues.keys() & set(lineage(first.queue)) - set(lineage(work.queue))
         return (
             first.is_privileged
@@ -95,6 +96,8 @@ class Order(Check):
             or (
                 first.app.key[1] and any(p.bound < moment.began for p in first.app.running.values())
             )
+            or any(self.world.jobs.move_of(each) for each in taken)  # to its destination
+            or (taken and self._margin(work, pods) <= 0)  # it has kept its age
             or any(queues[path].guaranteed for path in own_side)
             or (own and self._margin(work, pods) <= 0)
         )

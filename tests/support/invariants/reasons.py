@@ -15,6 +15,7 @@ from tests.support.invariants.world import Check
 _NO_CAPACITY = ("Unschedulable", "NoDomainFits", "WaitingForNodes")
 _RESERVED = "reserved for work ahead in line"
 _NOMINATED = "kept for a pod that another scheduler is placing"
+_MOVED = "kept for a job that is being moved"
 _MESSAGE_LAG_SECONDS = 300  # all that waits is tried again, and told, this often
 
 
@@ -63,7 +64,8 @@ class Reasons(Check):
 
     @property
     def _kept_for(self):
-        return [_RESERVED, _NOMINATED] if self.world.foreign else [_RESERVED]
+        world = self.world
+        return [_RESERVED, *[_NOMINATED] * bool(world.foreign), *[_MOVED] * bool(world.jobs.moves)]
 
     def _may_have_other_reason(self, work):
         pod = work.lead

@@ -96,6 +96,7 @@ class Requeues(Check):
             or any(lead.claims)
             or lead.waits_for_its_job
             or not world.undisturbed_since(planned)
+            or any(each.for_pod == lead.uid for each in world.jobs.moves.values())  # see moves.py
             or any(
                 pod.bound > planned and (pod.priority > lead.priority or pod.planned_victims)
                 for pods in world.on_node.values()

@@ -59,6 +59,7 @@ class World:
         self.completions, self.parallelism = {}, {}  # by Job
         self.gang_objects = defaultdict(lambda: Versions(timeline))  # by group, namespace and name
         self.budgets = {}  # their selectors, by namespace and name
+        self.disruptions = defaultdict(lambda: Versions(timeline))  # that each of those allows
         self.jobs = Jobs(timeline, deleted_by_others, watches_operators)
         self.pods = {}  # all that there have been
         self.waiting = {}  # ours that have no node, other than placeholders
@@ -105,6 +106,8 @@ class World:
             self.parallelism[meta["uid"]] = obj["spec"].get("parallelism", 1)
         elif kind == "PodDisruptionBudget":
             self.budgets[meta["namespace"], name] = obj["spec"].get("selector") if there else None
+            allowed = obj.get("status", {}).get("disruptionsAllowed", 0)
+            self.disruptions[meta["namespace"], name].set(allowed if there else None)
         elif kind == "Namespace":
             self.namespaces[name].set(meta if there else None)
         elif kind == "PersistentVolumeClaim":
