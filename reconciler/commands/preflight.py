@@ -52,10 +52,10 @@ def preflight(
     from reconciler.commands.output import table
     from reconciler.lifecycle.access import Failed, Login, against_cluster
     from reconciler.lifecycle.chart_values import read_values
-    from reconciler.lifecycle.placements import Move
+    from reconciler.lifecycle.placements import QueueChange
     from reconciler.lifecycle.preflight import InstallPlan, survey, survey_back
 
-    def show(moves: list[Move]) -> None:
+    def show(moves: list[QueueChange]) -> None:
         if moves:
             typer.echo(table([_COLUMNS, *(move.row for move in moves)]) + "\n")
 

@@ -16,7 +16,7 @@ from reconciler.model.pod import Pod
 USERNAME = keys.YUNIKORN_PREFIX + "username"
 
 
-class Move(NamedTuple):
+class QueueChange(NamedTuple):
     application: str
     before: Charge | None  # None if it is not known
     after: Charge
@@ -45,17 +45,19 @@ def id_under_yunikorn(pod: Pod, *, unique_ids: bool) -> str:
     return f"{stem}-{pod.uid}" if suffix and not rest else given or ""
 
 
-def moves_from(charges: Mapping[str, Charge], inventory: Inventory) -> list[Move]:
+def moves_from(charges: Mapping[str, Charge], inventory: Inventory) -> list[QueueChange]:
     """Return a row for each application as it will be here. `charges` are YuniKorn's."""
     apps, moves = inventory.apps, set()
     for app in apps:
         pod = next(iter((app.pods or app.placeholders).values()))
         before = charges.get(id_under_yunikorn(pod, unique_ids=apps.unique_ids))
-        moves.add(Move(app.name, before, Charge(app.account.queue.path, app.account.user.name)))
+        moves.add(
+            QueueChange(app.name, before, Charge(app.account.queue.path, app.account.user.name))
+        )
     return sorted(moves, key=lambda move: (move.application, move.after))
 
 
-def of_moves(moves: list[Move]) -> Iterator[Difference]:
+def of_moves(moves: list[QueueChange]) -> Iterator[Difference]:
     for move in moves:
         if move.changes:
             yield Difference(f"application {move.application}", ", and ".join(move.changes))

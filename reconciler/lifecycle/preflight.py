@@ -17,7 +17,7 @@ from reconciler.lifecycle.differences import (
     of_namespace,
 )
 from reconciler.lifecycle.inventory import Inventory, config_maps_by_namespace, take_inventory
-from reconciler.lifecycle.placements import Move
+from reconciler.lifecycle.placements import QueueChange
 from reconciler.lifecycle.portable_config import of_config_for_yunikorn
 from reconciler.lifecycle.tenancy import Tenancy
 from reconciler.lifecycle.way_back import survey_way_back
@@ -43,7 +43,9 @@ class InstallPlan:
     yunikorn_url: str | None = None
 
 
-Show = Callable[[list[Move]], None]  # is given each application's queue and user, where known
+Show = Callable[
+    [list[QueueChange]], None
+]  # is given each application's queue and user, where known
 _PLAIN = InstallPlan()
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from reconciler.lifecycle.differences import Difference
 from reconciler.lifecycle.inventory import Inventory, Source
-from reconciler.lifecycle.placements import Move, id_under_yunikorn, place_as
+from reconciler.lifecycle.placements import QueueChange, id_under_yunikorn, place_as
 from reconciler.lifecycle.yunikorn import NAME, Charge
 from reconciler.model import keys
 from reconciler.model.config.placement import RECOVERY_QUEUE, Placed, Unplaced, queue_spec
@@ -31,7 +31,7 @@ def has_started(pods: Iterable[Pod]) -> bool:
     return any(pod.node and not pod.is_placeholder for pod in pods)
 
 
-def survey_way_back(inventory: Inventory) -> tuple[list[Move], list[Difference]]:
+def survey_way_back(inventory: Inventory) -> tuple[list[QueueChange], list[Difference]]:
     apps, moves, found = inventory.apps, set(), set[Difference]()
     members = (pod for pod in inventory.pods if not pod.is_placeholder)
     for pods in applications_under_yunikorn(members, unique_ids=apps.unique_ids):
@@ -40,7 +40,9 @@ def survey_way_back(inventory: Inventory) -> tuple[list[Move], list[Difference]]
         placed = place_as(inventory, first, user)
         after = Charge(placed.path if isinstance(placed, Placed) else RECOVERY_QUEUE, user.name)
         for app in {apps.of_pod[pod.uid] for pod in pods}:
-            moves.add(Move(app.name, Charge(app.account.queue.path, app.account.user.name), after))
+            moves.add(
+                QueueChange(app.name, Charge(app.account.queue.path, app.account.user.name), after)
+            )
         subject = f"application {apps.of_pod[first.uid].name}"
         notes = _of_application(inventory, pods, placed)
         found.update(Difference(subject, note, blocks=True) for note in notes)

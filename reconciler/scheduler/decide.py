@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from reconciler.scheduler import reservations, reserving
-from reconciler.scheduler.moves.outcomes import MoveJobs, NoMove
+from reconciler.scheduler.moves.outcomes import Move, NoMove
 from reconciler.scheduler.moves.plan import Mover, plan_move
 from reconciler.scheduler.placement.plan import Plan
 from reconciler.scheduler.preemption.outcomes import Preempt, Refusal
@@ -47,7 +47,7 @@ class Reserve(NamedTuple):
     meanwhile: Wait
 
 
-Decision = Assign | MoveJobs | Preempt | Reserve | Wait
+Decision = Assign | Move | Preempt | Reserve | Wait
 
 
 def decide(
@@ -83,7 +83,7 @@ def decide(
 
     # 3. Would it fit if running jobs that have somewhere else to go went there?
     if move is not None:
-        if isinstance(moves := plan_move(move, ask, now), MoveJobs):
+        if isinstance(moves := plan_move(move, ask, now), Move):
             return moves
         wait = wait._replace(no_move=moves)
 

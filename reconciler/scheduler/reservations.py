@@ -1,6 +1,10 @@
 """What the commitments ahead of a request keep from it, and on what grounds it may pass them.
 
 A request is bound only by those that go before it, so reservations cannot deadlock.
+
+A reservation keeps more than an amount, and so does a moved job's destination. A pod stays off its
+nodes, or their domain, if the pod's host ports, labels or anti-affinity would stop the holder
+there. If the holder selects particular devices, other pods with devices stay off too.
 """
 
 import math

@@ -3,6 +3,11 @@
 It counts only on capacity that is expected to come free within the horizon. Where the ends that it
 waits for are known, it takes the nodes that will do soonest, and otherwise those on which it is
 least short.
+
+It does not count on trusted DaemonSet pods, static pods, services with no time limit, pods that
+have outstayed their grace period, or opportunistic pods that a disruption budget keeps. It also
+leaves out the request's own gang or driver, and what another gang holds while it lacks members. A
+place under `maxapplications` is never reserved.
 """
 
 import math

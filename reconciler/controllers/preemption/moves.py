@@ -20,7 +20,7 @@ from reconciler.model.resources import describe
 from reconciler.scheduler import order, windows
 from reconciler.scheduler.decide import Assign, Wait, decide
 from reconciler.scheduler.moves import policy
-from reconciler.scheduler.moves.outcomes import Hindrance, MoveJobs, Relocation
+from reconciler.scheduler.moves.outcomes import Hindrance, Move, Relocation
 from reconciler.scheduler.moves.plan import Mover, lacks_capacity, plan_for_window, reserved_before
 from reconciler.scheduler.moves.returning import is_inherited, is_party_to_a_move
 from reconciler.scheduler.preemption import explain
@@ -142,7 +142,7 @@ class MoveController(Controller[Owner | Opening | Chore]):
             self._plans.call_off(current)
             self._destinations.hold(now)
         decision = decide(state, ask, now, move=Mover(self._plans.candidates(now), resuming))
-        if isinstance(decision, MoveJobs) and (resuming or not self._would_overtake(ask, now)):
+        if isinstance(decision, Move) and (resuming or not self._would_overtake(ask, now)):
             self._apply(decision, now)
             self.work_queue.enqueue_at(owner, retry_at)
         elif isinstance(decision, Wait) and decision.no_move:
@@ -161,7 +161,7 @@ class MoveController(Controller[Owner | Opening | Chore]):
         ahead = (each.ask for each in reserved_before(state, ask))
         return any(isinstance(decide(state, each, now), Assign) for each in ahead)
 
-    def _apply(self, move: MoveJobs, now: float) -> None:
+    def _apply(self, move: Move, now: float) -> None:
         state, ask, held = self._state, move.ask, self._state.reservations.get(move.ask.owner)
         if move.relocations and held and ask.tier >= Tier.RESERVED:
             # A dry run may yet be refused, which must not cost it the nodes that it has reserved.
@@ -190,7 +190,7 @@ class MoveController(Controller[Owner | Opening | Chore]):
             self._begin(found.relocations, lambda reader: cause, None)
 
     def _begin(
-        self, relocations: list[Relocation], cause: Callable[[str], str], move: MoveJobs | None
+        self, relocations: list[Relocation], cause: Callable[[str], str], move: Move | None
     ) -> None:
         now = self._cache.now
         records = self._destinations.plan(relocations, move.ask.lead.uid if move else "", now)

@@ -7,7 +7,7 @@ from reconciler.controllers.preemption.evictions import Evictor, record_of
 from reconciler.controllers.preemption.patience import Patience
 from reconciler.model.pod import Pod
 from reconciler.model.records import MoveRecord
-from reconciler.scheduler.moves.outcomes import MoveJobs
+from reconciler.scheduler.moves.outcomes import Move
 from reconciler.scheduler.preemption.outcomes import Preempt
 from reconciler.scheduler.preemption.plan import awaits_its_capacity
 from reconciler.scheduler.preemption.victims import Candidates, Loss, VictimGroup
@@ -63,7 +63,7 @@ class Plans:
         groups: Sequence[VictimGroup],
         cause: Callable[[str], str],
         now: float,
-        plan: Preempt | MoveJobs | None = None,
+        plan: Preempt | Move | None = None,
         moves: Mapping[Job, MoveRecord] | None = None,
     ) -> None:
         """Have the groups evicted, and the plan's capacity held. With `moves`, they are moved."""

@@ -8,7 +8,7 @@ from reconciler.model.records import HeldSlot
 from reconciler.model.resources import total
 from reconciler.scheduler.decide import Wait, decide
 from reconciler.scheduler.moves.groups import MovableGroups
-from reconciler.scheduler.moves.outcomes import Hindrance, MoveJobs
+from reconciler.scheduler.moves.outcomes import Hindrance, Move
 from reconciler.scheduler.moves.plan import Mover
 from reconciler.scheduler.moves.policy import Immovable
 from reconciler.scheduler.preemption.victims import Candidates
@@ -41,7 +41,7 @@ def explain_moves(state: LeaderState, ask: Ask, now: float) -> Json | None:
     decision = decide(state, ask, now, move=Mover(candidates))
     if _hindrance(decision) is Hindrance.NO_PLAN:
         decision = decide(state, ask, now, move=Mover(candidates, any_job=True))
-    if isinstance(decision, MoveJobs):
+    if isinstance(decision, Move):
         return _about(decision, MovableGroups(candidates, now, sparing=ask))
     if (cause := _hindrance(decision)) is None or cause.is_beyond_moves:
         return None
@@ -52,7 +52,7 @@ def _hindrance(decision: object) -> Hindrance | None:
     return decision.no_move.hindrance if isinstance(decision, Wait) and decision.no_move else None
 
 
-def _about(move: MoveJobs, groups: MovableGroups) -> Json:
+def _about(move: Move, groups: MovableGroups) -> Json:
     jobs, going, causes = groups.state.cache.jobs.of_pod, _Going(), dict[Job, Immovable]()
     for group, slots, *_ in move.relocations:
         cause = groups.why_immovable(group)

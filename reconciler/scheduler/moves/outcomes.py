@@ -22,7 +22,7 @@ class Relocation(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class MoveJobs:
+class Move:
     """Hold the capacities for the request, hold each group's destination, and requeue them."""
 
     ask: Ask  # on the model that it is to get

@@ -15,7 +15,7 @@ from reconciler.scheduler.flavors import flavors_of
 from reconciler.scheduler.moves import policy
 from reconciler.scheduler.moves.destinations import DestinationSearch
 from reconciler.scheduler.moves.groups import MovableGroups
-from reconciler.scheduler.moves.outcomes import Hindrance, MoveJobs, NoMove, Relocation
+from reconciler.scheduler.moves.outcomes import Hindrance, Move, NoMove, Relocation
 from reconciler.scheduler.moves.policy import MOST_MOVED, SOON_SECONDS
 from reconciler.scheduler.moves.search import search_moves
 from reconciler.scheduler.preemption.floors import WantedResources
@@ -49,7 +49,7 @@ class WindowMoves(NamedTuple):
     stands_until: float = math.inf  # when time alone may change that
 
 
-def plan_move(mover: Mover, ask: Ask, now: float) -> MoveJobs | NoMove:
+def plan_move(mover: Mover, ask: Ask, now: float) -> Move | NoMove:
     """Return the moves with which all of some flavor would fit, or why there are none."""
     state = mover.candidates.state
     if policy.is_paused(state.cache):
@@ -149,7 +149,7 @@ def _starts_soon(timeline: Timeline, ahead: list[Reservation]) -> bool:
 
 def _plan(
     mover: Mover, movable: MovableGroups, timeline: Timeline, ahead: list[Reservation]
-) -> MoveJobs | None:
+) -> Move | None:
     state, ask, now = mover.candidates.state, timeline.ask, timeline.now
     cache = state.cache
     ending = () if mover.resuming else set(timeline.keys(timeline.ends <= now + SOON_SECONDS))

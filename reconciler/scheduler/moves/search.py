@@ -10,7 +10,7 @@ from reconciler.model.resources import Resources, excess, total
 from reconciler.model.shape import Shape
 from reconciler.scheduler.guarantees import cluster_size
 from reconciler.scheduler.moves.destinations import DestinationSearch
-from reconciler.scheduler.moves.outcomes import MoveJobs
+from reconciler.scheduler.moves.outcomes import Move
 from reconciler.scheduler.moves.policy import MOST_MOVED
 from reconciler.scheduler.preemption.search import VictimSearch
 from reconciler.scheduler.preemption.victim_set import VictimSet
@@ -33,7 +33,7 @@ def search_moves(
     groups: list[VictimGroup],
     usable: Available,
     ahead: Sequence[AnyCommitment],
-) -> MoveJobs | None:
+) -> Move | None:
     """Return a plan in which nobody uses what is `ahead`, or None if none was found."""
     cache, work = state.cache, 0
     search = _FewestMoves(cache, ask, trial, cache.nodes.free - usable.free, usable.kept)
@@ -49,7 +49,7 @@ def search_moves(
             found = {group: destinations.relocate(group) for group in going}
         if all(found.values()):
             capacities = capacities_of(cache.nodes, ask.occupants, chosen)
-            return MoveJobs(ask, list(filter(None, found.values())), capacities)
+            return Move(ask, list(filter(None, found.values())), capacities)
         trial.give_back(*going)
         work += len(groups) + _WORK_TO_PLACE * pods + search.effort
         stranded = {group for group, relocation in found.items() if relocation is None}
