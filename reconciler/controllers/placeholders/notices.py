@@ -15,7 +15,7 @@ The rest are warnings:
 - `TaskGroupsError`: to a pod with a faulty annotation.
 - `TaskGroupsWarning`: to a pod with an undeclared group, an unknown field, a bad policy parameter
   or a declaration that differs from the gang's.
-- `TopologyWarning`: a request for topology is not followed as it was written.
+- `TopologyWarning`: a preferred topology, or the wait for one, has no effect.
 - `PlaceholderCreateFailed`: placeholders are refused, or keep failing on their nodes.
 - `PlaceholderLimitReached`: autoscalers will not see the missing members.
 - `GangIncomplete`: slots have lost their nodes, and no others are free.
