@@ -95,6 +95,8 @@ async def explain(
                 "\n".join(past[1]) if output is ExplainFormat.TEXT else as_data(past[0], output)
             )
             return
+    if not prefix and isinstance(misses[0], NotFound):
+        raise NotFound(f"{misses[0]}, nor a job of that name for this scheduler")
     raise misses[0]
 
 

@@ -30,7 +30,8 @@ async def test_explain_finds_the_leader_through_the_kubeconfig(cluster):
 
     assert await run_explain("typo", kubeconfig=kubeconfig) == (
         1,
-        f"error: There is no pod typo in namespace {cluster.namespace}\n",
+        f"error: There is no pod typo in namespace {cluster.namespace}, "
+        "nor a job of that name for this scheduler\n",
     )
 
 
