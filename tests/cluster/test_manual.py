@@ -32,7 +32,7 @@ class Terminal:
 
     def __init__(self, exports, home):
         self._prelude = "\n".join(["set -e -o pipefail", *exports])
-        self._environment = isolated_environment() | {"HOME": str(home), "COLUMNS": "200"}
+        self._environment = isolated_environment() | {"HOME": str(home), "BROWSER": "true"}
 
     async def follow(self, step, folder):
         """Run a step. One that shows output is repeated until the cluster has got that far."""

@@ -1,7 +1,11 @@
 """The rules by which tests/cluster/test_manual.py reads a page and judges its output."""
 
-import pytest
+import re
 
+import pytest
+import typer
+
+from reconciler.cli import app
 from tests.support.manual import PAGES, Step, read_page, shows
 
 
@@ -24,6 +28,16 @@ def test_each_page_has_something_to_run(page):
 def test_a_block_that_nothing_would_check_is_an_error(text, complaint):
     with pytest.raises(ValueError, match=complaint):
         read_page(text)
+
+
+def test_each_command_in_running_text_exists_with_its_flags():
+    commands = typer.main.get_command(app).commands
+    text = "".join(page.read_text() for page in PAGES)
+    mentions = re.findall(r"`reconciler ([a-z-]+)([^`]*)`", text)
+    assert mentions
+    for name, rest in mentions:
+        flags = {flag for each in commands[name].params for flag in each.opts + each.secondary_opts}
+        assert set(re.findall(r" (--?[a-zA-Z][\w-]*)", rest)) <= flags, name
 
 
 def test_a_session_is_split_into_commands_with_their_output():

@@ -50,6 +50,8 @@ def admit_top_object(
     check_job_annotations(top, before, adapter.title, name)
     placed_like = template or _naming_a_queue(top, parts)
     check_time_limit(top, before, rules.queues if placed_like else None, placed_like)
+    if before is None and template is None and placed_like and rules.queues:
+        warnings += rules.queues.warnings(placed_like)
     if lifts_time_limit(top, before):
         warnings.append(
             f"a longer {keys.TIME_LIMIT} applies from the job's next start. "

@@ -100,6 +100,8 @@ def _admit(request: AdmissionRequest, template: PodTemplate, rules: Rules) -> li
     ):
         check_time_limit(template, before, rules.queues)
         warnings += idle_annotations(template)
+        if before is None and rules.queues and not template.has_controller:
+            warnings += rules.queues.warnings(template)
         if template.path and request.object is not None:
             warnings += misplaced_keys(PodTemplate.within(request.object, ()), template)
     return warnings
