@@ -24,6 +24,7 @@ theme:
       scheme: default
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+extra_css: [assets/site.css]
 
 plugins:
   - search:
@@ -78,20 +79,20 @@ nav:
       - concepts/simulation.md
   - Reference:
       - For users:
-          - reference/commands.md
-          - reference/annotations.md
-          - reference/reasons.md
-          - reference/limits.md
+          - Commands: reference/commands.md
+          - Annotations and labels: reference/annotations.md
+          - Reasons and events: reference/reasons.md
+          - Limits: reference/limits.md
       - For operators:
-          - reference/queue-config.md
-          - reference/settings.md
-          - reference/metrics.md
-          - reference/api.md
-          - reference/permissions.md
-          - reference/stored.md
+          - Queue config: reference/queue-config.md
+          - Settings: reference/settings.md
+          - Metrics: reference/metrics.md
+          - REST API: reference/api.md
+          - Permissions: reference/permissions.md
+          - Stored data: reference/stored.md
           - reference/yunikorn.md
           - performance.md
       - For contributors:
           - architecture.md
-          - reference/invariants.md
+          - Invariants: reference/invariants.md
           - contributing.md

@@ -49,7 +49,7 @@ def _own(route: Route) -> str:
         facts += " A tenant gets 403." * (not route.for_tenants)
     rows = ((code(*names), kind or "string", text) for names, kind, text in route.query)
     query = table(("Parameter", "Type", "Description"), rows)
-    name = route.path.removeprefix(PREFIX)
+    name = f"{route.method} {route.path.removeprefix(PREFIX)}"
     return section(3, name, route.summary, route.description, facts, query)
 
 
