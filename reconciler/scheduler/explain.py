@@ -1,6 +1,6 @@
 """Why a pod waits, worked out afresh by the functions that decide it. Nothing is changed.
 
-The result is the JSON that docs/api.md describes.
+The result is the `Explanation` of docs/reference/api.md.
 """
 
 import math

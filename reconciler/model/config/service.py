@@ -109,7 +109,7 @@ _KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "event.trackingEnabled": ("event_tracking_enabled", boolean),
     #: Accepted, with no effect.
     "event.requestCapacity": ("event_request_capacity", _capacity),
-    #: The next key, as YuniKorn's manual spells it.
+    #: The same as `event.ringBufferCapacity`, as YuniKorn's manual spells it.
     "event.ringbufferCapacity": ("event_ring_buffer_capacity", _capacity),
     #: How many events each replica keeps for the REST API. The default is 100,000.
     "event.ringBufferCapacity": ("event_ring_buffer_capacity", _capacity),

@@ -1,4 +1,20 @@
-"""All the sources, in their order of precedence, and what a pod's marks come to."""
+"""All the sources of gangs, in their order of precedence, and what a pod's metadata comes to.
+
+Where a pod declares a gang in several ways, YuniKorn's annotations win, then a pod group, and then
+its workload. A group of one member does not cancel `gang-reconciler/gang`. Such a gang is an
+application of its own, with an id such as `training.job-3fa2c1`.
+
+A pod waits for a group that does not exist yet. Members that have succeeded count towards the
+minimum, unless a whole minimum of them has. A pod's own queue and PriorityClass win over its
+group's. A group cannot give a system priority, nor raise one where a ResourceQuota goes by
+PriorityClass. The scheduler writes the status of a PodGroup that has pods of its own.
+
+With a negative, unreadable or too large minimum, members that disagree on it, or a group in another
+namespace, the pods wait with the reason `InvalidGang`. A pod with KAI's `pod-group-name` starts on
+its own, with a warning. So does a pod that has no group, but has
+`scheduling.volcano.sh/group-min-member`, `ray.io/gang-scheduling-enabled` or a LeaderWorkerSet's
+size.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

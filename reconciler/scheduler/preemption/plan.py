@@ -33,7 +33,9 @@ from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Preemption
 from reconciler.state.trial import Trial
 
-MAX_PREEMPTORS = 128  # beyond that, one for each queue, so that none can keep the others out
+MAX_PREEMPTORS = 128
+"""Pods and gangs that wait for their victims at once. Past that, each queue may still have one, so
+that none can keep the others out."""
 
 
 class Preemptor(NamedTuple):

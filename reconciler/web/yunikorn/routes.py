@@ -73,7 +73,7 @@ def yunikorn_routes() -> dict[str, Handler]:
         _Q: _queue,
         #: The queue's active applications. `status` keeps those in one state.
         _Q + "/applications": _applications,
-        #: The same. The state must be `active`.
+        #: The queue's active applications too. The state must be `active`.
         _Q + "/applications/{state}": _applications,
         #: The `active`, `completed` or `rejected` applications. `status` narrows the active ones.
         _P + "/applications/{state}": _applications,
