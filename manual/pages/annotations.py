@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from manual.markdown import code, section, table
 from manual.source import constants, described, details
 from reconciler.model import keys, topology_requests
-from reconciler.model.sources import coscheduling, counts, ignored, native, volcano
+from reconciler.model.sources import catalog, coscheduling, counts, ignored, native, volcano
 
 _OF_A_NAMESPACE = (keys.YUNIKORN_PREFIX + "namespace.", keys.PARENT_QUEUE)
 _OF_OTHERS = {
@@ -38,6 +38,7 @@ def blocks() -> Iterator[str]:
     yield "The webhook keeps anyone else from writing these. [Stored data](stored.md) has the rest."
     yield from take(sorted(texts))
     yield "## Other systems' keys"
+    yield details(catalog)
     for title, module in _OF_OTHERS.items():
         yield f"### {title}"
         yield details(module)
