@@ -13,7 +13,8 @@ id is the label `applicationId`, or else `spark-app-selector`. An id counts only
 namespace. Gang pods with no id form one application for each controlling owner, such as a Job."""
 QUEUE = YUNIKORN_PREFIX + "queue"
 """The queue that the pod asks for, such as `root.ml`, as a label or an annotation. The label
-`queue` means the same. The placement rule `provided` reads it."""
+`queue` means the same. The placement rule `provided` reads it. On a JobSet, a LeaderWorkerSet, a
+Kubeflow or Ray workload or a PodGroup, it stands for the pods that name no queue."""
 USER_INFO = YUNIKORN_PREFIX + "user.info"
 """The pod's user and groups, as JSON: `{"user": "ana", "groups": ["ml"]}`. ACLs, placement rules
 and limits go by it. The webhook writes it, and it cannot be changed. Without it, the user is

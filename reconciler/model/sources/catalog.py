@@ -223,6 +223,8 @@ def read_object(api: SourceKind, obj: Json) -> Stored:
     said = PodMeta.by(meta)
     if metadata := {key: text for key in _INHERITED if (text := said.says(key))}:
         demand = replace(demand, metadata=metadata)
+    if demand.queue is None and (queue := said.says(keys.QUEUE)):
+        demand = replace(demand, queue=queue)
     status = (obj.get("status") or {}) if api.status else {}
     version, generation = meta["resourceVersion"], meta.get("generation", 0)
     return Stored(obj["apiVersion"], meta["uid"], version, generation, demand, status)

@@ -21,9 +21,10 @@ def annotation_faults(template: PodTemplate, before: PodTemplate | None) -> list
 
 
 def misplaced_keys(workload: PodTemplate, template: PodTemplate) -> list[str]:
+    queue = () if template.queue else (keys.QUEUE,)
     return [
         f"{key} does nothing on the workload itself; put it in its pod template's annotations"
-        for key in (keys.GANG, keys.RECOVERY_TIMEOUT, keys.MOVABLE)
+        for key in (*queue, keys.GANG, keys.RECOVERY_TIMEOUT, keys.MOVABLE)
         if key in workload.annotations | workload.labels
         and key not in template.annotations | template.labels
     ]

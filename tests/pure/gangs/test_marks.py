@@ -40,6 +40,18 @@ def test_the_gang_mark_works_on_the_workload_itself(world, example):
     assert len(world.running()) == 4
 
 
+@pytest.mark.parametrize("example", WORKLOADS)
+@pytest.mark.parametrize("marks", [GANG, {}])
+def test_a_queue_on_the_workload_itself_stands_for_its_pods(world, example, marks):
+    world.configure(queues_yaml(queue("default"), queue("ml")))
+    world.add_nodes(4, cpu=1)
+    *others, top = marked_on_top(example, marks)
+    labelled = merged(top, {"metadata": {"labels": {"yunikorn.apache.org/queue": "root.ml"}}})
+    submit(world, *others, labelled)
+    world.advance(5)
+    assert [annotations_of(p)["gang-reconciler/queue"] for p in world.running()] == ["root.ml"] * 4
+
+
 def test_a_train_jobs_topology_holds_for_its_jobsets_pods(world):
     for rack in "ab":
         world.add_nodes(3, cpu=1, labels={"rack": rack})

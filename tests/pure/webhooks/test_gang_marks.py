@@ -39,3 +39,9 @@ def test_a_mark_on_the_job_instead_of_its_template_gets_a_warning():
     misplaced = job("j", 2)
     misplaced["metadata"]["annotations"] = GANG
     assert "pod template" in admit(misplaced).warnings[0]
+
+
+def test_a_queue_on_the_job_gets_a_warning_unless_its_template_names_one():
+    on_top = {"metadata": {"name": "j", "labels": {"yunikorn.apache.org/queue": "root.ml"}}}
+    assert "pod template" in admit(job("j", 2) | on_top).warnings[0]
+    assert admit(job("j", 2, queue="root.ml") | on_top).warnings == []
