@@ -275,10 +275,13 @@ def _records(state: LeaderState, allocation: Allocation, pod: Pod) -> dict[str, 
         records[keys.RECORDED_USER] = app.user_info or "{}"
     if not pod.is_placeholder:
         records |= _run_time(state.cache, allocation, pod)
+    protects = allocation.protected
     if (gang := state.gangs.get(app)) is not None:
         records[keys.ATTEMPT] = gang.attempt.text
-        is_unprotected = state.cache.autoscaler.name and not pod.ours.instructs_autoscalers
         has_fellows = pod.ours.group and gang.declaration and gang.declaration.size > 1
-        if is_unprotected and has_fellows and not is_elastic(app, [app.originator or pod, pod]):
-            records |= PROTECTION  # to lose one member would cost the work of all
+        if state.cache.autoscaler.name and has_fellows:
+            # To lose one member of a rigid gang would cost the work of all.
+            protects |= not is_elastic(app, [app.originator or pod, pod])
+    if protects and not pod.ours.instructs_autoscalers:
+        records |= PROTECTION
     return records

@@ -222,7 +222,8 @@ def _on_new_nodes(
     row = state.scale_ups.get(ask.owner)
     asked = row if row and row.awaits_nodes else None
     may_scatter = ask.layout and not ask.layout.is_exclusive and not asked
-    if not ask.is_gang or row is not asked or (may_scatter and _scattered(state, timeline).whole):
+    gets_none = asked is None and cache.autoscaler.name
+    if not ask.is_gang or gets_none or (may_scatter and _scattered(state, timeline).whole):
         # Nodes that join are not for a gang that is getting none, or lacks only a domain.
         return ReservationChoice(NoReservation.NO_END_IN_SIGHT, timeline.widens_at)
     if sum(each.for_new_nodes for each in ahead) >= MAX_AWAITING_NODES:

@@ -37,6 +37,8 @@ class Allocation:
     backfilled: bool = False  # on reserved capacity, which it will have left in time
     limit: int | None = None  # if so, the time limit that it was granted for
     borrowed: bool = False  # on reserved capacity, from which it will be evicted
+    # On a node that was bought as free capacity is reserved. An autoscaler would move it there.
+    protected: bool = False
     sent: SentBinding | None = None
     in_doubt: bool = False  # `sent` got no clear answer
     recalled: bool = False  # given up, and kept only until `sent` is settled

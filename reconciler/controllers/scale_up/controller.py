@@ -16,10 +16,13 @@ from reconciler.controllers.scale_up.keeper import ScaleUpKeeper
 from reconciler.controllers.scale_up.review import MOST_ASKS, Books, ScaleUpReview, request_of
 from reconciler.controllers.scale_up.showing import Showcase
 from reconciler.controllers.writes import Write
-from reconciler.kube.kinds import PODS
+from reconciler.kube.kinds import POD_TEMPLATES, PROVISIONING_REQUESTS
+from reconciler.model.pod import Pod
 from reconciler.model.scale_up import ScaleUps
+from reconciler.model.shape import Shape
 from reconciler.scheduler.placement.levels import levels
 from reconciler.scheduler.scale_up.pins import places_of
+from reconciler.scheduler.scale_up.stand_ins import HOSTNAME, ZONE
 from reconciler.scheduler.scale_up.words import reworded, sentence
 from reconciler.state.allocations import Allocation
 from reconciler.state.autoscaler import Name, ScaleUp
@@ -30,6 +33,7 @@ log = structlog.get_logger()
 
 _FIRST_BOOT_SECONDS, _BOOTS_KEPT = 180, 9
 _MOST_PLACES = 256
+_MOST_LABELS, _MOST_VALUES = 12, 16  # of a place, and of a label that is kept as gangs select on it
 _PAUSE_SECONDS, _PAUSE_PER_CLASS, _PAUSE_PER_ROW = 0.1, 0.0005, 0.02
 _REFILING_SECONDS = 15.0  # after a change of leader or config, a gang asks again within this
 _WITHDRAWAL_SECONDS = 5.0  # the longest that Bindings wait for a request's objects to go
@@ -55,6 +59,7 @@ class ScaleUpController(Controller[Chore]):
         self._books = Books(dict(stored.tries), stored.places, stored.unanswered_until)
         self._boots = stored.boots
         self._judged: dict[Owner, str] = {}
+        self._shut_out: set[Shape] = set()
         self._last_seen = dict.fromkeys(stored.tries, state.cache.now)
         self._withdrawn: dict[Owner, tuple[str, float]] = {}  # with its lead, and its `since`
         self._used: set[str] = set()  # new nodes, by the requests just withdrawn
@@ -73,7 +78,7 @@ class ScaleUpController(Controller[Chore]):
         self._remember_places()
         review = ScaleUpReview(state, books, now)
         review.run()
-        self._judged = review.judged
+        self._judged, self._shut_out = review.judged, review.shut_out
         self._showcase.show(review.wanted, self._tidy(now))
         for owner in {*self._table.keys(), *review.rows}:
             self._publish(owner, review.rows.get(owner))
@@ -151,13 +156,24 @@ class ScaleUpController(Controller[Chore]):
         cache, books = self._state.cache, self._books
         pinned = (label for each in books.tries.values() for pins in each.pins for label in pins)
         known = (label for each in books.places for label in each)
-        labels = {"topology.kubernetes.io/zone", cache.tuning.model_label, *levels(cache)}
-        labels = labels.union(pinned, known) - {"kubernetes.io/hostname"}
+        labels = {ZONE, cache.tuning.model_label, *levels(cache), *pinned, *known}
+        for label in sorted(self._selected_labels() - labels):
+            if len(labels) < _MOST_LABELS and len(places_of(cache.nodes, (label,))) <= _MOST_VALUES:
+                labels.add(label)
+        labels.discard(HOSTNAME)
         present = places_of(cache.nodes, tuple(sorted(labels)))[:_MOST_PLACES]
         if new := [each for each in present if each not in books.places]:
-            gone = [each for each in books.places if each not in present]
+            # One that has only gained a label is not gone.
+            gone = [p for p in books.places if not any(p.items() <= e.items() for e in present)]
             kept = [each for each in books.places if each in present]
             books.places = [*gone, *kept, *new][-_MOST_PLACES:]
+
+    def _selected_labels(self) -> set[str]:
+        """Return the node labels by which gangs that ask choose, such as a pool's name."""
+        asks = filter(None, map(self._state.backlog.asks.get, self._judged))
+        rules = {shape.node_rules for ask in asks for shape in ask.shapes}
+        terms = (term for each in rules for term in (each.selector, *(each.required or ())))
+        return {r.key for term in terms for r in term if self._state.cache.nodes.any_has(r.key)}
 
     def _ask_withdrawn(self, owner: Owner) -> None:
         """It may have been given its capacity. An autoscaler would then buy for its
@@ -185,6 +201,8 @@ class ScaleUpController(Controller[Chore]):
     def _granted(self, allocation: Allocation) -> None:
         owner = allocation.member if allocation.member in self._withdrawn else allocation.app
         node, tally = self._state.cache.nodes.get(allocation.node), self._state.tally
+        if node and isinstance(pod := allocation.occupant, Pod) and pod.shape in self._shut_out:
+            allocation.protected = node.created > pod.created
         if not (owner and node and (found := self._withdrawn.get(owner))):
             return
         uid, since = found
@@ -195,12 +213,12 @@ class ScaleUpController(Controller[Chore]):
                 self._boots = [*self._boots, round(allocation.granted - since)][-_BOOTS_KEPT:]
             self._used |= {node.name, uid}
 
-    def _refused(self, kind: str, cause: str) -> None:
+    def _refused(self, request: str | None, kind: str, cause: str) -> None:
+        """Bar only that request, since a limit on pods' sizes may well admit the others."""
         log.warning("cannot ask for nodes", kind=kind, cause=cause)
-        until = round(self._state.cache.now + _REFUSED_SECONDS)
-        if kind == PODS.name:
-            self._books.no_placeholders_until = until
-        else:
-            self._books.unanswered_until = until
+        now, books = self._state.cache.now, self._books
+        is_atomic = kind in (POD_TEMPLATES.name, PROVISIONING_REQUESTS.name)
+        books.barred = {each: until for each, until in books.barred.items() if now < until}
+        until = books.barred[request, is_atomic] = round(now + _REFUSED_SECONDS)
         self._enqueue()
         self.work_queue.enqueue_at(Chore.REVIEW, until)

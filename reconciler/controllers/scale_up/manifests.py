@@ -1,7 +1,10 @@
-"""The placeholders, PodTemplates and ProvisioningRequests with which nodes are asked for.
+"""The placeholders, ProvisioningRequests and templates with which nodes are asked for.
 
 They are in the scheduler's namespace, where no tenant's quota counts them and no tenant can change
 them. They name a scheduler that does not exist, and have none of a member's labels.
+
+That namespace must admit pods of the members' sizes and priority classes. A placeholder here has no
+host ports, so an autoscaler may count on a node whose port is taken.
 """
 
 from collections import Counter
@@ -16,9 +19,11 @@ from reconciler.model.meta import digest
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import format_resources
 from reconciler.model.scale_up import ATOMIC_CLASS
-from reconciler.model.selectors import matches, parse_label_selector
+from reconciler.model.selectors import Requirement, matches, parse_label_selector
+from reconciler.model.storage import EVERYWHERE
 from reconciler.model.tuning import Tuning
 from reconciler.scheduler.scale_up.demand import Part
+from reconciler.scheduler.scale_up.stand_ins import own_claims
 from reconciler.state.autoscaler import Name
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -32,6 +37,9 @@ def manifests(
     templates, totals = dict[str, Json](), Counter[str]()
     for part, count in counts:
         template = _template(tuning, request, lead, part)
+        if count and (claims := list(_claim_templates(tuning, request, part))):
+            yield from claims
+            _add_claims(template, [name for (_, name), _ in claims])
         text = orjson.dumps(template, option=orjson.OPT_SORT_KEYS).decode()
         name = f"{tuning.scheduler_name}-scale-up-{digest(text)}"
         templates[name] = template
@@ -47,9 +55,28 @@ def manifests(
             yield from (((kinds.PODS.name, f"{name}-{n}"), template) for n in range(count))
 
 
+def _claim_templates(tuning: Tuning, request: str, part: Part) -> Iterator[tuple[Name, Json]]:
+    """Yield a copy of what each claim of a member asks for. A driver's config is left out."""
+    labels = {keys.SCALE_UP: request, keys.INSTANCE: tuning.scheduler_name}
+    for demand in own_claims(part.members[0]):
+        name = f"{tuning.scheduler_name}-scale-up-{digest(request, demand.written.decode())}"
+        devices = dict(zip(("requests", "constraints"), orjson.loads(demand.written), strict=True))
+        manifest = {"metadata": {"labels": labels}, "spec": {"spec": {"devices": devices}}}
+        yield (kinds.CLAIM_TEMPLATES.name, name), manifest
+
+
+def _add_claims(template: Json, names: list[str]) -> None:
+    entries = {f"claim-{number}": name for number, name in enumerate(names)}
+    spec = template["spec"]
+    spec["resourceClaims"] = [
+        {"name": e, "resourceClaimTemplateName": n} for e, n in entries.items()
+    ]
+    spec["containers"][0]["resources"]["claims"] = [{"name": entry} for entry in entries]
+
+
 def _template(tuning: Tuning, request: str, lead: Pod, part: Part) -> Json:
     member = part.members[0]
-    shape, placement = member.shape, member.shape.placement
+    shape, placement = member.shape.bare or member.shape, member.shape.placement
     amounts = format_resources({n: a for n, a in shape.requests.items() if n != "pods"})
     own = {keys.SCALE_UP: request, keys.GROUP: digest(*sorted(map("=".join, amounts.items())))}
     container = {
@@ -89,11 +116,21 @@ def _node_affinity(part: Part) -> Json:
         if values:
             more.append({"key": label, "operator": "Exists"})
             more.append({"key": label, "operator": "NotIn", "values": values})
-    if more:
-        terms = (own.get(_REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
-        terms = [t | {"matchExpressions": [*t.get("matchExpressions", ()), *more]} for t in terms]
+    if more or (part.volume_affinity and all(part.volume_affinity)):
+        terms = [
+            term | {"matchExpressions": [*term.get("matchExpressions", ()), *more, *of_volumes]}
+            for term in (own.get(_REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
+            for of_volumes in (
+                list(map(_expression, each)) for each in part.volume_affinity or EVERYWHERE
+            )
+        ]
         own = own | {_REQUIRED: {"nodeSelectorTerms": terms}}
     return {"nodeAffinity": own} if own else {}
+
+
+def _expression(rule: Requirement) -> Json:
+    values = {"values": sorted(rule.values)} if rule.values else {}
+    return {"key": rule.key, "operator": rule.operator, **values}
 
 
 def _pod_affinities(member: Occupant, own: dict[str, str], *, alone: bool) -> Json:

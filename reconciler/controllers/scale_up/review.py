@@ -1,9 +1,8 @@
 """One pass over the waiting work, in the queues' order: what each asks of the autoscaler."""
 
-import heapq
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -17,14 +16,17 @@ from reconciler.model.scale_up import AutoscalerVerdict, Pins, Tries
 from reconciler.model.time_limit import format_duration
 from reconciler.scheduler.moves.returning import is_party_to_a_move
 from reconciler.scheduler.order import position
-from reconciler.scheduler.scale_up.demand import Buy, NodeDemand, Part, asks_alone, has_stand_in
+from reconciler.scheduler.scale_up.demand import Buy, NodeDemand, Part, asks_alone
+from reconciler.scheduler.scale_up.stand_ins import own_claims
 from reconciler.scheduler.scale_up.words import where
 from reconciler.state.autoscaler import Name, ScaleUp, ScaleUpStage
 from reconciler.state.backlog import Ask, EquivalenceClass, Owner
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import UNSCHEDULABLE, Notice
 
-MOST_ASKS = 256  # gangs and kinds of pod in one pass, and pods of one kind that are deferred
+MOST_ASKS = 128  # gangs and kinds of pod in one pass, which keeps it short
+_MEMBERS_PER_ASK, _COST_OF_NO_REQUEST = 64, 0.25  # how large gangs and resting ones count for that
+_MOST_DEFERRED = 256  # pods of one kind
 _FILLERS = "fillers"  # stands for a request, so that they outlast the pod that is first
 _NO_PLACEHOLDERS = "placeholders cannot be made in the scheduler's namespace (see its log)"
 _OVERDUE_SECONDS = 60.0  # past a boot, work that was about to get capacity asks after all
@@ -38,7 +40,8 @@ class Books:
     tries: dict[str, Tries]
     places: list[Pins]
     unanswered_until: float
-    no_placeholders_until: float = 0
+    # Until when no more is made, by request (None is all) and by whether it is atomic.
+    barred: dict[tuple[str | None, bool], float] = field(default_factory=dict)
     deferred_since: dict[Owner, float] = field(default_factory=dict)
 
 
@@ -54,19 +57,46 @@ class ScaleUpReview:
             state.cache.tuning.scale_up_timeout,
         )
         self._demand = NodeDemand(state, now, self._autoscaler.boot_seconds, books.places)
+        self.shut_out = self._demand.shut_out
         self._deferred_before, books.deferred_since = books.deferred_since, {}
         self.rows: dict[Owner, ScaleUp] = {}
         self.wanted: dict[Name, Json] = {}
         self.judged: dict[Owner, str] = {}  # and the UID under which its record is
         self.again_at = math.inf
+        self._over_quota: set[Owner] = set()
 
     def run(self) -> None:
-        for ask in heapq.nsmallest(MOST_ASKS, self._candidates(), key=position):
-            if not asks_alone(ask):
-                self.judged[ask.owner] = ask.lead.uid
-                self._judge(ask)
-            elif ask.eq_class is not None:
-                self._judge_pods(ask.eq_class)
+        spent, stalled = 0.0, set[Hashable]()
+        for ask in sorted(self._candidates(), key=position):
+            if spent >= MOST_ASKS:
+                break
+            if asks_alone(ask):
+                spent += 1
+                if ask.eq_class is not None:
+                    self._judge_pods(ask.eq_class)
+                continue
+            # Behind an equal that gets no nodes, it would only keep idle what that one has let go.
+            equals, tries = (ask.app.account, ask.kind), self._books.tries.get(ask.lead.uid)
+            if equals in stalled and not (tries and tries.since):
+                continue
+            self.judged[ask.owner] = ask.lead.uid
+            self._judge(ask)
+            row = self.rows.get(ask.owner)
+            is_resting = row is None or row.stage is ScaleUpStage.BACKING_OFF
+            spent += _COST_OF_NO_REQUEST if is_resting else 1 + len(ask.needs) // _MEMBERS_PER_ASK
+            if self._gets_no_nodes(ask, row):
+                stalled.add(equals)
+
+    def _gets_no_nodes(self, ask: Ask, row: ScaleUp | None) -> bool:
+        """Return whether it lacks quota, has been refused, or tries again and has no answer yet."""
+        if row is None:
+            return ask.owner in self._over_quota
+        if row.stage is ScaleUpStage.BACKING_OFF or row.refused:
+            return True
+        if row.said or row.since is None or not self._books.tries[ask.lead.uid].failures:
+            return False
+        self._look_again(deadline := row.since + clock.REFUSAL_SECONDS)
+        return self._now < deadline
 
     def _candidates(self) -> Iterator[Ask]:
         by_model = self._cache.ledger.named_by_model
@@ -90,7 +120,7 @@ class ScaleUpReview:
         if not count:
             return
         demand.set_aside_quota(head, count)
-        stage, deferred = self._deferral(asks[: min(count, MOST_ASKS)])
+        stage, deferred = self._deferral(asks[: min(count, _MOST_DEFERRED)])
         self.rows |= {each.owner: ScaleUp(stage) for each in asks[:deferred]}
         if deferred < count and (part := demand.fillers_for(head)):
             self._show(_FILLERS, head.lead, [(part, part.fillers)], atomic=False)
@@ -125,6 +155,7 @@ class ScaleUpReview:
             return  # it has not been tried, and may fit
         self._books.tries[uid] = clock.withdrawn(tries)
         if not demand.has_quota(ask):
+            self._over_quota.add(ask.owner)
             return
         if now < tries.resumes:
             self._back_off(ask, tries)
@@ -142,11 +173,11 @@ class ScaleUpReview:
             self._ask(ask, tries, buy)
 
     def _ask(self, ask: Ask, tries: Tries, buy: Buy) -> None:
-        cache, books, now = self._cache, self._books, self._now
+        cache, books, now, request = self._cache, self._books, self._now, request_of(ask.lead.uid)
         members = [each for part in buy.parts for each in part.members]
         pinned, is_new = any(buy.pins), tries.since is None
         atomic = (is_new or tries.atomic) and self._may_be_atomic(ask, buy)
-        if pinned and not atomic and now < (until := books.no_placeholders_until):
+        if pinned and not atomic and now < (until := self._barred_until(request, atomic=False)):
             # Its own pods cannot be pinned, and nodes in the wrong place are worse than none.
             self.rows[ask.owner] = ScaleUp(
                 ScaleUpStage.BACKING_OFF, until=until, said=_NO_PLACEHOLDERS
@@ -159,14 +190,14 @@ class ScaleUpReview:
             each.uid for each in members if isinstance(each, Pod) and not (pinned or atomic)
         )
         counts = []
-        for part in buy.parts:
-            absent = (m for m in part.members if not (isinstance(m, Pod) and m.uid in themselves))
-            counts.append((part, part.fillers + sum(has_stand_in(cache, each) for each in absent)))
+        for part in sorted(buy.parts, key=self._price):
+            absent = sum(not (isinstance(m, Pod) and m.uid in themselves) for m in part.members)
+            counts.append((part, 0 if part.volume_affinity is None else part.fillers + absent))
         # Were both seen, even for a second, nodes would be bought for both.
         if any(_still_asks(cache.pods.get(getattr(m, "uid", "")), themselves) for m in members):
             counts = []
             self._look_again(now + 0.5)
-        names = self._show(request_of(ask.lead.uid), ask.lead, counts, atomic=atomic)
+        names = self._show(request, ask.lead, counts, atomic=atomic)
         verdict = clock.verdict_among(self._verdicts(names, themselves), since)
         until = clock.deadline(tries, buy, verdict, self._timeout)
         lacking, said = sum(each.lacking for each in buy.parts), verdict.text if verdict else ""
@@ -212,21 +243,41 @@ class ScaleUpReview:
         return (
             self._autoscaler.takes_requests
             and self._now >= self._books.unanswered_until
+            and self._now >= self._barred_until(request_of(ask.lead.uid), atomic=True)
             and len(ask.needs) > 1
-            and all(has_stand_in(self._cache, each) for each in ask.occupants)
+            # No ResourceClaims are made for the pods of a ProvisioningRequest.
+            and not any(
+                each.volume_affinity is None or own_claims(each.members[0]) for each in buy.parts
+            )
         )
+
+    def _barred_until(self, request: str, *, atomic: bool) -> float:
+        return max(self._books.barred.get((each, atomic), 0) for each in (request, None))
+
+    def _price(self, part: Part) -> tuple[bool, int]:
+        return self._cache.nodes.accelerated(part.members[0].shape.requests), len(part.members)
 
     def _show(
         self, request: str, lead: Pod, counts: list[tuple[Part, int]], *, atomic: bool
     ) -> list[Name]:
         tuning = self._cache.tuning
         size = len(self.wanted) + sum(count for _, count in counts)
-        is_barred = self._now < self._books.no_placeholders_until
+        is_barred = self._now < self._barred_until(request, atomic=False)
         if not atomic and (is_barred or size > tuning.max_unbound_placeholders):
             return []
-        made = dict(manifests(tuning, request, lead, counts, atomic=atomic))
+        made: dict[Name, Json] = {}
+        for name, manifest in manifests(tuning, request, lead, counts, atomic=atomic):
+            made[name] = manifest
+            # Only one request is atomic. So each kind of member waits until the cheaper ones are
+            # granted, and the dearest nodes are bought only if they complete the gang.
+            if name[0] == PROVISIONING_REQUESTS.name and not self._is_granted(name):
+                break
         self.wanted |= made
         return list(made)
+
+    def _is_granted(self, name: Name) -> bool:
+        answer = shown.answer if (shown := self._autoscaler.shown.get(name)) else None
+        return bool(answer and answer.text and not answer.refused)
 
     def _verdicts(
         self, names: list[Name], pods: frozenset[str]

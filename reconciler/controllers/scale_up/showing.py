@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.writes import Request
 from reconciler.kube.errors import ApiError, is_final
-from reconciler.kube.kinds import POD_TEMPLATES, PODS, PROVISIONING_REQUESTS
+from reconciler.kube.kinds import CLAIM_TEMPLATES, POD_TEMPLATES, PODS, PROVISIONING_REQUESTS
+from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.state.autoscaler import Name
@@ -13,7 +14,7 @@ from reconciler.state.cache import Cache
 from reconciler.state.reports import UNSCHEDULABLE
 from reconciler.state.signals import Signal
 
-_KINDS = {each.name: each for each in (PODS, POD_TEMPLATES, PROVISIONING_REQUESTS)}
+_KINDS = {each.name: each for each in (PODS, CLAIM_TEMPLATES, POD_TEMPLATES, PROVISIONING_REQUESTS)}
 _RETRY_SECONDS = 5.0  # also for a write whose effect the watch has not shown
 _MESSAGE = "This placeholder asks autoscalers for a node, and is never bound"
 
@@ -23,7 +24,8 @@ class Showcase(Controller[Name]):
 
     def __init__(self, cache: Cache) -> None:
         super().__init__()
-        self.refused: Signal[[str, str]] = Signal()  # a kind that cannot be made, and why
+        # A request (None is all), the kind that cannot be made for it, and why.
+        self.refused: Signal[[str | None, str, str]] = Signal()
         self._autoscaler = cache.autoscaler
         self._wanted: Mapping[Name, Json] | None = None  # nothing goes before that is known
         self._spared: Collection[str] = ()
@@ -38,7 +40,7 @@ class Showcase(Controller[Name]):
             changed |= shown.keys()
         self._wanted, self._spared = wanted, spared
         self._conditioned &= {each.uid for each in shown.values()}
-        for name in sorted(changed, key=lambda each: (each in wanted, each)):
+        for name in sorted(changed, key=lambda each: (each in wanted, each[0] == PODS.name, each)):
             self.work_queue.enqueue(name)
 
     def reconcile(self, key: Name, now: float) -> Sequence[Request]:
@@ -56,7 +58,7 @@ class Showcase(Controller[Name]):
             body = head | manifest | {"metadata": manifest["metadata"] | {"name": name}}
             return [Request("create", kind, home, None, body)]
         if shown.taken:
-            self.refused.emit(kind.name, "admission gives them to a scheduler")
+            self.refused.emit(None, kind.name, "admission gives them to a scheduler")
         if shown.taken or (manifest is None and shown.request not in self._spared):
             options = {"preconditions": {"uid": shown.uid}, "gracePeriodSeconds": 0}
             return [Request("delete", kind, home, name, options)]
@@ -72,7 +74,7 @@ class Showcase(Controller[Name]):
             self._conditioned.add(write.body["metadata"]["uid"])
             return
         if error is not None and write.verb == "create" and is_final(error):
-            self.refused.emit(key[0], str(error))
+            self.refused.emit(write.body["metadata"]["labels"][keys.SCALE_UP], key[0], str(error))
         self.work_queue.enqueue_at(key, now + _RETRY_SECONDS)
 
     def _changed(self, name: Name | None) -> None:

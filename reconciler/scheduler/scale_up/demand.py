@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reconciler.model.pod import Occupant, Pod
+from reconciler.model.pod import Occupant
 from reconciler.model.resources import Resources, accumulate
 from reconciler.model.scale_up import ANY_OTHER, Pins, Tries
-from reconciler.model.storage import EVERYWHERE, ClaimKey
+from reconciler.model.shape import Shape, Template
+from reconciler.model.storage import EVERYWHERE, NodeAffinity
 from reconciler.scheduler import reservations
 from reconciler.scheduler.moves.plan import may_be_moved_for
 from reconciler.scheduler.placement import node_rules
@@ -26,21 +27,22 @@ from reconciler.scheduler.preemption.outcomes import Delayed
 from reconciler.scheduler.preemption.plan import eligible_flavors
 from reconciler.scheduler.quota import shortages
 from reconciler.scheduler.scale_up.pins import Cell, PinChooser, cells_of, newest, nodes_in
+from reconciler.scheduler.scale_up.stand_ins import HOSTNAME, volume_affinity_of
 from reconciler.scheduler.timeline import Basis, Timeline
 from reconciler.state.backlog import Ask
-from reconciler.state.cache import Cache
 from reconciler.state.commitments import AnyCommitment, Purpose
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask
 from reconciler.state.queues import QuotaUsage
 from reconciler.state.reservations import Reservation
+from reconciler.state.supply import reached
 
 MOST_FILLERS = 256  # for one kind of pod
-_HOSTNAME = "kubernetes.io/hostname"
+_Kind = tuple[Shape, NodeAffinity | None]  # of a member
 
 
 class Part(NamedTuple):
-    """Equal members with the same pins."""
+    """Equal members with the same pins, whose volumes allow the same nodes."""
 
     members: Sequence[Occupant]
     pins: Pins
@@ -48,6 +50,7 @@ class Part(NamedTuple):
     lacking: int  # of them, that have no capacity
     fillers: int  # more like them, for the capacity that is reserved for others
     last_node: float = 0  # when the newest node that could take one was created
+    volume_affinity: NodeAffinity | None = EVERYWHERE  # None if no placeholder can stand in
 
 
 class Buy(NamedTuple):
@@ -60,20 +63,6 @@ def asks_alone(ask: Ask) -> bool:
     """Return whether any node that fits the pod would start it, so it needs no pin or clock."""
     colocations = ask.layout.colocations if ask.layout else ()
     return not (ask.is_gang or any(each.domain or each.absent for each in colocations))
-
-
-def has_stand_in(cache: Cache, occupant: Occupant) -> bool:
-    """Return whether a copy in another namespace, without its claims, would get the same nodes."""
-    if occupant.shape.devices:
-        return False
-    for each in occupant.claims if isinstance(occupant, Pod) else ():
-        set_aside_quota = cache.storage.claims.get(ClaimKey(occupant.namespace, each.name))
-        volume = (
-            cache.storage.volumes.get(set_aside_quota.volume or "") if set_aside_quota else None
-        )
-        if volume is not None and (volume.zones or volume.node_affinity != EVERYWHERE):
-            return False
-    return True
 
 
 class NodeDemand:
@@ -90,11 +79,14 @@ class NodeDemand:
         self._set_aside: dict[QuotaUsage, dict[str, int]] = {}
         by = self._cache.endings.current()[3][1]
         self._some_end_soon = bool((by <= self._booted).any())
+        self._may_be_closed = _closes_all(list(state.commitments), self._nodes.count)
+        self._blocked_by: dict[Ask, list[AnyCommitment]] = {}
+        self.shut_out: set[Shape] = set()  # that free capacity would take, were it not reserved
 
     def has_quota(self, ask: Ask) -> bool:
         if not ask.app.account.limited:
             return True
-        kept = reservations.available(self._cache, ask, self._blocking(ask)).kept
+        kept = reservations.available(self._cache, ask, self._in_the_way(ask)).kept
         return not any(shortages(ask.app, ask.requests, each) for each in (kept, self._set_aside))
 
     def set_aside_quota(self, ask: Ask, count: int = 1, by_model: Resources | None = None) -> None:
@@ -137,25 +129,32 @@ class NodeDemand:
     def fillers_for(self, ask: Ask) -> Part | None:
         """Return the fillers that a pod which asks alone has to show the autoscaler beside it."""
         (pod,) = ask.occupants
-        if not (self._state.commitments and has_stand_in(self._cache, pod)):
+        if not (blocking := self._in_the_way(ask)):
             return None
-        count = self._fill(pod, self._nodes.present, self._blocking(ask))
-        return Part([pod], {}, {}, 1, count) if count else None
+        part = self._filled(
+            Part([pod], {}, {}, 1, 0, volume_affinity=volume_affinity_of(self._cache, pod)),
+            blocking,
+        )
+        return part if part.fillers else None
 
     def buy(self, ask: Ask, tries: Tries) -> Buy | None:
         """Return what to show the autoscaler for the ask, or None if no choice is left for it."""
-        cache, nodes, blocking = self._cache, self._nodes, self._blocking(ask)
-        cells = cells_of(cache, ask)
+        cache, nodes, blocking = self._cache, self._nodes, self._in_the_way(ask)
+        cells, affinities = (
+            cells_of(cache, ask),
+            [volume_affinity_of(cache, each) for each in ask.occupants],
+        )
         if _closes_all(blocking, nodes.count):
             return None
-        if not all(has_stand_in(cache, each) for each in ask.occupants) or any(
-            colocation.label == _HOSTNAME for cell in cells for colocation in cell.colocations
+        if None in affinities or any(
+            colocation.label == HOSTNAME for cell in cells for colocation in cell.colocations
         ):
             if ask.wait is not None and ask.wait.reason == NO_DOMAIN:
                 return None
             cells = [Cell(tuple(range(len(ask.needs))), ())]  # nothing can be pinned
         free = np.minimum(reservations.available(cache, ask, blocking).free, self._spare)
-        before, chooser = free.copy(), PinChooser(cache, ask, tries, self._places, self._set_aside)
+        before = free.copy()
+        chooser = PinChooser(cache, ask, affinities, tries, self._places, self._set_aside)
         earlier = tries.pins if tries.since and len(tries.pins) == len(cells) else None
         parts, chosen = list[Part](), list[Pins]()
         for number, cell in enumerate(cells):
@@ -163,51 +162,69 @@ class NodeDemand:
                 return None
             chosen.append(pins)
             members = [ask.needs[slot].occupant for slot in cell.slots]
+            kinds = [(ask.needs[n].occupant.shape, affinities[n]) for n in cell.slots]
             if ANY_OTHER not in pins.values():
-                parts += self._parts(members, pins, free)
+                parts += self._parts(members, kinds, pins, free)
             elif not any(each.shunned for each in parts):
-                parts.append(Part(members[:1], pins, chooser.shunned(cell, pins), 1, 0))
+                shunned = chooser.shunned(cell, pins)
+                parts.append(Part(members[:1], pins, shunned, 1, 0, volume_affinity=kinds[0][1]))
         self._spare -= before - free
         self._awaited += before - free
         self.set_aside_quota(ask, by_model=chooser.by_model)
-        for number, each in enumerate(parts):
-            if each.lacking and not each.shunned and has_stand_in(cache, each.members[0]):
-                count = self._fill(each.members[0], nodes_in(nodes, each.pins), blocking)
-                parts[number] = each._replace(fillers=count)
+        parts = [self._filled(each, blocking) for each in parts]
         used = np.flatnonzero((before != free).any(axis=0)).tolist()
         return Buy(parts, chosen, frozenset(nodes.names[column] for column in used))
 
-    def _parts(self, members: list[Occupant], pins: Pins, free: Amounts) -> Iterator[Part]:
-        nodes, among = self._nodes, nodes_in(self._nodes, pins)
-        found = self._plan(free * among, members)
+    def _parts(
+        self, members: list[Occupant], kinds: list[_Kind], pins: Pins, free: Amounts
+    ) -> Iterator[Part]:
+        nodes, found = self._nodes, self._plan(free * nodes_in(self._nodes, pins), members)
         self._take(free, members, found)
-        unplaced = zip(members, found.columns, strict=True)
-        lacking = Counter(each.shape for each, column in unplaced if column is None)
-        for shape in dict.fromkeys(each.shape for each in members):
-            allowed = among & node_rules.allowed(nodes, shape)
-            last = newest(nodes, with_capacity(nodes, nodes.allocatable, shape.requests, allowed))
-            alike = [each for each in members if each.shape is shape]
-            yield Part(alike, pins, {}, lacking[shape], 0, last)
+        alike, lacking = dict[_Kind, list[Occupant]](), Counter[_Kind]()
+        for member, kind, column in zip(members, kinds, found.columns, strict=True):
+            alike.setdefault(kind, []).append(member)
+            lacking[kind] += column is None
+        for (shape, affinity), each in alike.items():
+            part = Part(each, pins, {}, lacking[shape, affinity], 0, volume_affinity=affinity)
+            suited = with_capacity(nodes, nodes.allocatable, shape.requests, self._allowed(part))
+            yield part._replace(last_node=newest(nodes, suited))
 
-    def _fill(self, like: Occupant, among: Mask, blocking: Sequence[AnyCommitment]) -> int:
-        """Return how many pods like this one it takes to fill the free space reserved for others.
+    def _allowed(self, part: Part) -> Mask:
+        nodes = self._nodes
+        allowed = nodes_in(nodes, part.pins) & node_rules.allowed(nodes, part.members[0].shape)
+        return allowed & reached(nodes, part.volume_affinity or EVERYWHERE)
+
+    def _filled(self, part: Part, blocking: Sequence[AnyCommitment]) -> Part:
+        """Return the part with as many fillers as fit the free capacity reserved for others.
 
         Windows and gangs that reserve all new nodes get no fillers: they would close new nodes too.
         """
-        nodes, reserved = self._nodes, np.zeros_like(among)
+        if not (blocking and part.lacking) or part.shunned:
+            return part
+        nodes, like, among = self._nodes, part.members[0], np.zeros_like(self._nodes.present)
         for each in blocking:
             if isinstance(each, Reservation) and not each.for_new_nodes:
-                reserved[reservations.columns_of(nodes, each)] = True
-        among = among & reserved & node_rules.allowed(nodes, like.shape)
+                among[reservations.columns_of(nodes, each)] = True
+        among &= self._allowed(part)
+        if with_capacity(nodes, nodes.free, like.shape.requests, among).any():
+            self.shut_out.add(like.shape)
         count = int(capacity(nodes, self._spare, like.shape.requests, among).sum())
-        if not 0 < count <= MOST_FILLERS:
-            return 0
-        found = self._plan(self._spare * among, [like] * count)
-        self._take(self._spare, [like] * count, found)
-        return found.placed
+        if part.volume_affinity is None or not 0 < count <= MOST_FILLERS:
+            return part
+        fillers = [Template(like.namespace, like.labels, like.shape)] * count
+        found = self._plan(self._spare * among, fillers)
+        self._take(self._spare, fillers, found)
+        return part._replace(fillers=found.placed)
+
+    def _in_the_way(self, ask: Ask) -> list[AnyCommitment]:
+        """Return what blocks the ask, or nothing if that cannot matter now, as when all is full."""
+        matters = self._may_be_closed or reservations.may_be_in_the_way(self._state, ask)
+        return self._blocking(ask) if matters else []
 
     def _blocking(self, ask: Ask) -> list[AnyCommitment]:
-        return reservations.blocking(self._state, ask, self._now)
+        if ask not in self._blocked_by:
+            self._blocked_by[ask] = reservations.blocking(self._state, ask, self._now)
+        return self._blocked_by[ask]
 
     def _plan(self, free: Amounts, occupants: Sequence[Occupant]) -> Plan:
         nodes, sizes = self._nodes, {each.shape for each in occupants}

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reconciler.model.node import NodeRules
 from reconciler.model.resources import Resources, split_model, total
 from reconciler.model.scale_up import ANY_OTHER, Pins, Tries
-from reconciler.model.selectors import Selector, equalities
+from reconciler.model.selectors import Requirement, equalities
+from reconciler.model.storage import NodeAffinity
 from reconciler.scheduler.placement import node_rules
 from reconciler.scheduler.placement.plan import capacity
 from reconciler.scheduler.quota import shortages
@@ -89,15 +89,18 @@ class PinChooser:
         self,
         cache: Cache,
         ask: Ask,
+        volume_affinities: Sequence[NodeAffinity | None],
         tries: Tries,
         remembered: Sequence[Pins],
         set_aside: Mapping[QuotaUsage, Resources],
     ) -> None:
         self._cache, self._ask, self._tries = cache, ask, tries
         self._remembered, self._set_aside = remembered, set_aside
+        self._volume_affinities = volume_affinities  # of each slot's volumes
         self._label = cache.tuning.model_label
         self._chosen: dict[Colocation, str] = {}
         self._taken: set[tuple[str, str]] = set()
+        self._known_rules: dict[tuple[int, ...], set[NodeAffinity]] = {}
         self.by_model: Resources = {}  # what the pinned cells count against limits by model
 
     def choose(self, cell: Cell, free: Amounts, earlier: Pins | None) -> Pins | None:
@@ -157,26 +160,44 @@ class PinChooser:
         nodes, usable = self._cache.nodes, usable_nodes(self._cache.nodes, self._ask)
         present = {each[self._label] for each in places_of(nodes, (self._label,))}
         known = {m for m in present if (usable & nodes_in(nodes, {self._label: m})).any()}
-        known |= {each.get(self._label, "") for each in self._remembered} - present - {""}
+        known |= {each.get(self._label, "") for each in self._suited(cell)} - present - {""}
         known |= {*self._named(cell, self._label), *limited}
         if limited:
             return [*sorted(known), ANY_OTHER]
         return [*sorted(known), None] if len(known) > 1 else [None]
 
     def _named(self, cell: Cell, label: str) -> list[str]:
-        terms = (t for r in self._rules(cell) for t in (r.selector, *(r.required or ())))
+        terms = (term for rule in self._rules(cell) for term in rule)
         listed = (r.values for term in terms for r in term if (r.key, r.operator) == (label, "In"))
         return sorted(frozenset[str]().union(*listed))
 
-    def _rules(self, cell: Cell) -> set[NodeRules]:
-        return {
-            shape.node_rules for shape in {self._ask.needs[n].occupant.shape for n in cell.slots}
-        }
+    def _rules(self, cell: Cell) -> set[NodeAffinity]:
+        """Return what the cell's members and their volumes demand of a node."""
+        if (rules := self._known_rules.get(cell.slots)) is None:
+            rules = {
+                volume_affinity
+                for slot in cell.slots
+                if (volume_affinity := self._volume_affinities[slot])
+            }
+            for shape in {self._ask.needs[slot].occupant.shape for slot in cell.slots}:
+                rules |= {(shape.node_rules.selector,), shape.node_rules.required or ((),)}
+            self._known_rules[cell.slots] = rules
+        return rules
+
+    def _allows(self, cell: Cell, labels: Pins) -> bool:
+        """Return whether a node with these labels, among others, could suit the cell."""
+
+        def passes(rule: Requirement) -> bool:
+            if (value := labels.get(rule.key)) == ANY_OTHER:
+                return rule.operator != "In"  # the values that it names are tried by name
+            return value is None or rule.accepts(value)
+
+        return all(any(all(map(passes, term)) for term in each) for each in self._rules(cell))
+
+    def _suited(self, cell: Cell) -> list[Pins]:
+        return [each for each in self._remembered if self._allows(cell, each)]
 
     def _may_be(self, cell: Cell, pins: Pins, given: Pins) -> bool:
-        def allows(term: Selector) -> bool:
-            return all(each.accepts(pins[each.key]) for each in term if pins.get(each.key))
-
         def is_covered_by(failed: Pins) -> bool:
             return all(k in pins and v in (ANY_OTHER, pins[k]) for k, v in failed.items())
 
@@ -187,10 +208,7 @@ class PinChooser:
             and all(pins[each.label] == each.domain for each in settled)
             and not any(map(is_covered_by, self._tries.failed))
             and not any(pins[b.label] and (b.label, pins[b.label]) in self._taken for b in own)
-            and all(
-                allows(each.selector) and any(map(allows, each.required or [()]))
-                for each in self._rules(cell)
-            )
+            and self._allows(cell, pins)
             and self._has_quota(cell, pins.get(self._label))
         )
 
@@ -202,7 +220,7 @@ class PinChooser:
         usable, labels = usable_nodes(nodes, self._ask), {each.label for each in cell.colocations}
         kept = {(key, value) for key, value in earlier.items() if value}
         alike = [
-            p for p in self._remembered if (self._label in p) == nodes.accelerated(shape.requests)
+            p for p in self._suited(cell) if (self._label in p) == nodes.accelerated(shape.requests)
         ]
 
         def badness(pins: Pins) -> tuple[float, ...]:

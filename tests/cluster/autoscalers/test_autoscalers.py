@@ -10,8 +10,8 @@ from reconciler.kube.errors import Refused
 from reconciler.sandbox.autoscaler import SandboxAutoscaler
 from reconciler.sandbox.cloud import Cloud
 from reconciler.sandbox.objects import annotations_of
-from tests.support import operator_crds
-from tests.support.clouds import IN_ONE_ZONE, bought, group, training
+from tests.support import devices, operator_crds
+from tests.support.clouds import IN_ONE_ZONE, bought, group, training, with_volumes
 from tests.support.commands import reconciler
 from tests.support.manifests import config_map
 
@@ -61,6 +61,41 @@ async def test_pinned_placeholders_buy_a_zone_and_a_refusal_is_quoted(cluster):
         await cluster.until(
             lambda: any("no node group" in cluster.why_pending(p) for p in cluster.pods("next"))
         )
+
+
+async def test_karpenter_is_found_by_its_api_and_its_events_are_quoted(install, cluster):
+    await install(operator_crds.schemaless("karpenter.sh/v1", "NodePool"))
+    cloud = Cloud([group(zones=("a", "b"), most=2, boot_seconds=1)], program="karpenter")
+    autoscaler = SandboxAutoscaler(cluster.api, cloud)
+    await cluster.add_nodes(1, cpu="100m", zone="a")
+    async with anyio.create_task_group() as tasks:
+        await tasks.start(autoscaler.run)
+        await cluster.start_scheduler()
+        await cluster.create(*with_volumes("topology.gke.io/zone", "b", None, None))
+        await cluster.until(lambda: "no node group" in (cluster.why_pending("train-1") or ""))
+        assert bought(autoscaler) == [("gpu", "b")] * 2
+        tasks.cancel_scope.cancel()
+
+
+async def test_placeholders_get_copies_of_their_members_device_claims(cluster):
+    async def has(*counts):
+        paths = (
+            k.path(cluster.scheduler_namespace)
+            for k in (kinds.CLAIM_TEMPLATES, kinds.RESOURCE_CLAIMS)
+        )
+        return counts == tuple([len((await cluster.api.get(each))["items"]) for each in paths])
+
+    if not cluster.plane.has_devices:
+        pytest.skip("This version of Kubernetes has no device claims")
+    await cluster.add_nodes(1, zone="a", annotations=devices.published(devices.gpus(1)))
+    await cluster.create(devices.device_class(), devices.claim_template("one"))
+    await cluster.start_scheduler(autoscaler="cluster-autoscaler")
+    claims = devices.from_templates("one")
+    job = training(members=2, gpus=0, annotations=IN_ONE_ZONE, resourceClaims=claims)
+    await cluster.create(job)
+    await cluster.until(lambda: has(1, 2))
+    await cluster.delete(job)
+    await cluster.until(lambda: has(0, 0))
 
 
 async def test_a_provisioning_request_buys_all_or_nothing(install, cluster):

@@ -87,7 +87,7 @@ async def test_the_account_may_do_what_the_daemon_needs_and_no_more(plane):
     basic = needed([*permissions.needs("scheduling"), *optional])
     basic |= needed([*permissions.VERDICT_NEEDS, *permissions.provisioning_needs("scheduling")])
     for verb in ("create", "delete"):  # to ask for nodes with devices; a refusal is reported
-        basic.add((verb, "resource.k8s.io", "resourceclaimtemplates", None))
+        basic.add((verb, "resource.k8s.io", "resourceclaimtemplates", "scheduling"))
     basic.add(("list", "", "configmaps", None))  # only cluster-autoscaler's status, by its name
     basic.add(("patch", "", "pods", None))  # for time limits, and not required at start-up either
     assert (

@@ -171,6 +171,28 @@ def test_a_pod_behind_a_reservation_buys_a_node(world):
     assert not world.placeholders()
 
 
+def test_a_pod_that_bought_its_way_past_a_reservation_is_not_moved_into_it(world):
+    world.add_nodes(2, gpus=8, labels={"pool": "fixed"})
+    cloud = autoscale(world, group(idle_seconds=15), consolidates=True)
+    world.add(pod("long", gpus=8, activeDeadlineSeconds=7200))
+    world.advance(5)
+    world.add(training(members=2, nodeSelector={"pool": "fixed"}))
+    world.advance(20)
+    world.add(pod("small", app="small", gpus=1))
+    world.advance(1800)
+    assert (len(world.running("small")), cloud.evicted) == (1, [])
+
+
+def test_a_model_that_only_other_pools_have_had_is_not_asked_for(world):
+    pools = (group(m.lower(), model=m, labels={"pool": m}) for m in ("A100", "H100", "L4"))
+    cloud = autoscale(world, *pools)
+    for pool in ("A100", "H100", "L4"):
+        world.add(training(pool.lower(), 2, nodeSelector={"pool": pool}, run_seconds=60))
+        assert starts(world, 2, pool.lower()) < 330
+        world.until(lambda: not world.all(kinds.NODES))
+    assert len(bought(cloud)) == 6
+
+
 @pytest.mark.parametrize("preemptible", [True, False])
 @pytest.mark.parametrize("as_gang", [True, False])
 def test_work_preempts_or_buys(world, as_gang, preemptible):

@@ -13,7 +13,8 @@ from reconciler.scheduler.explain import explain
 from reconciler.simulation.store import refusal
 from reconciler.web import scale_up
 from tests.support.clouds import IN_ONE_ZONE, autoscale, bought, group, training
-from tests.support.manifests import ZONE, gang, pod, task_group
+from tests.support.manifests import ZONE, gang, pod, pods, task_group
+from tests.support.queues import queue, queues_yaml
 from tests.support.world import Fate
 
 TIMEOUT, BOOT, IDLE = 1200, 300, 600
@@ -62,12 +63,43 @@ def test_a_gang_that_cannot_be_met_lets_its_nodes_go_and_says_why(world, scene, 
     assert second >= first + TIMEOUT >= 2 * TIMEOUT
 
 
-def test_with_a_provisioning_request_it_buys_none(world):
-    cloud = autoscale(world, too_large(world), requests="answered")
+@pytest.mark.parametrize("scene", [too_large, mistyped])
+def test_with_provisioning_requests_it_buys_none(world, scene):
+    cloud = autoscale(world, scene(world), requests="answered")
     world.advance(60)
     assert "no node group" in world.why_pending("train-0")
     world.advance(900)
     assert not bought(cloud)
+
+
+def test_each_kind_of_member_follows_the_last_within_one_boot(world):
+    cloud = autoscale(world, group(), group("cpu", gpus=0, price=0), requests="answered")
+    groups = task_group("driver", 1, cpu=8), task_group("executors", 3, gpus=8)
+    world.add(pod("driver", app="train", cpu=8, annotations=gang(*groups, timeout=86_400)))
+    assert world.until(lambda: world.running("train")) < BOOT + 40
+    assert len(bought(cloud)) == 4
+
+
+def test_equal_gangs_do_not_take_turns_at_keeping_nodes_idle(world):
+    cloud = autoscale(world, too_large(world))
+    for number in range(5):
+        world.advance(240)
+        world.add(training(f"later-{number}", 6))
+    assert not cloud.cloud.running
+
+
+@pytest.mark.parametrize("limit", [None, {"nvidia.com/gpu": 16}], ids=["refused", "over quota"])
+def test_a_long_line_that_gets_no_nodes_does_not_keep_other_work_from_asking(
+    world, monkeypatch, limit
+):
+    monkeypatch.setattr("reconciler.controllers.scale_up.review.MOST_ASKS", 3)
+    world.configure(queues_yaml(queue("line", max=limit), queue("default")))
+    autoscale(world, group(boot_seconds=30))
+    elsewhere = {"nodeSelector": {"pool": "none"}, "queue": "line"}
+    world.add(*(training(f"line-{number}", 2, **elsewhere) for number in range(16)))
+    world.advance(1)
+    world.add(training())
+    assert world.until(lambda: world.running("train")) < 180
 
 
 def test_a_gang_that_is_refused_takes_no_node_that_is_bought_for_another(world):
@@ -196,6 +228,21 @@ def test_a_gang_is_told_if_its_placeholders_are_refused(world):
     world.until(lambda: world.running("train"))
 
 
+def test_placeholders_that_are_refused_for_one_gang_do_not_stop_another(world):
+    def fate(write):
+        request = request_of(write)
+        is_large = request.verb == "create" and "'cpu': '7'" in str(request.body)
+        return Fate(None, refusal(403)) if is_large else Fate()
+
+    in_zones(world, "a")
+    autoscale(world, group(zones=("a",)))
+    world.fate = fate
+    world.add(training("large", cpu=7, annotations=IN_ONE_ZONE), training(annotations=IN_ONE_ZONE))
+    world.advance(30)
+    assert len(world.placeholders()) == 4
+    assert "placeholders cannot be made" in world.why_pending("large-0")
+
+
 def test_explain_and_the_metrics_say_what_was_asked_for(world):
     def metrics():
         families = (*scale_up.counters(world.board.tally), *scale_up.gauges(world.board))
@@ -244,4 +291,36 @@ def test_the_checker_notices_placeholders_with_no_zone(world, monkeypatch):
     world.add(training(annotations=IN_ONE_ZONE))
     world.advance(5)
     assert any("has not chosen" in line for line in world.violations())
+    world.excused.add("I18")
+
+
+def test_the_checker_notices_a_request_past_a_quota(world):
+    world.configure(queues_yaml(queue("ml", max={"nvidia.com/gpu": 32})))
+    world.judge_at_rest()
+    world.add_nodes(1, gpus=4, zone="a")
+    world.add(training(queue="ml", annotations=IN_ONE_ZONE))
+    autoscale(world)
+    world.advance(5)
+    assert not world.violations()
+    world.stalled.add("scale-up")
+    world.add(pod("takes-quota", gpus=4, queue="ml"))
+    world.advance(300)
+    assert any(line.startswith("I18") and "at its limit" in line for line in world.violations())
+    world.excused.add("I18")
+
+
+def test_the_checker_notices_a_replacement_that_is_asked_for_in_another_zone(world, monkeypatch):
+    monkeypatch.setattr(
+        "reconciler.scheduler.scale_up.pins.PinChooser.choose", lambda *_: {ZONE: "b"}
+    )
+    own = world.add_nodes(2, gpus=8, zone="a")
+    autoscale(world)
+    marks = IN_ONE_ZONE | gang(task_group("workers", 2, gpus=8))
+    world.add(*pods("train", 2, app="train", gpus=8, annotations=marks))
+    world.advance(5)
+    [lost] = [each for each in world.pods() if world.node_of(each) == own[0]]
+    world.delete(world.node(own[0]), lost)
+    world.add(pod("train-2", app="train", gpus=8, annotations=marks))
+    world.advance(30)
+    assert any(line.startswith("I18") and "outside the" in line for line in world.violations())
     world.excused.add("I18")
