@@ -24,7 +24,7 @@ from reconciler.policy.webhooks.templates import PodTemplate
 class Difference(NamedTuple):
     subject: str
     message: str
-    blocks: bool = False  # work would stop, or limits would not hold
+    blocks: bool = False  # work would stop, or limits would not apply
 
     def __str__(self) -> str:
         return (
@@ -58,7 +58,7 @@ def of_namespace(name: str, annotations: Mapping[str, str]) -> Iterator[Differen
 
 
 class WorkloadDifferences:
-    """What the workloads and pods of an inventory would meet here."""
+    """Collects what would be different here for the workloads and pods of an inventory."""
 
     def __init__(self, inventory: Inventory, *, yunikorn_routes: bool) -> None:
         self._inventory, self._yunikorn_routes = inventory, yunikorn_routes
@@ -78,7 +78,7 @@ class WorkloadDifferences:
             self._add(each.subject, pod, was_yunikorns=each.template.scheduler == NAME)
 
     def _add_unnamed(self, workload: Source) -> None:
-        """Its pods come here only if they are routed."""
+        """Judge a workload that does not name us. Its pods come here only if routed."""
         inventory, template, namespace = self._inventory, workload.template, workload.namespace
         ours = Routing(
             namespace,

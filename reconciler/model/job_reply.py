@@ -107,7 +107,7 @@ class JobReply(JobName):
 
 
 def read_job(item: Json) -> JobReply:
-    """Raises TypeError for the reply of a version that has other fields."""
+    """Return the item as a JobReply, or raise TypeError if its version has other fields."""
     try:
         return msgspec.convert(item, JobReply)
     except msgspec.ValidationError as error:

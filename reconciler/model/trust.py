@@ -67,7 +67,7 @@ def parse_daemon_set(obj: Json) -> DaemonSet:
 
 
 def says_it_is_resident(pod: Pod) -> bool:
-    """Whether the pod says that it is a DaemonSet's, or a static pod."""
+    """Return whether the pod says that it is a DaemonSet's, or a static pod."""
     return pod.owner is not None and pod.owner.kind in ("DaemonSet", "Node")
 
 

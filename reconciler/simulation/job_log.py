@@ -49,7 +49,7 @@ def read_job_records(lines: Iterable[str]) -> Iterator[Job | Skipped]:
 
 
 def jobs_of_all(stories: Iterable[tuple[int, Story]], last: float) -> Iterator[Job | Skipped]:
-    """Each story comes with its line. `last` is the end of the trace."""
+    """Yield the jobs of stories, each given with its line. `last` is the end of the trace."""
     namesakes = Counter[str]()
     for line, story in stories:
         namesakes[name := f"{story.namespace}/{story.name}"] += 1

@@ -116,7 +116,10 @@ def _note_heartbeat(recording: Recording, beat: Heartbeat) -> None:
 
 
 def _node_changes(records: Sequence[NodeRecord | DaemonsRecord]) -> Iterator[NodeChange]:
-    """A node offers what its daemons leave. Its first ones count from its arrival."""
+    """Yield each change in what a node offers, which is what its daemons leave.
+
+    Its first daemons count from its arrival.
+    """
     records, nodes = sorted(records, key=lambda each: each.at), dict[str, NodeRecord]()
     daemons = {
         each.name: parse_resources(each.requests)

@@ -177,7 +177,7 @@ def _require(names: Sequence[str]) -> None:
 
 
 def _with_lists_rejoined(fields: list[str]) -> list[str]:
-    """With --delimiter=, the commas of `cpu=4,mem=8G` and `node[1,3]` part no columns."""
+    """Rejoin the fields that `--delimiter=,` has split, as in `cpu=4,mem=8G` or `node[1,3]`."""
     joined: list[str] = []
     for text in fields:
         last, item = joined[-1] if joined else "", _TRES_ITEM.match(text)
@@ -297,7 +297,10 @@ def _tres(cells: Cells) -> dict[str, float]:
 
 
 def _first_count(cells: Cells, *names: str) -> float:
-    """A waiting job may ask for a range, such as `2-4`."""
+    """Return the first count in these columns that is not 0.
+
+    Of a range such as `2-4`, which a waiting job may ask for, it is the lower end.
+    """
     texts = ((name, cells.get(name.lower(), "0").partition("-")[0]) for name in names)
     return next(filter(None, (_amount(name, text) for name, text in texts)), 0)
 

@@ -88,7 +88,10 @@ def _ending(job: Job, is_running: bool, end: float) -> Job:
 
 
 def _waiting(job: Job, story: Story, end: float) -> Job:
-    """How long it would have run is not known, so it runs for as long as it really waited."""
+    """Return the job as one that never started.
+
+    How long it would have run is not known, so it runs for as long as it really waited.
+    """
     fate = RealState.WITHDRAWN if story.end else RealState.WAITING
     return replace(job, run=_LEAST_RUN_SECONDS, started=None, real_state=fate, until=end)
 
@@ -221,7 +224,10 @@ def _nodes_of(run: Run, groups: Sequence[Group]) -> Sequence[str]:
 
 
 def _tasks(whole: Job, story: Story, groups: Sequence[Group], end: float) -> Iterator[Job]:
-    """A task that was requeued does not come back, since its replacement is a task too."""
+    """Yield a job for each pod that started singly.
+
+    One that was requeued does not come back, since its replacement is a task too.
+    """
     held_until = seconds_of(story.runs[0].eligible) if story.runs else None
     for role, group in zip(story.roles, groups, strict=True):
         one = made_of(whole, [group._replace(members=1, minimum=0)])

@@ -102,7 +102,10 @@ def read_trace(path: Path, most: int | None = None) -> Trace:
 
 
 def _reader_for(name: str, head: list[str]) -> Callable[[Iterable[str]], Trace]:
-    """A recording and `sacct` are known by their first lines, and the others by their names."""
+    """Return the reader for a trace.
+
+    A recording and `sacct` are known by their first lines, and the others by their names.
+    """
     if any(map(is_heartbeat, head)):
         return _read_recording
     if any(is_sacct_header(text) and not _is_csv_header(text) for text in head):
@@ -188,7 +191,7 @@ def _is_csv_header(text: str, least: int = len(_REQUIRED)) -> bool:
 
 
 def _read_csv(all_lines: Iterable[str]) -> Trace:
-    """A title or the like above the header is passed over."""
+    """Read our CSV. A title or the like above the header is skipped."""
     trace, rest = Trace("csv"), iter(all_lines)
     head = list(islice(rest, _HEAD_LINES))
     blank = next((n for n, text in enumerate(head) if _is_csv_header(text, least=2)), 0)

@@ -35,7 +35,7 @@ class Scenario:
 
 
 def what_if(snapshot: Snapshot, change: Scenario, budget: float = BUDGET_SECONDS) -> Json:
-    """The result is the JSON that docs/reference/commands.md describes."""
+    """Return what the change would do, as the JSON in docs/reference/commands.md."""
     stop_at = time.monotonic() + budget
     with without_logs():
         futures = unchanged, changed = Future(snapshot), Future(snapshot)
@@ -74,7 +74,10 @@ def what_if(snapshot: Snapshot, change: Scenario, budget: float = BUDGET_SECONDS
 
 
 def _run_in_step(futures: Sequence[Future], began: float, stop_at: float) -> float:
-    """Returns how many seconds are covered. Both stop at one moment, or all later would differ."""
+    """Run the futures on, and return how many seconds are covered.
+
+    They stop at the same moment, or everything after it would seem to differ.
+    """
     reached = began
     while (moment := min(each.next_moment for each in futures)) <= began + HORIZON_SECONDS:
         if moment > reached + _INSTANT_SECONDS and time.monotonic() > stop_at:
@@ -87,7 +90,7 @@ def _run_in_step(futures: Sequence[Future], began: float, stop_at: float) -> flo
 
 
 def _difference(before: Fate | None, after: Fate) -> str | None:
-    """The gravest way in which the pod's fate differs."""
+    """Return the gravest way in which the pod's fate differs, or None."""
     old = before or Fate()
     if after.rejected and not old.rejected:
         return "rejected"
@@ -132,7 +135,7 @@ def _dropped_queues(unchanged: Future, changed: Future) -> Iterator[str]:
 
 
 def _calendar_findings(unchanged: Future, changed: Future) -> Iterator[str]:
-    """Raises BadInput for a calendar that the scheduler would not take."""
+    """Yield warnings about the new calendar, or raise BadInput if it would be refused."""
     if errors := changed.simulator.engine.replica.config.errors:
         raise BadInput("\n".join(map(str, errors)))
     old, new = (

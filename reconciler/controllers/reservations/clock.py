@@ -50,15 +50,15 @@ class ReservationClock:
         has_expired = self.record is not None and self.record.expiries > 0
         return Terms(self.trusts_estimates, self.since if has_expired else 0)
 
-    def follow(self, held: Reservation | None, now: float) -> None:
+    def follow(self, current: Reservation | None, now: float) -> None:
         """Update how far estimates are trusted. Call it before the reservation is chosen again."""
-        if held is None:
+        if current is None:
             inherited = self.record is not None and now < self.record.deadline
             self.since = (self.record and inherited and self.record.since) or now
             self.earlier_work_until, self.trusts_estimates = now, True
             self._credit(now)
             self._idle_before, self._uncounted = self._idle, now - self.since
-        elif held.awaited_since <= self.since or held.start is None or held.proven:
+        elif current.awaited_since <= self.since or current.start is None or current.proven:
             self.earlier_work_until = now
         elif now - self.since > _TRUST * max(self.earlier_work_until - self.since, 1):
             self.trusts_estimates = False

@@ -38,7 +38,7 @@ _STALE_SECONDS, _MOST_REFRESHED = 300.0, 2
 
 
 class ReservationReview(NamedTuple):
-    """Of a reservation's deadline and record."""
+    """The key for reviewing a reservation's deadline and record."""
 
     owner: Owner
 
@@ -72,7 +72,7 @@ class ReservationController(Controller[Key]):
         self._outdated: dict[Owner, SortKey] = {}  # with their positions
         self._changed_nodes: set[str] = set()
         self._changed_quotas: set[QuotaUsage] = set()
-        self._needs_repick = 0.0
+        self._repick_at = 0.0
         self._last_withdrawn: tuple[Owner, float] | None = None  # a grant withdraws the ask first
         self._outbox = Outbox("reservation records", state.reports)
         self.senders = [self._outbox]
@@ -125,17 +125,16 @@ class ReservationController(Controller[Key]):
             self.work_queue.enqueue(successor)
 
     def _decide(self, ask: Ask, contest: Hashable, now: float) -> None:
-        """Apply the decision about the head of an unschedulable class, which was first in that
-        contest."""
-        state, held = self._state, self._table.get(ask.owner)
+        """Apply the decision about an unschedulable class's head, which led that contest."""
+        state, current = self._state, self._table.get(ask.owner)
         preempts = ask.tier is Tier.PREEMPTOR or state.preemptions.get(ask.owner)
-        may_reserve = not preempts and bool(held or self._may_begin(ask, now))
+        may_reserve = not preempts and bool(current or self._may_begin(ask, now))
         if not (may_reserve or any(not each.firm for each in self._table)):
             self._settle(ask, None, preempts=bool(preempts))
             return
         clock = self._clocks.get(ask.owner) or self._new_clock(ask)
         if may_reserve:
-            clock.follow(held, now)
+            clock.follow(current, now)
         decision = decide(state, ask, now, reserve=clock.terms if may_reserve else None)
         if isinstance(decision, Assign):
             # It is about to be tried. If other work takes its place, it is not unschedulable anew.
@@ -167,7 +166,7 @@ class ReservationController(Controller[Key]):
         return now >= not_before and not self._contests.join_if_behind(ask)
 
     def _settle(self, ask: Ask, wait: Wait | None, *, preempts: bool) -> None:
-        """Nothing is to be reserved for it."""
+        """End the ask's reservation, and note what would make it worth another try."""
         refusal = wait.no_reservation if wait else None
         ask.in_vain = refusal in (NoReservation.NO_END_IN_SIGHT, NoReservation.WAITING_CANNOT_HELP)
         if refusal is NoReservation.BEHIND_OTHERS:
@@ -179,7 +178,7 @@ class ReservationController(Controller[Key]):
 
     def _reserve(self, wanted: Reservation, now: float) -> None:
         state, ask = self._state, wanted.ask
-        held, clock = self._table.get(ask.owner), self._clocks[ask.owner]
+        current, clock = self._table.get(ask.owner), self._clocks[ask.owner]
         self._resting.pop(ask.owner, None)
         if until := self._others_rest_until(wanted, now):
             self._end(ask.owner)
@@ -190,7 +189,7 @@ class ReservationController(Controller[Key]):
             self.work_queue.enqueue_at(ask.owner, not_before)
         if wanted.for_new_nodes:
             self._no_end_in_sight[ask.owner] = None
-        if held is None or bool(held.capacities) != bool(wanted.capacities):
+        if current is None or bool(current.capacities) != bool(wanted.capacities):
             clock.least_shortfall = None
         if wanted.start is not None:  # by then an estimate may have been outlived
             soon = 1.0 if wanted.first and wanted.start > now else _REFRESH_SECONDS
@@ -198,18 +197,21 @@ class ReservationController(Controller[Key]):
             self.work_queue.enqueue_at(ask.owner, max(wanted.start, now + soon))
         goes_first = ask.tier is not Tier.QUEUED or ask.unblocks_parent or ask.overdue
         self._put(wanted, now, firm=wanted.firm or goes_first or clock.is_starving(now))
-        moved = held is None or held.capacities.keys() != wanted.capacities.keys()
+        moved = current is None or current.capacities.keys() != wanted.capacities.keys()
         for other in state.reservations.concerning(ask) if moved else ():
             if not order.reserves_before(ask, other.ask):
                 continue
             overlaps = not wanted.capacities.keys().isdisjoint(other.capacities)
-            if held is None and (other.first or overlaps or other.quotas):
+            if current is None and (other.first or overlaps or other.quotas):
                 self._enqueue_from(other.ask.owner, 0 if other.first else self._after_pause(now))
             elif overlaps:
                 self._repick(other, now)
 
     def _others_rest_until(self, wanted: Reservation, now: float) -> float | None:
-        """While one holder rests, the next must not keep as much of the same nodes idle."""
+        """Return until when the reservation must wait for other holders' rests, or None.
+
+        While one holder rests, the next must not keep as much of the same nodes idle.
+        """
         if wanted.proven or wanted.ask.tier <= Tier.PREEMPTOR:
             return None
         rests = [
@@ -223,18 +225,23 @@ class ReservationController(Controller[Key]):
         return until if idle.idle_share(self._state.cache.nodes, wanted) > MOST_IDLE else None
 
     def _put(self, reservation: Reservation, now: float, *, firm: bool) -> None:
-        """Once it is firm its holder goes first, and a clock bounds what it costs others."""
+        """Publish a reservation, with its promise and its expiry.
+
+        Once it is firm its holder goes first, and a clock bounds what it costs others.
+        """
         state, ask = self._state, reservation.ask
-        held, clock, expires = self._table.get(ask.owner), self._clocks[ask.owner], None
+        current, clock, expires = self._table.get(ask.owner), self._clocks[ask.owner], None
         judged = promises.judge(state, reservation, now)
         firm = firm or promises.is_worth_precedence(state, ask, judged)
         self._promise(ask, judged if firm and isinstance(judged, Promise) else Promise.NONE)
         # A gang that has begun has its own clock, and a preemptor waits for its victims.
         if firm and (reservation.capacities or reservation.quotas) and ask.tier > Tier.PREEMPTOR:
             earlier, expires = clock.record, self._expiry(reservation, clock, now)
-            if earlier is None or (earlier.deadline <= now and not (held and held.firm)):
+            if earlier is None or (earlier.deadline <= now and not (current and current.firm)):
                 state.reports.notify(notices.reserved(reservation), now)
-            if clock.record is not earlier or not (held and held.firm and held.expires == expires):
+            if clock.record is not earlier or not (
+                current and current.firm and current.expires == expires
+            ):
                 self.work_queue.enqueue(ReservationReview(ask.owner))
         else:
             clock.spend(0, now)
@@ -260,18 +267,18 @@ class ReservationController(Controller[Key]):
 
     def _review(self, owner: Owner, now: float) -> None:
         """Expire a reservation that is overdue, and keep its clock on record."""
-        state, held, clock = self._state, self._table.get(owner), self._clocks.get(owner)
-        ask = held.ask if held else state.backlog.asks.get(owner)
+        state, current, clock = self._state, self._table.get(owner), self._clocks.get(owner)
+        ask = current.ask if current else state.backlog.asks.get(owner)
         lead = state.cache.pods.get(ask.lead.uid) if ask else None
         if lead is None or clock is None or clock.record is None:
             self._outbox.post(owner, ())
             return
-        expires = (held and held.expires) or math.inf
-        if held and now >= expires:
+        expires = (current and current.expires) or math.inf
+        if current and now >= expires:
             if clock.idle_share > MOST_IDLE:
-                self._resting[owner] = held
+                self._resting[owner] = current
             clock.expire(now)
-            notice = notices.expired(state.cache, held, lead, clock.rests_until(now))
+            notice = notices.expired(state.cache, current, lead, clock.rests_until(now))
             state.reports.notify(notice, now)
             state.tally["reservations expired"] += 1
             self._end(owner)
@@ -284,10 +291,10 @@ class ReservationController(Controller[Key]):
             self.work_queue.enqueue_at(ReservationReview(owner), min(now + 0.5, expires))
 
     def _end(self, owner: Owner) -> None:
-        held, now = self._table.get(owner), self._state.cache.now
+        current, now = self._table.get(owner), self._state.cache.now
         if ask := self._state.backlog.asks.get(owner):
             self._promise(ask, Promise.NONE)
-        if held is not None:
+        if current is not None:
             self._chosen_at.pop(owner, None)
             self._outdated.pop(owner, None)
             if clock := self._clocks.get(owner):
@@ -303,7 +310,7 @@ class ReservationController(Controller[Key]):
         )
 
     def _repick(self, reservation: Reservation, now: float) -> None:
-        """Only the first in line is worth a choice at every change, and only if that is cheap."""
+        """Enqueue a reservation to be chosen again: at once only if it is first and cheap."""
         layout = reservation.ask.layout
         if reservation.first and not (reservation.by_model or (layout and layout.colocations)):
             self.work_queue.enqueue(reservation.ask.owner)
@@ -323,7 +330,8 @@ class ReservationController(Controller[Key]):
         for owner, at in self._chosen_at.items():
             if (overdue := now - at - _STALE_SECONDS) < 0:
                 return
-            if (held := self._table.get(owner)) is None or overdue >= repicking.slack(held, now):
+            current = self._table.get(owner)
+            if current is None or overdue >= repicking.slack(current, now):
                 yield owner
 
     def _after_pause(self, now: float) -> float:
@@ -339,7 +347,7 @@ class ReservationController(Controller[Key]):
     def _enqueue_affected(self, now: float) -> None:
         nodes, quotas, table = self._changed_nodes, self._changed_quotas, self._state.reservations
         self._changed_nodes, self._changed_quotas = set(), set()
-        self._needs_repick = self._after_pause(now)
+        self._repick_at = self._after_pause(now)
         affected = [
             r for r in table.on_nodes.values() if repicking.is_affected(self._state, r, nodes, now)
         ]
@@ -359,7 +367,10 @@ class ReservationController(Controller[Key]):
             taken[columns_of(nodes, each)] = True
 
     def _enqueue_in_order(self, holders: Iterable[Ask]) -> None:
-        """With the first of each contest. Whoever is judged first may be promised its start."""
+        """Enqueue these holders and each contest's first, in order.
+
+        Whoever is judged first may be promised its start.
+        """
         places = {ask.owner: order.position(ask) for ask in holders} | dict(self._contests.firsts())
         for owner in sorted(places, key=places.__getitem__):
             self.work_queue.enqueue(owner)
@@ -370,13 +381,13 @@ class ReservationController(Controller[Key]):
             self._enqueue_in_order(each.ask for each in self._table)
 
     def _filed(self, ask: Ask) -> None:
-        if (held := self._table.get(ask.owner)) is not None:
-            self._table.set(ask.owner, replace(held, holder=ask))
+        if (current := self._table.get(ask.owner)) is not None:
+            self._table.set(ask.owner, replace(current, holder=ask))
         if ask.eq_class is None or ask.eq_class.head is not ask:
             return
         if len(ask.eq_class.asks) > 1:
             self.work_queue.enqueue(ask.eq_class.asks[1].owner)  # only a head reserves
-        for each in self._table:  # a promise must not hold up work that outranks it
+        for each in self._table:  # a promise must not delay work that outranks it
             if each.ask.promise and order.outranks(ask, each.ask):
                 self.work_queue.enqueue(each.ask.owner)
 
@@ -453,7 +464,7 @@ class ReservationController(Controller[Key]):
         if self._table:
             self._changed_nodes.add(node or "")
             self._changed_quotas.update(quotas)
-            self._enqueue_from(Chore.REPICK, self._needs_repick)
+            self._enqueue_from(Chore.REPICK, self._repick_at)
         if unseen or self._table:
             self.work_queue.enqueue_at(Chore.REFRESH, now + _REFRESH_SECONDS + 0.05 * unseen)
 

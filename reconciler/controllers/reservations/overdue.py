@@ -1,7 +1,7 @@
 """When a job has waited out its account's past usage.
 
 An account's small jobs can fill the gaps that others leave, and so keep it over its share for ever.
-Its large job would then never come to reserve. So the first one in line that they keep passing goes
+Its large job would then never come to reserve. So the first queued job that they keep passing goes
 ahead. The next one starts its count afresh, which bounds what an account can gain by that.
 
 The count is not stored, so a failover starts it again.

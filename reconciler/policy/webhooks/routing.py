@@ -42,7 +42,7 @@ class Routing:
         )
 
     def could_take(self, template: PodTemplate) -> bool:
-        """Whether such a pod would be routed, were its namespace to opt in."""
+        """Return whether such a pod would be routed if its namespace opted in."""
         return self.route_all or template.scheduler == DEFAULT_SCHEDULER
 
     def takes(self, template: PodTemplate) -> bool:

@@ -54,7 +54,10 @@ def guard(request: AdmissionRequest, now: float) -> None:
 
 
 def guard_binding(pod: Json | None, scheduler_names: frozenset[str]) -> None:
-    """A Binding would pass the queues, and can write the scheduler's records on the pod."""
+    """Raise Denied for a Binding of one of our pods.
+
+    It would bypass the queues, and could write the scheduler's records on the pod.
+    """
     if pod is None:
         raise Denied("the pod to bind does not exist")
     if (name := PodTemplate.within(pod, ()).scheduler) in scheduler_names:
@@ -91,7 +94,10 @@ def _queue_settings(new: dict[str, str], old: dict[str, str]) -> list[str]:
 
 
 def _refuse_new_bind_deadline(new: dict[str, str], old: dict[str, str], now: float) -> None:
-    """Until its deadline a pod with that claim goes first. A copied or restored one is past it."""
+    """Raise Denied if the request gives a volume claim a bind deadline in the future.
+
+    Until the deadline, a pod with that claim goes first. A copied or restored deadline has passed.
+    """
     text = new.get(keys.VOLUME_DEADLINE)
     record = read_record(BindDeadline, text) if text != old.get(keys.VOLUME_DEADLINE) else None
     if record and now < record.deadline:

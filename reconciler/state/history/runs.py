@@ -52,21 +52,21 @@ def extend_runs(
     models: Mapping[str, str],
     *,
     submit: float,
-    reported: float,
+    as_of: float,
     unseen_end: float,
     until: float,
 ) -> list[Run]:
     """Return the runs with these stays and waits worked in, and any wait after the last run.
 
-    `known` is as of `reported`. If the pods of a run that went on then are nowhere to be seen, it
+    `known` goes up to `as_of`. If the pods of a run that went on then are nowhere to be seen, it
     is taken to have lasted until `unseen_end`.
     """
-    spans = _spans(known, by_role, reported, unseen_end)
+    spans = _spans(known, by_role, as_of, unseen_end)
     last_wait = known[-1] if known and known[-1].start is None else _NO_RUN
     runs, free_from = [], submit
     for span in spans:
         waited = span.known
-        if waited is _NO_RUN and span.start >= reported // 1:
+        if waited is _NO_RUN and span.start >= as_of // 1:
             waited, last_wait = last_wait, _NO_RUN
         runs.append(_run(span, len(by_role), _wait(waited, waits, free_from, span.start), models))
         free_from = span.end
@@ -101,7 +101,7 @@ def at_most(runs: Sequence[Run], most: int) -> tuple[Run, ...]:
 
 
 def _spans(
-    known: Sequence[Run], by_role: Sequence[Sequence[Stay]], reported: float, unseen_end: float
+    known: Sequence[Run], by_role: Sequence[Sequence[Stay]], as_of: float, unseen_end: float
 ) -> list[_Span]:
     alike: dict[tuple[float, float], _Span] = {}
     for role, stays in enumerate(by_role):
@@ -116,7 +116,7 @@ def _spans(
         if run.start is not None:
             start, end = run.start.timestamp(), seconds_of(run.end)
             if end is None:
-                going_on = (e for s, e in alike if (s < reported // 1 or s == start) and e >= start)
+                going_on = (e for s, e in alike if (s < as_of // 1 or s == start) and e >= start)
                 end = max(going_on, default=unseen_end)
             earlier.append(_Span(start, max(end, start), run))
     spans: list[_Span] = []

@@ -55,7 +55,7 @@ def report(
 ) -> Story:
     """Return the story as of now. What is gone without a trace was there until `unseen_from`."""
     job = seen.job
-    old, reported = (last.story, last.as_of) if last else (_blank(seen), 0)
+    old, as_of = (last.story, last.as_of) if last else (_blank(seen), 0)
     present = (Stay(pod, start_of(pod, now)) for pod in job.pods.values() if not is_over(pod))
     stays = [*unreported(seen, last), *present]
     if last is None and stays:  # it may continue a job that ended before its story was written
@@ -67,11 +67,11 @@ def report(
     runs = extend_runs(
         old.runs,
         by_role,
-        _waits(seen, old, reported, stays),
+        _waits(seen, old, as_of, stays),
         cache.ledger.models,
         submit=submit,
-        reported=reported,
-        unseen_end=max(min(unseen_from, ended_at or now), min(reported, now)) // 1,
+        as_of=as_of,
+        unseen_end=max(min(unseen_from, ended_at or now), min(as_of, now)) // 1,
         until=ended_at or now,
     )
     most = [max((run.members[n] for run in runs if run.members), default=0) for n in _kept(roles)]
@@ -166,18 +166,18 @@ def _kept(roles: Sequence[RoleRecord]) -> range:
     return range(min(len(roles), MAX_ROLES))
 
 
-def _waits(seen: Observed, old: Story, reported: float, stays: Sequence[Stay]) -> list[Waiting]:
+def _waits(seen: Observed, old: Story, as_of: float, stays: Sequence[Stay]) -> list[Waiting]:
     """Return the job's waits since its last story.
 
     The stored reason lasts until this process learned of another, or the job started.
     """
-    waits = [Waiting(max(each.since, reported), each.reason) for each in seen.waits]
+    waits = [Waiting(max(each.since, as_of), each.reason) for each in seen.waits]
     if not old.reason:
         return waits
-    starts = (stay.start for stay in stays if stay.start and stay.start >= reported // 1)
+    starts = (stay.start for stay in stays if stay.start and stay.start >= as_of // 1)
     start = min(starts, default=math.inf)
     stop = [Waiting(start, "")] if start < (waits[0].since if waits else math.inf) else []
-    return [Waiting(reported, old.reason), *stop, *waits]
+    return [Waiting(as_of, old.reason), *stop, *waits]
 
 
 def _without_needless_tasks(
