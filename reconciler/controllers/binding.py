@@ -1,5 +1,4 @@
-"""The binding controller: when an allocation's pod may be bound, and what each answer means for its
-capacity.
+"""The binding controller: sends each allocation's Binding, and handles the answer.
 
 A Binding names the pod's UID and version, so it cannot land once the pod has changed. That is how
 an allocation in doubt is given up: we change the pod ourselves, and free the capacity when we see
@@ -32,7 +31,7 @@ from reconciler.state.leader import LeaderState, Refusal
 from reconciler.state.reports import Notice, WaitReason
 
 _RECHECK_SECONDS = 0.05
-_FENCE_RETRY_SECONDS = 1.0
+_TOUCH_RETRY_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +57,10 @@ class Binding:
 
 
 class BindingController(Controller[Allocation]):
-    """It alone writes an allocation's `sent`, `in_doubt` and retries, until the watch settles
-    them."""
+    """Binds the pods of ready allocations.
+
+    It alone writes an allocation's `sent`, `in_doubt` and retries, until the watch settles them.
+    """
 
     name, lane = "binding", Lane.BULK
 
@@ -75,7 +76,7 @@ class BindingController(Controller[Allocation]):
         state.cache.changes.pod.subscribe(self._pod_changed)
 
     def reconcile(self, key: Allocation, now: float) -> Sequence[Binding | PatchPod]:
-        """A Binding that is returned counts as sent."""
+        """Return the allocation's Binding, if it is ready. One that is returned counts as sent."""
         state, cache, allocation = self._state, self._state.cache, key
         if allocation not in state.allocations or (allocation.sent and not allocation.in_doubt):
             return ()
@@ -120,7 +121,7 @@ class BindingController(Controller[Allocation]):
         self, key: Allocation, write: Binding | PatchPod, error: ApiError | None, now: float
     ) -> None:
         if isinstance(write, PatchPod):
-            self._later(key, now + _FENCE_RETRY_SECONDS)
+            self._later(key, now + _TOUCH_RETRY_SECONDS)
         elif key.sent != write.sent:
             return
         elif error is None:
@@ -141,7 +142,7 @@ class BindingController(Controller[Allocation]):
         return ()
 
     def _note_failure(self, allocation: Allocation, pod: Pod, error: ApiError, now: float) -> None:
-        """It may pass, so the allocation keeps its capacity."""
+        """Back off after an error that may pass. The allocation keeps its capacity."""
         allocation.retries += 1
         allocation.retry_at = now + (
             error.retry_after or backoff(allocation.retries, first=0.05, longest=10)
@@ -151,7 +152,7 @@ class BindingController(Controller[Allocation]):
             self._state.reports.wait(pod.uid, WaitReason("SchedulerError", "Binding fails", detail))
 
     def _note_refusal(self, allocation: Allocation, pod: Pod, error: ApiError, now: float) -> None:
-        """Something such as an admission policy forbids the Binding."""
+        """Back off and report a Binding that something such as an admission policy forbids."""
         state, earlier = self._state, self._refusals.get(pod.uid)
         if pod.is_placeholder:
             state.allocations.refused.emit(allocation, str(error))
@@ -206,8 +207,8 @@ def _ready_pod(state: LeaderState, allocation: Allocation) -> Pod | None:
     pods, gang = state.cache.pods, state.gangs.get(allocation.app)
     if allocation.member is not None:
         member = pods.get(allocation.member)
-        held_back = allocation.group is not None and not (gang and gang.secured)
-        if member is None or not member.pending or held_back or allocation.placeholder:
+        awaits_gang = allocation.group is not None and not (gang and gang.secured)
+        if member is None or not member.pending or awaits_gang or allocation.placeholder:
             return None
         return member if claims.are_bound(state.cache, allocation) else None
     placeholder = pods.get(allocation.placeholder or "")
@@ -223,14 +224,19 @@ def _awaits(state: LeaderState, allocation: Allocation) -> bool:
 
 
 def _still_asks_for_nodes(state: LeaderState, allocation: Allocation, now: float) -> bool:
-    """With its capacity taken, an autoscaler would buy more for the placeholders that asked for
-    it."""
+    """Return whether the Binding must wait for the work's request for nodes to be deleted.
+
+    With the capacity taken, an autoscaler would buy more for the placeholders that asked for it.
+    """
     until = state.withdrawing
     return bool(until) and now < max(until.get(allocation.app, 0), until.get(allocation.member, 0))
 
 
 def _ends_in_time(state: LeaderState, allocation: Allocation, pod: Pod) -> bool:
-    """Its owner may have raised the time limit for which it was granted reserved capacity."""
+    """Return whether the pod still has the time limit for which it was backfilled.
+
+    Its owner may have raised it since.
+    """
     if allocation.limit is None or pod.is_placeholder:
         return True
     limit = state.cache.timing.run_time(pod, allocation.app)[0]
@@ -238,7 +244,7 @@ def _ends_in_time(state: LeaderState, allocation: Allocation, pod: Pod) -> bool:
 
 
 def _is_overfull(state: LeaderState, allocation: Allocation) -> bool:
-    """Another scheduler's pod may have taken the capacity since it was granted."""
+    """Return whether the node is overcommitted, as by another scheduler's pod since the grant."""
     nodes = state.cache.nodes
     column = nodes.columns[allocation.node]
     return any(

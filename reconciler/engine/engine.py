@@ -1,7 +1,8 @@
-"""The engine is told of objects and of the answers to its writes, and is handed the time.
+"""The engine takes objects, the answers to its writes and the time, and returns writes.
 
-A driver runs each controller as a loop: it sleeps until `due.wake` is called or `next_deadline`
-comes, takes keys from `next_key`, has the engine `reconcile` them, and sends the writes.
+A driver runs each controller as a loop: it sleeps until `work_queue.wake` is called or
+`next_deadline` comes, takes keys from `next_key`, has the engine `reconcile` them, and sends the
+writes.
 """
 
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
@@ -81,7 +82,7 @@ class Engine:
         *,
         reporting: bool = True,
     ) -> None:
-        """Without `reporting` it only decides: it writes no status, and keeps no books."""
+        """Without `reporting` it only decides: it writes no status, accounts or history."""
         self.replica, self.cache = replica, replica.cache
         self.config = ConfigController(replica, namespace, config_prefix)  # every replica runs it
         self._run_times = RunTimeKeeper(replica.cache, namespace)
@@ -96,7 +97,7 @@ class Engine:
             replica.cache, (*readers, self._job_records, self._historian, self._scale_ups)
         )
         self.faulted: Signal[[Exception]] = Signal()
-        self.forbidden: Signal[[]] = Signal()  # a write was
+        self.forbidden: Signal[[]] = Signal()  # a write was refused with 403
         # A controller has missed a signal. At this time, the driver is to resign and lead again.
         self.term_spoilt: Signal[[float]] = Signal()
         self._reader = Reader(self.cache, self.informers, suspects, self._note_unreadable)
@@ -125,7 +126,7 @@ class Engine:
             raise CacheFault(f"{kind.name} {identity}", uid) from error
 
     def lead(self, now: float) -> list[Controller[Any]]:
-        """Begin a term. Each controller starts with all its keys due, as after any change.
+        """Begin a term, and return its controllers, each with all its keys enqueued.
 
         They come in the order in which one thread does best to run them.
         """
@@ -241,7 +242,7 @@ class Engine:
     def set_aside(
         self, controller: Controller[Any], key: Hashable, fault: Exception, now: float
     ) -> None:
-        """A bug of ours stays with the key that has met it, and all other work goes on."""
+        """Put off a key that has met a bug of ours, so that all other work goes on."""
         controller.set_aside(key, now + FAULT_RETRY_SECONDS)
         text = "cannot reconcile a key; trying it again later"
         self._note_fault(text, fault, loop=controller.name, key=_describe(key))
@@ -250,7 +251,10 @@ class Engine:
         self._note_fault("cannot read an object", fault, object=identity)
 
     def _note_missed_signal(self, fault: Exception) -> None:
-        """The cache is whole, and no object is to blame. Only a controller's books may be wrong."""
+        """End the term after a handler has failed.
+
+        The cache is whole, and no object is to blame. Only a controller's own state may be wrong.
+        """
         self._note_fault("a controller has missed a change; all will start afresh", fault)
         if self._reading:
             self._spoiler = _cache_fault(*self._reading)
@@ -275,7 +279,7 @@ def _senders_of(controllers: Iterable[Controller[Any]]) -> Iterator[Controller[A
 
 
 def _describe(key: object) -> str:
-    """A key is a UID, or leads to something that has a name."""
+    """Return a name for a key in the log: a UID, or the name of what it leads to."""
     for field in ("head", "owner", "occupant", "lead", "subject"):
         key = getattr(key, field, None) or key
     return str(getattr(key, "name", key))[:200]

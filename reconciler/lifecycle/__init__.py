@@ -1,1 +1,1 @@
-"""Moving in and moving out: the work of `reconciler preflight` and `reconciler cleanup`."""
+"""Installing and uninstalling: the work of `reconciler preflight` and `reconciler cleanup`."""

@@ -37,7 +37,7 @@ class QueueChange(NamedTuple):
 
 
 def id_under_yunikorn(pod: Pod, *, unique_ids: bool) -> str:
-    """Return the pod's application id, which there is the same in all namespaces."""
+    """Return the pod's application id under YuniKorn, where ids span namespaces."""
     given, namespace = pod.ours.app_id, pod.namespace
     if given is None and not unique_ids:
         return f"yunikorn-{namespace}-autogen"[:63]
@@ -81,7 +81,10 @@ def of_unplaced(inventory: Inventory) -> Iterator[Difference]:
 
 
 def of_username_labels(inventory: Inventory) -> Iterator[Difference]:
-    """YuniKorn 1.9 takes the user from a label if there is no annotation. Anyone can set it."""
+    """Yield a difference for each pod whose user is named only by a label.
+
+    YuniKorn 1.9 reads the label if there is no annotation. We do not, since anyone can set it.
+    """
     for pod, source in inventory.naming_us():
         user = source.template.labels.get(USERNAME)
         if user and not pod.ours.user_info:
@@ -102,7 +105,7 @@ def place_as(inventory: Inventory, pod: Pod, user: User) -> Placed | Unplaced:
 
 
 def _user_matters(inventory: Inventory, pod: Pod, user: str) -> bool:
-    """Whether the pod gets another queue, or leaves a limit, once it has no user."""
+    """Return whether the pod changes queue, or escapes a limit, once it has no user."""
     named = place_as(inventory, pod, User(user, (user,)))
     path = lineage(named.path) if isinstance(named, Placed) else ()
     queues = (queue_spec(inventory.partition, each) for each in path)

@@ -77,14 +77,14 @@ class Work(Struct, eq=False, gc=False):
     borrowed: bool  # as such, it has taken reserved capacity
     metadata: Mapping[str, str]  # the annotations that sources of gangs read
     member: Member | None = None  # if set, `app_id` and `group` follow from it
-    unheeded: tuple[str, ...] = ()  # warnings of marks that make no gang
+    unheeded: tuple[str, ...] = ()  # warnings of labels and annotations that make no gang
     held: bool = False  # its owner has asked for its job to wait
     finished: float | None = None  # when its last container ended, once its phase is final
     service_account: str = "default"  # that it runs as
     relabelled: bool = False  # it names another application or queue than it was bound in
     recorded_limit: int | None = None  # the time limit with which it was bound
     spent: int = 0  # of that limit, before it was bound
-    ends_at: str | None = None  # as it has been told
+    ends_at: str | None = None  # its annotation, as we last wrote it
     expired: bool = False  # its kubelet has stopped it at its activeDeadlineSeconds
     extend: str | None = None
     after: tuple[str, ...] = ()
@@ -97,7 +97,7 @@ class Work(Struct, eq=False, gc=False):
 class Pod(Struct, eq=False, gc=False):
     """One version of a pod. It is replaced, never changed.
 
-    The cycle collector skips it (see garbage.py), so nothing that it holds may lead back to it.
+    The cycle collector skips it (see garbage.py), so nothing that it refers to may lead back to it.
     """
 
     uid: str
@@ -141,13 +141,16 @@ class Pod(Struct, eq=False, gc=False):
 
     @property
     def own_limit(self) -> int | None:
-        """The seconds for which it has asked to run at most."""
+        """Return the seconds for which it has asked to run at most."""
         asked = self.work.time_limit if self.work else None
         return min(asked, self.deadline) if asked and self.deadline else asked or self.deadline
 
     @property
     def has_gang_metadata(self) -> bool:
-        """A topology is one, where an id or an owner says which pods are to share it."""
+        """Return whether the pod's annotations ask for a gang.
+
+        A topology does, where an id or an owner says which pods are to share it.
+        """
         work = self.ours
         if work.group or work.declaration:
             return True
@@ -159,17 +162,20 @@ class Pod(Struct, eq=False, gc=False):
 
     @property
     def is_head(self) -> bool:
-        """A driver or the like, which ends only when the pods that follow it have run."""
+        """Return whether it is a driver or the like, which ends only after its followers."""
         group = self.work.group if self.work else None
         return group in HEAD_GROUPS or not _HEAD_LABELS.isdisjoint(self.labels.items())
 
     def depends_on(self, parent: "Pod") -> bool:
-        """Whether it is known, and no estimate, that the parent waits for this pod."""
+        """Return whether the parent is known, and not just assumed, to wait for this pod."""
         return parent.is_head or (self.owner is not None and self.owner.uid == parent.uid)
 
     @property
     def waiting_since(self) -> float:
-        """creationTimestamp is cut to whole seconds, so when we first saw the pod can be closer."""
+        """Return when it began to wait.
+
+        Our first sight of it can be closer than creationTimestamp, which is cut to whole seconds.
+        """
         return min(self.seen, self.created + 1)
 
     @property
@@ -180,11 +186,11 @@ class Pod(Struct, eq=False, gc=False):
 
         @property
         def ours(self) -> Work:
-            """`work`, of a pod that is known to name this scheduler."""
+            """Return `work`, of a pod that is known to name this scheduler."""
 
     @property
     def daemon_node(self) -> str | None:
-        """The node on which a DaemonSet's pod goes ahead of all other work."""
+        """Return the node on which a DaemonSet's pod goes ahead of all other work."""
         return self.shape.node_rules.only_node if self.permanent else None
 
 
@@ -195,7 +201,7 @@ Occupant = Pod | Template
 
 
 def with_claims(occupant: Occupant) -> Pod | None:
-    """Of any kind."""
+    """Return the occupant if it is a pod with volume or device claims."""
     if isinstance(occupant, Pod) and (occupant.claims or occupant.shape.devices):
         return occupant
     return None
@@ -272,14 +278,20 @@ def parse_pod(
 
 
 def _was_cut_short(meta: Json, status: Json, earlier: Pod | None) -> bool:
-    """Training code may save a checkpoint when it is told to stop, and exit with 0."""
+    """Return whether a pod that succeeded had been evicted or deleted first.
+
+    Training code may save a checkpoint when it is told to stop, and exit with 0.
+    """
     if earlier is not None and (earlier.deleting or earlier.terminal):
         return earlier.phase != "Succeeded"
     return "deletionTimestamp" in meta and _is_true(status, "DisruptionTarget")
 
 
 def _gone_by(meta: Json) -> float:
-    """The API server's sum overflows for a grace period of centuries, and may lie in the past."""
+    """Return when a deleted pod's grace period ends.
+
+    The API server's sum overflows for a grace period of centuries, and may lie in the past.
+    """
     created, grace = parse_time(meta["creationTimestamp"]), meta.get("deletionGracePeriodSeconds")
     if grace and grace > LONGEST_SECONDS:
         return created + LONGEST_SECONDS

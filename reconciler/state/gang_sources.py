@@ -152,20 +152,20 @@ class GangSources:
         work, meta = pod.ours, _meta_of(pod)
         stored = filter(None, map(self.objects.get, self._lineage(workload)))
         workloads = [each.demand for each in stored]
-        metadata, given = work.metadata, _metadata_of(workloads)
+        annotations, given = work.metadata, _metadata_of(workloads)
         if ray_job := self._at(ray.job_of_submitter(meta)):
             inherited = next((role.gang_annotation for role in ray_job.roles.values()), None)
             given |= {keys.GANG: inherited} if inherited else {}
         if given := {key: text for key, text in given.items() if not meta.says(key)}:
-            metadata = {**metadata, **given}
+            annotations = {**annotations, **given}
         if pod.owner and pod.owner.kind == "ReplicaSet" and not groups:
-            metadata = without_kueues(metadata)  # Kueue places each replica by itself
+            annotations = without_kueues(annotations)  # Kueue places each replica by itself
         said = [*filter(None, map(self._find, groups)), *workloads]
         queues = (work.queue, volcano.queue_of(meta), *(each.queue for each in said))
         opted_out = meta.says(volcano.PREEMPTABLE) == "false"
         return _changed(
             structs.replace(pod, priority=self._priority(pod, said)),
-            metadata=metadata,
+            metadata=annotations,
             queue=next(filter(None, queues), None),
             gang_style=work.gang_style or given.get(keys.GANG_STYLE),
             opportunistic=work.opportunistic or given.get(keys.OPPORTUNISTIC, "").lower() == "true",

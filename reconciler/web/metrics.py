@@ -326,10 +326,10 @@ def _usage(totals: Totals) -> Metric:
 
 def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
     cache = leading.cache
-    decayed_usages = {
-        f"{path}.{name}": decayed_usage
+    shares = {
+        f"{path}.{name}": share
         for path, queue in cache.apps.tree.queues.items()
-        for name, decayed_usage in describe_children(cache, queue).items()
+        for name, share in describe_children(cache, queue).items()
     }
     for field, name, text in (
         (
@@ -343,9 +343,7 @@ def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
             "A queue's weight, as a part of its own and its siblings' weights.",
         ),
     ):
-        yield gauge(
-            name, text, ["queue"], {path: each[field] for path, each in decayed_usages.items()}
-        )
+        yield gauge(name, text, ["queue"], {path: each[field] for path, each in shares.items()})
     pending = Counter(dict.fromkeys(_COMMON_REASONS, 0))
     pending.update(wait.reason for wait in leading.reports.waits.values())
     yield gauge(
@@ -366,7 +364,7 @@ def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
         [],
         {(): len(leading.reservations)},
     )
-    reserved = total(free for each in leading.reservations for free in each.capacities.values())
+    reserved = total(part for each in leading.reservations for part in each.capacities.values())
     yield gauge(
         "reconciler_reserved_resource",
         "What is reserved on nodes. CPU is vcore, in millicores.",

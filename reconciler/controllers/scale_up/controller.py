@@ -152,7 +152,7 @@ class ScaleUpController(Controller[Chore]):
         return spared
 
     def _remember_places(self) -> None:
-        """A group that has shrunk to nothing leaves no other trace of its labels."""
+        """Remember the nodes' labels: a node group that shrinks to nothing leaves no trace."""
         cache, books = self._state.cache, self._books
         pinned = (label for each in books.tries.values() for pins in each.pins for label in pins)
         known = (label for each in books.places for label in each)
@@ -176,8 +176,10 @@ class ScaleUpController(Controller[Chore]):
         return {r.key for term in terms for r in term if self._state.cache.nodes.any_has(r.key)}
 
     def _ask_withdrawn(self, owner: Owner) -> None:
-        """It may have been given its capacity. An autoscaler would then buy for its
-        placeholders."""
+        """Withdraw an ask's request for nodes, and have its Bindings wait until that is gone.
+
+        If it was given capacity, an autoscaler would otherwise buy for its placeholders.
+        """
         uid = self._judged.pop(owner, "")
         if (tries := self._books.tries.get(uid)) and tries.since:
             self._books.tries[uid] = clock.withdrawn(tries)

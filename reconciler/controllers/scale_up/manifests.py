@@ -134,7 +134,10 @@ def _expression(rule: Requirement) -> Json:
 
 
 def _pod_affinities(member: Occupant, own: dict[str, str], *, alone: bool) -> Json:
-    """Rules about its fellow members select its fellow placeholders. It is `alone` if none runs."""
+    """Return a member's pod affinities, with those about its fellows selecting placeholders.
+
+    It is `alone` if no member runs.
+    """
     affinity = member.shape.placement.get("affinity") or {}
 
     def terms(kind: str) -> list[Json]:

@@ -120,7 +120,7 @@ _UNUSED = ("application.unschedasks.backoff", "application.unschedasks.backoff.d
 
 
 def inherited(parent: Properties) -> Properties:
-    """What a configured child starts from. Fences, offsets and fair share belong to one queue."""
+    """Return what a configured child starts from: all but fences, offsets and fair share."""
     return replace(
         parent,
         priority_fence=False,

@@ -97,7 +97,7 @@ class QueueSpec:
     leaf: bool
     dynamic: bool = False
     max: Resources = field(default_factory=dict)  # an absent type is unlimited; zero forbids
-    guaranteed: Resources = field(default_factory=dict)  # never holds a zero
+    guaranteed: Resources = field(default_factory=dict)  # never has a zero
     max_applications: int = 0  # 0 is unlimited
     properties: Properties = Properties()
     user_limits: Mapping[str, Limit] = field(default_factory=dict)  # config order, with "*"
@@ -159,7 +159,7 @@ class Partition:
 
 
 def lineage(path: str) -> Iterator[str]:
-    """The path and each one above it, ending with root."""
+    """Yield the path and each one above it, ending with root."""
     while path:
         yield path
         path = path.rpartition(".")[0]

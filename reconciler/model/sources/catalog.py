@@ -78,7 +78,7 @@ _WORKLOADS = (
     ray.membership_of,
     job.membership_of,
 )
-# Marks that ask for a gang, but do not say enough or belong to an API that we do not read.
+# Keys that ask for a gang, but do not say enough or belong to an API that we do not read.
 _UNHEEDED = (
     "pod-group-name",  # KAI's
     "scheduling.volcano.sh/group-min-member",
@@ -112,7 +112,7 @@ _NO_METADATA: Mapping[str, str] = {}
 
 
 def metadata_of(annotations: Mapping[str, str], spec: Json) -> Mapping[str, str]:
-    """What has to be kept of a pod, beside its labels. It runs for every pod event."""
+    """Return the annotations and fields of a pod that sources read. It runs for every event."""
     names_volcano = spec.get("schedulerName") == volcano.SCHEDULER
     if KEYS.isdisjoint(annotations) and "schedulingGroup" not in spec and not names_volcano:
         return _NO_METADATA
@@ -125,7 +125,7 @@ def metadata_of(annotations: Mapping[str, str], spec: Json) -> Mapping[str, str]
 
 
 def group_memberships(pod: PodMeta) -> Iterator[Membership]:
-    """A group that somebody chose goes before one that Volcano's controller has made."""
+    """Return the pod's groups, those that somebody chose before those that Volcano has made."""
     found = filter(None, (read(pod) for read in _GROUPS))
     return iter(sorted(found, key=lambda each: each.automatic))
 
@@ -163,7 +163,7 @@ def membership(
 
 
 def read_gang_annotation(text: str) -> tuple[int | None, str | None]:
-    """The minimum, if it gives one, and its fault."""
+    """Return the minimum that the annotation gives, if any, and its fault."""
     if text.lower() in ("true", "false"):
         return None, None
     if count := counted(Membership(""), keys.GANG, text).minimum:
@@ -172,12 +172,12 @@ def read_gang_annotation(text: str) -> tuple[int | None, str | None]:
 
 
 def ignored(pod: PodMeta) -> tuple[str, ...]:
-    """Return warnings of other schedulers' marks that do nothing, in a gang or out of one."""
+    """Return warnings of other schedulers' keys that do nothing, in a gang or out of one."""
     return ignored_anywhere(pod) + volcano.unread(pod)
 
 
 def unheeded(pod: PodMeta, *, alone: bool) -> tuple[str, ...]:
-    """Warnings for a pod that is in no gang."""
+    """Return the warnings for a pod that is in no gang."""
     notes = ignored(pod) + tuple(
         f"{each.said_by} keeps it beside no other pod, since it has no application id or owner"
         for each in topology_requests.read_topology_requests(pod.annotations).topology_requests[:1]

@@ -1,4 +1,4 @@
-"""Admitting our own marks that ask for a gang, and say when to give one up."""
+"""Admitting the annotations that ask for a gang and set its recovery timeout."""
 
 from reconciler.model import keys
 from reconciler.model.recovery import read_recovery_timeout
@@ -7,7 +7,7 @@ from reconciler.policy.webhooks.templates import PodTemplate
 
 
 def annotation_faults(template: PodTemplate, before: PodTemplate | None) -> list[str]:
-    """Only of what the request adds or changes."""
+    """Return the faults of the gang annotations that the request adds or changes."""
     faults = []
     for part, key, read in (
         ("annotations", keys.GANG, read_gang_annotation),

@@ -14,7 +14,10 @@ def check_time_limit(
     queues: Queues | None,
     pods: PodTemplate | None = None,
 ) -> None:
-    """Only a limit that the request adds or changes. `pods` is a workload's template."""
+    """Raise Denied if the request sets a time limit that is invalid or too long.
+
+    `pods` is a workload's template.
+    """
     text = template.annotations.get(keys.TIME_LIMIT)
     if before and before.annotations.get(keys.TIME_LIMIT) == text:
         return
@@ -34,7 +37,7 @@ def check_time_limit(
 
 
 def idle_annotations(template: PodTemplate) -> list[str]:
-    """Warnings of marks that would do nothing."""
+    """Return warnings about labels and annotations that would have no effect."""
     warnings = [
         f"{key} is an annotation, and does nothing as a label"
         for key in (keys.TIME_LIMIT, keys.OPPORTUNISTIC, keys.MOVABLE, keys.RECOVERY_TIMEOUT)
