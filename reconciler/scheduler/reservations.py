@@ -55,7 +55,7 @@ def blocking(state: LeaderState, ask: Ask, now: float) -> list[AnyCommitment]:
 
 
 def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
-    """Whether commitments could change the verdict on a request.
+    """Return whether commitments could change the verdict on a request.
 
     Not if it has quota beside them all, and none of it fits as it is.
     """

@@ -1,4 +1,4 @@
-"""What the leader knows of moves: who has consented, and what is held for the jobs that move."""
+"""What the leader knows of moves: who has consented, and what is kept for the jobs that move."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class DestinationKey(NamedTuple):
 
 @dataclass(slots=True)
 class Moves:
-    """Only the controllers of `controllers/preemption/` change it."""
+    """The state of moves. Only the controllers of `controllers/preemption/` change it."""
 
     consenting: dict[str, None] = field(default_factory=dict)  # the UIDs of running pods
     destinations: dict[Job, list[Commitment[Holder]]] = field(default_factory=dict)

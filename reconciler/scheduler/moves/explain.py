@@ -78,14 +78,14 @@ def _reply(
 
 
 def _job(job: Job, slots: Iterable[tuple[Pod | None, HeldSlot]], cause: Immovable | None) -> Json:
-    pods, held = zip(*slots, strict=True)
+    pods, kept = zip(*slots, strict=True)
     return {
         "namespace": job.namespace,
         "name": job.name,
         "kind": job.kind,
         "queue": job.queue,
-        "resources": total(each.size for each in held),
+        "resources": total(each.size for each in kept),
         "nodes": sorted({pod.node for pod in pods if pod and pod.node}),
-        "to": sorted({each.node for each in held}),
+        "to": sorted({each.node for each in kept}),
         "whyNot": cause and cause.value,
     }

@@ -23,7 +23,7 @@ class Relocation(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Move:
-    """Hold the capacities for the request, hold each group's destination, and requeue them."""
+    """A plan to keep capacity for the request and for each group, and to requeue the groups."""
 
     ask: Ask  # on the model that it is to get
     relocations: list[Relocation]  # none, if an earlier plan's pods are all leaving

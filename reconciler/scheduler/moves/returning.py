@@ -1,4 +1,4 @@
-"""What is held for the parties to a move: the work that it makes way for, and the moved jobs."""
+"""What is kept for the parties to a move: the work that it makes way for, and the moved jobs."""
 
 from collections.abc import Hashable, Iterable
 
@@ -12,18 +12,18 @@ from reconciler.state.preemptions import MOVED
 
 
 def destinations_for(state: LeaderState, ask: Ask) -> tuple[Hashable, ...]:
-    """Return the owners of the commitments that are held for the request, if they cover it."""
-    if not (held := state.moves.destinations):
+    """Return the owners of the commitments that are kept for the request, if they cover it."""
+    if not (kept := state.moves.destinations):
         return ()
     of_pod = state.cache.jobs.of_pod
     pods = [each for each in (ask.lead, *ask.occupants) if isinstance(each, Pod)]
     jobs = dict.fromkeys(
         job
         for pod in pods
-        if (job := of_pod.get(pod.uid)) is not None and job in held
+        if (job := of_pod.get(pod.uid)) is not None and job in kept
         if replaces_a_moved_pod(job, pod)
     )
-    own = [each for job in jobs for each in held[job]]
+    own = [each for job in jobs for each in kept[job]]
     asked = total(each.shape.requests for each in ask.occupants)
     if not ask.is_gang:  # the smallest that will do, which leaves the larger to the job's others
         own = sorted((each for each in own if not excess(asked, _size(each))), key=_weight)[:1]
@@ -33,12 +33,12 @@ def destinations_for(state: LeaderState, ask: Ask) -> tuple[Hashable, ...]:
 
 
 def held_by_a_move(state: LeaderState, ask: Ask) -> CapacityByNode | None:
-    """Return the nodes on which a move holds capacity for the request, or None if none does."""
+    """Return the nodes on which a move keeps capacity for the request, or None if none does."""
     if ask.destinations:
-        held: Iterable[CapacityByNode] = (
+        kept: Iterable[CapacityByNode] = (
             each.capacities for each in map(state.commitments.get, ask.destinations) if each
         )
-        return {node: amounts for each in held for node, amounts in each.items()}
+        return {node: amounts for each in kept for node, amounts in each.items()}
     plan = state.preemptions.get(ask.owner)
     return plan.capacities if plan and plan.reason == MOVED else None
 

@@ -46,7 +46,10 @@ def own_claims(occupant: Occupant) -> tuple[DeviceDemand, ...]:
 
 
 def _affinity_of_claim(storage: Storage, key: ClaimKey) -> NodeAffinity | None:
-    """It is None for a volume on one host, or one made by hand, which no new node would have."""
+    """Return the nodes that the claim's volume allows, or None if no new node could have it.
+
+    That is so for a volume on one host, or one made by hand.
+    """
     if (claim := storage.claims.get(key)) is None:
         return EVERYWHERE
     if (volume := storage.volume_for(claim)) is not None:
