@@ -1,16 +1,23 @@
 from collections.abc import Iterator
 
-from manual.markdown import section
+from manual.markdown import code, section, table
 from manual.source import constants, described, details
 from reconciler.controllers.placeholders import notices
-from reconciler.model import wait_reasons
+from reconciler.model import events, wait_reasons
 
 
 def blocks() -> Iterator[str]:
-    yield "# Reasons"
+    yield "# Reasons and events"
     yield "## Why a pod waits"
     yield details(wait_reasons)
     for name, reason in sorted(constants(wait_reasons), key=lambda pair: pair[1]):
         yield section(3, reason, described(wait_reasons, name))
+    yield "## Events"
+    yield details(events)
+    rows = (
+        (code(kind.reason), code(kind.action), described(events, name))
+        for name, kind in sorted(constants(events), key=lambda pair: pair[1].reason)
+    )
+    yield table(("Reason", "Action", "When"), rows)
     yield "## A gang's events"
     yield details(notices)

@@ -15,7 +15,7 @@ from reconciler.controllers.keeper import store
 from reconciler.controllers.writes import Event, Request
 from reconciler.kube.errors import ApiError, Fenced, Refused
 from reconciler.kube.kinds import Subject
-from reconciler.model import accounts
+from reconciler.model import accounts, events
 from reconciler.model.accounts import DAY_SECONDS, MAX_DAYS, STATE_KEY, AccountsState, Payer, day_of
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
@@ -100,7 +100,7 @@ class Bookkeeper(Controller[str]):
         instance, old = self._cache.tuning.scheduler_name, Json() if self._exists else None
         writes.append(store(instance, self._namespace, key, {"binaryData": data}, old))
         if self._unreported and self._subject:
-            writes.append(Event(self._subject, "AccountsLost", "Read", self._unreported, True, now))
+            writes.append(Event(self._subject, *events.ACCOUNTS_LOST, self._unreported, True, now))
         self._unreported = None
         return writes
 

@@ -12,7 +12,7 @@ from reconciler.controllers.base import Controller, Lane, OwnedTable
 from reconciler.controllers.writes import PatchPod, Request
 from reconciler.kube.errors import ApiError, Unknown, is_final
 from reconciler.kube.kinds import PODS
-from reconciler.model import keys
+from reconciler.model import events, keys
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.records import RunTime
@@ -162,7 +162,7 @@ class BindingController(Controller[Allocation]):
         wait = WaitReason("SchedulerError", "The API server refuses the binding", str(error))
         self._refusals.set(pod.uid, Refusal(wait, times, allocation.retry_at))
         state.reports.wait(pod.uid, wait)
-        state.reports.notify(Notice(pod, "PodBindFailure", "PodBindFailure", str(error), True), now)
+        state.reports.notify(Notice(pod, *events.BIND_FAILED, str(error), True), now)
 
     def _granted(self, allocation: Allocation) -> None:
         if allocation.group is None:  # a gang's allocations wait until it is secured
@@ -173,7 +173,7 @@ class BindingController(Controller[Allocation]):
         self._state.tally["pods bound"] += 1
         self._state.tally["pods backfilled"] += allocation.backfilled or allocation.borrowed
         note = f"Successfully assigned {pod.namespace}/{pod.name} to node {pod.node}"
-        notice = Notice(pod, "Scheduled", "Scheduled", note)
+        notice = Notice(pod, *events.SCHEDULED, note)
         self._state.reports.notify(notice, self._state.cache.now)
 
     def _gang_changed(
@@ -200,7 +200,7 @@ class BindingController(Controller[Allocation]):
                 f"Something else bound this pod to {new.node}. Is a second scheduler running "
                 f"under the name {state.cache.tuning.scheduler_name}?"
             )
-            state.reports.notify(Notice(new, "ForeignBind", "Binding", note, True), state.cache.now)
+            state.reports.notify(Notice(new, *events.FOREIGN_BIND, note, True), state.cache.now)
 
 
 def _ready_pod(state: LeaderState, allocation: Allocation) -> Pod | None:

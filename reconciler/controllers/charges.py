@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.writes import PatchPod
 from reconciler.kube.errors import ApiError
-from reconciler.model import keys
+from reconciler.model import events, keys
 from reconciler.model.pod import Pod
 from reconciler.model.records import RunTime
 from reconciler.model.resources import excess
@@ -83,9 +83,7 @@ class ChargeController(Controller[str]):
         self._state.tally["limits passed"] += 1
         user = app.account.user.name
         note = f"By {means} this pod of user {user} has passed a limit. {passed[0].wait.message}"
-        self._state.reports.notify(
-            Notice(pod, "LimitPassed", "Charging", note, True), self._cache.now
-        )
+        self._state.reports.notify(Notice(pod, *events.LIMIT_PASSED, note, True), self._cache.now)
 
 
 def _lacks_record(pod: Pod) -> bool:

@@ -21,6 +21,7 @@ from reconciler.controllers.keeper import store
 from reconciler.controllers.writes import Computation, Event, Request
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import Subject
+from reconciler.model import events
 from reconciler.model.config import calendar_checks
 from reconciler.model.config.calendar import KEY as CALENDAR_KEY
 from reconciler.model.config.configmaps import Config, read_config, with_calendar_of
@@ -175,21 +176,21 @@ class ConfigPublisher(Controller[str]):
         news = (verdict, in_force and in_force.checksum, _newest_version(judged))
         if subject is None or news == self._reported or (verdict.valid and not judged):
             return []
-        notes = [("ConfigWarning", str(each), True) for each in verdict.warnings[:10]]
+        notes = [(events.CONFIG_WARNING, str(each), True) for each in verdict.warnings[:10]]
         if verdict.valid and in_force:
             queues = len(in_force.partition.queues)
             note = f"In force, with {queues} queue(s) (checksum {in_force.checksum[:12]})"
-            notes.append(("ConfigApplied", note, False))
+            notes.append((events.CONFIG_APPLIED, note, False))
         else:
             notes.append(
                 (
-                    "ConfigRefused" if verdict.errors else "ConfigGone",
+                    events.CONFIG_REFUSED if verdict.errors else events.CONFIG_GONE,
                     _complaint(self._replica),
                     True,
                 )
             )
         self._reported = news
-        return [Event(subject, reason, "Reload", note, bad, now) for reason, note, bad in notes]
+        return [Event(subject, *kind, note, bad, now) for kind, note, bad in notes]
 
     def _check_limits(self, now: float) -> list[Event]:
         cache, subject = self._replica.cache, self._subject()
@@ -207,7 +208,7 @@ class ConfigPublisher(Controller[str]):
             log.warning("config warning", finding=note)
         if subject is None:
             return []
-        return [Event(subject, "ConfigWarning", "CheckNodes", note, True, now) for note in notes]
+        return [Event(subject, *events.UNKNOWN_RESOURCE, note, True, now) for note in notes]
 
     def _subject(self) -> Subject | None:
         stored = self._config.config_maps.get(self._config.store_name)

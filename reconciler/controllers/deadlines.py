@@ -14,7 +14,7 @@ from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.writes import PatchPod, Request
 from reconciler.kube.errors import ApiError, is_final
 from reconciler.kube.kinds import PODS
-from reconciler.model import keys
+from reconciler.model import events, keys
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.time_limit import format_duration
@@ -35,9 +35,9 @@ _RECHECK_SECONDS = 0.1
 _LISTING_SECONDS = 30.0  # for which a new leader may not have listed a job's workload
 _REPORTED_WITHIN_SECONDS = 2
 _MOST_TIMED_OUT_TASKS = 200  # that go on record. With the next, the whole sweep has timed out.
-_REACHED = "Reached", "It has reached its time limit, and is stopped"
+_REACHED = events.LIMIT_REACHED, "It has reached its time limit, and is stopped"
 _DELETED = (
-    "Deleted",
+    events.LIMIT_OUTLIVED,
     "It is deleted, having outlived its time limit by too long "
     "(time-limit.max and preemption.max-grace of its queue)",
 )
@@ -93,11 +93,11 @@ class DeadlineController(Controller[str]):
                 key, now + (_REFUSED_SECONDS if is_final(error) else _RETRY_SECONDS)
             )
         elif isinstance(write, Request) and (pod := self._state.cache.pods.get(key)):
-            action, note = _REACHED if is_deadline or key in self._refused else _DELETED
+            kind, note = _REACHED if is_deadline or key in self._refused else _DELETED
             if job := self._jobs.of_pod.get(key):
                 limit = clock.limit_of(job, pod) or pod.deadline
                 note += f". The limit is {format_duration(limit)}" if limit else ""
-            self._state.reports.notify(Notice(pod, "TimeLimit", action, note, True), now)
+            self._state.reports.notify(Notice(pod, *kind, note, True), now)
 
     def _enforce(self, job: Job, pod: Pod, now: float) -> Sequence[Request | PatchPod]:
         end = clock.ends_at(job, pod)
@@ -166,7 +166,7 @@ class DeadlineController(Controller[str]):
                 f"Room on node {kept.nominated} is no longer kept for this pod: its scheduler has "
                 "not bound it in time, and its namespace is not in RECONCILER_TRUSTED_NAMESPACES"
             )
-            self._state.reports.notify(Notice(pod, "NotAwaited", "Scheduling", note, True), now)
+            self._state.reports.notify(Notice(pod, *events.NOT_AWAITED, note, True), now)
 
     def _cut_off(self, pod: Pod) -> float:
         """Return when to delete a pod that its kubelet would let run for too long."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable
 
 from reconciler.controllers.writes import PatchPod
+from reconciler.model import events
 from reconciler.model.pod import Pod
 from reconciler.model.remaking import is_made_again
 from reconciler.model.resources import Resources
@@ -163,7 +164,7 @@ def fail(
 ) -> PatchPod:
     state.backlog.withdraw(pod.uid)
     state.reports.clear(pod.uid)
-    notice = Notice(pod, "ApplicationFailed", "ApplicationFailed", f"{reason}: {message}", True)
+    notice = Notice(pod, *events.APPLICATION_FAILED, f"{reason}: {message}", True)
     condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
     status = {"phase": "Failed", "reason": reason, "message": message, "conditions": [condition]}
     return PatchPod(pod, records, status, (notice,))

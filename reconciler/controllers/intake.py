@@ -6,6 +6,7 @@ from reconciler.controllers import filing
 from reconciler.controllers.base import Controller
 from reconciler.controllers.outbox import Outbox
 from reconciler.controllers.writes import Write
+from reconciler.model import events
 from reconciler.model.pod import Pod
 from reconciler.scheduler.placement.obstacles import halt
 from reconciler.state.applications import Application
@@ -44,7 +45,7 @@ class IntakeController(Controller[str]):
         self._outbox.post(key, ())
         if key not in state.backlog.asks and pod.ours.condition is None:
             for note in self._apps.warnings_for(pod):
-                state.reports.notify(Notice(pod, "Scheduling", "Scheduling", note, True), now)
+                state.reports.notify(Notice(pod, *events.POD_WARNING, note, True), now)
         filing.add_to_backlog(state, pod, app, now)
         if (refusal := state.refusals.get(key)) is not None and now < refusal.until:
             self.work_queue.enqueue_at(key, refusal.until)

@@ -9,6 +9,7 @@ from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.writes import Event, PatchPod
 from reconciler.kube.errors import ApiError, Refused, is_final
 from reconciler.kube.kinds import Subject
+from reconciler.model import events
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
@@ -117,7 +118,7 @@ class EventController(Controller[Event]):
             log.warning("invalid namespace quota", namespace=name, note=note)
             # Filed in the namespace itself, where its users can see it.
             subject = Subject("v1", "Namespace", name, name, cache.namespace_meta[name]["uid"])
-            self.work_queue.enqueue(Event(subject, "InvalidQuota", "Reload", note, True, cache.now))
+            self.work_queue.enqueue(Event(subject, *events.INVALID_QUOTA, note, True, cache.now))
 
 
 class SetAsideController(Controller[Hashable]):
@@ -136,7 +137,7 @@ class SetAsideController(Controller[Hashable]):
         if (row := self._table.get(key)) is None:
             self.work_queue.forget(key)
             return []
-        return [Event(row.subject, "SetAside", "Read", row.note, True, now)]
+        return [Event(row.subject, *events.SET_ASIDE, row.note, True, now)]
 
     def answered(self, key: Hashable, write: Event, error: ApiError | None, now: float) -> None:
         is_done = error is None or is_final(error)

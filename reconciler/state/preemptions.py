@@ -4,13 +4,17 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from reconciler.model import events
 from reconciler.model.pod import Pod
 from reconciler.model.records import MoveRecord, Preempting
 from reconciler.state.backlog import Ask
 from reconciler.state.commitments import CapacityByNode
 from reconciler.state.jobs.job import Job
 
-PREEMPTED, STALLED, CLEARED, MOVED = "Preempted", "Stalled", "Cleared", "Moved"
+PREEMPTED = events.PREEMPTED.reason
+STALLED = events.STALLED.reason
+CLEARED = events.CLEARED.reason
+MOVED = events.MOVED.reason
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)

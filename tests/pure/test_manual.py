@@ -11,6 +11,7 @@ from manual.__main__ import NOTICE, PAGES, generate, update
 from manual.routes import served_routes
 from manual.source import ROOT, Undescribed
 from reconciler.commands.jobs import jobs
+from reconciler.model import events
 from reconciler.web import metrics, usage
 
 WRITTEN = [
@@ -53,6 +54,7 @@ def test_a_check_names_a_stale_page_and_leaves_it(tmp_path, monkeypatch):
         ("settings.md", "settings", "lease_seconds"),
         ("annotations.md", "model.keys", "TIME_LIMIT"),
         ("reasons.md", "model.wait_reasons", "OVER_QUOTA"),
+        ("reasons.md", "model.events", "GANG_YIELDED"),
         ("limits.md", "model.shape", "MAX_POD_TERMS"),
         ("stored.md", "model.records", "expiries"),
     ],
@@ -81,6 +83,13 @@ def test_a_new_config_key_needs_a_comment(module, table, value, monkeypatch):
 
     with pytest.raises(Undescribed, match=r"brand\.new"):
         generate("queue-config.md")
+
+
+def test_events_are_sent_by_their_described_kinds_and_each_kind_is_sent():
+    code = "".join(path.read_text() for path in (ROOT / "reconciler").rglob("*.py"))
+
+    assert re.findall(r'\b(?:Notice|Event)\(\s*[\w.]+,\s*(?:\w+,\s*)?"[A-Z]\w+",', code) == []
+    assert [name for name, _ in source.constants(events) if f"events.{name}" not in code] == []
 
 
 def test_a_metric_an_option_and_a_route_need_their_texts(monkeypatch):

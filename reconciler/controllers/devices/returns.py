@@ -15,7 +15,7 @@ from reconciler.controllers.devices import writes
 from reconciler.controllers.devices.writes import ClaimWrite
 from reconciler.controllers.writes import PatchPod
 from reconciler.kube.errors import ApiError, Unknown, is_outdated
-from reconciler.model import keys
+from reconciler.model import events, keys
 from reconciler.model.pod import Pod
 from reconciler.model.storage import ClaimKey
 from reconciler.policy.backoff import backoff
@@ -141,7 +141,7 @@ class ReturnController(Controller[ClaimKey]):
                     is_own = use.key.namespace == pod.namespace
                     claim = f"claim {'/'.join(use.key)}" if is_own else "another namespace's claim"
                     note = f"Device {device} has also been allocated to {claim}"
-                    notice = Notice(pod, "DeviceAllocatedTwice", "Binding", note, True)
+                    notice = Notice(pod, *events.DEVICE_ALLOCATED_TWICE, note, True)
                     self._state.reports.notify(notice, now)
 
     def _pause(self, key: ClaimKey, until: float) -> None:

@@ -19,7 +19,7 @@ from reconciler.controllers import filing
 from reconciler.controllers.base import Controller, Lane
 from reconciler.controllers.writes import EditWorkload, PatchPod
 from reconciler.kube.errors import ApiError, is_final, is_outdated
-from reconciler.model import keys
+from reconciler.model import events, keys
 from reconciler.model.pod import Pod
 from reconciler.model.time_limit import format_duration, parse_time_limit
 from reconciler.model.workloads.base import Outcome, Suspending, Workload, WorkloadEdit
@@ -92,7 +92,7 @@ class JobController(Controller[Job]):
             self.work_queue.enqueue_at(key, now + _OUTDATED_SECONDS)
         elif error is not None and is_final(error) and (pod := next(iter(key.pods.values()), None)):
             note = f"The scheduler cannot change {key.kind} {key.name}, and keeps trying: {error}"
-            self._state.reports.notify(Notice(pod, "JobControl", "Refused", note, True), now)
+            self._state.reports.notify(Notice(pod, *events.WORKLOAD_WRITE_REFUSED, note, True), now)
 
     def _paced(
         self, job: Job, workload: Workload, edits: Sequence[WorkloadEdit], now: float
@@ -141,7 +141,7 @@ class JobController(Controller[Job]):
                 f"{job.kind} {job.name} stays suspended until this pod is gone. If its node will "
                 "not come back, delete the node, or the pod with --force"
             )
-            self._state.reports.notify(Notice(pod, "JobControl", "NotResumed", note, True), now)
+            self._state.reports.notify(Notice(pod, *events.NOT_RESUMED, note, True), now)
 
     def _end(self, job: Job, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         if not (job.record and job.record.timed_out):
@@ -193,7 +193,7 @@ class JobController(Controller[Job]):
         for text, pod in asked.items():
             if text not in judged and (refusal := self._extend(job, pod, text, now)):
                 note = f"Its time limit is not extended: {refusal}"
-                self._state.reports.notify(Notice(pod, "TimeLimit", "NotExtended", note, True), now)
+                self._state.reports.notify(Notice(pod, *events.NOT_EXTENDED, note, True), now)
 
     def _extend(self, job: Job, pod: Pod, text: str, now: float) -> str | None:
         """Extend the job's limit by `text` in all, or return why not."""
@@ -207,7 +207,7 @@ class JobController(Controller[Job]):
             return objection.cause
         self._jobs.revise(job, now, extension=total)
         note = f"Its time limit is extended by {format_duration(total)} in all"
-        self._state.reports.notify(Notice(pod, "TimeLimit", "Extended", note), now)
+        self._state.reports.notify(Notice(pod, *events.EXTENDED, note), now)
         return None
 
     def _job_changed(self, job: Job, has_new_terms: bool) -> None:

@@ -26,8 +26,8 @@ from reconciler.controllers.keeper import store
 from reconciler.controllers.writes import Event, Request
 from reconciler.kube.errors import ApiError, Fenced, Refused
 from reconciler.kube.kinds import Subject
+from reconciler.model import events, keys
 from reconciler.model import history as stored
-from reconciler.model import keys
 from reconciler.model.history import MAX_PARTS, PART_KEY, Header, Story
 from reconciler.model.json import Json
 from reconciler.policy.backoff import backoff
@@ -238,7 +238,7 @@ class Historian(Controller[Job | Chore]):
         if (note := self._unreported.pop(number, None)) is None:
             return [request]
         subject = Subject("v1", "ConfigMap", self._namespace, name, old["uid"] if old else "")
-        return [request, Event(subject, "HistoryLost", "Read", note, True, now)]
+        return [request, Event(subject, *events.HISTORY_LOST, note, True, now)]
 
     def _read(self, number: int, data: Json) -> tuple[Header, list[StoredStory], int]:
         """Return a part's header and rows, and how many lines are no story. Raises ValueError."""

@@ -24,7 +24,7 @@ from reconciler.controllers.placeholders.reporting import report_pods
 from reconciler.controllers.placeholders.roster import take_roster
 from reconciler.controllers.placeholders.slots import owed_slots
 from reconciler.controllers.placeholders.sync import GangSync, Peers
-from reconciler.model import keys
+from reconciler.model import events, keys
 from reconciler.model.pod import Pod
 from reconciler.scheduler.placement import claims
 from reconciler.scheduler.placement.obstacles import halt
@@ -120,6 +120,6 @@ def _secure(sync: GangSync, whole: bool) -> None:
         vacant = sum(allocation.member is None for allocation in allocations)
         if vacant and gang.attempt.holds is None:
             note = f"{vacant} placeholder(s) are bound"
-            sync.announce("PlaceholderAllocated", note)
+            sync.announce(events.PLACEHOLDERS_BOUND, note)
         note = f"All {len(allocations)} slots of the gang are secured"
-        sync.announce("GangReservationComplete", note)
+        sync.announce(events.GANG_SECURED, note)

@@ -14,6 +14,7 @@ from reconciler.controllers.placeholders.domains import by_rank
 from reconciler.controllers.placeholders.grant import SlotSet
 from reconciler.controllers.placeholders.roster import Slots
 from reconciler.controllers.placeholders.sync import GangSync
+from reconciler.model import events
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import Resources, describe, excess, total
 from reconciler.model.scale_up import REMOVAL_TAINTS
@@ -276,7 +277,7 @@ def _mention_size(sync: GangSync, slots: Slots) -> None:
             f"{_size(sample.shape.requests)}; the group's slots take that size"
         )
         larger = bool(excess(sample.shape.requests, declared))
-        sync.say(sample, "TaskGroupResized", note, warning=larger)
+        sync.say(sample, events.GROUP_RESIZED, note, warning=larger)
 
 
 def _size(requests: Resources) -> str:

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from reconciler.controllers import filing
 from reconciler.controllers.placeholders import attempts, domains, owing, readiness
 from reconciler.controllers.placeholders.sync import GangSync
+from reconciler.model import events
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, scaled, total
 from reconciler.scheduler import durations
@@ -63,10 +64,10 @@ def ask_for_capacity(
             sync.peers.outgrown[gang] = None
         if goes_first and ask.wait is not None:
             note = f"{len(needs)} slot(s) lost their room, and go first. {ask.wait.message}"
-            sync.announce("GangIncomplete", note, warning=True)
+            sync.announce(events.GANG_INCOMPLETE, note, warning=True)
         elif begun and ask.wait is not None:
             note = f"{len(needs)} slot(s) need what the gang was not granted, and wait their turn"
-            sync.announce("GangExceedsGrant", f"{note}. {ask.wait.message}", warning=True)
+            sync.announce(events.GANG_EXCEEDS_GRANT, f"{note}. {ask.wait.message}", warning=True)
     else:
         state.backlog.withdraw(gang.app)
         sync.peers.queued.pop(gang, None)

@@ -19,7 +19,7 @@ from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.roster import RECENCY, count_by_group
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.controllers.writes import PatchPod
-from reconciler.model import keys
+from reconciler.model import events, keys
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt, Phase
 from reconciler.policy.backoff import backoff
@@ -156,10 +156,10 @@ def check_clock(sync: GangSync) -> bool:
     if stranded:
         then = "its pods fail (Hard)" if failed else "its pods are now scheduled singly (Soft)"
         note = f"{timeout_message(gang)}; {then}"
-        sync.announce("GangSchedulingFailed", note, warning=True)
+        sync.announce(events.GANG_TIMED_OUT, note, warning=True)
     else:
         note = f"No member came for {owed} slot(s) in {gang.declaration.timeout} s; they are freed"
-        sync.announce("PlaceholderTimeOut", note, warning=True)
+        sync.announce(events.PLACEHOLDERS_TIMED_OUT, note, warning=True)
     state.tally["gangs timed out"] += stranded
     return True
 

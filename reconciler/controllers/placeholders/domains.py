@@ -8,6 +8,7 @@ settled, also for members above the minimum.
 from collections.abc import Collection, Hashable, Sequence
 
 from reconciler.controllers.placeholders.sync import GangSync
+from reconciler.model import events
 from reconciler.scheduler.placement.domains.layouts import Layouts, with_nodes
 from reconciler.scheduler.placement.domains.ranks import Ranks
 from reconciler.scheduler.placement.domains.rules import constraints_for
@@ -47,7 +48,7 @@ def revise_rules(sync: GangSync) -> None:
         if rule.until is not None:
             sync.is_before(rule.until)
     for note in constraints.warnings if lead.pending else ():
-        sync.say(lead, "TopologyWarning", note)
+        sync.say(lead, events.TOPOLOGY_WARNING, note)
 
 
 def layouts_for(sync: GangSync, needs: Sequence[Need]) -> Layouts | None:

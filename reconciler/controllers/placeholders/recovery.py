@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from reconciler.controllers.placeholders.attempts import revise
 from reconciler.controllers.placeholders.sync import GangSync
-from reconciler.model import keys
+from reconciler.model import events, keys
 from reconciler.model.recovery import DEFAULT_SECONDS, read_recovery_timeout
 from reconciler.model.time_limit import format_duration
 from reconciler.scheduler.preemption.victims import is_elastic
@@ -41,14 +41,14 @@ def watch_over(sync: GangSync) -> None:
             note = (
                 f"The gang has lost {missing} member(s), and {len(running)} run. {_then(timeout)}"
             )
-            sync.announce("GangBelowMinimum", note, warning=True)
+            sync.announce(events.GANG_BELOW_MINIMUM, note, warning=True)
         _requeue_if_overdue(sync, timeout, since, "it was below its minimum")
         return
     gang.below_minimum_since = None
     # A new leader may see the pods before the object that declares their gang.
     if gang.declaration is not None or not sync.lost_members:
         revise(gang, short_since=None)
-    gang.events.allow_again("GangBelowMinimum")
+    gang.events.allow_again(events.GANG_BELOW_MINIMUM)
     if unstarted and gang.declaration is not None and not is_elastic(gang.app, running):
         _requeue_if_overdue(sync, _timeout(sync), min(unstarted), "a bound member did not run")
 
@@ -68,7 +68,7 @@ def _requeue_if_overdue(sync: GangSync, timeout: _Timeout, since: float, fault: 
     if timeout.is_own or _keeps_others_waiting(sync):
         cause = f"because {fault} for {format_duration(timeout.seconds)}"
         note = f"The gang is requeued {cause}, to start again whole"
-        is_news = sync.announce("GangRecoveryTimeout", note, warning=True)
+        is_news = sync.announce(events.GANG_RECOVERY_TIMEOUT, note, warning=True)
         state.tally["gang recovery timeouts"] += is_news
         state.victim_chosen.emit(sync.gang.app)
         state.requeue_wanted.emit(sync.roster.running, STALLED, cause)

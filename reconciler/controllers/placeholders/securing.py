@@ -13,7 +13,7 @@ from reconciler.controllers.placeholders.manifest import placeholder_manifest, p
 from reconciler.controllers.placeholders.roster import Slots
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.controllers.writes import CreatePlaceholder, DeletePlaceholder, PatchPod, PodWrite
-from reconciler.model import keys
+from reconciler.model import events, keys
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate, excess
 from reconciler.state.allocations import Allocation
@@ -73,8 +73,8 @@ def record_holds(sync: GangSync, no_capacity: str | None) -> None:
     if cause is not None:
         note = f"The gang's room is held without placeholders: {cause}"
         refused = gang.placeholders.refusal is not None
-        action = "PlaceholderCreateFailed" if refused else "HoldingWithoutPlaceholders"
-        sync.announce(action, note, warning=refused)
+        kind = events.PLACEHOLDERS_REFUSED if refused else events.WITHOUT_PLACEHOLDERS
+        sync.announce(kind, note, warning=refused)
     holds: dict[str, dict[str, int]] = {}
     for (group, node), count in _vacant_allocations(gang).items():
         holds.setdefault(group, {})[node] = count
@@ -198,7 +198,7 @@ def _signals_wanted(sync: GangSync, slots: Slots, missing: int) -> int:
             f"Autoscalers will not see {missing - unbound} missing members: the limit of {limit} "
             "unbound placeholders would be passed (RECONCILER_MAX_UNBOUND_PLACEHOLDERS)"
         )
-        sync.announce("PlaceholderLimitReached", note, warning=True)
+        sync.announce(events.PLACEHOLDER_LIMIT_REACHED, note, warning=True)
         return unbound
     return missing
 
@@ -230,7 +230,9 @@ def _create(sync: GangSync, slots: Slots, names: list[str], unallocated: bool) -
     if not names or (lead := sync.roster.lead) is None:
         return []
     first = f"first {len(names)} in group {slots.group.name}"
-    sync.announce("CreatingPlaceholders", f"Creating placeholders for missing members, {first}")
+    sync.announce(
+        events.CREATING_PLACEHOLDERS, f"Creating placeholders for missing members, {first}"
+    )
     manifest = placeholder_manifest(
         sync.state.cache.tuning, sync.gang, slots, lead, sync.record_text, unallocated=unallocated
     )

@@ -9,6 +9,7 @@ from reconciler.controllers import filing
 from reconciler.controllers.placeholders.gang import Gang
 from reconciler.controllers.placeholders.roster import Roster, Slots, count_by_group
 from reconciler.controllers.writes import PodWrite
+from reconciler.model import events
 from reconciler.model.pod import Pod
 from reconciler.model.records import Attempt
 from reconciler.model.remaking import is_made_again
@@ -101,21 +102,21 @@ class GangSync:
             self.recheck = min(self.recheck, deadline)
         return self.now < deadline
 
-    def say(self, pod: Pod, action: str, note: str, *, warning: bool = True) -> None:
+    def say(self, pod: Pod, kind: events.EventKind, note: str, *, warning: bool = True) -> None:
         """Send an event, once for each pod and text."""
-        if self.gang.events.is_new_for(pod.uid, (action, note), self.gang.app.pods):
-            self._notify(pod, action, note, warning)
+        if self.gang.events.is_new_for(pod.uid, (kind, note), self.gang.app.pods):
+            self._notify(pod, kind, note, warning)
 
-    def announce(self, action: str, note: str, *, warning: bool = False) -> bool:
+    def announce(self, kind: events.EventKind, note: str, *, warning: bool = False) -> bool:
         """Send an event to the lead pod, once for each attempt. Returns whether it did."""
         lead = self.roster.lead
-        if lead is None or not self.gang.events.is_new_in(self.gang.attempt.number, action):
+        if lead is None or not self.gang.events.is_new_in(self.gang.attempt.number, kind):
             return False
-        self._notify(lead, action, note, warning)
+        self._notify(lead, kind, note, warning)
         return True
 
-    def _notify(self, pod: Pod, action: str, note: str, warning: bool) -> None:
-        self.state.reports.notify(Notice(pod, "GangScheduling", action, note, warning), self.now)
+    def _notify(self, pod: Pod, kind: events.EventKind, note: str, warning: bool) -> None:
+        self.state.reports.notify(Notice(pod, *kind, note, warning), self.now)
 
     def reject(self, causes: dict[Pod, str]) -> None:
         """Fail all these pods or, if any of them would only be made again, have them all wait."""

@@ -8,7 +8,7 @@ is rejected alone.
 from reconciler.controllers.placeholders import sourcing
 from reconciler.controllers.placeholders.roster import AGE, Roster, takes_part
 from reconciler.controllers.placeholders.sync import GangSync
-from reconciler.model import keys
+from reconciler.model import events, keys
 from reconciler.model.declaration import Declaration
 from reconciler.model.pod import Pod
 from reconciler.model.recovery import read_recovery_timeout
@@ -56,7 +56,7 @@ def rejections(sync: GangSync) -> dict[Pod, str]:
     tuning = state.cache.tuning
     faults = {pod: fault for pod in roster.pending if (fault := _fault(state, pod))}
     for pod, fault in faults.items():
-        sync.say(pod, "TaskGroupsError", fault)
+        sync.say(pod, events.TASK_GROUPS_ERROR, fault)
     if gang.app.turned_away and roster.pending:
         cause = state.cache.apps.rejection(gang.app, roster.pending[0])
         if cause is not None:
@@ -140,7 +140,7 @@ def warn_of_oddities(sync: GangSync) -> None:
                 "is scheduled as an ordinary one"
             )
         for note in notes:
-            sync.say(pod, "TaskGroupsWarning", note)
+            sync.say(pod, events.TASK_GROUPS_WARNING, note)
 
 
 def _fault(state: LeaderState, pod: Pod) -> str | None:

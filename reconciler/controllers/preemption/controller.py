@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary
 from reconciler.controllers.base import Controller
 from reconciler.controllers.preemption.plans import Plans
 from reconciler.controllers.writes import Write
+from reconciler.model import events
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.resources import describe
@@ -179,13 +180,13 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
         self.work_queue.enqueue_at(Chore.REVIEW, now + _REVIEW_SECONDS)
         if unwarned := self._patience.run(path, guarded, now):
             note = f"Disruption budgets delay its reclaim. {len(guarded)} pod(s) go {when}"
-            notify(Notice(ask.lead, "Preempting", "BudgetDelay", note, True), now)
+            notify(Notice(ask.lead, *events.DELAYED_BY_BUDGET, note, True), now)
         for pod in unwarned:
             note = (
                 f"Queue {path} is under its guarantee, and needs this pod's room. "
                 f"It will be preempted {when}, whatever disruption budgets allow"
             )
-            notify(Notice(pod, "PreemptionPending", "BudgetDelay", note, True), now)
+            notify(Notice(pod, *events.PREEMPTION_PENDING, note, True), now)
 
     def _review_patience(self, now: float) -> None:
         delayed = (eq_class.head for eq_class in self._awaiting_budgets if eq_class.asks)
@@ -205,7 +206,7 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
                 f"Preempting {len(pods)} pod(s) of {queues} to get {describe(ask.requests)} "
                 f"{cause(reader)}: {explain.names_of(pods, reader) or 'only placeholders'}"
             )
-            self._state.reports.notify(Notice(ask.lead, "Preempting", "Preempting", note), now)
+            self._state.reports.notify(Notice(ask.lead, *events.PREEMPTING, note), now)
 
     def _evict_borrowers(self, key: Borrowers, now: float) -> None:
         state, reservation = self._state, self._state.reservations.get(key.owner)

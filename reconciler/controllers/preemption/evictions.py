@@ -23,7 +23,7 @@ from reconciler.controllers.preemption.retracking import Retracker
 from reconciler.controllers.preemption.steps import Eviction, Step, Tracking
 from reconciler.controllers.writes import EditWorkload, PatchPod
 from reconciler.kube.errors import ApiError, Refused, Unknown, is_final, is_outdated
-from reconciler.model import keys
+from reconciler.model import events, keys
 from reconciler.model.pod import Pod
 from reconciler.model.records import Preempting
 from reconciler.policy.backoff import backoff
@@ -221,7 +221,7 @@ class Evictor(Controller[Preemption]):
         elif job is not None:
             why_not = job.why_not_requeued(pod)
             note += f". It is not requeued: {why_not}" if why_not else ". It is requeued"
-        state.reports.notify(Notice(pod, reason, "Preempting", note, warning=True), now)
+        state.reports.notify(Notice(pod, reason, events.PREEMPTED.action, note, warning=True), now)
 
     def _next(self, preemption: Preemption, progress: _Progress, now: float) -> Sequence[_Write]:
         self._settle_doubts(preemption, progress, now)
@@ -374,9 +374,7 @@ class Evictor(Controller[Preemption]):
             # The server's message names the victim and its budget.
             detail = f": {error}" if error and pod.namespace == lead.namespace else ""
             note = f"Could not evict {names_of([pod], lead.namespace)}, so it plans again{detail}"
-            self._state.reports.notify(
-                Notice(lead, "Preempting", "EvictionRefused", note, True), now
-            )
+            self._state.reports.notify(Notice(lead, *events.EVICTION_REFUSED, note, True), now)
         was_wanted, progress.wanted = progress.wanted, False
         if was_wanted:
             self._on_refusal(preemption, pod if by_budget else None, now)

@@ -14,6 +14,7 @@ from reconciler.controllers.base import Controller
 from reconciler.controllers.preemption.destinations import DestinationController
 from reconciler.controllers.preemption.plans import Plans
 from reconciler.controllers.writes import Write
+from reconciler.model import events
 from reconciler.model.config.calendar import Opening
 from reconciler.model.pod import Pod
 from reconciler.model.resources import describe
@@ -174,7 +175,7 @@ class MoveController(Controller[Owner | Opening | Chore]):
         if pods := [pod for each in move.relocations for pod in each.group.pods]:
             names = explain.names_of(pods, ask.lead.namespace)
             note = f"Moving {len(pods)} pod(s) to other nodes, to get {describe(ask.requests)}"
-            state.reports.notify(Notice(ask.lead, "Moving", "Moving", f"{note}: {names}"), now)
+            state.reports.notify(Notice(ask.lead, *events.MOVING, f"{note}: {names}"), now)
 
     def _clear(self, opening: Opening, now: float) -> None:
         kept = next((kept for each, kept in windows.openings(self._state) if each == opening), None)

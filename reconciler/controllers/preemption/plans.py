@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from reconciler.controllers.base import OwnedTable
 from reconciler.controllers.preemption.evictions import Evictor, record_of
 from reconciler.controllers.preemption.patience import Patience
+from reconciler.model import events
 from reconciler.model.pod import Pod
 from reconciler.model.records import MoveRecord
 from reconciler.scheduler.moves.outcomes import Move
@@ -94,7 +95,7 @@ class Plans:
             if group.cost.loss is Loss.PLACEHOLDERS and (pod := group.app.originator) is not None:
                 note = f"The gang's {len(group.allocations)} held slots were preempted "
                 note += cause(pod.namespace)
-                state.reports.notify(Notice(pod, "Preempted", "Preempting", note, True), now)
+                state.reports.notify(Notice(pod, *events.PREEMPTED, note, True), now)
         self.evictor.begin(preemption)
         self._known = None
         if plan is not None:

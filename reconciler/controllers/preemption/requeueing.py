@@ -16,6 +16,7 @@ from reconciler.controllers.preemption.recording import RequeueRecorder
 from reconciler.controllers.preemption.steps import Tracking
 from reconciler.controllers.writes import EditWorkload
 from reconciler.kube.errors import ApiError, Refused, is_final
+from reconciler.model import events
 from reconciler.model.pod import Pod
 from reconciler.model.workloads.base import WorkloadEdit
 from reconciler.policy.backoff import backoff
@@ -135,7 +136,7 @@ class Requeueing:
 
     def warn(self, pod: Pod, cause: str, now: float) -> None:
         note = f"It is evicted, which may cost its job a retry. {cause}"
-        self.state.reports.notify(Notice(pod, "Preempted", "NotRequeued", note, True), now)
+        self.state.reports.notify(Notice(pod, *events.NOT_REQUEUED, note, True), now)
 
     def _by_job(self, pods: Iterable[Pod]) -> dict[Job, list[Pod]]:
         of_pod, by_job = self.state.cache.jobs.of_pod, defaultdict[Job, list[Pod]](list)

@@ -1,5 +1,6 @@
 """The events about a holder's reservation."""
 
+from reconciler.model import events
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Pod
 from reconciler.model.resources import describe, total
@@ -15,7 +16,7 @@ def reserved(reservation: Reservation) -> Notice:
     where = f"on {len(capacities)} node(s)" if capacities else "of its quota"
     when = f", from {format_time(start)}" if reservation.proven and start else ""
     note = f"Reserving {describe(total(capacities.values()) or ask.requests)} {where}{when}"
-    return Notice(ask.lead, "Reservation", "Reserved", note)
+    return Notice(ask.lead, *events.RESERVED, note)
 
 
 def expired(cache: Cache, reservation: Reservation, lead: Pod, resumes: float) -> Notice:
@@ -24,7 +25,7 @@ def expired(cache: Cache, reservation: Reservation, lead: Pod, resumes: float) -
     if blockers := _blockers(cache, reservation):
         more = f" and {len(blockers) - _MOST_NAMED} more" if len(blockers) > _MOST_NAMED else ""
         note += f" In its way, with no time limit: {', '.join(blockers[:_MOST_NAMED])}{more}."
-    return Notice(lead, "Reservation", "ReservationExpired", note, True)
+    return Notice(lead, *events.RESERVATION_EXPIRED, note, True)
 
 
 def _blockers(cache: Cache, reservation: Reservation) -> list[str]:

@@ -9,6 +9,7 @@ from itertools import islice
 from reconciler.controllers.scale_up import tries as clock
 from reconciler.controllers.scale_up.manifests import manifests
 from reconciler.kube.kinds import PODS, PROVISIONING_REQUESTS
+from reconciler.model import events
 from reconciler.model.json import Json
 from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
@@ -221,7 +222,7 @@ class ScaleUpReview:
         if is_new:
             self._state.tally["scale-ups made"] += 1
             note = f"Asking for nodes{where(row)}: {lacking} of {len(members)} pod(s) lack room"
-            self._state.reports.notify(Notice(ask.lead, "ScaleUp", "NodesRequested", note), now)
+            self._state.reports.notify(Notice(ask.lead, *events.NODES_REQUESTED, note), now)
 
     def _give_up(self, ask: Ask, tries: Tries, buy: Buy, row: ScaleUp) -> None:
         waited = format_duration(self._timeout)
@@ -229,7 +230,7 @@ class ScaleUpReview:
         cause += f' (the autoscaler said "{row.said}")' if row.refused else f" in {waited}"
         self._back_off(ask, clock.given_up(tries, buy, cause, self._now))
         self._state.tally["scale-ups given up"] += 1
-        notice = Notice(ask.lead, "ScaleUp", "NodesNotProvided", f"Giving up, as {cause}", True)
+        notice = Notice(ask.lead, *events.NODES_NOT_PROVIDED, f"Giving up, as {cause}", True)
         self._state.reports.notify(notice, self._now)
 
     def _back_off(self, ask: Ask, tries: Tries) -> None:

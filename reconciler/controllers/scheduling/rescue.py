@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from copy import copy
 
+from reconciler.model import events
 from reconciler.model.resources import total
 from reconciler.scheduler import order, reservations
 from reconciler.scheduler.placement.domains.layouts import Layouts, with_nodes
@@ -99,7 +100,7 @@ def _commit(
         whose = f"the older gang {ask.app.name}" if theirs else "an older gang of another namespace"
         note = f"Gave up its room to {whose}, and waits for room again"
         lead = state.backlog.asks[app].lead
-        state.reports.notify(Notice(lead, "GangScheduling", "GangYielded", note, True), now)
+        state.reports.notify(Notice(lead, *events.GANG_YIELDED, note, True), now)
     state.backlog.withdraw(ask.app)
     for (need, node), count in wanted.items():
         # A rule about other pods can reach across nodes.
