@@ -14,6 +14,7 @@ from bench import (
     failover,
     full,
     history,
+    moves,
     offline,
     pools,
     racks,
@@ -201,6 +202,7 @@ def run_replays(
 
 app.command("autoscaling")(autoscaling.compare)
 app.command("history")(history.run)
+app.command("moves")(moves.compare)
 app.command("racks")(racks.compare)
 app.command("teams")(sharing.teams)
 app.command("sharing")(sharing.cost)

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import orjson
 
-from bench import rules, workloads
+from bench import moves, rules, workloads
 from bench.report import Target, progress, save
 from bench.stage import BenchError
 from bench.stored import stored
@@ -57,6 +57,8 @@ class Case(StrEnum):
     SHUNNING_PREEMPTOR = "shunning-preemptor"
     MANY_GROUPS = "many-groups"
     SCALE_UP = "scale-up"
+    MOVES = "moves"
+    MOVES_FOR_A_RACK = "moves-for-a-rack"
 
 
 def _gangs(nodes: int, gangs: int, bound: float) -> tuple[Cluster, list[Target]]:
@@ -205,6 +207,8 @@ _CASES: dict[Case, Callable[[float], tuple[Cluster, list[Target]]]] = {
     Case.SHUNNING_PREEMPTOR: lambda scale: rules.preempting(_scaled(1000, scale), budgets=False),
     Case.MANY_GROUPS: lambda scale: rules.many_groups(_scaled(1000, scale)),
     Case.SCALE_UP: lambda scale: rules.mixed(_scaled(1000, scale), 60, autoscaler=True),
+    Case.MOVES: lambda scale: moves.planning(_scaled(1000, scale), in_racks=False),
+    Case.MOVES_FOR_A_RACK: lambda scale: moves.planning(_scaled(1000, scale), in_racks=True),
 }
 
 

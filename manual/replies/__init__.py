@@ -36,6 +36,7 @@ _REPLIES: dict[str, list[Any]] = {
     "jobs/{namespace}/{name}/extension": [jobs.ExtensionVerdict],
     "limits": [list[cluster.LimitedQueue]],
     "models": [cluster.Models],
+    "moves": [waiting.MoveGains],
     "nodes": [cluster.NodeColumns],
     "nodes/{name}": [cluster.NodeDetail],
     "overview": [cluster.Overview],

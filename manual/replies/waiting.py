@@ -87,6 +87,50 @@ class NodeRequest(ReplyModel):
     """Whether it asks with ProvisioningRequests."""
 
 
+class JobToMove(ReplyModel):
+    """A running job whose pods would move. A tenant gets only the queue, size and nodes of another
+    namespace's."""
+
+    namespace: str | None
+    name: str | None
+    kind: str | None
+    queue: str
+    resources: Amounts
+    """Of the pods that would move."""
+    nodes: list[str]
+    """Where those run."""
+    to: list[str]
+    """Where they would go."""
+    why_not: str | None
+    """Why the job may not be moved."""
+
+
+class MoveVerdict(ReplyModel):
+    """What moving running jobs would do for waiting work."""
+
+    stage: Literal["moving", "possible", "blocked", "none", "returning"]
+    """With `blocked`, some of the `jobs` may not be moved. With `none`, no moves were found or
+    are needed. With `returning`, the work is itself a moved job."""
+    message: str
+    jobs: list[JobToMove]
+    """The first 20."""
+
+
+class MoveGain(ReplyModel):
+    """A waiting job that moves would let start."""
+
+    namespace: str
+    name: str
+    asks: Amounts
+    moves: MoveVerdict
+
+
+class MoveGains(ReplyModel):
+    """In the order in which the work waits."""
+
+    items: list[MoveGain]
+
+
 class AwaitedPod(ReplyModel):
     """A running pod that work waits for."""
 
@@ -127,6 +171,8 @@ class Explanation(ReplyModel):
     """The reservations that it must leave alone."""
     preemption: str | None
     """Why no pod is being evicted for it, or that some are."""
+    moves: MoveVerdict | None
+    """Null if it lacks quota, or all the free capacity would be too little."""
     scale_up: NodeRequest | None
     timeout: GangTimeout | None
     expected_start: str | None

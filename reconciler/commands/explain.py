@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reconciler.commands.asking import UsersNamespace, asks_the_scheduler
+from reconciler.commands.moves import about_moves
 from reconciler.commands.output import as_data, duration, printable
 from reconciler.commands.story import past_job, story_of
 from reconciler.model.job_reply import JobReply, read_job
@@ -69,7 +70,8 @@ async def explain(
     4. A rule about volumes: it cannot reach or attach one of the pod's volumes.
     5. `kept for the maintenance window NAME`, `kept for the booking NAME`: the pod could still run
        there when that window opens.
-    6. `reserved for work ahead in line`: it has the capacity, but that is kept for an older or more
+    6. `kept for a job that is being moved`: it is held for the next pods of that job.
+    7. `reserved for work ahead in line`: it has the capacity, but that is kept for an older or more
        important pod or gang.
     """
     from reconciler.web.client import Forbidden, NotFound
@@ -182,6 +184,8 @@ def _about_the_pod(answer: Json, now: float) -> Iterator[tuple[str, str]]:
         yield "Kept", f"for {_owner(each)}: {_reservation(each, now)}"
     if answer["preemption"]:
         yield "Preemption", answer["preemption"]
+    if moves := answer.get("moves"):
+        yield from (("" if n else "Moves", line) for n, line in enumerate(about_moves(moves)))
     if asked := answer.get("scaleUp"):
         yield "Autoscaler", asked["message"]
         if asked["stage"] == "asking":

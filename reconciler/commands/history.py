@@ -16,7 +16,7 @@ from reconciler.commands.listing import NONE, NoHeaders, amounts, scarcest, some
 from reconciler.commands.output import as_data, duration, table, warn
 from reconciler.commands.periods import read_period
 from reconciler.commands.spreadsheets import TableFormat, in_units, text_cell, with_unit
-from reconciler.commands.story import by_reason, requeues_of, waited_and_ran, waits_of
+from reconciler.commands.story import by_reason, moves_of, requeues_of, waited_and_ran, waits_of
 from reconciler.garbage import collector_paused
 from reconciler.model.json import Json
 from reconciler.model.meta import parse_time
@@ -58,7 +58,8 @@ async def history(
 ) -> None:
     """List the jobs that waited or ran in some period, deleted ones too, and how each fared.
     \f
-    `-o wide` adds the start, the end, the nodes, the waits by reason and the last message.
+    `-o wide` adds how many of the requeues were moves, the start, the end, the nodes, the waits by
+    reason and the last message.
     `-o json` gives the jobs' [records](stored.md#story) under `items`, and is a trace for
     `simulate`. YAML is slow for thousands of jobs. In CSV, text that a spreadsheet would take for a
     formula, a number or a date gets a leading `'`.
@@ -138,6 +139,7 @@ def _rows(reply: Json, *, wide: bool, namespaces: bool) -> Iterator[dict[str, st
         if wide:
             last: Json = next((r for r in reversed(story.get("runs", ())) if "start" in r), {})
             row |= {
+                "MOVES": str(moves_of(story)),
                 "KIND": story["kind"],
                 "STARTED": story["start"] or NONE,
                 "ENDED": story["end"] or NONE,
@@ -157,7 +159,7 @@ def _nodes(run: Json) -> str:
 def _csv_rows(reply: Json) -> Iterator[list[object]]:
     now, sizes = parse_time(reply["now"]), list(map(_size, reply["items"]))
     resources = sorted({"cpu", "memory", *reply["accelerators"]})
-    counts = "waited-seconds", "ran-seconds", "requeues"
+    counts = "waited-seconds", "ran-seconds", "requeues", "moves"
     yield [*_TEXTS, *_AS_THEY_ARE, *counts, *map(with_unit, resources), "models", "message"]
     for story, size in zip(reply["items"], sizes, strict=True):
         models = {model for run in story.get("runs", ()) for model in run.get("models", ())}
@@ -166,6 +168,7 @@ def _csv_rows(reply: Json) -> Iterator[list[object]]:
             *(story.get(name) for name in _AS_THEY_ARE),
             *map(int, waited_and_ran(story, now)),
             requeues_of(story),
+            moves_of(story),
             *(f"{in_units(name, size.get(name, 0)):.10g}" for name in resources),
             _text_cell(" ".join(sorted(models))),
             _text_cell(story.get("message", "")),

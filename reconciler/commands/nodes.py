@@ -20,6 +20,8 @@ from reconciler.commands.listing import (
     show,
     some,
 )
+from reconciler.commands.moves import about_moves
+from reconciler.commands.output import printable
 from reconciler.model.json import Json
 
 if TYPE_CHECKING:
@@ -60,7 +62,12 @@ async def nodes(
     - `LARGEST-GANG`: `3x8` means that no node has more than 8 free, and that 3 nodes have 8. Quotas
       and a site's own taints are not counted.
     - `IN-ONE-RACK`: the same, in the rack where it is largest.
+
+    Below the table, on the standard error, it names the first waiting jobs that could start if
+    running jobs were [moved](../concepts/moves.md), and those jobs. `-o json` has them in `moves`.
     """
+
+    gains: list[Json] = []
 
     async def fetch() -> Json:
         reply = await scheduler.ask("room", by=by, selector=selector, resource=resource)
@@ -68,7 +75,9 @@ async def nodes(
             reply["acrossRacks"]
         ):
             reply["items"] += reply["acrossRacks"]
-        return reply
+        if not watch:
+            gains[:] = (await scheduler.ask("moves"))["items"]
+        return reply | {"moves": gains}
 
     def row(reply: Json, group: Json) -> dict[str, str]:
         show_amount = partial(amount, reply["resource"])
@@ -92,3 +101,7 @@ async def nodes(
 
     listing = Listing(fetch, lambda group: str(group["labels"]), one_each(row), "No nodes found.")
     await show(listing, output, watch=watch, headers=not no_headers)
+    for each in gains if output in (ListFormat.TABLE, ListFormat.WIDE) else ():
+        verdict, *jobs = map(printable, about_moves(each["moves"]))
+        heading = f"\n{each['namespace']}/{each['name']} waits. {verdict}:"
+        typer.echo("\n  ".join([heading, *jobs]), err=True)

@@ -62,6 +62,14 @@ def simulate(
     no_limits: Annotated[
         bool, typer.Option("--no-limits", help="Hide the time limits from the scheduler.")
     ] = False,
+    move_cost: Annotated[
+        str,
+        typer.Option(
+            metavar="DURATION",
+            help="The work that a job loses when it is moved, such as 90s or 5m. Jobs consent by "
+            "their annotations in the trace, or by `moves: enabled` in --queues.",
+        ),
+    ] = "5m",
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="Write a row for each job.")
     ] = None,
@@ -89,6 +97,7 @@ def simulate(
     from reconciler.simulation.summary import summarise, write_rows
     from reconciler.simulation.traces import read_trace
 
+    lost_seconds = _seconds_of(move_cost)
     _check_outputs(
         [out, report], [trace, queues, calendar, node_groups, Path(nodes) if nodes else None]
     )
@@ -112,6 +121,7 @@ def simulate(
                 cluster,
                 config,
                 limits=not no_limits,
+                move_cost=lost_seconds,
                 tuning=tuning,
                 calendar=windows,
                 groups=groups,
@@ -146,6 +156,15 @@ def simulate(
             f"the scheduler met {replayed.faults.total()} fault(s) of its own, so these figures "
             f"may be wrong. Please report the first:\n{next(iter(replayed.faults))}"
         )
+
+
+def _seconds_of(move_cost: str) -> float:
+    from reconciler.model.time_limit import parse_time_limit
+
+    try:
+        return 0 if move_cost.strip() in ("0", "0s", "0m") else parse_time_limit(move_cost)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--move-cost") from error
 
 
 def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:

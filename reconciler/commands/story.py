@@ -34,6 +34,10 @@ def waits_of(story: Json) -> Mapping[str, int]:
     return waits
 
 
+def moves_of(story: Json) -> int:
+    return int(story["requeues"][-1].get("moves", 0)) if "requeues" in story else 0
+
+
 def requeues_of(story: Json) -> int:
     return int(story["requeues"][-1]["number"]) if "requeues" in story else 0
 
@@ -115,7 +119,8 @@ def _where(run: Json) -> str:
 
 
 def _requeue(requeue: Json) -> str:
-    verb = "Evicted" if requeue.get("lost") else "Requeued"
+    usual = "Moved" if requeue["reason"] == "Moved" else "Requeued"
+    verb = "Evicted" if requeue.get("lost") else usual
     part = "" if requeue.get("whole") else f" in part, {requeue.get('pods', 0)} pod(s),"
     if by := requeue.get("by"):
         other = f"{by['namespace']}/{by['name']}" if by["namespace"] else "another namespace's work"

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_NEW_NODES = 10_000
 _GRAVEST_FIRST = ["rejected", "stranded", "evicted", "preempted", "fails", "waits", "later"]
-_GRAVEST_FIRST += ["moved", "spared", "earlier", "starts"]
+_GRAVEST_FIRST += ["relocated", "moved", "spared", "earlier", "starts"]
 
 
 @asks_the_scheduler
@@ -41,6 +41,10 @@ async def what_if(
     without_nodes: Annotated[
         list[str] | None, typer.Option(metavar="SELECTOR", help="Take away nodes, by label.")
     ] = None,
+    all_movable: Annotated[
+        bool,
+        typer.Option("--all-movable", help="Have every job consent to moves, unless it declines."),
+    ] = False,
     namespace: UsersNamespace = None,
     output: Output = ListFormat.TABLE,
 ) -> None:
@@ -59,6 +63,7 @@ async def what_if(
     - `stranded`: it was accepted, and no queue takes it any more.
     - `evicted`, `preempted`: it loses its node, or is a victim. If it has an owner, another pod
       takes its place.
+    - `relocated`: it is [moved](../concepts/moves.md) to another node, to make way for other work.
     - `fails`: it meets its gang's Hard timeout.
     - `waits`, `starts`: it does not start within the time covered, or it does.
     - `later`, `earlier`: it starts at another time.
@@ -78,6 +83,7 @@ async def what_if(
     - No other scheduler, autoscaler, volume provisioner or operator runs. A Job makes only its
       first pods, and disruption budgets stay as they were listed. Of admission, only this
       scheduler's webhook is applied.
+    - Of earlier moves they know nothing, so `moves.min-interval` begins afresh.
     - Kinds that you may not list are left out, with a warning.
 
     If you may not list pods, nodes and namespaces in the whole cluster, the command lists your own
@@ -99,9 +105,9 @@ async def what_if(
     from reconciler.simulation.jobs import BadInput
     from reconciler.simulation.manifests import read_calendar, read_queues
 
-    if not (queues or calendar or filename or add_nodes or without_nodes):
+    if not (queues or calendar or filename or add_nodes or without_nodes or all_movable):
         raise typer.BadParameter(
-            "name a change: --queues, --calendar, -f, --add-nodes or --without-nodes"
+            "name a change: --queues, --calendar, -f, --add-nodes, --without-nodes or --all-movable"
         )
     tune_collector()  # again, for what these imports have made
     more_nodes, began = _more_nodes(add_nodes or []), time.monotonic()
@@ -111,7 +117,9 @@ async def what_if(
             namespace = namespace or scheduler.users_namespace()
             objects = list(_objects(filename or [], namespace))
             windows, _, remarks = read_calendar(calendar) if calendar else (None, (), [])
-            change = simulation.Scenario(config, objects, more_nodes, without_nodes or (), windows)
+            change = simulation.Scenario(
+                config, objects, more_nodes, without_nodes or (), windows, all_movable
+            )
             snapshot = await take_snapshot(scheduler, change, namespace)
             budget = simulation.BUDGET_SECONDS - (time.monotonic() - began)
             result = simulation.what_if(snapshot, change, budget)

@@ -125,6 +125,8 @@ class Requeued(_Record):
     """Whether those were all that ran."""
     lost: bool = False
     """Whether the job could not be requeued, and so lost them."""
+    moves: Count = 0
+    """How many of the job's requeues were moves, this one included."""
 
 
 class Story(_Record):

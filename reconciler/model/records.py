@@ -201,6 +201,8 @@ class Requeue(Record):
     """From when its next pods count as waiting."""
     move: MoveRecord | None = None
     """Where the pods are moving to, while they are."""
+    moves: Count = 0
+    """How many of the job's requeues were moves, this one included."""
     moved_at: Time | None = None
     """When the job was last moved, by this requeue or an earlier one."""
 

@@ -69,7 +69,7 @@ class Fate:
     queue: str | None = None
     start: float | None = None  # unless it is running already
     node: str | None = None
-    lost: str | None = None  # `preempted` or `evicted`, with its node
+    lost: str | None = None  # `preempted`, `relocated` or `evicted`, with its node
     lost_at: float | None = None
     rejected: str | None = None  # why, here and in the next two
     failed: str | None = None
@@ -117,6 +117,13 @@ class Future:
 
     def set_calendar(self, calendar: str) -> None:
         self._store.patch(self._config, {"data": {CALENDAR_KEY: calendar}})
+
+    def make_all_movable(self) -> None:
+        """Have every pod of ours consent to moves that does not say otherwise."""
+        for pod in list(self._store.objects["Pod"].values()):
+            known = self.cache.pods.get(uid_of(pod))
+            if known and known.work and known.live and known.work.consent is None:
+                self._store.patch(pod, {"metadata": {"annotations": {keys.MOVABLE: "true"}}})
 
     def add_nodes(self, like: str, number: int) -> None:
         """Add copies of a node, with its CSI drivers, devices, DaemonSet and static pods."""
@@ -243,7 +250,8 @@ class Future:
             self._bound.remove(uid)
             has_node = (None, node) in self._store.objects["Node"]
             if fate.lost is None:
-                fate.lost, fate.lost_at = "preempted" if has_node else "evicted", seconds
+                taken = "relocated" if self._is_moving(uid) else "preempted"
+                fate.lost, fate.lost_at = taken if has_node else "evicted", seconds
             fate.start = fate.node = None
             self._clock.after(0, partial(self._replace, pod))
         elif node and uid not in self._bound and "deletionTimestamp" not in pod["metadata"]:
@@ -252,6 +260,10 @@ class Future:
         else:
             return
         self._last_change = self._clock.now
+
+    def _is_moving(self, uid: str) -> bool:
+        requeues = (job.last_requeue for job in self.simulator.state.moves.destinations)
+        return any(each and each.move and uid in each.move.slots for each in requeues)
 
     def _fate_of(self, pod: Json) -> Fate | None:
         """Return the pod's fate, or None for a placeholder, DaemonSet pod or static pod."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
+from typing import NamedTuple
 
 from reconciler.model import keys
 from reconciler.model.config.calendar import KEY as CALENDAR_KEY
@@ -26,6 +27,7 @@ from reconciler.sandbox.objects import Change, name_of, uid_of
 from reconciler.scheduler import promises
 from reconciler.scheduler.estimates import estimate
 from reconciler.scheduler.placement.levels import spread
+from reconciler.simulation import moving
 from reconciler.simulation.autoscaler import Bill, SimulatedAutoscaler
 from reconciler.simulation.calendar import shifted
 from reconciler.simulation.driver import EPOCH
@@ -40,6 +42,7 @@ from reconciler.simulation.nodes import MAX_NODES, UsableCapacity
 from reconciler.simulation.running import Simulator
 from reconciler.simulation.store import has_ended
 from reconciler.state.leader import LeaderState
+from reconciler.state.preemptions import MOVED
 from reconciler.state.reports import UNSCHEDULABLE
 
 PATIENCE_SECONDS = 86_400
@@ -71,13 +74,15 @@ class JobResult:
     estimate: float | None = None  # the start that was expected at submission
     starts_by: float | None = None  # the earliest start that it was ever promised
     preempted: tuple[tuple[float, float], ...] = ()  # when each lost run began and ended
+    moves: int = 0  # they break no run: it goes on elsewhere, and is longer by their cost
+    between_nodes: float = 0  # seconds in which it had left one and waited for the next
     started_in_part: bool = False
     why_not: str | None = None  # why it never started
 
     @property
     def wait(self) -> float:
         assert self.start is not None
-        return self.start - self.job.submit
+        return self.start - self.job.submit + self.between_nodes
 
     @property
     def runs(self) -> tuple[tuple[float, float], ...]:
@@ -108,6 +113,7 @@ def replay(
     *,
     limits: bool = True,
     estimates: bool = True,
+    move_cost: float = moving.DEFAULT_MOVE_COST,
     tuning: Tuning | None = None,
     calendar: Calendar = (),
     groups: Sequence[NodeGroup] = (),
@@ -120,6 +126,7 @@ def replay(
     `queues` is a queues.yaml. With none, each queue that a job names exists, with no limit. The
     calendar's times are on the trace's clock. An autoscaler grows and shrinks the `groups`.
     Without `estimates` no job's start is predicted, which saves time and changes no decision.
+    A job that is moved keeps its work but for `move_cost` seconds.
     """
     config = {"queues.yaml": queues or ANY_QUEUE}
     if errors := read_data(config).errors:
@@ -149,7 +156,8 @@ def replay(
             simulator.lead()
             is_hidden = tuning is not None and tuning.autoscaler == "none"
             autoscaler = _autoscale(simulator, groups, is_hidden=is_hidden) if groups else None
-            _Replay(simulator, results, limits, progress, node_changes).run(estimates=estimates)
+            player = _Replay(simulator, results, limits, progress, node_changes, move_cost)
+            player.run(estimates=estimates)
             bills = _last_bills(simulator, autoscaler) if autoscaler else {}
     supply = CapacityOverTime(nodes, node_changes, capacity) if node_changes else None
     return Replayed(
@@ -204,6 +212,15 @@ def _offset_of(results: Sequence[JobResult]) -> float:
     return EPOCH + PATIENCE_SECONDS - math.floor(results[0].job.submit)
 
 
+class _Moved(NamedTuple):
+    """What a job takes along to its next nodes."""
+
+    began: float  # its run
+    stopped: float
+    left: float  # seconds of work
+    phase: str  # in which it is to end
+
+
 @dataclass(slots=True, eq=False)
 class _Attempt:
     """One set of a job's pods."""
@@ -212,7 +229,10 @@ class _Attempt:
     application: str
     pods: list[Json]
     bound: dict[str, str] = field(default_factory=dict)  # nodes, by UID
-    start: float | None = None
+    start: float | None = None  # of its run, which may have begun on other nodes
+    owner: Json | None = None  # only a job that may be moved has one
+    moved: _Moved | None = None
+    ending: tuple[float, str] = (math.inf, "")  # when, and in which phase
 
 
 class _Replay:
@@ -223,9 +243,13 @@ class _Replay:
         limits: bool,
         progress: Callable[[int, int], None],
         node_changes: Sequence[NodeChange],
+        move_cost: float,
     ) -> None:
         self._simulator, self._store, self._clock = simulator, simulator.store, simulator.clock
         self._results, self._limits, self._progress = results, limits, progress
+        config = simulator.engine.cache.config
+        self._move_cost = move_cost
+        self._has_movable_queues = bool(config and moving.has_movable_queues(config.partition))
         self._submitted = self._done = self._running = self._held = 0
         self._attempts: dict[str, _Attempt] = {}  # by application
         self._partly_bound: set[_Attempt] = set()
@@ -289,14 +313,20 @@ class _Replay:
             self._submitted += 1
             self._newcomers.append(self._submit(result, f"job-{self._submitted}"))
 
-    def _submit(self, result: JobResult, application: str) -> _Attempt:
+    def _submit(self, result: JobResult, application: str, owner: Json | None = None) -> _Attempt:
         pods = pods_of(result.job, application, limits=self._limits)
-        if result.job.was_running and not result.preempted:
+        if result.job.was_running and not (result.preempted or result.moves):
             pods = self._where_they_ran(pods, result.job.ran_on)
-        attempt = _Attempt(result, application, list(map(self._store.create, pods)))
+        is_again = owner is not None
+        if not is_again and moving.may_be_moved(result.job, by_its_queue=self._has_movable_queues):
+            owner = moving.create_owner(self._store, application, pods)
+        if owner is not None:
+            pods = [moving.owned_by(owner, pod) for pod in pods]
+        attempt = _Attempt(result, application, list(map(self._store.create, pods)), owner=owner)
         self._attempts[application], self._last_change = attempt, self._clock.now
         job = result.job
-        if (since := job.submit if job.waits_since is None else job.waits_since) < self._now - 1:
+        since = job.submit if job.waits_since is None else job.waits_since
+        if since < self._now - 1 and not is_again:
             # Bare pods have no other way to keep their job's queue position.
             self._patch(attempt, {"creationTimestamp": format_time(since + self._offset)})
         if job.held_until is not None and job.held_until > self._now:
@@ -361,8 +391,12 @@ class _Replay:
         if job.until is not None:
             run = max(run, job.until - self._now)
         phase = "Succeeded" if job.limit is None or run <= job.limit else "Failed"
-        end = partial(self._end, attempt, phase)
-        self._clock.after(min(run, job.limit or math.inf), end)
+        run = min(run, job.limit or math.inf)
+        if moved := attempt.moved:
+            attempt.start, run, phase = moved.began, moved.left, moved.phase
+            attempt.result.between_nodes += self._now - moved.stopped
+        attempt.ending = self._now + run, phase
+        self._clock.after(run, partial(self._end, attempt, phase))
 
     def _end(self, attempt: _Attempt, phase: str) -> None:
         if self._attempts.get(attempt.application) is not attempt:
@@ -379,6 +413,7 @@ class _Replay:
             self._ended.append(pod)
         for pod in pods[1:]:
             self._store.delete(pod)
+        self._ended += filter(None, [attempt.owner])
         self._done += 1
         self._progress(self._done, len(self._results))
 
@@ -392,17 +427,35 @@ class _Replay:
     def _resubmit(self, attempt: _Attempt) -> None:
         """Submit a job again that has lost a member.
 
-        A rigid job cannot go on without one, so it loses its run.
+        A rigid job cannot go on without one, so it loses its run, unless it was moved.
         """
         if not attempt.result.job.comes_back and attempt.start is not None:
             self._end(attempt, "Failed")
         elif self._attempts.get(attempt.application) is attempt:
-            start = self._now if attempt.start is None else attempt.start
-            attempt.result.preempted += ((start, self._now),)
+            result, moved = attempt.result, self._progress_kept(attempt)
+            if moved is None:
+                start = self._now if attempt.start is None else attempt.start
+                result.preempted += ((start, self._now),)
+            result.moves += moved is not None
             self._close(attempt)
             self._delete(attempt)
             first = attempt.application.partition(".")[0]
-            self._submit(attempt.result, f"{first}.{len(attempt.result.preempted)}")
+            application = f"{first}.{len(result.preempted) + result.moves}"
+            self._submit(result, application, attempt.owner).moved = moved
+
+    def _progress_kept(self, attempt: _Attempt) -> _Moved | None:
+        """Return what is left of a job that has lost its pods to a move, or else None."""
+        if attempt.owner is None or attempt.start is None:
+            return None
+        meta = attempt.owner["metadata"]
+        jobs = self._state.cache.jobs.named(meta["namespace"], meta["name"])
+        requeue = jobs[-1].last_requeue if jobs else None
+        if not (requeue and requeue.reason == MOVED and requeue.move):
+            return None
+        if requeue.move.slots.keys().isdisjoint(attempt.bound):
+            return None
+        end, phase = attempt.ending
+        return _Moved(attempt.start, self._now, end - self._now + self._move_cost, phase)
 
     def _close(self, attempt: _Attempt) -> None:
         del self._attempts[attempt.application]
@@ -433,7 +486,7 @@ class _Replay:
             promised = promises.starts_by(reservation)
             if promised and (attempt := self._attempts.get(reservation.ask.app.key.id)):
                 result = attempt.result
-                if not result.preempted:
+                if not (result.preempted or result.moves):
                     result.starts_by = min(promised - self._offset, result.starts_by or math.inf)
 
     def _why_waiting(self, attempt: _Attempt) -> str:

@@ -31,6 +31,7 @@ FIGURES = {
     "largeJobsMeanWait": Figure("LARGE JOBS' WAIT", "Large jobs' mean wait", "{:,.0f}s"),
     "gangsStartedInPart": Figure("IN PART", "Gangs started in part"),
     "preemptions": Figure("PREEMPTIONS", "Preemptions"),
+    "moves": Figure("MOVES", "Moves"),
 }
 
 
@@ -65,6 +66,7 @@ def summarise(replayed: Replayed) -> Json:
             "largeJobsMeanWait": _mean(each.wait for each in ran if is_large(each.job)),
             "gangsStartedInPart": sum(each.started_in_part for each in group),
             "preemptions": sum(len(each.preempted) for each in group),
+            "moves": sum(each.moves for each in group),
             "spread": _spread(ran),
             **_foresight(group),
         }

@@ -32,6 +32,7 @@ class Scenario:
     more_nodes: Mapping[str, int] = field(default_factory=dict)  # by the node to copy
     without_nodes: Sequence[str] = ()  # label selectors
     calendar: str | None = None
+    all_movable: bool = False  # every job consents to moves, unless it declines
 
 
 def what_if(snapshot: Snapshot, change: Scenario, budget: float = BUDGET_SECONDS) -> Json:
@@ -45,6 +46,8 @@ def what_if(snapshot: Snapshot, change: Scenario, budget: float = BUDGET_SECONDS
             changed.remove_nodes(selector)
         if change.queues is not None:
             changed.configure(change.queues)
+        if change.all_movable:
+            changed.make_all_movable()
         if change.calendar is not None:
             changed.set_calendar(change.calendar)
         for future in futures:

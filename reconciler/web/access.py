@@ -61,6 +61,7 @@ _OURS = (
     "queues/facts",
     "limits",
     "models",
+    "moves",
     "nodes",
     "nodes/{name}",
     "room",

@@ -18,10 +18,12 @@ from reconciler.model.devices.claims import FINALIZER, DeviceAllocation, Resourc
 from reconciler.model.devices.manifests import format_quantity
 from reconciler.model.json import Json
 from reconciler.model.meta import digest, format_time
+from reconciler.model.node import CORDON, Node
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.quantity import format_amount
 from reconciler.model.records import RunTime
 from reconciler.model.resources import Resources
+from reconciler.scheduler.moves.policy import Immovable, why_immovable
 from reconciler.scheduler.quota import shortages
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
@@ -53,6 +55,7 @@ class StandIns:
         self._homes: dict[str, _Home] = {}  # by alias
         self._estimates: dict[Application, int | None] = {}
         self._claimed: set[str] = set()
+        self._owners: set[str] = set()
         self._gang_sizes: dict[Application, int] = {}
 
     def objects(self) -> Iterator[Json]:
@@ -120,6 +123,8 @@ class StandIns:
                 meta["labels"] = _gang(self._alias(*app.key), self._running_members(app))
             elif not app.implicit:
                 meta["annotations"][keys.APP_ID] = self._alias(*app.key)
+        if app and work and pod.live and not (pod.is_placeholder or pod.resident):
+            yield from self._as_movable(pod, app, obj)
         allocations = self._cache.devices.real
         for key in list(allocations.reserved_for.get(pod.uid, ())):
             if (claim := allocations.claim(key)) and claim.allocation:
@@ -130,6 +135,28 @@ class StandIns:
                     self._claimed.add(claim.uid)
                     yield self._claim(claim, claim.allocation, meta["namespace"])
         yield obj
+
+    def _as_movable(self, pod: Pod, app: Application, obj: Json) -> Iterator[Json]:
+        """Give the stand-in its pod's consent, and yield a Job for it if it could be moved.
+
+        Its rules about nodes are hidden, so a pod that has any is taken to stay.
+        """
+        meta, cause = obj["metadata"], why_immovable(self._state, app, [pod], self._cache.now)
+        is_bound_here = pod.claims or pod.shape.placement.keys() - {"tolerations"}
+        if is_bound_here or pod.shape.devices or cause not in (None, Immovable.NO_CONSENT):
+            meta["annotations"][keys.MOVABLE] = "false"
+            return
+        if pod.ours.consent is not None:
+            meta["annotations"][keys.MOVABLE] = str(pod.ours.consent.is_given).lower()
+        obj["spec"]["tolerations"] = _tolerating(self._cache.nodes.get(pod.node or ""))
+        name = self._alias(self._cache.jobs.of_pod[pod.uid].uid, meta["namespace"])
+        meta["ownerReferences"] = [{"kind": "Job", "name": name, "uid": name, "controller": True}]
+        if name not in self._owners:
+            self._owners.add(name)
+            size = self._cache.jobs.of_pod[pod.uid].running
+            spec = {"parallelism": size, "completions": size, "template": {"spec": {}}}
+            owner = bare_object("Job", name, pod.created, namespace=meta["namespace"])
+            yield owner | {"apiVersion": "batch/v1", "spec": spec}
 
     def _running_members(self, app: Application) -> int:
         if app not in self._gang_sizes:
@@ -236,6 +263,12 @@ def bare_object(kind: str, name: str, created: float = 0, **metadata: object) ->
     """Return the least that the simulation takes for an object of the core group."""
     stamps = {"uid": name, "resourceVersion": "1", "creationTimestamp": format_time(created)}
     return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name, **stamps, **metadata}}
+
+
+def _tolerating(node: Node | None) -> list[Json]:
+    """Return tolerations of the node's own taints, so that a pod can move to nodes like it."""
+    taints = node.taints - {CORDON} if node else ()
+    return [{"key": each.key, "operator": "Exists"} for each in sorted(taints)]
 
 
 def _gang(name: str, size: int) -> dict[str, str]:

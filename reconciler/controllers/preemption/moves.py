@@ -137,13 +137,16 @@ class MoveController(Controller[Owner | Opening | Chore]):
         if not (ask.eq_class and ask.eq_class.unschedulable):
             self.work_queue.enqueue_at(owner, now + _BEHIND_GRANTS_SECONDS)
             return
-        if resuming := is_party_to_a_move(state, ask):
+        if not (resuming := is_party_to_a_move(state, ask)) and self._would_overtake(ask, now):
+            self.work_queue.enqueue_at(owner, now + _BEHIND_GRANTS_SECONDS)
+            return
+        if resuming:
             state.moves.inherited.difference_update(ask.app.pods if ask.is_gang else [owner])
         if current:
             self._plans.call_off(current)
             self._destinations.hold(now)
         decision = decide(state, ask, now, move=Mover(self._plans.candidates(now), resuming))
-        if isinstance(decision, Move) and (resuming or not self._would_overtake(ask, now)):
+        if isinstance(decision, Move):
             self._apply(decision, now)
             self.work_queue.enqueue_at(owner, retry_at)
         elif isinstance(decision, Wait) and decision.no_move:
@@ -151,7 +154,7 @@ class MoveController(Controller[Owner | Opening | Chore]):
             self._note_refusal(owner, decision.no_move.stands_until, now, is_costly=is_costly)
             if resuming:
                 self._plans.end(owner)
-        else:  # it is about to be tried, or work ahead of it is
+        else:  # it fits, and is about to be tried
             self.work_queue.enqueue_at(owner, now + _BEHIND_GRANTS_SECONDS)
 
     def _would_overtake(self, ask: Ask, now: float) -> bool:

@@ -105,5 +105,6 @@ class RequeueRecorder(Controller[Job]):
             last_bound=max(pod.ours.bound_at or now for pod in going),
             age=now if is_at_fault else min(ages),
             move=move,
+            moves=(last.moves if last else 0) + (move is not None),
             moved_at=now if move else last.moved_at if last else None,
         )

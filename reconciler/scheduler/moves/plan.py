@@ -25,7 +25,7 @@ from reconciler.scheduler.preemption.victim_set import VictimSet
 from reconciler.scheduler.preemption.victims import Candidates, is_opportunistic
 from reconciler.scheduler.quota import shortages
 from reconciler.scheduler.reservations import available, capacity_kept, fixed_ahead_of, usable_nodes
-from reconciler.scheduler.timeline import Basis, Timeline
+from reconciler.scheduler.timeline import SOMETIME, Basis, Timeline
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.commitments import Commitment, Holder
 from reconciler.state.leader import LeaderState
@@ -64,7 +64,7 @@ def plan_move(mover: Mover, ask: Ask, now: float) -> Move | NoMove:
     trusted_until = ask.lead.waiting_since + SOON_SECONDS
     basis = Basis.LIMITS_OR_ESTIMATES if now < trusted_until else Basis.LIMITS
     stands_until = trusted_until if now < trusted_until else math.inf
-    timelines = [Timeline(state, each, now, basis).beside(ahead) for each in flavors]
+    timelines = [_timeline(state, each, now, basis).beside(ahead) for each in flavors]
     if not mover.resuming and any(_starts_soon(each, ahead) for each in timelines):
         return NoMove(Hindrance.STARTS_SOON, min(stands_until, now + SOON_SECONDS))
     groups = MovableGroups(mover.candidates, now, sparing=ask, any_job=mover.any_job)
@@ -140,6 +140,13 @@ def _why_hopeless(state: LeaderState, ask: Ask, ahead: list[Reservation]) -> Hin
         return Hindrance.FITS_NO_NODE
     unreserved = cache.nodes.totals(cache.nodes.free - capacity_kept(cache.nodes, ahead))
     return Hindrance.TOO_LITTLE_FREE if lacks_capacity(ask, unreserved) else None
+
+
+def _timeline(state: LeaderState, ask: Ask, now: float, basis: Basis) -> Timeline:
+    """Return one on which a pod with no limit and no estimate does not end by its age alone."""
+    timeline = Timeline(state, ask, now, basis)
+    timeline.ends[timeline.unestimated & (timeline.ends < SOMETIME)] = SOMETIME
+    return timeline
 
 
 def _starts_soon(timeline: Timeline, ahead: list[Reservation]) -> bool:

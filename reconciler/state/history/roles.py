@@ -89,6 +89,8 @@ def annotations_of(cache: Cache, pod: Pod, declared: Declaration | None) -> dict
         found[keys.GANG_STYLE] = work.gang_style
     if work.opportunistic:
         found[keys.OPPORTUNISTIC] = "true"
+    if work.consent is not None:
+        found[keys.MOVABLE] = str(work.consent.is_given).lower()
     of_class = cache.preemptible_classes.get(pod.priority_class)
     if (preemptible := of_class if work.preemptible is None else work.preemptible) is not None:
         found[keys.ALLOW_PREEMPTION] = str(preemptible).lower()

@@ -212,6 +212,7 @@ def _requeued(requeue: Requeue) -> Requeued:
         pods=requeue.pods,
         whole=requeue.whole,
         lost=requeue.lost,
+        moves=requeue.moves,
     )
 
 

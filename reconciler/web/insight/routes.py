@@ -23,6 +23,7 @@ from reconciler.web.jobs.explaining import explain_pod
 from reconciler.web.jobs.listing import search_jobs
 from reconciler.web.jobs.members import belonging, member, pod_in_path
 from reconciler.web.jobs.queues import queue_facts
+from reconciler.web.moves import list_moves
 from reconciler.web.replies import in_turns, send
 from reconciler.web.site import SITE, VERSION
 from reconciler.web.viewer import VIEWER
@@ -46,6 +47,7 @@ def insight_routes() -> dict[str, Handler]:
     }
     return {_PREFIX + path: from_the_leader(handler) for path, handler in shared.items()} | {
         _PREFIX + "/config": _config,
+        _PREFIX + "/moves": from_the_leader(list_moves, only=True),
         _PREFIX + "/timeline": from_the_leader(timeline.timeline, only=True),
         _PREFIX + "/explain/{namespace}/{pod}": from_the_leader(explain_pod, only=True),
     }

@@ -23,7 +23,7 @@ from tests.support.tenants import AS_ANA, AS_OPERATOR, THEIRS, ask_for_identitie
 FILE = ROOT / "docs/reference/openapi.json"
 PREFIX = "/ws/v1/reconciler/"
 WORK = [
-    *(("default", name, name) for name in ("over", "idle", "typo", "odd")),
+    *(("default", name, name) for name in ("over", "idle", "typo", "odd", "split")),
     ("default", "train", "train-0"),
     ("default", "wide", "wide-0"),
     ("default", "brief", "brief"),
@@ -142,6 +142,17 @@ def disturb(world, site):
     site.replica.config = ConfigVerdict(read_data(data).errors)
 
 
+def scatter(world):
+    """A Job of the other team is in the way of `split`, and could run elsewhere."""
+    scarce = {"resources": {"example.com/card": 1}, "queue": "root.default"}
+    world.add(*(node(f"cards-{n}", resources={"example.com/card": 2}) for n in range(2)))
+    world.add(
+        *(job(f"card-{n}", 1, node=f"cards-{n}", namespace=THEIRS, **scarce) for n in range(2))
+    )
+    world.add(pod("split", resources={"example.com/card": 2}, queue="root.default", priority=99))
+    world.advance(5)
+
+
 def test_the_document_is_valid():
     assert [each.message for each in OpenAPIV31SpecValidator(document()).iter_errors()] == []
 
@@ -165,6 +176,8 @@ async def test_every_route_of_ours_is_there_and_its_replies_conform(
 
     await ask_everything()
     disturb(world, site)
+    await ask_everything()
+    scatter(world)
     await ask_everything()
 
     assert sorted(found) == []

@@ -8,6 +8,7 @@ from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.simulation.future import Snapshot
 from reconciler.simulation.jobs import BadInput
 from reconciler.simulation.what_if import HORIZON_SECONDS, Scenario, what_if
+from tests.pure.moves.helpers import scattered
 from tests.support import devices
 from tests.support import operators as op
 from tests.support.calendars import calendar, window
@@ -255,3 +256,12 @@ def test_a_new_window_names_the_promise_that_it_breaks(world, ask):
     assert result["warnings"][0].startswith("it breaks the start promised to default/job-1")
     with pytest.raises(BadInput, match="line 1: w: the window has no start"):
         ask(calendar="windows: [{name: w}]")
+
+
+def test_it_says_what_consent_to_moves_would_gain(world, ask):
+    scattered(world, marks={})
+    world.add(pod("large", gpus=8))
+    world.advance(60)
+    result = ask(all_movable=True)
+    assert changes(result) == {"large": "starts", "small-x-0": "relocated"}
+    assert result["pods"]["small-x-0"]["after"]["node"] == "node-1"

@@ -83,6 +83,7 @@ def test_only_the_scheduler_writes_its_records_and_an_owner_may_remove_them(key)
         ({keys.TIME_LIMIT: "soon"}, "such as 4h"),
         ({keys.TIME_LIMIT: "2h"}, "root.short allows at most 1h"),
         ({keys.EXTEND: "a bit"}, f"{keys.EXTEND}: 'a bit'"),
+        ({keys.MOVABLE: "yes"}, f"{keys.MOVABLE} is 'yes'"),
         ({keys.AFTER: "a/b/c"}, "not the name of a job"),
         ({keys.AFTER: "prep, it"}, "names it itself"),
         ({"gang-reconciler/timelimit": "1h"}, f"did you mean {keys.TIME_LIMIT}"),

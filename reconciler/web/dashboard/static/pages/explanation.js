@@ -26,10 +26,12 @@ export function explanation(why, now, title) {
       ],
       ["Place in line", line && number(line.position)],
       ["Preemption", why.preemption],
+      ["Moves", why.moves?.message],
       ["Autoscaler", why.scaleUp?.message],
     ]),
     start(why, now),
     why.waitsFor.length > 0 && part("Running work that it waits for", awaited(why.waitsFor, now)),
+    why.moves?.jobs.length > 0 && part("Jobs in the way", inTheWay(why.moves.jobs)),
     limits.length > 0 && part("Limits in the way", limitTable(limits)),
     h(
       "div.columns",
@@ -67,6 +69,17 @@ function awaited(pods, now) {
     ["Ends by", (each) => when(each.endsBy, now) ?? muted("no limit"), "unbroken"],
   ];
   return table(columns, pods, (each) => (each.namespace ? name(each) : pods.indexOf(each)));
+}
+
+function inTheWay(jobs) {
+  const columns = [
+    ["Job", (each) => (each.namespace ? `${each.namespace}/${each.name}` : hiddenWork())],
+    ["Size", (each) => amounts(each.resources)],
+    ["From", (each) => each.nodes.join(", ") || nothing()],
+    ["To", (each) => each.to.join(", ") || nothing()],
+    ["Why it stays", (each) => each.whyNot ?? nothing()],
+  ];
+  return table(columns, jobs, (each) => jobs.indexOf(each));
 }
 
 function limitTable(limits) {

@@ -23,7 +23,7 @@ import { gangCard } from "./gang.js";
 import { queueOf } from "./jobs.js";
 import { podCell } from "./pod.js";
 import { reservationCard } from "./reservations.js";
-import { storyHref } from "./story.js";
+import { requeueVerb, storyHref } from "./story.js";
 
 const PAGE_SIZE = 100;
 const STEP_TONES = { Submitted: "plain", Started: "good", Resumed: "good", PodFailed: "bad" };
@@ -88,12 +88,12 @@ export function view({ job, why }, { query, overview: { now } }) {
   ];
 }
 
-function requeueNotice({ state, requeue: { at, count, message, forJob, lost } }, now) {
+function requeueNotice({ state, requeue: { at, count, reason, message, forJob, lost } }, now) {
   const often = count > 1 ? ` ${number(count)} times, last ` : " ";
   const other = forJob?.name ? link(jobHref(forJob), forJob.name) : hiddenWork();
   return notice(
     lost ? "bad" : state === "Waiting" ? "warn" : "plain",
-    h("strong", lost ? "Evicted" : "Requeued", often, moment(at, now), ". "),
+    h("strong", count > 1 && !lost ? "Requeued" : requeueVerb(reason, lost), often, moment(at, now), ". "),
     `${message}.`,
     forJob && [" It made way for ", other, "."],
   );

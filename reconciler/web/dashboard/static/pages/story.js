@@ -122,6 +122,9 @@ function place({ members = [], nodes = [], nodeCount = 0, models }, length) {
   ];
 }
 
+export const requeueVerb = (reason, lost) =>
+  lost ? "Evicted" : reason === "Moved" ? "Moved" : "Requeued";
+
 function requeueStep({ at, reason, note, by, pods = 0, whole, lost }) {
   const filters = by && { namespace: by.namespace, search: by.name, days: "all" };
   const other = by?.namespace
@@ -129,7 +132,7 @@ function requeueStep({ at, reason, note, by, pods = 0, whole, lost }) {
     : hiddenWork();
   return {
     time: seconds(at),
-    mark: badge(lost ? "Evicted" : "Requeued", lost ? "bad" : "held"),
+    mark: badge(requeueVerb(reason, lost), lost ? "bad" : "held"),
     text: [
       !whole && `${count(pods, "pod")} of it. `,
       `${note ?? reason}.`,
