@@ -25,9 +25,13 @@ from reconciler.state.backlog import Ask, EquivalenceClass, Owner
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import UNSCHEDULABLE, Notice
 
-MOST_ASKS = 128  # gangs and kinds of pod in one pass, which keeps it short
-_MEMBERS_PER_ASK, _COST_OF_NO_REQUEST = 64, 0.25  # how large gangs and resting ones count for that
+# A pass is one step of the leader, so it ends after this many gangs and kinds of pod. A large gang
+# counts as several, and so does one with many racks to choose from. A resting one counts as less.
+MOST_ASKS = 128
+_MEMBERS_PER_ASK, _CHOICES_PER_ASK, _COST_OF_NO_REQUEST = 64, 32, 0.25
+_MOST_NEW_CHOICES = 1000  # for new requests in a pass. The rest are made in the next.
 _MOST_DEFERRED = 256  # pods of one kind
+_UNTRIED = Tries()
 _FILLERS = "fillers"  # stands for a request, so that they outlast the pod that is first
 _NO_PLACEHOLDERS = "placeholders cannot be made in the scheduler's namespace (see its log)"
 _OVERDUE_SECONDS = 60.0  # past a boot, work that was about to get capacity asks after all
@@ -65,28 +69,40 @@ class ScaleUpReview:
         self.judged: dict[Owner, str] = {}  # and the UID under which its record is
         self.again_at = math.inf
         self._over_quota: set[Owner] = set()
+        self._stalled: set[Hashable] = set()  # accounts and kinds of ask
+        self._spent, self._new_choices = 0.0, 0
 
     def run(self) -> None:
-        spent, stalled = 0.0, set[Hashable]()
         for ask in sorted(self._candidates(), key=position):
-            if spent >= MOST_ASKS:
+            if self._spent >= MOST_ASKS:
                 break
-            if asks_alone(ask):
-                spent += 1
-                if ask.eq_class is not None:
-                    self._judge_pods(ask.eq_class)
-                continue
-            # Behind an equal that gets no nodes, it would only keep idle what that one has let go.
-            equals, tries = (ask.app.account, ask.kind), self._books.tries.get(ask.lead.uid)
-            if equals in stalled and not (tries and tries.since):
-                continue
-            self.judged[ask.owner] = ask.lead.uid
-            self._judge(ask)
-            row = self.rows.get(ask.owner)
-            is_resting = row is None or row.stage is ScaleUpStage.BACKING_OFF
-            spent += _COST_OF_NO_REQUEST if is_resting else 1 + len(ask.needs) // _MEMBERS_PER_ASK
-            if self._gets_no_nodes(ask, row):
-                stalled.add(equals)
+            if not asks_alone(ask):
+                self._judge_in_turn(ask)
+            elif ask.eq_class is not None:
+                self._spent += 1
+                self._judge_pods(ask.eq_class)
+
+    def _judge_in_turn(self, ask: Ask) -> None:
+        """Judge a gang, unless it has no request yet and has to wait for others."""
+        equals, tries = (ask.app.account, ask.kind), self._books.tries.get(ask.lead.uid, _UNTRIED)
+        # Behind an equal that gets no nodes, it would only keep idle what that one has let go.
+        if tries.since is None and equals in self._stalled:
+            return
+        is_due = tries.since is None and self._now >= tries.resumes
+        if is_due and self._new_choices >= _MOST_NEW_CHOICES:
+            self.again_at = self._now
+            return
+        self.judged[ask.owner], before = ask.lead.uid, self._demand.weighed
+        self._judge(ask)
+        row, weighed = self.rows.get(ask.owner), self._demand.weighed - before
+        if is_due and row and row.stage is ScaleUpStage.ASKING:
+            self._new_choices += weighed
+        else:
+            self._spent += weighed // _CHOICES_PER_ASK
+        is_resting = row is None or row.stage is ScaleUpStage.BACKING_OFF
+        self._spent += _COST_OF_NO_REQUEST if is_resting else 1 + len(ask.needs) // _MEMBERS_PER_ASK
+        if self._gets_no_nodes(ask, row):
+            self._stalled.add(equals)
 
     def _gets_no_nodes(self, ask: Ask, row: ScaleUp | None) -> bool:
         """Return whether it lacks quota, has been refused, or tries again and has no answer yet."""

@@ -81,6 +81,7 @@ class NodeDemand:
         self._some_end_soon = bool((by <= self._booted).any())
         self._may_be_closed = _closes_all(list(state.commitments), self._nodes.count)
         self._blocked_by: dict[Ask, list[AnyCommitment]] = {}
+        self.weighed = 0  # choices of pins so far
         self.shut_out: set[Shape] = set()  # that free capacity would take, were it not reserved
 
     def has_quota(self, ask: Ask) -> bool:
@@ -156,9 +157,11 @@ class NodeDemand:
         before = free.copy()
         chooser = PinChooser(cache, ask, affinities, tries, self._places, self._set_aside)
         earlier = tries.pins if tries.since and len(tries.pins) == len(cells) else None
-        parts, chosen = list[Part](), list[Pins]()
+        parts, chosen, weighed = list[Part](), list[Pins](), self.weighed
         for number, cell in enumerate(cells):
-            if (pins := chooser.choose(cell, free, earlier[number] if earlier else None)) is None:
+            pins = chooser.choose(cell, free, earlier[number] if earlier else None)
+            self.weighed = weighed + chooser.weighed
+            if pins is None:
                 return None
             chosen.append(pins)
             members = [ask.needs[slot].occupant for slot in cell.slots]

@@ -101,6 +101,7 @@ class PinChooser:
         self._chosen: dict[Colocation, str] = {}
         self._taken: set[tuple[str, str]] = set()
         self._known_rules: dict[tuple[int, ...], set[NodeAffinity]] = {}
+        self.weighed = 0  # how many choices, which is what takes the time
         self.by_model: Resources = {}  # what the pinned cells count against limits by model
 
     def choose(self, cell: Cell, free: Amounts, earlier: Pins | None) -> Pins | None:
@@ -112,10 +113,7 @@ class PinChooser:
         if earlier is not None and is_whole and self._may_be(cell, earlier, given):
             pins: Pins | None = earlier
         else:
-            options = (
-                each for each in self._options(cell, given) if self._may_be(cell, each, given)
-            )
-            pins = self._best(cell, options, free, earlier or {})
+            pins = self._choose_anew(cell, given, free, earlier or {})
         if pins is not None:
             self._chosen |= {b: pins[b.label] for b in cell.colocations if b.label in pins}
             self._taken.update(pins.items())
@@ -133,6 +131,17 @@ class PinChooser:
                 values |= {value for key, value in self._taken if key == label}
             found[label] = sorted(values - {ANY_OTHER})
         return found
+
+    def _choose_anew(self, cell: Cell, given: Pins, free: Amounts, earlier: Pins) -> Pins | None:
+        """Return the best pins. Those that only add to the earlier ones are looked at first."""
+        options, kept = list(self._options(cell, given)), {(k, v) for k, v in earlier.items() if v}
+        nearest = [p for p in options if kept and kept <= p.items() and all(p.values())]
+        for some in filter(None, (nearest, options)):
+            self.weighed += len(some)
+            possible = (each for each in some if self._may_be(cell, each, given))
+            if (pins := self._best(cell, possible, free, earlier)) is not None:
+                return pins
+        return None
 
     def _options(self, cell: Cell, given: Pins) -> Iterator[Pins]:
         labels = tuple(sorted({b.label for b in cell.colocations if b.tie is not Tie.MODEL}))

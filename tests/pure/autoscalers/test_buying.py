@@ -70,6 +70,15 @@ def test_one_pod_finds_a_rack_and_the_next_gang_remembers_it(world, requests):
     assert starts(world, app="next") < 100
 
 
+def test_requests_that_one_pass_has_no_time_for_are_made_in_the_next(world, monkeypatch):
+    monkeypatch.setattr("reconciler.controllers.scale_up.review._MOST_NEW_CHOICES", 1)
+    world.add_nodes(1, cpu=1, zone="a")
+    autoscale(world, group(zones=ZONES))
+    world.add(*(training(f"train-{n}", 2, annotations=IN_ONE_ZONE) for n in range(3)))
+    world.advance(3)
+    assert len(world.placeholders()) == 6
+
+
 def test_only_the_model_for_which_the_queue_has_quota_is_bought(world):
     most = {"nvidia.com/gpu@A100": 16, "nvidia.com/gpu@H100": 32}
     world.configure(queues_yaml(queue("ml", max=most)))
