@@ -14,6 +14,7 @@ from reconciler.model.sources.base import GangDemand
 from reconciler.state.history.observed import Stay
 
 _FOUNDING_SECONDS = 60  # a pod that is made later in a run is taken for a replacement
+_PROMPT_SECONDS = 5
 
 
 def declaration_of(demand: GangDemand, pods: Sequence[Pod]) -> Declaration:
@@ -28,6 +29,7 @@ def with_assembly(story: Story, stays: Sequence[Stay], earlier: Iterable[Run]) -
     """Return it with the time for which each run lacked a member that was waiting.
 
     Another scheduler may bind a gang's members minutes apart, and the gang starts with its last.
+    Executors that a running driver makes, and that are bound promptly, have delayed nothing.
     """
     minimums = Counter({role.name: role.minimum for role in story.roles})
     known = {run.start: run.assembly for run in earlier}
@@ -37,12 +39,15 @@ def with_assembly(story: Story, stays: Sequence[Stay], earlier: Iterable[Run]) -
         if run.start is None:
             return run
         start, seconds, missing = run.start.timestamp(), known.get(run.start, 0), minimums.copy()
+        first = None
         for stay in bound:
             began, made, group = stay.start or 0, stay.pod.created, stay.pod.ours.group or ""
             is_in_run = start <= began and (run.end is None or began < run.end.timestamp())
             if is_in_run and missing[group] > 0 and made <= start + _FOUNDING_SECONDS:
                 missing[group] -= 1
-                seconds = max(seconds, int(began - max(made, start)))
+                first = group if first is None else first
+                is_follower = group != first and start < made >= began - _PROMPT_SECONDS
+                seconds = max(seconds, 0 if is_follower else int(began - start))
         return structs.replace(run, assembly=seconds)
 
     return structs.replace(story, runs=tuple(map(assembled, story.runs)))

@@ -3,7 +3,9 @@
 A job's last record is kept in memory while the job has an object, since its next is made from it.
 """
 
+import zlib
 from collections.abc import Iterator
+from sys import intern
 
 from msgspec import Struct, structs
 
@@ -21,13 +23,14 @@ from reconciler.state.cache import Cache
 from reconciler.state.history.archive import StoredStory, id_of, row_of
 from reconciler.state.history.history import History
 from reconciler.state.history.observed import Observed, Stay, is_over, start_of
-from reconciler.state.history.story import close_unseen, unreported
+from reconciler.state.history.story import close_unseen, has_lasting_uid, unreported
 from reconciler.state.jobs.job import Job, JobState
 
 _KUEUE = "kueue.x-k8s.io/"
 _KUEUE_QUEUES = (_KUEUE + "queue-name", _KUEUE + "local-queue-name")
 _DELAY_SECONDS = 5.0  # from news of a job until its record, so that a burst makes one line
-_BYTES_PER_SECOND = 200  # a long record waits longer, which bounds what one busy job appends
+_BYTES_PER_SECOND = 250  # a long record waits longer, which bounds what one busy job appends
+_WINDOW_BITS = 11
 
 
 class _Terms(Struct, gc=False):
@@ -35,6 +38,16 @@ class _Terms(Struct, gc=False):
 
     demand: GangDemand | None = None
     kueue_queue: str = ""
+
+
+class _PackedStory(StoredStory, kw_only=True):
+    """Its text is deflated against another record's, which has most of its words."""
+
+    sample: bytes
+
+    @property
+    def story(self) -> Story:
+        return read_story(zlib.decompressobj(-_WINDOW_BITS, self.sample).decompress(self.text))
 
 
 class JobRecorder:
@@ -45,6 +58,7 @@ class JobRecorder:
         self._changed = WorkQueue[Observed]()
         self._terms: dict[Observed, _Terms] = {}
         self._kueue_queues: dict[str, str] = {}  # by a workload's UID
+        self._sample = b""
         cache.jobs.removed.subscribe(self._job_removed)  # before the history forgets it
         self._history.follow()
         self._history.noted.subscribe(self._noted)
@@ -54,12 +68,13 @@ class JobRecorder:
     def __len__(self) -> int:
         return len(self._history.observed)
 
-    def put_workload(self, obj: Json) -> None:
+    def note_queue(self, obj: Json) -> None:
+        """Note the queue of Kueue's that a workload names."""
         meta = obj["metadata"]
         if queue := (meta.get("labels") or {}).get(_KUEUE_QUEUES[0]):
-            self._kueue_queues[meta["uid"]] = queue
+            self._kueue_queues[intern(meta["uid"])] = intern(queue)
 
-    def drop_workload(self, uid: str) -> None:
+    def forget_queue(self, uid: str) -> None:
         self._kueue_queues.pop(uid, None)
 
     def take_over(self, began: float, unseen_from: float) -> None:
@@ -86,8 +101,8 @@ class JobRecorder:
             history.hand_over(seen, successor)
         else:
             story = self._append(self._story_of(seen))
-            row = self._rows[seen.id] = row_of(story, encode_story(story))
-            row.is_own = True
+            row = self._rows[seen.id] = self._row_of(story)
+            row.id, row.is_own = seen.id, True
             history.note_reported(seen)
         if not self._cache.jobs.is_known(job):
             self._forget(seen)
@@ -95,7 +110,7 @@ class JobRecorder:
 
     def _noted(self, seen: Observed) -> None:
         row = self._rows.get(seen.id)
-        longer = len(row.text) / _BYTES_PER_SECOND if row and seen.job.end is None else 0
+        longer = row.size / _BYTES_PER_SECOND if row and seen.job.end is None else 0
         self._changed.enqueue_at(seen, self._cache.now + max(_DELAY_SECONDS, longer))
 
     def _job_removed(self, job: Job, merged: bool) -> None:
@@ -176,29 +191,38 @@ class JobRecorder:
         self._file.append(encode_story(self._renamer.story(story) if self._renamer else story))
         return story
 
+    def _row_of(self, story: Story) -> StoredStory:
+        text = encode_story(story)
+        self._sample = self._sample or text[: 1 << _WINDOW_BITS]
+        packer = zlib.compressobj(wbits=-_WINDOW_BITS, memLevel=4, zdict=self._sample)
+        row = row_of(story, text)
+        row.text = packer.compress(text) + packer.flush()
+        return _PackedStory(*structs.astuple(row), sample=self._sample)
+
     def _rows_in_file(self) -> Iterator[StoredStory]:
         """Yield the last record of each job that had not ended, or that still has an object."""
         in_file = self._renamer.name if self._renamer else str
-        present: dict[str, Observed] = {}
-        newest: dict[str, tuple[bytes, Observed | None]] = {}
-        for story in self._file.stories():
-            if not present:
-                for seen in self._history.observed.values():
-                    job = seen.job
-                    present[id_of(in_file(job.namespace), in_file(job.uid))] = seen
-                    present[in_file(job.key)] = seen
-            id_ = id_of(story.namespace, story.uid)
-            found = present.get(id_) or present.get(story.key)
-            if story.state != MERGED and (found or story.end is None):
-                newest[id_] = encode_story(story), found
-            else:
-                newest.pop(id_, None)
-        while newest:
-            text, found = newest.popitem()[1]
-            story = read_story(text)
-            if self._renamer and found:
-                story = self._with_real_names(story, found, self._renamer)
-            yield row_of(story, encode_story(story))
+        by_uid, by_key = dict[str, Observed](), dict[str, Observed]()
+        for seen in self._history.observed.values():
+            by_uid[in_file(seen.job.uid)] = seen
+            if not has_lasting_uid(seen.job):
+                by_key[in_file(seen.job.key)] = seen
+
+        def job_of(story: Story) -> Observed | None:
+            return by_uid.get(story.uid) or by_key.get(story.key)
+
+        newest: dict[str, int] = {}  # the file is read twice, so that only numbers are held
+        for number, story in enumerate(self._file.stories()):
+            newest.pop(id_ := id_of(story.namespace, story.uid), None)
+            if story.state != MERGED and (story.end is None or job_of(story)):
+                newest[id_] = number
+        wanted = set(newest.values())
+        newest.clear()
+        for number, story in enumerate(self._file.stories() if wanted else ()):
+            if number in wanted:
+                if self._renamer and (found := job_of(story)):
+                    story = self._with_real_names(story, found, self._renamer)
+                yield self._row_of(story)
 
     def _with_real_names(self, story: Story, seen: Observed, renamer: Renamer) -> Story:
         """Return a story from the file with the names that its job's objects show, put back."""

@@ -5,6 +5,7 @@ It reads pods, gangs and workloads into the scheduler's own cache, as if all of 
 
 from collections.abc import Container, Hashable
 from functools import partial
+from sys import intern
 
 import msgspec
 import structlog
@@ -28,6 +29,7 @@ log = structlog.get_logger()
 
 ESSENTIAL_KINDS = (NAMESPACES, NODES, PRIORITY_CLASSES, JOBS, PODS)
 HEARTBEAT_SECONDS = 30.0
+_JOB_UIDS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 _NOT_RECORDED = ("volumes", "resourceClaims")
 
 
@@ -78,15 +80,14 @@ class Recorder:
         self._cache.now, uid = now, obj["metadata"]["uid"]
         try:
             if kind is not PODS:
-                self.jobs.put_workload(obj)
+                self.jobs.note_queue(obj)
                 self._reader.put(kind, obj)
             elif is_daemon(obj):
                 self._reader.drop(kind, identity_of(obj), uid)
                 self.objects.put_daemon(obj, now)
             else:
                 self.objects.drop_daemon(uid, now)
-                spec = {name: v for name, v in obj["spec"].items() if name not in _NOT_RECORDED}
-                self._reader.put(kind, obj | {"spec": spec})
+                self._reader.put(kind, _lean(obj))
         except OSError:
             raise
         except Exception as error:
@@ -96,7 +97,7 @@ class Recorder:
         self._cache.now = now
         self.objects.drop_daemon(uid, now)
         self._reader.drop(kind, identity, uid)
-        self.jobs.drop_workload(uid)
+        self.jobs.forget_queue(uid)
 
     def keep_only(self, kind: Kind, uids: Container[str], now: float) -> None:
         """Drop each object of the kind that a new listing lacks."""
@@ -162,6 +163,20 @@ class Recorder:
                 lambda obj: objects.put_namespace(obj, cache.now), partial(drop, NamespaceRecord)
             ),
         }
+
+
+def _lean(pod: Json) -> Json:
+    """Return the pod without what no record has, and sharing its owner's text with its workload."""
+    meta = pod["metadata"]
+    labels = {key: text for key, text in meta.get("labels", {}).items() if key not in _JOB_UIDS}
+    owners = [
+        each | {field: intern(each[field]) for field in ("kind", "name", "uid")}
+        for each in meta.get("ownerReferences", ())
+    ]
+    spec = {name: value for name, value in pod["spec"].items() if name not in _NOT_RECORDED}
+    has_rules = "affinity" in spec or "topologySpreadConstraints" in spec  # which may select those
+    meta = meta | {"ownerReferences": owners} | ({} if has_rules else {"labels": labels})
+    return pod | {"metadata": meta, "spec": spec}
 
 
 def _log_unreadable(fault: Exception, identity: str) -> None:

@@ -8,9 +8,31 @@ from reconciler.kube.kinds import PODS
 from reconciler.recording.file import open_recording
 from reconciler.recording.recorder import ESSENTIAL_KINDS, Recorder
 from reconciler.sandbox.objects import uid_of
+from reconciler.simulation.comparison import compare
+from reconciler.simulation.replay import replay
+from reconciler.simulation.traces import read_trace
 
 _KINDS = {kind.name: kind for kind in (*ESSENTIAL_KINDS[:-1], *WORKLOAD_KINDS, PODS)}
 _TICK_SECONDS = 5
+
+
+def bind(world, pod, node):
+    """Bind a pod as another scheduler would."""
+    binding = {"metadata": {"annotations": {}}, "target": {"name": node}}
+    world.store._bind(world.pod(pod), binding)
+
+
+def replayed(path, queues=None):
+    trace = read_trace(path)
+    cluster = trace.recording
+    around = {"node_changes": cluster.node_changes, "namespaces": cluster.namespaces}
+    result = replay(trace.jobs, cluster.nodes, queues, **around)
+    assert not result.faults
+    return result
+
+
+def compared(path, queues=None):
+    return compare(read_trace(path), replayed(path, queues))
 
 
 class VirtualRecorder:

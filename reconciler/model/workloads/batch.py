@@ -5,6 +5,7 @@ finalizer before it is evicted spends no retry, causes no back-off, and does not
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from reconciler.kube.kinds import JOBS, Kind
 from reconciler.model.json import Json
@@ -38,11 +39,8 @@ class BatchJobAdapter(Adapter):
         return Status(end, bool(spec.get("suspend")))
 
     def facts(self, spec: Json, status: Json) -> Json:
-        return {
-            "sweep": max(spec.get("parallelism", 1), spec.get("completions") or 1) > 1,
-            "retriesByIndex": "backoffLimitPerIndex" in spec,
-            "failsOnExit": _fails_on_exit(spec),
-        }
+        is_sweep = max(spec.get("parallelism", 1), spec.get("completions") or 1) > 1
+        return _job_facts(is_sweep, "backoffLimitPerIndex" in spec, _fails_on_exit(spec))
 
     def is_vital(self, workload: Workload, labels: Mapping[str, str]) -> bool:
         return False
@@ -82,6 +80,12 @@ class TrainJob(Adapter):
     def end(self, workload: Workload, now: float) -> Sequence[WorkloadEdit]:
         """Fail its JobSet, whose end it takes on. Its own deadline cannot be changed once set."""
         return [WorkloadEdit("merge", _JOB_SETS, workload.name, _failed_job_set(now), "status")]
+
+
+@cache
+def _job_facts(is_sweep: bool, retries_by_index: bool, fails_on_exit: bool) -> Json:
+    """Return one copy for all Jobs that are alike, of which a cluster can have 50,000."""
+    return {"sweep": is_sweep, "retriesByIndex": retries_by_index, "failsOnExit": fails_on_exit}
 
 
 def _failed_job_set(now: float) -> Json:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from sys import intern
 
 from reconciler.model import keys
 from reconciler.model.dependencies import read_after
 from reconciler.model.json import Json
+from reconciler.model.memo import remembered
 from reconciler.model.meta import parse_time
 from reconciler.model.records import Suspension, read_record
 from reconciler.model.sources.base import Owner
@@ -51,10 +53,10 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
     owners = (each for each in meta.get("ownerReferences") or () if each.get("controller"))
     return Workload(
         adapter=adapter,
-        api_version=obj.get("apiVersion", "batch/v1"),
-        namespace=meta["namespace"],
-        name=meta["name"],
-        uid=meta["uid"],
+        api_version=intern(obj.get("apiVersion", "batch/v1")),
+        namespace=intern(meta["namespace"]),
+        name=intern(meta["name"]),
+        uid=intern(meta["uid"]),
         version=meta["resourceVersion"],
         generation=meta.get("generation", 0),
         created=parse_time(meta["creationTimestamp"]),
@@ -62,9 +64,9 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
         deleting="deletionTimestamp" in meta,
         status=status,
         facts=facts,
-        schedulers=schedulers_in(parts),
+        schedulers=_shared(schedulers_in(parts)),
         queue=template_keys.get(keys.QUEUE) or template_keys.get("queue"),
-        template_user=template_keys.get(keys.USER_INFO, ""),
+        template_user=intern(template_keys.get(keys.USER_INFO, "")),
         creator=annotations.get(keys.CREATOR, ""),
         time_limit=limit,
         bad_time_limit=bad_limit,
@@ -73,6 +75,16 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
         suspension=read_record(Suspension, annotations.get(keys.SUSPENSION)),
         under_kueue=_KUEUE_QUEUE in (meta.get("labels") or ()),
     )
+
+
+def _shared(names: frozenset[str]) -> frozenset[str]:
+    """Return one copy for the many workloads that name one scheduler."""
+    return _only(*names) if len(names) == 1 else names
+
+
+@remembered(64)
+def _only(name: str) -> frozenset[str]:
+    return frozenset((name,))
 
 
 def parts_of(spec: object) -> Iterator[Json]:
