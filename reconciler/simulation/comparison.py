@@ -9,7 +9,7 @@ import numpy as np
 
 from reconciler.model.json import Json
 from reconciler.model.time_limit import format_duration
-from reconciler.simulation.jobs import Job
+from reconciler.simulation.jobs import Job, RealState
 from reconciler.simulation.replay import JobResult, Replayed
 from reconciler.simulation.summary import main_resource, size_of
 from reconciler.simulation.traces import Trace
@@ -120,7 +120,7 @@ def verdict(comparison: Json) -> list[str]:
     ]
     apart = {
         "were running when the trace began, and are not compared": comparison["alreadyRunning"],
-        "had not ended, and run at least to the trace's end": comparison["unfinished"],
+        "had not ended, so their run times are estimates": comparison["unfinished"],
         f"never really started, and the replay starts {never['started']:,} of them": never["jobs"],
         "would still wait at the trace's end, and may wait longer than is counted": comparison[
             "startedAfterTheEnd"
@@ -173,6 +173,11 @@ def _cut_short(result: JobResult) -> str | None:
 
 def _unknowns(trace: Trace, replayed: Replayed) -> list[str]:
     unknowns, recording = list(_OF_EVERY_TRACE), trace.recording
+    if any(each.job.real_state is RealState.WAITING for each in replayed.never_ran):
+        unknowns.append(
+            "Jobs that were still waiting at the end take capacity in the replay, but their waits "
+            "are not compared. A long backlog therefore makes what happened look better."
+        )
     if trace.format == "sacct":
         unknowns.append(_OF_SLURM)
     if replayed.supply is None:

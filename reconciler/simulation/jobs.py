@@ -16,6 +16,7 @@ from reconciler.sandbox.script import STOP_SECONDS
 
 MAX_SECONDS = 10**10
 """Any time in a trace, in seconds. Unix time fits, and Unix time in milliseconds does not."""
+TOTALS = ("total", "totals", "sum")  # the ids of a row that a spreadsheet's user has added
 ONE_CPU: Resources = {"cpu": 1000}
 # What the admission plugin ExtendedResourceToleration gives a pod that asks for GPUs.
 GPU_TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
@@ -77,8 +78,8 @@ class Job:
     longer_runs: Sequence[float] = ()  # of its first tries, if it saves its work when preempted
     started: float | None = None  # when its last run really did
     real_state: RealState = RealState.ENDED
-    # In any other state: it runs at least until then and, if it never really ran, waits no longer.
-    until: float | None = None
+    until: float | None = None  # of any other state: when the trace ended, or it was withdrawn
+    likely_run: float | None = None  # or else such a job runs until then
     was_running: bool = False  # when the trace began
     ran_on: Sequence[str] = ()  # each member's node, if that is known
 
@@ -89,6 +90,11 @@ class Job:
     @property
     def never_ran(self) -> bool:
         return self.real_state in (RealState.WAITING, RealState.WITHDRAWN)
+
+    def open_run(self, seconds_left: float) -> float:
+        """Return how long it runs if the trace has no end of it, given the time to `until`."""
+        run = self.likely_run or max(self.run, seconds_left)
+        return min(run, max(seconds_left, 1)) if self.real_state is RealState.WITHDRAWN else run
 
     @property
     def all_groups(self) -> Sequence[Group]:

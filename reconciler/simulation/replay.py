@@ -389,7 +389,7 @@ class _Replay:
         tries = len(attempt.result.preempted)
         run = job.longer_runs[tries] if tries < len(job.longer_runs) else job.run
         if job.until is not None:
-            run = max(run, job.until - self._now)
+            run = job.open_run(job.until - self._now)
         phase = "Succeeded" if job.limit is None or run <= job.limit else "Failed"
         run = min(run, job.limit or math.inf)
         if moved := attempt.moved:

@@ -1,4 +1,9 @@
-"""Reading what Slurm's `sacct -P` prints. A job has one member for each of its nodes."""
+"""Reading what Slurm's `sacct -P` prints.
+
+The columns can be in any order, and others are passed over. `--parsable` and `--delimiter` work
+too. A job is a gang with one member for each of its nodes. Each run of a requeued job is a job,
+`ID#2` and so on. Exports can be joined, also if they overlap.
+"""
 
 import csv
 import math
@@ -7,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import islice
 from typing import NamedTuple
 
 from reconciler.model.config.findings import quote
@@ -15,6 +21,7 @@ from reconciler.sandbox.nodes import GPU
 from reconciler.simulation.jobs import (
     GPU_TOLERATION,
     MAX_SECONDS,
+    TOTALS,
     BadInput,
     Group,
     Job,
@@ -46,9 +53,11 @@ COLUMNS = {
 MAX_ARRAY_TASKS = 100_000
 """Waiting tasks in one row of `sacct`, such as `12_[1-500]`. A row with more is skipped."""
 
-_JOB_ID = re.compile(r"\bjobid(raw)?\b", re.IGNORECASE)
+_JOB_ID = re.compile(r"\bjob[ _]?id(raw)?\b", re.IGNORECASE)
 _TIME_COLUMN = re.compile(r"\b(start|end|elapsed(raw)?|state|alloctres)\b", re.IGNORECASE)
 _DELIMITER = re.compile(r'\w"? *([^\w" \r\n]+) *"?\w')
+_ROW = re.compile(r"(?!#|sacct: |```)\W*\w")  # and no comment, message or blank line
+_MOST_LINES = 100  # of one row
 _ID = re.compile(r"(\d+)(?:_(\d+)|_\[([^\]]*)\]?|\+(\d+))?(\.[\w+.-]+)?", re.ASCII)
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d{1,6}):(\d\d)(?:\.\d+)?", re.ASCII)
@@ -82,9 +91,9 @@ def read_sacct(lines: Iterable[str], warn: Callable[[str], None]) -> Iterator[Jo
     """Lines before the header are passed over."""
     runs = defaultdict[str, dict[tuple[float, float | None], Job]](dict)
     parts, last = defaultdict[str, list[str]](list), 0.0
-    for line, text, split in _rows(lines):
+    for line, text, layout in _rows(lines):
         try:
-            found = _read_row(split(text), line)
+            found = _read_row(layout.cells(text), line)
         except (ValueError, csv.Error) as error:
             if text.endswith(("\n", "\r")):
                 raise BadInput(f"line {line}: {error}") from error
@@ -107,51 +116,43 @@ def read_sacct(lines: Iterable[str], warn: Callable[[str], None]) -> Iterator[Jo
             if len(ids) > 1:
                 job = _joined([each[number] for each in of_parts if number < len(each)])
             until = last if job.until == math.inf else job.until
+            if job.is_unfinished and job.started is not None:
+                job = replace(job, run=max(job.run, last - job.started))
             job = replace(job, id=f"{whole}#{number + 1}" if number else whole, until=until)
             yield from _tasks_of(job, listed) if "[" in whole else [job]
 
 
-def _rows(lines: Iterable[str]) -> Iterator[tuple[int, str, Callable[[str], Cells]]]:
-    split: Callable[[str], Cells] | None = None
-    for line, text in enumerate(lines, 1):
-        text = text.removeprefix("\ufeff")
-        if not text[:1].isdigit() and is_sacct_header(text):  # also of the next export
-            try:
-                split = _splitter(text)
-            except (ValueError, csv.Error) as error:
-                raise BadInput(f"line {line}: {error}. Export it with: {COMMAND}") from error
-        elif split and re.search(r"\w", text) and not text.startswith(("#", "sacct: ")):
-            yield line, text, split
+class _Layout:
+    """The columns of one export, and how its rows are cut into them."""
 
+    def __init__(self, header: str) -> None:
+        if (found := _DELIMITER.search(header)) is None:
+            raise ValueError("its columns are padded and may be cut short, as they are without -P")
+        self._delimiter = found[1]
+        # `sacct` quotes nothing, but a spreadsheet that has saved its output does.
+        self._has_quotes = len(found[1]) == 1 and (found[1] != "|" or '"' in header)
+        self._names = [re.sub("[ _]", "", name).lower() for name in self._fields(header)]
+        self._width = len(self._names)
+        while not self._names[-1]:  # --parsable ends each line with a delimiter
+            self._names.pop()
+        _require(self._names)
+        self._free = [index for index, name in enumerate(self._names) if name in _FREE_TEXT]
 
-def _splitter(header: str) -> Callable[[str], Cells]:
-    """Return what cuts a row into its cells."""
-    if (found := _DELIMITER.search(header)) is None:
-        raise ValueError("its columns are padded and may be cut short, as they are without -P")
-    delimiter = found[1]
-    has_quotes = len(delimiter) == 1 and (delimiter != "|" or '"' in header)  # a spreadsheet's
+    def surplus(self, text: str) -> int:
+        """Return how many more fields the text has than the header, if it can span lines."""
+        return text.count(self._delimiter) + 1 - self._width if self._free else 0
 
-    def fields_of(text: str) -> list[str]:
-        text = text.rstrip("\r\n")
-        if has_quotes:
-            return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-        return text.split(delimiter)
+    def continues_a_row(self, text: str) -> bool:
+        return self._width - 1 in self._free and self._delimiter not in text
 
-    names = [name.strip().lower() for name in fields_of(header)]
-    while not names[-1]:  # --parsable ends each line with a delimiter
-        names.pop()
-    _require(names)
-    has_last_delimiter = len(fields_of(header)) > len(names)
-    free = [index for index, name in enumerate(names) if name in _FREE_TEXT]
-
-    def split(text: str) -> Cells:
-        fields = fields_of(text)
-        if delimiter == "," and len(fields) > len(names):
+    def cells(self, text: str) -> Cells:
+        fields, names, free = self._fields(text), self._names, self._free
+        if self._delimiter == "," and len(fields) > len(names):
             fields = _with_lists_rejoined(fields)
-        if has_last_delimiter and len(fields) > len(names) and not fields[-1].strip():
+        if min(self._width, len(fields)) > len(names) and not fields[-1].strip():
             fields.pop()
         surplus = len(fields) - len(names)
-        # `sacct` does not quote a name that has the delimiter. None of these columns is read.
+        # A job's name may have the delimiter in it. None of these columns is read.
         if surplus > 0 and free and free[-1] - free[0] < len(free):
             del fields[free[0] : free[0] + surplus]
         elif surplus < 0 or "".join(fields[len(names) :]).strip():
@@ -162,7 +163,30 @@ def _splitter(header: str) -> Callable[[str], Cells]:
         cells.columns = names
         return cells
 
-    return split
+    def _fields(self, text: str) -> list[str]:
+        text = text.rstrip("\r\n")
+        if self._has_quotes:
+            return next(csv.reader([text], delimiter=self._delimiter, skipinitialspace=True))
+        return text.split(self._delimiter)
+
+
+def _rows(lines: Iterable[str]) -> Iterator[tuple[int, str, _Layout]]:
+    layout: _Layout | None = None
+    numbered = enumerate(lines, 1)
+    for line, first in numbered:
+        text = first = first.removeprefix("\ufeff")
+        if not text[:1].isdigit() and is_sacct_header(text):  # also of the next export
+            try:
+                layout = _Layout(text)
+            except (ValueError, csv.Error) as error:
+                raise BadInput(f"line {line}: {error}. Export it with: {COMMAND}") from error
+        elif layout and _ROW.match(text) and not layout.continues_a_row(text):
+            # A name, a comment or a command may have line breaks. A row that is cut short does not
+            # add up with the next.
+            for _, more in islice(numbered, _MOST_LINES) if layout.surplus(text) < 0 else ():
+                if layout.surplus(text := text + more) >= 0:
+                    break
+            yield line, first if layout.surplus(text) else text, layout
 
 
 def _require(names: Sequence[str]) -> None:
@@ -192,6 +216,8 @@ def _with_lists_rejoined(fields: list[str]) -> list[str]:
 def _read_row(cells: Cells, line: int) -> _Row | Skipped | None:
     """Return None for a step."""
     id_ = cells.get("jobid") or cells.get("jobidraw", "")
+    if id_.lower() in TOTALS:
+        return Skipped(id_, line, "it is a sum, and no job")
     if (parsed := _ID.fullmatch(id_)) is None:
         raise ValueError(f"JobID is {quote(id_)}, and must be as 12, 12_3, 12_[4-9] or 12+1 are")
     if parsed[5]:

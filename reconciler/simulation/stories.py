@@ -64,9 +64,8 @@ def jobs_of(story: Story, id_: str, line: int, last: float) -> Iterator[Job | Sk
         yield Skipped(id_, line, f"it has more than {MAX_TASKS:,} pods that start singly")
         return
     groups = _groups(story.roles)
-    if (
-        story.application and runs and not story.gated
-    ):  # its later pods have the queue position of its first
+    # An application's later pods have the queue position of its first.
+    if story.application and runs and not story.gated:
         whole = replace(whole, waits_since=seconds_of(runs[0].submit))
     gangs = (_gang(whole, story, groups, each, end) for each in _chains(runs, story.requeues))
     pieces = [*(job for each in gangs for job in each), *_tasks(whole, story, groups, end)]

@@ -1,4 +1,20 @@
-"""Reading a trace: a recording, jobs' records, Slurm's `sacct`, SWF or our CSV."""
+"""Reading a trace: a recording, jobs' records, Slurm's `sacct`, SWF or our CSV.
+
+A recording and `sacct` are known by their first lines. The name of any other trace ends in `.swf`,
+`.csv` or `.tsv` or, for jobs' records, in `.json`, `.jsonl`, `.ndjson`, `.log` or `.txt`. Add `.gz`
+if it is gzipped. Rows can be in any order. Jobs of one moment come in the order of their ids,
+`job-9` before `job-10`. A job that is larger than the cluster is skipped and named. One that is
+rejected, or still waits a day after the cluster has fallen idle for good, is named as never
+started. The exit code is 1 if no job starts, or if the scheduler meets a bug.
+
+In SWF a job has field 8, or else field 5, members of one CPU, in `root.default`. Field 2 is its
+submit time, 3 its real wait, 4 its run time, 9 its limit and 12 its user. Partial runs, of status 2
+to 4, are added up unless another row has the whole job.
+
+A CSV is UTF-8, with commas, semicolons, tabs or bars. Lines above its header are passed over. A
+column that is not read gets a warning, or an error if it looks like a misspelling of one that is. A
+GPU job tolerates the taint `nvidia.com/gpu`.
+"""
 
 import csv
 import gzip
@@ -20,7 +36,8 @@ from reconciler.model.resources import Resources
 from reconciler.model.task_groups import near_miss
 from reconciler.sandbox.nodes import GPU
 from reconciler.simulation.job_log import read_job_records
-from reconciler.simulation.jobs import MAX_SECONDS, ONE_CPU, BadInput, Job, Skipped, torn
+from reconciler.simulation.jobs import MAX_SECONDS, ONE_CPU, TOTALS, BadInput, Job, Skipped, torn
+from reconciler.simulation.open_ends import with_likely_runs
 from reconciler.simulation.recordings import Recording, is_heartbeat, read_recording
 from reconciler.simulation.sacct import is_sacct_header, read_sacct
 
@@ -93,6 +110,7 @@ def read_trace(path: Path, most: int | None = None) -> Trace:
         raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from error
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from error
+    trace.jobs = with_likely_runs(trace.jobs)
     trace.jobs.sort(key=lambda job: (job.submit, job.sequence, _naturally(job.id)))
     if most is not None and most < len(trace.jobs):
         del trace.jobs[most:]
@@ -223,7 +241,9 @@ def _read_csv(all_lines: Iterable[str]) -> Trace:
         for row in rows:
             if any(row) and len(row) < needed and _is_torn(last[0]):
                 trace.warnings.append(torn(line, ValueError(f"it has {len(row)} field(s)")))
-            elif cells := dict(_cells(columns, row)):
+            elif (cells := dict(_cells(columns, row))).get("id", "").lower() in TOTALS:
+                trace.skipped.append(Skipped(cells["id"], line, "it is a sum, and no job"))
+            elif cells:
                 trace.jobs.append(_csv_job(cells, line))
                 for name in (name for name in _NUMERIC if "." in cells.get(name, "")):
                     place = f"line {line}: {name} is {cells[name]:.80}"

@@ -5,10 +5,12 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from manual.pages.traces import SUMMARY
 from reconciler.cli import app as cli
+from reconciler.simulation.comparison import FIELDS
 from tests.support.commands import reconciler
 from tests.support.fabric import RACK, racks
-from tests.support.manifests import node, pod
+from tests.support.manifests import GPU, node, pod
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -84,3 +86,26 @@ def test_the_summary_gives_the_spread_by_the_levels_of_the_environment(simulate,
 
     assert json.loads(ran.stdout)["spread"] == {RACK: {"gangs": 2, "inOne": 1, "meanDomains": 1.5}}
     assert Path("rows.csv").read_text().endswith(",a2-0 a2-1 a3-0 a3-1\n")
+
+
+def test_real_starts_stand_beside_ours_and_a_users_text_stays_text(simulate, monkeypatch):
+    monkeypatch.setattr("reconciler.commands.simulate._PROGRESS_SECONDS", 0)
+    record = {"namespace": "lab", "user": "ana", "queue": "ml", "outcome": None, "limit": None}
+    record |= {"submit": "2027-01-15T08:00:00Z", "start": "2027-01-15T08:05:00Z", "members": 1}
+    record |= {"end": "2027-01-15T08:06:00Z"}
+    sizes = {"<b>fits": "8", "next": "8", "<script>large": "9"}
+    records = [record | {"name": n, "uid": n, "resources": {GPU: s}} for n, s in sizes.items()]
+    Path("week.json").write_text(json.dumps(records))
+
+    def run(*options):
+        return CliRunner().invoke(cli, ["simulate", "week.json", "--nodes", "1", *options])
+
+    summary, ran = json.loads(run("-o", "json").stdout), run("--report", "page.html")
+    comparison, page = summary["comparison"], Path("page.html").read_text()
+    assert [comparison[side]["meanWait"] for side in ("real", "replayed")] == [300, 30]
+    assert (comparison["sooner"], list(comparison["sizes"])) == (2, ["5 to 8"])
+    assert [each["id"] for each in comparison["refused"]] == ["lab/<script>large"]
+    assert ("5m -> 30s" in ran.stdout, "2 of 2 jobs replayed" in ran.stderr) == (True, True)
+    assert ("&lt;script&gt;large" in page, "<script" in page, "<b>" in page) == (True, False, False)
+    for fields, described in ((summary, SUMMARY), (comparison, FIELDS)):
+        assert fields.keys() <= set(", ".join(described).split(", "))

@@ -10,8 +10,9 @@ from reconciler.simulation.traces import read_trace
 CSV = "id,submit,run,members,gpus\njob-9,0,60,2,8\njob-10,0,30.5,,\nlate,5,10,1,1\n"
 
 
-def swf_row(id, submit, run, given=-1, asked=-1, limit=-1, user=-1):
-    return f"{id} {submit} -1 {run} {given} -1 -1 {asked} {limit} -1 1 {user}" + " -1" * 6 + "\n"
+def swf_row(id, submit, run, given=-1, asked=-1, limit=-1, user=-1, *, status=1, wait=-1):
+    known = f"{id} {submit} {wait} {run} {given} -1 -1 {asked} {limit} -1 {status} {user}"
+    return known + " -1" * 6 + "\n"
 
 
 SWF = "; MaxProcs: 8\n" + swf_row(1, 0, 50, 2, 4, 60, 7) + swf_row(2, 5, 9, given=3)
@@ -83,6 +84,35 @@ def test_jobs_of_the_same_second_go_by_the_numbers_in_their_ids(read):
 
 def test_a_point_marks_decimals_in_a_file_with_semicolons_if_any_number_shows_so(read):
     assert read("log.csv", "sep=;\nid;submit;run\nx;0.5;1.800").jobs[0].run == 1.8
+
+
+def test_a_title_is_passed_over_and_a_column_that_is_not_read_gets_a_warning(read):
+    trace = read("log.csv", "Jobs of March, all\n\nid,model,submit,run,remarks\na,H100,1,2,slow\n")
+
+    assert trace.jobs == [Job("a", 1, 2, line=4)]
+    assert trace.warnings[0].startswith("line 3: the column(s) 'model', 'remarks' are not read")
+
+
+def test_a_row_of_sums_is_no_job(read):
+    assert read("log.csv", CSV + "Total,5,100.5,3,9\n").jobs == read("log.csv", CSV).jobs
+
+
+def test_partial_runs_of_an_swf_job_count_once(read):
+    def parts(id):
+        return swf_row(id, 5, 10, 2, status=2, wait=7) + swf_row(id, -1, 20, 2, status=3)
+
+    trace = read("log.swf", swf_row(1, 5, 31, 2, wait=4) + parts(1) + parts(2))
+
+    assert [(job.id, job.run, job.started) for job in trace.jobs] == [("1", 31, 9), ("2", 30, 12)]
+    assert trace.skipped == []
+
+
+@pytest.mark.parametrize(("name", "clean", "end"), [("a.csv", CSV, "x,1"), ("a.swf", SWF, "3 1")])
+def test_a_torn_last_line_is_dropped_with_a_warning(read, name, clean, end):
+    trace = read(name, clean + end)
+
+    assert trace.jobs == read(name, clean).jobs
+    assert "is the last, is cut short" in trace.warnings[0]
 
 
 def test_swf_rows_that_cannot_run_are_named(read):
