@@ -18,6 +18,8 @@ from bench import (
     offline,
     pools,
     racks,
+    recorder_memory,
+    recording,
     replays,
     sharing,
     streams,
@@ -204,6 +206,8 @@ app.command("autoscaling")(autoscaling.compare)
 app.command("history")(history.run)
 app.command("moves")(moves.compare)
 app.command("racks")(racks.compare)
+app.command("record")(recording.run)
+app.command("record-memory")(recorder_memory.run)
 app.command("teams")(sharing.teams)
 app.command("sharing")(sharing.cost)
 

@@ -37,9 +37,10 @@ RECORDER = f"system:serviceaccount:{NAMESPACE}:{ACCOUNT}"
 
 _MODEL = "nvidia.com/gpu.product"
 _NODES = 8
-_SECONDS_APART = 6.0  # between jobs, on average, which asks for about 95% of the GPUs
+_SECONDS_APART = 4.5  # between jobs, on average, which asks for more GPUs than there are
+_ARRIVALS = 0.75  # of the period. In the rest the backlog drains, so that every wait has an end.
 _OUTAGE_SECONDS = 20
-_TEAMS = {"vision": 48, "speech": 32, "infra": 16}  # the most GPUs of each
+_TEAMS = {"vision": 48, "speech": 32, "infra": 32}  # the most GPUs of each
 _AUDITED = [
     {"level": "Metadata", "resources": [{"resources": ["pods/binding"]}]},
     {"level": "Metadata", "users": [RECORDER]},
@@ -151,7 +152,7 @@ def _node(number: int) -> Json:
 def _submissions(api: Api, scheduler: str, seconds: float, seed: int) -> Iterator[Step]:
     """Lone pods, gangs and sweeps, of which half have a time limit."""
     rng, at, number = random.Random(seed), 0.0, 0
-    while (at := at + rng.expovariate(1 / _SECONDS_APART)) < seconds:
+    while (at := at + rng.expovariate(1 / _SECONDS_APART)) < _ARRIVALS * seconds:
         number, team, run = number + 1, rng.choice([*_TEAMS]), round(rng.uniform(20, 120), 1)
         limit = {keys.TIME_LIMIT: f"{round(run * 1.5)}s"} if rng.random() < 0.5 else {}
         fields = {
