@@ -90,6 +90,7 @@ nav:
           - REST API: reference/api.md
           - Permissions: reference/permissions.md
           - Stored data: reference/stored.md
+          - Traces and replays: reference/traces.md
           - reference/yunikorn.md
           - performance.md
       - For contributors:

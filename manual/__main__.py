@@ -22,6 +22,7 @@ from manual.pages import (
     reasons,
     settings,
     stored,
+    traces,
 )
 from manual.source import ROOT, Undescribed
 
@@ -38,6 +39,7 @@ PAGES = {
     "reasons.md": reasons,
     "settings.md": settings,
     "stored.md": stored,
+    "traces.md": traces,
 }
 OPENAPI = "openapi.json"
 
