@@ -18,6 +18,7 @@ from reconciler.model.pod import Pod
 from reconciler.model.records import RunTime
 from reconciler.model.resources import excess
 from reconciler.model.scale_up import PROTECTION
+from reconciler.model.wait_reasons import SCHEDULER_ERROR
 from reconciler.policy.backoff import backoff
 from reconciler.scheduler.placement import claims, node_rules
 from reconciler.scheduler.placement.obstacles import halt
@@ -149,7 +150,7 @@ class BindingController(Controller[Allocation]):
         )
         if allocation.retries > 2:
             detail = f"{allocation.retries} tries for node {allocation.node}; the last said {error}"
-            self._state.reports.wait(pod.uid, WaitReason("SchedulerError", "Binding fails", detail))
+            self._state.reports.wait(pod.uid, WaitReason(SCHEDULER_ERROR, "Binding fails", detail))
 
     def _note_refusal(self, allocation: Allocation, pod: Pod, error: ApiError, now: float) -> None:
         """Back off and report a Binding that something such as an admission policy forbids."""
@@ -159,7 +160,7 @@ class BindingController(Controller[Allocation]):
             return
         times = earlier.times + 1 if earlier else 1
         allocation.retry_at = now + backoff(times, first=1, longest=60)
-        wait = WaitReason("SchedulerError", "The API server refuses the binding", str(error))
+        wait = WaitReason(SCHEDULER_ERROR, "The API server refuses the binding", str(error))
         self._refusals.set(pod.uid, Refusal(wait, times, allocation.retry_at))
         state.reports.wait(pod.uid, wait)
         state.reports.notify(Notice(pod, *events.BIND_FAILED, str(error), True), now)

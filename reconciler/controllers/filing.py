@@ -8,9 +8,10 @@ from reconciler.model import events
 from reconciler.model.pod import Pod
 from reconciler.model.remaking import is_made_again
 from reconciler.model.resources import Resources
+from reconciler.model.wait_reasons import APPLICATION_REJECTED, WAITING_FOR_DEVICES
 from reconciler.scheduler import durations, holds, promises
 from reconciler.scheduler.moves.returning import destinations_for
-from reconciler.scheduler.placement import claims, devices, obstacles
+from reconciler.scheduler.placement import claims, obstacles
 from reconciler.scheduler.placement.domains.layouts import lone_layout
 from reconciler.scheduler.placement.fit import kind_of
 from reconciler.state.applications import Application
@@ -19,7 +20,6 @@ from reconciler.state.layout import Layout
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice, WaitReason
 
-REJECTED = "ApplicationRejected"
 _BRIEF_SECONDS = 5.0  # by then Kubernetes has usually made a pod's claims
 
 
@@ -41,7 +41,7 @@ def add_to_backlog(
         or obstacles.refused(state, pod, now)
     )
     if wait is not None:
-        is_brief = wait.reason == devices.WAITING
+        is_brief = wait.reason == WAITING_FOR_DEVICES
         set_waiting(state, pod, wait, now + _BRIEF_SECONDS if is_brief else 0)
         return
     tier = Tier.DAEMON if pod.daemon_node else Tier.REPLACEMENT if first else Tier.QUEUED
@@ -153,10 +153,12 @@ def set_waiting(state: LeaderState, pod: Pod, wait: WaitReason, not_before: floa
 def reject(state: LeaderState, pod: Pod, cause: str) -> list[PatchPod]:
     if is_made_again(pod):
         set_waiting(
-            state, pod, WaitReason(REJECTED, "The application is rejected", cause, exact=True)
+            state,
+            pod,
+            WaitReason(APPLICATION_REJECTED, "The application is rejected", cause, exact=True),
         )
         return []
-    return [fail(state, pod, REJECTED, cause, {})]
+    return [fail(state, pod, APPLICATION_REJECTED, cause, {})]
 
 
 def fail(

@@ -9,6 +9,7 @@ from itertools import islice
 from reconciler.model.json import Json
 from reconciler.model.meta import digest, format_time
 from reconciler.model.pod import Pod
+from reconciler.model.wait_reasons import IN_LINE
 from reconciler.scheduler import reasons, reservations
 from reconciler.scheduler.decide import Assign, Wait, decide
 from reconciler.scheduler.estimates import Estimate, estimate
@@ -31,7 +32,7 @@ from reconciler.state.reports import WaitReason
 from reconciler.state.reservations import Reservation
 
 SHOWN_AHEAD = 10
-_QUEUED = WaitReason("InLine", "Nothing stops it", "it is about to be tried", warning=False)
+_QUEUED = WaitReason(IN_LINE, "Nothing stops it", "it is about to be tried", warning=False)
 
 
 def explain(state: LeaderState, pod: Pod, now: float) -> Json:

@@ -3,12 +3,11 @@
 from reconciler.model import keys
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources
-from reconciler.scheduler.quota import OVER_QUOTA, beyond_queue_max, shortages
+from reconciler.model.wait_reasons import HELD, OVER_QUOTA, QUEUE_HELD, STRANDED
+from reconciler.scheduler.quota import beyond_queue_max, shortages
 from reconciler.state.applications import Application
 from reconciler.state.cache import Cache
 from reconciler.state.reports import WaitReason
-
-HELD, QUEUE_HELD, STRANDED = "Held", "QueueHeld", "Stranded"
 
 
 def hold_on(cache: Cache, app: Application, pod: Pod) -> WaitReason | None:

@@ -5,6 +5,15 @@ from itertools import islice
 
 from reconciler.model import keys
 from reconciler.model.pod import Pod
+from reconciler.model.wait_reasons import (
+    DEPENDENCY,
+    INVALID_TIME_LIMIT,
+    JOB_ENDED,
+    REQUEUED,
+    SUSPENDED,
+    TIME_LIMIT_REACHED,
+    WAITING_FOR_OWNER,
+)
 from reconciler.model.workloads.batch import COMPLETION_INDEX
 from reconciler.model.workloads.catalog import BY_TITLE
 from reconciler.state.cache import Cache
@@ -13,8 +22,6 @@ from reconciler.state.jobs.dependencies import Cause, Unmet
 from reconciler.state.jobs.job import Job
 from reconciler.state.reports import WaitReason
 
-JOB_ENDED, SUSPENDED, REQUEUED, TIMED_OUT = "JobEnded", "Suspended", "Requeued", "TimeLimitReached"
-DEPENDENCY, WAITING_FOR_OWNER = "Dependency", "WaitingForOwner"
 OWNER_SECONDS = 2.0  # by which the watch of a workload may lag behind that of its pods
 _MOST_NAMED = 5
 
@@ -37,7 +44,9 @@ def stopped(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
         return WaitReason(JOB_ENDED, "Its job has ended", detail, False, exact=True)
     if job.clocks and _is_past_its_limit(cache, job, pod, now):
         detail = "it waits its turn as new work, once the pods before it have stopped"
-        return WaitReason(TIMED_OUT, "Its job has reached its limit", detail, False, exact=True)
+        return WaitReason(
+            TIME_LIMIT_REACHED, "Its job has reached its limit", detail, False, exact=True
+        )
     return None
 
 
@@ -50,12 +59,14 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
         return wait
     if job.workload and (fault := job.workload.bad_time_limit):
         detail = f"{job.kind} {job.name}: {fault}"
-        return WaitReason("InvalidTimeLimit", "Its time limit cannot be read", detail, exact=True)
+        return WaitReason(INVALID_TIME_LIMIT, "Its time limit cannot be read", detail, exact=True)
     if jobs.unmet and (unmet := jobs.unmet.get(job)):
         return _dependency(unmet, job.namespace)
     if job.record and job.record.timed_out_tasks and is_a_timed_out_task(cache, job, pod):
         detail = "its task is not started again, and its Job ends when the others have"
-        return WaitReason(TIMED_OUT, "Its task has reached its time limit", detail, exact=True)
+        return WaitReason(
+            TIME_LIMIT_REACHED, "Its task has reached its time limit", detail, exact=True
+        )
     if now < awaits_owner_until(job):
         detail = f"{job.kind} {job.name} may say whose it is, and what it waits for"
         return WaitReason(WAITING_FOR_OWNER, "Its workload is not known yet", detail, False)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from reconciler.model.quantity import show_amount
 from reconciler.model.resources import Resources
+from reconciler.model.wait_reasons import OVER_QUOTA
 from reconciler.state.applications import Application
 from reconciler.state.queues import QuotaUsage
 from reconciler.state.reports import WaitReason
 
-OVER_QUOTA = "OverQuota"
 APPLICATIONS = ""  # stands in for a resource name when the limit is maxapplications
 
 

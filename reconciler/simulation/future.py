@@ -18,19 +18,18 @@ from reconciler.model.records import RunTimeHistory
 from reconciler.model.selectors import matches, parse_selector_text
 from reconciler.model.trust import says_it_is_resident
 from reconciler.model.tuning import Tuning
+from reconciler.model.wait_reasons import APPLICATION_REJECTED, STRANDED
 from reconciler.policy.webhooks.review import Caller
 from reconciler.policy.webhooks.routing import Routing
 from reconciler.policy.webhooks.rules import Rules
 from reconciler.sandbox.nodes import HOSTNAME
 from reconciler.sandbox.objects import Change, labels_of, name_of, uid_of, version_of
-from reconciler.scheduler.holds import STRANDED
 from reconciler.simulation import workloads
 from reconciler.simulation.jobs import BadInput
 from reconciler.simulation.running import Simulator
 from reconciler.simulation.store import Key, has_ended, kind_of, merged
 from reconciler.state.run_times import RunTimes
 
-_REJECTED = "ApplicationRejected"
 _QUIET_SECONDS = 1000
 _LATENESS = 0.05
 _CORDON = "node.kubernetes.io/unschedulable"
@@ -196,7 +195,7 @@ class Future:
             state = self.simulator.state
             gang = state.backlog.asks.get(self.cache.apps.of_pod.get(pod.uid) or pod.uid)
             wait = state.reports.waits.get(pod.uid) or (gang.wait if gang else None)
-            if wait and wait.reason == _REJECTED:
+            if wait and wait.reason == APPLICATION_REJECTED:
                 fate.rejected = wait.detail
                 continue
             fate.stranded = wait is not None and wait.reason == STRANDED
@@ -242,7 +241,7 @@ class Future:
         seconds = self._clock.now - self._snapshot.now
         if has_ended(pod):
             self._bound.discard(uid)
-            if not node and status.get("reason") == _REJECTED:
+            if not node and status.get("reason") == APPLICATION_REJECTED:
                 fate.rejected = status["message"]
             elif not node:
                 fate.failed = status.get("message")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate
-from reconciler.state.applications import REJECTED as REJECTED
+from reconciler.model.wait_reasons import APPLICATION_REJECTED
 from reconciler.state.applications import Application
 from reconciler.state.applications import is_refused as is_refused
 
@@ -45,7 +45,7 @@ _RUNNING, _ACCEPTED = (
     ApplicationState.ACCEPTED,
 )
 _DELETED, _FAILED = "Deleted", "Failed"
-_GRAVITY = (_DELETED, _FAILED, REJECTED, TIMED_OUT)
+_GRAVITY = (_DELETED, _FAILED, APPLICATION_REJECTED, TIMED_OUT)
 
 
 @dataclass(slots=True, eq=False)
@@ -90,7 +90,7 @@ class AppRecord:
         reason = self.setback and self.setback.reason
         if reason == TIMED_OUT:
             return ApplicationState.FAILED
-        if reason == REJECTED and not self.started:
+        if reason == APPLICATION_REJECTED and not self.started:
             return ApplicationState.REJECTED
         if self.live:
             return ApplicationState.COMPLETING if self.started else ApplicationState.ACCEPTED
@@ -141,7 +141,7 @@ class AppRecord:
             accumulate(self.asked, pod.shape.requests, sign)
             if work.stands_for is None:
                 self.pending += sign
-                if work.condition is not None and work.condition.reason == REJECTED:
+                if work.condition is not None and work.condition.reason == APPLICATION_REJECTED:
                     self.refused += sign
         elif work.stands_for is not None:
             self.placeholders += sign
@@ -158,7 +158,11 @@ class AppRecord:
         if pod.is_placeholder or is_old or pod.phase == "Succeeded":
             return
         condition = pod.ours.condition
-        if pod.terminal and condition is not None and condition.reason in (REJECTED, TIMED_OUT):
+        if (
+            pod.terminal
+            and condition is not None
+            and condition.reason in (APPLICATION_REJECTED, TIMED_OUT)
+        ):
             setback = Setback(pod, condition.reason)
         elif _is_made_by_a_pod(pod):
             return  # its driver judges whether that matters

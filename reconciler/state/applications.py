@@ -28,10 +28,10 @@ from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, accumulate
 from reconciler.model.trust import is_made_for_others, service_account_user
+from reconciler.model.wait_reasons import APPLICATION_REJECTED
 from reconciler.state.queues import Account, QueueTree
 from reconciler.state.shares import Shares
 
-REJECTED = "ApplicationRejected"
 _GATED = "Scheduling is blocked due to non-empty scheduling gates"
 _UNIQUE_SUFFIX = "-uniqueautogen"
 _REJECTING_SECONDS = 10.0
@@ -402,7 +402,7 @@ def is_refused(pod: Pod) -> bool:
     Such a pod is left pending if failing it would have it replaced without end.
     """
     condition = pod.ours.condition
-    return condition is not None and condition.reason == REJECTED
+    return condition is not None and condition.reason == APPLICATION_REJECTED
 
 
 def _shows_acceptance(pod: Pod) -> bool:
@@ -416,7 +416,7 @@ def _shows_acceptance(pod: Pod) -> bool:
     if condition is None or not pod.live:
         has_lasted = pod.live and pod.seen > pod.created + _REJECTING_SECONDS
         return has_lasted or pod.ours.recorded_queue is not None
-    return condition.reason != REJECTED and condition.message != _GATED
+    return condition.reason != APPLICATION_REJECTED and condition.message != _GATED
 
 
 def _limits_applications(partition: Partition) -> bool:

@@ -16,8 +16,8 @@ from reconciler.model.config.configmaps import Config
 from reconciler.model.node import CORDON, Node
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources
+from reconciler.model.wait_reasons import APPLICATION_REJECTED
 from reconciler.state.app_records import (
-    REJECTED,
     TIMED_OUT,
     ApplicationState,
     AppRecord,
@@ -211,7 +211,7 @@ class Journal:
     def _note_end(self, record: AppRecord, pod: Pod, at: float | None) -> None:
         record.note_end(pod, at)
         condition = pod.ours.condition if pod.node is None and pod.terminal else None
-        if condition is not None and condition.reason in (REJECTED, TIMED_OUT):
+        if condition is not None and condition.reason in (APPLICATION_REJECTED, TIMED_OUT):
             self._tally(record, "refused")
 
     def _note_move(

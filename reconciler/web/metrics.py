@@ -29,6 +29,7 @@ from prometheus_client.registry import Collector
 
 from reconciler.model.accounts import Totals, by_model
 from reconciler.model.resources import total
+from reconciler.model.wait_reasons import OVER_QUOTA, UNSCHEDULABLE, WAITING_FOR_GANG
 from reconciler.scheduler.fair_share import describe_children
 from reconciler.scheduler.guarantees import cluster_size
 from reconciler.scheduler.reservations import capacity_kept
@@ -169,7 +170,7 @@ _COUNTERS = {
     "account faults": "Times that the accounts or history were damaged, deleted or not written.",
     "faults": "Objects or work set aside because of a bug. The log has the traceback.",
 }
-_COMMON_REASONS = ("Unschedulable", "OverQuota", "WaitingForGang")
+_COMMON_REASONS = (UNSCHEDULABLE, OVER_QUOTA, WAITING_FOR_GANG)
 
 
 class _Scraped(Collector):
@@ -344,7 +345,7 @@ def _of_the_leader(leading: LeaderState) -> Iterator[Metric]:
         ),
     ):
         yield gauge(name, text, ["queue"], {path: each[field] for path, each in shares.items()})
-    pending = Counter(dict.fromkeys(_COMMON_REASONS, 0))
+    pending = Counter[str](dict.fromkeys(_COMMON_REASONS, 0))
     pending.update(wait.reason for wait in leading.reports.waits.values())
     yield gauge(
         "reconciler_pending_pods",

@@ -22,6 +22,7 @@ from reconciler.kube.errors import ApiError, is_final, is_outdated
 from reconciler.model import events, keys
 from reconciler.model.pod import Pod
 from reconciler.model.time_limit import format_duration, parse_time_limit
+from reconciler.model.wait_reasons import TIME_LIMIT_REACHED
 from reconciler.model.workloads.base import Outcome, Suspending, Workload, WorkloadEdit
 from reconciler.policy.backoff import backoff
 from reconciler.scheduler import job_holds
@@ -163,7 +164,7 @@ class JobController(Controller[Job]):
         spent = [pod for pod in waiting if job_holds.is_a_timed_out_task(cache, job, pod)]
         if workload.facts.get("retriesByIndex"):
             message = "Its task has reached its time limit, and is not started again"
-            return [filing.fail(state, pod, job_holds.TIMED_OUT, message, {}) for pod in spent]
+            return [filing.fail(state, pod, TIME_LIMIT_REACHED, message, {}) for pod in spent]
         batch_job = cache.batch_jobs.get(workload.uid)
         if batch_job and 0 < batch_job.wanted <= len(spent):
             self._jobs.revise(job, now, timed_out=now)

@@ -9,6 +9,7 @@ from reconciler.model.pod import Pod
 from reconciler.model.quantity import show_amount
 from reconciler.model.resource_quota import QuotaClass, ResourceQuota, resource_of
 from reconciler.model.shape import make_shape
+from reconciler.model.wait_reasons import OVER_RESOURCE_QUOTA
 from reconciler.state.namespaces import quota_class
 from reconciler.state.reports import WaitReason
 
@@ -36,7 +37,7 @@ def namespace_capacity(sync: GangSync) -> NamespaceCapacity:
     for quota in quotas.values():
         if over := _over(quota, others, members):
             headline = f"ResourceQuota {quota.name} cannot take the gang's missing members"
-            return NamespaceCapacity(no_members=WaitReason("OverResourceQuota", headline, over))
+            return NamespaceCapacity(no_members=WaitReason(OVER_RESOURCE_QUOTA, headline, over))
     for quota in quotas.values():
         if over := _over(quota, others, members + placeholders):
             cause = f"ResourceQuota {quota.name} cannot take them beside the members ({over})"

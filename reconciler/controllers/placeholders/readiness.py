@@ -4,10 +4,10 @@ from collections import Counter
 
 from reconciler.controllers.placeholders.roster import Slots
 from reconciler.controllers.placeholders.sync import GangSync
+from reconciler.model.wait_reasons import WAITING_FOR_GANG
 from reconciler.scheduler.placement import obstacles
 from reconciler.state.reports import WaitReason
 
-WAITING_FOR_GANG = "WaitingForGang"
 GATHERING = "Gathering the gang's members"
 _USUAL_GAP_SECONDS = 6.0  # a busy Job controller leaves gaps of 4.5 s
 

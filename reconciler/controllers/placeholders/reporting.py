@@ -3,11 +3,12 @@
 from reconciler.controllers import filing
 from reconciler.controllers.placeholders import vetting
 from reconciler.controllers.placeholders.extras import add_extras_to_backlog
-from reconciler.controllers.placeholders.readiness import GATHERING, WAITING_FOR_GANG
+from reconciler.controllers.placeholders.readiness import GATHERING
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model import keys
 from reconciler.model.pod import Pod
-from reconciler.scheduler.placement import claims, devices
+from reconciler.model.wait_reasons import WAITING_FOR_DEVICES, WAITING_FOR_GANG
+from reconciler.scheduler.placement import claims
 from reconciler.state.allocations import Allocation
 from reconciler.state.reports import UNSCHEDULABLE, WaitReason
 
@@ -81,7 +82,7 @@ def _swapping(sync: GangSync, allocation: Allocation) -> WaitReason | None:
 
 def _report_wait(sync: GangSync, pod: Pod, wait: WaitReason) -> None:
     not_before = 0.0
-    if wait.headline == GATHERING or (wait.reason == devices.WAITING and not wait.exact):
+    if wait.headline == GATHERING or (wait.reason == WAITING_FOR_DEVICES and not wait.exact):
         not_before = sync.now + _LONGEST_SECONDS
     elif wait.reason == WAITING_FOR_GANG and not wait.warning:
         usual = _BRIEF_SECONDS + len(sync.gang.allocations) * _SECONDS_PER_ALLOCATION

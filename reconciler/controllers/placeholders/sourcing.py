@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from reconciler.controllers.placeholders.readiness import GATHERING, WAITING_FOR_GANG
+from reconciler.controllers.placeholders.readiness import GATHERING
 from reconciler.controllers.placeholders.roster import count_by_group
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model.declaration import DEFAULT_TIMEOUT, MAX_GROUPS, Declaration, TaskGroup
@@ -12,6 +12,7 @@ from reconciler.model.pod import Pod
 from reconciler.model.sizing import in_order, latest_revision, task_groups
 from reconciler.model.sources import job
 from reconciler.model.sources.base import GangDemand, Member
+from reconciler.model.wait_reasons import INVALID_GANG, WAITING_FOR_GANG
 from reconciler.state.reports import WaitReason
 
 # For how long pods wait for the group that Volcano's controller makes for their owner: if it may
@@ -95,7 +96,7 @@ def _fault_of_metadata(pods: Sequence[Pod], first: Member) -> str | None:
 
 
 def _invalid(cause: str) -> WaitReason:
-    return WaitReason("InvalidGang", "The gang is invalid, so 0 members start", cause, exact=True)
+    return WaitReason(INVALID_GANG, "The gang is invalid, so 0 members start", cause, exact=True)
 
 
 def _subject(member: Member, pod: Pod) -> str:

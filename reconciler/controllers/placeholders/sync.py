@@ -15,6 +15,7 @@ from reconciler.model.records import Attempt
 from reconciler.model.remaking import is_made_again
 from reconciler.model.resource_quota import QuotaClass
 from reconciler.model.resources import excess
+from reconciler.model.wait_reasons import APPLICATION_REJECTED
 from reconciler.scheduler.preemption.victims import is_elastic
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import Notice, WaitReason
@@ -125,10 +126,10 @@ class GangSync:
             if not self.deallocate(pod):
                 continue
             if must_wait:
-                wait = WaitReason(filing.REJECTED, "The gang is rejected", cause, exact=True)
+                wait = WaitReason(APPLICATION_REJECTED, "The gang is rejected", cause, exact=True)
                 filing.set_waiting(self.state, pod, wait)
             else:
-                self.writes.append(filing.fail(self.state, pod, filing.REJECTED, cause, {}))
+                self.writes.append(filing.fail(self.state, pod, APPLICATION_REJECTED, cause, {}))
         if causes:
             self.roster.set_pending([pod for pod in self.roster.pending if pod not in causes])
 

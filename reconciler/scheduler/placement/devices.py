@@ -11,6 +11,7 @@ from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.storage import ClaimKey
+from reconciler.model.wait_reasons import DEVICES_NOT_READY, UNSUPPORTED, WAITING_FOR_DEVICES
 from reconciler.scheduler.placement import node_rules
 from reconciler.state.cache import Cache
 from reconciler.state.devices.allocations import AssumedClaims, DeviceClaimUse, claim_keys
@@ -20,8 +21,6 @@ from reconciler.state.devices.survey import AT_ONCE_MICROSECONDS, FITS, URGENT_M
 from reconciler.state.nodes import Mask, Scores
 from reconciler.state.reports import WaitReason
 
-NOT_READY = "DevicesNotReady"
-WAITING = "WaitingForDevices"
 LOOKING = "Looking for its devices"
 ATTACH_SECONDS = 600.0  # as long as kube-scheduler waits for binding conditions
 
@@ -33,7 +32,7 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
     if devices.unlisted:
         passing = devices.unlisted == NOT_LISTED
         return WaitReason(
-            WAITING if passing else NOT_READY,
+            WAITING_FOR_DEVICES if passing else DEVICES_NOT_READY,
             "0 devices are known",
             devices.unlisted,
             not passing,
@@ -49,11 +48,11 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
         if cause := tries.error if tries and now < tries.rest_until else cause:
             detail = f"{cause} (0 devices are held for it)"
             return WaitReason(
-                NOT_READY, f"ResourceClaim {key.name} is not ready", detail, exact=True
+                DEVICES_NOT_READY, f"ResourceClaim {key.name} is not ready", detail, exact=True
             )
     if any(amount > MOST_DEVICES for *_, amount in _needs(pod).extended):
         detail = f"a container can be given at most {MOST_DEVICES} devices of a class"
-        return WaitReason("Unsupported", "The pod will not be scheduled", detail)
+        return WaitReason(UNSUPPORTED, "The pod will not be scheduled", detail)
     return _survey_obstacle(cache, pod)
 
 
@@ -134,7 +133,7 @@ def progress(cache: Cache, pod: Pod, node: str) -> WaitReason | None:
         until = f" until {format_time(end)}" if (end := deadline_of(claim)) < math.inf else ""
         detail = f"{unmet} binding condition(s) unmet, such as {first}; {kept}{until}"
         return WaitReason(
-            WAITING, f"Waiting for the devices of claim {key.name}", detail, False, True
+            WAITING_FOR_DEVICES, f"Waiting for the devices of claim {key.name}", detail, False, True
         )
     devices = cache.devices
     if any(
@@ -142,12 +141,14 @@ def progress(cache: Cache, pod: Pod, node: str) -> WaitReason | None:
     ):
         detail = f"Kubernetes has yet to clear the claim of a pod that has ended; {kept}"
         return WaitReason(
-            WAITING, f"Waiting for the devices of {len(uses)} claim(s)", detail, False
+            WAITING_FOR_DEVICES, f"Waiting for the devices of {len(uses)} claim(s)", detail, False
         )
     keys = (use.key if use.claim else own_key(pod) for use in uses)
     tries = max((t.failures for k in keys if k and (t := devices.tries.get(k))), default=0)
     if tries > 2:
-        return WaitReason(WAITING, "Allocating its devices fails", f"{tries} tries so far; {kept}")
+        return WaitReason(
+            WAITING_FOR_DEVICES, "Allocating its devices fails", f"{tries} tries so far; {kept}"
+        )
     return None  # like a Binding, a write that is merely on its way is not worth another
 
 
@@ -220,19 +221,19 @@ def _why_absent(cache: Cache, pod: Pod, entry: DeviceClaimRef) -> WaitReason | N
     if claim is not None:
         if entry.template and claim.owner != pod.uid:
             return WaitReason(
-                NOT_READY, headline, "it was not made for this pod (0 devices)", exact=True
+                DEVICES_NOT_READY, headline, "it was not made for this pod (0 devices)", exact=True
             )
         return None
     if entry.template is None:
-        return WaitReason(NOT_READY, headline, "it does not exist (0 devices)", exact=True)
+        return WaitReason(DEVICES_NOT_READY, headline, "it does not exist (0 devices)", exact=True)
     if (
         not entry.claim
         and ClaimKey(pod.namespace, entry.template) not in devices.charging.templates
     ):
         detail = f"its template {entry.template} does not exist (0 devices)"
-        return WaitReason(NOT_READY, headline, detail, exact=True)
+        return WaitReason(DEVICES_NOT_READY, headline, detail, exact=True)
     detail = f"0 exist for {entry.entry}; Kubernetes makes one from template {entry.template}"
-    return WaitReason(WAITING, "Waiting for its ResourceClaim", detail, warning=False)
+    return WaitReason(WAITING_FOR_DEVICES, "Waiting for its ResourceClaim", detail, warning=False)
 
 
 def _fault(cache: Cache, pod: Pod, claim: ResourceClaim, now: float) -> str | None:
@@ -266,7 +267,9 @@ def _survey_obstacle(cache: Cache, pod: Pod) -> WaitReason | None:
         allowed = node_rules.allowed(cache.nodes, pod.shape)
         if columns := [column for column in survey.errors if allowed[column]]:
             detail = f"on node {cache.nodes.names[columns[0]]}, {survey.errors[columns[0]]}"
-            return WaitReason(NOT_READY, "A device selector fails, so 0 nodes are tried", detail)
+            return WaitReason(
+                DEVICES_NOT_READY, "A device selector fails, so 0 nodes are tried", detail
+            )
     if survey.complete:
         return None
     if not survey.is_unfinished:
@@ -274,6 +277,6 @@ def _survey_obstacle(cache: Cache, pod: Pod) -> WaitReason | None:
             f"judging the devices of {cache.nodes.count} nodes takes more work than one claim may "
             "cause; have its selectors name the attributes that they read, and use fewer loops"
         )
-        return WaitReason(NOT_READY, "Its device selectors are too costly", detail)
+        return WaitReason(DEVICES_NOT_READY, "Its device selectors are too costly", detail)
     detail = f"its selectors are being evaluated for {cache.nodes.count} nodes"
-    return WaitReason(WAITING, LOOKING, detail, warning=False)
+    return WaitReason(WAITING_FOR_DEVICES, LOOKING, detail, warning=False)

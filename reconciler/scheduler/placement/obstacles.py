@@ -3,6 +3,14 @@
 from reconciler.model.pod import Pod
 from reconciler.model.time_limit import format_duration
 from reconciler.model.topology_requests import read_topology_requests
+from reconciler.model.wait_reasons import (
+    BINDING_PAUSED,
+    INVALID_TIME_LIMIT,
+    INVALID_TOPOLOGY,
+    NO_VALID_CONFIG,
+    SCHEDULING_GATED,
+    UNSUPPORTED,
+)
 from reconciler.scheduler import job_holds
 from reconciler.scheduler.placement import claims
 from reconciler.state.cache import Cache
@@ -14,10 +22,10 @@ def halt(cache: Cache) -> WaitReason | None:
     """Return why nothing at all is being scheduled, or None."""
     if cache.config is None:
         detail = "its ConfigMap is invalid (see its events), and 0 good ones are stored"
-        return WaitReason("NoValidConfig", "The scheduler has no valid queue config", detail)
+        return WaitReason(NO_VALID_CONFIG, "The scheduler has no valid queue config", detail)
     if cache.config.service.pause_binding:
         detail = "0 pods are bound while reconciler.pauseBinding is true in its ConfigMap"
-        return WaitReason("BindingPaused", "An operator has paused scheduling", detail)
+        return WaitReason(BINDING_PAUSED, "An operator has paused scheduling", detail)
     return None
 
 
@@ -26,13 +34,13 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
     work = pod.ours
     if work.gates:
         detail = f"{len(work.gates)} left ({', '.join(work.gates)})"
-        return WaitReason("SchedulingGated", "Held by scheduling gates", detail, False, exact=True)
+        return WaitReason(SCHEDULING_GATED, "Held by scheduling gates", detail, False, exact=True)
     if work.unsupported:
         detail = f"0 nodes were tried, as this scheduler cannot honour {work.unsupported}"
-        return WaitReason("Unsupported", "The pod will not be scheduled", detail)
+        return WaitReason(UNSUPPORTED, "The pod will not be scheduled", detail)
     if work.bad_time_limit:
         return WaitReason(
-            "InvalidTimeLimit", "Its time limit cannot be read", work.bad_time_limit, exact=True
+            INVALID_TIME_LIMIT, "Its time limit cannot be read", work.bad_time_limit, exact=True
         )
     if work.metadata and (fault := read_topology_requests(work.metadata).fault):
         return invalid_topology(fault)
@@ -44,13 +52,13 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
     if most and asked and asked > most:
         allowed = f"time-limit.max of queue {queue.path} is {format_duration(most)}"
         detail = f"it asks for {format_duration(asked)}, and {allowed}"
-        return WaitReason("InvalidTimeLimit", "Its time limit is too long", detail, exact=True)
+        return WaitReason(INVALID_TIME_LIMIT, "Its time limit is too long", detail, exact=True)
     return claims.obstacle(cache, pod, now) if pod.claims or pod.shape.devices else None
 
 
 def invalid_topology(fault: str) -> WaitReason:
     return WaitReason(
-        "InvalidTopology", "Its topology is invalid, so 0 pods start", fault, exact=True
+        INVALID_TOPOLOGY, "Its topology is invalid, so 0 pods start", fault, exact=True
     )
 
 

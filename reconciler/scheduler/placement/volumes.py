@@ -3,14 +3,11 @@
 from reconciler.model.meta import format_time
 from reconciler.model.pod import ClaimRef, Pod
 from reconciler.model.storage import BindDeadline, ClaimKey, Volume, VolumeClaim
+from reconciler.model.wait_reasons import VOLUME_NOT_READY, WAITING_FOR_VOLUME
 from reconciler.scheduler.placement import volume_rules
 from reconciler.state.cache import Cache
 from reconciler.state.reports import WaitReason
 from reconciler.state.storage import Storage, claim_keys
-
-NOT_READY = "VolumeNotReady"
-PROVISIONING = "WaitingForVolume"
-
 
 exclusions = volume_rules.exclusions
 still_suits = volume_rules.still_suits
@@ -28,7 +25,7 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
         return None
     name, cause = causes[0]
     detail = f"{cause} ({len(causes)} of {len(pod.claims)} claim(s) not ready)"
-    return WaitReason(NOT_READY, f"Claim {name} is not ready", detail, exact=True)
+    return WaitReason(VOLUME_NOT_READY, f"Claim {name} is not ready", detail, exact=True)
 
 
 def are_bound(cache: Cache, pod: Pod) -> bool:
@@ -50,7 +47,7 @@ def progress(cache: Cache, pod: Pod, node: str) -> WaitReason | None:
         f"until {format_time(record.deadline)}"
     )
     headline = f"Waiting for claim {claims[0].key.name} to bind"
-    return WaitReason(PROVISIONING, headline, detail, warning=False, exact=True)
+    return WaitReason(WAITING_FOR_VOLUME, headline, detail, warning=False, exact=True)
 
 
 def unbound(storage: Storage, pod: Pod) -> list[VolumeClaim]:

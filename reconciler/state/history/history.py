@@ -8,6 +8,7 @@ from collections import OrderedDict
 
 from reconciler.model.history import Story
 from reconciler.model.pod import Pod
+from reconciler.model.wait_reasons import WAITING_FOR_GANG
 from reconciler.state.cache import Cache
 from reconciler.state.history.archive import Archive, StoredStory, id_of
 from reconciler.state.history.observed import Observed, Stay, Waiting, end_of, is_over, start_of
@@ -21,7 +22,6 @@ MAX_GONE = 100_000
 record."""
 _MAX_STAYS, _STAYS_PER_LOOK = 50_000, 1024  # of one job, likewise
 _MAX_WAITS = 64
-_FOR_THE_OTHERS = "WaitingForGang"  # another pod of its job may have a better reason
 
 
 class History:
@@ -184,7 +184,7 @@ class History:
         if job is None or leading is None:
             return
         seen, waits = self._of(job), leading.reports.waits
-        if (said := waits.get(seen.speaker)) is None or said.reason == _FOR_THE_OTHERS:
+        if (said := waits.get(seen.speaker)) is None or said.reason == WAITING_FOR_GANG:
             seen.speaker = uid
         if seen.speaker == uid:
             self.review_wait(seen)

@@ -24,8 +24,8 @@ from reconciler.model.memo import remembered
 from reconciler.model.pod import Pod
 from reconciler.model.records import Requeue
 from reconciler.model.resources import format_resources
+from reconciler.model.wait_reasons import APPLICATION_REJECTED
 from reconciler.model.workloads.base import Outcome
-from reconciler.state.applications import REJECTED
 from reconciler.state.cache import Cache
 from reconciler.state.history.archive import StoredStory
 from reconciler.state.history.observed import Observed, Stay, Waiting, end_of, is_over, start_of
@@ -40,7 +40,8 @@ MAX_REQUEUES = 20
 """Requeues in a job's record. The last are kept."""
 UNSEEN_END = "It was removed while no scheduler ran, so how it ended is not known"
 _NAME_CHARACTERS, _MESSAGE_CHARACTERS = 253, 400
-_UNSTARTED = {REJECTED: "Rejected", "ResourceReservationTimeout": "TimedOut"}  # by pods' reason
+# By their pods' reason.
+_UNSTARTED = {APPLICATION_REJECTED: "Rejected", "ResourceReservationTimeout": "TimedOut"}
 
 
 def unreported(seen: Observed, last: StoredStory | None) -> list[Stay]:

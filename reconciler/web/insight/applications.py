@@ -4,7 +4,8 @@ from aiohttp import web
 
 from reconciler.model.job_reply import JobReply
 from reconciler.model.json import Json
-from reconciler.state.applications import REJECTED, is_refused
+from reconciler.model.wait_reasons import APPLICATION_REJECTED
+from reconciler.state.applications import is_refused
 from reconciler.state.cache import Cache
 from reconciler.state.jobs.job import Job, JobState
 from reconciler.web.jobs import finding
@@ -101,5 +102,6 @@ async def application(request: web.Request) -> web.StreamResponse:
 
 def _reworded(cache: Cache, job: Job, reply: Json) -> Json:
     state = state_of(job)
-    reason = state if reply["reason"] in (REJECTED, JobState.TIMED_OUT) else reply["reason"]
+    is_a_state = reply["reason"] in (APPLICATION_REJECTED, JobState.TIMED_OUT)
+    reason = state if is_a_state else reply["reason"]
     return reply | address_of(cache, job) | {"state": state, "reason": reason}

@@ -6,8 +6,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from aiohttp import web
 
 from reconciler.model.json import Json
+from reconciler.model.wait_reasons import OVER_QUOTA
 from reconciler.scheduler.decide import Wait, decide
-from reconciler.scheduler.quota import APPLICATIONS, OVER_QUOTA, Shortage, shortages
+from reconciler.scheduler.quota import APPLICATIONS, Shortage, shortages
 from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Queue, QuotaUsage

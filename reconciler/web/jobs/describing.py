@@ -12,18 +12,17 @@ from reconciler.model.pod import Pod
 from reconciler.model.records import Requeue
 from reconciler.model.resources import accumulate, scaled, total
 from reconciler.model.time_limit import format_duration
+from reconciler.model.wait_reasons import APPLICATION_REJECTED, NO_PODS, REQUEUED, SUSPENDED
 from reconciler.model.workloads.base import End, Outcome
-from reconciler.scheduler import job_holds
 from reconciler.scheduler.explain import explain, owed_by_group
 from reconciler.scheduler.scale_up.words import reworded
-from reconciler.state.applications import REJECTED, Application, is_refused, read_user
+from reconciler.state.applications import Application, is_refused, read_user
 from reconciler.state.cache import Cache
 from reconciler.state.jobs import clock
 from reconciler.state.jobs.job import Job
 from reconciler.state.reports import WaitReason
 from reconciler.web.site import Site
 
-NO_PODS = "NoPods"
 _age = attrgetter("age_order")
 
 Cause = tuple[str | None, str | None]  # a reason and a message
@@ -138,16 +137,16 @@ class Describer:
         if job.end is not None:
             return _how_it_ended(job, job.end, limit)
         if job.is_suspended:
-            return job_holds.SUSPENDED, f"{job.kind} {job.name} gets no room until it is resumed"
+            return SUSPENDED, f"{job.kind} {job.name} gets no room until it is resumed"
         if pending and app is not None:
             return self._why_it_waits(job, app)
         if job.is_being_requeued and job.last_requeue:
-            return job_holds.REQUEUED, "Its next pods are made once the old ones have stopped"
+            return REQUEUED, "Its next pods are made once the old ones have stopped"
         if job.running:
             return None, None
         failed = last_failure(job)
         if failed is not None and is_refused(failed):
-            return REJECTED, how_it_failed(failed)
+            return APPLICATION_REJECTED, how_it_failed(failed)
         hint = how_it_failed(failed) if failed else "`kubectl describe` says why, if that lasts"
         return NO_PODS, f"None of its pods waits or runs. {hint}"
 
@@ -254,7 +253,7 @@ def _how_it_ended(job: Job, end: End, limit: int | None) -> Cause:
     if end.outcome is Outcome.TIMED_OUT and limit:
         return reason, f"It has reached its time limit of {format_duration(limit)}"
     if end.outcome is Outcome.FAILED and (pod := last_failure(job)):
-        reason = REJECTED if is_refused(pod) and not job.started else reason
+        reason = APPLICATION_REJECTED if is_refused(pod) and not job.started else reason
         if job.workload is not None:
             message = ". ".join(filter(None, (message.rstrip("."), how_it_failed(pod))))
     return reason, message or None

@@ -8,8 +8,9 @@ from aiohttp import web
 
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
+from reconciler.model.wait_reasons import APPLICATION_REJECTED
 from reconciler.scheduler.explain import spread_of, timeout_of
-from reconciler.state.applications import REJECTED, is_refused
+from reconciler.state.applications import is_refused
 from reconciler.state.jobs.job import Job, JobState
 from reconciler.web.jobs import describing
 from reconciler.web.jobs.describing import Describer
@@ -43,7 +44,7 @@ async def details_of(request: web.Request, job: Job, pods: Iterable[Pod]) -> Jso
     leads = app is not None and app.is_gang and describing.leads_its_gang(cache, job, app)
     members = await _in_order([*pods, *(app.placeholders.values() if app and leads else ())])
     reply = Describer(site, explaining_seconds=EXPLAINING_SECONDS).reply(job)
-    if not reply.gang or (reply.reason == REJECTED and not job.running):
+    if not reply.gang or (reply.reason == APPLICATION_REJECTED and not job.running):
         app = None
     # The gang of a job that has ended may be that of a later run by now.
     leading = site.replica.leading if leads or job.end is None else None

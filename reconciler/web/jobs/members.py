@@ -8,7 +8,8 @@ from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
-from reconciler.state.applications import REJECTED, AppKey, is_refused, shared_id
+from reconciler.model.wait_reasons import APPLICATION_REJECTED
+from reconciler.state.applications import AppKey, is_refused, shared_id
 from reconciler.state.cache import Cache
 from reconciler.state.jobs.job import Job
 from reconciler.web.jobs.describing import Describer, application_of, job_of_pod
@@ -91,7 +92,8 @@ def warnings(site: Site, pod: Pod) -> Iterator[str]:
     declared = (gang and gang.declaration) or work.declaration
     if work.declaration:
         yield from work.declaration.warnings
-        if not (work.condition and work.condition.reason == REJECTED):  # which lists them already
+        # The condition of a rejected pod lists them already.
+        if not (work.condition and work.condition.reason == APPLICATION_REJECTED):
             yield from work.declaration.faults
     if work.group and declared and declared.groups and work.group not in declared.groups:
         yield (

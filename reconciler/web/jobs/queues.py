@@ -8,8 +8,8 @@ from aiohttp import web
 from reconciler.model.config.tree import lineage
 from reconciler.model.json import Json
 from reconciler.model.resources import accumulate
+from reconciler.model.wait_reasons import OVER_QUOTA
 from reconciler.scheduler.fair_share import describe_children, describe_users
-from reconciler.scheduler.quota import OVER_QUOTA
 from reconciler.state.jobs.job import Job, JobState
 from reconciler.state.queues import Queue
 from reconciler.state.reports import UNSCHEDULABLE, WaitReason
