@@ -157,7 +157,7 @@ class Pod(Struct, eq=False, gc=False):
         return bool(
             work.metadata
             and (work.app_id or self.owner)
-            and read_topology_requests(work.metadata).topology_requests
+            and read_topology_requests(work.metadata).requests
         )
 
     @property

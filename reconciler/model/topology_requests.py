@@ -48,7 +48,7 @@ class TopologyRequest(NamedTuple):
 
 
 class TopologyRequests(NamedTuple):
-    topology_requests: tuple[TopologyRequest, ...] = ()
+    requests: tuple[TopologyRequest, ...] = ()
     wait: float = 0  # for a preferred domain
     anywhere: bool = False  # not compact by default
     fault: str | None = None

@@ -381,8 +381,7 @@ class _Replay:
         attempt.start = self._now
         if job.members > 1:
             named = (
-                str(each.level)
-                for each in read_topology_requests(job.annotations or {}).topology_requests
+                str(each.level) for each in read_topology_requests(job.annotations or {}).requests
             )
             attempt.result.spread = spread(self._state.cache, attempt.bound.values(), named)
         self._running += 1

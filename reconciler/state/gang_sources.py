@@ -224,7 +224,7 @@ class GangSources:
         own = read_topology_requests(pod.ours.metadata)
         refs = self._lineage(workload) if self.topology_is_requested else ()
         return bool(
-            own.topology_requests
+            own.requests
             or own.fault
             or any((self._at(r) or _NOTHING).topology_requests for r in refs)
         )

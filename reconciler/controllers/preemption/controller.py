@@ -154,7 +154,7 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
         return decision if isinstance(decision, Preempt) else None
 
     def _revoke(self, commitments: Sequence[AnyCommitment]) -> None:
-        """Take from moves what they hold. Their jobs and their requests then wait as any other."""
+        """Take from moves what they keep. Their jobs and their requests then wait as any other."""
         for holder in (each.holder for each in commitments):
             if isinstance(holder, Ask):
                 self._plans.end(holder.owner)

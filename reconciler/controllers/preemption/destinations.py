@@ -1,6 +1,6 @@
-"""Holds each moved job's destination, from before its pods go until their replacements have it.
+"""Keeps each moved job's destination, from before its pods go until their replacements have it.
 
-The destinations are on the jobs' records, which no tenant can write, so a successor holds the same.
+The destinations are on the jobs' records, which no tenant can write, so a successor keeps the same.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
@@ -61,7 +61,7 @@ class DestinationController(Controller[Job]):
     def plan(
         self, relocations: Sequence[Relocation], for_pod: str, now: float
     ) -> dict[Job, MoveRecord]:
-        """Note the destinations, and return each job's record. `hold` then commits them."""
+        """Note the destinations, and return each job's record. `commit_all` then commits them."""
         cache, jobs = self._cache, dict[Job, _Destination]()
         pods = [pod for each in relocations for pod in each.group.pods]
         # One job's destination may be where another's pods still run.
@@ -70,34 +70,34 @@ class DestinationController(Controller[Job]):
             for pod in group.pods:
                 job, end = cache.jobs.of_pod[pod.uid], until + limit if limit else SOMETIME
                 new = _Destination({}, set(), until, group.app.account.quotas, examples, end)
-                held = jobs[job] = self._of_job.setdefault(job, new)
-                held.open_slots[pod.uid], held.until = slots[pod.uid], until
-                held.end = max(held.end, end)
-                held.going.add(pod.uid)
+                kept = jobs[job] = self._of_job.setdefault(job, new)
+                kept.open_slots[pod.uid], kept.until = slots[pod.uid], until
+                kept.end = max(kept.end, end)
+                kept.going.add(pod.uid)
         return {
             job: MoveRecord(slots=dict(each.open_slots), for_pod=for_pod, until=until)
             for job, each in jobs.items()
         }
 
-    def hold(self, now: float) -> None:
+    def commit_all(self, now: float) -> None:
         """Bring all the commitments up to date, as a plan has begun or has been called off."""
         for job in list(self._of_job):
             self.reconcile(job, now)
 
     def reconcile(self, key: Job, now: float) -> Sequence[Write]:
         job, cache = key, self._cache
-        if (held := self._of_job.get(job) or self._restore(job)) is None:
+        if (kept := self._of_job.get(job) or self._restore(job)) is None:
             return ()
-        is_over = now >= held.until or bool(job.end) or not cache.jobs.is_known(job)
-        if is_over or job.is_suspended or self._is_of_no_use(job, held, now):
-            held.open_slots.clear()
-        leaving = [slot for uid, slot in held.open_slots.items() if self._is_leaving(job, uid)]
-        self._commit(job, held, leaving)
-        if is_over or not (held.open_slots or self._has_old_pods(held)):
+        is_over = now >= kept.until or bool(job.end) or not cache.jobs.is_known(job)
+        if is_over or job.is_suspended or self._is_of_no_use(job, kept, now):
+            kept.open_slots.clear()
+        leaving = [slot for uid, slot in kept.open_slots.items() if self._is_leaving(job, uid)]
+        self._commit(job, kept, leaving)
+        if is_over or not (kept.open_slots or self._has_old_pods(kept)):
             self._close(job, now)
         else:
-            is_unsure = any(map(self._is_to_go, held.going))
-            self.work_queue.enqueue_at(job, now + RECHECK_SECONDS if is_unsure else held.until)
+            is_unsure = any(map(self._is_to_go, kept.going))
+            self.work_queue.enqueue_at(job, now + RECHECK_SECONDS if is_unsure else kept.until)
         return ()
 
     def _restore(self, job: Job) -> _Destination | None:
@@ -106,7 +106,7 @@ class DestinationController(Controller[Job]):
         apps, pods = self._cache.apps, list(job.pods.values())
         queue = apps.tree.queues.get(job.queue)
         quotas = [each.quota for each in queue.lineage()] if queue else []
-        held = self._of_job[job] = _Destination(
+        kept = self._of_job[job] = _Destination(
             dict(move.slots),
             set(move.slots),
             move.until,
@@ -115,8 +115,8 @@ class DestinationController(Controller[Job]):
         )
         for pod in pods:
             if pod.node and replaces_a_moved_pod(job, pod):
-                _fill(held, pod.node, pod.shape.requests)
-        return held
+                _fill(kept, pod.node, pod.shape.requests)
+        return kept
 
     def _is_leaving(self, job: Job, uid: str) -> bool:
         """Return whether the pod is to go or has gone, and has not just finished its work."""
@@ -124,29 +124,29 @@ class DestinationController(Controller[Job]):
             return True
         return pod.live and (self._is_to_go(uid) or job.is_suspended_by_us)
 
-    def _has_old_pods(self, held: _Destination) -> bool:
-        return any(uid in self._cache.ledger.entries for uid in held.going)
+    def _has_old_pods(self, kept: _Destination) -> bool:
+        return any(uid in self._cache.ledger.entries for uid in kept.going)
 
-    def _is_of_no_use(self, job: Job, held: _Destination, now: float) -> bool:
+    def _is_of_no_use(self, job: Job, kept: _Destination, now: float) -> bool:
         """Return whether a node of it is lost, or the job's pods have come and do not fit."""
         nodes, asks = self._cache.nodes, self._state.backlog.asks
-        masks = [node_rules.allowed(nodes, each.shape) for each in held.examples] or [nodes.present]
-        for node in {slot.node for slot in held.open_slots.values()}:
+        masks = [node_rules.allowed(nodes, each.shape) for each in kept.examples] or [nodes.present]
+        for node in {slot.node for slot in kept.open_slots.values()}:
             if not (nodes.get(node) and any(each[nodes.columns[node]] for each in masks)):
                 return True
         waiting = filter(None, map(asks.get, self._owners(job)))
         is_refused = any(a.destinations and a.eq_class and a.eq_class.wait for a in waiting)
         # Until all old pods are gone, they may have its capacity or its quota.
         if not is_refused or any(map(self._has_old_pods, self._of_job.values())):
-            held.refused_since = None
+            kept.refused_since = None
             if is_refused:
                 self.work_queue.enqueue_at(job, now + _REFUSED_SECONDS)
             return False
-        held.refused_since = held.refused_since or now
-        self.work_queue.enqueue_at(job, held.refused_since + _REFUSED_SECONDS)
-        return now >= held.refused_since + _REFUSED_SECONDS
+        kept.refused_since = kept.refused_since or now
+        self.work_queue.enqueue_at(job, kept.refused_since + _REFUSED_SECONDS)
+        return now >= kept.refused_since + _REFUSED_SECONDS
 
-    def _commit(self, job: Job, held: _Destination, slots: Iterable[HeldSlot]) -> None:
+    def _commit(self, job: Job, kept: _Destination, slots: Iterable[HeldSlot]) -> None:
         """Have one commitment for each size of pod, so that none takes the place of another."""
         state, by_size = self._state, dict[DestinationKey, dict[str, dict[str, int]]]()
         for slot in slots:
@@ -156,7 +156,7 @@ class DestinationController(Controller[Job]):
         if by_size == {key: each.capacities for key, each in old.items()}:
             return
         new: dict[Hashable, Commitment[Holder]] = {
-            key: self._commitment(key, held, each) for key, each in by_size.items()
+            key: self._commitment(key, kept, each) for key, each in by_size.items()
         }
         state.moves.destinations[job] = list(new.values())
         if not new:
@@ -167,17 +167,17 @@ class DestinationController(Controller[Job]):
             state.backlog.outdate(owner)
 
     def _commitment(
-        self, key: DestinationKey, held: _Destination, capacities: dict[str, dict[str, int]]
+        self, key: DestinationKey, kept: _Destination, capacities: dict[str, dict[str, int]]
     ) -> Commitment[Holder]:
         cache, models = self._cache, self._cache.ledger.models
-        holder = Holder(key, total(capacities.values()), Tier.PREEMPTOR, examples=held.examples)
+        holder = Holder(key, total(capacities.values()), Tier.PREEMPTOR, examples=kept.examples)
         return Commitment(
             holder,
             Purpose.MOVE,
             capacities,
-            quotas=tuple(quota for quota in held.quotas if quota.limit.resources),
+            quotas=tuple(quota for quota in kept.quotas if quota.limit.resources),
             by_model=by_model(cache, ((models.get(n), each) for n, each in capacities.items())),
-            end=held.end,
+            end=kept.end,
         )
 
     def _owners(self, job: Job) -> list[Owner]:
@@ -203,9 +203,9 @@ class DestinationController(Controller[Job]):
             return
         occupant, jobs = allocation.occupant, self._cache.jobs.of_pod
         for pod in [occupant] if isinstance(occupant, Pod) else allocation.app.pods.values():
-            held = self._of_job.get(job := jobs[pod.uid])
+            kept = self._of_job.get(job := jobs[pod.uid])
             is_new = pod.pending and replaces_a_moved_pod(job, pod)
-            if held and is_new and _fill(held, allocation.node, occupant.shape.requests):
+            if kept and is_new and _fill(kept, allocation.node, occupant.shape.requests):
                 self.work_queue.enqueue(job)
                 return
 
@@ -215,8 +215,8 @@ class DestinationController(Controller[Job]):
             self.work_queue.enqueue(key.job)
 
     def _revoked(self, job: Job) -> None:
-        if held := self._of_job.get(job):
-            held.open_slots.clear()
+        if kept := self._of_job.get(job):
+            kept.open_slots.clear()
             self.work_queue.enqueue(job)
 
     def _job_changed(self, job: Job) -> None:
@@ -233,9 +233,9 @@ def _move_on_record(job: Job) -> MoveRecord | None:
     return requeue.move if requeue else None
 
 
-def _fill(held: _Destination, node: str, requests: Resources) -> bool:
+def _fill(kept: _Destination, node: str, requests: Resources) -> bool:
     """Take off the slot that a new pod stands for, wherever it went. Returns whether it had one."""
-    slots = held.open_slots
+    slots = kept.open_slots
     large_enough = [uid for uid, slot in slots.items() if not excess(requests, slot.size)]
     if large_enough:
         del slots[

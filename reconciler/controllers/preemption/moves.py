@@ -1,6 +1,6 @@
 """The move controller: asks for moves when they are worth a search, and has them carried out.
 
-A move is a plan to evict like a preemption, and is held, recorded and carried out as one. A
+A move is a plan to evict like a preemption, and is committed, recorded and carried out as one. A
 successor plans again for the work that its predecessor had begun to move jobs for.
 """
 
@@ -53,7 +53,7 @@ class Gathered(NamedTuple):
 
 
 class MoveController(Controller[Owner | Opening | Chore]):
-    """While no running pod has consented, or no work waits, it has no key."""
+    """Searches for moves. It has no key while no running pod has consented, or no work waits."""
 
     name = "moves"
 
@@ -95,7 +95,7 @@ class MoveController(Controller[Owner | Opening | Chore]):
         return ()
 
     def _begin_round(self, now: float) -> None:
-        """Have the first in line searched for, and those that have gone the longest without."""
+        """Enqueue a search for the first waiting request, and for those searched longest ago."""
         if not self._consenting:
             return
         self._next_round = now + len(self._waiting) * _PAUSE_PER_REQUEST
@@ -144,7 +144,7 @@ class MoveController(Controller[Owner | Opening | Chore]):
             state.moves.inherited.difference_update(ask.app.pods if ask.is_gang else [owner])
         if current:
             self._plans.call_off(current)
-            self._destinations.hold(now)
+            self._destinations.commit_all(now)
         decision = decide(state, ask, now, move=Mover(self._plans.candidates(now), resuming))
         if isinstance(decision, Move):
             self._apply(decision, now)
@@ -166,12 +166,12 @@ class MoveController(Controller[Owner | Opening | Chore]):
         return any(isinstance(decide(state, each, now), Assign) for each in ahead)
 
     def _apply(self, move: Move, now: float) -> None:
-        state, ask, held = self._state, move.ask, self._state.reservations.get(move.ask.owner)
-        if move.relocations and held and ask.tier >= Tier.RESERVED:
+        state, ask, current = self._state, move.ask, self._state.reservations.get(move.ask.owner)
+        if move.relocations and current and ask.tier >= Tier.RESERVED:
             # A dry run may yet be refused, which must not cost it the nodes that it has reserved.
-            others = {n: each for n, each in held.capacities.items() if n not in move.capacities}
+            others = {n: each for n, each in current.capacities.items() if n not in move.capacities}
             holder = Holder(ask.owner, ask.requests, Tier.RESERVED)
-            kept = Commitment(holder, capacities=others, start=held.start, end=SOMETIME)
+            kept = Commitment(holder, capacities=others, start=current.start, end=SOMETIME)
             state.commitments.put(Gathered(ask.owner), kept if others else None)
         name, queue = partial(explain.name_of, self._cache, ask), ask.app.account.queue.path
         self._begin(move.relocations, lambda reader: f"for {name(reader)} in queue {queue}", move)
@@ -199,7 +199,7 @@ class MoveController(Controller[Owner | Opening | Chore]):
         now = self._cache.now
         records = self._destinations.plan(relocations, move.ask.lead.uid if move else "", now)
         self._plans.begin([each.group for each in relocations], cause, now, move, records)
-        self._destinations.hold(now)
+        self._destinations.commit_all(now)
 
     def _note_refusal(
         self, key: Owner | Opening, until: float, now: float, *, is_costly: bool
@@ -258,7 +258,10 @@ class MoveController(Controller[Owner | Opening | Chore]):
     def _reservation_judged(
         self, owner: Owner, old: Reservation | None, new: Reservation | None
     ) -> None:
-        """Jobs are moved for work that reserves, rests from that, or waits for what never ends."""
+        """Note a request that jobs may be moved for.
+
+        That is one that reserves, rests from reserving, or waits for what never ends.
+        """
         if owner in self._waiting or (ask := self._state.backlog.asks.get(owner)) is None:
             return
         if (old or new or ask.in_vain or ask.lead.ours.reserved) and not is_daemon(ask):

@@ -24,7 +24,7 @@ _FRESH_SECONDS = 0.2  # a plan is not questioned before its evictions have had a
 
 
 class Plans:
-    """It alone writes the table `preemptions`, and it keeps what a new plan must know of them."""
+    """The plans under way, and the only writer of the table `preemptions`."""
 
     def __init__(
         self, state: LeaderState, table: OwnedTable[Owner, Preemption], patience: Patience
@@ -67,7 +67,7 @@ class Plans:
         plan: Preempt | Move | None = None,
         moves: Mapping[Job, MoveRecord] | None = None,
     ) -> None:
-        """Have the groups evicted, and the plan's capacity held. With `moves`, they are moved."""
+        """Commit the plan's capacity, and have the groups evicted, or with `moves` moved."""
         state = self._state
         uids = [
             [pod.uid for pod in each.pods]

@@ -1,7 +1,7 @@
 """What is done before victims are evicted, so that their jobs come back and spend no retry.
 
 In this order: the requeue goes on record; an operator that can remove the pods itself is asked to;
-and pods that the Job controller counts are untracked. No step can hold a preemption up for long,
+and pods that the Job controller counts are untracked. No step can delay a preemption for long,
 since a victim's owner could arrange for it to fail.
 
 If the workload may not be changed, its writes keep failing, or its operator deletes nothing, the

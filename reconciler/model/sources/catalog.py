@@ -180,7 +180,7 @@ def unheeded(pod: PodMeta, *, alone: bool) -> tuple[str, ...]:
     """Return the warnings for a pod that is in no gang."""
     notes = ignored(pod) + tuple(
         f"{each.said_by} keeps it beside no other pod, since it has no application id or owner"
-        for each in topology_requests.read_topology_requests(pod.annotations).topology_requests[:1]
+        for each in topology_requests.read_topology_requests(pod.annotations).requests[:1]
         if alone
     )
     if (pod.says(keys.GANG) or "").lower() == "false":
@@ -197,7 +197,7 @@ def _demand_of(api: SourceKind, obj: Json) -> GangDemand:
     meta, spec = obj["metadata"], obj.get("spec") or {}
     if not (excess := meta.get(UNREAD) or too_many_values(spec, "its spec", MAX_SPEC_VALUES)):
         demand = api.read({**spec, "metadata": meta, "status": obj.get("status") or {}})
-        topologies = sum(len(each.topology_requests) for each in demand.topology_requests)
+        topologies = sum(len(each.requests) for each in demand.topology_requests)
         excess = (
             past(len(demand.roles), "roles", MAX_GROUPS)
             or past(len(demand.resources), "resources", MAX_GROUPS)

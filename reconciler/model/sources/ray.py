@@ -74,7 +74,7 @@ def _read_job(spec: Json) -> GangDemand:
     meta = head.get("metadata") or {}
     said = PodMeta.by(meta)
     value = said.says(keys.GANG) or (
-        "true" if read_topology_requests(said.annotations).topology_requests else None
+        "true" if read_topology_requests(said.annotations).requests else None
     )
     has_ended = spec["status"].get("jobDeploymentStatus") in ("Complete", "Failed")
     template = submitter | {

@@ -77,7 +77,7 @@ def annotations_of(cache: Cache, pod: Pod, declared: Declaration | None) -> dict
     work, found = pod.ours, dict[str, str]()
     if work.member is not None:
         found |= _topology(
-            w for each in cache.sources.topology_requests_of(pod) for w in each.topology_requests
+            w for each in cache.sources.topology_requests_of(pod) for w in each.requests
         )
     if work.metadata:
         found |= {key: text for key, text in work.metadata.items() if key in topology_requests.KEYS}

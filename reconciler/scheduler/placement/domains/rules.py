@@ -126,12 +126,12 @@ def _resolved(
     """Return each request's constraint. Raises ValueError if one is invalid, or two conflict."""
     sharing: dict[str | None, set[str | None]] = {}
     for group, asked in said:
-        for request in asked.topology_requests:
+        for request in asked.requests:
             sharing.setdefault(request.scope, set()).add(group)
     rules: dict[TopologyConstraint, TopologyRequest] = {}
     seen: dict[object, tuple[TopologyConstraint, TopologyRequest]] = {}
     for group, asked in said:
-        for request in asked.topology_requests:
+        for request in asked.requests:
             names = (
                 {request.group or group} if request.scope == OWN_GROUP else sharing[request.scope]
             )
