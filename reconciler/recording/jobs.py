@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from sys import intern
 
+import structlog
 from msgspec import Struct, structs
 
 from reconciler.controllers.work_queue import WorkQueue
@@ -25,6 +26,8 @@ from reconciler.state.history.history import History
 from reconciler.state.history.observed import Observed, Stay, is_over, start_of
 from reconciler.state.history.story import close_unseen, has_lasting_uid, unreported
 from reconciler.state.jobs.job import Job, JobState
+
+log = structlog.get_logger()
 
 _KUEUE = "kueue.x-k8s.io/"
 _KUEUE_QUEUES = (_KUEUE + "queue-name", _KUEUE + "local-queue-name")
@@ -94,6 +97,19 @@ class JobRecorder:
         """Record one job that is to be by `until`. Returns False if none is."""
         if (seen := self._changed.pop(until)) is None:
             return False
+        try:
+            self._record(seen)
+        except OSError:
+            raise
+        except Exception as fault:  # a bug with one job must not end a week's recording
+            job = f"{seen.job.namespace}/{seen.job.name}"
+            log.error("cannot record a job", exc_info=fault, job=job)
+            self._history.note_reported(seen)
+        if not self._cache.jobs.is_known(seen.job):
+            self._forget(seen)
+        return True
+
+    def _record(self, seen: Observed) -> None:
         history, job = self._history, seen.job
         if history.is_reported(seen):
             history.note_reported(seen)
@@ -104,9 +120,6 @@ class JobRecorder:
             row = self._rows[seen.id] = self._row_of(story)
             row.id, row.is_own = seen.id, True
             history.note_reported(seen)
-        if not self._cache.jobs.is_known(job):
-            self._forget(seen)
-        return True
 
     def _noted(self, seen: Observed) -> None:
         row = self._rows.get(seen.id)

@@ -3,7 +3,8 @@
 It reads pods, gangs and workloads into the scheduler's own cache, as if all of them named us.
 """
 
-from collections.abc import Container, Hashable
+from collections.abc import Container, Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from sys import intern
 
@@ -57,7 +58,7 @@ class Recorder:
         suspects: Container[str] = (),
     ) -> None:
         """`suspects` are the UIDs of objects that have met a bug. Raises BadRecording."""
-        self._file, self._cache = file, Cache(_ForEveryScheduler())
+        self._file, self._cache, self._suspects = file, Cache(_ForEveryScheduler()), suspects
         first = next(file.entries(), None)
         if isinstance(first, Heartbeat) and bool(first.key) != anonymize:
             made = "with" if first.key else "without"
@@ -78,26 +79,23 @@ class Recorder:
     def put(self, kind: Kind, obj: Json, now: float) -> None:
         """Raises CacheFault, after which a new recorder has to list everything."""
         self._cache.now, uid = now, obj["metadata"]["uid"]
-        try:
+        with _blaming(kind, identity_of(obj), uid):
             if kind is not PODS:
                 self.jobs.note_queue(obj)
                 self._reader.put(kind, obj)
-            elif is_daemon(obj):
+            elif is_daemon(obj) and uid not in self._suspects:
                 self._reader.drop(kind, identity_of(obj), uid)
                 self.objects.put_daemon(obj, now)
             else:
                 self.objects.drop_daemon(uid, now)
                 self._reader.put(kind, _lean(obj))
-        except OSError:
-            raise
-        except Exception as error:
-            raise CacheFault(f"{kind.name} {identity_of(obj)}", uid) from error
 
     def drop(self, kind: Kind, identity: str, uid: str, now: float) -> None:
         self._cache.now = now
-        self.objects.drop_daemon(uid, now)
-        self._reader.drop(kind, identity, uid)
-        self.jobs.forget_queue(uid)
+        with _blaming(kind, identity, uid):
+            self.objects.drop_daemon(uid, now)
+            self._reader.drop(kind, identity, uid)
+            self.jobs.forget_queue(uid)
 
     def keep_only(self, kind: Kind, uids: Container[str], now: float) -> None:
         """Drop each object of the kind that a new listing lacks."""
@@ -163,6 +161,17 @@ class Recorder:
                 lambda obj: objects.put_namespace(obj, cache.now), partial(drop, NamespaceRecord)
             ),
         }
+
+
+@contextmanager
+def _blaming(kind: Kind, identity: str, uid: str) -> Iterator[None]:
+    """Turn a bug of ours into a CacheFault that names this object."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        raise CacheFault(f"{kind.name} {identity}", uid) from error
 
 
 def _lean(pod: Json) -> Json:

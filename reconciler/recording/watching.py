@@ -23,6 +23,7 @@ from reconciler.lifecycle.access import Failed, each_listed
 from reconciler.loops.clock import check_clock, keep_checking_clock
 from reconciler.loops.discovery import served_kinds
 from reconciler.model.json import Json
+from reconciler.model.meta import format_time
 from reconciler.recording.file import BadRecording, RecordingFile, open_recording
 from reconciler.recording.rbac import VERBS
 from reconciler.recording.recorder import ESSENTIAL_KINDS, Recorder
@@ -53,6 +54,11 @@ async def record(
         with open_recording(path) as file:
             if file.torn_line:
                 say(f"warning: {path}: line {file.torn_line} was cut short, and is dropped")
+            first = next(file.entries(), None)
+            if first and first.at.timestamp() + seconds < CLOCK.now():
+                began = format_time(first.at.timestamp())
+                say(f"{path} began at {began}, so it is left as it is; a longer --for goes on.")
+                return
             while fault := await _Session(api, file, seconds, say).run(
                 Recorder(file, cluster_uid, CLOCK.now(), anonymize=anonymize, suspects=suspects)
             ):

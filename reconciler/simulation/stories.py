@@ -37,7 +37,7 @@ def jobs_of(story: Story, id_: str, line: int, last: float) -> Iterator[Job | Sk
     submit = story.submit.timestamp()
     start = _time(story.start, submit)
     end = seconds_of(story.end) or max(last, start) + _ROUNDING_SECONDS
-    if not 0 <= submit <= start + _SKEW_SECONDS or end < start:
+    if not 0 <= submit <= start + _SKEW_SECONDS or end < start - _SKEW_SECONDS:
         raise ValueError("submit, start and end are not in that order")
     whole = Job(
         id=id_,

@@ -78,6 +78,10 @@ async def test_it_records_through_a_lost_watch_and_a_crash(with_volcano_groups, 
     comparison = (await reconciler("simulate", path, "-o", "json")).json["comparison"]
     assert comparison["queues"]["root.research"] == comparison["sizes"]["5 to 8"]
 
+    before, admin = path.read_text(), cluster.plane.kubeconfig
+    ran = await reconciler("record", path, "--for", "1s", kubeconfig=admin)
+    assert (ran.code, "left as it is" in ran.err, path.read_text()) == (0, True, before)
+
     await cluster.kubectl("delete", "clusterrolebinding,clusterrole", ACCOUNT)
-    ran = await reconciler("record", path, "--as", "nobody", kubeconfig=cluster.plane.kubeconfig)
+    ran = await reconciler("record", path, "--as", "nobody", kubeconfig=admin)
     assert (ran.code, "you may not list namespaces" in ran.err) == (1, True)

@@ -1,6 +1,7 @@
 """What the recorder writes, and what a replay makes of it."""
 
 import pytest
+from structlog.testing import CapturingLogger
 
 from reconciler.recording.file import BadRecording, open_recording
 from reconciler.sandbox.objects import name_of
@@ -8,7 +9,19 @@ from reconciler.simulation.jobs import BadInput, RealState
 from reconciler.simulation.traces import read_trace
 from tests.support import job_controllers as c
 from tests.support import operators as op
-from tests.support.manifests import GPU, gang_job, job, manifest, node, pod, pods, taint
+from tests.support.manifests import (
+    GPU,
+    executors,
+    gang,
+    gang_job,
+    job,
+    manifest,
+    node,
+    pod,
+    pods,
+    taint,
+    task_group,
+)
 from tests.support.queues import as_daemon, queue, queues_yaml, submitted_by
 from tests.support.recording import bind, compared, replayed
 
@@ -41,8 +54,8 @@ def secret_week(world, recorder, **options):
     }
     user = submitted_by("secret-user", "secret-group")
     in_rack = user | {"gang-reconciler/required-topology": RACK}
-    gang = gang_job("secret-gang", 2, gpus=8, run_seconds=100, annotations=in_rack, **common)
-    world.add(gang)
+    first = gang_job("secret-gang", 2, gpus=8, run_seconds=100, annotations=in_rack, **common)
+    world.add(first)
     world.advance(3)
     small = {"key": "secret.example/memory", "operator": "Lt", "values": ["50"]}
     terms = {"nodeSelectorTerms": [{"matchExpressions": [small]}]}
@@ -97,6 +110,18 @@ def test_a_gang_that_another_scheduler_binds_in_parts_starts_with_its_last_membe
     assert (whole.members, whole.queue, whole.started - whole.submit) == (2, "research", 60)
     assert whole.run == 100
     assert (stuck.members, stuck.started, stuck.real_state) == (2, None, RealState.WAITING)
+
+
+def test_executors_that_are_bound_as_they_are_made_do_not_delay_a_gangs_start(world, recorder):
+    world.add_nodes(1)
+    recorder.start()
+    workers = executors(2, after_seconds=30, app="spark", annotations=gang(member_of="workers"))
+    groups = gang(task_group("driver", 1), task_group("workers", 2))
+    world.add(pod("driver", app="spark", annotations=groups | workers))
+    world.advance(60)
+    recorder.stop()
+
+    assert (waits_of(recorder), jobs_in(recorder)["spark"].members) == ({"spark": 0}, 3)
 
 
 def test_kueues_wait_is_a_schedulers_and_an_owners_suspension_or_gate_is_not(world, recorder):
@@ -202,6 +227,17 @@ def test_nothing_is_kept_of_jobs_that_have_gone(world, recorder):
 
     assert (len(jobs), jobs._rows, jobs._terms) == (0, {}, {})
     assert {each["outcome"] for each in recorder.stories.values()} == {"Cancelled"}
+
+
+def test_a_bug_with_one_job_costs_only_its_record(world, recorder, monkeypatch):
+    monkeypatch.setattr("reconciler.recording.jobs.with_assembly", None)
+    monkeypatch.setattr("reconciler.recording.jobs.log", log := CapturingLogger())
+    recorder.start()
+    world.add(gang_job("gang", 2), pod("lone"))
+    world.advance(20)
+
+    assert list(recorder.stories) == ["lone"]
+    assert [each.kwargs["job"] for each in log.calls] == ["default/gang"]
 
 
 def test_a_torn_last_line_is_dropped_and_any_other_bad_one_named(world, recorder):
