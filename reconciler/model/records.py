@@ -269,7 +269,7 @@ class RunTimeHistory(Record):
     """
 
     runs: dict[str, list[Count]] = {}
-    """The last two run times in seconds, oldest first, by a digest of the kind of work."""
+    """The last eight run times in seconds, oldest first, by a digest of the kind of work."""
 
 
 class Topped(Record):

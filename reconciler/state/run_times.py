@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from functools import lru_cache
+from statistics import geometric_mean
 
 from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
@@ -14,7 +15,7 @@ from reconciler.state.signals import Signal
 MAX_KINDS = 4096
 """Kinds of work whose run times are remembered for estimates. The kind that has not run for the
 longest is forgotten."""
-_KEPT = 2
+_KEPT, _USED_UNDER_A_LIMIT = 8, 2
 
 
 class RunTimes:
@@ -33,7 +34,11 @@ class RunTimes:
         if not self._recent or (broad := self._recent.get(_user_key(app))) is None:
             return None
         runs = self._recent.get(_size_key(_user_key(app), pod.shape, pod.own_limit), broad)
-        return max(sum(runs) // len(runs), 1)
+        if pod.own_limit:
+            latest = runs[-_USED_UNDER_A_LIMIT:]
+            return max(sum(latest) // len(latest), 1)
+        # With no limit, a few runs are thousands of times the usual, and would swamp a plain mean.
+        return round(geometric_mean(max(each, 1) for each in runs))
 
     def note(self, app: Application, pod: Pod, seconds: float) -> None:
         job = hash((pod.uid if app.implicit else app.key, app.submitted))
