@@ -20,7 +20,12 @@ from reconciler.scheduler.order import age, goes_by_priority_and_usage, was_prom
 from reconciler.scheduler.placement import node_rules
 from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.placement.plan import capacity
-from reconciler.scheduler.reservations import capacity_kept, quota_kept, reserved_ahead_of
+from reconciler.scheduler.reservations import (
+    capacity_kept,
+    gathered_part,
+    quota_kept,
+    reserved_ahead_of,
+)
 from reconciler.state.backlog import Duration, EquivalenceClass, Tier
 from reconciler.state.cache import Cache
 from reconciler.state.commitments import Commitment, Holder, Purpose
@@ -28,7 +33,7 @@ from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask
 from reconciler.state.queues import Account, Queue, QuotaUsage
-from reconciler.state.reservations import Reservation
+from reconciler.state.reservations import ReadyNodes, Reservation
 
 Index = NDArray[np.intp]
 
@@ -363,7 +368,17 @@ class UnschedulableClasses:
             counts += self._overrun(among, lenient, _Fact.EXPECTED, now)
             for count in np.flatnonzero(np.bincount(counts)).tolist():
                 of_strict, of_lenient = divmod(count, len(lenient) + 1)
-                yield among[counts == count], quotas, strict[:of_strict] + lenient[:of_lenient]
+                alike, ahead = among[counts == count], strict[:of_strict] + lenient[:of_lenient]
+                for each in lenient[of_lenient:]:
+                    if each.gathered and (small := self._are_fragments(alike, each.gathered)).any():
+                        yield alike[small], quotas, [*ahead, gathered_part(each)]
+                        alike = alike[~small]
+                yield alike, quotas, ahead
+
+    def _are_fragments(self, places: Index, gathered: ReadyNodes) -> Mask:
+        least = self._least[self._nodes.rows[gathered.resource], places]
+        small: Mask = (least <= gathered.fragment) & (self._facts[_Fact.LIMIT, places] == math.inf)
+        return small
 
     def _overrun(
         self, places: Index, by_start: list[Reservation], fact: _Fact, now: float

@@ -74,7 +74,29 @@ def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
 
 def ahead_of(state: LeaderState, ask: Ask, now: float) -> list[AnyCommitment]:
     """Return the commitments in force that go before this request, except distant windows."""
-    return [*reserved_ahead_of(state, ask), *fixed_ahead_of(state, ask, now + _NEAR_SECONDS)]
+    reserved = reserved_ahead_of(state, ask)
+    lent = (each for each in reserved if each.gathered and now <= each.last_backfill(ask.duration))
+    not_lent = [gathered_part(each) for each in lent if _would_break_up(ask, each)]
+    return [*reserved, *not_lent, *fixed_ahead_of(state, ask, now + _NEAR_SECONDS)]
+
+
+def _would_break_up(ask: Ask, reservation: Reservation) -> bool:
+    """Return whether the request is too small to borrow, on an estimate, what a gang has gathered.
+
+    Small pods would follow one another there until one of them far outlived its estimate. That one
+    would spoil the node for every large job, and leave the rest of it to more small pods.
+    """
+    if ask.duration.limit or not (reservation.firm and (gathered := reservation.gathered)):
+        return False
+    return any(each.requests.get(gathered.resource, 0) <= gathered.fragment for each in ask.shapes)
+
+
+@lru_cache(maxsize=64)
+def gathered_part(reservation: Reservation) -> Reservation:
+    """Return the part of a reservation that is ready, as one that no estimate gets work past."""
+    ready = reservation.gathered.nodes if reservation.gathered else ()
+    capacities = {node: there for node, there in reservation.capacities.items() if node in ready}
+    return replace(reservation, capacities=capacities, quotas=(), strict=True, gathered=None)
 
 
 def fixed_ahead_of(state: LeaderState, ask: Ask, by: float = math.inf) -> list[AnyCommitment]:
@@ -86,7 +108,7 @@ def fixed_ahead_of(state: LeaderState, ask: Ask, by: float = math.inf) -> list[A
     return [
         each
         for each in state.commitments.fixed(ask.duration, by)
-        if (each.capacities or not each.quotas or any(quota in quotas for quota in each.quotas))
+        if (each.is_on_nodes or any(quota in quotas for quota in each.quotas))
         and each.holder.owner != ask.owner
         and each.holder.owner not in ask.destinations
         and order.keeps_from(each.holder, ask)

@@ -23,7 +23,9 @@ import numpy as np
 from reconciler.model.resources import split_model, total
 from reconciler.scheduler import order
 from reconciler.scheduler.flavors import flavor_requests, flavors_of
+from reconciler.scheduler.guarantees import cluster_size
 from reconciler.scheduler.new_nodes import capacities_on_new_nodes, has_got_a_node
+from reconciler.scheduler.placement.fit import has_capacity
 from reconciler.scheduler.placement.plan import Plan, plan
 from reconciler.scheduler.promises import drawn_on
 from reconciler.scheduler.quota import APPLICATIONS, Shortage, shortages
@@ -39,8 +41,8 @@ from reconciler.scheduler.reservations import (
 from reconciler.scheduler.timeline import SOMETIME, Basis, Start, Timeline
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.leader import LeaderState
-from reconciler.state.nodes import Amounts, Mask
-from reconciler.state.reservations import Reservation
+from reconciler.state.nodes import Amounts, Mask, NodeTable
+from reconciler.state.reservations import ReadyNodes, Reservation
 
 MAX_RIVALS = 32  # reservations on the nodes that one request can use
 MAX_ON_NODES = 512  # in the whole cluster, since every decision looks at them
@@ -259,6 +261,7 @@ def _timed(
     return replace(
         made,
         first=first,
+        gathered=_gathered(timeline.nodes, made) if first and known and not proven else None,
         strict=proven and (is_ready or bool(ask.promise)),
         start=start.time if known else None,
         end=start.time + (ask.duration.limit or math.inf) if proven else math.inf,
@@ -269,6 +272,20 @@ def _timed(
         borrowers=timeline.keys(awaited & timeline.evictable),
         awaited_since=float(timeline.started[awaited].min(initial=timeline.now)),
     )
+
+
+def _gathered(nodes: NodeTable, made: Reservation) -> ReadyNodes | None:
+    ready = frozenset(
+        node
+        for node, there in made.capacities.items()
+        if has_capacity(nodes, nodes.free, there, nodes.columns[node])
+    )
+    if not ready:
+        return None
+    ask, size = made.ask, cluster_size(nodes)
+    name = max(ask.requests, key=lambda each: ask.requests[each] / size.get(each, math.inf))
+    fragment = max(each.requests.get(name, 0) for each in ask.shapes) // 2
+    return ReadyNodes(ready, name, fragment) if fragment else None
 
 
 def _within_share(state: LeaderState, ask: Ask, rivals: list[Reservation], usable: Mask) -> bool:

@@ -77,6 +77,11 @@ class Commitment(Generic[H_co]):
         requests = self.holder.requests
         return {**requests, **self.by_model} if self.by_model else requests
 
+    @property
+    def is_on_nodes(self) -> bool:
+        """Whether it keeps some nodes' capacity or waits for new nodes, and not just quota."""
+        return bool(self.capacities or not self.quotas)
+
     def last_backfill(self, duration: Duration) -> float:
         """Return the last time at which work of that duration may backfill this commitment."""
         estimate = None if self.strict else duration.expected
@@ -113,7 +118,7 @@ class CommitmentTable(Table[K, C]):
             if not self.by_quota[quota]:
                 del self.by_quota[quota], self.in_quota[quota]
         if new is not None:
-            if new.capacities or not new.quotas:
+            if new.is_on_nodes:
                 self.on_nodes[owner] = new
             for quota in new.quotas:
                 self.by_quota.setdefault(quota, {})[owner] = new

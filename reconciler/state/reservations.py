@@ -6,9 +6,18 @@ gives its holder no precedence, so among pods of one size the queues' order stay
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from reconciler.state.backlog import Ask, Owner, Promise
 from reconciler.state.commitments import Commitment, CommitmentTable
+
+
+class ReadyNodes(NamedTuple):
+    """The reserved nodes that are ready for a gang's members, while it waits for the others."""
+
+    nodes: frozenset[str]
+    resource: str  # of which the gang takes the largest share of the cluster
+    fragment: int  # a pod that asks for no more of that would break up a member's place
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,6 +35,7 @@ class Reservation(Commitment[Ask]):
     for_new_nodes: bool = False  # its gang is too big for the cluster as it is
     unestimated: bool = True  # nothing is known of the end of some work that it waits for
     borrowers: Sequence[Hashable] = ()  # the part of that work that is evicted when it is ready
+    gathered: ReadyNodes | None = None  # only if it is first, and lends on estimates
     awaited_since: float = 0  # when the oldest of that work started
 
     @property

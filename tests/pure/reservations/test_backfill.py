@@ -2,6 +2,7 @@
 
 import pytest
 
+from reconciler.sandbox.objects import uid_of
 from tests.pure.reservations.helpers import OPPORTUNISTIC, limited, reported
 from tests.support.manifests import gang_job, pod, pods
 from tests.support.queues import queue, queues_yaml, submitted_by
@@ -216,3 +217,36 @@ def test_a_guess_gets_work_past_a_proven_start_only_until_that_can_be_promised(
     assert bool(world.node_of("modest")) == passes
     assert (reported(world, "large")["startsBy"] is None) == passes
     world.until(lambda: reported(world, "large")["startsBy"], within=400)
+
+
+@pytest.mark.parametrize(
+    ("fields", "runs"),
+    [({"gpus": 1}, False), ({"gpus": 8}, True), ({"gpus": 1, **limited(100)}, True)],
+    ids=["a fragment", "the whole node", "a fragment with a limit"],
+)
+def test_an_estimate_does_not_break_up_a_node_that_a_gang_has_gathered(world, fields, runs):
+    world.add_nodes(2, gpus=8)
+    for user, seconds in (("slow", 1000), ("quick", 50)):
+        teach(world, user, seconds)
+    world.add(pod("blocker", gpus=8, annotations=submitted_by("slow"), run_seconds=1000))
+    world.settle()
+    world.add(gang_job("large", members=2, gpus=8))
+    world.advance(5)
+    world.add(pod("turned-away", gpus=8))
+    world.advance(5)
+    world.add(pod("short", annotations=submitted_by("quick"), run_seconds=50, **fields))
+    world.advance(5)
+
+    assert bool(world.node_of("short")) == runs
+    assert world.until(lambda: world.bound("large")) < 1000
+
+
+@pytest.mark.parametrize(("fields", "expected"), [({}, 40), (limited(5000), 1285)])
+def test_one_long_run_swamps_an_estimate_only_under_a_limit(world, fields, expected):
+    world.add_nodes(1)
+    for index, seconds in enumerate((10, 10, 10, 2560)):
+        world.add(pod(f"run-{index}", run_seconds=seconds, **fields))
+        world.advance(seconds + 1)
+    uid = uid_of(world.pod("run-3"))
+    estimate = world.cache.run_times.expected(next(iter(world.cache.apps)), world.cache.pods[uid])
+    assert estimate == pytest.approx(expected, rel=0.1)
