@@ -219,6 +219,21 @@ def test_only_backfill_uses_room_that_is_reserved_for_earlier_work(reserves, lim
     story.shows(fault)
 
 
+@pytest.mark.parametrize(("limit", "fault"), [(50, None), (None, "I14: team/second")])
+def test_of_two_that_start_together_only_the_one_that_takes_reserved_room_is_blamed(limit, fault):
+    story = TimedStory(queue("b"))
+    story.start(hog(cpu=1))
+    story.start(hog("short", cpu=2))
+    story.waits(hog("large", app="large"))
+    story.reserve("large", 2, start=START + 100)
+    story.wait(3)
+    story.end("short")
+    story.start(pod("first", app="first", queue="b"))
+    story.start(pod("second", app="second", queue="b", activeDeadlineSeconds=limit))
+    story.wait(2)
+    story.shows(fault)
+
+
 @pytest.mark.parametrize(
     ("running", "most", "reason", "message", "fault"),
     [

@@ -40,13 +40,14 @@ class Order(Check):
         for pods in started.values():
             seen = moment.reserved_during(pods[0].bound)
             uids = {pod.uid for pod in pods}
+            later = [p for each in started.values() for p in each if p.bound > pods[-1].bound]
             own = [kept for each in seen for kept in each if kept.holder in uids]
             for work in moment.waiting:
                 if not self._is_before(work, pods, moment):
                     continue
                 if self._has_ground(pods, work, own, moment):
                     continue
-                if how := self._overtaking(pods, work, seen, moment):
+                if how := self._overtaking(pods, later, work, seen, moment):
                     yield (
                         f"I14: {pods[0].name} of {pods[0].queue} started {moment.age:.0f} s into "
                         f"the history, ahead of {work.lead.name} of {work.queue}, {how}"
@@ -102,7 +103,7 @@ class Order(Check):
             or (own and self._margin(work, pods) <= 0)
         )
 
-    def _overtaking(self, pods, work, seen, moment):
+    def _overtaking(self, pods, later, work, seen, moment):
         instead, uids = Cluster(self.world, without=pods), {pod.uid for pod in work.pods}
         if instead.fits(work):
             parties = uids | {pod.uid for pod in pods}
@@ -114,9 +115,10 @@ class Order(Check):
         own = [next((kept for kept in each if kept.holder in uids), None) for each in seen]
         if None in own or any(self._backfills(pods, k, moment.now) for k in own):
             return None
+        before = Cluster(self.world, without=[*pods, *later])  # those answer for themselves
         for node in {pod.node for pod in pods}:
             taken = sum((pod.requests for pod in pods if pod.node == node), Counter())
-            free = instead.free_on(node)
+            free = before.free_on(node)
             for name, amount in taken.items():
                 kept = min(each.capacities.get(node, {}).get(name, 0) for each in own)
                 if kept and amount + kept > free[name]:
