@@ -8,16 +8,6 @@ from reconciler.state.queues import Queue
 from reconciler.state.shares import DecayedUsage
 
 
-def describe_decayed_usage(cache: Cache, queue: Queue) -> Json | None:
-    """Return the queue's fair share, or None unless its parent has a half-life.
-
-    For many queues, use `describe_children`.
-    """
-    if queue.parent is None or queue.quota.decayed_usage is None:
-        return None
-    return describe_children(cache, queue.parent)[queue.spec.name]
-
-
 def describe_children(cache: Cache, parent: Queue) -> dict[str, Json]:
     return _describe(cache, (each.quota.decayed_usage for each in parent.children.values()))
 

@@ -10,7 +10,7 @@ import pytest
 from reconciler.model.meta import parse_time
 from reconciler.sandbox.objects import uid_of
 from reconciler.scheduler.explain import explain
-from reconciler.scheduler.fair_share import describe_decayed_usage
+from reconciler.scheduler.fair_share import describe_children
 from reconciler.simulation.jobs import Job
 from reconciler.simulation.nodes import GPU_SERVER, equal_nodes
 from reconciler.simulation.replay import replay
@@ -154,7 +154,7 @@ def test_past_usage_outlives_the_leader_the_config_and_its_pods(world, change):
     world.delete("foreign")
     world.settle()
 
-    standing = describe_decayed_usage(world.cache, world.cache.apps.tree.queues["root.a"])
+    standing = describe_children(world.cache, world.cache.apps.tree.root)["a"]
     assert standing["usage"] == pytest.approx(0.5, abs=0.005)
     assert [each["metadata"]["name"] for each in world.bound()] == ["newer"]
 
