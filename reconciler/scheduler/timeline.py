@@ -25,7 +25,12 @@ from reconciler.scheduler.placement.plan import Plan, Ranker, has_slots
 from reconciler.scheduler.preemption.budgets import guarded
 from reconciler.scheduler.preemption.grace import OVERDUE_SECONDS
 from reconciler.scheduler.quota import APPLICATIONS, Shortage, shortages
-from reconciler.scheduler.reservations import capacity_kept, fixed_ahead_of, quota_kept_from
+from reconciler.scheduler.reservations import (
+    capacity_kept,
+    fixed_ahead_of,
+    quota_kept_from,
+    victims_of,
+)
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.commitments import AnyCommitment
@@ -338,3 +343,7 @@ def _stuck(state: LeaderState, ask: Ask) -> Iterable[Hashable]:
                 yield uid
     if (parent := state.cache.pods.get(ask.parent or "")) and ask.lead.depends_on(parent):
         yield parent.uid
+    # After a failover, a holder can come to reserve before a preemptor has its plan back.
+    for eq_class in state.backlog.ahead() if ask.restored else ():
+        if eq_class.tier is Tier.PREEMPTOR and not state.preemptions.get(eq_class.head.owner):
+            yield from victims_of(state, eq_class.head)

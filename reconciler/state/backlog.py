@@ -358,6 +358,11 @@ class Backlog:
         self._refile()
         return self._ahead.first
 
+    def ahead(self) -> Iterator[EquivalenceClass]:
+        """Yield the classes to try that are ahead of the queues, in no order."""
+        self._refile()
+        return iter(self._ahead)
+
     def first_branch(self, queue: Queue) -> Branch | None:
         """Return the leaf, or the user in a leaf, whose turn it is under this queue."""
         self._refile()

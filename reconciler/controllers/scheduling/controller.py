@@ -86,11 +86,13 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
             return Chore.WAKE_ALL
         if self._waker.must_offer:
             return Chore.OFFER
+        if self._waker.neighbours_may_help:
+            return Chore.WAKE_FOR_NEIGHBOURS
         if self._backlog.has_much_to_sort:
             return Chore.SORT
         if eq_class := order.next_to_try(self._state):
             return eq_class
-        if self._waker.neighbours_changed:
+        if self._waker.neighbours_changed:  # which can only change their reasons
             return Chore.WAKE_FOR_NEIGHBOURS
         return Chore.REPORT if self._unreported else self.work_queue.pop(now)
 
@@ -101,7 +103,7 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
     def reconcile(self, key: EquivalenceClass | Chore, now: float) -> Sequence[Write]:
         match key:
             case EquivalenceClass() if key.asks and not key.is_set_aside:
-                self._try(key, now)
+                self._try(self._yet_to_restore(key.head, now) or key, now)
             case EquivalenceClass():
                 self._backlog.wake(key)
             case Chore.REFILE:
@@ -134,6 +136,23 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
         if isinstance(key, EquivalenceClass) and key.asks:
             self._set_unschedulable(key, _FAULT)
         super().set_aside(key if isinstance(key, EquivalenceClass) else Chore.WAKE_ALL, until)
+
+    def _yet_to_restore(self, ask: Ask, now: float) -> EquivalenceClass | None:
+        """Return a class that has to get its reservation back before a preemptor is tried.
+
+        After a failover the preemptor is first, but has no right to what earlier work of its own
+        leaf had gathered. Such work that fits must still wait: the victims may have made the room.
+        """
+        state = self._state
+        if ask.tier is not Tier.PREEMPTOR or state.preemptions.get(ask.owner):
+            return None
+        for eq_class in self._backlog.ahead():
+            holder = eq_class.head
+            is_untried = holder.restored and eq_class.wait is None
+            is_earlier = is_untried and order.is_earlier_in_leaf(holder, ask)
+            if is_earlier and isinstance(decide(state, holder, now), Wait):
+                return eq_class
+        return None
 
     def _try(self, eq_class: EquivalenceClass, now: float) -> None:
         """Grant the class's head its capacity, or make the class unschedulable with the reason."""

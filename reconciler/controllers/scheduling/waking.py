@@ -22,6 +22,7 @@ from reconciler.state.commitments import AnyCommitment
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.queues import QuotaUsage
+from reconciler.state.reservations import Reservation
 
 _MOST_MOVED = 64  # past this many, trying a class costs less than looking at each
 
@@ -29,11 +30,13 @@ _MOST_MOVED = 64  # past this many, trying a class costs less than looking at ea
 class Waker:
     def __init__(self, state: LeaderState, on_change: Callable[[], None]) -> None:
         self.neighbours_changed = False
+        self.neighbours_may_help = False  # so the order calls for waking before the next try
         self.unschedulable = UnschedulableClasses(state)
         self._state, self._backlog, self._on_change = state, state.backlog, on_change
         self.lacking_a_domain: dict[EquivalenceClass, None] = {}  # and nothing else
         # The classes that a rule about other pods may stop.
         self._mind_neighbours: dict[EquivalenceClass, None] = {}
+        self._seek_neighbours: set[EquivalenceClass] = set()  # those that an arrival can help
         self._moved: list[Occupant] | None = []  # neighbours that came or went; None for any
         self._news_nodes: set[str] = set()  # freed since hopes were last raised
         self._news_quotas: set[QuotaUsage] = set()
@@ -66,6 +69,9 @@ class Waker:
             self.lacking_a_domain[eq_class] = None
         if hardest and _minds_neighbours(self._state, eq_class.head):
             self._mind_neighbours[eq_class] = None
+            rules = filter(None, (shape.pod_rules for shape in eq_class.head.shapes))
+            if any(each.affinity or each.spread for each in rules):
+                self._seek_neighbours.add(eq_class)
 
     def note_try(self) -> None:
         self._tries_left -= 1
@@ -98,7 +104,7 @@ class Waker:
 
     def wake_for_neighbours(self) -> None:
         topology, moved = self._state.cache.topology, self._moved
-        self.neighbours_changed, self._moved = False, []
+        self.neighbours_changed, self.neighbours_may_help, self._moved = False, False, []
         for eq_class in list(self._mind_neighbours):
             if (
                 moved is None
@@ -118,6 +124,7 @@ class Waker:
     def _activated(self, eq_class: EquivalenceClass) -> None:
         self.unschedulable.remove(eq_class)
         self._mind_neighbours.pop(eq_class, None)
+        self._seek_neighbours.discard(eq_class)
         self.lacking_a_domain.pop(eq_class, None)
 
     def _note_freed(self, nodes: Iterable[str], quotas: Iterable[QuotaUsage]) -> None:
@@ -126,13 +133,14 @@ class Waker:
             self._news_quotas.update(quotas)
             self._on_change()
 
-    def _neighbours_changed(self, moved: list[Occupant] | None) -> None:
+    def _neighbours_changed(self, moved: list[Occupant] | None, *, left: bool = True) -> None:
         if self._mind_neighbours:
             if moved is None or self._moved is None or len(self._moved) > _MOST_MOVED:
                 self._moved = None
             else:
                 self._moved += moved
             self.neighbours_changed = True
+            self.neighbours_may_help |= left or bool(self._seek_neighbours)
             self._on_change()
 
     def _devices_changed(self, node: str | None) -> None:
@@ -147,7 +155,8 @@ class Waker:
 
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
         if self._mind_neighbours:
-            self._neighbours_changed([each.occupant for each in (old, new) if each])
+            left = old is not None and (new is None or new.node != old.node)
+            self._neighbours_changed([each.occupant for each in (old, new) if each], left=left)
         if old is not None:
             # With its last victim gone, from any node, a preemptor may pass more reservations.
             for plan in self._state.preemptions if old.terminating else ():
@@ -180,8 +189,9 @@ class Waker:
         if old is None:
             return
         is_easier = new is None or _is_easier_to_pass(old, new, self._state.cache.now)
-        if self._mind_neighbours and (is_easier or (new and new.capacities != old.capacities)):
-            self._neighbours_changed([*old.holder.examples])
+        is_as_before = new is not None and new.capacities == old.capacities
+        if self._mind_neighbours and (is_easier or not is_as_before):
+            self._neighbours_changed([*old.holder.examples], left=not is_as_before)
         if new is None or is_easier:
             self._note_freed(old.capacities, old.quotas)
         elif new.capacities is not old.capacities:
@@ -226,4 +236,9 @@ def _is_easier_to_pass(old: AnyCommitment, new: AnyCommitment, now: float) -> bo
         or bool(shrunk)
         or (old.proven, old.strict) > (new.proven, new.strict)
         or waits_for_others
+        or not _gathered_nodes(old) <= _gathered_nodes(new)
     )
+
+
+def _gathered_nodes(kept: AnyCommitment) -> frozenset[str]:
+    return kept.gathered.nodes if isinstance(kept, Reservation) and kept.gathered else frozenset()

@@ -84,7 +84,10 @@ def test_work_with_no_limit_is_kept_off_only_from_the_lead_time_on(world, start,
     assert bool(world.node_of("open-ended")) == runs
 
 
-def test_a_preemptor_leaves_alone_what_its_own_leafs_earlier_work_has_gathered(world):
+@pytest.mark.parametrize("change_leader", [None, "restart", "fail_over"])
+def test_a_preemptor_leaves_alone_what_its_own_leafs_earlier_work_has_gathered(
+    world, change_leader
+):
     world.configure(queues_yaml(queue("a", guaranteed={GPU: 8}), queue("b")))
     world.add_nodes(3, gpus=8)
     world.add(pod("ending", gpus=8, queue="b", run_seconds=200, node="node-1"))
@@ -93,6 +96,10 @@ def test_a_preemptor_leaves_alone_what_its_own_leafs_earlier_work_has_gathered(w
     world.add(gang_job("large", 2, gpus=8, queue="a"))
     world.advance(10)
     world.add(pod("small", gpus=8, queue="a"))
+    world.until(lambda: evicted(world), within=90)
+    if change_leader:
+        world.advance(2)
+        getattr(world, change_leader)()
     world.until(lambda: world.node_of("small"), within=90)
     assert (evicted(world), world.node_of("small")) == (["service"], "node-2")
     assert world.until(lambda: world.bound("large")) < 200

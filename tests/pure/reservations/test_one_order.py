@@ -7,7 +7,7 @@ import pytest
 
 from reconciler.scheduler import order
 from tests.pure.reservations.helpers import WHOLE, limited, reported
-from tests.support.manifests import GPU, job, pod, pods
+from tests.support.manifests import GPU, ZONE, job, node, pod, pods
 from tests.support.queues import queue, queues_yaml
 
 FENCED = {"priority.policy": "fence"}
@@ -127,3 +127,28 @@ def test_a_successor_lets_no_pod_of_the_same_second_pass_a_holder(world):
     world.advance(5)
 
     assert not world.node_of("small")
+
+
+@pytest.mark.parametrize("change", ["a friend arrives", "a rival leaves"])
+def test_a_pod_that_waits_on_a_rule_about_other_pods_keeps_its_turn(world, change):
+    def rule(kind, label):
+        term = {"topologyKey": ZONE, "labelSelector": {"matchLabels": {label: "yes"}}}
+        return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+    world.add(*(node(f"n{cpu}", cpu=cpu, labels={ZONE: "x"}) for cpu in (1, 4)))
+    world.add(pod("rival", node="n1", labels={"rival": "yes"}))
+    world.settle()
+    arrives = change == "a friend arrives"
+    affinity = rule("podAffinity", "friend") if arrives else rule("podAntiAffinity", "rival")
+    world.add(pod("older", cpu=3, affinity=affinity))
+    world.advance(1)  # too soon to reserve
+    world.stalled.add("scheduling")
+    if arrives:
+        world.add(pod("friend", labels={"friend": "yes"}))
+    else:
+        world.delete("rival")
+    world.add(pod("younger", cpu=3))
+    world.settle()
+    world.stalled.clear()
+    world.settle()
+    assert (world.node_of("older"), world.node_of("younger")) == ("n4", None)
