@@ -44,9 +44,13 @@ from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, NodeTable
 from reconciler.state.reservations import ReadyNodes, Reservation
 
-MAX_RIVALS = 32  # reservations on the nodes that one request can use
-MAX_ON_NODES = 512  # in the whole cluster, since every decision looks at them
+MAX_RIVALS = 32
+"""Earlier reservations on the nodes that a pod or gang can use. Behind that many, it does not
+reserve."""
+MAX_ON_NODES = 512
+"""Reservations on nodes in the whole cluster, since every decision looks at them all."""
 MAX_AWAITING_NODES = 16
+"""Gangs that have a reservation for new nodes at once."""
 
 
 class Terms(NamedTuple):
