@@ -40,7 +40,7 @@ SUMMARY = {
 def blocks() -> Iterator[str]:
     yield "# Traces and replays"
     yield (
-        "What [`reconciler simulate`](commands.md#reconciler-simulate) reads and prints. "
+        "What [`reconciler simulate`](commands.md#simulate) reads and prints. "
         "[Simulation](../concepts/simulation.md) explains the model."
     )
     yield "## The summary"

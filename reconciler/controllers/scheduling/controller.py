@@ -18,6 +18,7 @@ from reconciler.controllers.scheduling.net import NET_SECONDS, Net
 from reconciler.controllers.scheduling.rescue import rescue
 from reconciler.controllers.scheduling.waking import Waker
 from reconciler.controllers.writes import Write
+from reconciler.model.wait_reasons import SCHEDULER_ERROR
 from reconciler.scheduler import order, reasons
 from reconciler.scheduler.decide import Assign, Wait, decide
 from reconciler.scheduler.reservations import Passing
@@ -34,7 +35,7 @@ _DEMAND_SECONDS, _DEMAND_SECONDS_PER_CLASS, _REVISION_SECONDS_PER_CLASS = 0.25, 
 _DEMAND_CLASSES_PER_STEP = 1000
 _FEW_CLASSES, _RETRY_SECONDS_PER_CLASS = 64, 0.05
 _RECHECK_SECONDS, _RECHECK_SECONDS_PER_CLASS = 5.0, 0.5
-_FAULT = WaitReason("SchedulerError", "The scheduler has met a bug", "1 try failed; see its log")
+_FAULT = WaitReason(SCHEDULER_ERROR, "The scheduler has met a bug", "1 try failed; see its log")
 
 
 class Chore(Enum):
