@@ -66,6 +66,10 @@ class DestinationController(Controller[Job]):
         pods = [pod for each in relocations for pod in each.group.pods]
         # One job's destination may be where another's pods still run.
         until = round(now + max((grace_of(cache, pod) for pod in pods), default=0) + RETURN_SECONDS)
+        for job in {cache.jobs.of_pod[pod.uid] for pod in pods} & self._of_job.keys():
+            slots_before = self._of_job[job].open_slots  # of a plan that this one takes over
+            for uid in [uid for uid in slots_before if not self._is_leaving(job, uid)]:
+                del slots_before[uid]
         for group, slots, examples, limit in relocations:
             for pod in group.pods:
                 job, end = cache.jobs.of_pod[pod.uid], until + limit if limit else SOMETIME
@@ -89,6 +93,7 @@ class DestinationController(Controller[Job]):
         if (kept := self._of_job.get(job) or self._restore(job)) is None:
             return ()
         is_over = now >= kept.until or bool(job.end) or not cache.jobs.is_known(job)
+        is_over |= not (_move_on_record(job) or any(map(self._is_to_go, kept.going)))  # called off
         if is_over or job.is_suspended or self._is_of_no_use(job, kept, now):
             kept.open_slots.clear()
         leaving = [slot for uid, slot in kept.open_slots.items() if self._is_leaving(job, uid)]

@@ -22,8 +22,13 @@ from reconciler.scheduler import order, windows
 from reconciler.scheduler.decide import Assign, Wait, decide
 from reconciler.scheduler.moves import policy
 from reconciler.scheduler.moves.outcomes import Hindrance, Move, Relocation
-from reconciler.scheduler.moves.plan import Mover, lacks_capacity, plan_for_window, reserved_before
-from reconciler.scheduler.moves.returning import is_inherited, is_party_to_a_move
+from reconciler.scheduler.moves.plan import (
+    Mover,
+    plan_for_window,
+    reserved_before,
+    with_enough_free,
+)
+from reconciler.scheduler.moves.returning import is_party_to_a_move
 from reconciler.scheduler.preemption import explain
 from reconciler.scheduler.preemption.policy import earliest, is_daemon
 from reconciler.scheduler.timeline import SOMETIME
@@ -99,16 +104,16 @@ class MoveController(Controller[Owner | Opening | Chore]):
         if not self._consenting:
             return
         self._next_round = now + len(self._waiting) * _PAUSE_PER_REQUEST
-        free, asks = self._cache.nodes.totals(self._cache.nodes.free), list[Ask]()
+        asks = list[Ask]()
         for key in self._waiting:
             ask = None if isinstance(key, Opening) else self._state.backlog.asks.get(key)
             if now < (ready := max(self._refused_until.get(key, 0), earliest(ask) if ask else 0)):
                 self._enqueue_round(ready)
             elif isinstance(key, Opening):
                 self.work_queue.enqueue(key)
-            elif ask and self._waits_for_nodes(ask) and not lacks_capacity(ask, free):
+            elif ask and self._waits_for_nodes(ask):
                 asks.append(ask)
-        asks.sort(key=order.position)
+        asks = with_enough_free(self._state, asks)
         rest = heapq.nsmallest(_MOST_SEARCHES - 1, asks[1:], lambda a: self._waiting[a.owner])
         for ask in sorted((*asks[:1], *rest), key=order.position):
             # Only a holder is known to go before the work that could use what has just come free.
@@ -274,7 +279,7 @@ class MoveController(Controller[Owner | Opening | Chore]):
 
     def _unschedulable(self, eq_class: EquivalenceClass) -> None:
         ask = eq_class.head
-        if is_inherited(self._state, ask):
+        if is_party_to_a_move(self._state, ask):
             self.work_queue.enqueue(ask.owner)
         elif (
             self._consenting and ask.owner in self._waiting and ask.owner not in self._refused_until

@@ -5,12 +5,12 @@ kept for work ahead of it.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
 from typing import NamedTuple
 
 from reconciler.model.resources import Resources, excess, split_model
-from reconciler.scheduler import reserving, windows
+from reconciler.scheduler import order, reserving, windows
 from reconciler.scheduler.flavors import flavors_of
 from reconciler.scheduler.moves import policy
 from reconciler.scheduler.moves.destinations import DestinationSearch
@@ -89,6 +89,35 @@ def reserved_before(state: LeaderState, ask: Ask) -> list[Reservation]:
 def lacks_capacity(ask: Ask, free: Resources) -> bool:
     """Return whether all that is free is too little for the request. Moves only gather it."""
     return any(not split_model(name)[1] for name in excess(ask.requests, free))
+
+
+def with_enough_free(state: LeaderState, asks: Iterable[Ask]) -> list[Ask]:
+    """Return in order the requests for which enough is free beside the reservations ahead of them.
+
+    It is far cheaper than a plan for each, and on a full cluster it leaves none.
+    """
+    nodes, found = state.cache.nodes, list[Ask]()
+    left, free = nodes.free, nodes.totals(nodes.free)
+    if not (waiting := {ask for ask in asks if not lacks_capacity(ask, free)}):
+        return []
+    holders = (each.ask for each in state.reservations)
+    for ask in sorted(dict.fromkeys((*holders, *waiting)), key=order.position):
+        if ask in waiting:
+            waiting.remove(ask)
+            found.append(ask)
+        if own := state.reservations.get(ask.owner):
+            left = left - capacity_kept(nodes, [own])
+            free = nodes.totals(left)
+            waiting = {a for a in waiting if not lacks_capacity(a, free) or _may_pass(state, a)}
+        if not waiting:
+            break
+    return found
+
+
+def _may_pass(state: LeaderState, ask: Ask) -> bool:
+    """Return whether a guarantee or a booking may get the request past reservations."""
+    leaf = ask.app.account.queue
+    return bool(state.commitments.kept_for(leaf)) or any(q.spec.guaranteed for q in leaf.lineage())
 
 
 def may_be_moved_for(state: LeaderState, ask: Ask, now: float, by: float) -> bool:

@@ -108,3 +108,15 @@ def test_a_plan_is_seen_through_wherever_the_leader_dies(request, first, lands, 
         assert moves(world) == ["first", "second"], seen
         assert not world.board.moves.destinations, seen
         assert not world.violations(), seen
+
+
+def test_nothing_is_held_for_a_job_that_is_deleted_after_its_move_was_called_off(world):
+    small = scattered(world)
+    world.fate = lambda write: Fate(None, refusal(403)) if isinstance(write, Eviction) else Fate()
+    world.add(pod("large", gpus=8))
+    world.advance(35)
+    small.is_down = True
+    world.delete(*c.running(small))
+    world.advance(1)
+    assert world.node_of("large")
+    assert not world.board.commitments
