@@ -7,13 +7,11 @@ virtual time and with no API server.
 import os
 import sys
 import tempfile
-from collections import deque
 from collections.abc import Iterator
 from enum import StrEnum
 from itertools import count
 from pathlib import Path
 from typing import Annotated
-from uuid import uuid4
 
 import orjson
 import typer
@@ -97,15 +95,19 @@ def sizes(mix: Mix) -> Iterator[tuple[int, int, bool]]:
         yield number, _GANG if turn == 0 else 1, turn == 1
 
 
+def _uid(name: str) -> str:
+    return name.rjust(36, "0")[-36:]
+
+
 def _meta(name: str, created: float) -> Json:
-    stamps = {"uid": str(uuid4()), "creationTimestamp": format_time(created)}
-    return {"name": name, "resourceVersion": "1", "managedFields": _FIELDS, **stamps}
+    stamps = {"uid": _uid(name), "creationTimestamp": format_time(created)}
+    return {"name": name, "resourceVersion": "123456789", "managedFields": _FIELDS, **stamps}
 
 
 class _Cluster:
     def __init__(self, recorder: Recorder, nodes: int, mix: Mix) -> None:
         self.recorder, self.now, self._nodes, self._sizes = recorder, BEGAN, nodes, sizes(mix)
-        self._running: deque[str] = deque()  # each job's objects, in as little memory as will do
+        self._oldest = sizes(mix)  # so that this class keeps nothing of any job
         for number in range(nodes):
             recorder.put(NODES, decode(orjson.dumps(node(number))), self.now)
 
@@ -114,14 +116,12 @@ class _Cluster:
         objects = job(number, size, self._nodes, self.now, bare=bare)
         for kind, obj in objects:
             self.recorder.put(kind, decode(orjson.dumps(obj)), self.now)
-        named = (f"{k.name},{identity_of(obj)},{obj['metadata']['uid']}" for k, obj in objects)
-        self._running.append(" ".join(named))
         return size
 
     def replace_oldest(self) -> int:
-        for each in reversed(self._running.popleft().split()):
-            kind, identity, uid = each.split(",")
-            self.recorder.drop(PODS if kind == PODS.name else JOBS, identity, uid, self.now)
+        number, size, bare = next(self._oldest)
+        for kind, obj in reversed(job(number, size, self._nodes, self.now, bare=bare)):
+            self.recorder.drop(kind, identity_of(obj), obj["metadata"]["uid"], self.now)
         size = self.submit()
         self.advance(size / _PODS_PER_SECOND)
         return size

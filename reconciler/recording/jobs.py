@@ -3,7 +3,6 @@
 A job's last record is kept in memory while the job has an object, since its next is made from it.
 """
 
-import zlib
 from collections.abc import Iterator
 from sys import intern
 
@@ -11,7 +10,7 @@ import structlog
 from msgspec import Struct, structs
 
 from reconciler.controllers.work_queue import WorkQueue
-from reconciler.model.history import Story, encode_story, read_story
+from reconciler.model.history import Story, encode_story
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.recording import MERGED
@@ -19,6 +18,7 @@ from reconciler.model.sources import volcano
 from reconciler.model.sources.base import GangDemand
 from reconciler.recording.file import RecordingFile
 from reconciler.recording.gangs import declaration_of, with_assembly
+from reconciler.recording.packed import PackedRows
 from reconciler.recording.pseudonyms import Renamer
 from reconciler.state.cache import Cache
 from reconciler.state.history.archive import StoredStory, id_of, row_of
@@ -32,8 +32,7 @@ log = structlog.get_logger()
 _KUEUE = "kueue.x-k8s.io/"
 _KUEUE_QUEUES = (_KUEUE + "queue-name", _KUEUE + "local-queue-name")
 _DELAY_SECONDS = 5.0  # from news of a job until its record, so that a burst makes one line
-_BYTES_PER_SECOND = 250  # a long record waits longer, which bounds what one busy job appends
-_WINDOW_BITS = 11
+_BYTES_PER_SECOND = 40  # packed. A long record waits longer, which bounds what a busy job appends.
 
 
 class _Terms(Struct, gc=False):
@@ -43,25 +42,15 @@ class _Terms(Struct, gc=False):
     kueue_queue: str = ""
 
 
-class _PackedStory(StoredStory, kw_only=True):
-    """Its text is deflated against another record's, which has most of its words."""
-
-    sample: bytes
-
-    @property
-    def story(self) -> Story:
-        return read_story(zlib.decompressobj(-_WINDOW_BITS, self.sample).decompress(self.text))
-
-
 class JobRecorder:
     def __init__(self, cache: Cache, file: RecordingFile, renamer: Renamer | None) -> None:
         self._cache, self._file, self._renamer = cache, file, renamer
         self._history = History(cache)
-        self._rows = self._history.archive.rows  # no ConfigMap is kept, so nothing is dropped
+        self._rows = self._history.archive.rows = PackedRows()
+        self._listed: list[Observed] | None = None  # the first listing's jobs, until recorded
         self._changed = WorkQueue[Observed]()
         self._terms: dict[Observed, _Terms] = {}
         self._kueue_queues: dict[str, str] = {}  # by a workload's UID
-        self._sample = b""
         cache.jobs.removed.subscribe(self._job_removed)  # before the history forgets it
         self._history.follow()
         self._history.noted.subscribe(self._noted)
@@ -88,17 +77,19 @@ class JobRecorder:
         for row in self._rows_in_file():
             self._rows[row.id] = row
         history.take_over(unseen_from)
-        claimed = {row.id for row in map(history.row_of, history.observed.values()) if row}
-        for id_ in sorted(self._rows.keys() - claimed):
+        self._listed = list(history.observed.values())[::-1]
+        claimed = {seen.id for seen in self._listed if history.row_of(seen)}
+        for id_ in sorted(id_ for id_ in self._rows if id_ not in claimed):
             if (row := self._rows.pop(id_)).end is None:
                 self._append(close_unseen(row.story, unseen_from, now))
 
     def write_next(self, until: float) -> bool:
         """Record one job that is to be by `until`. Returns False if none is."""
-        if (seen := self._changed.pop(until)) is None:
+        if (seen := self._listed.pop() if self._listed else self._changed.pop(until)) is None:
             return False
         try:
-            self._record(seen)
+            if self._observed(seen.job) is seen:
+                self._record(seen)
         except OSError:
             raise
         except Exception as fault:  # a bug with one job must not end a week's recording
@@ -117,14 +108,16 @@ class JobRecorder:
             history.hand_over(seen, successor)
         else:
             story = self._append(self._story_of(seen))
-            row = self._rows[seen.id] = self._row_of(story)
-            row.id, row.is_own = seen.id, True
+            row = row_of(story, encode_story(story))
+            row.is_own = True
+            self._rows[seen.id] = row
             history.note_reported(seen)
 
     def _noted(self, seen: Observed) -> None:
-        row = self._rows.get(seen.id)
-        longer = row.size / _BYTES_PER_SECOND if row and seen.job.end is None else 0
-        self._changed.enqueue_at(seen, self._cache.now + max(_DELAY_SECONDS, longer))
+        if self._listed is not None:
+            size = self._rows.packed_size(seen.id) if seen.job.end is None else 0
+            delay = max(_DELAY_SECONDS, size / _BYTES_PER_SECOND)
+            self._changed.enqueue_at(seen, self._cache.now + delay)
 
     def _job_removed(self, job: Job, merged: bool) -> None:
         if merged and (seen := self._history.observed.get(job)):
@@ -204,14 +197,6 @@ class JobRecorder:
         self._file.append(encode_story(self._renamer.story(story) if self._renamer else story))
         return story
 
-    def _row_of(self, story: Story) -> StoredStory:
-        text = encode_story(story)
-        self._sample = self._sample or text[: 1 << _WINDOW_BITS]
-        packer = zlib.compressobj(wbits=-_WINDOW_BITS, memLevel=4, zdict=self._sample)
-        row = row_of(story, text)
-        row.text = packer.compress(text) + packer.flush()
-        return _PackedStory(*structs.astuple(row), sample=self._sample)
-
     def _rows_in_file(self) -> Iterator[StoredStory]:
         """Yield the last record of each job that had not ended, or that still has an object."""
         in_file = self._renamer.name if self._renamer else str
@@ -235,7 +220,7 @@ class JobRecorder:
             if number in wanted:
                 if self._renamer and (found := job_of(story)):
                     story = self._with_real_names(story, found, self._renamer)
-                yield self._row_of(story)
+                yield row_of(story, encode_story(story))
 
     def _with_real_names(self, story: Story, seen: Observed, renamer: Renamer) -> Story:
         """Return a story from the file with the names that its job's objects show, put back."""

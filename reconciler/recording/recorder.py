@@ -18,6 +18,7 @@ from reconciler.kube.kinds import JOBS, NAMESPACES, NODES, PODS, PRIORITY_CLASSE
 from reconciler.model.history import moment
 from reconciler.model.json import Json
 from reconciler.model.meta import digest
+from reconciler.model.pod import Pod
 from reconciler.model.recording import Heartbeat, NamespaceRecord, NodeRecord
 from reconciler.model.tuning import Tuning
 from reconciler.recording.file import BadRecording, RecordingFile
@@ -45,6 +46,13 @@ class _ForEveryScheduler(Tuning):
         return _EveryName()
 
 
+class _CacheWithoutUsage(Cache):
+    """It counts no pod into nodes or queues, since nothing is scheduled."""
+
+    def _entry(self, pod: Pod) -> None:
+        return None
+
+
 class Recorder:
     """List every kind, pods last, and call `begin`. Then call `write_next` about each second."""
 
@@ -58,7 +66,8 @@ class Recorder:
         suspects: Container[str] = (),
     ) -> None:
         """`suspects` are the UIDs of objects that have met a bug. Raises BadRecording."""
-        self._file, self._cache, self._suspects = file, Cache(_ForEveryScheduler()), suspects
+        self._file, self._suspects = file, suspects
+        self._cache = _CacheWithoutUsage(_ForEveryScheduler())
         first = next(file.entries(), None)
         if isinstance(first, Heartbeat) and bool(first.key) != anonymize:
             made = "with" if first.key else "without"
@@ -177,7 +186,7 @@ def _blaming(kind: Kind, identity: str, uid: str) -> Iterator[None]:
 def _lean(pod: Json) -> Json:
     """Return the pod without what no record has, and sharing its owner's text with its workload."""
     meta = pod["metadata"]
-    labels = {key: text for key, text in meta.get("labels", {}).items() if key not in _JOB_UIDS}
+    labels = {k: intern(text) for k, text in meta.get("labels", {}).items() if k not in _JOB_UIDS}
     owners = [
         each | {field: intern(each[field]) for field in ("kind", "name", "uid")}
         for each in meta.get("ownerReferences", ())

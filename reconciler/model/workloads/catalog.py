@@ -50,6 +50,7 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
     first: Json = next((part["metadata"] for part in parts if _is_template(part)), {})
     template_keys = {**_texts(first.get("annotations")), **_texts(first.get("labels"))}
     limit, bad_limit = read_time_limit(annotations.get(keys.TIME_LIMIT))
+    queue = template_keys.get(keys.QUEUE) or template_keys.get("queue")
     owners = (each for each in meta.get("ownerReferences") or () if each.get("controller"))
     return Workload(
         adapter=adapter,
@@ -65,7 +66,7 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
         status=status,
         facts=facts,
         schedulers=_shared(schedulers_in(parts)),
-        queue=template_keys.get(keys.QUEUE) or template_keys.get("queue"),
+        queue=queue and intern(queue),
         template_user=intern(template_keys.get(keys.USER_INFO, "")),
         creator=annotations.get(keys.CREATOR, ""),
         time_limit=limit,

@@ -6,7 +6,7 @@ watch makes a story count as stored, on the leader as on a standby.
 """
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableMapping
 from sys import intern
 
 from msgspec import Struct
@@ -79,7 +79,8 @@ def row_of(story: Story, text: bytes) -> StoredStory:
 
 class Archive:
     def __init__(self) -> None:
-        self.rows: dict[str, StoredStory] = {}  # the newest version of each, stored or not
+        # The newest version of each, stored or not.
+        self.rows: MutableMapping[str, StoredStory] = {}
         self.unsaved: dict[str, StoredStory] = {}
         # The stories by part and id: only their newest stored versions.
         self.parts: dict[int, dict[str, StoredStory]] = {}
