@@ -142,7 +142,7 @@ ATTEMPT_NUMBER = PREFIX + "attempt"
 GROUP = PREFIX + "group"
 """A label of a placeholder: its group in the gang."""
 SCALE_UP = PREFIX + "scale-up"
-"""A label of a placeholder, PodTemplate or ProvisioningRequest that only asks for a node: a digest
+"""A label of a placeholder, template or ProvisioningRequest that only asks for a node: a digest
 of the UID of the job's first pod, or `fillers`. These are in the scheduler's namespace, and such a
 placeholder names the scheduler `NAME-scale-up`. Since format 3."""
 

@@ -16,8 +16,8 @@ nodes. [`reconciler explain`](commands.md#explain) says which rule excludes how 
 gang, the message says how many members fit, and why the next one does not."""
 WAITING_FOR_NODES = Reason("WaitingForNodes")
 """The same as `Unschedulable`, beside an autoscaler that the scheduler knows of. Other objects ask
-for the pod's nodes, or the message says why none does. Wait, or act on what the autoscaler has
-said."""
+for the pod's nodes, or the message says why none does. If it says neither, work ahead of it asks
+first. Wait, or act on what the autoscaler has said."""
 OVER_QUOTA = Reason("OverQuota")
 """A queue's `max` or `maxapplications`, or a user's or group's limit, is reached. Pods ahead of it
 that wait for nodes count too. Wait, use another queue, or have the limit raised. Work that asks for

@@ -11,8 +11,6 @@ from reconciler.model.pod import Pod
 from reconciler.model.scale_up import AutoscalerVerdict, Pins, read_answer, read_event
 from reconciler.model.tuning import Tuning
 
-WAITING_FOR_NODES = "WaitingForNodes"  # as Unschedulable, but the pod itself buys no node
-
 Name = tuple[str, str]  # a kind, and a name in the scheduler's namespace
 
 

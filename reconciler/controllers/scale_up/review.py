@@ -88,14 +88,14 @@ class ScaleUpReview:
         # Behind an equal that gets no nodes, it would only keep idle what that one has let go.
         if tries.since is None and equals in self._stalled:
             return
-        is_due = tries.since is None and self._now >= tries.resumes
-        if is_due and self._new_choices >= _MOST_NEW_CHOICES:
+        is_new = tries.since is None and self._now >= tries.resumes
+        if is_new and self._new_choices >= _MOST_NEW_CHOICES:
             self.again_at = self._now
             return
         self.judged[ask.owner], before = ask.lead.uid, self._demand.weighed
         self._judge(ask)
         row, weighed = self.rows.get(ask.owner), self._demand.weighed - before
-        if is_due and row and row.stage is ScaleUpStage.ASKING:
+        if is_new and row and row.stage is ScaleUpStage.ASKING:
             self._new_choices += weighed
         else:
             self._spent += weighed // _CHOICES_PER_ASK

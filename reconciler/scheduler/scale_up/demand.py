@@ -6,7 +6,7 @@ reserved for others, it shows as many more pods as that capacity would swallow.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -87,8 +87,12 @@ class NodeDemand:
     def has_quota(self, ask: Ask) -> bool:
         if not ask.app.account.limited:
             return True
-        kept = reservations.available(self._cache, ask, self._in_the_way(ask)).kept
-        return not any(shortages(ask.app, ask.requests, each) for each in (kept, self._set_aside))
+        if shortages(ask.app, ask.requests, self._set_aside):
+            return False
+        if not shortages(ask.app, ask.requests, self._state.commitments.in_quota):
+            return True  # even beside the commitments that it goes before
+        kept = reservations.available(self._cache, ask, self._blocking(ask)).kept
+        return not shortages(ask.app, ask.requests, kept)
 
     def set_aside_quota(self, ask: Ask, count: int = 1, by_model: Resources | None = None) -> None:
         """Set aside the quota of so many such requests."""
@@ -220,9 +224,15 @@ class NodeDemand:
         return part._replace(fillers=found.placed)
 
     def _in_the_way(self, ask: Ask) -> list[AnyCommitment]:
-        """Return what blocks the ask, or nothing if that cannot matter now, as when all is full."""
-        matters = self._may_be_closed or reservations.may_be_in_the_way(self._state, ask)
-        return self._blocking(ask) if matters else []
+        """Return what keeps the ask off nodes. None is sought if it fits no node anyway."""
+        fits = self._may_fit(self._nodes.free, ask.shapes)
+        return self._blocking(ask) if fits or self._may_be_closed else []
+
+    def _may_fit(self, free: Amounts, shapes: Iterable[Shape]) -> bool:
+        nodes = self._nodes
+        return any(
+            with_capacity(nodes, free, each.requests, nodes.present).any() for each in shapes
+        )
 
     def _blocking(self, ask: Ask) -> list[AnyCommitment]:
         if ask not in self._blocked_by:
@@ -230,8 +240,7 @@ class NodeDemand:
         return self._blocked_by[ask]
 
     def _plan(self, free: Amounts, occupants: Sequence[Occupant]) -> Plan:
-        nodes, sizes = self._nodes, {each.shape for each in occupants}
-        if any(with_capacity(nodes, free, each.requests, nodes.present).any() for each in sizes):
+        if self._may_fit(free, {each.shape for each in occupants}):
             return plan(self._cache, free, occupants)
         return Plan([None] * len(occupants))
 

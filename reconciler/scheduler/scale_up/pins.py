@@ -8,6 +8,7 @@ only if several are known, the queue limits models, or the gang runs. A pod that
 never pinned, not even to a model for which its queue has quota.
 """
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -101,6 +102,7 @@ class PinChooser:
         self._chosen: dict[Colocation, str] = {}
         self._taken: set[tuple[str, str]] = set()
         self._known_rules: dict[tuple[int, ...], set[NodeAffinity]] = {}
+        self._within_quota: dict[tuple[tuple[int, ...], str], bool] = {}
         self.weighed = 0  # how many choices, which is what takes the time
         self.by_model: Resources = {}  # what the pinned cells count against limits by model
 
@@ -149,7 +151,7 @@ class PinChooser:
         known = (*places_of(self._cache.nodes, labels), *self._remembered)
         seen = (tuple(each[k] for k in labels) for each in known if each.keys() >= set(labels))
         unknown = tuple(given.get(label, ANY_OTHER) for label in labels)
-        models = self._models(cell)
+        models = [each for each in self._models(cell) if self._has_quota(cell, each)]
         for values in dict.fromkeys((*seen, *named, unknown)):
             for model in models:
                 domains = dict(zip(labels, values, strict=True))
@@ -232,6 +234,10 @@ class PinChooser:
             p for p in self._suited(cell) if (self._label in p) == nodes.accelerated(shape.requests)
         ]
 
+        @functools.cache
+        def seen(keys: tuple[str, ...]) -> set[tuple[str | None, ...]]:
+            return {tuple(map(each.get, keys)) for each in alike}
+
         def badness(pins: Pins) -> tuple[float, ...]:
             among = nodes_in(nodes, pins)
             return (
@@ -241,7 +247,7 @@ class PinChooser:
                 -min(int(counts.sum(where=among)), len(cell.slots)),
                 len(self._taken & pins.items()),  # a rack is seldom large enough for all segments
                 -newest(nodes, among & usable),
-                not any(pins.items() <= each.items() for each in alike),
+                tuple(pins.values()) not in seen(tuple(pins)),
             )
 
         return min(options, key=badness, default=None)
@@ -255,8 +261,11 @@ class PinChooser:
     def _has_quota(self, cell: Cell, model: str | None) -> bool:
         if not (model and self._ask.app.account.limited):
             return True
-        asked = total((self.by_model, self._on_model(cell, model)))
-        return not shortages(self._ask.app, asked, self._set_aside)
+        if (cell.slots, model) not in self._within_quota:
+            asked = total((self.by_model, self._on_model(cell, model)))
+            short = shortages(self._ask.app, asked, self._set_aside)
+            self._within_quota[cell.slots, model] = not short
+        return self._within_quota[cell.slots, model]
 
 
 def _limited_models(ask: Ask) -> set[str]:

@@ -4,9 +4,10 @@ import math
 
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
+from reconciler.model.wait_reasons import WAITING_FOR_NODES
 from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.scale_up.demand import asks_alone
-from reconciler.state.autoscaler import WAITING_FOR_NODES, ScaleUp, ScaleUpStage
+from reconciler.state.autoscaler import ScaleUp, ScaleUpStage
 from reconciler.state.leader import LeaderState
 from reconciler.state.reports import UNSCHEDULABLE, WaitReason
 
