@@ -50,6 +50,7 @@ ifndef ARGS
 	$(BIN)/python -m bench replays $(if $(TRACES),"$(TRACES)/KTH-SP2.swf" "$(TRACES)/philly.csv")
 	$(if $(TRACES),$(BIN)/python -m bench racks "$(TRACES)/philly.csv" --skip 54000)
 	$(if $(TRACES),$(BIN)/python -m bench teams "$(TRACES)/philly.csv")
+	$(if $(TRACES),$(BIN)/python -m bench autoscaling "$(TRACES)/philly.csv")
 endif
 
 bench-quick: $(INSTALLED) ## Run a part of the benchmarks that ends in 10 minutes

@@ -34,6 +34,7 @@ from reconciler.simulation.replay import replay
 
 GROUP = NodeGroup(name="gpu", allocatable=GPU_SERVER, max=1000, zones=("a", "b", "c"))
 
+_OVERHEAD = GROUP.boot_seconds + GROUP.idle_seconds  # for which each node that is bought is idle
 _SETTINGS = {"Requests are decided": "auto", "Every pod asks (autoscaler: none)": "none"}
 _HEAD = (
     *("", "Nodes bought", "Node-hours", "Idle node-hours", "Mean wait, s", "Gangs' mean wait, s"),
@@ -63,13 +64,18 @@ def compare(
         replace(job, annotations={keys.REQUIRED_TOPOLOGY: ZONE}) if job.members > 1 else job
         for job in read_philly(trace)[skip:][:jobs]
     ]
+    if not chosen:
+        raise typer.BadParameter("no job is left", param_hint="--skip")
     with ProcessPoolExecutor(len(_SETTINGS), get_context("spawn")) as pool:
         ours, undecided = pool.map(partial(costs_of, chosen), _SETTINGS.values())
     least = ideal(chosen)
+    unavoidable = ours.bought * _OVERHEAD / 3600
     rows = dict(zip((*_SETTINGS, "Ideal"), (ours, undecided, least), strict=True))
     targets = [
         Target("Jobs that never started", ours.never_started, 0),
-        Target("Idle node-hours", ours.idle_hours, 1.25 * least.idle_hours),
+        Target("Idle node-hours, times the ideal's", ours.idle_hours / least.idle_hours, 1.25),
+        # Looser packing leaves fewer nodes empty, so the ideal is no lower bound. This is one.
+        Target("Times the least for the nodes bought", ours.idle_hours / unavoidable, 1.25),
     ]
     cells = ((name, *map(figure, costs)) for name, costs in rows.items())
     data = {name: costs._asdict() for name, costs in rows.items()}
@@ -105,12 +111,12 @@ def ideal(jobs: Sequence[Job]) -> Costs:
     for job in jobs:
         changes[job.submit] += (gpus := job.members * job.requests.get(GPU, 0))
         changes[job.submit + job.run] -= gpus
-    overhead, in_use, bought, busy, idle = GROUP.boot_seconds + GROUP.idle_seconds, 0, 0, 0.0, 0.0
+    in_use, bought, busy, idle = 0, 0, 0.0, 0.0
     last_needed: dict[int, float] = {}  # each node
     for start, end in pairwise(sorted(changes)):
         in_use += changes[start]
         for node in range(math.ceil(in_use / int(GPU_SERVER[GPU]))):
             gap = start - last_needed.get(node, -math.inf)
-            bought, idle = bought + (gap > overhead), idle + min(gap, overhead)
+            bought, idle = bought + (gap > _OVERHEAD), idle + min(gap, _OVERHEAD)
             busy, last_needed[node] = busy + end - start, end
     return Costs(bought, (busy + idle) / 3600, idle / 3600)

@@ -4,11 +4,13 @@ import json
 
 import pytest
 
-from bench import failover, offline, throughput
+from bench import autoscaling, failover, offline, throughput
 from bench.decisions import decide
 from bench.plot import plot_rates
 from bench.race import Contender, Run, race
 from bench.workloads import Name, Sizes, build
+from reconciler.sandbox.nodes import GPU
+from reconciler.simulation.jobs import Job
 
 TINY = Sizes(nodes=20, pods=40, arrivals=10, blockers=20)
 
@@ -70,6 +72,16 @@ def test_each_pod_or_gang_is_tried_once_and_the_full_cache_keeps_every_pod(tmp_p
     assert result.ceiling.pods == 600
     assert result.devices_mib > 0
     assert "Peak MiB with 600 pods" in offline.report(result, 500, tmp_path / "offline.json")
+
+
+def test_jobs_that_follow_each_other_closely_share_their_nodes_boot_and_removal():
+    jobs = [Job(str(at), at, 3600, 2, {GPU: 8}) for at in (0, 4200, 86_400)]
+
+    least, ours = autoscaling.ideal(jobs), autoscaling.costs_of(jobs, "auto")
+
+    assert (least.bought, ours.bought, ours.never_started) == (4, 4, 0)
+    assert least.idle_hours == pytest.approx((4 * 900 + 2 * 600) / 3600)
+    assert ours.idle_hours == pytest.approx((4 * 900 + 2 * 300) / 3600, rel=0.02)
 
 
 def test_each_gang_that_requires_a_rack_is_tried_once():
