@@ -101,16 +101,16 @@ def enter(state: LeaderState, ask: Ask, now: float) -> Ask:
     ask.destinations = destinations_for(state, ask)
     if ask.destinations or any(claims.are_under_way(state.cache, e, now) for e in ask.occupants):
         ask.tier = ask.own_tier = min(ask.tier, Tier.REPLACEMENT)
-    old, held = state.backlog.asks.get(ask.owner), state.reservations.get(ask.owner)
+    old, current = state.backlog.asks.get(ask.owner), state.reservations.get(ask.owner)
     newly_minds = ask.minds_one_slot and not (old and old.minds_one_slot)
     if old is not None and _essence(old) == _essence(ask) and not newly_minds:
         old.needs, old.lead = ask.needs, ask.lead
         return old
-    if forerunner := old or (held.ask if held else None):
+    if forerunner := old or (current.ask if current else None):
         ask.passed, ask.overdue = forerunner.passed, forerunner.overdue
     ask.tier = precedence(state, ask)
-    if held:
-        ask.promise, ask.restored = held.ask.promise, held.ask.restored
+    if current:
+        ask.promise, ask.restored = current.ask.promise, current.ask.restored
     elif ask.lead.uid in state.backlog.inherited:
         _restore(ask, now, refiled=old is not None)
     state.backlog.file(ask)
@@ -132,8 +132,8 @@ def _restore(ask: Ask, now: float, *, refiled: bool) -> None:
 def precedence(state: LeaderState, ask: Ask) -> Tier:
     if state.preemptions.get(ask.owner):
         return min(ask.own_tier, Tier.PREEMPTOR)
-    held = state.reservations.get(ask.owner)
-    return min(ask.own_tier, Tier.RESERVED) if held and held.firm else ask.own_tier
+    current = state.reservations.get(ask.owner)
+    return min(ask.own_tier, Tier.RESERVED) if current and current.firm else ask.own_tier
 
 
 def check(state: LeaderState, pod: Pod, now: float) -> WaitReason | None:

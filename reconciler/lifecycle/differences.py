@@ -120,7 +120,7 @@ class WorkloadDifferences:
         if work.unsupported:
             message = f"it will not be scheduled, because it has {work.unsupported}"
             self._found.add(Difference(subject, message, blocks=True))
-        meta = PodMeta(pod.namespace, pod.labels, work.metadata, pod.owner)
+        meta = PodMeta(pod.namespace, pod.labels, work.annotations, pod.owner)
         self._found.update(Difference(subject, note) for note in catalog.ignored(meta))
         if not (work.group or work.declaration):
             notes = self._of_metadata(meta, was_yunikorns=was_yunikorns)

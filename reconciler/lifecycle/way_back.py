@@ -103,7 +103,7 @@ def _gang_that_yunikorn_misses(inventory: Inventory, pod: Pod) -> str | None:
     if (declared := pod.ours.declaration) and declared.size:
         has_empty_group = not all(group.min_members for group in declared.groups.values())
         return "task groups of which one has minMember: 0" if has_empty_group else None
-    meta = PodMeta(pod.namespace, pod.labels, pod.ours.metadata, pod.owner)
+    meta = PodMeta(pod.namespace, pod.labels, pod.ours.annotations, pod.owner)
     if (meta.says(keys.GANG) or "false").lower() != "false":
         return keys.GANG
     if next(catalog.group_memberships(meta), None):

@@ -22,7 +22,7 @@ from reconciler.model.records import Attempt, Preempting, Reserved, RunTime, Sta
 from reconciler.model.scale_up import PROTECTION
 from reconciler.model.shape import Shape, Template, make_shape, shape_of, with_pod_rules
 from reconciler.model.sources.base import Member, Owner
-from reconciler.model.sources.catalog import metadata_of
+from reconciler.model.sources.catalog import kept_annotations
 from reconciler.model.time_limit import LONGEST_SECONDS, read_time_limit
 from reconciler.model.topology_requests import read_topology_requests
 from reconciler.model.workloads.batch import TRACKING_FINALIZER
@@ -75,7 +75,7 @@ class Work(Struct, eq=False, gc=False):
     expected_seconds: int | None  # on record since it was bound
     opportunistic: bool
     borrowed: bool  # as such, it has taken reserved capacity
-    metadata: Mapping[str, str]  # the annotations that sources of gangs read
+    annotations: Mapping[str, str]  # only those that sources of gangs read
     member: Member | None = None  # if set, `app_id` and `group` follow from it
     unheeded: tuple[str, ...] = ()  # warnings of labels and annotations that make no gang
     held: bool = False  # its owner has asked for its job to wait
@@ -155,9 +155,9 @@ class Pod(Struct, eq=False, gc=False):
         if work.group or work.declaration:
             return True
         return bool(
-            work.metadata
+            work.annotations
             and (work.app_id or self.owner)
-            and read_topology_requests(work.metadata).requests
+            and read_topology_requests(work.annotations).requests
         )
 
     @property
@@ -367,7 +367,7 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
         bad_time_limit=bad_limit,
         expected_seconds=run_time.expected if run_time else None,
         borrowed=borrowed,
-        metadata=metadata_of(annotations, spec),
+        annotations=kept_annotations(annotations, spec),
         opportunistic=borrowed or annotations.get(keys.OPPORTUNISTIC) in _TRUE,
         held=annotations.get(keys.HOLD) in _TRUE,
         finished=_finished(status) if status.get("phase") in ("Succeeded", "Failed") else None,

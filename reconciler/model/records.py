@@ -73,7 +73,7 @@ class GrantedSlots(Record):
 
 class Attempt(Record):
     """One try at starting a gang. Of several copies, the highest `number` and then `revision`
-    holds.
+    wins.
 
     An exclusive JobSet's Jobs, and a LeaderWorkerSet's subgroups past the first, are groups named
     `ROLE.N`. A RayJob's submitter is the group `submitter`.
@@ -208,7 +208,7 @@ class Requeue(Record):
 
 
 class JobRecord(Record):
-    """What a job's own objects cannot show. Of two copies, that with the later `at` holds.
+    """What a job's own objects cannot show. Of two copies, that with the later `at` wins.
 
     It is in the ConfigMap `NAME-jobs`, under a digest of the job's namespace, kind, name and UID.
     Since format 3.
@@ -312,7 +312,10 @@ R = TypeVar("R", bound=Record)
 
 
 def read_record(kind: type[R], text: str | None) -> R | None:
-    """None for a text that we cannot have written, so that one bad pod stops nothing."""
+    """Return the record, or None for a text that we cannot have written.
+
+    So one bad pod stops nothing.
+    """
     if not text:
         return None
     record = _read(kind, text)

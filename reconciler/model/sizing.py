@@ -256,7 +256,7 @@ def _with_later_members(
 
 
 def _is_followed(pod: Pod) -> bool:
-    annotations = pod.ours.metadata
+    annotations = pod.ours.annotations
     return (
         jobset.delays_followers(annotations)
         or annotations.get(FAST_ADMISSION) == "true"

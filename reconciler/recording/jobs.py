@@ -144,7 +144,7 @@ class JobRecorder:
             self._note_wait(job, new)
 
     def _note_terms(self, seen: Observed, pod: Pod) -> None:
-        """A pod group may be deleted with its pods, before their record is made."""
+        """Note the job's pod group and Kueue queue, which may be gone when its record is made."""
         member, workload = pod.ours.member, seen.job.workload
         demand = self._cache.sources.demand_of(member) if member else None
         if demand and (demand.fault or not _wants_pods(demand)):
@@ -192,7 +192,7 @@ class JobRecorder:
         )
 
     def _append(self, story: Story) -> Story:
-        """An operator's message may quote a command or a log, so none is kept."""
+        """Write a story without its message, since an operator's may quote a command or a log."""
         story = structs.replace(story, message="", revision=self._file.lines + 1)
         self._file.append(encode_story(self._renamer.story(story) if self._renamer else story))
         return story

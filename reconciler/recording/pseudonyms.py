@@ -117,7 +117,7 @@ class Renamer:
         return _DOMAIN + replaced if _PSEUDONYM.fullmatch(replaced) else replaced
 
     def _value(self, key: str, text: str, *, of_node: bool) -> str:
-        """A node's small numbers stay, since Gt and Lt compare them."""
+        """Return a label value's pseudonym. A node's small numbers stay, for Gt and Lt."""
         is_number = of_node and key not in (_HOSTNAME, _NODE_NAME) and _SMALL_NUMBER.fullmatch(text)
         return text if is_number else self.name(text)
 

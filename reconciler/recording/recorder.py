@@ -86,7 +86,7 @@ class Recorder:
         self.beat(now, last_beat)
 
     def put(self, kind: Kind, obj: Json, now: float) -> None:
-        """Raises CacheFault, after which a new recorder has to list everything."""
+        """Take in an object. After a CacheFault, a new recorder has to list everything."""
         self._cache.now, uid = now, obj["metadata"]["uid"]
         with _blaming(kind, identity_of(obj), uid):
             if kind is not PODS:

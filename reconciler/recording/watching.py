@@ -117,7 +117,7 @@ class _Session:
         self._forbidden: set[Kind] = set()
 
     async def run(self, recorder: Recorder) -> CacheFault | None:
-        """Returns the bug that has ended it, if one has."""
+        """Record until stopped, and return the bug that has ended it, if one has."""
         self._recorder, has_begun, failure = recorder, False, None
         try:
             async with anyio.create_task_group() as tasks:

@@ -56,7 +56,7 @@ class GangSources:
         work = pod.work
         any_pod_may_join = self.some_queue_infers or self.topology_is_requested
         if work is None or not (
-            work.metadata or any_pod_may_join or not catalog.LABELS.isdisjoint(pod.labels)
+            work.annotations or any_pod_may_join or not catalog.LABELS.isdisjoint(pod.labels)
         ):
             return pod
         if work.stands_for:
@@ -152,7 +152,7 @@ class GangSources:
         work, meta = pod.ours, _meta_of(pod)
         stored = filter(None, map(self.objects.get, self._lineage(workload)))
         workloads = [each.demand for each in stored]
-        annotations, given = work.metadata, _metadata_of(workloads)
+        annotations, given = work.annotations, _annotations_of(workloads)
         if ray_job := self._at(ray.job_of_submitter(meta)):
             inherited = next((role.gang_annotation for role in ray_job.roles.values()), None)
             given |= {keys.GANG: inherited} if inherited else {}
@@ -165,7 +165,7 @@ class GangSources:
         opted_out = meta.says(volcano.PREEMPTABLE) == "false"
         return _changed(
             structs.replace(pod, priority=self._priority(pod, said)),
-            metadata=annotations,
+            annotations=annotations,
             queue=next(filter(None, queues), None),
             gang_style=work.gang_style or given.get(keys.GANG_STYLE),
             opportunistic=work.opportunistic or given.get(keys.OPPORTUNISTIC, "").lower() == "true",
@@ -221,7 +221,7 @@ class GangSources:
 
         That makes a workload a gang, since its first pod alone could pick too small a domain.
         """
-        own = read_topology_requests(pod.ours.metadata)
+        own = read_topology_requests(pod.ours.annotations)
         refs = self._lineage(workload) if self.topology_is_requested else ()
         return bool(
             own.requests
@@ -257,7 +257,7 @@ class GangSources:
         by_annotation = (
             member.opted_in
             and own.gang_annotation
-            and keys.GANG not in _metadata_of([demand, parent])
+            and keys.GANG not in _annotations_of([demand, parent])
         )
 
         def takes_part(role: Role) -> bool:
@@ -313,21 +313,21 @@ class GangSources:
 def enrolment(pod: Pod) -> object:
     """Return all that `enrol` may have changed, to compare."""
     work = pod.ours
-    gang = work.app_id, work.group, work.member, work.metadata, work.unheeded
+    gang = work.app_id, work.group, work.member, work.annotations, work.unheeded
     return *gang, work.queue, pod.priority, work.may_preempt
 
 
 def _meta_of(pod: Pod) -> PodMeta:
-    return PodMeta(pod.namespace, pod.labels, pod.ours.metadata, pod.owner)
+    return PodMeta(pod.namespace, pod.labels, pod.ours.annotations, pod.owner)
 
 
 def _changed(pod: Pod, **fields: object) -> Pod:
     return structs.replace(pod, work=structs.replace(pod.ours, **fields))
 
 
-def _metadata_of(workloads: list[GangDemand]) -> dict[str, str]:
+def _annotations_of(workloads: list[GangDemand]) -> dict[str, str]:
     """Return the workloads' labels and annotations. The workload nearest to the pods wins."""
-    return {key: text for each in reversed(workloads) for key, text in each.metadata.items()}
+    return {key: text for each in reversed(workloads) for key, text in each.annotations.items()}
 
 
 def _role_in(source: Membership, demand: GangDemand) -> str:

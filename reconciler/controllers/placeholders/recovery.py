@@ -111,7 +111,7 @@ def _missing(sync: GangSync) -> int:
 def _timeout(sync: GangSync) -> _Timeout:
     """Return the gang's recovery timeout. By default a gang that cannot be requeued has none."""
     running, jobs = sync.roster.running, sync.state.cache.jobs.of_pod
-    texts = (pod.ours.metadata.get(keys.RECOVERY_TIMEOUT) for pod in running)
+    texts = (pod.ours.annotations.get(keys.RECOVERY_TIMEOUT) for pod in running)
     if asked := next(filter(None, (read_recovery_timeout(text)[0] for text in texts)), None):
         return _Timeout(asked, is_own=True)
     if of_queue := sync.gang.app.account.queue.spec.properties.recovery_timeout:

@@ -127,7 +127,7 @@ def warn_of_oddities(sync: GangSync) -> None:
             notes += own.warnings
         if pod is first:
             notes += declared.warnings if declared and work.member else ()
-            _, fault = read_recovery_timeout(work.metadata.get(keys.RECOVERY_TIMEOUT))
+            _, fault = read_recovery_timeout(work.annotations.get(keys.RECOVERY_TIMEOUT))
             notes += [f"{fault}; it is ignored"] if fault else []
         if declared and own and own.groups and not own.asks_the_same_as(declared):
             notes.append(f"Its {keys.TASK_GROUPS} differs from the first pod's, which is used")

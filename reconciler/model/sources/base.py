@@ -87,7 +87,7 @@ class GangDemand:
     topology_requests: tuple[TopologyRequests, ...] = ()  # for its topology
     indivisible: bool = False  # its pods are preempted all together or not at all
     preempts: bool = True
-    metadata: Mapping[str, str] = field(default_factory=dict)  # for pods that lack their own
+    annotations: Mapping[str, str] = field(default_factory=dict)  # for pods that lack their own
     parent: Ref | None = None  # the workload that this object was made for
     child: Ref | None = None  # the workload whose gang this one's own pods join
 

@@ -108,20 +108,20 @@ _INHERITED = (
     *(keys.GANG, keys.RECOVERY_TIMEOUT, keys.GANG_STYLE),
     *(keys.OPPORTUNISTIC, keys.MOVABLE, keys.HOLD),
 )
-_NO_METADATA: Mapping[str, str] = {}
+_NO_ANNOTATIONS: Mapping[str, str] = {}
 
 
-def metadata_of(annotations: Mapping[str, str], spec: Json) -> Mapping[str, str]:
+def kept_annotations(annotations: Mapping[str, str], spec: Json) -> Mapping[str, str]:
     """Return the annotations and fields of a pod that sources read. It runs for every event."""
     names_volcano = spec.get("schedulerName") == volcano.SCHEDULER
     if KEYS.isdisjoint(annotations) and "schedulingGroup" not in spec and not names_volcano:
-        return _NO_METADATA
-    metadata = {key: value for key, value in annotations.items() if key in KEYS}
+        return _NO_ANNOTATIONS
+    kept = {key: value for key, value in annotations.items() if key in KEYS}
     if name := (spec.get("schedulingGroup") or {}).get("podGroupName"):
-        metadata[native.FIELD] = name
+        kept[native.FIELD] = name
     if names_volcano:
-        metadata[volcano.FIELD] = volcano.SCHEDULER
-    return metadata
+        kept[volcano.FIELD] = volcano.SCHEDULER
+    return kept
 
 
 def group_memberships(pod: PodMeta) -> Iterator[Membership]:
@@ -221,8 +221,8 @@ def read_object(api: SourceKind, obj: Json) -> Stored:
     ) is not topology_requests.NO_TOPOLOGY_REQUESTS:
         demand = replace(demand, topology_requests=(*demand.topology_requests, own))
     said = PodMeta.by(meta)
-    if metadata := {key: text for key in _INHERITED if (text := said.says(key))}:
-        demand = replace(demand, metadata=metadata)
+    if inherited := {key: text for key in _INHERITED if (text := said.says(key))}:
+        demand = replace(demand, annotations=inherited)
     if demand.queue is None and (queue := said.says(keys.QUEUE)):
         demand = replace(demand, queue=queue)
     status = (obj.get("status") or {}) if api.status else {}

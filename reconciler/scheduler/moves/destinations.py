@@ -120,7 +120,7 @@ def _no_worse(cache: Cache, rule: TopologyConstraint, pods: Sequence[Pod]) -> To
     members = (pod for pod in pods if rule.part_of(pod.ours.group or "", 0) is not None)
     nodes = filter(None, (cache.nodes.get(pod.node or "") for pod in members))
     is_met = len({node.labels.get(rule.label) for node in nodes}) == 1
-    waits = any(keys.TOPOLOGY_WAIT in pod.ours.metadata for pod in pods)
+    waits = any(keys.TOPOLOGY_WAIT in pod.ours.annotations for pod in pods)
     return rule._replace(required=is_met or waits)
 
 

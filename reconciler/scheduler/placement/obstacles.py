@@ -42,7 +42,7 @@ def obstacle(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
         return WaitReason(
             INVALID_TIME_LIMIT, "Its time limit cannot be read", work.bad_time_limit, exact=True
         )
-    if work.metadata and (fault := read_topology_requests(work.metadata).fault):
+    if work.annotations and (fault := read_topology_requests(work.annotations).fault):
         return invalid_topology(fault)
     if wait := job_holds.obstacle(cache, pod, now):
         return wait

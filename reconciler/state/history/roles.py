@@ -79,8 +79,10 @@ def annotations_of(cache: Cache, pod: Pod, declared: Declaration | None) -> dict
         found |= _topology(
             w for each in cache.sources.topology_requests_of(pod) for w in each.requests
         )
-    if work.metadata:
-        found |= {key: text for key, text in work.metadata.items() if key in topology_requests.KEYS}
+    if work.annotations:
+        found |= {
+            key: text for key, text in work.annotations.items() if key in topology_requests.KEYS
+        }
     if declared is not None and declared.parameters_text:
         found[keys.POLICY_PARAMETERS] = declared.parameters_text
     elif work.member is not None:

@@ -115,7 +115,7 @@ def _group_of(need: Need) -> str:
 
 def lone_layout(pod: Pod) -> Layout | None:
     """Return the layout of a pod that is in no gang: it needs only a node in some domain."""
-    asked = read_topology_requests(pod.ours.metadata).requests if pod.ours.metadata else ()
+    asked = read_topology_requests(pod.ours.annotations).requests if pod.ours.annotations else ()
     labels = dict.fromkeys(str(each.level) for each in asked if each.required)
     return (
         Layout(tuple(Colocation(Tie.DOMAIN, label, (0,)) for label in labels)) if labels else None

@@ -61,7 +61,7 @@ def index_of(cache: Cache, pod: Occupant) -> int | None:
         if (job := cache.batch_jobs.get(pod.owner.uid if pod.owner else "")) is None:
             return None
         index += job_index * (job.completions or job.wanted)
-    offset = _number(pod.ours.metadata.get(RANK_OFFSET))
+    offset = _number(pod.ours.annotations.get(RANK_OFFSET))
     if offset is None and label == _WORKER_INDEX and pod.ours.member and pod.ours.member.workload:
         offset = min(index, 1)  # the leader is a group of its own
     return index - (offset or 0) if index >= (offset or 0) else None

@@ -111,8 +111,8 @@ def _said(
             yield name, asked
     for pod in pods:
         if (
-            pod.ours.metadata
-            and (asked := read_topology_requests(pod.ours.metadata)) is not NO_TOPOLOGY_REQUESTS
+            pod.ours.annotations
+            and (asked := read_topology_requests(pod.ours.annotations)) is not NO_TOPOLOGY_REQUESTS
         ):
             yield pod.ours.group or "", asked
     if cache.sources.topology_is_requested:
