@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from reconciler.model.resources import Resources, split_model
 from reconciler.model.shape import Shape
+from reconciler.model.wait_reasons import NO_DOMAIN_FITS
 from reconciler.scheduler.flavors import all_models, nodes_of, quota_left
 from reconciler.scheduler.order import age, goes_by_priority_and_usage, was_promised_after
 from reconciler.scheduler.placement import node_rules
-from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.placement.plan import capacity
 from reconciler.scheduler.reservations import (
     capacity_kept,
@@ -436,7 +436,7 @@ def _domain_wanted(eq_class: EquivalenceClass, hardest: Shape | None) -> _Domain
         and ask.layout
         and ask.layout.colocations
         and eq_class.wait
-        and eq_class.wait.reason == NO_DOMAIN
+        and eq_class.wait.reason == NO_DOMAIN_FITS
     ):
         return None
     if eq_class.tier is Tier.BEGUN or (ask.minds_one_slot and not ask.some_slot_fits):

@@ -9,6 +9,7 @@ import numpy as np
 from reconciler.model.meta import format_time
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import describe, excess
+from reconciler.model.wait_reasons import UNSCHEDULABLE
 from reconciler.scheduler.decide import Wait
 from reconciler.scheduler.durations import STARTING_SECONDS
 from reconciler.scheduler.placement import fit
@@ -21,7 +22,7 @@ from reconciler.state.cache import Cache
 from reconciler.state.commitments import AnyCommitment, Holder, Purpose
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts
-from reconciler.state.reports import UNSCHEDULABLE, WaitReason
+from reconciler.state.reports import WaitReason
 from reconciler.state.trial import Trial
 
 _RESERVED = "reserved for work ahead in line"

@@ -21,6 +21,7 @@ from reconciler.model.meta import format_time
 from reconciler.model.resources import Resources
 from reconciler.model.topology_requests import read_topology_requests
 from reconciler.model.tuning import Tuning
+from reconciler.model.wait_reasons import UNSCHEDULABLE
 from reconciler.quiet import without_logs
 from reconciler.sandbox.cloud import Cloud, NodeGroup, is_unschedulable
 from reconciler.sandbox.objects import Change, name_of, uid_of
@@ -43,7 +44,6 @@ from reconciler.simulation.running import Simulator
 from reconciler.simulation.store import has_ended
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import MOVED
-from reconciler.state.reports import UNSCHEDULABLE
 
 PATIENCE_SECONDS = 86_400
 """How long jobs may wait on an idle cluster, after the last has come, before the replay ends."""

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from reconciler.model.pod import Condition, Pod
+from reconciler.model.wait_reasons import Reason
 from reconciler.state.signals import Signal
-
-UNSCHEDULABLE = "Unschedulable"  # the one reason for which autoscalers buy nodes
 
 
 class WaitReason(NamedTuple):
@@ -16,7 +15,7 @@ class WaitReason(NamedTuple):
     go in the detail.
     """
 
-    reason: str
+    reason: Reason
     headline: str
     detail: str
     warning: bool = True

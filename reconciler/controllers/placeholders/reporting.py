@@ -7,10 +7,10 @@ from reconciler.controllers.placeholders.readiness import GATHERING
 from reconciler.controllers.placeholders.sync import GangSync
 from reconciler.model import keys
 from reconciler.model.pod import Pod
-from reconciler.model.wait_reasons import WAITING_FOR_DEVICES, WAITING_FOR_GANG
+from reconciler.model.wait_reasons import UNSCHEDULABLE, WAITING_FOR_DEVICES, WAITING_FOR_GANG
 from reconciler.scheduler.placement import claims
 from reconciler.state.allocations import Allocation
-from reconciler.state.reports import UNSCHEDULABLE, WaitReason
+from reconciler.state.reports import WaitReason
 
 # A wait that is normally over within this time is not written before.
 _BRIEF_SECONDS = 1.0

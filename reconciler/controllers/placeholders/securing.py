@@ -16,8 +16,8 @@ from reconciler.controllers.writes import CreatePlaceholder, DeletePlaceholder, 
 from reconciler.model import events, keys
 from reconciler.model.pod import Pod
 from reconciler.model.resources import accumulate, excess
+from reconciler.model.wait_reasons import UNSCHEDULABLE
 from reconciler.state.allocations import Allocation
-from reconciler.state.reports import UNSCHEDULABLE
 
 
 def refuse(gang: Gang, error: str) -> None:

@@ -15,6 +15,7 @@ from reconciler.model.meta import digest
 from reconciler.model.pod import Pod
 from reconciler.model.scale_up import AutoscalerVerdict, Pins, Tries
 from reconciler.model.time_limit import format_duration
+from reconciler.model.wait_reasons import UNSCHEDULABLE
 from reconciler.scheduler.moves.returning import is_party_to_a_move
 from reconciler.scheduler.order import position
 from reconciler.scheduler.scale_up.demand import Buy, NodeDemand, Part, asks_alone
@@ -23,7 +24,7 @@ from reconciler.scheduler.scale_up.words import where
 from reconciler.state.autoscaler import Name, ScaleUp, ScaleUpStage
 from reconciler.state.backlog import Ask, EquivalenceClass, Owner
 from reconciler.state.leader import LeaderState
-from reconciler.state.reports import UNSCHEDULABLE, Notice
+from reconciler.state.reports import Notice
 
 # A pass is one step of the leader, so it ends after this many gangs and kinds of pod. A large gang
 # counts as several, and so does one with many racks to choose from. A resting one counts as less.

@@ -9,9 +9,9 @@ from reconciler.kube.kinds import CLAIM_TEMPLATES, POD_TEMPLATES, PODS, PROVISIO
 from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
+from reconciler.model.wait_reasons import UNSCHEDULABLE
 from reconciler.state.autoscaler import Name
 from reconciler.state.cache import Cache
-from reconciler.state.reports import UNSCHEDULABLE
 from reconciler.state.signals import Signal
 
 _KINDS = {each.name: each for each in (PODS, CLAIM_TEMPLATES, POD_TEMPLATES, PROVISIONING_REQUESTS)}

@@ -16,10 +16,10 @@ from reconciler.model.resources import Resources, accumulate
 from reconciler.model.scale_up import ANY_OTHER, Pins, Tries
 from reconciler.model.shape import Shape, Template
 from reconciler.model.storage import EVERYWHERE, NodeAffinity
+from reconciler.model.wait_reasons import NO_DOMAIN_FITS
 from reconciler.scheduler import reservations
 from reconciler.scheduler.moves.plan import may_be_moved_for
 from reconciler.scheduler.placement import node_rules
-from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
 from reconciler.scheduler.placement.domains.search import place
 from reconciler.scheduler.placement.fit import with_capacity
 from reconciler.scheduler.placement.plan import Plan, capacity, has_slots, plan
@@ -154,7 +154,7 @@ class NodeDemand:
         if None in affinities or any(
             colocation.label == HOSTNAME for cell in cells for colocation in cell.colocations
         ):
-            if ask.wait is not None and ask.wait.reason == NO_DOMAIN:
+            if ask.wait is not None and ask.wait.reason == NO_DOMAIN_FITS:
                 return None
             cells = [Cell(tuple(range(len(ask.needs))), ())]  # nothing can be pinned
         free = np.minimum(reservations.available(cache, ask, blocking).free, self._spare)

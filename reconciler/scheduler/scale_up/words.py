@@ -4,24 +4,23 @@ import math
 
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
-from reconciler.model.wait_reasons import WAITING_FOR_NODES
-from reconciler.scheduler.placement.domains.reasons import NO_DOMAIN
+from reconciler.model.wait_reasons import NO_DOMAIN_FITS, UNSCHEDULABLE, WAITING_FOR_NODES
 from reconciler.scheduler.scale_up.demand import asks_alone
 from reconciler.state.autoscaler import ScaleUp, ScaleUpStage
 from reconciler.state.leader import LeaderState
-from reconciler.state.reports import UNSCHEDULABLE, WaitReason
+from reconciler.state.reports import WaitReason
 
 _MOST_NAMED = 4
 
 
 def reworded(state: LeaderState, uid: str, wait: WaitReason) -> WaitReason:
     """Return the pod's reason, which is Unschedulable only if the pod itself is to buy a node."""
-    if wait.reason not in (UNSCHEDULABLE, NO_DOMAIN) or not state.cache.autoscaler.name:
+    if wait.reason not in (UNSCHEDULABLE, NO_DOMAIN_FITS) or not state.cache.autoscaler.name:
         return wait
     asks, app = state.backlog.asks, state.cache.apps.of_pod.get(uid)
     ask = asks.get(uid) or (asks.get(app) if app else None)
     if (row := state.scale_ups.get(ask.owner) if ask else None) is None:
-        may_stand = wait.reason == NO_DOMAIN or (ask is not None and asks_alone(ask))
+        may_stand = wait.reason == NO_DOMAIN_FITS or (ask is not None and asks_alone(ask))
         return wait if may_stand else wait._replace(reason=WAITING_FOR_NODES)
     if uid not in row.themselves:
         return WaitReason(WAITING_FOR_NODES, sentence(row), wait.message)

@@ -8,11 +8,11 @@ from aiohttp import web
 from reconciler.model.config.tree import lineage
 from reconciler.model.json import Json
 from reconciler.model.resources import accumulate
-from reconciler.model.wait_reasons import OVER_QUOTA
+from reconciler.model.wait_reasons import OVER_QUOTA, UNSCHEDULABLE
 from reconciler.scheduler.fair_share import describe_children, describe_users
 from reconciler.state.jobs.job import Job, JobState
 from reconciler.state.queues import Queue
-from reconciler.state.reports import UNSCHEDULABLE, WaitReason
+from reconciler.state.reports import WaitReason
 from reconciler.web.jobs.describing import application_of, wait_of
 from reconciler.web.jobs.listing import leader_of, legend
 from reconciler.web.replies import in_turns, send

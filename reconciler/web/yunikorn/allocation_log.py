@@ -5,11 +5,10 @@ from collections.abc import Hashable
 from reconciler.model.json import Json
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources
-from reconciler.model.wait_reasons import OVER_QUOTA
+from reconciler.model.wait_reasons import OVER_QUOTA, UNSCHEDULABLE
 from reconciler.scheduler.placement import fit
 from reconciler.scheduler.quota import APPLICATIONS, shortages
 from reconciler.state.applications import Application
-from reconciler.state.reports import UNSCHEDULABLE
 from reconciler.web.site import Site
 from reconciler.web.yunikorn.units import filled, nanoseconds
 

@@ -1,6 +1,7 @@
 """Messages for work that waits because its topology or its model keeps it off the nodes."""
 
 from reconciler.model.meta import format_time
+from reconciler.model.wait_reasons import NO_DOMAIN_FITS, UNSCHEDULABLE
 from reconciler.scheduler.placement.domains.search import Misfit, fits
 from reconciler.scheduler.placement.fit import with_capacity
 from reconciler.scheduler.placement.node_rules import allowed
@@ -8,15 +9,16 @@ from reconciler.scheduler.verdict import NoCapacity
 from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
 from reconciler.state.layout import Tie
-from reconciler.state.reports import UNSCHEDULABLE, WaitReason
+from reconciler.state.reports import WaitReason
 
-NO_DOMAIN = "NoDomainFits"  # autoscalers, which know nothing of domains, buy no node for it
 _GROWING = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 
 
 def awaiting_first(label: str | None) -> WaitReason:
     detail = f"1 other pod goes first, and settles their {label}"
-    return WaitReason(NO_DOMAIN, "Waiting for the first pod of its domain", detail, warning=False)
+    return WaitReason(
+        NO_DOMAIN_FITS, "Waiting for the first pod of its domain", detail, warning=False
+    )
 
 
 def lacking_a_domain(cache: Cache, ask: Ask, verdict: NoCapacity) -> WaitReason:
@@ -28,7 +30,7 @@ def lacking_a_domain(cache: Cache, ask: Ask, verdict: NoCapacity) -> WaitReason:
     if until := verdict.misfit.colocation.until:
         detail += f". It holds out until {format_time(until)}"
     helps = not verdict.fits_scattered and _new_nodes_may_help(cache, ask, verdict.misfit)
-    return WaitReason(UNSCHEDULABLE if helps else NO_DOMAIN, headline, detail)
+    return WaitReason(UNSCHEDULABLE if helps else NO_DOMAIN_FITS, headline, detail)
 
 
 def _words(cache: Cache, misfit: Misfit) -> tuple[str, str]:
