@@ -20,7 +20,7 @@ from reconciler.state.devices.catalog import NOT_SERVED
 
 
 async def of_devices(api: Api, workloads: Mapping[str, Pod]) -> list[Difference]:
-    """The workloads whose claims we could never allocate."""
+    """Return a difference for each workload whose claims we could never allocate."""
     if not workloads:
         return []
     if (listed := await _listed(api, DEVICE_CLASSES)) is None:
@@ -42,7 +42,10 @@ async def of_devices(api: Api, workloads: Mapping[str, Pod]) -> list[Difference]
 async def return_devices(
     api: Api, settings: Settings, *, dry_run: bool, say: Callable[[str], None]
 ) -> None:
-    """Kubernetes would leave them with their pods for as long as those are pending."""
+    """Release the claims of our pending pods.
+
+    Kubernetes would leave them allocated for as long as the pods are pending.
+    """
     # A scheduler that may not list claims has allocated none.
     listed = await _listed(api, RESOURCE_CLAIMS, absent=(403, 404))
     claims = [each for each in map(_claim, listed or ()) if each.consumers]
@@ -81,7 +84,7 @@ async def _demands(
 
 
 def _claim(obj: Json) -> ResourceClaim:
-    """One that is past a limit is read as the scheduler reads it, for its devices alone."""
+    """Parse a claim. If it is too large, read only its devices, as the scheduler does."""
     excess = excess_of(RESOURCE_CLAIMS.name, obj)
     return parse_claim(next(stand_ins(RESOURCE_CLAIMS.name, obj, excess, ())) if excess else obj)
 
@@ -96,7 +99,7 @@ def _faults(demand: DeviceDemand, classes: Mapping[str, DeviceClass]) -> Iterabl
 
 
 async def _listed(api: Api, kind: Kind, absent: tuple[int, ...] = (404,)) -> list[Json] | None:
-    """None if the cluster does not serve the kind."""
+    """Return the kind's objects, or None if the cluster does not serve it."""
     try:
         return [each async for each in each_listed(api, kind.path())]
     except Refused as refusal:

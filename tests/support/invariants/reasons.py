@@ -24,13 +24,13 @@ class Reasons(Check):
         super().__init__(world)
         self._untrue = {}  # by pod and what is wrong with its reason: since when
         # A reason must be untrue for a while, so only suspects are followed closely.
-        self._work_queue = 0
+        self._next_check = 0
 
     def at_rest(self, moment):
         before, self._untrue = self._untrue, {}
         suspects = {pod for pod, _ in before}
-        if is_ready := moment.ends >= self._work_queue:
-            self._work_queue = moment.ends + self.time.patience / 2
+        if is_ready := moment.ends >= self._next_check:
+            self._next_check = moment.ends + self.time.patience / 2
         for work in moment.waiting if is_ready or suspects else ():
             pod = work.lead
             for fault, lag in self._faults(work, moment) if is_ready or pod in suspects else ():
