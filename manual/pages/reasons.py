@@ -2,7 +2,6 @@ from collections.abc import Iterator
 
 from manual.markdown import code, section, table
 from manual.source import constants, described, details
-from reconciler.controllers.placeholders import notices
 from reconciler.model import events, wait_reasons
 
 
@@ -19,5 +18,3 @@ def blocks() -> Iterator[str]:
         for name, kind in sorted(constants(events), key=lambda pair: pair[1].reason)
     )
     yield table(("Reason", "Action", "When"), rows)
-    yield "## A gang's events"
-    yield details(notices)

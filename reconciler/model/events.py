@@ -110,7 +110,7 @@ TASK_GROUPS_WARNING = EventKind("GangScheduling", "TaskGroupsWarning")
 """This pod has an undeclared group, an unknown field, a bad policy parameter or a differing
 declaration."""
 TOPOLOGY_WARNING = EventKind("GangScheduling", "TopologyWarning")
-"""Some part of the gang's topology is not applied as written."""
+"""A preferred topology, or the wait for one, has no effect."""
 GANG_INCOMPLETE = EventKind("GangScheduling", "GangIncomplete")
 """Slots have lost their nodes, and no other node is free."""
 GANG_EXCEEDS_GRANT = EventKind("GangScheduling", "GangExceedsGrant")
@@ -120,7 +120,7 @@ GANG_BELOW_MINIMUM = EventKind("GangScheduling", "GangBelowMinimum")
 GANG_RECOVERY_TIMEOUT = EventKind("GangScheduling", "GangRecoveryTimeout")
 """The rest of that gang is being requeued."""
 GANG_YIELDED = EventKind("GangScheduling", "GangYielded")
-"""The gang has given its nodes to an older one."""
+"""The gang has given its nodes to an older one, since each had what the other needs."""
 GANG_TIMED_OUT = EventKind("GangScheduling", "GangSchedulingFailed")
 """The timeout came before the gang was whole."""
 PLACEHOLDERS_TIMED_OUT = EventKind("GangScheduling", "PlaceholderTimeOut")

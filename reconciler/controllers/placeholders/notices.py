@@ -1,33 +1,4 @@
-"""Which events a gang has had. A sync runs many times over, and each is sent once.
-
-These events have the reason `GangScheduling`, and go to the gang's oldest pod unless the entry says
-otherwise. Their actions are:
-
-- `CreatingPlaceholders`: the first placeholders are being created.
-- `PlaceholderAllocated`: all placeholders are bound.
-- `GangReservationComplete`: every slot is secured.
-- `HoldingWithoutPlaceholders`: the gang's capacity is kept without placeholders. A ResourceQuota
-  cannot take them, the missing members need devices, or the gang is being preempted.
-- `TaskGroupResized`: to a member whose size is not the declared one. It warns if that is larger.
-
-The rest are warnings:
-
-- `TaskGroupsError`: to a pod with a faulty annotation.
-- `TaskGroupsWarning`: to a pod with an undeclared group, an unknown field, a bad policy parameter
-  or a declaration that differs from the gang's.
-- `TopologyWarning`: a preferred topology, or the wait for one, has no effect.
-- `PlaceholderCreateFailed`: placeholders are refused, or keep failing on their nodes.
-- `PlaceholderLimitReached`: autoscalers will not see the missing members.
-- `GangIncomplete`: slots have lost their nodes, and no others are free.
-- `GangExceedsGrant`: slots need more than the gang was granted, and wait their turn.
-- `GangBelowMinimum`: a rigid gang that has started has lost members.
-- `GangRecoveryTimeout`: the rest of that gang is being requeued.
-- `GangYielded`: the gang gave its nodes to an older one, since each had what the other needs.
-- `GangSchedulingFailed`: the timeout came before the gang was whole.
-- `PlaceholderTimeOut`: the timeout freed slots for which no member came.
-
-Each pod that is failed also gets an event with the reason `ApplicationFailed`.
-"""
+"""Which events a gang has had. A sync runs many times over, and each is sent once."""
 
 from collections.abc import Collection, Hashable
 
