@@ -138,6 +138,7 @@ def planning(count: int, *, in_racks: bool) -> tuple[Cluster, list[Target]]:
         (owner,) = cluster.add(job(name := f"small-{index}-{number}", 1))
         cluster.add(owned_by(owner, pod(name, node=f"node-{index}", gpus=1, annotations=_MOVABLE)))
     cluster.settle()
+    cluster.run(600)  # in which the history records that each job has started
     cluster.longest_ms, idle = 0, cluster.run(600)
     members = min(16 if in_racks else 32, count // 8)
     declared = gang(task_group("workers", members, gpus=8)) | (_IN_ONE_RACK if in_racks else {})
