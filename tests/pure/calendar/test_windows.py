@@ -263,6 +263,7 @@ def test_large_work_starts_among_windows_and_all_other_traffic(request, batch):
     count = request.config.getoption("seeds")
     for seed in range(batch, count if count > 60 else count // 6, 2):
         traffic = WindowTraffic(seed)
+        traffic.movable_jobs = 4 * (seed % 3 == 1)
         try:
             traffic.run()
             assert not traffic.violations()
