@@ -34,6 +34,7 @@ from reconciler.state.shares import Shares
 
 _GATED = "Scheduling is blocked due to non-empty scheduling gates"
 _UNIQUE_SUFFIX = "-uniqueautogen"
+_SPARE_ACCEPTED = 10_000  # a job between two tries has no pod, and is forgotten only among so many
 _REJECTING_SECONDS = 10.0
 
 
@@ -210,6 +211,7 @@ class Applications:
         key, implicit = self._identify(pod)
         app = self.of_pod.get(pod.uid)
         if app is None and _shows_acceptance(pod):
+            self._forget_the_departed()
             self._accept(pod)
         if app is not None and (app.key != key or pod.is_placeholder == (pod.uid in app.pods)):
             self.unfile(pod.uid)
@@ -307,6 +309,12 @@ class Applications:
 
     def forget_placements(self) -> None:
         self._place = remembered(4096)(self._place_afresh)
+
+    def _forget_the_departed(self) -> None:
+        """Drop accepted UIDs that no pod has or is owned by, once they are most of the set."""
+        if len(self._accepted) > 4 * len(self.of_pod) + _SPARE_ACCEPTED:
+            owners = (pod.owner.uid for app in self for pod in app.pods.values() if pod.owner)
+            self._accepted &= {*self.of_pod, *owners}
 
     def _accept(self, pod: Pod) -> None:
         self._accepted.add(pod.uid)

@@ -110,3 +110,17 @@ def test_a_reload_leaves_the_same_state_as_a_cold_start(world, seed):
     world.settle()
     assert picture(world.cache) == reloaded
     assert len(world.bound()) == bound
+
+
+def test_pods_that_were_accepted_on_sight_are_forgotten_once_they_have_gone(world, monkeypatch):
+    monkeypatch.setattr("reconciler.state.applications._SPARE_ACCEPTED", 4)
+    world.watch_lag = 15  # so each pod has lived for a while when it is first seen
+    world.add(pod("stays"))
+    for number in range(30):
+        world.add(pod(f"goes-{number}"))
+        world.advance(20)
+        world.delete(f"goes-{number}")
+    world.advance(20)
+    (stays,) = world.cache.pods.values()
+    assert world.cache.apps.was_accepted(stays)
+    assert len(world.cache.apps._accepted) < 15
