@@ -4,10 +4,12 @@ Objects of a real cluster's size go as JSON through the watch's decoder and the 
 virtual time and with no API server.
 """
 
+import multiprocessing
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from enum import StrEnum
 from itertools import count
 from pathlib import Path
@@ -132,14 +134,8 @@ class _Cluster:
             pass
 
 
-def run(
-    nodes: Annotated[int, typer.Option(min=1)] = 5000,
-    pods: Annotated[int, typer.Option(min=1)] = 50_000,
-    mix: Mix = Mix.MIXED,
-    rounds: Annotated[int, typer.Option(min=1, help="In which every pod is replaced.")] = 4,
-    out: Annotated[Path, typer.Option(dir_okay=False)] = Path("build/bench/record-memory.json"),
-) -> None:
-    """Measure the peak memory of `record`, and whether it grows while pods come and go."""
+def _measure(nodes: int, pods: int, mix: Mix, rounds: int) -> tuple[list[float], list[int]]:
+    """Return the peak MiB and the count of objects, at the start and after each round."""
     tune_collector()
     peaks, blocks = [], []
     with tempfile.TemporaryDirectory() as folder, open_recording(Path(folder, "r.jsonl")) as file:
@@ -154,6 +150,20 @@ def run(
             peaks.append(peak_mib(os.getpid()))
             blocks.append(sys.getallocatedblocks())
             progress(f"{peaks[-1]:.0f} MiB, and a file of {file.path.stat().st_size >> 20} MiB")
+    return peaks, blocks
+
+
+def run(
+    nodes: Annotated[int, typer.Option(min=1)] = 5000,
+    pods: Annotated[int, typer.Option(min=1)] = 50_000,
+    mix: Mix = Mix.MIXED,
+    rounds: Annotated[int, typer.Option(min=1, help="In which every pod is replaced.")] = 4,
+    out: Annotated[Path, typer.Option(dir_okay=False)] = Path("build/bench/record-memory.json"),
+) -> None:
+    """Measure the peak memory of `record`, and whether it grows while pods come and go."""
+    # In a process of its own, since the other benchmarks' imports take over 50 MiB.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        peaks, blocks = process.submit(_measure, nodes, pods, mix, rounds).result()
     rows = ([f"{n * pods:,}", figure(peaks[n]), f"{blocks[n]:,}"] for n in range(rounds + 1))
     gained = (blocks[-1] - blocks[-2]) / pods
     targets = [

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from reconciler.kube import kinds
 from reconciler.kube.kinds import Kind
 from reconciler.model.json import Json
+from reconciler.model.memo import shared_path
 from reconciler.model.sources.base import SourceKind
 from reconciler.model.sources.catalog import APIS
 from reconciler.model.workloads.base import Adapter
@@ -45,7 +46,7 @@ class Informer:
         if (uid := self.uids.get(identity)) != meta["uid"]:
             if uid is not None:
                 self.drop(identity, uid)
-            self.uids[identity] = meta["uid"]
+            self.uids[shared_path(identity)] = meta["uid"]
         self._put(obj)
 
     def drop(self, identity: str, uid: str) -> None:

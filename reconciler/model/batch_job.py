@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from reconciler.model.json import Json
+from reconciler.model.memo import shared_copies
 from reconciler.model.meta import parse_time
 from reconciler.model.topology_requests import (
     NO_TOPOLOGY_REQUESTS,
@@ -16,13 +17,16 @@ class BatchJob(NamedTuple):
     completions: int | None
     succeeded: int
     deadline: int | None  # activeDeadlineSeconds
-    started: float | None
+    started: float | None  # only if it has a deadline
     topology_requests: TopologyRequests = NO_TOPOLOGY_REQUESTS
 
     def seconds_left(self, now: float) -> int | None:
         if self.deadline is None:
             return None
         return max(round((self.started or now) + self.deadline - now), 1)
+
+
+_shared = shared_copies(BatchJob)
 
 
 def parse_job(job: Json) -> BatchJob:
@@ -39,16 +43,11 @@ def parse_job(job: Json) -> BatchJob:
         wanted = min(wanted, completions - succeeded - _count(status.get("failedIndexes") or ""))
     elif succeeded:
         wanted = 0
-    started = parse_time(status["startTime"]) if status.get("startTime") else None
+    deadline = spec.get("activeDeadlineSeconds")
+    is_timed = deadline is not None and status.get("startTime")
+    started = parse_time(status["startTime"]) if is_timed else None
     topology_requests = read_topology_requests(job["metadata"].get("annotations") or {})
-    return BatchJob(
-        wanted,
-        completions,
-        succeeded,
-        spec.get("activeDeadlineSeconds"),
-        started,
-        topology_requests,
-    )
+    return _shared(BatchJob(wanted, completions, succeeded, deadline, started, topology_requests))
 
 
 def _count(indexes: str) -> int:

@@ -36,6 +36,15 @@ def remembered(entries: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
     return decorate
 
 
+def shared_copies(kind: type[T]) -> Callable[[T], T]:
+    """Return a function that swaps a value for an equal recent one, so that many hold one copy."""
+    return remembered(256)(lambda value: value)
+
+
+shared_path = shared_copies(str)
+"""Several tables are keyed by an object's NAMESPACE/NAME, and enter it one after the other."""
+
+
 def _length(value: object) -> int:
     if isinstance(value, tuple):
         return sum(map(_length, value))

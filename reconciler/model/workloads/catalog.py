@@ -7,7 +7,7 @@ from sys import intern
 from reconciler.model import keys
 from reconciler.model.dependencies import read_after
 from reconciler.model.json import Json
-from reconciler.model.memo import remembered
+from reconciler.model.memo import remembered, shared_copies
 from reconciler.model.meta import parse_time
 from reconciler.model.records import Suspension, read_record
 from reconciler.model.sources.base import Owner
@@ -36,6 +36,7 @@ BY_TITLE = {each.title: each for each in ADAPTERS.values()}
 _KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 _NAMING_FIELDS = ("schedulerName", "batchScheduler")
 _MOST_PARTS = 4096  # of a spec that are looked through for its templates
+_shared_status = shared_copies(Status)
 
 
 def read_workload(adapter: Adapter, obj: Json) -> Workload:
@@ -63,7 +64,7 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
         created=parse_time(meta["creationTimestamp"]),
         owner=next((Owner(each["kind"], each["name"], each["uid"]) for each in owners), None),
         deleting="deletionTimestamp" in meta,
-        status=status,
+        status=_shared_status(status),
         facts=facts,
         schedulers=_shared(schedulers_in(parts)),
         queue=queue and intern(queue),

@@ -8,6 +8,7 @@ itself.
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from reconciler.model.memo import shared_path
 from reconciler.model.pod import Pod
 from reconciler.model.sources.base import Owner
 from reconciler.model.workloads.base import Workload
@@ -44,7 +45,7 @@ class Workloads:
     def put(self, workload: Workload) -> None:
         if workload.uid not in self.by_uid:
             key = path_of(workload.namespace, workload.name)
-            self._named[key] = (*self._named.get(key, ()), workload.uid)
+            self._named[shared_path(key)] = (*self._named.get(key, ()), workload.uid)
         self.by_uid[workload.uid] = workload
 
     def drop(self, workload: Workload) -> None:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
+from reconciler.model.memo import shared_copies, shared_path
 from reconciler.model.pod import Pod
 from reconciler.model.records import Extension, JobRecord
 from reconciler.model.workloads.base import Outcome, Workload
@@ -27,6 +28,7 @@ from reconciler.state.jobs.records import JobRecords
 from reconciler.state.signals import Signal
 
 _PLAIN = {state: (state, None, ()) for state in JobState}  # shared, to spare the cycle collector
+_shared = shared_copies(tuple[object, ...])
 
 
 class Jobs:
@@ -194,7 +196,7 @@ class Jobs:
             assert pod is not None
             is_named = origin.uid and origin.kind != APPLICATION
             job = Job(namespace, origin, origin.uid if is_named else pod.uid, pod.created)
-        self._named[path] = (*namesakes, job)
+        self._named[shared_path(path)] = (*namesakes, job)
         if self.records.current or self.records.extensions:
             for each in self._named[path]:
                 self._take_records(each)
@@ -364,7 +366,8 @@ class Jobs:
             stops += (workload.version, record.timed_out_tasks)
         own = workload and (workload.bad_time_limit, workload.suspension, workload.status)
         edits = workload and workload.suspension and workload.generation
-        return state, record, (*stops, job.time_limit, job.extension, own), edits
+        summary = state, record, (*stops, job.time_limit, job.extension, own), edits
+        return summary if record or (workload and workload.suspension) else _shared(summary)
 
     def _remove(self, job: Job, *, merged: bool) -> None:
         path = path_of(job.namespace, job.origin.name)
