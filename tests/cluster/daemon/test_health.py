@@ -8,7 +8,7 @@ BREAK_THE_BINDER = """
 from reconciler.controllers.binding import BindingController
 
 def broken(self, now):
-    if self.due:
+    if self.work_queue:
         raise RuntimeError("a bug")
 
 BindingController.next_key = broken  # a fault in `reconcile` would stay with its key
