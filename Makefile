@@ -26,7 +26,7 @@ test: $(INSTALLED) ## Run all tests, those on a real API server too
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 test-pure: $(INSTALLED) ## Run the tests that need no cluster
-	$(BIN)/pytest -n $(WORKERS) tests/pure $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal tests/pure $(ARGS)
 
 test-faults: $(INSTALLED) ## Crash the leader at every write, not at a sample
 	$(BIN)/pytest tests/cluster/faults --every-crash-point -rP $(ARGS)
