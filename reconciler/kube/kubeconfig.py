@@ -1,12 +1,4 @@
-"""Loading a kubeconfig with the library, corrected where kubectl reads it otherwise.
-
-Unlike the library, and like kubectl, it:
-
-- takes the first file's `current-context`, and passes empty files by;
-- prefers a token file to a token, and a token to a plug-in;
-- shows a plug-in's prompts, and tells it of the cluster;
-- refuses `insecure-skip-tls-verify: "false"` in quotes, which the library would take for true.
-"""
+"""Loading a kubeconfig with the library, corrected where kubectl reads it otherwise."""
 
 import os
 import subprocess
