@@ -1,5 +1,6 @@
 """The daemon: start-up checks, the one task group that runs everything, and the way out."""
 
+import asyncio
 import signal
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
@@ -17,7 +18,7 @@ from reconciler.kube.connection import Connection, NoCredentials, connect
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import CONFIG_MAPS, NAMESPACES, NODES, PODS
 from reconciler.kube.lease import Elector
-from reconciler.logs import configure_logs
+from reconciler.logs import configure_logs, log_event_loop_error
 from reconciler.loops.access import AccessCheck
 from reconciler.loops.autoscaler import AutoscalerSearch
 from reconciler.loops.clock import check_clock, keep_checking_clock
@@ -66,6 +67,7 @@ def main() -> int:
 
 
 async def _run_until_signalled(settings: Settings) -> int:
+    asyncio.get_running_loop().set_exception_handler(log_event_loop_error)
     identity = new_identity(settings.bind_address, settings.http_port)
     replica = Replica(identity, CLOCK.now(), Cache(settings))
     site = Site(replica, Journal(replica, CLOCK.now), settings)
