@@ -11,7 +11,8 @@ from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.sandbox import cloud
-from reconciler.sandbox.objects import Change, labels_of, uid_of
+from reconciler.sandbox.objects import Change, labels_of, name_of, uid_of
+from reconciler.simulation.node_changes import NodeChange
 from reconciler.simulation.store import Store, has_ended
 
 _KEPT_EVENTS = 1000
@@ -38,6 +39,7 @@ class SimulatedAutoscaler:
         """With `answers` it serves ProvisioningRequests. `asks` says if a pod wants a node."""
         self.cloud, self.answers, self._store, self._asks = groups, answers, store, asks
         self.evicted: list[Json] = []
+        self.changes: list[NodeChange] = []  # on the store's clock
         self._next_scan = math.inf
         self._events, self._numbers = deque[Json](), count()
         self._bound: dict[str, list[Json]] = {}  # the pods that have not ended, by node
@@ -90,8 +92,10 @@ class SimulatedAutoscaler:
         match action:
             case cloud.AddNode(node):
                 store.create(node)
+                self.changes.append(NodeChange(store.clock.now, name_of(node), node))
             case cloud.RemoveNode(name, evicted):
                 self.evicted += evicted
+                self.changes.append(NodeChange(store.clock.now, name, None))
                 store.delete(store.objects["Node"][None, name])
                 for pod in evicted:
                     store.delete(pod)

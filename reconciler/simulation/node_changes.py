@@ -7,6 +7,7 @@ from typing import NamedTuple
 from reconciler.model.json import Json
 from reconciler.model.resources import Resources, accumulate, parse_resources
 from reconciler.sandbox.objects import labels_of, name_of
+from reconciler.simulation.jobs import Job
 from reconciler.simulation.nodes import UsableCapacity
 from reconciler.simulation.running import Simulator
 
@@ -24,8 +25,9 @@ class CapacityOverTime:
     """What the usable nodes offer over time. A node counts until it is gone."""
 
     def __init__(
-        self, nodes: Iterable[Json], changes: Sequence[NodeChange], usable: UsableCapacity
+        self, nodes: Sequence[Json], changes: Sequence[NodeChange], jobs: Iterable[Job]
     ) -> None:
+        usable = UsableCapacity(at_their_best(nodes, changes), jobs)
         self.steps: list[tuple[float, Resources]] = []  # each holds until the next
         self.peak: dict[str, int] = {}
         offered, present = dict[str, int](), dict[str, Resources]()

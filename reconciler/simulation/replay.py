@@ -149,7 +149,7 @@ def replay(
     config_map = {"kind": "ConfigMap", "metadata": {"name": OVERRIDES_NAME}, "data": config}
     for obj in (*spaces.values(), config_map, *nodes):
         simulator.store.create(obj)
-    bills = {}
+    bills, changes = {}, list(node_changes)
     if results:
         with without_logs():
             simulator.start()
@@ -158,8 +158,11 @@ def replay(
             autoscaler = _autoscale(simulator, groups, is_hidden=is_hidden) if groups else None
             player = _Replay(simulator, results, limits, progress, node_changes, move_cost)
             player.run(estimates=estimates)
-            bills = _last_bills(simulator, autoscaler) if autoscaler else {}
-    supply = CapacityOverTime(nodes, node_changes, capacity) if node_changes else None
+            if autoscaler:
+                bills, offset = _last_bills(simulator, autoscaler), _offset_of(results)
+                changes += (each._replace(at=each.at - offset) for each in autoscaler.changes)
+                changes.sort(key=attrgetter("at"))
+    supply = CapacityOverTime(nodes, changes, in_order) if changes else None
     return Replayed(
         results=[each for each in results if not each.job.never_ran],
         skipped=[Skipped(each.job.id, each.job.line, each.why_not or "") for each in oversized],

@@ -45,3 +45,8 @@ def test_a_faulty_file_is_refused_with_the_cause(tmp_path, text, cause):
     result = simulate(tmp_path, tmp_path / "groups.yaml")
     assert result.exit_code == 1
     assert cause in " ".join(result.stderr.split())
+
+
+def test_the_cluster_is_as_large_as_what_was_bought_and_not_as_its_max(tmp_path):
+    summary = json.loads(simulate(tmp_path, EXAMPLE, "-o", "json").stdout)
+    assert (summary["nodes"], summary["utilisation"]) == (4, pytest.approx(1, abs=0.01))
