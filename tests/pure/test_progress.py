@@ -83,6 +83,10 @@ def test_a_preemptor_and_its_leafs_holder_do_not_bar_each_other():
     play(MixedTraffic, [204])
 
 
+def test_a_slot_that_is_held_without_a_placeholder_keeps_its_host_port():
+    play(MixedTraffic, [84])
+
+
 def test_starvation_is_noticed(monkeypatch):
     monkeypatch.setattr(Traffic, "patience_seconds", 600)
     with pytest.raises(AssertionError, match="starved"):

@@ -28,6 +28,7 @@ class Kept(NamedTuple):
     start: float | None = None  # work that is gone by then may use it
     is_ordinary: bool = True  # else it is a preemptor's, or a gang's that has begun
     is_strict: bool = True  # else work with a limit may pass it by a shorter guess
+    like: Slot | None = None  # what will run there, if it has no holder
 
 
 class Cluster:
@@ -89,7 +90,7 @@ class Cluster:
         for name in self._in_windows(work):
             unused[name] = Counter()
         for each in kept:
-            slots = self._slots_of(each.holder)
+            slots = [each.like] if each.like else self._slots_of(each.holder)
             for name, free in each.capacities.items():
                 if name in unused:
                     unused[name].subtract(free)

@@ -7,6 +7,7 @@ from operator import or_
 
 from tests.support.invariants.fitting import Kept
 from tests.support.invariants.matching import required, selects_node
+from tests.support.invariants.work import slot_of
 
 _LOST_MEMBER_SECONDS = 30
 
@@ -49,11 +50,14 @@ def _grown_slots(world):
 def _holds(world):
     for app, pod in world.holding.items():
         for group, counts in app.attempt.record["holds"].items():
-            sizes = [each.requests for each in app.pods.values() if each.group == group]
+            members = [each for each in app.pods.values() if each.group == group]
+            sizes = [each.requests for each in members]
             sizes += [app.groups[group].requests] if group in app.groups else []
             size = reduce(or_, sizes, Counter())
+            like = next(filter(None, (slot_of(world, each) for each in members)), None)
             for node in Counter(counts).elements():
-                yield Kept(None, {node: size}, _quota(world, pod, size), is_ordinary=False)
+                quota = _quota(world, pod, size)
+                yield Kept(None, {node: size}, quota, is_ordinary=False, like=like)
 
 
 def _lost(world):
