@@ -13,7 +13,7 @@ from tests.support import job_controllers as c
 from tests.support.invariants.pods import OURS
 from tests.support.job_controllers import GANG, pods_of, running
 from tests.support.queues import budget, queue, queues_yaml
-from tests.support.world import LOST, REPLY_LOST, Fate, World
+from tests.support.world import BY_A_BUDGET, LOST, REPLY_LOST, Fate, World
 
 _SHORT_TIMES = {
     "preemption.delay": "2s",
@@ -121,7 +121,7 @@ class JobTraffic:
     def _fate(self, write):
         is_eviction = isinstance(write, Eviction) and write.step in (Step.DRY_RUN, Step.EVICT)
         if is_eviction and write.pod.live and _GUARDED.items() <= write.pod.labels.items():
-            return Fate(None, refusal(429))
+            return BY_A_BUDGET
         if self.is_rough and self.chance.random() < 0.05:
             return self.chance.choice((LOST, REPLY_LOST, Fate(0.5), Fate(None, refusal(409))))
         return Fate()

@@ -19,7 +19,7 @@ from functools import partial
 from typing import NamedTuple
 
 from reconciler.controllers.writes import Computation, Event, request_of
-from reconciler.kube.errors import ApiError, Unknown
+from reconciler.kube.errors import ApiError, Refused, Unknown
 from reconciler.kube.kinds import CONFIG_MAPS
 from reconciler.model.config.configmaps import read_data
 from reconciler.model.tuning import Tuning
@@ -43,6 +43,7 @@ class Fate(NamedTuple):
 
 LOST = Fate(None, Unknown("the request was lost"))
 REPLY_LOST = Fate(0, Unknown("the reply was lost"))
+BY_A_BUDGET = Fate(None, Refused(429, "TooManyRequests", "it would violate the disruption budget"))
 
 
 class World(Driver, View):

@@ -429,8 +429,7 @@ class Evictor(Controller[Preemption]):
 def _by_budget(error: ApiError) -> bool:
     """Return whether a disruption budget caused the error.
 
-    The Eviction API answers 429 for a budget that is spent, and 500 for a pod under two.
+    The Eviction API answers 429 for a budget that is spent, and 500 for a pod under two. A busy
+    server answers those too, so only the words tell.
     """
-    if isinstance(error, Refused):
-        return error.code == 429
-    return "PodDisruptionBudget" in str(error)
+    return any(words in str(error) for words in ("disruption budget", "PodDisruptionBudget"))

@@ -4,13 +4,12 @@ import pytest
 
 from reconciler.controllers.preemption.steps import Eviction
 from reconciler.sandbox.objects import name_of
-from reconciler.simulation.store import refusal
 from tests.support import operators as op
 from tests.support.manifests import job, pods
 from tests.support.operator_pods import made_by
 from tests.support.operators import COSCHEDULING, GANG
 from tests.support.victims import evicted
-from tests.support.world import LOST, Fate
+from tests.support.world import BY_A_BUDGET, LOST, Fate
 
 
 def lose_a_member(world, **marks):
@@ -102,7 +101,7 @@ def test_a_member_that_has_succeeded_does_not_hide_one_that_is_lost(world):
 def test_no_replacement_starts_until_the_last_of_an_evicted_gang_has_gone(world, change):
     def refuse_one(write):
         is_refused = isinstance(write, Eviction) and not write.dry_run and write.pod.name == "g-1"
-        return Fate(None, refusal(429)) if is_refused else Fate()
+        return BY_A_BUDGET if is_refused else Fate()
 
     lose_a_member(world, **{"gang-reconciler/recovery-timeout": "2m"})
     world.fate = refuse_one

@@ -13,7 +13,7 @@ from tests.support import job_controllers as c
 from tests.support.job_controllers import FINALIZER, GANG, job_named, pods_of, running
 from tests.support.manifests import gang, pod, task_group
 from tests.support.victims import evicted
-from tests.support.world import LOST, Fate, World
+from tests.support.world import BY_A_BUDGET, LOST, Fate, World
 
 SUCCESS = {"Complete", "Completed", "COMPLETED", "Succeeded"}
 SUSPENSION = "gang-reconciler/suspension"
@@ -113,11 +113,7 @@ def test_a_requeue_comes_to_the_same_end_wherever_the_leader_dies(kind, lands):
 
 def test_a_refused_eviction_gives_the_finalizer_back_and_leaves_no_record(world):
     def refuse_for_real(write):
-        return (
-            Fate(None, refusal(429))
-            if isinstance(write, Eviction) and not write.dry_run
-            else Fate()
-        )
+        return BY_A_BUDGET if isinstance(write, Eviction) and not write.dry_run else Fate()
 
     shared_cluster(world, nodes=1)
     work = started(world, c.Job.of(world, "train", 1, run_seconds=30), 1)
@@ -134,7 +130,7 @@ def test_a_refused_eviction_gives_the_finalizer_back_and_leaves_no_record(world)
 def test_a_disruption_budget_keeps_a_job_from_being_suspended(world):
     shared_cluster(world)
     work = started(world, c.PyTorchJob.of(world, "train", 4))
-    world.fate = lambda write: Fate(None, refusal(429)) if isinstance(write, Eviction) else Fate()
+    world.fate = lambda write: BY_A_BUDGET if isinstance(write, Eviction) else Fate()
     world.add(pod("urgent", queue="owner"))
     world.advance(300)
     assert len(running(work)) == 4

@@ -13,7 +13,7 @@ from tests.support import job_controllers as c
 from tests.support.job_controllers import FINALIZER, GANG, job_named, running
 from tests.support.manifests import job, pod
 from tests.support.victims import evicted
-from tests.support.world import LOST, REPLY_LOST, Fate
+from tests.support.world import BY_A_BUDGET, LOST, REPLY_LOST, Fate
 
 SUSPENSION = "gang-reconciler/suspension"
 
@@ -138,7 +138,7 @@ def test_an_eviction_that_meets_a_conflict_is_tried_again_at_once(world):
 def test_a_budget_over_a_pod_that_only_the_operator_would_delete_holds_too(world):
     def guard_the_master(write):
         is_guarded = isinstance(write, Eviction) and write.pod.name == "train-master-0"
-        return Fate(None, refusal(429)) if is_guarded else Fate()
+        return BY_A_BUDGET if is_guarded else Fate()
 
     shared_cluster(world)
     work = c.PyTorchJob.of(world, "train", 4)

@@ -3,13 +3,13 @@
 import pytest
 
 from reconciler.controllers.preemption.evictions import Eviction, Step
+from reconciler.kube.errors import Refused
 from reconciler.scheduler.preemption.explain import why_not
-from reconciler.simulation.store import refusal
 from tests.support.daemons import add_daemon
 from tests.support.manifests import GPU, gang_job, pod, pods
 from tests.support.queues import budget, queue, queues_yaml
 from tests.support.victims import evicted
-from tests.support.world import Fate
+from tests.support.world import BY_A_BUDGET, Fate
 
 KEPT = {"kept": "yes"}
 DUE = pytest.approx(30 + 1800, abs=10)
@@ -21,7 +21,7 @@ def guard(name="guard"):
 
 def refuse_as_the_eviction_api_does(write):
     offered = isinstance(write, Eviction) and write.step in (Step.DRY_RUN, Step.EVICT)
-    return Fate(None, refusal(429)) if offered and "kept" in write.pod.labels else Fate()
+    return BY_A_BUDGET if offered and "kept" in write.pod.labels else Fate()
 
 
 def lend(world, *work, nodes=1, **properties):
@@ -125,3 +125,16 @@ def test_otherwise_a_budget_holds_without_end(world, properties, asker):
     world.advance(4 * 3600)
     assert not evicted(world)
     assert not world.events(reason="PreemptionPending")
+
+
+def test_a_busy_servers_refusals_are_not_taken_for_a_budget(world):
+    lend(world, borrower(labels={}))
+    busy = Refused(429, "TooManyRequests", "Too many requests, please try again later.", 1)
+    world.fate = lambda write: Fate(None, busy) if isinstance(write, Eviction) else Fate()
+    world.add(pod("owed", gpus=8, queue="owed"))
+    world.advance(2 * 1800)
+    assert not world.events(reason="PreemptionPending")
+
+    world.fate = lambda write: Fate()
+    world.until(lambda: world.node_of("owed"))
+    assert "budget" not in world.events("kept", reason="Preempted")[0]["note"]

@@ -3,13 +3,10 @@
 import pytest
 
 from reconciler.controllers.preemption.evictions import Eviction
-from reconciler.simulation.store import refusal
 from tests.support.manifests import HOSTNAME, gang, gang_job, job, pod, pods, task_group
 from tests.support.queues import budget, queue, queues_yaml
 from tests.support.victims import evicted
-from tests.support.world import Fate
-
-FORBIDDEN = Fate(None, refusal(429))
+from tests.support.world import BY_A_BUDGET, Fate
 
 
 @pytest.fixture(autouse=True)
@@ -132,7 +129,9 @@ def test_a_budget_is_summed_over_the_whole_plan(world):
 
 
 def test_a_refused_eviction_leads_to_a_new_plan(world):
-    world.fate = lambda w: FORBIDDEN if isinstance(w, Eviction) and w.pod.name == "a-1" else Fate()
+    world.fate = lambda w: (
+        BY_A_BUDGET if isinstance(w, Eviction) and w.pod.name == "a-1" else Fate()
+    )
     world.add_nodes(1, cpu=2)
     world.add(*pods("a", 2, queue="a"))
     ask(world, cpu=1)
@@ -142,7 +141,7 @@ def test_a_refused_eviction_leads_to_a_new_plan(world):
 
 def test_no_member_of_a_gang_is_evicted_if_one_cannot_be(world):
     world.fate = lambda w: (
-        FORBIDDEN if isinstance(w, Eviction) and w.pod.name == "mpi-2" else Fate()
+        BY_A_BUDGET if isinstance(w, Eviction) and w.pod.name == "mpi-2" else Fate()
     )
     world.add_nodes(1, cpu=3)
     world.add(gang_job("mpi", members=3, queue="a"))
