@@ -196,6 +196,9 @@ def rank_branch(cache: Cache, branch: Branch) -> SortKey:
         branch.priority, branch.age = first.head.priority, first.head.order
     else:
         branch.priority, branch.age = first.priority, first.age
+        if first.queue.spec.guaranteed and queue.spec.properties.sort_by_priority:
+            # That child may be first for its guarantee, which must not hide a sibling's priority.
+            branch.priority = max(e.priority for e in branch.entries if isinstance(e, Branch))
     if branch.user and (decayed_usage := branch.user.decayed_usage):
         return _key(queue, branch.priority, (shares.level(decayed_usage, cache.now), *branch.age))
     branch.priority = _offset(queue, branch.priority)

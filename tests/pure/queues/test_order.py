@@ -112,3 +112,17 @@ def test_a_pick_does_not_depend_on_how_much_else_is_waiting(world):
     world.add_nodes(63)
     world.settle()
     assert len(world.bound()) == world.board.tally["tries"] == 500
+
+
+def test_a_child_that_is_first_for_its_guarantee_hides_no_siblings_priority(world):
+    org = queue("org", queue("owed", guaranteed=1), queue("urgent"))
+    world.configure(queues_yaml(queue("other"), org))
+    world.add(
+        pod("other", queue="root.other", priority=500),
+        pod("owed", queue="root.org.owed"),
+        pod("urgent", queue="root.org.urgent", priority=1000),
+    )
+    world.settle()
+    world.add_nodes(1, cpu=2)
+    world.settle()
+    assert [bool(world.node_of(each)) for each in ("other", "owed", "urgent")] == [0, 1, 1]
