@@ -187,7 +187,7 @@ def _is_back_in_time(state: LeaderState, timeline: Timeline, quota_at: float) ->
     """Return whether quota that a holder has lent is back by its start, so it keeps its nodes."""
     own, record = state.reservations.get(timeline.ask.owner), timeline.ask.lead.ours.reserved
     start = own.start if own and own.capacities else None
-    if own is None and record is not None and timeline.now < record.deadline:
+    if own is None and timeline.ask.promise and record and timeline.now < record.deadline:
         start = record.promised  # by an earlier leader
     return start is not None and quota_at <= max(start, timeline.now)
 
