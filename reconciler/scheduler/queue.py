@@ -192,7 +192,10 @@ class UnschedulableClasses:
     def foremost(self, places: Index, count: int) -> list[EquivalenceClass]:
         """Return at least the first `count` classes of each leaf, in each order of trying them."""
         chosen: list[int] = []
-        ahead = [eq_class for eq_class in self._ahead if self._hopeful[self._places[eq_class]]]
+        # A tentative holder that may fit is offered too, or work would pass it as if it could not.
+        holders = (each.ask.eq_class for each in self._state.reservations if not each.firm)
+        waiting = (*self._ahead, *(each for each in holders if each and each in self._places))
+        ahead = [eq_class for eq_class in waiting if self._hopeful[self._places[eq_class]]]
         count += len(ahead)  # which may be among the first
         leaves = self._first_leaves(_split(places, self._codes[_Code.LEAF, places]), count)
         for among in (part for leaf in leaves for part in self._by_first_users(leaf, count)):
