@@ -60,6 +60,7 @@ RARE = {
     "a successor keeps the nodes of a promise whose quota is lent": (7771, 8590),
     "a driver's first executor is not left behind its queue": (3348, 7694),
     "a queue that falls below its guarantee passes a reservation": (6538,),
+    "a promise that has been withdrawn is not read back from its record": (840,),
 }
 
 
@@ -85,6 +86,14 @@ def test_a_preemptor_and_its_leafs_holder_do_not_bar_each_other():
 
 def test_a_slot_that_is_held_without_a_placeholder_keeps_its_host_port():
     play(MixedTraffic, [84])
+
+
+def test_pods_under_the_id_of_a_preempted_application_keep_its_age():
+    play(TenantTraffic, [452])
+
+
+def test_no_work_goes_shortest_first_behind_a_holder_that_fits():
+    play(Traffic, [619])
 
 
 def test_starvation_is_noticed(monkeypatch):

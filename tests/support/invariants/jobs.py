@@ -212,6 +212,11 @@ class Jobs:
         is_evicted = pod.was_taken or (pod.disruptions and not pod.was_deleted_by_others)
         return move if move and is_evicted and pod.left < move.ended else None
 
+    def taken_from(self, job):
+        """With no workload, later pods under an id carry on the job that was taken whole."""
+        alike = (e for key, e in self._jobs.items() if key[:2] == (job.namespace, job.name))
+        return job.taken if job.workload else [pod for each in alike for pod in each.taken]
+
     def records_of(self, job, entries):
         """Those of the entries that may be about the job."""
         since = self._time.earliest[job.created] - 1

@@ -83,7 +83,7 @@ class Order(Check):
     def _has_ground(self, pods, work, own, moment):
         """One that puts them first, whatever is reserved."""
         first, queues = pods[0], self.world.config.current.queues
-        taken = first.job.taken if first.job else []
+        taken = self.world.jobs.taken_from(first.job) if first.job else []
         own_side = queues.keys() & set(lineage(first.queue)) - set(lineage(work.queue))
         return (
             first.is_privileged
