@@ -96,6 +96,10 @@ def test_no_work_goes_shortest_first_behind_a_holder_that_fits():
     play(Traffic, [619])
 
 
+def test_a_preemptor_is_tried_when_its_last_victim_goes_from_another_node_with_no_grace():
+    play(TenantTraffic, [1076])
+
+
 def test_starvation_is_noticed(monkeypatch):
     monkeypatch.setattr(Traffic, "patience_seconds", 600)
     with pytest.raises(AssertionError, match="starved"):

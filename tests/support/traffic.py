@@ -191,6 +191,8 @@ class Traffic:
         """What waits does not fit, but for reservations whose holders wait for work that ends."""
         world = self.world
         seen.catch_up(world.history)
+        if any(each["at"] > world.now - 1 for each in world.events(reason="Moving")):
+            return  # the checker learns a move's destinations from its record, which follows
         fitting = left_waiting(seen, reserved(world), world.now)
         assert not fitting, f"{fitting[0]} fits.\n{world.describe()}"
         if seen.waiting and not (seen.foreign or any(seen.on_node.values())):

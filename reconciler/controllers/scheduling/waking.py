@@ -159,7 +159,7 @@ class Waker:
             self._neighbours_changed([each.occupant for each in (old, new) if each], left=left)
         if old is not None:
             # With its last victim gone, from any node, a preemptor may pass more reservations.
-            for plan in self._state.preemptions if old.terminating else ():
+            for plan in self._state.preemptions if new is None else ():
                 self._note_freed(plan.capacities, ())
             self._note_freed(
                 [old.node] if old.node else (), old.app.account.quotas if old.app else ()
