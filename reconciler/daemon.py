@@ -18,13 +18,13 @@ from reconciler.kube.connection import Connection, NoCredentials, connect
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import CONFIG_MAPS, NAMESPACES, NODES, PODS
 from reconciler.kube.lease import Elector
-from reconciler.logs import configure_logs, log_event_loop_error
+from reconciler.logs import configure_logs
 from reconciler.loops.access import AccessCheck
 from reconciler.loops.autoscaler import AutoscalerSearch
 from reconciler.loops.clock import check_clock, keep_checking_clock
 from reconciler.loops.discovery import Discovery
 from reconciler.loops.leading import Leader
-from reconciler.loops.running import LoopDied, named
+from reconciler.loops.running import LoopDied, log_event_loop_error, named
 from reconciler.loops.sending import Loop
 from reconciler.loops.watches import reflectors_of
 from reconciler.settings import BadSettings, Settings, misspelt_variables, read_settings

@@ -1,9 +1,7 @@
 """One JSON object a line on standard error, for our own logs and our libraries'."""
 
-import asyncio
 import logging
 import sys
-from typing import Any
 
 import orjson
 import structlog
@@ -34,13 +32,3 @@ def configure_logs(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(formatter)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-
-
-def log_event_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """Log what the event loop reports, except about a connection that we had given up.
-
-    If a request is cancelled just as its TLS handshake ends, as at any shutdown or loss of the
-    Lease, uvloop still writes to the closed socket and calls that fatal. Nothing is lost.
-    """
-    if not str(context.get("exception")).endswith("the handler is closed"):
-        loop.default_exception_handler(context)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -93,3 +93,13 @@ async def serve(
             stopping = True
             settling.deadline = anyio.current_time() + SETTLE_SECONDS
             woken.set()
+
+
+def log_event_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Log what the event loop reports, except about a connection that we had given up.
+
+    If a request is cancelled just as its TLS handshake ends, as at any shutdown or loss of the
+    Lease, uvloop still writes to the closed socket and calls that fatal. Nothing is lost.
+    """
+    if not str(context.get("exception")).endswith("the handler is closed"):
+        loop.default_exception_handler(context)

@@ -11,7 +11,7 @@ import pytest
 import trustme
 import uvloop
 
-from reconciler.logs import log_event_loop_error
+from reconciler.loops.running import log_event_loop_error
 
 
 async def give_up_as_the_handshake_ends(handler):
