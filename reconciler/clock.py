@@ -1,12 +1,23 @@
-"""The daemon's time of day, which a bad step of the machine's clock does not distort."""
+"""The daemon's clocks, which neither a pause nor a bad step of the machine's clock distorts."""
 
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 
-from reconciler.kube.clock import elapsed
-
+# Linux's monotonic clock stands still while the machine is suspended. macOS's does not.
+_ELAPSED = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _STEP_SECONDS = 1.0  # a wall clock that is being slewed gains less between two readings
 _TOLERATED_SECONDS = 10.0  # between it and the API server's
+
+
+def elapsed() -> float:
+    """Monotonic seconds that go on through a stop of the process or a suspend of the machine."""
+    return time.clock_gettime(_ELAPSED)
+
+
+def micro_time(unix_seconds: float) -> str:
+    """A MicroTime, which must have exactly six fractional digits."""
+    return datetime.fromtimestamp(unix_seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 class SteadyClock:

@@ -10,9 +10,10 @@ With `settings.requireToken`, it may also get its own sign-in policy and that po
 create tokens of the sign-in account, in order to check that policy.
 """
 
+from reconciler.engine.kind_groups import STORAGE_KINDS
 from reconciler.kube import kinds
 from reconciler.kube.access import Permission
-from reconciler.kube.kinds import STORAGE_KINDS, Kind
+from reconciler.kube.kinds import Kind
 from reconciler.model.sources.catalog import APIS
 from reconciler.model.workloads.catalog import ADAPTERS
 

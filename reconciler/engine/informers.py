@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
+from reconciler.engine.kind_groups import DEVICE_KINDS, STORAGE_KINDS
 from reconciler.kube import kinds
 from reconciler.kube.kinds import Kind
 from reconciler.model.json import Json
@@ -21,7 +22,7 @@ WORKLOAD_KINDS = tuple(
     if name != kinds.JOBS.name
 )
 """Workloads and pod groups. Their names include their API groups."""
-OPTIONAL_KINDS = (*WORKLOAD_KINDS, *kinds.DEVICE_KINDS)
+OPTIONAL_KINDS = (*WORKLOAD_KINDS, *DEVICE_KINDS)
 """A cluster may lack these, or serve another version."""
 
 
@@ -136,10 +137,10 @@ def informers_of(cache: Cache, readers: Sequence[ConfigMapReader]) -> dict[Kind,
         ),
         **{
             kind: Informer(partial(storage.put, kind.name), partial(storage.drop, kind.name))
-            for kind in kinds.STORAGE_KINDS
+            for kind in STORAGE_KINDS
         },
         **{kind: of_workloads(kind.name) for kind in WORKLOAD_KINDS},
-        **{kind: of_devices(kind.name) for kind in kinds.DEVICE_KINDS},
+        **{kind: of_devices(kind.name) for kind in DEVICE_KINDS},
         kinds.CORE_EVENTS: Informer(autoscaler.put_event, by_uid(autoscaler.drop_event)),
         kinds.POD_TEMPLATES: of_requests(kinds.POD_TEMPLATES.name),
         kinds.PROVISIONING_REQUESTS: of_requests(kinds.PROVISIONING_REQUESTS.name),
@@ -151,4 +152,4 @@ def versions_of(kind: Kind) -> tuple[str, ...]:
     """Return the versions of an optional kind that we can read, the best first."""
     if kind is kinds.DEVICE_TAINT_RULES:
         return "v1", "v1beta2", "v1alpha3"
-    return ("v1",) if kind in kinds.DEVICE_KINDS else _READERS[kind.name].versions
+    return ("v1",) if kind in DEVICE_KINDS else _READERS[kind.name].versions

@@ -8,7 +8,7 @@ import asyncio
 import socket
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import anyio
@@ -18,7 +18,7 @@ from aiohttp import ClientResponse
 from reconciler.decoding.objects import Page, decode, read_page
 from reconciler.kube import protobuf
 from reconciler.kube.errors import ApiError, Refused, Unknown, Unreachable
-from reconciler.kube.transport import Headers, Transport
+from reconciler.kube.transport import Headers, Reply, Transport
 
 Json = dict[str, Any]
 Params = Mapping[str, str | int]
@@ -41,13 +41,6 @@ _VERBS = {  # the method, and the media type of the body or, if there is none, o
 }
 # A watch whose peer has vanished ends in about 20 seconds. Not every platform has every option.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
-
-
-class Reply(NamedTuple):
-    status: int
-    reason: str
-    body: bytes
-    headers: Headers
 
 
 class Api:
@@ -165,9 +158,12 @@ class Api:
         return False
 
     async def _attempt(self, method: str, target: str, head: Headers, body: bytes) -> Reply:
-        request = self._transport.request(method, target, head, body, self._timeout)
-        async with self._turns, request as reply:
-            return await _whole(reply)
+        transport, is_direct = self._transport, not self._credentials.configuration.proxy
+        async with self._turns:
+            if method == "POST" and target.endswith("/binding") and is_direct:
+                return await transport.bind(target, body, self._timeout)
+            async with transport.request(method, target, head, body, self._timeout) as reply:
+                return await _whole(reply)
 
 
 async def _whole(reply: ClientResponse) -> Reply:

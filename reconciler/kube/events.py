@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from reconciler.clock import micro_time
 from reconciler.kube.api import Api
-from reconciler.kube.clock import micro_time
 from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import EVENTS, Subject
 

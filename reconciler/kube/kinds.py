@@ -72,23 +72,3 @@ POD_TEMPLATES = Kind("v1", "PodTemplate", "podtemplates")
 PROVISIONING_REQUESTS = Kind(
     "autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests"
 )
-
-AUTOSCALER_KINDS = (CORE_EVENTS, POD_TEMPLATES, PROVISIONING_REQUESTS)  # watched only beside one
-
-# Classes come first, since a change to one has every slice looked at again.
-DEVICE_KINDS = (
-    DEVICE_CLASSES,
-    DEVICE_TAINT_RULES,
-    CLAIM_TEMPLATES,
-    RESOURCE_SLICES,
-    RESOURCE_CLAIMS,
-)
-STORAGE_KINDS = (
-    CLAIMS,
-    VOLUMES,
-    STORAGE_CLASSES,
-    CSI_NODES,
-    CSI_DRIVERS,
-    CSI_CAPACITIES,
-    VOLUME_ATTACHMENTS,
-)

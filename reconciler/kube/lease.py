@@ -17,8 +17,8 @@ from typing import NoReturn
 import anyio
 import structlog
 
+from reconciler.clock import elapsed, micro_time
 from reconciler.kube.api import Api, Json
-from reconciler.kube.clock import elapsed, micro_time
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import LEASES
 from reconciler.kube.watch import Reflector

@@ -1,8 +1,10 @@
 """Requests on the library's ApiClient. No write is sent twice, or once the Lease has lapsed."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 import aiohttp
 import anyio
@@ -19,6 +21,14 @@ Headers = Mapping[str, str]
 CONNECT_SECONDS = 10.0
 _HEADERS = {"User-Agent": "gang-reconciler", "Accept-Encoding": "identity"}
 _NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_FAULTS = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError)
+
+
+class Reply(NamedTuple):
+    status: int
+    reason: str
+    body: bytes
+    headers: Headers
 
 
 class _GuardedBody(aiohttp.BytesPayload):
@@ -55,11 +65,9 @@ class Transport:
         self, method: str, target: str, headers: Headers, data: bytes, timeout: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Yield the reply, of any status. `timeout` and the ApiErrors cover its reading too."""
-        if not target.isprintable() or " " in target:
-            raise ValueError(f"{target!r} is not a quoted path")
         body = None if method == "GET" else _GuardedBody(data, self._may_write)
         try:
-            rest = (await self._current_client()).rest_client
+            rest = (await self._client_for(target)).rest_client
             # `call_api` would follow a redirect, with our credentials.
             async with rest.pool_manager.request(
                 method,
@@ -74,25 +82,61 @@ class Transport:
                 if body and not body.consumed:
                     raise Unreachable(f"{self._server} answered before it was asked")
                 yield reply
-        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
+        except _FAULTS as error:
             request = f"{method} {target.partition('?')[0]}"
             if body and body.fenced:
                 raise Fenced(f"{request} was not sent: this replica does not lead") from None
             raise self._failure(request, error, sent=not body or body.consumed) from None
+
+    async def bind(self, target: str, data: bytes, timeout: float) -> Reply:
+        """Write a Binding straight on a pooled connection. The session would bind 6% slower."""
+        connection = None
+        try:
+            pool = (await self._client_for(target)).rest_client.pool_manager.connector
+            assert pool is not None
+            patience = aiohttp.ClientTimeout(connect=min(timeout / 2, CONNECT_SECONDS))
+            connection = await pool.connect(route := self._route, [], patience)
+            replies, stream = connection.protocol, connection.transport
+            if replies is None or stream is None or replies.should_close:
+                raise Unreachable(f"{self._server} hung up, or answered before it was asked")
+            if not self._may_write():  # no task runs between this and the write
+                raise Fenced(f"POST {target} was not sent: this replica does not lead")
+            fields = (*route.headers.items(), *self.credentials.headers)
+            head = f"POST {route.url.raw_path.rstrip('/')}{target} HTTP/1.1\r\n"
+            head += "".join([f"{name}: {value}\r\n" for name, value in fields])
+            head += f"Content-Type: application/json\r\nContent-Length: {len(data)}\r\n\r\n"
+            replies.set_response_params(read_until_eof=True)
+            stream.write(head.encode() + data)
+            async with asyncio.timeout(timeout):
+                message, content = await replies.read()
+                while message.code < 200:  # an interim reply
+                    message, content = await replies.read()
+                reply = Reply(message.code, message.reason, await content.read(), message.headers)
+            connection.release()
+            return reply
+        except _FAULTS as error:
+            raise self._failure(f"POST {target}", error, sent=bool(connection)) from None
+        finally:
+            if connection:
+                connection.close()  # unless it was released
 
     async def aclose(self, keep: int = 0) -> None:
         with anyio.CancelScope(shield=True):
             while len(self._clients) > keep:
                 await self._clients.pop(0).close()
 
-    async def _current_client(self) -> ApiClient:
+    async def _client_for(self, target: str) -> ApiClient:
+        if not target.isprintable() or " " in target:
+            raise ValueError(f"{target!r} is not a quoted path")
         self.credentials.refresh_if_stale()
         if self._certificates is not self.credentials.certificates:
             self._certificates = self.credentials.certificates
             self._clients.append(ApiClient(self.credentials.configuration))
             # As in kubectl, an authority may be an intermediate. The library has no such setting.
-            connector = self._clients[-1].rest_client.pool_manager.connector
-            vars(connector)["_ssl"].verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            rest = self._clients[-1].rest_client
+            vars(rest.pool_manager.connector)["_ssl"].verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            url, name = URL(self._server), rest.server_hostname
+            self._route = aiohttp.ClientRequest("GET", url, headers=_HEADERS, server_hostname=name)
             await self.aclose(keep=2)
         return self._clients[-1]
 

@@ -9,16 +9,11 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from reconciler.engine.engine import Engine
 from reconciler.engine.informers import OPTIONAL_KINDS, versions_of
+from reconciler.engine.kind_groups import DEVICE_KINDS
 from reconciler.kube.access import missing_permissions
 from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError
-from reconciler.kube.kinds import (
-    DEVICE_CLASSES,
-    DEVICE_KINDS,
-    RESOURCE_CLAIMS,
-    RESOURCE_SLICES,
-    Kind,
-)
+from reconciler.kube.kinds import DEVICE_CLASSES, RESOURCE_CLAIMS, RESOURCE_SLICES, Kind
 from reconciler.kube.watch import Reflector
 from reconciler.loops.running import named
 from reconciler.loops.watches import EngineSink

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from reconciler.clock import CLOCK
 from reconciler.engine.engine import Engine
 from reconciler.engine.informers import OPTIONAL_KINDS, identity_of
+from reconciler.engine.kind_groups import AUTOSCALER_KINDS
 from reconciler.kube.api import Api
-from reconciler.kube.kinds import AUTOSCALER_KINDS, CONFIG_MAPS, Kind
+from reconciler.kube.kinds import CONFIG_MAPS, Kind
 from reconciler.kube.watch import Reflector, in_slices
 from reconciler.model.json import Json
 

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import anyio
 
+from reconciler.clock import micro_time
 from reconciler.kube.api import Api
-from reconciler.kube.clock import micro_time
 from reconciler.kube.connection import connect
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import LEASES, NAMESPACES, NODES, PODS, Kind

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
-from reconciler.kube.kinds import AUTOSCALER_KINDS, CONFIG_MAPS, Kind
+from reconciler.engine.kind_groups import AUTOSCALER_KINDS
+from reconciler.kube.kinds import CONFIG_MAPS, Kind
 from reconciler.model import keys
 from reconciler.model.accounts import AccountsState
 from reconciler.model.config.calendar import KEY as CALENDAR_KEY

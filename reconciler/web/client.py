@@ -14,10 +14,11 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from reconciler.kube.api import Api, Reply
+from reconciler.kube.api import Api
 from reconciler.kube.connection import Connection, NoCredentials, context_namespace, find_cluster
 from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import CONFIG_MAPS, LEASES, PODS, Kind
+from reconciler.kube.transport import Reply
 from reconciler.model.json import Json
 from reconciler.web.address import (
     REPLICA_HEADER,

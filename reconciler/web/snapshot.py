@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler
 from async_lru import alru_cache
 
 from reconciler.engine.informers import versions_of
+from reconciler.engine.kind_groups import DEVICE_KINDS
 from reconciler.kube import kinds
 from reconciler.kube.api import Api
 from reconciler.kube.errors import ApiError, Refused
@@ -95,12 +96,12 @@ def snapshot_route(api: Api) -> Handler:
 async def _list(api: Api, kind: Kind) -> list[Json]:
     """Return the kind's objects, cut down to `_FIELDS`. The cluster need not have devices."""
     own_version = kind.api_version.rpartition("/")[2]
-    for version in versions_of(kind) if kind in kinds.DEVICE_KINDS else [own_version]:
+    for version in versions_of(kind) if kind in DEVICE_KINDS else [own_version]:
         served = Kind(f"{kind.group}/{version}".lstrip("/"), kind.name, kind.plural)
         try:
             return [_cut(served, _FIELDS[kind], o) async for o in each_listed(api, served.path())]
         except Refused as refusal:
-            if refusal.code not in (403, 404) or kind not in kinds.DEVICE_KINDS:
+            if refusal.code not in (403, 404) or kind not in DEVICE_KINDS:
                 raise
     return []
 

@@ -10,9 +10,10 @@ from collections import Counter
 import anyio
 import pytest
 
+from reconciler.engine.kind_groups import STORAGE_KINDS
 from reconciler.kube import kinds
 from reconciler.kube.connection import connect
-from reconciler.kube.kinds import STORAGE_KINDS, Kind
+from reconciler.kube.kinds import Kind
 from reconciler.model.tuning import Tuning
 from reconciler.sandbox.control_plane import control_plane
 from reconciler.sandbox.objects import name_of, uid_of

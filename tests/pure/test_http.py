@@ -19,9 +19,21 @@ def ok(body, *headers):
     )
 
 
-@pytest.fixture(params=["read", "write"])
+CALLS = {
+    "read": lambda api: api.get("/a"),
+    "write": lambda api: api.replace("/a", {}),
+    "binding": lambda api: api.send("create", "/a/binding", {}),
+}
+
+
+@pytest.fixture(params=CALLS)
 def call(request):
-    return lambda api: api.get("/a") if request.param == "read" else api.replace("/a", {})
+    return CALLS[request.param]
+
+
+@pytest.fixture(params=["write", "binding"])
+def write(request):
+    return CALLS[request.param]
 
 
 @pytest.fixture
@@ -111,18 +123,18 @@ async def test_an_interim_reply_is_passed_over(answering, call):
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="aiohttp then writes before it reads")
-async def test_a_reply_that_comes_before_its_write_is_not_believed(answering):
+async def test_a_reply_that_comes_before_its_write_is_not_believed(answering, write):
     async with answering(ok(b"1"), ok(b"2")) as (api, opened):
-        assert await api.replace("/a", {}) == 1
+        assert await write(api) == 1
         opened[0].write(ok(b"9"))
         for _ in range(5):  # turns of the event loop, in which the client receives it
             await asyncio.sleep(0)
         with pytest.raises(Unreachable, match="before it was asked"):
-            await api.replace("/a", {})
-        assert await api.replace("/a", {}) == 2
+            await write(api)
+        assert await write(api) == 2
 
 
-async def test_the_lease_is_checked_in_the_step_that_sends_a_write(answering, monkeypatch):
+async def test_the_lease_is_checked_in_the_step_that_sends_a_write(answering, write, monkeypatch):
     """Any task that ran in between could be one that takes seconds."""
     order = []
 
@@ -132,22 +144,22 @@ async def test_the_lease_is_checked_in_the_step_that_sends_a_write(answering, mo
         return True
 
     def send(peer, data, send=socket.socket.send):
-        if bytes(data).startswith(b"PUT"):
+        if bytes(data).startswith((b"PUT", b"POST")):
             order.append(bytes(data)[-2:])
         return send(peer, data)
 
     monkeypatch.setattr(socket.socket, "send", send)
     async with answering(ok(b"1"), may_write=may_write) as (api, _):
-        await api.replace("/a", {})
+        await write(api)
     assert order == ["checked", b"{}", "another task"]
 
 
-async def test_a_fenced_write_sends_not_even_its_headers(answering):
+async def test_a_fenced_write_sends_not_even_its_headers(answering, write):
     verdicts = iter([False, True])
     async with answering(ok(b"1"), ok(b"2"), may_write=verdicts.__next__) as (api, _):
         with pytest.raises(Fenced):
-            await api.replace("/a", {})
-        assert await api.replace("/a", {}) == 1
+            await write(api)
+        assert await write(api) == 1
 
 
 async def test_a_watch_that_outruns_its_reader_loses_no_line(answering):

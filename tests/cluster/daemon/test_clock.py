@@ -2,8 +2,7 @@ import time
 
 import pytest
 
-from reconciler.clock import SteadyClock
-from reconciler.kube.clock import elapsed
+from reconciler.clock import SteadyClock, elapsed
 from reconciler.loops import clock
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from reconciler import permissions
-from reconciler.kube.kinds import DEVICE_KINDS
+from reconciler.engine.kind_groups import DEVICE_KINDS
 from tests.support.chart import command
 from tests.support.devices import (
     FINALIZER,

@@ -16,6 +16,7 @@ from aiohttp.test_utils import TestServer
 from reconciler.kube import credentials
 from reconciler.kube.connection import NoCredentials, connect
 from reconciler.kube.errors import Refused, Unreachable
+from reconciler.kube.kinds import PODS
 from reconciler.kube.proxies import proxy_from_environment
 from tests.cluster.kube.helpers import account_token, tunnelling_proxy
 
@@ -340,3 +341,17 @@ async def test_a_message_never_quotes_a_secret(kubeconfig):
 async def test_a_token_that_was_wrapped_when_pasted_is_explained(kubeconfig):
     with pytest.raises(NoCredentials, match="line break"):
         await user_of(kubeconfig(user={"token": "first\nsecond"}))
+
+
+async def test_a_binding_verifies_the_server_and_says_who_we_are(kubeconfig):
+    async def bind(**fields):
+        async with connect(kubeconfig(**fields)) as connection, connection.client() as api:
+            binding = {"metadata": {"name": "absent"}, "target": {"name": "any"}}
+            await api.send("create", PODS.path("default", "absent", "binding"), binding)
+
+    with pytest.raises(Refused, match="404"):
+        await bind()
+    with pytest.raises(Refused, match="401"):
+        await bind(user={"token": "wrong"})
+    with pytest.raises(Unreachable, match=r"another\.example"):
+        await bind(tls_server_name="another.example")

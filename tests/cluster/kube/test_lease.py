@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
+from reconciler.clock import elapsed, micro_time
 from reconciler.kube import lease as lease_module
-from reconciler.kube.clock import elapsed, micro_time
 from reconciler.kube.kinds import LEASES
 from reconciler.kube.lease import Elector
 from reconciler.sandbox.process import Process
