@@ -50,7 +50,18 @@ def duration_of(cache: Cache, app: Application, occupants: Sequence[Occupant]) -
     known = [None if each == math.inf else each for each in map(max, (limits, estimates, graces))]
     if known == [None] * 3:
         return _UNKNOWN
-    return Duration(known[0], known[1] and _rounded(known[1]), known[2])
+    longest, estimate, grace = known
+    is_trusted = bool(longest) or not any(_has_several_accelerators(cache, e) for e in occupants)
+    return Duration(longest, estimate and _rounded(estimate), grace, is_trusted)
+
+
+def _has_several_accelerators(cache: Cache, pod: Occupant) -> bool:
+    """Return whether the pod is too large to backfill on an estimate alone.
+
+    Training runs of one user last from minutes to weeks. One large borrower after another would
+    overrun on the nodes that a gang gathers, and the gang would start only by luck.
+    """
+    return any(n > 1 and cache.nodes.is_accelerator(name) for name, n in pod.shape.charge.items())
 
 
 def size_penalty_of(

@@ -208,7 +208,7 @@ def _limits(ask: Ask) -> tuple[QuotaUsage, ...]:
 
 
 def _seconds(ask: Ask) -> float:
-    limit, expected, _ = ask.duration
+    limit, expected, *_ = ask.duration
     return expected or limit or (SOMETIME if ask.lead.restarts_always else FIRST_ESTIMATE_SECONDS)
 
 

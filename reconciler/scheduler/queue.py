@@ -112,7 +112,7 @@ class UnschedulableClasses:
             members = min(members, 1)
         elif hardest and not requests.keys() <= rows.keys():
             members = math.inf
-        limit, expected, grace = ask.duration
+        limit, expected, grace = ask.duration.limit, ask.duration.trusted, ask.duration.grace
         seconds = limit or math.inf, expected or limit or math.inf
         in_leaf = -ask.priority, *ask.order, ask.duration.length or math.inf
         stay = seconds[0] if grace is None and ask.tier is not Tier.DAEMON else -math.inf

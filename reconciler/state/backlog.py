@@ -63,6 +63,11 @@ class Duration(NamedTuple):
     limit: float | None = None
     expected: float | None = None
     grace: float | None = None  # from an eviction, if it is opportunistic
+    is_trusted: bool = True  # if not, `expected` orders the work but lets it backfill nothing
+
+    @property
+    def trusted(self) -> float | None:
+        return self.expected if self.is_trusted else None
 
     @property
     def length(self) -> float | None:
@@ -71,7 +76,7 @@ class Duration(NamedTuple):
         With both a limit and an estimate it is their geometric mean, since each says something that
         the other lacks.
         """
-        limit, expected, _ = self
+        limit, expected = self.limit, self.expected
         return math.sqrt(limit * expected) if limit and expected else limit or expected
 
 

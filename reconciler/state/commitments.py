@@ -84,7 +84,7 @@ class Commitment(Generic[H_co]):
 
     def last_backfill(self, duration: Duration) -> float:
         """Return the last time at which work of that duration may backfill this commitment."""
-        estimate = None if self.strict else duration.expected
+        estimate = None if self.strict else duration.trusted
         return (self.start or -math.inf) - (estimate or duration.limit or self.lead)
 
 

@@ -221,10 +221,13 @@ def test_a_guess_gets_work_past_a_proven_start_only_until_that_can_be_promised(
 
 @pytest.mark.parametrize(
     ("fields", "runs"),
-    [({"gpus": 1}, False), ({"gpus": 8}, True), ({"gpus": 1, **limited(100)}, True)],
-    ids=["a fragment", "the whole node", "a fragment with a limit"],
+    [
+        pytest.param({"gpus": gpus, **limit}, bool(limit), id=f"{gpus} GPUs, {bool(limit)}")
+        for gpus in (1, 8)
+        for limit in ({}, limited(100))
+    ],
 )
-def test_an_estimate_does_not_break_up_a_node_that_a_gang_has_gathered(world, fields, runs):
+def test_only_a_limit_borrows_the_gpus_of_a_node_that_a_gang_has_gathered(world, fields, runs):
     world.add_nodes(2, gpus=8)
     for user, seconds in (("slow", 1000), ("quick", 50)):
         teach(world, user, seconds)
@@ -239,6 +242,22 @@ def test_an_estimate_does_not_break_up_a_node_that_a_gang_has_gathered(world, fi
 
     assert bool(world.node_of("short")) == runs
     assert world.until(lambda: world.bound("large")) < 1000
+
+
+@pytest.mark.parametrize(("gpus", "runs"), [(1, True), (2, False)])
+def test_an_estimate_alone_backfills_no_pod_with_several_gpus(world, gpus, runs):
+    world.add_nodes(1, gpus=8)
+    for user, seconds in (("slow", 1000), ("quick", 50)):
+        teach(world, user, seconds)
+    world.add(pod("blocker", gpus=4, annotations=submitted_by("slow"), run_seconds=1000))
+    world.settle()
+    world.add(pod("large", gpus=8))
+    world.advance(5)
+    world.add(pod("short", gpus=gpus, annotations=submitted_by("quick"), run_seconds=50))
+    world.advance(5)
+
+    assert bool(world.node_of("short")) == runs
+    assert runs or "It would run now with a time limit" in world.why_pending("short")
 
 
 @pytest.mark.parametrize(("fields", "expected"), [({}, 40), (limited(5000), 1285)])
