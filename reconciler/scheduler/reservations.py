@@ -128,12 +128,25 @@ def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
             # A tentative one is not in force while its holder may fit: the queues' order decides.
             in_force = other.firm or ((eq_class := other.holder.eq_class) and eq_class.is_set_aside)
             if in_force and not (may_be_owed and is_owed_before(ask, other)):
-                found.append(other)
+                found.append(_beside_own_promise(state, other, ask) if ask.promise else other)
         elif moving is not None and ask.tier is not Tier.BEGUN:
             found.append(_without(other, moving))  # a move gives it a right to those nodes alone
         elif ask.tier is Tier.PREEMPTOR and (part := _kept_from_preemptor(state, other, ask)):
             found.append(part)
     return outside_its_own(state, ask, found)
+
+
+def _beside_own_promise(state: LeaderState, other: Reservation, ask: Ask) -> Reservation:
+    """Return what a promised pod leaves alone of another promise, if they share its node.
+
+    By the later start there is room for both, so the earlier one may take its own place at once.
+    """
+    own = state.reservations.get(ask.owner)
+    if not (own and own.promised and other.promised and len(ask.needs) == 1):
+        return other
+    if (own.start or 0) > (other.start or 0) or own.capacities.keys().isdisjoint(other.capacities):
+        return other
+    return replace(_without(other, own.capacities), quotas=other.quotas)
 
 
 def outside_its_own(state: LeaderState, ask: Ask, ahead: list[Reservation]) -> list[Reservation]:

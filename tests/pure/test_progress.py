@@ -100,6 +100,10 @@ def test_a_preemptor_is_tried_when_its_last_victim_goes_from_another_node_with_n
     play(TenantTraffic, [1076])
 
 
+def test_two_promises_on_one_node_do_not_keep_its_free_place_from_each_other():
+    play(GpuTraffic, [1771])
+
+
 def test_starvation_is_noticed(monkeypatch):
     monkeypatch.setattr(Traffic, "patience_seconds", 600)
     with pytest.raises(AssertionError, match="starved"):
