@@ -109,6 +109,10 @@ class Adapter:
     def facts(self, spec: Json, status: Json) -> Json:
         return {}
 
+    def queue(self, spec: Json) -> object:
+        """Return what its operator will label its pods with, if no pod template shows that."""
+        return None
+
     def is_vital(self, workload: Workload, labels: Mapping[str, str]) -> bool:
         """Return whether the job is lost with the pod that has these labels."""
         return True

@@ -45,13 +45,14 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
     try:
         written = obj.get("status") or {}
         status, facts = adapter.status(obj, spec, written), adapter.facts(spec, written)
+        named = adapter.queue(spec)
     except (KeyError, TypeError, AttributeError, ValueError):  # a CRD's schema may check nothing
-        status, facts = Status(), {}
+        status, facts, named = Status(), {}, None
     parts = list(islice(parts_of(spec), _MOST_PARTS))
     first: Json = next((part["metadata"] for part in parts if _is_template(part)), {})
     template_keys = {**_texts(first.get("annotations")), **_texts(first.get("labels"))}
     limit, bad_limit = read_time_limit(annotations.get(keys.TIME_LIMIT))
-    queue = template_keys.get(keys.QUEUE) or template_keys.get("queue")
+    queue = template_keys.get(keys.QUEUE) or template_keys.get("queue") or named
     owners = (each for each in meta.get("ownerReferences") or () if each.get("controller"))
     return Workload(
         adapter=adapter,
@@ -67,7 +68,7 @@ def read_workload(adapter: Adapter, obj: Json) -> Workload:
         status=_shared_status(status),
         facts=facts,
         schedulers=_shared(schedulers_in(parts)),
-        queue=queue and intern(queue),
+        queue=intern(queue) if isinstance(queue, str) else None,
         template_user=intern(template_keys.get(keys.USER_INFO, "")),
         creator=annotations.get(keys.CREATOR, ""),
         time_limit=limit,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from reconciler.model import keys
 from reconciler.model.json import Json
 from reconciler.model.meta import format_time
 from reconciler.model.records import Suspension
@@ -33,6 +34,11 @@ class SparkApplication(Suspending):
 
     def facts(self, spec: Json, status: Json) -> Json:
         return {name: int(status.get(name) or 0) for name in _ATTEMPTS}
+
+    def queue(self, spec: Json) -> object:
+        options, driver = spec.get("batchSchedulerOptions") or {}, spec.get("driver") or {}
+        labels = driver.get("labels") or {}
+        return labels.get(keys.QUEUE) or options.get("queue") or labels.get("queue")
 
     def is_vital(self, workload: Workload, labels: Mapping[str, str]) -> bool:
         return labels.get("spark-role") != "executor"

@@ -7,7 +7,7 @@ from tests.pure.jobs.helpers import LIMIT, intrude, reasons, shared_cluster, sta
 from tests.support import job_controllers as c
 from tests.support import operators as op
 from tests.support.job_controllers import GANG, job_named, pods_of, running
-from tests.support.manifests import executors, gang, pod, pods, task_group
+from tests.support.manifests import executors, gang, manifest, pod, pods, task_group
 from tests.support.queues import queue, queues_yaml, submitted_by
 
 USER_INFO = "yunikorn.apache.org/user.info"
@@ -73,6 +73,18 @@ def test_a_job_that_is_created_suspended_is_listed_in_its_queue(world):
     c.Job.of(world, "theirs", 2, spec={"suspend": True}, schedulerName="default-scheduler")
     assert listed(world) == [("Job", "later", "Suspended")]
     assert job_named(world, "later").queue == "root.owner"
+
+
+@pytest.mark.parametrize(
+    "naming",
+    [{"batchSchedulerOptions": {"queue": "owner"}}, {"driver": {"labels": {"queue": "owner"}}}],
+)
+def test_a_spark_application_is_listed_in_its_queue_before_it_has_a_driver(world, naming):
+    shared_cluster(world)
+    spec = {"batchScheduler": "yunikorn", **naming}
+    world.add(manifest("sparkoperator.k8s.io/v1beta2", "SparkApplication", "pi", spec=spec))
+    world.advance(1)
+    assert job_named(world, "pi").queue == "root.owner"
 
 
 @pytest.mark.parametrize(("fails", "state"), [(True, "Failed"), (False, "Cancelled")])
