@@ -18,6 +18,7 @@ class Attempt:
     number: int
     record: dict = field(default_factory=dict)  # the copy with the highest revision
     begun: int | None = None  # the event at which it first held room
+    began_undeclared: bool = False  # so nothing was granted to it as a gang
     started: int | None = None  # and at which a pod other than a placeholder was first bound
     used: Counter = field(default_factory=Counter)  # members bound, by group
     secured_on: set = field(default_factory=set)  # each (group, node) of a placeholder or hold
@@ -102,7 +103,7 @@ class App:
         if pod.is_placeholder and pod.node:
             attempt.secured_on.add((pod.group, pod.node))
         if attempt.begun is None and (pod.node or attempt.record.get("holds")):
-            attempt.begun = event
+            attempt.begun, attempt.began_undeclared = event, not self.declarations
         if pod.bound == event and not pod.is_placeholder:
             attempt.used[pod.group] += 1
             if attempt.started is None:

@@ -160,6 +160,8 @@ class Finishing(Check):
 
 def _was_granted(member, group, app):
     """Whether it was there when its gang began, or asks for no more than a slot has had."""
+    if app.attempt.began_undeclared:
+        return False
     if member.created < app.attempt.begun:
         return True
     slots = [pod for pod in app.pods.values() if pod.node and pod.group == member.group]

@@ -9,7 +9,7 @@ from tests.support.invariants.world import Check
 class Securing(Check):
     def __init__(self, world):
         super().__init__(world)
-        self._promises = []  # a first bind, and by group the members that were to follow it
+        self._promises = []  # a first bind, its attempt, and by group the members to follow it
         self._partial = {}  # by gang: the first placeholder that we bound, until all slots are held
 
     def pod_changed(self, pod):
@@ -30,8 +30,8 @@ class Securing(Check):
     def at_end(self):
         for app in list(self._partial):
             yield from self._follow_placeholders(app)
-        for pod, promised in self._promises:
-            yield from self._check_promise(pod, promised)
+        for promise in self._promises:
+            yield from self._check_promise(*promise)
 
     def _check_start(self, pod, attempt):
         app = pod.app
@@ -62,7 +62,7 @@ class Securing(Check):
                     short.append(f"{held + planned} of {group.members} slots of group {name}")
                 to_follow[name] = owed - held
             if not short:
-                self._promises.append((pod, to_follow))
+                self._promises.append((pod, app.attempt_of(pod), to_follow))
                 return
             faults = faults or short
         yield f"I2: {pod.name} of gang {app.name} was bound with {', '.join(faults)} secured"
@@ -81,8 +81,8 @@ class Securing(Check):
         )
         return completions - done if done else math.inf
 
-    def _check_promise(self, pod, promised):
-        app, attempt = pod.app, pod.app.attempt_of(pod)
+    def _check_promise(self, pod, attempt, promised):
+        app = pod.app
         ended = attempt.record.get("outcome") or attempt is not app.attempt
         if ended or self.world.paused or not self.world.undisturbed_since(pod.bound):
             return
