@@ -72,7 +72,7 @@ def decide(
 
     # 2. Does it fit its limits and the nodes, in what that leaves?
     left = reservations.available(state.cache, ask, blocking)
-    held = reservations.on_its_destination(state, ask, left) if ask.destinations else None
+    held = reservations.on_planned_nodes(state, ask, blocking)
     verdict = held or does_it_fit(state.cache, ask, left, diagnose=diagnose)
     if isinstance(verdict, Fits):
         if len(blocking) == len(ahead):

@@ -33,7 +33,7 @@ from reconciler.scheduler.quota import shortages
 from reconciler.scheduler.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Promise, Tier
 from reconciler.state.cache import Cache
-from reconciler.state.commitments import AnyCommitment, CapacityByNode, Commitment, Holder
+from reconciler.state.commitments import AnyCommitment, CapacityByNode, Commitment, Holder, Purpose
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, NodeTable, add_at
 from reconciler.state.queues import QuotaUsage
@@ -237,12 +237,20 @@ def _is_waited_for(state: LeaderState, ask: Ask, kept: AnyCommitment) -> bool:
     return parent.uid in kept.awaited or (not ask.app.implicit and ask.app in apps)
 
 
-def available(cache: Cache, ask: Ask, blocking: Sequence[AnyCommitment]) -> Available:
-    """Return the capacity and quota that these commitments leave to the request."""
+def available(
+    cache: Cache,
+    ask: Ask,
+    blocking: Sequence[AnyCommitment],
+    barring: Sequence[AnyCommitment] | None = None,
+) -> Available:
+    """Return the capacity and quota that these commitments leave to the request.
+
+    It also keeps off nodes where its ports or rules would stop those `barring` it, by default all.
+    """
     if not blocking:
         return Available(cache.nodes.free)
     free = cache.nodes.free - capacity_kept(cache.nodes, blocking)
-    for _, barred in _barred(cache, ask, blocking):
+    for _, barred in _barred(cache, ask, blocking if barring is None else barring):
         free[:, barred] = 0
     # Those that a preemptor goes before keep only their nodes from it.
     ahead = (
@@ -253,14 +261,21 @@ def available(cache: Cache, ask: Ask, blocking: Sequence[AnyCommitment]) -> Avai
     return Available(free, quota_kept_from(ask, ahead))
 
 
-def on_its_destination(state: LeaderState, ask: Ask, left: Available) -> Fits | None:
-    """Return the plan for a moved job's request on the nodes that are held for it, if it fits."""
-    nodes = state.cache.nodes
-    held = np.zeros(nodes.width, np.bool_)
-    held[[nodes.columns[name] for name in held_by_a_move(state, ask) or () if nodes.get(name)]] = (
-        True
-    )
-    verdict = does_it_fit(state.cache, ask, left._replace(free=left.free * held))
+def on_planned_nodes(
+    state: LeaderState, ask: Ask, blocking: Sequence[AnyCommitment]
+) -> Fits | None:
+    """Return the plan for a party to a move on the nodes that are held for it, if it fits.
+
+    The parties' rules about each other were checked when they were planned together. Rules as
+    destinations apply them, to whole domains, would have each wait for the others.
+    """
+    if (planned := held_by_a_move(state, ask)) is None:
+        return None
+    cache, held = state.cache, np.zeros(state.cache.nodes.width, np.bool_)
+    held[[cache.nodes.columns[name] for name in planned if cache.nodes.get(name)]] = True
+    others = [each for each in blocking if each.purpose is not Purpose.MOVE]
+    left = available(cache, ask, blocking, barring=others)
+    verdict = does_it_fit(cache, ask, left._replace(free=left.free * held))
     return verdict if isinstance(verdict, Fits) else None
 
 

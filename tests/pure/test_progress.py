@@ -104,6 +104,10 @@ def test_two_promises_on_one_node_do_not_keep_its_free_place_from_each_other():
     play(GpuTraffic, [1771])
 
 
+def test_the_parties_to_a_move_do_not_bar_each_other_by_their_spread():
+    play(MixedTraffic, [2932])
+
+
 def test_starvation_is_noticed(monkeypatch):
     monkeypatch.setattr(Traffic, "patience_seconds", 600)
     with pytest.raises(AssertionError, match="starved"):
