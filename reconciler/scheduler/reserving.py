@@ -259,9 +259,9 @@ def _timed(
     known = start.time < SOMETIME
     awaited = timeline.awaited(start.time, short, wanted, None if wanted is None else start.plan)
     proven = known and bool((timeline.limited | timeline.evictable)[awaited].all())
-    # Only a start that can be promised is worth keeping work out that would probably be gone.
+    # While smaller work may still go first, it is not worth keeping out what is probably gone.
     ask = timeline.ask
-    is_ready = (first and order.age(ask)[0] <= timeline.now) or ask.tier < Tier.RESERVED
+    is_ready = order.age(ask)[0] <= timeline.now or ask.tier < Tier.RESERVED
     return replace(
         made,
         first=first,
