@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -7,6 +9,12 @@ pytest.register_assert_rewrite("tests.support")
 def anyio_backend():
     """Session-wide, so that one event loop serves the control plane and every test."""
     return "asyncio"
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and so would the commands that tests stop by it."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
