@@ -80,32 +80,20 @@ def test_promised_work_takes_nothing_that_an_earlier_promise_needs(seed):
     assert not traffic.violations()
 
 
-def test_a_preemptor_and_its_leafs_holder_do_not_bar_each_other():
-    play(MixedTraffic, [204])
+RARE_OF_A_KIND = {
+    "a preemptor and its leaf's holder do not bar each other": (MixedTraffic, 204),
+    "a slot that is held without a placeholder keeps its host port": (MixedTraffic, 84),
+    "pods under the id of a preempted application keep its age": (TenantTraffic, 452),
+    "no work goes shortest first behind a holder that fits": (Traffic, 619),
+    "a preemptor is tried when its last victim goes with no grace": (TenantTraffic, 1076),
+    "two promises on one node do not keep a free place from each other": (GpuTraffic, 1771),
+    "the parties to a move do not bar each other by their spread": (MixedTraffic, 2932),
+}
 
 
-def test_a_slot_that_is_held_without_a_placeholder_keeps_its_host_port():
-    play(MixedTraffic, [84])
-
-
-def test_pods_under_the_id_of_a_preempted_application_keep_its_age():
-    play(TenantTraffic, [452])
-
-
-def test_no_work_goes_shortest_first_behind_a_holder_that_fits():
-    play(Traffic, [619])
-
-
-def test_a_preemptor_is_tried_when_its_last_victim_goes_from_another_node_with_no_grace():
-    play(TenantTraffic, [1076])
-
-
-def test_two_promises_on_one_node_do_not_keep_its_free_place_from_each_other():
-    play(GpuTraffic, [1771])
-
-
-def test_the_parties_to_a_move_do_not_bar_each_other_by_their_spread():
-    play(MixedTraffic, [2932])
+@pytest.mark.parametrize(("kind", "seed"), RARE_OF_A_KIND.values(), ids=RARE_OF_A_KIND)
+def test_a_rare_cluster_as_the_suite_plays_it(kind, seed):
+    play(kind, [seed])
 
 
 def test_starvation_is_noticed(monkeypatch):
