@@ -1,8 +1,4 @@
-"""Binds through our client, with its guards and credentials, beside those of a plain session.
-
-Writing by hand on a pooled connection saves about 0.06 ms of CPU a bind and binds no faster, so the
-client does not.
-"""
+"""Binds through our client, with its guards and credentials, beside those of a plain session."""
 
 import ssl
 import time
