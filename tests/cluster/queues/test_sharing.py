@@ -70,10 +70,15 @@ async def test_accounts_agree_with_the_api_servers_history_across_killed_leaders
     (cluster.directory / "saved.log").write_text(records())
     assert len(read_trace(cluster.directory / "saved.log").jobs) == PODS
     assert records().count('"job finished"') == PODS
-    # Past usage, unlike the accounts, misses the seconds in which no replica ran.
-    assert await third.metric("reconciler_fair_share", queue="root.b") == pytest.approx(
-        sum(n for key, n in expected.items() if key[0] == "root.b") / expected.total(), abs=0.15
-    )
+
+    # Past usage, unlike the accounts, misses what ended since a killed leader last stored it. That
+    # can be all of the above, so the successor is judged on work that it sees itself.
+    async def has_used_most(path):
+        return await third.metric("reconciler_fair_share", queue=path) > 0.5
+
+    await cluster.create(*(pod(f"late-{n}", gpus=16, queue="b") for n in range(2)))
+    await cluster.until(lambda: has_used_most("root.b"), timeout=60)
+    assert not await has_used_most("root.a")
 
 
 async def test_holds_top_and_a_rename_fail_nothing_across_a_cold_start(cluster):
