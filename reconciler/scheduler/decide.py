@@ -71,9 +71,9 @@ def decide(
     blocking = [each for each in ahead if not grounds[each]]
 
     # 2. Does it fit its limits and the nodes, in what that leaves?
-    left = reservations.available(state.cache, ask, blocking)
-    held = reservations.on_planned_nodes(state, ask, blocking)
-    verdict = held or does_it_fit(state.cache, ask, left, diagnose=diagnose)
+    verdict = reservations.on_planned_nodes(state, ask, blocking) or does_it_fit(
+        state.cache, ask, reservations.available(state.cache, ask, blocking), diagnose=diagnose
+    )
     if isinstance(verdict, Fits):
         if len(blocking) == len(ahead):
             return Assign(verdict.plan)

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import anyio
 
+from reconciler.engine.kind_groups import STORAGE_KINDS
 from reconciler.kube import kinds
 from reconciler.kube.errors import Refused
 from reconciler.kube.kinds import Kind
@@ -21,13 +22,7 @@ _CONTENTS = (
     kinds.JOBS,
     kinds.PODS,
     kinds.NODES,
-    kinds.CLAIMS,
-    kinds.VOLUMES,
-    kinds.STORAGE_CLASSES,
-    kinds.CSI_NODES,
-    kinds.CSI_DRIVERS,
-    kinds.CSI_CAPACITIES,
-    kinds.VOLUME_ATTACHMENTS,
+    *STORAGE_KINDS,
     kinds.PRIORITY_CLASSES,
     kinds.DISRUPTION_BUDGETS,
     kinds.RESOURCE_QUOTAS,

@@ -219,6 +219,14 @@ def test_a_guess_gets_work_past_a_proven_start_only_until_that_can_be_promised(
     world.until(lambda: reported(world, "large")["startsBy"], within=400)
 
 
+def block_on_an_estimate(world, gpus):
+    """The blocker is expected to run for 1000 s, and the user `quick`'s pods for 50."""
+    for user, seconds in (("slow", 1000), ("quick", 50)):
+        teach(world, user, seconds)
+    world.add(pod("blocker", gpus=gpus, annotations=submitted_by("slow"), run_seconds=1000))
+    world.settle()
+
+
 @pytest.mark.parametrize(
     ("fields", "runs"),
     [
@@ -229,10 +237,7 @@ def test_a_guess_gets_work_past_a_proven_start_only_until_that_can_be_promised(
 )
 def test_only_a_limit_borrows_the_gpus_of_a_node_that_a_gang_has_gathered(world, fields, runs):
     world.add_nodes(2, gpus=8)
-    for user, seconds in (("slow", 1000), ("quick", 50)):
-        teach(world, user, seconds)
-    world.add(pod("blocker", gpus=8, annotations=submitted_by("slow"), run_seconds=1000))
-    world.settle()
+    block_on_an_estimate(world, gpus=8)
     world.add(gang_job("large", members=2, gpus=8))
     world.advance(5)
     world.add(pod("turned-away", gpus=8))
@@ -247,10 +252,7 @@ def test_only_a_limit_borrows_the_gpus_of_a_node_that_a_gang_has_gathered(world,
 @pytest.mark.parametrize(("gpus", "runs"), [(1, True), (2, False)])
 def test_an_estimate_alone_backfills_no_pod_with_several_gpus(world, gpus, runs):
     world.add_nodes(1, gpus=8)
-    for user, seconds in (("slow", 1000), ("quick", 50)):
-        teach(world, user, seconds)
-    world.add(pod("blocker", gpus=4, annotations=submitted_by("slow"), run_seconds=1000))
-    world.settle()
+    block_on_an_estimate(world, gpus=4)
     world.add(pod("large", gpus=8))
     world.advance(5)
     world.add(pod("short", gpus=gpus, annotations=submitted_by("quick"), run_seconds=50))
