@@ -21,7 +21,8 @@ STARTING_SECONDS = 2.0  # from a grant until the kubelet's clock runs, and its e
 _ESTIMATES_PER_DOUBLING = 8  # asks with nearly the same estimate share a class
 _LONGEST_PENALTY_SECONDS = 86_400.0
 _FULL_PENALTY_SECONDS = 1800.0  # of the whole cluster
-_MOST_RUNS_OF_PENALTY = 30  # so that where all jobs are short, so are the waits
+# So that where all jobs are short, so are the waits. A run's first minutes count twice.
+_MOST_RUNS_OF_PENALTY, _FIRST_SECONDS = 15, 120.0
 _MOST_TIMES_PARENT = 4
 _UNKNOWN_SECONDS = 60.0
 _UNKNOWN = Duration()
@@ -79,7 +80,7 @@ def size_penalty_of(
     )
     seconds = duration.length or _UNKNOWN_SECONDS
     by_size = _LONGEST_PENALTY_SECONDS * math.sqrt(min(share * seconds / _FULL_PENALTY_SECONDS, 1))
-    return min(by_size, _MOST_RUNS_OF_PENALTY * seconds)
+    return min(by_size, _MOST_RUNS_OF_PENALTY * (seconds + min(seconds, _FIRST_SECONDS)))
 
 
 def parent_of(cache: Cache, app: Application, pod: Pod) -> str | None:

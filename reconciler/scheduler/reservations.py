@@ -8,7 +8,7 @@ there. If the holder selects particular devices, other pods with devices stay of
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from functools import lru_cache, partial
@@ -17,7 +17,7 @@ from itertools import chain, product
 import numpy as np
 
 from reconciler.model.pod import Occupant
-from reconciler.model.resources import accumulate, split_model
+from reconciler.model.resources import accumulate, excess, split_model
 from reconciler.model.shape import Shape
 from reconciler.scheduler import order
 from reconciler.scheduler.flavors import by_model
@@ -75,9 +75,33 @@ def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
 def ahead_of(state: LeaderState, ask: Ask, now: float) -> list[AnyCommitment]:
     """Return the commitments in force that go before this request, except distant windows."""
     reserved = reserved_ahead_of(state, ask)
+    if own := state.reservations.get(ask.owner):
+        reserved = list(_sharing_nodes_with(state, own, reserved))
     lent = (each for each in reserved if each.gathered and now <= each.last_backfill(ask.duration))
     not_lent = [gathered_part(each) for each in lent if _would_break_up(ask, each)]
     return [*reserved, *not_lent, *fixed_ahead_of(state, ask, now + _NEAR_SECONDS)]
+
+
+def _sharing_nodes_with(
+    state: LeaderState, own: Reservation, ahead: Iterable[Reservation]
+) -> Iterator[Reservation]:
+    """Yield the reservations less what is sure to come free for them on the holder's own nodes.
+
+    Two holders that were planned beside each other would otherwise each keep the one free place
+    from the other, although a victim or a time limit will make a second.
+    """
+    entries, counted = state.cache.ledger.entries, set[Hashable]()
+    for each in ahead:
+        is_sure = each.promised or each.purpose is Purpose.PREEMPTION
+        if not (is_sure and (shared := own.capacities.keys() & each.capacities.keys())):
+            yield each
+            continue
+        capacities = dict(each.capacities)
+        for key in each.awaited if each.promised else victims_of(state, each.ask):
+            if key not in counted and (entry := entries.get(key)) and entry.node in shared:
+                counted.add(key)
+                capacities[entry.node] = excess(capacities[entry.node], entry.requests)
+        yield replace(each, capacities=capacities)
 
 
 def _would_break_up(ask: Ask, reservation: Reservation) -> bool:
@@ -128,25 +152,12 @@ def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
             # A tentative one is not in force while its holder may fit: the queues' order decides.
             in_force = other.firm or ((eq_class := other.holder.eq_class) and eq_class.is_set_aside)
             if in_force and not (may_be_owed and is_owed_before(ask, other)):
-                found.append(_beside_own_promise(state, other, ask) if ask.promise else other)
+                found.append(other)
         elif moving is not None and ask.tier is not Tier.BEGUN:
             found.append(_without(other, moving))  # a move gives it a right to those nodes alone
         elif ask.tier is Tier.PREEMPTOR and (part := _kept_from_preemptor(state, other, ask)):
             found.append(part)
     return outside_its_own(state, ask, found)
-
-
-def _beside_own_promise(state: LeaderState, other: Reservation, ask: Ask) -> Reservation:
-    """Return what a promised pod leaves alone of another promise, if they share its node.
-
-    By the later start there is room for both, so the earlier one may take its own place at once.
-    """
-    own = state.reservations.get(ask.owner)
-    if not (own and own.promised and other.promised and len(ask.needs) == 1):
-        return other
-    if (own.start or 0) > (other.start or 0) or own.capacities.keys().isdisjoint(other.capacities):
-        return other
-    return replace(_without(other, own.capacities), quotas=other.quotas)
 
 
 def outside_its_own(state: LeaderState, ask: Ask, ahead: list[Reservation]) -> list[Reservation]:

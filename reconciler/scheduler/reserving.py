@@ -260,11 +260,12 @@ def _timed(
     awaited = timeline.awaited(start.time, short, wanted, None if wanted is None else start.plan)
     proven = known and bool((timeline.limited | timeline.evictable)[awaited].all())
     # While smaller work may still go first, it is not worth keeping out what is probably gone.
-    ask = timeline.ask
-    is_ready = order.age(ask)[0] <= timeline.now or ask.tier < Tier.RESERVED
+    ask, turn = timeline.ask, order.age(timeline.ask)[0]
+    is_ready = turn <= timeline.now or ask.tier < Tier.RESERVED
     return replace(
         made,
         first=first,
+        turn=turn,
         gathered=_gathered(timeline.nodes, made) if first and known and not proven else None,
         strict=proven and (is_ready or bool(ask.promise)),
         start=start.time if known else None,

@@ -4,11 +4,12 @@ A reservation is tentative until it has turned other work away. A tentative one 
 gives its holder no precedence, so among pods of one size the queues' order stays exact.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from reconciler.state.backlog import Ask, Owner, Promise
+from reconciler.state.backlog import Ask, Duration, Owner, Promise
 from reconciler.state.commitments import Commitment, CommitmentTable
 
 
@@ -37,6 +38,7 @@ class Reservation(Commitment[Ask]):
     borrowers: Sequence[Hashable] = ()  # the part of that work that is evicted when it is ready
     gathered: ReadyNodes | None = None  # only if it is first, and lends on estimates
     awaited_since: float = 0  # when the oldest of that work started
+    turn: float = 0  # until when smaller work may still go first, in a responsive queue
 
     @property
     def ask(self) -> Ask:
@@ -45,6 +47,13 @@ class Reservation(Commitment[Ask]):
     @property
     def promised(self) -> bool:
         return self.proven and self.holder.promise is not Promise.NONE
+
+    def last_backfill(self, duration: Duration) -> float:
+        """Work passes a proven start on an estimate only if its limit ends by the holder's turn."""
+        last = Commitment.last_backfill(self, duration)
+        if self.strict or not self.proven:
+            return last
+        return min(last, max(self.start or 0, self.turn) - (duration.limit or math.inf))
 
 
 class Reservations(CommitmentTable[Owner, Reservation]): ...

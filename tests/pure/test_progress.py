@@ -88,6 +88,11 @@ RARE_OF_A_KIND = {
     "a preemptor is tried when its last victim goes with no grace": (TenantTraffic, 1076),
     "two promises on one node do not keep a free place from each other": (GpuTraffic, 1771),
     "the parties to a move do not bar each other by their spread": (MixedTraffic, 2932),
+    "a preemptor leaves a free place to the earlier holder in its leaf": (Traffic, 3151),
+    "a promised gang starts beside a preemptor that waits for its victim": (MixedTraffic, 4405),
+    "two preemptors wait for their own victims": (TenantTraffic, 4929),
+    "a placeholder keeps the host port of a member that has ended": (MixedTraffic, 4290),
+    "a holder that reserves again is not charged again for idle capacity": (Traffic, 3280),
 }
 
 

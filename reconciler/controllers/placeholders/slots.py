@@ -103,14 +103,18 @@ def _template(
 ) -> Template:
     gang = sync.gang
     model = (sample or group).shape
-    shape = model.bare or model
+    shape, labels = model.bare or model, sample.labels if sample else {}
     if sample is None:
         # Admission can change a placeholder's size and rules, and will change the member's alike.
         declared, stored = gang.sizes.admitted.get(group.name, (shape, shape))
-        staying = (pod.shape for pod in existing if pod.uid not in gang.placeholders.leaving)
-        stored = next(staying, stored if declared is shape else shape)
+        staying = next((p for p in existing if p.uid not in gang.placeholders.leaving), None)
+        stored = staying.shape if staying else stored if declared is shape else shape
         gang.sizes.admitted[group.name] = shape, stored
-        shape = make_shape(stored.requests, shape.limits, stored.placement, shape.host_ports)
+        # A placeholder also remembers the ports and labels of a member that has ended since.
+        if staying and staying.ours.stands_for:
+            labels = staying.ours.stands_for.labels
+        ports = shape.host_ports or stored.host_ports
+        shape = make_shape(stored.requests, shape.limits, stored.placement, ports)
         requests = shape.requests
     else:
         # Admission can make a placeholder bigger than we asked, as a LimitRange's defaults do.
@@ -122,8 +126,7 @@ def _template(
     shape = sync.state.cache.devices.charging.for_members(gang.app.key.namespace, shape, model)
     template = gang.sizes.templates.get(group.name)
     if template is None or template.shape is not shape:
-        labels = {**group.labels, **sample.labels} if sample else group.labels
         template = gang.sizes.templates[group.name] = Template(
-            gang.app.key.namespace, labels, shape
+            gang.app.key.namespace, {**group.labels, **labels}, shape
         )
     return template

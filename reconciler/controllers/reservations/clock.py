@@ -56,8 +56,11 @@ class ReservationClock:
             inherited = self.record is not None and now < self.record.deadline
             self.since = (self.record and inherited and self.record.since) or now
             self.earlier_work_until, self.trusts_estimates = now, True
-            self._credit(now)
-            self._idle_before, self._uncounted = self._idle, now - self.since
+            if not self._counted_at:  # from then on this leader does the counting
+                self._uncounted = now - self.since
+            if not (inherited and self._counted_at):
+                self._credit(now)
+                self._idle_before = self._idle
         elif current.awaited_since <= self.since or current.start is None or current.proven:
             self.earlier_work_until = now
         elif now - self.since > _TRUST * max(self.earlier_work_until - self.since, 1):

@@ -97,3 +97,26 @@ def test_placeholders_keep_apart_for_whoever_reads_only_their_specs(world, rule,
     world.add_nodes(2)
     world.advance(5)
     assert len(set(map(world.node_of, world.placeholders(bound=True)))) == 3
+
+
+@pytest.mark.parametrize("rule", ["host port", "label"])
+def test_a_placeholder_still_stands_for_a_member_like_one_that_has_ended(world, rule):
+    groups = task_group("head", 1), task_group("workers", 2)
+    apart = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"role": "worker"}}}
+    shunning = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    marks = gang(*groups, member_of="workers")
+    worker = pod("worker", app="run", labels={"role": "worker"}, annotations=marks)
+    rival = pod("rival", affinity=shunning) if rule == "label" else pod("rival")
+    for each in (worker, rival) if rule == "host port" else ():
+        each["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
+    world.add_nodes(2, cpu=4)
+    world.add(pod("head", app="run", annotations=gang(*groups, member_of="head")), worker)
+    world.advance(5)
+    world.finish("worker")
+    world.advance(5)
+    (placeholder,) = world.placeholders()
+    rival["spec"]["nodeSelector"] = {HOSTNAME: world.node_of(placeholder)}
+    world.add(rival)
+    world.advance(5)
+
+    assert not world.node_of("rival")

@@ -201,22 +201,26 @@ def test_a_least_run_time_does_not_let_an_opportunistic_pod_break_a_promise(worl
     assert evicted(world) == ["filler"]
 
 
-@pytest.mark.parametrize(("order", "passes"), [("fifo", False), ("responsive", True)])
-def test_a_guess_gets_work_past_a_proven_start_only_until_that_can_be_promised(
-    world, order, passes
+@pytest.mark.parametrize(
+    ("order", "limit", "passes"),
+    [("fifo", 5000, False), ("responsive", 5000, True), ("responsive", 7000, False)],
+)
+def test_a_guess_gets_work_past_a_proven_start_only_if_it_is_gone_by_the_holders_turn(
+    world, order, limit, passes
 ):
+    """Smaller work goes before `large` for 6,840 s."""
     world.configure(queues_yaml(queue("default", properties={"application.sort.policy": order})))
     world.add_nodes(1, cpu=4)
     teach(world, "quick", 100)
     world.add(pod("blocker", **limited(1000)))
     world.settle()
-    world.add(pod("large", cpu=4, annotations=submitted_by("ana"), **limited(10)))
+    world.add(pod("large", cpu=4, annotations=submitted_by("ana"), **limited(334)))
     world.advance(5)
-    world.add(pod("modest", annotations=submitted_by("quick"), **limited(5000)))
+    world.add(pod("modest", annotations=submitted_by("quick"), **limited(limit)))
     world.advance(5)
     assert bool(world.node_of("modest")) == passes
-    assert (reported(world, "large")["startsBy"] is None) == passes
-    world.until(lambda: reported(world, "large")["startsBy"], within=400)
+    assert (reported(world, "large")["startsBy"] is None) == (order == "responsive")
+    assert world.until(lambda: world.node_of("large"), within=7000) < 6840
 
 
 def block_on_an_estimate(world, gpus):
@@ -247,6 +251,21 @@ def test_only_a_limit_borrows_the_gpus_of_a_node_that_a_gang_has_gathered(world,
 
     assert bool(world.node_of("short")) == runs
     assert world.until(lambda: world.bound("large")) < 1000
+
+
+def test_a_gang_gives_up_no_free_node_for_one_that_an_estimate_frees(world):
+    world.add_nodes(3, gpus=8)
+    teach(world, "slow", 1000)
+    world.add(*pods("blocker", 2, gpus=8, annotations=submitted_by("slow")))
+    world.settle()
+    world.add(gang_job("large", members=2, gpus=8))
+    world.advance(5)
+    world.add(pod("small", gpus=1))
+    world.advance(5)
+    world.finish("blocker-0")
+    world.advance(5)
+
+    assert len(world.bound("large")) == 2
 
 
 @pytest.mark.parametrize(("gpus", "runs"), [(1, True), (2, False)])

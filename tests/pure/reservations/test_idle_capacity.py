@@ -4,7 +4,9 @@ from itertools import count
 
 import pytest
 
+from reconciler.controllers.reservations.clock import ReservationClock
 from reconciler.controllers.scheduling.waking import Waker
+from reconciler.model.tuning import Tuning
 from tests.pure.reservations.helpers import DAY, HOUR, OPPORTUNISTIC, WHOLE, limited, reported
 from tests.support.manifests import job, pod
 from tests.support.queues import budget, queue, queues_yaml, submitted_by
@@ -116,3 +118,15 @@ def test_an_opportunistic_pod_that_a_budget_keeps_is_not_counted_on(world, budge
         assert reported(world, "large-0")["startsBy"] is None
         world.add(pod("other", gpus=1))
         assert world.until(lambda: world.node_of("other")) < 1000
+
+
+def test_a_holder_that_reserves_again_and_again_pays_for_idle_capacity_once():
+    clock = ReservationClock(None, Tuning(), waiting_since=0)
+    for now in range(1000, 1200, 10):
+        clock.follow(None, now)
+        expires = clock.spend(1, now)
+        clock.outlast(now + 60, False, now)
+        clock.spend(0, now + 1)
+
+    earned, spent = 300 + 1190 / 4, 19
+    assert expires == pytest.approx(1190 + (earned - spent) / 0.75)

@@ -11,6 +11,7 @@ def left_waiting(world, reservations, now):
 
     The order of the reservations is not taken from the scheduler. There must be one in which
     each holder is stopped by those before it, and all other work must be stopped by them all.
+    Preemptors whose victims are leaving keep off each other's nodes, in no order.
     """
     cluster = Cluster(world)
     reservations = [*reservations, *implied_reservations(world)]
@@ -23,11 +24,23 @@ def left_waiting(world, reservations, now):
     def is_held_by(work, reservation):
         return any(pod.uid == reservation.holder for pod in work.pods)
 
+    clearing = [each for each in reservations if _awaits_victims(world, each)]
+    fitting = [
+        work
+        for work in fitting
+        if not any(is_held_by(work, each) for each in clearing)
+        or not is_stopped(work, [each for each in clearing if not is_held_by(work, each)])
+    ]
     ahead = [each for each in reservations if not any(is_held_by(w, each) for w in fitting)]
     while stopped := [work for work in fitting if is_stopped(work, ahead)]:
         fitting = [work for work in fitting if work not in stopped]
         ahead += [each for each in reservations if any(is_held_by(w, each) for w in stopped)]
     return [work.lead.name for work in fitting]
+
+
+def _awaits_victims(world, reservation):
+    there = (pod for node in reservation.capacities for pod in world.on_node[node].values())
+    return not reservation.is_ordinary and any(not pod.live for pod in there)
 
 
 def _may_pass(world, cluster, work, reservation, now):

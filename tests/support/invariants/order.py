@@ -105,7 +105,10 @@ class Order(Check):
 
     def _overtaking(self, pods, later, work, seen, moment):
         instead, uids = Cluster(self.world, without=pods), {pod.uid for pod in work.pods}
+        before = Cluster(self.world, without=[*pods, *later])  # those answer for themselves
         if instead.fits(work):
+            if not before.fits(work):
+                return None  # its spread or affinity was met only by a later pod
             parties = uids | {pod.uid for pod in pods}
             others = _merged(kept for each in seen for kept in each if kept.holder not in parties)
             others += implied_reservations(self.world)
@@ -115,7 +118,6 @@ class Order(Check):
         own = [next((kept for kept in each if kept.holder in uids), None) for each in seen]
         if None in own or any(self._backfills(pods, k, moment.now) for k in own):
             return None
-        before = Cluster(self.world, without=[*pods, *later])  # those answer for themselves
         for node in {pod.node for pod in pods}:
             taken = sum((pod.requests for pod in pods if pod.node == node), Counter())
             free = before.free_on(node)

@@ -216,7 +216,8 @@ class Pod:
     @property
     def user(self):
         """Name and groups."""
-        recorded = self.annotations.get(OURS + "user") if self.is_recorded else None
+        is_ours = self.is_recorded or self.is_placeholder
+        recorded = self.annotations.get(OURS + "user") if is_ours else None
         info = json_object(recorded or self.annotations.get(YUNIKORN + "user.info"))
         name, groups = info.get("user"), info.get("groups")
         if not name or not isinstance(name, str):
