@@ -74,8 +74,8 @@ _TARGETS = {
     },
     (KTH, Policy.RESPONSIVE): {
         "meanBoundedSlowdown": Bound(49.8),
-        "largeJobsMeanWait": Bound(36e3),
-        "longestWait": Bound(340e3),
+        "largeJobsMeanWait": Bound(1, Policy.EASY),
+        "longestWait": Bound(1.25, Policy.EASY),
     },
     (KTH, Policy.NO_LIMITS): {
         "meanBoundedSlowdown": Bound(1, Policy.EASY),

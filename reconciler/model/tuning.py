@@ -145,7 +145,7 @@ class Tuning(BaseModel):
     limit and no estimate."""
     reservation_max_share: float = Field(0.25, ge=0, le=1)
     """The share of any resource that may be reserved. The first work in line for its nodes may
-    reserve more."""
+    reserve more. A reservation that rests on estimates counts half, unless more of it is idle."""
     reservation_horizon: Duration = Field("7d", validate_default=True)
     """No capacity is reserved for a start that is further away than this duration, from `1s` to
     `365d`."""

@@ -196,7 +196,10 @@ class UnschedulableClasses:
         holders = (each.ask.eq_class for each in self._state.reservations if not each.firm)
         waiting = (*self._ahead, *(each for each in holders if each and each in self._places))
         ahead = [eq_class for eq_class in waiting if self._hopeful[self._places[eq_class]]]
-        count += len(ahead)  # which may be among the first
+        if ahead:  # they must not count among the first
+            others = self._hopeful.copy()
+            others[[self._places[eq_class] for eq_class in ahead]] = False
+            places = places[others[places]]
         leaves = self._first_leaves(_split(places, self._codes[_Code.LEAF, places]), count)
         for among in (part for leaf in leaves for part in self._by_first_users(leaf, count)):
             leaf: Queue = self.classes[among[0]].queue

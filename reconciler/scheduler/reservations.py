@@ -264,11 +264,9 @@ def available(
     for _, barred in _barred(cache, ask, blocking if barring is None else barring):
         free[:, barred] = 0
     # Those that a preemptor goes before keep only their nodes from it.
-    ahead = (
-        each
-        for each in blocking
-        if each.quotas and (isinstance(each.holder, Holder) or order.goes_before(each.holder, ask))
-    )
+    own = set(ask.app.account.quotas)
+    rivals = (each for each in blocking if not own.isdisjoint(each.quotas))
+    ahead = (e for e in rivals if isinstance(e.holder, Holder) or order.goes_before(e.holder, ask))
     return Available(free, quota_kept_from(ask, ahead))
 
 

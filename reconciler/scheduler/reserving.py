@@ -294,7 +294,11 @@ def _gathered(nodes: NodeTable, made: Reservation) -> ReadyNodes | None:
 
 
 def _within_share(state: LeaderState, ask: Ask, rivals: list[Reservation], usable: Mask) -> bool:
-    """Return whether the ask may reserve beside these. The first may reserve any amount."""
+    """Return whether the ask may reserve beside these. The first may reserve any amount.
+
+    Many estimated starts do not come true, and small pods would keep every node that is not
+    reserved. So such reservations count half, unless they keep more than that idle.
+    """
     # What a preemptor clears was in use, so it adds nothing to what lies idle.
     rivals = [each for each in rivals if each.holder.tier is not Tier.PREEMPTOR]
     if ask.tier < Tier.RESERVED or ask.promise or not rivals:
@@ -302,8 +306,12 @@ def _within_share(state: LeaderState, ask: Ask, rivals: list[Reservation], usabl
         return len(on_nodes) < MAX_ON_NODES or ask.owner in on_nodes
     nodes, share = state.cache.nodes, state.cache.tuning.reservation_max_share
     reserved = total(each.ask.requests for each in rivals)
+    kept = capacity_kept(nodes, (each for each in rivals if each.start and not each.proven))
+    idle = np.minimum(kept, nodes.free.clip(0)).sum(axis=1, dtype=float)
+    estimated = kept.sum(axis=1, dtype=float)
+    most = share * nodes.allocatable.sum(axis=1, where=usable, dtype=float)
+    most += np.minimum(estimated / 2, estimated - idle)
     return len(rivals) < MAX_RIVALS and all(
-        reserved[name] + ask.requests[name]
-        <= share * nodes.allocatable[nodes.rows[name]].sum(where=usable, dtype=float)
+        reserved[name] + ask.requests[name] <= most[nodes.rows[name]]
         for name in reserved.keys() & ask.requests.keys() & nodes.rows.keys()
     )

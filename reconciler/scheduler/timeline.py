@@ -132,7 +132,8 @@ class Timeline:
     def earliest_start(self, since: float = 0, likely: float | None = None) -> Start | None:
         """Return the first known time at which the request fits the nodes, and where.
 
-        A `likely` time is tested first, which usually saves the search.
+        Of the nodes that will do it takes the busiest, so that what is free now stays of use. A
+        `likely` time is tested first, which usually saves the search.
         """
         since, changes = max(since, self.now), np.empty(0)
         if self.commitments:
@@ -162,7 +163,7 @@ class Timeline:
 
         def is_planned(time: float) -> bool:
             if time not in plans:
-                plans[time] = self._plan_to_keep(time)
+                plans[time] = self.plan_at(time, self._busiest)
             return plans[time].whole
 
         def fits_at(time: float) -> bool:
@@ -177,24 +178,16 @@ class Timeline:
             times = times[_first(times, fits_at, likely, times[0]) :]
         return Start(times[0], plans[times[0]]) if times and is_planned(times[0]) else None
 
-    def _plan_to_keep(self, time: float) -> Plan:
-        """Take the busiest nodes that will do, so that what is free now stays of use.
-
-        It gives up no free node for one that only an estimate frees, though.
-        """
-        is_sure = (self.limited | self.evictable | (self.ends > time)).all()
-        return self.plan_at(time, self._busiest) if is_sure else self.closest_plan(time)
-
-    def closest_plan(self, time: float = SOMETIME) -> Plan:
-        """Place the request at that time on the nodes where it is least short now."""
-        rows, busy = self.nodes.rows, self._freed_by(time)
+    def closest_plan(self) -> Plan:
+        """Place the request where it is least short now, for when no ends are known."""
+        rows, busy = self.nodes.rows, self.free_at(SOMETIME) - self._uncommitted(SOMETIME)
 
         def by_shortfall(occupant: Occupant, free: Amounts) -> tuple[Scores, float]:
             requests = occupant.shape.requests.items()
             parts = [1 - (free[rows[n]] - busy[rows[n]]) / amount for n, amount in requests]
             return reduce(np.maximum, parts), 1.0
 
-        return self.plan_at(time, by_shortfall)
+        return self.plan_at(SOMETIME, by_shortfall)
 
     def quota_at(self, short: Sequence[Shortage]) -> float:
         """Return when the shortages will be made up. It may be SOMETIME, or infinite."""

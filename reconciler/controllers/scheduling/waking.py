@@ -41,7 +41,7 @@ class Waker:
         self._news_nodes: set[str] = set()  # freed since hopes were last raised
         self._news_quotas: set[QuotaUsage] = set()
         self._freed: set[str] = set()  # since no class was hopeful
-        self._offered: list[EquivalenceClass] = []
+        self._offered: dict[EquivalenceClass, None] = {}
         self._batch = self._tries_left = 0
         changes = state.cache.changes
         changes.ledger.subscribe(self._ledger_changed)
@@ -83,10 +83,6 @@ class Waker:
             set(),
             set(),
         )
-        offered, self._offered = self._offered, []
-        for eq_class in offered:
-            if eq_class.offered:
-                self._backlog.offer(eq_class, False)
         self._batch = self._tries_left = 1 if nodes or quotas else 2 * self._batch
         if self._state.cache.ledger.named_by_model:
             nodes.update(idle_under(self._state.cache, quotas))
@@ -94,11 +90,11 @@ class Waker:
         self.unschedulable.raise_hopes(nodes=bool(nodes), quotas=quotas)
         table = self._state.cache.nodes
         freed = np.array([table.columns[name] for name in self._freed if table.get(name)], np.intp)
-        self._offered = self.unschedulable.foremost(
-            self.unschedulable.may_fit(freed, now), self._batch
-        )
-        for eq_class in self._offered:
-            self._backlog.offer(eq_class)
+        before, hopeful = self._offered, self.unschedulable.may_fit(freed, now)
+        self._offered = dict.fromkeys(self.unschedulable.foremost(hopeful, self._batch))
+        for eq_class in (*before, *self._offered):
+            if eq_class.offered != (eq_class in self._offered):
+                self._backlog.offer(eq_class, not eq_class.offered)
         if not self._offered:
             self._freed.clear()
 

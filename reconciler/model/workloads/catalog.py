@@ -1,6 +1,7 @@
 """All the adapters, and the reading of an object that is common to them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from sys import intern
 
@@ -36,18 +37,19 @@ BY_TITLE = {each.title: each for each in ADAPTERS.values()}
 _KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 _NAMING_FIELDS = ("schedulerName", "batchScheduler")
 _MOST_PARTS = 4096  # of a spec that are looked through for its templates
+_MALFORMED = KeyError, TypeError, AttributeError, ValueError  # a CRD's schema may check nothing
 _shared_status = shared_copies(Status)
 
 
 def read_workload(adapter: Adapter, obj: Json) -> Workload:
     meta, spec = obj["metadata"], obj.get("spec") or {}
     annotations = meta.get("annotations") or {}
-    try:
+    status, facts, named = Status(), {}, None
+    with suppress(*_MALFORMED):
         written = obj.get("status") or {}
         status, facts = adapter.status(obj, spec, written), adapter.facts(spec, written)
+    with suppress(*_MALFORMED):
         named = adapter.queue(spec)
-    except (KeyError, TypeError, AttributeError, ValueError):  # a CRD's schema may check nothing
-        status, facts, named = Status(), {}, None
     parts = list(islice(parts_of(spec), _MOST_PARTS))
     first: Json = next((part["metadata"] for part in parts if _is_template(part)), {})
     template_keys = {**_texts(first.get("annotations")), **_texts(first.get("labels"))}

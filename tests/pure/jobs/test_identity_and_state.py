@@ -87,6 +87,13 @@ def test_a_spark_application_is_listed_in_its_queue_before_it_has_a_driver(world
     assert job_named(world, "pi").queue == "root.owner"
 
 
+def test_a_malformed_driver_does_not_hide_that_a_spark_application_has_failed(world):
+    spec = {"batchScheduler": "yunikorn", "driver": "large"}
+    written = manifest("sparkoperator.k8s.io/v1beta2", "SparkApplication", "pi", spec=spec)
+    world.add(written | {"status": {"applicationState": {"state": "FAILED"}}})
+    assert listed(world) == [("SparkApplication", "pi", "Failed")]
+
+
 @pytest.mark.parametrize(("fails", "state"), [(True, "Failed"), (False, "Cancelled")])
 def test_a_deleted_job_is_cancelled_unless_it_had_ended(world, fails, state):
     shared_cluster(world)

@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.sandbox.objects import uid_of
 from tests.pure.reservations.helpers import OPPORTUNISTIC, limited, reported
-from tests.support.manifests import gang_job, pod, pods
+from tests.support.manifests import HOSTNAME, gang_job, pod, pods
 from tests.support.queues import queue, queues_yaml, submitted_by
 from tests.support.victims import evicted
 
@@ -253,19 +253,24 @@ def test_only_a_limit_borrows_the_gpus_of_a_node_that_a_gang_has_gathered(world,
     assert world.until(lambda: world.bound("large")) < 1000
 
 
-def test_a_gang_gives_up_no_free_node_for_one_that_an_estimate_frees(world):
-    world.add_nodes(3, gpus=8)
+@pytest.mark.parametrize(
+    ("running", "reserved"),
+    [
+        pytest.param({"cpu": 6}, 7, id="estimates"),
+        pytest.param({"cpu": 1}, 4, id="estimates, with most of each node idle"),
+        pytest.param({"cpu": 6, **limited(1000)}, 4, id="limits"),
+    ],
+)
+def test_reservations_on_estimates_count_half_unless_more_is_idle(world, running, reserved):
+    nodes = world.add_nodes(16)
     teach(world, "slow", 1000)
-    world.add(*pods("blocker", 2, gpus=8, annotations=submitted_by("slow")))
-    world.settle()
-    world.add(gang_job("large", members=2, gpus=8))
-    world.advance(5)
-    world.add(pod("small", gpus=1))
-    world.advance(5)
-    world.finish("blocker-0")
-    world.advance(5)
-
-    assert len(world.bound("large")) == 2
+    for name in nodes:
+        fields = {"nodeSelector": {HOSTNAME: name}, **running}
+        world.add(pod(f"on-{name}", annotations=submitted_by("slow"), **fields))
+    world.advance(1)
+    world.add(*(pod(f"large-{i}", cpu=f"{7990 + i}m") for i in range(10)))
+    world.advance(10)
+    assert len(world.board.reservations) == reserved
 
 
 @pytest.mark.parametrize(("gpus", "runs"), [(1, True), (2, False)])
