@@ -296,7 +296,7 @@ def _gathered(nodes: NodeTable, made: Reservation) -> ReadyNodes | None:
 def _within_share(state: LeaderState, ask: Ask, rivals: list[Reservation], usable: Mask) -> bool:
     """Return whether the ask may reserve beside these. The first may reserve any amount.
 
-    Many estimated starts do not come true, and small pods would keep every node that is not
+    Many estimated starts do not come true, and small pods keep every node that is not
     reserved. So such reservations count half, unless they keep more than that idle.
     """
     # What a preemptor clears was in use, so it adds nothing to what lies idle.
@@ -306,12 +306,14 @@ def _within_share(state: LeaderState, ask: Ask, rivals: list[Reservation], usabl
         return len(on_nodes) < MAX_ON_NODES or ask.owner in on_nodes
     nodes, share = state.cache.nodes, state.cache.tuning.reservation_max_share
     reserved = total(each.ask.requests for each in rivals)
-    kept = capacity_kept(nodes, (each for each in rivals if each.start and not each.proven))
-    idle = np.minimum(kept, nodes.free.clip(0)).sum(axis=1, dtype=float)
-    estimated = kept.sum(axis=1, dtype=float)
-    most = share * nodes.allocatable.sum(axis=1, where=usable, dtype=float)
-    most += np.minimum(estimated / 2, estimated - idle)
+    kept = capacity_kept(nodes, (each for each in rivals if each.rests_on_estimates))
+    estimated, idle = nodes.totals(kept), nodes.totals(np.minimum(kept, nodes.free.clip(0)))
+
+    def counted(name: str) -> float:
+        asked, unsure = ask.requests[name], estimated.get(name, 0)
+        return reserved[name] + asked - min((unsure + asked) / 2, unsure - idle.get(name, 0))
+
     return len(rivals) < MAX_RIVALS and all(
-        reserved[name] + ask.requests[name] <= most[nodes.rows[name]]
+        counted(name) <= share * nodes.allocatable[nodes.rows[name]].sum(where=usable, dtype=float)
         for name in reserved.keys() & ask.requests.keys() & nodes.rows.keys()
     )

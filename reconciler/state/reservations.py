@@ -48,6 +48,11 @@ class Reservation(Commitment[Ask]):
     def promised(self) -> bool:
         return self.proven and self.holder.promise is not Promise.NONE
 
+    @property
+    def rests_on_estimates(self) -> bool:
+        """Whether estimates give it a start, or did until it stopped trusting them."""
+        return not self.proven and (self.start is not None or not self.unestimated)
+
     def last_backfill(self, duration: Duration) -> float:
         """Work passes a proven start on an estimate only if its limit ends by the holder's turn."""
         last = Commitment.last_backfill(self, duration)

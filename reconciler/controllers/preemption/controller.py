@@ -93,9 +93,7 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
         self, key: EquivalenceClass | Borrowers | Chore | str, now: float
     ) -> Sequence[Write]:
         if key is Chore.RETRY:
-            for eq_class in list(self._awaiting_change):
-                self.work_queue.enqueue(eq_class)
-            self._awaiting_change.clear()
+            self._retry(now)
         elif key is Chore.REVIEW:
             self._review_patience(now)
         elif isinstance(key, Borrowers):
@@ -105,6 +103,19 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
         elif key.unschedulable and key.asks:
             self._preempt_for(key, now)
         return ()
+
+    def _retry(self, now: float) -> None:
+        self._put_off_retries(now)
+        for eq_class in list(self._awaiting_change):
+            if not (eq_class.asks and policy.is_still_past_guarantee(eq_class)):
+                del self._awaiting_change[eq_class]
+                self.work_queue.enqueue(eq_class)
+
+    def _put_off_retries(self, now: float) -> None:
+        cache = self._state.cache
+        work = len(self._awaiting_change) * _RETRY_SECONDS_PER_CLASS
+        work += len(cache.ledger.entries) * _RETRY_SECONDS_PER_POD
+        self._retry_at = now + max(cache.tuning.preemption_retry_seconds, work)
 
     def _preempt_for(self, eq_class: EquivalenceClass, now: float) -> None:
         state, ask = self._state, eq_class.head
@@ -162,11 +173,9 @@ class PreemptionController(Controller[EquivalenceClass | Borrowers | Chore | str
                 self._state.moves.revoked.emit(holder.owner.job)
 
     def _wait_for_a_change(self, eq_class: EquivalenceClass, refusal: Refusal, now: float) -> None:
-        cache, expires = self._state.cache, self._plans.candidates(now).expires
+        expires = self._plans.candidates(now).expires
         eq_class.no_victims, self._awaiting_change[eq_class] = refusal, None
-        work = len(self._awaiting_change) * _RETRY_SECONDS_PER_CLASS
-        work += len(cache.ledger.entries) * _RETRY_SECONDS_PER_POD
-        self._retry_at = now + max(cache.tuning.preemption_retry_seconds, work)
+        self._put_off_retries(now)
         if isinstance(refusal, BudgetDelay):
             self._awaiting_budgets[eq_class], expires = None, min(expires, refusal.review_at)
             when = f"at {format_time(refusal.until)}"

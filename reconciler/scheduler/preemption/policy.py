@@ -18,7 +18,7 @@ from reconciler.scheduler.preemption.outcomes import (
 )
 from reconciler.scheduler.preemption.victims import PreemptionScope, Protection, ScopeOf
 from reconciler.scheduler.quota import APPLICATIONS, shortages
-from reconciler.state.backlog import Ask, Tier
+from reconciler.state.backlog import Ask, EquivalenceClass, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.queues import Queue
 
@@ -67,6 +67,17 @@ def past_limit(
         if requests.keys() & queue.spec.guaranteed.keys():
             return _past_guarantee(state, ask, requests, queue)
     return Unguaranteed(leaf.path)
+
+
+def is_still_past_guarantee(eq_class: EquivalenceClass) -> bool:
+    """Return whether its leaf's guarantee still rules the class out. It is a quick test."""
+    leaf, past = eq_class.queue, eq_class.no_victims
+    if not isinstance(past, PastGuarantee) or split_model(past.resource)[1]:
+        return False
+    if eq_class.tier < Tier.RESERVED or leaf.spec.properties.preempt_within:
+        return False
+    most = leaf.spec.guaranteed.get(past.resource, math.inf)
+    return leaf.quota.used.get(past.resource, 0) + past.asked > most
 
 
 def scopes_of(state: LeaderState, ask: Ask) -> ScopeOf:

@@ -256,7 +256,7 @@ def test_only_a_limit_borrows_the_gpus_of_a_node_that_a_gang_has_gathered(world,
 @pytest.mark.parametrize(
     ("running", "reserved"),
     [
-        pytest.param({"cpu": 6}, 7, id="estimates"),
+        pytest.param({"cpu": 6}, 8, id="estimates"),
         pytest.param({"cpu": 1}, 4, id="estimates, with most of each node idle"),
         pytest.param({"cpu": 6, **limited(1000)}, 4, id="limits"),
     ],
