@@ -97,7 +97,9 @@ def _sharing_nodes_with(
             yield each
             continue
         capacities = dict(each.capacities)
-        for key in each.awaited if each.promised else victims_of(state, each.ask):
+        is_later = own.proven and (own.start or 0) <= (each.start or 0)
+        leaving = chain(each.awaited, own.awaited if is_later else ())
+        for key in leaving if each.promised else victims_of(state, each.ask):
             if key not in counted and (entry := entries.get(key)) and entry.node in shared:
                 counted.add(key)
                 capacities[entry.node] = excess(capacities[entry.node], entry.requests)

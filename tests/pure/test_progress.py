@@ -87,6 +87,7 @@ RARE_OF_A_KIND = {
     "no work goes shortest first behind a holder that fits": (Traffic, 619),
     "a preemptor is tried when its last victim goes with no grace": (TenantTraffic, 1076),
     "two promises on one node do not keep a free place from each other": (GpuTraffic, 1771),
+    "nor does one keep the place while the other keeps the quota": (GpuTraffic, 5029),
     "the parties to a move do not bar each other by their spread": (MixedTraffic, 2932),
     "a preemptor leaves a free place to the earlier holder in its leaf": (Traffic, 3151),
     "a promised gang starts beside a preemptor that waits for its victim": (MixedTraffic, 4405),
