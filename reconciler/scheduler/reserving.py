@@ -304,6 +304,8 @@ def _within_share(state: LeaderState, ask: Ask, rivals: list[Reservation], usabl
     if ask.tier < Tier.RESERVED or ask.promise or not rivals:
         on_nodes = state.reservations.on_nodes
         return len(on_nodes) < MAX_ON_NODES or ask.owner in on_nodes
+    if len(rivals) >= MAX_RIVALS:
+        return False
     nodes, share = state.cache.nodes, state.cache.tuning.reservation_max_share
     reserved = total(each.ask.requests for each in rivals)
     kept = capacity_kept(nodes, (each for each in rivals if each.rests_on_estimates))
@@ -313,7 +315,7 @@ def _within_share(state: LeaderState, ask: Ask, rivals: list[Reservation], usabl
         asked, unsure = ask.requests[name], estimated.get(name, 0)
         return reserved[name] + asked - min((unsure + asked) / 2, unsure - idle.get(name, 0))
 
-    return len(rivals) < MAX_RIVALS and all(
+    return all(
         counted(name) <= share * nodes.allocatable[nodes.rows[name]].sum(where=usable, dtype=float)
         for name in reserved.keys() & ask.requests.keys() & nodes.rows.keys()
     )
