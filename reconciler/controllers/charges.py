@@ -11,7 +11,7 @@ from reconciler.controllers.writes import PatchPod
 from reconciler.kube.errors import ApiError
 from reconciler.model import events, keys
 from reconciler.model.pod import Pod
-from reconciler.model.records import RunTime
+from reconciler.model.records import BoundAs, RunTime
 from reconciler.model.resources import excess
 from reconciler.scheduler.placement.obstacles import halt
 from reconciler.scheduler.quota import shortages
@@ -22,7 +22,7 @@ _RETRY_SECONDS = 5.0
 
 
 class ChargeController(Controller[str]):
-    """A key is the UID of a bound pod that has no record of its queue."""
+    """A key is the UID of a bound pod that lacks a record of its queue, or of its application."""
 
     name, lane = "charges", Lane.RECORDS
 
@@ -38,17 +38,23 @@ class ChargeController(Controller[str]):
 
     def reconcile(self, key: str, now: float) -> Sequence[PatchPod]:
         pod = self._cache.pods.get(key)
-        if pod is None or not _lacks_record(pod):
+        if pod is None:
             return ()
-        app = self._cache.apps.of_pod[key]
-        limit = self._cache.timing.time_limit(pod, app) if key in self._newcomers else None
+        records = self._charge(pod) if _lacks_record(pod) else {}
+        if place := _unrecorded_place(pod):
+            records[keys.BOUND_AS] = place.text
+        return [PatchPod(pod, records)] if records else ()
+
+    def _charge(self, pod: Pod) -> dict[str, str]:
+        app = self._cache.apps.of_pod[pod.uid]
+        limit = self._cache.timing.time_limit(pod, app) if pod.uid in self._newcomers else None
         records = {
             keys.RECORDED_QUEUE: app.account.queue.path,
             keys.RECORDED_USER: app.user_info or "{}",
         }
         if limit and limit != pod.own_limit:
-            return [PatchPod(pod, records | {keys.RUN_TIME: RunTime(limit=limit).text})]
-        return [PatchPod(pod, records | {keys.RUN_TIME: "{}"})] if pod.ours.relabelled else ()
+            return records | {keys.RUN_TIME: RunTime(limit=limit).text}
+        return records | {keys.RUN_TIME: "{}"} if pod.ours.relabelled else {}
 
     def answered(self, key: str, write: PatchPod, error: ApiError | None, now: float) -> None:
         if error is not None:
@@ -64,7 +70,7 @@ class ChargeController(Controller[str]):
             self._check_limits(new, "another's Binding" if old else "spec.nodeName")
         if new is None:
             return
-        if new.uid in self._newcomers or (new.ours.relabelled and _lacks_record(new)):
+        if new.uid in self._newcomers or _unrecorded_place(new):
             self.work_queue.enqueue(new.uid)
         if old and old.node and new.live and new.shape is not old.shape:
             self._check_limits(new, "a resize")
@@ -89,3 +95,11 @@ class ChargeController(Controller[str]):
 def _lacks_record(pod: Pod) -> bool:
     is_running = pod.node is not None and not pod.terminal
     return is_running and not (pod.ours.recorded_queue or pod.is_placeholder)
+
+
+def _unrecorded_place(pod: Pod) -> BoundAs | None:
+    """Return where a relabelled pod belongs, which the next leader could not tell."""
+    if not (pod.work and pod.work.relabelled) or pod.terminal or pod.is_placeholder:
+        return None
+    place = BoundAs(app=pod.work.app_id, group=pod.work.group)
+    return place if place != pod.work.bound_as else None

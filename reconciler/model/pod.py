@@ -18,7 +18,15 @@ from reconciler.model.memo import remembered
 from reconciler.model.meta import parse_time
 from reconciler.model.pod_rules import HostPort
 from reconciler.model.ray import ray_job_id
-from reconciler.model.records import Attempt, Preempting, Reserved, RunTime, StandsFor, read_record
+from reconciler.model.records import (
+    Attempt,
+    BoundAs,
+    Preempting,
+    Reserved,
+    RunTime,
+    StandsFor,
+    read_record,
+)
 from reconciler.model.scale_up import PROTECTION
 from reconciler.model.shape import Shape, Template, make_shape, shape_of, with_pod_rules
 from reconciler.model.sources.base import Member, Owner
@@ -81,7 +89,8 @@ class Work(Struct, eq=False, gc=False):
     held: bool = False  # its owner has asked for its job to wait
     finished: float | None = None  # when its last container ended, once its phase is final
     service_account: str = "default"  # that it runs as
-    relabelled: bool = False  # it names another application or queue than it was bound in
+    relabelled: bool = False  # it names another application, group or queue than it was bound in
+    bound_as: BoundAs | None = None  # on record since then
     recorded_limit: int | None = None  # the time limit with which it was bound
     spent: int = 0  # of that limit, before it was bound
     ends_at: str | None = None  # its annotation, as we last wrote it
@@ -373,6 +382,7 @@ def _work(meta: Json, spec: Json, status: Json, shape: Shape) -> Work:
         finished=_finished(status) if status.get("phase") in ("Succeeded", "Failed") else None,
         service_account=intern(spec.get("serviceAccountName") or "default"),
         recorded_limit=run_time.limit if run_time else None,
+        bound_as=read_record(BoundAs, records.get(keys.BOUND_AS)) if bound else None,
         spent=run_time.spent if run_time else 0,
         ends_at=annotations.get(keys.ENDS_AT),
         expired=status.get("reason") == "DeadlineExceeded",

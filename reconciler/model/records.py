@@ -153,6 +153,15 @@ class RunTime(Record):
     """The seconds of the limit that earlier pods of its job had used. Since format 3."""
 
 
+class BoundAs(Record):
+    """The place in which a pod was bound, once it names another. Since format 3."""
+
+    app: str | None = None
+    """Its application's id."""
+    group: str | None = None
+    """Its group in the gang."""
+
+
 class HeldSlot(Record):
     """The capacity that is held for the replacement of one moved pod."""
 

@@ -12,7 +12,8 @@ from reconciler.model.sources.catalog import APIS
 
 _KEPT = 64  # of a pod's labels, volumes and claims
 _NAMING = (keys.APP_ID, keys.QUEUE, "applicationId", "queue", "spark-app-selector")
-_CHARGING = (*_NAMING, keys.USER_INFO, keys.RECORDED_FOR, keys.RECORDED_QUEUE, keys.RECORDED_USER)
+_RECORDS = (keys.RECORDED_FOR, keys.RECORDED_QUEUE, keys.RECORDED_USER, keys.BOUND_AS)
+_CHARGING = (*_NAMING, keys.USER_INFO, *_RECORDS)
 _SIDES = ("requests", "limits")
 _UNUSED = (*PLACEMENT_FIELDS, "schedulingGates", "imagePullSecrets")
 

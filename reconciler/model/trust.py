@@ -78,6 +78,11 @@ def is_static(pod: Pod) -> bool:
 
 def as_charged(pod: Pod, earlier: Pod | None) -> Pod:
     """Return a new version of a pod, less any change to whom it is charged or since when."""
+    if earlier is None and pod.work and (on_record := pod.work.bound_as):
+        is_same = (pod.work.app_id, pod.work.group) == (on_record.app, on_record.group)
+        member = pod.work.member if is_same else None
+        place = {"app_id": on_record.app, "group": on_record.group, "member": member}
+        return structs.replace(pod, work=structs.replace(pod.work, **place, relabelled=True))
     if earlier is None or earlier.node is None or earlier.work is None:
         return pod
     work, was = pod.ours, earlier.work
@@ -97,7 +102,7 @@ def as_charged(pod: Pod, earlier: Pod | None) -> Pod:
         time_limit=min(filter(None, limits), default=None),
         recorded_limit=was.recorded_limit or work.recorded_limit,
         spent=was.spent,
-        relabelled=(work.app_id, work.queue) != (was.app_id, was.queue),
+        relabelled=(work.app_id, work.group, work.queue) != (was.app_id, was.group, was.queue),
     )
     return structs.replace(
         pod,

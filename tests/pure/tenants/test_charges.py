@@ -6,7 +6,17 @@ from reconciler.model.tuning import Tuning
 from reconciler.sandbox.objects import name_of, uid_of
 from reconciler.simulation.store import merged
 from reconciler.state.cache import Cache
-from tests.support.manifests import APP_ID, GPU, QUEUE, container, gang, pod, pods, task_group
+from tests.support.manifests import (
+    APP_ID,
+    GPU,
+    QUEUE,
+    TASK_GROUP_NAME,
+    container,
+    gang,
+    pod,
+    pods,
+    task_group,
+)
 from tests.support.queues import queue, queues_yaml, recorded_queue, submitted_by
 
 ANA, BOB = submitted_by("ana"), submitted_by("bob")
@@ -44,6 +54,26 @@ def test_relabelling_a_running_pod_frees_no_quota(world, carry_on, labels, node)
     carry_on()
     assert names(world.bound()) == ["anchor", "first"]
     assert [payer(world, name)[0] for name in ("anchor", "first")] == ["root.cpu", "root.gpu"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"labels": {APP_ID: "another"}},
+        {"labels": {APP_ID: None}},
+        {"annotations": {TASK_GROUP_NAME: "another"}},
+    ],
+)
+def test_a_relabelled_member_stays_in_its_gang(world, carry_on, change):
+    """Or it would take a copy of the gang's grant along, and be owed all the other members."""
+    world.add_nodes(1)
+    members = pods("member", 3, app="train", annotations=gang(task_group("workers", 3)))
+    world.add(*members)
+    world.settle()
+    world.patch(members[0], {"metadata": change})
+    carry_on()
+    (app,) = world.cache.apps
+    assert [each.ours.group for each in app.pods.values()] == ["workers"] * 3
 
 
 @pytest.mark.parametrize("colleague", ["bob", "system:serviceaccount:default:bot"])
