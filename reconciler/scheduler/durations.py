@@ -5,7 +5,7 @@ A pod with a volume claim needs the longest wait for that claim on top of its li
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import Resources
@@ -14,8 +14,9 @@ from reconciler.scheduler.placement.devices import ATTACH_SECONDS
 from reconciler.scheduler.preemption.budgets import Budgets
 from reconciler.scheduler.preemption.grace import max_grace
 from reconciler.state.applications import Application
-from reconciler.state.backlog import Duration
+from reconciler.state.backlog import Ask, Duration
 from reconciler.state.cache import Cache
+from reconciler.state.shares import part_of
 
 STARTING_SECONDS = 2.0  # from a grant until the kubelet's clock runs, and its end is reported
 _ESTIMATES_PER_DOUBLING = 8  # asks with nearly the same estimate share a class
@@ -81,6 +82,18 @@ def size_penalty_of(
     seconds = duration.length or _UNKNOWN_SECONDS
     by_size = _LONGEST_PENALTY_SECONDS * math.sqrt(min(share * seconds / _FULL_PENALTY_SECONDS, 1))
     return min(by_size, _MOST_RUNS_OF_PENALTY * (seconds + min(seconds, _FIRST_SECONDS)))
+
+
+def wait_kind(cache: Cache, ask: Ask) -> Hashable:
+    """Return a key that is equal for requests which the same gaps would take, in the same turn.
+
+    Their sizes agree within a factor of two, and their run times within a factor of four.
+    """
+    account, share = ask.app.account, part_of(cluster_size(cache.nodes), ask.requests)
+    user = account.user.name if account.user_quota else ""  # if the leaf orders users
+    turn = account.queue.path, user, ask.own_tier, ask.priority
+    where = frozenset(ask.requests), frozenset(each.node_rules for each in ask.shapes)
+    return turn, where, math.frexp(share)[1], math.frexp(ask.duration.length or 0)[1] // 2
 
 
 def parent_of(cache: Cache, app: Application, pod: Pod) -> str | None:

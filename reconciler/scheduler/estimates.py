@@ -3,6 +3,9 @@
 The work ahead of a request is laid out in order on the timeline's sums, and the request takes the
 first gap that is long enough. Only the request itself is fitted to nodes. Far back in the queue, it
 starts when the work ahead of it could be done.
+
+That cannot foresee the gaps that work leaves by ending early, through which small jobs pass a long
+backlog. So behind much work, a request is expected no later than its like has lately started.
 """
 
 import heapq
@@ -19,6 +22,7 @@ import numpy as np
 from reconciler.model.pod import Pod
 from reconciler.model.resources import split_model
 from reconciler.scheduler import order, promises
+from reconciler.scheduler.durations import wait_kind
 from reconciler.scheduler.flavors import flavors_of
 from reconciler.scheduler.placement.fit import with_capacity
 from reconciler.scheduler.placement.node_rules import allowed
@@ -35,6 +39,7 @@ from reconciler.state.reservations import Reservation
 
 LAID_OUT = 200  # requests ahead, one by one
 SHOWN = 10
+_NEAR_THE_FRONT = 32  # requests ahead, behind which laying out is better than recent waits
 _LOOKED_AT = 2000  # classes, for the requests that are laid out
 _SAMPLED = 256  # requests, for the sum of the work ahead of one that is far back
 
@@ -101,6 +106,7 @@ def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
         for each in ahead:
             work.lay_out(each)
         start = work.start_of(ask, alone.time) if ahead else alone.time
+    in_turn, start = start, min(start, work.start_like_others(ask, alone.time))
     own = Reservation(ask, capacities=capacities_of(timeline.nodes, ask.occupants, alone.plan))
     short, wanted = timeline.shortages(), capacity_kept(timeline.nodes, [own])
     awaited = timeline.awaited(alone.time, short, wanted, alone.plan)
@@ -112,6 +118,7 @@ def _estimate(state: LeaderState, ask: Ask, now: float) -> Estimate:
     estimated = bool((timeline.ends < timeline.by)[awaited & ~timeline.evictable].any()) or (
         start > alone.time and any(e.duration.expected or not e.duration.limit for e in ahead)
     )
+    estimated |= start < in_turn
     doubt = None if starts_by else _doubt(state, reservation, now)
     return Estimate(min(start, starts_by or start), starts_by, waits_for, doubt, estimated)
 
@@ -184,7 +191,7 @@ def _walk(
         if (soonest := alone[alike]) is None:
             return None
         promised = promises.starts_by(state.reservations.get(ask.owner)) or math.inf
-        time = min(behind(ask, soonest.time), promised)
+        time = min(behind(ask, soonest.time), work.start_like_others(ask, soonest.time), promised)
         return (ask.owner, time) if time < SOMETIME else None
 
     # Where past usage decides, some go after the one that ranks last. They get another pass.
@@ -192,7 +199,7 @@ def _walk(
         last = max(waiting, key=order.position)
         work = _WorkAhead(state, Timeline(state, last, clock(), Basis.ESTIMATES))
         ahead = [*islice(work.ahead_of(last), LAID_OUT + 1), last]
-        work.prepare(ahead, far_back=len(ahead) > LAID_OUT + 1)
+        work.prepare(ahead)
         for other in ahead[: LAID_OUT + 1]:
             ask = wanted.pop(other.owner, None)
             yield start(ask, work.start_of) if ask and _waits(state, ask) else None
@@ -248,10 +255,9 @@ class _WorkAhead:
             return takewhile(lambda each: each.owner != ask.owner, in_order)
         return takewhile(lambda each: order.position(each) < own, in_order)
 
-    def prepare(self, asks: Iterable[Ask], *, far_back: bool) -> None:
+    def prepare(self, asks: Iterable[Ask]) -> None:
         """Read all that will be needed from the timeline now, since a pause outdates it."""
-        if far_back:
-            _ = self._work_by_position
+        _ = self._work_by_position
         for ask in asks:
             self._profiles(ask)
             self._can_share_nodes(ask)
@@ -284,6 +290,31 @@ class _WorkAhead:
         positions, _, sums = self._work_by_position
         ahead = sums[bisect_left(positions, order.position(ask))]
         return max(self._profile.drained(ahead), earliest)
+
+    def start_like_others(self, ask: Ask, earliest: float) -> float:
+        """Return its start if it waits as long as its like lately has, or else infinity.
+
+        It does not pass its like, so the end of a large sweep still waits for the rest.
+        """
+        state, since = self._state, ask.lead.waiting_since
+        kind = wait_kind(state.cache, state.backlog.asks.get(ask.owner, ask))  # not a flavor's
+        usual = state.recent_waits.usual(kind, longer_than=self._timeline.now - since)
+        if usual == math.inf or state.reservations.get(ask.owner):
+            return math.inf
+        positions, _, sums = self._work_by_position
+        count = bisect_left(positions, order.position(ask))
+        if count * self._stride <= _NEAR_THE_FRONT:
+            return math.inf
+        alike = np.array([each for each in self._sample_by_kind.get(kind, ()) if each < count], int)
+        work = (sums[alike + 1] - sums[alike]).sum(axis=0)
+        return max(since + usual, self._profile.drained(work), earliest)
+
+    @cached_property
+    def _sample_by_kind(self) -> dict[Hashable, list[int]]:
+        places: dict[Hashable, list[int]] = {}
+        for place, ask in enumerate(self._work_by_position[1]):
+            places.setdefault(wait_kind(self._state.cache, ask), []).append(place)
+        return places
 
     @cached_property
     def _work_by_position(self) -> tuple[list[SortKey], list[Ask], np.ndarray]:

@@ -201,17 +201,18 @@ class UnschedulableClasses:
             others[[self._places[eq_class] for eq_class in ahead]] = False
             places = places[others[places]]
         leaves = self._first_leaves(_split(places, self._codes[_Code.LEAF, places]), count)
+        rank, turn, *created, length = self._facts[_Fact.RANK : _Fact.AGE]
         for among in (part for leaf in leaves for part in self._by_first_users(leaf, count)):
             leaf: Queue = self.classes[among[0]].queue
             if len(among) <= 2 * count or leaf.spec.properties.fair:
                 chosen += among.tolist()
                 continue
-            rank, turn, *created, length = self._facts[_Fact.RANK : _Fact.AGE]
             by_priority = leaf.spec.properties.sort_by_priority
-            first = (rank, turn) if by_priority else (turn, rank)
-            chosen += _smallest(among, (*first, *created), count)
+            in_leaf = (rank, turn) if by_priority else (turn, rank)
+            chosen += _smallest(among, (*in_leaf, *created), count)
             if (timed := among[length[among] < math.inf]).size:
-                chosen += _smallest(timed, (rank * by_priority, length, turn, *created), count)
+                for_backfill = (rank, length) if by_priority else (length,)
+                chosen += _smallest(timed, (*for_backfill, turn, *created), count)
         return ahead + [self.classes[place] for place in chosen]
 
     def _first_leaves(self, leaves: list[Index], count: int) -> list[Index]:
@@ -356,12 +357,13 @@ class UnschedulableClasses:
     ) -> Iterator[tuple[Index, tuple[QuotaUsage, ...], Sequence[Reservation]]]:
         """Yield groups of classes, with their quotas and the firm reservations that stop them."""
         groups: dict[tuple[tuple[QuotaUsage, ...], tuple[Reservation, ...]], list[Index]] = {}
-        all_firm = [each for each in self._state.reservations if each.firm]
+        any_firm = any(each.firm for each in self._state.reservations)
         for among in _split(places, self._codes[_Code.BOUNDS, places]):
-            eq_class = self._first_to_reserve(among) if all_firm else self.classes[among[0]]
-            passes = eq_class.head.parent is not None or eq_class.head.duration.grace is not None
-            ahead = reserved_ahead_of(self._state, eq_class.head) if all_firm and not passes else []
-            firm = [r for r in ahead if r.firm and not was_promised_after(r.ask, eq_class.head)]
+            eq_class = self._first_to_reserve(among) if any_firm else self.classes[among[0]]
+            ask = eq_class.head
+            is_bound = any_firm and ask.parent is None and ask.duration.grace is None
+            ahead = reserved_ahead_of(self._state, ask, only_firm=True) if is_bound else []
+            firm = [each for each in ahead if not was_promised_after(each.ask, ask)]
             firm.sort(key=lambda each: each.start or 0)
             groups.setdefault((eq_class.quotas, tuple(firm)), []).append(among)
         for (quotas, holders), parts in groups.items():
@@ -483,7 +485,10 @@ def _smallest(places: Index, keys: Iterable[NDArray[np.float64]], count: int) ->
         if (left := count - len(chosen)) >= places.size:
             break
         values = key[places]
-        bar = values.min() if left == 1 else np.partition(values, left - 1)[left - 1]
-        chosen += places[values < bar].tolist()
+        if left == 1:
+            bar = values[values.argmin()]  # a third of the time of `min` on short arrays
+        else:
+            bar = np.partition(values, left - 1)[left - 1]
+            chosen += places[values < bar].tolist()
         places = places[values == bar]
     return chosen + list(places[: count - len(chosen)].tolist())

@@ -141,7 +141,9 @@ def fixed_ahead_of(state: LeaderState, ask: Ask, by: float = math.inf) -> list[A
     ]
 
 
-def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
+def reserved_ahead_of(
+    state: LeaderState, ask: Ask, *, only_firm: bool = False
+) -> list[Reservation]:
     """Return the reservations in force that go before this request."""
     if not state.reservations or ask.tier is Tier.DAEMON:
         return []
@@ -150,6 +152,8 @@ def reserved_ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
     found, own = [], order.position(ask, with_promise=False)
     moving = held_by_a_move(state, ask) if ask.tier < Tier.RESERVED else None
     for other in state.reservations.concerning(ask):
+        if only_firm and not other.firm:
+            continue
         if order.goes_before(other.holder, ask, own):
             # A tentative one is not in force while its holder may fit: the queues' order decides.
             in_force = other.firm or ((eq_class := other.holder.eq_class) and eq_class.is_set_aside)
@@ -307,6 +311,22 @@ def in_the_way(
         or not quotas.isdisjoint(each.quotas)
         or each in barring
     ]
+
+
+def untried_holders(state: LeaderState, ask: Ask, chosen: Plan, now: float) -> Iterator[Ask]:
+    """Yield the earlier holders in the ask's leaf that may fit, and whose share it would take.
+
+    Their reservations are not in force until they have been tried, and short work goes before that.
+    """
+    for each in state.reservations.concerning(ask) if ask.tier is Tier.QUEUED else ():
+        eq_class = each.ask.eq_class
+        if each.firm or not eq_class or eq_class.is_set_aside:
+            continue
+        names = (state.cache.nodes.names[column] for column in chosen.columns if column is not None)
+        overlaps = each.quotas or not each.capacities.keys().isdisjoint(names)
+        is_earlier = overlaps and order.is_earlier_in_leaf(each.ask, ask)
+        if is_earlier and eq_class.head is each.ask and not passing(state, ask, each, now):
+            yield each.ask
 
 
 def turned_away_by(

@@ -23,6 +23,7 @@ from reconciler.state.preemptions import Preemption
 from reconciler.state.reports import Reports, WaitReason
 from reconciler.state.reservations import Reservations
 from reconciler.state.signals import Signal, Table
+from reconciler.state.waits import RecentWaits
 
 
 class Refusal(NamedTuple):
@@ -49,6 +50,7 @@ class LeaderState:
     observe: Callable[[str, float], None]  # and timings
     # Running pods that are to be requeued together, the reason, and the rest of its sentence.
     requeue_wanted: Signal[[Sequence[Pod], str, str]] = field(default_factory=Signal)
+    recent_waits: RecentWaits = field(default_factory=RecentWaits)
     moves: Moves = field(default_factory=Moves)
     scale_ups: Table[Owner, ScaleUp] = field(default_factory=Table)
     # Work whose request for nodes an autoscaler can still see, and until when its Bindings wait.

@@ -94,6 +94,9 @@ RARE_OF_A_KIND = {
     "two preemptors wait for their own victims": (TenantTraffic, 4929),
     "a placeholder keeps the host port of a member that has ended": (MixedTraffic, 4290),
     "a holder that reserves again is not charged again for idle capacity": (Traffic, 3280),
+    "a member that was given another id stays in its gang after a failover": (TenantTraffic, 5059),
+    "a move's destination is kept before it is on record": (TenantTraffic, 5242),
+    "short work does not take what is reserved for a holder yet to be tried": (MixedTraffic, 658),
 }
 
 

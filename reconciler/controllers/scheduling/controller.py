@@ -6,7 +6,7 @@ their allocations, and refused work has reserved, before other work can be given
 right after a takeover.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import islice
 
@@ -21,7 +21,8 @@ from reconciler.controllers.writes import Write
 from reconciler.model.wait_reasons import SCHEDULER_ERROR
 from reconciler.scheduler import order, reasons
 from reconciler.scheduler.decide import Assign, Wait, decide
-from reconciler.scheduler.reservations import Passing
+from reconciler.scheduler.durations import wait_kind
+from reconciler.scheduler.reservations import Passing, untried_holders
 from reconciler.scheduler.verdict import NoCapacity, OverQuota
 from reconciler.state.allocations import Allocation
 from reconciler.state.backlog import Ask, EquivalenceClass, Owner, Tier
@@ -147,13 +148,15 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
         state = self._state
         if ask.tier is not Tier.PREEMPTOR or state.preemptions.get(ask.owner):
             return None
-        for eq_class in self._backlog.ahead():
-            holder = eq_class.head
-            is_untried = holder.restored and eq_class.wait is None
-            is_earlier = is_untried and order.is_earlier_in_leaf(holder, ask)
-            if is_earlier and isinstance(decide(state, holder, now), Wait):
-                return eq_class
-        return None
+        untried = (each.head for each in self._backlog.ahead() if each.wait is None)
+        return self._first_to_wait(
+            (each for each in untried if each.restored and order.is_earlier_in_leaf(each, ask)), now
+        )
+
+    def _first_to_wait(self, asks: Iterable[Ask], now: float) -> EquivalenceClass | None:
+        """Return the class of the first of these requests that does not fit."""
+        waiting = (each for each in asks if isinstance(decide(self._state, each, now), Wait))
+        return next((each.eq_class for each in waiting), None)
 
     def _try(self, eq_class: EquivalenceClass, now: float) -> None:
         """Grant the class's head its capacity, or make the class unschedulable with the reason."""
@@ -164,6 +167,10 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
         match decision := decide(state, ask, now, diagnose=True):
             case Assign() if overtaker := order.overtaker_of(self._backlog, eq_class):
                 self._try(overtaker, now)  # only a holder that fits has a turn to give up
+            case Assign(plan) if holder := self._first_to_wait(
+                untried_holders(state, ask, plan, now), now
+            ):
+                self._try(holder, now)  # which puts its reservation in force
             case Assign():
                 self._grant(ask, decision, now)
             case Wait(OverQuota(short)):
@@ -176,6 +183,8 @@ class SchedulingController(Controller[EquivalenceClass | Chore]):
 
     def _grant(self, ask: Ask, decision: Assign, now: float) -> None:
         state, names, (chosen, grounds) = self._state, self._state.cache.nodes.names, decision
+        if ask.wait is not None:
+            state.recent_waits.note(wait_kind(state.cache, ask), now - ask.lead.waiting_since)
         self._backlog.withdraw(ask.owner)
         for need, column in zip(ask.needs, chosen.columns, strict=True):
             assert column is not None

@@ -1,6 +1,8 @@
 from reconciler.model.meta import parse_time
 from reconciler.sandbox.objects import uid_of
 from reconciler.scheduler.explain import explain
+from tests.support.manifests import pod
+from tests.support.queues import submitted_by
 
 HOUR, DAY = 3600, 86_400
 WHOLE = {"gang-reconciler/gang": "true"}
@@ -16,3 +18,8 @@ def reported(world, name):
     answer = explain(world.board, world.cache.pods[uid_of(world.pod(name))], world.now)
     times = ("expectedStart", "startsBy", "backfillBy")
     return answer | {key: answer[key] and parse_time(answer[key]) - world.now for key in times}
+
+
+def teach(world, user, seconds, **fields):
+    world.add(pod(f"{user}-earlier", run_seconds=seconds, annotations=submitted_by(user), **fields))
+    world.advance(seconds + 1)

@@ -3,15 +3,10 @@
 import pytest
 
 from reconciler.sandbox.objects import uid_of
-from tests.pure.reservations.helpers import OPPORTUNISTIC, limited, reported
+from tests.pure.reservations.helpers import OPPORTUNISTIC, limited, reported, teach
 from tests.support.manifests import HOSTNAME, gang_job, pod, pods
 from tests.support.queues import queue, queues_yaml, submitted_by
 from tests.support.victims import evicted
-
-
-def teach(world, user, seconds, **fields):
-    world.add(pod(f"{user}-earlier", run_seconds=seconds, annotations=submitted_by(user), **fields))
-    world.advance(seconds + 1)
 
 
 def hold_up_a_gang(world, scarce="nodes", **blocker):
