@@ -2,7 +2,8 @@
 
 It counts only on capacity that is expected to come free within the horizon. Where the ends that it
 waits for are known, it takes the nodes that will do soonest, and otherwise those on which it is
-least short.
+least short. Before an estimate takes a gang away from a domain or model where nodes are ready for
+it, it weighs what overruns would cost in each place.
 
 It does not count on trusted DaemonSet pods, static pods, services with no time limit, pods that
 have outstayed their grace period, or opportunistic pods that a disruption budget keeps. It also
@@ -21,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reconciler.model.resources import split_model, total
-from reconciler.scheduler import order
+from reconciler.scheduler import order, overruns
 from reconciler.scheduler.flavors import flavor_requests, flavors_of
 from reconciler.scheduler.guarantees import cluster_size
 from reconciler.scheduler.new_nodes import capacities_on_new_nodes, has_got_a_node
@@ -58,6 +59,7 @@ class Terms(NamedTuple):
 
     trusts_estimates: bool = True
     new_nodes_since: float = 0  # a node that joined before this was not bought for it
+    weighs_overruns: bool = False
 
 
 class NoReservation(Enum):
@@ -79,7 +81,11 @@ def choose(state: LeaderState, ask: Ask, now: float, terms: Terms) -> Reservatio
         choice = _on_any_model(state, ask, now, Basis.LIMITS, terms)
         if isinstance(choice.outcome, Reservation) and choice.outcome.proven:
             return choice
-    return _on_any_model(state, ask, now, Basis.LIMITS_OR_ESTIMATES, terms)
+    choice = _on_any_model(state, ask, now, Basis.LIMITS_OR_ESTIMATES, terms)
+    if _leaves_ready_nodes_on_estimates(state, choice.outcome):
+        terms = terms._replace(weighs_overruns=True)
+        return _on_any_model(state, ask, now, Basis.LIMITS_OR_ESTIMATES, terms)
+    return choice
 
 
 def fits_when_work_ends(state: LeaderState, ask: Ask, now: float) -> bool:
@@ -107,6 +113,16 @@ def _shared(contest: Hashable) -> Hashable:
     return contest
 
 
+def _leaves_ready_nodes_on_estimates(state: LeaderState, made: Reservation | NoReservation) -> bool:
+    """Return whether an estimate takes a gang to a domain or model where less is ready."""
+    if isinstance(made, NoReservation) or made.proven or made.start is None:
+        return False
+    current, nodes = state.reservations.get(made.ask.owner), state.cache.nodes
+    if current is None or not (current.gathered and current.keeps_together):
+        return False
+    return len(_ready_nodes(nodes, made)) < len(_ready_nodes(nodes, current))
+
+
 def _on_any_model(
     state: LeaderState, ask: Ask, now: float, basis: Basis, terms: Terms
 ) -> ReservationChoice:
@@ -117,17 +133,20 @@ def _on_any_model(
         if flavor is not ask and isinstance(made := choice.outcome, Reservation):
             models = {n: a for n, a in flavor.requests.items() if n not in ask.requests}
             choice = choice._replace(outcome=replace(made, holder=ask, by_model=models))
-        choices.append(choice)
+        choices.append((choice, timeline))
 
-    def badness(choice: ReservationChoice) -> tuple[float, ...]:
+    def badness(choice: ReservationChoice, timeline: Timeline) -> tuple[float, ...]:
         if isinstance(made := choice.outcome, NoReservation):
             return made.value, 1
         if made.for_new_nodes:
             return NoReservation.NO_END_IN_SIGHT.value, 0
         moves = current is None or current.by_model != made.by_model
-        return 0, made.start or SOMETIME, moves, not made.capacities
+        when = made.start or SOMETIME
+        if terms.weighs_overruns and made.start and not made.proven:
+            when = max(when, now + overruns.cost_of_waiting(timeline, made.awaited))
+        return 0, when, moves, not made.capacities
 
-    return min(choices, key=badness)
+    return min(choices, key=lambda each: badness(*each))[0]
 
 
 def _choose(state: LeaderState, timeline: Timeline, terms: Terms) -> ReservationChoice:
@@ -175,6 +194,8 @@ def ahead_of(state: LeaderState, ask: Ask) -> list[Reservation]:
 def _start(state: LeaderState, timeline: Timeline, terms: Terms, since: float) -> Start | None:
     current, known = state.reservations.get(timeline.ask.owner), since < SOMETIME
     if known and (terms.trusts_estimates or timeline.ask.promise):
+        if terms.weighs_overruns and (start := overruns.safest_start(timeline, since)):
+            return start
         if start := timeline.earliest_start(since, current.start if current else None):
             return start
         if not (timeline.ends == SOMETIME).any():
@@ -279,13 +300,16 @@ def _timed(
     )
 
 
-def _gathered(nodes: NodeTable, made: Reservation) -> ReadyNodes | None:
-    ready = frozenset(
+def _ready_nodes(nodes: NodeTable, reservation: Reservation) -> frozenset[str]:
+    return frozenset(
         node
-        for node, there in made.capacities.items()
-        if has_capacity(nodes, nodes.free, there, nodes.columns[node])
+        for node, there in reservation.capacities.items()
+        if nodes.get(node) and has_capacity(nodes, nodes.free, there, nodes.columns[node])
     )
-    if not ready:
+
+
+def _gathered(nodes: NodeTable, made: Reservation) -> ReadyNodes | None:
+    if not (ready := _ready_nodes(nodes, made)):
         return None
     ask, size = made.ask, cluster_size(nodes)
     name = max(ask.requests, key=lambda each: ask.requests[each] / size.get(each, math.inf))

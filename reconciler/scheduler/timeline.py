@@ -102,6 +102,14 @@ class Timeline:
         other.free = self.free - capacity_kept(self.nodes, reservations)
         return other
 
+    def only_on(self, plan: Plan) -> Self:
+        """Return the timeline of a cluster in which all other nodes are full for ever."""
+        other, among = copy(self), np.zeros(self.nodes.width, np.bool_)
+        among[[each for each in plan.columns if each is not None]] = True
+        other.free, other._freed = self.free * among, {}
+        other.ends = np.where(among[self.columns], self.ends, math.inf)
+        return other
+
     def shortages(self, reservations: Iterable[Reservation] = ()) -> list[Shortage]:
         """Return the quota that the request lacks now, beside these reservations."""
         kept = quota_kept_from(self.ask, (*reservations, *self._commitments_at(self.now)))
@@ -230,6 +238,9 @@ class Timeline:
 
     def keys(self, which: Mask) -> list[Hashable]:
         return [self._cache.endings.keys[row] for row in which.nonzero()[0].tolist()]
+
+    def rows_of(self, keys: Iterable[Hashable]) -> list[int]:
+        return [self._cache.endings.rows[key] for key in keys]
 
     def _commitments_at(self, time: float) -> list[AnyCommitment]:
         """Return the commitments that the request would run into if it started then."""

@@ -49,6 +49,11 @@ class Reservation(Commitment[Ask]):
         return self.proven and self.holder.promise is not Promise.NONE
 
     @property
+    def keeps_together(self) -> bool:
+        """Whether it is bound to one domain or model, and so cannot trade just any node."""
+        return bool(self.by_model or (self.ask.layout and self.ask.layout.colocations))
+
+    @property
     def rests_on_estimates(self) -> bool:
         """Whether estimates give it a start, or did until it stopped trusting them."""
         return not self.proven and (self.start is not None or not self.unestimated)

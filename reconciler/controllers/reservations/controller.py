@@ -311,8 +311,7 @@ class ReservationController(Controller[Key]):
 
     def _repick(self, reservation: Reservation, now: float) -> None:
         """Enqueue a reservation to be chosen again: at once only if it is first and cheap."""
-        layout = reservation.ask.layout
-        if reservation.first and not (reservation.by_model or (layout and layout.colocations)):
+        if reservation.first and not reservation.keeps_together:
             self.work_queue.enqueue(reservation.ask.owner)
         else:
             pause = max(_REPICK_SECONDS, _REPICK_SECONDS_PER_HOLDER * len(self._table))
