@@ -7,7 +7,6 @@ add fields with defaults, and never change one's meaning. Of two records with on
 
 import base64
 import gzip
-import io
 import zlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -19,6 +18,7 @@ from msgspec import Meta, Struct, structs
 MAX_PARTS = 64
 """ConfigMaps of the history. Each has up to 900 kB of records, before compression."""
 PART_BYTES = 900_000  # of the records in one, before they are compressed
+_GZIP = 16 + zlib.MAX_WBITS
 MAX_RECORD_BYTES = 32_000
 """One record of the history. A larger one loses its roles, groups and nodes."""
 MAX_COUNT = 2**31 - 1
@@ -267,8 +267,10 @@ def pack_part(header: Header, lines: Iterable[bytes]) -> str:
 def unpack_part(text: str) -> tuple[Header, list[bytes]]:
     """Return a part's header and its lines. Raises ValueError."""
     try:
-        with gzip.open(io.BytesIO(base64.b64decode(text))) as file:
-            first, *lines = file.read(2 * PART_BYTES).split(b"\n")
+        inflater = zlib.decompressobj(_GZIP)
+        first, *lines = inflater.decompress(base64.b64decode(text), 2 * PART_BYTES).split(b"\n")
+        if not (inflater.eof or inflater.unconsumed_tail):
+            raise ValueError("it is cut short")
         return msgspec.json.decode(first, type=Header), lines
-    except (OSError, EOFError, zlib.error, msgspec.DecodeError) as error:
+    except (zlib.error, msgspec.DecodeError) as error:
         raise ValueError(str(error)) from error

@@ -49,14 +49,15 @@ def test_the_newest_are_kept_in_few_parts_at_one_write_a_second(world, logged):
     assert "-history-" not in "".join(name_of(obj) for _, _, obj in world.history[-100:])
 
 
-def with_lines(lines):
-    return {"jobs.jsonl.gz": base64.b64encode(gzip.compress(b"\n".join(lines))).decode()}
+def with_lines(lines, *, until=None):
+    return {"jobs.jsonl.gz": base64.b64encode(gzip.compress(b"\n".join(lines))[:until]).decode()}
 
 
 DAMAGE = {
     "deleted": None,
     "emptied": lambda lines: None,
     "not gzip": lambda lines: {"jobs.jsonl.gz": "AAAA"},
+    "cut short": lambda lines: with_lines(lines, until=-4),
     "no header": lambda lines: with_lines(lines[1:]),
     "a bad line": lambda lines: with_lines([*lines[:-1], b'{"name": "\xff']),
 }
