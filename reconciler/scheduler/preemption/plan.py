@@ -110,13 +110,15 @@ def _too_soon(state: LeaderState, ask: Ask, now: float) -> Delayed | Busy | None
 
 
 def _plan(candidates: Candidates, ask: Ask, now: float) -> Preempt | Refusal:
-    state, cache = candidates.state, candidates.state.cache
-    resuming = is_resuming(state, ask)
-    with Trial(cache.ledger, without=candidates.leaving):
-        evicts = resuming or not _fits(state, ask, open_to_preemptor(state, ask, evicts=True))
-    usable = open_to_preemptor(state, ask, evicts=evicts)
-    outcome = _search(candidates, ask, usable, now)
-    if isinstance(outcome, Preempt) and not (outcome.victims or resuming):
+    state, resuming = candidates.state, is_resuming(candidates.state, ask)
+
+    def takes_nobody(outcome: Preempt) -> bool:
+        return not (outcome.victims or resuming)
+
+    outcome = _search(candidates, ask, open_to_preemptor(state, ask, evicts=True), now)
+    if isinstance(outcome, Preempt) and takes_nobody(outcome) and _will_fit(candidates, ask):
+        outcome = _search(candidates, ask, open_to_preemptor(state, ask, evicts=False), now)
+    if isinstance(outcome, Preempt) and takes_nobody(outcome):
         return outcome if _awaits_a_victim(candidates, ask, outcome.capacities) else NeedsNoVictim()
     if not isinstance(outcome, Preempt) and (held := held_for_borrowers(state, ask)):
         usable = open_to_preemptor(state, ask, evicts=True, past=held)
@@ -163,8 +165,12 @@ def _search(candidates: Candidates, ask: Ask, usable: Available, now: float) -> 
     return BudgetDelay(pods, began + longest, began + min(running))
 
 
-def _fits(state: LeaderState, ask: Ask, usable: Available) -> bool:
-    return isinstance(does_it_fit(state.cache, ask, usable), Fits)
+def _will_fit(candidates: Candidates, ask: Ask) -> bool:
+    """Return whether a preemptor would fit once the pods that are leaving have gone."""
+    state = candidates.state
+    with Trial(state.cache.ledger, without=candidates.leaving):
+        usable = open_to_preemptor(state, ask, evicts=True)
+        return isinstance(does_it_fit(state.cache, ask, usable), Fits)
 
 
 def _awaits_a_victim(candidates: Candidates, ask: Ask, capacities: CapacityByNode) -> bool:
