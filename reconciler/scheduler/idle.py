@@ -24,7 +24,8 @@ def idle_share(nodes: NodeTable, reservation: Reservation) -> float:
     among = usable_nodes(nodes, reservation.ask).copy()
     among[columns_of(nodes, reservation)] = True
     sizes = nodes.allocatable.sum(axis=1, where=among, dtype=float)
-    return float((_gathered(nodes, reservation).sum(axis=1, dtype=float) / sizes.clip(1)).max())
+    idle = _gathered(nodes, reservation).sum(axis=1, dtype=float)
+    return float((idle / np.maximum(sizes, 1)).max())
 
 
 def shortfall(nodes: NodeTable, reservation: Reservation) -> float:
@@ -40,4 +41,4 @@ def shortfall(nodes: NodeTable, reservation: Reservation) -> float:
 
 
 def _gathered(nodes: NodeTable, reservation: Reservation) -> np.ndarray:
-    return np.asarray(np.minimum(capacity_kept(nodes, [reservation]), nodes.free.clip(0)))
+    return np.asarray(np.minimum(capacity_kept(nodes, [reservation]), np.maximum(nodes.free, 0)))

@@ -8,6 +8,7 @@ import heapq
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
+from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -256,19 +257,22 @@ class UnschedulableClasses:
         """Keep the classes with a member that fits a freed node, and slots for the hardest size."""
         if not (places.size and freed.size):
             return places[:0]
-        there = free[:, freed].clip(0)
+        there = np.maximum(free.take(freed, axis=1), 0)
         if places.size * freed.size > _MOST_CELLS:
             there = there.max(axis=1, keepdims=True)
         fits = np.ones((there.shape[1], places.size), np.bool_)  # long rows are the faster
-        for least, unused in zip(self._least, there, strict=True):
-            fits &= least[places] <= unused[:, None]
-        places = places[fits.any(axis=0)]
+        for least, unused in zip(self._least.take(places, axis=1), there, strict=True):
+            fits &= least <= unused[:, None]
+        if not (places := places[np.logical_or.reduce(fits)]).size:
+            return places
         members = self._facts[_Fact.MEMBERS, places]
-        if not (several := members > 1).any():
+        if not np.count_nonzero(several := members > 1):
             return places
         examples, kinds = _examples(places[several], self._codes[_Code.SIZE, places[several]])
-        need, free = self._need[:, examples], free.clip(0)
-        free = free[:, (free >= need.min(axis=1, keepdims=True)).all(axis=0)]
+        need, free = self._need.take(examples, axis=1), np.maximum(free, 0)
+        free = free.compress((free >= need.min(axis=1, keepdims=True)).all(axis=0), axis=1)
+        if not free.size:
+            return places.compress(~several)
         if examples.size * free.shape[1] <= _MOST_CELLS:
             each = free[:, None, :] // np.maximum(need, 1)[:, :, None]
             slots = (
@@ -363,8 +367,9 @@ class UnschedulableClasses:
             ask = eq_class.head
             is_bound = any_firm and ask.parent is None and ask.duration.grace is None
             ahead = reserved_ahead_of(self._state, ask, only_firm=True) if is_bound else []
-            firm = [each for each in ahead if not was_promised_after(each.ask, ask)]
-            firm.sort(key=lambda each: each.start or 0)
+            if ask.promise:
+                ahead = [each for each in ahead if not was_promised_after(each.ask, ask)]
+            firm = sorted(ahead, key=lambda each: each.start or 0)
             groups.setdefault((eq_class.quotas, tuple(firm)), []).append(among)
         for (quotas, holders), parts in groups.items():
             among = np.concatenate(parts)
@@ -374,7 +379,7 @@ class UnschedulableClasses:
             strict, lenient = ([r for r in holders if r.strict is each] for each in (True, False))
             counts = self._overrun(among, strict, _Fact.LIMIT, now) * (len(lenient) + 1)
             counts += self._overrun(among, lenient, _Fact.EXPECTED, now)
-            for count in np.flatnonzero(np.bincount(counts)).tolist():
+            for count in np.bincount(counts).nonzero()[0].tolist():
                 of_strict, of_lenient = divmod(count, len(lenient) + 1)
                 alike, ahead = among[counts == count], strict[:of_strict] + lenient[:of_lenient]
                 for each in lenient[of_lenient:]:
@@ -392,10 +397,10 @@ class UnschedulableClasses:
         self, places: Index, by_start: list[Reservation], fact: _Fact, now: float
     ) -> Index:
         """Return for each class past how many of these starts it would run."""
-        if not by_start:
-            return np.zeros_like(places)
+        if not (by_start and by_start[-1].start):
+            return np.full(len(places), len(by_start))
         ends: NDArray[np.float64] = now + self._facts[fact, places]
-        return np.searchsorted([each.start or 0 for each in by_start], ends)
+        return np.array([each.start or 0 for each in by_start]).searchsorted(ends)
 
     def _first_to_reserve(self, places: Index) -> EquivalenceClass:
         """Return the class among these that the fewest reservations are ahead of."""
@@ -466,16 +471,21 @@ def _vector(requests: Resources, rows: Iterable[str]) -> list[int]:
 
 def _examples(places: Index, codes: Index) -> tuple[Index, Index]:
     """Return one place for each code, and for each place which of those has its code."""
+    if len(places) == 1:
+        return places, np.zeros(1, np.intp)
     by_code = np.full(codes.max(initial=-1) + 1, -1)
     by_code[codes] = places
-    return by_code[by_code >= 0], (np.cumsum(by_code >= 0) - 1)[codes]
+    (present,) = (by_code >= 0).nonzero()
+    return by_code[present], present.searchsorted(codes)
 
 
 def _split(places: Index, codes: Index) -> list[Index]:
-    if not places.size or codes.min() == codes.max():
+    if not places.size or not np.count_nonzero(codes != codes[0]):
         return [places] if places.size else []
     order = codes.argsort(kind="stable")
-    return np.split(places[order], np.flatnonzero(np.diff(codes[order])) + 1)
+    places, codes = places[order], codes[order]
+    (last,) = (codes[1:] != codes[:-1]).nonzero()
+    return [places[a:b] for a, b in pairwise([0, *(last + 1).tolist(), len(places)])]
 
 
 def _smallest(places: Index, keys: Iterable[NDArray[np.float64]], count: int) -> list[int]:

@@ -9,12 +9,12 @@ there. If the holder selects particular devices, other pods with devices stay of
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from enum import Enum, auto
 from functools import lru_cache, partial
 from itertools import chain, product
 
 import numpy as np
+from msgspec.structs import replace
 
 from reconciler.model.pod import Occupant
 from reconciler.model.resources import accumulate, excess, split_model
@@ -35,7 +35,7 @@ from reconciler.state.backlog import Ask, Promise, Tier
 from reconciler.state.cache import Cache
 from reconciler.state.commitments import AnyCommitment, CapacityByNode, Commitment, Holder, Purpose
 from reconciler.state.leader import LeaderState
-from reconciler.state.nodes import Amounts, Mask, NodeTable, add_at
+from reconciler.state.nodes import Amounts, Mask, NodeTable
 from reconciler.state.queues import QuotaUsage
 from reconciler.state.reservations import Reservation
 
@@ -393,25 +393,32 @@ def columns_of(nodes: NodeTable, kept: AnyCommitment) -> np.ndarray:
 
 def capacity_kept(nodes: NodeTable, commitments: Iterable[AnyCommitment]) -> Amounts:
     """Return the commitments' sum, laid out like the node table. It is shared: do not change it."""
-    return _sum(nodes, nodes.epoch, tuple(each for each in commitments if each.capacities))
+    return _sum(nodes, nodes.epoch, tuple([e for e in commitments if e.capacities]))
 
 
 @lru_cache(maxsize=64)
 def _sum(nodes: NodeTable, epoch: int, commitments: tuple[AnyCommitment, ...]) -> Amounts:
     amounts = np.zeros(nodes.free.shape, np.int64)
-    if parts := [_as_arrays(nodes, epoch, each) for each in commitments]:
-        columns, capacities = zip(*parts, strict=True)
-        add_at(amounts, np.concatenate(columns), np.concatenate(capacities, axis=1))
+    if parts := [_as_arrays(nodes, epoch, each)[1] for each in commitments]:
+        np.add.at(amounts.reshape(-1), *np.concatenate(parts).T)
     return amounts
 
 
 @lru_cache(maxsize=1024)
 def _as_arrays(nodes: NodeTable, epoch: int, kept: AnyCommitment) -> tuple[np.ndarray, Amounts]:
+    """Return its nodes' columns, and pairs of a cell of the flattened node table and an amount."""
     capacities = {
         nodes.columns[node]: there for node, there in kept.capacities.items() if nodes.get(node)
     }
-    amounts = [[there.get(name, 0) for there in capacities.values()] for name in nodes.rows]
-    return np.array(list(capacities), np.intp), np.array(amounts, np.int64)
+    rows, width = nodes.rows, nodes.width
+    pairs = [
+        number
+        for column, there in capacities.items()
+        for name, amount in there.items()
+        if name in rows
+        for number in (rows[name] * width + column, amount)
+    ]
+    return np.array(list(capacities), np.intp), np.array(pairs, np.int64).reshape(-1, 2)
 
 
 def quota_kept_from(

@@ -13,13 +13,13 @@ place under `maxapplications` is never reserved.
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from reconciler.model.resources import split_model, total
 from reconciler.scheduler import order, overruns

@@ -163,7 +163,8 @@ class Timeline:
 
     def _times_between(self, since: float, until: float) -> list[float]:
         """Return `since`, and each later time before `until` at which a pod ends."""
-        return [since, *np.unique(self.ends[(self.ends > since) & (self.ends < until)]).tolist()]
+        ends = self.ends[(self.ends > since) & (self.ends < until)]
+        return [since, *np.unique(ends).tolist()] if ends.size else [since]
 
     def _earliest_between(self, since: float, until: float, likely: float | None) -> Start | None:
         times, members = self._times_between(since, until), self.ask.members
@@ -251,8 +252,9 @@ class Timeline:
 
     def _freed_by(self, time: float) -> Amounts:
         if (freed := self._freed.get(time)) is None:
-            (gone,), freed = (self.ends <= time).nonzero(), np.zeros_like(self.free)
-            add_at(freed, self.columns[gone], self.amounts.take(gone, axis=1))
+            (gone,), freed = (self.ends <= time).nonzero(), np.zeros(self.free.shape, np.int64)
+            if gone.size:
+                add_at(freed, self.columns[gone], self.amounts.take(gone, axis=1))
             self._freed[time] = freed
         return freed
 

@@ -10,7 +10,8 @@ re-sorts only that path. In a leaf that orders its users, each user is one more 
 import math
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Hashable, Iterator
+from collections.abc import Callable, Collection, Container, Hashable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import islice
@@ -116,7 +117,7 @@ class Ask:
 
     def __post_init__(self) -> None:
         self.own_tier = self.tier
-        self.shapes = tuple(dict.fromkeys(need.occupant.shape for need in self.needs))
+        self.shapes = _shapes_of(self.needs)
 
     def __copy__(self) -> "Ask":
         """Copy the ask several times as fast as the default, since each flavor is a copy."""
@@ -125,12 +126,19 @@ class Ask:
             setattr(other, name, getattr(self, name))
         return other
 
+    def with_needs(self, needs: list[Need]) -> "Ask":
+        other = copy(self)
+        other.needs, other.shapes = needs, _shapes_of(needs)
+        return other
+
     @property
     def occupants(self) -> list[Occupant]:
         return [need.occupant for need in self.needs]
 
     @property
-    def members(self) -> Counter[Shape]:
+    def members(self) -> Mapping[Shape, int]:
+        if len(self.shapes) == 1:
+            return {self.shapes[0]: len(self.needs)}
         return Counter([need.occupant.shape for need in self.needs])
 
     @property
@@ -146,6 +154,10 @@ class Ask:
     @property
     def is_gang(self) -> bool:
         return self.owner is self.app
+
+
+def _shapes_of(needs: list[Need]) -> tuple[Shape, ...]:
+    return tuple(dict.fromkeys([need.occupant.shape for need in needs]))
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)

@@ -7,10 +7,11 @@ bound only by those whose holders go before it.
 import math
 from bisect import bisect_left
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
 from enum import Enum, auto
-from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar, cast
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from reconciler.model.pod import Occupant
 from reconciler.model.resources import Resources, accumulate
@@ -55,15 +56,14 @@ class Holder(NamedTuple):
 H_co = TypeVar("H_co", bound=Ask | Holder, covariant=True)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Commitment(Generic[H_co]):
+class Commitment(Struct, Generic[H_co], frozen=True, eq=False):
     """Capacity and quota that are kept for one holder, against the requests behind it."""
 
     holder: H_co
     purpose: Purpose = Purpose.RESERVATION
-    capacities: CapacityByNode = field(default_factory=dict)
+    capacities: CapacityByNode = {}
     quotas: tuple[QuotaUsage, ...] = ()  # each keeps all that the holder requests
-    by_model: Resources = field(default_factory=dict)  # and that, under the names of its models
+    by_model: Resources = {}  # and that, under the names of its models
     start: float | None = None  # work that is gone by then may use it meanwhile
     end: float = math.inf  # when it is free again. Its maker removes it then.
     lead: float = math.inf  # for how long before the start it keeps off work with no limit
@@ -152,7 +152,7 @@ class Commitments(CommitmentTable[Hashable, AnyCommitment]):
     def put(self, owner: Hashable, new: AnyCommitment | None) -> None:
         """Set, replace or (with None) remove what is kept for an owner."""
         old = self._rows.get(owner)
-        if old is new or (old and new and type(new) is Commitment and _terms(old) == _terms(new)):
+        if old is new or (old and new and type(new) is Commitment and astuple(old) == astuple(new)):
             return  # a loop may put the same one at each turn, and must not wake others by that
         if self._fixed.pop(owner, None):
             self.for_queues.pop(owner, None)
@@ -167,6 +167,3 @@ class Commitments(CommitmentTable[Hashable, AnyCommitment]):
         else:
             self._rows[owner] = new
         self.changed.emit(owner, old, new)
-
-
-_terms = attrgetter(*(each.name for each in fields(Commitment)))

@@ -6,7 +6,6 @@ gives its holder no precedence, so among pods of one size the queues' order stay
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from reconciler.state.backlog import Ask, Duration, Owner, Promise
@@ -21,8 +20,7 @@ class ReadyNodes(NamedTuple):
     fragment: int  # a pod that asks for no more of that would break up a member's place
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Reservation(Commitment[Ask]):
+class Reservation(Commitment[Ask], frozen=True, eq=False):
     """A commitment for a waiting request.
 
     Its start and its end are the latest possible: the holder starts as soon as it fits.

@@ -5,9 +5,10 @@ It stores nothing. A successor makes the same commitments from the config and th
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from enum import Enum, auto
 from itertools import islice
+
+from msgspec.structs import replace
 
 from reconciler.controllers.base import Controller
 from reconciler.controllers.calendar import clearing

@@ -246,9 +246,10 @@ class MoveController(Controller[Owner | Opening | Chore]):
     def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
         if old is not None:
             self._changed()
-            for plan in self._state.preemptions if new is None or new.terminating else ():
-                if plan.ask and self._state.commitments.get(Gathered(plan.ask.owner)):
-                    self.work_queue.enqueue(plan.ask.owner)
+            plans = self._state.preemptions if new is None or new.terminating else ()
+            for owner in (each.ask.owner for each in plans if each.reason == MOVED and each.ask):
+                if self._state.commitments.get(Gathered(owner)):
+                    self.work_queue.enqueue(owner)
 
     def _commitment_changed(
         self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None

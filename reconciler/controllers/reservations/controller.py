@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from enum import Enum, auto
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from reconciler.controllers.base import Controller, OwnedTable
 from reconciler.controllers.outbox import Outbox
@@ -67,6 +67,7 @@ class ReservationController(Controller[Key]):
         self._clocks: dict[Owner, ReservationClock] = {}
         self._contests = Contests(state)
         self._no_end_in_sight: dict[Owner, None] = {}
+        self._promised: dict[Owner, None] = {}
         self._resting: dict[Owner, Reservation] = {}  # given up, for they kept too much idle
         self._chosen_at: dict[Owner, float] = {}  # the earliest first
         self._outdated: dict[Owner, SortKey] = {}  # with their positions
@@ -261,6 +262,10 @@ class ReservationController(Controller[Key]):
         return expires if expires < math.inf else None
 
     def _promise(self, ask: Ask, promise: Promise) -> None:
+        if promise:
+            self._promised[ask.owner] = None
+        else:
+            self._promised.pop(ask.owner, None)
         if ask.promise is not promise:
             self._state.backlog.set_promise(ask, promise)
             self._state.backlog.reorder(changed=promise is not Promise.BY_LIMITS)
@@ -295,6 +300,7 @@ class ReservationController(Controller[Key]):
         if ask := self._state.backlog.asks.get(owner):
             self._promise(ask, Promise.NONE)
         if current is not None:
+            self._promised.pop(owner, None)
             self._chosen_at.pop(owner, None)
             self._outdated.pop(owner, None)
             if clock := self._clocks.get(owner):
@@ -386,9 +392,9 @@ class ReservationController(Controller[Key]):
             return
         if len(ask.eq_class.asks) > 1:
             self.work_queue.enqueue(ask.eq_class.asks[1].owner)  # only a head reserves
-        for each in self._table:  # a promise must not delay work that outranks it
-            if each.ask.promise and order.outranks(ask, each.ask):
-                self.work_queue.enqueue(each.ask.owner)
+        for owner in self._promised:  # a promise must not delay work that outranks it
+            if (each := self._table.get(owner)) and order.outranks(ask, each.ask):
+                self.work_queue.enqueue(owner)
 
     def _withdrawn(self, owner: Owner) -> None:
         if successor := self._contests.next_after(owner, self._contests.leave(owner)):

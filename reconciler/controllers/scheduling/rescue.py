@@ -6,7 +6,6 @@ theirs, so that two gangs never each have what the other needs.
 
 from collections import Counter
 from collections.abc import Iterator
-from copy import copy
 
 from reconciler.model import events
 from reconciler.model.resources import total
@@ -40,8 +39,8 @@ def _nodes_without(
     state: LeaderState, ask: Ask, needs: list[Need], allocations: list[Allocation]
 ) -> list[str] | None:
     cache, blocking = state.cache, reservations.blocking(state, ask, state.cache.now)
-    whole, gang = copy(ask), state.gangs.get(ask.app)
-    whole.needs, whole.requests = needs, total(need.occupant.shape.charge for need in needs)
+    whole, gang = ask.with_needs(needs), state.gangs.get(ask.app)
+    whole.requests = total(need.occupant.shape.charge for need in needs)
     if ask.layout and gang and gang.declaration:
         placed = with_nodes(state, ask.app, gang.allocations, without=set(allocations))
         layouts = Layouts(state, gang.rules, gang.declaration.groups, placed, needs)

@@ -6,6 +6,7 @@ all.
 """
 
 from collections.abc import Callable, Hashable, Iterable
+from itertools import chain
 
 import numpy as np
 
@@ -155,8 +156,8 @@ class Waker:
             self._neighbours_changed([each.occupant for each in (old, new) if each], left=left)
         if old is not None:
             # With its last victim gone, from any node, a preemptor may pass more reservations.
-            for plan in self._state.preemptions if new is None else ():
-                self._note_freed(plan.capacities, ())
+            if new is None and (plans := self._state.preemptions):
+                self._note_freed(chain.from_iterable(each.capacities for each in plans), ())
             self._note_freed(
                 [old.node] if old.node else (), old.app.account.quotas if old.app else ()
             )

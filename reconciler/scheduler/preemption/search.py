@@ -159,8 +159,8 @@ class VictimSearch:
             if name in self.nodes.rows:
                 free[self.nodes.rows[name], column] += amount
         # Rules about other pods would be judged with the victims still there.
-        ask = copy(self.ask)
-        ask.needs = [Need(_without_pod_rules(need.occupant), need.group) for need in ask.needs]
+        needs = [Need(_without_pod_rules(need.occupant), need.group) for need in self.ask.needs]
+        ask = self.ask.with_needs(needs)
         shapes = {
             new.shape: old.shape for new, old in zip(ask.occupants, self.ask.occupants, strict=True)
         }
