@@ -12,6 +12,7 @@ from reconciler.state.signals import Signal
 K = TypeVar("K", bound=Hashable)
 
 _DEADLINES_PER_STEP = 4000  # a whole backlog's can pass together
+_NEVER = (math.inf,)
 
 
 class WorkQueue(Generic[K]):
@@ -26,8 +27,8 @@ class WorkQueue(Generic[K]):
         self.taken = 0  # keys handed out so far
         self.drained: Signal[[]] = Signal()
         self._dirty: OrderedDict[K, None] = OrderedDict()
-        self._deadlines: dict[K, float] = {}
-        self._heap: list[tuple[float, int, K]] = []
+        self._deadlines: dict[K, tuple[float, int, K]] = {}
+        self._heap: list[tuple[float, int, K]] = []  # with outdated ones too
         self._ties = count()
 
     def __len__(self) -> int:
@@ -38,12 +39,10 @@ class WorkQueue(Generic[K]):
         self.wake()
 
     def enqueue_at(self, key: K, when: float) -> None:
-        if when < self._deadlines.get(key, math.inf):
-            self._deadlines[key] = when
-            heapq.heappush(self._heap, (when, next(self._ties), key))
-            if len(self._heap) > 2 * len(self._deadlines) + 64:
-                self._heap = [e for e in self._heap if self._deadlines.get(e[2]) == e[0]]
-                heapq.heapify(self._heap)
+        if when < self._deadlines.get(key, _NEVER)[0]:
+            deadline = self._deadlines[key] = when, next(self._ties), key
+            heapq.heappush(self._heap, deadline)
+            self._compact()
             self.wake()
 
     def dequeue(self, key: K) -> None:
@@ -56,11 +55,12 @@ class WorkQueue(Generic[K]):
     def pop(self, now: float) -> K | None:
         left = _DEADLINES_PER_STEP
         while left and self._heap and self._heap[0][0] <= now:
-            when, _, key = heapq.heappop(self._heap)
-            if self._deadlines.get(key) == when:
+            deadline = heapq.heappop(self._heap)
+            if self._deadlines.get(key := deadline[2]) is deadline:
                 del self._deadlines[key]
                 self._dirty[key] = None
                 left -= 1
+                self._compact()
         if not self._dirty:
             self._dirty.clear()  # or it would keep the table of its largest burst
             if not self._deadlines:
@@ -72,6 +72,11 @@ class WorkQueue(Generic[K]):
 
     @property
     def next_deadline(self) -> float | None:
-        while self._heap and self._deadlines.get(self._heap[0][2]) != self._heap[0][0]:
+        while self._heap and self._deadlines.get(self._heap[0][2]) is not self._heap[0]:
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
+
+    def _compact(self) -> None:
+        if len(self._heap) > 2 * len(self._deadlines) + 64:
+            self._heap = list(self._deadlines.values())
+            heapq.heapify(self._heap)

@@ -18,6 +18,30 @@ def test_deadlines_that_have_passed_are_taken_a_few_at_a_time(monkeypatch):
     assert list(iter(lambda: keys.pop(100), None)) == list(range(6, 20))
 
 
+def test_deadlines_that_were_brought_forward_are_not_looked_at_all_at_once(monkeypatch):
+    class Key(int):
+        lookups = 0
+
+        def __hash__(self):
+            Key.lookups += 1
+            return int(self)
+
+    monkeypatch.setattr(work_queue, "_DEADLINES_PER_STEP", 3)
+    keys, taken, most = WorkQueue(), [], 0
+    for when in (120, 10):
+        for key in map(Key, range(1000)):
+            keys.enqueue_at(key, when)
+    for _ in range(1000):
+        Key.lookups = 0
+        taken.append(keys.pop(200))
+        keys.enqueue_at("write", 300)
+        most = max(most, Key.lookups)
+
+    assert taken == list(range(1000))
+    assert keys.next_deadline == 300
+    assert most < 100
+
+
 def test_a_backlog_is_sorted_in_parts_before_any_of_it_starts(world, monkeypatch):
     parts, refile = [], backlog.Backlog._refile_classes
 
