@@ -25,7 +25,7 @@ from reconciler.scheduler.guarantees import is_under_guarantee
 from reconciler.scheduler.moves.returning import held_by_a_move
 from reconciler.scheduler.placement.conflicts import can_conflict, harmful_nodes, most_particular
 from reconciler.scheduler.placement.domains.supply import bounds_of
-from reconciler.scheduler.placement.fit import with_capacity
+from reconciler.scheduler.placement.fit import some_node_has_capacity, with_capacity
 from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.placement.obstacles import switched_off
 from reconciler.scheduler.placement.plan import Plan
@@ -61,15 +61,12 @@ def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
     """
     if not state.commitments:
         return False
-    nodes = state.cache.nodes
     if ask.app.account.limited and (
         not state.cache.ledger.named_by_model.isdisjoint(ask.requests)
         or shortages(ask.app, ask.requests, state.commitments.in_quota)
     ):
         return True
-    return any(
-        with_capacity(nodes, nodes.free, each.requests, nodes.present).any() for each in ask.shapes
-    )
+    return some_node_has_capacity(state.cache.nodes, ask.shapes)
 
 
 def ahead_of(state: LeaderState, ask: Ask, now: float) -> list[AnyCommitment]:

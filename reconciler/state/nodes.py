@@ -55,6 +55,7 @@ class NodeTable:
         self.weights: Mapping[str, float] = {}
         self._load: Scores = np.zeros(0)
         self._stale_load: set[int] = set()
+        self.most_free: dict[str, int] | None = None  # on one node; a memo of `placement/fit.py`
         self._charges: list[int] = []
         self._unoffered: dict[str, dict[str, int]] = {}  # use of what has no row, by node
         self._supplied: dict[str, Resources] = {}  # devices of classes, by node
@@ -111,6 +112,7 @@ class NodeTable:
                 continue
             self.free[row, column] -= sign * amount
         self._stale_load.add(column)
+        self.most_free = None
         self._charges[column] += sign
         if sign < 0:
             self._recycle(column)
@@ -245,7 +247,7 @@ class NodeTable:
         self._changed()
 
     def _changed(self) -> None:
-        self.epoch += 1
+        self.epoch, self.most_free = self.epoch + 1, None
         self._memos.clear()
 
     def _recycle(self, column: int) -> None:

@@ -19,7 +19,13 @@ from reconciler.controllers.writes import PatchPod, Write
 from reconciler.model import keys
 from reconciler.scheduler import idle, order, promises
 from reconciler.scheduler.decide import Assign, Reserve, Wait, decide
-from reconciler.scheduler.reservations import columns_of, on_nodes, turned_away_by, usable_nodes
+from reconciler.scheduler.reservations import (
+    columns_of,
+    may_be_in_the_way,
+    on_nodes,
+    turned_away_by,
+    usable_nodes,
+)
 from reconciler.scheduler.reserving import NoReservation
 from reconciler.state.allocations import Allocation
 from reconciler.state.backlog import Ask, Owner, Promise, Tier
@@ -130,7 +136,7 @@ class ReservationController(Controller[Key]):
         state, current = self._state, self._table.get(ask.owner)
         preempts = ask.tier is Tier.PREEMPTOR or state.preemptions.get(ask.owner)
         may_reserve = not preempts and bool(current or self._may_begin(ask, now))
-        if not (may_reserve or any(not each.firm for each in self._table)):
+        if not (may_reserve or self._may_be_turned_away(ask)):
             self._settle(ask, None, preempts=bool(preempts))
             return
         clock = self._clocks.get(ask.owner) or self._new_clock(ask)
@@ -155,6 +161,10 @@ class ReservationController(Controller[Key]):
         for each in blamed:
             if isinstance(each, Reservation) and self._table.get(each.holder.owner) is each:
                 self._put(each, now, firm=True)
+
+    def _may_be_turned_away(self, ask: Ask) -> bool:
+        """Return whether it is worth asking if a tentative reservation stops the request."""
+        return may_be_in_the_way(self._state, ask) and not all(each.firm for each in self._table)
 
     def _may_begin(self, ask: Ask, now: float) -> bool:
         assert ask.eq_class is not None

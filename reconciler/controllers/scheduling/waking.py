@@ -200,11 +200,8 @@ class Waker:
 
 def _minds_neighbours(state: LeaderState, ask: Ask) -> bool:
     """Return whether the ask can come to fit a node on which no resources come free."""
-    cache, nodes = state.cache, state.cache.nodes
-    fitting = (
-        fit.with_capacity(nodes, nodes.free, each.requests, nodes.present) for each in ask.shapes
-    )
-    if not any(each.any() for each in fitting):
+    cache = state.cache
+    if not fit.some_node_has_capacity(cache.nodes, ask.shapes):
         return False
     kinds = {fit.kind_of(cache, each): each for each in ask.occupants}.values()
     holders = state.commitments.on_nodes.values()

@@ -3,7 +3,7 @@
 `free` is a matrix laid out like the node table: its free amounts, less any reservations.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +12,8 @@ import numpy as np
 from reconciler.model.node import NodeRules
 from reconciler.model.pod import Occupant, with_claims, with_volumes
 from reconciler.model.quantity import show_amount
-from reconciler.model.resources import Resources
+from reconciler.model.resources import Resources, excess
+from reconciler.model.shape import Shape
 from reconciler.scheduler.placement import accelerators, claims, devices, node_rules, topology
 from reconciler.state.cache import Cache
 from reconciler.state.nodes import EVERYWHERE, Amounts, Columns, Mask, NodeTable, Scores
@@ -69,6 +70,18 @@ def with_capacity(nodes: NodeTable, free: Amounts, requests: Resources, among: M
             return np.zeros_like(mask)
         mask &= free[row] >= amount
     return mask
+
+
+def some_node_has_capacity(nodes: NodeTable, shapes: Iterable[Shape]) -> bool:
+    """Return whether a pod of one of these shapes fits what some node has free, by size alone."""
+    for requests in (each.requests for each in shapes):
+        if nodes.most_free and excess(requests, nodes.most_free):
+            continue
+        if with_capacity(nodes, nodes.free, requests, nodes.present).any():
+            return True
+        if nodes.most_free is None:  # on a full cluster, a whole backlog may ask next
+            nodes.most_free = nodes.amounts(nodes.free.max(axis=1, initial=0, keepdims=True), 0)
+    return False
 
 
 def has_capacity(nodes: NodeTable, free: Amounts, requests: Resources, column: int) -> bool:
