@@ -62,6 +62,13 @@ class Terms(NamedTuple):
     weighs_overruns: bool = False
 
 
+class Contest(NamedTuple):
+    """A key that is equal for requests which wait for the same limits, or else nodes."""
+
+    limits: Hashable = None
+    nodes: Hashable = None
+
+
 class NoReservation(Enum):
     """Why nothing is reserved, from the most hopeful cause to the least."""
 
@@ -98,17 +105,17 @@ def fits_when_work_ends(state: LeaderState, ask: Ask, now: float) -> bool:
     return False
 
 
-def contest_of(state: LeaderState, ask: Ask) -> Hashable:
-    """Return a key that is equal for requests which wait for the same limits, or else nodes."""
+def contest_of(state: LeaderState, ask: Ask) -> Contest:
     short = [shortages(ask.app, each) for each in flavor_requests(state.cache, ask)]
     if all(short):
-        return frozenset((each.quota, split_model(each.resource)[1]) for each in chain(*short))
+        limits = ((each.quota, split_model(each.resource)[1]) for each in chain(*short))
+        return Contest(limits=frozenset(limits))
     usable = np.packbits(usable_nodes(state.cache.nodes, ask)).tobytes()
-    return _shared((*sorted(ask.requests), usable))
+    return _shared(Contest(nodes=(*sorted(ask.requests), usable)))
 
 
 @lru_cache(maxsize=1024)
-def _shared(contest: Hashable) -> Hashable:
+def _shared(contest: Contest) -> Contest:
     """Return one shared copy of a key, since each waiting request keeps one and most are equal."""
     return contest
 

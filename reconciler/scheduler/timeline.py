@@ -210,10 +210,11 @@ class Timeline:
 
     def counted_by(self, quota: QuotaUsage, name: str) -> Amounts:
         """Return how much each running pod uses of one limit."""
-        (resource, model), accounts = split_model(name), self._cache.endings.account_codes
+        (resource, model), endings = split_model(name), self._cache.endings
         if (row := self.nodes.rows.get(resource)) is None:
             return np.zeros(len(self.ends), np.int64)
-        charged = np.array([bool(each and quota in each.quotas) for each in accounts], bool)
+        charged = np.zeros(len(endings.account_codes), np.bool_)
+        charged[endings.codes_under.get(quota, [])] = True
         amounts: Amounts = self.amounts[row] * charged.take(self._accounts)
         return amounts * nodes_of(self._cache, model)[self.columns] if model else amounts
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from reconciler.state.ledger import Entry, Ledger
 from reconciler.state.nodes import Amounts, NodeTable
-from reconciler.state.queues import Account
+from reconciler.state.queues import Account, QuotaUsage
 
 
 class Ending(NamedTuple):
@@ -35,6 +35,7 @@ class Endings:
         self.rows: dict[Hashable, int] = {}
         self.keys: list[Hashable] = []
         self.account_codes: dict[Account | None, int] = {}
+        self.codes_under: dict[QuotaUsage, list[int]] = {}  # of the accounts that each one counts
         self._columns, self._accounts = np.zeros(16, np.intp), np.zeros(16, np.intp)
         self._amounts: Amounts = np.zeros((len(self._nodes.rows), 16), np.int64)
         self._times = np.zeros((len(Ending._fields), 16))
@@ -73,9 +74,11 @@ class Endings:
                 self._columns, self._accounts, self._amounts, self._times = (
                     np.concatenate((each, each), axis=-1) for each in self._arrays
                 )
-        codes = self.account_codes
+        codes, account = self.account_codes, entry.app.account if entry.app else None
+        for quota in account.quotas if account and account not in codes else ():
+            self.codes_under.setdefault(quota, []).append(len(codes))
         self._columns[row] = column
-        self._accounts[row] = codes.setdefault(entry.app.account if entry.app else None, len(codes))
+        self._accounts[row] = codes.setdefault(account, len(codes))
         self._amounts[:, row] = [entry.requests.get(name, 0) for name in self._nodes.rows]
         self._times[:, row] = self._ending_of(entry)
 

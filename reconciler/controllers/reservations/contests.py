@@ -1,12 +1,14 @@
 """The requests that would reserve if less were reserved, queued by what they wait for."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator, Sequence
 
 from reconciler.controllers.reservations.overdue import Overdue
 from reconciler.scheduler import order, reserving
+from reconciler.scheduler.reserving import Contest
 from reconciler.state.backlog import Ask, Owner, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.ranking import Ranking, SortKey
+from reconciler.state.reservations import Reservation
 
 
 class Contests:
@@ -14,10 +16,10 @@ class Contests:
 
     def __init__(self, state: LeaderState) -> None:
         self.overdue, self._state = Overdue(state), state
-        self._waiting: dict[Hashable, Ranking[Owner]] = {}
-        self._contest_of: dict[Owner, Hashable] = {}
+        self._waiting: dict[Contest, Ranking[Owner]] = {}
+        self._contest_of: dict[Owner, Contest] = {}
 
-    def join(self, ask: Ask, contest: Hashable = None) -> None:
+    def join(self, ask: Ask, contest: Contest | None = None) -> None:
         contest = self._contest_of[ask.owner] = contest or reserving.contest_of(self._state, ask)
         self._waiting.setdefault(contest, Ranking()).put(ask.owner, order.position(ask))
         self.overdue.watch(ask)
@@ -31,7 +33,7 @@ class Contests:
             self.join(ask, contest)
         return behind
 
-    def leave(self, owner: Owner) -> Hashable:
+    def leave(self, owner: Owner) -> Contest | None:
         """Take a request out of its contest, and return that if the request was first there."""
         if (contest := self._contest_of.pop(owner, None)) is None:
             return None
@@ -43,14 +45,25 @@ class Contests:
             del self._waiting[contest]
         return contest if was_first else None
 
-    def next_after(self, owner: Owner, contest: Hashable) -> Owner | None:
+    def next_after(self, owner: Owner, contest: Contest | None) -> Owner | None:
         """Return whose turn it is in a contest that this request has left for good."""
-        if contest not in self._waiting or self._contest_of.get(owner) == contest:
+        if not contest or contest not in self._waiting or self._contest_of.get(owner) == contest:
             return None
         return self._waiting[contest].first
 
     def firsts(self) -> Iterator[tuple[Owner, SortKey]]:
         return ((each.first, each.least) for each in self._waiting.values() if each.first)
+
+    def firsts_behind(self, ended: Sequence[Reservation]) -> Iterator[tuple[Owner, SortKey]]:
+        """Yield those first in a contest that these reservations may have kept from reserving."""
+        quotas = {quota for each in ended for quota in each.quotas}
+        on_nodes, asks = any(each.is_on_nodes for each in ended), self._state.backlog.asks
+        for contest, waiting in self._waiting.items():
+            assert waiting.first is not None
+            ask = asks.get(waiting.first)  # none while it is outdated
+            is_apart = ask and quotas.isdisjoint(ask.app.account.quotas)
+            if (on_nodes and contest.nodes) or not is_apart:
+                yield waiting.first, waiting.least
 
     def reorder(self) -> None:
         for owner, contest in self._contest_of.items():

@@ -26,7 +26,7 @@ from reconciler.scheduler.reservations import (
     turned_away_by,
     usable_nodes,
 )
-from reconciler.scheduler.reserving import NoReservation
+from reconciler.scheduler.reserving import Contest, NoReservation
 from reconciler.state.allocations import Allocation
 from reconciler.state.backlog import Ask, Owner, Promise, Tier
 from reconciler.state.commitments import AnyCommitment, Purpose
@@ -75,6 +75,7 @@ class ReservationController(Controller[Key]):
         self._no_end_in_sight: dict[Owner, None] = {}
         self._promised: dict[Owner, None] = {}
         self._resting: dict[Owner, Reservation] = {}  # given up, for they kept too much idle
+        self._ended: list[Reservation] = []  # whose turn has not been passed on yet
         self._chosen_at: dict[Owner, float] = {}  # the earliest first
         self._outdated: dict[Owner, SortKey] = {}  # with their positions
         self._changed_nodes: set[str] = set()
@@ -109,7 +110,8 @@ class ReservationController(Controller[Key]):
             for owner in (*islice(self._stale(now), _MOST_REFRESHED), *self._no_end_in_sight):
                 self.work_queue.enqueue(owner)
         elif key is Chore.PASS_ON:
-            self._enqueue_in_order(self._newly_first())
+            ended, self._ended = self._ended, []
+            self._enqueue_in_order(self._newly_first(), self._contests.firsts_behind(ended))
         elif isinstance(key, Sweep):
             self._sweep(key.after)
         elif isinstance(key, ReservationReview):
@@ -131,7 +133,7 @@ class ReservationController(Controller[Key]):
         if successor := self._contests.next_after(owner, contest):
             self.work_queue.enqueue(successor)
 
-    def _decide(self, ask: Ask, contest: Hashable, now: float) -> None:
+    def _decide(self, ask: Ask, contest: Contest | None, now: float) -> None:
         """Apply the decision about an unschedulable class's head, which led that contest."""
         state, current = self._state, self._table.get(ask.owner)
         preempts = ask.tier is Tier.PREEMPTOR or state.preemptions.get(ask.owner)
@@ -256,6 +258,8 @@ class ReservationController(Controller[Key]):
                 self.work_queue.enqueue(ReservationReview(ask.owner))
         else:
             clock.spend(0, now)
+        if current and current.is_on_nodes and not reservation.is_on_nodes:
+            self._pass_on(current)
         clock.first_start = clock.first_start or reservation.start
         self._table.set(ask.owner, replace(reservation, firm=firm, expires=expires))
 
@@ -317,8 +321,12 @@ class ReservationController(Controller[Key]):
                 clock.spend(0, now)
                 clock.note_promise(None)
             self.work_queue.enqueue(ReservationReview(owner))
-            self.work_queue.enqueue(Chore.PASS_ON)
+            self._pass_on(current)
         self._table.set(owner, None)
+
+    def _pass_on(self, ended: Reservation) -> None:
+        self._ended.append(ended)
+        self.work_queue.enqueue(Chore.PASS_ON)
 
     def _new_clock(self, ask: Ask) -> ReservationClock:
         return ReservationClock(
@@ -381,19 +389,21 @@ class ReservationController(Controller[Key]):
                 yield each.ask
             taken[columns_of(nodes, each)] = True
 
-    def _enqueue_in_order(self, holders: Iterable[Ask]) -> None:
-        """Enqueue these holders and each contest's first, in order.
+    def _enqueue_in_order(
+        self, holders: Iterable[Ask], firsts: Iterable[tuple[Owner, SortKey]]
+    ) -> None:
+        """Enqueue these holders and firsts of contests, in order.
 
         Whoever is judged first may be promised its start.
         """
-        places = {ask.owner: order.position(ask) for ask in holders} | dict(self._contests.firsts())
+        places = {ask.owner: order.position(ask) for ask in holders} | dict(firsts)
         for owner in sorted(places, key=places.__getitem__):
             self.work_queue.enqueue(owner)
 
     def _reordered(self, changed: bool) -> None:
         self._contests.reorder()
         if changed:
-            self._enqueue_in_order(each.ask for each in self._table)
+            self._enqueue_in_order((each.ask for each in self._table), self._contests.firsts())
 
     def _filed(self, ask: Ask) -> None:
         if (current := self._table.get(ask.owner)) is not None:
