@@ -21,7 +21,7 @@ from pathlib import Path
 
 import orjson
 
-from bench import moves, rules, workloads
+from bench import moves, rules, tenants, workloads
 from bench.report import Target, progress, save
 from bench.stage import BenchError
 from bench.stored import stored
@@ -45,6 +45,8 @@ class Case(StrEnum):
     TEN_TIMES_THE_SIZES = "sizes-x10"
     INTAKE = "intake"
     AT_MAX = "at-max"
+    TEAMS = "teams"
+    USERS = "users"
     TIME_LIMITS = "time-limits"
     RELOAD = "reload"
     LARGE_GANG = "large-gang"
@@ -195,6 +197,8 @@ _CASES: dict[Case, Callable[[float], tuple[Cluster, list[Target]]]] = {
     Case.TEN_TIMES_THE_SIZES: lambda scale: _sizes(_scaled(100_000, scale)),
     Case.INTAKE: lambda scale: _intake(_scaled(100_000, scale)),
     Case.AT_MAX: lambda scale: _at_max(_scaled(100_000, scale)),
+    Case.TEAMS: lambda scale: tenants.teams(_scaled(1000, scale)),
+    Case.USERS: lambda scale: tenants.users(_scaled(250, scale)),
     Case.TIME_LIMITS: lambda scale: _time_limits(_scaled(1000, scale)),
     Case.RELOAD: lambda scale: _reload(_scaled(2000, scale)),
     Case.LARGE_GANG: lambda scale: _large_gang(_scaled(10_000, scale)),

@@ -4,7 +4,7 @@ The backlog picks by usage as it is at that moment. Reservations need one order 
 a signal, so they go by the last review, as Slurm's priorities do.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from reconciler.controllers.base import Controller
 from reconciler.controllers.writes import Write
@@ -13,8 +13,11 @@ from reconciler.scheduler import order
 from reconciler.scheduler.guarantees import cluster_size, is_under_guarantee
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
+from reconciler.state.commitments import contention_of
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
+from reconciler.state.queues import QuotaUsage
+from reconciler.state.reservations import Reservation
 from reconciler.state.shares import part_of
 
 _PAUSE_PER_ITEM = 0.001  # a review visits every class, queue and user
@@ -61,14 +64,15 @@ class FairShareController(Controller[str]):
             )
             for classes in self._backlog.peers.values()
         ]
-        holders = {each.ask: None for each in self._reservations}
+        holders = {each.ask: each for each in self._reservations}
         before = sorted({*firsts, *holders}, key=order.position)
         shares.review(now)
         for queue in queues:
             if (own := queue.quota.decayed_usage) and is_under_guarantee(queue):
                 own.turn = 0, own.turn[1]
         order.review_fronts(queues, firsts)
-        self._backlog.reorder(_has_a_holder_been_passed(before, holders))
+        passed = list(_passed(before, holders))
+        self._backlog.reorder(contention_of(passed) if passed else None)
         return len(shares) + sum(map(len, self._backlog.peers.values()))
 
     def _enqueue(self) -> None:
@@ -110,14 +114,18 @@ class FairShareController(Controller[str]):
             self._enqueue()
 
 
-def _has_a_holder_been_passed(before: list[Ask], holders: Container[Ask]) -> bool:
-    """Return whether the new order puts any request ahead of a holder that it was behind.
+def _passed(before: list[Ask], holders: Mapping[Ask, Reservation]) -> Iterator[Reservation]:
+    """Yield the reservations that the new order puts behind a rival which they were ahead of.
 
     Other changes of the order leave every reservation as it is.
     """
-    latest = -1  # of the earlier places of those that are now ahead
+    # Of the earlier places of those that are now ahead, the latest: in all, and under each quota.
+    latest, latest_under = -1, dict[QuotaUsage, int]()
     for place, ask in sorted(enumerate(before), key=lambda pair: order.position(pair[1])):
-        if ask in holders and latest > place:
-            return True
+        if kept := holders.get(ask):
+            rivals = (latest_under.get(quota, -1) for quota in kept.quotas)
+            if (latest if kept.is_on_nodes else max(rivals)) > place:
+                yield kept
         latest = max(latest, place)
-    return False
+        for quota in ask.app.account.quotas:
+            latest_under[quota] = max(latest_under.get(quota, -1), place)

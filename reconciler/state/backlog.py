@@ -22,6 +22,7 @@ from reconciler.model.pod import Occupant, Pod
 from reconciler.model.resources import Resources, accumulate
 from reconciler.model.shape import Shape
 from reconciler.state.applications import Application
+from reconciler.state.contention import Contention
 from reconciler.state.layout import Layout
 from reconciler.state.queues import Queue, QuotaUsage
 from reconciler.state.ranking import Ranking, SortKey
@@ -232,7 +233,9 @@ class Backlog:
         self.unschedulable: Signal[[EquivalenceClass]] = Signal()
         self.activated: Signal[[EquivalenceClass]] = Signal()
         self.reported: Signal[[Ask]] = Signal()  # its `wait` or `some_slot_fits` changed
-        self.reordered: Signal[[bool]] = Signal()  # ranks are new; and whether their order is
+        self.reordered: Signal[[Contention | None]] = (
+            Signal()
+        )  # ranks are new; and whether their order is
         self._outdated: set[Owner] = set()
         self._keys = keys
         self._classes: dict[Hashable, EquivalenceClass] = {}
@@ -359,10 +362,10 @@ class Backlog:
         if app in self._fair_classes:
             self._stale_classes.update(self._fair_classes[app])
 
-    def reorder(self, changed: bool) -> None:
+    def reorder(self, contention: Contention | None) -> None:
         """Sort afresh the classes that are ahead of the queues, since positions have moved."""
         self._stale_classes.update(dict.fromkeys(self._ahead))
-        self.reordered.emit(changed)
+        self.reordered.emit(contention)
 
     def set_promise(self, ask: Ask, promise: Promise) -> None:
         if ask.promise is not promise:

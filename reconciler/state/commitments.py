@@ -17,6 +17,7 @@ from reconciler.model.pod import Occupant
 from reconciler.model.resources import Resources, accumulate
 from reconciler.model.shape import Shape
 from reconciler.state.backlog import Ask, Duration, Tier
+from reconciler.state.contention import Contention
 from reconciler.state.queues import Queue, QuotaUsage
 from reconciler.state.signals import Table
 
@@ -93,6 +94,11 @@ K = TypeVar("K", bound=Hashable)
 C = TypeVar("C", bound=AnyCommitment)
 
 
+def contention_of(commitments: Collection[AnyCommitment]) -> Contention:
+    quotas = frozenset(quota for each in commitments for quota in each.quotas)
+    return Contention(any(each.is_on_nodes for each in commitments), quotas)
+
+
 class CommitmentTable(Table[K, C]):
     """Commitments by their holders' owners, indexed by the nodes and quotas that they keep."""
 
@@ -110,6 +116,9 @@ class CommitmentTable(Table[K, C]):
             found.update(self.by_quota.get(quota, ()))
         found.pop(ask.owner, None)
         return list(found.values())
+
+    def concerned_by(self, contention: Contention) -> list[C]:
+        return [each for each in self if contention.concerns(each.is_on_nodes, each.quotas)]
 
     def _index(self, owner: K, old: C | None, new: C | None) -> None:
         self.on_nodes.pop(owner, None)

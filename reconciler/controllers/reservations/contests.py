@@ -1,14 +1,14 @@
 """The requests that would reserve if less were reserved, queued by what they wait for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from reconciler.controllers.reservations.overdue import Overdue
 from reconciler.scheduler import order, reserving
 from reconciler.scheduler.reserving import Contest
 from reconciler.state.backlog import Ask, Owner, Tier
+from reconciler.state.contention import Contention
 from reconciler.state.leader import LeaderState
 from reconciler.state.ranking import Ranking, SortKey
-from reconciler.state.reservations import Reservation
 
 
 class Contests:
@@ -51,18 +51,12 @@ class Contests:
             return None
         return self._waiting[contest].first
 
-    def firsts(self) -> Iterator[tuple[Owner, SortKey]]:
-        return ((each.first, each.least) for each in self._waiting.values() if each.first)
-
-    def firsts_behind(self, ended: Sequence[Reservation]) -> Iterator[tuple[Owner, SortKey]]:
-        """Yield those first in a contest that these reservations may have kept from reserving."""
-        quotas = {quota for each in ended for quota in each.quotas}
-        on_nodes, asks = any(each.is_on_nodes for each in ended), self._state.backlog.asks
+    def firsts(self, contention: Contention) -> Iterator[tuple[Owner, SortKey]]:
+        """Yield the first of each contest that is concerned, with its position."""
         for contest, waiting in self._waiting.items():
             assert waiting.first is not None
-            ask = asks.get(waiting.first)  # none while it is outdated
-            is_apart = ask and quotas.isdisjoint(ask.app.account.quotas)
-            if (on_nodes and contest.nodes) or not is_apart:
+            ask = self._state.backlog.asks.get(waiting.first)  # none while it is outdated
+            if not ask or contention.concerns(bool(contest.nodes), ask.app.account.quotas):
                 yield waiting.first, waiting.least
 
     def reorder(self) -> None:

@@ -29,7 +29,8 @@ from reconciler.scheduler.reservations import (
 from reconciler.scheduler.reserving import Contest, NoReservation
 from reconciler.state.allocations import Allocation
 from reconciler.state.backlog import Ask, Owner, Promise, Tier
-from reconciler.state.commitments import AnyCommitment, Purpose
+from reconciler.state.commitments import AnyCommitment, Purpose, contention_of
+from reconciler.state.contention import Contention
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.preemptions import Preemption
@@ -110,8 +111,8 @@ class ReservationController(Controller[Key]):
             for owner in (*islice(self._stale(now), _MOST_REFRESHED), *self._no_end_in_sight):
                 self.work_queue.enqueue(owner)
         elif key is Chore.PASS_ON:
-            ended, self._ended = self._ended, []
-            self._enqueue_in_order(self._newly_first(), self._contests.firsts_behind(ended))
+            contention, self._ended = contention_of(self._ended), []
+            self._enqueue_in_order(self._newly_first(), contention)
         elif isinstance(key, Sweep):
             self._sweep(key.after)
         elif isinstance(key, ReservationReview):
@@ -282,7 +283,8 @@ class ReservationController(Controller[Key]):
             self._promised.pop(ask.owner, None)
         if ask.promise is not promise:
             self._state.backlog.set_promise(ask, promise)
-            self._state.backlog.reorder(changed=promise is not Promise.BY_LIMITS)
+            contention = Contention(on_nodes=True, quotas=frozenset(ask.app.account.quotas))
+            self._state.backlog.reorder(None if promise is Promise.BY_LIMITS else contention)
 
     def _review(self, owner: Owner, now: float) -> None:
         """Expire a reservation that is overdue, and keep its clock on record."""
@@ -389,21 +391,21 @@ class ReservationController(Controller[Key]):
                 yield each.ask
             taken[columns_of(nodes, each)] = True
 
-    def _enqueue_in_order(
-        self, holders: Iterable[Ask], firsts: Iterable[tuple[Owner, SortKey]]
-    ) -> None:
-        """Enqueue these holders and firsts of contests, in order.
+    def _enqueue_in_order(self, holders: Iterable[Ask], contention: Contention) -> None:
+        """Enqueue these holders and the first of each contest that is concerned, in order.
 
         Whoever is judged first may be promised its start.
         """
-        places = {ask.owner: order.position(ask) for ask in holders} | dict(firsts)
+        places = {ask.owner: order.position(ask) for ask in holders}
+        places.update(self._contests.firsts(contention))
         for owner in sorted(places, key=places.__getitem__):
             self.work_queue.enqueue(owner)
 
-    def _reordered(self, changed: bool) -> None:
+    def _reordered(self, contention: Contention | None) -> None:
         self._contests.reorder()
-        if changed:
-            self._enqueue_in_order((each.ask for each in self._table), self._contests.firsts())
+        if contention:
+            holders = self._state.reservations.concerned_by(contention)
+            self._enqueue_in_order((each.ask for each in holders), contention)
 
     def _filed(self, ask: Ask) -> None:
         if (current := self._table.get(ask.owner)) is not None:

@@ -20,6 +20,7 @@ from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, EquivalenceClass
 from reconciler.state.cache import Cache
 from reconciler.state.commitments import AnyCommitment
+from reconciler.state.contention import Contention
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.queues import QuotaUsage
@@ -162,7 +163,7 @@ class Waker:
                 [old.node] if old.node else (), old.app.account.quotas if old.app else ()
             )
             if old.app and self._state.commitments and _is_newly_owed(self._state.cache, old):
-                self._reordered(changed=True)  # its queue's work may now pass some
+                self._note_passable(self._state.commitments)  # by its queue's work
 
     def _app_changed(self, app: Application, moved: bool) -> None:
         if moved and app.usage:  # it has left some quotas, which are not known here
@@ -176,8 +177,12 @@ class Waker:
                 self._backlog.wake(ask.eq_class)
                 self._on_change()
 
-    def _reordered(self, changed: bool) -> None:
-        for each in self._state.commitments if changed else ():
+    def _reordered(self, contention: Contention | None) -> None:
+        if contention:
+            self._note_passable(self._state.commitments.concerned_by(contention))
+
+    def _note_passable(self, commitments: Iterable[AnyCommitment]) -> None:
+        for each in commitments:
             self._note_freed(each.capacities, each.quotas)
 
     def _commitment_changed(
