@@ -1,5 +1,6 @@
 """What a piece of work costs in CPU time and memory."""
 
+import gc
 import re
 import time
 from contextlib import contextmanager
@@ -30,8 +31,10 @@ def reset_peak(pid="self"):
 @contextmanager
 def measured():
     """The cost of the block, once it has ended. Memory counts that of C libraries too."""
+    gc.freeze()  # or a collection of all that earlier tests have left could fall in the block
     cost, before, began = Cost(), reset_peak(), time.thread_time()
     try:
         yield cost
     finally:
         cost.seconds, cost.mib = time.thread_time() - began, peak_mib() - before
+        gc.unfreeze()

@@ -1,9 +1,10 @@
 """A gang within the limits cannot make the planner's work grow without bound."""
 
+from cProfile import Profile
+
 from reconciler.model import keys
 from reconciler.sandbox.nodes import HOSTNAME
 from reconciler.scheduler.placement import fit
-from tests.support.costs import measured
 from tests.support.manifests import gang, pod, task_group
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -23,11 +24,12 @@ def test_eight_members_that_both_seek_and_shun_each_other(world, monkeypatch):
 
 def test_segments_cost_no_pass_over_the_domains_each(world):
     world.violations = list  # the test ends in mid-start
-    world.add_nodes(2000, cpu=1)
+    world.add_nodes(members := 1000, cpu=1)
     world.settle()
     marks = {keys.SEGMENT_TOPOLOGY: HOSTNAME, keys.SEGMENT_SIZE: "1"}
-    world.add(pod("p", app="a", annotations=gang(task_group("w", 2000)) | marks))
-    with measured() as cost:
+    world.add(pod("p", app="a", annotations=gang(task_group("w", members)) | marks))
+    with Profile() as profile:
         while not world.writes:
             assert world.step() or world.tick()
-    assert cost.seconds < 1
+    calls = sum(each.callcount for each in profile.getstats())
+    assert calls / members < 1000  # about 450, and a pass would add one or more for each domain
