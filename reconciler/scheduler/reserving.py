@@ -43,6 +43,7 @@ from reconciler.scheduler.timeline import SOMETIME, Basis, Start, Timeline
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, NodeTable
+from reconciler.state.queues import QuotaUsage
 from reconciler.state.reservations import ReadyNodes, Reservation
 
 MAX_RIVALS = 32
@@ -65,7 +66,7 @@ class Terms(NamedTuple):
 class Contest(NamedTuple):
     """A key that is equal for requests which wait for the same limits, or else nodes."""
 
-    limits: Hashable = None
+    limits: frozenset[tuple[QuotaUsage, str]] = frozenset()  # each with its model, if any
     nodes: Hashable = None
 
 

@@ -56,8 +56,17 @@ class Contests:
         for contest, waiting in self._waiting.items():
             assert waiting.first is not None
             ask = self._state.backlog.asks.get(waiting.first)  # none while it is outdated
-            if not ask or contention.concerns(bool(contest.nodes), ask.app.account.quotas):
+            if not ask or self._is_concerned(ask, contest, contention):
                 yield waiting.first, waiting.least
+
+    def _is_concerned(self, ask: Ask, contest: Contest, contention: Contention) -> bool:
+        if not contention.concerns(bool(contest.nodes), ask.app.account.quotas):
+            return False
+        # A limit that many share is no news to a request that is still behind at its own.
+        by_quota = self._state.reservations.by_quota
+        own = (q for q, model in contest.limits if not model and q not in contention.quotas)
+        holders = (each.ask for quota in own for each in by_quota.get(quota, {}).values())
+        return not any(order.reserves_before(each, ask) for each in holders)
 
     def reorder(self) -> None:
         for owner, contest in self._contest_of.items():

@@ -53,6 +53,27 @@ def test_an_ending_concerns_only_the_work_under_its_own_limit(
     assert decided == {"t0"}
 
 
+def test_an_ended_reservation_in_a_shared_limit_is_no_news_to_those_behind_at_their_own(
+    world, decided
+):
+    world.configure(queues_yaml(queue("default", max=100, limits=EACH_USER)))
+    world.add_nodes(len(TENANTS), cpu=2)
+    for name in TENANTS:
+        own = {"annotations": submitted_by(name)}
+        world.add(pod(f"{name}-runs", cpu=2, **own))
+        world.advance(1)
+        world.add(*(pod(f"{name}-{n}", cpu=f"{500 + n}m", **own) for n in range(3)))
+    world.add(pod("other-waits", cpu=2))
+    world.advance(10)
+    assert any(each.capacities and each.quotas for each in world.board.reservations)
+    decided.clear()
+
+    world.delete("other-waits")
+    world.advance(10)
+
+    assert not decided
+
+
 def test_a_holder_that_comes_to_wait_for_quota_passes_its_turn_on_the_nodes_on(world):
     world.configure(queues_yaml(queue("a", max=4), queue("b"), queue("c")))
     world.add_nodes(2, cpu=4)
