@@ -163,7 +163,10 @@ class Waker:
                 [old.node] if old.node else (), old.app.account.quotas if old.app else ()
             )
             if old.app and self._state.commitments and _is_newly_owed(self._state.cache, old):
-                self._note_passable(self._state.commitments)  # by its queue's work
+                # Its queue's work may now pass some commitments.
+                above = old.app.account.queue.lineage()
+                quotas = (quota for q in above for quota in (q.quota, *q.limit_quotas.values()))
+                self._reordered(Contention(on_nodes=True, quotas=frozenset(quotas)))
 
     def _app_changed(self, app: Application, moved: bool) -> None:
         if moved and app.usage:  # it has left some quotas, which are not known here
@@ -178,12 +181,10 @@ class Waker:
                 self._on_change()
 
     def _reordered(self, contention: Contention | None) -> None:
-        if contention:
-            self._note_passable(self._state.commitments.concerned_by(contention))
-
-    def _note_passable(self, commitments: Iterable[AnyCommitment]) -> None:
-        for each in commitments:
-            self._note_freed(each.capacities, each.quotas)
+        if contention and (kept := self._state.commitments):
+            on_nodes = kept.on_nodes.values() if contention.on_nodes else ()
+            nodes = chain.from_iterable(each.capacities for each in on_nodes)
+            self._note_freed(nodes, filter(kept.by_quota.get, contention.quotas))
 
     def _commitment_changed(
         self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None
