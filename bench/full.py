@@ -47,6 +47,7 @@ class Case(StrEnum):
     AT_MAX = "at-max"
     TEAMS = "teams"
     USERS = "users"
+    POOLS = "pools"
     TIME_LIMITS = "time-limits"
     RELOAD = "reload"
     LARGE_GANG = "large-gang"
@@ -199,6 +200,7 @@ _CASES: dict[Case, Callable[[float], tuple[Cluster, list[Target]]]] = {
     Case.AT_MAX: lambda scale: _at_max(_scaled(100_000, scale)),
     Case.TEAMS: lambda scale: tenants.teams(_scaled(1000, scale)),
     Case.USERS: lambda scale: tenants.users(_scaled(250, scale)),
+    Case.POOLS: lambda scale: tenants.pools(_scaled(100, scale)),
     Case.TIME_LIMITS: lambda scale: _time_limits(_scaled(1000, scale)),
     Case.RELOAD: lambda scale: _reload(_scaled(2000, scale)),
     Case.LARGE_GANG: lambda scale: _large_gang(_scaled(10_000, scale)),

@@ -1,4 +1,4 @@
-"""Clusters of many tenants, each of which has a limit and work that waits."""
+"""Clusters of many tenants, each of which has a limit or nodes of its own, and work that waits."""
 
 import random
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from bench.report import Target
 from bench.timed import Cluster
 from reconciler.kube.api import Json
-from tests.support.manifests import GPU, node, pod
+from tests.support.manifests import GPU, HOSTNAME, node, pod
 from tests.support.queues import queue, queues_yaml, submitted_by
 
 _WAITING_SIZES = (1, 1, 2, 4)
@@ -27,6 +27,14 @@ def users(count: int) -> tuple[Cluster, list[Target]]:
     marks = [{"annotations": submitted_by(f"user-{n}")} for n in range(count)]
     cluster, spent = _per_ending(queues, marks, nodes=count, running=8)
     return cluster, [Target(f"{count:,} users under fair share: ms an ending", spent, 60)]
+
+
+def pools(count: int) -> tuple[Cluster, list[Target]]:
+    """Each team selects one node, which is full."""
+    queues = queues_yaml(*(queue(f"team-{n}") for n in range(count)))
+    marks = [{"queue": f"team-{n}", "nodeSelector": {HOSTNAME: f"node-{n}"}} for n in range(count)]
+    cluster, spent = _per_ending(queues, marks, nodes=count, running=8)
+    return cluster, [Target(f"{count:,} teams on nodes of their own: ms an ending", spent, 20)]
 
 
 def _per_ending(

@@ -13,11 +13,10 @@ from reconciler.scheduler import order
 from reconciler.scheduler.guarantees import cluster_size, is_under_guarantee
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
-from reconciler.state.commitments import contention_of
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.queues import QuotaUsage
-from reconciler.state.reservations import Reservation
+from reconciler.state.reservations import Reservation, contention_of
 from reconciler.state.shares import part_of
 
 _PAUSE_PER_ITEM = 0.001  # a review visits every class, queue and user

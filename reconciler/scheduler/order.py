@@ -46,6 +46,8 @@ def goes_before(holder: Ask, ask: Ask, own: SortKey = ()) -> bool:
     That is by position, but age alone takes no queued request past another queue's holder.
     Otherwise a queue with a long backlog would keep all others from their share.
     """
+    if holder.tier < _RESERVED <= ask.tier:  # the quick answer, since preemptors come in crowds
+        return True
     if ask.tier is _QUEUED and not (_take_turns(ask, holder) or outranks(ask, holder)):
         return True
     return reserves_before(holder, ask, own)

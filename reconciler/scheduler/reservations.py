@@ -380,6 +380,12 @@ def usable_nodes(nodes: NodeTable, ask: Ask) -> Mask:
     return usable
 
 
+def can_use_any(nodes: NodeTable, ask: Ask, names: Iterable[str]) -> bool:
+    """Return whether one of these nodes is usable, or is gone and may have been."""
+    usable = usable_nodes(nodes, ask)
+    return any(not nodes.get(name) or usable[nodes.columns[name]] for name in names)
+
+
 def _usable(nodes: NodeTable, shape: Shape) -> Mask:
     return with_capacity(nodes, nodes.allocatable, shape.requests, allowed(nodes, shape))
 

@@ -94,11 +94,6 @@ K = TypeVar("K", bound=Hashable)
 C = TypeVar("C", bound=AnyCommitment)
 
 
-def contention_of(commitments: Collection[AnyCommitment]) -> Contention:
-    quotas = frozenset(quota for each in commitments for quota in each.quotas)
-    return Contention(any(each.is_on_nodes for each in commitments), quotas)
-
-
 class CommitmentTable(Table[K, C]):
     """Commitments by their holders' owners, indexed by the nodes and quotas that they keep."""
 

@@ -11,6 +11,7 @@ class Contention(NamedTuple):
 
     on_nodes: bool
     quotas: frozenset[QuotaUsage]
+    only_on: frozenset[str] = frozenset()  # these nodes, if it is known which
 
     def concerns(self, on_nodes: bool, quotas: Iterable[QuotaUsage]) -> bool:
         return (self.on_nodes and on_nodes) or not self.quotas.isdisjoint(quotas)

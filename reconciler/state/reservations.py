@@ -5,11 +5,12 @@ gives its holder no precedence, so among pods of one size the queues' order stay
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from reconciler.state.backlog import Ask, Duration, Owner, Promise
 from reconciler.state.commitments import Commitment, CommitmentTable
+from reconciler.state.contention import Contention
 
 
 class ReadyNodes(NamedTuple):
@@ -62,6 +63,14 @@ class Reservation(Commitment[Ask], frozen=True, eq=False):
         if self.strict or not self.proven:
             return last
         return min(last, max(self.start or 0, self.turn) - (duration.limit or math.inf))
+
+
+def contention_of(reservations: Collection[Reservation]) -> Contention:
+    quotas = frozenset(quota for each in reservations for quota in each.quotas)
+    nodes = frozenset(node for each in reservations for node in each.capacities)
+    if any(each.for_new_nodes for each in reservations):
+        return Contention(True, quotas)
+    return Contention(bool(nodes), quotas, nodes)
 
 
 class Reservations(CommitmentTable[Owner, Reservation]): ...

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from reconciler.controllers.reservations.overdue import Overdue
 from reconciler.scheduler import order, reserving
+from reconciler.scheduler.reservations import can_use_any
 from reconciler.scheduler.reserving import Contest
 from reconciler.state.backlog import Ask, Owner, Tier
 from reconciler.state.contention import Contention
@@ -60,7 +61,9 @@ class Contests:
                 yield waiting.first, waiting.least
 
     def _is_concerned(self, ask: Ask, contest: Contest, contention: Contention) -> bool:
-        if not contention.concerns(bool(contest.nodes), ask.app.account.quotas):
+        nodes, only_on = self._state.cache.nodes, contention.only_on
+        on_nodes = bool(contest.nodes) and (not only_on or can_use_any(nodes, ask, only_on))
+        if not contention.concerns(on_nodes, ask.app.account.quotas):
             return False
         # A limit that many share is no news to a request that is still behind at its own.
         by_quota = self._state.reservations.by_quota

@@ -6,7 +6,6 @@ from enum import Enum, auto
 from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from reconciler.controllers.base import Controller, OwnedTable
@@ -20,23 +19,21 @@ from reconciler.model import keys
 from reconciler.scheduler import idle, order, promises
 from reconciler.scheduler.decide import Assign, Reserve, Wait, decide
 from reconciler.scheduler.reservations import (
-    columns_of,
     may_be_in_the_way,
     on_nodes,
     turned_away_by,
-    usable_nodes,
 )
-from reconciler.scheduler.reserving import Contest, NoReservation
+from reconciler.scheduler.reserving import MAX_ON_NODES, Contest, NoReservation
 from reconciler.state.allocations import Allocation
 from reconciler.state.backlog import Ask, Owner, Promise, Tier
-from reconciler.state.commitments import AnyCommitment, Purpose, contention_of
+from reconciler.state.commitments import AnyCommitment, Purpose
 from reconciler.state.contention import Contention
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
 from reconciler.state.preemptions import Preemption
 from reconciler.state.queues import QuotaUsage
 from reconciler.state.ranking import SortKey
-from reconciler.state.reservations import Reservation
+from reconciler.state.reservations import Reservation, contention_of
 
 # A choice looks at all running pods, so on a large cluster it is made less often.
 _SMALL_LEDGER, _PAUSE_PER_ENTRY = 2000, 50e-6
@@ -111,8 +108,10 @@ class ReservationController(Controller[Key]):
             for owner in (*islice(self._stale(now), _MOST_REFRESHED), *self._no_end_in_sight):
                 self.work_queue.enqueue(owner)
         elif key is Chore.PASS_ON:
-            contention, self._ended = contention_of(self._ended), []
-            self._enqueue_in_order(self._newly_first(), contention)
+            contention, ended, self._ended = contention_of(self._ended), len(self._ended), []
+            if len(self._state.reservations.on_nodes) + ended >= MAX_ON_NODES:  # anyone may be next
+                contention = contention._replace(only_on=frozenset())
+            self._enqueue_in_order(repicking.newly_first(self._state), contention)
         elif isinstance(key, Sweep):
             self._sweep(key.after)
         elif isinstance(key, ReservationReview):
@@ -216,7 +215,7 @@ class ReservationController(Controller[Key]):
             if not order.reserves_before(ask, other.ask):
                 continue
             overlaps = not wanted.capacities.keys().isdisjoint(other.capacities)
-            if current is None and (other.first or overlaps or other.quotas):
+            if current is None and (overlaps or repicking.is_a_new_rival(state, wanted, other)):
                 self._enqueue_from(other.ask.owner, 0 if other.first else self._after_pause(now))
             elif overlaps:
                 self._repick(other, now)
@@ -370,26 +369,11 @@ class ReservationController(Controller[Key]):
             self.work_queue.enqueue_at(key, when)
 
     def _enqueue_affected(self, now: float) -> None:
-        nodes, quotas, table = self._changed_nodes, self._changed_quotas, self._state.reservations
+        nodes, quotas = self._changed_nodes, self._changed_quotas
         self._changed_nodes, self._changed_quotas = set(), set()
         self._repick_at = self._after_pause(now)
-        affected = [
-            r for r in table.on_nodes.values() if repicking.is_affected(self._state, r, nodes, now)
-        ]
-        affected += [
-            r for m in quotas for r in table.by_quota.get(m, {}).values() if not r.capacities
-        ]
-        for each in sorted(affected, key=lambda each: order.position(each.ask)):
+        for each in repicking.affected(self._state, nodes, quotas, now):
             self._repick(each, now)
-
-    def _newly_first(self) -> Iterator[Ask]:
-        """Yield the holders that had rivals, and on whose nodes nothing ahead is reserved now."""
-        nodes, holders = self._state.cache.nodes, self._state.reservations.on_nodes.values()
-        taken = np.zeros(nodes.width, np.bool_)
-        for each in sorted(holders, key=lambda each: order.position(each.ask)):
-            if not (each.first or (taken & usable_nodes(nodes, each.ask)).any()):
-                yield each.ask
-            taken[columns_of(nodes, each)] = True
 
     def _enqueue_in_order(self, holders: Iterable[Ask], contention: Contention) -> None:
         """Enqueue these holders and the first of each contest that is concerned, in order.
@@ -459,7 +443,7 @@ class ReservationController(Controller[Key]):
             each for each in reservations.on_nodes.values() if allocation.node in each.capacities
         ]
         if on_node or (first and first.start):
-            self._capacity_changed(allocation.node, ())
+            self._capacity_changed(allocation.node, allocation.app.account.quotas)
         in_quota = (reservations.by_quota.get(quota, {}) for quota in allocation.app.account.quotas)
         for each in (*on_node, *(r for of in in_quota for r in of.values() if not r.capacities)):
             if not (each.firm or allocation.backfilled) and each.ask.owner in self._clocks:

@@ -1,4 +1,4 @@
-"""What happens under one tenant's limit is no cause to decide the other tenants' work again."""
+"""What happens in one tenant's limit or nodes is no cause to decide others' work again."""
 
 import pytest
 
@@ -50,6 +50,23 @@ def test_an_ending_concerns_only_the_work_under_its_own_limit(
     world.advance(10)
 
     assert all(world.node_of(f"t0-{n}") for n in range(3))
+    assert decided == {"t0"}
+
+
+def test_an_ending_concerns_only_the_work_that_can_use_its_node(world, decided):
+    world.add_nodes(len(TENANTS), cpu=2)
+    for number, name in enumerate(TENANTS):
+        own = {"nodeSelector": {HOSTNAME: f"node-{number}"}, **limited(HOUR)}
+        world.add(pod(f"{name}-runs", cpu=2, **own))
+        world.advance(1)
+        world.add(*(pod(f"{name}-{n}", cpu=f"{1500 + n}m", **own) for n in range(3)))
+    world.advance(10)
+    decided.clear()
+
+    world.finish("t0-runs")
+    world.advance(10)
+
+    assert world.node_of("t0-0")
     assert decided == {"t0"}
 
 
