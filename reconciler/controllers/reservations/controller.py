@@ -18,11 +18,7 @@ from reconciler.controllers.writes import PatchPod, Write
 from reconciler.model import keys
 from reconciler.scheduler import idle, order, promises
 from reconciler.scheduler.decide import Assign, Reserve, Wait, decide
-from reconciler.scheduler.reservations import (
-    may_be_in_the_way,
-    on_nodes,
-    turned_away_by,
-)
+from reconciler.scheduler.reservations import may_be_in_the_way, on_nodes, turned_away_by
 from reconciler.scheduler.reserving import MAX_ON_NODES, Contest, NoReservation
 from reconciler.state.allocations import Allocation
 from reconciler.state.backlog import Ask, Owner, Promise, Tier
