@@ -11,7 +11,6 @@ from reconciler.controllers.writes import Write
 from reconciler.model.pod import Pod
 from reconciler.scheduler import order
 from reconciler.scheduler.guarantees import cluster_size, is_under_guarantee
-from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
@@ -34,7 +33,7 @@ class FairShareController(Controller[str]):
         self._is_needed = False  # some work has waited whose order a review can change
         changes = state.cache.changes
         changes.ledger.subscribe(self._ledger_changed)
-        changes.app.subscribe(self._app_changed)
+        changes.account_left.subscribe(lambda account: self._outdate_all())
         changes.node.subscribe(lambda name, replaced: self._outdate_all())
         changes.config.subscribe(self._config_changed)
         state.backlog.filed.subscribe(self._filed)
@@ -98,10 +97,6 @@ class FairShareController(Controller[str]):
             pod = old.occupant
             if isinstance(pod, Pod) and not pod.is_placeholder and (began := pod.ours.bound_at):
                 self._shares.note_run(part_of(cluster, old.requests), max(now - began, 1))
-
-    def _app_changed(self, app: Application, moved: bool) -> None:
-        if moved and app.usage:  # it has left some quotas, which are not known here
-            self._outdate_all()
 
     def _config_changed(self) -> None:
         self._not_before = 0

@@ -142,6 +142,7 @@ class Applications:
         self.misfiled: list[str] = []  # pods that may belong to a namesake now, to be filed again
         # Where `maxapplications` counts them, each batch job with no id is an application.
         self.batch_job_of: Callable[[Pod], str | None] = lambda pod: None
+        self.on_account_left: Callable[[Account], None] = lambda account: None
         self._counts_applications = _limits_applications(partition)
         self.forget_placements()
 
@@ -286,6 +287,8 @@ class Applications:
             app.account.charge(app.usage, 1, bool(app.usage))
             if not rebuilding:
                 old.charge(app.usage, -1, -bool(app.usage))
+                if app.usage:
+                    self.on_account_left(old)
                 self.tree.close_account(old)
                 if app.account.user.name != old.user.name:
                     self._review(app, app.account.user.name)

@@ -73,6 +73,7 @@ class Cache:
         self.pods: dict[str, Pod] = {}
         self.apps = Applications(DEFAULT_PARTITION)
         self.apps.unique_ids = tuning.unique_app_ids
+        self.apps.on_account_left = lambda account: self.changes.account_left.emit(account)
         self.namespaces = NamespaceUsage()
         self.batch_jobs: dict[str, BatchJob] = {}  # by UID
         self.sources = GangSources(self.batch_jobs, self.apps.infers_gangs, self.namespaces)

@@ -8,6 +8,7 @@ from reconciler.state.autoscaler import Name
 from reconciler.state.devices.survey import Survey
 from reconciler.state.jobs.job import Job
 from reconciler.state.ledger import Entry
+from reconciler.state.queues import Account
 from reconciler.state.signals import Signal
 
 
@@ -19,6 +20,7 @@ class Changes:
         self.pod: Signal[[Pod | None, Pod | None]] = Signal()
         # An application gained, lost or changed a pod. True if it moved to another queue or user.
         self.app: Signal[[Application, bool]] = Signal()
+        self.account_left: Signal[[Account]] = Signal()  # by an application, with what it uses
         # A node changed. True if the earlier node of this name, if there was one, is gone.
         self.node: Signal[[str, bool]] = Signal()
         self.ledger: Signal[[Entry | None, Entry | None]] = Signal()

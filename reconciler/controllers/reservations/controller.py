@@ -92,6 +92,9 @@ class ReservationController(Controller[Key]):
         state.allocations.granted.subscribe(self._granted)
         state.cache.changes.ledger.subscribe(self._ledger_changed)
         state.cache.changes.node.subscribe(lambda name, replaced: self._capacity_changed(name, ()))
+        state.cache.changes.account_left.subscribe(
+            lambda old: self._capacity_changed(None, old.quotas)
+        )
         state.cache.changes.protection.subscribe(self._budgets_changed)
         state.cache.changes.limit.subscribe(
             lambda pod: self._capacity_changed(pod.node, self._quotas_of(pod.uid))

@@ -16,7 +16,6 @@ from reconciler.model.shape import Shape
 from reconciler.scheduler.flavors import idle_under
 from reconciler.scheduler.placement import conflicts, fit
 from reconciler.scheduler.queue import UnschedulableClasses
-from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, EquivalenceClass
 from reconciler.state.cache import Cache
 from reconciler.state.commitments import AnyCommitment
@@ -48,7 +47,7 @@ class Waker:
         changes = state.cache.changes
         changes.ledger.subscribe(self._ledger_changed)
         changes.node.subscribe(lambda name, replaced: self._note_freed([name], ()))
-        changes.app.subscribe(self._app_changed)
+        changes.account_left.subscribe(lambda account: self._note_freed((), account.quotas))
         changes.claims.subscribe(self._claims_changed)
         changes.devices.subscribe(self._devices_changed)
         changes.namespace_labels.subscribe(lambda: self._neighbours_changed(None))
@@ -167,12 +166,6 @@ class Waker:
                 above = old.app.account.queue.lineage()
                 quotas = (quota for q in above for quota in (q.quota, *q.limit_quotas.values()))
                 self._reordered(Contention(on_nodes=True, quotas=frozenset(quotas)))
-
-    def _app_changed(self, app: Application, moved: bool) -> None:
-        if moved and app.usage:  # it has left some quotas, which are not known here
-            self._note_freed(
-                (), {quota for eq_class in self.unschedulable.classes for quota in eq_class.quotas}
-            )
 
     def _claims_changed(self, uid: str) -> None:
         for owner in (uid, self._state.cache.apps.of_pod[uid]):

@@ -56,6 +56,23 @@ def test_relabelling_a_running_pod_frees_no_quota(world, carry_on, labels, node)
     assert [payer(world, name)[0] for name in ("anchor", "first")] == ["root.cpu", "root.gpu"]
 
 
+def test_quota_comes_free_when_a_pod_that_names_another_queue_ends(world, carry_on):
+    world.configure(queues_yaml(queue("small", max=1), queue("other")))
+    world.add_nodes(1)
+    world.add(pod("first", app="a", queue="small"))
+    world.settle()
+    world.patch("first", {"metadata": {"labels": {QUEUE: "other"}}})
+    carry_on()
+    world.add(pod("second", app="b", queue="small"))
+    world.advance(10)
+    assert not world.node_of("second")
+
+    world.finish("first")
+    world.settle()
+
+    assert world.node_of("second")
+
+
 @pytest.mark.parametrize(
     "change",
     [
