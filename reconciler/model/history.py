@@ -18,7 +18,6 @@ from msgspec import Meta, Struct, structs
 MAX_PARTS = 64
 """ConfigMaps of the history. Each has up to 900 kB of records, before compression."""
 PART_BYTES = 900_000  # of the records in one, before they are compressed
-_GZIP = 16 + zlib.MAX_WBITS
 MAX_RECORD_BYTES = 32_000
 """One record of the history. A larger one loses its roles, groups and nodes."""
 MAX_COUNT = 2**31 - 1
@@ -267,7 +266,7 @@ def pack_part(header: Header, lines: Iterable[bytes]) -> str:
 def unpack_part(text: str) -> tuple[Header, list[bytes]]:
     """Return a part's header and its lines. Raises ValueError."""
     try:
-        inflater = zlib.decompressobj(_GZIP)
+        inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)  # which selects the gzip format
         first, *lines = inflater.decompress(base64.b64decode(text), 2 * PART_BYTES).split(b"\n")
         if not (inflater.eof or inflater.unconsumed_tail):
             raise ValueError("it is cut short")

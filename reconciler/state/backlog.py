@@ -233,9 +233,8 @@ class Backlog:
         self.unschedulable: Signal[[EquivalenceClass]] = Signal()
         self.activated: Signal[[EquivalenceClass]] = Signal()
         self.reported: Signal[[Ask]] = Signal()  # its `wait` or `some_slot_fits` changed
-        self.reordered: Signal[[Contention | None]] = (
-            Signal()
-        )  # ranks are new; and whether their order is
+        # Positions have moved. If that changes what commitments keep from whom, this says where.
+        self.reordered: Signal[[Contention | None]] = Signal()
         self._outdated: set[Owner] = set()
         self._keys = keys
         self._classes: dict[Hashable, EquivalenceClass] = {}

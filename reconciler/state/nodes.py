@@ -247,7 +247,8 @@ class NodeTable:
         self._changed()
 
     def _changed(self) -> None:
-        self.epoch, self.most_free = self.epoch + 1, None
+        self.epoch += 1
+        self.most_free = None
         self._memos.clear()
 
     def _recycle(self, column: int) -> None:
