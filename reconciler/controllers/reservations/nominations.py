@@ -18,6 +18,8 @@ def _commit(state: LeaderState, changed: Pod) -> None:
     cache, kept = state.cache, None
     if (pod := cache.nominated.get(changed.uid)) and pod.nominated:
         requests, untrusted = pod.shape.requests, not cache.tuning.trusts(pod.namespace)
-        holder = Holder(pod.uid, requests, priority=pod.priority, yields_to_guarantees=untrusted)
+        holder = Holder(
+            pod.uid, requests, priority=pod.priority, yields_to_guarantees=untrusted, examples=[pod]
+        )
         kept = Commitment(holder, Purpose.NOMINATION, {pod.nominated: requests})
     state.commitments.put(changed.uid, kept)

@@ -46,7 +46,7 @@ def _nodes_without(
         layouts = Layouts(state, gang.rules, gang.declaration.groups, placed, needs)
         whole.layout = layouts.of(range(len(needs)))
     with Trial(cache.ledger, without=allocations):
-        verdict = does_it_fit(cache, whole, reservations.available(cache, ask, blocking))
+        verdict = does_it_fit(cache, whole, reservations.available(cache, whole, blocking))
     if not isinstance(verdict, Fits):
         return None
     return [cache.nodes.names[column] for column in verdict.plan.columns if column is not None]

@@ -13,6 +13,11 @@ def limited(seconds, **fields):
     return {"activeDeadlineSeconds": seconds, "terminationGracePeriodSeconds": 0, **fields}
 
 
+def on_a_port(made):
+    made["spec"]["containers"][0]["ports"] = [{"containerPort": 29500, "hostPort": 29500}]
+    return made
+
+
 def reported(world, name):
     """What `explain` says, with its times in seconds from now."""
     answer = explain(world.board, world.cache.pods[uid_of(world.pod(name))], world.now)

@@ -3,10 +3,11 @@
 import pytest
 
 from reconciler.engine.engine import FAULT_RETRY_SECONDS
+from reconciler.sandbox.nodes import HOSTNAME
 from reconciler.scheduler.queue import UnschedulableClasses
 from reconciler.state.commitments import Commitment, Holder, Purpose
-from tests.pure.reservations.helpers import HOUR, limited, reported
-from tests.support.manifests import GPU, gang_job, pod, pods
+from tests.pure.reservations.helpers import HOUR, limited, on_a_port, reported
+from tests.support.manifests import GPU, gang, gang_job, node, pod, pods, task_group
 from tests.support.queues import queue, queues_yaml
 from tests.support.victims import evicted
 
@@ -21,10 +22,60 @@ def keep_all(world, node, *, start, end, **fields):
     world.clock.at(end, lambda: board.commitments.put(holder.owner, None))
 
 
+def nominated(world, made, node):
+    made["spec"]["schedulerName"] = "default-scheduler"
+    world.add(made)
+    world.patch(made, {"status": {"nominatedNodeName": node}})
+
+
+def shunning(labels):
+    term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": labels}}
+    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        (on_a_port(pod("theirs")), on_a_port(pod("ours"))),
+        (pod("theirs", affinity=shunning({"x": "1"})), pod("ours", labels={"x": "1"})),
+        (pod("theirs", labels={"x": "1"}), pod("ours", affinity=shunning({"x": "1"}))),
+    ],
+    ids=["port", "their rule", "our rule"],
+)
+def test_a_nomination_keeps_out_what_would_stop_its_pod(world, theirs, ours):
+    world.add_nodes(1, cpu=8)
+    nominated(world, theirs, "node-0")
+    world.add(ours, pod("harmless"))
+    world.advance(5)
+    assert world.node_of("harmless") and not world.node_of("ours")
+
+    world.delete("theirs")
+    world.advance(1)
+    assert world.node_of("ours")
+
+
+@pytest.mark.parametrize("shunned", ["small", "another"])
+def test_a_gang_is_not_shuffled_into_the_way_of_a_commitment(world, shunned):
+    on_drivers = {"nodeSelector": {"role": "driver"}}
+    sizes = {"small": 4, "big": 8}
+    groups = (task_group(name, 1, cpu=cpu, labels={"x": name}) for name, cpu in sizes.items())
+    marks = gang(task_group("driver", 1, **on_drivers), *groups)
+    world.add(node("drivers", cpu=1, labels={"role": "driver"}), node("a", cpu=8), node("b", cpu=8))
+    world.add(pod("driver", app="spark", annotations=marks, **on_drivers))
+    world.advance(5)
+    world.add(node("spare", cpu=5))
+    nominated(world, pod("theirs", affinity=shunning({"x": shunned})), "spare")
+    (lost,) = (each.node for each in world.board.allocations if each.group == "big")
+    world.delete(world.node(lost), *(p for p in world.placeholders() if world.node_of(p) == lost))
+    world.advance(5)
+
+    taken = {each.node for each in world.board.allocations}
+    assert ("spare" in taken) == (shunned == "another")
+
+
 def test_a_pod_that_a_nomination_holds_up_is_told_so(world):
     world.add_nodes(1, cpu=2)
-    world.add(pod("theirs", cpu=2, schedulerName="default-scheduler"))
-    world.patch("theirs", {"status": {"nominatedNodeName": "node-0"}})
+    nominated(world, pod("theirs", cpu=2), "node-0")
     world.fail_over()
     world.add(pod("ours"))
     world.advance(5)

@@ -2,15 +2,10 @@
 
 import pytest
 
-from tests.pure.reservations.helpers import HOUR, WHOLE, limited, reported
+from tests.pure.reservations.helpers import HOUR, WHOLE, limited, on_a_port, reported
 from tests.support.fabric import REQUIRED, blockers, members, racks
 from tests.support.manifests import GPU, gang, gang_job, job, pod, pods, task_group
 from tests.support.queues import queue, queues_yaml, submitted_by
-
-
-def on_a_port(made):
-    made["spec"]["containers"][0]["ports"] = [{"containerPort": 29500, "hostPort": 29500}]
-    return made
 
 
 def alone_in(label):
