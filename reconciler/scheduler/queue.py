@@ -27,9 +27,9 @@ from reconciler.scheduler.reservations import (
     quota_kept,
     reserved_ahead_of,
 )
-from reconciler.state.backlog import Duration, EquivalenceClass, Tier
+from reconciler.scheduler.windows import Closings, maintenance_closings
+from reconciler.state.backlog import EquivalenceClass, Tier
 from reconciler.state.cache import Cache
-from reconciler.state.commitments import Commitment, Holder, Purpose
 from reconciler.state.layout import Tie
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask
@@ -52,7 +52,7 @@ class _Fact(IntEnum):
     SEQUENCE = 6
     LENGTH = 7
     AGE = 8  # by which it reserves
-    STAY = 9  # its limit, or minus infinity if a window may let it pass whatever that is
+    STAY = 9  # its limit, or far below zero if a window may let it pass whatever that is
 
 
 class _Code(IntEnum):
@@ -116,7 +116,7 @@ class UnschedulableClasses:
         limit, expected, grace = ask.duration.limit, ask.duration.trusted, ask.duration.grace
         seconds = limit or math.inf, expected or limit or math.inf
         in_leaf = -ask.priority, *ask.order, ask.duration.length or math.inf
-        stay = seconds[0] if grace is None and ask.tier is not Tier.DAEMON else -math.inf
+        stay = seconds[0] if grace is None and ask.tier is not Tier.DAEMON else -_PLENTY
         self._facts[:, place] = members, *seconds, *in_leaf, age(ask)[0], stay
         passes = ask.parent is not None or grace is not None
         position = (
@@ -172,8 +172,6 @@ class UnschedulableClasses:
             return places
         on_quota = self._facts[_Fact.MEMBERS, places] == 0
         on_nodes = self._with_capacity(places[~on_quota], self._nodes.free, freed)
-        if on_nodes.size and len(self._state.commitments) > len(self._state.reservations):
-            on_nodes = self._outside_maintenance(on_nodes, freed, now)
         if on_nodes.size:
             on_nodes = self._with_a_domain(self._allowed_on(on_nodes, freed))
         places = self._with_a_model(np.concatenate((places[on_quota], on_nodes)), freed)
@@ -257,49 +255,44 @@ class UnschedulableClasses:
         """Keep the classes with a member that fits a freed node, and slots for the hardest size."""
         if not (places.size and freed.size):
             return places[:0]
-        there = np.maximum(free.take(freed, axis=1), 0)
-        if places.size * freed.size > _MOST_CELLS:
+        there, closings = np.maximum(free.take(freed, axis=1), 0), maintenance_closings(self._state)
+        if is_coarse := places.size * freed.size > _MOST_CELLS:
             there = there.max(axis=1, keepdims=True)
         fits = np.ones((there.shape[1], places.size), np.bool_)  # long rows are the faster
         for least, unused in zip(self._least.take(places, axis=1), there, strict=True):
             fits &= least <= unused[:, None]
-        if not (places := places[np.logical_or.reduce(fits)]).size:
-            return places
+        if closings is not None:
+            on_freed = closings[:, freed]
+            fits &= self._in_time(places, on_freed.max(1, keepdims=True) if is_coarse else on_freed)
+        return self._with_slots(places[np.logical_or.reduce(fits)], free, closings)
+
+    def _with_slots(self, places: Index, free: Amounts, closings: Closings | None) -> Index:
         members = self._facts[_Fact.MEMBERS, places]
         if not np.count_nonzero(several := members > 1):
             return places
         examples, kinds = _examples(places[several], self._codes[_Code.SIZE, places[several]])
         need, free = self._need.take(examples, axis=1), np.maximum(free, 0)
-        free = free.compress((free >= need.min(axis=1, keepdims=True)).all(axis=0), axis=1)
-        if not free.size:
+        (columns,) = (free >= need.min(axis=1, keepdims=True)).all(axis=0).nonzero()
+        if not columns.size:
             return places.compress(~several)
-        if examples.size * free.shape[1] <= _MOST_CELLS:
-            each = free[:, None, :] // np.maximum(need, 1)[:, :, None]
-            slots = (
-                np.where(need[:, :, None] > 0, each, _PLENTY).min(axis=0).sum(axis=1, dtype=float)
-            )
-            several[several] = slots[kinds] < members[several]
-            places = places[~several]
-        return places
+        if examples.size * columns.size > _MOST_CELLS:
+            return places
+        each = free.take(columns, axis=1)[:, None, :] // np.maximum(need, 1)[:, :, None]
+        by_node = np.where(need[:, :, None] > 0, each, _PLENTY).min(axis=0)
+        if closings is None or kinds.size * columns.size > _MOST_CELLS:
+            slots = by_node.sum(axis=1, dtype=float)[kinds]
+        else:
+            in_time = self._in_time(places[several], closings[:, columns])
+            slots = by_node[kinds].sum(axis=1, dtype=float, where=in_time.T)
+        several[several] = slots < members[several]
+        return places.compress(~several)
 
-    def _outside_maintenance(self, places: Index, freed: Index, now: float) -> Index:
-        """Keep the classes that fit outside the maintenance windows into which they would run."""
-
-        def maintenance(duration: Duration, by: float) -> list[Commitment[Holder]]:
-            met = self._state.commitments.fixed(duration, by)
-            return [each for each in met if each.purpose is Purpose.MAINTENANCE]
-
-        def beside(among: Index, windows: list[Commitment[Holder]]) -> Index:
-            free = self._nodes.free - capacity_kept(self._nodes, windows)
-            return self._with_capacity(among, free, freed)
-
-        ends = now + self._facts[_Fact.STAY, places]
-        passing = [beside(places[ends == math.inf], maintenance(Duration(), now))]
-        places, ends = places[ends < math.inf], ends[ends < math.inf]
-        windows = maintenance(Duration(limit=1), ends.max(initial=now))
-        counts = np.searchsorted([each.start or 0 for each in windows], ends)
-        passing += (beside(places[counts == n], windows[:n]) for n in np.unique(counts).tolist())
-        return np.concatenate(passing)
+    def _in_time(self, places: Index, closings: Closings) -> Mask:
+        """Return, by node and class, whether work that starts now avoids the node's maintenance."""
+        stay, (limited, unlimited) = self._facts[_Fact.STAY, places], closings[:, :, None]
+        last_start = np.where(stay < math.inf, limited - stay.clip(max=_PLENTY), unlimited)
+        in_time: Mask = self._state.cache.now <= last_start
+        return in_time
 
     def _allowed_on(self, places: Index, freed: Index) -> Index:
         examples, kinds = _examples(places, self._codes[_Code.RULES, places])

@@ -6,11 +6,13 @@ start on those nodes, but no promise.
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reconciler.model.config.calendar import Opening, Window
 from reconciler.model.node import CORDON
@@ -18,10 +20,15 @@ from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, accumulate
 from reconciler.model.selectors import equalities
 from reconciler.scheduler.preemption.victims import is_elastic
+from reconciler.scheduler.reservations import columns_of
+from reconciler.state.backlog import Duration
 from reconciler.state.cache import Cache
-from reconciler.state.commitments import CapacityByNode, Commitment, Holder
+from reconciler.state.commitments import CapacityByNode, Commitment, Holder, Purpose
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import Amounts, Mask, NodeTable
+
+Closings = NDArray[np.float64]
+"""Two rows by node: when work with a time limit must have ended, and other work have started."""
 
 _OUT_OF_USE = {CORDON.key, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
 
@@ -46,6 +53,23 @@ def is_whole(nodes: NodeTable, name: str, amounts: Resources) -> bool:
     return bool(nodes.get(name)) and amounts == nodes.amounts(
         nodes.allocatable, nodes.columns[name]
     )
+
+
+def maintenance_closings(state: LeaderState) -> Closings | None:
+    """Return when maintenance closes each node, or None if none is planned."""
+    if len(state.commitments) == len(state.reservations):
+        return None
+    nodes = state.cache.nodes
+    return _closings(nodes, nodes.epoch, tuple(state.commitments.fixed(Duration())))
+
+
+@lru_cache(maxsize=1)
+def _closings(nodes: NodeTable, epoch: int, fixed: Sequence[Commitment[Holder]]) -> Closings | None:
+    closings = np.full((2, nodes.width), math.inf)
+    for each in (windows := [each for each in fixed if each.purpose is Purpose.MAINTENANCE]):
+        columns, times = columns_of(nodes, each), [[each.start], [each.last_backfill(Duration())]]
+        closings[:, columns] = np.minimum(closings[:, columns], np.array(times))
+    return closings if windows else None
 
 
 def booked_capacities(

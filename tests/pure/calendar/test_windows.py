@@ -64,6 +64,28 @@ def test_work_with_no_limit_is_kept_off_from_the_lead_time_on(world, ahead, runs
     assert bool(world.node_of("endless")) == runs
 
 
+@pytest.mark.parametrize("limit", [limited(9 * HOUR), {}], ids=["a limit", "none"])
+def test_work_between_a_window_and_a_reservation_is_not_tried_in_vain(world, limit):
+    world.add_nodes(1, cpu=4, labels=RACK)
+    world.add_nodes(1, cpu=4)
+    for name in ("node-0", "node-1"):
+        world.add(*pods(f"on-{name}", 2, cpu=2, node=name, **limited(2 * HOUR)))
+    plan(world, HOUR, DAY, nodes=RACK)
+    world.add(pod("large", cpu=4, **limited(9 * HOUR)))
+    world.advance(1)
+    world.add(*(pod(f"small-{n}", cpu=f"{1000 + n}m", **limit) for n in range(30)))
+    world.advance(20)
+    tries = world.board.tally["tries"]
+
+    world.finish("on-node-0-0", "on-node-1-0")
+    world.advance(1)
+    assert len(world.running()) == 2
+    assert world.board.tally["tries"] - tries < 5
+
+    world.add(pod("short", **limited(600)))
+    world.until(lambda: world.node_of("short"), within=1)
+
+
 def test_opportunistic_work_runs_until_the_window_and_is_gone_when_it_opens(world):
     world.add_nodes(1)
     start = plan(world, HOUR, HOUR)

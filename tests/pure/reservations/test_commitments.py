@@ -47,7 +47,8 @@ def test_a_nomination_keeps_out_what_would_stop_its_pod(world, theirs, ours):
     nominated(world, theirs, "node-0")
     world.add(ours, pod("harmless"))
     world.advance(5)
-    assert world.node_of("harmless") and not world.node_of("ours")
+    assert world.node_of("harmless")
+    assert not world.node_of("ours")
 
     world.delete("theirs")
     world.advance(1)
