@@ -1,9 +1,8 @@
-"""The reservation controller: when a reservation is made, chosen again, made firm and ended."""
+"""The reservation controller: when a reservation is made, made firm and ended."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
-from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,6 +13,12 @@ from reconciler.controllers.reservations import notices, repicking
 from reconciler.controllers.reservations.clock import MOST_IDLE, ReservationClock
 from reconciler.controllers.reservations.contests import Contests
 from reconciler.controllers.reservations.nominations import follow_nominations
+from reconciler.controllers.reservations.schedule import (
+    REPICK_SECONDS,
+    ChoiceSchedule,
+    Round,
+    Sweep,
+)
 from reconciler.controllers.writes import PatchPod, Write
 from reconciler.model import keys
 from reconciler.scheduler import idle, order, promises
@@ -25,16 +30,8 @@ from reconciler.state.backlog import Ask, Owner, Promise, Tier
 from reconciler.state.commitments import AnyCommitment, Purpose
 from reconciler.state.contention import Contention
 from reconciler.state.leader import LeaderState
-from reconciler.state.ledger import Entry
 from reconciler.state.preemptions import Preemption
-from reconciler.state.queues import QuotaUsage
-from reconciler.state.ranking import SortKey
 from reconciler.state.reservations import Reservation, contention_of
-
-# A choice looks at all running pods, so on a large cluster it is made less often.
-_SMALL_LEDGER, _PAUSE_PER_ENTRY = 2000, 50e-6
-_REPICK_SECONDS, _REPICK_SECONDS_PER_HOLDER, _REFRESH_SECONDS = 5.0, 0.5, 30.0
-_STALE_SECONDS, _MOST_REFRESHED = 300.0, 2
 
 
 class ReservationReview(NamedTuple):
@@ -43,19 +40,11 @@ class ReservationReview(NamedTuple):
     owner: Owner
 
 
-class Sweep(NamedTuple):
-    """Of the outdated choices, in order, since each one that moves can displace those behind it."""
-
-    after: SortKey = ()
-
-
 class Chore(Enum):
-    REPICK = auto()  # those that follow every change, and those whose nodes have changed
-    REFRESH = auto()  # the stalest of the others, and the requests for which no end was in sight
     PASS_ON = auto()  # the turn of one that has ended
 
 
-Key = Owner | ReservationReview | Sweep | Chore
+Key = Owner | ReservationReview | Round | Sweep | Chore
 
 
 class ReservationController(Controller[Key]):
@@ -66,21 +55,15 @@ class ReservationController(Controller[Key]):
         self._state, self._table = state, table
         self._clocks: dict[Owner, ReservationClock] = {}
         self._contests = Contests(state)
-        self._no_end_in_sight: dict[Owner, None] = {}
         self._promised: dict[Owner, None] = {}
         self._resting: dict[Owner, Reservation] = {}  # given up, for they kept too much idle
         self._ended: list[Reservation] = []  # whose turn has not been passed on yet
-        self._chosen_at: dict[Owner, float] = {}  # the earliest first
-        self._outdated: dict[Owner, SortKey] = {}  # with their positions
-        self._changed_nodes: set[str] = set()
-        self._changed_quotas: set[QuotaUsage] = set()
-        self._repick_at = 0.0
         self._last_withdrawn: tuple[Owner, float] | None = None  # a grant withdraws the ask first
         self._outbox = Outbox("reservation records", state.reports)
         self.senders = [self._outbox]
         table.changed.subscribe(lambda owner, old, new: state.commitments.put(owner, new))
         follow_nominations(state)
-        state.commitments.changed.subscribe(self._commitment_changed)
+        self._schedule = ChoiceSchedule(state, self.work_queue)
         state.backlog.unschedulable.subscribe(
             lambda eq_class: self.work_queue.enqueue(eq_class.head.owner)
         )
@@ -90,29 +73,15 @@ class ReservationController(Controller[Key]):
         state.preemptions.changed.subscribe(self._preemption_changed)
         state.scale_ups.changed.subscribe(lambda owner, old, new: self.work_queue.enqueue(owner))
         state.allocations.granted.subscribe(self._granted)
-        state.cache.changes.ledger.subscribe(self._ledger_changed)
-        state.cache.changes.node.subscribe(lambda name, replaced: self._capacity_changed(name, ()))
-        state.cache.changes.account_left.subscribe(
-            lambda old: self._capacity_changed(None, old.quotas)
-        )
-        state.cache.changes.protection.subscribe(self._budgets_changed)
-        state.cache.changes.limit.subscribe(
-            lambda pod: self._capacity_changed(pod.node, self._quotas_of(pod.uid))
-        )
 
     def reconcile(self, key: Key, now: float) -> Sequence[Write]:
-        if key is Chore.REPICK:
-            self._enqueue_affected(now)
-        elif key is Chore.REFRESH:
-            for owner in (*islice(self._stale(now), _MOST_REFRESHED), *self._no_end_in_sight):
-                self.work_queue.enqueue(owner)
+        if isinstance(key, Round | Sweep):
+            self._schedule.run(key, now)
         elif key is Chore.PASS_ON:
             contention, ended, self._ended = contention_of(self._ended), len(self._ended), []
             if len(self._state.reservations.on_nodes) + ended >= MAX_ON_NODES:  # anyone may be next
                 contention = contention._replace(only_on=frozenset())
             self._enqueue_in_order(repicking.newly_first(self._state), contention)
-        elif isinstance(key, Sweep):
-            self._sweep(key.after)
         elif isinstance(key, ReservationReview):
             self._review(key.owner, now)
         else:
@@ -121,10 +90,7 @@ class ReservationController(Controller[Key]):
 
     def _judge(self, owner: Owner, now: float) -> None:
         ask, contest = self._state.backlog.asks.get(owner), self._contests.leave(owner)
-        self._no_end_in_sight.pop(owner, None)
-        self._outdated.pop(owner, None)
-        if self._chosen_at.pop(owner, None):
-            self._chosen_at[owner] = now
+        self._schedule.note_judged(owner, now)
         if ask and ask.eq_class and ask.eq_class.head is not ask:
             self._end(owner)
         elif ask and ask.eq_class and ask.eq_class.unschedulable:
@@ -146,7 +112,7 @@ class ReservationController(Controller[Key]):
         decision = decide(state, ask, now, reserve=clock.terms if may_reserve else None)
         if isinstance(decision, Assign):
             # It is about to be tried. If other work takes its place, it is not unschedulable anew.
-            self.work_queue.enqueue_at(ask.owner, now + _REPICK_SECONDS)
+            self.work_queue.enqueue_at(ask.owner, now + REPICK_SECONDS)
             if contest:  # or all behind it that fit the same capacity would be decided in turn
                 self._contests.join(ask, contest)
             return
@@ -184,40 +150,26 @@ class ReservationController(Controller[Key]):
         if refusal is NoReservation.BEHIND_OTHERS:
             self._contests.join(ask)
         elif refusal is NoReservation.NO_END_IN_SIGHT:
-            self._no_end_in_sight[ask.owner] = None
+            self._schedule.no_end_in_sight[ask.owner] = None
         if not preempts:
             self._end(ask.owner)
 
     def _reserve(self, wanted: Reservation, now: float) -> None:
-        state, ask = self._state, wanted.ask
+        ask = wanted.ask
         current, clock = self._table.get(ask.owner), self._clocks[ask.owner]
         self._resting.pop(ask.owner, None)
         if until := self._others_rest_until(wanted, now):
             self._end(ask.owner)
             self.work_queue.enqueue_at(ask.owner, until)
             return
-        ask.in_vain, self._chosen_at[ask.owner] = wanted.for_new_nodes, now
-        if now < (not_before := order.age(ask)[0]):  # from then on its start can be promised
-            self.work_queue.enqueue_at(ask.owner, not_before)
-        if wanted.for_new_nodes:
-            self._no_end_in_sight[ask.owner] = None
+        ask.in_vain = wanted.for_new_nodes
+        self._schedule.note_chosen(wanted, now)
         if current is None or bool(current.capacities) != bool(wanted.capacities):
             clock.least_shortfall = None
-        if wanted.start is not None:  # by then an estimate may have been outlived
-            soon = 1.0 if wanted.first and wanted.start > now else _REFRESH_SECONDS
-            soon += repicking.slack(wanted, now)
-            self.work_queue.enqueue_at(ask.owner, max(wanted.start, now + soon))
         goes_first = ask.tier is not Tier.QUEUED or ask.unblocks_parent or ask.overdue
         self._put(wanted, now, firm=wanted.firm or goes_first or clock.is_starving(now))
-        moved = current is None or current.capacities.keys() != wanted.capacities.keys()
-        for other in state.reservations.concerning(ask) if moved else ():
-            if not order.reserves_before(ask, other.ask):
-                continue
-            overlaps = not wanted.capacities.keys().isdisjoint(other.capacities)
-            if current is None and (overlaps or repicking.is_a_new_rival(state, wanted, other)):
-                self._enqueue_from(other.ask.owner, 0 if other.first else self._after_pause(now))
-            elif overlaps:
-                self._repick(other, now)
+        if current is None or current.capacities.keys() != wanted.capacities.keys():
+            self._schedule.note_moved(wanted, now, is_new=current is None)
 
     def _others_rest_until(self, wanted: Reservation, now: float) -> float | None:
         """Return until when the reservation must wait for other holders' rests, or None.
@@ -315,8 +267,7 @@ class ReservationController(Controller[Key]):
             self._promise(ask, Promise.NONE)
         if current is not None:
             self._promised.pop(owner, None)
-            self._chosen_at.pop(owner, None)
-            self._outdated.pop(owner, None)
+            self._schedule.note_ended(owner)
             if clock := self._clocks.get(owner):
                 clock.spend(0, now)
                 clock.note_promise(None)
@@ -332,47 +283,6 @@ class ReservationController(Controller[Key]):
         return ReservationClock(
             ask.lead.ours.reserved, self._state.cache.tuning, ask.lead.waiting_since
         )
-
-    def _repick(self, reservation: Reservation, now: float) -> None:
-        """Enqueue a reservation to be chosen again: at once only if it is first and cheap."""
-        if reservation.first and not reservation.keeps_together:
-            self.work_queue.enqueue(reservation.ask.owner)
-        else:
-            pause = max(_REPICK_SECONDS, _REPICK_SECONDS_PER_HOLDER * len(self._table))
-            pause = max(min(pause, _REFRESH_SECONDS), repicking.slack(reservation, now))
-            self._outdated[reservation.ask.owner] = order.position(reservation.ask)
-            self.work_queue.enqueue_at(Sweep(), now + pause)
-
-    def _sweep(self, after: SortKey) -> None:
-        if left := [owner for owner, position in self._outdated.items() if position > after]:
-            owner = min(left, key=self._outdated.__getitem__)
-            self.work_queue.enqueue(owner)
-            self.work_queue.enqueue(Sweep(self._outdated.pop(owner)))
-
-    def _stale(self, now: float) -> Iterator[Owner]:
-        for owner, at in self._chosen_at.items():
-            if (overdue := now - at - _STALE_SECONDS) < 0:
-                return
-            current = self._table.get(owner)
-            if current is None or overdue >= repicking.slack(current, now):
-                yield owner
-
-    def _after_pause(self, now: float) -> float:
-        entries = len(self._state.cache.ledger.entries)
-        return now + entries * _PAUSE_PER_ENTRY if entries > _SMALL_LEDGER else 0
-
-    def _enqueue_from(self, key: Owner | Chore, when: float) -> None:
-        if when <= self._state.cache.now:
-            self.work_queue.enqueue(key)
-        else:
-            self.work_queue.enqueue_at(key, when)
-
-    def _enqueue_affected(self, now: float) -> None:
-        nodes, quotas = self._changed_nodes, self._changed_quotas
-        self._changed_nodes, self._changed_quotas = set(), set()
-        self._repick_at = self._after_pause(now)
-        for each in repicking.affected(self._state, nodes, quotas, now):
-            self._repick(each, now)
 
     def _enqueue_in_order(self, holders: Iterable[Ask], contention: Contention) -> None:
         """Enqueue these holders and the first of each contest that is concerned, in order.
@@ -404,7 +314,7 @@ class ReservationController(Controller[Key]):
     def _withdrawn(self, owner: Owner) -> None:
         if successor := self._contests.next_after(owner, self._contests.leave(owner)):
             self.work_queue.enqueue(successor)
-        self._no_end_in_sight.pop(owner, None)
+        self._schedule.no_end_in_sight.pop(owner, None)
         self._resting.pop(owner, None)
         self.work_queue.forget(owner)
         clock = self._clocks.pop(owner, None)
@@ -442,41 +352,11 @@ class ReservationController(Controller[Key]):
             each for each in reservations.on_nodes.values() if allocation.node in each.capacities
         ]
         if on_node or (first and first.start):
-            self._capacity_changed(allocation.node, allocation.app.account.quotas)
+            self._schedule.capacity_changed(allocation.node, allocation.app.account.quotas)
         in_quota = (reservations.by_quota.get(quota, {}) for quota in allocation.app.account.quotas)
         for each in (*on_node, *(r for of in in_quota for r in of.values() if not r.capacities)):
             if not (each.firm or allocation.backfilled) and each.ask.owner in self._clocks:
                 self._clocks[each.ask.owner].overtaken += 1
-
-    def _ledger_changed(self, old: Entry | None, new: Entry | None) -> None:
-        if entry := old or (new if new and new.app is None else None):
-            self._capacity_changed(entry.node, entry.app.account.quotas if entry.app else ())
-
-    def _commitment_changed(
-        self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None
-    ) -> None:
-        for each in (old, new):
-            if each is not None and not isinstance(each, Reservation):
-                self._changed_nodes.update(each.capacities)
-                self._capacity_changed(None, each.quotas)
-
-    def _budgets_changed(self) -> None:
-        for each in self._table:
-            if each.borrowers or not each.proven:
-                self.work_queue.enqueue_at(each.ask.owner, self._state.cache.now + _REPICK_SECONDS)
-
-    def _quotas_of(self, uid: str) -> Sequence[QuotaUsage]:
-        app = self._state.cache.apps.of_pod.get(uid)
-        return app.account.quotas if app else ()
-
-    def _capacity_changed(self, node: str | None, quotas: Sequence[QuotaUsage]) -> None:
-        now, unseen = self._state.cache.now, len(self._no_end_in_sight)
-        if self._table:
-            self._changed_nodes.add(node or "")
-            self._changed_quotas.update(quotas)
-            self._enqueue_from(Chore.REPICK, self._repick_at)
-        if unseen or self._table:
-            self.work_queue.enqueue_at(Chore.REFRESH, now + _REFRESH_SECONDS + 0.05 * unseen)
 
 
 def _is_tentative(kept: AnyCommitment) -> bool:
