@@ -1,5 +1,6 @@
 """Why a job's state stops a waiting pod. Such a pod keeps no capacity and no reservation."""
 
+import math
 from collections.abc import Sequence
 from itertools import islice
 
@@ -39,8 +40,8 @@ def stopped(cache: Cache, pod: Pod, now: float) -> WaitReason | None:
     if job.is_being_requeued:
         detail = "its next pods start together, once the last of the old ones has stopped"
         return WaitReason(REQUEUED, "Its job is being requeued", detail, False, exact=True)
-    if pod.owner is not None and pod.owner.kind == "Pod" and _has_lost_its_owner(cache, pod):
-        detail = f"pod {pod.owner.name}, which made it, has ended or is gone"
+    if pod.owner is not None and pod.owner.kind == "Pod" and _has_lost_its_owner(cache, pod, now):
+        detail = f"pod {pod.owner.name}, which made it, has ended or is being stopped"
         return WaitReason(JOB_ENDED, "Its job has ended", detail, False, exact=True)
     if job.clocks and _is_past_its_limit(cache, job, pod, now):
         detail = "it waits its turn as new work, once the pods before it have stopped"
@@ -94,14 +95,17 @@ def is_a_timed_out_task(cache: Cache, job: Job, pod: Pod) -> bool:
     return len(list(islice(younger, places))) < places
 
 
-def _has_lost_its_owner(cache: Cache, pod: Pod) -> bool:
-    """Return whether the pod that made this one is gone or has ended.
+def _has_lost_its_owner(cache: Cache, pod: Pod, now: float) -> bool:
+    """Return whether the pod that made this one is gone, has ended or is past its time limit.
 
     A pod that only launches others may well succeed before they start. A driver may not.
     """
     assert pod.owner is not None
     owner = cache.pods.get(pod.owner.uid)
-    return owner is None or not (owner.live or (owner.phase == "Succeeded" and not owner.is_head))
+    if owner is None or not owner.live:
+        return owner is None or owner.phase != "Succeeded" or owner.is_head
+    job = cache.jobs.of_pod.get(owner.uid) if owner.node else None
+    return job is not None and now >= (clock.ends_at(job, owner) or math.inf)
 
 
 def _is_past_its_limit(cache: Cache, job: Job, pod: Pod, now: float) -> bool:

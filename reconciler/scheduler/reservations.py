@@ -17,7 +17,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from reconciler.model.pod import Occupant
-from reconciler.model.resources import accumulate, excess, split_model
+from reconciler.model.resources import Resources, accumulate, excess, split_model, total
 from reconciler.model.shape import Shape
 from reconciler.scheduler import order
 from reconciler.scheduler.flavors import by_model
@@ -71,16 +71,21 @@ def may_be_in_the_way(state: LeaderState, ask: Ask) -> bool:
 
 def ahead_of(state: LeaderState, ask: Ask, now: float) -> list[AnyCommitment]:
     """Return the commitments in force that go before this request, except distant windows."""
-    reserved = reserved_ahead_of(state, ask)
-    if own := state.reservations.get(ask.owner):
-        reserved = list(_sharing_nodes_with(state, own, reserved))
+    reserved = kept_from(state, ask)
     lent = (each for each in reserved if each.gathered and now <= each.last_backfill(ask.duration))
     not_lent = [gathered_part(each) for each in lent if _would_break_up(ask, each)]
     return [*reserved, *not_lent, *fixed_ahead_of(state, ask, now + _NEAR_SECONDS)]
 
 
+def kept_from(state: LeaderState, ask: Ask, *, only_firm: bool = False) -> list[Reservation]:
+    """Return what the reservations ahead of the request keep from it."""
+    reserved = reserved_ahead_of(state, ask, only_firm=only_firm)
+    own = state.reservations.get(ask.owner)
+    return list(_sharing_nodes_with(state, own, reserved)) if own else reserved
+
+
 def _sharing_nodes_with(
-    state: LeaderState, own: Reservation, ahead: Iterable[Reservation]
+    state: LeaderState, own: Reservation, ahead: Sequence[Reservation]
 ) -> Iterator[Reservation]:
     """Yield the reservations less what is sure to come free for them on the holder's own nodes.
 
@@ -88,18 +93,30 @@ def _sharing_nodes_with(
     from the other, although a victim or a time limit will make a second.
     """
     entries, counted = state.cache.ledger.entries, set[Hashable]()
+
+    def freed_by(keys: Iterable[Hashable]) -> dict[str, Resources]:
+        freed: dict[str, Resources] = {}
+        for key in keys:
+            entry = None if key in counted else entries.get(key)
+            if entry and entry.node and entry.node in own.capacities:
+                counted.add(key)
+                freed[entry.node] = total((freed.get(entry.node, {}), entry.requests))
+        return freed
+
+    # A plan may count on what another's victims leave over.
+    plans = (each.ask for each in ahead if each.purpose is Purpose.PREEMPTION)
+    by_victims = freed_by(uid for holder in plans for uid in victims_of(state, holder))
     for each in ahead:
-        is_sure = each.promised or each.purpose is Purpose.PREEMPTION
-        if not (is_sure and (shared := own.capacities.keys() & each.capacities.keys())):
+        if not (each.is_sure and (shared := own.capacities.keys() & each.capacities.keys())):
             yield each
             continue
-        capacities = dict(each.capacities)
-        is_later = own.proven and (own.start or 0) <= (each.start or 0)
-        leaving = chain(each.awaited, own.awaited if is_later else ())
-        for key in leaving if each.promised else victims_of(state, each.ask):
-            if key not in counted and (entry := entries.get(key)) and entry.node in shared:
-                counted.add(key)
-                capacities[entry.node] = excess(capacities[entry.node], entry.requests)
+        capacities, coming = dict(each.capacities), by_victims
+        if each.promised:
+            is_later = own.proven and (own.start or 0) <= (each.start or 0)
+            coming = freed_by(chain(each.awaited, own.awaited if is_later else ()))
+        for node in shared & coming.keys():
+            needed, there = capacities[node], coming[node]
+            capacities[node], coming[node] = excess(needed, there), excess(there, needed)
         yield replace(each, capacities=capacities)
 
 
@@ -210,6 +227,13 @@ def victims_of(state: LeaderState, ask: Ask) -> Iterable[str]:
     """Return the UIDs of the victims that this leader, or an earlier one, chose for the ask."""
     plan = state.preemptions.get(ask.owner) or ask.lead.ours.preempting
     return chain.from_iterable(plan.victims if plan else ())
+
+
+def victims_on_record(state: LeaderState) -> Iterator[str]:
+    """Yield the victims of the preemptors that, after a failover, have yet to plan again."""
+    for eq_class in state.backlog.ahead():
+        if eq_class.tier is Tier.PREEMPTOR and not state.preemptions.get(eq_class.head.owner):
+            yield from victims_of(state, eq_class.head)
 
 
 def is_owed_before(ask: Ask, reservation: Reservation) -> bool:

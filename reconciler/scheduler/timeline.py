@@ -29,7 +29,7 @@ from reconciler.scheduler.reservations import (
     capacity_kept,
     fixed_ahead_of,
     quota_kept_from,
-    victims_of,
+    victims_on_record,
 )
 from reconciler.state.applications import Application
 from reconciler.state.backlog import Ask, Tier
@@ -358,6 +358,5 @@ def _stuck(state: LeaderState, ask: Ask) -> Iterable[Hashable]:
     if (parent := state.cache.pods.get(ask.parent or "")) and ask.lead.depends_on(parent):
         yield parent.uid
     # After a failover, a holder can come to reserve before a preemptor has its plan back.
-    for eq_class in state.backlog.ahead() if ask.restored else ():
-        if eq_class.tier is Tier.PREEMPTOR and not state.preemptions.get(eq_class.head.owner):
-            yield from victims_of(state, eq_class.head)
+    if ask.restored:
+        yield from victims_on_record(state)

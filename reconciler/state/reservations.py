@@ -9,7 +9,7 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from reconciler.state.backlog import Ask, Duration, Owner, Promise
-from reconciler.state.commitments import Commitment, CommitmentTable
+from reconciler.state.commitments import Commitment, CommitmentTable, Purpose
 from reconciler.state.contention import Contention
 
 
@@ -46,6 +46,11 @@ class Reservation(Commitment[Ask], frozen=True, eq=False):
     @property
     def promised(self) -> bool:
         return self.proven and self.holder.promise is not Promise.NONE
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether time limits or its victims are bound to free what it still lacks."""
+        return self.promised or self.purpose is Purpose.PREEMPTION
 
     @property
     def keeps_together(self) -> bool:

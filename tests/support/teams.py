@@ -111,7 +111,8 @@ class Teams:
         while len(self.jobs) < JOBS_AT_ONCE:
             name = f"job{next(self._numbers)}"
             self.jobs[name] = Job(*self._job(name), now)
-            self._most_seen[name] = 1
+            made = sum(each["kind"] == "Pod" for each in self.jobs[name].objects)
+            self._most_seen[name] = made or 1
             yield from self.jobs[name].objects
 
     def collect(self, view, now, patience, *, jobs_replace_pods=False):

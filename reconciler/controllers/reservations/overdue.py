@@ -4,7 +4,8 @@ An account's small jobs can fill the gaps that others leave, and so keep it over
 Its large job would then never come to reserve. So the first queued job that they keep passing goes
 ahead. The next one starts its count afresh, which bounds what an account can gain by that.
 
-The count is not stored, so a failover starts it again.
+Nothing is stored. A new leader counts the passes again, but takes it that each account's first job
+has been passed since it was made.
 """
 
 from reconciler.scheduler import order
@@ -24,6 +25,7 @@ class Overdue:
         self._state = state
         self._capped: dict[Account, Ranking[Owner]] = {}
         self._account_of: dict[Owner, Account] = {}
+        self._term_began, self._served = state.cache.now, set[Account]()
 
     def watch(self, ask: Ask) -> None:
         """Count from now on what passes an ask that would reserve if less were reserved."""
@@ -47,7 +49,12 @@ class Overdue:
             return None
         if not usable_nodes(cache.nodes, ask)[cache.nodes.columns[allocation.node]]:
             return None
-        count, since = ask.passed = (ask.passed[0] + 1, ask.passed[1] or allocation.granted)
+        is_inherited = ask.lead.created < self._term_began and account not in self._served
+        since = ask.lead.created if is_inherited else ask.passed[1] or allocation.granted
+        ask.passed = ask.passed[0] + 1, ask.passed[1] or allocation.granted
         half_life = max((each.half_life for each in account.decayed_usages), default=0)
         patience = max(cache.tuning.reservation_timeout_seconds, _PATIENCE * half_life)
-        return ask if count >= _MOST_PASSES and allocation.granted >= since + patience else None
+        if ask.passed[0] < _MOST_PASSES or allocation.granted < since + patience:
+            return None
+        self._served.add(account)
+        return ask

@@ -182,6 +182,12 @@ class Waker:
     def _commitment_changed(
         self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None
     ) -> None:
+        if isinstance(new, Reservation) and (old is None or old.capacities != new.capacities):
+            # On nodes that it shares with a sure one, a holder may take what others may not.
+            for other in self._state.reservations.on_nodes.values():
+                shared = other is not new and other.capacities.keys() & new.capacities.keys()
+                if shared and (other.is_sure or new.is_sure):
+                    self._note_freed(shared, ())
         if old is None:
             return
         is_easier = new is None or _is_easier_to_pass(old, new, self._state.cache.now)

@@ -25,12 +25,19 @@ from reconciler.scheduler.preemption.search import VictimSearch
 from reconciler.scheduler.preemption.victim_set import VictimSet
 from reconciler.scheduler.preemption.victims import Candidates, PreemptionScope
 from reconciler.scheduler.quota import shortages
-from reconciler.scheduler.reservations import capacities_of, usable_nodes
+from reconciler.scheduler.reservations import (
+    capacities_of,
+    capacity_kept,
+    usable_nodes,
+    victims_of,
+    victims_on_record,
+)
 from reconciler.scheduler.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.commitments import CapacityByNode
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Preemption
+from reconciler.state.reservations import Reservation
 from reconciler.state.trial import Trial
 
 MAX_PREEMPTORS = 128
@@ -115,7 +122,10 @@ def _plan(candidates: Candidates, ask: Ask, now: float) -> Preempt | Refusal:
     def takes_nobody(outcome: Preempt) -> bool:
         return not (outcome.victims or resuming)
 
-    outcome = _search(candidates, ask, open_to_preemptor(state, ask, evicts=True), now)
+    usable = open_to_preemptor(state, ask, evicts=True)
+    if resuming and (as_before := _as_on_record(candidates, ask, usable, now)):
+        return as_before
+    outcome = _search(candidates, ask, usable, now)
     if isinstance(outcome, Preempt) and takes_nobody(outcome) and _will_fit(candidates, ask):
         outcome = _search(candidates, ask, open_to_preemptor(state, ask, evicts=False), now)
     if isinstance(outcome, Preempt) and takes_nobody(outcome):
@@ -126,6 +136,28 @@ def _plan(candidates: Candidates, ask: Ask, now: float) -> Preempt | Refusal:
             there = [e for e in held if not e.capacities.keys().isdisjoint(without.capacities)]
             return BehindMoves(there or held)
     return outcome
+
+
+def _as_on_record(
+    candidates: Candidates, ask: Ask, usable: Available, now: float
+) -> Preempt | None:
+    """Return a plan that needs only the ask's earlier victims, if others have some leaving too.
+
+    Were it to take the room that is being made for them, they would have to evict again.
+    """
+    state, nodes = candidates.state, candidates.state.cache.nodes
+    own, entries = set(victims_of(state, ask)), state.cache.ledger.entries
+    theirs: dict[str, dict[str, int]] = {}
+    for uid in (candidates.leaving.keys() & victims_on_record(state)) - own:
+        if (entry := entries.get(uid)) and entry.node:
+            accumulate(theirs.setdefault(entry.node, {}), entry.requests)
+    if not theirs:
+        return None
+    free = usable.free - capacity_kept(nodes, [Reservation(ask, capacities=theirs)])
+    plan = _search(candidates, ask, usable._replace(free=free), now)
+    if isinstance(plan, Preempt) and all(own.issuperset(g.keys) for g in plan.victims):
+        return plan
+    return None
 
 
 def _search(candidates: Candidates, ask: Ask, usable: Available, now: float) -> Preempt | Refusal:

@@ -8,7 +8,7 @@ from reconciler.sandbox.objects import annotations_of
 from tests.pure.jobs.helpers import LIMIT, shared_cluster, started
 from tests.support import job_controllers as c
 from tests.support.job_controllers import GANG, job_named, running
-from tests.support.manifests import manifest, pod
+from tests.support.manifests import executors, gang, manifest, pod, task_group
 from tests.support.queues import queue, queues_yaml
 
 AFTER, EXTEND = "gang-reconciler/after", "gang-reconciler/extend"
@@ -167,6 +167,18 @@ def test_a_copy_of_a_pod_that_has_run_does_not_inherit_its_clock(world):
     world.add(pod("p", annotations=copied, restartPolicy="Always"))
     world.advance(700)
     assert world.phase_of("p") == "Running"
+
+
+def test_a_driver_that_is_past_its_limit_gets_no_more_executors(world):
+    later = executors(2, after_seconds=60, app="spark", annotations=gang(member_of="workers"))
+    marks = gang(task_group("driver", 1), task_group("workers", 2)) | later | {LIMIT: "1m"}
+    world.add_nodes(1)
+    world.advance(0.5)
+    world.add(pod("driver", app="spark", annotations=marks))
+    world.advance(120)
+
+    assert world.phase_of("driver") == "Failed"
+    assert [world.node_of(f"driver-exec-{n}") for n in (1, 2)] == [None, None]
 
 
 def test_a_pod_that_waits_for_one_past_its_limit_starts_also_if_that_is_deleted(world):

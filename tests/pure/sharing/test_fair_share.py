@@ -86,6 +86,22 @@ def test_a_light_teams_large_job_reserves_ahead_of_a_heavy_teams_older_small_one
     assert replayed.results[-1].wait < 700
 
 
+def test_new_leaders_do_not_keep_a_heavy_teams_large_job_waiting(world):
+    world.configure(teams(a=10, b=1))
+    world.add_nodes(2, gpus=8)
+    world.add(*pods("light", 80, gpus=6, queue="a", run_seconds=97))
+    world.advance(5)
+    for n in range(150):
+        world.add(pod(f"small-{n}", gpus=2, queue="b", run_seconds=19))
+        if n == 30:
+            world.add(pod("large", gpus=8, queue="b"))
+        if n % 25 == 0:  # more often than a tenth of the half-life
+            world.fail_over()
+        if world.advance(10, unless=lambda: world.exists("large") and world.node_of("large")):
+            break
+    assert 30 + 36 < n < 100
+
+
 @pytest.mark.parametrize("limit", [None, 700])
 def test_a_heavy_teams_own_small_jobs_do_not_starve_its_large_one(limit):
     """They fill the gaps that the light team leaves, and so keep their team over its share."""

@@ -18,17 +18,27 @@ class Requeues(Check):
         super().__init__(world)
         self._suspended = {}  # the workloads that have our mark: whether an owner has taken over
         self._plans = {}  # by preemptor: the event of its plan, its victims, and when they had gone
+        self._leaving = {}
 
     def pod_changed(self, pod):
         if pod.pending and pod.is_recorded and (uids := pod.planned_victims):
             victims = [self.world.pods[uid] for uid in uids if uid in self.world.pods]
             if pod not in self._plans or self._plans[pod][1] != victims:
                 self._plans[pod] = self.time.now, victims, math.inf
+                self._leaving[pod] = self._also_counted_on(pod, victims)
         is_evicted = pod.was_taken and pod.left == self.time.now and pod.disruptions
         if is_evicted and _TRACKING in pod.meta.get("finalizers", ()):
             counter = self.world.jobs.workloads.get(owner_of(pod.meta).get("uid"))
             if counter and not (counter.ended or counter.gone or counter.is_suspended):
                 yield f"I17: {pod.name} was evicted while its Job would count that as a failure"
+
+    def _also_counted_on(self, lead, victims):
+        """What is leaving the victims' nodes for other causes, unless one victim is enough."""
+        if not lead.group and any(lead.requests <= each.requests for each in victims):
+            return []
+        chosen = {uid for each in self.world.waiting.values() for uid in each.planned_victims}
+        there = (pod for each in victims for pod in self.world.on_node.get(each.node, {}).values())
+        return [each for each in there if each.deleted is not None or each.uid in chosen]
 
     def workload_changed(self, workload):
         yield from self._check_resumption(workload)
@@ -64,7 +74,7 @@ class Requeues(Check):
             if self._is_void(lead, planned):
                 del self._plans[lead]
             elif any(pod.was_taken for pod in victims) and not any(
-                p.takes_capacity for p in victims
+                p.takes_capacity for p in (*victims, *self._leaving[lead])
             ):
                 self._plans[lead] = planned, victims, (freed := min(freed, moment.now))
                 if moment.ends > freed + self.time.patience:
