@@ -17,7 +17,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from reconciler.model.pod import Occupant
-from reconciler.model.resources import Resources, accumulate, excess, split_model, total
+from reconciler.model.resources import Resources, accumulate, excess, total
 from reconciler.model.shape import Shape
 from reconciler.scheduler import order
 from reconciler.scheduler.flavors import by_model
@@ -245,7 +245,7 @@ def is_owed_before(ask: Ask, reservation: Reservation) -> bool:
     if holder.tier not in _YIELDING or holder.promise is Promise.BY_GUARANTEE:
         return False
     mine, theirs, _ = order.sides(ask.app.account.queue, holder.app.account.queue)
-    models = {split_model(name)[1] for name in reservation.by_model}
+    models = reservation.models
     return any(is_under_guarantee(each, models=models) for each in mine) and not any(
         is_under_guarantee(each, reservation.charge, models) for each in theirs
     )

@@ -8,6 +8,7 @@ import math
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
+from reconciler.model.resources import split_model
 from reconciler.state.backlog import Ask, Duration, Owner, Promise
 from reconciler.state.commitments import Commitment, CommitmentTable, Purpose
 from reconciler.state.contention import Contention
@@ -46,6 +47,10 @@ class Reservation(Commitment[Ask], frozen=True, eq=False):
     @property
     def promised(self) -> bool:
         return self.proven and self.holder.promise is not Promise.NONE
+
+    @property
+    def models(self) -> set[str]:
+        return {split_model(name)[1] for name in self.by_model}
 
     @property
     def is_sure(self) -> bool:

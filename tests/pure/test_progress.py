@@ -8,6 +8,7 @@ import pytest
 from tests.support.cloud_traffic import CloudTraffic
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.mixed_traffic import MixedTraffic
+from tests.support.reclaim_traffic import ReclaimTraffic
 from tests.support.tenant_traffic import TenantTraffic
 from tests.support.traffic import Traffic
 
@@ -39,7 +40,7 @@ def play(kind, seeds):
 
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("batch", range(_BATCHES))
-@pytest.mark.parametrize("kind", [Traffic, GpuTraffic, MixedTraffic])
+@pytest.mark.parametrize("kind", [Traffic, GpuTraffic, MixedTraffic, ReclaimTraffic])
 def test_large_work_starts_under_an_endless_stream_of_small_work(seeds, kind, batch):
     play(kind, seeds[batch::_BATCHES])
 
@@ -97,6 +98,10 @@ RARE_OF_A_KIND = {
     "a member that was given another id stays in its gang after a failover": (TenantTraffic, 5059),
     "a move's destination is kept before it is on record": (TenantTraffic, 5242),
     "short work does not take what is reserved for a holder yet to be tried": (MixedTraffic, 658),
+    "a holder is woken as it comes to share a node with a preemptor": (ReclaimTraffic, 122),
+    "and as the earlier holder on its node begins to preempt": (ReclaimTraffic, 371),
+    "or chooses other victims": (ReclaimTraffic, 256),
+    "owed work is woken as a holder's queue reaches its guarantee": (ReclaimTraffic, 584),
 }
 
 

@@ -8,6 +8,7 @@ from itertools import count
 
 from reconciler.kube import kinds
 from reconciler.sandbox.objects import labels_of, name_of
+from reconciler.scheduler.decide import Assign, decide
 from tests.support.invariants import follower
 from tests.support.invariants.idle import left_waiting
 from tests.support.manifests import APP_ID, executors, gang, job, node, pod, task_group
@@ -68,7 +69,7 @@ class Traffic:
                 self._add_large_work()
             if beat < self.arrivals[-1] + 5 and self.chance.random() < 0.15:
                 self._disturb()
-            world.advance(_BEAT_SECONDS)
+            world.advance(_BEAT_SECONDS, unless=self._check_wakeups)
             world.note_promises()
             self._check_idle_capacity(seen)
             self._clean_up()
@@ -186,6 +187,15 @@ class Traffic:
             *(each for each in ended if name_of(each).startswith("small") and world.exists(each))
         )
         world.settle()
+
+    def _check_wakeups(self):
+        """At rest nothing that is set aside would be granted. The net looks too rarely for that."""
+        world = self.world
+        for each in world.board.backlog.classes():
+            is_missed = each.is_set_aside and isinstance(
+                decide(world.board, each.head, world.now), Assign
+            )
+            assert not is_missed, f"{each.head.lead.name} fits, and sleeps.\n{world.describe()}"
 
     def _check_idle_capacity(self, seen):
         """What waits does not fit, but for reservations whose holders wait for work that ends."""

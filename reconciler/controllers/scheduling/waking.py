@@ -5,7 +5,7 @@ They are chosen again after as many tries as each leaf has offered, so the order
 all.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import chain
 
 import numpy as np
@@ -14,15 +14,16 @@ from reconciler.model.pod import Occupant, with_claims
 from reconciler.model.resources import excess
 from reconciler.model.shape import Shape
 from reconciler.scheduler.flavors import idle_under
+from reconciler.scheduler.guarantees import is_under_guarantee
 from reconciler.scheduler.placement import conflicts, fit
 from reconciler.scheduler.queue import UnschedulableClasses
 from reconciler.state.backlog import Ask, EquivalenceClass
 from reconciler.state.cache import Cache
-from reconciler.state.commitments import AnyCommitment
+from reconciler.state.commitments import AnyCommitment, Purpose
 from reconciler.state.contention import Contention
 from reconciler.state.leader import LeaderState
 from reconciler.state.ledger import Entry
-from reconciler.state.queues import QuotaUsage
+from reconciler.state.queues import Queue, QuotaUsage
 from reconciler.state.reservations import Reservation
 
 _MOST_MOVED = 64  # past this many, trying a class costs less than looking at each
@@ -166,6 +167,9 @@ class Waker:
                 above = old.app.account.queue.lineage()
                 quotas = (quota for q in above for quota in (q.quota, *q.limit_quotas.values()))
                 self._reordered(Contention(on_nodes=True, quotas=frozenset(quotas)))
+        elif new is not None and self._state.reservations:
+            for queue in _drawn_on(self._state.cache, new):
+                self._note_served(queue)
 
     def _claims_changed(self, uid: str) -> None:
         for owner in (uid, self._state.cache.apps.of_pod[uid]):
@@ -182,12 +186,8 @@ class Waker:
     def _commitment_changed(
         self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None
     ) -> None:
-        if isinstance(new, Reservation) and (old is None or old.capacities != new.capacities):
-            # On nodes that it shares with a sure one, a holder may take what others may not.
-            for other in self._state.reservations.on_nodes.values():
-                shared = other is not new and other.capacities.keys() & new.capacities.keys()
-                if shared and (other.is_sure or new.is_sure):
-                    self._note_freed(shared, ())
+        if isinstance(new, Reservation) and (old is None or _may_share_more(old, new)):
+            self._note_shared(new)
         if old is None:
             return
         is_easier = new is None or _is_easier_to_pass(old, new, self._state.cache.now)
@@ -201,6 +201,23 @@ class Waker:
                 node for node, free in old.capacities.items() if new.capacities.get(node) != free
             ]
             self._note_freed(given_up, set(old.quotas) - set(new.quotas))
+
+    def _note_shared(self, new: Reservation) -> None:
+        """On nodes that it shares with a sure reservation, a holder may take what others cannot."""
+        nodes = self._state.cache.nodes
+        for other in self._state.reservations.on_nodes.values():
+            if other is new or new.capacities.keys().isdisjoint(other.capacities):
+                continue
+            shapes = (*new.ask.shapes, *other.ask.shapes)
+            if (new.is_sure or other.is_sure) and fit.some_node_has_capacity(nodes, shapes):
+                self._note_freed(new.capacities.keys() & other.capacities.keys(), ())
+
+    def _note_served(self, queue: Queue) -> None:
+        """Owed work may pass what is reserved for a queue beyond what is left of its guarantee."""
+        for each in self._state.reservations:
+            is_below = queue.quota in each.ask.app.account.quotas
+            if is_below and not is_under_guarantee(queue, each.charge, each.models):
+                self._note_freed(each.capacities, each.quotas)
 
 
 def _minds_neighbours(state: LeaderState, ask: Ask) -> bool:
@@ -223,6 +240,22 @@ def _is_newly_owed(cache: Cache, gone: Entry) -> bool:
         for queue in gone.app.account.queue.lineage()
         for name, amount in queue.spec.guaranteed.items()
     )
+
+
+def _drawn_on(cache: Cache, come: Entry) -> Iterator[Queue]:
+    """Yield the queues of whose guarantees the entry has just taken a part."""
+    for queue in come.app.account.queue.lineage() if come.app else ():
+        charge = cache.ledger.charge_of(come) if queue.spec.guaranteed else {}
+        if any(
+            name in charge and queue.quota.used.get(name, 0) - charge[name] < amount
+            for name, amount in queue.spec.guaranteed.items()
+        ):
+            yield queue
+
+
+def _may_share_more(old: AnyCommitment, new: Reservation) -> bool:
+    has_new_victims = new.purpose is Purpose.PREEMPTION
+    return has_new_victims or (old.capacities, old.proven) != (new.capacities, new.proven)
 
 
 def _is_easier_to_pass(old: AnyCommitment, new: AnyCommitment, now: float) -> bool:
