@@ -8,16 +8,16 @@ there. If the holder selects particular devices, other pods with devices stay of
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache, partial
-from itertools import chain, product
+from itertools import product
 
 import numpy as np
 from msgspec.structs import replace
 
 from reconciler.model.pod import Occupant
-from reconciler.model.resources import Resources, accumulate, excess, total
+from reconciler.model.resources import accumulate
 from reconciler.model.shape import Shape
 from reconciler.scheduler import order
 from reconciler.scheduler.flavors import by_model
@@ -30,6 +30,7 @@ from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.placement.obstacles import switched_off
 from reconciler.scheduler.placement.plan import Plan
 from reconciler.scheduler.quota import shortages
+from reconciler.scheduler.shared_nodes import beside_own, victims_of
 from reconciler.scheduler.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Promise, Tier
 from reconciler.state.cache import Cache
@@ -81,43 +82,7 @@ def kept_from(state: LeaderState, ask: Ask, *, only_firm: bool = False) -> list[
     """Return what the reservations ahead of the request keep from it."""
     reserved = reserved_ahead_of(state, ask, only_firm=only_firm)
     own = state.reservations.get(ask.owner)
-    return list(_sharing_nodes_with(state, own, reserved)) if own else reserved
-
-
-def _sharing_nodes_with(
-    state: LeaderState, own: Reservation, ahead: Sequence[Reservation]
-) -> Iterator[Reservation]:
-    """Yield the reservations less what is sure to come free for them on the holder's own nodes.
-
-    Two holders that were planned beside each other would otherwise each keep the one free place
-    from the other, although a victim or a time limit will make a second.
-    """
-    entries, counted = state.cache.ledger.entries, set[Hashable]()
-
-    def freed_by(keys: Iterable[Hashable]) -> dict[str, Resources]:
-        freed: dict[str, Resources] = {}
-        for key in keys:
-            entry = None if key in counted else entries.get(key)
-            if entry and entry.node and entry.node in own.capacities:
-                counted.add(key)
-                freed[entry.node] = total((freed.get(entry.node, {}), entry.requests))
-        return freed
-
-    # A plan may count on what another's victims leave over.
-    plans = (each.ask for each in ahead if each.purpose is Purpose.PREEMPTION)
-    by_victims = freed_by(uid for holder in plans for uid in victims_of(state, holder))
-    for each in ahead:
-        if not (each.is_sure and (shared := own.capacities.keys() & each.capacities.keys())):
-            yield each
-            continue
-        capacities, coming = dict(each.capacities), by_victims
-        if each.promised:
-            is_later = own.proven and (own.start or 0) <= (each.start or 0)
-            coming = freed_by(chain(each.awaited, own.awaited if is_later else ()))
-        for node in shared & coming.keys():
-            needed, there = capacities[node], coming[node]
-            capacities[node], coming[node] = excess(needed, there), excess(there, needed)
-        yield replace(each, capacities=capacities)
+    return beside_own(state, own, reserved) if own and reserved else reserved
 
 
 def _would_break_up(ask: Ask, reservation: Reservation) -> bool:
@@ -221,12 +186,6 @@ def _kept_from_preemptor(state: LeaderState, other: Reservation, ask: Ask) -> Re
     return own and replace(
         other, capacities={n: r for n, r in other.capacities.items() if n not in own.capacities}
     )
-
-
-def victims_of(state: LeaderState, ask: Ask) -> Iterable[str]:
-    """Return the UIDs of the victims that this leader, or an earlier one, chose for the ask."""
-    plan = state.preemptions.get(ask.owner) or ask.lead.ours.preempting
-    return chain.from_iterable(plan.victims if plan else ())
 
 
 def victims_on_record(state: LeaderState) -> Iterator[str]:

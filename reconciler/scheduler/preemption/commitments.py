@@ -13,8 +13,8 @@ from reconciler.scheduler.reservations import (
     capacity_kept,
     fixed_ahead_of,
     reserved_ahead_of,
-    victims_of,
 )
+from reconciler.scheduler.shared_nodes import victims_of
 from reconciler.scheduler.verdict import Available
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.commitments import AnyCommitment

@@ -29,5 +29,8 @@ def lingers(cache: Cache, pod: Pod, now: float) -> bool:
 def leaving_pods(cache: Cache, now: float) -> list[Pod]:
     """Return the terminating pods that will be gone as soon as a victim would."""
     terminating = (cache.pods[uid] for uid in cache.ledger.terminating if isinstance(uid, str))
-    in_time = (pod for pod in terminating if now < (pod.gone_by or 0) + OVERDUE_SECONDS)
-    return [pod for pod in in_time if not lingers(cache, pod, now)]
+    return [pod for pod in terminating if is_leaving(cache, pod, now)]
+
+
+def is_leaving(cache: Cache, pod: Pod, now: float) -> bool:
+    return now < (pod.gone_by or 0) + OVERDUE_SECONDS and not lingers(cache, pod, now)

@@ -29,9 +29,9 @@ from reconciler.scheduler.reservations import (
     capacities_of,
     capacity_kept,
     usable_nodes,
-    victims_of,
     victims_on_record,
 )
+from reconciler.scheduler.shared_nodes import victims_of
 from reconciler.scheduler.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.commitments import CapacityByNode

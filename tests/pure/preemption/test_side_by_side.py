@@ -30,12 +30,16 @@ def reclaim(world, **sizes):
     [{"first": 4, "third": 1}, {"first": 2, "second": 2, "third": 1}],
     ids=["beside one plan", "beside two that share a victim"],
 )
-def test_a_preemptor_starts_as_its_own_victim_goes(world, sizes):
+@pytest.mark.parametrize("takeover", [False, True], ids=["one leader", "a successor"])
+def test_a_preemptor_starts_as_its_own_victim_goes(world, sizes, takeover):
     world.add_nodes(1, cpu=5)
     world.add(victim("quick", 1, QUICK))
     world.advance(1)
     world.add(victim("slow", 4, SLOW))
     reclaim(world, **sizes)
+    world.until(lambda: len(evicted(world)) == 2)
+    if takeover:
+        world.fail_over()
 
     world.until(lambda: not world.exists("quick"))
     assert world.exists("slow")

@@ -1,0 +1,73 @@
+"""What a holder may take on nodes that it shares with earlier reservations.
+
+Two holders that were planned beside each other would otherwise each keep the one free place from
+the other, although a victim or a time limit will make a second.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Set
+from itertools import chain
+
+from msgspec.structs import replace
+
+from reconciler.model.pod import Pod
+from reconciler.model.resources import Resources, excess, total
+from reconciler.scheduler.placement.fit import has_capacity
+from reconciler.scheduler.preemption.grace import is_leaving
+from reconciler.state.backlog import Ask
+from reconciler.state.commitments import Purpose
+from reconciler.state.leader import LeaderState
+from reconciler.state.nodes import NodeTable
+from reconciler.state.reservations import Reservation
+
+
+def beside_own(state: LeaderState, own: Reservation, ahead: list[Reservation]) -> list[Reservation]:
+    """Return the reservations less what is sure to come free for them on the holder's nodes."""
+    mine, entries, counted = own.capacities.keys(), state.cache.ledger.entries, set[Hashable]()
+    sharing = [each for each in ahead if not mine.isdisjoint(each.capacities) and each.is_sure]
+    if not (sharing and _has_a_free_place(state.cache.nodes, own)):
+        return ahead
+
+    def freed_by(keys: Iterable[Hashable]) -> dict[str, Resources]:
+        freed: dict[str, Resources] = {}
+        for key in keys:
+            entry = None if key in counted else entries.get(key)
+            if entry and entry.node and entry.node in mine:
+                counted.add(key)
+                freed[entry.node] = total((freed.get(entry.node, {}), entry.requests))
+        return freed
+
+    # A plan counts on all that is leaving, such as what another's victims leave over.
+    leaving = set[Hashable]()
+    if plans := [each.ask for each in ahead if each.purpose is Purpose.PREEMPTION]:
+        leaving.update(_leaving(state, mine), *(victims_of(state, each) for each in plans))
+    for_plans, less = freed_by(leaving.difference(victims_of(state, own.ask))), {}
+    for each in sharing:
+        capacities, coming = dict(each.capacities), for_plans
+        if each.promised:
+            is_later = own.proven and (own.start or 0) <= (each.start or 0)
+            coming = freed_by(chain(each.awaited, own.awaited if is_later else ()))
+        for node in capacities.keys() & coming.keys():
+            needed, there = capacities[node], coming[node]
+            capacities[node], coming[node] = excess(needed, there), excess(there, needed)
+        less[each] = replace(each, capacities=capacities)
+    return [less.get(each, each) for each in ahead]
+
+
+def victims_of(state: LeaderState, ask: Ask) -> Iterable[str]:
+    """Return the UIDs of the victims that this leader, or an earlier one, chose for the ask."""
+    plan = state.preemptions.get(ask.owner) or ask.lead.ours.preempting
+    return chain.from_iterable(plan.victims if plan else ())
+
+
+def _has_a_free_place(nodes: NodeTable, own: Reservation) -> bool:
+    columns = (nodes.columns[name] for name in own.capacities if nodes.get(name))
+    shapes = own.ask.shapes
+    return any(has_capacity(nodes, nodes.free, s.requests, c) for c in columns for s in shapes)
+
+
+def _leaving(state: LeaderState, nodes: Set[str]) -> Iterator[str]:
+    cache, ledger = state.cache, state.cache.ledger
+    for key in chain.from_iterable(ledger.on_node.get(node, ()) for node in nodes):
+        pod = ledger.entries[key].occupant
+        if key in ledger.terminating and isinstance(pod, Pod) and is_leaving(cache, pod, cache.now):
+            yield pod.uid
