@@ -355,7 +355,7 @@ class UnschedulableClasses:
         """Yield groups of classes, with their quotas and the firm reservations that stop them."""
         groups: dict[tuple[tuple[QuotaUsage, ...], tuple[Reservation, ...]], list[Index]] = {}
         any_firm = any(each.firm for each in self._state.reservations)
-        for among in _split(places, self._bounds(places, any_firm)):
+        for among in _split(places, self._codes[_Code.BOUNDS, places]):
             eq_class = self._first_to_reserve(among) if any_firm else self.classes[among[0]]
             ask = eq_class.head
             is_bound = any_firm and ask.parent is None and ask.duration.grace is None
@@ -380,15 +380,6 @@ class UnschedulableClasses:
                         yield alike[small], quotas, [*ahead, gathered_part(each)]
                         alike = alike[~small]
                 yield alike, quotas, ahead
-
-    def _bounds(self, places: Index, any_firm: bool) -> Index:
-        """Return codes that are equal for classes which the firm reservations bind alike."""
-        codes: Index = self._codes[_Code.BOUNDS, places]
-        for each in self._state.reservations.on_nodes.values() if any_firm and places.size else ():
-            # A holder may share its nodes with an earlier one. A firm one has its own code anyway.
-            if not each.firm and (eq_class := each.ask.eq_class) and eq_class in self._places:
-                codes[places == self._places[eq_class]] = -1 - self._places[eq_class]
-        return codes
 
     def _are_fragments(self, places: Index, gathered: ReadyNodes) -> Mask:
         least = self._least[self._nodes.rows[gathered.resource], places]

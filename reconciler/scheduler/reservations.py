@@ -20,6 +20,7 @@ from reconciler.model.pod import Occupant
 from reconciler.model.resources import accumulate
 from reconciler.model.shape import Shape
 from reconciler.scheduler import order
+from reconciler.scheduler.beside import in_shared_quotas, on_shared_nodes, victims_of
 from reconciler.scheduler.flavors import by_model
 from reconciler.scheduler.guarantees import is_under_guarantee
 from reconciler.scheduler.moves.returning import held_by_a_move
@@ -30,7 +31,6 @@ from reconciler.scheduler.placement.node_rules import allowed
 from reconciler.scheduler.placement.obstacles import switched_off
 from reconciler.scheduler.placement.plan import Plan
 from reconciler.scheduler.quota import shortages
-from reconciler.scheduler.shared_nodes import beside_own, victims_of
 from reconciler.scheduler.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Promise, Tier
 from reconciler.state.cache import Cache
@@ -81,8 +81,11 @@ def ahead_of(state: LeaderState, ask: Ask, now: float) -> list[AnyCommitment]:
 def kept_from(state: LeaderState, ask: Ask, *, only_firm: bool = False) -> list[Reservation]:
     """Return what the reservations ahead of the request keep from it."""
     reserved = reserved_ahead_of(state, ask, only_firm=only_firm)
-    own = state.reservations.get(ask.owner)
-    return beside_own(state, own, reserved) if own and reserved else reserved
+    if reserved and (own := state.reservations.get(ask.owner)) and own.firm:
+        reserved = on_shared_nodes(state, own, reserved)
+    if reserved and ask.tier is Tier.PREEMPTOR:
+        reserved = in_shared_quotas(state, ask, reserved)
+    return reserved
 
 
 def _would_break_up(ask: Ask, reservation: Reservation) -> bool:
@@ -248,7 +251,7 @@ def available(
         return Available(cache.nodes.free)
     free = cache.nodes.free - capacity_kept(cache.nodes, blocking)
     for _, barred in _barred(cache, ask, blocking if barring is None else barring):
-        free[:, barred] = 0
+        free[:, barred] -= cache.nodes.allocatable[:, barred]  # so that no victim makes up for it
     # Those that a preemptor goes before keep only their nodes from it.
     own = set(ask.app.account.quotas)
     rivals = (each for each in blocking if not own.isdisjoint(each.quotas))

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
-from reconciler.model.resources import split_model
+from reconciler.model.resources import Resources, excess, split_model
 from reconciler.state.backlog import Ask, Duration, Owner, Promise
 from reconciler.state.commitments import Commitment, CommitmentTable, Purpose
 from reconciler.state.contention import Contention
@@ -39,6 +39,12 @@ class Reservation(Commitment[Ask], frozen=True, eq=False):
     gathered: ReadyNodes | None = None  # only if it is first, and lends on estimates
     awaited_since: float = 0  # when the oldest of that work started
     turn: float = 0  # until when smaller work may still go first, in a responsive queue
+    covered: Resources | None = None  # to a later preemptor: the quota that leaving pods give back
+
+    @property
+    def charge(self) -> Resources:
+        whole = super().charge
+        return excess(whole, self.covered) if self.covered else whole
 
     @property
     def ask(self) -> Ask:

@@ -8,7 +8,7 @@ import pytest
 from tests.support.cloud_traffic import CloudTraffic
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.mixed_traffic import MixedTraffic
-from tests.support.reclaim_traffic import ReclaimTraffic
+from tests.support.reclaim_traffic import GuardedReclaimTraffic, ReclaimTraffic
 from tests.support.tenant_traffic import TenantTraffic
 from tests.support.traffic import Traffic
 
@@ -40,7 +40,7 @@ def play(kind, seeds):
 
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("batch", range(_BATCHES))
-@pytest.mark.parametrize("kind", [Traffic, GpuTraffic, MixedTraffic, ReclaimTraffic])
+@pytest.mark.parametrize("kind", [Traffic, GpuTraffic, MixedTraffic])
 def test_large_work_starts_under_an_endless_stream_of_small_work(seeds, kind, batch):
     play(kind, seeds[batch::_BATCHES])
 
@@ -49,6 +49,12 @@ def test_large_work_starts_under_an_endless_stream_of_small_work(seeds, kind, ba
 @pytest.mark.parametrize("batch", range(_BATCHES))
 def test_guarantees_are_met_whatever_a_tenant_tries(seeds, batch):
     play(TenantTraffic, seeds[batch::_BATCHES])
+
+
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize("batch", range(_BATCHES))
+def test_queues_reclaim_side_by_side_from_pods_that_are_slow_to_stop(seeds, batch):
+    play(GuardedReclaimTraffic if batch % 2 else ReclaimTraffic, seeds[batch::_BATCHES])
 
 
 @pytest.mark.timeout(0)
@@ -98,9 +104,8 @@ RARE_OF_A_KIND = {
     "a member that was given another id stays in its gang after a failover": (TenantTraffic, 5059),
     "a move's destination is kept before it is on record": (TenantTraffic, 5242),
     "short work does not take what is reserved for a holder yet to be tried": (MixedTraffic, 658),
-    "a holder is woken as it comes to share a node with a preemptor": (ReclaimTraffic, 122),
-    "and as the earlier holder on its node begins to preempt": (ReclaimTraffic, 371),
-    "or chooses other victims": (ReclaimTraffic, 256),
+    "a preemptor is woken when an earlier one chooses victims": (GuardedReclaimTraffic, 156),
+    "an ordinary holder leaves a preemptor's node alone": (GuardedReclaimTraffic, 60),
     "owed work is woken as a holder's queue reaches its guarantee": (ReclaimTraffic, 584),
 }
 

@@ -186,7 +186,7 @@ class Waker:
     def _commitment_changed(
         self, owner: Hashable, old: AnyCommitment | None, new: AnyCommitment | None
     ) -> None:
-        if isinstance(new, Reservation) and (old is None or _may_share_more(old, new)):
+        if isinstance(new, Reservation) and new.firm and _may_share_more(old, new):
             self._note_shared(new)
         if old is None:
             return
@@ -203,8 +203,10 @@ class Waker:
             self._note_freed(given_up, set(old.quotas) - set(new.quotas))
 
     def _note_shared(self, new: Reservation) -> None:
-        """On nodes that it shares with a sure reservation, a holder may take what others cannot."""
+        """Of what it shares with a sure reservation, a firm holder may take more than others."""
         nodes = self._state.cache.nodes
+        if new.purpose is Purpose.PREEMPTION and len(self._state.preemptions) > 1:
+            self._note_freed((), new.quotas)
         for other in self._state.reservations.on_nodes.values():
             if other is new or new.capacities.keys().isdisjoint(other.capacities):
                 continue
@@ -253,9 +255,10 @@ def _drawn_on(cache: Cache, come: Entry) -> Iterator[Queue]:
             yield queue
 
 
-def _may_share_more(old: AnyCommitment, new: Reservation) -> bool:
-    has_new_victims = new.purpose is Purpose.PREEMPTION
-    return has_new_victims or (old.capacities, old.proven) != (new.capacities, new.proven)
+def _may_share_more(old: AnyCommitment | None, new: Reservation) -> bool:
+    if not isinstance(old, Reservation) or new.purpose is Purpose.PREEMPTION:  # with new victims
+        return True
+    return not old.firm or (old.capacities, old.proven) != (new.capacities, new.proven)
 
 
 def _is_easier_to_pass(old: AnyCommitment, new: AnyCommitment, now: float) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Container
 import numpy as np
 
 from reconciler.scheduler import order
+from reconciler.scheduler.beside import victims_of
 from reconciler.scheduler.guarantees import is_under_guarantee
 from reconciler.scheduler.preemption import policy
 from reconciler.scheduler.preemption.victims import PreemptionScope
@@ -14,7 +15,6 @@ from reconciler.scheduler.reservations import (
     fixed_ahead_of,
     reserved_ahead_of,
 )
-from reconciler.scheduler.shared_nodes import victims_of
 from reconciler.scheduler.verdict import Available
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.commitments import AnyCommitment

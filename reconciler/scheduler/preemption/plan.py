@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from reconciler.model.resources import accumulate, excess
+from reconciler.scheduler.beside import victims_of
 from reconciler.scheduler.flavors import flavor_requests, flavors_of
 from reconciler.scheduler.preemption import floors, policy
 from reconciler.scheduler.preemption.commitments import (
@@ -31,7 +32,6 @@ from reconciler.scheduler.reservations import (
     usable_nodes,
     victims_on_record,
 )
-from reconciler.scheduler.shared_nodes import victims_of
 from reconciler.scheduler.verdict import Available, Fits, does_it_fit
 from reconciler.state.backlog import Ask, Tier
 from reconciler.state.commitments import CapacityByNode

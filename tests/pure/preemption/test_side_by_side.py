@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.pure.reservations.helpers import on_a_port
 from tests.support.manifests import node, pod
 from tests.support.queues import queue, queues_yaml
 from tests.support.victims import evicted
@@ -64,3 +65,33 @@ def test_a_successor_leaves_each_preemptor_the_room_that_was_being_made_for_it(
     getattr(world, change)()
     world.until(lambda: world.node_of("first") and world.node_of("second"))
     assert sorted(evicted(world)) == ["large", "small"]
+
+
+def test_under_a_common_limit_a_preemptor_starts_as_its_own_victim_goes(world):
+    leaves = queue("first", guaranteed=4), queue("second", guaranteed=1), queue("default")
+    world.configure(queues_yaml(queue("org", *leaves, max=5)))
+    world.add(node("a", cpu=4), node("b", cpu=2))
+    world.add(victim("quick", 1, QUICK, node="b", queue="root.org.default"))
+    world.advance(1)
+    world.add(victim("slow", 4, SLOW, node="a", queue="root.org.default"))
+    for name, cpu in (("first", 4), ("second", 1)):
+        world.advance(2)
+        world.add(pod(name, cpu=cpu, queue=f"root.org.{name}"))
+
+    world.until(lambda: not world.exists("quick"))
+    world.until(lambda: world.node_of("second"), within=1)
+    assert SLOW - 10 < world.until(lambda: world.node_of("first")) < SLOW
+
+
+def test_nobody_is_evicted_from_a_node_whose_port_another_preemptor_will_take(world):
+    world.add_nodes(1, cpu=3)
+    world.add(victim("older", 2, QUICK))
+    world.advance(1)
+    world.add(victim("newer", 1, SLOW))
+    for name, cpu in (("first", 1), ("second", 2)):
+        world.advance(2)
+        world.add(on_a_port(pod(name, cpu=cpu, queue=name)))
+
+    world.until(lambda: world.node_of("first"))
+    world.advance(60)
+    assert len(evicted(world)) == 1

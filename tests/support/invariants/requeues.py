@@ -33,11 +33,11 @@ class Requeues(Check):
                 yield f"I17: {pod.name} was evicted while its Job would count that as a failure"
 
     def _also_counted_on(self, lead, victims):
-        """What is leaving the victims' nodes for other causes, unless one victim is enough."""
+        """What is leaving for other causes, unless one victim is enough."""
         if not lead.group and any(lead.requests <= each.requests for each in victims):
             return []
         chosen = {uid for each in self.world.waiting.values() for uid in each.planned_victims}
-        there = (pod for each in victims for pod in self.world.on_node.get(each.node, {}).values())
+        there = (pod for pods in self.world.on_node.values() for pod in pods.values())
         return [each for each in there if each.deleted is not None or each.uid in chosen]
 
     def workload_changed(self, workload):

@@ -1,4 +1,4 @@
-"""What a holder may take on nodes that it shares with earlier reservations.
+"""What a firm holder may take of nodes and quotas that it shares with earlier reservations.
 
 Two holders that were planned beside each other would otherwise each keep the one free place from
 the other, although a victim or a time limit will make a second.
@@ -11,16 +11,21 @@ from msgspec.structs import replace
 
 from reconciler.model.pod import Pod
 from reconciler.model.resources import Resources, excess, total
+from reconciler.scheduler import order
 from reconciler.scheduler.placement.fit import has_capacity
-from reconciler.scheduler.preemption.grace import is_leaving
+from reconciler.scheduler.preemption.grace import is_leaving, leaving_pods
+from reconciler.scheduler.quota import shortages
 from reconciler.state.backlog import Ask
 from reconciler.state.commitments import Purpose
 from reconciler.state.leader import LeaderState
 from reconciler.state.nodes import NodeTable
+from reconciler.state.queues import QuotaUsage
 from reconciler.state.reservations import Reservation
 
 
-def beside_own(state: LeaderState, own: Reservation, ahead: list[Reservation]) -> list[Reservation]:
+def on_shared_nodes(
+    state: LeaderState, own: Reservation, ahead: list[Reservation]
+) -> list[Reservation]:
     """Return the reservations less what is sure to come free for them on the holder's nodes."""
     mine, entries, counted = own.capacities.keys(), state.cache.ledger.entries, set[Hashable]()
     sharing = [each for each in ahead if not mine.isdisjoint(each.capacities) and each.is_sure]
@@ -51,6 +56,31 @@ def beside_own(state: LeaderState, own: Reservation, ahead: list[Reservation]) -
             capacities[node], coming[node] = excess(needed, there), excess(there, needed)
         less[each] = replace(each, capacities=capacities)
     return [less.get(each, each) for each in ahead]
+
+
+def in_shared_quotas(state: LeaderState, ask: Ask, ahead: list[Reservation]) -> list[Reservation]:
+    """Return the reservations less the quota that leaving pods will give back to preemptors."""
+    cache, parts = state.cache, list[Reservation]()
+    if not shortages(ask.app, ask.requests, state.reservations.in_quota):
+        return ahead
+    leaving = {pod.uid for pod in leaving_pods(cache, cache.now)}
+    leaving.update(*(victims_of(state, e.ask) for e in ahead if e.purpose is Purpose.PREEMPTION))
+    coming: dict[QuotaUsage, Resources] = {quota: {} for quota in ask.app.account.quotas}
+    for uid in leaving.difference(victims_of(state, ask)):
+        if (entry := cache.ledger.entries.get(uid)) and entry.app:
+            for quota in coming.keys() & entry.app.account.quotas:
+                coming[quota] = total((coming[quota], cache.ledger.charge_of(entry)))
+    for each in ahead:
+        if not order.goes_before(each.ask, ask):
+            parts.append(replace(each, quotas=()))  # it keeps only its nodes from the preemptor
+        elif each.purpose is not Purpose.PREEMPTION:
+            parts.append(each)
+        else:
+            parts.append(replace(each, quotas=()))
+            for quota in (quota for quota in each.quotas if quota in coming):
+                parts.append(replace(each, capacities={}, quotas=(quota,), covered=coming[quota]))
+                coming[quota] = excess(coming[quota], each.charge)
+    return parts
 
 
 def victims_of(state: LeaderState, ask: Ask) -> Iterable[str]:
