@@ -39,8 +39,12 @@ def left_waiting(world, reservations, now):
 
 
 def _awaits_victims(world, reservation):
-    there = (pod for node in reservation.capacities for pod in world.on_node[node].values())
-    return not reservation.is_ordinary and any(not pod.live for pod in there)
+    if reservation.is_ordinary:
+        return False
+    there = [pod for node in reservation.capacities for pod in world.on_node[node].values()]
+    if holder := world.pods.get(reservation.holder):  # victims for its quota can be anywhere
+        there += [world.pods[uid] for uid in holder.planned_victims if uid in world.pods]
+    return any(pod.takes_capacity and not pod.live for pod in there)
 
 
 def _may_pass(world, cluster, work, reservation, now):

@@ -121,6 +121,9 @@ class Order(Check):
         for node in {pod.node for pod in pods}:
             taken = sum((pod.requests for pod in pods if pod.node == node), Counter())
             free = before.free_on(node)
+            if not any(each.is_ordinary for each in own):  # a preemptor also has what is leaving
+                leaving = (pod for pod in self.world.on_node[node].values() if not pod.live)
+                free = sum((pod.requests for pod in leaving), Counter(free))
             for name, amount in taken.items():
                 kept = min(each.capacities.get(node, {}).get(name, 0) for each in own)
                 if kept and amount + kept > free[name]:
