@@ -5,6 +5,7 @@
 
 import pytest
 
+from reconciler.controllers.scheduling.waking import Waker
 from tests.support.cloud_traffic import CloudTraffic
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.mixed_traffic import MixedTraffic
@@ -115,6 +116,12 @@ def test_a_rare_cluster_as_the_suite_plays_it(kind, seed):
     play(kind, [seed])
 
 
+def test_a_missed_wakeup_is_noticed(monkeypatch):
+    monkeypatch.setattr(Waker, "_note_served", lambda self, queue: None)
+    with pytest.raises(AssertionError, match="fits, and sleeps"):
+        play(ReclaimTraffic, [584])
+
+
 def test_starvation_is_noticed(monkeypatch):
     monkeypatch.setattr(Traffic, "patience_seconds", 600)
     with pytest.raises(AssertionError, match="starved"):
@@ -125,7 +132,7 @@ def test_starvation_is_noticed(monkeypatch):
 def test_work_that_fits_and_is_left_waiting_is_noticed(kind):
     traffic = kind(0)
     traffic.world.clock.after(10, lambda: traffic.world.stalled.add("scheduling"))
-    with pytest.raises(AssertionError, match="fits"):
+    with pytest.raises(AssertionError, match=r"fits\."):
         traffic.run()
 
 

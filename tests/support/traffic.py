@@ -191,7 +191,7 @@ class Traffic:
     def _check_wakeups(self):
         """At rest nothing that is set aside would be granted. The net looks too rarely for that."""
         world = self.world
-        for each in world.board.backlog.classes():
+        for each in () if world.stalled else world.board.backlog.classes():
             is_missed = each.is_set_aside and isinstance(
                 decide(world.board, each.head, world.now), Assign
             )

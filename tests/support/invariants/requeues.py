@@ -34,7 +34,9 @@ class Requeues(Check):
 
     def _also_counted_on(self, lead, victims):
         """What is leaving for other causes, unless one victim is enough."""
-        if not lead.group and any(lead.requests <= each.requests for each in victims):
+        if not (lead.group or lead.ports) and any(
+            lead.requests <= each.requests for each in victims
+        ):
             return []
         chosen = {uid for each in self.world.waiting.values() for uid in each.planned_victims}
         there = (pod for pods in self.world.on_node.values() for pod in pods.values())
