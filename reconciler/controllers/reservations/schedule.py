@@ -105,8 +105,8 @@ class ChoiceSchedule:
             self._changed_quotas.update(quotas)
             self._enqueue_from(Round.REPICK, self._repick_at)
         if unseen or state.reservations:
-            due = state.cache.now + _REFRESH_SECONDS + _REFRESH_SECONDS_PER_REQUEST * unseen
-            self._work_queue.enqueue_at(Round.REFRESH, due)
+            deadline = state.cache.now + _REFRESH_SECONDS + _REFRESH_SECONDS_PER_REQUEST * unseen
+            self._work_queue.enqueue_at(Round.REFRESH, deadline)
 
     def _enqueue_affected(self, now: float) -> None:
         nodes, quotas = self._changed_nodes, self._changed_quotas
