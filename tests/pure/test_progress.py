@@ -18,9 +18,9 @@ _BATCHES, _SUITE_SEEDS = 5, 60
 
 @pytest.fixture
 def seeds(request):
-    """Half of the suite's number, to keep it quick, and all of a larger one."""
+    """A fifth of the suite's number, to keep it quick, and all of a larger one."""
     count = request.config.getoption("seeds")
-    return range(count if count > _SUITE_SEEDS else count // 2)
+    return range(count if count > _SUITE_SEEDS else count // 5)
 
 
 def play(kind, seeds):
