@@ -41,11 +41,7 @@ def on_shared_nodes(
                 freed[entry.node] = total((freed.get(entry.node, {}), entry.requests))
         return freed
 
-    # A plan counts on all that is leaving, such as what another's victims leave over.
-    leaving = set[Hashable]()
-    if plans := [each.ask for each in ahead if each.purpose is Purpose.PREEMPTION]:
-        leaving.update(_leaving(state, mine), *(victims_of(state, each) for each in plans))
-    for_plans, less = freed_by(leaving.difference(victims_of(state, own.ask))), {}
+    for_plans, less = freed_by(_counted_on(state, own.ask, ahead, _leaving(state, mine))), {}
     for each in sharing:
         capacities, coming = dict(each.capacities), for_plans
         if each.promised:
@@ -63,10 +59,9 @@ def in_shared_quotas(state: LeaderState, ask: Ask, ahead: list[Reservation]) -> 
     cache, parts = state.cache, list[Reservation]()
     if not shortages(ask.app, ask.requests, state.reservations.in_quota):
         return ahead
-    leaving = {pod.uid for pod in leaving_pods(cache, cache.now)}
-    leaving.update(*(victims_of(state, e.ask) for e in ahead if e.purpose is Purpose.PREEMPTION))
+    leaving = (pod.uid for pod in leaving_pods(cache, cache.now))
     coming: dict[QuotaUsage, Resources] = {quota: {} for quota in ask.app.account.quotas}
-    for uid in leaving.difference(victims_of(state, ask)):
+    for uid in _counted_on(state, ask, ahead, leaving):
         if (entry := cache.ledger.entries.get(uid)) and entry.app:
             for quota in coming.keys() & entry.app.account.quotas:
                 coming[quota] = total((coming[quota], cache.ledger.charge_of(entry)))
@@ -87,6 +82,17 @@ def victims_of(state: LeaderState, ask: Ask) -> Iterable[str]:
     """Return the UIDs of the victims that this leader, or an earlier one, chose for the ask."""
     plan = state.preemptions.get(ask.owner) or ask.lead.ours.preempting
     return chain.from_iterable(plan.victims if plan else ())
+
+
+def _counted_on(
+    state: LeaderState, ask: Ask, ahead: list[Reservation], leaving: Iterable[str]
+) -> set[str]:
+    """Return the pods whose going the plans ahead count on, other than the ask's own victims.
+
+    A plan counts on all that is leaving, such as what another's victims leave over.
+    """
+    plans = [victims_of(state, each.ask) for each in ahead if each.purpose is Purpose.PREEMPTION]
+    return set(leaving).union(*plans).difference(victims_of(state, ask)) if plans else set()
 
 
 def _has_a_free_place(nodes: NodeTable, own: Reservation) -> bool:
