@@ -9,10 +9,12 @@ from functools import cache
 
 from reconciler.kube.kinds import JOBS, Kind
 from reconciler.model.json import Json
-from reconciler.model.meta import format_time
+from reconciler.model.meta import format_time, parse_time
 from reconciler.model.workloads.base import (
     TIME_LIMIT_REACHED,
     Adapter,
+    End,
+    Outcome,
     Status,
     Workload,
     WorkloadEdit,
@@ -36,6 +38,10 @@ class BatchJobAdapter(Adapter):
         end = end_by_conditions(
             status, ("SuccessCriteriaMet", "Complete"), ("FailureTarget", "Failed")
         )
+        # At the deadline its controller deletes the pods, and then writes why. If that write meets
+        # a conflict, the next turn counts them as failures, and blames `backoffLimit`.
+        if end and end.outcome is Outcome.FAILED and _is_past_deadline(spec, status, end.at):
+            end = End(Outcome.TIMED_OUT, end.at, "It has reached its activeDeadlineSeconds")
         return Status(end, bool(spec.get("suspend")))
 
     def facts(self, spec: Json, status: Json) -> Json:
@@ -86,6 +92,11 @@ class TrainJob(Adapter):
 def _job_facts(is_sweep: bool, retries_by_index: bool, fails_on_exit: bool) -> Json:
     """Return one copy for all Jobs that are alike, of which a cluster can have 50,000."""
     return {"sweep": is_sweep, "retriesByIndex": retries_by_index, "failsOnExit": fails_on_exit}
+
+
+def _is_past_deadline(spec: Json, status: Json, at: float | None) -> bool:
+    seconds, started = spec.get("activeDeadlineSeconds"), status.get("startTime")
+    return bool(at and seconds and started and at >= parse_time(started) + seconds)
 
 
 def _failed_job_set(now: float) -> Json:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from reconciler.model.meta import format_time, parse_time
 from reconciler.state.applications import user_of
 from tests.pure.jobs.helpers import LIMIT, intrude, reasons, shared_cluster, started
 from tests.support import job_controllers as c
@@ -104,6 +105,19 @@ def test_a_deleted_job_is_cancelled_unless_it_had_ended(world, fails, state):
         world.advance(1)
     work.delete()
     assert (listed(world), job.state) == ([], state)
+
+
+@pytest.mark.parametrize(("fails_after", "state"), [(599, "Failed"), (600, "TimedOut")])
+def test_a_job_that_fails_at_its_deadline_has_timed_out_whatever_it_blames(
+    world, fails_after, state
+):
+    shared_cluster(world)
+    work = started(world, c.Job.of(world, "train", 2, spec={"activeDeadlineSeconds": 600}), 2)
+    at = parse_time(work.status["startTime"]) + fails_after
+    world.advance(590)
+    blame = {"reason": "BackoffLimitExceeded", "lastTransitionTime": format_time(at)}
+    work.set_condition("Failed", **blame)
+    assert listed(world) == [("Job", "train", state)]
 
 
 def test_a_lone_pod_tells_how_it_ended(world):
