@@ -108,6 +108,7 @@ RARE_OF_A_KIND = {
     "a preemptor is woken when an earlier one chooses victims": (GuardedReclaimTraffic, 156),
     "an ordinary holder leaves a preemptor's node alone": (GuardedReclaimTraffic, 60),
     "owed work is woken as a holder's queue reaches its guarantee": (ReclaimTraffic, 584),
+    "work is woken when the holder ahead of it loses its age": (TenantTraffic, 2808),
 }
 
 

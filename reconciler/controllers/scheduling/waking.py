@@ -15,6 +15,7 @@ from reconciler.model.resources import excess
 from reconciler.model.shape import Shape
 from reconciler.scheduler.flavors import idle_under
 from reconciler.scheduler.guarantees import is_under_guarantee
+from reconciler.scheduler.order import position
 from reconciler.scheduler.placement import conflicts, fit
 from reconciler.scheduler.queue import UnschedulableClasses
 from reconciler.state.backlog import Ask, EquivalenceClass
@@ -272,7 +273,15 @@ def _is_easier_to_pass(old: AnyCommitment, new: AnyCommitment, now: float) -> bo
         or (old.proven, old.strict) > (new.proven, new.strict)
         or waits_for_others
         or not _gathered_nodes(old) <= _gathered_nodes(new)
+        or _has_fallen_back(old, new)
     )
+
+
+def _has_fallen_back(old: AnyCommitment, new: AnyCommitment) -> bool:
+    """Return whether the holder was filed again, at a later place in the order."""
+    if not (isinstance(old, Reservation) and isinstance(new, Reservation)) or old.ask is new.ask:
+        return False
+    return position(old.ask) < position(new.ask)
 
 
 def _gathered_nodes(kept: AnyCommitment) -> frozenset[str]:
