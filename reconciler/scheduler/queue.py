@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from itertools import pairwise
 from typing import Any, NamedTuple, cast
+from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -119,9 +120,9 @@ class UnschedulableClasses:
         stay = seconds[0] if grace is None and ask.tier is not Tier.DAEMON else -_PLENTY
         self._facts[:, place] = members, *seconds, *in_leaf, age(ask)[0], stay
         passes = ask.parent is not None or grace is not None
-        position = (
-            eq_class if eq_class.tier is not Tier.QUEUED else (eq_class.queue, ask.priority, passes)
-        )
+        is_queued = eq_class.tier is Tier.QUEUED
+        # A code outlives its class, and must not keep the class's pods.
+        position = (eq_class.queue, ask.priority, passes) if is_queued else ref(eq_class)
         values = (
             (position, eq_class.quotas and ask.app.account, eq_class.quotas),
             tuple(shape.node_rules for shape in ask.shapes),
@@ -151,6 +152,8 @@ class UnschedulableClasses:
             self.classes[place], self._places[moved] = moved, place
             for each in self._arrays:
                 each[..., place] = each[..., last]
+        elif not last:  # as at each new config, whose queues and accounts replace those named here
+            self._clear()
 
     def raise_hopes(self, *, nodes: bool, quotas: Iterable[QuotaUsage]) -> None:
         """Note that capacity has come free on some nodes, or in these quotas."""

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache, partial
 from itertools import product
+from typing import cast
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 from msgspec.structs import replace
@@ -42,6 +44,8 @@ from reconciler.state.reservations import Reservation
 
 _NEAR_SECONDS = 3600.0  # work that ends longer before a window does not count as backfill
 _YIELDING = (Tier.REPLACEMENT, Tier.RESERVED, Tier.QUEUED)  # to a guarantee
+# Memos refer to commitments weakly, or they would keep every pod of gangs that are long gone.
+_gathered_parts = WeakKeyDictionary[Reservation, Reservation]()
 
 
 class Passing(Enum):
@@ -99,12 +103,14 @@ def _would_break_up(ask: Ask, reservation: Reservation) -> bool:
     return any(each.requests.get(gathered.resource, 0) <= gathered.fragment for each in ask.shapes)
 
 
-@lru_cache(maxsize=64)
 def gathered_part(reservation: Reservation) -> Reservation:
     """Return the part of a reservation that is ready, as one that no estimate gets work past."""
-    ready = reservation.gathered.nodes if reservation.gathered else ()
-    capacities = {node: there for node, there in reservation.capacities.items() if node in ready}
-    return replace(reservation, capacities=capacities, quotas=(), strict=True, gathered=None)
+    if (part := _gathered_parts.get(reservation)) is None:
+        ready = reservation.gathered.nodes if reservation.gathered else ()
+        kept = {node: there for node, there in reservation.capacities.items() if node in ready}
+        part = replace(reservation, capacities=kept, quotas=(), strict=True, gathered=None)
+        _gathered_parts[reservation] = part
+    return part
 
 
 def fixed_ahead_of(state: LeaderState, ask: Ask, by: float = math.inf) -> list[AnyCommitment]:
@@ -377,16 +383,16 @@ def _usable(nodes: NodeTable, shape: Shape) -> Mask:
 
 
 def columns_of(nodes: NodeTable, kept: AnyCommitment) -> np.ndarray:
-    return _as_arrays(nodes, nodes.epoch, kept)[0]
+    return _as_arrays(nodes, nodes.epoch, ref(kept))[0]
 
 
 def capacity_kept(nodes: NodeTable, commitments: Iterable[AnyCommitment]) -> Amounts:
     """Return the commitments' sum, laid out like the node table. It is shared: do not change it."""
-    return _sum(nodes, nodes.epoch, tuple([e for e in commitments if e.capacities]))
+    return _sum(nodes, nodes.epoch, tuple([ref(e) for e in commitments if e.capacities]))
 
 
 @lru_cache(maxsize=64)
-def _sum(nodes: NodeTable, epoch: int, commitments: tuple[AnyCommitment, ...]) -> Amounts:
+def _sum(nodes: NodeTable, epoch: int, commitments: tuple[ref[AnyCommitment], ...]) -> Amounts:
     amounts = np.zeros(nodes.free.shape, np.int64)
     if parts := [_as_arrays(nodes, epoch, each)[1] for each in commitments]:
         np.add.at(amounts.reshape(-1), *np.concatenate(parts).T)
@@ -394,8 +400,9 @@ def _sum(nodes: NodeTable, epoch: int, commitments: tuple[AnyCommitment, ...]) -
 
 
 @lru_cache(maxsize=1024)
-def _as_arrays(nodes: NodeTable, epoch: int, kept: AnyCommitment) -> tuple[np.ndarray, Amounts]:
+def _as_arrays(nodes: NodeTable, epoch: int, of: ref[AnyCommitment]) -> tuple[np.ndarray, Amounts]:
     """Return its nodes' columns, and pairs of a cell of the flattened node table and an amount."""
+    kept = cast(AnyCommitment, of())
     capacities = {
         nodes.columns[node]: there for node, there in kept.capacities.items() if nodes.get(node)
     }

@@ -57,7 +57,7 @@ class Holder(NamedTuple):
 H_co = TypeVar("H_co", bound=Ask | Holder, covariant=True)
 
 
-class Commitment(Struct, Generic[H_co], frozen=True, eq=False):
+class Commitment(Struct, Generic[H_co], frozen=True, eq=False, weakref=True):
     """Capacity and quota that are kept for one holder, against the requests behind it."""
 
     holder: H_co

@@ -12,10 +12,13 @@ from reconciler.engine.engine import Engine
 from reconciler.kube.kinds import PODS
 from reconciler.model import shape
 from reconciler.model.tuning import Tuning
+from reconciler.state.backlog import Ask
 from reconciler.state.cache import Cache
 from reconciler.state.journal import Journal
+from reconciler.state.queues import Queue
 from reconciler.state.replica import Replica
 from tests.support.manifests import gang_job, node, pod
+from tests.support.queues import queue, queues_yaml
 
 
 def test_a_bound_pod_gives_the_collector_nothing_to_track():
@@ -55,6 +58,42 @@ def test_deciding_leaves_nothing_for_the_collector(world, monkeypatch):
 
     assert len(world.bound()) == 4
     assert sum(left) == 0
+
+
+def alive(kind):
+    gc.collect()
+    return {each for each in gc.get_objects() if type(each) is kind}
+
+
+def test_nothing_keeps_the_requests_of_gangs_that_have_waited_and_run(world):
+    """Each request has all its gang's pods, so a memo of a thousand would take a GiB."""
+    others = alive(Ask)
+    world.add_nodes(2, gpus=8)
+    world.add(pod("never-fits", gpus=9))
+    for name in ("first", "second", "third"):
+        world.add(pod(f"before-{name}", gpus=8, run_seconds=30))
+        world.settle()
+        world.add(gang_job(name, members=2, gpus=8, run_seconds=30))
+        world.advance(5)
+        world.add(pod(f"after-{name}", gpus=1, run_seconds=1))
+        world.advance(5)
+        assert [each.ask.app.key.id for each in world.board.reservations] == [name]
+        world.advance(120)
+
+    world.delete(*(each for each in world.all(PODS) if world.node_of(each)))
+    world.advance(60)
+    assert [each.lead.name for each in alive(Ask) - others] == ["never-fits"]
+
+
+def test_no_queue_of_an_earlier_config_is_kept_for_work_that_waits(world):
+    others = alive(Queue)
+    world.add_nodes(1, gpus=8)
+    world.add(pod("waits", gpus=9, queue="team"))
+    for most in range(10, 20):
+        world.configure(queues_yaml(queue("team", max={"nvidia.com/gpu": most})))
+        world.advance(5)
+
+    assert [each.path for each in alive(Queue) - others].count("root.team") == 1
 
 
 def test_an_agenda_keeps_no_table_of_its_largest_burst():
