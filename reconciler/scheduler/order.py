@@ -118,7 +118,7 @@ def by_past_usage(one: Ask, other: Ask) -> bool:
 def review_fronts(queues: Iterable[Queue], waiting: Iterable[Ask]) -> None:
     """Note on each queue that has an order of its own which request is first in it.
 
-    To other queues all its work has that request's age. If each request kept its own age,three
+    To other queues all its work has that request's age. If each request kept its own age, three
     requests could go before one another in a circle.
     """
     below: dict[Queue, list[Ask]] = {queue: [] for queue in queues if _has_own_order(queue)}

@@ -150,7 +150,7 @@ class ReservationController(Controller[Key]):
         if refusal is NoReservation.BEHIND_OTHERS:
             self._contests.join(ask)
         elif refusal is NoReservation.NO_END_IN_SIGHT:
-            self._schedule.no_end_in_sight[ask.owner] = None
+            self._schedule.note_no_end_in_sight(ask.owner)
         if not preempts:
             self._end(ask.owner)
 
@@ -314,7 +314,7 @@ class ReservationController(Controller[Key]):
     def _withdrawn(self, owner: Owner) -> None:
         if successor := self._contests.next_after(owner, self._contests.leave(owner)):
             self.work_queue.enqueue(successor)
-        self._schedule.no_end_in_sight.pop(owner, None)
+        self._schedule.note_withdrawn(owner)
         self._resting.pop(owner, None)
         self.work_queue.forget(owner)
         clock = self._clocks.pop(owner, None)

@@ -39,7 +39,7 @@ class ChoiceSchedule:
 
     def __init__(self, state: LeaderState, work_queue: WorkQueue[Any]) -> None:
         self._state, self._work_queue = state, work_queue
-        self.no_end_in_sight: dict[Owner, None] = {}
+        self._no_end_in_sight: dict[Owner, None] = {}
         self._chosen_at: dict[Owner, float] = {}  # the earliest first
         self._outdated: dict[Owner, SortKey] = {}  # with their positions
         self._changed_nodes: set[str] = set()
@@ -61,11 +61,11 @@ class ChoiceSchedule:
         elif key is Round.REPICK:
             self._enqueue_affected(now)
         else:
-            for owner in (*islice(self._stale(now), _MOST_REFRESHED), *self.no_end_in_sight):
+            for owner in (*islice(self._stale(now), _MOST_REFRESHED), *self._no_end_in_sight):
                 self._work_queue.enqueue(owner)
 
     def note_judged(self, owner: Owner, now: float) -> None:
-        self.no_end_in_sight.pop(owner, None)
+        self._no_end_in_sight.pop(owner, None)
         self._outdated.pop(owner, None)
         if self._chosen_at.pop(owner, None):
             self._chosen_at[owner] = now
@@ -76,11 +76,17 @@ class ChoiceSchedule:
         if now < (not_before := order.age(made.ask)[0]):  # from then on its start can be promised
             self._work_queue.enqueue_at(owner, not_before)
         if made.for_new_nodes:
-            self.no_end_in_sight[owner] = None
+            self.note_no_end_in_sight(owner)
         if made.start is not None:  # by then an estimate may have been outlived
             soon = 1.0 if made.first and made.start > now else _REFRESH_SECONDS
             soon += repicking.slack(made, now)
             self._work_queue.enqueue_at(owner, max(made.start, now + soon))
+
+    def note_no_end_in_sight(self, owner: Owner) -> None:
+        self._no_end_in_sight[owner] = None
+
+    def note_withdrawn(self, owner: Owner) -> None:
+        self._no_end_in_sight.pop(owner, None)
 
     def note_moved(self, made: Reservation, now: float, *, is_new: bool) -> None:
         """Enqueue the later reservations that one on other nodes than before may displace."""
@@ -99,7 +105,7 @@ class ChoiceSchedule:
         self._outdated.pop(owner, None)
 
     def capacity_changed(self, node: str | None, quotas: Sequence[QuotaUsage]) -> None:
-        state, unseen = self._state, len(self.no_end_in_sight)
+        state, unseen = self._state, len(self._no_end_in_sight)
         if state.reservations:
             self._changed_nodes.add(node or "")
             self._changed_quotas.update(quotas)
