@@ -227,7 +227,7 @@ class JobTraffic:
         work, after = each.work, each.after
         if work.obj and work.outcome:
             work.delete_pods(list(filter(c.is_live, pods_of(work))))
-        if after and work.obj and not self._has_ended(after):
+        if after and work.obj and not (self._has_ended(after) or after.work.outcome):
             assert not running(work), f"{work.name} runs before {after.work.name} has ended."
         elif after and work.obj and after.work.outcome not in _SUCCESSES:
             self.world.patch(work.obj, {"metadata": {"annotations": {OURS + "after": None}}})

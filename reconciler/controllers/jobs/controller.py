@@ -35,6 +35,7 @@ from reconciler.state.reports import Notice
 
 _TAKEOVER_SECONDS = 5.0  # in which a new leader restores the promises that an extension could break
 _OUTDATED_SECONDS = 0.1  # for the watch to show the version that a write has missed
+_STORING_SECONDS = 2.0  # for which an end waits for its cause to be on record
 _UNSEEN_SECONDS = 1.0  # a write whose effect does not show is sent again, ever more rarely
 
 
@@ -148,6 +149,10 @@ class JobController(Controller[Job]):
         if not (job.record and job.record.timed_out):
             return ()
         if (end := workload.status.end) is None:
+            is_known = workload.adapter.shows_timeouts or self._jobs.records.is_stored(job.key)
+            if not is_known and now < job.record.timed_out + _STORING_SECONDS:
+                self.work_queue.enqueue_at(job, now + _OUTDATED_SECONDS)
+                return ()
             return workload.adapter.end(workload, now)
         if end.outcome is Outcome.TIMED_OUT and not job.running:  # its own object now says so
             self._jobs.revise(job, now, timed_out=None)

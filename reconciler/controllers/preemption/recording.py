@@ -92,6 +92,9 @@ class RequeueRecorder(Controller[Job]):
         # If it kept its place, a gang whose pods do not start would take the capacity back at once.
         is_at_fault = preemption.reason == STALLED and any(p.phase == "Pending" for p in going)
         ages = (cache.timing.waits_since(pod, cache.apps.of_pod[pod.uid]) for pod in going)
+        # The run that ends with a whole job includes the pods that had left before these.
+        is_whole = len(going) >= job.running
+        left = [pod for pod in job.pods.values() if pod.node and not pod.live] if is_whole else []
         return Requeue(
             at=now,
             count=last.count + 1 if last else 1,
@@ -99,10 +102,10 @@ class RequeueRecorder(Controller[Job]):
             note=f"{note}. It is not requeued: {why_not}" if why_not else note,
             by=f"{other.namespace}/{other.name}" if other else "",
             pods=len(going),
-            whole=len(going) >= job.running,
+            whole=is_whole,
             lost=why_not is not None,
-            newest_pod=max(pod.created for pod in going),
-            last_bound=max(pod.ours.bound_at or now for pod in going),
+            newest_pod=max(pod.created for pod in (*going, *left)),
+            last_bound=max(pod.ours.bound_at or now for pod in (*going, *left)),
             age=now if is_at_fault else min(ages),
             move=move,
             moves=(last.moves if last else 0) + (move is not None),

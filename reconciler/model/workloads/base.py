@@ -95,6 +95,7 @@ class Adapter:
     aliases: tuple[str, ...] = ()  # kubectl's short names
     is_service = False  # it never ends, and we never write to it
     is_built_in = False  # its controller passes on the user that its template names
+    shows_timeouts = True  # or else one that we have ended looks cancelled, but for our record
     has_templates = True  # or else only the workloads that it makes say whose its pods are
     rights: Sequence[tuple[str, Kind | None, str | None]] = (("patch", None, None),)
     """Each write's verb, its kind unless that is the workload's own, and its subresource."""

@@ -28,6 +28,7 @@ _LOSSES = {"PodEvicted", "PodFailed", "*"}
 class VolcanoJob(Adapter):
     kind, plural, versions = "Job.batch.volcano.sh", "jobs", ("v1alpha1",)
     aliases = ("vcjob", "vj")
+    shows_timeouts = False
     rights = (("create", COMMANDS, None),)
 
     @property

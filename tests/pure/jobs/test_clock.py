@@ -103,6 +103,37 @@ def test_a_job_that_we_have_requeued_gets_its_whole_limit_again(world):
     assert work.outcome == "Complete"
 
 
+def test_a_pod_that_was_evicted_before_the_rest_takes_nothing_from_that_limit(world):
+    shared_cluster(world)
+    world.add(pod("other", queue="owner", run_seconds=100))
+    world.settle()
+    work = started(
+        world, c.SparkApplication.of(world, "etl", 4, marks={LIMIT: "10m"}, stop_seconds=10), 3
+    )
+    world.advance(300)
+    world.add(pod("takes-an-executor", queue="owner", run_seconds=30))
+    world.until(lambda: len(running(work)) == 3)
+    world.add(*(pod(f"urgent-{index}", queue="owner", run_seconds=30) for index in range(3)))
+    world.until(lambda: not running(work))
+    world.restart()
+    world.until(lambda: running(work))
+    assert ends_at(running(work)[0]) == pytest.approx(world.now + 600, abs=2)
+
+
+@pytest.mark.parametrize("kind", c.BATCH_KINDS)
+def test_a_timeout_is_known_as_one_though_the_leader_died_before_storing_it(world, kind):
+    shared_cluster(world)
+    size = 1 if kind is c.Job else 4  # or it would be a sweep
+    started(world, kind.of(world, "hung", size, annotations={LIMIT: "10m"}), size)
+    world.stalled.add("job records")
+    world.until(lambda: job_named(world, "hung").state == "TimedOut")
+    world.advance(0.3)
+    world.stalled.clear()
+    world.restart()
+    world.advance(60)
+    assert job_named(world, "hung").state == "TimedOut"
+
+
 @pytest.mark.parametrize(
     "spec",
     [{}, {"completionMode": "Indexed"}, {"completionMode": "Indexed", "backoffLimitPerIndex": 0}],
