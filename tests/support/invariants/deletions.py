@@ -38,6 +38,7 @@ class Deletions(Check):
         ):
             yield f"I7: {pod.name} was deleted, and is neither our placeholder nor a victim"
         is_forced = any(each.get("reason") == "PreemptionByScheduler" for each in marks)
+        is_forced &= pod.uid not in world.deleted_by_others  # a leader may die before it deletes
         if is_forced and pod.queue and world.has_budget(pod) and not self._is_patience_over(pod):
             yield f"I7: {pod.name} was deleted past its budget, before the patience was over"
 
