@@ -6,9 +6,8 @@ them by pausing the leader, and not by killing it.
 Three things go on at once, each on nodes of its own: gangs' lives (lives.py), batches of plain pods
 and gangs, and teams that keep a GPU cluster full (teams.py).
 
-An hour with `--seed 1229` ran 18,499 batch pods. The replicas ended at about 147 MiB, and grew by
-16 MiB in the second half. That does not tell a slow leak from the filling of the API's bounded
-history.
+The replicas grow until their bounded histories are full, of which the jobs' takes hours here. So
+growth alone shows no leak: `tests/pure/test_garbage.py` checks what ended work leaves behind.
 """
 
 import itertools

@@ -256,6 +256,9 @@ class Applications:
         """Forget an application that has nothing left."""
         if not (app.pods or app.placeholders or app.usage) and self._by_key.get(app.key) is app:
             del self._by_key[app.key]
+            # The API still lists it, and a table that is emptied one by one keeps its size.
+            for table in (app.pods, app.placeholders, app.recorded, app.by_age):
+                table.clear()
             self.tree.close_account(app.account)
             if app.key.discriminator and not app.implicit:
                 namesakes = self._namesakes[plain := AppKey(app.key.namespace, app.key.id)]

@@ -1,6 +1,7 @@
 """What is kept in memory. The cycle collector's pause grows with the objects that it tracks."""
 
 import gc
+import sys
 import tracemalloc
 
 import numpy.ma  # noqa: F401  (or the first np.unique imports it, which leaves garbage once)
@@ -58,6 +59,22 @@ def test_deciding_leaves_nothing_for_the_collector(world, monkeypatch):
 
     assert len(world.bound()) == 4
     assert sum(left) == 0
+
+
+def test_an_ended_application_that_the_api_lists_takes_no_memory_for_each_pod():
+    replica = Replica("test", 0, Cache(Tuning()))
+    journal = Journal(replica, lambda: 0)
+    replica.cache.put_node(stored(node("node")), 0)
+    informer = Engine(replica, "default").informers[PODS]
+    texts = [stored_pod(pod(f"pod-{index}", app="one", node="node")) for index in range(1000)]
+    for text in texts:
+        informer.put(orjson.loads(text))
+    for identity, uid in list(informer.uids.items()):
+        informer.drop(identity, uid)
+
+    (record,), (job,) = journal.ended.values(), journal.departed
+    held = (*gc.get_referents(record.app), job.pods)
+    assert sum(map(sys.getsizeof, held)) < 5000
 
 
 def alive(kind):

@@ -375,6 +375,7 @@ class Jobs:
             self._named[path] = others
         if job in self._awaited:
             self._await(job, ())
+        job.pods = {}  # the API still lists it, and the emptied table has kept its size
         self.removed.emit(job, merged)
 
     def _follow_dependencies(self, job: Job, now: float) -> None:
