@@ -388,7 +388,8 @@ def columns_of(nodes: NodeTable, kept: AnyCommitment) -> np.ndarray:
 
 def capacity_kept(nodes: NodeTable, commitments: Iterable[AnyCommitment]) -> Amounts:
     """Return the commitments' sum, laid out like the node table. It is shared: do not change it."""
-    return _sum(nodes, nodes.epoch, tuple([ref(e) for e in commitments if e.capacities]))
+    placed = [each for each in commitments if each.capacities]  # which keeps them for the call
+    return _sum(nodes, nodes.epoch, tuple(map(ref, placed)))
 
 
 @lru_cache(maxsize=64)
