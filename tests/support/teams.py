@@ -127,6 +127,7 @@ class Teams:
             phases = Counter(each["status"]["phase"] for each in pods[name])
             self._most_seen[name] = max(self._most_seen[name], phases.total())
             broken = phases["Failed"] or phases.total() < self._most_seen[name]
+            broken = broken or set(phases) == {"Succeeded"}  # a lost pod may have gone unseen
             if phases["Succeeded"] >= job.size:
                 outcome = "completed"
             elif ended[name] if name in ended and jobs_replace_pods else broken:

@@ -4,7 +4,8 @@ Kubernetes never clears a claim that is reserved for a pending pod. What an earl
 is left for a moment, so that its pod can be allocated where the devices are.
 
 When a pod ends, its devices are granted again at once, but are written only once Kubernetes has
-cleared its claim.
+cleared its claim. Version 1.34 overlooks a claim for extended resources until the pod is deleted or
+the claim changes, so that one is touched.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from reconciler.controllers.devices.writes import ClaimWrite
 from reconciler.controllers.writes import PatchPod
 from reconciler.kube.errors import ApiError, Unknown, is_outdated
 from reconciler.model import events, keys
+from reconciler.model.devices.claims import ResourceClaim
 from reconciler.model.pod import Pod
 from reconciler.model.storage import ClaimKey
 from reconciler.policy.backoff import backoff
@@ -91,6 +93,11 @@ class ReturnController(Controller[ClaimKey]):
         idle = [pod for pod in pods if pod and self._is_idle(pod)]
         if touches := self._touches(key, idle, now):
             return touches
+        if self._is_overlooked(claim):
+            # Perhaps again, since Kubernetes may see the touch before it sees the pod's end.
+            tries = self._failures[key] = self._failures.get(key, 0) + 1
+            self._pause(key, now + backoff(tries, first=1, longest=300))
+            return [writes.touch(claim)]
         leaving = {pod.uid for pod in idle if pod.uid not in self._inherited}
         if not leaving:
             self._failures.pop(key, None)
@@ -112,6 +119,10 @@ class ReturnController(Controller[ClaimKey]):
         return (
             pod.work is not None and pod.pending and pod.uid not in self._state.allocations.of_pod
         )
+
+    def _is_overlooked(self, claim: ResourceClaim) -> bool:
+        pods = (self._cache.pods.get(each[0]) for each in claim.consumers)
+        return claim.for_extended_resources and any(p and p.work and p.terminal for p in pods)
 
     def _touches(self, key: ClaimKey, idle: list[Pod], now: float) -> list[PatchPod]:
         touches = []
@@ -158,12 +169,16 @@ class ReturnController(Controller[ClaimKey]):
         if use and use.recorded and self._real.recorded.overbooked(use.recorded):
             self._doubled.add(key)
             self.work_queue.enqueue(key)
+        if use and use.claim and self._is_overlooked(use.claim):
+            self.work_queue.enqueue(key)
         for consumer in use.claim.consumers if use and use.claim else ():
             if (pod := self._cache.pods.get(consumer[0])) and self._is_idle(pod):
                 self._note_idle(pod)
                 self.work_queue.enqueue(key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new is not None and new.terminal and new.uid in self._real.made_for:
+            self._enqueue_claims(new.uid)
         if old is not None and not (new and new.pending):
             self._inherited.pop(old.uid, None)
             self._known.discard(old.uid)

@@ -20,6 +20,7 @@ from tests.support.devices import (
     resource_slice,
     results_of,
 )
+from tests.support.leases import free_lease
 from tests.support.manifests import pod, pods, taint
 
 pytestmark = pytest.mark.usefixtures("needs_devices")
@@ -87,3 +88,28 @@ async def test_the_api_server_takes_what_we_write_for_each_gated_feature(cluster
         assert cluster.devices_of(name) == [f"{node}/{name}"]
     (share,) = results_of(cluster.resource_claims_of("shared")[0])
     assert share["consumedCapacity"] == {"memory": "20Gi"}
+
+
+async def test_a_finished_pod_gives_up_the_device_behind_its_extended_resource(cluster):
+    """The pods stay, as a Job's do. The second one ends while no replica runs."""
+    (node,) = await cluster.add_nodes(1)
+    await cluster.create(
+        resource_slice(node, gpus(1)),
+        device_class(extendedResourceName="a.io/gpu"),
+        *pods("turn", 3, resources={"a.io/gpu": 1}),
+    )
+    leader = await cluster.start_scheduler()
+
+    async def next_to_run(ended):
+        await cluster.until(lambda: len(cluster.pods(phase="Succeeded")) == ended)
+        await cluster.until(cluster.running)
+        (one,) = cluster.running()
+        return one
+
+    await cluster.finish(await next_to_run(0))
+    second = await next_to_run(1)
+    leader.kill()
+    await cluster.finish(second)
+    await free_lease(cluster)
+    await cluster.start_scheduler()
+    assert (await next_to_run(2))["spec"]["nodeName"] == node
