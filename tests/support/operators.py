@@ -7,6 +7,8 @@ from reconciler.simulation.store import merged
 from tests.support.manifests import manifest, pod, pod_template
 
 GANG = {"gang-reconciler/gang": "true"}
+# A patch for a member that runs. From the start, it would also time out members that start slowly.
+IMPATIENT = {"metadata": {"annotations": {"gang-reconciler/recovery-timeout": "1s"}}}
 VOLCANO, COSCHEDULING = "scheduling.volcano.sh/v1beta1", "scheduling.x-k8s.io/v1alpha1"
 KOORDINATOR, NATIVE = "scheduling.sigs.k8s.io/v1alpha1", "scheduling.k8s.io/v1beta1"
 JOBSET, LWS = "jobset.x-k8s.io/v1alpha2", "leaderworkerset.x-k8s.io/v1"

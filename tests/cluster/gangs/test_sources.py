@@ -20,7 +20,7 @@ from tests.support.manifests import (
     priority_class,
 )
 from tests.support.operator_pods import made_for
-from tests.support.operators import COSCHEDULING, GANG, VOLCANO
+from tests.support.operators import COSCHEDULING, GANG, IMPATIENT, VOLCANO
 from tests.support.proxy import fault_proxy
 
 GANGS_OF_FOUR = {
@@ -155,13 +155,13 @@ async def test_an_api_may_come_and_go_while_the_scheduler_runs(install, cluster)
 async def test_a_job_that_cannot_recover_is_evicted_and_starts_again_whole(cluster):
     await cluster.add_nodes(2, cpu=1)
     await cluster.start_scheduler()
-    marks = GANG | {"gang-reconciler/recovery-timeout": "1s"}
-    training = job("g", 2, backoff_limit=6, annotations=marks)
+    training = job("g", 2, backoff_limit=6, annotations=GANG)
     disrupted = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
     training["spec"]["podFailurePolicy"] = {"rules": [disrupted]}
     await cluster.create(training)
     await cluster.until(lambda: len(cluster.running()) == 2)
     lost, survivor = cluster.running()
+    await cluster.patch(survivor, IMPATIENT)
     await cluster.patch(cluster.node(cluster.node_of(lost)), {"spec": {"unschedulable": True}})
     await cluster.delete(lost)
 

@@ -8,7 +8,7 @@ from reconciler.model.meta import parse_time
 from reconciler.sandbox.objects import annotations_of, labels_of, name_of, uid_of
 from tests.cluster.jobs.test_requeue import LIMIT, conditions, ever_bound, live
 from tests.support.manifests import executors, job, node, pod
-from tests.support.operators import GANG
+from tests.support.operators import GANG, IMPATIENT
 from tests.support.queues import configs, queue, queues_yaml
 
 ENDS_AT, INDEX = "gang-reconciler/ends-at", "batch.kubernetes.io/job-completion-index"
@@ -18,7 +18,6 @@ QUEUES = (
     queue("owner", guaranteed=1),
     queue("week", properties={"time-limit.max": "7d"}),
     queue("brief", properties={"time-limit.max": "3s"}),
-    queue("impatient", properties={"gang.recovery-timeout": "1s"}),
     queue("counted", limits=[{"limit": "each", "users": ["*"], "maxapplications": 2}]),
 )
 
@@ -133,7 +132,10 @@ async def each_plain_job_counts_as_an_application(cluster):
         return [each for each in pods if "application" in cluster.why_pending(each)]
 
     await cluster.until(lambda: refused() and len(ever_bound(cluster, "plain-")) == 2)
-    await cluster.finish(next(p for p in cluster.running() if name_of(p).startswith("plain-")))
+    first, *_ = await cluster.until(
+        lambda: [each for each in cluster.running() if name_of(each).startswith("plain-")]
+    )
+    await cluster.finish(first)
     await cluster.until(lambda: len(ever_bound(cluster, "plain-")) == 3)
 
 
@@ -150,9 +152,9 @@ async def the_executors_of_a_dead_driver_get_no_capacity(cluster):
 
 async def a_gang_that_has_lost_a_node_makes_way_and_comes_back_whole(cluster):
     here = await own_nodes(cluster, "spot", 2)
-    fields = {"queue": "impatient", "annotations": GANG, "backoff_limit": 1, **here}
-    spot = await cluster.create(job("spot", 2, **fields))
-    lost, _ = await until_live(cluster, "spot", 2)
+    spot = await cluster.create(job("spot", 2, annotations=GANG, backoff_limit=1, **here))
+    lost, survivor = await until_live(cluster, "spot", 2)
+    await cluster.patch(survivor, IMPATIENT)
     await cluster.create(pod("waiting", **here))
     await cluster.until(lambda: cluster.why_pending("waiting"))
     await cluster.delete(gone := cluster.node(cluster.node_of(lost)))
