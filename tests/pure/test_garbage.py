@@ -6,6 +6,7 @@ import tracemalloc
 
 import numpy.ma  # noqa: F401  (or the first np.unique imports it, which leaves garbage once)
 import orjson
+import pytest
 
 from bench.stored import stored, stored_pod
 from reconciler.controllers.work_queue import WorkQueue
@@ -77,14 +78,21 @@ def test_an_ended_application_that_the_api_lists_takes_no_memory_for_each_pod():
     assert sum(map(sys.getsizeof, held)) < 5000
 
 
-def alive(kind):
-    gc.collect()
-    return {each for each in gc.get_objects() if type(each) is kind}
+@pytest.fixture
+def alive():
+    """Lists the objects of a kind. What earlier tests have left is frozen, and so passed over."""
+
+    def of_kind(kind):
+        gc.collect()
+        return [each for each in gc.get_objects() if type(each) is kind]
+
+    gc.freeze()
+    yield of_kind
+    gc.unfreeze()
 
 
-def test_nothing_keeps_the_requests_of_gangs_that_have_waited_and_run(world):
+def test_nothing_keeps_the_requests_of_gangs_that_have_waited_and_run(alive, world):
     """Each request has all its gang's pods, so a memo of a thousand would take a GiB."""
-    others = alive(Ask)
     world.add_nodes(2, gpus=8)
     world.add(pod("never-fits", gpus=9))
     for name in ("first", "second", "third"):
@@ -99,18 +107,17 @@ def test_nothing_keeps_the_requests_of_gangs_that_have_waited_and_run(world):
 
     world.delete(*(each for each in world.all(PODS) if world.node_of(each)))
     world.advance(60)
-    assert [each.lead.name for each in alive(Ask) - others] == ["never-fits"]
+    assert [each.lead.name for each in alive(Ask)] == ["never-fits"]
 
 
-def test_no_queue_of_an_earlier_config_is_kept_for_work_that_waits(world):
-    others = alive(Queue)
+def test_no_queue_of_an_earlier_config_is_kept_for_work_that_waits(alive, world):
     world.add_nodes(1, gpus=8)
     world.add(pod("waits", gpus=9, queue="team"))
     for most in range(10, 20):
         world.configure(queues_yaml(queue("team", max={"nvidia.com/gpu": most})))
         world.advance(5)
 
-    assert [each.path for each in alive(Queue) - others].count("root.team") == 1
+    assert [each.path for each in alive(Queue)].count("root.team") == 1
 
 
 def test_an_agenda_keeps_no_table_of_its_largest_burst():
