@@ -5,16 +5,19 @@ not watch may make another. A new reason or a requeue is stored within 15 s, and
 each 100 pods. A failover can lose that much of the reasons.
 
 A job that is deleted while no replica runs is Cancelled, or is missing if it had not been stored
-yet. A job can be logged twice with one `uid`, if a write is lost just before a failover or its
+yet.
+
+A job is logged just before its end is stored, as the next leader logs only what is not. So none is
+left out, but one can be logged twice with one `uid`: if the leader dies in between, or if the job's
 owner takes it up again.
 
 A damaged or deleted ConfigMap loses only its own records, and none while a replica runs. If all are
 deleted while none runs, that looks like a first start.
 """
 
-from collections import deque
 from collections.abc import Sequence
 from enum import Enum, auto
+from itertools import islice
 
 import msgspec
 import orjson
@@ -24,7 +27,7 @@ from msgspec import structs
 from reconciler.controllers.base import Controller
 from reconciler.controllers.keeper import store
 from reconciler.controllers.writes import Event, Request
-from reconciler.kube.errors import ApiError, Fenced, Refused
+from reconciler.kube.errors import ApiError, Refused
 from reconciler.kube.kinds import Subject
 from reconciler.model import events, keys
 from reconciler.model import history as stored
@@ -58,7 +61,6 @@ _PER_STEP = 100
 
 class Chore(Enum):
     WRITE = auto()
-    LOG = auto()
     SURVEY = auto()
     CLOSE = auto()
 
@@ -78,8 +80,7 @@ class Historian(Controller[Job | Chore]):
         self._is_leading = False
         self._sent: tuple[str, list[StoredStory]] = "", []
         self._last_write, self._failures = 0.0, 0
-        self._unlogged: set[str] = set()  # stories of ended jobs that are not stored yet
-        self._to_log: deque[StoredStory] = deque()
+        self._unlogged: dict[str, None] = {}  # the ids of stories that have ended, in order
         self._logged_until = 0.0  # by a release that kept no history
         self._unreported: dict[int, str] = {}
         self._unsurveyed: list[Observed] = []
@@ -96,6 +97,7 @@ class Historian(Controller[Job | Chore]):
         self._is_leading, self._last_write = True, self._cache.now - _APART_SECONDS + 1
         if not archive.part_count:
             self._logged_until = replica.accounts.through or 0
+            archive.stale.add(0)  # even empty, it tells the next leader that a history was kept
         for number in set(range(archive.part_count)) - archive.parts.keys():
             self._lose(number, "is missing")
         self._unsurveyed = list(self._history.observed.values())[::-1]
@@ -124,9 +126,8 @@ class Historian(Controller[Job | Chore]):
         archive.part_count = max(archive.part_count, header.parts)
         if bad_lines:
             archive.stale.add(number)
-        elif not self._is_leading:  # the leader has seen to both
+        elif not self._is_leading:  # the leader has seen to it
             self._unreported.pop(number, None)
-            self._unlogged.intersection_update(archive.unsaved)
 
     def drop(self, name: str) -> None:
         if (number := self._numbers.get(name)) is not None:
@@ -137,8 +138,6 @@ class Historian(Controller[Job | Chore]):
         match key:
             case Chore.WRITE:
                 return self._write(now)
-            case Chore.LOG:
-                self._log_some()
             case Chore.SURVEY:
                 self._survey_some(now)
             case Chore.CLOSE:
@@ -159,13 +158,6 @@ class Historian(Controller[Job | Chore]):
         is_outdated = isinstance(error, Refused) and error.code in (404, 409)
         if error is not None and not is_outdated:
             self._replica.tally["account faults"] += 1
-        if not (is_outdated or isinstance(error, Fenced)):  # or else another may log the same
-            # The log must not depend on the store.
-            for row in self._archive.unsaved.values() if error else self._sent[1]:
-                if row.id in self._unlogged and row.end is not None:
-                    self._unlogged.remove(row.id)
-                    self._to_log.append(row)
-            self.work_queue.enqueue(Chore.LOG)
         self.work_queue.enqueue_at(Chore.WRITE, now + _LEAST_APART_SECONDS)
 
     def _noted(self, seen: Observed) -> None:
@@ -208,7 +200,7 @@ class Historian(Controller[Job | Chore]):
         row = row_of(story, stored.encode_story(story))
         row.is_own = True
         if row.end and row.end > self._logged_until and not (last and last.end == row.end):
-            self._unlogged.add(id_)
+            self._unlogged[id_] = None
         self._archive.add(row)
         self._write_soon()
 
@@ -227,11 +219,14 @@ class Historian(Controller[Job | Chore]):
         if self._last_write <= now < self._last_write + pause:
             self.work_queue.enqueue_at(Chore.WRITE, self._last_write + pause)
             return []
+        self._log_some()
+        if self._unlogged:
+            self.work_queue.enqueue(Chore.WRITE)
+            return []
         number, rows = archive.next_write()
         header = Header(max(archive.part_count, number + 1), archive.horizon)
         text = stored.pack_part(header, (row.text for row in rows))
         self._sent, self._last_write = (text, rows), now
-        self._unlogged.intersection_update(archive.rows)
         name = stored.part_name(self._scheduler, number)
         old, content = self._metadata.get(number), {"binaryData": {PART_KEY: text}}
         request = store(self._scheduler, self._namespace, name, content, old)
@@ -266,10 +261,11 @@ class Historian(Controller[Job | Chore]):
         self._write_soon()
 
     def _log_some(self) -> None:
-        for _ in range(min(len(self._to_log), _PER_STEP)):
-            log.info(keys.JOB_RECORD, **orjson.loads(self._to_log.popleft().text))
-        if self._to_log:
-            self.work_queue.enqueue(Chore.LOG)
+        for id_ in list(islice(self._unlogged, _PER_STEP)):
+            del self._unlogged[id_]
+            # Another leader has logged any that it stored while this one stood by.
+            if (row := self._archive.unsaved.get(id_)) and row.end is not None:
+                log.info(keys.JOB_RECORD, **orjson.loads(row.text))
 
     def _survey_some(self, now: float) -> None:
         """Find the stories of the jobs that were there before this term, and go on with them."""

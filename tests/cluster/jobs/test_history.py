@@ -8,14 +8,22 @@ import yaml
 
 from reconciler.model.meta import parse_time
 from tests.support.commands import reconciler
-from tests.support.manifests import gang_job, node, pod
+from tests.support.manifests import config_map, gang_job, node, pod
 from tests.support.queues import configs, queue, queues_yaml, submitted_by
+from tests.support.stories import lines_of
 
 MODEL = "nvidia.com/gpu.product"
 QUEUES = queues_yaml(queue("ml", submitacl=" ml"), root={"submitacl": ""})
 
 
 async def test_stories_outlast_their_leader_and_their_jobs_and_replay_to_the_same_starts(cluster):
+    async def are_all_stored():
+        part = config_map("yunikorn-history-0", {}, namespace=cluster.scheduler_namespace)
+        return (
+            sum(bool(json.loads(line).get("end")) for line in lines_of(await cluster.get(part)))
+            == 3
+        )
+
     nodes = [node(model.lower(), gpus=8, labels={MODEL: model}) for model in ("H100", "A100")]
     ana = {"queue": "ml", "annotations": submitted_by("ana", "ml")}
     on_h100 = {"nodeSelector": {MODEL: "H100"}, **ana}
@@ -27,7 +35,7 @@ async def test_stories_outlast_their_leader_and_their_jobs_and_replay_to_the_sam
     await cluster.until(lambda: cluster.why_pending("second"))
     await cluster.until_running("second")
     train = await cluster.create(gang_job("train", 2, gpus=4, run_seconds=2, **on_h100))
-    await cluster.until(lambda: leader.log().count("job finished") == 3, timeout=60)
+    await cluster.until(are_all_stored, timeout=60)
     await cluster.delete(train, "first", "second")
     leader.kill()
     await standby.until_leader()
@@ -56,4 +64,4 @@ async def test_stories_outlast_their_leader_and_their_jobs_and_replay_to_the_sam
     real = {name: parse_time(each["start"]) for name, each in stories.items()}
     assert replayed == pytest.approx(real, abs=2), json.dumps(stories)
     assert rows[1]["nodes"] == "h100"
-    assert "job finished" not in standby.log()
+    assert [each.log().count("job finished") for each in (leader, standby)] == [3, 0]

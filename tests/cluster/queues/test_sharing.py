@@ -69,7 +69,6 @@ async def test_accounts_agree_with_the_api_servers_history_across_killed_leaders
     assert +counted == pytest.approx(expected, rel=0.01)
     (cluster.directory / "saved.log").write_text(records())
     assert len(read_trace(cluster.directory / "saved.log").jobs) == PODS
-    assert records().count('"job finished"') == PODS
 
     # Past usage, unlike the accounts, misses what ended since a killed leader last stored it. That
     # can be all of the above, so the successor is judged on work that it sees itself.

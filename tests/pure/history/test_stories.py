@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from reconciler.kube.errors import Fenced, Refused
+from reconciler.kube.errors import Refused
+from reconciler.model.history import PART_KEY
 from reconciler.model.meta import format_time, parse_time
 from reconciler.model.records import Requeue
 from reconciler.simulation.store import merged
@@ -245,14 +246,44 @@ def test_a_long_story_stays_short_and_keeps_its_sums(world, monkeypatch):
     assert (sum(each[3] for each in tasks), sweep["members"]) == (120, 3)
 
 
-def test_a_deposed_leader_logs_nothing_and_a_refused_one_all(world, logged):
+@pytest.mark.parametrize("take_over", ["a failover", "a restart"], indirect=True)
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_a_job_is_logged_though_the_leader_dies_as_it_is_stored(
+    world, logged, take_over, is_stored
+):
+    def send_and_hear_nothing(write, answer):
+        sent.append(write)
+        if is_stored:
+            send(write, lambda error: None)
+
+    world.add_nodes(2)
+    world.add(*(pod(f"p-{n}", cpu="10m", run_seconds=5) for n in range(150)))
+    world.advance(6)
+    sent, send, world.send = [], world.send, send_and_hear_nothing
+    world.until(lambda: any(PART_KEY in str(getattr(each, "body", "")) for each in sent))
+    del world.send
+    take_over()
+    world.advance(60)
+
+    assert len(stored_stories(world)) == 150
+    times_logged = Counter(each["uid"] for each in logged())
+    assert len(times_logged) == 150
+    assert max(times_logged.values()) <= (1 if is_stored else 2)
+
+
+def test_a_job_is_logged_though_the_first_leader_dies_with_no_story_stored(world, logged):
+    world.add_nodes(1)
+    world.add(pod("first", run_seconds=10))
+    world.advance(2)
+    world.restart(after=30)
+    world.advance(30)
+    assert [each["name"] for each in logged()] == ["first"]
+
+
+def test_the_log_does_not_depend_on_the_store(world, logged):
     world.add_nodes(1)
     world.add(pod("first", run_seconds=5), gang_job("stays", 2))
     world.settle()
-    world.send = lambda write, answer: answer(Fenced("this replica does not lead"))
-    world.advance(30)
-    assert not logged()
-
     world.send = lambda write, answer: answer(Refused(403, "Forbidden", "exceeded quota"))
     world.advance(30)
     assert [each["name"] for each in logged()] == ["first"]
