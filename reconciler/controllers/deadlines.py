@@ -126,7 +126,7 @@ class DeadlineController(Controller[str]):
             return False
         if record.timed_out:
             return now < record.timed_out + _OPERATOR_SECONDS
-        return now < record.at + _OPERATOR_SECONDS and not self._jobs.records.is_stored(job.key)
+        return now < self._jobs.records.awaited_until(job.key, record.at, _OPERATOR_SECONDS)
 
     def _may_have_an_unknown_extension(self, pod: Pod) -> bool:
         """Return whether the pod's `ends-at` shows an extension whose record is not found yet.

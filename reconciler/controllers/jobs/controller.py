@@ -35,7 +35,6 @@ from reconciler.state.reports import Notice
 
 _TAKEOVER_SECONDS = 5.0  # in which a new leader restores the promises that an extension could break
 _OUTDATED_SECONDS = 0.1  # for the watch to show the version that a write has missed
-_STORING_SECONDS = 2.0  # for which an end waits for its cause to be on record
 _UNSEEN_SECONDS = 1.0  # a write whose effect does not show is sent again, ever more rarely
 
 
@@ -149,8 +148,8 @@ class JobController(Controller[Job]):
         if not (job.record and job.record.timed_out):
             return ()
         if (end := workload.status.end) is None:
-            is_known = workload.adapter.shows_timeouts or self._jobs.records.is_stored(job.key)
-            if not is_known and now < job.record.timed_out + _STORING_SECONDS:
+            awaited_until = self._jobs.records.awaited_until(job.key, job.record.timed_out)
+            if now < awaited_until and not workload.adapter.shows_timeouts:
                 self.work_queue.enqueue_at(job, now + _OUTDATED_SECONDS)
                 return ()
             return workload.adapter.end(workload, now)

@@ -21,11 +21,11 @@ from reconciler.model.pod import Pod
 from reconciler.model.workloads.base import WorkloadEdit
 from reconciler.policy.backoff import backoff
 from reconciler.state.jobs.job import Job
+from reconciler.state.jobs.records import STORING_SECONDS
 from reconciler.state.leader import LeaderState
 from reconciler.state.preemptions import Preemption
 from reconciler.state.reports import Notice
 
-_STORING_SECONDS = 2.0
 _TRYING_SECONDS = 30.0  # for a write that keeps failing, as while an operator's webhook restarts
 
 
@@ -53,10 +53,11 @@ class Requeueing:
             for job, victims in by_job.items():
                 going = _running(job) if _edits(job, victims) else victims
                 self.recorder.record(preemption, job, going, now)
-        patience = _TRYING_SECONDS if self.is_optional else _STORING_SECONDS
-        until, records = self.recorded_at + patience, self.state.cache.jobs.records
-        if now < until and not all(records.is_stored(job.key) for job in self.recorded):
-            return until
+        patience = _TRYING_SECONDS if self.is_optional else STORING_SECONDS
+        for job in self.recorded:
+            until = self.state.cache.jobs.records.awaited_until(job.key, self.recorded_at, patience)
+            if now < until:
+                return until
         self.recorded.clear()
         return None
 
