@@ -8,7 +8,7 @@ cleared its claim. Version 1.34 overlooks a claim for extended resources until t
 the claim changes, so that one is touched.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from reconciler.controllers.base import Controller, Lane
@@ -45,7 +45,7 @@ class ReturnController(Controller[ClaimKey]):
         self._inherited: dict[str, _Inherited] = {}
         self._known: set[str] = set()  # pending pods whose reservations this leader can account for
         self._not_before: dict[ClaimKey, float] = {}
-        self._failures: dict[ClaimKey, int] = {}
+        self._tries: dict[ClaimKey, int] = {}  # writes in a row that did not have their effect
         self._doubled: set[ClaimKey] = set()
         state.cache.changes.device_claim.subscribe(self._claim_changed)
         state.cache.changes.pod.subscribe(self._pod_changed)
@@ -89,18 +89,17 @@ class ReturnController(Controller[ClaimKey]):
             self._pause(key, now + _UNSEEN_SECONDS)
             return [writes.touch(claim)]
         self._warn_if_doubled(use, now)
-        pods = (self._cache.pods.get(each[0]) for each in claim.consumers)
-        idle = [pod for pod in pods if pod and self._is_idle(pod)]
+        idle = list(filter(self._is_idle, self._consumers(claim)))
         if touches := self._touches(key, idle, now):
             return touches
         if self._is_overlooked(claim):
             # Perhaps again, since Kubernetes may see the touch before it sees the pod's end.
-            tries = self._failures[key] = self._failures.get(key, 0) + 1
+            tries = self._tries[key] = self._tries.get(key, 0) + 1
             self._pause(key, now + backoff(tries, first=1, longest=300))
             return [writes.touch(claim)]
         leaving = {pod.uid for pod in idle if pod.uid not in self._inherited}
         if not leaving:
-            self._failures.pop(key, None)
+            self._tries.pop(key, None)
             return ()
         self.note_sent(use, SentStatus(claim.version, None), now)
         return [writes.unreserve(claim, [e for e in claim.consumers if e[0] not in leaving])]
@@ -112,8 +111,8 @@ class ReturnController(Controller[ClaimKey]):
             self._state.tally["device claims returned"] += error is None
             self.note_answer(write, error, now)
         if error is not None and not is_outdated(error):
-            self._failures[key] = self._failures.get(key, 0) + 1
-            self._pause(key, now + backoff(self._failures[key], first=0.05, longest=10))
+            self._tries[key] = self._tries.get(key, 0) + 1
+            self._pause(key, now + backoff(self._tries[key], first=0.05, longest=10))
 
     def _is_idle(self, pod: Pod) -> bool:
         return (
@@ -121,8 +120,11 @@ class ReturnController(Controller[ClaimKey]):
         )
 
     def _is_overlooked(self, claim: ResourceClaim) -> bool:
-        pods = (self._cache.pods.get(each[0]) for each in claim.consumers)
-        return claim.for_extended_resources and any(p and p.work and p.terminal for p in pods)
+        pods = self._consumers(claim)
+        return claim.for_extended_resources and any(pod.work and pod.terminal for pod in pods)
+
+    def _consumers(self, claim: ResourceClaim) -> Iterator[Pod]:
+        return filter(None, (self._cache.pods.get(each[0]) for each in claim.consumers))
 
     def _touches(self, key: ClaimKey, idle: list[Pod], now: float) -> list[PatchPod]:
         touches = []
@@ -145,8 +147,7 @@ class ReturnController(Controller[ClaimKey]):
         self._doubled.discard(use.key)
         device = self._real.recorded.overbooked(use.recorded)
         for result, other in self._real.allocated_of({device}) if device else ():
-            pods = (self._cache.pods.get(each[0]) for each in other.consumers)
-            for pod in () if other is use.claim or result.admin else filter(None, pods):
+            for pod in () if other is use.claim or result.admin else self._consumers(other):
                 if pod.work and pod.node and pod.live:
                     self._state.tally["devices allocated twice"] += 1
                     is_own = use.key.namespace == pod.namespace
@@ -162,19 +163,20 @@ class ReturnController(Controller[ClaimKey]):
     def _claim_changed(self, key: ClaimKey) -> None:
         use = self._real.uses.get(key)
         if use is None or use.claim is None:
-            self._failures.pop(key, None)
-        if not (use and use.sent) and key not in self._failures:
+            self._tries.pop(key, None)
+        if not (use and use.sent) and key not in self._tries:
             self._not_before.pop(key, None)
             self.work_queue.forget(key)
         if use and use.recorded and self._real.recorded.overbooked(use.recorded):
             self._doubled.add(key)
             self.work_queue.enqueue(key)
-        if use and use.claim and self._is_overlooked(use.claim):
+        if use is None or use.claim is None:
+            return
+        if self._is_overlooked(use.claim):
             self.work_queue.enqueue(key)
-        for consumer in use.claim.consumers if use and use.claim else ():
-            if (pod := self._cache.pods.get(consumer[0])) and self._is_idle(pod):
-                self._note_idle(pod)
-                self.work_queue.enqueue(key)
+        for pod in filter(self._is_idle, self._consumers(use.claim)):
+            self._note_idle(pod)
+            self.work_queue.enqueue(key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and new.terminal and new.uid in self._real.made_for:
