@@ -120,7 +120,8 @@ async def test_uninstalling_removes_its_own_placeholders_and_nothing_else(cluste
     replica = await release.start_replica()
     await cluster.create(driver("spark"))
     await cluster.until_running("spark")
-    await cluster.until(lambda: len(schedulers_own(kinds.CONFIG_MAPS)) == 2)
+    stored = {"yunikorn-defaults", "yunikorn-accounts", "yunikorn-history-0"}
+    await cluster.until(lambda: stored <= set(map(name_of, schedulers_own(kinds.CONFIG_MAPS))))
     await cluster.until(lambda: len(own_pods(cluster, "scheduler")) == 2)
 
     code, said = await command(cluster, "cleanup", "-n", release.namespace, "--dry-run")
