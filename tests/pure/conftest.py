@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from reconciler.quiet import without_logs
@@ -17,6 +19,7 @@ def world(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "tuning(**settings): settings for the world fixture")
+    gc.set_threshold(50_000, 1, 50)  # with the defaults, collecting takes a fifteenth of the time
 
 
 @pytest.fixture(autouse=True)

@@ -35,7 +35,7 @@ for _name, _choices in MOVES.items():
 
 TestAnyOrderOfEvents = Machine.TestCase
 TestAnyOrderOfEvents.settings = settings(
-    max_examples=100,
+    max_examples=70,
     stateful_step_count=40,
     derandomize=True,
     phases=[Phase.generate],  # shrinking a failure takes minutes

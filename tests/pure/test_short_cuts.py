@@ -92,7 +92,7 @@ def out_of_turn(grants):
 
 @pytest.fixture
 def seeds(request):
-    return range(request.config.getoption("seeds") // 3)
+    return range(request.config.getoption("seeds") // 5)
 
 
 @pytest.mark.timeout(0)

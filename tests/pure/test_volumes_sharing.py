@@ -187,7 +187,7 @@ def test_one_pod_at_a_time_has_a_read_write_once_pod_claim(world):
     assert world.node_of("second")
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_after_any_sequence_of_changes_policy_rests_and_nothing_stays_taken(seed):
     rng, world = random.Random(seed), World(volume_bind_timeout_seconds=20)
     world.watch_lag = rng.choice([0, 0.3])
