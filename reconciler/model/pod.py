@@ -287,12 +287,15 @@ def parse_pod(
 
 
 def _was_cut_short(meta: Json, status: Json, earlier: Pod | None) -> bool:
-    """Return whether a pod that succeeded had been evicted or deleted first.
+    """Return whether a pod that succeeded had been evicted, deleted or untracked first.
 
-    Training code may save a checkpoint when it is told to stop, and exit with 0.
+    Training code may save a checkpoint when it is told to stop, and exit with 0. A Job does not
+    count an untracked pod, and makes another.
     """
     if earlier is not None and (earlier.deleting or earlier.terminal):
         return earlier.phase != "Succeeded"
+    if meta.get("annotations", {}).get(keys.UNTRACKED) == meta["uid"]:
+        return True
     return "deletionTimestamp" in meta and _is_true(status, "DisruptionTarget")
 
 

@@ -111,6 +111,26 @@ def test_a_requeue_comes_to_the_same_end_wherever_the_leader_dies(kind, lands):
         assert not world.violations()
 
 
+def test_members_that_succeed_uncounted_with_no_leader_start_again_as_a_gang(world):
+    def only_the_first_lands(write):
+        evictions.extend([write] * (isinstance(write, Eviction) and not write.dry_run))
+        return LOST if len(evictions) > 1 else Fate()
+
+    shared_cluster(world)
+    work, evictions = started(world, c.Job.of(world, "train", 4, marks=GANG, run_seconds=60)), []
+    world.fate = only_the_first_lands
+    world.add(*(pod(f"urgent-{n}", queue="owner", run_seconds=20 + 20 * n) for n in range(2)))
+    world.until(lambda: evictions)
+    world.resign()
+    world.fate = lambda write: Fate()
+    world.restart(after=70)
+
+    world.until(lambda: running(work))
+    assert len(running(work)) == 4
+    world.until(lambda: work.outcome)
+    assert (work.outcome, work.retries_spent) == ("Complete", 0)
+
+
 def test_a_refused_eviction_gives_the_finalizer_back_and_leaves_no_record(world):
     def refuse_for_real(write):
         return BY_A_BUDGET if isinstance(write, Eviction) and not write.dry_run else Fate()
