@@ -16,18 +16,22 @@ _ROUNDING_SECONDS = 1  # objects are dated in whole seconds
 class Deletions(Check):
     def pod_changed(self, pod):
         world = self.world
-        if pod.deleted is None or world.deleted_by_others is None:
+        if world.deleted_by_others is None:
+            return
+        is_forced = pod.forced == self.time.now and pod.queue and world.has_budget(pod)
+        if is_forced and not self._is_patience_over(pod):
+            yield f"I7: {pod.name} was preempted past its budget, before the patience was over"
+        if pod.deleted is None:
             return
         if self._has_lost_its_grace(pod) and not self._has_outstayed_its_limit(pod):
             yield f"I7: {pod.name} had its grace cut short, before the longest was over"
         if pod.deleted != self.time.now:
             return
         namespace = world.namespaces[pod.namespace].current or {}
-        marks = pod.disruptions
         if not (
             (pod.ours and pod.is_placeholder)
             or request_of(pod)
-            or marks
+            or pod.disruptions
             or pod.uid in world.deleted_by_others
             or pod.meta.get("ownerReferences")
             or "deletionTimestamp" in namespace
@@ -37,10 +41,6 @@ class Deletions(Check):
             )
         ):
             yield f"I7: {pod.name} was deleted, and is neither our placeholder nor a victim"
-        is_forced = any(each.get("reason") == "PreemptionByScheduler" for each in marks)
-        is_forced &= pod.uid not in world.deleted_by_others  # a leader may die before it deletes
-        if is_forced and pod.queue and world.has_budget(pod) and not self._is_patience_over(pod):
-            yield f"I7: {pod.name} was deleted past its budget, before the patience was over"
 
     def _has_lost_its_grace(self, pod):
         """By our doing, and not as a victim. A kubelet removes a pod with a grace of 0."""

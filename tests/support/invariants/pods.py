@@ -86,6 +86,7 @@ class Pod:
         self.asked_a_limit, self.configs_when_bound = False, []
 
         self.created = event
+        self.forced = None  # when we marked it, in order to delete it
         self.bound = self.left = self.deleted = None  # `left`: it finished or was told to
         self.ungated = self.relabelled = self.explained = -1
         self.reason = self.message = None  # of a false PodScheduled condition
@@ -284,6 +285,9 @@ class Pod:
     def _note_end(self, event, dropped):
         self.finished = self.status.get("phase") in ("Succeeded", "Failed")
         self.gone = dropped
+        reasons = (each.get("reason") for each in self.disruptions)
+        if self.forced is None and "PreemptionByScheduler" in reasons:
+            self.forced = event
         if self.deleted is None and (dropped or "deletionTimestamp" in self.meta):
             self.deleted = event
         if self.left is None and (self.finished or self.deleted is not None):
