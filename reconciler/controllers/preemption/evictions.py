@@ -230,7 +230,7 @@ class Evictor(Controller[Preemption]):
             pods = list(self._staying(group, now))
             left = [pod for pod in pods if self._is_left(progress, pod, now)]
             is_begun = not progress.evicted.isdisjoint(group)
-            if left and (is_begun or requeueing.left_to_operators(left)):
+            if left and (is_begun or requeueing.has_begun(left)):
                 # The last member has the record, and goes only when all the others have.
                 return self._remove(preemption, left, min(progress.batch, len(left) - 1) or 1, now)
             unseen = unseen or bool(pods and (is_begun or progress.wanted))

@@ -9,7 +9,7 @@ pods are evicted anyway, with the warning NotRequeued.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from reconciler.controllers.preemption.recording import RequeueRecorder
@@ -40,7 +40,8 @@ class Requeueing:
     recorded: list[Job] | None = None
     recorded_at: float = 0
     unanswered: dict[Job, int] = field(default_factory=dict)  # of what its operator is asked
-    asked: set[Job] = field(default_factory=set)
+    edited: dict[Job, set[str | None]] = field(default_factory=dict)  # the objects' names
+    asked: set[Job] = field(default_factory=set)  # all its edits are made
     untracked: set[str] = field(default_factory=set)
     failing: dict[Job | str, tuple[float, int]] = field(default_factory=dict)  # since, how often
     given_up: set[Job | str] = field(default_factory=set)
@@ -76,16 +77,27 @@ class Requeueing:
 
     def left_to_operators(self, group: Sequence[Pod]) -> list[Pod]:
         """Return those of the pods that an operator has been asked to remove."""
-        by_job = self._by_job(group).items()
-        handed = (pods for job, pods in by_job if job in self.asked or job.is_suspended_by_us)
-        return [pod for pods in handed for pod in pods]
+        return [
+            pod
+            for job, pods in self._by_job(group).items()
+            for pod in pods
+            if job in self.asked or job.is_suspended_by_us or pod.name in self.edited.get(job, ())
+        ]
+
+    def has_begun(self, group: Sequence[Pod]) -> bool:
+        """Return whether an operator has been asked to remove any pod of these pods' jobs."""
+        return any(job in self.edited or job.is_suspended_by_us for job in self._by_job(group))
 
     def operators_writes(self, group: Sequence[Pod]) -> list[EditWorkload]:
+        """Return the next edits. With one for each pod, that of the last comes after the others.
+
+        That pod has the record from which the next leader would finish the gang.
+        """
         for job, pods in self._by_job(group).items():
             is_ready = job not in self.asked and job not in self.given_up
-            if is_ready and (edits := _edits(job, pods)):
+            if is_ready and (edits := _edits(job, pods, self.edited.get(job, ()))):
                 self.unanswered[job] = len(edits)
-                return [EditWorkload(job.namespace, edit, job) for edit in edits]
+                return [EditWorkload(job.namespace, edit, job) for edit in edits[:-1] or edits]
         return []
 
     def untracking_writes(self, group: Sequence[Pod]) -> list[Tracking]:
@@ -120,7 +132,8 @@ class Requeueing:
         if error is None or (isinstance(error, Refused) and error.code == 404):
             if isinstance(subject, str):
                 self.untracked.add(subject)
-            else:
+            elif isinstance(write, EditWorkload):
+                self.edited.setdefault(subject, set()).add(write.edit.name)
                 self.unanswered[subject] -= 1
                 self.asked.update(() if self.unanswered[subject] else [subject])
             return 0
@@ -152,11 +165,14 @@ def _running(job: Job) -> list[Pod]:
     return [pod for pod in job.live_pods() if pod.node]
 
 
-def _edits(job: Job, victims: Sequence[Pod]) -> Sequence[WorkloadEdit]:
-    """Return the edits that have an operator remove all the job's pods, if all are to go."""
+def _edits(
+    job: Job, victims: Sequence[Pod], edited: Collection[str | None] = ()
+) -> Sequence[WorkloadEdit]:
+    """Return the edits still to make for an operator to remove all its pods, if all are to go."""
     workload = job.workload
     if workload is None or not job.is_wanted or workload.adapter.why_not_requeued(workload):
         return ()
-    if len(victims) < job.running and not any(map(job.is_vital, victims)):
+    if len(victims) < job.running and not (edited or any(map(job.is_vital, victims))):
         return ()
-    return workload.adapter.requeue(workload, [pod.name for pod in job.live_pods()])
+    pods = sorted(job.live_pods(), key=lambda pod: pod.uid == victims[-1].uid)
+    return workload.adapter.requeue(workload, [p.name for p in pods if p.name not in edited])

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.controllers.preemption.steps import Eviction, Tracking
 from reconciler.controllers.writes import EditWorkload
-from reconciler.sandbox.objects import annotations_of, labels_of, name_of
+from reconciler.sandbox.objects import annotations_of, labels_of, name_of, uid_of
 from reconciler.simulation.store import refusal
 from tests.pure.jobs.helpers import intrude, shared_cluster, started
 from tests.support import job_controllers as c
@@ -109,6 +109,26 @@ def test_a_requeue_comes_to_the_same_end_wherever_the_leader_dies(kind, lands):
         assert (work.outcome in SUCCESS, work.retries_spent) == (True, 0), (fatal, seen[fatal - 1])
         assert world.phase_of("urgent-3") == "Succeeded"
         assert not world.violations()
+
+
+@pytest.mark.parametrize("lost", range(4))
+def test_a_gang_that_is_asked_for_pod_by_pod_goes_whole_though_the_leader_dies(world, lost):
+    def lose_one(write):
+        edits.extend([write] * isinstance(write, EditWorkload))
+        return LOST if len(edits) == lost + 1 else Fate()
+
+    shared_cluster(world)
+    work, edits = started(world, c.VolcanoJob.of(world, "train", 4, marks=GANG)), []
+    victims = set(map(uid_of, running(work)))
+    world.fate = lose_one
+    world.add(pod("urgent", queue="owner"))
+    world.until(lambda: len(edits) > lost)
+    world.resign()
+    world.fate = lambda write: Fate()
+    world.restart(after=15)
+
+    world.until(lambda: victims.isdisjoint(map(uid_of, running(work))), within=10)
+    assert (world.phase_of("urgent"), work.retries_spent) == ("Running", 0)
 
 
 def test_members_that_succeed_uncounted_with_no_leader_start_again_as_a_gang(world):
